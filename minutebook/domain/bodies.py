@@ -1,0 +1,119 @@
+"""Moving large bodies out of entries and into blobs, and putting them back."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from minutebook.domain import limits
+from minutebook.domain.entries import Entry, EntryWithParts, HarnessEvent
+from minutebook.domain.messages import (
+    Blob,
+    MediaPart,
+    Original,
+    Part,
+    Splice,
+    ToolCallPart,
+    text_of,
+)
+from minutebook.domain.values import headline
+
+# An encoded image is cut out of its line, so that one repeated in 200 lines is stored once.
+# The lookbehind keeps the search linear: without it every byte of a short run starts a new try.
+_ENCODED_RUN = re.compile(rb"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{32768,}")
+
+Blobs = dict[str, bytes | memoryview]
+
+
+def body_of(part: Part) -> str | bytes:
+    if isinstance(part, MediaPart):
+        return part.data
+    return part.arguments if isinstance(part, ToolCallPart) else part.text
+
+
+def with_body(part: Part, body: bytes, blob: Blob | None = None) -> Part:
+    if isinstance(part, MediaPart):
+        return part.model_copy(update={"data": body, "blob": blob})
+    field = "arguments" if isinstance(part, ToolCallPart) else "text"
+    return part.model_copy(update={field: body.decode(errors="replace"), "blob": blob})
+
+
+def detach(entry: Entry, blobs: Blobs) -> Entry:
+    """The entry with its large bodies moved into `blobs`, by SHA-256."""
+    budget = limits.INLINE_BYTES.value
+    changes: dict[str, Any] = {}
+    if entry.original and len(entry.original.data) > budget and not entry.original.splices:
+        changes["original"] = _splice(entry.original.data, budget, blobs)
+    if isinstance(entry, EntryWithParts):
+        sizes = [_stored_size(body_of(part)) for part in entry.parts]
+        if sum(sizes) > budget:
+            changes["parts"] = _shed_largest(entry.parts, sizes, budget, blobs)
+            if not isinstance(entry, HarnessEvent) and not entry.preview:
+                changes["preview"] = headline(text_of(entry.parts), limits.PREVIEW_CHARS.value)
+    return entry.model_copy(update=changes) if changes else entry
+
+
+def inline_length(entry: Entry) -> int:
+    """Roughly what the entry adds to a request: characters are counted as bytes."""
+    parts = entry.parts if isinstance(entry, EntryWithParts) else ()
+    return sum(len(body_of(part)) for part in parts) + len(
+        entry.original.data if entry.original else b""
+    )
+
+
+def blobs_of(entry: Entry) -> list[Blob]:
+    found = [splice.blob for splice in entry.original.splices] if entry.original else []
+    if isinstance(entry, EntryWithParts):
+        found += [part.blob for part in entry.parts if part.blob]
+    return found
+
+
+def pieces(original: Original) -> Iterator[bytes | Blob]:
+    """The original's inline runs and blobs, in order."""
+    done = 0
+    for splice in original.splices:
+        yield original.data[done : splice.offset]
+        yield splice.blob
+        done = splice.offset
+    yield original.data[done:]
+
+
+def _stored_size(body: str | bytes) -> int:
+    """A body's size as JSON, where a control character takes six bytes; past the budget, any."""
+    if isinstance(body, bytes) or len(body) > limits.INLINE_BYTES.value:
+        return len(body) * 4 // 3
+    return len(orjson.dumps(body))
+
+
+def _shed_largest(parts: list[Part], sizes: list[int], budget: int, blobs: Blobs) -> list[Part]:
+    kept, excess = list(parts), sum(sizes) - budget
+    for index in sorted(range(len(parts)), key=lambda index: -sizes[index]):
+        if excess <= 0:
+            break
+        body = body_of(parts[index])
+        blob = _keep(body.encode() if isinstance(body, str) else body, blobs)
+        kept[index] = with_body(parts[index], b"", blob)
+        excess -= sizes[index]
+    return kept
+
+
+def _splice(data: bytes, budget: int, blobs: Blobs) -> Original:
+    runs = [run.span() for run in _ENCODED_RUN.finditer(data)][: limits.MESSAGE_PARTS.value // 2]
+    edges = [0, *(edge for span in runs for edge in span), len(data)]
+    inline, splices = bytearray(), []
+    for index in range(len(edges) - 1):
+        piece = memoryview(data)[edges[index] : edges[index + 1]]
+        if index % 2 or len(inline) + len(piece) > budget:
+            splices.append(Splice(offset=len(inline), blob=_keep(piece, blobs)))
+        else:
+            inline += piece
+    return Original(data=bytes(inline), splices=splices)
+
+
+def _keep(body: bytes | memoryview, blobs: Blobs) -> Blob:
+    limits.BLOB_BYTES.check(len(body))
+    blob = Blob(sha256=hashlib.sha256(body).hexdigest(), size=len(body))
+    blobs[blob.sha256] = body
+    return blob

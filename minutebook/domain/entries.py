@@ -1,0 +1,202 @@
+"""The things that an append can record. Any mix of them commits as one atomic batch."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+
+from minutebook.domain import limits
+from minutebook.domain.messages import Original, Part, PlanStep, Role, Usage, Visibility
+from minutebook.domain.values import (
+    Count,
+    Identifier,
+    Instant,
+    Model,
+    Name,
+    Sha256,
+    Text,
+    at_most,
+)
+
+Outcome = Literal["completed", "failed", "cancelled"]
+GivenTitle = Annotated[Text, at_most(limits.TITLE_CHARS)]
+
+
+class Source(Model):
+    """Where in a file an entry was read. A `record_id` that the session has seen is skipped."""
+
+    name: Name
+    generation: Count = 1
+    start: Count = 0
+    end: Count = 0
+    record_id: Name = ""
+
+
+class BaseEntry(Model):
+    occurred_at: Instant | None = None
+    source: Source | None = None
+    original: Original | None = None
+
+
+class EntryWithParts(BaseEntry):
+    """`text` is shorthand for a first text part."""
+
+    text: Text = ""
+    parts: Annotated[list[Part], at_most(limits.MESSAGE_PARTS)] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_text(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not isinstance(text := given.get("text"), str):
+            return given
+        parts = given.get("parts", [])
+        if not text or not isinstance(parts, list | tuple):
+            return given
+        return {**given, "text": "", "parts": [{"type": "text", "text": text}, *parts]}
+
+
+class NewMessage(EntryWithParts):
+    """A whole message.
+
+    It follows the tip of the active branch, unless `parent_id` names another message, or is
+    empty to start from nothing. `injected` marks text that the harness wrote in the user's name,
+    `inherited` a copy from another session, and `preview` is what lists show instead of the text.
+    """
+
+    type: Literal["message"] = "message"
+    role: Role
+    id: Name = ""
+    parent_id: Name | None = None
+    model: Name = ""
+    stop_reason: Identifier | None = None
+    injected: bool = False
+    inherited: bool = False
+    visibility: Visibility = "everywhere"
+    preview: Name = ""
+
+
+class Compaction(EntryWithParts):
+    """From here the model sees this summary, then the messages from `keep_from` onwards."""
+
+    type: Literal["compaction"] = "compaction"
+    id: Name = ""
+    parent_id: Name | None = None
+    keep_from: Name = ""
+    trigger: Identifier | None = None
+    tokens_before: Count | None = None
+    inherited: bool = False
+    visibility: Visibility = "everywhere"
+    preview: Name = ""
+
+
+class OutputChunk(BaseEntry):
+    """A piece of an assistant message. The first with its `message_id` starts the message."""
+
+    type: Literal["output_chunk"] = "output_chunk"
+    message_id: Name
+    text: Text = ""
+    reasoning: bool = False
+    model: Name = ""
+
+
+class OutputEnd(BaseEntry):
+    type: Literal["output_end"] = "output_end"
+    message_id: Name
+    stop_reason: Identifier | None = None
+
+
+class UsageReport(BaseEntry):
+    """What one provider response cost. A second report with its `response_id` corrects it."""
+
+    type: Literal["usage"] = "usage"
+    usage: Usage
+    response_id: Name = ""
+    message_id: Name = ""
+    model: Name = ""
+    inherited: bool = False
+
+
+class Plan(BaseEntry):
+    """The agent's whole plan, replacing the one before."""
+
+    type: Literal["plan"] = "plan"
+    steps: list[PlanStep] = []
+
+
+class Rewind(BaseEntry):
+    """Make `to` the tip of the active branch; empty goes back to before the first message."""
+
+    type: Literal["rewind"] = "rewind"
+    to: Name = ""
+
+
+class SubagentLink(BaseEntry):
+    """A call started a subagent, named by its id or by a key that may be created later."""
+
+    type: Literal["subagent"] = "subagent"
+    call_id: Name = ""
+    child_id: Identifier | None = None
+    child_key: Name = ""
+
+
+class HarnessEvent(EntryWithParts):
+    """Anything else that the harness did. It is in the record and in no view."""
+
+    type: Literal["harness"] = "harness"
+    name: Name = ""
+
+
+class RunStart(BaseEntry):
+    type: Literal["run_start"] = "run_start"
+    provider: Identifier | None = None
+    model: Name = ""
+    reasoning_effort: Identifier | None = None
+
+
+class RunEnd(BaseEntry):
+    type: Literal["run_end"] = "run_end"
+    run_id: Identifier | None = None
+    outcome: Outcome = "completed"
+    stop_reason: Identifier | None = None
+    error: Text = ""
+
+
+class Title(BaseEntry):
+    """A title from the harness. A generated one never replaces one that a person chose."""
+
+    type: Literal["title"] = "title"
+    text: GivenTitle = ""
+    generated: bool = False
+
+
+class SourceMark(BaseEntry):
+    """The file has been read from `source.start` to `source.end`, and hashes to `sha256` there.
+
+    `original` holds what lies past the end: a torn line, or the whole of a side file. `head`
+    identifies the file's first record, so that a renamed copy is known.
+    """
+
+    type: Literal["source_mark"] = "source_mark"
+    source: Source
+    sha256: Sha256
+    head: Name = ""
+    path: Text = ""
+    side_file: bool = False
+    tail_sha256: Name = ""
+
+
+Entry = Annotated[
+    NewMessage
+    | Compaction
+    | OutputChunk
+    | OutputEnd
+    | UsageReport
+    | Plan
+    | Rewind
+    | SubagentLink
+    | HarnessEvent
+    | RunStart
+    | RunEnd
+    | Title
+    | SourceMark,
+    Field(discriminator="type"),
+]

@@ -1,0 +1,239 @@
+"""Every way in which a call can fail. Callers branch on `code`, so codes never change."""
+
+import errno
+import traceback
+from typing import ClassVar
+
+
+class MinutebookError(Exception):
+    """A call failed. `details` holds the facts that the message is made from, never content."""
+
+    code: str = "internal"
+    template: ClassVar[str] = "The server failed unexpectedly; its log has the cause."
+
+    def __init__(self, message: str | None = None, **details: object) -> None:
+        super().__init__(message or self.template.format(**details))
+        self.details = {name: str(value) for name, value in details.items()}
+
+
+class InvalidArgument(MinutebookError):
+    """A field is missing, of the wrong type or contradicts another."""
+
+    code = "invalid_argument"
+
+
+class LimitExceeded(MinutebookError):
+    """The input is past a documented limit, which `details["limit"]` names."""
+
+    code = "limit_exceeded"
+    template = "The limit {limit} is {maximum}, and this input has {actual}."
+
+
+class Unauthenticated(MinutebookError):
+    """The bearer token is missing or wrong."""
+
+    code = "unauthenticated"
+    template = "Send the token from the server's server.json as 'authorization: Bearer TOKEN'."
+
+
+class SessionNotFound(MinutebookError):
+    """The session never existed, was deleted or is someone else's."""
+
+    code = "session_not_found"
+    template = "There is no such session."
+
+
+class AmbiguousId(MinutebookError):
+    """An abbreviated id matches more than one session."""
+
+    code = "ambiguous_id"
+    template = "{count} sessions have an id that starts this way; give more of it."
+
+
+class VersionNotFound(MinutebookError):
+    """The session has no such version, or did not exist at that time."""
+
+    code = "version_not_found"
+    template = "The session's versions run from 1 to {current_version}."
+
+
+class MessageNotFound(MinutebookError):
+    """A parent, rewind or compaction names a message that is not in the session's history."""
+
+    code = "message_not_found"
+    template = "Entry {index} names a message that is not in this session's history."
+
+
+class MessageExists(MinutebookError):
+    """The session already has a message with this id."""
+
+    code = "message_exists"
+    template = "Entry {index} reuses a message id; choose another, or leave it out."
+
+
+class OutputNotOpen(MinutebookError):
+    """The streamed message was never started, or is already closed."""
+
+    code = "output_not_open"
+    template = "Entry {index} closes a message that is not being streamed."
+
+
+class BlobNotFound(MinutebookError):
+    """The blob is not completely uploaded to this session, or was swept as an orphan."""
+
+    code = "blob_not_found"
+    template = "The session has no such blob; upload every chunk before referring to it."
+
+
+class VersionConflict(MinutebookError):
+    """The session is not at `expected_version`; `details["current_version"]` says where it is."""
+
+    code = "version_conflict"
+    template = "Expected version {expected_version}, but the session is at {current_version}."
+
+
+class IdempotencyConflict(MinutebookError):
+    """The idempotency key was first used with another payload."""
+
+    code = "idempotency_conflict"
+    template = "This idempotency key belongs to a different request; use a new key."
+
+
+class SourceConflict(MinutebookError):
+    """Imported bytes do not continue where the stored file ends: another import came first."""
+
+    code = "source_conflict"
+    template = "The stored file is at generation {generation}, byte {size}; import it again."
+
+
+class NoOriginal(MinutebookError):
+    """The session was not imported from a file of its own."""
+
+    code = "no_original"
+    template = "This session has no original file; export it as jsonl or markdown."
+
+
+class RunActive(MinutebookError):
+    """A session has one run at a time."""
+
+    code = "run_active"
+    template = "Run {run_id} is still going; end it first."
+
+
+class NoActiveRun(MinutebookError):
+    """The session has no run to end."""
+
+    code = "no_active_run"
+    template = "No run is going; begin one first."
+
+
+class StaleRunControl(MinutebookError):
+    """The command names a run that is not the current one."""
+
+    code = "stale_run_control"
+    template = "Run {run_id} is not the session's current run."
+
+
+class CursorMalformed(MinutebookError):
+    """The cursor or page token is damaged, or belongs to another filter."""
+
+    code = "cursor_malformed"
+    template = "This cursor was not issued for this query; start again without it."
+
+
+class CursorExpired(MinutebookError):
+    """The cursor stands after an event that this log does not hold."""
+
+    code = "cursor_expired"
+    template = "This cursor comes from another log or a lost history; start again without it."
+
+
+class TokenExpired(MinutebookError):
+    """The consistency token names a write that this log does not hold."""
+
+    code = "token_expired"
+    template = "This consistency token comes from another log or a lost history."
+
+
+class ProjectionBehind(MinutebookError):
+    """The read model did not reach the caller's token in time. No stale answer is given."""
+
+    code = "projection_behind"
+    template = "The {projection} read model is at position {position} of {wanted}; try again."
+
+
+class SearchDisabled(MinutebookError):
+    """The server keeps no search index."""
+
+    code = "search_disabled"
+    template = "Search is switched off; set 'search = true' in minutebook.toml to build the index."
+
+
+class Overloaded(MinutebookError):
+    """A queue is full or a lock was held for too long. Nothing was stored."""
+
+    code = "overloaded"
+    template = "The store is too busy to take this now; try again."
+
+
+class Unavailable(MinutebookError):
+    """The server or its store could not be reached. The outcome of a command is unknown."""
+
+    code = "unavailable"
+    template = "The server is unavailable; retry with the same idempotency key."
+
+
+class StorageFull(MinutebookError):
+    """The disk refused a write. Everything acknowledged earlier is safe."""
+
+    code = "storage_full"
+    template = "The store's disk is full or refuses writes; free some space and try again."
+
+
+class StoreTooNew(MinutebookError):
+    """A newer release wrote this store. It has been left untouched."""
+
+    code = "store_too_new"
+    template = "The store has schema {found} and this release knows {known}; upgrade Minutebook."
+
+
+class StoreCorrupt(MinutebookError):
+    """Stored bytes fail their authentication or are not a database."""
+
+    code = "store_corrupt"
+    template = "{what} is damaged; restore it from a backup."
+
+
+class MasterKeyUnavailable(MinutebookError):
+    """The master key is missing or is not this store's. This is never reported as erasure."""
+
+    code = "master_key_unavailable"
+    template = "The master key {problem}; put this store's master.key back."
+
+
+class Misconfigured(MinutebookError):
+    """A setting cannot be used as it stands."""
+
+    code = "misconfigured"
+
+
+def as_coded(error: Exception) -> MinutebookError:
+    """What a caller may be told of a failure: nothing, unless it has a code."""
+    return error if isinstance(error, MinutebookError) else MinutebookError()
+
+
+def from_os_error(error: OSError) -> MinutebookError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return StorageFull()
+    return Misconfigured(f"{error.filename or 'A file'}: {error.strerror}.")
+
+
+def whereabouts(error: BaseException) -> dict[str, object]:
+    """A failure for the log: its kinds and its frames. Its message may quote content."""
+    cause = error.__cause__ or error
+    frames = traceback.walk_tb(cause.__traceback__)
+    return {
+        "error": type(error).__name__,
+        "cause": getattr(cause, "sqlite_errorname", type(cause).__name__),
+        "frames": [f"{frame.f_globals.get('__name__')}:{line}" for frame, line in frames],
+    }

@@ -1,0 +1,110 @@
+"""The one shape of an event: a header and facts in clear, and content that is sealed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, ClassVar, NamedTuple
+
+from pydantic import ConfigDict
+
+from minutebook.domain.messages import Blob, Original
+from minutebook.domain.values import UNIX_EPOCH, Model
+
+Json = dict[str, Any]
+Upcast = Callable[[Json], Json]
+
+
+class Content(Model):
+    """Whatever a person, model or tool wrote. `names` spells out the aliases in the facts."""
+
+    upcasts: ClassVar[Mapping[int, Upcast]] = {}
+
+    names: dict[str, str] | None = None
+    original: Original | None = None
+
+
+class Facts(Model):
+    """What happened, with no free text.
+
+    To change a stored shape, raise `schema_version` and add the step from the version before it
+    to `upcasts`, here or on the content. A field at its default is not stored, so changing a
+    default changes the shape.
+    """
+
+    type: ClassVar[str]
+    schema_version: ClassVar[int] = 1
+    upcasts: ClassVar[Mapping[int, Upcast]] = {}
+    content_model: ClassVar["_ContentModel"] = Content
+
+
+_ContentModel = type[Content]
+
+
+class UnknownFacts(Facts):
+    """An event from a newer release. Every reader passes it through."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class UnknownContent(Content):
+    model_config = ConfigDict(extra="allow")
+
+
+class Event(NamedTuple):
+    """The fields from `epoch` on are filled in by the log."""
+
+    stream_id: str
+    version: int
+    type: str
+    schema_version: int
+    tenant: str
+    owner: str
+    actor: str
+    command_id: str
+    facts: Facts
+    occurred_at: datetime | None = None
+    run_id: str | None = None
+    caused_by: int | None = None
+    trace_id: str | None = None
+    key_commitment: str | None = None
+    blobs: tuple[str, ...] = ()
+    epoch: str = ""
+    position: int = 0
+    recorded_at: datetime = UNIX_EPOCH
+    leaf_hash: bytes = b""
+    has_content: bool = False
+    sealed: bytes | None = None
+
+    @property
+    def happened_at(self) -> datetime:
+        """When it occurred, as far as that is credible: nothing occurs after it is recorded."""
+        return min(self.occurred_at or self.recorded_at, self.recorded_at)
+
+
+class Claim(NamedTuple):
+    """A digest that at most one stream holds within its scope."""
+
+    scope: str
+    digest: str
+
+
+@dataclass(slots=True)
+class Change:
+    """A decided event, before it has a header."""
+
+    facts: Facts
+    content: Content | None = None
+    occurred_at: datetime | None = None
+    run_id: str | None = None
+    claims: tuple[Claim, ...] = ()
+    blobs: tuple[Blob, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Who is asking. It comes from the credential, never from a payload."""
+
+    tenant: str
+    owner: str
+    actor: str
+    trace_id: str | None = None

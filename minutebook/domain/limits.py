@@ -1,0 +1,75 @@
+"""Every named limit. `docs/limits.md` is generated from this file."""
+
+from dataclasses import dataclass
+
+from minutebook.domain.errors import LimitExceeded
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    name: str
+    value: int
+    bounds: str
+    outcome: str = "`limit_exceeded`"
+
+    def check(self, actual: int) -> None:
+        if actual > self.value:
+            raise LimitExceeded(limit=self.name, maximum=self.value, actual=actual)
+
+
+# What a caller may send.
+BATCH_ENTRIES = Limit("batch_entries", 1000, "Entries in one append")
+REQUEST_BYTES = Limit("request_bytes", 16 * MIB, "One request, not counting its blobs")
+MESSAGE_PARTS = Limit("message_parts", 1000, "Parts in one message")
+EVENT_BYTES = Limit("event_bytes", 512 * KIB, "One event before compression, without its blobs")
+INLINE_BYTES = Limit("inline_bytes", 128 * KIB, "Bodies inside one event", "The rest become blobs")
+BLOB_BYTES = Limit("blob_bytes", 256 * MIB, "One blob: a text, an image or a side file")
+BLOB_CHUNK_BYTES = Limit("blob_chunk_bytes", MIB, "One chunk of a blob", "The next chunk begins")
+OUTPUT_BYTES = Limit("output_bytes", 2 * MIB, "All the chunks of one streamed message")
+OPEN_OUTPUTS = Limit("open_outputs", 16, "Messages being streamed at once in a session")
+META_BYTES = Limit("meta_bytes", 8 * KIB, "A session's `meta`")
+TITLE_CHARS = Limit("title_chars", 1000, "A title that is given")
+DERIVED_TITLE_CHARS = Limit("derived_title_chars", 120, "A title from a prompt", "It is cut")
+PREVIEW_CHARS = Limit("preview_chars", 200, "A preview in the inventory", "It is cut")
+LABELS = Limit("labels", 32, "Labels on a session")
+NAME_CHARS = Limit("name_chars", 1024, "A key, an id, a label or a name")
+NESTING = Limit("nesting", 200, "Depth of a JSON record, or of tool arguments given as an object")
+FORK_DEPTH = Limit("fork_depth", 64, "Forks of forks")
+SESSION_SOURCES = Limit("session_sources", 64, "Transcript files imported into one session")
+LINE_BYTES = Limit("line_bytes", 128 * MIB, "One line of a transcript file")
+QUERY_CHARS = Limit("query_chars", 1000, "The text of a search")
+FILTER_VALUES = Limit("filter_values", 64, "Kinds, states or event types in one filter")
+FRAME_APPENDS = Limit("frame_appends", 256, "Appends in one frame of the append stream")
+
+# What a query returns.
+DEFAULT_PAGE_SIZE = 50
+PAGE_ROWS = Limit("page_rows", 200, "Sessions or search hits in a page (50 by default)")
+PAGE_MESSAGES = Limit("page_messages", 1000, "Messages or events in a page (50 by default)")
+PAGE_BYTES = Limit("page_bytes", 3 * MIB, "Content in a page", "The page ends early")
+
+# What the server holds and waits for.
+OPEN_CALLS = Limit(
+    "open_calls",
+    256,
+    "Unanswered tool calls whose names a session remembers",
+    "The oldest call's result must name its own tool",
+)
+QUEUED_COMMANDS = Limit("queued_commands", 4096, "Commands under way in a process", "`overloaded`")
+COMMIT_EVENTS = Limit("commit_events", 4096, "Events in a group commit", "The rest go in the next")
+COMMAND_ATTEMPTS = Limit(
+    "command_attempts", 20, "Times that other processes may overtake a command", "`overloaded`"
+)
+LOCK_SECONDS = Limit("lock_seconds", 30, "Wait for the write lock", "`overloaded`")
+CATCH_UP_SECONDS = Limit("catch_up_seconds", 10, "Wait for a read model", "`projection_behind`")
+DRAIN_SECONDS = Limit("drain_seconds", 10, "Wait for calls at shutdown", "They are cancelled")
+CACHED_SESSIONS = Limit("cached_sessions", 4096, "Aggregates, and keys, in memory", "Reloaded")
+TAIL_BYTES = Limit(
+    "tail_bytes", 16 * MIB, "Recent events in memory", "A slow watcher reads the log instead"
+)
+IDEMPOTENCY_HOURS = Limit(
+    "idempotency_hours", 7 * 24, "Life of an idempotency key", "The key counts as new"
+)
+ORPHAN_HOURS = Limit("orphan_hours", 24, "Life of a blob that no event refers to", "It is swept")

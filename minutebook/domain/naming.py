@@ -1,0 +1,57 @@
+"""How a caller's names get into the facts without their text: as keyed digests."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from minutebook.domain.values import is_identifier
+
+Digest = Callable[[str, str], str]
+"""A keyed hash of (purpose, value), as 32 hexadecimal digits."""
+
+_ALIAS = re.compile(r"#[0-9a-f]{32}")
+
+
+def is_alias(name: str) -> bool:
+    return _ALIAS.fullmatch(name) is not None
+
+
+@dataclass(frozen=True, slots=True)
+class OwnerNaming:
+    """Digests that must be equal across an owner's sessions. They die with the owner's key."""
+
+    for_owner: Digest
+
+    def name(self, name: str) -> str | None:
+        """A project, model, tool or call as a fact: itself if an identifier, else an alias."""
+        if not name:
+            return None
+        return name if is_identifier(name) else "#" + self.for_owner("name", name)
+
+    def spelled(self, *names: str) -> dict[str, str] | None:
+        """The aliases among `names`, for the content to spell out."""
+        aliases = {fact: name for name in names if (fact := self.name(name)) and fact != name}
+        return aliases or None
+
+    def session_key(self, key: str) -> str | None:
+        return self.for_owner("session", key) if key else None
+
+    def label(self, key: str, value: str) -> str:
+        return self.for_owner("label", f"{len(key)}:{key}{value}")
+
+    def labels(self, labels: Mapping[str, str]) -> list[str]:
+        """Each label with and without its value, so that a filter can ask for either."""
+        pairs = {*labels.items(), *((key, "") for key in labels)}
+        return sorted(self.label(key, value) for key, value in pairs)
+
+
+@dataclass(frozen=True, slots=True)
+class Naming(OwnerNaming):
+    """Adds the digests that die with one session's key."""
+
+    for_stream: Digest
+
+    def message_id(self, given: str) -> str:
+        if not given or is_identifier(given) or is_alias(given):
+            return given
+        return "#" + self.for_stream("message", given)

@@ -1,0 +1,1 @@
+"""The session aggregate: its events, its state, and the rules that decide new events."""

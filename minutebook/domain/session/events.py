@@ -1,0 +1,333 @@
+"""The events of a session. The docstrings become `docs/events.md`."""
+
+from typing import Literal
+
+from minutebook.domain.entries import Outcome
+from minutebook.domain.events import Content, Facts
+from minutebook.domain.messages import Part, PlanStep, Role, Usage, Visibility
+from minutebook.domain.values import Model
+
+Kind = Literal["main", "subagent", "scheduled", "service", "replay"]
+Relation = Literal["fork", "successor", "subagent"]
+TitleSource = Literal["prompt", "harness", "user", "parent"]
+
+
+class EventRef(Model):
+    stream_id: str
+    version: int
+
+
+class SourceRange(Model):
+    """The bytes of an imported file that an event was read from. Both ids are keyed digests."""
+
+    id: str
+    generation: int
+    start: int
+    end: int
+    record: str | None = None
+
+
+class SessionFacts(Facts):
+    source: SourceRange | None = None
+
+
+class Details(Content):
+    """The parts of a session's description that were set by this event."""
+
+    title: str | None = None
+    labels: dict[str, str] | None = None
+    meta: str | None = None
+    harness_session_id: str | None = None
+
+
+class MessageContent(Content):
+    parts: list[Part] = []
+    preview: str | None = None
+
+
+class TextContent(Content):
+    text: str = ""
+
+
+class PlanContent(Content):
+    steps: list[PlanStep] = []
+
+
+class SourceContent(Content):
+    name: str
+    path: str
+    head: str
+    sha256: str
+    tail_sha256: str = ""
+
+
+class Fork(Model):
+    """What a fork starts from: the parent's version, and its tip and title at that version."""
+
+    version: int
+    depth: int
+    tip: str | None = None
+    title: EventRef | None = None
+
+
+class SessionCreated(SessionFacts):
+    """A session began: new, forked, as a successor or as a subagent. It creates the stream's key.
+
+    `key`, `parent_key` and `labels` are keyed digests.
+    """
+
+    type = "session.created"
+    content_model = Details
+
+    kind: Kind
+    key: str | None = None
+    relation: Relation | None = None
+    parent_id: str | None = None
+    parent_key: str | None = None
+    spawn_call_id: str | None = None
+    fork: Fork | None = None
+    project: str | None = None
+    runtime: str | None = None
+    harness: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    reasoning_effort: str | None = None
+    titled: bool = False
+    labels: list[str] = []
+
+
+class SessionUpdated(SessionFacts):
+    """The description changed. An absent field did not; `title: prompt` clears a given title."""
+
+    type = "session.updated"
+    content_model = Details
+
+    title: TitleSource | None = None
+    archived: bool | None = None
+    labels: list[str] | None = None
+    meta: bool = False
+
+
+class ToolCall(Model):
+    id: str
+    tool: str | None = None
+
+
+class ToolResult(Model):
+    id: str
+    tool: str | None = None
+    failed: bool = False
+
+
+class MessageFacts(SessionFacts):
+    """An event that adds a message to the history and makes it the tip of the active branch."""
+
+    message_id: str
+    parent_id: str | None = None
+    inherited: bool = False
+    visibility: Visibility = "everywhere"
+
+    @property
+    def counts(self) -> bool:
+        """Whether it is the session's own conversation, rather than a copy."""
+        return not self.inherited and self.visibility != "context"
+
+
+class MessageAppended(MessageFacts):
+    """A whole message.
+
+    `spoken` says that it has text from a person or the model, and `only_tools` that it has
+    nothing but tool calls, their results, and the reasoning that led to them.
+    """
+
+    type = "session.message_appended"
+    content_model = MessageContent
+
+    role: Role
+    model: str | None = None
+    stop_reason: str | None = None
+    injected: bool = False
+    spoken: bool = False
+    only_tools: bool = False
+    calls: list[ToolCall] = []
+    results: list[ToolResult] = []
+
+
+class OutputStarted(MessageFacts):
+    """The first chunk of a streamed assistant message."""
+
+    type = "session.output_started"
+    content_model = TextContent
+
+    model: str | None = None
+    reasoning: bool = False
+    size: int = 0
+
+
+class OutputContinued(SessionFacts):
+    """A further chunk of the message that started at version `started`."""
+
+    type = "session.output_continued"
+    content_model = TextContent
+
+    message_id: str
+    started: int
+    reasoning: bool = False
+    size: int = 0
+
+
+class OutputClosed(SessionFacts):
+    """A streamed message is complete. Its text is in the chunks and is not repeated."""
+
+    type = "session.output_closed"
+
+    message_id: str
+    started: int
+    stop_reason: str | None = None
+
+
+class Compacted(MessageFacts):
+    """The model's context became this summary, then the messages from `keep_from` onwards."""
+
+    type = "session.compacted"
+    content_model = MessageContent
+
+    keep_from: str | None = None
+    trigger: str | None = None
+    tokens_before: int | None = None
+
+
+class Rewound(SessionFacts):
+    """The tip of the active branch moved to message `to`, or to before the first message."""
+
+    type = "session.rewound"
+
+    to: str | None = None
+
+
+class UsageRecorded(SessionFacts):
+    """What a provider response cost. Leave `inherited` usage out of sums: it is a copy."""
+
+    type = "session.usage_recorded"
+
+    usage: Usage
+    response: str | None = None
+    message_id: str | None = None
+    model: str | None = None
+    inherited: bool = False
+
+
+class UsageCorrected(SessionFacts):
+    """A response's usage was reported again. Add `usage` to a sum and subtract `previous`."""
+
+    type = "session.usage_corrected"
+
+    usage: Usage
+    previous: Usage
+    response: str
+    message_id: str | None = None
+    model: str | None = None
+
+
+class PlanUpdated(SessionFacts):
+    """The agent's plan was replaced."""
+
+    type = "session.plan_updated"
+    content_model = PlanContent
+
+    steps: int = 0
+    completed: int = 0
+
+
+class SubagentLinked(SessionFacts):
+    """A tool call started a subagent's session."""
+
+    type = "session.subagent_linked"
+
+    call_id: str | None = None
+    child_id: str | None = None
+    child_key: str | None = None
+
+
+class HarnessEventRecorded(SessionFacts):
+    """Something particular to the harness, or an imported line that maps to nothing else."""
+
+    type = "session.harness_event_recorded"
+    content_model = MessageContent
+
+    name: str | None = None
+
+
+class RunStarted(SessionFacts):
+    """A run began, with the provider, model and effort that it really uses."""
+
+    type = "session.run_started"
+
+    run_id: str
+    provider: str | None = None
+    model: str | None = None
+    reasoning_effort: str | None = None
+
+
+class RunEnded(SessionFacts):
+    """A run is over. The content is its error message, if it had one."""
+
+    type = "session.run_ended"
+    content_model = TextContent
+
+    run_id: str
+    outcome: Outcome
+    stop_reason: str | None = None
+
+
+class SourceAdvanced(SessionFacts):
+    """A file has been imported up to `source.end`. The original is whatever lay past that."""
+
+    type = "session.source_advanced"
+    content_model = SourceContent
+
+    source: SourceRange
+    side_file: bool = False
+
+
+class SessionCleared(SessionFacts):
+    """The conversation goes on in an empty successor. This session keeps its history."""
+
+    type = "session.cleared"
+
+    successor_id: str
+
+
+class SessionDeleted(SessionFacts):
+    """The session is hidden from every query and takes no more commands."""
+
+    type = "session.deleted"
+
+
+class KeyDestroyed(SessionFacts):
+    """The stream's key is gone. This event accounts for all of its missing content and blobs."""
+
+    type = "session.key_destroyed"
+
+
+SESSION_EVENTS: tuple[type[SessionFacts], ...] = (
+    SessionCreated,
+    SessionUpdated,
+    MessageAppended,
+    OutputStarted,
+    OutputContinued,
+    OutputClosed,
+    Compacted,
+    Rewound,
+    UsageRecorded,
+    UsageCorrected,
+    PlanUpdated,
+    SubagentLinked,
+    HarnessEventRecorded,
+    RunStarted,
+    RunEnded,
+    SourceAdvanced,
+    SessionCleared,
+    SessionDeleted,
+    KeyDestroyed,
+)

@@ -1,0 +1,160 @@
+"""The rules for creating, describing, forking, clearing and deleting a session."""
+
+from minutebook.domain import errors, limits
+from minutebook.domain.entries import Outcome
+from minutebook.domain.events import Change, Claim
+from minutebook.domain.naming import OwnerNaming
+from minutebook.domain.session import events as e
+from minutebook.domain.session.commands import CreateSession, UpdateSession
+from minutebook.domain.session.state import Session
+
+DELETED = "deleted"
+"""The scope of the sessions that are deleted and still have their key."""
+
+
+def forks_of(session_id: str) -> str:
+    """The scope in which a fork claims its own id, keeping its parent's key alive."""
+    return f"forks:{session_id}"
+
+
+def subagents_of(id_or_key: str) -> str:
+    return f"subagents:{id_or_key}"
+
+
+def check_version(session: Session, expected: int | None) -> None:
+    if expected is not None and expected != session.version:
+        raise errors.VersionConflict(expected_version=expected, current_version=session.version)
+
+
+def existing_version(current: int, wanted: int | None) -> int:
+    if wanted is not None and not 1 <= wanted <= current:
+        raise errors.VersionNotFound(current_version=current)
+    return wanted or current
+
+
+def create(
+    session_id: str, owner: str, command: CreateSession, parent_id: str | None, naming: OwnerNaming
+) -> Change:
+    key, parent_key = naming.session_key(command.key), naming.session_key(command.parent_key)
+    parent = parent_id or parent_key
+    if key and key == parent_key:
+        raise errors.InvalidArgument("A session cannot be its own parent.", field="parent_key")
+    kind = command.kind or ("subagent" if parent else "main")
+    if parent and kind != "subagent":
+        raise errors.InvalidArgument("Only a subagent is created with a parent.", field="kind")
+    claims = [Claim(owner, key)] if key else []
+    if parent:
+        claims.append(Claim(subagents_of(parent), session_id))
+    facts = e.SessionCreated(
+        kind=kind,
+        key=key,
+        relation="subagent" if parent else None,
+        parent_id=parent_id,
+        parent_key=parent_key,
+        spawn_call_id=naming.name(command.spawn_call_id),
+        project=naming.name(command.project),
+        runtime=command.runtime,
+        harness=command.harness,
+        provider=command.provider,
+        model=naming.name(command.model),
+        reasoning_effort=command.reasoning_effort,
+        titled=bool(command.title.strip()),
+        labels=naming.labels(command.labels),
+    )
+    content = e.Details(
+        title=command.title.strip() or None,
+        labels=command.labels or None,
+        meta=command.meta or None,
+        harness_session_id=command.harness_session_id or None,
+        names=naming.spelled(command.project, command.model, command.spawn_call_id),
+    )
+    return Change(facts, content, command.occurred_at, claims=tuple(claims))
+
+
+def update(session: Session, command: UpdateSession, naming: OwnerNaming) -> list[Change]:
+    title = command.title and command.title.strip()
+    facts = e.SessionUpdated(
+        title=None if title is None else "user" if title else "prompt",
+        archived=None if command.archived == session.archived else command.archived,
+        labels=None if command.labels is None else naming.labels(command.labels),
+        meta=command.meta is not None,
+    )
+    if facts == e.SessionUpdated():
+        return []
+    content = e.Details(title=title, labels=command.labels, meta=command.meta)
+    return [Change(facts, None if content == e.Details() else content, run_id=session.run_id)]
+
+
+def fork(session_id: str, parent: Session, title: str, names: dict[str, str] | None) -> Change:
+    """`parent` is the parent as it stood at the version to fork from."""
+    limits.FORK_DEPTH.check(parent.fork_depth + 1)
+    start = e.Fork(
+        version=parent.version, depth=parent.fork_depth + 1, tip=parent.tip, title=parent.title
+    )
+    title = title.strip()
+    facts = _child_of(parent, "fork").model_copy(update={"fork": start, "titled": bool(title)})
+    content = e.Details(title=title or None, names=names)
+    return Change(facts, content, claims=(Claim(forks_of(parent.id), session_id),))
+
+
+def clear(
+    successor_id: str, session: Session, settings: e.Details, naming: OwnerNaming
+) -> tuple[list[Change], Change]:
+    """What happens to the session, and its successor's first event."""
+    labels = naming.labels(settings.labels or {})
+    successor = _child_of(session, "successor").model_copy(update={"labels": labels})
+    cleared = Change(e.SessionCleared(successor_id=successor_id))
+    return [*end_run(session, "cancelled", "cleared"), cleared], Change(successor, settings)
+
+
+def delete(session: Session) -> list[Change]:
+    deleted = Change(e.SessionDeleted(), claims=(Claim(DELETED, session.id),))
+    return [*end_run(session, "cancelled", "deleted"), deleted]
+
+
+def released_by_delete(session: Session) -> list[str]:
+    """The scopes that a deleted session leaves, so that its key and its usage are free again."""
+    parent = session.origin.parent_id or session.origin.parent_key
+    return [session.owner, subagents_of(parent)] if parent else [session.owner]
+
+
+def end_run(session: Session, outcome: Outcome, stop_reason: str | None) -> list[Change]:
+    """Close what is still being streamed, then end the run if there is one."""
+    ending: list[e.SessionFacts] = [
+        e.OutputClosed(message_id=message_id, started=output.started, stop_reason=stop_reason)
+        for message_id, output in session.outputs.items()
+    ]
+    if session.run_id:
+        ending.append(e.RunEnded(run_id=session.run_id, outcome=outcome, stop_reason=stop_reason))
+    return [Change(facts, run_id=session.run_id) for facts in ending]
+
+
+def actions(session: Session) -> dict[str, str | None]:
+    """Each action, with the reason why it does not apply now, or None where it does."""
+    too_deep = session.fork_depth >= limits.FORK_DEPTH.value
+    return {
+        "append": None,
+        "rename": None,
+        "archive": "already_archived" if session.archived else None,
+        "unarchive": None if session.archived else "not_archived",
+        "begin_run": errors.RunActive.code if session.run_id else None,
+        "end_run": None if session.run_id else errors.NoActiveRun.code,
+        "fork": errors.LimitExceeded.code if too_deep else None,
+        "clear": None,
+        "export_original": None if session.sources else errors.NoOriginal.code,
+        "delete": None,
+    }
+
+
+def _child_of(parent: Session, relation: e.Relation) -> e.SessionCreated:
+    return e.SessionCreated(
+        kind="main",
+        relation=relation,
+        parent_id=parent.id,
+        project=parent.origin.project,
+        runtime=parent.origin.runtime,
+        harness=parent.origin.harness,
+        provider=parent.provider,
+        model=parent.model,
+        reasoning_effort=parent.reasoning_effort,
+    )

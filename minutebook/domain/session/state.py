@@ -1,0 +1,246 @@
+"""A session's state: a fold of headers and facts. Where there is text, it holds a version."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Literal
+
+from minutebook.domain import limits
+from minutebook.domain.events import Event, Facts
+from minutebook.domain.messages import Usage
+from minutebook.domain.session import events as e
+from minutebook.domain.values import Model
+
+State = Literal["idle", "queued", "running", "awaiting", "completed", "failed", "cancelled"]
+Fields = dict[str, Any]
+
+SHAPE = 1
+"""Raise this when `Session` or `evolve` changes: snapshots and the inventory are then redone."""
+
+
+class OpenOutput(Model):
+    started: int
+    size: int
+    spoken: bool
+
+
+class Session(Model):
+    id: str
+    tenant: str
+    owner: str
+    origin: e.SessionCreated
+    created_at: datetime
+    updated_at: datetime
+    position: int
+    version: int = 1
+
+    state: State = "idle"
+    run_id: str | None = None
+    stop_reason: str | None = None
+    provider: str | None = None
+    reasoning_effort: str | None = None
+    model: str | None = None
+    model_version: int = 1
+
+    title_source: e.TitleSource | None = None
+    title: e.EventRef | None = None
+    labels_version: int = 1
+    meta_version: int = 1
+    plan_version: int | None = None
+    first_prompt: int | None = None
+    first_spoken: int | None = None
+    last_spoken: int | None = None
+
+    tip: str | None = None
+    outputs: dict[str, OpenOutput] = {}
+    open_calls: dict[str, str | None] = {}
+    sources: dict[str, e.SourceRange] = {}
+
+    message_count: int = 0
+    tool_call_count: int = 0
+    tool_result_count: int = 0
+    usage: Usage = Usage()
+
+    successor_id: str | None = None
+    archived: bool = False
+    deleted: bool = False
+    key_destroyed: bool = False
+
+    @property
+    def fork_depth(self) -> int:
+        return self.origin.fork.depth if self.origin.fork else 0
+
+    @property
+    def forked_from(self) -> e.EventRef | None:
+        if self.origin.fork is None or self.origin.parent_id is None:
+            return None
+        return e.EventRef(stream_id=self.origin.parent_id, version=self.origin.fork.version)
+
+
+def fold(session: Session | None, event: Event) -> Session | None:
+    """The state after a recorded event; None for a stream that is not a session."""
+    if session is not None:
+        return evolve(session, event.facts, event)
+    created = event.facts
+    if not isinstance(created, e.SessionCreated):
+        return None
+    title: Fields = {}
+    if created.titled:
+        title = {"title_source": "user", "title": e.EventRef(stream_id=event.stream_id, version=1)}
+    elif created.fork and created.fork.title:
+        title = {"title_source": "parent", "title": created.fork.title}
+    return Session(
+        id=event.stream_id,
+        tenant=event.tenant,
+        owner=event.owner,
+        origin=created,
+        position=event.position,
+        created_at=event.happened_at,
+        updated_at=event.happened_at,
+        provider=created.provider,
+        model=created.model,
+        reasoning_effort=created.reasoning_effort,
+        tip=created.fork.tip if created.fork else None,
+        **title,
+    )
+
+
+def evolve(session: Session, facts: Facts, recorded: Event | None = None) -> Session:
+    """Record what happened. Never refuses: today's rules must not break yesterday's history."""
+    version = session.version + 1
+    apply = _APPLY.get(type(facts))
+    fields = apply(session, facts, version) if apply else {}
+    fields["version"] = version
+    if recorded:
+        fields["position"] = recorded.position
+        if type(facts) not in _NOT_ACTIVITY:
+            fields["updated_at"] = max(session.updated_at, recorded.happened_at)
+    return session.model_copy(update=fields)
+
+
+def _titled(session: Session, source: e.TitleSource, version: int | None) -> Fields:
+    if version is None:
+        return {"title_source": None, "title": None}
+    return {"title_source": source, "title": e.EventRef(stream_id=session.id, version=version)}
+
+
+def _updated(session: Session, facts: e.SessionUpdated, version: int) -> Fields:
+    fields: Fields = {}
+    if facts.title:
+        at = session.first_prompt if facts.title == "prompt" else version
+        fields |= _titled(session, facts.title, at)
+    if facts.archived is not None:
+        fields["archived"] = facts.archived
+    if facts.labels is not None:
+        fields["labels_version"] = version
+    if facts.meta:
+        fields["meta_version"] = version
+    return fields
+
+
+def _new_tip(session: Session, facts: e.MessageFacts, _version: int = 0) -> Fields:
+    return {"tip": facts.message_id, "message_count": session.message_count + facts.counts}
+
+
+def _model(session: Session, model: str | None, version: int) -> Fields:
+    return {"model": model, "model_version": version} if model not in (None, session.model) else {}
+
+
+def _spoken(session: Session, version: int) -> Fields:
+    return {"first_spoken": session.first_spoken or version, "last_spoken": version}
+
+
+def _message(session: Session, facts: e.MessageAppended, version: int) -> Fields:
+    fields = _new_tip(session, facts)
+    if not facts.counts:
+        return fields
+    fields |= _model(session, facts.model, version)
+    if facts.stop_reason:
+        fields["stop_reason"] = facts.stop_reason
+    if facts.spoken:
+        fields |= _spoken(session, version)
+    if facts.spoken and facts.role == "user" and session.first_prompt is None:
+        fields["first_prompt"] = version
+        if session.title is None:
+            fields |= _titled(session, "prompt", version)
+    if facts.calls or facts.results:
+        calls = session.open_calls | {call.id: call.tool for call in facts.calls}
+        for result in facts.results:
+            calls.pop(result.id, None)
+        fields["open_calls"] = dict(list(calls.items())[-limits.OPEN_CALLS.value :])
+        fields["tool_call_count"] = session.tool_call_count + len(facts.calls)
+        fields["tool_result_count"] = session.tool_result_count + len(facts.results)
+    return fields
+
+
+def _chunk(session: Session, facts: e.OutputStarted | e.OutputContinued, version: int) -> Fields:
+    fields: Fields = {}
+    if isinstance(facts, e.OutputStarted):
+        fields = _new_tip(session, facts) | _model(session, facts.model, version)
+    so_far = session.outputs.get(
+        facts.message_id, OpenOutput(started=version, size=0, spoken=False)
+    )
+    speaks = facts.size > 0 and not facts.reasoning
+    if speaks and not so_far.spoken:
+        fields |= _spoken(session, version)
+    output = OpenOutput(
+        started=so_far.started, size=so_far.size + facts.size, spoken=so_far.spoken or speaks
+    )
+    return fields | {"outputs": session.outputs | {facts.message_id: output}}
+
+
+def _output_closed(session: Session, facts: e.OutputClosed, _version: int) -> Fields:
+    outputs = {id_: output for id_, output in session.outputs.items() if id_ != facts.message_id}
+    return {"outputs": outputs, "stop_reason": facts.stop_reason or session.stop_reason}
+
+
+def _usage(session: Session, facts: e.UsageRecorded, version: int) -> Fields:
+    if facts.inherited:
+        return {}
+    return {"usage": session.usage.plus(facts.usage), **_model(session, facts.model, version)}
+
+
+def _usage_corrected(session: Session, facts: e.UsageCorrected, _version: int) -> Fields:
+    return {"usage": session.usage.plus(facts.usage).plus(facts.previous, sign=-1)}
+
+
+def _run_started(session: Session, facts: e.RunStarted, version: int) -> Fields:
+    return {
+        "state": "running",
+        "run_id": facts.run_id,
+        "stop_reason": None,
+        "provider": facts.provider or session.provider,
+        "reasoning_effort": facts.reasoning_effort or session.reasoning_effort,
+        **_model(session, facts.model, version),
+    }
+
+
+def _run_ended(session: Session, facts: e.RunEnded, _version: int) -> Fields:
+    stop_reason = facts.stop_reason or session.stop_reason
+    return {"state": facts.outcome, "run_id": None, "stop_reason": stop_reason}
+
+
+def _source_advanced(session: Session, facts: e.SourceAdvanced, _version: int) -> Fields:
+    return {} if facts.side_file else {"sources": session.sources | {facts.source.id: facts.source}}
+
+
+_APPLY: dict[type[Facts], Callable[[Session, Any, int], Fields]] = {
+    e.SessionUpdated: _updated,
+    e.MessageAppended: _message,
+    e.OutputStarted: _chunk,
+    e.OutputContinued: _chunk,
+    e.OutputClosed: _output_closed,
+    e.Compacted: _new_tip,
+    e.Rewound: lambda _session, facts, _version: {"tip": facts.to},
+    e.UsageRecorded: _usage,
+    e.UsageCorrected: _usage_corrected,
+    e.PlanUpdated: lambda _session, _facts, version: {"plan_version": version},
+    e.RunStarted: _run_started,
+    e.RunEnded: _run_ended,
+    e.SourceAdvanced: _source_advanced,
+    e.SessionCleared: lambda _session, facts, _version: {"successor_id": facts.successor_id},
+    e.SessionDeleted: lambda *_: {"deleted": True},
+    e.KeyDestroyed: lambda *_: {"key_destroyed": True},
+}
+
+# Tidying up a session does not move it to the top of the inventory.
+_NOT_ACTIVITY = frozenset({e.SessionUpdated, e.SourceAdvanced, e.SessionCleared})

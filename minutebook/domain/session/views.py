@@ -1,0 +1,104 @@
+"""The three views of one history: the transcript, the active branch and the model's context.
+
+Messages are addressed by *ordinal*: a version, counted on through a fork's ancestors. A history
+is linear except at its rewinds, so the active branch is a few spans of ordinals, and finding it
+costs as much as there are rewinds, however many messages there are.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+View = Literal["transcript", "branch", "context"]
+
+
+class Span(NamedTuple):
+    """Ordinals from `first` to `last`, both included."""
+
+    first: int
+    last: int
+
+
+class Jump(NamedTuple):
+    """At ordinal `at`, the tip moved to the message at `to`; 0 is before the first message."""
+
+    at: int
+    to: int
+
+
+class Turn(NamedTuple):
+    """A message, as far as pairing tool calls with their results needs to know it."""
+
+    ordinal: int
+    calls: Sequence[str] = ()
+    results: Sequence[str] = ()
+    inherited: bool = False
+    only_tools: bool = False
+
+
+class Paired(NamedTuple):
+    """A message of the context, the calls and results to leave out of it, and its reach."""
+
+    ordinal: int
+    unanswered: frozenset[str]
+    uncalled: frozenset[str]
+    ends_exchange: bool
+    """No call up to here has its result later on, so a page may end here."""
+
+
+def active_spans(jumps: Sequence[Jump], last: int) -> list[Span]:
+    """The active branch at ordinal `last`, oldest span first. `jumps` is in order."""
+    spans = []
+    while last > 0:
+        index = bisect_right(jumps, last, key=lambda jump: jump.at)
+        jump = jumps[index - 1] if index else Jump(at=1, to=0)
+        spans.append(Span(jump.at, last))
+        last = jump.to
+    return spans[::-1]
+
+
+def within(spans: Sequence[Span], ordinal: int) -> bool:
+    index = bisect_right(spans, ordinal, key=lambda span: span.first)
+    return index > 0 and ordinal <= spans[index - 1].last
+
+
+def clip(spans: Sequence[Span], first: int, last: int) -> list[Span]:
+    clipped = (Span(max(span.first, first), min(span.last, last)) for span in spans)
+    return [span for span in clipped if span.first <= span.last]
+
+
+def pair_tools(turns: Sequence[Turn]) -> list[Paired]:
+    """Leave out each call that lacks a result and each result that lacks a call.
+
+    An inherited message with an unanswered call is left out whole, with its other calls'
+    results: a fork starts from before the tool turn that its parent had not finished.
+    """
+    answers = _match(turns)
+    turns = [
+        turn
+        for turn in turns
+        if not turn.inherited or all((turn.ordinal, call) in answers for call in turn.calls)
+    ]
+    answers = _match(turns)
+    answered = {(ordinal, call) for (_, call), ordinal in answers.items()}
+    context, reach = [], 0
+    for turn in turns:
+        unanswered = frozenset(call for call in turn.calls if (turn.ordinal, call) not in answers)
+        uncalled = frozenset(call for call in turn.results if (turn.ordinal, call) not in answered)
+        if turn.only_tools and unanswered >= set(turn.calls) and uncalled >= set(turn.results):
+            continue
+        reach = max([reach, *(answers.get((turn.ordinal, call), 0) for call in turn.calls)])
+        context.append(Paired(turn.ordinal, unanswered, uncalled, reach <= turn.ordinal))
+    return context
+
+
+def _match(turns: Sequence[Turn]) -> dict[tuple[int, str], int]:
+    """For each answered (ordinal, call id), its result's ordinal. Providers reuse call ids."""
+    waiting: dict[str, int] = {}
+    answers = {}
+    for turn in turns:
+        waiting.update(dict.fromkeys(turn.calls, turn.ordinal))
+        for call in turn.results:
+            if call in waiting:
+                answers[waiting.pop(call), call] = turn.ordinal
+    return answers

@@ -1,0 +1,111 @@
+"""The base model, and the kinds of text, name and time that every other model is made of."""
+
+import re
+from collections.abc import Sized
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+
+from minutebook.domain import limits
+from minutebook.domain.errors import InvalidArgument
+
+UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_IDENTIFIER = r"^[A-Za-z0-9_][A-Za-z0-9_.:/@+|=\[\]-]{0,127}$"
+_is_identifier = re.compile(_IDENTIFIER).fullmatch
+_WORD = re.compile(r"\S+")
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        defer_build=True,
+        ser_json_bytes="base64",
+        val_json_bytes="base64",
+    )
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which neither UTF-8 nor protobuf can hold, with U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def is_identifier(name: str) -> bool:
+    """Whether a name is plain and short enough to be stored in clear."""
+    return _is_identifier(name) is not None
+
+
+def headline(text: str, length: int) -> str:
+    """The first `length` code points, with whitespace collapsed. Reads no further than that."""
+    line = ""
+    for word in _WORD.finditer(text):
+        line += text[word.start() : min(word.end(), word.start() + length)] + " "
+        if len(line) > length:
+            break
+    return line[:length].rstrip()
+
+
+def check_nesting(value: object) -> None:
+    level = [value]
+    for _ in range(limits.NESTING.value + 1):
+        containers = [item for item in level if isinstance(item, dict | list | tuple)]
+        if not containers:
+            return
+        level = [
+            child
+            for item in containers
+            for child in (item.values() if isinstance(item, dict) else item)
+        ]
+    limits.NESTING.check(limits.NESTING.value + 1)
+
+
+def to_micros(instant: datetime) -> int:
+    return (instant - UNIX_EPOCH) // _MICROSECOND
+
+
+def from_micros(micros: int) -> datetime:
+    return UNIX_EPOCH + micros * _MICROSECOND
+
+
+def refusal(error: ValidationError) -> InvalidArgument:
+    """Name the first bad field without repeating its value, which may be content."""
+    first = error.errors(include_input=False, include_url=False)[0]
+    field = ".".join(str(step) for step in first["loc"]) or error.title
+    return InvalidArgument(f"{field}: {first['msg']}.", field=field)
+
+
+def at_most(limit: limits.Limit) -> AfterValidator:
+    def check(value: Sized) -> Sized:
+        limit.check(len(value))
+        return value
+
+    return AfterValidator(check)
+
+
+def page_size(limit: limits.Limit) -> AfterValidator:
+    def check(size: int) -> int:
+        if size < 1:
+            raise ValueError("a page holds at least 1")
+        limit.check(size)
+        return size
+
+    return AfterValidator(check)
+
+
+def _in_utc(instant: datetime) -> datetime:
+    try:
+        return instant.astimezone(UTC)
+    except OverflowError:
+        raise ValueError("the time is out of range") from None
+
+
+Text = Annotated[str, AfterValidator(well_formed)]
+Name = Annotated[Text, at_most(limits.NAME_CHARS)]
+Identifier = Annotated[str, Field(pattern=_IDENTIFIER)]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Count = Annotated[int, Field(ge=0, le=10**13)]
+Instant = Annotated[AwareDatetime, AfterValidator(_in_utc)]
