@@ -1,0 +1,63 @@
+"""The error table: how each code travels, and whether sending the same request again can help."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from minutebook.domain import errors as e
+
+DOMAIN = "minutebook"
+
+
+class Row(NamedTuple):
+    error: type[e.MinutebookError]
+    grpc: str
+    http: int
+    retry: bool = False
+
+
+TABLE = {
+    row.error.code: row
+    for row in (
+        Row(e.InvalidArgument, "INVALID_ARGUMENT", 400),
+        Row(e.LimitExceeded, "INVALID_ARGUMENT", 413),
+        Row(e.Unauthenticated, "UNAUTHENTICATED", 401),
+        Row(e.SessionNotFound, "NOT_FOUND", 404),
+        Row(e.AmbiguousId, "INVALID_ARGUMENT", 400),
+        Row(e.VersionNotFound, "OUT_OF_RANGE", 404),
+        Row(e.MessageNotFound, "NOT_FOUND", 404),
+        Row(e.MessageExists, "ALREADY_EXISTS", 409),
+        Row(e.OutputNotOpen, "FAILED_PRECONDITION", 409),
+        Row(e.BlobNotFound, "NOT_FOUND", 404),
+        Row(e.VersionConflict, "ABORTED", 409),
+        Row(e.IdempotencyConflict, "ALREADY_EXISTS", 422),
+        Row(e.SourceConflict, "ABORTED", 409),
+        Row(e.NoOriginal, "FAILED_PRECONDITION", 409),
+        Row(e.RunActive, "FAILED_PRECONDITION", 409),
+        Row(e.NoActiveRun, "FAILED_PRECONDITION", 409),
+        Row(e.StaleRunControl, "FAILED_PRECONDITION", 409),
+        Row(e.CursorMalformed, "INVALID_ARGUMENT", 400),
+        Row(e.CursorExpired, "OUT_OF_RANGE", 410),
+        Row(e.TokenExpired, "OUT_OF_RANGE", 410),
+        Row(e.ProjectionBehind, "UNAVAILABLE", 503, retry=True),
+        Row(e.SearchDisabled, "FAILED_PRECONDITION", 409),
+        Row(e.Overloaded, "RESOURCE_EXHAUSTED", 429, retry=True),
+        Row(e.Unavailable, "UNAVAILABLE", 503, retry=True),
+        Row(e.StorageFull, "RESOURCE_EXHAUSTED", 507),
+        Row(e.StoreTooNew, "FAILED_PRECONDITION", 503),
+        Row(e.StoreCorrupt, "DATA_LOSS", 500),
+        Row(e.MasterKeyUnavailable, "FAILED_PRECONDITION", 503),
+        Row(e.Misconfigured, "FAILED_PRECONDITION", 500),
+        Row(e.MinutebookError, "INTERNAL", 500),
+    )
+}
+
+
+def rebuild(code: str, message: str, details: Mapping[str, str]) -> e.MinutebookError:
+    """The exception that the server raised. A code from a newer server keeps its name."""
+    error = TABLE.get(code, TABLE["internal"]).error(message or code)
+    error.code, error.details = code, dict(details)
+    return error
+
+
+def may_retry(error: e.MinutebookError) -> bool:
+    return error.code in TABLE and TABLE[error.code].retry

@@ -1,0 +1,53 @@
+"""Every call that takes one request and gives one answer, whatever carries it."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from minutebook.domain.session import commands as c
+from minutebook.domain.values import Model
+from minutebook.wire import models as m
+
+API_MAJOR = 1
+
+Request = TypeVar("Request", bound=Model)
+Response = TypeVar("Response", bound=Model)
+
+
+@dataclass(frozen=True)
+class Method(Generic[Request, Response]):
+    service: str
+    name: str
+    request: type[Request]
+    response: type[Response]
+
+    @property
+    def path(self) -> str:
+        return f"/minutebook.v1.{self.service}/{self.name}"
+
+
+_SESSIONS = "SessionService"
+
+CREATE_SESSION = Method(_SESSIONS, "CreateSession", c.CreateSession, m.SessionResult)
+APPEND = Method(_SESSIONS, "Append", c.Append, m.Receipt)
+UPDATE_SESSION = Method(_SESSIONS, "UpdateSession", c.UpdateSession, m.SessionResult)
+FORK_SESSION = Method(_SESSIONS, "ForkSession", c.ForkSession, m.SessionResult)
+CLEAR_SESSION = Method(_SESSIONS, "ClearSession", c.ClearSession, m.SessionResult)
+DELETE_SESSION = Method(_SESSIONS, "DeleteSession", c.DeleteSession, m.Deleted)
+GET_SESSION = Method(_SESSIONS, "GetSession", m.GetSession, m.FoundSession)
+LIST_SESSIONS = Method(_SESSIONS, "ListSessions", m.ListSessions, m.SessionPage)
+GET_TRANSCRIPT = Method(_SESSIONS, "GetTranscript", m.GetTranscript, m.TranscriptPage)
+SEARCH = Method(_SESSIONS, "Search", m.Search, m.SearchPage)
+PUT_BLOB_CHUNK = Method(_SESSIONS, "PutBlobChunk", m.PutBlobChunk, m.BlobProgress)
+GET_BLOB_CHUNK = Method(_SESSIONS, "GetBlobChunk", m.GetBlobChunk, m.BlobChunk)
+LIST_SOURCES = Method(_SESSIONS, "ListSources", m.ListSources, m.Sources)
+READ_SOURCE = Method(_SESSIONS, "ReadSource", m.ReadSource, m.SourcePage)
+LIST_EVENTS = Method("EventService", "ListEvents", m.ListEvents, m.EventPage)
+GET_SERVER_INFO = Method("ServerService", "GetServerInfo", m.GetServerInfo, m.ServerInfo)
+
+UNARY: tuple[Method[Any, Any], ...] = tuple(
+    method for method in list(globals().values()) if isinstance(method, Method)
+)
+
+# The two streams.
+WATCH = Method("EventService", "Watch", m.WatchEvents, m.Frames)
+APPEND_STREAM_PATH = f"/minutebook.v1.{_SESSIONS}/AppendStream"

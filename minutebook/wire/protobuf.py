@@ -1,0 +1,139 @@
+"""Models to protobuf and back, driven by the compiled `proto/` files.
+
+A model and its message have the same field names, with three conventions:
+
+- a message with a oneof called `type` is a tagged union, whose other fields every member has;
+- a message whose one field is `values` is a map that can be absent;
+- a string field `x_json` carries the model's object `x`.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from typing import Any, TypeVar
+
+import orjson
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError, Message
+from pydantic import ValidationError
+
+from minutebook.domain.errors import InvalidArgument
+from minutebook.domain.values import Model, from_micros, refusal, to_micros
+
+M = TypeVar("M", bound=Model)
+Convert = Callable[[Any], Any]
+_TIMESTAMP = "google.protobuf.Timestamp"
+
+
+def _load() -> descriptor_pool.DescriptorPool:
+    # A pool of our own: generated modules would tie the application that installs this client
+    # to one version of the protobuf runtime.
+    compiled = (files("minutebook.wire") / "descriptors.binpb").read_bytes()
+    pool = descriptor_pool.DescriptorPool()
+    for file in descriptor_pb2.FileDescriptorSet.FromString(compiled).file:
+        pool.Add(file)
+    return pool
+
+
+POOL = _load()
+
+
+@cache
+def message_class(name: str) -> Any:
+    return message_factory.GetMessageClass(POOL.FindMessageTypeByName(f"minutebook.v1.{name}"))
+
+
+def encode(model: Model, name: str) -> Any:
+    cls = message_class(name)
+    return cls(**_writer(cls.DESCRIPTOR)(model))
+
+
+def decode(message: Message, model: type[M]) -> M:
+    try:
+        return model.model_validate(_reader(message.DESCRIPTOR)(message))
+    except ValidationError as error:
+        raise refusal(error) from None
+    except (ValueError, OverflowError):
+        raise InvalidArgument("A timestamp is out of range.") from None
+
+
+def parse(data: bytes, name: str) -> Any:
+    try:
+        return message_class(name).FromString(data)
+    except DecodeError:
+        raise InvalidArgument(f"The bytes are not a {name}.") from None
+
+
+def _is_map(field: Any) -> bool:
+    return bool(field.message_type and field.message_type.GetOptions().map_entry)
+
+
+def _members(descriptor: Any) -> dict[str, Any]:
+    union = descriptor.oneofs_by_name.get("type")
+    return {field.name: field for field in union.fields} if union else {}
+
+
+def _each(field: Any, convert: Convert) -> Convert:
+    return (lambda values: [convert(value) for value in values]) if field.is_repeated else convert
+
+
+@cache
+def _writer(descriptor: Any) -> Convert:
+    if descriptor.full_name == _TIMESTAMP:
+        return lambda instant: dict(
+            zip(("seconds", "nanos"), divmod(to_micros(instant) * 1000, 10**9), strict=True)
+        )
+    if list(descriptor.fields_by_name) == ["values"]:
+        return lambda values: {"values": values}
+    members = {name: _writer(field.message_type) for name, field in _members(descriptor).items()}
+    plan: list[tuple[str, str, Convert | None]] = []
+    for field in descriptor.fields:
+        if field.name.endswith("_json"):
+            plan.append((field.name, field.name.removesuffix("_json"), orjson.dumps))
+        elif field.name not in members:
+            nested = field.message_type and not _is_map(field)
+            convert = _each(field, _writer(field.message_type)) if nested else None
+            plan.append((field.name, field.name, convert))
+
+    def write(model: Any) -> dict[str, Any]:
+        given = vars(model)
+        fields = {
+            name: convert(value) if convert else value
+            for name, attribute, convert in plan
+            if (value := given[attribute]) is not None
+        }
+        if members:
+            fields[model.type] = members[model.type](model)
+        return fields
+
+    return write
+
+
+@cache
+def _reader(descriptor: Any) -> Convert:
+    if descriptor.full_name == _TIMESTAMP:
+        return lambda stamp: from_micros(stamp.seconds * 10**6 + stamp.nanos // 1000)
+    if list(descriptor.fields_by_name) == ["values"]:
+        return lambda message: dict(message.values)
+    members = _members(descriptor)
+    plan: dict[Any, tuple[str, Convert | None]] = {}
+    for field in descriptor.fields:
+        convert: Convert | None = list if field.is_repeated else None
+        if field.name.endswith("_json"):
+            convert = orjson.loads
+        elif field.message_type:
+            convert = dict if _is_map(field) else _each(field, _reader(field.message_type))
+        plan[field] = (field.name.removesuffix("_json"), convert)
+
+    def read(message: Message) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for field, value in message.ListFields():
+            name, convert = plan[field]
+            converted = convert(value) if convert else value
+            if name in members:
+                fields.update(converted, type=name)
+            else:
+                fields[name] = converted
+        return fields
+
+    return read
