@@ -1,0 +1,1 @@
+"""The write side: load an aggregate, decide, append."""

@@ -1,0 +1,51 @@
+"""Looks up in the log what an append's rules need to know. Most appends need nothing."""
+
+from collections.abc import Sequence
+
+from minutebook.domain.entries import Entry
+from minutebook.domain.messages import Usage
+from minutebook.domain.naming import Naming
+from minutebook.domain.session import events as e
+from minutebook.domain.session.recording import Evidence, claims_wanted, messages_named
+from minutebook.domain.session.state import Session
+from minutebook.store.log import Log
+
+_MESSAGE_TYPES = (e.MessageAppended.type, e.OutputStarted.type, e.Compacted.type)
+_USAGE_TYPES = (e.UsageRecorded.type, e.UsageCorrected.type)
+
+
+def gather(log: Log, session: Session, entries: Sequence[Entry], naming: Naming) -> Evidence:
+    claims = set(claims_wanted(session, entries, naming))
+    holders = log.recorder.holders(claims) if claims else {}
+    own_responses = {
+        claim.digest
+        for claim, holder in holders.items()
+        if claim.scope == session.owner and holder == session.id
+    }
+    return Evidence(
+        claimed=set(holders),
+        usage=_current_usage(log, session, own_responses),
+        messages=_existing_messages(log, session, messages_named(entries, naming)),
+    )
+
+
+def _current_usage(log: Log, session: Session, responses: set[str]) -> dict[str, Usage]:
+    found: dict[str, Usage] = {}
+    for event in log.backwards(session.id, session.version, _USAGE_TYPES) if responses else ():
+        facts = event.facts
+        if isinstance(facts, e.UsageRecorded | e.UsageCorrected) and facts.response in responses:
+            found.setdefault(facts.response, facts.usage)
+            if len(found) == len(responses):
+                break
+    return found
+
+
+def _existing_messages(log: Log, session: Session, named: set[str]) -> set[str]:
+    missing = named - {session.tip}
+    for stream_id, version in log.lineage(session) if missing else ():
+        for event in log.backwards(stream_id, version, _MESSAGE_TYPES):
+            if isinstance(event.facts, e.MessageFacts):
+                missing.discard(event.facts.message_id)
+            if not missing:
+                return named
+    return named - missing

@@ -1,0 +1,175 @@
+"""The session commands: each loads what its rules need, decides, and hands the events on."""
+
+import asyncio
+from functools import cache
+
+from minutebook.commands.evidence import gather
+from minutebook.commands.executor import Decision, Done, Executor
+from minutebook.domain import errors
+from minutebook.domain.bodies import Blobs, detach
+from minutebook.domain.events import Caller, Change, Claim
+from minutebook.domain.naming import Naming
+from minutebook.domain.session import commands as c
+from minutebook.domain.session import events as e
+from minutebook.domain.session import lifecycle, recording
+from minutebook.domain.session.description import described_by, inheritable
+from minutebook.domain.session.state import Session
+from minutebook.store.log import Log
+from minutebook.store.pending import Pending
+from minutebook.store.sealing import Key
+from minutebook.store.terms import KeyAlive, ScopeEmpty
+
+
+class SessionCommands:
+    def __init__(self, log: Log, executor: Executor) -> None:
+        self._log = log
+        self._executor = executor
+
+    async def create(self, caller: Caller, command: c.CreateSession) -> Done:
+        """`Done.events` is empty when the key already had a session."""
+        key = Key.generate()
+
+        def decide(fresh: bool) -> Decision:
+            pending = Pending(caller)
+            if existing := self.id_of_key(caller, command.key):
+                return Decision(pending, [self._log.session(caller, existing, deleted=True)])
+            parent_id = command.parent_id or self.id_of_key(caller, command.parent_key)
+            if command.parent_id:
+                self._log.session(caller, command.parent_id)
+            naming = self._log.owner_naming(caller.owner)
+            created = lifecycle.create(key.id, caller.owner, command, parent_id, naming)
+            pending.start(key, self._log.keys.master, created)
+            return Decision(pending)
+
+        return await self._executor.run(caller, key.id, decide, command)
+
+    async def append(self, caller: Caller, command: c.Append) -> Done:
+        def decide(fresh: bool) -> Decision:
+            session = self._session(caller, command, fresh)
+            key, bodies = self._log.key(session.id), Blobs()
+            entries = [detach(entry, bodies) for entry in command.entries]
+            plain = self._log.naming(session)
+            naming = Naming(cache(plain.for_owner), cache(plain.for_stream))
+            evidence = gather(self._log, session, entries, naming)
+            changes = recording.record(session, entries, naming, evidence)
+            for blob in {blob for change in changes for blob in change.blobs}:
+                if blob.sha256 in bodies:
+                    self._log.blobs.put(key, blob, bodies[blob.sha256])
+                if not self._log.blobs.has(key, blob):
+                    raise errors.BlobNotFound
+            return self._continuing(caller, session, changes)
+
+        return await self._executor.run(caller, command.session_id, decide, command)
+
+    async def update(self, caller: Caller, command: c.UpdateSession) -> Done:
+        def decide(fresh: bool) -> Decision:
+            session = self._session(caller, command, fresh)
+            changes = lifecycle.update(session, command, self._log.owner_naming(caller.owner))
+            return self._continuing(caller, session, changes)
+
+        return await self._executor.run(caller, command.session_id, decide, command)
+
+    async def fork(self, caller: Caller, command: c.ForkSession) -> Done:
+        key = Key.generate()
+
+        def decide(_fresh: bool) -> Decision:
+            # Nothing is written to the parent, so the recorder would not notice a stale one.
+            parent = self._session(caller, command, fresh=True)
+            version = lifecycle.existing_version(parent.version, command.at_version)
+            parent = self._log.as_of(parent, version)
+            forked = lifecycle.fork(key.id, parent, command.title, self._settings(parent).names)
+            pending = Pending(caller)
+            pending.start(key, self._log.keys.master, forked)
+            pending.terms.guards.append(KeyAlive(parent.id))
+            return Decision(pending)
+
+        return await self._executor.run(caller, key.id, decide, command)
+
+    async def clear(self, caller: Caller, command: c.ClearSession) -> Done:
+        key = Key.generate()
+
+        def decide(fresh: bool) -> Decision:
+            session = self._session(caller, command, fresh)
+            naming = self._log.owner_naming(caller.owner)
+            changes, successor = lifecycle.clear(key.id, session, self._settings(session), naming)
+            decision = self._continuing(caller, session, changes)
+            decision.pending.start(key, self._log.keys.master, successor)
+            return decision
+
+        return await self._executor.run(caller, command.session_id, decide, command)
+
+    async def delete(self, caller: Caller, command: c.DeleteSession) -> Done:
+        """Hides the session, then its subagents, then destroys what keys it can.
+
+        Each step can be repeated, and `finish_deletes` completes one that was cut short.
+        """
+
+        def decide(fresh: bool) -> Decision:
+            session = self._log.session(caller, command.session_id, fresh=fresh, deleted=True)
+            if session.deleted:
+                return Decision(Pending(caller), [session])
+            lifecycle.check_version(session, command.expected_version)
+            decision = self._continuing(caller, session, lifecycle.delete(session))
+            scopes = lifecycle.released_by_delete(session)
+            decision.pending.terms.releases = [(scope, session.id) for scope in scopes]
+            return decision
+
+        done = await self._executor.run(caller, command.session_id, decide)
+        return done._replace(token=await self._after_delete(caller, done.session) or done.token)
+
+    async def finish_deletes(self) -> None:
+        for session_id in await asyncio.to_thread(self._log.recorder.holders_in, lifecycle.DELETED):
+            if session := await asyncio.to_thread(self._log.load, session_id):
+                caller = Caller(session.tenant, session.owner, session.owner)
+                await self._after_delete(caller, session)
+
+    def id_of_key(self, caller: Caller, key: str) -> str | None:
+        digest = self._log.owner_naming(caller.owner).session_key(key)
+        claim = Claim(caller.owner, digest or "")
+        return self._log.recorder.holders([claim]).get(claim) if digest else None
+
+    async def _after_delete(self, caller: Caller, session: Session) -> str | None:
+        """Returns the token of the last subagent that it deleted."""
+        token = None
+        for child in await asyncio.to_thread(self._subagents, session):
+            token = (await self.delete(caller, c.DeleteSession(session_id=child))).token
+        # A fork's key going may in turn free its parent's.
+        session = await self._destroy_key(caller, session.id)
+        while session.key_destroyed and session.forked_from:
+            session = await self._destroy_key(caller, session.forked_from.stream_id)
+        return token
+
+    def _subagents(self, session: Session) -> list[str]:
+        # Once the key names a newer session, the subagents waiting under it are that one's.
+        key = session.origin.key
+        reused = key and self._log.recorder.holders([Claim(session.owner, key)])
+        parents = [session.id, key] if key and not reused else [session.id]
+        scopes = map(lifecycle.subagents_of, parents)
+        return [child for scope in scopes for child in self._log.recorder.holders_in(scope)]
+
+    async def _destroy_key(self, caller: Caller, session_id: str) -> Session:
+        def decide(fresh: bool) -> Decision:
+            session = self._log.session(caller, session_id, fresh=fresh, deleted=True)
+            forks = lifecycle.forks_of(session.id)
+            wanted = session.deleted and not session.key_destroyed
+            if not wanted or self._log.recorder.holders_in(forks, limit=1):
+                return Decision(Pending(caller), [session])
+            decision = self._continuing(caller, session, [Change(e.KeyDestroyed())])
+            decision.pending.terms.guards.append(ScopeEmpty(forks))
+            decision.pending.terms.destroys = [session.id]
+            return decision
+
+        return (await self._executor.run(caller, session_id, decide)).session
+
+    def _session(self, caller: Caller, command: c.SessionCommand, fresh: bool) -> Session:
+        session = self._log.session(caller, command.session_id, fresh=fresh)
+        lifecycle.check_version(session, command.expected_version)
+        return session
+
+    def _continuing(self, caller: Caller, session: Session, changes: list[Change]) -> Decision:
+        pending = Pending(caller)
+        pending.extend(self._log.key(session.id), session.version, changes)
+        return Decision(pending, [session])
+
+    def _settings(self, session: Session) -> e.Details:
+        return inheritable(session, self._log.contents(described_by(session)))

@@ -1,0 +1,1 @@
+"""The log: recorder, mapper, keys, blobs and migrations, on `eventsourcing`."""

@@ -1,0 +1,35 @@
+"""The stored keys, unwrapped on demand. The recorder alone creates and destroys them."""
+
+from contextlib import suppress
+
+from eventsourcing.application import LRUCache
+
+from minutebook.domain import limits
+from minutebook.domain.errors import StoreCorrupt
+from minutebook.store.database import Database
+from minutebook.store.sealing import Key, MasterKey
+
+
+class Keyring:
+    def __init__(self, database: Database, master: MasterKey) -> None:
+        self.master = master
+        self._database = database
+        self._cache: LRUCache[str, Key] = LRUCache(limits.CACHED_SESSIONS.value)
+
+    def get(self, key_id: str) -> Key | None:
+        """None means destroyed, and only that: a missing key or master key is an error."""
+        with suppress(KeyError):
+            return self._cache.get(key_id)
+        rows = self._database.rows("SELECT master_id, wrapped FROM keys WHERE key_id = ?", [key_id])
+        if not rows:
+            raise StoreCorrupt(what=f"The key {key_id}")
+        master_id, wrapped = rows[0]
+        if wrapped is None:
+            return None
+        key = self.master.unwrap(key_id, master_id, wrapped)
+        self._cache.put(key_id, key)
+        return key
+
+    def forget(self, key_id: str) -> None:
+        with suppress(KeyError):
+            self._cache.get(key_id, evict=True)

@@ -1,0 +1,210 @@
+"""The `eventsourcing` application: the log, its aggregates, and the keys that open it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, cast
+
+from eventsourcing.application import AggregateNotFoundError, Application, Cache
+from eventsourcing.persistence import EventStore
+from eventsourcing.utils import Environment, EnvType
+
+from minutebook.domain import limits
+from minutebook.domain.errors import BlobNotFound, SessionNotFound
+from minutebook.domain.events import Caller, Content, Event
+from minutebook.domain.messages import Blob
+from minutebook.domain.naming import Naming, OwnerNaming
+from minutebook.domain.session.state import Session, fold
+from minutebook.store.blobs import BlobStore
+from minutebook.store.database import Database
+from minutebook.store.keys import Keyring
+from minutebook.store.mapper import EventMapper, Row, open_content
+from minutebook.store.recorder import Recorder
+from minutebook.store.sealing import Key, MasterKey
+from minutebook.store.snapshots import Snapshot, SnapshotMapper, SnapshotRecorder
+
+Ref = tuple[str, int]
+"""(stream id, version)"""
+
+_SCAN_EVENTS = 256
+
+
+def system_micros() -> int:
+    return time.time_ns() // 1000
+
+
+class Log(Application[str]):
+    recorder: Recorder
+    mapper: EventMapper
+    snapshots: EventStore[str]
+
+    # The library would fast-forward a frozen aggregate on each read and then drop the result.
+    env = {
+        "IS_SNAPSHOTTING_ENABLED": "y",
+        "AGGREGATE_CACHE_MAXSIZE": str(limits.CACHED_SESSIONS.value),
+        "AGGREGATE_CACHE_FASTFORWARD": "n",
+        "DEEPCOPY_FROM_AGGREGATE_CACHE": "n",
+    }
+
+    def __init__(
+        self, database: Database, master: MasterKey, clock_micros: Callable[[], int] = system_micros
+    ) -> None:
+        self.database = database
+        self.keys = Keyring(database, master)
+        self.blobs = BlobStore(database, clock_micros)
+        self._clock_micros = clock_micros
+        super().__init__()
+        self._cache = cast("Cache[str, Session]", self.repository.cache)
+
+    def construct_env(self, name: str, env: EnvType | None = None) -> Environment:
+        """Leaves out `os.environ`: an application that embeds us may use the library itself."""
+        return Environment(name, type(self).env)
+
+    def construct_mapper(self) -> EventMapper:
+        return EventMapper()
+
+    def construct_recorder(self) -> Recorder:
+        return Recorder(self.database, self._clock_micros)
+
+    def construct_snapshot_store(self) -> EventStore[str]:
+        return EventStore(SnapshotMapper(), SnapshotRecorder(self.database))
+
+    # Aggregates
+
+    def session(
+        self, caller: Caller, session_id: str, *, fresh: bool = True, deleted: bool = False
+    ) -> Session:
+        """The caller's session. Without `fresh`, another process may have overtaken it."""
+        session = self.load(session_id, fresh=fresh)
+        if session is None or session.owner != caller.owner or (session.deleted and not deleted):
+            raise SessionNotFound
+        return session
+
+    def load(self, session_id: str, *, fresh: bool = True) -> Session | None:
+        try:
+            cached: Session = self.repository.get(session_id, projector_func=_project)
+        except AggregateNotFoundError:
+            return None
+        if not fresh:
+            return cached
+        session = _project(cached, self.events.get(session_id, gt=cached.version))
+        if session is not cached:
+            self._cache.put(session_id, session)
+        return session
+
+    def as_of(self, session: Session, version: int) -> Session:
+        if version == session.version:
+            return session
+        past: Session = self.repository.get(session.id, version=version, projector_func=_project)
+        return past
+
+    def remember(self, session: Session) -> None:
+        self._cache.put(session.id, session)
+
+    def lineage(self, session: Session) -> Iterator[Ref]:
+        """The session at its version, then each ancestor at the version that was forked."""
+        yield session.id, session.version
+        ancestor: Session | None = session
+        while ancestor and (parent := ancestor.forked_from):
+            yield parent.stream_id, parent.version
+            ancestor = self.load(parent.stream_id, fresh=False)
+
+    # Keys
+
+    def key(self, stream_id: str) -> Key:
+        key = self.keys.get(stream_id)
+        if key is None:
+            raise SessionNotFound
+        return key
+
+    def owner_naming(self, owner: str) -> OwnerNaming:
+        return OwnerNaming(self.key(owner).digest)
+
+    def naming(self, session: Session) -> Naming:
+        return Naming(self.key(session.owner).digest, self.key(session.id).digest)
+
+    # Events
+
+    def read(
+        self, after: int, limit: int, *, stop: int | None = None, owner: str | None = None
+    ) -> list[Event]:
+        """Events after a position. A page may be short, and is empty only at the end."""
+        return self._events(self.recorder.select_notifications(after + 1, limit, stop, owner=owner))
+
+    def last_event(self) -> Event:
+        """There is always one: a caller's registration comes before anything that it does."""
+        return self.read(self.recorder.head().position - 1, 1)[0]
+
+    def page(
+        self, stream_id: str, after: int, limit: int, types: Sequence[str] = ()
+    ) -> list[Event]:
+        """A stream's events after a version. A page may be short, and is empty only at the end."""
+        return self._events(
+            self.recorder.select_events(stream_id, gt=after, limit=limit, sealed=True, topics=types)
+        )
+
+    def stream(
+        self,
+        stream_id: str,
+        *,
+        after: int = 0,
+        up_to: int | None = None,
+        types: Sequence[str] = (),
+        sealed: bool = True,
+    ) -> Iterator[Event]:
+        while rows := self.recorder.select_events(
+            stream_id, gt=after, lte=up_to, limit=_SCAN_EVENTS, sealed=sealed, topics=types
+        ):
+            yield from self._events(rows)
+            after = rows[-1].originator_version
+
+    def backwards(self, stream_id: str, version: int, types: Sequence[str]) -> Iterator[Event]:
+        """Newest first, without content. What is looked for is usually near, so pages grow."""
+        limit = 8
+        while rows := self.recorder.select_events(
+            stream_id, lte=version, desc=True, limit=limit, topics=types
+        ):
+            yield from self._events(rows)
+            version, limit = rows[-1].originator_version - 1, min(limit * 4, _SCAN_EVENTS)
+
+    def fetch(self, refs: Iterable[Ref]) -> dict[Ref, Event]:
+        versions = defaultdict(set)
+        for stream_id, version in refs:
+            versions[stream_id].add(version)
+        return {
+            (stream_id, event.version): event
+            for stream_id, wanted in versions.items()
+            for event in self._events(self.recorder.select_versions(stream_id, wanted))
+        }
+
+    def contents(self, refs: Iterable[Ref]) -> dict[Ref, Content]:
+        """The content of those of the events that have any."""
+        opened = ((ref, self.open(event)) for ref, event in self.fetch(refs).items())
+        return {ref: content for ref, content in opened if content}
+
+    def open(self, event: Event, *, original: bool = False) -> Content | None:
+        """The event's content; None if it has none or it was erased."""
+        key = self.keys.get(event.stream_id) if event.sealed else None
+        if key is None or event.sealed is None:
+            return None
+        return open_content(event, event.sealed, key, original=original)
+
+    def blob_chunks(self, stream_id: str, blob: Blob) -> Iterator[bytes]:
+        """Stops short if the stream is erased meanwhile."""
+        try:
+            yield from self.blobs.chunks(self.key(stream_id), blob)
+        except (SessionNotFound, BlobNotFound):
+            self.keys.forget(stream_id)
+            if self.keys.get(stream_id):
+                raise
+
+    def _events(self, rows: Iterable[Row]) -> list[Event]:
+        return [self.mapper.to_domain_event(row) for row in rows]
+
+
+def _project(session: Session | None, events: Iterable[Any]) -> Session | None:
+    for event in events:
+        session = event.state if isinstance(event, Snapshot) else fold(session, event)
+        if session is None:
+            break
+    return session

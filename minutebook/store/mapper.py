@@ -1,0 +1,126 @@
+"""Events to rows and back: header and facts as one JSON envelope, content sealed beside it."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import orjson
+from eventsourcing.persistence import JSONTranscoder, Mapper, Notification, StoredEvent
+
+from minutebook.domain import limits
+from minutebook.domain.catalogue import read_content, read_facts
+from minutebook.domain.events import Content, Event
+from minutebook.domain.values import from_micros
+from minutebook.store.sealing import Key
+
+_REQUIRED = ("stream_id", "version", "type", "schema_version", "tenant", "owner", "actor")
+_OPTIONAL = ("command_id", "occurred_at", "run_id", "caused_by", "trace_id", "key_commitment")
+_WITHOUT_BYTES = {"original": {"data"}}
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """An event on its way into the log, with its content still in clear."""
+
+    event: Event
+    content: Content | None
+    key: Key
+
+    @property
+    def originator_id(self) -> str:
+        return self.event.stream_id
+
+    @property
+    def originator_version(self) -> int:
+        return self.event.version
+
+
+@dataclass(frozen=True)
+class NewRow(StoredEvent):
+    """`state` is the envelope. The digests are made here, so that the lock is held for less."""
+
+    owner: str
+    envelope_digest: bytes
+    sealed: bytes | None
+    content_digest: bytes | None
+
+
+@dataclass(frozen=True)
+class Row(Notification):
+    """`id` is the position. `sealed` is None if there is none, it is gone, or was not read."""
+
+    epoch: str
+    recorded_micros: int
+    leaf_hash: bytes
+    content_digest: bytes | None
+    sealed: bytes | None
+
+
+class EventMapper(Mapper[str]):
+    def __init__(self) -> None:
+        super().__init__(JSONTranscoder())
+
+    def to_stored_event(self, domain_event: Any) -> NewRow:
+        draft: Draft = domain_event
+        event = draft.event
+        header = {name: value for name in _REQUIRED + _OPTIONAL if (value := getattr(event, name))}
+        if event.blobs:
+            header["blobs"] = event.blobs
+        header["facts"] = orjson.Fragment(event.facts.model_dump_json(exclude_defaults=True))
+        envelope = orjson.dumps(header, option=orjson.OPT_UTC_Z)
+        plain = _plain(draft.content) if draft.content else b""
+        limits.EVENT_BYTES.check(len(envelope) + len(plain))
+        sealed = draft.key.seal(plain, _place(event)) if plain else None
+        return NewRow(
+            originator_id=event.stream_id,
+            originator_version=event.version,
+            topic=event.type,
+            state=envelope,
+            owner=event.owner,
+            envelope_digest=hashlib.sha256(envelope).digest(),
+            sealed=sealed,
+            content_digest=hashlib.sha256(sealed).digest() if sealed else None,
+        )
+
+    def to_domain_event(self, stored_event: Any) -> Any:
+        row: Row = stored_event
+        header = orjson.loads(row.state)
+        occurred_at = header.get("occurred_at")
+        return Event(
+            **{name: header[name] for name in _REQUIRED},
+            command_id=header["command_id"],
+            facts=read_facts(header["type"], header["schema_version"], header["facts"]),
+            occurred_at=datetime.fromisoformat(occurred_at) if occurred_at else None,
+            run_id=header.get("run_id"),
+            caused_by=header.get("caused_by"),
+            trace_id=header.get("trace_id"),
+            key_commitment=header.get("key_commitment"),
+            blobs=tuple(header.get("blobs", ())),
+            epoch=row.epoch,
+            position=row.id,
+            recorded_at=from_micros(row.recorded_micros),
+            leaf_hash=row.leaf_hash,
+            has_content=row.content_digest is not None,
+            sealed=row.sealed,
+        )
+
+
+def open_content(event: Event, sealed: bytes, key: Key, *, original: bool) -> Content:
+    document, _, data = key.open(sealed, _place(event)).partition(b"\n")
+    content = read_content(event.type, event.schema_version, document)
+    if content.original is None:
+        return content
+    whole = content.original.model_copy(update={"data": data}) if original else None
+    return content.model_copy(update={"original": whole})
+
+
+def _plain(content: Content) -> bytes:
+    # Original bytes follow the JSON as they are: they mostly repeat it, and base64 would hide
+    # that from the compressor.
+    document = content.model_dump_json(exclude_none=True, exclude=_WITHOUT_BYTES).encode()
+    return document + b"\n" + content.original.data if content.original else document
+
+
+def _place(event: Event) -> str:
+    return f"{event.stream_id}/{event.version}/{event.type}"

@@ -1,0 +1,97 @@
+"""Keys, and the bytes that they seal. `docs/storage-format.md` gives the layout."""
+
+import hashlib
+import hmac
+import os
+import threading
+import uuid
+
+import zstandard
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from minutebook.domain.errors import MasterKeyUnavailable, StoreCorrupt
+
+KEY_BYTES = 32
+_FORMAT = b"\x01"
+_PLAIN, _ZSTD = b"\x00", b"\x01"
+_PREFIX_BYTES = 18
+_NONCE_BYTES = 12
+
+
+class _Codecs(threading.local):
+    """A zstd context is costly to make and may not be shared between threads."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=3).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_codecs = _Codecs()
+
+
+def _subkey(secret: bytes, purpose: str) -> bytes:
+    return hmac.digest(secret, f"minutebook/v1/{purpose}".encode(), "sha256")
+
+
+class Key:
+    """A stream's key. Its secret is random, so that destroying it leaves nothing to derive."""
+
+    def __init__(self, key_id: str, secret: bytes) -> None:
+        self.id = key_id
+        self.secret = secret
+        self._id_bytes = uuid.UUID(key_id).bytes
+        self._cipher = AESGCM(_subkey(secret, "seal"))
+        self._mac = hmac.new(_subkey(secret, "digest"), digestmod=hashlib.sha256)
+
+    @classmethod
+    def generate(cls, key_id: str | None = None) -> "Key":
+        """A new key, whose id is also the id of the stream that it will seal."""
+        return cls(key_id or str(uuid.uuid4()), os.urandom(KEY_BYTES))
+
+    @property
+    def commitment(self) -> str:
+        """Goes into the log, because AES-GCM alone lets two keys open one ciphertext."""
+        return _subkey(self.secret, "commit").hex()
+
+    def digest(self, purpose: str, value: str) -> str:
+        mac = self._mac.copy()
+        mac.update(f"{purpose}\0{value}".encode())
+        return mac.hexdigest()[:32]
+
+    def seal(self, plain: bytes, place: str) -> bytes:
+        """`place` says where the bytes belong; they open nowhere else."""
+        packed = _codecs.compress(plain)
+        codec, body = (_ZSTD, packed) if len(packed) < len(plain) else (_PLAIN, plain)
+        prefix, nonce = _FORMAT + self._id_bytes + codec, os.urandom(_NONCE_BYTES)
+        return prefix + nonce + self._cipher.encrypt(nonce, body, prefix + place.encode())
+
+    def open(self, sealed: bytes, place: str) -> bytes:
+        prefix, start = sealed[:_PREFIX_BYTES], _PREFIX_BYTES + _NONCE_BYTES
+        nonce = sealed[_PREFIX_BYTES:start]
+        try:
+            body = self._cipher.decrypt(nonce, sealed[start:], prefix + place.encode())
+        except (InvalidTag, ValueError):
+            raise StoreCorrupt(what=f"The sealed content at {place}") from None
+        return _codecs.decompress(body) if prefix[-1:] == _ZSTD else body
+
+
+class MasterKey:
+    """Wraps every other key. It is never in the database."""
+
+    def __init__(self, secret: bytes) -> None:
+        self.id = _subkey(secret, "id")[:8].hex()
+        self._cipher = AESGCM(_subkey(secret, "wrap"))
+
+    def wrap(self, key: Key) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + self._cipher.encrypt(nonce, key.secret, key.id.encode())
+
+    def unwrap(self, key_id: str, master_id: str, wrapped: bytes) -> Key:
+        if master_id != self.id:
+            raise MasterKeyUnavailable(problem="is not the one that sealed this store")
+        nonce, body = wrapped[:_NONCE_BYTES], wrapped[_NONCE_BYTES:]
+        try:
+            return Key(key_id, self._cipher.decrypt(nonce, body, key_id.encode()))
+        except (InvalidTag, ValueError):
+            raise StoreCorrupt(what=f"The key {key_id}") from None

@@ -1,0 +1,75 @@
+"""What a command asks the log to check and to change, together with its events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from eventsourcing.persistence import IntegrityError
+
+from minutebook.domain.events import Claim
+
+
+class Overtaken(IntegrityError):
+    """What a command was decided on is no longer true. Nothing was stored: decide again."""
+
+
+class StreamAt(NamedTuple):
+    stream_id: str
+    version: int
+
+
+class KeyAlive(NamedTuple):
+    key_id: str
+
+
+class ScopeEmpty(NamedTuple):
+    """Nobody holds a claim in the scope."""
+
+    scope: str
+
+
+class BlobStored(NamedTuple):
+    """The blob is complete. Committing marks it as referenced, safe from the sweep."""
+
+    stream_id: str
+    blob_id: str
+    size: int
+
+
+Guard = StreamAt | KeyAlive | ScopeEmpty | BlobStored
+
+
+class WrappedKey(NamedTuple):
+    key_id: str
+    master_id: str
+    wrapped: bytes
+
+
+class Idempotency(NamedTuple):
+    """Keyed digests of the caller's key and of the payload."""
+
+    digest: bytes
+    fingerprint: bytes
+
+
+class Remembered(NamedTuple):
+    """What the first command with an idempotency key wrote, in the last stream that it touched."""
+
+    fingerprint: bytes
+    stream_id: str
+    first_version: int
+    version: int
+    position: int
+
+
+@dataclass(slots=True)
+class Terms:
+    guards: list[Guard] = field(default_factory=list)
+    claims: list[tuple[Claim, str]] = field(default_factory=list)
+    """Each with the stream that will hold it."""
+    releases: Sequence[tuple[str, str]] = ()
+    """(scope, holder): the holder gives up its claims in that scope."""
+    new_keys: Sequence[WrappedKey] = ()
+    destroys: Sequence[str] = ()
+    """Streams that lose their key, and with it their content, blobs and claims."""
+    idempotency: Idempotency | None = None

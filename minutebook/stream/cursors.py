@@ -1,0 +1,56 @@
+"""Places in the log as clients hold them: watch cursors and consistency tokens."""
+
+import base64
+import hashlib
+import struct
+import zlib
+
+from minutebook.domain import errors
+from minutebook.store.log import Log
+
+LATEST = "latest"
+_CURSOR = struct.Struct(">B16sQ12s7s")
+_CHECKSUM_BYTES = 4
+
+
+def cursor(epoch: str, position: int, leaf_hash: bytes, filter_name: str) -> str:
+    """Binds the event that it stands after, so that a reused position cannot pass for it."""
+    body = _CURSOR.pack(1, bytes.fromhex(epoch), position, leaf_hash, _digest(filter_name))
+    return base64.urlsafe_b64encode(body + zlib.crc32(body).to_bytes(_CHECKSUM_BYTES)).decode()
+
+
+def position_of_cursor(log: Log, text: str, filter_name: str) -> int:
+    try:
+        body = base64.urlsafe_b64decode(text)[:-_CHECKSUM_BYTES]
+        _, epoch, position, leaf_hash, _ = _CURSOR.unpack(body)
+    except (ValueError, struct.error):
+        raise errors.CursorMalformed from None
+    if text != cursor(epoch.hex(), position, leaf_hash, filter_name) or position >= 2**62:
+        raise errors.CursorMalformed
+    leaf = log.recorder.leaf_at(position)
+    if leaf is None or text != cursor(leaf[0], position, leaf[1], filter_name):
+        raise errors.CursorExpired
+    return int(position)
+
+
+def token(epoch: str, position: int) -> str:
+    return f"{epoch}.{position}"
+
+
+def position_of_token(log: Log, text: str) -> int:
+    """The position that a query carrying this token must wait for."""
+    if text == LATEST:
+        return log.recorder.head().position
+    if not text:
+        return 0
+    epoch, _, digits = text.partition(".")
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 18):
+        raise errors.InvalidArgument("token: not a token that a command returned.", field="token")
+    leaf = log.recorder.leaf_at(int(digits))
+    if leaf is None or leaf[0] != epoch:
+        raise errors.TokenExpired
+    return int(digits)
+
+
+def _digest(filter_name: str) -> bytes:
+    return hashlib.sha256(filter_name.encode()).digest()

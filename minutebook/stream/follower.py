@@ -1,0 +1,80 @@
+"""One reader of the log for a whole process, shared by its watchers and workers."""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from itertools import islice
+
+from minutebook.domain import errors, limits
+from minutebook.domain.events import Event
+from minutebook.domain.session.events import KeyDestroyed
+from minutebook.store.log import Log
+
+POLL_SECONDS = 0.05
+_PAGE_EVENTS = 1000
+_EVENT_OVERHEAD_BYTES = 2048
+
+
+class Follower:
+    """Keeps the newest events in memory. Whoever falls further behind reads the log instead.
+
+    Commits made here are handed over directly; those of other processes are found by polling.
+    Writers never wait for readers, and no reader has a buffer of its own.
+    """
+
+    def __init__(self, log: Log) -> None:
+        self.head = log.recorder.head().position
+        self._log = log
+        self._tail: deque[Event] = deque()
+        self._tail_bytes = 0
+        self._moved = asyncio.Event()
+        self._missed = asyncio.Event()
+
+    def publish(self, events: list[Event]) -> None:
+        """Take committed events. Any that do not continue the tail are left for the next read."""
+        for event in events:
+            if event.position > self.head + 1:
+                self._missed.set()
+            elif event.position > self.head:
+                self._keep(event)
+        self._moved.set()
+        self._moved = asyncio.Event()
+
+    def recent(self, after: int, limit: int) -> list[Event] | None:
+        """Events after a position, or None if they are no longer in memory."""
+        behind = self.head - after
+        if behind > len(self._tail):
+            return None
+        return list(islice(reversed(self._tail), max(behind, 0)))[::-1][:limit]
+
+    async def read(self, after: int, limit: int) -> list[Event]:
+        recent = self.recent(after, limit)
+        return await asyncio.to_thread(self._log.read, after, limit) if recent is None else recent
+
+    async def wait_beyond(self, position: int) -> None:
+        while self.head <= position:
+            await self._moved.wait()
+
+    async def run(self) -> None:
+        while True:
+            self._missed.clear()
+            # A store that cannot be read now is reported to whoever calls on it.
+            with suppress(errors.Overloaded, errors.Unavailable, errors.StorageFull):
+                while events := await asyncio.to_thread(self._log.read, self.head, _PAGE_EVENTS):
+                    self.publish(events)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await self._missed.wait()
+
+    def _keep(self, event: Event) -> None:
+        if isinstance(event.facts, KeyDestroyed):
+            self._log.keys.forget(event.stream_id)
+        self.head = event.position
+        self._tail.append(event)
+        self._tail_bytes += _size(event)
+        while self._tail_bytes > limits.TAIL_BYTES.value:
+            self._tail_bytes -= _size(self._tail.popleft())
+
+
+def _size(event: Event) -> int:
+    return _EVENT_OVERHEAD_BYTES + len(event.sealed or b"")

@@ -1,0 +1,107 @@
+"""A watch: replay from a cursor, mark the turn to live, and follow, as one operation."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from minutebook.domain.events import Caller, Event
+from minutebook.domain.session.events import SessionDeleted
+from minutebook.store.log import Log
+from minutebook.stream import cursors
+from minutebook.stream.follower import Follower
+from minutebook.stream.records import open_events
+from minutebook.wire.models import Frame, Phase
+
+_PAGE_EVENTS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    caller: Caller
+    session_id: str = ""
+    run_id: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.caller.owner}/{self.session_id}/{self.run_id}"
+
+    def admits(self, event: Event) -> bool:
+        return (
+            event.owner == self.caller.owner
+            and event.type.startswith("session.")
+            and self.session_id in ("", event.stream_id)
+            and self.run_id in ("", event.run_id)
+        )
+
+
+class Watch:
+    """Replay and live delivery are one loop over one position, so nothing can fall between."""
+
+    def __init__(self, log: Log, follower: Follower, wanted: Filter) -> None:
+        self._log = log
+        self._follower = follower
+        self._filter = wanted
+        self._position = 0
+        self._version: int | None = None
+        self._ended = False
+
+    async def frames(self, after: str, *, from_now: bool) -> AsyncIterator[list[Frame]]:
+        """Ends only when the one session that it watches is deleted."""
+        turn, marker = await asyncio.to_thread(self._begin, after, from_now)
+        while self._position < turn and not self._ended:
+            async for frames in self._next("replay", turn):
+                yield frames
+        if not self._ended:
+            yield [Frame(phase="live", cursor=marker)]
+        while not self._ended:
+            await self._follower.wait_beyond(self._position)
+            async for frames in self._next("live", self._follower.head):
+                yield frames
+
+    def _begin(self, after: str, from_now: bool) -> tuple[int, str]:
+        if after:
+            self._position = cursors.position_of_cursor(self._log, after, self._filter.name)
+        head = self._log.last_event()
+        if from_now and not after:
+            self._position = head.position
+        # The session is looked at after the head: one that is not deleted now will be deleted
+        # past it. One who was watching may come back to a deleted session, to learn that.
+        if session_id := self._filter.session_id:
+            session = self._log.session(self._filter.caller, session_id, deleted=bool(after))
+            if session.deleted:
+                deletion = next(self._log.stream(session_id, types=[SessionDeleted.type]))
+                self._ended = deletion.position <= self._position
+        return head.position, self._cursor(head)
+
+    async def _next(self, phase: Phase, stop: int) -> AsyncIterator[list[Frame]]:
+        recent = self._follower.recent(self._position, min(_PAGE_EVENTS, stop - self._position))
+        events = recent or await asyncio.to_thread(self._from_log, stop)
+        self._position = events[-1].position if events else stop
+        self._version = None if recent or not events else events[-1].version
+        wanted = []
+        for event in events:
+            if not self._ended and self._filter.admits(event):
+                wanted.append(event)
+            if event.stream_id == self._filter.session_id and type(event.facts) is SessionDeleted:
+                self._ended = True
+        while wanted:
+            records = await asyncio.to_thread(open_events, self._log, wanted)
+            yield [
+                Frame(phase=phase, cursor=self._cursor(event), event=record)
+                for event, record in zip(wanted, records, strict=False)
+            ]
+            wanted = wanted[len(records) :]
+
+    def _from_log(self, stop: int) -> list[Event]:
+        stream_id = self._filter.session_id
+        if not stream_id:
+            return self._log.read(
+                self._position, _PAGE_EVENTS, stop=stop, owner=self._filter.caller.owner
+            )
+        if self._version is None:
+            self._version = self._log.recorder.version_at(stream_id, position=self._position)
+        page = self._log.page(stream_id, self._version, _PAGE_EVENTS)
+        return [event for event in page if event.position <= stop]
+
+    def _cursor(self, event: Event) -> str:
+        return cursors.cursor(event.epoch, event.position, event.leaf_hash, self._filter.name)
