@@ -1,0 +1,170 @@
+"""The inventory: every session that is not deleted, newest activity first."""
+
+from collections.abc import Iterator, Sequence
+
+from minutebook.domain import limits
+from minutebook.domain.events import Caller, Event
+from minutebook.domain.naming import OwnerNaming
+from minutebook.domain.session import events as e
+from minutebook.domain.session.state import SHAPE, Session, fold
+from minutebook.domain.values import to_micros
+from minutebook.projections.paging import page_token, place_in
+from minutebook.projections.rows import row_of
+from minutebook.projections.worker import Projection
+from minutebook.store.database import Database, Transaction, insert, marks
+from minutebook.store.log import Log
+from minutebook.wire.models import ListSessions, SessionPage, SessionRow
+
+ANY_TOOL = "*"
+
+_RELATIVES = """
+    SELECT (SELECT id FROM sessions WHERE key = :parent_key),
+           (SELECT call_id FROM spawns WHERE child IN (:id, :key) AND owner = :owner)
+"""
+
+
+def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
+    streams: dict[str, list[Event]] = {}
+    for event in events:
+        streams.setdefault(event.stream_id, []).append(event)
+    for stream_id, own in streams.items():
+        row = tx.execute("SELECT state, created FROM sessions WHERE id = ?", [stream_id]).fetchone()
+        session = Session.model_validate_json(row[0]) if row else None
+        for event in own:
+            session = fold(session, event)
+        if session and session.deleted:
+            tx.execute("DELETE FROM sessions WHERE id = ?", [stream_id])
+            tx.execute("DELETE FROM facets WHERE session_id = ?", [stream_id])
+            tx.execute("DELETE FROM spawns WHERE session_id = ?", [stream_id])
+        elif session:
+            _save(tx, session, created=row[1] if row else own[0].position)
+            _save_facets(tx, stream_id, own)
+
+
+PROJECTION = Projection("inventory", f"1.{SHAPE}", project)
+
+
+def list_sessions(database: Database, log: Log, caller: Caller, query: ListSessions) -> SessionPage:
+    conditions = list(_filters(query, log.owner_naming(caller.owner)))
+    conditions.append(("owner = ?", [caller.owner]))
+    where = " AND ".join(sql for sql, _ in conditions)
+    values = [value for _, some in conditions for value in some]
+    before = place_in(query, query.page_token, 2) if query.page_token else [2**62, 0]
+    with database.read() as tx:
+        (total,) = tx.execute(f"SELECT count(*) FROM sessions WHERE {where}", values).fetchone()
+        found = tx.execute(
+            f"SELECT state, updated_at, created FROM sessions WHERE {where}"
+            " AND (updated_at, created) < (?, ?) ORDER BY updated_at DESC, created DESC LIMIT ?",
+            [*values, *before, query.page_size + 1],
+        ).fetchall()
+    rows: list[SessionRow] = []
+    size = 0
+    for state, *_ in found[: query.page_size]:
+        rows.append(with_relatives(database, log, Session.model_validate_json(state)))
+        size += len(rows[-1].model_dump_json())
+        if size > limits.PAGE_BYTES.value:
+            break
+    more = page_token(query, *found[len(rows) - 1][1:]) if len(found) > len(rows) else ""
+    return SessionPage(sessions=rows, total=total, next_page_token=more)
+
+
+def with_relatives(database: Database, log: Log, session: Session) -> SessionRow:
+    """The session's row. A subagent imported before its parent is joined to it here."""
+    row = row_of(log, session)
+    if row.relation != "subagent":
+        return row
+    keys = {"key": session.origin.key, "parent_key": session.origin.parent_key}
+    with database.connection() as tx:
+        names = {"id": session.id, "owner": session.owner, **keys}
+        [(parent_id, call_id)] = tx.execute(_RELATIVES, names).fetchall()
+    return row.model_copy(
+        update={
+            "parent_id": row.parent_id or parent_id,
+            "spawn_call_id": row.spawn_call_id or call_id,
+        }
+    )
+
+
+def _save(tx: Transaction, session: Session, created: int) -> None:
+    origin = session.origin
+    tx.execute(
+        f"INSERT INTO sessions VALUES ({marks(11)}) ON CONFLICT (id) DO UPDATE SET"
+        " (updated_at, status, archived, state)"
+        " = (excluded.updated_at, excluded.status, excluded.archived, excluded.state)",
+        [
+            *(session.id, session.owner, to_micros(session.updated_at), created),
+            *(origin.kind, session.state, session.archived),
+            *(origin.key, origin.parent_id, origin.parent_key),
+            session.model_dump_json(exclude_defaults=True),
+        ],
+    )
+
+
+def _save_facets(tx: Transaction, session_id: str, events: Sequence[Event]) -> None:
+    facets: set[tuple[str, str | None]] = set()
+    labels = None
+    for event in events:
+        facts = event.facts
+        facets.update(_facets(event))
+        if isinstance(facts, e.SessionCreated | e.SessionUpdated) and facts.labels is not None:
+            labels = facts.labels
+        elif isinstance(facts, e.SubagentLinked) and facts.call_id:
+            spawn = [session_id, facts.child_id or facts.child_key, facts.call_id, event.owner]
+            tx.execute("INSERT INTO spawns VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", spawn)
+    if labels is not None:
+        tx.execute("DELETE FROM facets WHERE session_id = ? AND name = 'label'", [session_id])
+        facets.update(("label", label) for label in labels)
+    rows = [(session_id, name, value) for name, value in facets if value]
+    insert(tx, "facets", rows, then="ON CONFLICT DO NOTHING")
+
+
+def _facets(event: Event) -> Iterator[tuple[str, str | None]]:
+    facts = vars(event.facts)
+    yield "trace_id", event.trace_id
+    if facts.get("inherited") or facts.get("visibility") == "context":
+        return
+    for name in ("harness", "model", "project", "stop_reason"):
+        yield name, facts.get(name)
+    if isinstance(event.facts, e.MessageAppended):
+        for call in event.facts.calls:
+            yield "tool", call.tool
+        for result in event.facts.results:
+            if result.failed:
+                yield from (("failed_tool", result.tool), ("failed_tool", ANY_TOOL))
+
+
+def _filters(query: ListSessions, naming: OwnerNaming) -> Iterator[tuple[str, Sequence[object]]]:
+    if query.kinds:
+        yield f"kind IN ({marks(len(query.kinds))})", query.kinds
+    if query.states:
+        yield f"status IN ({marks(len(query.states))})", query.states
+    if query.archived != "include":
+        yield "archived = ?", [query.archived == "only"]
+    if query.since:
+        yield "updated_at >= ?", [to_micros(query.since)]
+    if query.until:
+        yield "updated_at < ?", [to_micros(query.until)]
+    if query.id_prefix:
+        yield "id >= ? AND id < ?", [query.id_prefix, query.id_prefix + "~"]
+    if query.parent_id:
+        by_key = "parent_id IS NULL AND parent_key = (SELECT key FROM sessions WHERE id = ?)"
+        yield f"(parent_id = ? OR {by_key})", [query.parent_id] * 2
+    facets = [
+        ("harness", query.harness),
+        ("model", naming.name(query.model)),
+        ("project", naming.name(query.project)),
+        ("tool", naming.name(query.tool)),
+        (
+            "failed_tool",
+            ANY_TOOL if query.failed_tool == ANY_TOOL else naming.name(query.failed_tool),
+        ),
+        ("stop_reason", query.stop_reason),
+        ("trace_id", query.trace_id),
+        *(("label", naming.label(key, value)) for key, value in query.labels.items()),
+    ]
+    for name, value in facets:
+        if value:
+            yield (
+                "id IN (SELECT session_id FROM facets WHERE name = ? AND value = ?)",
+                [name, value],
+            )

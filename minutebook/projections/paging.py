@@ -1,0 +1,25 @@
+"""Page tokens: a few numbers, bound to the query that they continue."""
+
+import hashlib
+
+from minutebook.domain.errors import CursorMalformed
+from minutebook.domain.values import Model
+
+_NOT_THE_QUERY = {"token", "page_size", "page_token"}
+
+
+def page_token(query: Model, *numbers: int) -> str:
+    place = ".".join(map(str, numbers))
+    bound = hashlib.sha256((place + query.model_dump_json(exclude=_NOT_THE_QUERY)).encode())
+    return f"p{place}.{bound.hexdigest()[:12]}"
+
+
+def place_in(query: Model, token: str, count: int) -> list[int]:
+    try:
+        numbers = [int(number) for number in token[1:].split(".")[:-1]]
+    except ValueError:
+        raise CursorMalformed from None
+    in_range = all(abs(number) < 2**62 for number in numbers)
+    if len(numbers) != count or not in_range or token != page_token(query, *numbers):
+        raise CursorMalformed
+    return numbers

@@ -1,0 +1,170 @@
+"""Ranked full-text search over messages, tool calls, titles and side files."""
+
+import codecs
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from minutebook.domain import errors
+from minutebook.domain.bodies import body_of, pieces
+from minutebook.domain.events import Caller, Event
+from minutebook.domain.messages import Blob, MediaPart, OpaquePart, Part, ToolCallPart
+from minutebook.domain.session import description
+from minutebook.domain.session import events as e
+from minutebook.projections import words
+from minutebook.projections.messages import message_at
+from minutebook.projections.paging import page_token, place_in
+from minutebook.projections.worker import Projection
+from minutebook.store.database import Database, Transaction, insert
+from minutebook.store.log import Log
+from minutebook.wire.models import Search, SearchHit, SearchPage
+
+_WEIGHTS = {"title": 4.0, "user": 2.0, "assistant": 1.5, "tool_call": 1.0}
+_BACKGROUND_WEIGHT = 0.5
+_TEXT_FILES = (".txt", ".md", ".log")
+_INSERT_DOCUMENTS = 200
+
+_RANKED = """
+    SELECT id, session_id, version, kind, min(rank * weight) AS score
+    FROM words CROSS JOIN documents ON id = words.rowid
+    WHERE words MATCH :text AND owner = :owner AND :session IN ('', session_id)
+    GROUP BY session_id, version ORDER BY score, id DESC LIMIT :limit OFFSET :offset
+"""
+_LITERAL = """
+    SELECT id, session_id, version, kind, 0
+    FROM documents CROSS JOIN words ON id = words.rowid
+    WHERE owner = :owner AND :session IN ('', session_id) AND instr(text, :text)
+    ORDER BY id DESC LIMIT :limit OFFSET :offset
+"""
+
+
+class _Text(NamedTuple):
+    version: int
+    kind: str
+    pieces: Iterable[str]
+
+
+def project(tx: Transaction, events: Sequence[Event], log: Log) -> None:
+    (last_id,) = tx.execute("SELECT coalesce(max(id), 0) FROM documents").fetchone()
+    found = enumerate(_documents(events, log), start=last_id + 1)
+    while some := list(islice(found, _INSERT_DOCUMENTS)):
+        insert(tx, "documents", [(id_, *row) for id_, (row, _) in some])
+        insert(tx, "words (rowid, text)", [(id_, text) for id_, (_, text) in some])
+    for event in events:
+        if isinstance(event.facts, e.SessionDeleted):
+            _purge(tx, "session_id = ?", [event.stream_id])
+        elif isinstance(event.facts, e.SessionUpdated) and event.facts.title:
+            earlier = "session_id = ? AND kind = 'title' AND version < ?"
+            _purge(tx, earlier, [event.stream_id, event.version])
+
+
+PROJECTION = Projection("search", "1", project)
+
+
+def search(database: Database, log: Log, caller: Caller, query: Search) -> SearchPage:
+    """A query with no letter or digit, such as `=>`, is looked for literally, newest first."""
+    literal = words.indexable(query.text.strip())
+    if not literal.strip():
+        raise errors.InvalidArgument("text: give something to search for.", field="text")
+    expression = words.match_expression(query.text)
+    [offset] = place_in(query, query.page_token, 1) if query.page_token else [0]
+    names = {"text": expression or literal, "owner": caller.owner, "session": query.session_id}
+    with database.read() as tx:
+        found = tx.execute(
+            _RANKED if expression else _LITERAL,
+            {**names, "limit": query.page_size + 1, "offset": offset},
+        ).fetchall()
+        hits = [
+            _hit(log, session_id, version, kind, _marked(tx, id_, expression, literal))
+            for id_, session_id, version, kind, _ in found[: query.page_size]
+        ]
+    more = page_token(query, offset + query.page_size) if len(found) > query.page_size else ""
+    return SearchPage(hits=[hit for hit in hits if hit], next_page_token=more)
+
+
+def _marked(tx: Transaction, document: int, expression: str, literal: str) -> str:
+    if expression:
+        sql = "SELECT highlight(words, 0, ?, ?) FROM words WHERE words MATCH ? AND rowid = ?"
+        values = [words.OPEN, words.CLOSE, expression, document]
+    else:
+        sql = "SELECT replace(text, ?, ?) FROM words WHERE rowid = ?"
+        values = [literal, words.OPEN + literal + words.CLOSE, document]
+    return str(tx.execute(sql, values).fetchall()[0][0])
+
+
+def _hit(log: Log, session_id: str, version: int, kind: str, marked: str) -> SearchHit | None:
+    session = log.load(session_id)
+    if session is None or session.deleted:
+        return None
+    title = [(session.title.stream_id, session.title.version)] if session.title else []
+    event = log.fetch([(session_id, version)])[session_id, version]
+    return SearchHit(
+        session_id=session_id,
+        title=description.title(session, log.contents(title)),
+        version=version,
+        message_id=vars(event.facts).get("message_id"),
+        kind=kind,
+        fragments=words.snippet(marked),
+        occurred_at=event.occurred_at or event.recorded_at,
+    )
+
+
+def _purge(tx: Transaction, where: str, values: Sequence[object]) -> None:
+    tx.execute(f"DELETE FROM words WHERE rowid IN (SELECT id FROM documents WHERE {where})", values)
+    tx.execute(f"DELETE FROM documents WHERE {where}", values)
+
+
+def _documents(events: Sequence[Event], log: Log) -> Iterator[tuple[tuple[object, ...], str]]:
+    for event in events:
+        if text := _text_of(event, log):
+            injected = vars(event.facts).get("injected")
+            weight = _BACKGROUND_WEIGHT if injected else _WEIGHTS.get(text.kind, _BACKGROUND_WEIGHT)
+            row = (event.owner, event.stream_id, text.version, text.kind, weight)
+            yield from ((row, document) for document in words.documents(text.pieces))
+
+
+def _text_of(event: Event, log: Log) -> _Text | None:
+    facts = event.facts
+    if isinstance(facts, e.MessageAppended | e.Compacted) and facts.counts:
+        if isinstance(content := log.open(event), e.MessageContent):
+            return _Text(event.version, _kind(facts), _read_parts(content.parts, event, log))
+    elif isinstance(facts, e.OutputClosed):
+        [first] = log.fetch([(event.stream_id, facts.started)]).values()
+        parts = message_at(log, first, event.version).parts
+        return _Text(facts.started, "assistant", _read_parts(parts, event, log))
+    elif isinstance(facts, e.SessionCreated | e.SessionUpdated):
+        if isinstance(content := log.open(event), e.Details) and content.title:
+            return _Text(event.version, "title", [content.title])
+    elif isinstance(facts, e.SourceAdvanced) and facts.side_file:
+        file = log.open(event, original=True)
+        if isinstance(file, e.SourceContent) and file.original and file.name.endswith(_TEXT_FILES):
+            return _Text(event.version, "file", _decode(pieces(file.original), event, log))
+    return None
+
+
+def _kind(facts: e.MessageAppended | e.Compacted) -> str:
+    if isinstance(facts, e.Compacted):
+        return "summary"
+    return "tool_call" if facts.calls and not facts.spoken else facts.role
+
+
+def _read_parts(parts: Sequence[Part], event: Event, log: Log) -> Iterator[str]:
+    for part in parts:
+        if isinstance(part, MediaPart | OpaquePart):
+            continue
+        body = _decode([part.blob], event, log) if part.blob else [str(body_of(part))]
+        if isinstance(part, ToolCallPart):
+            yield part.name + " "
+            body = map(words.without_json_escapes, body)
+        yield from body
+        yield "\n"
+
+
+def _decode(body: Iterable[bytes | Blob], event: Event, log: Log) -> Iterable[str]:
+    def chunks() -> Iterator[bytes]:
+        for piece in body:
+            yield from (
+                log.blob_chunks(event.stream_id, piece) if isinstance(piece, Blob) else [piece]
+            )
+
+    return codecs.iterdecode(chunks(), "utf-8", "replace")

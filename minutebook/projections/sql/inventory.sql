@@ -1,0 +1,40 @@
+-- `state` is the session's fold as JSON. The other columns repeat what is filtered or joined on.
+CREATE TABLE sessions (
+    id         TEXT PRIMARY KEY,
+    owner      TEXT NOT NULL,
+    updated_at INTEGER NOT NULL,
+    created    INTEGER NOT NULL,  -- the first event's position, which breaks ties in time
+    kind       TEXT NOT NULL,
+    status     TEXT NOT NULL,
+    archived   INTEGER NOT NULL,
+    key        TEXT,
+    parent_id  TEXT,
+    parent_key TEXT,
+    state      TEXT NOT NULL
+) STRICT;
+
+CREATE INDEX sessions_by_activity ON sessions (owner, updated_at, created, kind, status, archived);
+CREATE INDEX sessions_by_key ON sessions (key) WHERE key IS NOT NULL;
+CREATE INDEX sessions_by_parent ON sessions (parent_id) WHERE parent_id IS NOT NULL;
+CREATE INDEX sessions_by_parent_key ON sessions (parent_key) WHERE parent_key IS NOT NULL;
+
+-- Everything that a session has used or been marked with.
+CREATE TABLE facets (
+    session_id TEXT NOT NULL,
+    name       TEXT NOT NULL,
+    value      TEXT NOT NULL,
+    PRIMARY KEY (session_id, name, value)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX facets_by_value ON facets (name, value);
+
+-- Written by the parent. `child` is an id or a key's digest, and may not exist yet.
+CREATE TABLE spawns (
+    session_id TEXT NOT NULL,
+    child      TEXT NOT NULL,
+    call_id    TEXT NOT NULL,
+    owner      TEXT NOT NULL,
+    PRIMARY KEY (session_id, child)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX spawns_by_child ON spawns (child);

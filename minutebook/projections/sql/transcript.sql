@@ -1,0 +1,21 @@
+-- The shape of each history. What was said stays in the log, sealed.
+CREATE TABLE messages (
+    session_id   TEXT NOT NULL,
+    version      INTEGER NOT NULL,
+    last_version INTEGER NOT NULL,  -- of its last chunk, if it was streamed
+    message_id   TEXT NOT NULL,
+    visibility   TEXT,              -- NULL for everywhere
+    keep_from    TEXT,              -- not NULL for a compaction; empty if it keeps nothing
+    tools        TEXT,              -- JSON: [call ids, result ids, whether it has nothing else]
+    PRIMARY KEY (session_id, version)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX messages_by_id ON messages (session_id, message_id);
+CREATE INDEX compactions ON messages (session_id, version) WHERE keep_from IS NOT NULL;
+
+CREATE TABLE rewinds (
+    session_id TEXT NOT NULL,
+    version    INTEGER NOT NULL,
+    message_id TEXT,                -- NULL for before the first message
+    PRIMARY KEY (session_id, version)
+) STRICT, WITHOUT ROWID;

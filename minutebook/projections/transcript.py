@@ -1,0 +1,125 @@
+"""Pages of the three views, forward or backward, at any version."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from minutebook.domain import errors, limits
+from minutebook.domain.messages import MediaPart, Part, ToolCallPart, ToolResultPart
+from minutebook.domain.naming import OwnerNaming
+from minutebook.domain.session.state import Session
+from minutebook.domain.session.views import Paired, Span, clip, pair_tools, within
+from minutebook.projections.history import History, Place
+from minutebook.projections.messages import message_at
+from minutebook.projections.paging import page_token, place_in
+from minutebook.store.database import Database
+from minutebook.store.log import Log
+from minutebook.wire.models import GetTranscript, Message, TranscriptPage
+
+_FETCH_MESSAGES = 64
+
+
+class _Step(NamedTuple):
+    """A message in the order of travel, where a next page would resume, and if one may."""
+
+    place: Place
+    resume: int
+    may_stop: bool = True
+    paired: Paired | None = None
+
+
+def page(
+    database: Database, log: Log, session: Session, version: int, query: GetTranscript
+) -> TranscriptPage:
+    """Later pages keep the first one's version, so appends in between shift nothing."""
+    resume = None
+    if query.page_token:
+        version, resume = place_in(query, query.page_token, 2)
+        if not 1 <= version <= session.version or resume < 0:
+            raise errors.CursorMalformed
+    lineage = [(session.id, version), *list(log.lineage(session))[1:]]
+    with database.read() as tx:
+        history = History(tx, lineage)
+        if query.view == "context":
+            steps = _context_steps(history, session.id, query, resume)
+        else:
+            steps = _steps(history, query, resume)
+    wanted = steps[: _stop_near(steps, query.page_size)]
+    messages: list[Message] = []
+    size = 0
+    for message in _messages(log, session, history, wanted):
+        size += len(message.model_dump_json(exclude={"text"}))
+        if messages and size > limits.PAGE_BYTES.value:
+            del messages[_stop_before(steps, len(messages)) or len(messages) :]
+            break
+        messages.append(message)
+    more = len(messages) < len(steps)
+    return TranscriptPage(
+        messages=messages[::-1] if query.backward else messages,
+        next_page_token=page_token(query, version, steps[len(messages) - 1].resume) if more else "",
+        version=version,
+    )
+
+
+def _steps(history: History, query: GetTranscript, resume: int | None) -> list[_Step]:
+    spans = history.active if query.view == "branch" else [Span(1, history.last)]
+    if resume is not None:
+        spans = clip(spans, *((1, resume - 1) if query.backward else (resume + 1, history.last)))
+    places = history.places(
+        spans, hiding="context", backward=query.backward, limit=query.page_size + 1
+    )
+    return [_Step(place, resume=place.ordinal) for place in places]
+
+
+def _context_steps(
+    history: History, session_id: str, query: GetTranscript, resume: int | None
+) -> list[_Step]:
+    places = {place.ordinal: place for place in history.context()}
+    paired = pair_tools([place.turn(session_id) for place in places.values()])
+    ends = [True, *(message.ends_exchange for message in paired)]
+    travel = list(enumerate(paired))[:: -1 if query.backward else 1]
+    return [
+        _Step(places[message.ordinal], taken, ends[index + (not query.backward)], message)
+        for taken, (index, message) in enumerate(travel, start=1)
+    ][resume or 0 :]
+
+
+def _stop_before(steps: Sequence[_Step], count: int) -> int:
+    return next((n for n in range(min(count, len(steps)), 0, -1) if steps[n - 1].may_stop), 0)
+
+
+def _stop_near(steps: Sequence[_Step], count: int) -> int:
+    """A page is shorter than asked rather than split a call from its result, or else longer."""
+    later = (n for n in range(count, len(steps)) if steps[n - 1].may_stop)
+    return _stop_before(steps, count) or next(later, len(steps))
+
+
+def _messages(
+    log: Log, session: Session, history: History, steps: Sequence[_Step]
+) -> Iterator[Message]:
+    for start in range(0, len(steps), _FETCH_MESSAGES):
+        some = steps[start : start + _FETCH_MESSAGES]
+        events = log.fetch((step.place.session_id, step.place.version) for step in some)
+        for place, _, _, paired in some:
+            active = within(history.active, place.ordinal)
+            superseded = place.is_summary and place.ordinal != history.compaction
+            message = message_at(
+                log,
+                events[place.session_id, place.version],
+                place.last_version,
+                inherited=place.session_id != session.id,
+                abandoned=not active,
+                compacted=active and (superseded or place.ordinal < history.context_from),
+            )
+            if paired and (paired.unanswered or paired.uncalled):
+                naming = log.owner_naming(session.owner)
+                parts = [part for part in message.parts if _is_paired(part, paired, naming)]
+                message = message.model_copy(update={"parts": parts})
+            yield message
+
+
+def _is_paired(part: Part, paired: Paired, naming: OwnerNaming) -> bool:
+    if isinstance(part, ToolCallPart):
+        return (naming.name(part.call_id) or "") not in paired.unanswered
+    if isinstance(part, ToolResultPart) or (isinstance(part, MediaPart) and part.call_id):
+        return (naming.name(part.call_id) or "") not in paired.uncalled
+    return True

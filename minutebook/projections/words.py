@@ -1,0 +1,71 @@
+"""Text on its way into the search index and out again, and plain text as a query."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+from minutebook.wire.models import Fragment
+
+OPEN, CLOSE = "\x01", "\x02"
+_GAP = "\u200b"
+_DOCUMENT_CHARS = 32_000
+_OVERLAP_CHARS = 1000
+_SNIPPET_CHARS = 180
+_LEAD_CHARS = 50
+
+# Scripts written without spaces: Thai and Lao, Myanmar, Khmer, kana, Han, and Hangul, whose
+# words take suffixes. Each character is indexed as a word, so a phrase finds any run of them.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+    "\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff]+"
+)
+# SQLite's tables predate many emoji, which it would otherwise take for letters.
+_SYMBOLS = re.compile("[\U0001f000-\U0001faff]+")
+_NOISE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x02]")
+_JSON_SPACE = re.compile(r'\\([\\"])|\\[nrt]')
+_HAS_WORD = re.compile(r"[^\W_]")
+
+
+def indexable(text: str) -> str:
+    text = _NOISE.sub(" ", text)
+    if text.isascii():
+        return text
+    text = unicodedata.normalize("NFC", text)
+    text = _SYMBOLS.sub(lambda run: _GAP + run[0] + _GAP, text)
+    return _UNSPACED.sub(lambda run: _GAP + _GAP.join(run[0]) + _GAP, text)
+
+
+def without_json_escapes(arguments: str) -> str:
+    """An escaped newline would otherwise glue its `n` to the next word."""
+    return _JSON_SPACE.sub(lambda escape: escape[1] or " ", arguments)
+
+
+def documents(pieces: Iterable[str]) -> Iterator[str]:
+    """Cut a text of any length into documents that overlap by more than the longest query."""
+    pending = ""
+    for piece in pieces:
+        pending += piece
+        while len(pending) > _DOCUMENT_CHARS:
+            yield indexable(pending[:_DOCUMENT_CHARS])
+            pending = pending[_DOCUMENT_CHARS - _OVERLAP_CHARS :]
+    if pending.strip():
+        yield indexable(pending)
+
+
+def match_expression(query: str) -> str:
+    """Each word as a quoted phrase, so that nothing is an operator. Empty if there is no word."""
+    words = (indexable(word) for word in query.split() if _HAS_WORD.search(word))
+    return " ".join('"' + word.replace('"', '""') + '"' for word in words)
+
+
+def snippet(marked: str) -> list[Fragment]:
+    """The text around the first match, from a document with its matches in OPEN and CLOSE."""
+    first = max(marked.find(OPEN), 0)
+    window = marked[max(first - 4 * _LEAD_CHARS, 0) : first + 8 * _SNIPPET_CHARS]
+    text = " ".join(window.replace(_GAP, "").split())
+    start = max(text.find(OPEN) - _LEAD_CHARS, 0)
+    shown = text[start : start + _SNIPPET_CHARS]
+    before = "…" if start or first > 4 * _LEAD_CHARS else ""
+    after = "…" if start + _SNIPPET_CHARS < len(text) else ""
+    runs = re.split(f"[{OPEN}{CLOSE}]", before + shown + after)
+    return [Fragment(text=run, matched=index % 2 == 1) for index, run in enumerate(runs) if run]
