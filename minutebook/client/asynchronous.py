@@ -1,0 +1,380 @@
+"""The client. `blocking.Client` runs these same methods on a loop of its own."""
+
+import os
+import secrets
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from itertools import chain, groupby
+from typing import Any, Self, Unpack
+
+from minutebook.client import options as o
+from minutebook.client.connection import Connection
+from minutebook.client.items import Items
+from minutebook.client.output import AsyncOutput
+from minutebook.client.settings import ClientSettings
+from minutebook.domain import bodies, limits
+from minutebook.domain.entries import BaseEntry, Outcome
+from minutebook.domain.messages import Blob, Part
+from minutebook.domain.session.commands import Append
+from minutebook.domain.session.views import View
+from minutebook.wire import methods
+from minutebook.wire import models as m
+from minutebook.wire.methods import Method, Request, Response
+
+_LATEST = "latest"
+
+
+class AsyncClient:
+    """Uses the named server, else the home's running server, else the home itself, in process.
+
+    A query sees this client's own writes; until it has made one, or always with `latest`, it sees
+    everything committed so far. A call whose outcome is unknown is repeated, with the same
+    idempotency key, for `timeout_seconds`. Every failure is a `MinutebookError`.
+    """
+
+    def __init__(
+        self,
+        server: str | None = None,
+        token: str | None = None,
+        *,
+        home: str | os.PathLike[str] | None = None,
+        latest: bool = False,
+        timeout_seconds: float = 60.0,
+    ) -> None:
+        settings = ClientSettings.load(home, server=server, token=token)
+        self._connection = Connection(settings, timeout_seconds)
+        self._latest = latest
+        self._token = _LATEST
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    # Commands
+
+    async def create_session(
+        self, title: str | None = None, **options: Unpack[o.NewSession]
+    ) -> m.SessionRow:
+        """With `key`, returns the session that already has it, if there is one."""
+        return (await self._command(methods.CREATE_SESSION, title=title, **options)).session
+
+    async def append(
+        self,
+        session_id: str,
+        entries: o.EntryLike | Iterable[o.EntryLike],
+        *,
+        read_last: int | None = None,
+        read_view: View = "transcript",
+        **options: Unpack[o.Checked],
+    ) -> m.Receipt:
+        """Record one entry, or several atomically. Large bodies are uploaded as blobs first.
+
+        With `read_last`, the receipt holds the last messages of `read_view` after this append.
+        """
+        given = [entries] if isinstance(entries, Mapping | BaseEntry | str) else list(entries)
+        limits.BATCH_ENTRIES.check(len(given))
+        command = o.request(
+            Append,
+            session_id=session_id,
+            entries=[{"type": "message", **e} if isinstance(e, Mapping) else e for e in given],
+            read=None if read_last is None else {"last": read_last, "view": read_view},
+            **_with_key(options),
+        )
+        blobs = bodies.Blobs()
+        small = [bodies.detach(entry, blobs) for entry in command.entries]
+        limits.REQUEST_BYTES.check(sum(map(bodies.inline_length, small)))
+        for sha256, body in blobs.items():
+            await self._upload(session_id, Blob(sha256=sha256, size=len(body)), body)
+        receipt = await self._connection.call(
+            methods.APPEND, command.model_copy(update={"entries": small})
+        )
+        self._saw(receipt.token)
+        return receipt.model_copy(
+            update={"messages": await self._whole(session_id, receipt.messages)}
+        )
+
+    def stream_output(
+        self, session_id: str, *, message_id: str | None = None, model: str | None = None
+    ) -> AsyncOutput:
+        """A block in which to `write` an assistant message piece by piece."""
+        return AsyncOutput(lambda entries: self.append(session_id, entries), message_id, model)
+
+    async def begin_run(
+        self,
+        session_id: str,
+        *,
+        provider: str | None = None,
+        model: str = "",
+        reasoning_effort: str | None = None,
+        **options: Unpack[o.Checked],
+    ) -> m.Receipt:
+        """The receipt's `run_id` names the run."""
+        start = {"provider": provider, "model": model, "reasoning_effort": reasoning_effort}
+        return await self.append(session_id, {"type": "run_start", **start}, **options)
+
+    async def end_run(
+        self,
+        session_id: str,
+        outcome: Outcome = "completed",
+        *,
+        run_id: str | None = None,
+        stop_reason: str | None = None,
+        error: str = "",
+        **options: Unpack[o.Checked],
+    ) -> m.Receipt:
+        """Also closes whatever is still being streamed."""
+        end = {"outcome": outcome, "run_id": run_id, "stop_reason": stop_reason, "error": error}
+        return await self.append(session_id, {"type": "run_end", **end}, **options)
+
+    async def update_session(self, session_id: str, **changes: Unpack[o.Changes]) -> m.SessionRow:
+        """An absent field is unchanged, and an empty one is cleared."""
+        return (
+            await self._command(methods.UPDATE_SESSION, session_id=session_id, **changes)
+        ).session
+
+    async def fork_session(
+        self,
+        session_id: str,
+        *,
+        at_version: int | None = None,
+        title: str | None = None,
+        **options: Unpack[o.Checked],
+    ) -> m.SessionRow:
+        """A new session that shares this one's history up to a version, copying nothing."""
+        fork = {"session_id": session_id, "at_version": at_version, "title": title}
+        return (await self._command(methods.FORK_SESSION, **fork, **options)).session
+
+    async def clear_session(self, session_id: str, **options: Unpack[o.Checked]) -> m.SessionRow:
+        """Cancels the run, and returns an empty successor with the same settings."""
+        return (
+            await self._command(methods.CLEAR_SESSION, session_id=session_id, **options)
+        ).session
+
+    async def delete_session(self, session_id: str, *, expected_version: int | None = None) -> None:
+        """Deletes its subagents too. Deleting twice is no error."""
+        deleted = await self._call(
+            methods.DELETE_SESSION, session_id=session_id, expected_version=expected_version
+        )
+        self._saw(deleted.token)
+
+    # Queries
+
+    async def get_session(
+        self, session_id: str | None = None, *, key: str | None = None, **when: Unpack[o.AsOf]
+    ) -> m.SessionRow:
+        """By id or by key, now or as of a version or a recorded time."""
+        return (
+            await self._query(methods.GET_SESSION, session_id=session_id, key=key, **when)
+        ).session
+
+    async def list_sessions(self, **query: Unpack[o.FilterPaging]) -> m.SessionPage:
+        """One page of the inventory, newest activity first, with the total."""
+        return await self._query(methods.LIST_SESSIONS, **query)
+
+    def sessions(self, **filters: Unpack[o.Filters]) -> Items[m.SessionRow]:
+        """Every page of the inventory."""
+
+        async def pages() -> AsyncGenerator[list[m.SessionRow], None]:
+            token = None
+            while token != "":
+                page = await self.list_sessions(
+                    page_size=limits.PAGE_ROWS.value, page_token=token, **filters
+                )
+                token = page.next_page_token
+                yield page.sessions
+
+        return Items(pages())
+
+    async def transcript_page(
+        self, session_id: str, *, blobs: bool = True, **query: Unpack[o.TranscriptPaging]
+    ) -> m.TranscriptPage:
+        """One page. Without `blobs`, large bodies stay references, for `read_blob`."""
+        page = await self._query(methods.GET_TRANSCRIPT, session_id=session_id, **query)
+        if not blobs:
+            return page
+        return page.model_copy(update={"messages": await self._whole(session_id, page.messages)})
+
+    def transcript(
+        self, session_id: str, *, last: int | None = None, **query: Unpack[o.Viewing]
+    ) -> Items[m.Message]:
+        """A view's messages, oldest first: all of them, or at most the `last` so many."""
+
+        async def pages() -> AsyncGenerator[list[m.Message], None]:
+            async for messages in self._transcript(session_id, last, query):
+                # One message's blobs at a time, so that a long session needs little memory.
+                for has_blobs, run in groupby(messages, _has_blobs):
+                    for some in ([message] for message in run) if has_blobs else [list(run)]:
+                        yield await self._whole(session_id, some)
+
+        return Items(pages())
+
+    async def search_page(
+        self, text: str, *, session_id: str | None = None, **paging: Unpack[o.Paging]
+    ) -> m.SearchPage:
+        """One page of hits, best first."""
+        return await self._query(methods.SEARCH, text=text, session_id=session_id, **paging)
+
+    def search(self, text: str, *, session_id: str | None = None) -> Items[m.SearchHit]:
+        """Every hit, best first. The text is plain: each word must occur, and none is an operator."""
+
+        async def pages() -> AsyncGenerator[list[m.SearchHit], None]:
+            token = None
+            while token != "":
+                page = await self.search_page(text, session_id=session_id, page_token=token)
+                token = page.next_page_token
+                yield page.hits
+
+        return Items(pages())
+
+    def events(
+        self, session_id: str, *, after_version: int = 0, types: Sequence[str] = ()
+    ) -> Items[m.EventRecord]:
+        """The session's own events, in order."""
+
+        async def pages() -> AsyncGenerator[list[m.EventRecord], None]:
+            query = {
+                "session_id": session_id,
+                "types": types,
+                "page_size": limits.PAGE_MESSAGES.value,
+            }
+            after = after_version
+            while events := (
+                await self._call(methods.LIST_EVENTS, after_version=after, **query)
+            ).events:
+                after = events[-1].version
+                yield events
+
+        return Items(pages())
+
+    def watch(
+        self,
+        session_id: str | None = None,
+        *,
+        run_id: str | None = None,
+        after: str | None = None,
+        from_now: bool = False,
+    ) -> Items[m.Frame]:
+        """One session, or all of the caller's: a replay from the cursor `after`, one frame with
+        no event, then live events. Reconnects by itself, and ends if its one session is deleted.
+        """
+        watched = {"session_id": session_id, "run_id": run_id, "after": after, "from_now": from_now}
+        return Items(self._connection.watch(o.request(m.WatchEvents, **watched)))
+
+    async def sources(self, session_id: str) -> list[m.SourceFile]:
+        """The files that the session was imported from, the most recently imported last."""
+        return (await self._call(methods.LIST_SOURCES, session_id=session_id)).sources
+
+    def read_source(self, session_id: str, source: m.SourceFile) -> Items[bytes]:
+        """An imported file's bytes, exactly as they were last read."""
+
+        async def pages() -> AsyncGenerator[list[bytes], None]:
+            after: int | None = 0
+            while after is not None:
+                page = await self._call(
+                    methods.READ_SOURCE, session_id=session_id, version=source.version, after=after
+                )
+                after = page.next_after
+                inline: list[bytes] = []
+                for piece in chain.from_iterable(map(bodies.pieces, page.originals)):
+                    if isinstance(piece, Blob):
+                        async for chunk in self.read_blob(session_id, piece):
+                            yield [*inline, chunk]
+                            inline = []
+                    else:
+                        inline.append(piece)
+                yield inline
+
+        return Items(pages())
+
+    def read_blob(self, session_id: str, blob: Blob) -> Items[bytes]:
+        """A blob of the session or of what it inherits, chunk by chunk."""
+
+        async def pages() -> AsyncGenerator[list[bytes], None]:
+            for number in range(blob.chunk_count):
+                get = {"session_id": session_id, "blob": blob, "number": number}
+                yield [(await self._call(methods.GET_BLOB_CHUNK, **get)).data]
+
+        return Items(pages())
+
+    async def server_info(self) -> m.ServerInfo:
+        """The build, what it can do, and how far its read models have come."""
+        return await self._call(methods.GET_SERVER_INFO)
+
+    async def _call(self, method: Method[Request, Response], /, **fields: Any) -> Response:
+        return await self._connection.call(method, o.request(method.request, **fields))
+
+    async def _query(self, method: Method[Request, Response], /, **fields: Any) -> Response:
+        return await self._call(method, token=_LATEST if self._latest else self._token, **fields)
+
+    async def _command(
+        self, method: Method[Request, m.SessionResult], /, **fields: Any
+    ) -> m.SessionResult:
+        result = await self._call(method, **_with_key(fields))
+        self._saw(result.token)
+        return result
+
+    def _saw(self, token: str) -> None:
+        """Keep the furthest token: receipts of concurrent calls arrive in any order."""
+        (epoch, _, position), (kept_epoch, _, kept) = (
+            token.partition("."),
+            self._token.partition("."),
+        )
+        if epoch != kept_epoch or int(position) > int(kept):
+            self._token = token
+
+    async def _transcript(
+        self, session_id: str, last: int | None, query: o.Viewing
+    ) -> AsyncGenerator[list[m.Message], None]:
+        most, token = limits.PAGE_MESSAGES.value, None
+        tail: list[m.Message] = []
+        while token != "" and (last is None or len(tail) != last):
+            page = await self.transcript_page(
+                session_id,
+                blobs=False,
+                backward=last is not None,
+                page_size=most if last is None else min(last - len(tail), most),
+                page_token=token,
+                **query,
+            )
+            token = page.next_page_token
+            if last is None:
+                yield page.messages
+            elif len(tail) + len(page.messages) > last:
+                break  # The context view will not part a tool call from its result.
+            else:
+                tail = page.messages + tail
+        yield tail
+
+    async def _upload(self, session_id: str, blob: Blob, body: bytes | memoryview) -> None:
+        size = limits.BLOB_CHUNK_BYTES.value
+        for number in range(blob.chunk_count):
+            data = bytes(body[number * size : (number + 1) * size])
+            put = {"session_id": session_id, "blob": blob, "number": number, "data": data}
+            if (await self._call(methods.PUT_BLOB_CHUNK, **put)).complete:
+                return
+
+    async def _whole(self, session_id: str, messages: list[m.Message]) -> list[m.Message]:
+        async def filled(part: Part) -> Part:
+            if part.blob is None:
+                return part
+            chunks = [chunk async for chunk in self.read_blob(session_id, part.blob)]
+            return bodies.with_body(part, b"".join(chunks))
+
+        return [
+            message.model_copy(update={"parts": [await filled(part) for part in message.parts]})
+            if _has_blobs(message)
+            else message
+            for message in messages
+        ]
+
+
+def _has_blobs(message: m.Message) -> bool:
+    return any(part.blob for part in message.parts)
+
+
+def _with_key(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {**options, "idempotency_key": options.get("idempotency_key") or secrets.token_hex(16)}

@@ -1,0 +1,151 @@
+"""The client for code that is not async. It may be shared between threads."""
+
+import asyncio
+import functools
+import os
+import threading
+from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from minutebook.client.asynchronous import AsyncClient
+from minutebook.client.items import Items
+from minutebook.client.output import AsyncOutput
+from minutebook.domain.errors import Misconfigured
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._run(method(self._client, *args, **kwargs))
+
+    functools.update_wrapper(call, method)
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[AsyncClient, P], Items[T]],
+) -> Callable[Concatenate["Client", P], Generator[T, None, None]]:
+    def iterate(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+        pages = method(self._client, *args, **kwargs).pages
+
+        async def next_page() -> Sequence[T] | None:
+            return await anext(pages, None)
+
+        # An abandoned `pages` is closed on its loop, by asyncio, once nothing refers to it.
+        while (page := self._run(next_page())) is not None:
+            yield from page
+
+    functools.update_wrapper(iterate, method)
+    return iterate
+
+
+class Output:
+    """`AsyncOutput`, blocking."""
+
+    def __init__(self, client: "Client", output: AsyncOutput) -> None:
+        self.message_id = output.message_id
+        self.stop_reason: str | None = None
+        self._client = client
+        self._output = output
+
+    def write(self, text: str, *, reasoning: bool = False) -> None:
+        self._client._run(self._output.write(text, reasoning=reasoning))
+
+
+class Client:
+    """Has the arguments and the methods of `AsyncClient`."""
+
+    def __init__(
+        self,
+        server: str | None = None,
+        token: str | None = None,
+        *,
+        home: str | os.PathLike[str] | None = None,
+        latest: bool = False,
+        timeout_seconds: float = 60.0,
+    ) -> None:
+        self._client = AsyncClient(
+            server, token, home=home, latest=latest, timeout_seconds=timeout_seconds
+        )
+        self._loop = asyncio.new_event_loop()
+        self._closing = asyncio.Event()
+        self._closed = False
+        self._thread = threading.Thread(target=self._serve, name="minutebook-client", daemon=True)
+        self._thread.start()
+
+    create_session = _blocking(AsyncClient.create_session)
+    append = _blocking(AsyncClient.append)
+    begin_run = _blocking(AsyncClient.begin_run)
+    end_run = _blocking(AsyncClient.end_run)
+    update_session = _blocking(AsyncClient.update_session)
+    fork_session = _blocking(AsyncClient.fork_session)
+    clear_session = _blocking(AsyncClient.clear_session)
+    delete_session = _blocking(AsyncClient.delete_session)
+    get_session = _blocking(AsyncClient.get_session)
+    list_sessions = _blocking(AsyncClient.list_sessions)
+    sessions = _iterating(AsyncClient.sessions)
+    transcript_page = _blocking(AsyncClient.transcript_page)
+    transcript = _iterating(AsyncClient.transcript)
+    search_page = _blocking(AsyncClient.search_page)
+    search = _iterating(AsyncClient.search)
+    events = _iterating(AsyncClient.events)
+    watch = _iterating(AsyncClient.watch)
+    sources = _blocking(AsyncClient.sources)
+    read_source = _iterating(AsyncClient.read_source)
+    read_blob = _iterating(AsyncClient.read_blob)
+    server_info = _blocking(AsyncClient.server_info)
+
+    @contextmanager
+    def stream_output(
+        self, session_id: str, *, message_id: str | None = None, model: str | None = None
+    ) -> Iterator[Output]:
+        """A block in which to `write` an assistant message piece by piece."""
+        output = self._client.stream_output(session_id, message_id=message_id, model=model)
+        writer, failure = Output(self, output), None
+        try:
+            yield writer
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            output.stop_reason = writer.stop_reason
+            self._run(output.__aexit__(None, failure, None))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Calls that other threads still have under way fail with `misconfigured`."""
+        if not self._closed:
+            self._closed = True
+            self._loop.call_soon_threadsafe(self._closing.set)
+            self._thread.join()
+
+    def _serve(self) -> None:
+        async def until_closed() -> None:
+            async with self._client:
+                await self._closing.wait()
+
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(until_closed())
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        if self._closed:
+            work.close()
+            raise Misconfigured("This client has been closed.")
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        except CancelledError:
+            raise Misconfigured("This client has been closed.") from None
+        finally:
+            future.cancel()

@@ -1,0 +1,104 @@
+"""The keyword arguments of the client's methods, and how they become requests."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, TypedDict, TypeVar
+
+from pydantic import ValidationError
+
+from minutebook.domain.entries import Entry
+from minutebook.domain.session.events import Kind
+from minutebook.domain.session.state import State
+from minutebook.domain.session.views import View
+from minutebook.domain.values import Model, refusal
+from minutebook.wire.models import Archived
+
+M = TypeVar("M", bound=Model)
+EntryLike = Entry | Mapping[str, Any]
+"""A mapping with no `type` is a message."""
+
+
+class Once(TypedDict, total=False):
+    """An `idempotency_key` is minted for each call unless one is given."""
+
+    idempotency_key: str | None
+    trace_id: str | None
+
+
+class Checked(Once, total=False):
+    expected_version: int | None
+
+
+class NewSession(Once, total=False):
+    key: str | None
+    kind: Kind | None
+    parent_id: str | None
+    parent_key: str | None
+    spawn_call_id: str | None
+    project: str | None
+    runtime: str | None
+    harness: str | None
+    harness_session_id: str | None
+    provider: str | None
+    model: str | None
+    reasoning_effort: str | None
+    labels: Mapping[str, str] | None
+    meta: str | None
+    occurred_at: datetime | None
+
+
+class Changes(Checked, total=False):
+    """What is absent or None is unchanged, and what is empty is cleared."""
+
+    title: str | None
+    archived: bool | None
+    labels: Mapping[str, str] | None
+    meta: str | None
+
+
+class AsOf(TypedDict, total=False):
+    at_version: int | None
+    at_time: datetime | None
+
+
+class Viewing(AsOf, total=False):
+    view: View
+
+
+class Paging(TypedDict, total=False):
+    page_size: int | None
+    page_token: str | None
+
+
+class TranscriptPaging(Viewing, Paging, total=False):
+    backward: bool
+
+
+class Filters(TypedDict, total=False):
+    kinds: Sequence[Kind] | None
+    states: Sequence[State] | None
+    harness: str | None
+    model: str | None
+    project: str | None
+    labels: Mapping[str, str] | None
+    parent_id: str | None
+    since: datetime | None
+    until: datetime | None
+    archived: Archived | None
+    tool: str | None
+    failed_tool: str | None
+    stop_reason: str | None
+    trace_id: str | None
+    id_prefix: str | None
+
+
+class FilterPaging(Filters, Paging, total=False):
+    pass
+
+
+def request(model: type[M], /, **fields: Any) -> M:
+    """None stands for the field's default."""
+    try:
+        return model.model_validate({name: v for name, v in fields.items() if v is not None})
+    except ValidationError as error:
+        raise refusal(error) from None

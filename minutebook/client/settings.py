@@ -1,0 +1,54 @@
+"""Where a client finds its server: arguments, then the environment, then `minutebook.toml`."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict
+
+from minutebook.domain.errors import Misconfigured
+from minutebook.domain.values import refusal
+
+FILE_NAME = "minutebook.toml"
+
+
+class ClientSettings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="MINUTEBOOK_", env_ignore_empty=True, extra="ignore"
+    )
+
+    home: Path = Field(description="The embedded home; `~/.minutebook` by default.")
+    server: str = Field("", description="`HOST:PORT` of the server that clients use.")
+    token: str = Field("", repr=False, description="The bearer token for that server.")
+
+    @classmethod
+    def load(cls, home: str | os.PathLike[str] | None = None, **given: Any) -> Self:
+        folder = Path(home or os.environ.get("MINUTEBOOK_HOME") or "~/.minutebook").expanduser()
+        given = {name: value for name, value in given.items() if value is not None}
+        try:
+            return cls(home=folder.absolute(), **given)
+        except ValidationError as error:
+            raise Misconfigured(f"The setting {refusal(error)}") from None
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: Any,
+        env_settings: Any,
+        dotenv_settings: Any,
+        file_secret_settings: Any,
+    ) -> tuple[Any, ...]:
+        in_file = _read(init_settings.init_kwargs["home"] / FILE_NAME)
+        return init_settings, env_settings, InitSettingsSource(settings_cls, in_file)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise Misconfigured(f"{path} cannot be read: {error}") from None

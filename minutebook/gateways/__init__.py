@@ -1,0 +1,1 @@
+"""The ways in. A gateway authenticates, translates and calls; it holds no rules."""

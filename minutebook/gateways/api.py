@@ -1,0 +1,200 @@
+"""What each method does, whichever way the call arrived."""
+
+from asyncio import to_thread
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import minutebook
+from minutebook.commands.executor import Done
+from minutebook.commands.sessions import SessionCommands
+from minutebook.domain import errors
+from minutebook.domain.events import Caller
+from minutebook.domain.session import commands as c
+from minutebook.domain.session.events import MessageFacts
+from minutebook.domain.session.lifecycle import existing_version
+from minutebook.domain.session.state import Session
+from minutebook.domain.values import to_micros
+from minutebook.projections import inventory, search, sources, transcript
+from minutebook.projections.rows import row_of
+from minutebook.projections.worker import Worker
+from minutebook.store.log import Log
+from minutebook.stream import cursors
+from minutebook.stream.follower import Follower
+from minutebook.stream.records import open_events
+from minutebook.stream.watch import Filter, Watch
+from minutebook.wire import methods
+from minutebook.wire import models as m
+from minutebook.wire.methods import Method, Request, Response
+
+FEATURES = ("sessions", "append_stream", "blobs", "import", "watch", "search")
+
+
+class Api:
+    def __init__(
+        self, log: Log, commands: SessionCommands, follower: Follower, workers: Mapping[str, Worker]
+    ) -> None:
+        self._log = log
+        self._commands = commands
+        self._follower = follower
+        self._workers = workers
+        self._handlers: dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]] = {
+            methods.CREATE_SESSION: self._with_row(commands.create),
+            methods.APPEND: self._append,
+            methods.UPDATE_SESSION: self._with_row(commands.update),
+            methods.FORK_SESSION: self._with_row(commands.fork),
+            methods.CLEAR_SESSION: self._with_row(commands.clear),
+            methods.DELETE_SESSION: self._delete,
+            methods.GET_SESSION: self._get_session,
+            methods.LIST_SESSIONS: self._list_sessions,
+            methods.GET_TRANSCRIPT: self._get_transcript,
+            methods.SEARCH: self._search,
+            methods.PUT_BLOB_CHUNK: self._on_session(self._put_blob_chunk),
+            methods.GET_BLOB_CHUNK: self._on_session(self._get_blob_chunk),
+            methods.LIST_SOURCES: self._on_session(lambda s, _: sources.list_sources(log, s)),
+            methods.READ_SOURCE: self._on_session(lambda s, q: sources.read_source(log, s, q)),
+            methods.LIST_EVENTS: self._on_session(self._list_events),
+            methods.GET_SERVER_INFO: self._server_info,
+        }
+
+    async def call(
+        self, caller: Caller, method: Method[Request, Response], request: Request
+    ) -> Response:
+        if isinstance(request, c.Command) and request.trace_id:
+            caller = replace(caller, trace_id=request.trace_id)
+        response: Response = await self._handlers[method](caller, request)
+        return response
+
+    async def watch(self, caller: Caller, request: m.WatchEvents) -> AsyncGenerator[m.Frames, None]:
+        if request.run_id and not request.session_id:
+            raise errors.InvalidArgument("run_id: needs a session_id.", field="run_id")
+        watch = Watch(self._log, self._follower, Filter(caller, request.session_id, request.run_id))
+        async for frames in watch.frames(request.after, from_now=request.from_now):
+            yield m.Frames(frames=frames)
+
+    # Commands answer from the log alone, so they go on while a read model is behind.
+
+    def _with_row(
+        self, command: Callable[[Caller, Any], Awaitable[Done]]
+    ) -> Callable[[Caller, Any], Awaitable[m.SessionResult]]:
+        async def handle(caller: Caller, request: Any) -> m.SessionResult:
+            session, events, token = await command(caller, request)
+            row = await to_thread(row_of, self._log, session)
+            created = bool(events) and events[0].version == 1
+            return m.SessionResult(session=row, token=token, created=created)
+
+        return handle
+
+    async def _append(self, caller: Caller, command: c.Append) -> m.Receipt:
+        session, events, token = await self._commands.append(caller, command)
+        messages = []
+        if read := command.read:
+            query = m.GetTranscript(view=read.view, backward=True, page_size=read.last)
+            messages = (await self._transcript(session, session.version, query)).messages
+        return m.Receipt(
+            session_id=session.id,
+            version=session.version,
+            position=session.position,
+            token=token,
+            message_ids=[e.facts.message_id for e in events if isinstance(e.facts, MessageFacts)],
+            run_id=events[-1].run_id if events else session.run_id,
+            messages=messages,
+        )
+
+    async def _delete(self, caller: Caller, command: c.DeleteSession) -> m.Deleted:
+        return m.Deleted(token=(await self._commands.delete(caller, command)).token)
+
+    # Queries
+
+    async def _caught_up(self, name: str, query: m.Query) -> Worker:
+        worker = self._workers[name]
+        await worker.reach(await to_thread(cursors.position_of_token, self._log, query.token))
+        return worker
+
+    async def _get_session(self, caller: Caller, query: m.GetSession) -> m.FoundSession:
+        database = (await self._caught_up("inventory", query)).database
+
+        def read() -> m.SessionRow:
+            session_id = query.session_id or self._commands.id_of_key(caller, query.key) or ""
+            session = self._log.as_of(*self._as_of(caller, session_id, query))
+            return inventory.with_relatives(database, self._log, session)
+
+        return m.FoundSession(session=await to_thread(read))
+
+    async def _list_sessions(self, caller: Caller, query: m.ListSessions) -> m.SessionPage:
+        database = (await self._caught_up("inventory", query)).database
+        return await to_thread(inventory.list_sessions, database, self._log, caller, query)
+
+    async def _get_transcript(self, caller: Caller, query: m.GetTranscript) -> m.TranscriptPage:
+        def locate() -> tuple[Session, int]:
+            cursors.position_of_token(self._log, query.token)
+            return self._as_of(caller, query.session_id, query)
+
+        return await self._transcript(*await to_thread(locate), query)
+
+    async def _transcript(
+        self, session: Session, version: int, query: m.GetTranscript
+    ) -> m.TranscriptPage:
+        """Waits for this session's last event, which covers any valid token and needs none."""
+        worker = self._workers["transcript"]
+        await worker.reach(session.position)
+        return await to_thread(transcript.page, worker.database, self._log, session, version, query)
+
+    async def _search(self, caller: Caller, query: m.Search) -> m.SearchPage:
+        if "search" not in self._workers:
+            raise errors.SearchDisabled
+        database = (await self._caught_up("search", query)).database
+        return await to_thread(search.search, database, self._log, caller, query)
+
+    async def _server_info(self, _caller: Caller, _query: m.GetServerInfo) -> m.ServerInfo:
+        for worker in self._workers.values():
+            await worker.refresh()
+        return m.ServerInfo(
+            build=minutebook.__version__,
+            api_major=methods.API_MAJOR,
+            features=list(FEATURES),
+            capabilities=[name for name in FEATURES if name != "search" or name in self._workers],
+            position=await to_thread(self._log.recorder.max_notification_id),
+            projections=[
+                m.ProjectionStatus(
+                    name=w.name, position=w.position, error=w.failure.code if w.failure else None
+                )
+                for w in self._workers.values()
+            ],
+        )
+
+    def _as_of(self, caller: Caller, session_id: str, query: m.AsOf) -> tuple[Session, int]:
+        session, version = self._log.session(caller, session_id), query.at_version
+        if query.at_time and version is not None:
+            raise errors.InvalidArgument("Give at_version or at_time, not both.", field="at_time")
+        if query.at_time:
+            version = self._log.recorder.version_at(session.id, micros=to_micros(query.at_time))
+            if version == 0:
+                raise errors.VersionNotFound("Nothing of this session had been recorded by then.")
+        return session, existing_version(session.version, version)
+
+    # Reads and uploads that need only the log
+
+    def _on_session(
+        self, handle: Callable[[Session, Any], Any]
+    ) -> Callable[[Caller, Any], Awaitable[Any]]:
+        return lambda caller, request: to_thread(
+            lambda: handle(self._log.session(caller, request.session_id), request)
+        )
+
+    def _put_blob_chunk(self, session: Session, put: m.PutBlobChunk) -> m.BlobProgress:
+        key = self._log.key(session.id)
+        return m.BlobProgress(
+            complete=self._log.blobs.put_chunk(key, put.blob, put.number, put.data)
+        )
+
+    def _get_blob_chunk(self, session: Session, get: m.GetBlobChunk) -> m.BlobChunk:
+        for stream_id, _ in self._log.lineage(session):
+            key = self._log.keys.get(stream_id)
+            if key and self._log.blobs.has(key, get.blob):
+                return m.BlobChunk(data=self._log.blobs.chunk(key, get.blob, get.number))
+        raise errors.BlobNotFound
+
+    def _list_events(self, session: Session, query: m.ListEvents) -> m.EventPage:
+        events = self._log.page(session.id, query.after_version, query.page_size, query.types)
+        return m.EventPage(events=open_events(self._log, events))

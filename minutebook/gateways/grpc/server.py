@@ -1,0 +1,63 @@
+"""The gRPC server: Minutebook's services, with standard health and reflection."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import grpc
+from google.protobuf import descriptor_pb2
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from minutebook.domain import errors, limits
+from minutebook.gateways.grpc.services import Services
+from minutebook.wire.protobuf import POOL
+
+_Health = health_pb2.HealthCheckResponse
+_HEALTH_SECONDS = 1.0
+_OPTIONS = [
+    # Past the limit but within this, a request is refused by name instead of by the transport.
+    ("grpc.max_receive_message_length", 2 * limits.REQUEST_BYTES.value),
+    # Or a second server would silently share the port with the first.
+    ("grpc.so_reuseport", 0),
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+]
+
+
+@asynccontextmanager
+async def serving_grpc(
+    services: Services, address: str, problems: Callable[[], list[str]]
+) -> AsyncIterator[int]:
+    """Yields the port. Leaving the block drains the server."""
+    server = grpc.aio.server(options=_OPTIONS)
+    handlers = services.handlers()
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler(name, table) for name, table in handlers.items()]
+    )
+    status = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(status, server)
+    for standard in (health_pb2.DESCRIPTOR, reflection_pb2.DESCRIPTOR):
+        POOL.Add(descriptor_pb2.FileDescriptorProto.FromString(standard.serialized_pb))
+    names = [*handlers, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    reflection.enable_server_reflection(names, server, POOL)
+    try:
+        port = server.add_insecure_port(address)
+    except RuntimeError:
+        raise errors.Misconfigured(f"Cannot listen on {address}; is it in use?") from None
+
+    async def report_health() -> None:
+        while True:
+            for name in ("", *handlers):
+                await status.set(name, _Health.NOT_SERVING if problems() else _Health.SERVING)
+            await asyncio.sleep(_HEALTH_SECONDS)
+
+    reporting = asyncio.create_task(report_health())
+    await server.start()
+    try:
+        yield port
+    finally:
+        reporting.cancel()
+        await status.enter_graceful_shutdown()
+        services.drain()
+        await server.stop(limits.DRAIN_SECONDS.value)

@@ -1,0 +1,1 @@
+"""The components that a process is assembled from."""

@@ -1,0 +1,66 @@
+"""The embedded home: one folder with the log, its secrets and the read models."""
+
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from minutebook.domain import errors
+from minutebook.host.settings import Settings
+from minutebook.store import schema
+from minutebook.store.database import Database
+from minutebook.store.log import Log
+from minutebook.store.sealing import KEY_BYTES, MasterKey
+
+
+def open_log(settings: Settings) -> Log:
+    """Creates or migrates the store. One that is refused is left exactly as it was."""
+    if settings.database_url or settings.kafka_bootstrap:
+        raise errors.Misconfigured(
+            "This release has only the embedded store; unset database_url and kafka_bootstrap."
+        )
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    database = Database(settings.home / "log.db", durable=True)
+    try:
+        schema.migrate(database, schema.migrations())
+        return Log(database, _master_key(settings, database))
+    except BaseException:
+        database.close()
+        raise
+
+
+def views_folder(settings: Settings) -> Path:
+    folder = settings.home / "views"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def access_token(settings: Settings) -> str:
+    """Outlives the server, so that a client which was given it goes on across a restart."""
+    return _secret(settings.home / "token")
+
+
+def _master_key(settings: Settings, database: Database) -> MasterKey:
+    path = settings.home / (settings.master_key_file or Path("master.key")).expanduser()
+    in_use = database.rows("SELECT 1 FROM keys LIMIT 1")
+    if in_use and not path.exists():
+        raise errors.MasterKeyUnavailable(problem=f"is not at {path}")
+    with suppress(ValueError):
+        if len(secret := bytes.fromhex(_secret(path))) == KEY_BYTES:
+            return MasterKey(secret)
+    raise errors.MasterKeyUnavailable(problem=f"at {path} is not 64 hexadecimal digits")
+
+
+def _secret(path: Path) -> str:
+    """Read a secret, making it first if need be. Of two processes that race, one wins."""
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".secret-") as draft:
+            print(secrets.token_hex(KEY_BYTES), file=draft, flush=True)
+            os.fsync(draft.fileno())
+            with suppress(FileExistsError):
+                os.link(draft.name, path)
+        folder = os.open(path.parent, os.O_RDONLY)
+        os.fsync(folder)
+        os.close(folder)
+    return path.read_text("utf-8-sig").strip()

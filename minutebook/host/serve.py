@@ -1,0 +1,99 @@
+"""A server process: the stack behind its gateways, until a signal drains it."""
+
+import asyncio
+import ipaddress
+import logging
+import signal
+import socket
+import sys
+from contextlib import AsyncExitStack
+
+import structlog
+
+from minutebook.client.discovery import announcing
+from minutebook.domain.errors import Misconfigured
+from minutebook.gateways.auth import HomeToken
+from minutebook.gateways.grpc.server import serving_grpc
+from minutebook.gateways.grpc.services import Services
+from minutebook.gateways.probes import serving_probes
+from minutebook.host import home
+from minutebook.host.settings import Settings
+from minutebook.host.stack import running
+
+_logger = logging.getLogger("minutebook")
+
+
+async def serve(settings: Settings) -> None:
+    grpc_host, grpc_port = _bind_address(settings.grpc, settings.behind_proxy)
+    http_host, http_port = _bind_address(settings.http, settings.behind_proxy)
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with AsyncExitStack() as exits:
+        stack = await exits.enter_async_context(running(settings))
+        listener = exits.enter_context(_listen(http_host, http_port))
+        await exits.enter_async_context(serving_probes(listener, stack.problems))
+        addresses = {"http": f"{http_host}:{listener.getsockname()[1]}"}
+        if "gateway" in settings.roles:
+            token = home.access_token(settings)
+            services = Services(stack.api, HomeToken(token, stack.owner))
+            grpc = serving_grpc(services, f"{grpc_host}:{grpc_port}", stack.problems)
+            addresses["grpc"] = f"{grpc_host}:{await exits.enter_async_context(grpc)}"
+            exits.enter_context(announcing(settings.home, **addresses, token=token))
+        _logger.info(
+            "ready", extra={"home": str(settings.home), "roles": settings.roles, **addresses}
+        )
+        stopping = asyncio.create_task(stop.wait())
+        await asyncio.wait([stopping, *stack.tasks], return_when=asyncio.FIRST_COMPLETED)
+        stack.raise_if_dead()
+        _logger.info("draining")
+    _logger.info("stopped")
+
+
+def log_to_stderr() -> None:
+    """Readable lines on a terminal, JSON lines elsewhere."""
+    on_terminal = sys.stderr.isatty()
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            processors=[
+                structlog.stdlib.ExtraAdder(),
+                structlog.stdlib.add_log_level,
+                structlog.processors.TimeStamper("iso"),
+                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+                structlog.dev.ConsoleRenderer()
+                if on_terminal
+                else structlog.processors.JSONRenderer(),
+            ]
+        )
+    )
+    _logger.addHandler(handler)
+    _logger.setLevel(logging.INFO)
+    _logger.propagate = False
+
+
+def _bind_address(address: str, behind_proxy: bool) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 2**16):
+        raise Misconfigured(f"{address!r} is not HOST:PORT, as in 127.0.0.1:7411.")
+    if not (behind_proxy or _is_loopback(host)):
+        raise Misconfigured(
+            f"{address} is beyond loopback, and the server has no TLS. "
+            "Put a proxy that terminates TLS in front of it, and pass --behind-proxy."
+        )
+    return host, int(port)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), port), family=family)
+    except OSError:
+        raise Misconfigured(f"Cannot listen on {host}:{port}; is it in use?") from None

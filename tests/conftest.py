@@ -1,0 +1,41 @@
+import os
+import signal
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from minutebook import Client
+from tests.processes import Server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Every test has a scratch HOME, and a Minutebook home that does not exist yet."""
+    for name in [name for name in os.environ if name.startswith("MINUTEBOOK_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("MINUTEBOOK_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def book(home):
+    """A client that runs the embedded stack in this process."""
+    with Client() as client:
+        yield client
+
+
+@pytest.fixture
+def server(home):
+    running = Server(home).start()
+    yield running
+    running.stop(signal.SIGKILL)

@@ -1,0 +1,61 @@
+"""The real command and the real server, as child processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+from minutebook import Client
+
+COMMAND = [sys.executable, "-m", "minutebook"]
+
+
+def wait_until(condition, seconds=30):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still false after {seconds} s: {condition}")
+        time.sleep(0.01)
+    return value
+
+
+class Server:
+    """`minutebook serve` on a home. Started again, it takes the port that it had."""
+
+    def __init__(self, home, **popen):
+        self.home = home
+        self.log = home.parent / f"{home.name}-server.log"
+        self.grpc = "127.0.0.1:0"
+        self.process = None
+        self._popen = popen
+
+    def start(self, *arguments):
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*COMMAND, "serve", "--grpc", self.grpc, *arguments],
+                env=os.environ | {"MINUTEBOOK_HOME": str(self.home)},
+                stderr=log,
+                **self._popen,
+            )
+        announced = wait_until(self._announcement)
+        self.grpc, self.http, self.token = announced["grpc"], announced["http"], announced["token"]
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(30)
+
+    def client(self, **options):
+        return Client(self.grpc, self.token, **options)
+
+    def _announcement(self):
+        if self.process.poll() is not None:
+            raise RuntimeError(f"the server exited: {self.log.read_text()}")
+        try:
+            announced = json.loads((self.home / "server.json").read_text())
+        except FileNotFoundError:
+            return None
+        return announced["pid"] == self.process.pid and announced
