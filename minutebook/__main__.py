@@ -1,0 +1,3 @@
+from minutebook.cli.main import main
+
+main()

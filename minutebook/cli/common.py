@@ -1,0 +1,78 @@
+"""What the commands share: global options, the client, and reading what people type."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from minutebook.domain import errors
+
+if TYPE_CHECKING:
+    from minutebook import Client
+
+_ID_LENGTH = 36
+
+
+@dataclass
+class Options:
+    home: Path | None = None
+    server: str | None = None
+    json: bool = False
+
+
+options = Options()
+
+
+def _note_json(given: bool) -> None:
+    options.json = options.json or given
+
+
+JsonFlag = Annotated[
+    bool, typer.Option("--json", callback=_note_json, help="Print one JSON object a line.")
+]
+SessionId = Annotated[str, typer.Argument(metavar="ID", help="A session's id, or its beginning.")]
+AtVersion = Annotated[int | None, typer.Option(metavar="N", help="As it was at this version.")]
+
+
+def group(description: str) -> typer.Typer:
+    return typer.Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+
+
+def client() -> "Client":
+    from minutebook import Client
+
+    return Client(options.server, home=options.home, latest=True)
+
+
+def resolve(book: "Client", given: str) -> str:
+    prefix = given.strip().lower()
+    if len(prefix) >= _ID_LENGTH:
+        return prefix
+    page = book.list_sessions(id_prefix=prefix or "?", archived="include", page_size=1)
+    if page.total > 1:
+        raise errors.AmbiguousId(count=page.total)
+    if not page.sessions:
+        raise errors.SessionNotFound
+    return page.sessions[0].id
+
+
+def moment(typed: str | None) -> datetime | None:
+    """An ISO date or time. Without an offset it is local."""
+    try:
+        return None if typed is None else datetime.fromisoformat(typed.strip()).astimezone()
+    except (ValueError, OverflowError):
+        raise errors.InvalidArgument(
+            f"{typed!r} is not an ISO date or time, such as 2026-03-01 or 2026-03-01T09:30+01:00."
+        ) from None
+
+
+def labels(typed: list[str] | None) -> dict[str, str]:
+    return {key: value for key, _, value in (label.partition("=") for label in typed or ())}

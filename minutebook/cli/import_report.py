@@ -1,0 +1,117 @@
+"""An import's progress, and its account of every file."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from rich import progress
+
+from minutebook import Client
+from minutebook.cli import terminal
+from minutebook.cli.common import options
+from minutebook.cli.render import SHORT_ID
+from minutebook.importers.files import Found
+from minutebook.importers.importer import Importer, Report
+from minutebook.wire.errors import rebuild
+
+_LISTED_FILES = 20
+_STALLED_SECONDS = 10
+_POLL_SECONDS = 0.02
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._statuses: Counter[str] = Counter()
+        self._records = 0
+        self._damaged = 0
+        self._failure = ""
+
+    def add(self, report: Report, *, announce: bool) -> None:
+        """Skipped and failed files are always named; the others only with `announce`."""
+        self._statuses[report.status] += 1
+        self._records += report.records
+        self._damaged += report.damaged_lines
+        self._failure = self._failure or report.code
+        path = _short(report.path)
+        for problem in report.problems:
+            kept = "damaged line, kept in the original: " if problem.damaged else ""
+            terminal.complain(f"{path}:{problem.line}: {kept}{problem.what}")
+        if report.torn_line:
+            terminal.complain(
+                f"{path}:{report.torn_line}: the last line is not whole; it waits for the rest"
+            )
+        if report.status == "failed":
+            terminal.complain(f"{path}: {report.code}: {report.reason}")
+        if options.json:
+            problems = [problem._asdict() for problem in report.problems]
+            terminal.print_json(vars(report) | {"problems": problems})
+        elif report.status == "skipped":
+            terminal.say(f"skipped    {path}: {report.reason}")
+        elif announce and report.status != "failed":
+            about = [
+                report.format,
+                report.records and terminal.counted(report.records, "line"),
+                report.reason,
+            ]
+            what = ", ".join(str(fact) for fact in about if fact)
+            terminal.say(f"{report.status:<10} {report.session_id[:SHORT_ID]}  {path} ({what})")
+
+    def summarise(self) -> None:
+        if not options.json:
+            files = terminal.counted(self._statuses.total(), "file")
+            statuses = ", ".join(f"{count:,} {status}" for status, count in self._statuses.items())
+            damaged = f", {self._damaged:,} damaged" if self._damaged else ""
+            lines = terminal.counted(self._records, "line")
+            terminal.say(f"{files}: {statuses or 'nothing to import'}. {lines} stored{damaged}.")
+
+    def raise_if_failed(self) -> None:
+        if self._failure:
+            failed = terminal.counted(self._statuses["failed"], "file")
+            raise rebuild(self._failure, f"{failed} could not be imported.", {})
+
+
+def import_with_progress(
+    book: Client, importer: Importer, files: list[Found], tally: Tally
+) -> None:
+    console = terminal.console(stderr=True)
+    columns = progress.Progress.get_default_columns()
+    sizes = [_size(found) for found in files]
+    with progress.Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal or (options.json and terminal.console().is_terminal),
+        redirect_stdout=terminal.console().is_terminal,
+    ) as bar:
+        task, done = bar.add_task("Importing", total=sum(sizes)), 0
+        for found, size in zip(files, sizes, strict=True):
+            for report in importer.run(found, lambda stored: bar.advance(task, stored)):
+                tally.add(report, announce=len(files) <= _LISTED_FILES)
+            bar.update(task, completed=(done := done + size))
+        _wait_for_read_models(book, bar)
+
+
+def _wait_for_read_models(book: Client, bar: progress.Progress) -> None:
+    """So that the next query is quick. If they stall, that query will say why."""
+    info = book.server_info()
+    wanted, reached, moved_at = info.position, -1, time.monotonic()
+    task = bar.add_task("Indexing", total=wanted)
+    while (slowest := min(projection.position for projection in info.projections)) < wanted:
+        if slowest > reached:
+            reached, moved_at = slowest, time.monotonic()
+        elif time.monotonic() - moved_at > _STALLED_SECONDS:
+            return
+        bar.update(task, completed=slowest)
+        time.sleep(_POLL_SECONDS)
+        info = book.server_info()
+
+
+def _size(found: Found) -> int:
+    with suppress(OSError):
+        return 0 if found.skipped else found.path.stat().st_size
+    return 0
+
+
+def _short(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

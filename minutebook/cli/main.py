@@ -1,0 +1,56 @@
+"""The command's entry point. Commands import what they need when they run, so help is quick."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from minutebook import __version__
+from minutebook.cli import importing, reading, server, sessions
+from minutebook.cli.common import JsonFlag, group, options
+from minutebook.domain.errors import MinutebookError, from_os_error
+
+app = group("The system of record for AI-agent sessions.")
+app.command("import")(importing.import_files)
+app.add_typer(sessions.app, name="sessions")
+app.command()(reading.search)
+app.command()(reading.events)
+app.command()(reading.watch)
+app.command()(server.serve)
+app.command()(server.info)
+app.command()(server.migrate)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"minutebook {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    home: Annotated[Path | None, typer.Option(help="The home folder [MINUTEBOOK_HOME].")] = None,
+    server: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="A server to use [MINUTEBOOK_SERVER].")
+    ] = None,
+    _json: JsonFlag = False,
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    options.home, options.server = home, server
+
+
+def main() -> None:
+    # Or gRPC's C core writes its own lines among ours on standard error.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        app(prog_name="minutebook")
+    except (MinutebookError, OSError) as failure:
+        from minutebook.cli.terminal import complain
+
+        error = from_os_error(failure) if isinstance(failure, OSError) else failure
+        complain(f"error: {error.code}: {error}")
+        sys.exit(1)

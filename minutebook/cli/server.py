@@ -1,0 +1,67 @@
+"""`minutebook serve`, `info` and `migrate`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from minutebook.cli.common import JsonFlag, client, options
+
+
+def serve(
+    grpc: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Loopback and a free port by default.")
+    ] = None,
+    http: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="For /healthz and /readyz.")
+    ] = None,
+    roles: Annotated[
+        str | None, Option(help="Some of gateway,projector,jobs; all by default.")
+    ] = None,
+    behind_proxy: Annotated[
+        bool, Option("--behind-proxy", help="Allow a bind beyond loopback: a proxy terminates TLS.")
+    ] = False,
+) -> None:
+    """Serve the home over gRPC. Its address and token go into the home's server.json."""
+    import asyncio
+
+    from minutebook.host import serve as host
+    from minutebook.host.settings import Settings
+
+    settings = Settings.load(
+        options.home, grpc=grpc, http=http, roles=roles, behind_proxy=behind_proxy or None
+    )
+    host.log_to_stderr()
+    asyncio.run(host.serve(settings))
+
+
+def info(_json: JsonFlag = False) -> None:
+    """Print the build, what it can do, and how far the read models have come."""
+    from minutebook.cli import terminal
+
+    with client() as book:
+        server = book.server_info()
+    if options.json:
+        terminal.print_json(server)
+        return
+    terminal.say(
+        f"minutebook {server.build}, API {server.api_major}: {', '.join(server.capabilities)}"
+    )
+    terminal.say(f"{'log':<12}position {server.position}")
+    for projection in server.projections:
+        trouble = f", held up by {projection.error}" if projection.error else ""
+        terminal.say(f"{projection.name:<12}position {projection.position}{trouble}")
+
+
+def migrate(_json: JsonFlag = False) -> None:
+    """Create the store, or bring it to this release's schema. Opening a home does so too."""
+    from minutebook.cli import terminal
+    from minutebook.host.home import open_log
+    from minutebook.host.settings import Settings
+    from minutebook.store.schema import migrations
+
+    settings = Settings.load(options.home)
+    open_log(settings).database.close()
+    if options.json:
+        terminal.print_json({"home": settings.home, "schema": len(migrations())})
+    else:
+        terminal.say(f"{settings.home} is at schema {len(migrations())}.")

@@ -1,0 +1,238 @@
+"""`minutebook sessions ...`"""
+
+import sys
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer import Option
+
+from minutebook.cli.common import (
+    AtVersion,
+    JsonFlag,
+    SessionId,
+    client,
+    group,
+    labels,
+    moment,
+    options,
+    resolve,
+)
+
+if TYPE_CHECKING:
+    from minutebook.wire.models import SessionRow
+
+app = group("List, read, fork, export and tidy sessions.")
+
+_TOP_LEVEL_KINDS = ["main", "scheduled", "service", "replay"]
+_TABLE_ROWS = 200
+View = Annotated[
+    Literal["transcript", "branch", "context"],
+    Option(help="Everything, the active branch, or what the model sees."),
+]
+
+
+@app.command("list")
+def list_sessions(
+    everything: Annotated[
+        bool, Option("--all", help="Every kind and every page, archived too.")
+    ] = False,
+    kind: Annotated[list[str] | None, Option(help="main, subagent, ...; may be repeated.")] = None,
+    state: Annotated[list[str] | None, Option(help="idle, running, ...; may be repeated.")] = None,
+    harness: Annotated[str | None, Option(help="claude-code, codex, pi, or your own.")] = None,
+    model: Annotated[str | None, Option(help="Used at any point.")] = None,
+    project: Annotated[str | None, Option(help="For an import, the working folder's name.")] = None,
+    label: Annotated[
+        list[str] | None, Option(metavar="KEY[=VALUE]", help="May be repeated.")
+    ] = None,
+    parent: Annotated[
+        str | None, Option(metavar="ID", help="Its forks, successors and subagents.")
+    ] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="Last active then or later.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Last active before then.")] = None,
+    archived: Annotated[bool, Option("--archived", help="Only archived sessions.")] = False,
+    tool: Annotated[str | None, Option(help="Called this tool.")] = None,
+    failed_tool: Annotated[str | None, Option(help="This tool failed; '*' for any.")] = None,
+    stop_reason: Annotated[
+        str | None, Option(help="A run or a response stopped for this reason.")
+    ] = None,
+    trace_id: Annotated[str | None, Option(help="Written to under this W3C trace id.")] = None,
+    limit: Annotated[
+        int | None, Option(min=1, metavar="N", help="At most so many (50, or all with --all).")
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """List sessions, newest activity first."""
+    from minutebook.cli import render, terminal
+
+    with client() as book:
+        filters: dict[str, Any] = {
+            "kinds": kind or (None if everything or parent else _TOP_LEVEL_KINDS),
+            "states": state,
+            "harness": harness,
+            "model": model,
+            "project": project,
+            "labels": labels(label),
+            "parent_id": parent and resolve(book, parent),
+            "since": moment(since),
+            "until": moment(until),
+            "archived": "only" if archived else "include" if everything else "exclude",
+            "tool": tool,
+            "failed_tool": failed_tool,
+            "stop_reason": stop_reason,
+            "trace_id": trace_id,
+        }
+        rows = islice(book.sessions(**filters), limit or (None if everything else 50))
+        if options.json:
+            for row in rows:
+                terminal.print_json(row)
+            return
+        shown = 0
+        while some := list(islice(rows, _TABLE_ROWS)):
+            terminal.console().print(render.sessions(some))
+            shown += len(some)
+        filters["kinds"] = kind
+        total = book.list_sessions(page_size=1, **filters).total
+        if total > shown:
+            terminal.complain(f"{shown} of {total} shown; --all lists the rest, subagents too.")
+        elif not total:
+            terminal.complain("No sessions match. 'minutebook import PATH' brings in your history.")
+
+
+@app.command()
+def show(
+    session: SessionId,
+    at_version: AtVersion = None,
+    at_time: Annotated[
+        str | None, Option(metavar="TIME", help="As it was recorded by then.")
+    ] = None,
+    view: View = "transcript",
+    last: Annotated[int | None, Option(min=1, metavar="N", help="Only the last messages.")] = None,
+    full: Annotated[bool, Option("--full", help="Unfold tool output and reasoning.")] = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Print a session's messages."""
+    from minutebook.cli import render, terminal
+
+    with client() as book:
+        row = book.get_session(
+            resolve(book, session), at_version=at_version, at_time=moment(at_time)
+        )
+        if not options.json:
+            terminal.say(render.heading(row))
+        for message in book.transcript(row.id, at_version=row.version, view=view, last=last):
+            if options.json:
+                terminal.print_json(message)
+            else:
+                terminal.say(render.message(message, full=full))
+
+
+@app.command()
+def fork(
+    session: SessionId,
+    at_version: AtVersion = None,
+    title: Annotated[str | None, Option(help="Instead of the parent's.")] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Start a new session from this one's history, and print its row."""
+    with client() as book:
+        _print_row(book.fork_session(resolve(book, session), at_version=at_version, title=title))
+
+
+@app.command()
+def export(
+    session: SessionId,
+    form: Annotated[
+        Literal["original", "jsonl", "markdown"],
+        Option("--format", help="The imported bytes, one message a line, or a page to read."),
+    ] = "jsonl",
+    output: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Write into this folder; originals get their side files."),
+    ] = None,
+    view: View = "transcript",
+) -> None:
+    """Write a session out."""
+    from minutebook.cli import exporting
+
+    with client() as book:
+        row = book.get_session(resolve(book, session))
+        if form == "original":
+            exporting.originals(book, row, output)
+        else:
+            exporting.messages(book, row, form, view, output)
+
+
+@app.command()
+def rename(
+    session: SessionId,
+    title: Annotated[str, typer.Argument(help="Empty goes back to the first prompt.")],
+    _json: JsonFlag = False,
+) -> None:
+    """Give a session a title."""
+    with client() as book:
+        _print_row(book.update_session(resolve(book, session), title=title))
+
+
+@app.command()
+def label(
+    session: SessionId,
+    new: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY[=VALUE]]...", help="None clears them.")
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Replace a session's labels."""
+    with client() as book:
+        _print_row(book.update_session(resolve(book, session), labels=labels(new)))
+
+
+@app.command()
+def archive(session: SessionId, _json: JsonFlag = False) -> None:
+    """Leave a session out of the list, keeping all of it."""
+    with client() as book:
+        _print_row(book.update_session(resolve(book, session), archived=True))
+
+
+@app.command()
+def unarchive(session: SessionId, _json: JsonFlag = False) -> None:
+    """Put an archived session back in the list."""
+    with client() as book:
+        _print_row(book.update_session(resolve(book, session), archived=False))
+
+
+@app.command()
+def clear(session: SessionId, _json: JsonFlag = False) -> None:
+    """Start an empty successor with the same settings, and print its row."""
+    with client() as book:
+        _print_row(book.clear_session(resolve(book, session)))
+
+
+@app.command()
+def delete(
+    session: SessionId,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask, even on a terminal.")] = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Delete a session and its subagents. This cannot be undone."""
+    from minutebook.cli import terminal
+
+    with client() as book:
+        session_id = resolve(book, session)
+        if not yes and sys.stdin.isatty() and sys.stdout.isatty():
+            typer.confirm(terminal.inert(f"Delete {session_id} for good?"), abort=True)
+        book.delete_session(session_id)
+    if options.json:
+        terminal.print_json({"id": session_id, "deleted": True})
+    else:
+        terminal.say(f"Deleted {session_id}.")
+
+
+def _print_row(row: "SessionRow") -> None:
+    from minutebook.cli import render, terminal
+
+    if options.json:
+        terminal.print_json(row)
+    else:
+        terminal.console().print(render.sessions([row]))

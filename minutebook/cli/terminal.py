@@ -1,0 +1,67 @@
+"""Writing to a terminal or a pipe. Stored text never gets to control the one or break the other."""
+
+import json
+import re
+import sys
+from datetime import datetime
+from functools import cache
+
+from pydantic import BaseModel
+from rich.console import Console
+from rich.text import Text
+
+# C0 and C1 controls, which start escape sequences, and the marks that reorder a line.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_PIPE_COLUMNS = 160
+
+
+def inert(text: str) -> str:
+    """Control characters become visible, as `\\x1b`. Newlines and tabs stay."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def cell(text: str | None, style: str = "") -> Text:
+    """One line, in which square brackets are not Rich's markup."""
+    return Text(inert(" ".join((text or "").split())), style, no_wrap=True, overflow="ellipsis")
+
+
+def local(moment: datetime, pattern: str = "%Y-%m-%d %H:%M") -> str:
+    try:
+        return moment.astimezone().strftime(pattern)
+    except (OverflowError, ValueError):
+        return moment.isoformat()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@cache
+def console(*, stderr: bool = False) -> Console:
+    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr,
+        highlight=False,
+        markup=False,
+        emoji=False,
+        width=_PIPE_COLUMNS if piped else None,
+    )
+
+
+def say(text: str | Text) -> None:
+    console().print(inert(text) if isinstance(text, str) else text, soft_wrap=True)
+
+
+def complain(text: str) -> None:
+    console(stderr=True).print(inert(text), soft_wrap=True)
+
+
+def json_line(row: BaseModel | dict[str, object]) -> bytes:
+    text = row.model_dump_json() if isinstance(row, BaseModel) else json.dumps(row, default=str)
+    return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode() + b"\n"
+
+
+def print_json(row: BaseModel | dict[str, object]) -> None:
+    sys.stdout.buffer.write(json_line(row))
+    sys.stdout.buffer.flush()

@@ -1,0 +1,1 @@
+"""Transcript files into commands, through the public client."""

@@ -1,0 +1,92 @@
+"""Sends a file's entries in batches, reading the next while the last is being stored."""
+
+import hashlib
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+from minutebook.client.blocking import Client
+from minutebook.client.options import NewSession
+from minutebook.domain import limits
+from minutebook.domain.entries import Entry
+from minutebook.importers.reading import Read, Reading
+
+_BATCH_ENTRIES = 400
+_BATCH_BYTES = 2 * limits.MIB
+# Even if each is as large as an entry can be, this many fit in one request.
+_LARGE_ENTRIES = limits.REQUEST_BYTES.value // (2 * limits.INLINE_BYTES.value) // 2
+
+Children = dict[str, tuple[NewSession, list[Entry]]]
+
+
+class Batches:
+    """Each batch ends with a mark that says how far the file has been stored.
+
+    Entries that cannot share that commit, a subagent's or those of a very large record, go ahead
+    of it. If the import stops in between, the next sends them again and their record ids say so.
+    """
+
+    def __init__(
+        self, book: Client, session_id: str, reading: Reading, on_progress: Callable[[int], object]
+    ) -> None:
+        self._book = book
+        self._session_id = session_id
+        self._reading = reading
+        self._on_progress = on_progress
+        self._start = reading.end
+        self._reached = reading.reached
+        self._own: list[Entry] = []
+        self._children: Children = {}
+        self._count = 0
+        self._sender = ThreadPoolExecutor(1, thread_name_prefix="minutebook-import")
+        self._sending: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._sender.shutdown()
+
+    def add(self, read: Read) -> None:
+        if len(read.own) > _LARGE_ENTRIES:
+            if self._own:
+                self._flush()
+            self._wait()
+            *ahead, last = read.own
+            for start in range(0, len(ahead), _LARGE_ENTRIES):
+                self._book.append(self._session_id, ahead[start : start + _LARGE_ENTRIES])
+            read = read._replace(own=[last])
+        for child, entry in read.children:
+            self._children.setdefault(child["key"] or "", (child, []))[1].append(entry)
+        self._own += read.own
+        self._count += len(read.own) + len(read.children)
+        self._reached = read.reached
+        if self._count >= _BATCH_ENTRIES or read.reached.end - self._start >= _BATCH_BYTES:
+            self._flush()
+
+    def finish(self, stored_tail: str) -> bool:
+        """Wait until everything is stored, and say whether anything was new."""
+        tail = self._reading.lines.rest
+        if not (self._own or self._sending) and hashlib.sha256(tail).hexdigest() == stored_tail:
+            return False
+        self._own += self._reading.closing()
+        self._flush(tail)
+        self._wait()
+        return True
+
+    def _flush(self, tail: bytes = b"") -> None:
+        own = [*self._own, self._reading.mark(self._start, self._reached, tail)]
+        size = self._reached.end - self._start
+        self._wait()
+        self._sending = self._sender.submit(self._send, self._children, own, size)
+        self._start, self._own, self._children, self._count = self._reached.end, [], {}, 0
+
+    def _wait(self) -> None:
+        if self._sending:
+            self._sending.result()
+
+    def _send(self, children: Children, own: list[Entry], size: int) -> None:
+        for child, entries in children.values():
+            self._book.append(self._book.create_session(**child).id, entries)
+        self._book.append(self._session_id, own)
+        self._on_progress(size)

@@ -1,0 +1,148 @@
+"""Which files an import covers, and how they are opened."""
+
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO
+
+import zstandard
+
+from minutebook.domain.errors import InvalidArgument
+
+UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_SUFFIXES = (".jsonl", ".jsonl.zst")
+# One kilobyte of zstd can stand for 32 MB, and is unpacked in one piece.
+_COMPRESSED_READ_BYTES = 1024
+
+
+@dataclass
+class Found:
+    """`named`: the user asked for this very file, so it is an error if it is no transcript."""
+
+    path: Path
+    named: bool = False
+    side_files: list[Path] = field(default_factory=list)
+    skipped: str = ""
+    failed: str = ""
+
+
+def discover(paths: Iterable[Path]) -> list[Found]:
+    """Every file once. Older files come first, so that an original precedes its copies."""
+    found: dict[Path, Found] = {}
+    for given in paths:
+        path = Path(os.path.abspath(given))
+        if path.is_dir():
+            _walk(path, found)
+        elif not path.is_file():
+            problem = "is not a regular file" if path.exists() else "does not exist"
+            found[path] = Found(path, failed=problem)
+        else:
+            found[path] = Found(path, named=True)
+            for side in _side_paths(path):
+                if side.is_dir():
+                    _walk(side, found)
+                elif side.is_file():
+                    found.setdefault(side, Found(side))
+    transcripts = {
+        side: item
+        for item in found.values()
+        if not (item.skipped or item.failed) and (item.named or _has_suffix(item.path))
+        for side in _side_paths(item.path)
+    }
+    for item in list(found.values()):
+        if not (item.named or item.failed or item.skipped or _has_suffix(item.path)):
+            holder = next(
+                (transcripts[p] for p in (item.path, *item.path.parents) if p in transcripts), None
+            )
+            if holder and not item.path.is_symlink():
+                holder.side_files.append(found.pop(item.path).path)
+            else:
+                item.skipped = "not named .jsonl or .jsonl.zst"
+    return list(found.values())
+
+
+def stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".zst")).stem
+
+
+def source_name(path: Path) -> PurePosixPath:
+    """The name to export it under: a subagent's file keeps its place in its parent's folder."""
+    parts = (*path.parts[:-1], path.name.removesuffix(".zst"))
+    inside = parts.index("subagents", 2) - 1 if "subagents" in parts[2:] else -1
+    return PurePosixPath(*parts[inside:])
+
+
+def open_transcript(path: Path) -> BinaryIO:
+    file = path.open("rb")
+    return io.BufferedReader(_Unpacking(file)) if path.suffix.lower() == ".zst" else file
+
+
+def _has_suffix(path: Path) -> bool:
+    return path.name.lower().endswith(_SUFFIXES)
+
+
+def _side_paths(path: Path) -> list[Path]:
+    """Claude Code keeps large outputs and subagents in a folder named after the session."""
+    folder, meta = path.parent / stem(path), path.parent / f"{stem(path)}.meta.json"
+    if UUID.fullmatch(folder.name):
+        return [meta, folder]
+    return [meta, folder / "tool-results", folder / "subagents"]
+
+
+def _walk(root: Path, found: dict[Path, Found]) -> None:
+    def unreadable(error: OSError) -> None:
+        found[Path(error.filename)] = Found(Path(error.filename), failed=error.strerror or "")
+
+    for folder, folders, names in os.walk(root, onerror=unreadable):
+        folders.sort()
+        for link in filter(Path.is_symlink, (Path(folder, name) for name in folders)):
+            found.setdefault(link, Found(link, skipped="a link to a folder, which is not followed"))
+        for path in sorted((Path(folder, name) for name in names), key=_age):
+            found.setdefault(
+                path, Found(path, skipped="" if path.is_file() else "not a regular file")
+            )
+
+
+def _age(path: Path) -> tuple[float, str]:
+    try:
+        return path.stat().st_mtime, path.name
+    except OSError:
+        return 0, path.name
+
+
+class _Unpacking(io.RawIOBase):
+    """The library's own reader takes a truncated file for a complete one."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._chunks = self._unpack()
+        self._left = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._left = self._left or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._left))
+        buffer[:size], self._left = self._left[:size], self._left[size:]
+        return size
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+    def _unpack(self) -> Iterator[bytes]:
+        frame, data = None, b""
+        while data := data or self._file.read(_COMPRESSED_READ_BYTES):
+            frame = frame or zstandard.ZstdDecompressor().decompressobj()
+            try:
+                if unpacked := frame.decompress(data):
+                    yield unpacked
+            except zstandard.ZstdError:
+                raise InvalidArgument("It is not valid zstd data.") from None
+            frame, data = (None, frame.unused_data) if frame.eof else (frame, b"")
+        if frame:
+            raise InvalidArgument("Its zstd data is cut short.")

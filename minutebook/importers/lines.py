@@ -1,0 +1,112 @@
+"""A file's bytes as records, with every byte accounted for."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+from minutebook.domain import limits
+from minutebook.domain.errors import LimitExceeded
+from minutebook.domain.values import check_nesting
+
+Json = dict[str, Any]
+
+_BLANK = re.compile(rb"(?:\xef\xbb\xbf)?\s*")
+_BLANK_RUN_BYTES = 64 * limits.KIB
+_STRUCTURE = re.compile(rb'[{}]|"\\*')
+_SALVAGE_BYTES = 4 * limits.MIB
+
+
+class Line(NamedTuple):
+    """`data` starts with the blank lines before it, and ends with its newline if it has one.
+
+    It has a record, a problem, or both: a whole record written straight after a torn one.
+    """
+
+    number: int
+    data: bytes
+    record: Json | None
+    problem: str = ""
+
+
+class Lines:
+    """Splits at LF alone: U+2028 and its kin are legal inside a JSON string."""
+
+    def __init__(self) -> None:
+        self.number = 1
+        self.rest = b""
+        """What the last `read` left over: blank lines, and a last line that is not yet whole."""
+
+    @property
+    def torn_line(self) -> int | None:
+        torn = self.rest.removeprefix(codecs.BOM_UTF8).strip()
+        return self.number + self.rest.count(b"\n") if torn else None
+
+    def read(self, file: BinaryIO, size: int | None = None) -> Iterator[Line]:
+        """To the end, or only `size` bytes. The next call must start again at `rest`."""
+        self.rest, left = b"", 2**62 if size is None else size
+        while text := file.readline(min(left, limits.LINE_BYTES.value + 1)):
+            limits.LINE_BYTES.check(len(text))
+            left -= len(text)
+            data = self.rest + text
+            blank = _BLANK.fullmatch(text) is not None
+            record, problem = (None, "") if blank else _parse(text)
+            ended = text.endswith(b"\n")
+            if (blank and len(data) < _BLANK_RUN_BYTES) or (
+                not ended and (problem or blank) and size is None
+            ):
+                self.rest = data
+                continue
+            number = self.number + self.rest.count(b"\n")
+            self.number, self.rest = number + ended, b""
+            yield Line(number, data, record, problem)
+
+
+def check_line_lengths(file: BinaryIO) -> None:
+    """Refuses a file with a line past the limit, without holding that line."""
+    length = 0
+    while chunk := file.read(limits.MIB):
+        first, last = chunk.find(b"\n"), chunk.rfind(b"\n")
+        limits.LINE_BYTES.check(length + (len(chunk) if first < 0 else first + 1))
+        length = length + len(chunk) if last < 0 else len(chunk) - last - 1
+
+
+def _parse(text: bytes) -> tuple[Json | None, str]:
+    try:
+        return _record(text), ""
+    except UnicodeDecodeError as error:
+        problem = f"not UTF-8 at byte {error.start + 1}"
+    except json.JSONDecodeError as error:
+        problem = f"not JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
+    except (RecursionError, LimitExceeded):
+        return None, f"limit_exceeded: the limit nesting is {limits.NESTING.value}"
+    except ValueError:
+        return None, "not a JSON object that can be read"
+    try:
+        return _record(_last_object(text)), problem
+    except (ValueError, RecursionError, LimitExceeded):
+        return None, problem
+
+
+def _record(text: bytes) -> Json:
+    record = json.loads(text.decode("utf-8-sig"))
+    if not isinstance(record, dict):
+        raise ValueError
+    if text.count(b"{") + text.count(b"[") > limits.NESTING.value:
+        check_nesting(record)
+    return record
+
+
+def _last_object(text: bytes) -> bytes:
+    """Match braces backwards from the end of the line, to where its last object begins."""
+    text = text[-_SALVAGE_BYTES:].rstrip()
+    depth, in_string = 0, False
+    for token in _STRUCTURE.finditer(text[::-1] if text.endswith(b"}") else b""):
+        if token[0].startswith(b'"'):
+            in_string ^= len(token[0]) % 2 == 1
+        elif not in_string:
+            depth += 1 if token[0] == b"}" else -1
+            if depth == 0:
+                return text[-token.end() :]
+    return b""
