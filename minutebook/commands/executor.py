@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+import orjson
+
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.session.commands import Command
@@ -29,7 +31,7 @@ _logger = logging.getLogger("minutebook")
 
 @dataclass(slots=True)
 class Decision:
-    """`before` holds the sessions that it was decided on; with no events, the last is the result."""
+    """`before` holds the sessions that it was decided on. With no events, it is the result."""
 
     pending: Pending
     before: list[Session] = field(default_factory=list)
@@ -174,5 +176,13 @@ class Executor:
 
 
 def _fingerprint(key: Key, command: Command) -> bytes:
-    payload = hashlib.sha256(command.model_dump_json(exclude=_NOT_PAYLOAD).encode())
-    return bytes.fromhex(key.digest(type(command).__name__, payload.hexdigest()))
+    payload = _fields(command.changed(dict.fromkeys(_NOT_PAYLOAD)))
+    digest = hashlib.sha256(orjson.dumps(payload, _fields, orjson.OPT_SORT_KEYS))
+    return bytes.fromhex(key.digest(type(command).__name__, digest.hexdigest()))
+
+
+def _fields(value: object) -> object:
+    """Absent fields are left out, so that a retry still matches after a release adds one."""
+    if isinstance(value, bytes):
+        return hashlib.sha256(value).hexdigest()
+    return {name: given for name, given in vars(value).items() if given is not None}

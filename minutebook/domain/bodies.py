@@ -35,9 +35,9 @@ def body_of(part: Part) -> str | bytes:
 
 def with_body(part: Part, body: bytes, blob: Blob | None = None) -> Part:
     if isinstance(part, MediaPart):
-        return part.model_copy(update={"data": body, "blob": blob})
+        return part.changed({"data": body, "blob": blob})
     field = "arguments" if isinstance(part, ToolCallPart) else "text"
-    return part.model_copy(update={field: body.decode(errors="replace"), "blob": blob})
+    return part.changed({field: body.decode(errors="replace"), "blob": blob})
 
 
 def detach(entry: Entry, blobs: Blobs) -> Entry:
@@ -52,7 +52,7 @@ def detach(entry: Entry, blobs: Blobs) -> Entry:
             changes["parts"] = _shed_largest(entry.parts, sizes, budget, blobs)
             if not isinstance(entry, HarnessEvent) and not entry.preview:
                 changes["preview"] = headline(text_of(entry.parts), limits.PREVIEW_CHARS.value)
-    return entry.model_copy(update=changes) if changes else entry
+    return entry.changed(changes) if changes else entry
 
 
 def inline_length(entry: Entry) -> int:

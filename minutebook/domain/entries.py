@@ -41,7 +41,7 @@ class EntryWithParts(BaseEntry):
     """`text` is shorthand for a first text part."""
 
     text: Text = ""
-    parts: Annotated[list[Part], at_most(limits.MESSAGE_PARTS)] = []
+    parts: Annotated[list[Part], at_most(limits.MESSAGE_PARTS)] = Field(default_factory=list)
 
     @model_validator(mode="before")
     @classmethod

@@ -36,7 +36,7 @@ class Original(Model):
     """Bytes exactly as they came: `data`, with each splice's blob put back in."""
 
     data: bytes = b""
-    splices: list[Splice] = []
+    splices: list[Splice] = Field(default_factory=list)
 
 
 class BasePart(Model):
@@ -129,7 +129,7 @@ class Usage(Model):
             for name, amount in vars(other).items()
             if amount is not None
         }
-        return self.model_copy(update=totals)
+        return self.changed(totals)
 
 
 class PlanStep(Model):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sized
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
@@ -14,6 +14,7 @@ UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _IDENTIFIER = r"^[A-Za-z0-9_][A-Za-z0-9_.:/@+|=\[\]-]{0,127}$"
 _is_identifier = re.compile(_IDENTIFIER).fullmatch
+_set = object.__setattr__
 _WORD = re.compile(r"\S+")
 
 
@@ -25,6 +26,15 @@ class Model(BaseModel):
         ser_json_bytes="base64",
         val_json_bytes="base64",
     )
+
+    def changed(self, fields: dict[str, Any]) -> Self:
+        """`model_copy(update=fields)` at a third of the cost, which is paid for every event."""
+        copy = object.__new__(type(self))
+        _set(copy, "__dict__", self.__dict__ | fields)
+        _set(copy, "__pydantic_fields_set__", self.__pydantic_fields_set__)
+        _set(copy, "__pydantic_extra__", self.__pydantic_extra__)
+        _set(copy, "__pydantic_private__", None)
+        return copy
 
 
 def well_formed(text: str) -> str:
@@ -96,6 +106,13 @@ def page_size(limit: limits.Limit) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _as_name(name: str) -> str:
+    if len(name) <= limits.NAME_CHARS.value and name.isascii():
+        return name
+    limits.NAME_CHARS.check(len(name))
+    return well_formed(name)
+
+
 def _in_utc(instant: datetime) -> datetime:
     try:
         return instant.astimezone(UTC)
@@ -104,7 +121,7 @@ def _in_utc(instant: datetime) -> datetime:
 
 
 Text = Annotated[str, AfterValidator(well_formed)]
-Name = Annotated[Text, at_most(limits.NAME_CHARS)]
+Name = Annotated[str, AfterValidator(_as_name)]
 Identifier = Annotated[str, Field(pattern=_IDENTIFIER)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Count = Annotated[int, Field(ge=0, le=10**13)]

@@ -76,7 +76,8 @@ class BlobStore:
         expiry = self._clock_micros() - limits.ORPHAN_HOURS.value * 3600 * 10**6
         with self._database.write() as tx:
             orphans = tx.execute(
-                "SELECT stream_id, blob_id FROM blobs WHERE state != 'referenced' AND touched_at < ?",
+                "SELECT stream_id, blob_id FROM blobs"
+                " WHERE state != 'referenced' AND touched_at < ?",
                 [expiry],
             ).fetchall()
             for orphan in orphans:
@@ -89,8 +90,8 @@ class BlobStore:
             digest.update(chunk)
         with self._database.write() as tx:
             if digest.hexdigest() == blob.sha256:
-                sql = f"UPDATE blobs SET state = 'complete' WHERE {_THIS_BLOB} AND state = 'uploading'"
-                tx.execute(sql, this)
+                uploading = f"{_THIS_BLOB} AND state = 'uploading'"
+                tx.execute(f"UPDATE blobs SET state = 'complete' WHERE {uploading}", this)
                 return
             _remove(tx, this)
         raise errors.InvalidArgument("The blob's bytes do not match its sha256; upload it again.")

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from eventsourcing.persistence import JSONTranscoder, Mapper, Notification, StoredEvent
@@ -11,16 +11,14 @@ from eventsourcing.persistence import JSONTranscoder, Mapper, Notification, Stor
 from minutebook.domain import limits
 from minutebook.domain.catalogue import read_content, read_facts
 from minutebook.domain.events import Content, Event
-from minutebook.domain.values import from_micros
+from minutebook.domain.values import Model, from_micros
 from minutebook.store.sealing import Key
 
-_REQUIRED = ("stream_id", "version", "type", "schema_version", "tenant", "owner", "actor")
-_OPTIONAL = ("command_id", "occurred_at", "run_id", "caused_by", "trace_id", "key_commitment")
+_HEADER = Event._fields[: Event._fields.index("epoch")]
 _WITHOUT_BYTES = {"original": {"data"}}
 
 
-@dataclass(frozen=True, slots=True)
-class Draft:
+class Draft(NamedTuple):
     """An event on its way into the log, with its content still in clear."""
 
     event: Event
@@ -64,10 +62,8 @@ class EventMapper(Mapper[str]):
     def to_stored_event(self, domain_event: Any) -> NewRow:
         draft: Draft = domain_event
         event = draft.event
-        header = {name: value for name in _REQUIRED + _OPTIONAL if (value := getattr(event, name))}
-        if event.blobs:
-            header["blobs"] = event.blobs
-        header["facts"] = orjson.Fragment(event.facts.model_dump_json(exclude_defaults=True))
+        header = {name: value for name, value in zip(_HEADER, event, strict=False) if value}
+        header["facts"] = orjson.Fragment(_json(event.facts, exclude_defaults=True))
         envelope = orjson.dumps(header, option=orjson.OPT_UTC_Z)
         plain = _plain(draft.content) if draft.content else b""
         limits.EVENT_BYTES.check(len(envelope) + len(plain))
@@ -86,17 +82,14 @@ class EventMapper(Mapper[str]):
     def to_domain_event(self, stored_event: Any) -> Any:
         row: Row = stored_event
         header = orjson.loads(row.state)
-        occurred_at = header.get("occurred_at")
+        fields = {name: header[name] for name in _HEADER if name in header}
+        fields["facts"] = read_facts(header["type"], header["schema_version"], header["facts"])
+        if "occurred_at" in fields:
+            fields["occurred_at"] = datetime.fromisoformat(fields["occurred_at"])
+        if "blobs" in fields:
+            fields["blobs"] = tuple(fields["blobs"])
         return Event(
-            **{name: header[name] for name in _REQUIRED},
-            command_id=header["command_id"],
-            facts=read_facts(header["type"], header["schema_version"], header["facts"]),
-            occurred_at=datetime.fromisoformat(occurred_at) if occurred_at else None,
-            run_id=header.get("run_id"),
-            caused_by=header.get("caused_by"),
-            trace_id=header.get("trace_id"),
-            key_commitment=header.get("key_commitment"),
-            blobs=tuple(header.get("blobs", ())),
+            **fields,
             epoch=row.epoch,
             position=row.id,
             recorded_at=from_micros(row.recorded_micros),
@@ -111,15 +104,19 @@ def open_content(event: Event, sealed: bytes, key: Key, *, original: bool) -> Co
     content = read_content(event.type, event.schema_version, document)
     if content.original is None:
         return content
-    whole = content.original.model_copy(update={"data": data}) if original else None
-    return content.model_copy(update={"original": whole})
+    whole = content.original.changed({"data": data}) if original else None
+    return content.changed({"original": whole})
 
 
 def _plain(content: Content) -> bytes:
     # Original bytes follow the JSON as they are: they mostly repeat it, and base64 would hide
     # that from the compressor.
-    document = content.model_dump_json(exclude_none=True, exclude=_WITHOUT_BYTES).encode()
+    document = _json(content, exclude_none=True, exclude=_WITHOUT_BYTES)
     return document + b"\n" + content.original.data if content.original else document
+
+
+def _json(model: Model, **options: Any) -> bytes:
+    return model.__pydantic_serializer__.to_json(model, **options)
 
 
 def _place(event: Event) -> str:

@@ -222,7 +222,8 @@ def _holders(tx: Transaction, claims: Collection[Claim]) -> dict[Claim, str]:
         Claim(scope, digest): holder or scope
         for scope, digests in by_scope.items()
         for digest, holder in tx.execute(
-            f"SELECT digest, holder FROM claims WHERE scope = ? AND digest IN ({marks(len(digests))})",
+            "SELECT digest, holder FROM claims"
+            f" WHERE scope = ? AND digest IN ({marks(len(digests))})",
             [scope, *digests],
         )
     }
@@ -288,7 +289,8 @@ def _apply(tx: Transaction, terms: t.Terms) -> None:
     for stream_id in terms.destroys:
         for sql in (
             "UPDATE keys SET wrapped = NULL WHERE key_id = ?",
-            "DELETE FROM contents WHERE position IN (SELECT position FROM events WHERE stream_id = ?)",
+            "DELETE FROM contents"
+            " WHERE position IN (SELECT position FROM events WHERE stream_id = ?)",
             "DELETE FROM blob_chunks WHERE stream_id = ?",
             "DELETE FROM blobs WHERE stream_id = ?",
             "DELETE FROM claims WHERE scope = ?",

@@ -1,6 +1,5 @@
 """Keys, and the bytes that they seal. `docs/storage-format.md` gives the layout."""
 
-import hashlib
 import hmac
 import os
 import threading
@@ -9,6 +8,8 @@ import uuid
 import zstandard
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 
 from minutebook.domain.errors import MasterKeyUnavailable, StoreCorrupt
 
@@ -23,7 +24,7 @@ class _Codecs(threading.local):
     """A zstd context is costly to make and may not be shared between threads."""
 
     def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=3).compress
+        self.compress = zstandard.ZstdCompressor(level=1).compress
         self.decompress = zstandard.ZstdDecompressor().decompress
 
 
@@ -42,7 +43,7 @@ class Key:
         self.secret = secret
         self._id_bytes = uuid.UUID(key_id).bytes
         self._cipher = AESGCM(_subkey(secret, "seal"))
-        self._mac = hmac.new(_subkey(secret, "digest"), digestmod=hashlib.sha256)
+        self._mac = HMAC(_subkey(secret, "digest"), SHA256())
 
     @classmethod
     def generate(cls, key_id: str | None = None) -> "Key":
@@ -57,7 +58,7 @@ class Key:
     def digest(self, purpose: str, value: str) -> str:
         mac = self._mac.copy()
         mac.update(f"{purpose}\0{value}".encode())
-        return mac.hexdigest()[:32]
+        return mac.finalize()[:16].hex()
 
     def seal(self, plain: bytes, place: str) -> bytes:
         """`place` says where the bytes belong; they open nowhere else."""

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from minutebook.domain.entries import Outcome
 from minutebook.domain.events import Content, Facts
 from minutebook.domain.messages import Part, PlanStep, Role, Usage, Visibility
@@ -149,8 +151,8 @@ class MessageAppended(MessageFacts):
     injected: bool = False
     spoken: bool = False
     only_tools: bool = False
-    calls: list[ToolCall] = []
-    results: list[ToolResult] = []
+    calls: list[ToolCall] = Field(default_factory=list)
+    results: list[ToolResult] = Field(default_factory=list)
 
 
 class OutputStarted(MessageFacts):

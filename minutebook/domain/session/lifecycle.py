@@ -92,7 +92,7 @@ def fork(session_id: str, parent: Session, title: str, names: dict[str, str] | N
         version=parent.version, depth=parent.fork_depth + 1, tip=parent.tip, title=parent.title
     )
     title = title.strip()
-    facts = _child_of(parent, "fork").model_copy(update={"fork": start, "titled": bool(title)})
+    facts = _child_of(parent, "fork").changed({"fork": start, "titled": bool(title)})
     content = e.Details(title=title or None, names=names)
     return Change(facts, content, claims=(Claim(forks_of(parent.id), session_id),))
 
@@ -102,7 +102,7 @@ def clear(
 ) -> tuple[list[Change], Change]:
     """What happens to the session, and its successor's first event."""
     labels = naming.labels(settings.labels or {})
-    successor = _child_of(session, "successor").model_copy(update={"labels": labels})
+    successor = _child_of(session, "successor").changed({"labels": labels})
     cleared = Change(e.SessionCleared(successor_id=successor_id))
     return [*end_run(session, "cancelled", "cleared"), cleared], Change(successor, settings)
 

@@ -123,7 +123,7 @@ class _Batch:
         last.claims, last.blobs = tuple(self._claims), tuple(blobs_of(entry))
         if entry.original:
             content = last.content or last.facts.content_model()
-            last.content = content.model_copy(update={"original": entry.original})
+            last.content = content.changed({"original": entry.original})
 
     def _locate(self, source: n.Source) -> bool:
         """Note where the entry was read, and say whether its record is new to the session."""
@@ -301,7 +301,7 @@ class _Batch:
             "model": self.naming.name(entry.model),
         }
         if claim and (previous := self.evidence.usage.get(claim.digest)):
-            usage = previous.model_copy(update=entry.usage.model_dump(exclude_none=True))
+            usage = previous.changed(entry.usage.model_dump(exclude_none=True))
             self.evidence.usage[claim.digest] = usage
             if usage != previous:
                 self._emit(e.UsageCorrected, content, usage=usage, previous=previous, **facts)
@@ -347,7 +347,7 @@ class _Batch:
         *closing, ended = end_run(self.session, entry.outcome, entry.stop_reason)
         for change in closing:
             self._apply(change)
-        facts = ended.facts.model_copy(update={"source": self._source})
+        facts = ended.facts.changed({"source": self._source})
         self._apply(Change(facts, e.TextContent(text=entry.error) if entry.error else None))
 
     def _title(self, entry: n.Title) -> None:

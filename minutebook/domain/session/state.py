@@ -114,7 +114,7 @@ def evolve(session: Session, facts: Facts, recorded: Event | None = None) -> Ses
         fields["position"] = recorded.position
         if type(facts) not in _NOT_ACTIVITY:
             fields["updated_at"] = max(session.updated_at, recorded.happened_at)
-    return session.model_copy(update=fields)
+    return session.changed(fields)
 
 
 def _titled(session: Session, source: e.TitleSource, version: int | None) -> Fields:
@@ -166,7 +166,9 @@ def _message(session: Session, facts: e.MessageAppended, version: int) -> Fields
         calls = session.open_calls | {call.id: call.tool for call in facts.calls}
         for result in facts.results:
             calls.pop(result.id, None)
-        fields["open_calls"] = dict(list(calls.items())[-limits.OPEN_CALLS.value :])
+        for oldest in list(calls)[: -limits.OPEN_CALLS.value]:
+            del calls[oldest]
+        fields["open_calls"] = calls
         fields["tool_call_count"] = session.tool_call_count + len(facts.calls)
         fields["tool_result_count"] = session.tool_result_count + len(facts.results)
     return fields
