@@ -1,0 +1,111 @@
+"""Prints each figure beside its target, and exits non-zero if one is missed."""
+
+import os
+import platform
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from benchmarks.corpus import Prose, write_folder
+from minutebook import Client
+
+COMMAND = str(Path(sys.executable).with_name("minutebook"))
+MB = 10**6
+
+
+class Figure(NamedTuple):
+    what: str
+    measured: str
+    target: str = ""
+    met: bool = True
+
+
+def timed(*arguments: str | Path, home: Path) -> tuple[float, float]:
+    """A command's seconds from start to exit, and its peak resident megabytes."""
+    started = time.perf_counter()
+    process = subprocess.Popen([COMMAND, "--home", home, *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"minutebook {arguments[0]} failed")
+    return time.perf_counter() - started, usage.ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    ) / MB
+
+
+def importing(scratch: Path) -> Iterator[Figure]:
+    """One process does everything: parsing, sealing, the log, and all three read models."""
+    for files in (50, 200):
+        folder, home = scratch / "transcripts", scratch / "import"
+        size, lines = write_folder(folder, files=files, file_bytes=MB)
+        seconds, peak = timed("import", folder, home=home)
+        what, rate = f"Import {size / MB:.0f} MB, {lines:,} lines", size / MB / seconds
+        yield Figure(what, f"{rate:.1f} MB/s", "5 MB/s or more", rate >= 5)
+        yield Figure("  peak memory", f"{peak:.0f} MB", "under 300 MB", peak < 300)
+        stored = sum(file.stat().st_size for file in home.rglob("*") if file.is_file())
+        yield Figure("  home on disk", f"{stored / size:.2f} times the files")
+        yield Figure("  again, with nothing new", f"{timed('import', folder, home=home)[0]:.1f} s")
+        shutil.rmtree(folder)
+        shutil.rmtree(home)
+
+
+def appending(scratch: Path) -> Iterator[Figure]:
+    """Appends alternate between the two lengths, so that drift in the machine hits both alike."""
+    prose = Prose(seed=2)
+
+    def messages(count: int) -> list[dict[str, str]]:
+        return [{"role": "user", "text": prose.text(1024)} for _ in range(count)]
+
+    def session_of(events: int) -> str:
+        session_id = book.create_session().id
+        for start in range(1, events, 1000):
+            book.append(session_id, messages(min(1000, events - start)))
+        return session_id
+
+    seconds: dict[int, list[float]] = {100: [], 10_000: []}
+    with Client(home=scratch / "append") as book:
+        long = session_of(10_000)
+        for _ in range(25):
+            sessions = {100: session_of(100), 10_000: long}
+            book.search_page("caught up")
+            for message in messages(20):
+                for length, session_id in sessions.items():
+                    started = time.perf_counter()
+                    book.append(session_id, message)
+                    seconds[length].append(time.perf_counter() - started)
+    short_ms, long_ms = (median(samples) * 1000 for samples in seconds.values())
+    yield Figure("Append 1 KiB to 100 events", f"{short_ms:.2f} ms")
+    yield Figure("Append 1 KiB to 10,000 events", f"{long_ms:.2f} ms")
+    yield Figure("  ratio", f"{long_ms / short_ms:.2f}", "1.2 or less", long_ms / short_ms <= 1.2)
+
+
+def starting(scratch: Path) -> Iterator[Figure]:
+    home = scratch / "start"
+    seconds = median(timed("--help", home=home)[0] for _ in range(11))
+    yield Figure("minutebook --help", f"{seconds:.2f} s", "under 0.4 s", seconds < 0.4)
+    seconds = median(timed("sessions", "list", "--json", home=home)[0] for _ in range(5))
+    yield Figure("minutebook sessions list, no server", f"{seconds:.2f} s")
+
+
+def main() -> int:
+    for name in [name for name in os.environ if name.startswith("MINUTEBOOK_")]:
+        del os.environ[name]
+    versions = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
+    print(f"{os.cpu_count()} cores, {platform.machine()}, {versions}")
+    missed = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        for benchmark in (starting, importing, appending):
+            for what, measured, target, met in benchmark(Path(scratch)):
+                verdict = target and f"{'met' if met else 'MISSED'}: {target}"
+                print(f"{what:<38}{measured:<24}{verdict}".rstrip(), flush=True)
+                missed += not met
+    return missed
+
+
+sys.exit(main())

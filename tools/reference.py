@@ -1,0 +1,215 @@
+"""The reference pages, each read out of the code that it describes."""
+
+import ast
+import inspect
+import json
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import typer
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
+
+from minutebook import AsyncClient
+from minutebook.cli.main import app
+from minutebook.client import options
+from minutebook.domain import limits as all_limits
+from minutebook.domain.catalogue import EVENT_TYPES
+from minutebook.domain.events import Content
+from minutebook.host.settings import Settings
+from minutebook.wire.errors import TABLE
+
+# Where a descriptor's source info keeps its comments.
+_MESSAGES, _SERVICES, _MEMBERS = 4, 6, 2
+
+
+def api(descriptors: bytes) -> str:
+    files = FileDescriptorSet.FromString(descriptors).file
+    services, messages = [], []
+    for file in files:
+        notes = {
+            tuple(at.path): _line(at.leading_comments) for at in file.source_code_info.location
+        }
+        for s, service in enumerate(file.service):
+            calls = [
+                (f"`{method.name}`", _streams(method), notes.get((_SERVICES, s, _MEMBERS, m), ""))
+                for m, method in enumerate(service.method)
+            ]
+            table = _table(["Method", "Stream", "Does"], calls)
+            services += [f"## {service.name}", notes.get((_SERVICES, s), ""), table]
+        for m, message in enumerate(file.message_type):
+            fields = [
+                (f"`{field.name}`", _type(field), notes.get((_MESSAGES, m, _MEMBERS, f), ""))
+                for f, field in enumerate(message.field)
+            ]
+            table = _table(["Field", "Type", "Notes"], fields) if fields else "No fields."
+            messages += [f"### {message.name}", notes.get((_MESSAGES, m), ""), table]
+    about = (
+        "Package `minutebook.v1`. Method `X` takes `XRequest` and answers `XResponse`. "
+        "[Running a server](../server.md) covers the token, `grpcurl` and retries."
+    )
+    return _page("gRPC API", "proto/", about, *services, "## Messages", *messages)
+
+
+def client() -> str:
+    sections = []
+    for name, method in vars(AsyncClient).items():
+        if not name.startswith("_") and method.__doc__:
+            node: Any = ast.parse(textwrap.dedent(inspect.getsource(method))).body[0]
+            signature = f"{name}({ast.unparse(node.args)}) -> {ast.unparse(node.returns)}"
+            for noise in ("self, ", "self", "m.", "o."):
+                signature = signature.replace(f"({noise}", "(").replace(f" {noise}", " ")
+                signature = signature.replace(f"[{noise}", "[")
+            sections += [f"## {name}", f"```python\n{signature}\n```", inspect.getdoc(method) or ""]
+    groups = [
+        (f"`{name}`", _codes(group.__annotations__))
+        for name, group in vars(options).items()
+        if hasattr(group, "__optional_keys__")
+    ]
+    keywords = ["## Keyword groups", _table(["Group", "Keywords"], groups)]
+    about = (
+        "`Client` has the same methods, blocking; where this says `Items`, it gives an iterator."
+    )
+    intro = inspect.getdoc(AsyncClient) or ""
+    return _page("Python client", "minutebook/client/", intro, about, *sections, *keywords)
+
+
+def cli() -> str:
+    about = (
+        "A refusal exits with 1 and prints `error: CODE: message` on standard error; a mistake in "
+        "the command line exits with 2. `ID` may be any beginning of an id that is unique."
+    )
+    commands = _commands(typer.main.get_command(app), "minutebook")
+    return _page("Command line", "minutebook/cli/", about, *commands)
+
+
+def errors() -> str:
+    about = (
+        "Over gRPC the code is the `reason` of a `google.rpc.ErrorInfo` in the domain "
+        "`minutebook`. In Python it is `MinutebookError.code`, and the classes are in "
+        "`minutebook.domain.errors`. The client retries by itself where the table says so."
+    )
+    rows = [
+        (
+            f"`{code}`",
+            f"`{row.error.__name__}`",
+            row.grpc,
+            "yes" * row.retry,
+            _line(row.error.__doc__),
+        )
+        for code, row in TABLE.items()
+    ]
+    table = _table(["Code", "Class", "gRPC status", "Retried", "Meaning"], rows)
+    return _page("Errors", "minutebook/wire/errors.py", about, table)
+
+
+def events() -> str:
+    about = (
+        "Each event has the [header](../storage-format.md#the-envelope), facts in clear, and "
+        "perhaps sealed content. An imported event's facts also have `source`, and any content may "
+        "have `original` and `names`. New types and optional fields may appear in any release."
+    )
+    sections = []
+    for name, facts in EVENT_TYPES.items():
+        schema = f"../schemas/{name}.v{facts.schema_version}"
+        content = [
+            field for field in facts.content_model.model_fields if field not in Content.model_fields
+        ]
+        own = [field for field in facts.model_fields if field != "source"]
+        sections += [
+            f"## {name}",
+            inspect.getdoc(facts) or "",
+            f"- [Facts]({schema}.facts.json): {_codes(own)}\n"
+            f"- [Content]({schema}.content.json): {_codes(content)}",
+        ]
+    return _page("Events", "minutebook/domain/", about, *sections)
+
+
+def limits() -> str:
+    rows = [
+        (f"`{limit.name}`", _amount(limit), limit.bounds, limit.outcome)
+        for limit in vars(all_limits).values()
+        if isinstance(limit, all_limits.Limit)
+    ]
+    about = (
+        "`limit_exceeded` names the limit in its message and its details, and nothing is stored."
+    )
+    table = _table(["Limit", "Value", "Bounds", "Past it"], rows)
+    return _page("Limits", "minutebook/domain/limits.py", about, table)
+
+
+def settings() -> str:
+    about = (
+        "A flag or argument comes first, then the environment, then `minutebook.toml` in the home. "
+        "The home itself cannot be set from that file. A key that is not listed here is refused."
+    )
+    rows = [
+        (f"`{name}`", f"`MINUTEBOOK_{name.upper()}`", _default(field), field.description or "")
+        for name, field in Settings.model_fields.items()
+    ]
+    table = _table(["Key", "Variable", "Default", "Meaning"], rows)
+    return _page("Settings", "minutebook/host/settings.py", about, table)
+
+
+def _commands(command: Any, path: str) -> Iterator[str]:
+    arguments = [
+        p.metavar or p.name.upper() for p in command.params if p.param_type_name == "argument"
+    ]
+    yield f"## {' '.join([path, *arguments])}"
+    yield _line(command.help)
+    records = [parameter.get_help_record(typer.Context(command)) for parameter in command.params]
+    rows = [(f"`{usage}`", _line(meaning)) for usage, meaning in filter(None, records)]
+    yield _table(["Argument", "Meaning"], rows) if rows else ""
+    for name, child in getattr(command, "commands", {}).items():
+        yield from _commands(child, f"{path} {name}")
+
+
+def _streams(method: Any) -> str:
+    return "both ways" if method.client_streaming else "from the server" * method.server_streaming
+
+
+def _type(field: FieldDescriptorProto) -> str:
+    name = field.type_name.rpartition(".")[2]
+    if field.type_name.count(".") > 3:
+        return "map of string"
+    if field.type_name.startswith(".minutebook"):
+        name = f"[{name}](#{name.lower()})"
+    name = name or FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
+    if field.label == field.LABEL_REPEATED:
+        return f"list of {name}"
+    if field.proto3_optional:
+        return f"optional {name}"
+    return f"one of: {name}" if field.HasField("oneof_index") else name
+
+
+def _amount(limit: all_limits.Limit) -> str:
+    for unit, size in (("MiB", all_limits.MIB), ("KiB", all_limits.KIB)):
+        if limit.name.endswith("_bytes") and limit.value % size == 0:
+            return f"{limit.value // size} {unit}"
+    return f"{limit.value:,}"
+
+
+def _default(field: Any) -> str:
+    if field.is_required() or field.default in (None, ""):
+        return ""
+    return f"`{json.dumps(field.default)}`"
+
+
+def _codes(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names) or "none"
+
+
+def _line(text: str | None) -> str:
+    return " ".join((text or "").split())
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(
+        "| " + " | ".join(c.replace("|", "\\|") for c in line) + " |" for line in lines
+    )
+
+
+def _page(title: str, source: str, *blocks: str) -> str:
+    notice = f"<!-- Generated from {source} by `make generate`. -->"
+    return "\n\n".join(filter(None, [notice, f"# {title}", *blocks])) + "\n"
