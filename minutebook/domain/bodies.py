@@ -55,14 +55,6 @@ def detach(entry: Entry, blobs: Blobs) -> Entry:
     return entry.changed(changes) if changes else entry
 
 
-def inline_length(entry: Entry) -> int:
-    """Roughly what the entry adds to a request: characters are counted as bytes."""
-    parts = entry.parts if isinstance(entry, EntryWithParts) else ()
-    return sum(len(body_of(part)) for part in parts) + len(
-        entry.original.data if entry.original else b""
-    )
-
-
 def blobs_of(entry: Entry) -> list[Blob]:
     found = [splice.blob for splice in entry.original.splices] if entry.original else []
     if isinstance(entry, EntryWithParts):

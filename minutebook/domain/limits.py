@@ -1,4 +1,4 @@
-"""Every named limit. `docs/limits.md` is generated from this file."""
+"""Every named limit. `docs/reference/limits.md` is generated from this file."""
 
 from dataclasses import dataclass
 

@@ -5,7 +5,8 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from minutebook.domain import errors, limits
 
 Transaction = sqlite3.Connection
 
-_MAX_PARAMETERS = 30_000
+_INSERT_ROWS = 128
+_CACHE_KIB = 4096
 _WAL_KEPT_BYTES = 64 * limits.MIB
 _NO_ROOM = {
     sqlite3.SQLITE_FULL,
@@ -34,6 +36,7 @@ class Database:
         self.path = path
         self._synchronous = "FULL" if durable else "NORMAL"
         self._idle: list[Transaction] = []
+        self._closed = False
         # SQLite's own lock is polled, so this process's writers queue here instead.
         self._writing = threading.Lock()
 
@@ -50,6 +53,8 @@ class Database:
             finally:
                 connection.rollback()
                 self._idle.append(connection)
+                if self._closed:
+                    self.close()
         except sqlite3.DatabaseError as error:
             raise coded(error, self.path) from error
 
@@ -78,8 +83,11 @@ class Database:
             return connection.execute(sql, parameters).fetchall()
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        """A connection that a thread is still using is closed when it is given back."""
+        self._closed = True
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
 
     def _connect(self) -> Transaction:
         # Switching a new file to WAL fails at once, without waiting, if another process is
@@ -100,6 +108,7 @@ class Database:
             os.close(folder)
         connection.execute(f"PRAGMA synchronous = {self._synchronous}")
         connection.execute(f"PRAGMA journal_size_limit = {_WAL_KEPT_BYTES}")
+        connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA secure_delete = ON")
         return connection
@@ -127,13 +136,14 @@ def marks(count: int) -> str:
 
 def insert(tx: Transaction, into: str, rows: Sequence[Sequence[object]], then: str = "") -> None:
     """Insert many rows a statement. `executemany` would give up the GIL once for each row."""
-    if not rows:
-        return
-    row, step = f"({marks(len(rows[0]))})", _MAX_PARAMETERS // len(rows[0])
-    for start in range(0, len(rows), step):
-        some = rows[start : start + step]
-        sql = f"INSERT INTO {into} VALUES {','.join([row] * len(some))} {then}"
-        tx.execute(sql, [value for values in some for value in values])
+    done = 0
+    while done < len(rows):
+        # Powers of two, so that a few compiled statements serve every batch.
+        count = min(_INSERT_ROWS, 1 << (len(rows) - done).bit_length() - 1)
+        values = ",".join([f"({marks(len(rows[0]))})"] * count)
+        parameters = list(chain.from_iterable(rows[done : done + count]))
+        tx.execute(f"INSERT INTO {into} VALUES {values} {then}", parameters)
+        done += count
 
 
 def run_script(tx: Transaction, script: str) -> None:

@@ -1,4 +1,4 @@
-"""The events of a session. The docstrings become `docs/events.md`."""
+"""The events of a session. The docstrings become `docs/reference/events.md`."""
 
 from typing import Literal
 
