@@ -197,7 +197,7 @@ class ClaudeCode(Format):
         for block in f.objects(message.get("content")):
             arguments = f.fields(block.get("input"))
             if block.get("name") == "TodoWrite":
-                yield f.plan(arguments.get("todos"), "content")
+                yield from f.plan(arguments.get("todos"), "content")
             elif block.get("name") in _SPAWNING_TOOLS:
                 calls = self._spawned.setdefault(f.text(arguments.get("prompt")), [])
                 calls.append(f.name(block.get("id")))

@@ -44,7 +44,7 @@ class Codex(Format):
         self._run_is_due = False
         self._totals: Json = {}
         self._totals_seen: Counter[str] = Counter()
-        self._before_prompts: list[str] = []
+        self._before_prompts: list[str | None] = []
 
     @staticmethod
     def recognises(record: Json) -> bool:
@@ -133,12 +133,12 @@ class Codex(Format):
         if message["role"] != "system" and not message.get("injected"):
             yield from self._start_run()
             if message["role"] == "user":
-                self._before_prompts.append(self.tip or "")
+                self._before_prompts.append(self.tip)
         if message["role"] == "assistant":
             message["model"] = self._run["model"]
         yield self.follow(message | {"inherited": self._copying}, message_id)
         if item.get("name") == "update_plan" and not self._copying:
-            yield Mapped(f.plan(_json_object(item.get("arguments")).get("plan"), "step"))
+            yield from map(Mapped, f.plan(_json_object(item.get("arguments")).get("plan"), "step"))
 
     def _event(self, event: Json) -> Iterator[Mapped]:
         kind = event.get("type")
@@ -148,11 +148,7 @@ class Codex(Format):
         elif kind == "token_count":
             yield from self._usage(f.fields(event.get("info")))
         elif kind == "thread_rolled_back":
-            turns = min(f.count(event.get("num_turns")) or 0, len(self._before_prompts))
-            if turns:
-                self.tip = self._before_prompts[-turns]
-                del self._before_prompts[-turns:]
-                yield Mapped({"type": "rewind", "to": self.tip})
+            yield from self._roll_back(f.count(event.get("num_turns")) or 0)
         elif self._copying:
             return
         elif kind in ("task_complete", "turn_complete", "turn_aborted"):
@@ -165,6 +161,17 @@ class Codex(Format):
         elif kind == "collab_agent_spawn_end" and (child := f.name(event.get("new_thread_id"))):
             call_id = f.name(event.get("call_id"))
             yield Mapped({"type": "subagent", "call_id": call_id, "child_key": f"codex:{child}"})
+
+    def _roll_back(self, turns: int) -> Iterator[Mapped]:
+        kept = max(len(self._before_prompts) - turns, 0)
+        withdrawn = self._before_prompts[kept:]
+        del self._before_prompts[kept:]
+        known = [tip for tip in withdrawn if tip is not None]
+        if len(known) < turns:
+            self.warnings.append("it rolls back past this file's start, so some turns stay active")
+        if known:
+            self.tip = known[0]
+            yield Mapped({"type": "rewind", "to": self.tip})
 
     def _usage(self, info: Json) -> Iterator[Mapped]:
         """The event repeats unchanged, so a response is one change in the running total."""

@@ -40,7 +40,7 @@ class Format(ABC):
     def __init__(self, session: NewSession, tip: str | None) -> None:
         self.session = session
         self.tip = tip
-        """The last message on the active branch. None leaves that to the session."""
+        """The last message on the active branch; None while that is in another file."""
         self.warnings: list[str] = []
 
     @staticmethod
@@ -154,7 +154,9 @@ def result_parts(
     return [result | {"failed": failed}, *media]
 
 
-def plan(steps: object, text_field: str) -> Json:
+def plan(steps: object, text_field: str) -> Iterator[Json]:
+    """Nothing for a plan that would not fit in an event: its tool call holds all of it."""
+
     def step(item: Json) -> Json:
         status = item.get("status")
         return {
@@ -162,7 +164,9 @@ def plan(steps: object, text_field: str) -> Json:
             "status": status if status in _PLAN_STATUSES else "pending",
         }
 
-    return {"type": "plan", "steps": [step(item) for item in objects(steps)]}
+    entry = {"type": "plan", "steps": [step(item) for item in objects(steps)]}
+    if len(json.dumps(entry)) <= limits.INLINE_BYTES.value:
+        yield entry
 
 
 def title(value: object, *, generated: bool) -> Json:

@@ -60,7 +60,7 @@ class Importer:
     def run(
         self, found: Found, on_progress: Callable[[int], object] = lambda _: None
     ) -> Iterator[Report]:
-        """A report for the file and each side file. `on_progress` hears of bytes as they are stored."""
+        """A report for the file and each side file. `on_progress` hears of bytes once stored."""
         self._on_progress = on_progress
         report = Report(found.path, "skipped", found.skipped)
         sources: list[SourceFile] = []
@@ -103,32 +103,40 @@ class Importer:
             sources = self._book.sources(session.id) if session.version > 1 else []
             # A conflict means that another import of this file got further: go on from there.
             with suppress(errors.SourceConflict):
-                self._bring_up_to_date(transcript, _stored_as(transcript, sources), report)
+                self._bring_up_to_date(transcript, sources, report)
                 return sources
             session = self._book.get_session(session.id)
         raise errors.SourceConflict("It kept changing, or other imports kept overtaking this one.")
 
     def _bring_up_to_date(
-        self, transcript: Transcript, stored: SourceFile | None, report: Report
+        self, transcript: Transcript, sources: list[SourceFile], report: Report
     ) -> None:
+        stored = _stored_as(transcript, sources)
+        alone = all(source.side_file or source is stored for source in sources)
         if stored:
             with open_transcript(transcript.path) as file:
                 if _sha256(file, stored.size) == stored.sha256:
-                    return self._continue(transcript, stored, file, report)
+                    return self._continue(transcript, stored, file, report, alone=alone)
             if stored.path != str(transcript.path) and self._is_older_copy(
                 transcript, stored, report
             ):
                 report.reason = "a longer copy of it is already stored"
                 return None
         name = stored.name if stored else str(source_name(transcript.path))
-        reading = Reading(transcript, name, stored.generation + 1 if stored else 1)
+        reading = Reading(transcript, name, stored.generation + 1 if stored else 1, alone=alone)
         with open_transcript(transcript.path) as file:
             self._send(reading, file, report)
         report.status = "rewritten" if stored else "imported"
         return None
 
     def _continue(
-        self, transcript: Transcript, stored: SourceFile, file: BinaryIO, report: Report
+        self,
+        transcript: Transcript,
+        stored: SourceFile,
+        file: BinaryIO,
+        report: Report,
+        *,
+        alone: bool,
     ) -> None:
         """`file` stands where the stored bytes end."""
         if stored.tail_sha256 == _NO_TAIL and not file.peek(1):  # type: ignore[attr-defined]
@@ -136,7 +144,7 @@ class Importer:
         reading = self._readings.pop(transcript.path, None)
         place = (stored.generation, stored.sha256)
         if reading is None or (reading.generation, reading.reached.sha256) != place:
-            reading = Reading(transcript, stored.name, stored.generation)
+            reading = Reading(transcript, stored.name, stored.generation, alone=alone)
             with open_transcript(transcript.path) as again:
                 reading.replay(again, stored.size)
             if reading.reached.sha256 != stored.sha256:

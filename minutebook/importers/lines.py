@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
 from minutebook.domain import limits
@@ -16,12 +17,15 @@ _BLANK = re.compile(rb"(?:\xef\xbb\xbf)?\s*")
 _BLANK_RUN_BYTES = 64 * limits.KIB
 _STRUCTURE = re.compile(rb'[{}]|"\\*')
 _SALVAGE_BYTES = 4 * limits.MIB
+_GAP = re.compile("[ \t\r\n\ufeff]*")
+_decode_from = json.JSONDecoder().raw_decode
 
 
 class Line(NamedTuple):
     """`data` starts with the blank lines before it, and ends with its newline if it has one.
 
     It has a record, a problem, or both: a whole record written straight after a torn one.
+    A whole record ends its line even if the newline is missing.
     """
 
     number: int
@@ -45,17 +49,12 @@ class Lines:
 
     def read(self, file: BinaryIO, size: int | None = None) -> Iterator[Line]:
         """To the end, or only `size` bytes. The next call must start again at `rest`."""
-        self.rest, left = b"", 2**62 if size is None else size
-        while text := file.readline(min(left, limits.LINE_BYTES.value + 1)):
-            limits.LINE_BYTES.check(len(text))
-            left -= len(text)
-            data = self.rest + text
-            blank = _BLANK.fullmatch(text) is not None
-            record, problem = (None, "") if blank else _parse(text)
-            ended = text.endswith(b"\n")
-            if (blank and len(data) < _BLANK_RUN_BYTES) or (
-                not ended and (problem or blank) and size is None
-            ):
+        self.rest = b""
+        for text, record, problem in _parsed(file, 2**62 if size is None else size):
+            data, ended = self.rest + text, text.endswith(b"\n")
+            blank = record is None and not problem
+            torn = (blank or problem) and not ended and size is None
+            if torn or (blank and len(data) < _BLANK_RUN_BYTES):
                 self.rest = data
                 continue
             number = self.number + self.rest.count(b"\n")
@@ -72,7 +71,37 @@ def check_line_lengths(file: BinaryIO) -> None:
         length = length + len(chunk) if last < 0 else len(chunk) - last - 1
 
 
+def _parsed(file: BinaryIO, size: int) -> Iterator[tuple[bytes, Json | None, str]]:
+    while text := file.readline(min(size, limits.LINE_BYTES.value + 1)):
+        limits.LINE_BYTES.check(len(text))
+        size -= len(text)
+        record, problem = _parse(text)
+        if problem:
+            yield from ((piece, *_parse(piece)) for piece in _split_after_records(text))
+        else:
+            yield text, record, problem
+
+
+def _split_after_records(text: bytes) -> Iterator[bytes]:
+    """Each whole record that the line begins with, and then whatever is left."""
+    line, start = text.decode(errors="surrogateescape"), 0
+    with suppress(ValueError, RecursionError):
+        while line.startswith("{", opening := _after_gap(line, start)):
+            _, end = _decode_from(line, opening)
+            if _after_gap(line, end) == len(line):
+                break
+            yield line[start:end].encode(errors="surrogateescape")
+            start = end
+    yield line[start:].encode(errors="surrogateescape")
+
+
+def _after_gap(line: str, start: int) -> int:
+    return gap.end() if (gap := _GAP.match(line, start)) else start
+
+
 def _parse(text: bytes) -> tuple[Json | None, str]:
+    if _BLANK.fullmatch(text):
+        return None, ""
     try:
         return _record(text), ""
     except UnicodeDecodeError as error:

@@ -70,7 +70,7 @@ class Pi(Format):
     def _climb_to(self, data: Json) -> Iterator[Mapped]:
         """The last entry is the active leaf, even one that is no message."""
         parent, tip = data.get("parentId", ""), self.tip
-        if parent is None:
+        if parent is None and self._start is not None:
             self.tip = self._start
         elif f.name(parent) and f.name(parent) in self._tips:
             self.tip = self._tips[f.name(parent)]

@@ -43,14 +43,15 @@ class Read(NamedTuple):
 
 
 class Reading:
-    def __init__(self, transcript: Transcript, name: str, generation: int) -> None:
+    """`alone`: the session has no other transcript file, whose branch this one would continue."""
+
+    def __init__(self, transcript: Transcript, name: str, generation: int, *, alone: bool) -> None:
         self.name = name
         self.generation = generation
         self.end = 0
         self._sha256 = hashlib.sha256()
         self.lines = Lines()
-        # A rewritten file starts its branch again; a first or further file continues the session.
-        self.format = transcript.format(transcript.session, "" if generation > 1 else None)
+        self.format = transcript.format(transcript.session, "" if alone else None)
         self._transcript = transcript
         self._seen: Counter[int] = Counter()
         self._time = transcript.session.get("occurred_at")
