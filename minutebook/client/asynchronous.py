@@ -13,6 +13,7 @@ from minutebook.client.output import AsyncOutput
 from minutebook.client.settings import ClientSettings
 from minutebook.domain import bodies, limits
 from minutebook.domain.entries import BaseEntry, Outcome
+from minutebook.domain.errors import TokenExpired
 from minutebook.domain.messages import Blob, Part
 from minutebook.domain.session.commands import Append
 from minutebook.domain.session.views import View
@@ -75,7 +76,8 @@ class AsyncClient:
 
         With `read_last`, the receipt holds the last messages of `read_view` after this append.
         """
-        given = [entries] if isinstance(entries, Mapping | BaseEntry | str) else list(entries)
+        single = isinstance(entries, Mapping | BaseEntry | str) or not isinstance(entries, Iterable)
+        given = [entries] if single else list(entries)
         limits.BATCH_ENTRIES.check(len(given))
         command = o.request(
             Append,
@@ -86,12 +88,11 @@ class AsyncClient:
         )
         blobs = bodies.Blobs()
         small = [bodies.detach(entry, blobs) for entry in command.entries]
-        limits.REQUEST_BYTES.check(sum(map(bodies.inline_length, small)))
+        command = command.model_copy(update={"entries": small})
+        _check_size(command)
         for sha256, body in blobs.items():
             await self._upload(session_id, Blob(sha256=sha256, size=len(body)), body)
-        receipt = await self._connection.call(
-            methods.APPEND, command.model_copy(update={"entries": small})
-        )
+        receipt = await self._connection.call(methods.APPEND, command)
         self._saw(receipt.token)
         return receipt.model_copy(
             update={"messages": await self._whole(session_id, receipt.messages)}
@@ -219,7 +220,7 @@ class AsyncClient:
         return await self._query(methods.SEARCH, text=text, session_id=session_id, **paging)
 
     def search(self, text: str, *, session_id: str | None = None) -> Items[m.SearchHit]:
-        """Every hit, best first. The text is plain: each word must occur, and none is an operator."""
+        """Every hit, best first. Each word of the text must occur, and none is an operator."""
 
         async def pages() -> AsyncGenerator[list[m.SearchHit], None]:
             token = None
@@ -308,7 +309,13 @@ class AsyncClient:
         return await self._connection.call(method, o.request(method.request, **fields))
 
     async def _query(self, method: Method[Request, Response], /, **fields: Any) -> Response:
-        return await self._call(method, token=_LATEST if self._latest else self._token, **fields)
+        token = _LATEST if self._latest else self._token
+        try:
+            return await self._call(method, token=token, **fields)
+        except TokenExpired:
+            # The writes that it stood for are gone. That is said once, not by every later query.
+            self._token = _LATEST
+            raise
 
     async def _command(
         self, method: Method[Request, m.SessionResult], /, **fields: Any
@@ -370,6 +377,14 @@ class AsyncClient:
             else message
             for message in messages
         ]
+
+
+def _check_size(command: Append) -> None:
+    """The same refusal in process as over gRPC. JSON is never the smaller, and is quick to make."""
+    if len(command.model_dump_json().encode()) > limits.REQUEST_BYTES.value:
+        from minutebook.wire.protobuf import encode_request
+
+        encode_request(command, methods.APPEND.name)
 
 
 def _has_blobs(message: m.Message) -> bool:

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from minutebook.client.asynchronous import AsyncClient
+from minutebook.client.connection import closed_error
 from minutebook.client.items import Items
 from minutebook.client.output import AsyncOutput
-from minutebook.domain.errors import Misconfigured
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -76,6 +76,8 @@ class Client:
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
         self._closed = False
+        # Work handed to a loop that has just stopped would be waited for forever.
+        self._submitting = threading.Lock()
         self._thread = threading.Thread(target=self._serve, name="minutebook-client", daemon=True)
         self._thread.start()
 
@@ -125,10 +127,11 @@ class Client:
 
     def close(self) -> None:
         """Calls that other threads still have under way fail with `misconfigured`."""
-        if not self._closed:
-            self._closed = True
-            self._loop.call_soon_threadsafe(self._closing.set)
-            self._thread.join()
+        with self._submitting:
+            if not self._closed:
+                self._closed = True
+                self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join()
 
     def _serve(self) -> None:
         async def until_closed() -> None:
@@ -139,13 +142,14 @@ class Client:
             runner.run(until_closed())
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
-        if self._closed:
-            work.close()
-            raise Misconfigured("This client has been closed.")
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        with self._submitting:
+            if self._closed:
+                work.close()
+                raise closed_error()
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
         except CancelledError:
-            raise Misconfigured("This client has been closed.") from None
+            raise closed_error() from None
         finally:
             future.cancel()

@@ -19,6 +19,12 @@ _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 1.0
 
 
+def closed_error() -> errors.Misconfigured:
+    return errors.Misconfigured(
+        "This client has been closed; a command that was under way may or may not be stored."
+    )
+
+
 class Transport(Protocol):
     async def call(self, method: Method[Request, Response], request: Request) -> Response: ...
 
@@ -80,8 +86,10 @@ class Connection:
 
     async def _pause_or_raise(self, error: errors.MinutebookError, patience: "_Patience") -> None:
         unreached = isinstance(error, errors.Unavailable) and not self._answered
-        if self._closed or not may_retry(error):
+        if not may_retry(error):
             raise error
+        if self._closed:
+            raise closed_error() from None
         await patience.pause(error, FIRST_CONTACT_SECONDS if unreached else self._timeout_seconds)
 
     async def _current(self, look_again: bool) -> Transport:
@@ -89,7 +97,7 @@ class Connection:
             return self._transport
         async with self._switching:
             if self._closed:
-                raise errors.Misconfigured("This client has been closed.")
+                raise closed_error()
             if self._transport and self._address is None:
                 return self._transport
             address = self._locate()

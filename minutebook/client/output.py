@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Self
 
 from minutebook.client.options import EntryLike
+from minutebook.domain import limits
 
 COALESCE_SECONDS = 0.1
 _CHUNK_CHARS = 16_000
@@ -31,11 +32,15 @@ class AsyncOutput:
         self._append = append
         self._model = model or ""
         self._pieces: list[tuple[bool, str]] = []
+        self._written_bytes = 0
         self._sending: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
 
     async def write(self, text: str, *, reasoning: bool = False) -> None:
         """Raises the failure of an earlier piece, if there was one."""
+        size = self._written_bytes + len(text.encode(errors="surrogatepass"))
+        limits.OUTPUT_BYTES.check(size)
+        self._written_bytes = size
         if self._sending and self._sending.done():
             self._sending.result()
             self._sending = None

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,9 +14,8 @@ from minutebook.wire import methods, protobuf
 from minutebook.wire.errors import rebuild
 from minutebook.wire.grpc_status import from_status
 from minutebook.wire.methods import Method, Request, Response
-from minutebook.wire.models import Frames, WatchEvents
+from minutebook.wire.models import Frames, Query, WatchEvents
 
-_FRAMING_BYTES = 32
 _OPTIONS = [
     ("grpc.max_receive_message_length", 2 * limits.REQUEST_BYTES.value),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -39,8 +37,9 @@ class Remote:
         self._appends: _AppendStream | None = None
 
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
-        message = protobuf.encode(request, f"{method.name}Request")
-        limits.REQUEST_BYTES.check(message.ByteSize() + _FRAMING_BYTES)
+        message = protobuf.encode_request(request, method.name)
+        # A query is given time to say `projection_behind`, rather than be taken for lost.
+        catching_up = limits.CATCH_UP_SECONDS.value if isinstance(request, Query) else 0
         with self._translating():
             if method.name == methods.APPEND.name:
                 async with asyncio.timeout(self._timeout_seconds):
@@ -49,7 +48,7 @@ class Remote:
                 data: bytes = await self._channel.unary_unary(method.path)(
                     message.SerializeToString(),
                     metadata=self._headers,
-                    timeout=self._timeout_seconds,
+                    timeout=self._timeout_seconds + catching_up,
                 )
                 answer = protobuf.parse(data, f"{method.name}Response")
         return protobuf.decode(answer, method.response)
@@ -98,7 +97,7 @@ class _AppendStream:
     def __init__(self, call: Any) -> None:
         self._call = call
         self._numbers = itertools.count()
-        self._unsent: deque[Any] = deque()
+        self._unsent: dict[int, Any] = {}
         self._waiting: dict[int, asyncio.Future[Any]] = {}
         self._queued = asyncio.Event()
         self._task = asyncio.create_task(self._run())
@@ -109,13 +108,14 @@ class _AppendStream:
 
     async def send(self, append: Any) -> Any:
         number = next(self._numbers)
-        self._unsent.append(protobuf.message_class("NumberedAppend")(number=number, append=append))
+        self._unsent[number] = append
         outcome = self._waiting[number] = asyncio.get_running_loop().create_future()
         self._queued.set()
         try:
             return await outcome
         finally:
             del self._waiting[number]
+            self._unsent.pop(number, None)
 
     async def ended(self) -> None:
         await asyncio.wait([self._task])
@@ -159,9 +159,9 @@ class _AppendStream:
 
     def _frame(self) -> bytes:
         frame, size = protobuf.message_class("AppendStreamRequest")(), 0
-        while self._unsent and len(frame.appends) < limits.FRAME_APPENDS.value:
-            size += self._unsent[0].ByteSize() + _FRAMING_BYTES
+        for number in list(itertools.islice(self._unsent, limits.FRAME_APPENDS.value)):
+            size += self._unsent[number].ByteSize() + protobuf.FRAMING_BYTES
             if frame.appends and size > limits.REQUEST_BYTES.value:
                 break
-            frame.appends.append(self._unsent.popleft())
+            frame.appends.add(number=number, append=self._unsent.pop(number))
         return bytes(frame.SerializeToString())

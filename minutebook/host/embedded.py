@@ -1,19 +1,30 @@
 """The whole stack inside a client's own process, with no socket in between."""
 
-from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
+from typing import Any, TypeVar
 
+from minutebook.domain import errors
 from minutebook.host.settings import Settings
 from minutebook.host.stack import Stack, running
 from minutebook.wire.methods import Method, Request, Response
 from minutebook.wire.models import Frames, WatchEvents
 
+T = TypeVar("T")
+
 
 class Embedded:
+    """As with a server, every failure has a code and no call outlives the stack."""
+
     def __init__(self, stack: Stack, exits: AsyncExitStack) -> None:
         self._stack = stack
         self._exits = exits
+        self._calls: set[asyncio.Task[Any]] = set()
+        self._closed = False
+        for loop in stack.tasks:
+            loop.add_done_callback(lambda _: self._interrupt())
 
     @classmethod
     async def start(cls, home: Path) -> "Embedded":
@@ -22,12 +33,42 @@ class Embedded:
         return cls(await exits.enter_async_context(running(settings)), exits)
 
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
-        self._stack.raise_if_dead()
-        return await self._stack.api.call(self._stack.owner, method, request)
+        return await self._run(lambda: self._stack.api.call(self._stack.owner, method, request))
 
-    def watch(self, request: WatchEvents) -> AsyncGenerator[Frames, None]:
-        self._stack.raise_if_dead()
-        return self._stack.api.watch(self._stack.owner, request)
+    async def watch(self, request: WatchEvents) -> AsyncGenerator[Frames, None]:
+        async with aclosing(self._stack.api.watch(self._stack.owner, request)) as watch:
+            while frames := await self._run(lambda: anext(watch, None)):
+                yield frames
 
     async def close(self) -> None:
+        self._closed = True
+        self._interrupt()
+        if self._calls:
+            await asyncio.wait(self._calls)
         await self._exits.aclose()
+
+    def _interrupt(self) -> None:
+        for call in self._calls:
+            call.cancel()
+
+    async def _run(self, work: Callable[[], Awaitable[T]]) -> T:
+        """In a task of its own, which can be cancelled without cancelling the caller."""
+        self._calls.add(call := asyncio.create_task(self._coded(work)))
+        call.add_done_callback(self._calls.discard)
+        try:
+            return await call
+        except asyncio.CancelledError:
+            if (caller := asyncio.current_task()) and caller.cancelling():
+                raise
+            raise errors.Unavailable from None
+
+    async def _coded(self, work: Callable[[], Awaitable[T]]) -> T:
+        if self._closed:
+            raise errors.Unavailable
+        try:
+            self._stack.raise_if_dead()
+            return await work()
+        except errors.MinutebookError:
+            raise
+        except Exception as error:
+            raise errors.MinutebookError("The embedded store failed unexpectedly.") from error

@@ -5,23 +5,29 @@ A model and its message have the same field names, with three conventions:
 - a message with a oneof called `type` is a tagged union, whose other fields every member has;
 - a message whose one field is `values` is a map that can be absent;
 - a string field `x_json` carries the model's object `x`.
+
+Protobuf does not send a zero or an empty string. Such a field reads as the model's default, or as
+zero where the model has none.
 """
 
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import orjson
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
 from pydantic import ValidationError
 
+from minutebook.domain import limits
 from minutebook.domain.errors import InvalidArgument
 from minutebook.domain.values import Model, from_micros, refusal, to_micros
 
 M = TypeVar("M", bound=Model)
 Convert = Callable[[Any], Any]
+FRAMING_BYTES = 32
+"""At most what a frame of the append stream adds to each request in it."""
 _TIMESTAMP = "google.protobuf.Timestamp"
 
 
@@ -48,9 +54,15 @@ def encode(model: Model, name: str) -> Any:
     return cls(**_writer(cls.DESCRIPTOR)(model))
 
 
+def encode_request(request: Model, method_name: str) -> Any:
+    message = encode(request, f"{method_name}Request")
+    limits.REQUEST_BYTES.check(message.ByteSize() + FRAMING_BYTES)
+    return message
+
+
 def decode(message: Message, model: type[M]) -> M:
     try:
-        return model.model_validate(_reader(message.DESCRIPTOR)(message))
+        return model.model_validate(_reader(message.DESCRIPTOR, (model,))(message))
     except ValidationError as error:
         raise refusal(error) from None
     except (ValueError, OverflowError):
@@ -71,6 +83,12 @@ def _is_map(field: Any) -> bool:
 def _members(descriptor: Any) -> dict[str, Any]:
     union = descriptor.oneofs_by_name.get("type")
     return {field.name: field for field in union.fields} if union else {}
+
+
+def _models_in(annotation: Any) -> tuple[type[Model], ...]:
+    if isinstance(annotation, type) and issubclass(annotation, Model):
+        return (annotation,)
+    return tuple(model for inner in get_args(annotation) for model in _models_in(inner))
 
 
 def _each(field: Any, convert: Convert) -> Convert:
@@ -110,23 +128,35 @@ def _writer(descriptor: Any) -> Convert:
 
 
 @cache
-def _reader(descriptor: Any) -> Convert:
+def _reader(descriptor: Any, models: tuple[type[Model], ...]) -> Convert:
+    """`models` is the message's one model, or the members of its union."""
     if descriptor.full_name == _TIMESTAMP:
         return lambda stamp: from_micros(stamp.seconds * 10**6 + stamp.nanos // 1000)
     if list(descriptor.fields_by_name) == ["values"]:
         return lambda message: dict(message.values)
     members = _members(descriptor)
     plan: dict[Any, tuple[str, Convert | None]] = {}
+    zeroes = {}
     for field in descriptor.fields:
+        name = field.name.removesuffix("_json")
+        twin = models[0].model_fields.get(name)
         convert: Convert | None = list if field.is_repeated else None
-        if field.name.endswith("_json"):
+        if name != field.name:
             convert = orjson.loads
+        elif _is_map(field):
+            convert = dict
+        elif name in members:
+            member = tuple(m for m in models if m.model_fields["type"].default == name)
+            convert = _reader(field.message_type, member)
         elif field.message_type:
-            convert = dict if _is_map(field) else _each(field, _reader(field.message_type))
-        plan[field] = (field.name.removesuffix("_json"), convert)
+            inner = _models_in(twin.annotation) if twin else ()
+            convert = _each(field, _reader(field.message_type, inner))
+        elif twin and twin.is_required() and not field.has_presence:
+            zeroes[name] = field.default_value
+        plan[field] = (name, convert)
 
     def read(message: Message) -> dict[str, Any]:
-        fields: dict[str, Any] = {}
+        fields: dict[str, Any] = zeroes.copy()
         for field, value in message.ListFields():
             name, convert = plan[field]
             converted = convert(value) if convert else value
