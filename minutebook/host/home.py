@@ -38,7 +38,11 @@ def views_folder(settings: Settings) -> Path:
 
 def access_token(settings: Settings) -> str:
     """Outlives the server, so that a client which was given it goes on across a restart."""
-    return _secret(settings.home / "token")
+    path = settings.home / "token"
+    with suppress(ValueError):
+        if (token := _secret(path)) and token.isascii() and token.isprintable():
+            return token
+    raise errors.Misconfigured(f"{path} holds no usable token; remove it to have a new one made.")
 
 
 def _master_key(settings: Settings, database: Database) -> MasterKey:

@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack
 import structlog
 
 from minutebook.client.discovery import announcing
-from minutebook.domain.errors import Misconfigured
+from minutebook.domain.errors import Misconfigured, from_os_error
 from minutebook.gateways.auth import HomeToken
 from minutebook.gateways.grpc.server import serving_grpc
 from minutebook.gateways.grpc.services import Services
@@ -24,6 +24,13 @@ _logger = logging.getLogger("minutebook")
 
 
 async def serve(settings: Settings) -> None:
+    try:
+        await _serve(settings)
+    except OSError as error:
+        raise from_os_error(error) from None
+
+
+async def _serve(settings: Settings) -> None:
     grpc_host, grpc_port = _bind_address(settings.grpc, settings.behind_proxy)
     http_host, http_port = _bind_address(settings.http, settings.behind_proxy)
     stop = asyncio.Event()

@@ -15,6 +15,7 @@ from minutebook.wire.protobuf import POOL
 
 _Health = health_pb2.HealthCheckResponse
 _HEALTH_SECONDS = 1.0
+_FLUSH_SECONDS = 1.0
 _OPTIONS = [
     # Past the limit but within this, a request is refused by name instead of by the transport.
     ("grpc.max_receive_message_length", 2 * limits.REQUEST_BYTES.value),
@@ -59,5 +60,8 @@ async def serving_grpc(
     finally:
         reporting.cancel()
         await status.enter_graceful_shutdown()
-        services.drain()
-        await server.stop(limits.DRAIN_SECONDS.value)
+        refusing = asyncio.create_task(server.stop(limits.DRAIN_SECONDS.value + _FLUSH_SECONDS))
+        await services.drain()
+        # Only answers in transit remain, and a client that has stopped reading never takes them.
+        await server.stop(_FLUSH_SECONDS)
+        await refusing

@@ -1,0 +1,20 @@
+"""What a caller is told of a failure, and what is logged."""
+
+import logging
+
+import grpc
+
+from minutebook.domain import errors
+
+_logger = logging.getLogger("minutebook")
+
+CallerGone = grpc.aio.InternalError
+"""What a write raises once its call has been cancelled or its connection lost."""
+
+
+def reported(failure: Exception) -> errors.MinutebookError:
+    """The failure as its caller may see it. One with no code is logged, without its message."""
+    error = errors.as_coded(failure)
+    if error.code == "internal":
+        _logger.error("call_failed", extra=errors.whereabouts(failure))
+    return error
