@@ -10,6 +10,14 @@ import time
 from minutebook import Client
 
 COMMAND = [sys.executable, "-m", "minutebook"]
+_WITH_LIMITS = """
+from minutebook.cli.main import main
+from minutebook.domain import limits
+
+for name, value in {limits!r}.items():
+    object.__setattr__(getattr(limits, name), "value", value)
+main()
+"""
 
 
 def wait_until(condition, seconds=30):
@@ -23,24 +31,33 @@ def wait_until(condition, seconds=30):
 
 
 class Server:
-    """`minutebook serve` on a home. Started again, it takes the port that it had."""
+    """`minutebook serve` on a home. Started again, it takes the port that it had.
 
-    def __init__(self, home, **popen):
+    `limits` replaces named limits, so that a test can reach one quickly.
+    """
+
+    def __init__(self, home, *, limits=None, **popen):
         self.home = home
         self.log = home.parent / f"{home.name}-server.log"
         self.grpc = "127.0.0.1:0"
         self.process = None
         self._popen = popen
+        script = _WITH_LIMITS.format(limits=limits)
+        self._command = [sys.executable, "-c", script] if limits else COMMAND
 
     def start(self, *arguments):
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, "serve", "--grpc", self.grpc, *arguments],
+                [*self._command, "serve", "--grpc", self.grpc, *arguments],
                 env=os.environ | {"MINUTEBOOK_HOME": str(self.home)},
                 stderr=log,
                 **self._popen,
             )
-        announced = wait_until(self._announcement)
+        try:
+            announced = wait_until(self._announcement)
+        except BaseException:
+            self.stop(signal.SIGKILL)
+            raise
         self.grpc, self.http, self.token = announced["grpc"], announced["http"], announced["token"]
         return self
 

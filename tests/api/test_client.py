@@ -1,0 +1,263 @@
+"""The client as a part of someone else's program: its life, its retries and its settings."""
+
+import asyncio
+import inspect
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from minutebook import AsyncClient, Client
+from minutebook.client import remote
+from minutebook.domain import errors
+from minutebook.gateways.api import Api
+from minutebook.host.settings import Settings
+from minutebook.stream.follower import Follower
+from minutebook.wire import protobuf
+from tests.api.calls import refused, texts, user
+from tests.processes import wait_until
+
+
+def python(script, *arguments):
+    """What a script prints. It must succeed with nothing, not even a warning, on stderr."""
+    command = [sys.executable, "-W", "always", "-c", script, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_both_clients_have_the_same_methods_with_the_same_parameters():
+    def surface(client):
+        return {
+            name: inspect.signature(method).parameters
+            for name, method in vars(client).items()
+            if name == "__init__" or not name.startswith("_")
+        }
+
+    assert surface(Client) == surface(AsyncClient)
+
+
+def test_a_remote_client_loads_nothing_of_the_server(shared_server):
+    script = """
+import sys
+from minutebook import Client
+
+with Client(*sys.argv[1:]) as book:
+    book.append(book.create_session().id, {"role": "user", "text": "Hello"})
+print(*sys.modules)
+"""
+    loaded = python(script, shared_server.grpc, shared_server.token).split()
+    packages = {name.split(".")[1] for name in loaded if name.startswith("minutebook.")}
+    assert packages == {"client", "wire", "domain"}
+    assert not {"sqlite3", "eventsourcing", "cryptography"} & set(loaded)
+
+
+def test_closing_with_watches_open_leaves_no_warning_and_no_thread(address):
+    script = """
+import asyncio, sys, threading
+from minutebook import AsyncClient, Client
+
+with Client(*sys.argv[1:]) as book:
+    session = book.create_session().id
+    book.append(session, {"role": "user", "text": "Hello"})
+    next(book.watch(session))
+    kept = book.watch(session)
+    next(kept)
+
+async def main():
+    async with AsyncClient(*sys.argv[1:]) as book:
+        await book.append(session, {"role": "user", "text": "Hello"})
+        await anext(book.watch(session))
+        kept = book.watch(session)
+        await anext(kept)
+
+asyncio.run(main())
+print([thread.name for thread in threading.enumerate() if "poll" not in thread.name])
+"""
+    assert python(script, *address) == "['MainThread']\n"
+
+
+def test_closing_fails_the_calls_that_other_threads_have_under_way(address):
+    book, stored = Client(*address), []
+    session = book.create_session().id
+    watch = book.watch(book.create_session().id, from_now=True)
+    next(watch)
+
+    def write():
+        while True:
+            stored.append(book.append(session, user("More")))
+
+    with ThreadPoolExecutor() as pool:
+        calls = [pool.submit(next, watch), *(pool.submit(write) for _ in range(4))]
+        wait_until(lambda: len(stored) > 20)
+        book.close()
+        assert [call.exception(30).code for call in calls] == ["misconfigured"] * 5
+    book.close()
+    with refused("misconfigured"):
+        book.server_info()
+
+
+async def test_closing_fails_the_calls_that_other_tasks_have_under_way(address):
+    before = asyncio.all_tasks()
+    book = AsyncClient(*address)
+    session = (await book.create_session()).id
+    watch = book.watch((await book.create_session()).id, from_now=True)
+    await anext(watch)
+
+    async def write():
+        while True:
+            await book.append(session, user("More"))
+
+    calls = [asyncio.create_task(work) for work in (anext(watch), write(), write())]
+    await book.append(session, user("Meanwhile"))
+    await book.close()
+
+    failures = await asyncio.gather(*calls, return_exceptions=True)
+    assert [failure.code for failure in failures] == ["misconfigured"] * 3
+    assert asyncio.all_tasks() == before
+
+
+async def test_a_cancelled_call_leaves_the_client_usable(address):
+    async with AsyncClient(*address) as book:
+        session = (await book.create_session()).id
+        watch = book.watch(session, from_now=True)
+        await anext(watch)
+        for call in (anext(watch), book.append(session, user("Perhaps"))):
+            with pytest.raises(TimeoutError):
+                async with asyncio.timeout(0):
+                    await call
+
+        receipt = await book.append(session, user("Surely"), read_last=1)
+        assert receipt.messages[0].text == "Surely"
+
+
+async def test_concurrent_appends_are_packed_into_frames_and_keep_their_order(
+    shared_server, monkeypatch
+):
+    sizes, frame = [], remote._AppendStream._frame
+
+    def counted(stream):
+        data = frame(stream)
+        sizes.append(len(protobuf.parse(data, "AppendStreamRequest").appends))
+        return data
+
+    monkeypatch.setattr(remote._AppendStream, "_frame", counted)
+    async with AsyncClient(shared_server.grpc, shared_server.token) as book:
+        session = (await book.create_session()).id
+        receipts = await asyncio.gather(*(book.append(session, user("x")) for _ in range(300)))
+
+    assert sizes == [256, 44]
+    assert [receipt.version for receipt in receipts] == list(range(2, 302))
+
+
+def test_an_append_whose_answer_was_lost_is_repeated_and_stored_once(monkeypatch):
+    call, lost = Api.call, []
+
+    async def forgetful(api, caller, method, request):
+        response = await call(api, caller, method, request)
+        if method.name == "Append" and len(lost) < 2:
+            lost.append(response)
+            raise errors.Unavailable
+        return response
+
+    monkeypatch.setattr(Api, "call", forgetful)
+    with Client() as book:
+        session = book.create_session().id
+        assert [book.append(session, user("Once"))] * 2 == lost
+        assert texts(book, session) == ["Once"]
+
+
+def test_a_server_that_is_gone_is_unavailable_and_is_never_replaced_by_the_home(server):
+    server.stop(signal.SIGKILL)
+    with server.client(timeout_seconds=0.1) as book:
+        for call in (book.create_session, lambda: next(book.watch())):
+            with refused("unavailable"):
+                call()
+
+
+def test_a_query_is_refused_rather_than_answered_stale(servers):
+    gateway = servers("--roles", "gateway", limits={"CATCH_UP_SECONDS": 0.2})
+    with gateway.client(timeout_seconds=0.1) as hasty, gateway.client() as book:
+        session = book.create_session("Unseen").id
+        for query in (hasty.list_sessions, lambda: hasty.transcript_page(session)):
+            with refused("projection_behind", position="0"):
+                query()
+
+        servers()
+        assert [row.title for row in book.sessions()] == ["Unseen"]
+
+
+def test_a_client_whose_writes_were_lost_is_told_so_once(server, home, tmp_path):
+    shutil.copytree(home, tmp_path / "backup")
+    with server.client() as book:
+        book.create_session("Lost")
+        server.stop(signal.SIGKILL)
+        shutil.rmtree(home)
+        (tmp_path / "backup").rename(home)
+        server.start()
+
+        with refused("token_expired"):
+            book.list_sessions()
+        assert book.list_sessions().total == 0
+
+
+async def test_a_loop_that_dies_in_process_fails_watches_instead_of_silencing_them(monkeypatch):
+    die = asyncio.Event()
+
+    async def run(_follower):
+        await die.wait()
+        raise RuntimeError("SECRET")
+
+    monkeypatch.setattr(Follower, "run", run)
+    async with AsyncClient() as book:
+        watch = book.watch()
+        await anext(watch)
+        die.set()
+        with refused("internal") as caught:
+            await anext(watch)
+    assert "SECRET" not in str(caught.value)
+
+
+def test_an_argument_beats_the_environment_which_beats_the_file(home, monkeypatch):
+    home.mkdir()
+    (home / "minutebook.toml").write_text('grpc = "file:1"\nhttp = "file:2"\nsearch = false\n')
+    monkeypatch.setenv("MINUTEBOOK_GRPC", "environment:1")
+    monkeypatch.setenv("MINUTEBOOK_HTTP", "environment:2")
+    monkeypatch.setenv("MINUTEBOOK_ROLES", "gateway, jobs")
+
+    settings = Settings.load(grpc="argument:1", http=None)
+
+    assert (settings.grpc, settings.http, settings.search) == ("argument:1", "environment:2", False)
+    assert settings.roles == ["gateway", "jobs"]
+
+
+def test_the_file_and_the_environment_can_name_a_server(shared_server, home, monkeypatch):
+    home.mkdir()
+    (home / "minutebook.toml").write_text(f"server = {json.dumps(shared_server.grpc)}")
+    with Client() as book, refused("unauthenticated"):
+        book.server_info()
+    monkeypatch.setenv("MINUTEBOOK_TOKEN", shared_server.token)
+    with Client() as book:
+        assert book.server_info().api_major == 1
+    assert not (home / "log.db").exists()
+
+
+@pytest.mark.parametrize("text", ["search =", "serach = true", 'search = "perhaps"'])
+def test_a_setting_that_cannot_be_used_is_refused(home, text):
+    home.mkdir()
+    (home / "minutebook.toml").write_text(text)
+    with refused("misconfigured"), Client() as book:
+        book.server_info()
+
+
+def test_search_can_be_switched_off(home, monkeypatch):
+    monkeypatch.setenv("MINUTEBOOK_SEARCH", "false")
+    with Client() as book:
+        info = book.server_info()
+        assert set(info.features) - set(info.capabilities) == {"search"}
+        with refused("search_disabled"):
+            book.search_page("anything")

@@ -1,0 +1,122 @@
+"""The models, the proto files and the error table say the same thing."""
+
+from datetime import UTC, datetime
+from types import NoneType, UnionType
+from typing import Annotated, Literal, Union, get_args, get_origin
+
+import pytest
+
+from minutebook.domain import errors
+from minutebook.domain.values import Model
+from minutebook.wire import methods, protobuf
+from minutebook.wire.errors import TABLE, may_retry, rebuild
+from minutebook.wire.grpc_status import from_status, to_status
+from tests.api.contract import FILES, RPCS
+
+METHODS = [*methods.UNARY, methods.WATCH]
+TWINS = {f"{m.name}Request": m.request for m in METHODS} | {
+    f"{m.name}Response": m.response for m in METHODS
+}
+SAMPLES = {
+    str: "ab" * 16,
+    int: 7,
+    float: 0.25,
+    bool: True,
+    bytes: b"\0\xff",
+    "sha256": "cd" * 32,
+    "time": datetime(1969, 7, 20, 20, 17, 40, 123456, UTC),
+}
+
+
+def models_in(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, Model):
+        return [annotation]
+    return [model for inner in get_args(annotation) for model in models_in(inner)]
+
+
+def filled(annotation):
+    """A value with every field set, and with every member of a union in each list of them."""
+    origin, inner = get_origin(annotation), get_args(annotation)
+    if origin in (Annotated, Union, UnionType):
+        return filled(next(one for one in inner if one is not NoneType))
+    if origin is Literal:
+        return inner[-1]
+    if origin is list:
+        return [filled(member) for member in models_in(annotation) or inner]
+    if origin is dict:
+        return {"key": "value"}
+    if not issubclass(annotation, Model):
+        return SAMPLES.get(annotation, SAMPLES["time"])
+    fields = annotation.model_fields
+    return {name: SAMPLES.get(name) or filled(field.annotation) for name, field in fields.items()}
+
+
+def test_every_rpc_has_a_method():
+    paths = {f"/{rpc.containing_service.full_name}/{name}" for name, rpc in RPCS.items()}
+    assert paths == {method.path for method in METHODS} | {methods.APPEND_STREAM_PATH}
+
+
+def test_every_message_has_the_fields_of_its_model():
+    seen = set()
+
+    def compare(message, models):
+        seen.add(message.name)
+        union = message.oneofs_by_name.get("type")
+        members = {field.name: field.message_type for field in union.fields} if union else {}
+        assert len(models) == (len(members) or 1), message.name
+        for model in models:
+            twins = dict(model.model_fields)
+            fields = [field for field in message.fields if field.name not in members]
+            if union:
+                member = members[twins.pop("type").default]
+                seen.add(member.name)
+                fields += member.fields
+            assert {f.name.removesuffix("_json") for f in fields} == set(twins), model
+            for field in fields:
+                twin = twins[field.name.removesuffix("_json")]
+                assert field.has_presence or twin.default is not None, field.full_name
+                if inner := models_in(twin.annotation):
+                    compare(field.message_type, inner)
+
+    for name, model in TWINS.items():
+        compare(protobuf.message_class(name).DESCRIPTOR, [model])
+
+    assert {name for file in FILES for name in file.message_types_by_name} - seen == {
+        *("AppendStreamRequest", "NumberedAppend"),
+        *("AppendStreamResponse", "AppendOutcome", "Error"),
+        "Labels",
+    }
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_every_field_of_every_message_survives_the_wire(name):
+    sent = TWINS[name].model_validate(filled(TWINS[name]))
+    data = protobuf.encode(sent, name).SerializeToString()
+    assert protobuf.decode(protobuf.parse(data, name), TWINS[name]) == sent
+
+
+def test_empty_and_absent_stay_apart_on_the_wire():
+    update = methods.UPDATE_SESSION.request
+    for sent in (
+        update(session_id="s"),
+        update(session_id="s", title="", archived=False, labels={}, meta="", expected_version=0),
+    ):
+        assert protobuf.decode(protobuf.encode(sent, "UpdateSessionRequest"), update) == sent
+
+
+def test_every_error_is_in_the_table_under_a_code_of_its_own():
+    defined = [errors.MinutebookError, *errors.MinutebookError.__subclasses__()]
+    assert {row.error for row in TABLE.values()} == set(defined)
+
+
+@pytest.mark.parametrize("code", TABLE)
+def test_every_error_arrives_as_it_was_raised(code):
+    status, _, trailers = to_status(TABLE[code].error("What went wrong.", count=2))
+    error = from_status(status, trailers)
+    assert (type(error), str(error)) == (TABLE[code].error, "What went wrong.")
+    assert (error.code, error.details) == (code, {"count": "2"})
+
+
+def test_a_code_from_a_newer_server_keeps_its_name_and_is_not_retried():
+    error = rebuild("on_hold", "The session is on hold.", {})
+    assert (error.code, may_retry(error)) == ("on_hold", False)
