@@ -12,15 +12,13 @@ from minutebook.projections.paging import page_token, place_in
 from minutebook.projections.rows import row_of
 from minutebook.projections.worker import Projection
 from minutebook.store.database import Database, Transaction, insert, marks
-from minutebook.store.log import Log
+from minutebook.store.log import Log, Ref
 from minutebook.wire.models import ListSessions, SessionPage, SessionRow
 
 ANY_TOOL = "*"
 
-_RELATIVES = """
-    SELECT (SELECT id FROM sessions WHERE key = :parent_key),
-           (SELECT call_id FROM spawns WHERE child IN (:id, :key) AND owner = :owner)
-"""
+_PARENT = "SELECT id FROM sessions WHERE key = ?"
+_SPAWN = "SELECT session_id, version FROM spawns WHERE child IN (?, ?) AND owner = ? LIMIT 1"
 
 
 def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
@@ -73,16 +71,23 @@ def with_relatives(database: Database, log: Log, session: Session) -> SessionRow
     row = row_of(log, session)
     if row.relation != "subagent":
         return row
-    keys = {"key": session.origin.key, "parent_key": session.origin.parent_key}
-    with database.connection() as tx:
-        names = {"id": session.id, "owner": session.owner, **keys}
-        [(parent_id, call_id)] = tx.execute(_RELATIVES, names).fetchall()
+    origin = session.origin
+    with database.read() as tx:
+        parent = tx.execute(_PARENT, [origin.parent_key]).fetchone()
+        spawn = tx.execute(_SPAWN, [session.id, origin.key, session.owner]).fetchone()
     return row.model_copy(
         update={
-            "parent_id": row.parent_id or parent_id,
-            "spawn_call_id": row.spawn_call_id or call_id,
+            "parent_id": row.parent_id or (parent and parent[0]),
+            "spawn_call_id": row.spawn_call_id or (spawn and _call_id(log, spawn)),
         }
     )
+
+
+def _call_id(log: Log, link: Ref) -> str:
+    event = log.fetch([link])[link]
+    call_id: str = vars(event.facts)["call_id"]
+    content = log.open(event)
+    return content.names.get(call_id, call_id) if content and content.names else call_id
 
 
 def _save(tx: Transaction, session: Session, created: int) -> None:
@@ -109,7 +114,7 @@ def _save_facets(tx: Transaction, session_id: str, events: Sequence[Event]) -> N
         if isinstance(facts, e.SessionCreated | e.SessionUpdated) and facts.labels is not None:
             labels = facts.labels
         elif isinstance(facts, e.SubagentLinked) and facts.call_id:
-            spawn = [session_id, facts.child_id or facts.child_key, facts.call_id, event.owner]
+            spawn = [session_id, facts.child_id or facts.child_key, event.version, event.owner]
             tx.execute("INSERT INTO spawns VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", spawn)
     if labels is not None:
         tx.execute("DELETE FROM facets WHERE session_id = ? AND name = 'label'", [session_id])

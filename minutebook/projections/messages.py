@@ -26,6 +26,7 @@ def message_at(log: Log, event: Event, last_version: int, **marks: bool) -> Mess
         fields.update(_streamed(log, event, last_version), role="assistant")
     else:
         fields.update(role="user", summary=True, injected=True)
+    fields.update(marks, inherited=marks.get("inherited") or facts.inherited)
     model = vars(facts).get("model")
     return Message(
         id=facts.message_id,
@@ -37,18 +38,15 @@ def message_at(log: Log, event: Event, last_version: int, **marks: bool) -> Mess
         run_id=event.run_id,
         model=content.names.get(model or "", model) if content and content.names else model,
         erased=content is None,
-        inherited=marks.pop("inherited", False) or facts.inherited,
-        **(fields | marks),
+        **fields,
     )
 
 
 def _streamed(log: Log, first: Event, last_version: int) -> dict[str, Any]:
     later = log.stream(first.stream_id, after=first.version, up_to=last_version, types=_CHUNK_TYPES)
+    own = (event for event in later if vars(event.facts)["started"] == first.version)
     chunks, closed = [], None
-    for event in (
-        first,
-        *(event for event in later if vars(event.facts)["started"] == first.version),
-    ):
+    for event in (first, *own):
         if isinstance(event.facts, e.OutputClosed):
             closed = event.facts
         elif isinstance(content := log.open(event), e.TextContent) and content.text:

@@ -1,12 +1,20 @@
 """A session's state as its owner sees it, with the text fetched from the log."""
 
-from minutebook.domain.messages import Usage
+from collections.abc import Iterator
+
+from minutebook.domain import limits
+from minutebook.domain.messages import ToolCallPart, Usage
+from minutebook.domain.naming import is_alias
 from minutebook.domain.session import description as text
-from minutebook.domain.session.events import PlanContent
+from minutebook.domain.session import events as e
 from minutebook.domain.session.lifecycle import actions
 from minutebook.domain.session.state import Session
+from minutebook.domain.values import headline
 from minutebook.store.log import Log
 from minutebook.wire.models import Action, SessionRow, UsageTotals
+
+_OUTPUT_TYPES = (e.OutputStarted.type, e.OutputContinued.type, e.OutputClosed.type)
+_PREVIEW_PAGE_EVENTS = 16
 
 
 def row_of(log: Log, session: Session) -> SessionRow:
@@ -41,21 +49,64 @@ def row_of(log: Log, session: Session) -> SessionRow:
         message_count=session.message_count,
         tool_call_count=session.tool_call_count,
         tool_result_count=session.tool_result_count,
-        open_call_ids=list(session.open_calls),
+        open_call_ids=_open_call_ids(log, session),
         usage=_totals(session.usage),
         created_at=session.created_at,
         updated_at=session.updated_at,
         archived=session.archived,
         labels=text.details(session, session.labels_version, contents).labels or {},
         meta=text.details(session, session.meta_version, contents).meta or "",
-        first_preview=text.preview(session, session.first_spoken, contents),
-        last_preview=text.preview(session, session.last_spoken, contents),
-        plan=plan.steps if isinstance(plan, PlanContent) else [],
+        first_preview=_preview(log, session, session.first_spoken, contents),
+        last_preview=_preview(log, session, session.last_spoken, contents),
+        plan=plan.steps if isinstance(plan, e.PlanContent) else [],
         actions=[
             Action(name=name, allowed=reason is None, reason=reason)
             for name, reason in actions(session).items()
         ],
     )
+
+
+def _preview(log: Log, session: Session, version: int | None, contents: text.Contents) -> str:
+    if not (version and isinstance(contents.get((session.id, version)), e.TextContent)):
+        return text.preview(session, version, contents)
+    length, said = limits.PREVIEW_CHARS.value, ""
+    for chunk in _spoken_chunks(log, session, version):
+        said += chunk
+        if len(headline(said, length + 2)) > length:
+            break
+    return headline(said, length)
+
+
+def _spoken_chunks(log: Log, session: Session, version: int) -> Iterator[str]:
+    """The text of the streamed message that has a chunk at `version`, from that chunk on."""
+    after, message_id = version - 1, None
+    while events := log.page(session.id, after, _PREVIEW_PAGE_EVENTS, _OUTPUT_TYPES):
+        for event in events:
+            facts = vars(event.facts)
+            message_id = message_id or facts.get("message_id")
+            if event.version > session.version:
+                return
+            if facts.get("message_id") != message_id or facts.get("reasoning"):
+                continue
+            if not isinstance(content := log.open(event), e.TextContent):
+                return
+            yield content.text
+        after = events[-1].version
+
+
+def _open_call_ids(log: Log, session: Session) -> list[str]:
+    """As the caller wrote them, since a result cannot name its call by an alias."""
+    aliases = set(filter(is_alias, session.open_calls))
+    spelled: dict[str, str] = {}
+    messages = log.backwards(session.id, session.version, [e.MessageAppended.type])
+    while aliases - spelled.keys() and (event := next(messages, None)):
+        calls = [call.id for call in vars(event.facts).get("calls", ())]
+        if aliases.intersection(calls):
+            for content in log.contents([(session.id, event.version)]).values():
+                parts = content.parts if isinstance(content, e.MessageContent) else []
+                given = (part.call_id for part in parts if isinstance(part, ToolCallPart))
+                spelled.update(zip(calls, given, strict=False))
+    return [spelled.get(call_id, call_id) for call_id in session.open_calls]
 
 
 def _totals(usage: Usage) -> UsageTotals:

@@ -110,16 +110,20 @@ def _messages(
                 abandoned=not active,
                 compacted=active and (superseded or place.ordinal < history.context_from),
             )
-            if paired and (paired.unanswered or paired.uncalled):
-                naming = log.owner_naming(session.owner)
-                parts = [part for part in message.parts if _is_paired(part, paired, naming)]
-                message = message.model_copy(update={"parts": parts})
+            if paired and place.tools:
+                parts = _paired_parts(message.parts, paired, log.owner_naming(session.owner))
+                message = message.model_copy(update={"parts": list(parts)})
             yield message
 
 
-def _is_paired(part: Part, paired: Paired, naming: OwnerNaming) -> bool:
-    if isinstance(part, ToolCallPart):
-        return (naming.name(part.call_id) or "") not in paired.unanswered
-    if isinstance(part, ToolResultPart) or (isinstance(part, MediaPart) and part.call_id):
-        return (naming.name(part.call_id) or "") not in paired.uncalled
-    return True
+def _paired_parts(parts: Sequence[Part], paired: Paired, naming: OwnerNaming) -> Iterator[Part]:
+    """Of calls or results that share an id within one message, only the first has a mate."""
+    left_out = {"tool_call": set(paired.unanswered), "tool_result": set(paired.uncalled)}
+    for part in parts:
+        if isinstance(part, ToolCallPart | ToolResultPart):
+            call_id = naming.name(part.call_id) or ""
+            if call_id not in left_out[part.type]:
+                left_out[part.type].add(call_id)
+                yield part
+        elif not (isinstance(part, MediaPart) and naming.name(part.call_id) in paired.uncalled):
+            yield part

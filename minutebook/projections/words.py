@@ -1,9 +1,11 @@
 """Text on its way into the search index and out again, and plain text as a query."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
+from minutebook.domain.values import well_formed
 from minutebook.wire.models import Fragment
 
 OPEN, CLOSE = "\x01", "\x02"
@@ -20,9 +22,9 @@ _UNSPACED = re.compile(
     "\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff]+"
 )
 # SQLite's tables predate many emoji, which it would otherwise take for letters.
-_SYMBOLS = re.compile("[\U0001f000-\U0001faff]+")
+_SYMBOL = re.compile("[\U0001f000-\U0001faff]")
 _NOISE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x02]")
-_JSON_SPACE = re.compile(r'\\([\\"])|\\[nrt]')
+_JSON_ESCAPES = re.compile(r'(?:\\[\\"/bfnrt]|\\u[0-9a-fA-F]{4})+')
 _HAS_WORD = re.compile(r"[^\W_]")
 
 
@@ -31,13 +33,13 @@ def indexable(text: str) -> str:
     if text.isascii():
         return text
     text = unicodedata.normalize("NFC", text)
-    text = _SYMBOLS.sub(lambda run: _GAP + run[0] + _GAP, text)
+    text = _SYMBOL.sub(lambda symbol: _GAP + symbol[0] + _GAP, text)
     return _UNSPACED.sub(lambda run: _GAP + _GAP.join(run[0]) + _GAP, text)
 
 
 def without_json_escapes(arguments: str) -> str:
     """An escaped newline would otherwise glue its `n` to the next word."""
-    return _JSON_SPACE.sub(lambda escape: escape[1] or " ", arguments)
+    return _JSON_ESCAPES.sub(lambda run: well_formed(json.loads(f'"{run[0]}"')), arguments)
 
 
 def documents(pieces: Iterable[str]) -> Iterator[str]:

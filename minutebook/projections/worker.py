@@ -5,18 +5,19 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Event
-from minutebook.store.database import Database, Transaction, run_script
+from minutebook.projections.model_file import ModelFile, checkpoint
+from minutebook.store.database import Transaction
 from minutebook.store.log import Log
 from minutebook.stream.follower import POLL_SECONDS, Follower
 
 _BATCH_EVENTS = 2000
 _LINGER_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
+_IDLE_SECONDS = 0.5
 _logger = logging.getLogger("minutebook")
 
 
@@ -41,7 +42,7 @@ class Worker:
 
     def __init__(self, projection: Projection, folder: Path, log: Log, follower: Follower) -> None:
         self.name = projection.name
-        self.database = Database(folder / f"{self.name}-{projection.shape}.db", durable=False)
+        self.database = ModelFile(self.name, folder / f"{self.name}-{projection.shape}.db")
         self.failure: errors.MinutebookError | None = None
         self._projection = projection
         self._log = log
@@ -49,23 +50,21 @@ class Worker:
         self._advanced = asyncio.Event()
         self._awaited = asyncio.Event()
         try:
-            self.position = self._open()
-        except errors.StoreCorrupt:
+            self.position = self.database.open(log)
+        except (errors.StoreCorrupt, errors.ProjectionBehind):
             self.database.close()
             projection.remove(folder)
-            self.position = self._open()
+            self.database = ModelFile(self.name, self.database.path)
+            self.position = self.database.open(log)
 
     async def run(self) -> None:
         """Never steps over an event: one that cannot be handled stops the read model, visibly."""
         while True:
-            await self._follower.wait_beyond(self.position)
-            if self._follower.head - self.position < _BATCH_EVENTS:
-                # Larger batches leave more of the processor to writers, unless someone waits.
-                await _either(self._awaited, _LINGER_SECONDS)
-            self._awaited.clear()
             try:
-                events = await self._follower.read(self.position, _BATCH_EVENTS)
-                self.position, self.failure = await asyncio.to_thread(self.apply, events), None
+                await self._advance()
+                self.failure = None
+            except errors.ProjectionBehind:
+                self.position = 0  # The file was damaged, and has been emptied.
             except Exception as error:
                 if self.failure is None:
                     _logger.error(
@@ -93,16 +92,17 @@ class Worker:
                 await self.refresh()
             elif self.failure:
                 raise type(self.failure)(str(self.failure), **self.failure.details)
+        self.database.promise(position)
 
     async def refresh(self) -> None:
-        """Notice how far other processes have brought the file."""
-        [(stored,)] = await asyncio.to_thread(self.database.rows, "SELECT position FROM checkpoint")
-        self.position = max(self.position, stored)
+        """Notice how far other processes have brought the file, or that one has emptied it."""
+        sql = "SELECT position FROM checkpoint"
+        [(self.position,)] = await asyncio.to_thread(self.database.rows, sql)
 
     def apply(self, events: Sequence[Event]) -> int:
         """Rows and checkpoint commit together, and an event seen before changes nothing."""
         with self.database.write() as tx:
-            position: int = tx.execute("SELECT position FROM checkpoint").fetchone()[0]
+            position = checkpoint(tx)
             new = [event for event in events if event.position > position]
             if not new or new[0].position != position + 1:
                 return position
@@ -113,28 +113,18 @@ class Worker:
             )
         return last.position
 
-    def _open(self) -> int:
-        with self.database.read() as tx:
-            if (position := self._checkpoint(tx)) is not None:
-                return position
-        with self.database.write() as tx:
-            if (position := self._checkpoint(tx)) is not None:
-                return position
-            tables = "SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY rootpage"
-            for (table,) in tx.execute(tables).fetchall():
-                tx.execute(f'DROP TABLE IF EXISTS "{table}"')
-            schema = files("minutebook.projections") / "sql" / f"{self.name}.sql"
-            run_script(tx, schema.read_text("utf-8"))
-            tx.execute("CREATE TABLE checkpoint AS SELECT 0 AS position, x'' AS leaf")
-        return 0
-
-    def _checkpoint(self, tx: Transaction) -> int | None:
-        """None if the file is new, or was built from a history that the log no longer has."""
-        if not tx.execute("SELECT 1 FROM sqlite_schema WHERE name = 'checkpoint'").fetchall():
-            return None
-        [(position, leaf)] = tx.execute("SELECT position, leaf FROM checkpoint").fetchall()
-        in_log = self._log.recorder.leaf_at(position)
-        return int(position) if position == 0 or (in_log and in_log[1] == leaf) else None
+    async def _advance(self) -> None:
+        try:
+            async with asyncio.timeout(_IDLE_SECONDS):
+                await self._follower.wait_beyond(self.position)
+        except TimeoutError:
+            return await self.refresh()
+        if self._follower.head - self.position < _BATCH_EVENTS:
+            # Larger batches leave more of the processor to writers, unless someone waits.
+            await _either(self._awaited, _LINGER_SECONDS)
+        self._awaited.clear()
+        events = await self._follower.read(self.position, _BATCH_EVENTS)
+        self.position = await asyncio.to_thread(self.apply, events)
 
 
 async def _either(event: asyncio.Event, seconds: float) -> bool:

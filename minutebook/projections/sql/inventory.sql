@@ -32,7 +32,7 @@ CREATE INDEX facets_by_value ON facets (name, value);
 CREATE TABLE spawns (
     session_id TEXT NOT NULL,
     child      TEXT NOT NULL,
-    call_id    TEXT NOT NULL,
+    version    INTEGER NOT NULL,  -- of the link, which names the call
     owner      TEXT NOT NULL,
     PRIMARY KEY (session_id, child)
 ) STRICT, WITHOUT ROWID;

@@ -1,0 +1,196 @@
+"""A slow, obvious fold of raw events. It shares no code with the product.
+
+`log` maps each session's id to its events, as `Client.events` gives them.
+"""
+
+from collections import Counter
+
+MESSAGES = ("session.message_appended", "session.output_started", "session.compacted")
+CHUNKS = ("session.output_started", "session.output_continued")
+TIDYING = ("session.updated", "session.cleared")
+TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+
+def history(log, session_id, version=None):
+    """The session's events, after those that it inherits."""
+    own = log[session_id][:version]
+    created = own[0].facts
+    if "fork" not in created:
+        return own
+    return history(log, created["parent_id"], created["fork"]["version"]) + own
+
+
+def views(log, session_id):
+    events = history(log, session_id)
+    messages, tip = {}, None
+    for event in events:
+        if event.type in MESSAGES:
+            message = _message(event, events, session_id, parent=tip)
+            tip = message["id"]
+            messages[tip] = message
+        elif event.type == "session.rewound":
+            tip = event.facts.get("to")
+    branch = []
+    while tip:
+        branch.insert(0, messages[tip])
+        tip = messages[tip]["parent_id"]
+    remembered = _after_compaction(branch)
+    for message in messages.values():
+        message["abandoned"] = message not in branch
+        message["compacted"] = message in branch and message not in remembered
+    context = _paired([m for m in remembered if m["visibility"] != "transcript"])
+    return {
+        "transcript": [_public(m) for m in messages.values() if m["visibility"] != "context"],
+        "branch": [_public(m) for m in branch if m["visibility"] != "context"],
+        "context": [_public(m) for m in context],
+    }
+
+
+def row(log, session_id, version=None):
+    events = log[session_id][:version]
+    created = events[0].facts
+    own = [e for e in events if e.type in MESSAGES and e.facts["visibility"] != "context"]
+    parts = [part for event in own for part in event.content.get("parts", [])]
+    spoken = sorted(_spoken(own, events))
+    found = {
+        "id": session_id,
+        "version": len(events),
+        "parent_id": created.get("parent_id"),
+        "title": _title(log, session_id, version),
+        "state": "idle",
+        "archived": False,
+        "labels": {},
+        "message_count": len(own),
+        "tool_call_count": sum(part["type"] == "tool_call" for part in parts),
+        "tool_result_count": sum(part["type"] == "tool_result" for part in parts),
+        "open_call_ids": _open_calls(parts),
+        "usage": _usage(events),
+        "first_preview": spoken[0][1] if spoken else "",
+        "last_preview": spoken[-1][1] if spoken else "",
+        "created_at": events[0].occurred_at,
+        "updated_at": max(e.occurred_at for e in events if e.type not in TIDYING),
+    }
+    for event in events:
+        if event.type == "session.run_started":
+            found["state"] = "running"
+        elif event.type == "session.run_ended":
+            found["state"] = event.facts["outcome"]
+        found["archived"] = event.facts.get("archived", found["archived"])
+        found["labels"] = (event.content or {}).get("labels", found["labels"])
+    return found
+
+
+def _message(event, events, session_id, parent):
+    streamed = event.type == "session.output_started"
+    later = [e for e in events if e.facts.get("message_id") == event.facts["message_id"]]
+    return {
+        "id": event.facts["message_id"],
+        "parent_id": parent,
+        "role": event.facts.get("role", "assistant" if streamed else "user"),
+        "parts": _joined(later) if streamed else list(map(part_of, event.content["parts"])),
+        "summary": event.type == "session.compacted",
+        "streaming": streamed and all(e.type != "session.output_closed" for e in later),
+        "inherited": event.stream_id != session_id,
+        "visibility": event.facts["visibility"],
+        "keep_from": event.facts.get("keep_from"),
+    }
+
+
+def part_of(part):
+    return part["type"], part.get("call_id", part.get("text"))
+
+
+def _public(message):
+    return {k: v for k, v in message.items() if k not in ("visibility", "keep_from")}
+
+
+def _joined(events):
+    parts = []
+    for event in events:
+        if event.type in CHUNKS:
+            kind = "reasoning" if event.facts["reasoning"] else "text"
+            so_far = parts.pop()[1] if parts and parts[-1][0] == kind else ""
+            parts.append((kind, so_far + event.content["text"]))
+    return parts
+
+
+def _after_compaction(branch):
+    summaries = [message for message in branch if message["summary"]]
+    if not summaries:
+        return branch
+    summary, ids = summaries[-1], [message["id"] for message in branch]
+    start = ids.index(summary["keep_from"] if summary["keep_from"] in ids else summary["id"])
+    return [summary, *(message for message in branch[start:] if not message["summary"])]
+
+
+def _lonely(messages):
+    """(message id, part) for each call or result whose neighbour of that id is not its mate."""
+    uses = [(m["id"], part) for m in messages for part in m["parts"] if "tool" in part[0]]
+    lonely = set()
+    for index, (message_id, (kind, call_id)) in enumerate(uses):
+        others = uses[index + 1 :] if kind == "tool_call" else uses[:index][::-1]
+        if next((k for _, (k, id_) in others if id_ == call_id), kind) == kind:
+            lonely.add((message_id, (kind, call_id)))
+    return lonely
+
+
+def _paired(messages):
+    unfinished = {id_ for id_, (kind, _) in _lonely(messages) if kind == "tool_call"}
+    messages = [m for m in messages if not (m["inherited"] and m["id"] in unfinished)]
+    lonely = _lonely(messages)
+    repaired = [
+        {**m, "parts": [part for part in m["parts"] if (m["id"], part) not in lonely]}
+        for m in messages
+    ]
+    return [message for message in repaired if message["parts"]]
+
+
+def _said(event):
+    return " ".join(p["text"] for p in event.content["parts"] if p["type"] == "text")
+
+
+def _spoken(own, events):
+    """(the version at which it began to speak, its text) for each message that has any."""
+    for event in own:
+        if event.type == "session.message_appended" and _said(event):
+            yield event.version, _said(event)
+        chunks = [
+            e
+            for e in events
+            if e.type in CHUNKS
+            and e.facts["message_id"] == event.facts["message_id"]
+            and not e.facts["reasoning"]
+        ]
+        if chunks:
+            yield chunks[0].version, "".join(chunk.content["text"] for chunk in chunks)
+
+
+def _title(log, session_id, version):
+    events = log[session_id][:version]
+    created = events[0].facts
+    given = ""
+    if "fork" in created:
+        given = _title(log, created["parent_id"], created["fork"]["version"])
+    for event in events:
+        given = (event.content or {}).get("title", given)
+    prompts = [
+        _said(event)
+        for event in events
+        if event.facts.get("role") == "user" and event.facts["visibility"] != "context"
+    ]
+    return given or next(iter(prompts), "")
+
+
+def _open_calls(parts):
+    last_use = {part["call_id"]: part["type"] for part in parts if "call_id" in part}
+    return {call_id for call_id, kind in last_use.items() if kind == "tool_call"}
+
+
+def _usage(events):
+    latest = {
+        event.facts.get("response", event.version): event.facts["usage"]
+        for event in events
+        if "usage" in event.facts and not event.facts.get("inherited")
+    }
+    total = sum(map(Counter, latest.values()), Counter())
+    return {name: total[name] for name in TOKENS}

@@ -1,0 +1,142 @@
+"""A failure prints the seed, and the fewest commands that show it."""
+
+import shutil
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from minutebook import Client
+from minutebook.host.home import open_log
+from minutebook.host.settings import Settings
+from minutebook.projections import history, inventory, search
+from minutebook.projections.worker import Worker
+from minutebook.stream.follower import Follower
+from tests.projections import model
+from tests.projections.agent import WORDS, Agent
+
+VIEWS = ("transcript", "branch", "context")
+seeds = st.randoms(use_true_random=True)
+
+
+def paged(book, session_id, view, size, backward):
+    pages, token = [], None
+    while token != "":
+        page = book.transcript_page(
+            session_id, view=view, page_size=size, backward=backward, page_token=token
+        )
+        pages.append(page.messages)
+        token = page.next_page_token
+    return [message for page in (pages[::-1] if backward else pages) for message in page]
+
+
+def all_rows(book, size):
+    rows, token = [], None
+    while token != "":
+        page = book.list_sessions(archived="include", page_size=size, page_token=token)
+        rows += page.sessions
+        token = page.next_page_token
+    assert page.total == len(rows)
+    return rows
+
+
+def comparable_message(message):
+    marks = {"summary", "streaming", "inherited", "abandoned", "compacted"}
+    fields = message.model_dump(include={"id", "parent_id", "role", *marks})
+    return fields | {"parts": [model.part_of(part.model_dump()) for part in message.parts]}
+
+
+def comparable_row(row, names):
+    return row.model_dump(include=set(names)) | {
+        "open_call_ids": set(row.open_call_ids),
+        "usage": row.usage.model_dump(include=set(model.TOKENS)),
+    }
+
+
+def reading(book, session_id, **when):
+    views = [list(book.transcript(session_id, view=view, **when)) for view in VIEWS]
+    return book.get_session(session_id, **when), views
+
+
+def every_answer(book):
+    rows = all_rows(book, 200)
+    filtered = [list(book.sessions(labels={"team": ""})), list(book.sessions(states=["running"]))]
+    hits = [list(book.search(word)) for word in WORDS]
+    return rows, filtered, hits, [reading(book, row.id) for row in rows]
+
+
+@settings(max_examples=16)
+@given(seeds, st.integers(1, 70), st.integers(1, 7))
+def test_rows_and_views_equal_a_plain_fold_of_the_log_at_any_page_size(random, spared, size):
+    with TemporaryDirectory() as home, Client(home=home) as book:
+        agent = Agent(book, random)
+        for _ in range(90 - spared):
+            agent.step()
+
+        rows = [model.row(agent.log, session_id) for session_id in agent.alive]
+        rows.sort(key=lambda row: (row["updated_at"], agent.log[row["id"]][0].position))
+        assert [comparable_row(row, rows[0]) for row in all_rows(book, size)] == rows[::-1]
+        for session_id in agent.alive:
+            for view, expected in model.views(agent.log, session_id).items():
+                for backward in (False, True):
+                    found = paged(book, session_id, view, size, backward)
+                    assert list(map(comparable_message, found)) == expected, (view, backward)
+
+
+@settings(max_examples=6)
+@given(seeds)
+def test_a_read_as_of_a_version_or_a_time_equals_what_a_live_read_gave_then(random):
+    with TemporaryDirectory() as home, Client(home=home) as book:
+        agent, past = Agent(book, random), []
+        for _ in range(40):
+            if session_id := agent.step():
+                past.append((agent.log[session_id][-1], reading(book, session_id)))
+
+        for event, live in past:
+            if event.stream_id in agent.alive:
+                assert reading(book, event.stream_id, at_version=event.version) == live
+                assert reading(book, event.stream_id, at_time=event.recorded_at) == live
+
+
+@settings(max_examples=6)
+@given(seeds)
+def test_a_rebuild_gives_the_same_answers(random):
+    with TemporaryDirectory() as home:
+        with Client(home=home) as book:
+            agent = Agent(book, random)
+            for _ in range(60):
+                agent.step()
+            before = every_answer(book)
+
+        shutil.rmtree(Path(home, "views"))
+
+        with Client(home=home) as book:
+            assert every_answer(book) == before
+
+
+@settings(max_examples=6)
+@given(seeds)
+def test_batches_that_are_redelivered_overlap_or_come_early_change_no_answer(random):
+    with TemporaryDirectory() as home:
+        with Client(home=home) as book:
+            agent = Agent(book, random)
+            for _ in range(50):
+                agent.step()
+            before = every_answer(book)
+
+        folder, log = Path(home, "views"), open_log(Settings.load(Path(home)))
+        with closing(log.database):
+            events = log.read(0, 10_000)
+            for projection in (inventory.PROJECTION, history.PROJECTION, search.PROJECTION):
+                projection.remove(folder)
+                worker, done = Worker(projection, folder, log, Follower(log)), 0
+                with closing(worker.database):
+                    while done < len(events):
+                        start = random.randint(max(done - 5, 0), done + 1)
+                        done = worker.apply(events[start : start + random.randint(1, 9)])
+                    assert worker.apply(events) == len(events)
+
+        with Client(home=home) as book:
+            assert every_answer(book) == before
