@@ -1,0 +1,67 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from minutebook.domain.session.views import Jump, Span, Turn, active_spans, clip, pair_tools, within
+
+
+def kept(*turns):
+    return [message.ordinal for message in pair_tools(turns)]
+
+
+def test_a_rewind_cuts_out_what_lay_between_its_target_and_itself():
+    assert active_spans([Jump(at=6, to=3)], last=8) == [Span(1, 3), Span(6, 8)]
+
+
+def test_a_rewind_to_the_start_cuts_out_everything_before_it():
+    assert active_spans([Jump(at=6, to=0)], last=8) == [Span(6, 8)]
+
+
+def test_a_rewind_can_return_to_an_abandoned_branch():
+    assert active_spans([Jump(at=6, to=3), Jump(at=8, to=5)], last=9) == [Span(1, 5), Span(8, 9)]
+
+
+@given(st.lists(st.none() | st.integers(0, 30), max_size=30))
+def test_the_active_spans_hold_exactly_the_tips_ancestors(steps):
+    parents, jumps, tip = {0: None}, [], 0
+    for ordinal, rewind in enumerate(steps, start=1):
+        if rewind is None:
+            parents[ordinal], tip = tip, ordinal
+        else:
+            tip = list(parents)[rewind % len(parents)]
+            jumps.append(Jump(ordinal, tip))
+    ancestors = set()
+    while tip:
+        ancestors.add(tip)
+        tip = parents[tip]
+
+    spans = active_spans(jumps, len(steps))
+    assert {ordinal for ordinal in parents if within(spans, ordinal)} == ancestors
+
+
+def test_clipping_keeps_both_ends_and_drops_empty_spans():
+    assert clip([Span(1, 2), Span(4, 6), Span(8, 9)], 5, 8) == [Span(5, 6), Span(8, 8)]
+
+
+def test_a_message_with_nothing_but_an_unpaired_call_or_result_is_left_out():
+    assert kept(Turn(1, results=["a"], only_tools=True), Turn(2, ["a"], only_tools=True)) == []
+
+
+def test_a_message_with_text_stays_without_its_unanswered_call():
+    [calling, _] = pair_tools([Turn(1, calls=["a", "b"]), Turn(2, results=["a"])])
+    assert calling.unanswered == {"b"}
+
+
+def test_a_reused_id_pairs_with_its_latest_call():
+    turns = Turn(1, ["a"], only_tools=True), Turn(2, ["a"], only_tools=True), Turn(3, results=["a"])
+    assert kept(*turns) == [2, 3]
+
+
+def test_an_inherited_turn_that_is_unfinished_goes_whole_with_its_results():
+    calling = Turn(2, calls=["a", "b"], inherited=True)
+    answer = Turn(3, results=["a"], inherited=True, only_tools=True)
+    assert kept(Turn(1, inherited=True), calling, answer) == [1]
+
+
+def test_a_page_may_end_only_where_no_result_is_still_to_come():
+    turns = [Turn(1), Turn(2, ["a", "b"]), Turn(3, results=["b"]), Turn(4), Turn(5, results=["a"])]
+    assert [m.ordinal for m in pair_tools(turns) if m.ends_exchange] == [1, 5]
