@@ -1,5 +1,6 @@
 """What the commands share: global options, the client, and reading what people type."""
 
+import signal
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -50,6 +51,16 @@ def client() -> "Client":
     from minutebook import Client
 
     return Client(options.server, home=options.home, latest=True)
+
+
+def interrupt_on_sigterm() -> None:
+    """A command that runs until it is stopped ends for a service manager as it does for Ctrl-C."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def resolve_if_given(book: "Client", given: str | None) -> str | None:
+    """An empty id, as from a script's unset variable, is refused instead of matching all."""
+    return None if given is None else resolve(book, given)
 
 
 def resolve(book: "Client", given: str) -> str:

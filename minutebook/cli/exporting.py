@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from minutebook import Client
 from minutebook.cli import render, terminal
+from minutebook.cli.common import options
 from minutebook.domain import errors
 from minutebook.domain.session.views import View
 from minutebook.wire.models import SessionRow, SourceFile
@@ -21,7 +22,7 @@ def messages(book: Client, row: SessionRow, form: str, view: View, folder: Path 
     if folder:
         _write(_inside(folder, name), chunks)
     else:
-        sys.stdout.buffer.writelines(chunks)
+        terminal.write(chunks)
 
 
 def originals(book: Client, row: SessionRow, folder: Path | None) -> None:
@@ -39,7 +40,7 @@ def originals(book: Client, row: SessionRow, folder: Path | None) -> None:
     if sys.stdout.isatty():
         sys.stdout.writelines(map(terminal.inert, codecs.iterdecode(chunks, "utf-8", "replace")))
     else:
-        sys.stdout.buffer.writelines(chunks)
+        terminal.write(chunks)
     if len(files) > 1:
         others = terminal.counted(len(files) - 1, "more file")
         terminal.complain(f"The session has {others}; --output DIR writes them all.")
@@ -74,4 +75,7 @@ def _write(path: Path, chunks: Iterable[bytes]) -> None:
         except BaseException:
             path.unlink()
             raise
-    terminal.say(str(path))
+    if options.json:
+        terminal.print_json({"path": path})
+    else:
+        terminal.say(str(path))

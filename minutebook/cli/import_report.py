@@ -49,13 +49,10 @@ class Tally:
         elif report.status == "skipped":
             terminal.say(f"skipped    {path}: {report.reason}")
         elif announce and report.status != "failed":
-            about = [
-                report.format,
-                report.records and terminal.counted(report.records, "line"),
-                report.reason,
-            ]
-            what = ", ".join(str(fact) for fact in about if fact)
-            terminal.say(f"{report.status:<10} {report.session_id[:SHORT_ID]}  {path} ({what})")
+            lines = terminal.counted(report.records, "line") if report.records else ""
+            what = f"{report.session_id[:SHORT_ID]}  {report.format:<11} {lines:>11}"
+            why = f": {report.reason}" if report.reason else ""
+            terminal.say(f"{report.status:<10} {what}  {path}{why}")
 
     def summarise(self) -> None:
         if not options.json:
@@ -82,7 +79,7 @@ def import_with_progress(
         console=console,
         transient=True,
         disable=not console.is_terminal or (options.json and terminal.console().is_terminal),
-        redirect_stdout=terminal.console().is_terminal,
+        redirect_stdout=False,
     ) as bar:
         task, done = bar.add_task("Importing", total=sum(sizes)), 0
         for found, size in zip(files, sizes, strict=True):

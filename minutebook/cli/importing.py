@@ -1,13 +1,12 @@
 """`minutebook import`."""
 
-import signal
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from minutebook.cli.common import JsonFlag, client
+from minutebook.cli.common import JsonFlag, client, interrupt_on_sigterm
 
 
 def import_files(
@@ -19,12 +18,15 @@ def import_files(
     ] = False,
     _json: JsonFlag = False,
 ) -> None:
-    """Import Claude Code, Codex CLI and pi transcripts. Importing again adds only what is new."""
+    """Import Claude Code, Codex CLI and pi transcripts.
+
+    Importing again adds only what is new.
+    """
     from minutebook.cli.import_report import Tally, import_with_progress
     from minutebook.importers.following import Changes
     from minutebook.importers.importer import Importer
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_sigterm()
     tally, changes = Tally(), Changes(paths)
     with client() as book:
         importer = Importer(book)
@@ -35,5 +37,5 @@ def import_files(
         with suppress(KeyboardInterrupt):
             for found in changes.follow():
                 for report in importer.run(found):
-                    tally.add(report, announce=True)
+                    tally.add(report, announce=report.status != "unchanged")
     return None

@@ -1,5 +1,6 @@
 """The command's entry point. Commands import what they need when they run, so help is quick."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -46,6 +47,8 @@ def _global_options(
 def main() -> None:
     # Or gRPC's C core writes its own lines among ours on standard error.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="minutebook")
     except (MinutebookError, OSError) as failure:

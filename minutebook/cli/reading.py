@@ -5,7 +5,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from minutebook.cli.common import JsonFlag, SessionId, client, options, resolve
+from minutebook.cli.common import (
+    JsonFlag,
+    SessionId,
+    client,
+    interrupt_on_sigterm,
+    options,
+    resolve,
+    resolve_if_given,
+)
 
 
 def search(
@@ -20,7 +28,7 @@ def search(
     from minutebook.cli import render, terminal
 
     with client() as book:
-        hits = book.search(" ".join(text), session_id=session and resolve(book, session))
+        hits = book.search(" ".join(text), session_id=resolve_if_given(book, session))
         shown = 0
         for hit in islice(hits, limit):
             shown += 1
@@ -51,7 +59,7 @@ def events(
             if options.json:
                 terminal.print_json(event)
             else:
-                terminal.say(render.event(event))
+                terminal.say(render.event(event, with_session=False))
 
 
 def watch(
@@ -66,15 +74,18 @@ def watch(
     """Replay events, then follow them live until interrupted."""
     from minutebook.cli import render, terminal
 
+    interrupt_on_sigterm()
     cursor = None
     with client() as book:
-        session_id = session and resolve(book, session)
+        session_id = resolve_if_given(book, session)
         try:
             for frame in book.watch(session_id, run_id=run, after=after, from_now=from_now):
                 if options.json:
                     terminal.print_json(frame)
+                elif frame.event:
+                    terminal.say(render.event(frame.event, with_session=not session_id))
                 else:
-                    terminal.say(render.event(frame.event) if frame.event else "── live ──")
+                    terminal.say("── live ──")
                 cursor = frame.cursor
         except KeyboardInterrupt:
             if cursor and not options.json:

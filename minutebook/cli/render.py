@@ -1,9 +1,10 @@
 """Sessions, messages, hits and events as people read them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from rich.table import Table
+from rich.cells import cell_len
 from rich.text import Text
 
 from minutebook.cli.terminal import cell, console, counted, inert, local
@@ -11,23 +12,30 @@ from minutebook.domain import messages as p
 from minutebook.wire.models import EventRecord, Message, SearchHit, SessionRow
 
 SHORT_ID = 8
+_TITLE_COLUMNS = 30
 _FOLDED_LINES = 6
 _FOLDED_CHARS = 600
+# Finding word breaks is slow, so a longer text is left for the terminal to wrap.
+_WRAPPED_CHARS = 100_000
 _ROLE_STYLES = {"user": "bold green", "assistant": "bold blue", "tool": "bold yellow"}
 _MARKS = ("injected", "inherited", "abandoned", "compacted", "streaming", "erased")
-_NOT_SHOWN = (
-    "source",
-    "parent_id",
-    "message_id",
-    "visibility",
-    "key",
-    "parent_key",
-    "labels",
-    "response",
+_ARROWS = {"calls": "→", "results": "←"}
+_BARE_FACTS = ("role", "kind", "name", "outcome")
+# Ids, digests and bookkeeping, which would crowd out the rest. --json has them.
+_HIDDEN_FACTS = re.compile(
+    r"(.+_)?(id|key)|source|visibility|labels|response|spoken|only_tools|previous|keep_from|to"
 )
 
 
-def sessions(rows: Sequence[SessionRow]) -> Table:
+class _Section(NamedTuple):
+    """One part of a message. `is_speech`: it is what a person or the model said."""
+
+    label: str
+    body: str
+    is_speech: bool = False
+
+
+def sessions(rows: Sequence[SessionRow]) -> Text:
     """Columns give way to the title as the terminal narrows."""
     columns = {
         "ID": [row.id[:SHORT_ID] for row in rows],
@@ -38,59 +46,56 @@ def sessions(rows: Sequence[SessionRow]) -> Table:
         "TOOLS": [str(row.tool_call_count) for row in rows],
         "TOKENS": [_tokens(row) for row in rows],
     }
-    widths = {name: max(map(len, [name, *values])) for name, values in columns.items()}
+    widths = {name: max(map(cell_len, [name, *values])) for name, values in columns.items()}
     for name in ("TOOLS", "STATE", "TOKENS", "HARNESS"):
-        if console().width - sum(widths.values()) - 2 * len(widths) < 30:
+        if console().width - sum(widths.values()) - 2 * len(widths) < _TITLE_COLUMNS:
             del widths[name]
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for name in widths:
-        numeric = name in ("MSGS", "TOOLS", "TOKENS")
-        table.add_column(
-            name, justify="right" if numeric else "left", style="cyan" if name == "ID" else ""
-        )
-    room = console().width - sum(widths.values()) - 2 * len(widths)
-    table.add_column("TITLE", no_wrap=True, max_width=max(room, 10))
+
+    def padded(name: str, value: str) -> str:
+        gap = " " * (widths[name] - cell_len(value))
+        return (gap + value if name in ("MSGS", "TOOLS", "TOKENS") else value + gap) + "  "
+
+    lines = [Text("".join(padded(name, name) for name in widths) + "TITLE", "bold")]
     for index, row in enumerate(rows):
-        title = cell(f"({row.relation}) " if row.relation else "", "dim")
-        title = Text.assemble(title, " " if row.relation else "", cell(row.title or "(untitled)"))
-        table.add_row(*(Text(columns[name][index]) for name in widths), title)
-    return table
+        short_id, *cells = (padded(name, columns[name][index]) for name in widths)
+        relation = (f"({row.relation}) " if row.relation else "", "dim")
+        lines.append(_line((short_id, "cyan"), *cells, relation, cell(row.title or "(untitled)")))
+    return Text("\n").join(lines)
 
 
 def heading(row: SessionRow) -> Text:
-    about = [row.id, f"version {row.version}", row.state, row.harness, row.model, row.project]
+    identity = [row.id, f"version {row.version}", "archived" if row.archived else row.state]
+    about = [row.harness, row.model, row.project, *map("=".join, row.labels.items())]
     counts = [counted(row.message_count, "message"), counted(row.tool_call_count, "tool call")]
     if _tokens(row):
         counts.append(f"{_tokens(row)} tokens")
     if row.parent_id:
         at = f" at version {row.forked_at_version}" if row.forked_at_version else ""
         counts.append(f"{row.relation} of {row.parent_id[:SHORT_ID]}{at}")
-    lines = (cell(" · ".join(filter(None, line)), "dim") for line in (about, counts))
-    return Text("\n").join([cell(row.title or "(untitled)", "bold"), *lines])
+    lines = (cell(" · ".join(filter(None, line)), "dim") for line in (identity, about, counts))
+    return Text("\n").join([cell(row.title or "(untitled)", "bold"), *filter(None, lines)])
 
 
-def message(shown: Message, *, full: bool) -> Text:
+def transcript(messages: Iterable[Message], *, full: bool) -> Iterator[Text]:
     """Unless `full`, what a person or the model said is whole and the rest is folded."""
-    lines = [
-        Text.assemble(
-            "\n", (_speaker(shown), _ROLE_STYLES.get(shown.role, "bold")), (_byline(shown), "dim")
-        )
-    ]
-    for label, body, is_speech in _sections(shown):
-        text = inert(body if full or is_speech else _folded(body)).strip("\n").replace("\n", "\n  ")
-        style = "" if is_speech and not shown.abandoned else "dim"
-        lines.append(
-            Text.assemble("  ", (inert(label + " ") if label else "", "magenta"), (text, style))
-        )
-    return Text("\n").join(lines)
+    for shown, sections in _with_sections(messages):
+        speaker = (_speaker(shown), _ROLE_STYLES.get(shown.role, "bold"))
+        lines = [Text.assemble("\n", speaker, "  ", (_byline(shown), "dim"))]
+        for label, body, is_speech in sections:
+            text = inert(body if full or is_speech else _folded(body)).strip("\n")
+            style = "" if is_speech and not shown.abandoned else "dim"
+            gap = ": " if label and text else ""
+            lines.append(_indented(Text.assemble((label, "magenta"), gap, (text, style))))
+        yield Text("\n").join(lines)
 
 
-def markdown(row: SessionRow, messages: Iterator[Message]) -> Iterator[str]:
+def markdown(row: SessionRow, messages: Iterable[Message]) -> Iterator[str]:
     """Every body is fenced, so that none can add a link, an image or HTML to the page."""
-    yield f"# {_escaped(row.title or 'Untitled session')}\n\nSession `{row.id}`, version {row.version}.\n"
-    for shown in messages:
+    yield f"# {_escaped(row.title or 'Untitled session')}\n"
+    yield f"\nSession `{row.id}`, version {row.version}.\n"
+    for shown, sections in _with_sections(messages):
         yield f"\n## {_speaker(shown).capitalize()}\n\n{_escaped(_byline(shown))}\n"
-        for label, body, _ in _sections(shown):
+        for label, body, _ in sections:
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", body))])
             yield f"\n{_escaped(label)}\n" if label else ""
             yield f"\n{fence}text\n{inert(body)}\n{fence}\n" if body else ""
@@ -99,34 +104,66 @@ def markdown(row: SessionRow, messages: Iterator[Message]) -> Iterator[str]:
 def hit(found: SearchHit) -> Text:
     where = f"  v{found.version} {found.kind}  {local(found.occurred_at)}  "
     runs = ((inert(run.text), "bold red" if run.matched else "") for run in found.fragments)
-    title = cell(found.title, "bold")
-    title.truncate(max(console().width - SHORT_ID - len(where), 10), overflow="ellipsis")
-    return Text.assemble(
-        (found.session_id[:SHORT_ID], "cyan"), (where, "dim"), title, "\n  ", *runs
-    )
+    top = _line((found.session_id[:SHORT_ID], "cyan"), (where, "dim"), cell(found.title, "bold"))
+    return Text.assemble(top, "\n", _indented(Text.assemble(*runs)))
 
 
-def event(record: EventRecord) -> Text:
-    facts = {
-        name: value for name, value in record.facts.items() if value and name not in _NOT_SHOWN
-    }
-    content = record.content or {}
-    said = [
-        content.get("title"),
-        content.get("text"),
-        *(part.get("text") for part in content.get("parts", ())),
-    ]
-    line = Text.assemble(
-        (f"{record.position:>6}  {local(record.recorded_at, '%H:%M:%S')}  ", "dim"),
-        (f"{record.stream_id[:SHORT_ID]} ", "cyan"),
+def event(record: EventRecord, *, with_session: bool) -> Text:
+    facts = " ".join(_facts(record.facts))
+    said = "(erased)" if record.erased else _said(record)
+    return _line(
+        (f"{local(record.recorded_at, '%H:%M:%S')}  ", "dim"),
+        (f"{record.stream_id[:SHORT_ID]} " if with_session else "", "cyan"),
         f"v{record.version:<4} ",
-        (record.type.removeprefix("session.") + "  ", "bold"),
-        cell(" ".join(f"{name}={value}" for name, value in facts.items()), "dim"),
-        "  ",
-        cell("(erased)" if record.erased else next(filter(None, said), "")[:_FOLDED_CHARS]),
+        cell(record.type.removeprefix("session."), "bold"),
+        "  " if facts else "",
+        cell(facts, "dim"),
+        "  " if said.strip() else "",
+        cell(said[:_FOLDED_CHARS]),
     )
+
+
+def _facts(facts: dict[str, Any]) -> Iterator[str]:
+    """A message shows few, which leaves room for its text."""
+    if "role" in facts:
+        facts = facts | {"model": None, "stop_reason": None}
+    for name, value in facts.items():
+        if not value or _HIDDEN_FACTS.fullmatch(name):
+            continue
+        if name in _ARROWS:
+            for tool in value:
+                yield _tool_label(_ARROWS[name], tool.get("tool"), failed=tool.get("failed", False))
+        elif name == "fork":
+            yield f"at_version={value['version']}"
+        elif isinstance(value, dict):
+            yield from (fact.replace("_tokens=", "=") for fact in _facts(value))
+        elif name in _BARE_FACTS:
+            yield str(value)
+        else:
+            yield name if value is True else f"{name}={value}"
+
+
+def _said(record: EventRecord) -> str:
+    content = record.content or {}
+    if record.type == "session.source_advanced":
+        return f"{counted(record.facts['source']['end'], 'byte')} of {content.get('name')}"
+    bodies = (part.get("text") or part.get("arguments") for part in content.get("parts", ()))
+    return next(filter(None, [content.get("title"), content.get("text"), *bodies]), "")
+
+
+def _line(*pieces: str | Text | tuple[str, str]) -> Text:
+    line = Text.assemble(*pieces)
     line.truncate(console().width, overflow="ellipsis")
     return line
+
+
+def _indented(text: Text) -> Text:
+    """A terminal gets lines that are broken between words; a pipe gets them whole."""
+    if console().is_terminal and len(text) <= _WRAPPED_CHARS:
+        lines = text.wrap(console(), max(console().width - 2, 1), tab_size=4)
+    else:
+        lines = text.split()
+    return Text("\n").join(Text.assemble("  ", line) if line else line for line in lines)
 
 
 def _speaker(shown: Message) -> str:
@@ -135,30 +172,41 @@ def _speaker(shown: Message) -> str:
 
 def _byline(shown: Message) -> str:
     marks = [mark for mark in _MARKS if getattr(shown, mark)]
+    if shown.summary and shown.injected:
+        marks.remove("injected")
     about = [f"v{shown.version}", local(shown.occurred_at), shown.model, *marks]
-    return "  " + cell(" · ".join(filter(None, about))).plain
+    return cell(" · ".join(filter(None, about))).plain
 
 
-def _sections(shown: Message) -> Iterator[tuple[str, str, bool]]:
-    """Each part's label and body, and whether it is what a person or the model said."""
-    for part in shown.parts:
-        match part:
-            case p.TextPart():
-                yield "", part.text, shown.role in ("user", "assistant") and not shown.injected
-            case p.ReasoningPart():
-                yield "thinking", part.text, False
-            case p.ToolCallPart():
-                yield f"→ {cell(part.name).plain}", part.arguments, False
-            case p.ToolResultPart():
-                yield "← failed" if part.failed else "←", part.text, False
-            case p.MediaPart():
-                yield (
-                    f"[{cell(part.media_type).plain or 'media'}, {len(part.data):,} bytes]",
-                    part.uri,
-                    False,
-                )
-            case p.OpaquePart():
-                yield f"[{cell(part.kind).plain}]", part.text, False
+def _with_sections(messages: Iterable[Message]) -> Iterator[tuple[Message, list[_Section]]]:
+    """A result is labelled with its call's tool, since parallel calls answer in any order."""
+    tools: dict[str, str] = {}
+    for shown in messages:
+        tools |= {call.call_id: call.name for call in shown.parts if call.type == "tool_call"}
+        yield shown, [_section(shown, part, tools) for part in shown.parts]
+
+
+def _section(shown: Message, part: p.Part, tools: dict[str, str]) -> _Section:
+    match part:
+        case p.TextPart():
+            is_speech = shown.role in ("user", "assistant") and not shown.injected
+            return _Section("", part.text, is_speech)
+        case p.ReasoningPart():
+            return _Section("thinking", part.text)
+        case p.ToolCallPart():
+            return _Section(_tool_label("→", part.name), part.arguments)
+        case p.ToolResultPart():
+            tool = tools.pop(part.call_id, part.name)
+            return _Section(_tool_label("←", tool, failed=part.failed), part.text)
+        case p.MediaPart():
+            kind = cell(part.media_type).plain or "media"
+            return _Section(f"[{kind}, {counted(len(part.data), 'byte')}]", part.uri)
+        case p.OpaquePart():
+            return _Section(f"[{cell(part.kind).plain}]", part.text)
+
+
+def _tool_label(arrow: str, tool: str | None, *, failed: bool = False) -> str:
+    return cell(f"{arrow} {tool or ''} {'failed' if failed else ''}").plain
 
 
 def _folded(body: str) -> str:
@@ -178,7 +226,7 @@ def _tokens(row: SessionRow) -> str:
         + usage.cache_write_tokens
     )
     if total < 10_000:
-        return str(total or "")
+        return f"{total:,}" if total else ""
     return f"{total / 1000:.0f}k" if total < 999_500 else f"{total / 10**6:.1f}M"
 
 

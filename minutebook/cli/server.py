@@ -35,7 +35,7 @@ def serve(
 
 
 def info(_json: JsonFlag = False) -> None:
-    """Print the build, what it can do, and how far the read models have come."""
+    """Print the build, its capabilities and the read models' progress."""
     from minutebook.cli import terminal
 
     with client() as book:

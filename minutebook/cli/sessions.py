@@ -18,6 +18,7 @@ from minutebook.cli.common import (
     moment,
     options,
     resolve,
+    resolve_if_given,
 )
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def list_sessions(
             "model": model,
             "project": project,
             "labels": labels(label),
-            "parent_id": parent and resolve(book, parent),
+            "parent_id": resolve_if_given(book, parent),
             "since": moment(since),
             "until": moment(until),
             "archived": "only" if archived else "include" if everything else "exclude",
@@ -90,7 +91,7 @@ def list_sessions(
             return
         shown = 0
         while some := list(islice(rows, _TABLE_ROWS)):
-            terminal.console().print(render.sessions(some))
+            terminal.say(render.sessions(some))
             shown += len(some)
         filters["kinds"] = kind
         total = book.list_sessions(page_size=1, **filters).total
@@ -119,13 +120,14 @@ def show(
         row = book.get_session(
             resolve(book, session), at_version=at_version, at_time=moment(at_time)
         )
-        if not options.json:
-            terminal.say(render.heading(row))
-        for message in book.transcript(row.id, at_version=row.version, view=view, last=last):
-            if options.json:
+        messages = book.transcript(row.id, at_version=row.version, view=view, last=last)
+        if options.json:
+            for message in messages:
                 terminal.print_json(message)
-            else:
-                terminal.say(render.message(message, full=full))
+            return
+        terminal.say(render.heading(row))
+        for text in render.transcript(messages, full=full):
+            terminal.say(text)
 
 
 @app.command()
@@ -152,6 +154,7 @@ def export(
         Option(metavar="DIR", help="Write into this folder; originals get their side files."),
     ] = None,
     view: View = "transcript",
+    _json: JsonFlag = False,
 ) -> None:
     """Write a session out."""
     from minutebook.cli import exporting
@@ -204,7 +207,7 @@ def unarchive(session: SessionId, _json: JsonFlag = False) -> None:
 
 @app.command()
 def clear(session: SessionId, _json: JsonFlag = False) -> None:
-    """Start an empty successor with the same settings, and print its row."""
+    """Start an empty successor with the same settings. Prints its row."""
     with client() as book:
         _print_row(book.clear_session(resolve(book, session)))
 
@@ -235,4 +238,4 @@ def _print_row(row: "SessionRow") -> None:
     if options.json:
         terminal.print_json(row)
     else:
-        terminal.console().print(render.sessions([row]))
+        terminal.say(render.sessions([row]))

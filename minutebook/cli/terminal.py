@@ -1,8 +1,11 @@
 """Writing to a terminal or a pipe. Stored text never gets to control the one or break the other."""
 
 import json
+import os
 import re
+import shutil
 import sys
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
 
@@ -39,13 +42,16 @@ def counted(count: int, noun: str) -> str:
 
 @cache
 def console(*, stderr: bool = False) -> Console:
+    """One terminal gets one console, or a line could land on top of the progress bar."""
     piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    if stderr and not piped and os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno()):
+        return console()
     return Console(
         stderr=stderr,
         highlight=False,
         markup=False,
         emoji=False,
-        width=_PIPE_COLUMNS if piped else None,
+        width=shutil.get_terminal_size((_PIPE_COLUMNS, 0)).columns if piped else None,
     )
 
 
@@ -63,5 +69,10 @@ def json_line(row: BaseModel | dict[str, object]) -> bytes:
 
 
 def print_json(row: BaseModel | dict[str, object]) -> None:
-    sys.stdout.buffer.write(json_line(row))
+    write([json_line(row)])
+
+
+def write(chunks: Iterable[bytes]) -> None:
+    """Flushes, so that a closed pipe is noticed now and not while Python is exiting."""
+    sys.stdout.buffer.writelines(chunks)
     sys.stdout.buffer.flush()
