@@ -1,0 +1,168 @@
+"""Imports the bundled samples through a real server, and reads them back with the real command.
+
+Everything happens in a scratch folder, which also stands in for HOME.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+COMMAND = [sys.executable, "-m", "minutebook"]
+SAMPLES = Path(__file__).parent / "samples"
+STEP_SECONDS = 60
+OWN_HISTORY = ("~/.claude/projects", "~/.codex/sessions", "~/.pi/agent/sessions")
+
+
+class Shell:
+    """Runs `minutebook` in the scratch folder, and ends the demo at the first step that fails."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._home = scratch / "home"
+        self._environment = {
+            name: value for name, value in os.environ.items() if not name.startswith("MINUTEBOOK_")
+        } | {"HOME": str(scratch), "MINUTEBOOK_HOME": str(self._home)}
+
+    def show(self, *arguments: str, expecting: str) -> str:
+        prompt(*arguments)
+        output = self._run(*arguments)
+        print(output, end="")
+        require(expecting in output, f"the output lacks {expecting!r}")
+        return output
+
+    def rows(self, *arguments: str) -> list[Any]:
+        return [json.loads(line) for line in self._run(*arguments, "--json").splitlines()]
+
+    def watch(self, *arguments: str) -> tuple[str, str]:
+        """Presses Ctrl-C once the watch is live. Returns what it replayed, and its cursor."""
+        prompt("watch", *arguments)
+        replayed = ""
+        with self._started("watch", *arguments) as (process, lines):
+            for line in lines:
+                print(line, end="")
+                if "── live ──" in line:
+                    process.send_signal(signal.SIGINT)
+                    break
+                replayed += line
+            farewell = "".join(lines).strip()
+        print(f"^C\n{farewell}")
+        require("--after" in farewell, "the watch gave no cursor")
+        return replayed, farewell.split()[-1]
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        print("$ minutebook serve &")
+        announcement, log = self._home / "server.json", self._scratch / "server.log"
+        deadline = time.monotonic() + STEP_SECONDS
+        with log.open("wb") as output, self._start("serve", output=output.fileno()) as server:
+            try:
+                while not announcement.exists():
+                    starting = server.poll() is None and time.monotonic() < deadline
+                    require(starting, f"the server did not start\n{log.read_text()}")
+                    time.sleep(0.02)
+                # Named outright, so that no command can fall back to opening the home itself.
+                announced = json.loads(announcement.read_text())
+                self._environment["MINUTEBOOK_SERVER"] = announced["grpc"]
+                self._environment["MINUTEBOOK_TOKEN"] = announced["token"]
+                print(f"gRPC on {announced['grpc']}")
+                yield
+            finally:
+                server.terminate()
+
+    def _run(self, *arguments: str) -> str:
+        with self._started(*arguments) as (_, lines):
+            return "".join(lines)
+
+    @contextmanager
+    def _started(self, *arguments: str) -> Iterator[tuple[subprocess.Popen[str], Iterator[str]]]:
+        with self._start(*arguments, output=subprocess.PIPE) as process:
+            watchdog = threading.Timer(STEP_SECONDS, process.kill)
+            watchdog.daemon = True
+            watchdog.start()
+            yield process, iter(process.stdout or ())
+        watchdog.cancel()
+        status = process.returncode
+        require(status == 0, f"'minutebook {shlex.join(arguments)}' exited with {status}")
+
+    def _start(self, *arguments: str, output: int) -> subprocess.Popen[str]:
+        return subprocess.Popen(
+            [*COMMAND, *arguments],
+            cwd=self._scratch,
+            env=self._environment | {"COLUMNS": str(shutil.get_terminal_size((100, 24)).columns)},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+        )
+
+
+def require(holds: bool, problem: str) -> None:
+    if not holds:
+        sys.exit(f"The demo failed: {problem}.")
+
+
+def explain(step: str) -> None:
+    print(f"\n# {step}")
+
+
+def prompt(*arguments: str) -> None:
+    print(f"$ minutebook {shlex.join(arguments)}", flush=True)
+
+
+def tour(shell: Shell) -> None:
+    explain("Import transcripts from Claude Code, Codex and pi.")
+    shell.show("import", "samples", expecting="6 files: 6 imported")
+
+    explain("The inventory, newest activity first.")
+    shell.show("sessions", "list", "--all", expecting="Fix refunds that are a cent short")
+
+    [session] = shell.rows("sessions", "list", "--harness", "claude-code")
+    short_id = session["id"][:8]
+    explain("A transcript. What was compacted out of the model's context is still here.")
+    shell.show("sessions", "show", short_id, expecting="now rounds")
+
+    version = str(shell.rows("sessions", "show", short_id)[2]["version"])
+    explain("The same session at an earlier version.")
+    then = shell.show("sessions", "show", short_id, "--at-version", version, expecting="pytest")
+    require("now rounds" not in then, "the earlier version shows a later message")
+
+    explain("Fork it there. The fork refers to its parent and copies nothing.")
+    forked = shell.show("sessions", "fork", short_id, "--at-version", version, expecting="(fork)")
+    fork_id = forked.splitlines()[1].split()[0]
+
+    explain("Search every session.")
+    shell.show("search", "rounding", expecting=short_id)
+
+    explain("Watch the fork, stop, and resume from the cursor: only what was missed is replayed.")
+    _, cursor = shell.watch(fork_id)
+    shell.show("sessions", "rename", fork_id, "Try Decimal instead", expecting="Try Decimal")
+    missed, _ = shell.watch(fork_id, "--after", cursor)
+    require(missed.count("\n") == 1 and "Try Decimal" in missed, "the watch did not resume")
+
+
+def main() -> None:
+    # A shell ignores Ctrl-C in its background jobs, and the watch would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="minutebook-demo-") as scratch:
+        shutil.copytree(SAMPLES, Path(scratch, "samples"))
+        shell = Shell(Path(scratch))
+        with shell.serving():
+            tour(shell)
+    explain("That home was a scratch folder, and is gone. To import your own history:")
+    for folder in OWN_HISTORY:
+        print(f"{Path(os.path.relpath(sys.executable)).with_name('minutebook')} import {folder}")
+
+
+if __name__ == "__main__":
+    main()
