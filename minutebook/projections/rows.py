@@ -1,6 +1,7 @@
 """A session's state as its owner sees it, with the text fetched from the log."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from minutebook.domain import limits
 from minutebook.domain.messages import ToolCallPart, Usage
@@ -15,6 +16,7 @@ from minutebook.wire.models import Action, SessionRow, UsageTotals
 
 _OUTPUT_TYPES = (e.OutputStarted.type, e.OutputContinued.type, e.OutputClosed.type)
 _PREVIEW_PAGE_EVENTS = 16
+_OPEN_CALL_MESSAGES = 256
 
 
 def row_of(log: Log, session: Session) -> SessionRow:
@@ -95,10 +97,14 @@ def _spoken_chunks(log: Log, session: Session, version: int) -> Iterator[str]:
 
 
 def _open_call_ids(log: Log, session: Session) -> list[str]:
-    """As the caller wrote them, since a result cannot name its call by an alias."""
+    """As the caller wrote them, since a result cannot name its call by an alias.
+
+    A call that was abandoned long ago keeps its alias, so that a row costs the same at any length.
+    """
     aliases = set(filter(is_alias, session.open_calls))
     spelled: dict[str, str] = {}
-    messages = log.backwards(session.id, session.version, [e.MessageAppended.type])
+    newest_first = log.backwards(session.id, session.version, [e.MessageAppended.type])
+    messages = islice(newest_first, _OPEN_CALL_MESSAGES)
     while aliases - spelled.keys() and (event := next(messages, None)):
         calls = [call.id for call in vars(event.facts).get("calls", ())]
         if aliases.intersection(calls):

@@ -93,3 +93,13 @@ def test_files_that_are_ahead_of_a_restored_log_are_rebuilt(home, tmp_path):
     shutil.copy(tmp_path / "backup.db", home / "log.db")
     with Client() as book:
         assert answers(book) == (["marmot"], ["marmot"], ["marmot"])
+
+
+def test_a_rebuild_by_one_process_serves_another_that_has_the_file_open(home):
+    record("marmot", home)
+    overwrite_table(*home.glob("views/transcript-*.db"), "messages")
+    with Client() as bystander, Client() as finder:
+        assert bystander.list_sessions().total == 1
+        assert answers(finder) == (["marmot"], ["marmot"], ["marmot"])
+        session_with(bystander, user("stoat"))
+        assert answers(bystander) == (["stoat", "marmot"], ["stoat", "marmot"], ["marmot"])

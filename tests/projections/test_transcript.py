@@ -143,3 +143,10 @@ def test_a_point_outside_the_sessions_life_is_refused(book, when):
     session_id = session_with(book, user("Hello"))
     with pytest.raises(errors.VersionNotFound):
         book.transcript_page(session_id, **when)
+
+
+def test_the_last_messages_of_the_context_are_paired_in_an_exchange_larger_than_a_page(book):
+    ids = [f"c{number}" for number in range(40)]
+    session_id = session_with(book, call(*ids), *(result(id_, text="x" * 100_000) for id_ in ids))
+    assert context(book, session_id, last=35) == []
+    assert len(context(book, session_id, last=41)) == 41
