@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from minutebook.client.asynchronous import AsyncClient
@@ -45,6 +45,18 @@ def _iterating(
     return iterate
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    """Drops a callback that arrives after it has closed.
+
+    gRPC reports the end of a cancelled stream a moment later, through whichever loop in the
+    process is still running, and would print a traceback there.
+    """
+
+    def call_soon_threadsafe(self, callback: Any, *args: Any, context: Any = None) -> Any:
+        with suppress(RuntimeError):
+            return super().call_soon_threadsafe(callback, *args, context=context)
+
+
 class Output:
     """`AsyncOutput`, blocking."""
 
@@ -73,7 +85,7 @@ class Client:
         self._client = AsyncClient(
             server, token, home=home, latest=latest, timeout_seconds=timeout_seconds
         )
-        self._loop = asyncio.new_event_loop()
+        self._loop = _Loop()
         self._closing = asyncio.Event()
         self._closed = False
         # Work handed to a loop that has just stopped would be waited for forever.

@@ -261,3 +261,22 @@ def test_search_can_be_switched_off(home, monkeypatch):
         assert set(info.features) - set(info.capabilities) == {"search"}
         with refused("search_disabled"):
             book.search_page("anything")
+
+
+def test_clients_that_come_and_go_side_by_side_print_nothing(shared_server):
+    script = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from minutebook import Client
+
+def visit(_):
+    with Client(*sys.argv[1:]) as book:
+        session = book.create_session().id
+        book.append(session, {"role": "user", "text": "Hello"})
+        watch = book.watch(session)
+        return next(watch).event.version
+
+with ThreadPoolExecutor(3) as pool:
+    print(sum(pool.map(visit, range(30))))
+"""
+    assert python(script, shared_server.grpc, shared_server.token) == "30\n"
