@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 import grpc
-from google.protobuf import descriptor_pb2
+from google.protobuf import descriptor_pb2, duration_pb2
+from google.rpc import error_details_pb2
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
@@ -38,8 +39,9 @@ async def serving_grpc(
     )
     status = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
-    for standard in (health_pb2.DESCRIPTOR, reflection_pb2.DESCRIPTOR):
-        POOL.Add(descriptor_pb2.FileDescriptorProto.FromString(standard.serialized_pb))
+    # The error details are there so that a client which relies on reflection can read a refusal.
+    for standard in (health_pb2, reflection_pb2, duration_pb2, error_details_pb2):
+        POOL.Add(descriptor_pb2.FileDescriptorProto.FromString(standard.DESCRIPTOR.serialized_pb))
     names = [*handlers, health.SERVICE_NAME, reflection.SERVICE_NAME]
     reflection.enable_server_reflection(names, server, POOL)
     try:
