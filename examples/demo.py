@@ -144,7 +144,7 @@ def tour(shell: Shell) -> None:
     explain("Search every session.")
     shell.show("search", "rounding", expecting=short_id)
 
-    explain("Watch the fork, stop, and resume from the cursor: only what was missed is replayed.")
+    explain("Watch the fork, stop, and resume: only what was missed is replayed.")
     _, cursor = shell.watch(fork_id)
     shell.show("sessions", "rename", fork_id, "Try Decimal instead", expecting="Try Decimal")
     missed, _ = shell.watch(fork_id, "--after", cursor)

@@ -56,7 +56,13 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def say(text: str | Text) -> None:
-    console().print(inert(text) if isinstance(text, str) else text, soft_wrap=True)
+    """A `Text` must have been made inert by whoever styled it."""
+    shown = Text(inert(text)) if isinstance(text, str) else text
+    if console().is_terminal:
+        console().print(shown, soft_wrap=True)
+    else:
+        # Rich takes several times as long to arrive at the same plain text.
+        print(shown.plain, flush=True)
 
 
 def complain(text: str) -> None:

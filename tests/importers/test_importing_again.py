@@ -6,6 +6,7 @@ import pytest
 import zstandard
 
 from minutebook import Client
+from minutebook.importers.files import discover
 from minutebook.importers.importer import Importer
 from tests.importers.desk import BUNDLED, Desk
 from tests.importers.records import SESSION, chat, jsonl, user
@@ -145,6 +146,23 @@ def test_a_follower_does_not_bring_back_a_deleted_session(desk):
 
     assert report.code == "session_not_found"
     assert desk.book.list_sessions().total == 0
+
+
+def test_an_interrupted_import_goes_on_from_its_last_batch(desk):
+    texts = [f"line {number}" for number in range(900)]
+    [found] = discover([desk.write(*chat(*texts))])
+
+    def interrupt(_stored):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        list(Importer(desk.book).run(found, interrupt))
+    [report] = desk.run(found.path)
+
+    assert report.status == "updated"
+    assert 0 < report.records < len(texts)
+    assert desk.texts(report) == texts
+    assert desk.original(report) == found.path.read_bytes()
 
 
 def test_two_racing_importers_store_each_line_once(desk):
