@@ -52,9 +52,9 @@ class _Loop(asyncio.SelectorEventLoop):
     process is still running, and would print a traceback there.
     """
 
-    def call_soon_threadsafe(self, callback: Any, *args: Any, context: Any = None) -> Any:
+    def call_soon_threadsafe(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         with suppress(RuntimeError):
-            return super().call_soon_threadsafe(callback, *args, context=context)
+            return super().call_soon_threadsafe(*args, **kwargs)
 
 
 class Output:
