@@ -1,5 +1,6 @@
 """Prints each figure beside its target, and exits non-zero if one is missed."""
 
+import compileall
 import os
 import platform
 import shutil
@@ -9,10 +10,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import minutebook
 from benchmarks.corpus import Prose, write_folder
 from minutebook import Client
 
@@ -27,30 +31,41 @@ class Figure(NamedTuple):
     met: bool = True
 
 
-def timed(*arguments: str | Path, home: Path) -> tuple[float, float]:
-    """A command's seconds from start to exit, and its peak resident megabytes."""
+def timed(*arguments: str | Path, home: Path) -> float:
     started = time.perf_counter()
-    process = subprocess.Popen([COMMAND, "--home", home, *arguments], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"minutebook {arguments[0]} failed")
-    return time.perf_counter() - started, usage.ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    ) / MB
+    subprocess.run([COMMAND, "--home", home, *arguments], stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - started
+
+
+def memory_of_descendants(pid: int) -> float:
+    """Megabytes, with a page that several of them share counted once (Linux's PSS)."""
+    total = 0.0
+    with suppress(OSError):
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, children.read_text().split()):
+                rollup = Path(f"/proc/{child}/smaps_rollup").read_text()
+                total += int(rollup.partition("Pss:")[2].split()[0]) * 1024 / MB
+                total += memory_of_descendants(child)
+    return total
 
 
 def importing(scratch: Path) -> Iterator[Figure]:
-    """One process does everything: parsing, sealing, the log, and all three read models."""
-    for files in (50, 200):
+    """From start to exit, with no server: parsing, sealing, the log and all three read models."""
+    for files in (100, 400):
         folder, home = scratch / "transcripts", scratch / "import"
         size, lines = write_folder(folder, files=files, file_bytes=MB)
-        seconds, peak = timed("import", folder, home=home)
-        what, rate = f"Import {size / MB:.0f} MB, {lines:,} lines", size / MB / seconds
+        with ThreadPoolExecutor(1) as thread:
+            seconds, peak = thread.submit(timed, "import", folder, home=home), 0.0
+            while not wait([seconds], timeout=0.5).done:
+                peak = max(peak, memory_of_descendants(os.getpid()))
+        what, rate = f"Import {size / MB:.0f} MB, {lines:,} lines", size / MB / seconds.result()
         yield Figure(what, f"{rate:.1f} MB/s", "5 MB/s or more", rate >= 5)
-        yield Figure("  peak memory", f"{peak:.0f} MB", "under 300 MB", peak < 300)
+        yield Figure(
+            "  peak memory, all processes", f"{peak:.0f} MB", "under 300 MB", 0 < peak < 300
+        )
         stored = sum(file.stat().st_size for file in home.rglob("*") if file.is_file())
         yield Figure("  home on disk", f"{stored / size:.2f} times the files")
-        yield Figure("  again, with nothing new", f"{timed('import', folder, home=home)[0]:.1f} s")
+        yield Figure("  again, with nothing new", f"{timed('import', folder, home=home):.1f} s")
         shutil.rmtree(folder)
         shutil.rmtree(home)
 
@@ -87,15 +102,17 @@ def appending(scratch: Path) -> Iterator[Figure]:
 
 def starting(scratch: Path) -> Iterator[Figure]:
     home = scratch / "start"
-    seconds = median(timed("--help", home=home)[0] for _ in range(11))
+    seconds = median(timed("--help", home=home) for _ in range(11))
     yield Figure("minutebook --help", f"{seconds:.2f} s", "under 0.4 s", seconds < 0.4)
-    seconds = median(timed("sessions", "list", "--json", home=home)[0] for _ in range(5))
+    seconds = median(timed("sessions", "list", "--json", home=home) for _ in range(5))
     yield Figure("minutebook sessions list, no server", f"{seconds:.2f} s")
 
 
 def main() -> int:
     for name in [name for name in os.environ if name.startswith("MINUTEBOOK_")]:
         del os.environ[name]
+    # As installing the package would.
+    compileall.compile_dir(Path(minutebook.__file__).parent, quiet=1)
     versions = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     print(f"{os.cpu_count()} cores, {platform.machine()}, {versions}")
     missed = 0

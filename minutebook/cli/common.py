@@ -1,5 +1,6 @@
 """What the commands share: global options, the client, and reading what people type."""
 
+import gc
 import signal
 from dataclasses import dataclass
 from datetime import datetime
@@ -45,6 +46,11 @@ def group(description: str) -> typer.Typer:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
+
+
+def collect_garbage_less() -> None:
+    """A batch is thousands of short-lived objects, which the default setting scans many times."""
+    gc.set_threshold(50_000)
 
 
 def client() -> "Client":

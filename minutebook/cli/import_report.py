@@ -1,5 +1,6 @@
 """An import's progress, and its account of every file."""
 
+import os
 import time
 from collections import Counter
 from contextlib import suppress
@@ -10,6 +11,7 @@ from rich import progress
 from minutebook import Client
 from minutebook.cli import terminal
 from minutebook.cli.common import options
+from minutebook.cli.import_pool import WORTHWHILE_BYTES, import_in_helpers
 from minutebook.cli.render import SHORT_ID
 from minutebook.importers.files import Found
 from minutebook.importers.importer import Importer, Report
@@ -82,10 +84,20 @@ def import_with_progress(
         redirect_stdout=False,
     ) as bar:
         task, done = bar.add_task("Importing", total=sum(sizes)), 0
-        for found, size in zip(files, sizes, strict=True):
-            for report in importer.run(found, lambda stored: bar.advance(task, stored)):
-                tally.add(report, announce=len(files) <= _LISTED_FILES)
-            bar.update(task, completed=(done := done + size))
+        announce = len(files) <= _LISTED_FILES
+        if sum(sizes) >= WORTHWHILE_BYTES and (os.cpu_count() or 1) > 1:
+            book.server_info()  # Opens the home, whose workers then follow what the helpers write.
+            for report in import_in_helpers(
+                files, lambda so_far: bar.update(task, completed=so_far)
+            ):
+                importer.remember(report)
+                tally.add(report, announce=announce)
+        else:
+            for found, size in zip(files, sizes, strict=True):
+                for report in importer.run(found, lambda stored: bar.advance(task, stored)):
+                    tally.add(report, announce=announce)
+                bar.update(task, completed=(done := done + size))
+        bar.update(task, completed=sum(sizes))
         _wait_for_read_models(book, bar)
 
 

@@ -10,7 +10,7 @@ import typer
 
 from minutebook import __version__
 from minutebook.cli import importing, reading, server, sessions
-from minutebook.cli.common import JsonFlag, group, options
+from minutebook.cli.common import JsonFlag, collect_garbage_less, group, options
 from minutebook.domain.errors import MinutebookError, from_os_error
 
 app = group("The system of record for AI-agent sessions.")
@@ -49,6 +49,7 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    collect_garbage_less()
     try:
         app(prog_name="minutebook")
     except (MinutebookError, OSError) as failure:

@@ -14,7 +14,7 @@ from minutebook.client.settings import ClientSettings
 from minutebook.domain import bodies, limits
 from minutebook.domain.entries import BaseEntry, Outcome
 from minutebook.domain.errors import TokenExpired
-from minutebook.domain.messages import Blob, Part
+from minutebook.domain.messages import Blob, Part, ToolCallPart, ToolResultPart
 from minutebook.domain.session.commands import Append
 from minutebook.domain.session.views import View
 from minutebook.wire import methods
@@ -94,9 +94,10 @@ class AsyncClient:
             await self._upload(session_id, Blob(sha256=sha256, size=len(body)), body)
         receipt = await self._connection.call(methods.APPEND, command)
         self._saw(receipt.token)
-        return receipt.model_copy(
-            update={"messages": await self._whole(session_id, receipt.messages)}
+        read = (
+            _from_whole_exchange(receipt.messages) if read_view == "context" else receipt.messages
         )
+        return receipt.changed({"messages": await self._whole(session_id, read)})
 
     def stream_output(
         self, session_id: str, *, message_id: str | None = None, model: str | None = None
@@ -354,7 +355,7 @@ class AsyncClient:
                 break  # The context view will not part a tool call from its result.
             else:
                 tail = page.messages + tail
-        yield tail
+        yield _from_whole_exchange(tail) if query.get("view") == "context" else tail
 
     async def _upload(self, session_id: str, blob: Blob, body: bytes | memoryview) -> None:
         size = limits.BLOB_CHUNK_BYTES.value
@@ -380,11 +381,23 @@ class AsyncClient:
 
 
 def _check_size(command: Append) -> None:
-    """The same refusal in process as over gRPC. JSON is never the smaller, and is quick to make."""
-    if len(command.model_dump_json().encode()) > limits.REQUEST_BYTES.value:
+    """The same refusal in process as over gRPC, measured only where it might apply."""
+    if sum(map(bodies.generous_size, command.entries)) > limits.REQUEST_BYTES.value:
         from minutebook.wire.protobuf import encode_request
 
         encode_request(command, methods.APPEND.name)
+
+
+def _from_whole_exchange(messages: list[m.Message]) -> list[m.Message]:
+    """Drops the end of an exchange that was too large for a page and so lost its beginning."""
+    start, called_at = 0, {}
+    for index, message in enumerate(messages):
+        for part in message.parts:
+            if isinstance(part, ToolCallPart):
+                called_at[part.call_id] = index
+            elif isinstance(part, ToolResultPart) and called_at.get(part.call_id, -1) < start:
+                start = index + 1
+    return messages[start:]
 
 
 def _has_blobs(message: m.Message) -> bool:

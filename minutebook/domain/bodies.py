@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from minutebook.domain import limits
-from minutebook.domain.entries import Entry, EntryWithParts, HarnessEvent
+from minutebook.domain.entries import Entry, EntryWithParts, HarnessEvent, UsageReport
 from minutebook.domain.messages import (
     Blob,
     MediaPart,
@@ -23,6 +23,7 @@ from minutebook.domain.values import headline
 # An encoded image is cut out of its line, so that one repeated in 200 lines is stored once.
 # The lookbehind keeps the search linear: without it every byte of a short run starts a new try.
 _ENCODED_RUN = re.compile(rb"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{32768,}")
+_FIELDS_BYTES = 4 * limits.KIB
 
 Blobs = dict[str, bytes | memoryview]
 
@@ -53,6 +54,15 @@ def detach(entry: Entry, blobs: Blobs) -> Entry:
             if not isinstance(entry, HarnessEvent) and not entry.preview:
                 changes["preview"] = headline(text_of(entry.parts), limits.PREVIEW_CHARS.value)
     return entry.changed(changes) if changes else entry
+
+
+def generous_size(entry: Entry) -> int:
+    """A quick and generous estimate of the bytes that an entry adds to a request."""
+    if not isinstance(entry, EntryWithParts | UsageReport):
+        return limits.EVENT_BYTES.value
+    parts = entry.parts if isinstance(entry, EntryWithParts) else ()
+    inline = len(entry.original.data) if entry.original else 0
+    return inline + sum(4 * len(body_of(part)) + _FIELDS_BYTES for part in parts) + _FIELDS_BYTES
 
 
 def blobs_of(entry: Entry) -> list[Blob]:

@@ -14,6 +14,7 @@ UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _IDENTIFIER = r"^[A-Za-z0-9_][A-Za-z0-9_.:/@+|=\[\]-]{0,127}$"
 _is_identifier = re.compile(_IDENTIFIER).fullmatch
+_FIELD_CHARS = 40
 _set = object.__setattr__
 _WORD = re.compile(r"\S+")
 
@@ -84,8 +85,13 @@ def from_micros(micros: int) -> datetime:
 def refusal(error: ValidationError) -> InvalidArgument:
     """Name the first bad field without repeating its value, which may be content."""
     first = error.errors(include_input=False, include_url=False)[0]
-    field = ".".join(str(step) for step in first["loc"]) or error.title
-    return InvalidArgument(f"{field}: {first['msg']}.", field=field)
+    steps, problem = first["loc"], first["msg"]
+    if "labels" in steps:
+        steps = steps[: steps.index("labels") + 1]
+    if first["type"] == "union_tag_invalid":
+        problem = f"type should be one of {first['ctx']['expected_tags']}"
+    field = ".".join(well_formed(str(step)[:_FIELD_CHARS]) for step in steps) or error.title
+    return InvalidArgument(f"{field}: {problem}.", field=field)
 
 
 def at_most(limit: limits.Limit) -> AfterValidator:

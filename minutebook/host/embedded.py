@@ -29,13 +29,16 @@ class Embedded:
     @classmethod
     async def start(cls, home: Path) -> "Embedded":
         exits = AsyncExitStack()
-        settings = Settings.load(home, roles=["projector", "jobs"])
+        settings = Settings.load(home)
+        settings.roles = [] if settings.write_only else ["projector", "jobs"]
         return cls(await exits.enter_async_context(running(settings)), exits)
 
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
         return await self._run(lambda: self._stack.api.call(self._stack.owner, method, request))
 
     async def watch(self, request: WatchEvents) -> AsyncGenerator[Frames, None]:
+        if not self._stack.tasks:
+            raise errors.Misconfigured("A write_only process does not follow the log.")
         async with aclosing(self._stack.api.watch(self._stack.owner, request)) as watch:
             while frames := await self._run(lambda: anext(watch, None)):
                 yield frames

@@ -31,6 +31,10 @@ class Settings(ClientSettings):
     search: bool = Field(
         True, description="Keep the search index, the one place where text is not sealed."
     )
+    write_only: bool = Field(
+        False,
+        description="Without a server, leave the read models to another process. Refuses watches.",
+    )
     master_key_file: Path | None = Field(
         None, description="The master key, if it is not `master.key` in the home."
     )

@@ -47,12 +47,14 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
             log, owner, follower, workers = await asyncio.to_thread(_open, settings, exits)
         except OSError as error:
             raise errors.from_os_error(error) from None
-        committer = Committer(log.recorder, follower.publish)
+        committer = Committer(log.recorder, follower.publish if settings.roles else lambda _: None)
         exits.push_async_callback(committer.close)
         executor = Executor(log, committer)
         exits.push_async_callback(executor.close)
         commands = SessionCommands(log, executor)
-        loops: dict[str, Coroutine[Any, Any, None]] = {"follower": follower.run()}
+        loops: dict[str, Coroutine[Any, Any, None]] = {}
+        if settings.roles:
+            loops["follower"] = follower.run()
         if "projector" in settings.roles:
             loops |= {name: worker.run() for name, worker in workers.items()}
         if "jobs" in settings.roles:
@@ -63,7 +65,7 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         finally:
             for task in tasks:
                 task.cancel()
-            await asyncio.wait(tasks)
+            await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def _open(

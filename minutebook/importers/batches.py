@@ -1,9 +1,7 @@
-"""Sends a file's entries in batches, reading the next while the last is being stored."""
+"""Sends a file's entries in batches."""
 
 import hashlib
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Self
 
 from minutebook.client.blocking import Client
 from minutebook.client.options import NewSession
@@ -38,20 +36,12 @@ class Batches:
         self._own: list[Entry] = []
         self._children: Children = {}
         self._count = 0
-        self._sender = ThreadPoolExecutor(1, thread_name_prefix="minutebook-import")
-        self._sending: Future[None] | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._sender.shutdown()
+        self._sent = False
 
     def add(self, read: Read) -> None:
         if len(read.own) > _LARGE_ENTRIES:
             if self._own:
                 self._flush()
-            self._wait()
             *ahead, last = read.own
             for start in range(0, len(ahead), _LARGE_ENTRIES):
                 self._book.append(self._session_id, ahead[start : start + _LARGE_ENTRIES])
@@ -65,28 +55,19 @@ class Batches:
             self._flush()
 
     def finish(self, stored_tail: str) -> bool:
-        """Wait until everything is stored, and say whether anything was new."""
+        """Store what is left, and say whether anything was new."""
         tail = self._reading.lines.rest
-        if not (self._own or self._sending) and hashlib.sha256(tail).hexdigest() == stored_tail:
+        if not (self._own or self._sent) and hashlib.sha256(tail).hexdigest() == stored_tail:
             return False
         self._own += self._reading.closing()
         self._flush(tail)
-        self._wait()
         return True
 
     def _flush(self, tail: bytes = b"") -> None:
-        own = [*self._own, self._reading.mark(self._start, self._reached, tail)]
-        size = self._reached.end - self._start
-        self._wait()
-        self._sending = self._sender.submit(self._send, self._children, own, size)
-        self._start, self._own, self._children, self._count = self._reached.end, [], {}, 0
-
-    def _wait(self) -> None:
-        if self._sending:
-            self._sending.result()
-
-    def _send(self, children: Children, own: list[Entry], size: int) -> None:
-        for child, entries in children.values():
+        for child, entries in self._children.values():
             self._book.append(self._book.create_session(**child).id, entries)
-        self._book.append(self._session_id, own)
-        self._on_progress(size)
+        mark = self._reading.mark(self._start, self._reached, tail)
+        self._book.append(self._session_id, [*self._own, mark])
+        self._on_progress(self._reached.end - self._start)
+        self._start, self._own, self._children, self._count = self._reached.end, [], {}, 0
+        self._sent = True

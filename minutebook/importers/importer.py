@@ -44,6 +44,7 @@ class Report:
     code: str = ""
     format: str = ""
     session_id: str = ""
+    session_key: str = ""
     records: int = 0
     damaged_lines: int = 0
     torn_line: int | None = None
@@ -88,6 +89,11 @@ class Importer:
                     _fail(side, error)
             yield side
 
+    def remember(self, report: Report) -> None:
+        """Note which session a file went into, even if another importer put it there."""
+        if report.session_key:
+            self._sessions[report.session_key] = report.session_id
+
     def _transcript(self, transcript: Transcript, report: Report) -> list[SourceFile]:
         report.format, report.status = transcript.format.harness, "unchanged"
         # A session that is deleted while its file is being followed stays deleted.
@@ -98,7 +104,8 @@ class Importer:
             if known
             else self._book.create_session(**transcript.session)
         )
-        report.session_id = self._sessions[key] = session.id
+        report.session_id, report.session_key = session.id, key
+        self.remember(report)
         for _ in range(_ATTEMPTS):
             sources = self._book.sources(session.id) if session.version > 1 else []
             # A conflict means that another import of this file got further: go on from there.
@@ -155,13 +162,13 @@ class Importer:
     def _send(
         self, reading: Reading, file: BinaryIO, report: Report, stored_tail: str = ""
     ) -> bool:
-        with Batches(self._book, report.session_id, reading, self._on_progress) as batches:
-            for read in reading.read(file):
-                batches.add(read)
-                report.records += 1
-                report.damaged_lines += any(problem.damaged for problem in read.problems)
-                report.problems += read.problems[: _REPORTED_PROBLEMS - len(report.problems)]
-            changed = batches.finish(stored_tail)
+        batches = Batches(self._book, report.session_id, reading, self._on_progress)
+        for read in reading.read(file):
+            batches.add(read)
+            report.records += 1
+            report.damaged_lines += any(problem.damaged for problem in read.problems)
+            report.problems += read.problems[: _REPORTED_PROBLEMS - len(report.problems)]
+        changed = batches.finish(stored_tail)
         report.torn_line = reading.lines.torn_line
         # Kept so that a growing file is not parsed from its start each time that it grows.
         self._readings[report.path] = reading

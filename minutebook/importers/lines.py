@@ -119,7 +119,7 @@ def _parse(text: bytes) -> tuple[Json | None, str]:
 
 
 def _record(text: bytes) -> Json:
-    record = json.loads(text.decode("utf-8-sig"))
+    record = json.loads(text.removeprefix(codecs.BOM_UTF8).decode())
     if not isinstance(record, dict):
         raise ValueError
     if text.count(b"{") + text.count(b"[") > limits.NESTING.value:

@@ -125,9 +125,10 @@ class Reading:
             own = [{"type": "harness", "name": _kind(line, record)}]
             mapped = [*mapped, Mapped(own[0])]
         own[-1]["original"] = {"data": line.data}
-        kinds: Counter[str] = Counter()
+        kinds: dict[str, int] = {}
         for entry, child in mapped:
-            kinds[kind := entry["type"]] += 1
+            kind = entry["type"]
+            kinds[kind] = kinds.get(kind, 0) + 1
             record_id = f"{record.id}:{kind}:{kinds[kind]}" if record and kind != "harness" else ""
             entry.update(source=source | {"record_id": record_id}, occurred_at=self._time)
             if child is None:

@@ -9,6 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import orjson
+
 from minutebook.client.options import NewSession
 from minutebook.domain import limits
 from minutebook.importers.claude_code import ClaudeCode
@@ -20,7 +22,6 @@ from minutebook.importers.pi import Pi
 
 FORMATS: tuple[type[Format], ...] = (Pi, Codex, ClaudeCode)
 _OPENING_LINES = 100
-_canonical = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
 class Transcript(NamedTuple):
@@ -40,7 +41,11 @@ class NotATranscript(Exception):
 
 def digest(value: object) -> str:
     """The same for equal JSON, however it was spaced or ordered."""
-    return hashlib.sha256(_canonical(value).encode()).hexdigest()[:24]
+    try:
+        canonical = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    except orjson.JSONEncodeError:  # A lone surrogate, or an integer past 64 bits.
+        canonical = json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(canonical).hexdigest()[:24]
 
 
 def recognise(path: Path) -> Transcript:

@@ -78,7 +78,8 @@ class Place(NamedTuple):
 
     def turn(self, own_session: str) -> Turn:
         calls, results, only_tools = orjson.loads(self.tools) if self.tools else ((), (), False)
-        return Turn(self.ordinal, calls, results, self.session_id != own_session, only_tools)
+        ancestor = "" if self.session_id == own_session else self.session_id
+        return Turn(self.ordinal, calls, results, ancestor, only_tools)
 
 
 class History:

@@ -49,7 +49,9 @@ def project(tx: Transaction, events: Sequence[Event], log: Log) -> None:
     found = enumerate(_documents(events, log), start=last_id + 1)
     while some := list(islice(found, _INSERT_DOCUMENTS)):
         insert(tx, "documents", [(id_, *row) for id_, (row, _) in some])
-        insert(tx, "words (rowid, text)", [(id_, text) for id_, (_, text) in some])
+        # A statement of several rows would make FTS5 write a segment of its own for it.
+        texts = [(id_, text) for id_, (_, text) in some]
+        tx.executemany("INSERT INTO words (rowid, text) VALUES (?, ?)", texts)
     for event in events:
         if isinstance(event.facts, e.SessionDeleted):
             _purge(tx, "session_id = ?", [event.stream_id])

@@ -29,7 +29,8 @@ _HAS_WORD = re.compile(r"[^\W_]")
 
 
 def indexable(text: str) -> str:
-    text = _NOISE.sub(" ", text)
+    if any(map(text.__contains__, "\x00\x01\x02\x1b")):  # Far quicker than a search that fails.
+        text = _NOISE.sub(" ", text)
     if text.isascii():
         return text
     text = unicodedata.normalize("NFC", text)

@@ -66,6 +66,10 @@ def test_a_message_id_is_used_once():
     )
 
 
+def test_a_caller_cannot_choose_an_id_that_the_server_might_mint():
+    given().when_appending(prompt(id="s-3")).then_refused("message_exists")
+
+
 def test_a_result_takes_its_tool_from_the_open_call():
     called = e.MessageAppended(
         message_id="a", role="assistant", calls=[e.ToolCall(id="c", tool="bash")]

@@ -57,9 +57,14 @@ def test_a_reused_id_pairs_with_its_latest_call():
 
 
 def test_an_inherited_turn_that_is_unfinished_goes_whole_with_its_results():
-    calling = Turn(2, calls=["a", "b"], inherited=True)
-    answer = Turn(3, results=["a"], inherited=True, only_tools=True)
-    assert kept(Turn(1, inherited=True), calling, answer) == [1]
+    calling = Turn(2, calls=["a", "b"], inherited_from="parent")
+    answer = Turn(3, results=["a"], inherited_from="parent", only_tools=True)
+    assert kept(Turn(1, inherited_from="parent"), calling, answer) == [1]
+
+
+def test_an_inherited_turn_that_its_own_session_moved_on_from_keeps_its_text():
+    interrupted = Turn(1, calls=["a"], inherited_from="parent")
+    assert kept(interrupted, Turn(2, inherited_from="parent")) == [1, 2]
 
 
 def test_a_page_may_end_only_where_no_result_is_still_to_come():

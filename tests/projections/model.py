@@ -4,6 +4,7 @@
 """
 
 from collections import Counter
+from itertools import takewhile
 
 MESSAGES = ("session.message_appended", "session.output_started", "session.compacted")
 CHUNKS = ("session.output_started", "session.output_continued")
@@ -91,6 +92,7 @@ def _message(event, events, session_id, parent):
         "summary": event.type == "session.compacted",
         "streaming": streamed and all(e.type != "session.output_closed" for e in later),
         "inherited": event.stream_id != session_id,
+        "held_by": event.stream_id,
         "visibility": event.facts["visibility"],
         "keep_from": event.facts.get("keep_from"),
     }
@@ -101,7 +103,7 @@ def part_of(part):
 
 
 def _public(message):
-    return {k: v for k, v in message.items() if k not in ("visibility", "keep_from")}
+    return {k: v for k, v in message.items() if k not in ("visibility", "keep_from", "held_by")}
 
 
 def _joined(events):
@@ -134,9 +136,16 @@ def _lonely(messages):
     return lonely
 
 
+def _at_a_fork(message, messages):
+    """It is inherited, and nothing but calls and results follows it in its own session."""
+    later = messages[messages.index(message) :]
+    share = takewhile(lambda m: m["held_by"] == message["held_by"], later)
+    return message["inherited"] and all(any("tool" in k for k, _ in m["parts"]) for m in share)
+
+
 def _paired(messages):
     unfinished = {id_ for id_, (kind, _) in _lonely(messages) if kind == "tool_call"}
-    messages = [m for m in messages if not (m["inherited"] and m["id"] in unfinished)]
+    messages = [m for m in messages if not (m["id"] in unfinished and _at_a_fork(m, messages))]
     lonely = _lonely(messages)
     repaired = [
         {**m, "parts": [part for part in m["parts"] if (m["id"], part) not in lonely]}

@@ -214,8 +214,12 @@ class _Batch:
         if parent_id is not None:
             self._move_tip(parent_id)
         message_id = self.naming.message_id(chosen_id) or self._minted_id()
-        if chosen_id and not self._source and not self._claim(Claim(self.session.id, message_id)):
-            raise errors.MessageExists(index=self._index)
+        if chosen_id and not self._source:
+            # Minted ids are not claimed, so their whole pattern counts as taken.
+            prefix, _, number = message_id.partition("-")
+            looks_minted = prefix == self.session.id[:8] and number.isdigit()
+            if looks_minted or not self._claim(Claim(self.session.id, message_id)):
+                raise errors.MessageExists(index=self._index)
         self.evidence.messages.add(message_id)
         return {"message_id": message_id, "parent_id": self.session.tip}
 

@@ -7,6 +7,7 @@ costs as much as there are rewinds, however many messages there are.
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import groupby, takewhile
 from typing import Literal, NamedTuple
 
 View = Literal["transcript", "branch", "context"]
@@ -32,7 +33,7 @@ class Turn(NamedTuple):
     ordinal: int
     calls: Sequence[str] = ()
     results: Sequence[str] = ()
-    inherited: bool = False
+    inherited_from: str = ""
     only_tools: bool = False
 
 
@@ -70,14 +71,15 @@ def clip(spans: Sequence[Span], first: int, last: int) -> list[Span]:
 def pair_tools(turns: Sequence[Turn]) -> list[Paired]:
     """Leave out each call that lacks a result and each result that lacks a call.
 
-    An inherited message with an unanswered call is left out whole, with its other calls'
-    results: a fork starts from before the tool turn that its parent had not finished.
+    Where a fork was made in the middle of a tool turn, the message with the unanswered call is
+    left out whole, and so are its other calls' results: the fork starts from before that turn.
     """
     answers = _match(turns)
+    at_fork = _last_exchanges(turns)
     turns = [
         turn
         for turn in turns
-        if not turn.inherited or all((turn.ordinal, call) in answers for call in turn.calls)
+        if turn.ordinal not in at_fork or all((turn.ordinal, id_) in answers for id_ in turn.calls)
     ]
     answers = _match(turns)
     answered = {(ordinal, call) for (_, call), ordinal in answers.items()}
@@ -90,6 +92,16 @@ def pair_tools(turns: Sequence[Turn]) -> list[Paired]:
         reach = max([reach, *(answers.get((turn.ordinal, call), 0) for call in turn.calls)])
         context.append(Paired(turn.ordinal, unanswered, uncalled, reach <= turn.ordinal))
     return context
+
+
+def _last_exchanges(turns: Sequence[Turn]) -> set[int]:
+    """The calls and results that each ancestor's share of the history ends with."""
+    return {
+        turn.ordinal
+        for ancestor, share in groupby(reversed(turns), key=lambda turn: turn.inherited_from)
+        if ancestor
+        for turn in takewhile(lambda turn: turn.calls or turn.results, share)
+    }
 
 
 def _match(turns: Sequence[Turn]) -> dict[tuple[int, str], int]:
