@@ -52,10 +52,9 @@ def events(
     """Print a session's raw events."""
     from minutebook.cli import render, terminal
 
+    names = [name if "." in name else f"session.{name}" for name in types or ()]
     with client() as book:
-        for event in book.events(
-            resolve(book, session), after_version=after_version, types=types or ()
-        ):
+        for event in book.events(resolve(book, session), after_version=after_version, types=names):
             if options.json:
                 terminal.print_json(event)
             else:

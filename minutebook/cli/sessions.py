@@ -97,8 +97,10 @@ def list_sessions(
         total = book.list_sessions(page_size=1, **filters).total
         if total > shown:
             terminal.complain(f"{shown} of {total} shown; --all lists the rest, subagents too.")
+        elif not total and book.list_sessions(page_size=1, archived="include").total:
+            terminal.complain("No sessions match.")
         elif not total:
-            terminal.complain("No sessions match. 'minutebook import PATH' brings in your history.")
+            terminal.complain("No sessions yet. 'minutebook import PATH' brings in your history.")
 
 
 @app.command()

@@ -29,7 +29,8 @@ class AsyncClient:
 
     A query sees this client's own writes; until it has made one, or always with `latest`, it sees
     everything committed so far. A call whose outcome is unknown is repeated, with the same
-    idempotency key, for `timeout_seconds`. Every failure is a `MinutebookError`.
+    idempotency key, for `timeout_seconds`. A call that fails raises a `MinutebookError`.
+    `server`, `token` and `home` default to the settings of those names.
     """
 
     def __init__(

@@ -30,6 +30,8 @@ class Remote:
     def __init__(self, address: Address, timeout_seconds: float) -> None:
         if not (address.token.isascii() and address.token.isprintable()):
             raise errors.Unauthenticated
+        if address.server.startswith(("http://", "https://", "grpc://")):
+            raise errors.Misconfigured("Name the server as HOST:PORT, without a scheme.")
         self._server = address.server
         self._channel = grpc.aio.insecure_channel(address.server, _OPTIONS)
         self._headers = (("authorization", f"Bearer {address.token}"),)

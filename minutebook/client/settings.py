@@ -30,7 +30,9 @@ class ClientSettings(BaseSettings):
         try:
             return cls(home=folder.absolute(), **given)
         except ValidationError as error:
-            raise Misconfigured(f"The setting {refusal(error)}") from None
+            raise Misconfigured(
+                f"In {FILE_NAME}, the environment or a flag, {refusal(error)}"
+            ) from None
 
     @classmethod
     def settings_customise_sources(

@@ -3,10 +3,16 @@
 from collections.abc import Sequence
 
 from minutebook.domain.entries import Entry
+from minutebook.domain.events import Claim
 from minutebook.domain.messages import Usage
 from minutebook.domain.naming import Naming
 from minutebook.domain.session import events as e
-from minutebook.domain.session.recording import Evidence, claims_wanted, messages_named
+from minutebook.domain.session.recording import (
+    Evidence,
+    claims_wanted,
+    messages_named,
+    minted_version,
+)
 from minutebook.domain.session.state import Session
 from minutebook.store.log import Log
 
@@ -41,7 +47,14 @@ def _current_usage(log: Log, session: Session, responses: set[str]) -> dict[str,
 
 
 def _existing_messages(log: Log, session: Session, named: set[str]) -> set[str]:
+    """An id that was chosen or minted in this session is found at once; any other by a scan."""
     missing = named - {session.tip}
+    if missing:
+        claims = log.recorder.holders([Claim(session.id, id_) for id_ in missing])
+        versions = filter(None, (minted_version(session, id_) for id_ in missing))
+        minted = log.fetch((session.id, v) for v in versions if v <= session.version).values()
+        missing -= {claim.digest for claim in claims}
+        missing -= {vars(event.facts).get("message_id") for event in minted}
     for stream_id, version in log.lineage(session) if missing else ():
         for event in log.backwards(stream_id, version, _MESSAGE_TYPES):
             if isinstance(event.facts, e.MessageFacts):

@@ -35,6 +35,8 @@ class Decision:
 
     pending: Pending
     before: list[Session] = field(default_factory=list)
+    only_read: bool = False
+    """A retry could do no harm, so there is no outcome to remember."""
 
 
 class Done(NamedTuple):
@@ -89,6 +91,8 @@ class Executor:
             except Overtaken:
                 await asyncio.sleep(random.uniform(0, attempt * _BACKOFF_SECONDS))
             else:
+                if not events:
+                    return await asyncio.to_thread(self._done, sealed.decision.before[-1], [])
                 return self._advance(sealed.decision.before, events)
         raise errors.Overloaded
 
@@ -116,19 +120,32 @@ class Executor:
             raise
         if done := self._first_result(caller, command):
             return done
-        if decision.pending.drafts:
+        # A command that changes nothing now might on a retry, so its key is remembered too.
+        if decision.pending.drafts or (
+            command and command.idempotency_key and not decision.only_read
+        ):
             return self._seal(caller, decision, command)
-        head = self._log.last_event()
-        return Done(decision.before[-1], [], cursors.token(head.epoch, head.position))
+        return self._done(decision.before[-1], [])
 
     def _seal(self, caller: Caller, decision: Decision, command: Command | None) -> _Sealed:
         pending = decision.pending
         if command and command.idempotency_key:
-            pending.terms.idempotency = Idempotency(
-                self._key_digest(caller, command), _fingerprint(pending.drafts[-1].key, command)
-            )
+            if pending.drafts:
+                key, unchanged = pending.drafts[-1].key, None
+            else:
+                session = decision.before[-1]
+                key, unchanged = (
+                    self._log.key(session.id),
+                    (session.id, session.version, session.position),
+                )
+            digests = self._key_digest(caller, command), _fingerprint(key, command)
+            pending.terms.idempotency = Idempotency(*digests, unchanged)
         rows = [self._log.mapper.to_stored_event(draft) for draft in pending.drafts]
         return _Sealed(decision, Write(rows, pending.terms))
+
+    def _done(self, session: Session, events: list[Event]) -> Done:
+        [last] = events[-1:] or self._log.read(session.position - 1, 1)
+        return Done(session, events, cursors.token(last.epoch, last.position))
 
     def _first_result(self, caller: Caller, command: Command | None) -> Done | None:
         if not (command and command.idempotency_key):
@@ -142,9 +159,7 @@ class Executor:
         span = self._log.stream(
             session.id, after=first.first_version - 1, up_to=first.version, sealed=False
         )
-        events = list(span)
-        token = cursors.token(events[-1].epoch, first.position)
-        return Done(self._log.as_of(session, first.version), events, token)
+        return self._done(self._log.as_of(session, first.version), list(span))
 
     def _key_digest(self, caller: Caller, command: Command) -> bytes:
         key = self._log.key(caller.actor)
@@ -163,7 +178,7 @@ class Executor:
             self._log.remember(sessions[stream_id])
         last = events[-1]
         own = [event for event in events if event.stream_id == last.stream_id]
-        return Done(sessions[last.stream_id], own, cursors.token(last.epoch, last.position))
+        return self._done(sessions[last.stream_id], own)
 
     async def _snapshot(self, session: Session) -> None:
         try:

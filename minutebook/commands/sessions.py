@@ -32,7 +32,8 @@ class SessionCommands:
         def decide(fresh: bool) -> Decision:
             pending = Pending(caller)
             if existing := self.id_of_key(caller, command.key):
-                return Decision(pending, [self._log.session(caller, existing, deleted=True)])
+                found = self._log.session(caller, existing, deleted=True)
+                return Decision(pending, [found], only_read=True)
             parent_id = command.parent_id or self.id_of_key(caller, command.parent_key)
             if command.parent_id:
                 self._log.session(caller, command.parent_id)
@@ -103,18 +104,7 @@ class SessionCommands:
 
         Each step can be repeated, and `finish_deletes` completes one that was cut short.
         """
-
-        def decide(fresh: bool) -> Decision:
-            session = self._log.session(caller, command.session_id, fresh=fresh, deleted=True)
-            if session.deleted:
-                return Decision(Pending(caller), [session])
-            lifecycle.check_version(session, command.expected_version)
-            decision = self._continuing(caller, session, lifecycle.delete(session))
-            scopes = lifecycle.released_by_delete(session)
-            decision.pending.terms.releases = [(scope, session.id) for scope in scopes]
-            return decision
-
-        done = await self._executor.run(caller, command.session_id, decide)
+        done = await self._hide(caller, command.session_id, command.expected_version)
         return done._replace(token=await self._after_delete(caller, done.session) or done.token)
 
     async def finish_deletes(self) -> None:
@@ -128,26 +118,49 @@ class SessionCommands:
         claim = Claim(caller.owner, digest or "")
         return self._log.recorder.holders([claim]).get(claim) if digest else None
 
-    async def _after_delete(self, caller: Caller, session: Session) -> str | None:
+    async def _hide(self, caller: Caller, session_id: str, expected: int | None = None) -> Done:
+        def decide(fresh: bool) -> Decision:
+            session = self._log.session(caller, session_id, fresh=fresh, deleted=True)
+            if session.deleted:
+                return Decision(Pending(caller), [session])
+            lifecycle.check_version(session, expected)
+            decision = self._continuing(caller, session, lifecycle.delete(session))
+            scopes = lifecycle.released_by_delete(session)
+            decision.pending.terms.releases = [(scope, session.id) for scope in scopes]
+            return decision
+
+        return await self._executor.run(caller, session_id, decide)
+
+    async def _after_delete(self, caller: Caller, deleted: Session) -> str | None:
         """Returns the token of the last subagent that it deleted."""
-        token = None
-        for child in await asyncio.to_thread(self._subagents, session):
-            token = (await self.delete(caller, c.DeleteSession(session_id=child))).token
-        # A fork's key going may in turn free its parent's.
-        session = await self._destroy_key(caller, session.id)
-        while session.key_destroyed and session.forked_from:
-            session = await self._destroy_key(caller, session.forked_from.stream_id)
+        token, hidden, destroyed = None, [deleted], False
+        while hidden:
+            session = hidden.pop()
+            for child_id in await asyncio.to_thread(self._subagents, session):
+                child, _, token = await self._hide(caller, child_id)
+                hidden.append(child)
+            done = await self._destroy_key(caller, session.id)
+            destroyed = destroyed or bool(done.events)
+            # A fork's key going may in turn free its parent's.
+            while done.session.key_destroyed and done.session.forked_from:
+                done = await self._destroy_key(caller, done.session.forked_from.stream_id)
+        if destroyed:
+            await asyncio.to_thread(self._log.database.empty_wal)
         return token
 
     def _subagents(self, session: Session) -> list[str]:
-        # Once the key names a newer session, the subagents waiting under it are that one's.
-        key = session.origin.key
-        reused = key and self._log.recorder.holders([Claim(session.owner, key)])
-        parents = [session.id, key] if key and not reused else [session.id]
-        scopes = map(lifecycle.subagents_of, parents)
-        return [child for scope in scopes for child in self._log.recorder.holders_in(scope)]
+        """One that names the key after the delete is waiting for the next session to have it."""
+        holders_in, key = self._log.recorder.holders_in, session.origin.key
+        children = holders_in(lifecycle.subagents_of(session.id))
+        if waiting := holders_in(lifecycle.subagents_of(key)) if key else []:
+            deletion = next(
+                self._log.backwards(session.id, session.version, [e.SessionDeleted.type])
+            )
+            created = self._log.fetch((child, 1) for child in waiting).values()
+            children += [event.stream_id for event in created if event.position < deletion.position]
+        return children
 
-    async def _destroy_key(self, caller: Caller, session_id: str) -> Session:
+    async def _destroy_key(self, caller: Caller, session_id: str) -> Done:
         def decide(fresh: bool) -> Decision:
             session = self._log.session(caller, session_id, fresh=fresh, deleted=True)
             forks = lifecycle.forks_of(session.id)
@@ -159,7 +172,7 @@ class SessionCommands:
             decision.pending.terms.destroys = [session.id]
             return decision
 
-        return (await self._executor.run(caller, session_id, decide)).session
+        return await self._executor.run(caller, session_id, decide)
 
     def _session(self, caller: Caller, command: c.SessionCommand, fresh: bool) -> Session:
         session = self._log.session(caller, command.session_id, fresh=fresh)

@@ -23,6 +23,7 @@ from minutebook.domain.values import headline
 # An encoded image is cut out of its line, so that one repeated in 200 lines is stored once.
 # The lookbehind keeps the search linear: without it every byte of a short run starts a new try.
 _ENCODED_RUN = re.compile(rb"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{32768,}")
+_WORST_ESCAPE_BYTES = 6
 _FIELDS_BYTES = 4 * limits.KIB
 
 Blobs = dict[str, bytes | memoryview]
@@ -48,8 +49,9 @@ def detach(entry: Entry, blobs: Blobs) -> Entry:
     if entry.original and len(entry.original.data) > budget and not entry.original.splices:
         changes["original"] = _splice(entry.original.data, budget, blobs)
     if isinstance(entry, EntryWithParts):
-        sizes = [_stored_size(body_of(part)) for part in entry.parts]
-        if sum(sizes) > budget:
+        bodies = [body_of(part) for part in entry.parts]
+        may_be_large = _WORST_ESCAPE_BYTES * sum(map(len, bodies)) > budget
+        if may_be_large and sum(sizes := [*map(_stored_size, bodies)]) > budget:
             changes["parts"] = _shed_largest(entry.parts, sizes, budget, blobs)
             if not isinstance(entry, HarnessEvent) and not entry.preview:
                 changes["preview"] = headline(text_of(entry.parts), limits.PREVIEW_CHARS.value)

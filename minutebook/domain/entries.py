@@ -18,6 +18,7 @@ from minutebook.domain.values import (
 )
 
 Outcome = Literal["completed", "failed", "cancelled"]
+ShortText = Annotated[Text, at_most(limits.CHUNK_CHARS)]
 GivenTitle = Annotated[Text, at_most(limits.TITLE_CHARS)]
 
 
@@ -92,8 +93,8 @@ class OutputChunk(BaseEntry):
     """A piece of an assistant message. The first with its `message_id` starts the message."""
 
     type: Literal["output_chunk"] = "output_chunk"
-    message_id: Name
-    text: Text = ""
+    message_id: Annotated[Name, Field(min_length=1)]
+    text: ShortText = ""
     reasoning: bool = False
     model: Name = ""
 
@@ -157,7 +158,7 @@ class RunEnd(BaseEntry):
     run_id: Identifier | None = None
     outcome: Outcome = "completed"
     stop_reason: Identifier | None = None
-    error: Text = ""
+    error: ShortText = ""
 
 
 class Title(BaseEntry):

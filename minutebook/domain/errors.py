@@ -33,7 +33,10 @@ class Unauthenticated(MinutebookError):
     """The bearer token is missing or wrong."""
 
     code = "unauthenticated"
-    template = "Send the token from the server's server.json as 'authorization: Bearer TOKEN'."
+    template = (
+        "The token is missing or wrong. Take it from the server's server.json, and set "
+        "MINUTEBOOK_TOKEN or send 'authorization: Bearer TOKEN'."
+    )
 
 
 class SessionNotFound(MinutebookError):

@@ -29,6 +29,7 @@ INLINE_BYTES = Limit("inline_bytes", 128 * KIB, "Bodies inside one event", "The 
 BLOB_BYTES = Limit("blob_bytes", 256 * MIB, "One blob: a text, an image or a side file")
 BLOB_CHUNK_BYTES = Limit("blob_chunk_bytes", MIB, "One chunk of a blob", "The next chunk begins")
 OUTPUT_BYTES = Limit("output_bytes", 2 * MIB, "All the chunks of one streamed message")
+CHUNK_CHARS = Limit("chunk_chars", 64_000, "One chunk of streamed output, or a run's error")
 OPEN_OUTPUTS = Limit("open_outputs", 16, "Messages being streamed at once in a session")
 META_BYTES = Limit("meta_bytes", 8 * KIB, "A session's `meta`")
 TITLE_CHARS = Limit("title_chars", 1000, "A title that is given")

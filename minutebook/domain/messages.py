@@ -7,7 +7,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from minutebook.domain import limits
-from minutebook.domain.values import Count, Model, Name, Sha256, Text, check_nesting
+from minutebook.domain.values import MOST_COUNT, Count, Model, Name, Sha256, Text, check_nesting
+
+_MOST_USD = 1e9
 
 Role = Literal["system", "user", "assistant", "tool"]
 Visibility = Literal["everywhere", "transcript", "context"]
@@ -121,14 +123,16 @@ class Usage(Model):
     cache_read_tokens: Count | None = None
     cache_write_tokens: Count | None = None
     reasoning_tokens: Count | None = None
-    cost_usd: Annotated[float, Field(ge=0, le=1e9)] | None = None
+    cost_usd: Annotated[float, Field(ge=0, le=_MOST_USD)] | None = None
 
     def plus(self, other: "Usage", sign: int = 1) -> "Usage":
-        totals = {
-            name: round((getattr(self, name) or 0) + sign * amount, 9)
-            for name, amount in vars(other).items()
-            if amount is not None
-        }
+        """Stops at the fields' bounds, so that no run of reports makes a total unreadable."""
+        totals = {}
+        for name, amount in vars(other).items():
+            if amount is not None:
+                total = round((getattr(self, name) or 0) + sign * amount, 9)
+                most = _MOST_USD if name == "cost_usd" else MOST_COUNT
+                totals[name] = min(max(total, type(total)()), most)
         return self.changed(totals)
 
 

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from minutebook.domain import limits
 from minutebook.domain.errors import InvalidArgument
 
+MOST_COUNT = 10**13
 UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _IDENTIFIER = r"^[A-Za-z0-9_][A-Za-z0-9_.:/@+|=\[\]-]{0,127}$"
@@ -90,6 +91,10 @@ def refusal(error: ValidationError) -> InvalidArgument:
         steps = steps[: steps.index("labels") + 1]
     if first["type"] == "union_tag_invalid":
         problem = f"type should be one of {first['ctx']['expected_tags']}"
+    if first["type"] == "extra_forbidden":
+        problem = "there is no such field" + (
+            "; use text or parts" if steps[-1] == "content" else ""
+        )
     field = ".".join(well_formed(str(step)[:_FIELD_CHARS]) for step in steps) or error.title
     return InvalidArgument(f"{field}: {problem}.", field=field)
 
@@ -130,5 +135,5 @@ Text = Annotated[str, AfterValidator(well_formed)]
 Name = Annotated[str, AfterValidator(_as_name)]
 Identifier = Annotated[str, Field(pattern=_IDENTIFIER)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-Count = Annotated[int, Field(ge=0, le=10**13)]
+Count = Annotated[int, Field(ge=0, le=MOST_COUNT)]
 Instant = Annotated[AwareDatetime, AfterValidator(_in_utc)]

@@ -6,11 +6,13 @@ import logging
 import signal
 import socket
 import sys
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from pathlib import Path
 
 import structlog
 
-from minutebook.client.discovery import announcing
+from minutebook.client.discovery import announcing, running_server
 from minutebook.domain.errors import Misconfigured, from_os_error
 from minutebook.gateways.auth import HomeToken
 from minutebook.gateways.grpc.server import serving_grpc
@@ -20,6 +22,7 @@ from minutebook.host import home
 from minutebook.host.settings import Settings
 from minutebook.host.stack import running
 
+_ANNOUNCE_SECONDS = 1.0
 _logger = logging.getLogger("minutebook")
 
 
@@ -46,7 +49,7 @@ async def _serve(settings: Settings) -> None:
             services = Services(stack.api, HomeToken(token, stack.owner))
             grpc = serving_grpc(services, f"{grpc_host}:{grpc_port}", stack.problems)
             addresses["grpc"] = f"{grpc_host}:{await exits.enter_async_context(grpc)}"
-            exits.enter_context(announcing(settings.home, **addresses, token=token))
+            await exits.enter_async_context(_announced(settings.home, token=token, **addresses))
         _logger.info(
             "ready", extra={"home": str(settings.home), "roles": settings.roles, **addresses}
         )
@@ -55,6 +58,27 @@ async def _serve(settings: Settings) -> None:
         stack.raise_if_dead()
         _logger.info("draining")
     _logger.info("stopped")
+
+
+@asynccontextmanager
+async def _announced(folder: Path, **announcement: str) -> AsyncIterator[None]:
+    """A later server on the home takes `server.json` over, and this one takes it back after it."""
+
+    async def take_back() -> None:
+        while True:
+            await asyncio.sleep(_ANNOUNCE_SECONDS)
+            if running_server(folder) is None:
+                current.close()
+                with suppress(OSError):
+                    current.enter_context(announcing(folder, **announcement))
+
+    with ExitStack() as current:
+        current.enter_context(announcing(folder, **announcement))
+        task = asyncio.create_task(take_back())
+        try:
+            yield
+        finally:
+            task.cancel()
 
 
 def log_to_stderr() -> None:

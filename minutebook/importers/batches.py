@@ -25,17 +25,18 @@ class Batches:
     """
 
     def __init__(
-        self, book: Client, session_id: str, reading: Reading, on_progress: Callable[[int], object]
+        self, book: Client, session_id: str, reading: Reading, on_stored: Callable[[int, int], None]
     ) -> None:
+        """`on_stored` is told the lines and the bytes of each batch, once it is durable."""
         self._book = book
         self._session_id = session_id
         self._reading = reading
-        self._on_progress = on_progress
+        self._on_stored = on_stored
         self._start = reading.end
         self._reached = reading.reached
         self._own: list[Entry] = []
         self._children: Children = {}
-        self._count = 0
+        self._count = self._lines = 0
         self._sent = False
 
     def add(self, read: Read) -> None:
@@ -50,6 +51,7 @@ class Batches:
             self._children.setdefault(child["key"] or "", (child, []))[1].append(entry)
         self._own += read.own
         self._count += len(read.own) + len(read.children)
+        self._lines += 1
         self._reached = read.reached
         if self._count >= _BATCH_ENTRIES or read.reached.end - self._start >= _BATCH_BYTES:
             self._flush()
@@ -68,6 +70,6 @@ class Batches:
             self._book.append(self._book.create_session(**child).id, entries)
         mark = self._reading.mark(self._start, self._reached, tail)
         self._book.append(self._session_id, [*self._own, mark])
-        self._on_progress(self._reached.end - self._start)
+        self._on_stored(self._lines, self._reached.end - self._start)
         self._start, self._own, self._children, self._count = self._reached.end, [], {}, 0
-        self._sent = True
+        self._lines, self._sent = 0, True

@@ -49,11 +49,11 @@ def discover(paths: Iterable[Path]) -> list[Found]:
     transcripts = {
         side: item
         for item in found.values()
-        if not (item.skipped or item.failed) and (item.named or _has_suffix(item.path))
+        if not (item.skipped or item.failed) and (item.named or _may_be_transcript(item.path))
         for side in _side_paths(item.path)
     }
     for item in list(found.values()):
-        if not (item.named or item.failed or item.skipped or _has_suffix(item.path)):
+        if not (item.named or item.failed or item.skipped or _may_be_transcript(item.path)):
             holder = next(
                 (transcripts[p] for p in (item.path, *item.path.parents) if p in transcripts), None
             )
@@ -80,8 +80,8 @@ def open_transcript(path: Path) -> BinaryIO:
     return io.BufferedReader(_Unpacking(file)) if path.suffix.lower() == ".zst" else file
 
 
-def _has_suffix(path: Path) -> bool:
-    return path.name.lower().endswith(_SUFFIXES)
+def _may_be_transcript(path: Path) -> bool:
+    return path.name.lower().endswith(_SUFFIXES) and path.parent.name != "tool-results"
 
 
 def _side_paths(path: Path) -> list[Path]:

@@ -1,10 +1,12 @@
 """Brings files into their sessions, adding only what is new."""
 
 import hashlib
+import os
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, Literal
 
@@ -119,21 +121,24 @@ class Importer:
         self, transcript: Transcript, sources: list[SourceFile], report: Report
     ) -> None:
         stored = _stored_as(transcript, sources)
-        alone = all(source.side_file or source is stored for source in sources)
         if stored:
             with open_transcript(transcript.path) as file:
                 if _sha256(file, stored.size) == stored.sha256:
+                    alone = _is_alone(stored, sources)
                     return self._continue(transcript, stored, file, report, alone=alone)
-            if stored.path != str(transcript.path) and self._is_older_copy(
-                transcript, stored, report
-            ):
+        if stored and stored.path != well_formed(str(transcript.path)):
+            if self._is_older_copy(transcript, stored, report):
                 report.reason = "a longer copy of it is already stored"
                 return None
-        name = stored.name if stored else str(source_name(transcript.path))
-        reading = Reading(transcript, name, stored.generation + 1 if stored else 1, alone=alone)
+            # Two copies that have gone their own ways would otherwise replace each other for ever.
+            stored = None if os.path.exists(stored.path) else stored
+        name = stored.name if stored else _unused_name(transcript, sources)
+        generation = stored.generation + 1 if stored else 1
+        reading = Reading(transcript, name, generation, alone=_is_alone(stored, sources))
         with open_transcript(transcript.path) as file:
             self._send(reading, file, report)
         report.status = "rewritten" if stored else "imported"
+        report.reason = "what it said before stays in the record" if stored else ""
         return None
 
     def _continue(
@@ -162,10 +167,13 @@ class Importer:
     def _send(
         self, reading: Reading, file: BinaryIO, report: Report, stored_tail: str = ""
     ) -> bool:
-        batches = Batches(self._book, report.session_id, reading, self._on_progress)
+        def on_stored(lines: int, size: int) -> None:
+            report.records += lines
+            self._on_progress(size)
+
+        batches = Batches(self._book, report.session_id, reading, on_stored)
         for read in reading.read(file):
             batches.add(read)
-            report.records += 1
             report.damaged_lines += any(problem.damaged for problem in read.problems)
             report.problems += read.problems[: _REPORTED_PROBLEMS - len(report.problems)]
         changed = batches.finish(stored_tail)
@@ -201,12 +209,26 @@ class Importer:
 
 
 def _stored_as(transcript: Transcript, sources: list[SourceFile]) -> SourceFile | None:
-    """By name, else by first record. A file with neither is a further file of its session."""
+    """By path, name or first record. A file with none of them is a further file of its session."""
     newest_first = [source for source in reversed(sources) if not source.side_file]
-    name = well_formed(source_name(transcript.path).name)
+    path, name = well_formed(str(transcript.path)), well_formed(source_name(transcript.path).name)
+    by_path = (source for source in newest_first if source.path == path)
     by_name = (source for source in newest_first if name in _names(source))
     by_head = (source for source in newest_first if source.head == transcript.head)
-    return next(by_name, None) or next(by_head, None)
+    return next(chain(by_path, by_name, by_head), None)
+
+
+def _is_alone(stored: SourceFile | None, sources: list[SourceFile]) -> bool:
+    return all(source.side_file or source is stored for source in sources)
+
+
+def _unused_name(transcript: Transcript, sources: list[SourceFile]) -> str:
+    name, taken = (
+        well_formed(str(source_name(transcript.path))),
+        {source.name for source in sources},
+    )
+    names = chain([name], (f"copy-{number}/{name}" for number in count(2)))
+    return next(name for name in names if name not in taken)
 
 
 def _names(source: SourceFile) -> tuple[str, str]:

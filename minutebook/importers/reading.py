@@ -8,15 +8,18 @@ from typing import BinaryIO, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from minutebook.client.options import NewSession
+from minutebook.domain import limits
+from minutebook.domain.bodies import detach
 from minutebook.domain.entries import Entry, Rewind, Source, SourceMark
 from minutebook.domain.errors import LimitExceeded
 from minutebook.domain.messages import Original
 from minutebook.domain.values import refusal
 from minutebook.importers import formats as f
 from minutebook.importers.formats import Mapped, Record
-from minutebook.importers.lines import Line, Lines
+from minutebook.importers.lines import Json, Line, Lines
 from minutebook.importers.recognition import Transcript, digest
 
+_FEW_PARTS = 50
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
 
 
@@ -132,10 +135,20 @@ class Reading:
             record_id = f"{record.id}:{kind}:{kinds[kind]}" if record and kind != "harness" else ""
             entry.update(source=source | {"record_id": record_id}, occurred_at=self._time)
             if child is None:
-                read.own.append(_ENTRY.validate_python(entry))
+                read.own.append(_storable(entry))
             else:
-                read.children.append((child, _ENTRY.validate_python(entry)))
+                read.children.append((child, _storable(entry)))
         return read
+
+
+def _storable(fields: Json) -> Entry:
+    """Refuses here what the server would refuse together with the whole batch."""
+    entry = _ENTRY.validate_python(fields)
+    if len(fields.get("parts", ())) > _FEW_PARTS:
+        # Each part's id and name is stored twice: in the facts and in the content.
+        content = detach(entry, {}).model_dump_json(exclude={"original"}).encode()
+        limits.EVENT_BYTES.check(2 * len(content) + limits.INLINE_BYTES.value)
+    return entry
 
 
 def _kind(line: Line, record: Record | None) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from minutebook.commands.sessions import SessionCommands
-from minutebook.domain.errors import MinutebookError
+from minutebook.domain.errors import whereabouts
 from minutebook.store.log import Log
 
 _FIRST_AFTER_SECONDS = 1
@@ -19,6 +19,6 @@ async def keep_house(log: Log, commands: SessionCommands) -> None:
             await commands.finish_deletes()
             await asyncio.to_thread(log.blobs.sweep)
             await asyncio.to_thread(log.recorder.forget_expired_keys)
-        except MinutebookError as error:
-            _logger.warning("housekeeping_postponed", extra={"code": error.code})
+        except Exception as error:
+            _logger.warning("housekeeping_postponed", extra=whereabouts(error))
         await asyncio.sleep(_EVERY_SECONDS)

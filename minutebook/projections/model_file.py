@@ -59,7 +59,7 @@ class ModelFile(Database):
         except errors.StoreCorrupt as error:
             if error.details.get("what") != self.path.name:
                 raise
-            _logger.warning("projection_damaged", extra={"projection": self._name})
+            _logger.warning("rebuilding_damaged_read_model", extra={"projection": self._name})
             self._empty()
             raise self._behind(0) from error
 

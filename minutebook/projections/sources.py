@@ -12,18 +12,22 @@ _PIECE_OVERHEAD_BYTES = 128
 
 
 def list_sources(log: Log, session: Session) -> Sources:
-    latest: dict[str, SourceFile] = {}
-    for event in log.stream(session.id, types=[e.SourceAdvanced.type]):
+    marks = log.stream(session.id, types=[e.SourceAdvanced.type], sealed=False)
+    latest = {vars(mark.facts)["source"].id: (session.id, mark.version) for mark in marks}
+    files = []
+    for ref in sorted(latest.values()):
+        event = log.fetch([ref])[ref]
         facts, content = event.facts, log.open(event)
         if isinstance(facts, e.SourceAdvanced) and isinstance(content, e.SourceContent):
-            latest[facts.source.id] = SourceFile(
+            file = SourceFile(
                 **content.model_dump(include={"name", "path", "head", "sha256", "tail_sha256"}),
                 generation=facts.source.generation,
                 size=facts.source.end,
                 side_file=facts.side_file,
                 version=event.version,
             )
-    return Sources(sources=sorted(latest.values(), key=lambda source: source.version))
+            files.append(file)
+    return Sources(sources=files)
 
 
 def read_source(log: Log, session: Session, query: ReadSource) -> SourcePage:

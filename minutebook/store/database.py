@@ -4,7 +4,7 @@ import fcntl
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -15,6 +15,7 @@ from minutebook.domain import errors, limits
 Transaction = sqlite3.Connection
 
 _INSERT_ROWS = 128
+_CHECKPOINT_WAIT_MS = 250
 _CACHE_KIB = 4096
 _WAL_KEPT_BYTES = 64 * limits.MIB
 _NO_ROOM = {
@@ -34,6 +35,7 @@ class Database:
 
     def __init__(self, path: Path, *, durable: bool) -> None:
         self.path = path
+        self.before_write: Callable[[Transaction], object] = lambda _: None
         self._synchronous = "FULL" if durable else "NORMAL"
         self._idle: list[Transaction] = []
         self._closed = False
@@ -73,10 +75,20 @@ class Database:
         try:
             with self.connection() as tx:
                 tx.execute("BEGIN IMMEDIATE")
+                self.before_write(tx)
                 yield tx
                 tx.commit()
         finally:
             self._writing.release()
+
+    def empty_wal(self) -> None:
+        """Drop the old pages that the WAL still holds, unless a long reader needs them."""
+        with self.connection() as connection:
+            connection.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
+            try:
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            finally:
+                connection.execute(f"PRAGMA busy_timeout = {limits.LOCK_SECONDS.value * 1000}")
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         with self.connection() as connection:

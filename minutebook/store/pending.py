@@ -31,9 +31,12 @@ class Pending:
             self._add(key, next_version, change, None)
 
     def _add(self, key: Key, version: int, change: Change, commitment: str | None) -> None:
-        blobs = {blob_id(key, blob): blob.size for blob in change.blobs}
-        self.terms.guards += [BlobStored(key.id, id_, size) for id_, size in blobs.items()]
-        self.terms.claims += [(claim, key.id) for claim in change.claims]
+        blobs = []
+        for blob in dict.fromkeys(change.blobs):
+            blobs.append(blob_id(key, blob))
+            self.terms.guards.append(BlobStored(key.id, blobs[-1], blob.size))
+        for claim in change.claims:
+            self.terms.claims.append((claim, key.id))
         event = Event(
             stream_id=key.id,
             version=version,

@@ -263,13 +263,20 @@ def _store(tx: Transaction, write: Write, head: Head) -> Placed:
     insert(tx, "events", events)
     insert(tx, "contents", contents)
     _apply(tx, write.terms)
-    if write.terms.idempotency:
-        last = write.rows[-1]
-        first = next(row for row in write.rows if row.originator_id == last.originator_id)
-        versions = (last.originator_id, first.originator_version, last.originator_version)
+    if idempotency := write.terms.idempotency:
+        if idempotency.unchanged:
+            stream_id, version, position = idempotency.unchanged
+        else:
+            last = write.rows[-1]
+            stream_id, version, position = (
+                str(last.originator_id),
+                last.originator_version,
+                positions[-1],
+            )
+        first = version + 1 - sum(row.originator_id == stream_id for row in write.rows)
         tx.execute(
             "INSERT OR REPLACE INTO idempotency VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [*write.terms.idempotency, *versions, positions[-1], head.recorded_micros],
+            [*idempotency[:2], stream_id, first, version, position, head.recorded_micros],
         )
     return Placed(head.epoch, positions, head.recorded_micros, hashes)
 

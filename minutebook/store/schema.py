@@ -19,12 +19,14 @@ def migrations() -> list[str]:
 def migrate(database: Database, scripts: Sequence[str]) -> int:
     """Apply what is missing, all or nothing, and return how many that was.
 
-    Any number of processes may call this at once. A newer store is refused before any write.
+    Any number of processes may call this at once. A newer store is refused before any write,
+    also if a newer release migrates it while this process has it open.
     """
+    database.before_write = lambda tx: _refuse_newer(_applied(tx), scripts)
     if _refuse_newer(_peek(database.path), scripts) == len(scripts):
         return 0
     with database.write() as tx:
-        applied = _refuse_newer(_applied(tx), scripts)
+        applied = _applied(tx)
         tx.execute("CREATE TABLE IF NOT EXISTS migrations (number INTEGER PRIMARY KEY)")
         for number, script in enumerate(scripts[applied:], start=applied + 1):
             run_script(tx, script)

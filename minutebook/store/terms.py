@@ -50,6 +50,8 @@ class Idempotency(NamedTuple):
 
     digest: bytes
     fingerprint: bytes
+    unchanged: tuple[str, int, int] | None = None
+    """For a command that writes no event: its stream's id, version and last position."""
 
 
 class Remembered(NamedTuple):

@@ -182,3 +182,33 @@ def test_two_racing_importers_store_each_line_once(desk):
     assert desk.texts(first) == texts
     assert desk.original(first) == path.read_bytes()
     assert desk.totals()["output_tokens"] == 450
+
+
+def test_two_copies_that_diverged_are_each_stored_once(book, tmp_path):
+    copies = {"a": jsonl(*chat("one", "left")), "b": jsonl(*chat("one", "right"))}
+    for folder, data in copies.items():
+        (tmp_path / "copies" / folder).mkdir(parents=True)
+        (tmp_path / "copies" / folder / f"{SESSION}.jsonl").write_bytes(data)
+
+    def run():
+        files = discover([tmp_path / "copies"])
+        return [report for found in files for report in Importer(book).run(found)]
+
+    session_id = run()[0].session_id
+
+    assert [report.status for report in run()] == ["unchanged", "unchanged"]
+    stored = {b"".join(book.read_source(session_id, file)) for file in book.sources(session_id)}
+    assert stored == set(copies.values())
+
+
+def test_a_record_too_large_for_an_event_costs_no_other(desk):
+    first, huge, last = chat("one", "two", "three")
+    calls = [{"type": "tool_use", "id": f"{n:0250}", "name": "t" * 250} for n in range(1000)]
+    huge["message"]["content"] = calls
+
+    report = desk.load(first, huge, last)
+
+    assert [(problem.line, "event_bytes" in problem.what) for problem in report.problems] == [
+        (2, True)
+    ]
+    assert desk.texts(report) == ["one", "three"]

@@ -59,6 +59,12 @@ def messages_named(entries: Sequence[n.Entry], naming: Naming) -> set[str]:
     return named
 
 
+def minted_version(session: Session, message_id: str) -> int | None:
+    """The version within an id that this session mints, if it is one."""
+    prefix, _, number = message_id.partition("-")
+    return int(number) if prefix == session.id[:8] and number.isdigit() else None
+
+
 def record(
     session: Session, entries: Sequence[n.Entry], naming: Naming, evidence: Evidence
 ) -> list[Change]:
@@ -216,8 +222,7 @@ class _Batch:
         message_id = self.naming.message_id(chosen_id) or self._minted_id()
         if chosen_id and not self._source:
             # Minted ids are not claimed, so their whole pattern counts as taken.
-            prefix, _, number = message_id.partition("-")
-            looks_minted = prefix == self.session.id[:8] and number.isdigit()
+            looks_minted = minted_version(self.session, message_id) is not None
             if looks_minted or not self._claim(Claim(self.session.id, message_id)):
                 raise errors.MessageExists(index=self._index)
         self.evidence.messages.add(message_id)

@@ -202,7 +202,7 @@ def _usage(session: Session, facts: e.UsageRecorded, version: int) -> Fields:
 
 
 def _usage_corrected(session: Session, facts: e.UsageCorrected, _version: int) -> Fields:
-    return {"usage": session.usage.plus(facts.usage).plus(facts.previous, sign=-1)}
+    return {"usage": session.usage.plus(facts.previous, sign=-1).plus(facts.usage)}
 
 
 def _run_started(session: Session, facts: e.RunStarted, version: int) -> Fields:
