@@ -22,6 +22,8 @@ from minutebook import Client
 
 COMMAND = str(Path(sys.executable).with_name("minutebook"))
 MB = 10**6
+# (files, bytes in each): two ordinary folders, then the two extremes.
+FOLDERS = ((100, MB), (400, MB), (1, 100 * MB), (9000, 8000))
 
 
 class Figure(NamedTuple):
@@ -51,18 +53,17 @@ def memory_of_descendants(pid: int) -> float:
 
 def importing(scratch: Path) -> Iterator[Figure]:
     """From start to exit, with no server: parsing, sealing, the log and all three read models."""
-    for files in (100, 400):
+    for files, file_bytes in FOLDERS:
         folder, home = scratch / "transcripts", scratch / "import"
-        size, lines = write_folder(folder, files=files, file_bytes=MB)
+        size, _ = write_folder(folder, files=files, file_bytes=file_bytes)
         with ThreadPoolExecutor(1) as thread:
             seconds, peak = thread.submit(timed, "import", folder, home=home), 0.0
             while not wait([seconds], timeout=0.5).done:
                 peak = max(peak, memory_of_descendants(os.getpid()))
-        what, rate = f"Import {size / MB:.0f} MB, {lines:,} lines", size / MB / seconds.result()
+        what = f"Import {size / MB:.0f} MB in {files:,} file{'s' * (files > 1)}"
+        rate = size / MB / seconds.result()
         yield Figure(what, f"{rate:.1f} MB/s", "5 MB/s or more", rate >= 5)
-        yield Figure(
-            "  peak memory, all processes", f"{peak:.0f} MB", "under 300 MB", 0 < peak < 300
-        )
+        yield Figure("  peak memory", f"{peak:.0f} MB", "under 300 MB", 0 < peak < 300)
         stored = sum(file.stat().st_size for file in home.rglob("*") if file.is_file())
         yield Figure("  home on disk", f"{stored / size:.2f} times the files")
         yield Figure("  again, with nothing new", f"{timed('import', folder, home=home):.1f} s")

@@ -7,9 +7,11 @@ import multiprocessing
 import os
 import signal
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from itertools import islice
 from multiprocessing.sharedctypes import Synchronized
 
 from minutebook.cli.common import Options, client, collect_garbage_less, options
@@ -21,6 +23,7 @@ from minutebook.importers.importer import Importer, Report
 WORTHWHILE_BYTES = 8 * limits.MIB
 # Each is a whole interpreter, and more would take the import past 300 MB.
 _HELPERS = 2
+_QUEUED_FAMILIES = 512
 _PROGRESS_SECONDS = 0.1
 
 _importer: Importer
@@ -35,10 +38,14 @@ def import_in_helpers(
     stored = context.Value("q")
     pool = ProcessPoolExecutor(min(_HELPERS, len(groups)), context, _start, (options, stored))
     try:
-        for future in [pool.submit(_import, group) for group in groups]:
-            while not wait([future], _PROGRESS_SECONDS).done:
-                on_progress(stored.get_obj().value)
-            yield from future.result()
+        unsent = (pool.submit(_import, group) for group in groups)
+        sent = deque(islice(unsent, _QUEUED_FAMILIES))
+        while sent:
+            done = wait([sent[0]], _PROGRESS_SECONDS).done
+            on_progress(stored.get_obj().value)
+            if done:
+                sent.extend(islice(unsent, 1))
+                yield from sent.popleft().result()
     except BrokenProcessPool:
         raise errors.Unavailable("An import process was killed; import again to go on.") from None
     finally:
@@ -56,7 +63,7 @@ def _start(given: Options, stored: "Synchronized[int]") -> None:
     os.environ["MINUTEBOOK_WRITE_ONLY"] = "true"
     os.nice(5)  # Read models that keep up share one decoding of each event.
     collect_garbage_less()
-    _importer, _stored = Importer(client()), stored
+    _importer, _stored = Importer(client(), following=False), stored
 
 
 def _exit_with_parent() -> None:

@@ -29,7 +29,7 @@ def import_files(
     interrupt_on_sigterm()
     tally, changes = Tally(), Changes(paths)
     with client() as book:
-        importer = Importer(book)
+        importer = Importer(book, following=follow)
         import_with_progress(book, importer, changes.scan(), tally)
         tally.summarise()
         if not follow:

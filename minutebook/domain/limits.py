@@ -66,7 +66,7 @@ COMMAND_ATTEMPTS = Limit(
 LOCK_SECONDS = Limit("lock_seconds", 30, "Wait for the write lock", "`overloaded`")
 CATCH_UP_SECONDS = Limit("catch_up_seconds", 10, "Wait for a read model", "`projection_behind`")
 DRAIN_SECONDS = Limit("drain_seconds", 10, "Wait for calls at shutdown", "They are cancelled")
-CACHED_SESSIONS = Limit("cached_sessions", 4096, "Aggregates, and keys, in memory", "Reloaded")
+CACHED_SESSIONS = Limit("cached_sessions", 1024, "Aggregates, and keys, in memory", "Reloaded")
 TAIL_BYTES = Limit(
     "tail_bytes", 16 * MIB, "Recent events in memory", "A slow watcher reads the log instead"
 )

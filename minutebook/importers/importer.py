@@ -54,7 +54,9 @@ class Report:
 
 
 class Importer:
-    def __init__(self, book: Client) -> None:
+    def __init__(self, book: Client, *, following: bool = True) -> None:
+        """`following`: files will be imported again as they grow, so remember where they end."""
+        self._open_readings = _OPEN_READINGS if following else 0
         self._book = book
         self._on_progress: Callable[[int], object]
         self._readings: OrderedDict[Path, Reading] = OrderedDict()
@@ -180,7 +182,7 @@ class Importer:
         report.torn_line = reading.lines.torn_line
         # Kept so that a growing file is not parsed from its start each time that it grows.
         self._readings[report.path] = reading
-        if len(self._readings) > _OPEN_READINGS:
+        if len(self._readings) > self._open_readings:
             self._readings.popitem(last=False)
         return changed
 
