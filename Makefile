@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: setup demo test test-interop lint generate bench
+.PHONY: setup demo cluster demo-cluster test test-interop lint generate bench
 
 setup: .venv/dev
 
@@ -19,6 +19,14 @@ setup: .venv/dev
 demo: .venv/run
 	@$(BIN)/python examples/demo.py
 
+# A scratch PostgreSQL and Kafka, until Ctrl-C.
+cluster: .venv/run
+	@$(BIN)/python -m infra
+
+# The launchers are in the checkout, not in the installed package.
+demo-cluster: .venv/run
+	@PYTHONPATH=. $(BIN)/python examples/demo_cluster.py
+
 test: setup
 	$(BIN)/pytest
 
@@ -29,6 +37,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy infra
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code

@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 from minutebook import Client
 from tests.processes import Server
 
+pytest_plugins = ["tests.services"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,0 +1,1 @@
+"""PostgreSQL and Kafka as local processes, for tests, demos and development."""

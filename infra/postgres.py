@@ -1,0 +1,137 @@
+"""PostgreSQL from the installed binaries, on a free loopback port."""
+
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from infra.service import HOST, LaunchError, LocalService, free_port, run
+
+INSTALL = "Install PostgreSQL's server (Debian: apt-get install postgresql)."
+USER = "minutebook"
+DATABASE = "minutebook"
+MAX_CONNECTIONS = 200
+# In the plain C locale, lower() and text search fold ASCII only.
+LOCALE = "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8"
+
+
+def installed() -> bool:
+    return _binaries() is not None
+
+
+class LocalPostgres(LocalService):
+    """`url` names an empty database and its superuser, whose password is random.
+
+    Without `fsync`, commits survive `kill()` but not a crash of the machine.
+    """
+
+    _READY = "database system is ready to accept connections"
+    _STOP = signal.SIGINT  # SIGTERM would wait for every client to leave.
+    # No checkpoint, and recovery at the next start. SIGKILL would reach the postmaster alone,
+    # and leave busy backends running and holding the shared memory that a restart needs.
+    _CRASH = signal.SIGQUIT
+
+    def __init__(self, *, fsync: bool = True) -> None:
+        binaries = _binaries()
+        if binaries is None:
+            raise LaunchError(INSTALL)
+        self._binaries = binaries
+        self._account = _unprivileged_account() if os.geteuid() == 0 else None
+        self._fsync = fsync
+        self._password = secrets.token_hex(16)
+        self.port = free_port()
+        self.url = f"postgresql://{USER}:{self._password}@{HOST}:{self.port}/{DATABASE}"
+        parent = _shared_temporary_folder() if self._account else None
+        super().__init__(Path(tempfile.mkdtemp(prefix="minutebook-postgres-", dir=parent)))
+        self._data = self.directory / "data"
+
+    def _prepare(self) -> None:
+        password_file = self.directory / "password"
+        password_file.write_text(self._password)
+        if self._account:
+            for path in (password_file, self.directory):
+                os.chown(path, self._account.pw_uid, self._account.pw_gid)
+        run(
+            [
+                self._binaries / "initdb",
+                f"--pgdata={self._data}",
+                f"--username={USER}",
+                f"--pwfile={password_file}",
+                "--auth=scram-sha-256",
+                "--encoding=UTF8",
+                f"--locale={LOCALE}",
+                "--lc-messages=C",  # Readiness is read from the log.
+                "--no-sync",
+            ],
+            **self._options(),
+        )
+        password_file.unlink()
+        with (self._data / "postgresql.conf").open("a") as settings:
+            settings.write(
+                f"listen_addresses = '{HOST}'\n"
+                f"port = {self.port}\n"
+                "unix_socket_directories = ''\n"
+                f"max_connections = {MAX_CONNECTIONS}\n"
+                f"fsync = {'on' if self._fsync else 'off'}\n"
+            )
+        postgres = self._binaries / "postgres"
+        run(
+            [postgres, "--single", "-F", "-D", self._data, "-c", "exit_on_error=on", "postgres"],
+            input=f"CREATE DATABASE {DATABASE}\n",
+            **self._options(),
+        )
+
+    def _command(self) -> list[str | Path]:
+        return [self._binaries / "postgres", "-D", self._data]
+
+    def _options(self) -> dict[str, Any]:
+        # PGPORT, PGDATA and the like describe some other server.
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("PG")}
+        options: dict[str, Any] = {"cwd": self.directory, "env": environment | {"LC_ALL": "C"}}
+        if self._account:
+            options |= {
+                "user": self._account.pw_uid,
+                "group": self._account.pw_gid,
+                "extra_groups": [],
+            }
+        return options
+
+
+def _binaries() -> Path | None:
+    for folder in _candidates():
+        if all(os.access(folder / name, os.X_OK) for name in ("initdb", "postgres")):
+            return folder
+    return None
+
+
+def _candidates() -> Iterator[Path]:
+    if initdb := shutil.which("initdb"):
+        yield Path(initdb).resolve().parent
+    if pg_config := shutil.which("pg_config"):
+        with suppress(LaunchError):  # Debian's wrapper fails without the development package.
+            yield Path(run([pg_config, "--bindir"]).strip())
+    debian = Path("/usr/lib/postgresql").glob("[1-9][0-9]/bin")
+    yield from sorted(debian, reverse=True)
+
+
+def _unprivileged_account() -> pwd.struct_passwd:
+    for name in ("postgres", "nobody"):
+        with suppress(KeyError):
+            return pwd.getpwnam(name)
+    raise LaunchError("PostgreSQL refuses to run as root. Add a user named postgres.")
+
+
+def _shared_temporary_folder() -> Path:
+    """One that another user can reach, which a private TMPDIR is not."""
+    folder = Path(tempfile.gettempdir()).resolve()
+    if all(path.stat().st_mode & stat.S_IXOTH for path in (folder, *folder.parents)):
+        return folder
+    return Path("/tmp")

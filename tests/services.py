@@ -1,0 +1,202 @@
+"""Fixtures for a real PostgreSQL and a real Kafka.
+
+The shared ones take an address from the environment, else start a local process, else a
+container. With none of the three a test skips, or fails where CI=true.
+"""
+
+import os
+import secrets
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import psycopg
+import pytest
+from psycopg import sql
+
+from infra import local_kafka
+from infra import postgres as local_postgres
+
+POSTGRES_IMAGE = "postgres:17"
+# testcontainers drives the scripts of Confluent's 7.x images, which hold Kafka 3.x.
+KAFKA_IMAGE = "confluentinc/cp-kafka:7.6.0"
+CONTAINER_START_SECONDS = 120
+
+# Read on import, because the `home` fixture clears MINUTEBOOK_* for every test.
+GIVEN_DATABASE_URL = os.environ.get("MINUTEBOOK_TEST_DATABASE_URL")
+GIVEN_KAFKA_BOOTSTRAP = os.environ.get("MINUTEBOOK_TEST_KAFKA_BOOTSTRAP")
+
+
+@dataclass(frozen=True)
+class Postgres:
+    url: str
+
+
+@dataclass(frozen=True)
+class Kafka:
+    bootstrap: str
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A server that all tests share. Write to `database_url`, not to this one's database."""
+    with shared_postgres() as server:
+        yield Postgres(server.url)
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    """A broker that all tests share."""
+    with shared_kafka() as broker:
+        yield Kafka(broker.bootstrap)
+
+
+@pytest.fixture
+def new_database(postgres):
+    """Each call returns the URL of an empty database, which is dropped after the test."""
+    with ExitStack() as databases:
+        yield lambda: databases.enter_context(scratch_database(postgres.url))
+
+
+@pytest.fixture
+def database_url(new_database):
+    return new_database()
+
+
+@pytest.fixture
+def topic():
+    """A name that no other test uses. The topic does not exist."""
+    return f"minutebook-test-{secrets.token_hex(8)}"
+
+
+@pytest.fixture
+def own_postgres():
+    """A running LocalPostgres that the test may kill and restart."""
+    require(local_postgres)
+    with local_postgres.LocalPostgres(fsync=False) as server:
+        yield server
+
+
+@pytest.fixture
+def own_kafka():
+    """A running LocalKafka that the test may kill and restart."""
+    require(local_kafka)
+    with local_kafka.LocalKafka() as broker:
+        yield broker
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    from tests.infra.certificates import make_certificates
+
+    return make_certificates(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.fixture(scope="session")
+def secure_kafka(certificates):
+    """A shared LocalKafka with TLS and SASL listeners. Its account is in `.security`."""
+    require(local_kafka)
+    security = local_kafka.Security(
+        authority=certificates.authority,
+        certificate=certificates.server_certificate,
+        key=certificates.server_key,
+        username="minutebook",
+        password=secrets.token_hex(16),
+    )
+    with local_kafka.LocalKafka(security=security) as broker:
+        yield broker
+
+
+@contextmanager
+def shared_postgres():
+    if GIVEN_DATABASE_URL:
+        yield Postgres(GIVEN_DATABASE_URL)
+    elif local_postgres.installed():
+        with local_postgres.LocalPostgres(fsync=False) as server:
+            yield server
+    elif docker_runs():
+        with postgres_container() as server:
+            yield server
+    else:
+        unavailable(f"{local_postgres.INSTALL} Or run Docker, or set MINUTEBOOK_TEST_DATABASE_URL.")
+
+
+@contextmanager
+def shared_kafka():
+    if GIVEN_KAFKA_BOOTSTRAP:
+        yield Kafka(GIVEN_KAFKA_BOOTSTRAP)
+    elif local_kafka.installed():
+        with local_kafka.LocalKafka() as broker:
+            yield broker
+    elif docker_runs():
+        with kafka_container() as broker:
+            yield broker
+    else:
+        unavailable(f"{local_kafka.INSTALL} Or run Docker, or set MINUTEBOOK_TEST_KAFKA_BOOTSTRAP.")
+
+
+def require(launcher):
+    if not launcher.installed():
+        unavailable(launcher.INSTALL)
+
+
+def unavailable(advice):
+    if os.environ.get("CI", "").lower() in ("true", "1"):
+        pytest.fail(f"CI may not skip this test. {advice}", pytrace=False)
+    pytest.skip(advice)
+
+
+@contextmanager
+def scratch_database(server_url):
+    name = f"minutebook_test_{secrets.token_hex(8)}"
+    # template0 takes no connections, so nobody can block the copy or have added to it.
+    _administer(server_url, "CREATE DATABASE {} TEMPLATE template0 ENCODING 'UTF8'", name)
+    try:
+        parts = urlsplit(server_url)
+        # A dbname parameter would win over the path, and send tests to the given database.
+        query = "&".join(p for p in parts.query.split("&") if not p.startswith("dbname="))
+        yield f"{parts.scheme}://{parts.netloc}/{name}{'?' if query else ''}{query}"
+    finally:
+        _administer(server_url, "DROP DATABASE IF EXISTS {} WITH (FORCE)", name)
+
+
+def _administer(server_url, statement, database):
+    with psycopg.connect(server_url, autocommit=True, connect_timeout=30) as connection:
+        connection.execute(sql.SQL(statement).format(sql.Identifier(database)))
+
+
+def docker_runs():
+    from docker.errors import DockerException
+    from testcontainers.core.docker_client import DockerClient
+
+    try:
+        with closing(DockerClient(timeout=10).client) as client:
+            return client.ping()
+    except (DockerException, OSError):
+        return False
+
+
+@contextmanager
+def postgres_container():
+    from testcontainers.community.postgres import PostgresContainer
+
+    container = PostgresContainer(POSTGRES_IMAGE, password=secrets.token_hex(16), driver=None)
+    container.with_command(
+        f"postgres -c fsync=off -c max_connections={local_postgres.MAX_CONNECTIONS}"
+    )
+    with container:
+        yield Postgres(container.get_connection_url())
+
+
+@contextmanager
+def kafka_container():
+    from testcontainers.community.kafka import KafkaContainer
+
+    container = KafkaContainer(KAFKA_IMAGE).with_kraft()
+    container.with_env("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "false")
+    container.with_env("KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS", "1000")
+    try:
+        container.start(timeout=CONTAINER_START_SECONDS)  # `with` would allow only 30 s.
+        yield Kafka(container.get_bootstrap_server())
+    finally:
+        container.stop()
