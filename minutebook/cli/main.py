@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from minutebook import __version__
-from minutebook.cli import importing, reading, server, sessions
+from minutebook.cli import analytics, importing, reading, server, sessions
 from minutebook.cli.common import JsonFlag, collect_garbage_less, group, options
 from minutebook.domain.errors import MinutebookError, from_os_error
 
@@ -19,6 +19,8 @@ app.add_typer(sessions.app, name="sessions")
 app.command()(reading.search)
 app.command()(reading.events)
 app.command()(reading.watch)
+app.command()(analytics.usage)
+app.command()(analytics.export)
 app.command()(server.serve)
 app.command()(server.info)
 app.command()(server.migrate)

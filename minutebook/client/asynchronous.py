@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from datetime import date
 from itertools import chain, groupby
 from typing import Any, Self, Unpack
 
@@ -233,6 +234,25 @@ class AsyncClient:
 
         return Items(pages())
 
+    async def usage_page(self, **query: Unpack[o.UsagePaging]) -> m.UsagePage:
+        """One page of usage, grouped `by` some dimensions, with the total of every page."""
+        fields = {name: v.isoformat() if isinstance(v, date) else v for name, v in query.items()}
+        return await self._query(methods.GET_USAGE, **fields)
+
+    def usage(self, **query: Unpack[o.UsageQuery]) -> Items[m.UsageRow]:
+        """Every group, or without `by` the total alone. What was never reported is None."""
+
+        async def pages() -> AsyncGenerator[list[m.UsageRow], None]:
+            token = None
+            while token != "":
+                page = await self.usage_page(
+                    page_size=limits.PAGE_ROWS.value, page_token=token, **query
+                )
+                token = page.next_page_token
+                yield page.rows if query.get("by") else [page.total]
+
+        return Items(pages())
+
     def events(
         self, session_id: str, *, after_version: int = 0, types: Sequence[str] = ()
     ) -> Items[m.EventRecord]:
@@ -252,6 +272,12 @@ class AsyncClient:
                 yield events
 
         return Items(pages())
+
+    async def read_log(
+        self, *, after: str | None = None, page_size: int | None = None
+    ) -> m.LogPage:
+        """One page of all the caller's events, without content. Go on `after` its `cursor`."""
+        return await self._call(methods.READ_LOG, after=after, page_size=page_size)
 
     def watch(
         self,

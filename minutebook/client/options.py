@@ -1,7 +1,7 @@
 """The keyword arguments of the client's methods, and how they become requests."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, TypedDict, TypeVar
 
 from pydantic import ValidationError
@@ -11,7 +11,7 @@ from minutebook.domain.session.events import Kind
 from minutebook.domain.session.state import State
 from minutebook.domain.session.views import View
 from minutebook.domain.values import Model, refusal
-from minutebook.wire.models import Archived
+from minutebook.wire.models import Archived, Dimension
 
 M = TypeVar("M", bound=Model)
 EntryLike = Entry | Mapping[str, Any]
@@ -93,6 +93,24 @@ class Filters(TypedDict, total=False):
 
 
 class FilterPaging(Filters, Paging, total=False):
+    pass
+
+
+class UsageQuery(TypedDict, total=False):
+    """Days are in UTC, as dates or as YYYY-MM-DD. `since` is included and `until` is not."""
+
+    by: Sequence[Dimension] | None
+    since: date | str | None
+    until: date | str | None
+    day: date | str | None
+    project: str | None
+    model: str | None
+    harness: str | None
+    owner: str | None
+    tool: str | None
+
+
+class UsagePaging(UsageQuery, Paging, total=False):
     pass
 
 

@@ -47,9 +47,14 @@ FRAME_APPENDS = Limit("frame_appends", 256, "Appends in one frame of the append 
 
 # What a query returns.
 DEFAULT_PAGE_SIZE = 50
-PAGE_ROWS = Limit("page_rows", 200, "Sessions or search hits in a page (50 by default)")
+PAGE_ROWS = Limit("page_rows", 200, "Sessions, hits or usage rows in a page (50 by default)")
 PAGE_MESSAGES = Limit("page_messages", 1000, "Messages or events in a page (50 by default)")
 PAGE_BYTES = Limit("page_bytes", 3 * MIB, "Content in a page", "The page ends early")
+
+# What an export to Parquet holds and waits for.
+EXPORT_FILE_EVENTS = Limit("export_file_events", 250_000, "Events in a file", "The next one begins")
+EXPORT_GROUP_BYTES = Limit("export_group_bytes", 16 * MIB, "Rows in memory", "They are written")
+EXPORT_LOCK_SECONDS = Limit("export_lock_seconds", 30, "Wait for another export", "`overloaded`")
 
 # What the server holds and waits for.
 OPEN_CALLS = Limit(

@@ -15,19 +15,19 @@ from minutebook.domain.session.events import MessageFacts
 from minutebook.domain.session.lifecycle import existing_version
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
-from minutebook.projections import inventory, search, sources, transcript
+from minutebook.projections import inventory, search, sources, transcript, usage_report
 from minutebook.projections.rows import row_of
 from minutebook.projections.worker import Worker
 from minutebook.store.log import Log
 from minutebook.stream import cursors
 from minutebook.stream.follower import Follower
-from minutebook.stream.records import open_events
+from minutebook.stream.records import open_events, read_log
 from minutebook.stream.watch import Filter, Watch
 from minutebook.wire import methods
 from minutebook.wire import models as m
 from minutebook.wire.methods import Method, Request, Response
 
-FEATURES = ("sessions", "append_stream", "blobs", "import", "watch", "search")
+FEATURES = ("sessions", "append_stream", "blobs", "import", "watch", "search", "usage", "read_log")
 
 
 class Api:
@@ -54,6 +54,8 @@ class Api:
             methods.LIST_SOURCES: self._on_session(lambda s, _: sources.list_sources(log, s)),
             methods.READ_SOURCE: self._on_session(lambda s, q: sources.read_source(log, s, q)),
             methods.LIST_EVENTS: self._on_session(self._list_events),
+            methods.READ_LOG: lambda caller, query: to_thread(read_log, log, caller, query),
+            methods.GET_USAGE: self._get_usage,
             methods.GET_SERVER_INFO: self._server_info,
         }
 
@@ -145,6 +147,10 @@ class Api:
             raise errors.SearchDisabled
         database = (await self._caught_up("search", query)).database
         return await to_thread(search.search, database, self._log, caller, query)
+
+    async def _get_usage(self, caller: Caller, query: m.GetUsage) -> m.UsagePage:
+        database = (await self._caught_up("usage", query)).database
+        return await to_thread(usage_report.report, database, self._log, caller, query)
 
     async def _server_info(self, _caller: Caller, _query: m.GetServerInfo) -> m.ServerInfo:
         for worker in self._workers.values():

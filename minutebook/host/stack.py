@@ -14,7 +14,7 @@ from minutebook.gateways.api import Api
 from minutebook.host import home
 from minutebook.host.settings import Settings
 from minutebook.jobs.housekeeping import keep_house
-from minutebook.projections import history, inventory, search
+from minutebook.projections import history, inventory, search, usage
 from minutebook.projections.worker import Worker
 from minutebook.store.committer import Committer
 from minutebook.store.directory import caller_for
@@ -76,7 +76,7 @@ def _open(
     owner = caller_for(log, tenant="default", issuer="home", subject="owner")
     log.key(owner.owner)  # A wrong master key fails here, rather than in the first call.
     follower, folder = Follower(log), home.views_folder(settings)
-    projections = [inventory.PROJECTION, history.PROJECTION]
+    projections = [inventory.PROJECTION, history.PROJECTION, usage.PROJECTION]
     if settings.search:
         projections.append(search.PROJECTION)
     else:

@@ -42,6 +42,8 @@ GET_BLOB_CHUNK = Method(_SESSIONS, "GetBlobChunk", m.GetBlobChunk, m.BlobChunk)
 LIST_SOURCES = Method(_SESSIONS, "ListSources", m.ListSources, m.Sources)
 READ_SOURCE = Method(_SESSIONS, "ReadSource", m.ReadSource, m.SourcePage)
 LIST_EVENTS = Method("EventService", "ListEvents", m.ListEvents, m.EventPage)
+READ_LOG = Method("EventService", "ReadLog", m.ReadLog, m.LogPage)
+GET_USAGE = Method("UsageService", "GetUsage", m.GetUsage, m.UsagePage)
 GET_SERVER_INFO = Method("ServerService", "GetServerInfo", m.GetServerInfo, m.ServerInfo)
 
 UNARY: tuple[Method[Any, Any], ...] = tuple(

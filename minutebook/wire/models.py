@@ -1,7 +1,7 @@
 """Queries and answers. Each has a twin in `proto/`, whose comments describe the fields."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import computed_field
 
@@ -14,6 +14,8 @@ from minutebook.domain.values import Count, Instant, Model, Name, Text, at_most,
 
 Phase = Literal["replay", "live"]
 Archived = Literal["exclude", "include", "only"]
+Dimension = Literal["day", "project", "model", "harness", "owner", "tool"]
+DIMENSIONS: tuple[str, ...] = get_args(Dimension)
 RowsPage = Annotated[int, page_size(limits.PAGE_ROWS)]
 MessagesPage = Annotated[int, page_size(limits.PAGE_MESSAGES)]
 
@@ -291,6 +293,17 @@ class EventPage(Model):
     events: list[EventRecord] = []
 
 
+class ReadLog(Model):
+    after: Name = ""
+    page_size: MessagesPage = limits.DEFAULT_PAGE_SIZE
+
+
+class LogPage(Model):
+    events: list[EventRecord] = []
+    cursor: str = ""
+    head: int = 0
+
+
 class WatchEvents(Model):
     session_id: Name = ""
     run_id: Name = ""
@@ -306,6 +319,45 @@ class Frame(Model):
 
 class Frames(Model):
     frames: list[Frame] = []
+
+
+class GetUsage(Query):
+    page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
+    page_token: Name = ""
+    by: Annotated[list[Dimension], at_most(limits.FILTER_VALUES)] = []
+    since: Name = ""
+    until: Name = ""
+    day: Name = ""
+    project: Name = ""
+    model: Name = ""
+    harness: Name = ""
+    owner: Name = ""
+    tool: Name = ""
+
+
+class UsageRow(Model):
+    day: str | None = None
+    project: str | None = None
+    model: str | None = None
+    harness: str | None = None
+    owner: str | None = None
+    tool: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost_usd: float | None = None
+    runs: int = 0
+    failed_runs: int = 0
+    tool_calls: int = 0
+    failed_tool_calls: int = 0
+
+
+class UsagePage(Model):
+    rows: list[UsageRow] = []
+    next_page_token: str = ""
+    total: UsageRow
 
 
 class GetServerInfo(Model):

@@ -1,0 +1,66 @@
+-- An absent name is '' in every table, since a key cannot hold NULL.
+
+-- Every session that there has ever been: spending outlives a deletion.
+CREATE TABLE usage_sessions (
+    id      TEXT PRIMARY KEY,
+    owner   TEXT NOT NULL,
+    project TEXT NOT NULL,
+    harness TEXT NOT NULL,
+    model   TEXT NOT NULL  -- the last that was named, for the events that name none
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX usage_sessions_by_owner ON usage_sessions (owner);
+
+-- Ten reports can add up to more than 64 bits hold. So each reported amount is cut into digits of
+-- base 10^7, which are summed apart and never carried: x = x_0 + x_1 * 10^7 + x_2 * 10^14. An
+-- event adds less than 10^7 to a column, so no column or SUM overflows before 9 * 10^11 events.
+-- x_reports counts the responses that reported x, which tells a measured zero from silence.
+CREATE TABLE usage_amounts (
+    session_id                 TEXT NOT NULL,
+    day                        TEXT NOT NULL,  -- YYYY-MM-DD, in UTC
+    model                      TEXT NOT NULL,
+    tool                       TEXT NOT NULL,
+    runs                       INTEGER NOT NULL,
+    failed_runs                INTEGER NOT NULL,
+    tool_calls                 INTEGER NOT NULL,
+    failed_tool_calls          INTEGER NOT NULL,
+    input_tokens_reports       INTEGER NOT NULL,
+    input_tokens_0             INTEGER NOT NULL,
+    input_tokens_1             INTEGER NOT NULL,
+    output_tokens_reports      INTEGER NOT NULL,
+    output_tokens_0            INTEGER NOT NULL,
+    output_tokens_1            INTEGER NOT NULL,
+    cache_read_tokens_reports  INTEGER NOT NULL,
+    cache_read_tokens_0        INTEGER NOT NULL,
+    cache_read_tokens_1        INTEGER NOT NULL,
+    cache_write_tokens_reports INTEGER NOT NULL,
+    cache_write_tokens_0       INTEGER NOT NULL,
+    cache_write_tokens_1       INTEGER NOT NULL,
+    reasoning_tokens_reports   INTEGER NOT NULL,
+    reasoning_tokens_0         INTEGER NOT NULL,
+    reasoning_tokens_1         INTEGER NOT NULL,
+    cost_nanos_reports         INTEGER NOT NULL,
+    cost_nanos_0               INTEGER NOT NULL,
+    cost_nanos_1               INTEGER NOT NULL,
+    cost_nanos_2               INTEGER NOT NULL,
+    PRIMARY KEY (session_id, day, model, tool)
+) STRICT, WITHOUT ROWID;
+
+-- Where a response or a run was counted, so that its correction or its failure lands there too.
+CREATE TABLE usage_origins (
+    session_id TEXT NOT NULL,
+    id         TEXT NOT NULL,  -- a response's digest or a run's id
+    day        TEXT NOT NULL,
+    model      TEXT NOT NULL,
+    PRIMARY KEY (session_id, id)
+) STRICT, WITHOUT ROWID;
+
+-- The first event of each live session whose content spells out an alias.
+CREATE TABLE usage_aliases (
+    session_id TEXT NOT NULL,
+    alias      TEXT NOT NULL,
+    version    INTEGER NOT NULL,
+    PRIMARY KEY (session_id, alias)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX usage_aliases_by_alias ON usage_aliases (alias, session_id);

@@ -1,0 +1,189 @@
+"""Usage: what each session spent and did, by day, model and tool. `usage_report` reads it.
+
+Outside consumers follow the same attribution rules, from `docs/analytics.md`. A change here is a
+change to that page and to `examples/usage_duckdb.py`.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import UTC
+from typing import NamedTuple
+
+from minutebook.domain.events import Event
+from minutebook.domain.messages import Usage
+from minutebook.domain.naming import is_alias
+from minutebook.domain.session import events as e
+from minutebook.projections.worker import Projection
+from minutebook.store.database import Transaction, insert
+from minutebook.store.log import Log
+
+NANOS_PER_USD = 10**9
+COUNTS = ("runs", "failed_runs", "tool_calls", "failed_tool_calls")
+TOKENS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "reasoning_tokens",
+)
+
+# `sql/usage.sql` says why an amount is kept as digits.
+_BASE = 10**7
+_DIGITS = {
+    **{name: (f"{name}_0", f"{name}_1") for name in TOKENS},
+    "cost_nanos": ("cost_nanos_0", "cost_nanos_1", "cost_nanos_2"),
+}
+COLUMNS = (
+    *COUNTS,
+    *(column for name, digits in _DIGITS.items() for column in (f"{name}_reports", *digits)),
+)
+
+_AMOUNTS = f"usage_amounts (session_id, day, model, tool, {', '.join(COLUMNS)})"
+_ADD = "ON CONFLICT (session_id, day, model, tool) DO UPDATE SET " + ", ".join(
+    f"{column} = usage_amounts.{column} + excluded.{column}" for column in COLUMNS
+)
+_MOVE = "ON CONFLICT (session_id, id) DO UPDATE SET day = excluded.day, model = excluded.model"
+_ORIGIN = "SELECT day, model FROM usage_origins WHERE session_id = ? AND id = ?"
+
+
+class _Place(NamedTuple):
+    day: str
+    model: str
+    tool: str = ""
+
+
+def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
+    streams: dict[str, list[Event]] = {}
+    for event in events:
+        if type(event.facts) in _RELEVANT:
+            streams.setdefault(event.stream_id, []).append(event)
+    for stream_id, own in streams.items():
+        if isinstance(created := own[0].facts, e.SessionCreated):
+            row = (stream_id, own[0].owner, created.project or "", created.harness or "", "")
+            insert(tx, "usage_sessions", [row])
+        found = tx.execute("SELECT model FROM usage_sessions WHERE id = ?", [stream_id]).fetchone()
+        if found:
+            tally = _Tally(tx, stream_id, model=found[0])
+            for event in own:
+                tally.add(event)
+            tally.save()
+
+
+PROJECTION = Projection("usage", "1", project)
+
+_RELEVANT = frozenset(
+    {
+        *(e.SessionCreated, e.MessageAppended, e.OutputStarted),
+        *(e.UsageRecorded, e.UsageCorrected, e.RunStarted, e.RunEnded),
+        *(e.SessionDeleted, e.KeyDestroyed),
+    }
+)
+
+
+def amount(sums: Mapping[str, int], name: str) -> int | None:
+    """A token count or `cost_nanos` from the sums of `COLUMNS`; None if it was never reported."""
+    if not sums[f"{name}_reports"]:
+        return None
+    total = 0
+    for column in reversed(_DIGITS[name]):
+        total = total * _BASE + sums[column]
+    return total
+
+
+class _Tally:
+    """What a run of one session's events adds to its rows."""
+
+    def __init__(self, tx: Transaction, session_id: str, model: str) -> None:
+        self._tx = tx
+        self._session_id = session_id
+        self._model = self._stored_model = model
+        self._amounts: defaultdict[_Place, Counter[str]] = defaultdict(Counter)
+        self._origins: dict[str, _Place] = {}
+        self._aliases: dict[str, int] = {}
+        self._hidden = False
+
+    def add(self, event: Event) -> None:
+        facts = event.facts
+        if isinstance(facts, e.MessageFacts) and not facts.counts:
+            return
+        match facts:
+            case e.SessionCreated():
+                self._note(facts.project, event)
+                self._place(event, facts.model)
+            case e.OutputStarted():
+                self._place(event, facts.model)
+            case e.MessageAppended():
+                self._tools(event, facts)
+            case e.UsageRecorded(inherited=False):
+                place = self._place(event, facts.model)
+                self._spend(place, facts.usage, 1)
+                if facts.response:
+                    self._origins[facts.response] = place
+            case e.UsageCorrected():
+                # On its own day or model, a correction downwards would make a negative row.
+                place = self._origin(facts.response, event)
+                self._spend(place, facts.previous, -1)
+                self._spend(place, facts.usage, 1)
+            case e.RunStarted():
+                place = self._origins[facts.run_id] = self._place(event, facts.model)
+                self._amounts[place]["runs"] += 1
+            case e.RunEnded(outcome="failed"):
+                self._amounts[self._origin(facts.run_id, event)]["failed_runs"] += 1
+            case e.SessionDeleted() | e.KeyDestroyed():
+                self._hidden = True
+
+    def save(self) -> None:
+        tx, id_ = self._tx, self._session_id
+        if self._model != self._stored_model:
+            tx.execute("UPDATE usage_sessions SET model = ? WHERE id = ?", [self._model, id_])
+        amounts = [
+            (id_, *place, *(added.get(column, 0) for column in COLUMNS))
+            for place, added in self._amounts.items()
+        ]
+        insert(tx, _AMOUNTS, amounts, then=_ADD)
+        origins = [(id_, name, place.day, place.model) for name, place in self._origins.items()]
+        insert(tx, "usage_origins", origins, then=_MOVE)
+        aliases = [(id_, alias, version) for alias, version in self._aliases.items()]
+        insert(tx, "usage_aliases", aliases, then="ON CONFLICT (session_id, alias) DO NOTHING")
+        if self._hidden:
+            # A fork may keep the key alive, but a deleted session's content is shown nowhere.
+            tx.execute("DELETE FROM usage_aliases WHERE session_id = ?", [id_])
+            tx.execute("DELETE FROM usage_origins WHERE session_id = ?", [id_])
+
+    def _place(self, event: Event, model: str | None = None) -> _Place:
+        """Where the event counts. A model that it names is the session's from here on."""
+        self._note(model, event)
+        self._model = model or self._model
+        return _Place(event.happened_at.astimezone(UTC).date().isoformat(), self._model)
+
+    def _origin(self, name: str, event: Event) -> _Place:
+        if name in self._origins:
+            return self._origins[name]
+        found = self._tx.execute(_ORIGIN, [self._session_id, name]).fetchone()
+        return _Place(*found) if found else self._place(event)
+
+    def _note(self, name: str | None, event: Event) -> None:
+        if name and is_alias(name):
+            self._aliases.setdefault(name, event.version)
+
+    def _tools(self, event: Event, facts: e.MessageAppended) -> None:
+        day, model, _ = self._place(event, facts.model)
+        used = [(call.tool, "tool_calls") for call in facts.calls]
+        used += [(result.tool, "failed_tool_calls") for result in facts.results if result.failed]
+        for tool, column in used:
+            self._note(tool, event)
+            self._amounts[_Place(day, model, tool or "")][column] += 1
+
+    def _spend(self, place: _Place, usage: Usage, sign: int) -> None:
+        reported = {name: getattr(usage, name) for name in TOKENS}
+        if usage.cost_usd is not None:
+            # Languages differ in how `round` breaks a tie, and agree on this.
+            reported["cost_nanos"] = math.floor(usage.cost_usd * NANOS_PER_USD + 0.5)
+        for name, rest in reported.items():
+            if rest is not None:
+                added = self._amounts[place]
+                added[f"{name}_reports"] += sign
+                for column in _DIGITS[name]:
+                    rest, digit = divmod(rest, _BASE)
+                    added[column] += sign * digit
