@@ -101,7 +101,6 @@ class _Tally:
         self._amounts: defaultdict[_Place, Counter[str]] = defaultdict(Counter)
         self._origins: dict[str, _Place] = {}
         self._aliases: dict[str, int] = {}
-        self._hidden = False
 
     def add(self, event: Event) -> None:
         facts = event.facts
@@ -131,7 +130,7 @@ class _Tally:
             case e.RunEnded(outcome="failed"):
                 self._amounts[self._origin(facts.run_id, event)]["failed_runs"] += 1
             case e.SessionDeleted() | e.KeyDestroyed():
-                self._hidden = True
+                self._forget()
 
     def save(self) -> None:
         tx, id_ = self._tx, self._session_id
@@ -146,10 +145,13 @@ class _Tally:
         insert(tx, "usage_origins", origins, then=_MOVE)
         aliases = [(id_, alias, version) for alias, version in self._aliases.items()]
         insert(tx, "usage_aliases", aliases, then="ON CONFLICT (session_id, alias) DO NOTHING")
-        if self._hidden:
-            # A fork may keep the key alive, but a deleted session's content is shown nowhere.
-            tx.execute("DELETE FROM usage_aliases WHERE session_id = ?", [id_])
-            tx.execute("DELETE FROM usage_origins WHERE session_id = ?", [id_])
+
+    def _forget(self) -> None:
+        """A fork may keep the key alive, but a deleted session's content is shown nowhere."""
+        self._aliases.clear()
+        self._origins.clear()
+        for table in ("usage_aliases", "usage_origins"):
+            self._tx.execute(f"DELETE FROM {table} WHERE session_id = ?", [self._session_id])
 
     def _place(self, event: Event, model: str | None = None) -> _Place:
         """Where the event counts. A model that it names is the session's from here on."""
