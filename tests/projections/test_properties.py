@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from minutebook import Client
 from minutebook.host.home import open_log
 from minutebook.host.settings import Settings
-from minutebook.projections import history, inventory, search
+from minutebook.projections import history, inventory, search, usage
 from minutebook.projections.worker import Worker
 from minutebook.stream.follower import Follower
 from tests.projections import model
@@ -64,7 +64,8 @@ def every_answer(book):
     rows = all_rows(book, 200)
     filtered = [list(book.sessions(labels={"team": ""})), list(book.sessions(states=["running"]))]
     hits = [list(book.search(word)) for word in WORDS]
-    return rows, filtered, hits, [reading(book, row.id) for row in rows]
+    spent = list(book.usage(by=["day", "project", "model", "tool"]))
+    return rows, filtered, hits, spent, [reading(book, row.id) for row in rows]
 
 
 @settings(max_examples=16)
@@ -129,7 +130,7 @@ def test_batches_that_are_redelivered_overlap_or_come_early_change_no_answer(ran
         folder, log = Path(home, "views"), open_log(Settings.load(Path(home)))
         with closing(log.database):
             events = log.read(0, 10_000)
-            for projection in (inventory.PROJECTION, history.PROJECTION, search.PROJECTION):
+            for projection in (each.PROJECTION for each in (inventory, history, search, usage)):
                 projection.remove(folder)
                 worker, done = Worker(projection, folder, log, Follower(log)), 0
                 with closing(worker.database):

@@ -1,0 +1,124 @@
+"""Usage and tool analytics with DuckDB, from exported files alone.
+
+    minutebook export --parquet events
+    python examples/usage_duckdb.py events [--json]
+
+The view `usage` follows the attribution rules in docs/analytics.md.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import duckdb
+
+VIEWS = """
+CREATE MACRO nanos(usd) AS floor(usd * 1e9 + 0.5)::BIGINT;
+-- What an event adds: its amount less the one that it corrects. NULL stays unreported.
+CREATE MACRO added(new, old) AS new - coalesce(old, 0);
+
+-- The sessions' own events, each with its day, and its session's project, harness and model.
+CREATE VIEW own AS
+SELECT * REPLACE (
+        first_value(project) OVER so_far AS project,
+        first_value(harness) OVER so_far AS harness,
+        last_value(if(type = 'session.usage_corrected', NULL, model) IGNORE NULLS) OVER so_far
+            AS model
+    ),
+    least(occurred_at, recorded_at) AS happened_at,
+    make_timestamp(epoch_us(least(occurred_at, recorded_at)))::DATE AS day
+FROM events
+WHERE inherited IS NOT TRUE AND visibility IS DISTINCT FROM 'context'
+WINDOW so_far AS (PARTITION BY stream_id ORDER BY version);
+
+CREATE VIEW calls AS
+SELECT stream_id, version, happened_at, day, project, harness, model, unnest(calls, max_depth := 2)
+FROM own;
+
+CREATE VIEW results AS
+SELECT stream_id, version, happened_at, day, project, harness, model,
+    unnest(results, max_depth := 2)
+FROM own;
+
+-- A correction counts where its response did, and a failure where its run began.
+CREATE VIEW usage AS
+SELECT project, harness,
+    first_value(day) OVER origin AS day,
+    first_value(model) OVER origin AS model,
+    added(usage.input_tokens, previous.input_tokens) AS input_tokens,
+    added(usage.output_tokens, previous.output_tokens) AS output_tokens,
+    added(usage.cache_read_tokens, previous.cache_read_tokens) AS cache_read_tokens,
+    added(usage.cache_write_tokens, previous.cache_write_tokens) AS cache_write_tokens,
+    added(usage.reasoning_tokens, previous.reasoning_tokens) AS reasoning_tokens,
+    added(nanos(usage.cost_usd), nanos(previous.cost_usd)) AS cost_nanos
+FROM own WHERE type IN ('session.usage_recorded', 'session.usage_corrected')
+WINDOW origin AS (PARTITION BY stream_id, coalesce(response, version::TEXT) ORDER BY version)
+UNION ALL BY NAME
+SELECT project, harness,
+    first_value(day) OVER origin AS day,
+    first_value(model) OVER origin AS model,
+    type = 'session.run_started' AS run,
+    outcome = 'failed' AS failed_run
+FROM own WHERE type = 'session.run_started' OR outcome = 'failed'
+WINDOW origin AS (PARTITION BY stream_id, run_id ORDER BY version)
+UNION ALL BY NAME
+SELECT project, harness, day, model, tool, true AS call FROM calls
+UNION ALL BY NAME
+SELECT project, harness, day, model, tool, true AS failed_call FROM results WHERE failed;
+"""
+
+SUMS = """
+    sum(input_tokens) AS input_tokens,
+    sum(output_tokens) AS output_tokens,
+    sum(cache_read_tokens) AS cache_read_tokens,
+    sum(cache_write_tokens) AS cache_write_tokens,
+    sum(reasoning_tokens) AS reasoning_tokens,
+    sum(cost_nanos) / 1e9 AS cost_usd,
+    count(*) FILTER (run) AS runs,
+    count(*) FILTER (failed_run) AS failed_runs,
+    count(*) FILTER (call) AS tool_calls,
+    count(*) FILTER (failed_call) AS failed_tool_calls
+"""
+
+QUERIES = {
+    "total": f"SELECT {SUMS} FROM usage",
+    "by_day_and_model": f"SELECT day, model, {SUMS} FROM usage GROUP BY ALL ORDER BY ALL",
+    "by_project": f"SELECT project, harness, {SUMS} FROM usage GROUP BY ALL ORDER BY ALL",
+    "tool_failures": """
+        SELECT tool, count(*) FILTER (call) AS calls, count(*) FILTER (failed_call) AS failures,
+            round(failures / nullif(calls, 0), 3) AS failure_rate
+        FROM usage WHERE call OR failed_call GROUP BY tool ORDER BY failures DESC, tool
+    """,
+    # A harness may use a call's id again, so a result answers the nearest call before it.
+    "tool_latency": """
+        SELECT c.tool, count(*) AS answered,
+            median(epoch_us(r.happened_at) - epoch_us(c.happened_at)) / 1e6 AS median_seconds
+        FROM results AS r
+        ASOF JOIN calls AS c ON r.stream_id = c.stream_id AND r.id = c.id AND r.version >= c.version
+        GROUP BY c.tool ORDER BY median_seconds DESC, c.tool
+    """,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Query the files of `minutebook export`.")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--json", action="store_true", help="print one JSON object a row")
+    arguments = parser.parse_args()
+
+    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    database.read_parquet(str(arguments.folder / "*.parquet")).create_view("events")
+    database.execute(VIEWS)
+    for name, sql in QUERIES.items():
+        answer = database.sql(sql)
+        if arguments.json:
+            for row in answer.fetchall():
+                fields = dict(zip(answer.columns, row, strict=True))
+                print(json.dumps({"query": name, **fields}, default=str))
+        else:
+            print(name)
+            answer.show(max_width=240)
+
+
+if __name__ == "__main__":
+    main()
