@@ -15,7 +15,7 @@ def serve(
         str | None, Option(metavar="HOST:PORT", help="For /healthz and /readyz.")
     ] = None,
     roles: Annotated[
-        str | None, Option(help="Some of gateway,projector,jobs; all by default.")
+        str | None, Option(help="Some of gateway,relay,projector,jobs; all by default.")
     ] = None,
     behind_proxy: Annotated[
         bool, Option("--behind-proxy", help="Allow a bind beyond loopback: a proxy terminates TLS.")
@@ -55,8 +55,8 @@ def info(_json: JsonFlag = False) -> None:
 def migrate(_json: JsonFlag = False) -> None:
     """Create the store, or bring it to this release's schema. Opening a home does so too."""
     from minutebook.cli import terminal
-    from minutebook.host.home import open_log
     from minutebook.host.settings import Settings
+    from minutebook.host.store import open_log
     from minutebook.store.schema import migrations
 
     settings = Settings.load(options.home)

@@ -16,9 +16,9 @@ from minutebook.domain.events import Caller, Event
 from minutebook.domain.session.commands import Command
 from minutebook.domain.session.state import Session, fold
 from minutebook.store.committer import Committer
+from minutebook.store.group import Write
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
-from minutebook.store.recorder import Write
 from minutebook.store.sealing import Key
 from minutebook.store.snapshots import EVERY_VERSIONS, Snapshot
 from minutebook.store.terms import Idempotency, Overtaken

@@ -165,6 +165,30 @@ class ProjectionBehind(MinutebookError):
     template = "The {projection} read model is at position {position} of {wanted}; try again."
 
 
+class StreamParked(MinutebookError):
+    """A read model could not handle an event of a stream that the query covers."""
+
+    code = "stream_parked"
+    template = (
+        "The {projection} read model could not handle an event of {stream_id}. "
+        "An operator can see why with 'minutebook projections status'."
+    )
+
+
+class RebuildRunning(MinutebookError):
+    """One read model is rebuilt by one process at a time."""
+
+    code = "rebuild_running"
+    template = "Another process is rebuilding the {projection} read model."
+
+
+class KafkaUnavailable(MinutebookError):
+    """Kafka could not be reached, or refused. Commands and watches do not depend on it."""
+
+    code = "kafka_unavailable"
+    template = "Kafka failed with {cause}; 'minutebook doctor' checks its settings."
+
+
 class SearchDisabled(MinutebookError):
     """The server keeps no search index."""
 

@@ -69,6 +69,15 @@ COMMAND_ATTEMPTS = Limit(
     "command_attempts", 20, "Times that other processes may overtake a command", "`overloaded`"
 )
 LOCK_SECONDS = Limit("lock_seconds", 30, "Wait for the write lock", "`overloaded`")
+SILENCE_SECONDS = Limit(
+    "silence_seconds",
+    20,
+    "Silence of a process that holds a lock in PostgreSQL",
+    "It loses the lock, and another goes on",
+)
+PUBLISH_SECONDS = Limit(
+    "publish_seconds", 10, "Wait for Kafka to acknowledge a batch", "A relay starts again from it"
+)
 CATCH_UP_SECONDS = Limit("catch_up_seconds", 10, "Wait for a read model", "`projection_behind`")
 DRAIN_SECONDS = Limit("drain_seconds", 10, "Wait for calls at shutdown", "They are cancelled")
 CACHED_SESSIONS = Limit("cached_sessions", 1024, "Aggregates, and keys, in memory", "Reloaded")

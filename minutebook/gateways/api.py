@@ -16,8 +16,8 @@ from minutebook.domain.session.lifecycle import existing_version
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
 from minutebook.projections import inventory, search, sources, transcript, usage_report
+from minutebook.projections.read_model import ReadModel, Snapshot
 from minutebook.projections.rows import row_of
-from minutebook.projections.worker import Worker
 from minutebook.store.log import Log
 from minutebook.stream import cursors
 from minutebook.stream.follower import Follower
@@ -32,12 +32,16 @@ FEATURES = ("sessions", "append_stream", "blobs", "import", "watch", "search", "
 
 class Api:
     def __init__(
-        self, log: Log, commands: SessionCommands, follower: Follower, workers: Mapping[str, Worker]
+        self,
+        log: Log,
+        commands: SessionCommands,
+        follower: Follower,
+        models: Mapping[str, ReadModel],
     ) -> None:
         self._log = log
         self._commands = commands
         self._follower = follower
-        self._workers = workers
+        self._models = models
         self._handlers: dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]] = {
             methods.CREATE_SESSION: self._with_row(commands.create),
             methods.APPEND: self._append,
@@ -108,24 +112,27 @@ class Api:
 
     # Queries
 
-    async def _caught_up(self, name: str, query: m.Query) -> Worker:
-        worker = self._workers[name]
-        await worker.reach(await to_thread(cursors.position_of_token, self._log, query.token))
-        return worker
+    async def _caught_up(self, name: str, caller: Caller, query: m.Query) -> Snapshot:
+        position = await to_thread(cursors.position_of_token, self._log, query.token)
+        return await self._models[name].at(position, caller.owner)
 
     async def _get_session(self, caller: Caller, query: m.GetSession) -> m.FoundSession:
-        database = (await self._caught_up("inventory", query)).database
+        """From the log. Only a subagent, which is joined to its parent, waits for the inventory."""
 
         def read() -> m.SessionRow:
+            cursors.position_of_token(self._log, query.token)
             session_id = query.session_id or self._commands.id_of_key(caller, query.key) or ""
-            session = self._log.as_of(*self._as_of(caller, session_id, query))
-            return inventory.with_relatives(database, self._log, session)
+            return row_of(self._log, self._log.as_of(*self._as_of(caller, session_id, query)))
 
-        return m.FoundSession(session=await to_thread(read))
+        row = await to_thread(read)
+        if row.relation == "subagent":
+            model = await self._caught_up("inventory", caller, query)
+            row = await to_thread(inventory.with_relatives, model, self._log, row)
+        return m.FoundSession(session=row)
 
     async def _list_sessions(self, caller: Caller, query: m.ListSessions) -> m.SessionPage:
-        database = (await self._caught_up("inventory", query)).database
-        return await to_thread(inventory.list_sessions, database, self._log, caller, query)
+        model = await self._caught_up("inventory", caller, query)
+        return await to_thread(inventory.list_sessions, model, self._log, caller, query)
 
     async def _get_transcript(self, caller: Caller, query: m.GetTranscript) -> m.TranscriptPage:
         def locate() -> tuple[Session, int]:
@@ -138,34 +145,36 @@ class Api:
         self, session: Session, version: int, query: m.GetTranscript
     ) -> m.TranscriptPage:
         """Waits for this session's last event, which covers any valid token and needs none."""
-        worker = self._workers["transcript"]
-        await worker.reach(session.position)
-        return await to_thread(transcript.page, worker.database, self._log, session, version, query)
+        lineage = [(session.id, version)]
+        if session.forked_from:
+            lineage += (await to_thread(lambda: list(self._log.lineage(session))))[1:]
+        model = await self._models["transcript"].at(session.position, session.owner, lineage)
+        return await to_thread(transcript.page, model, self._log, session, version, query)
 
     async def _search(self, caller: Caller, query: m.Search) -> m.SearchPage:
-        if "search" not in self._workers:
+        if "search" not in self._models:
             raise errors.SearchDisabled
-        database = (await self._caught_up("search", query)).database
-        return await to_thread(search.search, database, self._log, caller, query)
+        model = await self._caught_up("search", caller, query)
+        return await to_thread(search.search, model, self._log, caller, query)
 
     async def _get_usage(self, caller: Caller, query: m.GetUsage) -> m.UsagePage:
-        database = (await self._caught_up("usage", query)).database
-        return await to_thread(usage_report.report, database, self._log, caller, query)
+        model = await self._caught_up("usage", caller, query)
+        return await to_thread(usage_report.report, model, self._log, caller, query)
 
     async def _server_info(self, _caller: Caller, _query: m.GetServerInfo) -> m.ServerInfo:
-        for worker in self._workers.values():
-            await worker.refresh()
+        for model in self._models.values():
+            await model.refresh()
         return m.ServerInfo(
             build=minutebook.__version__,
             api_major=methods.API_MAJOR,
             features=list(FEATURES),
-            capabilities=[name for name in FEATURES if name != "search" or name in self._workers],
+            capabilities=[name for name in FEATURES if name != "search" or name in self._models],
             position=await to_thread(self._log.recorder.max_notification_id),
             projections=[
                 m.ProjectionStatus(
                     name=w.name, position=w.position, error=w.failure.code if w.failure else None
                 )
-                for w in self._workers.values()
+                for w in self._models.values()
             ],
         )
 

@@ -18,7 +18,8 @@ T = TypeVar("T")
 class Embedded:
     """As with a server, every failure has a code and no call outlives the stack."""
 
-    def __init__(self, stack: Stack, exits: AsyncExitStack) -> None:
+    def __init__(self, stack: Stack, exits: AsyncExitStack, write_only: bool) -> None:
+        self._write_only = write_only
         self._stack = stack
         self._exits = exits
         self._calls: set[asyncio.Task[Any]] = set()
@@ -31,13 +32,15 @@ class Embedded:
         exits = AsyncExitStack()
         settings = Settings.load(home)
         settings.roles = [] if settings.write_only else ["projector", "jobs"]
-        return cls(await exits.enter_async_context(running(settings)), exits)
+        # A process that comes and goes would rebalance the workers' groups each time.
+        settings.kafka_bootstrap = ""
+        return cls(await exits.enter_async_context(running(settings)), exits, settings.write_only)
 
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
         return await self._run(lambda: self._stack.api.call(self._stack.owner, method, request))
 
     async def watch(self, request: WatchEvents) -> AsyncGenerator[Frames, None]:
-        if not self._stack.tasks:
+        if self._write_only:
             raise errors.Misconfigured("A write_only process does not follow the log.")
         async with aclosing(self._stack.api.watch(self._stack.owner, request)) as watch:
             while frames := await self._run(lambda: anext(watch, None)):

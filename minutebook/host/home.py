@@ -8,26 +8,10 @@ from pathlib import Path
 
 from minutebook.domain import errors
 from minutebook.host.settings import Settings
-from minutebook.store import schema
 from minutebook.store.database import Database
-from minutebook.store.log import Log
 from minutebook.store.sealing import KEY_BYTES, MasterKey
 
-
-def open_log(settings: Settings) -> Log:
-    """Creates or migrates the store. One that is refused is left exactly as it was."""
-    if settings.database_url or settings.kafka_bootstrap:
-        raise errors.Misconfigured(
-            "This release has only the embedded store; unset database_url and kafka_bootstrap."
-        )
-    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    database = Database(settings.home / "log.db", durable=True)
-    try:
-        schema.migrate(database, schema.migrations())
-        return Log(database, _master_key(settings, database))
-    except BaseException:
-        database.close()
-        raise
+LOG_FILE = "log.db"
 
 
 def views_folder(settings: Settings) -> Path:
@@ -38,15 +22,20 @@ def views_folder(settings: Settings) -> Path:
 
 def access_token(settings: Settings) -> str:
     """Outlives the server, so that a client which was given it goes on across a restart."""
-    path = settings.home / "token"
+    path = settings.home / (settings.token_file or Path("token")).expanduser()
     with suppress(ValueError):
         if (token := _secret(path)) and token.isascii() and token.isprintable():
             return token
     raise errors.Misconfigured(f"{path} holds no usable token; remove it to have a new one made.")
 
 
-def _master_key(settings: Settings, database: Database) -> MasterKey:
-    path = settings.home / (settings.master_key_file or Path("master.key")).expanduser()
+def master_key_path(settings: Settings) -> Path:
+    return settings.home / (settings.master_key_file or Path("master.key")).expanduser()
+
+
+def master_key(settings: Settings, database: Database) -> MasterKey:
+    """Made on first use, and never once the store has a key that another one wraps."""
+    path = master_key_path(settings)
     in_use = database.rows("SELECT 1 FROM keys LIMIT 1")
     if in_use and not path.exists():
         raise errors.MasterKeyUnavailable(problem=f"is not at {path}")

@@ -1,32 +1,37 @@
 """A process's settings: flags, then `MINUTEBOOK_*` variables, then the home's `minutebook.toml`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 from pydantic_settings import NoDecode, SettingsConfigDict
 
-from minutebook.client.settings import ClientSettings
+from minutebook.client.kafka_settings import KafkaSettings
 
-Role = Literal["gateway", "projector", "jobs"]
+if TYPE_CHECKING:
+    from minutebook.stream.publisher import Topic
+
+Role = Literal["gateway", "relay", "projector", "jobs"]
 
 
 def _comma_separated(value: object) -> object:
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
 
 
-class Settings(ClientSettings):
+class Settings(KafkaSettings):
     model_config = SettingsConfigDict(extra="forbid")
 
     grpc: str = Field(
         "127.0.0.1:0", description="Where `serve` listens for gRPC; port 0 picks one."
     )
-    http: str = Field("127.0.0.1:0", description="Where `serve` answers `/healthz` and `/readyz`.")
+    http: str = Field(
+        "127.0.0.1:0", description="Where `serve` answers `/healthz`, `/readyz` and `/metrics`."
+    )
     behind_proxy: bool = Field(
         False, description="Allow a bind beyond loopback, because a proxy terminates TLS."
     )
     roles: Annotated[list[Role], NoDecode, BeforeValidator(_comma_separated)] = Field(
-        ["gateway", "projector", "jobs"], description="The parts that `serve` runs."
+        ["gateway", "relay", "projector", "jobs"], description="The parts that `serve` runs."
     )
     search: bool = Field(
         True, description="Keep the search index, the one place where text is not sealed."
@@ -38,5 +43,28 @@ class Settings(ClientSettings):
     master_key_file: Path | None = Field(
         None, description="The master key, if it is not `master.key` in the home."
     )
-    database_url: str = Field("", repr=False, description="Refused: this release has SQLite only.")
-    kafka_bootstrap: str = Field("", description="Refused: this release has no Kafka relay.")
+    token_file: Path | None = Field(
+        None, description="The token that `serve` accepts, if it is not `token` in the home."
+    )
+    database_url: str = Field(
+        "", repr=False, description="A PostgreSQL database for the log, instead of the home."
+    )
+    views_database_url: str = Field(
+        "", repr=False, description="A second PostgreSQL database, for the read models."
+    )
+    kafka_partitions: int = Field(
+        6, ge=1, le=256, description="For a new topic; the most workers that a read model can use."
+    )
+    kafka_replication: int | None = Field(
+        None, ge=1, description="For a new topic; the brokers' own default if unset."
+    )
+
+    def topic(self, name: str = "") -> "Topic":
+        from minutebook.stream.publisher import Topic  # Loads Kafka's client.
+
+        return Topic(
+            name or self.kafka_topic,
+            self.kafka_options(),
+            self.kafka_partitions,
+            self.kafka_replication or -1,
+        )

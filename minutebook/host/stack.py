@@ -1,38 +1,55 @@
 """Wires the store, the commands, the workers and the API into one running whole."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from minutebook.commands.executor import Executor
 from minutebook.commands.sessions import SessionCommands
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.gateways.api import Api
-from minutebook.host import home
 from minutebook.host.settings import Settings
+from minutebook.host.store import Store, opened
 from minutebook.jobs.housekeeping import keep_house
-from minutebook.projections import history, inventory, search, usage
-from minutebook.projections.worker import Worker
+from minutebook.projections.read_model import ReadModel
+from minutebook.projections.worker import follow_log
 from minutebook.store.committer import Committer
+from minutebook.store.database import LOG_CHANNEL, VIEWS_CHANNEL
 from minutebook.store.directory import caller_for
-from minutebook.store.log import Log
 from minutebook.stream.follower import Follower
 
+if TYPE_CHECKING:
+    from minutebook.projections.kafka_worker import KafkaWorker
+    from minutebook.stream.relay import Relay
 
-@dataclass(frozen=True)
+Loops = dict[str, Coroutine[Any, Any, None]]
+
+
+@dataclass
 class Stack:
+    store: Store
     api: Api
     owner: Caller
-    workers: dict[str, Worker]
-    tasks: list[asyncio.Task[None]]
+    committer: Committer
+    follower: Follower
+    models: dict[str, ReadModel]
+    relay: "Relay | None" = None
+    kafka_workers: "dict[str, KafkaWorker]" = field(default_factory=dict)
+    tasks: list[asyncio.Task[None]] = field(default_factory=list)
     """Loops that never return. One that is done has died."""
 
     def problems(self) -> list[str]:
-        stuck = [f"{w.name}: {w.failure.code}" for w in self.workers.values() if w.failure]
+        stuck = [f"{m.name}: {m.failure.code}" for m in self.models.values() if m.failure]
         return stuck + [f"{task.get_name()}: stopped" for task in self.tasks if task.done()]
+
+    def kafka_problems(self) -> list[str]:
+        users = {"relay": self.relay, **self.kafka_workers}
+        return [f"{name}: {it.failure.code}" for name, it in users.items() if it and it.failure]
 
     def raise_if_dead(self) -> None:
         for task in self.tasks:
@@ -44,45 +61,80 @@ class Stack:
 async def running(settings: Settings) -> AsyncIterator[Stack]:
     async with AsyncExitStack() as exits:
         try:
-            log, owner, follower, workers = await asyncio.to_thread(_open, settings, exits)
+            store, owner, follower = await asyncio.to_thread(_open, settings, exits)
         except OSError as error:
             raise errors.from_os_error(error) from None
+        log = store.log
         committer = Committer(log.recorder, follower.publish if settings.roles else lambda _: None)
         exits.push_async_callback(committer.close)
         executor = Executor(log, committer)
         exits.push_async_callback(executor.close)
         commands = SessionCommands(log, executor)
-        loops: dict[str, Coroutine[Any, Any, None]] = {}
-        if settings.roles:
-            loops["follower"] = follower.run()
-        if "projector" in settings.roles:
-            loops |= {name: worker.run() for name, worker in workers.items()}
+        models = {name: ReadModel(builder) for name, builder in store.builders.items()}
+        stack = Stack(
+            store, Api(log, commands, follower, models), owner, committer, follower, models
+        )
+        loops = _kafka_loops(stack, settings) if settings.kafka_bootstrap else {}
+        loops |= _log_loops(stack, settings)
         if "jobs" in settings.roles:
             loops["housekeeping"] = keep_house(log, commands)
-        tasks = [asyncio.create_task(loop, name=name) for name, loop in loops.items()]
+        stack.tasks += [asyncio.create_task(loop, name=name) for name, loop in loops.items()]
         try:
-            yield Stack(Api(log, commands, follower, workers), owner, workers, tasks)
+            yield stack
         finally:
-            for task in tasks:
+            for task in stack.tasks:
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.gather(*stack.tasks, return_exceptions=True)
 
 
-def _open(
-    settings: Settings, exits: AsyncExitStack
-) -> tuple[Log, Caller, Follower, dict[str, Worker]]:
-    log = home.open_log(settings)
-    exits.callback(log.database.close)
-    owner = caller_for(log, tenant="default", issuer="home", subject="owner")
-    log.key(owner.owner)  # A wrong master key fails here, rather than in the first call.
-    follower, folder = Follower(log), home.views_folder(settings)
-    projections = [inventory.PROJECTION, history.PROJECTION, usage.PROJECTION]
-    if settings.search:
-        projections.append(search.PROJECTION)
-    else:
-        search.PROJECTION.remove(folder)
-    workers = {}
-    for projection in projections:
-        worker = workers[projection.name] = Worker(projection, folder, log, follower)
-        exits.callback(worker.database.close)
-    return log, owner, follower, workers
+def _open(settings: Settings, exits: AsyncExitStack) -> tuple[Store, Caller, Follower]:
+    reads = not settings.roles or not {"gateway", "projector"}.isdisjoint(settings.roles)
+    store = exits.enter_context(opened(settings, read_models=reads))
+    owner = caller_for(store.log, tenant="default", issuer="home", subject="owner")
+    store.log.key(owner.owner)  # A wrong master key fails here, rather than in the first call.
+    return store, owner, Follower(store.log)
+
+
+def _log_loops(stack: Stack, settings: Settings) -> Loops:
+    def look() -> None:
+        for model in stack.models.values():
+            model.look()
+
+    loops: Loops = {}
+    projects = "projector" in settings.roles and not settings.kafka_bootstrap
+    if projects:
+        loops |= {name: follow_log(model, stack.follower) for name, model in stack.models.items()}
+    if projects or "gateway" in settings.roles:
+        loops["follower"] = stack.follower.run()
+        loops["follower_wakeup"] = stack.store.log.database.listen(LOG_CHANNEL, stack.follower.look)
+    if stack.models and (projects or settings.roles != ["projector"]):
+        loops["checkpoints"] = stack.store.views.listen(VIEWS_CHANNEL, look, own=not projects)
+    return loops
+
+
+def _kafka_loops(stack: Stack, settings: Settings) -> Loops:
+    from minutebook.projections.kafka_worker import KafkaWorker
+    from minutebook.stream.relay import Relay
+
+    log, topic = stack.store.log, settings.topic()
+    loops: Loops = {}
+    if "relay" in settings.roles:
+        stack.relay = relay = Relay(log.database, log.recorder, topic)
+        loops["relay"] = _in_thread(relay.run)
+        loops["relay_wakeup"] = log.database.listen(LOG_CHANNEL, relay.log_grew.set, own=True)
+    for name, model in stack.models.items() if "projector" in settings.roles else ():
+        stack.kafka_workers[name] = worker = KafkaWorker(model, log, topic)
+        loops[name] = _in_thread(worker.run)
+    return loops
+
+
+async def _in_thread(run: Callable[[threading.Event], None]) -> None:
+    """`kafka-python` blocks. Cancelling this asks the thread to stop, and waits for it."""
+    stop, thread = threading.Event(), ThreadPoolExecutor(1, thread_name_prefix="minutebook-kafka")
+    done = asyncio.wrap_future(thread.submit(run, stop))
+    try:
+        await asyncio.shield(done)
+    finally:
+        stop.set()
+        await asyncio.wait([done])
+        thread.shutdown(wait=False)

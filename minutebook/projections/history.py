@@ -8,7 +8,7 @@ import orjson
 from minutebook.domain.events import Event
 from minutebook.domain.session import events as e
 from minutebook.domain.session.views import Jump, Span, Turn, active_spans, clip, within
-from minutebook.projections.worker import Projection
+from minutebook.projections.projection import Projection
 from minutebook.store.database import Transaction, insert
 from minutebook.store.log import Log, Ref
 
@@ -43,7 +43,7 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
     tx.executemany("DELETE FROM rewinds WHERE session_id = ?", destroyed)
 
 
-PROJECTION = Projection("transcript", "1", project)
+PROJECTION = Projection("transcript", "1", project, forgets_on=e.KeyDestroyed)
 
 
 def _shape(facts: e.MessageFacts) -> tuple[str | None, str | None, str | None]:
@@ -96,7 +96,7 @@ class History:
         self.compaction, self.context_from = self._last_compaction()
 
     def places(
-        self, spans: Sequence[Span], *, hiding: str, backward: bool = False, limit: int = -1
+        self, spans: Sequence[Span], *, hiding: str, backward: bool = False, limit: int = 2**62
     ) -> list[Place]:
         """The messages within the spans, except those whose visibility is `hiding`."""
         pieces = [
@@ -107,21 +107,16 @@ class History:
         found: list[Place] = []
         for (session_id, base, version), span in reversed(pieces) if backward else pieces:
             rows = self._tx.execute(
-                "SELECT version + ?, session_id, version, min(last_version, ?),"
-                " keep_from IS NOT NULL, tools FROM messages"
-                " WHERE session_id = ? AND version BETWEEN ? AND ? AND visibility IS NOT ?"
+                "SELECT version, last_version, keep_from IS NOT NULL, tools FROM messages"
+                " WHERE session_id = ? AND version BETWEEN ? AND ?"
+                " AND coalesce(visibility, '') != ?"
                 f" ORDER BY version {'DESC' if backward else ''} LIMIT ?",
-                [
-                    base,
-                    version,
-                    session_id,
-                    span.first - base,
-                    span.last - base,
-                    hiding,
-                    limit - len(found),
-                ],
+                [session_id, span.first - base, span.last - base, hiding, limit - len(found)],
+            ).fetchall()
+            found += (
+                Place(base + at, session_id, at, min(last, version), is_summary, tools)
+                for at, last, is_summary, tools in rows
             )
-            found += map(Place._make, rows)
             if len(found) == limit:
                 break
         return found

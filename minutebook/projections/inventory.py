@@ -9,9 +9,9 @@ from minutebook.domain.session import events as e
 from minutebook.domain.session.state import SHAPE, Session, fold
 from minutebook.domain.values import to_micros
 from minutebook.projections.paging import page_token, place_in
+from minutebook.projections.projection import Projection, Reader
 from minutebook.projections.rows import row_of
-from minutebook.projections.worker import Projection
-from minutebook.store.database import Database, Transaction, insert, marks
+from minutebook.store.database import Transaction, insert, marks
 from minutebook.store.log import Log, Ref
 from minutebook.wire.models import ListSessions, SessionPage, SessionRow
 
@@ -39,16 +39,16 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
             _save_facets(tx, stream_id, own)
 
 
-PROJECTION = Projection("inventory", f"1.{SHAPE}", project)
+PROJECTION = Projection("inventory", f"1.{SHAPE}", project, forgets_on=e.SessionDeleted)
 
 
-def list_sessions(database: Database, log: Log, caller: Caller, query: ListSessions) -> SessionPage:
+def list_sessions(model: Reader, log: Log, caller: Caller, query: ListSessions) -> SessionPage:
     conditions = list(_filters(query, log.owner_naming(caller.owner)))
     conditions.append(("owner = ?", [caller.owner]))
     where = " AND ".join(sql for sql, _ in conditions)
     values = [value for _, some in conditions for value in some]
     before = place_in(query, query.page_token, 2) if query.page_token else [2**62, 0]
-    with database.read() as tx:
+    with model.read() as tx:
         (total,) = tx.execute(f"SELECT count(*) FROM sessions WHERE {where}", values).fetchone()
         found = tx.execute(
             f"SELECT state, updated_at, created FROM sessions WHERE {where}"
@@ -58,7 +58,7 @@ def list_sessions(database: Database, log: Log, caller: Caller, query: ListSessi
     rows: list[SessionRow] = []
     size = 0
     for state, *_ in found[: query.page_size]:
-        rows.append(with_relatives(database, log, Session.model_validate_json(state)))
+        rows.append(with_relatives(model, log, row_of(log, Session.model_validate_json(state))))
         size += len(rows[-1].model_dump_json())
         if size > limits.PAGE_BYTES.value:
             break
@@ -66,13 +66,12 @@ def list_sessions(database: Database, log: Log, caller: Caller, query: ListSessi
     return SessionPage(sessions=rows, total=total, next_page_token=more)
 
 
-def with_relatives(database: Database, log: Log, session: Session) -> SessionRow:
-    """The session's row. A subagent imported before its parent is joined to it here."""
-    row = row_of(log, session)
-    if row.relation != "subagent":
+def with_relatives(model: Reader, log: Log, row: SessionRow) -> SessionRow:
+    """A subagent imported before its parent is joined to it here."""
+    if row.relation != "subagent" or not (session := log.load(row.id, fresh=False)):
         return row
     origin = session.origin
-    with database.read() as tx:
+    with model.read() as tx:
         parent = tx.execute(_PARENT, [origin.parent_key]).fetchone()
         spawn = tx.execute(_SPAWN, [session.id, origin.key, session.owner]).fetchone()
     return row.model_copy(

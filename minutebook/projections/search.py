@@ -12,10 +12,12 @@ from minutebook.domain.messages import Blob, MediaPart, OpaquePart, Part, ToolCa
 from minutebook.domain.session import description
 from minutebook.domain.session import events as e
 from minutebook.projections import words
+from minutebook.projections.index import Document, Fts5Index, Index, Wanted
+from minutebook.projections.index_postgres import GinIndex
 from minutebook.projections.messages import message_at
 from minutebook.projections.paging import page_token, place_in
-from minutebook.projections.worker import Projection
-from minutebook.store.database import Database, Transaction, insert
+from minutebook.projections.projection import Projection, Reader
+from minutebook.store.database import Dialect, Transaction
 from minutebook.store.log import Log
 from minutebook.wire.models import Search, SearchHit, SearchPage
 
@@ -23,19 +25,6 @@ _WEIGHTS = {"title": 4.0, "user": 2.0, "assistant": 1.5, "tool_call": 1.0}
 _BACKGROUND_WEIGHT = 0.5
 _TEXT_FILES = (".txt", ".md", ".log")
 _INSERT_DOCUMENTS = 200
-
-_RANKED = """
-    SELECT id, session_id, version, kind, min(rank * weight) AS score
-    FROM words CROSS JOIN documents ON id = words.rowid
-    WHERE words MATCH :text AND owner = :owner AND :session IN ('', session_id)
-    GROUP BY session_id, version ORDER BY score, id DESC LIMIT :limit OFFSET :offset
-"""
-_LITERAL = """
-    SELECT id, session_id, version, kind, 0
-    FROM documents CROSS JOIN words ON id = words.rowid
-    WHERE owner = :owner AND :session IN ('', session_id) AND instr(text, :text)
-    ORDER BY id DESC LIMIT :limit OFFSET :offset
-"""
 
 
 class _Text(NamedTuple):
@@ -45,53 +34,38 @@ class _Text(NamedTuple):
 
 
 def project(tx: Transaction, events: Sequence[Event], log: Log) -> None:
-    (last_id,) = tx.execute("SELECT coalesce(max(id), 0) FROM documents").fetchone()
-    found = enumerate(_documents(events, log), start=last_id + 1)
+    index, found = _index(tx, log.database.dialect), _documents(events, log)
     while some := list(islice(found, _INSERT_DOCUMENTS)):
-        insert(tx, "documents", [(id_, *row) for id_, (row, _) in some])
-        # A statement of several rows would make FTS5 write a segment of its own for it.
-        texts = [(id_, text) for id_, (_, text) in some]
-        tx.executemany("INSERT INTO words (rowid, text) VALUES (?, ?)", texts)
+        index.add(some)
     for event in events:
         if isinstance(event.facts, e.SessionDeleted):
-            _purge(tx, "session_id = ?", [event.stream_id])
+            index.purge("session_id = ?", [event.stream_id])
         elif isinstance(event.facts, e.SessionUpdated) and event.facts.title:
             earlier = "session_id = ? AND kind = 'title' AND version < ?"
-            _purge(tx, earlier, [event.stream_id, event.version])
+            index.purge(earlier, [event.stream_id, event.version])
+    index.finish()
 
 
-PROJECTION = Projection("search", "1", project)
+PROJECTION = Projection("search", "1", project, forgets_on=e.SessionDeleted)
 
 
-def search(database: Database, log: Log, caller: Caller, query: Search) -> SearchPage:
+def search(model: Reader, log: Log, caller: Caller, query: Search) -> SearchPage:
     """A query with no letter or digit, such as `=>`, is looked for literally, newest first."""
     literal = words.indexable(query.text.strip())
     if not literal.strip():
         raise errors.InvalidArgument("text: give something to search for.", field="text")
-    expression = words.match_expression(query.text)
     [offset] = place_in(query, query.page_token, 1) if query.page_token else [0]
-    names = {"text": expression or literal, "owner": caller.owner, "session": query.session_id}
-    with database.read() as tx:
-        found = tx.execute(
-            _RANKED if expression else _LITERAL,
-            {**names, "limit": query.page_size + 1, "offset": offset},
-        ).fetchall()
-        hits = [
-            _hit(log, session_id, version, kind, _marked(tx, id_, expression, literal))
-            for id_, session_id, version, kind, _ in found[: query.page_size]
-        ]
-    more = page_token(query, offset + query.page_size) if len(found) > query.page_size else ""
-    return SearchPage(hits=[hit for hit in hits if hit], next_page_token=more)
+    phrases, size = words.phrases(query.text), query.page_size
+    wanted = Wanted(phrases, literal, caller.owner, query.session_id, size + 1, offset)
+    with model.read() as tx:
+        found = _index(tx, model.dialect).find(wanted)
+    hits = [hit for match in found[:size] if (hit := _hit(log, *match))]
+    more = page_token(query, offset + size) if len(found) > size else ""
+    return SearchPage(hits=hits, next_page_token=more)
 
 
-def _marked(tx: Transaction, document: int, expression: str, literal: str) -> str:
-    if expression:
-        sql = "SELECT highlight(words, 0, ?, ?) FROM words WHERE words MATCH ? AND rowid = ?"
-        values = [words.OPEN, words.CLOSE, expression, document]
-    else:
-        sql = "SELECT replace(text, ?, ?) FROM words WHERE rowid = ?"
-        values = [literal, words.OPEN + literal + words.CLOSE, document]
-    return str(tx.execute(sql, values).fetchall()[0][0])
+def _index(tx: Transaction, dialect: Dialect) -> Index:
+    return Fts5Index(tx) if dialect == "sqlite" else GinIndex(tx)
 
 
 def _hit(log: Log, session_id: str, version: int, kind: str, marked: str) -> SearchHit | None:
@@ -111,18 +85,14 @@ def _hit(log: Log, session_id: str, version: int, kind: str, marked: str) -> Sea
     )
 
 
-def _purge(tx: Transaction, where: str, values: Sequence[object]) -> None:
-    tx.execute(f"DELETE FROM words WHERE rowid IN (SELECT id FROM documents WHERE {where})", values)
-    tx.execute(f"DELETE FROM documents WHERE {where}", values)
-
-
-def _documents(events: Sequence[Event], log: Log) -> Iterator[tuple[tuple[object, ...], str]]:
+def _documents(events: Sequence[Event], log: Log) -> Iterator[Document]:
     for event in events:
         if text := _text_of(event, log):
             injected = vars(event.facts).get("injected")
             weight = _BACKGROUND_WEIGHT if injected else _WEIGHTS.get(text.kind, _BACKGROUND_WEIGHT)
-            row = (event.owner, event.stream_id, text.version, text.kind, weight)
-            yield from ((row, document) for document in words.documents(text.pieces))
+            where = (event.owner, event.stream_id, text.version, text.kind, weight, event.position)
+            for piece, document in enumerate(words.documents(text.pieces)):
+                yield Document(*where, piece, document)
 
 
 def _text_of(event: Event, log: Log) -> _Text | None:

@@ -11,7 +11,7 @@ from minutebook.domain.session.views import Paired, Span, clip, pair_tools, with
 from minutebook.projections.history import History, Place
 from minutebook.projections.messages import message_at
 from minutebook.projections.paging import page_token, place_in
-from minutebook.store.database import Database
+from minutebook.projections.projection import Reader
 from minutebook.store.log import Log
 from minutebook.wire.models import GetTranscript, Message, TranscriptPage
 
@@ -28,7 +28,7 @@ class _Step(NamedTuple):
 
 
 def page(
-    database: Database, log: Log, session: Session, version: int, query: GetTranscript
+    model: Reader, log: Log, session: Session, version: int, query: GetTranscript
 ) -> TranscriptPage:
     """Later pages keep the first one's version, so appends in between shift nothing."""
     resume = None
@@ -37,7 +37,7 @@ def page(
         if not 1 <= version <= session.version or resume < 0:
             raise errors.CursorMalformed
     lineage = [(session.id, version), *list(log.lineage(session))[1:]]
-    with database.read() as tx:
+    with model.read() as tx:
         history = History(tx, lineage)
         if query.view == "context":
             steps = _context_steps(history, session.id, query, resume)

@@ -14,7 +14,7 @@ from minutebook.domain.events import Event
 from minutebook.domain.messages import Usage
 from minutebook.domain.naming import is_alias
 from minutebook.domain.session import events as e
-from minutebook.projections.worker import Projection
+from minutebook.projections.projection import Projection
 from minutebook.store.database import Transaction, insert
 from minutebook.store.log import Log
 

@@ -14,8 +14,9 @@ from minutebook.domain.naming import OwnerNaming, is_alias
 from minutebook.domain.session.events import MessageContent
 from minutebook.domain.values import is_identifier
 from minutebook.projections.paging import page_token
+from minutebook.projections.projection import Reader
 from minutebook.projections.usage import COLUMNS, COUNTS, NANOS_PER_USD, TOKENS, amount
-from minutebook.store.database import Database, marks
+from minutebook.store.database import marks
 from minutebook.store.log import Log
 from minutebook.wire.models import GetUsage, UsagePage, UsageRow
 
@@ -34,7 +35,7 @@ _SPELLERS = "SELECT session_id, version FROM usage_aliases WHERE alias = ? LIMIT
 _MOST_TOKENS = 2**63 - 1
 
 
-def report(database: Database, log: Log, caller: Caller, query: GetUsage) -> UsagePage:
+def report(model: Reader, log: Log, caller: Caller, query: GetUsage) -> UsagePage:
     """Groups are in the order of their stored names, so a page token survives new writes."""
     if len(set(query.by)) < len(query.by):
         raise errors.InvalidArgument("by: names a dimension twice.", field="by")
@@ -46,7 +47,7 @@ def report(database: Database, log: Log, caller: Caller, query: GetUsage) -> Usa
     after = _key_in(query) if query.page_token else []
     beyond = f"AND ({keys}) > ({marks(width)})" if after else ""
     found = []
-    with database.read() as tx:
+    with model.read() as tx:
         total = tx.execute(f"SELECT {_SUMS} {_FROM} WHERE {where}", values).fetchone()
         if query.by:
             found = tx.execute(
@@ -57,7 +58,7 @@ def report(database: Database, log: Log, caller: Caller, query: GetUsage) -> Usa
 
     @cache
     def spelled(name: str) -> str | None:
-        return _spelled(database, log, naming, name) if is_alias(name) else name or None
+        return _spelled(model, log, naming, name) if is_alias(name) else name or None
 
     shown = found[: query.page_size]
     return UsagePage(
@@ -121,9 +122,9 @@ def _key_in(query: GetUsage) -> list[str]:
     return key
 
 
-def _spelled(database: Database, log: Log, naming: OwnerNaming, alias: str) -> str:
+def _spelled(model: Reader, log: Log, naming: OwnerNaming, alias: str) -> str:
     """The name behind an alias, or the alias once no live session's content holds it."""
-    with database.read() as tx:
+    with model.read() as tx:
         spellers = tx.execute(_SPELLERS, [alias]).fetchall()
     for session_id, version in spellers:
         for content in log.contents([(session_id, version)]).values():

@@ -55,10 +55,9 @@ def documents(pieces: Iterable[str]) -> Iterator[str]:
         yield indexable(pending)
 
 
-def match_expression(query: str) -> str:
-    """Each word as a quoted phrase, so that nothing is an operator. Empty if there is no word."""
-    words = (indexable(word) for word in query.split() if _HAS_WORD.search(word))
-    return " ".join('"' + word.replace('"', '""') + '"' for word in words)
+def phrases(query: str) -> list[str]:
+    """Each typed word that has a letter or digit. `main.py` is a phrase of two tokens."""
+    return [indexable(word) for word in query.split() if _HAS_WORD.search(word)]
 
 
 def snippet(marked: str) -> list[Fragment]:

@@ -36,13 +36,15 @@ class BlobStore:
                 raise errors.SessionNotFound
             (state,) = tx.execute(
                 "INSERT INTO blobs VALUES (?, ?, ?, 'uploading', ?)"
-                " ON CONFLICT DO UPDATE SET touched_at = excluded.touched_at RETURNING state",
+                " ON CONFLICT (stream_id, blob_id)"
+                " DO UPDATE SET touched_at = excluded.touched_at RETURNING state",
                 [*this, blob.size, self._clock_micros()],
             ).fetchone()
             if state != "uploading":
                 return True
             tx.execute(
-                "INSERT OR IGNORE INTO blob_chunks VALUES (?, ?, ?, ?)", [*this, number, sealed]
+                "INSERT INTO blob_chunks VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                [*this, number, sealed],
             )
             count = tx.execute(f"SELECT count(*) FROM blob_chunks WHERE {_THIS_BLOB}", this)
             if count.fetchone()[0] < blob.chunk_count:

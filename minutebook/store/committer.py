@@ -9,7 +9,8 @@ from typing import NamedTuple
 from minutebook.domain import limits
 from minutebook.domain.events import Event
 from minutebook.domain.values import from_micros
-from minutebook.store.recorder import Placed, Recorder, Write
+from minutebook.store.group import Placed, Write
+from minutebook.store.recorder import Recorder
 from minutebook.store.terms import Overtaken
 
 

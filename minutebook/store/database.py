@@ -1,168 +1,123 @@
-"""One SQLite file, shared by threads and processes, whose failures carry Minutebook's codes."""
+"""What the log and the read models need of a database.
 
-import fcntl
-import os
-import sqlite3
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+Statements are written once, with `?` parameters, in the SQL that SQLite and PostgreSQL share.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import chain
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Literal, Protocol
 
-from minutebook.domain import errors, limits
+Dialect = Literal["sqlite", "postgres"]
+Holding = Callable[[], None]
+"""Raises if the lock that it came with has been lost."""
 
-Transaction = sqlite3.Connection
-
-_INSERT_ROWS = 128
-_CHECKPOINT_WAIT_MS = 250
-_CACHE_KIB = 4096
-_WAL_KEPT_BYTES = 64 * limits.MIB
-_NO_ROOM = {
-    sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR_WRITE,
-    sqlite3.SQLITE_IOERR_SHMSIZE,
-    sqlite3.SQLITE_IOERR_TRUNCATE,
-}
+LOG_CHANNEL, VIEWS_CHANNEL = "minutebook_log", "minutebook_views"
+_STATEMENT_ROWS = 128
 
 
-class Database:
-    """With `durable`, a commit has reached the disk when it returns.
+class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
 
-    Without it a power cut may lose the last commits but not damage the file, which is enough
-    for a read model. There is at most one connection for each thread that is using it.
-    """
+    def fetchone(self) -> Any: ...
 
-    def __init__(self, path: Path, *, durable: bool) -> None:
-        self.path = path
+    def fetchall(self) -> list[Any]: ...
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+    def close(self) -> None: ...
+
+
+class Transaction(Protocol):
+    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Cursor: ...
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> object: ...
+
+
+class Database(ABC):
+    """Shared by threads and processes. Its failures carry Minutebook's codes."""
+
+    dialect: ClassVar[Dialect]
+
+    def __init__(self) -> None:
         self.before_write: Callable[[Transaction], object] = lambda _: None
-        self._synchronous = "FULL" if durable else "NORMAL"
-        self._idle: list[Transaction] = []
-        self._closed = False
-        # SQLite's own lock is polled, so this process's writers queue here instead.
-        self._writing = threading.Lock()
 
-    @contextmanager
-    def connection(self) -> Iterator[Transaction]:
+    @abstractmethod
+    def connection(self) -> AbstractContextManager[Transaction]:
         """For single statements, each of which sees everything committed before it."""
-        try:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                connection = self._connect()
-            try:
-                yield connection
-            finally:
-                connection.rollback()
-                self._idle.append(connection)
-                if self._closed:
-                    self.close()
-        except sqlite3.DatabaseError as error:
-            raise coded(error, self.path) from error
 
-    @contextmanager
-    def read(self) -> Iterator[Transaction]:
+    @abstractmethod
+    def read(self) -> AbstractContextManager[Transaction]:
         """One consistent snapshot."""
-        with self.connection() as tx:
-            tx.execute("BEGIN")
-            yield tx
 
-    @contextmanager
-    def write(self) -> Iterator[Transaction]:
-        """Holds the file's one write lock from the start, and commits unless the block raises."""
-        if not self._writing.acquire(timeout=limits.LOCK_SECONDS.value):
-            raise errors.Overloaded
-        try:
-            with self.connection() as tx:
-                tx.execute("BEGIN IMMEDIATE")
-                self.before_write(tx)
-                yield tx
-                tx.commit()
-        finally:
-            self._writing.release()
+    @abstractmethod
+    def write(self) -> AbstractContextManager[Transaction]:
+        """Holds the one write lock from the start, and commits unless the block raises."""
 
-    def empty_wal(self) -> None:
-        """Drop the old pages that the WAL still holds, unless a long reader needs them."""
-        with self.connection() as connection:
-            connection.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
-            try:
-                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-            finally:
-                connection.execute(f"PRAGMA busy_timeout = {limits.LOCK_SECONDS.value * 1000}")
+    def peek(self) -> AbstractContextManager[Transaction]:
+        """A connection that leaves the store exactly as it found it."""
+        return self.connection()
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         with self.connection() as connection:
             return connection.execute(sql, parameters).fetchall()
 
+    @abstractmethod
+    def has_table(self, tx: Transaction, name: str) -> bool: ...
+
+    @abstractmethod
+    def run_script(self, tx: Transaction, script: str) -> None: ...
+
+    @abstractmethod
+    def sole(self, duty: str) -> AbstractContextManager[Holding | None]:
+        """Take a lock that dies with this process. Yields None if another process has it.
+
+        A holder that has not called its `Holding` for `SILENCE_SECONDS` may lose the lock.
+        """
+
+    @abstractmethod
+    async def listen(self, channel: str, heard: Callable[[], object], *, own: bool = False) -> None:
+        """For ever, call `heard` when something may have been committed, and now and then besides.
+
+        Without `own`, commits made through this object may go unannounced.
+        """
+
+    @abstractmethod
+    def empty_wal(self) -> None:
+        """Drop old copies of changed rows, where that is in our hands."""
+
+    @abstractmethod
     def close(self) -> None:
         """A connection that a thread is still using is closed when it is given back."""
-        self._closed = True
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
-
-    def _connect(self) -> Transaction:
-        # Switching a new file to WAL fails at once, without waiting, if another process is
-        # doing the same. The folder is locked since closing the file would drop SQLite's locks.
-        folder = os.open(self.path.parent, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            if not self.path.exists():
-                self.path.touch(mode=0o600)
-            connection = sqlite3.connect(
-                self.path,
-                timeout=limits.LOCK_SECONDS.value,
-                isolation_level=None,
-                check_same_thread=False,
-            )
-            connection.execute("PRAGMA journal_mode = WAL")
-        finally:
-            os.close(folder)
-        connection.execute(f"PRAGMA synchronous = {self._synchronous}")
-        connection.execute(f"PRAGMA journal_size_limit = {_WAL_KEPT_BYTES}")
-        connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
-        connection.execute("PRAGMA fullfsync = ON")
-        connection.execute("PRAGMA secure_delete = ON")
-        return connection
-
-
-def coded(error: sqlite3.DatabaseError, path: Path) -> errors.MinutebookError:
-    code = getattr(error, "sqlite_errorcode", 0)
-    if code in _NO_ROOM:
-        return errors.StorageFull()
-    match code & 0xFF:
-        case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
-            return errors.Overloaded()
-        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
-            return errors.StoreCorrupt(what=path.name)
-        case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
-            return errors.Misconfigured(f"{path.name} cannot be written; check its permissions.")
-        case sqlite3.SQLITE_IOERR:
-            return errors.Unavailable()
-    return errors.MinutebookError()
 
 
 def marks(count: int) -> str:
     return ",".join("?" * count)
 
 
-def insert(tx: Transaction, into: str, rows: Sequence[Sequence[object]], then: str = "") -> None:
-    """Insert many rows a statement. `executemany` would give up the GIL once for each row."""
+def values(rows: Sequence[Sequence[object]]) -> Iterator[tuple[str, list[object]]]:
+    """The rows as `VALUES` clauses, each with its parameters."""
     done = 0
     while done < len(rows):
         # Powers of two, so that a few compiled statements serve every batch.
-        count = min(_INSERT_ROWS, 1 << (len(rows) - done).bit_length() - 1)
-        values = ",".join([f"({marks(len(rows[0]))})"] * count)
-        parameters = list(chain.from_iterable(rows[done : done + count]))
-        tx.execute(f"INSERT INTO {into} VALUES {values} {then}", parameters)
+        count = min(_STATEMENT_ROWS, 1 << (len(rows) - done).bit_length() - 1)
+        clause = "VALUES " + ",".join([f"({marks(len(rows[0]))})"] * count)
+        yield clause, list(chain.from_iterable(rows[done : done + count]))
         done += count
 
 
-def run_script(tx: Transaction, script: str) -> None:
-    """Run statements inside the transaction, which `executescript` would commit first."""
-    statement = ""
-    for line in script.splitlines(keepends=True):
-        statement += line
-        if sqlite3.complete_statement(statement):
-            tx.execute(statement)
-            statement = ""
+def insert(tx: Transaction, into: str, rows: Sequence[Sequence[object]], then: str = "") -> None:
+    """Insert many rows a statement. `executemany` would give up the GIL once for each row."""
+    for clause, parameters in values(rows):
+        tx.execute(f"INSERT INTO {into} {clause} {then}", parameters)
+
+
+def lookup(tx: Transaction, sql: str, keys: Iterable[Sequence[object]]) -> list[Any]:
+    """Run a query in which `{keys}` is a table of the keys, with columns `column1` and so on."""
+    return [
+        row
+        for clause, parameters in values(list(keys))
+        for row in tx.execute(sql.format(keys=f"({clause}) AS wanted"), parameters).fetchall()
+    ]

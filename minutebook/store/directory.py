@@ -19,7 +19,8 @@ def caller_for(log: Log, tenant: str, issuer: str, subject: str) -> Caller:
     if not log.database.rows(_FIND, who):
         with log.database.write() as tx:
             tx.execute(
-                "INSERT OR IGNORE INTO directory VALUES (?, ?, ?, ?)", [str(uuid.uuid4()), *who]
+                "INSERT INTO directory VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                [str(uuid.uuid4()), *who],
             )
     [(owner,)] = log.database.rows(_FIND, who)
     caller = Caller(tenant=tenant, owner=owner, actor=owner)

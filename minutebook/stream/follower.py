@@ -10,7 +10,6 @@ from minutebook.domain.events import Event
 from minutebook.domain.session.events import KeyDestroyed
 from minutebook.store.log import Log
 
-POLL_SECONDS = 0.05
 _PAGE_EVENTS = 1000
 _EVENT_OVERHEAD_BYTES = 2048
 
@@ -18,8 +17,9 @@ _EVENT_OVERHEAD_BYTES = 2048
 class Follower:
     """Keeps the newest events in memory. Whoever falls further behind reads the log instead.
 
-    Commits made here are handed over directly; those of other processes are found by polling.
-    Writers never wait for readers, and no reader has a buffer of its own.
+    Commits made here are handed over directly; for those of other processes the database is
+    listened to, and polled since a notice may be lost. Writers never wait for readers, and no
+    reader has a buffer of its own.
     """
 
     def __init__(self, log: Log) -> None:
@@ -55,16 +55,17 @@ class Follower:
         while self.head <= position:
             await self._moved.wait()
 
+    def look(self) -> None:
+        """Another process may have committed something."""
+        self._missed.set()
+
     async def run(self) -> None:
-        while True:
+        while await self._missed.wait():
             self._missed.clear()
             # A store that cannot be read now is reported to whoever calls on it.
             with suppress(errors.Overloaded, errors.Unavailable, errors.StorageFull):
                 while events := await asyncio.to_thread(self._log.read, self.head, _PAGE_EVENTS):
                     self.publish(events)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(POLL_SECONDS):
-                    await self._missed.wait()
 
     def _keep(self, event: Event) -> None:
         if isinstance(event.facts, KeyDestroyed):

@@ -1,19 +1,14 @@
 """A failure prints the seed, and the fewest commands that show it."""
 
-import shutil
-from contextlib import closing
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minutebook import Client
-from minutebook.host.home import open_log
 from minutebook.host.settings import Settings
-from minutebook.projections import history, inventory, search, usage
-from minutebook.projections.worker import Worker
-from minutebook.stream.follower import Follower
+from minutebook.host.store import opened
+from minutebook.projections.builder import Hole, Stretch
+from minutebook.stream.lanes import lane_of
 from tests.projections import model
 from tests.projections.agent import WORDS, Agent
 
@@ -69,9 +64,11 @@ def every_answer(book):
 
 
 @settings(max_examples=16)
-@given(seeds, st.integers(1, 70), st.integers(1, 7))
-def test_rows_and_views_equal_a_plain_fold_of_the_log_at_any_page_size(random, spared, size):
-    with TemporaryDirectory() as home, Client(home=home) as book:
+@given(random=seeds, spared=st.integers(1, 70), size=st.integers(1, 7))
+def test_rows_and_views_equal_a_plain_fold_of_the_log_at_any_page_size(
+    fresh_store, random, spared, size
+):
+    with fresh_store(), Client() as book:
         agent = Agent(book, random)
         for _ in range(90 - spared):
             agent.step()
@@ -87,9 +84,9 @@ def test_rows_and_views_equal_a_plain_fold_of_the_log_at_any_page_size(random, s
 
 
 @settings(max_examples=6)
-@given(seeds)
-def test_a_read_as_of_a_version_or_a_time_equals_what_a_live_read_gave_then(random):
-    with TemporaryDirectory() as home, Client(home=home) as book:
+@given(random=seeds)
+def test_a_read_as_of_a_version_or_a_time_equals_what_a_live_read_gave_then(fresh_store, random):
+    with fresh_store(), Client() as book:
         agent, past = Agent(book, random), []
         for _ in range(40):
             if session_id := agent.step():
@@ -102,42 +99,60 @@ def test_a_read_as_of_a_version_or_a_time_equals_what_a_live_read_gave_then(rand
 
 
 @settings(max_examples=6)
-@given(seeds)
-def test_a_rebuild_gives_the_same_answers(random):
-    with TemporaryDirectory() as home:
-        with Client(home=home) as book:
+@given(random=seeds)
+def test_a_rebuild_gives_the_same_answers(fresh_store, random):
+    with fresh_store():
+        with Client() as book:
             agent = Agent(book, random)
             for _ in range(60):
                 agent.step()
             before = every_answer(book)
 
-        shutil.rmtree(Path(home, "views"))
+        with opened(Settings.load()) as store:
+            for builder in store.builders.values():
+                builder.tables.remove()
 
-        with Client(home=home) as book:
+        with Client() as book:
             assert every_answer(book) == before
 
 
 @settings(max_examples=6)
-@given(seeds)
-def test_batches_that_are_redelivered_overlap_or_come_early_change_no_answer(random):
-    with TemporaryDirectory() as home:
-        with Client(home=home) as book:
+@given(random=seeds)
+def test_batches_that_are_redelivered_overlap_or_come_early_change_no_answer(fresh_store, random):
+    with fresh_store():
+        with Client() as book:
             agent = Agent(book, random)
             for _ in range(50):
                 agent.step()
             before = every_answer(book)
 
-        folder, log = Path(home, "views"), open_log(Settings.load(Path(home)))
-        with closing(log.database):
-            events = log.read(0, 10_000)
-            for projection in (each.PROJECTION for each in (inventory, history, search, usage)):
-                projection.remove(folder)
-                worker, done = Worker(projection, folder, log, Follower(log)), 0
-                with closing(worker.database):
-                    while done < len(events):
-                        start = random.randint(max(done - 5, 0), done + 1)
-                        done = worker.apply(events[start : start + random.randint(1, 9)])
-                    assert worker.apply(events) == len(events)
+        with opened(Settings.load()) as store:
+            events = store.log.read(0, 10_000)
+            for builder in store.builders.values():
+                builder.tables.remove()
+                builder.open()
+                deliver_badly(builder, events, random)
 
-        with Client(home=home) as book:
+        with Client() as book:
             assert every_answer(book) == before
+
+
+def deliver_badly(builder, events, random):
+    """Each lane goes at its own pace, and any stretch may be repeated or skip ahead."""
+    lanes = random.randint(1, 4)
+    builder.divide(lanes)
+    done = dict.fromkeys(range(lanes), 0)
+    while behind := [lane for lane in done if done[lane] < len(events)]:
+        lane = random.choice(behind)
+        after = random.randint(max(done[lane] - 9, 0), min(done[lane] + 2, len(events) - 1))
+        some = events[after : after + random.randint(1, 20)]
+        own = [event for event in some if lane_of(event.stream_id, lanes) == lane]
+        stretch = Stretch.of_log(some)._replace(lane=lane, events=own)
+        if after > done[lane]:
+            with pytest.raises(Hole):
+                builder.apply([stretch], lanes)
+        else:
+            builder.apply([stretch], lanes)
+            done[lane] = max(done[lane], some[-1].position)
+        assert builder.position() == min(done.values())
+    builder.apply([Stretch.of_log(events)])

@@ -71,7 +71,7 @@ def test_a_process_that_does_not_rebuild_never_answers_from_the_emptied_file(hom
     with Client() as book:
         assert answers(book) == (["marmot"], ["marmot"], ["marmot"])
         with closing(sqlite3.connect(*home.glob("views/transcript-*.db"))) as other:
-            other.executescript("DELETE FROM messages; UPDATE checkpoint SET position = 0")
+            other.executescript("DELETE FROM messages; UPDATE checkpoints SET position = 0")
         assert answers(book) == (["marmot"], ["marmot"], ["marmot"])
 
 

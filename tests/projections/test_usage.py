@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from minutebook.host.home import open_log
 from minutebook.host.settings import Settings
+from minutebook.host.store import open_log
 from minutebook.projections import usage, usage_report
 from minutebook.projections.model_file import ModelFile
 from minutebook.store.directory import caller_for
@@ -120,7 +120,7 @@ def test_a_page_token_survives_new_groups_and_fits_only_its_query(book):
 
 def test_another_owner_sees_neither_the_usage_nor_the_events(book, home, tmp_path):
     session_with(book, report(input_tokens=3))
-    with closing((log := open_log(Settings.load(home))).database):
+    with closing((log := open_log(Settings.load())).database):
         other = caller_for(log, "default", "home", "other")
         with closing(built(log, tmp_path / "usage.db", [log.read(0, 100)])) as file:
             page = usage_report.report(file, log, other, GetUsage(by=["owner"]))
@@ -151,7 +151,7 @@ def test_neither_batching_nor_the_order_of_streams_changes_a_row(book, home, tmp
     random = Random(seed)
     book.delete_session(spend(book, random, 80)[0])
     session_with(book, call("a", name="Run it"), call("b", name="Run it"), project="My shop")
-    with closing((log := open_log(Settings.load(home))).database):
+    with closing((log := open_log(Settings.load())).database):
         events, tables = log.read(0, 10_000), []
         turns = random.sample([event.stream_id for event in events], len(events))
         streams = {id_: iter([e for e in events if e.stream_id == id_]) for id_ in set(turns)}

@@ -1,25 +1,27 @@
-"""The contract suite takes its store from `backend`. A new backend adds a class and a parameter."""
+"""The contract suite takes its store from `backend`."""
 
 import pytest
 
 from minutebook.store import schema
-from minutebook.store.database import Database
 from minutebook.store.directory import caller_for
 from minutebook.store.log import Log
+from minutebook.store.postgres import Postgres
 from minutebook.store.sealing import MasterKey
+from minutebook.store.sqlite import Sqlite
 from tests.store.writing import MASTER_SECRET, Clock, Writer
 
 
-class Sqlite:
-    def __init__(self, folder):
-        self.path = folder / "log.db"
+class Backend:
+    def __init__(self, dialect, make):
+        self._dialect = dialect
+        self._make = make
         self._opened = []
 
     def migrations(self):
-        return schema.migrations()
+        return schema.migrations(self._dialect)
 
     def connect(self):
-        self._opened.append(Database(self.path, durable=True))
+        self._opened.append(self._make())
         return self._opened[-1]
 
     def close(self):
@@ -27,12 +29,13 @@ class Sqlite:
             database.close()
 
 
-BACKENDS = {"sqlite": Sqlite}
-
-
-@pytest.fixture(params=BACKENDS)
+@pytest.fixture(params=["sqlite", "postgres"])
 def backend(request, tmp_path):
-    store = BACKENDS[request.param](tmp_path)
+    if request.param == "sqlite":
+        store = Backend("sqlite", lambda: Sqlite(tmp_path / "log.db", durable=True))
+    else:
+        url = request.getfixturevalue("database_url")
+        store = Backend("postgres", lambda: Postgres(url))
     yield store
     store.close()
 

@@ -8,10 +8,10 @@ import pytest
 
 from minutebook import Client
 from minutebook.domain import errors
-from minutebook.host.home import open_log
 from minutebook.host.settings import Settings
-from minutebook.store.database import Database
+from minutebook.host.store import open_log
 from minutebook.store.directory import caller_for
+from minutebook.store.sqlite import Sqlite
 from tests.store.test_evolution import NEW
 from tests.store.writing import Writer, said
 
@@ -164,7 +164,7 @@ def test_an_unknown_event_type_passes_through_every_reader(home, session_id):
 
 
 def test_a_full_database_refuses_the_write_and_keeps_what_it_acknowledged(tmp_path):
-    with closing(Database(tmp_path / "small.db", durable=True)) as database:
+    with closing(Sqlite(tmp_path / "small.db", durable=True)) as database:
         with database.write() as tx:
             tx.execute("CREATE TABLE notes AS SELECT 'acknowledged' AS note")
             tx.execute("PRAGMA max_page_count = 10")
@@ -174,7 +174,7 @@ def test_a_full_database_refuses_the_write_and_keeps_what_it_acknowledged(tmp_pa
 
 
 def test_a_connection_in_use_at_close_is_closed_when_it_is_returned(tmp_path):
-    database = Database(tmp_path / "some.db", durable=True)
+    database = Sqlite(tmp_path / "some.db", durable=True)
     with database.write() as tx:
         tx.execute("CREATE TABLE notes (note)")
         database.close()

@@ -8,8 +8,8 @@ from minutebook.domain.events import Change
 from minutebook.domain.messages import TextPart
 from minutebook.domain.session import events as e
 from minutebook.store.committer import Committer
+from minutebook.store.group import Write
 from minutebook.store.pending import Pending
-from minutebook.store.recorder import Write
 from minutebook.store.sealing import Key
 from minutebook.store.terms import Overtaken
 

@@ -1,5 +1,7 @@
 -- docs/storage-format.md describes every column. Times are microseconds since 1970, in UTC.
 
+CREATE TABLE migrations (number INTEGER PRIMARY KEY);
+
 CREATE TABLE epochs (
     number INTEGER PRIMARY KEY,
     epoch  TEXT NOT NULL UNIQUE
@@ -102,4 +104,11 @@ CREATE TABLE directory (
     issuer  TEXT NOT NULL,
     subject TEXT NOT NULL,
     UNIQUE (tenant, issuer, subject)
+) STRICT;
+
+-- Kafka has acknowledged every event up to `position`.
+CREATE TABLE relays (
+    topic      TEXT PRIMARY KEY,
+    partitions INTEGER NOT NULL,
+    position   INTEGER NOT NULL
 ) STRICT;

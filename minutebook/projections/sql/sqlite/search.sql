@@ -5,7 +5,8 @@ CREATE TABLE documents (
     session_id TEXT NOT NULL,
     version    INTEGER NOT NULL,
     kind       TEXT NOT NULL,
-    weight     REAL NOT NULL
+    weight     REAL NOT NULL,
+    position   INTEGER NOT NULL
 ) STRICT;
 
 CREATE INDEX documents_by_session ON documents (session_id, kind);

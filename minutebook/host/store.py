@@ -1,0 +1,88 @@
+"""Opens the log and its read models, on the database that the settings name."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+from minutebook.domain import errors
+from minutebook.host import home
+from minutebook.host.settings import Settings
+from minutebook.projections import history, inventory, search, usage
+from minutebook.projections.builder import Builder
+from minutebook.projections.model_file import ModelFile
+from minutebook.projections.projection import Projection, Tables
+from minutebook.store import schema
+from minutebook.store.database import Database
+from minutebook.store.log import Log
+from minutebook.store.sqlite import Sqlite
+
+PROJECTIONS = (inventory.PROJECTION, history.PROJECTION, search.PROJECTION, usage.PROJECTION)
+
+
+@dataclass(frozen=True)
+class Store:
+    log: Log
+    views: Database
+    """Where commits to the read models are announced."""
+    builders: dict[str, Builder]
+
+
+@contextmanager
+def opened(settings: Settings, *, read_models: bool = True) -> Iterator[Store]:
+    with ExitStack() as exits:
+        log = open_log(settings)
+        views = exits.enter_context(closing(log.database))
+        if settings.views_database_url:
+            views = exits.enter_context(closing(views_database(settings)))
+        builders = {}
+        for projection in PROJECTIONS if read_models else ():
+            tables = exits.enter_context(closing(tables_of(projection, settings, views, log)))
+            if projection is search.PROJECTION and not settings.search:
+                tables.remove()
+                tables.beside().remove()
+            else:
+                builders[projection.name] = Builder(projection, tables, log)
+                builders[projection.name].open()
+        yield Store(log, views, builders)
+
+
+def open_log(settings: Settings) -> Log:
+    """Creates or migrates the store. One that is refused is left exactly as it was."""
+    database = log_database(settings)
+    try:
+        schema.migrate(database, schema.migrations(database.dialect))
+        return Log(database, home.master_key(settings, database))
+    except BaseException:
+        database.close()
+        raise
+
+
+def log_database(settings: Settings) -> Database:
+    if settings.views_database_url and not settings.database_url:
+        raise errors.Misconfigured("views_database_url needs database_url to be set too.")
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if settings.database_url:
+        return _postgres(settings.database_url, "database_url")
+    return Sqlite(settings.home / home.LOG_FILE, durable=True)
+
+
+def views_database(settings: Settings) -> Database:
+    if settings.views_database_url:
+        return _postgres(settings.views_database_url, "views_database_url")
+    return log_database(settings)
+
+
+def tables_of(projection: Projection, settings: Settings, views: Database, log: Log) -> Tables:
+    if views.dialect == "sqlite":
+        return ModelFile(projection, home.views_folder(settings))
+    from minutebook.projections.model_schema import ModelSchema
+
+    return ModelSchema(projection, views, log.recorder.origin())
+
+
+def _postgres(url: str, setting: str) -> Database:
+    from minutebook.store.postgres import Postgres  # Slow to import, and unused in a home.
+
+    database = Postgres(url, setting)
+    database.check()
+    return database

@@ -1,0 +1,113 @@
+"""A read model as queries see it: they wait for it, and never get an answer that is stale."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from minutebook.domain import errors, limits
+from minutebook.projections import checkpoints
+from minutebook.projections.builder import Builder
+from minutebook.projections.projection import Tables
+from minutebook.store.database import Dialect, Transaction
+from minutebook.store.log import Ref
+
+
+class ReadModel:
+    def __init__(self, builder: Builder) -> None:
+        self.name = builder.projection.name
+        self.builder = builder
+        self.position = 0
+        """As last seen, which may be some time ago."""
+        self.failure: errors.MinutebookError | None = None
+        """Why this process's worker cannot go on."""
+        self.awaited = asyncio.Event()
+        self._promised = 0
+        self._moved = asyncio.Event()
+        self._looking: asyncio.Task[None] | None = None
+        self._may_have_moved = False
+        self._waiting = 0
+
+    async def at(self, position: int, owner: str, lineage: Sequence[Ref] = ()) -> "Snapshot":
+        """For reading all of an owner's streams or, given a lineage, only those."""
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(limits.CATCH_UP_SECONDS.value):
+                if self.position < position:
+                    self.look()
+                while self.position < position:
+                    self.awaited.set()
+                    await self._moved.wait()
+                    if self.position < position and (failure := self.failure):
+                        raise type(failure)(str(failure), **failure.details)
+        except TimeoutError:
+            raise errors.ProjectionBehind(
+                projection=self.name, position=self.position, wanted=position
+            ) from None
+        finally:
+            self._waiting -= 1
+        # No later query is answered from before this one, with or without a token.
+        self._promised = max(self._promised, position)
+        return Snapshot(self.name, self.builder.tables, self._promised, owner, lineage)
+
+    def moved_to(self, position: int) -> None:
+        self.position = position
+        self._moved.set()
+        self._moved = asyncio.Event()
+
+    def look(self) -> None:
+        """The checkpoints may have moved. They are read if anyone waits, once for all of them."""
+        self._may_have_moved = True
+        if self._waiting and (self._looking is None or self._looking.done()):
+            self._looking = asyncio.create_task(self._read_checkpoints())
+
+    async def refresh(self) -> None:
+        self.moved_to(await asyncio.to_thread(self.builder.position))
+
+    async def _read_checkpoints(self) -> None:
+        while self._may_have_moved and self._waiting:
+            self._may_have_moved = False
+            with suppress(errors.MinutebookError):  # Those who wait are told that it is behind.
+                await self.refresh()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Checks in the query's own transaction, since tables can be emptied or replaced under it."""
+
+    name: str
+    tables: Tables
+    wanted: int
+    owner: str
+    lineage: Sequence[Ref]
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.tables.dialect
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        with self.tables.read() as tx:
+            position, any_parked = tx.execute(
+                "SELECT min(position), EXISTS (SELECT 1 FROM parked WHERE owner = ?)"
+                " FROM checkpoints",
+                [self.owner],
+            ).fetchall()[0]
+            if position < self.wanted:
+                raise errors.ProjectionBehind(
+                    projection=self.name, position=position, wanted=self.wanted
+                )
+            if any_parked:
+                self._refuse_if_parked(tx)
+            yield tx
+
+    def _refuse_if_parked(self, tx: Transaction) -> None:
+        if self.lineage:
+            needed = dict(self.lineage)
+            parked = checkpoints.parked_among(tx, needed)
+            found = [row.stream_id for row in parked if row.version <= needed[row.stream_id]]
+        else:
+            sql = "SELECT stream_id FROM parked WHERE owner = ? LIMIT 1"
+            found = tx.execute(sql, [self.owner]).fetchall()[0]
+        if found:
+            raise errors.StreamParked(projection=self.name, stream_id=found[0])

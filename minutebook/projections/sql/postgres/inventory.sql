@@ -1,0 +1,40 @@
+-- `state` is the session's fold as JSON. The other columns repeat what is filtered or joined on.
+CREATE TABLE sessions (
+    id         text COLLATE "C" PRIMARY KEY,
+    owner      text COLLATE "C" NOT NULL,
+    updated_at bigint NOT NULL,
+    created    bigint NOT NULL,  -- the first event's position, which breaks ties in time
+    kind       text COLLATE "C" NOT NULL,
+    status     text COLLATE "C" NOT NULL,
+    archived   bigint NOT NULL,
+    key        text COLLATE "C",
+    parent_id  text COLLATE "C",
+    parent_key text COLLATE "C",
+    state      text COLLATE "C" NOT NULL
+);
+
+CREATE INDEX sessions_by_activity ON sessions (owner, updated_at, created, kind, status, archived);
+CREATE INDEX sessions_by_key ON sessions (key) WHERE key IS NOT NULL;
+CREATE INDEX sessions_by_parent ON sessions (parent_id) WHERE parent_id IS NOT NULL;
+CREATE INDEX sessions_by_parent_key ON sessions (parent_key) WHERE parent_key IS NOT NULL;
+
+-- Everything that a session has used or been marked with.
+CREATE TABLE facets (
+    session_id text COLLATE "C" NOT NULL,
+    name       text COLLATE "C" NOT NULL,
+    value      text COLLATE "C" NOT NULL,
+    PRIMARY KEY (session_id, name, value)
+);
+
+CREATE INDEX facets_by_value ON facets (name, value);
+
+-- Written by the parent. `child` is an id or a key's digest, and may not exist yet.
+CREATE TABLE spawns (
+    session_id text COLLATE "C" NOT NULL,
+    child      text COLLATE "C" NOT NULL,
+    version    bigint NOT NULL,  -- of the link, which names the call
+    owner      text COLLATE "C" NOT NULL,
+    PRIMARY KEY (session_id, child)
+);
+
+CREATE INDEX spawns_by_child ON spawns (child);

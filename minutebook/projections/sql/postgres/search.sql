@@ -1,0 +1,27 @@
+-- The one place in a database where text is not sealed. A long message is several documents.
+CREATE TABLE documents (
+    owner      text COLLATE "C" NOT NULL,
+    session_id text COLLATE "C" NOT NULL,
+    version    bigint NOT NULL,
+    kind       text NOT NULL,
+    weight     float8 NOT NULL,
+    position   bigint NOT NULL,
+    piece      bigint NOT NULL,
+    text       text COLLATE "C" NOT NULL,
+    tokens     text COLLATE "C" NOT NULL,  -- folded, with a space on both sides of each
+    size       bigint NOT NULL,            -- how many tokens
+    PRIMARY KEY (position, piece)
+) WITH (toast_tuple_target = 8160);
+
+CREATE INDEX documents_by_session ON documents (session_id, kind);
+
+-- Whoever fills the list of pending entries merges it, so a short one keeps commits even.
+CREATE INDEX documents_by_token ON documents USING gin (string_to_array(btrim(tokens), '  '))
+WITH (gin_pending_list_limit = 256);
+
+-- For ranking. By owner, so that the order of hits says nothing of anyone else's text.
+CREATE TABLE totals (
+    owner     text COLLATE "C" PRIMARY KEY,
+    documents bigint NOT NULL,
+    size      bigint NOT NULL
+);

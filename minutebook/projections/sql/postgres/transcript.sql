@@ -1,0 +1,21 @@
+-- The shape of each history. What was said stays in the log, sealed.
+CREATE TABLE messages (
+    session_id   text COLLATE "C" NOT NULL,
+    version      bigint NOT NULL,
+    last_version bigint NOT NULL,  -- of its last chunk, if it was streamed
+    message_id   text COLLATE "C" NOT NULL,
+    visibility   text COLLATE "C",  -- NULL for everywhere
+    keep_from    text COLLATE "C",  -- not NULL for a compaction; empty if it keeps nothing
+    tools        text COLLATE "C",  -- JSON: [call ids, result ids, whether it has nothing else]
+    PRIMARY KEY (session_id, version)
+);
+
+CREATE INDEX messages_by_id ON messages (session_id, message_id);
+CREATE INDEX compactions ON messages (session_id, version) WHERE keep_from IS NOT NULL;
+
+CREATE TABLE rewinds (
+    session_id text COLLATE "C" NOT NULL,
+    version    bigint NOT NULL,
+    message_id text COLLATE "C",  -- NULL for before the first message
+    PRIMARY KEY (session_id, version)
+);

@@ -1,0 +1,66 @@
+-- An absent name is '' in every table, since a key cannot hold NULL.
+
+-- Every session that there has ever been: spending outlives a deletion.
+CREATE TABLE usage_sessions (
+    id      text COLLATE "C" PRIMARY KEY,
+    owner   text COLLATE "C" NOT NULL,
+    project text COLLATE "C" NOT NULL,
+    harness text COLLATE "C" NOT NULL,
+    model   text COLLATE "C" NOT NULL  -- the last that was named, for the events that name none
+);
+
+CREATE INDEX usage_sessions_by_owner ON usage_sessions (owner);
+
+-- Ten reports can add up to more than 64 bits hold. So each reported amount is cut into digits of
+-- base 10^7, which are summed apart and never carried: x = x_0 + x_1 * 10^7 + x_2 * 10^14. An
+-- event adds less than 10^7 to a column, so no column or SUM overflows before 9 * 10^11 events.
+-- x_reports counts the responses that reported x, which tells a measured zero from silence.
+CREATE TABLE usage_amounts (
+    session_id                 text COLLATE "C" NOT NULL,
+    day                        text COLLATE "C" NOT NULL,  -- YYYY-MM-DD, in UTC
+    model                      text COLLATE "C" NOT NULL,
+    tool                       text COLLATE "C" NOT NULL,
+    runs                       bigint NOT NULL,
+    failed_runs                bigint NOT NULL,
+    tool_calls                 bigint NOT NULL,
+    failed_tool_calls          bigint NOT NULL,
+    input_tokens_reports       bigint NOT NULL,
+    input_tokens_0             bigint NOT NULL,
+    input_tokens_1             bigint NOT NULL,
+    output_tokens_reports      bigint NOT NULL,
+    output_tokens_0            bigint NOT NULL,
+    output_tokens_1            bigint NOT NULL,
+    cache_read_tokens_reports  bigint NOT NULL,
+    cache_read_tokens_0        bigint NOT NULL,
+    cache_read_tokens_1        bigint NOT NULL,
+    cache_write_tokens_reports bigint NOT NULL,
+    cache_write_tokens_0       bigint NOT NULL,
+    cache_write_tokens_1       bigint NOT NULL,
+    reasoning_tokens_reports   bigint NOT NULL,
+    reasoning_tokens_0         bigint NOT NULL,
+    reasoning_tokens_1         bigint NOT NULL,
+    cost_nanos_reports         bigint NOT NULL,
+    cost_nanos_0               bigint NOT NULL,
+    cost_nanos_1               bigint NOT NULL,
+    cost_nanos_2               bigint NOT NULL,
+    PRIMARY KEY (session_id, day, model, tool)
+);
+
+-- Where a response or a run was counted, so that its correction or its failure lands there too.
+CREATE TABLE usage_origins (
+    session_id text COLLATE "C" NOT NULL,
+    id         text COLLATE "C" NOT NULL,  -- a response's digest or a run's id
+    day        text COLLATE "C" NOT NULL,
+    model      text COLLATE "C" NOT NULL,
+    PRIMARY KEY (session_id, id)
+);
+
+-- The first event of each live session whose content spells out an alias.
+CREATE TABLE usage_aliases (
+    session_id text COLLATE "C" NOT NULL,
+    alias      text COLLATE "C" NOT NULL,
+    version    bigint NOT NULL,
+    PRIMARY KEY (session_id, alias)
+);
+
+CREATE INDEX usage_aliases_by_alias ON usage_aliases (alias, session_id);

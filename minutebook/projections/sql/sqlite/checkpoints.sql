@@ -1,0 +1,19 @@
+-- Every event of the lane's streams up to `position` is applied or parked.
+CREATE TABLE checkpoints (
+    lane     INTEGER PRIMARY KEY,
+    lanes    INTEGER NOT NULL,  -- how many there are
+    position INTEGER NOT NULL,
+    leaf     BLOB NOT NULL
+) STRICT;
+
+INSERT INTO checkpoints VALUES (0, 1, 0, x'');
+
+CREATE TABLE parked (
+    stream_id TEXT PRIMARY KEY,
+    owner     TEXT NOT NULL,
+    version   INTEGER NOT NULL,  -- the first that is not applied
+    position  INTEGER NOT NULL,
+    error     TEXT NOT NULL
+) STRICT;
+
+CREATE INDEX parked_by_owner ON parked (owner);

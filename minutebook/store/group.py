@@ -1,0 +1,216 @@
+"""The one transaction that writes to the log: check each write's terms, then store it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple, assert_never
+
+from minutebook.domain.events import Claim
+from minutebook.store import terms as t
+from minutebook.store.database import Transaction, insert, lookup
+from minutebook.store.leaves import leaf_hash
+from minutebook.store.mapper import NewRow
+
+_REMEMBER_ANEW = """
+    ON CONFLICT (digest) DO UPDATE
+    SET (fingerprint, stream_id, first_version, version, position, recorded_at) = (
+        excluded.fingerprint, excluded.stream_id, excluded.first_version,
+        excluded.version, excluded.position, excluded.recorded_at
+    )
+"""
+
+
+class Write(NamedTuple):
+    rows: Sequence[NewRow]
+    terms: t.Terms
+
+
+class Head(NamedTuple):
+    epoch_number: int
+    epoch: str
+    position: int
+    recorded_micros: int
+
+
+class Placed(NamedTuple):
+    """Where a write's rows went."""
+
+    epoch: str
+    positions: range
+    recorded_micros: int
+    leaf_hashes: list[bytes]
+
+
+def store_group(
+    tx: Transaction, writes: Sequence[Write], head: Head, keys_since_micros: int
+) -> list[Placed | t.Overtaken]:
+    """Each write is checked against the log and the writes before it, before any of it is stored.
+
+    So a stale one fails alone and leaves no gap in the positions.
+    """
+    outcomes: list[Placed | t.Overtaken] = []
+    for wave in _waves(writes):
+        accepted = []
+        for write, true in zip(wave, _still_true(tx, wave, keys_since_micros), strict=True):
+            if true:
+                outcomes.append(placed := _place(write, head))
+                accepted.append((write, placed))
+                head = head._replace(position=head.position + len(write.rows))
+            else:
+                outcomes.append(t.Overtaken())
+        _store(tx, accepted, head.epoch_number)
+    return outcomes
+
+
+def holders(tx: Transaction, claims: Collection[Claim]) -> dict[Claim, str]:
+    sql = (
+        "SELECT scope, digest, holder FROM {keys} CROSS JOIN claims"
+        " WHERE scope = column1 AND digest = column2"
+    )
+    return {Claim(scope, name): holder or scope for scope, name, holder in lookup(tx, sql, claims)}
+
+
+def remembered(
+    tx: Transaction, digests: Collection[bytes], since_micros: int
+) -> dict[bytes, t.Remembered]:
+    sql = (
+        "SELECT digest, recorded_at, fingerprint, stream_id, first_version, version, position"
+        " FROM {keys} CROSS JOIN idempotency WHERE digest = column1"
+    )
+    rows = lookup(tx, sql, ([digest] for digest in digests))
+    return {digest: t.Remembered(*row) for digest, at, *row in rows if at >= since_micros}
+
+
+def _waves(writes: Sequence[Write]) -> Iterator[list[Write]]:
+    """Runs of writes that cannot affect each other, which can share each statement."""
+    wave: list[Write] = []
+    taken: set[object] = set()
+    alone = False
+    for write in writes:
+        touched = _touched(write)
+        if wave and (alone or touched is None or not taken.isdisjoint(touched)):
+            yield wave
+            wave, taken = [], set()
+        wave.append(write)
+        taken.update(touched or ())
+        alone = touched is None
+    yield wave
+
+
+def _touched(write: Write) -> set[object] | None:
+    """What a write reads or changes; None if that is a whole scope, which could be anything."""
+    terms = write.terms
+    if terms.releases or terms.destroys or any(type(g) is t.ScopeEmpty for g in terms.guards):
+        return None
+    return {
+        *(row.originator_id for row in write.rows),
+        *(guard[0] for guard in terms.guards),
+        *(claim for claim, _ in terms.claims),
+        *([terms.idempotency.digest] if terms.idempotency else []),
+    }
+
+
+def _still_true(tx: Transaction, wave: Sequence[Write], keys_since_micros: int) -> list[bool]:
+    guards = [[*_continuing(write), *write.terms.guards] for write in wave]
+    streams = {g.stream_id for some in guards for g in some if isinstance(g, t.StreamAt)}
+    sql = "SELECT column1, (SELECT max(version) FROM events WHERE stream_id = column1) FROM {keys}"
+    versions = dict(lookup(tx, sql, ([stream_id] for stream_id in streams)))
+    terms = [write.terms for write in wave]
+    digests = [each.idempotency.digest for each in terms if each.idempotency]
+    used = remembered(tx, digests, keys_since_micros)
+    held = holders(tx, [claim for each in terms for claim, _ in each.claims])
+    return [
+        not (each.idempotency and each.idempotency.digest in used)
+        and not any(claim in held for claim, _ in each.claims)
+        and all(_holds(tx, guard, versions) for guard in own_guards)
+        for each, own_guards in zip(terms, guards, strict=True)
+    ]
+
+
+def _continuing(write: Write) -> Iterator[t.StreamAt]:
+    before = {row.originator_id: row.originator_version - 1 for row in reversed(write.rows)}
+    return (t.StreamAt(str(stream_id), version) for stream_id, version in before.items())
+
+
+def _holds(tx: Transaction, guard: t.Guard, versions: dict[str, int | None]) -> bool:
+    match guard:
+        case t.StreamAt():
+            return (versions[guard.stream_id] or 0) == guard.version
+        case t.KeyAlive():
+            sql = "SELECT count(wrapped) FROM keys WHERE key_id = ?"
+        case t.ScopeEmpty():
+            sql = "SELECT NOT EXISTS (SELECT 1 FROM claims WHERE scope = ?)"
+        case t.BlobStored():
+            sql = (
+                "SELECT count(*) FROM blobs"
+                " WHERE stream_id = ? AND blob_id = ? AND size = ? AND state != 'uploading'"
+            )
+        case _:
+            assert_never(guard)
+    return bool(tx.execute(sql, guard).fetchone()[0])
+
+
+def _place(write: Write, head: Head) -> Placed:
+    positions = range(head.position + 1, head.position + 1 + len(write.rows))
+    hashes = [
+        leaf_hash(head.epoch, at, head.recorded_micros, row.envelope_digest, row.content_digest)
+        for at, row in zip(positions, write.rows, strict=True)
+    ]
+    return Placed(head.epoch, positions, head.recorded_micros, hashes)
+
+
+def _store(tx: Transaction, accepted: Sequence[tuple[Write, Placed]], epoch_number: int) -> None:
+    events, contents, receipts = [], [], []
+    for write, (_, positions, micros, hashes) in accepted:
+        for position, row, leaf in zip(positions, write.rows, hashes, strict=True):
+            stream = (row.originator_id, row.originator_version, row.topic, row.owner)
+            events.append(
+                (position, epoch_number, micros, *stream, row.state, row.content_digest, leaf)
+            )
+            if row.sealed:
+                contents.append((position, row.sealed))
+        if idempotency := write.terms.idempotency:
+            receipts.append((*_receipt(idempotency, write.rows, positions), micros))
+    terms = [write.terms for write, _ in accepted]
+    claims = [
+        (*claim, None if holder == claim.scope else holder)
+        for each in terms
+        for claim, holder in each.claims
+    ]
+    insert(tx, "events", events)
+    insert(tx, "contents", contents)
+    insert(tx, "idempotency", receipts, then=_REMEMBER_ANEW)
+    insert(tx, "keys", [key for each in terms for key in each.new_keys])
+    insert(tx, "claims", claims)
+    for each in terms:
+        _change_existing(tx, each)
+
+
+def _receipt(key: t.Idempotency, rows: Sequence[NewRow], positions: range) -> tuple[object, ...]:
+    stream_id, version, position = key.unchanged or (
+        rows[-1].originator_id,
+        rows[-1].originator_version,
+        positions[-1],
+    )
+    first = version + 1 - sum(row.originator_id == stream_id for row in rows)
+    return key.digest, key.fingerprint, stream_id, first, version, position
+
+
+def _change_existing(tx: Transaction, terms: t.Terms) -> None:
+    for release in terms.releases:
+        tx.execute(
+            "DELETE FROM claims INDEXED BY claims_by_holder WHERE scope = ? AND holder = ?", release
+        )
+    for guard in terms.guards:
+        if isinstance(guard, t.BlobStored):
+            sql = "UPDATE blobs SET state = 'referenced' WHERE stream_id = ? AND blob_id = ?"
+            tx.execute(sql, guard[:2])
+    for stream_id in terms.destroys:
+        for sql in (
+            "UPDATE keys SET wrapped = NULL WHERE key_id = ?",
+            "DELETE FROM contents"
+            " WHERE position IN (SELECT position FROM events WHERE stream_id = ?)",
+            "DELETE FROM blob_chunks WHERE stream_id = ?",
+            "DELETE FROM blobs WHERE stream_id = ?",
+            "DELETE FROM claims WHERE scope = ?",
+            "DELETE FROM claims WHERE holder = ?",
+        ):
+            tx.execute(sql, [stream_id])

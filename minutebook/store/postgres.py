@@ -1,0 +1,251 @@
+"""A PostgreSQL database. Everything of the log's is in the schema `minutebook`."""
+
+import asyncio
+import re
+import select
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
+from psycopg.types.numeric import Int8BinaryDumper
+
+from minutebook.domain import errors, limits
+from minutebook.store.database import Cursor, Database, Holding, Transaction
+
+OLDEST_VERSION = 14
+_LOCK_CLASS = int.from_bytes(b"mnbk")
+_POLL_SECONDS = 0.5
+_PREPARED_STATEMENTS = 300
+# Without these a connection to a machine that has vanished would hang for hours.
+_UNLESS_GIVEN = {
+    "application_name": "minutebook",
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 30_000,
+}
+# Every statement has an index. A prepared plan that scans a table, chosen while that was small,
+# would be kept until the next ANALYZE however the table grew.
+_ON_CONNECT = """
+    SET search_path = minutebook;
+    SET enable_seqscan = off;
+    SET jit = off;
+    SET default_transaction_isolation = 'read committed';
+    SET lock_timeout = '{lock}s';
+    SET idle_in_transaction_session_timeout = '{silence}s';
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'
+"""
+
+
+class Connection:
+    """Takes the SQL that is shared with SQLite."""
+
+    def __init__(self, raw: psycopg.Connection[Any]) -> None:
+        self.raw = raw
+        self.pid = raw.info.backend_pid
+
+    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Cursor:
+        cursor = psycopg.RawCursor(self.raw)
+        return cursor.execute(_translated(sql), _storable(parameters), binary=True)
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
+        if storable := [_storable(row) for row in rows]:
+            psycopg.RawCursor(self.raw).executemany(_translated(sql), storable)
+
+    def script(self, statements: str) -> None:
+        self.raw.execute(statements.encode(), prepare=False)
+
+    def hung_up(self) -> bool:
+        """The server says nothing to an idle connection except goodbye."""
+        poll = select.poll()
+        poll.register(self.raw.fileno(), select.POLLIN)
+        return bool(poll.poll(0))
+
+
+class Postgres(Database):
+    """Keeps a connection for each use that is under way at once, so no use waits for another."""
+
+    dialect = "postgres"
+
+    def __init__(self, url: str, setting: str = "database_url") -> None:
+        super().__init__()
+        self.setting = setting
+        try:
+            self._options: dict[str, Any] = {**_UNLESS_GIVEN, **conninfo_to_dict(url)}
+        except psycopg.Error:
+            # The parser's own message may quote the password.
+            raise errors.Misconfigured(
+                f"{setting} is not a URL like postgresql://USER:PASSWORD@HOST:5432/DATABASE."
+            ) from None
+        self._options |= {"autocommit": True, "client_encoding": "UTF8"}
+        self._idle: list[Connection] = []
+        self._own_pids: set[int] = set()
+        self._closed = False
+
+    def check(self) -> None:
+        """For an operator at start-up, who unlike a client may be told why it cannot be used."""
+        try:
+            [(version, encoding)] = self.rows(
+                "SELECT current_setting('server_version_num')::int / 10000,"
+                " current_setting('server_encoding')"
+            )
+        except errors.Unavailable as error:
+            reason = str(error.__cause__).splitlines()[0].removeprefix("connection failed: ")
+            raise errors.Misconfigured(f"{self.setting}: {reason}") from None
+        if version < OLDEST_VERSION or encoding != "UTF8":
+            raise errors.Misconfigured(
+                f"{self.setting} is PostgreSQL {version} with {encoding} encoding; "
+                f"Minutebook needs {OLDEST_VERSION} or newer, with UTF8."
+            )
+
+    @contextmanager
+    def connection(self) -> Iterator[Connection]:
+        try:
+            connection = self._take()
+            try:
+                yield connection
+            finally:
+                self._give_back(connection)
+        except psycopg.Error as error:
+            raise self._coded(error) from error
+
+    @contextmanager
+    def transaction(self, begin: str) -> Iterator[Connection]:
+        with self.connection() as tx:
+            tx.script(begin)
+            yield tx
+            tx.raw.commit()
+
+    def read(self) -> AbstractContextManager[Connection]:
+        return self.transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        # An advisory lock, because a table's would also hold up vacuum. Each later statement
+        # takes its own snapshot, and so sees everything that the last holder committed.
+        with self.transaction(f"BEGIN; SELECT pg_advisory_xact_lock({lock_id('log')})") as tx:
+            self.before_write(tx)
+            yield tx
+
+    def has_table(self, tx: Transaction, name: str) -> bool:
+        sql = (
+            "SELECT 1 FROM pg_tables"
+            " WHERE schemaname = current_setting('search_path') AND tablename = ?"
+        )
+        return bool(tx.execute(sql, [name]).fetchall())
+
+    def run_script(self, tx: Any, script: str) -> None:
+        tx.script(script)
+
+    @contextmanager
+    def sole(self, duty: str) -> Iterator[Holding | None]:
+        def holding() -> None:
+            try:
+                connection.script("SELECT")
+            except psycopg.Error as error:
+                raise errors.Unavailable(f"The lock on {duty} was lost.") from error
+
+        with self.connection() as connection, connection.raw:
+            connection.script(f"SET idle_session_timeout = '{limits.SILENCE_SECONDS.value}s'")
+            [(taken,)] = connection.execute(f"SELECT pg_try_advisory_lock({lock_id(duty)})")
+            yield holding if taken else None
+
+    async def listen(self, channel: str, heard: Callable[[], object], *, own: bool = False) -> None:
+        while True:
+            with suppress(psycopg.OperationalError):
+                async with await psycopg.AsyncConnection.connect(**self._options) as listener:
+                    await listener.execute(f"LISTEN {channel}".encode())
+                    while True:
+                        heard()
+                        async for notice in listener.notifies(timeout=_POLL_SECONDS):
+                            if own or notice.pid not in self._own_pids:
+                                heard()
+            heard()
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def empty_wal(self) -> None:
+        """PostgreSQL's WAL and dead rows are its operator's to recycle."""
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(IndexError):
+            while True:
+                self._discard(self._idle.pop())
+
+    def _take(self) -> Connection:
+        with suppress(IndexError):
+            while (connection := self._idle.pop()).hung_up():
+                self._discard(connection)
+            return connection
+        raw = psycopg.connect(**self._options)
+        raw.prepared_max = _PREPARED_STATEMENTS
+        # As in SQLite, there is one kind of integer, and a boolean is one.
+        raw.adapters.register_dumper(int, Int8BinaryDumper)
+        raw.adapters.register_dumper(bool, Int8BinaryDumper)
+        connection = Connection(raw)
+        connection.script(
+            _ON_CONNECT.format(lock=limits.LOCK_SECONDS.value, silence=limits.SILENCE_SECONDS.value)
+        )
+        self._own_pids.add(connection.pid)
+        return connection
+
+    def _give_back(self, connection: Connection) -> None:
+        with suppress(psycopg.Error):
+            connection.raw.rollback()
+        if connection.raw.pgconn.transaction_status != TransactionStatus.IDLE:
+            return self._discard(connection)
+        self._idle.append(connection)
+        if self._closed:
+            self.close()
+
+    def _discard(self, connection: Connection) -> None:
+        self._own_pids.discard(connection.pid)
+        connection.raw.close()
+
+    def _coded(self, error: psycopg.Error) -> errors.MinutebookError:
+        match error.sqlstate:
+            case "53100":
+                return errors.StorageFull()
+            case "53300" | "55P03" | "57014" | "40001" | "40P01":
+                return errors.Overloaded()
+            case "XX001" | "XX002":
+                return errors.StoreCorrupt(what="The PostgreSQL database")
+            case "42501":
+                return errors.Misconfigured(
+                    f"The role in {self.setting} lacks a privilege. As the database's owner, "
+                    "run 'minutebook migrate --grant ROLE'."
+                )
+            case "25006" | "25P03":  # A standby, or a transaction that was silent for too long.
+                return errors.Unavailable()
+        # Class 54 is a statement that is too large for PostgreSQL, which trying again won't help.
+        if isinstance(error, psycopg.OperationalError) and (error.sqlstate or "")[:2] != "54":
+            return errors.Unavailable()
+        return errors.MinutebookError()
+
+
+def lock_id(name: str) -> int:
+    return _LOCK_CLASS << 32 | zlib.crc32(name.encode())
+
+
+def quoted(identifier: str) -> str:
+    return psycopg.sql.Identifier(identifier).as_string()
+
+
+@lru_cache(maxsize=1024)
+def _translated(sql: str) -> bytes:
+    """Parameters are numbered, and the hints for SQLite's planner go."""
+    numbers = count(1)
+    numbered = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
+    return re.sub(r" INDEXED BY \w+", "", numbered).encode()
+
+
+def _storable(parameters: Sequence[Any]) -> list[Any]:
+    """Text cannot hold NUL. Nothing that is stored in clear has one, but a lookup may."""
+    return [p.replace("\0", "\ufffd") if type(p) is str else p for p in parameters]

@@ -1,0 +1,119 @@
+"""Sends the log's rows to a topic, a batch at a time, each acknowledged before the next."""
+
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaProducer
+from kafka.errors import TopicAlreadyExistsError, UnknownTopicOrPartitionError, for_code
+
+from minutebook.domain import limits
+from minutebook.store.mapper import Row
+from minutebook.stream.lanes import lane_of
+from minutebook.wire import cloudevents
+
+# An event is at most 512 KiB, which base64 makes a third larger.
+_RECORD_BYTES = limits.MIB
+_BATCH_BYTES = 256 * limits.KIB
+
+
+@dataclass(frozen=True)
+class Topic:
+    """`partitions` and `replication` are used if it has to be created; -1 leaves it to Kafka."""
+
+    name: str
+    options: dict[str, Any] = field(repr=False)
+    partitions: int
+    replication: int
+
+    def existing_partitions(self) -> int:
+        """0 if there is no such topic."""
+        with closing(KafkaAdminClient(**self.options)) as admin:
+            [found] = admin.describe_topics([self.name])
+        if found["error_code"] not in (0, UnknownTopicOrPartitionError.errno):
+            raise for_code(found["error_code"])(self.name)
+        return len(found["partitions"])
+
+    def ensure(self) -> int:
+        """Create it unless it exists, and return its number of partitions."""
+        if existing := self.existing_partitions():
+            return existing
+        wanted = {
+            "num_partitions": self.partitions,
+            "replication_factor": self.replication,
+            "configs": {"cleanup.policy": "delete", "max.message.bytes": str(_RECORD_BYTES)},
+        }
+        with closing(KafkaAdminClient(**self.options)) as admin, suppress(TopicAlreadyExistsError):
+            admin.create_topics({self.name: wanted}, wait_for_metadata=True)
+            return self.partitions
+        return self.existing_partitions()
+
+
+class Publisher:
+    """After a failure it cannot know what arrived: close it, and start another from `position`."""
+
+    def __init__(self, topic: Topic, lanes: int, after: int) -> None:
+        self.position = after
+        """Kafka has acknowledged every event up to here."""
+        self._topic = topic.name
+        self._told = [after] * lanes
+        self._last: Row | None = None
+        wait_ms = limits.PUBLISH_SECONDS.value * 1000
+        self._producer = KafkaProducer(
+            **topic.options,
+            enable_idempotence=True,
+            acks="all",
+            allow_auto_create_topics=False,
+            max_request_size=_RECORD_BYTES,
+            batch_size=_BATCH_BYTES,
+            linger_ms=100,  # `flush` ends the wait, so this only keeps a batch in one request.
+            max_block_ms=wait_ms,
+            request_timeout_ms=wait_ms // 2,
+            delivery_timeout_ms=wait_ms,
+        )
+
+    @property
+    def owes_watermarks(self) -> bool:
+        return min(self._told) < self.position
+
+    def publish(self, rows: Sequence[Row]) -> None:
+        """Send the rows that come next, and watermarks for what has been acknowledged so far.
+
+        A partition that gets one of the rows needs no watermark, since the row says as much.
+        """
+        lanes = [lane_of(str(row.originator_id), len(self._told)) for row in rows]
+        idle = set(range(len(self._told))).difference(lanes)
+        sent = [
+            self._send(lane, self._last, watermark=True)
+            for lane in idle
+            if self._last and self._told[lane] < self.position
+        ]
+        sent += [self._send(lane, row) for lane, row in zip(lanes, rows, strict=True)]
+        self._confirm(sent)
+        if rows:
+            self.position, self._last = rows[-1].id, rows[-1]
+
+    def repeat_watermarks(self, at: Row) -> None:
+        """`at` is the event at `position`. A consumer that has missed something then finds out."""
+        self._confirm([self._send(lane, at, watermark=True) for lane in range(len(self._told))])
+
+    def close(self) -> None:
+        self._producer.close(timeout=0)
+
+    def _send(self, lane: int, row: Row, *, watermark: bool = False) -> Any:
+        place = (row.epoch, row.id, row.recorded_micros, row.leaf_hash)
+        record = cloudevents.Published(len(self._told), self._told[lane], *place)
+        if not watermark:
+            record = record._replace(
+                envelope=row.state, content_digest=row.content_digest, sealed=row.sealed
+            )
+        value, headers = cloudevents.encode(record, lane)
+        key = None if watermark else str(row.originator_id).encode()
+        self._told[lane] = row.id
+        return self._producer.send(self._topic, value, key, headers, partition=lane)
+
+    def _confirm(self, sent: Sequence[Any]) -> None:
+        self._producer.flush(timeout=limits.PUBLISH_SECONDS.value)
+        for record in sent:
+            record.get(timeout=limits.PUBLISH_SECONDS.value)

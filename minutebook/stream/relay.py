@@ -1,0 +1,120 @@
+"""Publishes the log to Kafka, at least once and in order within each partition."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing
+
+from kafka.errors import KafkaError
+
+from minutebook.domain import errors
+from minutebook.store.database import Database, Holding
+from minutebook.store.recorder import Recorder
+from minutebook.stream.publisher import Publisher, Topic
+
+_BATCH_EVENTS = 1000
+_BATCH_EVERY_SECONDS = 0.02
+_SAVE_EVERY_SECONDS = 0.5
+_HEARTBEAT_SECONDS = 5.0
+_RETRY_SECONDS = 0.5
+_logger = logging.getLogger("minutebook")
+
+
+class Relay:
+    """One is active and the others stand by.
+
+    The lock only saves duplicates. A relay that has lost it unawares sends again what the next
+    one sends too, and saves no position that Kafka has not acknowledged.
+    """
+
+    def __init__(self, database: Database, recorder: Recorder, topic: Topic) -> None:
+        self.active = False
+        self.failure: errors.MinutebookError | None = None
+        self.log_grew = threading.Event()
+        self._database = database
+        self._recorder = recorder
+        self._topic = topic
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                with self._database.sole(f"relay-{self._topic.name}") as holding:
+                    if holding:
+                        self._lead(holding, stop)
+                self.failure = None
+            except (KafkaError, OSError, errors.MinutebookError) as error:
+                # The lock has been let go, in case another relay can reach what this one cannot.
+                if self.failure is None:
+                    _logger.error("relay_interrupted", extra=errors.whereabouts(error))
+                self.failure = kafka_failure(error)
+            self.active = False
+            stop.wait(_RETRY_SECONDS)
+
+    def _lead(self, holding: Holding, stop: threading.Event) -> None:
+        lanes, saved = self._resume()
+        with closing(Publisher(self._topic, lanes, saved)) as publisher:
+            self.active = True
+            _logger.info("relay_active", extra={"topic": self._topic.name, "after": saved})
+            sent_at = saved_at = float("-inf")
+            while not stop.is_set():
+                began = time.monotonic()
+                self.log_grew.clear()
+                rows = self._recorder.select_notifications(publisher.position + 1, _BATCH_EVENTS)
+                if rows or publisher.owes_watermarks:
+                    publisher.publish(rows)
+                    sent_at, self.failure = began, None
+                elif saved and began - sent_at > _HEARTBEAT_SECONDS:
+                    [last] = self._recorder.select_notifications(publisher.position, 1)
+                    publisher.repeat_watermarks(last)
+                    sent_at, self.failure = began, None
+                if began - saved_at > _SAVE_EVERY_SECONDS:
+                    holding()
+                    saved, saved_at = self._save(saved, publisher.position), began
+                if not rows:
+                    self.log_grew.wait(_SAVE_EVERY_SECONDS)
+                elif len(rows) < _BATCH_EVENTS:
+                    # Every batch costs every worker a fetch and a commit, however small it is.
+                    stop.wait(began + _BATCH_EVERY_SECONDS - time.monotonic())
+            self._save(saved, publisher.position)
+
+    def _resume(self) -> tuple[int, int]:
+        """Partitions added to the topic stay unused, since using them would reorder streams."""
+        partitions = self._topic.ensure()
+        [(lanes, position)] = self._database.rows(
+            "INSERT INTO relays VALUES (?, ?, 0) ON CONFLICT (topic) DO UPDATE SET partitions ="
+            " CASE WHEN excluded.partitions < relays.partitions"
+            " THEN excluded.partitions ELSE relays.partitions END"
+            " RETURNING partitions, position",
+            [self._topic.name, partitions],
+        )
+        return lanes, position
+
+    def _save(self, saved: int, acknowledged: int) -> int:
+        if acknowledged > saved:
+            with self._database.connection() as connection:
+                connection.execute(
+                    "UPDATE relays SET position = ? WHERE topic = ? AND position < ?",
+                    [acknowledged, self._topic.name, acknowledged],
+                )
+        return acknowledged
+
+
+def backfill(recorder: Recorder, topic: Topic, after: int, through: int) -> Iterator[int]:
+    """Publish a stretch of the log again, and yield each position that is acknowledged."""
+    try:
+        with closing(Publisher(topic, topic.ensure(), after)) as publisher:
+            while rows := recorder.select_notifications(
+                publisher.position + 1, _BATCH_EVENTS, stop=through
+            ):
+                publisher.publish(rows)
+                yield publisher.position
+            publisher.publish([])
+    except (KafkaError, OSError) as error:
+        raise kafka_failure(error) from error
+
+
+def kafka_failure(error: Exception) -> errors.MinutebookError:
+    if isinstance(error, errors.MinutebookError):
+        return error
+    return errors.KafkaUnavailable(cause=type(error).__name__)

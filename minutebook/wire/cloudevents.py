@@ -1,0 +1,90 @@
+"""The topic's records: CloudEvents 1.0 in Kafka's binary mode. `docs/stream.md` is the contract."""
+
+import base64
+from collections.abc import Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+import orjson
+
+from minutebook.domain.values import from_micros, to_micros
+
+WATERMARK = "log.watermark"
+Headers = list[tuple[str, bytes]]
+
+_PLACE = b',"epoch":'
+
+
+class Published(NamedTuple):
+    """An event exactly as it is stored or, with no envelope, a watermark at that event.
+
+    The log has no event for the record's partition after `follows` and before `position`; for a
+    watermark, none at `position` that was not sent before it. So a consumer can see a hole.
+    """
+
+    partitions: int
+    follows: int
+    epoch: str
+    position: int
+    recorded_micros: int
+    leaf_hash: bytes
+    envelope: bytes | None = None
+    content_digest: bytes | None = None
+    sealed: bytes | None = None
+
+
+def encode(record: Published, partition: int) -> tuple[bytes, Headers]:
+    """The value and the headers."""
+    recorded_at = from_micros(record.recorded_micros).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    place = {
+        "epoch": record.epoch,
+        "position": record.position,
+        "recorded_at": recorded_at,
+        "leaf_hash": record.leaf_hash.hex(),
+    }
+    if record.content_digest:
+        place["content_digest"] = record.content_digest.hex()
+    if record.sealed:
+        place["sealed"] = base64.b64encode(record.sealed).decode()
+    envelope = record.envelope or orjson.dumps({"type": WATERMARK, "schema_version": 1})
+    header = orjson.loads(envelope)
+    attributes = {
+        "specversion": "1.0",
+        "id": place["leaf_hash"] if record.envelope else f"{place['leaf_hash']}.{partition}",
+        "source": f"urn:minutebook:epoch:{record.epoch}",
+        "type": header["type"],
+        "subject": header.get("stream_id"),
+        "time": recorded_at,
+        "dataschema": f"urn:minutebook:schema:{header['type']}.v{header['schema_version']}",
+        "partitions": record.partitions,
+        "follows": record.follows,
+    }
+    headers = [(f"ce_{n}", str(v).encode()) for n, v in attributes.items() if v is not None]
+    # The envelope's bytes are kept, so that a consumer can recompute the leaf hash, and so that a
+    # relay passes on the fields of a release newer than its own.
+    value = envelope[:-1] + b"," + orjson.dumps(place)[1:]
+    return value, [*headers, ("content-type", b"application/json")]
+
+
+def decode(value: bytes | None, headers: Iterable[tuple[str, bytes]]) -> Published:
+    """Raises `ValueError` for anything that a relay did not write."""
+    try:
+        attributes = dict(headers)
+        envelope, _, rest = (value or b"").rpartition(_PLACE)
+        place = orjson.loads(b"{" + _PLACE[1:] + rest)
+        record = Published(
+            partitions=int(attributes["ce_partitions"]),
+            follows=int(attributes["ce_follows"]),
+            epoch=str(place["epoch"]),
+            position=int(place["position"]),
+            recorded_micros=to_micros(datetime.fromisoformat(place["recorded_at"])),
+            leaf_hash=bytes.fromhex(place["leaf_hash"]),
+            envelope=None if attributes["ce_type"] == WATERMARK.encode() else envelope + b"}",
+            content_digest=bytes.fromhex(place.get("content_digest", "")) or None,
+            sealed=base64.b64decode(place.get("sealed", "")) or None,
+        )
+    except (KeyError, TypeError) as error:
+        raise ValueError("not a Minutebook record") from error
+    if not (record.partitions > 0 and 0 <= record.follows <= record.position < 2**62):
+        raise ValueError("not a Minutebook record")
+    return record
