@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from minutebook import __version__
-from minutebook.cli import analytics, importing, reading, server, sessions
+from minutebook.cli import analytics, importing, operating, reading, server, sessions
 from minutebook.cli.common import JsonFlag, collect_garbage_less, group, options
 from minutebook.domain.errors import MinutebookError, from_os_error
 
@@ -24,6 +24,10 @@ app.command()(analytics.export)
 app.command()(server.serve)
 app.command()(server.info)
 app.command()(server.migrate)
+app.command()(operating.doctor)
+app.add_typer(operating.projections, name="projections")
+app.add_typer(operating.stream, name="stream")
+app.add_typer(operating.store, name="store")
 
 
 def _print_version(asked: bool) -> None:

@@ -12,7 +12,7 @@ def serve(
         str | None, Option(metavar="HOST:PORT", help="Loopback and a free port by default.")
     ] = None,
     http: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="For /healthz and /readyz.")
+        str | None, Option(metavar="HOST:PORT", help="For /healthz, /readyz and /metrics.")
     ] = None,
     roles: Annotated[
         str | None, Option(help="Some of gateway,relay,projector,jobs; all by default.")
@@ -52,16 +52,32 @@ def info(_json: JsonFlag = False) -> None:
         terminal.say(f"{projection.name:<12}position {projection.position}{trouble}")
 
 
-def migrate(_json: JsonFlag = False) -> None:
-    """Create the store, or bring it to this release's schema. Opening a home does so too."""
+def migrate(
+    grant: Annotated[
+        str | None,
+        Option(metavar="ROLE", help="Let this PostgreSQL role run the services, and no more."),
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Create the store, or bring it to this release's schema. Its owner does so on opening it."""
+    from contextlib import closing
+
     from minutebook.cli import terminal
     from minutebook.host.settings import Settings
-    from minutebook.host.store import open_log
-    from minutebook.store.schema import migrations
+    from minutebook.host.store import log_database, views_database
+    from minutebook.store import schema
 
     settings = Settings.load(options.home)
-    open_log(settings).database.close()
+    with closing(log_database(settings)) as log:
+        schema.migrate(log, scripts := schema.migrations(log.dialect))
+        if grant is not None:
+            from minutebook.host import roles
+
+            with closing(views_database(settings)) as views:
+                roles.grant(log, views, schema.origin(log), grant)
     if options.json:
-        terminal.print_json({"home": settings.home, "schema": len(migrations())})
+        terminal.print_json({"home": settings.home, "schema": len(scripts)})
     else:
-        terminal.say(f"{settings.home} is at schema {len(migrations())}.")
+        where = "The database" if settings.database_url else settings.home
+        granted = f" {grant} may run the services." if grant else ""
+        terminal.say(f"{where} is at schema {len(scripts)}.{granted}")

@@ -64,6 +64,9 @@ OPEN_CALLS = Limit(
     "The oldest call's result must name its own tool",
 )
 QUEUED_COMMANDS = Limit("queued_commands", 4096, "Commands under way in a process", "`overloaded`")
+SERVER_THREADS = Limit(
+    "server_threads", 6, "Threads, each with up to two connections, for calls", "Calls queue"
+)
 COMMIT_EVENTS = Limit("commit_events", 4096, "Events in a group commit", "The rest go in the next")
 COMMAND_ATTEMPTS = Limit(
     "command_attempts", 20, "Times that other processes may overtake a command", "`overloaded`"

@@ -1,5 +1,6 @@
 """What each method does, whichever way the call arrived."""
 
+import time
 from asyncio import to_thread
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from dataclasses import replace
@@ -38,6 +39,8 @@ class Api:
         follower: Follower,
         models: Mapping[str, ReadModel],
     ) -> None:
+        self.watchers = 0
+        self.on_answer: Callable[[str, str, float], object] = lambda _method, _code, _seconds: None
         self._log = log
         self._commands = commands
         self._follower = follower
@@ -68,15 +71,25 @@ class Api:
     ) -> Response:
         if isinstance(request, c.Command) and request.trace_id:
             caller = replace(caller, trace_id=request.trace_id)
-        response: Response = await self._handlers[method](caller, request)
+        began = time.perf_counter()
+        try:
+            response: Response = await self._handlers[method](caller, request)
+        except Exception as error:
+            self.on_answer(method.name, errors.as_coded(error).code, time.perf_counter() - began)
+            raise
+        self.on_answer(method.name, "ok", time.perf_counter() - began)
         return response
 
     async def watch(self, caller: Caller, request: m.WatchEvents) -> AsyncGenerator[m.Frames, None]:
         if request.run_id and not request.session_id:
             raise errors.InvalidArgument("run_id: needs a session_id.", field="run_id")
         watch = Watch(self._log, self._follower, Filter(caller, request.session_id, request.run_id))
-        async for frames in watch.frames(request.after, from_now=request.from_now):
-            yield m.Frames(frames=frames)
+        self.watchers += 1
+        try:
+            async for frames in watch.frames(request.after, from_now=request.from_now):
+                yield m.Frames(frames=frames)
+        finally:
+            self.watchers -= 1
 
     # Commands answer from the log alone, so they go on while a read model is behind.
 

@@ -1,4 +1,4 @@
-"""`/healthz` and `/readyz` over HTTP, for supervisors that do not speak gRPC."""
+"""`/healthz`, `/readyz` and `/metrics` over HTTP, for supervisors that do not speak gRPC."""
 
 import asyncio
 import socket
@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 
@@ -21,7 +21,7 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serving_probes(
-    listener: socket.socket, problems: Callable[[], list[str]]
+    listener: socket.socket, problems: Callable[[], list[str]], metrics: Callable[[], bytes]
 ) -> AsyncIterator[None]:
     async def alive(_request: Request) -> JSONResponse:
         return JSONResponse({"status": "ok"})
@@ -31,7 +31,11 @@ async def serving_probes(
             return JSONResponse({"status": "not_ready", "problems": found}, status_code=503)
         return JSONResponse({"status": "ok"})
 
-    app = Starlette(routes=[Route("/healthz", alive), Route("/readyz", ready)])
+    async def measured(_request: Request) -> Response:
+        return Response(await asyncio.to_thread(metrics), media_type="text/plain; version=0.0.4")
+
+    routes = {"/healthz": alive, "/readyz": ready, "/metrics": measured}
+    app = Starlette(routes=[Route(path, answer) for path, answer in routes.items()])
     config = uvicorn.Config(app, lifespan="off", log_config=None, timeout_graceful_shutdown=1)
     server = _Server(config)
     task = asyncio.create_task(server.serve([listener]))

@@ -48,6 +48,7 @@ def master_key(settings: Settings, database: Database) -> MasterKey:
 def _secret(path: Path) -> str:
     """Read a secret, making it first if need be. Of two processes that race, one wins."""
     if not path.exists():
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".secret-") as draft:
             print(secrets.token_hex(KEY_BYTES), file=draft, flush=True)
             os.fsync(draft.fileno())

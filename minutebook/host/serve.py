@@ -7,18 +7,22 @@ import signal
 import socket
 import sys
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import structlog
 
 from minutebook.client.discovery import announcing, running_server
+from minutebook.domain import limits
 from minutebook.domain.errors import Misconfigured, from_os_error
 from minutebook.gateways.auth import HomeToken
 from minutebook.gateways.grpc.server import serving_grpc
 from minutebook.gateways.grpc.services import Services
 from minutebook.gateways.probes import serving_probes
 from minutebook.host import home
+from minutebook.host.metrics import Metrics
+from minutebook.host.readiness import Readiness
 from minutebook.host.settings import Settings
 from minutebook.host.stack import running
 
@@ -36,18 +40,25 @@ async def serve(settings: Settings) -> None:
 async def _serve(settings: Settings) -> None:
     grpc_host, grpc_port = _bind_address(settings.grpc, settings.behind_proxy)
     http_host, http_port = _bind_address(settings.http, settings.behind_proxy)
+    if settings.roles == ["relay"] and not settings.kafka_bootstrap:
+        raise Misconfigured("A relay needs kafka_bootstrap (MINUTEBOOK_KAFKA_BOOTSTRAP).")
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    threads = ThreadPoolExecutor(limits.SERVER_THREADS.value, thread_name_prefix="minutebook")
+    asyncio.get_running_loop().set_default_executor(threads)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with AsyncExitStack() as exits:
         stack = await exits.enter_async_context(running(settings))
         listener = exits.enter_context(_listen(http_host, http_port))
-        await exits.enter_async_context(serving_probes(listener, stack.problems))
+        readiness, metrics = Readiness(stack, settings), Metrics(stack, settings)
+        stack.tasks.append(asyncio.create_task(readiness.watch_store(), name="readiness"))
+        await exits.enter_async_context(serving_probes(listener, readiness.problems, metrics.page))
         addresses = {"http": f"{http_host}:{listener.getsockname()[1]}"}
         if "gateway" in settings.roles:
             token = home.access_token(settings)
             services = Services(stack.api, HomeToken(token, stack.owner))
-            grpc = serving_grpc(services, f"{grpc_host}:{grpc_port}", stack.problems)
+            grpc = serving_grpc(services, f"{grpc_host}:{grpc_port}", readiness.problems)
             addresses["grpc"] = f"{grpc_host}:{await exits.enter_async_context(grpc)}"
             await exits.enter_async_context(_announced(settings.home, token=token, **addresses))
         _logger.info(

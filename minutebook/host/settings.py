@@ -1,12 +1,14 @@
 """A process's settings: flags, then `MINUTEBOOK_*` variables, then the home's `minutebook.toml`."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 from pydantic_settings import NoDecode, SettingsConfigDict
 
-from minutebook.client.kafka_settings import KafkaSettings
+from minutebook.client.kafka_settings import TOPIC_NAME, KafkaSettings
+from minutebook.domain.errors import InvalidArgument
 
 if TYPE_CHECKING:
     from minutebook.stream.publisher import Topic
@@ -59,9 +61,11 @@ class Settings(KafkaSettings):
         None, ge=1, description="For a new topic; the brokers' own default if unset."
     )
 
-    def topic(self, name: str = "") -> "Topic":
+    def topic(self, name: str | None = None) -> "Topic":
         from minutebook.stream.publisher import Topic  # Loads Kafka's client.
 
+        if name is not None and not re.fullmatch(TOPIC_NAME, name):
+            raise InvalidArgument("A topic's name has only letters, digits, '.', '_' and '-'.")
         return Topic(
             name or self.kafka_topic,
             self.kafka_options(),

@@ -36,14 +36,19 @@ def opened(settings: Settings, *, read_models: bool = True) -> Iterator[Store]:
             views = exits.enter_context(closing(views_database(settings)))
         builders = {}
         for projection in PROJECTIONS if read_models else ():
-            tables = exits.enter_context(closing(tables_of(projection, settings, views, log)))
-            if projection is search.PROJECTION and not settings.search:
-                tables.remove()
-                tables.beside().remove()
-            else:
+            tables = tables_of(projection, settings, views, log.database)
+            exits.callback(tables.close)
+            if projection in wanted_projections(settings):
                 builders[projection.name] = Builder(projection, tables, log)
                 builders[projection.name].open()
+            else:
+                tables.remove()
+                tables.beside().remove()
         yield Store(log, views, builders)
+
+
+def wanted_projections(settings: Settings) -> list[Projection]:
+    return [each for each in PROJECTIONS if settings.search or each is not search.PROJECTION]
 
 
 def open_log(settings: Settings) -> Log:
@@ -60,9 +65,9 @@ def open_log(settings: Settings) -> Log:
 def log_database(settings: Settings) -> Database:
     if settings.views_database_url and not settings.database_url:
         raise errors.Misconfigured("views_database_url needs database_url to be set too.")
-    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     if settings.database_url:
         return _postgres(settings.database_url, "database_url")
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     return Sqlite(settings.home / home.LOG_FILE, durable=True)
 
 
@@ -72,12 +77,12 @@ def views_database(settings: Settings) -> Database:
     return log_database(settings)
 
 
-def tables_of(projection: Projection, settings: Settings, views: Database, log: Log) -> Tables:
+def tables_of(projection: Projection, settings: Settings, views: Database, log: Database) -> Tables:
     if views.dialect == "sqlite":
         return ModelFile(projection, home.views_folder(settings))
     from minutebook.projections.model_schema import ModelSchema
 
-    return ModelSchema(projection, views, log.recorder.origin())
+    return ModelSchema(projection, views, schema.origin(log))
 
 
 def _postgres(url: str, setting: str) -> Database:

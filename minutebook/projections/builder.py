@@ -114,6 +114,16 @@ class Builder:
                     raise Hole(furthest.position)
                 checkpoints.divide(tx, lanes, furthest)
 
+    def parked_streams(self, prefix: str = "") -> Iterator[str]:
+        after = ""
+        while True:
+            with self.tables.read() as tx:
+                page = [row.stream_id for row in checkpoints.parked_after(tx, after, BATCH_EVENTS)]
+            if not page:
+                return
+            yield from (stream_id for stream_id in page if stream_id.startswith(prefix))
+            after = page[-1]
+
     def retry(self, stream_id: str) -> Parked | None:
         """Bring a parked stream level with its lane. Returns where it is parked if it still is."""
         size = BATCH_EVENTS

@@ -24,6 +24,9 @@ class ModelFile(Sqlite):
         super().__init__(folder / f"{projection.name}-{projection.shape}{build}.db", durable=False)
         self._projection = projection
 
+    def exists(self) -> bool:
+        return self.path.exists()
+
     def open(self, is_sound: Callable[[Transaction], bool]) -> None:
         try:
             self._open(is_sound)

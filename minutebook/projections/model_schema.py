@@ -46,6 +46,11 @@ class ModelSchema:
             f" LOCK checkpoints IN ROW EXCLUSIVE MODE; NOTIFY {VIEWS_CHANNEL}"
         )
 
+    def exists(self) -> bool:
+        return bool(
+            self._database.rows("SELECT 1 FROM pg_namespace WHERE nspname = ?", [self.name])
+        )
+
     def open(self, is_sound: Callable[[Transaction], bool]) -> None:
         with self._altering() as tx:
             exists = self._database.has_table(tx, "checkpoints")

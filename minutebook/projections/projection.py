@@ -47,6 +47,8 @@ class Tables(Reader, Protocol):
     def write(self) -> AbstractContextManager[Transaction]:
         """Other writers may be let in too: `checkpoints.lock` keeps them apart."""
 
+    def exists(self) -> bool: ...
+
     def open(self, is_sound: Callable[[Transaction], bool]) -> None:
         """Create the tables, or start them afresh if they are not sound."""
 

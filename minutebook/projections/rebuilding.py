@@ -1,6 +1,6 @@
 """Builds a read model again beside the live one, which goes on answering until the switch."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing
 
 from minutebook.domain import errors
@@ -8,7 +8,7 @@ from minutebook.projections.builder import BATCH_EVENTS, Builder
 from minutebook.store.log import Log
 
 
-def rebuild(live: Builder, log: Log) -> Iterator[tuple[int, int]]:
+def rebuild(live: Builder, log: Log) -> Generator[tuple[int, int], None, None]:
     """Yields (position, head) as it goes. If it is cut short, the live model is untouched."""
     name, head = live.projection.name, log.recorder.max_notification_id
     with log.database.sole(f"rebuild-{name}") as holding, closing(live.tables.beside()) as tables:

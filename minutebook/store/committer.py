@@ -24,6 +24,7 @@ class Committer:
     """There is no timer: a lone writer waits for nobody, and a crowd shares one flush."""
 
     def __init__(self, recorder: Recorder, on_commit: Callable[[list[Event]], None]) -> None:
+        self.on_batch: Callable[[int], object] = lambda _events: None
         self._recorder = recorder
         self._on_commit = on_commit
         self._queue: deque[_Queued] = deque()
@@ -52,6 +53,7 @@ class Committer:
                 size += len(group[-1].events)
             try:
                 await self._commit(group)
+                self.on_batch(size)
             except Exception as error:
                 for queued in group:
                     if not queued.outcome.done():

@@ -121,10 +121,6 @@ class Recorder(ApplicationRecorder):
         with self._database.connection() as tx:
             return dict(lookup(tx, sql, ([position] for position in positions)))
 
-    def origin(self) -> str:
-        """The first epoch, which tells this log from every other."""
-        return str(self._database.rows("SELECT epoch FROM epochs WHERE number = 1")[0][0])
-
     def version_at(self, stream_id: str, *, position: int = _LAST, micros: int = _LAST) -> int:
         """The stream's version at a position or a recorded time; 0 before its first event."""
         where = "stream_id = ? AND +position <= ? AND recorded_at <= ?"

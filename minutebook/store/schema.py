@@ -46,3 +46,8 @@ def _applied(database: Database, tx: Transaction) -> int:
 
 def _latest(tx: Transaction) -> int:
     return int(tx.execute("SELECT max(number) FROM migrations").fetchone()[0])
+
+
+def origin(database: Database) -> str:
+    """The first epoch, which tells this log from every other."""
+    return str(database.rows("SELECT epoch FROM epochs WHERE number = 1")[0][0])

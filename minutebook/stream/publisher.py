@@ -13,7 +13,8 @@ from minutebook.store.mapper import Row
 from minutebook.stream.lanes import lane_of
 from minutebook.wire import cloudevents
 
-# An event is at most 512 KiB, which base64 makes a third larger.
+# Base64 makes sealed content a third larger.
+LARGEST_RECORD_BYTES = limits.EVENT_BYTES.value * 4 // 3 + 4 * limits.KIB
 _RECORD_BYTES = limits.MIB
 _BATCH_BYTES = 256 * limits.KIB
 

@@ -1,0 +1,230 @@
+"""`minutebook projections`, `stream`, `store` and `doctor`.
+
+They work on the store itself, with a server's settings, and not through a gateway.
+"""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from minutebook.cli.common import JsonFlag, group, interrupt_on_sigterm, options
+from minutebook.domain import errors
+
+if TYPE_CHECKING:
+    from minutebook.host.settings import Settings
+    from minutebook.host.store import Store
+    from minutebook.projections.builder import Builder
+
+projections = group("See, rebuild and repair the read models.")
+stream = group("Work with the Kafka topic.")
+store = group("Work with the log's database.")
+
+Names = Annotated[list[str] | None, Argument(metavar="[NAME]...", help="All, if none is named.")]
+
+
+@projections.command()
+def status(_json: JsonFlag = False) -> None:
+    """Show how far each read model has got, and the streams that it has parked."""
+    from minutebook.cli import terminal
+    from minutebook.host import progress
+
+    with _opened() as opened:
+        for name, builder in opened.builders.items():
+            lag, lanes, count, parked = progress.of_model(opened.log.database, builder.tables)
+            if options.json:
+                rows = [row._asdict() for row in parked]
+                rest = {"lanes": lanes, "parked_count": count, "parked": rows}
+                terminal.print_json({"name": name, **lag._asdict(), **rest})
+                continue
+            behind = f"{lag.lag_events:,} behind, for {lag.lag_seconds:,.1f} s"
+            trouble = f", {terminal.counted(count, 'parked stream')}" if count else ""
+            terminal.say(
+                f"{name:<12}position {lag.position:,}, "
+                f"{behind if lag.lag_events else 'up to date'}{trouble}"
+            )
+            for row in parked:
+                terminal.say(f"  {row.stream_id} at version {row.version}: {row.error}")
+
+
+@projections.command()
+def rebuild(names: Names = None, _json: JsonFlag = False) -> None:
+    """Build read models again beside the live ones, then switch. Queries go on meanwhile."""
+    from minutebook.host import progress
+    from minutebook.projections import rebuilding
+
+    interrupt_on_sigterm()
+    with _opened() as opened:
+        for name, builder in _chosen(opened, names).items():
+            _show_progress(name, rebuilding.rebuild(builder, opened.log))
+            lag, _, parked, _ = progress.of_model(opened.log.database, builder.tables)
+            trouble = f", but parked streams: {parked}" if parked else ""
+            _report(
+                f"{name} is rebuilt to position {lag.position:,}{trouble}.",
+                {"name": name, "position": lag.position, "parked_count": parked},
+            )
+
+
+@projections.command()
+def retry(
+    names: Names = None,
+    stream_id: Annotated[
+        str, Option("--stream", metavar="ID", help="Only this stream, or ids that start so.")
+    ] = "",
+    _json: JsonFlag = False,
+) -> None:
+    """Apply the events of parked streams, once the cause has been put right."""
+    stuck, tried = None, 0
+    with _opened() as opened:
+        for name, builder in _chosen(opened, names).items():
+            for id_ in builder.parked_streams(stream_id.strip().lower()):
+                still, tried = builder.retry(id_), tried + 1
+                outcome = (
+                    f"parked at version {still.version}: {still.error}" if still else "applied"
+                )
+                row = {"name": name, "stream_id": id_, "error": still.error if still else None}
+                _report(f"{name:<12}{id_} is {outcome}", row)
+                if still:
+                    stuck = errors.StreamParked(projection=name, stream_id=id_)
+    if stuck:
+        raise stuck
+    if not (tried or options.json):
+        print("No such stream is parked." if stream_id else "No stream is parked.")
+
+
+@stream.command()
+def backfill(
+    topic: Annotated[str, Option(metavar="NAME", help="Created if it does not exist.")],
+    first: Annotated[int, Option("--from", metavar="POSITION", min=1)] = 1,
+    last: Annotated[
+        int | None, Option("--to", metavar="POSITION", min=1, help="The log's end by default.")
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Publish the log again to a topic of its own, for a consumer that starts after retention."""
+    from minutebook.host import progress
+    from minutebook.stream import relay
+
+    settings = _settings()
+    with _opened(read_models=False) as opened:
+        log, target = opened.log, settings.topic(topic)
+        head = log.recorder.max_notification_id()
+        if topic == settings.kafka_topic or progress.of_relay(log.database, topic).partitions:
+            raise errors.InvalidArgument(
+                f"A relay publishes to {topic}, whose consumers drop old events; name another."
+            )
+        if not first <= (through := min(last or head, head)):
+            raise errors.InvalidArgument(f"--from is past --to, or past the log's end at {head}.")
+        done = relay.backfill(log.recorder, target, first - 1, through)
+        _show_progress(topic, ((at - first + 1, through - first + 1) for at in done))
+    _report(
+        f"Positions {first:,} to {through:,} are in {topic}.",
+        {"topic": topic, "from": first, "to": through},
+    )
+
+
+@store.command()
+def copy(
+    to: Annotated[
+        str | None, Option(metavar="URL", help="An empty database; database_url by default.")
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Copy the home's log into PostgreSQL, with every position and hash unchanged."""
+    from minutebook.client.discovery import running_server
+    from minutebook.host.home import LOG_FILE
+    from minutebook.store import schema
+    from minutebook.store.copying import copy_log
+    from minutebook.store.postgres import Postgres
+    from minutebook.store.sqlite import Sqlite
+
+    settings = _settings(any_store=True, database_url=to)
+    if not settings.database_url:
+        raise errors.Misconfigured("Name the database with --to or database_url.")
+    if not (file := settings.home / LOG_FILE).exists():
+        raise errors.Misconfigured(f"There is no {file} to copy.")
+    if running_server(settings.home):
+        raise errors.Misconfigured("Stop the home's server first, or its later writes stay behind.")
+    source, target = Sqlite(file, durable=True), Postgres(settings.database_url)
+    with closing(source), closing(target):
+        target.check()
+        for database in (source, target):
+            schema.migrate(database, schema.migrations(database.dialect))
+        _show_progress("rows", copy_log(source, target))
+        [(position,)] = target.rows("SELECT coalesce(max(position), 0) FROM events")
+    _report(
+        f"The database has the log up to position {position:,}, and its hashes match.\n"
+        "Set database_url, and give every process this home's master key. "
+        "The home's log.db is no longer needed.",
+        {"position": position},
+    )
+
+
+def doctor(_json: JsonFlag = False) -> None:
+    """Check the settings, the databases, the master key and Kafka, and name what is wrong."""
+    from minutebook.host.doctor import examine
+
+    failed = []
+    for finding in examine(_settings(any_store=True)):
+        _report(f"{finding.status:<9}{finding.check:<13}{finding.detail}", finding._asdict())
+        failed += [finding.check] * (finding.status == "failed")
+    if failed:
+        raise errors.Misconfigured(f"These checks failed: {', '.join(dict.fromkeys(failed))}.")
+
+
+def _settings(*, any_store: bool = False, database_url: str | None = None) -> "Settings":
+    from minutebook.host.home import LOG_FILE
+    from minutebook.host.settings import Settings
+
+    settings = Settings.load(options.home, server=options.server, database_url=database_url)
+    if not (any_store or settings.database_url or (settings.home / LOG_FILE).exists()):
+        raise errors.Misconfigured(
+            f"This command works on the store itself, and {settings.home} has none. "
+            "Give it a server's home or database_url."
+        )
+    return settings
+
+
+@contextmanager
+def _opened(*, read_models: bool = True) -> Iterator["Store"]:
+    from minutebook.host.store import opened
+
+    with opened(_settings(), read_models=read_models) as found:
+        yield found
+
+
+def _chosen(opened: "Store", names: list[str] | None) -> dict[str, "Builder"]:
+    if unknown := [name for name in names or () if name not in opened.builders]:
+        raise errors.InvalidArgument(
+            f"There is no read model {unknown[0]!r}; there are {', '.join(opened.builders)}."
+        )
+    return {name: opened.builders[name] for name in names or opened.builders}
+
+
+def _show_progress(what: str, steps: Generator[tuple[int, int], None, None]) -> None:
+    """A bar on a terminal, and elsewhere a line on standard error at each tenth."""
+    from rich.progress import Progress
+
+    from minutebook.cli import terminal
+
+    console, told = terminal.console(stderr=True), 0
+    with (
+        closing(steps),
+        Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
+    ):
+        task = bar.add_task(what)
+        for done, total in steps:
+            bar.update(task, completed=done, total=total)
+            if not console.is_terminal and told < (tenths := 10 * done // total) < 10:
+                terminal.complain(f"{what}: {done:,} of {total:,}")
+                told = tenths
+
+
+def _report(text: str, row: dict[str, Any]) -> None:
+    from minutebook.cli import terminal
+
+    if options.json:
+        terminal.print_json(row)
+    else:
+        terminal.say(text)

@@ -1,0 +1,159 @@
+"""Checks a process's settings against what they name. It creates and changes nothing."""
+
+import difflib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from typing import Literal, NamedTuple
+
+from minutebook.domain import errors
+from minutebook.host import home, progress, store
+from minutebook.host.settings import Settings
+from minutebook.projections.projection import Reader
+from minutebook.store import schema
+from minutebook.store.database import Database
+from minutebook.store.log import Log
+from minutebook.store.sqlite import Sqlite
+
+STALLED_SECONDS = 30
+_PREFIX = "MINUTEBOOK_"
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+Findings = Iterator[Finding]
+
+
+def examine(settings: Settings) -> Findings:
+    yield from _variables()
+    if settings.server:
+        yield from guarded("server", lambda: _server(settings))
+    with ExitStack() as exits:
+        found: list[Database] = []
+        if not settings.server or settings.database_url:
+            yield from guarded("log", lambda: _store(settings, exits, found))
+        if settings.kafka_bootstrap:
+            from minutebook.host.doctor_kafka import examine_kafka
+
+            yield from guarded("kafka", lambda: examine_kafka(settings, next(iter(found), None)))
+
+
+def guarded(check: str, findings: Callable[[], Findings]) -> Findings:
+    try:
+        yield from findings()
+    except errors.MinutebookError as error:
+        yield Finding(check, "failed", str(error))
+    except OSError as error:
+        yield Finding(check, "failed", str(errors.from_os_error(error)))
+
+
+def _variables() -> Findings:
+    known = [_PREFIX + name.upper() for name in Settings.model_fields]
+    for name in sorted(os.environ):
+        near = difflib.get_close_matches(name, known, n=1, cutoff=0.85)
+        if name.startswith(_PREFIX) and name not in known and near and "_TEST_" not in name:
+            yield Finding("settings", "warning", f"{name} is no setting; is {near[0]} meant?")
+
+
+def _server(settings: Settings) -> Findings:
+    from minutebook import Client
+
+    with Client(settings.server, settings.token, home=settings.home) as book:
+        info = book.server_info()
+    yield Finding("server", "ok", f"{settings.server} runs {info.build} and accepts the token.")
+
+
+def _store(settings: Settings, exits: ExitStack, migrated: list[Database]) -> Findings:
+    file = settings.home / home.LOG_FILE
+    if not (settings.database_url or settings.views_database_url or file.exists()):
+        yield Finding("log", "ok", f"{settings.home} has no log yet; the first command makes one.")
+        return
+    database = exits.enter_context(closing(store.log_database(settings)))
+    applied, known = schema.applied(database), len(schema.migrations(database.dialect))
+    if applied > known:
+        raise errors.StoreTooNew(found=applied, known=known)
+    if applied < known:
+        yield Finding(
+            "log", "failed", f"It has schema {applied} of {known}; run 'minutebook migrate'."
+        )
+        return
+    [(head,)] = database.rows("SELECT coalesce(max(position), 0) FROM events")
+    yield Finding("log", "ok", f"{database.dialect}, schema {applied}, position {head}.")
+    migrated.append(database)
+    if not isinstance(database, Sqlite):
+        yield from _postgres(database)
+    if settings.database_url and file.exists() and not head:
+        advice = "'minutebook store copy' moves it into the database, while that is still empty."
+        yield Finding("home", "warning", f"{file} is not in use; {advice}")
+    yield from guarded("master_key", lambda: _master_key(settings, database))
+    yield from guarded("read_models", lambda: _read_models(settings, database, exits))
+
+
+def _postgres(database: Database) -> Findings:
+    from minutebook.host.roles import can_alter_log
+
+    [(role, fsync, standby, may_append, guards)] = database.rows("""
+        SELECT current_user::text, current_setting('fsync') = 'on', pg_is_in_recovery(),
+            has_table_privilege('events', 'INSERT'),
+            (SELECT count(*) FROM pg_trigger
+             WHERE tgrelid = 'events'::regclass AND tgenabled != 'D')
+    """)
+    if standby:
+        yield Finding("log", "failed", "database_url names a standby, which takes no writes.")
+    if not fsync:
+        yield Finding("durability", "warning", "fsync is off, so a power cut can lose the log.")
+    if guards < 2:
+        yield Finding("log", "failed", "A trigger that keeps the log unchanged is off or gone.")
+    advice = "Run 'minutebook migrate --grant ROLE' as the owner, and the services as ROLE."
+    if not may_append:
+        yield Finding("role", "failed", f"{role} cannot append to the log. {advice}")
+    elif can_alter_log(database, role):
+        yield Finding("role", "warning", f"{role} could alter the log. {advice}")
+    else:
+        yield Finding("role", "ok", f"{role} can append to the log and cannot alter it.")
+
+
+def _master_key(settings: Settings, database: Database) -> Findings:
+    path = home.master_key_path(settings)
+    some = database.rows("SELECT key_id FROM keys WHERE wrapped IS NOT NULL LIMIT 1")
+    if not (some or path.exists()):
+        advice = "The first process makes one there; every other process needs a copy."
+        yield Finding("master_key", "warning", f"There is none at {path}. {advice}")
+        return
+    log = Log(database, home.master_key(settings, database))
+    for (key_id,) in some:
+        log.key(key_id)
+    if path.stat().st_mode & 0o004:
+        yield Finding("master_key", "warning", f"Every user of this machine can read {path}.")
+    else:
+        yield Finding("master_key", "ok", f"{path} is this log's.")
+
+
+def _read_models(settings: Settings, log: Database, exits: ExitStack) -> Findings:
+    views = exits.enter_context(closing(store.views_database(settings)))
+    sql = "SELECT has_database_privilege(current_database(), 'CREATE')"
+    if views.dialect == "postgres" and not views.rows(sql)[0][0]:
+        raise errors.Misconfigured("The role cannot create them; run 'minutebook migrate --grant'.")
+    for projection in store.wanted_projections(settings):
+        with closing(store.tables_of(projection, settings, views, log)) as tables:
+            if tables.exists():
+                yield _read_model(projection.name, log, tables, settings)
+            else:
+                yield Finding(projection.name, "ok", "It is built when a process first needs it.")
+
+
+def _read_model(name: str, log: Database, tables: Reader, settings: Settings) -> Finding:
+    lag, _, parked, _ = progress.of_model(log, tables)
+    if parked:
+        return Finding(
+            name, "failed", f"Parked streams: {parked}; see 'minutebook projections status'."
+        )
+    detail = f"At position {lag.position}, {lag.lag_events} behind."
+    # In a home, the next command catches up by itself.
+    if lag.lag_seconds > STALLED_SECONDS and settings.database_url:
+        return Finding(name, "warning", f"{detail} Does any process have the projector role?")
+    return Finding(name, "ok", detail)

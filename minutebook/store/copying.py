@@ -1,0 +1,60 @@
+"""Moves a SQLite log into an empty PostgreSQL database, with every position and hash unchanged."""
+
+from collections.abc import Generator
+
+from minutebook.domain import errors
+from minutebook.store.database import Transaction
+from minutebook.store.postgres import Connection, Postgres
+from minutebook.store.sqlite import Sqlite
+
+_PROGRESS_ROWS = 1000
+_TABLES = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name != 'migrations'"
+_LAST = "SELECT position, leaf_hash FROM events ORDER BY position DESC LIMIT 1"
+# The leaf hash of docs/storage-format.md, computed again by the database that now holds the row.
+_FIRST_ALTERED = r"""
+    SELECT min(position) FROM events
+    JOIN epochs ON number = epoch_number LEFT JOIN contents USING (position)
+    WHERE sha256(sealed) != content_digest OR leaf_hash != sha256(
+        '\x0001'::bytea || decode(epoch, 'hex') || int8send(position) || int8send(recorded_at)
+        || sha256(envelope) || coalesce(content_digest, decode(repeat('00', 32), 'hex'))
+    )
+"""
+
+
+def copy_log(source: Sqlite, target: Postgres) -> Generator[tuple[int, int], None, None]:
+    """Yields (rows copied, rows in all). It is one transaction, and nothing writes meanwhile.
+
+    Yields nothing if the target already holds the source's last event.
+    """
+    with source.write() as old:
+        tables = [name for (name,) in old.execute(_TABLES).fetchall()]
+        total = sum(old.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in tables)
+        with target.write() as new:
+            if _already_copied(old, new):
+                return
+            new.execute("DELETE FROM epochs")
+            done = 0
+            for table in tables:
+                rows = old.execute(f"SELECT * FROM {table}")
+                columns = ", ".join(column[0] for column in rows.description)
+                with new.raw.cursor().copy(f"COPY {table} ({columns}) FROM STDIN".encode()) as copy:
+                    for row in rows:
+                        copy.write_row(row)
+                        if (done := done + 1) % _PROGRESS_ROWS == 0:
+                            yield done, total
+            if altered := new.execute(_FIRST_ALTERED).fetchone()[0]:
+                raise errors.StoreCorrupt(what=f"The event at position {altered}")
+            new.script(f"ANALYZE {', '.join(tables)}")
+    yield total, total
+
+
+def _already_copied(old: Transaction, new: Connection) -> bool:
+    if not new.execute("SELECT 1 FROM directory UNION ALL SELECT 1 FROM events LIMIT 1").fetchone():
+        return False
+    sql = "SELECT 1 FROM events WHERE position = ? AND leaf_hash = ?"
+    if (last := old.execute(_LAST).fetchone()) and new.execute(sql, last).fetchone():
+        return True
+    raise errors.Misconfigured(
+        "That database already holds another log, or one that the home has gone past. "
+        "Copy into a database that no server or command has used."
+    )
