@@ -118,11 +118,11 @@ def test_a_page_token_survives_new_groups_and_fits_only_its_query(book):
             book.usage_page(by=by, page_token=token)
 
 
-def test_another_owner_sees_neither_the_usage_nor_the_events(book, home, tmp_path):
+def test_another_owner_sees_neither_the_usage_nor_the_events(book, tmp_path):
     session_with(book, report(input_tokens=3))
     with closing((log := open_log(Settings.load())).database):
         other = caller_for(log, "default", "home", "other")
-        with closing(built(log, tmp_path / "usage.db", [log.read(0, 100)])) as file:
+        with closing(built(log, tmp_path / "usage", [log.read(0, 100)])) as file:
             page = usage_report.report(file, log, other, GetUsage(by=["owner"]))
         assert (page.rows, page.total.input_tokens) == ([], None)
         assert [e.type for e in read_log(log, other, ReadLog()).events] == ["owner.registered"]
@@ -147,7 +147,7 @@ def test_every_grouping_agrees_with_a_slow_model_and_with_the_session_rows(book,
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_neither_batching_nor_the_order_of_streams_changes_a_row(book, home, tmp_path, seed):
+def test_neither_batching_nor_the_order_of_streams_changes_a_row(book, tmp_path, seed):
     random = Random(seed)
     book.delete_session(spend(book, random, 80)[0])
     session_with(book, call("a", name="Run it"), call("b", name="Run it"), project="My shop")
@@ -158,14 +158,15 @@ def test_neither_batching_nor_the_order_of_streams_changes_a_row(book, home, tmp
         mixed = [next(streams[id_]) for id_ in turns]
         for size, order in ((len(events), events), (1, events), (7, mixed)):
             batches = [order[start : start + size] for start in range(0, len(order), size)]
-            with closing(built(log, tmp_path / f"{size}.db", batches)) as file:
+            with closing(built(log, tmp_path / str(size), batches)) as file:
                 tables.append([sorted(file.rows(f"SELECT * FROM {table}")) for table in TABLES])
     assert tables[0] == tables[1] == tables[2]
 
 
-def built(log, path, batches):
-    file = ModelFile("usage", path)
-    file.open(log)
+def built(log, folder, batches):
+    folder.mkdir()
+    file = ModelFile(usage.PROJECTION, folder)
+    file.open(lambda _tx: False)
     for batch in batches:
         with file.write() as tx:
             usage.project(tx, batch, log)
