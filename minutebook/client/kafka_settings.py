@@ -44,7 +44,6 @@ class KafkaSettings(ClientSettings):
             "security_protocol": self.kafka_protocol,
             "bootstrap_timeout_ms": 5000,
             "reconnect_backoff_max_ms": 1000,
-            "metrics_enabled": False,
             **self._sasl(),
             **self._tls(),
         }

@@ -48,6 +48,7 @@ class Member:
             topic.name,
             **topic.options,
             group_id=group,
+            metrics_enabled=False,
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             allow_auto_create_topics=False,

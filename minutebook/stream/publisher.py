@@ -65,6 +65,7 @@ class Publisher:
             **topic.options,
             enable_idempotence=True,
             acks="all",
+            metrics_enabled=False,
             allow_auto_create_topics=False,
             max_request_size=_RECORD_BYTES,
             batch_size=_BATCH_BYTES,
