@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 from kafka import KafkaConsumer
 
+from minutebook.client.kafka_clients import connect
 from minutebook.domain.events import Event
 from minutebook.store.leaves import leaf_hash
 from minutebook.store.log import Log
@@ -44,7 +45,8 @@ class Member:
         self._log = log
         self._group = group
         self._committed_at = time.monotonic()
-        self._consumer = KafkaConsumer(
+        self._consumer = connect(
+            KafkaConsumer,
             topic.name,
             **topic.options,
             group_id=group,

@@ -6,8 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaProducer
-from kafka.errors import TopicAlreadyExistsError, UnknownTopicOrPartitionError, for_code
+from kafka.errors import (
+    KafkaTimeoutError,
+    TopicAlreadyExistsError,
+    UnknownTopicOrPartitionError,
+    for_code,
+)
 
+from minutebook.client.kafka_clients import connect
 from minutebook.domain import limits
 from minutebook.store.mapper import Row
 from minutebook.stream.lanes import lane_of
@@ -30,7 +36,7 @@ class Topic:
 
     def existing_partitions(self) -> int:
         """0 if there is no such topic."""
-        with closing(KafkaAdminClient(**self.options)) as admin:
+        with closing(connect(KafkaAdminClient, **self.options)) as admin:
             [found] = admin.describe_topics([self.name])
         if found["error_code"] not in (0, UnknownTopicOrPartitionError.errno):
             raise for_code(found["error_code"])(self.name)
@@ -45,7 +51,10 @@ class Topic:
             "replication_factor": self.replication,
             "configs": {"cleanup.policy": "delete", "max.message.bytes": str(_RECORD_BYTES)},
         }
-        with closing(KafkaAdminClient(**self.options)) as admin, suppress(TopicAlreadyExistsError):
+        with (
+            closing(connect(KafkaAdminClient, **self.options)) as admin,
+            suppress(TopicAlreadyExistsError),
+        ):
             admin.create_topics({self.name: wanted}, wait_for_metadata=True)
             return self.partitions
         return self.existing_partitions()
@@ -101,7 +110,11 @@ class Publisher:
         self._confirm([self._send(lane, at, watermark=True) for lane in range(len(self._told))])
 
     def close(self) -> None:
-        self._producer.close(timeout=0)
+        try:
+            self._producer.close(timeout=0)
+        except KafkaTimeoutError:
+            # With records unsent, `close` gives up before it has stopped the thread that sends.
+            self._producer._sender.force_close()
 
     def _send(self, lane: int, row: Row, *, watermark: bool = False) -> Any:
         place = (row.epoch, row.id, row.recorded_micros, row.leaf_hash)

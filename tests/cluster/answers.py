@@ -22,7 +22,7 @@ def answers(book):
     def plain(model):
         text = model.model_dump_json(exclude=_OF_THE_RECORDING)
         text = re.sub(
-            r'"([0-9a-f]{8})((?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(-r?\d+))"',
+            r'"(?:run-)?([0-9a-f]{8})((?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(-\d+))"',
             lambda m: json.dumps(by_prefix[m[1]] + (m[3] or "")) if m[1] in by_prefix else m[0],
             text,
         )

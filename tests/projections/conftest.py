@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from minutebook import Client
+from tests.cli.conftest import cli  # noqa: F401
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -1,0 +1,133 @@
+"""What goes on, and what catches up, when a service that the cluster depends on is away."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from infra.service import HOST, free_port
+from minutebook import Client
+from minutebook.domain import errors, limits
+from minutebook.host.settings import Settings
+from minutebook.host.store import opened
+from minutebook.stream import relay
+from minutebook.stream.consumer import Member
+from minutebook.stream.publisher import Publisher
+from tests.api.calls import refused, replayed, text_in, texts, user
+from tests.cluster.answers import metric
+from tests.processes import wait_until
+
+
+def limit(monkeypatch, name, value):
+    monkeypatch.setattr(limits, name, limits.Limit(name.lower(), value, ""))
+
+
+def test_commands_and_watches_go_on_without_kafka_and_queries_catch_up_after(
+    database_url, own_kafka, cluster_of, monkeypatch
+):
+    cluster = cluster_of(database_url=database_url, kafka_bootstrap=own_kafka.bootstrap)
+    node = cluster.start("gateway,relay,projector")
+    book = cluster.client(node)
+    session = book.create_session("Outage")
+    assert book.list_sessions().total == 1
+    watch = book.watch(session.id)
+    replayed(watch)
+
+    limit(monkeypatch, "PUBLISH_SECONDS", 1)
+    threads = threading.active_count()
+    with opened(Settings.load(), read_models=False) as store:
+        publisher = Publisher(Settings.load().topic("unheard"), lanes=1, after=0)
+        Settings.load().topic("unheard").ensure()
+        publisher.publish(store.log.recorder.select_notifications(1, 1))
+        own_kafka.kill()
+        with pytest.raises(relay.KafkaError), closing(publisher):
+            publisher.publish(store.log.recorder.select_notifications(2, 1))
+    assert publisher.position == 1
+    wait_until(lambda: threading.active_count() <= threads)
+
+    book.append(session.id, user("while it is down"))
+    assert text_in(next(watch)) == "while it is down"
+    assert book.get_session(session.id).message_count == 1
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(texts, book, session.id)
+        assert metric(node, "relay_lag_events") >= 1
+        assert not reading.done()
+        own_kafka.start()
+        assert reading.result() == ["while it is down"]
+    assert [hit.session_id for hit in book.search("down")] == [session.id]
+
+
+def test_failing_to_reach_kafka_leaves_no_thread_behind(book, monkeypatch):
+    book.create_session()
+    topic = Settings.load(kafka_bootstrap=f"{HOST}:{free_port()}").topic()
+    topic.options["bootstrap_timeout_ms"] = 100
+    with opened(Settings.load(), read_models=False) as store:
+        with pytest.raises(errors.KafkaUnavailable):
+            list(relay.backfill(store.log.recorder, topic, 0, 1))
+        with pytest.raises(relay.KafkaError):
+            Member(topic, "group", store.log)
+    wait_until(lambda: not [t for t in threading.enumerate() if t.name.startswith("kafka-io")])
+
+
+def test_a_watch_and_its_gateway_outlive_a_crash_of_postgres(own_postgres, cluster_of):
+    cluster = cluster_of(database_url=own_postgres.url)
+    watcher = cluster.client(cluster.start("gateway"))
+    writer = cluster.client(cluster.start("gateway,projector"))
+    session = writer.create_session()
+    watch = watcher.watch(session.id)
+    replayed(watch)
+    writer.append(session.id, user("before"))
+    assert text_in(next(watch)) == "before"
+
+    own_postgres.kill()
+    with refused("unavailable"):
+        cluster.client(cluster.nodes[1], timeout_seconds=0).append(session.id, user("refused"))
+    own_postgres.start()
+
+    writer.append(session.id, user("after"))
+    assert text_in(next(watch)) == "after"
+    assert texts(watcher, session.id) == ["before", "after"]
+
+
+@pytest.fixture
+def watched(database_url, monkeypatch):
+    """Returns a function that writes through one stack and sees it arrive in another's watch."""
+    monkeypatch.setenv("MINUTEBOOK_DATABASE_URL", database_url)
+    with Client() as watcher, Client() as writer:
+
+        def start():
+            session = writer.create_session()
+            replayed(watch := watcher.watch(session.id))
+            wait_until(lambda: len(listeners(database_url)) == 4)
+            return lambda text: writer.append(session.id, user(text)) and text_in(next(watch))
+
+        yield start
+
+
+def listeners(database_url, column="pid"):
+    with psycopg.connect(database_url) as admin:
+        return admin.execute(
+            f"SELECT {column} FROM pg_stat_activity"
+            " WHERE datname = current_database() AND query LIKE 'LISTEN%'"
+        ).fetchall()
+
+
+def test_a_watch_finds_a_commit_that_no_notice_announced(watched, database_url):
+    echo = watched()
+    with psycopg.connect(database_url) as admin:
+        admin.execute("ALTER TABLE minutebook.events DISABLE TRIGGER events_leave_no_gap")
+    assert echo("unannounced") == "unannounced"
+
+
+def test_a_notice_wakes_a_watch_between_polls(watched, monkeypatch):
+    monkeypatch.setattr("minutebook.store.postgres._POLL_SECONDS", 3600)
+    assert watched()("announced") == "announced"
+
+
+def test_a_watch_listens_again_after_its_connection_is_lost(watched, database_url):
+    echo = watched()
+    listeners(database_url, "pg_terminate_backend(pid, 5000)")
+    assert echo("meanwhile") == "meanwhile"
+    wait_until(lambda: len(listeners(database_url)) == 4)

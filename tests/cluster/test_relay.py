@@ -1,0 +1,98 @@
+import os
+import signal
+from collections import defaultdict
+from contextlib import closing
+
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
+
+from minutebook.stream.lanes import lane_of
+from minutebook.wire import cloudevents
+from tests.api.calls import texts, user
+from tests.cluster.answers import metric
+from tests.processes import wait_until
+
+
+def published(kafka, topic):
+    """By partition, as (key, record)."""
+    with closing(KafkaConsumer(bootstrap_servers=kafka.bootstrap)) as consumer:
+        partitions = [TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic)]
+        consumer.assign(partitions)
+        consumer.seek_to_beginning()
+        ends, found = consumer.end_offsets(partitions), defaultdict(list)
+        while any(consumer.position(partition) < end for partition, end in ends.items()):
+            for partition, records in consumer.poll(100).items():
+                found[partition.partition] += [
+                    (r.key, cloudevents.decode(r.value, r.headers)) for r in records
+                ]
+    return found
+
+
+def test_a_standby_takes_over_and_each_stream_stays_whole_and_in_order(cluster, kafka, topic):
+    first = cluster.start("relay")
+    wait_until(lambda: metric(first, "relay_active"))
+    standby, book = cluster.start("relay"), cluster.client(cluster.start("gateway"))
+    sessions = [book.create_session().id for _ in range(8)]
+
+    def write():
+        receipts = [book.append(id_, [user("x")] * 3) for id_ in sessions]
+        return receipts[-1].position
+
+    write()
+    wait_until(lambda: metric(standby, "relay_lag_events") == 0)
+    assert not metric(standby, "relay_active")
+    with closing(KafkaAdminClient(bootstrap_servers=kafka.bootstrap)) as admin:
+        admin.create_partitions({topic: 9})
+    write()
+    first.kill()
+    head = write()
+
+    def all_told():
+        found = published(kafka, topic)
+        return found if {records[-1][1].position for records in found.values()} == {head} else None
+
+    found = wait_until(all_told)
+    assert metric(standby, "relay_active")
+    assert set(found) == set(range(6))
+    positions = []
+    for partition, records in found.items():
+        assert {lane_of(key.decode(), 6) for key, _ in records if key} <= {partition}
+        first_seen = list(dict.fromkeys(record.position for key, record in records if key))
+        assert first_seen == sorted(first_seen)
+        positions += first_seen
+    assert sorted(positions) == list(range(1, head + 1))
+
+
+def test_a_frozen_relay_and_a_frozen_worker_are_replaced_and_do_no_harm_when_they_wake(cluster):
+    frozen = cluster.start("relay,projector")
+    book = cluster.client(cluster.start("gateway"))
+    session = book.create_session()
+
+    def turn(text):
+        book.append(session.id, [user(text), {"type": "usage", "usage": {"input_tokens": 1}}])
+
+    turn("one")
+    assert texts(book, session.id) == ["one"]
+    turn("two")
+    os.kill(frozen.pid, signal.SIGSTOP)
+    cluster.start("relay,projector")
+    turn("three")
+    assert texts(book, session.id) == ["one", "two", "three"]
+
+    os.kill(frozen.pid, signal.SIGCONT)
+    wait_until(lambda: frozen.logged("relay_interrupted"))
+    turn("four")
+    assert texts(book, session.id) == ["one", "two", "three", "four"]
+    assert [row.input_tokens for row in book.usage()] == [4]
+    assert [row.message_count for row in book.sessions()] == [4]
+
+
+def test_a_token_from_one_gateway_is_honoured_by_another_though_most_partitions_are_idle(cluster):
+    cluster.start("relay,projector")
+    one, other = (cluster.client(cluster.start("gateway")) for _ in range(2))
+    session = one.create_session()
+    for count in range(1, 21):
+        other._client._saw(
+            one.append(session.id, user("x" * 120_000 * (count == 5) + " word")).token
+        )
+        assert [row.message_count for row in other.sessions()] == [count]
+    assert len(list(other.search("word"))) == 20

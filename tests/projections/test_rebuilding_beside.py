@@ -1,0 +1,70 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from minutebook.domain import errors
+from minutebook.host.settings import Settings
+from minutebook.host.store import opened
+from minutebook.projections import builder
+from minutebook.projections.rebuilding import rebuild
+from tests.api.calls import texts
+from tests.projections.entries import session_with, user
+
+
+@pytest.fixture
+def operator(book, monkeypatch):
+    """The store, as another process has it, with a live inventory that has lost a row."""
+    monkeypatch.setattr(builder, "BATCH_EVENTS", 2)
+    lost, *_ = (session_with(book, user(text)) for text in ("lost", "kept", "kept too"))
+    assert book.list_sessions().total == 3
+    with opened(Settings.load()) as store:
+        with store.builders["inventory"].tables.write() as tx:
+            tx.execute("DELETE FROM sessions WHERE id = ?", [lost])
+        yield store
+
+
+def test_the_live_model_answers_and_advances_until_the_switch(book, operator):
+    steps = rebuild(operator.builders["inventory"], operator.log)
+    assert (next(steps), next(steps)) == ((2, 7), (4, 7))
+    session_with(book, user("meanwhile"))
+    assert book.list_sessions().total == 3
+    with pytest.raises(errors.RebuildRunning):
+        next(rebuild(operator.builders["inventory"], operator.log))
+
+    list(steps)
+
+    assert [row.title for row in book.sessions()] == ["meanwhile", "kept too", "kept", "lost"]
+    assert not operator.builders["inventory"].tables.beside().exists()
+
+
+def test_a_rebuild_that_is_cut_short_leaves_the_live_model_alone(book, operator):
+    steps = rebuild(operator.builders["inventory"], operator.log)
+    next(steps)
+    steps.close()
+    assert book.list_sessions().total == 2
+    assert not operator.builders["inventory"].tables.beside().exists()
+
+
+def test_no_query_sees_a_switch(book, cli):
+    session, done = session_with(book), threading.Event()
+
+    def write_and_read():
+        count = 0
+        while not done.is_set():
+            book.append(session, user("marmot"))
+            count += 1
+            assert [row.message_count for row in book.sessions()] == [count]
+            assert len(texts(book, session)) == len(list(book.search("marmot"))) == count
+        return count
+
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(write_and_read)
+        try:
+            for _ in range(4):
+                rebuilt = cli("projections", "rebuild", "--json").rows
+        finally:
+            done.set()
+        assert reading.result() > 0
+    assert [row["name"] for row in rebuilt] == ["inventory", "transcript", "search", "usage"]
+    assert "inventory, transcript" in cli("projections", "rebuild", "nothing", status=1).errors
