@@ -1,4 +1,4 @@
-"""Prints each figure beside its target."""
+"""Prints each figure beside its target. Arguments name the benchmarks to run; all by default."""
 
 import compileall
 import os
@@ -14,23 +14,17 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
 import minutebook
+from benchmarks.cluster import clustered
 from benchmarks.corpus import Prose, write_folder
+from benchmarks.figures import Figure
 from minutebook import Client
 
 COMMAND = str(Path(sys.executable).with_name("minutebook"))
 MB = 10**6
 # (files, bytes in each): two ordinary folders, then the two extremes.
 FOLDERS = ((100, MB), (400, MB), (1, 100 * MB), (9000, 8000))
-
-
-class Figure(NamedTuple):
-    what: str
-    measured: str
-    target: str = ""
-    met: bool = True
 
 
 def timed(*arguments: str | Path, home: Path) -> float:
@@ -52,7 +46,7 @@ def memory_of_descendants(pid: int) -> float:
 
 
 def importing(scratch: Path) -> Iterator[Figure]:
-    """From start to exit, with no server: parsing, sealing, the log and all three read models."""
+    """From start to exit, with no server: parsing, sealing, the log and every read model."""
     for files, file_bytes in FOLDERS:
         folder, home = scratch / "transcripts", scratch / "import"
         size, _ = write_folder(folder, files=files, file_bytes=file_bytes)
@@ -109,6 +103,9 @@ def starting(scratch: Path) -> Iterator[Figure]:
     yield Figure("minutebook sessions list, no server", f"{seconds:.2f} s")
 
 
+BENCHMARKS = {"start": starting, "import": importing, "append": appending, "cluster": clustered}
+
+
 def main() -> None:
     for name in [name for name in os.environ if name.startswith("MINUTEBOOK_")]:
         del os.environ[name]
@@ -117,8 +114,8 @@ def main() -> None:
     versions = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     print(f"{os.cpu_count()} cores, {platform.machine()}, {versions}")
     with tempfile.TemporaryDirectory() as scratch:
-        for benchmark in (starting, importing, appending):
-            for what, measured, target, met in benchmark(Path(scratch)):
+        for name in sys.argv[1:] or BENCHMARKS:
+            for what, measured, target, met in BENCHMARKS[name](Path(scratch)):
                 verdict = target and f"{'met' if met else 'MISSED'}: {target}"
                 print(f"{what:<38}{measured:<24}{verdict}".rstrip(), flush=True)
 

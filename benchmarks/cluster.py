@@ -1,0 +1,123 @@
+"""The lag from commit to readable, and the most that one log takes."""
+
+import asyncio
+import itertools
+import math
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import quantiles
+
+from benchmarks.corpus import Prose
+from benchmarks.figures import Figure
+from infra.cluster import Cluster, Node
+from infra.local_kafka import LocalKafka
+from infra.postgres import LocalPostgres
+from minutebook import AsyncClient
+from minutebook.host.settings import Settings
+from minutebook.host.store import Store, opened
+
+EVENTS_PER_SECOND = 500
+SESSIONS = 32
+WARM_UP_SECONDS, MEASURED_SECONDS, CEILING_SECONDS = 15, 30, 8
+_LOOK_EVERY_SECONDS = 0.01
+_prose = Prose(seed=3)
+_MESSAGES = itertools.cycle([{"role": "user", "text": _prose.text(1024)} for _ in range(2000)])
+
+
+def clustered(scratch: Path) -> Iterator[Figure]:
+    with LocalPostgres() as postgres, LocalKafka() as kafka:
+        shared = {"database_url": postgres.url, "kafka_bootstrap": kafka.bootstrap}
+        with Cluster(scratch / "cluster", **shared) as cluster:
+            gateway = cluster.start("gateway")
+            others = [cluster.start(roles) for roles in ("relay", "projector", "projector")]
+            key = cluster.variables["MINUTEBOOK_MASTER_KEY_FILE"]
+            with opened(
+                Settings.load(scratch / "observer", master_key_file=key, **shared)
+            ) as store:
+                for batch in (5, 1):
+                    yield from asyncio.run(_lag(store, gateway, cluster.token, batch))
+            for node in others:
+                node.stop()
+            for gateways in ([gateway], [gateway, cluster.start("gateway")]):
+                for batch in (1, 20):
+                    rate = asyncio.run(_ceiling(gateways, cluster.token, batch))
+                    what = f"One log, {len(gateways)} gateway{'s' * (len(gateways) - 1)}"
+                    yield Figure(f"{what}, {batch} a call", f"{rate:,.0f} events/s")
+
+
+async def _lag(store: Store, gateway: Node, token: str, batch: int) -> list[Figure]:
+    """Open loop: appends leave on a timetable, however the earlier ones fare."""
+    seen: dict[str, list[tuple[float, int]]] = {name: [] for name in store.builders}
+    async with AsyncClient(gateway.grpc, token) as book:
+        sessions = [(await book.create_session()).id for _ in range(SESSIONS)]
+        await book.list_sessions()
+
+        async def offer(seconds: float) -> None:
+            began, every = time.monotonic(), batch / EVENTS_PER_SECOND
+            async with asyncio.TaskGroup() as appends:
+                for number in range(int(seconds / every)):
+                    await asyncio.sleep(began + number * every - time.monotonic())
+                    messages = list(itertools.islice(_MESSAGES, batch))
+                    appends.create_task(book.append(sessions[number % SESSIONS], messages))
+
+        await offer(WARM_UP_SECONDS)
+        first, last = store.log.recorder.max_notification_id(), [math.inf]
+        watching = asyncio.create_task(asyncio.to_thread(_observe, store, seen, last))
+        await offer(MEASURED_SECONDS)
+        last[0] = store.log.recorder.max_notification_id()
+        await watching
+    sql = "SELECT position, recorded_at FROM events WHERE position > ? ORDER BY position"
+    committed = [(at, micros / 1e6) for at, micros in store.log.database.rows(sql, [first])]
+    rate = len(committed) / (committed[-1][1] - committed[0][1])
+    what = f"Offered {EVENTS_PER_SECOND} events/s, {batch} a call"
+    figures = [Figure(what, f"{rate:.0f} events/s", "kept up", rate > 0.98 * EVENTS_PER_SECOND)]
+    for name, looks in seen.items():
+        cuts = quantiles(_lags_ms(committed, looks), n=100)
+        measured = f"p50 {cuts[49]:.0f}, p99 {cuts[98]:.0f} ms"
+        figures.append(Figure(f"  commit to {name}", measured, "p99 under 250 ms", cuts[98] < 250))
+    return figures
+
+
+def _observe(store: Store, seen: dict[str, list[tuple[float, int]]], last: list[float]) -> None:
+    """Notes when each read model's least advanced lane passes a position, as a query would."""
+    least = [
+        f"(SELECT min(position) FROM {vars(b.tables)['name']}.checkpoints)"
+        for b in store.builders.values()
+    ]
+    positions = [0]
+    while min(positions) < last[0]:
+        [positions] = store.views.rows(f"SELECT {', '.join(least)}")
+        now = time.time()
+        for looks, position in zip(seen.values(), positions, strict=True):
+            looks.append((now, position))
+        time.sleep(_LOOK_EVERY_SECONDS)
+
+
+def _lags_ms(committed: list[tuple[int, float]], looks: list[tuple[float, int]]) -> Iterator[float]:
+    """An event's time is taken under the lock before its commit, so the commit is counted too."""
+    later = iter(looks)
+    seen_at, reached = next(later)
+    for position, recorded_at in committed:
+        while reached < position:
+            seen_at, reached = next(later)
+        yield (seen_at - recorded_at) * 1000
+
+
+async def _ceiling(gateways: list[Node], token: str, batch: int) -> float:
+    """Closed loop, with the relay and the workers stopped so that they take no processor time."""
+    books = [AsyncClient(node.grpc, token) for node in gateways]
+    began = time.monotonic()
+
+    async def write(book: AsyncClient) -> int:
+        session, count = await book.create_session(), 0
+        while time.monotonic() < began + CEILING_SECONDS:
+            await book.append(session.id, list(itertools.islice(_MESSAGES, batch)))
+            count += batch
+        return count
+
+    counts = await asyncio.gather(*(write(books[n % len(books)]) for n in range(SESSIONS)))
+    seconds = time.monotonic() - began
+    for book in books:
+        await book.close()
+    return sum(counts) / seconds
