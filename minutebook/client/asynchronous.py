@@ -254,16 +254,17 @@ class AsyncClient:
         return Items(pages())
 
     def events(
-        self, session_id: str, *, after_version: int = 0, types: Sequence[str] = ()
+        self,
+        session_id: str,
+        *,
+        after_version: int = 0,
+        types: Sequence[str] = (),
+        page_size: int = limits.PAGE_MESSAGES.value,
     ) -> Items[m.EventRecord]:
         """The session's own events, in order."""
 
         async def pages() -> AsyncGenerator[list[m.EventRecord], None]:
-            query = {
-                "session_id": session_id,
-                "types": types,
-                "page_size": limits.PAGE_MESSAGES.value,
-            }
+            query = {"session_id": session_id, "types": types, "page_size": page_size}
             after = after_version
             while events := (
                 await self._call(methods.LIST_EVENTS, after_version=after, **query)
