@@ -1,4 +1,7 @@
-"""Writes the files that derive from the code. With `--check`, fails if one is out of date."""
+"""Writes the files that derive from the code. With `--check`, fails if one is out of date.
+
+With or without it, an incompatible change to a published schema fails and nothing is written.
+"""
 
 import json
 import subprocess
@@ -6,10 +9,11 @@ import sys
 from pathlib import Path
 
 from minutebook.domain.catalogue import EVENT_TYPES
-from tools import reference
+from tools import compatibility, reference, schemas
 
 ROOT = Path(__file__).parent.parent
 SCHEMAS = "docs/schemas"
+BASELINE = "tools/schema_baseline.txt"
 
 
 def compile_protos(*options: str) -> bytes:
@@ -28,21 +32,29 @@ def generated() -> dict[str, bytes]:
         "docs/reference/limits.md": reference.limits(),
         "docs/reference/settings.md": reference.settings(),
     }
-    for name, facts in EVENT_TYPES.items():
-        for part, model in (("facts", facts), ("content", facts.content_model)):
-            schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-            # Readers must tolerate a field that a later release adds.
-            text = json.dumps(schema | model.model_json_schema(), indent=1)
-            text = text.replace('"additionalProperties": false', '"additionalProperties": true')
-            texts[f"{SCHEMAS}/{name}.v{facts.schema_version}.{part}.json"] = text + "\n"
     files = {name: text.encode() for name, text in texts.items()}
     return files | {"minutebook/wire/descriptors.binpb": compile_protos("--exclude-source-info")}
+
+
+def schema_files() -> dict[str, bytes]:
+    """Exits if a schema breaks a promise in the baseline."""
+    if not (ROOT / BASELINE).exists():
+        sys.exit(f"{BASELINE} is missing; restore it from version control.")
+    current = schemas.schemas(EVENT_TYPES)
+    on_disk = {path.stem: json.loads(path.read_bytes()) for path in (ROOT / SCHEMAS).glob("*.json")}
+    promised = compatibility.promises(current, on_disk)
+    if broken := compatibility.breaks(compatibility.loads((ROOT / BASELINE).read_text()), promised):
+        advice = "Undo this, or raise the event's schema_version and add an upcast."
+        sys.exit("\n".join([*broken, advice]))
+    texts = {f"{SCHEMAS}/{n}.json": json.dumps(it, indent=1) + "\n" for n, it in current.items()}
+    texts[BASELINE] = compatibility.dumps(promised)
+    return {name: text.encode() for name, text in texts.items()}
 
 
 def main() -> int:
     stale = {
         ROOT / name: data
-        for name, data in generated().items()
+        for name, data in (schema_files() | generated()).items()
         if not (ROOT / name).exists() or (ROOT / name).read_bytes() != data
     }
     for path, data in stale.items():
