@@ -189,6 +189,39 @@ class KafkaUnavailable(MinutebookError):
     template = "Kafka failed with {cause}; 'minutebook doctor' checks its settings."
 
 
+class StreamGap(MinutebookError):
+    """A consumer's next events may no longer be in the topic, most often through retention."""
+
+    code = "stream_gap"
+    template = (
+        "Partition {partition} of {topic} lacks records after position {position}. Read them from "
+        "a topic made by 'minutebook stream backfill', with continue_from; or do without them, "
+        "with accept=['stream_gap']."
+    )
+
+
+class EpochChanged(MinutebookError):
+    """The topic goes on with another history: the log was restored, or another log writes to it."""
+
+    code = "epoch_changed"
+    template = (
+        "Partition {partition} of {topic} turns from epoch {former} to {epoch} at position "
+        "{position}, so events already read may be lost from the log. Start a new group on a "
+        "backfill, or keep what was read and go on with accept=['epoch_changed']."
+    )
+
+
+class EventNotInLog(MinutebookError):
+    """The gateway's session does not hold the event that a consumer read from the topic."""
+
+    code = "event_not_in_log"
+    template = (
+        "The gateway does not hold the topic's event at position {position}, which may be from a "
+        "lost history. Use this topic's gateway, or take such events without content, with "
+        "accept=['event_not_in_log']."
+    )
+
+
 class SearchDisabled(MinutebookError):
     """The server keeps no search index."""
 

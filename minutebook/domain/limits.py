@@ -81,6 +81,12 @@ SILENCE_SECONDS = Limit(
 PUBLISH_SECONDS = Limit(
     "publish_seconds", 10, "Wait for Kafka to acknowledge a batch", "A relay starts again from it"
 )
+CONSUME_RECORDS = Limit(
+    "consume_records", 500, "Records in a consumer's batch", "The rest go in the next"
+)
+CONSUME_SECONDS = Limit(
+    "consume_seconds", 30, "A consumer's wait for an answer from Kafka", "`kafka_unavailable`"
+)
 CATCH_UP_SECONDS = Limit("catch_up_seconds", 10, "Wait for a read model", "`projection_behind`")
 DRAIN_SECONDS = Limit("drain_seconds", 10, "Wait for calls at shutdown", "They are cancelled")
 CACHED_SESSIONS = Limit("cached_sessions", 1024, "Aggregates, and keys, in memory", "Reloaded")

@@ -1,0 +1,76 @@
+from contextlib import closing
+
+import pytest
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+
+from minutebook.client.consumer import Consumer
+from minutebook.host.settings import Settings
+from minutebook.host.store import open_log
+from minutebook.stream.relay import backfill
+
+
+class Feed:
+    """A home's log, and a topic of three partitions that is published to on demand."""
+
+    def __init__(self, book, settings):
+        self.book = book
+        self.settings = settings
+        self.topic = settings.kafka_topic
+        self.log = open_log(settings)
+
+    def write(self, sessions=4, messages=2):
+        ids = [self.book.create_session().id for _ in range(sessions)]
+        for id_ in ids:
+            self.book.append(id_, [{"role": "user", "text": f"m{n}"} for n in range(messages)])
+        return ids
+
+    def rows(self):
+        return self.log.recorder.select_notifications(1, 100_000)
+
+    def positions(self, after=0):
+        return [row.id for row in self.rows() if row.id > after]
+
+    def publish(self, after=0, topic=""):
+        """As a relay that starts from `after` does. Returns the last position."""
+        head = self.rows()[-1].id
+        list(backfill(self.log.recorder, self.settings.topic(topic), after, head))
+        return head
+
+    def consumer(self, **options):
+        return Consumer(f"{self.topic}-readers", settings=self.settings, **options)
+
+    def read(self, **options):
+        """The positions that the group has not read yet, sorted."""
+        with self.consumer(**options) as consumer:
+            return sorted(event.position for event, _ in consumer.events(until_caught_up=True))
+
+    def send(self, value, headers=(), partition=0):
+        with closing(KafkaProducer(**self.settings.kafka_options())) as producer:
+            producer.send(self.topic, value, None, list(headers), partition=partition).get(10)
+
+    def records(self):
+        with closing(KafkaConsumer(**self.settings.kafka_options())) as consumer:
+            ends = consumer.end_offsets(self._partitions())
+            consumer.assign(list(ends))
+            consumer.seek_to_beginning()
+            records = []
+            while any(consumer.position(it) < end for it, end in ends.items()):
+                records += [record for some in consumer.poll(200).values() for record in some]
+            return records
+
+    def expire(self):
+        """Delete every record, as retention would."""
+        with closing(KafkaAdminClient(**self.settings.kafka_options())) as admin:
+            admin.delete_records(dict.fromkeys(self._partitions(), -1))
+
+    def _partitions(self):
+        return [TopicPartition(self.topic, n) for n in range(self.settings.kafka_partitions)]
+
+
+@pytest.fixture
+def feed(book, kafka, topic):
+    book.server_info()
+    settings = Settings.load(kafka_bootstrap=kafka.bootstrap, kafka_topic=topic, kafka_partitions=3)
+    feed = Feed(book, settings)
+    yield feed
+    feed.log.database.close()
