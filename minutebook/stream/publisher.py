@@ -61,7 +61,7 @@ class Topic:
 
 
 class Publisher:
-    """After a failure it cannot know what arrived: close it, and start another from `position`."""
+    """After a failure it cannot know what arrived: close it, and start another from `settled`."""
 
     def __init__(self, topic: Topic, lanes: int, after: int) -> None:
         self.position = after
@@ -85,8 +85,16 @@ class Publisher:
         )
 
     @property
+    def settled(self) -> int:
+        """Every partition has been told of the log up to here.
+
+        A successor that began any later would send a `follows` that looks like a hole.
+        """
+        return min(self.position, *self._told)
+
+    @property
     def owes_watermarks(self) -> bool:
-        return min(self._told) < self.position
+        return self.settled < self.position
 
     def publish(self, rows: Sequence[Row]) -> None:
         """Send the rows that come next, and watermarks for what has been acknowledged so far.

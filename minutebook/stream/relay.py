@@ -70,13 +70,13 @@ class Relay:
                     sent_at, self.failure = began, None
                 if began - saved_at > _SAVE_EVERY_SECONDS:
                     holding()
-                    saved, saved_at = self._save(saved, publisher.position), began
+                    saved, saved_at = self._save(saved, publisher.settled), began
                 if not rows:
                     self.log_grew.wait(_SAVE_EVERY_SECONDS)
                 elif len(rows) < _BATCH_EVENTS:
                     # Every batch costs every worker a fetch and a commit, however small it is.
                     stop.wait(began + _BATCH_EVERY_SECONDS - time.monotonic())
-            self._save(saved, publisher.position)
+            self._save(saved, publisher.settled)
 
     def _resume(self) -> tuple[int, int]:
         """Partitions added to the topic stay unused, since using them would reorder streams."""

@@ -30,7 +30,7 @@ class Feed:
     def positions(self, after=0):
         return [row.id for row in self.rows() if row.id > after]
 
-    def publish(self, after=0, topic=""):
+    def publish(self, after=0, topic=None):
         """As a relay that starts from `after` does. Returns the last position."""
         head = self.rows()[-1].id
         list(backfill(self.log.recorder, self.settings.topic(topic), after, head))
