@@ -14,7 +14,8 @@ class Bookmark(NamedTuple):
     """Every event of the partition up to here is done. None: the next record says where that is."""
     epoch: str = ""
     former_epoch: str = ""
-    """A relay that restarts just after a restore sends the end of this epoch again."""
+    turned_micros: int = 0
+    """When `epoch` took over. A relay that restarts may send the former one's end again."""
     partitions: int = 0
     """How many the streams were dealt into. `position` means nothing under another number."""
 

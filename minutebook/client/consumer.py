@@ -232,7 +232,7 @@ class Consumer:
         return steps, None
 
     def _step(self, record: Any, mark: Bookmark) -> _Step:
-        where = {"topic": self._topic, "partition": record.partition}
+        where: dict[str, Any] = {"topic": self._topic, "partition": record.partition}
         if mark.position is None and record.offset > mark.offset:
             self._refuse(errors.StreamGap(**where, position="unknown"))
         mark = mark._replace(offset=record.offset + 1)
@@ -249,14 +249,18 @@ class Consumer:
                 f"has them in {it.partitions}. Backfill with the same kafka_partitions, or start "
                 "a new group with after=POSITION."
             )
-        if it.epoch == mark.former_epoch:
+        if it.epoch == mark.former_epoch and it.recorded_micros <= mark.turned_micros:
             return _Step(record.partition, mark, None)
         done = it.follows if mark.position is None else mark.position
         if mark.epoch not in ("", it.epoch):
-            turn = {"former": mark.epoch, "epoch": it.epoch, "position": it.position}
+            turn: dict[str, Any] = {
+                "former": mark.epoch,
+                "epoch": it.epoch,
+                "position": it.position,
+            }
             self._refuse(errors.EpochChanged(**where, **turn))
-            # The new history uses the lost one's positions again.
-            mark, done = mark._replace(former_epoch=mark.epoch), min(done, it.follows)
+            mark = mark._replace(former_epoch=mark.epoch, turned_micros=it.recorded_micros)
+            done = min(done, it.follows)  # The new history uses the lost one's positions again.
         if it.follows > done:
             self._refuse(errors.StreamGap(**where, position=done))
         position = max(done, it.position)
@@ -272,7 +276,7 @@ class Consumer:
             if self._stopping.is_set() or (fetching or 0) < end:
                 return False
             # The partition was emptied, so no record is left to say whether events went with it.
-            where = {"topic": self._topic, "partition": partition}
+            where: dict[str, Any] = {"topic": self._topic, "partition": partition}
             self._refuse(errors.StreamGap(**where, position=mark.position or 0))
         return True
 

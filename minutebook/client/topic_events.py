@@ -35,8 +35,9 @@ def event_of(record: Published) -> Event | None:
         fields["facts"] = UnknownFacts.model_validate(header["facts"])
     if "occurred_at" in fields:
         fields["occurred_at"] = datetime.fromisoformat(fields["occurred_at"])
+    fields["blobs"] = tuple(fields.get("blobs", ()))
     return Event(
-        **fields | {"blobs": tuple(fields.get("blobs", ()))},
+        **fields,
         epoch=record.epoch,
         position=record.position,
         recorded_at=from_micros(record.recorded_micros),

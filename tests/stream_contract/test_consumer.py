@@ -179,11 +179,22 @@ def test_a_new_epoch_is_an_error_and_once_accepted_its_reused_positions_are_not_
     feed.publish()
     feed.read()
     for _ in range(2):
-        send_event(feed, feed.rows()[3], epoch="ab" * 16, follows=3, position=4)
+        send_event(feed, feed.rows()[-1], epoch="ab" * 16, follows=3, position=4)
         feed.publish()
 
     assert refusal(feed.read) == "epoch_changed"
     assert feed.read(accept=["epoch_changed"]) == [4]
+
+
+def test_accepting_a_stray_epoch_does_not_hide_the_logs_later_events(feed):
+    feed.write()
+    head = feed.publish()
+    feed.read()
+    send_event(feed, feed.rows()[-1], epoch="ab" * 16, follows=head, position=head + 1)
+    feed.write(sessions=12)
+    feed.publish(after=head)
+
+    assert sorted(set(feed.read(accept=["epoch_changed"]))) == feed.positions(after=head)
 
 
 def test_a_foreign_or_altered_record_is_counted_and_changes_nothing(feed):
@@ -191,7 +202,7 @@ def test_a_foreign_or_altered_record_is_counted_and_changes_nothing(feed):
     head = feed.publish()
     real = next(record for record in feed.records() if record.key)
     feed.send(b"not ours")
-    feed.send(None)
+    feed.send(b"")
     feed.send(real.value.replace(b'"position":', b'"position":99'), real.headers, real.partition)
     feed.write()
     feed.publish(after=head)
