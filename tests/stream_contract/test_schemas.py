@@ -1,0 +1,96 @@
+import base64
+import hashlib
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from jsonschema import Draft202012Validator
+from referencing import Registry, Resource
+
+from minutebook.client.consumer import Consumer
+from minutebook.domain.catalogue import EVENT_TYPES
+from tests.processes import COMMAND, Server, wait_until
+
+ROOT = Path(__file__).parents[2]
+SCHEMAS = [json.loads(path.read_text()) for path in (ROOT / "docs/schemas").glob("*.json")]
+REGISTRY = Registry().with_resources((it["$id"], Resource.from_contents(it)) for it in SCHEMAS)
+PAGE = (ROOT / "docs/stream.md").read_text()
+EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+
+
+def problems(urn, value):
+    validator = Draft202012Validator({"$ref": urn}, registry=REGISTRY)
+    return [error.message for error in validator.iter_errors(value)]
+
+
+def record_every_type(book):
+    subprocess.run([*COMMAND, "import", ROOT / "examples/samples"], check=True, capture_output=True)
+    session = book.create_session("A title", project="not an identifier").id
+    book.append(
+        session,
+        [
+            {"type": "run_start"},
+            {"role": "user", "text": "Hello", "id": "first"},
+            {"type": "output_chunk", "message_id": "out", "text": "Hi"},
+            {"type": "output_chunk", "message_id": "out", "text": " there"},
+            {"type": "output_end", "message_id": "out"},
+            {"type": "usage", "usage": {"input_tokens": 1}, "response_id": "r"},
+            {"type": "plan", "steps": []},
+            {"type": "subagent", "child_key": "child"},
+            {"type": "harness", "name": "hook"},
+            {"type": "rewind", "to": "first"},
+            {"type": "compaction", "text": "So far"},
+            {"type": "run_end"},
+        ],
+        trace_id="ab" * 16,
+    )
+    book.append(session, {"type": "usage", "usage": {"input_tokens": 2}, "response_id": "r"})
+    book.update_session(session, archived=True)
+    book.delete_session(book.clear_session(session).id)
+
+
+def test_what_a_relay_publishes_keeps_the_contract(feed, home, monkeypatch):
+    record_every_type(feed.book)
+    monkeypatch.setenv("MINUTEBOOK_KAFKA_BOOTSTRAP", feed.settings.kafka_bootstrap)
+    monkeypatch.setenv("MINUTEBOOK_KAFKA_TOPIC", feed.topic)
+    monkeypatch.setenv("MINUTEBOOK_KAFKA_PARTITIONS", "3")
+    feed.settings.topic().ensure()
+    server = Server(home).start()
+    try:
+        with server.client() as client, Consumer("contract-" + feed.topic, client=client) as reader:
+            received = []
+            wait_until(
+                lambda: (
+                    received.extend(reader.events(until_caught_up=True))
+                    or reader.position == feed.positions()[-1]
+                )
+            )
+        ran = subprocess.run([sys.executable, "-c", "\n".join(EXAMPLES)], capture_output=True)
+    finally:
+        server.stop()
+    documented = {}
+    exec(next(example for example in EXAMPLES if "def leaf_hash" in example), documented)
+
+    types = set()
+    for record in feed.records():
+        headers = {name: text.decode() for name, text in record.headers}
+        value = json.loads(record.value)
+        types.add(headers["ce_type"])
+        assert problems(headers["ce_dataschema"], value) == []
+        assert all(f"`{name}`" in PAGE for name in [*headers, *value])
+        if record.key:
+            assert problems(headers["ce_dataschema"], value | {"facts": []})
+            assert headers["ce_id"] == value["leaf_hash"] == documented["leaf_hash"](record.value)
+            assert headers["ce_subject"] == value["stream_id"] == record.key.decode()
+        if "sealed" in value:
+            digest = hashlib.sha256(base64.b64decode(value["sealed"])).hexdigest()
+            assert digest == value["content_digest"]
+    assert types == {*EVENT_TYPES, "log.watermark"}
+    assert (ran.returncode, ran.stderr) == (0, b"")
+    assert ran.stdout
+    stored = {row.id: feed.log.mapper.to_domain_event(row) for row in feed.rows()}
+    assert {event.position: content for event, content in received} == {
+        position: feed.log.open(event, original=True) for position, event in stored.items()
+    }
