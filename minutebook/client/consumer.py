@@ -88,6 +88,7 @@ class Consumer:
                 group_id=group,
                 enable_auto_commit=False,
                 auto_offset_reset="earliest",  # Not silent: the next record shows the gap.
+                metrics_enabled=False,
                 allow_auto_create_topics=False,
                 max_poll_records=limits.CONSUME_RECORDS.value,
                 fetch_max_wait_ms=_POLL_MS,
