@@ -110,6 +110,7 @@ def _wait_for_read_models(book: Client, bar: progress.Progress) -> None:
         if slowest > reached:
             reached, moved_at = slowest, time.monotonic()
         elif time.monotonic() - moved_at > _STALLED_SECONDS:
+            terminal.complain("Everything is stored, but the read models are not advancing.")
             return
         bar.update(task, completed=slowest)
         time.sleep(_POLL_SECONDS)

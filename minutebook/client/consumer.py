@@ -12,6 +12,7 @@ from kafka.errors import CommitFailedError, KafkaError, RebalanceInProgressError
 
 from minutebook.client.blocking import Client
 from minutebook.client.bookmarks import Bookmark
+from minutebook.client.kafka_clients import connect
 from minutebook.client.kafka_settings import KafkaSettings
 from minutebook.client.topic_events import contents, event_of
 from minutebook.domain import errors, limits
@@ -83,7 +84,8 @@ class Consumer:
         self._membership = _Membership()
         self._stopping = threading.Event()
         with _translating():
-            self._kafka = KafkaConsumer(
+            self._kafka = connect(
+                KafkaConsumer,
                 **settings.kafka_options(),
                 group_id=group,
                 enable_auto_commit=False,

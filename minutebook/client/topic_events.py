@@ -1,10 +1,7 @@
 """The topic's records as typed events, and their content as a gateway opens it."""
 
-import hashlib
-import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from datetime import datetime
 
 import orjson
 from pydantic import ValidationError
@@ -12,32 +9,19 @@ from pydantic import ValidationError
 from minutebook.client.blocking import Client
 from minutebook.domain import errors, limits
 from minutebook.domain.catalogue import read_content, read_facts
-from minutebook.domain.events import Content, Event, UnknownContent, UnknownFacts
+from minutebook.domain.events import Content, Event, Facts, Json, UnknownContent, UnknownFacts
 from minutebook.domain.values import from_micros
 from minutebook.wire.cloudevents import Published
+from minutebook.wire.envelope import event_fields
 from minutebook.wire.models import EventRecord
-
-_HEADER = Event._fields[: Event._fields.index("epoch")]
 
 
 def event_of(record: Published) -> Event | None:
-    """None for a watermark. Raises `ValueError` unless the record matches its leaf hash."""
+    """None for a watermark."""
     if record.envelope is None:
         return None
-    if _leaf_hash(record, record.envelope) != record.leaf_hash:
-        raise ValueError("the record does not match its leaf hash")
-    header = orjson.loads(record.envelope)
-    fields = {name: header[name] for name in _HEADER if name in header}
-    try:
-        fields["facts"] = read_facts(header["type"], header["schema_version"], header["facts"])
-    except ValidationError:
-        # A newer release may add a value to an enumeration, which must not stop this one.
-        fields["facts"] = UnknownFacts.model_validate(header["facts"])
-    if "occurred_at" in fields:
-        fields["occurred_at"] = datetime.fromisoformat(fields["occurred_at"])
-    fields["blobs"] = tuple(fields.get("blobs", ()))
     return Event(
-        **fields,
+        **event_fields(record.envelope, _facts),
         epoch=record.epoch,
         position=record.position,
         recorded_at=from_micros(record.recorded_micros),
@@ -91,10 +75,9 @@ def _content(record: EventRecord) -> Content:
     return content.changed({"original": content.original.changed({"data": record.original or b""})})
 
 
-def _leaf_hash(record: Published, envelope: bytes) -> bytes:
-    """The bytes are those of `docs/storage-format.md`."""
-    place = bytes.fromhex(record.epoch) + struct.pack(
-        ">Qq", record.position, record.recorded_micros
-    )
-    digests = hashlib.sha256(envelope).digest() + (record.content_digest or bytes(32))
-    return hashlib.sha256(b"\x00\x01" + place + digests).digest()
+def _facts(event_type: str, schema_version: int, body: Json) -> Facts:
+    try:
+        return read_facts(event_type, schema_version, body)
+    except ValidationError:
+        # A newer release may add a value to an enumeration, which must not stop this one.
+        return UnknownFacts.model_validate(body)

@@ -6,8 +6,8 @@ from typing import NamedTuple, assert_never
 from minutebook.domain.events import Claim
 from minutebook.store import terms as t
 from minutebook.store.database import Transaction, insert, lookup
-from minutebook.store.leaves import leaf_hash
 from minutebook.store.mapper import NewRow
+from minutebook.wire.leaves import leaf_hash
 
 _REMEMBER_ANEW = """
     ON CONFLICT (digest) DO UPDATE

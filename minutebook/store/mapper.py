@@ -2,19 +2,18 @@
 
 import hashlib
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, NamedTuple
 
 import orjson
 from eventsourcing.persistence import JSONTranscoder, Mapper, Notification, StoredEvent
 
 from minutebook.domain import limits
-from minutebook.domain.catalogue import read_content, read_facts
+from minutebook.domain.catalogue import read_content
 from minutebook.domain.events import Content, Event
 from minutebook.domain.values import Model, from_micros
 from minutebook.store.sealing import Key
+from minutebook.wire.envelope import HEADER, event_fields
 
-_HEADER = Event._fields[: Event._fields.index("epoch")]
 _WITHOUT_BYTES = {"original": {"data"}}
 
 
@@ -62,7 +61,7 @@ class EventMapper(Mapper[str]):
     def to_stored_event(self, domain_event: Any) -> NewRow:
         draft: Draft = domain_event
         event = draft.event
-        header = {name: value for name, value in zip(_HEADER, event, strict=False) if value}
+        header = {name: value for name, value in zip(HEADER, event, strict=False) if value}
         header["facts"] = orjson.Fragment(_json(event.facts, exclude_defaults=True))
         envelope = orjson.dumps(header, option=orjson.OPT_UTC_Z)
         plain = _plain(draft.content) if draft.content else b""
@@ -81,15 +80,8 @@ class EventMapper(Mapper[str]):
 
     def to_domain_event(self, stored_event: Any) -> Any:
         row: Row = stored_event
-        header = orjson.loads(row.state)
-        fields = {name: header[name] for name in _HEADER if name in header}
-        fields["facts"] = read_facts(header["type"], header["schema_version"], header["facts"])
-        if "occurred_at" in fields:
-            fields["occurred_at"] = datetime.fromisoformat(fields["occurred_at"])
-        if "blobs" in fields:
-            fields["blobs"] = tuple(fields["blobs"])
         return Event(
-            **fields,
+            **event_fields(row.state),
             epoch=row.epoch,
             position=row.id,
             recorded_at=from_micros(row.recorded_micros),

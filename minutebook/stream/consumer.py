@@ -1,8 +1,6 @@
 """A worker's place in a consumer group. The topic is trusted only as far as the log agrees."""
 
-import hashlib
 import logging
-import struct
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,7 +10,6 @@ from kafka import KafkaConsumer
 
 from minutebook.client.kafka_clients import connect
 from minutebook.domain.events import Event
-from minutebook.store.leaves import leaf_hash
 from minutebook.store.log import Log
 from minutebook.store.mapper import Row
 from minutebook.stream.lanes import lane_of
@@ -96,19 +93,13 @@ def _intact(record: Any) -> tuple[int, Published, Row | None] | None:
     try:
         published = cloudevents.decode(record.value, record.headers)
         row = _row(published, published.envelope) if published.envelope else None
-    except (ValueError, KeyError, struct.error):
+    except (ValueError, KeyError):
         return None
     lane = lane_of(str(row.originator_id), published.partitions) if row else record.partition
     return (lane, published, row) if lane == record.partition < published.partitions else None
 
 
 def _row(it: Published, envelope: bytes) -> Row:
-    digest = hashlib.sha256(envelope).digest()
-    leaf = leaf_hash(it.epoch, it.position, it.recorded_micros, digest, it.content_digest)
-    if leaf != it.leaf_hash or (
-        it.sealed and hashlib.sha256(it.sealed).digest() != it.content_digest
-    ):
-        raise ValueError("the record does not match its hashes")
     header = orjson.loads(envelope)
     return Row(
         *(header["stream_id"], header["version"], header["type"], envelope, it.position),

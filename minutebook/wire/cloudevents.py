@@ -1,6 +1,7 @@
 """The topic's records: CloudEvents 1.0 in Kafka's binary mode. `docs/stream.md` is the contract."""
 
 import base64
+import hashlib
 from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import orjson
 
 from minutebook.domain.values import from_micros, to_micros
+from minutebook.wire.leaves import leaf_hash
 
 WATERMARK = "log.watermark"
 Headers = list[tuple[str, bytes]]
@@ -31,6 +33,16 @@ class Published(NamedTuple):
     envelope: bytes | None = None
     content_digest: bytes | None = None
     sealed: bytes | None = None
+
+    def is_intact(self) -> bool:
+        """Whether the envelope and the content are those that the leaf hash covers."""
+        if self.envelope is None:
+            return True
+        if self.sealed and hashlib.sha256(self.sealed).digest() != self.content_digest:
+            return False
+        place = (self.epoch, self.position, self.recorded_micros)
+        digest = hashlib.sha256(self.envelope).digest()
+        return leaf_hash(*place, digest, self.content_digest) == self.leaf_hash
 
 
 def encode(record: Published, partition: int) -> tuple[bytes, Headers]:
@@ -67,7 +79,7 @@ def encode(record: Published, partition: int) -> tuple[bytes, Headers]:
 
 
 def decode(value: bytes | None, headers: Iterable[tuple[str, bytes]]) -> Published:
-    """Raises `ValueError` for anything that a relay did not write."""
+    """Raises `ValueError` for anything that a relay did not write, or that was altered since."""
     try:
         attributes = dict(headers)
         envelope, _, rest = (value or b"").rpartition(_PLACE)
@@ -85,6 +97,7 @@ def decode(value: bytes | None, headers: Iterable[tuple[str, bytes]]) -> Publish
         )
     except (KeyError, TypeError) as error:
         raise ValueError("not a Minutebook record") from error
-    if not (record.partitions > 0 and 0 <= record.follows <= record.position < 2**62):
+    in_range = record.partitions > 0 and 0 <= record.follows <= record.position < 2**62
+    if not (in_range and record.is_intact()):
         raise ValueError("not a Minutebook record")
     return record
