@@ -21,9 +21,14 @@ _RANKED = f"""
             FROM documents, LATERAL (
                 SELECT min(found) AS rarest,
                        sum(idf * found * 2.2 / (found + 1.2 * (0.25 + 0.75 * size / ?))) AS bm25
-                FROM unnest(?::text[], ?::float8[]) AS phrases (phrase, idf), LATERAL (
-                    SELECT (octet_length(tokens) - octet_length(replace(tokens, phrase, '')))
-                           / octet_length(phrase) AS found OFFSET 0
+                FROM unnest(?::text[], ?::text[], ?::float8[]) AS phrases (phrase, pattern, idf),
+                LATERAL (
+                    SELECT CASE WHEN pattern = '' THEN
+                        (octet_length(tokens) - octet_length(replace(tokens, phrase, '')))
+                        / octet_length(phrase)
+                    ELSE
+                        (SELECT count(*) FROM regexp_matches(tokens, pattern, 'g'))
+                    END AS found OFFSET 0
                 ) AS counted
             ) AS scored
             WHERE {_HAS_TOKENS} AND rarest > 0 AND owner = ? AND ? IN ('', session_id)
@@ -85,7 +90,8 @@ class GinIndex:
             needle: self._rarity(needle, wanted.owner, documents) if len(needles) > 1 else 1.0
             for needle in set(needles)
         }
-        parameters = [size / documents, needles, [rarity[n] for n in needles], "".join(needles)]
+        patterns, idfs = list(map(_overlapping, phrases)), [rarity[n] for n in needles]
+        parameters = [size / documents, needles, patterns, idfs, "".join(needles)]
         rows = self._tx.execute(_RANKED, [*parameters, *wanted[2:]]).fetchall()
         return [
             Match(session_id, version, kind, tokens.marked(text, phrases))
@@ -103,6 +109,16 @@ class GinIndex:
     def _count(self, owner: str, documents: int, size: int) -> None:
         self._added[owner][0] += documents
         self._added[owner][1] += size
+
+
+def _overlapping(phrase: Sequence[str]) -> str:
+    """A pattern that finds `go.go` twice in "go go go", as FTS5 does and `replace` does not.
+
+    It is slower, so it is empty for a phrase that cannot overlap itself. No token needs escaping.
+    """
+    if any(phrase[:length] == phrase[-length:] for length in range(1, len(phrase))):
+        return f"{_spaced(phrase[:1])}(?={_spaced(phrase[1:])})"
+    return ""
 
 
 def _spaced(found: Sequence[str]) -> str:
