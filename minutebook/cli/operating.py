@@ -134,6 +134,7 @@ def copy(
     """Copy the home's log into PostgreSQL, with every position and hash unchanged."""
     from minutebook.client.discovery import running_server
     from minutebook.host.home import LOG_FILE
+    from minutebook.host.roles import owns_log
     from minutebook.store import schema
     from minutebook.store.copying import copy_log
     from minutebook.store.postgres import Postgres
@@ -146,11 +147,14 @@ def copy(
         raise errors.Misconfigured(f"There is no {file} to copy.")
     if running_server(settings.home):
         raise errors.Misconfigured("Stop the home's server first, or its later writes stay behind.")
-    source, target = Sqlite(file, durable=True), Postgres(settings.database_url)
+    setting = "--to" if to else "database_url"
+    source, target = Sqlite(file, durable=True), Postgres(settings.database_url, setting)
     with closing(source), closing(target):
         target.check()
         for database in (source, target):
             schema.migrate(database, schema.migrations(database.dialect))
+        if not owns_log(target):
+            raise errors.Misconfigured(f"To copy, {setting} must name the role that owns the log.")
         _show_progress("rows", copy_log(source, target))
         [(position,)] = target.rows("SELECT coalesce(max(position), 0) FROM events")
     _report(

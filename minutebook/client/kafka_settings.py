@@ -1,5 +1,7 @@
 """How to reach the topic, for the relay, the workers and consumers alike."""
 
+import re
+import ssl
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,6 +11,8 @@ from minutebook.client.settings import ClientSettings
 from minutebook.domain.errors import Misconfigured
 
 TOPIC_NAME = r"^[A-Za-z0-9._-]{1,200}$"
+BOOTSTRAP_MS = 5000
+_BROKER = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\])(?::([0-9]{1,5}))?")
 _Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
 
 
@@ -36,13 +40,13 @@ class KafkaSettings(ClientSettings):
         brokers = [broker.strip() for broker in self.kafka_bootstrap.split(",") if broker.strip()]
         if not brokers:
             raise Misconfigured("Set kafka_bootstrap (MINUTEBOOK_KAFKA_BOOTSTRAP) to HOST:PORT.")
-        if any("/" in broker for broker in brokers):
-            raise Misconfigured("kafka_bootstrap takes HOST:PORT, with no scheme before it.")
+        if not all((m := _BROKER.fullmatch(each)) and int(m[1] or 0) < 2**16 for each in brokers):
+            raise Misconfigured("kafka_bootstrap takes HOST:PORT,HOST:PORT, with no scheme.")
         return {
             "bootstrap_servers": brokers,
             "client_id": "minutebook",
             "security_protocol": self.kafka_protocol,
-            "bootstrap_timeout_ms": 5000,
+            "bootstrap_timeout_ms": BOOTSTRAP_MS,
             "reconnect_backoff_max_ms": 1000,
             **self._sasl(),
             **self._tls(),
@@ -70,4 +74,29 @@ class KafkaSettings(ClientSettings):
                 if not (path := self.home / given.expanduser()).is_file():
                     raise Misconfigured(f"{name}: there is no file at {path}.")
                 options[f"ssl_{kind}file"] = str(path)
+        if options:
+            _check_pem(**options)
         return options
+
+
+def _check_pem(ssl_cafile: str = "", ssl_certfile: str = "", ssl_keyfile: str = "") -> None:
+    """`kafka-python` reads these at each connection, and takes a bad one for a broker's fault."""
+    if ssl_keyfile and not ssl_certfile:
+        raise Misconfigured("kafka_key_file needs kafka_cert_file.")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if ssl_cafile:
+            context.load_verify_locations(ssl_cafile)
+    except OSError:
+        raise Misconfigured(
+            f"kafka_ca_file: {ssl_cafile} is no readable PEM certificate."
+        ) from None
+    try:
+        if ssl_certfile:
+            # With no password given, OpenSSL would ask the terminal for an encrypted key's.
+            context.load_cert_chain(ssl_certfile, ssl_keyfile or None, password="")
+    except OSError:
+        raise Misconfigured(
+            "kafka_cert_file and kafka_key_file are not a readable PEM certificate "
+            "and its unencrypted key."
+        ) from None

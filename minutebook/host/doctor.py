@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from typing import Literal, NamedTuple
@@ -52,11 +53,14 @@ def guarded(check: str, findings: Callable[[], Findings]) -> Findings:
 
 
 def _variables() -> Findings:
-    known = [_PREFIX + name.upper() for name in Settings.model_fields]
-    for name in sorted(os.environ):
-        near = difflib.get_close_matches(name, known, n=1, cutoff=0.85)
-        if name.startswith(_PREFIX) and name not in known and near and "_TEST_" not in name:
-            yield Finding("settings", "warning", f"{name} is no setting; is {near[0]} meant?")
+    """Only near misses: Kubernetes adds variables of its own with a service's name as prefix."""
+    known = [name.upper() for name in Settings.model_fields]
+    for variable in sorted(name for name in os.environ if name.startswith(_PREFIX)):
+        name = variable.removeprefix(_PREFIX).upper()
+        near = difflib.get_close_matches(name, known, n=1, cutoff=0.65)
+        if near and name not in known and not re.search(r"^TEST_|(^|_)(SERVICE|PORT)(_|$)", name):
+            detail = f"{variable} is no setting; is {_PREFIX}{near[0]} meant?"
+            yield Finding("settings", "warning", detail)
 
 
 def _server(settings: Settings) -> Findings:
@@ -100,7 +104,7 @@ def _postgres(database: Database) -> Findings:
         SELECT current_user::text, current_setting('fsync') = 'on', pg_is_in_recovery(),
             has_table_privilege('events', 'INSERT'),
             (SELECT count(*) FROM pg_trigger
-             WHERE tgrelid = 'events'::regclass AND tgenabled != 'D')
+             WHERE tgrelid = 'events'::regclass AND tgenabled IN ('O', 'A'))
     """)
     if standby:
         yield Finding("log", "failed", "database_url names a standby, which takes no writes.")
@@ -134,10 +138,14 @@ def _master_key(settings: Settings, database: Database) -> Findings:
 
 
 def _read_models(settings: Settings, log: Database, exits: ExitStack) -> Findings:
+    if not (settings.database_url or (settings.home / "views").exists()):
+        yield Finding("read_models", "ok", "They are built when a process first needs them.")
+        return
     views = exits.enter_context(closing(store.views_database(settings)))
-    sql = "SELECT has_database_privilege(current_database(), 'CREATE')"
-    if views.dialect == "postgres" and not views.rows(sql)[0][0]:
-        raise errors.Misconfigured("The role cannot create them; run 'minutebook migrate --grant'.")
+    if views.dialect == "postgres":
+        from minutebook.host.roles import check_read_models
+
+        check_read_models(views, schema.origin(log))
     for projection in store.wanted_projections(settings):
         with closing(store.tables_of(projection, settings, views, log)) as tables:
             if tables.exists():

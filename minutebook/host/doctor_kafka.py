@@ -1,13 +1,14 @@
 """The doctor's checks of Kafka, the topic and the relay."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from logging.handlers import BufferingHandler
 
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
-from kafka.errors import KafkaError
+from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError
 
 from minutebook.domain.errors import Misconfigured
 from minutebook.host import progress
@@ -15,6 +16,8 @@ from minutebook.host.doctor import STALLED_SECONDS, Finding, Findings
 from minutebook.host.settings import Settings
 from minutebook.store.database import Database
 from minutebook.stream.publisher import LARGEST_RECORD_BYTES
+
+_UNEXPLAINED = (KafkaTimeoutError, KafkaConnectionError)
 
 
 def examine_kafka(settings: Settings, log: Database | None) -> Findings:
@@ -67,8 +70,29 @@ def _explained(settings: Settings) -> Iterator[None]:
     try:
         yield
     except (KafkaError, OSError) as error:
-        cause = said.buffer[-1].getMessage() if said.buffer else str(error)
+        logged = "\n".join(record.getMessage() for record in said.buffer)
+        cause = _cause(logged, settings.kafka_protocol) if isinstance(error, _UNEXPLAINED) else None
         where = f"{settings.kafka_bootstrap} over {settings.kafka_protocol}"
-        raise Misconfigured(f"{where}: {type(error).__name__}. {cause}") from None
+        raise Misconfigured(f"{where}: {cause or error}") from None
     finally:
         logger.removeHandler(said)
+
+
+def _cause(logged: str, protocol: str) -> str:
+    """A broker mostly refuses by hanging up, so the cause is told by how far the client got."""
+    if untrusted := re.search(r"certificate verify failed: ([^(\n]*[^(\n .])", logged):
+        return f"The broker's certificate is not trusted ({untrusted[1]}); check kafka_ca_file."
+    if re.search(r"ALERT_\w*(CERTIFICATE|UNKNOWN_CA)", logged):
+        return "The broker wants a client certificate that it trusts; check kafka_cert_file."
+    if "Handshake failed" in logged:
+        return "The TLS handshake failed; if this listener has no TLS, change kafka_protocol."
+    if re.search(r"broker_version=\(.*socket disconnected|Sasl\w+Error", logged):
+        if not protocol.startswith("SASL"):
+            return "The broker hung up after greeting; if it wants SASL, change kafka_protocol."
+        return "The login was refused; check kafka_username, kafka_password and the mechanism."
+    if re.search("socket disconnected|reset by peer|Broken pipe", logged):
+        if protocol.endswith("SSL"):
+            return "The broker hung up at once; it may want a certificate in kafka_cert_file."
+        return "The broker hung up at once; if this listener has TLS, change kafka_protocol."
+    refused = "The connection was refused" if "ECONNREFUSED" in logged else "No broker answered"
+    return f"{refused}; check kafka_bootstrap, and the address that each broker advertises."

@@ -1,12 +1,15 @@
 """Whether a server can do the work of its roles."""
 
 import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from minutebook.domain.errors import MinutebookError
 from minutebook.host.settings import Settings
 from minutebook.host.stack import Stack
 
 _CHECK_EVERY_SECONDS = 1.0
+_ANSWER_SECONDS = 5.0
 
 
 class Readiness:
@@ -22,10 +25,27 @@ class Readiness:
         return self._of_store + self._stack.problems() + of_kafka
 
     async def watch_store(self) -> None:
-        while True:
+        # In the threads that calls queue for, a busy server would take its database for silent.
+        thread = ThreadPoolExecutor(1, thread_name_prefix="minutebook-readiness")
+        try:
+            while True:
+                asking = asyncio.wrap_future(thread.submit(self._ask_store))
+                await asyncio.wait([asking], timeout=_ANSWER_SECONDS)
+                if not asking.done():
+                    self._of_store = ["store: no answer"]
+                self._of_store = await asking
+                await asyncio.sleep(_CHECK_EVERY_SECONDS)
+        finally:
+            thread.shutdown(wait=False)
+
+    def _ask_store(self) -> list[str]:
+        store, problems = self._stack.store, []
+        checks: dict[str, Callable[[], object]] = {"log": store.log.recorder.head}
+        if store.builders and store.views is not store.log.database:
+            checks["views"] = lambda: store.views.rows("SELECT 1")
+        for name, check in checks.items():
             try:
-                await asyncio.to_thread(self._stack.store.log.recorder.head)
-                self._of_store = []
+                check()
             except MinutebookError as error:
-                self._of_store = [f"log: {error.code}"]
-            await asyncio.sleep(_CHECK_EVERY_SECONDS)
+                problems.append(f"{name}: {error.code}")
+        return problems

@@ -22,6 +22,7 @@ OLDEST_VERSION = 14
 _LOCK_CLASS = int.from_bytes(b"mnbk")
 _POLL_SECONDS = 0.5
 _PREPARED_STATEMENTS = 300
+_GRANT = "As the database's owner, run 'minutebook migrate --grant ROLE'."
 # Without these a connection to a machine that has vanished would hang for hours.
 _UNLESS_GIVEN = {
     "application_name": "minutebook",
@@ -77,13 +78,7 @@ class Postgres(Database):
     def __init__(self, url: str, setting: str = "database_url") -> None:
         super().__init__()
         self.setting = setting
-        try:
-            self._options: dict[str, Any] = {**_UNLESS_GIVEN, **conninfo_to_dict(url)}
-        except psycopg.Error:
-            # The parser's own message may quote the password.
-            raise errors.Misconfigured(
-                f"{setting} is not a URL like postgresql://USER:PASSWORD@HOST:5432/DATABASE."
-            ) from None
+        self._options: dict[str, Any] = _UNLESS_GIVEN | _parsed(url, setting)
         self._options |= {"autocommit": True, "client_encoding": "UTF8"}
         self._idle: list[Connection] = []
         self._own_pids: set[int] = set()
@@ -96,14 +91,27 @@ class Postgres(Database):
                 "SELECT current_setting('server_version_num')::int / 10000,"
                 " current_setting('server_encoding')"
             )
-        except errors.Unavailable as error:
-            reason = str(error.__cause__).splitlines()[0].removeprefix("connection failed: ")
+        except errors.MinutebookError as error:
+            reason = str(error.__cause__).partition("\n")[0].removeprefix("connection failed: ")
             raise errors.Misconfigured(f"{self.setting}: {reason}") from None
         if version < OLDEST_VERSION or encoding != "UTF8":
             raise errors.Misconfigured(
                 f"{self.setting} is PostgreSQL {version} with {encoding} encoding; "
                 f"Minutebook needs {OLDEST_VERSION} or newer, with UTF8."
             )
+
+    @contextmanager
+    def peek(self) -> Iterator[Connection]:
+        """To a role that may not use the log's schema, its tables would merely seem missing."""
+        with self.connection() as tx:
+            for (role,) in tx.execute(
+                "SELECT current_user::text FROM pg_namespace"
+                " WHERE nspname = 'minutebook' AND NOT has_schema_privilege(oid, 'USAGE')"
+            ):
+                raise errors.Misconfigured(
+                    f"The role {quoted(role)} in {self.setting} has no access to the log. {_GRANT}"
+                )
+            yield tx
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
@@ -219,8 +227,7 @@ class Postgres(Database):
                 return errors.StoreCorrupt(what="The PostgreSQL database")
             case "42501":
                 return errors.Misconfigured(
-                    f"The role in {self.setting} lacks a privilege. As the database's owner, "
-                    "run 'minutebook migrate --grant ROLE'."
+                    f"The role in {self.setting} lacks a privilege. {_GRANT}"
                 )
             case "25006" | "25P03":  # A standby, or a transaction that was silent for too long.
                 return errors.Unavailable()
@@ -236,6 +243,21 @@ def lock_id(name: str) -> int:
 
 def quoted(identifier: str) -> str:
     return psycopg.sql.Identifier(identifier).as_string()
+
+
+def _parsed(url: str, setting: str) -> dict[str, Any]:
+    """Says nothing of the URL, since a malformed one may have its password in any part."""
+    with suppress(psycopg.Error, UnicodeError):
+        parts = conninfo_to_dict(url)
+        host, port, name = (str(parts.get(part, "")) for part in ("host", "port", "dbname"))
+        # A bare @ or / in a password puts its rest here, for DNS and error messages to see.
+        spilt = "@" in host or ("@" in name and name in url)
+        if not spilt and re.fullmatch(r"[0-9,]*", port):
+            return parts
+    raise errors.Misconfigured(
+        f"{setting} is not a URL like postgresql://USER:PASSWORD@HOST:5432/DATABASE. "
+        "In a password, write @ as %40, / as %2F and % as %25."
+    )
 
 
 @lru_cache(maxsize=1024)
