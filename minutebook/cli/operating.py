@@ -5,6 +5,7 @@ They work on the store itself, with a server's settings, and not through a gatew
 
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -116,6 +117,9 @@ def backfill(
             )
         if not first <= (through := min(last or head, head)):
             raise errors.InvalidArgument(f"--from is past --to, or past the log's end at {head}.")
+        # A consumer can go on from here to the live topic only if streams fall alike in both.
+        if in_use := progress.of_relay(log.database, settings.kafka_topic).partitions:
+            target = replace(target, partitions=in_use)
         done = relay.backfill(log.recorder, target, first - 1, through)
         _show_progress(topic, ((at - first + 1, through - first + 1) for at in done))
     _report(

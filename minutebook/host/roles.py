@@ -7,7 +7,8 @@ from psycopg.errors import InsufficientPrivilege
 from minutebook.domain.errors import Misconfigured
 from minutebook.projections.model_schema import give, schema_prefix
 from minutebook.store.database import Database
-from minutebook.store.postgres import Connection, Postgres, quoted
+from minutebook.store.pipeline import Connection
+from minutebook.store.postgres import Postgres, quoted
 
 _OWNS_LOG = """
     SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'events'::regclass

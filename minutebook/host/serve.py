@@ -10,12 +10,13 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import structlog
 
 from minutebook.client.discovery import announcing, running_server
 from minutebook.domain import limits
-from minutebook.domain.errors import Misconfigured, from_os_error
+from minutebook.domain.errors import Misconfigured, from_os_error, whereabouts
 from minutebook.gateways.auth import HomeToken
 from minutebook.gateways.grpc.server import serving_grpc
 from minutebook.gateways.grpc.services import Services
@@ -100,6 +101,7 @@ def log_to_stderr() -> None:
         structlog.stdlib.ProcessorFormatter(
             processors=[
                 structlog.stdlib.ExtraAdder(),
+                _without_exception_text,
                 structlog.stdlib.add_log_level,
                 structlog.processors.TimeStamper("iso"),
                 structlog.stdlib.ProcessorFormatter.remove_processors_meta,
@@ -109,9 +111,18 @@ def log_to_stderr() -> None:
             ]
         )
     )
-    _logger.addHandler(handler)
+    logging.getLogger().addHandler(handler)
+    logging.captureWarnings(True)
     _logger.setLevel(logging.INFO)
-    _logger.propagate = False
+    # It reports every attempt to reconnect. The relay and the workers report an outage once.
+    logging.getLogger("kafka").propagate = False
+
+
+def _without_exception_text(_logger: object, _level: str, line: Any) -> Any:
+    """A library may log an exception, whose message may quote content."""
+    if (raised := line.pop("exc_info", None)) and raised[1]:
+        line.update(whereabouts(raised[1]))
+    return line
 
 
 def _bind_address(address: str, behind_proxy: bool) -> tuple[str, int]:

@@ -115,15 +115,16 @@ def _log_loops(stack: Stack, settings: Settings) -> Loops:
 def _kafka_loops(stack: Stack, settings: Settings) -> Loops:
     from minutebook.projections.kafka_worker import KafkaWorker
     from minutebook.stream.relay import Relay
+    from minutebook.stream.vetting import Vetting
 
-    log, topic = stack.store.log, settings.topic()
+    log, topic, vetting = stack.store.log, settings.topic(), Vetting(stack.store.log)
     loops: Loops = {}
     if "relay" in settings.roles:
         stack.relay = relay = Relay(log.database, log.recorder, topic)
         loops["relay"] = _in_thread(relay.run)
         loops["relay_wakeup"] = log.database.listen(LOG_CHANNEL, relay.log_grew.set, own=True)
     for name, model in stack.models.items() if "projector" in settings.roles else ():
-        stack.kafka_workers[name] = worker = KafkaWorker(model, log, topic)
+        stack.kafka_workers[name] = worker = KafkaWorker(model, log, topic, vetting)
         loops[name] = _in_thread(worker.run)
     return loops
 

@@ -11,12 +11,17 @@ from minutebook.domain.values import to_micros
 from minutebook.projections.paging import page_token, place_in
 from minutebook.projections.projection import Projection, Reader
 from minutebook.projections.rows import row_of
-from minutebook.store.database import Transaction, insert, marks
+from minutebook.store.database import Transaction, insert, lookup, marks
 from minutebook.store.log import Log, Ref
 from minutebook.wire.models import ListSessions, SessionPage, SessionRow
 
 ANY_TOOL = "*"
 
+_STORED = "SELECT id, state, created FROM {keys} CROSS JOIN sessions WHERE id = column1"
+_REPLACE = """
+    ON CONFLICT (id) DO UPDATE SET (updated_at, status, archived, state)
+    = (excluded.updated_at, excluded.status, excluded.archived, excluded.state)
+"""
 _PARENT = "SELECT id FROM sessions WHERE key = ?"
 _SPAWN = "SELECT session_id, version FROM spawns WHERE child IN (?, ?) AND owner = ? LIMIT 1"
 
@@ -25,9 +30,11 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
     streams: dict[str, list[Event]] = {}
     for event in events:
         streams.setdefault(event.stream_id, []).append(event)
+    stored = {id_: rest for id_, *rest in lookup(tx, _STORED, ([id_] for id_ in streams))}
+    rows, facets = [], []
     for stream_id, own in streams.items():
-        row = tx.execute("SELECT state, created FROM sessions WHERE id = ?", [stream_id]).fetchone()
-        session = Session.model_validate_json(row[0]) if row else None
+        state, created = stored.get(stream_id, (None, own[0].position))
+        session = Session.model_validate_json(state) if state else None
         for event in own:
             session = fold(session, event)
         if session and session.deleted:
@@ -35,8 +42,10 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
             tx.execute("DELETE FROM facets WHERE session_id = ?", [stream_id])
             tx.execute("DELETE FROM spawns WHERE session_id = ?", [stream_id])
         elif session:
-            _save(tx, session, created=row[1] if row else own[0].position)
-            _save_facets(tx, stream_id, own)
+            rows.append(_row(session, created))
+            facets += _new_facets(tx, stream_id, own)
+    insert(tx, "sessions", rows, then=_REPLACE)
+    insert(tx, "facets", facets, then="ON CONFLICT DO NOTHING")
 
 
 PROJECTION = Projection("inventory", f"1.{SHAPE}", project, forgets_on=e.SessionDeleted)
@@ -89,22 +98,18 @@ def _call_id(log: Log, link: Ref) -> str:
     return content.names.get(call_id, call_id) if content and content.names else call_id
 
 
-def _save(tx: Transaction, session: Session, created: int) -> None:
+def _row(session: Session, created: int) -> tuple[object, ...]:
     origin = session.origin
-    tx.execute(
-        f"INSERT INTO sessions VALUES ({marks(11)}) ON CONFLICT (id) DO UPDATE SET"
-        " (updated_at, status, archived, state)"
-        " = (excluded.updated_at, excluded.status, excluded.archived, excluded.state)",
-        [
-            *(session.id, session.owner, to_micros(session.updated_at), created),
-            *(origin.kind, session.state, session.archived),
-            *(origin.key, origin.parent_id, origin.parent_key),
-            session.model_dump_json(exclude_defaults=True),
-        ],
+    return (
+        *(session.id, session.owner, to_micros(session.updated_at), created),
+        *(origin.kind, session.state, session.archived),
+        *(origin.key, origin.parent_id, origin.parent_key),
+        session.model_dump_json(exclude_defaults=True),
     )
 
 
-def _save_facets(tx: Transaction, session_id: str, events: Sequence[Event]) -> None:
+def _new_facets(tx: Transaction, session_id: str, events: Sequence[Event]) -> list[tuple[str, ...]]:
+    """Also records the session's spawns, and drops the labels that it has replaced."""
     facets: set[tuple[str, str | None]] = set()
     labels = None
     for event in events:
@@ -118,8 +123,7 @@ def _save_facets(tx: Transaction, session_id: str, events: Sequence[Event]) -> N
     if labels is not None:
         tx.execute("DELETE FROM facets WHERE session_id = ? AND name = 'label'", [session_id])
         facets.update(("label", label) for label in labels)
-    rows = [(session_id, name, value) for name, value in facets if value]
-    insert(tx, "facets", rows, then="ON CONFLICT DO NOTHING")
+    return [(session_id, name, value) for name, value in facets if value]
 
 
 def _facets(event: Event) -> Iterator[tuple[str, str | None]]:

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -15,11 +14,11 @@ from minutebook.projections.checkpoints import Mark
 from minutebook.projections.read_model import ReadModel
 from minutebook.projections.worker import RETRY_SECONDS, note_failure
 from minutebook.store.log import Log
-from minutebook.stream.consumer import Delivered, Member
+from minutebook.stream.consumer import Member
 from minutebook.stream.publisher import Topic
 from minutebook.stream.relay import kafka_failure
+from minutebook.stream.vetting import Delivered, Vetting
 
-_BATCH_EVERY_SECONDS = 0.02
 _logger = logging.getLogger("minutebook")
 
 
@@ -30,20 +29,21 @@ class KafkaWorker:
     and one that follows a later position shows a hole, which is filled from the log.
     """
 
-    def __init__(self, model: ReadModel, log: Log, topic: Topic) -> None:
+    def __init__(self, model: ReadModel, log: Log, topic: Topic, vetting: Vetting) -> None:
         self.failure: errors.MinutebookError | None = None
         """Why it could not join its group."""
         self._model = model
         self._builder = model.builder
         self._log = log
         self._topic = topic
+        self._vetting = vetting
         projection = model.builder.projection
         self.group = f"{topic.name}.{projection.name}.{projection.shape}"
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
             try:
-                with closing(Member(self._topic, self.group, self._log)) as member:
+                with closing(Member(self._topic, self.group)) as member:
                     self._consume(member, stop)
             except (KafkaError, OSError) as error:
                 if self.failure is None:
@@ -55,17 +55,16 @@ class KafkaWorker:
     def _consume(self, member: Member, stop: threading.Event) -> None:
         while not stop.is_set():
             records = member.poll()
-            began, self.failure = time.monotonic(), None
+            self.failure = None
             while records and not stop.is_set():
                 try:
-                    self._apply(member.authentic(records), stop)
+                    self._apply(self._vetting.authentic(records), stop)
                     records, self._model.failure = [], None
                 except Exception as error:
                     note_failure(self._model, error)
                     stop.wait(RETRY_SECONDS)
             if not records:
                 member.commit_now_and_then()
-            stop.wait(began + _BATCH_EVERY_SECONDS - time.monotonic())
 
     def _apply(self, delivered: Sequence[Delivered], stop: threading.Event) -> None:
         if not delivered:

@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager, contextmanager
 
 from minutebook.projections.projection import Projection
 from minutebook.store.database import VIEWS_CHANNEL, Database, Dialect, Transaction
-from minutebook.store.postgres import Connection, Postgres, lock_id, quoted
+from minutebook.store.pipeline import Connection
+from minutebook.store.postgres import Postgres, lock_id, quoted
 
 
 def schema_prefix(origin: str) -> str:
@@ -35,15 +36,16 @@ class ModelSchema:
 
     def read(self) -> AbstractContextManager[Transaction]:
         return self._database.transaction(
-            f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {self._enter};"
-            " LOCK checkpoints IN ACCESS SHARE MODE"
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+            self._enter,
+            "LOCK checkpoints IN ACCESS SHARE MODE",
         )
 
     def write(self) -> AbstractContextManager[Transaction]:
         # A crash may lose the last commits, rows and checkpoints together. The log has them.
         return self._database.transaction(
-            f"BEGIN; {self._enter}; SET LOCAL synchronous_commit = off;"
-            f" LOCK checkpoints IN ROW EXCLUSIVE MODE; NOTIFY {VIEWS_CHANNEL}"
+            *("BEGIN", self._enter, "SET LOCAL synchronous_commit = off"),
+            *("LOCK checkpoints IN ROW EXCLUSIVE MODE", f"NOTIFY {VIEWS_CHANNEL}"),
         )
 
     def exists(self) -> bool:
@@ -79,8 +81,8 @@ class ModelSchema:
 
     @contextmanager
     def _altering(self) -> Iterator[Connection]:
-        begin = f"BEGIN; {self._enter}; SELECT pg_advisory_xact_lock({lock_id(self.name)})"
-        with self._database.transaction(begin) as tx:
+        lock = f"SELECT pg_advisory_xact_lock({lock_id(self.name)})"
+        with self._database.transaction("BEGIN", self._enter, lock) as tx:
             yield tx
 
     def _drop(self, tx: Connection) -> str | None:

@@ -15,7 +15,7 @@ from minutebook.domain.messages import Usage
 from minutebook.domain.naming import is_alias
 from minutebook.domain.session import events as e
 from minutebook.projections.projection import Projection
-from minutebook.store.database import Transaction, insert
+from minutebook.store.database import Transaction, insert, lookup
 from minutebook.store.log import Log
 
 NANOS_PER_USD = 10**9
@@ -44,6 +44,7 @@ _ADD = "ON CONFLICT (session_id, day, model, tool) DO UPDATE SET " + ", ".join(
     f"{column} = usage_amounts.{column} + excluded.{column}" for column in COLUMNS
 )
 _MOVE = "ON CONFLICT (session_id, id) DO UPDATE SET day = excluded.day, model = excluded.model"
+_MODELS = "SELECT id, model FROM {keys} CROSS JOIN usage_sessions WHERE id = column1"
 _ORIGIN = "SELECT day, model FROM usage_origins WHERE session_id = ? AND id = ?"
 
 
@@ -58,16 +59,28 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
     for event in events:
         if type(event.facts) in _RELEVANT:
             streams.setdefault(event.stream_id, []).append(event)
-    for stream_id, own in streams.items():
-        if isinstance(created := own[0].facts, e.SessionCreated):
-            row = (stream_id, own[0].owner, created.project or "", created.harness or "", "")
-            insert(tx, "usage_sessions", [row])
-        found = tx.execute("SELECT model FROM usage_sessions WHERE id = ?", [stream_id]).fetchone()
-        if found:
-            tally = _Tally(tx, stream_id, model=found[0])
-            for event in own:
-                tally.add(event)
-            tally.save()
+    created = [
+        (event.stream_id, event.owner, facts.project or "", facts.harness or "", "")
+        for event, *_ in streams.values()
+        if isinstance(facts := event.facts, e.SessionCreated)
+    ]
+    insert(tx, "usage_sessions", created)
+    amounts, origins, aliases = [], [], []
+    for stream_id, model in list(lookup(tx, _MODELS, ([id_] for id_ in streams))):
+        tally = _Tally(tx, stream_id, model)
+        for event in streams[stream_id]:
+            tally.add(event)
+        if tally.model != model:
+            tx.execute("UPDATE usage_sessions SET model = ? WHERE id = ?", [tally.model, stream_id])
+        amounts += [
+            (stream_id, *place, *(added.get(column, 0) for column in COLUMNS))
+            for place, added in tally.amounts.items()
+        ]
+        origins += [(stream_id, name, at.day, at.model) for name, at in tally.origins.items()]
+        aliases += [(stream_id, alias, version) for alias, version in tally.aliases.items()]
+    insert(tx, _AMOUNTS, amounts, then=_ADD)
+    insert(tx, "usage_origins", origins, then=_MOVE)
+    insert(tx, "usage_aliases", aliases, then="ON CONFLICT (session_id, alias) DO NOTHING")
 
 
 PROJECTION = Projection("usage", "1", project)
@@ -97,10 +110,10 @@ class _Tally:
     def __init__(self, tx: Transaction, session_id: str, model: str) -> None:
         self._tx = tx
         self._session_id = session_id
-        self._model = self._stored_model = model
-        self._amounts: defaultdict[_Place, Counter[str]] = defaultdict(Counter)
-        self._origins: dict[str, _Place] = {}
-        self._aliases: dict[str, int] = {}
+        self.model = model
+        self.amounts: defaultdict[_Place, Counter[str]] = defaultdict(Counter)
+        self.origins: dict[str, _Place] = {}
+        self.aliases: dict[str, int] = {}
 
     def add(self, event: Event) -> None:
         facts = event.facts
@@ -118,56 +131,42 @@ class _Tally:
                 place = self._place(event, facts.model)
                 self._spend(place, facts.usage, 1)
                 if facts.response:
-                    self._origins[facts.response] = place
+                    self.origins[facts.response] = place
             case e.UsageCorrected():
                 # On its own day or model, a correction downwards would make a negative row.
                 place = self._origin(facts.response, event)
                 self._spend(place, facts.previous, -1)
                 self._spend(place, facts.usage, 1)
             case e.RunStarted():
-                place = self._origins[facts.run_id] = self._place(event, facts.model)
-                self._amounts[place]["runs"] += 1
+                place = self.origins[facts.run_id] = self._place(event, facts.model)
+                self.amounts[place]["runs"] += 1
             case e.RunEnded(outcome="failed"):
-                self._amounts[self._origin(facts.run_id, event)]["failed_runs"] += 1
+                self.amounts[self._origin(facts.run_id, event)]["failed_runs"] += 1
             case e.SessionDeleted() | e.KeyDestroyed():
                 self._forget()
 
-    def save(self) -> None:
-        tx, id_ = self._tx, self._session_id
-        if self._model != self._stored_model:
-            tx.execute("UPDATE usage_sessions SET model = ? WHERE id = ?", [self._model, id_])
-        amounts = [
-            (id_, *place, *(added.get(column, 0) for column in COLUMNS))
-            for place, added in self._amounts.items()
-        ]
-        insert(tx, _AMOUNTS, amounts, then=_ADD)
-        origins = [(id_, name, place.day, place.model) for name, place in self._origins.items()]
-        insert(tx, "usage_origins", origins, then=_MOVE)
-        aliases = [(id_, alias, version) for alias, version in self._aliases.items()]
-        insert(tx, "usage_aliases", aliases, then="ON CONFLICT (session_id, alias) DO NOTHING")
-
     def _forget(self) -> None:
         """A fork may keep the key alive, but a deleted session's content is shown nowhere."""
-        self._aliases.clear()
-        self._origins.clear()
+        self.aliases.clear()
+        self.origins.clear()
         for table in ("usage_aliases", "usage_origins"):
             self._tx.execute(f"DELETE FROM {table} WHERE session_id = ?", [self._session_id])
 
     def _place(self, event: Event, model: str | None = None) -> _Place:
         """Where the event counts. A model that it names is the session's from here on."""
         self._note(model, event)
-        self._model = model or self._model
-        return _Place(event.happened_at.astimezone(UTC).date().isoformat(), self._model)
+        self.model = model or self.model
+        return _Place(event.happened_at.astimezone(UTC).date().isoformat(), self.model)
 
     def _origin(self, name: str, event: Event) -> _Place:
-        if name in self._origins:
-            return self._origins[name]
+        if name in self.origins:
+            return self.origins[name]
         found = self._tx.execute(_ORIGIN, [self._session_id, name]).fetchone()
         return _Place(*found) if found else self._place(event)
 
     def _note(self, name: str | None, event: Event) -> None:
         if name and is_alias(name):
-            self._aliases.setdefault(name, event.version)
+            self.aliases.setdefault(name, event.version)
 
     def _tools(self, event: Event, facts: e.MessageAppended) -> None:
         day, model, _ = self._place(event, facts.model)
@@ -175,7 +174,7 @@ class _Tally:
         used += [(result.tool, "failed_tool_calls") for result in facts.results if result.failed]
         for tool, column in used:
             self._note(tool, event)
-            self._amounts[_Place(day, model, tool or "")][column] += 1
+            self.amounts[_Place(day, model, tool or "")][column] += 1
 
     def _spend(self, place: _Place, usage: Usage, sign: int) -> None:
         reported = {name: getattr(usage, name) for name in TOKENS}
@@ -184,7 +183,7 @@ class _Tally:
             reported["cost_nanos"] = math.floor(usage.cost_usd * NANOS_PER_USD + 0.5)
         for name, rest in reported.items():
             if rest is not None:
-                added = self._amounts[place]
+                added = self.amounts[place]
                 added[f"{name}_reports"] += sign
                 for column in _DIGITS[name]:
                     rest, digit = divmod(rest, _BASE)

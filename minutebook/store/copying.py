@@ -8,7 +8,8 @@ from psycopg import DataError, IntegrityError
 
 from minutebook.domain import errors
 from minutebook.store.database import Transaction
-from minutebook.store.postgres import Connection, Postgres
+from minutebook.store.pipeline import Connection
+from minutebook.store.postgres import Postgres
 from minutebook.store.sqlite import Sqlite
 
 _PROGRESS_ROWS = 1000
@@ -66,6 +67,7 @@ def _copy_table(
     rows = old.execute(f"SELECT * FROM {table}")
     columns = ", ".join(column[0] for column in rows.description)
     try:
+        new.flush()
         with new.raw.cursor().copy(f"COPY {table} ({columns}) FROM STDIN".encode()) as copy:
             for row in rows:
                 copy.write_row(row)

@@ -15,6 +15,7 @@ Holding = Callable[[], None]
 
 LOG_CHANNEL, VIEWS_CHANNEL = "minutebook_log", "minutebook_views"
 _STATEMENT_ROWS = 128
+_ANY_COUNT_UP_TO = 16
 
 
 class Cursor(Protocol):
@@ -42,7 +43,8 @@ class Database(ABC):
     dialect: ClassVar[Dialect]
 
     def __init__(self) -> None:
-        self.before_write: Callable[[Transaction], object] = lambda _: None
+        self.precondition: Callable[[Transaction], Callable[[], object]] = lambda _: lambda: None
+        """Asked as each `write` begins. What it returns may refuse the commit."""
 
     @abstractmethod
     def connection(self) -> AbstractContextManager[Transaction]:
@@ -101,8 +103,9 @@ def values(rows: Sequence[Sequence[object]]) -> Iterator[tuple[str, list[object]
     """The rows as `VALUES` clauses, each with its parameters."""
     done = 0
     while done < len(rows):
-        # Powers of two, so that a few compiled statements serve every batch.
-        count = min(_STATEMENT_ROWS, 1 << (len(rows) - done).bit_length() - 1)
+        # Few sizes, so that the compiled statements can be kept; yet few trips for a small batch.
+        left = len(rows) - done
+        count = min(_STATEMENT_ROWS, left - left % _ANY_COUNT_UP_TO or left)
         clause = "VALUES " + ",".join([f"({marks(len(rows[0]))})"] * count)
         yield clause, list(chain.from_iterable(rows[done : done + count]))
         done += count
@@ -114,10 +117,15 @@ def insert(tx: Transaction, into: str, rows: Sequence[Sequence[object]], then: s
         tx.execute(f"INSERT INTO {into} {clause} {then}", parameters)
 
 
-def lookup(tx: Transaction, sql: str, keys: Iterable[Sequence[object]]) -> list[Any]:
-    """Run a query in which `{keys}` is a table of the keys, with columns `column1` and so on."""
-    return [
-        row
-        for clause, parameters in values(list(keys))
-        for row in tx.execute(sql.format(keys=f"({clause}) AS wanted"), parameters).fetchall()
-    ]
+def lookup(tx: Transaction, sql: str, keys: Iterable[Sequence[object]]) -> Iterator[Any]:
+    """Run a query in which `{keys}` is a table of the keys, with columns `column1` and so on.
+
+    Read the rows within the transaction, and before changing them. Queries that are all made
+    before any is read share one trip to PostgreSQL.
+    """
+    return chain.from_iterable(
+        [
+            tx.execute(sql.format(keys=f"({clause}) AS wanted"), parameters)
+            for clause, parameters in values(list(keys))
+        ]
+    )

@@ -1,6 +1,6 @@
 """The one transaction that writes to the log: check each write's terms, then store it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, assert_never
 
 from minutebook.domain.events import Claim
@@ -9,6 +9,11 @@ from minutebook.store.database import Transaction, insert, lookup
 from minutebook.store.mapper import NewRow
 from minutebook.wire.leaves import leaf_hash
 
+HEAD = """
+    SELECT number, epoch, coalesce(position, 0), coalesce(recorded_at, 0) FROM epochs
+    LEFT JOIN events ON position = (SELECT max(position) FROM events)
+    ORDER BY number DESC LIMIT 1
+"""
 _REMEMBER_ANEW = """
     ON CONFLICT (digest) DO UPDATE
     SET (fingerprint, stream_id, first_version, version, position, recorded_at) = (
@@ -40,16 +45,20 @@ class Placed(NamedTuple):
 
 
 def store_group(
-    tx: Transaction, writes: Sequence[Write], head: Head, keys_since_micros: int
+    tx: Transaction, writes: Sequence[Write], keys_since_micros: int, now_micros: Callable[[], int]
 ) -> list[Placed | t.Overtaken]:
     """Each write is checked against the log and the writes before it, before any of it is stored.
 
     So a stale one fails alone and leaves no gap in the positions.
     """
     outcomes: list[Placed | t.Overtaken] = []
+    asked, head = tx.execute(HEAD), None
     for wave in _waves(writes):
-        accepted = []
-        for write, true in zip(wave, _still_true(tx, wave, keys_since_micros), strict=True):
+        accepted, verdicts = [], _still_true(tx, wave, keys_since_micros)
+        if head is None:
+            *place, last_micros = asked.fetchall()[0]
+            head = Head._make([*place, max(last_micros, now_micros())])
+        for write, true in zip(wave, verdicts, strict=True):
             if true:
                 outcomes.append(placed := _place(write, head))
                 accepted.append((write, placed))
@@ -60,23 +69,23 @@ def store_group(
     return outcomes
 
 
-def holders(tx: Transaction, claims: Collection[Claim]) -> dict[Claim, str]:
+def holders(tx: Transaction, claims: Collection[Claim]) -> Iterator[tuple[Claim, str]]:
     sql = (
         "SELECT scope, digest, holder FROM {keys} CROSS JOIN claims"
         " WHERE scope = column1 AND digest = column2"
     )
-    return {Claim(scope, name): holder or scope for scope, name, holder in lookup(tx, sql, claims)}
+    return ((Claim(scope, name), by or scope) for scope, name, by in lookup(tx, sql, claims))
 
 
 def remembered(
     tx: Transaction, digests: Collection[bytes], since_micros: int
-) -> dict[bytes, t.Remembered]:
+) -> Iterator[tuple[bytes, t.Remembered]]:
     sql = (
         "SELECT digest, recorded_at, fingerprint, stream_id, first_version, version, position"
         " FROM {keys} CROSS JOIN idempotency WHERE digest = column1"
     )
     rows = lookup(tx, sql, ([digest] for digest in digests))
-    return {digest: t.Remembered(*row) for digest, at, *row in rows if at >= since_micros}
+    return ((digest, t.Remembered(*row)) for digest, at, *row in rows if at >= since_micros)
 
 
 def _waves(writes: Sequence[Write]) -> Iterator[list[Write]]:
@@ -112,11 +121,14 @@ def _still_true(tx: Transaction, wave: Sequence[Write], keys_since_micros: int) 
     guards = [[*_continuing(write), *write.terms.guards] for write in wave]
     streams = {g.stream_id for some in guards for g in some if isinstance(g, t.StreamAt)}
     sql = "SELECT column1, (SELECT max(version) FROM events WHERE stream_id = column1) FROM {keys}"
-    versions = dict(lookup(tx, sql, ([stream_id] for stream_id in streams)))
     terms = [write.terms for write in wave]
     digests = [each.idempotency.digest for each in terms if each.idempotency]
-    used = remembered(tx, digests, keys_since_micros)
-    held = holders(tx, [claim for each in terms for claim, _ in each.claims])
+    asked = (
+        lookup(tx, sql, ([stream_id] for stream_id in streams)),
+        remembered(tx, digests, keys_since_micros),
+        holders(tx, [claim for each in terms for claim, _ in each.claims]),
+    )
+    versions, used, held = dict(asked[0]), dict(asked[1]), dict(asked[2])
     return [
         not (each.idempotency and each.idempotency.digest in used)
         and not any(claim in held for claim, _ in each.claims)

@@ -2,26 +2,21 @@
 
 import asyncio
 import re
-import select
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import lru_cache
-from itertools import count
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
-from psycopg.types.numeric import Int8BinaryDumper
 
 from minutebook.domain import errors, limits
-from minutebook.store.database import Cursor, Database, Holding, Transaction
+from minutebook.store.database import Database, Holding, Transaction
+from minutebook.store.pipeline import Connection
 
 OLDEST_VERSION = 14
 _LOCK_CLASS = int.from_bytes(b"mnbk")
 _POLL_SECONDS = 0.5
-_PREPARED_STATEMENTS = 300
 _GRANT = "As the database's owner, run 'minutebook migrate --grant ROLE'."
 # Without these a connection to a machine that has vanished would hang for hours.
 _UNLESS_GIVEN = {
@@ -43,31 +38,6 @@ _ON_CONNECT = """
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'
 """
-
-
-class Connection:
-    """Takes the SQL that is shared with SQLite."""
-
-    def __init__(self, raw: psycopg.Connection[Any]) -> None:
-        self.raw = raw
-        self.pid = raw.info.backend_pid
-
-    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Cursor:
-        cursor = psycopg.RawCursor(self.raw)
-        return cursor.execute(_translated(sql), _storable(parameters), binary=True)
-
-    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
-        if storable := [_storable(row) for row in rows]:
-            psycopg.RawCursor(self.raw).executemany(_translated(sql), storable)
-
-    def script(self, statements: str) -> None:
-        self.raw.execute(statements.encode(), prepare=False)
-
-    def hung_up(self) -> bool:
-        """The server says nothing to an idle connection except goodbye."""
-        poll = select.poll()
-        poll.register(self.raw.fileno(), select.POLLIN)
-        return bool(poll.poll(0))
 
 
 class Postgres(Database):
@@ -119,17 +89,20 @@ class Postgres(Database):
             connection = self._take()
             try:
                 yield connection
+                connection.flush()
             finally:
                 self._give_back(connection)
         except psycopg.Error as error:
             raise self._coded(error) from error
 
     @contextmanager
-    def transaction(self, begin: str) -> Iterator[Connection]:
+    def transaction(self, *begin: str) -> Iterator[Connection]:
+        """A statement's failure may be raised by a later one, or by the commit."""
         with self.connection() as tx:
-            tx.script(begin)
+            for statement in begin:
+                tx.execute(statement)
             yield tx
-            tx.raw.commit()
+            tx.execute("COMMIT")
 
     def read(self) -> AbstractContextManager[Connection]:
         return self.transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -138,9 +111,10 @@ class Postgres(Database):
     def write(self) -> Iterator[Connection]:
         # An advisory lock, because a table's would also hold up vacuum. Each later statement
         # takes its own snapshot, and so sees everything that the last holder committed.
-        with self.transaction(f"BEGIN; SELECT pg_advisory_xact_lock({lock_id('log')})") as tx:
-            self.before_write(tx)
+        with self.transaction("BEGIN", f"SELECT pg_advisory_xact_lock({lock_id('log')})") as tx:
+            confirm = self.precondition(tx)
             yield tx
+            confirm()
 
     def has_table(self, tx: Transaction, name: str) -> bool:
         sql = (
@@ -192,12 +166,7 @@ class Postgres(Database):
             while (connection := self._idle.pop()).hung_up():
                 self._discard(connection)
             return connection
-        raw = psycopg.connect(**self._options)
-        raw.prepared_max = _PREPARED_STATEMENTS
-        # As in SQLite, there is one kind of integer, and a boolean is one.
-        raw.adapters.register_dumper(int, Int8BinaryDumper)
-        raw.adapters.register_dumper(bool, Int8BinaryDumper)
-        connection = Connection(raw)
+        connection = Connection(psycopg.connect(**self._options))
         connection.script(
             _ON_CONNECT.format(lock=limits.LOCK_SECONDS.value, silence=limits.SILENCE_SECONDS.value)
         )
@@ -205,9 +174,11 @@ class Postgres(Database):
         return connection
 
     def _give_back(self, connection: Connection) -> None:
-        with suppress(psycopg.Error):
-            connection.raw.rollback()
-        if connection.raw.pgconn.transaction_status != TransactionStatus.IDLE:
+        try:
+            reusable = connection.reset()
+        except psycopg.Error:
+            reusable = False
+        if not reusable:
             return self._discard(connection)
         self._idle.append(connection)
         if self._closed:
@@ -258,16 +229,3 @@ def _parsed(url: str, setting: str) -> dict[str, Any]:
         f"{setting} is not a URL like postgresql://USER:PASSWORD@HOST:5432/DATABASE. "
         "In a password, write @ as %40, / as %2F and % as %25."
     )
-
-
-@lru_cache(maxsize=1024)
-def _translated(sql: str) -> bytes:
-    """Parameters are numbered, and the hints for SQLite's planner go."""
-    numbers = count(1)
-    numbered = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
-    return re.sub(r" INDEXED BY \w+", "", numbered).encode()
-
-
-def _storable(parameters: Sequence[Any]) -> list[Any]:
-    """Text cannot hold NUL. Nothing that is stored in clear has one, but a lookup may."""
-    return [p.replace("\0", "\ufffd") if type(p) is str else p for p in parameters]

@@ -10,7 +10,7 @@ from minutebook.domain import limits
 from minutebook.domain.events import Claim
 from minutebook.store import group
 from minutebook.store import terms as t
-from minutebook.store.database import Database, Transaction, lookup, marks
+from minutebook.store.database import Database, lookup, marks
 from minutebook.store.group import Head, Placed, Write
 from minutebook.store.mapper import Row
 
@@ -46,9 +46,8 @@ class Recorder(ApplicationRecorder):
     def insert_group(self, writes: Sequence[Write]) -> list[Placed | t.Overtaken]:
         """Commit the writes in one transaction, each whole or not at all."""
         with self._database.write() as tx:
-            head, now = _head(tx), self._clock_micros()
-            head = head._replace(recorded_micros=max(head.recorded_micros, now))
-            return group.store_group(tx, writes, head, now - _IDEMPOTENCY_MICROS)
+            keys_since = self._clock_micros() - _IDEMPOTENCY_MICROS
+            return group.store_group(tx, writes, keys_since, self._clock_micros)
 
     def insert_events(self, stored_events: Sequence[Any], **kwargs: Any) -> Sequence[int]:
         [outcome] = self.insert_group([Write(stored_events, kwargs.get("terms", t.Terms()))])
@@ -108,8 +107,7 @@ class Recorder(ApplicationRecorder):
         raise NotImplementedError("minutebook.stream follows the log once for all its readers")
 
     def head(self) -> Head:
-        with self._database.connection() as tx:
-            return _head(tx)
+        return Head(*self._database.rows(group.HEAD)[0])
 
     def leaf_at(self, position: int) -> tuple[str, bytes] | None:
         """The epoch and the leaf hash of a position, if the log has reached it."""
@@ -129,7 +127,7 @@ class Recorder(ApplicationRecorder):
 
     def holders(self, claims: Collection[Claim]) -> dict[Claim, str]:
         with self._database.connection() as tx:
-            return group.holders(tx, claims)
+            return dict(group.holders(tx, claims))
 
     def holders_in(self, scope: str, limit: int = _LAST) -> list[str]:
         sql = "SELECT holder FROM claims WHERE scope = ? LIMIT ?"
@@ -138,7 +136,7 @@ class Recorder(ApplicationRecorder):
     def remembered(self, digest: bytes) -> t.Remembered | None:
         with self._database.connection() as tx:
             since = self._clock_micros() - _IDEMPOTENCY_MICROS
-            return group.remembered(tx, [digest], since).get(digest)
+            return dict(group.remembered(tx, [digest], since)).get(digest)
 
     def forget_expired_keys(self) -> None:
         """A few at a time, since every writer waits meanwhile."""
@@ -177,12 +175,3 @@ class Recorder(ApplicationRecorder):
                     break
             cursor.close()
         return rows
-
-
-def _head(tx: Transaction) -> Head:
-    row = tx.execute(
-        "SELECT number, epoch, coalesce(position, 0), coalesce(recorded_at, 0) FROM epochs"
-        " LEFT JOIN events ON position = (SELECT max(position) FROM events)"
-        " ORDER BY number DESC LIMIT 1"
-    ).fetchone()
-    return Head(*row)

@@ -1,10 +1,12 @@
 """Numbered migrations. A released one is frozen; a change to the schema is a new file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 
 from minutebook.domain.errors import StoreTooNew
 from minutebook.store.database import Database, Dialect, Transaction
+
+_LATEST = "SELECT max(number) FROM migrations"
 
 
 def migrations(dialect: Dialect = "sqlite") -> list[str]:
@@ -25,7 +27,12 @@ def migrate(database: Database, scripts: Sequence[str]) -> int:
             for number, script in enumerate(scripts[done:], start=done + 1):
                 database.run_script(tx, script)
                 tx.execute("INSERT INTO migrations VALUES (?)", [number])
-    database.before_write = lambda tx: _refuse_newer(_latest(tx), scripts)
+
+    def still_ours(tx: Transaction) -> Callable[[], int]:
+        latest = tx.execute(_LATEST)
+        return lambda: _refuse_newer(latest.fetchall()[0][0], scripts)
+
+    database.precondition = still_ours
     return len(scripts) - done
 
 
@@ -41,11 +48,7 @@ def _refuse_newer(done: int, scripts: Sequence[str]) -> int:
 
 
 def _applied(database: Database, tx: Transaction) -> int:
-    return _latest(tx) if database.has_table(tx, "migrations") else 0
-
-
-def _latest(tx: Transaction) -> int:
-    return int(tx.execute("SELECT max(number) FROM migrations").fetchone()[0])
+    return int(tx.execute(_LATEST).fetchall()[0][0]) if database.has_table(tx, "migrations") else 0
 
 
 def origin(database: Database) -> str:

@@ -72,7 +72,7 @@ class Sqlite(Database):
         try:
             with self.connection() as tx:
                 tx.execute("BEGIN IMMEDIATE")
-                self.before_write(tx)
+                self.precondition(tx)()
                 yield tx
                 tx.commit()
         finally:
@@ -151,6 +151,7 @@ class Sqlite(Database):
                 timeout=limits.LOCK_SECONDS.value,
                 isolation_level=None,
                 check_same_thread=False,
+                cached_statements=300,
             )
             connection.execute("PRAGMA journal_mode = WAL")
         finally:

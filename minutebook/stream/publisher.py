@@ -61,14 +61,16 @@ class Topic:
 
 
 class Publisher:
-    """After a failure it cannot know what arrived: close it, and start another from `settled`."""
+    """After a failure it cannot know what arrived: close it, and start another from `position`."""
 
     def __init__(self, topic: Topic, lanes: int, after: int) -> None:
         self.position = after
-        """Kafka has acknowledged every event up to here."""
+        """Every partition has acknowledged being told of the log up to here.
+
+        A successor that began any later would send a `follows` that looks like a hole.
+        """
         self._topic = topic.name
         self._told = [after] * lanes
-        self._last: Row | None = None
         wait_ms = limits.PUBLISH_SECONDS.value * 1000
         self._producer = KafkaProducer(
             **topic.options,
@@ -84,34 +86,13 @@ class Publisher:
             delivery_timeout_ms=wait_ms,
         )
 
-    @property
-    def settled(self) -> int:
-        """Every partition has been told of the log up to here.
-
-        A successor that began any later would send a `follows` that looks like a hole.
-        """
-        return min(self.position, *self._told)
-
-    @property
-    def owes_watermarks(self) -> bool:
-        return self.settled < self.position
-
     def publish(self, rows: Sequence[Row]) -> None:
-        """Send the rows that come next, and watermarks for what has been acknowledged so far.
-
-        A partition that gets one of the rows needs no watermark, since the row says as much.
-        """
-        lanes = [lane_of(str(row.originator_id), len(self._told)) for row in rows]
-        idle = set(range(len(self._told))).difference(lanes)
-        sent = [
-            self._send(lane, self._last, watermark=True)
-            for lane in idle
-            if self._last and self._told[lane] < self.position
-        ]
-        sent += [self._send(lane, row) for lane, row in zip(lanes, rows, strict=True)]
-        self._confirm(sent)
-        if rows:
-            self.position, self._last = rows[-1].id, rows[-1]
+        """Send the rows that come next and, once they are acknowledged, watermarks for them."""
+        lanes = len(self._told)
+        self._confirm([self._send(lane_of(str(row.originator_id), lanes), row) for row in rows])
+        behind = [lane for lane in range(lanes) if self._told[lane] < rows[-1].id]
+        self._confirm([self._send(lane, rows[-1], watermark=True) for lane in behind])
+        self.position = rows[-1].id
 
     def repeat_watermarks(self, at: Row) -> None:
         """`at` is the event at `position`. A consumer that has missed something then finds out."""

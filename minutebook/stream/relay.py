@@ -14,7 +14,7 @@ from minutebook.store.recorder import Recorder
 from minutebook.stream.publisher import Publisher, Topic
 
 _BATCH_EVENTS = 1000
-_BATCH_EVERY_SECONDS = 0.02
+_PAUSE_FOR_EACH_EVENT_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.08
 _SAVE_EVERY_SECONDS = 0.5
 _HEARTBEAT_SECONDS = 5.0
 _RETRY_SECONDS = 0.5
@@ -61,7 +61,7 @@ class Relay:
                 began = time.monotonic()
                 self.log_grew.clear()
                 rows = self._recorder.select_notifications(publisher.position + 1, _BATCH_EVENTS)
-                if rows or publisher.owes_watermarks:
+                if rows:
                     publisher.publish(rows)
                     sent_at, self.failure = began, None
                 elif saved and began - sent_at > _HEARTBEAT_SECONDS:
@@ -70,13 +70,15 @@ class Relay:
                     sent_at, self.failure = began, None
                 if began - saved_at > _SAVE_EVERY_SECONDS:
                     holding()
-                    saved, saved_at = self._save(saved, publisher.settled), began
+                    saved, saved_at = self._save(saved, publisher.position), began
                 if not rows:
                     self.log_grew.wait(_SAVE_EVERY_SECONDS)
                 elif len(rows) < _BATCH_EVENTS:
                     # Every batch costs every worker a fetch and a commit, however small it is.
-                    stop.wait(began + _BATCH_EVERY_SECONDS - time.monotonic())
-            self._save(saved, publisher.settled)
+                    # So a busy log is sent in fewer, while a lone writer is hardly held up.
+                    pause = min(len(rows) * _PAUSE_FOR_EACH_EVENT_SECONDS, _LONGEST_PAUSE_SECONDS)
+                    stop.wait(began + pause - time.monotonic())
+            self._save(saved, publisher.position)
 
     def _resume(self) -> tuple[int, int]:
         """Partitions added to the topic stay unused, since using them would reorder streams."""
@@ -109,7 +111,6 @@ def backfill(recorder: Recorder, topic: Topic, after: int, through: int) -> Iter
             ):
                 publisher.publish(rows)
                 yield publisher.position
-            publisher.publish([])
     except (KafkaError, OSError) as error:
         raise kafka_failure(error) from error
 

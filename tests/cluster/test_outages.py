@@ -67,7 +67,7 @@ def test_failing_to_reach_kafka_leaves_no_thread_behind(book, monkeypatch):
         with pytest.raises(errors.KafkaUnavailable):
             list(relay.backfill(store.log.recorder, topic, 0, 1))
         with pytest.raises(relay.KafkaError):
-            Member(topic, "group", store.log)
+            Member(topic, "group")
     wait_until(lambda: not [t for t in threading.enumerate() if t.name.startswith("kafka-io")])
 
 

@@ -12,6 +12,7 @@ from minutebook.host.store import opened
 from minutebook.projections.kafka_worker import KafkaWorker
 from minutebook.projections.read_model import ReadModel
 from minutebook.stream.publisher import Publisher
+from minutebook.stream.vetting import Vetting
 from minutebook.wire import cloudevents
 from tests.cluster.test_relay import published
 from tests.processes import wait_until
@@ -38,12 +39,14 @@ class Bench:
         rows = (log or self.log).recorder.select_notifications(after + 1, through - after)
         with closing(Publisher(self.topic, self.topic.ensure(), after)) as publisher:
             publisher.publish(rows)
-            publisher.publish([])
 
     @contextmanager
     def working(self, count=1):
         stop = threading.Event()
-        workers = [KafkaWorker(ReadModel(self.builder), self.log, self.topic) for _ in range(count)]
+        workers = [
+            KafkaWorker(ReadModel(self.builder), self.log, self.topic, Vetting(self.log))
+            for _ in range(count)
+        ]
         for number, worker in enumerate(workers):
             worker.group += str(number)  # So each believes that every partition is its own.
         threads = [threading.Thread(target=worker.run, args=[stop]) for worker in workers]

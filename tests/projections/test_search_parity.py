@@ -105,7 +105,6 @@ def test_a_rare_word_is_found_without_reading_other_documents(database_url, plan
     texts = [f"common w{n}" for n in range(3000)]
     with index_in(Postgres(database_url)) as tx:
         tx.script(f"SET LOCAL plan_cache_mode = {plan}")
-        tx.raw.prepare_threshold = 0
         index = GinIndex(tx)
         assert hits(index, "w7") == []
         index.add(list(documents(texts, random.Random(SEED))))

@@ -1,0 +1,178 @@
+"""A PostgreSQL connection that sends its statements only when an answer is needed.
+
+A round trip costs both sides more than a small statement does, and the log's lock is held across
+each. So a commit takes two: the lock with every check, then every insert with `COMMIT`. psycopg's
+own pipeline sends each statement as it comes, which wakes the server each time.
+"""
+
+import re
+import select
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+import psycopg
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.errors import error_from_result
+from psycopg.pq import DiagnosticField, ExecStatus, Format, PipelineStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
+from psycopg.types.numeric import Int8BinaryDumper
+
+_PREPARED_STATEMENTS = 300
+_QUEUED_STATEMENTS = 1000
+
+
+class Answer:
+    """Reading it sends what is queued, and raises the error of any of those statements."""
+
+    def __init__(self, wait: Callable[[], None]) -> None:
+        self._wait = wait
+        self._rows: Iterator[Any] | None = None
+        self._count = 0
+
+    def settle(self, rows: list[Any], count: int) -> None:
+        self._rows, self._count = iter(rows), count
+
+    @property
+    def rowcount(self) -> int:
+        iter(self)
+        return self._count
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._rows is None:
+            self._wait()
+        if self._rows is None:
+            raise psycopg.InterfaceError("an earlier statement failed")
+        return self._rows
+
+    def fetchone(self) -> Any:
+        return next(iter(self), None)
+
+    def fetchall(self) -> list[Any]:
+        return list(self)
+
+    def close(self) -> None:
+        """It holds nothing on the server."""
+
+
+class Connection:
+    """Takes the SQL that is shared with SQLite."""
+
+    def __init__(self, raw: psycopg.Connection[Any]) -> None:
+        # As in SQLite, there is one kind of integer, and a boolean is one.
+        raw.adapters.register_dumper(int, Int8BinaryDumper)
+        raw.adapters.register_dumper(bool, Int8BinaryDumper)
+        self.raw = raw
+        self.pid = raw.info.backend_pid
+        self._libpq = raw.pgconn
+        self._values = Transformer(raw)
+        self._names = (f"s{number}".encode() for number in count())
+        self._prepared: dict[tuple[str, object], bytes] = {}
+        self._queued: list[Answer | tuple[str, object]] = []
+        """An answer for each statement, and the key of each that is being prepared."""
+
+    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Answer:
+        if len(self._queued) >= _QUEUED_STATEMENTS:
+            self.flush()
+        # Text cannot hold NUL. Nothing that is stored in clear has one, but a lookup may.
+        storable = [p.replace("\0", "\ufffd") if type(p) is str else p for p in parameters]
+        values = self._values.dump_sequence(storable, [PyFormat.AUTO] * len(storable))
+        # The columns give an insert its types, wherever its NULLs fall.
+        types = None if sql.startswith("INSERT") else self._values.types
+        name = self._prepared.get((sql, types)) or self._prepare(sql, types)
+        self._libpq.enter_pipeline_mode()
+        self._libpq.send_query_prepared(name, values, self._values.formats, Format.BINARY)
+        self._queued.append(answer := Answer(self.flush))
+        return answer
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
+        for row in rows:
+            self.execute(sql, row)
+
+    def script(self, statements: str) -> None:
+        self.flush()
+        self.raw.execute(statements.encode(), prepare=False)
+
+    def flush(self) -> None:
+        """Send what is queued and read every answer. `raw` may be used afterwards."""
+        if not self._queued:
+            return
+        queued, self._queued = self._queued, []
+        self._libpq.pipeline_sync()
+        while self._libpq.flush():
+            self._await(select.POLLIN | select.POLLOUT)
+        failure = None
+        for each in queued:
+            result = self._result()
+            if result.status == ExecStatus.FATAL_ERROR:
+                failure = failure or error_from_result(result)
+                if result.error_field(DiagnosticField.SEVERITY_NONLOCALIZED) != b"ERROR":
+                    raise failure  # The connection is gone.
+            if isinstance(each, tuple):
+                if failure:
+                    self._prepared.pop(each, None)
+            elif not failure:
+                each.settle(self._rows(result), result.command_tuples or 0)
+        self._result()
+        self._libpq.exit_pipeline_mode()
+        if failure:
+            raise failure
+
+    def reset(self) -> bool:
+        """Roll back whatever is open, and say whether the connection can be used again."""
+        if self._queued or self._libpq.pipeline_status != PipelineStatus.OFF:
+            return False
+        if self._libpq.transaction_status != TransactionStatus.IDLE:
+            self.script("ROLLBACK")
+        return True
+
+    def hung_up(self) -> bool:
+        """The server says nothing to an idle connection except goodbye."""
+        return _ready(self._libpq.socket, select.POLLIN, wait_ms=0)
+
+    def _prepare(self, sql: str, types: Sequence[int] | None) -> bytes:
+        self._libpq.enter_pipeline_mode()
+        if len(self._prepared) >= _PREPARED_STATEMENTS:
+            self._prepared.clear()
+            self._libpq.send_query_params(b"DEALLOCATE ALL", None)
+            self._queued.append(Answer(self.flush))
+        name = self._prepared[sql, types] = next(self._names)
+        self._libpq.send_prepare(name, _translated(sql), types)
+        self._queued.append((sql, types))
+        return name
+
+    def _result(self) -> PGresult:
+        """The next one. Those of two statements have None between them."""
+        for _ in range(2):
+            while self._libpq.is_busy():
+                self._await(select.POLLIN)
+            if result := self._libpq.get_result():
+                return result
+        raise psycopg.OperationalError("the connection is lost")
+
+    def _await(self, events: int) -> None:
+        _ready(self._libpq.socket, events, wait_ms=None)
+        self._libpq.consume_input()
+
+    def _rows(self, result: PGresult) -> list[Any]:
+        if not result.ntuples:
+            return []
+        self._values.set_pgresult(result)
+        rows = self._values.load_rows(0, result.ntuples, tuple)
+        self._values.set_pgresult(None)
+        return rows
+
+
+def _ready(socket: int, events: int, wait_ms: int | None) -> bool:
+    poll = select.poll()
+    poll.register(socket, events)
+    return bool(poll.poll(wait_ms))
+
+
+@lru_cache(maxsize=1024)
+def _translated(sql: str) -> bytes:
+    """Parameters are numbered, and the hints for SQLite's planner go."""
+    numbers = count(1)
+    numbered = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
+    return re.sub(r" INDEXED BY \w+", "", numbered).encode()
