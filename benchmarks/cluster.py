@@ -4,9 +4,11 @@ import asyncio
 import itertools
 import math
 import time
+from bisect import bisect_left
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import quantiles
+from typing import NamedTuple
 
 from benchmarks.corpus import Prose
 from benchmarks.figures import Figure
@@ -25,12 +27,19 @@ _prose = Prose(seed=3)
 _MESSAGES = itertools.cycle([{"role": "user", "text": _prose.text(1024)} for _ in range(2000)])
 
 
+class Look(NamedTuple):
+    asked: float
+    answered: float
+    head: int
+    models: list[int]
+
+
 def clustered(scratch: Path) -> Iterator[Figure]:
     with LocalPostgres() as postgres, LocalKafka() as kafka:
         shared = {"database_url": postgres.url, "kafka_bootstrap": kafka.bootstrap}
         with Cluster(scratch / "cluster", **shared) as cluster:
             gateway = cluster.start("gateway")
-            others = [cluster.start(roles) for roles in ("relay", "projector", "projector")]
+            others = [cluster.start(roles) for roles in ("relay", "projector")]
             key = cluster.variables["MINUTEBOOK_MASTER_KEY_FILE"]
             with opened(
                 Settings.load(scratch / "observer", master_key_file=key, **shared)
@@ -48,7 +57,6 @@ def clustered(scratch: Path) -> Iterator[Figure]:
 
 async def _lag(store: Store, gateway: Node, token: str, batch: int) -> list[Figure]:
     """Open loop: appends leave on a timetable, however the earlier ones fare."""
-    seen: dict[str, list[tuple[float, int]]] = {name: [] for name in store.builders}
     async with AsyncClient(gateway.grpc, token) as book:
         sessions = [(await book.create_session()).id for _ in range(SESSIONS)]
         await book.list_sessions()
@@ -63,45 +71,42 @@ async def _lag(store: Store, gateway: Node, token: str, batch: int) -> list[Figu
 
         await offer(WARM_UP_SECONDS)
         first, last = store.log.recorder.max_notification_id(), [math.inf]
-        watching = asyncio.create_task(asyncio.to_thread(_observe, store, seen, last))
+        watching = asyncio.create_task(asyncio.to_thread(_observe, store, last))
         await offer(MEASURED_SECONDS)
         last[0] = store.log.recorder.max_notification_id()
-        await watching
+        looks = await watching
     sql = "SELECT position, recorded_at FROM events WHERE position > ? ORDER BY position"
     committed = [(at, micros / 1e6) for at, micros in store.log.database.rows(sql, [first])]
     rate = len(committed) / (committed[-1][1] - committed[0][1])
     what = f"Offered {EVENTS_PER_SECOND} events/s, {batch} a call"
     figures = [Figure(what, f"{rate:.0f} events/s", "kept up", rate > 0.98 * EVENTS_PER_SECOND)]
-    for name, looks in seen.items():
-        cuts = quantiles(_lags_ms(committed, looks), n=100)
+    for model, name in enumerate(store.builders):
+        cuts = quantiles(_lags_ms(committed, looks, model), n=100)
         measured = f"p50 {cuts[49]:.0f}, p99 {cuts[98]:.0f} ms"
         figures.append(Figure(f"  commit to {name}", measured, "p99 under 250 ms", cuts[98] < 250))
     return figures
 
 
-def _observe(store: Store, seen: dict[str, list[tuple[float, int]]], last: list[float]) -> None:
-    """Notes when each read model's least advanced lane passes a position, as a query would."""
-    least = [
-        f"(SELECT min(position) FROM {vars(b.tables)['name']}.checkpoints)"
-        for b in store.builders.values()
-    ]
-    positions = [0]
-    while min(positions) < last[0]:
-        [positions] = store.views.rows(f"SELECT {', '.join(least)}")
-        now = time.time()
-        for looks, position in zip(seen.values(), positions, strict=True):
-            looks.append((now, position))
+def _observe(store: Store, last: list[float]) -> list[Look]:
+    """A model's position is that of its least advanced lane, as it is for a query."""
+    schemas = [vars(builder.tables)["name"] for builder in store.builders.values()]
+    least = ", ".join(f"(SELECT min(position) FROM {schema}.checkpoints)" for schema in schemas)
+    looks: list[Look] = []
+    while not looks or min(looks[-1].models) < last[0]:
+        asked = time.time()
+        [(head, *models)] = store.views.rows(f"SELECT (SELECT max(position) FROM events), {least}")
+        looks.append(Look(asked, time.time(), head, models))
         time.sleep(_LOOK_EVERY_SECONDS)
+    return looks
 
 
-def _lags_ms(committed: list[tuple[int, float]], looks: list[tuple[float, int]]) -> Iterator[float]:
-    """An event's time is taken under the lock before its commit, so the commit is counted too."""
-    later = iter(looks)
-    seen_at, reached = next(later)
-    for position, recorded_at in committed:
-        while reached < position:
-            seen_at, reached = next(later)
-        yield (seen_at - recorded_at) * 1000
+def _lags_ms(recorded: list[tuple[int, float]], looks: list[Look], model: int) -> Iterator[float]:
+    """Upper bounds: from when an event was last known not to be committed, to its first sight."""
+    heads, reached = [look.head for look in looks], [look.models[model] for look in looks]
+    for position, recorded_at in recorded:
+        uncommitted = bisect_left(heads, position) - 1
+        since = max(recorded_at, looks[uncommitted].asked) if uncommitted >= 0 else recorded_at
+        yield (looks[bisect_left(reached, position)].answered - since) * 1000
 
 
 async def _ceiling(gateways: list[Node], token: str, batch: int) -> float:

@@ -1,6 +1,7 @@
 """A server process: the stack behind its gateways, until a signal drains it."""
 
 import asyncio
+import gc
 import ipaddress
 import logging
 import signal
@@ -62,6 +63,7 @@ async def _serve(settings: Settings) -> None:
             grpc = serving_grpc(services, f"{grpc_host}:{grpc_port}", readiness.problems)
             addresses["grpc"] = f"{grpc_host}:{await exits.enter_async_context(grpc)}"
             await exits.enter_async_context(_announced(settings.home, token=token, **addresses))
+        _keep_collections_short()
         _logger.info(
             "ready", extra={"home": str(settings.home), "roles": settings.roles, **addresses}
         )
@@ -91,6 +93,12 @@ async def _announced(folder: Path, **announcement: str) -> AsyncIterator[None]:
             yield
         finally:
             task.cancel()
+
+
+def _keep_collections_short() -> None:
+    """Each stops every thread. `kafka-python` leaves cycles, so a rare one takes 200 ms or more."""
+    gc.freeze()
+    gc.set_threshold(2000, 5)
 
 
 def log_to_stderr() -> None:

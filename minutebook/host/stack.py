@@ -17,7 +17,7 @@ from minutebook.host.settings import Settings
 from minutebook.host.store import Store, opened
 from minutebook.jobs.housekeeping import keep_house
 from minutebook.projections.read_model import ReadModel
-from minutebook.projections.worker import follow_log
+from minutebook.projections.worker import follow_log, keep_up
 from minutebook.store.committer import Committer
 from minutebook.store.database import LOG_CHANNEL, VIEWS_CHANNEL
 from minutebook.store.directory import caller_for
@@ -104,6 +104,9 @@ def _log_loops(stack: Stack, settings: Settings) -> Loops:
     projects = "projector" in settings.roles and not settings.kafka_bootstrap
     if projects:
         loops |= {name: follow_log(model, stack.follower) for name, model in stack.models.items()}
+    for name, builder in stack.store.builders.items() if "projector" in settings.roles else ():
+        if builder.projection.upkeep and settings.database_url:
+            loops[f"{name}_upkeep"] = keep_up(builder)
     if projects or "gateway" in settings.roles:
         loops["follower"] = stack.follower.run()
         loops["follower_wakeup"] = stack.store.log.database.listen(LOG_CHANNEL, stack.follower.look)

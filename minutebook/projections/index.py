@@ -61,6 +61,8 @@ class Index(Protocol):
 
     def finish(self) -> None: ...
 
+    def tidy(self) -> None: ...
+
     def find(self, wanted: Wanted) -> list[Match]: ...
 
 
@@ -85,6 +87,9 @@ class Fts5Index:
 
     def finish(self) -> None:
         """FTS5 keeps its own totals."""
+
+    def tidy(self) -> None:
+        """FTS5 merges as it goes."""
 
     def find(self, wanted: Wanted) -> list[Match]:
         # Each phrase is quoted, so that nothing is an operator.

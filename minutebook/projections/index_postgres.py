@@ -72,6 +72,9 @@ class GinIndex:
         rows = sorted((owner, *added) for owner, added in self._added.items())
         insert(self._tx, "totals", rows, then=_ADD_TO_TOTALS)
 
+    def tidy(self) -> None:
+        self._tx.execute("SELECT gin_clean_pending_list('documents_by_token')")
+
     def find(self, wanted: Wanted) -> list[Match]:
         if not wanted.phrases:
             marked = words.OPEN + wanted.literal + words.CLOSE

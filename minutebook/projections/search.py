@@ -46,7 +46,11 @@ def project(tx: Transaction, events: Sequence[Event], log: Log) -> None:
     index.finish()
 
 
-PROJECTION = Projection("search", "1", project, forgets_on=e.SessionDeleted)
+def _upkeep(tx: Transaction, dialect: Dialect) -> None:
+    _index(tx, dialect).tidy()
+
+
+PROJECTION = Projection("search", "1", project, forgets_on=e.SessionDeleted, upkeep=_upkeep)
 
 
 def search(model: Reader, log: Log, caller: Caller, query: Search) -> SearchPage:

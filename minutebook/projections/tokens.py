@@ -44,7 +44,10 @@ _folding = cache(_Folding)
 
 def of(text: str) -> list[str]:
     folded = text.translate(_folding()).replace(_ACCENT, "")
-    return [_bounded(token) for token in folded.split(" ") if token]
+    found = list(filter(None, folded.split(" ")))
+    return (
+        [*map(_bounded, found)] if max(map(len, found), default=0) > _LONGEST_TOKEN_CHARS else found
+    )
 
 
 def marked(text: str, phrases: Sequence[Sequence[str]]) -> str:

@@ -5,13 +5,14 @@ import logging
 from contextlib import suppress
 
 from minutebook.domain import errors
-from minutebook.projections.builder import BATCH_EVENTS, Hole, Stretch
+from minutebook.projections.builder import BATCH_EVENTS, Builder, Hole, Stretch
 from minutebook.projections.read_model import ReadModel
 from minutebook.stream.follower import Follower
 
 RETRY_SECONDS = 1.0
 _LINGER_SECONDS = 0.05
 _IDLE_SECONDS = 0.5
+_UPKEEP_SECONDS = 4.0
 _logger = logging.getLogger("minutebook")
 
 
@@ -30,6 +31,18 @@ async def follow_log(model: ReadModel, follower: Follower) -> None:
             model.moved_to(model.position)
             stale = True
             await asyncio.sleep(RETRY_SECONDS)
+
+
+async def keep_up(builder: Builder) -> None:
+    def upkeep() -> None:
+        if builder.projection.upkeep:
+            with builder.tables.write() as tx:
+                builder.projection.upkeep(tx, builder.tables.dialect)
+
+    while True:
+        await asyncio.sleep(_UPKEEP_SECONDS)
+        with suppress(errors.MinutebookError):  # What is wrong with the tables, a worker reports.
+            await asyncio.to_thread(upkeep)
 
 
 def note_failure(model: ReadModel, error: Exception) -> None:

@@ -28,6 +28,7 @@ class Member:
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             allow_auto_create_topics=False,
+            check_crcs=False,  # Each record is checked against its leaf hash.
             max_poll_records=_POLL_RECORDS,
             fetch_max_bytes=_FETCH_BYTES,
             session_timeout_ms=_SESSION_MS,

@@ -47,7 +47,7 @@ class Published(NamedTuple):
 
 def encode(record: Published, partition: int) -> tuple[bytes, Headers]:
     """The value and the headers."""
-    recorded_at = from_micros(record.recorded_micros).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    recorded_at = from_micros(record.recorded_micros).isoformat("T", "microseconds")[:26] + "Z"
     place = {
         "epoch": record.epoch,
         "position": record.position,

@@ -15,9 +15,9 @@ CREATE TABLE documents (
 
 CREATE INDEX documents_by_session ON documents (session_id, kind);
 
--- Whoever fills the list of pending entries merges it, so a short one keeps commits even.
+-- Whoever fills the list of pending entries must merge it. Workers do so before that, on the side.
 CREATE INDEX documents_by_token ON documents USING gin (string_to_array(btrim(tokens), '  '))
-WITH (gin_pending_list_limit = 256);
+WITH (gin_pending_list_limit = 16384);
 
 -- For ranking. By owner, so that the order of hits says nothing of anyone else's text.
 CREATE TABLE totals (
