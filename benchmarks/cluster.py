@@ -44,7 +44,7 @@ def clustered(scratch: Path) -> Iterator[Figure]:
             with opened(
                 Settings.load(scratch / "observer", master_key_file=key, **shared)
             ) as store:
-                for batch in (5, 1):
+                for batch in (20, 5, 1):
                     yield from asyncio.run(_lag(store, gateway, cluster.token, batch))
             for node in others:
                 node.stop()

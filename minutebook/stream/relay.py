@@ -14,7 +14,7 @@ from minutebook.store.recorder import Recorder
 from minutebook.stream.publisher import Publisher, Topic
 
 _BATCH_EVENTS = 1000
-_PAUSE_FOR_EACH_EVENT_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.07
+_PAUSE_FOR_EACH_EVENT_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.08
 _SAVE_EVERY_SECONDS = 0.5
 _HEARTBEAT_SECONDS = 5.0
 _RETRY_SECONDS = 0.5
