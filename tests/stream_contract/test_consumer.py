@@ -13,10 +13,10 @@ from minutebook import Client, MinutebookError
 from minutebook.client.consumer import Consumer
 from minutebook.domain.events import UnknownFacts
 from minutebook.host.settings import Settings
-from minutebook.wire.leaves import leaf_hash
 from minutebook.stream.lanes import lane_of
 from minutebook.stream.relay import backfill
 from minutebook.wire import cloudevents
+from minutebook.wire.leaves import leaf_hash
 from tests.processes import wait_until
 
 
