@@ -27,6 +27,13 @@ def installed() -> bool:
     return _binaries() is not None
 
 
+_AS_USER = """
+import os, sys
+os.setgroups([]), os.setgid(int(sys.argv[2])), os.setuid(int(sys.argv[1]))
+os.execv(sys.argv[3], sys.argv[3:])
+"""
+
+
 class LocalPostgres(LocalService):
     """`url` names an empty database and its superuser, whose password is random.
 
@@ -61,7 +68,7 @@ class LocalPostgres(LocalService):
                 os.chown(path, self._account.pw_uid, self._account.pw_gid)
         run(
             [
-                self._binaries / "initdb",
+                *self._program("initdb"),
                 f"--pgdata={self._data}",
                 f"--username={USER}",
                 f"--pwfile={password_file}",
@@ -82,27 +89,27 @@ class LocalPostgres(LocalService):
                 f"max_connections = {MAX_CONNECTIONS}\n"
                 f"fsync = {'on' if self._fsync else 'off'}\n"
             )
-        postgres = self._binaries / "postgres"
+        postgres = self._program("postgres")
         run(
-            [postgres, "--single", "-F", "-D", self._data, "-c", "exit_on_error=on", "postgres"],
+            [*postgres, "--single", "-F", "-D", self._data, "-c", "exit_on_error=on", "postgres"],
             input=f"CREATE DATABASE {DATABASE}\n",
             **self._options(),
         )
 
     def _command(self) -> list[str | Path]:
-        return [self._binaries / "postgres", "-D", self._data]
+        return [*self._program("postgres"), "-D", self._data]
 
     def _options(self) -> dict[str, Any]:
         # PGPORT, PGDATA and the like describe some other server.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("PG")}
-        options: dict[str, Any] = {"cwd": self.directory, "env": environment | {"LC_ALL": "C"}}
-        if self._account:
-            options |= {
-                "user": self._account.pw_uid,
-                "group": self._account.pw_gid,
-                "extra_groups": [],
-            }
-        return options
+        return {"cwd": self.directory, "env": environment | {"LC_ALL": "C"}}
+
+    def _program(self, name: str) -> list[str | Path]:
+        """`Popen(user=...)` would fork, and gRPC's fork handlers crash such a child at times."""
+        if self._account is None:
+            return [self._binaries / name]
+        ids = [str(self._account.pw_uid), str(self._account.pw_gid)]
+        return [sys.executable, "-ISc", _AS_USER, *ids, self._binaries / name]
 
 
 def _binaries() -> Path | None:

@@ -240,7 +240,7 @@ class Consumer:
             self._refuse(errors.StreamGap(**where, position="unknown"))
         mark = mark._replace(offset=record.offset + 1)
         try:
-            it = cloudevents.decode(record.value, record.headers)
+            it = cloudevents.decode(record.value, record.headers, record.partition)
             event = event_of(it)
         except (ValueError, KeyError, TypeError):
             self.ignored += 1

@@ -78,6 +78,10 @@ SILENCE_SECONDS = Limit(
     "Silence of a process that holds a lock in PostgreSQL",
     "It loses the lock, and another goes on",
 )
+DATABASE_SECONDS = Limit("database_seconds", 120, "Wait for PostgreSQL to answer", "`unavailable`")
+SWITCH_SECONDS = Limit(
+    "switch_seconds", 600, "A rebuild's wait for long readers, such as a backup", "`overloaded`"
+)
 PUBLISH_SECONDS = Limit(
     "publish_seconds", 10, "Wait for Kafka to acknowledge a batch", "A relay starts again from it"
 )

@@ -109,7 +109,15 @@ class Api:
         messages = []
         if read := command.read:
             query = m.GetTranscript(view=read.view, backward=True, page_size=read.last)
-            messages = (await self._transcript(session, session.version, query)).messages
+            try:
+                messages = (await self._transcript(session, session.version, query)).messages
+            except (errors.ProjectionBehind, errors.StreamParked) as error:
+                stored = (
+                    f"The append is stored, as version {session.version}; only its read failed."
+                )
+                raise type(error)(
+                    f"{stored} {error}", **error.details, stored_version=session.version
+                ) from None
         return m.Receipt(
             session_id=session.id,
             version=session.version,

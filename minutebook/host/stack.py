@@ -105,8 +105,7 @@ def _log_loops(stack: Stack, settings: Settings) -> Loops:
     if projects:
         loops |= {name: follow_log(model, stack.follower) for name, model in stack.models.items()}
     for name, builder in stack.store.builders.items() if "projector" in settings.roles else ():
-        if builder.projection.upkeep and settings.database_url:
-            loops[f"{name}_upkeep"] = keep_up(builder)
+        loops[f"{name}_upkeep"] = keep_up(builder, stack.store.log.database)
     if projects or "gateway" in settings.roles:
         loops["follower"] = stack.follower.run()
         loops["follower_wakeup"] = stack.store.log.database.listen(LOG_CHANNEL, stack.follower.look)

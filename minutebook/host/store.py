@@ -11,6 +11,7 @@ from minutebook.projections import history, inventory, search, usage
 from minutebook.projections.builder import Builder
 from minutebook.projections.model_file import ModelFile
 from minutebook.projections.projection import Projection, Tables
+from minutebook.projections.rebuilding import discard_abandoned
 from minutebook.store import schema
 from minutebook.store.database import Database
 from minutebook.store.log import Log
@@ -41,6 +42,7 @@ def opened(settings: Settings, *, read_models: bool = True) -> Iterator[Store]:
             if projection in wanted_projections(settings):
                 builders[projection.name] = Builder(projection, tables, log)
                 builders[projection.name].open()
+                discard_abandoned(builders[projection.name], log.database)
             else:
                 tables.remove()
                 tables.beside().remove()

@@ -61,8 +61,6 @@ class Index(Protocol):
 
     def finish(self) -> None: ...
 
-    def tidy(self) -> None: ...
-
     def find(self, wanted: Wanted) -> list[Match]: ...
 
 
@@ -87,9 +85,6 @@ class Fts5Index:
 
     def finish(self) -> None:
         """FTS5 keeps its own totals."""
-
-    def tidy(self) -> None:
-        """FTS5 merges as it goes."""
 
     def find(self, wanted: Wanted) -> list[Match]:
         # Each phrase is quoted, so that nothing is an operator.

@@ -72,9 +72,6 @@ class GinIndex:
         rows = sorted((owner, *added) for owner, added in self._added.items())
         insert(self._tx, "totals", rows, then=_ADD_TO_TOTALS)
 
-    def tidy(self) -> None:
-        self._tx.execute("SELECT gin_clean_pending_list('documents_by_token')")
-
     def find(self, wanted: Wanted) -> list[Match]:
         if not wanted.phrases:
             marked = words.OPEN + wanted.literal + words.CLOSE
@@ -122,6 +119,10 @@ def _overlapping(phrase: Sequence[str]) -> str:
     if any(phrase[:length] == phrase[-length:] for length in range(1, len(phrase))):
         return f"{_spaced(phrase[:1])}(?={_spaced(phrase[1:])})"
     return ""
+
+
+def merge_pending(tx: Transaction) -> None:
+    tx.execute("SELECT gin_clean_pending_list('documents_by_token')")
 
 
 def _spaced(found: Sequence[str]) -> str:

@@ -19,6 +19,7 @@ from minutebook.stream.publisher import Topic
 from minutebook.stream.relay import kafka_failure
 from minutebook.stream.vetting import Delivered, Vetting
 
+_ATTEMPTS = 3
 _logger = logging.getLogger("minutebook")
 
 
@@ -41,8 +42,12 @@ class KafkaWorker:
         self.group = f"{topic.name}.{projection.name}.{projection.shape}"
 
     def run(self, stop: threading.Event) -> None:
+        """A worker that cannot reach its databases stays out of the group, for others to go on."""
         while not stop.is_set():
             try:
+                self._builder.position()
+                self._log.recorder.head()
+                self._model.failure = None
                 with closing(Member(self._topic, self.group)) as member:
                     self._consume(member, stop)
             except (KafkaError, OSError) as error:
@@ -50,20 +55,22 @@ class KafkaWorker:
                     where = errors.whereabouts(error)
                     _logger.error("worker_interrupted", extra={"group": self.group, **where})
                 self.failure = kafka_failure(error)
-                stop.wait(RETRY_SECONDS)
+            except Exception as error:
+                note_failure(self._model, error)
+            stop.wait(RETRY_SECONDS)
 
     def _consume(self, member: Member, stop: threading.Event) -> None:
         while not stop.is_set():
             records = member.poll()
             self.failure = None
-            while records and not stop.is_set():
+            for attempts_left in reversed(range(_ATTEMPTS)):
                 try:
                     self._apply(self._vetting.authentic(records), stop)
-                    records, self._model.failure = [], None
-                except Exception as error:
-                    note_failure(self._model, error)
-                    stop.wait(RETRY_SECONDS)
-            if not records:
+                    break
+                except errors.MinutebookError:
+                    if not attempts_left or stop.wait(RETRY_SECONDS):
+                        raise
+            if not stop.is_set():
                 member.commit_now_and_then()
 
     def _apply(self, delivered: Sequence[Delivered], stop: threading.Event) -> None:

@@ -8,6 +8,8 @@ from minutebook.store.database import VIEWS_CHANNEL, Database, Dialect, Transact
 from minutebook.store.pipeline import Connection
 from minutebook.store.postgres import Postgres, lock_id, quoted
 
+_SWITCH_WAIT_MS = 1000
+
 
 def schema_prefix(origin: str) -> str:
     """Names the log, so that several logs can keep their read models in one database."""
@@ -67,6 +69,8 @@ class ModelSchema:
 
     def replace_with(self, build: "ModelSchema") -> None:
         with self._altering() as tx:
+            # Every query queues behind a request for the lock, so it is soon withdrawn.
+            tx.execute(f"SET LOCAL lock_timeout = {_SWITCH_WAIT_MS}")
             owner = self._drop(tx)
             tx.script(f"ALTER SCHEMA {build.name} RENAME TO {self.name}; NOTIFY {VIEWS_CHANNEL}")
             if owner:

@@ -25,8 +25,8 @@ class Projection:
     project: Callable[[Transaction, Sequence[Event], Log], None]
     forgets_on: type[Facts] | None = None
     """The event that removes a stream's rows. It gets through even if the stream is parked."""
-    upkeep: Callable[[Transaction, Dialect], None] | None = None
-    """Run now and then beside the workers. It changes no answer."""
+    upkeep: Callable[[Transaction], None] | None = None
+    """Run now and then beside the workers, on PostgreSQL. It changes no answer."""
 
     def schema(self, dialect: Dialect) -> str:
         folder = files("minutebook.projections") / "sql" / dialect

@@ -13,7 +13,7 @@ from minutebook.domain.session import description
 from minutebook.domain.session import events as e
 from minutebook.projections import words
 from minutebook.projections.index import Document, Fts5Index, Index, Wanted
-from minutebook.projections.index_postgres import GinIndex
+from minutebook.projections.index_postgres import GinIndex, merge_pending
 from minutebook.projections.messages import message_at
 from minutebook.projections.paging import page_token, place_in
 from minutebook.projections.projection import Projection, Reader
@@ -46,11 +46,7 @@ def project(tx: Transaction, events: Sequence[Event], log: Log) -> None:
     index.finish()
 
 
-def _upkeep(tx: Transaction, dialect: Dialect) -> None:
-    _index(tx, dialect).tidy()
-
-
-PROJECTION = Projection("search", "1", project, forgets_on=e.SessionDeleted, upkeep=_upkeep)
+PROJECTION = Projection("search", "1", project, forgets_on=e.SessionDeleted, upkeep=merge_pending)
 
 
 def search(model: Reader, log: Log, caller: Caller, query: Search) -> SearchPage:

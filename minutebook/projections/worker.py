@@ -7,6 +7,8 @@ from contextlib import suppress
 from minutebook.domain import errors
 from minutebook.projections.builder import BATCH_EVENTS, Builder, Hole, Stretch
 from minutebook.projections.read_model import ReadModel
+from minutebook.projections.rebuilding import discard_abandoned
+from minutebook.store.database import Database
 from minutebook.stream.follower import Follower
 
 RETRY_SECONDS = 1.0
@@ -33,11 +35,12 @@ async def follow_log(model: ReadModel, follower: Follower) -> None:
             await asyncio.sleep(RETRY_SECONDS)
 
 
-async def keep_up(builder: Builder) -> None:
+async def keep_up(builder: Builder, log: Database) -> None:
     def upkeep() -> None:
-        if builder.projection.upkeep:
+        discard_abandoned(builder, log)
+        if builder.projection.upkeep and log.dialect == "postgres":
             with builder.tables.write() as tx:
-                builder.projection.upkeep(tx, builder.tables.dialect)
+                builder.projection.upkeep(tx)
 
     while True:
         await asyncio.sleep(_UPKEEP_SECONDS)

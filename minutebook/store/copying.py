@@ -46,6 +46,7 @@ def copy_log(source: Sqlite, target: Postgres) -> Generator[tuple[int, int], Non
         if missing := old.execute(_FIRST_MISSING).fetchone()[0]:
             raise errors.StoreCorrupt(what=f"The home's log, which lacks position {missing},")
         with target.write() as new:
+            new.patience_ms = None  # The last check reads the whole log.
             if _already_copied(old, new):
                 return
             new.execute("DELETE FROM epochs")

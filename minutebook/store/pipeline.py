@@ -19,6 +19,8 @@ from psycopg.pq import DiagnosticField, ExecStatus, Format, PipelineStatus, Tran
 from psycopg.pq.abc import PGresult
 from psycopg.types.numeric import Int8BinaryDumper
 
+from minutebook.domain import limits
+
 _PREPARED_STATEMENTS = 300
 _QUEUED_STATEMENTS = 1000
 
@@ -65,6 +67,7 @@ class Connection:
         raw.adapters.register_dumper(bool, Int8BinaryDumper)
         self.raw = raw
         self.pid = raw.info.backend_pid
+        self.patience_ms: int | None = limits.DATABASE_SECONDS.value * 1000
         self._libpq = raw.pgconn
         self._values = Transformer(raw)
         self._names = (f"s{number}".encode() for number in count())
@@ -152,7 +155,8 @@ class Connection:
         raise psycopg.OperationalError("the connection is lost")
 
     def _await(self, events: int) -> None:
-        _ready(self._libpq.socket, events, wait_ms=None)
+        if not _ready(self._libpq.socket, events, self.patience_ms):
+            raise psycopg.OperationalError("the server does not answer")
         self._libpq.consume_input()
 
     def _rows(self, result: PGresult) -> list[Any]:

@@ -32,11 +32,23 @@ _ON_CONNECT = """
     SET search_path = minutebook;
     SET enable_seqscan = off;
     SET jit = off;
+    SET tcp_keepalives_idle = 10;
+    SET tcp_keepalives_interval = 5;
+    SET tcp_user_timeout = 30000;
     SET default_transaction_isolation = 'read committed';
     SET lock_timeout = '{lock}s';
     SET idle_in_transaction_session_timeout = '{silence}s';
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'
+"""
+# A process that freezes half way through sending a commit, or reading an answer, does not count as
+# idle, so PostgreSQL would let it keep its locks for ever.
+_END_SILENT_HOLDERS = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user
+      AND application_name = current_setting('application_name')
+      AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
+      AND query NOT LIKE 'COPY %' AND state_change < now() - ? * interval '1 second'
 """
 
 
@@ -93,6 +105,9 @@ class Postgres(Database):
             finally:
                 self._give_back(connection)
         except psycopg.Error as error:
+            if isinstance(error, psycopg.errors.LockNotAvailable):
+                with suppress(errors.MinutebookError):
+                    self.rows(_END_SILENT_HOLDERS, [limits.SILENCE_SECONDS.value])
             raise self._coded(error) from error
 
     @contextmanager

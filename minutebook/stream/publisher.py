@@ -57,7 +57,9 @@ class Topic:
         ):
             admin.create_topics({self.name: wanted}, wait_for_metadata=True)
             return self.partitions
-        return self.existing_partitions()
+        if not (existing := self.existing_partitions()):
+            raise UnknownTopicOrPartitionError(self.name)  # This broker has yet to hear of it.
+        return existing
 
 
 class Publisher:

@@ -1,4 +1,4 @@
-"""The topic is trusted only as far as the log agrees with it."""
+"""Checks the topic's events against the log. For what a record follows, ACLs must vouch."""
 
 import logging
 import threading
@@ -71,7 +71,7 @@ class Vetting:
     def _decoded(self, record: Any) -> Delivered | None:
         event: Event | None = None
         try:
-            it = cloudevents.decode(record.value, record.headers)
+            it = cloudevents.decode(record.value, record.headers, record.partition)
             if it.envelope:
                 header = orjson.loads(it.envelope)
                 row = Row(

@@ -78,7 +78,7 @@ def encode(record: Published, partition: int) -> tuple[bytes, Headers]:
     return value, [*headers, ("content-type", b"application/json")]
 
 
-def decode(value: bytes | None, headers: Iterable[tuple[str, bytes]]) -> Published:
+def decode(value: bytes | None, headers: Iterable[tuple[str, bytes]], partition: int) -> Published:
     """Raises `ValueError` for anything that a relay did not write, or that was altered since."""
     try:
         attributes = dict(headers)
@@ -95,6 +95,9 @@ def decode(value: bytes | None, headers: Iterable[tuple[str, bytes]]) -> Publish
             content_digest=bytes.fromhex(place.get("content_digest", "")) or None,
             sealed=base64.b64decode(place.get("sealed", "")) or None,
         )
+        # It has no key, so a mirror may have put it anywhere, and it speaks for one partition.
+        if not (record.envelope or attributes["ce_id"].endswith(b".%d" % partition)):
+            raise ValueError("a watermark of another partition")
     except (KeyError, TypeError) as error:
         raise ValueError("not a Minutebook record") from error
     in_range = record.partitions > 0 and 0 <= record.follows <= record.position < 2**62

@@ -22,10 +22,11 @@ from minutebook.gateways.auth import HomeToken
 from minutebook.gateways.grpc.server import serving_grpc
 from minutebook.gateways.grpc.services import Services
 from minutebook.gateways.probes import serving_probes
-from minutebook.host.home import access_token, open_log
+from minutebook.host.home import access_token
 from minutebook.host.serve import serve
 from minutebook.host.settings import Settings
 from minutebook.host.stack import running
+from minutebook.host.store import open_log
 from minutebook.store.directory import caller_for
 from minutebook.wire import methods, protobuf
 from tests.api.calls import refused, user

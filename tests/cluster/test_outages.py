@@ -12,6 +12,7 @@ from minutebook import Client
 from minutebook.domain import errors, limits
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
+from minutebook.store.postgres import Postgres
 from minutebook.stream import relay
 from minutebook.stream.consumer import Member
 from minutebook.stream.publisher import Publisher
@@ -131,3 +132,24 @@ def test_a_watch_listens_again_after_its_connection_is_lost(watched, database_ur
     listeners(database_url, "pg_terminate_backend(pid, 5000)")
     assert echo("meanwhile") == "meanwhile"
     wait_until(lambda: len(listeners(database_url)) == 4)
+
+
+def test_a_writer_that_freezes_while_sending_loses_the_lock(database_url, monkeypatch):
+    limit(monkeypatch, "SILENCE_SECONDS", 1)
+    limit(monkeypatch, "LOCK_SECONDS", 2)
+    monkeypatch.setenv("MINUTEBOOK_DATABASE_URL", database_url)
+    with Client() as book, closing(Postgres(database_url)) as frozen:
+        session = book.create_session()
+        with pytest.raises(errors.Unavailable), frozen.write() as tx:  # noqa: PT012
+            tx.execute("SELECT length(?)", [bytes(1_000_000)])
+            wait_until(lambda: tx.raw.pgconn.flush() == 0)
+            assert book.append(session.id, user("Hello")).version == 2
+
+
+def test_an_append_whose_read_fails_says_that_it_is_stored(monkeypatch):
+    limit(monkeypatch, "CATCH_UP_SECONDS", 0)
+    monkeypatch.setenv("MINUTEBOOK_WRITE_ONLY", "true")
+    with Client(timeout_seconds=0) as book:
+        session = book.create_session()
+        with refused("projection_behind", stored_version="2"):
+            book.append(session.id, user("Hello"), read_last=1)

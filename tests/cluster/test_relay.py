@@ -22,7 +22,7 @@ def published(kafka, topic):
         while any(consumer.position(partition) < end for partition, end in ends.items()):
             for partition, records in consumer.poll(100).items():
                 found[partition.partition] += [
-                    (r.key, cloudevents.decode(r.value, r.headers)) for r in records
+                    (r.key, cloudevents.decode(r.value, r.headers, r.partition)) for r in records
                 ]
     return found
 

@@ -2,11 +2,13 @@
 
 import threading
 from contextlib import closing, contextmanager
+from copy import copy
 
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 
 from minutebook import Client
+from minutebook.domain import errors
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
 from minutebook.projections.kafka_worker import KafkaWorker
@@ -142,3 +144,37 @@ def test_a_new_topic_with_other_partitions_is_taken_up_where_the_old_one_left_of
     bench.publish(10, HEAD)
     with bench.working():
         assert bench.tokens_at(HEAD) == SESSIONS * REPORTS
+
+
+def test_a_watermark_that_strays_into_another_partition_skips_nothing(bench, kafka, topic):
+    bench.topic.ensure()
+    [last] = bench.log.recorder.select_notifications(HEAD, 1)
+    mark = cloudevents.Published(6, 0, last.epoch, HEAD, last.recorded_micros, last.leaf_hash)
+    with closing(KafkaProducer(bootstrap_servers=kafka.bootstrap)) as producer:
+        for partition in range(6):
+            value, headers = cloudevents.encode(mark, (partition + 1) % 6)
+            producer.send(topic, value, headers=headers, partition=partition)
+    bench.publish(0, HEAD)
+    with bench.working():
+        assert bench.tokens_at(HEAD) == SESSIONS * REPORTS
+
+
+def test_a_worker_that_cannot_write_leaves_its_partitions_to_the_others(bench):
+    def cut_off(*_):
+        raise errors.Unavailable
+
+    broken = copy(bench.builder)
+    broken.apply = cut_off
+    stop = threading.Event()
+    worker = KafkaWorker(model := ReadModel(broken), bench.log, bench.topic, Vetting(bench.log))
+    worker.group += "0"
+    bench.publish(0, HEAD)
+    (thread := threading.Thread(target=worker.run, args=[stop])).start()
+    try:
+        wait_until(lambda: model.failure)
+        broken.position = cut_off
+        with bench.working():
+            assert bench.tokens_at(HEAD) == SESSIONS * REPORTS
+    finally:
+        stop.set()
+        thread.join()

@@ -48,7 +48,11 @@ def positions_in(bootstrap, topic):
         end, records = consumer.end_offsets([partition])[partition], []
         while len(records) < end:
             records += consumer.poll(1000).get(partition, [])
-    return [cloudevents.decode(each.value, each.headers).position for each in records if each.key]
+    return [
+        cloudevents.decode(each.value, each.headers, each.partition).position
+        for each in records
+        if each.key
+    ]
 
 
 @pytest.mark.parametrize("listener", ["plain", "scram", "mutual"])

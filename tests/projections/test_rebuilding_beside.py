@@ -1,12 +1,13 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from minutebook.domain import errors
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
-from minutebook.projections import builder
+from minutebook.projections import builder, rebuilding
 from minutebook.projections.rebuilding import rebuild
 from tests.api.calls import texts
 from tests.projections.entries import session_with, user
@@ -68,3 +69,34 @@ def test_no_query_sees_a_switch(book, cli):
         assert reading.result() > 0
     assert [row["name"] for row in rebuilt] == ["inventory", "transcript", "search", "usage"]
     assert "inventory, transcript" in cli("projections", "rebuild", "nothing", status=1).errors
+
+
+def test_what_a_killed_rebuild_left_is_removed(book, operator):
+    live = operator.builders["search"]
+    with closing(live.tables.beside()) as tables:
+        builder.Builder(live.projection, tables, operator.log).open()
+        assert tables.exists()
+        with opened(Settings.load()):
+            assert not tables.exists()
+
+
+def test_a_long_reader_delays_the_switch_and_no_query(book, operator, monkeypatch):
+    monkeypatch.setattr(rebuilding, "_SWITCH_AGAIN_SECONDS", 0.2)
+    live, refused = operator.builders["inventory"], threading.Event()
+    switch = live.tables.replace_with
+
+    def noting(tables):
+        try:
+            switch(tables)
+        finally:
+            refused.set()
+
+    live.tables.replace_with = noting
+    with ThreadPoolExecutor(1) as pool:
+        with live.tables.read() as backup:
+            assert backup.execute("SELECT count(*) FROM sessions").fetchone()[0] == 2
+            rebuilt = pool.submit(list, rebuild(live, operator.log))
+            assert refused.wait(20)
+            assert book.list_sessions().total in (2, 3)
+        rebuilt.result()
+    assert book.list_sessions().total == 3
