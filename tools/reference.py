@@ -53,7 +53,7 @@ def api(descriptors: bytes) -> str:
 
 def client() -> str:
     sections = []
-    for name, method in vars(AsyncClient).items():
+    for name, method in (item for base in AsyncClient.__mro__ for item in vars(base).items()):
         if not name.startswith("_") and method.__doc__:
             node: Any = ast.parse(textwrap.dedent(inspect.getsource(method))).body[0]
             signature = f"{name}({ast.unparse(node.args)}) -> {ast.unparse(node.returns)}"

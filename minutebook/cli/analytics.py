@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from minutebook.cli.common import JsonFlag, client, options
+from minutebook.cli.common import JsonFlag, Owners, client, options, resolve_owner
 from minutebook.domain import errors, limits
 
 _TABLE_ROWS = 1000
@@ -25,7 +25,7 @@ def usage(
     project: Annotated[str | None, Option(help="Only this project.")] = None,
     model: Annotated[str | None, Option(help="Only this model.")] = None,
     harness: Annotated[str | None, Option(help="Only this harness.")] = None,
-    owner: Annotated[str | None, Option(metavar="ID", help="Only this owner.")] = None,
+    owner: Owners = None,
     tool: Annotated[str | None, Option(help="Only this tool's calls.")] = None,
     limit: Annotated[
         int | None, Option(min=1, metavar="N", help="At most so many rows (1000, or all as JSON).")
@@ -45,11 +45,11 @@ def usage(
         "project": project,
         "model": model,
         "harness": harness,
-        "owner": owner,
         "tool": tool,
         "page_size": limits.PAGE_ROWS.value,
     }
     with client() as book:
+        query["owner"] = resolve_owner(book, owner)
         page = book.usage_page(**query)
 
         def every_row() -> Iterator[UsageRow]:
@@ -76,6 +76,7 @@ def export(
     parquet: Annotated[
         Path, Option(metavar="FOLDER", help="Add what is new since the last export into it.")
     ],
+    owner: Owners = None,
     _json: JsonFlag = False,
 ) -> None:
     """Export the header and facts of all your events, and no content, for analytics."""
@@ -90,7 +91,7 @@ def export(
 
     files = 0
     with client() as book:
-        for path, events in export_new(book, parquet):
+        for path, events in export_new(book, parquet, resolve_owner(book, owner)):
             files += 1
             if options.json:
                 terminal.print_json({"path": path, "events": events})

@@ -1,11 +1,12 @@
 """What the commands share: global options, the client, and reading what people type."""
 
 import gc
+import re
 import signal
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from minutebook import Client
 
 _ID_LENGTH = 36
+_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 @dataclass
@@ -35,6 +37,13 @@ JsonFlag = Annotated[
     bool, typer.Option("--json", callback=_note_json, help="Print one JSON object a line.")
 ]
 SessionId = Annotated[str, typer.Argument(metavar="ID", help="A session's id, or its beginning.")]
+Owner = Annotated[
+    str | None,
+    typer.Option(metavar="WHO", help="Another's, by id or subject, if your role allows."),
+]
+Owners = Annotated[
+    str | None, typer.Option(metavar="WHO", help="Another's, or '*' for all, if your role allows.")
+]
 AtVersion = Annotated[int | None, typer.Option(metavar="N", help="As it was at this version.")]
 
 
@@ -73,12 +82,31 @@ def resolve(book: "Client", given: str) -> str:
     prefix = given.strip().lower()
     if len(prefix) >= _ID_LENGTH:
         return prefix
-    page = book.list_sessions(id_prefix=prefix or "?", archived="include", page_size=1)
+    query: dict[str, Any] = {"id_prefix": prefix or "?", "archived": "include", "page_size": 1}
+    page = book.list_sessions(**query)
+    if not page.total and book.identity().role in ("admin", "auditor"):
+        page = book.list_sessions(**query, owner="*")
     if page.total > 1:
         raise errors.AmbiguousId(count=page.total)
     if not page.sessions:
         raise errors.SessionNotFound
     return page.sessions[0].id
+
+
+def resolve_owner(book: "Client", given: str | None) -> str | None:
+    """An id, the beginning of one, a subject, or `*` for every owner."""
+    if given is None or given == "*" or _ID.fullmatch(given):
+        return given
+    everyone = list(book.principals())
+    found = [who.id for who in everyone if who.subject == given]
+    found = found or [who.id for who in everyone if given and who.id.startswith(given)]
+    if len(found) > 1:
+        raise errors.AmbiguousId(
+            f"{len(found)} principals match; give a whole id.", count=len(found)
+        )
+    if not found:
+        raise errors.OwnerNotFound
+    return found[0]
 
 
 def moment(typed: str | None) -> datetime | None:

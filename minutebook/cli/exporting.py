@@ -14,7 +14,7 @@ from minutebook.wire.models import SessionRow, SourceFile
 
 
 def messages(book: Client, row: SessionRow, form: str, view: View, folder: Path | None) -> None:
-    shown = book.transcript(row.id, at_version=row.version, view=view)
+    shown = book.transcript(row.id, at_version=row.version, view=view, export=True)
     if form == "jsonl":
         name, chunks = f"{row.id}.jsonl", map(terminal.json_line, shown)
     else:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from minutebook import __version__
-from minutebook.cli import analytics, importing, operating, reading, server, sessions
+from minutebook.cli import analytics, identity, importing, operating, reading, server, sessions
 from minutebook.cli.common import JsonFlag, collect_garbage_less, group, options
 from minutebook.domain.errors import MinutebookError, from_os_error
 
@@ -21,6 +21,9 @@ app.command()(reading.events)
 app.command()(reading.watch)
 app.command()(analytics.usage)
 app.command()(analytics.export)
+app.add_typer(identity.tokens, name="tokens")
+app.command()(identity.whoami)
+app.command()(identity.principals)
 app.command()(server.serve)
 app.command()(server.info)
 app.command()(server.migrate)

@@ -36,14 +36,14 @@ class _Written(NamedTuple):
     position: int
 
 
-def export_new(book: Client, folder: Path) -> Iterator[tuple[Path, int]]:
+def export_new(book: Client, folder: Path, owner: str | None = None) -> Iterator[tuple[Path, int]]:
     """Gives each new file and its number of events, once the file is durable."""
     folder.mkdir(parents=True, exist_ok=True)
     partial = folder / _PARTIAL
     with _alone_in(folder):
         try:
             position, cursor = _resume_point(folder)
-            pages = _pages(book, cursor, folder)
+            pages = _pages(book, cursor, folder, owner)
             for first in pages:
                 written = _write(partial, chain([first], pages))
                 path = folder / f"events-{position + 1:019}-{written.position:019}.parquet"
@@ -98,23 +98,24 @@ def _resume_point(folder: Path) -> tuple[int, str]:
             ) from None
 
 
-def _pages(book: Client, cursor: str, folder: Path) -> Iterator[LogPage]:
+def _pages(book: Client, cursor: str, folder: Path, owner: str | None) -> Iterator[LogPage]:
     """Ends at the head that it first saw, so that busy writers cannot keep it going for ever."""
-    head = None
-    while True:
-        try:
-            page = book.read_log(after=cursor, page_size=limits.PAGE_MESSAGES.value)
-        except (errors.CursorExpired, errors.CursorMalformed) as error:
-            raise type(error)(
-                f"{folder} holds the events of another log, another owner or a lost history;"
-                " export into an empty folder."
-            ) from None
-        if not page.events:
-            return
-        yield page
+    try:
+        # An export is itself an event, so one is recorded only if there is something to take.
+        page = book.read_log(after=cursor, owner=owner, page_size=1)
+    except (errors.CursorExpired, errors.CursorMalformed) as error:
+        raise type(error)(
+            f"{folder} holds the events of another log, another owner or a lost history;"
+            " export into an empty folder."
+        ) from None
+    head, more = None, bool(page.events) or page.more
+    while more:
+        size = limits.PAGE_MESSAGES.value
+        page = book.read_log(after=cursor, owner=owner, page_size=size, export=True)
         head, cursor = head or page.head, page.cursor
-        if page.events[-1].position >= head:
-            return
+        more = page.more and not (page.events and page.events[-1].position >= head)
+        if page.events:
+            yield page
 
 
 def _write(path: Path, pages: Iterator[LogPage]) -> _Written:

@@ -7,12 +7,14 @@ from typer import Argument, Option
 
 from minutebook.cli.common import (
     JsonFlag,
+    Owner,
     SessionId,
     client,
     interrupt_on_sigterm,
     options,
     resolve,
     resolve_if_given,
+    resolve_owner,
 )
 
 
@@ -22,13 +24,18 @@ def search(
     ],
     session: Annotated[str | None, Option(metavar="ID", help="Only in this session.")] = None,
     limit: Annotated[int, Option(min=1, metavar="N", help="At most so many hits.")] = 50,
+    owner: Owner = None,
     _json: JsonFlag = False,
 ) -> None:
     """Search messages, tool calls and titles, best hit first."""
     from minutebook.cli import render, terminal
 
     with client() as book:
-        hits = book.search(" ".join(text), session_id=resolve_if_given(book, session))
+        hits = book.search(
+            " ".join(text),
+            session_id=resolve_if_given(book, session),
+            owner=resolve_owner(book, owner),
+        )
         shown = 0
         for hit in islice(hits, limit):
             shown += 1
@@ -68,6 +75,7 @@ def watch(
     after: Annotated[str | None, Option(metavar="CURSOR", help="Resume after this frame.")] = None,
     run: Annotated[str | None, Option(metavar="RUN_ID", help="Only this run's events.")] = None,
     from_now: Annotated[bool, Option("--from-now", help="Skip the replay.")] = False,
+    owner: Owner = None,
     _json: JsonFlag = False,
 ) -> None:
     """Replay events, then follow them live until interrupted."""
@@ -77,8 +85,11 @@ def watch(
     cursor = None
     with client() as book:
         session_id = resolve_if_given(book, session)
+        frames = book.watch(
+            session_id, run_id=run, after=after, from_now=from_now, owner=resolve_owner(book, owner)
+        )
         try:
-            for frame in book.watch(session_id, run_id=run, after=after, from_now=from_now):
+            for frame in frames:
                 if options.json:
                     terminal.print_json(frame)
                 elif frame.event:

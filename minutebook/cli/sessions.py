@@ -11,6 +11,7 @@ from typer import Option
 from minutebook.cli.common import (
     AtVersion,
     JsonFlag,
+    Owners,
     SessionId,
     client,
     group,
@@ -19,6 +20,7 @@ from minutebook.cli.common import (
     options,
     resolve,
     resolve_if_given,
+    resolve_owner,
 )
 
 if TYPE_CHECKING:
@@ -58,6 +60,7 @@ def list_sessions(
     stop_reason: Annotated[
         str | None, Option(help="A run or a response stopped for this reason.")
     ] = None,
+    owner: Owners = None,
     trace_id: Annotated[str | None, Option(help="Written to under this W3C trace id.")] = None,
     limit: Annotated[
         int | None, Option(min=1, metavar="N", help="At most so many (50, or all with --all).")
@@ -70,6 +73,7 @@ def list_sessions(
     with client() as book:
         filters: dict[str, Any] = {
             "kinds": kind or (None if everything or parent else _TOP_LEVEL_KINDS),
+            "owner": resolve_owner(book, owner),
             "states": state,
             "harness": harness,
             "model": model,

@@ -9,6 +9,7 @@ from typing import Any, Self, Unpack
 
 from minutebook.client import options as o
 from minutebook.client.connection import Connection
+from minutebook.client.identity import IdentityCalls
 from minutebook.client.items import Items
 from minutebook.client.output import AsyncOutput
 from minutebook.client.settings import ClientSettings
@@ -25,7 +26,7 @@ from minutebook.wire.methods import Method, Request, Response
 _LATEST = "latest"
 
 
-class AsyncClient:
+class AsyncClient(IdentityCalls):
     """Uses the named server, else the home's running server, else the home itself, in process.
 
     A query sees this client's own writes; until it has made one, or always with `latest`, it sees
@@ -217,18 +218,29 @@ class AsyncClient:
         return Items(pages())
 
     async def search_page(
-        self, text: str, *, session_id: str | None = None, **paging: Unpack[o.Paging]
+        self,
+        text: str,
+        *,
+        session_id: str | None = None,
+        owner: str | None = None,
+        **paging: Unpack[o.Paging],
     ) -> m.SearchPage:
         """One page of hits, best first."""
-        return await self._query(methods.SEARCH, text=text, session_id=session_id, **paging)
+        return await self._query(
+            methods.SEARCH, text=text, session_id=session_id, owner=owner, **paging
+        )
 
-    def search(self, text: str, *, session_id: str | None = None) -> Items[m.SearchHit]:
+    def search(
+        self, text: str, *, session_id: str | None = None, owner: str | None = None
+    ) -> Items[m.SearchHit]:
         """Every hit, best first. Each word of the text must occur, and none is an operator."""
 
         async def pages() -> AsyncGenerator[list[m.SearchHit], None]:
             token = None
             while token != "":
-                page = await self.search_page(text, session_id=session_id, page_token=token)
+                page = await self.search_page(
+                    text, session_id=session_id, owner=owner, page_token=token
+                )
                 token = page.next_page_token
                 yield page.hits
 
@@ -274,11 +286,9 @@ class AsyncClient:
 
         return Items(pages())
 
-    async def read_log(
-        self, *, after: str | None = None, page_size: int | None = None
-    ) -> m.LogPage:
-        """One page of all the caller's events, without content. Go on `after` its `cursor`."""
-        return await self._call(methods.READ_LOG, after=after, page_size=page_size)
+    async def read_log(self, **query: Unpack[o.LogQuery]) -> m.LogPage:
+        """One page of events, without content. While it has `more`, go on `after` its `cursor`."""
+        return await self._call(methods.READ_LOG, **query)
 
     def watch(
         self,
@@ -287,12 +297,13 @@ class AsyncClient:
         run_id: str | None = None,
         after: str | None = None,
         from_now: bool = False,
+        owner: str | None = None,
     ) -> Items[m.Frame]:
         """One session, or all of the caller's: a replay from the cursor `after`, one frame with
         no event, then live events. Reconnects by itself, and ends if its one session is deleted.
         """
         watched = {"session_id": session_id, "run_id": run_id, "after": after, "from_now": from_now}
-        return Items(self._connection.watch(o.request(m.WatchEvents, **watched)))
+        return Items(self._connection.watch(o.request(m.WatchEvents, owner=owner, **watched)))
 
     async def sources(self, session_id: str) -> list[m.SourceFile]:
         """The files that the session was imported from, the most recently imported last."""

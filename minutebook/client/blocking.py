@@ -117,6 +117,11 @@ class Client:
     read_source = _iterating(AsyncClient.read_source)
     read_blob = _iterating(AsyncClient.read_blob)
     server_info = _blocking(AsyncClient.server_info)
+    identity = _blocking(AsyncClient.identity)
+    create_token = _blocking(AsyncClient.create_token)
+    revoke_token = _blocking(AsyncClient.revoke_token)
+    tokens = _iterating(AsyncClient.tokens)
+    principals = _iterating(AsyncClient.principals)
 
     @contextmanager
     def stream_output(

@@ -45,6 +45,7 @@ class NewSession(Once, total=False):
     labels: Mapping[str, str] | None
     meta: str | None
     occurred_at: datetime | None
+    owner: str | None
 
 
 class Changes(Checked, total=False):
@@ -62,6 +63,7 @@ class AsOf(TypedDict, total=False):
 
 
 class Viewing(AsOf, total=False):
+    export: bool
     view: View
 
 
@@ -75,6 +77,7 @@ class TranscriptPaging(Viewing, Paging, total=False):
 
 
 class Filters(TypedDict, total=False):
+    owner: str | None
     kinds: Sequence[Kind] | None
     states: Sequence[State] | None
     harness: str | None
@@ -94,6 +97,19 @@ class Filters(TypedDict, total=False):
 
 class FilterPaging(Filters, Paging, total=False):
     pass
+
+
+class LogQuery(TypedDict, total=False):
+    after: str | None
+    page_size: int | None
+    owner: str | None
+    actor: str | None
+    types: Sequence[str] | None
+    session_id: str | None
+    since: datetime | None
+    until: datetime | None
+    after_position: int | None
+    export: bool
 
 
 class UsageQuery(TypedDict, total=False):

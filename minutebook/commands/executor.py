@@ -130,8 +130,8 @@ class Executor:
     def _seal(self, caller: Caller, decision: Decision, command: Command | None) -> _Sealed:
         pending = decision.pending
         if command and command.idempotency_key:
-            if pending.drafts:
-                key, unchanged = pending.drafts[-1].key, None
+            if pending.drafts and (key := pending.drafts[-1].key):
+                unchanged = None
             else:
                 session = decision.before[-1]
                 key, unchanged = (

@@ -12,10 +12,11 @@ from minutebook.domain.events import (
     UnknownFacts,
     Upcast,
 )
+from minutebook.domain.identity import IDENTITY_EVENTS
 from minutebook.domain.owner import OwnerRegistered
 from minutebook.domain.session.events import SESSION_EVENTS
 
-_MODELS: tuple[type[Facts], ...] = (OwnerRegistered, *SESSION_EVENTS)
+_MODELS: tuple[type[Facts], ...] = (OwnerRegistered, *SESSION_EVENTS, *IDENTITY_EVENTS)
 EVENT_TYPES = {facts.type: facts for facts in _MODELS}
 
 

@@ -30,13 +30,48 @@ class LimitExceeded(MinutebookError):
 
 
 class Unauthenticated(MinutebookError):
-    """The bearer token is missing or wrong."""
+    """The bearer token is missing, wrong, expired or revoked."""
 
     code = "unauthenticated"
     template = (
         "The token is missing or wrong. Take it from the server's server.json, and set "
         "MINUTEBOOK_TOKEN or send 'authorization: Bearer TOKEN'."
     )
+
+
+class PermissionDenied(MinutebookError):
+    """The caller's role does not allow the call. This never says whether something exists."""
+
+    code = "permission_denied"
+    template = "The role {role} may not make this {method} call."
+
+
+class RateLimited(MinutebookError):
+    """The caller, or the gateway, is past a rate that `details["limit"]` names."""
+
+    code = "rate_limited"
+    template = "The gateway's {limit} is {maximum}; try again shortly."
+
+
+class TooManyWatches(MinutebookError):
+    """The caller has as many watches open on this gateway as one principal may."""
+
+    code = "too_many_watches"
+    template = "The gateway's principal_watches is {maximum}; close one, or watch all in one."
+
+
+class OwnerNotFound(MinutebookError):
+    """The caller's tenant has no such person or service."""
+
+    code = "owner_not_found"
+    template = "The tenant has no such principal; 'minutebook principals' lists them."
+
+
+class TokenNotFound(MinutebookError):
+    """The caller's tenant has no API token with this id."""
+
+    code = "token_not_found"
+    template = "There is no such API token."
 
 
 class SessionNotFound(MinutebookError):

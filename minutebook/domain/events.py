@@ -3,13 +3,16 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import ConfigDict
 
 from minutebook.domain.messages import Blob, Original
 from minutebook.domain.values import UNIX_EPOCH, Model
 
+HOME_CREDENTIAL = "home"
+
+Role = Literal["member", "runner", "analyst", "auditor", "admin"]
 Json = dict[str, Any]
 Upcast = Callable[[Json], Json]
 
@@ -102,9 +105,19 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """Who is asking. It comes from the credential, never from a payload."""
+    """Who is asking. It comes from the credential, never from a payload.
+
+    `owner` is whose data the call is on: the actor's own, unless their role admits them to more.
+    """
 
     tenant: str
     owner: str
     actor: str
     trace_id: str | None = None
+    role: Role = "member"
+    credential: str = ""
+
+    @property
+    def is_operator(self) -> bool:
+        """Has the home's token or the store itself, and so may administer every tenant."""
+        return self.credential == HOME_CREDENTIAL

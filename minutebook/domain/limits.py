@@ -101,3 +101,18 @@ IDEMPOTENCY_HOURS = Limit(
     "idempotency_hours", 7 * 24, "Life of an idempotency key", "The key counts as new"
 )
 ORPHAN_HOURS = Limit("orphan_hours", 24, "Life of a blob that no event refers to", "It is swept")
+
+# Credentials, and the record of their use.
+TOKEN_DAYS = Limit("token_days", 90, "Life of an API token, by default", "`unauthenticated`")
+CREDENTIAL_SECONDS = Limit(
+    "credential_seconds", 1, "Time for which a gateway trusts a token", "It is checked again"
+)
+LIKE_READS_SECONDS = Limit(
+    "like_reads_seconds", 60, "Time that one event covers like reads for", "Another is recorded"
+)
+RECORDED_DENIALS = Limit(
+    "recorded_denials", 10, "Refusals recorded a minute for an actor", "The next event counts them"
+)
+SCANNED_EVENTS = Limit(
+    "scanned_events", 100_000, "Positions that a filtered page of the log covers", "It ends early"
+)

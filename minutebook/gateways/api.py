@@ -9,6 +9,7 @@ from typing import Any
 import minutebook
 from minutebook.commands.executor import Done
 from minutebook.commands.sessions import SessionCommands
+from minutebook.commands.tokens import Tokens
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.domain.session import commands as c
@@ -16,19 +17,33 @@ from minutebook.domain.session.events import MessageFacts
 from minutebook.domain.session.lifecycle import existing_version
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
+from minutebook.gateways.access import Gate
 from minutebook.projections import inventory, search, sources, transcript, usage_report
 from minutebook.projections.read_model import ReadModel, Snapshot
 from minutebook.projections.rows import row_of
+from minutebook.store import directory
 from minutebook.store.log import Log
 from minutebook.stream import cursors
 from minutebook.stream.follower import Follower
-from minutebook.stream.records import open_events, read_log
+from minutebook.stream.reading import read_log
+from minutebook.stream.records import open_events
 from minutebook.stream.watch import Filter, Watch
 from minutebook.wire import methods
 from minutebook.wire import models as m
+from minutebook.wire.identity import Identity
 from minutebook.wire.methods import Method, Request, Response
 
-FEATURES = ("sessions", "append_stream", "blobs", "import", "watch", "search", "usage", "read_log")
+FEATURES = (
+    "sessions",
+    "append_stream",
+    "blobs",
+    "import",
+    "watch",
+    "search",
+    "usage",
+    "read_log",
+    "identity",
+)
 
 
 class Api:
@@ -38,6 +53,8 @@ class Api:
         commands: SessionCommands,
         follower: Follower,
         models: Mapping[str, ReadModel],
+        gate: Gate,
+        tokens: Tokens,
     ) -> None:
         self.watchers = 0
         self.on_answer: Callable[[str, str, float], object] = lambda _method, _code, _seconds: None
@@ -45,6 +62,7 @@ class Api:
         self._commands = commands
         self._follower = follower
         self._models = models
+        self._gate = gate
         self._handlers: dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]] = {
             methods.CREATE_SESSION: self._with_row(commands.create),
             methods.APPEND: self._append,
@@ -64,6 +82,13 @@ class Api:
             methods.READ_LOG: lambda caller, query: to_thread(read_log, log, caller, query),
             methods.GET_USAGE: self._get_usage,
             methods.GET_SERVER_INFO: self._server_info,
+            methods.GET_IDENTITY: lambda caller, _: to_thread(self._identity, caller),
+            methods.LIST_PRINCIPALS: lambda caller, query: to_thread(
+                directory.principals, log, caller.tenant, query
+            ),
+            methods.LIST_TOKENS: lambda caller, query: to_thread(tokens.page, caller, query),
+            methods.CREATE_TOKEN: tokens.create,
+            methods.REVOKE_TOKEN: tokens.revoke,
         }
 
     async def call(
@@ -73,6 +98,7 @@ class Api:
             caller = replace(caller, trace_id=request.trace_id)
         began = time.perf_counter()
         try:
+            caller = await self._gate.admit(caller, method, request)
             response: Response = await self._handlers[method](caller, request)
         except Exception as error:
             self.on_answer(method.name, errors.as_coded(error).code, time.perf_counter() - began)
@@ -83,6 +109,7 @@ class Api:
     async def watch(self, caller: Caller, request: m.WatchEvents) -> AsyncGenerator[m.Frames, None]:
         if request.run_id and not request.session_id:
             raise errors.InvalidArgument("run_id: needs a session_id.", field="run_id")
+        caller = await self._gate.admit(caller, methods.WATCH, request)
         watch = Watch(self._log, self._follower, Filter(caller, request.session_id, request.run_id))
         self.watchers += 1
         try:
@@ -110,7 +137,8 @@ class Api:
         if read := command.read:
             query = m.GetTranscript(view=read.view, backward=True, page_size=read.last)
             try:
-                messages = (await self._transcript(session, session.version, query)).messages
+                page = await self._transcript(caller, session, session.version, query)
+                messages = page.messages
             except (errors.ProjectionBehind, errors.StreamParked) as error:
                 stored = (
                     f"The append is stored, as version {session.version}; only its read failed."
@@ -135,7 +163,7 @@ class Api:
 
     async def _caught_up(self, name: str, caller: Caller, query: m.Query) -> Snapshot:
         position = await to_thread(cursors.position_of_token, self._log, query.token)
-        return await self._models[name].at(position, caller.owner)
+        return await self._models[name].at(position, caller)
 
     async def _get_session(self, caller: Caller, query: m.GetSession) -> m.FoundSession:
         """From the log. Only a subagent, which is joined to its parent, waits for the inventory."""
@@ -160,16 +188,16 @@ class Api:
             cursors.position_of_token(self._log, query.token)
             return self._as_of(caller, query.session_id, query)
 
-        return await self._transcript(*await to_thread(locate), query)
+        return await self._transcript(caller, *await to_thread(locate), query)
 
     async def _transcript(
-        self, session: Session, version: int, query: m.GetTranscript
+        self, caller: Caller, session: Session, version: int, query: m.GetTranscript
     ) -> m.TranscriptPage:
         """Waits for this session's last event, which covers any valid token and needs none."""
         lineage = [(session.id, version)]
         if session.forked_from:
             lineage += (await to_thread(lambda: list(self._log.lineage(session))))[1:]
-        model = await self._models["transcript"].at(session.position, session.owner, lineage)
+        model = await self._models["transcript"].at(session.position, caller, lineage)
         return await to_thread(transcript.page, model, self._log, session, version, query)
 
     async def _search(self, caller: Caller, query: m.Search) -> m.SearchPage:
@@ -198,6 +226,10 @@ class Api:
                 for w in self._models.values()
             ],
         )
+
+    def _identity(self, caller: Caller) -> Identity:
+        principal = directory.principal(self._log, caller.tenant, caller.actor)
+        return Identity(principal=principal, role=caller.role, credential=caller.credential)
 
     def _as_of(self, caller: Caller, session_id: str, query: m.AsOf) -> tuple[Session, int]:
         session, version = self._log.session(caller, session_id), query.at_version

@@ -1,26 +1,111 @@
-"""From a bearer token to who is calling."""
+"""From a bearer token to who is calling, whichever way the call arrived."""
 
+import asyncio
+import hashlib
 import hmac
+import math
 import re
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from typing import NamedTuple, NoReturn
 
-from minutebook.domain.errors import Unauthenticated
+from eventsourcing.application import LRUCache
+
+from minutebook.commands.journal import Journal
+from minutebook.commands.tokens import PREFIX, Tokens
+from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
+from minutebook.gateways.throttle import Throttle
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+_REMEMBERED = 10_000
 
 
-@dataclass(frozen=True)
-class HomeToken:
-    """The one token of an embedded home, which stands for the home's owner."""
+class Presented(NamedTuple):
+    """What a call came with."""
 
-    token: str
-    owner: Caller
+    method: str
+    authorization: str
+    traceparent: str
+    peer: str
 
-    def authenticate(self, authorization: str, traceparent: str) -> Caller:
-        scheme, _, token = authorization.partition(" ")
-        matches = hmac.compare_digest(token.strip().encode(), self.token.encode())
-        if scheme.lower() != "bearer" or not matches:
-            raise Unauthenticated
-        trace = _TRACEPARENT.match(traceparent)
-        return replace(self.owner, trace_id=trace[1]) if trace else self.owner
+
+class Proven(NamedTuple):
+    caller: Caller
+    expires_at: float = math.inf
+
+
+class Door:
+    """Takes the home's token, API tokens and, given `federated`, those of OIDC issuers."""
+
+    def __init__(
+        self,
+        home_token: str,
+        operator: Caller,
+        tokens: Tokens,
+        journal: Journal,
+        throttle: Throttle,
+        federated: Callable[[str], Awaitable[Proven]] | None = None,
+    ) -> None:
+        self.throttle = throttle
+        self._home_token = home_token.encode()
+        self._operator = operator
+        self._tokens = tokens
+        self._journal = journal
+        self._federated = federated
+        self._known: LRUCache[bytes, tuple[Proven, float]] = LRUCache(_REMEMBERED)
+
+    async def admit(self, presented: Presented) -> Caller:
+        """Counts as one call against the rate limits."""
+        caller = await self.identify(presented)
+        self.throttle.call(caller.actor)
+        return caller
+
+    async def identify(self, presented: Presented) -> Caller:
+        scheme, _, token = presented.authorization.partition(" ")
+        token = token.strip() if scheme.lower() == "bearer" else ""
+        digest, proven, good_until = hashlib.sha256(token.encode()).digest(), None, 0.0
+        with suppress(KeyError):
+            proven, good_until = self._known.get(digest)
+        now = time.monotonic()
+        if proven is None or now >= good_until or time.time() >= proven.expires_at:
+            # Behind a proxy all callers have one address, and a stranger's failures must not
+            # shut out those who have signed in before.
+            with nullcontext() if proven else self.throttle.signing_in(presented.peer):
+                try:
+                    proven = await self._prove(token, presented.method)
+                except errors.Unauthenticated:
+                    with suppress(KeyError):
+                        self._known.get(digest, evict=True)
+                    raise
+            self._known.put(digest, (proven, now + limits.CREDENTIAL_SECONDS.value))
+        trace = _TRACEPARENT.match(presented.traceparent)
+        return replace(proven.caller, trace_id=trace[1]) if trace else proven.caller
+
+    async def outlive(self, presented: Presented) -> NoReturn:
+        """Raises once the credential of a long call no longer holds."""
+        while True:
+            await asyncio.sleep(limits.CREDENTIAL_SECONDS.value / 2)
+            # While the log cannot be read, neither can a revocation, and no event flows either.
+            with suppress(errors.Unavailable, errors.Overloaded):
+                await self.identify(presented)
+
+    async def _prove(self, token: str, method: str) -> Proven:
+        if hmac.compare_digest(token.encode(), self._home_token):
+            return Proven(self._operator)
+        if self._federated and token.count(".") == 2:
+            return await self._federated(token)
+        if not token.startswith(PREFIX):
+            raise errors.Unauthenticated
+        if not (found := await asyncio.to_thread(self._tokens.presented, token)):
+            raise errors.Unauthenticated
+        expires_at = found.facts.expires_at.timestamp() if found.facts.expires_at else math.inf
+        if found.revoked or time.time() >= expires_at:
+            await self._journal.denied(
+                found.caller, method, "revoked" if found.revoked else "expired"
+            )
+            ended = "was revoked" if found.revoked else "has expired"
+            raise errors.Unauthenticated(f"The token {ended}; ask an admin for another.")
+        return Proven(found.caller, expires_at)

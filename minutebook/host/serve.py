@@ -18,11 +18,11 @@ import structlog
 from minutebook.client.discovery import announcing, running_server
 from minutebook.domain import limits
 from minutebook.domain.errors import Misconfigured, from_os_error, whereabouts
-from minutebook.gateways.auth import HomeToken
 from minutebook.gateways.grpc.server import serving_grpc
 from minutebook.gateways.grpc.services import Services
 from minutebook.gateways.probes import serving_probes
 from minutebook.host import home
+from minutebook.host.door import door_of
 from minutebook.host.metrics import Metrics
 from minutebook.host.readiness import Readiness
 from minutebook.host.settings import Settings
@@ -59,7 +59,7 @@ async def _serve(settings: Settings) -> None:
         addresses = {"http": f"{http_host}:{listener.getsockname()[1]}"}
         if "gateway" in settings.roles:
             token = home.access_token(settings)
-            services = Services(stack.api, HomeToken(token, stack.owner))
+            services = Services(stack.api, door_of(stack, settings, token))
             grpc = serving_grpc(services, f"{grpc_host}:{grpc_port}", readiness.problems)
             addresses["grpc"] = f"{grpc_host}:{await exits.enter_async_context(grpc)}"
             await exits.enter_async_context(_announced(settings.home, token=token, **addresses))

@@ -48,6 +48,18 @@ class Settings(KafkaSettings):
     token_file: Path | None = Field(
         None, description="The token that `serve` accepts, if it is not `token` in the home."
     )
+    calls_per_second: int = Field(
+        20_000, ge=0, description="The most that one gateway takes in all; 0 is no limit."
+    )
+    principal_calls_per_second: int = Field(
+        10_000, ge=0, description="The most that one gateway takes from one person or service."
+    )
+    failed_sign_ins_per_minute: int = Field(
+        60, ge=0, description="From one address; past it, tokens not seen before have to wait."
+    )
+    principal_watches: int = Field(
+        2000, ge=0, description="Watches that one person or service may have open on a gateway."
+    )
     database_url: str = Field(
         "", repr=False, description="A PostgreSQL database for the log, instead of the home."
     )

@@ -5,13 +5,17 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from minutebook.commands.executor import Executor
+from minutebook.commands.journal import Journal
 from minutebook.commands.sessions import SessionCommands
+from minutebook.commands.tokens import Tokens
 from minutebook.domain import errors
-from minutebook.domain.events import Caller
+from minutebook.domain.events import HOME_CREDENTIAL, Caller
+from minutebook.domain.identity import HOME_ISSUER
+from minutebook.gateways.access import Gate
 from minutebook.gateways.api import Api
 from minutebook.host.settings import Settings
 from minutebook.host.store import Store, opened
@@ -35,6 +39,8 @@ class Stack:
     store: Store
     api: Api
     owner: Caller
+    tokens: Tokens
+    journal: Journal
     committer: Committer
     follower: Follower
     models: dict[str, ReadModel]
@@ -71,9 +77,9 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         exits.push_async_callback(executor.close)
         commands = SessionCommands(log, executor)
         models = {name: ReadModel(builder) for name, builder in store.builders.items()}
-        stack = Stack(
-            store, Api(log, commands, follower, models), owner, committer, follower, models
-        )
+        tokens, journal = Tokens(log, committer), Journal(committer)
+        api = Api(log, commands, follower, models, Gate(log, journal), tokens)
+        stack = Stack(store, api, owner, tokens, journal, committer, follower, models)
         loops = _kafka_loops(stack, settings) if settings.kafka_bootstrap else {}
         loops |= _log_loops(stack, settings)
         if "jobs" in settings.roles:
@@ -90,9 +96,9 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
 def _open(settings: Settings, exits: AsyncExitStack) -> tuple[Store, Caller, Follower]:
     reads = not settings.roles or not {"gateway", "projector"}.isdisjoint(settings.roles)
     store = exits.enter_context(opened(settings, read_models=reads))
-    owner = caller_for(store.log, tenant="default", issuer="home", subject="owner")
+    owner = caller_for(store.log, tenant="default", issuer=HOME_ISSUER, subject="owner")
     store.log.key(owner.owner)  # A wrong master key fails here, rather than in the first call.
-    return store, owner, Follower(store.log)
+    return store, replace(owner, role="admin", credential=HOME_CREDENTIAL), Follower(store.log)
 
 
 def _log_loops(stack: Stack, settings: Settings) -> Loops:

@@ -207,7 +207,9 @@ class Builder:
             "stream_parked", extra={**where, "version": event.version, **errors.whereabouts(error)}
         )
         kind = error.code if isinstance(error, errors.MinutebookError) else type(error).__name__
-        return Parked(event.stream_id, event.owner, event.version, event.position, kind)
+        return Parked(
+            event.stream_id, event.tenant, event.owner, event.version, event.position, kind
+        )
 
 
 def _continue(

@@ -17,6 +17,7 @@ class Parked(NamedTuple):
     """Neither this event nor any later one of its stream has been applied."""
 
     stream_id: str
+    tenant: str
     owner: str
     version: int
     position: int

@@ -11,6 +11,7 @@ from minutebook.domain.values import to_micros
 from minutebook.projections.paging import page_token, place_in
 from minutebook.projections.projection import Projection, Reader
 from minutebook.projections.rows import row_of
+from minutebook.projections.scope import naming_of, rows_of
 from minutebook.store.database import Transaction, insert, lookup, marks
 from minutebook.store.log import Log, Ref
 from minutebook.wire.models import ListSessions, SessionPage, SessionRow
@@ -52,8 +53,8 @@ PROJECTION = Projection("inventory", f"1.{SHAPE}", project, forgets_on=e.Session
 
 
 def list_sessions(model: Reader, log: Log, caller: Caller, query: ListSessions) -> SessionPage:
-    conditions = list(_filters(query, log.owner_naming(caller.owner)))
-    conditions.append(("owner = ?", [caller.owner]))
+    conditions = list(_filters(query, naming_of(log, caller)))
+    conditions.append(rows_of(caller))
     where = " AND ".join(sql for sql, _ in conditions)
     values = [value for _, some in conditions for value in some]
     before = place_in(query, query.page_token, 2) if query.page_token else [2**62, 0]
@@ -101,7 +102,7 @@ def _call_id(log: Log, link: Ref) -> str:
 def _row(session: Session, created: int) -> tuple[object, ...]:
     origin = session.origin
     return (
-        *(session.id, session.owner, to_micros(session.updated_at), created),
+        *(session.id, session.owner, session.tenant, to_micros(session.updated_at), created),
         *(origin.kind, session.state, session.archived),
         *(origin.key, origin.parent_id, origin.parent_key),
         session.model_dump_json(exclude_defaults=True),

@@ -6,9 +6,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from minutebook.domain import errors, limits
+from minutebook.domain.events import Caller
 from minutebook.projections import checkpoints
 from minutebook.projections.builder import Builder
 from minutebook.projections.projection import Tables
+from minutebook.projections.scope import rows_of
 from minutebook.store.database import Dialect, Transaction
 from minutebook.store.log import Ref
 
@@ -28,8 +30,8 @@ class ReadModel:
         self._may_have_moved = False
         self._waiting = 0
 
-    async def at(self, position: int, owner: str, lineage: Sequence[Ref] = ()) -> "Snapshot":
-        """For reading all of an owner's streams or, given a lineage, only those."""
+    async def at(self, position: int, caller: Caller, lineage: Sequence[Ref] = ()) -> "Snapshot":
+        """For reading all of the caller's streams or, given a lineage, only those."""
         self._waiting += 1
         try:
             async with asyncio.timeout(limits.CATCH_UP_SECONDS.value):
@@ -48,7 +50,7 @@ class ReadModel:
             self._waiting -= 1
         # No later query is answered from before this one, with or without a token.
         self._promised = max(self._promised, position)
-        return Snapshot(self.name, self.builder.tables, self._promised, owner, lineage)
+        return Snapshot(self.name, self.builder.tables, self._promised, caller, lineage)
 
     def moved_to(self, position: int) -> None:
         self.position = position
@@ -78,7 +80,7 @@ class Snapshot:
     name: str
     tables: Tables
     wanted: int
-    owner: str
+    caller: Caller
     lineage: Sequence[Ref]
 
     @property
@@ -87,27 +89,21 @@ class Snapshot:
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
+        whose, values = rows_of(self.caller)
+        parked = f"SELECT stream_id FROM parked WHERE {whose} LIMIT 1"
         with self.tables.read() as tx:
-            position, any_parked = tx.execute(
-                "SELECT min(position), EXISTS (SELECT 1 FROM parked WHERE owner = ?)"
-                " FROM checkpoints",
-                [self.owner],
-            ).fetchall()[0]
+            sql = f"SELECT min(position), ({parked}) FROM checkpoints"
+            [(position, stream_id)] = tx.execute(sql, values).fetchall()
             if position < self.wanted:
                 raise errors.ProjectionBehind(
                     projection=self.name, position=position, wanted=self.wanted
                 )
-            if any_parked:
-                self._refuse_if_parked(tx)
+            if stream_id and self.lineage:
+                needed = dict(self.lineage)
+                rows = checkpoints.parked_among(tx, needed)
+                stream_id = next(
+                    (r.stream_id for r in rows if r.version <= needed[r.stream_id]), None
+                )
+            if stream_id:
+                raise errors.StreamParked(projection=self.name, stream_id=stream_id)
             yield tx
-
-    def _refuse_if_parked(self, tx: Transaction) -> None:
-        if self.lineage:
-            needed = dict(self.lineage)
-            parked = checkpoints.parked_among(tx, needed)
-            found = [row.stream_id for row in parked if row.version <= needed[row.stream_id]]
-        else:
-            sql = "SELECT stream_id FROM parked WHERE owner = ? LIMIT 1"
-            found = tx.execute(sql, [self.owner]).fetchall()[0]
-        if found:
-            raise errors.StreamParked(projection=self.name, stream_id=found[0])

@@ -29,6 +29,7 @@ def row_of(log: Log, session: Session) -> SessionRow:
 
     return SessionRow(
         id=session.id,
+        owner=session.owner,
         kind=origin.kind,
         title=text.title(session, contents),
         title_source=session.title_source,

@@ -60,7 +60,7 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
         if type(event.facts) in _RELEVANT:
             streams.setdefault(event.stream_id, []).append(event)
     created = [
-        (event.stream_id, event.owner, facts.project or "", facts.harness or "", "")
+        (event.stream_id, event.owner, event.tenant, facts.project or "", facts.harness or "", "")
         for event, *_ in streams.values()
         if isinstance(facts := event.facts, e.SessionCreated)
     ]

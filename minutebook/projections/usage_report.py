@@ -9,12 +9,14 @@ from typing import Any
 
 from minutebook.domain import errors
 from minutebook.domain.events import Caller, Content
+from minutebook.domain.identity import EVERY_OWNER
 from minutebook.domain.messages import ToolCallPart, ToolResultPart
 from minutebook.domain.naming import OwnerNaming, is_alias
 from minutebook.domain.session.events import MessageContent
 from minutebook.domain.values import is_identifier
 from minutebook.projections.paging import page_token
 from minutebook.projections.projection import Reader
+from minutebook.projections.scope import naming_of, rows_of
 from minutebook.projections.usage import COLUMNS, COUNTS, NANOS_PER_USD, TOKENS, amount
 from minutebook.store.database import marks
 from minutebook.store.log import Log
@@ -39,8 +41,8 @@ def report(model: Reader, log: Log, caller: Caller, query: GetUsage) -> UsagePag
     """Groups are in the order of their stored names, so a page token survives new writes."""
     if len(set(query.by)) < len(query.by):
         raise errors.InvalidArgument("by: names a dimension twice.", field="by")
-    naming = log.owner_naming(caller.owner)
-    conditions = [("s.owner = ?", [caller.owner]), *_filters(query, naming)]
+    naming = naming_of(log, caller)
+    conditions = [rows_of(caller), *_filters(query, naming)]
     where = " AND ".join(sql for sql, _ in conditions)
     values = [value for _, some in conditions for value in some]
     keys, width = ", ".join(_DIMENSIONS[name] for name in query.by), len(query.by)
@@ -58,7 +60,10 @@ def report(model: Reader, log: Log, caller: Caller, query: GetUsage) -> UsagePag
 
     @cache
     def spelled(name: str) -> str | None:
-        return _spelled(model, log, naming, name) if is_alias(name) else name or None
+        # An alias is spelled out from one owner's content, which is not for an analyst.
+        if is_alias(name) and caller.owner != EVERY_OWNER and caller.role != "analyst":
+            return _spelled(model, log, naming, name)
+        return name or None
 
     shown = found[: query.page_size]
     return UsagePage(
@@ -89,7 +94,7 @@ def _filters(query: GetUsage, naming: OwnerNaming) -> Iterator[tuple[str, list[s
     for field, comparison in (("day", "="), ("since", ">="), ("until", "<")):
         if given := getattr(query, field):
             yield f"a.day {comparison} ?", [_day(field, given)]
-    for field in ("project", "model", "harness", "owner", "tool"):
+    for field in ("project", "model", "harness", "tool"):
         if given := getattr(query, field):
             # A name that can no longer be spelled out is shown, and so asked for, as its alias.
             names = [naming.name(given) or "", *([given] if is_alias(given) else [])]

@@ -10,8 +10,12 @@ from minutebook.domain import limits
 from minutebook.domain.events import Event
 from minutebook.domain.values import from_micros
 from minutebook.store.group import Placed, Write
+from minutebook.store.mapper import EventMapper
+from minutebook.store.pending import Pending
 from minutebook.store.recorder import Recorder
 from minutebook.store.terms import Overtaken
+
+_MAPPER = EventMapper()
 
 
 class _Queued(NamedTuple):
@@ -39,6 +43,13 @@ class Committer:
         if self._draining is None or self._draining.done():
             self._draining = asyncio.create_task(self._drain())
         return await queued.outcome
+
+    async def commit_pending(self, pending: Pending) -> list[Event]:
+        """For a few small events, since they are sealed on the event loop."""
+        rows = [_MAPPER.to_stored_event(draft) for draft in pending.drafts]
+        return await self.commit(
+            [draft.event for draft in pending.drafts], Write(rows, pending.terms)
+        )
 
     async def close(self) -> None:
         if self._draining:

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, cast
 
 from eventsourcing.application import AggregateNotFoundError, Application, Cache
@@ -91,6 +92,12 @@ class Log(Application[str]):
         if session is not cached:
             self._cache.put(session_id, session)
         return session
+
+    def cached(self, session_id: str) -> Session | None:
+        """From memory alone, so perhaps overtaken."""
+        with suppress(KeyError):
+            return self._cache.get(session_id)
+        return None
 
     def as_of(self, session: Session, version: int) -> Session:
         if version == session.version:

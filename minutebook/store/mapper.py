@@ -22,7 +22,7 @@ class Draft(NamedTuple):
 
     event: Event
     content: Content | None
-    key: Key
+    key: Key | None
 
     @property
     def originator_id(self) -> str:
@@ -66,7 +66,7 @@ class EventMapper(Mapper[str]):
         envelope = orjson.dumps(header, option=orjson.OPT_UTC_Z)
         plain = _plain(draft.content) if draft.content else b""
         limits.EVENT_BYTES.check(len(envelope) + len(plain))
-        sealed = draft.key.seal(plain, _place(event)) if plain else None
+        sealed = draft.key.seal(plain, _place(event)) if plain and draft.key else None
         return NewRow(
             originator_id=event.stream_id,
             originator_version=event.version,

@@ -1,9 +1,11 @@
 """One command's decided changes, given their headers and gathered for a single commit."""
 
 import secrets
+import uuid
 from collections.abc import Iterable
+from typing import Any
 
-from minutebook.domain.events import Caller, Change, Event
+from minutebook.domain.events import Caller, Change, Event, Facts
 from minutebook.store.blobs import blob_id
 from minutebook.store.mapper import Draft
 from minutebook.store.sealing import Key, MasterKey
@@ -30,6 +32,10 @@ class Pending:
         for next_version, change in enumerate(changes, start=version + 1):
             self._add(key, next_version, change, None)
 
+    def note(self, facts: Facts) -> None:
+        """An event that is a stream to itself. It has no content, and so no key."""
+        self.drafts.append(Draft(self._event(str(uuid.uuid4()), 1, facts), None, None))
+
     def _add(self, key: Key, version: int, change: Change, commitment: str | None) -> None:
         blobs = []
         for blob in dict.fromkeys(change.blobs):
@@ -37,20 +43,28 @@ class Pending:
             self.terms.guards.append(BlobStored(key.id, blobs[-1], blob.size))
         for claim in change.claims:
             self.terms.claims.append((claim, key.id))
-        event = Event(
-            stream_id=key.id,
-            version=version,
-            type=change.facts.type,
-            schema_version=change.facts.schema_version,
-            tenant=self._caller.tenant,
-            owner=self._caller.owner,
-            actor=self._caller.actor,
-            command_id=self._command_id,
-            facts=change.facts,
+        event = self._event(
+            key.id,
+            version,
+            change.facts,
             occurred_at=change.occurred_at,
             run_id=change.run_id,
-            trace_id=self._caller.trace_id,
             key_commitment=commitment,
             blobs=tuple(blobs),
         )
         self.drafts.append(Draft(event, change.content, key))
+
+    def _event(self, stream_id: str, version: int, facts: Facts, **optional: Any) -> Event:
+        return Event(
+            stream_id=stream_id,
+            version=version,
+            type=facts.type,
+            schema_version=facts.schema_version,
+            tenant=self._caller.tenant,
+            owner=self._caller.owner,
+            actor=self._caller.actor,
+            command_id=self._command_id,
+            facts=facts,
+            trace_id=self._caller.trace_id,
+            **optional,
+        )

@@ -100,6 +100,31 @@ class Recorder(ApplicationRecorder):
             topics=topics,
         )
 
+    def select_headers(
+        self,
+        after: int,
+        stop: int,
+        limit: int,
+        owner: str | None,
+        types: Sequence[str],
+        containing: Sequence[str],
+    ) -> list[Row]:
+        """Without content, and only those whose envelope has each of the texts somewhere."""
+        sqlite = self._database.dialect == "sqlite"
+        has = "instr(envelope, ?) > 0" if sqlite else "position(? IN envelope) > 0"
+        where = ["position > ?", "position <= ?", *["owner = ?"] * bool(owner)]
+        return self._select(
+            " AND ".join(where + [has] * len(containing)),
+            [after, stop, *([owner] if owner else []), *(text.encode() for text in containing)],
+            order="position",
+            limit=limit,
+            topics=types,
+        )
+
+    def recorded_at(self, position: int) -> int:
+        sql = "SELECT recorded_at FROM events WHERE position = ?"
+        return int(self._database.rows(sql, [position])[0][0])
+
     def max_notification_id(self) -> int:
         return self.head().position
 
@@ -129,9 +154,10 @@ class Recorder(ApplicationRecorder):
         with self._database.connection() as tx:
             return dict(group.holders(tx, claims))
 
-    def holders_in(self, scope: str, limit: int = _LAST) -> list[str]:
-        sql = "SELECT holder FROM claims WHERE scope = ? LIMIT ?"
-        return [holder for (holder,) in self._database.rows(sql, [scope, limit])]
+    def holders_in(self, scope: str, limit: int = _LAST, after: str = "") -> list[str]:
+        """In the order of their digests."""
+        sql = "SELECT holder FROM claims WHERE scope = ? AND digest > ? ORDER BY digest LIMIT ?"
+        return [holder for (holder,) in self._database.rows(sql, [scope, after, limit])]
 
     def remembered(self, digest: bytes) -> t.Remembered | None:
         with self._database.connection() as tx:

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from minutebook.domain import limits
-from minutebook.domain.events import Caller, Claim, Event, UnknownFacts
+from minutebook.domain.events import Claim, Event, UnknownFacts
 from minutebook.domain.session.lifecycle import DELETED
 from minutebook.store.log import Log
-from minutebook.stream import cursors
-from minutebook.wire.models import EventRecord, LogPage, ReadLog
+from minutebook.wire.models import EventRecord
 
 _WITHOUT_BYTES = {"original": {"data"}}
 
@@ -29,21 +28,8 @@ def open_events(log: Log, events: Sequence[Event]) -> list[EventRecord]:
     return records
 
 
-def read_log(log: Log, caller: Caller, query: ReadLog) -> LogPage:
-    """The caller's events after a cursor, as header and facts. No content is opened."""
-    name = f"log:{caller.owner}"
-    after = cursors.position_of_cursor(log, query.after, name) if query.after else 0
-    head = log.recorder.head().position
-    records: list[EventRecord] = []
-    cursor, size = query.after, 0
-    for event in log.read(after, query.page_size, stop=head, owner=caller.owner):
-        record = _record(log, event, withhold=True).changed({"erased": False})
-        size += len(record.model_dump_json())
-        if records and size > limits.PAGE_BYTES.value:
-            break
-        records.append(record)
-        cursor = cursors.cursor(event.epoch, event.position, event.leaf_hash, name)
-    return LogPage(events=records, cursor=cursor, head=head)
+def facts_of(log: Log, event: Event) -> EventRecord:
+    return _record(log, event, withhold=True).changed({"erased": False})
 
 
 def _record(log: Log, event: Event, *, withhold: bool) -> EventRecord:

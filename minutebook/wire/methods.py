@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from minutebook.domain.session import commands as c
 from minutebook.domain.values import Model
+from minutebook.wire import identity as i
 from minutebook.wire import models as m
 
 API_MAJOR = 1
@@ -25,7 +26,7 @@ class Method(Generic[Request, Response]):
         return f"/minutebook.v1.{self.service}/{self.name}"
 
 
-_SESSIONS = "SessionService"
+_SESSIONS, _IDENTITY = "SessionService", "IdentityService"
 
 CREATE_SESSION = Method(_SESSIONS, "CreateSession", c.CreateSession, m.SessionResult)
 APPEND = Method(_SESSIONS, "Append", c.Append, m.Receipt)
@@ -45,6 +46,11 @@ LIST_EVENTS = Method("EventService", "ListEvents", m.ListEvents, m.EventPage)
 READ_LOG = Method("EventService", "ReadLog", m.ReadLog, m.LogPage)
 GET_USAGE = Method("UsageService", "GetUsage", m.GetUsage, m.UsagePage)
 GET_SERVER_INFO = Method("ServerService", "GetServerInfo", m.GetServerInfo, m.ServerInfo)
+GET_IDENTITY = Method(_IDENTITY, "GetIdentity", i.GetIdentity, i.Identity)
+LIST_PRINCIPALS = Method(_IDENTITY, "ListPrincipals", i.ListPrincipals, i.PrincipalPage)
+CREATE_TOKEN = Method(_IDENTITY, "CreateToken", i.CreateToken, i.IssuedToken)
+REVOKE_TOKEN = Method(_IDENTITY, "RevokeToken", i.RevokeToken, i.Revoked)
+LIST_TOKENS = Method(_IDENTITY, "ListTokens", i.ListTokens, i.TokenPage)
 
 UNARY: tuple[Method[Any, Any], ...] = tuple(
     method for method in list(globals().values()) if isinstance(method, Method)

@@ -71,6 +71,7 @@ class SessionRow(Model):
     last_preview: str = ""
     plan: list[PlanStep] = []
     actions: list[Action] = []
+    owner: str = ""
 
 
 class Message(Model):
@@ -155,6 +156,7 @@ class ListSessions(Query):
     stop_reason: Name = ""
     trace_id: Name = ""
     id_prefix: Name = ""
+    owner: Name = ""
 
 
 class SessionPage(Model):
@@ -168,6 +170,7 @@ class GetTranscript(AsOf):
     backward: bool = False
     page_size: MessagesPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
+    export: bool = False
 
 
 class TranscriptPage(Model):
@@ -181,6 +184,7 @@ class Search(Query):
     session_id: Name = ""
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
+    owner: Name = ""
 
 
 class Fragment(Model):
@@ -296,12 +300,21 @@ class EventPage(Model):
 class ReadLog(Model):
     after: Name = ""
     page_size: MessagesPage = limits.DEFAULT_PAGE_SIZE
+    owner: Name = ""
+    actor: Name = ""
+    types: Annotated[list[Name], at_most(limits.FILTER_VALUES)] = []
+    session_id: Name = ""
+    since: Instant | None = None
+    until: Instant | None = None
+    after_position: Count = 0
+    export: bool = False
 
 
 class LogPage(Model):
     events: list[EventRecord] = []
     cursor: str = ""
     head: int = 0
+    more: bool = False
 
 
 class WatchEvents(Model):
@@ -309,6 +322,7 @@ class WatchEvents(Model):
     run_id: Name = ""
     after: Name = ""
     from_now: bool = False
+    owner: Name = ""
 
 
 class Frame(Model):

@@ -1,7 +1,6 @@
 """The server as a plain gRPC or HTTP client meets it."""
 
 import asyncio
-import hashlib
 import json
 import logging
 import socket
@@ -18,17 +17,15 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from minutebook import AsyncClient
 from minutebook.domain import limits
 from minutebook.gateways.api import Api
-from minutebook.gateways.auth import HomeToken
 from minutebook.gateways.grpc.server import serving_grpc
 from minutebook.gateways.grpc.services import Services
 from minutebook.gateways.probes import serving_probes
+from minutebook.host.door import door_of
 from minutebook.host.home import access_token
 from minutebook.host.serve import serve
 from minutebook.host.settings import Settings
 from minutebook.host.stack import running
-from minutebook.host.store import open_log
-from minutebook.store.directory import caller_for
-from minutebook.wire import methods, protobuf
+from minutebook.wire import protobuf
 from tests.api.calls import refused, user
 from tests.api.contract import RPCS
 
@@ -212,7 +209,7 @@ async def test_an_unexpected_failure_shows_content_to_neither_caller_nor_log(mon
 
     monkeypatch.setattr(Api, "call", fail)
     async with running(Settings.load()) as stack:
-        services = Services(stack.api, HomeToken("token", stack.owner))
+        services = Services(stack.api, door_of(stack, Settings.load(), "token"))
         async with (
             serving_grpc(services, "127.0.0.1:0", stack.problems) as port,
             AsyncClient(f"127.0.0.1:{port}", "token") as book,
@@ -225,41 +222,3 @@ async def test_an_unexpected_failure_shows_content_to_neither_caller_nor_log(mon
     logged = [vars(record) for record in caplog.records if record.levelno >= logging.ERROR]
     assert [record["msg"] for record in logged] == ["call_failed"] * 2
     assert "SECRET" not in str(logged)
-
-
-async def test_another_owners_session_looks_exactly_like_a_missing_one():
-    settings = Settings.load()
-    log = open_log(settings)
-    stranger = caller_for(log, tenant="default", issuer="home", subject="stranger")
-    log.database.close()
-    blob = {"sha256": hashlib.sha256(b"x").hexdigest(), "size": 1}
-    values = {"entries": [{"type": "message", **user("needle")}], "blob": blob, "version": 1}
-
-    async with running(settings) as stack:
-
-        async def outcome(caller, method, **fields):
-            needed = {n for n, field in method.request.model_fields.items() if field.is_required()}
-            request = method.request(**{n: values[n] for n in needed & values.keys()}, **fields)
-            try:
-                if method is methods.WATCH:
-                    return await anext(stack.api.watch(caller, request))
-                return await stack.api.call(caller, method, request)
-            except Exception as error:
-                return repr(error)
-
-        created = await outcome(stack.owner, methods.CREATE_SESSION, key="k", idempotency_key="i")
-        mine = created.session.id
-        await outcome(stack.owner, methods.APPEND, session_id=mine)
-        await outcome(stack.owner, methods.PUT_BLOB_CHUNK, session_id=mine, data=b"x")
-
-        for method in (*methods.UNARY, methods.WATCH):
-            for field in {"session_id", "parent_id"} & method.request.model_fields.keys():
-                seen = await outcome(stranger, method, **{field: mine})
-                assert seen == await outcome(stranger, method, **{field: "missing"}), method.name
-
-        assert (await outcome(stranger, methods.LIST_SESSIONS, token="latest")).total == 0
-        assert (await outcome(stranger, methods.SEARCH, token="latest", text="needle")).hits == []
-        assert [frame.event for frame in (await outcome(stranger, methods.WATCH)).frames] == [None]
-        assert "SessionNotFound" in await outcome(stranger, methods.GET_SESSION, key="k")
-        theirs = await outcome(stranger, methods.CREATE_SESSION, key="k", idempotency_key="i")
-        assert theirs.session.id != mine

@@ -9,7 +9,7 @@ from minutebook.host.store import open_log
 from minutebook.projections import usage, usage_report
 from minutebook.projections.model_file import ModelFile
 from minutebook.store.directory import caller_for
-from minutebook.stream.records import read_log
+from minutebook.stream.reading import read_log
 from minutebook.wire.models import DIMENSIONS, GetUsage, ReadLog
 from tests.api.calls import refused
 from tests.projections.entries import assistant, call, result, session_with

@@ -60,6 +60,7 @@ class CreateSession(Command):
     labels: Labels = {}
     meta: Meta = ""
     occurred_at: Instant | None = None
+    owner: Name = ""
 
 
 class ReadBack(Model):

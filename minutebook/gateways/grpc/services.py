@@ -4,20 +4,21 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
-from functools import partial
 from typing import Any
 
 import grpc
 
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
+from minutebook.domain.session.commands import Append
 from minutebook.gateways.api import Api
-from minutebook.gateways.auth import HomeToken
+from minutebook.gateways.auth import Door, Presented
 from minutebook.gateways.grpc.appends import AppendStream
 from minutebook.gateways.grpc.failures import CallerGone, reported
 from minutebook.wire import methods, protobuf
 from minutebook.wire.grpc_status import to_status
 from minutebook.wire.methods import Method
+from minutebook.wire.models import Receipt
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -25,9 +26,9 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 class Services:
     """Requests arrive as bytes and are parsed only once the caller is known."""
 
-    def __init__(self, api: Api, credential: HomeToken) -> None:
+    def __init__(self, api: Api, door: Door) -> None:
         self._api = api
-        self._credential = credential
+        self._door = door
         self._streams: set[asyncio.Task[Any]] = set()
         self._draining = False
         self._calls = 0
@@ -55,13 +56,12 @@ class Services:
                 await self._idle.wait()
 
     @asynccontextmanager
-    async def _answering(self, context: Context) -> AsyncIterator[Caller]:
+    async def _answering(self, method: str, context: Context) -> AsyncIterator[Presented]:
         headers: dict[str, Any] = dict(context.invocation_metadata() or ())
+        given = (headers.get("authorization", ""), headers.get("traceparent", ""))
         try:
             with self._counted():
-                yield self._credential.authenticate(
-                    headers.get("authorization", ""), headers.get("traceparent", "")
-                )
+                yield Presented(method, *given, peer=context.peer().rpartition(":")[0])
         except Exception as error:
             with suppress(CallerGone):
                 await context.abort(*to_status(reported(error)))
@@ -79,7 +79,8 @@ class Services:
 
     def _unary(self, method: Method[Any, Any]) -> Callable[[bytes, Context], Awaitable[bytes]]:
         async def handle(data: bytes, context: Context) -> bytes:
-            async with self._answering(context) as caller:
+            async with self._answering(method.name, context) as presented:
+                caller = await self._door.admit(presented)
                 response = await self._api.call(caller, method, _request(method, data))
                 return _response(method, response)
 
@@ -91,26 +92,37 @@ class Services:
                 async for frames in watch:
                     await context.write(_response(methods.WATCH, frames))
 
-        async with self._answering(context) as caller:
-            with suppress(CallerGone):
-                await self._until_drained(send(caller))
+        async with self._answering(methods.WATCH.name, context) as presented:
+            caller = await self._door.admit(presented)
+            with self._door.throttle.watching(caller.actor), suppress(CallerGone):
+                await self._until_drained(send(caller), self._door.outlive(presented))
 
     async def _append_stream(self, frames: AsyncIterator[bytes], context: Context) -> None:
-        async with self._answering(context) as caller:
-            append = partial(self._api.call, caller, methods.APPEND)
-            async with AppendStream(append, context.write) as stream:
-                await self._until_drained(stream.receive(frames))
+        async def append(command: Append) -> Receipt:
+            return await self._api.call(await self._door.admit(presented), methods.APPEND, command)
 
-    async def _until_drained(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
+        async with self._answering(methods.APPEND.name, context) as presented:
+            await self._door.identify(presented)
+            async with AppendStream(append, context.write) as stream:
+                await self._until_drained(stream.receive(frames), self._door.outlive(presented))
+
+    async def _until_drained(
+        self, work: Coroutine[Any, Any, None], credential: Coroutine[Any, Any, None]
+    ) -> None:
+        """`credential` ends the work by raising."""
+        task, expiry = asyncio.create_task(work), asyncio.create_task(credential)
         self._streams.add(task)
         if self._draining:
             task.cancel()
         try:
-            await asyncio.wait([task])
+            await asyncio.wait([task, expiry], return_when=asyncio.FIRST_COMPLETED)
         finally:
             task.cancel()
+            expiry.cancel()
             self._streams.discard(task)
+        if not task.done():
+            await asyncio.wait([task])
+            expiry.result()
         if task.cancelled():
             raise errors.Unavailable("The server is shutting down; reconnect and resume.")
         task.result()

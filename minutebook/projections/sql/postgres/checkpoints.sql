@@ -10,6 +10,7 @@ INSERT INTO checkpoints VALUES (0, 1, 0, '');
 
 CREATE TABLE parked (
     stream_id text COLLATE "C" PRIMARY KEY,
+    tenant    text COLLATE "C" NOT NULL,
     owner     text COLLATE "C" NOT NULL,
     version   bigint NOT NULL,  -- the first that is not applied
     position  bigint NOT NULL,

@@ -2,6 +2,7 @@
 CREATE TABLE sessions (
     id         text COLLATE "C" PRIMARY KEY,
     owner      text COLLATE "C" NOT NULL,
+    tenant     text COLLATE "C" NOT NULL,
     updated_at bigint NOT NULL,
     created    bigint NOT NULL,  -- the first event's position, which breaks ties in time
     kind       text COLLATE "C" NOT NULL,
@@ -14,6 +15,7 @@ CREATE TABLE sessions (
 );
 
 CREATE INDEX sessions_by_activity ON sessions (owner, updated_at, created, kind, status, archived);
+CREATE INDEX sessions_of_tenant ON sessions (tenant, updated_at, created);
 CREATE INDEX sessions_by_key ON sessions (key) WHERE key IS NOT NULL;
 CREATE INDEX sessions_by_parent ON sessions (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX sessions_by_parent_key ON sessions (parent_key) WHERE parent_key IS NOT NULL;

@@ -4,12 +4,14 @@
 CREATE TABLE usage_sessions (
     id      text COLLATE "C" PRIMARY KEY,
     owner   text COLLATE "C" NOT NULL,
+    tenant  text COLLATE "C" NOT NULL,
     project text COLLATE "C" NOT NULL,
     harness text COLLATE "C" NOT NULL,
     model   text COLLATE "C" NOT NULL  -- the last that was named, for the events that name none
 );
 
 CREATE INDEX usage_sessions_by_owner ON usage_sessions (owner);
+CREATE INDEX usage_sessions_by_tenant ON usage_sessions (tenant);
 
 -- Ten reports can add up to more than 64 bits hold. So each reported amount is cut into digits of
 -- base 10^7, which are summed apart and never carried: x = x_0 + x_1 * 10^7 + x_2 * 10^14. An

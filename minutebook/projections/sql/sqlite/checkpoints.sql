@@ -10,6 +10,7 @@ INSERT INTO checkpoints VALUES (0, 1, 0, x'');
 
 CREATE TABLE parked (
     stream_id TEXT PRIMARY KEY,
+    tenant    TEXT NOT NULL,
     owner     TEXT NOT NULL,
     version   INTEGER NOT NULL,  -- the first that is not applied
     position  INTEGER NOT NULL,

@@ -2,6 +2,7 @@
 CREATE TABLE sessions (
     id         TEXT PRIMARY KEY,
     owner      TEXT NOT NULL,
+    tenant     TEXT NOT NULL,
     updated_at INTEGER NOT NULL,
     created    INTEGER NOT NULL,  -- the first event's position, which breaks ties in time
     kind       TEXT NOT NULL,
@@ -14,6 +15,7 @@ CREATE TABLE sessions (
 ) STRICT;
 
 CREATE INDEX sessions_by_activity ON sessions (owner, updated_at, created, kind, status, archived);
+CREATE INDEX sessions_of_tenant ON sessions (tenant, updated_at, created);
 CREATE INDEX sessions_by_key ON sessions (key) WHERE key IS NOT NULL;
 CREATE INDEX sessions_by_parent ON sessions (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX sessions_by_parent_key ON sessions (parent_key) WHERE parent_key IS NOT NULL;

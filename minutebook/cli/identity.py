@@ -1,0 +1,202 @@
+"""`minutebook tokens`, `whoami`, `principals` and `audit log`."""
+
+import re
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from minutebook.cli.common import (
+    JsonFlag,
+    client,
+    group,
+    interrupt_on_sigterm,
+    moment,
+    options,
+    resolve,
+    resolve_owner,
+)
+from minutebook.domain import errors
+
+if TYPE_CHECKING:
+    from minutebook.wire.identity import ApiToken
+    from minutebook.wire.models import EventRecord
+
+tokens = group("Issue, list and revoke API tokens.")
+
+Tenant = Annotated[
+    str | None, Option(metavar="NAME", help="Another tenant; only with the home's token.")
+]
+_SPAN = re.compile(r"(\d{1,5})\s*([mhd])")
+_UNITS = {"m": "minutes", "h": "hours", "d": "days"}
+_FOLLOW_SECONDS = 0.5
+
+
+@tokens.command()
+def create(
+    subject: Annotated[str, Argument(help="Whom it stands for: a person's or a service's name.")],
+    role: Annotated[str, Option(help="member, runner, analyst, auditor or admin.")] = "member",
+    name: Annotated[str | None, Option(help="What it is for.")] = None,
+    expires: Annotated[
+        str | None, Option(metavar="WHEN", help="30m, 12h, 7d, a date or never; 90d by default.")
+    ] = None,
+    issuer: Annotated[
+        str | None, Option(metavar="URL", help="If the subject is an OIDC issuer's.")
+    ] = None,
+    tenant: Tenant = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Issue a token and print it, this once."""
+    from minutebook.cli import terminal
+
+    never = expires is not None and expires.strip().lower() == "never"
+    given: dict[str, Any] = {"role": role.strip().lower(), "name": name, "issuer": issuer}
+    with client() as book:
+        expires_at = None if never else _expiry(expires)
+        issued = book.create_token(
+            subject, **given, tenant=tenant, expires_at=expires_at, never_expires=never
+        )
+    if options.json:
+        terminal.print_json({**issued.token.model_dump(mode="json"), "secret": issued.secret})
+    else:
+        terminal.complain(_described(issued.token))
+        terminal.say(issued.secret)
+
+
+@tokens.command("list")
+def list_tokens(tenant: Tenant = None, _json: JsonFlag = False) -> None:
+    """List the tokens that are not revoked."""
+    from minutebook.cli import terminal
+
+    with client() as book:
+        for token in book.tokens(tenant=tenant):
+            if options.json:
+                terminal.print_json(token)
+            else:
+                terminal.say(_described(token))
+
+
+@tokens.command()
+def revoke(
+    token: Annotated[str, Argument(metavar="ID", help="A token's id, or the token itself.")],
+    _json: JsonFlag = False,
+) -> None:
+    """Have every gateway refuse a token, and end its watches."""
+    import uuid
+
+    from minutebook.cli import terminal
+
+    token_id = token.strip().lower()
+    with suppress(ValueError):
+        token_id = str(uuid.UUID(token_id.removeprefix("mb_").partition("_")[0]))
+    with client() as book:
+        book.revoke_token(token_id)
+    if options.json:
+        terminal.print_json({"id": token_id, "revoked": True})
+    else:
+        terminal.say(f"{token_id} is revoked.")
+
+
+def whoami(_json: JsonFlag = False) -> None:
+    """Say who the credential stands for."""
+    from minutebook.cli import terminal
+
+    with client() as book:
+        me = book.identity()
+    if options.json:
+        terminal.print_json({**vars(me.principal), "role": me.role, "credential": me.credential})
+    else:
+        who = me.principal
+        terminal.say(f"{who.id}  {who.subject} ({who.issuer}), {me.role} of {who.tenant}")
+
+
+def principals(tenant: Tenant = None, _json: JsonFlag = False) -> None:
+    """List the people and services behind the owner and actor ids."""
+    from minutebook.cli import terminal
+
+    with client() as book:
+        for who in book.principals(tenant=tenant):
+            if options.json:
+                terminal.print_json(who)
+            else:
+                terminal.say(terminal.cell(f"{who.id}  {who.subject} ({who.issuer})"))
+
+
+def audit_log(
+    actor: Annotated[str | None, Option(metavar="WHO", help="An id or a subject.")] = None,
+    types: Annotated[
+        list[str] | None, Option("--type", help="Such as access.denied; may be repeated.")
+    ] = None,
+    session: Annotated[
+        str | None, Option(metavar="ID", help="Its events, and reads and exports of it.")
+    ] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="Recorded at or after.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Recorded before.")] = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until interrupted.")] = False,
+    after: Annotated[int, Option(metavar="POSITION", min=0, help="Resume after this event.")] = 0,
+    _json: JsonFlag = False,
+) -> None:
+    """Print who did what in the tenant, oldest first, without content."""
+    from minutebook.cli import terminal
+    from minutebook.domain.catalogue import EVENT_TYPES
+
+    if unknown := [name for name in types or () if "." not in name]:
+        near = [known for known in EVENT_TYPES if unknown[0] in known] or ["access.denied"]
+        raise errors.InvalidArgument(f"--type takes a whole name, such as {near[0]}.")
+    interrupt_on_sigterm()
+    with client() as book, suppress(*[KeyboardInterrupt] * follow):
+        query: dict[str, Any] = {
+            "owner": "*",
+            "actor": resolve_owner(book, actor),
+            "session_id": None if session is None else resolve(book, session),
+            "types": types,
+            "since": moment(since),
+            "until": moment(until),
+            "after_position": after,
+        }
+        cursor = None
+        while True:
+            page = book.read_log(after=cursor, page_size=1000, **query)
+            cursor = page.cursor
+            for event in page.events:
+                if options.json:
+                    terminal.print_json(event)
+                else:
+                    terminal.say(terminal.cell(_line(event)))
+            if not page.more:
+                if not follow:
+                    return
+                time.sleep(_FOLLOW_SECONDS)
+
+
+def _expiry(typed: str | None) -> datetime | None:
+    if span := _SPAN.fullmatch((typed or "").strip().lower()):
+        return datetime.now(UTC) + timedelta(**{_UNITS[span[2]]: int(span[1])})
+    try:
+        return moment(typed)
+    except errors.InvalidArgument:
+        raise errors.InvalidArgument(
+            "--expires takes 30m, 12h, 7d, an ISO date or never."
+        ) from None
+
+
+def _described(token: "ApiToken") -> str:
+    from minutebook.cli.terminal import local
+
+    ends = "never expires"
+    if token.expires_at:
+        verb = "expires" if token.expires_at > datetime.now(UTC) else "expired"
+        ends = f"{verb} {local(token.expires_at)}"
+    name = f": {' '.join(token.name.split())}" if token.name else ""
+    return f"{token.id}  {token.principal.subject}, {token.role}, {ends}{name}"
+
+
+def _line(event: "EventRecord") -> str:
+    from minutebook.cli.terminal import local
+
+    when = local(event.recorded_at, "%Y-%m-%d %H:%M:%S")
+    about = event.facts.get("session_id") or event.facts.get("of_owner") or event.stream_id
+    facts = [str(event.facts[name]) for name in ("method", "reason") if name in event.facts]
+    return f"{event.position} {when} {event.actor[:8]} {event.type} {about[:8]} {' '.join(facts)}"

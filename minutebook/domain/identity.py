@@ -1,0 +1,73 @@
+"""Roles, API tokens, and the events that say who looked at what."""
+
+from datetime import datetime
+from typing import Literal
+
+from minutebook.domain.events import Content, Facts, Role
+
+EVERY_OWNER = "*"
+HOME_ISSUER = "home"
+"""Vouches for the home's owner, and for those who have only API tokens."""
+
+
+def tokens_of(tenant: str) -> str:
+    """The scope in which a token claims its own id until it is revoked."""
+    return f"tokens:{tenant}"
+
+
+class TokenDetails(Content):
+    name: str = ""
+    secret_sha256: str = ""
+
+
+class TokenCreated(Facts):
+    """An API token was issued for the owner. The stream's id is the token's."""
+
+    type = "token.created"
+    content_model = TokenDetails
+
+    role: Role
+    expires_at: datetime | None = None
+
+
+class TokenRevoked(Facts):
+    """The token is refused from now on."""
+
+    type = "token.revoked"
+
+
+class Access(Facts):
+    """A stream of one event, with no key. `credential` is a token's id, `oidc` or `home`."""
+
+    method: str
+    role: Role
+    credential: str
+    session_id: str | None = None
+    of_owner: str | None = None
+
+
+class PrivilegedRead(Access):
+    """The actor read what belongs to `of_owner`, which is `*` for the whole tenant.
+
+    It is recorded before the answer is given, and stands for like calls in the next minute too.
+    """
+
+    type = "access.privileged_read"
+
+
+class Exported(Access):
+    """The actor took a copy out, of their own record or another's. Like calls count as one."""
+
+    type = "access.exported"
+
+
+class AccessDenied(Access):
+    """A call was refused. `unrecorded` counts the actor's refusals since the last such event."""
+
+    type = "access.denied"
+
+    reason: Literal["role", "revoked", "expired"]
+    unrecorded: int = 0
+
+
+IDENTITY_EVENTS = (TokenCreated, TokenRevoked, PrivilegedRead, Exported, AccessDenied)

@@ -1,0 +1,121 @@
+"""Who may call what. Every method has one rule here, and a method without one cannot be called."""
+
+from asyncio import to_thread
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, get_args
+
+from minutebook.commands.journal import Journal
+from minutebook.domain import errors
+from minutebook.domain.events import Caller, Role
+from minutebook.domain.identity import EVERY_OWNER
+from minutebook.domain.values import Model
+from minutebook.store import directory
+from minutebook.store.log import Log
+from minutebook.wire import methods
+from minutebook.wire.methods import Method
+from minutebook.wire.models import SessionResult
+
+Roles = frozenset[Role]
+
+
+class Rule(NamedTuple):
+    act: Literal["write", "read", "export"]
+    own: Roles
+    """Who may call it at all, on what is their own."""
+    others: Roles = frozenset()
+    """Who may call it on what belongs to others in their tenant."""
+    whole_tenant: bool = False
+    """Whether `others` may ask for every owner at once."""
+
+
+_ANYONE: Roles = frozenset(get_args(Role))
+_WRITERS: Roles = frozenset({"member", "runner", "admin"})
+_READERS: Roles = _WRITERS | {"auditor"}
+_ADMIN: Roles = frozenset({"admin"})
+_OVERSEERS: Roles = _ADMIN | {"auditor"}
+
+_RECORD = Rule("write", _WRITERS, _ADMIN | {"runner"})
+_MANAGE = Rule("write", _WRITERS, _ADMIN)
+_READ_BY_ID = Rule("read", _READERS, _OVERSEERS | {"runner"})
+_READ = Rule("read", _READERS, _OVERSEERS)
+_FACTS = Rule("read", _ANYONE, _OVERSEERS | {"analyst"}, whole_tenant=True)
+
+RULES: dict[Method[Any, Any], Rule] = {
+    methods.CREATE_SESSION: _RECORD,
+    methods.APPEND: _RECORD,  # Each append on the append stream, too.
+    methods.PUT_BLOB_CHUNK: _RECORD,
+    methods.UPDATE_SESSION: _MANAGE,
+    methods.FORK_SESSION: _MANAGE,
+    methods.CLEAR_SESSION: _MANAGE,
+    methods.DELETE_SESSION: _MANAGE,
+    methods.GET_SESSION: _READ_BY_ID,
+    methods.GET_TRANSCRIPT: _READ_BY_ID,
+    methods.GET_BLOB_CHUNK: _READ_BY_ID,
+    methods.LIST_SESSIONS: _READ._replace(whole_tenant=True),
+    methods.SEARCH: _READ,
+    methods.LIST_EVENTS: _READ,
+    methods.WATCH: _READ,
+    methods.LIST_SOURCES: _READ,
+    methods.READ_SOURCE: _READ._replace(act="export"),
+    methods.READ_LOG: _FACTS,
+    methods.GET_USAGE: _FACTS,
+    methods.GET_SERVER_INFO: Rule("read", _ANYONE),
+    methods.GET_IDENTITY: Rule("read", _ANYONE),
+    methods.LIST_PRINCIPALS: Rule("read", _OVERSEERS),
+    methods.LIST_TOKENS: Rule("read", _OVERSEERS),
+    methods.CREATE_TOKEN: Rule("write", _ADMIN),
+    methods.REVOKE_TOKEN: Rule("write", _ADMIN),
+}
+
+
+class Gate:
+    """Turns who is calling into whose data the call is on. Handlers see only that owner's."""
+
+    def __init__(self, log: Log, journal: Journal) -> None:
+        self._log = log
+        self._journal = journal
+
+    async def admit(self, caller: Caller, method: Method[Any, Any], request: Model) -> Caller:
+        """A refusal depends on the role and the request alone, never on what exists.
+
+        So someone else's session is left for the handler not to find, and is recorded nowhere.
+        """
+        rule, asked = RULES[method], vars(request)
+        owner, tenant = asked.get("owner"), asked.get("tenant") or caller.tenant
+        if caller.role == "analyst" and rule.whole_tenant:
+            owner = owner or EVERY_OWNER  # An analyst has nothing of its own.
+        for_another = owner not in (None, "", caller.owner)
+        if caller.role not in (rule.others if for_another else rule.own) or (
+            tenant != caller.tenant and not caller.is_operator
+        ):
+            await self._journal.denied(caller, method.name, "role")
+            raise errors.PermissionDenied(role=caller.role, method=method.name)
+        if tenant != caller.tenant:
+            caller = replace(caller, tenant=tenant)
+        session_id = asked.get("session_id")
+        export = rule.act == "export" or bool(asked.get("export"))
+        if owner == EVERY_OWNER and not rule.whole_tenant:
+            raise errors.InvalidArgument("owner: this takes one owner's id.", field="owner")
+        if for_another and owner != EVERY_OWNER:
+            await to_thread(directory.principal, self._log, caller.tenant, str(owner))
+        found = None
+        if session_id and (export or caller.role in rule.others):
+            found = await self._owner_of(caller, session_id, rule)
+        if (target := owner or found or caller.owner) != caller.owner:
+            caller = replace(caller, owner=target)
+        reads = rule.act != "write" or asked.get("read") or method.response is SessionResult
+        privileged = caller.owner != caller.actor or "member" not in rule.own
+        if (reads and privileged) or (export and (found or not session_id)):
+            await self._journal.read(caller, method.name, found and session_id, export=export)
+        return caller
+
+    async def _owner_of(self, caller: Caller, session_id: str, rule: Rule) -> str | None:
+        """None unless the caller may use the session. Its owner never changes, so any copy does."""
+        session = self._log.cached(session_id) or await to_thread(
+            self._log.load, session_id, fresh=False
+        )
+        if session is None or session.tenant != caller.tenant:
+            return None
+        return (
+            session.owner if session.owner == caller.owner or caller.role in rule.others else None
+        )
