@@ -1,0 +1,145 @@
+"""Walks the access table, so that a new method is tested as soon as it has a rule."""
+
+import hashlib
+from typing import get_args
+
+import pytest
+
+from minutebook import MinutebookError
+from minutebook.domain.events import Role
+from minutebook.gateways.access import RULES
+from minutebook.wire import methods
+from tests.access.conftest import audit_trail
+from tests.api.contract import RPCS
+from tests.importers.desk import BUNDLED, Desk
+from tests.projections.entries import call, spent, user
+
+ROLES = get_args(Role)
+NOBODY = "00000000-0000-4000-8000-000000000000"
+BODY = b"a needle in a blob"
+REQUIRED = {
+    "entries": [{"type": "message", **user("added")}],
+    "blob": {"sha256": hashlib.sha256(BODY).hexdigest(), "size": len(BODY)},
+    "version": 1,
+    "subject": "somebody",
+    "id": NOBODY,
+    "session_id": NOBODY,
+}
+USUAL = {"text": "needle", "data": BODY, "token": "latest", "by": ["owner", "project", "tool"]}
+# A position says how busy the log is, and nothing else.
+OF_THE_LOG = {"head", "cursor", "position", "projections"}
+
+
+def ask(book, method, **given):
+    """The answer as JSON, or the refusal with all that it says."""
+    fields = method.request.model_fields
+    values = {name: REQUIRED[name] for name in fields if fields[name].is_required()}
+    values |= {name: value for name, value in USUAL.items() if name in fields} | given
+    try:
+        if method is methods.WATCH:
+            first = next(book.watch(**values))
+            return str(first.event and first.event.model_dump())
+        answer = book._run(book._client._call(method, **values))
+    except MinutebookError as error:
+        return f"refused {error.code} {error} {error.details}"
+    return answer.model_dump_json(exclude=OF_THE_LOG)
+
+
+def record(book, tmp_path):
+    """Something for every kind of question. Returns the names by which it can be asked for."""
+    [report] = Desk(book, tmp_path).run(BUNDLED["pi"])
+    book.append(report.session_id, [user("needle"), call("c", name="needle"), spent(7, "r")])
+    ask(book, methods.PUT_BLOB_CHUNK, session_id=report.session_id)
+    book.create_session("needle", key="needle", project="needle", labels={"needle": ""})
+    session = report.session_id
+    return {
+        **dict.fromkeys(("session_id", "parent_id"), session),
+        **dict.fromkeys(("owner", "actor"), book.id),
+        "id_prefix": session[:8],
+        "id": book.issued.token.id,
+        "tenant": book.issued.token.principal.tenant,
+    }
+
+
+def test_every_rpc_has_a_rule():
+    assert {method.name for method in RULES} == set(RPCS) - {"AppendStream"}
+
+
+@pytest.mark.parametrize("role", ["a member of the tenant", *ROLES])
+def test_a_stranger_learns_nothing_and_changes_nothing(role, tenant, new_tenant, tmp_path):
+    victim, auditor = tenant.client("ada"), tenant.client("auditor", "auditor")
+    stranger = new_tenant().client("ada", role) if role in ROLES else tenant.client("mallory")
+    reads = [m for m in RULES if RULES[m].act != "write" and m is not methods.READ_LOG]
+
+    def view():
+        wide = [m for m in reads if "owner" in m.request.model_fields]
+        return [ask(stranger, m) for m in reads] + [ask(stranger, m, owner="*") for m in wide]
+
+    before = view()
+    names = record(victim, tmp_path)
+    assert view() == before
+    assert ask(stranger, methods.GET_SESSION, key="needle").startswith("refused")
+    events = audit_trail(auditor, actor=victim.id)
+
+    for method in RULES:
+        for field in names.keys() & method.request.model_fields.keys():
+            if field == "tenant" and role not in ROLES:
+                continue
+            real, missing = (ask(stranger, method, **{field: v}) for v in (names[field], NOBODY))
+            assert real == missing, (method.name, field)
+    for owner in ("", "*"):
+        seen = ask(stranger, methods.READ_LOG, owner=owner, page_size=1000)
+        assert not [name for name in (victim.id, names["session_id"]) if name in seen]
+    for method, cursor in (
+        (methods.READ_LOG, victim.read_log().cursor),
+        (methods.READ_LOG, auditor.read_log(owner="*").cursor),
+        (methods.WATCH, next(victim.watch()).cursor),
+    ):
+        assert ask(stranger, method, after=cursor).startswith("refused")
+    assert [e for e in audit_trail(auditor) if e.owner == victim.id and e.actor != victim.id] == [
+        e for e in audit_trail(auditor, types=["token.created"]) if e.owner == victim.id
+    ]
+    assert audit_trail(auditor, actor=victim.id) == events
+
+
+ON_ANOTHERS_SESSION = {
+    "member": set(),
+    "analyst": {"ReadLog"},
+    "runner": {"Append", "PutBlobChunk", "GetSession", "GetTranscript", "GetBlobChunk"},
+}
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_what_each_role_may_do_to_a_colleagues_session(role, tenant, tmp_path):
+    session = record(tenant.client("ada"), tmp_path)["session_id"]
+    colleague = tenant.client("bob", role)
+    by_id = [method for method in RULES if "session_id" in method.request.model_fields]
+    by_id.sort(key=lambda method: method is methods.DELETE_SESSION)
+    reached = set()
+    for method in by_id:
+        answer, missing = (ask(colleague, method, session_id=id_) for id_ in (session, NOBODY))
+        # A runner's own log has its reads of the session, and nothing else of it.
+        if answer != missing and (method is not methods.READ_LOG or "session.created" in answer):
+            reached.add(method.name)
+    everything = {method.name for method in by_id}
+    reads = {method.name for method in by_id if RULES[method].act != "write"}
+    assert reached == {**ON_ANOTHERS_SESSION, "auditor": reads, "admin": everything}[role]
+
+
+def test_an_auditor_changes_nothing_and_an_analyst_sees_no_content(tenant, tmp_path):
+    ada = tenant.client("ada")
+    ada.create_session(project="a secret plan")
+    session = ada.create_session(project="a secret plan").id
+    ada.append(session, [user("a secret"), call("c", name="a secret tool"), spent(7, "r")])
+    auditor, analyst = tenant.client("audrey", "auditor"), tenant.client("ana", "analyst")
+
+    for method in RULES:
+        fields = method.request.model_fields
+        targets = [{}] + [{"owner": ada.id}] * ("owner" in fields)
+        targets += [{"session_id": session}] * ("session_id" in fields)
+        for target in targets:
+            assert "secret" not in ask(analyst, method, **target), method.name
+            if RULES[method].act == "write":
+                assert "refused permission_denied" in ask(auditor, method, **target)
+    assert [row.input_tokens for row in analyst.usage()] == [7]
+    assert {row.project for row in auditor.usage(by=["project"], owner=ada.id)} == {"a secret plan"}
