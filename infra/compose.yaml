@@ -1,4 +1,4 @@
-# The whole cluster on one machine. Nothing here has TLS, so ports are published on loopback only.
+# The whole cluster on one machine. It sets up no TLS, so ports are published on loopback only.
 #
 #   infra/compose/make-secrets
 #   docker compose -f infra/compose.yaml up --build --wait

@@ -1,5 +1,5 @@
 # A base for an overlay, which sets the image, the namespace and the Kafka address. PostgreSQL,
-# Kafka and the proxy that terminates TLS are yours to provide, and so are these Secrets:
+# Kafka and TLS (a proxy, or the servers' own) are yours to provide, and so are these Secrets:
 #
 #   minutebook-owner       url, and optionally views-url: as the database's owner
 #   minutebook-database    url, and optionally views-url: as the role minutebook_service

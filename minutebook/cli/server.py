@@ -1,5 +1,6 @@
 """`minutebook serve`, `info` and `migrate`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -20,6 +21,15 @@ def serve(
     behind_proxy: Annotated[
         bool, Option("--behind-proxy", help="Allow a bind beyond loopback: a proxy terminates TLS.")
     ] = False,
+    tls_cert_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Use TLS on both ports, with this PEM chain.")
+    ] = None,
+    tls_key_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Its key, unless it is in that file.")
+    ] = None,
+    tls_client_ca_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Demand client certificates signed by these.")
+    ] = None,
 ) -> None:
     """Serve the home over gRPC. Its address and token go into the home's server.json."""
     import asyncio
@@ -28,10 +38,22 @@ def serve(
     from minutebook.host.settings import Settings
 
     settings = Settings.load(
-        options.home, grpc=grpc, http=http, roles=roles, behind_proxy=behind_proxy or None
+        options.home,
+        grpc=grpc,
+        http=http,
+        roles=roles,
+        behind_proxy=behind_proxy or None,
+        tls_cert_file=_from_here(tls_cert_file),
+        tls_key_file=_from_here(tls_key_file),
+        tls_client_ca_file=_from_here(tls_client_ca_file),
     )
     host.log_to_stderr()
     asyncio.run(host.serve(settings))
+
+
+def _from_here(path: Path | None) -> Path | None:
+    """A flag's path starts at the working folder, and a setting's at the home."""
+    return path and path.expanduser().absolute()
 
 
 def info(_json: JsonFlag = False) -> None:

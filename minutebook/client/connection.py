@@ -118,7 +118,7 @@ class Connection:
         if address:
             from minutebook.client.remote import Remote
 
-            return Remote(address, self._timeout_seconds)
+            return Remote(address, self._settings, self._timeout_seconds)
         from minutebook.host.embedded import Embedded
 
         return await Embedded.start(self._settings.home)

@@ -5,6 +5,7 @@ process dies, however it dies, so a file that was left behind is known without t
 """
 
 import fcntl
+import ipaddress
 import json
 import os
 import tempfile
@@ -19,6 +20,17 @@ FILE_NAME = "server.json"
 class Address(NamedTuple):
     server: str
     token: str
+    # Only a server that has announced itself says these; for a named one, the settings do.
+    tls: bool | None = None
+    tls_server_name: str = ""
+    mutual_tls: bool = False
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def running_server(home: Path) -> Address | None:
@@ -27,17 +39,23 @@ def running_server(home: Path) -> Address | None:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             announced = json.load(file)
-            return Address(announced["grpc"], announced["token"])
+            return Address(
+                announced["grpc"],
+                announced["token"],
+                announced.get("tls", False),
+                announced.get("tls_server_name", ""),
+                announced.get("mutual_tls", False),
+            )
     return None
 
 
 @contextmanager
-def announcing(home: Path, *, grpc: str, http: str, token: str) -> Iterator[None]:
+def announcing(home: Path, *, grpc: str, http: str, token: str, **tls: object) -> Iterator[None]:
     path = home / FILE_NAME
     descriptor, draft = tempfile.mkstemp(dir=home, prefix=".server-")
     with os.fdopen(descriptor, "w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        json.dump({"grpc": grpc, "http": http, "token": token, "pid": os.getpid()}, file)
+        json.dump({"grpc": grpc, "http": http, "token": token, "pid": os.getpid(), **tls}, file)
         file.flush()
         Path(draft).replace(path)
         try:

@@ -2,13 +2,14 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator
 from typing import Any
 
 import grpc
 
 from minutebook.client.discovery import Address
+from minutebook.client.route import Route
+from minutebook.client.settings import ClientSettings
 from minutebook.domain import errors, limits
 from minutebook.wire import methods, protobuf
 from minutebook.wire.errors import rebuild
@@ -16,6 +17,7 @@ from minutebook.wire.grpc_status import from_status
 from minutebook.wire.methods import Method, Request, Response
 from minutebook.wire.models import Frames, Query, WatchEvents
 
+_NOT_CONNECTED = "failed to connect"
 _OPTIONS = [
     ("grpc.max_receive_message_length", 2 * limits.REQUEST_BYTES.value),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -27,13 +29,14 @@ _OPTIONS = [
 
 
 class Remote:
-    def __init__(self, address: Address, timeout_seconds: float) -> None:
+    def __init__(self, address: Address, settings: ClientSettings, timeout_seconds: float) -> None:
         if not (address.token.isascii() and address.token.isprintable()):
             raise errors.Unauthenticated
         if address.server.startswith(("http://", "https://", "grpc://")):
             raise errors.Misconfigured("Name the server as HOST:PORT, without a scheme.")
-        self._server = address.server
-        self._channel = grpc.aio.insecure_channel(address.server, _OPTIONS)
+        route = Route(address, settings)
+        self._channel = route.channel(_OPTIONS)
+        self._translating = _Translating(address.server, route, timeout_seconds)
         self._headers = (("authorization", f"Bearer {address.token}"),)
         self._timeout_seconds = timeout_seconds
         self._appends: _AppendStream | None = None
@@ -42,7 +45,7 @@ class Remote:
         message = protobuf.encode_request(request, method.name)
         # A query is given time to say `projection_behind`, rather than be taken for lost.
         catching_up = limits.CATCH_UP_SECONDS.value if isinstance(request, Query) else 0
-        with self._translating():
+        async with self._translating:
             if method.name == methods.APPEND.name:
                 async with asyncio.timeout(self._timeout_seconds):
                     answer = await self._append_stream().send(message)
@@ -57,7 +60,7 @@ class Remote:
 
     async def watch(self, request: WatchEvents) -> AsyncGenerator[Frames, None]:
         data = protobuf.encode(request, "WatchRequest").SerializeToString()
-        with self._translating():
+        async with self._translating:
             call: Any = self._channel.unary_stream(methods.WATCH.path)(data, metadata=self._headers)
             try:
                 async for answer in call:
@@ -76,23 +79,43 @@ class Remote:
             self._appends = _AppendStream(stream(metadata=self._headers))
         return self._appends
 
-    @contextmanager
-    def _translating(self) -> Iterator[None]:
-        lost = errors.Unavailable(
-            f"No answer from the server at {self._server}; a command may or may not be stored."
-        )
-        try:
-            yield
-        except grpc.aio.AioRpcError as error:
-            raise from_status(error.code(), error.trailing_metadata()) or lost from None
-        except (TimeoutError, grpc.aio.UsageError):
-            raise lost from None
-        except asyncio.CancelledError:
+
+class _Translating:
+    """Gives gRPC's failures their codes.
+
+    As an `asynccontextmanager`, a loop that shuts down could close it before the watch inside it.
+    """
+
+    def __init__(self, server: str, route: Route, timeout_seconds: float) -> None:
+        self._server = server
+        self._route = route
+        self._timeout_seconds = timeout_seconds
+        self._maybe_delivered = False
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, _kind: object, error: BaseException | None, _frames: object) -> None:
+        if isinstance(error, grpc.aio.AioRpcError):
+            if answer := from_status(error.code(), error.trailing_metadata()):
+                raise answer from None
+            if _NOT_CONNECTED not in (error.details() or ""):
+                self._maybe_delivered = True
+            elif obstacle := await self._route.obstacle(self._timeout_seconds):
+                doubt = " A command may or may not be stored." if self._maybe_delivered else ""
+                raise errors.Misconfigured(obstacle + doubt) from None
+        elif isinstance(error, asyncio.CancelledError):
             # Closing a channel cancels its calls, which their callers did not ask for.
             task = asyncio.current_task()
             if task and task.cancelling():
-                raise
-            raise lost from None
+                return
+        elif isinstance(error, TimeoutError | grpc.aio.UsageError):
+            self._maybe_delivered = True
+        else:
+            return
+        raise errors.Unavailable(
+            f"No answer from the server at {self._server}; a command may or may not be stored."
+        ) from None
 
 
 class _AppendStream:

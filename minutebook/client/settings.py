@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, ValidationError
-from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict, SettingsError
 
 from minutebook.domain.errors import Misconfigured
 from minutebook.domain.values import refusal
@@ -22,6 +22,22 @@ class ClientSettings(BaseSettings):
     home: Path = Field(description="The embedded home; `~/.minutebook` by default.")
     server: str = Field("", description="`HOST:PORT` of the server that clients use.")
     token: str = Field("", repr=False, description="The bearer token for that server.")
+    tls: bool | None = Field(
+        None, description="Reach that server over TLS; implied by any of the next four."
+    )
+    tls_ca_file: Path | None = Field(
+        None, description="Who signed the server's certificate, if the system does not know them."
+    )
+    tls_server_name: str = Field(
+        "", description="The name to expect in that certificate, if it is not the server's host."
+    )
+    client_cert_file: Path | None = Field(
+        None, description="The client's certificate, in PEM, for mutual TLS."
+    )
+    client_key_file: Path | None = Field(None, description="Its key, unless it is in that file.")
+    allow_plaintext: bool = Field(
+        False, description="Let a client send its token beyond loopback without TLS."
+    )
 
     @classmethod
     def load(cls, home: str | os.PathLike[str] | None = None, **given: Any) -> Self:
@@ -33,6 +49,8 @@ class ClientSettings(BaseSettings):
             raise Misconfigured(
                 f"In {FILE_NAME}, the environment or a flag, {refusal(error)}"
             ) from None
+        except SettingsError as error:
+            raise Misconfigured(f"A MINUTEBOOK_ variable is not JSON: {error}.") from None
 
     @classmethod
     def settings_customise_sources(

@@ -278,6 +278,13 @@ class Unavailable(MinutebookError):
     template = "The server is unavailable; retry with the same idempotency key."
 
 
+class IdentityUnavailable(MinutebookError):
+    """The token's issuer is unreachable or answers nonsense, so the token cannot be judged."""
+
+    code = "identity_unavailable"
+    template = "The token's issuer is unavailable; try again. The server's log has the cause."
+
+
 class StorageFull(MinutebookError):
     """The disk refused a write. Everything acknowledged earlier is safe."""
 

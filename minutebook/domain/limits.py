@@ -51,6 +51,22 @@ PAGE_ROWS = Limit("page_rows", 200, "Sessions, hits or usage rows in a page (50 
 PAGE_MESSAGES = Limit("page_messages", 1000, "Messages or events in a page (50 by default)")
 PAGE_BYTES = Limit("page_bytes", 3 * MIB, "Content in a page", "The page ends early")
 
+# What is taken from an OIDC issuer.
+_REFUSED, _NO_ISSUER = "`unauthenticated`", "`identity_unavailable`"
+OIDC_TOKEN_CHARS = Limit("oidc_token_chars", 16 * KIB, "An OIDC token", _REFUSED)
+OIDC_SUBJECT_CHARS = Limit("oidc_subject_chars", 255, "An OIDC token's subject", _REFUSED)
+OIDC_LEEWAY_SECONDS = Limit("oidc_leeway_seconds", 30, "Skew of an issuer's clock", _REFUSED)
+OIDC_FETCH_SECONDS = Limit("oidc_fetch_seconds", 5, "Wait for an issuer's keys", _NO_ISSUER)
+OIDC_ANSWER_BYTES = Limit("oidc_answer_bytes", 256 * KIB, "One answer of an issuer", _NO_ISSUER)
+OIDC_KEYS = Limit("oidc_keys", 100, "Keys of one issuer", _NO_ISSUER)
+OIDC_KEYS_SECONDS = Limit("oidc_keys_seconds", 300, "Age of an issuer's keys", "Fetched again")
+OIDC_REFETCH_SECONDS = Limit(
+    "oidc_refetch_seconds", 5, "Least pause between fetches of keys", "The last outcome stands"
+)
+OIDC_OUTAGE_SECONDS = Limit(
+    "oidc_outage_seconds", 3600, "Age of keys that cannot be fetched again", _NO_ISSUER
+)
+
 # What an export to Parquet holds and waits for.
 EXPORT_FILE_EVENTS = Limit("export_file_events", 250_000, "Events in a file", "The next one begins")
 EXPORT_GROUP_BYTES = Limit("export_group_bytes", 16 * MIB, "Rows in memory", "They are written")

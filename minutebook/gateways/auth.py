@@ -38,7 +38,7 @@ class Proven(NamedTuple):
 
 
 class Door:
-    """Takes the home's token, API tokens and, given `federated`, those of OIDC issuers."""
+    """Takes the home's token, API tokens and, through `federated`, those of OIDC issuers."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Door:
         tokens: Tokens,
         journal: Journal,
         throttle: Throttle,
-        federated: Callable[[str], Awaitable[Proven]] | None = None,
+        federated: Callable[[str], Awaitable[Proven]],
     ) -> None:
         self.throttle = throttle
         self._home_token = home_token.encode()
@@ -95,7 +95,7 @@ class Door:
     async def _prove(self, token: str, method: str) -> Proven:
         if hmac.compare_digest(token.encode(), self._home_token):
             return Proven(self._operator)
-        if self._federated and token.count(".") == 2:
+        if token.count(".") == 2:
             return await self._federated(token)
         if not token.startswith(PREFIX):
             raise errors.Unauthenticated

@@ -31,6 +31,7 @@ Findings = Iterator[Finding]
 
 def examine(settings: Settings) -> Findings:
     yield from _variables()
+    yield from guarded("tls", lambda: _tls(settings))
     if settings.server:
         yield from guarded("server", lambda: _server(settings))
     with ExitStack() as exits:
@@ -61,6 +62,12 @@ def _variables() -> Findings:
         if near and name not in known and not re.search(r"^TEST_|(^|_)(SERVICE|PORT)(_|$)", name):
             detail = f"{variable} is no setting; is {_PREFIX}{near[0]} meant?"
             yield Finding("settings", "warning", detail)
+
+
+def _tls(settings: Settings) -> Findings:
+    if tls := settings.server_tls():
+        until = tls.pair.certificate.not_valid_after_utc
+        yield Finding("tls", "ok", f"The certificate for {tls.name()} lasts until {until:%F}.")
 
 
 def _server(settings: Settings) -> Findings:

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import ipaddress
 import logging
 import signal
 import socket
@@ -15,14 +14,15 @@ from typing import Any
 
 import structlog
 
-from minutebook.client.discovery import announcing, running_server
+from minutebook.client.discovery import announcing, is_loopback, running_server
 from minutebook.domain import limits
 from minutebook.domain.errors import Misconfigured, from_os_error, whereabouts
 from minutebook.gateways.grpc.server import serving_grpc
 from minutebook.gateways.grpc.services import Services
 from minutebook.gateways.probes import serving_probes
+from minutebook.gateways.tls import ServerTls
 from minutebook.host import home
-from minutebook.host.door import door_of
+from minutebook.host.door import door
 from minutebook.host.metrics import Metrics
 from minutebook.host.readiness import Readiness
 from minutebook.host.settings import Settings
@@ -40,8 +40,11 @@ async def serve(settings: Settings) -> None:
 
 
 async def _serve(settings: Settings) -> None:
-    grpc_host, grpc_port = _bind_address(settings.grpc, settings.behind_proxy)
-    http_host, http_port = _bind_address(settings.http, settings.behind_proxy)
+    tls = settings.server_tls()
+    protected = settings.behind_proxy or tls is not None
+    if "gateway" in settings.roles:
+        grpc_host, grpc_port = _bind_address(settings.grpc, protected)
+    http_host, http_port = _bind_address(settings.http, protected)
     if settings.roles == ["relay"] and not settings.kafka_bootstrap:
         raise Misconfigured("A relay needs kafka_bootstrap (MINUTEBOOK_KAFKA_BOOTSTRAP).")
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -55,14 +58,19 @@ async def _serve(settings: Settings) -> None:
         listener = exits.enter_context(_listen(http_host, http_port))
         readiness, metrics = Readiness(stack, settings), Metrics(stack, settings)
         stack.tasks.append(asyncio.create_task(readiness.watch_store(), name="readiness"))
-        await exits.enter_async_context(serving_probes(listener, readiness.problems, metrics.page))
+        probes = serving_probes(listener, readiness.problems, metrics.page, tls)
+        await exits.enter_async_context(probes)
         addresses = {"http": f"{http_host}:{listener.getsockname()[1]}"}
         if "gateway" in settings.roles:
             token = home.access_token(settings)
-            services = Services(stack.api, door_of(stack, settings, token))
-            grpc = serving_grpc(services, f"{grpc_host}:{grpc_port}", readiness.problems)
+            services = Services(
+                stack.api, await exits.enter_async_context(door(stack, settings, token))
+            )
+            grpc = serving_grpc(services, f"{grpc_host}:{grpc_port}", readiness.problems, tls)
             addresses["grpc"] = f"{grpc_host}:{await exits.enter_async_context(grpc)}"
-            await exits.enter_async_context(_announced(settings.home, token=token, **addresses))
+            await exits.enter_async_context(
+                _announced(settings.home, tls, token=token, **addresses)
+            )
         _keep_collections_short()
         _logger.info(
             "ready", extra={"home": str(settings.home), "roles": settings.roles, **addresses}
@@ -75,8 +83,13 @@ async def _serve(settings: Settings) -> None:
 
 
 @asynccontextmanager
-async def _announced(folder: Path, **announcement: str) -> AsyncIterator[None]:
+async def _announced(
+    folder: Path, tls: ServerTls | None, **announcement: Any
+) -> AsyncIterator[None]:
     """A later server on the home takes `server.json` over, and this one takes it back after it."""
+    if tls:
+        mutual = bool(tls.client_authorities)
+        announcement |= {"tls": True, "tls_server_name": tls.name(), "mutual_tls": mutual}
 
     async def take_back() -> None:
         while True:
@@ -133,23 +146,16 @@ def _without_exception_text(_logger: object, _level: str, line: Any) -> Any:
     return line
 
 
-def _bind_address(address: str, behind_proxy: bool) -> tuple[str, int]:
+def _bind_address(address: str, protected: bool) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     if not (host and port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 2**16):
         raise Misconfigured(f"{address!r} is not HOST:PORT, as in 127.0.0.1:7411.")
-    if not (behind_proxy or _is_loopback(host)):
+    if not (protected or is_loopback(host)):
         raise Misconfigured(
             f"{address} is beyond loopback, and the server has no TLS. "
-            "Put a proxy that terminates TLS in front of it, and pass --behind-proxy."
+            "Pass --tls-cert-file and --tls-key-file, or --behind-proxy if a proxy terminates TLS."
         )
     return host, int(port)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _listen(host: str, port: int) -> socket.socket:

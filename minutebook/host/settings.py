@@ -4,13 +4,15 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 from pydantic_settings import NoDecode, SettingsConfigDict
 
 from minutebook.client.kafka_settings import TOPIC_NAME, KafkaSettings
-from minutebook.domain.errors import InvalidArgument
+from minutebook.domain.errors import InvalidArgument, Misconfigured
+from minutebook.gateways.oidc_issuer import Issuer
 
 if TYPE_CHECKING:
+    from minutebook.gateways.tls import ServerTls
     from minutebook.stream.publisher import Topic
 
 Role = Literal["gateway", "relay", "projector", "jobs"]
@@ -31,6 +33,16 @@ class Settings(KafkaSettings):
     )
     behind_proxy: bool = Field(
         False, description="Allow a bind beyond loopback, because a proxy terminates TLS."
+    )
+    tls_cert_file: Path | None = Field(
+        None, description="The server's certificate and its chain, in PEM. Both ports then use TLS."
+    )
+    tls_key_file: Path | None = Field(None, description="Its key, unless it is in that file.")
+    tls_client_ca_file: Path | None = Field(
+        None, description="Demand client certificates that these authorities signed."
+    )
+    oidc: list[Issuer] = Field(
+        [], description="The issuers whose tokens are accepted: `[[oidc]]` tables, or JSON."
     )
     roles: Annotated[list[Role], NoDecode, BeforeValidator(_comma_separated)] = Field(
         ["gateway", "relay", "projector", "jobs"], description="The parts that `serve` runs."
@@ -72,6 +84,33 @@ class Settings(KafkaSettings):
     kafka_replication: int | None = Field(
         None, ge=1, description="For a new topic; the brokers' own default if unset."
     )
+
+    @field_validator("oidc")
+    @classmethod
+    def _distinct_issuers(cls, issuers: list[Issuer], info: ValidationInfo) -> list[Issuer]:
+        if len({each.issuer for each in issuers}) < len(issuers):
+            raise ValueError("an issuer is listed twice")
+        home = info.data["home"]
+        return [
+            each.changed({"ca_file": home / each.ca_file.expanduser()}) if each.ca_file else each
+            for each in issuers
+        ]
+
+    def server_tls(self) -> "ServerTls | None":
+        from minutebook.client import tls
+        from minutebook.gateways.tls import ServerTls  # Loads gRPC.
+
+        pair = tls.key_pair(self, "tls_cert_file", "tls_key_file")
+        clients = tls.path_of(self, "tls_client_ca_file")
+        if pair is None:
+            if clients:
+                raise Misconfigured("tls_client_ca_file needs tls_cert_file.")
+            return None
+        loaded = ServerTls(
+            pair, tls.authorities("tls_client_ca_file", clients) if clients else None
+        )
+        loaded.name()  # Refuses a certificate that no client could verify.
+        return loaded
 
     def topic(self, name: str | None = None) -> "Topic":
         from minutebook.stream.publisher import Topic  # Loads Kafka's client.

@@ -53,6 +53,7 @@ TABLE = {
         Row(e.SearchDisabled, "FAILED_PRECONDITION", 409),
         Row(e.Overloaded, "RESOURCE_EXHAUSTED", 429, retry=True),
         Row(e.Unavailable, "UNAVAILABLE", 503, retry=True),
+        Row(e.IdentityUnavailable, "UNAVAILABLE", 503, retry=True),
         Row(e.StorageFull, "RESOURCE_EXHAUSTED", 507),
         Row(e.StoreTooNew, "FAILED_PRECONDITION", 503),
         Row(e.StoreCorrupt, "DATA_LOSS", 500),

@@ -20,7 +20,7 @@ from minutebook.gateways.api import Api
 from minutebook.gateways.grpc.server import serving_grpc
 from minutebook.gateways.grpc.services import Services
 from minutebook.gateways.probes import serving_probes
-from minutebook.host.door import door_of
+from minutebook.host.door import door
 from minutebook.host.home import access_token
 from minutebook.host.serve import serve
 from minutebook.host.settings import Settings
@@ -172,7 +172,7 @@ def test_health_reflection_and_probes_need_no_token(shared_server):
 async def test_a_process_with_a_problem_is_alive_but_not_ready():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = f"127.0.0.1:{listener.getsockname()[1]}"
-        async with serving_probes(listener, lambda: ["search: storage_full"]):
+        async with serving_probes(listener, lambda: ["search: storage_full"], bytes):
             alive = await asyncio.to_thread(probe, address, "/healthz")
             ready = await asyncio.to_thread(probe, address, "/readyz")
     assert alive == (200, {"status": "ok"})
@@ -208,8 +208,8 @@ async def test_an_unexpected_failure_shows_content_to_neither_caller_nor_log(mon
         raise ValueError(repr(request))
 
     monkeypatch.setattr(Api, "call", fail)
-    async with running(Settings.load()) as stack:
-        services = Services(stack.api, door_of(stack, Settings.load(), "token"))
+    async with running(Settings.load()) as stack, door(stack, Settings.load(), "token") as entry:
+        services = Services(stack.api, entry)
         async with (
             serving_grpc(services, "127.0.0.1:0", stack.problems) as port,
             AsyncClient(f"127.0.0.1:{port}", "token") as book,

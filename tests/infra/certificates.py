@@ -21,20 +21,24 @@ class Certificates:
     client_key: Path
 
 
-def make_certificates(folder):
-    """The server's is for 127.0.0.1 and localhost. Each call makes an unrelated authority."""
+def make_certificates(folder, *, expired=False):
+    """The server's is for 127.0.0.1 and localhost. Each call makes an unrelated authority.
+
+    With `expired`, only the authority is still valid.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     authority_key = ec.generate_private_key(ec.SECP256R1())
     now = datetime.now(UTC)
 
     def certify(name, key, *extensions):
+        lapsed = expired and key is not authority_key
         builder = x509.CertificateBuilder(
             issuer_name=_name("authority"),
             subject_name=_name(name),
             public_key=key.public_key(),
             serial_number=x509.random_serial_number(),
             not_valid_before=now - timedelta(hours=1),
-            not_valid_after=now + timedelta(days=2),
+            not_valid_after=now + (timedelta(minutes=-1) if lapsed else timedelta(days=2)),
         )
         # Python 3.13 verifies strictly, and wants the identifiers and the authority's key usage.
         for extension in (

@@ -12,6 +12,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from minutebook.domain import errors, limits
 from minutebook.gateways.grpc.services import Services
+from minutebook.gateways.tls import ServerTls
 from minutebook.wire.protobuf import POOL
 
 _Health = health_pb2.HealthCheckResponse
@@ -29,7 +30,10 @@ _OPTIONS = [
 
 @asynccontextmanager
 async def serving_grpc(
-    services: Services, address: str, problems: Callable[[], list[str]]
+    services: Services,
+    address: str,
+    problems: Callable[[], list[str]],
+    tls: ServerTls | None = None,
 ) -> AsyncIterator[int]:
     """Yields the port. Leaving the block drains the server."""
     server = grpc.aio.server(options=_OPTIONS)
@@ -45,7 +49,10 @@ async def serving_grpc(
     names = [*handlers, health.SERVICE_NAME, reflection.SERVICE_NAME]
     reflection.enable_server_reflection(names, server, POOL)
     try:
-        port = server.add_insecure_port(address)
+        if tls:
+            port = server.add_secure_port(address, tls.for_grpc())
+        else:
+            port = server.add_insecure_port(address)
     except RuntimeError:
         raise errors.Misconfigured(f"Cannot listen on {address}; is it in use?") from None
 

@@ -1,0 +1,45 @@
+"""The server's certificate, in the forms that its two ports take."""
+
+import ssl
+from dataclasses import dataclass
+
+import grpc
+from cryptography import x509
+
+from minutebook.client.tls import KeyPair
+from minutebook.domain.errors import Misconfigured
+
+
+@dataclass(frozen=True, repr=False)
+class ServerTls:
+    pair: KeyPair
+    client_authorities: str | None
+
+    def for_grpc(self) -> grpc.ServerCredentials:
+        return grpc.ssl_server_credentials(
+            [(self.pair.key_pem, self.pair.chain_pem)],
+            self.client_authorities.encode() if self.client_authorities else None,
+            require_client_auth=bool(self.client_authorities),
+        )
+
+    def for_http(self) -> ssl.SSLContext:
+        """A client's certificate is checked but optional: a kubelet's probe cannot present one."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.pair.load_into(context)
+        if self.client_authorities:
+            context.load_verify_locations(cadata=self.client_authorities)
+            context.verify_mode = ssl.CERT_OPTIONAL
+        return context
+
+    def name(self) -> str:
+        """One that the certificate is good for, which the address that is bound need not be."""
+        for extension in self.pair.certificate.extensions:
+            if isinstance(names := extension.value, x509.SubjectAlternativeName):
+                for host in names.get_values_for_type(x509.DNSName):
+                    return host.replace("*", "any")
+                for address in names.get_values_for_type(x509.IPAddress):
+                    return str(address)
+        raise Misconfigured(
+            f"tls_cert_file: the first certificate in {self.pair.cert_file} names no host; "
+            "it needs a subjectAltName."
+        )

@@ -1,0 +1,104 @@
+"""An OIDC issuer on loopback."""
+
+import json
+import ssl
+import threading
+import time
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import jwt
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+
+AUDIENCE = "minutebook"
+DISCOVERY = "/.well-known/openid-configuration"
+_NEW_KEY = {
+    "ES256": lambda: ec.generate_private_key(ec.SECP256R1()),
+    "EdDSA": ed25519.Ed25519PrivateKey.generate,
+    "RS256": lambda: rsa.generate_private_key(65537, 2048),
+    "PS256": lambda: rsa.generate_private_key(65537, 2048),
+}
+
+
+class LocalIssuer:
+    """Started again, it takes the port that it had. With `certificates`, it speaks https.
+
+    `requests` lists the paths asked for, `answers` replaces a path's (status, headers, body), and
+    clearing `answering` makes requests hang.
+    """
+
+    def __init__(self, algorithm="ES256", certificates=None):
+        self.algorithm = algorithm
+        self.requests, self.answers, self.published = [], {}, []
+        self.answering = threading.Event()
+        self._certificates, self._port, self._server = certificates, 0, None
+        self.rotate()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+
+    @property
+    def url(self):
+        return f"{'https' if self._certificates else 'http'}://127.0.0.1:{self._port}"
+
+    def settings(self, **changes):
+        """An entry for the server's `oidc` setting."""
+        usual = {"tenant": "acme", "default_role": "member"}
+        return {"issuer": self.url, "audience": AUDIENCE, **usual, **changes}
+
+    def token(self, *, headers=None, **claims):
+        """Valid for five minutes, for the subject `alice`. A claim of None is left out."""
+        usual = {"iss": self.url, "aud": AUDIENCE, "sub": "alice", "exp": int(time.time()) + 300}
+        payload = {name: value for name, value in (usual | claims).items() if value is not None}
+        headers = {"kid": self.key_id} if headers is None else headers
+        return jwt.PyJWS().encode(json.dumps(payload).encode(), self._key, self.algorithm, headers)
+
+    def rotate(self, *, keep_old=False):
+        self._key, self.key_id = _NEW_KEY[self.algorithm](), uuid.uuid4().hex
+        public = jwt.get_algorithm_by_name(self.algorithm).to_jwk(self._key.public_key(), True)
+        self.published = [*(self.published if keep_old else []), public | {"kid": self.key_id}]
+
+    def start(self):
+        issuer = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                issuer.requests.append(self.path)
+                issuer.answering.wait(30)
+                status, headers, body = issuer._answer(self.path)
+                self.send_response(status)
+                for name, value in headers.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+            def log_message(self, *_):
+                pass
+
+        self._server = server = ThreadingHTTPServer(("127.0.0.1", self._port), Handler)
+        server.handle_error = lambda *_: None  # A client that has given up hangs up.
+        self._port = server.server_port
+        if pems := self._certificates:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(pems.server_certificate, pems.server_key)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        self.answering.set()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def stop(self):
+        self.answering.set()
+        if self._server:
+            self._server.shutdown()
+            self._server.server_close()
+            self._server = None
+
+    def _answer(self, path):
+        usual = {
+            DISCOVERY: (200, {}, {"issuer": self.url, "jwks_uri": f"{self.url}/keys"}),
+            "/keys": (200, {}, {"keys": self.published}),
+        }
+        return (usual | self.answers).get(path, (404, {}, b""))
