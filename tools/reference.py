@@ -16,6 +16,7 @@ from minutebook.client import options
 from minutebook.domain import limits as all_limits
 from minutebook.domain.catalogue import EVENT_TYPES
 from minutebook.domain.events import Content
+from minutebook.gateways.access import RULES
 from minutebook.host.settings import Settings
 from minutebook.wire.errors import TABLE
 
@@ -48,7 +49,7 @@ def api(descriptors: bytes) -> str:
         "Package `minutebook.v1`. Method `X` takes `XRequest` and answers `XResponse`. "
         "[Running a server](../server.md) covers the token, `grpcurl` and retries."
     )
-    return _page("gRPC API", "proto/", about, *services, "## Messages", *messages)
+    return _page("gRPC API", "proto/", about, *services, *_access(), "## Messages", *messages)
 
 
 def client() -> str:
@@ -162,6 +163,20 @@ def _commands(command: Any, path: str) -> Iterator[str]:
     yield _table(["Argument", "Meaning"], rows) if rows else ""
     for name, child in getattr(command, "commands", {}).items():
         yield from _commands(child, f"{path} {name}")
+
+
+def _access() -> list[str]:
+    rows = [
+        (
+            f"`{method.name}`",
+            rule.act,
+            ", ".join(sorted(rule.own)),
+            ", ".join(sorted(rule.others)) + " (also with `*`)" * rule.whole_tenant,
+        )
+        for method, rule in RULES.items()
+    ]
+    header = ["Method", "Is a", "On their own", "On others' in the tenant"]
+    return ["## Who may call what", _table(header, rows)]
 
 
 def _streams(method: Any) -> str:

@@ -94,6 +94,17 @@ def retry(
         print("No such stream is parked." if stream_id else "No stream is parked.")
 
 
+@projections.command()
+def drop_search(_json: JsonFlag = False) -> None:
+    """Remove the search index and its plain text. A process with search on makes it again."""
+    from minutebook.host.store import remove, tables_of
+    from minutebook.projections import search
+
+    with _opened(read_models=False) as opened:
+        remove(tables_of(search.PROJECTION, _settings(), opened.views, opened.log.database))
+    _report("The search index is gone.", {"name": "search", "dropped": True})
+
+
 @stream.command()
 def backfill(
     topic: Annotated[str, Option(metavar="NAME", help="Created if it does not exist.")],
@@ -137,7 +148,7 @@ def copy(
 ) -> None:
     """Copy the home's log into PostgreSQL, with every position and hash unchanged."""
     from minutebook.client.discovery import running_server
-    from minutebook.host.home import LOG_FILE
+    from minutebook.host.home import COPIED_FILE, LOG_FILE
     from minutebook.host.roles import owns_log
     from minutebook.store import schema
     from minutebook.store.copying import copy_log
@@ -161,6 +172,7 @@ def copy(
             raise errors.Misconfigured(f"To copy, {setting} must name the role that owns the log.")
         _show_progress("rows", copy_log(source, target))
         [(position,)] = target.rows("SELECT coalesce(max(position), 0) FROM events")
+    (settings.home / COPIED_FILE).touch(mode=0o600)
     _report(
         f"The database has the log up to position {position:,}, and its hashes match.\n"
         "Set database_url, and give every process this home's master key. "

@@ -110,7 +110,7 @@ class Connection:
 
     def _locate(self) -> Address | None:
         if self._settings.server:
-            return Address(self._settings.server, self._settings.token)
+            return Address(self._settings.server, self._settings.bearer_token())
         return running_server(self._settings.home)
 
     async def _open(self, address: Address | None) -> Transport:

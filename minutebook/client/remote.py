@@ -32,8 +32,8 @@ class Remote:
     def __init__(self, address: Address, settings: ClientSettings, timeout_seconds: float) -> None:
         if not (address.token.isascii() and address.token.isprintable()):
             raise errors.Unauthenticated
-        if address.server.startswith(("http://", "https://", "grpc://")):
-            raise errors.Misconfigured("Name the server as HOST:PORT, without a scheme.")
+        if address.server.startswith(("http://", "https://", "grpc://")) or "," in address.server:
+            raise errors.Misconfigured("Name the server as one HOST:PORT, without a scheme.")
         route = Route(address, settings)
         self._channel = route.channel(_OPTIONS)
         self._translating = _Translating(address.server, route, timeout_seconds)

@@ -22,6 +22,11 @@ class ClientSettings(BaseSettings):
     home: Path = Field(description="The embedded home; `~/.minutebook` by default.")
     server: str = Field("", description="`HOST:PORT` of the server that clients use.")
     token: str = Field("", repr=False, description="The bearer token for that server.")
+    token_file: Path | None = Field(
+        None,
+        description="A file with a token: the one that a client sends if `token` is unset, and "
+        "that `serve` takes as the home's. Like every path here, it may be relative to the home.",
+    )
     tls: bool | None = Field(
         None, description="Reach that server over TLS; implied by any of the next four."
     )
@@ -38,6 +43,14 @@ class ClientSettings(BaseSettings):
     allow_plaintext: bool = Field(
         False, description="Let a client send its token beyond loopback without TLS."
     )
+
+    def bearer_token(self) -> str:
+        if self.token or not self.token_file:
+            return self.token
+        try:
+            return (self.home / self.token_file.expanduser()).read_text("utf-8-sig").strip()
+        except (OSError, ValueError) as error:
+            raise Misconfigured(f"token_file cannot be read: {error}") from None
 
     @classmethod
     def load(cls, home: str | os.PathLike[str] | None = None, **given: Any) -> Self:

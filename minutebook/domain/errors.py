@@ -197,7 +197,10 @@ class ProjectionBehind(MinutebookError):
     """The read model did not reach the caller's token in time. No stale answer is given."""
 
     code = "projection_behind"
-    template = "The {projection} read model is at position {position} of {wanted}; try again."
+    template = (
+        "The {projection} read model is at position {position} of {wanted}; try again. "
+        "If it stays there, 'minutebook doctor' says why."
+    )
 
 
 class StreamParked(MinutebookError):
@@ -310,7 +313,7 @@ class MasterKeyUnavailable(MinutebookError):
     """The master key is missing or is not this store's. This is never reported as erasure."""
 
     code = "master_key_unavailable"
-    template = "The master key {problem}; put this store's master.key back."
+    template = "The master key {problem}; put this store's back, or name it with master_key_file."
 
 
 class Misconfigured(MinutebookError):

@@ -16,6 +16,7 @@ from minutebook.host.doctor import STALLED_SECONDS, Finding, Findings
 from minutebook.host.settings import Settings
 from minutebook.store.database import Database
 from minutebook.stream.publisher import LARGEST_RECORD_BYTES
+from minutebook.stream.relay import refuse_anothers_topic
 
 _UNEXPLAINED = (KafkaTimeoutError, KafkaConnectionError)
 
@@ -27,6 +28,8 @@ def examine_kafka(settings: Settings, log: Database | None) -> Findings:
         yield Finding("kafka", "ok", f"Brokers: {brokers}, over {settings.kafka_protocol}.")
         if partitions := topic.existing_partitions():
             yield from _topic(admin, topic.name, brokers)
+            if log:
+                refuse_anothers_topic(log, topic)
         elif topic.replication > brokers:
             yield Finding("topic", "failed", f"kafka_replication exceeds the {brokers} brokers.")
         else:
@@ -34,7 +37,10 @@ def examine_kafka(settings: Settings, log: Database | None) -> Findings:
     if log:
         lag, used = progress.of_relay(log, topic.name)
         detail = f"At position {lag.position}, {lag.lag_events} behind."
-        if lag.lag_seconds > STALLED_SECONDS:
+        if not used and (others := log.rows("SELECT topic FROM relays ORDER BY topic")):
+            detail = f"This log is published to {others[0][0]}; is kafka_topic mistyped?"
+            yield Finding("relay", "warning", detail)
+        elif lag.lag_seconds > STALLED_SECONDS:
             yield Finding("relay", "failed", f"{detail} Does any process have the relay role?")
         elif 0 < used < partitions:
             reason = "using the rest would put a stream's events out of order"

@@ -11,7 +11,7 @@ from minutebook.host.settings import Settings
 from minutebook.store.database import Database
 from minutebook.store.sealing import KEY_BYTES, MasterKey
 
-LOG_FILE = "log.db"
+LOG_FILE, COPIED_FILE = "log.db", "copied-to-postgres"
 
 
 def views_folder(settings: Settings) -> Path:

@@ -73,7 +73,13 @@ async def _serve(settings: Settings) -> None:
             )
         _keep_collections_short()
         _logger.info(
-            "ready", extra={"home": str(settings.home), "roles": settings.roles, **addresses}
+            "ready",
+            extra={
+                "home": str(settings.home),
+                "store": stack.store.log.database.dialect,
+                "roles": settings.roles,
+                **addresses,
+            },
         )
         stopping = asyncio.create_task(stop.wait())
         await asyncio.wait([stopping, *stack.tasks], return_when=asyncio.FIRST_COMPLETED)

@@ -57,9 +57,6 @@ class Settings(KafkaSettings):
     master_key_file: Path | None = Field(
         None, description="The master key, if it is not `master.key` in the home."
     )
-    token_file: Path | None = Field(
-        None, description="The token that `serve` accepts, if it is not `token` in the home."
-    )
     calls_per_second: int = Field(
         20_000, ge=0, description="The most that one gateway takes in all; 0 is no limit."
     )

@@ -43,10 +43,20 @@ def opened(settings: Settings, *, read_models: bool = True) -> Iterator[Store]:
                 builders[projection.name] = Builder(projection, tables, log)
                 builders[projection.name].open()
                 discard_abandoned(builders[projection.name], log.database)
-            else:
-                tables.remove()
-                tables.beside().remove()
+            elif views.dialect == "sqlite":
+                remove(tables)
+            elif "projector" in settings.roles and tables.exists():
+                # Left as it is, it would keep the words of sessions deleted from now on.
+                raise errors.Misconfigured(
+                    "search is off here, but the cluster has an index. To switch it off, stop "
+                    "every process that has it on, and run 'minutebook projections drop-search'."
+                )
         yield Store(log, views, builders)
+
+
+def remove(tables: Tables) -> None:
+    tables.remove()
+    tables.beside().remove()
 
 
 def wanted_projections(settings: Settings) -> list[Projection]:
@@ -69,6 +79,11 @@ def log_database(settings: Settings) -> Database:
         raise errors.Misconfigured("views_database_url needs database_url to be set too.")
     if settings.database_url:
         return _postgres(settings.database_url, "database_url")
+    if (marker := settings.home / home.COPIED_FILE).exists():
+        raise errors.Misconfigured(
+            f"This home's log was copied to PostgreSQL. Set database_url, or remove {marker} to "
+            "go on with a log that then parts from the copy."
+        )
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     return Sqlite(settings.home / home.LOG_FILE, durable=True)
 

@@ -13,6 +13,7 @@ from minutebook.projections.builder import Hole, OtherLanes, Stretch
 from minutebook.projections.checkpoints import Mark
 from minutebook.projections.read_model import ReadModel
 from minutebook.projections.worker import RETRY_SECONDS, note_failure
+from minutebook.store import schema
 from minutebook.store.log import Log
 from minutebook.stream.consumer import Member
 from minutebook.stream.publisher import Topic
@@ -39,7 +40,9 @@ class KafkaWorker:
         self._topic = topic
         self._vetting = vetting
         projection = model.builder.projection
-        self.group = f"{topic.name}.{projection.name}.{projection.shape}"
+        # Named for the log too, or a process with the wrong database would take partitions.
+        origin = schema.origin(log.database)[:8]
+        self.group = f"{topic.name}.{origin}.{projection.name}.{projection.shape}"
 
     def run(self, stop: threading.Event) -> None:
         """A worker that cannot reach its databases stays out of the group, for others to go on."""

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaProducer
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import (
     KafkaTimeoutError,
     TopicAlreadyExistsError,
@@ -41,6 +41,12 @@ class Topic:
         if found["error_code"] not in (0, UnknownTopicOrPartitionError.errno):
             raise for_code(found["error_code"])(self.name)
         return len(found["partitions"])
+
+    def has_records(self) -> bool:
+        with closing(connect(KafkaConsumer, **self.options, allow_auto_create_topics=False)) as it:
+            partitions = [TopicPartition(self.name, n) for n in it.partitions_for_topic(self.name)]
+            ends = it.end_offsets(partitions, limits.PUBLISH_SECONDS.value * 1000)
+        return any(ends.values())
 
     def ensure(self) -> int:
         """Create it unless it exists, and return its number of partitions."""

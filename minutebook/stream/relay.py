@@ -45,9 +45,10 @@ class Relay:
                 self.failure = None
             except (KafkaError, OSError, errors.MinutebookError) as error:
                 # The lock has been let go, in case another relay can reach what this one cannot.
-                if self.failure is None:
-                    _logger.error("relay_interrupted", extra=errors.whereabouts(error))
-                self.failure = kafka_failure(error)
+                earlier, self.failure = self.failure, kafka_failure(error)
+                if earlier is None or earlier.code != self.failure.code:
+                    why = {"reason": str(self.failure), **errors.whereabouts(error)}
+                    _logger.error("relay_interrupted", extra=why)
             self.active = False
             stop.wait(_RETRY_SECONDS)
 
@@ -83,6 +84,7 @@ class Relay:
     def _resume(self) -> tuple[int, int]:
         """Partitions added to the topic stay unused, since using them would reorder streams."""
         partitions = self._topic.ensure()
+        refuse_anothers_topic(self._database, self._topic)
         [(lanes, position)] = self._database.rows(
             "INSERT INTO relays VALUES (?, ?, 0) ON CONFLICT (topic) DO UPDATE SET partitions ="
             " CASE WHEN excluded.partitions < relays.partitions"
@@ -100,6 +102,15 @@ class Relay:
                     [acknowledged, self._topic.name, acknowledged],
                 )
         return acknowledged
+
+
+def refuse_anothers_topic(log: Database, topic: Topic) -> None:
+    """One record of a second log would stop every consumer, for as long as it is retained."""
+    if not log.rows("SELECT 1 FROM relays WHERE topic = ?", [topic.name]) and topic.has_records():
+        raise errors.Misconfigured(
+            f"{topic.name} has records, and no relay of this log sent them. "
+            "Check database_url, or set kafka_topic to a new topic."
+        )
 
 
 def backfill(recorder: Recorder, topic: Topic, after: int, through: int) -> Iterator[int]:

@@ -1,15 +1,20 @@
 import asyncio
+import json
+import time
 import uuid
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from infra.cluster import Cluster
 from minutebook import Client
+from minutebook.domain import limits
 from minutebook.domain.rates import Bucket
 from minutebook.gateways.throttle import Rates, Throttle
 from tests.access.conftest import audit_trail
 from tests.api.calls import refused, replayed, texts, user
+from tests.identity.issuer import LocalIssuer
 from tests.processes import wait_until
 
 
@@ -164,3 +169,34 @@ def test_the_overall_limit_counts_everyones_calls():
     assert codes(lambda: throttle.call(uuid.uuid4().hex), 20) == {
         ("rate_limited", "calls_per_second")
     }
+
+
+def test_an_oidc_token_is_a_person_with_a_role_until_it_expires(tmp_path):
+    with LocalIssuer() as issuer, LocalIssuer() as absent:
+        absent.stop()
+        roles = {"role_claim": "groups", "roles": {"compliance": "auditor"}}
+        oidc = json.dumps([issuer.settings(**roles), absent.settings()])
+        with Cluster(tmp_path / "cluster", oidc=oidc) as cluster, ExitStack() as exits:
+            address = cluster.start("gateway,projector").grpc
+
+            def signed_in(token):
+                return exits.enter_context(Client(address, token, timeout_seconds=1))
+
+            session = signed_in(issuer.token()).create_session("Hers")
+            auditor = signed_in(issuer.token(sub="audrey", groups=["compliance"]))
+            assert auditor.get_session(session.id).title == "Hers"
+            assert (auditor.identity().principal.tenant, auditor.identity().credential) == (
+                "acme",
+                "oidc",
+            )
+            with refused("session_not_found"):
+                signed_in(issuer.token(sub="bob")).get_session(session.id)
+            with refused("unauthenticated"):
+                signed_in(issuer.token(aud="another")).identity()
+            with refused("identity_unavailable"):
+                signed_in(absent.token()).identity()
+
+            nearly_over = int(time.time()) - limits.OIDC_LEEWAY_SECONDS.value + 3
+            replayed(watch := signed_in(issuer.token(exp=nearly_over)).watch())
+            with refused("unauthenticated"):
+                next(watch)
