@@ -27,8 +27,9 @@ cluster: .venv/run
 demo-cluster: .venv/run
 	@PYTHONPATH=. $(BIN)/python examples/demo_cluster.py
 
+# Many tests wait for a process or a timeout, so three workers pay even on two cores.
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest -n 3 --dist loadfile
 
 test-interop: setup
 	$(BIN)/pytest -m interop

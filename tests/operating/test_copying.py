@@ -76,11 +76,13 @@ def test_a_copy_has_the_same_rows_and_answers_and_honours_what_the_home_issued(
 
 
 def test_a_second_copy_changes_nothing_and_one_from_a_home_that_moved_on_is_refused(
-    cli, session, database_url
+    cli, home, session, database_url
 ):
     cli("store", "copy", "--to", database_url)
     copied = tables_in(database_url)
     cli("store", "copy", "--to", database_url)
+    assert "was copied" in cli("sessions", "list", status=1).errors
+    (home / "copied-to-postgres").unlink()
     with Client() as book:
         book.append(session, HELLO)
 

@@ -9,8 +9,10 @@ from pathlib import Path
 from jsonschema import Draft202012Validator
 from referencing import Registry, Resource
 
+from minutebook import Client
 from minutebook.client.consumer import Consumer
 from minutebook.domain.catalogue import EVENT_TYPES
+from tests.api.calls import refused
 from tests.processes import COMMAND, Server, wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -49,16 +51,22 @@ def record_every_type(book):
     book.append(session, {"type": "usage", "usage": {"input_tokens": 2}, "response_id": "r"})
     book.update_session(session, archived=True)
     book.delete_session(book.clear_session(session).id)
+    book.transcript_page(session, export=True)
+    book.revoke_token((issued := book.create_token("ada")).token.id)
+    book.list_sessions(owner="*")
+    return issued.secret
 
 
 def test_what_a_relay_publishes_keeps_the_contract(feed, home, monkeypatch):
-    record_every_type(feed.book)
+    revoked = record_every_type(feed.book)
     monkeypatch.setenv("MINUTEBOOK_KAFKA_BOOTSTRAP", feed.settings.kafka_bootstrap)
     monkeypatch.setenv("MINUTEBOOK_KAFKA_TOPIC", feed.topic)
     monkeypatch.setenv("MINUTEBOOK_KAFKA_PARTITIONS", "3")
     feed.settings.topic().ensure()
     server = Server(home).start()
     try:
+        with Client(server.grpc, revoked) as stranger, refused("unauthenticated"):
+            stranger.identity()
         with server.client() as client, Consumer("contract-" + feed.topic, client=client) as reader:
             received = []
             wait_until(
@@ -92,5 +100,6 @@ def test_what_a_relay_publishes_keeps_the_contract(feed, home, monkeypatch):
     assert ran.stdout
     stored = {row.id: feed.log.mapper.to_domain_event(row) for row in feed.rows()}
     assert {event.position: content for event, content in received} == {
-        position: feed.log.open(event, original=True) for position, event in stored.items()
+        position: feed.log.open(event, original=True) if event.type.startswith("session.") else None
+        for position, event in stored.items()
     }
