@@ -56,7 +56,7 @@ class Database(ABC):
 
     @abstractmethod
     def write(self) -> AbstractContextManager[Transaction]:
-        """Holds the one write lock from the start, and commits unless the block raises."""
+        """Every statement runs under the one write lock. Commits unless the block raises."""
 
     def peek(self) -> AbstractContextManager[Transaction]:
         """A connection that leaves the store exactly as it found it."""

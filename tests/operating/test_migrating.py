@@ -41,7 +41,8 @@ def write_and_find(word):
 
 def test_migrations_that_start_together_all_succeed_and_apply_once(database_url, configure):
     configure(database_url=database_url)
-    with closing(Postgres(database_url)) as database, database.write():
+    with closing(Postgres(database_url)) as database, database.write() as holder:
+        holder.flush()
         runs = [subprocess.Popen([*COMMAND, "migrate"]) for _ in range(3)]
         wait_until(lambda: run_sql(database_url, WAITING) == [(3,)], seconds=19)
 
