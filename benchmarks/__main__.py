@@ -19,6 +19,7 @@ import minutebook
 from benchmarks.cluster import clustered
 from benchmarks.corpus import Prose, write_folder
 from benchmarks.figures import Figure
+from benchmarks.verifying import verifying
 from minutebook import Client
 
 COMMAND = str(Path(sys.executable).with_name("minutebook"))
@@ -103,7 +104,13 @@ def starting(scratch: Path) -> Iterator[Figure]:
     yield Figure("minutebook sessions list, no server", f"{seconds:.2f} s")
 
 
-BENCHMARKS = {"start": starting, "import": importing, "append": appending, "cluster": clustered}
+BENCHMARKS = {
+    "start": starting,
+    "import": importing,
+    "append": appending,
+    "verify": verifying,
+    "cluster": clustered,
+}
 
 
 def main() -> None:

@@ -41,6 +41,12 @@ class Shell:
         require(expecting in output, f"the output lacks {expecting!r}")
         return output
 
+    def save(self, *arguments: str, to: str) -> None:
+        print(f"$ minutebook {shlex.join(arguments)} | tee {to}", flush=True)
+        output = self._run(*arguments)
+        print(output, end="")
+        (self._scratch / to).write_text(output, "utf-8")
+
     def rows(self, *arguments: str) -> list[Any]:
         return [json.loads(line) for line in self._run(*arguments, "--json").splitlines()]
 
@@ -149,6 +155,14 @@ def tour(shell: Shell) -> None:
     shell.show("sessions", "rename", fork_id, "Try Decimal instead", expecting="Try Decimal")
     missed, _ = shell.watch(fork_id, "--after", cursor)
     require(missed.count("\n") == 1 and "Try Decimal" in missed, "the watch did not resume")
+
+    explain("Take the public key and a signed checkpoint, to keep away from the server.")
+    shell.save("audit", "key", to="log.pub")
+    shell.save("audit", "checkpoint", to="held.checkpoint")
+
+    explain("Rehash every event, and check the log against that checkpoint.")
+    held = ("--checkpoint", "held.checkpoint", "--key", "log.pub")
+    shell.show("audit", "verify", *held, expecting="Unsigned tail: none")
 
 
 def main() -> None:

@@ -10,6 +10,8 @@ RUN python -m venv /opt/minutebook \
 FROM python:3.11-slim
 RUN groupadd --gid 10001 minutebook \
     && useradd --uid 10001 --gid 10001 --create-home --home-dir /var/lib/minutebook minutebook
+# A named volume takes its owner from the folder that it is mounted on.
+RUN install -d -o 10001 -g 10001 /var/lib/checkpoints
 COPY --from=build /opt/minutebook /opt/minutebook
 # The home is one level below the mount point, so that Minutebook creates it, and makes it private.
 ENV PATH=/opt/minutebook/bin:$PATH \

@@ -47,7 +47,7 @@ class Node(LocalService):
 
 
 class Cluster:
-    """Its nodes share a master key, a token and the given settings, and end with it."""
+    """Its nodes share keys, a token, a checkpoint folder and the settings, and end with it."""
 
     def __init__(self, directory: Path, **settings: object) -> None:
         self.token = secrets.token_hex(32)
@@ -55,10 +55,12 @@ class Cluster:
         self._directory = directory
         directory.mkdir(mode=0o700, exist_ok=True)
         files = {"master_key_file": secrets.token_hex(32), "token_file": self.token}
+        files["signing_key_file"] = secrets.token_hex(32)
         for name, secret in files.items():
             (directory / name).touch(mode=0o600)
             (directory / name).write_text(secret)
-        self.variables = _variables({name: directory / name for name in files} | settings)
+        paths = {name: directory / name for name in (*files, "checkpoint_folder")}
+        self.variables = _variables(paths | settings)
 
     def environment(self, **settings: object) -> dict[str, str]:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("MINUTEBOOK_")}

@@ -116,6 +116,13 @@ services:
   relay:
     <<: *server
     command: serve --roles relay,jobs --http 0.0.0.0:7412 --behind-proxy
+    environment:
+      <<: *environment
+      MINUTEBOOK_SIGNING_KEY_FILE: /run/secrets/signing-key
+      MINUTEBOOK_CHECKPOINT_FOLDER: /var/lib/checkpoints
+    secrets: [master-key, signing-key]
+    volumes:
+      - checkpoints:/var/lib/checkpoints
 
   projector:
     <<: *server
@@ -126,9 +133,12 @@ services:
 secrets:
   master-key:
     file: secrets/master.key
+  signing-key:
+    file: secrets/signing.key
   token:
     file: secrets/token
 
 volumes:
   postgres:
   kafka:
+  checkpoints:

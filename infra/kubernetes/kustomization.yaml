@@ -4,6 +4,7 @@
 #   minutebook-owner       url, and optionally views-url: as the database's owner
 #   minutebook-database    url, and optionally views-url: as the role minutebook_service
 #   minutebook-master-key  master.key: 64 hex digits. Without it, all content is lost.
+#   minutebook-signing-key signing.key: 64 hex digits, which sign the checkpoints
 #   minutebook-token       token: the bearer token that the gateways accept
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization

@@ -9,7 +9,16 @@ from typing import Annotated
 import typer
 
 from minutebook import __version__
-from minutebook.cli import analytics, identity, importing, operating, reading, server, sessions
+from minutebook.cli import (
+    analytics,
+    audit,
+    identity,
+    importing,
+    operating,
+    reading,
+    server,
+    sessions,
+)
 from minutebook.cli.common import JsonFlag, collect_garbage_less, group, options
 from minutebook.domain.errors import MinutebookError, from_os_error
 
@@ -23,14 +32,13 @@ app.command()(analytics.usage)
 app.command()(analytics.export)
 app.add_typer(identity.tokens, name="tokens")
 app.command()(identity.whoami)
-audit = group("Audit the record.")
-audit.command("log")(identity.audit_log)
-app.add_typer(audit, name="audit")
+audit.app.command("log")(identity.audit_log)
 app.command()(identity.principals)
 app.command()(server.serve)
 app.command()(server.info)
 app.command()(server.migrate)
 app.command()(operating.doctor)
+app.add_typer(audit.app, name="audit")
 app.add_typer(operating.projections, name="projections")
 app.add_typer(operating.stream, name="stream")
 app.add_typer(operating.store, name="store")

@@ -175,7 +175,8 @@ def copy(
     (settings.home / COPIED_FILE).touch(mode=0o600)
     _report(
         f"The database has the log up to position {position:,}, and its hashes match.\n"
-        "Set database_url, and give every process this home's master key. "
+        "Set database_url, and give every process this home's master key, "
+        "and the jobs role its signing key and checkpoints, if it has any. "
         "The home's log.db is no longer needed.",
         {"position": position},
     )

@@ -8,6 +8,7 @@ from itertools import chain, groupby
 from typing import Any, Self, Unpack
 
 from minutebook.client import options as o
+from minutebook.client.audit import AuditCalls
 from minutebook.client.connection import Connection
 from minutebook.client.identity import IdentityCalls
 from minutebook.client.items import Items
@@ -26,7 +27,7 @@ from minutebook.wire.methods import Method, Request, Response
 _LATEST = "latest"
 
 
-class AsyncClient(IdentityCalls):
+class AsyncClient(IdentityCalls, AuditCalls):
     """Uses the named server, else the home's running server, else the home itself, in process.
 
     A query sees this client's own writes; until it has made one, or always with `latest`, it sees

@@ -122,6 +122,10 @@ class Client:
     revoke_token = _blocking(AsyncClient.revoke_token)
     tokens = _iterating(AsyncClient.tokens)
     principals = _iterating(AsyncClient.principals)
+    checkpoint = _blocking(AsyncClient.checkpoint)
+    inclusion_proof = _blocking(AsyncClient.inclusion_proof)
+    consistency_proof = _blocking(AsyncClient.consistency_proof)
+    export_bundle = _blocking(AsyncClient.export_bundle)
 
     @contextmanager
     def stream_output(

@@ -316,6 +316,46 @@ class MasterKeyUnavailable(MinutebookError):
     template = "The master key {problem}; put this store's back, or name it with master_key_file."
 
 
+class VerificationFailed(MinutebookError):
+    """The log, a proof or a bundle is not what was recorded; `details` says where."""
+
+    code = "verification_failed"
+
+    @classmethod
+    def at(cls, first: int, problem: str, last: int | None = None) -> "VerificationFailed":
+        last = first if last is None else last
+        where = f"position {first}" if first == last else f"positions {first} to {last}"
+        return cls(f"At {where}, {problem}.", first=first, last=last, problem=problem)
+
+
+class CheckpointUntrusted(MinutebookError):
+    """A checkpoint is malformed, or no trusted key has signed it."""
+
+    code = "checkpoint_untrusted"
+    template = "The checkpoint {problem}."
+
+
+class SigningRefused(MinutebookError):
+    """The log is damaged or contradicts its last checkpoint, so no new one is signed."""
+
+    code = "signing_refused"
+    template = "The signer refuses this log. {problem} Run 'minutebook audit verify'."
+
+
+class SigningKeyUnavailable(MinutebookError):
+    """The signing key is missing or is not this log's. A second one is never made."""
+
+    code = "signing_key_unavailable"
+    template = "The signing key {problem}; set signing_key_file to this log's."
+
+
+class NotSignedYet(MinutebookError):
+    """No checkpoint reaches that far, and this gateway cannot sign one that does."""
+
+    code = "not_signed_yet"
+    template = "No checkpoint covers position {position} yet; the jobs role signs them."
+
+
 class Misconfigured(MinutebookError):
     """A setting cannot be used as it stands."""
 

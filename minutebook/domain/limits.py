@@ -72,6 +72,16 @@ EXPORT_FILE_EVENTS = Limit("export_file_events", 250_000, "Events in a file", "T
 EXPORT_GROUP_BYTES = Limit("export_group_bytes", 16 * MIB, "Rows in memory", "They are written")
 EXPORT_LOCK_SECONDS = Limit("export_lock_seconds", 30, "Wait for another export", "`overloaded`")
 
+# Checkpoints and bundles.
+NOTE_BYTES = Limit("note_bytes", 128 * KIB, "A signed checkpoint", "`checkpoint_untrusted`")
+BUNDLE_LINE_BYTES = Limit("bundle_line_bytes", 2 * MIB, "A bundle's line", "`verification_failed`")
+RECENT_CHECKPOINTS = Limit(
+    "recent_checkpoints", 100, "Checkpoints that are all kept", "16 stay per doubling of the log"
+)
+RECHECK_EVENTS = Limit(
+    "recheck_events", 16_384, "Signed events that the signer rehashes a round", "The next goes on"
+)
+
 # What the server holds and waits for.
 OPEN_CALLS = Limit(
     "open_calls",

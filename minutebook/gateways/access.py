@@ -38,6 +38,7 @@ _RECORD = Rule("write", _WRITERS, _ADMIN | {"runner"})
 _MANAGE = Rule("write", _WRITERS, _ADMIN)
 _READ_BY_ID = Rule("read", _READERS, _OVERSEERS | {"runner"})
 _READ = Rule("read", _READERS, _OVERSEERS)
+_EXPORT = _READ._replace(act="export")
 _FACTS = Rule("read", _ANYONE, _OVERSEERS | {"analyst"}, whole_tenant=True)
 
 RULES: dict[Method[Any, Any], Rule] = {
@@ -56,7 +57,13 @@ RULES: dict[Method[Any, Any], Rule] = {
     methods.LIST_EVENTS: _READ,
     methods.WATCH: _READ,
     methods.LIST_SOURCES: _READ,
-    methods.READ_SOURCE: _READ._replace(act="export"),
+    methods.READ_SOURCE: _EXPORT,
+    methods.GET_EVIDENCE: _EXPORT,
+    methods.LIST_EVIDENCE: _EXPORT,
+    methods.GET_EVIDENCE_CHUNK: _EXPORT,
+    methods.GET_INCLUSION_PROOF: _READ,
+    methods.GET_CONSISTENCY_PROOF: Rule("read", _ANYONE),
+    methods.GET_CHECKPOINT: Rule("read", _ANYONE),
     methods.READ_LOG: _FACTS,
     methods.GET_USAGE: _FACTS,
     methods.GET_SERVER_INFO: Rule("read", _ANYONE),

@@ -18,6 +18,7 @@ from minutebook.domain.session.lifecycle import existing_version
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
 from minutebook.gateways.access import Gate
+from minutebook.gateways.proofs import Proofs
 from minutebook.projections import inventory, search, sources, transcript, usage_report
 from minutebook.projections.read_model import ReadModel, Snapshot
 from minutebook.projections.rows import row_of
@@ -43,6 +44,7 @@ FEATURES = (
     "usage",
     "read_log",
     "identity",
+    "proofs",
 )
 
 
@@ -55,6 +57,7 @@ class Api:
         models: Mapping[str, ReadModel],
         gate: Gate,
         tokens: Tokens,
+        proofs: Proofs,
     ) -> None:
         self.watchers = 0
         self.on_answer: Callable[[str, str, float], object] = lambda _method, _code, _seconds: None
@@ -89,6 +92,7 @@ class Api:
             methods.LIST_TOKENS: lambda caller, query: to_thread(tokens.page, caller, query),
             methods.CREATE_TOKEN: tokens.create,
             methods.REVOKE_TOKEN: tokens.revoke,
+            **proofs.handlers(),
         }
 
     async def call(

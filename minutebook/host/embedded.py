@@ -34,6 +34,9 @@ class Embedded:
         settings.roles = [] if settings.write_only else ["projector", "jobs"]
         # A process that comes and goes would rebalance the workers' groups each time.
         settings.kafka_bootstrap = ""
+        if settings.database_url:
+            # Unasked, it could make the log's one signing key in a home that no server can read.
+            settings.checkpoint_seconds = 0
         return cls(await exits.enter_async_context(running(settings)), exits, settings.write_only)
 
     async def call(self, method: Method[Request, Response], request: Request) -> Response:

@@ -24,7 +24,7 @@ def access_token(settings: Settings) -> str:
     """Outlives the server, so that a client which was given it goes on across a restart."""
     path = settings.home / (settings.token_file or Path("token")).expanduser()
     with suppress(ValueError):
-        if (token := _secret(path)) and token.isascii() and token.isprintable():
+        if (token := secret_in(path)) and token.isascii() and token.isprintable():
             return token
     raise errors.Misconfigured(f"{path} holds no usable token; remove it to have a new one made.")
 
@@ -40,12 +40,12 @@ def master_key(settings: Settings, database: Database) -> MasterKey:
     if in_use and not path.exists():
         raise errors.MasterKeyUnavailable(problem=f"is not at {path}")
     with suppress(ValueError):
-        if len(secret := bytes.fromhex(_secret(path))) == KEY_BYTES:
+        if len(secret := bytes.fromhex(secret_in(path))) == KEY_BYTES:
             return MasterKey(secret)
     raise errors.MasterKeyUnavailable(problem=f"at {path} is not 64 hexadecimal digits")
 
 
-def _secret(path: Path) -> str:
+def secret_in(path: Path) -> str:
     """Read a secret, making it first if need be. Of two processes that race, one wins."""
     if not path.exists():
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -62,6 +62,8 @@ class Metrics(Collector):
         yield _gauge("watchers", "Open watches", self._stack.api.watchers)
         if relay := self._stack.relay:
             yield _gauge("relay_active", "Whether this is the relay that publishes", relay.active)
+        if signer := self._stack.signer:
+            yield _gauge("signer_failing", "Whether its last round failed", bool(signer.failure))
         try:
             stored = list(self._stored())
         except MinutebookError:

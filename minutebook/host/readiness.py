@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from minutebook.domain.errors import MinutebookError
+from minutebook.domain.errors import MinutebookError, SigningKeyUnavailable, SigningRefused
 from minutebook.host.settings import Settings
 from minutebook.host.stack import Stack
 
 _CHECK_EVERY_SECONDS = 1.0
 _ANSWER_SECONDS = 5.0
+_LASTING = (SigningRefused, SigningKeyUnavailable)
 
 
 class Readiness:
@@ -17,12 +18,19 @@ class Readiness:
 
     def __init__(self, stack: Stack, settings: Settings) -> None:
         self._stack = stack
-        self._needs_kafka = "gateway" not in settings.roles
+        self._background = "gateway" not in settings.roles
         self._of_store: list[str] = []
 
     def problems(self) -> list[str]:
-        of_kafka = self._stack.kafka_problems() if self._needs_kafka else []
-        return self._of_store + self._stack.problems() + of_kafka
+        of_kafka = self._stack.kafka_problems() if self._background else []
+        failure = self._stack.signer.failure if self._stack.signer else None
+        # Taking a gateway out of service for this would stop the recording as well.
+        of_signer = (
+            [f"signer: {failure.code}"]
+            if isinstance(failure, _LASTING) and self._background
+            else []
+        )
+        return self._of_store + self._stack.problems() + of_kafka + of_signer
 
     async def watch_store(self) -> None:
         # In the threads that calls queue for, a busy server would take its database for silent.

@@ -69,6 +69,15 @@ class Settings(KafkaSettings):
     principal_watches: int = Field(
         2000, ge=0, description="Watches that one person or service may have open on a gateway."
     )
+    signing_key_file: Path | None = Field(
+        None, description="The key that signs checkpoints, if it is not `signing.key` in the home."
+    )
+    checkpoint_folder: Path | None = Field(
+        None, description="Where checkpoints go, if not to `checkpoints` in the home."
+    )
+    checkpoint_seconds: float = Field(
+        60, ge=0, le=86_400, description="The time between checkpoints; 0 signs only on request."
+    )
     database_url: str = Field(
         "", repr=False, description="A PostgreSQL database for the log, instead of the home."
     )

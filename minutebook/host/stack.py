@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from minutebook.commands.executor import Executor
@@ -17,9 +18,12 @@ from minutebook.domain.events import HOME_CREDENTIAL, Caller
 from minutebook.domain.identity import HOME_ISSUER
 from minutebook.gateways.access import Gate
 from minutebook.gateways.api import Api
+from minutebook.gateways.proofs import Proofs
+from minutebook.host import signing
 from minutebook.host.settings import Settings
 from minutebook.host.store import Store, opened
 from minutebook.jobs.housekeeping import keep_house
+from minutebook.jobs.signer import Signer
 from minutebook.projections.read_model import ReadModel
 from minutebook.projections.worker import follow_log, keep_up
 from minutebook.store.committer import Committer
@@ -44,6 +48,7 @@ class Stack:
     committer: Committer
     follower: Follower
     models: dict[str, ReadModel]
+    signer: Signer | None = None
     relay: "Relay | None" = None
     kafka_workers: "dict[str, KafkaWorker]" = field(default_factory=dict)
     tasks: list[asyncio.Task[None]] = field(default_factory=list)
@@ -78,12 +83,16 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         commands = SessionCommands(log, executor)
         models = {name: ReadModel(builder) for name, builder in store.builders.items()}
         tokens, journal = Tokens(log, committer), Journal(committer)
-        api = Api(log, commands, follower, models, Gate(log, journal), tokens)
-        stack = Stack(store, api, owner, tokens, journal, committer, follower, models)
+        signer = signing.signer(settings, log.database)
+        proofs = Proofs(log, signer.sign if signer else None)
+        api = Api(log, commands, follower, models, Gate(log, journal), tokens, proofs)
+        stack = Stack(store, api, owner, tokens, journal, committer, follower, models, signer)
         loops = _kafka_loops(stack, settings) if settings.kafka_bootstrap else {}
         loops |= _log_loops(stack, settings)
         if "jobs" in settings.roles:
             loops["housekeeping"] = keep_house(log, commands)
+            if signer and settings.checkpoint_seconds:
+                loops["signer"] = _in_thread(partial(signer.run, settings.checkpoint_seconds))
         stack.tasks += [asyncio.create_task(loop, name=name) for name, loop in loops.items()]
         try:
             yield stack
@@ -122,6 +131,7 @@ def _log_loops(stack: Stack, settings: Settings) -> Loops:
 
 def _kafka_loops(stack: Stack, settings: Settings) -> Loops:
     from minutebook.projections.kafka_worker import KafkaWorker
+    from minutebook.stream.announcer import Announcer
     from minutebook.stream.relay import Relay
     from minutebook.stream.vetting import Vetting
 
@@ -131,6 +141,8 @@ def _kafka_loops(stack: Stack, settings: Settings) -> Loops:
         stack.relay = relay = Relay(log.database, log.recorder, topic)
         loops["relay"] = _in_thread(relay.run)
         loops["relay_wakeup"] = log.database.listen(LOG_CHANNEL, relay.log_grew.set, own=True)
+    if signer := stack.signer:
+        loops["announcer"] = _in_thread(Announcer(topic, lambda: signer.latest).run)
     for name, model in stack.models.items() if "projector" in settings.roles else ():
         stack.kafka_workers[name] = worker = KafkaWorker(model, log, topic, vetting)
         loops[name] = _in_thread(worker.run)

@@ -70,6 +70,17 @@ class BlobStore:
             raise errors.BlobNotFound
         return key.open(rows[0][0], _place(*this, number))
 
+    def chunk_by_id(self, key: Key, id_: str, number: int) -> tuple[bytes, bool]:
+        """A chunk of a blob that an envelope lists, and whether it is the last."""
+        sql = "SELECT sealed, size FROM blob_chunks JOIN blobs USING (stream_id, blob_id)"
+        rows = self._database.rows(
+            f"{sql} WHERE {_THIS_BLOB} AND number = ?", [key.id, id_, number]
+        )
+        if not rows:
+            raise errors.BlobNotFound
+        sealed, size = rows[0]
+        return key.open(sealed, _place(key.id, id_, number)), (number + 1) * CHUNK_BYTES >= size
+
     def chunks(self, key: Key, blob: Blob) -> Iterator[bytes]:
         return (self.chunk(key, blob, number) for number in range(blob.chunk_count))
 

@@ -106,6 +106,10 @@ class Publisher:
         """`at` is the event at `position`. A consumer that has missed something then finds out."""
         self._confirm([self._send(lane, at, watermark=True) for lane in range(len(self._told))])
 
+    def publish_text(self, key: str, text: str) -> None:
+        """One record that is no event, for a topic that holds none."""
+        self._confirm([self._producer.send(self._topic, text.encode(), key.encode(), partition=0)])
+
     def close(self) -> None:
         try:
             self._producer.close(timeout=0)

@@ -58,6 +58,11 @@ TABLE = {
         Row(e.StoreTooNew, "FAILED_PRECONDITION", 503),
         Row(e.StoreCorrupt, "DATA_LOSS", 500),
         Row(e.MasterKeyUnavailable, "FAILED_PRECONDITION", 503),
+        Row(e.VerificationFailed, "DATA_LOSS", 500),
+        Row(e.CheckpointUntrusted, "FAILED_PRECONDITION", 409),
+        Row(e.SigningRefused, "DATA_LOSS", 500),
+        Row(e.SigningKeyUnavailable, "FAILED_PRECONDITION", 503),
+        Row(e.NotSignedYet, "FAILED_PRECONDITION", 409),
         Row(e.Misconfigured, "FAILED_PRECONDITION", 500),
         Row(e.MinutebookError, "INTERNAL", 500),
     )

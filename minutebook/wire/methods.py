@@ -7,6 +7,7 @@ from minutebook.domain.session import commands as c
 from minutebook.domain.values import Model
 from minutebook.wire import identity as i
 from minutebook.wire import models as m
+from minutebook.wire import proofs as p
 
 API_MAJOR = 1
 
@@ -51,6 +52,17 @@ LIST_PRINCIPALS = Method(_IDENTITY, "ListPrincipals", i.ListPrincipals, i.Princi
 CREATE_TOKEN = Method(_IDENTITY, "CreateToken", i.CreateToken, i.IssuedToken)
 REVOKE_TOKEN = Method(_IDENTITY, "RevokeToken", i.RevokeToken, i.Revoked)
 LIST_TOKENS = Method(_IDENTITY, "ListTokens", i.ListTokens, i.TokenPage)
+
+_AUDIT = "AuditService"
+
+GET_CHECKPOINT = Method(_AUDIT, "GetCheckpoint", p.GetCheckpoint, p.SignedCheckpoint)
+GET_INCLUSION_PROOF = Method(_AUDIT, "GetInclusionProof", p.GetInclusionProof, p.InclusionProof)
+GET_CONSISTENCY_PROOF = Method(
+    _AUDIT, "GetConsistencyProof", p.GetConsistencyProof, p.ConsistencyProof
+)
+GET_EVIDENCE = Method(_AUDIT, "GetEvidence", p.GetEvidence, p.Evidence)
+LIST_EVIDENCE = Method(_AUDIT, "ListEvidence", p.ListEvidence, p.EvidencePage)
+GET_EVIDENCE_CHUNK = Method(_AUDIT, "GetEvidenceChunk", p.GetEvidenceChunk, p.EvidenceChunk)
 
 UNARY: tuple[Method[Any, Any], ...] = tuple(
     method for method in list(globals().values()) if isinstance(method, Method)

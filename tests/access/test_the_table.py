@@ -21,6 +21,10 @@ REQUIRED = {
     "entries": [{"type": "message", **user("added")}],
     "blob": {"sha256": hashlib.sha256(BODY).hexdigest(), "size": len(BODY)},
     "version": 1,
+    "stream_id": NOBODY,
+    "blob_id": "",
+    "tree_size": 1,
+    "old_size": 1,
     "subject": "somebody",
     "id": NOBODY,
     "session_id": NOBODY,
@@ -28,6 +32,7 @@ REQUIRED = {
 USUAL = {"text": "needle", "data": BODY, "token": "latest", "by": ["owner", "project", "tool"]}
 # A position says how busy the log is, and nothing else.
 OF_THE_LOG = {"head", "cursor", "position", "projections"}
+OF_THE_WHOLE_LOG = {methods.READ_LOG, methods.GET_CHECKPOINT, methods.GET_CONSISTENCY_PROOF}
 
 
 def ask(book, method, **given):
@@ -53,7 +58,7 @@ def record(book, tmp_path):
     book.create_session("needle", key="needle", project="needle", labels={"needle": ""})
     session = report.session_id
     return {
-        **dict.fromkeys(("session_id", "parent_id"), session),
+        **dict.fromkeys(("session_id", "parent_id", "stream_id"), session),
         **dict.fromkeys(("owner", "actor"), book.id),
         "id_prefix": session[:8],
         "id": book.issued.token.id,
@@ -69,7 +74,7 @@ def test_every_rpc_has_a_rule():
 def test_a_stranger_learns_nothing_and_changes_nothing(role, tenant, new_tenant, tmp_path):
     victim, auditor = tenant.client("ada"), tenant.client("auditor", "auditor")
     stranger = new_tenant().client("ada", role) if role in ROLES else tenant.client("mallory")
-    reads = [m for m in RULES if RULES[m].act != "write" and m is not methods.READ_LOG]
+    reads = [m for m in RULES if RULES[m].act != "write" and m not in OF_THE_WHOLE_LOG]
 
     def view():
         wide = [m for m in reads if "owner" in m.request.model_fields]
@@ -117,7 +122,10 @@ def test_what_each_role_may_do_to_a_colleagues_session(role, tenant, tmp_path):
     by_id.sort(key=lambda method: method is methods.DELETE_SESSION)
     reached = set()
     for method in by_id:
-        answer, missing = (ask(colleague, method, session_id=id_) for id_ in (session, NOBODY))
+        fields = {"session_id", "stream_id"} & method.request.model_fields.keys()
+        answer, missing = (
+            ask(colleague, method, **dict.fromkeys(fields, id_)) for id_ in (session, NOBODY)
+        )
         # A runner's own log has its reads of the session, and nothing else of it.
         if answer != missing and (method is not methods.READ_LOG or "session.created" in answer):
             reached.add(method.name)

@@ -34,7 +34,7 @@ def test_both_clients_have_the_same_methods_with_the_same_parameters():
     def surface(client):
         return {
             name: inspect.signature(method).parameters
-            for name, method in vars(client).items()
+            for name, method in inspect.getmembers(client)
             if name == "__init__" or not name.startswith("_")
         }
 

@@ -6,3 +6,5 @@ GRANT INSERT, DELETE ON contents, claims, blob_chunks TO {role};
 GRANT INSERT, UPDATE (wrapped) ON keys TO {role};
 GRANT INSERT, UPDATE ON relays TO {role};
 GRANT INSERT, UPDATE, DELETE ON idempotency, blobs TO {role};
+GRANT INSERT, UPDATE (hash) ON tree_nodes TO {role};
+GRANT INSERT, UPDATE (checkpoint, refusal) ON signer TO {role};

@@ -133,3 +133,19 @@ CREATE TABLE relays (
     partitions bigint NOT NULL,
     position   bigint NOT NULL
 );
+
+-- Every fourth level of the Merkle tree: a cache for proofs, which the signer fills.
+CREATE TABLE tree_nodes (
+    level  bigint NOT NULL,
+    number bigint NOT NULL,
+    hash   bytea NOT NULL,
+    PRIMARY KEY (level, number)
+);
+
+-- For gateways and other signers. The checkpoints that count are outside the database.
+CREATE TABLE signer (
+    id         bigint PRIMARY KEY CHECK (id = 1),
+    public_key text NOT NULL,
+    checkpoint text,
+    refusal    text
+);

@@ -112,3 +112,19 @@ CREATE TABLE relays (
     partitions INTEGER NOT NULL,
     position   INTEGER NOT NULL
 ) STRICT;
+
+-- Every fourth level of the Merkle tree: a cache for proofs, which the signer fills.
+CREATE TABLE tree_nodes (
+    level  INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    hash   BLOB NOT NULL,
+    PRIMARY KEY (level, number)
+) STRICT, WITHOUT ROWID;
+
+-- For gateways and other signers. The checkpoints that count are outside the database.
+CREATE TABLE signer (
+    id         INTEGER PRIMARY KEY CHECK (id = 1),
+    public_key TEXT NOT NULL,
+    checkpoint TEXT,
+    refusal    TEXT
+) STRICT;

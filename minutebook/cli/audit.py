@@ -1,0 +1,208 @@
+"""`minutebook audit`: checkpoints, verification and bundles."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from minutebook.cli.common import JsonFlag, SessionId, client, group, options, resolve
+from minutebook.cli.operating import _report, _settings, _show_progress
+from minutebook.domain import errors
+
+if TYPE_CHECKING:
+    from minutebook.store.checkpoints import Folder
+    from minutebook.store.database import Database
+    from minutebook.wire.notes import Checkpoint, PublicKey
+
+app = group("Prove that the record is unaltered.")
+
+_KEY_HELP = "A public key, or a file that holds one. May be repeated."
+_NO_CHECKPOINT = (
+    "No checkpoint was checked, so this shows only that the log agrees with itself: "
+    "not that it was never rewritten or cut short."
+)
+_FOLDERS_CHECKPOINTS = (
+    "The checkpoints are the server's own. Someone who can change that folder too could have "
+    "rewritten the log unseen; keep one elsewhere and pass it with --checkpoint."
+)
+_SERVERS_KEY = "The public key is the server's own word; pass yours with --key."
+
+
+@app.command()
+def checkpoint(_json: JsonFlag = False) -> None:
+    """Print a signed checkpoint of the log. Keep it where the log's administrators cannot."""
+    from minutebook.cli import terminal
+
+    with client() as book:
+        signed = book.checkpoint()
+    if options.json:
+        return terminal.print_json(signed)
+    terminal.write([signed.note.encode()])
+    if signed.unsigned_events:
+        terminal.complain(f"Not covered yet: {terminal.counted(signed.unsigned_events, 'event')}.")
+
+
+@app.command()
+def key(_json: JsonFlag = False) -> None:
+    """Print the public key that checkpoints are verified with."""
+    with client() as book:
+        public_key = book.checkpoint(stored=True).public_key
+    _report(public_key, {"public_key": public_key})
+
+
+@app.command()
+def verify(
+    files: Annotated[
+        list[Path] | None,
+        Option("--checkpoint", metavar="FILE", help="May be repeated; the folder's by default."),
+    ] = None,
+    keys: Annotated[list[str] | None, Option("--key", metavar="KEY", help=_KEY_HELP)] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Rehash the whole log and check it against checkpoints. It reads the database directly."""
+    from minutebook.cli.terminal import counted
+    from minutebook.host.signing import checkpoint_folder
+    from minutebook.host.store import log_database
+    from minutebook.store.checkpoints import read_note
+    from minutebook.store.verifying import Verification
+
+    settings = _settings()
+    folder = checkpoint_folder(settings)
+    with _failure_as_json(), closing(log_database(settings)) as database:
+        _check_schema(database)
+        notes = [(file, read_note(file)) for file in files] if files else list(folder.notes())
+        trusted = _public_keys(keys) if keys else _servers_key(folder, database) if notes else []
+        check = Verification(database, [_opened(*each, trusted) for each in notes])
+        _show_progress("events", check.run())
+    events, signed = check.tree.size, check.signed
+    caveats = [] if files else [_FOLDERS_CHECKPOINTS if notes else _NO_CHECKPOINT]
+    caveats += [_SERVERS_KEY] if notes and not keys else []
+    if check.last_erasure > signed:
+        caveats.append(f"No checkpoint covers the erasure at position {check.last_erasure:,}.")
+    tail = f"positions {signed + 1:,} to {events:,}" if events > signed else "none"
+    lines = [
+        f"Verified {counted(events, 'event')} against "
+        f"{counted(len(check.checkpoints), 'checkpoint')}.",
+        f"Unsigned tail: {tail}.",
+        *[f"Erased and accounted for: the content of {counted(check.erased, 'event')}."]
+        * bool(check.erased),
+    ]
+    row = {"ok": True, "events": events, "checkpoints": len(check.checkpoints), "signed": signed}
+    row |= {"unsigned_events": events - signed, "erased_contents": check.erased}
+    _report("\n".join(lines + caveats), {**row, "caveats": caveats})
+
+
+@app.command()
+def bundle(
+    session_id: SessionId,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="A new file; ID.bundle by default."),
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Export a session's events, keys, blobs and proofs, for checking offline."""
+    from minutebook.cli.terminal import counted
+
+    with client() as book:
+        session_id = resolve(book, session_id)
+        done = book.export_bundle(session_id, path := output or Path(f"{session_id}.bundle"))
+    lines = [
+        f"{path} has {counted(done.events, 'event')}, up to version {done.version:,}.",
+        "It holds the session's key, and no erasure will reach it.",
+    ]
+    if done.ancestors:
+        lines.append(
+            f"It also holds the keys of {counted(len(done.ancestors), 'ancestor')}. They open what "
+            "was written there after the fork too, for anyone who gets those sealed bytes."
+        )
+    if done.unsigned_versions:
+        lines.append(f"Left out, as not signed yet: {counted(done.unsigned_versions, 'event')}.")
+    _report("\n".join(lines), {"session_id": session_id, "path": str(path), **done._asdict()})
+
+
+@app.command("verify-bundle")
+def verify_bundle(
+    file: Annotated[Path, Argument(metavar="FILE", help="What 'audit bundle' wrote.")],
+    keys: Annotated[list[str], Option("--key", metavar="KEY", help=_KEY_HELP)],
+    _json: JsonFlag = False,
+) -> None:
+    """Check a bundle with only the public key: no server, database or home."""
+    from minutebook.cli.terminal import counted
+    from minutebook.store.bundle_check import check_bundle
+
+    with _failure_as_json(), file.open("rb") as opened:
+        done = check_bundle(opened, _public_keys(keys))
+    lines = [
+        f"Verified session {done.session_id} up to version {done.version:,}: "
+        f"{counted(done.events, 'event')} and {counted(done.blobs, 'blob')}, "
+        f"with {counted(len(done.ancestors), 'ancestor')}.",
+        f"They are in the log {done.origin} at size {done.tree_size:,}.",
+        *(f"The content of {stream_id} was erased." for stream_id in done.erased_streams),
+        "A bundle cannot show that the session has no later version.",
+    ]
+    _report("\n".join(lines), {"ok": True, **done._asdict()})
+
+
+@contextmanager
+def _failure_as_json() -> Iterator[None]:
+    from minutebook.cli import terminal
+
+    try:
+        yield
+    except (errors.VerificationFailed, errors.CheckpointUntrusted) as error:
+        if options.json:
+            facts = {k: v if k == "problem" else int(v) for k, v in error.details.items()}
+            terminal.print_json({"ok": False, "code": error.code, **facts})
+        raise
+
+
+def _check_schema(database: "Database") -> None:
+    """Opening the store in the usual way would create or migrate it."""
+    from minutebook.store import schema
+
+    found, known = schema.applied(database), len(schema.migrations(database.dialect))
+    if found > known:
+        raise errors.StoreTooNew(found=found, known=known)
+    if not found:
+        raise errors.Misconfigured("That database holds no log.")
+
+
+def _public_keys(given: list[str]) -> list["PublicKey"]:
+    from minutebook.store.checkpoints import read_note
+    from minutebook.wire.notes import PublicKey
+
+    texts = [read_note(Path(each)) if os.path.exists(each) else each for each in given]
+    return [PublicKey.parse(_unwrapped(text, "public_key")) for text in texts]
+
+
+def _servers_key(folder: "Folder", database: "Database") -> list["PublicKey"]:
+    from minutebook.wire.notes import PublicKey
+
+    if text := folder.public_key():
+        return [PublicKey.parse(text)]
+    with database.peek() as tx:
+        if rows := tx.execute("SELECT public_key FROM signer").fetchall():
+            return [PublicKey.parse(rows[0][0])]
+    raise errors.CheckpointUntrusted(problem="has no public key here; pass one with --key")
+
+
+def _opened(file: Path, note: str, keys: list["PublicKey"]) -> "Checkpoint":
+    from minutebook.wire.notes import Checkpoint
+
+    try:
+        return Checkpoint.verified(_unwrapped(note, "note"), keys)
+    except errors.CheckpointUntrusted as error:
+        problem = f"in {file} {error.details['problem']}"
+        raise errors.CheckpointUntrusted(problem=problem) from None
+
+
+def _unwrapped(text: str, field: str) -> str:
+    """What was saved with --json serves as well."""
+    with suppress(ValueError, KeyError, TypeError, RecursionError):
+        return str(json.loads(text)[field])
+    return text

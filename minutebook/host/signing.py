@@ -1,0 +1,34 @@
+"""The signer's key and folder, as the settings name them."""
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from minutebook.domain import errors
+from minutebook.host import home
+from minutebook.host.settings import Settings
+from minutebook.jobs.signer import Signer
+from minutebook.store.checkpoints import Folder
+from minutebook.store.database import Database
+from minutebook.store.sealing import KEY_BYTES
+
+
+def checkpoint_folder(settings: Settings) -> Folder:
+    return Folder(settings.home / (settings.checkpoint_folder or Path("checkpoints")).expanduser())
+
+
+def signer(settings: Settings, database: Database) -> Signer | None:
+    """For the jobs role, and for a process that only writes. No file is touched until it signs."""
+    if settings.roles and "jobs" not in settings.roles:
+        return None
+    path = settings.home / (settings.signing_key_file or Path("signing.key")).expanduser()
+    return Signer(database, checkpoint_folder(settings), partial(_seed, path))
+
+
+def _seed(path: Path, may_make: bool) -> bytes:
+    if not (may_make or path.exists()):
+        raise errors.SigningKeyUnavailable(problem=f"is not at {path}")
+    with suppress(ValueError):
+        if len(seed := bytes.fromhex(home.secret_in(path))) == KEY_BYTES:
+            return seed
+    raise errors.SigningKeyUnavailable(problem=f"at {path} is not 64 hexadecimal digits")

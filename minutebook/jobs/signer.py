@@ -1,0 +1,193 @@
+"""Signs checkpoints of the log, and never one that contradicts an earlier one."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from minutebook.domain import errors, limits
+from minutebook.store import checkpoints
+from minutebook.store.checkpoints import Folder, Posted
+from minutebook.store.database import Database, Holding
+from minutebook.store.rehashing import Rehasher
+from minutebook.store.tree import NewNodes, Tree
+from minutebook.store.verifying import Verification
+from minutebook.wire import merkle, notes
+from minutebook.wire.notes import Checkpoint, PublicKey, SigningKey
+
+_FIRST_AFTER_SECONDS = 10
+_LOCK_POLL_SECONDS = 0.05
+_logger = logging.getLogger("minutebook")
+
+
+class Signer:
+    """Any number may exist for a log; they take turns, a round at a time.
+
+    A round grows the tree from hashes that add up to the last signed root, with leaves rehashed
+    from the new rows. That alone keeps it consistent, but would not notice a change to an old row,
+    so each round also rehashes one stretch of those. Once anything looks wrong, nothing is signed
+    until the whole log verifies.
+    """
+
+    def __init__(self, database: Database, folder: Folder, seed: Callable[[bool], bytes]) -> None:
+        """`seed` gives the private key, and is told whether it may make a new one."""
+        self.latest: str | None = None
+        self.failure: errors.MinutebookError | None = None
+        self._database = database
+        self._folder = folder
+        self._seed = seed
+        self._stop = threading.Event()
+        self._suspicious = False
+        # Not stored, where it could be steered away from a change, nor the same at every start.
+        self._stretch = random.SystemRandom().getrandbits(48)
+
+    def run(self, every_seconds: float, stop: threading.Event) -> None:
+        self._stop, pause = stop, min(every_seconds, _FIRST_AFTER_SECONDS)
+        while not stop.wait(pause):
+            with suppress(errors.MinutebookError):  # It is in `failure` and in the log.
+                self.sign()
+            pause = every_seconds
+
+    def sign(self) -> Posted:
+        """The checkpoint of everything committed, which is in the folder before anyone sees it."""
+        try:
+            state = self._take_turn()
+        except errors.Overloaded:
+            raise
+        except Exception as error:
+            failure = errors.as_coded(error)
+            if isinstance(error, OSError):
+                failure = errors.from_os_error(error)
+            if not self._stop.is_set():
+                self.failure, refused = failure, isinstance(failure, errors.SigningRefused)
+                said = {"code": failure.code, "reason": str(failure), **errors.whereabouts(error)}
+                _logger.error("signing_refused" if refused else "signing_failed", extra=said)
+            if failure is error:
+                raise
+            raise failure from error
+        self.failure = None
+        return state
+
+    def _take_turn(self) -> Posted:
+        deadline = time.monotonic() + limits.LOCK_SECONDS.value
+        while True:
+            with self._database.sole("signer") as holding:
+                if holding:
+                    return self._round(holding)
+            if time.monotonic() > deadline or self._stop.wait(_LOCK_POLL_SECONDS):
+                raise errors.Overloaded
+
+    def _round(self, holding: Holding) -> Posted:
+        before = checkpoints.posted(self._database)
+        self._suspicious |= bool(before and before.refusal)
+        try:
+            key = self._key(before)
+            earlier = self._earlier(key.public, before)
+            checkpoint = self._grown(earlier, holding)
+        except (errors.VerificationFailed, errors.CheckpointUntrusted) as error:
+            self._suspicious = True
+            refusal = errors.SigningRefused(problem=error, **_range(error))
+            if before:
+                checkpoints.post(self._database, before._replace(refusal=str(refusal)))
+            raise refusal from error
+        holding()
+        # Ed25519 is deterministic, so a log that has not grown gets the same note again.
+        state = Posted(str(key.public), note := key.sign(checkpoint.text))
+        self._folder.add(checkpoint.size, note, state.public_key)
+        if state != before:
+            checkpoints.post(self._database, state)
+        self.latest, self._suspicious = note, False
+        return state
+
+    def _key(self, before: Posted | None) -> SigningKey:
+        """The first key that signs for a log is its only one, whichever process holds it."""
+        known = {text for text in (self._folder.public_key(), before and before.public_key) if text}
+        unsigned = not (known or self.latest or self._folder.files())
+        first_epoch = self._database.rows("SELECT epoch FROM epochs WHERE number = 1")
+        name = notes.key_name(first_epoch[0][0] if first_epoch else "")
+        key = SigningKey(name, self._seed(unsigned))
+        for text in known:
+            if not text.startswith(f"{name}+"):
+                raise errors.CheckpointUntrusted(problem="that was signed last is of another log")
+            if text != str(key.public):
+                raise errors.SigningKeyUnavailable(problem="is not the one that signs this log")
+        if before is None:
+            checkpoints.post(self._database, Posted(str(key.public)))
+        return key
+
+    def _earlier(self, key: PublicKey, before: Posted | None) -> list[Checkpoint]:
+        """The last one by each account, largest first: any of the three may have been set back."""
+        in_folder = [note for _, note in islice(self._folder.notes(), 1)]
+        held = filter(None, [self.latest, before.note if before else None, *in_folder])
+        found = {Checkpoint.verified(note, [key]) for note in held}
+        return sorted(found, key=lambda checkpoint: -checkpoint.size)
+
+    def _grown(self, earlier: list[Checkpoint], holding: Holding) -> Checkpoint:
+        with self._database.connection() as tx:
+            log, nodes = Rehasher(tx), NewNodes(self._database)
+            origins = [
+                notes.origin(log.epochs.get(1, ""), e) for _, e in sorted(log.epochs.items())
+            ]
+            tree = None
+            if not self._suspicious and all(each.origin in origins for each in earlier):
+                with suppress(errors.StoreCorrupt):
+                    tree = self._resumed(log, earlier, holding)
+            if tree is None:
+                # Either the log or only the stored hashes are wrong, and the rows alone can tell.
+                for _ in Verification(self._database, earlier).run():
+                    self._go_on(holding)
+                tree = merkle.Frontier()
+            # Rows are read again after a verification, and could have been changed in between.
+            for signed in [each for each in reversed(earlier) if each.size > tree.size]:
+                self._extend(tree, log, signed.size, nodes, holding)
+                if tree.root != signed.root:
+                    raise errors.VerificationFailed.at(1, "the events have changed", signed.size)
+            self._extend(tree, log, log.head, nodes, holding)
+        return Checkpoint(origins[-1], tree.size, tree.root)
+
+    def _resumed(
+        self, log: Rehasher, earlier: list[Checkpoint], holding: Holding
+    ) -> merkle.Frontier | None:
+        """The last signed tree; None unless the stored hashes and one stretch of rows match it."""
+        if not earlier or not earlier[0].size:
+            return merkle.Frontier()
+        last, stored, nodes = earlier[0], Tree(self._database), NewNodes(self._database)
+        length = limits.RECHECK_EVENTS.value
+        self._stretch += 1
+        start = self._stretch % -(-last.size // length) * length
+        stretch = stored.frontier(start)
+        for leaves in self._pages(log, start, min(start + length, last.size), holding):
+            stretch.extend(leaves, nodes.add)
+        for root, size in [(stretch.root, stretch.size), *((c.root, c.size) for c in earlier[1:])]:
+            proof = stored.consistency(size, last.size) if size else []
+            if size and not merkle.extends(last.root, last.size, root, size, proof):
+                return None
+        nodes.save()
+        tree = Tree(self._database).frontier(last.size)
+        return tree if tree.root == last.root and log.head >= last.size else None
+
+    def _extend(
+        self, tree: merkle.Frontier, log: Rehasher, through: int, nodes: NewNodes, holding: Holding
+    ) -> None:
+        for leaves in self._pages(log, tree.size, through, holding):
+            tree.extend(leaves, nodes.add)
+            nodes.save()
+
+    def _pages(
+        self, log: Rehasher, after: int, through: int, holding: Holding
+    ) -> Iterator[list[bytes]]:
+        for leaves in log.pages(after, through):
+            self._go_on(holding)
+            yield leaves
+
+    def _go_on(self, holding: Holding) -> None:
+        if self._stop.is_set():
+            raise errors.Unavailable
+        holding()
+
+
+def _range(error: errors.MinutebookError) -> dict[str, str]:
+    return {name: error.details[name] for name in ("first", "last") if name in error.details}

@@ -1,0 +1,104 @@
+"""Where checkpoints are kept: a folder outside the database, and a copy of the latest inside it."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from minutebook.domain import limits
+from minutebook.store.database import Database
+
+KEY_FILE = "public.key"
+_DIGITS = 16
+_SIGNIFICANT_BITS = 5
+
+
+class Folder:
+    """Belongs to one log. Only the signer that holds the lock writes to it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def public_key(self) -> str | None:
+        with suppress(FileNotFoundError):
+            return read_note(self.path / KEY_FILE).strip()
+        return None
+
+    def files(self) -> list[Path]:
+        """Oldest first. A folder that cannot be read is an error, never an empty one."""
+        with suppress(FileNotFoundError):
+            pattern = "[0-9]" * _DIGITS + ".checkpoint"
+            return sorted(file for file in self.path.iterdir() if file.match(pattern))
+        return []
+
+    def notes(self) -> Iterator[tuple[Path, str]]:
+        """Newest first."""
+        for file in reversed(self.files()):
+            with suppress(FileNotFoundError):  # Thinned out meanwhile.
+                yield file, read_note(file)
+
+    def add(self, size: int, note: str, public_key: str) -> None:
+        if self.public_key() is None:
+            self._write(KEY_FILE, public_key + "\n")
+        if not (self.path / (name := f"{size:0{_DIGITS}}.checkpoint")).exists():
+            self._write(name, note)
+            self._thin_out()
+
+    def _write(self, name: str, text: str) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(dir=self.path, prefix=".draft-")
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                # Nothing here is secret, so whoever is let into the folder may read it.
+                os.fchmod(descriptor, 0o600 | self.path.stat().st_mode & 0o044)
+                file.write(text.encode())
+                file.flush()
+                os.fsync(descriptor)
+            Path(draft).replace(self.path / name)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        folder = os.open(self.path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    def _thin_out(self) -> None:
+        """The newest covers all that the others do; they only narrow down where a change is."""
+        kept = set()
+        for file in self.files()[: -limits.RECENT_CHECKPOINTS.value]:
+            size = int(file.stem)
+            shift = max(size.bit_length() - _SIGNIFICANT_BITS, 0)
+            if (rounded := size >> shift << shift) in kept:
+                file.unlink(missing_ok=True)
+            kept.add(rounded)
+
+
+def read_note(path: Path) -> str:
+    """Reads just enough past the limit for the note to be refused."""
+    with path.open("rb") as file:
+        return file.read(limits.NOTE_BYTES.value + 1).decode(errors="surrogateescape")
+
+
+class Posted(NamedTuple):
+    """What the signer tells gateways and other signers. An administrator can change it."""
+
+    public_key: str
+    note: str | None = None
+    refusal: str | None = None
+
+
+def posted(database: Database) -> Posted | None:
+    rows = database.rows("SELECT public_key, checkpoint, refusal FROM signer WHERE id = 1")
+    return Posted(*rows[0]) if rows else None
+
+
+def post(database: Database, state: Posted) -> None:
+    with database.connection() as tx:
+        tx.execute(
+            "INSERT INTO signer VALUES (1, ?, ?, ?) ON CONFLICT (id)"
+            " DO UPDATE SET checkpoint = excluded.checkpoint, refusal = excluded.refusal",
+            state,
+        )

@@ -1,0 +1,40 @@
+"""Publishes checkpoints to a topic of their own, in a thread that the signer never waits for."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+
+from kafka.errors import KafkaError
+
+from minutebook.domain import errors
+from minutebook.stream.publisher import Publisher, Topic
+from minutebook.stream.relay import kafka_failure
+
+_LOOK_SECONDS, _RETRY_SECONDS = 0.25, 2.0
+_logger = logging.getLogger("minutebook")
+
+
+class Announcer:
+    """At least once. After an outage it sends only the newest, which covers those it missed."""
+
+    def __init__(self, events: Topic, latest: Callable[[], str | None]) -> None:
+        self.failure: errors.MinutebookError | None = None
+        self._topic = replace(events, name=f"{events.name}.checkpoints", partitions=1)
+        self._latest = latest
+        self._sent: str | None = None
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.wait(_RETRY_SECONDS if self.failure else _LOOK_SECONDS):
+            if (note := self._latest()) is None or note == self._sent:
+                continue
+            try:
+                self._topic.ensure()
+                with closing(Publisher(self._topic, lanes=1, after=0)) as publisher:
+                    publisher.publish_text(note.partition("\n")[0], note)
+                self._sent, self.failure = note, None
+            except (KafkaError, OSError) as error:
+                if self.failure is None:
+                    _logger.error("checkpoints_unpublished", extra=errors.whereabouts(error))
+                self.failure = kafka_failure(error)
