@@ -160,9 +160,14 @@ def tour(shell: Shell) -> None:
     shell.save("audit", "key", to="log.pub")
     shell.save("audit", "checkpoint", to="held.checkpoint")
 
-    explain("Rehash every event, and check the log against that checkpoint.")
+    explain("Erase the session. Its key is destroyed, so its fork loses what it inherited too.")
+    shell.show("sessions", "erase", short_id, "--yes", expecting="complete and signed")
+    shown = shell.show("sessions", "show", fork_id, expecting="erased")
+    require("pytest" not in shown, "the fork still shows its parent's words")
+
+    explain("Rehash every event, and check the log against that earlier checkpoint.")
     held = ("--checkpoint", "held.checkpoint", "--key", "log.pub")
-    shell.show("audit", "verify", *held, expecting="Unsigned tail: none")
+    shell.show("audit", "verify", *held, expecting="Erased and accounted for")
 
 
 def main() -> None:

@@ -75,7 +75,7 @@ def verify(
     with _failure_as_json(), closing(log_database(settings)) as database:
         _check_schema(database)
         notes = [(file, read_note(file)) for file in files] if files else list(folder.notes())
-        trusted = _public_keys(keys) if keys else _servers_key(folder, database) if notes else []
+        trusted = public_keys(keys) if keys else _servers_key(folder, database) if notes else []
         check = Verification(database, [_opened(*each, trusted) for each in notes])
         _show_progress("events", check.run())
     events, signed = check.tree.size, check.signed
@@ -136,7 +136,7 @@ def verify_bundle(
     from minutebook.store.bundle_check import check_bundle
 
     with _failure_as_json(), file.open("rb") as opened:
-        done = check_bundle(opened, _public_keys(keys))
+        done = check_bundle(opened, public_keys(keys))
     lines = [
         f"Verified session {done.session_id} up to version {done.version:,}: "
         f"{counted(done.events, 'event')} and {counted(done.blobs, 'blob')}, "
@@ -172,7 +172,7 @@ def _check_schema(database: "Database") -> None:
         raise errors.Misconfigured("That database holds no log.")
 
 
-def _public_keys(given: list[str]) -> list["PublicKey"]:
+def public_keys(given: list[str]) -> list["PublicKey"]:
     from minutebook.store.checkpoints import read_note
     from minutebook.wire.notes import PublicKey
 

@@ -12,6 +12,7 @@ from minutebook import __version__
 from minutebook.cli import (
     analytics,
     audit,
+    erasing,
     identity,
     importing,
     operating,
@@ -33,6 +34,12 @@ app.command()(analytics.export)
 app.add_typer(identity.tokens, name="tokens")
 app.command()(identity.whoami)
 audit.app.command("log")(identity.audit_log)
+audit.app.command()(erasing.receipt)
+audit.app.command()(erasing.verify_receipt)
+sessions.app.command()(erasing.erase)
+sessions.app.command()(erasing.redact)
+app.add_typer(erasing.holds, name="holds")
+app.command()(erasing.erase_person)
 app.command()(identity.principals)
 app.command()(server.serve)
 app.command()(server.info)

@@ -58,8 +58,9 @@ def sessions(rows: Sequence[SessionRow]) -> Text:
     lines = [Text("".join(padded(name, name) for name in widths) + "TITLE", "bold")]
     for index, row in enumerate(rows):
         short_id, *cells = (padded(name, columns[name][index]) for name in widths)
+        untitled = "(erased)" if row.erased else "(untitled)"
         relation = (f"({row.relation}) " if row.relation else "", "dim")
-        lines.append(_line((short_id, "cyan"), *cells, relation, cell(row.title or "(untitled)")))
+        lines.append(_line((short_id, "cyan"), *cells, relation, cell(row.title or untitled)))
     return Text("\n").join(lines)
 
 

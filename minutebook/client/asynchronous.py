@@ -10,6 +10,7 @@ from typing import Any, Self, Unpack
 from minutebook.client import options as o
 from minutebook.client.audit import AuditCalls
 from minutebook.client.connection import Connection
+from minutebook.client.erasure import ErasureCalls
 from minutebook.client.identity import IdentityCalls
 from minutebook.client.items import Items
 from minutebook.client.output import AsyncOutput
@@ -27,7 +28,7 @@ from minutebook.wire.methods import Method, Request, Response
 _LATEST = "latest"
 
 
-class AsyncClient(IdentityCalls, AuditCalls):
+class AsyncClient(IdentityCalls, AuditCalls, ErasureCalls):
     """Uses the named server, else the home's running server, else the home itself, in process.
 
     A query sees this client's own writes; until it has made one, or always with `latest`, it sees

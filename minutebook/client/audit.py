@@ -92,7 +92,11 @@ class AuditCalls(ABC):
             for event in page.events:
                 yield Line(event=event)
                 version += 1
-                blob_ids = orjson.loads(event.envelope).get("blobs", ()) if stream.key else ()
+                blob_ids = (
+                    orjson.loads(event.envelope).get("blobs", ())
+                    if stream.key and event.sealed
+                    else ()
+                )
                 for blob_id in carried.new(blob_ids):
                     async for chunk in self._chunks(**of, version=version, blob_id=blob_id):
                         yield Line(chunk=chunk)

@@ -126,6 +126,13 @@ class Client:
     inclusion_proof = _blocking(AsyncClient.inclusion_proof)
     consistency_proof = _blocking(AsyncClient.consistency_proof)
     export_bundle = _blocking(AsyncClient.export_bundle)
+    erase_session = _blocking(AsyncClient.erase_session)
+    redact = _blocking(AsyncClient.redact)
+    erase_person = _blocking(AsyncClient.erase_person)
+    erasure = _blocking(AsyncClient.erasure)
+    place_hold = _blocking(AsyncClient.place_hold)
+    release_hold = _blocking(AsyncClient.release_hold)
+    holds = _iterating(AsyncClient.holds)
 
     @contextmanager
     def stream_output(

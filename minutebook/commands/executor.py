@@ -72,10 +72,13 @@ class Executor:
             raise errors.Overloaded
         self._under_way += 1
         try:
-            async with self._turns.setdefault(turn, asyncio.Lock()):
+            async with self.turn(turn):
                 return await self._attempts(caller, decide, command)
         finally:
             self._under_way -= 1
+
+    def turn(self, name: str) -> asyncio.Lock:
+        return self._turns.setdefault(name, asyncio.Lock())
 
     async def close(self) -> None:
         await asyncio.gather(*self._snapshotting)
@@ -154,6 +157,8 @@ class Executor:
         if first is None:
             return None
         session = self._log.session(caller, first.stream_id)
+        if session.key_destroyed:
+            raise errors.SessionErased
         if first.fingerprint != _fingerprint(self._log.key(session.id), command):
             raise errors.IdempotencyConflict
         span = self._log.stream(

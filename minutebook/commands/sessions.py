@@ -7,6 +7,7 @@ from minutebook.commands.evidence import gather
 from minutebook.commands.executor import Decision, Done, Executor
 from minutebook.domain import errors
 from minutebook.domain.bodies import Blobs, detach
+from minutebook.domain.erasure import tombstones_of
 from minutebook.domain.events import Caller, Change, Claim
 from minutebook.domain.naming import Naming
 from minutebook.domain.session import commands as c
@@ -24,6 +25,7 @@ class SessionCommands:
     def __init__(self, log: Log, executor: Executor) -> None:
         self._log = log
         self._executor = executor
+        self.turn = executor.turn
 
     async def create(self, caller: Caller, command: c.CreateSession) -> Done:
         """`Done.events` is empty when the key already had a session."""
@@ -36,9 +38,15 @@ class SessionCommands:
                 return Decision(pending, [found], only_read=True)
             parent_id = command.parent_id or self.id_of_key(caller, command.parent_key)
             if command.parent_id:
-                self._log.session(caller, command.parent_id)
+                _unless_erased(self._log.session(caller, command.parent_id))
+            if fresh:
+                self._log.keys.forget(caller.owner)  # Its erasure may be what overtook this.
             naming = self._log.owner_naming(caller.owner)
             created = lifecycle.create(key.id, caller.owner, command, parent_id, naming)
+            keys = filter(None, map(naming.session_key, (command.key, command.parent_key)))
+            if self._log.recorder.holders([Claim(tombstones_of(caller.owner), k) for k in keys]):
+                raise errors.SessionErased
+            pending.terms.guards += map(KeyAlive, filter(None, (caller.owner, command.parent_id)))
             pending.start(key, self._log.keys.master, created)
             return Decision(pending)
 
@@ -165,24 +173,35 @@ class SessionCommands:
             session = self._log.session(caller, session_id, fresh=fresh, deleted=True)
             forks = lifecycle.forks_of(session.id)
             wanted = session.deleted and not session.key_destroyed
-            if not wanted or self._log.recorder.holders_in(forks, limit=1):
+            keeping = [forks, *self._log.hold_scopes(session)] if wanted else []
+            if not wanted or self._log.is_held(keeping):
                 return Decision(Pending(caller), [session])
             decision = self._continuing(caller, session, [Change(e.KeyDestroyed())])
-            decision.pending.terms.guards.append(ScopeEmpty(forks))
+            decision.pending.terms.guards += map(ScopeEmpty, keeping)
             decision.pending.terms.destroys = [session.id]
             return decision
 
         return await self._executor.run(caller, session_id, decide)
 
     def _session(self, caller: Caller, command: c.SessionCommand, fresh: bool) -> Session:
-        session = self._log.session(caller, command.session_id, fresh=fresh)
+        session = _unless_erased(self._log.session(caller, command.session_id, fresh=fresh))
         lifecycle.check_version(session, command.expected_version)
         return session
 
     def _continuing(self, caller: Caller, session: Session, changes: list[Change]) -> Decision:
         pending = Pending(caller)
-        pending.extend(self._log.key(session.id), session.version, changes)
+        if session.key_destroyed:  # Only a delete gets this far, and it has no content.
+            for version, change in enumerate(changes, start=session.version + 1):
+                pending.note(change.facts, session.id, version)
+        else:
+            pending.extend(self._log.key(session.id), session.version, changes)
         return Decision(pending, [session])
 
     def _settings(self, session: Session) -> e.Details:
         return inheritable(session, self._log.contents(described_by(session)))
+
+
+def _unless_erased(session: Session) -> Session:
+    if session.key_destroyed:
+        raise errors.SessionErased
+    return session

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import orjson
 
+from minutebook.domain.erasure import ERASURE_EVENTS
 from minutebook.domain.events import (
     Content,
     Facts,
@@ -16,7 +17,12 @@ from minutebook.domain.identity import IDENTITY_EVENTS
 from minutebook.domain.owner import OwnerRegistered
 from minutebook.domain.session.events import SESSION_EVENTS
 
-_MODELS: tuple[type[Facts], ...] = (OwnerRegistered, *SESSION_EVENTS, *IDENTITY_EVENTS)
+_MODELS: tuple[type[Facts], ...] = (
+    OwnerRegistered,
+    *SESSION_EVENTS,
+    *IDENTITY_EVENTS,
+    *ERASURE_EVENTS,
+)
 EVENT_TYPES = {facts.type: facts for facts in _MODELS}
 
 

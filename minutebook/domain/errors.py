@@ -81,6 +81,34 @@ class SessionNotFound(MinutebookError):
     template = "There is no such session."
 
 
+class SessionErased(MinutebookError):
+    """The session was erased. It takes no more commands, and its key makes no new session."""
+
+    code = "session_erased"
+    template = "The session was erased."
+
+
+class OnHold(MinutebookError):
+    """A legal hold covers it: on itself, a fork, the session that spawned it, or its owner."""
+
+    code = "on_hold"
+    template = "A legal hold forbids this; an admin can see it with 'minutebook holds list'."
+
+
+class HoldNotFound(MinutebookError):
+    """The caller's tenant has no hold with this id."""
+
+    code = "hold_not_found"
+    template = "There is no such hold."
+
+
+class ErasureNotFound(MinutebookError):
+    """There is no such erasure, or it is someone else's."""
+
+    code = "erasure_not_found"
+    template = "There is no such erasure."
+
+
 class AmbiguousId(MinutebookError):
     """An abbreviated id matches more than one session."""
 

@@ -116,6 +116,8 @@ class Caller:
     trace_id: str | None = None
     role: Role = "member"
     credential: str = ""
+    sees_held: bool = False
+    """May read a deleted session for as long as a legal hold keeps it."""
 
     @property
     def is_operator(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Literal
 from minutebook.domain.events import Content, Facts, Role
 
 EVERY_OWNER = "*"
+HOME_SUBJECT = "owner"
 HOME_ISSUER = "home"
 """Vouches for the home's owner, and for those who have only API tokens."""
 

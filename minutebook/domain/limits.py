@@ -139,6 +139,7 @@ LIKE_READS_SECONDS = Limit(
 RECORDED_DENIALS = Limit(
     "recorded_denials", 10, "Refusals recorded a minute for an actor", "The next event counts them"
 )
+LISTED_SURVIVORS = Limit("listed_survivors", 1000, "Survivors in a receipt", "The rest are counted")
 SCANNED_EVENTS = Limit(
     "scanned_events", 100_000, "Positions that a filtered page of the log covers", "It ends early"
 )

@@ -32,14 +32,14 @@ _ANYONE: Roles = frozenset(get_args(Role))
 _WRITERS: Roles = frozenset({"member", "runner", "admin"})
 _READERS: Roles = _WRITERS | {"auditor"}
 _ADMIN: Roles = frozenset({"admin"})
-_OVERSEERS: Roles = _ADMIN | {"auditor"}
+OVERSEERS: Roles = _ADMIN | {"auditor"}
 
 _RECORD = Rule("write", _WRITERS, _ADMIN | {"runner"})
 _MANAGE = Rule("write", _WRITERS, _ADMIN)
-_READ_BY_ID = Rule("read", _READERS, _OVERSEERS | {"runner"})
-_READ = Rule("read", _READERS, _OVERSEERS)
+_READ_BY_ID = Rule("read", _READERS, OVERSEERS | {"runner"})
+_READ = Rule("read", _READERS, OVERSEERS)
 _EXPORT = _READ._replace(act="export")
-_FACTS = Rule("read", _ANYONE, _OVERSEERS | {"analyst"}, whole_tenant=True)
+_FACTS = Rule("read", _ANYONE, OVERSEERS | {"analyst"}, whole_tenant=True)
 
 RULES: dict[Method[Any, Any], Rule] = {
     methods.CREATE_SESSION: _RECORD,
@@ -66,10 +66,17 @@ RULES: dict[Method[Any, Any], Rule] = {
     methods.GET_CHECKPOINT: Rule("read", _ANYONE),
     methods.READ_LOG: _FACTS,
     methods.GET_USAGE: _FACTS,
+    methods.ERASE_SESSION: _MANAGE,
+    methods.REDACT: _MANAGE,
+    methods.ERASE_PERSON: Rule("write", _ADMIN, _ADMIN),
+    methods.GET_ERASURE: Rule("read", _READERS),
+    methods.PLACE_HOLD: Rule("write", _ADMIN, _ADMIN),
+    methods.RELEASE_HOLD: Rule("write", _ADMIN),
+    methods.LIST_HOLDS: Rule("read", OVERSEERS),
     methods.GET_SERVER_INFO: Rule("read", _ANYONE),
     methods.GET_IDENTITY: Rule("read", _ANYONE),
-    methods.LIST_PRINCIPALS: Rule("read", _OVERSEERS),
-    methods.LIST_TOKENS: Rule("read", _OVERSEERS),
+    methods.LIST_PRINCIPALS: Rule("read", OVERSEERS),
+    methods.LIST_TOKENS: Rule("read", OVERSEERS),
     methods.CREATE_TOKEN: Rule("write", _ADMIN),
     methods.REVOKE_TOKEN: Rule("write", _ADMIN),
 }
@@ -114,7 +121,8 @@ class Gate:
         privileged = caller.owner != caller.actor or "member" not in rule.own
         if (reads and privileged) or (export and (found or not session_id)):
             await self._journal.read(caller, method.name, found and session_id, export=export)
-        return caller
+        oversees = rule.act != "write" and caller.role in OVERSEERS
+        return replace(caller, sees_held=True) if oversees else caller
 
     async def _owner_of(self, caller: Caller, session_id: str, rule: Rule) -> str | None:
         """None unless the caller may use the session. Its owner never changes, so any copy does."""

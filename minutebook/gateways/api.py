@@ -18,7 +18,6 @@ from minutebook.domain.session.lifecycle import existing_version
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
 from minutebook.gateways.access import Gate
-from minutebook.gateways.proofs import Proofs
 from minutebook.projections import inventory, search, sources, transcript, usage_report
 from minutebook.projections.read_model import ReadModel, Snapshot
 from minutebook.projections.rows import row_of
@@ -45,6 +44,7 @@ FEATURES = (
     "read_log",
     "identity",
     "proofs",
+    "erasure",
 )
 
 
@@ -57,7 +57,7 @@ class Api:
         models: Mapping[str, ReadModel],
         gate: Gate,
         tokens: Tokens,
-        proofs: Proofs,
+        others: Mapping[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]],
     ) -> None:
         self.watchers = 0
         self.on_answer: Callable[[str, str, float], object] = lambda _method, _code, _seconds: None
@@ -92,7 +92,7 @@ class Api:
             methods.LIST_TOKENS: lambda caller, query: to_thread(tokens.page, caller, query),
             methods.CREATE_TOKEN: tokens.create,
             methods.REVOKE_TOKEN: tokens.revoke,
-            **proofs.handlers(),
+            **others,
         }
 
     async def call(
@@ -269,4 +269,4 @@ class Api:
 
     def _list_events(self, session: Session, query: m.ListEvents) -> m.EventPage:
         events = self._log.page(session.id, query.after_version, query.page_size, query.types)
-        return m.EventPage(events=open_events(self._log, events))
+        return m.EventPage(events=open_events(self._log, events, held=session.deleted))

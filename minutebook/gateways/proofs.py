@@ -4,11 +4,12 @@ import asyncio
 from asyncio import to_thread
 from base64 import b64encode
 from collections.abc import Awaitable, Callable
+from itertools import chain
 from typing import Any
 
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
-from minutebook.domain.session.events import KeyDestroyed
+from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.domain.session.lifecycle import existing_version
 from minutebook.domain.session.state import Session
 from minutebook.store import checkpoints
@@ -41,6 +42,11 @@ class Proofs:
             methods.GET_EVIDENCE_CHUNK: lambda caller, query: to_thread(self._chunk, caller, query),
         }
 
+    async def prove(self, stream_id: str, version: int) -> tuple[p.ProvenEvent, p.SignedCheckpoint]:
+        row = await to_thread(self._row, stream_id, version)
+        signed = await self._covering(row.id)
+        return await to_thread(_proven, Tree(self._log.database), row, signed.size), signed
+
     async def _get_checkpoint(self, _caller: Caller, query: p.GetCheckpoint) -> p.SignedCheckpoint:
         return await (self._covering(1) if query.stored else self._newest())
 
@@ -71,7 +77,8 @@ class Proofs:
             return session, lineage, {str(row.originator_id): row for end in ends for row in end}
 
         session, lineage, destroyed = await to_thread(find)
-        erasures = [row.id for row in destroyed.values()]
+        redactions = await to_thread(lambda: {id_: self._redactions(id_) for id_ in lineage})
+        erasures = [row.id for row in chain(destroyed.values(), *redactions.values())]
         first = (await to_thread(self._row, session.id, 1)).id
         signed = await self._covering(max([session.position, *erasures]), max([first, *erasures]))
 
@@ -85,6 +92,7 @@ class Proofs:
                     version=version,
                     key=None if id_ in destroyed else self._log.key(id_).secret,
                     destroyed=_proven(tree, row, signed.size) if row else None,
+                    redactions=[_proven(tree, it, signed.size) for it in redactions[id_]],
                 )
                 for id_, version in lineage.items()
                 for row in [destroyed.get(id_)]
@@ -93,6 +101,9 @@ class Proofs:
             return p.Evidence(checkpoint=signed, streams=streams, unsigned_versions=left_out)
 
         return await to_thread(gather)
+
+    def _redactions(self, stream_id: str) -> list[Row]:
+        return self._log.recorder.select_events(stream_id, topics=[ContentRedacted.type])
 
     def _list(self, caller: Caller, query: p.ListEvidence) -> p.EvidencePage:
         last, latest = self._inherited(caller, query), self._stored()

@@ -9,20 +9,24 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from minutebook.commands.erasures import Erasures
 from minutebook.commands.executor import Executor
+from minutebook.commands.holds import Holds
 from minutebook.commands.journal import Journal
 from minutebook.commands.sessions import SessionCommands
 from minutebook.commands.tokens import Tokens
 from minutebook.domain import errors
 from minutebook.domain.events import HOME_CREDENTIAL, Caller
-from minutebook.domain.identity import HOME_ISSUER
+from minutebook.domain.identity import HOME_ISSUER, HOME_SUBJECT
 from minutebook.gateways.access import Gate
 from minutebook.gateways.api import Api
+from minutebook.gateways.erasing import Erasing
 from minutebook.gateways.proofs import Proofs
 from minutebook.host import signing
+from minutebook.host.purging import confirm_purge
 from minutebook.host.settings import Settings
 from minutebook.host.store import Store, opened
-from minutebook.jobs.housekeeping import keep_house
+from minutebook.jobs.housekeeping import forget_destroyed_keys, keep_house
 from minutebook.jobs.signer import Signer
 from minutebook.projections.read_model import ReadModel
 from minutebook.projections.worker import follow_log, keep_up
@@ -85,12 +89,17 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         tokens, journal = Tokens(log, committer), Journal(committer)
         signer = signing.signer(settings, log.database)
         proofs = Proofs(log, signer.sign if signer else None)
-        api = Api(log, commands, follower, models, Gate(log, journal), tokens, proofs)
+        erasures = Erasures(log, committer, commands, partial(confirm_purge, log, models))
+        others = (
+            proofs.handlers() | Erasing(log, erasures, Holds(log, committer), proofs).handlers()
+        )
+        api = Api(log, commands, follower, models, Gate(log, journal), tokens, others)
         stack = Stack(store, api, owner, tokens, journal, committer, follower, models, signer)
         loops = _kafka_loops(stack, settings) if settings.kafka_bootstrap else {}
         loops |= _log_loops(stack, settings)
+        loops["keys"] = forget_destroyed_keys(log)
         if "jobs" in settings.roles:
-            loops["housekeeping"] = keep_house(log, commands)
+            loops["housekeeping"] = keep_house(log, commands, erasures)
             if signer and settings.checkpoint_seconds:
                 loops["signer"] = _in_thread(partial(signer.run, settings.checkpoint_seconds))
         stack.tasks += [asyncio.create_task(loop, name=name) for name, loop in loops.items()]
@@ -103,9 +112,9 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
 
 
 def _open(settings: Settings, exits: AsyncExitStack) -> tuple[Store, Caller, Follower]:
-    reads = not settings.roles or not {"gateway", "projector"}.isdisjoint(settings.roles)
+    reads = settings.roles != ["relay"]
     store = exits.enter_context(opened(settings, read_models=reads))
-    owner = caller_for(store.log, tenant="default", issuer=HOME_ISSUER, subject="owner")
+    owner = caller_for(store.log, tenant="default", issuer=HOME_ISSUER, subject=HOME_SUBJECT)
     store.log.key(owner.owner)  # A wrong master key fails here, rather than in the first call.
     return store, replace(owner, role="admin", credential=HOME_CREDENTIAL), Follower(store.log)
 

@@ -74,6 +74,8 @@ class Importer:
         elif not found.skipped:
             try:
                 sources = self._transcript(recognise(found.path), report)
+            except errors.SessionErased:
+                report.status, report.reason = "skipped", "its session was erased"
             except NotATranscript as why:
                 report.reason = str(why)
                 if found.named and not why.yet:
@@ -108,6 +110,8 @@ class Importer:
             if known
             else self._book.create_session(**transcript.session)
         )
+        if session.erased:
+            raise errors.SessionErased
         report.session_id, report.session_key = session.id, key
         self.remember(report)
         for _ in range(_ATTEMPTS):

@@ -169,7 +169,7 @@ class Builder:
         parked = {row.stream_id for row in checkpoints.parked_among(tx, streams)}
         admitted = []
         for event in events:
-            ends = type(event.facts) is self.projection.forgets_on
+            ends = self.projection.forgets_on(event.facts)
             if ends and not (parking and parking.position == event.position):
                 checkpoints.unpark(tx, event.stream_id)
                 parked.discard(event.stream_id)

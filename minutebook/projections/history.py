@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import orjson
 
-from minutebook.domain.events import Event
+from minutebook.domain.events import Event, Facts
 from minutebook.domain.session import events as e
 from minutebook.domain.session.views import Jump, Span, Turn, active_spans, clip, within
 from minutebook.projections.projection import Projection
@@ -31,7 +31,7 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
             extended[event.stream_id, facts.started] = event.version
         elif isinstance(facts, e.Rewound):
             rewinds.append((*ref, facts.to))
-        elif isinstance(facts, e.KeyDestroyed):
+        elif _is_gone(facts):
             destroyed.append([event.stream_id])
     insert(tx, "messages", messages)
     insert(tx, "rewinds", rewinds)
@@ -43,7 +43,12 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
     tx.executemany("DELETE FROM rewinds WHERE session_id = ?", destroyed)
 
 
-PROJECTION = Projection("transcript", "1", project, forgets_on=e.KeyDestroyed)
+def _is_gone(facts: Facts) -> bool:
+    """An erased session keeps its shape, which its reads and its forks' show with no content."""
+    return isinstance(facts, e.KeyDestroyed) and facts.erasure is None
+
+
+PROJECTION = Projection("transcript", "1", project, forgets_on=_is_gone)
 
 
 def _shape(facts: e.MessageFacts) -> tuple[str | None, str | None, str | None]:

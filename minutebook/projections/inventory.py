@@ -49,7 +49,9 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
     insert(tx, "facets", facets, then="ON CONFLICT DO NOTHING")
 
 
-PROJECTION = Projection("inventory", f"1.{SHAPE}", project, forgets_on=e.SessionDeleted)
+PROJECTION = Projection(
+    "inventory", f"1.{SHAPE}", project, forgets_on=lambda facts: isinstance(facts, e.SessionDeleted)
+)
 
 
 def list_sessions(model: Reader, log: Log, caller: Caller, query: ListSessions) -> SessionPage:

@@ -23,8 +23,8 @@ class Projection:
     name: str
     shape: str
     project: Callable[[Transaction, Sequence[Event], Log], None]
-    forgets_on: type[Facts] | None = None
-    """The event that removes a stream's rows. It gets through even if the stream is parked."""
+    forgets_on: Callable[[Facts], bool] = lambda _: False
+    """An event that removes a stream's rows. It gets through even if the stream is parked."""
     upkeep: Callable[[Transaction], None] | None = None
     """Run now and then beside the workers, on PostgreSQL. It changes no answer."""
 

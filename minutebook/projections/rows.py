@@ -30,6 +30,7 @@ def row_of(log: Log, session: Session) -> SessionRow:
     return SessionRow(
         id=session.id,
         owner=session.owner,
+        erased=session.key_destroyed,
         kind=origin.kind,
         title=text.title(session, contents),
         title_source=session.title_source,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from minutebook.domain import errors
 from minutebook.domain.bodies import body_of, pieces
-from minutebook.domain.events import Caller, Event
+from minutebook.domain.events import Caller, Event, Facts
 from minutebook.domain.messages import Blob, MediaPart, OpaquePart, Part, ToolCallPart
 from minutebook.domain.session import description
 from minutebook.domain.session import events as e
@@ -38,15 +38,22 @@ def project(tx: Transaction, events: Sequence[Event], log: Log) -> None:
     while some := list(islice(found, _INSERT_DOCUMENTS)):
         index.add(some)
     for event in events:
-        if isinstance(event.facts, e.SessionDeleted):
+        if _ends(event.facts):
             index.purge("session_id = ?", [event.stream_id])
+        elif isinstance(event.facts, e.ContentRedacted):
+            for version in event.facts.versions:
+                index.purge("session_id = ? AND version = ?", [event.stream_id, version])
         elif isinstance(event.facts, e.SessionUpdated) and event.facts.title:
             earlier = "session_id = ? AND kind = 'title' AND version < ?"
             index.purge(earlier, [event.stream_id, event.version])
     index.finish()
 
 
-PROJECTION = Projection("search", "1", project, forgets_on=e.SessionDeleted, upkeep=merge_pending)
+def _ends(facts: Facts) -> bool:
+    return isinstance(facts, e.SessionDeleted | e.KeyDestroyed)
+
+
+PROJECTION = Projection("search", "1", project, forgets_on=_ends, upkeep=merge_pending)
 
 
 def search(model: Reader, log: Log, caller: Caller, query: Search) -> SearchPage:
@@ -74,6 +81,8 @@ def _hit(log: Log, session_id: str, version: int, kind: str, marked: str) -> Sea
         return None
     title = [(session.title.stream_id, session.title.version)] if session.title else []
     event = log.fetch([(session_id, version)])[session_id, version]
+    if event.sealed is None:  # Erased, and the index has yet to hear of it.
+        return None
     return SearchHit(
         session_id=session_id,
         title=description.title(session, log.contents(title)),

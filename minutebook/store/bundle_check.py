@@ -7,7 +7,7 @@ import orjson
 from pydantic import ValidationError
 
 from minutebook.domain import errors, limits
-from minutebook.domain.session.events import KeyDestroyed, SessionCreated
+from minutebook.domain.session.events import ContentRedacted, KeyDestroyed, SessionCreated
 from minutebook.store.sealing import KEY_BYTES, Key
 from minutebook.wire.bundle import Carried, Line, Opening
 from minutebook.wire.notes import Checkpoint, PublicKey
@@ -68,6 +68,14 @@ class _Reader:
             end = self._proven(stream.destroyed) if stream.destroyed else {}
             if (end.get("stream_id"), end.get("type")) != (stream.stream_id, KeyDestroyed.type):
                 raise self._failure("the key is missing, and no event accounts for it")
+        redacted: set[int] = set()
+        for redaction in map(self._proven, stream.redactions):
+            if (redaction["stream_id"], redaction["type"]) != (
+                stream.stream_id,
+                ContentRedacted.type,
+            ):
+                raise self._failure("this is no redaction of the stream")
+            redacted.update(redaction["facts"]["versions"])
         key, carried, parent = None, Carried(), None
         if stream.version < 1:
             raise self._failure("a stream has at least one event")
@@ -78,7 +86,7 @@ class _Reader:
                 raise self._failure(f"version {version} is missing")
             if version == 1:
                 key, parent = self._key(stream, header), _forked_from(header)
-            if key:
+            if key and not (version in redacted and event.sealed is None):
                 self._content(key, event, f"{key.id}/{version}/{header['type']}")
                 for blob_id in carried.new(header.get("blobs", ())):
                     self._blob(key, blob_id)

@@ -87,8 +87,8 @@ class Database(ABC):
         """
 
     @abstractmethod
-    def empty_wal(self) -> None:
-        """Drop old copies of changed rows, where that is in our hands."""
+    def empty_wal(self) -> bool:
+        """Drop old copies of changed rows, where that is in our hands. False if it has to wait."""
 
     @abstractmethod
     def close(self) -> None:

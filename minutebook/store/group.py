@@ -107,7 +107,12 @@ def _waves(writes: Sequence[Write]) -> Iterator[list[Write]]:
 def _touched(write: Write) -> set[object] | None:
     """What a write reads or changes; None if that is a whole scope, which could be anything."""
     terms = write.terms
-    if terms.releases or terms.destroys or any(type(g) is t.ScopeEmpty for g in terms.guards):
+    if (
+        terms.releases
+        or terms.destroys
+        or terms.removes
+        or any(type(g) is t.ScopeEmpty for g in terms.guards)
+    ):
         return None
     return {
         *(row.originator_id for row in write.rows),
@@ -207,10 +212,16 @@ def _receipt(key: t.Idempotency, rows: Sequence[NewRow], positions: range) -> tu
 
 
 def _change_existing(tx: Transaction, terms: t.Terms) -> None:
-    for release in terms.releases:
-        tx.execute(
-            "DELETE FROM claims INDEXED BY claims_by_holder WHERE scope = ? AND holder = ?", release
-        )
+    for scope, holder in terms.releases:
+        sql = "DELETE FROM claims INDEXED BY claims_by_holder WHERE holder = ?"
+        tx.execute(*((f"{sql} AND scope = ?", [holder, scope]) if scope else (sql, [holder])))
+    if removal := terms.removes:
+        tx.executemany("DELETE FROM contents WHERE position = ?", zip(removal.positions))
+        blobs = [(removal.stream_id, blob_id) for blob_id in removal.blob_ids]
+        for table in ("blob_chunks", "blobs"):
+            tx.executemany(f"DELETE FROM {table} WHERE stream_id = ? AND blob_id = ?", blobs)
+    if terms.forgets:
+        tx.execute("DELETE FROM directory WHERE id = ?", [terms.forgets])
     for guard in terms.guards:
         if isinstance(guard, t.BlobStored):
             sql = "UPDATE blobs SET state = 'referenced' WHERE stream_id = ? AND blob_id = ?"

@@ -6,8 +6,10 @@ from eventsourcing.application import LRUCache
 
 from minutebook.domain import limits
 from minutebook.domain.errors import StoreCorrupt
-from minutebook.store.database import Database
+from minutebook.store.database import Database, lookup
 from minutebook.store.sealing import Key, MasterKey
+
+_DESTROYED = "SELECT key_id FROM {keys} CROSS JOIN keys WHERE key_id = column1 AND wrapped IS NULL"
 
 
 class Keyring:
@@ -33,3 +35,12 @@ class Keyring:
     def forget(self, key_id: str) -> None:
         with suppress(KeyError):
             self._cache.get(key_id, evict=True)
+
+    def forget_destroyed(self) -> None:
+        """Other processes destroy keys too, and this one may follow no log to hear of it."""
+        with self._cache.lock:
+            cached = list(self._cache.cache)
+        with self._database.connection() as tx:
+            destroyed = list(lookup(tx, _DESTROYED, zip(cached)))
+        for (key_id,) in destroyed:
+            self.forget(key_id)

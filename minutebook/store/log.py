@@ -11,12 +11,14 @@ from eventsourcing.persistence import EventStore
 from eventsourcing.utils import Environment, EnvType
 
 from minutebook.domain import limits
+from minutebook.domain.erasure import protecting
 from minutebook.domain.errors import BlobNotFound, SessionNotFound
-from minutebook.domain.events import Caller, Content, Event
+from minutebook.domain.events import Caller, Claim, Content, Event
 from minutebook.domain.messages import Blob
 from minutebook.domain.naming import Naming, OwnerNaming
+from minutebook.domain.session.events import ContentRedacted
 from minutebook.domain.session.state import Session, fold
-from minutebook.store.blobs import BlobStore
+from minutebook.store.blobs import BlobStore, blob_id
 from minutebook.store.database import Database
 from minutebook.store.keys import Keyring
 from minutebook.store.mapper import EventMapper, Row, open_content
@@ -77,9 +79,29 @@ class Log(Application[str]):
     ) -> Session:
         """The caller's session. Without `fresh`, another process may have overtaken it."""
         session = self.load(session_id, fresh=fresh)
-        if session is None or session.owner != caller.owner or (session.deleted and not deleted):
+        if session is None or session.owner != caller.owner:
             raise SessionNotFound
+        if session.deleted and not deleted:
+            kept = caller.sees_held and not session.key_destroyed
+            if not (kept and self.is_held(self.hold_scopes(session))):
+                raise SessionNotFound
         return session
+
+    def hold_scopes(self, session: Session) -> list[str]:
+        """Where a legal hold that covers the session would have a claim."""
+        spawners: dict[str, Session] = {}
+        child = session
+        while child.origin.relation == "subagent":
+            by_key = Claim(child.owner, child.origin.parent_key or "")
+            parent_id = child.origin.parent_id or self.recorder.holders([by_key]).get(by_key)
+            parent = self.load(parent_id, fresh=False) if parent_id else None
+            if parent is None or parent.id in spawners:
+                break
+            spawners[parent.id] = child = parent
+        return protecting(session, spawners.values())
+
+    def is_held(self, scopes: Iterable[str]) -> bool:
+        return any(self.recorder.holders_in(scope, limit=1) for scope in scopes)
 
     def load(self, session_id: str, *, fresh: bool = True) -> Session | None:
         try:
@@ -197,12 +219,14 @@ class Log(Application[str]):
         return open_content(event, event.sealed, key, original=original)
 
     def blob_chunks(self, stream_id: str, blob: Blob) -> Iterator[bytes]:
-        """Stops short if the stream is erased meanwhile."""
+        """Stops short if it is erased meanwhile."""
         try:
             yield from self.blobs.chunks(self.key(stream_id), blob)
         except (SessionNotFound, BlobNotFound):
             self.keys.forget(stream_id)
-            if self.keys.get(stream_id):
+            redactions = self.stream(stream_id, types=[ContentRedacted.type], sealed=False)
+            removed = {id_ for event in redactions for id_ in vars(event.facts)["blobs"]}
+            if (key := self.keys.get(stream_id)) and blob_id(key, blob) not in removed:
                 raise
 
     def _events(self, rows: Iterable[Row]) -> list[Event]:

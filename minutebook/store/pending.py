@@ -32,9 +32,10 @@ class Pending:
         for next_version, change in enumerate(changes, start=version + 1):
             self._add(key, next_version, change, None)
 
-    def note(self, facts: Facts) -> None:
-        """An event that is a stream to itself. It has no content, and so no key."""
-        self.drafts.append(Draft(self._event(str(uuid.uuid4()), 1, facts), None, None))
+    def note(self, facts: Facts, stream_id: str = "", version: int = 1, **header: Any) -> None:
+        """An event with no content, which needs no key. By default it is a stream to itself."""
+        event = self._event(stream_id or str(uuid.uuid4()), version, facts, **header)
+        self.drafts.append(Draft(event, None, None))
 
     def _add(self, key: Key, version: int, change: Change, commitment: str | None) -> None:
         blobs = []

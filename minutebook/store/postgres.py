@@ -167,8 +167,9 @@ class Postgres(Database):
             heard()
             await asyncio.sleep(_POLL_SECONDS)
 
-    def empty_wal(self) -> None:
+    def empty_wal(self) -> bool:
         """PostgreSQL's WAL and dead rows are its operator's to recycle."""
+        return True
 
     def close(self) -> None:
         self._closed = True

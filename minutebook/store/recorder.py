@@ -121,6 +121,11 @@ class Recorder(ApplicationRecorder):
             topics=types,
         )
 
+    def with_content(self, positions: Collection[int]) -> set[int]:
+        sql = "SELECT position FROM {keys} CROSS JOIN contents WHERE position = column1"
+        with self._database.connection() as tx:
+            return {position for (position,) in lookup(tx, sql, zip(positions))}
+
     def recorded_at(self, position: int) -> int:
         sql = "SELECT recorded_at FROM events WHERE position = ?"
         return int(self._database.rows(sql, [position])[0][0])

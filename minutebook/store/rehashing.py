@@ -13,8 +13,9 @@ from typing import Any
 import orjson
 
 from minutebook.domain import limits
+from minutebook.domain.erasure import OtherKeyDestroyed
 from minutebook.domain.errors import VerificationFailed
-from minutebook.domain.session.events import KeyDestroyed
+from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.store.database import Transaction, lookup
 from minutebook.wire.leaves import leaf_hash
 
@@ -46,9 +47,10 @@ _BLOB = """
     FROM blobs JOIN blob_chunks USING (stream_id, blob_id)
     WHERE stream_id = ? AND blob_id = ? AND state = 'referenced' GROUP BY size
 """
-_DESTRUCTION = """
-    SELECT position FROM events WHERE stream_id = ? AND type = ? ORDER BY version DESC LIMIT 1
+_ACCOUNTS = """
+    SELECT position, type, envelope FROM events WHERE stream_id = ? AND type IN (?, ?, ?)
 """
+_ACCOUNTING = (KeyDestroyed.type, OtherKeyDestroyed.type, ContentRedacted.type)
 
 
 class Rehasher:
@@ -66,7 +68,7 @@ class Rehasher:
             raise VerificationFailed.at(first, "positions count from 1")
         self.head: int = head
         self.epochs: dict[int, str] = dict(tx.execute("SELECT number, epoch FROM epochs"))
-        self._destructions: dict[str, int] = {}
+        self._accounts: dict[str, dict[int | None, int]] = {}
 
     def pages(self, after: int, through: int) -> Iterator[list[bytes]]:
         """The leaves of the positions after one, up to another."""
@@ -87,7 +89,7 @@ class Rehasher:
         versions, keyed = self._streams(rows)
         sql = "SELECT epoch_number, recorded_at FROM events WHERE position = ?"
         last_epoch, last_micros = self._tx.execute(sql, [after]).fetchone() or (0, -(2**63))
-        self._destructions.clear()
+        self._accounts.clear()
         leaves, at, epochs, fail = [], after, self.epochs, VerificationFailed.at
         for row in rows:
             position, epoch, micros, stream, version, kind, owner, envelope = row[:8]
@@ -110,12 +112,14 @@ class Rehasher:
                     if sha256(sealed).digest() != digest:
                         raise fail(at, "the content is not what was recorded")
                 elif digest is not None:
-                    self._account_for("the content", stream, at)
+                    self._account_for("the content", stream, at, version)
                     self.erased += 1
                 if "key_commitment" in header and stream not in keyed:
                     self._account_for("the stream's key", stream, at)
                 if "blobs" in header and not all(self._whole(stream, b) for b in header["blobs"]):
-                    self._account_for("a blob, or part of one,", stream, at)
+                    self._account_for(
+                        "a blob, or part of one,", stream, at, version if sealed is None else None
+                    )
             except (KeyError, TypeError, ValueError, struct.error):
                 raise fail(at, "the row is malformed, or its epoch is unknown") from None
             versions[stream], last_epoch, last_micros = version, epoch, micros
@@ -153,11 +157,25 @@ class Rehasher:
             return bool(chunks == [count, 0, count - 1])
         return False
 
-    def _account_for(self, what: str, stream_id: str, position: int) -> None:
-        """The one place that says which later events excuse something being gone."""
-        if not self._destructions.get(stream_id):
-            found = self._tx.execute(_DESTRUCTION, [stream_id, KeyDestroyed.type]).fetchall()
-            self._destructions[stream_id] = found[0][0] if found else 0
-        if (account := self._destructions[stream_id]) <= position:
+    def _account_for(
+        self, what: str, stream_id: str, position: int, version: int | None = None
+    ) -> None:
+        """A destroyed key excuses all that is gone of its stream, and a redaction its versions."""
+
+        def account() -> int:
+            known = self._accounts.get(stream_id, {})
+            return known.get(version) or known.get(None, 0)
+
+        if not account():
+            found: dict[int | None, int] = {}
+            for at, kind, envelope in self._tx.execute(
+                _ACCOUNTS, [stream_id, *_ACCOUNTING]
+            ).fetchall():
+                redacts = kind == ContentRedacted.type
+                found |= dict.fromkeys(
+                    orjson.loads(envelope)["facts"]["versions"] if redacts else [None], at
+                )
+            self._accounts[stream_id] = found
+        if account() <= position:
             raise VerificationFailed.at(position, f"{what} is gone, and no event accounts for it")
-        self.last_account = max(self.last_account, account)
+        self.last_account = max(self.last_account, account())

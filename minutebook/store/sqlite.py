@@ -120,12 +120,12 @@ class Sqlite(Database):
             heard()
             await asyncio.sleep(_POLL_SECONDS)
 
-    def empty_wal(self) -> None:
+    def empty_wal(self) -> bool:
         """Drop the old pages that the WAL still holds, unless a long reader needs them."""
         with self.connection() as connection:
             connection.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
             try:
-                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
             finally:
                 connection.execute(f"PRAGMA busy_timeout = {limits.LOCK_SECONDS.value * 1000}")
 

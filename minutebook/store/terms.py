@@ -45,6 +45,14 @@ class WrappedKey(NamedTuple):
     wrapped: bytes
 
 
+class Removal(NamedTuple):
+    """Contents and blobs that go while their stream keeps its key."""
+
+    stream_id: str
+    positions: Sequence[int]
+    blob_ids: Sequence[str]
+
+
 class Idempotency(NamedTuple):
     """Keyed digests of the caller's key and of the payload."""
 
@@ -69,9 +77,12 @@ class Terms:
     guards: list[Guard] = field(default_factory=list)
     claims: list[tuple[Claim, str]] = field(default_factory=list)
     """Each with the stream that will hold it."""
-    releases: Sequence[tuple[str, str]] = ()
-    """(scope, holder): the holder gives up its claims in that scope."""
+    releases: Sequence[tuple[str | None, str]] = ()
+    """(scope, holder): the holder gives up its claims in that scope, or with None in all."""
     new_keys: Sequence[WrappedKey] = ()
     destroys: Sequence[str] = ()
     """Streams that lose their key, and with it their content, blobs and claims."""
+    removes: Removal | None = None
+    forgets: str | None = None
+    """A principal who leaves the directory."""
     idempotency: Idempotency | None = None

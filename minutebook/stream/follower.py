@@ -7,7 +7,7 @@ from itertools import islice
 
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Event
-from minutebook.domain.session.events import KeyDestroyed
+from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.store.log import Log
 
 _PAGE_EVENTS = 1000
@@ -68,8 +68,9 @@ class Follower:
                     self.publish(events)
 
     def _keep(self, event: Event) -> None:
-        if isinstance(event.facts, KeyDestroyed):
+        if isinstance(event.facts, KeyDestroyed | ContentRedacted):
             self._log.keys.forget(event.stream_id)
+            self._tail, self._tail_bytes = deque(), 0  # It may hold what is now gone.
         self.head = event.position
         self._tail.append(event)
         self._tail_bytes += _size(event)

@@ -11,16 +11,19 @@ from minutebook.wire.models import EventRecord
 _WITHOUT_BYTES = {"original": {"data"}}
 
 
-def open_events(log: Log, events: Sequence[Event]) -> list[EventRecord]:
+def open_events(log: Log, events: Sequence[Event], *, held: bool = False) -> list[EventRecord]:
     """As many of the events as fit a page, and at least one.
 
-    A deleted session's content is withheld even while a fork keeps its key alive.
+    A deleted session's content is withheld even while a fork keeps its key alive, unless
+    it is being read as `held`. Content that was erased since the events were read is not opened.
     """
     hidden = log.recorder.holders({Claim(DELETED, event.stream_id) for event in events}).values()
+    present = log.recorder.with_content([event.position for event in events if event.sealed])
     records: list[EventRecord] = []
     size = 0
     for event in events:
-        record = _record(log, event, withhold=event.stream_id in hidden)
+        withhold = (event.stream_id in hidden and not held) or event.position not in present
+        record = _record(log, event, withhold=withhold)
         size += len(record.model_dump_json())
         if records and size > limits.PAGE_BYTES.value:
             break

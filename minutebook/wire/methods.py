@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from minutebook.domain.session import commands as c
 from minutebook.domain.values import Model
+from minutebook.wire import erasure as x
 from minutebook.wire import identity as i
 from minutebook.wire import models as m
 from minutebook.wire import proofs as p
@@ -63,6 +64,16 @@ GET_CONSISTENCY_PROOF = Method(
 GET_EVIDENCE = Method(_AUDIT, "GetEvidence", p.GetEvidence, p.Evidence)
 LIST_EVIDENCE = Method(_AUDIT, "ListEvidence", p.ListEvidence, p.EvidencePage)
 GET_EVIDENCE_CHUNK = Method(_AUDIT, "GetEvidenceChunk", p.GetEvidenceChunk, p.EvidenceChunk)
+
+_ERASURE = "ErasureService"
+
+ERASE_SESSION = Method(_ERASURE, "EraseSession", x.EraseSession, x.ErasureResult)
+REDACT = Method(_ERASURE, "Redact", x.Redact, x.ErasureResult)
+ERASE_PERSON = Method(_ERASURE, "ErasePerson", x.ErasePerson, x.ErasureResult)
+GET_ERASURE = Method(_ERASURE, "GetErasure", x.GetErasure, x.ErasureResult)
+PLACE_HOLD = Method(_ERASURE, "PlaceHold", x.PlaceHold, x.PlacedHold)
+RELEASE_HOLD = Method(_ERASURE, "ReleaseHold", x.ReleaseHold, x.Released)
+LIST_HOLDS = Method(_ERASURE, "ListHolds", x.ListHolds, x.HoldPage)
 
 UNARY: tuple[Method[Any, Any], ...] = tuple(
     method for method in list(globals().values()) if isinstance(method, Method)

@@ -72,6 +72,7 @@ class SessionRow(Model):
     plan: list[PlanStep] = []
     actions: list[Action] = []
     owner: str = ""
+    erased: bool = False
 
 
 class Message(Model):

@@ -92,6 +92,7 @@ class EvidenceStream(Model):
     version: int
     key: bytes | None = None
     destroyed: ProvenEvent | None = None
+    redactions: list[ProvenEvent] = []
 
 
 class Evidence(Model):

@@ -25,6 +25,8 @@ REQUIRED = {
     "blob_id": "",
     "tree_size": 1,
     "old_size": 1,
+    "owner": NOBODY,
+    "reason": "a matter",
     "subject": "somebody",
     "id": NOBODY,
     "session_id": NOBODY,
@@ -119,7 +121,8 @@ def test_what_each_role_may_do_to_a_colleagues_session(role, tenant, tmp_path):
     session = record(tenant.client("ada"), tmp_path)["session_id"]
     colleague = tenant.client("bob", role)
     by_id = [method for method in RULES if "session_id" in method.request.model_fields]
-    by_id.sort(key=lambda method: method is methods.DELETE_SESSION)
+    last = [methods.PLACE_HOLD, methods.ERASE_SESSION, methods.DELETE_SESSION]
+    by_id.sort(key=lambda method: last.index(method) if method in last else -1)
     reached = set()
     for method in by_id:
         fields = {"session_id", "stream_id"} & method.request.model_fields.keys()

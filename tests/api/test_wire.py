@@ -118,5 +118,5 @@ def test_every_error_arrives_as_it_was_raised(code):
 
 
 def test_a_code_from_a_newer_server_keeps_its_name_and_is_not_retried():
-    error = rebuild("on_hold", "The session is on hold.", {})
-    assert (error.code, may_retry(error)) == ("on_hold", False)
+    error = rebuild("not_yet_invented", "The session is on hold.", {})
+    assert (error.code, may_retry(error)) == ("not_yet_invented", False)

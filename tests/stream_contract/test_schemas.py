@@ -54,6 +54,9 @@ def record_every_type(book):
     book.transcript_page(session, export=True)
     book.revoke_token((issued := book.create_token("ada")).token.id)
     book.list_sessions(owner="*")
+    book.release_hold(book.place_hold("A matter", session_id=session).id)
+    book.redact(book.create_session("A secret").id, 1)
+    book.erase_person(book.create_token("bob").token.principal.id)
     return issued.secret
 
 

@@ -307,9 +307,24 @@ class SessionDeleted(SessionFacts):
 
 
 class KeyDestroyed(SessionFacts):
-    """The stream's key is gone. This event accounts for all of its missing content and blobs."""
+    """The stream's key is gone. This event accounts for all of its missing content and blobs.
+
+    With `erasure`, the session was erased, and its facts can still be read.
+    """
 
     type = "session.key_destroyed"
+
+    erasure: str | None = None
+
+
+class ContentRedacted(SessionFacts):
+    """The content at these versions is gone, and so are these blobs. This accounts for them."""
+
+    type = "session.content_redacted"
+
+    erasure: str
+    versions: list[int]
+    blobs: list[str] = []
 
 
 SESSION_EVENTS: tuple[type[SessionFacts], ...] = (
@@ -332,4 +347,5 @@ SESSION_EVENTS: tuple[type[SessionFacts], ...] = (
     SessionCleared,
     SessionDeleted,
     KeyDestroyed,
+    ContentRedacted,
 )

@@ -108,7 +108,9 @@ def clear(
 
 
 def delete(session: Session) -> list[Change]:
-    deleted = Change(e.SessionDeleted(), claims=(Claim(DELETED, session.id),))
+    deleted = Change(
+        e.SessionDeleted(), claims=(Claim(DELETED, session.id),) * (not session.key_destroyed)
+    )
     return [*end_run(session, "cancelled", "deleted"), deleted]
 
 
@@ -132,7 +134,7 @@ def end_run(session: Session, outcome: Outcome, stop_reason: str | None) -> list
 def actions(session: Session) -> dict[str, str | None]:
     """Each action, with the reason why it does not apply now, or None where it does."""
     too_deep = session.fork_depth >= limits.FORK_DEPTH.value
-    return {
+    reasons = {
         "append": None,
         "rename": None,
         "archive": "already_archived" if session.archived else None,
@@ -142,8 +144,10 @@ def actions(session: Session) -> dict[str, str | None]:
         "fork": errors.LimitExceeded.code if too_deep else None,
         "clear": None,
         "export_original": None if session.sources else errors.NoOriginal.code,
-        "delete": None,
     }
+    if session.key_destroyed:
+        reasons = dict.fromkeys(reasons, errors.SessionErased.code)
+    return {**reasons, "delete": None}
 
 
 def _child_of(parent: Session, relation: e.Relation) -> e.SessionCreated:

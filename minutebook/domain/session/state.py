@@ -245,4 +245,6 @@ _APPLY: dict[type[Facts], Callable[[Session, Any, int], Fields]] = {
 }
 
 # Tidying up a session does not move it to the top of the inventory.
-_NOT_ACTIVITY = frozenset({e.SessionUpdated, e.SourceAdvanced, e.SessionCleared})
+_NOT_ACTIVITY = frozenset(
+    {e.SessionUpdated, e.SourceAdvanced, e.SessionCleared, e.KeyDestroyed, e.ContentRedacted}
+)

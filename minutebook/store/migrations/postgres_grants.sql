@@ -1,8 +1,8 @@
 -- What the services need. They can add to the log, but cannot change or remove a row of it.
 GRANT USAGE ON SCHEMA minutebook TO {role};
 GRANT SELECT ON ALL TABLES IN SCHEMA minutebook TO {role};
-GRANT INSERT ON events, snapshots, directory TO {role};
-GRANT INSERT, DELETE ON contents, claims, blob_chunks TO {role};
+GRANT INSERT ON events, snapshots TO {role};
+GRANT INSERT, DELETE ON contents, claims, blob_chunks, directory TO {role};
 GRANT INSERT, UPDATE (wrapped) ON keys TO {role};
 GRANT INSERT, UPDATE ON relays TO {role};
 GRANT INSERT, UPDATE, DELETE ON idempotency, blobs TO {role};

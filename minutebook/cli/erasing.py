@@ -1,0 +1,164 @@
+"""`minutebook sessions erase` and `redact`, `erase-person`, `holds`, and an erasure's receipt."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from minutebook.cli.common import (
+    JsonFlag,
+    SessionId,
+    client,
+    group,
+    options,
+    resolve,
+    resolve_if_given,
+    resolve_owner,
+)
+from minutebook.domain import errors
+
+if TYPE_CHECKING:
+    from minutebook.wire.erasure import Erasure, Hold
+
+holds = group("Place, list and release legal holds.")
+
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask. Needed where there is no terminal.")]
+_WHY = {
+    "held": "is under a legal hold",
+    "own_messages": "is a fork or a successor, and keeps its own messages",
+    "blob_shared": "has the same attachment or long text in another message",
+}
+
+
+def erase(session: SessionId, yes: Yes = False, _json: JsonFlag = False) -> None:
+    """Destroy the content of a session and its subagents, for good. Their facts stay."""
+    with client() as book:
+        session_id = resolve(book, session)
+        _confirm(f"Erase {session_id} and its subagents for good?", yes)
+        _print(book.erase_session(session_id))
+
+
+def redact(
+    session: SessionId,
+    version: Annotated[int, Option(metavar="N", min=1, help="The message's version.")],
+    yes: Yes = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Remove one message's content and its original bytes, for good."""
+    with client() as book:
+        session_id = resolve(book, session)
+        _confirm(f"Remove the content at version {version} of {session_id} for good?", yes)
+        _print(book.redact(session_id, version))
+
+
+def erase_person(
+    who: Annotated[str, Argument(metavar="WHO", help="A principal's id or subject.")],
+    yes: Yes = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Erase all of a person's sessions and tokens, and who they were, for good."""
+    with client() as book:
+        owner = resolve_owner(book, who) or ""
+        _confirm(f"Erase everything of {owner} for good?", yes)
+        _print(book.erase_person(owner))
+
+
+def receipt(erasure_id: Annotated[str, Argument(metavar="ID")], _json: JsonFlag = False) -> None:
+    """Print an erasure. With --json, a complete one is a receipt for verify-receipt."""
+    with client() as book:
+        _print(book.erasure(erasure_id.strip().lower()))
+
+
+def verify_receipt(
+    file: Annotated[Path, Argument(metavar="FILE", help="An erasure as --json printed it.")],
+    keys: Annotated[list[str], Option("--key", metavar="KEY", help="A public key, or its file.")],
+    _json: JsonFlag = False,
+) -> None:
+    """Check an erasure's receipt with only the public key."""
+    from minutebook.cli.audit import public_keys
+    from minutebook.wire.erasure import Erasure
+
+    try:
+        given = Erasure.model_validate_json(file.read_text("utf-8-sig"))
+    except ValueError:
+        raise errors.InvalidArgument(f"{file} is not an erasure as --json prints it.") from None
+    _print(given.verified(public_keys(keys)), verified=True)
+
+
+@holds.command()
+def place(
+    reason: Annotated[str, Option(metavar="TEXT", help="Such as the matter's name.")],
+    session: Annotated[str | None, Option(metavar="ID", help="With its subagents.")] = None,
+    person: Annotated[str | None, Option(metavar="WHO", help="All their sessions.")] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Keep a session, or everything of a person's, from being destroyed."""
+    if (session is None) == (person is None):
+        raise errors.InvalidArgument("Give either --session or --person.")
+    with client() as book:
+        session_id, owner = resolve_if_given(book, session), resolve_owner(book, person)
+        _print_hold(book.place_hold(reason, session_id=session_id, owner=owner))
+
+
+@holds.command("list")
+def list_holds(_json: JsonFlag = False) -> None:
+    """List the holds that are in force."""
+    with client() as book:
+        for hold in book.holds():
+            _print_hold(hold)
+
+
+@holds.command()
+def release(hold_id: Annotated[str, Argument(metavar="ID")], _json: JsonFlag = False) -> None:
+    """Release a hold. What was deleted under it then loses its key."""
+    from minutebook.cli import terminal
+
+    with client() as book:
+        book.release_hold(hold_id := hold_id.strip().lower())
+    if options.json:
+        terminal.print_json({"id": hold_id, "released": True})
+    else:
+        terminal.say(f"{hold_id} is released.")
+
+
+def _confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise errors.InvalidArgument("This cannot be undone; pass --yes to do it.")
+    typer.confirm(question, abort=True, err=True)
+
+
+def _print(erasure: "Erasure", *, verified: bool = False) -> None:
+    from minutebook.cli import terminal
+
+    if options.json:
+        return terminal.print_json(erasure)
+    if erasure.completed_at is None:
+        return terminal.say(
+            f"Erasure {erasure.id} is under way: the search index has not confirmed its purge.\n"
+            f"The jobs role goes on with it; see 'minutebook audit receipt {erasure.id}'."
+        )
+    signed = "verified" if verified else "signed" if erasure.checkpoint else "not signed yet"
+    terminal.say(
+        f"Erasure {erasure.id} is complete and {signed}: "
+        f"{terminal.counted(erasure.sessions, 'session')} erased, "
+        f"{terminal.counted(erasure.redactions, 'redaction')}."
+    )
+    for survivor in erasure.survivors:
+        terminal.say(f"  {survivor.stream_id} {_WHY[survivor.reason]}")
+    if erasure.unlisted:
+        terminal.say(f"  and {erasure.unlisted:,} more")
+
+
+def _print_hold(hold: "Hold") -> None:
+    from minutebook.cli import terminal
+
+    if options.json:
+        return terminal.print_json(hold)
+    what = f"session {hold.session_id}" if hold.session_id else f"person {hold.owner}"
+    terminal.say(
+        terminal.cell(f"{hold.id} {what}, {terminal.local(hold.placed_at)}: {hold.reason}")
+    )

@@ -1,0 +1,63 @@
+"""The client's methods for erasure and legal holds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from minutebook.client.items import Items
+from minutebook.domain import limits
+from minutebook.wire import erasure as m
+from minutebook.wire import methods
+from minutebook.wire.methods import Method, Request, Response
+
+
+class ErasureCalls(ABC):
+    @abstractmethod
+    async def _call(self, method: Method[Request, Response], /, **fields: Any) -> Response: ...
+
+    @abstractmethod
+    def _saw(self, token: str) -> None: ...
+
+    async def erase_session(self, session_id: str) -> m.Erasure:
+        """Destroy the keys of a session and its subagents, for good. Their facts stay."""
+        return await self._erasure(methods.ERASE_SESSION, session_id=session_id)
+
+    async def redact(self, session_id: str, version: int) -> m.Erasure:
+        """Remove the content of the message at a version, with its original bytes, for good."""
+        return await self._erasure(methods.REDACT, session_id=session_id, version=version)
+
+    async def erase_person(self, owner: str) -> m.Erasure:
+        """Erase everything of one principal's, and who they were."""
+        return await self._erasure(methods.ERASE_PERSON, owner=owner)
+
+    async def erasure(self, erasure_id: str) -> m.Erasure:
+        """An erasure as it stands. With `completed_at` and a `checkpoint`, it is a receipt."""
+        return await self._erasure(methods.GET_ERASURE, id=erasure_id)
+
+    async def place_hold(
+        self, reason: str, *, session_id: str | None = None, owner: str | None = None
+    ) -> m.Hold:
+        """Keep a session, or all of a person's, from every kind of destruction."""
+        held = {"session_id": session_id, "owner": owner}
+        return (await self._call(methods.PLACE_HOLD, reason=reason, **held)).hold
+
+    async def release_hold(self, hold_id: str) -> None:
+        """What was deleted under the hold then loses its key; a refused erasure does not resume."""
+        await self._call(methods.RELEASE_HOLD, id=hold_id)
+
+    def holds(self) -> Items[m.Hold]:
+        """The tenant's holds that are in force."""
+
+        async def pages() -> AsyncGenerator[list[m.Hold], None]:
+            token, size = None, limits.PAGE_ROWS.value
+            while token != "":
+                page = await self._call(methods.LIST_HOLDS, page_size=size, page_token=token)
+                token = page.next_page_token
+                yield page.holds
+
+        return Items(pages())
+
+    async def _erasure(self, method: Method[Any, m.ErasureResult], /, **fields: Any) -> m.Erasure:
+        result = await self._call(method, **fields)
+        self._saw(result.token)
+        return result.erasure

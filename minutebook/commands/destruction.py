@@ -1,0 +1,110 @@
+"""The commits by which an erasure destroys something. Each is guarded against holds."""
+
+from collections.abc import Iterator
+
+from minutebook.domain import erasure as rules
+from minutebook.domain import errors
+from minutebook.domain.events import Caller, Change, Claim, Event
+from minutebook.domain.identity import TokenCreated, TokenRevoked
+from minutebook.domain.session import events as e
+from minutebook.domain.session import lifecycle
+from minutebook.domain.session.state import Session
+from minutebook.store.log import Log
+from minutebook.store.pending import Pending
+from minutebook.store.terms import Removal, ScopeEmpty
+
+
+def erase(log: Log, caller: Caller, session: Session, erasure_id: str, *, hide: bool) -> Pending:
+    """Also for a session whose key a delete has taken, since that left no tombstone."""
+    pending = Pending(caller)
+    changes = []
+    if not session.deleted and (hide or not session.key_destroyed):
+        changes += lifecycle.end_run(session, "cancelled", "erased")
+        changes += [Change(e.SessionDeleted())] * hide
+    if not session.key_destroyed:
+        _unless_held(log, pending, log.hold_scopes(session))
+        changes.append(Change(e.KeyDestroyed(erasure=erasure_id)))
+        pending.terms.destroys = [session.id]
+    for version, change in enumerate(changes, start=session.version + 1):
+        pending.note(change.facts, session.id, version, run_id=change.run_id)
+    if session.origin.key and not hide:
+        tombstone = Claim(rules.tombstones_of(session.owner), session.origin.key)
+        if not log.recorder.holders([tombstone]):
+            pending.terms.claims.append((tombstone, erasure_id))
+    return pending
+
+
+def redact(log: Log, caller: Caller, session: Session, version: int, erasure_id: str) -> Pending:
+    pending = Pending(caller)
+    if session.key_destroyed:
+        return pending
+    gone, kept_blobs = _parted(log, session, version)
+    if gone:
+        _unless_held(log, pending, log.hold_scopes(session))
+        blobs = sorted({blob for event in gone for blob in event.blobs} - kept_blobs)
+        versions = [event.version for event in gone]
+        facts = e.ContentRedacted(erasure=erasure_id, versions=versions, blobs=blobs)
+        pending.note(facts, session.id, session.version + 1, run_id=session.run_id)
+        pending.terms.removes = Removal(session.id, [event.position for event in gone], blobs)
+    return pending
+
+
+def shares_a_blob(log: Log, session: Session, version: int) -> bool:
+    """Whether a body of the redacted event lives on in another."""
+    [target] = log.stream(session.id, after=version - 1, up_to=version, sealed=False)
+    return bool(target.blobs) and not _parted(log, session, version)[1].isdisjoint(target.blobs)
+
+
+def destroy_other(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> Pending:
+    """The key of a token, a released hold, or the owner, who then leaves the directory too."""
+    pending, events = Pending(caller), log.page(stream_id, 0, 10)
+    if isinstance(events[-1].facts, rules.OtherKeyDestroyed):
+        return pending
+    if isinstance(events[-1].facts, rules.HoldPlaced):
+        raise errors.OnHold
+    scopes = [rules.holds_on(caller.owner)]
+    if stream_id == caller.owner:
+        scopes.append(rules.holds_below(caller.owner))
+        pending.terms.forgets = stream_id
+    _unless_held(log, pending, scopes)
+    ending = [TokenRevoked()] if isinstance(events[-1].facts, TokenCreated) else []
+    for version, facts in enumerate(
+        [*ending, rules.OtherKeyDestroyed(erasure=erasure_id)], start=len(events) + 1
+    ):
+        pending.note(facts, stream_id, version)
+    pending.terms.destroys = [stream_id]
+    return pending
+
+
+def _unless_held(log: Log, pending: Pending, scopes: list[str]) -> None:
+    if log.is_held(scopes):
+        raise errors.OnHold
+    pending.terms.guards += map(ScopeEmpty, scopes)
+
+
+def _parted(log: Log, session: Session, version: int) -> tuple[list[Event], set[str]]:
+    """The events that still have some of this one's words, and the blobs of all the others."""
+
+    def history(*types: str) -> Iterator[Event]:
+        return log.stream(session.id, up_to=session.version, types=types, sealed=False)
+
+    [target] = log.stream(session.id, after=version - 1, up_to=version, sealed=False)
+    if isinstance(target.facts, e.SourceAdvanced):
+        raise errors.InvalidArgument("That event stands for a whole file; erase the session.")
+    first, source = vars(target.facts).get("started", version), vars(target.facts).get("source")
+    before = {v for it in history(e.ContentRedacted.type) for v in vars(it.facts)["versions"]}
+    gone: list[Event] = []
+    kept_blobs: set[str] = set()
+    for event in history():
+        facts = vars(event.facts)
+        theirs = None if isinstance(event.facts, e.SourceAdvanced) else facts.get("source")
+        if event.version in before or not event.has_content:
+            continue
+        one_line = (
+            isinstance(theirs, e.SourceRange) and source and rules.same_record(source, theirs)
+        )
+        if one_line or facts.get("started", event.version) == first:
+            gone.append(event)
+        else:
+            kept_blobs.update(event.blobs)
+    return gone, kept_blobs

@@ -1,0 +1,85 @@
+"""Legal holds. One is placed only while its keys live, and they die only while there is none."""
+
+from asyncio import to_thread
+from contextlib import suppress
+from dataclasses import replace
+
+from minutebook.domain import erasure as rules
+from minutebook.domain import errors
+from minutebook.domain.erasure import HoldDetails, HoldPlaced, HoldReleased
+from minutebook.domain.events import Caller, Change, Claim, Event
+from minutebook.store.committer import Committer
+from minutebook.store.log import Log
+from minutebook.store.pending import Pending
+from minutebook.store.sealing import Key
+from minutebook.store.terms import KeyAlive, Overtaken
+from minutebook.wire import erasure as m
+
+
+class Holds:
+    def __init__(self, log: Log, committer: Committer) -> None:
+        self._log = log
+        self._committer = committer
+
+    async def place(self, caller: Caller, command: m.PlaceHold) -> m.PlacedHold:
+        if bool(command.session_id) == bool(command.owner):
+            raise errors.InvalidArgument("Hold either a session_id or an owner.")
+        try:
+            [placed] = await self._committer.commit_pending(
+                await to_thread(self._placing, caller, command)
+            )
+        except Overtaken:
+            raise (errors.SessionErased if command.session_id else errors.OwnerNotFound) from None
+        return m.PlacedHold(hold=await to_thread(self._row, placed))
+
+    async def release(self, caller: Caller, command: m.ReleaseHold) -> m.Released:
+        events = await to_thread(self._log.page, command.id, 0, 2)
+        if not (events and isinstance(facts := events[0].facts, HoldPlaced)):
+            raise errors.HoldNotFound
+        if events[0].tenant != caller.tenant:
+            raise errors.HoldNotFound
+        if len(events) == 1:
+            pending = Pending(replace(caller, owner=events[0].owner))
+            pending.note(HoldReleased(session_id=facts.session_id), command.id, 2)
+            pending.terms.releases = [(None, command.id)]
+            with suppress(Overtaken):  # By another release.
+                await self._committer.commit_pending(pending)
+        return m.Released()
+
+    def page(self, caller: Caller, query: m.ListHolds) -> m.HoldPage:
+        scope, size = rules.holds_of_tenant(caller.tenant), query.page_size
+        ids = self._log.recorder.holders_in(scope, size + 1, query.page_token)
+        placed = self._log.fetch((id_, 1) for id_ in ids[:size]).values()
+        return m.HoldPage(
+            holds=list(map(self._row, placed)), next_page_token=ids[size - 1] if ids[size:] else ""
+        )
+
+    def _placing(self, caller: Caller, command: m.PlaceHold) -> Pending:
+        pending, key = Pending(caller), Key.generate()
+        scopes = [rules.holds_on(caller.owner)]
+        pending.terms.guards.append(KeyAlive(caller.owner))
+        if command.session_id:
+            session = self._log.session(caller, command.session_id, deleted=True)
+            if session.key_destroyed:
+                raise errors.SessionNotFound if session.deleted else errors.SessionErased
+            scopes = rules.claimed_by_hold(session, (id_ for id_, _ in self._log.lineage(session)))
+            pending.terms.guards.append(KeyAlive(session.id))
+        scopes.append(rules.holds_of_tenant(caller.tenant))
+        placed = Change(
+            HoldPlaced(session_id=command.session_id or None),
+            HoldDetails(reason=command.reason),
+            claims=tuple(Claim(scope, key.id) for scope in scopes),
+        )
+        pending.start(key, self._log.keys.master, placed)
+        return pending
+
+    def _row(self, placed: Event) -> m.Hold:
+        details = self._log.open(placed)
+        return m.Hold(
+            id=placed.stream_id,
+            owner=placed.owner,
+            session_id=vars(placed.facts)["session_id"],
+            reason=details.reason if isinstance(details, HoldDetails) else "",
+            placed_by=placed.actor,
+            placed_at=placed.recorded_at,
+        )

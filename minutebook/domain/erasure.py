@@ -1,0 +1,122 @@
+"""Legal holds and erasures, and the claims by which neither can lose a race with the other."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from minutebook.domain.events import Content, Facts
+from minutebook.domain.session import events as e
+from minutebook.domain.session.state import Session
+from minutebook.domain.values import Model
+
+ERASING = "erasing"
+"""The scope of the erasures that have begun and are not complete."""
+
+Reason = Literal["held", "own_messages", "blob_shared"]
+
+
+def holds_on(stream_id: str) -> str:
+    """Holds that need this key: a person's, or a session's, for itself or for a fork."""
+    return f"holds:{stream_id}"
+
+
+def holds_below(id_or_key: str) -> str:
+    """Holds that cover this session's subagents, or some of this person's sessions."""
+    return f"holds-below:{id_or_key}"
+
+
+def holds_of_tenant(tenant: str) -> str:
+    return f"holds-of:{tenant}"
+
+
+def tombstones_of(owner: str) -> str:
+    """The scope in which an erased session's key stays taken."""
+    return f"erased:{owner}"
+
+
+def claimed_by_hold(session: Session, lineage: Iterable[str]) -> list[str]:
+    covering = (session.id, session.origin.key, session.owner)
+    return [*map(holds_on, lineage), *(holds_below(name) for name in covering if name)]
+
+
+def protecting(session: Session, spawners: Iterable[Session]) -> list[str]:
+    """The scopes that must all be empty for the session to lose anything."""
+    origins = [each.origin for each in (session, *spawners) if each.origin.relation == "subagent"]
+    above = {name for origin in origins for name in (origin.parent_id, origin.parent_key) if name}
+    return [holds_on(session.id), holds_on(session.owner), *map(holds_below, sorted(above))]
+
+
+def copies_from_parent(session: Session) -> bool:
+    """Whether its first event's content has what was its parent's: settings, or spelled names."""
+    origin = session.origin
+    aliased = any(name and name.startswith("#") for name in (origin.project, origin.model))
+    return origin.relation == "successor" or (origin.relation == "fork" and aliased)
+
+
+def same_record(one: e.SourceRange, other: e.SourceRange) -> bool:
+    """Whether two events were read from one line, or from two imports of one record."""
+    same_line = (one.id, one.generation, one.start) == (other.id, other.generation, other.start)
+    return same_line or (one.record is not None and one.record == other.record)
+
+
+class HoldDetails(Content):
+    reason: str = ""
+
+
+class HoldPlaced(Facts):
+    """A legal hold began, on the session or else on all of the owner's. Its id is the stream's."""
+
+    type = "hold.placed"
+    content_model = HoldDetails
+
+    session_id: str | None = None
+
+
+class HoldReleased(Facts):
+    """The hold protects nothing any more."""
+
+    type = "hold.released"
+
+    session_id: str | None = None
+
+
+class ErasureStarted(Facts):
+    """Erasing began: of one version of a session, of the session, or else of the whole owner.
+
+    The erasure's id is the stream's, which has no key.
+    """
+
+    type = "erasure.started"
+
+    session_id: str | None = None
+    version: int | None = None
+
+
+class Survivor(Model):
+    stream_id: str
+    reason: Reason
+
+
+class ErasureCompleted(Facts):
+    """The keys or contents are gone, and the search index has confirmed its purge.
+
+    `survivors` lists what was related and is still there, and `unlisted` counts more of the kind.
+    """
+
+    type = "erasure.completed"
+
+    session_id: str | None = None
+    sessions: int = 0
+    redactions: int = 0
+    survivors: list[Survivor] = []
+    unlisted: int = 0
+
+
+class OtherKeyDestroyed(Facts):
+    """The key of an owner, a token or a hold is gone. It accounts for that stream's content."""
+
+    type = "key.destroyed"
+
+    erasure: str
+
+
+ERASURE_EVENTS = (HoldPlaced, HoldReleased, ErasureStarted, ErasureCompleted, OtherKeyDestroyed)

@@ -1,0 +1,63 @@
+"""What the erasure service's methods do."""
+
+from asyncio import to_thread
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from minutebook.commands.erasures import Erasures
+from minutebook.commands.holds import Holds
+from minutebook.domain import errors
+from minutebook.domain.erasure import ErasureStarted
+from minutebook.domain.events import Caller
+from minutebook.gateways.access import OVERSEERS
+from minutebook.gateways.proofs import Proofs
+from minutebook.store.log import Log
+from minutebook.stream import cursors
+from minutebook.wire import erasure as m
+from minutebook.wire import methods
+from minutebook.wire.methods import Method
+
+
+class Erasing:
+    def __init__(self, log: Log, erasures: Erasures, holds: Holds, proofs: Proofs) -> None:
+        self._log = log
+        self._erasures = erasures
+        self._holds = holds
+        self._proofs = proofs
+
+    def handlers(self) -> dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]]:
+        return {
+            methods.ERASE_SESSION: self._erase,
+            methods.REDACT: self._erase,
+            methods.ERASE_PERSON: self._erase,
+            methods.GET_ERASURE: lambda caller, query: self._result(caller, query.id),
+            methods.PLACE_HOLD: self._holds.place,
+            methods.RELEASE_HOLD: self._holds.release,
+            methods.LIST_HOLDS: lambda caller, query: to_thread(self._holds.page, caller, query),
+        }
+
+    async def _erase(
+        self, caller: Caller, command: m.EraseSession | m.Redact | m.ErasePerson
+    ) -> m.ErasureResult:
+        facts = ErasureStarted(**command.model_dump(exclude={"owner"}))
+        return await self._result(caller, await self._erasures.erase(caller, facts))
+
+    async def _result(self, caller: Caller, erasure_id: str) -> m.ErasureResult:
+        events = await to_thread(self._log.page, erasure_id, 0, 2)
+        if not (events and isinstance(events[0].facts, ErasureStarted)):
+            raise errors.ErasureNotFound
+        started, *completed = events
+        theirs = started.owner == caller.owner or caller.role in OVERSEERS
+        if started.tenant != caller.tenant or not theirs:
+            raise errors.ErasureNotFound
+        fields = vars(started.facts) | {"owner": started.owner, "started_at": started.recorded_at}
+        for event in completed:
+            fields |= vars(event.facts) | {"completed_at": event.recorded_at}
+            with suppress(errors.NotSignedYet, errors.SigningRefused):
+                fields["completion"], fields["checkpoint"] = await self._proofs.prove(erasure_id, 2)
+        head = await to_thread(self._log.recorder.head)
+        return m.ErasureResult(
+            erasure=m.Erasure.model_validate(fields | {"id": erasure_id}),
+            token=cursors.token(head.epoch, head.position),
+        )

@@ -1,0 +1,93 @@
+"""Plants a marker in every kind of content, erases it, and looks for it everywhere."""
+
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+from infra.cluster import Cluster
+from minutebook import Client
+from minutebook.host.settings import Settings
+from minutebook.host.store import opened
+from minutebook.wire.notes import PublicKey
+from tests.api.calls import replayed, texts
+from tests.cluster.test_relay import published
+from tests.projections.entries import call, result, user
+
+MARKER, OTHER = "zqxjmarmotkv", "wvkpstoatzq"
+
+
+def plant(book, word):
+    session = book.create_session(f"About {word}", key="same key").id
+    book.append(session, [user(word), call("c"), result("c", text=word), user(f"{word} " * 20_000)])
+    fork = book.fork_session(session).id
+    assert len(list(book.search(word))) >= 4
+    return session, fork
+
+
+def every_answer(book, sessions):
+    found = [list(book.sessions()), replayed(book.watch()), book.read_log(page_size=1000)]
+    found += [list(book.search(word)) for word in (MARKER, "About")]
+    for session in sessions:
+        found += [list(book.events(session)), book.get_session(session, at_version=1)]
+        found += [texts(book, session, view=view) for view in ("transcript", "branch", "context")]
+    return str(found)
+
+
+@pytest.mark.parametrize("dialect", ["sqlite", "postgres"])
+def test_the_marker_is_nowhere(dialect, request, kafka, topic, tmp_path, monkeypatch, cli):
+    settings = {"kafka_bootstrap": kafka.bootstrap, "kafka_topic": topic}
+    if dialect == "postgres":
+        settings["database_url"] = request.getfixturevalue("database_url")
+    with Cluster(tmp_path / "cluster", **settings) as cluster, ExitStack() as exits:
+        node = cluster.start("gateway,relay,projector,jobs")
+        for name, value in (cluster.variables | {"MINUTEBOOK_HOME": str(node.directory)}).items():
+            monkeypatch.setenv(name, value)
+        operator = exits.enter_context(Client(node.grpc, cluster.token))
+        ours, theirs = (
+            exits.enter_context(Client(node.grpc, operator.create_token("ada", tenant=name).secret))
+            for name in ("ours", "theirs")
+        )
+        store = exits.enter_context(opened(Settings.load()))
+
+        def stored_bytes():
+            found = b"".join(p.read_bytes() for p in node.directory.rglob("*") if p.is_file())
+            if dialect == "postgres":
+                found += dump(settings["database_url"])
+            for records in published(kafka, topic).values():
+                found += b"".join((it.envelope or b"") + (it.sealed or b"") for _, it in records)
+            return found
+
+        def holds(data, needle):
+            return needle in data or needle.hex().encode() in data
+
+        sessions, others = plant(ours, MARKER), plant(theirs, OTHER)
+        sql = "SELECT wrapped FROM keys WHERE key_id = ?"
+        [(wrapped,)] = store.log.database.rows(sql, sessions[:1])
+        [saved] = store.log.fetch([(sessions[0], 2)]).values()
+        assert MARKER in str(store.log.open(saved))
+        assert MARKER in every_answer(ours, sessions)
+        assert holds(stored_bytes(), MARKER.encode())
+        assert holds(stored_bytes(), wrapped)
+        untouched = [list(theirs.events(session)) for session in others]
+        (tmp_path / "held").write_text((before := ours.checkpoint()).note)
+
+        assert ours.erase_session(sessions[0]).checkpoint
+
+        for _ in ("as it is", "rebuilt"):
+            assert MARKER not in every_answer(ours, sessions)
+            data = stored_bytes()
+            assert not holds(data, MARKER.encode())
+            assert not holds(data, wrapped)
+            assert holds(data, OTHER.encode())
+            cli("projections", "rebuild")
+        store.log.keys.forget_destroyed()
+        assert store.log.open(saved) is None
+        assert [list(theirs.events(session)) for session in others] == untouched
+        cli("audit", "verify", "--checkpoint", tmp_path / "held", "--key", before.public_key)
+        proof = ours.inclusion_proof(sessions[0], 2, tree_size=before.size)
+        proof.event.verify(before.verified([PublicKey.parse(before.public_key)]))
+
+
+def dump(url):
+    return subprocess.run(["pg_dump", url], check=True, capture_output=True).stdout
