@@ -121,8 +121,12 @@ class Signer:
     def _earlier(self, key: PublicKey, before: Posted | None) -> list[Checkpoint]:
         """The last one by each account, largest first: any of the three may have been set back."""
         in_folder = [note for _, note in islice(self._folder.notes(), 1)]
-        held = filter(None, [self.latest, before.note if before else None, *in_folder])
-        found = {Checkpoint.verified(note, [key]) for note in held}
+        found = {Checkpoint.verified(note, [key]) for note in [self.latest, *in_folder] if note}
+        try:
+            found |= {Checkpoint.verified(before.note, [key])} if before and before.note else set()
+        except errors.CheckpointUntrusted:
+            # Whoever spoiled the copy could have removed it. Refusing would stop signing for good.
+            _logger.warning("stored_checkpoint_untrusted")
         return sorted(found, key=lambda checkpoint: -checkpoint.size)
 
     def _grown(self, earlier: list[Checkpoint], holding: Holding) -> Checkpoint:

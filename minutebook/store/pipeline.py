@@ -97,6 +97,11 @@ class Connection:
         self.flush()
         self.raw.execute(statements.encode(), prepare=False)
 
+    def send(self) -> None:
+        """Let the server start on what is queued, without waiting for its answers."""
+        self._libpq.send_flush_request()
+        self._libpq.flush()
+
     def flush(self) -> None:
         """Send what is queued and read every answer. `raw` may be used afterwards."""
         if not self._queued:

@@ -8,7 +8,8 @@ import sqlite3
 import struct
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from typing import Any
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -16,11 +17,11 @@ from minutebook.domain import limits
 from minutebook.domain.erasure import OtherKeyDestroyed
 from minutebook.domain.errors import VerificationFailed
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
-from minutebook.store.database import Transaction, lookup
+from minutebook.store.database import Cursor, Transaction, lookup
 from minutebook.wire.leaves import leaf_hash
 
-_PAGE_EVENTS = 2048
-_PAGE_BYTES = 8 * limits.MIB
+_PAGE_EVENTS = 1024
+_PAGE_BYTES = 4 * limits.MIB
 _NO_DIGEST = bytes(32)
 _CONTENT_BYTES = """
     SELECT coalesce(sum(length(sealed)), 0) FROM contents WHERE position > ? AND position <= ?
@@ -53,6 +54,16 @@ _ACCOUNTS = """
 _ACCOUNTING = (KeyDestroyed.type, OtherKeyDestroyed.type, ContentRedacted.type)
 
 
+class _Before(NamedTuple):
+    """What a page must follow on from."""
+
+    epoch_number: int
+    recorded_micros: int
+    versions: dict[str, int | None]
+    keyed: set[str]
+    """The streams that begin in the page and still have their key."""
+
+
 class Rehasher:
     """Its methods raise `VerificationFailed` for the first row that is wrong."""
 
@@ -72,6 +83,16 @@ class Rehasher:
 
     def pages(self, after: int, through: int) -> Iterator[list[bytes]]:
         """The leaves of the positions after one, up to another."""
+        asked, send = None, getattr(self._tx, "send", None)
+        for span, following in pairwise(chain(self._spans(after, through), [range(0)])):
+            rows = _fetched(asked or self._ask(span), span)
+            before = self._before(span, rows)
+            if send and following:  # PostgreSQL reads the next page while this one is hashed.
+                asked = self._ask(following)
+                send()
+            yield self._page(span, rows, before)
+
+    def _spans(self, after: int, through: int) -> Iterator[range]:
         count = _PAGE_EVENTS
         while after < through:
             stop = min(after + count, through)
@@ -79,18 +100,18 @@ class Rehasher:
             if size > _PAGE_BYTES and count > 1:
                 count //= 2
                 continue
-            yield self._page(after, stop)
+            yield range(after + 1, stop + 1)
             after = stop
             if size < _PAGE_BYTES // 2:
                 count = min(2 * count, _PAGE_EVENTS)
 
-    def _page(self, after: int, stop: int) -> list[bytes]:
-        rows = self._rows(after, stop)
-        versions, keyed = self._streams(rows)
-        sql = "SELECT epoch_number, recorded_at FROM events WHERE position = ?"
-        last_epoch, last_micros = self._tx.execute(sql, [after]).fetchone() or (0, -(2**63))
+    def _ask(self, span: range) -> Cursor:
+        return self._tx.execute(_ROWS, [span.start - 1, span.stop - 1] * 2)
+
+    def _page(self, span: range, rows: Sequence[Any], before: _Before) -> list[bytes]:
+        last_epoch, last_micros, versions, keyed = before
         self._accounts.clear()
-        leaves, at, epochs, fail = [], after, self.epochs, VerificationFailed.at
+        leaves, at, epochs, fail = [], span.start - 1, self.epochs, VerificationFailed.at
         for row in rows:
             position, epoch, micros, stream, version, kind, owner, envelope = row[:8]
             digest, stored_leaf, sealed = row[8:]
@@ -124,31 +145,21 @@ class Rehasher:
                 raise fail(at, "the row is malformed, or its epoch is unknown") from None
             versions[stream], last_epoch, last_micros = version, epoch, micros
             leaves.append(leaf)
-        if at < stop:
+        if at < span[-1]:
             sql = "SELECT min(position) FROM events WHERE position > ?"
             [(following,)] = self._tx.execute(sql, [at]).fetchall()
-            raise fail(at + 1, "the log has no such event", last=(following or stop + 1) - 1)
+            raise fail(at + 1, "the log has no such event", last=(following or span.stop) - 1)
         return leaves
 
-    def _rows(self, after: int, stop: int) -> list[Any]:
-        try:
-            return self._tx.execute(_ROWS, [after, stop, after, stop]).fetchall()
-        except sqlite3.OperationalError as error:
-            if hasattr(error, "sqlite_errorcode"):
-                raise
-            # Python's own complaint: SQLite lets a text column hold bytes that are not UTF-8.
-            raise VerificationFailed.at(after + 1, "a row is malformed", last=stop) from None
-
-    def _streams(self, rows: Sequence[Any]) -> tuple[dict[str, int | None], set[str]]:
-        """Each stream's version before this page, and those that begin in it and have their key.
-
-        Asking for each page is what keeps memory the same however many streams there are.
-        """
+    def _before(self, span: range, rows: Sequence[Any]) -> _Before:
+        """Asking for each page is what keeps memory the same however many streams there are."""
         first = {row[3]: row for row in reversed(rows)}
         starts = [(stream, row[4], row[0]) for stream, row in first.items()]
         versions = lookup(self._tx, _VERSION_BEFORE, starts)
         keyed = lookup(self._tx, _LIVE_KEYS, (start[:1] for start in starts if start[1] == 1))
-        return dict(versions), {key_id for (key_id,) in keyed}
+        sql = "SELECT epoch_number, recorded_at FROM events WHERE position = ?"
+        [(epoch, micros)] = self._tx.execute(sql, [span.start - 1]).fetchall() or [(0, -(2**63))]
+        return _Before(epoch, micros, dict(versions), {key_id for (key_id,) in keyed})
 
     def _whole(self, stream_id: str, blob_id: str) -> bool:
         """Whether every chunk is there. No leaf covers their bytes; only the key checks those."""
@@ -179,3 +190,13 @@ class Rehasher:
         if account() <= position:
             raise VerificationFailed.at(position, f"{what} is gone, and no event accounts for it")
         self.last_account = max(self.last_account, account())
+
+
+def _fetched(rows: Cursor, span: range) -> list[Any]:
+    try:
+        return rows.fetchall()
+    except sqlite3.OperationalError as error:
+        if hasattr(error, "sqlite_errorcode"):
+            raise
+        # Python's own complaint: SQLite lets a text column hold bytes that are not UTF-8.
+        raise VerificationFailed.at(span.start, "a row is malformed", last=span[-1]) from None

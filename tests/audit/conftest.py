@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from tests.projections.conftest import fresh_store, store
 
 __all__ = ["cli", "cluster_of", "exits", "fresh_store", "new_role", "store"]
 
-LARGE = "A large tool result. " * 60_000
+LARGE = "A large tool result. " * 50_000
 
 
 class Administrator:
@@ -71,6 +71,20 @@ class Administrator:
             self.recompute_leaves(), lambda level, n, node: self.sql(update, node, level, n)
         )
         self.sql("DELETE FROM signer")
+
+    @contextmanager
+    def undoing(self):
+        """Puts the rows back afterwards, which is much quicker than making another store."""
+        tables = ("events", "contents", "keys", "blob_chunks", "tree_nodes", "signer")
+        for table in tables:
+            self.sql(f"CREATE TEMP TABLE kept_{table} AS SELECT * FROM {table}")
+        yield
+        self.sql("BEGIN")
+        for table in tables:
+            self.sql(f"DELETE FROM {table}")
+            self.sql(f"INSERT INTO {table} SELECT * FROM kept_{table}")
+            self.sql(f"DROP TABLE kept_{table}")
+        self.sql("COMMIT")
 
     def close(self):
         self.connection.close()

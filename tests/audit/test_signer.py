@@ -51,8 +51,12 @@ def test_signers_take_turns_and_agree(history, new_signer):
         assert len(set(threads.map(lambda _: new_signer().sign(), range(3)))) == 1
 
 
-def test_damaged_stored_nodes_are_rebuilt_and_never_believed(cli, history, admin):
-    for damage in (["DELETE FROM tree_nodes"], ["UPDATE tree_nodes SET hash = ?", bytes(32)]):
+def test_what_the_signer_stores_is_rebuilt_if_damaged_and_never_believed(cli, history, admin):
+    for damage in (
+        ["DELETE FROM tree_nodes"],
+        ["UPDATE tree_nodes SET hash = ?", bytes(32)],
+        ["UPDATE signer SET checkpoint = 'spoiled'"],
+    ):
         admin.sql(*damage)
         cli("audit", "verify")
         with Client() as book:

@@ -87,17 +87,18 @@ def verify(cli, history, *more, status=0):
     return cli("audit", "verify", *held, *more, "--json", status=status)
 
 
-@pytest.mark.parametrize("how", TAMPERING)
-def test_verification_names_the_place_and_the_signer_refuses(cli, history, admin, how):
-    tamper, first, last = TAMPERING[how]
+def test_verification_names_the_place_of_each_change_and_the_signer_refuses(cli, history, admin):
     signed = sorted((admin.home / "checkpoints").iterdir())
-    tamper(admin)
+    for how, (tamper, first, last) in TAMPERING.items():
+        with admin.undoing():
+            tamper(admin)
 
-    ran = verify(cli, history, status=1)
+            ran = verify(cli, history, status=1)
 
-    assert (ran.rows[0]["first"], ran.rows[0]["last"]) == (first, last)
-    assert "error: verification_failed" in ran.errors
-    assert "error: signing_refused" in cli("audit", "checkpoint", status=1).errors
+            assert (ran.rows[0]["first"], ran.rows[0]["last"]) == (first, last), how
+            assert "error: verification_failed" in ran.errors
+            assert "error: signing_refused" in cli("audit", "checkpoint", status=1).errors, how
+        verify(cli, history)
     assert sorted((admin.home / "checkpoints").iterdir()) == signed
 
 
@@ -174,3 +175,12 @@ def test_a_checkpoint_that_was_edited_or_is_another_logs_is_refused(cli, history
         assert "checkpoint_untrusted" in ran.errors
         history.checkpoint.write_text(history.checkpoint.read_text().replace("\n40\n", "\n1\n"))
         assert "checkpoint_untrusted" in verify(cli, history, status=1).errors
+
+
+@pytest.mark.parametrize("fresh_store", ["sqlite"], indirect=True)
+def test_a_text_column_that_is_not_utf_8_is_a_failure_like_any_other(cli, history, admin):
+    admin.sql("UPDATE events SET type = CAST(x'ff' AS TEXT) WHERE position = 9")
+
+    [failure] = verify(cli, history, status=1).rows
+
+    assert failure["first"] <= 9 <= failure["last"]
