@@ -1,4 +1,7 @@
-"""Checkpoints as C2SP signed notes (c2sp.org/signed-note, c2sp.org/tlog-checkpoint), in Ed25519."""
+"""Checkpoints as C2SP signed notes (c2sp.org/signed-note, c2sp.org/tlog-checkpoint), in Ed25519.
+
+`cryptography` is imported where it is used, so that a client which verifies nothing never loads it.
+"""
 
 import re
 from base64 import b64decode, b64encode
@@ -6,9 +9,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple, Self
-
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from minutebook.domain import limits
 from minutebook.domain.errors import CheckpointUntrusted, InvalidArgument
@@ -54,6 +54,8 @@ class PublicKey(NamedTuple):
 
 class SigningKey:
     def __init__(self, name: str, seed: bytes) -> None:
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
         self._private = Ed25519PrivateKey.from_private_bytes(seed)
         self.public = PublicKey(name, self._private.public_key().public_bytes_raw())
 
@@ -84,6 +86,9 @@ def signed_text(note: str, keys: Collection[PublicKey]) -> str:
 
 
 def _signed_by(key: PublicKey, text: str, signature: bytes) -> bool:
+    from cryptography.exceptions import InvalidSignature
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
     with suppress(InvalidSignature):
         Ed25519PublicKey.from_public_bytes(key.raw).verify(signature, text.encode())
         return True
