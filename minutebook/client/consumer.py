@@ -12,7 +12,7 @@ from kafka.errors import CommitFailedError, KafkaError, RebalanceInProgressError
 
 from minutebook.client.blocking import Client
 from minutebook.client.bookmarks import Bookmark
-from minutebook.client.kafka_clients import connect
+from minutebook.client.kafka_clients import connect, poll
 from minutebook.client.kafka_settings import KafkaSettings
 from minutebook.client.topic_events import contents, event_of
 from minutebook.domain import errors, limits
@@ -192,11 +192,11 @@ class Consumer:
     def _poll(self) -> list[Any] | None:
         """None until this member knows its partitions, and stands at their bookmarks."""
         with _translating():
-            fetched = self._kafka.poll(_POLL_MS)
+            fetched = poll(self._kafka, _POLL_MS)
             if not self._membership.settled:
                 return None
             if not self._membership.moved.is_set():
-                return [record for some in fetched.values() for record in some]
+                return fetched
             self._membership.moved.clear()
             assigned = self._kafka.assignment()
             self._finished = {it.partition: self._bookmark(it.partition) for it in assigned}

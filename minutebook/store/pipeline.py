@@ -81,7 +81,7 @@ class Connection:
         # Text cannot hold NUL. Nothing that is stored in clear has one, but a lookup may.
         storable = [p.replace("\0", "\ufffd") if type(p) is str else p for p in parameters]
         values = self._values.dump_sequence(storable, [PyFormat.AUTO] * len(storable))
-        # The columns give an insert its types, wherever its NULLs fall.
+        # An insert's types are its columns', wherever NULLs fall, and its values must be of those.
         types = None if sql.startswith("INSERT") else self._values.types
         name = self._prepared.get((sql, types)) or self._prepare(sql, types)
         self._libpq.enter_pipeline_mode()

@@ -5,7 +5,7 @@ from typing import Any
 
 from kafka import KafkaConsumer
 
-from minutebook.client.kafka_clients import connect
+from minutebook.client.kafka_clients import connect, poll
 from minutebook.stream.publisher import Topic
 
 _POLL_MS, _LINGER_MS = 200, 15
@@ -38,17 +38,14 @@ class Member:
 
     def poll(self) -> list[Any]:
         """Waits a moment for the watermarks that follow a batch, to commit both at once."""
-        records = self._fetch(_POLL_MS)
-        return records and records + self._fetch(_LINGER_MS)
+        records = poll(self._consumer, _POLL_MS)
+        return records and records + poll(self._consumer, _LINGER_MS)
 
     def commit_now_and_then(self) -> None:
         """Offsets only spare the next member some duplicates, and feed Kafka's own lag tools."""
         if time.monotonic() - self._committed_at > _COMMIT_EVERY_SECONDS:
             self._committed_at = time.monotonic()
             self._consumer.commit_async()
-
-    def _fetch(self, wait_ms: int) -> list[Any]:
-        return [record for some in self._consumer.poll(wait_ms).values() for record in some]
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=2000)

@@ -54,6 +54,7 @@ def shared_server(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("MINUTEBOOK_")]:
             patch.delenv(name)
+        patch.setenv("MINUTEBOOK_FAILED_SIGN_INS_PER_MINUTE", "0")
         running = Server(tmp_path_factory.mktemp("shared") / "home").start()
     yield running
     running.stop(signal.SIGKILL)

@@ -56,8 +56,9 @@ def test_a_later_export_writes_only_what_is_new(cli, book, session, folder):
     book.append(session, user("More"))
     [second] = cli("export", "--parquet", folder, "--json").rows
 
-    assert (first["events"], second["events"]) == (5, 1)
-    assert positions(folder) == [1, 2, 3, 4, 5, 6]
+    assert (first["events"], second["events"]) == (6, 2)
+    assert positions(folder) == list(range(1, 9))
+    assert [row["type"] for row in read(folder)].count("access.exported") == 2
 
 
 def test_facts_are_typed_and_no_content_is_opened(cli, book, folder, monkeypatch):
@@ -70,7 +71,7 @@ def test_facts_are_typed_and_no_content_is_opened(cli, book, folder, monkeypatch
 
     cli("export", "--parquet", folder)
 
-    *_, answered, spent = rows = read(folder)
+    *_, answered, spent, _exported = rows = read(folder)
     assert "walrus" not in str(rows)
     assert answered["results"] == [{"id": "a", "tool": "bash", "failed": True}]
     assert (spent["usage"]["input_tokens"], spent["usage"]["cost_usd"]) == (3, None)
@@ -90,8 +91,8 @@ def test_files_and_row_groups_are_bounded(cli, book, folder, monkeypatch):
 
     files = cli("export", "--parquet", folder, "--json").rows
 
-    assert [pq.read_metadata(file["path"]).num_row_groups for file in files] == [3, 2]
-    assert positions(folder) == list(range(1, 11))
+    assert [pq.read_metadata(file["path"]).num_row_groups for file in files] == [3, 3]
+    assert positions(folder) == list(range(1, 12))
 
 
 @pytest.mark.parametrize(("syncs", "kept"), [(1, 0), (2, 4), (3, 4)])
@@ -103,7 +104,7 @@ def test_a_killed_export_leaves_whole_files_and_is_resumed(cli, book, folder, sy
 
     assert (killed.returncode, len(read(folder))) == (-signal.SIGKILL, kept)
     cli("export", "--parquet", folder)
-    assert positions(folder) == list(range(1, 11))
+    assert positions(folder) == list(range(1, 13))
     assert [path.name for path in folder.glob(".*")] == [".lock"]
 
 
@@ -112,7 +113,7 @@ def test_exports_at_once_write_each_event_once(server, folder):
         session_with(book, *[user("Hi")] * 998)
     exports = [subprocess.Popen([*COMMAND, "export", "--parquet", folder]) for _ in range(2)]
     assert [export.wait() for export in exports] == [0, 0]
-    assert positions(folder) == list(range(1, 1001))
+    assert positions(folder) == list(range(1, 1002))
 
 
 def test_the_wait_for_another_export_is_bounded(cli, folder, monkeypatch):
@@ -134,7 +135,7 @@ def test_another_log_and_a_lost_history_are_refused(cli, home, folder, tmp_path)
     for name, code in (("backup", "cursor_expired"), ("other", "cursor_malformed")):
         ran = cli("--home", tmp_path / name, "export", "--parquet", folder, status=1)
         assert code in ran.errors
-    assert positions(folder) == [1, 2, 3]
+    assert positions(folder) == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from minutebook.host.settings import Settings
 from minutebook.host.store import opened
 from minutebook.projections.kafka_worker import KafkaWorker
 from minutebook.projections.read_model import ReadModel
+from minutebook.stream import consumer
 from minutebook.stream.publisher import Publisher
 from minutebook.stream.vetting import Vetting
 from minutebook.wire import cloudevents
@@ -178,3 +179,11 @@ def test_a_worker_that_cannot_write_leaves_its_partitions_to_the_others(bench):
     finally:
         stop.set()
         thread.join()
+
+
+def test_a_join_that_ends_between_two_polls_is_not_lost(bench, monkeypatch):
+    with closing(consumer.Member(bench.topic, f"{bench.topic.name}.early")) as member:
+        wait_until(lambda: member.poll() or not member._consumer._coordinator.need_rejoin())
+        monkeypatch.setattr(consumer, "_POLL_MS", 1)
+        bench.publish(0, HEAD)  # The topic's creation is what makes it join again.
+        assert wait_until(member.poll, seconds=15)

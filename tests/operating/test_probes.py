@@ -49,7 +49,7 @@ def test_without_kafka_a_gateway_is_ready_a_relay_is_not_and_the_metrics_show_th
     watch = iter(book.watch(session.id))
     next(watch)
     [(search,)] = run_sql(database_url, "SELECT nspname FROM pg_namespace WHERE nspname ~ 'search'")
-    run_sql(database_url, f"INSERT INTO {search}.parked VALUES ('stream', 'owner', 1, 1, 'Bug')")
+    run_sql(database_url, f"INSERT INTO {search}.parked VALUES ('s', 't', 'o', 1, 1, 'Bug')")
 
     measured = scrape(gateway)
     expected = {

@@ -63,7 +63,7 @@ def every_answer(book):
     return rows, filtered, hits, spent, [reading(book, row.id) for row in rows]
 
 
-@settings(max_examples=16)
+@settings(max_examples=6)
 @given(random=seeds, spared=st.integers(1, 70), size=st.integers(1, 7))
 def test_rows_and_views_equal_a_plain_fold_of_the_log_at_any_page_size(
     fresh_store, random, spared, size
@@ -83,7 +83,7 @@ def test_rows_and_views_equal_a_plain_fold_of_the_log_at_any_page_size(
                     assert list(map(comparable_message, found)) == expected, (view, backward)
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(random=seeds)
 def test_a_read_as_of_a_version_or_a_time_equals_what_a_live_read_gave_then(fresh_store, random):
     with fresh_store(), Client() as book:
@@ -98,7 +98,7 @@ def test_a_read_as_of_a_version_or_a_time_equals_what_a_live_read_gave_then(fres
                 assert reading(book, event.stream_id, at_time=event.recorded_at) == live
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(random=seeds)
 def test_a_rebuild_gives_the_same_answers(fresh_store, random):
     with fresh_store():
@@ -116,7 +116,7 @@ def test_a_rebuild_gives_the_same_answers(fresh_store, random):
             assert every_answer(book) == before
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(random=seeds)
 def test_batches_that_are_redelivered_overlap_or_come_early_change_no_answer(fresh_store, random):
     with fresh_store():

@@ -59,7 +59,13 @@ def index_in(database):
 
 def documents(texts, chance):
     for position, text in enumerate(texts, start=1):
-        where = ("ada", f"s{position % 7}", position, "user", chance.choice([0.5, 1, 1.5, 2, 4]))
+        where = (
+            "ada",
+            f"s{position % 7}",
+            position,
+            "user",
+            chance.choice([0.5, 1.0, 1.5, 2.0, 4.0]),
+        )
         for piece, document in enumerate(words.documents([text])):
             yield Document(*where, position, piece, document)
 

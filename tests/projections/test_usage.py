@@ -74,7 +74,8 @@ def test_filters_narrow_the_rows_and_the_total(book):
         assert rows(book, **only) == [{"input_tokens": 1110}]
     assert rows(book, tool="bash") == [{"tool_calls": 2, "failed_tool_calls": 1}]
     assert rows(book, owner=rows(book, "owner")[0]["owner"]) == rows(book)
-    assert rows(book, "day", owner="someone else") == []
+    with refused("owner_not_found"):
+        rows(book, "day", owner="someone else")
 
 
 def test_sums_past_64_bits_neither_stall_the_model_nor_lose_a_nano_dollar(book):
