@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from minutebook.cli.common import JsonFlag, SessionId, client, group, options, resolve
-from minutebook.cli.operating import _report, _settings, _show_progress
+from minutebook.cli.operating import report, show_progress, store_settings
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def key(_json: JsonFlag = False) -> None:
     """Print the public key that checkpoints are verified with."""
     with client() as book:
         public_key = book.checkpoint(stored=True).public_key
-    _report(public_key, {"public_key": public_key})
+    report(public_key, {"public_key": public_key})
 
 
 @app.command()
@@ -70,14 +70,14 @@ def verify(
     from minutebook.store.checkpoints import read_note
     from minutebook.store.verifying import Verification
 
-    settings = _settings()
+    settings = store_settings()
     folder = checkpoint_folder(settings)
     with _failure_as_json(), closing(log_database(settings)) as database:
         _check_schema(database)
         notes = [(file, read_note(file)) for file in files] if files else list(folder.notes())
         trusted = public_keys(keys) if keys else _servers_key(folder, database) if notes else []
         check = Verification(database, [_opened(*each, trusted) for each in notes])
-        _show_progress("events", check.run())
+        show_progress("events", check.run())
     events, signed = check.tree.size, check.signed
     caveats = [] if files else [_FOLDERS_CHECKPOINTS if notes else _NO_CHECKPOINT]
     caveats += [_SERVERS_KEY] if notes and not keys else []
@@ -93,7 +93,7 @@ def verify(
     ]
     row = {"ok": True, "events": events, "checkpoints": len(check.checkpoints), "signed": signed}
     row |= {"unsigned_events": events - signed, "erased_contents": check.erased}
-    _report("\n".join(lines + caveats), {**row, "caveats": caveats})
+    report("\n".join(lines + caveats), {**row, "caveats": caveats})
 
 
 @app.command()
@@ -122,7 +122,7 @@ def bundle(
         )
     if done.unsigned_versions:
         lines.append(f"Left out, as not signed yet: {counted(done.unsigned_versions, 'event')}.")
-    _report("\n".join(lines), {"session_id": session_id, "path": str(path), **done._asdict()})
+    report("\n".join(lines), {"session_id": session_id, "path": str(path), **done._asdict()})
 
 
 @app.command("verify-bundle")
@@ -145,7 +145,7 @@ def verify_bundle(
         *(f"The content of {stream_id} was erased." for stream_id in done.erased_streams),
         "A bundle cannot show that the session has no later version.",
     ]
-    _report("\n".join(lines), {"ok": True, **done._asdict()})
+    report("\n".join(lines), {"ok": True, **done._asdict()})
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from minutebook import __version__
 from minutebook.cli import (
     analytics,
     audit,
+    custody,
     erasing,
     identity,
     importing,
@@ -48,6 +49,9 @@ app.command()(operating.doctor)
 app.add_typer(audit.app, name="audit")
 app.add_typer(operating.projections, name="projections")
 app.add_typer(operating.stream, name="stream")
+operating.store.command()(custody.backup)
+operating.store.command()(custody.restore)
+operating.store.command()(custody.rotate_key)
 app.add_typer(operating.store, name="store")
 
 

@@ -58,10 +58,10 @@ def rebuild(names: Names = None, _json: JsonFlag = False) -> None:
     interrupt_on_sigterm()
     with _opened() as opened:
         for name, builder in _chosen(opened, names).items():
-            _show_progress(name, rebuilding.rebuild(builder, opened.log))
+            show_progress(name, rebuilding.rebuild(builder, opened.log))
             lag, _, parked, _ = progress.of_model(opened.log.database, builder.tables)
             trouble = f", but parked streams: {parked}" if parked else ""
-            _report(
+            report(
                 f"{name} is rebuilt to position {lag.position:,}{trouble}.",
                 {"name": name, "position": lag.position, "parked_count": parked},
             )
@@ -85,7 +85,7 @@ def retry(
                     f"parked at version {still.version}: {still.error}" if still else "applied"
                 )
                 row = {"name": name, "stream_id": id_, "error": still.error if still else None}
-                _report(f"{name:<12}{id_} is {outcome}", row)
+                report(f"{name:<12}{id_} is {outcome}", row)
                 if still:
                     stuck = errors.StreamParked(projection=name, stream_id=id_)
     if stuck:
@@ -101,8 +101,8 @@ def drop_search(_json: JsonFlag = False) -> None:
     from minutebook.projections import search
 
     with _opened(read_models=False) as opened:
-        remove(tables_of(search.PROJECTION, _settings(), opened.views, opened.log.database))
-    _report("The search index is gone.", {"name": "search", "dropped": True})
+        remove(tables_of(search.PROJECTION, store_settings(), opened.views, opened.log.database))
+    report("The search index is gone.", {"name": "search", "dropped": True})
 
 
 @stream.command()
@@ -118,7 +118,7 @@ def backfill(
     from minutebook.host import progress
     from minutebook.stream import relay
 
-    settings = _settings()
+    settings = store_settings()
     with _opened(read_models=False) as opened:
         log, target = opened.log, settings.topic(topic)
         head = log.recorder.max_notification_id()
@@ -132,8 +132,8 @@ def backfill(
         if in_use := progress.of_relay(log.database, settings.kafka_topic).partitions:
             target = replace(target, partitions=in_use)
         done = relay.backfill(log.recorder, target, first - 1, through)
-        _show_progress(topic, ((at - first + 1, through - first + 1) for at in done))
-    _report(
+        show_progress(topic, ((at - first + 1, through - first + 1) for at in done))
+    report(
         f"Positions {first:,} to {through:,} are in {topic}.",
         {"topic": topic, "from": first, "to": through},
     )
@@ -155,7 +155,7 @@ def copy(
     from minutebook.store.postgres import Postgres
     from minutebook.store.sqlite import Sqlite
 
-    settings = _settings(any_store=True, database_url=to)
+    settings = store_settings(any_store=True, database_url=to)
     if not settings.database_url:
         raise errors.Misconfigured("Name the database with --to or database_url.")
     if not (file := settings.home / LOG_FILE).exists():
@@ -170,10 +170,10 @@ def copy(
             schema.migrate(database, schema.migrations(database.dialect))
         if not owns_log(target):
             raise errors.Misconfigured(f"To copy, {setting} must name the role that owns the log.")
-        _show_progress("rows", copy_log(source, target))
+        show_progress("rows", copy_log(source, target))
         [(position,)] = target.rows("SELECT coalesce(max(position), 0) FROM events")
     (settings.home / COPIED_FILE).touch(mode=0o600)
-    _report(
+    report(
         f"The database has the log up to position {position:,}, and its hashes match.\n"
         "Set database_url, and give every process this home's master key, "
         "and the jobs role its signing key and checkpoints, if it has any. "
@@ -187,14 +187,14 @@ def doctor(_json: JsonFlag = False) -> None:
     from minutebook.host.doctor import examine
 
     failed = []
-    for finding in examine(_settings(any_store=True)):
-        _report(f"{finding.status:<9}{finding.check:<13}{finding.detail}", finding._asdict())
+    for finding in examine(store_settings(any_store=True)):
+        report(f"{finding.status:<9}{finding.check:<13}{finding.detail}", finding._asdict())
         failed += [finding.check] * (finding.status == "failed")
     if failed:
         raise errors.Misconfigured(f"These checks failed: {', '.join(dict.fromkeys(failed))}.")
 
 
-def _settings(*, any_store: bool = False, database_url: str | None = None) -> "Settings":
+def store_settings(*, any_store: bool = False, database_url: str | None = None) -> "Settings":
     from minutebook.host.home import LOG_FILE
     from minutebook.host.settings import Settings
 
@@ -211,7 +211,7 @@ def _settings(*, any_store: bool = False, database_url: str | None = None) -> "S
 def _opened(*, read_models: bool = True) -> Iterator["Store"]:
     from minutebook.host.store import opened
 
-    with opened(_settings(), read_models=read_models) as found:
+    with opened(store_settings(), read_models=read_models) as found:
         yield found
 
 
@@ -223,7 +223,7 @@ def _chosen(opened: "Store", names: list[str] | None) -> dict[str, "Builder"]:
     return {name: opened.builders[name] for name in names or opened.builders}
 
 
-def _show_progress(what: str, steps: Generator[tuple[int, int], None, None]) -> None:
+def show_progress(what: str, steps: Generator[tuple[int, int], None, None]) -> None:
     """A bar on a terminal, and elsewhere a line on standard error at each tenth."""
     from rich.progress import Progress
 
@@ -242,7 +242,7 @@ def _show_progress(what: str, steps: Generator[tuple[int, int], None, None]) -> 
                 told = tenths
 
 
-def _report(text: str, row: dict[str, Any]) -> None:
+def report(text: str, row: dict[str, Any]) -> None:
     from minutebook.cli import terminal
 
     if options.json:

@@ -36,12 +36,30 @@ class Erasures:
         self._sessions = sessions
         self._confirm = confirm
 
-    async def erase(self, caller: Caller, facts: ErasureStarted) -> str:
+    async def erase(self, caller: Caller, facts: ErasureStarted, erasure_id: str = "") -> str:
         """Returns its id. What it destroys is gone by then, though its purge may be unconfirmed."""
-        erasure_id = str(uuid.uuid4())
+        erasure_id = erasure_id or str(uuid.uuid4())
         [started] = await self._commit(lambda: self._starting(caller, facts, erasure_id))
         await self._carry_out(started)
         return erasure_id
+
+    async def again(self, caller: Caller, lost: Event) -> None:
+        """Carry out an erasure that a restore has lost, on as much as the restored log has."""
+        facts = ErasureStarted.model_validate(vars(lost.facts))
+        target = facts.session_id or lost.owner
+        found = await to_thread(self._log.page, target, (facts.version or 1) - 1, 1)
+        # A version that an earlier restore lost has since been given to another message.
+        if found and found[0].recorded_at <= lost.recorded_at:
+            with suppress(errors.OnHold, errors.OwnerNotFound):
+                await self.erase(caller, facts, lost.stream_id)
+        elif facts.key:
+            pending = Pending(caller)
+            pending.note(facts, lost.stream_id)
+            pending.note(ErasureCompleted(session_id=facts.session_id), lost.stream_id, 2)
+            tombstone = Claim(rules.tombstones_of(lost.owner), facts.key)
+            pending.terms.claims.append((tombstone, lost.stream_id))
+            with suppress(Overtaken):
+                await self._committer.commit_pending(pending)
 
     async def finish_all(self) -> None:
         for erasure_id in await to_thread(self._log.recorder.holders_in, rules.ERASING):
@@ -53,7 +71,9 @@ class Erasures:
             whole = facts.version is None
             session = self._log.session(caller, facts.session_id, deleted=whole)
             scopes = self._log.hold_scopes(session)
-            if facts.version is not None:
+            if facts.version is None:
+                facts = facts.changed({"key": session.origin.key})
+            else:
                 lifecycle.existing_version(session.version, facts.version)
                 destruction.redact(self._log, caller, session, facts.version, erasure_id)
         else:

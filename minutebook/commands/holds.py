@@ -21,12 +21,14 @@ class Holds:
         self._log = log
         self._committer = committer
 
-    async def place(self, caller: Caller, command: m.PlaceHold) -> m.PlacedHold:
+    async def place(
+        self, caller: Caller, command: m.PlaceHold, hold_id: str | None = None
+    ) -> m.PlacedHold:
         if bool(command.session_id) == bool(command.owner):
             raise errors.InvalidArgument("Hold either a session_id or an owner.")
         try:
             [placed] = await self._committer.commit_pending(
-                await to_thread(self._placing, caller, command)
+                await to_thread(self._placing, caller, command, Key.generate(hold_id))
             )
         except Overtaken:
             raise (errors.SessionErased if command.session_id else errors.OwnerNotFound) from None
@@ -54,8 +56,8 @@ class Holds:
             holds=list(map(self._row, placed)), next_page_token=ids[size - 1] if ids[size:] else ""
         )
 
-    def _placing(self, caller: Caller, command: m.PlaceHold) -> Pending:
-        pending, key = Pending(caller), Key.generate()
+    def _placing(self, caller: Caller, command: m.PlaceHold, key: Key) -> Pending:
+        pending = Pending(caller)
         scopes = [rules.holds_on(caller.owner)]
         pending.terms.guards.append(KeyAlive(caller.owner))
         if command.session_id:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import orjson
 
+from minutebook.domain.custody import CUSTODY_EVENTS
 from minutebook.domain.erasure import ERASURE_EVENTS
 from minutebook.domain.events import (
     Content,
@@ -22,6 +23,7 @@ _MODELS: tuple[type[Facts], ...] = (
     *SESSION_EVENTS,
     *IDENTITY_EVENTS,
     *ERASURE_EVENTS,
+    *CUSTODY_EVENTS,
 )
 EVENT_TYPES = {facts.type: facts for facts in _MODELS}
 

@@ -82,13 +82,14 @@ class HoldReleased(Facts):
 class ErasureStarted(Facts):
     """Erasing began: of one version of a session, of the session, or else of the whole owner.
 
-    The erasure's id is the stream's, which has no key.
+    The erasure's id is the stream's, which has no key. `key` is the digest of the session's own.
     """
 
     type = "erasure.started"
 
     session_id: str | None = None
     version: int | None = None
+    key: str | None = None
 
 
 class Survivor(Model):

@@ -9,7 +9,9 @@ from pathlib import Path
 from minutebook.domain import errors
 from minutebook.host.settings import Settings
 from minutebook.store.database import Database
-from minutebook.store.sealing import KEY_BYTES, MasterKey
+from minutebook.store.files import sync
+from minutebook.store.master_file import MasterKeyFile
+from minutebook.store.sealing import KEY_BYTES
 
 LOG_FILE, COPIED_FILE = "log.db", "copied-to-postgres"
 
@@ -33,20 +35,23 @@ def master_key_path(settings: Settings) -> Path:
     return settings.home / (settings.master_key_file or Path("master.key")).expanduser()
 
 
-def master_key(settings: Settings, database: Database) -> MasterKey:
+def master_key(settings: Settings, database: Database) -> MasterKeyFile:
     """Made on first use, and never once the store has a key that another one wraps."""
     path = master_key_path(settings)
     in_use = database.rows("SELECT 1 FROM keys LIMIT 1")
     if in_use and not path.exists():
         raise errors.MasterKeyUnavailable(problem=f"is not at {path}")
-    with suppress(ValueError):
-        if len(secret := bytes.fromhex(secret_in(path))) == KEY_BYTES:
-            return MasterKey(secret)
-    raise errors.MasterKeyUnavailable(problem=f"at {path} is not 64 hexadecimal digits")
+    _make_if_absent(path)
+    return MasterKeyFile(path)
 
 
 def secret_in(path: Path) -> str:
-    """Read a secret, making it first if need be. Of two processes that race, one wins."""
+    _make_if_absent(path)
+    return path.read_text("utf-8-sig").strip()
+
+
+def _make_if_absent(path: Path) -> None:
+    """Of two processes that race, one wins."""
     if not path.exists():
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".secret-") as draft:
@@ -54,7 +59,4 @@ def secret_in(path: Path) -> str:
             os.fsync(draft.fileno())
             with suppress(FileExistsError):
                 os.link(draft.name, path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
-    return path.read_text("utf-8-sig").strip()
+        sync(path.parent)

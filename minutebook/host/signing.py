@@ -1,5 +1,6 @@
 """The signer's key and folder, as the settings name them."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,8 @@ from minutebook.host import home
 from minutebook.host.settings import Settings
 from minutebook.jobs.signer import Signer
 from minutebook.store.checkpoints import Folder
-from minutebook.store.database import Database
+from minutebook.store.ledger import Ledger
+from minutebook.store.log import Log
 from minutebook.store.sealing import KEY_BYTES
 
 
@@ -17,12 +19,25 @@ def checkpoint_folder(settings: Settings) -> Folder:
     return Folder(settings.home / (settings.checkpoint_folder or Path("checkpoints")).expanduser())
 
 
-def signer(settings: Settings, database: Database) -> Signer | None:
+def signer(settings: Settings, log: Log) -> Signer | None:
     """For the jobs role, and for a process that only writes. No file is touched until it signs."""
     if settings.roles and "jobs" not in settings.roles:
         return None
     path = settings.home / (settings.signing_key_file or Path("signing.key")).expanduser()
-    return Signer(database, checkpoint_folder(settings), partial(_seed, path))
+    folder = checkpoint_folder(settings)
+    catch_up = partial(Ledger(folder).catch_up, log.database, log.recorder)
+    return Signer(log.database, folder, partial(_seed, path), before_publishing=catch_up)
+
+
+def ledger_keeper(settings: Settings, log: Log) -> Callable[[], None]:
+    """In a cluster it is kept by those that sign, and not by every command that opens the log."""
+    folder = checkpoint_folder(settings)
+
+    def keep() -> None:
+        if log.database.dialect == "sqlite" or folder.public_key():
+            Ledger(folder).catch_up(log.database, log.recorder)
+
+    return keep
 
 
 def _seed(path: Path, may_make: bool) -> bytes:

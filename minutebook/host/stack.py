@@ -5,7 +5,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +16,7 @@ from minutebook.commands.journal import Journal
 from minutebook.commands.sessions import SessionCommands
 from minutebook.commands.tokens import Tokens
 from minutebook.domain import errors
-from minutebook.domain.events import HOME_CREDENTIAL, Caller
-from minutebook.domain.identity import HOME_ISSUER, HOME_SUBJECT
+from minutebook.domain.events import Caller
 from minutebook.gateways.access import Gate
 from minutebook.gateways.api import Api
 from minutebook.gateways.erasing import Erasing
@@ -25,14 +24,13 @@ from minutebook.gateways.proofs import Proofs
 from minutebook.host import signing
 from minutebook.host.purging import confirm_purge
 from minutebook.host.settings import Settings
-from minutebook.host.store import Store, opened
-from minutebook.jobs.housekeeping import forget_destroyed_keys, keep_house
+from minutebook.host.store import Store, home_owner, opened
+from minutebook.jobs.housekeeping import forget_destroyed_keys, keep_house, keep_ledger
 from minutebook.jobs.signer import Signer
 from minutebook.projections.read_model import ReadModel
 from minutebook.projections.worker import follow_log, keep_up
 from minutebook.store.committer import Committer
 from minutebook.store.database import LOG_CHANNEL, VIEWS_CHANNEL
-from minutebook.store.directory import caller_for
 from minutebook.stream.follower import Follower
 
 if TYPE_CHECKING:
@@ -87,7 +85,7 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         commands = SessionCommands(log, executor)
         models = {name: ReadModel(builder) for name, builder in store.builders.items()}
         tokens, journal = Tokens(log, committer), Journal(committer)
-        signer = signing.signer(settings, log.database)
+        signer = signing.signer(settings, log)
         proofs = Proofs(log, signer.sign if signer else None)
         erasures = Erasures(log, committer, commands, partial(confirm_purge, log, models))
         others = (
@@ -100,6 +98,7 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         loops["keys"] = forget_destroyed_keys(log)
         if "jobs" in settings.roles:
             loops["housekeeping"] = keep_house(log, commands, erasures)
+            loops["ledger"] = keep_ledger(signing.ledger_keeper(settings, log))
             if signer and settings.checkpoint_seconds:
                 loops["signer"] = _in_thread(partial(signer.run, settings.checkpoint_seconds))
         stack.tasks += [asyncio.create_task(loop, name=name) for name, loop in loops.items()]
@@ -114,9 +113,7 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
 def _open(settings: Settings, exits: AsyncExitStack) -> tuple[Store, Caller, Follower]:
     reads = settings.roles != ["relay"]
     store = exits.enter_context(opened(settings, read_models=reads))
-    owner = caller_for(store.log, tenant="default", issuer=HOME_ISSUER, subject=HOME_SUBJECT)
-    store.log.key(owner.owner)  # A wrong master key fails here, rather than in the first call.
-    return store, replace(owner, role="admin", credential=HOME_CREDENTIAL), Follower(store.log)
+    return store, home_owner(store.log), Follower(store.log)
 
 
 def _log_loops(stack: Stack, settings: Settings) -> Loops:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from minutebook.domain import errors
+from minutebook.domain.events import HOME_CREDENTIAL, Caller
+from minutebook.domain.identity import HOME_ISSUER, HOME_SUBJECT
 from minutebook.host import home
 from minutebook.host.settings import Settings
 from minutebook.projections import history, inventory, search, usage
@@ -14,6 +16,7 @@ from minutebook.projections.projection import Projection, Tables
 from minutebook.projections.rebuilding import discard_abandoned
 from minutebook.store import schema
 from minutebook.store.database import Database
+from minutebook.store.directory import caller_for
 from minutebook.store.log import Log
 from minutebook.store.sqlite import Sqlite
 
@@ -72,6 +75,12 @@ def open_log(settings: Settings) -> Log:
     except BaseException:
         database.close()
         raise
+
+
+def home_owner(log: Log) -> Caller:
+    owner = caller_for(log, tenant="default", issuer=HOME_ISSUER, subject=HOME_SUBJECT)
+    log.key(owner.owner)  # A wrong master key fails here, rather than in the first call.
+    return replace(owner, role="admin", credential=HOME_CREDENTIAL)
 
 
 def log_database(settings: Settings) -> Database:

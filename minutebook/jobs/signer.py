@@ -32,8 +32,15 @@ class Signer:
     until the whole log verifies.
     """
 
-    def __init__(self, database: Database, folder: Folder, seed: Callable[[bool], bytes]) -> None:
+    def __init__(
+        self,
+        database: Database,
+        folder: Folder,
+        seed: Callable[[bool], bytes],
+        before_publishing: Callable[[], object] = lambda: None,
+    ) -> None:
         """`seed` gives the private key, and is told whether it may make a new one."""
+        self._before_publishing = before_publishing
         self.latest: str | None = None
         self.failure: errors.MinutebookError | None = None
         self._database = database
@@ -93,6 +100,7 @@ class Signer:
             if before:
                 checkpoints.post(self._database, before._replace(refusal=str(refusal)))
             raise refusal from error
+        self._before_publishing()  # So whatever has a signed receipt is in the ledger.
         holding()
         # Ed25519 is deterministic, so a log that has not grown gets the same note again.
         state = Posted(str(key.public), note := key.sign(checkpoint.text))

@@ -1,7 +1,5 @@
 """Where checkpoints are kept: a folder outside the database, and a copy of the latest inside it."""
 
-import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +7,7 @@ from typing import NamedTuple
 
 from minutebook.domain import limits
 from minutebook.store.database import Database
+from minutebook.store.files import write_durably
 
 KEY_FILE = "public.key"
 _DIGITS = 16
@@ -41,29 +40,23 @@ class Folder:
 
     def add(self, size: int, note: str, public_key: str) -> None:
         if self.public_key() is None:
-            self._write(KEY_FILE, public_key + "\n")
+            self.write(KEY_FILE, public_key + "\n")
         if not (self.path / (name := f"{size:0{_DIGITS}}.checkpoint")).exists():
-            self._write(name, note)
+            self.write(name, note)
             self._thin_out()
 
-    def _write(self, name: str, text: str) -> None:
+    def set_aside(self, files: list[Path], epoch: str) -> None:
+        """Checkpoints of a history that was lost when this epoch began. They are evidence of it."""
+        for file in files:
+            self.write(f"lost-before-{epoch}/{file.name}", read_note(file))
+            file.unlink()
+
+    def write(self, name: str, text: str) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(dir=self.path, prefix=".draft-")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                # Nothing here is secret, so whoever is let into the folder may read it.
-                os.fchmod(descriptor, 0o600 | self.path.stat().st_mode & 0o044)
-                file.write(text.encode())
-                file.flush()
-                os.fsync(descriptor)
-            Path(draft).replace(self.path / name)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-        folder = os.open(self.path, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        # Nothing here is secret, so whoever is let into the folder may read it.
+        mode = self.path.stat().st_mode
+        (self.path / name).parent.mkdir(mode=mode & 0o777, exist_ok=True)
+        write_durably(self.path / name, text, mode=0o600 | mode & 0o044)
 
     def _thin_out(self) -> None:
         """The newest covers all that the others do; they only narrow down where a change is."""

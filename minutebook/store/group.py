@@ -116,7 +116,7 @@ def _touched(write: Write) -> set[object] | None:
         return None
     return {
         *(row.originator_id for row in write.rows),
-        *(guard[0] for guard in terms.guards),
+        *(guard[0] for guard in terms.guards if not isinstance(guard, t.Unclaimed)),
         *(claim for claim, _ in terms.claims),
         *([terms.idempotency.digest] if terms.idempotency else []),
     }
@@ -131,15 +131,20 @@ def _still_true(tx: Transaction, wave: Sequence[Write], keys_since_micros: int) 
     asked = (
         lookup(tx, sql, ([stream_id] for stream_id in streams)),
         remembered(tx, digests, keys_since_micros),
-        holders(tx, [claim for each in terms for claim, _ in each.claims]),
+        holders(tx, {claim for each in terms for claim in _must_be_free(each)}),
     )
     versions, used, held = dict(asked[0]), dict(asked[1]), dict(asked[2])
     return [
         not (each.idempotency and each.idempotency.digest in used)
-        and not any(claim in held for claim, _ in each.claims)
+        and not any(claim in held for claim in _must_be_free(each))
         and all(_holds(tx, guard, versions) for guard in own_guards)
         for each, own_guards in zip(terms, guards, strict=True)
     ]
+
+
+def _must_be_free(terms: t.Terms) -> Iterator[Claim]:
+    yield from (claim for claim, _ in terms.claims)
+    yield from (guard.claim for guard in terms.guards if isinstance(guard, t.Unclaimed))
 
 
 def _continuing(write: Write) -> Iterator[t.StreamAt]:
@@ -151,6 +156,8 @@ def _holds(tx: Transaction, guard: t.Guard, versions: dict[str, int | None]) -> 
     match guard:
         case t.StreamAt():
             return (versions[guard.stream_id] or 0) == guard.version
+        case t.Unclaimed():
+            return True  # It was looked up with the claims.
         case t.KeyAlive():
             sql = "SELECT count(wrapped) FROM keys WHERE key_id = ?"
         case t.ScopeEmpty():

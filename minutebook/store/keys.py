@@ -7,13 +7,13 @@ from eventsourcing.application import LRUCache
 from minutebook.domain import limits
 from minutebook.domain.errors import StoreCorrupt
 from minutebook.store.database import Database, lookup
-from minutebook.store.sealing import Key, MasterKey
+from minutebook.store.sealing import Key, KeyWrapper, WrappedKey
 
 _DESTROYED = "SELECT key_id FROM {keys} CROSS JOIN keys WHERE key_id = column1 AND wrapped IS NULL"
 
 
 class Keyring:
-    def __init__(self, database: Database, master: MasterKey) -> None:
+    def __init__(self, database: Database, master: KeyWrapper) -> None:
         self.master = master
         self._database = database
         self._cache: LRUCache[str, Key] = LRUCache(limits.CACHED_SESSIONS.value)
@@ -28,7 +28,7 @@ class Keyring:
         master_id, wrapped = rows[0]
         if wrapped is None:
             return None
-        key = self.master.unwrap(key_id, master_id, wrapped)
+        key = self.master.unwrap(WrappedKey(key_id, master_id, wrapped))
         self._cache.put(key_id, key)
         return key
 

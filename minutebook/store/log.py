@@ -23,7 +23,7 @@ from minutebook.store.database import Database
 from minutebook.store.keys import Keyring
 from minutebook.store.mapper import EventMapper, Row, open_content
 from minutebook.store.recorder import Recorder
-from minutebook.store.sealing import Key, MasterKey
+from minutebook.store.sealing import Key, KeyWrapper
 from minutebook.store.snapshots import Snapshot, SnapshotMapper, SnapshotRecorder
 
 Ref = tuple[str, int]
@@ -50,7 +50,10 @@ class Log(Application[str]):
     }
 
     def __init__(
-        self, database: Database, master: MasterKey, clock_micros: Callable[[], int] = system_micros
+        self,
+        database: Database,
+        master: KeyWrapper,
+        clock_micros: Callable[[], int] = system_micros,
     ) -> None:
         self.database = database
         self.keys = Keyring(database, master)

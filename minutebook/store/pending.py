@@ -5,11 +5,12 @@ import uuid
 from collections.abc import Iterable
 from typing import Any
 
+from minutebook.domain.custody import retirement_of
 from minutebook.domain.events import Caller, Change, Event, Facts
 from minutebook.store.blobs import blob_id
 from minutebook.store.mapper import Draft
-from minutebook.store.sealing import Key, MasterKey
-from minutebook.store.terms import BlobStored, Terms, WrappedKey
+from minutebook.store.sealing import Key, KeyWrapper
+from minutebook.store.terms import BlobStored, Terms, Unclaimed
 
 
 class Pending:
@@ -19,12 +20,11 @@ class Pending:
         self._caller = caller
         self._command_id = secrets.token_hex(8)
 
-    def start(self, key: Key, master: MasterKey, change: Change) -> None:
+    def start(self, key: Key, master: KeyWrapper, change: Change) -> None:
         """Begin the stream that has the key's id. Its first event commits to the key."""
-        self.terms.new_keys = [
-            *self.terms.new_keys,
-            WrappedKey(key.id, master.id, master.wrap(key)),
-        ]
+        wrapped = master.wrap(key)
+        self.terms.new_keys = [*self.terms.new_keys, wrapped]
+        self.terms.guards.append(Unclaimed(retirement_of(wrapped.master_id)))
         self._add(key, 1, change, key.commitment)
 
     def extend(self, key: Key, version: int, changes: Iterable[Change]) -> None:

@@ -4,6 +4,7 @@ import hmac
 import os
 import threading
 import uuid
+from typing import NamedTuple, Protocol
 
 import zstandard
 from cryptography.exceptions import InvalidTag
@@ -77,6 +78,24 @@ class Key:
         return _codecs.decompress(body) if prefix[-1:] == _ZSTD else body
 
 
+class WrappedKey(NamedTuple):
+    key_id: str
+    master_id: str
+    wrapped: bytes
+
+
+class KeyWrapper(Protocol):
+    """Whatever keeps the master key: a file, or a KMS that never gives it out. Any thread may call.
+
+    Raise `MasterKeyUnavailable` when it cannot answer, which is then never taken for an erasure.
+    """
+
+    def wrap(self, key: Key) -> WrappedKey:
+        """Bind the secret to the key's id, and name the master key that was used."""
+
+    def unwrap(self, wrapped: WrappedKey) -> Key: ...
+
+
 class MasterKey:
     """Wraps every other key. It is never in the database."""
 
@@ -84,14 +103,16 @@ class MasterKey:
         self.id = _subkey(secret, "id")[:8].hex()
         self._cipher = AESGCM(_subkey(secret, "wrap"))
 
-    def wrap(self, key: Key) -> bytes:
+    def wrap(self, key: Key) -> WrappedKey:
         nonce = os.urandom(_NONCE_BYTES)
-        return nonce + self._cipher.encrypt(nonce, key.secret, key.id.encode())
+        sealed = self._cipher.encrypt(nonce, key.secret, key.id.encode())
+        return WrappedKey(key.id, self.id, nonce + sealed)
 
-    def unwrap(self, key_id: str, master_id: str, wrapped: bytes) -> Key:
+    def unwrap(self, wrapped: WrappedKey) -> Key:
+        key_id, master_id, sealed = wrapped
         if master_id != self.id:
             raise MasterKeyUnavailable(problem="is not the one that sealed this store")
-        nonce, body = wrapped[:_NONCE_BYTES], wrapped[_NONCE_BYTES:]
+        nonce, body = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
         try:
             return Key(key_id, self._cipher.decrypt(nonce, body, key_id.encode()))
         except (InvalidTag, ValueError):

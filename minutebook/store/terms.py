@@ -7,6 +7,7 @@ from typing import NamedTuple
 from eventsourcing.persistence import IntegrityError
 
 from minutebook.domain.events import Claim
+from minutebook.store.sealing import WrappedKey
 
 
 class Overtaken(IntegrityError):
@@ -36,13 +37,13 @@ class BlobStored(NamedTuple):
     size: int
 
 
-Guard = StreamAt | KeyAlive | ScopeEmpty | BlobStored
+class Unclaimed(NamedTuple):
+    """Nobody holds the claim. Any number of writes may rely on that at once."""
+
+    claim: Claim
 
 
-class WrappedKey(NamedTuple):
-    key_id: str
-    master_id: str
-    wrapped: bytes
+Guard = StreamAt | KeyAlive | ScopeEmpty | BlobStored | Unclaimed
 
 
 class Removal(NamedTuple):

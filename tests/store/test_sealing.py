@@ -72,7 +72,7 @@ def test_sealed_bytes_are_format_key_id_codec_nonce_and_ciphertext(log, writer, 
 
 def test_a_wrapped_key_is_a_nonce_and_ciphertext_bound_to_its_id():
     key = Key.generate()
-    wrapped = MasterKey(MASTER_SECRET).wrap(key)
+    wrapped = MasterKey(MASTER_SECRET).wrap(key).wrapped
     cipher = AESGCM(subkey(MASTER_SECRET, b"wrap"))
     assert cipher.decrypt(wrapped[:12], wrapped[12:], key.id.encode()) == key.secret
 

@@ -3,7 +3,7 @@ GRANT USAGE ON SCHEMA minutebook TO {role};
 GRANT SELECT ON ALL TABLES IN SCHEMA minutebook TO {role};
 GRANT INSERT ON events, snapshots TO {role};
 GRANT INSERT, DELETE ON contents, claims, blob_chunks, directory TO {role};
-GRANT INSERT, UPDATE (wrapped) ON keys TO {role};
+GRANT INSERT, UPDATE (master_id, wrapped) ON keys TO {role};
 GRANT INSERT, UPDATE ON relays TO {role};
 GRANT INSERT, UPDATE, DELETE ON idempotency, blobs TO {role};
 GRANT INSERT, UPDATE (hash) ON tree_nodes TO {role};

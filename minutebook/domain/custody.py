@@ -1,0 +1,34 @@
+"""Events about the store itself. Each is a stream of one event, and the home's owner's."""
+
+from minutebook.domain.events import Claim, Facts
+
+
+def retirement_of(master_id: str) -> Claim:
+    """While nobody holds this, a new key may be wrapped under that master key."""
+    return Claim("retired-masters", master_id)
+
+
+class MasterKeyRotated(Facts):
+    """Every key is now wrapped under `master_id`, and none ever again under those `retired`."""
+
+    type = "master_key.rotated"
+
+    master_id: str
+    retired: list[str] = []
+
+
+class LogRestored(Facts):
+    """The first event of a new epoch. The log was restored from a backup that ended just before.
+
+    `last_checkpoint` is the last one signed before that, as a signed note, and `lost_events` is how
+    many that covered and the backup lacked. Unsigned events may have been lost too.
+    """
+
+    type = "log.restored"
+
+    former_epoch: str
+    last_checkpoint: str | None = None
+    lost_events: int = 0
+
+
+CUSTODY_EVENTS = (MasterKeyRotated, LogRestored)

@@ -1,0 +1,56 @@
+"""A backup is one SQLite file with the log's tables at one instant, whichever store they are in."""
+
+from collections.abc import Generator
+from contextlib import closing
+from pathlib import Path
+
+from minutebook.store import schema
+from minutebook.store.database import Database, Transaction, insert
+from minutebook.store.files import sync
+from minutebook.store.sqlite import Sqlite
+
+_TABLES = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name != 'migrations'"
+_PAGE_ROWS = {"blob_chunks": 16, "contents": 64}
+
+
+def back_up(source: Database, path: Path) -> Generator[tuple[int, int], None, None]:
+    """Yields (rows copied, rows in all). Writers go on. `path` appears only once it is whole."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        remove_database(draft)
+        with closing(Sqlite(draft, durable=False)) as copy:
+            schema.migrate(copy, schema.migrations("sqlite"))
+            with source.read() as old, copy.write() as new:
+                new.execute("DELETE FROM epochs")
+                tables = [name for (name,) in new.execute(_TABLES).fetchall()]
+                counts = [old.execute(f"SELECT count(*) FROM {t}").fetchone()[0] for t in tables]
+                done = 0
+                for table in tables:
+                    for count in _copy_table(old, new, table):
+                        yield (done := done + count), sum(counts)
+        sync(draft)
+        draft.replace(path)
+        sync(path.parent)
+    finally:
+        remove_database(draft)
+
+
+def remove_database(path: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
+
+
+def _copy_table(old: Transaction, new: Transaction, table: str) -> Generator[int, None, None]:
+    described = new.execute(f"SELECT name, pk FROM pragma_table_info('{table}')").fetchall()
+    columns = [name for name, _ in described]
+    key = [name for name, place in sorted(described, key=lambda column: column[1]) if place]
+    listed, order = ", ".join(columns), ", ".join(key)
+    last: list[object] = []
+    while True:
+        beyond = f"WHERE ({order}) > ({', '.join('?' * len(key))})" if last else ""
+        sql = f"SELECT {listed} FROM {table} {beyond} ORDER BY {order} LIMIT ?"
+        if not (rows := old.execute(sql, [*last, _PAGE_ROWS.get(table, 1024)]).fetchall()):
+            return
+        insert(new, f"{table} ({listed})", rows)
+        last = [rows[-1][columns.index(name)] for name in key]
+        yield len(rows)
