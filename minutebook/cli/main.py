@@ -18,6 +18,7 @@ from minutebook.cli import (
     importing,
     operating,
     reading,
+    retention,
     server,
     sessions,
 )
@@ -52,7 +53,9 @@ app.add_typer(operating.stream, name="stream")
 operating.store.command()(custody.backup)
 operating.store.command()(custody.restore)
 operating.store.command()(custody.rotate_key)
+operating.store.command()(retention.health)
 app.add_typer(operating.store, name="store")
+app.add_typer(retention.app, name="cleanup")
 
 
 def _print_version(asked: bool) -> None:

@@ -14,6 +14,7 @@ from minutebook.client.erasure import ErasureCalls
 from minutebook.client.identity import IdentityCalls
 from minutebook.client.items import Items
 from minutebook.client.output import AsyncOutput
+from minutebook.client.retention import RetentionCalls
 from minutebook.client.settings import ClientSettings
 from minutebook.domain import bodies, limits
 from minutebook.domain.entries import BaseEntry, Outcome
@@ -28,7 +29,7 @@ from minutebook.wire.methods import Method, Request, Response
 _LATEST = "latest"
 
 
-class AsyncClient(IdentityCalls, AuditCalls, ErasureCalls):
+class AsyncClient(IdentityCalls, AuditCalls, ErasureCalls, RetentionCalls):
     """Uses the named server, else the home's running server, else the home itself, in process.
 
     A query sees this client's own writes; until it has made one, or always with `latest`, it sees

@@ -133,6 +133,10 @@ class Client:
     place_hold = _blocking(AsyncClient.place_hold)
     release_hold = _blocking(AsyncClient.release_hold)
     holds = _iterating(AsyncClient.holds)
+    plan_cleanup = _blocking(AsyncClient.plan_cleanup)
+    start_cleanup = _blocking(AsyncClient.start_cleanup)
+    cleanup = _blocking(AsyncClient.cleanup)
+    cancel_cleanup = _blocking(AsyncClient.cancel_cleanup)
 
     @contextmanager
     def stream_output(

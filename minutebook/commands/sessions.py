@@ -1,7 +1,9 @@
 """The session commands: each loads what its rules need, decides, and hands the events on."""
 
 import asyncio
+from dataclasses import replace
 from functools import cache
+from typing import Literal
 
 from minutebook.commands.evidence import gather
 from minutebook.commands.executor import Decision, Done, Executor
@@ -10,6 +12,7 @@ from minutebook.domain.bodies import Blobs, detach
 from minutebook.domain.erasure import tombstones_of
 from minutebook.domain.events import Caller, Change, Claim
 from minutebook.domain.naming import Naming
+from minutebook.domain.retention import is_under_way
 from minutebook.domain.session import commands as c
 from minutebook.domain.session import events as e
 from minutebook.domain.session import lifecycle, recording
@@ -18,7 +21,7 @@ from minutebook.domain.session.state import Session
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
 from minutebook.store.sealing import Key
-from minutebook.store.terms import KeyAlive, ScopeEmpty
+from minutebook.store.terms import KeyAlive, ScopeEmpty, StreamAt
 
 
 class SessionCommands:
@@ -115,6 +118,36 @@ class SessionCommands:
         done = await self._hide(caller, command.session_id, command.expected_version)
         return done._replace(token=await self._after_delete(caller, done.session) or done.token)
 
+    def protection(self, session: Session) -> Literal["running", "held"] | None:
+        """Why retention must leave it: for its own sake, or for a subagent's that would go too."""
+        family = self._family(session)
+        if any(map(is_under_way, family)):
+            return "running"
+        return "held" if any(self._log.is_held(self._log.hold_scopes(s)) for s in family) else None
+
+    async def expire(self, caller: Caller, planned: e.EventRef, cleanup_id: str) -> bool:
+        """Delete it unless it has changed or is protected. False once the cleanup has ended."""
+        session = await asyncio.to_thread(self._log.load, planned.stream_id)
+        if session is None:
+            return True
+        caller, ended = replace(caller, owner=session.owner), False
+
+        def decide(_fresh: bool) -> Decision:
+            nonlocal ended
+            session = self._log.session(caller, planned.stream_id, deleted=True)
+            ended, family = bool(self._log.page(cleanup_id, 1, 1)), self._family(session)
+            if ended or session.version != planned.version or self.protection(session):
+                return Decision(Pending(caller), [session])
+            decision = self._hiding(caller, session, cleanup_id)
+            guards = decision.pending.terms.guards
+            guards += [StreamAt(cleanup_id, 1), *(StreamAt(s.id, s.version) for s in family)]
+            guards += {ScopeEmpty(scope) for s in family for scope in self._log.hold_scopes(s)}
+            return decision
+
+        if (done := await self._executor.run(caller, planned.stream_id, decide)).events:
+            await self._after_delete(caller, done.session)
+        return not ended
+
     async def finish_deletes(self) -> None:
         for session_id in await asyncio.to_thread(self._log.recorder.holders_in, lifecycle.DELETED):
             if session := await asyncio.to_thread(self._log.load, session_id):
@@ -132,12 +165,28 @@ class SessionCommands:
             if session.deleted:
                 return Decision(Pending(caller), [session])
             lifecycle.check_version(session, expected)
-            decision = self._continuing(caller, session, lifecycle.delete(session))
-            scopes = lifecycle.released_by_delete(session)
-            decision.pending.terms.releases = [(scope, session.id) for scope in scopes]
-            return decision
+            return self._hiding(caller, session)
 
         return await self._executor.run(caller, session_id, decide)
+
+    def _hiding(self, caller: Caller, session: Session, cleanup_id: str | None = None) -> Decision:
+        decision = self._continuing(caller, session, lifecycle.delete(session, cleanup_id))
+        scopes = lifecycle.released_by_delete(session)
+        decision.pending.terms.releases = [(scope, session.id) for scope in scopes]
+        return decision
+
+    def _family(self, session: Session) -> list[Session]:
+        """A session that is not deleted, and the subagents below it."""
+        family = {session.id: session}
+        waiting = [session]
+        while waiting:
+            parent = waiting.pop()
+            for name in filter(None, (parent.id, parent.origin.key)):
+                for child_id in self._log.recorder.holders_in(lifecycle.subagents_of(name)):
+                    if child_id not in family and (child := self._log.load(child_id)):
+                        family[child_id] = child
+                        waiting.append(child)
+        return list(family.values())
 
     async def _after_delete(self, caller: Caller, deleted: Session) -> str | None:
         """Returns the token of the last subagent that it deleted."""

@@ -16,6 +16,7 @@ from minutebook.domain.events import (
 )
 from minutebook.domain.identity import IDENTITY_EVENTS
 from minutebook.domain.owner import OwnerRegistered
+from minutebook.domain.retention import RETENTION_EVENTS
 from minutebook.domain.session.events import SESSION_EVENTS
 
 _MODELS: tuple[type[Facts], ...] = (
@@ -24,6 +25,7 @@ _MODELS: tuple[type[Facts], ...] = (
     *IDENTITY_EVENTS,
     *ERASURE_EVENTS,
     *CUSTODY_EVENTS,
+    *RETENTION_EVENTS,
 )
 EVENT_TYPES = {facts.type: facts for facts in _MODELS}
 

@@ -109,6 +109,20 @@ class ErasureNotFound(MinutebookError):
     template = "There is no such erasure."
 
 
+class PlanStale(MinutebookError):
+    """The plan is someone else's, too old, or no longer what the policy gives."""
+
+    code = "plan_stale"
+    template = "This plan is not yours, is too old or no longer holds; make a new one."
+
+
+class CleanupNotFound(MinutebookError):
+    """The caller's tenant has no cleanup with this id."""
+
+    code = "cleanup_not_found"
+    template = "There is no such cleanup."
+
+
 class AmbiguousId(MinutebookError):
     """An abbreviated id matches more than one session."""
 

@@ -140,6 +140,8 @@ RECORDED_DENIALS = Limit(
     "recorded_denials", 10, "Refusals recorded a minute for an actor", "The next event counts them"
 )
 LISTED_SURVIVORS = Limit("listed_survivors", 1000, "Survivors in a receipt", "The rest are counted")
+CLEANUP_SESSIONS = Limit("cleanup_sessions", 2000, "Sessions in one cleanup", "The next takes more")
+PLAN_SECONDS = Limit("plan_seconds", 900, "Life of a cleanup's plan", "`plan_stale`")
 SCANNED_EVENTS = Limit(
     "scanned_events", 100_000, "Positions that a filtered page of the log covers", "It ends early"
 )

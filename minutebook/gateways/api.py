@@ -45,6 +45,7 @@ FEATURES = (
     "identity",
     "proofs",
     "erasure",
+    "retention",
 )
 
 

@@ -9,6 +9,7 @@ from pydantic_settings import NoDecode, SettingsConfigDict
 
 from minutebook.client.kafka_settings import TOPIC_NAME, KafkaSettings
 from minutebook.domain.errors import InvalidArgument, Misconfigured
+from minutebook.domain.retention import Policy
 from minutebook.gateways.oidc_issuer import Issuer
 
 if TYPE_CHECKING:
@@ -56,6 +57,12 @@ class Settings(KafkaSettings):
     )
     master_key_file: Path | None = Field(
         None, description="The master key, if it is not `master.key` in the home."
+    )
+    retention: Policy = Field(
+        {}, description="For each kind of session, `max_age_days` or `max_count`; off by default."
+    )
+    retention_every_hours: int = Field(
+        0, ge=0, description="How often the jobs role applies it; with 0, only on request."
     )
     calls_per_second: int = Field(
         20_000, ge=0, description="The most that one gateway takes in all; 0 is no limit."

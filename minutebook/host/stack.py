@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from minutebook.commands.cleanups import Cleanups
 from minutebook.commands.erasures import Erasures
 from minutebook.commands.executor import Executor
 from minutebook.commands.holds import Holds
@@ -21,11 +22,11 @@ from minutebook.gateways.access import Gate
 from minutebook.gateways.api import Api
 from minutebook.gateways.erasing import Erasing
 from minutebook.gateways.proofs import Proofs
-from minutebook.host import signing
+from minutebook.host import retaining, signing
 from minutebook.host.purging import confirm_purge
 from minutebook.host.settings import Settings
 from minutebook.host.store import Store, home_owner, opened
-from minutebook.jobs.housekeeping import forget_destroyed_keys, keep_house, keep_ledger
+from minutebook.jobs.housekeeping import clean_up, forget_destroyed_keys, keep_house, keep_ledger
 from minutebook.jobs.signer import Signer
 from minutebook.projections.read_model import ReadModel
 from minutebook.projections.worker import follow_log, keep_up
@@ -91,6 +92,9 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         others = (
             proofs.handlers() | Erasing(log, erasures, Holds(log, committer), proofs).handlers()
         )
+        expired = partial(retaining.expired, log, models, settings.retention)
+        cleanups = Cleanups(log, committer, commands, settings.retention, expired)
+        others |= retaining.handlers(cleanups)
         api = Api(log, commands, follower, models, Gate(log, journal), tokens, others)
         stack = Stack(store, api, owner, tokens, journal, committer, follower, models, signer)
         loops = _kafka_loops(stack, settings) if settings.kafka_bootstrap else {}
@@ -98,6 +102,7 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         loops["keys"] = forget_destroyed_keys(log)
         if "jobs" in settings.roles:
             loops["housekeeping"] = keep_house(log, commands, erasures)
+            loops["cleanups"] = clean_up(cleanups, owner, settings.retention_every_hours)
             loops["ledger"] = keep_ledger(signing.ledger_keeper(settings, log))
             if signer and settings.checkpoint_seconds:
                 loops["signer"] = _in_thread(partial(signer.run, settings.checkpoint_seconds))

@@ -1,4 +1,4 @@
-"""Finishes deletes and erasures, and removes orphaned blobs and expired idempotency keys."""
+"""Loops that finish what commands began, keep the ledger, and sweep what has expired."""
 
 import asyncio
 import logging
@@ -6,14 +6,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 
+from minutebook.commands.cleanups import Cleanups
 from minutebook.commands.erasures import Erasures
 from minutebook.commands.sessions import SessionCommands
 from minutebook.domain.errors import MinutebookError, whereabouts
+from minutebook.domain.events import Caller
 from minutebook.store.log import Log
 
 _FIRST_AFTER_SECONDS = 1
 _FINISH_EVERY_SECONDS, _SWEEP_EVERY_SECONDS = 30, 600
 _FORGET_EVERY_SECONDS, _LEDGER_EVERY_SECONDS = 5, 1
+_CLEAN_EVERY_SECONDS = 1
 _logger = logging.getLogger("minutebook")
 
 
@@ -59,3 +62,16 @@ async def keep_ledger(catch_up: Callable[[], None]) -> None:
             await keep()
     finally:
         await keep()
+
+
+async def clean_up(cleanups: Cleanups, operator: Caller, every_hours: int) -> None:
+    """With no `every_hours`, it only carries out the cleanups that someone has started."""
+    for round_ in count():
+        await asyncio.sleep(_CLEAN_EVERY_SECONDS)
+        try:
+            if every_hours and round_ % _SWEEP_EVERY_SECONDS == 0:
+                await cleanups.sweep(operator, every_hours * 3600)
+            await cleanups.carry_on()
+        except Exception as error:
+            _logger.warning("cleanup_postponed", extra=whereabouts(error))
+            await asyncio.sleep(_FINISH_EVERY_SECONDS)

@@ -87,6 +87,9 @@ class Database(ABC):
         """
 
     @abstractmethod
+    def size_bytes(self) -> int: ...
+
+    @abstractmethod
     def empty_wal(self) -> bool:
         """Drop old copies of changed rows, where that is in our hands. False if it has to wait."""
 

@@ -167,6 +167,14 @@ class Postgres(Database):
             heard()
             await asyncio.sleep(_POLL_SECONDS)
 
+    def size_bytes(self) -> int:
+        """Of the log's tables, without any read model that shares the database."""
+        sql = (
+            "SELECT sum(pg_total_relation_size(oid)) FROM pg_class"
+            " WHERE relnamespace = 'minutebook'::regnamespace AND relkind = 'r'"
+        )
+        return int(self.rows(sql)[0][0])
+
     def empty_wal(self) -> bool:
         """PostgreSQL's WAL and dead rows are its operator's to recycle."""
         return True

@@ -120,6 +120,10 @@ class Sqlite(Database):
             heard()
             await asyncio.sleep(_POLL_SECONDS)
 
+    def size_bytes(self) -> int:
+        sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return int(self.rows(sql)[0][0])
+
     def empty_wal(self) -> bool:
         """Drop the old pages that the WAL still holds, unless a long reader needs them."""
         with self.connection() as connection:

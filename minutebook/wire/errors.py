@@ -31,6 +31,8 @@ TABLE = {
         Row(e.OnHold, "FAILED_PRECONDITION", 409),
         Row(e.HoldNotFound, "NOT_FOUND", 404),
         Row(e.ErasureNotFound, "NOT_FOUND", 404),
+        Row(e.PlanStale, "FAILED_PRECONDITION", 409),
+        Row(e.CleanupNotFound, "NOT_FOUND", 404),
         Row(e.AmbiguousId, "INVALID_ARGUMENT", 400),
         Row(e.VersionNotFound, "OUT_OF_RANGE", 404),
         Row(e.MessageNotFound, "NOT_FOUND", 404),

@@ -9,6 +9,7 @@ from minutebook.wire import erasure as x
 from minutebook.wire import identity as i
 from minutebook.wire import models as m
 from minutebook.wire import proofs as p
+from minutebook.wire import retention as r
 
 API_MAJOR = 1
 
@@ -74,6 +75,13 @@ GET_ERASURE = Method(_ERASURE, "GetErasure", x.GetErasure, x.ErasureResult)
 PLACE_HOLD = Method(_ERASURE, "PlaceHold", x.PlaceHold, x.PlacedHold)
 RELEASE_HOLD = Method(_ERASURE, "ReleaseHold", x.ReleaseHold, x.Released)
 LIST_HOLDS = Method(_ERASURE, "ListHolds", x.ListHolds, x.HoldPage)
+
+_RETENTION = "RetentionService"
+
+PLAN_CLEANUP = Method(_RETENTION, "PlanCleanup", r.PlanCleanup, r.CleanupPlan)
+START_CLEANUP = Method(_RETENTION, "StartCleanup", r.StartCleanup, r.CleanupResult)
+GET_CLEANUP = Method(_RETENTION, "GetCleanup", r.GetCleanup, r.CleanupResult)
+CANCEL_CLEANUP = Method(_RETENTION, "CancelCleanup", r.CancelCleanup, r.CleanupResult)
 
 UNARY: tuple[Method[Any, Any], ...] = tuple(
     method for method in list(globals().values()) if isinstance(method, Method)

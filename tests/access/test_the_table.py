@@ -29,11 +29,12 @@ REQUIRED = {
     "reason": "a matter",
     "subject": "somebody",
     "id": NOBODY,
+    "plan_token": "1.a",
     "session_id": NOBODY,
 }
 USUAL = {"text": "needle", "data": BODY, "token": "latest", "by": ["owner", "project", "tool"]}
 # A position says how busy the log is, and nothing else.
-OF_THE_LOG = {"head", "cursor", "position", "projections"}
+OF_THE_LOG = {"head", "cursor", "position", "projections", "plan_token"}
 OF_THE_WHOLE_LOG = {methods.READ_LOG, methods.GET_CHECKPOINT, methods.GET_CONSISTENCY_PROOF}
 
 

@@ -3,14 +3,16 @@
 import subprocess
 from contextlib import ExitStack
 
+import psycopg
 import pytest
 
 from infra.cluster import Cluster
 from minutebook import Client
+from minutebook.client.consumer import Consumer
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
 from minutebook.wire.notes import PublicKey
-from tests.api.calls import replayed, texts
+from tests.api.calls import refused, replayed, texts
 from tests.cluster.test_relay import published
 from tests.projections.entries import call, result, user
 
@@ -45,10 +47,9 @@ def test_the_marker_is_nowhere(dialect, request, kafka, topic, tmp_path, monkeyp
             monkeypatch.setenv(name, value)
         operator = exits.enter_context(Client(node.grpc, cluster.token))
         ours, theirs = (
-            exits.enter_context(Client(node.grpc, operator.create_token("ada", tenant=name).secret))
-            for name in ("ours", "theirs")
+            exits.enter_context(Client(node.grpc, issued.secret, latest=True))
+            for issued in [operator.create_token("ada", tenant=name) for name in ("ours", "theirs")]
         )
-        store = exits.enter_context(opened(Settings.load()))
 
         def stored_bytes():
             found = b"".join(p.read_bytes() for p in node.directory.rglob("*") if p.is_file())
@@ -61,32 +62,60 @@ def test_the_marker_is_nowhere(dialect, request, kafka, topic, tmp_path, monkeyp
         def holds(data, needle):
             return needle in data or needle.hex().encode() in data
 
+        def nothing_remains():
+            assert MARKER not in every_answer(ours, sessions)
+            assert len(list(theirs.search(OTHER))) >= 4
+            data = stored_bytes()
+            assert not holds(data, MARKER.encode())
+            assert not holds(data, wrapped)
+            assert holds(data, OTHER.encode())
+            with opened(Settings.load(), read_models=False) as store:
+                assert store.log.open(saved) is None
+            assert [list(theirs.events(session)) for session in others] == untouched
+            cli("audit", "verify", "--checkpoint", tmp_path / "held", "--key", before.public_key)
+            proof = ours.inclusion_proof(sessions[0], 2, tree_size=before.size)
+            proof.event.verify(before.verified([PublicKey.parse(before.public_key)]))
+
+        def read_the_topic():
+            with Consumer(f"analytics-{topic}") as consumer:
+                return list(consumer.events(until_caught_up=True))
+
         sessions, others = plant(ours, MARKER), plant(theirs, OTHER)
-        sql = "SELECT wrapped FROM keys WHERE key_id = ?"
-        [(wrapped,)] = store.log.database.rows(sql, sessions[:1])
-        [saved] = store.log.fetch([(sessions[0], 2)]).values()
-        assert MARKER in str(store.log.open(saved))
+        with opened(Settings.load(), read_models=False) as store:
+            sql = "SELECT wrapped FROM keys WHERE key_id = ?"
+            [(wrapped,)] = store.log.database.rows(sql, sessions[:1])
+            [saved] = store.log.fetch([(sessions[0], 2)]).values()
+            assert MARKER in str(store.log.open(saved))
         assert MARKER in every_answer(ours, sessions)
         assert holds(stored_bytes(), MARKER.encode())
         assert holds(stored_bytes(), wrapped)
         untouched = [list(theirs.events(session)) for session in others]
         (tmp_path / "held").write_text((before := ours.checkpoint()).note)
+        cli("store", "backup", tmp_path / "older")
+        assert holds((tmp_path / "older").read_bytes(), wrapped)
 
         assert ours.erase_session(sessions[0]).checkpoint
+        nothing_remains()
 
-        for _ in ("as it is", "rebuilt"):
-            assert MARKER not in every_answer(ours, sessions)
-            data = stored_bytes()
-            assert not holds(data, MARKER.encode())
-            assert not holds(data, wrapped)
-            assert holds(data, OTHER.encode())
-            cli("projections", "rebuild")
-        store.log.keys.forget_destroyed()
-        assert store.log.open(saved) is None
-        assert [list(theirs.events(session)) for session in others] == untouched
-        cli("audit", "verify", "--checkpoint", tmp_path / "held", "--key", before.public_key)
-        proof = ours.inclusion_proof(sessions[0], 2, tree_size=before.size)
-        proof.event.verify(before.verified([PublicKey.parse(before.public_key)]))
+        cli("projections", "rebuild")
+        nothing_remains()
+        assert read_the_topic()
+
+        node.stop()
+        lose_the_log(node.directory, settings.get("database_url"))
+        cli("store", "restore", tmp_path / "older")
+        node.start()
+        nothing_remains()
+        with refused("epoch_changed"):
+            read_the_topic()
+
+
+def lose_the_log(home, url):
+    for file in home.glob("log.db*"):
+        file.unlink()
+    if url:
+        with psycopg.connect(url) as connection:
+            connection.execute("DROP SCHEMA minutebook CASCADE")
 
 
 def dump(url):

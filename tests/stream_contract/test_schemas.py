@@ -57,6 +57,8 @@ def record_every_type(book):
     book.release_hold(book.place_hold("A matter", session_id=session).id)
     book.redact(book.create_session("A secret").id, 1)
     book.erase_person(book.create_token("bob").token.principal.id)
+    book.cancel_cleanup(book.start_cleanup(book.plan_cleanup().plan_token).id)
+    subprocess.run([*COMMAND, "store", "rotate-key"], check=True, capture_output=True)
     return issued.secret
 
 
@@ -98,7 +100,7 @@ def test_what_a_relay_publishes_keeps_the_contract(feed, home, monkeypatch):
         if "sealed" in value:
             digest = hashlib.sha256(base64.b64decode(value["sealed"])).hexdigest()
             assert digest == value["content_digest"]
-    assert types == {*EVENT_TYPES, "log.watermark"}
+    assert types == {*EVENT_TYPES, "log.watermark"} - {"log.restored"}
     assert (ran.returncode, ran.stderr) == (0, b"")
     assert ran.stdout
     stored = {row.id: feed.log.mapper.to_domain_event(row) for row in feed.rows()}

@@ -301,9 +301,14 @@ class SessionCleared(SessionFacts):
 
 
 class SessionDeleted(SessionFacts):
-    """The session is hidden from every query and takes no more commands."""
+    """The session is hidden from every query and takes no more commands.
+
+    `cleanup` is there if retention deleted it.
+    """
 
     type = "session.deleted"
+
+    cleanup: str | None = None
 
 
 class KeyDestroyed(SessionFacts):

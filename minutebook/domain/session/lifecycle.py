@@ -107,9 +107,10 @@ def clear(
     return [*end_run(session, "cancelled", "cleared"), cleared], Change(successor, settings)
 
 
-def delete(session: Session) -> list[Change]:
+def delete(session: Session, cleanup: str | None = None) -> list[Change]:
     deleted = Change(
-        e.SessionDeleted(), claims=(Claim(DELETED, session.id),) * (not session.key_destroyed)
+        e.SessionDeleted(cleanup=cleanup),
+        claims=(Claim(DELETED, session.id),) * (not session.key_destroyed),
     )
     return [*end_run(session, "cancelled", "deleted"), deleted]
 

@@ -1,0 +1,41 @@
+"""Joins the cleanups to the inventory that plans them, and to the API."""
+
+from asyncio import to_thread
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from minutebook.commands.cleanups import Cleanups
+from minutebook.domain.events import Caller
+from minutebook.domain.identity import EVERY_OWNER
+from minutebook.domain.retention import Policy
+from minutebook.domain.session.state import Session
+from minutebook.projections import expiry
+from minutebook.projections.read_model import ReadModel
+from minutebook.store.log import Log
+from minutebook.wire import methods
+from minutebook.wire.methods import Method
+
+
+async def expired(
+    log: Log,
+    models: Mapping[str, ReadModel],
+    policy: Policy,
+    caller: Caller,
+    now: datetime,
+    limit: int,
+    offset: int,
+) -> list[Session]:
+    head = await to_thread(log.recorder.max_notification_id)
+    inventory = await models["inventory"].at(head, replace(caller, owner=EVERY_OWNER))
+    return await to_thread(expiry.expired, inventory, caller.tenant, policy, now, limit, offset)
+
+
+def handlers(cleanups: Cleanups) -> dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]]:
+    return {
+        methods.PLAN_CLEANUP: lambda caller, _: cleanups.plan(caller),
+        methods.START_CLEANUP: cleanups.start,
+        methods.GET_CLEANUP: cleanups.get,
+        methods.CANCEL_CLEANUP: cleanups.cancel,
+    }

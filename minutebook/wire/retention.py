@@ -1,0 +1,53 @@
+"""The models of `RetentionService`."""
+
+from datetime import datetime
+
+from minutebook.domain.session.events import Kind
+from minutebook.domain.values import Model, Name
+
+
+class PlanCleanup(Model):
+    pass
+
+
+class Expired(Model):
+    id: str
+    owner: str
+    kind: Kind
+    version: int
+    updated_at: datetime
+
+
+class CleanupPlan(Model):
+    sessions: list[Expired] = []
+    running: int = 0
+    held: int = 0
+    more: bool = False
+    plan_token: str
+
+
+class StartCleanup(Model):
+    plan_token: Name
+
+
+class GetCleanup(Model):
+    id: Name
+
+
+class CancelCleanup(GetCleanup):
+    pass
+
+
+class Cleanup(Model):
+    id: str
+    tenant: str
+    automatic: bool = False
+    started_at: datetime
+    ended_at: datetime | None = None
+    cancelled: bool = False
+    planned: int = 0
+    deleted: int = 0
+
+
+class CleanupResult(Model):
+    cleanup: Cleanup
