@@ -16,7 +16,8 @@ def serve(
         str | None, Option(metavar="HOST:PORT", help="For /healthz, /readyz and /metrics.")
     ] = None,
     roles: Annotated[
-        str | None, Option(help="Some of gateway,relay,projector,jobs; all by default.")
+        str | None,
+        Option(help="Some of gateway,relay,projector,jobs,scheduler,runner; all by default."),
     ] = None,
     behind_proxy: Annotated[
         bool, Option("--behind-proxy", help="Allow a bind beyond loopback: a proxy terminates TLS.")

@@ -1,7 +1,6 @@
 """The client. `blocking.Client` runs these same methods on a loop of its own."""
 
 import os
-import secrets
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from datetime import date
 from itertools import chain, groupby
@@ -9,12 +8,15 @@ from typing import Any, Self, Unpack
 
 from minutebook.client import options as o
 from minutebook.client.audit import AuditCalls
-from minutebook.client.connection import Connection
+from minutebook.client.calls import with_key
+from minutebook.client.connection import Connection, Transport
 from minutebook.client.erasure import ErasureCalls
 from minutebook.client.identity import IdentityCalls
 from minutebook.client.items import Items
 from minutebook.client.output import AsyncOutput
 from minutebook.client.retention import RetentionCalls
+from minutebook.client.runs import RunCalls
+from minutebook.client.schedules import ScheduleCalls
 from minutebook.client.settings import ClientSettings
 from minutebook.domain import bodies, limits
 from minutebook.domain.entries import BaseEntry, Outcome
@@ -29,7 +31,7 @@ from minutebook.wire.methods import Method, Request, Response
 _LATEST = "latest"
 
 
-class AsyncClient(IdentityCalls, AuditCalls, ErasureCalls, RetentionCalls):
+class AsyncClient(IdentityCalls, AuditCalls, ErasureCalls, RetentionCalls, RunCalls, ScheduleCalls):
     """Uses the named server, else the home's running server, else the home itself, in process.
 
     A query sees this client's own writes; until it has made one, or always with `latest`, it sees
@@ -51,6 +53,13 @@ class AsyncClient(IdentityCalls, AuditCalls, ErasureCalls, RetentionCalls):
         self._connection = Connection(settings, timeout_seconds)
         self._latest = latest
         self._token = _LATEST
+
+    @classmethod
+    def over(cls, transport: Transport, home: str | os.PathLike[str]) -> Self:
+        """For a part of a server's own process, which needs no socket to reach it."""
+        client = cls(home=home)
+        client._connection.use(transport)
+        return client
 
     async def __aenter__(self) -> Self:
         return self
@@ -76,7 +85,7 @@ class AsyncClient(IdentityCalls, AuditCalls, ErasureCalls, RetentionCalls):
         *,
         read_last: int | None = None,
         read_view: View = "transcript",
-        **options: Unpack[o.Checked],
+        **options: Unpack[o.Appending],
     ) -> m.Receipt:
         """Record one entry, or several atomically. Large bodies are uploaded as blobs first.
 
@@ -90,20 +99,19 @@ class AsyncClient(IdentityCalls, AuditCalls, ErasureCalls, RetentionCalls):
             session_id=session_id,
             entries=[{"type": "message", **e} if isinstance(e, Mapping) else e for e in given],
             read=None if read_last is None else {"last": read_last, "view": read_view},
-            **_with_key(options),
+            **with_key(options),
         )
         blobs = bodies.Blobs()
         small = [bodies.detach(entry, blobs) for entry in command.entries]
         command = command.model_copy(update={"entries": small})
         _check_size(command)
-        for sha256, body in blobs.items():
-            await self._upload(session_id, Blob(sha256=sha256, size=len(body)), body)
+        await self._upload(session_id, blobs)
         receipt = await self._connection.call(methods.APPEND, command)
         self._saw(receipt.token)
         read = (
             _from_whole_exchange(receipt.messages) if read_view == "context" else receipt.messages
         )
-        return receipt.changed({"messages": await self._whole(session_id, read)})
+        return receipt.changed({"messages": await self.whole_messages(session_id, read)})
 
     def stream_output(
         self, session_id: str, *, message_id: str | None = None, model: str | None = None
@@ -204,7 +212,9 @@ class AsyncClient(IdentityCalls, AuditCalls, ErasureCalls, RetentionCalls):
         page = await self._query(methods.GET_TRANSCRIPT, session_id=session_id, **query)
         if not blobs:
             return page
-        return page.model_copy(update={"messages": await self._whole(session_id, page.messages)})
+        return page.model_copy(
+            update={"messages": await self.whole_messages(session_id, page.messages)}
+        )
 
     def transcript(
         self, session_id: str, *, last: int | None = None, **query: Unpack[o.Viewing]
@@ -216,7 +226,7 @@ class AsyncClient(IdentityCalls, AuditCalls, ErasureCalls, RetentionCalls):
                 # One message's blobs at a time, so that a long session needs little memory.
                 for has_blobs, run in groupby(messages, _has_blobs):
                     for some in ([message] for message in run) if has_blobs else [list(run)]:
-                        yield await self._whole(session_id, some)
+                        yield await self.whole_messages(session_id, some)
 
         return Items(pages())
 
@@ -363,7 +373,7 @@ class AsyncClient(IdentityCalls, AuditCalls, ErasureCalls, RetentionCalls):
     async def _command(
         self, method: Method[Request, m.SessionResult], /, **fields: Any
     ) -> m.SessionResult:
-        result = await self._call(method, **_with_key(fields))
+        result = await self._call(method, **with_key(fields))
         self._saw(result.token)
         return result
 
@@ -399,23 +409,29 @@ class AsyncClient(IdentityCalls, AuditCalls, ErasureCalls, RetentionCalls):
                 tail = page.messages + tail
         yield _from_whole_exchange(tail) if query.get("view") == "context" else tail
 
-    async def _upload(self, session_id: str, blob: Blob, body: bytes | memoryview) -> None:
+    async def _upload(self, session_id: str, blobs: bodies.Blobs) -> None:
         size = limits.BLOB_CHUNK_BYTES.value
-        for number in range(blob.chunk_count):
-            data = bytes(body[number * size : (number + 1) * size])
-            put = {"session_id": session_id, "blob": blob, "number": number, "data": data}
-            if (await self._call(methods.PUT_BLOB_CHUNK, **put)).complete:
-                return
+        for sha256, body in blobs.items():
+            blob = Blob(sha256=sha256, size=len(body))
+            for number in range(blob.chunk_count):
+                data = bytes(body[number * size : (number + 1) * size])
+                put = {"session_id": session_id, "blob": blob, "number": number, "data": data}
+                if (await self._call(methods.PUT_BLOB_CHUNK, **put)).complete:
+                    break
 
-    async def _whole(self, session_id: str, messages: list[m.Message]) -> list[m.Message]:
+    async def _filled(self, session_id: str, parts: Sequence[Part]) -> list[Part]:
         async def filled(part: Part) -> Part:
             if part.blob is None:
                 return part
             chunks = [chunk async for chunk in self.read_blob(session_id, part.blob)]
             return bodies.with_body(part, b"".join(chunks))
 
+        return [await filled(part) for part in parts]
+
+    async def whole_messages(self, session_id: str, messages: list[m.Message]) -> list[m.Message]:
+        """The messages with the bodies that are in blobs put back."""
         return [
-            message.model_copy(update={"parts": [await filled(part) for part in message.parts]})
+            message.changed({"parts": await self._filled(session_id, message.parts)})
             if _has_blobs(message)
             else message
             for message in messages
@@ -444,7 +460,3 @@ def _from_whole_exchange(messages: list[m.Message]) -> list[m.Message]:
 
 def _has_blobs(message: m.Message) -> bool:
     return any(part.blob for part in message.parts)
-
-
-def _with_key(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {**options, "idempotency_key": options.get("idempotency_key") or secrets.token_hex(16)}

@@ -45,6 +45,9 @@ class Connection:
         self._answered = False
         self._closed = False
 
+    def use(self, transport: Transport) -> None:
+        self._transport = transport
+
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
         patience = _Patience(self._timeout_seconds)
         while True:

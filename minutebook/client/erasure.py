@@ -1,23 +1,17 @@
 """The client's methods for erasure and legal holds."""
 
-from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from typing import Any
 
+from minutebook.client.calls import Calls
 from minutebook.client.items import Items
 from minutebook.domain import limits
 from minutebook.wire import erasure as m
 from minutebook.wire import methods
-from minutebook.wire.methods import Method, Request, Response
+from minutebook.wire.methods import Method
 
 
-class ErasureCalls(ABC):
-    @abstractmethod
-    async def _call(self, method: Method[Request, Response], /, **fields: Any) -> Response: ...
-
-    @abstractmethod
-    def _saw(self, token: str) -> None: ...
-
+class ErasureCalls(Calls):
     async def erase_session(self, session_id: str) -> m.Erasure:
         """Destroy the keys of a session and its subagents, for good. Their facts stay."""
         return await self._erasure(methods.ERASE_SESSION, session_id=session_id)

@@ -1,22 +1,19 @@
 """The client's methods for identities and API tokens."""
 
-from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from datetime import datetime
 from typing import Any
 
+from minutebook.client.calls import Calls
 from minutebook.client.items import Items
 from minutebook.domain import limits
 from minutebook.domain.events import Role
 from minutebook.wire import identity as m
 from minutebook.wire import methods
-from minutebook.wire.methods import Method, Request, Response
+from minutebook.wire.methods import Method
 
 
-class IdentityCalls(ABC):
-    @abstractmethod
-    async def _call(self, method: Method[Request, Response], /, **fields: Any) -> Response: ...
-
+class IdentityCalls(Calls):
     async def identity(self) -> m.Identity:
         """Who this client's credential stands for, and with which role."""
         return await self._call(methods.GET_IDENTITY)

@@ -7,6 +7,8 @@ from typing import Any, TypedDict, TypeVar
 from pydantic import ValidationError
 
 from minutebook.domain.entries import Entry
+from minutebook.domain.running import Mode, RunLimits
+from minutebook.domain.schedule.events import Misfire
 from minutebook.domain.session.events import Kind
 from minutebook.domain.session.state import State
 from minutebook.domain.session.views import View
@@ -27,6 +29,61 @@ class Once(TypedDict, total=False):
 
 class Checked(Once, total=False):
     expected_version: int | None
+
+
+class Appending(Checked, total=False):
+    lease: int | None
+
+
+class OfRun(Checked, total=False):
+    """With `run_id`, the call fails with `stale_run_control` unless that is the run it is on."""
+
+    run_id: str | None
+
+
+class Choosing(TypedDict, total=False):
+    """What is absent or None is unchanged, and what is empty is cleared."""
+
+    harness: str | None
+    workspace: str | None
+    mode: Mode | None
+    model: str | None
+    reasoning_effort: str | None
+    limits: RunLimits | Mapping[str, int] | None
+
+
+class Prompting(Choosing, Checked, total=False):
+    pass
+
+
+class Configuring(Choosing, OfRun, total=False):
+    pass
+
+
+class Claiming(TypedDict, total=False):
+    places: Mapping[str, str]
+    lease_seconds: int
+    session_id: str | None
+    wait: bool
+
+
+class ScheduleTerms(Choosing, Once, total=False):
+    cron: str | None
+    timezone: str | None
+    at: datetime | None
+    timeout_seconds: int | None
+    max_fires: int | None
+    misfire: Misfire | None
+    overlap: bool | None
+    retries: int | None
+    retry_seconds: int | None
+    carry_result: bool | None
+    origin_session_id: str | None
+
+
+class ScheduleChanges(ScheduleTerms, Checked, total=False):
+    name: str | None
+    prompt: str | None
 
 
 class NewSession(Once, total=False):
@@ -128,6 +185,13 @@ class UsageQuery(TypedDict, total=False):
 
 class UsagePaging(UsageQuery, Paging, total=False):
     pass
+
+
+def with_choices(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Gathers those of `Choosing` into the one field that a request has for them."""
+    chosen = {k: v for k, v in options.items() if k in Choosing.__annotations__ and v is not None}
+    rest = {k: v for k, v in options.items() if k not in Choosing.__annotations__}
+    return rest | {"choices": chosen or None}
 
 
 def request(model: type[M], /, **fields: Any) -> M:

@@ -1,17 +1,11 @@
 """The client's methods for retention."""
 
-from abc import ABC, abstractmethod
-from typing import Any
-
+from minutebook.client.calls import Calls
 from minutebook.wire import methods
 from minutebook.wire import retention as m
-from minutebook.wire.methods import Method, Request, Response
 
 
-class RetentionCalls(ABC):
-    @abstractmethod
-    async def _call(self, method: Method[Request, Response], /, **fields: Any) -> Response: ...
-
+class RetentionCalls(Calls):
     async def plan_cleanup(self) -> m.CleanupPlan:
         """What the retention policy would delete in the tenant. Nothing is changed."""
         return await self._call(methods.PLAN_CLEANUP)

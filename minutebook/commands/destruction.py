@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from minutebook.domain import erasure as rules
 from minutebook.domain import errors
-from minutebook.domain.events import Caller, Change, Claim, Event
+from minutebook.domain.events import Caller, Change, Claim, Event, Facts
 from minutebook.domain.identity import TokenCreated, TokenRevoked
+from minutebook.domain.schedule.events import ScheduleCreated, ScheduleDeleted
 from minutebook.domain.session import events as e
-from minutebook.domain.session import lifecycle
+from minutebook.domain.session.deciding import abandon
 from minutebook.domain.session.state import Session
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
@@ -19,7 +20,7 @@ def erase(log: Log, caller: Caller, session: Session, erasure_id: str, *, hide: 
     pending = Pending(caller)
     changes = []
     if not session.deleted and (hide or not session.key_destroyed):
-        changes += lifecycle.end_run(session, "cancelled", "erased")
+        changes += abandon(session, "erased")
         changes += [Change(e.SessionDeleted())] * hide
     if not session.key_destroyed:
         _unless_held(log, pending, log.hold_scopes(session))
@@ -56,20 +57,23 @@ def shares_a_blob(log: Log, session: Session, version: int) -> bool:
 
 
 def destroy_other(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> Pending:
-    """The key of a token, a released hold, or the owner, who then leaves the directory too."""
-    pending, events = Pending(caller), log.page(stream_id, 0, 10)
-    if isinstance(events[-1].facts, rules.OtherKeyDestroyed):
+    """The key of a token, a schedule, a released hold, or the owner, who leaves the directory."""
+    pending, [first] = Pending(caller), log.page(stream_id, 0, 1)
+    last = next(log.backwards(stream_id, 2**62, ()))
+    if isinstance(last.facts, rules.OtherKeyDestroyed):
         return pending
-    if isinstance(events[-1].facts, rules.HoldPlaced):
+    if isinstance(last.facts, rules.HoldPlaced):
         raise errors.OnHold
     scopes = [rules.holds_on(caller.owner)]
     if stream_id == caller.owner:
         scopes.append(rules.holds_below(caller.owner))
         pending.terms.forgets = stream_id
     _unless_held(log, pending, scopes)
-    ending = [TokenRevoked()] if isinstance(events[-1].facts, TokenCreated) else []
+    ending: list[Facts] = [TokenRevoked()] if isinstance(last.facts, TokenCreated) else []
+    if isinstance(first.facts, ScheduleCreated) and not isinstance(last.facts, ScheduleDeleted):
+        ending = [ScheduleDeleted()]
     for version, facts in enumerate(
-        [*ending, rules.OtherKeyDestroyed(erasure=erasure_id)], start=len(events) + 1
+        [*ending, rules.OtherKeyDestroyed(erasure=erasure_id)], start=last.version + 1
     ):
         pending.note(facts, stream_id, version)
     pending.terms.destroys = [stream_id]

@@ -12,6 +12,7 @@ from minutebook.domain import errors, limits
 from minutebook.domain.erasure import ErasureCompleted, ErasureStarted, Reason, Survivor
 from minutebook.domain.events import Caller, Claim, Event
 from minutebook.domain.identity import HOME_ISSUER, HOME_SUBJECT, TokenCreated
+from minutebook.domain.schedule.events import ScheduleCreated
 from minutebook.domain.session import events as e
 from minutebook.domain.session import lifecycle
 from minutebook.domain.session.state import Session
@@ -164,6 +165,20 @@ class _Walk:
 
         if await self._redact(session_id, version) and await to_thread(shared):
             self._survivors[session_id] = "blob_shared"
+        await self._derived_from(session_id)
+
+    async def _derived_from(self, source: str) -> None:
+        """Redact the messages that the server made from what is now gone of a session."""
+        for copy in await to_thread(self._stale_copies, source):
+            await self._redact(copy.stream_id, copy.version)
+
+    def _stale_copies(self, source: str) -> list[e.EventRef]:
+        everything = self._load(source).key_destroyed
+        redactions = self._log.stream(source, types=[e.ContentRedacted.type], sealed=False)
+        gone = {version for event in redactions for version in vars(event.facts)["versions"]}
+        claims = self._log.recorder.claims_in(rules.copies_of(source))
+        copies = (rules.copy_in(claim) for claim, _ in claims)
+        return [copy for version, copy in copies if everything or version in gone]
 
     async def _session_and_subagents(self, root: str) -> None:
         """The root goes first, then the deepest, whose claims are how its own would be found."""
@@ -176,6 +191,7 @@ class _Walk:
         for session_id in reversed(reached):
             await self._copies_of(session_id)
             await self._erase(session_id)
+            await self._derived_from(session_id)
         for session_id in reached:
             if self._survivors.get(session_id) == "own_messages":
                 del self._survivors[session_id]
@@ -193,6 +209,7 @@ class _Walk:
     async def _person(self) -> None:
         """Nobody can begin a session once the owner's key is gone, so a second pass ends it."""
         kinds = [TokenCreated.type, e.SessionCreated.type, rules.HoldPlaced.type]
+        kinds.append(ScheduleCreated.type)
         after = 0
         for last_pass in (False, True):
             pages = self._pages(kinds, after)

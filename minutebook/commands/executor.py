@@ -6,15 +6,16 @@ import logging
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import orjson
 
 from minutebook.domain import errors, limits
+from minutebook.domain.aggregates import Aggregate, fold
 from minutebook.domain.events import Caller, Event
+from minutebook.domain.schedule.state import Schedule
 from minutebook.domain.session.commands import Command
-from minutebook.domain.session.state import Session, fold
 from minutebook.store.committer import Committer
 from minutebook.store.group import Write
 from minutebook.store.log import Log
@@ -24,6 +25,7 @@ from minutebook.store.snapshots import EVERY_VERSIONS, Snapshot
 from minutebook.store.terms import Idempotency, Overtaken
 from minutebook.stream import cursors
 
+A = TypeVar("A", bound=Aggregate)
 _NOT_PAYLOAD = {"idempotency_key", "trace_id", "expected_version", "read"}
 _BACKOFF_SECONDS = 0.002
 _logger = logging.getLogger("minutebook")
@@ -31,18 +33,18 @@ _logger = logging.getLogger("minutebook")
 
 @dataclass(slots=True)
 class Decision:
-    """`before` holds the sessions that it was decided on. With no events, it is the result."""
+    """`before` holds the aggregates that it continues. With no events, the last is the result."""
 
     pending: Pending
-    before: list[Session] = field(default_factory=list)
+    before: list[Aggregate] = field(default_factory=list)
     only_read: bool = False
     """A retry could do no harm, so there is no outcome to remember."""
 
 
-class Done(NamedTuple):
-    """The last session that the command wrote to, as it left it, and its events there."""
+class Done(NamedTuple, Generic[A]):
+    """The last aggregate that the command wrote to, as it left it, and its events there."""
 
-    session: Session
+    state: A
     events: list[Event]
     token: str
 
@@ -66,7 +68,7 @@ class Executor:
 
     async def run(
         self, caller: Caller, turn: str, decide: Decide, command: Command | None = None
-    ) -> Done:
+    ) -> Done[Any]:
         """Commands with the same `turn` run in order of arrival, so they never race each other."""
         if self._under_way >= limits.QUEUED_COMMANDS.value:
             raise errors.Overloaded
@@ -83,7 +85,7 @@ class Executor:
     async def close(self) -> None:
         await asyncio.gather(*self._snapshotting)
 
-    async def _attempts(self, caller: Caller, decide: Decide, command: Command | None) -> Done:
+    async def _attempts(self, caller: Caller, decide: Decide, command: Command | None) -> Done[Any]:
         for attempt in range(limits.COMMAND_ATTEMPTS.value):
             sealed = await asyncio.to_thread(self._prepare, caller, decide, command, attempt > 0)
             if isinstance(sealed, Done):
@@ -101,7 +103,7 @@ class Executor:
 
     def _prepare(
         self, caller: Caller, decide: Decide, command: Command | None, careful: bool
-    ) -> _Sealed | Done:
+    ) -> _Sealed | Done[Any]:
         """The first try trusts the cache, since the recorder catches whatever it gets wrong.
 
         A refusal or a no-op never reaches the recorder, so it counts only when decided on fresh
@@ -136,63 +138,62 @@ class Executor:
             if pending.drafts and (key := pending.drafts[-1].key):
                 unchanged = None
             else:
-                session = decision.before[-1]
+                state = decision.before[-1]
                 key, unchanged = (
-                    self._log.key(session.id),
-                    (session.id, session.version, session.position),
+                    self._log.key(state.id),
+                    (state.id, state.version, state.position),
                 )
             digests = self._key_digest(caller, command), _fingerprint(key, command)
             pending.terms.idempotency = Idempotency(*digests, unchanged)
         rows = [self._log.mapper.to_stored_event(draft) for draft in pending.drafts]
         return _Sealed(decision, Write(rows, pending.terms))
 
-    def _done(self, session: Session, events: list[Event]) -> Done:
-        [last] = events[-1:] or self._log.read(session.position - 1, 1)
-        return Done(session, events, cursors.token(last.epoch, last.position))
+    def _done(self, state: Aggregate, events: list[Event]) -> Done[Any]:
+        [last] = events[-1:] or self._log.read(state.position - 1, 1)
+        return Done(state, events, cursors.token(last.epoch, last.position))
 
-    def _first_result(self, caller: Caller, command: Command | None) -> Done | None:
+    def _first_result(self, caller: Caller, command: Command | None) -> Done[Any] | None:
         if not (command and command.idempotency_key):
             return None
         first = self._log.recorder.remembered(self._key_digest(caller, command))
         if first is None:
             return None
-        session = self._log.session(caller, first.stream_id)
-        if session.key_destroyed:
+        is_schedule = isinstance(self._log.aggregate(first.stream_id, fresh=False), Schedule)
+        state = (self._log.schedule if is_schedule else self._log.session)(caller, first.stream_id)
+        if state.key_destroyed:
             raise errors.SessionErased
-        if first.fingerprint != _fingerprint(self._log.key(session.id), command):
+        if first.fingerprint != _fingerprint(self._log.key(state.id), command):
             raise errors.IdempotencyConflict
         span = self._log.stream(
-            session.id, after=first.first_version - 1, up_to=first.version, sealed=False
+            state.id, after=first.first_version - 1, up_to=first.version, sealed=False
         )
-        return self._done(self._log.as_of(session, first.version), list(span))
+        return self._done(self._log.as_of(state, first.version), list(span))
 
     def _key_digest(self, caller: Caller, command: Command) -> bytes:
         key = self._log.key(caller.actor)
         return bytes.fromhex(key.digest("idempotency", command.idempotency_key))
 
-    def _advance(self, before: list[Session], events: list[Event]) -> Done:
-        sessions = {session.id: session for session in before}
+    def _advance(self, before: list[Aggregate], events: list[Event]) -> Done[Any]:
+        states = {state.id: state for state in before}
         for event in events:
-            if session := fold(sessions.get(event.stream_id), event):
-                sessions[session.id] = session
-                if session.version % EVERY_VERSIONS == 0:
-                    task = asyncio.create_task(self._snapshot(session))
+            if state := fold(states.get(event.stream_id), event):
+                states[state.id] = state
+                if state.version % EVERY_VERSIONS == 0:
+                    task = asyncio.create_task(self._snapshot(state))
                     self._snapshotting.add(task)
                     task.add_done_callback(self._snapshotting.discard)
         for stream_id in {event.stream_id for event in events}:
-            self._log.remember(sessions[stream_id])
+            self._log.remember(states[stream_id])
         last = events[-1]
         own = [event for event in events if event.stream_id == last.stream_id]
-        return self._done(sessions[last.stream_id], own)
+        return self._done(states[last.stream_id], own)
 
-    async def _snapshot(self, session: Session) -> None:
+    async def _snapshot(self, state: Aggregate) -> None:
         try:
-            await asyncio.to_thread(self._log.snapshots.put, [Snapshot.take(session)])
+            await asyncio.to_thread(self._log.snapshots.put, [Snapshot.take(state)])
         except errors.MinutebookError as error:
             # A missing snapshot only makes one cold load longer.
-            _logger.warning(
-                "snapshot_skipped", extra={"session_id": session.id, "code": error.code}
-            )
+            _logger.warning("snapshot_skipped", extra={"stream_id": state.id, "code": error.code})
 
 
 def _fingerprint(key: Key, command: Command) -> bytes:

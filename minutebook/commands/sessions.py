@@ -1,8 +1,9 @@
 """The session commands: each loads what its rules need, decides, and hands the events on."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 from typing import Literal
 
 from minutebook.commands.evidence import gather
@@ -11,13 +12,16 @@ from minutebook.domain import errors
 from minutebook.domain.bodies import Blobs, detach
 from minutebook.domain.erasure import tombstones_of
 from minutebook.domain.events import Caller, Change, Claim
+from minutebook.domain.messages import Blob
 from minutebook.domain.naming import Naming
 from minutebook.domain.retention import is_under_way
 from minutebook.domain.session import commands as c
 from minutebook.domain.session import events as e
-from minutebook.domain.session import lifecycle, recording
+from minutebook.domain.session import lifecycle, recording, runs
 from minutebook.domain.session.description import described_by, inheritable
-from minutebook.domain.session.state import Session
+from minutebook.domain.session.run_events import RunQueued
+from minutebook.domain.session.standing import standing
+from minutebook.domain.session.state import Session, evolve
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
 from minutebook.store.sealing import Key
@@ -25,12 +29,13 @@ from minutebook.store.terms import KeyAlive, ScopeEmpty, StreamAt
 
 
 class SessionCommands:
-    def __init__(self, log: Log, executor: Executor) -> None:
+    def __init__(self, log: Log, executor: Executor, *, approve_plans: bool = False) -> None:
+        self._approve_plans = approve_plans
         self._log = log
         self._executor = executor
         self.turn = executor.turn
 
-    async def create(self, caller: Caller, command: c.CreateSession) -> Done:
+    async def create(self, caller: Caller, command: c.CreateSession) -> Done[Session]:
         """`Done.events` is empty when the key already had a session."""
         key = Key.generate()
 
@@ -55,38 +60,36 @@ class SessionCommands:
 
         return await self._executor.run(caller, key.id, decide, command)
 
-    async def append(self, caller: Caller, command: c.Append) -> Done:
+    async def append(self, caller: Caller, command: c.Append) -> Done[Session]:
         def decide(fresh: bool) -> Decision:
-            session = self._session(caller, command, fresh)
-            key, bodies = self._log.key(session.id), Blobs()
+            session = current(self._log, caller, command, fresh)
+            runs.check_writer(session, caller.actor, command.lease)
+            bodies = Blobs()
             entries = [detach(entry, bodies) for entry in command.entries]
             plain = self._log.naming(session)
             naming = Naming(cache(plain.for_owner), cache(plain.for_stream))
             evidence = gather(self._log, session, entries, naming)
+            evidence.now, evidence.approve_plans = self._log.now(), self._approve_plans
             changes = recording.record(session, entries, naming, evidence)
-            for blob in {blob for change in changes for blob in change.blobs}:
-                if blob.sha256 in bodies:
-                    self._log.blobs.put(key, blob, bodies[blob.sha256])
-                if not self._log.blobs.has(key, blob):
-                    raise errors.BlobNotFound
-            return self._continuing(caller, session, changes)
+            store_blobs(self._log, session, {b for it in changes for b in it.blobs}, bodies)
+            return continuing(self._log, caller, session, changes)
 
         return await self._executor.run(caller, command.session_id, decide, command)
 
-    async def update(self, caller: Caller, command: c.UpdateSession) -> Done:
+    async def update(self, caller: Caller, command: c.UpdateSession) -> Done[Session]:
         def decide(fresh: bool) -> Decision:
-            session = self._session(caller, command, fresh)
+            session = current(self._log, caller, command, fresh)
             changes = lifecycle.update(session, command, self._log.owner_naming(caller.owner))
-            return self._continuing(caller, session, changes)
+            return continuing(self._log, caller, session, changes)
 
         return await self._executor.run(caller, command.session_id, decide, command)
 
-    async def fork(self, caller: Caller, command: c.ForkSession) -> Done:
+    async def fork(self, caller: Caller, command: c.ForkSession) -> Done[Session]:
         key = Key.generate()
 
         def decide(_fresh: bool) -> Decision:
             # Nothing is written to the parent, so the recorder would not notice a stale one.
-            parent = self._session(caller, command, fresh=True)
+            parent = current(self._log, caller, command, fresh=True)
             version = lifecycle.existing_version(parent.version, command.at_version)
             parent = self._log.as_of(parent, version)
             forked = lifecycle.fork(key.id, parent, command.title, self._settings(parent).names)
@@ -97,26 +100,26 @@ class SessionCommands:
 
         return await self._executor.run(caller, key.id, decide, command)
 
-    async def clear(self, caller: Caller, command: c.ClearSession) -> Done:
+    async def clear(self, caller: Caller, command: c.ClearSession) -> Done[Session]:
         key = Key.generate()
 
         def decide(fresh: bool) -> Decision:
-            session = self._session(caller, command, fresh)
+            session = current(self._log, caller, command, fresh)
             naming = self._log.owner_naming(caller.owner)
             changes, successor = lifecycle.clear(key.id, session, self._settings(session), naming)
-            decision = self._continuing(caller, session, changes)
+            decision = continuing(self._log, caller, session, changes)
             decision.pending.start(key, self._log.keys.master, successor)
             return decision
 
         return await self._executor.run(caller, command.session_id, decide, command)
 
-    async def delete(self, caller: Caller, command: c.DeleteSession) -> Done:
+    async def delete(self, caller: Caller, command: c.DeleteSession) -> Done[Session]:
         """Hides the session, then its subagents, then destroys what keys it can.
 
         Each step can be repeated, and `finish_deletes` completes one that was cut short.
         """
         done = await self._hide(caller, command.session_id, command.expected_version)
-        return done._replace(token=await self._after_delete(caller, done.session) or done.token)
+        return done._replace(token=await self._after_delete(caller, done.state) or done.token)
 
     def protection(self, session: Session) -> Literal["running", "held"] | None:
         """Why retention must leave it: for its own sake, or for a subagent's that would go too."""
@@ -145,7 +148,7 @@ class SessionCommands:
             return decision
 
         if (done := await self._executor.run(caller, planned.stream_id, decide)).events:
-            await self._after_delete(caller, done.session)
+            await self._after_delete(caller, done.state)
         return not ended
 
     async def finish_deletes(self) -> None:
@@ -159,7 +162,9 @@ class SessionCommands:
         claim = Claim(caller.owner, digest or "")
         return self._log.recorder.holders([claim]).get(claim) if digest else None
 
-    async def _hide(self, caller: Caller, session_id: str, expected: int | None = None) -> Done:
+    async def _hide(
+        self, caller: Caller, session_id: str, expected: int | None = None
+    ) -> Done[Session]:
         def decide(fresh: bool) -> Decision:
             session = self._log.session(caller, session_id, fresh=fresh, deleted=True)
             if session.deleted:
@@ -170,7 +175,7 @@ class SessionCommands:
         return await self._executor.run(caller, session_id, decide)
 
     def _hiding(self, caller: Caller, session: Session, cleanup_id: str | None = None) -> Decision:
-        decision = self._continuing(caller, session, lifecycle.delete(session, cleanup_id))
+        decision = continuing(self._log, caller, session, lifecycle.delete(session, cleanup_id))
         scopes = lifecycle.released_by_delete(session)
         decision.pending.terms.releases = [(scope, session.id) for scope in scopes]
         return decision
@@ -199,8 +204,8 @@ class SessionCommands:
             done = await self._destroy_key(caller, session.id)
             destroyed = destroyed or bool(done.events)
             # A fork's key going may in turn free its parent's.
-            while done.session.key_destroyed and done.session.forked_from:
-                done = await self._destroy_key(caller, done.session.forked_from.stream_id)
+            while done.state.key_destroyed and done.state.forked_from:
+                done = await self._destroy_key(caller, done.state.forked_from.stream_id)
         if destroyed:
             await asyncio.to_thread(self._log.database.empty_wal)
         return token
@@ -217,7 +222,7 @@ class SessionCommands:
             children += [event.stream_id for event in created if event.position < deletion.position]
         return children
 
-    async def _destroy_key(self, caller: Caller, session_id: str) -> Done:
+    async def _destroy_key(self, caller: Caller, session_id: str) -> Done[Session]:
         def decide(fresh: bool) -> Decision:
             session = self._log.session(caller, session_id, fresh=fresh, deleted=True)
             forks = lifecycle.forks_of(session.id)
@@ -225,29 +230,44 @@ class SessionCommands:
             keeping = [forks, *self._log.hold_scopes(session)] if wanted else []
             if not wanted or self._log.is_held(keeping):
                 return Decision(Pending(caller), [session])
-            decision = self._continuing(caller, session, [Change(e.KeyDestroyed())])
+            decision = continuing(self._log, caller, session, [Change(e.KeyDestroyed())])
             decision.pending.terms.guards += map(ScopeEmpty, keeping)
             decision.pending.terms.destroys = [session.id]
             return decision
 
         return await self._executor.run(caller, session_id, decide)
 
-    def _session(self, caller: Caller, command: c.SessionCommand, fresh: bool) -> Session:
-        session = _unless_erased(self._log.session(caller, command.session_id, fresh=fresh))
-        lifecycle.check_version(session, command.expected_version)
-        return session
-
-    def _continuing(self, caller: Caller, session: Session, changes: list[Change]) -> Decision:
-        pending = Pending(caller)
-        if session.key_destroyed:  # Only a delete gets this far, and it has no content.
-            for version, change in enumerate(changes, start=session.version + 1):
-                pending.note(change.facts, session.id, version)
-        else:
-            pending.extend(self._log.key(session.id), session.version, changes)
-        return Decision(pending, [session])
-
     def _settings(self, session: Session) -> e.Details:
         return inheritable(session, self._log.contents(described_by(session)))
+
+
+def current(log: Log, caller: Caller, command: c.SessionCommand, fresh: bool) -> Session:
+    session = _unless_erased(log.session(caller, command.session_id, fresh=fresh))
+    lifecycle.check_version(session, command.expected_version)
+    return session
+
+
+def continuing(log: Log, caller: Caller, session: Session, changes: list[Change]) -> Decision:
+    pending = Pending(caller)
+    if session.key_destroyed:  # Only a delete gets this far, and it has no content.
+        for version, change in enumerate(changes, start=session.version + 1):
+            pending.note(change.facts, session.id, version)
+        return Decision(pending, [session])
+    pending.extend(log.key(session.id), session.version, changes)
+    if (before := standing(session)) or any(type(it.facts) is RunQueued for it in changes):
+        after = reduce(evolve, (change.facts for change in changes), session)
+        pending.stand(session.id, before, standing(after))
+    return Decision(pending, [session])
+
+
+def store_blobs(log: Log, session: Session, blobs: Iterable[Blob], bodies: Blobs) -> None:
+    """Those that came in the request are stored now; the rest must have been uploaded."""
+    key = log.key(session.id)
+    for blob in blobs:
+        if blob.sha256 in bodies:
+            log.blobs.put(key, blob, bodies[blob.sha256])
+        if not log.blobs.has(key, blob):
+            raise errors.BlobNotFound
 
 
 def _unless_erased(session: Session) -> Session:

@@ -3,12 +3,12 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 
 from minutebook.domain import limits
-from minutebook.domain.entries import Entry, EntryWithParts, HarnessEvent, UsageReport
+from minutebook.domain.entries import BaseEntry, Entry, EntryWithParts, UsageReport
 from minutebook.domain.messages import (
     Blob,
     MediaPart,
@@ -26,6 +26,7 @@ _ENCODED_RUN = re.compile(rb"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{32768,}")
 _WORST_ESCAPE_BYTES = 6
 _FIELDS_BYTES = 4 * limits.KIB
 
+E = TypeVar("E", bound=BaseEntry)
 Blobs = dict[str, bytes | memoryview]
 
 
@@ -42,7 +43,7 @@ def with_body(part: Part, body: bytes, blob: Blob | None = None) -> Part:
     return part.changed({field: body.decode(errors="replace"), "blob": blob})
 
 
-def detach(entry: Entry, blobs: Blobs) -> Entry:
+def detach(entry: E, blobs: Blobs) -> E:
     """The entry with its large bodies moved into `blobs`, by SHA-256."""
     budget = limits.INLINE_BYTES.value
     changes: dict[str, Any] = {}
@@ -53,7 +54,7 @@ def detach(entry: Entry, blobs: Blobs) -> Entry:
         may_be_large = _WORST_ESCAPE_BYTES * sum(map(len, bodies)) > budget
         if may_be_large and sum(sizes := [*map(_stored_size, bodies)]) > budget:
             changes["parts"] = _shed_largest(entry.parts, sizes, budget, blobs)
-            if not isinstance(entry, HarnessEvent) and not entry.preview:
+            if vars(entry).get("preview") == "":
                 changes["preview"] = headline(text_of(entry.parts), limits.PREVIEW_CHARS.value)
     return entry.changed(changes) if changes else entry
 

@@ -17,11 +17,15 @@ from minutebook.domain.events import (
 from minutebook.domain.identity import IDENTITY_EVENTS
 from minutebook.domain.owner import OwnerRegistered
 from minutebook.domain.retention import RETENTION_EVENTS
+from minutebook.domain.schedule.events import SCHEDULE_EVENTS
 from minutebook.domain.session.events import SESSION_EVENTS
+from minutebook.domain.session.run_events import RUN_EVENTS
 
 _MODELS: tuple[type[Facts], ...] = (
     OwnerRegistered,
     *SESSION_EVENTS,
+    *RUN_EVENTS,
+    *SCHEDULE_EVENTS,
     *IDENTITY_EVENTS,
     *ERASURE_EVENTS,
     *CUSTODY_EVENTS,

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from minutebook.domain import limits
 from minutebook.domain.messages import Original, Part, PlanStep, Role, Usage, Visibility
+from minutebook.domain.running import Context, InteractionKind, Verdict
 from minutebook.domain.values import (
     Count,
     Identifier,
@@ -137,6 +138,7 @@ class SubagentLink(BaseEntry):
     call_id: Name = ""
     child_id: Identifier | None = None
     child_key: Name = ""
+    cancellable: bool = False
 
 
 class HarnessEvent(EntryWithParts):
@@ -151,6 +153,8 @@ class RunStart(BaseEntry):
     provider: Identifier | None = None
     model: Name = ""
     reasoning_effort: Identifier | None = None
+    harness_session_id: Name = ""
+    context: Context | None = None
 
 
 class RunEnd(BaseEntry):
@@ -159,6 +163,33 @@ class RunEnd(BaseEntry):
     outcome: Outcome = "completed"
     stop_reason: Identifier | None = None
     error: ShortText = ""
+
+
+class Ask(EntryWithParts):
+    """The agent asks a person. `verdicts` narrows what is offered, and `choices` the answers."""
+
+    type: Literal["ask"] = "ask"
+    id: Identifier
+    kind: InteractionKind = "permission"
+    verdicts: Annotated[list[Verdict], at_most(limits.FILTER_VALUES)] = []
+    choices: Annotated[list[Name], at_most(limits.OFFERED_NAMES)] = []
+    preview: Name = ""
+
+
+class AskEnd(BaseEntry):
+    """A runner is about to pass a verdict on, a recorder saw one, or the agent stopped waiting."""
+
+    type: Literal["ask_end"] = "ask_end"
+    id: Identifier
+    delivered: bool = False
+    verdict: Verdict | None = None
+    answer: ShortText = ""
+
+
+class WorkspaceState(BaseEntry):
+    type: Literal["workspace"] = "workspace"
+    branch: Name = ""
+    revision: Identifier | None = None
 
 
 class Title(BaseEntry):
@@ -197,6 +228,9 @@ Entry = Annotated[
     | HarnessEvent
     | RunStart
     | RunEnd
+    | Ask
+    | AskEnd
+    | WorkspaceState
     | Title
     | SourceMark,
     Field(discriminator="type"),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from minutebook.domain.events import Content, Facts
+from minutebook.domain.events import Claim, Content, Facts
 from minutebook.domain.session import events as e
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import Model
@@ -31,6 +31,21 @@ def holds_of_tenant(tenant: str) -> str:
 def tombstones_of(owner: str) -> str:
     """The scope in which an erased session's key stays taken."""
     return f"erased:{owner}"
+
+
+def copies_of(stream_id: str) -> str:
+    return f"copies:{stream_id}"
+
+
+def copy_claim(source: e.EventRef, copy: e.EventRef) -> Claim:
+    """Held by the session with the copy, so that erasing the source finds it."""
+    return Claim(copies_of(source.stream_id), f"{source.version}/{copy.stream_id}/{copy.version}")
+
+
+def copy_in(claim: Claim) -> tuple[int, e.EventRef]:
+    """The source's version, and its copy."""
+    source_version, stream_id, version = claim.digest.split("/")
+    return int(source_version), e.EventRef(stream_id=stream_id, version=int(version))
 
 
 def claimed_by_hold(session: Session, lineage: Iterable[str]) -> list[str]:
@@ -113,11 +128,11 @@ class ErasureCompleted(Facts):
 
 
 class OtherKeyDestroyed(Facts):
-    """The key of an owner, a token or a hold is gone. It accounts for that stream's content."""
+    """The key of an owner, a token, a hold or a schedule is gone, and with it their content."""
 
     type = "key.destroyed"
 
-    erasure: str
+    erasure: str | None = None
 
 
 ERASURE_EVENTS = (HoldPlaced, HoldReleased, ErasureStarted, ErasureCompleted, OtherKeyDestroyed)

@@ -169,7 +169,7 @@ class VersionConflict(MinutebookError):
     """The session is not at `expected_version`; `details["current_version"]` says where it is."""
 
     code = "version_conflict"
-    template = "Expected version {expected_version}, but the session is at {current_version}."
+    template = "Expected version {expected_version}, but it is at {current_version}."
 
 
 class IdempotencyConflict(MinutebookError):
@@ -212,6 +212,62 @@ class StaleRunControl(MinutebookError):
 
     code = "stale_run_control"
     template = "Run {run_id} is not the session's current run."
+
+
+class NotRetryable(MinutebookError):
+    """The session's last run did not fail, or failed in a way that trying again would repeat."""
+
+    code = "not_retryable"
+    template = "The last run is no failure that can be retried; send a new prompt."
+
+
+class SteerNotWaiting(MinutebookError):
+    """The steer was delivered, retracted or dropped, or never existed."""
+
+    code = "steer_not_waiting"
+    template = "No such steer is waiting; it may have been delivered."
+
+
+class InteractionNotOpen(MinutebookError):
+    """It was answered, has expired, was withdrawn or is not this session's. Nothing is granted."""
+
+    code = "interaction_not_open"
+    template = "The session waits for no such answer; it may be answered or have expired."
+
+
+class LeaseLost(MinutebookError):
+    """The run is over or is not this runner's. The runner must stop its agent."""
+
+    code = "lease_lost"
+    template = "This lease no longer holds the session's run."
+
+
+class HarnessUnavailable(MinutebookError):
+    """No runner of the tenant has the harness, or its agent does not start."""
+
+    code = "harness_unavailable"
+    template = "No runner has the harness {harness}; they offer {offered}."
+
+
+class Unsupported(MinutebookError):
+    """The harness lacks the mode, model, effort, workspace or capability that was asked for."""
+
+    code = "unsupported"
+    template = "The harness {harness} has no {what} {name}; it has {offered}."
+
+
+class ScheduleNotFound(MinutebookError):
+    """The schedule, or that fire of it, never existed, was deleted or is someone else's."""
+
+    code = "schedule_not_found"
+    template = "There is no such schedule."
+
+
+class ScheduleExists(MinutebookError):
+    """The owner already has a schedule of this name."""
+
+    code = "schedule_exists"
+    template = "Another schedule has this name; choose another, or update that one."
 
 
 class CursorMalformed(MinutebookError):

@@ -101,6 +101,8 @@ class Change:
     run_id: str | None = None
     claims: tuple[Claim, ...] = ()
     blobs: tuple[Blob, ...] = ()
+    actor: str | None = None
+    """A policy that acted, instead of the caller."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -128,6 +128,37 @@ IDEMPOTENCY_HOURS = Limit(
 )
 ORPHAN_HOURS = Limit("orphan_hours", 24, "Life of a blob that no event refers to", "It is swept")
 
+# Runs. A prompt or a schedule may set others in place of the first five.
+RUN_TURNS = Limit("run_turns", 500, "Responses of the model in a run", "`turn_limit`")
+RUN_TOOL_CALLS = Limit("run_tool_calls", 2000, "Tool calls in a run", "`tool_call_limit`")
+RUN_FAILURES = Limit("run_failures", 20, "Failed tool calls in a row", "`failure_limit`")
+RUN_TOKENS = Limit("run_tokens", 10_000_000, "Tokens in a run, but cache reads", "`token_limit`")
+RUN_SECONDS = Limit("run_seconds", 3600, "A run's time, from its claim", "`time_limit`")
+RUN_SUBAGENTS = Limit("run_subagents", 256, "Subagents of one run")
+WAITING_STEERS = Limit("waiting_steers", 32, "Steers that wait in a session")
+OPEN_INTERACTIONS = Limit("open_interactions", 32, "Interactions that are open in a session")
+OFFERED_NAMES = Limit("offered_names", 1000, "A harness's models or commands; a question's choices")
+OFFER_BYTES = Limit("offer_bytes", MIB, "All that one runner offers")
+OFFER_SECONDS = Limit("offer_seconds", 15, "Silence of a runner", "Its harnesses are offline")
+OFFER_HOURS = Limit("offer_hours", 7 * 24, "Life of an offer that is offline", "It is forgotten")
+POLL_SECONDS = Limit("poll_seconds", 3, "A runner's wait for a run or an order", "It asks again")
+UNSEEN_MESSAGES = Limit(
+    "unseen_messages", 50, "Messages added behind an agent's back", "It gets a whole handover"
+)
+HANDOVER_CHARS = Limit(
+    "handover_chars", 300_000, "History handed to a new agent", "The oldest is left out, and marked"
+)
+FRAME_BYTES = Limit("frame_bytes", 32 * MIB, "One line from an agent", "`agent_flooded`")
+AGENT_BYTES = Limit("agent_bytes", 256 * MIB, "An agent's output in one run", "`agent_flooded`")
+AGENT_FRAMES = Limit("agent_frames", 500_000, "An agent's lines in one run", "`agent_flooded`")
+STRAY_LINES = Limit("stray_lines", 20, "Lines in one run that are not ACP", "`agent_garbled`")
+
+# Schedules.
+SCHEDULE_PROMPT_CHARS = Limit("schedule_prompt_chars", 20_000, "A schedule's prompt")
+RESULT_CHARS = Limit("result_chars", 20_000, "A fire's result, when passed on", "Cut, and marked")
+RUNNING_FIRES = Limit("running_fires", 16, "Fires of one schedule at once", "The slot is skipped")
+SKIPPED_SLOTS = Limit("skipped_slots", 5000, "Missed slots in one record", "Another follows")
+
 # Credentials, and the record of their use.
 TOKEN_DAYS = Limit("token_days", 90, "Life of an API token, by default", "`unauthenticated`")
 CREDENTIAL_SECONDS = Limit(

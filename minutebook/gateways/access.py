@@ -14,6 +14,7 @@ from minutebook.store.log import Log
 from minutebook.wire import methods
 from minutebook.wire.methods import Method
 from minutebook.wire.models import SessionResult
+from minutebook.wire.schedules import ScheduleResult
 
 Roles = frozenset[Role]
 
@@ -36,10 +37,14 @@ OVERSEERS: Roles = _ADMIN | {"auditor"}
 
 _RECORD = Rule("write", _WRITERS, _ADMIN | {"runner"})
 _MANAGE = Rule("write", _WRITERS, _ADMIN)
+_RUNNERS: Roles = _ADMIN | {"runner"}
+_DRIVE = Rule("write", _RUNNERS, _RUNNERS)
 _READ_BY_ID = Rule("read", _READERS, OVERSEERS | {"runner"})
 _READ = Rule("read", _READERS, OVERSEERS)
 _EXPORT = _READ._replace(act="export")
 _FACTS = Rule("read", _ANYONE, OVERSEERS | {"analyst"}, whole_tenant=True)
+
+_WITH_CONTENT = (SessionResult, ScheduleResult)
 
 RULES: dict[Method[Any, Any], Rule] = {
     methods.CREATE_SESSION: _RECORD,
@@ -77,6 +82,32 @@ RULES: dict[Method[Any, Any], Rule] = {
     methods.GET_CLEANUP: Rule("read", OVERSEERS),
     methods.START_CLEANUP: Rule("write", _ADMIN),
     methods.CANCEL_CLEANUP: Rule("write", _ADMIN),
+    methods.PROMPT: _MANAGE,  # This and each control of a conversation, too.
+    methods.STEER: _MANAGE,
+    methods.RETRACT_STEER: _MANAGE,
+    methods.CANCEL_RUN: _MANAGE,
+    methods.CONFIGURE_SESSION: _MANAGE,
+    methods.COMPACT_SESSION: _MANAGE,
+    methods.RETRY_RUN: _MANAGE,
+    methods.CLOSE_SESSION: _MANAGE,
+    methods.ANSWER: _MANAGE,
+    methods.LIST_INTERACTIONS: _READ._replace(whole_tenant=True),
+    methods.LIST_HARNESSES: Rule("read", _READERS),
+    methods.OFFER: _DRIVE,
+    methods.CLAIM_RUN: _DRIVE,
+    methods.POLL_RUN: _DRIVE,
+    methods.FINISH_TURN: _DRIVE,
+    methods.CREATE_SCHEDULE: _MANAGE,
+    methods.UPDATE_SCHEDULE: _MANAGE,
+    methods.PAUSE_SCHEDULE: _MANAGE,
+    methods.RESUME_SCHEDULE: _MANAGE,
+    methods.DELETE_SCHEDULE: _MANAGE,
+    methods.FIRE_SCHEDULE: _MANAGE,
+    methods.GET_SCHEDULE: _READ,
+    methods.LIST_SCHEDULES: _READ._replace(whole_tenant=True),
+    methods.GET_FIRE: _READ,
+    methods.LIST_FIRES: _READ,
+    methods.PREVIEW_SCHEDULE: Rule("read", _ANYONE),
     methods.GET_SERVER_INFO: Rule("read", _ANYONE),
     methods.GET_IDENTITY: Rule("read", _ANYONE),
     methods.LIST_PRINCIPALS: Rule("read", OVERSEERS),
@@ -117,24 +148,23 @@ class Gate:
         if for_another and owner != EVERY_OWNER:
             await to_thread(directory.principal, self._log, caller.tenant, str(owner))
         found = None
-        if session_id and (export or caller.role in rule.others):
-            found = await self._owner_of(caller, session_id, rule)
+        stream_id = session_id or asked.get("schedule_id")
+        if stream_id and (export or caller.role in rule.others):
+            found = await self._owner_of(caller, stream_id, rule)
         if (target := owner or found or caller.owner) != caller.owner:
             caller = replace(caller, owner=target)
-        reads = rule.act != "write" or asked.get("read") or method.response is SessionResult
+        reads = rule.act != "write" or asked.get("read") or method.response in _WITH_CONTENT
         privileged = caller.owner != caller.actor or "member" not in rule.own
         if (reads and privileged) or (export and (found or not session_id)):
             await self._journal.read(caller, method.name, found and session_id, export=export)
         oversees = rule.act != "write" and caller.role in OVERSEERS
         return replace(caller, sees_held=True) if oversees else caller
 
-    async def _owner_of(self, caller: Caller, session_id: str, rule: Rule) -> str | None:
-        """None unless the caller may use the session. Its owner never changes, so any copy does."""
-        session = self._log.cached(session_id) or await to_thread(
-            self._log.load, session_id, fresh=False
+    async def _owner_of(self, caller: Caller, stream_id: str, rule: Rule) -> str | None:
+        """None unless the caller may use it. Its owner never changes, so any copy does."""
+        found = self._log.cached(stream_id) or await to_thread(
+            self._log.aggregate, stream_id, fresh=False
         )
-        if session is None or session.tenant != caller.tenant:
+        if found is None or found.tenant != caller.tenant:
             return None
-        return (
-            session.owner if session.owner == caller.owner or caller.role in rule.others else None
-        )
+        return found.owner if found.owner == caller.owner or caller.role in rule.others else None

@@ -46,6 +46,8 @@ FEATURES = (
     "proofs",
     "erasure",
     "retention",
+    "runs",
+    "schedules",
 )
 
 
@@ -126,7 +128,7 @@ class Api:
     # Commands answer from the log alone, so they go on while a read model is behind.
 
     def _with_row(
-        self, command: Callable[[Caller, Any], Awaitable[Done]]
+        self, command: Callable[[Caller, Any], Awaitable[Done[Session]]]
     ) -> Callable[[Caller, Any], Awaitable[m.SessionResult]]:
         async def handle(caller: Caller, request: Any) -> m.SessionResult:
             session, events, token = await command(caller, request)

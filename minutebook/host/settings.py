@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 from pydantic_settings import NoDecode, SettingsConfigDict
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from minutebook.gateways.tls import ServerTls
     from minutebook.stream.publisher import Topic
 
-Role = Literal["gateway", "relay", "projector", "jobs"]
+Role = Literal["gateway", "relay", "projector", "jobs", "scheduler", "runner"]
 
 
 def _comma_separated(value: object) -> object:
@@ -46,7 +46,7 @@ class Settings(KafkaSettings):
         [], description="The issuers whose tokens are accepted: `[[oidc]]` tables, or JSON."
     )
     roles: Annotated[list[Role], NoDecode, BeforeValidator(_comma_separated)] = Field(
-        ["gateway", "relay", "projector", "jobs"], description="The parts that `serve` runs."
+        list(get_args(Role)), description="The parts that `serve` runs."
     )
     search: bool = Field(
         True, description="Keep the search index, the one place where text is not sealed."
@@ -64,6 +64,13 @@ class Settings(KafkaSettings):
     retention_every_hours: int = Field(
         0, ge=0, description="How often the jobs role applies it; with 0, only on request."
     )
+    approve_plans: bool = Field(
+        False, description="Approve every plan by policy, except in a schedule's fires."
+    )
+    schedule_floor_seconds: int = Field(
+        60, ge=1, description="The least time between two slots that a schedule may be saved with."
+    )
+    misfire_seconds: int = Field(60, ge=1, description="How late a slot may be and still be due.")
     calls_per_second: int = Field(
         20_000, ge=0, description="The most that one gateway takes in all; 0 is no limit."
     )

@@ -14,20 +14,26 @@ from minutebook.commands.erasures import Erasures
 from minutebook.commands.executor import Executor
 from minutebook.commands.holds import Holds
 from minutebook.commands.journal import Journal
+from minutebook.commands.runs import RunCommands
+from minutebook.commands.schedules import ScheduleCommands, Timing
 from minutebook.commands.sessions import SessionCommands
 from minutebook.commands.tokens import Tokens
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.gateways.access import Gate
 from minutebook.gateways.api import Api
+from minutebook.gateways.dispatching import Dispatching
 from minutebook.gateways.erasing import Erasing
 from minutebook.gateways.proofs import Proofs
+from minutebook.gateways.running import Running
+from minutebook.gateways.scheduling import Scheduling
 from minutebook.host import retaining, signing
 from minutebook.host.purging import confirm_purge
 from minutebook.host.settings import Settings
 from minutebook.host.store import Store, home_owner, opened
 from minutebook.jobs.housekeeping import clean_up, forget_destroyed_keys, keep_house, keep_ledger
 from minutebook.jobs.signer import Signer
+from minutebook.jobs.timers import keep_ticking
 from minutebook.projections.read_model import ReadModel
 from minutebook.projections.worker import follow_log, keep_up
 from minutebook.store.committer import Committer
@@ -83,7 +89,10 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         exits.push_async_callback(committer.close)
         executor = Executor(log, committer)
         exits.push_async_callback(executor.close)
-        commands = SessionCommands(log, executor)
+        commands = SessionCommands(log, executor, approve_plans=settings.approve_plans)
+        runs = RunCommands(log, executor)
+        timing = Timing(settings.schedule_floor_seconds, settings.misfire_seconds)
+        schedules = ScheduleCommands(log, executor, timing)
         models = {name: ReadModel(builder) for name, builder in store.builders.items()}
         tokens, journal = Tokens(log, committer), Journal(committer)
         signer = signing.signer(settings, log)
@@ -95,13 +104,18 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         expired = partial(retaining.expired, log, models, settings.retention)
         cleanups = Cleanups(log, committer, commands, settings.retention, expired)
         others |= retaining.handlers(cleanups)
+        others |= Running(log, runs).handlers() | Dispatching(log, runs, follower).handlers()
+        others |= Scheduling(log, schedules, models).handlers()
         api = Api(log, commands, follower, models, Gate(log, journal), tokens, others)
         stack = Stack(store, api, owner, tokens, journal, committer, follower, models, signer)
         loops = _kafka_loops(stack, settings) if settings.kafka_bootstrap else {}
         loops |= _log_loops(stack, settings)
         loops["keys"] = forget_destroyed_keys(log)
+        if "scheduler" in settings.roles:
+            loops["scheduler"] = keep_ticking("schedules", schedules.tick)
         if "jobs" in settings.roles:
-            loops["housekeeping"] = keep_house(log, commands, erasures)
+            loops["reaper"] = keep_ticking("reaping", runs.reap)
+            loops["housekeeping"] = keep_house(log, commands, schedules, erasures)
             loops["cleanups"] = clean_up(cleanups, owner, settings.retention_every_hours)
             loops["ledger"] = keep_ledger(signing.ledger_keeper(settings, log))
             if signer and settings.checkpoint_seconds:
@@ -116,7 +130,7 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
 
 
 def _open(settings: Settings, exits: AsyncExitStack) -> tuple[Store, Caller, Follower]:
-    reads = settings.roles != ["relay"]
+    reads = not settings.roles or bool({*settings.roles} - {"relay", "scheduler"})
     store = exits.enter_context(opened(settings, read_models=reads))
     return store, home_owner(store.log), Follower(store.log)
 
@@ -132,7 +146,7 @@ def _log_loops(stack: Stack, settings: Settings) -> Loops:
         loops |= {name: follow_log(model, stack.follower) for name, model in stack.models.items()}
     for name, builder in stack.store.builders.items() if "projector" in settings.roles else ():
         loops[f"{name}_upkeep"] = keep_up(builder, stack.store.log.database)
-    if projects or "gateway" in settings.roles:
+    if projects or {"gateway", "runner"} & {*settings.roles}:
         loops["follower"] = stack.follower.run()
         loops["follower_wakeup"] = stack.store.log.database.listen(LOG_CHANNEL, stack.follower.look)
     if stack.models and (projects or settings.roles != ["projector"]):

@@ -8,6 +8,7 @@ from itertools import count
 
 from minutebook.commands.cleanups import Cleanups
 from minutebook.commands.erasures import Erasures
+from minutebook.commands.schedules import ScheduleCommands
 from minutebook.commands.sessions import SessionCommands
 from minutebook.domain.errors import MinutebookError, whereabouts
 from minutebook.domain.events import Caller
@@ -20,13 +21,16 @@ _CLEAN_EVERY_SECONDS = 1
 _logger = logging.getLogger("minutebook")
 
 
-async def keep_house(log: Log, commands: SessionCommands, erasures: Erasures) -> None:
+async def keep_house(
+    log: Log, commands: SessionCommands, schedules: ScheduleCommands, erasures: Erasures
+) -> None:
     await asyncio.sleep(_FIRST_AFTER_SECONDS)
     for round_ in count():
         try:
             await erasures.finish_all()
             if round_ % (_SWEEP_EVERY_SECONDS // _FINISH_EVERY_SECONDS) == 0:
                 await commands.finish_deletes()
+                await schedules.finish_deletes()
                 await asyncio.to_thread(log.blobs.sweep)
                 await asyncio.to_thread(log.recorder.forget_expired_keys)
         except Exception as error:

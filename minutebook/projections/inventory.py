@@ -5,9 +5,13 @@ from collections.abc import Iterator, Sequence
 from minutebook.domain import limits
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.naming import OwnerNaming
+from minutebook.domain.schedule.events import ScheduleDeleted
+from minutebook.domain.schedule.state import SHAPE as SCHEDULE_SHAPE
 from minutebook.domain.session import events as e
+from minutebook.domain.session.run_events import RunQueued
 from minutebook.domain.session.state import SHAPE, Session, fold
 from minutebook.domain.values import to_micros
+from minutebook.projections import schedules
 from minutebook.projections.paging import page_token, place_in
 from minutebook.projections.projection import Projection, Reader
 from minutebook.projections.rows import row_of
@@ -29,8 +33,12 @@ _SPAWN = "SELECT session_id, version FROM spawns WHERE child IN (?, ?) AND owner
 
 def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
     streams: dict[str, list[Event]] = {}
+    timetables: dict[str, list[Event]] = {}
     for event in events:
-        streams.setdefault(event.stream_id, []).append(event)
+        kind = timetables if event.type.startswith("schedule.") else streams
+        kind.setdefault(event.stream_id, []).append(event)
+    for own in timetables.values():
+        schedules.project(tx, own)
     stored = {id_: rest for id_, *rest in lookup(tx, _STORED, ([id_] for id_ in streams))}
     rows, facets = [], []
     for stream_id, own in streams.items():
@@ -50,7 +58,10 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
 
 
 PROJECTION = Projection(
-    "inventory", f"1.{SHAPE}", project, forgets_on=lambda facts: isinstance(facts, e.SessionDeleted)
+    "inventory",
+    f"2.{SHAPE}.{SCHEDULE_SHAPE}",
+    project,
+    forgets_on=lambda facts: isinstance(facts, e.SessionDeleted | ScheduleDeleted),
 )
 
 
@@ -136,6 +147,8 @@ def _facets(event: Event) -> Iterator[tuple[str, str | None]]:
         return
     for name in ("harness", "model", "project", "stop_reason"):
         yield name, facts.get(name)
+    if isinstance(event.facts, RunQueued):
+        yield "harness", event.facts.choices.harness
     if isinstance(event.facts, e.MessageAppended):
         for call in event.facts.calls:
             yield "tool", call.tool

@@ -1,6 +1,6 @@
 """Opening the events of one message into its parts."""
 
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 from minutebook.domain.events import Event
@@ -46,10 +46,11 @@ def _streamed(log: Log, first: Event, last_version: int) -> dict[str, Any]:
     later = log.stream(first.stream_id, after=first.version, up_to=last_version, types=_CHUNK_TYPES)
     own = (event for event in later if vars(event.facts)["started"] == first.version)
     chunks, closed = [], None
-    for event in (first, *own):
+    for event in chain([first], own):
         if isinstance(event.facts, e.OutputClosed):
             closed = event.facts
-        elif isinstance(content := log.open(event), e.TextContent) and content.text:
+            break
+        if isinstance(content := log.open(event), e.TextContent) and content.text:
             chunks.append((vars(event.facts)["reasoning"], content.text))
     parts: list[Part] = [
         (ReasoningPart if reasoning else TextPart)(text="".join(text for _, text in run))

@@ -23,6 +23,8 @@ def row_of(log: Log, session: Session) -> SessionRow:
     contents = log.contents(text.described_by(session))
     origin, names = session.origin, text.names(session, contents)
     plan = contents.get((session.id, session.plan_version or 0))
+    live = session.live
+    bound_at = live.agent.version if live.agent else 1
 
     def spelled(fact: str | None) -> str | None:
         return fact and names.get(fact, fact)
@@ -43,8 +45,14 @@ def row_of(log: Log, session: Session) -> SessionRow:
         successor_id=session.successor_id,
         project=spelled(origin.project),
         runtime=origin.runtime,
-        harness=origin.harness,
-        harness_session_id=text.details(session, 1, contents).harness_session_id,
+        harness=live.choices.harness or origin.harness,
+        harness_session_id=text.details(session, bound_at, contents).harness_session_id,
+        choices=live.choices if live.choices.harness else None,
+        branch=getattr(contents.get((session.id, live.branch_version or 0)), "branch", None),
+        revision=live.revision,
+        steer_ids=list(live.steers),
+        interaction_ids=list(live.waiting),
+        schedule_id=origin.fire.schedule_id if origin.fire else None,
         provider=session.provider,
         model=spelled(session.model),
         reasoning_effort=session.reasoning_effort,

@@ -118,6 +118,7 @@ def _touched(write: Write) -> set[object] | None:
         *(row.originator_id for row in write.rows),
         *(guard[0] for guard in terms.guards if not isinstance(guard, t.Unclaimed)),
         *(claim for claim, _ in terms.claims),
+        *terms.drops,
         *([terms.idempotency.digest] if terms.idempotency else []),
     }
 
@@ -219,6 +220,8 @@ def _receipt(key: t.Idempotency, rows: Sequence[NewRow], positions: range) -> tu
 
 
 def _change_existing(tx: Transaction, terms: t.Terms) -> None:
+    for claim in terms.drops:
+        tx.execute("DELETE FROM claims WHERE scope = ? AND digest = ?", claim)
     for scope, holder in terms.releases:
         sql = "DELETE FROM claims INDEXED BY claims_by_holder WHERE holder = ?"
         tx.execute(*((f"{sql} AND scope = ?", [holder, scope]) if scope else (sql, [holder])))

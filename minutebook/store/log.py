@@ -4,28 +4,34 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from datetime import datetime
+from typing import Any, TypeVar, cast
 
 from eventsourcing.application import AggregateNotFoundError, Application, Cache
 from eventsourcing.persistence import EventStore
 from eventsourcing.utils import Environment, EnvType
 
 from minutebook.domain import limits
+from minutebook.domain.aggregates import Aggregate, fold
 from minutebook.domain.erasure import protecting
-from minutebook.domain.errors import BlobNotFound, SessionNotFound
+from minutebook.domain.errors import BlobNotFound, ScheduleNotFound, SessionNotFound
 from minutebook.domain.events import Caller, Claim, Content, Event
 from minutebook.domain.messages import Blob
 from minutebook.domain.naming import Naming, OwnerNaming
+from minutebook.domain.schedule.state import Schedule
 from minutebook.domain.session.events import ContentRedacted
-from minutebook.domain.session.state import Session, fold
+from minutebook.domain.session.state import Session
+from minutebook.domain.values import from_micros
 from minutebook.store.blobs import BlobStore, blob_id
 from minutebook.store.database import Database
 from minutebook.store.keys import Keyring
 from minutebook.store.mapper import EventMapper, Row, open_content
 from minutebook.store.recorder import Recorder
+from minutebook.store.runners import Runners
 from minutebook.store.sealing import Key, KeyWrapper
 from minutebook.store.snapshots import Snapshot, SnapshotMapper, SnapshotRecorder
 
+A = TypeVar("A", bound=Aggregate)
 Ref = tuple[str, int]
 """(stream id, version)"""
 
@@ -58,9 +64,10 @@ class Log(Application[str]):
         self.database = database
         self.keys = Keyring(database, master)
         self.blobs = BlobStore(database, clock_micros)
+        self.runners = Runners(database, clock_micros)
         self._clock_micros = clock_micros
         super().__init__()
-        self._cache = cast("Cache[str, Session]", self.repository.cache)
+        self._cache = cast("Cache[str, Aggregate]", self.repository.cache)
 
     def construct_env(self, name: str, env: EnvType | None = None) -> Environment:
         """Leaves out `os.environ`: an application that embeds us may use the library itself."""
@@ -74,6 +81,9 @@ class Log(Application[str]):
 
     def construct_snapshot_store(self) -> EventStore[str]:
         return EventStore(SnapshotMapper(), SnapshotRecorder(self.database))
+
+    def now(self) -> datetime:
+        return from_micros(self._clock_micros())
 
     # Aggregates
 
@@ -89,6 +99,16 @@ class Log(Application[str]):
             if not (kept and self.is_held(self.hold_scopes(session))):
                 raise SessionNotFound
         return session
+
+    def schedule(
+        self, caller: Caller, schedule_id: str, *, fresh: bool = True, deleted: bool = False
+    ) -> Schedule:
+        found = self.aggregate(schedule_id, fresh=fresh)
+        if not isinstance(found, Schedule) or found.owner != caller.owner:
+            raise ScheduleNotFound
+        if found.deleted and not deleted:
+            raise ScheduleNotFound
+        return found
 
     def hold_scopes(self, session: Session) -> list[str]:
         """Where a legal hold that covers the session would have a claim."""
@@ -107,31 +127,37 @@ class Log(Application[str]):
         return any(self.recorder.holders_in(scope, limit=1) for scope in scopes)
 
     def load(self, session_id: str, *, fresh: bool = True) -> Session | None:
+        found = self.aggregate(session_id, fresh=fresh)
+        return found if isinstance(found, Session) else None
+
+    def aggregate(self, stream_id: str, *, fresh: bool = True) -> Aggregate | None:
         try:
-            cached: Session = self.repository.get(session_id, projector_func=_project)
+            cached: Aggregate = self.repository.get(stream_id, projector_func=_project)
         except AggregateNotFoundError:
             return None
         if not fresh:
             return cached
-        session = _project(cached, self.events.get(session_id, gt=cached.version))
-        if session is not cached:
-            self._cache.put(session_id, session)
-        return session
+        current = _project(cached, self.events.get(stream_id, gt=cached.version))
+        if current is not cached:
+            self._cache.put(stream_id, current)
+        return current
 
-    def cached(self, session_id: str) -> Session | None:
+    def cached(self, stream_id: str) -> Aggregate | None:
         """From memory alone, so perhaps overtaken."""
         with suppress(KeyError):
-            return self._cache.get(session_id)
+            return self._cache.get(stream_id)
         return None
 
-    def as_of(self, session: Session, version: int) -> Session:
-        if version == session.version:
-            return session
-        past: Session = self.repository.get(session.id, version=version, projector_func=_project)
-        return past
+    def as_of(self, aggregate: A, version: int) -> A:
+        if version == aggregate.version:
+            return aggregate
+        past: Aggregate = self.repository.get(
+            aggregate.id, version=version, projector_func=_project
+        )
+        return cast("A", past)
 
-    def remember(self, session: Session) -> None:
-        self._cache.put(session.id, session)
+    def remember(self, aggregate: Aggregate) -> None:
+        self._cache.put(aggregate.id, aggregate)
 
     def lineage(self, session: Session) -> Iterator[Ref]:
         """The session at its version, then each ancestor at the version that was forked."""
@@ -236,9 +262,9 @@ class Log(Application[str]):
         return [self.mapper.to_domain_event(row) for row in rows]
 
 
-def _project(session: Session | None, events: Iterable[Any]) -> Session | None:
+def _project(state: Aggregate | None, events: Iterable[Any]) -> Aggregate | None:
     for event in events:
-        session = event.state if isinstance(event, Snapshot) else fold(session, event)
-        if session is None:
+        state = event.state if isinstance(event, Snapshot) else fold(state, event)
+        if state is None:
             break
-    return session
+    return state

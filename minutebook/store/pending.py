@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from minutebook.domain.custody import retirement_of
-from minutebook.domain.events import Caller, Change, Event, Facts
+from minutebook.domain.events import Caller, Change, Claim, Event, Facts
 from minutebook.store.blobs import blob_id
 from minutebook.store.mapper import Draft
 from minutebook.store.sealing import Key, KeyWrapper
@@ -37,6 +37,11 @@ class Pending:
         event = self._event(stream_id or str(uuid.uuid4()), version, facts, **header)
         self.drafts.append(Draft(event, None, None))
 
+    def stand(self, holder: str, before: set[Claim], after: set[Claim]) -> None:
+        """Exchange the claims that follow from a stream's state."""
+        self.terms.drops += before - after
+        self.terms.claims += [(claim, holder) for claim in after - before]
+
     def _add(self, key: Key, version: int, change: Change, commitment: str | None) -> None:
         blobs = []
         for blob in dict.fromkeys(change.blobs):
@@ -53,6 +58,8 @@ class Pending:
             key_commitment=commitment,
             blobs=tuple(blobs),
         )
+        if change.actor:
+            event = event._replace(actor=change.actor)
         self.drafts.append(Draft(event, change.content, key))
 
     def _event(self, stream_id: str, version: int, facts: Facts, **optional: Any) -> Event:

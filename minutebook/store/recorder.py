@@ -164,6 +164,33 @@ class Recorder(ApplicationRecorder):
         sql = "SELECT holder FROM claims WHERE scope = ? AND digest > ? ORDER BY digest LIMIT ?"
         return [holder for (holder,) in self._database.rows(sql, [scope, after, limit])]
 
+    def claims_in(
+        self, scope: str, limit: int = _LAST, after: str = "", *, before: str = "~"
+    ) -> list[tuple[Claim, str]]:
+        """With their holders, in the order of their digests."""
+        return self._claims(
+            "scope = ? AND digest > ? AND digest < ?", [scope, after, before], limit
+        )
+
+    def first_claims(
+        self, scopes: Sequence[str], limit: int, holder: str = ""
+    ) -> list[tuple[Claim, str]]:
+        """Those with the lowest digests in any of the scopes; of one holder, if that is given."""
+        if not scopes:
+            return []
+        where = f"scope IN ({marks(len(scopes))})" + " AND holder = ?" * bool(holder)
+        return self._claims(where, [*scopes, *[holder] * bool(holder)], limit)
+
+    def unmatched_claims(self, scope: str, other: str) -> list[tuple[Claim, str]]:
+        """Those whose digest nobody holds in the other scope."""
+        twin = "SELECT 1 FROM claims AS twin WHERE twin.scope = ? AND twin.digest = claims.digest"
+        return self._claims(f"scope = ? AND NOT EXISTS ({twin})", [scope, other], _LAST)
+
+    def _claims(self, where: str, values: list[object], limit: int) -> list[tuple[Claim, str]]:
+        sql = f"SELECT scope, digest, holder FROM claims WHERE {where} ORDER BY digest LIMIT ?"
+        rows = self._database.rows(sql, [*values, limit])
+        return [(Claim(scope, digest), holder) for scope, digest, holder in rows]
+
     def remembered(self, digest: bytes) -> t.Remembered | None:
         with self._database.connection() as tx:
             since = self._clock_micros() - _IDEMPOTENCY_MICROS

@@ -7,21 +7,21 @@ from uuid import UUID
 
 from eventsourcing.persistence import AggregateRecorder, JSONTranscoder, Mapper, StoredEvent
 
-from minutebook.domain.session.state import SHAPE, Session
-from minutebook.store.database import Database, insert
+from minutebook.domain.aggregates import SHAPES, Aggregate
+from minutebook.store.database import Database, insert, marks
 
 EVERY_VERSIONS = 200
-_SHAPE = f"session/{SHAPE}"
+_MODELS = {shape: model for model, shape in SHAPES.items()}
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     originator_id: str
     originator_version: int
-    state: Session
+    state: Aggregate
 
     @classmethod
-    def take(cls, aggregate: Session) -> "Snapshot":
+    def take(cls, aggregate: Aggregate) -> "Snapshot":
         return cls(aggregate.id, aggregate.version, aggregate)
 
 
@@ -30,12 +30,12 @@ class SnapshotMapper(Mapper[str]):
         super().__init__(JSONTranscoder())
 
     def to_stored_event(self, domain_event: Any) -> StoredEvent:
-        session: Session = domain_event.state
-        state = session.model_dump_json(exclude_defaults=True).encode()
-        return StoredEvent(session.id, session.version, _SHAPE, state)
+        aggregate: Aggregate = domain_event.state
+        state = aggregate.model_dump_json(exclude_defaults=True).encode()
+        return StoredEvent(aggregate.id, aggregate.version, SHAPES[type(aggregate)], state)
 
     def to_domain_event(self, stored_event: StoredEvent) -> Snapshot:
-        return Snapshot.take(Session.model_validate_json(stored_event.state))
+        return Snapshot.take(_MODELS[stored_event.topic].model_validate_json(stored_event.state))
 
 
 class SnapshotRecorder(AggregateRecorder):
@@ -60,8 +60,9 @@ class SnapshotRecorder(AggregateRecorder):
     ) -> list[StoredEvent]:
         rows = self._database.rows(
             "SELECT stream_id, version, shape, state FROM snapshots"
-            " WHERE stream_id = ? AND shape = ? AND version > ? AND version <= ?"
+            f" WHERE stream_id = ? AND shape IN ({marks(len(_MODELS))})"
+            " AND version > ? AND version <= ?"
             f" ORDER BY version {'DESC' if desc else ''} LIMIT ?",
-            [originator_id, _SHAPE, gt or 0, 2**62 if lte is None else lte, limit or 2**62],
+            [originator_id, *_MODELS, gt or 0, 2**62 if lte is None else lte, limit or 2**62],
         )
         return [StoredEvent(*row) for row in rows]

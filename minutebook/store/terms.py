@@ -78,6 +78,7 @@ class Terms:
     guards: list[Guard] = field(default_factory=list)
     claims: list[tuple[Claim, str]] = field(default_factory=list)
     """Each with the stream that will hold it."""
+    drops: list[Claim] = field(default_factory=list)
     releases: Sequence[tuple[str | None, str]] = ()
     """(scope, holder): the holder gives up its claims in that scope, or with None in all."""
     new_keys: Sequence[WrappedKey] = ()

@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from minutebook.domain.schedule import commands as sc
 from minutebook.domain.session import commands as c
+from minutebook.domain.session import controls
 from minutebook.domain.values import Model
 from minutebook.wire import erasure as x
 from minutebook.wire import identity as i
 from minutebook.wire import models as m
 from minutebook.wire import proofs as p
 from minutebook.wire import retention as r
+from minutebook.wire import running as run
+from minutebook.wire import schedules as s
 
 API_MAJOR = 1
 
@@ -83,10 +87,42 @@ START_CLEANUP = Method(_RETENTION, "StartCleanup", r.StartCleanup, r.CleanupResu
 GET_CLEANUP = Method(_RETENTION, "GetCleanup", r.GetCleanup, r.CleanupResult)
 CANCEL_CLEANUP = Method(_RETENTION, "CancelCleanup", r.CancelCleanup, r.CleanupResult)
 
+_RUNS, _RUNNERS, _SCHEDULES = "RunService", "RunnerService", "ScheduleService"
+
+PROMPT = Method(_RUNS, "Prompt", controls.Prompt, run.RunReceipt)
+STEER = Method(_RUNS, "Steer", controls.Steer, run.RunReceipt)
+RETRACT_STEER = Method(_RUNS, "RetractSteer", controls.RetractSteer, run.RunReceipt)
+CANCEL_RUN = Method(_RUNS, "CancelRun", controls.CancelRun, run.RunReceipt)
+CONFIGURE_SESSION = Method(_RUNS, "ConfigureSession", controls.ConfigureSession, run.RunReceipt)
+COMPACT_SESSION = Method(_RUNS, "CompactSession", controls.CompactSession, run.RunReceipt)
+RETRY_RUN = Method(_RUNS, "RetryRun", controls.RetryRun, run.RunReceipt)
+CLOSE_SESSION = Method(_RUNS, "CloseSession", controls.CloseSession, run.RunReceipt)
+ANSWER = Method(_RUNS, "Answer", controls.Answer, run.RunReceipt)
+LIST_INTERACTIONS = Method(_RUNS, "ListInteractions", run.ListInteractions, run.InteractionPage)
+LIST_HARNESSES = Method(_RUNS, "ListHarnesses", run.ListHarnesses, run.Harnesses)
+
+OFFER = Method(_RUNNERS, "Offer", run.Offer, run.Releases)
+CLAIM_RUN = Method(_RUNNERS, "ClaimRun", run.ClaimRun, run.Claimed)
+POLL_RUN = Method(_RUNNERS, "PollRun", run.PollRun, run.Orders)
+FINISH_TURN = Method(_RUNNERS, "FinishTurn", run.FinishTurn, run.NextTurn)
+
+CREATE_SCHEDULE = Method(_SCHEDULES, "CreateSchedule", sc.CreateSchedule, s.ScheduleResult)
+UPDATE_SCHEDULE = Method(_SCHEDULES, "UpdateSchedule", sc.UpdateSchedule, s.ScheduleResult)
+PAUSE_SCHEDULE = Method(_SCHEDULES, "PauseSchedule", sc.ScheduleCommand, s.ScheduleResult)
+RESUME_SCHEDULE = Method(_SCHEDULES, "ResumeSchedule", sc.ScheduleCommand, s.ScheduleResult)
+DELETE_SCHEDULE = Method(_SCHEDULES, "DeleteSchedule", sc.ScheduleCommand, m.Deleted)
+FIRE_SCHEDULE = Method(_SCHEDULES, "FireSchedule", sc.ScheduleCommand, s.FireResult)
+GET_SCHEDULE = Method(_SCHEDULES, "GetSchedule", s.GetSchedule, s.ScheduleResult)
+LIST_SCHEDULES = Method(_SCHEDULES, "ListSchedules", s.ListSchedules, s.SchedulePage)
+GET_FIRE = Method(_SCHEDULES, "GetFire", s.GetFire, s.FireResult)
+LIST_FIRES = Method(_SCHEDULES, "ListFires", s.ListFires, s.FirePage)
+PREVIEW_SCHEDULE = Method(_SCHEDULES, "PreviewSchedule", s.PreviewSchedule, s.Preview)
+
 UNARY: tuple[Method[Any, Any], ...] = tuple(
     method for method in list(globals().values()) if isinstance(method, Method)
 )
 
-# The two streams.
+# The streams.
 WATCH = Method("EventService", "Watch", m.WatchEvents, m.Frames)
 APPEND_STREAM_PATH = f"/minutebook.v1.{_SESSIONS}/AppendStream"
+CONVERSE_PATH = f"/minutebook.v1.{_RUNS}/Converse"

@@ -7,6 +7,7 @@ from pydantic import computed_field
 
 from minutebook.domain import limits
 from minutebook.domain.messages import Blob, Original, Part, PlanStep, Role, text_of
+from minutebook.domain.running import Choices
 from minutebook.domain.session.events import Kind, Relation, TitleSource
 from minutebook.domain.session.state import State
 from minutebook.domain.session.views import View
@@ -73,6 +74,12 @@ class SessionRow(Model):
     actions: list[Action] = []
     owner: str = ""
     erased: bool = False
+    choices: Choices | None = None
+    branch: str | None = None
+    revision: str | None = None
+    steer_ids: list[str] = []
+    interaction_ids: list[str] = []
+    schedule_id: str | None = None
 
 
 class Message(Model):

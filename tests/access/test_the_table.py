@@ -29,6 +29,12 @@ REQUIRED = {
     "reason": "a matter",
     "subject": "somebody",
     "id": NOBODY,
+    **dict.fromkeys(("schedule_id", "steer_id", "interaction_id", "runner"), NOBODY),
+    "number": 1,
+    "lease": 1,
+    "verdict": "allow_once",
+    "choices": {"harness": "needle"},
+    "cron": "0 0 1 1 *",
     "plan_token": "1.a",
     "session_id": NOBODY,
 }
@@ -60,7 +66,10 @@ def record(book, tmp_path):
     ask(book, methods.PUT_BLOB_CHUNK, session_id=report.session_id)
     book.create_session("needle", key="needle", project="needle", labels={"needle": ""})
     session = report.session_id
+    schedule = book.create_schedule("needle", "needle", cron="0 0 1 1 *", harness="needle")
+    book.fire_schedule(schedule.id)
     return {
+        "schedule_id": schedule.id,
         **dict.fromkeys(("session_id", "parent_id", "stream_id"), session),
         **dict.fromkeys(("owner", "actor"), book.id),
         "id_prefix": session[:8],
@@ -70,7 +79,7 @@ def record(book, tmp_path):
 
 
 def test_every_rpc_has_a_rule():
-    assert {method.name for method in RULES} == set(RPCS) - {"AppendStream"}
+    assert {method.name for method in RULES} == set(RPCS) - {"AppendStream", "Converse"}
 
 
 @pytest.mark.parametrize("role", ["a member of the tenant", *ROLES])
@@ -113,7 +122,8 @@ def test_a_stranger_learns_nothing_and_changes_nothing(role, tenant, new_tenant,
 ON_ANOTHERS_SESSION = {
     "member": set(),
     "analyst": {"ReadLog"},
-    "runner": {"Append", "PutBlobChunk", "GetSession", "GetTranscript", "GetBlobChunk"},
+    "runner": {"Append", "PutBlobChunk", "GetSession", "GetTranscript", "GetBlobChunk"}
+    | {"PollRun", "FinishTurn"},
 }
 
 
@@ -122,6 +132,7 @@ def test_what_each_role_may_do_to_a_colleagues_session(role, tenant, tmp_path):
     session = record(tenant.client("ada"), tmp_path)["session_id"]
     colleague = tenant.client("bob", role)
     by_id = [method for method in RULES if "session_id" in method.request.model_fields]
+    by_id.remove(methods.CLAIM_RUN)  # It finds only a session that is queued.
     last = [methods.PLACE_HOLD, methods.ERASE_SESSION, methods.DELETE_SESSION]
     by_id.sort(key=lambda method: last.index(method) if method in last else -1)
     reached = set()

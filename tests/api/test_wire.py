@@ -53,7 +53,10 @@ def filled(annotation):
 
 def test_every_rpc_has_a_method():
     paths = {f"/{rpc.containing_service.full_name}/{name}" for name, rpc in RPCS.items()}
-    assert paths == {method.path for method in METHODS} | {methods.APPEND_STREAM_PATH}
+    assert paths == {method.path for method in METHODS} | {
+        methods.APPEND_STREAM_PATH,
+        methods.CONVERSE_PATH,
+    }
 
 
 def test_every_message_has_the_fields_of_its_model():
@@ -84,6 +87,7 @@ def test_every_message_has_the_fields_of_its_model():
     assert {name for file in FILES for name in file.message_types_by_name} - seen == {
         *("AppendStreamRequest", "NumberedAppend"),
         *("AppendStreamResponse", "AppendOutcome", "Error"),
+        *("ConverseRequest", "ConverseResponse"),
         "Labels",
     }
 

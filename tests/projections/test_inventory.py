@@ -181,7 +181,8 @@ def test_each_action_that_is_not_allowed_has_a_reason(book):
     session_with(book, {"type": "run_start"})
     [row] = book.sessions()
     assert {action.name: action.reason for action in row.actions if not action.allowed} == {
-        "begin_run": "run_active",
+        **dict.fromkeys(("begin_run", "prompt", "compact", "steer", "retry"), "run_active"),
+        "cancel": "unsupported",
         "unarchive": "not_archived",
         "export_original": "no_original",
     }

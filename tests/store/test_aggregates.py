@@ -4,7 +4,7 @@ import pytest
 
 from minutebook.domain import errors
 from minutebook.domain.session import commands as c
-from minutebook.domain.session.state import fold
+from minutebook.domain.session.state import Session, fold
 from minutebook.store import snapshots
 from tests.store.writing import commands_on, said, texts
 
@@ -30,7 +30,7 @@ def busy_turn(number):
 async def test_a_load_from_snapshots_equals_a_full_fold_at_any_version(open_log, log, caller):
     every = snapshots.EVERY_VERSIONS
     async with commands_on(log) as commands:
-        session_id = (await commands.create(caller, c.CreateSession())).session.id
+        session_id = (await commands.create(caller, c.CreateSession())).state.id
         entries = [entry for number in range(every // 3) for entry in busy_turn(number)]
         await commands.append(caller, append(session_id, *entries))
 
@@ -46,7 +46,8 @@ def test_a_snapshot_of_another_shape_is_ignored(open_log, log, writer, monkeypat
     key = writer.stream(said("Hello"))
     misleading = log.load(key.id).model_copy(update={"message_count": 99})
     with monkeypatch.context() as other_release:
-        other_release.setattr(snapshots, "_SHAPE", "session/0")
+        other_release.setitem(snapshots.SHAPES, Session, "session/0")
+        other_release.setattr(snapshots, "_MODELS", {"session/0": Session})
         log.snapshots.put([snapshots.Snapshot.take(misleading)])
         assert open_log().load(key.id).message_count == 99
     assert open_log().load(key.id).message_count == 1
@@ -67,7 +68,7 @@ async def stacks(open_log, log, caller):
     """Two stacks on one store, and a session that the first has in its cache at version 1."""
     async with commands_on(log) as cached, commands_on(open_log()) as other:
         created = await cached.create(caller, c.CreateSession())
-        yield cached, other, created.session.id
+        yield cached, other, created.state.id
 
 
 async def test_an_overtaken_cache_appends_after_what_it_missed(stacks, caller):
@@ -123,7 +124,7 @@ async def test_an_overtaken_cache_forks_from_the_latest_version(stacks, caller):
     cached, other, session_id = stacks
     await other.append(caller, append(session_id, HELLO))
     fork = await cached.fork(caller, c.ForkSession(session_id=session_id))
-    assert fork.session.forked_from.version == 2
+    assert fork.state.forked_from.version == 2
 
 
 async def test_a_retry_on_another_stack_gets_the_first_result_before_any_check(stacks, caller):
@@ -133,14 +134,14 @@ async def test_a_retry_on_another_stack_gets_the_first_result_before_any_check(s
     await other.append(caller, append(session_id, HELLO))
 
     retry = await cached.append(caller, append(session_id, HELLO, **once))
-    assert (retry.session, retry.token) == (first.session, first.token)
+    assert (retry.state, retry.token) == (first.state, first.token)
     with pytest.raises(errors.IdempotencyConflict):
         await cached.append(caller, append(session_id, HELLO | {"text": "Other"}, **once))
 
 
 async def test_a_deleted_parents_key_lives_until_its_last_fork_is_deleted(stacks, log, caller):
     cached, other, parent = stacks
-    fork = (await other.fork(caller, c.ForkSession(session_id=parent))).session.id
+    fork = (await other.fork(caller, c.ForkSession(session_id=parent))).state.id
     await cached.delete(caller, c.DeleteSession(session_id=parent))
     assert (log.load(parent).deleted, log.load(parent).key_destroyed) == (True, False)
 

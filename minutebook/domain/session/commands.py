@@ -73,6 +73,7 @@ class ReadBack(Model):
 class Append(SessionCommand):
     entries: Annotated[list[Entry], Field(min_length=1), at_most(limits.BATCH_ENTRIES)]
     read: ReadBack | None = None
+    lease: Count | None = None
 
 
 class UpdateSession(SessionCommand):

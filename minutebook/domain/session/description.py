@@ -23,6 +23,8 @@ def described_by(session: Session) -> set[tuple[str, int]]:
         session.first_spoken,
         session.last_spoken,
         session.plan_version,
+        session.live.branch_version,
+        session.live.agent.version if session.live.agent else None,
     }
     refs = {(session.id, version) for version in versions if version}
     return refs | {(session.title.stream_id, session.title.version)} if session.title else refs

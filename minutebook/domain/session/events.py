@@ -7,6 +7,7 @@ from pydantic import Field
 from minutebook.domain.entries import Outcome
 from minutebook.domain.events import Content, Facts
 from minutebook.domain.messages import Part, PlanStep, Role, Usage, Visibility
+from minutebook.domain.running import Choices, Context
 from minutebook.domain.values import Model
 
 Kind = Literal["main", "subagent", "scheduled", "service", "replay"]
@@ -72,6 +73,18 @@ class Fork(Model):
     title: EventRef | None = None
 
 
+class Checkout(Model):
+    """Where a fork's parent worked, and at which git revision."""
+
+    place: str | None = None
+    revision: str | None = None
+
+
+class FireRef(Model):
+    schedule_id: str
+    number: int
+
+
 class SessionCreated(SessionFacts):
     """A session began: new, forked, as a successor or as a subagent. It creates the stream's key.
 
@@ -96,6 +109,9 @@ class SessionCreated(SessionFacts):
     reasoning_effort: str | None = None
     titled: bool = False
     labels: list[str] = []
+    choices: Choices | None = None
+    checkout: Checkout | None = None
+    fire: FireRef | None = None
 
 
 class SessionUpdated(SessionFacts):
@@ -139,7 +155,8 @@ class MessageAppended(MessageFacts):
     """A whole message.
 
     `spoken` says that it has text from a person or the model, and `only_tools` that it has
-    nothing but tool calls, their results, and the reasoning that led to them.
+    nothing but tool calls, their results, and the reasoning that led to them. One that the server
+    wrote names what it copies in `derived_from`, and is `delivered` if it is a fire's result.
     """
 
     type = "session.message_appended"
@@ -153,6 +170,8 @@ class MessageAppended(MessageFacts):
     only_tools: bool = False
     calls: list[ToolCall] = Field(default_factory=list)
     results: list[ToolResult] = Field(default_factory=list)
+    derived_from: list[EventRef] = Field(default_factory=list)
+    delivered: bool = False
 
 
 class OutputStarted(MessageFacts):
@@ -249,6 +268,7 @@ class SubagentLinked(SessionFacts):
     call_id: str | None = None
     child_id: str | None = None
     child_key: str | None = None
+    cancellable: bool = False
 
 
 class HarnessEventRecorded(SessionFacts):
@@ -261,14 +281,19 @@ class HarnessEventRecorded(SessionFacts):
 
 
 class RunStarted(SessionFacts):
-    """A run began, with the provider, model and effort that it really uses."""
+    """A run began, with the provider, model and effort that it really uses.
+
+    `context` says how a runner's agent got the history: from its own session, or as fenced text.
+    """
 
     type = "session.run_started"
+    content_model = Details
 
     run_id: str
     provider: str | None = None
     model: str | None = None
     reasoning_effort: str | None = None
+    context: Context | None = None
 
 
 class RunEnded(SessionFacts):
@@ -280,6 +305,7 @@ class RunEnded(SessionFacts):
     run_id: str
     outcome: Outcome
     stop_reason: str | None = None
+    retryable: bool = False
 
 
 class SourceAdvanced(SessionFacts):

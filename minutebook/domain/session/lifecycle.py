@@ -1,11 +1,11 @@
 """The rules for creating, describing, forking, clearing and deleting a session."""
 
 from minutebook.domain import errors, limits
-from minutebook.domain.entries import Outcome
 from minutebook.domain.events import Change, Claim
 from minutebook.domain.naming import OwnerNaming
 from minutebook.domain.session import events as e
 from minutebook.domain.session.commands import CreateSession, UpdateSession
+from minutebook.domain.session.deciding import abandon
 from minutebook.domain.session.state import Session
 
 DELETED = "deleted"
@@ -93,6 +93,9 @@ def fork(session_id: str, parent: Session, title: str, names: dict[str, str] | N
     )
     title = title.strip()
     facts = _child_of(parent, "fork").changed({"fork": start, "titled": bool(title)})
+    if parent.live.place:
+        checkout = e.Checkout(place=parent.live.place, revision=parent.live.revision)
+        facts = facts.changed({"checkout": checkout})
     content = e.Details(title=title or None, names=names)
     return Change(facts, content, claims=(Claim(forks_of(parent.id), session_id),))
 
@@ -104,7 +107,7 @@ def clear(
     labels = naming.labels(settings.labels or {})
     successor = _child_of(session, "successor").changed({"labels": labels})
     cleared = Change(e.SessionCleared(successor_id=successor_id))
-    return [*end_run(session, "cancelled", "cleared"), cleared], Change(successor, settings)
+    return [*abandon(session, "cleared"), cleared], Change(successor, settings)
 
 
 def delete(session: Session, cleanup: str | None = None) -> list[Change]:
@@ -112,7 +115,7 @@ def delete(session: Session, cleanup: str | None = None) -> list[Change]:
         e.SessionDeleted(cleanup=cleanup),
         claims=(Claim(DELETED, session.id),) * (not session.key_destroyed),
     )
-    return [*end_run(session, "cancelled", "deleted"), deleted]
+    return [*abandon(session, "deleted"), deleted]
 
 
 def released_by_delete(session: Session) -> list[str]:
@@ -121,27 +124,25 @@ def released_by_delete(session: Session) -> list[str]:
     return [session.owner, subagents_of(parent)] if parent else [session.owner]
 
 
-def end_run(session: Session, outcome: Outcome, stop_reason: str | None) -> list[Change]:
-    """Close what is still being streamed, then end the run if there is one."""
-    ending: list[e.SessionFacts] = [
-        e.OutputClosed(message_id=message_id, started=output.started, stop_reason=stop_reason)
-        for message_id, output in session.outputs.items()
-    ]
-    if session.run_id:
-        ending.append(e.RunEnded(run_id=session.run_id, outcome=outcome, stop_reason=stop_reason))
-    return [Change(facts, run_id=session.run_id) for facts in ending]
-
-
 def actions(session: Session) -> dict[str, str | None]:
     """Each action, with the reason why it does not apply now, or None where it does."""
     too_deep = session.fork_depth >= limits.FORK_DEPTH.value
+    busy = errors.RunActive.code if session.run_id else None
+    driven = errors.RunActive.code if session.live.run else None
+    idle = errors.Unsupported.code if session.run_id else errors.NoActiveRun.code
     reasons = {
-        "append": None,
+        "append": driven,
         "rename": None,
         "archive": "already_archived" if session.archived else None,
         "unarchive": None if session.archived else "not_archived",
-        "begin_run": errors.RunActive.code if session.run_id else None,
-        "end_run": None if session.run_id else errors.NoActiveRun.code,
+        "begin_run": busy,
+        "end_run": driven if session.run_id else errors.NoActiveRun.code,
+        "prompt": busy,
+        "compact": busy,
+        "steer": None if driven else busy,
+        "cancel": None if driven else idle,
+        "retry": busy or (None if session.live.retry else errors.NotRetryable.code),
+        "close": "already_closed" if session.live.closed else None,
         "fork": errors.LimitExceeded.code if too_deep else None,
         "clear": None,
         "export_original": None if session.sources else errors.NoOriginal.code,
@@ -162,4 +163,5 @@ def _child_of(parent: Session, relation: e.Relation) -> e.SessionCreated:
         provider=parent.provider,
         model=parent.model,
         reasoning_effort=parent.reasoning_effort,
+        choices=parent.live.choices if parent.live.choices.harness else None,
     )

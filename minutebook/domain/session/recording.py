@@ -6,6 +6,7 @@ come, where a live entry would be refused for naming an unknown message or an ab
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, assert_never
 
 from minutebook.domain import entries as n
@@ -22,8 +23,11 @@ from minutebook.domain.messages import (
 )
 from minutebook.domain.naming import Naming
 from minutebook.domain.session import events as e
-from minutebook.domain.session.lifecycle import end_run
-from minutebook.domain.session.state import Session, evolve
+from minutebook.domain.session import interactions, runs
+from minutebook.domain.session import run_events as r
+from minutebook.domain.session.deciding import Deciding
+from minutebook.domain.session.state import Session
+from minutebook.domain.values import UNIX_EPOCH
 
 
 @dataclass(slots=True)
@@ -36,6 +40,8 @@ class Evidence:
     """The current usage of each claimed response that is this session's own."""
     messages: set[str] = field(default_factory=set)
     """Those of `messages_named` that exist."""
+    now: datetime = UNIX_EPOCH
+    approve_plans: bool = False
 
 
 def claims_wanted(session: Session, entries: Sequence[n.Entry], naming: Naming) -> Iterator[Claim]:
@@ -44,6 +50,8 @@ def claims_wanted(session: Session, entries: Sequence[n.Entry], naming: Naming) 
             yield _record_claim(session, entry.source, naming)
         if isinstance(entry, n.UsageReport) and entry.response_id:
             yield _response_claim(session, entry, naming)
+        elif isinstance(entry, n.Ask):
+            yield from interactions.claims_of(session, entry, naming)
         elif not entry.source and (chosen := _chosen_id(entry)):
             yield Claim(session.id, naming.message_id(chosen))
 
@@ -71,6 +79,7 @@ def record(
     batch = _Batch(session, naming, evidence)
     for index, entry in enumerate(entries):
         batch.add(index, entry)
+    runs.enforce_limits(batch)
     return batch.changes
 
 
@@ -102,14 +111,11 @@ def _serves_tools(part: Part) -> bool:
     return not isinstance(part, MediaPart) or bool(part.call_id)
 
 
-class _Batch:
-    """Decides one entry after another, each against the state that the ones before it left."""
-
+class _Batch(Deciding):
     def __init__(self, session: Session, naming: Naming, evidence: Evidence) -> None:
-        self.session = session
+        super().__init__(session, evidence.now)
         self.naming = naming
         self.evidence = evidence
-        self.changes: list[Change] = []
         self._index = 0
         self._entry: n.Entry
         self._source: e.SourceRange | None = None
@@ -125,8 +131,10 @@ class _Batch:
             if not entry.original:
                 return
             self._emit(e.HarnessEventRecorded, name="unchanged" if is_new else "duplicate")
-        last = self.changes[-1]
-        last.claims, last.blobs = tuple(self._claims), tuple(blobs_of(entry))
+        for change in self.changes[decided:]:
+            change.occurred_at = entry.occurred_at
+        last = self.changes[decided if isinstance(entry, n.Ask) else -1]
+        last.claims, last.blobs = (*last.claims, *self._claims), tuple(blobs_of(entry))
         if entry.original:
             content = last.content or last.facts.content_model()
             last.content = content.changed({"original": entry.original})
@@ -171,6 +179,14 @@ class _Batch:
                 self._run_start(entry)
             case n.RunEnd():
                 self._run_end(entry)
+            case n.Ask():
+                known, by_policy = self.evidence.claimed, self.evidence.approve_plans
+                known.update(interactions.ask(self, entry, self.naming, known, by_policy).claims)
+            case n.AskEnd():
+                interactions.end(self, entry)
+            case n.WorkspaceState():
+                branch = r.BranchContent(branch=entry.branch)
+                self._emit(r.WorkspaceObserved, branch, revision=entry.revision)
             case n.Title():
                 self._title(entry)
             case n.SourceMark():
@@ -181,14 +197,7 @@ class _Batch:
     def _emit(
         self, model: type[e.SessionFacts], content: Content | None = None, /, **facts: Any
     ) -> None:
-        self._apply(Change(model(source=self._source, **facts), content))
-
-    def _apply(self, change: Change) -> None:
-        run_before = self.session.run_id
-        self.session = evolve(self.session, change.facts)
-        change.run_id = self.session.run_id or run_before
-        change.occurred_at = self._entry.occurred_at
-        self.changes.append(change)
+        self.emit(model(source=self._source, **facts), content)
 
     def _claim(self, claim: Claim) -> bool:
         if claim in self.evidence.claimed:
@@ -196,9 +205,6 @@ class _Batch:
         self.evidence.claimed.add(claim)
         self._claims.append(claim)
         return True
-
-    def _minted_id(self) -> str:
-        return f"{self.session.id[:8]}-{self.session.version + 1}"
 
     def _spelled(self, name: str) -> Content | None:
         names = self.naming.spelled(name)
@@ -219,7 +225,7 @@ class _Batch:
         """Give a new message its id and its parent, rewinding first if that is not the tip."""
         if parent_id is not None:
             self._move_tip(parent_id)
-        message_id = self.naming.message_id(chosen_id) or self._minted_id()
+        message_id = self.naming.message_id(chosen_id) or self.minted_id()
         if chosen_id and not self._source:
             # Minted ids are not claimed, so their whole pattern counts as taken.
             looks_minted = minted_version(self.session, message_id) is not None
@@ -323,41 +329,46 @@ class _Batch:
     def _subagent(self, entry: n.SubagentLink) -> None:
         if not (entry.child_id or entry.child_key):
             raise errors.InvalidArgument(f"Entry {self._index} needs a child_id or a child_key.")
+        if run := self.live.run:
+            limits.RUN_SUBAGENTS.check(len({*run.subagents, entry.child_id}))
         self._emit(
             e.SubagentLinked,
             self._spelled(entry.call_id),
             call_id=self.naming.name(entry.call_id),
             child_id=entry.child_id,
+            cancellable=entry.cancellable,
             child_key=self.naming.session_key(entry.child_key),
         )
 
     def _run_start(self, entry: n.RunStart) -> None:
-        if self.session.run_id:
-            if not self._source:
+        claimed = self.live.run
+        if self.session.run_id and not (claimed and not claimed.started):
+            if claimed or not self._source:
                 raise errors.RunActive(run_id=self.session.run_id)
-            for change in end_run(self.session, "cancelled", "superseded"):
-                self._apply(change)
+            self.end_run("cancelled", "superseded")
+        if not claimed:
+            self.drop_what_waits()
+        names, own_id = self.naming.spelled(entry.model), entry.harness_session_id or None
         self._emit(
             e.RunStarted,
-            self._spelled(entry.model),
-            run_id=f"run-{self._minted_id()}",
+            e.Details(names=names, harness_session_id=own_id) if names or own_id else None,
+            run_id=claimed.id if claimed else f"run-{self.minted_id()}",
             provider=entry.provider,
             model=self.naming.name(entry.model),
             reasoning_effort=entry.reasoning_effort,
+            context=entry.context,
         )
 
     def _run_end(self, entry: n.RunEnd) -> None:
-        if entry.run_id and entry.run_id != self.session.run_id:
-            raise errors.StaleRunControl(run_id=entry.run_id)
+        runs.check_named(self.session, entry.run_id)
+        if self.live.run:
+            raise errors.InvalidArgument("A runner ends its run with FinishTurn.")
         if not self.session.run_id:
             if self._source:
                 return
             raise errors.NoActiveRun
-        *closing, ended = end_run(self.session, entry.outcome, entry.stop_reason)
-        for change in closing:
-            self._apply(change)
-        facts = ended.facts.changed({"source": self._source})
-        self._apply(Change(facts, e.TextContent(text=entry.error) if entry.error else None))
+        self.end_run(entry.outcome, entry.stop_reason, error=entry.error)
+        self.changes[-1].facts = self.changes[-1].facts.changed({"source": self._source})
 
     def _title(self, entry: n.Title) -> None:
         title = entry.text.strip()

@@ -8,12 +8,14 @@ from minutebook.domain import limits
 from minutebook.domain.events import Event, Facts
 from minutebook.domain.messages import Usage
 from minutebook.domain.session import events as e
+from minutebook.domain.session import run_events as r
+from minutebook.domain.session.run_state import Live, evolve_live
 from minutebook.domain.values import Model
 
 State = Literal["idle", "queued", "running", "awaiting", "completed", "failed", "cancelled"]
 Fields = dict[str, Any]
 
-SHAPE = 1
+SHAPE = 2
 """Raise this when `Session` or `evolve` changes: snapshots and the inventory are then redone."""
 
 
@@ -59,6 +61,7 @@ class Session(Model):
     tool_call_count: int = 0
     tool_result_count: int = 0
     usage: Usage = Usage()
+    live: Live = Live()
 
     successor_id: str | None = None
     archived: bool = False
@@ -76,6 +79,9 @@ class Session(Model):
         return e.EventRef(stream_id=self.origin.parent_id, version=self.origin.fork.version)
 
 
+_NEVER_RUN = Live()
+
+
 def fold(session: Session | None, event: Event) -> Session | None:
     """The state after a recorded event; None for a stream that is not a session."""
     if session is not None:
@@ -88,7 +94,9 @@ def fold(session: Session | None, event: Event) -> Session | None:
         title = {"title_source": "user", "title": e.EventRef(stream_id=event.stream_id, version=1)}
     elif created.fork and created.fork.title:
         title = {"title_source": "parent", "title": created.fork.title}
+    live = vars(created.checkout) if created.checkout else {}
     return Session(
+        live=Live(choices=created.choices, **live) if created.choices else _NEVER_RUN,
         id=event.stream_id,
         tenant=event.tenant,
         owner=event.owner,
@@ -110,6 +118,13 @@ def evolve(session: Session, facts: Facts, recorded: Event | None = None) -> Ses
     apply = _APPLY.get(type(facts))
     fields = apply(session, facts, version) if apply else {}
     fields["version"] = version
+    live = evolve_live(session.live, facts, version, session.run_id, session.usage)
+    if live is not session.live:
+        fields["live"] = live
+        if run_id := fields.get("run_id", session.run_id):
+            asking = any(it.run_id == run_id for it in live.waiting.values())
+            queued = live.run and not live.run.claim
+            fields["state"] = "queued" if queued else "awaiting" if asking else "running"
     if recorded:
         fields["position"] = recorded.position
         if type(facts) not in _NOT_ACTIVITY:
@@ -236,6 +251,7 @@ _APPLY: dict[type[Facts], Callable[[Session, Any, int], Fields]] = {
     e.UsageRecorded: _usage,
     e.UsageCorrected: _usage_corrected,
     e.PlanUpdated: lambda _session, _facts, version: {"plan_version": version},
+    r.RunQueued: lambda _session, facts, _version: {"run_id": facts.run_id, "stop_reason": None},
     e.RunStarted: _run_started,
     e.RunEnded: _run_ended,
     e.SourceAdvanced: _source_advanced,
@@ -247,4 +263,5 @@ _APPLY: dict[type[Facts], Callable[[Session, Any, int], Fields]] = {
 # Tidying up a session does not move it to the top of the inventory.
 _NOT_ACTIVITY = frozenset(
     {e.SessionUpdated, e.SourceAdvanced, e.SessionCleared, e.KeyDestroyed, e.ContentRedacted}
+    | {r.SessionConfigured, r.SessionClosed}
 )

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import grpc
@@ -14,6 +15,7 @@ from minutebook.domain.session.commands import Append
 from minutebook.gateways.api import Api
 from minutebook.gateways.auth import Door, Presented
 from minutebook.gateways.grpc.appends import AppendStream
+from minutebook.gateways.grpc.converse import Conversation
 from minutebook.gateways.grpc.failures import CallerGone, reported
 from minutebook.wire import methods, protobuf
 from minutebook.wire.grpc_status import to_status
@@ -44,6 +46,8 @@ class Services:
         table["EventService"]["Watch"] = grpc.unary_stream_rpc_method_handler(self._watch)
         appends: Any = grpc.stream_stream_rpc_method_handler(self._append_stream)
         table["SessionService"]["AppendStream"] = appends
+        conversation: Any = grpc.stream_stream_rpc_method_handler(self._converse)
+        table["RunService"]["Converse"] = conversation
         return {f"minutebook.v1.{service}": handlers for service, handlers in table.items()}
 
     async def drain(self) -> None:
@@ -105,6 +109,18 @@ class Services:
             await self._door.identify(presented)
             async with AppendStream(append, context.write) as stream:
                 await self._until_drained(stream.receive(frames), self._door.outlive(presented))
+
+    async def _converse(self, requests: AsyncIterator[bytes], context: Context) -> None:
+        async def call(method: Method[Any, Any], request: Any) -> Any:
+            return await self._api.call(await self._door.admit(presented), method, request)
+
+        async with self._answering(methods.PROMPT.name, context) as presented:
+            caller = await self._door.identify(presented)
+            conversation = Conversation(call, partial(self._api.watch, caller), context.write)
+            with self._door.throttle.watching(caller.actor), suppress(CallerGone):
+                await self._until_drained(
+                    conversation.hold(aiter(requests)), self._door.outlive(presented)
+                )
 
     async def _until_drained(
         self, work: Coroutine[Any, Any, None], credential: Coroutine[Any, Any, None]

@@ -5,6 +5,6 @@ GRANT INSERT ON events, snapshots TO {role};
 GRANT INSERT, DELETE ON contents, claims, blob_chunks, directory TO {role};
 GRANT INSERT, UPDATE (master_id, wrapped) ON keys TO {role};
 GRANT INSERT, UPDATE ON relays TO {role};
-GRANT INSERT, UPDATE, DELETE ON idempotency, blobs TO {role};
+GRANT INSERT, UPDATE, DELETE ON idempotency, blobs, leases, offers TO {role};
 GRANT INSERT, UPDATE (hash) ON tree_nodes TO {role};
 GRANT INSERT, UPDATE (checkpoint, refusal) ON signer TO {role};

@@ -40,3 +40,22 @@ CREATE TABLE spawns (
 );
 
 CREATE INDEX spawns_by_child ON spawns (child);
+
+-- `state` is the schedule's fold as JSON.
+CREATE TABLE schedules (
+    id      text COLLATE "C" PRIMARY KEY,
+    owner   text COLLATE "C" NOT NULL,
+    tenant  text COLLATE "C" NOT NULL,
+    created bigint NOT NULL,
+    state   text NOT NULL
+);
+
+CREATE INDEX schedules_of_owner ON schedules (owner, created);
+CREATE INDEX schedules_of_tenant ON schedules (tenant, created);
+
+CREATE TABLE fires (
+    schedule_id text COLLATE "C" NOT NULL,
+    number      bigint NOT NULL,
+    fire        text NOT NULL,
+    PRIMARY KEY (schedule_id, number)
+);

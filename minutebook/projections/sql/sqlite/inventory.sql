@@ -40,3 +40,22 @@ CREATE TABLE spawns (
 ) STRICT, WITHOUT ROWID;
 
 CREATE INDEX spawns_by_child ON spawns (child);
+
+-- `state` is the schedule's fold as JSON.
+CREATE TABLE schedules (
+    id      TEXT PRIMARY KEY,
+    owner   TEXT NOT NULL,
+    tenant  TEXT NOT NULL,
+    created INTEGER NOT NULL,
+    state   TEXT NOT NULL
+) STRICT;
+
+CREATE INDEX schedules_of_owner ON schedules (owner, created);
+CREATE INDEX schedules_of_tenant ON schedules (tenant, created);
+
+CREATE TABLE fires (
+    schedule_id TEXT NOT NULL,
+    number      INTEGER NOT NULL,
+    fire        TEXT NOT NULL,
+    PRIMARY KEY (schedule_id, number)
+) STRICT, WITHOUT ROWID;

@@ -149,3 +149,17 @@ CREATE TABLE signer (
     checkpoint text,
     refusal    text
 );
+
+-- Renewing a lease is no event. A claimed run with no row here that is still to expire is lost.
+CREATE TABLE leases (
+    id         text COLLATE "C" PRIMARY KEY,
+    expires_at bigint NOT NULL
+);
+
+-- What each runner last said that it can run, as JSON.
+CREATE TABLE offers (
+    runner     text COLLATE "C" PRIMARY KEY,
+    tenant     text COLLATE "C" NOT NULL,
+    harnesses  text NOT NULL,
+    expires_at bigint NOT NULL
+);

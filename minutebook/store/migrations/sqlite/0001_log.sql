@@ -128,3 +128,17 @@ CREATE TABLE signer (
     checkpoint TEXT,
     refusal    TEXT
 ) STRICT;
+
+-- Renewing a lease is no event. A claimed run with no row here that is still to expire is lost.
+CREATE TABLE leases (
+    id         TEXT PRIMARY KEY,
+    expires_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- What each runner last said that it can run, as JSON.
+CREATE TABLE offers (
+    runner     TEXT PRIMARY KEY,
+    tenant     TEXT NOT NULL,
+    harnesses  TEXT NOT NULL,
+    expires_at INTEGER NOT NULL
+) STRICT;

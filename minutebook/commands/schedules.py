@@ -1,0 +1,188 @@
+"""The commands of schedules. A fire, its session and its queued run are one commit."""
+
+import asyncio
+import random
+from asyncio import to_thread
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from minutebook.commands import fires
+from minutebook.commands.executor import Decision, Done, Executor
+from minutebook.domain import errors
+from minutebook.domain.erasure import OtherKeyDestroyed, holds_on
+from minutebook.domain.events import Caller, Change, Claim, Facts
+from minutebook.domain.running import offered_for
+from minutebook.domain.schedule import commands as c
+from minutebook.domain.schedule import events as s
+from minutebook.domain.schedule import rules
+from minutebook.domain.schedule.state import Schedule, evolve, fold
+from minutebook.domain.session import standing
+from minutebook.store.log import Log
+from minutebook.store.pending import Pending
+from minutebook.store.sealing import Key
+from minutebook.store.terms import KeyAlive, ScopeEmpty
+
+SCHEDULER = "policy:scheduler"
+_AT_ONCE = 128
+
+
+@dataclass(frozen=True)
+class Timing:
+    floor_seconds: int = 60
+    misfire_seconds: int = 60
+
+
+class ScheduleCommands:
+    def __init__(self, log: Log, executor: Executor, timing: Timing) -> None:
+        self._log = log
+        self._executor = executor
+        self._timing = timing
+
+    async def create(self, caller: Caller, command: c.CreateSchedule) -> Done[Schedule]:
+        key = Key.generate()
+
+        def decide(_fresh: bool) -> Decision:
+            pending = Pending(caller)
+            pending.start(key, self._log.keys.master, self._defined(caller, command, None))
+            pending.terms.guards.append(KeyAlive(caller.owner))
+            if created := fold(None, pending.drafts[0].event):
+                pending.stand(key.id, set(), rules.standing(created))
+            return Decision(pending)
+
+        return await self._executor.run(caller, key.id, decide, command)
+
+    async def update(self, caller: Caller, command: c.UpdateSchedule) -> Done[Schedule]:
+        return await self._decide(
+            caller, command, lambda schedule, _: [self._defined(caller, command, schedule)]
+        )
+
+    async def pause(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
+        return await self._decide(caller, command, lambda it, _: map(Change, rules.pause(it)))
+
+    async def resume(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
+        return await self._decide(
+            caller, command, lambda it, _: map(Change, rules.resume(it, self._log.now()))
+        )
+
+    async def fire_now(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
+        def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
+            key = Key.generate()
+            fired = rules.fire_now(schedule, self._log.now(), key.id)
+            return self._fired(schedule, fired, key, decision)
+
+        return await self._decide(caller, command, rule)
+
+    async def delete(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
+        """Its key goes with it, or once no hold on its owner needs it."""
+
+        def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
+            ending: list[Facts] = [] if schedule.deleted else [s.ScheduleDeleted()]
+            if not (schedule.key_destroyed or self._log.is_held([holds_on(schedule.owner)])):
+                ending.append(OtherKeyDestroyed())
+                decision.pending.terms.guards.append(ScopeEmpty(holds_on(schedule.owner)))
+                decision.pending.terms.destroys = [schedule.id]
+            return map(Change, ending)
+
+        unkeyed = command.changed({"idempotency_key": ""})
+        return await self._decide(caller, unkeyed, rule, deleted=True)
+
+    def id_of_name(self, caller: Caller, name: str) -> str | None:
+        claim = Claim(caller.owner, self._log.key(caller.owner).digest("schedule", name.strip()))
+        return self._log.recorder.holders([claim]).get(claim)
+
+    async def finish_deletes(self) -> None:
+        for schedule_id in await to_thread(self._log.recorder.holders_in, rules.DELETED):
+            await self._as_owner(schedule_id, self.delete)
+
+    async def tick(self) -> list[BaseException]:
+        """Note the fires that have ended, then take each due schedule a step. Returns failures.
+
+        Both are found by their claims, so a schedule that is not due costs nothing.
+        """
+        recorder, now = self._log.recorder, standing.at(self._log.now())
+        ended = await to_thread(recorder.unmatched_claims, rules.FIRING, standing.IN_FLIGHT)
+        failures = await self._each(
+            [(id_, partial(self._end, claim.digest)) for claim, id_ in ended]
+        )
+        after = ""
+        while due := await to_thread(recorder.claims_in, rules.DUE, _AT_ONCE, after, before=now):
+            after = due[-1][0].digest
+            failures += await self._each([(schedule_id, self._step) for _, schedule_id in due])
+        return failures
+
+    def _step(self, schedule: Schedule, decision: Decision) -> Iterable[Change]:
+        key = Key.generate()
+        facts = rules.tick(schedule, self._log.now(), key.id, self._timing.misfire_seconds)
+        return self._fired(schedule, facts, key, decision)
+
+    def _end(self, session_id: str, schedule: Schedule, decision: Decision) -> Iterable[Change]:
+        if session_id not in schedule.running:
+            return []
+        return [Change(fires.ended(self._log, schedule, session_id, decision))]
+
+    def _fired(
+        self, schedule: Schedule, decided: list[Facts], key: Key, decision: Decision
+    ) -> Iterable[Change]:
+        for facts in decided:
+            if isinstance(facts, s.ScheduleFired):
+                fires.begin(self._log, schedule, facts, key, decision.pending)
+        return map(Change, decided)
+
+    async def _each(self, steps: list[tuple[str, "Rule"]]) -> list[BaseException]:
+        """Side by side, so that they share commits; shuffled, so that schedulers seldom collide."""
+        random.shuffle(steps)
+        failures = []
+        for start in range(0, len(steps), _AT_ONCE):
+            some = steps[start : start + _AT_ONCE]
+            work = (self._as_owner(id_, partial(self._decide, rule=rule)) for id_, rule in some)
+            failures += await asyncio.gather(*work, return_exceptions=True)
+        return [it for it in failures if it and not isinstance(it, errors.ScheduleNotFound)]
+
+    async def _as_owner(
+        self, schedule_id: str, act: Callable[[Caller, c.ScheduleCommand], Awaitable[object]]
+    ) -> None:
+        if found := await to_thread(self._log.aggregate, schedule_id, fresh=False):
+            caller = Caller(found.tenant, found.owner, SCHEDULER)
+            await act(caller, c.ScheduleCommand(schedule_id=schedule_id))
+
+    async def _decide(
+        self, caller: Caller, command: c.ScheduleCommand, rule: "Rule", *, deleted: bool = False
+    ) -> Done[Schedule]:
+        def decide(fresh: bool) -> Decision:
+            before = self._log.schedule(caller, command.schedule_id, fresh=fresh, deleted=deleted)
+            if command.expected_version not in (None, before.version) and not before.deleted:
+                raise errors.VersionConflict(
+                    expected_version=command.expected_version, current_version=before.version
+                )
+            decision, after = Decision(Pending(caller), [before]), before
+            if changes := list(rule(before, decision)):
+                if (key := self._log.keys.get(before.id)) is None:
+                    raise errors.ScheduleNotFound
+                for change in changes:
+                    after = evolve(after, change.facts)
+                decision.pending.extend(key, before.version, changes)
+                decision.pending.stand(before.id, rules.standing(before), rules.standing(after))
+            return decision
+
+        return await self._executor.run(caller, command.schedule_id, decide, command)
+
+    def _defined(self, caller: Caller, given: c.Definition, before: Schedule | None) -> Change:
+        known = fires.details_of(self._log, before) if before else s.ScheduleDetails()
+        details = rules.details_of(given, known)
+        terms = rules.terms_of(given, before.terms if before else s.Terms())
+        due = rules.next_at(terms, before, self._log.now(), self._timing.floor_seconds)
+        if self.id_of_name(caller, details.name) not in (None, before and before.id):
+            raise errors.ScheduleExists
+        if given.origin_session_id:
+            self._log.session(replace(caller, sees_held=False), given.origin_session_id)
+        if given.choices or not before:
+            offers = self._log.runners.harnesses(caller.tenant)
+            terms = terms.changed({"choices": offered_for(terms.choices, offers)})
+        name = self._log.key(caller.owner).digest("schedule", details.name)
+        defined = s.ScheduleUpdated if before else s.ScheduleCreated
+        return Change(defined(name=name, terms=terms, next_at=due), details)
+
+
+Rule = Callable[[Schedule, Decision], Iterable[Change]]
+"""The schedule's own events. It adds those of other streams to the decision first."""

@@ -1,0 +1,1 @@
+"""The schedule aggregate: a prompt that starts sessions by itself, on a timetable."""

@@ -1,0 +1,259 @@
+"""The part of a session's state that runners, steers and approvals need, and how it folds."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from minutebook.domain import limits
+from minutebook.domain.events import Facts
+from minutebook.domain.messages import Usage
+from minutebook.domain.running import Choices
+from minutebook.domain.session import events as e
+from minutebook.domain.session import run_events as r
+from minutebook.domain.values import Model
+
+Fields = dict[str, Any]
+
+
+class Run(Model):
+    """A run that is queued for a runner, or driven by one."""
+
+    id: str
+    queued: int
+    queued_at: datetime
+    cause: r.Cause
+    prompt: list[int] = []
+    """The versions of the messages that the agent is answering, or is about to."""
+    deadline: datetime | None = None
+    grants: list[str] = []
+
+    claim: r.RunClaimed | None = None
+    lease: int = 0
+    started: bool = False
+    stopping: str | None = None
+    orders: int = 0
+    """The version of the last event that its runner has to act on."""
+    subagents: dict[str, bool] = {}
+    """Whether each can be cancelled."""
+    stopped_subagents: list[str] = []
+
+    responding: bool = False
+    turns: int = 0
+    tool_calls: int = 0
+    failures: int = 0
+    tokens: int = 0
+
+
+class Steer(Model):
+    version: int
+    bound: bool = False
+
+
+class Interaction(Model):
+    opened: r.InteractionOpened
+    version: int
+    run_id: str | None = None
+    answerable: bool = False
+    """False for one that is only recorded here, and answered in an editor."""
+    answer: r.InteractionAnswered | None = None
+    answer_version: int = 0
+
+
+class Agent(Model):
+    """A session of the harness's own that holds this history, but for the `unseen` messages."""
+
+    version: int
+    run_id: str
+    harness: str | None = None
+    workspace: str | None = None
+    cost_before: float = 0.0
+    unseen: list[int] = []
+
+
+class Live(Model):
+    choices: Choices = Choices()
+    run: Run | None = None
+    steers: dict[str, Steer] = {}
+    interactions: dict[str, Interaction] = {}
+    agent: Agent | None = None
+    retry: list[int] = []
+    """The prompt of the last run, if that failed and may be tried again."""
+    place: str | None = None
+    revision: str | None = None
+    branch_version: int | None = None
+    closed: bool = False
+    last_run_id: str | None = None
+
+    @property
+    def waiting(self) -> dict[str, Interaction]:
+        return {id_: it for id_, it in self.interactions.items() if it.answer is None}
+
+
+def evolve_live(live: Live, facts: Facts, version: int, run_id: str | None, usage: Usage) -> Live:
+    """`run_id` and `usage` are the session's, before the event."""
+    if isinstance(facts, e.RunStarted):
+        return live.changed(_started(live, facts, version, usage))
+    if isinstance(facts, r.InteractionOpened):
+        return live.changed(_asked(live, facts, version, run_id))
+    apply = _APPLY.get(type(facts))
+    return live.changed(fields) if apply and (fields := apply(live, facts, version)) else live
+
+
+def _of_run(live: Live, **fields: Any) -> Fields:
+    return {"run": live.run.changed(fields)} if live.run else {}
+
+
+def _chosen(live: Live, choices: Choices) -> Fields:
+    if choices.workspace == live.choices.workspace:
+        return {"choices": choices}
+    return {"choices": choices, "place": None, "revision": None, "branch_version": None}
+
+
+def _queued(live: Live, facts: r.RunQueued, version: int) -> Fields:
+    carried = facts.model_dump(include={"queued_at", "cause", "deadline", "grants"})
+    run = Run(id=facts.run_id, queued=version, prompt=facts.repeats, **carried)
+    return {**_chosen(live, facts.choices), "run": run, "retry": [], "closed": False}
+
+
+def _claimed(live: Live, facts: r.RunClaimed, version: int) -> Fields:
+    claimed = _of_run(live, claim=facts, lease=version, deadline=facts.deadline)
+    return {**claimed, "place": facts.place}
+
+
+def _started(live: Live, facts: e.RunStarted, version: int, usage: Usage) -> Fields:
+    if not (run := live.run):
+        return {"agent": None, "retry": []}
+    before = live.agent if facts.context == "native" else None
+    agent = Agent(
+        version=version,
+        run_id=run.id,
+        harness=live.choices.harness,
+        workspace=live.choices.workspace,
+        cost_before=before.cost_before if before else usage.cost_usd or 0.0,
+        unseen=[each for each in live.agent.unseen if each > run.queued] if live.agent else [],
+    )
+    return {**_of_run(live, started=True), "agent": agent}
+
+
+def _ended(live: Live, facts: e.RunEnded, _version: int) -> Fields:
+    if not live.run:
+        return {}
+    retry = live.run.prompt if facts.retryable else []
+    return {"run": None, "retry": retry, "last_run_id": facts.run_id}
+
+
+def _stopping(live: Live, facts: r.StopRequested, version: int) -> Fields:
+    if live.run and facts.subagent_id:
+        stopped = [*live.run.stopped_subagents, facts.subagent_id]
+        return _of_run(live, stopped_subagents=stopped, orders=version)
+    return _of_run(live, stopping=facts.reason, orders=version)
+
+
+def _message(live: Live, facts: e.MessageAppended, version: int) -> Fields:
+    if not (run := live.run) or facts.delivered:
+        return _unseen(live, facts, version)
+    if facts.role == "user":
+        return _of_run(live, prompt=[*run.prompt, version], responding=False)
+    failures = run.failures
+    for result in facts.results:
+        failures = failures + 1 if result.failed else 0
+    speaks = facts.role == "assistant"
+    return _of_run(
+        live,
+        turns=run.turns + (speaks and not run.responding),
+        responding=speaks,
+        tool_calls=run.tool_calls + len(facts.calls),
+        failures=failures,
+    )
+
+
+def _output(live: Live, facts: e.OutputStarted, version: int) -> Fields:
+    if not (run := live.run):
+        return _unseen(live, facts, version)
+    return _of_run(live, turns=run.turns + (not run.responding), responding=True)
+
+
+def _unseen(live: Live, _facts: Facts, version: int) -> Fields:
+    if not (agent := live.agent):
+        return {}
+    if len(agent.unseen) >= limits.UNSEEN_MESSAGES.value:
+        return {"agent": None}
+    return {"agent": agent.changed({"unseen": [*agent.unseen, version]})}
+
+
+def _diverged(live: Live, _facts: Facts, _version: int) -> Fields:
+    return {"agent": None} if live.agent and not live.run else {}
+
+
+def _spent(live: Live, facts: e.UsageRecorded, _version: int) -> Fields:
+    if not live.run:
+        return {}
+    counts = (facts.usage.input_tokens, facts.usage.output_tokens, facts.usage.cache_write_tokens)
+    return _of_run(live, tokens=live.run.tokens + sum(filter(None, counts)))
+
+
+def _linked(live: Live, facts: e.SubagentLinked, _version: int) -> Fields:
+    if not (live.run and facts.child_id):
+        return {}
+    return _of_run(live, subagents=live.run.subagents | {facts.child_id: facts.cancellable})
+
+
+def _steered(live: Live, facts: r.SteerQueued, version: int) -> Fields:
+    return {"steers": live.steers | {facts.steer_id: Steer(version=version, bound=facts.bound)}}
+
+
+def _steer_closed(live: Live, facts: r.SteerClosed, _version: int) -> Fields:
+    steers = {id_: steer for id_, steer in live.steers.items() if id_ != facts.steer_id}
+    return {"steers": steers}
+
+
+def _asked(live: Live, facts: r.InteractionOpened, version: int, run_id: str | None) -> Fields:
+    asked = Interaction(opened=facts, version=version, run_id=run_id, answerable=bool(live.run))
+    return {"interactions": live.interactions | {facts.interaction_id: asked}}
+
+
+def _answered(live: Live, facts: r.InteractionAnswered, version: int) -> Fields:
+    if not (asked := live.interactions.get(facts.interaction_id)):
+        return {}
+    answered = asked.changed({"answer": facts, "answer_version": version})
+    grants = list(live.run.grants) if live.run else []
+    if facts.by == "remembered" and asked.opened.subject in grants:
+        grants.remove(asked.opened.subject)
+    return {
+        "interactions": live.interactions | {facts.interaction_id: answered},
+        **_of_run(live, orders=version, grants=grants),
+    }
+
+
+def _interaction_closed(live: Live, facts: r.InteractionClosed, _version: int) -> Fields:
+    rest = {id_: it for id_, it in live.interactions.items() if id_ != facts.interaction_id}
+    return {"interactions": rest}
+
+
+_APPLY: dict[type[Facts], Callable[[Live, Any, int], Fields]] = {
+    r.SessionConfigured: lambda live, facts, version: (
+        _chosen(live, facts.choices) | _of_run(live, orders=version)
+    ),
+    r.RunQueued: _queued,
+    r.RunClaimed: _claimed,
+    r.StopRequested: _stopping,
+    r.TurnEnded: lambda live, *_: _of_run(live, prompt=[]),
+    e.RunEnded: _ended,
+    e.MessageAppended: _message,
+    e.OutputStarted: _output,
+    e.UsageRecorded: _spent,
+    e.SubagentLinked: _linked,
+    e.Rewound: _diverged,
+    e.Compacted: _diverged,
+    # The agent's own session still has what was redacted.
+    e.ContentRedacted: lambda *_: {"agent": None},
+    r.SteerQueued: _steered,
+    r.SteerClosed: _steer_closed,
+    r.InteractionAnswered: _answered,
+    r.InteractionClosed: _interaction_closed,
+    r.WorkspaceObserved: lambda _live, facts, version: {
+        "revision": facts.revision,
+        "branch_version": version,
+    },
+    r.SessionClosed: lambda *_: {"closed": True},
+}

@@ -1,0 +1,268 @@
+"""The rules of a run that a runner drives: from its prompt, through its controls, to its end."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from minutebook.domain import errors, limits
+from minutebook.domain.entries import Outcome
+from minutebook.domain.messages import TextPart
+from minutebook.domain.running import DEFAULT_LIMITS, Choices, fenced
+from minutebook.domain.session import events as e
+from minutebook.domain.session import run_events as r
+from minutebook.domain.session.deciding import Deciding
+from minutebook.domain.session.run_state import Interaction, Run
+from minutebook.domain.session.state import Session
+
+_ASKED_FOR = ("cancelled", "closed")
+_RETRY = (
+    "The last attempt at the request above failed before it was finished. "
+    "Check what has already been done, then go on with it."
+)
+_VERDICT = "You were interrupted while waiting for an answer from the user. {what}\n{asked}"
+
+
+def check_named(session: Session, run_id: str | None) -> None:
+    if run_id and run_id != session.run_id:
+        raise errors.StaleRunControl(run_id=run_id)
+
+
+def leased(session: Session, principal: str, lease: int) -> Run:
+    run = session.live.run
+    if not (run and run.claim and (run.claim.principal, run.lease) == (principal, lease)):
+        raise errors.LeaseLost
+    return run
+
+
+def check_writer(session: Session, principal: str, lease: int | None) -> None:
+    """While a runner has the session, nobody else adds to its history; afterwards, it does not."""
+    if lease is not None:
+        leased(session, principal, lease)
+    elif session.live.run:
+        raise errors.RunActive(run_id=session.run_id)
+
+
+# Beginning
+
+
+def begin(
+    d: Deciding,
+    cause: r.Cause,
+    choices: Choices,
+    *,
+    deadline: datetime | None = None,
+    repeats: Sequence[int] = (),
+) -> None:
+    """Queue a run that someone asked for. What an earlier run left unanswered is now moot."""
+    _idle(d)
+    d.drop_what_waits()
+    _queue(d, cause, choices, deadline=deadline, repeats=list(repeats))
+
+
+def prompt(d: Deciding, said: e.MessageContent, choices: Choices) -> None:
+    begin(d, "prompt", choices)
+    d.say(said)
+
+
+def compact(d: Deciding, choices: Choices) -> None:
+    begin(d, "compact", choices)
+    d.say("/compact", injected=True)
+
+
+def check_retryable(d: Deciding, run_id: str | None) -> None:
+    """`run_id` names the run that failed."""
+    _idle(d)
+    if run_id and run_id != d.live.last_run_id:
+        raise errors.StaleRunControl(run_id=run_id)
+    if not d.live.retry:
+        raise errors.NotRetryable
+
+
+def retry(d: Deciding, choices: Choices) -> None:
+    begun = d.live.agent and d.live.agent.run_id == d.live.last_run_id
+    begin(d, "retry", choices, repeats=d.live.retry)
+    if begun:
+        d.say(_RETRY, injected=True)
+
+
+def claim(d: Deciding, principal: str, runner: str, lease_seconds: int, place: str | None) -> None:
+    if run := d.live.run:
+        allowed = DEFAULT_LIMITS.under(d.live.choices.limits).seconds or 0
+        deadline = d.now + timedelta(seconds=allowed)
+        claimed = r.RunClaimed(
+            run_id=run.id,
+            principal=principal,
+            runner=runner,
+            lease_seconds=lease_seconds,
+            deadline=min(deadline, run.deadline or deadline),
+            place=place,
+        )
+        d.emit(claimed)
+
+
+# Controls
+
+
+def configure(d: Deciding, choices: Choices, *, unpin: bool = False) -> None:
+    now = d.live.choices
+    if (choices.harness, choices.workspace) != (now.harness, now.workspace) or unpin:
+        _idle(d)
+    if unpin:
+        d.emit(r.SessionConfigured(choices=choices.changed({"workspace": None})))
+    if choices != d.live.choices:
+        d.emit(r.SessionConfigured(choices=choices))
+
+
+def cancel(d: Deciding, reason: str = "cancelled") -> None:
+    run = _driven(d)
+    d.drop_what_waits()
+    if run.stopping not in _ASKED_FOR:
+        _stop(d, run, reason)
+
+
+def cancel_subagent(d: Deciding, subagent_id: str) -> None:
+    run = _driven(d)
+    if subagent_id not in run.subagents:
+        raise errors.InvalidArgument("subagent_id: this run has no such one.", field="subagent_id")
+    if not run.subagents[subagent_id]:
+        raise errors.Unsupported("The agent cannot cancel this subagent alone; cancel the run.")
+    if subagent_id not in run.stopped_subagents:
+        d.emit(r.StopRequested(run_id=run.id, reason="cancelled", subagent_id=subagent_id))
+
+
+def close(d: Deciding) -> None:
+    if d.live.run:
+        cancel(d, "closed")
+    d.drop_what_waits()
+    if not d.live.closed:
+        d.emit(r.SessionClosed())
+
+
+def steer(d: Deciding, said: e.MessageContent, *, bound: bool) -> None:
+    """With no run to wait for, it starts one."""
+    if not d.live.run:
+        _idle(d)
+        d.drop_what_waits()
+    limits.WAITING_STEERS.check(len(d.live.steers) + 1)
+    change = d.emit(r.SteerQueued(steer_id=f"steer-{d.minted_id()}", bound=bound), said)
+    change.blobs = tuple(part.blob for part in said.parts if part.blob)
+    carry_on(d)
+
+
+def retract(d: Deciding, steer_id: str) -> None:
+    if steer_id not in d.live.steers:
+        raise errors.SteerNotWaiting
+    d.emit(r.SteerClosed(steer_id=steer_id, outcome="retracted"))
+
+
+def enforce_limits(d: Deciding) -> None:
+    if not (run := d.live.run) or run.stopping:
+        return
+    most = vars(DEFAULT_LIMITS.under(d.live.choices.limits))
+    reached = {
+        "turn_limit": run.turns > most["turns"],
+        "tool_call_limit": run.tool_calls > most["tool_calls"],
+        "failure_limit": run.failures >= most["failures"],
+        "token_limit": run.tokens > most["tokens"],
+        "time_limit": bool(run.deadline and d.now >= run.deadline),
+    }
+    if reason := next((name for name, past in reached.items() if past), None):
+        _stop(d, run, reason)
+
+
+# Ending
+
+
+def finish_turn(
+    d: Deciding,
+    outcome: Outcome,
+    stop_reason: str | None,
+    *,
+    error: str = "",
+    retryable: bool = False,
+) -> None:
+    """The agent has answered, or never will. Steers that wait keep a sound run going."""
+    run = _driven(d)
+    steered = any(waiting.version in d.contents for waiting in d.live.steers.values())
+    if outcome == "completed" and steered and not run.stopping:
+        d.emit(r.TurnEnded(stop_reason=stop_reason))
+        _deliver_steers(d)
+        return
+    if run.stopping:
+        outcome = "cancelled" if run.stopping in _ASKED_FOR else "failed"
+        stop_reason, retryable = run.stopping, False
+    for steer_id in [id_ for id_, waiting in d.live.steers.items() if waiting.bound]:
+        d.emit(r.SteerClosed(steer_id=steer_id, outcome="dropped"))
+    for id_, asked in d.live.interactions.items():
+        # Only a failure leaves a person's question open, or their answer unheard.
+        outlives = outcome == "failed" or asked.run_id != run.id
+        if not outlives or (asked.answer and asked.answer.by != "person"):
+            d.emit(r.InteractionClosed(interaction_id=id_))
+    d.end_run(outcome, stop_reason, error=error, retryable=retryable and outcome == "failed")
+    carry_on(d)
+
+
+def carry_on(d: Deciding) -> None:
+    """With no run going, begin one for the verdicts and steers that no agent has heard."""
+    answered = {id_: it for id_, it in d.live.interactions.items() if it.answer}
+    if d.session.run_id or not (answered or d.live.steers):
+        return
+    grants = [
+        it.opened.subject
+        for it in answered.values()
+        if it.answer and it.answer.verdict == "allow_once" and it.opened.kind != "question"
+    ]
+    _queue(d, "verdict" if answered else "steer", d.live.choices, grants=grants)
+    for id_, asked in answered.items():
+        sources = [d.ref(asked.version), d.ref(asked.answer_version)]
+        d.say(_told(d, asked), injected=True, derived_from=sources)
+        d.emit(r.InteractionClosed(interaction_id=id_, delivered=True))
+    _deliver_steers(d)
+    if (run := d.live.run) and not run.prompt:
+        d.end_run("cancelled", "redacted")
+
+
+def _queue(d: Deciding, cause: r.Cause, choices: Choices, **rest: object) -> None:
+    fields = {"run_id": f"run-{d.minted_id()}", "cause": cause, "queued_at": d.now}
+    d.emit(r.RunQueued.model_validate({**fields, "choices": choices, **rest}))
+
+
+def _stop(d: Deciding, run: Run, reason: str) -> None:
+    d.emit(r.StopRequested(run_id=run.id, reason=reason))
+    if not run.claim:
+        finish_turn(d, "cancelled", reason)
+
+
+def _deliver_steers(d: Deciding) -> None:
+    """One that was redacted meanwhile is dropped."""
+    for steer_id, waiting in d.live.steers.items():
+        if isinstance(said := d.contents.get(waiting.version), e.MessageContent):
+            d.emit(r.SteerClosed(steer_id=steer_id, outcome="delivered"))
+            d.say(said, derived_from=[d.ref(waiting.version)])
+        else:
+            d.emit(r.SteerClosed(steer_id=steer_id, outcome="dropped"))
+
+
+def _told(d: Deciding, asked: Interaction) -> str:
+    shown, answer = d.contents.get(asked.version), d.contents.get(asked.answer_version)
+    parts = shown.parts if isinstance(shown, e.MessageContent) else []
+    title = next((part.text for part in parts if isinstance(part, TextPart)), "")
+    if asked.answer and asked.answer.verdict == "deny":
+        what = "They have now refused. Go on without it."
+    elif isinstance(answer, e.TextContent):
+        what = f"They have now answered: {answer.text}"
+    else:
+        what = "They have now approved. It was not carried out, so do it now, and go on."
+    return _VERDICT.format(what=what, asked=fenced("what you asked", title))
+
+
+def _idle(d: Deciding) -> None:
+    if d.session.run_id:
+        raise errors.RunActive(run_id=d.session.run_id)
+
+
+def _driven(d: Deciding) -> Run:
+    if d.live.run is None:
+        if d.session.run_id:
+            raise errors.Unsupported("This run is only recorded here; control it where it runs.")
+        raise errors.NoActiveRun
+    return d.live.run

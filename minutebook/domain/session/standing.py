@@ -1,0 +1,51 @@
+"""The claims by which a session is found while it needs something: a runner, a person, a clock.
+
+They follow from its state and change in the commit that changes it. So the run queue, the timers
+and the inbox are never behind the log, and cost nothing for a session that is idle.
+"""
+
+from datetime import datetime
+
+from minutebook.domain.events import Claim
+from minutebook.domain.session.state import Session
+from minutebook.domain.values import to_micros
+
+LEASED, DEADLINES, IN_FLIGHT = "leased", "deadlines", "in-flight"
+
+
+def queue_of(tenant: str, harness: str | None, workspace: str | None, place: str | None) -> str:
+    return f"queue:{tenant} {harness} {workspace or ''} {place or ''}"
+
+
+def inbox_of(tenant: str) -> str:
+    return f"inbox:{tenant}"
+
+
+def at(instant: datetime, name: str = "") -> str:
+    """A digest that sorts by time. With no name, it is past every other of that instant."""
+    return f"{to_micros(instant):019}/{name or '~'}"
+
+
+def lease_id(session_id: str, lease: int) -> str:
+    return f"{session_id}/{lease}"
+
+
+def standing(session: Session) -> set[Claim]:
+    live, claims = session.live, {}
+    waiting = [it for it in live.waiting.values() if it.answerable]
+    deadlines = [it.opened.expires_at for it in waiting]
+    if run := live.run:
+        if run.claim:
+            claims[LEASED] = lease_id(session.id, run.lease)
+        else:
+            choices = live.choices
+            queue = queue_of(session.tenant, choices.harness, choices.workspace, live.place)
+            claims[queue] = at(run.queued_at, session.id)
+        if session.origin.fire:
+            claims[IN_FLIGHT] = session.id
+        deadlines.append(None if run.stopping else run.deadline)
+    if waiting:
+        claims[inbox_of(session.tenant)] = f"{session.owner}/{session.id}"
+    if due := min(filter(None, deadlines), default=None):
+        claims[DEADLINES] = at(due, session.id)
+    return {Claim(*each) for each in claims.items()}

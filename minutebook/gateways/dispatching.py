@@ -1,0 +1,141 @@
+"""What the runner service's methods do. The two that wait are woken by the log."""
+
+import asyncio
+from asyncio import to_thread
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from minutebook.commands.runs import RunCommands
+from minutebook.domain import errors, limits
+from minutebook.domain.events import Caller, Event
+from minutebook.domain.session import events as e
+from minutebook.domain.session import run_events as r
+from minutebook.domain.session import runs
+from minutebook.domain.session.standing import lease_id
+from minutebook.domain.session.state import Session
+from minutebook.projections.messages import message_at
+from minutebook.projections.rows import row_of
+from minutebook.store.log import Log
+from minutebook.stream.follower import Follower
+from minutebook.wire import methods
+from minutebook.wire import running as m
+from minutebook.wire.methods import Method
+from minutebook.wire.models import Message
+
+_ORDERS = (r.StopRequested, r.InteractionAnswered, r.SessionConfigured, e.RunEnded)
+_SCANNED_EVENTS = 1000
+
+
+class Dispatching:
+    def __init__(self, log: Log, commands: RunCommands, follower: Follower) -> None:
+        self._log = log
+        self._commands = commands
+        self._follower = follower
+
+    def handlers(self) -> dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]]:
+        return {
+            methods.OFFER: lambda caller, offer: to_thread(self._offer, caller, offer),
+            methods.CLAIM_RUN: self._claim,
+            methods.POLL_RUN: self._poll,
+            methods.FINISH_TURN: self._finish_turn,
+        }
+
+    def _offer(self, caller: Caller, offer: m.Offer) -> m.Releases:
+        def is_wanted(session_id: str) -> bool:
+            it = self._log.load(session_id)
+            if it is None or it.tenant != caller.tenant or it.deleted or it.key_destroyed:
+                return False
+            return bool(it.live.agent) and not (it.live.closed or it.successor_id)
+
+        runner = f"{caller.actor}/{offer.runner}"
+        self._log.runners.offer(runner, caller.tenant, offer.harnesses, online=not offer.leaving)
+        return m.Releases(session_ids=[id_ for id_ in offer.idle_session_ids if not is_wanted(id_)])
+
+    async def _claim(self, caller: Caller, command: m.ClaimRun) -> m.Claimed:
+        position = self._follower.head
+        session = await self._commands.claim(caller, command)
+        if not session and command.wait:
+            await self._until(position, lambda event: type(event.facts) is r.RunQueued, 1)
+            session = await self._commands.claim(caller, command)
+        return m.Claimed(assignment=await to_thread(self._assignment, session) if session else None)
+
+    async def _poll(self, caller: Caller, poll: m.PollRun) -> m.Orders:
+        def is_order(event: Event) -> bool:
+            return event.stream_id == poll.session_id and isinstance(event.facts, _ORDERS)
+
+        position = self._follower.head
+        orders, lease_seconds = await to_thread(self._orders, caller, poll, renew=True)
+        if orders.version <= poll.after:
+            await self._until(position, is_order, min(lease_seconds / 3, limits.POLL_SECONDS.value))
+            orders, _ = await to_thread(self._orders, caller, poll, renew=False)
+        return orders
+
+    async def _finish_turn(self, caller: Caller, command: m.FinishTurn) -> m.NextTurn:
+        session, _, token = await self._commands.finish_turn(caller, command)
+        run = session.live.run
+        prompt = run.prompt if run and run.lease == command.lease else []
+        return m.NextTurn(prompt=await to_thread(self._messages, session, prompt), token=token)
+
+    async def _until(self, position: int, wakes: Callable[[Event], bool], seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while True:
+                    await self._follower.wait_beyond(position)
+                    events = self._follower.recent(position, _SCANNED_EVENTS)
+                    if not events or any(map(wakes, events)):
+                        return
+                    position = events[-1].position
+
+    def _orders(self, caller: Caller, poll: m.PollRun, *, renew: bool) -> tuple[m.Orders, int]:
+        session = self._log.session(caller, poll.session_id)
+        run = runs.leased(session, caller.actor, poll.lease)
+        seconds = run.claim.lease_seconds if run.claim else 0
+        if renew and not self._log.runners.renew(lease_id(session.id, run.lease), seconds):
+            raise errors.LeaseLost
+        answered = [it for it in session.live.interactions.values() if it.run_id == run.id]
+        texts = self._log.contents((session.id, it.answer_version) for it in answered)
+        rulings = [
+            m.Ruling(
+                **it.answer.model_dump(include={"interaction_id", "verdict", "by"}),
+                answer=getattr(texts.get((session.id, it.answer_version)), "text", ""),
+            )
+            for it in answered
+            if it.answer
+        ]
+        orders = m.Orders(
+            version=run.orders,
+            stop=run.stopping,
+            mode=session.live.choices.mode or "default",
+            rulings=rulings,
+            stopped_subagents=run.stopped_subagents,
+        )
+        return orders, seconds
+
+    def _assignment(self, session: Session) -> m.Assignment | None:
+        live, row = session.live, row_of(self._log, session)
+        if (run := live.run) is None:
+            return None
+        assignment = m.Assignment(
+            session=row,
+            run_id=run.id,
+            lease=run.lease,
+            cause=run.cause,
+            choices=live.choices,
+            prompt=self._messages(session, run.prompt),
+            context_version=run.queued,
+        )
+        agent, chosen = live.agent, (live.choices.harness, live.choices.workspace)
+        if agent is None or (agent.harness, agent.workspace) != chosen:
+            return assignment
+        resumable = {
+            "agent_session_id": row.harness_session_id or "",
+            "agent_run_id": agent.run_id,
+            "agent_cost_usd": max((session.usage.cost_usd or 0) - agent.cost_before, 0),
+            "unseen": self._messages(session, [v for v in agent.unseen if v < run.queued]),
+        }
+        return assignment.changed(resumable)
+
+    def _messages(self, session: Session, versions: Sequence[int]) -> list[Message]:
+        events = self._log.fetch((session.id, version) for version in versions).values()
+        return [message_at(self._log, event, session.version) for event in events]

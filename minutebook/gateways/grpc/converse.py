@@ -1,0 +1,92 @@
+"""The server's side of one Converse stream: a prompt, its controls and its events."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from typing import Any
+
+from minutebook.domain import errors, limits
+from minutebook.domain.session.events import RunEnded
+from minutebook.gateways.grpc.failures import reported
+from minutebook.wire import methods, protobuf
+from minutebook.wire.methods import Method
+from minutebook.wire.models import Frames, WatchEvents
+from minutebook.wire.running import RunReceipt
+
+_METHODS: dict[str, Method[Any, RunReceipt]] = {
+    "prompt": methods.PROMPT,
+    "steer": methods.STEER,
+    "retract_steer": methods.RETRACT_STEER,
+    "cancel": methods.CANCEL_RUN,
+    "configure": methods.CONFIGURE_SESSION,
+    "answer": methods.ANSWER,
+}
+
+
+class Conversation:
+    """It holds no state of the run's, so the run goes on when the stream is dropped."""
+
+    def __init__(
+        self,
+        call: Callable[[Method[Any, RunReceipt], Any], Awaitable[RunReceipt]],
+        watch: Callable[[WatchEvents], AsyncGenerator[Frames, None]],
+        write: Callable[[bytes], Awaitable[None]],
+    ) -> None:
+        self._call = call
+        self._watch = watch
+        self._write = write
+        self._writing = asyncio.Lock()
+
+    async def hold(self, requests: AsyncIterator[bytes]) -> None:
+        """Until the prompt's run ends, whether or not the caller has more to send."""
+        method, prompt = _parsed(await anext(requests, b""))
+        if method is not methods.PROMPT:
+            raise errors.InvalidArgument("The first request of a conversation is its prompt.")
+        receipt = await self._call(method, protobuf.decode(prompt, method.request))
+        await self._send(receipt=protobuf.encode(receipt, "PromptResponse"))
+        controlling = asyncio.create_task(self._control(requests, receipt))
+        try:
+            await self._follow(receipt)
+        finally:
+            controlling.cancel()
+            await asyncio.gather(controlling, return_exceptions=True)
+
+    async def _follow(self, receipt: RunReceipt) -> None:
+        watched = WatchEvents(session_id=receipt.session_id, after=receipt.cursor)
+        async with aclosing(self._watch(watched)) as watch:
+            async for batch in watch:
+                await self._send(events=protobuf.encode(batch, "WatchResponse"))
+                events = (frame.event for frame in batch.frames if frame.event)
+                if any((it.type, it.run_id) == (RunEnded.type, receipt.run_id) for it in events):
+                    return
+
+    async def _control(self, requests: AsyncIterator[bytes], run: RunReceipt) -> None:
+        """Each is answered in order, and means this run unless it names another."""
+        async for data in requests:
+            try:
+                method, message = _parsed(data)
+                if method is methods.PROMPT:
+                    raise errors.InvalidArgument("A conversation has one prompt; send a steer.")
+                message.session_id = run.session_id
+                message.run_id = message.run_id or run.run_id
+                receipt = await self._call(method, protobuf.decode(message, method.request))
+            except Exception as failure:
+                error = reported(failure)
+                body = {"code": error.code, "message": str(error), "details": error.details}
+                await self._send(error=body)
+            else:
+                await self._send(receipt=protobuf.encode(receipt, "PromptResponse"))
+
+    async def _send(self, **member: object) -> None:
+        async with self._writing:
+            await self._write(
+                protobuf.message_class("ConverseResponse")(**member).SerializeToString()
+            )
+
+
+def _parsed(data: bytes) -> tuple[Method[Any, RunReceipt], Any]:
+    limits.REQUEST_BYTES.check(len(data))
+    request = protobuf.parse(data, "ConverseRequest")
+    if not (name := request.WhichOneof("request")):
+        raise errors.InvalidArgument("The request holds neither a prompt nor a control.")
+    return _METHODS[name], getattr(request, name)

@@ -1,0 +1,27 @@
+"""The loops that act when a time comes. Any number of processes may run them at once."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+
+from minutebook.domain.errors import whereabouts
+
+TICK_SECONDS = 0.25
+_AFTER_FAILURE_SECONDS = 1
+_logger = logging.getLogger("minutebook")
+
+
+async def keep_ticking(
+    name: str, tick: Callable[[], Awaitable[Sequence[BaseException] | None]]
+) -> None:
+    """What a tick fails to do is still due at the next. An outage is logged once."""
+    failing = False
+    while True:
+        try:
+            failures = await tick()
+        except Exception as error:
+            failures = [error]
+        if failures and not failing:
+            _logger.warning(f"{name}_postponed", extra=whereabouts(failures[0]))
+        failing = bool(failures)
+        await asyncio.sleep(_AFTER_FAILURE_SECONDS if failing else TICK_SECONDS)

@@ -1,0 +1,76 @@
+"""What runners keep saying, which is too frequent for the log: their leases and their offers."""
+
+from collections.abc import Callable, Sequence
+
+import orjson
+
+from minutebook.domain import limits
+from minutebook.domain.running import Harness
+from minutebook.domain.session.standing import LEASED
+from minutebook.store.database import Database
+
+_SECOND = 10**6
+_GRANT = """
+    INSERT INTO leases VALUES (?, ?)
+    ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at
+"""
+_LOST = """
+    SELECT digest FROM claims WHERE scope = ?
+    AND NOT EXISTS (SELECT 1 FROM leases WHERE id = digest AND expires_at > ?)
+"""
+_OFFER = """
+    INSERT INTO offers VALUES (?, ?, ?, ?)
+    ON CONFLICT (runner) DO UPDATE
+    SET (harnesses, expires_at) = (excluded.harnesses, excluded.expires_at)
+"""
+
+
+class Runners:
+    def __init__(self, database: Database, clock_micros: Callable[[], int]) -> None:
+        self._database = database
+        self._now = clock_micros
+
+    def grant(self, lease_id: str, seconds: int) -> None:
+        """Before the claim commits. If that fails, the row just expires."""
+        with self._database.write() as tx:
+            tx.execute("DELETE FROM leases WHERE expires_at < ?", [self._now()])
+            tx.execute(_GRANT, [lease_id, self._now() + seconds * _SECOND])
+
+    def renew(self, lease_id: str, seconds: int) -> bool:
+        """One that has expired stays so."""
+        with self._database.write() as tx:
+            now = self._now()
+            sql = "UPDATE leases SET expires_at = ? WHERE id = ? AND expires_at > ?"
+            return bool(tx.execute(sql, [now + seconds * _SECOND, lease_id, now]).rowcount)
+
+    def lost(self) -> list[str]:
+        return [lease_id for (lease_id,) in self._database.rows(_LOST, [LEASED, self._now()])]
+
+    def offer(
+        self, runner: str, tenant: str, harnesses: Sequence[Harness], *, online: bool
+    ) -> None:
+        """An offer is kept after its runner has gone, so that work can wait for its return."""
+        text = orjson.dumps([harness.model_dump() for harness in harnesses]).decode()
+        limits.OFFER_BYTES.check(len(text))
+        now = self._now()
+        with self._database.write() as tx:
+            tx.execute(
+                "DELETE FROM offers WHERE tenant = ? AND expires_at <= ?"
+                " AND (harnesses = ? OR expires_at < ?)",
+                [tenant, now, text, now - limits.OFFER_HOURS.value * 3600 * _SECOND],
+            )
+            expires_at = now + online * limits.OFFER_SECONDS.value * _SECOND
+            tx.execute(_OFFER, [runner, tenant, text, expires_at])
+
+    def harnesses(self, tenant: str) -> list[Harness]:
+        """By name, each distinct offer once. An offline one only if none of its name is later."""
+        sql = "SELECT harnesses, expires_at FROM offers WHERE tenant = ? ORDER BY expires_at DESC"
+        now = self._now()
+        found: list[Harness] = []
+        for text, expires_at in self._database.rows(sql, [tenant]):
+            for fields in orjson.loads(text):
+                harness = Harness.model_validate(fields | {"online": expires_at > now})
+                same = [other for other in found if other.name == harness.name]
+                if not same or (harness.online and harness not in same):
+                    found.append(harness)
+        return sorted(found, key=lambda harness: harness.name)
