@@ -181,14 +181,13 @@ class _Walk:
         return [copy for version, copy in copies if everything or version in gone]
 
     async def _session_and_subagents(self, root: str) -> None:
-        """The root goes first, then the deepest, whose claims are how its own would be found."""
         if not await self._erase(root):
             return
         reached = [root]
         for session_id in reached:
             children = await to_thread(self._subagents, session_id)
             reached += [child for child in children if child not in reached]
-        for session_id in reversed(reached):
+        for session_id in reached:
             await self._copies_of(session_id)
             await self._erase(session_id)
             await self._derived_from(session_id)
@@ -256,18 +255,7 @@ class _Walk:
         return self._log.session(self.caller, session_id, deleted=True)
 
     def _subagents(self, session_id: str) -> list[str]:
-        """A deleted one has given up its claim, but a fork or a hold may have kept its key."""
-        session, holders_in = self._load(session_id), self._log.recorder.holders_in
-        names = [name for name in (session.id, session.origin.key) if name]
-        children = [id_ for name in names for id_ in holders_in(lifecycle.subagents_of(name))]
-        for created in self._log.fetch((id_, 1) for id_ in holders_in(lifecycle.DELETED)).values():
-            origin = vars(created.facts)
-            if (
-                origin["relation"] == "subagent"
-                and (origin["parent_id"] or origin["parent_key"]) in names
-            ):
-                children.append(created.stream_id)
-        return children
+        return self._log.spawned(session_id, self._load(session_id).origin.key)
 
     def _continuations(self, session_id: str) -> list[Session]:
         clears = self._log.stream(session_id, types=[e.SessionCleared.type], sealed=False)

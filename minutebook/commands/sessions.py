@@ -51,7 +51,8 @@ class SessionCommands:
                 self._log.keys.forget(caller.owner)  # Its erasure may be what overtook this.
             naming = self._log.owner_naming(caller.owner)
             created = lifecycle.create(key.id, caller.owner, command, parent_id, naming)
-            keys = filter(None, map(naming.session_key, (command.key, command.parent_key)))
+            named = (command.key, "" if parent_id else command.parent_key)
+            keys = filter(None, map(naming.session_key, named))
             if self._log.recorder.holders([Claim(tombstones_of(caller.owner), k) for k in keys]):
                 raise errors.SessionErased
             pending.terms.guards += map(KeyAlive, filter(None, (caller.owner, command.parent_id)))

@@ -15,11 +15,12 @@ from minutebook.domain import limits
 from minutebook.domain.aggregates import Aggregate, fold
 from minutebook.domain.erasure import protecting
 from minutebook.domain.errors import BlobNotFound, ScheduleNotFound, SessionNotFound
-from minutebook.domain.events import Caller, Claim, Content, Event
+from minutebook.domain.events import Caller, Content, Event
 from minutebook.domain.messages import Blob
 from minutebook.domain.naming import Naming, OwnerNaming
 from minutebook.domain.schedule.state import Schedule
-from minutebook.domain.session.events import ContentRedacted
+from minutebook.domain.session.events import ContentRedacted, SessionDeleted
+from minutebook.domain.session.lifecycle import ever_below, ever_keyed
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import from_micros
 from minutebook.store.blobs import BlobStore, blob_id
@@ -114,14 +115,39 @@ class Log(Application[str]):
         """Where a legal hold that covers the session would have a claim."""
         spawners: dict[str, Session] = {}
         child = session
-        while child.origin.relation == "subagent":
-            by_key = Claim(child.owner, child.origin.parent_key or "")
-            parent_id = child.origin.parent_id or self.recorder.holders([by_key]).get(by_key)
-            parent = self.load(parent_id, fresh=False) if parent_id else None
-            if parent is None or parent.id in spawners:
-                break
+        while (parent := self.spawner(child)) and parent.id not in spawners:
             spawners[parent.id] = child = parent
         return protecting(session, spawners.values())
+
+    def spawner(self, child: Session) -> Session | None:
+        """A subagent's parent, even a deleted or erased one.
+
+        Where it names only a key, that is the first session to have the key in its lifetime.
+        """
+        origin = child.origin
+        if origin.relation != "subagent":
+            return None
+        if origin.parent_id:
+            return self.load(origin.parent_id, fresh=False)
+        ids = [child.id, *self._kin(ever_keyed(origin.parent_key or ""))]
+        born = {id_: self.recorder.select_events(id_, limit=1)[0].id for id_ in ids}
+        for parent in filter(None, map(self.load, sorted(ids[1:], key=born.__getitem__))):
+            deletions = self.backwards(parent.id, parent.version, [SessionDeleted.type])
+            if not parent.deleted or next(deletions).position > born[child.id]:
+                return parent
+        return None
+
+    def spawned(self, parent_id: str | None, key: str | None) -> list[str]:
+        """Every subagent that a session has had. With no id, those that wait for one of the key."""
+        children = self._kin(ever_below(parent_id)) if parent_id else []
+        for child in filter(None, map(self.load, self._kin(ever_below(key)) if key else ())):
+            parent = self.spawner(child)
+            if (parent.id if parent else None) == parent_id:
+                children.append(child.id)
+        return children
+
+    def _kin(self, scope: str) -> list[str]:
+        return [claim.digest for claim, _ in self.recorder.claims_in(scope)]
 
     def is_held(self, scopes: Iterable[str]) -> bool:
         return any(self.recorder.holders_in(scope, limit=1) for scope in scopes)

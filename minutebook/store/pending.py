@@ -7,6 +7,8 @@ from typing import Any
 
 from minutebook.domain.custody import retirement_of
 from minutebook.domain.events import Caller, Change, Claim, Event, Facts
+from minutebook.domain.session.events import SessionCreated
+from minutebook.domain.session.lifecycle import kinship
 from minutebook.store.blobs import blob_id
 from minutebook.store.mapper import Draft
 from minutebook.store.sealing import Key, KeyWrapper
@@ -26,6 +28,8 @@ class Pending:
         self.terms.new_keys = [*self.terms.new_keys, wrapped]
         self.terms.guards.append(Unclaimed(retirement_of(wrapped.master_id)))
         self._add(key, 1, change, key.commitment)
+        if isinstance(change.facts, SessionCreated):
+            self.terms.claims += [(claim, claim.scope) for claim in kinship(key.id, change.facts)]
 
     def extend(self, key: Key, version: int, changes: Iterable[Change]) -> None:
         """Continue the key's stream, which must still be at `version` when this commits."""

@@ -21,6 +21,21 @@ def subagents_of(id_or_key: str) -> str:
     return f"subagents:{id_or_key}"
 
 
+def ever_below(id_or_key: str) -> str:
+    return f"ever-below:{id_or_key}"
+
+
+def ever_keyed(key: str) -> str:
+    return f"ever-keyed:{key}"
+
+
+def kinship(session_id: str, origin: e.SessionCreated) -> list[Claim]:
+    """Claims that are never given up, so holds and erasures reach past a session that is gone."""
+    parent = origin.relation == "subagent" and (origin.parent_id or origin.parent_key)
+    scopes = [parent and ever_below(parent), origin.key and ever_keyed(origin.key)]
+    return [Claim(scope, session_id) for scope in scopes if scope]
+
+
 def check_version(session: Session, expected: int | None) -> None:
     if expected is not None and expected != session.version:
         raise errors.VersionConflict(expected_version=expected, current_version=session.version)

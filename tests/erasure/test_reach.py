@@ -1,0 +1,52 @@
+"""How far holds, erasures and redactions reach, and where they stop."""
+
+import pytest
+
+from tests.api.calls import texts
+from tests.erasure.test_erasing import survivors
+from tests.projections.entries import session_with, user
+
+
+@pytest.mark.parametrize("deleted", ["root", "mid"])
+def test_a_hold_reaches_a_subagent_that_names_a_deleted_parent_by_key(book, deleted):
+    ids = {
+        key: session_with(book, user(key), key=key, parent_key=parent)
+        for key, parent in (("root", ""), ("leaf", "mid"), ("mid", "root"))
+    }
+    book.place_hold("Matter 7", session_id=ids["root"])
+
+    book.delete_session(ids[deleted])
+
+    assert [texts(book, id_) for id_ in ids.values()] == [["root"], ["leaf"], ["mid"]]
+
+
+def test_erasing_again_after_a_release_reaches_below_what_is_erased(book):
+    root = session_with(book)
+    leaf = session_with(book, user("marmot"), parent_id=session_with(book, parent_id=root))
+    hold = book.place_hold("Matter 7", session_id=leaf)
+    assert survivors(book.erase_session(root)) == {leaf: "held"}
+    book.release_hold(hold.id)
+
+    assert (book.erase_session(root).sessions, texts(book, leaf)) == (1, [""])
+
+
+def test_an_erasure_reaches_below_a_deleted_subagent(book):
+    mid = session_with(book, parent_id=(root := session_with(book)))
+    fork = book.fork_session(session_with(book, user("marmot"), parent_id=mid)).id
+    book.delete_session(mid)
+
+    assert (survivors(book.erase_session(root)), texts(book, fork)) == (
+        {fork: "own_messages"},
+        [""],
+    )
+
+
+def test_erasing_a_deleted_session_spares_the_family_that_now_has_its_key(book):
+    book.delete_session(old := session_with(book, key="k"))
+    child = session_with(book, user("child"), parent_key="k")
+    new = session_with(book, user("new"), key="k")
+
+    book.erase_session(old)
+
+    assert (texts(book, new), texts(book, child)) == (["new"], ["child"])
+    assert book.create_session(parent_key="k").parent_id == new
