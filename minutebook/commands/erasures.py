@@ -166,6 +166,25 @@ class _Walk:
         if await self._redact(session_id, version) and await to_thread(shared):
             self._survivors[session_id] = "blob_shared"
         await self._derived_from(session_id)
+        if self._survivors.get(session_id) != "held":
+            await self._settings_from(session_id, version)
+
+    async def _settings_from(self, source: str, version: int) -> None:
+        """Redact the first event of each successor or fork that copied from this one."""
+        waiting = await to_thread(self._heirs, source, version)
+        for heir in waiting:
+            if await self._redact(heir, 1):
+                waiting += await to_thread(self._heirs, heir, 1)
+
+    def _heirs(self, source: str, version: int) -> list[str]:
+        parent, heirs = self._load(source), []
+        for child in filter(rules.copies_from_parent, self._continuations(source)):
+            [first], fork = self._log.page(child.id, 0, 1), child.forked_from
+            cleared = self._log.recorder.version_at(source, position=first.position)
+            then = self._log.as_of(parent, fork.version if fork else cleared)
+            if version in rules.copied_versions(then, self._log.open(first)):
+                heirs.append(child.id)
+        return heirs
 
     async def _derived_from(self, source: str) -> None:
         """Redact the messages that the server made from what is now gone of a session."""

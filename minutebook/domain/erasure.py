@@ -67,6 +67,12 @@ def copies_from_parent(session: Session) -> bool:
     return origin.relation == "successor" or (origin.relation == "fork" and aliased)
 
 
+def copied_versions(parent: Session, copy: Content | None) -> set[int]:
+    """Where the settings in a child's first event came from. If that is gone, wherever they may."""
+    sources = {"labels": parent.labels_version, "meta": parent.meta_version, "names": 1}
+    return {version for name, version in sources.items() if copy is None or getattr(copy, name)}
+
+
 def same_record(one: e.SourceRange, other: e.SourceRange) -> bool:
     """Whether two events were read from one line, or from two imports of one record."""
     same_line = (one.id, one.generation, one.start) == (other.id, other.generation, other.start)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.api.calls import texts
 from tests.erasure.test_erasing import survivors
-from tests.projections.entries import session_with, user
+from tests.projections.entries import chunk, end, session_with, user
 
 
 @pytest.mark.parametrize("deleted", ["root", "mid"])
@@ -50,3 +50,32 @@ def test_erasing_a_deleted_session_spares_the_family_that_now_has_its_key(book):
 
     assert (texts(book, new), texts(book, child)) == (["new"], ["child"])
     assert book.create_session(parent_key="k").parent_id == new
+
+
+def test_redacting_settings_reaches_the_successors_that_copied_them(book):
+    session = session_with(book, labels={"a": "marmot"})
+    first = book.clear_session(session).id
+    second = book.clear_session(first).id
+    updated = book.update_session(session, labels={"a": "badger"}).version
+    later = book.clear_session(session).id
+
+    book.redact(session, 1)
+    labels = [book.get_session(id_).labels for id_ in (first, second, later)]
+    assert labels == [{}, {}, {"a": "badger"}]
+
+    book.redact(session, updated)
+    assert book.get_session(later).labels == {}
+
+
+def test_a_message_that_is_redacted_as_it_streams_takes_no_more_words(book):
+    session = session_with(book, chunk("marmot "), chunk("kept ", "other"))
+    book.redact(session, 2)
+
+    book.append(session, [chunk("badger")])
+    book.append(session, [chunk("badger"), chunk("too", "other"), end(), end("other")])
+
+    assert [(m.text, m.streaming) for m in book.transcript(session)] == [
+        ("", False),
+        ("kept too", False),
+    ]
+    assert "badger" not in str([*book.events(session), *book.search("badger")])

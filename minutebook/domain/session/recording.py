@@ -280,6 +280,8 @@ class _Batch(Deciding):
     def _output_chunk(self, entry: n.OutputChunk) -> None:
         message_id = self.naming.message_id(entry.message_id)
         output = self.session.outputs.get(message_id)
+        if output and output.redacted:
+            return  # Dropped and not refused, since its writer knows nothing of the redaction.
         size = len(entry.text.encode())
         limits.OUTPUT_BYTES.check(size + (output.size if output else 0))
         content = e.TextContent(text=entry.text, names=self.naming.spelled(entry.model))

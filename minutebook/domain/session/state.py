@@ -15,7 +15,7 @@ from minutebook.domain.values import Model
 State = Literal["idle", "queued", "running", "awaiting", "completed", "failed", "cancelled"]
 Fields = dict[str, Any]
 
-SHAPE = 2
+SHAPE = 3
 """Raise this when `Session` or `evolve` changes: snapshots and the inventory are then redone."""
 
 
@@ -23,6 +23,7 @@ class OpenOutput(Model):
     started: int
     size: int
     spoken: bool
+    redacted: bool = False
 
 
 class Session(Model):
@@ -199,15 +200,22 @@ def _chunk(session: Session, facts: e.OutputStarted | e.OutputContinued, version
     speaks = facts.size > 0 and not facts.reasoning
     if speaks and not so_far.spoken:
         fields |= _spoken(session, version)
-    output = OpenOutput(
-        started=so_far.started, size=so_far.size + facts.size, spoken=so_far.spoken or speaks
-    )
+    output = so_far.changed({"size": so_far.size + facts.size, "spoken": so_far.spoken or speaks})
     return fields | {"outputs": session.outputs | {facts.message_id: output}}
 
 
 def _output_closed(session: Session, facts: e.OutputClosed, _version: int) -> Fields:
     outputs = {id_: output for id_, output in session.outputs.items() if id_ != facts.message_id}
     return {"outputs": outputs, "stop_reason": facts.stop_reason or session.stop_reason}
+
+
+def _redacted(session: Session, facts: e.ContentRedacted, _version: int) -> Fields:
+    gone = {
+        id_: output.changed({"redacted": True})
+        for id_, output in session.outputs.items()
+        if output.started in facts.versions
+    }
+    return {"outputs": session.outputs | gone}
 
 
 def _usage(session: Session, facts: e.UsageRecorded, version: int) -> Fields:
@@ -257,6 +265,7 @@ _APPLY: dict[type[Facts], Callable[[Session, Any, int], Fields]] = {
     e.SourceAdvanced: _source_advanced,
     e.SessionCleared: lambda _session, facts, _version: {"successor_id": facts.successor_id},
     e.SessionDeleted: lambda *_: {"deleted": True},
+    e.ContentRedacted: _redacted,
     e.KeyDestroyed: lambda *_: {"key_destroyed": True},
 }
 
