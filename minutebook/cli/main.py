@@ -19,6 +19,7 @@ from minutebook.cli import (
     operating,
     reading,
     retention,
+    schedules,
     server,
     sessions,
 )
@@ -28,6 +29,7 @@ from minutebook.domain.errors import MinutebookError, from_os_error
 app = group("The system of record for AI-agent sessions.")
 app.command("import")(importing.import_files)
 app.add_typer(sessions.app, name="sessions")
+app.add_typer(schedules.app, name="schedules")
 app.command()(reading.search)
 app.command()(reading.events)
 app.command()(reading.watch)

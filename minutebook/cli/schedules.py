@@ -1,0 +1,5 @@
+"""`minutebook schedules ...`"""
+
+from minutebook.cli.common import group
+
+app = group("Start runs at set times.")
