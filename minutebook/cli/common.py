@@ -68,6 +68,15 @@ def client() -> "Client":
     return Client(options.server, home=options.home, latest=True)
 
 
+def runs_here() -> bool:
+    """Whether there is no server, so that nothing runs unless this process runs it."""
+    from minutebook.client.discovery import running_server
+    from minutebook.client.settings import ClientSettings
+
+    settings = ClientSettings.load(options.home, server=options.server)
+    return not (settings.server or running_server(settings.home))
+
+
 def interrupt_on_sigterm() -> None:
     """A command that runs until it is stopped ends for a service manager as it does for Ctrl-C."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)

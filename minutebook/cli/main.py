@@ -11,7 +11,9 @@ import typer
 from minutebook import __version__
 from minutebook.cli import (
     analytics,
+    approvals,
     audit,
+    controls,
     custody,
     erasing,
     identity,
@@ -19,6 +21,7 @@ from minutebook.cli import (
     operating,
     reading,
     retention,
+    running,
     schedules,
     server,
     sessions,
@@ -29,6 +32,16 @@ from minutebook.domain.errors import MinutebookError, from_os_error
 app = group("The system of record for AI-agent sessions.")
 app.command("import")(importing.import_files)
 app.add_typer(sessions.app, name="sessions")
+app.command()(running.run)
+app.add_typer(approvals.app, name="approvals")
+app.command()(running.harnesses)
+app.command()(running.runner)
+app.command()(running.acp)
+for control in (controls.steer, controls.retract, controls.cancel, controls.compact):
+    sessions.app.command()(control)
+sessions.app.command("set")(controls.configure)
+sessions.app.command()(controls.retry)
+sessions.app.command()(controls.close)
 app.add_typer(schedules.app, name="schedules")
 app.command()(reading.search)
 app.command()(reading.events)

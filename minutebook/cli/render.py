@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 from rich.cells import cell_len
 from rich.text import Text
 
+from minutebook.cli import terminal
+from minutebook.cli.common import options, runs_here
 from minutebook.cli.terminal import cell, console, counted, inert, local
 from minutebook.domain import messages as p
 from minutebook.wire.models import EventRecord, Message, SearchHit, SessionRow
+from minutebook.wire.running import RunReceipt
 
 SHORT_ID = 8
 _TITLE_COLUMNS = 30
@@ -41,15 +44,18 @@ def sessions(rows: Sequence[SessionRow]) -> Text:
         "ID": [row.id[:SHORT_ID] for row in rows],
         "UPDATED": [local(row.updated_at) for row in rows],
         "HARNESS": [cell(row.harness).plain[:16] for row in rows],
+        "BRANCH": [_checkout(row) for row in rows],
         "STATE": ["archived" if row.archived else row.state for row in rows],
         "MSGS": [str(row.message_count) for row in rows],
         "TOOLS": [str(row.tool_call_count) for row in rows],
         "TOKENS": [_tokens(row) for row in rows],
     }
     widths = {name: max(map(cell_len, [name, *values])) for name, values in columns.items()}
-    for name in ("TOOLS", "STATE", "TOKENS", "HARNESS"):
+    if not any(columns["BRANCH"]):
+        del widths["BRANCH"]
+    for name in ("TOOLS", "BRANCH", "STATE", "TOKENS", "HARNESS"):
         if console().width - sum(widths.values()) - 2 * len(widths) < _TITLE_COLUMNS:
-            del widths[name]
+            widths.pop(name, None)
 
     def padded(name: str, value: str) -> str:
         gap = " " * (widths[name] - cell_len(value))
@@ -70,6 +76,9 @@ def heading(row: SessionRow) -> Text:
     counts = [counted(row.message_count, "message"), counted(row.tool_call_count, "tool call")]
     if _tokens(row):
         counts.append(f"{_tokens(row)} tokens")
+    if chosen := row.choices:
+        at = " ".join(filter(None, [chosen.workspace, row.branch, (row.revision or "")[:10]]))
+        about += [f"{chosen.mode} mode", at]
     if row.parent_id:
         at = f" at version {row.forked_at_version}" if row.forked_at_version else ""
         counts.append(f"{row.relation} of {row.parent_id[:SHORT_ID]}{at}")
@@ -122,6 +131,26 @@ def event(record: EventRecord, *, with_session: bool) -> Text:
         "  " if said.strip() else "",
         cell(said[:_FOLDED_CHARS]),
     )
+
+
+def activity(record: EventRecord) -> Iterator[str]:
+    """A line for each tool call and result in a message's event."""
+    for part in (record.content or {}).get("parts", ()):
+        if "call_id" in part and part["type"].startswith("tool_"):
+            arrow = "→" if part["type"] == "tool_call" else "←"
+            label = _tool_label(arrow, part.get("name"), failed=part.get("failed", False))
+            yield f"{label}  {(part.get('arguments') or part.get('text') or '')[:_FOLDED_CHARS]}"
+
+
+def receipt(given: RunReceipt) -> None:
+    short = given.session_id[:SHORT_ID]
+    if options.json:
+        terminal.print_json(given)
+        return
+    about = [f"session {short}", given.state, given.run_id, given.steer_id]
+    terminal.say(" · ".join(filter(None, about)))
+    if given.state == "queued" and runs_here():
+        terminal.complain(f"No server is running; 'minutebook run --session {short}' runs it here.")
 
 
 def _facts(facts: dict[str, Any]) -> Iterator[str]:
@@ -216,6 +245,10 @@ def _folded(body: str) -> str:
     return (
         f"{kept} … ({counted(hidden, 'more character')}; --full shows them)" if hidden > 0 else kept
     )
+
+
+def _checkout(row: SessionRow) -> str:
+    return f"{cell(row.branch).plain[:24]}@{row.revision[:7]}" if row.revision else ""
 
 
 def _tokens(row: SessionRow) -> str:

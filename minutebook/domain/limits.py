@@ -152,6 +152,7 @@ FRAME_BYTES = Limit("frame_bytes", 32 * MIB, "One line from an agent", "`agent_f
 AGENT_BYTES = Limit("agent_bytes", 256 * MIB, "An agent's output in one run", "`agent_flooded`")
 AGENT_FRAMES = Limit("agent_frames", 500_000, "An agent's lines in one run", "`agent_flooded`")
 STRAY_LINES = Limit("stray_lines", 20, "Lines in one run that are not ACP", "`agent_garbled`")
+SPOOL_BYTES = Limit("spool_bytes", 1024 * MIB, "A home's spool", "The recorder warns of its loss")
 
 # Schedules.
 SCHEDULE_PROMPT_CHARS = Limit("schedule_prompt_chars", 20_000, "A schedule's prompt")

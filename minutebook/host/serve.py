@@ -25,6 +25,7 @@ from minutebook.host import home
 from minutebook.host.door import door
 from minutebook.host.metrics import Metrics
 from minutebook.host.readiness import Readiness
+from minutebook.host.runner import runner_role
 from minutebook.host.settings import Settings
 from minutebook.host.stack import running
 
@@ -71,6 +72,8 @@ async def _serve(settings: Settings) -> None:
             await exits.enter_async_context(
                 _announced(settings.home, tls, token=token, **addresses)
             )
+        if "runner" in settings.roles and (settings.harnesses or settings.roles == ["runner"]):
+            await exits.enter_async_context(runner_role(stack, settings))
         _keep_collections_short()
         _logger.info(
             "ready",

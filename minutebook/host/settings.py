@@ -11,6 +11,7 @@ from minutebook.client.kafka_settings import TOPIC_NAME, KafkaSettings
 from minutebook.domain.errors import InvalidArgument, Misconfigured
 from minutebook.domain.retention import Policy
 from minutebook.gateways.oidc_issuer import Issuer
+from minutebook.runner.settings import RunnerSettings
 
 if TYPE_CHECKING:
     from minutebook.gateways.tls import ServerTls
@@ -23,7 +24,7 @@ def _comma_separated(value: object) -> object:
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
 
 
-class Settings(KafkaSettings):
+class Settings(RunnerSettings, KafkaSettings):
     model_config = SettingsConfigDict(extra="forbid")
 
     grpc: str = Field(

@@ -1,0 +1,1 @@
+"""Drives and records agents over the Agent Client Protocol, through the client alone."""

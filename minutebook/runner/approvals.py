@@ -1,0 +1,132 @@
+"""The requests of a run's agent that wait for a person."""
+
+import asyncio
+from collections.abc import Callable
+
+from minutebook.client.asynchronous import AsyncClient
+from minutebook.domain import errors, limits
+from minutebook.domain.entries import Ask, AskEnd
+from minutebook.domain.running import Mode
+from minutebook.runner import asks
+from minutebook.runner.agent import AgentFailed
+from minutebook.runner.frames import Frame, Json, request_id
+from minutebook.runner.seat import Seat
+from minutebook.runner.tool_calls import Call
+from minutebook.wire.running import Orders, Ruling
+
+
+class Approvals:
+    def __init__(self, book: AsyncClient, seat: Seat, fail: Callable[[Exception], None]) -> None:
+        self.tasks: dict[asyncio.Task[None], Frame] = {}
+        self._book = book
+        self._seat = seat
+        self._fail = fail
+        self._open: dict[str, asyncio.Future[Ruling | None]] = {}
+        self._in_log: set[str] = set()
+        self._asked: dict[int | str | None, str] = {}
+        self._withdrawn: set[int | str | None] = set()
+        self._room = asyncio.Semaphore(limits.OPEN_INTERACTIONS.value // 2)
+        self._mode: Mode = "default"
+        self._closed = False
+
+    @property
+    def await_a_person(self) -> bool:
+        return any(not self._open[id_].done() for id_ in self._in_log)
+
+    def hear(self, frame: Frame) -> None:
+        """A request, or the notification that takes one back."""
+        if frame.method not in asks.UNANSWERED:
+            self._withdraw(request_id(frame.params.get("requestId")))
+            return
+        if len(self.tasks) >= limits.OPEN_CALLS.value:
+            raise AgentFailed("agent_flooded", "The agent asks too many things at once.")
+        if frame.method == asks.PERMISSION:
+            # Now, so that what is shown is what the agent had said when it asked.
+            call = self._seat.scribe.of(frame.session).asked_about(frame)
+            answering = self._permission(frame, call, asks.permission(call, frame.params))
+        else:
+            answering = self._form(frame)
+        self.tasks[task := asyncio.create_task(answering)] = frame
+        task.add_done_callback(self._done)
+
+    def rule(self, orders: Orders) -> None:
+        self._mode = orders.mode
+        for ruling in orders.rulings:
+            self._settle(ruling.interaction_id, ruling)
+
+    def close(self) -> None:
+        """From now on everything is answered as cancelled."""
+        self._closed = True
+        for id_ in self._open:
+            self._settle(id_, None)
+
+    async def withdraw_all(self) -> None:
+        """The agent has ended its turn without waiting."""
+        for request in self.tasks.values():
+            self._withdraw(request.id)
+        if self.tasks:
+            await asyncio.wait(self.tasks)
+
+    def _withdraw(self, id_: int | str | None) -> None:
+        if any(request.id == id_ for request in self.tasks.values()):
+            self._withdrawn.add(id_)
+            self._settle(self._asked.get(id_, ""), None)
+
+    def _settle(self, ask_id: str, ruling: Ruling | None) -> None:
+        if (waiting := self._open.get(ask_id)) and not waiting.done():
+            waiting.set_result(ruling)
+
+    def _done(self, task: asyncio.Task[None]) -> None:
+        request = self.tasks.pop(task)
+        self._asked.pop(request.id, None)
+        self._withdrawn.discard(request.id)
+        if not task.cancelled() and isinstance(failure := task.exception(), Exception):
+            self._fail(failure)
+
+    async def _permission(self, request: Frame, call: Call, ask: Ask) -> None:
+        ruling = await self._ruling(request, ask)
+        call.denied = not ruling or ruling.verdict == "deny"
+        mode_id = self._seat.probed.modes.get(self._mode) if ask.kind == "plan" else None
+        answer = ruling and asks.selection(request.params, ruling.verdict, mode_id)
+        self._seat.agent.reply(request, answer or asks.UNANSWERED[request.method])
+
+    async def _form(self, request: Frame) -> None:
+        self._seat.agent.reply(request, await self._filled(request))
+
+    async def _filled(self, request: Frame) -> Json:
+        """A field at a time. Denying one that is optional leaves it out."""
+        content: Json = {}
+        for question in asks.questions(request.params):
+            if not (ruling := await self._ruling(request, question.ask)):
+                return asks.UNANSWERED[request.method]
+            value = None if ruling.verdict == "deny" else question.value(ruling.answer)
+            if value is None and (question.required or ruling.by == "expiry"):
+                return {"action": "decline"}
+            if value is not None:
+                content[question.field] = value
+        if not content:
+            return {"action": "decline"}
+        return {"action": "accept", "content": {k: v for k, v in content.items() if k}}
+
+    async def _ruling(self, request: Frame, ask: Ask) -> Ruling | None:
+        """A verdict is passed on only once the log has it as delivered, under this run's lease."""
+        async with self._room:
+            if self._closed or request.id in self._withdrawn:
+                return None
+            self._open[ask.id] = waiting = asyncio.get_running_loop().create_future()
+            self._asked[request.id] = ask.id
+            try:
+                await self._append(ask)
+                self._in_log.add(ask.id)
+                ruling: Ruling | None = await waiting
+                await self._append(AskEnd(id=ask.id, delivered=bool(ruling)))
+            except errors.InteractionNotOpen:
+                return None
+            finally:
+                del self._open[ask.id]
+                self._in_log.discard(ask.id)
+            return ruling
+
+    async def _append(self, entry: Ask | AskEnd) -> None:
+        await self._seat.flush()
+        await self._book.append(self._seat.session_id, entry, lease=self._seat.lease)

@@ -1,0 +1,215 @@
+"""Follows both sides of an editor's talk with its agent, and takes no part in it."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import PurePath
+
+from minutebook.domain import limits
+from minutebook.domain.entries import AskEnd, NewMessage, RunEnd
+from minutebook.runner import asks, frames
+from minutebook.runner.frames import Frame, Json, fields, identifier, name, objects, text
+from minutebook.runner.options import MODE, MODEL
+from minutebook.runner.scribe import Batch, Scribe, Target, outcome_of
+from minutebook.runner.spending import Spending
+from minutebook.runner.transcriber import Transcriber
+
+_OPENING = ("session/new", "session/fork")
+_REOPENING = ("session/load", "session/resume")
+_EARLY_FRAMES = 64
+_SESSIONS = 1024
+_REQUESTS = 4096
+
+Awaiting = dict[int | str | None, Callable[[Json], None]]
+"""By a request's id, what to do with its response."""
+
+
+@dataclass
+class _Session:
+    transcriber: Transcriber = field(default_factory=Transcriber)
+    project: str = ""
+    scribe: Scribe | None = None
+    """None until the first prompt, since editors open many sessions that nobody uses."""
+    early: deque[Frame] = field(default_factory=lambda: deque(maxlen=_EARLY_FRAMES))
+    replaying: bool = False
+    prompts: int = 0
+
+
+class Eavesdropper:
+    def __init__(self, harness: str | None, otherwise: str | None) -> None:
+        """Without `harness`, it is the name that the agent gives itself, or else `otherwise`."""
+        self._named = harness
+        self._harness = harness or otherwise
+        self._sessions: dict[str, _Session] = {}
+        self._of_editor: Awaiting = {}
+        self._of_agent: Awaiting = {}
+
+    @property
+    def is_heavy(self) -> bool:
+        return any(scribe.is_heavy for scribe in self._scribes())
+
+    def take(self) -> list[Batch]:
+        """Each entry has its time, since it may be delivered much later."""
+        now = {"occurred_at": datetime.now(UTC)}
+        return [
+            batch.changed({"entries": [entry.changed(now) for entry in batch.entries]})
+            for scribe in self._scribes()
+            for batch in scribe.take()
+        ]
+
+    def from_editor(self, frame: Frame) -> None:
+        method = frame.method
+        if not method:
+            self._of_agent.pop(frame.id, _ignore)(frame.body)
+        elif method == "initialize":
+            _expect(self._of_editor, frame, self._greeted)
+        elif method in (*_OPENING, *_REOPENING):
+            # Their parameters are not kept: they hold the credentials of MCP servers.
+            if method in _REOPENING:
+                self._session(frame.session).replaying = True
+            _expect(self._of_editor, frame, lambda response: self._opened(frame, response))
+        elif method == "session/prompt":
+            self._prompt(frame)
+        elif frame.session:
+            session = self._session(frame.session)
+            _expect(self._of_editor, frame, lambda response: _changed(session, frame, response))
+            _hear(session, frame)
+
+    def from_agent(self, frame: Frame) -> None:
+        if not frame.method:
+            self._of_editor.pop(frame.id, _ignore)(frame.body)
+        elif frame.session:
+            session = self._session(frame.session)
+            if session.replaying and frame.update:
+                session.transcriber.options.learn(frame.update)
+            elif session.scribe and session.prompts and frame.method == asks.PERMISSION:
+                self._permission(session.scribe, frame)
+            elif session.scribe and session.prompts and frame.method == asks.QUESTION:
+                self._form(session.scribe, frame)
+            else:
+                _hear(session, frame)
+
+    def hang_up(self) -> None:
+        for session in self._sessions.values():
+            if scribe := session.scribe:
+                scribe.end_turn({})
+                if session.prompts:
+                    scribe.root.add(RunEnd(outcome="failed", stop_reason="agent_exited"))
+
+    def _scribes(self) -> list[Scribe]:
+        return [session.scribe for session in self._sessions.values() if session.scribe]
+
+    def _session(self, id_: str) -> _Session:
+        """A subagent's frames go to its parent's scribe."""
+        if id_ not in self._sessions:
+            for session in self._sessions.values():
+                if session.scribe and id_ in session.scribe.subagents:
+                    return session
+            if len(unused := [k for k, it in self._sessions.items() if not it.scribe]) >= _SESSIONS:
+                del self._sessions[unused[0]]
+            self._sessions[id_] = _Session()
+        return self._sessions[id_]
+
+    def _greeted(self, response: Json) -> None:
+        own = text(fields(fields(response.get("result")).get("agentInfo")).get("name"))
+        plain = identifier("-".join(own.lower().lstrip("@").split()))
+        self._harness = self._named or plain or self._harness
+
+    def _opened(self, request: Frame, response: Json) -> None:
+        if "result" not in response:
+            return
+        result, again = fields(response["result"]), request.method in _REOPENING
+        session = self._session(request.session if again else name(result.get("sessionId")))
+        session.project = name(PurePath(text(request.params.get("cwd"))).name)
+        session.transcriber.options.learn(result)
+        if request.method != "session/new" and not session.scribe:
+            session.transcriber.spending = Spending(None)
+
+    def _prompt(self, request: Frame) -> None:
+        session, id_ = self._session(request.session), request.session
+        session.replaying = False
+        if not (scribe := session.scribe):
+            target = Target(
+                key=f"acp:{self._harness}:{id_}",
+                harness=self._harness,
+                harness_session_id=id_,
+                project=session.project,
+            )
+            session.scribe = scribe = Scribe(target, session.transcriber)
+            while session.early:
+                scribe.hear(session.early.popleft())
+        if not session.prompts:
+            scribe.root.add(scribe.root.options.run_start(id_))
+        session.prompts += 1
+        parts = [frames.part_of(block) for block in objects(request.params.get("prompt"))]
+        most = limits.MESSAGE_PARTS.value // 4
+        for start in range(0, len(parts), most):
+            scribe.root.add(NewMessage(role="user", parts=parts[start : start + most]))
+        _expect(self._of_editor, request, lambda response: _answered(session, scribe, response))
+
+    def _permission(self, scribe: Scribe, request: Frame) -> None:
+        call = scribe.of(request.session).asked_about(request)
+        ask = asks.permission(call, request.params)
+
+        def answered(response: Json) -> None:
+            verdict = asks.verdict_of(request.params, fields(response.get("result")))
+            call.denied = verdict in (None, "deny")
+            scribe.root.add(AskEnd(id=ask.id, verdict=verdict))
+
+        scribe.root.add(ask)
+        _expect(self._of_agent, request, answered)
+
+    def _form(self, scribe: Scribe, request: Frame) -> None:
+        questions = asks.questions(request.params)
+
+        def answered(response: Json) -> None:
+            for question in questions:
+                scribe.root.add(question.ending(fields(response.get("result"))))
+
+        for question in questions:
+            scribe.root.add(question.ask)
+        _expect(self._of_agent, request, answered)
+
+
+def _expect(awaiting: Awaiting, request: Frame, then: Callable[[Json], None]) -> None:
+    if request.id is not None:
+        awaiting[request.id] = then
+    if len(awaiting) > _REQUESTS:
+        del awaiting[next(iter(awaiting))]
+
+
+def _ignore(_response: Json) -> None:
+    pass
+
+
+def _hear(session: _Session, frame: Frame) -> None:
+    if session.scribe:
+        session.scribe.hear(frame)
+    else:
+        session.early.append(frame)
+
+
+def _changed(session: _Session, request: Frame, response: Json) -> None:
+    if "result" in response:
+        options = session.transcriber.options
+        for category, key in (MODE, "modeId"), (MODEL, "modelId"):
+            if chosen := name(request.params.get(key)):
+                options.chose(category, chosen)
+        options.learn(fields(response["result"]))
+
+
+def _answered(session: _Session, scribe: Scribe, response: Json) -> None:
+    """Prompts that overlap, as an editor's queued messages do, make one run."""
+    session.prompts -= 1
+    result = fields(response.get("result"))
+    if session.prompts:
+        scribe.root.report_usage(result)
+        return
+    scribe.end_turn(result)
+    if (error := response.get("error")) is not None:
+        ending = RunEnd(outcome="failed", stop_reason="agent_error", error=frames.error_text(error))
+    else:
+        reason = identifier(result.get("stopReason"))
+        ending = RunEnd(outcome=outcome_of(reason), stop_reason=reason)
+    scribe.root.add(ending)

@@ -1,0 +1,83 @@
+"""Stands between a runner and an agent, so that nothing the agent starts outlives either.
+
+Usage: `python keeper.py LIFELINE COMMAND...`. The runner holds the other end of the pipe
+LIFELINE, which the system closes however the runner dies. This file is run on its own, once for
+each agent, and so imports little and nothing of the package.
+"""
+
+import ctypes
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+
+_PR_SET_CHILD_SUBREAPER = 36
+_GRACE_SECONDS = 1.0
+_NOT_STARTED = 127
+
+
+def keep(lifeline: int, command: list[str]) -> int:
+    """The agent's exit status, as a shell would give it."""
+    if sys.platform == "linux":
+        # A process that leaves the agent's group and loses its parent then becomes our child.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    os.set_inheritable(lifeline, False)
+    signals, ring = os.pipe()
+    os.set_blocking(ring, False)
+    signal.set_wakeup_fd(ring)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    try:
+        agent = os.posix_spawnp(
+            command[0], command, os.environ, setpgroup=0, setsigdef=[signal.SIGPIPE]
+        )
+    except OSError as error:
+        print(f"{command[0]}: {error.strerror}", file=sys.stderr)
+        return _NOT_STARTED
+    os.closerange(0, 2)
+    statuses: dict[int, int] = {}
+    while agent not in statuses and lifeline not in select.select([lifeline, signals], [], [])[0]:
+        # A service manager may signal every process at once. When to stop is the runner's call.
+        os.read(signals, 512)
+        _reap(agent, statuses)
+    patience = time.monotonic() + _GRACE_SECONDS
+    _signal_all(agent, signal.SIGTERM)
+    while _reap(agent, statuses):
+        if time.monotonic() > patience:
+            _signal_all(agent, signal.SIGKILL)
+        time.sleep(0.01)
+    if sys.platform != "linux":
+        _signal_all(agent, signal.SIGKILL)
+    return 128 - statuses[agent] if statuses[agent] < 0 else statuses[agent]
+
+
+def _reap(agent: int, statuses: dict[int, int]) -> bool:
+    """Whether any child is left."""
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == agent:
+                statuses[agent] = os.waitstatus_to_exitcode(ended[1])
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _signal_all(agent: int, number: int) -> None:
+    for target in (-agent, *_children()):
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(target, number)
+
+
+def _children() -> list[int]:
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
+        with suppress(OSError), open(f"/proc/{name}/stat", "rb") as stat:
+            if stat.read().rpartition(b")")[2].split()[1:2] == [b"%d" % os.getpid()]:
+                found.append(int(name))
+    return found
+
+
+if __name__ == "__main__":
+    sys.exit(keep(int(sys.argv[1]), sys.argv[2:]))

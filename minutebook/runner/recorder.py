@@ -1,0 +1,154 @@
+"""Stands between an editor and its agent. The bytes pass unchanged, whatever befalls the record."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, cast
+
+from minutebook.client.asynchronous import AsyncClient
+from minutebook.domain import errors, limits
+from minutebook.runner import frames
+from minutebook.runner.eavesdropping import Eavesdropper
+from minutebook.runner.frames import Frame
+from minutebook.runner.run import FLUSH_SECONDS
+from minutebook.runner.scribe import Batch
+from minutebook.runner.spool import Spool
+from minutebook.runner.writer import Writer
+
+_PIPE_BYTES = 64 * limits.KIB
+_RETRY_SECONDS = 2
+_LAST_OUTPUT_SECONDS = 2
+_LAST_DELIVERY_SECONDS = 5
+_UNSPOOLED_BATCHES = 1000
+
+
+class Recorder:
+    def __init__(
+        self, book: AsyncClient, spool: Spool, harness: str | None, warn: Callable[[str], None]
+    ) -> None:
+        self._writer = Writer(book)
+        self._spool = spool
+        self._harness = harness
+        self._warn = warn
+        self._warned: set[str] = set()
+        self._listening = threading.RLock()
+        self._unspooled: list[Batch] = []
+        self._spooled = threading.Event()
+        self._eavesdropper: Eavesdropper
+
+    async def run(self, command: Sequence[str]) -> int:
+        """On this process's standard streams. Returns the agent's exit status."""
+        self._eavesdropper = ears = Eavesdropper(
+            self._harness, frames.identifier(Path(command[0]).name)
+        )
+        # With the token, the agent could erase its own record.
+        env = {name: value for name, value in os.environ.items() if name != "MINUTEBOOK_TOKEN"}
+        pipe = subprocess.PIPE
+        agent = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, env=env)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, agent.send_signal, number)
+        to_agent, from_agent = cast(list[IO[bytes]], [agent.stdin, agent.stdout])
+
+        def inward() -> None:
+            self._pass(0, to_agent.fileno(), ears.from_editor, ahead=True)
+            to_agent.close()
+
+        def outward() -> None:
+            self._pass(from_agent.fileno(), 1, ears.from_agent, ahead=False)
+            from_agent.close()
+
+        threads = [threading.Thread(target=side, daemon=True) for side in (inward, outward)]
+        for thread in threads:
+            thread.start()
+        chores = [asyncio.create_task(each) for each in (self._keep_saving(), self._keep_sending())]
+        status = await asyncio.to_thread(agent.wait)
+        # A process that the agent left behind may hold its output open.
+        await asyncio.to_thread(threads[1].join, _LAST_OUTPUT_SECONDS)
+        for chore in chores:
+            chore.cancel()
+        await asyncio.gather(*chores, return_exceptions=True)
+        with self._listening:
+            ears.hang_up()
+            self._save()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._send(), _LAST_DELIVERY_SECONDS)
+        if self._spool.waiting():
+            self._warn(
+                f"Part of the record waits in {self._spool.path}. "
+                "The next recorder delivers it, and so does 'minutebook acp --deliver'."
+            )
+        return 128 - status if status < 0 else status
+
+    def _pass(self, source: int, sink: int, hear: Callable[[Frame], None], *, ahead: bool) -> None:
+        """With `ahead`, a frame is on disk before it is passed on: a prompt, say, or a verdict."""
+        line, overlong = bytearray(), False
+        with suppress(OSError):
+            while data := os.read(source, _PIPE_BYTES):
+                for piece in data.splitlines(keepends=True):
+                    overlong = overlong or len(line) + len(piece) > limits.FRAME_BYTES.value
+                    line += b"" if overlong else piece
+                    if piece.endswith(b"\n"):
+                        self._note(None if overlong else bytes(line), hear)
+                        line, overlong = bytearray(), False
+                if ahead or self._eavesdropper.is_heavy:
+                    self._save()
+                rest = memoryview(data)
+                while rest:
+                    rest = rest[os.write(sink, rest) :]
+        self._note(None if overlong else bytes(line), hear)
+
+    def _note(self, line: bytes | None, hear: Callable[[Frame], None]) -> None:
+        if line is None:
+            self._warn_once("A frame is longer than frame_bytes, and is not recorded.")
+        elif frame := frames.parse(line):
+            try:
+                with self._listening:
+                    hear(frame)
+            except Exception as error:
+                self._warn_once(f"A frame could not be recorded: {errors.whereabouts(error)}")
+
+    def _save(self) -> None:
+        with self._listening:
+            self._unspooled += self._eavesdropper.take()
+            if not self._unspooled:
+                return
+            try:
+                self._spool.put(self._unspooled)
+            except errors.MinutebookError as error:
+                self._warn_once(f"{error} The record is held in memory for now.")
+                if len(self._unspooled) <= _UNSPOOLED_BATCHES:
+                    return
+                self._warn_once("The spool is still unusable, and part of the record is lost.")
+            self._unspooled = []
+            self._spooled.set()
+
+    async def _keep_saving(self) -> None:
+        while True:
+            await asyncio.sleep(FLUSH_SECONDS)
+            await asyncio.to_thread(self._save)
+
+    async def _keep_sending(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            self._spooled.clear()
+            sent, again_at = await self._send(), loop.time() + _RETRY_SECONDS
+            while loop.time() < again_at and not (sent and self._spooled.is_set()):
+                await asyncio.sleep(FLUSH_SECONDS / 2)
+
+    async def _send(self) -> bool:
+        try:
+            await self._spool.deliver(self._writer)
+        except errors.MinutebookError as error:
+            self._warn_once(f"Spooling, since the server answers {error.code}: {error}")
+            return False
+        return True
+
+    def _warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            self._warn(warning)

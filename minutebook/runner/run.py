@@ -1,0 +1,254 @@
+"""One run, from its claim to its end."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from minutebook.client.asynchronous import AsyncClient
+from minutebook.domain import errors
+from minutebook.domain.entries import Outcome
+from minutebook.domain.running import DEFAULT_LIMITS, Context
+from minutebook.runner import handover, workspaces
+from minutebook.runner.agent import AgentFailed
+from minutebook.runner.approvals import Approvals
+from minutebook.runner.frames import Json, blocks_of, identifier
+from minutebook.runner.scribe import outcome_of
+from minutebook.runner.seat import Seat
+from minutebook.runner.settings import RunnerSettings
+from minutebook.wire.models import Message
+from minutebook.wire.running import Assignment, Orders
+
+FLUSH_SECONDS = 0.1
+_FENCED = (errors.LeaseLost, errors.SessionNotFound, errors.SessionErased)
+_LAST_WRITE_SECONDS = 5
+_logger = logging.getLogger("minutebook")
+
+
+class Run:
+    """Three tasks attend the one that prompts: they renew the lease, obey, and write.
+
+    When any of them fails, the agent is gone before the run is said to have ended.
+    """
+
+    def __init__(
+        self,
+        book: AsyncClient,
+        settings: RunnerSettings,
+        folders: workspaces.Workspaces,
+        assignment: Assignment,
+        seat: Seat,
+    ) -> None:
+        self.seat = seat
+        self._book = book
+        self._settings = settings
+        self._folders = folders
+        self._assignment = assignment
+        self._session_id = assignment.session.id
+        self._orders = Orders(mode=assignment.choices.mode or "default")
+        self._ordered = asyncio.Event()
+        self._started = asyncio.Event()
+        self._failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+        self._checkout = (assignment.session.branch or "", assignment.session.revision)
+        self._folder: Path | None = None
+        self._finishing = False
+        self.approvals = Approvals(book, seat, self.fail)
+
+    def fail(self, failure: Exception) -> None:
+        if not self._failure.done():
+            self._failure.set_result(failure)
+
+    async def drive(self) -> None:
+        self.seat.lease = self._assignment.lease
+        self.seat.agent.renew_allowance()
+        renewing = self._attend(self._renew())
+        work = asyncio.create_task(self._converse())
+        tasks = [work, self._attend(self._obey()), self._attend(self._write())]
+        try:
+            ends: list[asyncio.Future[Any]] = [work, self._failure]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            if self._finishing:  # A poll may be the first to hear that the run has ended.
+                await asyncio.wait([work])
+            await _cancel(*tasks, *self.approvals.tasks)
+            if work.cancelled() or work.exception():
+                await self._give_up(
+                    self._failure.result() if work.cancelled() else work.exception()
+                )
+        finally:
+            await _cancel(renewing, *tasks, *self.approvals.tasks)
+            self.seat.lease = self.seat.on_request = None
+
+    def _attend(self, duty: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def done(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and isinstance(failure := task.exception(), Exception):
+                self.fail(failure)
+
+        (task := asyncio.create_task(duty)).add_done_callback(done)
+        return task
+
+    async def _converse(self) -> None:
+        before, prompt = await self._prepare(), self._assignment.prompt
+        while prompt:
+            blocks = before + await self._blocks(prompt)
+            if self._failure.done():
+                raise self._failure.result()
+            result: Json = {"stopReason": "cancelled"}
+            if not self._orders.stop:
+                self.seat.on_request, self.seat.run_id = (
+                    self.approvals.hear,
+                    self._assignment.run_id,
+                )
+                result = await self.seat.prompt(blocks)
+                self.seat.on_request = None
+            await self.approvals.withdraw_all()
+            self.seat.scribe.end_turn(result)
+            reason = identifier(result.get("stopReason"))
+            before = []
+            prompt = await self._finish(outcome_of(reason), reason, retryable=reason != "refusal")
+
+    async def _prepare(self) -> list[Json]:
+        """Returns what the agent has to be told before the prompt."""
+        it, seat = self._assignment, self.seat
+        self._folder = await self._folders.folder(it.choices.workspace, it.session)
+        context: Context = "native"
+        if not seat.id:
+            named = seat.probed.settings.mcp_servers
+            servers = [self._settings.mcp_servers[name].for_agent(name) for name in named]
+            context = await seat.open(it, self._folder, servers)
+        await seat.choose(it.choices)
+        if context == "native":
+            before = await handover.missed(self._book, self._session_id, it.unseen)
+        else:
+            before = await handover.history(self._book, self._session_id, it.context_version)
+        if it.cause == "compact" and (before or context != "native"):
+            said = "The agent does not hold all of this session yet. Prompt it once, then compact."
+            raise AgentFailed("unsupported", said, retryable=False)
+        start = seat.options.run_start(seat.id, context if before or it.agent_session_id else None)
+        await self._book.append(self._session_id, start, lease=it.lease)
+        await self._observe()
+        self._started.set()
+        return before
+
+    async def _blocks(self, prompt: list[Message]) -> list[Json]:
+        whole = await self._book.whole_messages(self._session_id, prompt)
+        if not (blocks := [block for message in whole for block in blocks_of(message.parts)]):
+            raise AgentFailed("redacted", "The prompt has been redacted.", retryable=False)
+        return blocks
+
+    async def _observe(self) -> None:
+        if self._folder and self._assignment.choices.workspace:
+            state = await workspaces.observe(self._folder)
+            if state and (state.branch, state.revision) != self._checkout:
+                self._checkout = (state.branch, state.revision)
+                self.seat.scribe.root.add(state)
+
+    async def _finish(self, outcome: Outcome, reason: str | None, **how: Any) -> list[Message]:
+        await self._observe()
+        await self.seat.flush()
+        lease, self._finishing = self._assignment.lease, True
+        steers = await self._book.finish_turn(
+            self._session_id, lease, outcome, stop_reason=reason, **how
+        )
+        self._finishing = False
+        return steers
+
+    async def _give_up(self, cause: BaseException | None) -> None:
+        self.seat.on_request = None
+        await self.seat.agent.stop()
+        self.seat.scribe.end_turn({})
+        if not isinstance(cause, _FENCED):
+            failure = cause if isinstance(cause, AgentFailed) else self._own_failure(cause)
+            ending = {"error": str(failure), "retryable": failure.retryable}
+            with suppress(errors.MinutebookError, TimeoutError):  # The lease then runs out.
+                async with asyncio.timeout(self._settings.lease_seconds):
+                    await self._finish("failed", failure.stop_reason, **ending)
+                    return
+        self.seat.forget_own_session()
+        with suppress(errors.MinutebookError, TimeoutError):
+            await asyncio.wait_for(self.seat.flush(), _LAST_WRITE_SECONDS)
+
+    def _own_failure(self, cause: BaseException | None) -> AgentFailed:
+        about = {"run_id": self._assignment.run_id, **errors.whereabouts(cause or Exception())}
+        _logger.error("run_failed", extra=about)
+        if isinstance(cause, OSError):
+            cause = errors.from_os_error(cause)
+        said = (
+            f"{cause.code}: {cause}"
+            if isinstance(cause, errors.MinutebookError)
+            else "See its log."
+        )
+        return AgentFailed("runner_failed", f"The runner failed. {said}")
+
+    async def _renew(self) -> None:
+        """Gives the run up by its own clock too, or the agent would work on unrecorded."""
+        loop, seconds = asyncio.get_running_loop(), self._settings.lease_seconds
+        expires_at = loop.time() + seconds
+        while True:
+            asked_at, after = loop.time(), self._orders.version
+            try:
+                async with asyncio.timeout_at(expires_at):
+                    orders = await self._poll(after)
+            except TimeoutError:
+                raise errors.LeaseLost from None
+            if orders:
+                expires_at = asked_at + seconds
+                if orders != self._orders:
+                    self._orders = orders
+                    self._ordered.set()
+
+    async def _poll(self, after: int) -> Orders | None:
+        try:
+            return await self._book.poll_run(self._session_id, self._assignment.lease, after=after)
+        except _FENCED:
+            raise
+        except errors.MinutebookError:
+            await asyncio.sleep(FLUSH_SECONDS)
+            return None
+
+    async def _obey(self) -> None:
+        seat, mode, stopped = self.seat, self._orders.mode, set[str]()
+        while not (orders := self._orders).stop:
+            if self._started.is_set():
+                if orders.mode != mode:
+                    await seat.set_mode(mode := orders.mode)
+                self.approvals.rule(orders)
+                for own_id, subagent in seat.scribe.subagents.items():
+                    id_ = seat.writer.ids.get(subagent.target.key, "")
+                    if id_ in orders.stopped_subagents and id_ not in stopped:
+                        stopped.add(id_)
+                        seat.agent.notify("session/cancel", {"sessionId": own_id})
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._ordered.wait(), 1)
+            self._ordered.clear()
+        if self._started.is_set():
+            seat.agent.notify("session/cancel", {"sessionId": seat.id})
+            self.approvals.close()
+            await asyncio.sleep(seat.probed.settings.stop_seconds)
+        raise AgentFailed(orders.stop or "cancelled", "")
+
+    async def _write(self) -> None:
+        seat, silence = self.seat, self.seat.probed.settings.silence_seconds
+        most_tokens = DEFAULT_LIMITS.under(self._assignment.choices.limits).tokens or 0
+        await self._started.wait()
+        while True:
+            await asyncio.sleep(FLUSH_SECONDS)
+            began = time.monotonic()
+            await seat.flush()
+            # The agent is not to blame for time in which it waited for a person, or for us.
+            seat.agent.heard_at += time.monotonic() - began
+            if self.approvals.tasks or not seat.on_request:
+                seat.agent.heard_at = time.monotonic()
+            if time.monotonic() - seat.agent.heard_at > silence:
+                raise seat.agent.failed("agent_hung", f"said nothing for {silence:g} s")
+            if seat.scribe.root.spending.growth > most_tokens:
+                said = "The context grew by more than the run's limit of tokens."
+                raise AgentFailed("token_limit", said, retryable=False)
+
+
+async def _cancel(*tasks: asyncio.Task[None]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,138 @@
+"""One session's agent, which stays for its next run: the process, its options and its record."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from minutebook.client.asynchronous import AsyncClient
+from minutebook.domain.running import Choices, Context, Mode, listed
+from minutebook.runner import asks
+from minutebook.runner.agent import Agent, AgentFailed, AgentRefused
+from minutebook.runner.frames import Frame, Json, name
+from minutebook.runner.options import EFFORT, MODE, MODEL, Options
+from minutebook.runner.probing import Probed, greet, resuming_method
+from minutebook.runner.scribe import Batch, Scribe, Target
+from minutebook.runner.spending import Spending
+from minutebook.runner.transcriber import Transcriber
+from minutebook.runner.writer import Writer
+from minutebook.wire.running import Assignment
+
+
+class Seat:
+    def __init__(self, book: AsyncClient, probed: Probed, first: Assignment) -> None:
+        session = first.session
+        self.session_id = session.id
+        self.probed = probed
+        self.options = Options()
+        self.agent = Agent(self._listen)
+        self.id = ""
+        """The agent's own for the session."""
+        self.run_id = ""
+        """The last that the agent was prompted in."""
+        self.idle_since = time.monotonic()
+        self.lease: int | None = None
+        self.on_request: Callable[[Frame], None] | None = None
+        """Set while the agent is answering a prompt."""
+        target = Target(
+            key=f"acp:{session.id}", harness=probed.harness.name, project=session.project or ""
+        )
+        self.scribe = Scribe(target, Transcriber(self.options))
+        self.writer = Writer(book, session.owner)
+        self.writer.ids[target.key] = session.id
+        self._replaying = False
+        self._unwritten: deque[Batch] = deque()
+        self._writing = asyncio.Lock()
+
+    def can_serve(self, assignment: Assignment) -> bool:
+        """Only if nothing has happened to the session that this agent does not know of."""
+        held = (assignment.agent_session_id, assignment.agent_run_id)
+        return not self.agent.failure and held == (self.id, self.run_id)
+
+    async def open(self, assignment: Assignment, folder: Path, servers: list[Json]) -> Context:
+        """Start the agent, in its own earlier session if it can and still has that."""
+        settings, opened = self.probed.settings, None
+        method = resuming_method(await greet(self.agent, settings, folder))
+        where = {"cwd": str(folder), "mcpServers": servers}
+        if method and assignment.agent_session_id:
+            self.id, self._replaying = assignment.agent_session_id, True
+            with suppress(AgentRefused):
+                opened = await self.call(method, where)
+        if is_native := opened is not None:
+            self.scribe.root.spending = Spending(assignment.agent_cost_usd)
+        else:
+            opened = await self.agent.call("session/new", where, settings.start_seconds)
+            self.id, self._replaying = name(opened.get("sessionId")), False
+            if not self.id:
+                raise AgentFailed("agent_error", "The agent gave its session no id.")
+        self.options.learn(opened or {})
+        self.scribe.target = self.scribe.target.changed({"harness_session_id": self.id})
+        return "native" if is_native else "handover"
+
+    async def call(self, method: str, params: Json) -> Json:
+        seconds = self.probed.settings.start_seconds
+        return await self.agent.call(method, {"sessionId": self.id, **params}, seconds)
+
+    async def prompt(self, blocks: list[Json]) -> Json:
+        self._replaying = False
+        return await self.agent.call("session/prompt", {"sessionId": self.id, "prompt": blocks})
+
+    async def choose(self, choices: Choices) -> None:
+        """What is not chosen goes back to the agent's default, where that is still on offer."""
+        for category, chosen in (MODEL, choices.model), (EFFORT, choices.reasoning_effort):
+            usual = self.probed.defaults[category].current
+            if chosen or usual in self.options[category].values:
+                await self._select(category, chosen or usual)
+        await self.set_mode(choices.mode or "default")
+
+    async def set_mode(self, mode: Mode) -> None:
+        if mode not in self.probed.modes:
+            raise AgentFailed("unsupported", f"The agent has no {mode} mode.", retryable=False)
+        if mode_id := self.probed.modes[mode]:
+            await self._select(MODE, mode_id)
+
+    async def flush(self) -> None:
+        """A batch stays until it is acknowledged, so this may be cancelled at any point."""
+        async with self._writing:
+            self._unwritten += self.scribe.take()
+            while self._unwritten:
+                await self.writer.write(self._unwritten[0], self.lease)
+                self._unwritten.popleft()
+
+    def forget_own_session(self) -> None:
+        """After a lost lease, only the subagents' sessions can still be written to."""
+        batches = [*self._unwritten, *self.scribe.take()]
+        self._unwritten = deque(it for it in batches if it.target.parent and not it.link)
+
+    async def _select(self, category: str, value: str) -> None:
+        if not self.options[category].values:  # A resumed session need not say them again.
+            self.options.assume(category, self.probed.defaults)
+        selector = self.options[category]
+        if value == selector.current:
+            return
+        if value not in selector.values:
+            said = f"The agent has no {category} {value!r}; it has {listed(selector.values)}."
+            raise AgentFailed("unsupported", said, retryable=False)
+        answer = await self.call(*self.options.request(category, value))
+        self.options.chose(category, value)
+        self.options.learn(answer)
+
+    async def _listen(self, frame: Frame) -> None:
+        is_request = frame.id is not None
+        if self.on_request and (frame.method in asks.UNANSWERED and is_request):
+            self.on_request(frame)
+            return
+        if self.on_request and frame.method == "$/cancel_request":
+            self.on_request(frame)
+        elif is_request and frame.method in asks.UNANSWERED:
+            self.agent.reply(frame, asks.UNANSWERED[frame.method])
+        elif is_request:
+            self.agent.refuse(frame)
+        if self._replaying or not self.scribe.target.harness_session_id:
+            self.options.learn(frame.update)
+        if not (self._replaying and frame.update):
+            self.scribe.hear(frame)
+        if self.scribe.is_heavy:
+            await self.flush()

@@ -1,0 +1,76 @@
+"""Appends a scribe's batches. Writing one again stores nothing twice."""
+
+import hashlib
+from collections.abc import Sequence
+
+from minutebook.client.asynchronous import AsyncClient
+from minutebook.domain import errors, limits
+from minutebook.domain.entries import Entry, HarnessEvent, RunStart, SubagentLink
+from minutebook.domain.messages import OpaquePart
+from minutebook.runner.scribe import Batch, Target
+
+_OUT_OF_PLACE = (
+    errors.InvalidArgument,
+    errors.LimitExceeded,
+    errors.NoActiveRun,
+    errors.OutputNotOpen,
+)
+
+
+class Writer:
+    def __init__(self, book: AsyncClient, owner: str | None = None) -> None:
+        self.ids: dict[str, str] = {}
+        """The sessions, by their targets' keys."""
+        self._book = book
+        self._owner = owner
+
+    async def write(self, batch: Batch, lease: int | None = None) -> None:
+        """`lease` is that of the run in the topmost session."""
+        target, session_id = batch.target, await self._session(batch.target)
+        if target.parent and batch.link:
+            link = SubagentLink(
+                call_id=target.spawn_call_id, child_id=session_id, cancellable=batch.cancellable
+            )
+            await self._append(await self._session(target.parent), [link], batch.id, lease)
+        elif batch.entries:
+            await self._append(
+                session_id, batch.entries, batch.id, None if target.parent else lease
+            )
+
+    async def _session(self, target: Target) -> str:
+        if target.key not in self.ids:
+            key = target.key.encode(errors="replace")
+            is_long = len(key) > limits.NAME_CHARS.value
+            created = await self._book.create_session(
+                target.title,
+                key=hashlib.sha256(key).hexdigest() if is_long else target.key,
+                owner=self._owner,
+                parent_id=await self._session(target.parent) if target.parent else None,
+                spawn_call_id=target.spawn_call_id,
+                project=target.project,
+                runtime="acp",
+                harness=target.harness,
+                harness_session_id=target.harness_session_id,
+            )
+            self.ids[target.key] = created.id
+        return self.ids[target.key]
+
+    async def _append(
+        self, session_id: str, entries: Sequence[Entry], key: str, lease: int | None
+    ) -> None:
+        try:
+            await self._book.append(session_id, entries, idempotency_key=key, lease=lease)
+        except errors.RunActive:
+            if lease or not any(isinstance(entry, RunStart) for entry in entries):
+                raise
+            # Whoever recorded the last run died in it. This refuses too, if a runner drives it.
+            await self._book.end_run(session_id, "failed", stop_reason="interrupted")
+            await self._book.append(session_id, entries, idempotency_key=key)
+        except _OUT_OF_PLACE as refusal:
+            if len(entries) > 1:
+                for index, entry in enumerate(entries):
+                    await self._append(session_id, [entry], f"{key}.{index}", lease)
+                return
+            whole = OpaquePart(kind=refusal.code, text=entries[0].model_dump_json())
+            kept = HarnessEvent(name="refused_entry", parts=[whole])
+            await self._book.append(session_id, kept, idempotency_key=f"{key}.kept", lease=lease)

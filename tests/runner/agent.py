@@ -1,0 +1,226 @@
+"""A small ACP agent, which does what the last block of its prompt begins with.
+
+With `--bare` it has no modes, models or commands, and cannot resume a session.
+"""
+
+import json
+import os
+import queue
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from pathlib import Path
+
+BARE = "--bare" in sys.argv
+STATE = Path.home() / "agent-sessions"
+OPTIONS = [
+    {"optionId": kind, "name": kind, "kind": kind}
+    for kind in ("allow_always", "allow_once", "reject_once")
+]
+writing = threading.Lock()
+answers = {}
+sessions = {}
+cancelled = set()
+
+
+def write(data):
+    with writing:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+def send(**frame):
+    write(json.dumps({"jsonrpc": "2.0", **frame}).encode() + b"\n")
+
+
+def request(method, **params):
+    answers[id_ := uuid.uuid4().hex] = answer = queue.Queue()
+    send(id=id_, method=method, params=params)
+    return answer.get()
+
+
+class Session:
+    def __init__(self, id_, params=None):
+        self.id, self.params, self.file = id_, params, STATE / id_
+        self.heard = json.loads(self.file.read_text()) if self.file.exists() else []
+        self.mode, self.chosen = "ask", {"model": "acme/small", "thought_level": "low"}
+        sessions[id_] = self
+
+    def state(self):
+        values = {"model": ["acme/small", "acme/large"], "thought_level": ["low", "high"]}
+        modes = [{"id": id_, "name": id_} for id_ in ("ask", "plan", "acceptEdits")]
+        options = [
+            {"id": key, "category": key, "currentValue": value, "type": "select"}
+            | {"options": [{"value": each, "name": each} for each in values[key]]}
+            for key, value in self.chosen.items()
+        ]
+        rich = {"modes": {"currentModeId": self.mode, "availableModes": modes}}
+        return {} if BARE else rich | {"configOptions": options}
+
+    def update(self, kind, /, **fields):
+        update = {"sessionUpdate": kind, **fields}
+        send(method="session/update", params={"sessionId": self.id, "update": update})
+
+    def say(self, text):
+        self.update("agent_message_chunk", content={"type": "text", "text": text})
+
+    def permitted(self, options=OPTIONS, **call):
+        asked = {"sessionId": self.id, "toolCall": call, "options": options}
+        return request("session/request_permission", **asked)["outcome"].get("optionId", "")
+
+    def prompt(self, blocks):
+        cancelled.discard(self.id)
+        self.heard.append(blocks)
+        STATE.mkdir(exist_ok=True)
+        self.file.write_text(json.dumps(self.heard))
+        said = [block["text"] for block in blocks if block["type"] == "text"][-1]
+        if "now approved" in said:
+            said = re.search(r"touch \w+", said)[0]
+        verb, _, rest = said.partition(" ")
+        getattr(self, f"do_{verb.strip('/')}", self.greet)(rest)
+        usage = {"inputTokens": 100, "outputTokens": 7, "totalTokens": 107}
+        return {"stopReason": "cancelled" if self.id in cancelled else "end_turn", "usage": usage}
+
+    def greet(self, _):
+        for word in ("Hello ", "from ", "the model."):
+            self.say(word)
+            time.sleep(0.11)
+
+    def do_touch(self, names):
+        for name in names.split():
+            call = {"toolCallId": uuid.uuid4().hex}
+            self.update("tool_call", **call, title="touch", kind="execute")
+            chosen = self.permitted(**call, title=f"touch {name}", rawInput={"name": name})
+            if chosen.startswith("allow"):
+                Path(self.params["cwd"], name).touch()
+                self.update("tool_call_update", **call, status="completed", rawOutput=chosen)
+        self.say("Done.")
+
+    def do_work(self, how):
+        for _ in range(1000):
+            call = {"toolCallId": uuid.uuid4().hex, "name": "step"}
+            self.update("tool_call", **call, title="Step", status="in_progress")
+            time.sleep(60 if how == "slowly" else 0.02)
+            self.update("tool_call_update", **call, status=how or "completed")
+            if self.id in cancelled:
+                return
+
+    def do_ramble(self, how):
+        while how == "deafly" or self.id not in cancelled:
+            self.say("and on ")
+            time.sleep(0.02)
+
+    def do_wait(self, name):
+        self.say("Waiting.")
+        while not Path(name).exists() and self.id not in cancelled:
+            time.sleep(0.01)
+
+    def do_recall(self, _):
+        self.say(" ".join(re.findall(r"magic-\w+", json.dumps(self.heard))) or "Nothing")
+
+    def do_tell(self, _):
+        about = {"pid": os.getpid(), "env": dict(os.environ), "mode": self.mode, **self.chosen}
+        self.say(json.dumps({**about, **self.params, "cwd": os.getcwd(), "heard": self.heard}))
+
+    def do_plan(self, _):
+        plan = [{"type": "content", "content": {"type": "text", "text": "1. Do it"}}]
+        call = {"toolCallId": "p", "title": "Ready?", "kind": "switch_mode", "content": plan}
+        chosen = self.permitted(**call)
+        self.update("tool_call_update", toolCallId="p", status="completed")
+        self.say(f"{chosen} in {self.mode}")
+
+    def do_ask(self, schema):
+        form = {"mode": "form", "message": "Tell me", "requestedSchema": json.loads(schema)}
+        self.say(json.dumps(request("elicitation/create", sessionId=self.id, **form)))
+
+    def do_delegate(self, task):
+        child = Session(f"child-{uuid.uuid4().hex}", self.params)
+        about = {"sessionId": child.id, "title": "Helper", "capabilities": {"cancel": {}}}
+        link = [{"type": "session", "sessionId": child.id}]
+        self.update("subagent_update", **about, state={"state": "running"})
+        self.update(
+            "tool_call", toolCallId="spawn", name="task", status="in_progress", content=link
+        )
+        ending = child.prompt([{"type": "text", "text": task}])
+        self.update("subagent_update", sessionId=child.id, state={"state": "idle", **ending})
+        self.update("tool_call_update", toolCallId="spawn", status="completed")
+        self.say("Delegated.")
+
+    def do_compact(self, _):
+        summary = [{"type": "text", "text": "In short."}]
+        self.update("compaction_update", compactionId="c", status="completed", summary=summary)
+
+    def do_emit(self, updates):
+        for update in json.loads(updates):
+            self.update(update.pop("sessionUpdate"), **update)
+        time.sleep(0.3)
+
+    def do_shell(self, command):
+        subprocess.run(command, shell=True, check=True, stdin=subprocess.DEVNULL, stdout=sys.stderr)
+
+    def do_misbehave(self, how):
+        stubborn = "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(600)"
+        daemon = subprocess.Popen([sys.executable, "-c", stubborn], start_new_session=True)
+        self.say(f"{os.getpid()} {daemon.pid}")
+        print("my last words", file=sys.stderr, flush=True)
+        if how == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if how == "error":
+            raise RuntimeError("the model is away")
+        while True:
+            if how == "garbage":
+                write(b"\xff not JSON\n[1]\n" + b"[" * 100_000 + b"\n")
+            elif how == "line":
+                write(b"x" * 2**20)
+            elif how == "flood":
+                self.say("y" * 2**16)
+            elif how == "stderr":
+                sys.stderr.write("z" * 2**16)
+            else:
+                time.sleep(1)
+
+
+def handle(method, params):
+    session = sessions.get(params.get("sessionId"))
+    if method == "initialize":
+        able = {"loadSession": True, "promptCapabilities": {"image": True}}
+        info = {"name": "Small Agent", "version": "1"}
+        return {"protocolVersion": 1, "agentCapabilities": {} if BARE else able, "agentInfo": info}
+    if method == "session/new":
+        session = Session(uuid.uuid4().hex, params)
+        commands = [] if BARE else [{"name": "compact", "description": "Shorten"}]
+        session.update("available_commands_update", availableCommands=commands)
+        return {"sessionId": session.id, **session.state()}
+    if method == "session/load":
+        (STATE / params["sessionId"]).stat()
+        session = Session(params["sessionId"], params)
+        session.say("replayed")
+    elif method == "session/set_mode":
+        session.mode = params["modeId"]
+    elif method == "session/set_config_option":
+        session.chosen[params["configId"]] = params["value"]
+    else:
+        return session.prompt(params["prompt"])
+    return session.state()
+
+
+def answer(frame):
+    try:
+        send(id=frame["id"], result=handle(frame["method"], frame["params"]))
+    except Exception as error:
+        send(id=frame["id"], error={"code": -32603, "message": str(error)})
+
+
+if __name__ == "__main__":
+    for frame in map(json.loads, sys.stdin.buffer):
+        if "method" not in frame:
+            answers.pop(frame["id"]).put(frame.get("result"))
+        elif frame["method"] == "session/cancel":
+            cancelled.add(frame["params"]["sessionId"])
+        else:
+            threading.Thread(target=answer, args=[frame], daemon=True).start()
+    os._exit(0)
