@@ -111,7 +111,7 @@ class RunCalls(Calls):
         *,
         answer: str = "",
         mode: Mode = "default",
-        **options: Unpack[o.Checked],
+        **options: Unpack[o.OfRun],
     ) -> m.RunReceipt:
         """`answer` is for a question, and `mode` is the one in which an approved plan goes on."""
         return await self._control(

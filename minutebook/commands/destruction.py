@@ -9,6 +9,7 @@ from minutebook.domain.identity import TokenCreated, TokenRevoked
 from minutebook.domain.schedule.events import ScheduleCreated, ScheduleDeleted
 from minutebook.domain.session import events as e
 from minutebook.domain.session.deciding import abandon
+from minutebook.domain.session.run_events import InteractionOpened
 from minutebook.domain.session.state import Session
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
@@ -95,7 +96,7 @@ def _parted(log: Log, session: Session, version: int) -> tuple[list[Event], set[
     [target] = log.stream(session.id, after=version - 1, up_to=version, sealed=False)
     if isinstance(target.facts, e.SourceAdvanced):
         raise errors.InvalidArgument("That event stands for a whole file; erase the session.")
-    first, source = vars(target.facts).get("started", version), vars(target.facts).get("source")
+    first, source = _first_said(target), vars(target.facts).get("source")
     before = {v for it in history(e.ContentRedacted.type) for v in vars(it.facts)["versions"]}
     gone: list[Event] = []
     kept_blobs: set[str] = set()
@@ -107,8 +108,23 @@ def _parted(log: Log, session: Session, version: int) -> tuple[list[Event], set[
         one_line = (
             isinstance(theirs, e.SourceRange) and source and rules.same_record(source, theirs)
         )
-        if one_line or facts.get("started", event.version) == first:
+        if one_line or _first_said(event) == first or _asks_about(event, target):
             gone.append(event)
         else:
             kept_blobs.update(event.blobs)
     return gone, kept_blobs
+
+
+def _first_said(event: Event) -> int:
+    """Where its words begin: at a streamed message's first chunk, or at a message's steer."""
+    facts = event.facts
+    if isinstance(facts, e.MessageAppended) and facts.derived_from and not facts.injected:
+        return facts.derived_from[0].version
+    return int(vars(facts).get("started", event.version))
+
+
+def _asks_about(event: Event, message: Event) -> bool:
+    """Whether it shows a person one of the message's tool calls."""
+    if not isinstance(event.facts, InteractionOpened) or event.run_id != message.run_id:
+        return False
+    return any(call.id == event.facts.call_id for call in vars(message.facts).get("calls", ()))

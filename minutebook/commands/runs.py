@@ -1,26 +1,29 @@
 """The commands of runs: those that people give, those of runners, and those that time gives."""
 
 from asyncio import to_thread
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from minutebook.commands.executor import Decision, Done, Executor
 from minutebook.commands.sessions import continuing, current, store_blobs
 from minutebook.domain import errors
 from minutebook.domain.bodies import Blobs, detach
-from minutebook.domain.events import Caller
+from minutebook.domain.events import Caller, Claim
 from minutebook.domain.running import Choices, offered_for
 from minutebook.domain.session import controls as c
 from minutebook.domain.session import events as e
 from minutebook.domain.session import interactions, runs, standing
 from minutebook.domain.session.commands import SessionCommand
 from minutebook.domain.session.deciding import Deciding
+from minutebook.domain.session.lifecycle import subagents_of
 from minutebook.domain.session.state import Session
 from minutebook.store.log import Log
 from minutebook.wire import running as m
 
 REAPER = "policy:reaper"
+_REAPER = Caller("", "", REAPER)
 _CANDIDATES = 8
 _DEADLINES = 256
 
@@ -64,7 +67,7 @@ class RunCommands:
         def rule(d: Deciding) -> None:
             again = command.choices.workspace == d.live.choices.workspace
             choices = self._offered(d, command.choices)
-            runs.configure(d, choices, unpin=again and bool(d.live.place))
+            runs.configure(d, choices, unpin=again and bool(d.live.place) and not d.live.run)
 
         return await self._control(caller, command, rule)
 
@@ -105,17 +108,17 @@ class RunCommands:
         waiting = await to_thread(
             self._log.recorder.first_claims, list(queues), _CANDIDATES, command.session_id
         )
+
+        def rule(queued: Claim, d: Deciding) -> None:
+            if queued in standing.standing(d.session):
+                seconds = command.lease_seconds
+                runs.claim(d, caller.actor, command.runner, seconds, queues[queued.scope])
+                if lease := standing.lease_id(d.session):
+                    self._log.runners.grant(lease, seconds)
+
         for queued, session_id in waiting:
-
-            def rule(d: Deciding, queued: object = queued, scope: str = queued.scope) -> None:
-                if queued in standing.standing(d.session):
-                    runs.claim(
-                        d, caller.actor, command.runner, command.lease_seconds, queues[scope]
-                    )
-                    lease = standing.lease_id(d.session.id, d.session.version)
-                    self._log.runners.grant(lease, command.lease_seconds)
-
-            if (done := await self._as_owner(caller, session_id, rule)) and done.events:
+            done = await self._as_owner(caller, session_id, partial(rule, queued))
+            if done and done.events and standing.lease_id(done.state):
                 return done.state
         return None
 
@@ -129,37 +132,64 @@ class RunCommands:
 
     # What time asks
 
-    async def reap(self) -> None:
-        """Fail the runs whose lease is lost, and act on the deadlines that have passed."""
-        for lease_id in await to_thread(self._log.runners.lost):
-            await self._lose(lease_id)
-        recorder, now = self._log.recorder, standing.at(self._log.now())
-        for _, session_id in await to_thread(
-            recorder.claims_in, standing.DEADLINES, _DEADLINES, before=now
-        ):
-            await self._as_owner(Caller("", "", REAPER), session_id, _meet_deadlines)
+    async def reap(self) -> list[Exception]:
+        """Fail the runs whose lease is lost, and act on the deadlines that have passed.
+
+        Returns the failures, so that one session's does not keep the others waiting.
+        """
+        lost = await to_thread(self._log.runners.lost)
+        now = standing.at(self._log.now())
+        due = await to_thread(
+            self._log.recorder.claims_in, standing.DEADLINES, _DEADLINES, before=now
+        )
+        work: list[Callable[[], Awaitable[None]]] = [partial(self._lose, id_) for id_ in lost]
+        work += [partial(self._meet_deadlines, session_id) for _, session_id in due]
+        failures = []
+        for each in work:
+            try:
+                await each()
+            except Exception as error:
+                failures.append(error)
+        return failures
 
     async def _lose(self, lease_id: str) -> None:
-        session_id, reaper = lease_id.partition("/")[0], Caller("", "", REAPER)
-
-        def is_lost(session: Session | None) -> bool:
-            run = session and session.live.run
-            return bool(run and standing.lease_id(session_id, run.lease) == lease_id)
-
         def rule(d: Deciding) -> None:
-            if is_lost(d.session):
+            if standing.lease_id(d.session) == lease_id:
                 said = "Its runner stopped renewing the lease."
                 runs.finish_turn(d, "failed", "lease_lost", error=said, retryable=True)
 
-        def end_subagent(d: Deciding) -> None:
-            if d.session.origin.parent_id == session_id and not d.live.run:
-                d.end_run("failed", "lease_lost")
+        session = await to_thread(self._log.load, lease_id.partition("/")[0])
+        if session and standing.lease_id(session) == lease_id:
+            # The subagents go first: once the run has ended, nothing would come back for them.
+            await self._end_subagents(session, "lease_lost")
+            await self._as_owner(_REAPER, session.id, rule)
+
+    async def _meet_deadlines(self, session_id: str) -> None:
+        def rule(d: Deciding) -> None:
+            interactions.expire(d)
+            runs.meet_deadline(d)
 
         session = await to_thread(self._log.load, session_id)
-        if session and session.live.run and is_lost(session):
-            for child_id in session.live.run.subagents:
-                await self._as_owner(reaper, child_id, end_subagent)
-            await self._as_owner(reaper, session_id, rule)
+        run = session.live.run if session else None
+        if session and run and run.stop_by and run.stop_by <= self._log.now():
+            await self._end_subagents(session, run.stopping)
+        await self._as_owner(_REAPER, session_id, rule)
+
+    async def _end_subagents(self, parent: Session, stop_reason: str | None) -> None:
+        """End what the run's runner was recording in its subagents' sessions, and in theirs."""
+
+        def rule(d: Deciding) -> None:
+            if not d.live.run:
+                d.end_run("failed", stop_reason)
+
+        def below(session_id: str) -> list[str]:
+            return self._log.recorder.holders_in(subagents_of(session_id))
+
+        linked = parent.live.run.subagents if parent.live.run else {}
+        family = [id_ for id_ in await to_thread(below, parent.id) if id_ in linked]
+        for child_id in family:
+            await self._as_owner(_REAPER, child_id, rule)
+            family += await to_thread(below, child_id)
 
     async def _as_owner(self, caller: Caller, session_id: str, rule: Rule) -> Done[Session] | None:
         """None if the session has gone meanwhile."""
@@ -204,8 +234,3 @@ class RunCommands:
         blobs = [part.blob for part in message.parts if part.blob]
         store_blobs(self._log, d.session, blobs, bodies)
         return e.MessageContent(parts=message.parts, preview=message.preview or None)
-
-
-def _meet_deadlines(d: Deciding) -> None:
-    interactions.expire(d)
-    runs.enforce_limits(d)

@@ -87,7 +87,7 @@ def check_supported(harness: Harness, choices: Choices, needs: Sequence[str] = (
         raise errors.HarnessUnavailable(f"The harness {harness.name} fails: {harness.problem}")
     asked: list[tuple[str, str | None, Sequence[str]]] = [
         ("workspace", choices.workspace, harness.workspaces),
-        ("mode", choices.mode, harness.modes),
+        ("mode", choices.mode, harness.modes or ["default"]),
         ("model", choices.model, harness.models),
         *(("capability", name, harness.capabilities) for name in needs),
     ]

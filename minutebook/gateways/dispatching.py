@@ -91,7 +91,7 @@ class Dispatching:
         session = self._log.session(caller, poll.session_id)
         run = runs.leased(session, caller.actor, poll.lease)
         seconds = run.claim.lease_seconds if run.claim else 0
-        if renew and not self._log.runners.renew(lease_id(session.id, run.lease), seconds):
+        if renew and not self._log.runners.renew(lease_id(session) or "", seconds):
             raise errors.LeaseLost
         answered = [it for it in session.live.interactions.values() if it.run_id == run.id]
         texts = self._log.contents((session.id, it.answer_version) for it in answered)
@@ -132,10 +132,10 @@ class Dispatching:
             "agent_session_id": row.harness_session_id or "",
             "agent_run_id": agent.run_id,
             "agent_cost_usd": max((session.usage.cost_usd or 0) - agent.cost_before, 0),
-            "unseen": self._messages(session, [v for v in agent.unseen if v < run.queued]),
+            "unseen": self._messages(session, [v for v in agent.unseen if v not in run.prompt]),
         }
         return assignment.changed(resumable)
 
     def _messages(self, session: Session, versions: Sequence[int]) -> list[Message]:
-        events = self._log.fetch((session.id, version) for version in versions).values()
-        return [message_at(self._log, event, session.version) for event in events]
+        events = self._log.fetch((session.id, version) for version in versions)
+        return [message_at(self._log, events[session.id, v], session.version) for v in versions]

@@ -80,12 +80,13 @@ class Running:
             inbox_of(caller.tenant), size + 1, after, before=f"{mine}~"
         )
         found: list[m.Interaction] = []
+        weight = 0
         for claim, session_id in claims:
-            weight = sum(len(it.model_dump_json()) for it in found if it.parts)
             if len(found) >= size or weight > limits.PAGE_BYTES.value:
                 return m.InteractionPage(interactions=found, next_page_token=after)
-            if waiting := self._log.load(session_id):
-                found += self._waiting(waiting)
+            rows = self._waiting(asking) if (asking := self._log.load(session_id)) else []
+            found += rows
+            weight += sum(len(row.model_dump_json()) for row in rows)
             after = claim.digest
         return m.InteractionPage(interactions=found, next_page_token=after * (len(claims) > size))
 

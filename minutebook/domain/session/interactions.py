@@ -40,10 +40,9 @@ def ask(
     if not d.session.run_id:
         raise errors.NoActiveRun
     limits.OPEN_INTERACTIONS.check(len(d.live.interactions) + 1)
-    run, bounds = d.live.run, d.live.choices.limits
-    seconds = bounds.approval_seconds if run and bounds else None
+    seconds = d.live.limits.approval_seconds if d.live.run else None
     shown = r.InteractionContent(parts=entry.parts, choices=entry.choices)
-    tool = next((part.name for part in entry.parts if isinstance(part, ToolCallPart)), "")
+    call = next((part for part in entry.parts if isinstance(part, ToolCallPart)), None)
     possible = ("deny", "allow_once", "allow_always")[: 3 if entry.kind == "permission" else 2]
     facts = r.InteractionOpened.model_validate(
         {
@@ -52,7 +51,8 @@ def ask(
             "digest": naming.for_stream("shown", entry.kind + shown.model_dump_json()),
             "subject": _subject(entry, naming),
             "verdicts": [v for v in possible if v == "deny" or v in (entry.verdicts or possible)],
-            "tool": naming.name(tool),
+            "tool": call and naming.name(call.name),
+            "call_id": call and naming.name(call.call_id),
             "expires_at": d.now + timedelta(seconds=seconds) if seconds else None,
         }
     )
@@ -64,22 +64,26 @@ def ask(
     asked = d.live.interactions[entry.id]
     if run.stopping:
         d.emit(r.InteractionClosed(interaction_id=entry.id))
-    elif always in claimed:
-        _give(d, asked, "allow_always", "remembered").actor = REMEMBERED
+    elif always in claimed and facts.verdicts != ["deny"]:
+        _give(d, asked, facts.verdicts[-1], "remembered").actor = REMEMBERED
+    elif "allow_once" not in facts.verdicts:
+        return opened
     elif facts.subject in run.grants:
         _give(d, asked, "allow_once", "remembered").actor = REMEMBERED
     # A schedule's owner chose `plan` so that nothing changes while nobody is looking.
     elif entry.kind == "plan" and approve_plans and d.session.origin.kind != "scheduled":
         _give(d, asked, "allow_once", "policy").actor = PLAN_POLICY
-        _set_mode(d, "default")
-        d.changes[-1].actor = PLAN_POLICY
+        if d.live.choices.mode == "plan":
+            _set_mode(d, "default")
+            d.changes[-1].actor = PLAN_POLICY
     return opened
 
 
 def answer(d: Deciding, given: Answer, *, is_remembered: bool = False) -> None:
     asked, run_id = d.live.waiting.get(given.interaction_id), given.run_id
     verdict, text = given.verdict, given.answer
-    if run_id and run_id != (asked.run_id if asked else d.session.run_id):
+    runs.check_named(d.session, run_id)
+    if run_id and asked and asked.run_id != run_id:
         raise errors.StaleRunControl(run_id=run_id)
     if not (asked and asked.answerable) or _has_expired(d, asked):
         raise errors.InteractionNotOpen
@@ -117,8 +121,11 @@ def end(d: Deciding, entry: AskEnd) -> None:
     asked, run = d.live.interactions.get(entry.id), d.live.run
     if run and entry.verdict:
         raise errors.InvalidArgument("verdict: a runner gives none.", field="verdict")
-    if run and entry.delivered and not (asked and asked.answer and not run.stopping):
-        raise errors.InteractionNotOpen
+    if run and entry.delivered:
+        # The verdict on an earlier run's question is for the continuation, and not for this agent.
+        is_answered = asked and asked.answer and asked.run_id == run.id
+        if run.stopping or not is_answered:
+            raise errors.InteractionNotOpen
     if asked is None or asked.run_id != d.session.run_id:
         return
     if entry.verdict:

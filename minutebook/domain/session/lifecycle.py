@@ -144,7 +144,8 @@ def actions(session: Session) -> dict[str, str | None]:
     too_deep = session.fork_depth >= limits.FORK_DEPTH.value
     busy = errors.RunActive.code if session.run_id else None
     driven = errors.RunActive.code if session.live.run else None
-    idle = errors.Unsupported.code if session.run_id else errors.NoActiveRun.code
+    recorded = errors.Unsupported.code if busy and not driven else None
+    asking = any(it.answerable for it in session.live.waiting.values())
     reasons = {
         "append": driven,
         "rename": None,
@@ -155,9 +156,10 @@ def actions(session: Session) -> dict[str, str | None]:
         "prompt": busy,
         "compact": busy,
         "steer": None if driven else busy,
-        "cancel": None if driven else idle,
+        "cancel": recorded if busy else errors.NoActiveRun.code,
         "retry": busy or (None if session.live.retry else errors.NotRetryable.code),
-        "close": "already_closed" if session.live.closed else None,
+        "answer": None if asking else errors.InteractionNotOpen.code,
+        "close": recorded or ("already_closed" if session.live.closed else None),
         "fork": errors.LimitExceeded.code if too_deep else None,
         "clear": None,
         "export_original": None if session.sources else errors.NoOriginal.code,

@@ -79,7 +79,7 @@ def record(
     batch = _Batch(session, naming, evidence)
     for index, entry in enumerate(entries):
         batch.add(index, entry)
-    runs.enforce_limits(batch)
+        runs.enforce_limits(batch)
     return batch.changes
 
 

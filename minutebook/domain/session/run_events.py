@@ -48,7 +48,7 @@ class RunClaimed(SessionFacts):
     principal: str
     runner: str
     lease_seconds: int
-    deadline: datetime
+    claimed_at: datetime
     place: str | None = None
 
 
@@ -61,13 +61,17 @@ class TurnEnded(SessionFacts):
 
 
 class StopRequested(SessionFacts):
-    """The run, or one subagent of it, is to stop. What it does until then is still recorded."""
+    """The run, or one subagent of it, is to stop. What it does until then is still recorded.
+
+    A run that its runner has not ended by the `deadline` is ended by the server.
+    """
 
     type = "session.stop_requested"
 
     run_id: str
     reason: str
     subagent_id: str | None = None
+    deadline: datetime | None = None
 
 
 class SteerQueued(SessionFacts):
@@ -108,6 +112,7 @@ class InteractionOpened(SessionFacts):
     subject: str
     verdicts: list[Verdict]
     tool: str | None = None
+    call_id: str | None = None
     expires_at: datetime | None = None
 
 

@@ -1,13 +1,13 @@
 """The part of a session's state that runners, steers and approvals need, and how it folds."""
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from minutebook.domain import limits
 from minutebook.domain.events import Facts
 from minutebook.domain.messages import Usage
-from minutebook.domain.running import Choices
+from minutebook.domain.running import DEFAULT_LIMITS, Choices, RunLimits
 from minutebook.domain.session import events as e
 from minutebook.domain.session import run_events as r
 from minutebook.domain.values import Model
@@ -24,13 +24,20 @@ class Run(Model):
     cause: r.Cause
     prompt: list[int] = []
     """The versions of the messages that the agent is answering, or is about to."""
+    cautioned: bool = False
+    """The prompt says that an earlier attempt may have done part of it."""
     deadline: datetime | None = None
     grants: list[str] = []
+    unseen: list[int] = []
+    """Messages that were delivered before its agent started, and are not in the prompt."""
 
     claim: r.RunClaimed | None = None
     lease: int = 0
     started: bool = False
+    tainted: bool = False
+    """The history has changed too much since its runner read it for its agent to be resumed."""
     stopping: str | None = None
+    stop_by: datetime | None = None
     orders: int = 0
     """The version of the last event that its runner has to act on."""
     subagents: dict[str, bool] = {}
@@ -42,6 +49,15 @@ class Run(Model):
     tool_calls: int = 0
     failures: int = 0
     tokens: int = 0
+
+
+class Retry(Model):
+    """What is kept of a run that failed and may be tried again."""
+
+    prompt: list[int]
+    cause: r.Cause
+    begun: bool = False
+    cautioned: bool = False
 
 
 class Steer(Model):
@@ -76,8 +92,7 @@ class Live(Model):
     steers: dict[str, Steer] = {}
     interactions: dict[str, Interaction] = {}
     agent: Agent | None = None
-    retry: list[int] = []
-    """The prompt of the last run, if that failed and may be tried again."""
+    retry: Retry | None = None
     place: str | None = None
     revision: str | None = None
     branch_version: int | None = None
@@ -87,6 +102,21 @@ class Live(Model):
     @property
     def waiting(self) -> dict[str, Interaction]:
         return {id_: it for id_, it in self.interactions.items() if it.answer is None}
+
+    @property
+    def limits(self) -> RunLimits:
+        return self.choices.limits or DEFAULT_LIMITS
+
+    @property
+    def deadline(self) -> datetime | None:
+        """When the run is to be stopped or, if it has been told to stop, ended."""
+        if not (run := self.run):
+            return None
+        if run.stopping:
+            return run.stop_by
+        allowed = timedelta(seconds=self.limits.seconds or limits.RUN_SECONDS.value)
+        ends = (run.deadline, run.claim.claimed_at + allowed if run.claim else None)
+        return min(filter(None, ends), default=None)
 
 
 def evolve_live(live: Live, facts: Facts, version: int, run_id: str | None, usage: Usage) -> Live:
@@ -111,18 +141,19 @@ def _chosen(live: Live, choices: Choices) -> Fields:
 
 def _queued(live: Live, facts: r.RunQueued, version: int) -> Fields:
     carried = facts.model_dump(include={"queued_at", "cause", "deadline", "grants"})
+    if facts.repeats and live.retry:
+        carried["cautioned"] = live.retry.cautioned or live.retry.begun
     run = Run(id=facts.run_id, queued=version, prompt=facts.repeats, **carried)
-    return {**_chosen(live, facts.choices), "run": run, "retry": [], "closed": False}
+    return {**_chosen(live, facts.choices), "run": run, "retry": None, "closed": False}
 
 
 def _claimed(live: Live, facts: r.RunClaimed, version: int) -> Fields:
-    claimed = _of_run(live, claim=facts, lease=version, deadline=facts.deadline)
-    return {**claimed, "place": facts.place}
+    return {**_of_run(live, claim=facts, lease=version), "place": facts.place}
 
 
 def _started(live: Live, facts: e.RunStarted, version: int, usage: Usage) -> Fields:
     if not (run := live.run):
-        return {"agent": None, "retry": []}
+        return {"agent": None, "retry": None}
     before = live.agent if facts.context == "native" else None
     agent = Agent(
         version=version,
@@ -130,29 +161,36 @@ def _started(live: Live, facts: e.RunStarted, version: int, usage: Usage) -> Fie
         harness=live.choices.harness,
         workspace=live.choices.workspace,
         cost_before=before.cost_before if before else usage.cost_usd or 0.0,
-        unseen=[each for each in live.agent.unseen if each > run.queued] if live.agent else [],
+        unseen=run.unseen,
     )
-    return {**_of_run(live, started=True), "agent": agent}
+    return {**_of_run(live, started=True, unseen=[]), "agent": None if run.tainted else agent}
 
 
 def _ended(live: Live, facts: e.RunEnded, _version: int) -> Fields:
-    if not live.run:
+    if not (run := live.run):
         return {}
-    retry = live.run.prompt if facts.retryable else []
-    return {"run": None, "retry": retry, "last_run_id": facts.run_id}
+    retry = Retry(prompt=run.prompt, cause=run.cause, begun=run.started, cautioned=run.cautioned)
+    unheard = [] if run.started else [v for v in (*run.prompt, *run.unseen) if v > run.queued]
+    return {
+        **_behind_its_back(live, sorted(unheard)),
+        "run": None,
+        "retry": retry if facts.retryable and run.prompt else None,
+        "last_run_id": facts.run_id,
+    }
 
 
 def _stopping(live: Live, facts: r.StopRequested, version: int) -> Fields:
     if live.run and facts.subagent_id:
         stopped = [*live.run.stopped_subagents, facts.subagent_id]
         return _of_run(live, stopped_subagents=stopped, orders=version)
-    return _of_run(live, stopping=facts.reason, orders=version)
+    return _of_run(live, stopping=facts.reason, stop_by=facts.deadline, orders=version)
 
 
 def _message(live: Live, facts: e.MessageAppended, version: int) -> Fields:
     if not (run := live.run) or facts.delivered:
         return _unseen(live, facts, version)
-    if facts.role == "user":
+    # Once a runner has the run, only a steer adds to its prompt: the rest is the agent's doing.
+    if facts.role == "user" and (not run.claim or facts.derived_from):
         return _of_run(live, prompt=[*run.prompt, version], responding=False)
     failures = run.failures
     for result in facts.results:
@@ -174,11 +212,33 @@ def _output(live: Live, facts: e.OutputStarted, version: int) -> Fields:
 
 
 def _unseen(live: Live, _facts: Facts, version: int) -> Fields:
+    if not (run := live.run) or run.started:
+        return _behind_its_back(live, [version])
+    if len(run.unseen) >= limits.UNSEEN_MESSAGES.value:
+        return {"agent": None, **_of_run(live, tainted=True)}
+    return _of_run(live, unseen=[*run.unseen, version])
+
+
+def _behind_its_back(live: Live, versions: list[int]) -> Fields:
     if not (agent := live.agent):
         return {}
-    if len(agent.unseen) >= limits.UNSEEN_MESSAGES.value:
+    if len(unseen := [*agent.unseen, *versions]) > limits.UNSEEN_MESSAGES.value:
         return {"agent": None}
-    return {"agent": agent.changed({"unseen": [*agent.unseen, version]})}
+    return {"agent": agent.changed({"unseen": unseen})}
+
+
+def _redacted(live: Live, facts: e.ContentRedacted, _version: int) -> Fields:
+    """The agent's own session still has what was redacted, so it is not resumed."""
+
+    def rest(versions: list[int]) -> list[int]:
+        return [version for version in versions if version not in facts.versions]
+
+    fields: Fields = {"agent": None}
+    if run := live.run:
+        fields |= _of_run(live, prompt=rest(run.prompt), tainted=bool(run.claim))
+    if live.retry and rest(live.retry.prompt) != live.retry.prompt:
+        fields["retry"] = None
+    return fields
 
 
 def _diverged(live: Live, _facts: Facts, _version: int) -> Fields:
@@ -186,10 +246,19 @@ def _diverged(live: Live, _facts: Facts, _version: int) -> Fields:
 
 
 def _spent(live: Live, facts: e.UsageRecorded, _version: int) -> Fields:
+    if not live.run or facts.inherited:
+        return {}
+    return _of_run(live, tokens=live.run.tokens + _tokens(facts.usage))
+
+
+def _corrected(live: Live, facts: e.UsageCorrected, _version: int) -> Fields:
     if not live.run:
         return {}
-    counts = (facts.usage.input_tokens, facts.usage.output_tokens, facts.usage.cache_write_tokens)
-    return _of_run(live, tokens=live.run.tokens + sum(filter(None, counts)))
+    return _of_run(live, tokens=live.run.tokens + _tokens(facts.usage) - _tokens(facts.previous))
+
+
+def _tokens(usage: Usage) -> int:
+    return sum(filter(None, (usage.input_tokens, usage.output_tokens, usage.cache_write_tokens)))
 
 
 def _linked(live: Live, facts: e.SubagentLinked, _version: int) -> Fields:
@@ -237,16 +306,16 @@ _APPLY: dict[type[Facts], Callable[[Live, Any, int], Fields]] = {
     r.RunQueued: _queued,
     r.RunClaimed: _claimed,
     r.StopRequested: _stopping,
-    r.TurnEnded: lambda live, *_: _of_run(live, prompt=[]),
+    r.TurnEnded: lambda live, *_: _of_run(live, prompt=[], cause="steer", cautioned=False),
     e.RunEnded: _ended,
     e.MessageAppended: _message,
     e.OutputStarted: _output,
     e.UsageRecorded: _spent,
+    e.UsageCorrected: _corrected,
     e.SubagentLinked: _linked,
     e.Rewound: _diverged,
     e.Compacted: _diverged,
-    # The agent's own session still has what was redacted.
-    e.ContentRedacted: lambda *_: {"agent": None},
+    e.ContentRedacted: _redacted,
     r.SteerQueued: _steered,
     r.SteerClosed: _steer_closed,
     r.InteractionAnswered: _answered,

@@ -5,13 +5,17 @@ from datetime import datetime, timedelta
 
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Outcome
-from minutebook.domain.messages import TextPart
+from minutebook.domain.messages import TextPart, ToolCallPart
 from minutebook.domain.running import DEFAULT_LIMITS, Choices, fenced
 from minutebook.domain.session import events as e
 from minutebook.domain.session import run_events as r
 from minutebook.domain.session.deciding import Deciding
 from minutebook.domain.session.run_state import Interaction, Run
 from minutebook.domain.session.state import Session
+
+STOP_SECONDS = limits.Limit(
+    "stop_seconds", 60, "A runner's time to stop a run", "The server ends it, and fences the runner"
+)
 
 _ASKED_FOR = ("cancelled", "closed")
 _RETRY = (
@@ -78,22 +82,29 @@ def check_retryable(d: Deciding, run_id: str | None) -> None:
 
 
 def retry(d: Deciding, choices: Choices) -> None:
-    begun = d.live.agent and d.live.agent.run_id == d.live.last_run_id
-    begin(d, "retry", choices, repeats=d.live.retry)
-    if begun:
+    if not (failed := d.live.retry):
+        raise errors.NotRetryable
+    compacts = failed.cause == "compact"
+    begin(d, "compact" if compacts else "retry", choices, repeats=failed.prompt)
+    if failed.begun and not (failed.cautioned or compacts):
         d.say(_RETRY, injected=True)
 
 
 def claim(d: Deciding, principal: str, runner: str, lease_seconds: int, place: str | None) -> None:
-    if run := d.live.run:
-        allowed = DEFAULT_LIMITS.under(d.live.choices.limits).seconds or 0
-        deadline = d.now + timedelta(seconds=allowed)
+    """A queued run that is past its time, or has lost its prompt to a redaction, ends instead."""
+    if not (run := d.live.run) or run.claim:
+        return
+    if _is_due(d):
+        _stop(d, run, "time_limit")
+    elif not run.prompt:
+        finish_turn(d, "cancelled", "redacted")
+    else:
         claimed = r.RunClaimed(
             run_id=run.id,
             principal=principal,
             runner=runner,
             lease_seconds=lease_seconds,
-            deadline=min(deadline, run.deadline or deadline),
+            claimed_at=d.now,
             place=place,
         )
         d.emit(claimed)
@@ -103,13 +114,16 @@ def claim(d: Deciding, principal: str, runner: str, lease_seconds: int, place: s
 
 
 def configure(d: Deciding, choices: Choices, *, unpin: bool = False) -> None:
+    """With `unpin`, the next run may go to any folder that has the workspace's name."""
     now = d.live.choices
     if (choices.harness, choices.workspace) != (now.harness, now.workspace) or unpin:
         _idle(d)
+        d.drop_what_waits()  # What was asked about one place is not to be granted in another.
     if unpin:
         d.emit(r.SessionConfigured(choices=choices.changed({"workspace": None})))
     if choices != d.live.choices:
         d.emit(r.SessionConfigured(choices=choices))
+        enforce_limits(d)
 
 
 def cancel(d: Deciding, reason: str = "cancelled") -> None:
@@ -130,7 +144,7 @@ def cancel_subagent(d: Deciding, subagent_id: str) -> None:
 
 
 def close(d: Deciding) -> None:
-    if d.live.run:
+    if d.session.run_id:
         cancel(d, "closed")
     d.drop_what_waits()
     if not d.live.closed:
@@ -157,16 +171,23 @@ def retract(d: Deciding, steer_id: str) -> None:
 def enforce_limits(d: Deciding) -> None:
     if not (run := d.live.run) or run.stopping:
         return
-    most = vars(DEFAULT_LIMITS.under(d.live.choices.limits))
+    most = vars(DEFAULT_LIMITS.under(d.live.limits))
     reached = {
         "turn_limit": run.turns > most["turns"],
         "tool_call_limit": run.tool_calls > most["tool_calls"],
         "failure_limit": run.failures >= most["failures"],
         "token_limit": run.tokens > most["tokens"],
-        "time_limit": bool(run.deadline and d.now >= run.deadline),
+        "time_limit": _is_due(d),
     }
     if reason := next((name for name, past in reached.items() if past), None):
         _stop(d, run, reason)
+
+
+def meet_deadline(d: Deciding) -> None:
+    if (run := d.live.run) and run.stopping and _is_due(d):
+        finish_turn(d, "failed", run.stopping, error="Its runner did not stop it in time.")
+    else:
+        enforce_limits(d)
 
 
 # Ending
@@ -182,8 +203,9 @@ def finish_turn(
 ) -> None:
     """The agent has answered, or never will. Steers that wait keep a sound run going."""
     run = _driven(d)
-    steered = any(waiting.version in d.contents for waiting in d.live.steers.values())
-    if outcome == "completed" and steered and not run.stopping:
+    _drop_redacted_steers(d)
+    if outcome == "completed" and d.live.steers and not run.stopping:
+        _close_interactions(d, run, failed=False)
         d.emit(r.TurnEnded(stop_reason=stop_reason))
         _deliver_steers(d)
         return
@@ -192,11 +214,7 @@ def finish_turn(
         stop_reason, retryable = run.stopping, False
     for steer_id in [id_ for id_, waiting in d.live.steers.items() if waiting.bound]:
         d.emit(r.SteerClosed(steer_id=steer_id, outcome="dropped"))
-    for id_, asked in d.live.interactions.items():
-        # Only a failure leaves a person's question open, or their answer unheard.
-        outlives = outcome == "failed" or asked.run_id != run.id
-        if not outlives or (asked.answer and asked.answer.by != "person"):
-            d.emit(r.InteractionClosed(interaction_id=id_))
+    _close_interactions(d, run, failed=outcome == "failed")
     d.end_run(outcome, stop_reason, error=error, retryable=retryable and outcome == "failed")
     carry_on(d)
 
@@ -217,8 +235,6 @@ def carry_on(d: Deciding) -> None:
         d.say(_told(d, asked), injected=True, derived_from=sources)
         d.emit(r.InteractionClosed(interaction_id=id_, delivered=True))
     _deliver_steers(d)
-    if (run := d.live.run) and not run.prompt:
-        d.end_run("cancelled", "redacted")
 
 
 def _queue(d: Deciding, cause: r.Cause, choices: Choices, **rest: object) -> None:
@@ -227,32 +243,52 @@ def _queue(d: Deciding, cause: r.Cause, choices: Choices, **rest: object) -> Non
 
 
 def _stop(d: Deciding, run: Run, reason: str) -> None:
-    d.emit(r.StopRequested(run_id=run.id, reason=reason))
+    deadline = run.stop_by or d.now + timedelta(seconds=STOP_SECONDS.value)
+    d.emit(r.StopRequested(run_id=run.id, reason=reason, deadline=deadline))
     if not run.claim:
         finish_turn(d, "cancelled", reason)
 
 
+def _is_due(d: Deciding) -> bool:
+    return bool((deadline := d.live.deadline) and d.now >= deadline)
+
+
+def _close_interactions(d: Deciding, run: Run, *, failed: bool) -> None:
+    """Only a failure leaves a person's question open, or their answer unheard."""
+    for id_, asked in d.live.interactions.items():
+        outlives = failed or asked.run_id != run.id
+        if not outlives or (asked.answer and asked.answer.by != "person"):
+            d.emit(r.InteractionClosed(interaction_id=id_))
+
+
+def _drop_redacted_steers(d: Deciding) -> None:
+    for steer_id, waiting in d.live.steers.items():
+        if waiting.version not in d.contents:
+            d.emit(r.SteerClosed(steer_id=steer_id, outcome="dropped"))
+
+
 def _deliver_steers(d: Deciding) -> None:
-    """One that was redacted meanwhile is dropped."""
     for steer_id, waiting in d.live.steers.items():
         if isinstance(said := d.contents.get(waiting.version), e.MessageContent):
             d.emit(r.SteerClosed(steer_id=steer_id, outcome="delivered"))
             d.say(said, derived_from=[d.ref(waiting.version)])
-        else:
-            d.emit(r.SteerClosed(steer_id=steer_id, outcome="dropped"))
 
 
 def _told(d: Deciding, asked: Interaction) -> str:
     shown, answer = d.contents.get(asked.version), d.contents.get(asked.answer_version)
     parts = shown.parts if isinstance(shown, e.MessageContent) else []
-    title = next((part.text for part in parts if isinstance(part, TextPart)), "")
+    lines = [part.text for part in parts if isinstance(part, TextPart)]
+    lines += [f"{it.name} {it.arguments}" for it in parts if isinstance(it, ToolCallPart)]
+    question, most = "\n".join(lines), limits.RESULT_CHARS.value
+    if len(question) > most:
+        question = f"{question[:most]}\n[The rest is left out.]"
     if asked.answer and asked.answer.verdict == "deny":
         what = "They have now refused. Go on without it."
     elif isinstance(answer, e.TextContent):
         what = f"They have now answered: {answer.text}"
     else:
         what = "They have now approved. It was not carried out, so do it now, and go on."
-    return _VERDICT.format(what=what, asked=fenced("what you asked", title))
+    return _VERDICT.format(what=what, asked=fenced("what you asked", question))
 
 
 def _idle(d: Deciding) -> None:

@@ -26,8 +26,10 @@ def at(instant: datetime, name: str = "") -> str:
     return f"{to_micros(instant):019}/{name or '~'}"
 
 
-def lease_id(session_id: str, lease: int) -> str:
-    return f"{session_id}/{lease}"
+def lease_id(session: Session) -> str | None:
+    """It names the runner, since all that race for a run ask for the same fencing token."""
+    run = session.live.run
+    return f"{session.id}/{run.lease}/{run.claim.runner}" if run and run.claim else None
 
 
 def standing(session: Session) -> set[Claim]:
@@ -35,15 +37,15 @@ def standing(session: Session) -> set[Claim]:
     waiting = [it for it in live.waiting.values() if it.answerable]
     deadlines = [it.opened.expires_at for it in waiting]
     if run := live.run:
-        if run.claim:
-            claims[LEASED] = lease_id(session.id, run.lease)
+        if lease := lease_id(session):
+            claims[LEASED] = lease
         else:
             choices = live.choices
             queue = queue_of(session.tenant, choices.harness, choices.workspace, live.place)
             claims[queue] = at(run.queued_at, session.id)
         if session.origin.fire:
             claims[IN_FLIGHT] = session.id
-        deadlines.append(None if run.stopping else run.deadline)
+        deadlines.append(live.deadline)
     if waiting:
         claims[inbox_of(session.tenant)] = f"{session.owner}/{session.id}"
     if due := min(filter(None, deadlines), default=None):

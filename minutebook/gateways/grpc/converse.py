@@ -20,6 +20,7 @@ _METHODS: dict[str, Method[Any, RunReceipt]] = {
     "cancel": methods.CANCEL_RUN,
     "configure": methods.CONFIGURE_SESSION,
     "answer": methods.ANSWER,
+    "close": methods.CLOSE_SESSION,
 }
 
 
@@ -36,6 +37,7 @@ class Conversation:
         self._watch = watch
         self._write = write
         self._writing = asyncio.Lock()
+        self._answering = asyncio.Lock()
 
     async def hold(self, requests: AsyncIterator[bytes]) -> None:
         """Until the prompt's run ends, whether or not the caller has more to send."""
@@ -47,6 +49,8 @@ class Conversation:
         controlling = asyncio.create_task(self._control(requests, receipt))
         try:
             await self._follow(receipt)
+            # The control that ended the run may not have had its receipt yet.
+            await self._answering.acquire()
         finally:
             controlling.cancel()
             await asyncio.gather(controlling, return_exceptions=True)
@@ -63,19 +67,28 @@ class Conversation:
     async def _control(self, requests: AsyncIterator[bytes], run: RunReceipt) -> None:
         """Each is answered in order, and means this run unless it names another."""
         async for data in requests:
-            try:
-                method, message = _parsed(data)
-                if method is methods.PROMPT:
-                    raise errors.InvalidArgument("A conversation has one prompt; send a steer.")
-                message.session_id = run.session_id
-                message.run_id = message.run_id or run.run_id
-                receipt = await self._call(method, protobuf.decode(message, method.request))
-            except Exception as failure:
-                error = reported(failure)
-                body = {"code": error.code, "message": str(error), "details": error.details}
-                await self._send(error=body)
-            else:
-                await self._send(receipt=protobuf.encode(receipt, "PromptResponse"))
+            async with self._answering:
+                await self._answer(data, run)
+
+    async def _answer(self, data: bytes, run: RunReceipt) -> None:
+        try:
+            method, message = _parsed(data)
+            if method is methods.PROMPT:
+                raise errors.InvalidArgument("A conversation has one prompt; send a steer.")
+            if message.session_id not in ("", run.session_id):
+                raise errors.InvalidArgument(
+                    "session_id: a conversation is with one session.", field="session_id"
+                )
+            message.session_id = run.session_id
+            message.run_id = message.run_id or run.run_id
+            receipt = await self._call(method, protobuf.decode(message, method.request))
+        except Exception as failure:
+            error = reported(failure)
+            await self._send(
+                error={"code": error.code, "message": str(error), "details": error.details}
+            )
+        else:
+            await self._send(receipt=protobuf.encode(receipt, "PromptResponse"))
 
     async def _send(self, **member: object) -> None:
         async with self._writing:
