@@ -1,6 +1,7 @@
 """A tool call, which ACP tells in any number of partial updates."""
 
 import hashlib
+import re
 import time
 from dataclasses import dataclass, field
 
@@ -20,6 +21,7 @@ from minutebook.runner import frames
 from minutebook.runner.frames import Frame, Json, fields, identifier, name, text
 
 _KEPT_FRAMES = 16
+_TOOL_NAME = re.compile(r"[A-Za-z_][\w-]{0,63}(/[\w-]{1,63})?", re.ASCII)
 
 
 @dataclass
@@ -101,10 +103,11 @@ def _stated_name(known: Json) -> str:
 
 
 def _likely_name(known: Json) -> str:
-    """A name is stored in clear, and a title may be a path or a command. So only a bare word."""
-    title = name(known.get("title"))
-    is_bare = title.isascii() and title.isidentifier() and not known.get("rawInput")
-    return title if is_bare else identifier(known.get("kind")) or "other"
+    """A name is stored in clear, so a title is none if it may be a path or a command."""
+    title = text(known.get("title"))
+    given = frames.canonical([known.get("rawInput"), known.get("locations")])
+    is_name = _TOOL_NAME.fullmatch(title) and title not in given
+    return title if is_name else identifier(known.get("kind")) or "other"
 
 
 def _few(parts: list[Part]) -> list[Part]:

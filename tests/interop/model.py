@@ -5,12 +5,17 @@ import re
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+from pathlib import Path
 
 USAGE = {"prompt_tokens": 100, "completion_tokens": 7, "total_tokens": 107}
 
 
 class Model(ThreadingHTTPServer):
-    """`touch NAME` calls a tool, `ramble` never ends, and `recall` repeats every `magic-WORD`."""
+    """`touch NAME` calls a tool, `ramble` never ends, and `recall` repeats every `magic-WORD`.
+
+    `wait PATH` stops in mid-answer until there is such a file.
+    """
 
     daemon_threads = True
 
@@ -29,14 +34,21 @@ class Model(ThreadingHTTPServer):
         elif touch := re.findall(r"touch (\w+)", said):
             yield {"tool_calls": [_touching(touch[-1], tools, len(messages))]}
         elif "recall" in said:
-            yield {"content": " ".join(re.findall(r"magic-\w+", json.dumps(messages))) or "Nothing"}
+            yield {
+                "content": " ".join(re.findall(r"magic-[a-z]+", json.dumps(messages))) or "Nothing"
+            }
         elif "ramble" in said:
-            while not self.closing.wait(0.1):
-                yield {"content": "and on "}
+            for number in count():  # Numbered, since fast-agent drops a chunk that repeats.
+                if self.closing.wait(0.1):
+                    return
+                yield {"content": f"and on {number} "}
+        elif gate := re.search(r"wait (/[\w/.-]+)", said):
+            yield {"content": "Waiting."}
+            while not (Path(gate[1]).exists() or self.closing.wait(0.05)):
+                pass
+            yield {"content": " Over."}
         else:
-            for word in ("Hello ", "from ", "the model."):
-                self.closing.wait(0.25)
-                yield {"content": word}
+            yield from ({"content": word} for word in ("Hello ", "from ", "the model."))
 
 
 def _touching(name, tools, number):

@@ -88,7 +88,6 @@ class Session:
     def greet(self, _):
         for word in ("Hello ", "from ", "the model."):
             self.say(word)
-            time.sleep(0.11)
 
     def do_touch(self, names):
         for name in names.split():
@@ -118,6 +117,7 @@ class Session:
         self.say("Waiting.")
         while not Path(name).exists() and self.id not in cancelled:
             time.sleep(0.01)
+        self.say(" Over.")
 
     def do_recall(self, _):
         self.say(" ".join(re.findall(r"magic-\w+", json.dumps(self.heard))) or "Nothing")

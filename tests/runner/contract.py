@@ -9,14 +9,18 @@ HERE = {"harness": "it", "workspace": "here"}
 
 
 class Contract:
+    mcp_servers = {}
+
     @pytest.fixture(scope="class")
-    def rig(self, tmp_path_factory, harness):
+    @classmethod
+    def rig(cls, tmp_path_factory, harness):
         with rigged(tmp_path_factory.mktemp("contract")) as rig:
             (here := rig.folder / "here").mkdir()
             home = {"HOME": str(rig.folder), **harness.get("set_env", {})}
             rig.settings = {
                 "harnesses": {"it": harness | {"set_env": home, "concurrency": 1}},
                 "workspaces": {"here": {"path": here}},
+                "mcp_servers": cls.mcp_servers,
                 "lease_seconds": 6,
             }
             rig.runner(**rig.settings)
@@ -24,11 +28,11 @@ class Contract:
             yield rig
 
     def test_the_answer_is_streamed(self, rig):
-        run = rig.start("Say hello", **HERE)
-        assert rig.answer_to(run) == "Hello from the model."
-        kinds = [event.type.removeprefix("session.") for event in rig.book.follow(run)]
-        assert kinds.index("run_started") < kinds.index("output_started")
-        assert kinds.index("output_continued") < kinds.index("output_closed")
+        run = rig.start(f"wait {rig.folder / 'gate'}", **HERE)
+        assert rig.until(run, "output_started").content["text"] == "Waiting."
+        assert list(rig.book.transcript(run.session_id))[-1].streaming
+        (rig.folder / "gate").touch()
+        assert rig.answer_to(run) == "Waiting. Over."
 
     def test_a_tool_runs_only_once_it_is_allowed(self, rig):
         run = rig.start("touch allowed", **HERE)
@@ -68,7 +72,7 @@ class Contract:
         rig.until(run, "output_continued")
         rig.book.cancel_run(run.session_id, run_id=run.run_id)
         assert rig.ending(run) == ("cancelled", "cancelled")
-        assert rig.said(run).startswith("and on and on ")
+        assert rig.said(run).count("and on ") >= 2
         assert rig.answer_to(rig.start("Say hello", run.session_id)) == "Hello from the model."
 
     def test_a_killed_runner_fails_its_run_and_the_approval_outlives_it(self, rig):

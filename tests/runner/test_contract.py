@@ -6,5 +6,6 @@ from tests.runner.rig import AGENT
 
 class TestOurOwnAgent(Contract):
     @pytest.fixture(scope="class")
-    def harness(self):
+    @classmethod
+    def harness(cls):
         return {"command": AGENT}

@@ -1,0 +1,91 @@
+"""Other people's agents and ACP client. `python -m tests.interop.peers` installs them."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+FOLDER = HERE / ".peers"
+_MACHINE = {"x86_64": "x64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
+_OPENCODE = f"opencode-{sys.platform}-{_MACHINE}"
+PROGRAMS = {
+    "opencode": FOLDER / "node_modules" / _OPENCODE / "bin/opencode",
+    "acpx": FOLDER / "node_modules/.bin/acpx",
+    "fast-agent": FOLDER / "fast-agent/bin/fast-agent",
+}
+# Each of these would reach beyond loopback, or read the user's own files.
+_OPENCODE_WITHOUT = "AUTOUPDATE MODELS_FETCH DEFAULT_PLUGINS LSP_DOWNLOAD CLAUDE_CODE EXTERNAL_SKILLS PROJECT_CONFIG"
+
+
+def program(name):
+    if not PROGRAMS[name].exists():
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop(f"{name} is not installed; run: .venv/bin/python -m tests.interop.peers")
+    return str(PROGRAMS[name])
+
+
+def opencode(folder, model_url):
+    """Its `[harnesses.NAME]` table."""
+    model = {"tool_call": True, "limit": {"context": 100_000, "output": 4000}}
+    provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{model_url}/v1"}}
+    config = {
+        **dict.fromkeys(["autoupdate", "snapshot", "lsp", "formatter"], False),
+        "share": "disabled",
+        "enabled_providers": ["mock"],
+        "model": "mock/m",
+        "small_model": "mock/m",
+        "permission": {"bash": "ask", "edit": "ask", "webfetch": "deny"},
+        "provider": {"mock": provider | {"models": {"m": model, "other": model}}},
+    }
+    (folder / "opencode.json").write_text(json.dumps(config))
+    env = {f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_WITHOUT.split()}
+    env |= {"OPENCODE_CONFIG": str(folder / "opencode.json"), "OPENCODE_PURE": "1"}
+    return {
+        "command": [program("opencode"), "acp", "--hostname", "127.0.0.1"],
+        "set_env": env | {"npm_config_registry": model_url},
+        "compact": True,
+    }
+
+
+def fast_agent(folder, model_url):
+    """Its `[harnesses.NAME]` table. Its one tool comes from `touch_server`."""
+    config = {"generic": {"base_url": f"{model_url}/v1", "api_key": "none"}}
+    (folder / "fast-agent.yaml").write_text(json.dumps(config))
+    serving = ["--no-update-check", "serve", "--transport", "acp", "--model", "generic.m"]
+    return {
+        "command": [program("fast-agent"), *serving, "--config-path", folder / "fast-agent.yaml"],
+        "set_env": {"PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring"},
+        "mcp_servers": ["files"],
+    }
+
+
+def touch_server():
+    return {"command": [sys.executable, "-I", HERE / "touch_server.py"]}
+
+
+def install():
+    def run(*command):
+        subprocess.run(command, check=True)
+
+    packages = [f"{_OPENCODE}@1.19.6", "acpx@0.1.15"]
+    run("npm", "install", "--silent", "--ignore-scripts", "--prefix", FOLDER, *packages)
+    venv = FOLDER / "fast-agent"
+    if venv.exists():
+        pass
+    elif sys.version_info >= (3, 12):
+        run(sys.executable, "-m", "venv", venv)
+    elif shutil.which("micromamba"):
+        run("micromamba", "create", "-yq", "-p", venv, "-c", "conda-forge", "python=3.12", "pip")
+    else:
+        sys.exit("fast-agent needs Python 3.12: use that, or install micromamba to fetch it.")
+    run(venv / "bin/python", "-m", "pip", "install", "-q", "-r", HERE / "fast-agent.txt")
+
+
+if __name__ == "__main__":
+    install()

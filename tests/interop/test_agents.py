@@ -1,0 +1,82 @@
+"""opencode and fast-agent under the runner, and acpx through the recorder."""
+
+import json
+import os
+import shlex
+import subprocess
+
+import pytest
+
+from tests.interop import peers
+from tests.interop.model import serving
+from tests.processes import COMMAND
+from tests.runner.contract import HERE, Contract
+
+pytestmark = pytest.mark.interop
+
+
+@pytest.fixture(scope="module")
+def model():
+    with serving() as endpoint:
+        yield endpoint
+
+
+class TestOpencode(Contract):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def harness(cls, tmp_path_factory, model):
+        return peers.opencode(tmp_path_factory.mktemp("opencode"), model.url)
+
+    def test_its_modes_and_models_are_offered_and_used(self, rig):
+        [offered] = [it for it in rig.book.harnesses() if it.online]
+        assert (offered.modes, offered.models) == (["default", "plan"], ["mock/m", "mock/other"])
+        run = rig.start("Say hello", **HERE, mode="plan", model="mock/other")
+        rig.answer_to(run)
+        row = rig.book.get_session(run.session_id)
+        assert (row.provider, row.model) == ("mock", "mock/other")
+        assert (row.usage.input_tokens, row.usage.output_tokens) == (100, 7)
+
+    def test_it_compacts(self, rig):
+        run = rig.start("Say hello", **HERE)
+        rig.answer_to(run)
+        assert rig.ending(rig.book.compact_session(run.session_id)) == ("completed", "end_turn")
+
+
+class TestFastAgent(Contract):
+    mcp_servers = {"files": peers.touch_server()}
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def harness(cls, tmp_path_factory, model):
+        return peers.fast_agent(tmp_path_factory.mktemp("fast-agent"), model.url)
+
+
+@pytest.mark.parametrize(
+    ("flag", "verdict"), [("--approve-all", "allow_once"), ("--deny-all", "deny")]
+)
+def test_acpx_is_recorded_with_its_verdict(tmp_path, server, model, flag, verdict):
+    agent = peers.opencode(tmp_path, model.url)
+    (here := tmp_path / "shop").mkdir()
+    through = shlex.join([*COMMAND, "acp", "--", *agent["command"]])
+    options = ["--agent", through, flag, "--timeout", "90", "--format", "json"]
+    kept = {name: os.environ[name] for name in ("PATH", "HOME", "MINUTEBOOK_HOME")}
+    ran = subprocess.run(
+        [peers.program("acpx"), *options, "exec", "touch proof"],
+        cwd=here,
+        env=kept | agent["set_env"],
+        capture_output=True,
+        text=True,
+    )
+    seen = [json.loads(line) for line in ran.stdout.splitlines()]
+    assert seen[-1]["result"]["stopReason"] == "end_turn", ran.stderr
+    assert (here / "proof").exists() == (verdict == "allow_once")
+
+    with server.client(latest=True) as book:
+        [row] = book.sessions()
+        assert (row.harness, row.project, row.state) == ("opencode", "shop", "completed")
+        parts = [part for message in book.transcript(row.id) for part in message.parts]
+        assert [part.type for part in parts[:3]] == ["text", "tool_call", "tool_result"]
+        assert (parts[0].text, parts[1].name) == ("touch proof", "bash")
+        assert json.loads(parts[1].arguments)["command"] == "touch proof"
+        [answered] = book.events(row.id, types=["session.interaction_answered"])
+        assert (answered.facts["verdict"], answered.facts["by"]) == (verdict, "editor")
