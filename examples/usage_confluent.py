@@ -83,8 +83,9 @@ def totals(events):
                 spend(facts.get("previous", {}), -1)
             case "session.run_started":
                 sums["runs"] += 1
-            case "session.run_ended":
-                sums["failed_runs"] += facts["outcome"] == "failed"
+            case "session.run_ended" if facts["outcome"] == "failed":
+                sums["failed_runs"] += 1
+                sums["runs"] += facts.get("unstarted", False)
             case "session.message_appended":
                 sums["tool_calls"] += len(facts.get("calls", []))
                 sums["failed_tool_calls"] += sum(

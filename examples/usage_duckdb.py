@@ -41,6 +41,7 @@ SELECT stream_id, version, happened_at, day, project, harness, model,
 FROM own;
 
 -- A correction counts where its response did, and a failure where its run began.
+-- A run that failed without starting counts where it ended.
 CREATE VIEW usage AS
 SELECT project, harness,
     first_value(day) OVER origin AS day,
@@ -57,7 +58,7 @@ UNION ALL BY NAME
 SELECT project, harness,
     first_value(day) OVER origin AS day,
     first_value(model) OVER origin AS model,
-    type = 'session.run_started' AS run,
+    row_number() OVER origin = 1 AS run,
     outcome = 'failed' AS failed_run
 FROM own WHERE type = 'session.run_started' OR outcome = 'failed'
 WINDOW origin AS (PARTITION BY stream_id, run_id ORDER BY version)

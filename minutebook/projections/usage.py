@@ -141,7 +141,9 @@ class _Tally:
                 place = self.origins[facts.run_id] = self._place(event, facts.model)
                 self.amounts[place]["runs"] += 1
             case e.RunEnded(outcome="failed"):
-                self.amounts[self._origin(facts.run_id, event)]["failed_runs"] += 1
+                # One that never started counts here, so that no failure rate is above one.
+                counts = self.amounts[self._origin(facts.run_id, event)]
+                counts.update(failed_runs=1, runs=int(facts.unstarted))
             case e.SessionDeleted() | e.KeyDestroyed():
                 self._forget()
 

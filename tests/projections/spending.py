@@ -30,6 +30,11 @@ def ended(outcome):
     return {"type": "run_end", "outcome": outcome}
 
 
+def fail_unstarted(book, session):
+    book.prompt(session, "Go", harness="pi")
+    book.finish_turn(session, book.claim_run("runner", ["pi"]).lease, "failed")
+
+
 def every_event(book):
     events, cursor = [], None
     while (page := book.read_log(after=cursor, page_size=1000)).events:
@@ -64,6 +69,8 @@ def spend(book, random, steps):
                 [ended(choice(["completed", "failed", "failed"])) if running else run(model)],
             ]
         )
+        if not running and step % 25 == 0:
+            fail_unstarted(book, session)
         book.append(session, [on(random.randint(1, 4), entry) for entry in entries])
     return sessions
 
@@ -88,6 +95,8 @@ def expected(events, by):
             items.append(origins[origin])
         elif kind == "usage_corrected":
             origins[origin].update(facts["usage"])
+        elif facts.get("outcome") == "failed" and origin not in origins:
+            items.append(here | {"runs": 1, "failed_runs": 1})
         elif facts.get("outcome") == "failed":
             origins[origin]["failed_runs"] = 1
         for used in facts.get("calls", ()):

@@ -13,7 +13,17 @@ from minutebook.stream.reading import read_log
 from minutebook.wire.models import DIMENSIONS, GetUsage, ReadLog
 from tests.api.calls import refused
 from tests.projections.entries import assistant, call, result, session_with
-from tests.projections.spending import TOKENS, ended, every_event, expected, on, report, run, spend
+from tests.projections.spending import (
+    TOKENS,
+    ended,
+    every_event,
+    expected,
+    fail_unstarted,
+    on,
+    report,
+    run,
+    spend,
+)
 
 TABLES = ("usage_sessions", "usage_amounts", "usage_origins", "usage_aliases")
 
@@ -45,6 +55,15 @@ def test_a_run_fails_where_it_began(book):
     assert rows(book, "day", "model") == [
         {"day": "2026-03-01", "model": "small", "runs": 1, "failed_runs": 1}
     ]
+
+
+def test_a_run_that_fails_before_it_starts_is_a_run_and_one_cancelled_by_then_is_not(book):
+    session = book.create_session().id
+    book.prompt(session, "Never mind", harness="echo")
+    book.cancel_run(session)
+    assert rows(book) == [{}]
+    fail_unstarted(book, session)
+    assert rows(book) == [{"runs": 1, "failed_runs": 1}]
 
 
 def test_copies_count_nowhere_and_a_fork_counts_only_its_own(book):

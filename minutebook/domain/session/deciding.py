@@ -105,7 +105,11 @@ class Deciding:
         if self.live.run and self.live.run.started:
             self._close_calls()
         ended = e.RunEnded(
-            run_id=run_id, outcome=outcome, stop_reason=stop_reason, retryable=retryable
+            run_id=run_id,
+            outcome=outcome,
+            stop_reason=stop_reason,
+            retryable=retryable,
+            unstarted=bool(self.live.run and not self.live.run.started),
         )
         self.emit(ended, e.TextContent(text=error) if error else None)
 

@@ -297,7 +297,10 @@ class RunStarted(SessionFacts):
 
 
 class RunEnded(SessionFacts):
-    """A run is over. The content is its error message, if it had one."""
+    """A run is over. The content is its error message, if it had one.
+
+    `unstarted` says that it had no `session.run_started`: no agent got its prompt.
+    """
 
     type = "session.run_ended"
     content_model = TextContent
@@ -306,6 +309,7 @@ class RunEnded(SessionFacts):
     outcome: Outcome
     stop_reason: str | None = None
     retryable: bool = False
+    unstarted: bool = False
 
 
 class SourceAdvanced(SessionFacts):
