@@ -119,7 +119,8 @@ def _first_said(event: Event) -> int:
     """Where its words begin: at a streamed message's first chunk, or at a message's steer."""
     facts = event.facts
     if isinstance(facts, e.MessageAppended) and facts.derived_from and not facts.injected:
-        return facts.derived_from[0].version
+        source = facts.derived_from[0]
+        return source.version if source.stream_id == event.stream_id else event.version
     return int(vars(facts).get("started", event.version))
 
 

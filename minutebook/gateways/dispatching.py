@@ -4,6 +4,7 @@ import asyncio
 from asyncio import to_thread
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from minutebook.commands.runs import RunCommands
@@ -12,6 +13,7 @@ from minutebook.domain.events import Caller, Event
 from minutebook.domain.session import events as e
 from minutebook.domain.session import run_events as r
 from minutebook.domain.session import runs
+from minutebook.domain.session.run_state import Agent
 from minutebook.domain.session.standing import lease_id
 from minutebook.domain.session.state import Session
 from minutebook.projections.messages import message_at
@@ -24,6 +26,7 @@ from minutebook.wire.methods import Method
 from minutebook.wire.models import Message
 
 _ORDERS = (r.StopRequested, r.InteractionAnswered, r.SessionConfigured, e.RunEnded)
+_ERASURES = (e.ContentRedacted.type, e.KeyDestroyed.type)
 _SCANNED_EVENTS = 1000
 
 
@@ -46,7 +49,7 @@ class Dispatching:
             it = self._log.load(session_id)
             if it is None or it.tenant != caller.tenant or it.deleted or it.key_destroyed:
                 return False
-            return bool(it.live.agent) and not (it.live.closed or it.successor_id)
+            return not (it.live.closed or it.successor_id) and bool(self._resumable(it))
 
         runner = f"{caller.actor}/{offer.runner}"
         self._log.runners.offer(runner, caller.tenant, offer.harnesses, online=not offer.leaving)
@@ -125,8 +128,7 @@ class Dispatching:
             prompt=self._messages(session, run.prompt),
             context_version=run.queued,
         )
-        agent, chosen = live.agent, (live.choices.harness, live.choices.workspace)
-        if agent is None or (agent.harness, agent.workspace) != chosen:
+        if (agent := self._resumable(session)) is None:
             return assignment
         resumable = {
             "agent_session_id": row.harness_session_id or "",
@@ -135,6 +137,19 @@ class Dispatching:
             "unseen": self._messages(session, [v for v in agent.unseen if v not in run.prompt]),
         }
         return assignment.changed(resumable)
+
+    def _resumable(self, session: Session) -> Agent | None:
+        """A fork's agent was handed its ancestors' words, so what is erased there counts too."""
+        agent, chosen = session.live.agent, session.live.choices
+        if not agent or (agent.harness, agent.workspace) != (chosen.harness, chosen.workspace):
+            return None
+        if session.forked_from:
+            [claimed] = self._log.fetch([(session.id, agent.lease)]).values()
+            for ancestor_id, _ in islice(self._log.lineage(session), 1, None):
+                then = self._log.recorder.version_at(ancestor_id, position=claimed.position)
+                if self._log.page(ancestor_id, then, 1, _ERASURES):
+                    return None
+        return agent
 
     def _messages(self, session: Session, versions: Sequence[int]) -> list[Message]:
         events = self._log.fetch((session.id, version) for version in versions)

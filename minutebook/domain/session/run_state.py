@@ -80,6 +80,7 @@ class Agent(Model):
 
     version: int
     run_id: str
+    lease: int
     harness: str | None = None
     workspace: str | None = None
     cost_before: float = 0.0
@@ -158,6 +159,7 @@ def _started(live: Live, facts: e.RunStarted, version: int, usage: Usage) -> Fie
     agent = Agent(
         version=version,
         run_id=run.id,
+        lease=run.lease,
         harness=live.choices.harness,
         workspace=live.choices.workspace,
         cost_before=before.cost_before if before else usage.cost_usd or 0.0,
