@@ -33,23 +33,25 @@ def wait_until(condition, seconds=30):
 class Server:
     """`minutebook serve` on a home. Started again, it takes the port that it had.
 
-    `limits` replaces named limits, so that a test can reach one quickly.
+    `limits` replaces named limits, so that a test can reach one quickly. `script` replaces
+    the command, and `env` this process's environment.
     """
 
-    def __init__(self, home, *, limits=None, **popen):
+    def __init__(self, home, *, limits=None, script=None, env=None, **popen):
         self.home = home
         self.log = home.parent / f"{home.name}-server.log"
         self.grpc = "127.0.0.1:0"
         self.process = None
         self._popen = popen
-        script = _WITH_LIMITS.format(limits=limits)
-        self._command = [sys.executable, "-c", script] if limits else COMMAND
+        self._env = env or os.environ
+        script = _WITH_LIMITS.format(limits=limits) if limits else script
+        self._command = [sys.executable, "-c", script] if script else COMMAND
 
     def start(self, *arguments):
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [*self._command, "serve", "--grpc", self.grpc, *arguments],
-                env=os.environ | {"MINUTEBOOK_HOME": str(self.home)},
+                env=self._env | {"MINUTEBOOK_HOME": str(self.home)},
                 stderr=log,
                 **self._popen,
             )

@@ -119,6 +119,67 @@ def test_a_stranger_learns_nothing_and_changes_nothing(role, tenant, new_tenant,
     assert audit_trail(auditor, actor=victim.id) == events
 
 
+def live_runs(owner, runner):
+    """A session whose run waits for a runner, and the fields that would control another's."""
+    queued, session = owner.create_session().id, owner.create_session().id
+    owner.prompt(session, "a secret", harness="needle")
+    run = runner.claim_run("r", ["needle"], lease_seconds=600)
+    asking = {"type": "ask", "id": "q", "text": "a secret"}
+    runner.append(session, [{"type": "run_start"}, asking], lease=run.lease)
+    steer_id = owner.steer(session, "a secret").steer_id
+    owner.prompt(queued, "a secret", harness="needle")
+    return queued, {
+        "session_id": session,
+        "run_id": run.run_id,
+        "lease": run.lease,
+        "steer_id": steer_id,
+        "interaction_id": "q",
+    }
+
+
+ON_ANOTHERS_RUN = {
+    "member": set(),
+    "analyst": set(),
+    "auditor": {"ListInteractions"},
+    "runner": {"ClaimRun"},
+    "admin": {"ClaimRun", "ListInteractions", "Steer", "RetractSteer", "ConfigureSession"}
+    | {"Answer", "CancelRun", "CloseSession"},
+}
+
+
+@pytest.mark.parametrize("of_the_tenant", [True, False], ids=["colleague", "stranger"])
+@pytest.mark.parametrize("role", ROLES)
+def test_who_can_take_or_control_a_live_run(role, of_the_tenant, tenant, new_tenant):
+    """Each call is well aimed, so only the caller can be why it fails. A lease is one runner's."""
+    ada = tenant.client("ada")
+    queued, aim = live_runs(ada, tenant.client("rita", "runner"))
+    caller = (tenant if of_the_tenant else new_tenant()).client("bob", role)
+    before, done = [ada.get_session(id_) for id_ in (queued, aim["session_id"])], set()
+    for method in (
+        *(methods.POLL_RUN, methods.APPEND, methods.FINISH_TURN, methods.LIST_INTERACTIONS),
+        *(methods.STEER, methods.RETRACT_STEER, methods.CONFIGURE_SESSION, methods.ANSWER),
+        *(methods.CANCEL_RUN, methods.CLOSE_SESSION),
+    ):
+        given = {name: aim[name] for name in aim if name in method.request.model_fields}
+        if not ask(caller, method, **given).startswith("refused"):
+            done.add(method.name)
+    if "a secret" in ask(caller, methods.CLAIM_RUN, harnesses=["needle"]):
+        done.add(methods.CLAIM_RUN.name)
+    inbox = ask(caller, methods.LIST_INTERACTIONS, owner="*")
+
+    assert done == (ON_ANOTHERS_RUN[role] if of_the_tenant else set())
+    assert ("a secret" in inbox) == (of_the_tenant and role == "auditor")  # An admin has answered.
+    if done <= {"ListInteractions"}:
+        assert [ada.get_session(row.id) for row in before] == before
+
+
+def test_only_a_runner_of_the_tenant_makes_its_offers(tenant, new_tenant):
+    for role in ROLES:
+        for where, name in ((tenant, role), (new_tenant(), "foreign")):
+            ask(where.client(role, role), methods.OFFER, harnesses=[{"name": name}])
+    assert [it.name for it in tenant.client("ada").harnesses()] == ["admin", "runner"]
+
+
 ON_ANOTHERS_SESSION = {
     "member": set(),
     "analyst": {"ReadLog"},

@@ -38,7 +38,9 @@ def test_both_clients_have_the_same_methods_with_the_same_parameters():
             if name == "__init__" or not name.startswith("_")
         }
 
-    assert surface(Client) == surface(AsyncClient)
+    asynchronous = surface(AsyncClient)
+    del asynchronous["over"]  # Its transport lives on the caller's own loop.
+    assert surface(Client) == asynchronous
 
 
 def test_a_remote_client_loads_nothing_of_the_server(shared_server):

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from jsonschema import Draft202012Validator
@@ -25,6 +26,43 @@ EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 def problems(urn, value):
     validator = Draft202012Validator({"$ref": urn}, registry=REGISTRY)
     return [error.message for error in validator.iter_errors(value)]
+
+
+def record_a_run(book):
+    session = book.create_session().id
+    book.configure_session(session, harness="echo")
+    book.prompt(session, "Tidy up")
+    lease = book.claim_run("runner", ["echo"], lease_seconds=600).lease
+    workspace = {"type": "workspace", "branch": "main", "revision": "abc"}
+    asking = {"type": "ask", "id": "q", "kind": "question", "text": "Which?"}
+    book.append(session, [{"type": "run_start"}, workspace, asking], lease=lease)
+    book.answer(next(book.interactions()), "allow_once", answer="That one")
+    book.steer(session, "And the tests")
+    book.finish_turn(session, lease)
+    book.close_session(session)
+    book.finish_turn(session, lease)
+
+
+def record_a_schedule(book):
+    """With no runner, its first fire stays queued, so the next slot overlaps."""
+    schedule = book.create_schedule("Report", "Write it", cron="0 0 1 1 *", harness="echo").id
+    book.pause_schedule(schedule)
+    book.resume_schedule(schedule)
+    fire = book.fire_schedule(schedule)
+    book.update_schedule(schedule, at=datetime.now(UTC) + timedelta(seconds=3))
+    return schedule, fire.session_id
+
+
+def end_the_schedule(book, schedule, fired):
+    """Needs a scheduler."""
+
+    def has(kind):
+        return book.read_log(types=[f"schedule.{kind}"]).events
+
+    wait_until(lambda: has("skipped"))
+    book.cancel_run(fired)
+    wait_until(lambda: has("fire_ended"))
+    book.delete_schedule(schedule)
 
 
 def record_every_type(book):
@@ -58,6 +96,7 @@ def record_every_type(book):
     book.redact(book.create_session("A secret").id, 1)
     book.erase_person(book.create_token("bob").token.principal.id)
     book.cancel_cleanup(book.start_cleanup(book.plan_cleanup().plan_token).id)
+    record_a_run(book)
     subprocess.run([*COMMAND, "store", "rotate-key"], check=True, capture_output=True)
     return issued.secret
 
@@ -70,6 +109,8 @@ def test_what_a_relay_publishes_keeps_the_contract(feed, home, monkeypatch):
     feed.settings.topic().ensure()
     server = Server(home).start()
     try:
+        with server.client() as client:
+            end_the_schedule(client, *record_a_schedule(client))
         with Client(server.grpc, revoked) as stranger, refused("unauthenticated"):
             stranger.identity()
         with server.client() as client, Consumer("contract-" + feed.topic, client=client) as reader:
