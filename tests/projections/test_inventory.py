@@ -182,7 +182,8 @@ def test_each_action_that_is_not_allowed_has_a_reason(book):
     [row] = book.sessions()
     assert {action.name: action.reason for action in row.actions if not action.allowed} == {
         **dict.fromkeys(("begin_run", "prompt", "compact", "steer", "retry"), "run_active"),
-        "cancel": "unsupported",
+        **dict.fromkeys(("cancel", "close"), "unsupported"),
+        "answer": "interaction_not_open",
         "unarchive": "not_archived",
         "export_original": "no_original",
     }
