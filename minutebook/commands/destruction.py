@@ -15,6 +15,13 @@ from minutebook.store.pending import Pending
 from minutebook.store.terms import Removal, ScopeEmpty
 
 
+def beginning(caller: Caller, facts: rules.ErasureStarted, erasure_id: str) -> Pending:
+    pending = Pending(caller)
+    pending.note(facts, erasure_id)
+    pending.terms.claims.append((Claim(rules.ERASING, erasure_id), erasure_id))
+    return pending
+
+
 def erase(log: Log, caller: Caller, session: Session, erasure_id: str, *, hide: bool) -> Pending:
     """Also for a session whose key a delete has taken, since that left no tombstone."""
     pending = Pending(caller)
@@ -24,7 +31,8 @@ def erase(log: Log, caller: Caller, session: Session, erasure_id: str, *, hide: 
         changes += [Change(e.SessionDeleted())] * hide
     if not session.key_destroyed:
         _unless_held(log, pending, log.hold_scopes(session))
-        changes.append(Change(e.KeyDestroyed(erasure=erasure_id)))
+        key = None if hide else session.origin.key
+        changes.append(Change(e.KeyDestroyed(erasure=erasure_id, key=key)))
         pending.terms.destroys = [session.id]
     for version, change in enumerate(changes, start=session.version + 1):
         pending.note(change.facts, session.id, version, run_id=change.run_id)
@@ -48,6 +56,12 @@ def redact(log: Log, caller: Caller, session: Session, version: int, erasure_id:
         pending.note(facts, session.id, session.version + 1, run_id=session.run_id)
         pending.terms.removes = Removal(session.id, [event.position for event in gone], blobs)
     return pending
+
+
+def first_redacted(log: Log, session: Session, version: int) -> rules.Leaf:
+    gone, _ = _parted(log, session, version)
+    [first, *_] = gone or log.page(session.id, version - 1, 1)
+    return rules.Leaf(version=first.version, leaf_hash=first.leaf_hash.hex())
 
 
 def shares_a_blob(log: Log, session: Session, version: int) -> bool:

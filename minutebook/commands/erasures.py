@@ -10,7 +10,7 @@ from minutebook.commands.sessions import SessionCommands
 from minutebook.domain import erasure as rules
 from minutebook.domain import errors, limits
 from minutebook.domain.erasure import ErasureCompleted, ErasureStarted, Reason, Survivor
-from minutebook.domain.events import Caller, Claim, Event
+from minutebook.domain.events import Caller, Event, Facts
 from minutebook.domain.identity import HOME_ISSUER, HOME_SUBJECT, TokenCreated
 from minutebook.domain.schedule.events import ScheduleCreated
 from minutebook.domain.session import events as e
@@ -37,34 +37,16 @@ class Erasures:
         self._sessions = sessions
         self._confirm = confirm
 
-    async def erase(self, caller: Caller, facts: ErasureStarted, erasure_id: str = "") -> str:
+    async def erase(self, caller: Caller, facts: ErasureStarted) -> str:
         """Returns its id. What it destroys is gone by then, though its purge may be unconfirmed."""
-        erasure_id = erasure_id or str(uuid.uuid4())
-        [started] = await self._commit(lambda: self._starting(caller, facts, erasure_id))
-        await self._carry_out(started)
+        erasure_id = str(uuid.uuid4())
+        [started] = await self.commit(lambda: self._starting(caller, facts, erasure_id))
+        await self.carry_out(started)
         return erasure_id
-
-    async def again(self, caller: Caller, lost: Event) -> None:
-        """Carry out an erasure that a restore has lost, on as much as the restored log has."""
-        facts = ErasureStarted.model_validate(vars(lost.facts))
-        target = facts.session_id or lost.owner
-        found = await to_thread(self._log.page, target, (facts.version or 1) - 1, 1)
-        # A version that an earlier restore lost has since been given to another message.
-        if found and found[0].recorded_at <= lost.recorded_at:
-            with suppress(errors.OnHold, errors.OwnerNotFound):
-                await self.erase(caller, facts, lost.stream_id)
-        elif facts.key:
-            pending = Pending(caller)
-            pending.note(facts, lost.stream_id)
-            pending.note(ErasureCompleted(session_id=facts.session_id), lost.stream_id, 2)
-            tombstone = Claim(rules.tombstones_of(lost.owner), facts.key)
-            pending.terms.claims.append((tombstone, lost.stream_id))
-            with suppress(Overtaken):
-                await self._committer.commit_pending(pending)
 
     async def finish_all(self) -> None:
         for erasure_id in await to_thread(self._log.recorder.holders_in, rules.ERASING):
-            await self._carry_out((await to_thread(self._log.page, erasure_id, 0, 1))[0])
+            await self.carry_out((await to_thread(self._log.page, erasure_id, 0, 1))[0])
 
     def _starting(self, caller: Caller, facts: ErasureStarted, erasure_id: str) -> Pending:
         scopes = [rules.holds_on(caller.owner)]
@@ -76,7 +58,8 @@ class Erasures:
                 facts = facts.changed({"key": session.origin.key})
             else:
                 lifecycle.existing_version(session.version, facts.version)
-                destruction.redact(self._log, caller, session, facts.version, erasure_id)
+                first = destruction.first_redacted(self._log, session, facts.version)
+                facts = facts.changed({"first": first})
         else:
             who = directory.principal(self._log, caller.tenant, caller.owner)
             if (who.tenant, who.issuer, who.subject) == ("default", HOME_ISSUER, HOME_SUBJECT):
@@ -85,15 +68,15 @@ class Erasures:
                 )
         if self._log.is_held(scopes):
             raise errors.OnHold
-        pending = Pending(caller)
-        pending.note(facts, erasure_id)
+        pending = destruction.beginning(caller, facts, erasure_id)
         pending.terms.guards += map(ScopeEmpty, scopes)
-        pending.terms.claims.append((Claim(rules.ERASING, erasure_id), erasure_id))
         return pending
 
-    async def _carry_out(self, started: Event) -> None:
-        walk = _Walk(self._log, self._commit, self._sessions, started)
-        await walk.run()
+    async def carry_out(self, started: Event, aims: Sequence[Facts] | None = None) -> None:
+        """After a restore, `aims` are what the log has in place of what `started` names."""
+        walk = _Walk(self._log, self.commit, self._sessions, started)
+        for aim in [started.facts] if aims is None else aims:
+            await walk.run(aim)
         with suppress(errors.ProjectionBehind, errors.StreamParked, errors.Overloaded, Overtaken):
             await self._confirm(
                 walk.caller, await to_thread(self._log.recorder.max_notification_id)
@@ -103,7 +86,7 @@ class Erasures:
             pending.terms.releases = [(rules.ERASING, started.stream_id)]
             await self._committer.commit_pending(pending)
 
-    async def _commit(self, decide: Callable[[], Pending]) -> list[Event]:
+    async def commit(self, decide: Callable[[], Pending]) -> list[Event]:
         for _ in range(limits.COMMAND_ATTEMPTS.value):
             pending = await to_thread(decide)
             if not (pending.drafts or pending.terms.claims):
@@ -134,8 +117,8 @@ class _Walk:
         self._id = started.stream_id
         self._survivors: dict[str, Reason] = {}
 
-    async def run(self) -> None:
-        wanted = vars(self._started.facts)
+    async def run(self, aim: Facts) -> None:
+        wanted = vars(aim)
         if (session_id := wanted["session_id"]) is None:
             await self._person()
         elif wanted["version"] is None:

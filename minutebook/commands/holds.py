@@ -21,18 +21,21 @@ class Holds:
         self._log = log
         self._committer = committer
 
-    async def place(
-        self, caller: Caller, command: m.PlaceHold, hold_id: str | None = None
-    ) -> m.PlacedHold:
+    async def place(self, caller: Caller, command: m.PlaceHold) -> m.PlacedHold:
         if bool(command.session_id) == bool(command.owner):
             raise errors.InvalidArgument("Hold either a session_id or an owner.")
         try:
             [placed] = await self._committer.commit_pending(
-                await to_thread(self._placing, caller, command, Key.generate(hold_id))
+                await to_thread(self._placing, caller, command)
             )
         except Overtaken:
             raise (errors.SessionErased if command.session_id else errors.OwnerNotFound) from None
         return m.PlacedHold(hold=await to_thread(self._row, placed))
+
+    async def again(self, caller: Caller, facts: HoldPlaced, hold_id: str) -> None:
+        """Place a hold that a restore has lost, even if its session is lost too."""
+        key, reason = Key.generate(hold_id), "Placed again after a restore."
+        await self._committer.commit_pending(self._holding(caller, facts, reason, key))
 
     async def release(self, caller: Caller, command: m.ReleaseHold) -> m.Released:
         events = await to_thread(self._log.page, command.id, 0, 2)
@@ -56,22 +59,24 @@ class Holds:
             holds=list(map(self._row, placed)), next_page_token=ids[size - 1] if ids[size:] else ""
         )
 
-    def _placing(self, caller: Caller, command: m.PlaceHold, key: Key) -> Pending:
+    def _placing(self, caller: Caller, command: m.PlaceHold) -> Pending:
+        if not command.session_id:
+            return self._holding(caller, HoldPlaced(), command.reason, Key.generate())
+        session = self._log.session(caller, command.session_id, deleted=True)
+        if session.key_destroyed:
+            raise errors.SessionNotFound if session.deleted else errors.SessionErased
+        _, *ancestors = (id_ for id_, _ in self._log.lineage(session))
+        facts = HoldPlaced(session_id=session.id, ancestors=ancestors, key=session.origin.key)
+        pending = self._holding(caller, facts, command.reason, Key.generate())
+        pending.terms.guards.append(KeyAlive(session.id))
+        return pending
+
+    def _holding(self, caller: Caller, facts: HoldPlaced, reason: str, key: Key) -> Pending:
+        scopes = [*rules.claimed_by_hold(facts, caller.owner), rules.holds_of_tenant(caller.tenant)]
+        claims = tuple(Claim(scope, key.id) for scope in scopes)
         pending = Pending(caller)
-        scopes = [rules.holds_on(caller.owner)]
         pending.terms.guards.append(KeyAlive(caller.owner))
-        if command.session_id:
-            session = self._log.session(caller, command.session_id, deleted=True)
-            if session.key_destroyed:
-                raise errors.SessionNotFound if session.deleted else errors.SessionErased
-            scopes = rules.claimed_by_hold(session, (id_ for id_, _ in self._log.lineage(session)))
-            pending.terms.guards.append(KeyAlive(session.id))
-        scopes.append(rules.holds_of_tenant(caller.tenant))
-        placed = Change(
-            HoldPlaced(session_id=command.session_id or None),
-            HoldDetails(reason=command.reason),
-            claims=tuple(Claim(scope, key.id) for scope in scopes),
-        )
+        placed = Change(facts, HoldDetails(reason=reason), claims=claims)
         pending.start(key, self._log.keys.master, placed)
         return pending
 

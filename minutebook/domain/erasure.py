@@ -48,8 +48,10 @@ def copy_in(claim: Claim) -> tuple[int, e.EventRef]:
     return int(source_version), e.EventRef(stream_id=stream_id, version=int(version))
 
 
-def claimed_by_hold(session: Session, lineage: Iterable[str]) -> list[str]:
-    covering = (session.id, session.origin.key, session.owner)
+def claimed_by_hold(hold: "HoldPlaced", owner: str) -> list[str]:
+    if hold.session_id is None:
+        return [holds_on(owner)]
+    lineage, covering = (hold.session_id, *hold.ancestors), (hold.session_id, hold.key, owner)
     return [*map(holds_on, lineage), *(holds_below(name) for name in covering if name)]
 
 
@@ -84,12 +86,18 @@ class HoldDetails(Content):
 
 
 class HoldPlaced(Facts):
-    """A legal hold began, on the session or else on all of the owner's. Its id is the stream's."""
+    """A legal hold began, on the session or else on all of the owner's. Its id is the stream's.
+
+    `ancestors` and `key`, the digest of the session's own, say what else it covers. So it still
+    does after a restore that loses the session.
+    """
 
     type = "hold.placed"
     content_model = HoldDetails
 
     session_id: str | None = None
+    ancestors: list[str] = []
+    key: str | None = None
 
 
 class HoldReleased(Facts):
@@ -100,10 +108,18 @@ class HoldReleased(Facts):
     session_id: str | None = None
 
 
+class Leaf(Model):
+    """One event of a stream. After a restore, its version alone could mean another."""
+
+    version: int
+    leaf_hash: str
+
+
 class ErasureStarted(Facts):
     """Erasing began: of one version of a session, of the session, or else of the whole owner.
 
     The erasure's id is the stream's, which has no key. `key` is the digest of the session's own.
+    `first` is the earliest event that a redaction removes, which a backup has if it has any.
     """
 
     type = "erasure.started"
@@ -111,6 +127,7 @@ class ErasureStarted(Facts):
     session_id: str | None = None
     version: int | None = None
     key: str | None = None
+    first: Leaf | None = None
 
 
 class Survivor(Model):

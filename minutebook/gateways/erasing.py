@@ -52,7 +52,7 @@ class Erasing:
         if started.tenant != caller.tenant or not theirs:
             raise errors.ErasureNotFound
         fields = vars(started.facts) | {"owner": started.owner, "started_at": started.recorded_at}
-        del fields["key"]
+        del fields["key"], fields["first"]
         for event in completed:
             fields |= vars(event.facts) | {"completed_at": event.recorded_at}
             with suppress(errors.NotSignedYet, errors.SigningRefused):

@@ -5,34 +5,25 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Generator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
-from minutebook.commands.erasures import Erasures
-from minutebook.commands.executor import Executor
-from minutebook.commands.holds import Holds
-from minutebook.commands.sessions import SessionCommands
-from minutebook.commands.tokens import Tokens
+from minutebook.commands.reapplying import reapply
 from minutebook.domain import errors
 from minutebook.domain.custody import LogRestored
-from minutebook.domain.erasure import ErasureStarted, HoldPlaced, HoldReleased
-from minutebook.domain.events import Caller
 from minutebook.host import home
 from minutebook.host.settings import Settings
 from minutebook.host.signing import checkpoint_folder
 from minutebook.host.store import home_owner, log_database
 from minutebook.store import schema
 from minutebook.store.checkpoints import Folder
-from minutebook.store.committer import Committer
 from minutebook.store.files import sync
 from minutebook.store.ledger import Ledger
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
 from minutebook.store.sqlite import Sqlite
 from minutebook.store.verifying import Verification
-from minutebook.wire.erasure import PlaceHold, ReleaseHold
-from minutebook.wire.identity import RevokeToken
 from minutebook.wire.notes import Checkpoint, PublicKey
 
 Show = Callable[[str, Generator[tuple[int, int], None, None]], None]
@@ -101,45 +92,9 @@ def _begin_anew(log: Log, folder: Folder, show: Show) -> tuple[Restored, list[Pa
         LogRestored(former_epoch=head.epoch, last_checkpoint=last_note, lost_events=lost_events)
     )
     log.save(*pending.drafts, terms=pending.terms)
-    reapplied = asyncio.run(_reapply(log, Ledger(folder)))
+    reapplied = asyncio.run(reapply(log, Ledger(folder).events()))
     lost = [file for file, _, checkpoint in signed if checkpoint not in kept]
     return Restored(head.position, epoch, last_size, lost_events, reapplied), lost
-
-
-async def _reapply(log: Log, ledger: Ledger) -> int:
-    """In the order in which they happened, so each meets the holds that it met then."""
-
-    async def no_index_yet(_caller: Caller, _position: int) -> None:
-        """Read models are built from the restored log, after these erasures."""
-
-    committer = Committer(log.recorder, lambda _: None)
-    sessions = SessionCommands(log, Executor(log, committer))
-    erasures = Erasures(log, committer, sessions, no_index_yet)
-    holds, tokens, reapplied = Holds(log, committer), Tokens(log, committer), 0
-    try:
-        await erasures.finish_all()
-        for event in ledger.events():
-            caller, before = Caller(event.tenant, event.owner, event.actor), log.recorder.head()
-            if log.page(event.stream_id, event.version - 1, 1):
-                continue
-            # What it was about may itself be in the lost tail.
-            with suppress(errors.SessionNotFound, errors.HoldNotFound, errors.TokenNotFound):
-                match event.facts:
-                    case ErasureStarted():
-                        await erasures.again(caller, event)
-                    case HoldPlaced(session_id=held) if log.page(event.owner, 0, 1):
-                        what = {"session_id": held} if held else {"owner": event.owner}
-                        command = PlaceHold(reason="Placed again after a restore.", **what)
-                        with suppress(errors.SessionErased, errors.OwnerNotFound):
-                            await holds.place(caller, command, event.stream_id)
-                    case HoldReleased():
-                        await holds.release(caller, ReleaseHold(id=event.stream_id))
-                    case _:
-                        await tokens.revoke(caller, RevokeToken(id=event.stream_id))
-            reapplied += log.recorder.head() != before
-    finally:
-        await committer.close()
-    return reapplied
 
 
 def _into_postgres(staged: Path, settings: Settings, show: Show) -> None:

@@ -9,9 +9,10 @@ from contextlib import suppress
 import orjson
 
 from minutebook.domain import errors
-from minutebook.domain.erasure import ErasureStarted, HoldPlaced, HoldReleased
+from minutebook.domain.erasure import ErasureCompleted, ErasureStarted, HoldPlaced, HoldReleased
 from minutebook.domain.events import Event
 from minutebook.domain.identity import TokenRevoked
+from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.domain.values import from_micros
 from minutebook.store import schema
 from minutebook.store.checkpoints import Folder
@@ -19,7 +20,8 @@ from minutebook.store.database import Database
 from minutebook.store.recorder import Recorder
 from minutebook.wire.envelope import event_fields
 
-_TYPES = (ErasureStarted.type, HoldPlaced.type, HoldReleased.type, TokenRevoked.type)
+_ERASING = (ErasureStarted, KeyDestroyed, ContentRedacted, ErasureCompleted)
+_TYPES = [facts.type for facts in (*_ERASING, HoldPlaced, HoldReleased, TokenRevoked)]
 _REACHED = "ledger/reached"
 _PAGE_EVENTS = 1000
 
@@ -47,7 +49,8 @@ class Ledger:
         while rows := recorder.select_headers(after, head, _PAGE_EVENTS, None, _TYPES, ()):
             for row in rows:
                 name = f"ledger/{row.recorded_micros:019}-{row.id:019}.json"
-                if not (self._folder.path / name).exists():
+                of_a_delete = row.topic == KeyDestroyed.type and b'"erasure":' not in row.state
+                if not (of_a_delete or (self._folder.path / name).exists()):
                     self._folder.write(name, row.state.decode() + "\n")
             after = rows[-1].id
         self._folder.write(_REACHED, f"{origin} {head} {leaves[head].hex()}\n")

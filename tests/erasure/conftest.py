@@ -1,2 +1,23 @@
+import os
+from pathlib import Path
+
+import pytest
+
 from tests.access.conftest import gateway, new_tenant, operator, tenant  # noqa: F401
 from tests.projections.conftest import book, cli, fresh_store, store  # noqa: F401
+
+
+@pytest.fixture
+def backup(store, tmp_path):  # noqa: F811
+    return tmp_path / "log.backup"
+
+
+@pytest.fixture
+def lose_the_store(store, request, monkeypatch):  # noqa: F811
+    def lose():
+        if "MINUTEBOOK_DATABASE_URL" in os.environ:
+            monkeypatch.setenv("MINUTEBOOK_DATABASE_URL", request.getfixturevalue("new_database")())
+        for file in Path(os.environ["MINUTEBOOK_HOME"]).glob("log.db*"):
+            file.unlink()
+
+    return lose

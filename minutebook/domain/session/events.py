@@ -340,12 +340,14 @@ class SessionDeleted(SessionFacts):
 class KeyDestroyed(SessionFacts):
     """The stream's key is gone. This event accounts for all of its missing content and blobs.
 
-    With `erasure`, the session was erased, and its facts can still be read.
+    With `erasure`, the session was erased, and its facts can still be read. `key` is then the
+    digest of the session's own key, which stays taken.
     """
 
     type = "session.key_destroyed"
 
     erasure: str | None = None
+    key: str | None = None
 
 
 class ContentRedacted(SessionFacts):

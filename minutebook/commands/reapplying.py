@@ -1,0 +1,171 @@
+"""Brings a restored log up to date with the ledger, before any process can open it.
+
+Entries are applied in the order in which they happened, so each destruction meets the holds that it
+met then. An erasure is therefore not carried out where it began, since a hold may have overtaken
+it: what it destroyed goes at that entry, and the rest where it was completed.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from minutebook.commands import destruction
+from minutebook.commands.erasures import Erasures
+from minutebook.commands.executor import Executor
+from minutebook.commands.holds import Holds
+from minutebook.commands.sessions import SessionCommands
+from minutebook.commands.tokens import Tokens
+from minutebook.domain import erasure as rules
+from minutebook.domain import errors
+from minutebook.domain.erasure import ErasureCompleted, ErasureStarted, HoldPlaced, HoldReleased
+from minutebook.domain.events import Caller, Claim, Event
+from minutebook.domain.identity import TokenRevoked
+from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
+from minutebook.domain.session.state import Session
+from minutebook.store.committer import Committer
+from minutebook.store.log import Log
+from minutebook.store.pending import Pending
+from minutebook.store.terms import Overtaken
+from minutebook.wire.erasure import ReleaseHold
+from minutebook.wire.identity import RevokeToken
+
+
+async def reapply(log: Log, entries: Iterable[Event]) -> int:
+    """Returns how many erasures, holds, releases and revocations the log lacked."""
+    committer = Committer(log.recorder, lambda _: None)
+    try:
+        return await _Reapplying(log, committer).run(entries)
+    finally:
+        await committer.close()
+
+
+class _Reapplying:
+    def __init__(self, log: Log, committer: Committer) -> None:
+        async def no_index_yet(_caller: Caller, _position: int) -> None:
+            """Read models are built from the restored log, after these erasures."""
+
+        sessions = SessionCommands(log, Executor(log, committer))
+        self._log = log
+        self._committer = committer
+        self._erasures = Erasures(log, committer, sessions, no_index_yet)
+        self._holds = Holds(log, committer)
+        self._tokens = Tokens(log, committer)
+        self._reached: defaultdict[str, list[str]] = defaultdict(list)
+        """For each erasure under way, the sessions that it is known to have reached."""
+
+    async def run(self, entries: Iterable[Event]) -> int:
+        lacked = 0
+        for event in entries:
+            if not self._has(event.owner, 1):  # All that is theirs was in the lost tail.
+                continue
+            match event.facts:
+                case KeyDestroyed(erasure=str(erasure_id), key=key):
+                    await self._destroyed(erasure_id, event.stream_id, key)
+                case ContentRedacted(erasure=str(erasure_id), versions=versions):
+                    await self._redacted(erasure_id, event.stream_id, versions)
+                case ErasureCompleted():
+                    await self._complete(event.stream_id)
+                case _ if not self._has(event.stream_id, event.version):
+                    with suppress(errors.HoldNotFound, errors.TokenNotFound, Overtaken):
+                        await self._decided(event)
+                        lacked += 1
+        for erasure_id in self._log.recorder.holders_in(rules.ERASING):
+            await self._complete(erasure_id)
+        return lacked
+
+    async def _decided(self, event: Event) -> None:
+        match event.facts:
+            case ErasureStarted() as facts:
+                await self._committer.commit_pending(
+                    destruction.beginning(_caller(event), facts, event.stream_id)
+                )
+            case HoldPlaced() as facts:
+                await self._holds.again(_caller(event), facts, event.stream_id)
+            case HoldReleased():
+                await self._holds.release(_caller(event), ReleaseHold(id=event.stream_id))
+            case TokenRevoked():
+                await self._tokens.revoke(_caller(event), RevokeToken(id=event.stream_id))
+
+    async def _destroyed(self, erasure_id: str, session_id: str, key: str | None) -> None:
+        if not (found := self._under_way(erasure_id)):
+            return
+        started, facts = found
+        if self._has(session_id, 1):
+            await self._change(
+                session_id,
+                lambda session: destruction.erase(
+                    self._log, _caller(started), session, erasure_id, hide=not facts.session_id
+                ),
+            )
+        if facts.session_id:
+            await self._reach(started, session_id, key)
+
+    async def _redacted(self, erasure_id: str, session_id: str, versions: list[int]) -> None:
+        if not (found := self._under_way(erasure_id)):
+            return
+        started, facts = found
+        # A stream's first event is the same in every history. A later one may not be.
+        version = 1 if 1 in versions else None
+        if session_id == facts.session_id:
+            version = version or self._redacted_version(facts)
+        if version:
+            await self._change(
+                session_id,
+                lambda session: destruction.redact(
+                    self._log, _caller(started), session, version, erasure_id
+                ),
+            )
+
+    async def _complete(self, erasure_id: str) -> None:
+        if not (found := self._under_way(erasure_id)):
+            return
+        started, facts = found
+        if facts.session_id is None:
+            aims = [facts]
+        elif facts.version is not None:
+            version = self._redacted_version(facts)
+            aims = [facts.changed({"version": version})] if version else []
+        else:
+            await self._reach(started, facts.session_id, facts.key)
+            reached = dict.fromkeys(self._reached.pop(erasure_id))
+            aims = [ErasureStarted(session_id=session_id) for session_id in reached]
+        await self._erasures.carry_out(started, aims)
+
+    async def _reach(self, started: Event, session_id: str, key: str | None) -> None:
+        """A lost session is stood for by the one that has its key, and those that name that key."""
+        reached = self._reached[started.stream_id]
+        if self._has(session_id, 1):
+            reached.append(session_id)
+        elif key:
+            reached += self._log.recorder.holders([Claim(started.owner, key)]).values()
+            reached += self._log.spawned(None, key)
+            pending, tombstone = Pending(_caller(started)), rules.tombstones_of(started.owner)
+            pending.terms.claims.append((Claim(tombstone, key), started.stream_id))
+            with suppress(Overtaken):  # It has one already.
+                await self._committer.commit_pending(pending)
+
+    async def _change(self, session_id: str, decide: Callable[[Session], Pending]) -> None:
+        if session := self._log.load(session_id):
+            with suppress(errors.OnHold):
+                await self._erasures.commit(lambda: decide(session))
+
+    def _redacted_version(self, facts: ErasureStarted) -> int | None:
+        """None if it is lost. After an earlier restore, another event may have its version."""
+        if not (facts.session_id and facts.first):
+            return None
+        found = self._log.page(facts.session_id, facts.first.version - 1, 1)
+        same = found and found[0].leaf_hash.hex() == facts.first.leaf_hash
+        return facts.first.version if same else None
+
+    def _under_way(self, erasure_id: str) -> tuple[Event, ErasureStarted] | None:
+        events = self._log.page(erasure_id, 0, 2)
+        if len(events) == 1 and isinstance(facts := events[0].facts, ErasureStarted):
+            return events[0], facts
+        return None
+
+    def _has(self, stream_id: str, version: int) -> bool:
+        return bool(self._log.recorder.select_events(stream_id, gt=version - 1, limit=1))
+
+
+def _caller(event: Event) -> Caller:
+    return Caller(event.tenant, event.owner, event.actor)
