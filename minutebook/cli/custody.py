@@ -86,6 +86,7 @@ def rotate_key(
         if not holding:
             raise errors.Overloaded("Another process is rotating the master key.")
         caller, file = home_owner(log), MasterKeyFile(path := master_key_path(settings))
+        log.keys.check_masters()
         if new:
             file.add_first()
         newest, *older = file.ids

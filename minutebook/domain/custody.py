@@ -1,11 +1,20 @@
 """Events about the store itself. Each is a stream of one event, and the home's owner's."""
 
+from minutebook.domain.errors import MasterKeyUnavailable
 from minutebook.domain.events import Claim, Facts
 
 
 def retirement_of(master_id: str) -> Claim:
     """While nobody holds this, a new key may be wrapped under that master key."""
     return Claim("retired-masters", master_id)
+
+
+def retired(master_id: str) -> MasterKeyUnavailable:
+    return MasterKeyUnavailable(
+        f"The master key {master_id} is retired, and wraps no key again. "
+        "Put the current one first in the key file.",
+        problem="is retired",
+    )
 
 
 class MasterKeyRotated(Facts):

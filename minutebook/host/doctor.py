@@ -135,9 +135,7 @@ def _master_key(settings: Settings, database: Database) -> Findings:
         advice = "The first process makes one there; every other process needs a copy."
         yield Finding("master_key", "warning", f"There is none at {path}. {advice}")
         return
-    log = Log(database, home.master_key(settings, database))
-    for (key_id,) in some:
-        log.key(key_id)
+    Log(database, home.master_key(settings, database)).keys.check_masters()
     if path.stat().st_mode & 0o004:
         yield Finding("master_key", "warning", f"Every user of this machine can read {path}.")
     else:

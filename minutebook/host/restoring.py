@@ -61,6 +61,7 @@ def restore(settings: Settings, backup: Path, show: Show, *, without_ledger: boo
                     "Set checkpoint_folder, or accept that with --without-ledger."
                 )
             log = Log(staged, home.master_key(settings, staged))
+            log.keys.check_masters()
             restored, lost = _begin_anew(log, folder, show)
         # Before the log exists, so that no signer meets checkpoints that are ahead of it.
         folder.set_aside(lost, restored.epoch)

@@ -13,7 +13,6 @@ from minutebook.store.group import Placed, Write
 from minutebook.store.mapper import EventMapper
 from minutebook.store.pending import Pending
 from minutebook.store.recorder import Recorder
-from minutebook.store.terms import Overtaken
 
 _MAPPER = EventMapper()
 
@@ -75,7 +74,7 @@ class Committer:
             self._thread, self._recorder.insert_group, [queued.write for queued in group]
         )
         for queued, outcome in zip(group, outcomes, strict=True):
-            if isinstance(outcome, Overtaken):
+            if not isinstance(outcome, Placed):
                 if not queued.outcome.done():
                     queued.outcome.set_exception(outcome)
                 continue

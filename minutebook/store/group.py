@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, assert_never
 
+from minutebook.domain.custody import retired, retirement_of
+from minutebook.domain.errors import MasterKeyUnavailable
 from minutebook.domain.events import Claim
 from minutebook.store import terms as t
 from minutebook.store.database import Transaction, insert, lookup
@@ -44,27 +46,30 @@ class Placed(NamedTuple):
     leaf_hashes: list[bytes]
 
 
+Refusal = t.Overtaken | MasterKeyUnavailable
+
+
 def store_group(
     tx: Transaction, writes: Sequence[Write], keys_since_micros: int, now_micros: Callable[[], int]
-) -> list[Placed | t.Overtaken]:
+) -> list[Placed | Refusal]:
     """Each write is checked against the log and the writes before it, before any of it is stored.
 
     So a stale one fails alone and leaves no gap in the positions.
     """
-    outcomes: list[Placed | t.Overtaken] = []
+    outcomes: list[Placed | Refusal] = []
     asked, head = tx.execute(HEAD), None
     for wave in _waves(writes):
-        accepted, verdicts = [], _still_true(tx, wave, keys_since_micros)
+        accepted, refusals = [], _refusals(tx, wave, keys_since_micros)
         if head is None:
             *place, last_micros = asked.fetchall()[0]
             head = Head._make([*place, max(last_micros, now_micros())])
-        for write, true in zip(wave, verdicts, strict=True):
-            if true:
+        for write, refusal in zip(wave, refusals, strict=True):
+            if refusal is None:
                 outcomes.append(placed := _place(write, head))
                 accepted.append((write, placed))
                 head = head._replace(position=head.position + len(write.rows))
             else:
-                outcomes.append(t.Overtaken())
+                outcomes.append(refusal)
         _store(tx, accepted, head.epoch_number)
     return outcomes
 
@@ -116,14 +121,16 @@ def _touched(write: Write) -> set[object] | None:
         return None
     return {
         *(row.originator_id for row in write.rows),
-        *(guard[0] for guard in terms.guards if not isinstance(guard, t.Unclaimed)),
+        *(guard[0] for guard in terms.guards),
         *(claim for claim, _ in terms.claims),
         *terms.drops,
         *([terms.idempotency.digest] if terms.idempotency else []),
     }
 
 
-def _still_true(tx: Transaction, wave: Sequence[Write], keys_since_micros: int) -> list[bool]:
+def _refusals(
+    tx: Transaction, wave: Sequence[Write], keys_since_micros: int
+) -> list[Refusal | None]:
     guards = [[*_continuing(write), *write.terms.guards] for write in wave]
     streams = {g.stream_id for some in guards for g in some if isinstance(g, t.StreamAt)}
     sql = "SELECT column1, (SELECT max(version) FROM events WHERE stream_id = column1) FROM {keys}"
@@ -135,17 +142,24 @@ def _still_true(tx: Transaction, wave: Sequence[Write], keys_since_micros: int) 
         holders(tx, {claim for each in terms for claim in _must_be_free(each)}),
     )
     versions, used, held = dict(asked[0]), dict(asked[1]), dict(asked[2])
-    return [
-        not (each.idempotency and each.idempotency.digest in used)
-        and not any(claim in held for claim in _must_be_free(each))
-        and all(_holds(tx, guard, versions) for guard in own_guards)
-        for each, own_guards in zip(terms, guards, strict=True)
-    ]
+
+    def refusal(each: t.Terms, own_guards: list[t.Guard]) -> Refusal | None:
+        for key in each.new_keys:
+            if retirement_of(key.master_id) in held:
+                return retired(key.master_id)
+        still_true = (
+            not (each.idempotency and each.idempotency.digest in used)
+            and not any(claim in held for claim, _ in each.claims)
+            and all(_holds(tx, guard, versions) for guard in own_guards)
+        )
+        return None if still_true else t.Overtaken()
+
+    return list(map(refusal, terms, guards))
 
 
 def _must_be_free(terms: t.Terms) -> Iterator[Claim]:
     yield from (claim for claim, _ in terms.claims)
-    yield from (guard.claim for guard in terms.guards if isinstance(guard, t.Unclaimed))
+    yield from (retirement_of(key.master_id) for key in terms.new_keys)
 
 
 def _continuing(write: Write) -> Iterator[t.StreamAt]:
@@ -157,8 +171,6 @@ def _holds(tx: Transaction, guard: t.Guard, versions: dict[str, int | None]) -> 
     match guard:
         case t.StreamAt():
             return (versions[guard.stream_id] or 0) == guard.version
-        case t.Unclaimed():
-            return True  # It was looked up with the claims.
         case t.KeyAlive():
             sql = "SELECT count(wrapped) FROM keys WHERE key_id = ?"
         case t.ScopeEmpty():

@@ -32,6 +32,13 @@ class Keyring:
         self._cache.put(key_id, key)
         return key
 
+    def check_masters(self) -> None:
+        """Raises unless every master key that still wraps something is available."""
+        sql = "SELECT min(key_id) FROM keys WHERE wrapped IS NOT NULL GROUP BY master_id"
+        for (key_id,) in self._database.rows(sql):
+            self.forget(key_id)
+            self.get(key_id)
+
     def forget(self, key_id: str) -> None:
         with suppress(KeyError):
             self._cache.get(key_id, evict=True)

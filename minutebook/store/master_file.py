@@ -33,7 +33,8 @@ class MasterKeyFile:
         for master in self._current():
             if master.id == wrapped.master_id:
                 return master.unwrap(wrapped)
-        raise MasterKeyUnavailable(problem=f"that sealed this store is not in {self._path}")
+        problem = f"{wrapped.master_id}, which sealed some of this store, is not in {self._path}"
+        raise MasterKeyUnavailable(problem=problem)
 
     def add_first(self) -> None:
         self._current()

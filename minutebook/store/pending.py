@@ -5,14 +5,13 @@ import uuid
 from collections.abc import Iterable
 from typing import Any
 
-from minutebook.domain.custody import retirement_of
 from minutebook.domain.events import Caller, Change, Claim, Event, Facts
 from minutebook.domain.session.events import SessionCreated
 from minutebook.domain.session.lifecycle import kinship
 from minutebook.store.blobs import blob_id
 from minutebook.store.mapper import Draft
 from minutebook.store.sealing import Key, KeyWrapper
-from minutebook.store.terms import BlobStored, Terms, Unclaimed
+from minutebook.store.terms import BlobStored, Terms
 
 
 class Pending:
@@ -26,7 +25,6 @@ class Pending:
         """Begin the stream that has the key's id. Its first event commits to the key."""
         wrapped = master.wrap(key)
         self.terms.new_keys = [*self.terms.new_keys, wrapped]
-        self.terms.guards.append(Unclaimed(retirement_of(wrapped.master_id)))
         self._add(key, 1, change, key.commitment)
         if isinstance(change.facts, SessionCreated):
             self.terms.claims += [(claim, claim.scope) for claim in kinship(key.id, change.facts)]

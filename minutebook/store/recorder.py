@@ -43,7 +43,7 @@ class Recorder(ApplicationRecorder):
         self._database = database
         self._clock_micros = clock_micros
 
-    def insert_group(self, writes: Sequence[Write]) -> list[Placed | t.Overtaken]:
+    def insert_group(self, writes: Sequence[Write]) -> list[Placed | group.Refusal]:
         """Commit the writes in one transaction, each whole or not at all."""
         with self._database.write() as tx:
             keys_since = self._clock_micros() - _IDEMPOTENCY_MICROS
@@ -51,7 +51,7 @@ class Recorder(ApplicationRecorder):
 
     def insert_events(self, stored_events: Sequence[Any], **kwargs: Any) -> Sequence[int]:
         [outcome] = self.insert_group([Write(stored_events, kwargs.get("terms", t.Terms()))])
-        if isinstance(outcome, t.Overtaken):
+        if not isinstance(outcome, Placed):
             raise outcome
         return outcome.positions
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 
-from minutebook.domain.custody import MasterKeyRotated, retirement_of
+from minutebook.domain.custody import MasterKeyRotated, retired, retirement_of
 from minutebook.domain.events import Caller
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
@@ -19,6 +19,8 @@ def rewrap(
 
     The retired ones are claimed first, so no process can add a key under one behind this walk.
     """
+    if log.recorder.holders([retirement_of(newest)]):
+        raise retired(newest)
     pending = Pending(caller)
     pending.note(MasterKeyRotated(master_id=newest, retired=list(retiring)))
     claims = list(map(retirement_of, retiring))

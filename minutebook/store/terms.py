@@ -37,13 +37,7 @@ class BlobStored(NamedTuple):
     size: int
 
 
-class Unclaimed(NamedTuple):
-    """Nobody holds the claim. Any number of writes may rely on that at once."""
-
-    claim: Claim
-
-
-Guard = StreamAt | KeyAlive | ScopeEmpty | BlobStored | Unclaimed
+Guard = StreamAt | KeyAlive | ScopeEmpty | BlobStored
 
 
 class Removal(NamedTuple):
@@ -82,6 +76,7 @@ class Terms:
     releases: Sequence[tuple[str | None, str]] = ()
     """(scope, holder): the holder gives up its claims in that scope, or with None in all."""
     new_keys: Sequence[WrappedKey] = ()
+    """Refused, with `MasterKeyUnavailable`, if their master key is retired."""
     destroys: Sequence[str] = ()
     """Streams that lose their key, and with it their content, blobs and claims."""
     removes: Removal | None = None
