@@ -81,12 +81,14 @@ def _server(settings: Settings) -> Findings:
 def _store(settings: Settings, exits: ExitStack, migrated: list[Database]) -> Findings:
     file = settings.home / home.LOG_FILE
     if not (settings.database_url or settings.views_database_url or file.exists()):
+        store.refuse_if_lost(settings, Sqlite(file, durable=True))
         yield Finding("log", "ok", f"{settings.home} has no log yet; the first command makes one.")
         return
     database = exits.enter_context(closing(store.log_database(settings)))
     applied, known = schema.applied(database), len(schema.migrations(database.dialect))
     if applied > known:
         raise errors.StoreTooNew(found=applied, known=known)
+    store.refuse_if_lost(settings, database)
     if applied < known:
         yield Finding(
             "log", "failed", f"It has schema {applied} of {known}; run 'minutebook migrate'."

@@ -1,9 +1,11 @@
 """The embedded home: one folder with the log, its secrets and the read models."""
 
+import fcntl
 import os
 import secrets
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from minutebook.domain import errors
@@ -20,6 +22,17 @@ def views_folder(settings: Settings) -> Path:
     folder = settings.home / "views"
     folder.mkdir(mode=0o700, exist_ok=True)
     return folder
+
+
+@contextmanager
+def in_use(settings: Settings, *, alone: bool = False) -> Iterator[None]:
+    """Held by each process that runs on the home's log. `alone` raises `BlockingIOError` if any."""
+    lock = os.open(settings.home / ".in-use.lock", os.O_RDONLY | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(lock)
 
 
 def access_token(settings: Settings) -> str:

@@ -4,20 +4,23 @@ import asyncio
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Generator
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from minutebook.client.discovery import running_server
 from minutebook.commands.reapplying import reapply
 from minutebook.domain import errors
 from minutebook.domain.custody import LogRestored
 from minutebook.host import home
 from minutebook.host.settings import Settings
-from minutebook.host.signing import checkpoint_folder
+from minutebook.host.signing import checkpoint_folder, log_of
 from minutebook.host.store import home_owner, log_database
 from minutebook.store import schema
+from minutebook.store.backups import working_copy
 from minutebook.store.checkpoints import Folder
+from minutebook.store.database import Database
 from minutebook.store.files import sync
 from minutebook.store.ledger import Ledger
 from minutebook.store.log import Log
@@ -42,38 +45,76 @@ def restore(settings: Settings, backup: Path, show: Show, *, without_ledger: boo
     folder = checkpoint_folder(settings)
     with ExitStack() as exits:
         target = exits.enter_context(closing(log_database(settings)))
-        if schema.applied(target) and target.rows("SELECT 1 FROM events LIMIT 1"):
-            raise errors.Misconfigured(
-                "The store already has a log. Name an empty database, or stop the home's "
-                "processes and move its log.db, log.db-wal and log.db-shm away."
-            )
+        _check_empty(target)
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        exits.enter_context(_alone(settings))
         scratch = exits.enter_context(tempfile.TemporaryDirectory(".restore", ".", settings.home))
-        staged = Sqlite(Path(shutil.copyfile(backup, Path(scratch, home.LOG_FILE))), durable=True)
-        staged.path.chmod(0o600)
-        with closing(staged):
-            if not schema.applied(staged):
-                raise errors.InvalidArgument(f"{backup} is not a backup of a log.")
+        with closing(staged := working_copy(backup, Path(scratch, backup.name))):
             schema.migrate(staged, schema.migrations("sqlite"))
-            if not without_ledger and Ledger(folder).origin() != schema.origin(staged):
-                raise errors.Misconfigured(
-                    f"{folder.path} has no ledger of this log, so later erasures would be undone. "
-                    "Set checkpoint_folder, or accept that with --without-ledger."
-                )
+            _check_folder(folder, schema.origin(staged), without_ledger)
             log = Log(staged, home.master_key(settings, staged))
             log.keys.check_masters()
+            folder.take_back()  # After a restore that was killed.
             restored, lost = _begin_anew(log, folder, show)
-        # Before the log exists, so that no signer meets checkpoints that are ahead of it.
-        folder.set_aside(lost, restored.epoch)
-        if isinstance(target, Sqlite):
-            target.close()
-            shutil.rmtree(home.views_folder(settings))
-            sync(staged.path)
-            staged.path.replace(target.path)
-            sync(settings.home)
-        else:
-            _into_postgres(staged.path, settings, show)
+        try:
+            # Before the log exists, so that no signer meets checkpoints that are ahead of it.
+            folder.set_aside(lost, restored.epoch)
+            if isinstance(target, Sqlite):
+                _into_home(staged.path, target, settings)
+            else:
+                _into_postgres(staged.path, settings, show)
+        except BaseException:
+            if _has_begun(target, restored.epoch):
+                folder.settle()
+            else:
+                folder.take_back()
+            raise
+        folder.settle()
     return restored
+
+
+def _check_empty(target: Database) -> None:
+    if schema.has_events(target):
+        raise errors.Misconfigured(
+            "The store already has a log. Name an empty database, or stop the home's "
+            "processes and move its log.db, log.db-wal and log.db-shm away."
+        )
+
+
+@contextmanager
+def _alone(settings: Settings) -> Iterator[None]:
+    """A process that still has the old log would go on with it, and write into the same folder."""
+    with ExitStack() as exits:
+        try:
+            exits.enter_context(home.in_use(settings, alone=True))
+            used = running_server(settings.home) is not None
+        except BlockingIOError:
+            used = True
+        if used:
+            raise errors.Misconfigured(
+                f"A server or a client is running on {settings.home}. Stop it, then restore."
+            )
+        yield
+
+
+def _check_folder(folder: Folder, origin: str, without_ledger: bool) -> None:
+    if log_of(folder) - {origin}:
+        raise errors.Misconfigured(
+            f"{folder.path} is another log's. Set checkpoint_folder to that of the backup's log."
+        )
+    if not (without_ledger or Ledger(folder).origin()):
+        raise errors.Misconfigured(
+            f"{folder.path} has no ledger of this log, so later erasures would be undone. "
+            "Set checkpoint_folder, or accept that with --without-ledger."
+        )
+
+
+def _has_begun(target: Database, epoch: str) -> bool:
+    """A failure may come after the commit."""
+    with suppress(errors.MinutebookError), target.peek() as tx:
+        if target.has_table(tx, "epochs"):
+            return bool(tx.execute("SELECT 1 FROM epochs WHERE epoch = ?", [epoch]).fetchall())
+    return False
 
 
 def _begin_anew(log: Log, folder: Folder, show: Show) -> tuple[Restored, list[Path]]:
@@ -96,6 +137,16 @@ def _begin_anew(log: Log, folder: Folder, show: Show) -> tuple[Restored, list[Pa
     reapplied = asyncio.run(reapply(log, Ledger(folder).events()))
     lost = [file for file, _, checkpoint in signed if checkpoint not in kept]
     return Restored(head.position, epoch, last_size, lost_events, reapplied), lost
+
+
+def _into_home(staged: Path, target: Sqlite, settings: Settings) -> None:
+    _check_empty(target)
+    if (wal := target.path.with_name(f"{target.path.name}-wal")).exists():
+        raise errors.Misconfigured(f"{wal} would be applied to the restored log; move it away.")
+    shutil.rmtree(home.views_folder(settings))
+    sync(staged)
+    staged.replace(target.path)
+    sync(settings.home)
 
 
 def _into_postgres(staged: Path, settings: Settings, show: Show) -> None:

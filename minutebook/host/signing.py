@@ -13,10 +13,17 @@ from minutebook.store.checkpoints import Folder
 from minutebook.store.ledger import Ledger
 from minutebook.store.log import Log
 from minutebook.store.sealing import KEY_BYTES
+from minutebook.wire.notes import PublicKey
 
 
 def checkpoint_folder(settings: Settings) -> Folder:
     return Folder(settings.home / (settings.checkpoint_folder or Path("checkpoints")).expanduser())
+
+
+def log_of(folder: Folder) -> set[str]:
+    """The first epoch of the log that the folder is kept for: none if new, and two if mixed up."""
+    key = folder.public_key()
+    return set(filter(None, [Ledger(folder).origin(), key and PublicKey.parse(key).name[-32:]]))
 
 
 def signer(settings: Settings, log: Log) -> Signer | None:

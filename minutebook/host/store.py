@@ -9,6 +9,7 @@ from minutebook.domain.events import HOME_CREDENTIAL, Caller
 from minutebook.domain.identity import HOME_ISSUER, HOME_SUBJECT
 from minutebook.host import home
 from minutebook.host.settings import Settings
+from minutebook.host.signing import checkpoint_folder, log_of
 from minutebook.projections import history, inventory, search, usage
 from minutebook.projections.builder import Builder
 from minutebook.projections.model_file import ModelFile
@@ -36,6 +37,8 @@ def opened(settings: Settings, *, read_models: bool = True) -> Iterator[Store]:
     with ExitStack() as exits:
         log = open_log(settings)
         views = exits.enter_context(closing(log.database))
+        if not settings.database_url:
+            exits.enter_context(home.in_use(settings))
         if settings.views_database_url:
             views = exits.enter_context(closing(views_database(settings)))
         builders = {}
@@ -70,11 +73,26 @@ def open_log(settings: Settings) -> Log:
     """Creates or migrates the store. One that is refused is left exactly as it was."""
     database = log_database(settings)
     try:
+        refuse_if_lost(settings, database)
         schema.migrate(database, schema.migrations(database.dialect))
         return Log(database, home.master_key(settings, database))
     except BaseException:
         database.close()
         raise
+
+
+def refuse_if_lost(settings: Settings, database: Database) -> None:
+    """A new log beside another's checkpoints would hide the loss, and be in a restore's way."""
+    if schema.has_events(database):
+        return
+    if settings.database_url and (settings.home / home.LOG_FILE).exists():
+        return  # The folder is that log's, which may be about to be copied.
+    # Asked again, since another process may have begun both in the meantime.
+    if log_of(folder := checkpoint_folder(settings)) and not schema.has_events(database):
+        raise errors.Misconfigured(
+            f"The store has no log, but {folder.path} is left of one. Put the log back, or run "
+            "'minutebook store restore FILE'. To begin a new log, move that folder away."
+        )
 
 
 def home_owner(log: Log) -> Caller:

@@ -1,9 +1,11 @@
 """A backup is one SQLite file with the log's tables at one instant, whichever store they are in."""
 
+import shutil
 from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 
+from minutebook.domain import errors
 from minutebook.store import schema
 from minutebook.store.database import Database, Transaction, insert
 from minutebook.store.files import sync
@@ -33,6 +35,21 @@ def back_up(source: Database, path: Path) -> Generator[tuple[int, int], None, No
         sync(path.parent)
     finally:
         remove_database(draft)
+
+
+def working_copy(backup: Path, path: Path) -> Sqlite:
+    """A copy of the backup, which is checked to be a whole database with a log's tables."""
+    copy = Sqlite(Path(shutil.copyfile(backup, path)), durable=True)
+    path.chmod(0o600)
+    try:
+        with copy.peek() as tx:
+            if not all(copy.has_table(tx, name) for name in ("migrations", "epochs", "events")):
+                raise errors.InvalidArgument(f"{backup} is not what 'store backup' writes.")
+            if tx.execute("PRAGMA quick_check(1)").fetchall() == [("ok",)]:
+                return copy
+    except errors.StoreCorrupt:
+        pass
+    raise errors.InvalidArgument(f"{backup} is damaged, cut short or no backup; use another.")
 
 
 def remove_database(path: Path) -> None:

@@ -1,5 +1,6 @@
 """Where checkpoints are kept: a folder outside the database, and a copy of the latest inside it."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from minutebook.store.database import Database
 from minutebook.store.files import write_durably
 
 KEY_FILE = "public.key"
+_UNSETTLED = "restore-under-way"
 _DIGITS = 16
 _SIGNIFICANT_BITS = 5
 
@@ -46,10 +48,26 @@ class Folder:
             self._thin_out()
 
     def set_aside(self, files: list[Path], epoch: str) -> None:
-        """Checkpoints of a history that was lost when this epoch began. They are evidence of it."""
+        """Checkpoints of a history that was lost when this epoch began. They are evidence of it.
+
+        Until `settle`, they can be taken back, by another process too.
+        """
+        self.write(_UNSETTLED, epoch)
         for file in files:
-            self.write(f"lost-before-{epoch}/{file.name}", read_note(file))
+            self.write(f"{_aside(epoch)}/{file.name}", read_note(file))
             file.unlink()
+
+    def settle(self) -> None:
+        (self.path / _UNSETTLED).unlink(missing_ok=True)
+
+    def take_back(self) -> None:
+        """Undo the `set_aside` of a restore that did not finish, if there was one."""
+        with suppress(FileNotFoundError):
+            aside = self.path / _aside((self.path / _UNSETTLED).read_text())
+            for file in Folder(aside).files():
+                self.write(file.name, read_note(file))
+            shutil.rmtree(aside)
+        self.settle()
 
     def write(self, name: str, text: str) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -67,6 +85,10 @@ class Folder:
             if (rounded := size >> shift << shift) in kept:
                 file.unlink(missing_ok=True)
             kept.add(rounded)
+
+
+def _aside(epoch: str) -> str:
+    return f"lost-before-{Path(epoch).name}"
 
 
 def read_note(path: Path) -> str:

@@ -51,6 +51,14 @@ def _applied(database: Database, tx: Transaction) -> int:
     return int(tx.execute(_LATEST).fetchall()[0][0]) if database.has_table(tx, "migrations") else 0
 
 
+def has_events(database: Database) -> bool:
+    """Creates and changes nothing."""
+    with database.peek() as tx:
+        if not database.has_table(tx, "events"):
+            return False
+        return bool(tx.execute("SELECT 1 FROM events LIMIT 1").fetchall())
+
+
 def origin(database: Database) -> str:
     """The first epoch, which tells this log from every other."""
     return str(database.rows("SELECT epoch FROM epochs WHERE number = 1")[0][0])

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterable
 
 from minutebook.domain.errors import VerificationFailed
-from minutebook.store.database import Database
+from minutebook.store.database import Database, Transaction
 from minutebook.store.rehashing import Rehasher
 from minutebook.wire import merkle, notes
 from minutebook.wire.notes import Checkpoint
@@ -25,10 +25,10 @@ class Verification:
         """Yields (events checked, events in all). Raises at the first thing that is wrong."""
         with self._database.peek() as tx:
             log = Rehasher(tx)
-            origins = {notes.origin(log.epochs.get(1, ""), epoch) for epoch in log.epochs.values()}
+            origins = {notes.origin(log.epochs.get(1, ""), e): n for n, e in log.epochs.items()}
             for checkpoint in self.checkpoints:
                 yield from self._advance(log, min(checkpoint.size, log.head))
-                self._compare(checkpoint, origins)
+                self._compare(tx, checkpoint, origins)
             # What is erased meanwhile is accounted for by an event past the head.
             while self.tree.size < (end := max(log.head, log.last_account)):
                 yield from self._advance(log, end)
@@ -39,10 +39,16 @@ class Verification:
             self.tree.extend(leaves)
             yield self.tree.size, max(log.head, through)
 
-    def _compare(self, checkpoint: Checkpoint, origins: set[str]) -> None:
+    def _compare(self, tx: Transaction, checkpoint: Checkpoint, origins: dict[str, int]) -> None:
         size, fail = checkpoint.size, VerificationFailed.at
         if checkpoint.origin not in origins:
             raise fail(1, "the checkpoint is of another log, or of an epoch that this lacks", size)
+        if (self.tree.size, self.tree.root) != (size, checkpoint.root):
+            sql = "SELECT min(position) FROM events WHERE epoch_number > ?"
+            [(restored,)] = tx.execute(sql, [origins[checkpoint.origin]]).fetchall()
+            if restored and restored <= size:
+                problem = "a restore lost these events, so the checkpoint proves none before them"
+                raise fail(restored, problem, size)
         if self.tree.size < size:
             problem = "a checkpoint covers events that the log has lost"
             raise fail(self.tree.size + 1, problem, size)

@@ -139,3 +139,28 @@ def test_following_prints_each_new_event_as_a_line_of_json(tenant):
         finally:
             following.terminate()
     assert following.returncode == 0
+
+
+def test_reading_anothers_erasure_is_recorded(tenant):
+    ada, auditor = tenant.client("ada"), tenant.client("audrey", "auditor")
+    erasure = ada.erase_session(ada.create_session().id)
+
+    assert ada.erasure(erasure.id).id == auditor.erasure(erasure.id).id
+    with refused("erasure_not_found"):
+        tenant.client("bob").erasure(erasure.id)
+
+    reads = audit_trail(auditor, types=["access.privileged_read"])
+    assert [(e.actor, e.facts["of_owner"]) for e in reads if e.facts["method"] == "GetErasure"] == [
+        (auditor.id, ada.id)
+    ]
+
+
+def test_a_runner_reads_anothers_session_by_id_and_not_by_key(tenant):
+    ada, runner = tenant.client("ada"), tenant.client("ci", "runner")
+    session = ada.create_session(key="k").id
+
+    assert runner.get_session(session).id == session
+    with refused("session_not_found"):
+        runner.get_session(key="k")
+    with refused("invalid_argument"):
+        runner.get_session(key="k", owner=ada.id)

@@ -1,34 +1,38 @@
 import os
 import shutil
+import signal
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from minutebook import Client
-from minutebook.domain.events import Caller
-from minutebook.host.settings import Settings
-from minutebook.host.store import open_log
-from minutebook.store.sealing import Key
+from minutebook.host import restoring
+from minutebook.store.checkpoints import Folder
 from tests.api.calls import refused, replayed, texts
 from tests.importers.desk import BUNDLED, Desk
+from tests.processes import Server
 from tests.projections.entries import session_with, user
-from tests.store.writing import Writer
+
+
+def in_home(name=""):
+    return Path(os.environ["MINUTEBOOK_HOME"], name)
+
+
+def checkpoint_files():
+    return {f: f.is_file() and f.read_bytes() for f in in_home("checkpoints").rglob("*")}
 
 
 @pytest.fixture
-def backup(store, tmp_path):
-    return tmp_path / "log.backup"
-
-
-@pytest.fixture
-def lose_the_store(store, request, monkeypatch):
-    def lose():
-        if "MINUTEBOOK_DATABASE_URL" in os.environ:
-            monkeypatch.setenv("MINUTEBOOK_DATABASE_URL", request.getfixturevalue("new_database")())
-        for file in Path(os.environ["MINUTEBOOK_HOME"]).glob("log.db*"):
-            file.unlink()
-
-    return lose
+def late(cli, backup, tmp_path):
+    """A backup of 3 events, and the file of a checkpoint of 9."""
+    with Client() as book:
+        session = session_with(book, user("kept"))
+        cli("store", "backup", backup)
+        book.append(session, [user("lost")] * 6)
+        (tmp_path / "late").write_text(book.checkpoint().note)
+    return tmp_path / "late"
 
 
 def test_a_restore_begins_an_epoch_and_reports_the_lost_tail(cli, backup, lose_the_store, tmp_path):
@@ -113,30 +117,98 @@ def test_a_backup_that_is_altered_or_has_no_ledger_is_refused(cli, backup, lose_
     assert "Hello" in cli("sessions", "list").output
 
 
-def test_the_master_key_rotates_under_a_running_process(cli, backup, lose_the_store, tmp_path):
-    file = Path(os.environ["MINUTEBOOK_HOME"], "master.key")
-    with Client() as book:
-        before = session_with(book, user("before"))
-        leaves, old = [e.leaf_hash for e in book.events(before)], file.read_text()
-        cli("store", "backup", backup)
-        (tmp_path / "stale.key").write_text(old)
-        stale = open_log(Settings.load(master_key_file=tmp_path / "stale.key"))
-        if "MINUTEBOOK_DATABASE_URL" in os.environ:
-            assert "--no-new" in cli("store", "rotate-key", status=1).errors
-            file.write_text("ab" * 32 + "\r\n" + old)
-            cli("store", "rotate-key", "--no-new", "--retire")
-            file.write_text("ab" * 32)
-        else:
-            cli("store", "rotate-key", "--retire")
-        after = session_with(book, user("after"))
-
-    writer = Writer(stale, Caller("default", "someone", "someone"))
-    assert writer.commit(writer.start(Key.generate())) == [False]
-    stale.database.close()
-    assert old.strip() not in file.read_text()
-    with Client() as book:
-        assert (texts(book, before), texts(book, after)) == (["before"], ["after"])
-        assert [e.leaf_hash for e in book.events(before)] == leaves
-        book.checkpoint()
+@pytest.mark.parametrize("since", [0, 10])
+def test_a_checkpoint_of_the_lost_tail_names_that_tail(cli, backup, late, lose_the_store, since):
     lose_the_store()
-    assert "master_key_unavailable" in cli("store", "restore", backup, status=1).errors
+    cli("store", "restore", backup)
+    with Client() as book:
+        session_with(book, *[user("since")] * since)
+
+    [row] = cli("audit", "verify", "--checkpoint", late, "--json", status=1).rows
+
+    assert (row["first"], row["last"], "restore" in row["problem"]) == (4, 9, True)
+
+
+@pytest.mark.usefixtures("late")
+def test_a_file_that_is_no_backup_is_named(cli, backup, lose_the_store, tmp_path):
+    lose_the_store()
+    with closing(sqlite3.connect(other := tmp_path / "other.db")) as database:
+        database.executescript("CREATE TABLE migrations (name); INSERT INTO migrations VALUES (1)")
+    whole, bad = backup.read_bytes(), tmp_path / "bad.backup"
+
+    for data in (b"", b"not a database" * 100, whole[: len(whole) // 2], other.read_bytes()):
+        bad.write_bytes(data)
+        said = cli("store", "restore", bad, status=1).errors
+        assert (f"invalid_argument: {bad}" in said, "log.db" in said) == (True, False), said
+
+
+@pytest.mark.parametrize("flags", [[], ["--without-ledger"]])
+@pytest.mark.usefixtures("late")
+def test_another_logs_checkpoint_folder_is_refused(cli, backup, lose_the_store, flags):
+    lose_the_store()
+    shutil.rmtree(in_home("checkpoints"))
+    shutil.rmtree(in_home("views"), ignore_errors=True)
+    cli("audit", "checkpoint")
+    lose_the_store()
+    before = checkpoint_files()
+
+    assert "another log's" in cli("store", "restore", backup, *flags, status=1).errors
+    assert checkpoint_files() == before
+
+
+@pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.usefixtures("late")
+def test_a_restore_that_fails_keeps_the_checkpoints(
+    cli, backup, lose_the_store, monkeypatch, killed
+):
+    def no_room(*_):
+        raise OSError(28, "No space left on device")
+
+    lose_the_store()
+    before = checkpoint_files()
+    with monkeypatch.context() as patch:
+        patch.setattr(restoring, "sync", no_room)
+        patch.setattr(restoring, "_into_postgres", no_room)
+        if killed:
+            patch.setattr(Folder, "take_back", lambda _: None, raising=False)
+        assert "storage_full" in cli("store", "restore", backup, status=1).errors
+
+    assert killed or checkpoint_files() == before
+    assert cli("store", "restore", backup, "--json").rows[0]["lost_events"] == 6
+
+
+@pytest.mark.usefixtures("late")
+def test_a_restore_waits_for_the_homes_server_to_stop(cli, backup, lose_the_store):
+    server = Server(in_home()).start()
+    try:
+        lose_the_store()
+        assert "Stop " in cli("store", "restore", backup, status=1).errors
+    finally:
+        server.stop(signal.SIGKILL)
+
+
+def test_a_restore_waits_for_a_process_that_has_the_home_open(cli, home, tmp_path):
+    with Client() as book:
+        book.checkpoint()
+        cli("store", "backup", backup := tmp_path / "backup")
+        for file in home.glob("log.db*"):
+            file.unlink()
+        assert "Stop " in cli("store", "restore", backup, status=1).errors
+
+
+def test_a_restore_does_not_lay_the_log_beside_an_old_wal(cli, home, tmp_path):
+    cli("audit", "checkpoint")
+    cli("store", "backup", backup := tmp_path / "backup")
+    (home / "log.db").rename(home / "log.db-wal")
+    assert "log.db-wal" in cli("store", "restore", backup, status=1).errors
+
+
+@pytest.mark.usefixtures("late")
+def test_no_new_log_is_begun_where_one_was_lost(cli, backup, lose_the_store):
+    lose_the_store()
+
+    assert "store restore" in cli("sessions", "list", status=1).errors
+    assert "store restore" in cli("doctor", status=1).output
+
+    cli("store", "restore", backup)
+    assert "kept" in cli("sessions", "list").output

@@ -15,7 +15,7 @@ NEW = "ab" * 32 + "\n"
 
 @pytest.fixture
 def key_file(store, cli):
-    cli("info")
+    cli("audit", "checkpoint")
     return Path(os.environ["MINUTEBOOK_HOME"], "master.key")
 
 
