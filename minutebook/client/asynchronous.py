@@ -37,7 +37,8 @@ class AsyncClient(IdentityCalls, AuditCalls, ErasureCalls, RetentionCalls, RunCa
     A query sees this client's own writes; until it has made one, or always with `latest`, it sees
     everything committed so far. A call whose outcome is unknown is repeated, with the same
     idempotency key, for `timeout_seconds`. A call that fails raises a `MinutebookError`.
-    `server`, `token` and `home` default to the settings of those names.
+    `server`, `token` and `home` default to the settings of those names. A token that is not the
+    home's needs a server, named or running.
     """
 
     def __init__(

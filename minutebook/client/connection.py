@@ -114,7 +114,18 @@ class Connection:
     def _locate(self) -> Address | None:
         if self._settings.server:
             return Address(self._settings.server, self._settings.bearer_token())
-        return running_server(self._settings.home)
+        running, token = running_server(self._settings.home), self._settings.token_for_home()
+        if running:
+            return running._replace(token=token or running.token)
+        if not token or self._settings.is_homes(token):
+            return None
+        if self._address:  # Wait for that server to come back.
+            return self._address
+        raise errors.Misconfigured(
+            f"A token is given, but no server is running for {self._settings.home} to check it. "
+            "Run 'minutebook serve' or set MINUTEBOOK_SERVER. To act as the home's owner, "
+            "unset the token (MINUTEBOOK_TOKEN, MINUTEBOOK_TOKEN_FILE)."
+        )
 
     async def _open(self, address: Address | None) -> Transport:
         # Each of the two is a large import that the other has no use for.

@@ -1,7 +1,9 @@
 """Where a client finds its server: arguments, then the environment, then `minutebook.toml`."""
 
 import os
+import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +14,8 @@ from minutebook.domain.errors import Misconfigured
 from minutebook.domain.values import refusal
 
 FILE_NAME = "minutebook.toml"
+ISSUED_TOKEN = re.compile(r"mb_[0-9a-f]{32}_|eyJ[^.]*\.[^.]*\.")
+"""How an API token or an OIDC token begins. Each is one principal's, and never the home's."""
 
 
 class ClientSettings(BaseSettings):
@@ -21,7 +25,9 @@ class ClientSettings(BaseSettings):
 
     home: Path = Field(description="The embedded home; `~/.minutebook` by default.")
     server: str = Field("", description="`HOST:PORT` of the server that clients use.")
-    token: str = Field("", repr=False, description="The bearer token for that server.")
+    token: str = Field(
+        "", repr=False, description="The bearer token for that server, or for the home's."
+    )
     token_file: Path | None = Field(
         None,
         description="A file with a token: the one that a client sends if `token` is unset, and "
@@ -48,9 +54,27 @@ class ClientSettings(BaseSettings):
         if self.token or not self.token_file:
             return self.token
         try:
-            return (self.home / self.token_file.expanduser()).read_text("utf-8-sig").strip()
+            return self.token_path().read_text("utf-8-sig").strip()
         except (OSError, ValueError) as error:
             raise Misconfigured(f"token_file cannot be read: {error}") from None
+
+    def token_path(self) -> Path:
+        """Where a server with these settings keeps the home's token."""
+        return self.home / (self.token_file or Path("token")).expanduser()
+
+    def token_for_home(self) -> str:
+        """Empty if none is given. The home's own file may name one that `serve` is yet to make."""
+        if not (
+            self.token or os.environ.get("MINUTEBOOK_TOKEN_FILE") or self.token_path().exists()
+        ):
+            return ""
+        return self.bearer_token()
+
+    def is_homes(self, token: str) -> bool:
+        with suppress(OSError, ValueError):
+            kept = self.token_path().read_text("utf-8-sig").strip()
+            return token == kept and not ISSUED_TOKEN.match(token)
+        return False
 
     @classmethod
     def load(cls, home: str | os.PathLike[str] | None = None, **given: Any) -> Self:

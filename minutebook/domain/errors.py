@@ -34,8 +34,9 @@ class Unauthenticated(MinutebookError):
 
     code = "unauthenticated"
     template = (
-        "The token is missing or wrong. Take it from the server's server.json, and set "
-        "MINUTEBOOK_TOKEN or send 'authorization: Bearer TOKEN'."
+        "The token is missing or wrong. Set MINUTEBOOK_TOKEN, or send 'authorization: Bearer "
+        "TOKEN'. An admin issues one with 'minutebook tokens create'; the operator's own is in "
+        "the server's server.json."
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from minutebook.client.settings import ISSUED_TOKEN
 from minutebook.domain import errors
 from minutebook.host.settings import Settings
 from minutebook.store.database import Database
@@ -37,9 +38,14 @@ def in_use(settings: Settings, *, alone: bool = False) -> Iterator[None]:
 
 def access_token(settings: Settings) -> str:
     """Outlives the server, so that a client which was given it goes on across a restart."""
-    path = settings.home / (settings.token_file or Path("token")).expanduser()
+    path = settings.token_path()
     with suppress(ValueError):
         if (token := secret_in(path)) and token.isascii() and token.isprintable():
+            if ISSUED_TOKEN.match(token):
+                raise errors.Misconfigured(
+                    f"{path} holds one principal's token, which this server would take for the "
+                    "home's. Give the server a token_file of its own."
+                )
             return token
     raise errors.Misconfigured(f"{path} holds no usable token; remove it to have a new one made.")
 
