@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from minutebook.commands.journal import Journal
 from minutebook.domain import errors
+from minutebook.domain.erasure import ErasureStarted
 from minutebook.domain.events import Caller, Role
 from minutebook.domain.identity import EVERY_OWNER
 from minutebook.domain.values import Model
@@ -74,7 +75,7 @@ RULES: dict[Method[Any, Any], Rule] = {
     methods.ERASE_SESSION: _MANAGE,
     methods.REDACT: _MANAGE,
     methods.ERASE_PERSON: Rule("write", _ADMIN, _ADMIN),
-    methods.GET_ERASURE: Rule("read", _READERS),
+    methods.GET_ERASURE: _READ,
     methods.PLACE_HOLD: Rule("write", _ADMIN, _ADMIN),
     methods.RELEASE_HOLD: Rule("write", _ADMIN),
     methods.LIST_HOLDS: Rule("read", OVERSEERS),
@@ -151,6 +152,8 @@ class Gate:
         stream_id = session_id or asked.get("schedule_id")
         if stream_id and (export or caller.role in rule.others):
             found = await self._owner_of(caller, stream_id, rule)
+        if method is methods.GET_ERASURE and caller.role in rule.others:
+            owner = await to_thread(self._erased_owner, caller, asked["id"])
         if (target := owner or found or caller.owner) != caller.owner:
             caller = replace(caller, owner=target)
         reads = rule.act != "write" or asked.get("read") or method.response in _WITH_CONTENT
@@ -159,6 +162,12 @@ class Gate:
             await self._journal.read(caller, method.name, found and session_id, export=export)
         oversees = rule.act != "write" and caller.role in OVERSEERS
         return replace(caller, sees_held=True) if oversees else caller
+
+    def _erased_owner(self, caller: Caller, erasure_id: str) -> str | None:
+        for first in self._log.page(erasure_id, 0, 1):
+            if isinstance(first.facts, ErasureStarted) and first.tenant == caller.tenant:
+                return first.owner
+        return None
 
     async def _owner_of(self, caller: Caller, stream_id: str, rule: Rule) -> str | None:
         """None unless the caller may use it. Its owner never changes, so any copy does."""

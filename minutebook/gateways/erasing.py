@@ -10,7 +10,6 @@ from minutebook.commands.holds import Holds
 from minutebook.domain import errors
 from minutebook.domain.erasure import ErasureStarted
 from minutebook.domain.events import Caller
-from minutebook.gateways.access import OVERSEERS
 from minutebook.gateways.proofs import Proofs
 from minutebook.store.log import Log
 from minutebook.stream import cursors
@@ -48,8 +47,7 @@ class Erasing:
         if not (events and isinstance(events[0].facts, ErasureStarted)):
             raise errors.ErasureNotFound
         started, *completed = events
-        theirs = started.owner == caller.owner or caller.role in OVERSEERS
-        if started.tenant != caller.tenant or not theirs:
+        if started.owner != caller.owner:
             raise errors.ErasureNotFound
         fields = vars(started.facts) | {"owner": started.owner, "started_at": started.recorded_at}
         del fields["key"], fields["first"]
