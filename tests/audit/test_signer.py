@@ -13,7 +13,7 @@ from minutebook.domain import limits
 from minutebook.host import signing
 from minutebook.host.settings import Settings
 from minutebook.host.stack import running
-from minutebook.host.store import log_database
+from minutebook.host.store import open_log
 from minutebook.store.checkpoints import Folder
 from minutebook.store.directory import caller_for
 from minutebook.wire.notes import PublicKey
@@ -25,8 +25,9 @@ from tests.processes import wait_until
 
 @pytest.fixture
 def new_signer(history):
-    with closing(log_database(settings := Settings.load())) as database:
-        yield lambda: signing.signer(settings, database)
+    log = open_log(settings := Settings.load())
+    with closing(log.database):
+        yield lambda: signing.signer(settings, log)
 
 
 def outcome(call):

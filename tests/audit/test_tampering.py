@@ -1,5 +1,6 @@
 """An administrator with raw SQL, against a checkpoint that was taken earlier."""
 
+import shutil
 from hashlib import sha256
 
 import pytest
@@ -118,8 +119,7 @@ def test_a_rewrite_that_takes_the_folder_too_is_caught_only_by_a_held_checkpoint
     cli, history, admin
 ):
     rewriting(changing("events", "envelope", 9, another_actor))(admin)
-    for file in (admin.home / "checkpoints").iterdir():
-        file.unlink()
+    shutil.rmtree(admin.home / "checkpoints")
     assert "No checkpoint was checked" in cli("audit", "verify").output
     cli("audit", "checkpoint")
 
