@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from minutebook.cli.abbreviations import AnyId, begun_with, completed
 from minutebook.cli.common import (
     JsonFlag,
     SessionId,
@@ -65,10 +66,11 @@ def erase_person(
         _print(book.erase_person(owner))
 
 
-def receipt(erasure_id: Annotated[str, Argument(metavar="ID")], _json: JsonFlag = False) -> None:
+def receipt(erasure_id: AnyId, _json: JsonFlag = False) -> None:
     """Print an erasure. With --json, a complete one is a receipt for verify-receipt."""
     with client() as book:
-        _print(book.erasure(erasure_id.strip().lower()))
+        known = begun_with(book, "erasure.started")
+        _print(book.erasure(completed(erasure_id, known, errors.ErasureNotFound)))
 
 
 def verify_receipt(
@@ -111,12 +113,13 @@ def list_holds(_json: JsonFlag = False) -> None:
 
 
 @holds.command()
-def release(hold_id: Annotated[str, Argument(metavar="ID")], _json: JsonFlag = False) -> None:
+def release(hold_id: AnyId, _json: JsonFlag = False) -> None:
     """Release a hold. What was deleted under it then loses its key."""
     from minutebook.cli import terminal
 
     with client() as book:
-        book.release_hold(hold_id := hold_id.strip().lower())
+        hold_id = completed(hold_id, (hold.id for hold in book.holds()), errors.HoldNotFound)
+        book.release_hold(hold_id)
     if options.json:
         terminal.print_json({"id": hold_id, "released": True})
     else:

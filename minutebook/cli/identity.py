@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from minutebook.cli.abbreviations import completed
 from minutebook.cli.common import (
     JsonFlag,
     client,
@@ -80,7 +81,7 @@ def list_tokens(tenant: Tenant = None, _json: JsonFlag = False) -> None:
 
 @tokens.command()
 def revoke(
-    token: Annotated[str, Argument(metavar="ID", help="A token's id, or the token itself.")],
+    token: Annotated[str, Argument(metavar="ID", help="Its id, a beginning, or the token.")],
     _json: JsonFlag = False,
 ) -> None:
     """Have every gateway refuse a token, and end its watches."""
@@ -92,6 +93,7 @@ def revoke(
     with suppress(ValueError):
         token_id = str(uuid.UUID(token_id.removeprefix("mb_").partition("_")[0]))
     with client() as book:
+        token_id = completed(token_id, (it.id for it in book.tokens()), errors.TokenNotFound)
         book.revoke_token(token_id)
     if options.json:
         terminal.print_json({"id": token_id, "revoked": True})

@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from minutebook.cli.abbreviations import AnyId, begun_with, completed
 from minutebook.cli.common import JsonFlag, client, group, options
 from minutebook.cli.operating import report, store_settings
+from minutebook.domain import errors
 
 if TYPE_CHECKING:
+    from minutebook import Client
     from minutebook.wire.retention import Cleanup
 
 app = group("Delete what the retention policy has expired.")
 
-CleanupId = Annotated[str, Argument(metavar="ID")]
 _POLL_SECONDS = 0.2
 _STALLED_SECONDS = 30
 _TABLES = ("events", "contents", "blob_chunks", "keys")
@@ -57,17 +59,17 @@ def run(
 
 
 @app.command()
-def status(cleanup_id: CleanupId, _json: JsonFlag = False) -> None:
+def status(cleanup_id: AnyId, _json: JsonFlag = False) -> None:
     """Show how far a cleanup has got."""
     with client() as book:
-        _print(book.cleanup(cleanup_id.strip().lower()))
+        _print(book.cleanup(_whole(book, cleanup_id)))
 
 
 @app.command()
-def cancel(cleanup_id: CleanupId, _json: JsonFlag = False) -> None:
+def cancel(cleanup_id: AnyId, _json: JsonFlag = False) -> None:
     """Stop a cleanup. What it has deleted stays deleted."""
     with client() as book:
-        _print(book.cancel_cleanup(cleanup_id.strip().lower()))
+        _print(book.cancel_cleanup(_whole(book, cleanup_id)))
 
 
 def health(_json: JsonFlag = False) -> None:
@@ -98,6 +100,10 @@ def health(_json: JsonFlag = False) -> None:
     row = {"bytes": size, **rows, "deleted_with_key": kept, "erasures_under_way": erasing}
     row |= {"retention": policy, "retention_every_hours": hours}
     report("\n".join(lines), row | {"last_cleanups": [it.model_dump(mode="json") for it in last]})
+
+
+def _whole(book: "Client", given: str) -> str:
+    return completed(given, begun_with(book, "cleanup.started"), errors.CleanupNotFound)
 
 
 def _print(cleanup: "Cleanup") -> None:

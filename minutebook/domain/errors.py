@@ -125,7 +125,7 @@ class CleanupNotFound(MinutebookError):
 
 
 class AmbiguousId(MinutebookError):
-    """An abbreviated id matches more than one session."""
+    """An abbreviated id matches more than one."""
 
     code = "ambiguous_id"
     template = "{count} sessions have an id that starts this way; give more of it."
