@@ -1,5 +1,6 @@
 """Checks a bundle with nothing but public keys: no database, server or master key."""
 
+from codecs import BOM_UTF8
 from hashlib import sha256
 from typing import IO, Any, NamedTuple
 
@@ -49,7 +50,7 @@ class _Reader:
             streams.append(stream)
             limits.FORK_DEPTH.check(len(streams) - 1)
             wanted = self._stream(stream)
-        if self._file.read(1):
+        if any(rest.strip() for rest in iter(self._line, b"")):
             raise self._failure("the bundle goes on after this, its last event")
         return Checked(
             session_id=self._opening.session_id,
@@ -130,12 +131,15 @@ class _Reader:
     def _next(self, field: str, what: str) -> Any:
         self._number += 1
         try:
-            line = Line.model_validate_json(self._file.readline(limits.BUNDLE_LINE_BYTES.value))
+            line = Line.model_validate_json(self._line().removeprefix(BOM_UTF8))
         except ValidationError:
             line = Line()
         if line.model_fields_set != {field} or (value := getattr(line, field)) is None:
             raise self._failure(f"{what} should be here")
         return value
+
+    def _line(self) -> bytes:
+        return self._file.readline(limits.BUNDLE_LINE_BYTES.value)
 
     def _failure(self, problem: str) -> errors.VerificationFailed:
         message = f"At line {self._number} of the bundle, {problem}."

@@ -1,5 +1,6 @@
 """Where checkpoints are kept: a folder outside the database, and a copy of the latest inside it."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -92,9 +93,14 @@ def _aside(epoch: str) -> str:
 
 
 def read_note(path: Path) -> str:
-    """Reads just enough past the limit for the note to be refused."""
+    """As it was signed, however an editor or a shell saved it.
+
+    Reads just enough past the limit for the note to be refused.
+    """
     with path.open("rb") as file:
-        return file.read(limits.NOTE_BYTES.value + 1).decode(errors="surrogateescape")
+        data = file.read(limits.NOTE_BYTES.value + 1)
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    return "".join(line.strip() + "\n" for line in text.strip().split("\n"))
 
 
 class Posted(NamedTuple):
