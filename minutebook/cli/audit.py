@@ -113,11 +113,13 @@ def bundle(
         done = book.export_bundle(session_id, path := output or Path(f"{session_id}.bundle"))
     lines = [
         f"{path} has {counted(done.events, 'event')}, up to version {done.version:,}.",
-        "It holds the session's key, and no erasure will reach it.",
+        "The session is erased, so it holds no key or content of the session's own."
+        if session_id in done.erased_streams
+        else "It holds the session's key, and no erasure will reach it.",
     ]
-    if done.ancestors:
+    if keyed := set(done.ancestors) - set(done.erased_streams):
         lines.append(
-            f"It also holds the keys of {counted(len(done.ancestors), 'ancestor')}. They open what "
+            f"It holds the keys of {counted(len(keyed), 'ancestor')}. They open what "
             "was written there after the fork too, for anyone who gets those sealed bytes."
         )
     if done.unsigned_versions:

@@ -21,6 +21,8 @@ class Exported(NamedTuple):
     version: int
     events: int
     ancestors: list[str]
+    erased_streams: list[str]
+    """Those of the session and its ancestors that have no key in the bundle."""
     tree_size: int
     unsigned_versions: int
 
@@ -73,6 +75,7 @@ class AuditCalls(ABC):
             version=streams[0].version,
             events=sum(stream.version for stream in streams),
             ancestors=[stream.stream_id for stream in streams[1:]],
+            erased_streams=[stream.stream_id for stream in streams if stream.key is None],
             tree_size=signed.size,
             unsigned_versions=evidence.unsigned_versions,
         )
