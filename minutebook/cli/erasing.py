@@ -28,9 +28,11 @@ holds = group("Place, list and release legal holds.")
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask. Needed where there is no terminal.")]
 _WHY = {
     "held": "is under a legal hold",
+    "hold": "is a legal hold that is in force",
     "own_messages": "is a fork or a successor, and keeps its own messages",
     "blob_shared": "has the same attachment or long text in another message",
 }
+_PERSON_STAYS = "is the person, who stays in the directory while anything of theirs is held"
 
 
 def erase(session: SessionId, yes: Yes = False, _json: JsonFlag = False) -> None:
@@ -145,15 +147,21 @@ def _print(erasure: "Erasure", *, verified: bool = False) -> None:
             f"The jobs role goes on with it; see 'minutebook audit receipt {erasure.id}'."
         )
     signed = "verified" if verified else "signed" if erasure.checkpoint else "not signed yet"
+    partial = any(survivor.reason == "held" for survivor in erasure.survivors)
     terminal.say(
-        f"Erasure {erasure.id} is complete and {signed}: "
+        f"Erasure {erasure.id} is {'partial' if partial else 'complete'} and {signed}: "
         f"{terminal.counted(erasure.sessions, 'session')} erased, "
         f"{terminal.counted(erasure.redactions, 'redaction')}."
     )
     for survivor in erasure.survivors:
-        terminal.say(f"  {survivor.stream_id} {_WHY[survivor.reason]}")
+        why = _PERSON_STAYS if survivor.stream_id == erasure.owner else _WHY[survivor.reason]
+        terminal.say(f"  {survivor.stream_id} {why}")
     if erasure.unlisted:
         terminal.say(f"  and {erasure.unlisted:,} more")
+    if partial:
+        terminal.say(
+            "To finish, erase again once the holds are released; see 'minutebook holds list'."
+        )
 
 
 def _print_hold(hold: "Hold") -> None:

@@ -219,8 +219,10 @@ class _Walk:
                 for event in events:
                     if isinstance(event.facts, e.SessionCreated):
                         await self._erase(event.stream_id, hide=True)
-                    else:
-                        await self._destroy_other(event.stream_id)
+                    elif not await self._destroy_other(event.stream_id) and isinstance(
+                        event.facts, rules.HoldPlaced
+                    ):
+                        self._survivors[event.stream_id] = "hold"
             if not last_pass:
                 await self._destroy_other(self.caller.owner)
 
@@ -238,8 +240,8 @@ class _Walk:
 
         return await self._unless_held(session_id, decide)
 
-    async def _destroy_other(self, stream_id: str) -> None:
-        await self._unless_held(
+    async def _destroy_other(self, stream_id: str) -> bool:
+        return await self._unless_held(
             stream_id,
             lambda: destruction.destroy_other(self._log, self.caller, stream_id, self._id),
         )

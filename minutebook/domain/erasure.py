@@ -11,7 +11,7 @@ from minutebook.domain.values import Model
 ERASING = "erasing"
 """The scope of the erasures that have begun and are not complete."""
 
-Reason = Literal["held", "own_messages", "blob_shared"]
+Reason = Literal["held", "hold", "own_messages", "blob_shared"]
 
 
 def holds_on(stream_id: str) -> str:

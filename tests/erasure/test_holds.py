@@ -67,7 +67,7 @@ def test_a_held_session_survives_its_owners_erasure_and_the_receipt_says_so(tena
 
     assert (erasure.sessions, survivors(erasure)) == (
         1,
-        dict.fromkeys([held, hold.id, ada.id], "held"),
+        {held: "held", hold.id: "hold", ada.id: "held"},
     )
     assert texts(admin, held) == ["marmot"]
     admin.release_hold(hold.id)
