@@ -31,6 +31,11 @@ def plan(_json: JsonFlag = False) -> None:
         found = book.plan_cleanup()
     if options.json:
         return terminal.print_json(found)
+    if found.no_policy:
+        return terminal.say(
+            "There is no retention policy, so nothing expires. Add one to minutebook.toml, such as "
+            "max_age_days under [retention.main]. A running server needs a restart to apply it."
+        )
     for it in found.sessions:
         terminal.say(f"{it.id}  {it.kind:<10}{terminal.local(it.updated_at)}")
     more = ", and more after those" * found.more

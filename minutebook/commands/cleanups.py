@@ -70,6 +70,7 @@ class Cleanups:
             held=protected["held"],
             more=len(chosen) > most,
             plan_token=f"{at}.{seal}",
+            no_policy=not any(keep.model_dump(exclude_none=True) for keep in self._policy.values()),
         )
 
     async def start(self, caller: Caller, command: m.StartCleanup) -> m.CleanupResult:

@@ -24,6 +24,7 @@ class CleanupPlan(Model):
     held: int = 0
     more: bool = False
     plan_token: str
+    no_policy: bool = False
 
 
 class StartCleanup(Model):
