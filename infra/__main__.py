@@ -1,5 +1,6 @@
 """`make cluster`: a scratch PostgreSQL and Kafka, until Ctrl-C."""
 
+import argparse
 import signal
 import sys
 import time
@@ -12,6 +13,7 @@ ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def main() -> int:
+    argparse.ArgumentParser("python -m infra", description=__doc__).parse_args()
     for ending in ENDINGS:
         signal.signal(ending, _interrupt)
     print("Starting PostgreSQL and Kafka. The first run downloads Kafka.", file=sys.stderr)

@@ -175,11 +175,22 @@ def _check_schema(database: "Database") -> None:
 
 
 def public_keys(given: list[str]) -> list["PublicKey"]:
+    return list(map(_public_key, given))
+
+
+def _public_key(given: str) -> "PublicKey":
     from minutebook.store.checkpoints import read_note
     from minutebook.wire.notes import PublicKey
 
-    texts = [read_note(Path(each)) if os.path.exists(each) else each for each in given]
-    return [PublicKey.parse(_unwrapped(text, "public_key")) for text in texts]
+    is_file = os.path.exists(given)
+    try:
+        text = read_note(Path(given)) if is_file else given
+        return PublicKey.parse(_unwrapped(text, "public_key"))
+    except errors.InvalidArgument:
+        problem = "does not hold" if is_file else "is neither a file nor"
+        raise errors.InvalidArgument(
+            f"{given} {problem} a public key as 'minutebook audit key' prints it."
+        ) from None
 
 
 def _servers_key(folder: "Folder", database: "Database") -> list["PublicKey"]:

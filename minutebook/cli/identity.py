@@ -4,6 +4,7 @@ import re
 import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -144,9 +145,10 @@ def audit_log(
     from minutebook.cli import terminal
     from minutebook.domain.catalogue import EVENT_TYPES
 
-    if unknown := [name for name in types or () if "." not in name]:
-        near = [known for known in EVENT_TYPES if unknown[0] in known] or ["access.denied"]
-        raise errors.InvalidArgument(f"--type takes a whole name, such as {near[0]}.")
+    if unknown := [name for name in types or () if name not in EVENT_TYPES]:
+        near = [known for known in EVENT_TYPES if unknown[0] in known]
+        near += get_close_matches(unknown[0], EVENT_TYPES, n=1, cutoff=0)
+        raise errors.InvalidArgument(f"No event has the type {unknown[0]!r}; is {near[0]} meant?")
     interrupt_on_sigterm()
     with client() as book, suppress(*[KeyboardInterrupt] * follow):
         query: dict[str, Any] = {

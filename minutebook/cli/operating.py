@@ -3,6 +3,7 @@
 They work on the store itself, with a server's settings, and not through a gateway.
 """
 
+import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -23,6 +24,7 @@ stream = group("Work with the Kafka topic.")
 store = group("Work with the log's database.")
 
 Names = Annotated[list[str] | None, Argument(metavar="[NAME]...", help="All, if none is named.")]
+_QUIET_SECONDS = 2
 
 
 @projections.command()
@@ -224,12 +226,12 @@ def _chosen(opened: "Store", names: list[str] | None) -> dict[str, "Builder"]:
 
 
 def show_progress(what: str, steps: Generator[tuple[int, int], None, None]) -> None:
-    """A bar on a terminal, and elsewhere a line on standard error at each tenth."""
+    """A bar on a terminal. Elsewhere, once it takes long, a line on standard error each tenth."""
     from rich.progress import Progress
 
     from minutebook.cli import terminal
 
-    console, told = terminal.console(stderr=True), 0
+    console, told, began = terminal.console(stderr=True), 0, time.monotonic()
     with (
         closing(steps),
         Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
@@ -237,7 +239,8 @@ def show_progress(what: str, steps: Generator[tuple[int, int], None, None]) -> N
         task = bar.add_task(what)
         for done, total in steps:
             bar.update(task, completed=done, total=total)
-            if not console.is_terminal and told < (tenths := 10 * done // total) < 10:
+            in_lines = not console.is_terminal and time.monotonic() - began >= _QUIET_SECONDS
+            if in_lines and told < (tenths := 10 * done // total) < 10:
                 terminal.complain(f"{what}: {done:,} of {total:,}")
                 told = tenths
 

@@ -111,9 +111,13 @@ class Tokens:
 
 def _expiry(command: m.CreateToken) -> datetime | None:
     now = datetime.now(UTC)
-    if command.expires_at and (command.never_expires or command.expires_at <= now):
+    if command.expires_at and command.never_expires:
         raise errors.InvalidArgument(
-            "expires_at: give a time to come, and not never_expires too.", field="expires_at"
+            "Give expires_at or never_expires, not both.", field="expires_at"
+        )
+    if command.expires_at and command.expires_at <= now:
+        raise errors.InvalidArgument(
+            "That expiry has passed; give a time to come.", field="expires_at"
         )
     if command.never_expires:
         return None

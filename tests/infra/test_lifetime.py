@@ -92,3 +92,9 @@ def test_the_cluster_command_prints_working_addresses_and_ends_on_a_signal(tmp_p
     assert is_free(urlsplit(url).port)
     assert is_free(bootstrap.rpartition(":")[2])
     assert not list(tmp_path.glob("minutebook-*"))
+
+
+def test_asking_for_help_starts_nothing():
+    with python("-m", "infra", "--help") as child:
+        assert child.stdout.readline().startswith("usage: python -m infra")
+        assert child.wait(30) == 0
