@@ -28,7 +28,7 @@ holds = group("Place, list and release legal holds.")
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask. Needed where there is no terminal.")]
 _WHY = {
     "held": "is under a legal hold",
-    "hold": "is a legal hold that is in force",
+    "hold": "is a legal hold, and keeps its reason",
     "own_messages": "is a fork or a successor, and keeps its own messages",
     "blob_shared": "has the same attachment or long text in another message",
 }

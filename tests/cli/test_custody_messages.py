@@ -81,7 +81,7 @@ def test_a_person_who_is_only_partly_erased_is_said_to_be(cli, book):
     assert ("is partial" in first, "complete" in first) == (True, False)
     assert {line.strip() for line in rest} == {
         f"{held} is under a legal hold",
-        f"{hold.id} is a legal hold that is in force",
+        f"{hold.id} is a legal hold, and keeps its reason",
         f"{ada} is the person, who stays in the directory while anything of theirs is held",
         "To finish, erase again once the holds are released; see 'minutebook holds list'.",
     }
