@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from minutebook.cli.abbreviations import AnyId, begun_with, completed
 from minutebook.cli.common import (
     JsonFlag,
     SessionId,
@@ -27,9 +28,11 @@ holds = group("Place, list and release legal holds.")
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask. Needed where there is no terminal.")]
 _WHY = {
     "held": "is under a legal hold",
+    "hold": "is a legal hold, and keeps its reason",
     "own_messages": "is a fork or a successor, and keeps its own messages",
     "blob_shared": "has the same attachment or long text in another message",
 }
+_PERSON_STAYS = "is the person, who stays in the directory while anything of theirs is held"
 
 
 def erase(session: SessionId, yes: Yes = False, _json: JsonFlag = False) -> None:
@@ -65,10 +68,11 @@ def erase_person(
         _print(book.erase_person(owner))
 
 
-def receipt(erasure_id: Annotated[str, Argument(metavar="ID")], _json: JsonFlag = False) -> None:
+def receipt(erasure_id: AnyId, _json: JsonFlag = False) -> None:
     """Print an erasure. With --json, a complete one is a receipt for verify-receipt."""
     with client() as book:
-        _print(book.erasure(erasure_id.strip().lower()))
+        known = begun_with(book, "erasure.started")
+        _print(book.erasure(completed(erasure_id, known, errors.ErasureNotFound)))
 
 
 def verify_receipt(
@@ -111,12 +115,13 @@ def list_holds(_json: JsonFlag = False) -> None:
 
 
 @holds.command()
-def release(hold_id: Annotated[str, Argument(metavar="ID")], _json: JsonFlag = False) -> None:
+def release(hold_id: AnyId, _json: JsonFlag = False) -> None:
     """Release a hold. What was deleted under it then loses its key."""
     from minutebook.cli import terminal
 
     with client() as book:
-        book.release_hold(hold_id := hold_id.strip().lower())
+        hold_id = completed(hold_id, (hold.id for hold in book.holds()), errors.HoldNotFound)
+        book.release_hold(hold_id)
     if options.json:
         terminal.print_json({"id": hold_id, "released": True})
     else:
@@ -142,15 +147,21 @@ def _print(erasure: "Erasure", *, verified: bool = False) -> None:
             f"The jobs role goes on with it; see 'minutebook audit receipt {erasure.id}'."
         )
     signed = "verified" if verified else "signed" if erasure.checkpoint else "not signed yet"
+    partial = any(survivor.reason == "held" for survivor in erasure.survivors)
     terminal.say(
-        f"Erasure {erasure.id} is complete and {signed}: "
+        f"Erasure {erasure.id} is {'partial' if partial else 'complete'} and {signed}: "
         f"{terminal.counted(erasure.sessions, 'session')} erased, "
         f"{terminal.counted(erasure.redactions, 'redaction')}."
     )
     for survivor in erasure.survivors:
-        terminal.say(f"  {survivor.stream_id} {_WHY[survivor.reason]}")
+        why = _PERSON_STAYS if survivor.stream_id == erasure.owner else _WHY[survivor.reason]
+        terminal.say(f"  {survivor.stream_id} {why}")
     if erasure.unlisted:
         terminal.say(f"  and {erasure.unlisted:,} more")
+    if partial:
+        terminal.say(
+            "To finish, erase again once the holds are released; see 'minutebook holds list'."
+        )
 
 
 def _print_hold(hold: "Hold") -> None:

@@ -4,10 +4,12 @@ import re
 import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from minutebook.cli.abbreviations import completed
 from minutebook.cli.common import (
     JsonFlag,
     client,
@@ -80,7 +82,7 @@ def list_tokens(tenant: Tenant = None, _json: JsonFlag = False) -> None:
 
 @tokens.command()
 def revoke(
-    token: Annotated[str, Argument(metavar="ID", help="A token's id, or the token itself.")],
+    token: Annotated[str, Argument(metavar="ID", help="Its id, a beginning, or the token.")],
     _json: JsonFlag = False,
 ) -> None:
     """Have every gateway refuse a token, and end its watches."""
@@ -92,6 +94,7 @@ def revoke(
     with suppress(ValueError):
         token_id = str(uuid.UUID(token_id.removeprefix("mb_").partition("_")[0]))
     with client() as book:
+        token_id = completed(token_id, (it.id for it in book.tokens()), errors.TokenNotFound)
         book.revoke_token(token_id)
     if options.json:
         terminal.print_json({"id": token_id, "revoked": True})
@@ -142,9 +145,10 @@ def audit_log(
     from minutebook.cli import terminal
     from minutebook.domain.catalogue import EVENT_TYPES
 
-    if unknown := [name for name in types or () if "." not in name]:
-        near = [known for known in EVENT_TYPES if unknown[0] in known] or ["access.denied"]
-        raise errors.InvalidArgument(f"--type takes a whole name, such as {near[0]}.")
+    if unknown := [name for name in types or () if name not in EVENT_TYPES]:
+        near = [known for known in EVENT_TYPES if unknown[0] in known]
+        near += get_close_matches(unknown[0], EVENT_TYPES, n=1, cutoff=0)
+        raise errors.InvalidArgument(f"No event has the type {unknown[0]!r}; is {near[0]} meant?")
     interrupt_on_sigterm()
     with client() as book, suppress(*[KeyboardInterrupt] * follow):
         query: dict[str, Any] = {

@@ -34,8 +34,9 @@ class Unauthenticated(MinutebookError):
 
     code = "unauthenticated"
     template = (
-        "The token is missing or wrong. Take it from the server's server.json, and set "
-        "MINUTEBOOK_TOKEN or send 'authorization: Bearer TOKEN'."
+        "The token is missing or wrong. Set MINUTEBOOK_TOKEN, or send 'authorization: Bearer "
+        "TOKEN'. An admin issues one with 'minutebook tokens create'; the operator's own is in "
+        "the server's server.json."
     )
 
 
@@ -124,7 +125,7 @@ class CleanupNotFound(MinutebookError):
 
 
 class AmbiguousId(MinutebookError):
-    """An abbreviated id matches more than one session."""
+    """An abbreviated id matches more than one."""
 
     code = "ambiguous_id"
     template = "{count} sessions have an id that starts this way; give more of it."

@@ -1,11 +1,14 @@
 """The embedded home: one folder with the log, its secrets and the read models."""
 
+import fcntl
 import os
 import secrets
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from minutebook.client.settings import ISSUED_TOKEN
 from minutebook.domain import errors
 from minutebook.host.settings import Settings
 from minutebook.store.database import Database
@@ -22,11 +25,27 @@ def views_folder(settings: Settings) -> Path:
     return folder
 
 
+@contextmanager
+def in_use(settings: Settings, *, alone: bool = False) -> Iterator[None]:
+    """Held by each process that runs on the home's log. `alone` raises `BlockingIOError` if any."""
+    lock = os.open(settings.home / ".in-use.lock", os.O_RDONLY | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(lock)
+
+
 def access_token(settings: Settings) -> str:
     """Outlives the server, so that a client which was given it goes on across a restart."""
-    path = settings.home / (settings.token_file or Path("token")).expanduser()
+    path = settings.token_path()
     with suppress(ValueError):
         if (token := secret_in(path)) and token.isascii() and token.isprintable():
+            if ISSUED_TOKEN.match(token):
+                raise errors.Misconfigured(
+                    f"{path} holds one principal's token, which this server would take for the "
+                    "home's. Give the server a token_file of its own."
+                )
             return token
     raise errors.Misconfigured(f"{path} holds no usable token; remove it to have a new one made.")
 
