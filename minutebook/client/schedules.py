@@ -55,9 +55,11 @@ class ScheduleCalls(Calls):
         """By id or by name."""
         return (await self._call(methods.GET_SCHEDULE, schedule_id=schedule_id, name=name)).schedule
 
-    def schedules(self, *, owner: str | None = None) -> Items[m.Schedule]:
+    def schedules(
+        self, *, owner: str | None = None, id_prefix: str | None = None
+    ) -> Items[m.Schedule]:
         """Oldest first."""
-        ask = partial(self._query, methods.LIST_SCHEDULES, owner=owner)
+        ask = partial(self._query, methods.LIST_SCHEDULES, owner=owner, id_prefix=id_prefix)
         return every_page(ask, lambda page: page.schedules)
 
     def fires(self, schedule_id: str) -> Items[m.Fire]:

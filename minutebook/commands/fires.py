@@ -1,5 +1,6 @@
 """What a fire does to sessions: it begins one, and may hand its result on."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 
 from minutebook.commands.executor import Decision
@@ -17,6 +18,7 @@ from minutebook.domain.session import runs
 from minutebook.domain.session.deciding import Deciding
 from minutebook.domain.session.standing import standing
 from minutebook.domain.session.state import Session, fold
+from minutebook.domain.values import headline
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
 from minutebook.store.sealing import Key
@@ -40,7 +42,8 @@ def begin(log: Log, schedule: Schedule, fired: s.ScheduleFired, key: Key, pendin
         titled=True,
         fire=e.FireRef(schedule_id=schedule.id, number=fired.number),
     )
-    title = f"{details.name}, {fired.slot.astimezone(timetable.zone(terms.timezone)):%F %H:%M}"
+    local = fired.slot.astimezone(timetable.zone(terms.timezone))
+    title = f"{headline(details.name, limits.DERIVED_TITLE_CHARS.value)}, {local:%F %H:%M}"
     pending.start(key, log.keys.master, Change(created, e.Details(title=title)))
     pending.terms.guards.append(KeyAlive(schedule.owner))
     if (session := fold(None, pending.drafts[-1].event)) is None:
@@ -59,13 +62,13 @@ def begin(log: Log, schedule: Schedule, fired: s.ScheduleFired, key: Key, pendin
 
 def ended(log: Log, schedule: Schedule, session_id: str, decision: Decision) -> s.FireEnded:
     """Also delivers the result, in the same commit."""
-    ends = log.stream(session_id, types=[e.RunEnded.type], sealed=False)
-    last = max(ends, key=lambda event: event.version)
+    *_, last = log.stream(session_id, types=[e.RunEnded.type], sealed=False)
     outcome: Outcome = vars(last.facts)["outcome"]
     stop_reason: str | None = vars(last.facts)["stop_reason"]
     result = _last_answer(log, last) if outcome == "completed" else None
     retry_at = rules.retry_at(schedule, session_id, outcome, log.now())
-    origin = log.load(schedule.terms.origin_session_id or "")
+    origin_id = schedule.terms.origin_session_id
+    origin = log.load(origin_id) if origin_id else None
     delivered = bool(origin and not (origin.deleted or origin.key_destroyed or retry_at))
     if origin and delivered:
         how = f"{outcome} ({stop_reason})" if outcome != "completed" and stop_reason else outcome
@@ -109,14 +112,31 @@ def _copy_of(log: Log, answer: e.EventRef, pending: Pending) -> str:
         return ""
     pending.terms.guards.append(StreamAt(source.id, source.version))
     text, most = "", limits.RESULT_CHARS.value
-    for event in log.stream(source.id, after=answer.version - 1, types=_SPOKEN):
+    for piece in _pieces(log, answer):
+        if len(text := text + piece) > most:
+            return f"{text[:most]}\n[The rest is in session {source.id}.]"
+    return text
+
+
+def _pieces(log: Log, answer: e.EventRef) -> Iterator[str]:
+    """Other messages may lie between the chunks of a streamed one."""
+    types = [*_SPOKEN, e.OutputClosed.type]
+    for event in log.stream(answer.stream_id, after=answer.version - 1, types=types):
         facts = vars(event.facts)
-        if facts.get("started", event.version) != answer.version or len(text) > most:
-            break
+        if facts.get("started", event.version) != answer.version:
+            continue
         content = log.open(event)
-        if isinstance(content, e.TextContent) and not facts["reasoning"]:
-            text += content.text
-        elif isinstance(content, e.MessageContent):
-            parts = (part.text for part in content.parts if isinstance(part, TextPart))
-            text += "\n".join(parts) or content.preview or ""
-    return text if len(text) <= most else f"{text[:most]}\n[The rest is in session {source.id}.]"
+        if isinstance(content, e.MessageContent):
+            parts = (part for part in content.parts if isinstance(part, TextPart))
+            yield "\n".join(_beginning(log, answer.stream_id, part) for part in parts)
+        elif isinstance(content, e.TextContent) and not facts["reasoning"]:
+            yield content.text
+        if isinstance(event.facts, e.MessageAppended | e.OutputClosed):
+            return
+
+
+def _beginning(log: Log, session_id: str, part: TextPart) -> str:
+    """A blob's first chunk is longer than any result that is passed on."""
+    if not part.blob:
+        return part.text
+    return next(log.blob_chunks(session_id, part.blob), b"").decode(errors="replace")

@@ -4,7 +4,7 @@ import asyncio
 import random
 from asyncio import to_thread
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from minutebook.commands import fires
@@ -57,20 +57,25 @@ class ScheduleCommands:
             caller, command, lambda schedule, _: [self._defined(caller, command, schedule)]
         )
 
-    async def pause(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
+    async def pause(self, caller: Caller, command: c.PauseSchedule) -> Done[Schedule]:
         return await self._decide(caller, command, lambda it, _: map(Change, rules.pause(it)))
 
-    async def resume(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
+    async def resume(self, caller: Caller, command: c.ResumeSchedule) -> Done[Schedule]:
         return await self._decide(
             caller, command, lambda it, _: map(Change, rules.resume(it, self._log.now()))
         )
 
-    async def fire_now(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
+    async def fire_now(self, caller: Caller, command: c.FireSchedule) -> Done[Schedule]:
+        """A fire whose run is over is no overlap, even if no scheduler has seen it end."""
+
         def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
             key = Key.generate()
             fired = rules.fire_now(schedule, self._log.now(), key.id)
             return self._fired(schedule, fired, key, decision)
 
+        for session_id in await to_thread(self._over, caller, command.schedule_id):
+            ending = partial(self._decide, rule=partial(self._end, session_id))
+            await self._as_owner(command.schedule_id, ending)
         return await self._decide(caller, command, rule)
 
     async def delete(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
@@ -85,7 +90,11 @@ class ScheduleCommands:
             return map(Change, ending)
 
         unkeyed = command.changed({"idempotency_key": ""})
-        return await self._decide(caller, unkeyed, rule, deleted=True)
+        done = await self._decide(caller, unkeyed, rule, deleted=True)
+        if done.events and done.state.key_destroyed:
+            self._log.keys.forget(done.state.id)
+            await to_thread(self._log.database.empty_wal)
+        return done
 
     def id_of_name(self, caller: Caller, name: str) -> str | None:
         claim = Claim(caller.owner, self._log.key(caller.owner).digest("schedule", name.strip()))
@@ -110,6 +119,11 @@ class ScheduleCommands:
             after = due[-1][0].digest
             failures += await self._each([(schedule_id, self._step) for _, schedule_id in due])
         return failures
+
+    def _over(self, caller: Caller, schedule_id: str) -> list[str]:
+        running = self._log.schedule(caller, schedule_id).running
+        going = self._log.recorder.holders([Claim(standing.IN_FLIGHT, id_) for id_ in running])
+        return [session_id for session_id in running if session_id not in going.values()]
 
     def _step(self, schedule: Schedule, decision: Decision) -> Iterable[Change]:
         key = Key.generate()
@@ -174,8 +188,9 @@ class ScheduleCommands:
         due = rules.next_at(terms, before, self._log.now(), self._timing.floor_seconds)
         if self.id_of_name(caller, details.name) not in (None, before and before.id):
             raise errors.ScheduleExists
-        if given.origin_session_id:
-            self._log.session(replace(caller, sees_held=False), given.origin_session_id)
+        origin_id = given.origin_session_id
+        if origin_id and self._log.session(caller, origin_id).key_destroyed:
+            raise errors.SessionErased
         if given.choices or not before:
             offers = self._log.runners.harnesses(caller.tenant)
             terms = terms.changed({"choices": offered_for(terms.choices, offers)})

@@ -9,7 +9,7 @@ from minutebook.commands.executor import Done
 from minutebook.commands.schedules import ScheduleCommands
 from minutebook.domain.events import Caller
 from minutebook.domain.schedule import timetable
-from minutebook.domain.schedule.commands import ScheduleCommand
+from minutebook.domain.schedule.commands import FireSchedule, ScheduleCommand
 from minutebook.domain.schedule.state import Schedule
 from minutebook.projections import schedules
 from minutebook.projections.read_model import ReadModel, Snapshot
@@ -57,7 +57,7 @@ class Scheduling:
     async def _delete(self, caller: Caller, command: ScheduleCommand) -> Deleted:
         return Deleted(token=(await self._commands.delete(caller, command)).token)
 
-    async def _fire(self, caller: Caller, command: ScheduleCommand) -> m.FireResult:
+    async def _fire(self, caller: Caller, command: FireSchedule) -> m.FireResult:
         _, [fired], token = await self._commands.fire_now(caller, command)
         return m.FireResult(fire=schedules.fire_of(fired), token=token)
 

@@ -44,7 +44,8 @@ def _project_fire(tx: Transaction, event: Event) -> None:
     elif isinstance(facts, s.FireEnded):
         place = [event.stream_id, facts.number]
         fire = m.Fire.model_validate_json(tx.execute(_FIRE, place).fetchone()[0])
-        ending = facts.model_dump(include={"stop_reason", "delivered"}) | {"state": facts.outcome}
+        ending = facts.model_dump(include={"stop_reason", "delivered"})
+        ending |= {"state": facts.outcome, "ended_at": event.recorded_at}
         sql = "UPDATE fires SET fire = ? WHERE schedule_id = ? AND number = ?"
         tx.execute(sql, [fire.changed(ending).model_dump_json(), *place])
 
@@ -76,6 +77,9 @@ def list_schedules(
 ) -> m.SchedulePage:
     """Oldest first."""
     whose, values = rows_of(caller)
+    if query.id_prefix:
+        whose += " AND id >= ? AND id < ?"
+        values += [query.id_prefix, f"{query.id_prefix}~"]
     [after] = place_in(query, query.page_token, 1) if query.page_token else [0]
     sql = f"SELECT state, created FROM schedules WHERE {whose} AND created > ? ORDER BY created"
     with model.read() as tx:

@@ -47,6 +47,7 @@ class GetSchedule(Model):
 
 class ListSchedules(Query):
     owner: Name = ""
+    id_prefix: Name = ""
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
 
@@ -65,6 +66,7 @@ class Fire(Model):
     cause: FireCause | None = None
     session_id: str | None = None
     stop_reason: str | None = None
+    ended_at: datetime | None = None
     delivered: bool = False
     reason: SkipReason | None = None
     last_slot: datetime | None = None

@@ -43,3 +43,18 @@ class ScheduleCommand(Command):
 
 class UpdateSchedule(Definition, ScheduleCommand):
     pass
+
+
+# A class each, because its name tells one command from another under an idempotency key.
+
+
+class PauseSchedule(ScheduleCommand):
+    pass
+
+
+class ResumeSchedule(ScheduleCommand):
+    pass
+
+
+class FireSchedule(ScheduleCommand):
+    pass

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from itertools import islice
 
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Outcome
 from minutebook.domain.events import Claim, Facts
+from minutebook.domain.running import Choices, RunLimits
 from minutebook.domain.schedule import events as s
 from minutebook.domain.schedule import timetable
 from minutebook.domain.schedule.commands import Definition
@@ -21,7 +21,8 @@ def standing(schedule: Schedule) -> set[Claim]:
     """The claims by which it is found: for its name, its next slot and its fires."""
     if schedule.deleted:
         return set() if schedule.key_destroyed else {Claim(DELETED, schedule.id)}
-    claims = {Claim(schedule.owner, schedule.name), *(Claim(FIRING, s) for s in schedule.running)}
+    claims = {Claim(FIRING, session_id) for session_id in schedule.running}
+    claims.add(Claim(schedule.owner, schedule.name))
     if schedule.next_at and not schedule.paused:
         claims.add(Claim(DUE, at(schedule.next_at, schedule.id)))
     return claims
@@ -46,7 +47,7 @@ def terms_of(given: Definition, before: s.Terms) -> s.Terms:
     elif given.at:
         asked["cron"] = None
     asked |= {name: asked[name] or None for name in _CLEARABLE if name in asked}
-    terms = before.changed(asked | {"choices": before.choices.under(given.choices)})
+    terms = before.changed(asked | {"choices": _choices_of(given, before.choices)})
     timetable.zone(terms.timezone)
     if not (terms.cron or terms.at):
         raise errors.InvalidArgument("Give cron, or at for a single time.", field="cron")
@@ -59,15 +60,15 @@ def next_at(
     terms: s.Terms, before: Schedule | None, now: datetime, floor_seconds: int
 ) -> datetime | None:
     """After a definition. With the same trigger, a slot that is already due is not lost."""
-    if before and _exhausted(terms, before.fires):
-        return before.next_at if before.retrying else None
-    if before and _trigger(terms) == _trigger(before.terms) and (before.next_at or terms.at):
-        return before.next_at
-    if terms.cron:
-        return timetable.first_slot(terms.cron, terms.timezone, now, floor_seconds)
-    if terms.at and terms.at <= now:
+    if before and _trigger(terms) == _trigger(before.terms):
+        if before.retrying:
+            return before.next_at if before.retries < terms.retries else None
+        due = before.next_at or _next_slot(terms, now)
+    elif terms.cron:
+        due = timetable.first_slot(terms.cron, terms.timezone, now, floor_seconds)
+    elif (due := _next_slot(terms, now)) is None:
         raise errors.InvalidArgument("at: that time has passed.", field="at")
-    return terms.at
+    return None if before and _exhausted(terms, before.fires) else due
 
 
 def pause(schedule: Schedule) -> list[Facts]:
@@ -80,13 +81,14 @@ def resume(schedule: Schedule, now: datetime) -> list[Facts]:
         return []
     due = schedule.next_at
     if due and due < now and schedule.terms.cron:
-        due = next(_after(schedule, now), None)
+        due = _next_slot(schedule.terms, now)
     return [s.ScheduleResumed(next_at=due)]
 
 
 def fire_now(schedule: Schedule, now: datetime, session_id: str) -> list[Facts]:
     if _is_busy(schedule):
-        raise errors.RunActive("A fire of this schedule is still going, and it allows no overlap.")
+        most = f"{limits.RUNNING_FIRES.value} at once" if schedule.terms.overlap else "no overlap"
+        raise errors.RunActive(f"A fire of this schedule is still going, and it allows {most}.")
     fields = {"slot": now, "cause": "manual", "session_id": session_id, "next_at": schedule.next_at}
     return [s.ScheduleFired.model_validate({"number": schedule.records + 1, **fields})]
 
@@ -97,19 +99,17 @@ def tick(schedule: Schedule, now: datetime, session_id: str, grace_seconds: int)
     if slot is None or slot > now or schedule.paused or schedule.deleted:
         return []
     late_before = now - timedelta(seconds=grace_seconds)
-    later = _after(schedule, slot)
+    later = _after(schedule.terms, slot)
     following = next(later, None)
     missed = slot < late_before and not schedule.retrying
     if missed:
-        # One catch-up stands for all that were missed, so it is the last of them.
-        catches_up = schedule.terms.misfire == "catch_up"
         run, upcoming = [slot], following
-        for beyond in islice(_padded(later), limits.SKIPPED_SLOTS.value):
-            if upcoming is None or upcoming >= late_before:
-                break
+        while upcoming and upcoming < late_before and len(run) < limits.SKIPPED_SLOTS.value:
             run.append(upcoming)
-            upcoming = beyond
-        if catches_up and not (upcoming and upcoming <= now):
+            upcoming = next(later, None)
+        # One catch-up stands for all that were missed, so it is the last of them, and there is
+        # none if a later slot is about to fire anyway.
+        if schedule.terms.misfire == "catch_up" and not (upcoming and upcoming <= now):
             upcoming = run.pop()
         if run:
             return [_skipped(number, run, "misfire", upcoming)]
@@ -136,14 +136,25 @@ def retry_at(
     return now + timedelta(seconds=terms.retry_seconds * 2**schedule.retries)
 
 
-def _after(schedule: Schedule, instant: datetime) -> Iterator[datetime]:
-    terms = schedule.terms
-    return timetable.slots(terms.cron, terms.timezone, instant) if terms.cron else iter(())
+def _choices_of(given: Definition, before: Choices) -> Choices:
+    """A timeout raises the run's own time limit to match, unless that is given with it."""
+    choices = before.under(given.choices)
+    bounds = choices.limits or RunLimits()
+    asked = given.choices and given.choices.limits and given.choices.limits.seconds
+    if not asked and (given.timeout_seconds or 0) > (bounds.seconds or 0):
+        return choices.changed({"limits": bounds.changed({"seconds": given.timeout_seconds})})
+    return choices
 
 
-def _padded(slots: Iterator[datetime]) -> Iterator[datetime | None]:
-    yield from slots
-    yield None
+def _after(terms: s.Terms, instant: datetime) -> Iterator[datetime]:
+    if terms.cron:
+        yield from timetable.slots(terms.cron, terms.timezone, instant)
+    elif terms.at and terms.at > instant:
+        yield terms.at
+
+
+def _next_slot(terms: s.Terms, now: datetime) -> datetime | None:
+    return next(_after(terms, now), None)
 
 
 def _skipped(

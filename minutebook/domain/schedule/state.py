@@ -64,6 +64,8 @@ def evolve(schedule: Schedule, facts: Facts) -> Schedule:
             fields = vars(facts) | {"details_version": version}
             if (facts.terms.cron, facts.terms.at) != (schedule.terms.cron, schedule.terms.at):
                 fields |= {"retries": 0, "retrying": False}
+            elif not facts.next_at:
+                fields["retrying"] = False
         case s.SchedulePaused():
             fields = {"paused": True}
         case s.ScheduleResumed():

@@ -1,7 +1,11 @@
 """The instants at which a cron expression fires in a time zone."""
 
+import re
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from itertools import islice, pairwise
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -16,7 +20,11 @@ _SHORTHAND = {
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
 }
-_SAMPLED_GAPS, _SAMPLED_TIME = 1500, timedelta(days=400)
+# The capital keeps out the other files among a system's zones, such as `localtime`.
+_ZONE_NAME = re.compile(r"[A-Z][\w+-]*(/[A-Z][\w+-]*){0,2}", re.ASCII)
+_SAMPLED_GAPS, _SAMPLED_TIME = 4000, timedelta(days=4 * 366)
+_SAMPLED_FROM = datetime(2000, 1, 1, tzinfo=UTC)
+_NEVER = "cron: that date never comes."
 
 
 def tidy(cron: str) -> str:
@@ -26,61 +34,107 @@ def tidy(cron: str) -> str:
 
 
 def zone(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise InvalidArgument(
-            "timezone: no such IANA zone; write it like Europe/Berlin or UTC.", field="timezone"
-        ) from None
+    if _ZONE_NAME.fullmatch(name):
+        with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+            return ZoneInfo(name)
+    raise InvalidArgument(
+        "timezone: no such IANA zone; write it like Europe/Berlin or UTC.", field="timezone"
+    )
 
 
 def slots(cron: str, timezone: str, after: datetime) -> Iterator[datetime]:
     """In UTC, strictly after `after`.
 
     A time of day fires once on the days when clocks change: at its first occurrence if it is
-    repeated, and at the end of the gap if it is left out. Other expressions follow real time.
+    repeated, and at the end of the gap if it is left out. An expression whose minute or hour
+    begins with `*` fires whenever the clock shows a time that matches.
     """
-    tz, fields = zone(timezone), tidy(cron).split()
-    if len(fields) not in (5, 6) or not tidy(cron).isascii():
-        raise InvalidArgument(
-            "cron: give five fields, as in '30 9 * * MON-FRI', or six with seconds first.",
-            field="cron",
-        )
-    by_the_wall = not (fields[-5].startswith("*") or fields[-4].startswith("*"))
-    try:
+    tz, fields = zone(timezone), _fields(cron)
+    is_time_of_day = not (fields[-5].startswith("*") or fields[-4].startswith("*"))
+    with suppress(OverflowError):  # Outside the years 1 to 9999.
+        # Just before clocks go back, times that they have shown already are still to come.
         local = after.astimezone(tz)
-        # The library has this rule only for five fields, and repeats a time if begun in the fold.
-        for slot in CronSim(" ".join(fields), local.replace(tzinfo=None) if by_the_wall else local):
-            if (
-                instant := _first_instant(slot, tz) if by_the_wall else slot.astimezone(UTC)
-            ) > after:
+        offset = min(local.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
+        walls = _walls(fields, after.astimezone(UTC).replace(tzinfo=None) + offset)
+        for instant in _once_each(walls, tz) if is_time_of_day else _as_shown(walls, tz):
+            if instant > after:
                 yield (after := instant)
-    except CronSimError as error:
-        raise InvalidArgument(f"cron: {str(error).lower()}.", field="cron") from None
-    except (OverflowError, ValueError):
-        return  # Past the year 9999.
 
 
 def first_slot(cron: str, timezone: str, after: datetime, floor_seconds: int = 0) -> datetime:
     """Refuses an expression that never fires, or that fires more often than the floor allows."""
     if (first := next(slots(cron, timezone, after), None)) is None:
-        raise InvalidArgument("cron: that date never comes.", field="cron")
-    # In UTC, since a change of the clocks shortens one gap and not the cadence.
-    for earlier, later in islice(pairwise(slots(cron, "UTC", after)), _SAMPLED_GAPS):
-        if (gap := (later - earlier).total_seconds()) < floor_seconds:
-            raise InvalidArgument(
-                f"cron: it fires {gap:.0f} s apart, and the server's schedule_floor_seconds is "
-                f"{floor_seconds}.",
-                field="cron",
-            )
-        if not floor_seconds or later - after > _SAMPLED_TIME:
-            break
+        raise InvalidArgument(_NEVER, field="cron")
+    if floor_seconds and (gap := _least_gap_seconds(cron)) < floor_seconds:
+        raise InvalidArgument(
+            f"cron: it fires {gap:.0f} s apart, and the server's schedule_floor_seconds is "
+            f"{floor_seconds}.",
+            field="cron",
+        )
     return first
 
 
-def _first_instant(wall: datetime, tz: ZoneInfo) -> datetime:
-    while (instant := wall.replace(tzinfo=tz, fold=0).astimezone(UTC)).astimezone(tz).replace(
-        tzinfo=None
-    ) != wall:
-        wall = wall.replace(second=0) + timedelta(minutes=1)
-    return instant
+@lru_cache(256)
+def _least_gap_seconds(cron: str) -> float:
+    """In UTC, since a change of the clocks shortens one gap and not the cadence."""
+    least = float("inf")
+    for earlier, later in islice(pairwise(slots(cron, "UTC", _SAMPLED_FROM)), _SAMPLED_GAPS):
+        least = min(least, (later - earlier).total_seconds())
+        if later - _SAMPLED_FROM > _SAMPLED_TIME:
+            break
+    return least
+
+
+def _fields(cron: str) -> list[str]:
+    fields = tidy(cron).split()
+    if len(fields) not in (5, 6) or not cron.isascii():
+        raise InvalidArgument(
+            "cron: give five fields, as in '30 9 * * MON-FRI', or six with seconds first.",
+            field="cron",
+        )
+    if problem := _problem(fields):
+        # The library calls 30 February a bad day, though it is a good one in other months.
+        any_month = [*fields[:-2], "*", fields[-1]]
+        never = "day-of-month" in problem and not _problem(any_month)
+        raise InvalidArgument(_NEVER if never else f"cron: {problem}.", field="cron")
+    return fields
+
+
+def _problem(fields: list[str]) -> str:
+    try:
+        CronSim(" ".join(fields), _SAMPLED_FROM)
+    except CronSimError as error:
+        return str(error).lower()
+    return ""
+
+
+def _walls(fields: list[str], after: datetime) -> Iterator[datetime]:
+    """With no zone: given one, the library misses slots where clocks change by half an hour."""
+    return CronSim(" ".join(fields), after)
+
+
+def _readings(wall: datetime, tz: ZoneInfo) -> tuple[datetime, datetime]:
+    """Equal on most days, in order for a time that is repeated, reversed for one left out."""
+    first, second = (wall.replace(tzinfo=tz, fold=fold).astimezone(UTC) for fold in (0, 1))
+    return first, second
+
+
+def _once_each(walls: Iterator[datetime], tz: ZoneInfo) -> Iterator[datetime]:
+    for wall in walls:
+        first, second = _readings(wall, tz)
+        while first > second:
+            wall = wall.replace(second=0) + timedelta(minutes=1)
+            first, second = _readings(wall, tz)
+        yield first
+
+
+def _as_shown(walls: Iterator[datetime], tz: ZoneInfo) -> Iterator[datetime]:
+    repeats: deque[datetime] = deque()
+    for wall in walls:
+        first, second = _readings(wall, tz)
+        while repeats and repeats[0] < first:
+            yield repeats.popleft()
+        if first <= second:
+            yield first
+        if first < second:
+            repeats.append(second)
