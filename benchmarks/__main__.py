@@ -19,6 +19,7 @@ import minutebook
 from benchmarks.cluster import clustered
 from benchmarks.corpus import Prose, write_folder
 from benchmarks.figures import Figure
+from benchmarks.scheduling import scheduling
 from benchmarks.verifying import verifying
 from minutebook import Client
 
@@ -109,6 +110,7 @@ BENCHMARKS = {
     "import": importing,
     "append": appending,
     "verify": verifying,
+    "schedules": scheduling,
     "cluster": clustered,
 }
 

@@ -26,6 +26,9 @@ from minutebook.store.terms import KeyAlive, ScopeEmpty
 SCHEDULER = "policy:scheduler"
 _AT_ONCE = 128
 
+Rule = Callable[[Schedule, Decision], Iterable[Change]]
+"""The schedule's own events. It adds those of other streams to the decision first."""
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -74,8 +77,7 @@ class ScheduleCommands:
             return self._fired(schedule, fired, key, decision)
 
         for session_id in await to_thread(self._over, caller, command.schedule_id):
-            ending = partial(self._decide, rule=partial(self._end, session_id))
-            await self._as_owner(command.schedule_id, ending)
+            await self._end(command.schedule_id, session_id)
         return await self._decide(caller, command, rule)
 
     async def delete(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
@@ -102,7 +104,8 @@ class ScheduleCommands:
 
     async def finish_deletes(self) -> None:
         for schedule_id in await to_thread(self._log.recorder.holders_in, rules.DELETED):
-            await self._as_owner(schedule_id, self.delete)
+            if found := await self._known(schedule_id):
+                await self.delete(*_by_policy(found))
 
     async def tick(self) -> list[BaseException]:
         """Note the fires that have ended, then take each due schedule a step. Returns failures.
@@ -111,13 +114,11 @@ class ScheduleCommands:
         """
         recorder, now = self._log.recorder, standing.at(self._log.now())
         ended = await to_thread(recorder.unmatched_claims, rules.FIRING, standing.IN_FLIGHT)
-        failures = await self._each(
-            [(id_, partial(self._end, claim.digest)) for claim, id_ in ended]
-        )
+        failures = await _each([partial(self._end, id_, claim.digest) for claim, id_ in ended])
         after = ""
         while due := await to_thread(recorder.claims_in, rules.DUE, _AT_ONCE, after, before=now):
             after = due[-1][0].digest
-            failures += await self._each([(schedule_id, self._step) for _, schedule_id in due])
+            failures += await _each([partial(self._step, schedule_id) for _, schedule_id in due])
         return failures
 
     def _over(self, caller: Caller, schedule_id: str) -> list[str]:
@@ -125,15 +126,24 @@ class ScheduleCommands:
         going = self._log.recorder.holders([Claim(standing.IN_FLIGHT, id_) for id_ in running])
         return [session_id for session_id in running if session_id not in going.values()]
 
-    def _step(self, schedule: Schedule, decision: Decision) -> Iterable[Change]:
-        key = Key.generate()
-        facts = rules.tick(schedule, self._log.now(), key.id, self._timing.misfire_seconds)
-        return self._fired(schedule, facts, key, decision)
+    async def _step(self, schedule_id: str) -> None:
+        def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
+            key = Key.generate()
+            facts = rules.tick(schedule, self._log.now(), key.id, self._timing.misfire_seconds)
+            return self._fired(schedule, facts, key, decision)
 
-    def _end(self, session_id: str, schedule: Schedule, decision: Decision) -> Iterable[Change]:
-        if session_id not in schedule.running:
-            return []
-        return [Change(fires.ended(self._log, schedule, session_id, decision))]
+        if found := await self._known(schedule_id):
+            await self._decide(*_by_policy(found), rule)
+
+    async def _end(self, schedule_id: str, session_id: str) -> None:
+        def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
+            if session_id not in schedule.running:
+                return []
+            return [Change(fires.ended(self._log, schedule, session_id, decision))]
+
+        # In the origin's turn, or results for one session would keep overtaking each other.
+        if found := await self._known(schedule_id):
+            await self._decide(*_by_policy(found), rule, turn=found.terms.origin_session_id)
 
     def _fired(
         self, schedule: Schedule, decided: list[Facts], key: Key, decision: Decision
@@ -143,25 +153,21 @@ class ScheduleCommands:
                 fires.begin(self._log, schedule, facts, key, decision.pending)
         return map(Change, decided)
 
-    async def _each(self, steps: list[tuple[str, "Rule"]]) -> list[BaseException]:
-        """Side by side, so that they share commits; shuffled, so that schedulers seldom collide."""
-        random.shuffle(steps)
-        failures = []
-        for start in range(0, len(steps), _AT_ONCE):
-            some = steps[start : start + _AT_ONCE]
-            work = (self._as_owner(id_, partial(self._decide, rule=rule)) for id_, rule in some)
-            failures += await asyncio.gather(*work, return_exceptions=True)
-        return [it for it in failures if it and not isinstance(it, errors.ScheduleNotFound)]
-
-    async def _as_owner(
-        self, schedule_id: str, act: Callable[[Caller, c.ScheduleCommand], Awaitable[object]]
-    ) -> None:
-        if found := await to_thread(self._log.aggregate, schedule_id, fresh=False):
-            caller = Caller(found.tenant, found.owner, SCHEDULER)
-            await act(caller, c.ScheduleCommand(schedule_id=schedule_id))
+    async def _known(self, schedule_id: str) -> Schedule | None:
+        """Perhaps overtaken."""
+        found = self._log.cached(schedule_id) or await to_thread(
+            self._log.aggregate, schedule_id, fresh=False
+        )
+        return found if isinstance(found, Schedule) else None
 
     async def _decide(
-        self, caller: Caller, command: c.ScheduleCommand, rule: "Rule", *, deleted: bool = False
+        self,
+        caller: Caller,
+        command: c.ScheduleCommand,
+        rule: Rule,
+        *,
+        deleted: bool = False,
+        turn: str | None = None,
     ) -> Done[Schedule]:
         def decide(fresh: bool) -> Decision:
             before = self._log.schedule(caller, command.schedule_id, fresh=fresh, deleted=deleted)
@@ -179,7 +185,7 @@ class ScheduleCommands:
                 decision.pending.stand(before.id, rules.standing(before), rules.standing(after))
             return decision
 
-        return await self._executor.run(caller, command.schedule_id, decide, command)
+        return await self._executor.run(caller, turn or command.schedule_id, decide, command)
 
     def _defined(self, caller: Caller, given: c.Definition, before: Schedule | None) -> Change:
         known = fires.details_of(self._log, before) if before else s.ScheduleDetails()
@@ -199,5 +205,16 @@ class ScheduleCommands:
         return Change(defined(name=name, terms=terms, next_at=due), details)
 
 
-Rule = Callable[[Schedule, Decision], Iterable[Change]]
-"""The schedule's own events. It adds those of other streams to the decision first."""
+def _by_policy(schedule: Schedule) -> tuple[Caller, c.ScheduleCommand]:
+    caller = Caller(schedule.tenant, schedule.owner, SCHEDULER)
+    return caller, c.ScheduleCommand(schedule_id=schedule.id)
+
+
+async def _each(steps: list[Callable[[], Awaitable[None]]]) -> list[BaseException]:
+    """Side by side, so that they share commits; shuffled, so that schedulers seldom collide."""
+    random.shuffle(steps)
+    failures = []
+    for start in range(0, len(steps), _AT_ONCE):
+        work = (step() for step in steps[start : start + _AT_ONCE])
+        failures += await asyncio.gather(*work, return_exceptions=True)
+    return [it for it in failures if it and not isinstance(it, errors.ScheduleNotFound)]
