@@ -114,7 +114,7 @@ class ScheduleCommands:
         """
         recorder, now = self._log.recorder, standing.at(self._log.now())
         ended = await to_thread(recorder.unmatched_claims, rules.FIRING, standing.IN_FLIGHT)
-        failures = await _each([partial(self._end, id_, claim.digest) for claim, id_ in ended])
+        failures = await _each([partial(self._end, id_, session) for session, id_ in ended])
         after = ""
         while due := await to_thread(recorder.claims_in, rules.DUE, _AT_ONCE, after, before=now):
             after = due[-1][0].digest

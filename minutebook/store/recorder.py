@@ -1,7 +1,7 @@
 """The log's tables, as the `eventsourcing` library's recorder."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NoReturn
+from typing import Any, LiteralString, NoReturn
 from uuid import UUID
 
 from eventsourcing.persistence import ApplicationRecorder
@@ -181,10 +181,15 @@ class Recorder(ApplicationRecorder):
         where = f"scope IN ({marks(len(scopes))})" + " AND holder = ?" * bool(holder)
         return self._claims(where, [*scopes, *[holder] * bool(holder)], limit)
 
-    def unmatched_claims(self, scope: str, other: str) -> list[tuple[Claim, str]]:
-        """Those whose digest nobody holds in the other scope."""
-        twin = "SELECT 1 FROM claims AS twin WHERE twin.scope = ? AND twin.digest = claims.digest"
-        return self._claims(f"scope = ? AND NOT EXISTS ({twin})", [scope, other], _LAST)
+    def unmatched_claims(self, scope: LiteralString, other: LiteralString) -> list[tuple[str, str]]:
+        """The digest and the holder of those whose digest nobody holds in the other scope."""
+        # With parameters, PostgreSQL plans this anew each time once the table is large. With NOT
+        # EXISTS, it may expect both scopes to be empty, and compare every pair.
+        twin = f"SELECT 1 FROM claims AS t WHERE t.scope = '{other}' AND t.digest = claims.digest"
+        rows = self._database.rows(
+            f"SELECT digest, holder FROM claims WHERE scope = '{scope}' AND ({twin}) IS NULL"
+        )
+        return [(digest, holder) for digest, holder in rows]
 
     def _claims(self, where: str, values: list[object], limit: int) -> list[tuple[Claim, str]]:
         sql = f"SELECT scope, digest, holder FROM claims WHERE {where} ORDER BY digest LIMIT ?"
