@@ -205,3 +205,17 @@ async def test_a_schedule_is_the_same_when_loaded_from_its_snapshot(world):
     assert len(list(world.log.snapshots.get(made.id))) == 1
     assert world.log.aggregate(made.id) == warm
     assert [fire.number for fire in await world.fires(made)] == list(range(1, warm.records + 1))
+
+
+@on_both_stores
+async def test_odd_text_is_kept_and_an_odd_id_finds_nothing(world):
+    name = "a\0b\N{GRINNING FACE}" * 256
+    made = await world.create(name, "c\0d")
+
+    fire = await world.book.fire_schedule(made.id)
+
+    assert (await world.book.get_schedule(name=name)).prompt == "c\0d"
+    assert len((await world.book.get_session(fire.session_id)).title) < limits.TITLE_CHARS.value
+    assert await listed(world.book.schedules(id_prefix="\0")) == []
+    with refused("schedule_not_found"):
+        await world.book.get_schedule("\0")
