@@ -4,7 +4,7 @@ import asyncio
 import random
 from asyncio import to_thread
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from minutebook.commands import fires
@@ -25,6 +25,9 @@ from minutebook.store.terms import KeyAlive, ScopeEmpty
 
 SCHEDULER = "policy:scheduler"
 _AT_ONCE = 128
+
+Rule = Callable[[Schedule, Decision], Iterable[Change]]
+"""The schedule's own events. It adds those of other streams to the decision first."""
 
 
 @dataclass(frozen=True)
@@ -57,20 +60,24 @@ class ScheduleCommands:
             caller, command, lambda schedule, _: [self._defined(caller, command, schedule)]
         )
 
-    async def pause(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
+    async def pause(self, caller: Caller, command: c.PauseSchedule) -> Done[Schedule]:
         return await self._decide(caller, command, lambda it, _: map(Change, rules.pause(it)))
 
-    async def resume(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
+    async def resume(self, caller: Caller, command: c.ResumeSchedule) -> Done[Schedule]:
         return await self._decide(
             caller, command, lambda it, _: map(Change, rules.resume(it, self._log.now()))
         )
 
-    async def fire_now(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
+    async def fire_now(self, caller: Caller, command: c.FireSchedule) -> Done[Schedule]:
+        """A fire whose run is over is no overlap, even if no scheduler has seen it end."""
+
         def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
             key = Key.generate()
             fired = rules.fire_now(schedule, self._log.now(), key.id)
             return self._fired(schedule, fired, key, decision)
 
+        for session_id in await to_thread(self._over, caller, command.schedule_id):
+            await self._end(command.schedule_id, session_id)
         return await self._decide(caller, command, rule)
 
     async def delete(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
@@ -85,7 +92,11 @@ class ScheduleCommands:
             return map(Change, ending)
 
         unkeyed = command.changed({"idempotency_key": ""})
-        return await self._decide(caller, unkeyed, rule, deleted=True)
+        done = await self._decide(caller, unkeyed, rule, deleted=True)
+        if done.events and done.state.key_destroyed:
+            self._log.keys.forget(done.state.id)
+            await to_thread(self._log.database.empty_wal)
+        return done
 
     def id_of_name(self, caller: Caller, name: str) -> str | None:
         claim = Claim(caller.owner, self._log.key(caller.owner).digest("schedule", name.strip()))
@@ -93,7 +104,8 @@ class ScheduleCommands:
 
     async def finish_deletes(self) -> None:
         for schedule_id in await to_thread(self._log.recorder.holders_in, rules.DELETED):
-            await self._as_owner(schedule_id, self.delete)
+            if found := await self._known(schedule_id):
+                await self.delete(*_by_policy(found))
 
     async def tick(self) -> list[BaseException]:
         """Note the fires that have ended, then take each due schedule a step. Returns failures.
@@ -102,24 +114,36 @@ class ScheduleCommands:
         """
         recorder, now = self._log.recorder, standing.at(self._log.now())
         ended = await to_thread(recorder.unmatched_claims, rules.FIRING, standing.IN_FLIGHT)
-        failures = await self._each(
-            [(id_, partial(self._end, claim.digest)) for claim, id_ in ended]
-        )
+        failures = await _each([partial(self._end, id_, session) for session, id_ in ended])
         after = ""
         while due := await to_thread(recorder.claims_in, rules.DUE, _AT_ONCE, after, before=now):
             after = due[-1][0].digest
-            failures += await self._each([(schedule_id, self._step) for _, schedule_id in due])
+            failures += await _each([partial(self._step, schedule_id) for _, schedule_id in due])
         return failures
 
-    def _step(self, schedule: Schedule, decision: Decision) -> Iterable[Change]:
-        key = Key.generate()
-        facts = rules.tick(schedule, self._log.now(), key.id, self._timing.misfire_seconds)
-        return self._fired(schedule, facts, key, decision)
+    def _over(self, caller: Caller, schedule_id: str) -> list[str]:
+        running = self._log.schedule(caller, schedule_id).running
+        going = self._log.recorder.holders([Claim(standing.IN_FLIGHT, id_) for id_ in running])
+        return [session_id for session_id in running if session_id not in going.values()]
 
-    def _end(self, session_id: str, schedule: Schedule, decision: Decision) -> Iterable[Change]:
-        if session_id not in schedule.running:
-            return []
-        return [Change(fires.ended(self._log, schedule, session_id, decision))]
+    async def _step(self, schedule_id: str) -> None:
+        def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
+            key = Key.generate()
+            facts = rules.tick(schedule, self._log.now(), key.id, self._timing.misfire_seconds)
+            return self._fired(schedule, facts, key, decision)
+
+        if found := await self._known(schedule_id):
+            await self._decide(*_by_policy(found), rule)
+
+    async def _end(self, schedule_id: str, session_id: str) -> None:
+        def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
+            if session_id not in schedule.running:
+                return []
+            return [Change(fires.ended(self._log, schedule, session_id, decision))]
+
+        # In the origin's turn, or results for one session would keep overtaking each other.
+        if found := await self._known(schedule_id):
+            await self._decide(*_by_policy(found), rule, turn=found.terms.origin_session_id)
 
     def _fired(
         self, schedule: Schedule, decided: list[Facts], key: Key, decision: Decision
@@ -129,25 +153,21 @@ class ScheduleCommands:
                 fires.begin(self._log, schedule, facts, key, decision.pending)
         return map(Change, decided)
 
-    async def _each(self, steps: list[tuple[str, "Rule"]]) -> list[BaseException]:
-        """Side by side, so that they share commits; shuffled, so that schedulers seldom collide."""
-        random.shuffle(steps)
-        failures = []
-        for start in range(0, len(steps), _AT_ONCE):
-            some = steps[start : start + _AT_ONCE]
-            work = (self._as_owner(id_, partial(self._decide, rule=rule)) for id_, rule in some)
-            failures += await asyncio.gather(*work, return_exceptions=True)
-        return [it for it in failures if it and not isinstance(it, errors.ScheduleNotFound)]
-
-    async def _as_owner(
-        self, schedule_id: str, act: Callable[[Caller, c.ScheduleCommand], Awaitable[object]]
-    ) -> None:
-        if found := await to_thread(self._log.aggregate, schedule_id, fresh=False):
-            caller = Caller(found.tenant, found.owner, SCHEDULER)
-            await act(caller, c.ScheduleCommand(schedule_id=schedule_id))
+    async def _known(self, schedule_id: str) -> Schedule | None:
+        """Perhaps overtaken."""
+        found = self._log.cached(schedule_id) or await to_thread(
+            self._log.aggregate, schedule_id, fresh=False
+        )
+        return found if isinstance(found, Schedule) else None
 
     async def _decide(
-        self, caller: Caller, command: c.ScheduleCommand, rule: "Rule", *, deleted: bool = False
+        self,
+        caller: Caller,
+        command: c.ScheduleCommand,
+        rule: Rule,
+        *,
+        deleted: bool = False,
+        turn: str | None = None,
     ) -> Done[Schedule]:
         def decide(fresh: bool) -> Decision:
             before = self._log.schedule(caller, command.schedule_id, fresh=fresh, deleted=deleted)
@@ -165,7 +185,7 @@ class ScheduleCommands:
                 decision.pending.stand(before.id, rules.standing(before), rules.standing(after))
             return decision
 
-        return await self._executor.run(caller, command.schedule_id, decide, command)
+        return await self._executor.run(caller, turn or command.schedule_id, decide, command)
 
     def _defined(self, caller: Caller, given: c.Definition, before: Schedule | None) -> Change:
         known = fires.details_of(self._log, before) if before else s.ScheduleDetails()
@@ -174,8 +194,9 @@ class ScheduleCommands:
         due = rules.next_at(terms, before, self._log.now(), self._timing.floor_seconds)
         if self.id_of_name(caller, details.name) not in (None, before and before.id):
             raise errors.ScheduleExists
-        if given.origin_session_id:
-            self._log.session(replace(caller, sees_held=False), given.origin_session_id)
+        origin_id = given.origin_session_id
+        if origin_id and self._log.session(caller, origin_id).key_destroyed:
+            raise errors.SessionErased
         if given.choices or not before:
             offers = self._log.runners.harnesses(caller.tenant)
             terms = terms.changed({"choices": offered_for(terms.choices, offers)})
@@ -184,5 +205,16 @@ class ScheduleCommands:
         return Change(defined(name=name, terms=terms, next_at=due), details)
 
 
-Rule = Callable[[Schedule, Decision], Iterable[Change]]
-"""The schedule's own events. It adds those of other streams to the decision first."""
+def _by_policy(schedule: Schedule) -> tuple[Caller, c.ScheduleCommand]:
+    caller = Caller(schedule.tenant, schedule.owner, SCHEDULER)
+    return caller, c.ScheduleCommand(schedule_id=schedule.id)
+
+
+async def _each(steps: list[Callable[[], Awaitable[None]]]) -> list[BaseException]:
+    """Side by side, so that they share commits; shuffled, so that schedulers seldom collide."""
+    random.shuffle(steps)
+    failures = []
+    for start in range(0, len(steps), _AT_ONCE):
+        work = (step() for step in steps[start : start + _AT_ONCE])
+        failures += await asyncio.gather(*work, return_exceptions=True)
+    return [it for it in failures if it and not isinstance(it, errors.ScheduleNotFound)]
