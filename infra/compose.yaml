@@ -115,7 +115,7 @@ services:
 
   relay:
     <<: *server
-    command: serve --roles relay,jobs --http 0.0.0.0:7412 --behind-proxy
+    command: serve --roles relay,jobs,scheduler --http 0.0.0.0:7412 --behind-proxy
     environment:
       <<: *environment
       MINUTEBOOK_SIGNING_KEY_FILE: /run/secrets/signing-key

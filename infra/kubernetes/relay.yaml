@@ -15,7 +15,7 @@ spec:
       containers:
         - name: minutebook
           image: minutebook
-          args: [serve, "--roles=relay,jobs", "--http=0.0.0.0:7412", --behind-proxy]
+          args: [serve, "--roles=relay,jobs,scheduler", "--http=0.0.0.0:7412", --behind-proxy]
           env:
             - {name: MINUTEBOOK_SIGNING_KEY_FILE, value: /etc/minutebook/signing-key/signing.key}
             - {name: MINUTEBOOK_CHECKPOINT_FOLDER, value: /var/lib/checkpoints}

@@ -42,12 +42,12 @@ def run_limits(typed: list[str] | None) -> dict[str, int] | None:
         name, _, amount = limit.partition("=")
         if (name := name.strip().replace("-", "_")) not in RunLimits.model_fields:
             known = ", ".join(RunLimits.model_fields)
-            raise errors.InvalidArgument(f"--limit: there is no {name!r}; there are {known}.")
+            raise errors.InvalidArgument(f"--limit: {name!r} is not one of {known}.")
         try:
             given[name] = int(amount)
         except ValueError:
             raise errors.InvalidArgument(
-                f"--limit: give a whole number, as in {name}=60."
+                f"--limit: give a whole number, as in {name}=20."
             ) from None
     return given or None
 

@@ -1,12 +1,13 @@
 """What people type to name or define a schedule, and how it becomes a request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from minutebook.cli.choosing import run_limits
 from minutebook.cli.common import moment, resolve
 from minutebook.domain import errors
 
@@ -40,10 +41,6 @@ Mode = Annotated[
 ]
 Model = Annotated[str | None, Option(metavar="NAME", help="One that the harness offers.")]
 Effort = Annotated[str | None, Option("--effort", metavar="NAME", help="The reasoning effort.")]
-Limits = Annotated[
-    list[str] | None,
-    Option("--limit", metavar="NAME=N", help="A run's limit, such as turns=20; may be repeated."),
-]
 Timeout = Annotated[
     int | None,
     Option("--timeout", metavar="SECONDS", help="From the fire, time in the queue included."),
@@ -77,7 +74,7 @@ def definition(book: "Client", typed: Mapping[str, Any]) -> dict[str, Any]:
     origin = given["origin_session_id"]
     given |= {
         "at": instant(given["at"], given["timezone"]),
-        "limits": run_limits(given["limits"] or ()) or None,
+        "limits": run_limits(given["limits"]),
         "origin_session_id": origin and resolve(book, origin),
     }
     return {name: value for name, value in given.items() if value is not None}
@@ -92,23 +89,6 @@ def instant(typed: str | None, timezone: str | None) -> datetime | None:
         return local
     written = datetime.fromisoformat(typed.strip())
     return written if written.tzinfo else written.replace(tzinfo=zone(timezone))
-
-
-def run_limits(typed: Sequence[str]) -> dict[str, int]:
-    from minutebook.domain.running import RunLimits
-
-    found = {}
-    for name, _, amount in (each.partition("=") for each in typed):
-        if name not in RunLimits.model_fields:
-            names = ", ".join(RunLimits.model_fields)
-            raise errors.InvalidArgument(f"--limit: {name!r} is not one of {names}.")
-        try:
-            found[name] = int(amount)
-        except ValueError:
-            raise errors.InvalidArgument(
-                f"--limit: give a whole number, as in {name}=20."
-            ) from None
-    return found
 
 
 def schedule_id(book: "Client", given: str) -> str:

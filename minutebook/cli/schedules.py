@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from minutebook.cli import schedule_options as o
+from minutebook.cli.choosing import Limits
 from minutebook.cli.common import JsonFlag, Owners, client, group, options, resolve_owner
 from minutebook.domain import errors
 
@@ -33,7 +34,7 @@ def create(
     mode: o.Mode = None,
     model: o.Model = None,
     reasoning_effort: o.Effort = None,
-    limits: o.Limits = None,
+    limits: Limits = None,
     timeout_seconds: o.Timeout = None,
     max_fires: o.MaxFires = None,
     misfire: o.Misfire = None,
@@ -63,7 +64,7 @@ def update(
     mode: o.Mode = None,
     model: o.Model = None,
     reasoning_effort: o.Effort = None,
-    limits: o.Limits = None,
+    limits: Limits = None,
     timeout_seconds: o.Timeout = None,
     max_fires: o.MaxFires = None,
     misfire: o.Misfire = None,

@@ -13,6 +13,7 @@ from minutebook.commands import destruction
 from minutebook.commands.erasures import Erasures
 from minutebook.commands.executor import Executor
 from minutebook.commands.holds import Holds
+from minutebook.commands.runs import RunCommands
 from minutebook.commands.sessions import SessionCommands
 from minutebook.commands.tokens import Tokens
 from minutebook.domain import erasure as rules
@@ -34,7 +35,9 @@ async def reapply(log: Log, entries: Iterable[Event]) -> int:
     """Returns how many erasures, holds, releases and revocations the log lacked."""
     committer = Committer(log.recorder, lambda _: None)
     try:
-        return await _Reapplying(log, committer).run(entries)
+        lacked = await _Reapplying(log, committer).run(entries)
+        await RunCommands(log, Executor(log, committer)).after_restore()
+        return lacked
     finally:
         await committer.close()
 

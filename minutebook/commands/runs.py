@@ -152,6 +152,12 @@ class RunCommands:
                 failures.append(error)
         return failures
 
+    async def after_restore(self) -> None:
+        for session_id in await to_thread(self._log.runners.unfinished):
+            if session := await to_thread(self._log.load, session_id):
+                await self._end_subagents(session, "restored")
+                await self._as_owner(_REAPER, session_id, runs.restored)
+
     async def _lose(self, lease_id: str) -> None:
         def rule(d: Deciding) -> None:
             if standing.lease_id(d.session) == lease_id:

@@ -142,6 +142,7 @@ OFFER_BYTES = Limit("offer_bytes", MIB, "All that one runner offers")
 OFFER_SECONDS = Limit("offer_seconds", 15, "Silence of a runner", "Its harnesses are offline")
 OFFER_HOURS = Limit("offer_hours", 7 * 24, "Life of an offer that is offline", "It is forgotten")
 POLL_SECONDS = Limit("poll_seconds", 3, "A runner's wait for a run or an order", "It asks again")
+STOP_SECONDS = Limit("stop_seconds", 60, "A runner's time to stop a run", "The server ends it")
 UNSEEN_MESSAGES = Limit(
     "unseen_messages", 50, "Messages added behind an agent's back", "It gets a whole handover"
 )

@@ -35,7 +35,7 @@ class HarnessSettings(_WithEnvironment):
     """Whether `/compact` works, if the agent's list of commands is wrong about that."""
     start_seconds: Seconds = 60
     silence_seconds: Seconds = 900
-    stop_seconds: Seconds = 5
+    stop_seconds: Annotated[float, Field(gt=0, le=limits.STOP_SECONDS.value // 2)] = 5
 
     def environment(self, *also: str) -> dict[str, str]:
         return super().environment(*_EVERY_AGENT_GETS, *also)

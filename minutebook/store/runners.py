@@ -46,6 +46,11 @@ class Runners:
     def lost(self) -> list[str]:
         return [lease_id for (lease_id,) in self._database.rows(_LOST, [LEASED, self._now()])]
 
+    def unfinished(self) -> list[str]:
+        """The sessions with a run that is queued or leased, or with an open question."""
+        sql = "SELECT DISTINCT holder FROM claims WHERE scope = ? OR scope LIKE ? OR scope LIKE ?"
+        return [id_ for (id_,) in self._database.rows(sql, [LEASED, "queue:%", "inbox:%"])]
+
     def offer(
         self, runner: str, tenant: str, harnesses: Sequence[Harness], *, online: bool
     ) -> None:

@@ -109,7 +109,7 @@ def test_a_cancelled_run_is_recorded_until_its_runner_ends_it():
 
 
 def test_a_run_that_its_runner_does_not_stop_is_ended_by_the_server():
-    story = running().when(runs.cancel).after(runs.STOP_SECONDS.value - 1).then()
+    story = running().when(runs.cancel).after(limits.STOP_SECONDS.value - 1).then()
     assert story.after(1).then("run_ended").ending() == ("cancelled", "cancelled")
 
 

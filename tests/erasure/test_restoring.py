@@ -212,3 +212,22 @@ def test_no_new_log_is_begun_where_one_was_lost(cli, backup, lose_the_store):
 
     cli("store", "restore", backup)
     assert "kept" in cli("sessions", "list").output
+
+
+def test_a_run_that_waited_in_the_backup_is_not_run_again_by_itself(cli, backup, lose_the_store):
+    with Client() as book:
+        asking, queued = (book.create_session().id for _ in range(2))
+        book.prompt(asking, "Deploy", harness="h")
+        lease = book.claim_run("r", ["h"]).lease
+        asked = [{"type": "run_start"}, {"type": "ask", "id": "a", "text": "Deploy?"}]
+        book.append(asking, asked, lease=lease)
+        book.prompt(queued, "Pay the invoice", harness="h")
+        cli("store", "backup", backup)
+    lose_the_store()
+
+    cli("store", "restore", backup)
+
+    with Client() as book:
+        assert {(row.state, row.stop_reason) for row in book.sessions()} == {("failed", "restored")}
+        assert (book.claim_run("r", ["h"]), list(book.interactions())) == (None, [])
+        assert book.retry_run(queued).state == "queued"

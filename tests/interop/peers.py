@@ -20,7 +20,15 @@ PROGRAMS = {
     "fast-agent": FOLDER / "fast-agent/bin/fast-agent",
 }
 # Each of these would reach beyond loopback, or read the user's own files.
-_OPENCODE_WITHOUT = "AUTOUPDATE MODELS_FETCH DEFAULT_PLUGINS LSP_DOWNLOAD CLAUDE_CODE EXTERNAL_SKILLS PROJECT_CONFIG"
+_OPENCODE_WITHOUT = (
+    "AUTOUPDATE",
+    "MODELS_FETCH",
+    "DEFAULT_PLUGINS",
+    "LSP_DOWNLOAD",
+    "CLAUDE_CODE",
+    "EXTERNAL_SKILLS",
+    "PROJECT_CONFIG",
+)
 
 
 def program(name):
@@ -44,7 +52,7 @@ def opencode(folder, model_url):
         "provider": {"mock": provider | {"models": {"m": model, "other": model}}},
     }
     (folder / "opencode.json").write_text(json.dumps(config))
-    env = {f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_WITHOUT.split()}
+    env = {f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_WITHOUT}
     env |= {"OPENCODE_CONFIG": str(folder / "opencode.json"), "OPENCODE_PURE": "1"}
     return {
         "command": [program("opencode"), "acp", "--hostname", "127.0.0.1"],
@@ -84,7 +92,16 @@ def install():
         run("micromamba", "create", "-yq", "-p", venv, "-c", "conda-forge", "python=3.12", "pip")
     else:
         sys.exit("fast-agent needs Python 3.12: use that, or install micromamba to fetch it.")
-    run(venv / "bin/python", "-m", "pip", "install", "-q", "-r", HERE / "fast-agent.txt")
+    run(
+        venv / "bin/python",
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--root-user-action=ignore",
+        "-r",
+        HERE / "fast-agent.txt",
+    )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from minutebook.commands.runs import REAPER
-from minutebook.domain.session.runs import STOP_SECONDS
+from minutebook.domain.limits import STOP_SECONDS
 from tests.api.calls import refused, user
 from tests.domain.running import call, result
 from tests.processes import wait_until

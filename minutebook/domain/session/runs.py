@@ -13,10 +13,6 @@ from minutebook.domain.session.deciding import Deciding
 from minutebook.domain.session.run_state import Interaction, Run
 from minutebook.domain.session.state import Session
 
-STOP_SECONDS = limits.Limit(
-    "stop_seconds", 60, "A runner's time to stop a run", "The server ends it, and fences the runner"
-)
-
 _ASKED_FOR = ("cancelled", "closed")
 _RETRY = (
     "The last attempt at the request above failed before it was finished. "
@@ -219,6 +215,14 @@ def finish_turn(
     carry_on(d)
 
 
+def restored(d: Deciding) -> None:
+    """What waited when a backup was made may have been carried out since, in the lost tail."""
+    d.drop_what_waits()
+    if d.live.run:
+        said = "The log was restored from a backup. This run may have gone further since."
+        finish_turn(d, "failed", "restored", error=said, retryable=True)
+
+
 def carry_on(d: Deciding) -> None:
     """With no run going, begin one for the verdicts and steers that no agent has heard."""
     answered = {id_: it for id_, it in d.live.interactions.items() if it.answer}
@@ -243,7 +247,7 @@ def _queue(d: Deciding, cause: r.Cause, choices: Choices, **rest: object) -> Non
 
 
 def _stop(d: Deciding, run: Run, reason: str) -> None:
-    deadline = run.stop_by or d.now + timedelta(seconds=STOP_SECONDS.value)
+    deadline = run.stop_by or d.now + timedelta(seconds=limits.STOP_SECONDS.value)
     d.emit(r.StopRequested(run_id=run.id, reason=reason, deadline=deadline))
     if not run.claim:
         finish_turn(d, "cancelled", reason)
