@@ -9,7 +9,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/sessions.md", "docs/audit.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/sessions.md", "docs/audit.md", "docs/runs.md"])
 def test_a_pages_examples_run_in_order(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 

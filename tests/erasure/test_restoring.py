@@ -222,6 +222,7 @@ def test_a_run_that_waited_in_the_backup_is_not_run_again_by_itself(cli, backup,
         asked = [{"type": "run_start"}, {"type": "ask", "id": "a", "text": "Deploy?"}]
         book.append(asking, asked, lease=lease)
         book.prompt(queued, "Pay the invoice", harness="h")
+        book.checkpoint()
         cli("store", "backup", backup)
     lose_the_store()
 
