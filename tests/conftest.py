@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from minutebook import Client
 from tests.processes import Server
 
+pytest.register_assert_rewrite("tests.runner.contract", "tests.runner.rig")
 pytest_plugins = ["tests.services"]
 
 settings.register_profile(

@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from pathlib import Path
 
+# As a person says it, or as the runner quotes a call that was approved late.
+_TOUCH = re.compile(r"touch (?:\W+name\W+)?(\w+)")
 USAGE = {"prompt_tokens": 100, "completion_tokens": 7, "total_tokens": 107}
 
 
@@ -31,7 +33,7 @@ class Model(ThreadingHTTPServer):
             yield {"content": "A title"}
         elif messages[-1]["role"] == "tool":
             yield {"content": "Done."}
-        elif touch := re.findall(r"touch (\w+)", said):
+        elif touch := _TOUCH.findall(said):
             yield {"tool_calls": [_touching(touch[-1], tools, len(messages))]}
         elif "recall" in said:
             yield {
