@@ -69,11 +69,14 @@ async def _serve(settings: Settings) -> None:
             )
             grpc = serving_grpc(services, f"{grpc_host}:{grpc_port}", readiness.problems, tls)
             addresses["grpc"] = f"{grpc_host}:{await exits.enter_async_context(grpc)}"
-            await exits.enter_async_context(
-                _announced(settings.home, tls, token=token, **addresses)
-            )
+        # Clients find the server once its harnesses are on offer, and until its runs have drained.
+        announcement = await exits.enter_async_context(AsyncExitStack())
         if "runner" in settings.roles and (settings.harnesses or settings.roles == ["runner"]):
             await exits.enter_async_context(runner_role(stack, settings))
+        if "gateway" in settings.roles:
+            await announcement.enter_async_context(
+                _announced(settings.home, tls, token=token, **addresses)
+            )
         _keep_collections_short()
         _logger.info(
             "ready",
