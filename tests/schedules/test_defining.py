@@ -161,7 +161,7 @@ async def test_lists_page_and_are_the_same_after_a_rebuild(world):
         schedules = await listed(world.book.schedules())
         return schedules, [await world.fires(schedule) for schedule in schedules]
 
-    busy = await world.create()
+    busy = await world.create(timeout_seconds=86_400)
     for hour in ("09:00", "10:00", "13:30"):
         await world.tick(at(hour))
     await world.run(outcome="failed")
