@@ -83,6 +83,8 @@ class Eavesdropper:
             session = self._session(frame.session)
             if session.replaying and frame.update:
                 session.transcriber.options.learn(frame.update)
+                if session.prompts:  # It may be the replay, or the answer that is under way.
+                    session.transcriber.keep(frame)
             elif session.scribe and session.prompts and frame.method == asks.PERMISSION:
                 self._permission(session.scribe, frame)
             elif session.scribe and session.prompts and frame.method == asks.QUESTION:
@@ -117,9 +119,11 @@ class Eavesdropper:
         self._harness = self._named or plain or self._harness
 
     def _opened(self, request: Frame, response: Json) -> None:
+        result, again = fields(response.get("result")), request.method in _REOPENING
+        if again and (reopened := self._session(request.session)).prompts:
+            reopened.replaying = False
         if "result" not in response:
             return
-        result, again = fields(response["result"]), request.method in _REOPENING
         session = self._session(request.session if again else name(result.get("sessionId")))
         session.project = name(PurePath(text(request.params.get("cwd"))).name)
         session.transcriber.options.learn(result)

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -40,6 +41,8 @@ class Recorder:
         self._unspooled: list[Batch] = []
         self._spooled = threading.Event()
         self._eavesdropper: Eavesdropper
+        self._awaited_since: dict[int, float] = {}
+        """For each source that is being read, since when it has had nothing to give."""
 
     async def run(self, command: Sequence[str]) -> int:
         """On this process's standard streams. Returns the agent's exit status."""
@@ -50,25 +53,37 @@ class Recorder:
         env = {name: value for name, value in os.environ.items() if name != "MINUTEBOOK_TOKEN"}
         pipe = subprocess.PIPE
         agent = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, env=env)
+        signalled = asyncio.Event()
+
+        def pass_on(number: int) -> None:
+            signalled.set()
+            agent.send_signal(number)
+
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, agent.send_signal, number)
+            asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
         to_agent, from_agent = cast(list[IO[bytes]], [agent.stdin, agent.stdout])
+        output = from_agent.fileno()
 
         def inward() -> None:
-            self._pass(0, to_agent.fileno(), ears.from_editor, ahead=True)
-            to_agent.close()
+            with to_agent:
+                self._pass(0, to_agent.fileno(), ears.from_editor, ahead=True)
 
         def outward() -> None:
-            self._pass(from_agent.fileno(), 1, ears.from_agent, ahead=False)
-            from_agent.close()
+            with from_agent:
+                self._pass(output, 1, ears.from_agent, ahead=False)
 
         threads = [threading.Thread(target=side, daemon=True) for side in (inward, outward)]
         for thread in threads:
             thread.start()
         chores = [asyncio.create_task(each) for each in (self._keep_saving(), self._keep_sending())]
         status = await asyncio.to_thread(agent.wait)
-        # A process that the agent left behind may hold its output open.
-        await asyncio.to_thread(threads[1].join, _LAST_OUTPUT_SECONDS)
+        # A slow editor is waited for, but not a process left behind that holds the output open.
+        while threads[1].is_alive():
+            await asyncio.to_thread(threads[1].join, _LAST_OUTPUT_SECONDS)
+            now = time.monotonic()
+            quiet = now - self._awaited_since.get(output, now)
+            if signalled.is_set() or quiet >= _LAST_OUTPUT_SECONDS / 2:
+                break
         for chore in chores:
             chore.cancel()
         await asyncio.gather(*chores, return_exceptions=True)
@@ -88,7 +103,9 @@ class Recorder:
         """With `ahead`, a frame is on disk before it is passed on: a prompt, say, or a verdict."""
         line, overlong = bytearray(), False
         with suppress(OSError):
-            while data := os.read(source, _PIPE_BYTES):
+            for descriptor in (source, sink):
+                os.set_blocking(descriptor, True)
+            while data := self._read(source):
                 for piece in data.splitlines(keepends=True):
                     overlong = overlong or len(line) + len(piece) > limits.FRAME_BYTES.value
                     line += b"" if overlong else piece
@@ -102,6 +119,12 @@ class Recorder:
                     rest = rest[os.write(sink, rest) :]
         self._note(None if overlong else bytes(line), hear)
 
+    def _read(self, source: int) -> bytes:
+        self._awaited_since[source] = time.monotonic()
+        data = os.read(source, _PIPE_BYTES)
+        del self._awaited_since[source]
+        return data
+
     def _note(self, line: bytes | None, hear: Callable[[Frame], None]) -> None:
         if line is None:
             self._warn_once("A frame is longer than frame_bytes, and is not recorded.")
@@ -114,16 +137,18 @@ class Recorder:
 
     def _save(self) -> None:
         with self._listening:
-            self._unspooled += self._eavesdropper.take()
-            if not self._unspooled:
-                return
             try:
+                self._unspooled += self._eavesdropper.take()
+                if not self._unspooled:
+                    return
                 self._spool.put(self._unspooled)
             except errors.MinutebookError as error:
                 self._warn_once(f"{error} The record is held in memory for now.")
                 if len(self._unspooled) <= _UNSPOOLED_BATCHES:
                     return
                 self._warn_once("The spool is still unusable, and part of the record is lost.")
+            except Exception as error:
+                self._warn_once(f"Part of the record is lost: {errors.whereabouts(error)}")
             self._unspooled = []
             self._spooled.set()
 

@@ -72,8 +72,8 @@ class Spool:
                 [batch] = self._row("SELECT batch FROM batches WHERE number = ?", number)
                 try:
                     await writer.write(Batch.model_validate_json(batch))
-                except errors.RunActive:
-                    busy.add(session)
+                except (errors.RunActive, errors.InvalidArgument, errors.LimitExceeded):
+                    busy.add(session)  # Its batches wait, and keep no other session's waiting.
                 except (errors.SessionErased, errors.SessionNotFound):
                     self._row(
                         "DELETE FROM batches WHERE (server, session) = (?, ?)",

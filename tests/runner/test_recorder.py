@@ -175,3 +175,31 @@ def test_a_command_that_does_not_exist_is_named():
     ran = subprocess.run([*COMMAND, "acp", "--", "no-such-agent"], capture_output=True, text=True)
     assert (ran.returncode, ran.stdout) == (1, "")
     assert "no-such-agent: No such file" in ran.stderr
+
+
+def test_an_editor_that_reads_late_gets_all_that_the_agent_wrote(tmp_path):
+    agent = f"head -c 100000 /dev/zero; touch {tmp_path}/done"
+    with subprocess.Popen([*COMMAND, "acp", "--", "sh", "-c", agent], stdout=subprocess.PIPE) as it:
+        wait_until((tmp_path / "done").exists)
+        with pytest.raises(subprocess.TimeoutExpired):
+            it.wait(4)
+        assert len(it.stdout.read()) == 100_000
+
+
+def test_input_that_does_not_block_is_not_taken_for_its_end():
+    theirs, ours = os.pipe()
+    os.set_blocking(theirs, False)
+    command = [*COMMAND, "acp", "--", "sh", "-c", "echo ready; cat"]
+    with subprocess.Popen(command, stdin=theirs, stdout=subprocess.PIPE) as it:
+        assert it.stdout.readline() == b"ready\n"
+        os.write(ours, b"late")
+        os.close(ours)
+        assert it.stdout.read() == b"late"
+    os.close(theirs)
+
+
+def test_a_spool_that_cannot_be_opened_is_named_before_the_agent_starts(home):
+    home.mkdir(exist_ok=True)
+    (home / "spool.db").write_bytes(b"not a database" * 100)
+    ran = subprocess.run([*COMMAND, "acp", "--", "echo", "began"], capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout, "spool.db cannot be used" in ran.stderr) == (1, "", True)
