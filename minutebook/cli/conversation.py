@@ -106,6 +106,8 @@ class _Screen:
         self._asks: asyncio.Queue[str] = asyncio.Queue()
         self._settled: dict[str, asyncio.Event] = {}
         self._interrupt = asyncio.Event()
+        self._held: list[EventRecord] | None = None
+        """While a person is asked, since an agent's text could pass for the question."""
 
     async def follow(self, frames: Items[Frame]) -> int:
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self._interrupt.set)
@@ -142,7 +144,19 @@ class _Screen:
             self._settled.pop(facts["interaction_id"]).set()
         if options.json:
             terminal.print_json(event)
-        elif kind in ("output_started", "output_continued"):
+        elif self._held is not None:
+            self._held.append(event)
+        else:
+            self._print(event)
+
+    def _release(self) -> None:
+        held, self._held = self._held or [], None
+        for event in held:
+            self._print(event)
+
+    def _print(self, event: EventRecord) -> None:
+        kind, facts = event.type.removeprefix("session."), event.facts
+        if kind in ("output_started", "output_continued"):
             self._stream((event.content or {}).get("text", ""), facts.get("reasoning", False))
         elif kind == "output_closed":
             self._end_line()
@@ -175,6 +189,7 @@ class _Screen:
         console.print(terminal.cell(line, "dim"), no_wrap=True, overflow="ellipsis")
 
     def _ended(self, event: EventRecord) -> int:
+        self._release()
         self._end_line()
         outcome, reason = event.facts["outcome"], event.facts.get("stop_reason")
         short = self._session_id[: render.SHORT_ID]
@@ -193,7 +208,9 @@ class _Screen:
             found = [it async for it in self._book.interactions(self._session_id) if it.id == id_]
             if found and (settled := self._settled.get(id_)):
                 self._end_line()
+                self._held = []
                 await asking.on_terminal(self._book, found[0], settled)
+                self._release()
 
     async def _cancel(self) -> int:
         await self._interrupt.wait()

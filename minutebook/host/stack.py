@@ -114,6 +114,7 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         if "scheduler" in settings.roles:
             loops["scheduler"] = keep_ticking("schedules", schedules.tick)
         if "jobs" in settings.roles:
+            await runs.reap()  # A command alone may be over before the loop has begun.
             loops["reaper"] = keep_ticking("reaping", runs.reap)
             loops["housekeeping"] = keep_house(log, commands, schedules, erasures)
             loops["cleanups"] = clean_up(cleanups, owner, settings.retention_every_hours)

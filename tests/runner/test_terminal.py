@@ -3,8 +3,10 @@
 import json
 import os
 import pty
+import select
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -45,7 +47,12 @@ def run(*arguments, **options):
 
 @pytest.fixture
 def configured(home, tmp_path):
-    configure(home, harnesses={"it": {"command": AGENT}}, workspaces={"here": {"path": tmp_path}})
+    configure(
+        home,
+        harnesses={"it": {"command": AGENT}},
+        workspaces={"here": {"path": tmp_path}},
+        lease_seconds=3,
+    )
 
 
 @pytest.fixture(scope="module")
@@ -165,3 +172,26 @@ def test_a_detached_run_is_controlled_by_other_commands(rig, served):
     served("sessions", "compact", session)
     served("sessions", "close", session)
     assert "session.closed" in [event.type for event in rig.book.events(session)]
+
+
+def test_an_agent_cannot_write_under_an_open_question(configured):
+    terminal = Terminal("run", "interrupt Allow ls?")
+    terminal.expect("Allow?")
+    with Client(latest=True) as book:
+        [row] = book.sessions()
+        wait_until(lambda: "Allow ls?" in [it.text for it in book.transcript(row.id)])
+    assert select.select([terminal.process.stdout], [], [], 1)[0] == []
+    terminal.type("n")
+    status, output = terminal.finish()
+    assert (status, "Allow ls?" in output) == (0, True)
+
+
+def test_the_run_of_a_killed_command_is_failed_by_the_first_command_after_its_lease(
+    configured, cli
+):
+    terminal = Terminal("run", "ramble")
+    assert terminal.process.stdout.read(7) == b"and on "
+    terminal.process.kill()
+    terminal.finish()
+    time.sleep(3.1)  # Nothing is running that could say when the lease is out.
+    assert [row["state"] for row in cli("sessions", "list", "--json").rows] == ["failed"]
