@@ -18,6 +18,7 @@ from minutebook.store.directory import caller_for
 from minutebook.wire.methods import Method, Request, Response
 from minutebook.wire.models import Frames, WatchEvents
 
+_CALL_SECONDS = 60
 _logger = logging.getLogger("minutebook")
 
 
@@ -54,7 +55,9 @@ async def run_alone(settings: Settings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with AsyncClient(settings.server or None, home=settings.home) as book:
+    # A write outlasts any outage that the lease does.
+    server, patience = settings.server or None, max(settings.lease_seconds, _CALL_SECONDS)
+    async with AsyncClient(server, home=settings.home, timeout_seconds=patience) as book:
         runner = Runner(book, settings)
         async with runner.serving() as serving:
             about = {"runner": runner.name, "harnesses": list(settings.harnesses)}

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import os
+import signal
+import socket
 import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -19,6 +21,7 @@ _KEEPER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")
 _KEPT_STDERR_BYTES = 2000
 _PIPE_BYTES = 64 * limits.KIB
 _EXIT_SECONDS = 2
+_KEEPER_SECONDS = 5
 _LINES_A_TURN = 64
 _METHOD_NOT_FOUND = -32601
 
@@ -43,7 +46,8 @@ class Agent:
         self.heard_at = time.monotonic()
         self._listener = listener
         self._process: asyncio.subprocess.Process | None = None
-        self._lifeline: int | None = None
+        self._lifeline: socket.socket | None = None
+        self._group = 0
         self._readers: list[asyncio.Task[None]] = []
         self._stopping: asyncio.Task[None] | None = None
         self._ids = count(1)
@@ -52,25 +56,25 @@ class Agent:
         self._bytes = self._lines = self._strays = 0
 
     async def start(self, command: Sequence[str], env: Mapping[str, str], folder: Path) -> None:
-        theirs, self._lifeline = os.pipe()
+        theirs, self._lifeline = socket.socketpair()
         try:
             self._process = await asyncio.create_subprocess_exec(
                 *_KEEPER,
-                str(theirs),
+                str(theirs.fileno()),
                 *command,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.PIPE,
                 cwd=folder,
                 env=env,
-                pass_fds=[theirs],
+                pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Or Ctrl-C would end the agents that a drain waits for.
                 limit=limits.FRAME_BYTES.value,
             )
         except (OSError, ValueError) as error:
             raise AgentFailed("agent_exited", f"The agent cannot be started: {error}") from None
         finally:
-            os.close(theirs)
+            theirs.close()
         output, noise = cast(
             list[asyncio.StreamReader], [self._process.stdout, self._process.stderr]
         )
@@ -125,7 +129,13 @@ class Agent:
         if process := self._process:
             cast(asyncio.StreamWriter, process.stdin).close()
             pipes = filter(None, (process.stdout, process.stderr))
-            await asyncio.gather(*map(_discard, pipes), process.wait())
+            gone = asyncio.gather(*map(_discard, pipes), process.wait())
+            await asyncio.wait([gone], timeout=_KEEPER_SECONDS)
+            if self._group and not gone.done():  # Its keeper has been killed, or is stuck.
+                with suppress(OSError):
+                    os.killpg(self._group, signal.SIGKILL)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(gone, _EXIT_SECONDS)
 
     def _send(self, body: Json) -> None:
         # Never waits for the pipe: an agent that does not read is found out by its silence.
@@ -135,7 +145,8 @@ class Agent:
     def _fail(self, failure: Exception) -> None:
         self.failure = self.failure or failure
         if self._lifeline is not None:
-            os.close(self._lifeline)
+            with self._lifeline, suppress(OSError, ValueError):
+                self._group = int(self._lifeline.recv(32, socket.MSG_DONTWAIT))
             self._lifeline = None
         for answer in self._answers.values():
             if not answer.done():

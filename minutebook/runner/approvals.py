@@ -67,6 +67,11 @@ class Approvals:
         if self.tasks:
             await asyncio.wait(self.tasks)
 
+    def withdraw_those_of(self, session: str) -> None:
+        for request in self.tasks.values():
+            if request.session == session:
+                self._withdraw(request.id)
+
     def _withdraw(self, id_: int | str | None) -> None:
         if any(request.id == id_ for request in self.tasks.values()):
             self._withdrawn.add(id_)
@@ -86,7 +91,7 @@ class Approvals:
     async def _permission(self, request: Frame, call: Call, ask: Ask) -> None:
         ruling = await self._ruling(request, ask)
         call.denied = not ruling or ruling.verdict == "deny"
-        mode_id = self._seat.probed.modes.get(self._mode) if ask.kind == "plan" else None
+        mode_id = self._seat.probed.modes.get(self._mode, "") if ask.kind == "plan" else None
         answer = ruling and asks.selection(request.params, ruling.verdict, mode_id)
         self._seat.agent.reply(request, answer or asks.UNANSWERED[request.method])
 

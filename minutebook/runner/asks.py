@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from minutebook.domain import limits
 from minutebook.domain.entries import Ask, AskEnd
 from minutebook.domain.running import Verdict
-from minutebook.runner.frames import Json, canonical, fields, name, objects, text
+from minutebook.runner.frames import Json, canonical, fields, letters, name, objects, text
 from minutebook.runner.tool_calls import Call
 
 PERMISSION, QUESTION = "session/request_permission", "elicitation/create"
@@ -22,7 +22,7 @@ def permission(call: Call, params: Json) -> Ask:
     is_plan = call.known.get("kind") == "switch_mode"
     verdicts: list[Verdict] = ["deny"]
     if "allow_once" in kinds or (is_plan and "allow_always" in kinds):
-        verdicts += ["allow_once", "allow_always"]
+        verdicts += ["allow_once", "allow_always"] if call.is_specific else ["allow_once"]
     elif "allow_always" in kinds:
         verdicts += ["allow_always"]
     kind = {"kind": "plan"} if is_plan else {}
@@ -32,13 +32,22 @@ def permission(call: Call, params: Json) -> Ask:
 def selection(params: Json, verdict: Verdict, mode_id: str | None = None) -> Json:
     """The agent's own "always" is the last resort: it covers more, and ends the asking.
 
-    `mode_id` is for a plan, whose options may be the modes to go on in.
+    `mode_id` is for a plan, whose "always" options are modes to go on in. One of them may switch
+    approvals off, so only that which names the mode is taken.
     """
-    wanted = ["reject_once"] if verdict == "deny" else ["allow_once", "allow_always"]
-    options = [
-        it for kind in wanted for it in objects(params.get("options")) if it.get("kind") == kind
-    ]
-    options.sort(key=lambda option: option.get("optionId") != mode_id)
+
+    def offered(kind: str) -> list[Json]:
+        return [it for it in objects(params.get("options")) if it.get("kind") == kind]
+
+    once, always = offered("allow_once"), offered("allow_always")
+    if verdict == "deny":
+        options = offered("reject_once")
+    elif mode_id is None:
+        options = once + always
+    else:
+        mode = letters(mode_id)
+        naming = [it for it in once + always if letters(text(it.get("optionId"))).endswith(mode)]
+        options = (naming if mode else []) + once
     if not options:
         return UNANSWERED[PERMISSION]
     return {"outcome": {"outcome": "selected", "optionId": options[0].get("optionId")}}
@@ -67,7 +76,7 @@ class Question:
     def value(self, answer: str) -> object:
         """None if the answer is not of the field's type."""
         value = self.values.get(answer) if self.values else answer
-        if self.type in ("number", "integer"):
+        if self.type in ("number", "integer") and not self.values:
             try:
                 value = json.loads(answer, parse_constant=str)
             except (ValueError, RecursionError):
@@ -95,7 +104,7 @@ def questions(params: Json) -> list[Question]:
         values = _choices(about)
         label = text(about.get("description") or about.get("title")) or field
         kind = text(about.get("type"))
-        label += " (a number)" * (kind in ("number", "integer"))
+        label += " (a number)" * (kind in ("number", "integer") and not values)
         ask = _question(message if label == message else f"{message}\n{label}", list(values))
         needed = isinstance(required, list) and field in required
         found.append(Question(ask, field, needed, kind, values))

@@ -1,7 +1,6 @@
 """ACP's frames as they come. The SDK's models would drop whatever they do not know."""
 
 import base64
-import difflib
 import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -9,10 +8,10 @@ from typing import Any, NamedTuple
 from minutebook.domain import limits
 from minutebook.domain.messages import MediaPart, OpaquePart, Part, TextPart
 from minutebook.domain.session.controls import capability_for
-from minutebook.domain.values import is_identifier
+from minutebook.domain.values import is_identifier, well_formed
+from minutebook.runner.diffs import diff
 
 Json = dict[str, Any]
-_DIFFED_LINES = 2000
 
 
 class Frame(NamedTuple):
@@ -61,7 +60,7 @@ def objects(value: object) -> list[Json]:
 
 
 def text(value: object) -> str:
-    return value if isinstance(value, str) else ""
+    return well_formed(value) if isinstance(value, str) else ""
 
 
 def name(value: object) -> str:
@@ -70,6 +69,11 @@ def name(value: object) -> str:
 
 def identifier(value: object) -> str | None:
     return text(value) if is_identifier(text(value)) else None
+
+
+def letters(id_: str) -> str:
+    """`acceptEdits`, `accept-edits` and `accept_edits` are one name."""
+    return "".join(filter(str.isalpha, id_.lower()))
 
 
 def request_id(value: object) -> int | str | None:
@@ -107,7 +111,7 @@ def tool_parts(content: object) -> list[Part]:
 
     def part(item: Json) -> Part:
         if item.get("type") == "diff":
-            return TextPart(text=_diff(item))
+            return TextPart(text=diff(*(text(item.get(k)) for k in ("path", "oldText", "newText"))))
         return part_of(fields(item.get("content")) if item.get("type") == "content" else item)
 
     return [part(item) for item in objects(content)]
@@ -133,13 +137,3 @@ def _media_block(part: MediaPart) -> Json:
     is_text = part.media_type.startswith("text/")
     body = {"text": part.data.decode(errors="replace")} if is_text else {"blob": encoded}
     return {"type": "resource", "resource": {"uri": part.uri or "attachment:", **about, **body}}
-
-
-def _diff(change: Json) -> str:
-    path = text(change.get("path"))
-    old, new = (text(change.get(side)).splitlines() for side in ("oldText", "newText"))
-    if max(len(old), len(new)) <= _DIFFED_LINES:
-        return "\n".join(difflib.unified_diff(old, new, path, path, lineterm=""))
-    # Matching lines takes quadratic time, so a long file is shown as replaced whole.
-    lines = [f"--- {path}", f"+++ {path}", *(f"-{line}" for line in old)]
-    return "\n".join([*lines, *(f"+{line}" for line in new)])

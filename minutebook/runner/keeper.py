@@ -1,8 +1,8 @@
 """Stands between a runner and an agent, so that nothing the agent starts outlives either.
 
-Usage: `python keeper.py LIFELINE COMMAND...`. The runner holds the other end of the pipe
-LIFELINE, which the system closes however the runner dies. This file is run on its own, once for
-each agent, and so imports little and nothing of the package.
+Usage: `python keeper.py LIFELINE COMMAND...`. The runner holds the other end of the socket
+LIFELINE, which the system closes however the runner dies, and is told the agent's id over it. This
+file is run on its own, once for each agent, and so imports little and nothing of the package.
 """
 
 import ctypes
@@ -15,6 +15,7 @@ from contextlib import suppress
 
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 1.0
+_KILLING_SECONDS = 3.0
 _NOT_STARTED = 127
 
 
@@ -37,6 +38,8 @@ def keep(lifeline: int, command: list[str]) -> int:
         print(f"{command[0]}: {error.strerror}", file=sys.stderr)
         return _NOT_STARTED
     os.closerange(0, 2)
+    with suppress(OSError):
+        os.write(lifeline, b"%d" % agent)
     statuses: dict[int, int] = {}
     while agent not in statuses and lifeline not in select.select([lifeline, signals], [], [])[0]:
         # A service manager may signal every process at once. When to stop is the runner's call.
@@ -44,13 +47,15 @@ def keep(lifeline: int, command: list[str]) -> int:
         _reap(agent, statuses)
     patience = time.monotonic() + _GRACE_SECONDS
     _signal_all(agent, signal.SIGTERM)
-    while _reap(agent, statuses):
+    # What runs as another user cannot be killed from here.
+    while _reap(agent, statuses) and time.monotonic() < patience + _KILLING_SECONDS:
         if time.monotonic() > patience:
             _signal_all(agent, signal.SIGKILL)
         time.sleep(0.01)
     if sys.platform != "linux":
         _signal_all(agent, signal.SIGKILL)
-    return 128 - statuses[agent] if statuses[agent] < 0 else statuses[agent]
+    status = statuses.get(agent, -signal.SIGKILL)
+    return 128 - status if status < 0 else status
 
 
 def _reap(agent: int, statuses: dict[int, int]) -> bool:

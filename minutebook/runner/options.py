@@ -1,19 +1,18 @@
 """An agent's modes, models and efforts, in whichever of ACP's forms it tells them."""
 
-import re
 from typing import NamedTuple
 
 from minutebook.domain import limits
 from minutebook.domain.entries import RunStart
 from minutebook.domain.running import Context, Mode, SlashCommand
 from minutebook.domain.values import headline
-from minutebook.runner.frames import Json, fields, identifier, name, objects, text
+from minutebook.runner.frames import Json, fields, identifier, letters, name, objects, text
 
 MODE, MODEL, EFFORT = "mode", "model", "thought_level"
 _USUAL_NAMES: dict[Mode, tuple[str, ...]] = {
-    "default": ("default", "build"),
+    "default": ("default", "build", "readonly"),
     "plan": ("plan",),
-    "accept_edits": ("acceptedits", "autoedit"),
+    "accept_edits": ("acceptedits", "autoedit", "workspacewrite"),
 }
 # Before config options, modes and models each had a field, a list, a key and a method of their own.
 _OLDER = {
@@ -88,7 +87,7 @@ class Options:
 
     def modes(self, configured: dict[Mode, str]) -> dict[Mode, str]:
         """The agent's id for each mode that it has. A new session's options give the default."""
-        own = {re.sub("[^a-z]", "", id_.lower()): id_ for id_ in self[MODE].values}
+        own = {letters(id_): id_ for id_ in self[MODE].values}
         found = {
             mode: own[spelling]
             for mode, spellings in _USUAL_NAMES.items()

@@ -23,6 +23,7 @@ from minutebook.wire.models import Message
 from minutebook.wire.running import Assignment, Orders
 
 FLUSH_SECONDS = 0.1
+_MODE_SECONDS = 2
 _FENCED = (errors.LeaseLost, errors.SessionNotFound, errors.SessionErased)
 _LAST_WRITE_SECONDS = 5
 _logger = logging.getLogger("minutebook")
@@ -51,6 +52,8 @@ class Run:
         self._orders = Orders(mode=assignment.choices.mode or "default")
         self._ordered = asyncio.Event()
         self._started = asyncio.Event()
+        self._mode = self._orders.mode
+        self._changing_mode: asyncio.Task[None] | None = None
         self._failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self._checkout = (assignment.session.branch or "", assignment.session.revision)
         self._folder: Path | None = None
@@ -78,7 +81,7 @@ class Run:
                     self._failure.result() if work.cancelled() else work.exception()
                 )
         finally:
-            await _cancel(renewing, *tasks, *self.approvals.tasks)
+            await _cancel(renewing, *tasks, *self.approvals.tasks, self._changing_mode)
             self.seat.lease = self.seat.on_request = None
 
     def _attend(self, duty: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -93,6 +96,8 @@ class Run:
         before, prompt = await self._prepare(), self._assignment.prompt
         while prompt:
             blocks = before + await self._blocks(prompt)
+            while changing := self._change_mode():
+                await changing
             if self._failure.done():
                 raise self._failure.result()
             result: Json = {"stopReason": "cancelled"}
@@ -104,6 +109,8 @@ class Run:
                 result = await self.seat.prompt(blocks)
                 self.seat.on_request = None
             await self.approvals.withdraw_all()
+            if changing := self._changing_mode:
+                await changing
             self.seat.scribe.end_turn(result)
             reason = identifier(result.get("stopReason"))
             before = []
@@ -126,6 +133,7 @@ class Run:
         if it.cause == "compact" and (before or context != "native"):
             said = "The agent does not hold all of this session yet. Prompt it once, then compact."
             raise AgentFailed("unsupported", said, retryable=False)
+        seat.scribe.root.end_output()  # What it said between runs is no part of this answer.
         start = seat.options.run_start(seat.id, context if before or it.agent_session_id else None)
         await self._book.append(self._session_id, start, lease=it.lease)
         await self._observe()
@@ -208,18 +216,30 @@ class Run:
             await asyncio.sleep(FLUSH_SECONDS)
             return None
 
+    def _change_mode(self) -> asyncio.Task[None] | None:
+        """The request that is under way, if the agent is not yet in the session's mode."""
+        if self._changing_mode and not self._changing_mode.done():
+            return self._changing_mode
+        if self._mode == self._orders.mode:
+            return None
+        self._mode = self._orders.mode
+        self._changing_mode = self._attend(self.seat.set_mode(self._mode))
+        return self._changing_mode
+
     async def _obey(self) -> None:
-        seat, mode, stopped = self.seat, self._orders.mode, set[str]()
+        seat, stopped = self.seat, set[str]()
         while not (orders := self._orders).stop:
             if self._started.is_set():
-                if orders.mode != mode:
-                    await seat.set_mode(mode := orders.mode)
+                # The mode goes first, unless the agent takes no request while it awaits a verdict.
+                if changing := self._change_mode():
+                    await asyncio.wait([changing], timeout=_MODE_SECONDS)
                 self.approvals.rule(orders)
                 for own_id, subagent in seat.scribe.subagents.items():
                     id_ = seat.writer.ids.get(subagent.target.key, "")
                     if id_ in orders.stopped_subagents and id_ not in stopped:
                         stopped.add(id_)
                         seat.agent.notify("session/cancel", {"sessionId": own_id})
+                        self.approvals.withdraw_those_of(own_id)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._ordered.wait(), 1)
             self._ordered.clear()
@@ -248,7 +268,7 @@ class Run:
                 raise AgentFailed("token_limit", said, retryable=False)
 
 
-async def _cancel(*tasks: asyncio.Task[None]) -> None:
-    for task in tasks:
+async def _cancel(*given: asyncio.Task[None] | None) -> None:
+    for task in (tasks := [*filter(None, given)]):
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)

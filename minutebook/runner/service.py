@@ -229,6 +229,7 @@ class Runner:
 
 async def _flush_idle(seat: Seat) -> None:
     """What an agent says between runs, such as a title. It waits if another run has begun."""
+    seat.scribe.root.end_output()
     with suppress(errors.MinutebookError, TimeoutError):
         await asyncio.wait_for(seat.flush(), _PARTING_SECONDS)
 

@@ -18,7 +18,7 @@ from minutebook.domain.messages import (
     text_of,
 )
 from minutebook.runner import frames
-from minutebook.runner.frames import Frame, Json, fields, identifier, name, text
+from minutebook.runner.frames import Frame, Json, fields, identifier, name, objects, text
 
 _KEPT_FRAMES = 16
 _TOOL_NAME = re.compile(r"[A-Za-z_][\w-]{0,63}(/[\w-]{1,63})?", re.ASCII)
@@ -32,6 +32,10 @@ class Call:
     heard_at: float = 0.0
     recorded: bool = False
     denied: bool = False
+    _stated: str = ""
+    _first_title: str = ""
+    _printed: list[str] = field(default_factory=list)
+    _content_is_preview: bool = False
     _frames: dict[frozenset[str], bytes] = field(default_factory=dict)
 
     @classmethod
@@ -47,12 +51,29 @@ class Call:
         self._frames[shape] = frame.raw
         if len(self._frames) > _KEPT_FRAMES:
             del self._frames[next(iter(self._frames))]
+        if update.get("content"):
+            self._content_is_preview = self.status == "pending"
+        # Codex tells what a command prints only in this way.
+        meta = fields(update.get("_meta"))
+        delta = fields(meta.get("terminal_output_delta") or meta.get("terminal_output"))
+        self._printed += filter(None, [text(delta.get("data"))])
         if not self.recorded:
-            self.tool = _stated_name(self.known) or self.tool or _likely_name(self.known)
+            self._first_title = self._first_title or text(update.get("title"))
+            self._stated = _stated_name(self.known) or self._stated
+            self.tool = self._stated or _likely_name(self._first_title, self.known)
 
     @property
     def status(self) -> str:
         return text(self.known.get("status")) or "pending"
+
+    @property
+    def has_arguments(self) -> bool:
+        return "rawInput" in self.known
+
+    @property
+    def is_specific(self) -> bool:
+        """Whether more than its title tells it from another call of the tool."""
+        return bool(self.known.keys() & {"rawInput", "locations", "content"})
 
     def part(self) -> ToolCallPart:
         given = self.known.get("rawInput")
@@ -63,7 +84,10 @@ class Call:
     def shown(self) -> list[Part]:
         """All that a person is asked to approve."""
         title = TextPart(text=text(self.known.get("title")) or self.tool)
-        return [title, self.part(), *_few(frames.tool_parts(self.known.get("content")))]
+        paths = [text(it.get("path")) for it in objects(self.known.get("locations"))]
+        kind = text(self.known.get("kind")) or "other"
+        places = [TextPart(text=f"{kind}: {frames.canonical(paths)}")] if paths else []
+        return [title, self.part(), *places, *_few(frames.tool_parts(self.known.get("content")))]
 
     def message(self, model: str) -> NewMessage:
         self.recorded = True
@@ -73,7 +97,9 @@ class Call:
         """`instead` is for a call that the agent never ended."""
         parts = [] if instead else _few(frames.tool_parts(self.known.get("content")))
         raw = self.known.get("rawOutput", "")
-        said = instead or text_of(parts) or (raw if isinstance(raw, str) else frames.canonical(raw))
+        output = "".join(self._printed) or (raw if isinstance(raw, str) else frames.canonical(raw))
+        shown = "" if output and self._content_is_preview else text_of(parts)
+        said = instead or shown or output
         failed = bool(instead) or self.status == "failed"
         rest = [
             part.changed({"call_id": self.id}) if isinstance(part, MediaPart) else part
@@ -102,11 +128,10 @@ def _stated_name(known: Json) -> str:
     )
 
 
-def _likely_name(known: Json) -> str:
-    """A name is stored in clear, so a title is none if it may be a path or a command."""
-    title = text(known.get("title"))
-    given = frames.canonical([known.get("rawInput"), known.get("locations")])
-    is_name = _TOOL_NAME.fullmatch(title) and title not in given
+def _likely_name(title: str, known: Json) -> str:
+    """A name is stored in clear, so a title is none if it may have come from the arguments."""
+    given = frames.canonical([known.get("rawInput"), known.get("locations")]).casefold()
+    is_name = "rawInput" in known and _TOOL_NAME.fullmatch(title) and title.casefold() not in given
     return title if is_name else identifier(known.get("kind")) or "other"
 
 

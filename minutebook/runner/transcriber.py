@@ -1,5 +1,6 @@
 """Turns the frames of one ACP session into entries. What has no better form is kept as it came."""
 
+import re
 import secrets
 import time
 from collections.abc import Callable
@@ -12,12 +13,14 @@ from minutebook.domain.session.deciding import OUTCOME_UNKNOWN
 from minutebook.domain.values import headline
 from minutebook.runner import frames
 from minutebook.runner.frames import Frame, Json, fields, name, objects, text
-from minutebook.runner.options import MODEL, Options
+from minutebook.runner.options import MODE, MODEL, Options
 from minutebook.runner.spending import Spending
 from minutebook.runner.tool_calls import Call
 
 DENIED = "The call was not allowed."
-_HOLD_SECONDS = 2
+_HOLD_SECONDS, _HOLD_FOR_ARGUMENTS_SECONDS = 2, 60
+_ENDED_CALLS = 4096
+_MODE_NOTICE = re.compile(r"\[MODE_UPDATE\] \w+")
 _CHUNK_FIELDS = {"sessionUpdate", "content", "messageId"}
 _PLAN_CHARS = 20_000
 
@@ -31,7 +34,7 @@ class Transcriber:
         self._output = self._agents_message = ""
         self._output_bytes = 0
         self._calls: dict[str, Call] = {}
-        self._ended_calls: set[str] = set()
+        self._ended_calls: dict[str, None] = {}
         self._summary: list[Part] = []
 
     def hear(self, frame: Frame) -> None:
@@ -46,13 +49,13 @@ class Transcriber:
 
     def add(self, entry: n.Entry) -> None:
         """A whole message ends the one that is being streamed."""
-        if isinstance(entry, n.NewMessage | n.Compaction):
-            self._end_output()
+        if isinstance(entry, n.NewMessage | n.Compaction | n.RunStart):
+            self.end_output()
         self._coalesce()
         self._entries.append(entry)
 
     def take(self) -> list[n.Entry]:
-        self._record_calls(held_since=time.monotonic() - _HOLD_SECONDS)
+        self._record_calls(_has_waited)
         self._coalesce()
         taken, self._entries = self._entries, []
         return taken
@@ -61,17 +64,23 @@ class Transcriber:
         """The call that a permission is asked for, which some agents have not yet announced."""
         update = fields(frame.params.get("toolCall"))
         call = self._call(name(update.get("toolCallId")) or secrets.token_hex(8), update, frame)
-        self._record_calls()
+        call.denied = False
+        self._record_calls(lambda it: it is call or it.has_arguments)
         return call
 
     def end_turn(self, result: Json) -> None:
         """`result` is the prompt's, or empty if none came."""
         self._record_calls()
-        self._end_output(frames.identifier(result.get("stopReason")))
+        self.end_output(frames.identifier(result.get("stopReason")))
         for id_, call in list(self._calls.items()):
             self._end_call(id_, DENIED if call.denied else OUTCOME_UNKNOWN)
-        self._ended_calls.clear()
         self.report_usage(result)
+
+    def end_output(self, stop_reason: str | None = None) -> None:
+        self._coalesce()
+        if self._output:
+            self._entries.append(n.OutputEnd(message_id=self._output, stop_reason=stop_reason))
+        self._output, self._output_bytes = "", 0
 
     def report_usage(self, result: Json) -> None:
         if usage := self.spending.take(fields(result.get("usage"))):
@@ -88,13 +97,17 @@ class Transcriber:
         part, reasoning = frames.part_of(block), update["sessionUpdate"] == "agent_thought_chunk"
         if not block or (isinstance(part, TextPart) and not part.text):
             return bool(block)
+        if isinstance(part, TextPart) and _MODE_NOTICE.fullmatch(part.text):
+            # Gemini CLI's only word of a change. A model could say it too, so it is not believed.
+            self.options.chose(MODE, "")
+            return False
         self._record_calls()
         self._end_denied_calls()
         if not isinstance(part, TextPart):
             self.add(n.NewMessage(role="assistant", parts=[part], model=self._model))
             return True
         if (message := name(update.get("messageId"))) != self._agents_message:
-            self._end_output()
+            self.end_output()
             self._agents_message = message
         is_plain = update.keys() <= _CHUNK_FIELDS and len(block) == 2
         self._chunks.append((reasoning, part.text, b"" if is_plain else frame.raw))
@@ -156,14 +169,14 @@ class Transcriber:
     def _call(self, id_: str, update: Json, frame: Frame) -> Call:
         if id_ not in self._calls:
             self._end_denied_calls()
+            self._ended_calls.pop(id_, None)
             self._calls[id_] = Call.named(id_)
         self._calls[id_].learn(update, frame)
         return self._calls[id_]
 
-    def _record_calls(self, held_since: float = float("inf")) -> None:
-        """A pending call is held back a little, since its arguments may still be arriving."""
+    def _record_calls(self, is_ready: Callable[[Call], bool] = lambda _: True) -> None:
         for call in self._calls.values():
-            if not call.recorded and call.heard_at <= held_since:
+            if not call.recorded and is_ready(call):
                 self.add(call.message(self._model))
 
     def _end_denied_calls(self) -> None:
@@ -172,7 +185,9 @@ class Transcriber:
             self._end_call(id_, DENIED)
 
     def _end_call(self, id_: str, instead: str = "") -> None:
-        self._ended_calls.add(id_)
+        self._ended_calls[id_] = None
+        if len(self._ended_calls) > _ENDED_CALLS:
+            del self._ended_calls[next(iter(self._ended_calls))]
         self.add(self._calls.pop(id_).result(instead))
 
     def _coalesce(self) -> None:
@@ -183,7 +198,7 @@ class Transcriber:
             for start in range(0, len(whole), size):
                 piece = whole[start : start + size]
                 if self._output_bytes + len(piece.encode()) > limits.OUTPUT_BYTES.value:
-                    self._end_output()
+                    self.end_output()
                 self._output = self._output or f"m{secrets.token_hex(8)}"
                 self._output_bytes += len(piece.encode())
                 chunk = n.OutputChunk(
@@ -195,11 +210,11 @@ class Transcriber:
                 )
                 self._entries.append(chunk)
 
-    def _end_output(self, stop_reason: str | None = None) -> None:
-        self._coalesce()
-        if self._output:
-            self._entries.append(n.OutputEnd(message_id=self._output, stop_reason=stop_reason))
-        self._output, self._output_bytes = "", 0
+
+def _has_waited(call: Call) -> bool:
+    """A pending call is held back, since its arguments may still be arriving."""
+    seconds = _HOLD_SECONDS if call.has_arguments else _HOLD_FOR_ARGUMENTS_SECONDS
+    return time.monotonic() - call.heard_at >= seconds
 
 
 def _kept(_transcriber: Transcriber, _update: Json, _frame: Frame) -> bool:

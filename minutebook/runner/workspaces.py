@@ -44,8 +44,13 @@ class Workspaces:
             return self.scratch(session.id)
         if not self._configured[workspace].worktree:
             return self._paths[workspace]
-        async with self._changing:
-            return await self._worktree(self._paths[workspace], session)
+
+        async def whole() -> Path:
+            async with self._changing:
+                return await self._worktree(self._paths[workspace], session)
+
+        # If this run is cancelled, the next must not find a checkout that is half made.
+        return await asyncio.shield(whole())
 
     def scratch(self, own_name: str) -> Path:
         (folder := self._work / "scratch" / own_name).mkdir(0o700, parents=True, exist_ok=True)

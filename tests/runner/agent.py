@@ -73,6 +73,8 @@ class Session:
         return request("session/request_permission", **asked)["outcome"].get("optionId", "")
 
     def prompt(self, blocks):
+        if blocks[-1].get("text") == "refuse":
+            raise RuntimeError("not now")
         cancelled.discard(self.id)
         self.heard.append(blocks)
         STATE.mkdir(exist_ok=True)
@@ -133,6 +135,13 @@ class Session:
         self.update("tool_call_update", toolCallId="p", status="completed")
         self.say(f"{chosen} in {self.mode}")
 
+    def do_interrupt(self, text):
+        threading.Timer(0.5, lambda: (self.say(text), Path("said").touch())).start()
+        self.do_touch("a")
+
+    def do_linger(self, _):
+        threading.Timer(0.3, lambda: (self.say("Late."), Path("said").touch())).start()
+
     def do_ask(self, schema):
         form = {"mode": "form", "message": "Tell me", "requestedSchema": json.loads(schema)}
         self.say(json.dumps(request("elicitation/create", sessionId=self.id, **form)))
@@ -169,6 +178,12 @@ class Session:
         print("my last words", file=sys.stderr, flush=True)
         if how == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
+        if how == "mutiny":
+            os.kill(daemon.pid, signal.SIGKILL)
+            os.kill(os.getppid(), signal.SIGKILL)
+            if os.fork():  # Its standard input closing would end the first process.
+                time.sleep(600)
+            self.say(f" {os.getpid()}")
         if how == "error":
             raise RuntimeError("the model is away")
         while True:
@@ -187,6 +202,8 @@ class Session:
 def handle(method, params):
     session = sessions.get(params.get("sessionId"))
     if method == "initialize":
+        while (Path.home() / "slow-start").exists():
+            time.sleep(0.01)
         able = {"loadSession": True, "promptCapabilities": {"image": True}}
         info = {"name": "Small Agent", "version": "1"}
         return {"protocolVersion": 1, "agentCapabilities": {} if BARE else able, "agentInfo": info}
@@ -200,6 +217,8 @@ def handle(method, params):
         session = Session(params["sessionId"], params)
         session.say("replayed")
     elif method == "session/set_mode":
+        while (Path.home() / "slow-mode").exists():
+            time.sleep(0.01)
         session.mode = params["modeId"]
     elif method == "session/set_config_option":
         session.chosen[params["configId"]] = params["value"]

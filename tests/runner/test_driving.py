@@ -289,3 +289,50 @@ def test_a_fire_is_run_in_plan_mode_and_its_result_delivered(rig):
     rig.book.fire_schedule(schedule.id)
     [delivered] = wait_until(lambda: list(rig.book.transcript(origin)))
     assert '"mode": "plan"' in delivered.text
+
+
+def test_a_handover_that_the_agent_refused_is_given_again(rig):
+    session = rig.book.create_session().id
+    rig.book.append(session, {"role": "user", "text": "magic-earlier"})
+    rig.answer_to(rig.start("Hello", session, **IT))
+    rig.book.append(session, {"role": "user", "text": "magic-aside"})
+    assert rig.ending(rig.start("refuse", session)) == ("failed", "agent_error")
+    assert rig.answer_to(rig.start("recall", session)) == "magic-earlier magic-aside"
+
+
+def test_a_mode_set_while_the_agent_starts_is_in_force_for_its_prompt(rig):
+    (gate := rig.folder / "slow-start").touch()
+    run = rig.start("tell", **IT, mode="accept_edits")
+    rig.until(run, "run_claimed")
+    rig.book.configure_session(run.session_id, mode="plan")
+    gate.unlink()
+    assert json.loads(rig.answer_to(run))["mode"] == "plan"
+
+
+def test_a_verdict_reaches_an_agent_that_is_slow_to_change_its_mode(rig):
+    asked = rig.asked(run := rig.start("plan", **IT, mode="plan"))
+    (gate := rig.folder / "slow-mode").touch()
+    try:
+        rig.book.answer(asked, "allow_once")
+        wait_until(lambda: rig.said(run))
+    finally:
+        gate.unlink()
+    assert rig.answer_to(run) == "allow_once in plan"
+
+
+def test_cancelling_a_subagent_withdraws_what_it_asked(rig):
+    run = rig.start("delegate touch a", **IT)
+    rig.asked(run)
+    child = rig.until(run, "subagent_linked").facts["child_id"]
+    rig.book.cancel_run(run.session_id, subagent_id=child)
+    assert rig.answer_to(run) == "Delegated."
+    assert [result.text for result in rig.results(child)] == ["The call was not allowed."]
+
+
+def test_what_is_said_between_runs_is_no_part_of_the_next_answer(rig):
+    session = rig.book.create_session().id
+    rig.answer_to(rig.start("linger", session, **IT))
+    wait_until((rig.folder / "home/work/scratch" / session / "said").exists)
+    rig.answer_to(rig.start("Hello", session))
+    said = [it.text for it in rig.book.transcript(session) if it.role == "assistant"]
+    assert said == ["Late.", "Hello from the model."]

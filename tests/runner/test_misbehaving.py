@@ -60,3 +60,9 @@ def test_waiting_for_a_person_is_not_hanging(rig):
 def test_a_program_that_never_answers_is_offered_as_broken(rig):
     [mute] = [it for it in rig.book.harnesses() if it.name == "mute"]
     assert mute.problem == "The agent did not answer initialize in 0.5 s."
+
+
+def test_an_agent_that_kills_its_keeper_is_still_ended(rig):
+    run = rig.start("misbehave mutiny", harness="impatient")
+    assert rig.ending(run)[0] == "failed"
+    assert not any(map(is_alive, rig.said(run).split()))

@@ -1,4 +1,5 @@
 import json
+import time
 from typing import get_args
 
 import pytest
@@ -99,6 +100,7 @@ def test_a_pending_call_waits_for_its_arguments_and_keeps_only_its_last_progress
         ({"title": "files/touch", "rawInput": {"name": "a"}}, "files/touch"),
         ({"title": "salaries", "kind": "read", "locations": [{"path": "/hr/salaries"}]}, "read"),
         ({"title": "rm -rf secrets", "kind": "execute"}, "execute"),
+        ({"title": "deploy-acme", "kind": "execute"}, "execute"),
     ],
 )
 def test_a_title_that_may_be_content_is_not_made_the_tools_name(fields, name):
@@ -146,6 +148,11 @@ def test_a_running_total_of_cost_becomes_what_is_new(recorded, totals, spent):
             {"default": "default", "accept_edits": "autoEdit"},
         ),
         ("agent", ["agent"], {"default": "agent"}),
+        (
+            "agent",
+            ["read-only", "workspace-write", "agent"],
+            {"default": "read-only", "accept_edits": "workspace-write"},
+        ),
         ("plan", ["plan", "yolo"], {"plan": "plan"}),
     ],
 )
@@ -158,6 +165,142 @@ def test_modes_are_known_by_name_and_never_guessed(current, own, modes):
 def test_a_refusal_is_never_passed_on_as_anything_wider():
     params = {"options": [{"optionId": k, "kind": k} for k in ("allow_always", "reject_always")]}
     assert asks.selection(params, "deny") == {"outcome": {"outcome": "cancelled"}}
+
+
+@pytest.mark.parametrize(
+    ("always", "once", "mode", "chosen"),
+    [
+        (["bypassPermissions", "acceptEdits"], ["default"], "acceptEdits", "acceptEdits"),
+        (
+            ["exit-plan-accept-edits"],
+            ["exit-plan-default"],
+            "acceptEdits",
+            "exit-plan-accept-edits",
+        ),
+        (["bypassPermissions"], ["yes"], "acceptEdits", "yes"),
+        (["bypassPermissions"], [], "default", None),
+        (["bypassPermissions"], [], "", None),
+    ],
+)
+def test_an_approved_plan_gets_no_wider_mode_than_was_chosen(always, once, mode, chosen):
+    options = [{"optionId": id_, "kind": "allow_always"} for id_ in always]
+    options += [{"optionId": id_, "kind": "allow_once"} for id_ in once]
+    answer = asks.selection({"options": options}, "allow_once", mode)
+    assert answer["outcome"].get("optionId") == chosen
+
+
+def permission(transcriber, **call):
+    params = {"toolCall": {"toolCallId": "c", **call}, "options": [{"kind": "allow_once"}]}
+    call = transcriber.asked_about(frame(id=1, method=asks.PERMISSION, params=params))
+    return call, asks.permission(call, params)
+
+
+def test_a_person_is_shown_the_paths_that_a_call_touches():
+    _, ask = permission(Transcriber(), kind="edit", rawInput={"n": 1}, locations=[{"path": "/a"}])
+    assert ask.parts[-1].text == 'edit: ["/a"]'
+
+
+def test_a_call_known_only_by_its_title_cannot_be_allowed_for_good():
+    assert permission(Transcriber(), title="Run a command")[1].verdicts == ["deny", "allow_once"]
+
+
+def test_a_denied_call_that_is_asked_about_again_is_no_longer_denied():
+    permission(transcriber := Transcriber(), title="rm")[0].denied = True
+    permission(transcriber, title="rm")
+    transcriber.end_turn({})
+    assert "outcome unknown" in transcriber.take()[-1].parts[0].text
+
+
+def test_a_number_may_be_chosen_by_its_title():
+    count = {"type": "integer", "oneOf": [{"const": 1, "title": "One"}]}
+    [question] = asks.questions({"requestedSchema": {"properties": {"count": count}}})
+    assert question.value("One") == 1
+
+
+def test_arguments_that_are_slow_to_come_are_waited_for(monkeypatch):
+    transcriber, later = Transcriber(), time.monotonic() + 30
+    transcriber.hear(update("tool_call", toolCallId="slow", name="Write"))
+    permission(transcriber, name="Read")
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    assert [it.parts[0].name for it in transcriber.take()] == ["Read"]
+    transcriber.hear(update("tool_call_update", toolCallId="slow", rawInput=1, status="completed"))
+    assert transcriber.take()[0].parts[0].arguments == "1"
+
+
+def test_a_title_that_later_proves_to_be_a_path_is_not_the_tools_name():
+    first = update("tool_call", toolCallId="c", title="Salaries", kind="read")
+    then = update("tool_call_update", toolCallId="c", rawInput={"path": "/hr/salaries"})
+    assert entries(first, then)[0].parts[0].name == "read"
+
+
+def test_a_result_that_comes_after_its_turn_makes_no_second_call():
+    transcriber = Transcriber()
+    transcriber.hear(update("tool_call", toolCallId="c", status="in_progress"))
+    transcriber.end_turn({})
+    transcriber.take()
+    transcriber.hear(update("tool_call_update", toolCallId="c", status="completed"))
+    assert [it.name for it in transcriber.take()] == ["tool_call_update"]
+
+
+@pytest.mark.parametrize(
+    "updates",
+    [
+        [{"rawOutput": "a\nb"}],
+        [{"_meta": {"terminal_output_delta": {"data": data}}} for data in ("a\n", "b")],
+        [{"_meta": {"terminal_output": {"data": "a\nb"}}}, {"rawOutput": {"exit_code": 0}}],
+    ],
+)
+def test_a_result_is_what_the_call_gave_and_not_its_description(updates):
+    about = [{"type": "content", "content": {"type": "text", "text": "List the files"}}]
+    heard = [update("tool_call", toolCallId="c", content=about)]
+    heard += [update("tool_call_update", toolCallId="c", **it) for it in updates]
+    heard += [update("tool_call_update", toolCallId="c", status="completed")]
+    assert entries(*heard)[-1].parts[0].text == "a\nb"
+
+
+def test_a_change_of_mode_told_as_text_is_no_answer_and_leaves_the_mode_in_doubt():
+    transcriber = Transcriber()
+    transcriber.options.chose("mode", "plan")
+    transcriber.hear(chunk("[MODE_UPDATE] default"))
+    assert [it.type for it in transcriber.take()] == ["harness"]
+    assert transcriber.options["mode"].current == ""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "shown"),
+    [
+        ("a\nb\n", "a\x0cb\n", "\n@@\n-a\n-b\n+a\x0cb"),
+        (None, "", ""),
+        ("x\n" * 5000, "x\n" * 5001, "\n@@\n+x\n x\n x\n x"),
+        ("x\n" * 600, "y\n", "\n@@" + "\n-x" * 600 + "\n+y"),
+    ],
+    ids=["form feed", "empty file", "long file", "long change"],
+)
+def test_a_diff_names_its_file_and_hides_no_change(old, new, shown):
+    [part] = frames.tool_parts([{"type": "diff", "path": "f", "oldText": old, "newText": new}])
+    assert sorted(part.text.split("\n")) == sorted(f"--- f\n+++ f{shown}".split("\n"))
+
+
+def recorded(ears):
+    ears.hang_up()
+    return [Batch.model_validate_json(it.model_dump_json()) for it in ears.take()]
+
+
+def test_half_a_character_in_an_id_is_recorded():
+    ears = Eavesdropper(None, "it")
+    ears.from_editor(frame(id=1, method="session/prompt", params={"sessionId": "\ud83d"}))
+    assert recorded(ears)[0].target.harness_session_id == "\ufffd"
+
+
+def test_an_answer_is_still_recorded_after_its_session_is_loaded_again():
+    ears = Eavesdropper(None, "it")
+    ears.from_editor(frame(id=1, method="session/prompt", params={"sessionId": "s"}))
+    ears.from_editor(frame(id=2, method="session/load", params={"sessionId": "s"}))
+    ears.from_agent(chunk("Replayed"))
+    ears.from_agent(frame(id=2, result={}))
+    ears.from_agent(chunk("The rest"))
+    _, kept, spoken, *_ = recorded(ears)[0].entries
+    assert (kept.name, spoken.text) == ("agent_message_chunk", "The rest")
 
 
 _NAMES = """
@@ -186,7 +329,5 @@ def test_no_frame_however_misshapen_stops_the_record(heard):
         else:
             ears.from_agent(frame(id=number, method=kind, params=fields | {"sessionId": "s"}))
             ears.from_editor(frame(id=number, result=fields))
-    ears.hang_up()
-    batches = [Batch.model_validate_json(it.model_dump_json()) for it in ears.take()]
-    own = [entry.type for it in batches if not it.target.parent for entry in it.entries]
+    own = [entry.type for it in recorded(ears) if not it.target.parent for entry in it.entries]
     assert (own[0], own[-1]) == ("run_start", "run_end")

@@ -34,6 +34,8 @@ class Run(Model):
     claim: r.RunClaimed | None = None
     lease: int = 0
     started: bool = False
+    catching_up: bool = False
+    """Its agent is sent history with the prompt, and has it only if it goes on to answer."""
     tainted: bool = False
     """The history has changed too much since its runner read it for its agent to be resumed."""
     stopping: str | None = None
@@ -165,7 +167,9 @@ def _started(live: Live, facts: e.RunStarted, version: int, usage: Usage) -> Fie
         cost_before=before.cost_before if before else usage.cost_usd or 0.0,
         unseen=run.unseen,
     )
-    return {**_of_run(live, started=True, unseen=[]), "agent": None if run.tainted else agent}
+    catching_up = facts.context == "handover" or bool(before and before.unseen)
+    started = _of_run(live, started=True, unseen=[], catching_up=catching_up)
+    return {**started, "agent": None if run.tainted else agent}
 
 
 def _ended(live: Live, facts: e.RunEnded, _version: int) -> Fields:
@@ -173,8 +177,9 @@ def _ended(live: Live, facts: e.RunEnded, _version: int) -> Fields:
         return {}
     retry = Retry(prompt=run.prompt, cause=run.cause, begun=run.started, cautioned=run.cautioned)
     unheard = [] if run.started else [v for v in (*run.prompt, *run.unseen) if v > run.queued]
+    in_doubt = run.catching_up and not run.turns and facts.outcome != "completed"
     return {
-        **_behind_its_back(live, sorted(unheard)),
+        **({"agent": None} if in_doubt else _behind_its_back(live, sorted(unheard))),
         "run": None,
         "retry": retry if facts.retryable and run.prompt else None,
         "last_run_id": facts.run_id,
