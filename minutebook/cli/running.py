@@ -107,6 +107,9 @@ def acp(
     deliver: Annotated[
         bool, Option("--deliver", help="Only send what earlier recorders have spooled.")
     ] = False,
+    adopt: Annotated[
+        bool, Option("--adopt", help="With --deliver: also what was spooled under other tokens.")
+    ] = False,
 ) -> None:
     """Stand in for an agent in an editor: pass every frame unchanged, and record the sessions."""
     import asyncio
@@ -123,6 +126,8 @@ def acp(
 
     if bool(agent) == deliver:
         raise errors.InvalidArgument("Give the agent's command after --, or --deliver alone.")
+    if adopt and not deliver:
+        raise errors.InvalidArgument("--adopt goes with --deliver.")
     if harness is not None and not is_identifier(harness):
         raise errors.InvalidArgument("--harness: give a plain name, such as claude-code.")
     settings = ClientSettings.load(options.home, server=options.server)
@@ -131,13 +136,20 @@ def acp(
         print(f"minutebook: {terminal.inert(text)}", file=sys.stderr, flush=True)
 
     async def work(spool: Spool) -> int:
+        if adopt:
+            spool.adopt()
+        if others := spool.waiting_for_others():
+            warn(
+                f"Appends spooled under another token: {others:,}. Deliver them with that token "
+                "or, if they are yours, with 'minutebook acp --deliver --adopt'."
+            )
         async with AsyncClient(options.server, home=options.home, timeout_seconds=10) as book:
             if agent:
                 return await Recorder(book, spool, harness, warn).run(agent)
             before = spool.waiting()
             await spool.deliver(Writer(book))
             terminal.say(f"Spooled appends: {before:,} were waiting, and {spool.waiting():,} are.")
-            return int(spool.waiting() > 0)
+            return int(spool.waiting() + others > 0)
 
-    with closing(Spool(settings.home, settings.server)) as spool:
+    with closing(Spool(settings)) as spool:
         raise Exit(asyncio.run(work(spool)))

@@ -1,12 +1,14 @@
-"""Batches on disk until the server has them. Any process of the home delivers any other's."""
+"""Batches on disk until the server has them. Processes with one credential share the work."""
 
 import fcntl
+import hashlib
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
+from minutebook.client.settings import ClientSettings
 from minutebook.domain import errors, limits
 from minutebook.runner.scribe import Batch
 from minutebook.runner.writer import Writer
@@ -19,22 +21,30 @@ _SETUP = f"""
     CREATE TABLE IF NOT EXISTS batches (
         number INTEGER PRIMARY KEY AUTOINCREMENT,
         server TEXT NOT NULL,
+        sender TEXT NOT NULL,
         session TEXT NOT NULL,
         batch TEXT NOT NULL
     );
 """
-_NEXT = "SELECT number, session FROM batches WHERE number > ? AND server = ? ORDER BY 1 LIMIT 1"
+_NEXT = """
+    SELECT number, session FROM batches WHERE (server, sender) = (?, ?) AND number > ?
+    ORDER BY 1 LIMIT 1
+"""
+_COUNT = "SELECT count(*) FROM batches WHERE (server, sender) = (?, ?)"
+_COUNT_OTHERS = "SELECT count(*) FROM batches WHERE server = ? AND sender != ?"
+_ADOPT = "UPDATE batches SET sender = ? WHERE server = ?"
+_DROP_SESSION = "DELETE FROM batches WHERE (server, sender, session) = (?, ?, ?)"
 
 
 class Spool:
     """Its content is not sealed, so what has been delivered is overwritten."""
 
-    def __init__(self, home: Path, server: str) -> None:
-        """`server` is empty for the home's own. A batch goes only where it was meant to."""
-        home.mkdir(0o700, parents=True, exist_ok=True)
-        self.path = home / "spool.db"
+    def __init__(self, settings: ClientSettings) -> None:
+        """A batch goes only to the server it was meant for, under the credential it had then."""
+        settings.home.mkdir(0o700, parents=True, exist_ok=True)
+        self.path = settings.home / "spool.db"
         self.path.touch(0o600)
-        self._server = server
+        self._route = settings.server, _sender(settings)
         self._using = threading.Lock()
         self._db = sqlite3.connect(self.path, limits.LOCK_SECONDS.value, check_same_thread=False)
         with self._transaction() as db:
@@ -48,24 +58,32 @@ class Spool:
     def put(self, batches: Sequence[Batch]) -> None:
         rows = [
             (
-                self._server,
+                *self._route,
                 (it.target.parent or it.target).model_dump_json(include={"key"}),
                 it.model_dump_json(),
             )
             for it in batches
         ]
         with self._transaction() as db:
-            db.executemany("INSERT INTO batches VALUES (NULL, ?, ?, ?)", rows)
+            db.executemany("INSERT INTO batches VALUES (NULL, ?, ?, ?, ?)", rows)
 
     def waiting(self) -> int:
-        return int(self._row("SELECT count(*) FROM batches WHERE server = ?", self._server)[0])
+        return int(self._row(_COUNT, *self._route)[0])
+
+    def waiting_for_others(self) -> int:
+        return int(self._row(_COUNT_OTHERS, *self._route)[0])
+
+    def adopt(self) -> None:
+        """Takes over what was spooled for this server under any other credential."""
+        server, sender = self._route
+        self._row(_ADOPT, sender, server)
 
     async def deliver(self, writer: Writer) -> None:
         """In order, unless another process is at it. Raises if the server cannot take them."""
         with self.path.with_suffix(".lock").open("w") as lock, suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             number, busy = 0, set[str]()
-            while found := self._row(_NEXT, number, self._server):
+            while found := self._row(_NEXT, *self._route, number):
                 number, session = int(found[0]), found[1]
                 if session in busy:
                     continue
@@ -75,11 +93,7 @@ class Spool:
                 except (errors.RunActive, errors.InvalidArgument, errors.LimitExceeded):
                     busy.add(session)  # Its batches wait, and keep no other session's waiting.
                 except (errors.SessionErased, errors.SessionNotFound):
-                    self._row(
-                        "DELETE FROM batches WHERE (server, session) = (?, ?)",
-                        self._server,
-                        session,
-                    )
+                    self._row(_DROP_SESSION, *self._route, session)
                 else:
                     self._row("DELETE FROM batches WHERE number = ?", number)
 
@@ -94,3 +108,9 @@ class Spool:
                 yield self._db
         except sqlite3.Error as error:
             raise errors.Misconfigured(f"{self.path} cannot be used: {error}.") from None
+
+
+def _sender(settings: ClientSettings) -> str:
+    """A token file goes by its path, since a short-lived token in it is replaced often."""
+    credential = settings.token or (settings.token_file and settings.token_path()) or ""
+    return hashlib.sha256(os.fsencode(credential)).hexdigest()

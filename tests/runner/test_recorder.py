@@ -145,6 +145,30 @@ def test_it_spools_while_the_server_is_away_and_delivers_once(editors, server, t
     assert b"magic-word" not in (laptop / "spool.db").read_bytes()
 
 
+def test_what_is_spooled_goes_under_another_token_only_if_adopted(editors, server, tmp_path):
+    def as_member(name):
+        with server.client() as operator:
+            token = operator.create_token(name).secret
+        env = {"MINUTEBOOK_SERVER": server.grpc, "MINUTEBOOK_TOKEN": token}
+        return env | {"MINUTEBOOK_HOME": str(tmp_path / "laptop")}
+
+    def deliver(env, *flags):
+        command = [*COMMAND, "acp", "--deliver", *flags]
+        ran = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+        with Client(server.grpc, token=env["MINUTEBOOK_TOKEN"], latest=True) as book:
+            return ran.returncode, "--adopt" in ran.stderr, [row.title for row in book.sessions()]
+
+    ada, bob, ada_renewed = map(as_member, ("ada", "bob", "ada"))
+    server.stop()
+    editor = editors(**ada).open()
+    editor.prompt("Private")
+    editor.quit()
+    server.start()
+
+    assert deliver(bob) == (1, True, [])
+    assert deliver(ada_renewed, "--adopt") == (0, False, ["Private"])
+
+
 def test_the_run_of_a_killed_recorder_is_ended_by_the_next(editors):
     first = editors().open()
     first.prompt("touch a")
