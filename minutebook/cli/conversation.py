@@ -56,7 +56,10 @@ async def converse(asked: Asked) -> int:
         await exits.enter_async_context(book)
         row = await book.get_session(asked.session_id) if asked.session_id else None
         if row and asked.text is None and not row.run_id:
-            raise errors.NoActiveRun
+            raise errors.NoActiveRun(
+                f"The session is {row.state}, so there is no run to follow. Give a prompt, or "
+                f"read it with 'minutebook sessions show {row.id}'."
+            )
         choices = ((row and row.choices) or Choices()).under(choices)
         runner = None
         if runs_here() and (settings := _own_settings(choices.harness)).harnesses:

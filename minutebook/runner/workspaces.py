@@ -33,6 +33,10 @@ class Workspaces:
         for key, path in self._paths.items():
             if not path.is_dir():
                 raise Misconfigured(f"workspaces.{key}.path: {path} is not a folder.")
+            if path == settings.home.resolve():
+                raise Misconfigured(
+                    f"workspaces.{key}.path is empty or the home itself, which holds the keys."
+                )
         self.places = {key: it.id or self._place(key) for key, it in settings.workspaces.items()}
         """What tells each apart from another runner's workspace of the same name."""
 

@@ -128,6 +128,7 @@ def test_a_worktree_of_what_is_no_repository_fails_the_run_with_the_cause(own_ri
         ({"harnesses": {"it": {"command": "agent --acp"}}}, "harnesses.it.command"),
         ({"harnesses": {"it": {"command": AGENT, "mcp_servers": ["x"]}}}, "not in mcp_servers"),
         ({**IT, "workspaces": {"w": {"path": "nowhere"}}}, "nowhere is not a folder"),
+        ({**IT, "workspaces": {"w": {"path": ""}}}, "w.path is empty or the home itself"),
         ({**IT, "mcp_servers": {"x": {}}}, "either a command or a url"),
     ],
 )

@@ -103,6 +103,7 @@ def test_a_failure_is_named_and_its_retry_is_run_by_following_it(configured, cli
     [row] = cli("sessions", "list", "--json").rows
     assert "run --session" in cli("sessions", "retry", row["id"]).errors
     assert run("run", "--session", row["id"]).stdout == "Hello from the model.\n"
+    assert "is completed, so there is no run" in cli("run", "--session", row["id"], status=1).errors
 
 
 def test_an_agents_text_cannot_control_the_terminal(configured):
