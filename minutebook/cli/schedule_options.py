@@ -29,7 +29,7 @@ Timezone = Annotated[
 ]
 At = Annotated[
     str | None,
-    Option(metavar="TIME", help="Once, instead of --cron. In --timezone if given, or else local."),
+    Option(metavar="TIME", help="Once, instead of --cron. In the schedule's zone, or else local."),
 ]
 Harness = Annotated[
     str | None, Option(metavar="NAME", help="Needed unless runners offer exactly one.")
@@ -66,14 +66,15 @@ Origin = Annotated[
 ]
 
 
-def definition(book: "Client", typed: Mapping[str, Any]) -> dict[str, Any]:
+def definition(book: "Client", typed: Mapping[str, Any], own_zone: str = "UTC") -> dict[str, Any]:
     """`typed` holds a command's parameters, which are named as the client names them."""
     from minutebook.client.options import ScheduleChanges
 
     given = {name: typed[name] for name in ScheduleChanges.__annotations__ if name in typed}
     origin = given["origin_session_id"]
+    chosen_before = None if own_zone == "UTC" else own_zone  # UTC is also what no choice leaves.
     given |= {
-        "at": instant(given["at"], given["timezone"]),
+        "at": instant(given["at"], given["timezone"] or chosen_before),
         "limits": run_limits(given["limits"]),
         "origin_session_id": origin and resolve(book, origin),
     }

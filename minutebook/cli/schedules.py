@@ -80,7 +80,8 @@ def update(
 ) -> None:
     """Change what is given, and keep the fires. Zero or an empty text clears an option."""
     with client() as book:
-        changes = o.definition(book, context.params)
+        own_zone = book.get_schedule(o.schedule_id(book, schedule)).timezone if at else "UTC"
+        changes = o.definition(book, context.params, own_zone)
         if not changes.keys() - {"expected_version"}:
             raise errors.InvalidArgument("Give something to change; --help lists the options.")
         _print_saved(book.update_schedule(o.schedule_id(book, schedule), **changes))

@@ -12,7 +12,7 @@ from minutebook.commands.executor import Decision, Done, Executor
 from minutebook.domain import errors
 from minutebook.domain.erasure import OtherKeyDestroyed, holds_on
 from minutebook.domain.events import Caller, Change, Claim, Facts
-from minutebook.domain.running import offered_for
+from minutebook.domain.running import Choices, Harness, offered_for
 from minutebook.domain.schedule import commands as c
 from minutebook.domain.schedule import events as s
 from minutebook.domain.schedule import rules
@@ -199,10 +199,20 @@ class ScheduleCommands:
             raise errors.SessionErased
         if given.choices or not before:
             offers = self._log.runners.harnesses(caller.tenant)
-            terms = terms.changed({"choices": offered_for(terms.choices, offers)})
+            terms = terms.changed({"choices": _offered(terms.choices, offers)})
         name = self._log.key(caller.owner).digest("schedule", details.name)
         defined = s.ScheduleUpdated if before else s.ScheduleCreated
         return Change(defined(name=name, terms=terms, next_at=due), details)
+
+
+def _offered(choices: Choices, offers: list[Harness]) -> Choices:
+    try:
+        return offered_for(choices, offers)
+    except errors.Unsupported as error:
+        if (error.details["what"], error.details["name"]) != ("mode", "plan"):
+            raise
+        hint = "A schedule runs in plan mode unless it is given another."
+        raise errors.Unsupported(f"{error} {hint}", **error.details) from None
 
 
 def _by_policy(schedule: Schedule) -> tuple[Caller, c.ScheduleCommand]:

@@ -51,6 +51,14 @@ def test_a_refusal_names_its_cause(schedules, arguments, saying):
     assert ran.output == ""
 
 
+def test_a_new_time_is_read_in_the_zone_that_the_schedule_has(schedules):
+    schedules("create", "n", "p", *DAILY, "--timezone", "Asia/Tokyo")
+
+    [moved] = schedules("update", "n", "--at", "2100-01-01T10:00", "--json").rows
+
+    assert moved["at"] == "2100-01-01T01:00:00Z"
+
+
 def test_every_option_is_saved_and_can_be_cleared(schedules, book):
     origin = book.create_session().id
     options = f"""--at 2100-01-01T09:00 --timezone Asia/Tokyo --harness h --workspace docs

@@ -66,6 +66,14 @@ async def test_choices_are_checked_against_what_runners_offer(world):
         await world.book.update_schedule(made.id, model="large")
 
 
+async def test_a_harness_with_no_plan_mode_needs_a_mode_to_be_given(world):
+    await world.admin.offer("runner", [Harness(name="h", modes=["default"])])
+
+    with refused("unsupported", "plan mode unless it is given another"):
+        await world.create()
+    assert (await world.create(mode="default")).choices.mode == "default"
+
+
 @on_both_stores
 async def test_a_name_is_one_schedules_until_that_is_renamed_or_deleted(world):
     racing = await asyncio.gather(*(world.create() for _ in range(5)), return_exceptions=True)

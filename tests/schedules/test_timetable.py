@@ -141,7 +141,7 @@ CHANGES = [
 MINUTES = {"*": range(60), "*/20": (0, 20, 40), "0": (0,), "30": (30,), "15,45": (15, 45)}
 HOURS = {"*": range(24), "*/2": range(0, 24, 2), "1-3": (1, 2, 3), "0,23": (0, 23)}
 HOURS |= {str(hour): (hour,) for hour in (0, 1, 2, 3, 4, 23)}
-WEEKDAYS = {"*": range(7), "SUN": (6,), "MON-FRI": range(5)}
+WEEKDAYS = {"*": range(7), "SUN": (6,), "MON-FRI": range(5), "SAT-SUN": (5, 6)}
 
 
 @cache

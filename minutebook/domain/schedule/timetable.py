@@ -92,6 +92,8 @@ def _fields(cron: str) -> list[str]:
             "cron: give five fields, as in '30 9 * * MON-FRI', or six with seconds first.",
             field="cron",
         )
+    # To the library SUN is always 0, so a range that ends on it would run backwards.
+    fields[-1] = re.sub(r"(MON|TUE|WED|THU|FRI|SAT|[1-6])-SUN", r"\1-7", fields[-1])
     if problem := _problem(fields):
         # The library calls 30 February a bad day, though it is a good one in other months.
         any_month = [*fields[:-2], "*", fields[-1]]
