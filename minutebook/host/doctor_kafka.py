@@ -15,6 +15,7 @@ from minutebook.host import progress
 from minutebook.host.doctor import STALLED_SECONDS, Finding, Findings
 from minutebook.host.settings import Settings
 from minutebook.store.database import Database
+from minutebook.stream.kafka_clients import connect
 from minutebook.stream.publisher import LARGEST_RECORD_BYTES
 from minutebook.stream.relay import refuse_anothers_topic
 
@@ -23,7 +24,7 @@ _UNEXPLAINED = (KafkaTimeoutError, KafkaConnectionError)
 
 def examine_kafka(settings: Settings, log: Database | None) -> Findings:
     topic = settings.topic()
-    with _explained(settings), closing(KafkaAdminClient(**topic.options)) as admin:
+    with _explained(settings), closing(connect(KafkaAdminClient, **topic.options)) as admin:
         brokers = len(admin.describe_cluster()["brokers"])
         yield Finding("kafka", "ok", f"Brokers: {brokers}, over {settings.kafka_protocol}.")
         if partitions := topic.existing_partitions():

@@ -6,7 +6,8 @@ from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 VIEWS = ("transcript", "branch", "context")
-QUERIES = ("the", "error", "test file", "main.py", "pomodoro timer", "ファイル", "rounding", "=>")
+BUNDLED_QUERIES = ("the", "rounding", "refunds.py", "index")
+QUERIES = (*BUNDLED_QUERIES, "error", "test file", "main.py", "pomodoro timer", "ファイル", "=>")
 _OF_THE_RECORDING = {"position", "created_at", "updated_at", "occurred_at", "owner"}
 
 

@@ -60,8 +60,9 @@ def test_commands_and_watches_go_on_without_kafka_and_queries_catch_up_after(
     assert [hit.session_id for hit in book.search("down")] == [session.id]
 
 
-def test_failing_to_reach_kafka_leaves_no_thread_behind(book, monkeypatch):
+def test_failing_to_reach_kafka_leaves_no_thread_behind(book):
     book.create_session()
+    before = set(threading.enumerate())
     topic = Settings.load(kafka_bootstrap=f"{HOST}:{free_port()}").topic()
     topic.options["bootstrap_timeout_ms"] = 100
     with opened(Settings.load(), read_models=False) as store:
@@ -69,7 +70,7 @@ def test_failing_to_reach_kafka_leaves_no_thread_behind(book, monkeypatch):
             list(relay.backfill(store.log.recorder, topic, 0, 1))
         with pytest.raises(relay.KafkaError):
             Member(topic, "group")
-    wait_until(lambda: not [t for t in threading.enumerate() if t.name.startswith("kafka-io")])
+    wait_until(lambda: not any("kafka-io" in t.name for t in set(threading.enumerate()) - before))
 
 
 def test_a_watch_and_its_gateway_outlive_a_crash_of_postgres(own_postgres, cluster_of):

@@ -6,7 +6,7 @@ from minutebook import Client
 from minutebook.importers.families import families
 from minutebook.importers.files import discover
 from minutebook.importers.importer import Importer
-from tests.cluster.answers import QUERIES, answers, metric
+from tests.cluster.answers import BUNDLED_QUERIES, answers, metric
 from tests.importers.desk import EXAMPLES
 from tests.importers.test_public_samples import SAMPLES
 from tests.processes import wait_until
@@ -29,7 +29,7 @@ def test_an_import_that_loses_its_relay_a_worker_and_the_broker_gives_the_embedd
     with Client() as embedded:
         import_all(embedded, groups)
         expected = answers(embedded)
-    assert sum(bool(expected["search", query]) for query in QUERIES) >= 3
+    assert all(expected["search", query] for query in BUNDLED_QUERIES)
 
     cluster = cluster_of(
         database_url=database_url,
