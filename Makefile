@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo cluster demo-cluster test test-interop lint generate bench
+.PHONY: setup demo cluster demo-cluster test test-kafka test-interop lint generate bench
 
 setup: .venv/dev
 
@@ -32,7 +32,11 @@ demo-cluster: .venv/run
 
 # Many tests wait for a process or a timeout, so three workers pay even on two cores.
 test: setup
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not interop and not kafka'
+
+# Each worker starts brokers of its own.
+test-kafka: setup
+	$(BIN)/pytest -n 2 --dist loadfile -m 'kafka and not interop'
 
 test-interop: setup
 	$(BIN)/pytest -m interop

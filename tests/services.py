@@ -27,6 +27,13 @@ GIVEN_DATABASE_URL = os.environ.get("MINUTEBOOK_TEST_DATABASE_URL")
 GIVEN_KAFKA_BOOTSTRAP = os.environ.get("MINUTEBOOK_TEST_KAFKA_BOOTSTRAP")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"kafka", "own_kafka", "secure_kafka"} & set(item.fixturenames):
+            item.add_marker("kafka")
+
+
 @dataclass(frozen=True)
 class Postgres:
     url: str

@@ -10,12 +10,12 @@ from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
 from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError
 
+from minutebook.client.kafka_clients import connect
 from minutebook.domain.errors import Misconfigured
 from minutebook.host import progress
 from minutebook.host.doctor import STALLED_SECONDS, Finding, Findings
 from minutebook.host.settings import Settings
 from minutebook.store.database import Database
-from minutebook.stream.kafka_clients import connect
 from minutebook.stream.publisher import LARGEST_RECORD_BYTES
 from minutebook.stream.relay import refuse_anothers_topic
 

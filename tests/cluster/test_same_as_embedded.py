@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from benchmarks.corpus import write_folder
 from minutebook import Client
 from minutebook.importers.families import families
 from minutebook.importers.files import discover
@@ -23,9 +24,11 @@ def import_all(book, groups, after_each=lambda: None):
 
 
 def test_an_import_that_loses_its_relay_a_worker_and_the_broker_gives_the_embedded_answers(
-    database_url, new_database, own_kafka, cluster_of
+    database_url, new_database, own_kafka, cluster_of, tmp_path
 ):
-    groups = families(list(discover(FOLDERS)))
+    # Without the public samples, too few files would be left to import during each kill.
+    write_folder(tmp_path / "generated", files=14, file_bytes=40_000)
+    groups = families(list(discover([*FOLDERS, tmp_path / "generated"])))
     with Client() as embedded:
         import_all(embedded, groups)
         expected = answers(embedded)
