@@ -1,1 +1,0 @@
-"""Proposals, the memory that they become, and the attempts that find them."""
