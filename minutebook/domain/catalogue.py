@@ -15,9 +15,12 @@ from minutebook.domain.events import (
     Upcast,
 )
 from minutebook.domain.identity import IDENTITY_EVENTS
+from minutebook.domain.memory.events import MEMORY_EVENTS
 from minutebook.domain.owner import OwnerRegistered
 from minutebook.domain.retention import RETENTION_EVENTS
 from minutebook.domain.schedule.events import SCHEDULE_EVENTS
+from minutebook.domain.service.events import SERVICE_EVENTS
+from minutebook.domain.session.briefing import BRIEFING_EVENTS
 from minutebook.domain.session.events import SESSION_EVENTS
 from minutebook.domain.session.run_events import RUN_EVENTS
 
@@ -25,7 +28,10 @@ _MODELS: tuple[type[Facts], ...] = (
     OwnerRegistered,
     *SESSION_EVENTS,
     *RUN_EVENTS,
+    *BRIEFING_EVENTS,
     *SCHEDULE_EVENTS,
+    *MEMORY_EVENTS,
+    *SERVICE_EVENTS,
     *IDENTITY_EVENTS,
     *ERASURE_EVENTS,
     *CUSTODY_EVENTS,

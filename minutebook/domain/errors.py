@@ -132,10 +132,10 @@ class AmbiguousId(MinutebookError):
 
 
 class VersionNotFound(MinutebookError):
-    """The session has no such version, or did not exist at that time."""
+    """It has no such version, or did not exist at that time."""
 
     code = "version_not_found"
-    template = "The session's versions run from 1 to {current_version}."
+    template = "Its versions run from 1 to {current_version}."
 
 
 class MessageNotFound(MinutebookError):
@@ -167,7 +167,7 @@ class BlobNotFound(MinutebookError):
 
 
 class VersionConflict(MinutebookError):
-    """The session is not at `expected_version`; `details["current_version"]` says where it is."""
+    """It is not at `expected_version`; `details["current_version"]` says where it is."""
 
     code = "version_conflict"
     template = "Expected version {expected_version}, but it is at {current_version}."
@@ -269,6 +269,121 @@ class ScheduleExists(MinutebookError):
 
     code = "schedule_exists"
     template = "Another schedule has this name; choose another, or update that one."
+
+
+class ProposalNotFound(MinutebookError):
+    """The proposal never existed, or is someone else's."""
+
+    code = "proposal_not_found"
+    template = "There is no such proposal."
+
+
+class ProposalConflict(MinutebookError):
+    """The decision is stale, or does not apply to the proposal's state. Nothing was decided."""
+
+    code = "proposal_conflict"
+    template = "The proposal is now {state}, at version {current_version}; look at it again."
+
+
+class SelfApproval(MinutebookError):
+    """The tenant requires that the approver is not the proposer."""
+
+    code = "self_approval"
+    template = "Someone other than its proposer has to approve this; see 'proposals policy'."
+
+
+class EvidenceErased(MinutebookError):
+    """An event that the proposal cites has been erased, or the proposal itself has."""
+
+    code = "evidence_erased"
+    template = "Evidence {index} has been erased."
+
+
+class LooksLikeCredential(MinutebookError):
+    """Memory reaches later sessions and their models, so it takes no secret."""
+
+    code = "looks_like_credential"
+    template = "The text looks like {resembles}. Say where the secret is kept instead."
+
+
+class MemoryNotFound(MinutebookError):
+    """Memory has no such key or revision, or had none at that point."""
+
+    code = "memory_not_found"
+    template = "Memory has no such key."
+
+
+class AttemptNotFound(MinutebookError):
+    """The attempt never existed, or is someone else's."""
+
+    code = "attempt_not_found"
+    template = "There is no such attempt."
+
+
+class AttemptConflict(MinutebookError):
+    """The attempt's state does not allow this, or another is running on the same subject."""
+
+    code = "attempt_conflict"
+    template = "Attempt {attempt_id} is {state}."
+
+
+class ServiceNotFound(MinutebookError):
+    """The service never existed, was deleted, or is not open to this caller."""
+
+    code = "service_not_found"
+    template = "There is no such service."
+
+
+class ServiceExists(MinutebookError):
+    """The owner already has a service of this name."""
+
+    code = "service_exists"
+    template = "Another service has this name; choose another, or update that one."
+
+
+class ServicePaused(MinutebookError):
+    """The service takes no new message until it is resumed."""
+
+    code = "service_paused"
+    template = "The service is paused."
+
+
+class ServiceBusy(MinutebookError):
+    """Too many messages wait. This one was not stored."""
+
+    code = "service_busy"
+    template = "The service has reached its {limit} of {maximum}; try again later."
+
+
+class ContextTooLarge(MinutebookError):
+    """A service's context is over its budget."""
+
+    code = "context_too_large"
+    template = (
+        "The context has {actual} characters, and the budget is {maximum}. "
+        "Choose a range of its messages or a summary, or compact the prototype."
+    )
+
+
+class ContextNotReady(MinutebookError):
+    """The run that makes a service's summary is still going, or made none."""
+
+    code = "context_not_ready"
+    template = "The service's summary is still being made; try again shortly."
+
+
+class ContextErased(MinutebookError):
+    """The session that a service or a run was to be told of has been erased."""
+
+    code = "context_erased"
+    template = "The context has been erased. The service stays stopped until it is given another."
+
+
+class RequestNotFound(MinutebookError):
+    """This caller has sent the service no message with that request id."""
+
+    code = "request_not_found"
+    template = "There is no such request."
 
 
 class CursorMalformed(MinutebookError):

@@ -161,6 +161,33 @@ RESULT_CHARS = Limit("result_chars", 20_000, "A fire's result, when passed on", 
 RUNNING_FIRES = Limit("running_fires", 16, "Fires of one schedule at once", "The slot is skipped")
 SKIPPED_SLOTS = Limit("skipped_slots", 5000, "Missed slots in one record", "Another follows")
 
+# Proposals and memory.
+MEMORY_KEY_CHARS = Limit("memory_key_chars", 200, "A fact's key, or a skill's name")
+MEMORY_VALUE_CHARS = Limit("memory_value_chars", 16_000, "A fact's value, or a skill's body")
+MEMORY_KEYS = Limit("memory_keys", 2000, "Active facts and skills of a project, or of a person")
+MEMORY_PROJECTS = Limit("memory_projects", 500, "Projects in which an owner has memory")
+PLAN_OPERATIONS = Limit("plan_operations", 16, "Operations in one proposal")
+EVIDENCE = Limit("evidence", 16, "Pieces of evidence for one proposal")
+QUOTE_CHARS = Limit("quote_chars", 500, "What is shown of a piece of evidence", "It is cut")
+CANDIDATES = Limit("candidates", 20, "Candidates from one attempt", "`malformed_answer`")
+RECALL_CHARS = Limit(
+    "recall_chars", 40_000, "Memory given to a session", "The oldest is left out, and counted"
+)
+ERRAND_SECONDS = Limit(
+    "errand_seconds", 3600, "A reflection or a summary, with its time in the queue", "`time_limit`"
+)
+NAMED_PRINCIPALS = Limit("named_principals", 200, "A tenant's reviewers; a service's callers")
+
+# Services.
+INSTRUCTION_CHARS = Limit("instruction_chars", 20_000, "A service's instruction")
+CONTEXT_CHARS = Limit("context_chars", 100_000, "A service's context", "`context_too_large`")
+MESSAGE_BYTES = Limit("message_bytes", 64 * KIB, "A message to a service")
+WAITING_REQUESTS = Limit("waiting_requests", 32, "Messages waiting in a session", "`service_busy`")
+SERVICE_RUNS = Limit("service_runs", 256, "A service's sessions that have a run", "`service_busy`")
+REPLY_CHARS = Limit("reply_chars", 500_000, "An answer that the server reads", "Cut, and marked")
+REPLY_SECONDS = Limit("reply_seconds", 30, "One call's wait for a reply", "It gives the state")
+BODY_SECONDS = Limit("body_seconds", 30, "Wait for a webhook's body", "`invalid_argument`")
+
 # Credentials, and the record of their use.
 TOKEN_DAYS = Limit("token_days", 90, "Life of an API token, by default", "`unauthenticated`")
 CREDENTIAL_SECONDS = Limit(

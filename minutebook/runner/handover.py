@@ -5,13 +5,10 @@ from contextlib import aclosing
 
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import limits
-from minutebook.domain.bodies import body_of
-from minutebook.domain.messages import MediaPart, Part, TextPart, ToolCallPart, ToolResultPart
+from minutebook.domain.retelling import Retelling, is_told
 from minutebook.domain.running import fenced
-from minutebook.runner.frames import Json, canonical
+from minutebook.runner.frames import Json
 from minutebook.wire.models import Message
-
-_LEFT_OUT = canonical({"note": "Earlier messages are left out."})
 
 
 async def history(book: AsyncClient, session_id: str, version: int) -> list[Json]:
@@ -48,37 +45,19 @@ async def missed(book: AsyncClient, session_id: str, messages: Sequence[Message]
 async def _block(
     book: AsyncClient, session_id: str, newest_first: AsyncIterator[Message], label: str
 ) -> list[Json]:
-    """Each line is JSON, so that no text can pose as another speaker's."""
-    lines: list[str] = []
-    room = limits.HANDOVER_CHARS.value
+    told = Retelling()
     async for message in newest_first:
-        role = "summary" if message.summary else message.role
         for part in reversed(message.parts):
-            if said := await _said(book, session_id, part):
-                lines.append(canonical({"role": role, **said}))
-                if (room := room - len(lines[-1])) < 0:
-                    lines[-1] = _LEFT_OUT
-                    return _fenced(label, lines)
-    return _fenced(label, lines)
+            first_chunk = b""
+            if part.blob and is_told(part):
+                async with aclosing(book.read_blob(session_id, part.blob)) as chunks:
+                    first_chunk = await anext(chunks)
+            told.add({"role": "summary" if message.summary else message.role}, part, first_chunk)
+            if told.is_full:
+                return _fenced(label, told)
+    return _fenced(label, told)
 
 
-def _fenced(label: str, lines: list[str]) -> list[Json]:
-    said = fenced(f"{label}, one JSON object a line", "\n".join(reversed(lines)))
-    return [{"type": "text", "text": said + "\n"}] if lines else []
-
-
-async def _said(book: AsyncClient, session_id: str, part: Part) -> Json | None:
-    if isinstance(part, MediaPart):
-        return {"attachment_left_out": part.uri or part.media_type}
-    if not isinstance(part, TextPart | ToolCallPart | ToolResultPart):
-        return None
-    body, most = str(body_of(part)), limits.HANDOVER_CHARS.value // 5
-    if part.blob:
-        async with aclosing(book.read_blob(session_id, part.blob)) as chunks:
-            body = (await anext(chunks)).decode(errors="replace")
-    body = body if len(body) <= most else body[:most] + " [the rest is left out]"
-    if isinstance(part, ToolCallPart):
-        return {"call": part.call_id, "tool": part.name, "arguments": body}
-    if isinstance(part, ToolResultPart):
-        return {"call": part.call_id, "failed" if part.failed else "result": body}
-    return {"text": body}
+def _fenced(label: str, told: Retelling) -> list[Json]:
+    said = fenced(f"{label}, one JSON object a line", told.text)
+    return [{"type": "text", "text": said + "\n"}] if told.text else []

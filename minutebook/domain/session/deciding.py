@@ -10,6 +10,7 @@ from minutebook.domain.messages import Part, Role, TextPart, ToolResultPart
 from minutebook.domain.naming import is_alias
 from minutebook.domain.session import events as e
 from minutebook.domain.session import run_events as r
+from minutebook.domain.session.briefing import RequestDropped
 from minutebook.domain.session.run_state import Live
 from minutebook.domain.session.state import Session, evolve
 from minutebook.domain.values import UNIX_EPOCH
@@ -20,7 +21,8 @@ OUTCOME_UNKNOWN = "The run ended while this call was open: outcome unknown."
 class Deciding:
     """Each event is decided against the state that the ones before it left.
 
-    `contents` holds, by version, the content of the session's steers and interactions.
+    `contents` holds, by version, the content of the session's steers and interactions, and of
+    the service's message that is next.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class Deciding:
         *,
         injected: bool = False,
         delivered: bool = False,
+        untrusted: bool = False,
         derived_from: Sequence[e.EventRef] = (),
     ) -> None:
         """A message in the user's name. Erasing what it is `derived_from` redacts it too."""
@@ -70,6 +73,7 @@ class Deciding:
             {
                 "injected": injected,
                 "delivered": delivered,
+                "untrusted": untrusted,
                 "spoken": has_text and not injected,
                 "derived_from": list(derived_from),
             }
@@ -119,6 +123,10 @@ class Deciding:
         for id_ in self.live.interactions:
             self.emit(r.InteractionClosed(interaction_id=id_))
 
+    def drop_requests(self, reason: str) -> None:
+        for version in self.live.requests:
+            self.emit(RequestDropped(received=version, reason=reason))
+
     def _close_calls(self) -> None:
         # A runner's ids are plain, so one with an alias was left open by something else.
         calls = {id_: tool for id_, tool in self.session.open_calls.items() if not is_alias(id_)}
@@ -138,6 +146,7 @@ def abandon(session: Session, stop_reason: str) -> list[Change]:
     """End the run at once, with all that waits on it. Its runner is fenced off from here on."""
     deciding = Deciding(session)
     deciding.drop_what_waits()
+    deciding.drop_requests(stop_reason)
     deciding.end_run("cancelled", stop_reason)
     return deciding.changes
 

@@ -85,6 +85,14 @@ class FireRef(Model):
     number: int
 
 
+class ServiceRef(Model):
+    """`route` is a keyed digest of what leads further messages to the session."""
+
+    service_id: str
+    revision: int
+    route: str | None = None
+
+
 class SessionCreated(SessionFacts):
     """A session began: new, forked, as a successor or as a subagent. It creates the stream's key.
 
@@ -112,6 +120,8 @@ class SessionCreated(SessionFacts):
     choices: Choices | None = None
     checkout: Checkout | None = None
     fire: FireRef | None = None
+    service: ServiceRef | None = None
+    attempt_id: str | None = None
 
 
 class SessionUpdated(SessionFacts):
@@ -157,6 +167,7 @@ class MessageAppended(MessageFacts):
     `spoken` says that it has text from a person or the model, and `only_tools` that it has
     nothing but tool calls, their results, and the reasoning that led to them. One that the server
     wrote names what it copies in `derived_from`, and is `delivered` if it is a fire's result.
+    An `untrusted` one came through a service's channel, and reaches the agent fenced.
     """
 
     type = "session.message_appended"
@@ -172,6 +183,7 @@ class MessageAppended(MessageFacts):
     results: list[ToolResult] = Field(default_factory=list)
     derived_from: list[EventRef] = Field(default_factory=list)
     delivered: bool = False
+    untrusted: bool = False
 
 
 class OutputStarted(MessageFacts):

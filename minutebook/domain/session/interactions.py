@@ -70,8 +70,8 @@ def ask(
         return opened
     elif facts.subject in run.grants:
         _give(d, asked, "allow_once", "remembered").actor = REMEMBERED
-    # A schedule's owner chose `plan` so that nothing changes while nobody is looking.
-    elif entry.kind == "plan" and approve_plans and d.session.origin.kind != "scheduled":
+    # Elsewhere `plan` was chosen so that nothing changes while nobody is looking.
+    elif entry.kind == "plan" and approve_plans and _is_attended(d.session):
         _give(d, asked, "allow_once", "policy").actor = PLAN_POLICY
         if d.live.choices.mode == "plan":
             _set_mode(d, "default")
@@ -140,6 +140,11 @@ def expire(d: Deciding) -> None:
             _give(d, asked, "deny", "expiry").actor = EXPIRY
             if asked.run_id != d.session.run_id:
                 d.emit(r.InteractionClosed(interaction_id=id_))
+
+
+def _is_attended(session: Session) -> bool:
+    briefing = session.live.briefing
+    return session.origin.kind != "scheduled" and (not briefing or briefing.purpose == "memory")
 
 
 def _has_expired(d: Deciding, asked: Interaction) -> bool:

@@ -7,7 +7,7 @@ from minutebook.domain.events import Content
 from minutebook.domain.running import Choices, InteractionKind, Verdict
 from minutebook.domain.session.events import MessageContent, SessionFacts, TextContent
 
-Cause = Literal["prompt", "steer", "retry", "compact", "verdict", "schedule"]
+Cause = Literal["prompt", "steer", "retry", "compact", "verdict", "schedule", "request"]
 Decider = Literal["person", "editor", "remembered", "policy", "expiry"]
 
 
@@ -23,6 +23,7 @@ class RunQueued(SessionFacts):
     """A run waits for a runner. Its prompt is the messages at `repeats`, and those that follow.
 
     `grants` holds the subjects that were allowed once by verdicts which outlived their own run.
+    `request` is the version of the service's message that it answers: with `seeding`, second.
     """
 
     type = "session.run_queued"
@@ -34,6 +35,8 @@ class RunQueued(SessionFacts):
     deadline: datetime | None = None
     repeats: list[int] = []
     grants: list[str] = []
+    request: int | None = None
+    seeding: bool = False
 
 
 class RunClaimed(SessionFacts):

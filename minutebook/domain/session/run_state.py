@@ -1,6 +1,6 @@
 """The part of a session's state that runners, steers and approvals need, and how it folds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -8,11 +8,13 @@ from minutebook.domain import limits
 from minutebook.domain.events import Facts
 from minutebook.domain.messages import Usage
 from minutebook.domain.running import DEFAULT_LIMITS, Choices, RunLimits
+from minutebook.domain.session import briefing as b
 from minutebook.domain.session import events as e
 from minutebook.domain.session import run_events as r
 from minutebook.domain.values import Model
 
 Fields = dict[str, Any]
+_CARRIED = {"queued_at", "cause", "deadline", "grants", "request", "seeding"}
 
 
 class Run(Model):
@@ -30,6 +32,9 @@ class Run(Model):
     grants: list[str] = []
     unseen: list[int] = []
     """Messages that were delivered before its agent started, and are not in the prompt."""
+    request: int | None = None
+    seeding: bool = False
+    """The agent is still taking in its context, and has not been sent the request."""
 
     claim: r.RunClaimed | None = None
     lease: int = 0
@@ -101,6 +106,12 @@ class Live(Model):
     branch_version: int | None = None
     closed: bool = False
     last_run_id: str | None = None
+    ever_claimed: bool = False
+    briefing: b.SessionBriefed | None = None
+    requests: dict[int, int] = {}
+    """By version, the `approval_seconds` of each service's message that waits, oldest first."""
+    routed: bool = True
+    """Whether a service's further messages may still come here."""
 
     @property
     def waiting(self) -> dict[str, Interaction]:
@@ -143,15 +154,20 @@ def _chosen(live: Live, choices: Choices) -> Fields:
 
 
 def _queued(live: Live, facts: r.RunQueued, version: int) -> Fields:
-    carried = facts.model_dump(include={"queued_at", "cause", "deadline", "grants"})
+    carried = facts.model_dump(include=_CARRIED)
     if facts.repeats and live.retry:
         carried["cautioned"] = live.retry.cautioned or live.retry.begun
     run = Run(id=facts.run_id, queued=version, prompt=facts.repeats, **carried)
-    return {**_chosen(live, facts.choices), "run": run, "retry": None, "closed": False}
+    fields = _chosen(live, facts.choices) | _without_requests(live, [facts.request])
+    return {**fields, "run": run, "retry": None, "closed": False}
+
+
+def _without_requests(live: Live, versions: Sequence[int | None]) -> Fields:
+    return {"requests": {at: it for at, it in live.requests.items() if at not in versions}}
 
 
 def _claimed(live: Live, facts: r.RunClaimed, version: int) -> Fields:
-    return {**_of_run(live, claim=facts, lease=version), "place": facts.place}
+    return {**_of_run(live, claim=facts, lease=version), "place": facts.place, "ever_claimed": True}
 
 
 def _started(live: Live, facts: e.RunStarted, version: int, usage: Usage) -> Fields:
@@ -240,7 +256,7 @@ def _redacted(live: Live, facts: e.ContentRedacted, _version: int) -> Fields:
     def rest(versions: list[int]) -> list[int]:
         return [version for version in versions if version not in facts.versions]
 
-    fields: Fields = {"agent": None}
+    fields: Fields = {"agent": None, **_without_requests(live, facts.versions)}
     if run := live.run:
         fields |= _of_run(live, prompt=rest(run.prompt), tainted=bool(run.claim))
     if live.retry and rest(live.retry.prompt) != live.retry.prompt:
@@ -313,7 +329,9 @@ _APPLY: dict[type[Facts], Callable[[Live, Any, int], Fields]] = {
     r.RunQueued: _queued,
     r.RunClaimed: _claimed,
     r.StopRequested: _stopping,
-    r.TurnEnded: lambda live, *_: _of_run(live, prompt=[], cause="steer", cautioned=False),
+    r.TurnEnded: lambda live, *_: _of_run(
+        live, prompt=[], cause="steer", cautioned=False, seeding=False
+    ),
     e.RunEnded: _ended,
     e.MessageAppended: _message,
     e.OutputStarted: _output,
@@ -331,5 +349,12 @@ _APPLY: dict[type[Facts], Callable[[Live, Any, int], Fields]] = {
         "revision": facts.revision,
         "branch_version": version,
     },
-    r.SessionClosed: lambda *_: {"closed": True},
+    r.SessionClosed: lambda *_: {"closed": True, "routed": False},
+    e.SessionCleared: lambda *_: {"routed": False},
+    e.SessionDeleted: lambda *_: {"routed": False},
+    b.SessionBriefed: lambda _live, facts, _version: {"briefing": facts},
+    b.RequestReceived: lambda live, facts, version: {
+        "requests": live.requests | {version: facts.approval_seconds}
+    },
+    b.RequestDropped: lambda live, facts, _version: _without_requests(live, [facts.received]),
 }

@@ -6,9 +6,10 @@ from datetime import datetime, timedelta
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Outcome
 from minutebook.domain.messages import TextPart, ToolCallPart
-from minutebook.domain.running import DEFAULT_LIMITS, Choices, fenced
+from minutebook.domain.running import DEFAULT_LIMITS, Choices, RunLimits, fenced
 from minutebook.domain.session import events as e
 from minutebook.domain.session import run_events as r
+from minutebook.domain.session.briefing import RequestReceived
 from minutebook.domain.session.deciding import Deciding
 from minutebook.domain.session.run_state import Interaction, Run
 from minutebook.domain.session.state import Session
@@ -18,6 +19,7 @@ _RETRY = (
     "The last attempt at the request above failed before it was finished. "
     "Check what has already been done, then go on with it."
 )
+_SEED = "The first message comes next. For now use no tool, and answer only: Ready."
 _VERDICT = "You were interrupted while waiting for an answer from the user. {what}\n{asked}"
 
 
@@ -61,6 +63,17 @@ def begin(
 def prompt(d: Deciding, said: e.MessageContent, choices: Choices) -> None:
     begin(d, "prompt", choices)
     d.say(said)
+
+
+def receive(d: Deciding, received: RequestReceived, text: str) -> None:
+    """A service's message gets a run to itself, after those that came before it."""
+    most = limits.WAITING_REQUESTS
+    if len(d.live.requests) >= most.value:
+        raise errors.ServiceBusy(limit=most.name, maximum=most.value)
+    if d.session.run_id and not d.live.run:
+        raise errors.ServiceBusy("Its owner is recording a run in this session; try again later.")
+    d.emit(received, e.TextContent(text=text))
+    carry_on(d)
 
 
 def compact(d: Deciding, choices: Choices) -> None:
@@ -140,6 +153,7 @@ def cancel_subagent(d: Deciding, subagent_id: str) -> None:
 
 
 def close(d: Deciding) -> None:
+    d.drop_requests("closed")
     if d.session.run_id:
         cancel(d, "closed")
     d.drop_what_waits()
@@ -200,6 +214,13 @@ def finish_turn(
     """The agent has answered, or never will. Steers that wait keep a sound run going."""
     run = _driven(d)
     _drop_redacted_steers(d)
+    if run.seeding and outcome == "completed" and not run.stopping:
+        if run.request in d.contents:
+            _close_interactions(d, run, failed=False)
+            d.emit(r.TurnEnded(stop_reason=stop_reason))
+            _say_request(d, run.request)
+            return
+        outcome, stop_reason = "cancelled", "redacted"
     if outcome == "completed" and d.live.steers and not run.stopping:
         _close_interactions(d, run, failed=False)
         d.emit(r.TurnEnded(stop_reason=stop_reason))
@@ -211,22 +232,30 @@ def finish_turn(
     for steer_id in [id_ for id_, waiting in d.live.steers.items() if waiting.bound]:
         d.emit(r.SteerClosed(steer_id=steer_id, outcome="dropped"))
     _close_interactions(d, run, failed=outcome == "failed")
-    d.end_run(outcome, stop_reason, error=error, retryable=retryable and outcome == "failed")
+    retryable = retryable and outcome == "failed" and not run.seeding
+    d.end_run(outcome, stop_reason, error=error, retryable=retryable)
     carry_on(d)
 
 
 def restored(d: Deciding) -> None:
     """What waited when a backup was made may have been carried out since, in the lost tail."""
     d.drop_what_waits()
+    d.drop_requests("restored")
     if d.live.run:
         said = "The log was restored from a backup. This run may have gone further since."
         finish_turn(d, "failed", "restored", error=said, retryable=True)
 
 
 def carry_on(d: Deciding) -> None:
-    """With no run going, begin one for the verdicts and steers that no agent has heard."""
+    """With no run going, begin one for the verdicts and steers that no agent has heard.
+
+    If there are none, a service's next message has its turn.
+    """
     answered = {id_: it for id_, it in d.live.interactions.items() if it.answer}
-    if d.session.run_id or not (answered or d.live.steers):
+    if d.session.run_id:
+        return
+    if not (answered or d.live.steers):
+        _take_request(d)
         return
     grants = [
         it.opened.subject
@@ -239,6 +268,24 @@ def carry_on(d: Deciding) -> None:
         d.say(_told(d, asked), injected=True, derived_from=sources)
         d.emit(r.InteractionClosed(interaction_id=id_, delivered=True))
     _deliver_steers(d)
+
+
+def _take_request(d: Deciding) -> None:
+    if not d.live.requests:
+        return
+    version, seconds = next(iter(d.live.requests.items()))
+    choices = d.live.choices.under(Choices(limits=RunLimits(approval_seconds=seconds)))
+    seeding = bool(d.live.briefing and d.live.briefing.passage and not d.live.last_run_id)
+    d.drop_what_waits()
+    _queue(d, "request", choices, request=version, seeding=seeding)
+    if seeding:
+        d.say(_SEED, injected=True)
+    else:
+        _say_request(d, version)
+
+
+def _say_request(d: Deciding, version: int) -> None:
+    d.say(vars(d.contents[version])["text"], untrusted=True, derived_from=[d.ref(version)])
 
 
 def _queue(d: Deciding, cause: r.Cause, choices: Choices, **rest: object) -> None:

@@ -21,6 +21,15 @@ def inbox_of(tenant: str) -> str:
     return f"inbox:{tenant}"
 
 
+def routes_of(service_id: str) -> str:
+    return f"routes:{service_id}"
+
+
+def serving(service_id: str) -> str:
+    """The scope of the service's sessions that have a run."""
+    return f"serving:{service_id}"
+
+
 def at(instant: datetime, name: str = "") -> str:
     """A digest that sorts by time. With no name, it is past every other of that instant."""
     return f"{to_micros(instant):019}/{name or '~'}"
@@ -33,7 +42,9 @@ def lease_id(session: Session) -> str | None:
 
 
 def standing(session: Session) -> set[Claim]:
-    live, claims = session.live, {}
+    live, service, claims = session.live, session.origin.service, {}
+    if service and service.route and live.routed:
+        claims[routes_of(service.service_id)] = service.route
     waiting = [it for it in live.waiting.values() if it.answerable]
     deadlines = [it.opened.expires_at for it in waiting]
     if run := live.run:
@@ -43,8 +54,10 @@ def standing(session: Session) -> set[Claim]:
             choices = live.choices
             queue = queue_of(session.tenant, choices.harness, choices.workspace, live.place)
             claims[queue] = at(run.queued_at, session.id)
-        if session.origin.fire:
+        if session.origin.fire or session.origin.attempt_id:
             claims[IN_FLIGHT] = session.id
+        if service:
+            claims[serving(service.service_id)] = session.id
         deadlines.append(live.deadline)
     if waiting:
         claims[inbox_of(session.tenant)] = f"{session.owner}/{session.id}"

@@ -1,0 +1,1 @@
+"""Proposals, the memory that they become, and the attempts that find them."""

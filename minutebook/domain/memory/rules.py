@@ -1,0 +1,154 @@
+"""The rules of staging, deciding and revising.
+
+A proposal has *seen* a value if it names the stream of the key's present words. So one that was
+overtaken by a change which has since been undone is sound again.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from minutebook.domain import errors, limits
+from minutebook.domain.events import Claim
+from minutebook.domain.memory import events as m
+from minutebook.domain.memory.commands import DecideProposal, Proposed
+from minutebook.domain.memory.credentials import resemblance
+from minutebook.domain.memory.state import Memory, Proposal
+from minutebook.domain.naming import OwnerNaming
+
+_DECIDABLE = {"approve": ["staged"], "reject": ["staged", "conflicted"], "undo": ["promoted"]}
+
+
+class Write(NamedTuple):
+    kind: m.MemoryKind
+    slot: str
+    text: str | None
+
+
+def slot_of(naming: OwnerNaming, project: str | None, kind: m.MemoryKind, key: str) -> str:
+    return naming.for_owner("memory", f"{project or ''} {kind} {key}")
+
+
+def memories_of(owner: str) -> str:
+    return f"memories:{owner}"
+
+
+def memory_claim(owner: str, project: str | None) -> Claim:
+    return Claim(memories_of(owner), f"/{project or ''}")
+
+
+def policies_of(tenant: str) -> str:
+    """The scope of every policy there has been, with digests that sort the latest first."""
+    return f"review-policies:{tenant}"
+
+
+def citing(stream_id: str) -> str:
+    """The scope in which `VERSION/PROPOSAL_ID` is claimed for each citation, for good."""
+    return f"cites:{stream_id}"
+
+
+def touching(slot: str) -> str:
+    """The scope in which each stream that may have a key's words claims its own id."""
+    return f"touches:{slot}"
+
+
+def staged_by(owner: str) -> str:
+    """The scope of the digests of the operations that wait for a decision."""
+    return f"staged:{owner}"
+
+
+def argued_by(owner: str) -> str:
+    """The same with their evidence. A rejection keeps its claim: to ask again, cite more."""
+    return f"argued:{owner}"
+
+
+def check_proposed(operations: Sequence[Proposed], note: str = "") -> None:
+    if len({(it.kind, it.key) for it in operations}) < len(operations):
+        raise errors.InvalidArgument("operations: two are on one key.", field="operations")
+    if all(it.action == "keep" for it in operations):
+        raise errors.InvalidArgument("operations: none changes anything.", field="operations")
+    for it in operations:
+        if it.action == "put" and not it.value.strip():
+            raise errors.InvalidArgument("value: it cannot be empty.", field="value")
+        if it.action != "put" and it.value:
+            raise errors.InvalidArgument("value: only a put has one.", field="value")
+        for text in (f"{it.key}: {it.value}", it.description, note):
+            if found := resemblance(text):
+                raise errors.LooksLikeCredential(resembles=found)
+
+
+def operation(given: Proposed, slot: str, memory: Memory | None) -> m.Operation:
+    entry = memory.entries.get(slot) if memory else None
+    if given.seen_revision not in (None, number := entry.number if entry else 0):
+        raise errors.VersionConflict(expected_version=given.seen_revision, current_version=number)
+    seen = entry.text if entry else None
+    if given.action != "put" and not seen:
+        raise errors.MemoryNotFound(f"Memory has no such {given.kind} to {given.action}.")
+    return m.Operation(action=given.action, kind=given.kind, slot=slot, seen=seen)
+
+
+def check_decidable(
+    proposal: Proposal, command: DecideProposal, actor: str, policy: m.ReviewPolicySet
+) -> None:
+    now = {"state": proposal.state, "current_version": proposal.version}
+    if proposal.key_destroyed:
+        raise errors.EvidenceErased("The proposal has been erased, alone or with its evidence.")
+    if command.expected_version != proposal.version:
+        raise errors.ProposalConflict(None, **now)
+    if proposal.state not in (needed := _DECIDABLE[command.decision]):
+        said = f"The proposal is {proposal.state}, and this takes one that is {needed[0]}."
+        raise errors.ProposalConflict(said, **now)
+    is_own = command.decision == "approve" and actor == proposal.staged.proposer
+    if is_own and policy.separate_approver:
+        raise errors.SelfApproval
+
+
+def promotion(proposal: Proposal, memory: Memory) -> list[Write] | None:
+    """None if any key has a value that the proposal did not see."""
+    operations = proposal.staged.operations
+    if any(memory.text_of(it.slot) != it.seen for it in operations):
+        return None
+    return [Write(it.kind, it.slot, it.text) for it in operations if it.action != "keep"]
+
+
+def compensation(proposal: Proposal, memory: Memory) -> list[Write]:
+    changed = [it for it in proposal.staged.operations if it.action != "keep"]
+    for it, written in zip(changed, proposal.revisions, strict=True):
+        entry = memory.entries[it.slot]
+        # No words are no proof that the removal is still this proposal's.
+        if entry.text != it.text or not (it.text or entry.removed_at == written.version):
+            raise errors.ProposalConflict(
+                "Memory has changed since this was promoted; undo the later change first.",
+                state=proposal.state,
+                current_version=proposal.version,
+            )
+    return [Write(it.kind, it.slot, it.seen) for it in changed]
+
+
+def revisions(memory: Memory, writes: Sequence[Write], cause: m.Cause) -> list[m.MemoryRevised]:
+    growth = sum(bool(it.text) - bool(memory.text_of(it.slot)) for it in writes)
+    if growth > 0:
+        limits.MEMORY_KEYS.check(len(memory.active) + growth)
+    return [
+        m.MemoryRevised(
+            **write._asdict(),
+            number=last.number + 1 if (last := memory.entries.get(write.slot)) else 1,
+            previous=last.version if last else None,
+            replaced=memory.text_of(write.slot),
+            cause=cause,
+        )
+        for write in writes
+    ]
+
+
+def duplicates(held: Sequence[tuple[m.MemoryKind, m.MemoryText]]) -> list[Proposed]:
+    """Of keys with one value, the first stays. As many as one plan holds."""
+    groups: dict[tuple[m.MemoryKind, str], list[str]] = {}
+    for kind, text in held:
+        groups.setdefault((kind, text.value.strip()), []).append(text.key)
+    plan: list[Proposed] = []
+    for (kind, _), keys in groups.items():
+        first, *rest = keys[: max(limits.PLAN_OPERATIONS.value - len(plan), 1)]
+        if rest:
+            plan.append(Proposed(action="keep", kind=kind, key=first))
+            plan += [Proposed(action="remove", kind=kind, key=key) for key in rest]
+    return plan

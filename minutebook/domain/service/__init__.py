@@ -1,0 +1,1 @@
+"""Services, which answer incoming messages with sessions."""
