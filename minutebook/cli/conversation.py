@@ -23,7 +23,7 @@ from minutebook.wire.models import EventRecord, Frame, SessionRow
 
 _CANCELLED = 130
 _QUEUED_SECONDS = 5
-_NO_RUNNER = (
+NO_RUNNER = (
     "No runner offers a harness. Add a [harnesses.NAME] table with the agent's command to "
     "minutebook.toml, and restart the server if one is running."
 )
@@ -40,7 +40,7 @@ class Asked(NamedTuple):
 async def offered(name: str | None) -> list[Harness]:
     """With no server, the home's own harnesses are started once, so that there is an answer."""
     async with AsyncClient(options.server, home=options.home) as book, AsyncExitStack() as exits:
-        if runs_here() and (settings := _own_settings(name)).harnesses:
+        if runs_here() and (settings := own_settings(name)).harnesses:
             await exits.enter_async_context(Runner(book, settings, lent=True).serving())
         return await book.harnesses()
 
@@ -62,12 +62,12 @@ async def converse(asked: Asked) -> int:
             )
         choices = ((row and row.choices) or Choices()).under(choices)
         runner = None
-        if runs_here() and (settings := _own_settings(choices.harness)).harnesses:
+        if runs_here() and (settings := own_settings(choices.harness)).harnesses:
             runner = Runner(book, settings, lent=True)
             await exits.enter_async_context(runner.serving())
         offers = await book.harnesses()
         if not asked.detach and not (_online(offers) if runs_here() else offers):
-            raise errors.HarnessUnavailable(_NO_RUNNER)
+            raise errors.HarnessUnavailable(NO_RUNNER)
         if row and asked.text is None:
             run_id, frames = row.run_id, book.watch(row.id, run_id=row.run_id)
         else:
@@ -89,7 +89,7 @@ def _online(offers: list[Harness]) -> bool:
     return any(offer.online for offer in offers)
 
 
-def _own_settings(harness: str | None) -> Settings:
+def own_settings(harness: str | None) -> Settings:
     settings = Settings.load(options.home, runner_drain_seconds=0)
     if harness and settings.harnesses:
         if harness not in settings.harnesses:

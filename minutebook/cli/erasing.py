@@ -29,7 +29,8 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask. Needed where there
 _WHY = {
     "held": "is under a legal hold",
     "hold": "is a legal hold, and keeps its reason",
-    "own_messages": "is a fork or a successor, and keeps its own messages",
+    "own_messages": "was told what is erased, and keeps its own messages",
+    "memory": "is a proposal that became memory; 'minutebook proposals erase' removes that",
     "blob_shared": "has the same attachment or long text in another message",
 }
 _PERSON_STAYS = "is the person, who stays in the directory while anything of theirs is held"
@@ -39,8 +40,8 @@ def erase(session: SessionId, yes: Yes = False, _json: JsonFlag = False) -> None
     """Destroy the content of a session and its subagents, for good. Their facts stay."""
     with client() as book:
         session_id = resolve(book, session)
-        _confirm(f"Erase {session_id} and its subagents for good?", yes)
-        _print(book.erase_session(session_id))
+        confirm(f"Erase {session_id} and its subagents for good?", yes)
+        print_erasure(book.erase_session(session_id))
 
 
 def redact(
@@ -52,8 +53,8 @@ def redact(
     """Remove one message's content and its original bytes, for good."""
     with client() as book:
         session_id = resolve(book, session)
-        _confirm(f"Remove the content at version {version} of {session_id} for good?", yes)
-        _print(book.redact(session_id, version))
+        confirm(f"Remove the content at version {version} of {session_id} for good?", yes)
+        print_erasure(book.redact(session_id, version))
 
 
 def erase_person(
@@ -61,18 +62,18 @@ def erase_person(
     yes: Yes = False,
     _json: JsonFlag = False,
 ) -> None:
-    """Erase all of a person's sessions and tokens, and who they were, for good."""
+    """Erase all that is a person's, and who they were, for good."""
     with client() as book:
         owner = resolve_owner(book, who) or ""
-        _confirm(f"Erase everything of {owner} for good?", yes)
-        _print(book.erase_person(owner))
+        confirm(f"Erase everything of {owner} for good?", yes)
+        print_erasure(book.erase_person(owner))
 
 
 def receipt(erasure_id: AnyId, _json: JsonFlag = False) -> None:
     """Print an erasure. With --json, a complete one is a receipt for verify-receipt."""
     with client() as book:
         known = begun_with(book, "erasure.started")
-        _print(book.erasure(completed(erasure_id, known, errors.ErasureNotFound)))
+        print_erasure(book.erasure(completed(erasure_id, known, errors.ErasureNotFound)))
 
 
 def verify_receipt(
@@ -88,7 +89,7 @@ def verify_receipt(
         given = Erasure.model_validate_json(file.read_text("utf-8-sig"))
     except ValueError:
         raise errors.InvalidArgument(f"{file} is not an erasure as --json prints it.") from None
-    _print(given.verified(public_keys(keys)), verified=True)
+    print_erasure(given.verified(public_keys(keys)), verified=True)
 
 
 @holds.command()
@@ -128,7 +129,7 @@ def release(hold_id: AnyId, _json: JsonFlag = False) -> None:
         terminal.say(f"{hold_id} is released.")
 
 
-def _confirm(question: str, yes: bool) -> None:
+def confirm(question: str, yes: bool) -> None:
     if yes:
         return
     if not sys.stdin.isatty():
@@ -136,7 +137,7 @@ def _confirm(question: str, yes: bool) -> None:
     typer.confirm(question, abort=True, err=True)
 
 
-def _print(erasure: "Erasure", *, verified: bool = False) -> None:
+def print_erasure(erasure: "Erasure", *, verified: bool = False) -> None:
     from minutebook.cli import terminal
 
     if options.json:
@@ -147,11 +148,12 @@ def _print(erasure: "Erasure", *, verified: bool = False) -> None:
             f"The jobs role goes on with it; see 'minutebook audit receipt {erasure.id}'."
         )
     signed = "verified" if verified else "signed" if erasure.checkpoint else "not signed yet"
+    others = f", {terminal.counted(erasure.other_keys, 'other key')}" if erasure.other_keys else ""
     partial = any(survivor.reason == "held" for survivor in erasure.survivors)
     terminal.say(
         f"Erasure {erasure.id} is {'partial' if partial else 'complete'} and {signed}: "
         f"{terminal.counted(erasure.sessions, 'session')} erased, "
-        f"{terminal.counted(erasure.redactions, 'redaction')}."
+        f"{terminal.counted(erasure.redactions, 'redaction')}{others}."
     )
     for survivor in erasure.survivors:
         why = _PERSON_STAYS if survivor.stream_id == erasure.owner else _WHY[survivor.reason]

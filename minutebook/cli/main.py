@@ -18,12 +18,16 @@ from minutebook.cli import (
     erasing,
     identity,
     importing,
+    memory,
     operating,
+    proposals,
     reading,
+    reflecting,
     retention,
     running,
     schedules,
     server,
+    services,
     sessions,
 )
 from minutebook.cli.common import JsonFlag, collect_garbage_less, group, options
@@ -43,6 +47,12 @@ sessions.app.command("set")(controls.configure)
 sessions.app.command()(controls.retry)
 sessions.app.command()(controls.close)
 app.add_typer(schedules.app, name="schedules")
+app.add_typer(proposals.app, name="proposals")
+app.add_typer(memory.app, name="memory")
+sessions.app.command()(memory.briefing)
+app.command()(reflecting.reflect)
+app.add_typer(reflecting.app, name="attempts")
+app.add_typer(services.app, name="services")
 app.command()(reading.search)
 app.command()(reading.events)
 app.command()(reading.watch)

@@ -85,6 +85,7 @@ def harnesses(
         terminal.say(terminal.cell(" · ".join(filter(None, [it.name, it.agent, state])), "bold"))
         lists: dict[str, Sequence[str]] = {
             "workspaces": it.workspaces,
+            "MCP servers": it.mcp_servers,
             "modes": it.modes,
             "models": it.models,
             "efforts": it.reasoning_efforts,

@@ -22,6 +22,7 @@ from minutebook.cli.common import (
     resolve_if_given,
     resolve_owner,
 )
+from minutebook.cli.service_options import service_id
 
 if TYPE_CHECKING:
     from minutebook.wire.models import SessionRow
@@ -52,6 +53,7 @@ def list_sessions(
     parent: Annotated[
         str | None, Option(metavar="ID", help="Its forks, successors and subagents.")
     ] = None,
+    service: Annotated[str | None, Option(metavar="NAME", help="Made by this service.")] = None,
     since: Annotated[str | None, Option(metavar="TIME", help="Last active then or later.")] = None,
     until: Annotated[str | None, Option(metavar="TIME", help="Last active before then.")] = None,
     archived: Annotated[bool, Option("--archived", help="Only archived sessions.")] = False,
@@ -80,6 +82,7 @@ def list_sessions(
             "project": project,
             "labels": labels(label),
             "parent_id": resolve_if_given(book, parent),
+            "service_id": None if service is None else service_id(book, service),
             "since": moment(since),
             "until": moment(until),
             "archived": "only" if archived else "include" if everything else "exclude",

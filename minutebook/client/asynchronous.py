@@ -13,10 +13,12 @@ from minutebook.client.connection import Connection, Transport
 from minutebook.client.erasure import ErasureCalls
 from minutebook.client.identity import IdentityCalls
 from minutebook.client.items import Items
+from minutebook.client.memory import MemoryCalls
 from minutebook.client.output import AsyncOutput
 from minutebook.client.retention import RetentionCalls
 from minutebook.client.runs import RunCalls
 from minutebook.client.schedules import ScheduleCalls
+from minutebook.client.services import ServiceCalls
 from minutebook.client.settings import ClientSettings
 from minutebook.domain import bodies, limits
 from minutebook.domain.entries import BaseEntry, Outcome
@@ -31,7 +33,16 @@ from minutebook.wire.methods import Method, Request, Response
 _LATEST = "latest"
 
 
-class AsyncClient(IdentityCalls, AuditCalls, ErasureCalls, RetentionCalls, RunCalls, ScheduleCalls):
+class AsyncClient(
+    IdentityCalls,
+    AuditCalls,
+    ErasureCalls,
+    RetentionCalls,
+    RunCalls,
+    ScheduleCalls,
+    MemoryCalls,
+    ServiceCalls,
+):
     """Uses the named server, else the home's running server, else the home itself, in process.
 
     A query sees this client's own writes; until it has made one, or always with `latest`, it sees

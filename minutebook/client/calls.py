@@ -25,6 +25,13 @@ class Calls(ABC):
     @abstractmethod
     def _saw(self, token: str) -> None: ...
 
+    async def _write(self, method: Method[Request, Response], /, **fields: Any) -> Response:
+        """A call whose answer has a token for later queries."""
+        response = await self._call(method, **fields)
+        if token := vars(response)["token"]:
+            self._saw(token)
+        return response
+
     @abstractmethod
     async def _upload(self, session_id: str, blobs: Blobs) -> None: ...
 

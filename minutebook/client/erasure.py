@@ -1,8 +1,9 @@
 """The client's methods for erasure and legal holds."""
 
 from collections.abc import AsyncGenerator
-from typing import Any
+from typing import Any, Unpack
 
+from minutebook.client import options as o
 from minutebook.client.calls import Calls
 from minutebook.client.items import Items
 from minutebook.domain import limits
@@ -23,6 +24,18 @@ class ErasureCalls(Calls):
     async def erase_person(self, owner: str) -> m.Erasure:
         """Erase everything of one principal's, and who they were."""
         return await self._erasure(methods.ERASE_PERSON, owner=owner)
+
+    async def erase_proposal(self, proposal_id: str) -> m.Erasure:
+        """Destroy its words, note and reasons. A key that has its value loses it."""
+        return await self._erasure(methods.ERASE_PROPOSAL, proposal_id=proposal_id)
+
+    async def erase_memory(self, key: str, **options: Unpack[o.OfKey]) -> m.Erasure:
+        """Destroy every value that a key has had or was proposed."""
+        return await self._erasure(methods.ERASE_MEMORY, key=key, **options)
+
+    async def erase_service(self, service_id: str) -> m.Erasure:
+        """Delete it, destroy its name and instructions, and close its sessions."""
+        return await self._erasure(methods.ERASE_SERVICE, service_id=service_id)
 
     async def erasure(self, erasure_id: str) -> m.Erasure:
         """An erasure as it stands. With `completed_at` and a `checkpoint`, it is a receipt."""

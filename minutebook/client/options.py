@@ -7,8 +7,11 @@ from typing import Any, TypedDict, TypeVar
 from pydantic import ValidationError
 
 from minutebook.domain.entries import Entry
-from minutebook.domain.running import Mode, RunLimits
+from minutebook.domain.memory.events import MemoryKind
+from minutebook.domain.running import Choices, Mode, RunLimits
 from minutebook.domain.schedule.events import Misfire
+from minutebook.domain.service.commands import ContextChoice
+from minutebook.domain.service.events import Routing
 from minutebook.domain.session.events import Kind
 from minutebook.domain.session.state import State
 from minutebook.domain.session.views import View
@@ -86,6 +89,76 @@ class ScheduleChanges(ScheduleTerms, Checked, total=False):
     prompt: str | None
 
 
+class Listing(TypedDict, total=False):
+    owner: str | None
+    id_prefix: str | None
+
+
+class Proposing(Once, total=False):
+    """Without a `project`, it is for the person's own memory."""
+
+    project: str | None
+    note: str | None
+    owner: str | None
+
+
+class PolicyChanges(TypedDict, total=False):
+    separate_approver: bool | None
+    add_reviewers: Sequence[str] | None
+    remove_reviewers: Sequence[str] | None
+    reflect_with: Choices | Mapping[str, Any] | None
+
+
+class Reflecting(Once, total=False):
+    harness: str | None
+    model: str | None
+    reasoning_effort: str | None
+    limits: RunLimits | Mapping[str, int] | None
+
+
+class OfKey(TypedDict, total=False):
+    """An empty `project` is the person's own memory. Without one, every project is looked in."""
+
+    project: str | None
+    kind: MemoryKind | None
+    owner: str | None
+
+
+class KeyAsOf(OfKey, total=False):
+    at_position: int | None
+    at_time: datetime | None
+
+
+class Revising(OfKey, Once, total=False):
+    pass
+
+
+class ChangesQuery(TypedDict, total=False):
+    project: str | None
+    owner: str | None
+    after: str | None
+    after_position: int | None
+    wait_seconds: int | None
+    page_size: int | None
+
+
+class ServiceTerms(Choosing, Once, total=False):
+    """A session's id as the `context` stands for its full context, as it is now."""
+
+    instruction: str | None
+    context: str | ContextChoice | Mapping[str, Any] | None
+    mcp_servers: Sequence[str] | None
+    routing: Routing | None
+    approval_seconds: int | None
+    api: bool | None
+    callers: Sequence[str] | None
+    paused: bool | None
+
+
+class ServiceChanges(ServiceTerms, Checked, total=False):
+    name: str | None
+
+
 class NewSession(Once, total=False):
     key: str | None
     kind: Kind | None
@@ -150,6 +223,8 @@ class Filters(TypedDict, total=False):
     stop_reason: str | None
     trace_id: str | None
     id_prefix: str | None
+    service_id: str | None
+    given: str | None
 
 
 class FilterPaging(Filters, Paging, total=False):

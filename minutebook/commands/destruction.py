@@ -7,6 +7,7 @@ from minutebook.domain import errors
 from minutebook.domain.events import Caller, Change, Claim, Event, Facts
 from minutebook.domain.identity import TokenCreated, TokenRevoked
 from minutebook.domain.schedule.events import ScheduleCreated, ScheduleDeleted
+from minutebook.domain.service.events import ServiceCreated, ServiceDeleted
 from minutebook.domain.session import events as e
 from minutebook.domain.session.deciding import abandon
 from minutebook.domain.session.run_events import InteractionOpened
@@ -14,6 +15,12 @@ from minutebook.domain.session.state import Session
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
 from minutebook.store.terms import Removal, ScopeEmpty
+
+_ENDINGS: dict[type[Facts], type[Facts]] = {
+    TokenCreated: TokenRevoked,
+    ScheduleCreated: ScheduleDeleted,
+    ServiceCreated: ServiceDeleted,
+}
 
 
 def beginning(caller: Caller, facts: rules.ErasureStarted, erasure_id: str) -> Pending:
@@ -72,27 +79,29 @@ def shares_a_blob(log: Log, session: Session, version: int) -> bool:
 
 
 def destroy_other(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> Pending:
-    """The key of a token, a schedule, a released hold, or the owner, who leaves the directory."""
-    pending, [first] = Pending(caller), log.page(stream_id, 0, 1)
-    last = next(log.backwards(stream_id, 2**62, ()))
+    destroy_key(log, pending := Pending(caller), stream_id, erasure_id)
+    return pending
+
+
+def destroy_key(log: Log, pending: Pending, stream_id: str, erasure_id: str) -> None:
+    """Of any stream but a session or a hold in force. An owner also leaves the directory."""
+    [first], last = log.page(stream_id, 0, 1), next(log.backwards(stream_id, 2**62, ()))
     if isinstance(last.facts, rules.OtherKeyDestroyed):
-        return pending
+        return
     if isinstance(last.facts, rules.HoldPlaced):
         raise errors.OnHold
-    scopes = [rules.holds_on(caller.owner)]
-    if stream_id == caller.owner:
-        scopes.append(rules.holds_below(caller.owner))
+    scopes = [rules.holds_on(first.owner), rules.holds_on(stream_id)]
+    if stream_id == first.owner:
+        scopes.append(rules.holds_below(first.owner))
         pending.terms.forgets = stream_id
     _unless_held(log, pending, scopes)
-    ending: list[Facts] = [TokenRevoked()] if isinstance(last.facts, TokenCreated) else []
-    if isinstance(first.facts, ScheduleCreated) and not isinstance(last.facts, ScheduleDeleted):
-        ending = [ScheduleDeleted()]
+    ending = _ENDINGS.get(type(first.facts))
+    closing = [ending()] if ending and not isinstance(last.facts, ending) else []
     for version, facts in enumerate(
-        [*ending, rules.OtherKeyDestroyed(erasure=erasure_id)], start=last.version + 1
+        [*closing, rules.OtherKeyDestroyed(erasure=erasure_id)], start=last.version + 1
     ):
         pending.note(facts, stream_id, version)
-    pending.terms.destroys = [stream_id]
-    return pending
+    pending.terms.destroys = [*pending.terms.destroys, stream_id]
 
 
 def _unless_held(log: Log, pending: Pending, scopes: list[str]) -> None:

@@ -4,7 +4,8 @@ import asyncio
 import hashlib
 import logging
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
@@ -16,6 +17,7 @@ from minutebook.domain.aggregates import Aggregate, fold
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.schedule.state import Schedule
 from minutebook.domain.session.commands import Command
+from minutebook.domain.streams import Stream
 from minutebook.store.committer import Committer
 from minutebook.store.group import Write
 from minutebook.store.log import Log
@@ -28,6 +30,7 @@ from minutebook.stream import cursors
 A = TypeVar("A", bound=Aggregate)
 _NOT_PAYLOAD = {"idempotency_key", "trace_id", "expected_version", "read"}
 _BACKOFF_SECONDS = 0.002
+_AT_ONCE = 128
 _logger = logging.getLogger("minutebook")
 
 
@@ -78,6 +81,19 @@ class Executor:
                 return await self._attempts(caller, decide, command)
         finally:
             self._under_way -= 1
+
+    async def settle(self, decide: Callable[[], Pending]) -> list[Event]:
+        """For a commit that has no aggregate to answer with, and that is safe to repeat."""
+        for _ in range(limits.COMMAND_ATTEMPTS.value):
+            pending = await asyncio.to_thread(decide)
+            if not (pending.drafts or pending.terms.claims or pending.terms.drops):
+                return []
+            with suppress(Overtaken):
+                events = await self._committer.commit_pending(pending)
+                for stream_id in pending.terms.destroys:
+                    self._log.keys.forget(stream_id)
+                return events
+        raise errors.Overloaded
 
     def turn(self, name: str) -> asyncio.Lock:
         return self._turns.setdefault(name, asyncio.Lock())
@@ -158,16 +174,24 @@ class Executor:
         first = self._log.recorder.remembered(self._key_digest(caller, command))
         if first is None:
             return None
-        is_schedule = isinstance(self._log.aggregate(first.stream_id, fresh=False), Schedule)
-        state = (self._log.schedule if is_schedule else self._log.session)(caller, first.stream_id)
-        if state.key_destroyed:
-            raise errors.SessionErased
+        state = self._owned(caller, first.stream_id)
         if first.fingerprint != _fingerprint(self._log.key(state.id), command):
             raise errors.IdempotencyConflict
         span = self._log.stream(
             state.id, after=first.first_version - 1, up_to=first.version, sealed=False
         )
         return self._done(self._log.as_of(state, first.version), list(span))
+
+    def _owned(self, caller: Caller, stream_id: str) -> Aggregate:
+        known = self._log.aggregate(stream_id, fresh=False)
+        if isinstance(known, Stream):
+            if (stream := self._log.owned(type(known), caller, stream_id)).key_destroyed:
+                raise stream.missing
+            return stream
+        load = self._log.schedule if isinstance(known, Schedule) else self._log.session
+        if (state := load(caller, stream_id)).key_destroyed:
+            raise errors.SessionErased
+        return state
 
     def _key_digest(self, caller: Caller, command: Command) -> bytes:
         key = self._log.key(caller.actor)
@@ -182,7 +206,7 @@ class Executor:
                     task = asyncio.create_task(self._snapshot(state))
                     self._snapshotting.add(task)
                     task.add_done_callback(self._snapshotting.discard)
-        for stream_id in {event.stream_id for event in events}:
+        for stream_id in {event.stream_id for event in events} & states.keys():
             self._log.remember(states[stream_id])
         last = events[-1]
         own = [event for event in events if event.stream_id == last.stream_id]
@@ -194,6 +218,19 @@ class Executor:
         except errors.MinutebookError as error:
             # A missing snapshot only makes one cold load longer.
             _logger.warning("snapshot_skipped", extra={"stream_id": state.id, "code": error.code})
+
+
+async def each(steps: list[Callable[[], Awaitable[None]]]) -> list[BaseException]:
+    """Side by side, so that they share commits; shuffled, so that processes seldom collide.
+
+    Returns the failures.
+    """
+    random.shuffle(steps)
+    failures = []
+    for start in range(0, len(steps), _AT_ONCE):
+        work = (step() for step in steps[start : start + _AT_ONCE])
+        failures += await asyncio.gather(*work, return_exceptions=True)
+    return [failure for failure in failures if failure]
 
 
 def _fingerprint(key: Key, command: Command) -> bytes:

@@ -1,14 +1,12 @@
 """What a fire does to sessions: it begins one, and may hand its result on."""
 
-from collections.abc import Iterator
 from datetime import timedelta
 
 from minutebook.commands.executor import Decision
 from minutebook.domain import limits
 from minutebook.domain.entries import Outcome
 from minutebook.domain.errors import ScheduleNotFound
-from minutebook.domain.events import Change, Event
-from minutebook.domain.messages import TextPart
+from minutebook.domain.events import Change
 from minutebook.domain.running import DEFAULT_LIMITS, fenced
 from minutebook.domain.schedule import events as s
 from minutebook.domain.schedule import rules, timetable
@@ -19,12 +17,11 @@ from minutebook.domain.session.deciding import Deciding
 from minutebook.domain.session.standing import standing
 from minutebook.domain.session.state import Session, fold
 from minutebook.domain.values import headline
+from minutebook.store import answers
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
 from minutebook.store.sealing import Key
 from minutebook.store.terms import KeyAlive, StreamAt
-
-_SPOKEN = (e.MessageAppended.type, e.OutputStarted.type, e.OutputContinued.type)
 
 
 def details_of(log: Log, schedule: Schedule) -> s.ScheduleDetails:
@@ -65,7 +62,7 @@ def ended(log: Log, schedule: Schedule, session_id: str, decision: Decision) -> 
     *_, last = log.stream(session_id, types=[e.RunEnded.type], sealed=False)
     outcome: Outcome = vars(last.facts)["outcome"]
     stop_reason: str | None = vars(last.facts)["stop_reason"]
-    result = _last_answer(log, last) if outcome == "completed" else None
+    result = answers.last_answer(log, last) if outcome == "completed" else None
     retry_at = rules.retry_at(schedule, session_id, outcome, log.now())
     origin_id = schedule.terms.origin_session_id
     origin = log.load(origin_id) if origin_id else None
@@ -95,48 +92,10 @@ def _deliver(
     decision.before.insert(0, origin)
 
 
-def _last_answer(log: Log, end: Event) -> e.EventRef | None:
-    for event in log.backwards(end.stream_id, end.version, _SPOKEN):
-        facts = vars(event.facts)
-        if facts.get("role") == "user":
-            return None
-        if facts.get("spoken") or (facts.get("size") and not facts["reasoning"]):
-            return e.EventRef(stream_id=end.stream_id, version=facts.get("started", event.version))
-    return None
-
-
 def _copy_of(log: Log, answer: e.EventRef, pending: Pending) -> str:
     """Its text, if it is still there. The guard keeps the copy from racing its erasure."""
     source = log.load(answer.stream_id)
     if source is None or source.deleted or source.key_destroyed:
         return ""
     pending.terms.guards.append(StreamAt(source.id, source.version))
-    text, most = "", limits.RESULT_CHARS.value
-    for piece in _pieces(log, answer):
-        if len(text := text + piece) > most:
-            return f"{text[:most]}\n[The rest is in session {source.id}.]"
-    return text
-
-
-def _pieces(log: Log, answer: e.EventRef) -> Iterator[str]:
-    """Other messages may lie between the chunks of a streamed one."""
-    types = [*_SPOKEN, e.OutputClosed.type]
-    for event in log.stream(answer.stream_id, after=answer.version - 1, types=types):
-        facts = vars(event.facts)
-        if facts.get("started", event.version) != answer.version:
-            continue
-        content = log.open(event)
-        if isinstance(content, e.MessageContent):
-            parts = (part for part in content.parts if isinstance(part, TextPart))
-            yield "\n".join(_beginning(log, answer.stream_id, part) for part in parts)
-        elif isinstance(content, e.TextContent) and not facts["reasoning"]:
-            yield content.text
-        if isinstance(event.facts, e.MessageAppended | e.OutputClosed):
-            return
-
-
-def _beginning(log: Log, session_id: str, part: TextPart) -> str:
-    """A blob's first chunk is longer than any result that is passed on."""
-    if not part.blob:
-        return part.text
-    return next(log.blob_chunks(session_id, part.blob), b"").decode(errors="replace")
+    return answers.text_of(log, answer, limits.RESULT_CHARS.value)

@@ -8,6 +8,7 @@ from minutebook.domain import erasure as rules
 from minutebook.domain import errors
 from minutebook.domain.erasure import HoldDetails, HoldPlaced, HoldReleased
 from minutebook.domain.events import Caller, Change, Claim, Event
+from minutebook.domain.session.state import Session
 from minutebook.store.committer import Committer
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
@@ -66,10 +67,25 @@ class Holds:
         if session.key_destroyed:
             raise errors.SessionNotFound if session.deleted else errors.SessionErased
         _, *ancestors = (id_ for id_, _ in self._log.lineage(session))
-        facts = HoldPlaced(session_id=session.id, ancestors=ancestors, key=session.origin.key)
+        facts = HoldPlaced(
+            session_id=session.id,
+            ancestors=ancestors,
+            told=self._told(session),
+            key=session.origin.key,
+        )
         pending = self._holding(caller, facts, command.reason, Key.generate())
         pending.terms.guards.append(KeyAlive(session.id))
         return pending
+
+    def _told(self, session: Session) -> list[str]:
+        """What its agents were given by reference is part of its record."""
+        if (briefed := session.live.briefing) is None:
+            return []
+        told = [vars(it.facts)["text"] for it in self._log.fetch(briefed.revisions).values()]
+        told += [briefed.instruction.stream_id] if briefed.instruction else []
+        if briefed.passage and (source := self._log.load(briefed.passage.session_id)):
+            told += [id_ for id_, _ in self._log.lineage(source)]
+        return told
 
     def _holding(self, caller: Caller, facts: HoldPlaced, reason: str, key: Key) -> Pending:
         scopes = [*rules.claimed_by_hold(facts, caller.owner), rules.holds_of_tenant(caller.tenant)]

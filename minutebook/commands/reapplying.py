@@ -8,19 +8,21 @@ it: what it destroyed goes at that entry, and the rest where it was completed.
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 from minutebook.commands import destruction
 from minutebook.commands.erasures import Erasures
 from minutebook.commands.executor import Executor
 from minutebook.commands.holds import Holds
 from minutebook.commands.runs import RunCommands
-from minutebook.commands.sessions import SessionCommands
 from minutebook.commands.tokens import Tokens
 from minutebook.domain import erasure as rules
 from minutebook.domain import errors
 from minutebook.domain.erasure import ErasureCompleted, ErasureStarted, HoldPlaced, HoldReleased
 from minutebook.domain.events import Caller, Claim, Event
 from minutebook.domain.identity import TokenRevoked
+from minutebook.domain.service.events import SecretRotated, ServiceDeleted
+from minutebook.domain.service.state import Service
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.domain.session.state import Session
 from minutebook.store.committer import Committer
@@ -47,17 +49,17 @@ class _Reapplying:
         async def no_index_yet(_caller: Caller, _position: int) -> None:
             """Read models are built from the restored log, after these erasures."""
 
-        sessions = SessionCommands(log, Executor(log, committer))
+        self._executor = Executor(log, committer)
         self._log = log
         self._committer = committer
-        self._erasures = Erasures(log, committer, sessions, no_index_yet)
+        self._erasures = Erasures(log, self._executor, no_index_yet)
         self._holds = Holds(log, committer)
         self._tokens = Tokens(log, committer)
         self._reached: defaultdict[str, list[str]] = defaultdict(list)
         """For each erasure under way, the sessions that it is known to have reached."""
 
     async def run(self, entries: Iterable[Event]) -> int:
-        lacked = 0
+        lacked, secrets = 0, {}
         for event in entries:
             if not self._has(event.owner, 1):  # All that is theirs was in the lost tail.
                 continue
@@ -68,13 +70,25 @@ class _Reapplying:
                     await self._redacted(erasure_id, event.stream_id, versions)
                 case ErasureCompleted():
                     await self._complete(event.stream_id)
+                case SecretRotated() | ServiceDeleted():
+                    secrets[event.stream_id] = event
                 case _ if not self._has(event.stream_id, event.version):
                     with suppress(errors.HoldNotFound, errors.TokenNotFound, Overtaken):
                         await self._decided(event)
                         lacked += 1
+        for last in secrets.values():
+            lacked += len(await self._executor.settle(partial(self._rotation, last)))
         for erasure_id in self._log.recorder.holders_in(rules.ERASING):
             await self._complete(erasure_id)
         return lacked
+
+    def _rotation(self, last: Event) -> Pending:
+        """A webhook takes the secret that it had last, and none if its service was deleted."""
+        pending, service = Pending(_caller(last)), self._log.aggregate(last.stream_id)
+        digest = vars(last.facts).get("digest")
+        if isinstance(service, Service) and not service.deleted and service.secret != digest:
+            pending.note(SecretRotated(digest=digest), service.id, service.version + 1)
+        return pending
 
     async def _decided(self, event: Event) -> None:
         match event.facts:
@@ -97,7 +111,7 @@ class _Reapplying:
             await self._change(
                 session_id,
                 lambda session: destruction.erase(
-                    self._log, _caller(started), session, erasure_id, hide=not facts.session_id
+                    self._log, _caller(started), session, erasure_id, hide=facts.of_person
                 ),
             )
         if facts.session_id:
@@ -150,7 +164,7 @@ class _Reapplying:
     async def _change(self, session_id: str, decide: Callable[[Session], Pending]) -> None:
         if session := self._log.load(session_id):
             with suppress(errors.OnHold):
-                await self._erasures.commit(lambda: decide(session))
+                await self._executor.settle(lambda: decide(session))
 
     def _redacted_version(self, facts: ErasureStarted) -> int | None:
         """None if it is lost. After an earlier restore, another event may have its version."""

@@ -5,20 +5,24 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 from minutebook.commands.executor import Decision, Done, Executor
 from minutebook.commands.sessions import continuing, current, store_blobs
 from minutebook.domain import errors
 from minutebook.domain.bodies import Blobs, detach
 from minutebook.domain.events import Caller, Claim
+from minutebook.domain.memory.reflection import is_ones_own
 from minutebook.domain.running import Choices, offered_for
 from minutebook.domain.session import controls as c
 from minutebook.domain.session import events as e
 from minutebook.domain.session import interactions, runs, standing
+from minutebook.domain.session.briefing import SessionBriefed
 from minutebook.domain.session.commands import SessionCommand
 from minutebook.domain.session.deciding import Deciding
 from minutebook.domain.session.lifecycle import subagents_of
 from minutebook.domain.session.state import Session
+from minutebook.store import memories
 from minutebook.store.log import Log
 from minutebook.wire import running as m
 
@@ -28,6 +32,17 @@ _CANDIDATES = 8
 _DEADLINES = 256
 
 Rule = Callable[[Deciding], None]
+
+
+def deciding(log: Log, session: Session) -> Deciding:
+    live = session.live
+    versions = [steer.version for steer in live.steers.values()]
+    versions += [v for it in live.interactions.values() for v in (it.version, it.answer_version)]
+    versions += islice(live.requests, 1)
+    if live.run and live.run.seeding and live.run.request:
+        versions.append(live.run.request)
+    contents = log.contents((session.id, version) for version in versions)
+    return Deciding(session, log.now(), {version: it for (_, version), it in contents.items()})
 
 
 class RunCommands:
@@ -95,6 +110,16 @@ class RunCommands:
 
         return await self._decide(caller, command, rule)
 
+    async def brief(self, caller: Caller, command: c.BriefSession) -> Done[Session]:
+        """For an agent that no runner drives."""
+
+        def rule(d: Deciding) -> None:
+            if not d.live.briefing:
+                runs.check_writer(d.session, caller.actor, None)
+                self._recall(d)
+
+        return await self._decide(caller, command, rule)
+
     # What runners ask
 
     async def claim(self, caller: Caller, command: m.ClaimRun) -> Session | None:
@@ -111,10 +136,12 @@ class RunCommands:
 
         def rule(queued: Claim, d: Deciding) -> None:
             if queued in standing.standing(d.session):
-                seconds = command.lease_seconds
+                seconds, is_first = command.lease_seconds, not d.live.ever_claimed
                 runs.claim(d, caller.actor, command.runner, seconds, queues[queued.scope])
                 if lease := standing.lease_id(d.session):
                     self._log.runners.grant(lease, seconds)
+                    if is_first and is_ones_own(d.session):
+                        self._recall(d)
 
         for queued, session_id in waiting:
             done = await self._as_owner(caller, session_id, partial(rule, queued))
@@ -215,19 +242,19 @@ class RunCommands:
     async def _decide(self, caller: Caller, command: SessionCommand, rule: Rule) -> Done[Session]:
         def decide(fresh: bool) -> Decision:
             session = current(self._log, caller, command, fresh)
-            live = session.live
-            versions = [steer.version for steer in live.steers.values()]
-            versions += [
-                v for it in live.interactions.values() for v in (it.version, it.answer_version)
-            ]
-            contents = self._log.contents((session.id, version) for version in versions)
-            deciding = Deciding(
-                session, self._log.now(), {version: it for (_, version), it in contents.items()}
-            )
-            rule(deciding)
-            return continuing(self._log, caller, session, deciding.changes)
+            rule(d := deciding(self._log, session))
+            return continuing(self._log, caller, session, d.changes)
 
         return await self._executor.run(caller, command.session_id, decide, command)
+
+    def _recall(self, d: Deciding) -> None:
+        """A session is briefed once, so what it was given is one event."""
+        if d.live.briefing:
+            return
+        held = memories.reaching(self._log, d.session.owner, d.session.origin.project)
+        recalled, left_out = memories.recall(self._log, held)
+        if recalled:
+            d.emit(SessionBriefed(purpose="memory", memory=recalled, left_out=left_out))
 
     def _offered(self, d: Deciding, given: Choices | None, needs: Sequence[str] = ()) -> Choices:
         offers = self._log.runners.harnesses(d.session.tenant)

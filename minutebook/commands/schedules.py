@@ -1,14 +1,12 @@
 """The commands of schedules. A fire, its session and its queued run are one commit."""
 
-import asyncio
-import random
 from asyncio import to_thread
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
 from minutebook.commands import fires
-from minutebook.commands.executor import Decision, Done, Executor
+from minutebook.commands.executor import Decision, Done, Executor, each
 from minutebook.domain import errors
 from minutebook.domain.erasure import OtherKeyDestroyed, holds_on
 from minutebook.domain.events import Caller, Change, Claim, Facts
@@ -221,10 +219,4 @@ def _by_policy(schedule: Schedule) -> tuple[Caller, c.ScheduleCommand]:
 
 
 async def _each(steps: list[Callable[[], Awaitable[None]]]) -> list[BaseException]:
-    """Side by side, so that they share commits; shuffled, so that schedulers seldom collide."""
-    random.shuffle(steps)
-    failures = []
-    for start in range(0, len(steps), _AT_ONCE):
-        work = (step() for step in steps[start : start + _AT_ONCE])
-        failures += await asyncio.gather(*work, return_exceptions=True)
-    return [it for it in failures if it and not isinstance(it, errors.ScheduleNotFound)]
+    return [it for it in await each(steps) if not isinstance(it, errors.ScheduleNotFound)]

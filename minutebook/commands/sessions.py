@@ -12,16 +12,19 @@ from minutebook.domain import errors
 from minutebook.domain.bodies import Blobs, detach
 from minutebook.domain.erasure import tombstones_of
 from minutebook.domain.events import Caller, Change, Claim
+from minutebook.domain.memory.reflection import TO_REFLECT, invites_reflection
 from minutebook.domain.messages import Blob
 from minutebook.domain.naming import Naming
 from minutebook.domain.retention import is_under_way
 from minutebook.domain.session import commands as c
 from minutebook.domain.session import events as e
 from minutebook.domain.session import lifecycle, recording, runs
+from minutebook.domain.session.briefing import needed_by
 from minutebook.domain.session.description import described_by, inheritable
 from minutebook.domain.session.run_events import RunQueued
 from minutebook.domain.session.standing import standing
 from minutebook.domain.session.state import Session, evolve
+from minutebook.store import memories
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
 from minutebook.store.sealing import Key
@@ -226,9 +229,9 @@ class SessionCommands:
     async def _destroy_key(self, caller: Caller, session_id: str) -> Done[Session]:
         def decide(fresh: bool) -> Decision:
             session = self._log.session(caller, session_id, fresh=fresh, deleted=True)
-            forks = lifecycle.forks_of(session.id)
+            users = [lifecycle.forks_of(session.id), needed_by(session.id)]
             wanted = session.deleted and not session.key_destroyed
-            keeping = [forks, *self._log.hold_scopes(session)] if wanted else []
+            keeping = [*users, *self._log.hold_scopes(session)] if wanted else []
             if not wanted or self._log.is_held(keeping):
                 return Decision(Pending(caller), [session])
             decision = continuing(self._log, caller, session, [Change(e.KeyDestroyed())])
@@ -258,6 +261,10 @@ def continuing(log: Log, caller: Caller, session: Session, changes: list[Change]
     if (before := standing(session)) or any(type(it.facts) is RunQueued for it in changes):
         after = reduce(evolve, (change.facts for change in changes), session)
         pending.stand(session.id, before, standing(after))
+    invited = any(invites_reflection(session, change.facts) for change in changes)
+    if invited and memories.policy(log, session.tenant).reflect_with:
+        due = Claim(TO_REFLECT, f"{session.id}/{session.version}")
+        pending.terms.claims.append((due, session.id))
     return Decision(pending, [session])
 
 

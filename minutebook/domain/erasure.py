@@ -11,11 +11,11 @@ from minutebook.domain.values import Model
 ERASING = "erasing"
 """The scope of the erasures that have begun and are not complete."""
 
-Reason = Literal["held", "hold", "own_messages", "blob_shared"]
+Reason = Literal["held", "hold", "own_messages", "blob_shared", "memory"]
 
 
 def holds_on(stream_id: str) -> str:
-    """Holds that need this key: a person's, or a session's, for itself or for a fork."""
+    """Holds that need this key: for itself, for a fork, or for a session that was told of it."""
     return f"holds:{stream_id}"
 
 
@@ -51,8 +51,9 @@ def copy_in(claim: Claim) -> tuple[int, e.EventRef]:
 def claimed_by_hold(hold: "HoldPlaced", owner: str) -> list[str]:
     if hold.session_id is None:
         return [holds_on(owner)]
-    lineage, covering = (hold.session_id, *hold.ancestors), (hold.session_id, hold.key, owner)
-    return [*map(holds_on, lineage), *(holds_below(name) for name in covering if name)]
+    keys = dict.fromkeys([hold.session_id, *hold.ancestors, *hold.told])
+    covering = (hold.session_id, hold.key, owner)
+    return [*map(holds_on, keys), *(holds_below(name) for name in covering if name)]
 
 
 def protecting(session: Session, spawners: Iterable[Session]) -> list[str]:
@@ -88,8 +89,8 @@ class HoldDetails(Content):
 class HoldPlaced(Facts):
     """A legal hold began, on the session or else on all of the owner's. Its id is the stream's.
 
-    `ancestors` and `key`, the digest of the session's own, say what else it covers. So it still
-    does after a restore that loses the session.
+    `ancestors`, `told` (the streams of its briefing) and `key` (the digest of the session's own)
+    say what else it covers. So it still does after a restore that loses the session.
     """
 
     type = "hold.placed"
@@ -97,6 +98,7 @@ class HoldPlaced(Facts):
 
     session_id: str | None = None
     ancestors: list[str] = []
+    told: list[str] = []
     key: str | None = None
 
 
@@ -115,8 +117,21 @@ class Leaf(Model):
     leaf_hash: str
 
 
-class ErasureStarted(Facts):
-    """Erasing began: of one version of a session, of the session, or else of the whole owner.
+class Aimed(Facts):
+    session_id: str | None = None
+    proposal_id: str | None = None
+    service_id: str | None = None
+    slot: str | None = None
+
+    @property
+    def of_person(self) -> bool:
+        return not (self.session_id or self.proposal_id or self.service_id or self.slot)
+
+
+class ErasureStarted(Aimed):
+    """Erasing began: of a session or one version of it, a proposal, a service or a memory's key.
+
+    If it names none of these, it is of the whole owner.
 
     The erasure's id is the stream's, which has no key. `key` is the digest of the session's own.
     `first` is the earliest event that a redaction removes, which a backup has if it has any.
@@ -124,7 +139,6 @@ class ErasureStarted(Facts):
 
     type = "erasure.started"
 
-    session_id: str | None = None
     version: int | None = None
     key: str | None = None
     first: Leaf | None = None
@@ -135,7 +149,7 @@ class Survivor(Model):
     reason: Reason
 
 
-class ErasureCompleted(Facts):
+class ErasureCompleted(Aimed):
     """The keys or contents are gone, and the search index has confirmed its purge.
 
     `survivors` lists what was related and is still there, and `unlisted` counts more of the kind.
@@ -143,15 +157,15 @@ class ErasureCompleted(Facts):
 
     type = "erasure.completed"
 
-    session_id: str | None = None
     sessions: int = 0
     redactions: int = 0
+    other_keys: int = 0
     survivors: list[Survivor] = []
     unlisted: int = 0
 
 
 class OtherKeyDestroyed(Facts):
-    """The key of an owner, a token, a hold or a schedule is gone, and with it their content."""
+    """The key of a stream that is no session is gone, and with it the stream's content."""
 
     type = "key.destroyed"
 

@@ -81,6 +81,7 @@ class Harness(Model):
     workspaces: Annotated[list[Identifier], at_most(limits.FILTER_VALUES)] = []
     problem: Name = ""
     online: bool = False
+    mcp_servers: Annotated[list[Identifier], at_most(limits.NAMED_PRINCIPALS)] = []
 
 
 class Names(Model):

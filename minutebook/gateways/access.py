@@ -10,9 +10,9 @@ from minutebook.domain.erasure import ErasureStarted
 from minutebook.domain.events import Caller, Role
 from minutebook.domain.identity import EVERY_OWNER
 from minutebook.domain.values import Model
-from minutebook.store import directory
+from minutebook.store import directory, memories
 from minutebook.store.log import Log
-from minutebook.wire import methods
+from minutebook.wire import memory, methods, services
 from minutebook.wire.methods import Method
 from minutebook.wire.models import SessionResult
 from minutebook.wire.schedules import ScheduleResult
@@ -28,6 +28,8 @@ class Rule(NamedTuple):
     """Who may call it on what belongs to others in their tenant."""
     whole_tenant: bool = False
     """Whether `others` may ask for every owner at once."""
+    reviewers: bool = False
+    """Whether those whom the tenant names as reviewers count among `others`."""
 
 
 _ANYONE: Roles = frozenset(get_args(Role))
@@ -45,7 +47,12 @@ _READ = Rule("read", _READERS, OVERSEERS)
 _EXPORT = _READ._replace(act="export")
 _FACTS = Rule("read", _ANYONE, OVERSEERS | {"analyst"}, whole_tenant=True)
 
-_WITH_CONTENT = (SessionResult, ScheduleResult)
+_WITH_CONTENT = (
+    *(SessionResult, ScheduleResult, services.ServiceResult, services.Rotated),
+    *(memory.ProposalResult, memory.Consolidation, memory.AttemptResult),
+    *(memory.RevisionResult, memory.BriefingResult),
+)
+_NAMING_A_STREAM = ("session_id", "schedule_id", "proposal_id", "attempt_id", "service_id")
 
 RULES: dict[Method[Any, Any], Rule] = {
     methods.CREATE_SESSION: _RECORD,
@@ -75,6 +82,9 @@ RULES: dict[Method[Any, Any], Rule] = {
     methods.ERASE_SESSION: _MANAGE,
     methods.REDACT: _MANAGE,
     methods.ERASE_PERSON: Rule("write", _ADMIN, _ADMIN),
+    methods.ERASE_PROPOSAL: _MANAGE,
+    methods.ERASE_MEMORY: _MANAGE,
+    methods.ERASE_SERVICE: _MANAGE,
     methods.GET_ERASURE: _READ,
     methods.PLACE_HOLD: Rule("write", _ADMIN, _ADMIN),
     methods.RELEASE_HOLD: Rule("write", _ADMIN),
@@ -109,6 +119,34 @@ RULES: dict[Method[Any, Any], Rule] = {
     methods.GET_FIRE: _READ,
     methods.LIST_FIRES: _READ,
     methods.PREVIEW_SCHEDULE: Rule("read", _ANYONE),
+    methods.STAGE_PROPOSAL: _MANAGE,
+    methods.PLAN_CONSOLIDATION: _MANAGE,
+    methods.DECIDE_PROPOSAL: _MANAGE._replace(reviewers=True),
+    methods.GET_PROPOSAL: _READ._replace(reviewers=True),
+    methods.LIST_PROPOSALS: _READ._replace(whole_tenant=True, reviewers=True),
+    methods.GET_REVIEW_POLICY: Rule("read", _READERS),
+    methods.SET_REVIEW_POLICY: Rule("write", _ADMIN),
+    methods.GET_MEMORY: _READ,
+    methods.LIST_MEMORY: _READ,
+    methods.LIST_REVISIONS: _READ,
+    methods.READ_MEMORY_CHANGES: _READ,
+    methods.REVISE_MEMORY: _MANAGE,
+    methods.BRIEF_SESSION: _RECORD,
+    methods.GET_BRIEFING: _READ_BY_ID,
+    methods.REFLECT: _MANAGE,
+    methods.RETRY_ATTEMPT: _MANAGE,
+    methods.ABANDON_ATTEMPT: _MANAGE,
+    methods.GET_ATTEMPT: _READ,
+    methods.LIST_ATTEMPTS: _READ._replace(whole_tenant=True),
+    methods.CREATE_SERVICE: _MANAGE,
+    methods.UPDATE_SERVICE: _MANAGE,
+    methods.REFRESH_SERVICE: _MANAGE,
+    methods.ROTATE_SECRET: _MANAGE,
+    methods.DELETE_SERVICE: _MANAGE,
+    methods.GET_SERVICE: _READ,
+    methods.LIST_SERVICES: _READ._replace(whole_tenant=True),
+    methods.SEND_MESSAGE: Rule("write", _WRITERS),  # The service says whom else it takes.
+    methods.GET_REPLY: Rule("read", _WRITERS),
     methods.GET_SERVER_INFO: Rule("read", _ANYONE),
     methods.GET_IDENTITY: Rule("read", _ANYONE),
     methods.LIST_PRINCIPALS: Rule("read", OVERSEERS),
@@ -131,6 +169,10 @@ class Gate:
         So someone else's session is left for the handler not to find, and is recorded nowhere.
         """
         rule, asked = RULES[method], vars(request)
+        if rule.reviewers and caller.role in rule.own - rule.others:
+            policy = await to_thread(memories.policy, self._log, caller.tenant)
+            if caller.actor in policy.reviewers:
+                rule = rule._replace(others=rule.own)
         owner, tenant = asked.get("owner"), asked.get("tenant") or caller.tenant
         if caller.role == "analyst" and rule.whole_tenant:
             owner = owner or EVERY_OWNER  # An analyst has nothing of its own.
@@ -149,7 +191,7 @@ class Gate:
         if for_another and owner != EVERY_OWNER:
             await to_thread(directory.principal, self._log, caller.tenant, str(owner))
         found = None
-        stream_id = session_id or asked.get("schedule_id")
+        stream_id = next(filter(None, map(asked.get, _NAMING_A_STREAM)), None)
         if stream_id and (export or caller.role in rule.others):
             found = await self._owner_of(caller, stream_id, rule)
         if method is methods.GET_ERASURE and caller.role in rule.others:

@@ -14,10 +14,9 @@ from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.domain.session import commands as c
 from minutebook.domain.session.events import MessageFacts
-from minutebook.domain.session.lifecycle import existing_version
 from minutebook.domain.session.state import Session
-from minutebook.domain.values import to_micros
 from minutebook.gateways.access import Gate
+from minutebook.gateways.past import version_of
 from minutebook.projections import inventory, search, sources, transcript, usage_report
 from minutebook.projections.read_model import ReadModel, Snapshot
 from minutebook.projections.rows import row_of
@@ -48,6 +47,8 @@ FEATURES = (
     "retention",
     "runs",
     "schedules",
+    "memory",
+    "services",
 )
 
 
@@ -239,14 +240,8 @@ class Api:
         return Identity(principal=principal, role=caller.role, credential=caller.credential)
 
     def _as_of(self, caller: Caller, session_id: str, query: m.AsOf) -> tuple[Session, int]:
-        session, version = self._log.session(caller, session_id), query.at_version
-        if query.at_time and version is not None:
-            raise errors.InvalidArgument("Give at_version or at_time, not both.", field="at_time")
-        if query.at_time:
-            version = self._log.recorder.version_at(session.id, micros=to_micros(query.at_time))
-            if version == 0:
-                raise errors.VersionNotFound("Nothing of this session had been recorded by then.")
-        return session, existing_version(session.version, version)
+        session = self._log.session(caller, session_id)
+        return session, version_of(self._log, session, query)
 
     # Reads and uploads that need only the log
 

@@ -1,33 +1,30 @@
 """What the runner service's methods do. The two that wait are woken by the log."""
 
-import asyncio
 from asyncio import to_thread
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from itertools import islice
-from typing import Any
 
 from minutebook.commands.runs import RunCommands
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Event
+from minutebook.domain.running import Names
 from minutebook.domain.session import events as e
 from minutebook.domain.session import run_events as r
 from minutebook.domain.session import runs
 from minutebook.domain.session.run_state import Agent
 from minutebook.domain.session.standing import lease_id
 from minutebook.domain.session.state import Session
+from minutebook.gateways.handlers import Handlers
 from minutebook.projections.messages import message_at
 from minutebook.projections.rows import row_of
 from minutebook.store.log import Log
 from minutebook.stream.follower import Follower
 from minutebook.wire import methods
 from minutebook.wire import running as m
-from minutebook.wire.methods import Method
 from minutebook.wire.models import Message
 
 _ORDERS = (r.StopRequested, r.InteractionAnswered, r.SessionConfigured, e.RunEnded)
 _ERASURES = (e.ContentRedacted.type, e.KeyDestroyed.type)
-_SCANNED_EVENTS = 1000
 
 
 class Dispatching:
@@ -36,7 +33,7 @@ class Dispatching:
         self._commands = commands
         self._follower = follower
 
-    def handlers(self) -> dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]]:
+    def handlers(self) -> Handlers:
         return {
             methods.OFFER: lambda caller, offer: to_thread(self._offer, caller, offer),
             methods.CLAIM_RUN: self._claim,
@@ -59,7 +56,7 @@ class Dispatching:
         position = self._follower.head
         session = await self._commands.claim(caller, command)
         if not session and command.wait:
-            await self._until(position, lambda event: type(event.facts) is r.RunQueued, 1)
+            await self._follower.until(position, lambda event: type(event.facts) is r.RunQueued, 1)
             session = await self._commands.claim(caller, command)
         return m.Claimed(assignment=await to_thread(self._assignment, session) if session else None)
 
@@ -70,7 +67,9 @@ class Dispatching:
         position = self._follower.head
         orders, lease_seconds = await to_thread(self._orders, caller, poll, renew=True)
         if orders.version <= poll.after:
-            await self._until(position, is_order, min(lease_seconds / 3, limits.POLL_SECONDS.value))
+            await self._follower.until(
+                position, is_order, min(lease_seconds / 3, limits.POLL_SECONDS.value)
+            )
             orders, _ = await to_thread(self._orders, caller, poll, renew=False)
         return orders
 
@@ -79,16 +78,6 @@ class Dispatching:
         run = session.live.run
         prompt = run.prompt if run and run.lease == command.lease else []
         return m.NextTurn(prompt=await to_thread(self._messages, session, prompt), token=token)
-
-    async def _until(self, position: int, wakes: Callable[[Event], bool], seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while True:
-                    await self._follower.wait_beyond(position)
-                    events = self._follower.recent(position, _SCANNED_EVENTS)
-                    if not events or any(map(wakes, events)):
-                        return
-                    position = events[-1].position
 
     def _orders(self, caller: Caller, poll: m.PollRun, *, renew: bool) -> tuple[m.Orders, int]:
         session = self._log.session(caller, poll.session_id)
@@ -119,6 +108,7 @@ class Dispatching:
         live, row = session.live, row_of(self._log, session)
         if (run := live.run) is None:
             return None
+        servers = live.briefing.mcp_servers if live.briefing else None
         assignment = m.Assignment(
             session=row,
             run_id=run.id,
@@ -127,6 +117,8 @@ class Dispatching:
             choices=live.choices,
             prompt=self._messages(session, run.prompt),
             context_version=run.queued,
+            briefed=bool(live.briefing),
+            mcp_servers=None if servers is None else Names(names=servers),
         )
         if (agent := self._resumable(session)) is None:
             return assignment
@@ -139,15 +131,19 @@ class Dispatching:
         return assignment.changed(resumable)
 
     def _resumable(self, session: Session) -> Agent | None:
-        """A fork's agent was handed its ancestors' words, so what is erased there counts too."""
+        """Its agent was handed the words of ancestors and a context, so erasures there count."""
         agent, chosen = session.live.agent, session.live.choices
         if not agent or (agent.harness, agent.workspace) != (chosen.harness, chosen.workspace):
             return None
-        if session.forked_from:
+        handed = list(islice(self._log.lineage(session), 1, None))
+        passage = session.live.briefing and session.live.briefing.passage
+        if passage and (source := self._log.load(passage.session_id, fresh=False)):
+            handed += self._log.lineage(source)
+        if handed:
             [claimed] = self._log.fetch([(session.id, agent.lease)]).values()
-            for ancestor_id, _ in islice(self._log.lineage(session), 1, None):
-                then = self._log.recorder.version_at(ancestor_id, position=claimed.position)
-                if self._log.page(ancestor_id, then, 1, _ERASURES):
+            for source_id, _ in handed:
+                then = self._log.recorder.version_at(source_id, position=claimed.position)
+                if self._log.page(source_id, then, 1, _ERASURES):
                     return None
         return agent
 

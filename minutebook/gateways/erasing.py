@@ -1,21 +1,21 @@
 """What the erasure service's methods do."""
 
 from asyncio import to_thread
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
 from minutebook.commands.erasures import Erasures
 from minutebook.commands.holds import Holds
 from minutebook.domain import errors
 from minutebook.domain.erasure import ErasureStarted
 from minutebook.domain.events import Caller
+from minutebook.domain.values import Model
+from minutebook.gateways.handlers import Handlers
 from minutebook.gateways.proofs import Proofs
+from minutebook.store import memories
 from minutebook.store.log import Log
 from minutebook.stream import cursors
 from minutebook.wire import erasure as m
 from minutebook.wire import methods
-from minutebook.wire.methods import Method
 
 
 class Erasing:
@@ -25,21 +25,30 @@ class Erasing:
         self._holds = holds
         self._proofs = proofs
 
-    def handlers(self) -> dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]]:
+    def handlers(self) -> Handlers:
         return {
             methods.ERASE_SESSION: self._erase,
             methods.REDACT: self._erase,
             methods.ERASE_PERSON: self._erase,
+            methods.ERASE_PROPOSAL: self._erase,
+            methods.ERASE_SERVICE: self._erase,
+            methods.ERASE_MEMORY: self._erase_memory,
             methods.GET_ERASURE: lambda caller, query: self._result(caller, query.id),
             methods.PLACE_HOLD: self._holds.place,
             methods.RELEASE_HOLD: self._holds.release,
             methods.LIST_HOLDS: lambda caller, query: to_thread(self._holds.page, caller, query),
         }
 
-    async def _erase(
-        self, caller: Caller, command: m.EraseSession | m.Redact | m.ErasePerson
-    ) -> m.ErasureResult:
+    async def _erase(self, caller: Caller, command: Model) -> m.ErasureResult:
         facts = ErasureStarted(**command.model_dump(exclude={"owner"}))
+        return await self._result(caller, await self._erasures.erase(caller, facts))
+
+    async def _erase_memory(self, caller: Caller, command: m.EraseMemory) -> m.ErasureResult:
+        def find() -> str:
+            held = memories.partitions(self._log, caller.owner, command.project)
+            return memories.locate(self._log, held, command)[1]
+
+        facts = ErasureStarted(slot=await to_thread(find))
         return await self._result(caller, await self._erasures.erase(caller, facts))
 
     async def _result(self, caller: Caller, erasure_id: str) -> m.ErasureResult:

@@ -13,14 +13,12 @@ from minutebook.domain.session import description
 from minutebook.domain.session import run_events as r
 from minutebook.domain.session.standing import inbox_of
 from minutebook.domain.session.state import Session
+from minutebook.gateways.handlers import Handler, Handlers
 from minutebook.store.log import Log
 from minutebook.stream import cursors
 from minutebook.stream.watch import Filter
 from minutebook.wire import methods
 from minutebook.wire import running as m
-from minutebook.wire.methods import Method
-
-Handler = Callable[[Caller, Any], Awaitable[Any]]
 
 
 class Running:
@@ -28,7 +26,7 @@ class Running:
         self._log = log
         self._commands = commands
 
-    def handlers(self) -> dict[Method[Any, Any], Handler]:
+    def handlers(self) -> Handlers:
         commands, harnesses = self._commands, self._log.runners.harnesses
         return {
             methods.PROMPT: self._with_receipt(commands.prompt),

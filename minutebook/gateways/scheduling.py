@@ -11,16 +11,14 @@ from minutebook.domain.events import Caller
 from minutebook.domain.schedule import timetable
 from minutebook.domain.schedule.commands import FireSchedule, ScheduleCommand
 from minutebook.domain.schedule.state import Schedule
+from minutebook.gateways.handlers import Handler, Handlers
 from minutebook.projections import schedules
 from minutebook.projections.read_model import ReadModel, Snapshot
 from minutebook.store.log import Log
 from minutebook.stream import cursors
 from minutebook.wire import methods
 from minutebook.wire import schedules as m
-from minutebook.wire.methods import Method
 from minutebook.wire.models import Deleted
-
-Handler = Callable[[Caller, Any], Awaitable[Any]]
 
 
 class Scheduling:
@@ -31,7 +29,7 @@ class Scheduling:
         self._commands = commands
         self._models = models
 
-    def handlers(self) -> dict[Method[Any, Any], Handler]:
+    def handlers(self) -> Handlers:
         return {
             methods.CREATE_SCHEDULE: self._with_row(self._commands.create),
             methods.UPDATE_SCHEDULE: self._with_row(self._commands.update),

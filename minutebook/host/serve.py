@@ -19,7 +19,9 @@ from minutebook.domain import limits
 from minutebook.domain.errors import Misconfigured, from_os_error, whereabouts
 from minutebook.gateways.grpc.server import serving_grpc
 from minutebook.gateways.grpc.services import Services
-from minutebook.gateways.probes import serving_probes
+from minutebook.gateways.http import probes
+from minutebook.gateways.http.server import serving_http
+from minutebook.gateways.http.webhook import Webhook
 from minutebook.gateways.tls import ServerTls
 from minutebook.host import home
 from minutebook.host.door import door
@@ -59,14 +61,15 @@ async def _serve(settings: Settings) -> None:
         listener = exits.enter_context(_listen(http_host, http_port))
         readiness, metrics = Readiness(stack, settings), Metrics(stack, settings)
         stack.tasks.append(asyncio.create_task(readiness.watch_store(), name="readiness"))
-        probes = serving_probes(listener, readiness.problems, metrics.page, tls)
-        await exits.enter_async_context(probes)
-        addresses = {"http": f"{http_host}:{listener.getsockname()[1]}"}
+        routes = probes.routes(readiness.problems, metrics.page)
         if "gateway" in settings.roles:
             token = home.access_token(settings)
-            services = Services(
-                stack.api, await exits.enter_async_context(door(stack, settings, token))
-            )
+            entrance = await exits.enter_async_context(door(stack, settings, token))
+            routes += Webhook(stack.serving, entrance.throttle).routes()
+        await exits.enter_async_context(serving_http(listener, routes, tls))
+        addresses = {"http": f"{http_host}:{listener.getsockname()[1]}"}
+        if "gateway" in settings.roles:
+            services = Services(stack.api, entrance)
             grpc = serving_grpc(services, f"{grpc_host}:{grpc_port}", readiness.problems, tls)
             addresses["grpc"] = f"{grpc_host}:{await exits.enter_async_context(grpc)}"
         # Clients find the server once its harnesses are on offer, and until its runs have drained.

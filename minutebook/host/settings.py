@@ -31,7 +31,7 @@ class Settings(RunnerSettings, KafkaSettings):
         "127.0.0.1:0", description="Where `serve` listens for gRPC; port 0 picks one."
     )
     http: str = Field(
-        "127.0.0.1:0", description="Where `serve` answers `/healthz`, `/readyz` and `/metrics`."
+        "127.0.0.1:0", description="Where `serve` answers webhooks, probes and `/metrics`."
     )
     behind_proxy: bool = Field(
         False, description="Allow a bind beyond loopback, because a proxy terminates TLS."

@@ -9,14 +9,19 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from minutebook.commands.attempts import AttemptCommands
+from minutebook.commands.channels import Channels
 from minutebook.commands.cleanups import Cleanups
 from minutebook.commands.erasures import Erasures
 from minutebook.commands.executor import Executor
 from minutebook.commands.holds import Holds
 from minutebook.commands.journal import Journal
+from minutebook.commands.proposals import ProposalCommands
 from minutebook.commands.runs import RunCommands
 from minutebook.commands.schedules import ScheduleCommands, Timing
+from minutebook.commands.services import ServiceCommands
 from minutebook.commands.sessions import SessionCommands
+from minutebook.commands.sizes import Sizes
 from minutebook.commands.tokens import Tokens
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
@@ -25,8 +30,11 @@ from minutebook.gateways.api import Api
 from minutebook.gateways.dispatching import Dispatching
 from minutebook.gateways.erasing import Erasing
 from minutebook.gateways.proofs import Proofs
+from minutebook.gateways.remembering import Remembering
+from minutebook.gateways.reviewing import Reviewing
 from minutebook.gateways.running import Running
 from minutebook.gateways.scheduling import Scheduling
+from minutebook.gateways.serving import Serving
 from minutebook.host import retaining, signing
 from minutebook.host.purging import confirm_purge
 from minutebook.host.settings import Settings
@@ -57,6 +65,7 @@ class Stack:
     committer: Committer
     follower: Follower
     models: dict[str, ReadModel]
+    serving: Serving
     signer: Signer | None = None
     relay: "Relay | None" = None
     kafka_workers: "dict[str, KafkaWorker]" = field(default_factory=dict)
@@ -97,7 +106,7 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         tokens, journal = Tokens(log, committer), Journal(committer)
         signer = signing.signer(settings, log)
         proofs = Proofs(log, signer.sign if signer else None)
-        erasures = Erasures(log, committer, commands, partial(confirm_purge, log, models))
+        erasures = Erasures(log, executor, partial(confirm_purge, log, models))
         others = (
             proofs.handlers() | Erasing(log, erasures, Holds(log, committer), proofs).handlers()
         )
@@ -106,8 +115,17 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         others |= retaining.handlers(cleanups)
         others |= Running(log, runs).handlers() | Dispatching(log, runs, follower).handlers()
         others |= Scheduling(log, schedules, models).handlers()
+        proposals, attempts = ProposalCommands(log, executor), AttemptCommands(log, executor)
+        remembering = Remembering(log, proposals, runs, models, follower)
+        others |= Reviewing(log, proposals, attempts, models).handlers() | remembering.handlers()
+        sizes = Sizes(remembering.measure)
+        services = ServiceCommands(log, executor, sizes)
+        serving = Serving(log, services, Channels(log, executor, sizes), models, follower)
+        others |= serving.handlers()
         api = Api(log, commands, follower, models, Gate(log, journal), tokens, others)
-        stack = Stack(store, api, owner, tokens, journal, committer, follower, models, signer)
+        stack = Stack(
+            store, api, owner, tokens, journal, committer, follower, models, serving, signer
+        )
         loops = _kafka_loops(stack, settings) if settings.kafka_bootstrap else {}
         loops |= _log_loops(stack, settings)
         loops["keys"] = forget_destroyed_keys(log)
@@ -116,7 +134,8 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         if "jobs" in settings.roles:
             await runs.reap()  # A command alone may be over before the loop has begun.
             loops["reaper"] = keep_ticking("reaping", runs.reap)
-            loops["housekeeping"] = keep_house(log, commands, schedules, erasures)
+            loops["housekeeping"] = keep_house(log, [commands, schedules, services], erasures)
+            loops["reflection"] = keep_ticking("reflection", attempts.tick)
             loops["cleanups"] = clean_up(cleanups, owner, settings.retention_every_hours)
             loops["ledger"] = keep_ledger(signing.ledger_keeper(settings, log))
             if signer and settings.checkpoint_seconds:

@@ -2,14 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
+from typing import Protocol
 
 from minutebook.commands.cleanups import Cleanups
 from minutebook.commands.erasures import Erasures
-from minutebook.commands.schedules import ScheduleCommands
-from minutebook.commands.sessions import SessionCommands
 from minutebook.domain.errors import MinutebookError, whereabouts
 from minutebook.domain.events import Caller
 from minutebook.store.log import Log
@@ -21,16 +20,18 @@ _CLEAN_EVERY_SECONDS = 1
 _logger = logging.getLogger("minutebook")
 
 
-async def keep_house(
-    log: Log, commands: SessionCommands, schedules: ScheduleCommands, erasures: Erasures
-) -> None:
+class Deleter(Protocol):
+    async def finish_deletes(self) -> None: ...
+
+
+async def keep_house(log: Log, deleters: Sequence[Deleter], erasures: Erasures) -> None:
     await asyncio.sleep(_FIRST_AFTER_SECONDS)
     for round_ in count():
         try:
             await erasures.finish_all()
             if round_ % (_SWEEP_EVERY_SECONDS // _FINISH_EVERY_SECONDS) == 0:
-                await commands.finish_deletes()
-                await schedules.finish_deletes()
+                for deleter in deleters:
+                    await deleter.finish_deletes()
                 await asyncio.to_thread(log.blobs.sweep)
                 await asyncio.to_thread(log.recorder.forget_expired_keys)
         except Exception as error:

@@ -7,11 +7,14 @@ from minutebook.domain.events import Caller, Event
 from minutebook.domain.naming import OwnerNaming
 from minutebook.domain.schedule.events import ScheduleDeleted
 from minutebook.domain.schedule.state import SHAPE as SCHEDULE_SHAPE
+from minutebook.domain.service.events import ServiceDeleted
 from minutebook.domain.session import events as e
+from minutebook.domain.session.briefing import SessionBriefed
 from minutebook.domain.session.run_events import RunQueued
 from minutebook.domain.session.state import SHAPE, Session, fold
 from minutebook.domain.values import to_micros
-from minutebook.projections import schedules
+from minutebook.projections import listings, schedules
+from minutebook.projections.memory import revision_id
 from minutebook.projections.paging import page_token, place_in
 from minutebook.projections.projection import Projection, Reader
 from minutebook.projections.rows import row_of
@@ -35,6 +38,9 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
     streams: dict[str, list[Event]] = {}
     timetables: dict[str, list[Event]] = {}
     for event in events:
+        if event.type.startswith(listings.TYPES):
+            listings.project(tx, event)
+            continue
         kind = timetables if event.type.startswith("schedule.") else streams
         kind.setdefault(event.stream_id, []).append(event)
     for own in timetables.values():
@@ -59,9 +65,9 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
 
 PROJECTION = Projection(
     "inventory",
-    f"2.{SHAPE}.{SCHEDULE_SHAPE}",
+    f"3.{SHAPE}.{SCHEDULE_SHAPE}",
     project,
-    forgets_on=lambda facts: isinstance(facts, e.SessionDeleted | ScheduleDeleted),
+    forgets_on=lambda facts: isinstance(facts, e.SessionDeleted | ScheduleDeleted | ServiceDeleted),
 )
 
 
@@ -149,6 +155,10 @@ def _facets(event: Event) -> Iterator[tuple[str, str | None]]:
         yield name, facts.get(name)
     if isinstance(event.facts, RunQueued):
         yield "harness", event.facts.choices.harness
+    if isinstance(event.facts, e.SessionCreated) and event.facts.service:
+        yield "service", event.facts.service.service_id
+    if isinstance(event.facts, SessionBriefed):
+        yield from (("given", revision_id(*revision)) for revision in event.facts.revisions)
     if isinstance(event.facts, e.MessageAppended):
         for call in event.facts.calls:
             yield "tool", call.tool
@@ -184,6 +194,8 @@ def _filters(query: ListSessions, naming: OwnerNaming) -> Iterator[tuple[str, Se
         ),
         ("stop_reason", query.stop_reason),
         ("trace_id", query.trace_id),
+        ("service", query.service_id),
+        ("given", query.given),
         *(("label", naming.label(key, value)) for key, value in query.labels.items()),
     ]
     for name, value in facets:

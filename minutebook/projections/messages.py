@@ -22,6 +22,7 @@ def message_at(log: Log, event: Event, last_version: int, **marks: bool) -> Mess
     }
     if isinstance(facts, e.MessageAppended):
         fields.update(role=facts.role, stop_reason=facts.stop_reason, injected=facts.injected)
+        fields.update(untrusted=facts.untrusted)
     elif isinstance(facts, e.OutputStarted):
         fields.update(_streamed(log, event, last_version), role="assistant")
     else:

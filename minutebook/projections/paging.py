@@ -1,9 +1,14 @@
 """Page tokens: a few numbers, bound to the query that they continue."""
 
 import hashlib
+from collections.abc import Iterable
+from typing import TypeVar
 
+from minutebook.domain import limits
 from minutebook.domain.errors import CursorMalformed
 from minutebook.domain.values import Model
+
+Row = TypeVar("Row", bound=Model)
 
 _NOT_THE_QUERY = {"token", "page_size", "page_token"}
 
@@ -23,3 +28,15 @@ def place_in(query: Model, token: str, count: int) -> list[int]:
     if len(numbers) != count or not in_range or token != page_token(query, *numbers):
         raise CursorMalformed
     return numbers
+
+
+def within_a_page(rows: Iterable[Row]) -> list[Row]:
+    """As many as fit its bytes, and at least one."""
+    taken: list[Row] = []
+    size = 0
+    for row in rows:
+        size += len(row.model_dump_json().encode())
+        if taken and size > limits.PAGE_BYTES.value:
+            break
+        taken.append(row)
+    return taken

@@ -86,6 +86,7 @@ async def probe(harness: str, settings: HarnessSettings, folder: Path) -> Probed
         models=options.names(MODEL),
         reasoning_efforts=options.names(EFFORT),
         commands=options.commands or [],
+        mcp_servers=settings.mcp_servers,
     )
     return Probed(settings, described, options, modes)
 

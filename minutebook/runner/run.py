@@ -15,7 +15,7 @@ from minutebook.domain.running import DEFAULT_LIMITS, Context
 from minutebook.runner import handover, workspaces
 from minutebook.runner.agent import AgentFailed
 from minutebook.runner.approvals import Approvals
-from minutebook.runner.frames import Json, blocks_of, identifier
+from minutebook.runner.frames import Json, identifier
 from minutebook.runner.scribe import outcome_of
 from minutebook.runner.seat import Seat
 from minutebook.runner.settings import RunnerSettings
@@ -123,13 +123,16 @@ class Run:
         context: Context = "native"
         if not seat.id:
             named = seat.probed.settings.mcp_servers
+            if it.mcp_servers:
+                named = [name for name in named if name in it.mcp_servers.names]
             servers = [self._settings.mcp_servers[name].for_agent(name) for name in named]
             context = await seat.open(it, self._folder, servers)
         await seat.choose(it.choices)
         if context == "native":
             before = await handover.missed(self._book, self._session_id, it.unseen)
         else:
-            before = await handover.history(self._book, self._session_id, it.context_version)
+            before = await handover.briefing(self._book, self._session_id) if it.briefed else []
+            before += await handover.history(self._book, self._session_id, it.context_version)
         if it.cause == "compact" and (before or context != "native"):
             said = "The agent does not hold all of this session yet. Prompt it once, then compact."
             raise AgentFailed("unsupported", said, retryable=False)
@@ -142,7 +145,7 @@ class Run:
 
     async def _blocks(self, prompt: list[Message]) -> list[Json]:
         whole = await self._book.whole_messages(self._session_id, prompt)
-        if not (blocks := [block for message in whole for block in blocks_of(message.parts)]):
+        if not (blocks := [block for message in whole for block in handover.said(message)]):
             raise AgentFailed("redacted", "The prompt has been redacted.", retryable=False)
         return blocks
 

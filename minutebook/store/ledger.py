@@ -12,6 +12,7 @@ from minutebook.domain import errors
 from minutebook.domain.erasure import ErasureCompleted, ErasureStarted, HoldPlaced, HoldReleased
 from minutebook.domain.events import Event
 from minutebook.domain.identity import TokenRevoked
+from minutebook.domain.service.events import SecretRotated, ServiceDeleted
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.domain.values import from_micros
 from minutebook.store import schema
@@ -21,7 +22,8 @@ from minutebook.store.recorder import Recorder
 from minutebook.wire.envelope import event_fields
 
 _ERASING = (ErasureStarted, KeyDestroyed, ContentRedacted, ErasureCompleted)
-_TYPES = [facts.type for facts in (*_ERASING, HoldPlaced, HoldReleased, TokenRevoked)]
+_REVOKING = (TokenRevoked, SecretRotated, ServiceDeleted)
+_TYPES = [facts.type for facts in (*_ERASING, HoldPlaced, HoldReleased, *_REVOKING)]
 _REACHED = "ledger/reached"
 _PAGE_EVENTS = 1000
 

@@ -22,6 +22,7 @@ from minutebook.domain.schedule.state import Schedule
 from minutebook.domain.session.events import ContentRedacted, SessionDeleted
 from minutebook.domain.session.lifecycle import ever_below, ever_keyed
 from minutebook.domain.session.state import Session
+from minutebook.domain.streams import Stream
 from minutebook.domain.values import from_micros
 from minutebook.store.blobs import BlobStore, blob_id
 from minutebook.store.database import Database
@@ -33,6 +34,7 @@ from minutebook.store.sealing import Key, KeyWrapper
 from minutebook.store.snapshots import Snapshot, SnapshotMapper, SnapshotRecorder
 
 A = TypeVar("A", bound=Aggregate)
+S = TypeVar("S", bound=Stream)
 Ref = tuple[str, int]
 """(stream id, version)"""
 
@@ -109,6 +111,15 @@ class Log(Application[str]):
             raise ScheduleNotFound
         if found.deleted and not deleted:
             raise ScheduleNotFound
+        return found
+
+    def owned(self, kind: type[S], caller: Caller, stream_id: str, *, deleted: bool = False) -> S:
+        """The caller's proposal, attempt or service, up to date."""
+        found = self.aggregate(stream_id)
+        if not isinstance(found, kind) or found.owner != caller.owner:
+            raise kind.missing
+        if found.deleted and not deleted:
+            raise kind.missing
         return found
 
     def hold_scopes(self, session: Session) -> list[str]:

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 
 from minutebook.domain import errors, limits
+from minutebook.domain.erasure import OtherKeyDestroyed
 from minutebook.domain.events import Event
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.store.log import Log
@@ -55,6 +57,17 @@ class Follower:
         while self.head <= position:
             await self._moved.wait()
 
+    async def until(self, position: int, wakes: Callable[[Event], bool], seconds: float) -> None:
+        """Wait for such an event after a position. It may return early, so look again after it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while True:
+                    await self.wait_beyond(position)
+                    events = self.recent(position, _PAGE_EVENTS)
+                    if not events or any(map(wakes, events)):
+                        return
+                    position = events[-1].position
+
     def look(self) -> None:
         """Another process may have committed something."""
         self._missed.set()
@@ -71,6 +84,8 @@ class Follower:
         if isinstance(event.facts, KeyDestroyed | ContentRedacted):
             self._log.keys.forget(event.stream_id)
             self._tail, self._tail_bytes = deque(), 0  # It may hold what is now gone.
+        elif isinstance(event.facts, OtherKeyDestroyed):
+            self._log.keys.forget(event.stream_id)
         self.head = event.position
         self._tail.append(event)
         self._tail_bytes += _size(event)

@@ -1,7 +1,6 @@
 """The log in position order, as header and facts: one owner's events, or a whole tenant's."""
 
 from bisect import bisect_left
-from datetime import datetime
 
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Event
@@ -26,10 +25,11 @@ def read_log(log: Log, caller: Caller, query: ReadLog) -> LogPage:
         raise errors.CursorExpired(f"The log ends at position {head}.")
     else:
         after = max(
-            query.after_position, _last_before(log, query.since, head) if query.since else 0
+            query.after_position,
+            last_before(log, to_micros(query.since), head) if query.since else 0,
         )
     if query.until:
-        end = _last_before(log, query.until, head)
+        end = last_before(log, to_micros(query.until), head)
     # The database only narrows the rows down by their bytes. `_matches` decides.
     owner = None if caller.owner == EVERY_OWNER else caller.owner
     needles = [f'"{text}"' for text in (query.actor, query.session_id) if text]
@@ -61,6 +61,6 @@ def _matches(event: Event, caller: Caller, query: ReadLog) -> bool:
     )
 
 
-def _last_before(log: Log, instant: datetime, head: int) -> int:
+def last_before(log: Log, micros: int, head: int) -> int:
     """Recorded time never goes back, so it is found by halving."""
-    return bisect_left(range(1, head + 1), to_micros(instant), key=log.recorder.recorded_at)
+    return bisect_left(range(1, head + 1), micros, key=log.recorder.recorded_at)

@@ -10,6 +10,7 @@ from pydantic import Field
 from minutebook.domain import limits
 from minutebook.domain.erasure import ErasureCompleted, Survivor
 from minutebook.domain.errors import VerificationFailed
+from minutebook.domain.memory.commands import OfKey
 from minutebook.domain.values import Count, Model, Name, from_micros
 from minutebook.wire.models import RowsPage
 from minutebook.wire.notes import PublicKey
@@ -31,6 +32,18 @@ class ErasePerson(Model):
     owner: Given
 
 
+class EraseProposal(Model):
+    proposal_id: Given
+
+
+class EraseService(Model):
+    service_id: Given
+
+
+class EraseMemory(OfKey):
+    pass
+
+
 class GetErasure(Model):
     id: Name
 
@@ -50,6 +63,10 @@ class Erasure(Model):
     unlisted: int = 0
     completion: ProvenEvent | None = None
     checkpoint: SignedCheckpoint | None = None
+    proposal_id: str | None = None
+    service_id: str | None = None
+    slot: str | None = None
+    other_keys: int = 0
 
     def verified(self, keys: Collection[PublicKey]) -> "Erasure":
         """Raises unless a trusted key signed a log in which the erasure completed as this says."""

@@ -3,17 +3,21 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from minutebook.domain.memory import commands as mc
 from minutebook.domain.schedule import commands as sc
+from minutebook.domain.service import commands as vc
 from minutebook.domain.session import commands as c
 from minutebook.domain.session import controls
 from minutebook.domain.values import Model
 from minutebook.wire import erasure as x
 from minutebook.wire import identity as i
+from minutebook.wire import memory as mem
 from minutebook.wire import models as m
 from minutebook.wire import proofs as p
 from minutebook.wire import retention as r
 from minutebook.wire import running as run
 from minutebook.wire import schedules as s
+from minutebook.wire import services as v
 
 API_MAJOR = 1
 
@@ -75,6 +79,9 @@ _ERASURE = "ErasureService"
 ERASE_SESSION = Method(_ERASURE, "EraseSession", x.EraseSession, x.ErasureResult)
 REDACT = Method(_ERASURE, "Redact", x.Redact, x.ErasureResult)
 ERASE_PERSON = Method(_ERASURE, "ErasePerson", x.ErasePerson, x.ErasureResult)
+ERASE_PROPOSAL = Method(_ERASURE, "EraseProposal", x.EraseProposal, x.ErasureResult)
+ERASE_MEMORY = Method(_ERASURE, "EraseMemory", x.EraseMemory, x.ErasureResult)
+ERASE_SERVICE = Method(_ERASURE, "EraseService", x.EraseService, x.ErasureResult)
 GET_ERASURE = Method(_ERASURE, "GetErasure", x.GetErasure, x.ErasureResult)
 PLACE_HOLD = Method(_ERASURE, "PlaceHold", x.PlaceHold, x.PlacedHold)
 RELEASE_HOLD = Method(_ERASURE, "ReleaseHold", x.ReleaseHold, x.Released)
@@ -117,6 +124,45 @@ LIST_SCHEDULES = Method(_SCHEDULES, "ListSchedules", s.ListSchedules, s.Schedule
 GET_FIRE = Method(_SCHEDULES, "GetFire", s.GetFire, s.FireResult)
 LIST_FIRES = Method(_SCHEDULES, "ListFires", s.ListFires, s.FirePage)
 PREVIEW_SCHEDULE = Method(_SCHEDULES, "PreviewSchedule", s.PreviewSchedule, s.Preview)
+
+_PROPOSALS, _MEMORY, _REFLECTION = "ProposalService", "MemoryService", "ReflectionService"
+
+STAGE_PROPOSAL = Method(_PROPOSALS, "StageProposal", mc.StageProposal, mem.ProposalResult)
+PLAN_CONSOLIDATION = Method(
+    _PROPOSALS, "PlanConsolidation", mc.PlanConsolidation, mem.Consolidation
+)
+DECIDE_PROPOSAL = Method(_PROPOSALS, "DecideProposal", mc.DecideProposal, mem.ProposalResult)
+GET_PROPOSAL = Method(_PROPOSALS, "GetProposal", mem.GetProposal, mem.ProposalResult)
+LIST_PROPOSALS = Method(_PROPOSALS, "ListProposals", mem.ListProposals, mem.ProposalPage)
+GET_REVIEW_POLICY = Method(_PROPOSALS, "GetReviewPolicy", mem.GetReviewPolicy, mem.ReviewPolicy)
+SET_REVIEW_POLICY = Method(_PROPOSALS, "SetReviewPolicy", mc.SetReviewPolicy, mem.ReviewPolicy)
+
+GET_MEMORY = Method(_MEMORY, "GetMemory", mem.GetMemory, mem.RevisionResult)
+LIST_MEMORY = Method(_MEMORY, "ListMemory", mem.ListMemory, mem.RevisionPage)
+LIST_REVISIONS = Method(_MEMORY, "ListRevisions", mem.ListRevisions, mem.RevisionPage)
+READ_MEMORY_CHANGES = Method(_MEMORY, "ReadMemoryChanges", mem.ReadMemoryChanges, mem.MemoryChanges)
+REVISE_MEMORY = Method(_MEMORY, "ReviseMemory", mc.ReviseMemory, mem.RevisionResult)
+BRIEF_SESSION = Method(_MEMORY, "BriefSession", controls.BriefSession, mem.BriefingResult)
+GET_BRIEFING = Method(_MEMORY, "GetBriefing", mem.GetBriefing, mem.BriefingResult)
+
+REFLECT = Method(_REFLECTION, "Reflect", mc.Reflect, mem.AttemptResult)
+RETRY_ATTEMPT = Method(_REFLECTION, "RetryAttempt", mc.RetryAttempt, mem.AttemptResult)
+ABANDON_ATTEMPT = Method(_REFLECTION, "AbandonAttempt", mc.AbandonAttempt, mem.AttemptResult)
+GET_ATTEMPT = Method(_REFLECTION, "GetAttempt", mem.GetAttempt, mem.AttemptResult)
+LIST_ATTEMPTS = Method(_REFLECTION, "ListAttempts", mem.ListAttempts, mem.AttemptPage)
+
+_SERVICES, _CHANNELS = "ServiceService", "ChannelService"
+
+CREATE_SERVICE = Method(_SERVICES, "CreateService", vc.CreateService, v.ServiceResult)
+UPDATE_SERVICE = Method(_SERVICES, "UpdateService", vc.UpdateService, v.ServiceResult)
+REFRESH_SERVICE = Method(_SERVICES, "RefreshService", vc.RefreshService, v.ServiceResult)
+ROTATE_SECRET = Method(_SERVICES, "RotateSecret", vc.RotateSecret, v.Rotated)
+DELETE_SERVICE = Method(_SERVICES, "DeleteService", vc.ServiceChange, m.Deleted)
+GET_SERVICE = Method(_SERVICES, "GetService", v.GetService, v.ServiceResult)
+LIST_SERVICES = Method(_SERVICES, "ListServices", v.ListServices, v.ServicePage)
+
+SEND_MESSAGE = Method(_CHANNELS, "SendMessage", vc.SendMessage, v.ReplyResult)
+GET_REPLY = Method(_CHANNELS, "GetReply", vc.GetReply, v.ReplyResult)
 
 UNARY: tuple[Method[Any, Any], ...] = tuple(
     method for method in list(globals().values()) if isinstance(method, Method)

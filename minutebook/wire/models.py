@@ -80,6 +80,9 @@ class SessionRow(Model):
     steer_ids: list[str] = []
     interaction_ids: list[str] = []
     schedule_id: str | None = None
+    service_id: str | None = None
+    service_revision: int | None = None
+    attempt_id: str | None = None
 
 
 class Message(Model):
@@ -101,6 +104,7 @@ class Message(Model):
     compacted: bool = False
     streaming: bool = False
     erased: bool = False
+    untrusted: bool = False
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -132,10 +136,20 @@ class Query(Model):
     token: Name = ""
 
 
-class AsOf(Query):
-    session_id: Name = ""
+class Listing(Query):
+    owner: Name = ""
+    id_prefix: Name = ""
+    page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
+    page_token: Name = ""
+
+
+class AtVersion(Model):
     at_version: Count | None = None
     at_time: Instant | None = None
+
+
+class AsOf(AtVersion, Query):
+    session_id: Name = ""
 
 
 class GetSession(AsOf):
@@ -165,6 +179,8 @@ class ListSessions(Query):
     trace_id: Name = ""
     id_prefix: Name = ""
     owner: Name = ""
+    service_id: Name = ""
+    given: Name = ""
 
 
 class SessionPage(Model):

@@ -8,7 +8,7 @@ from pydantic import Field
 from minutebook.domain import limits
 from minutebook.domain.entries import Outcome, ShortText
 from minutebook.domain.messages import Part
-from minutebook.domain.running import Choices, Harness, InteractionKind, Mode, Verdict
+from minutebook.domain.running import Choices, Harness, InteractionKind, Mode, Names, Verdict
 from minutebook.domain.session.commands import SessionCommand
 from minutebook.domain.session.run_events import Cause, Decider
 from minutebook.domain.session.state import State
@@ -94,6 +94,8 @@ class Assignment(Model):
     agent_run_id: str = ""
     agent_cost_usd: float = 0.0
     unseen: list[Message] = []
+    briefed: bool = False
+    mcp_servers: Names | None = None
 
 
 class Claimed(Model):

@@ -7,7 +7,7 @@ from minutebook.domain import limits
 from minutebook.domain.running import Choices
 from minutebook.domain.schedule.events import FireCause, Misfire, SkipReason
 from minutebook.domain.values import Count, Instant, Model, Name, page_size
-from minutebook.wire.models import Query, RowsPage
+from minutebook.wire.models import Listing, Query, RowsPage
 
 
 class Schedule(Model):
@@ -45,11 +45,8 @@ class GetSchedule(Model):
     name: Name = ""
 
 
-class ListSchedules(Query):
-    owner: Name = ""
-    id_prefix: Name = ""
-    page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
-    page_token: Name = ""
+class ListSchedules(Listing):
+    pass
 
 
 class SchedulePage(Model):

@@ -30,7 +30,11 @@ REQUIRED = {
     "subject": "somebody",
     "id": NOBODY,
     **dict.fromkeys(("schedule_id", "steer_id", "interaction_id", "runner"), NOBODY),
-    "number": 1,
+    **dict.fromkeys(("proposal_id", "attempt_id", "service_id", "request_id"), NOBODY),
+    **dict.fromkeys(("number", "expected_version", "expected_revision"), 1),
+    **dict.fromkeys(("key", "text"), "needle"),
+    "operations": [{"key": "needle", "value": "planted"}],
+    "decision": "undo",
     "lease": 1,
     "verdict": "allow_once",
     "choices": {"harness": "needle"},
@@ -68,7 +72,14 @@ def record(book, tmp_path):
     session = report.session_id
     schedule = book.create_schedule("needle", "needle", cron="0 0 1 1 *", harness="needle")
     book.fire_schedule(schedule.id)
+    proposal = book.propose("needle", "needle", evidence=session)
+    book.decide_proposal(proposal.id, "approve", expected_version=1, reason="needle")
+    service = book.create_service("needle", context=session, harness="needle")
+    book.send_message(service.id, "needle", request_id=NOBODY)
     return {
+        "proposal_id": proposal.id,
+        "attempt_id": book.reflect(book.fork_session(session).id, harness="needle").id,
+        "service_id": service.id,
         "schedule_id": schedule.id,
         **dict.fromkeys(("session_id", "parent_id", "stream_id"), session),
         **dict.fromkeys(("owner", "actor"), book.id),
@@ -104,6 +115,11 @@ def test_a_stranger_learns_nothing_and_changes_nothing(role, tenant, new_tenant,
                 continue
             real, missing = (ask(stranger, method, **{field: v}) for v in (names[field], NOBODY))
             assert real == missing, (method.name, field)
+    cited = [{"session_id": names["session_id"]}, {"position": events[-1].position}]
+    for citation in cited:
+        assert ask(stranger, methods.STAGE_PROPOSAL, evidence=[citation]).startswith("refused")
+    stolen = {"name": "mine", "context": cited[0], "choices": {"harness": "needle"}}
+    assert ask(stranger, methods.CREATE_SERVICE, **stolen).startswith("refused")
     for owner in ("", "*"):
         seen = ask(stranger, methods.READ_LOG, owner=owner, page_size=1000)
         assert not [name for name in (victim.id, names["session_id"]) if name in seen]
@@ -184,7 +200,7 @@ ON_ANOTHERS_SESSION = {
     "member": set(),
     "analyst": {"ReadLog"},
     "runner": {"Append", "PutBlobChunk", "GetSession", "GetTranscript", "GetBlobChunk"}
-    | {"PollRun", "FinishTurn"},
+    | {"PollRun", "FinishTurn", "BriefSession", "GetBriefing"},
 }
 
 

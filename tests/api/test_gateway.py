@@ -19,7 +19,8 @@ from minutebook.domain import limits
 from minutebook.gateways.api import Api
 from minutebook.gateways.grpc.server import serving_grpc
 from minutebook.gateways.grpc.services import Services
-from minutebook.gateways.probes import serving_probes
+from minutebook.gateways.http import probes
+from minutebook.gateways.http.server import serving_http
 from minutebook.host.door import door
 from minutebook.host.home import access_token
 from minutebook.host.serve import serve
@@ -172,7 +173,7 @@ def test_health_reflection_and_probes_need_no_token(shared_server):
 async def test_a_process_with_a_problem_is_alive_but_not_ready():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = f"127.0.0.1:{listener.getsockname()[1]}"
-        async with serving_probes(listener, lambda: ["search: storage_full"], bytes):
+        async with serving_http(listener, probes.routes(lambda: ["search: storage_full"], bytes)):
             alive = await asyncio.to_thread(probe, address, "/healthz")
             ready = await asyncio.to_thread(probe, address, "/readyz")
     assert alive == (200, {"status": "ok"})

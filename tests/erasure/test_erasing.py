@@ -134,7 +134,7 @@ def test_an_erasure_that_is_cut_short_is_finished_by_the_next_process(store, mon
     with Client(timeout_seconds=0) as book, monkeypatch.context() as patch:
         session = session_with(book, user("marmot"))
         child = session_with(book, user("marmot"), parent_id=session)
-        patch.setattr(erasures._Walk, "_copies_of", killed)
+        patch.setattr(erasures.Walk, "_copies_of", killed)
         with refused("unavailable"):
             book.erase_session(session)
         [started] = book.read_log(types=["erasure.started"]).events

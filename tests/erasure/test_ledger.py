@@ -8,6 +8,8 @@ from minutebook.domain import errors
 from tests.api.calls import refused, texts
 from tests.erasure.test_erasing import survivors
 from tests.erasure.test_holds import just_before  # noqa: F401
+from tests.hooks import Hook
+from tests.processes import Server
 from tests.projections.entries import chunk, end, session_with, user
 
 
@@ -128,7 +130,7 @@ def test_a_hold_placed_during_an_erasure_brings_nothing_back(
         session = session_with(book, user("marmot"))
         fork = book.fork_session(session).id
         cli("store", "backup", backup)
-        patch.setattr(erasures._Walk, "_derived_from", cut_short)
+        patch.setattr(erasures.Walk, "_derived_from", cut_short)
         with refused("unavailable"):
             book.redact(session, 2) if how == "redact" else book.erase_session(session)
         book.place_hold("Too late for the parent", session_id=fork)
@@ -136,3 +138,33 @@ def test_a_hold_placed_during_an_erasure_brings_nothing_back(
     with restore() as book:
         assert (texts(book, fork), len(list(book.holds()))) == ([""], 1)
         assert len(book.read_log(types=["erasure.completed"]).events) == 1
+
+
+def test_erased_memory_and_services_stay_erased_and_an_old_secret_stays_dead(
+    cli, backup, restore, home
+):
+    with Client() as book:
+        session = session_with(book, user("evidence"))
+        proposals = [book.propose(key, "marmot", evidence=session).id for key in "abc"]
+        for id_ in proposals:
+            book.decide_proposal(id_, "approve", expected_version=1, reason="Yes")
+        erased, deleted, rotated = (book.create_service(name, harness="h").id for name in "xyz")
+        old = {id_: book.rotate_secret(id_) for id_ in (deleted, rotated)}
+        cli("store", "backup", backup)
+        book.erase_proposal(proposals[0])
+        book.erase_memory("b")
+        book.erase_proposal(book.propose("lost", "marmot", evidence=session).id)
+        book.erase_service(erased)
+        book.delete_service(deleted)
+        new = book.rotate_secret(rotated)
+
+    with restore() as book:
+        assert [row.key for row in book.memory()] == ["c"]
+        assert {row.id for row in book.services()} == {deleted, rotated}
+        assert not book.get_session(session).erased
+    server = Server(home).start()
+    try:
+        tried = [*old.items(), (rotated, new)]
+        assert [Hook(server.http, *it).post("Hi").status for it in tried] == [401, 401, 202]
+    finally:
+        server.stop()

@@ -10,13 +10,15 @@ from pathlib import Path
 
 # As a person says it, or as the runner quotes a call that was approved late.
 _TOUCH = re.compile(r"touch (?:\W+name\W+)?(\w+)")
+_CITABLE = re.compile(r'"n\W+(\d+)[^{}]*?(magic-[a-z]+)')
 USAGE = {"prompt_tokens": 100, "completion_tokens": 7, "total_tokens": 107}
 
 
 class Model(ThreadingHTTPServer):
     """`touch NAME` calls a tool, `ramble` never ends, and `recall` repeats every `magic-WORD`.
 
-    `wait PATH` stops in mid-answer until there is such a file.
+    `wait PATH` stops in mid-answer until there is such a file. Asked to reflect, it proposes the
+    first `magic-WORD` of the transcript.
     """
 
     daemon_threads = True
@@ -25,11 +27,16 @@ class Model(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.closing = threading.Event()
+        self.requests = []
 
     def deltas(self, request):
         messages, tools = request["messages"], request.get("tools", [])
         said = json.dumps(messages[-1]["content"])
-        if not tools:
+        self.requests.append(request)
+        if "candidates" in said and (shown := _CITABLE.search(said)):
+            fact = {"key": "code-word", "value": shown[2], "evidence": [int(shown[1])]}
+            yield {"content": json.dumps({"candidates": [fact]})}
+        elif not tools:
             yield {"content": "A title"}
         elif messages[-1]["role"] == "tool":
             yield {"content": "Done."}

@@ -21,6 +21,12 @@ def model():
         yield endpoint
 
 
+@pytest.fixture
+def sent(model):
+    """The turns of the last request for an answer that reached the model."""
+    return lambda _session_id: [it for it in model.requests if it.get("tools")][-1]["messages"]
+
+
 class TestOpencode(Contract):
     @pytest.fixture(scope="class")
     @classmethod

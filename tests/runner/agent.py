@@ -124,6 +124,18 @@ class Session:
     def do_recall(self, _):
         self.say(" ".join(re.findall(r"magic-\w+", json.dumps(self.heard))) or "Nothing")
 
+    def do_Review(self, _):
+        """So begins the question of a reflection."""
+        transcript = self.heard[-1][-2]["text"]
+        number, word = re.search(r'"n": (\d+).*?(magic-\w+)', transcript).groups()
+        fact = {"key": "code-word", "value": word, "evidence": [int(number)]}
+        self.say(json.dumps({"candidates": [fact]}))
+
+    def do_Below(self, message):
+        """So begins a message that came through a service's channel."""
+        verb, _, rest = message.splitlines()[2].partition(" ")
+        getattr(self, f"do_{verb}", self.greet)(rest)
+
     def do_tell(self, _):
         about = {"pid": os.getpid(), "env": dict(os.environ), "mode": self.mode, **self.chosen}
         self.say(json.dumps({**about, **self.params, "cwd": os.getcwd(), "heard": self.heard}))

@@ -1,7 +1,11 @@
-"""What every agent's runs must do. A subclass gives the `harness` fixture."""
+"""What every agent's runs must do. A subclass gives the fixtures `harness` and `sent`."""
+
+import json
+import re
 
 import pytest
 
+from tests.hooks import Hook
 from tests.processes import wait_until
 from tests.runner.rig import descendants, is_alive, rigged
 
@@ -118,3 +122,55 @@ class Contract:
         run = rig.start("recall", fork.id)
         assert rig.answer_to(run) == "magic-early"
         assert rig.until(run, "run_started").facts["context"] == "handover"
+
+    def test_a_webhook_gets_the_instruction_the_prototype_and_the_message_in_order(self, rig, sent):
+        prototype = rig.start("Remember magic-fact", **HERE)
+        rig.answer_to(prototype)
+        service = rig.book.create_service(
+            "Desk",
+            instruction="You are magic-instruction",
+            context=prototype.session_id,
+            mcp_servers=list(self.mcp_servers),
+            routing="single",
+        )
+        hook = Hook(rig.server.http, service.id, rig.book.rotate_secret(service.id))
+
+        def answer_to(message):
+            where = hook.post(message).headers["location"]
+            return wait_until(
+                lambda: (it := hook.get(where, wait_seconds=30)).status == 200 and it, 90
+            )
+
+        first = answer_to("recall magic-message").body
+        assert first["text"] == "magic-instruction magic-fact magic-message"
+        turns = [
+            re.findall(r"magic-[a-z]+", json.dumps(turn)) for turn in sent(first["session_id"])
+        ]
+        assert [*filter(None, turns)] == [["magic-instruction", "magic-fact"], ["magic-message"]]
+        rig.book.delete_session(prototype.session_id)
+        assert answer_to("recall magic-more").body["text"] == f"{first['text']} magic-more"
+
+    def test_a_reflected_fact_reaches_sessions_only_while_it_is_promoted(self, rig):
+        def recalled():
+            return rig.answer_to(run := rig.start("recall", **HERE)), run.session_id
+
+        def decide(decision, version):
+            rig.book.decide_proposal(proposal, decision, expected_version=version, reason="So")
+
+        source = rig.start("Remember magic-hazel", **HERE)
+        rig.answer_to(source)
+        attempt = rig.book.reflect(source.session_id).id
+        done = wait_until(lambda: (it := rig.book.get_attempt(attempt)).version > 1 and it, 90)
+        assert (done.state, done.error) == ("proposed", "")
+        [proposal] = done.proposal_ids
+        assert recalled()[0] == "Nothing"
+
+        decide("approve", 1)
+        answer, influenced = recalled()
+        assert answer == "magic-hazel"
+        decide("undo", 2)
+        assert recalled()[0] == "Nothing"
+
+        _, why = rig.book.explain_memory("code-word")
+        assert [row.id for row in why.sessions] == [influenced]
+        assert why.proposal.evidence[0].quote == "Remember magic-hazel"

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.runner.contract import Contract
@@ -9,3 +11,13 @@ class TestOurOwnAgent(Contract):
     @classmethod
     def harness(cls):
         return {"command": AGENT}
+
+    @pytest.fixture
+    def sent(self, rig):
+        """The agent has no model, and keeps each prompt in a file."""
+
+        def turns(session_id):
+            [file] = rig.folder.rglob(rig.book.get_session(session_id).harness_session_id)
+            return json.loads(file.read_text())
+
+        return turns

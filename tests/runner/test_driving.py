@@ -336,3 +336,13 @@ def test_what_is_said_between_runs_is_no_part_of_the_next_answer(rig):
     rig.answer_to(rig.start("Hello", session))
     said = [it.text for it in rig.book.transcript(session) if it.role == "assistant"]
     assert said == ["Late.", "Hello from the model."]
+
+
+@pytest.mark.parametrize("servers", [[], ["docs"]])
+def test_a_services_agent_gets_only_its_mcp_servers_and_a_fenced_message(rig, servers):
+    service = rig.book.create_service(f"Desk {servers}", mcp_servers=servers, **IT)
+    agent = json.loads(rig.book.send_message(service.id, "tell ````", wait_seconds=30).text)
+    assert [server["name"] for server in agent["mcpServers"]] == servers
+    [[block]] = agent["heard"]
+    heading, *rest = block["text"].split("\n")
+    assert ("untrusted input" in heading, rest) == (True, ["`" * 8, "tell ````", "`" * 8])

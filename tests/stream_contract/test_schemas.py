@@ -43,6 +43,36 @@ def record_a_run(book):
     book.finish_turn(session, lease)
 
 
+def record_memory(book):
+    session = book.create_session().id
+    book.append(session, {"role": "user", "text": "We ship on Fridays"})
+    book.set_review_policy(add_reviewers=[book.identity().principal.id])
+    first, overtaken = (book.propose("day", it, evidence=session) for it in ("Friday", "Monday"))
+    for proposal, decision, version in (
+        (first, "approve", 1),
+        (overtaken, "approve", 1),
+        (overtaken, "reject", 2),
+    ):
+        book.decide_proposal(proposal.id, decision, expected_version=version, reason="So it is")
+    book.brief_session(session)
+    book.archive_memory("day", expected_revision=1, reason="Not now")
+    book.roll_back_memory("day", 1, expected_revision=2, reason="Now")
+    book.decide_proposal(first.id, "undo", expected_version=2, reason="Never")
+    attempt = book.reflect(session, harness="idle")
+    book.cancel_run(attempt.session_id)
+    wait_until(lambda: book.get_attempt(attempt.id).state == "failed")
+    book.retry_attempt(attempt.id, expected_version=2)
+
+
+def record_a_service(book):
+    service = book.create_service("Desk", harness="idle").id
+    book.update_service(service, routing="single")
+    book.rotate_secret(service)
+    book.send_message(service, "First")
+    book.close_session(book.send_message(service, "Second").session_id)
+    book.delete_service(service)
+
+
 def record_a_schedule(book):
     """With no runner, its first fire stays queued, so the next slot overlaps."""
     schedule = book.create_schedule("Report", "Write it", cron="0 0 1 1 *", harness="echo").id
@@ -97,6 +127,8 @@ def record_every_type(book):
     book.erase_person(book.create_token("bob").token.principal.id)
     book.cancel_cleanup(book.start_cleanup(book.plan_cleanup().plan_token).id)
     record_a_run(book)
+    record_memory(book)
+    record_a_service(book)
     subprocess.run([*COMMAND, "store", "rotate-key"], check=True, capture_output=True)
     return issued.secret
 

@@ -7,10 +7,12 @@ from pydantic import Field, ValidationError
 
 from minutebook.domain import limits
 from minutebook.domain.errors import AttemptConflict, InvalidArgument
-from minutebook.domain.events import Claim
+from minutebook.domain.events import Claim, Facts
 from minutebook.domain.memory.commands import MemoryKey, Proposed
 from minutebook.domain.memory.events import MemoryKind
 from minutebook.domain.memory.state import Attempt
+from minutebook.domain.session.events import RunEnded
+from minutebook.domain.session.state import Session
 from minutebook.domain.values import Count, Model, Name, Text, at_most, refusal
 
 M = TypeVar("M", bound=Model)
@@ -60,6 +62,17 @@ class Candidates(Model):
 
 class Merger(Model):
     operations: Annotated[list[Proposed], at_most(limits.PLAN_OPERATIONS)]
+
+
+def is_ones_own(session: Session) -> bool:
+    """Whether it is given memory, and a policy reflects on it. A service's talks to strangers."""
+    return session.origin.kind in ("main", "scheduled")
+
+
+def invites_reflection(session: Session, facts: Facts) -> bool:
+    """An import replays the past, so its runs do not."""
+    completed = isinstance(facts, RunEnded) and facts.outcome == "completed" and not facts.source
+    return completed and is_ones_own(session)
 
 
 def subject_of(attempt: Attempt) -> Claim:

@@ -18,6 +18,12 @@ def _as_message(text: str) -> str:
     return text
 
 
+def _as_request_id(text: str) -> str:
+    if not (text and text.isprintable()):
+        raise ValueError("give one line of text")
+    return text
+
+
 class ContextChoice(Model):
     """With no `session_id` there is none. A range is of the versions `first` to `version`."""
 
@@ -73,7 +79,7 @@ class RotateSecret(ServiceChange):
 
 class GetReply(Model):
     service_id: Name
-    request_id: Annotated[Name, Field(min_length=1)]
+    request_id: Annotated[Name, AfterValidator(_as_request_id)]
     wait_seconds: Count = 0
 
 

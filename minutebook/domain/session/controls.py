@@ -68,6 +68,10 @@ class CompactSession(SessionCommand):
     pass
 
 
+class BriefSession(SessionCommand):
+    pass
+
+
 class RetryRun(Control):
     choices: Choices | None = None
 

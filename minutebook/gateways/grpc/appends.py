@@ -6,13 +6,18 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
 
+import grpc
+
 from minutebook.domain import limits
 from minutebook.domain.session.commands import Append
-from minutebook.gateways.grpc.failures import CallerGone, reported
+from minutebook.gateways.failures import reported
 from minutebook.wire import protobuf
 from minutebook.wire.models import Receipt
 
 _FRAME_BYTES = 256 * limits.KIB
+
+CallerGone = grpc.aio.InternalError
+"""What a write raises once its call has been cancelled or its connection lost."""
 
 
 class AppendStream:

@@ -7,7 +7,7 @@ from typing import Any
 
 from minutebook.domain import errors, limits
 from minutebook.domain.session.events import RunEnded
-from minutebook.gateways.grpc.failures import reported
+from minutebook.gateways.failures import reported
 from minutebook.wire import methods, protobuf
 from minutebook.wire.methods import Method
 from minutebook.wire.models import Frames, WatchEvents

@@ -14,9 +14,9 @@ from minutebook.domain.events import Caller
 from minutebook.domain.session.commands import Append
 from minutebook.gateways.api import Api
 from minutebook.gateways.auth import Door, Presented
-from minutebook.gateways.grpc.appends import AppendStream
+from minutebook.gateways.failures import reported
+from minutebook.gateways.grpc.appends import AppendStream, CallerGone
 from minutebook.gateways.grpc.converse import Conversation
-from minutebook.gateways.grpc.failures import CallerGone, reported
 from minutebook.wire import methods, protobuf
 from minutebook.wire.grpc_status import to_status
 from minutebook.wire.methods import Method

@@ -59,3 +59,18 @@ CREATE TABLE fires (
     fire        text NOT NULL,
     PRIMARY KEY (schedule_id, number)
 );
+
+-- Proposals, attempts and services.
+CREATE TABLE listings (
+    id      text COLLATE "C" PRIMARY KEY,
+    owner   text COLLATE "C" NOT NULL,
+    tenant  text COLLATE "C" NOT NULL,
+    created bigint NOT NULL,
+    kind    text COLLATE "C" NOT NULL,  -- the type of the first event
+    status  text COLLATE "C" NOT NULL,
+    about   text COLLATE "C" NOT NULL,  -- a project, or the session that is reflected on
+    version bigint NOT NULL
+);
+
+CREATE INDEX listings_of_owner ON listings (owner, kind, created, status);
+CREATE INDEX listings_of_tenant ON listings (tenant, kind, created, status);

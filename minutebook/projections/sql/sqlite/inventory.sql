@@ -59,3 +59,18 @@ CREATE TABLE fires (
     fire        TEXT NOT NULL,
     PRIMARY KEY (schedule_id, number)
 ) STRICT, WITHOUT ROWID;
+
+-- Proposals, attempts and services.
+CREATE TABLE listings (
+    id      TEXT PRIMARY KEY,
+    owner   TEXT NOT NULL,
+    tenant  TEXT NOT NULL,
+    created INTEGER NOT NULL,
+    kind    TEXT NOT NULL,  -- the type of the first event
+    status  TEXT NOT NULL,
+    about   TEXT NOT NULL,  -- a project, or the session that is reflected on
+    version INTEGER NOT NULL
+) STRICT;
+
+CREATE INDEX listings_of_owner ON listings (owner, kind, created, status);
+CREATE INDEX listings_of_tenant ON listings (tenant, kind, created, status);

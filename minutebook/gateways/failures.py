@@ -2,14 +2,9 @@
 
 import logging
 
-import grpc
-
 from minutebook.domain import errors
 
 _logger = logging.getLogger("minutebook")
-
-CallerGone = grpc.aio.InternalError
-"""What a write raises once its call has been cancelled or its connection lost."""
 
 
 def reported(failure: Exception) -> errors.MinutebookError:

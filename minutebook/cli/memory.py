@@ -1,0 +1,251 @@
+"""`minutebook memory ...`"""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from minutebook.cli import choosing, erasing, proposals, reflecting
+from minutebook.cli import review_options as o
+from minutebook.cli.common import (
+    JsonFlag,
+    Owner,
+    SessionId,
+    client,
+    group,
+    interrupt_on_sigterm,
+    moment,
+    options,
+    resolve,
+    resolve_owner,
+)
+from minutebook.domain import limits
+
+if TYPE_CHECKING:
+    from minutebook import Client
+    from minutebook.wire.memory import Revision
+
+app = group("Read reviewed memory and its history, and archive, roll back or consolidate it.")
+
+AtPosition = Annotated[int | None, Option(metavar="N", help="As it was at this position.")]
+Seen = Annotated[int, Option(metavar="N", min=1, help="The latest revision that you saw.")]
+
+
+@app.command("list")
+def list_memory(
+    project: o.Project = None,
+    kind: o.Kind = None,
+    everything: Annotated[bool, Option("--all", help="Also keys that have no value.")] = False,
+    at_position: AtPosition = None,
+    at: o.AtTime = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """List facts and skills, newest first."""
+    from minutebook.cli import memory_render, tables
+
+    with client() as book:
+        where = _where(book, project, kind, owner)
+        rows = book.memory(removed=everything, at_position=at_position, at_time=moment(at), **where)
+        tables.print_rows(rows, memory_render.revision_cells, "Memory is empty there.")
+
+
+@app.command()
+def get(
+    key: o.Key,
+    revision: Annotated[int | None, Option(metavar="N", help="This one, not the latest.")] = None,
+    project: o.Project = None,
+    kind: o.Kind = None,
+    at_position: AtPosition = None,
+    at: o.AtTime = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Print a fact or a skill."""
+    with client() as book:
+        when: dict[str, Any] = {"at_position": at_position, "at_time": moment(at)}
+        _print(
+            book.get_memory(key, revision=revision, **when, **_where(book, project, kind, owner))
+        )
+
+
+@app.command()
+def history(
+    key: o.Key,
+    project: o.Project = None,
+    kind: o.Kind = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """List a key's revisions, newest first."""
+    from minutebook.cli import memory_render, tables
+
+    with client() as book:
+        rows = book.memory_history(key, **_where(book, project, kind, owner))
+        tables.print_rows(rows, memory_render.revision_cells)
+
+
+@app.command()
+def diff(
+    key: o.Key,
+    old: Annotated[int | None, Argument(help="By default the revision before NEW.")] = None,
+    new: Annotated[int | None, Argument(help="By default the latest.")] = None,
+    project: o.Project = None,
+    kind: o.Kind = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Compare two revisions of a key."""
+    from minutebook.cli import terminal
+
+    with client() as book:
+        text = book.memory_diff(key, old, new, **_where(book, project, kind, owner))
+    if options.json:
+        terminal.print_json({"key": key, "diff": text})
+    elif text:
+        terminal.say(text.removesuffix("\n"))
+
+
+@app.command()
+def why(
+    key: o.Key,
+    project: o.Project = None,
+    kind: o.Kind = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """For each revision: who approved it, on what evidence, and which sessions were given it."""
+    from minutebook.cli import memory_render, tables
+
+    with client() as book:
+        for row in book.explain_memory(key, **_where(book, project, kind, owner)):
+            tables.print_one(row, memory_render.explanation)
+
+
+@app.command()
+def changes(
+    after: Annotated[int, Option(metavar="POSITION", help="Only later ones.")] = 0,
+    follow: Annotated[bool, Option("--follow", "-f", help="Then wait for more.")] = False,
+    project: o.Project = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """List every revision in the log's order."""
+    from minutebook.cli import memory_render, tables
+
+    interrupt_on_sigterm()
+    with client() as book:
+        query: dict[str, Any] = {"project": project, "owner": resolve_owner(book, owner)}
+        page = book.memory_changes(after_position=after, **query)
+        while True:
+            tables.print_rows(page.revisions, memory_render.revision_cells)
+            if not (page.more or follow):
+                return
+            seconds = limits.REPLY_SECONDS.value if follow else 0
+            page = book.memory_changes(after=page.cursor, wait_seconds=seconds, **query)
+
+
+@app.command()
+def archive(
+    key: o.Key,
+    expected_revision: Seen,
+    reason: o.Reason,
+    project: o.Project = None,
+    kind: o.Kind = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Stop giving it to sessions. Its revisions stay."""
+    with client() as book:
+        where = _where(book, project, kind, owner)
+        _print(
+            book.archive_memory(key, expected_revision=expected_revision, reason=reason, **where)
+        )
+
+
+@app.command()
+def rollback(
+    key: o.Key,
+    to: Annotated[int, Option(metavar="N", help="The revision whose value is to be active.")],
+    expected_revision: Seen,
+    reason: o.Reason,
+    project: o.Project = None,
+    kind: o.Kind = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Make an earlier approved value the active one, as a new revision."""
+    with client() as book:
+        asked = _where(book, project, kind, owner)
+        asked |= {"expected_revision": expected_revision, "reason": reason}
+        _print(book.roll_back_memory(key, to, **asked))
+
+
+@app.command()
+def consolidate(
+    project: o.InProject = "",
+    reflect: Annotated[
+        bool, Option("--reflect", help="Have an agent merge what overlaps, too.")
+    ] = False,
+    harness: choosing.Harness = None,
+    model: choosing.ModelName = None,
+    detach: o.Detach = False,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Stage a plan that removes exact duplicates. It is decided like any proposal."""
+    from minutebook.cli import terminal
+
+    with client() as book:
+        owner = resolve_owner(book, owner)
+        if not (reflect or harness or model or detach):
+            if plan := book.plan_consolidation(project, owner=owner):
+                return proposals.print_proposal(plan)
+            return terminal.complain("There are no exact duplicates; --reflect looks for overlaps.")
+    reflecting.see_through(
+        lambda book: book.reflect_on_memory(project, owner=owner, harness=harness, model=model),
+        harness,
+        detach,
+    )
+
+
+@app.command()
+def erase(
+    key: o.Key,
+    project: o.Project = None,
+    kind: o.Kind = None,
+    owner: Owner = None,
+    yes: erasing.Yes = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Destroy every value that a key has had or was proposed, for good."""
+    from minutebook.cli import terminal
+
+    with client() as book:
+        erasing.confirm(terminal.inert(f"Erase every revision of {key} for good?"), yes)
+        erasing.print_erasure(book.erase_memory(key, **_where(book, project, kind, owner)))
+
+
+def briefing(session: SessionId, _json: JsonFlag = False) -> None:
+    """Print what a session's agents are told first: an instruction, memory and a context."""
+    from minutebook.cli import terminal
+
+    with client() as book:
+        told = book.briefing(resolve(book, session))
+    if options.json:
+        terminal.print_json(told)
+    elif told.texts:
+        terminal.say("\n\n".join(told.texts))
+    else:
+        terminal.complain("The session has been told nothing besides its own history.")
+
+
+def _where(
+    book: "Client", project: str | None, kind: str | None, owner: str | None
+) -> dict[str, Any]:
+    return {"project": project, "kind": kind, "owner": resolve_owner(book, owner)}
+
+
+def _print(row: "Revision") -> None:
+    from minutebook.cli import memory_render, tables
+
+    tables.print_one(row, memory_render.revision)

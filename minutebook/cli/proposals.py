@@ -1,0 +1,205 @@
+"""`minutebook proposals ...`"""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+from minutebook.cli import choosing, erasing
+from minutebook.cli import review_options as o
+from minutebook.cli.abbreviations import AnyId
+from minutebook.cli.common import (
+    AtVersion,
+    JsonFlag,
+    Owner,
+    Owners,
+    client,
+    group,
+    moment,
+    resolve,
+    resolve_owner,
+)
+from minutebook.domain import errors
+
+if TYPE_CHECKING:
+    from minutebook import Client
+    from minutebook.wire.memory import Proposal
+
+app = group("Propose changes to memory, and decide on them.")
+
+Names = list[str] | None
+
+
+@app.command()
+def stage(
+    key: Annotated[str | None, Option(metavar="K", help="A fact's key.")] = None,
+    skill: Annotated[str | None, Option(metavar="NAME", help="Instead, a skill's name.")] = None,
+    value: Annotated[
+        str | None, Option("--value", "--body", metavar="V", help="'-' reads standard input.")
+    ] = None,
+    description: Annotated[
+        str, Option("--description", "--title", metavar="TEXT", help="When it matters.")
+    ] = "",
+    evidence: Annotated[
+        Names,
+        Option(metavar="SESSION[@N]", help="Its last message, or version N; may be repeated."),
+    ] = None,
+    remove: Annotated[
+        Names, Option(metavar="K", help="Remove this fact in the same step; may be repeated.")
+    ] = None,
+    remove_skill: Annotated[Names, Option(metavar="NAME", help="Likewise, a skill.")] = None,
+    project: o.InProject = "",
+    note: Annotated[str, Option(metavar="TEXT", help="For the reviewer.")] = "",
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Propose a fact, a skill, or a plan that also removes others. Nothing changes yet."""
+    named = [(kind, it) for kind, it in (("fact", key), ("skill", skill)) if it is not None]
+    if len(named) != (value is not None) or not (named or remove or remove_skill):
+        raise errors.InvalidArgument("Give --key with --value, --skill with --body, or --remove.")
+    words = {"value": choosing.text_or_stdin(value or ""), "description": description}
+    if value == "-":
+        words["value"] = words["value"].replace("\r\n", "\n").rstrip("\n")
+    operations = [{"kind": kind, "key": name, **words} for kind, name in named]
+    for kind, names in ("fact", remove), ("skill", remove_skill):
+        operations += [{"action": "remove", "kind": kind, "key": name} for name in names or ()]
+    with client() as book:
+        staged = book.propose_plan(
+            operations,
+            evidence=[_citation(book, typed) for typed in evidence or ()],
+            project=project,
+            note=note,
+            owner=resolve_owner(book, owner),
+        )
+    print_proposal(staged)
+
+
+@app.command()
+def show(
+    proposal: AnyId, at_version: AtVersion = None, at: o.AtTime = None, _json: JsonFlag = False
+) -> None:
+    """Print a proposal with its evidence and decisions."""
+    with client() as book:
+        found = book.get_proposal(_id(book, proposal), at_version=at_version, at_time=moment(at))
+    print_proposal(found)
+
+
+@app.command("list")
+def list_proposals(
+    state: Annotated[
+        Literal["staged", "rejected", "promoted", "conflicted", "undone"] | None,
+        Option(help="Only those in this state."),
+    ] = None,
+    project: o.Project = None,
+    owner: Owners = None,
+    _json: JsonFlag = False,
+) -> None:
+    """List proposals, newest first."""
+    from minutebook.cli import memory_render, tables
+
+    with client() as book:
+        rows = book.proposals(
+            states=[state] if state else [], project=project, owner=resolve_owner(book, owner)
+        )
+        tables.print_rows(rows, memory_render.proposal_cells, "There are no such proposals.")
+
+
+@app.command()
+def approve(
+    proposal: AnyId, expected_version: o.Expected, reason: o.Reason, _json: JsonFlag = False
+) -> None:
+    """Write it to memory. Exits 1 if it has become conflicted instead."""
+    if _decide(proposal, "approve", expected_version, reason).state == "conflicted":
+        raise errors.ProposalConflict(
+            "Memory has a value that the proposal did not see, so it is now conflicted and "
+            "nothing was written. Stage it again if it still holds."
+        )
+
+
+@app.command()
+def reject(
+    proposal: AnyId, expected_version: o.Expected, reason: o.Reason, _json: JsonFlag = False
+) -> None:
+    """Refuse it. It comes back only with other evidence."""
+    _decide(proposal, "reject", expected_version, reason)
+
+
+@app.command()
+def undo(
+    proposal: AnyId, expected_version: o.Expected, reason: o.Reason, _json: JsonFlag = False
+) -> None:
+    """Put back what memory had before it, if its value is still the current one."""
+    _decide(proposal, "undo", expected_version, reason)
+
+
+@app.command()
+def erase(proposal: AnyId, yes: erasing.Yes = False, _json: JsonFlag = False) -> None:
+    """Destroy its words, note and reasons, for good. A key that has its value loses it."""
+    with client() as book:
+        proposal_id = _id(book, proposal)
+        erasing.confirm(f"Erase {proposal_id}, and the memory that it became, for good?", yes)
+        erasing.print_erasure(book.erase_proposal(proposal_id))
+
+
+@app.command()
+def policy(
+    separate_approver: Annotated[
+        bool | None, Option(help="Whether nobody may approve what they proposed.")
+    ] = None,
+    add_reviewer: Annotated[
+        Names, Option(metavar="WHO", help="Let them decide for others; may be repeated.")
+    ] = None,
+    remove_reviewer: Annotated[Names, Option(metavar="WHO", help="May be repeated.")] = None,
+    reflect_with: Annotated[
+        str | None, Option(metavar="HARNESS", help="Reflect on each completed run; '' is off.")
+    ] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="For --reflect-with.")] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Print the tenant's review policy, or change it."""
+    from minutebook.cli import tables
+
+    if model and not reflect_with:
+        raise errors.InvalidArgument("--model goes with --reflect-with.")
+    with client() as book:
+        changes: dict[str, Any] = {"separate_approver": separate_approver}
+        for name, given in ("add_reviewers", add_reviewer), ("remove_reviewers", remove_reviewer):
+            changes[name] = given and [resolve_owner(book, who) for who in given]
+        if reflect_with is not None:
+            changes["reflect_with"] = {"harness": reflect_with or None, "model": model}
+        changes = {name: value for name, value in changes.items() if value is not None}
+        found = book.set_review_policy(**changes) if changes else book.review_policy()
+    agent = found.reflect_with
+    shown = {
+        "approver": "not the proposer" if found.separate_approver else "may be the proposer",
+        "reviewers": ", ".join(found.reviewers) or "none",
+        "reflection": f"after each run, with {agent.harness}" if agent else "only on request",
+    }
+    tables.print_one(found, lambda _: tables.joined(tables.fields(shown)))
+
+
+def print_proposal(row: "Proposal") -> None:
+    from minutebook.cli import memory_render, tables
+
+    tables.print_one(row, memory_render.proposal)
+
+
+def _decide(
+    given: str, decision: Literal["approve", "reject", "undo"], version: int, reason: str
+) -> "Proposal":
+    from minutebook.cli import memory_render, tables
+
+    with client() as book:
+        row = book.decide_proposal(
+            _id(book, given), decision, expected_version=version, reason=reason
+        )
+    tables.print_rows([row], memory_render.proposal_cells)
+    return row
+
+
+def _id(book: "Client", given: str) -> str:
+    return o.whole_id(book, given, book.proposals, errors.ProposalNotFound, reviewers=True)
+
+
+def _citation(book: "Client", typed: str) -> dict[str, str | None]:
+    session, at, version = typed.partition("@")
+    return {"session_id": resolve(book, session), "version": version if at else None}

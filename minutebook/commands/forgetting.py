@@ -1,0 +1,95 @@
+"""How an erasure reaches proposals, memory, and the sessions that were told what it removes."""
+
+from collections.abc import Iterator
+
+from minutebook.commands.destruction import destroy_key
+from minutebook.commands.sessions import continuing
+from minutebook.domain.events import Caller, Change
+from minutebook.domain.memory import rules
+from minutebook.domain.memory.events import TextWritten
+from minutebook.domain.memory.state import Proposal
+from minutebook.domain.session import events as e
+from minutebook.domain.session.briefing import retellings_of
+from minutebook.domain.session.deciding import abandon
+from minutebook.domain.session.run_events import SessionClosed
+from minutebook.domain.session.state import Session
+from minutebook.store import memories
+from minutebook.store.log import Log
+from minutebook.store.pending import Pending
+from minutebook.store.terms import StreamAt
+
+
+def citing(log: Log, source: Session) -> list[str]:
+    """The proposals whose evidence in the session is gone."""
+    gone = _redactions(log, source)
+    cited = _versioned(log, rules.citing(source.id))
+    return list(dict.fromkeys(id_ for at, id_ in cited if source.key_destroyed or at in gone))
+
+
+def retelling(log: Log, source: Session) -> list[str]:
+    """The reflections and summaries that may have read what is now gone of the session."""
+    gone = _redactions(log, source)
+
+    def read_it(told: int, session_id: str) -> bool:
+        born = log.page(session_id, 0, 1)[0].position
+        return any(version <= told and born < position for version, position in gone.items())
+
+    retold = _versioned(log, retellings_of(source.id))
+    return [id_ for told, id_ in retold if source.key_destroyed or read_it(told, id_)]
+
+
+def proposal(log: Log, caller: Caller, found: Proposal, erasure_id: str, *, words: bool) -> Pending:
+    """Its note and reasons and, with `words`, what it proposed. All go together, or none."""
+    pending = Pending(caller)
+    if words:
+        _texts(log, pending, found.owner, found.project, found.texts, erasure_id)
+    destroy_key(log, pending, found.id, erasure_id)
+    return pending
+
+
+def words(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> Pending:
+    """A revision's words, or the reason that was given for one."""
+    pending, [first] = Pending(caller), log.page(stream_id, 0, 1)
+    if isinstance(first.facts, TextWritten):
+        _texts(log, pending, first.owner, first.facts.project, [stream_id], erasure_id)
+    else:
+        destroy_key(log, pending, stream_id, erasure_id)
+    return pending
+
+
+def dismiss(log: Log, caller: Caller, session: Session) -> Pending:
+    """Its agent has been told what is now erased, so it is stopped and sent nothing more."""
+    if session.deleted or session.key_destroyed or (session.live.closed and not session.run_id):
+        return Pending(caller)
+    changes = [*abandon(session, "context_erased"), Change(SessionClosed())]
+    return continuing(log, caller, session, changes).pending
+
+
+def _texts(
+    log: Log, pending: Pending, owner: str, project: str | None, texts: list[str], erasure_id: str
+) -> None:
+    """A key that has one of them gets a revision with no value."""
+    for text_id in texts:
+        destroy_key(log, pending, text_id, erasure_id)
+    if pending.drafts and (memory := memories.partition(log, owner, project)):
+        pending.terms.guards.append(StreamAt(memory.id, memory.version))
+        lost = [
+            rules.Write(it.kind, slot, None)
+            for slot, it in memory.active.items()
+            if it.text in texts
+        ]
+        revised = rules.revisions(memory, lost, "erased")
+        for version, facts in enumerate(revised, start=memory.version + 1):
+            pending.note(facts, memory.id, version)
+
+
+def _redactions(log: Log, session: Session) -> dict[int, int]:
+    """For each version that was redacted, the position at which that happened."""
+    events = log.stream(session.id, types=[e.ContentRedacted.type], sealed=False)
+    return {version: it.position for it in events for version in vars(it.facts)["versions"]}
+
+
+def _versioned(log: Log, scope: str) -> Iterator[tuple[int, str]]:
+    for claim, _ in log.recorder.claims_in(scope):
+        version, _, stream_id = claim.digest.partition("/")
+        yield int(version), stream_id

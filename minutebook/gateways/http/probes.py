@@ -1,0 +1,26 @@
+"""`/healthz`, `/readyz` and `/metrics`, for supervisors that do not speak gRPC."""
+
+import asyncio
+from collections.abc import Callable
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+
+def routes(problems: Callable[[], list[str]], metrics: Callable[[], bytes]) -> list[Route]:
+    async def alive(_request: Request) -> JSONResponse:
+        return JSONResponse({"status": "ok"})
+
+    async def ready(_request: Request) -> JSONResponse:
+        if found := problems():
+            return JSONResponse({"status": "not_ready", "problems": found}, status_code=503)
+        return JSONResponse({"status": "ok"})
+
+    async def measured(request: Request) -> Response:
+        if request.state.lacks_certificate:
+            return Response("/metrics needs a client certificate.\n", 403, media_type="text/plain")
+        return Response(await asyncio.to_thread(metrics), media_type="text/plain; version=0.0.4")
+
+    answers = {"/healthz": alive, "/readyz": ready, "/metrics": measured}
+    return [Route(path, answer) for path, answer in answers.items()]

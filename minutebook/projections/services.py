@@ -1,0 +1,70 @@
+"""A service as its owner sees it, and a message's reply as its sender does."""
+
+from minutebook.domain import errors, limits
+from minutebook.domain.service import events as s
+from minutebook.domain.service.state import Service
+from minutebook.domain.session import events as e
+from minutebook.domain.session.briefing import RequestDropped
+from minutebook.domain.session.run_events import RunQueued
+from minutebook.store import answers, contexts
+from minutebook.store.log import Log
+from minutebook.wire import services as w
+
+_FATES = (RunQueued.type, RequestDropped.type)
+
+
+def row_of(log: Log, service: Service) -> w.Service:
+    ref, pin = (service.id, service.revision), service.terms.context
+    details = log.contents([ref]).get(ref)
+    text = details if isinstance(details, s.ServiceDetails) else s.ServiceDetails()
+    return w.Service(
+        **service.model_dump(include={"id", "owner", "version", "revision", "created_at"}),
+        **service.terms.model_dump(exclude={"context"}),
+        name=text.name,
+        instruction=text.instruction,
+        context=_context(log, pin) if pin else None,
+        webhook=service.secret is not None,
+    )
+
+
+def reply(log: Log, request_id: str, received: e.EventRef) -> w.Reply:
+    """It has no error's text and nothing but the last answer: the sender may be a stranger."""
+    known = w.Reply(request_id=request_id, session_id=received.stream_id, state="erased")
+    session = log.load(received.stream_id)
+    if session is None or session.deleted or session.key_destroyed:
+        return known
+    if received.version in session.live.requests:
+        return known.changed({"state": "waiting"})
+    if not log.contents([(session.id, received.version)]):
+        return known
+    later = log.stream(session.id, after=received.version, types=_FATES, sealed=False)
+    fate = next(
+        event
+        for event in later
+        if received.version in (vars(event.facts).get("request"), vars(event.facts).get("received"))
+    )
+    if isinstance(fate.facts, RequestDropped):
+        return known.changed({"state": "cancelled", "stop_reason": fate.facts.reason})
+    known = known.changed({"run_id": fate.run_id})
+    if fate.run_id == session.run_id:
+        return known.changed({"state": session.state})
+    [end] = log.page(session.id, fate.version, 1, [e.RunEnded.type])
+    how = vars(end.facts)
+    answer = answers.last_answer(log, end) if how["outcome"] == "completed" else None
+    text = answers.text_of(log, answer, limits.REPLY_CHARS.value)
+    return known.changed({"state": how["outcome"], "stop_reason": how["stop_reason"], "text": text})
+
+
+def _context(log: Log, pin: s.Pin) -> w.PinnedContext:
+    fields = pin.model_dump() | {"state": "ready"}
+    try:
+        passage = contexts.passage(log, pin)
+    except errors.ContextErased:
+        fields["state"] = "erased"
+    except errors.ContextNotReady as error:
+        fields["state"] = error.details["state"]
+    else:
+        if passage.kind == "answer":
+            answer = e.EventRef(stream_id=passage.session_id, version=passage.version)
+            fields["chars"] = len(answers.text_of(log, answer, limits.HANDOVER_CHARS.value))
+    return w.PinnedContext.model_validate(fields)

@@ -1,0 +1,48 @@
+"""From a service's pin to the passage that a new session would be told now."""
+
+from minutebook.domain import errors
+from minutebook.domain.events import Event
+from minutebook.domain.service import rules
+from minutebook.domain.service.events import Pin
+from minutebook.domain.session.briefing import Passage
+from minutebook.domain.session.events import RunEnded
+from minutebook.domain.session.state import Session
+from minutebook.store import answers
+from minutebook.store.log import Log
+
+
+def source(log: Log, session_id: str) -> Session:
+    """A deleted session will do, since whatever needs it keeps its key."""
+    session = log.load(session_id)
+    if session is None or session.key_destroyed:
+        raise errors.ContextErased
+    return session
+
+
+def passage(log: Log, pin: Pin) -> Passage:
+    session = source(log, pin.read_from)
+    if pin.kind == "summary":
+        return _summary(log, session)
+    if pin.follow:
+        pin = pin.changed({"version": last_completed(log, session) or pin.version})
+    return rules.passage_of(pin)
+
+
+def last_completed(log: Log, session: Session) -> int | None:
+    """The version at which its latest completed run ended."""
+    ends = log.backwards(session.id, session.version, [RunEnded.type])
+    return next((end.version for end in ends if _completed(end)), None)
+
+
+def _summary(log: Log, session: Session) -> Passage:
+    for end in filter(_completed, log.stream(session.id, types=[RunEnded.type], sealed=False)):
+        if answer := answers.last_answer(log, end):
+            return Passage(kind="answer", session_id=session.id, version=answer.version)
+    if session.run_id:
+        raise errors.ContextNotReady(state="summarising")
+    said = "The run for the service's summary made none; its owner has to refresh the service."
+    raise errors.ContextNotReady(said, state="failed")
+
+
+def _completed(end: Event) -> bool:
+    return bool(vars(end.facts)["outcome"] == "completed")
