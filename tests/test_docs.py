@@ -5,11 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from minutebook.domain.service.commands import ServiceDefinition
+from minutebook.domain.service.rules import PROPAGATION
+
 ROOT = Path(__file__).parent.parent
+WITH_EXAMPLES = ["README.md"]
+WITH_EXAMPLES += [f"docs/{name}.md" for name in ("sessions", "audit", "runs", "memory", "services")]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/sessions.md", "docs/audit.md", "docs/runs.md"])
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_a_pages_examples_run_in_order(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
@@ -31,6 +36,19 @@ def test_every_link_leads_to_a_file_and_a_heading():
                 broken.append((page.name, link))
 
     assert broken == []
+
+
+def test_each_field_of_a_service_has_a_published_propagation_class():
+    rows = re.findall(
+        r"^\| (.+?) \|.*\| At (?:the )?(.+) \|$", (ROOT / "docs/services.md").read_text(), re.M
+    )
+    names = {"choices": "Harness", "secret": "secret"}
+    fields = {*ServiceDefinition.model_fields, "secret"} - {"idempotency_key", "trace_id"}
+    published = {
+        field: next(when for named, when in rows if names.get(field, f"`{field}`") in named)
+        for field in fields
+    }
+    assert published == {field: when.removeprefix("at ") for field, when in PROPAGATION.items()}
 
 
 def anchors(page):

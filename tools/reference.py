@@ -171,7 +171,8 @@ def _access() -> list[str]:
             f"`{method.name}`",
             rule.act,
             ", ".join(sorted(rule.own)),
-            ", ".join(sorted(rule.others)) + " (also with `*`)" * rule.whole_tenant,
+            ", ".join(sorted(rule.others) + ["named reviewers"] * rule.reviewers)
+            + " (also with `*`)" * rule.whole_tenant,
         )
         for method, rule in RULES.items()
     ]

@@ -66,7 +66,8 @@ class Settings(RunnerSettings, KafkaSettings):
         0, ge=0, description="How often the jobs role applies it; with 0, only on request."
     )
     approve_plans: bool = Field(
-        False, description="Approve every plan by policy, except in a schedule's fires."
+        False,
+        description="Approve every plan by policy, except for schedules, services and reflections.",
     )
     schedule_floor_seconds: int = Field(
         60, ge=1, description="The least time between two slots that a schedule may be saved with."

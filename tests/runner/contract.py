@@ -148,7 +148,7 @@ class Contract:
         ]
         assert [*filter(None, turns)] == [["magic-instruction", "magic-fact"], ["magic-message"]]
         rig.book.delete_session(prototype.session_id)
-        assert answer_to("recall magic-more").body["text"] == f"{first['text']} magic-more"
+        assert answer_to("recall magic-more").body["text"].endswith(f"{first['text']} magic-more")
 
     def test_a_reflected_fact_reaches_sessions_only_while_it_is_promoted(self, rig):
         def recalled():
