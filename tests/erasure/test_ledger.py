@@ -1,5 +1,8 @@
 """What a restore makes of holds and erasures whose subject the backup has only in part."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 from minutebook import Client
@@ -141,7 +144,7 @@ def test_a_hold_placed_during_an_erasure_brings_nothing_back(
 
 
 def test_erased_memory_and_services_stay_erased_and_an_old_secret_stays_dead(
-    cli, backup, restore, home
+    cli, backup, restore
 ):
     with Client() as book:
         session = session_with(book, user("evidence"))
@@ -162,7 +165,7 @@ def test_erased_memory_and_services_stay_erased_and_an_old_secret_stays_dead(
         assert [row.key for row in book.memory()] == ["c"]
         assert {row.id for row in book.services()} == {deleted, rotated}
         assert not book.get_session(session).erased
-    server = Server(home).start()
+    server = Server(Path(os.environ["MINUTEBOOK_HOME"])).start()
     try:
         tried = [*old.items(), (rotated, new)]
         assert [Hook(server.http, *it).post("Hi").status for it in tried] == [401, 401, 202]
