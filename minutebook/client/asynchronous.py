@@ -10,6 +10,7 @@ from minutebook.client import options as o
 from minutebook.client.audit import AuditCalls
 from minutebook.client.calls import with_key
 from minutebook.client.connection import Connection, Transport
+from minutebook.client.debugging import DebugCalls
 from minutebook.client.erasure import ErasureCalls
 from minutebook.client.identity import IdentityCalls
 from minutebook.client.items import Items
@@ -42,6 +43,7 @@ class AsyncClient(
     ScheduleCalls,
     MemoryCalls,
     ServiceCalls,
+    DebugCalls,
 ):
     """Uses the named server, else the home's running server, else the home itself, in process.
 
@@ -194,7 +196,7 @@ class AsyncClient(
     async def get_session(
         self, session_id: str | None = None, *, key: str | None = None, **when: Unpack[o.AsOf]
     ) -> m.SessionRow:
-        """By id or by key, now or as of a version or a recorded time."""
+        """By id or by key, now or as of a version, a position or a recorded time."""
         return (
             await self._query(methods.GET_SESSION, session_id=session_id, key=key, **when)
         ).session
@@ -207,10 +209,10 @@ class AsyncClient(
         """Every page of the inventory."""
 
         async def pages() -> AsyncGenerator[list[m.SessionRow], None]:
-            token = None
+            token, fixed = None, o.with_instants(filters)
             while token != "":
                 page = await self.list_sessions(
-                    page_size=limits.PAGE_ROWS.value, page_token=token, **filters
+                    page_size=limits.PAGE_ROWS.value, page_token=token, **fixed
                 )
                 token = page.next_page_token
                 yield page.sessions
@@ -401,7 +403,7 @@ class AsyncClient(
     async def _transcript(
         self, session_id: str, last: int | None, query: o.Viewing
     ) -> AsyncGenerator[list[m.Message], None]:
-        most, token = limits.PAGE_MESSAGES.value, None
+        most, token, query = limits.PAGE_MESSAGES.value, None, o.with_instants(query)
         tail: list[m.Message] = []
         while token != "" and (last is None or len(tail) != last):
             page = await self.transcript_page(

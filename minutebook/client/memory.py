@@ -29,7 +29,7 @@ class MemoryCalls(ProposalCalls):
 
     def memory(self, *, removed: bool = False, **options: Unpack[o.KeyAsOf]) -> Items[m.Revision]:
         """Each key's latest revision, newest first. With `removed`, also if it has no value."""
-        ask = partial(self._call, methods.LIST_MEMORY, removed=removed, **options)
+        ask = partial(self._call, methods.LIST_MEMORY, removed=removed, **o.with_instants(options))
         return every_page(ask, lambda page: page.revisions)
 
     def memory_history(self, key: str, **options: Unpack[o.OfKey]) -> Items[m.Revision]:

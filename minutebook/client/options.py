@@ -1,11 +1,12 @@
 """The keyword arguments of the client's methods, and how they become requests."""
 
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime
-from typing import Any, TypedDict, TypeVar
+from datetime import UTC, date, datetime
+from typing import Any, TypedDict, TypeVar, cast
 
 from pydantic import ValidationError
 
+from minutebook.domain import moments
 from minutebook.domain.entries import Entry
 from minutebook.domain.memory.events import MemoryKind
 from minutebook.domain.running import Choices, Mode, RunLimits
@@ -16,11 +17,19 @@ from minutebook.domain.session.events import Kind
 from minutebook.domain.session.state import State
 from minutebook.domain.session.views import View
 from minutebook.domain.values import Model, refusal
-from minutebook.wire.models import Archived, Dimension
+from minutebook.wire.models import Archived, AtPosition, Dimension
 
 M = TypeVar("M", bound=Model)
+Given = TypeVar("Given", bound=Mapping[str, Any])
 EntryLike = Entry | Mapping[str, Any]
 """A mapping with no `type` is a message."""
+
+
+class Past(TypedDict, total=False):
+    """A time may be typed, as `2026-03-01`, `yesterday 14:00` or `2h ago`. It is then local."""
+
+    at_position: int | None
+    at_time: datetime | str | None
 
 
 class Once(TypedDict, total=False):
@@ -124,9 +133,8 @@ class OfKey(TypedDict, total=False):
     owner: str | None
 
 
-class KeyAsOf(OfKey, total=False):
-    at_position: int | None
-    at_time: datetime | None
+class KeyAsOf(OfKey, Past, total=False):
+    pass
 
 
 class Revising(OfKey, Once, total=False):
@@ -187,9 +195,8 @@ class Changes(Checked, total=False):
     meta: str | None
 
 
-class AsOf(TypedDict, total=False):
+class AsOf(Past, total=False):
     at_version: int | None
-    at_time: datetime | None
 
 
 class Viewing(AsOf, total=False):
@@ -206,7 +213,7 @@ class TranscriptPaging(Viewing, Paging, total=False):
     backward: bool
 
 
-class Filters(TypedDict, total=False):
+class Filters(Past, total=False):
     owner: str | None
     kinds: Sequence[Kind] | None
     states: Sequence[State] | None
@@ -215,8 +222,8 @@ class Filters(TypedDict, total=False):
     project: str | None
     labels: Mapping[str, str] | None
     parent_id: str | None
-    since: datetime | None
-    until: datetime | None
+    since: datetime | str | None
+    until: datetime | str | None
     archived: Archived | None
     tool: str | None
     failed_tool: str | None
@@ -269,8 +276,23 @@ def with_choices(options: Mapping[str, Any]) -> dict[str, Any]:
     return rest | {"choices": chosen or None}
 
 
+def with_instants(options: Given) -> Given:
+    """Typed times are read once, so that every page of an answer is of the same instant."""
+    typed = {
+        name: options[name]
+        for name in ("at_time", "since", "until")
+        if isinstance(options.get(name), str)
+    }
+    now = datetime.now(UTC)
+    return cast(
+        "Given", {**options, **{name: moments.parse(it, now) for name, it in typed.items()}}
+    )
+
+
 def request(model: type[M], /, **fields: Any) -> M:
     """None stands for the field's default."""
+    if issubclass(model, AtPosition):
+        fields = with_instants(fields)
     try:
         return model.model_validate({name: v for name, v in fields.items() if v is not None})
     except ValidationError as error:

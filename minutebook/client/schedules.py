@@ -50,10 +50,12 @@ class ScheduleCalls(Calls):
         return fired.fire
 
     async def get_schedule(
-        self, schedule_id: str | None = None, *, name: str | None = None
+        self, schedule_id: str | None = None, *, name: str | None = None, **when: Unpack[o.AsOf]
     ) -> m.Schedule:
-        """By id or by name."""
-        return (await self._call(methods.GET_SCHEDULE, schedule_id=schedule_id, name=name)).schedule
+        """By id or by name, now or in the past."""
+        return (
+            await self._call(methods.GET_SCHEDULE, schedule_id=schedule_id, name=name, **when)
+        ).schedule
 
     def schedules(
         self, *, owner: str | None = None, id_prefix: str | None = None

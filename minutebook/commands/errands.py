@@ -42,7 +42,7 @@ def begin(
     """A new session that has its briefing. `finish` adds what is decided next."""
     key = Key.generate()
     claims = [Claim(needed_by(stream_id), key.id) for stream_id in briefed.needs]
-    if created.parent_id:
+    if created.relation == "subagent" and created.parent_id:
         claims.append(Claim(subagents_of(created.parent_id), key.id))
     first = Change(created.changed({"titled": bool(title)}), e.Details(title=title or None))
     first.claims = tuple(claims)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
+from minutebook.commands import replays
 from minutebook.commands.executor import Decision, Done, Executor
 from minutebook.commands.sessions import continuing, current, store_blobs
 from minutebook.domain import errors
@@ -24,6 +25,7 @@ from minutebook.domain.session.lifecycle import subagents_of
 from minutebook.domain.session.state import Session
 from minutebook.store import memories
 from minutebook.store.log import Log
+from minutebook.store.terms import Guard
 from minutebook.wire import running as m
 
 REAPER = "policy:reaper"
@@ -31,7 +33,8 @@ _REAPER = Caller("", "", REAPER)
 _CANDIDATES = 8
 _DEADLINES = 256
 
-Rule = Callable[[Deciding], None]
+Rule = Callable[[Deciding], Sequence[Guard] | None]
+"""Returns the guards, if it has read other streams."""
 
 
 def deciding(log: Log, session: Session) -> Deciding:
@@ -150,10 +153,13 @@ class RunCommands:
         return None
 
     async def finish_turn(self, caller: Caller, command: m.FinishTurn) -> Done[Session]:
-        def rule(d: Deciding) -> None:
+        def rule(d: Deciding) -> Sequence[Guard] | None:
             runs.leased(d.session, caller.actor, command.lease)
             ending = command.model_dump(include={"error", "retryable"})
             runs.finish_turn(d, command.outcome, command.stop_reason, **ending)
+            if d.live.replay and d.session.state == "completed":
+                return replays.send_next(self._log, d, self._log.key(d.session.id))
+            return None
 
         return await self._decide(caller, command, rule)
 
@@ -242,8 +248,10 @@ class RunCommands:
     async def _decide(self, caller: Caller, command: SessionCommand, rule: Rule) -> Done[Session]:
         def decide(fresh: bool) -> Decision:
             session = current(self._log, caller, command, fresh)
-            rule(d := deciding(self._log, session))
-            return continuing(self._log, caller, session, d.changes)
+            guards = rule(d := deciding(self._log, session))
+            decision = continuing(self._log, caller, session, d.changes)
+            decision.pending.terms.guards += guards or ()
+            return decision
 
         return await self._executor.run(caller, command.session_id, decide, command)
 

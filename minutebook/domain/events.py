@@ -120,6 +120,8 @@ class Caller:
     credential: str = ""
     sees_held: bool = False
     """May read a deleted session for as long as a legal hold keeps it."""
+    only_session: str | None = None
+    """Has an investigation's credential, which reads this session and does nothing else."""
 
     @property
     def is_operator(self) -> bool:

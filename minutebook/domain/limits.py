@@ -155,6 +155,18 @@ AGENT_FRAMES = Limit("agent_frames", 500_000, "An agent's lines in one run", "`a
 STRAY_LINES = Limit("stray_lines", 20, "Lines in one run that are not ACP", "`agent_garbled`")
 SPOOL_BYTES = Limit("spool_bytes", 1024 * MIB, "A home's spool", "The recorder warns of its loss")
 
+# Time travel.
+REFOLDED_SESSIONS = Limit(
+    "refolded_sessions", 2000, "Sessions in a past list that have changed since"
+)
+TREE_SESSIONS = Limit(
+    "tree_sessions", 500, "Sessions in a tree", "The rest are left out, and marked"
+)
+DIFF_TURNS = Limit("diff_turns", 50, "Differing turns that a diff shows", "The rest are counted")
+DIFF_CHARS = Limit("diff_chars", 2000, "A text of a turn in a diff", "It is cut")
+REPLAY_TURNS = Limit("replay_turns", 200, "Turns that one replay sends")
+TOOL_CHARS = Limit("tool_chars", 24_000, "One answer of an MCP tool", "The next call goes on")
+
 # Schedules.
 SCHEDULE_PROMPT_CHARS = Limit("schedule_prompt_chars", 20_000, "A schedule's prompt")
 RESULT_CHARS = Limit("result_chars", 20_000, "A fire's result, when passed on", "Cut, and marked")

@@ -147,6 +147,10 @@ RULES: dict[Method[Any, Any], Rule] = {
     methods.LIST_SERVICES: _READ._replace(whole_tenant=True),
     methods.SEND_MESSAGE: Rule("write", _WRITERS),  # The service says whom else it takes.
     methods.GET_REPLY: Rule("read", _WRITERS),
+    methods.DIFF_SESSIONS: _READ,
+    methods.GET_SESSION_TREE: _READ,
+    methods.REPLAY_SESSION: _MANAGE,
+    methods.DEBUG_SESSION: _MANAGE,
     methods.GET_SERVER_INFO: Rule("read", _ANYONE),
     methods.GET_IDENTITY: Rule("read", _ANYONE),
     methods.LIST_PRINCIPALS: Rule("read", OVERSEERS),
@@ -154,6 +158,12 @@ RULES: dict[Method[Any, Any], Rule] = {
     methods.CREATE_TOKEN: Rule("write", _ADMIN),
     methods.REVOKE_TOKEN: Rule("write", _ADMIN),
 }
+
+_FOR_INVESTIGATIONS = (
+    *(methods.GET_SESSION, methods.GET_TRANSCRIPT, methods.GET_BLOB_CHUNK),
+    *(methods.LIST_EVENTS, methods.SEARCH),
+)
+"""All that an investigation's credential may call, and only on its target."""
 
 
 class Gate:
@@ -169,6 +179,11 @@ class Gate:
         So someone else's session is left for the handler not to find, and is recorded nowhere.
         """
         rule, asked = RULES[method], vars(request)
+        if caller.only_session and (
+            method not in _FOR_INVESTIGATIONS or asked["session_id"] != caller.only_session
+        ):
+            await self._journal.denied(caller, method.name, "role")
+            raise errors.PermissionDenied("This credential only reads the session that it is for.")
         if rule.reviewers and caller.role in rule.own - rule.others:
             policy = await to_thread(memories.policy, self._log, caller.tenant)
             if caller.actor in policy.reviewers:

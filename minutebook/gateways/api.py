@@ -4,6 +4,7 @@ import time
 from asyncio import to_thread
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 import minutebook
@@ -16,8 +17,15 @@ from minutebook.domain.session import commands as c
 from minutebook.domain.session.events import MessageFacts
 from minutebook.domain.session.state import Session
 from minutebook.gateways.access import Gate
-from minutebook.gateways.past import version_of
-from minutebook.projections import inventory, search, sources, transcript, usage_report
+from minutebook.projections import (
+    inventory,
+    inventory_query,
+    past,
+    search,
+    sources,
+    transcript,
+    usage_report,
+)
 from minutebook.projections.read_model import ReadModel, Snapshot
 from minutebook.projections.rows import row_of
 from minutebook.store import directory
@@ -49,6 +57,7 @@ FEATURES = (
     "schedules",
     "memory",
     "services",
+    "debugging",
 )
 
 
@@ -169,9 +178,11 @@ class Api:
 
     # Queries
 
-    async def _caught_up(self, name: str, caller: Caller, query: m.Query) -> Snapshot:
+    async def _caught_up(
+        self, name: str, caller: Caller, query: m.Query, least: int = 0
+    ) -> Snapshot:
         position = await to_thread(cursors.position_of_token, self._log, query.token)
-        return await self._models[name].at(position, caller)
+        return await self._models[name].at(max(position, least), caller)
 
     async def _get_session(self, caller: Caller, query: m.GetSession) -> m.FoundSession:
         """From the log. Only a subagent, which is joined to its parent, waits for the inventory."""
@@ -179,7 +190,8 @@ class Api:
         def read() -> m.SessionRow:
             cursors.position_of_token(self._log, query.token)
             session_id = query.session_id or self._commands.id_of_key(caller, query.key) or ""
-            return row_of(self._log, self._log.as_of(*self._as_of(caller, session_id, query)))
+            then = self._log.as_of(*self._as_of(caller, session_id, query))
+            return past.dated(self._log, row_of(self._log, then), query, then.position)
 
         row = await to_thread(read)
         if row.relation == "subagent":
@@ -188,15 +200,23 @@ class Api:
         return m.FoundSession(session=row)
 
     async def _list_sessions(self, caller: Caller, query: m.ListSessions) -> m.SessionPage:
-        model = await self._caught_up("inventory", caller, query)
-        return await to_thread(inventory.list_sessions, model, self._log, caller, query)
+        then = await to_thread(past.position_of, self._log, query)
+        model = await self._caught_up("inventory", caller, query, then or 0)
+        return await to_thread(inventory_query.list_sessions, model, self._log, caller, query)
 
     async def _get_transcript(self, caller: Caller, query: m.GetTranscript) -> m.TranscriptPage:
-        def locate() -> tuple[Session, int]:
+        def locate() -> tuple[Session, int, datetime | None]:
             cursors.position_of_token(self._log, query.token)
-            return self._as_of(caller, query.session_id, query)
+            session, version = self._as_of(caller, query.session_id, query)
+            asked = self._log.page(session.id, version - 1, 1) if query.at_version else []
+            return (
+                session,
+                version,
+                past.instant(self._log, query, asked[0].position if asked else None),
+            )
 
-        return await self._transcript(caller, *await to_thread(locate), query)
+        session, version, as_of = await to_thread(locate)
+        return (await self._transcript(caller, session, version, query)).changed({"as_of": as_of})
 
     async def _transcript(
         self, caller: Caller, session: Session, version: int, query: m.GetTranscript
@@ -241,7 +261,7 @@ class Api:
 
     def _as_of(self, caller: Caller, session_id: str, query: m.AsOf) -> tuple[Session, int]:
         session = self._log.session(caller, session_id)
-        return session, version_of(self._log, session, query)
+        return session, past.version_of(self._log, session, query)
 
     # Reads and uploads that need only the log
 

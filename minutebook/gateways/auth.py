@@ -13,6 +13,7 @@ from typing import NamedTuple, NoReturn
 
 from eventsourcing.application import LRUCache
 
+from minutebook.commands import debugging
 from minutebook.commands.journal import Journal
 from minutebook.commands.tokens import PREFIX, Tokens
 from minutebook.domain import errors, limits
@@ -38,7 +39,7 @@ class Proven(NamedTuple):
 
 
 class Door:
-    """Takes the home's token, API tokens and, through `federated`, those of OIDC issuers."""
+    """Takes the home's token, API tokens, investigations' credentials and OIDC issuers' tokens."""
 
     def __init__(
         self,
@@ -48,6 +49,7 @@ class Door:
         journal: Journal,
         throttle: Throttle,
         federated: Callable[[str], Awaitable[Proven]],
+        investigator: Callable[[str], Caller | None],
     ) -> None:
         self.throttle = throttle
         self._home_token = home_token.encode()
@@ -55,6 +57,7 @@ class Door:
         self._tokens = tokens
         self._journal = journal
         self._federated = federated
+        self._investigator = investigator
         self._known: LRUCache[bytes, tuple[Proven, float]] = LRUCache(_REMEMBERED)
 
     async def admit(self, presented: Presented) -> Caller:
@@ -97,6 +100,12 @@ class Door:
             return Proven(self._operator)
         if token.count(".") == 2:
             return await self._federated(token)
+        if token.startswith(debugging.PREFIX):
+            if caller := await asyncio.to_thread(self._investigator, token):
+                return Proven(caller)
+            raise errors.Unauthenticated(
+                "This credential holds only during its investigation's runs."
+            )
         if not token.startswith(PREFIX):
             raise errors.Unauthenticated
         if not (found := await asyncio.to_thread(self._tokens.presented, token)):

@@ -4,6 +4,7 @@ from asyncio import to_thread
 from collections.abc import Sequence
 from itertools import islice
 
+from minutebook.commands.debugging import credential_of
 from minutebook.commands.runs import RunCommands
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Event
@@ -118,6 +119,7 @@ class Dispatching:
             prompt=self._messages(session, run.prompt),
             context_version=run.queued,
             briefed=bool(live.briefing),
+            credential=credential_of(self._log, session),
             mcp_servers=None if servers is None else Names(names=servers),
         )
         if (agent := self._resumable(session)) is None:

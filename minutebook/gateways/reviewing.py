@@ -12,8 +12,8 @@ from minutebook.domain.events import Caller
 from minutebook.domain.memory import commands as c
 from minutebook.domain.memory.state import Attempt, Proposal
 from minutebook.gateways.handlers import Handlers, threaded
-from minutebook.gateways.past import as_of
 from minutebook.projections import listings, proposals
+from minutebook.projections.past import as_of, dated
 from minutebook.projections.read_model import ReadModel, Snapshot
 from minutebook.projections.scope import naming_of
 from minutebook.store import memories
@@ -85,11 +85,15 @@ class Reviewing:
 
     def _get_proposal(self, caller: Caller, query: m.GetProposal) -> m.ProposalResult:
         found = as_of(self._log, self._log.owned(Proposal, caller, query.proposal_id), query)
-        return m.ProposalResult(proposal=proposals.row_of(self._log, found))
+        return m.ProposalResult(
+            proposal=dated(self._log, proposals.row_of(self._log, found), query, found.position)
+        )
 
     def _get_attempt(self, caller: Caller, query: m.GetAttempt) -> m.AttemptResult:
         found = as_of(self._log, self._log.owned(Attempt, caller, query.attempt_id), query)
-        return m.AttemptResult(attempt=proposals.attempt_row(self._log, found))
+        return m.AttemptResult(
+            attempt=dated(self._log, proposals.attempt_row(self._log, found), query, found.position)
+        )
 
     async def _listing(self, read: Callable[..., Any], caller: Caller, query: Listing) -> Any:
         position = await to_thread(cursors.position_of_token, self._log, query.token)

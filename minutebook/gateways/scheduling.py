@@ -12,7 +12,7 @@ from minutebook.domain.schedule import timetable
 from minutebook.domain.schedule.commands import FireSchedule, ScheduleCommand
 from minutebook.domain.schedule.state import Schedule
 from minutebook.gateways.handlers import Handler, Handlers
-from minutebook.projections import schedules
+from minutebook.projections import past, schedules
 from minutebook.projections.read_model import ReadModel, Snapshot
 from minutebook.store.log import Log
 from minutebook.stream import cursors
@@ -61,8 +61,9 @@ class Scheduling:
 
     def _get(self, caller: Caller, query: m.GetSchedule) -> m.ScheduleResult:
         schedule_id = query.schedule_id or self._commands.id_of_name(caller, query.name) or ""
-        schedule = self._log.schedule(caller, schedule_id)
-        return m.ScheduleResult(schedule=schedules.row_of(self._log, schedule))
+        then = past.as_of(self._log, self._log.schedule(caller, schedule_id), query)
+        row = past.dated(self._log, schedules.row_of(self._log, then), query, then.position)
+        return m.ScheduleResult(schedule=row)
 
     async def _list(self, caller: Caller, query: m.ListSchedules) -> m.SchedulePage:
         position = await to_thread(cursors.position_of_token, self._log, query.token)

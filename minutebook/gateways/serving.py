@@ -16,8 +16,8 @@ from minutebook.domain.service.state import Service
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import RequestDropped
 from minutebook.gateways.handlers import Handlers, threaded
-from minutebook.gateways.past import as_of
 from minutebook.projections import listings, services
+from minutebook.projections.past import as_of, dated
 from minutebook.projections.read_model import ReadModel
 from minutebook.store.log import Log
 from minutebook.stream import cursors
@@ -101,7 +101,9 @@ class Serving:
     def _get(self, caller: Caller, query: m.GetService) -> m.ServiceResult:
         service_id = query.service_id or self._commands.id_of_name(caller, query.name) or ""
         found = as_of(self._log, self._log.owned(Service, caller, service_id), query)
-        return m.ServiceResult(service=services.row_of(self._log, found))
+        return m.ServiceResult(
+            service=dated(self._log, services.row_of(self._log, found), query, found.position)
+        )
 
     async def _list(self, caller: Caller, query: m.ListServices) -> m.ServicePage:
         position = await to_thread(cursors.position_of_token, self._log, query.token)

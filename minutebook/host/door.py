@@ -4,7 +4,9 @@ from asyncio import to_thread
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 
+from minutebook.commands.debugging import holder_of
 from minutebook.gateways.auth import Door, Proven
 from minutebook.gateways.oidc import Oidc
 from minutebook.gateways.throttle import Rates, Throttle
@@ -23,6 +25,14 @@ async def door(stack: Stack, settings: Settings, home_token: str) -> AsyncIterat
     throttle = Throttle(Rates(*(getattr(settings, name) for name in Rates._fields)))
     oidc = Oidc(settings.oidc)
     try:
-        yield Door(home_token, stack.owner, stack.tokens, stack.journal, throttle, federated)
+        yield Door(
+            home_token,
+            stack.owner,
+            stack.tokens,
+            stack.journal,
+            throttle,
+            federated,
+            partial(holder_of, stack.store.log),
+        )
     finally:
         await oidc.close()

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from minutebook.commands.attempts import AttemptCommands
 from minutebook.commands.channels import Channels
 from minutebook.commands.cleanups import Cleanups
+from minutebook.commands.debugging import DebugCommands
 from minutebook.commands.erasures import Erasures
 from minutebook.commands.executor import Executor
 from minutebook.commands.holds import Holds
@@ -27,6 +28,7 @@ from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.gateways.access import Gate
 from minutebook.gateways.api import Api
+from minutebook.gateways.debugging import Debugging
 from minutebook.gateways.dispatching import Dispatching
 from minutebook.gateways.erasing import Erasing
 from minutebook.gateways.proofs import Proofs
@@ -122,6 +124,7 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         services = ServiceCommands(log, executor, sizes)
         serving = Serving(log, services, Channels(log, executor, sizes), models, follower)
         others |= serving.handlers()
+        others |= Debugging(log, DebugCommands(log, executor), models).handlers()
         api = Api(log, commands, follower, models, Gate(log, journal), tokens, others)
         stack = Stack(
             store, api, owner, tokens, journal, committer, follower, models, serving, signer

@@ -7,14 +7,14 @@ from minutebook.domain.events import Caller
 from minutebook.domain.memory.events import MemoryRevised
 from minutebook.domain.memory.state import Memory
 from minutebook.domain.session.events import TextContent
-from minutebook.domain.values import to_micros
+from minutebook.projections import past
 from minutebook.projections.paging import page_token, place_in, within_a_page
 from minutebook.store import memories
 from minutebook.store.log import Log
 from minutebook.store.memories import Revision
 from minutebook.stream import cursors
-from minutebook.stream.reading import last_before
 from minutebook.wire import memory as w
+from minutebook.wire.models import AtPosition
 
 _DECIDED_AT = {"promoted": 2, "undone": 3}
 """The version of the proposal's event that has the reason for a revision."""
@@ -58,7 +58,7 @@ def get(log: Log, caller: Caller, query: w.GetMemory) -> w.RevisionResult:
         found = memories.revision(log, memory.id, entry.version)
     else:
         raise errors.MemoryNotFound(f"The key has had no value since its revision {entry.number}.")
-    return w.RevisionResult(revision=row_of(log, memory, found))
+    return w.RevisionResult(revision=past.dated(log, row_of(log, memory, found), query))
 
 
 def page(log: Log, caller: Caller, query: w.ListMemory) -> w.RevisionPage:
@@ -78,7 +78,10 @@ def page(log: Log, caller: Caller, query: w.ListMemory) -> w.RevisionPage:
         for memory, entry in found[: query.page_size]
     )
     more = page_token(query, position, rows[-1].position) if len(found) > len(rows) else ""
-    return w.RevisionPage(revisions=rows, next_page_token=more)
+    as_of = {"as_of": past.instant(log, query)}
+    return w.RevisionPage(
+        revisions=[it.changed(as_of) for it in rows], next_page_token=more
+    ).changed(as_of)
 
 
 def history(log: Log, caller: Caller, query: w.ListRevisions) -> w.RevisionPage:
@@ -127,15 +130,9 @@ def changes(log: Log, caller: Caller, query: w.ReadMemoryChanges) -> w.MemoryCha
     return w.MemoryChanges(revisions=rows, cursor=cursor, more=more)
 
 
-def _position(log: Log, query: w.AtPosition) -> int:
-    head = log.recorder.head().position
-    if query.at_time and query.at_position is not None:
-        raise errors.InvalidArgument("Give at_position or at_time, not both.", field="at_time")
-    if query.at_time:
-        return last_before(log, to_micros(query.at_time) + 1, head)
-    if (query.at_position or 0) > head:
-        raise errors.VersionNotFound(f"The log ends at position {head}.")
-    return head if query.at_position is None else query.at_position
+def _position(log: Log, query: AtPosition) -> int:
+    position = past.position_of(log, query)
+    return log.recorder.head().position if position is None else position
 
 
 def _then(

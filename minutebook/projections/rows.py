@@ -56,6 +56,7 @@ def row_of(log: Log, session: Session) -> SessionRow:
         service_id=origin.service.service_id if origin.service else None,
         service_revision=origin.service.revision if origin.service else None,
         attempt_id=origin.attempt_id,
+        replay_left=len(live.replay),
         provider=session.provider,
         model=spelled(session.model),
         reasoning_effort=session.reasoning_effort,

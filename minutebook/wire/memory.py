@@ -10,8 +10,8 @@ from minutebook.domain.memory.commands import OfKey
 from minutebook.domain.memory.events import Action, Cause, MemoryKind
 from minutebook.domain.memory.state import AttemptState, ProposalState
 from minutebook.domain.running import Choices
-from minutebook.domain.values import Count, Instant, Model, Name, at_most
-from minutebook.wire.models import AtVersion, Listing, RowsPage, SessionRow
+from minutebook.domain.values import Count, Model, Name, at_most
+from minutebook.wire.models import AtPosition, AtVersion, Listing, RowsPage, SessionRow
 
 
 class ProposedChange(Model):
@@ -57,6 +57,7 @@ class Proposal(Model):
     decisions: list[ProposalDecision] = []
     erased: bool = False
     created_at: datetime
+    as_of: datetime | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -125,16 +126,12 @@ class Revision(Model):
     reason: str = ""
     position: int
     recorded_at: datetime
+    as_of: datetime | None = None
 
 
 class RevisionResult(Model):
     revision: Revision
     token: str = ""
-
-
-class AtPosition(Model):
-    at_position: Count | None = None
-    at_time: Instant | None = None
 
 
 class GetMemory(OfKey, AtPosition):
@@ -158,6 +155,7 @@ class ListRevisions(OfKey):
 class RevisionPage(Model):
     revisions: list[Revision] = []
     next_page_token: str = ""
+    as_of: datetime | None = None
 
 
 class ReadMemoryChanges(Model):
@@ -222,6 +220,7 @@ class Attempt(Model):
     failure: str | None = None
     error: str = ""
     created_at: datetime
+    as_of: datetime | None = None
 
 
 class AttemptResult(Model):

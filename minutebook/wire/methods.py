@@ -9,6 +9,7 @@ from minutebook.domain.service import commands as vc
 from minutebook.domain.session import commands as c
 from minutebook.domain.session import controls
 from minutebook.domain.values import Model
+from minutebook.wire import debugging as d
 from minutebook.wire import erasure as x
 from minutebook.wire import identity as i
 from minutebook.wire import memory as mem
@@ -163,6 +164,13 @@ LIST_SERVICES = Method(_SERVICES, "ListServices", v.ListServices, v.ServicePage)
 
 SEND_MESSAGE = Method(_CHANNELS, "SendMessage", vc.SendMessage, v.ReplyResult)
 GET_REPLY = Method(_CHANNELS, "GetReply", vc.GetReply, v.ReplyResult)
+
+_DEBUG = "DebugService"
+
+DIFF_SESSIONS = Method(_DEBUG, "DiffSessions", d.DiffSessions, d.SessionDiff)
+GET_SESSION_TREE = Method(_DEBUG, "GetSessionTree", d.GetSessionTree, d.SessionTree)
+REPLAY_SESSION = Method(_DEBUG, "ReplaySession", controls.ReplaySession, m.SessionResult)
+DEBUG_SESSION = Method(_DEBUG, "DebugSession", controls.DebugSession, m.SessionResult)
 
 UNARY: tuple[Method[Any, Any], ...] = tuple(
     method for method in list(globals().values()) if isinstance(method, Method)

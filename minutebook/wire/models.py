@@ -83,6 +83,8 @@ class SessionRow(Model):
     service_id: str | None = None
     service_revision: int | None = None
     attempt_id: str | None = None
+    as_of: datetime | None = None
+    replay_left: int = 0
 
 
 class Message(Model):
@@ -110,6 +112,12 @@ class Message(Model):
     @property
     def text(self) -> str:
         return text_of(self.parts)
+
+    @property
+    def is_prompt(self) -> bool:
+        """Whether it is the user's own, and so begins a turn or adds to its beginning."""
+        answers = any(part.type == "tool_result" for part in self.parts)
+        return self.role == "user" and not (self.injected or answers)
 
 
 class SessionResult(Model):
@@ -143,9 +151,13 @@ class Listing(Query):
     page_token: Name = ""
 
 
-class AtVersion(Model):
-    at_version: Count | None = None
+class AtPosition(Model):
+    at_position: Count | None = None
     at_time: Instant | None = None
+
+
+class AtVersion(AtPosition):
+    at_version: Count | None = None
 
 
 class AsOf(AtVersion, Query):
@@ -160,7 +172,7 @@ class FoundSession(Model):
     session: SessionRow
 
 
-class ListSessions(Query):
+class ListSessions(AtPosition, Query):
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
     kinds: Annotated[list[Kind], at_most(limits.FILTER_VALUES)] = []
@@ -187,6 +199,7 @@ class SessionPage(Model):
     sessions: list[SessionRow] = []
     next_page_token: str = ""
     total: int = 0
+    as_of: datetime | None = None
 
 
 class GetTranscript(AsOf):
@@ -201,6 +214,7 @@ class TranscriptPage(Model):
     messages: list[Message] = []
     next_page_token: str = ""
     version: int
+    as_of: datetime | None = None
 
 
 class Search(Query):

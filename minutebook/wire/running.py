@@ -96,6 +96,7 @@ class Assignment(Model):
     unseen: list[Message] = []
     briefed: bool = False
     mcp_servers: Names | None = None
+    credential: str = Field("", repr=False)
 
 
 class Claimed(Model):

@@ -7,7 +7,7 @@ from minutebook.domain import limits
 from minutebook.domain.running import Choices
 from minutebook.domain.schedule.events import FireCause, Misfire, SkipReason
 from minutebook.domain.values import Count, Instant, Model, Name, page_size
-from minutebook.wire.models import Listing, Query, RowsPage
+from minutebook.wire.models import AtVersion, Listing, Query, RowsPage
 
 
 class Schedule(Model):
@@ -33,6 +33,7 @@ class Schedule(Model):
     fires: int = 0
     running: int = 0
     created_at: datetime
+    as_of: datetime | None = None
 
 
 class ScheduleResult(Model):
@@ -40,7 +41,7 @@ class ScheduleResult(Model):
     token: str = ""
 
 
-class GetSchedule(Model):
+class GetSchedule(AtVersion):
     schedule_id: Name = ""
     name: Name = ""
 

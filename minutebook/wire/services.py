@@ -44,6 +44,7 @@ class Service(Model):
     webhook: bool = False
     paused: bool = False
     created_at: datetime
+    as_of: datetime | None = None
 
 
 class ServiceResult(Model):

@@ -32,7 +32,7 @@ REQUIRED = {
     **dict.fromkeys(("schedule_id", "steer_id", "interaction_id", "runner"), NOBODY),
     **dict.fromkeys(("proposal_id", "attempt_id", "service_id", "request_id"), NOBODY),
     **dict.fromkeys(("number", "expected_version", "expected_revision"), 1),
-    **dict.fromkeys(("key", "text"), "needle"),
+    **dict.fromkeys(("key", "text", "question"), "needle"),
     "operations": [{"key": "needle", "value": "planted"}],
     "decision": "undo",
     "lease": 1,

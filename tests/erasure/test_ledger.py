@@ -143,9 +143,7 @@ def test_a_hold_placed_during_an_erasure_brings_nothing_back(
         assert len(book.read_log(types=["erasure.completed"]).events) == 1
 
 
-def test_erased_memory_and_services_stay_erased_and_an_old_secret_stays_dead(
-    cli, backup, restore
-):
+def test_erased_memory_and_services_stay_erased_and_an_old_secret_stays_dead(cli, backup, restore):
     with Client() as book:
         session = session_with(book, user("evidence"))
         proposals = [book.propose(key, "marmot", evidence=session).id for key in "abc"]

@@ -41,6 +41,7 @@ def record_a_run(book):
     book.finish_turn(session, lease)
     book.close_session(session)
     book.finish_turn(session, lease)
+    book.cancel_run(book.replay(session).id)
 
 
 def record_memory(book):

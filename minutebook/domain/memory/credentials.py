@@ -9,7 +9,7 @@ _SHAPES = {
     "a private key": r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY",
     "an API key or token": r"\b(?:(?:AKIA|ASIA)[0-9A-Z]{16}|AIza[\w-]{35}|gh[pousr]_\w{30}"
     r"|github_pat_\w{30}|glpat-[\w-]{20}|xox[abprs]-[\w-]{10}|[sr]k_(?:live|test)_\w{16}"
-    r"|sk-(?=[\w-]{0,60}[0-9])[\w-]{20}|(?:hf|npm)_[A-Za-z0-9]{30}|mbw?_[\w-]{40})",
+    r"|sk-(?=[\w-]{0,60}[0-9])[\w-]{20}|(?:hf|npm)_[A-Za-z0-9]{30}|mb[wd]?_[\w-]{40})",
     "a signed token": r"\beyJ[\w-]{8,500}\.eyJ[\w-]{8}",
     "a bearer token": rf"(?i:\bbearer (?=\S{{20}}){_SECRET})",
     "a password in a URL": r"://[^\s:/@]{0,100}:(?![$<{*])[^\s/@]{3,200}@",

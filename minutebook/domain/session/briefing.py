@@ -5,7 +5,7 @@ from typing import Literal
 from minutebook.domain.session.events import EventRef, SessionFacts, TextContent
 from minutebook.domain.values import Model
 
-Purpose = Literal["memory", "service", "reflection", "summary"]
+Purpose = Literal["memory", "service", "reflection", "summary", "debug"]
 Channel = Literal["api", "webhook"]
 
 

@@ -2,12 +2,14 @@
 
 from typing import Annotated
 
+from pydantic import AfterValidator
+
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import NewMessage, ShortText
 from minutebook.domain.messages import MediaPart, Part, TextPart
 from minutebook.domain.running import Choices, Mode, Verdict
 from minutebook.domain.session.commands import SessionCommand
-from minutebook.domain.values import Identifier, Name, Text, at_most
+from minutebook.domain.values import Count, Identifier, Name, Text, at_most
 
 
 class Control(SessionCommand):
@@ -70,6 +72,23 @@ class CompactSession(SessionCommand):
 
 class BriefSession(SessionCommand):
     pass
+
+
+def _said(text: str) -> str:
+    if not text.strip():
+        raise ValueError("there is nothing to say")
+    return text
+
+
+class ReplaySession(SessionCommand):
+    from_version: Count = 1
+    prompt: Annotated[ShortText, AfterValidator(_said)] | None = None
+    choices: Choices | None = None
+
+
+class DebugSession(SessionCommand):
+    question: Annotated[ShortText, AfterValidator(_said)]
+    choices: Choices | None = None
 
 
 class RetryRun(Control):

@@ -10,8 +10,8 @@ from minutebook.domain.messages import Part, PlanStep, Role, Usage, Visibility
 from minutebook.domain.running import Choices, Context
 from minutebook.domain.values import Model
 
-Kind = Literal["main", "subagent", "scheduled", "service", "replay"]
-Relation = Literal["fork", "successor", "subagent"]
+Kind = Literal["main", "subagent", "scheduled", "service", "replay", "debug"]
+Relation = Literal["fork", "successor", "subagent", "debug"]
 TitleSource = Literal["prompt", "harness", "user", "parent"]
 
 

@@ -144,7 +144,9 @@ def expire(d: Deciding) -> None:
 
 def _is_attended(session: Session) -> bool:
     briefing = session.live.briefing
-    return session.origin.kind != "scheduled" and (not briefing or briefing.purpose == "memory")
+    return session.origin.kind not in ("scheduled", "replay") and (
+        not briefing or briefing.purpose == "memory"
+    )
 
 
 def _has_expired(d: Deciding, asked: Interaction) -> bool:

@@ -5,9 +5,9 @@ from typing import Literal
 
 from minutebook.domain.events import Content
 from minutebook.domain.running import Choices, InteractionKind, Verdict
-from minutebook.domain.session.events import MessageContent, SessionFacts, TextContent
+from minutebook.domain.session.events import EventRef, MessageContent, SessionFacts, TextContent
 
-Cause = Literal["prompt", "steer", "retry", "compact", "verdict", "schedule", "request"]
+Cause = Literal["prompt", "steer", "retry", "compact", "verdict", "schedule", "request", "replay"]
 Decider = Literal["person", "editor", "remembered", "policy", "expiry"]
 
 
@@ -24,6 +24,7 @@ class RunQueued(SessionFacts):
 
     `grants` holds the subjects that were allowed once by verdicts which outlived their own run.
     `request` is the version of the service's message that it answers: with `seeding`, second.
+    `replay_left` counts a replay's turns after this one.
     """
 
     type = "session.run_queued"
@@ -37,6 +38,15 @@ class RunQueued(SessionFacts):
     grants: list[str] = []
     request: int | None = None
     seeding: bool = False
+    replay_left: int = 0
+
+
+class ReplayPlanned(SessionFacts):
+    """The prompts of these turns are to be sent again, each once the run before it completes."""
+
+    type = "session.replay_planned"
+
+    turns: list[list[EventRef]] = []
 
 
 class RunClaimed(SessionFacts):
@@ -162,6 +172,7 @@ class SessionClosed(SessionFacts):
 RUN_EVENTS: tuple[type[SessionFacts], ...] = (
     SessionConfigured,
     RunQueued,
+    ReplayPlanned,
     RunClaimed,
     TurnEnded,
     StopRequested,

@@ -110,6 +110,8 @@ class Live(Model):
     briefing: b.SessionBriefed | None = None
     requests: dict[int, int] = {}
     """By version, the `approval_seconds` of each service's message that waits, oldest first."""
+    replay: list[list[e.EventRef]] = []
+    """The turns that a replay has still to send."""
     routed: bool = True
     """Whether a service's further messages may still come here."""
 
@@ -159,6 +161,10 @@ def _queued(live: Live, facts: r.RunQueued, version: int) -> Fields:
         carried["cautioned"] = live.retry.cautioned or live.retry.begun
     run = Run(id=facts.run_id, queued=version, prompt=facts.repeats, **carried)
     fields = _chosen(live, facts.choices) | _without_requests(live, [facts.request])
+    if facts.cause == "replay":
+        fields["replay"] = live.replay[len(live.replay) - facts.replay_left :]
+    elif facts.cause == "prompt":  # Someone has taken over.
+        fields["replay"] = []
     return {**fields, "run": run, "retry": None, "closed": False}
 
 
@@ -199,6 +205,7 @@ def _ended(live: Live, facts: e.RunEnded, _version: int) -> Fields:
         "run": None,
         "retry": retry if facts.retryable and run.prompt else None,
         "last_run_id": facts.run_id,
+        "replay": live.replay if facts.outcome == "completed" or facts.retryable else [],
     }
 
 
@@ -327,6 +334,7 @@ _APPLY: dict[type[Facts], Callable[[Live, Any, int], Fields]] = {
         _chosen(live, facts.choices) | _of_run(live, orders=version)
     ),
     r.RunQueued: _queued,
+    r.ReplayPlanned: lambda _live, facts, _version: {"replay": facts.turns},
     r.RunClaimed: _claimed,
     r.StopRequested: _stopping,
     r.TurnEnded: lambda live, *_: _of_run(

@@ -53,11 +53,12 @@ def begin(
     *,
     deadline: datetime | None = None,
     repeats: Sequence[int] = (),
+    replay_left: int = 0,
 ) -> None:
     """Queue a run that someone asked for. What an earlier run left unanswered is now moot."""
     _idle(d)
     d.drop_what_waits()
-    _queue(d, cause, choices, deadline=deadline, repeats=list(repeats))
+    _queue(d, cause, choices, deadline=deadline, repeats=list(repeats), replay_left=replay_left)
 
 
 def prompt(d: Deciding, said: e.MessageContent, choices: Choices) -> None:

@@ -15,7 +15,7 @@ from minutebook.domain.values import Model
 State = Literal["idle", "queued", "running", "awaiting", "completed", "failed", "cancelled"]
 Fields = dict[str, Any]
 
-SHAPE = 5
+SHAPE = 6
 """Raise this when `Session` or `evolve` changes: snapshots and the inventory are then redone."""
 
 

@@ -25,6 +25,7 @@ CREATE TABLE facets (
     session_id text COLLATE "C" NOT NULL,
     name       text COLLATE "C" NOT NULL,
     value      text COLLATE "C" NOT NULL,
+    position   bigint NOT NULL,  -- of the first event that had it
     PRIMARY KEY (session_id, name, value)
 );
 

@@ -11,7 +11,8 @@ CREATE TABLE sessions (
     key        TEXT,
     parent_id  TEXT,
     parent_key TEXT,
-    state      TEXT NOT NULL
+    state      TEXT NOT NULL,
+    position   INTEGER NOT NULL  -- of its last event
 ) STRICT;
 
 CREATE INDEX sessions_by_activity ON sessions (owner, updated_at, created, kind, status, archived);
@@ -25,6 +26,7 @@ CREATE TABLE facets (
     session_id TEXT NOT NULL,
     name       TEXT NOT NULL,
     value      TEXT NOT NULL,
+    position   INTEGER NOT NULL,  -- of the first event that had it
     PRIMARY KEY (session_id, name, value)
 ) STRICT, WITHOUT ROWID;
 
