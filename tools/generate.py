@@ -8,23 +8,39 @@ import subprocess
 import sys
 from pathlib import Path
 
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+
 from minutebook.domain.catalogue import EVENT_TYPES
-from tools import compatibility, reference, schemas
+from tools import compatibility, schemas
 
 ROOT = Path(__file__).parent.parent
 SCHEMAS = "docs/schemas"
+DESCRIPTORS = "minutebook/wire/descriptors.binpb"
 BASELINE = "tools/schema_baseline.txt"
 
 
-def compile_protos(*options: str) -> bytes:
+def compile_protos() -> bytes:
+    """Of the source info it keeps our own comments, for the OpenAPI document and the reference."""
     buf = Path(sys.executable).with_name("buf")
-    command = [str(buf), "build", "--as-file-descriptor-set", "--output", "-", *options]
-    return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+    command = [str(buf), "build", "--as-file-descriptor-set", "--output", "-"]
+    built = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+    compiled = FileDescriptorSet.FromString(built)
+    for file in compiled.file:
+        places = list(file.source_code_info.location) if file.package == "minutebook.v1" else []
+        file.ClearField("source_code_info")
+        for place in (it for it in places if it.leading_comments):
+            file.source_code_info.location.add(
+                path=place.path, span=[0, 0, 0], leading_comments=place.leading_comments
+            )
+    return compiled.SerializeToString(deterministic=True)
 
 
-def generated() -> dict[str, bytes]:
+def pages() -> dict[str, bytes]:
+    from tools import reference  # It loads the compiled protos, so those are written first.
+
     texts = {
-        "docs/reference/api.md": reference.api(compile_protos("--exclude-imports")),
+        "docs/reference/api.md": reference.api(),
+        "docs/reference/http.md": reference.http(),
         "docs/reference/client.md": reference.client(),
         "docs/reference/cli.md": reference.cli(),
         "docs/reference/errors.md": reference.errors(),
@@ -32,8 +48,7 @@ def generated() -> dict[str, bytes]:
         "docs/reference/limits.md": reference.limits(),
         "docs/reference/settings.md": reference.settings(),
     }
-    files = {name: text.encode() for name, text in texts.items()}
-    return files | {"minutebook/wire/descriptors.binpb": compile_protos("--exclude-source-info")}
+    return {name: text.encode() for name, text in texts.items()}
 
 
 def schema_files() -> dict[str, bytes]:
@@ -51,10 +66,11 @@ def schema_files() -> dict[str, bytes]:
     return {name: text.encode() for name, text in texts.items()}
 
 
-def main() -> int:
+def update(files: dict[str, bytes]) -> bool:
+    """Whether any was out of date."""
     stale = {
         ROOT / name: data
-        for name, data in (schema_files() | generated()).items()
+        for name, data in files.items()
         if not (ROOT / name).exists() or (ROOT / name).read_bytes() != data
     }
     for path, data in stale.items():
@@ -63,6 +79,12 @@ def main() -> int:
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
+    return bool(stale)
+
+
+def main() -> int:
+    stale = update(schema_files() | {DESCRIPTORS: compile_protos()})
+    stale |= update(pages())
     return 1 if stale and "--check" in sys.argv else 0
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import typer
-from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 
 from minutebook import AsyncClient
 from minutebook.cli.main import app
@@ -17,39 +17,51 @@ from minutebook.domain import limits as all_limits
 from minutebook.domain.catalogue import EVENT_TYPES
 from minutebook.domain.events import Content
 from minutebook.gateways.access import RULES
+from minutebook.gateways.http.routes import ENDPOINTS, PREFIX
 from minutebook.host.settings import Settings
+from minutebook.wire.comments import comments
 from minutebook.wire.errors import TABLE
-
-# Where a descriptor's source info keeps its comments.
-_MESSAGES, _SERVICES, _MEMBERS = 4, 6, 2
+from minutebook.wire.protobuf import compiled_files
 
 
-def api(descriptors: bytes) -> str:
-    files = FileDescriptorSet.FromString(descriptors).file
-    services, messages = [], []
-    for file in files:
-        notes = {
-            tuple(at.path): _line(at.leading_comments) for at in file.source_code_info.location
-        }
-        for s, service in enumerate(file.service):
+def api() -> str:
+    services, messages, said = [], [], comments()
+    for file in (it for it in compiled_files() if it.package == "minutebook.v1"):
+        for service in file.service:
             calls = [
-                (f"`{method.name}`", _streams(method), notes.get((_SERVICES, s, _MEMBERS, m), ""))
-                for m, method in enumerate(service.method)
+                (f"`{method.name}`", _streams(method), said.get((service.name, method.name), ""))
+                for method in service.method
             ]
             table = _table(["Method", "Stream", "Does"], calls)
-            services += [f"## {service.name}", notes.get((_SERVICES, s), ""), table]
-        for m, message in enumerate(file.message_type):
+            services += [f"## {service.name}", said.get((service.name, ""), ""), table]
+        for message in file.message_type:
             fields = [
-                (f"`{field.name}`", _type(field), notes.get((_MESSAGES, m, _MEMBERS, f), ""))
-                for f, field in enumerate(message.field)
+                (f"`{field.name}`", _type(field), said.get((message.name, field.name), ""))
+                for field in message.field
             ]
             table = _table(["Field", "Type", "Notes"], fields) if fields else "No fields."
-            messages += [f"### {message.name}", notes.get((_MESSAGES, m), ""), table]
+            messages += [f"### {message.name}", said.get((message.name, ""), ""), table]
     about = (
         "Package `minutebook.v1`. Method `X` takes `XRequest` and answers `XResponse`. "
         "[Running a server](../server.md) covers the token, `grpcurl` and retries."
     )
     return _page("gRPC API", "proto/", about, *services, *_access(), "## Messages", *messages)
+
+
+def http() -> str:
+    about = (
+        "Each route takes the fields of its method's request, and answers with its response. "
+        "[The HTTP API](../http.md) says how; a server describes it all at `/v1/openapi.json`."
+    )
+    rows = [
+        (
+            f"`{verb} {PREFIX}{path.replace(':path', '')}`",
+            f"[{method.name}](api.md#{method.name.lower()}request)",
+        )
+        for verb, path, method in ENDPOINTS
+    ]
+    table = _table(["Route", "Method"], rows)
+    return _page("HTTP routes", "minutebook/gateways/http/routes.py", about, table)
 
 
 def client() -> str:
@@ -95,12 +107,13 @@ def errors() -> str:
             f"`{code}`",
             f"`{row.error.__name__}`",
             row.grpc,
+            str(row.http),
             "yes" * row.retry,
             _line(row.error.__doc__),
         )
         for code, row in TABLE.items()
     ]
-    table = _table(["Code", "Class", "gRPC status", "Retried", "Meaning"], rows)
+    table = _table(["Code", "Class", "gRPC status", "HTTP", "Retried", "Meaning"], rows)
     return _page("Errors", "minutebook/wire/errors.py", about, table)
 
 
@@ -170,7 +183,7 @@ def _access() -> list[str]:
         (
             f"`{method.name}`",
             rule.act,
-            ", ".join(sorted(rule.own)),
+            "the operator" if rule.operator else ", ".join(sorted(rule.own)),
             ", ".join(sorted(rule.others) + ["named reviewers"] * rule.reviewers)
             + " (also with `*`)" * rule.whole_tenant,
         )

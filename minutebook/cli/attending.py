@@ -7,10 +7,9 @@ from typing import TypeVar
 
 from minutebook import AsyncClient
 from minutebook.cli import terminal
-from minutebook.cli.common import options, runs_here
-from minutebook.cli.conversation import NO_RUNNER, own_settings
+from minutebook.cli.common import options
+from minutebook.cli.conversation import lend_a_runner
 from minutebook.domain import errors
-from minutebook.runner.service import Runner
 
 T = TypeVar("T")
 _LOOK_SECONDS = 0.2
@@ -35,12 +34,7 @@ def attend(
         async with AsyncExitStack() as exits:
             book = AsyncClient(options.server, home=options.home, latest=True)
             await exits.enter_async_context(book)
-            runner = None
-            if runs_here() and not detach:
-                if not (settings := own_settings(harness)).harnesses:
-                    raise errors.HarnessUnavailable(f"{NO_RUNNER} Or only queue it, with --detach.")
-                runner = Runner(book, settings, lent=True)
-                await exits.enter_async_context(runner.serving())
+            runner = None if detach else await lend_a_runner(book, exits, harness)
             found, looks = await begin(book), 0
             while not detach and (session_id := running_in(found)):
                 if runner:

@@ -16,9 +16,8 @@ Harness = Annotated[str | None, Option(metavar="NAME", help="See 'minutebook har
 Workspace = Annotated[
     str | None, Option(metavar="NAME", help="Where the agent works; '' is a scratch folder.")
 ]
-Mode = Annotated[
-    Literal["default", "plan", "accept_edits"] | None, Option(help="What the agent may do unasked.")
-]
+ModeName = Literal["default", "plan", "accept_edits"]
+Mode = Annotated[ModeName | None, Option(help="What the agent may do unasked.")]
 ModelName = Annotated[str | None, Option(metavar="NAME", help="'' is the agent's default.")]
 Effort = Annotated[str | None, Option(metavar="NAME", help="The reasoning effort.")]
 Limits = Annotated[
@@ -66,7 +65,11 @@ def choices(
 
 
 def text_or_stdin(typed: str) -> str:
+    from minutebook.domain.values import well_formed
+
     if typed != "-":
+        if well_formed(typed) != typed:
+            raise errors.InvalidArgument("An argument is not UTF-8 text.")
         return typed
     data = sys.stdin.buffer.read(limits.BLOB_BYTES.value + 1)
     limits.BLOB_BYTES.check(len(data))

@@ -4,13 +4,13 @@ import gc
 import re
 import signal
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from minutebook.domain import errors
+from minutebook.domain import errors, moments
 
 if TYPE_CHECKING:
     from minutebook import Client
@@ -45,6 +45,15 @@ Owners = Annotated[
     str | None, typer.Option(metavar="WHO", help="Another's, or '*' for all, if your role allows.")
 ]
 AtVersion = Annotated[int | None, typer.Option(metavar="N", help="As it was at this version.")]
+AtPosition = Annotated[
+    int | None, typer.Option(metavar="N", help="As it was at this position in the log.")
+]
+AtTime = Annotated[
+    str | None,
+    typer.Option(
+        "--at", "--at-time", metavar="TIME", help="As it was then: a date, ISO, or '2h ago'."
+    ),
+]
 
 
 def group(description: str) -> typer.Typer:
@@ -119,13 +128,20 @@ def resolve_owner(book: "Client", given: str | None) -> str | None:
 
 
 def moment(typed: str | None) -> datetime | None:
-    """An ISO date or time. Without an offset it is local."""
-    try:
-        return None if typed is None else datetime.fromisoformat(typed.strip()).astimezone()
-    except (ValueError, OverflowError):
-        raise errors.InvalidArgument(
-            f"{typed!r} is not an ISO date or time, such as 2026-03-01 or 2026-03-01T09:30+01:00."
-        ) from None
+    """Without an offset it is local."""
+    return None if typed is None else moments.parse(typed, datetime.now(UTC))
+
+
+def past(at: str | None, at_position: int | None) -> dict[str, Any]:
+    return {"at_time": moment(at), "at_position": at_position}
+
+
+def mention(as_of: datetime | None) -> None:
+    """Says which instant an answer is of. With --json its rows do, as `as_of`."""
+    from minutebook.cli.terminal import complain, local
+
+    if as_of and not options.json:
+        complain(f"As of {local(as_of, '%Y-%m-%d %H:%M:%S %z')}.")
 
 
 def labels(typed: list[str] | None) -> dict[str, str]:

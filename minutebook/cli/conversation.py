@@ -23,7 +23,7 @@ from minutebook.wire.models import EventRecord, Frame, SessionRow
 
 _CANCELLED = 130
 _QUEUED_SECONDS = 5
-NO_RUNNER = (
+_NO_RUNNER = (
     "No runner offers a harness. Add a [harnesses.NAME] table with the agent's command to "
     "minutebook.toml, and restart the server if one is running."
 )
@@ -35,13 +35,36 @@ class Asked(NamedTuple):
     parts: list[MediaPart]
     choices: dict[str, Any]
     detach: bool
+    project: str | None = None
+
+
+async def lend_a_runner(
+    book: AsyncClient,
+    exits: AsyncExitStack,
+    harness: str | None,
+    *,
+    needed: bool = True,
+    gateway: bool = False,
+) -> Runner | None:
+    """With no server, this process is the runner. An investigation also needs a `gateway`."""
+    if not runs_here():
+        return None
+    if not (settings := _own_settings(harness)).harnesses:
+        if needed:
+            raise errors.HarnessUnavailable(f"{_NO_RUNNER} Or only queue it, with --detach.")
+        return None
+    if gateway:
+        from minutebook.host.lending import own_gateway
+
+        settings = await exits.enter_async_context(own_gateway(settings))
+    await exits.enter_async_context((runner := Runner(book, settings, lent=True)).serving())
+    return runner
 
 
 async def offered(name: str | None) -> list[Harness]:
     """With no server, the home's own harnesses are started once, so that there is an answer."""
     async with AsyncClient(options.server, home=options.home) as book, AsyncExitStack() as exits:
-        if runs_here() and (settings := own_settings(name)).harnesses:
-            await exits.enter_async_context(Runner(book, settings, lent=True).serving())
+        await lend_a_runner(book, exits, name, needed=False)
         return await book.harnesses()
 
 
@@ -61,19 +84,21 @@ async def converse(asked: Asked) -> int:
                 f"read it with 'minutebook sessions show {row.id}'."
             )
         choices = ((row and row.choices) or Choices()).under(choices)
-        runner = None
-        if runs_here() and (settings := own_settings(choices.harness)).harnesses:
-            runner = Runner(book, settings, lent=True)
-            await exits.enter_async_context(runner.serving())
+        investigates = bool(row and row.kind == "debug")
+        runner = await lend_a_runner(
+            book, exits, choices.harness, needed=False, gateway=investigates
+        )
         offers = await book.harnesses()
         if not asked.detach and not (_online(offers) if runs_here() else offers):
-            raise errors.HarnessUnavailable(NO_RUNNER)
+            raise errors.HarnessUnavailable(_NO_RUNNER)
         if row and asked.text is None:
             run_id, frames = row.run_id, book.watch(row.id, run_id=row.run_id)
         else:
             # Asked first, so that a refusal leaves no empty session.
             harness = offered_for(choices, offers, said.needs()).harness
-            row = row or await book.create_session(runtime="acp", harness=harness)
+            row = row or await book.create_session(
+                runtime="acp", harness=harness, project=asked.project
+            )
             chosen: dict[str, Any] = asked.choices | {"harness": harness}
             receipt = await book.prompt(row.id, said.text, parts=said.parts, **chosen)
             if asked.detach:
@@ -82,14 +107,14 @@ async def converse(asked: Asked) -> int:
             run_id, frames = receipt.run_id, book.watch(row.id, after=receipt.cursor)
         if runner:
             runner.lend_to(row.id)
-        return await _Screen(book, row, run_id).follow(frames)
+        return await Screen(book, row, run_id).follow(frames)
 
 
 def _online(offers: list[Harness]) -> bool:
     return any(offer.online for offer in offers)
 
 
-def own_settings(harness: str | None) -> Settings:
+def _own_settings(harness: str | None) -> Settings:
     settings = Settings.load(options.home, runner_drain_seconds=0)
     if harness and settings.harnesses:
         if harness not in settings.harnesses:
@@ -98,8 +123,12 @@ def own_settings(harness: str | None) -> Settings:
     return settings
 
 
-class _Screen:
-    def __init__(self, book: AsyncClient, row: SessionRow, run_id: str | None) -> None:
+class Screen:
+    def __init__(
+        self, book: AsyncClient, row: SessionRow, run_id: str | None, *, brief: bool = False
+    ) -> None:
+        """One that is `brief` is a run among several, and has nothing of its own to say in JSON."""
+        self._brief = brief
         self._book = book
         self._session_id = row.id
         self._run_id = run_id
@@ -146,7 +175,8 @@ class _Screen:
         elif kind.startswith("interaction_") and facts["interaction_id"] in self._settled:
             self._settled.pop(facts["interaction_id"]).set()
         if options.json:
-            terminal.print_json(event)
+            if not self._brief:
+                terminal.print_json(event)
         elif self._held is not None:
             self._held.append(event)
         else:
@@ -165,6 +195,8 @@ class _Screen:
             self._end_line()
         elif kind == "interaction_answered" and facts["by"] != "person":
             self._aside(f"{facts['verdict']} ({facts['by']})")
+        elif kind == "message_appended" and facts["role"] == "user" and self._brief:
+            self._aside(f"> {render.said_in(event)}")
         elif kind == "message_appended" and facts["role"] != "user":
             for line in render.activity(event):
                 self._aside(line)
@@ -199,7 +231,7 @@ class _Screen:
         if outcome == "failed":
             said = (event.content or {}).get("text") or "The run was stopped."
             terminal.complain(f"error: {reason or outcome}: {said}")
-        if not options.json:
+        if not (options.json or (self._brief and outcome == "completed")):
             again = f"'minutebook sessions retry {short}' tries again"
             more = again if event.facts.get("retryable") else f"go on with --session {short}"
             self._aside(f"The run {'was ' * (outcome == 'cancelled')}{outcome}; {more}.")

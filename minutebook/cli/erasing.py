@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from minutebook.cli.abbreviations import AnyId, begun_with, completed
+from minutebook.cli.abbreviations import AnyId, completed
 from minutebook.cli.common import (
     JsonFlag,
     SessionId,
@@ -29,7 +29,7 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask. Needed where there
 _WHY = {
     "held": "is under a legal hold",
     "hold": "is a legal hold, and keeps its reason",
-    "own_messages": "was told what is erased, and keeps its own messages",
+    "own_messages": "was given what is erased, and keeps its own messages",
     "memory": "is a proposal that became memory; 'minutebook proposals erase' removes that",
     "blob_shared": "has the same attachment or long text in another message",
 }
@@ -72,7 +72,8 @@ def erase_person(
 def receipt(erasure_id: AnyId, _json: JsonFlag = False) -> None:
     """Print an erasure. With --json, a complete one is a receipt for verify-receipt."""
     with client() as book:
-        known = begun_with(book, "erasure.started")
+        owner = "*" if book.identity().role in ("admin", "auditor") else None
+        known = (it.id for it in book.erasures(owner=owner))
         print_erasure(book.erasure(completed(erasure_id, known, errors.ErasureNotFound)))
 
 
@@ -148,7 +149,9 @@ def print_erasure(erasure: "Erasure", *, verified: bool = False) -> None:
             f"The jobs role goes on with it; see 'minutebook audit receipt {erasure.id}'."
         )
     signed = "verified" if verified else "signed" if erasure.checkpoint else "not signed yet"
-    others = f", {terminal.counted(erasure.other_keys, 'other key')}" if erasure.other_keys else ""
+    others = (
+        f", {terminal.counted(erasure.other_keys, 'other record')}" if erasure.other_keys else ""
+    )
     partial = any(survivor.reason == "held" for survivor in erasure.survivors)
     terminal.say(
         f"Erasure {erasure.id} is {'partial' if partial else 'complete'} and {signed}: "

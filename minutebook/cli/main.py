@@ -15,6 +15,7 @@ from minutebook.cli import (
     audit,
     controls,
     custody,
+    debugging,
     erasing,
     identity,
     importing,
@@ -53,6 +54,10 @@ sessions.app.command()(memory.briefing)
 app.command()(reflecting.reflect)
 app.add_typer(reflecting.app, name="attempts")
 app.add_typer(services.app, name="services")
+sessions.app.command()(debugging.diff)
+sessions.app.command()(debugging.tree)
+for command in (debugging.replay, debugging.debug, debugging.playback, debugging.mcp):
+    app.command()(command)
 app.command()(reading.search)
 app.command()(reading.events)
 app.command()(reading.watch)
@@ -69,6 +74,7 @@ app.add_typer(erasing.holds, name="holds")
 app.command()(erasing.erase_person)
 app.command()(identity.principals)
 app.command()(server.serve)
+app.command()(server.console)
 app.command()(server.info)
 app.command()(server.migrate)
 app.command()(operating.doctor)

@@ -7,14 +7,16 @@ from typer import Argument, Option
 from minutebook.cli import choosing, erasing, proposals, reflecting
 from minutebook.cli import review_options as o
 from minutebook.cli.common import (
+    AtPosition,
+    AtTime,
     JsonFlag,
     Owner,
     SessionId,
-    client,
     group,
     interrupt_on_sigterm,
-    moment,
+    mention,
     options,
+    past,
     resolve,
     resolve_owner,
 )
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
 
 app = group("Read reviewed memory and its history, and archive, roll back or consolidate it.")
 
-AtPosition = Annotated[int | None, Option(metavar="N", help="As it was at this position.")]
 Seen = Annotated[int, Option(metavar="N", min=1, help="The latest revision that you saw.")]
 
 
@@ -36,36 +37,41 @@ def list_memory(
     kind: o.Kind = None,
     everything: Annotated[bool, Option("--all", help="Also keys that have no value.")] = False,
     at_position: AtPosition = None,
-    at: o.AtTime = None,
+    at: AtTime = None,
     owner: Owner = None,
     _json: JsonFlag = False,
 ) -> None:
     """List facts and skills, newest first."""
     from minutebook.cli import memory_render, tables
 
-    with client() as book:
+    with o.reviewing() as book:
         where = _where(book, project, kind, owner)
-        rows = book.memory(removed=everything, at_position=at_position, at_time=moment(at), **where)
+        when = past(at, at_position)
+        rows = list(book.memory(removed=everything, **when, **where))
+        mention(rows[0].as_of if rows else when["at_time"])
         tables.print_rows(rows, memory_render.revision_cells, "Memory is empty there.")
 
 
 @app.command()
 def get(
     key: o.Key,
-    revision: Annotated[int | None, Option(metavar="N", help="This one, not the latest.")] = None,
+    revision: Annotated[
+        int | None,
+        Option("--revision", "--at-version", metavar="N", help="This one, not the latest."),
+    ] = None,
     project: o.Project = None,
     kind: o.Kind = None,
     at_position: AtPosition = None,
-    at: o.AtTime = None,
+    at: AtTime = None,
     owner: Owner = None,
     _json: JsonFlag = False,
 ) -> None:
     """Print a fact or a skill."""
-    with client() as book:
-        when: dict[str, Any] = {"at_position": at_position, "at_time": moment(at)}
-        _print(
-            book.get_memory(key, revision=revision, **when, **_where(book, project, kind, owner))
-        )
+    with o.reviewing() as book:
+        asked = past(at, at_position) | _where(book, project, kind, owner)
+        row = book.get_memory(key, revision=revision, **asked)
+    mention(row.as_of)
+    _print(row)
 
 
 @app.command()
@@ -79,7 +85,7 @@ def history(
     """List a key's revisions, newest first."""
     from minutebook.cli import memory_render, tables
 
-    with client() as book:
+    with o.reviewing() as book:
         rows = book.memory_history(key, **_where(book, project, kind, owner))
         tables.print_rows(rows, memory_render.revision_cells)
 
@@ -97,7 +103,7 @@ def diff(
     """Compare two revisions of a key."""
     from minutebook.cli import terminal
 
-    with client() as book:
+    with o.reviewing() as book:
         text = book.memory_diff(key, old, new, **_where(book, project, kind, owner))
     if options.json:
         terminal.print_json({"key": key, "diff": text})
@@ -116,7 +122,7 @@ def why(
     """For each revision: who approved it, on what evidence, and which sessions were given it."""
     from minutebook.cli import memory_render, tables
 
-    with client() as book:
+    with o.reviewing() as book:
         for row in book.explain_memory(key, **_where(book, project, kind, owner)):
             tables.print_one(row, memory_render.explanation)
 
@@ -133,7 +139,7 @@ def changes(
     from minutebook.cli import memory_render, tables
 
     interrupt_on_sigterm()
-    with client() as book:
+    with o.reviewing() as book:
         query: dict[str, Any] = {"project": project, "owner": resolve_owner(book, owner)}
         page = book.memory_changes(after_position=after, **query)
         while True:
@@ -155,7 +161,7 @@ def archive(
     _json: JsonFlag = False,
 ) -> None:
     """Stop giving it to sessions. Its revisions stay."""
-    with client() as book:
+    with o.reviewing() as book:
         where = _where(book, project, kind, owner)
         _print(
             book.archive_memory(key, expected_revision=expected_revision, reason=reason, **where)
@@ -174,7 +180,7 @@ def rollback(
     _json: JsonFlag = False,
 ) -> None:
     """Make an earlier approved value the active one, as a new revision."""
-    with client() as book:
+    with o.reviewing() as book:
         asked = _where(book, project, kind, owner)
         asked |= {"expected_revision": expected_revision, "reason": reason}
         _print(book.roll_back_memory(key, to, **asked))
@@ -195,7 +201,7 @@ def consolidate(
     """Stage a plan that removes exact duplicates. It is decided like any proposal."""
     from minutebook.cli import terminal
 
-    with client() as book:
+    with o.reviewing() as book:
         owner = resolve_owner(book, owner)
         if not (reflect or harness or model or detach):
             if plan := book.plan_consolidation(project, owner=owner):
@@ -220,7 +226,7 @@ def erase(
     """Destroy every value that a key has had or was proposed, for good."""
     from minutebook.cli import terminal
 
-    with client() as book:
+    with o.reviewing() as book:
         erasing.confirm(terminal.inert(f"Erase every revision of {key} for good?"), yes)
         erasing.print_erasure(book.erase_memory(key, **_where(book, project, kind, owner)))
 
@@ -229,7 +235,7 @@ def briefing(session: SessionId, _json: JsonFlag = False) -> None:
     """Print what a session's agents are told first: an instruction, memory and a context."""
     from minutebook.cli import terminal
 
-    with client() as book:
+    with o.reviewing() as book:
         told = book.briefing(resolve(book, session))
     if options.json:
         terminal.print_json(told)

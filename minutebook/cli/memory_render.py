@@ -2,6 +2,7 @@
 
 from rich.text import Text
 
+from minutebook.cli.people import name
 from minutebook.cli.render import SHORT_ID
 from minutebook.cli.tables import fields, joined, quoted
 from minutebook.cli.terminal import cell, counted, local
@@ -16,9 +17,10 @@ def proposal_cells(row: m.Proposal) -> dict[str, object]:
         "id": row.id[:SHORT_ID],
         "version": row.version,
         "state": _state(row),
-        "kind": row.kind,
-        "project": row.project or _PERSON,
         "key": row.key,
+        "owner": name(row.owner)[:16],
+        "project": row.project or _PERSON,
+        "kind": row.kind,
         "value": row.value,
     }
 
@@ -26,31 +28,38 @@ def proposal_cells(row: m.Proposal) -> dict[str, object]:
 def proposal(row: m.Proposal) -> Text:
     """With each value in full, since a decision is on all of it."""
     about = {"proposal": row.id, "state": f"{_state(row)}, at version {row.version}"}
-    about |= {"project": row.project or _PERSON, "owner": row.owner}
-    about |= {"proposed": f"{local(row.created_at)} by {row.proposer}"}
+    about |= {"project": row.project or _PERSON, "owner": name(row.owner)}
+    about |= {"proposed": f"{local(row.created_at)} by {name(row.proposer)}"}
     lines = fields({**about, "attempt": row.attempt_id, "note": row.note})
     for it in row.operations:
         lines += [Text(), cell(f"{it.action} {it.kind} {it.key or _ERASED}", "bold")]
-        lines += fields({"  title" if it.kind == "skill" else "  about": it.description})
-        lines += quoted(it.seen_value or "", "│" if it.action == "keep" else "-")
-        lines += quoted(it.value, "+")
+        label = "title" if it.kind == "skill" else "about"
+        described = [text and f"{label}: {text}" for text in (it.seen_description, it.description)]
+        for old, new in described, (it.seen_value or "", it.value):
+            stays = it.action == "keep" or old == new
+            lines += quoted(old) if stays else quoted(old, "-") + quoted(new, "+")
+        if it.overtaken:
+            lines.append(
+                Text("  The key has changed since; see 'minutebook memory get'.", "yellow")
+            )
     return joined([*lines, Text(), *_grounds(row)])
 
 
 def revision_cells(row: m.Revision) -> dict[str, object]:
     return {
         "key": row.key or _ERASED,
-        "kind": row.kind,
-        "project": row.project or _PERSON,
         "revision": row.revision,
+        "project": row.project or _PERSON,
         "cause": row.cause,
+        "kind": row.kind,
+        "position": row.position,
         "when": local(row.recorded_at),
         "value": _ERASED if row.erased else "(none)" if row.removed else row.value,
     }
 
 
 def revision(row: m.Revision) -> Text:
-    how = f"{row.revision}, {row.cause} {local(row.recorded_at)} by {row.actor}"
+    how = f"{row.revision}, {row.cause} {local(row.recorded_at)} by {name(row.actor)}"
     about = {row.kind: row.key or _ERASED, "project": row.project or _PERSON, "revision": how}
     about["title" if row.kind == "skill" else "about"] = row.description
     return joined([*fields({**about, "reason": row.reason}), *quoted(row.value)])
@@ -59,7 +68,10 @@ def revision(row: m.Revision) -> Text:
 def explanation(row: m.Explanation) -> Text:
     lines = [revision(row.revision)]
     if (source := row.proposal) and not row.revision.removed:
-        lines += [*fields({"proposal": f"{source.id} by {source.proposer}"}), *_grounds(source)]
+        lines += [
+            *fields({"proposal": f"{source.id} by {name(source.proposer)}"}),
+            *_grounds(source),
+        ]
     if not row.revision.removed:
         lines += fields({"given to": counted(len(row.sessions), "session")})
         lines += [Text(f"  {it.id}  {cell(it.title).plain}") for it in row.sessions]
@@ -104,5 +116,7 @@ def _grounds(row: m.Proposal) -> list[Text]:
         said = f"{it.role}: {it.quote}" if it.role else it.quote or it.type
         lines += quoted(_ERASED if it.erased else said)
     for each in row.decisions:
-        lines += fields({each.state: f"{local(each.decided_at)} by {each.actor}: {each.reason}"})
+        lines += fields(
+            {each.state: f"{local(each.decided_at)} by {name(each.actor)}: {each.reason}"}
+        )
     return lines

@@ -4,17 +4,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
-from minutebook.cli import choosing, erasing
+from minutebook.cli import choosing, erasing, people
 from minutebook.cli import review_options as o
 from minutebook.cli.abbreviations import AnyId
 from minutebook.cli.common import (
+    AtPosition,
+    AtTime,
     AtVersion,
     JsonFlag,
     Owner,
     Owners,
-    client,
     group,
-    moment,
+    mention,
+    past,
     resolve,
     resolve_owner,
 )
@@ -31,14 +33,14 @@ Names = list[str] | None
 
 @app.command()
 def stage(
-    key: Annotated[str | None, Option(metavar="K", help="A fact's key.")] = None,
-    skill: Annotated[str | None, Option(metavar="NAME", help="Instead, a skill's name.")] = None,
+    key: Annotated[Names, Option(metavar="K", help="A fact's key; repeat it for a plan.")] = None,
+    skill: Annotated[Names, Option(metavar="NAME", help="Instead, a skill's name.")] = None,
     value: Annotated[
-        str | None, Option("--value", "--body", metavar="V", help="'-' reads standard input.")
+        Names, Option("--value", "--body", metavar="V", help="'-' reads standard input.")
     ] = None,
     description: Annotated[
-        str, Option("--description", "--title", metavar="TEXT", help="When it matters.")
-    ] = "",
+        Names, Option("--description", "--title", metavar="TEXT", help="When it matters.")
+    ] = None,
     evidence: Annotated[
         Names,
         Option(metavar="SESSION[@N]", help="Its last message, or version N; may be repeated."),
@@ -53,16 +55,23 @@ def stage(
     _json: JsonFlag = False,
 ) -> None:
     """Propose a fact, a skill, or a plan that also removes others. Nothing changes yet."""
-    named = [(kind, it) for kind, it in (("fact", key), ("skill", skill)) if it is not None]
-    if len(named) != (value is not None) or not (named or remove or remove_skill):
-        raise errors.InvalidArgument("Give --key with --value, --skill with --body, or --remove.")
-    words = {"value": choosing.text_or_stdin(value or ""), "description": description}
-    if value == "-":
-        words["value"] = words["value"].replace("\r\n", "\n").rstrip("\n")
-    operations = [{"kind": kind, "key": name, **words} for kind, name in named]
+    keys, values = key or skill or [], [*map(_value, value or ())]
+    described = description or [""] * len(keys)
+    if (
+        (key and skill)
+        or not len(keys) == len(values) == len(described)
+        or not (keys or remove or remove_skill)
+    ):
+        raise errors.InvalidArgument(
+            "Give each --key a --value, or each --skill a --body; or --remove."
+        )
+    operations = [
+        {"kind": "skill" if skill else "fact", "key": name, "value": text, "description": about}
+        for name, text, about in zip(keys, values, described, strict=True)
+    ]
     for kind, names in ("fact", remove), ("skill", remove_skill):
         operations += [{"action": "remove", "kind": kind, "key": name} for name in names or ()]
-    with client() as book:
+    with o.reviewing() as book:
         staged = book.propose_plan(
             operations,
             evidence=[_citation(book, typed) for typed in evidence or ()],
@@ -71,15 +80,26 @@ def stage(
             owner=resolve_owner(book, owner),
         )
     print_proposal(staged)
+    if staged.state != "staged":
+        from minutebook.cli.terminal import complain
+
+        complain(f"Nothing was staged: this very proposal has been {staged.state}.")
 
 
 @app.command()
 def show(
-    proposal: AnyId, at_version: AtVersion = None, at: o.AtTime = None, _json: JsonFlag = False
+    proposal: AnyId,
+    at_version: AtVersion = None,
+    at_position: AtPosition = None,
+    at: AtTime = None,
+    _json: JsonFlag = False,
 ) -> None:
     """Print a proposal with its evidence and decisions."""
-    with client() as book:
-        found = book.get_proposal(_id(book, proposal), at_version=at_version, at_time=moment(at))
+    with o.reviewing() as book:
+        found = book.get_proposal(
+            _id(book, proposal), at_version=at_version, **past(at, at_position)
+        )
+    mention(found.as_of)
     print_proposal(found)
 
 
@@ -96,7 +116,7 @@ def list_proposals(
     """List proposals, newest first."""
     from minutebook.cli import memory_render, tables
 
-    with client() as book:
+    with o.reviewing() as book:
         rows = book.proposals(
             states=[state] if state else [], project=project, owner=resolve_owner(book, owner)
         )
@@ -134,7 +154,7 @@ def undo(
 @app.command()
 def erase(proposal: AnyId, yes: erasing.Yes = False, _json: JsonFlag = False) -> None:
     """Destroy its words, note and reasons, for good. A key that has its value loses it."""
-    with client() as book:
+    with o.reviewing() as book:
         proposal_id = _id(book, proposal)
         erasing.confirm(f"Erase {proposal_id}, and the memory that it became, for good?", yes)
         erasing.print_erasure(book.erase_proposal(proposal_id))
@@ -160,7 +180,7 @@ def policy(
 
     if model and not reflect_with:
         raise errors.InvalidArgument("--model goes with --reflect-with.")
-    with client() as book:
+    with o.reviewing() as book:
         changes: dict[str, Any] = {"separate_approver": separate_approver}
         for name, given in ("add_reviewers", add_reviewer), ("remove_reviewers", remove_reviewer):
             changes[name] = given and [resolve_owner(book, who) for who in given]
@@ -171,7 +191,7 @@ def policy(
     agent = found.reflect_with
     shown = {
         "approver": "not the proposer" if found.separate_approver else "may be the proposer",
-        "reviewers": ", ".join(found.reviewers) or "none",
+        "reviewers": ", ".join(map(people.name, found.reviewers)) or "none",
         "reflection": f"after each run, with {agent.harness}" if agent else "only on request",
     }
     tables.print_one(found, lambda _: tables.joined(tables.fields(shown)))
@@ -188,7 +208,7 @@ def _decide(
 ) -> "Proposal":
     from minutebook.cli import memory_render, tables
 
-    with client() as book:
+    with o.reviewing() as book:
         row = book.decide_proposal(
             _id(book, given), decision, expected_version=version, reason=reason
         )
@@ -200,6 +220,13 @@ def _id(book: "Client", given: str) -> str:
     return o.whole_id(book, given, book.proposals, errors.ProposalNotFound, reviewers=True)
 
 
+def _value(typed: str) -> str:
+    text = choosing.text_or_stdin(typed)
+    return text.replace("\r\n", "\n").rstrip("\n") if typed == "-" else text
+
+
 def _citation(book: "Client", typed: str) -> dict[str, str | None]:
     session, at, version = typed.partition("@")
+    if at and not version.isdecimal():
+        raise errors.InvalidArgument("--evidence: after @ comes a version, as in 4f1c@12.")
     return {"session_id": resolve(book, session), "version": version if at else None}

@@ -9,16 +9,21 @@ from minutebook.cli import choosing as c
 from minutebook.cli import review_options as o
 from minutebook.cli.abbreviations import AnyId
 from minutebook.cli.common import (
+    AtPosition,
+    AtTime,
     AtVersion,
     JsonFlag,
     Owners,
     SessionId,
     client,
     group,
+    mention,
     options,
+    past,
     resolve,
     resolve_if_given,
     resolve_owner,
+    runs_here,
 )
 from minutebook.domain import errors
 
@@ -68,10 +73,18 @@ def list_attempts(
 
 
 @app.command()
-def show(attempt: AnyId, at_version: AtVersion = None, _json: JsonFlag = False) -> None:
+def show(
+    attempt: AnyId,
+    at_version: AtVersion = None,
+    at_position: AtPosition = None,
+    at: AtTime = None,
+    _json: JsonFlag = False,
+) -> None:
     """Print an attempt with its proposals, or why it failed."""
     with client() as book:
-        _print(book.get_attempt(_id(book, attempt), at_version=at_version))
+        row = book.get_attempt(_id(book, attempt), at_version=at_version, **past(at, at_position))
+    mention(row.as_of)
+    _print(row)
 
 
 @app.command()
@@ -114,6 +127,8 @@ def see_through(
         detach=detach,
     )
     _print(row)
+    if detach and runs_here():
+        terminal.complain("No server is running, so it waits for 'minutebook serve'.")
     if row.proposal_ids and not options.json:
         with client() as book:
             terminal.say("")

@@ -120,7 +120,7 @@ def hit(found: SearchHit) -> Text:
 
 def event(record: EventRecord, *, with_session: bool) -> Text:
     facts = " ".join(_facts(record.facts))
-    said = "(erased)" if record.erased else _said(record)
+    said = "(erased)" if record.erased else said_in(record)
     return _line(
         (f"{local(record.recorded_at, '%H:%M:%S')}  ", "dim"),
         (f"{record.stream_id[:SHORT_ID]} " if with_session else "", "cyan"),
@@ -173,7 +173,7 @@ def _facts(facts: dict[str, Any]) -> Iterator[str]:
             yield name if value is True else f"{name}={value}"
 
 
-def _said(record: EventRecord) -> str:
+def said_in(record: EventRecord) -> str:
     content = record.content or {}
     if record.type == "session.source_advanced":
         return f"{counted(record.facts['source']['end'], 'byte')} of {content.get('name')}"

@@ -1,12 +1,15 @@
 """The options and abbreviations that the commands of proposals, memory and services share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Literal, Protocol
 
 from typer import Argument, Option
 
+from minutebook.cli import people
 from minutebook.cli.abbreviations import completed
+from minutebook.cli.common import client
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -22,13 +25,20 @@ InProject = Annotated[
 Kind = Annotated[Literal["fact", "skill"] | None, Option(help="Only this kind.")]
 Reason = Annotated[str, Option(metavar="TEXT", help="Why. It goes on the record.")]
 Expected = Annotated[int, Option(metavar="N", min=1, help="The version that you looked at.")]
-AtTime = Annotated[str | None, Option("--at", metavar="TIME", help="As it was at this time.")]
 Detach = Annotated[bool, Option("--detach", help="Queue the run, and return.")]
 
 
 class _Row(Protocol):
     @property
     def id(self) -> str: ...
+
+
+@contextmanager
+def reviewing() -> Iterator["Client"]:
+    """A client, for a command that names people in what it prints."""
+    with client() as book:
+        people.learn(book)
+        yield book
 
 
 def whole_id(

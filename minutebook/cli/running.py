@@ -18,6 +18,9 @@ def run(
     harness: c.Harness = None,
     session: Annotated[str | None, Option(metavar="ID", help="Go on with this session.")] = None,
     workspace: c.Workspace = None,
+    project: Annotated[
+        str | None, Option(metavar="NAME", help="A new session's; by default its workspace's name.")
+    ] = None,
     mode: c.Mode = None,
     model: c.ModelName = None,
     effort: c.Effort = None,
@@ -37,11 +40,26 @@ def run(
     chosen = c.choices(harness, workspace, mode, model, effort, limit)
     if prompt is None and (not session or chosen or attach or detach):
         raise errors.InvalidArgument("Give a prompt, or --session alone to follow its run.")
+    if session is not None and project is not None:
+        raise errors.InvalidArgument("--project is for a new session.")
     if session is not None:
         with client() as book:
             session = resolve(book, session)
     said = None if prompt is None else c.text_or_stdin(prompt)
-    raise Exit(asyncio.run(converse(Asked(session, said, c.attachments(attach), chosen, detach))))
+    raise Exit(
+        asyncio.run(
+            converse(
+                Asked(
+                    session,
+                    said,
+                    c.attachments(attach),
+                    chosen,
+                    detach,
+                    workspace if project is None else project,
+                )
+            )
+        )
+    )
 
 
 def runner() -> None:

@@ -1,15 +1,15 @@
 """What people type to name or define a schedule, and how it becomes a request."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from minutebook.cli.choosing import run_limits
-from minutebook.cli.common import moment, resolve
-from minutebook.domain import errors
+from minutebook.cli.common import resolve
+from minutebook.domain import errors, moments
 
 if TYPE_CHECKING:
     from minutebook import Client
@@ -85,11 +85,9 @@ def instant(typed: str | None, timezone: str | None) -> datetime | None:
     """One with no offset is in the zone, or with no zone is local."""
     from minutebook.domain.schedule.timetable import zone
 
-    local = moment(typed)
-    if typed is None or timezone is None:
-        return local
-    written = datetime.fromisoformat(typed.strip())
-    return written if written.tzinfo else written.replace(tzinfo=zone(timezone))
+    if typed is None:
+        return None
+    return moments.parse(typed, datetime.now(UTC), None if timezone is None else zone(timezone))
 
 
 def schedule_id(book: "Client", given: str) -> str:

@@ -10,7 +10,19 @@ from typer import Argument, Option
 
 from minutebook.cli import schedule_options as o
 from minutebook.cli.choosing import Limits
-from minutebook.cli.common import JsonFlag, Owners, client, group, options, resolve_owner
+from minutebook.cli.common import (
+    AtPosition,
+    AtTime,
+    AtVersion,
+    JsonFlag,
+    Owners,
+    client,
+    group,
+    mention,
+    options,
+    past,
+    resolve_owner,
+)
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -88,12 +100,21 @@ def update(
 
 
 @app.command()
-def show(schedule: o.Which, _json: JsonFlag = False) -> None:
+def show(
+    schedule: o.Which,
+    at_version: AtVersion = None,
+    at_position: AtPosition = None,
+    at: AtTime = None,
+    _json: JsonFlag = False,
+) -> None:
     """Print a schedule's definition and its next slot."""
     from minutebook.cli import schedule_render, terminal
 
     with client() as book:
-        row = book.get_schedule(o.schedule_id(book, schedule))
+        row = book.get_schedule(
+            o.schedule_id(book, schedule), at_version=at_version, **past(at, at_position)
+        )
+    mention(row.as_of)
     if options.json:
         terminal.print_json(row)
     else:

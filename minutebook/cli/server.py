@@ -1,4 +1,4 @@
-"""`minutebook serve`, `info` and `migrate`."""
+"""`minutebook serve`, `console`, `info` and `migrate`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +13,8 @@ def serve(
         str | None, Option(metavar="HOST:PORT", help="Loopback and a free port by default.")
     ] = None,
     http: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="For /healthz, /readyz and /metrics.")
+        str | None,
+        Option(metavar="HOST:PORT", help="For the console, the HTTP API and the probes."),
     ] = None,
     roles: Annotated[
         str | None,
@@ -32,7 +33,7 @@ def serve(
         Path | None, Option(metavar="FILE", help="Demand client certificates signed by these.")
     ] = None,
 ) -> None:
-    """Serve the home over gRPC. Its address and token go into the home's server.json."""
+    """Serve gRPC, HTTP and the console. The addresses and a token go into server.json."""
     import asyncio
 
     from minutebook.host import serve as host
@@ -55,6 +56,21 @@ def serve(
 def _from_here(path: Path | None) -> Path | None:
     """A flag's path starts at the working folder, and a setting's at the home."""
     return path and path.expanduser().absolute()
+
+
+def console(_json: JsonFlag = False) -> None:
+    """Print a new link that signs in to the console of the home's server, as its operator."""
+    from minutebook.cli.operating import report
+    from minutebook.client.discovery import running_server
+    from minutebook.client.settings import ClientSettings
+    from minutebook.domain.errors import Unavailable
+    from minutebook.gateways.console import links
+
+    home = ClientSettings.load(options.home).home
+    if not (running := running_server(home)):
+        raise Unavailable(f"No server is running for {home}; start one with 'minutebook serve'.")
+    link = links.signing_in(running.http, running.token, tls=bool(running.tls))
+    report(link, {"link": link})
 
 
 def info(_json: JsonFlag = False) -> None:

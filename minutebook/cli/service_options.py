@@ -48,7 +48,7 @@ Api = Annotated[bool | None, Option(help="Whether 'services send' and the SDK re
 Callers = Annotated[
     list[str] | None,
     Option(
-        "--caller", metavar="WHO", help="May send through the API; may be repeated; '' is none."
+        "--caller", metavar="WHO", help="Repeat it for all who may send by the API; '' is none."
     ),
 ]
 

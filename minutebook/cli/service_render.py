@@ -2,6 +2,7 @@
 
 from rich.text import Text
 
+from minutebook.cli import people
 from minutebook.cli.render import SHORT_ID
 from minutebook.cli.tables import fields, joined, quoted
 from minutebook.domain import limits
@@ -38,7 +39,7 @@ def service(row: Service) -> Text:
         "MCP servers": ", ".join(row.mcp_servers) or "none",
         "routing": row.routing,
         "channels": _channels(row),
-        "callers": ", ".join(row.callers),
+        "callers": ", ".join(map(people.name, row.callers)),
     }
     heading = [Text("instruction", "dim")] if row.instruction else []
     return joined([*fields(about), *heading, *quoted(row.instruction)])

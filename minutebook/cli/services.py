@@ -10,16 +10,18 @@ from minutebook.cli import choosing as c
 from minutebook.cli import erasing
 from minutebook.cli import service_options as o
 from minutebook.cli.common import (
+    AtPosition,
+    AtTime,
     AtVersion,
     JsonFlag,
     Owners,
-    client,
     group,
-    moment,
+    mention,
     options,
+    past,
     resolve_owner,
 )
-from minutebook.cli.review_options import AtTime, Detach
+from minutebook.cli.review_options import Detach, reviewing
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -56,7 +58,7 @@ def create(
     _json: JsonFlag = False,
 ) -> None:
     """Define a service. It runs as its prototype did, but in the default mode."""
-    with client() as book:
+    with reviewing() as book:
         fields = o.definition(book, context.params)
     _define(lambda book: book.create_service(**fields), waits=summary and not detach)
 
@@ -90,7 +92,7 @@ def update(
     """Change what is given, and say when each change is felt."""
     from minutebook.cli import service_render, terminal
 
-    with client() as book:
+    with reviewing() as book:
         before = book.get_service(o.service_id(book, service))
         fields = o.definition(
             book, context.params, before.context.session_id if before.context else ""
@@ -107,7 +109,7 @@ def update(
 @app.command()
 def refresh(service: o.Which, detach: Detach = False, _json: JsonFlag = False) -> None:
     """Pin the prototype as it is now, for new sessions. A summary is made again."""
-    with client() as book:
+    with reviewing() as book:
         row = book.get_service(o.service_id(book, service))
     summarises = bool(row.context and row.context.kind == "summary")
     _define(lambda book: book.refresh_service(row.id), waits=summarises and not detach)
@@ -115,12 +117,18 @@ def refresh(service: o.Which, detach: Detach = False, _json: JsonFlag = False) -
 
 @app.command()
 def show(
-    service: o.Which, at_version: AtVersion = None, at: AtTime = None, _json: JsonFlag = False
+    service: o.Which,
+    at_version: AtVersion = None,
+    at_position: AtPosition = None,
+    at: AtTime = None,
+    _json: JsonFlag = False,
 ) -> None:
     """Print a service's definition, and the size of its context."""
-    with client() as book:
+    with reviewing() as book:
         service_id = o.service_id(book, service)
-        _print(book.get_service(service_id, at_version=at_version, at_time=moment(at)))
+        row = book.get_service(service_id, at_version=at_version, **past(at, at_position))
+    mention(row.as_of)
+    _print(row)
 
 
 @app.command("list")
@@ -128,7 +136,7 @@ def list_services(owner: Owners = None, _json: JsonFlag = False) -> None:
     """List services, newest first."""
     from minutebook.cli import service_render, tables
 
-    with client() as book:
+    with reviewing() as book:
         rows = book.services(owner=resolve_owner(book, owner))
         hint = "No services yet. 'minutebook services create' makes one."
         tables.print_rows(rows, service_render.cells, hint)
@@ -137,14 +145,14 @@ def list_services(owner: Owners = None, _json: JsonFlag = False) -> None:
 @app.command()
 def pause(service: o.Which, _json: JsonFlag = False) -> None:
     """Refuse new messages. Those that wait are still answered."""
-    with client() as book:
+    with reviewing() as book:
         _print(book.update_service(o.service_id(book, service), paused=True))
 
 
 @app.command()
 def resume(service: o.Which, _json: JsonFlag = False) -> None:
     """Take messages again."""
-    with client() as book:
+    with reviewing() as book:
         _print(book.update_service(o.service_id(book, service), paused=False))
 
 
@@ -157,7 +165,7 @@ def webhook(
     """Open the webhook or rotate its secret, and print the secret, which is shown only now."""
     from minutebook.cli import terminal
 
-    with client() as book:
+    with reviewing() as book:
         service_id = o.service_id(book, service)
         if close:
             return _print(book.close_webhook(service_id))
@@ -182,7 +190,7 @@ def send(
     """Send a message, and print the answer. Exits 0 only if its run completes."""
     from minutebook.cli.attending import attend
 
-    with client() as book:
+    with reviewing() as book:
         service_id, said = o.service_id(book, service), c.text_or_stdin(text)
     _print_reply(
         attend(
@@ -204,7 +212,7 @@ def reply(
     _json: JsonFlag = False,
 ) -> None:
     """Print the answer to a message, or how far it has got."""
-    with client() as book:
+    with reviewing() as book:
         found = book.get_reply(o.service_id(book, service), request_id, wait_seconds=wait_seconds)
     _print_reply(found)
 
@@ -214,7 +222,7 @@ def delete(service: o.Which, yes: erasing.Yes = False, _json: JsonFlag = False) 
     """Delete a service and close its channels, for good. Its sessions stay."""
     from minutebook.cli import terminal
 
-    with client() as book:
+    with reviewing() as book:
         service_id = o.service_id(book, service)
         erasing.confirm(f"Delete {service_id} for good?", yes)
         book.delete_service(service_id)
@@ -226,8 +234,8 @@ def delete(service: o.Which, yes: erasing.Yes = False, _json: JsonFlag = False) 
 
 @app.command()
 def erase(service: o.Which, yes: erasing.Yes = False, _json: JsonFlag = False) -> None:
-    """Delete it, destroy its name and instructions, and close its sessions, for good."""
-    with client() as book:
+    """Destroy its name and instructions, and close its sessions. A deleted one needs its id."""
+    with reviewing() as book:
         service_id = o.service_id(book, service)
         erasing.confirm(f"Erase {service_id} for good?", yes)
         erasing.print_erasure(book.erase_service(service_id))

@@ -9,6 +9,8 @@ import typer
 from typer import Option
 
 from minutebook.cli.common import (
+    AtPosition,
+    AtTime,
     AtVersion,
     JsonFlag,
     Owners,
@@ -16,8 +18,10 @@ from minutebook.cli.common import (
     client,
     group,
     labels,
+    mention,
     moment,
     options,
+    past,
     resolve,
     resolve_if_given,
     resolve_owner,
@@ -29,7 +33,7 @@ if TYPE_CHECKING:
 
 app = group("List, read, fork, export and tidy sessions.")
 
-_TOP_LEVEL_KINDS = ["main", "scheduled", "service", "replay"]
+_TOP_LEVEL_KINDS = ["main", "scheduled", "service", "replay", "debug"]
 _TABLE_ROWS = 200
 View = Annotated[
     Literal["transcript", "branch", "context"],
@@ -62,6 +66,8 @@ def list_sessions(
     stop_reason: Annotated[
         str | None, Option(help="A run or a response stopped for this reason.")
     ] = None,
+    at_position: AtPosition = None,
+    at: AtTime = None,
     owner: Owners = None,
     trace_id: Annotated[str | None, Option(help="Written to under this W3C trace id.")] = None,
     limit: Annotated[
@@ -90,6 +96,7 @@ def list_sessions(
             "failed_tool": failed_tool,
             "stop_reason": stop_reason,
             "trace_id": trace_id,
+            **past(at, at_position),
         }
         rows = islice(book.sessions(**filters), limit or (None if everything else 50))
         if options.json:
@@ -101,7 +108,8 @@ def list_sessions(
             terminal.say(render.sessions(some))
             shown += len(some)
         filters["kinds"] = kind
-        total = book.list_sessions(page_size=1, **filters).total
+        total = (page := book.list_sessions(page_size=1, **filters)).total
+        mention(page.as_of)
         if total > shown:
             terminal.complain(f"{shown} of {total} shown; --all lists the rest, subagents too.")
         elif not total and book.list_sessions(page_size=1, archived="include").total:
@@ -114,9 +122,8 @@ def list_sessions(
 def show(
     session: SessionId,
     at_version: AtVersion = None,
-    at_time: Annotated[
-        str | None, Option(metavar="TIME", help="As it was recorded by then.")
-    ] = None,
+    at_position: AtPosition = None,
+    at: AtTime = None,
     view: View = "transcript",
     last: Annotated[int | None, Option(min=1, metavar="N", help="Only the last messages.")] = None,
     full: Annotated[bool, Option("--full", help="Unfold tool output and reasoning.")] = False,
@@ -127,12 +134,18 @@ def show(
 
     with client() as book:
         row = book.get_session(
-            resolve(book, session), at_version=at_version, at_time=moment(at_time)
+            resolve(book, session), at_version=at_version, **past(at, at_position)
         )
+        mention(row.as_of)
         messages = book.transcript(row.id, at_version=row.version, view=view, last=last)
         if options.json:
             for message in messages:
-                terminal.print_json(message)
+                dated = (
+                    {**message.model_dump(mode="json"), "as_of": row.as_of.isoformat()}
+                    if row.as_of
+                    else None
+                )
+                terminal.print_json(dated or message)
             return
         terminal.say(render.heading(row))
         for text in render.transcript(messages, full=full):

@@ -5,7 +5,6 @@ from itertools import islice
 from typing import TypeVar
 
 from pydantic import BaseModel
-from rich.table import Table
 from rich.text import Text
 
 from minutebook.cli import terminal
@@ -13,6 +12,7 @@ from minutebook.cli.common import options
 
 Row = TypeVar("Row", bound=BaseModel)
 _TABLE_ROWS = 200
+_WIDEST, _LAST_COLUMNS = 28, 16
 
 
 def print_one(row: Row, shown: Callable[[Row], Text]) -> None:
@@ -25,27 +25,35 @@ def print_one(row: Row, shown: Callable[[Row], Text]) -> None:
 def print_rows(
     rows: Iterable[Row], cells: Callable[[Row], Mapping[str, object]], if_none: str = ""
 ) -> None:
-    """The last column takes what room the others leave."""
+    """The last column takes what room is left. Those before it give way from the right."""
     rest, empty = iter(rows), True
     while some := list(islice(rest, _TABLE_ROWS)):
         empty = False
         if options.json:
             terminal.write(map(terminal.json_line, some))
             continue
-        table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
-        *names, last = cells(some[0])
-        for name in names:
-            table.add_column(name.upper(), no_wrap=True, max_width=40)
-        table.add_column(last.upper(), no_wrap=True, ratio=1)
-        for row in some:
-            table.add_row(*(terminal.cell(str(value)) for value in cells(row).values()))
-        console = terminal.console()
-        for line in console.render_lines(table, pad=False):
-            text = Text.assemble(*((piece.text, piece.style or "") for piece in line))
-            text.rstrip()
-            terminal.say(text)
+        terminal.say(_table([{name: str(it) for name, it in cells(row).items()} for row in some]))
     if empty and if_none and not options.json:
         terminal.complain(if_none)
+
+
+def _table(rows: list[dict[str, str]]) -> Text:
+    *names, last = rows[0]
+    table = [{name: name.upper() for name in rows[0]}, *rows]
+    shown = [{name: terminal.cell(text) for name, text in row.items()} for row in table]
+    widths = {name: min(max(row[name].cell_len for row in shown), _WIDEST) for name in names}
+    room = terminal.console().width
+    while len(widths) > 1 and room - sum(widths.values()) - 2 * len(widths) < _LAST_COLUMNS:
+        widths.popitem()
+    lines = []
+    for row in shown:
+        for name, width in widths.items():
+            row[name].truncate(width, overflow="ellipsis", pad=True)
+        lines.append(line := Text("  ").join(row[name] for name in (*widths, last)))
+        line.truncate(room, overflow="ellipsis")
+        line.rstrip()
+    lines[0].stylize("bold")
+    return joined(lines)
 
 
 def fields(pairs: Mapping[str, object]) -> list[Text]:

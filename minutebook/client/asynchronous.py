@@ -107,11 +107,10 @@ class AsyncClient(
         """
         single = isinstance(entries, Mapping | BaseEntry | str) or not isinstance(entries, Iterable)
         given = [entries] if single else list(entries)
-        limits.BATCH_ENTRIES.check(len(given))
         command = o.request(
             Append,
             session_id=session_id,
-            entries=[{"type": "message", **e} if isinstance(e, Mapping) else e for e in given],
+            entries=given,
             read=None if read_last is None else {"last": read_last, "view": read_view},
             **with_key(options),
         )

@@ -51,6 +51,10 @@ class AuditCalls(ABC):
             methods.GET_CONSISTENCY_PROOF, old_size=old_size, tree_size=tree_size
         )
 
+    async def verify_log(self, *checkpoints: str) -> p.VerifiedLog:
+        """Have the server rehash its log, against these notes and its own latest. Operator only."""
+        return await self._call(methods.VERIFY_LOG, checkpoints=checkpoints)
+
     async def export_bundle(self, session_id: str, path: str | os.PathLike[str]) -> Exported:
         """Write a session's evidence, keys included, to a new file of mode 0600: all or nothing."""
         target = Path(path)

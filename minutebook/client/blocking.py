@@ -132,6 +132,8 @@ class Client:
     erasure = _blocking(AsyncClient.erasure)
     place_hold = _blocking(AsyncClient.place_hold)
     release_hold = _blocking(AsyncClient.release_hold)
+    erasures = _iterating(AsyncClient.erasures)
+    verify_log = _blocking(AsyncClient.verify_log)
     holds = _iterating(AsyncClient.holds)
     plan_cleanup = _blocking(AsyncClient.plan_cleanup)
     start_cleanup = _blocking(AsyncClient.start_cleanup)

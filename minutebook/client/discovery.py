@@ -24,6 +24,7 @@ class Address(NamedTuple):
     tls: bool | None = None
     tls_server_name: str = ""
     mutual_tls: bool = False
+    http: str = ""
 
 
 def is_loopback(host: str) -> bool:
@@ -45,6 +46,7 @@ def running_server(home: Path) -> Address | None:
                 announced.get("tls", False),
                 announced.get("tls_server_name", ""),
                 announced.get("mutual_tls", False),
+                announced.get("http", ""),
             )
     return None
 

@@ -1,12 +1,11 @@
 """The client's methods for erasure and legal holds."""
 
-from collections.abc import AsyncGenerator
+from functools import partial
 from typing import Any, Unpack
 
 from minutebook.client import options as o
-from minutebook.client.calls import Calls
+from minutebook.client.calls import Calls, every_page
 from minutebook.client.items import Items
-from minutebook.domain import limits
 from minutebook.wire import erasure as m
 from minutebook.wire import methods
 from minutebook.wire.methods import Method
@@ -41,6 +40,11 @@ class ErasureCalls(Calls):
         """An erasure as it stands. With `completed_at` and a `checkpoint`, it is a receipt."""
         return await self._erasure(methods.GET_ERASURE, id=erasure_id)
 
+    def erasures(self, **whose: Unpack[o.Listing]) -> Items[m.Erasure]:
+        """Newest first, without the proofs that `erasure` adds."""
+        ask = partial(self._query, methods.LIST_ERASURES, **whose)
+        return every_page(ask, lambda page: page.erasures)
+
     async def place_hold(
         self, reason: str, *, session_id: str | None = None, owner: str | None = None
     ) -> m.Hold:
@@ -54,15 +58,7 @@ class ErasureCalls(Calls):
 
     def holds(self) -> Items[m.Hold]:
         """The tenant's holds that are in force."""
-
-        async def pages() -> AsyncGenerator[list[m.Hold], None]:
-            token, size = None, limits.PAGE_ROWS.value
-            while token != "":
-                page = await self._call(methods.LIST_HOLDS, page_size=size, page_token=token)
-                token = page.next_page_token
-                yield page.holds
-
-        return Items(pages())
+        return every_page(partial(self._call, methods.LIST_HOLDS), lambda page: page.holds)
 
     async def _erasure(self, method: Method[Any, m.ErasureResult], /, **fields: Any) -> m.Erasure:
         result = await self._call(method, **fields)

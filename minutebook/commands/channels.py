@@ -14,7 +14,7 @@ from minutebook.commands.sizes import Sizes
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Claim
 from minutebook.domain.service import rules
-from minutebook.domain.service.commands import SendMessage
+from minutebook.domain.service.commands import GetReply, SendMessage
 from minutebook.domain.service.state import Service
 from minutebook.domain.session import events as e
 from minutebook.domain.session import run_events, runs, standing
@@ -37,7 +37,7 @@ class Sender(NamedTuple):
     caller: Caller
 
     def request(self, request_id: str) -> Claim:
-        """Held by `SESSION_ID/VERSION`. One sender's ids say nothing of another's."""
+        """Held by `SESSION_ID/VERSION/` and its session key's digest. Each sender has their own."""
         return Claim(
             self.service.id, self.key.digest("request", f"{self.caller.actor} {request_id}")
         )
@@ -75,11 +75,16 @@ class Channels:
                 return Sender(service, key, "webhook", caller)
         raise errors.Unauthenticated("Send the service's secret as 'Authorization: Bearer SECRET'.")
 
-    def received(self, sender: Sender, request_id: str) -> e.EventRef | None:
-        claim = sender.request(request_id)
+    def received(self, sender: Sender, request: GetReply) -> e.EventRef | None:
+        """A message with another session key must not be given that conversation's answer."""
+        claim = sender.request(request.request_id)
         if not (holder := self._log.recorder.holders([claim]).get(claim)):
             return None
-        session_id, _, version = holder.partition("/")
+        session_id, version, keyed = holder.split("/")
+        if isinstance(request, SendMessage) and keyed != sender.key.digest(
+            "key", request.session_key
+        ):
+            raise errors.IdempotencyConflict("This request id was sent with another session key.")
         return e.EventRef(stream_id=session_id, version=int(version))
 
     async def send(self, admit: Admit, message: SendMessage) -> None:
@@ -87,7 +92,7 @@ class Channels:
 
         def find_turn() -> tuple[Caller, str]:
             sender = admit()
-            if self.received(sender, message.request_id):
+            if self.received(sender, message):
                 return sender.caller, sender.request(message.request_id).digest
             route = sender.route(message.session_key)
             alone = route or sender.request(message.request_id).digest
@@ -100,7 +105,7 @@ class Channels:
 
     def _take(self, sender: Sender, message: SendMessage) -> Decision:
         service, terms = sender.service, sender.service.terms
-        if first := self.received(sender, message.request_id):
+        if first := self.received(sender, message):
             ref = (first.stream_id, first.version)
             if (said := self._log.contents([ref]).get(ref)) and vars(said)["text"] != message.text:
                 raise errors.IdempotencyConflict("This request id belongs to another message.")
@@ -108,7 +113,7 @@ class Channels:
         if terms.paused:
             raise errors.ServicePaused
         if terms.context:
-            contexts.source(self._log, terms.context.read_from)
+            contexts.unerased(self._log, terms.context)
         route, claim = sender.route(message.session_key), sender.request(message.request_id)
         received = RequestReceived(
             request=claim.digest,
@@ -133,8 +138,8 @@ class Channels:
             version = d.session.version
             runs.receive(d, received, message.text)
             errands.finish(decision.pending, key, d)
-        pending = decision.pending
-        pending.terms.claims.append((claim, f"{d.session.id}/{version + 1}"))
+        pending, keyed = decision.pending, sender.key.digest("key", message.session_key)
+        pending.terms.claims.append((claim, f"{d.session.id}/{version + 1}/{keyed}"))
         pending.terms.guards += [StreamAt(service.id, service.version), KeyAlive(service.owner)]
         return decision
 

@@ -20,7 +20,6 @@ from minutebook.domain.session import events as e
 from minutebook.domain.session import lifecycle
 from minutebook.domain.session.briefing import needed_by
 from minutebook.domain.session.state import Session
-from minutebook.store import memories
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
 
@@ -42,13 +41,14 @@ class Walk:
         self._started = started
         self._id = started.stream_id
         self._survivors: dict[str, Reason] = {}
+        self._seen: set[tuple[str, bool]] = set()
 
     async def run(self, aim: ErasureStarted) -> None:
         """After a restore, the log may lack a proposal or a service that is aimed at."""
         if aim.of_person:
             await self._person()
         elif aim.proposal_id:
-            await self._proposal(aim.proposal_id, promoted_too=True)
+            await self._named_proposal(aim.proposal_id)
         elif aim.service_id:
             await self._service(aim.service_id)
         elif aim.slot:
@@ -114,56 +114,73 @@ class Walk:
         if session.key_destroyed:
             await self._dismiss(source)
 
-    async def _proposal(self, proposal_id: str, *, promoted_too: bool = False) -> None:
-        """What a person approved is theirs to take back, so it is reported and not destroyed."""
+    async def _proposal(self, proposal_id: str, *, source_stays: bool = False) -> None:
+        """It rests on something that is erased, unless that `source_stays` as approved memory.
+
+        What a person approved is theirs to take back, so it is reported and not destroyed.
+        """
 
         def decide() -> Pending:
-            found = self._log.aggregate(proposal_id)
-            if not isinstance(found, Proposal):
-                return Pending(self.caller)
-            if found.state == "promoted" and not promoted_too:
-                self._report(found)
+            found = self._log.owned(Proposal, self.caller, proposal_id)
+            if found.state == "promoted" or source_stays:
                 return Pending(self.caller)
             return forgetting.proposal(self._log, self.caller, found, self._id, words=True)
 
-        await self._unless_held(proposal_id, decide)
+        if (proposal_id, source_stays) not in self._seen:
+            self._seen.add((proposal_id, source_stays))
+            await self._unless_held(proposal_id, decide)
+            await self._after(proposal_id)
+
+    async def _named_proposal(self, proposal_id: str) -> None:
+        def decide() -> Pending:
+            found = self._log.owned(Proposal, self.caller, proposal_id)
+            return forgetting.proposal(self._log, self.caller, found, self._id, words=True)
+
+        if await to_thread(self._log.aggregate, proposal_id):
+            await self._unless_held(proposal_id, decide)
+            await self._after(proposal_id)
+
+    async def _after(self, proposal_id: str) -> None:
+        """Report its words if they stay, and follow them to the runs and plans that have them."""
+        trail = await to_thread(forgetting.trail, self._log, self.caller, proposal_id)
+        if trail.promoted:
+            self._survivors.setdefault(proposal_id, "memory")
+        if trail.answer:
+            await self._redact(trail.answer.stream_id, trail.answer.version)
+        for session_id in trail.consolidations:
+            await self._session_and_subagents(session_id)
+        for plan_id, source_stays in trail.plans:
+            await self._proposal(plan_id, source_stays=source_stays)
 
     async def _memory(self, slot: str) -> None:
         """What is proposed for the key after the erasure began is not its business."""
 
         def decide(proposal_id: str) -> Pending:
             found = self._log.owned(Proposal, self.caller, proposal_id)
-            if is_promoted := found.state == "promoted":
-                self._report(found, but=slot)
-            return forgetting.proposal(
-                self._log, self.caller, found, self._id, words=not is_promoted
-            )
+            words = found.state != "promoted"  # A plan's other keys keep their values.
+            return forgetting.proposal(self._log, self.caller, found, self._id, words=words)
 
         ids = await to_thread(self._log.recorder.holders_in, touching(slot))
         firsts = await to_thread(self._log.fetch, [(id_, 1) for id_ in ids])
-        for first in firsts.values():
-            if first.position > self._started.position:
-                continue
+        earlier = [it for it in firsts.values() if it.position < self._started.position]
+        for first in sorted(earlier, key=lambda it: isinstance(it.facts, m.ProposalStaged)):
             id_ = first.stream_id
             if isinstance(first.facts, e.SessionCreated):
                 await self._session_and_subagents(id_)
             elif isinstance(first.facts, m.ProposalStaged):
                 await self._unless_held(id_, partial(decide, id_))
+                await self._after(id_)
             else:
-                await self._unless_held(
-                    id_, partial(forgetting.words, self._log, self.caller, id_, self._id)
-                )
-
-    def _report(self, promoted: Proposal, but: str | None = None) -> None:
-        texts = [it.text for it in promoted.staged.operations if it.slot != but]
-        if any(memories.text(self._log, text_id) for text_id in texts):
-            self._survivors[promoted.id] = "memory"
+                erase = partial(forgetting.words, self._log, self.caller, id_, self._id)
+                await self._unless_held(id_, erase)
 
     async def _service(self, service_id: str) -> None:
         if await to_thread(self._log.aggregate, service_id) and await self._destroy_other(
             service_id
         ):
             await self._dismiss(service_id)
+            for session_id in await to_thread(forgetting.summaries, self._log, service_id):
+                await self._session_and_subagents(session_id)
 
     async def _dismiss(self, erased_id: str) -> None:
         def decide(session_id: str) -> Pending:
@@ -216,6 +233,9 @@ class Walk:
             while events := await to_thread(next, pages, None):
                 after = events[-1].position
                 for event in events:
+                    if isinstance(event.facts, ServiceCreated):
+                        closing = partial(forgetting.close, self._log, self.caller, event.stream_id)
+                        await self._executor.settle(closing)
                     if isinstance(event.facts, e.SessionCreated):
                         await self._erase(event.stream_id, hide=True)
                     elif not await self._destroy_other(event.stream_id) and isinstance(

@@ -36,6 +36,7 @@ def begin(log: Log, schedule: Schedule, fired: s.ScheduleFired, key: Key, pendin
     created = e.SessionCreated(
         kind="scheduled",
         harness=terms.choices.harness,
+        project=terms.choices.workspace,
         titled=True,
         fire=e.FireRef(schedule_id=schedule.id, number=fired.number),
     )

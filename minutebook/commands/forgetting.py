@@ -1,6 +1,7 @@
 """How an erasure reaches proposals, memory, and the sessions that were told what it removes."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from minutebook.commands.destruction import destroy_key
 from minutebook.commands.sessions import continuing
@@ -8,15 +9,65 @@ from minutebook.domain.events import Caller, Change
 from minutebook.domain.memory import rules
 from minutebook.domain.memory.events import TextWritten
 from minutebook.domain.memory.state import Proposal
+from minutebook.domain.service.events import Defined, ServiceDeleted
+from minutebook.domain.service.rules import standing
+from minutebook.domain.service.state import Service
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import retellings_of
 from minutebook.domain.session.deciding import abandon
 from minutebook.domain.session.run_events import SessionClosed
 from minutebook.domain.session.state import Session
-from minutebook.store import memories
+from minutebook.store import answers, memories
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
 from minutebook.store.terms import StreamAt
+
+
+class Trail(NamedTuple):
+    """Where a proposal's words are, or were before they were erased."""
+
+    promoted: bool
+    """Whether any is still approved memory."""
+    answer: e.EventRef | None
+    """The reflection's answer that has one that is erased."""
+    consolidations: list[str]
+    """The runs that were given one that is erased."""
+    plans: list[tuple[str, bool]]
+    """Those that may have merged one, each with whether that one stays."""
+
+
+def trail(log: Log, caller: Caller, proposal_id: str) -> Trail:
+    found = log.owned(Proposal, caller, proposal_id)
+    gone = {text_id for text_id in found.texts if memories.text(log, text_id) is None}
+    slots = [it.slot for it in found.staged.operations if it.text]
+    runs, plans = [], []
+    for stream_id in {
+        id_ for slot in slots for id_ in log.recorder.holders_in(rules.touching(slot))
+    }:
+        other = log.aggregate(stream_id)
+        if isinstance(other, Session) and other.live.briefing:
+            given = log.fetch(other.live.briefing.revisions).values()
+            runs += [other.id] * any(vars(it.facts)["text"] in gone for it in given)
+        elif isinstance(other, Proposal) and other.texts and len(other.staged.operations) > 1:
+            merged = {it.seen for it in other.staged.operations} & {*found.texts}
+            plans += [(other.id, not merged & gone)] * bool(merged)
+    promoted = found.state == "promoted" and len(gone) < len(found.texts)
+    return Trail(promoted, _answer(log, found) if gone else None, runs, plans)
+
+
+def summaries(log: Log, service_id: str) -> list[str]:
+    facts = (event.facts for event in log.stream(service_id, sealed=False))
+    pins = (it.terms.context for it in facts if isinstance(it, Defined) and it.terms.context)
+    return list({pin.summary_session_id for pin in pins if pin.summary_session_id})
+
+
+def close(log: Log, caller: Caller, service_id: str) -> Pending:
+    """An erased person's service takes no more messages, even while a hold keeps its key."""
+    service, pending = log.owned(Service, caller, service_id, deleted=True), Pending(caller)
+    if not service.deleted:
+        pending.note(ServiceDeleted(), service.id, service.version + 1)
+        pending.stand(service.id, standing(service), standing(service.changed({"deleted": True})))
+    return pending
 
 
 def citing(log: Log, source: Session) -> list[str]:
@@ -48,7 +99,7 @@ def proposal(log: Log, caller: Caller, found: Proposal, erasure_id: str, *, word
 
 
 def words(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> Pending:
-    """A revision's words, or the reason that was given for one."""
+    """Any stream but a session. If it is a key's present value, the key loses that."""
     pending, [first] = Pending(caller), log.page(stream_id, 0, 1)
     if isinstance(first.facts, TextWritten):
         _texts(log, pending, first.owner, first.facts.project, [stream_id], erasure_id)
@@ -81,6 +132,16 @@ def _texts(
         revised = rules.revisions(memory, lost, "erased")
         for version, facts in enumerate(revised, start=memory.version + 1):
             pending.note(facts, memory.id, version)
+
+
+def _answer(log: Log, found: Proposal) -> e.EventRef | None:
+    if not (attempt_id := found.staged.attempt_id):
+        return None
+    staged_at = log.page(found.id, 0, 1)[0].position
+    [tried] = log.page(attempt_id, log.recorder.version_at(attempt_id, position=staged_at) - 1, 1)
+    ends = log.page(vars(tried.facts)["session_id"], 0, 1, [e.RunEnded.type])
+    run = log.load(ends[0].stream_id)
+    return answers.last_answer(log, ends[0]) if run and not run.key_destroyed else None
 
 
 def _redactions(log: Log, session: Session) -> dict[int, int]:

@@ -85,7 +85,7 @@ class ProposalCommands:
     async def revise(self, caller: Caller, command: c.ReviseMemory) -> Done[Memory]:
         def decide(_fresh: bool) -> Decision:
             found = memories.partitions(self._log, caller.owner, command.project)
-            memory, slot = memories.locate(self._log, found, command)
+            memory, slot = memories.locate(self._log, found, command, "change")
             entry, number = memory.entries[slot], command.to_revision
             if command.expected_revision != entry.number:
                 raise errors.VersionConflict(
@@ -144,20 +144,18 @@ class ProposalCommands:
             if pending.drafts:
                 return Decision(pending)
             known = self._log.owned(Proposal, caller, proposal_id)
-            return Decision(pending, [known], only_read=True)
+            return Decision(Pending(caller), [known], only_read=True)
 
         return await self._executor.run(caller, turn_of(caller.owner), decide, command)
 
     def _approve(self, proposal: Proposal, decision: Decision) -> m.Decided:
         evidence = proposal.staged.evidence
-        events = self._log.fetch((it.stream_id, it.version) for it in evidence)
         memory = memories.partition(self._log, proposal.owner, proposal.project)
         memory = memory or self._open(proposal, decision.pending)
         if (writes := rules.promotion(proposal, memory)) is None:
             return m.ProposalConflicted()
-        for index, it in enumerate(evidence, start=1):
-            if citations.is_gone(self._log, events[it.stream_id, it.version]):
-                raise errors.EvidenceErased(index=index)
+        if index := citations.first_gone(self._log, evidence):
+            raise errors.EvidenceErased(index=index)
         if not all(memories.text(self._log, text_id) for text_id in proposal.texts):
             raise errors.EvidenceErased("The proposal's words have been erased.")
         decision.pending.terms.guards += map(KeyAlive, {it.stream_id for it in evidence})
@@ -165,15 +163,21 @@ class ProposalCommands:
         return m.ProposalPromoted(revisions=written)
 
     def _undo(self, proposal: Proposal, decision: Decision) -> m.Decided:
-        """An earlier value that has been erased does not come back."""
+        """An earlier value does not come back if it has been erased, or undone itself."""
         if (memory := memories.partition(self._log, proposal.owner, proposal.project)) is None:
             raise errors.MemoryNotFound
         writes = [
-            write if memories.text(self._log, write.text) else write._replace(text=None)
+            write if self._stands(write.text) else write._replace(text=None)
             for write in rules.compensation(proposal, memory)
         ]
         written = self._write(memory, writes, "undone", decision, proposal_id=proposal.id)
         return m.ProposalUndone(revisions=written)
+
+    def _stands(self, text_id: str | None) -> bool:
+        if not (text_id and memories.text(self._log, text_id)):
+            return False
+        source = self._log.aggregate(memories.proposal_of(self._log, text_id))
+        return isinstance(source, Proposal) and source.state == "promoted"
 
     def _open(self, proposal: Proposal, pending: Pending) -> Memory:
         owner, ref = proposal.owner, (proposal.id, 1)

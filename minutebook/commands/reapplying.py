@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
-from minutebook.commands import destruction
+from minutebook.commands import destruction, forgetting
 from minutebook.commands.erasures import Erasures
 from minutebook.commands.executor import Executor
 from minutebook.commands.holds import Holds
@@ -68,6 +68,8 @@ class _Reapplying:
                     await self._destroyed(erasure_id, event.stream_id, key)
                 case ContentRedacted(erasure=str(erasure_id), versions=versions):
                     await self._redacted(erasure_id, event.stream_id, versions)
+                case rules.OtherKeyDestroyed(erasure=str(erasure_id)):
+                    await self._forgotten(erasure_id, event.stream_id)
                 case ErasureCompleted():
                     await self._complete(event.stream_id)
                 case SecretRotated() | ServiceDeleted():
@@ -116,6 +118,13 @@ class _Reapplying:
             )
         if facts.session_id:
             await self._reach(started, session_id, key)
+
+    async def _forgotten(self, erasure_id: str, stream_id: str) -> None:
+        """A proposal that was undone before it was erased may be promoted in the backup."""
+        if (found := self._under_way(erasure_id)) and self._has(stream_id, 1):
+            erase = partial(forgetting.words, self._log, _caller(found[0]), stream_id, erasure_id)
+            with suppress(errors.OnHold):
+                await self._executor.settle(erase)
 
     async def _redacted(self, erasure_id: str, session_id: str, versions: list[int]) -> None:
         if not (found := self._under_way(erasure_id)):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from minutebook.commands import errands
 from minutebook.commands.executor import Decision, Done, Executor
+from minutebook.commands.sessions import SessionCommands
 from minutebook.commands.sizes import Sizes
 from minutebook.domain import errors
 from minutebook.domain.erasure import OtherKeyDestroyed, holds_on
@@ -16,7 +17,7 @@ from minutebook.domain.service import events as s
 from minutebook.domain.service import rules
 from minutebook.domain.service.state import Service
 from minutebook.domain.session.briefing import SessionBriefed, needed_by
-from minutebook.domain.session.commands import Command
+from minutebook.domain.session.commands import Command, DeleteSession
 from minutebook.domain.session.events import SessionCreated
 from minutebook.domain.session.state import Session
 from minutebook.store import contexts, directory
@@ -36,6 +37,7 @@ class ServiceCommands:
         self._log = log
         self._executor = executor
         self._sizes = sizes
+        self._sessions = SessionCommands(log, executor)
 
     async def create(self, caller: Caller, command: c.CreateService) -> Done[Service]:
         key = Key.generate()
@@ -129,8 +131,23 @@ class ServiceCommands:
             return Decision(pending, [before])
 
         keyed = command if isinstance(command, Command) else None
-        return await self._sizes.during(
+        done: Done[Service] = await self._sizes.during(
             caller, lambda: self._executor.run(caller, command.service_id, decide, keyed)
+        )
+        if replaced := await to_thread(self._replaced_summary, done):
+            await self._sessions.delete(caller, DeleteSession(session_id=replaced))
+        return done
+
+    def _replaced_summary(self, done: Done[Service]) -> str | None:
+        """The session of one that the command has left no use for."""
+        if not done.events:
+            return None
+        before, after = self._log.as_of(done.state, done.events[0].version - 1), done.state
+        pin = None if before.deleted else before.terms.context
+        return (
+            pin.summary_session_id
+            if pin and (after.deleted or pin != after.terms.context)
+            else None
         )
 
     def _revised(

@@ -29,16 +29,16 @@ class Sizes:
     def within_budget(self, passage: Passage) -> int:
         """For a decision that is made inside `during`."""
         try:
-            chars = self._known.get(passage)
+            return self._known.get(passage)
         except KeyError:
             raise _Unmeasured(passage) from None
-        check_budget(chars)
-        return chars
 
     async def during(self, caller: Caller, command: Callable[[], Awaitable[T]]) -> T:
         for _ in range(limits.COMMAND_ATTEMPTS.value):
             try:
                 return await command()
             except _Unmeasured as wanted:
-                self._known.put(wanted.passage, await self._measure(caller, wanted.passage))
+                # Only one that fits is kept, since a redaction can make another fit.
+                check_budget(chars := await self._measure(caller, wanted.passage))
+                self._known.put(wanted.passage, chars)
         raise errors.Overloaded

@@ -10,13 +10,13 @@ from minutebook.domain.events import Caller, Change, Claim, Event
 from minutebook.domain.memory import events as m
 from minutebook.domain.memory import rules
 from minutebook.domain.memory.commands import Proposed
-from minutebook.domain.memory.state import Attempt, Memory
+from minutebook.domain.memory.state import Attempt, Memory, Proposal
 from minutebook.domain.session.events import TextContent
 from minutebook.store import citations, memories
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
 from minutebook.store.sealing import Key
-from minutebook.store.terms import KeyAlive
+from minutebook.store.terms import KeyAlive, StreamAt
 
 
 class Project(NamedTuple):
@@ -56,7 +56,7 @@ class Staging:
         evidence = self._evidence(cited or self._revisions(seen, operations))
         said = [(it.value, it.description) for it in given]
         what = [said, [it.model_dump() for it in operations]]
-        staged = self._claim(rules.staged_by(self._caller.owner), what)
+        staged = self._waiting(what)
         argued = self._claim(
             rules.argued_by(self._caller.owner), [what, sorted(it.position for it in evidence)]
         )
@@ -98,10 +98,23 @@ class Staging:
     def _evidence(self, cited: Sequence[Event]) -> list[m.Evidence]:
         if not cited:
             raise errors.InvalidArgument("evidence: cite at least one event.", field="evidence")
-        for index, event in enumerate(cited, start=1):
-            if citations.is_gone(self._log, event):
-                raise errors.EvidenceErased(index=index)
-        return [citations.evidence_of(it) for it in {it.position: it for it in cited}.values()]
+        evidence = [citations.evidence_of(it) for it in {it.position: it for it in cited}.values()]
+        # Taken before the check, so that a redaction either is seen here or finds the proposal.
+        sources = filter(None, map(self._log.load, {it.stream_id for it in evidence}))
+        self._pending.terms.guards += [StreamAt(it.id, it.version) for it in sources]
+        if index := citations.first_gone(self._log, evidence):
+            raise errors.EvidenceErased(index=index)
+        return evidence
+
+    def _waiting(self, what: object) -> Claim:
+        """Passes over a proposal that has lost its evidence, and so can never be approved."""
+        claim = self._claim(scope := rules.staged_by(self._caller.owner), what)
+        while holder := self._log.recorder.holders([claim]).get(claim):
+            evidence = self._log.owned(Proposal, self._caller, holder).staged.evidence
+            if not citations.first_gone(self._log, evidence):
+                break
+            claim = self._claim(scope, [what, holder])
+        return claim
 
     def _claim(self, scope: str, what: object) -> Claim:
         return Claim(scope, self._naming.for_owner("proposal", orjson.dumps(what).decode()))

@@ -296,7 +296,7 @@ class EvidenceErased(MinutebookError):
     """An event that the proposal cites has been erased, or the proposal itself has."""
 
     code = "evidence_erased"
-    template = "Evidence {index} has been erased."
+    template = "Evidence {index} has been erased, or its session deleted."
 
 
 class LooksLikeCredential(MinutebookError):
@@ -383,7 +383,21 @@ class RequestNotFound(MinutebookError):
     """This caller has sent the service no message with that request id."""
 
     code = "request_not_found"
-    template = "There is no such request."
+    template = "You have sent no such request through this channel."
+
+
+class RouteNotFound(MinutebookError):
+    """Nothing is served at this HTTP path."""
+
+    code = "route_not_found"
+    template = "There is nothing at this path; /v1/openapi.json lists those of the API."
+
+
+class MethodNotAllowed(MinutebookError):
+    """The HTTP path does not take this verb."""
+
+    code = "method_not_allowed"
+    template = "This path takes only {allowed}."
 
 
 class CursorMalformed(MinutebookError):

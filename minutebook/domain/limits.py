@@ -75,6 +75,7 @@ EXPORT_LOCK_SECONDS = Limit("export_lock_seconds", 30, "Wait for another export"
 # Checkpoints and bundles.
 NOTE_BYTES = Limit("note_bytes", 128 * KIB, "A signed checkpoint", "`checkpoint_untrusted`")
 BUNDLE_LINE_BYTES = Limit("bundle_line_bytes", 2 * MIB, "A bundle's line", "`verification_failed`")
+VERIFIED_EVENTS = Limit("verified_events", 2_000_000, "A log that a gateway verifies on request")
 RECENT_CHECKPOINTS = Limit(
     "recent_checkpoints", 100, "Checkpoints that are all kept", "16 stay per doubling of the log"
 )
@@ -198,7 +199,18 @@ WAITING_REQUESTS = Limit("waiting_requests", 32, "Messages waiting in a session"
 SERVICE_RUNS = Limit("service_runs", 256, "A service's sessions that have a run", "`service_busy`")
 REPLY_CHARS = Limit("reply_chars", 500_000, "An answer that the server reads", "Cut, and marked")
 REPLY_SECONDS = Limit("reply_seconds", 30, "One call's wait for a reply", "It gives the state")
-BODY_SECONDS = Limit("body_seconds", 30, "Wait for a webhook's body", "`invalid_argument`")
+
+# The HTTP port, and the console on it.
+BODY_SECONDS = Limit("body_seconds", 30, "Wait for a request's body", "`invalid_argument`")
+HEARTBEAT_SECONDS = Limit(
+    "heartbeat_seconds", 15, "Silence of an event stream", "A comment is sent"
+)
+FORM_BYTES = Limit("form_bytes", MIB, "A form in the console")
+LINK_SECONDS = Limit("link_seconds", 600, "Life of a link that signs in", "`unauthenticated`")
+VISIT_SECONDS = Limit("visit_seconds", 12 * 3600, "Life of a sign-in", "`unauthenticated`")
+OIDC_VISIT_SECONDS = Limit("oidc_visit_seconds", 3600, "Life of one by OIDC", "`unauthenticated`")
+MARKDOWN_CHARS = Limit("markdown_chars", 20_000, "A text that is rendered", "It is shown as typed")
+COLOURED_CHARS = Limit("coloured_chars", 6000, "A block of code that is coloured", "It is plain")
 
 # Credentials, and the record of their use.
 TOKEN_DAYS = Limit("token_days", 90, "Life of an API token, by default", "`unauthenticated`")

@@ -87,6 +87,7 @@ def refusal(error: ValidationError) -> InvalidArgument:
     """Name the first bad field without repeating its value, which may be content."""
     first = error.errors(include_input=False, include_url=False)[0]
     steps, problem = first["loc"], first["msg"]
+    problem = problem.removeprefix("Value error, ")
     if "labels" in steps:
         steps = steps[: steps.index("labels") + 1]
     if first["type"] == "union_tag_invalid":

@@ -30,6 +30,8 @@ class Rule(NamedTuple):
     """Whether `others` may ask for every owner at once."""
     reviewers: bool = False
     """Whether those whom the tenant names as reviewers count among `others`."""
+    operator: bool = False
+    """Whether it covers every tenant, and so takes the home's token."""
 
 
 _ANYONE: Roles = frozenset(get_args(Role))
@@ -77,6 +79,7 @@ RULES: dict[Method[Any, Any], Rule] = {
     methods.GET_INCLUSION_PROOF: _READ,
     methods.GET_CONSISTENCY_PROOF: Rule("read", _ANYONE),
     methods.GET_CHECKPOINT: Rule("read", _ANYONE),
+    methods.VERIFY_LOG: Rule("read", _ADMIN, operator=True),
     methods.READ_LOG: _FACTS,
     methods.GET_USAGE: _FACTS,
     methods.ERASE_SESSION: _MANAGE,
@@ -86,6 +89,7 @@ RULES: dict[Method[Any, Any], Rule] = {
     methods.ERASE_MEMORY: _MANAGE,
     methods.ERASE_SERVICE: _MANAGE,
     methods.GET_ERASURE: _READ,
+    methods.LIST_ERASURES: _READ._replace(whole_tenant=True),
     methods.PLACE_HOLD: Rule("write", _ADMIN, _ADMIN),
     methods.RELEASE_HOLD: Rule("write", _ADMIN),
     methods.LIST_HOLDS: Rule("read", OVERSEERS),
@@ -193,7 +197,7 @@ class Gate:
             owner = owner or EVERY_OWNER  # An analyst has nothing of its own.
         for_another = owner not in (None, "", caller.owner)
         if caller.role not in (rule.others if for_another else rule.own) or (
-            tenant != caller.tenant and not caller.is_operator
+            (rule.operator or tenant != caller.tenant) and not caller.is_operator
         ):
             await self._journal.denied(caller, method.name, "role")
             raise errors.PermissionDenied(role=caller.role, method=method.name)

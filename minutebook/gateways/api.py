@@ -3,6 +3,7 @@
 import time
 from asyncio import to_thread
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -14,7 +15,7 @@ from minutebook.commands.tokens import Tokens
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.domain.session import commands as c
-from minutebook.domain.session.events import MessageFacts
+from minutebook.domain.session.events import MessageFacts, RunEnded
 from minutebook.domain.session.state import Session
 from minutebook.gateways.access import Gate
 from minutebook.projections import (
@@ -39,6 +40,7 @@ from minutebook.wire import methods
 from minutebook.wire import models as m
 from minutebook.wire.identity import Identity
 from minutebook.wire.methods import Method, Request, Response
+from minutebook.wire.running import RunReceipt
 
 FEATURES = (
     "sessions",
@@ -58,6 +60,7 @@ FEATURES = (
     "memory",
     "services",
     "debugging",
+    "http",
 )
 
 
@@ -134,6 +137,16 @@ class Api:
                 yield m.Frames(frames=frames)
         finally:
             self.watchers -= 1
+
+    async def follow(self, caller: Caller, receipt: RunReceipt) -> AsyncGenerator[m.Frames, None]:
+        """A session's frames from a prompt on, until its run has ended."""
+        watched = m.WatchEvents(session_id=receipt.session_id, after=receipt.cursor)
+        async with aclosing(self.watch(caller, watched)) as watch:
+            async for batch in watch:
+                yield batch
+                events = (frame.event for frame in batch.frames if frame.event)
+                if any((it.type, it.run_id) == (RunEnded.type, receipt.run_id) for it in events):
+                    return
 
     # Commands answer from the log alone, so they go on while a read model is behind.
 

@@ -18,8 +18,10 @@ from minutebook.commands.journal import Journal
 from minutebook.commands.tokens import PREFIX, Tokens
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
+from minutebook.gateways.oidc import Oidc, Verified
 from minutebook.gateways.throttle import Throttle
 
+OIDC_CREDENTIAL = "oidc"
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 _REMEMBERED = 10_000
 
@@ -48,15 +50,17 @@ class Door:
         tokens: Tokens,
         journal: Journal,
         throttle: Throttle,
-        federated: Callable[[str], Awaitable[Proven]],
+        oidc: Oidc,
+        caller_of: Callable[[Verified], Awaitable[Caller]],
         investigator: Callable[[str], Caller | None],
     ) -> None:
         self.throttle = throttle
+        self.oidc = oidc
+        self.caller_of = caller_of
         self._home_token = home_token.encode()
         self._operator = operator
         self._tokens = tokens
         self._journal = journal
-        self._federated = federated
         self._investigator = investigator
         self._known: LRUCache[bytes, tuple[Proven, float]] = LRUCache(_REMEMBERED)
 
@@ -99,7 +103,8 @@ class Door:
         if hmac.compare_digest(token.encode(), self._home_token):
             return Proven(self._operator)
         if token.count(".") == 2:
-            return await self._federated(token)
+            who = await self.oidc.verify(token)
+            return Proven(await self.caller_of(who), who.expires_at)
         if token.startswith(debugging.PREFIX):
             if caller := await asyncio.to_thread(self._investigator, token):
                 return Proven(caller)

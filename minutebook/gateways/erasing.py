@@ -1,6 +1,7 @@
 """What the erasure service's methods do."""
 
 from asyncio import to_thread
+from collections.abc import Mapping
 from contextlib import suppress
 
 from minutebook.commands.erasures import Erasures
@@ -11,6 +12,8 @@ from minutebook.domain.events import Caller
 from minutebook.domain.values import Model
 from minutebook.gateways.handlers import Handlers
 from minutebook.gateways.proofs import Proofs
+from minutebook.projections import listings
+from minutebook.projections.read_model import ReadModel
 from minutebook.store import memories
 from minutebook.store.log import Log
 from minutebook.stream import cursors
@@ -19,11 +22,19 @@ from minutebook.wire import methods
 
 
 class Erasing:
-    def __init__(self, log: Log, erasures: Erasures, holds: Holds, proofs: Proofs) -> None:
+    def __init__(
+        self,
+        log: Log,
+        erasures: Erasures,
+        holds: Holds,
+        proofs: Proofs,
+        models: Mapping[str, ReadModel],
+    ) -> None:
         self._log = log
         self._erasures = erasures
         self._holds = holds
         self._proofs = proofs
+        self._models = models
 
     def handlers(self) -> Handlers:
         return {
@@ -34,6 +45,7 @@ class Erasing:
             methods.ERASE_SERVICE: self._erase,
             methods.ERASE_MEMORY: self._erase_memory,
             methods.GET_ERASURE: lambda caller, query: self._result(caller, query.id),
+            methods.LIST_ERASURES: self._list,
             methods.PLACE_HOLD: self._holds.place,
             methods.RELEASE_HOLD: self._holds.release,
             methods.LIST_HOLDS: lambda caller, query: to_thread(self._holds.page, caller, query),
@@ -44,28 +56,37 @@ class Erasing:
         return await self._result(caller, await self._erasures.erase(caller, facts))
 
     async def _erase_memory(self, caller: Caller, command: m.EraseMemory) -> m.ErasureResult:
-        def find() -> str:
-            held = memories.partitions(self._log, caller.owner, command.project)
-            return memories.locate(self._log, held, command)[1]
-
-        facts = ErasureStarted(slot=await to_thread(find))
+        facts = ErasureStarted(
+            slot=await to_thread(memories.to_erase, self._log, caller.owner, command)
+        )
         return await self._result(caller, await self._erasures.erase(caller, facts))
 
     async def _result(self, caller: Caller, erasure_id: str) -> m.ErasureResult:
-        events = await to_thread(self._log.page, erasure_id, 0, 2)
+        row = await to_thread(self._row, erasure_id)
+        if row.owner != caller.owner:
+            raise errors.ErasureNotFound
+        if row.completed_at:
+            with suppress(errors.NotSignedYet, errors.SigningRefused):
+                completion, checkpoint = await self._proofs.prove(erasure_id, 2)
+                row = row.changed({"completion": completion, "checkpoint": checkpoint})
+        head = await to_thread(self._log.recorder.head)
+        return m.ErasureResult(erasure=row, token=cursors.token(head.epoch, head.position))
+
+    async def _list(self, caller: Caller, query: m.ListErasures) -> m.ErasurePage:
+        position = await to_thread(cursors.position_of_token, self._log, query.token)
+        model = await self._models["inventory"].at(position, caller)
+        rows, more = await to_thread(
+            listings.streams, model, caller, ErasureStarted, query, lambda id_, _: self._row(id_)
+        )
+        return m.ErasurePage(erasures=rows, next_page_token=more)
+
+    def _row(self, erasure_id: str) -> m.Erasure:
+        events = self._log.page(erasure_id, 0, 2)
         if not (events and isinstance(events[0].facts, ErasureStarted)):
             raise errors.ErasureNotFound
         started, *completed = events
-        if started.owner != caller.owner:
-            raise errors.ErasureNotFound
         fields = vars(started.facts) | {"owner": started.owner, "started_at": started.recorded_at}
         del fields["key"], fields["first"]
         for event in completed:
             fields |= vars(event.facts) | {"completed_at": event.recorded_at}
-            with suppress(errors.NotSignedYet, errors.SigningRefused):
-                fields["completion"], fields["checkpoint"] = await self._proofs.prove(erasure_id, 2)
-        head = await to_thread(self._log.recorder.head)
-        return m.ErasureResult(
-            erasure=m.Erasure.model_validate(fields | {"id": erasure_id}),
-            token=cursors.token(head.epoch, head.position),
-        )
+        return m.Erasure.model_validate(fields | {"id": erasure_id})

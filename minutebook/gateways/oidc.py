@@ -5,25 +5,20 @@ it is ever used. No token or claim reaches a message or a log line.
 """
 
 import asyncio
-import json
 import logging
 import math
-import ssl
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
-import h11
 import jwt
 
-from minutebook.client.tls import authorities
 from minutebook.domain import limits
 from minutebook.domain.errors import IdentityUnavailable, Unauthenticated
 from minutebook.domain.events import Role
 from minutebook.domain.values import is_identifier, well_formed
-from minutebook.gateways.oidc_issuer import Issuer, origin
+from minutebook.gateways.oidc_fetch import Fetcher, Unusable, fetching
+from minutebook.gateways.oidc_issuer import Issuer
 
 __all__ = ["Issuer", "Oidc", "Verified"]
 
@@ -60,8 +55,14 @@ class Oidc:
     ) -> None:
         self._keys = {issuer.issuer: _Keys(issuer, clock) for issuer in issuers}
 
-    async def verify(self, token: str) -> Verified:
-        """Raises `Unauthenticated`, or `IdentityUnavailable` if the token cannot be judged."""
+    def fetcher(self, issuer: Issuer) -> Fetcher:
+        return self._keys[issuer.issuer].fetcher
+
+    async def verify(self, token: str, *, nonce: str | None = None) -> Verified:
+        """Raises `Unauthenticated`, or `IdentityUnavailable` if the token cannot be judged.
+
+        With `nonce` it is the ID token of a sign-in, whose audience is the console's client.
+        """
         if len(token) > limits.OIDC_TOKEN_CHARS.value:
             raise Unauthenticated
         try:
@@ -73,7 +74,14 @@ class Oidc:
         if algorithm not in _ASYMMETRIC:
             raise Unauthenticated
         issuer = keys.issuer
-        claims = _signed_claims(token, issuer, await keys.find(key_id, algorithm), algorithm)
+        audience = issuer.audience if nonce is None else issuer.client_id
+        key = await keys.find(key_id, algorithm)
+        claims = _signed_claims(token, issuer.issuer, audience, key, algorithm)
+        if nonce is not None and (claims.get("nonce"), claims.get("azp", audience)) != (
+            nonce,
+            audience,
+        ):
+            raise Unauthenticated("The issuer's answer belongs to another sign-in.")
         return Verified(
             issuer.issuer,
             _subject(claims),
@@ -88,15 +96,17 @@ class Oidc:
             await keys.close()
 
 
-def _signed_claims(token: str, issuer: Issuer, key: Any, algorithm: str) -> dict[str, Any]:
+def _signed_claims(
+    token: str, issuer: str, audience: str | None, key: Any, algorithm: str
+) -> dict[str, Any]:
     try:
         return jwt.decode(
             token,
             key,
             [algorithm],
             options={"require": ["exp", "iss", "aud", "sub"]},
-            audience=issuer.audience,
-            issuer=issuer.issuer,
+            audience=audience,
+            issuer=issuer,
             leeway=limits.OIDC_LEEWAY_SECONDS.value,
         )
     except jwt.ExpiredSignatureError:
@@ -155,18 +165,13 @@ class _Key(NamedTuple):
     public: Any
 
 
-class _Unusable(Exception):
-    """Why an issuer's answer is of no use, in words that quote nothing of it."""
-
-
 class _Keys:
     """One issuer's signing keys."""
 
     def __init__(self, issuer: Issuer, clock: Callable[[], float]) -> None:
         self.issuer = issuer
         self._clock = clock
-        trusted = authorities("oidc.ca_file", issuer.ca_file) if issuer.ca_file else None
-        self._context = ssl.create_default_context(cadata=trusted)
+        self.fetcher = Fetcher(issuer)
         self._keys: list[_Key] = []
         self._fetched_at = self._tried_at = -math.inf
         self._trouble = ""
@@ -206,22 +211,18 @@ class _Keys:
 
     async def _refresh(self) -> None:
         try:
-            async with asyncio.timeout(limits.OIDC_FETCH_SECONDS.value):
-                published = await self._get(self.issuer.jwks_url or await self._discover())
+            async with fetching():
+                published = await self.fetcher.json(await self.fetcher.endpoint("jwks"))
             if not isinstance(entries := published.get("keys"), list):
-                raise _Unusable("its key set has no list of keys")
+                raise Unusable("its key set has no list of keys")
             if len(entries) > limits.OIDC_KEYS.value:
-                raise _Unusable(f"its key set is past the limit {limits.OIDC_KEYS.name}")
+                raise Unusable(f"its key set is past the limit {limits.OIDC_KEYS.name}")
             # An issuer that has withdrawn every key must not leave the old ones working.
             self._keys = [key for entry in entries if (key := _signing_key(entry))]
             self._fetched_at = self._clock()
             trouble = "" if self._keys else "it publishes no usable signing key"
-        except _Unusable as error:
+        except Unusable as error:
             trouble = str(error)
-        except ssl.SSLCertVerificationError as error:
-            trouble = f"its certificate is refused ({error.verify_message}); see ca_file"
-        except (OSError, ValueError, h11.ProtocolError) as error:
-            trouble = f"it cannot be reached ({type(error).__name__})"
         finally:
             self._tried_at = self._clock()
         if trouble and trouble != self._trouble:
@@ -231,58 +232,6 @@ class _Keys:
         elif self._trouble and not trouble:
             _logger.info("issuer available", extra={"issuer": self.issuer.issuer})
         self._trouble = trouble
-
-    async def _discover(self) -> str:
-        url = self.issuer.issuer
-        found = await self._get(f"{url.rstrip('/')}/.well-known/openid-configuration")
-        if found.get("issuer") != url:
-            raise _Unusable("its discovery document names another issuer")
-        with suppress(ValueError):
-            if isinstance(keys := found.get("jwks_uri"), str) and origin(keys) == origin(url):
-                return keys
-        raise _Unusable("its jwks_uri is missing or on another host; set jwks_url")
-
-    async def _get(self, url: str) -> dict[str, Any]:
-        """`urllib` would follow proxies and redirects, and has no deadline for a whole answer."""
-        (scheme, host, port), parts = origin(url), urlsplit(url)
-        target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-        headers = [
-            ("host", parts.netloc),
-            ("accept", "application/json, application/jwk-set+json"),
-            ("accept-encoding", "identity"),
-            ("user-agent", "minutebook"),
-            ("connection", "close"),
-        ]
-        http = h11.Connection(h11.CLIENT)
-        reader, writer = await asyncio.open_connection(
-            host, port, ssl=self._context if scheme == "https" else None
-        )
-        try:
-            writer.write(http.send(h11.Request(method="GET", target=target, headers=headers)))
-            body = await _body(http, reader)
-        finally:
-            writer.transport.abort()
-        with suppress(ValueError, RecursionError):
-            if isinstance(document := json.loads(body), dict):
-                return document
-        raise _Unusable("its answer is not a JSON object")
-
-
-async def _body(http: h11.Connection, reader: asyncio.StreamReader) -> bytearray:
-    body, received = bytearray(), 0
-    while not isinstance(event := http.next_event(), h11.EndOfMessage):
-        if event is h11.NEED_DATA:
-            data = await reader.read(64 * limits.KIB)
-            if (received := received + len(data)) > limits.OIDC_ANSWER_BYTES.value:
-                raise _Unusable(f"its answer is past the limit {limits.OIDC_ANSWER_BYTES.name}")
-            http.receive_data(data)
-        elif isinstance(event, h11.Data):
-            body += event.data
-        elif not isinstance(event, h11.Response | h11.InformationalResponse):
-            raise _Unusable("it hung up")
-        elif event.status_code > 200:
-            raise _Unusable(f"it answered with the HTTP status {event.status_code}")
-    return body
 
 
 def _signing_key(entry: object) -> _Key | None:

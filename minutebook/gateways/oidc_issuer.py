@@ -43,6 +43,11 @@ class Issuer(Model):
     roles: dict[str, Role] = {}
     default_role: Role | None = None
     ca_file: Path | None = None
+    # With a client id, the console offers to sign in here.
+    client_id: _Text | None = None
+    client_secret: str = Field(default="", repr=False)
+    scopes: list[_Text] = ["openid"]
+    token_url: _Url | None = None
 
     @model_validator(mode="after")
     def _admits_someone(self) -> Self:
@@ -56,4 +61,6 @@ class Issuer(Model):
             raise ValueError("role_claim and roles go together")
         if not (self.roles or self.default_role):
             raise ValueError("give role_claim and roles, or default_role")
+        if "openid" not in self.scopes:
+            raise ValueError("scopes must include openid")
         return self

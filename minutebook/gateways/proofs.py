@@ -3,6 +3,7 @@
 import asyncio
 from asyncio import to_thread
 from base64 import b64encode
+from collections import deque
 from collections.abc import Awaitable, Callable
 from itertools import chain
 from typing import Any
@@ -17,6 +18,7 @@ from minutebook.store.checkpoints import Posted
 from minutebook.store.log import Log
 from minutebook.store.mapper import Row
 from minutebook.store.tree import Tree
+from minutebook.store.verifying import Verification
 from minutebook.wire import methods
 from minutebook.wire import proofs as p
 from minutebook.wire.methods import Method
@@ -31,12 +33,14 @@ class Proofs:
         self._sign = sign
         # Callers wait here, or a slow round would take up all of the server's threads.
         self._signing = asyncio.Lock()
+        self._verifying = asyncio.Lock()
 
     def handlers(self) -> dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]]:
         return {
             methods.GET_CHECKPOINT: self._get_checkpoint,
             methods.GET_INCLUSION_PROOF: self._get_inclusion,
             methods.GET_CONSISTENCY_PROOF: self._get_consistency,
+            methods.VERIFY_LOG: self._verify,
             methods.GET_EVIDENCE: self._get_evidence,
             methods.LIST_EVIDENCE: lambda caller, query: to_thread(self._list, caller, query),
             methods.GET_EVIDENCE_CHUNK: lambda caller, query: to_thread(self._chunk, caller, query),
@@ -68,6 +72,25 @@ class Proofs:
         size, signed = await self._tree_of(query.tree_size, at_least=query.old_size)
         hashes = await to_thread(Tree(self._log.database).consistency, query.old_size, size)
         return p.ConsistencyProof(hashes=hashes, tree_size=size, checkpoint=signed)
+
+    async def _verify(self, _caller: Caller, query: p.VerifyLog) -> p.VerifiedLog:
+        if self._verifying.locked():
+            raise errors.Overloaded("This gateway is verifying the log already.")
+        async with self._verifying:
+            limits.VERIFIED_EVENTS.check(await to_thread(self._log.recorder.max_notification_id))
+            latest = await to_thread(self._stored)
+            keys = [PublicKey.parse(latest.public_key)] if latest else []
+            notes = [*query.checkpoints, *([latest.note] if latest else [])]
+            check = Verification(
+                self._log.database, [Checkpoint.verified(it, keys) for it in notes]
+            )
+            await to_thread(deque, check.run(), 0)
+        return p.VerifiedLog(
+            events=check.tree.size,
+            checkpoints=len(check.checkpoints),
+            signed=check.signed,
+            erased_contents=check.erased,
+        )
 
     async def _get_evidence(self, caller: Caller, query: p.GetEvidence) -> p.Evidence:
         def find() -> tuple[Session, dict[str, int], dict[str, Row]]:

@@ -15,6 +15,7 @@ from minutebook.domain.service import commands as c
 from minutebook.domain.service.state import Service
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import RequestDropped
+from minutebook.domain.session.run_events import TurnEnded
 from minutebook.gateways.handlers import Handlers, threaded
 from minutebook.projections import listings, services
 from minutebook.projections.past import as_of, dated
@@ -26,7 +27,7 @@ from minutebook.wire import methods
 from minutebook.wire import services as m
 from minutebook.wire.models import Deleted
 
-_ENDS = (e.RunEnded, RequestDropped, e.ContentRedacted)
+_ENDS = (e.RunEnded, TurnEnded, RequestDropped, e.ContentRedacted)
 
 
 class Serving:
@@ -61,7 +62,7 @@ class Serving:
         """Stores the request if it is a message, then waits for its reply as long as it asks."""
 
         def look() -> m.Reply:
-            if not (received := self.channels.received(admit(), request.request_id)):
+            if not (received := self.channels.received(admit(), request)):
                 raise errors.RequestNotFound
             return services.reply(self._log, request.request_id, received)
 

@@ -31,14 +31,19 @@ class ServerTls:
             context.verify_mode = ssl.CERT_OPTIONAL
         return context
 
+    def names(self) -> list[str]:
+        return [
+            str(name)
+            for extension in self.pair.certificate.extensions
+            if isinstance(extension.value, x509.SubjectAlternativeName)
+            for kind in (x509.DNSName, x509.IPAddress)
+            for name in extension.value.get_values_for_type(kind)
+        ]
+
     def name(self) -> str:
         """One that the certificate is good for, which the address that is bound need not be."""
-        for extension in self.pair.certificate.extensions:
-            if isinstance(names := extension.value, x509.SubjectAlternativeName):
-                for host in names.get_values_for_type(x509.DNSName):
-                    return host.replace("*", "any")
-                for address in names.get_values_for_type(x509.IPAddress):
-                    return str(address)
+        for name in self.names():
+            return name.replace("*", "any")
         raise Misconfigured(
             f"tls_cert_file: the first certificate in {self.pair.cert_file} names no host; "
             "it needs a subjectAltName."

@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import partial
 
 from minutebook.commands.debugging import holder_of
-from minutebook.gateways.auth import Door, Proven
-from minutebook.gateways.oidc import Oidc
+from minutebook.domain.events import Caller
+from minutebook.gateways.auth import OIDC_CREDENTIAL, Door
+from minutebook.gateways.oidc import Oidc, Verified
 from minutebook.gateways.throttle import Rates, Throttle
 from minutebook.host.settings import Settings
 from minutebook.host.stack import Stack
@@ -17,10 +18,9 @@ from minutebook.store.directory import caller_for
 
 @asynccontextmanager
 async def door(stack: Stack, settings: Settings, home_token: str) -> AsyncIterator[Door]:
-    async def federated(token: str) -> Proven:
-        who = await oidc.verify(token)
+    async def caller_of(who: Verified) -> Caller:
         caller = await to_thread(caller_for, stack.store.log, who.tenant, who.issuer, who.subject)
-        return Proven(replace(caller, role=who.role, credential="oidc"), who.expires_at)
+        return replace(caller, role=who.role, credential=OIDC_CREDENTIAL)
 
     throttle = Throttle(Rates(*(getattr(settings, name) for name in Rates._fields)))
     oidc = Oidc(settings.oidc)
@@ -31,7 +31,8 @@ async def door(stack: Stack, settings: Settings, home_token: str) -> AsyncIterat
             stack.tokens,
             stack.journal,
             throttle,
-            federated,
+            oidc,
+            caller_of,
             partial(holder_of, stack.store.log),
         )
     finally:

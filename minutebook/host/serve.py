@@ -13,13 +13,18 @@ from pathlib import Path
 from typing import Any
 
 import structlog
+from starlette.routing import BaseRoute
 
 from minutebook.client.discovery import announcing, is_loopback, running_server
 from minutebook.domain import limits
 from minutebook.domain.errors import Misconfigured, from_os_error, whereabouts
+from minutebook.gateways.console import links
+from minutebook.gateways.console.admission import Admission
+from minutebook.gateways.console.app import Console
 from minutebook.gateways.grpc.server import serving_grpc
 from minutebook.gateways.grpc.services import Services
 from minutebook.gateways.http import probes
+from minutebook.gateways.http.api import HttpApi
 from minutebook.gateways.http.server import serving_http
 from minutebook.gateways.http.webhook import Webhook
 from minutebook.gateways.tls import ServerTls
@@ -61,12 +66,17 @@ async def _serve(settings: Settings) -> None:
         listener = exits.enter_context(_listen(http_host, http_port))
         readiness, metrics = Readiness(stack, settings), Metrics(stack, settings)
         stack.tasks.append(asyncio.create_task(readiness.watch_store(), name="readiness"))
-        routes = probes.routes(readiness.problems, metrics.page)
+        routes: list[BaseRoute] = [*probes.routes(readiness.problems, metrics.page)]
         if "gateway" in settings.roles:
             token = home.access_token(settings)
             entrance = await exits.enter_async_context(door(stack, settings, token))
-            routes += Webhook(stack.serving, entrance.throttle).routes()
-        await exits.enter_async_context(serving_http(listener, routes, tls))
+            hooks = Webhook(stack.serving, entrance.throttle).routes()
+            routes.append(HttpApi(stack.api, entrance).mount(hooks, settings.cors_origins))
+            key = stack.store.log.key(stack.owner.owner)
+            admission = Admission(entrance, key, token, settings.oidc, protected)
+            routes += Console(stack.api, stack.follower, admission).routes()
+        hosts = [http_host, *settings.http_hosts, *(tls.names() if tls else ())]
+        await exits.enter_async_context(serving_http(listener, routes, hosts, tls))
         addresses = {"http": f"{http_host}:{listener.getsockname()[1]}"}
         if "gateway" in settings.roles:
             services = Services(stack.api, entrance)
@@ -90,6 +100,11 @@ async def _serve(settings: Settings) -> None:
                 **addresses,
             },
         )
+        # A link signs in as the operator, so it is kept out of what a cluster collects as its log.
+        if "gateway" in settings.roles and (is_loopback(http_host) or sys.stdout.isatty()):
+            with suppress(OSError):
+                link = links.signing_in(addresses["http"], token, tls=tls is not None)
+                print(f"Console: {link}", flush=True)
         stopping = asyncio.create_task(stop.wait())
         await asyncio.wait([stopping, *stack.tasks], return_when=asyncio.FIRST_COMPLETED)
         stack.raise_if_dead()

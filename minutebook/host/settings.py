@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 from pydantic_settings import NoDecode, SettingsConfigDict
 
 from minutebook.client.kafka_settings import TOPIC_NAME, KafkaSettings
@@ -24,6 +24,28 @@ def _comma_separated(value: object) -> object:
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
 
 
+def _perhaps_none(value: object) -> object:
+    return _comma_separated(value or [])
+
+
+def _as_host(typed: str) -> str:
+    if not (found := re.fullmatch(r"((?:\*\.)?[\w.-]+?)\.?(?::[0-9]+)?", typed, re.ASCII)):
+        raise ValueError("write a host's name alone, as book.example.com")
+    return found[1]
+
+
+def _as_origin(typed: str) -> str:
+    """As a browser sends it."""
+    origin = typed.lower().removesuffix("/")
+    if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:[0-9]+)?", origin, re.ASCII):
+        raise ValueError("write one exact origin, as https://app.example.com, with no path or *")
+    return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
+
+
+_HostName = Annotated[str, AfterValidator(_as_host)]
+_Origin = Annotated[str, AfterValidator(_as_origin)]
+
+
 class Settings(RunnerSettings, KafkaSettings):
     model_config = SettingsConfigDict(extra="forbid")
 
@@ -31,7 +53,13 @@ class Settings(RunnerSettings, KafkaSettings):
         "127.0.0.1:0", description="Where `serve` listens for gRPC; port 0 picks one."
     )
     http: str = Field(
-        "127.0.0.1:0", description="Where `serve` answers webhooks, probes and `/metrics`."
+        "127.0.0.1:0", description="Where it serves the console, the HTTP API and the probes."
+    )
+    http_hosts: Annotated[list[_HostName], NoDecode, BeforeValidator(_perhaps_none)] = Field(
+        [], description="Its names, beside `localhost`, addresses and those in its certificate."
+    )
+    cors_origins: Annotated[list[_Origin], NoDecode, BeforeValidator(_perhaps_none)] = Field(
+        [], description="Origins whose pages may call the HTTP API, as `https://app.example.com`."
     )
     behind_proxy: bool = Field(
         False, description="Allow a bind beyond loopback, because a proxy terminates TLS."

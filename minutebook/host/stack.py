@@ -109,9 +109,8 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         signer = signing.signer(settings, log)
         proofs = Proofs(log, signer.sign if signer else None)
         erasures = Erasures(log, executor, partial(confirm_purge, log, models))
-        others = (
-            proofs.handlers() | Erasing(log, erasures, Holds(log, committer), proofs).handlers()
-        )
+        erasing = Erasing(log, erasures, Holds(log, committer), proofs, models)
+        others = proofs.handlers() | erasing.handlers()
         expired = partial(retaining.expired, log, models, settings.retention)
         cleanups = Cleanups(log, committer, commands, settings.retention, expired)
         others |= retaining.handlers(cleanups)

@@ -60,7 +60,7 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
 
 PROJECTION = Projection(
     "inventory",
-    f"4.{SHAPE}.{SCHEDULE_SHAPE}",
+    f"5.{SHAPE}.{SCHEDULE_SHAPE}",
     project,
     forgets_on=lambda facts: isinstance(facts, e.SessionDeleted | ScheduleDeleted | ServiceDeleted),
 )

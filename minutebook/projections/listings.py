@@ -1,4 +1,4 @@
-"""Which proposals, attempts and services there are. They are part of the inventory.
+"""Which proposals, attempts, services and erasures there are. They are part of the inventory.
 
 A row says only what is filtered on. The rest comes from the stream, as of the row's version.
 """
@@ -6,7 +6,7 @@ A row says only what is filtered on. The rest comes from the stream, as of the r
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from minutebook.domain.erasure import OtherKeyDestroyed
+from minutebook.domain.erasure import ErasureStarted, OtherKeyDestroyed
 from minutebook.domain.events import Caller, Event, Facts
 from minutebook.domain.memory import events as m
 from minutebook.domain.memory.state import STATE_AFTER
@@ -23,13 +23,13 @@ from minutebook.wire.models import Listing
 S = TypeVar("S", bound=Stream)
 Row = TypeVar("Row", bound=Model)
 
-TYPES = ("proposal.", "reflection.", "service.", OtherKeyDestroyed.type)
+TYPES = ("proposal.", "reflection.", "service.", ErasureStarted.type, OtherKeyDestroyed.type)
 """How the types of the events that it needs begin."""
 
 
 def project(tx: Transaction, event: Event) -> None:
     facts, status = event.facts, _status(event.facts)
-    if isinstance(facts, m.ProposalStaged | m.AttemptQueued | ServiceCreated):
+    if isinstance(facts, m.ProposalStaged | m.AttemptQueued | ServiceCreated | ErasureStarted):
         source = vars(facts).get("source")
         about = source.stream_id if source else vars(facts).get("project") or ""
         row = [event.stream_id, event.owner, event.tenant, event.position, event.type]
@@ -59,10 +59,27 @@ def page(
     states: Sequence[str] = (),
     about: str | None = None,
 ) -> tuple[list[Row], str]:
+    def row(stream_id: str, version: int) -> Row:
+        if not isinstance(stream := log.aggregate(stream_id), kind):
+            raise TypeError("a row names a stream of another kind")
+        return row_of(log, log.as_of(stream, version))
+
+    return streams(model, caller, kind.begins_with, query, row, states, about)
+
+
+def streams(
+    model: Reader,
+    caller: Caller,
+    begin_with: type[Facts],
+    query: Listing,
+    row: Callable[[str, int], Row],
+    states: Sequence[str] = (),
+    about: str | None = None,
+) -> tuple[list[Row], str]:
     """Newest first, with the token of the next page."""
     [before] = place_in(query, query.page_token, 1) if query.page_token else [2**62]
     conditions: list[tuple[str, Sequence[object]]] = [rows_of(caller)]
-    conditions.append(("kind = ? AND created < ?", [kind.begins_with.type, before]))
+    conditions.append(("kind = ? AND created < ?", [begin_with.type, before]))
     if query.id_prefix:
         conditions.append(("id >= ? AND id < ?", [query.id_prefix, f"{query.id_prefix}~"]))
     if states:
@@ -74,11 +91,5 @@ def page(
     with model.read() as tx:
         values = [value for _, some in conditions for value in some]
         found = tx.execute(sql, [*values, query.page_size + 1]).fetchall()
-
-    def row(stream_id: str, version: int) -> Row:
-        if not isinstance(stream := log.aggregate(stream_id), kind):
-            raise TypeError("a row names a stream of another kind")
-        return row_of(log, log.as_of(stream, version))
-
     rows = within_a_page(row(id_, version) for id_, version, _ in found[: query.page_size])
     return rows, page_token(query, found[len(rows) - 1][2]) if len(found) > len(rows) else ""

@@ -50,7 +50,10 @@ def row_of(log: Log, memory: Memory, revision: Revision) -> w.Revision:
 
 def get(log: Log, caller: Caller, query: w.GetMemory) -> w.RevisionResult:
     """By its number, a revision is found even if it has no value."""
-    memory, slot = memories.locate(log, _then(log, caller, query, _position(log, query)), query)
+    then = _then(log, caller, query, _position(log, query))
+    memory, slot = memories.locate(
+        log, then, query, "value" if query.revision is None else "history"
+    )
     entry = memory.entries[slot]
     if query.revision is not None:
         found = memories.numbered(log, memory, slot, query.revision)
@@ -87,7 +90,7 @@ def page(log: Log, caller: Caller, query: w.ListMemory) -> w.RevisionPage:
 def history(log: Log, caller: Caller, query: w.ListRevisions) -> w.RevisionPage:
     """Newest first."""
     memory, slot = memories.locate(
-        log, memories.partitions(log, caller.owner, query.project), query
+        log, memories.partitions(log, caller.owner, query.project), query, "history"
     )
     version = memory.entries[slot].version
     if query.page_token:
@@ -110,7 +113,7 @@ def changes(log: Log, caller: Caller, query: w.ReadMemoryChanges) -> w.MemoryCha
     if query.after:
         after = cursors.position_of_cursor(log, query.after, name)
     elif after > head.position:
-        raise errors.CursorExpired(f"The log ends at position {head.position}.")
+        raise errors.VersionNotFound(f"The log ends at position {head.position}.")
     found = [
         (memory, Revision(event, event.facts))
         for memory in memories.partitions(log, caller.owner, query.project)

@@ -4,7 +4,7 @@ from minutebook.domain import limits
 from minutebook.domain.bodies import body_of
 from minutebook.domain.events import Event
 from minutebook.domain.memory import events as m
-from minutebook.domain.memory.state import STATE_AFTER, Attempt, Proposal
+from minutebook.domain.memory.state import STATE_AFTER, Attempt, Memory, Proposal
 from minutebook.domain.retelling import is_told
 from minutebook.domain.session import events as e
 from minutebook.domain.values import headline
@@ -20,10 +20,12 @@ def row_of(log: Log, proposal: Proposal) -> w.Proposal:
     facts = proposal.staged
     staged, *later = log.stream(proposal.id, up_to=proposal.version)
     cited = log.fetch((it.stream_id, it.version) for it in facts.evidence)
+    is_open = proposal.state in ("staged", "conflicted")
+    memory = memories.partition(log, proposal.owner, proposal.project) if is_open else None
     return w.Proposal(
         **proposal.model_dump(include={"id", "owner", "state", "version", "created_at"}),
         project=memories.project_name(log, proposal.id, proposal.project),
-        operations=[_change(log, operation) for operation in facts.operations],
+        operations=[_change(log, operation, memory) for operation in facts.operations],
         evidence=[_cited(log, cited[it.stream_id, it.version]) for it in facts.evidence],
         note=_text(log, staged),
         proposer=facts.proposer,
@@ -71,7 +73,7 @@ def _error(log: Log, attempt: Attempt) -> str:
     return next(filter(None, (_text(log, event) for event in ends)), "")
 
 
-def _change(log: Log, operation: m.Operation) -> w.ProposedChange:
+def _change(log: Log, operation: m.Operation, memory: Memory | None) -> w.ProposedChange:
     new, seen = memories.text(log, operation.text), memories.text(log, operation.seen)
     named = new if operation.text else seen
     return w.ProposedChange(
@@ -81,6 +83,8 @@ def _change(log: Log, operation: m.Operation) -> w.ProposedChange:
         value=new.value if new else "",
         description=new.description if new else "",
         seen_value=seen.value if seen else None,
+        seen_description=seen.description if seen else "",
+        overtaken=memory is not None and memory.text_of(operation.slot) != operation.seen,
         erased=named is None,
     )
 

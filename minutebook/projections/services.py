@@ -1,16 +1,19 @@
 """A service as its owner sees it, and a message's reply as its sender does."""
 
+from itertools import islice
+
 from minutebook.domain import errors, limits
 from minutebook.domain.service import events as s
 from minutebook.domain.service.state import Service
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import RequestDropped
-from minutebook.domain.session.run_events import RunQueued
+from minutebook.domain.session.run_events import RunQueued, TurnEnded
 from minutebook.store import answers, contexts
 from minutebook.store.log import Log
 from minutebook.wire import services as w
 
 _FATES = (RunQueued.type, RequestDropped.type)
+_ENDS = (TurnEnded.type, e.RunEnded.type)
 
 
 def row_of(log: Log, service: Service) -> w.Service:
@@ -46,10 +49,22 @@ def reply(log: Log, request_id: str, received: e.EventRef) -> w.Reply:
     if isinstance(fate.facts, RequestDropped):
         return known.changed({"state": "cancelled", "stop_reason": fate.facts.reason})
     known = known.changed({"run_id": fate.run_id})
-    if fate.run_id == session.run_id:
+    # Its own turn is the second after a seed, and whatever follows it answers the owner's steers.
+    is_second = bool(vars(fate.facts)["seeding"])
+    ends = list(
+        islice(
+            log.stream(
+                session.id, after=fate.version, up_to=session.version, types=_ENDS, sealed=False
+            ),
+            2,
+        )
+    )
+    if is_second and ends and isinstance(ends[0].facts, TurnEnded):
+        del ends[0]
+    if not ends:
         return known.changed({"state": session.state})
-    [end] = log.page(session.id, fate.version, 1, [e.RunEnded.type])
-    how = vars(end.facts)
+    end = ends[0]
+    how = {"outcome": "completed"} | vars(end.facts)
     answer = answers.last_answer(log, end) if how["outcome"] == "completed" else None
     text = answers.text_of(log, answer, limits.REPLY_CHARS.value)
     return known.changed({"state": how["outcome"], "stop_reason": how["stop_reason"], "text": text})

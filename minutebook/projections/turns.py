@@ -129,6 +129,9 @@ def _text(part: Part) -> str:
 
 
 def _canonical(arguments: str) -> str:
+    """Free-form arguments are text in a transcript file, and a JSON string over ACP."""
     with suppress(ValueError, RecursionError):
-        return well_formed(json.dumps(json.loads(arguments), ensure_ascii=False, sort_keys=True))
+        if not isinstance(given := json.loads(arguments), str):
+            given = json.dumps(given, ensure_ascii=False, sort_keys=True)
+        return well_formed(given)
     return arguments

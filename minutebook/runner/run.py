@@ -12,7 +12,7 @@ from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors
 from minutebook.domain.entries import Outcome
 from minutebook.domain.running import DEFAULT_LIMITS, Context
-from minutebook.runner import handover, workspaces
+from minutebook.runner import handover, investigating, workspaces
 from minutebook.runner.agent import AgentFailed
 from minutebook.runner.approvals import Approvals
 from minutebook.runner.frames import Json, identifier
@@ -126,6 +126,8 @@ class Run:
             if it.mcp_servers:
                 named = [name for name in named if name in it.mcp_servers.names]
             servers = [self._settings.mcp_servers[name].for_agent(name) for name in named]
+            if it.credential:
+                servers.append(investigating.server_for(it, self._settings, self._folder))
             context = await seat.open(it, self._folder, servers)
         await seat.choose(it.choices)
         if context == "native":

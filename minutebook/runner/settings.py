@@ -51,7 +51,7 @@ class WorkspaceSettings(Model):
 class McpServer(_WithEnvironment):
     command: list[str] = []
     url: str = ""
-    headers: dict[str, str] = Field({}, repr=False)
+    headers: dict[str, str] = Field(default={}, repr=False)
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:

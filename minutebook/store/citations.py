@@ -1,10 +1,12 @@
 """The events that a proposal cites: finding them, and whether they can still be read."""
 
+from collections.abc import Sequence
+
 from minutebook.domain import errors
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.memory.commands import Citation
 from minutebook.domain.memory.events import Evidence, MemoryRevised
-from minutebook.domain.session.lifecycle import existing_version
+from minutebook.domain.session.lifecycle import existing_version, forks_of
 from minutebook.store import memories
 from minutebook.store.log import Log
 
@@ -39,12 +41,20 @@ def evidence_of(event: Event) -> Evidence:
 
 
 def is_gone(log: Log, event: Event) -> bool:
-    """`event` was read with its content."""
+    """`event` was read with its content. A deleted session's are still seen through its forks."""
     if isinstance(event.facts, MemoryRevised):
         return memories.text(log, event.facts.text) is None
     session = log.load(event.stream_id)
-    hidden = session is None or session.deleted or session.key_destroyed
-    return hidden or (event.has_content and event.sealed is None)
+    if session is None or session.key_destroyed or (event.has_content and event.sealed is None):
+        return True
+    return session.deleted and not log.recorder.holders_in(forks_of(session.id), limit=1)
+
+
+def first_gone(log: Log, evidence: Sequence[Evidence]) -> int | None:
+    """Counted from 1."""
+    events = log.fetch((it.stream_id, it.version) for it in evidence)
+    gone = (n for n, it in enumerate(evidence, 1) if is_gone(log, events[it.stream_id, it.version]))
+    return next(gone, None)
 
 
 def _invalid(problem: str) -> errors.InvalidArgument:

@@ -5,7 +5,7 @@ from minutebook.domain.events import Event
 from minutebook.domain.service import rules
 from minutebook.domain.service.events import Pin
 from minutebook.domain.session.briefing import Passage
-from minutebook.domain.session.events import RunEnded
+from minutebook.domain.session.events import KeyDestroyed, RunEnded
 from minutebook.domain.session.state import Session
 from minutebook.store import answers
 from minutebook.store.log import Log
@@ -19,8 +19,17 @@ def source(log: Log, session_id: str) -> Session:
     return session
 
 
+def unerased(log: Log, pin: Pin) -> Session:
+    """The session to read. A summary that a hold has kept is no way round its source's erasure."""
+    if (prototype := log.load(pin.session_id)) and prototype.key_destroyed:
+        destroyed = next(log.backwards(prototype.id, prototype.version, [KeyDestroyed.type]))
+        if vars(destroyed.facts)["erasure"]:
+            raise errors.ContextErased
+    return source(log, pin.read_from)
+
+
 def passage(log: Log, pin: Pin) -> Passage:
-    session = source(log, pin.read_from)
+    session = unerased(log, pin)
     if pin.kind == "summary":
         return _summary(log, session)
     if pin.follow:

@@ -9,7 +9,13 @@ from contextlib import suppress
 import orjson
 
 from minutebook.domain import errors
-from minutebook.domain.erasure import ErasureCompleted, ErasureStarted, HoldPlaced, HoldReleased
+from minutebook.domain.erasure import (
+    ErasureCompleted,
+    ErasureStarted,
+    HoldPlaced,
+    HoldReleased,
+    OtherKeyDestroyed,
+)
 from minutebook.domain.events import Event
 from minutebook.domain.identity import TokenRevoked
 from minutebook.domain.service.events import SecretRotated, ServiceDeleted
@@ -21,9 +27,10 @@ from minutebook.store.database import Database
 from minutebook.store.recorder import Recorder
 from minutebook.wire.envelope import event_fields
 
-_ERASING = (ErasureStarted, KeyDestroyed, ContentRedacted, ErasureCompleted)
+_ERASING = (ErasureStarted, KeyDestroyed, OtherKeyDestroyed, ContentRedacted, ErasureCompleted)
 _REVOKING = (TokenRevoked, SecretRotated, ServiceDeleted)
 _TYPES = [facts.type for facts in (*_ERASING, HoldPlaced, HoldReleased, *_REVOKING)]
+_DESTROYING = (KeyDestroyed.type, OtherKeyDestroyed.type)
 _REACHED = "ledger/reached"
 _PAGE_EVENTS = 1000
 
@@ -51,7 +58,7 @@ class Ledger:
         while rows := recorder.select_headers(after, head, _PAGE_EVENTS, None, _TYPES, ()):
             for row in rows:
                 name = f"ledger/{row.recorded_micros:019}-{row.id:019}.json"
-                of_a_delete = row.topic == KeyDestroyed.type and b'"erasure":' not in row.state
+                of_a_delete = row.topic in _DESTROYING and b'"erasure":' not in row.state
                 if not (of_a_delete or (self._folder.path / name).exists()):
                     self._folder.write(name, row.state.decode() + "\n")
             after = rows[-1].id

@@ -1,7 +1,7 @@
 """An owner's memory and a tenant's review policy, as the log has them now."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Event
@@ -74,8 +74,10 @@ def proposal_of(log: Log, text_id: str) -> str:
     return str(vars(log.page(text_id, 0, 1)[0].facts)["proposal_id"])
 
 
-def locate(log: Log, memories: list[Memory], wanted: OfKey) -> tuple[Memory, str]:
-    """A key's partition and slot. One that has a value wins over one that only had."""
+def locate(
+    log: Log, memories: list[Memory], wanted: OfKey, use: Literal["value", "history", "change"]
+) -> tuple[Memory, str]:
+    """A key's partition and slot. For reading, the person's own wins; a change infers nothing."""
     found = [
         (memory, slot)
         for memory in memories
@@ -83,16 +85,37 @@ def locate(log: Log, memories: list[Memory], wanted: OfKey) -> tuple[Memory, str
         if (slot := rules.slot_of(log.owner_naming(memory.owner), memory.project, kind, wanted.key))
         in memory.entries
     ]
-    found = [(memory, slot) for memory, slot in found if memory.text_of(slot)] or found
-    found = [(memory, slot) for memory, slot in found if not memory.project] or found
+    if use == "value":
+        found = [(memory, slot) for memory, slot in found if memory.text_of(slot)] or found
+    if use != "change":
+        found = [(memory, slot) for memory, slot in found if not memory.project] or found
     if not found:
         raise errors.MemoryNotFound
     if len(found) > 1:
         field = "project" if len({memory.id for memory, _ in found}) > 1 else "kind"
         # An alias stays one, since a message holds no content.
-        options = sorted({it.project or "" for it, _ in found}) if field == "project" else _KINDS
-        said = f"{field}: name one; the key is in {listed(options)}."
+        places = listed(sorted({it.project or "'' (the person's own)" for it, _ in found}))
+        said = f"Name the project: the key is in {places}."
+        if field == "kind":
+            said = "Name the kind, fact or skill: there is one of each with this key."
         raise errors.InvalidArgument(said, field=field)
+    return found[0]
+
+
+def to_erase(log: Log, owner: str, wanted: OfKey) -> str:
+    """The one slot that has words of the key, approved or only proposed. Nothing is inferred."""
+    naming = log.owner_naming(owner)
+    projects = {naming.name(wanted.project or "")}
+    if wanted.project is None:
+        projects |= {memory.project for memory in partitions(log, owner)}
+    kinds = [wanted.kind] if wanted.kind else _KINDS
+    slots = [rules.slot_of(naming, it, kind, wanted.key) for it in projects for kind in kinds]
+    found = [slot for slot in slots if log.recorder.holders_in(rules.touching(slot), limit=1)]
+    if not found:
+        raise errors.MemoryNotFound("No such key is left. For one only proposed, name its project.")
+    if len(found) > 1:
+        said = "project: several have this key; name one, '' for the person's own, and its kind."
+        raise errors.InvalidArgument(said, field="project")
     return found[0]
 
 

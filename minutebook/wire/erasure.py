@@ -12,7 +12,7 @@ from minutebook.domain.erasure import ErasureCompleted, Survivor
 from minutebook.domain.errors import VerificationFailed
 from minutebook.domain.memory.commands import OfKey
 from minutebook.domain.values import Count, Model, Name, from_micros
-from minutebook.wire.models import RowsPage
+from minutebook.wire.models import Listing, RowsPage
 from minutebook.wire.notes import PublicKey
 from minutebook.wire.proofs import ProvenEvent, SignedCheckpoint
 
@@ -86,6 +86,15 @@ class Erasure(Model):
 class ErasureResult(Model):
     erasure: Erasure
     token: str = ""
+
+
+class ListErasures(Listing):
+    pass
+
+
+class ErasurePage(Model):
+    erasures: list[Erasure] = []
+    next_page_token: str = ""
 
 
 class PlaceHold(Model):

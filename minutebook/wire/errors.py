@@ -70,6 +70,8 @@ TABLE = {
         Row(e.ContextNotReady, "FAILED_PRECONDITION", 503),
         Row(e.ContextErased, "FAILED_PRECONDITION", 410),
         Row(e.RequestNotFound, "NOT_FOUND", 404),
+        Row(e.RouteNotFound, "UNIMPLEMENTED", 404),
+        Row(e.MethodNotAllowed, "UNIMPLEMENTED", 405),
         Row(e.CursorMalformed, "INVALID_ARGUMENT", 400),
         Row(e.CursorExpired, "OUT_OF_RANGE", 410),
         Row(e.TokenExpired, "OUT_OF_RANGE", 410),

@@ -21,6 +21,8 @@ class ProposedChange(Model):
     value: str = ""
     description: str = ""
     seen_value: str | None = None
+    seen_description: str = ""
+    overtaken: bool = False
     erased: bool = False
 
 

@@ -71,6 +71,7 @@ GET_INCLUSION_PROOF = Method(_AUDIT, "GetInclusionProof", p.GetInclusionProof, p
 GET_CONSISTENCY_PROOF = Method(
     _AUDIT, "GetConsistencyProof", p.GetConsistencyProof, p.ConsistencyProof
 )
+VERIFY_LOG = Method(_AUDIT, "VerifyLog", p.VerifyLog, p.VerifiedLog)
 GET_EVIDENCE = Method(_AUDIT, "GetEvidence", p.GetEvidence, p.Evidence)
 LIST_EVIDENCE = Method(_AUDIT, "ListEvidence", p.ListEvidence, p.EvidencePage)
 GET_EVIDENCE_CHUNK = Method(_AUDIT, "GetEvidenceChunk", p.GetEvidenceChunk, p.EvidenceChunk)
@@ -84,6 +85,7 @@ ERASE_PROPOSAL = Method(_ERASURE, "EraseProposal", x.EraseProposal, x.ErasureRes
 ERASE_MEMORY = Method(_ERASURE, "EraseMemory", x.EraseMemory, x.ErasureResult)
 ERASE_SERVICE = Method(_ERASURE, "EraseService", x.EraseService, x.ErasureResult)
 GET_ERASURE = Method(_ERASURE, "GetErasure", x.GetErasure, x.ErasureResult)
+LIST_ERASURES = Method(_ERASURE, "ListErasures", x.ListErasures, x.ErasurePage)
 PLACE_HOLD = Method(_ERASURE, "PlaceHold", x.PlaceHold, x.PlacedHold)
 RELEASE_HOLD = Method(_ERASURE, "ReleaseHold", x.ReleaseHold, x.Released)
 LIST_HOLDS = Method(_ERASURE, "ListHolds", x.ListHolds, x.HoldPage)

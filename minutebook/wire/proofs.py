@@ -2,9 +2,11 @@
 
 from collections.abc import Collection
 from hashlib import sha256
+from typing import Annotated
 
+from minutebook.domain import limits
 from minutebook.domain.errors import VerificationFailed
-from minutebook.domain.values import Count, Model, Name
+from minutebook.domain.values import Count, Model, Name, Text, at_most
 from minutebook.wire import merkle
 from minutebook.wire.leaves import leaf_hash
 from minutebook.wire.notes import Checkpoint, PublicKey
@@ -81,6 +83,19 @@ class ConsistencyProof(Model):
         if not merkle.extends(new.root, new.size, old.root, old.size, self.hashes):
             problem = "the later checkpoint does not continue the earlier one"
             raise VerificationFailed.at(1, problem, last=old.size)
+
+
+class VerifyLog(Model):
+    checkpoints: Annotated[
+        list[Annotated[Text, at_most(limits.NOTE_BYTES)]], at_most(limits.FILTER_VALUES)
+    ] = []
+
+
+class VerifiedLog(Model):
+    events: int = 0
+    checkpoints: int = 0
+    signed: int = 0
+    erased_contents: int = 0
 
 
 class GetEvidence(Model):

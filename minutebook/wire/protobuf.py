@@ -10,7 +10,7 @@ Protobuf does not send a zero or an empty string. Such a field reads as the mode
 zero where the model has none.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib.resources import files
 from typing import Any, TypeVar, get_args
@@ -31,12 +31,16 @@ FRAMING_BYTES = 32
 _TIMESTAMP = "google.protobuf.Timestamp"
 
 
+def compiled_files() -> Iterable[Any]:
+    compiled = (files("minutebook.wire") / "descriptors.binpb").read_bytes()
+    return descriptor_pb2.FileDescriptorSet.FromString(compiled).file
+
+
 def _load() -> descriptor_pool.DescriptorPool:
     # A pool of our own: generated modules would tie the application that installs this client
     # to one version of the protobuf runtime.
-    compiled = (files("minutebook.wire") / "descriptors.binpb").read_bytes()
     pool = descriptor_pool.DescriptorPool()
-    for file in descriptor_pb2.FileDescriptorSet.FromString(compiled).file:
+    for file in compiled_files():
         pool.Add(file)
     return pool
 
@@ -80,15 +84,15 @@ def _is_map(field: Any) -> bool:
     return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
-def _members(descriptor: Any) -> dict[str, Any]:
+def members_of(descriptor: Any) -> dict[str, Any]:
     union = descriptor.oneofs_by_name.get("type")
     return {field.name: field for field in union.fields} if union else {}
 
 
-def _models_in(annotation: Any) -> tuple[type[Model], ...]:
+def models_in(annotation: Any) -> tuple[type[Model], ...]:
     if isinstance(annotation, type) and issubclass(annotation, Model):
         return (annotation,)
-    return tuple(model for inner in get_args(annotation) for model in _models_in(inner))
+    return tuple(model for inner in get_args(annotation) for model in models_in(inner))
 
 
 def _each(field: Any, convert: Convert) -> Convert:
@@ -103,7 +107,7 @@ def _writer(descriptor: Any) -> Convert:
         )
     if list(descriptor.fields_by_name) == ["values"]:
         return lambda values: {"values": values}
-    members = {name: _writer(field.message_type) for name, field in _members(descriptor).items()}
+    members = {name: _writer(field.message_type) for name, field in members_of(descriptor).items()}
     plan: list[tuple[str, str, Convert | None]] = []
     for field in descriptor.fields:
         if field.name.endswith("_json"):
@@ -134,7 +138,7 @@ def _reader(descriptor: Any, models: tuple[type[Model], ...]) -> Convert:
         return lambda stamp: from_micros(stamp.seconds * 10**6 + stamp.nanos // 1000)
     if list(descriptor.fields_by_name) == ["values"]:
         return lambda message: dict(message.values)
-    members = _members(descriptor)
+    members = members_of(descriptor)
     plan: dict[Any, tuple[str, Convert | None]] = {}
     zeroes = {}
     for field in descriptor.fields:
@@ -149,7 +153,7 @@ def _reader(descriptor: Any, models: tuple[type[Model], ...]) -> Convert:
             member = tuple(m for m in models if m.model_fields["type"].default == name)
             convert = _reader(field.message_type, member)
         elif field.message_type:
-            inner = _models_in(twin.annotation) if twin else ()
+            inner = models_in(twin.annotation) if twin else ()
             convert = _each(field, _reader(field.message_type, inner))
         elif twin and twin.is_required() and not field.has_presence:
             zeroes[name] = field.default_value

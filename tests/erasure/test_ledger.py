@@ -149,11 +149,15 @@ def test_erased_memory_and_services_stay_erased_and_an_old_secret_stays_dead(cli
         proposals = [book.propose(key, "marmot", evidence=session).id for key in "abc"]
         for id_ in proposals:
             book.decide_proposal(id_, "approve", expected_version=1, reason="Yes")
+        undone = book.propose("d", "marmot", evidence=(source := session_with(book, user("x")))).id
+        book.decide_proposal(undone, "approve", expected_version=1, reason="Yes")
         erased, deleted, rotated = (book.create_service(name, harness="h").id for name in "xyz")
         old = {id_: book.rotate_secret(id_) for id_ in (deleted, rotated)}
         cli("store", "backup", backup)
         book.erase_proposal(proposals[0])
         book.erase_memory("b")
+        book.decide_proposal(undone, "undo", expected_version=2, reason="No")
+        book.erase_session(source)
         book.erase_proposal(book.propose("lost", "marmot", evidence=session).id)
         book.erase_service(erased)
         book.delete_service(deleted)

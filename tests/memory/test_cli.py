@@ -31,7 +31,9 @@ def test_a_fact_from_its_proposal_to_its_undoing(cli, stage):
         True,
     )
     assert cli("memory", "get", "day", "--json").rows[0]["value"] == "Friday"
-    assert "user: Thanks" in cli("memory", "why", "day").output
+    assert "user: Thanks" in (why := cli("memory", "why", "day").output)
+    assert "by owner: Sure" in why
+    assert "has changed since" in cli("proposals", "show", monday["id"]).output
     assert "+Friday" in cli("memory", "diff", "day").output
 
     decide(cli, "undo", promoted)
@@ -64,8 +66,7 @@ def test_stored_text_cannot_control_the_terminal_or_pass_for_a_field(cli, stage)
 
 
 def test_exact_duplicates_are_consolidated_with_no_agent(cli, stage):
-    for key in "ab":
-        decide(cli, "approve", stage("--key", key, "--value", "Tabs"))
+    decide(cli, "approve", stage("--key", "a", "--value", "Tabs", "--key", "b", "--value", "Tabs"))
     decide(cli, "approve", cli("memory", "consolidate", "--json").rows[0])
     assert [it["key"] for it in cli("memory", "list", "--json").rows] == ["a"]
     assert "no exact duplicates" in cli("memory", "consolidate").errors

@@ -111,3 +111,50 @@ async def test_erasing_a_person_leaves_no_word_of_theirs(office):
     assert await listed(office.admin.services(owner="*")) == []
     assert [it.erased async for it in office.admin.proposals(owner="*")] == [True]
     assert [it.error async for it in office.admin.attempts(owner="*")] == [""]
+
+
+async def test_erasure_follows_a_value_into_the_plans_and_runs_that_merged_it(office):
+    session = await office.session("Nuts")
+    source = await office.learn("a", "walnut", evidence=session)
+    await office.learn("b", "tea")
+    merge = [{"action": "remove", "key": "a"}, {"key": "b", "value": "tea, walnut"}]
+    attempt = await office.book.reflect_on_memory(harness="h")
+    await ended(office, attempt, {"operations": merge})
+    plan = await office.book.propose_plan([merge[0], {"key": "b", "value": "walnut and tea"}])
+    await office.decide(plan)
+
+    assert survivors(await office.book.erase_session(session)).keys() == {source.id, plan.id}
+    assert survivors(await office.book.erase_proposal(source.id)) == {plan.id: "memory"}
+    assert survivors(await office.book.erase_proposal(plan.id)) == {}
+    assert "walnut" not in office.stored_words()
+
+
+async def test_erasing_a_reflected_fact_removes_the_answer_and_spares_its_siblings(office):
+    attempt, n = await reflect(office)
+    await ended(office, attempt, {"candidates": [fact(n, "nut", "walnut"), fact(n)]})
+    await office.book.erase_memory("nut")
+    assert "walnut" not in office.stored_words()
+    assert [it.key async for it in office.book.proposals(states=["staged"])] == ["day"]
+
+
+async def test_a_key_to_erase_is_never_inferred(office):
+    await office.learn(project="shop")
+    await office.propose(value="walnut")
+    with refused("invalid_argument", "name one"):
+        await office.book.erase_memory("day")
+    await office.book.erase_memory("day", project="")
+    assert "walnut" not in office.stored_words()
+    assert await office.held() == {"day": "Friday"}
+
+
+async def test_a_redaction_cannot_slip_between_a_stagings_check_and_its_commit(office):
+    session, committer = await office.session("A walnut"), office.stack.committer
+
+    async def overtaken(*write):
+        del committer.commit
+        await office.book.redact(session, 2)
+        return await committer.commit(*write)
+
+    committer.commit = overtaken
+    with refused("evidence_erased"):
+        await office.propose("nut", "walnut", evidence=session)

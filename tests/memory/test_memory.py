@@ -31,6 +31,8 @@ async def test_a_key_in_several_projects_needs_one_named(office):
     await office.learn(value="Never")
     assert (await office.book.get_memory("day")).value == "Never"
     assert (await office.book.get_memory("day", project="blog")).value == "Monday"
+    with refused("invalid_argument", "the person's own"):
+        await office.book.archive_memory("day", expected_revision=1, reason="Which?")
 
 
 async def test_a_skill_has_one_active_version_and_can_be_archived_and_rolled_back(office):

@@ -181,3 +181,20 @@ async def test_proposals_are_paged_and_filtered(office):
     assert [it.id async for it in office.book.proposals(project="shop")] == [other.id]
     with refused("version_not_found"):
         await office.book.get_proposal(other.id, at_time=at("07:00"))
+
+
+async def test_a_proposal_that_lost_its_evidence_does_not_absorb_later_ones(office):
+    dead = await office.propose(evidence=(session := await office.session()))
+    await office.book.delete_session(session)
+    alive = await office.propose()
+    assert dead.id != alive.id == (await office.propose()).id
+    assert (await office.decide(alive)).state == "promoted"
+
+
+async def test_an_undo_never_brings_back_a_value_that_was_undone(office):
+    bad, good = await office.learn(value="Bad"), await office.learn(value="Good")
+    await office.book.roll_back_memory("day", 1, expected_revision=2, reason="Back")
+    await office.decide(bad, "undo")
+    await office.book.roll_back_memory("day", 2, expected_revision=4, reason="Forth")
+    await office.decide(good, "undo")
+    assert await office.held() == {}

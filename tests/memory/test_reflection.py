@@ -153,3 +153,11 @@ async def test_the_same_path_proposes_a_consolidation(office):
     assert len(await office.held()) == 2
     await office.decide(await office.book.get_proposal(plan_id))
     assert await office.held() == {"a": "We ship on Fridays, before noon"}
+
+
+async def test_a_fork_can_cite_what_it_inherited_from_a_deleted_parent(office):
+    fork = await office.book.fork_session(parent := await office.session())
+    await office.book.delete_session(parent)
+    attempt, n = await reflect(office, fork.id)
+    [proposal_id] = (await ended(office, attempt, {"candidates": [fact(n)]})).proposal_ids
+    assert (await office.decide(await office.book.get_proposal(proposal_id))).state == "promoted"

@@ -52,7 +52,7 @@ def comparable_row(row, names):
 
 def reading(book, session_id, **when):
     views = [list(book.transcript(session_id, view=view, **when)) for view in VIEWS]
-    return book.get_session(session_id, **when), views
+    return book.get_session(session_id, **when).changed({"as_of": None}), views
 
 
 def every_answer(book):

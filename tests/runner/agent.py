@@ -136,6 +136,19 @@ class Session:
         verb, _, rest = message.splitlines()[2].partition(" ")
         getattr(self, f"do_{verb}", self.greet)(rest)
 
+    def do_use(self, calls):
+        """Calls tools of its first MCP server, and says what they gave."""
+        server = self.params["mcpServers"][0]
+        asked = [{"method": "tools/list"}]
+        asked += [{"method": "tools/call", "params": it} for it in json.loads(calls)]
+        ran = subprocess.run(
+            [server["command"], *server["args"]],
+            env={it["name"]: it["value"] for it in server["env"]},
+            input="".join(json.dumps({"id": 1, **it}) + "\n" for it in asked).encode(),
+            stdout=subprocess.PIPE,
+        )
+        self.say(json.dumps([json.loads(line)["result"] for line in ran.stdout.splitlines()]))
+
     def do_tell(self, _):
         about = {"pid": os.getpid(), "env": dict(os.environ), "mode": self.mode, **self.chosen}
         self.say(json.dumps({**about, **self.params, "cwd": os.getcwd(), "heard": self.heard}))

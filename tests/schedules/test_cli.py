@@ -37,7 +37,7 @@ def test_next_prints_one_time_a_line_with_its_offset_and_opens_no_store(schedule
         (["next", "0 25 * * *"], "invalid_argument: cron: bad hour"),
         (["next", "0 0 30 2 *"], "invalid_argument: cron: that date never comes"),
         (["next", "@daily", "--timezone", "Berlin"], "invalid_argument: timezone: no such"),
-        (["next", "@daily", "--from", "soon"], "invalid_argument: 'soon' is not an ISO date"),
+        (["next", "@daily", "--from", "soon"], "invalid_argument: That is not a time"),
         (["create", "n", "p", *DAILY, "--limit", "laps=3"], "'laps' is not one of turns, "),
         (["create", "n", "p", *DAILY, "--limit", "turns"], "as in turns=20"),
         (["update", "n"], "Give something to change"),

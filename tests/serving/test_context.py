@@ -190,3 +190,40 @@ async def test_erasing_a_service_removes_its_instruction_unless_a_session_of_it_
         await office.book.briefing(reply.session_id)
     with refused("service_not_found"):
         await office.book.send_message(service.id, "Hello")
+
+
+@pytest.mark.parametrize("ending", ["delete_service", "erase_service"])
+async def test_a_summary_keeps_its_prototype_only_while_it_is_made(office, ending):
+    service = await desk(office, context={"kind": "summary"})
+    await office.book.delete_session(service.context.session_id)
+    assert "walnut" in (await office.book.briefing(service.context.summary_session_id)).context
+    await office.answer("A nut.")
+    await SessionCommands(office.log, office.executor).finish_deletes()
+    assert "walnut" not in office.stored_words()
+    assert (await office.book.get_service(service.id)).context.state == "ready"
+    await getattr(office.book, ending)(service.id)
+    assert office.stored_words() == ""
+
+
+async def test_a_hold_keeps_words_but_not_the_service_going(office):
+    service = await desk(office, context={"kind": "summary"})
+    await office.answer("A nut.")
+    reply = await office.book.send_message(service.id, "Hello")
+    await office.admin.place_hold("A matter", session_id=reply.session_id)
+    await office.book.erase_session(service.context.session_id)
+    with refused("context_erased"):
+        await office.book.send_message(service.id, "Hello")
+    await office.admin.erase_person(office.book.id)
+    with refused("service_not_found"):
+        await office.book.send_message(service.id, "Hello")
+    assert "A nut." in (await office.admin.briefing(reply.session_id)).context
+
+
+async def test_a_redaction_can_bring_a_context_within_the_budget(office):
+    pinned = {"session_id": await office.session("x" * 100_000, "y"), "version": 3}
+    with refused("context_too_large"):
+        await office.book.create_service("Desk", context=pinned, harness="h")
+    await office.book.redact(pinned["session_id"], 2)
+    assert (
+        await office.book.create_service("Desk", context=pinned, harness="h")
+    ).context.chars < 99

@@ -54,6 +54,8 @@ async def test_a_repeated_request_id_gives_the_first_result(office):
     assert (again.session_id, again.text) == (first.session_id, "Hello")
     with refused("idempotency_conflict"):
         await office.book.send_message(service, "Other", request_id="r")
+    with refused("idempotency_conflict", "another session key"):
+        await office.book.send_message(service, "Hi", request_id="r", session_key="other")
     with refused("service_paused"):
         await office.book.send_message(service, "Hi")
     await office.book.erase_session(first.session_id)
@@ -165,3 +167,11 @@ async def test_a_service_has_only_so_many_runs(office, monkeypatch):
         await office.book.send_message(service, "c")
     await office.answer("Done")
     assert (await office.book.send_message(service, "c")).state == "queued"
+
+
+async def test_a_caller_gets_their_own_answer_and_not_that_to_the_owners_steer(office):
+    service = await plain(office)
+    sent = await office.book.send_message(service, "Hi")
+    await office.book.steer(sent.session_id, "What is our margin?")
+    await office.answer("40%", run=await office.answer("Hello"))
+    assert (await office.book.get_reply(service, sent.request_id)).text == "Hello"

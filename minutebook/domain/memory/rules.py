@@ -82,7 +82,9 @@ def operation(given: Proposed, slot: str, memory: Memory | None) -> m.Operation:
         raise errors.VersionConflict(expected_version=given.seen_revision, current_version=number)
     seen = entry.text if entry else None
     if given.action != "put" and not seen:
-        raise errors.MemoryNotFound(f"Memory has no such {given.kind} to {given.action}.")
+        raise errors.MemoryNotFound(
+            f"There is no {given.kind} of that key to {given.action}; is the project right?"
+        )
     return m.Operation(action=given.action, kind=given.kind, slot=slot, seen=seen)
 
 

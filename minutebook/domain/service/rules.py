@@ -61,10 +61,10 @@ def terms_of(given: ServiceDefinition, before: s.ServiceTerms) -> s.ServiceTerms
 def pin_of(given: ContextChoice, current_version: int) -> s.Pin:
     version = existing_version(current_version, given.version)
     if given.follow and (given.kind != "full" or given.version):
-        said = "follow: it takes the full context, at no given version."
+        said = "follow: it goes with no range, summary or version."
         raise errors.InvalidArgument(said, field="context")
     if not (1 <= given.first <= version if given.kind == "range" else given.first == 0):
-        said = f"first: a range, and nothing else, begins at a version from 1 to {version}."
+        said = f"first: only a range has one, between 1 and its last version, {version}."
         raise errors.InvalidArgument(said, field="context")
     return s.Pin.model_validate(given.model_dump() | {"version": version})
 
@@ -95,7 +95,7 @@ def route_of(service: Service, sender: str, session_key: str, digest: Digest) ->
     """None if the message gets a session to itself."""
     routing = service.terms.routing
     if routing == "session_key" and not session_key:
-        said = "session_key: this service routes by one."
+        said = "session_key: this service needs one with each message."
         raise errors.InvalidArgument(said, field="session_key")
     if routing == "per_event":
         return None

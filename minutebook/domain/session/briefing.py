@@ -48,7 +48,7 @@ class SessionBriefed(SessionFacts):
     @property
     def needs(self) -> list[str]:
         """The service and the session whose keys it keeps from a delete, as a fork does."""
-        passage = self.passage if self.purpose != "reflection" else None
+        passage = self.passage if self.purpose == "service" else None
         ids = (self.instruction and self.instruction.stream_id, passage and passage.session_id)
         return [id_ for id_ in ids if id_]
 

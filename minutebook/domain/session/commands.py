@@ -1,8 +1,9 @@
 """What a caller can ask of a session."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from minutebook.domain import limits
 from minutebook.domain.entries import Entry, GivenTitle
@@ -70,8 +71,16 @@ class ReadBack(Model):
     last: Annotated[int, page_size(limits.PAGE_MESSAGES)] = limits.DEFAULT_PAGE_SIZE
 
 
+def _typed(entries: object) -> object:
+    """An entry with no `type` is a message."""
+    if not isinstance(entries, list):
+        return entries
+    limits.BATCH_ENTRIES.check(len(entries))
+    return [{"type": "message", **it} if isinstance(it, Mapping) else it for it in entries]
+
+
 class Append(SessionCommand):
-    entries: Annotated[list[Entry], Field(min_length=1), at_most(limits.BATCH_ENTRIES)]
+    entries: Annotated[list[Entry], Field(min_length=1), BeforeValidator(_typed)]
     read: ReadBack | None = None
     lease: Count | None = None
 

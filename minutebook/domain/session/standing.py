@@ -7,6 +7,7 @@ and the inbox are never behind the log, and cost nothing for a session that is i
 from datetime import datetime
 
 from minutebook.domain.events import Claim
+from minutebook.domain.session.briefing import needed_by
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
 
@@ -56,6 +57,8 @@ def standing(session: Session) -> set[Claim]:
             claims[queue] = at(run.queued_at, session.id)
         if session.origin.fire or session.origin.attempt_id:
             claims[IN_FLIGHT] = session.id
+        if (told := live.briefing) and told.purpose == "summary" and told.passage:
+            claims[needed_by(told.passage.session_id)] = session.id
         if service:
             claims[serving(service.service_id)] = session.id
         deadlines.append(live.deadline)

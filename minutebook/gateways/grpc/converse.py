@@ -6,11 +6,10 @@ from contextlib import aclosing
 from typing import Any
 
 from minutebook.domain import errors, limits
-from minutebook.domain.session.events import RunEnded
 from minutebook.gateways.failures import reported
 from minutebook.wire import methods, protobuf
 from minutebook.wire.methods import Method
-from minutebook.wire.models import Frames, WatchEvents
+from minutebook.wire.models import Frames
 from minutebook.wire.running import RunReceipt
 
 _METHODS: dict[str, Method[Any, RunReceipt]] = {
@@ -30,11 +29,11 @@ class Conversation:
     def __init__(
         self,
         call: Callable[[Method[Any, RunReceipt], Any], Awaitable[RunReceipt]],
-        watch: Callable[[WatchEvents], AsyncGenerator[Frames, None]],
+        follow: Callable[[RunReceipt], AsyncGenerator[Frames, None]],
         write: Callable[[bytes], Awaitable[None]],
     ) -> None:
         self._call = call
-        self._watch = watch
+        self._follow = follow
         self._write = write
         self._writing = asyncio.Lock()
         self._answering = asyncio.Lock()
@@ -48,21 +47,14 @@ class Conversation:
         await self._send(receipt=protobuf.encode(receipt, "PromptResponse"))
         controlling = asyncio.create_task(self._control(requests, receipt))
         try:
-            await self._follow(receipt)
+            async with aclosing(self._follow(receipt)) as run:
+                async for batch in run:
+                    await self._send(events=protobuf.encode(batch, "WatchResponse"))
             # The control that ended the run may not have had its receipt yet.
             await self._answering.acquire()
         finally:
             controlling.cancel()
             await asyncio.gather(controlling, return_exceptions=True)
-
-    async def _follow(self, receipt: RunReceipt) -> None:
-        watched = WatchEvents(session_id=receipt.session_id, after=receipt.cursor)
-        async with aclosing(self._watch(watched)) as watch:
-            async for batch in watch:
-                await self._send(events=protobuf.encode(batch, "WatchResponse"))
-                events = (frame.event for frame in batch.frames if frame.event)
-                if any((it.type, it.run_id) == (RunEnded.type, receipt.run_id) for it in events):
-                    return
 
     async def _control(self, requests: AsyncIterator[bytes], run: RunReceipt) -> None:
         """Each is answered in order, and means this run unless it names another."""

@@ -116,7 +116,7 @@ class Services:
 
         async with self._answering(methods.PROMPT.name, context) as presented:
             caller = await self._door.identify(presented)
-            conversation = Conversation(call, partial(self._api.watch, caller), context.write)
+            conversation = Conversation(call, partial(self._api.follow, caller), context.write)
             with self._door.throttle.watching(caller.actor), suppress(CallerGone):
                 await self._until_drained(
                     conversation.hold(aiter(requests)), self._door.outlive(presented)

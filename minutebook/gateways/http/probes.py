@@ -7,6 +7,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+PATHS = ("/healthz", "/readyz", "/metrics")
+
 
 def routes(problems: Callable[[], list[str]], metrics: Callable[[], bytes]) -> list[Route]:
     async def alive(_request: Request) -> JSONResponse:
@@ -22,5 +24,4 @@ def routes(problems: Callable[[], list[str]], metrics: Callable[[], bytes]) -> l
             return Response("/metrics needs a client certificate.\n", 403, media_type="text/plain")
         return Response(await asyncio.to_thread(metrics), media_type="text/plain; version=0.0.4")
 
-    answers = {"/healthz": alive, "/readyz": ready, "/metrics": measured}
-    return [Route(path, answer) for path, answer in answers.items()]
+    return list(map(Route, PATHS, (alive, ready, measured)))

@@ -7,15 +7,13 @@ from starlette.responses import JSONResponse
 from minutebook.domain.errors import MinutebookError
 from minutebook.wire.errors import TABLE
 
+MEDIA_TYPE = "application/problem+json"
 _RETRY_SECONDS = "1"
 
 
-def problem(error: MinutebookError) -> JSONResponse:
+def described(error: MinutebookError) -> dict[str, object]:
     status = TABLE[error.code].http
-    headers = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else {}
-    if status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
-        headers["Retry-After"] = _RETRY_SECONDS
-    body = {
+    return {
         "type": f"urn:minutebook:error:{error.code}",
         "title": HTTPStatus(status).phrase,
         "status": status,
@@ -23,4 +21,13 @@ def problem(error: MinutebookError) -> JSONResponse:
         "code": error.code,
         "details": error.details,
     }
-    return JSONResponse(body, status, headers, media_type="application/problem+json")
+
+
+def problem(error: MinutebookError) -> JSONResponse:
+    status = TABLE[error.code].http
+    headers = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else {}
+    if status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
+        headers["Retry-After"] = _RETRY_SECONDS
+    if status == HTTPStatus.METHOD_NOT_ALLOWED:
+        headers["Allow"] = error.details["allowed"]
+    return JSONResponse(described(error), status, headers, media_type=MEDIA_TYPE)

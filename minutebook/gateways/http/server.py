@@ -2,14 +2,20 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import BaseRoute
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from minutebook.domain import errors, limits
+from minutebook.gateways.http.hosts import HostCheck
+from minutebook.gateways.http.problems import problem
 from minutebook.gateways.tls import ServerTls
 
 
@@ -20,11 +26,27 @@ class _Server(uvicorn.Server):
         yield
 
 
+async def _unrouted(_request: Request, refusal: Exception) -> Response:
+    if allowed := (vars(refusal)["headers"] or {}).get("Allow"):
+        return problem(errors.MethodNotAllowed(allowed=", ".join(sorted(allowed.split(", ")))))
+    return problem(errors.RouteNotFound())
+
+
+UNROUTED: dict[Any, Any] = {404: _unrouted, 405: _unrouted}
+
+
 @asynccontextmanager
 async def serving_http(
-    listener: socket.socket, routes: Sequence[BaseRoute], tls: ServerTls | None = None
+    listener: socket.socket,
+    routes: Sequence[BaseRoute],
+    hosts: Collection[str] = (),
+    tls: ServerTls | None = None,
 ) -> AsyncIterator[None]:
-    """A route learns from `request.state.lacks_certificate` whether mutual TLS would refuse."""
+    """In `request.state`, `lacks_certificate` says whether mutual TLS would refuse.
+
+    `closing` is set at shutdown, to end the streams. Other calls get time to finish.
+    """
+    closing = asyncio.Event()
 
     class Protocol(H11Protocol):
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -32,17 +54,22 @@ async def serving_http(
             super().connection_made(transport)
             demanded = bool(tls and tls.client_authorities)
             self.app_state = {
-                "lacks_certificate": demanded and not transport.get_extra_info("peercert")
+                "lacks_certificate": demanded and not transport.get_extra_info("peercert"),
+                "closing": closing,
             }
 
+    app = Starlette(routes=routes, exception_handlers=UNROUTED)
+    app.router.redirect_slashes = False
     config = uvicorn.Config(
-        Starlette(routes=routes),
+        HostCheck(app, hosts),
+        ws="none",
+        server_header=False,
         http=Protocol,
         lifespan="off",
         log_config=None,
         access_log=False,
         proxy_headers=False,
-        timeout_graceful_shutdown=1,
+        timeout_graceful_shutdown=limits.DRAIN_SECONDS.value,
     )
     config.load()
     config.ssl = tls.for_http() if tls else None
@@ -51,5 +78,6 @@ async def serving_http(
     try:
         yield
     finally:
+        closing.set()
         server.should_exit = True
         await task

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from urllib.parse import quote
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
@@ -15,10 +15,12 @@ from minutebook.domain import errors, limits
 from minutebook.domain.service.commands import GetReply, SendMessage
 from minutebook.gateways.failures import reported
 from minutebook.gateways.http.problems import problem
+from minutebook.gateways.http.reading import idempotency_key, presented_by, text_of
+from minutebook.gateways.http.routes import PREFIX
 from minutebook.gateways.serving import Serving
 from minutebook.gateways.throttle import Throttle
 
-_HOOK = "/v1/hooks/{service_id}"
+_HOOK = "/hooks/{service_id}"
 
 
 class Webhook:
@@ -41,21 +43,18 @@ class Webhook:
         secret = secret.strip() if scheme.lower() == "bearer" else ""
         admit = partial(self._serving.channels.through_webhook, secret, service_id)
         try:
-            if request.state.lacks_certificate:
-                raise errors.Unauthenticated("This server needs a client certificate.")
+            peer = presented_by(request, "").peer
             try:
                 await asyncio.to_thread(admit)
             except errors.Unauthenticated:
                 # Counted afterwards, or behind a proxy a stranger's failures would shut all out.
-                with self._throttle.signing_in(request.client.host if request.client else ""):
+                with self._throttle.signing_in(peer):
                     raise
             self._throttle.call(service_id)
             reply = await self._serving.answer(admit, await read(request))
-        except ClientDisconnect:
-            return problem(errors.InvalidArgument("The body was cut short."))
         except Exception as error:
             return problem(reported(error))
-        where = f"{_HOOK.format(service_id=service_id)}/requests/{quote(reply.request_id, safe='')}"
+        where = f"{PREFIX}/hooks/{service_id}/requests/{quote(reply.request_id, safe='')}"
         headers = {"Location": where, "Cache-Control": "no-store"}
         return JSONResponse(reply.model_dump(), 200 if reply.is_final else 202, headers)
 
@@ -66,10 +65,11 @@ async def _poll(request: Request) -> GetReply:
 
 async def _message(request: Request) -> SendMessage:
     given = _parameters(request, "request_id", "session_key")
-    ids = {*filter(None, (given.pop("request_id"), request.headers.get("idempotency-key")))}
+    ids = {*filter(None, (given.pop("request_id"), idempotency_key(request)))}
     if len(ids) > 1:
         raise errors.InvalidArgument("request_id: it differs from the Idempotency-Key.")
-    request_id, text = ids.pop() if ids else str(uuid.uuid4()), await _body(request)
+    request_id = ids.pop() if ids else str(uuid.uuid4())
+    text = await text_of(request, limits.MESSAGE_BYTES)
     return validated(SendMessage, **request.path_params, **given, request_id=request_id, text=text)
 
 
@@ -78,18 +78,3 @@ def _parameters(request: Request, *names: str) -> dict[str, str | None]:
     if not request.query_params.keys() <= {*known}:
         raise errors.InvalidArgument(f"The query takes only {', '.join(known)}.")
     return {name: request.query_params.get(name) for name in known}
-
-
-async def _body(request: Request) -> str:
-    body = bytearray()
-    limits.MESSAGE_BYTES.check(int(request.headers.get("content-length", 0)))
-    try:
-        async with asyncio.timeout(limits.BODY_SECONDS.value):
-            async for chunk in request.stream():
-                body += chunk
-                limits.MESSAGE_BYTES.check(len(body))
-        return body.decode("utf-8-sig")
-    except TimeoutError:
-        raise errors.InvalidArgument("The body did not arrive in time.") from None
-    except UnicodeDecodeError:
-        raise errors.InvalidArgument("The body is not UTF-8 text.") from None

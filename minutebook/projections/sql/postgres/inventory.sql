@@ -11,7 +11,8 @@ CREATE TABLE sessions (
     key        text COLLATE "C",
     parent_id  text COLLATE "C",
     parent_key text COLLATE "C",
-    state      text COLLATE "C" NOT NULL
+    state      text COLLATE "C" NOT NULL,
+    position   bigint NOT NULL  -- of its last event
 );
 
 CREATE INDEX sessions_by_activity ON sessions (owner, updated_at, created, kind, status, archived);

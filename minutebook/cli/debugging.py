@@ -1,0 +1,140 @@
+"""`minutebook sessions diff` and `tree`, `replay`, `debug`, `playback` and `mcp`."""
+
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from minutebook.cli import choosing as c
+from minutebook.cli.common import JsonFlag, SessionId, client, options, resolve
+from minutebook.cli.review_options import Detach
+from minutebook.domain import errors
+
+
+def diff(
+    left: Annotated[str, Argument(metavar="ID[@N]", help="A session, now or at version N.")],
+    right: Annotated[
+        str | None,
+        Argument(
+            metavar="[ID][@N]",
+            help="By default the same session now or, if the first has no @N, its parent.",
+        ),
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Compare two sessions, or two versions of one, turn by turn."""
+    from minutebook.cli import debug_render, tables
+
+    with client() as book:
+        name, version = _versioned(left)
+        one = resolve(book, name)
+        name, other_version = _versioned(right or "")
+        other = resolve(book, name) if name else one
+        if right is None and version is None:
+            if not (parent := book.get_session(one).parent_id):
+                raise errors.InvalidArgument("It has no parent; give a second ID, or ID@VERSION.")
+            one, other = parent, one
+        found = book.diff_sessions(one, other, version=version, other_version=other_version)
+    tables.print_one(found, debug_render.diff)
+
+
+def tree(session: SessionId, _json: JsonFlag = False) -> None:
+    """Draw a session's family: forks, replays, successors, subagents and investigations."""
+    from minutebook.cli import debug_render, terminal
+
+    with client() as book:
+        family = book.session_tree(session_id := resolve(book, session))
+    if options.json:
+        rows = ({**it.session.model_dump(mode="json"), "depth": it.depth} for it in family.nodes)
+        terminal.write(map(terminal.json_line, rows))
+    else:
+        terminal.say(debug_render.tree(family, session_id))
+    if family.more:
+        terminal.complain("There are more; 'minutebook sessions list --parent ID' lists them all.")
+
+
+def replay(
+    session: SessionId,
+    from_version: Annotated[
+        int, Option(metavar="N", min=1, help="Within a turn, that turn is sent again.")
+    ] = 1,
+    harness: c.Harness = None,
+    model: c.ModelName = None,
+    prompt: Annotated[
+        str | None, Option(metavar="TEXT", help="In place of the first recorded prompt.")
+    ] = None,
+    mode: Annotated[c.ModeName | None, Option(help="plan by default.")] = None,
+    workspace: c.Workspace = None,
+    effort: c.Effort = None,
+    limit: c.Limits = None,
+    detach: Detach = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Fork a session, send its later prompts again, and print the diff. Exits 1 if a run fails."""
+    import asyncio
+
+    from minutebook.cli import replaying
+
+    chosen = c.choices(harness, workspace, mode, model, effort, limit)
+    with client() as book:
+        source = resolve(book, session)
+    said = None if prompt is None else c.text_or_stdin(prompt)
+    raise Exit(asyncio.run(replaying.replay(source, from_version, said, chosen, detach)))
+
+
+def debug(
+    session: SessionId,
+    question: Annotated[str, Argument(help="'-' reads standard input.")],
+    harness: c.Harness = None,
+    model: c.ModelName = None,
+    effort: c.Effort = None,
+    limit: c.Limits = None,
+    detach: Detach = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Have an agent investigate a session. It can read that session, and has no workspace."""
+    import asyncio
+
+    from minutebook.cli import replaying
+
+    chosen = c.choices(harness, None, None, model, effort, limit)
+    with client() as book:
+        target = resolve(book, session)
+    raise Exit(asyncio.run(replaying.debug(target, c.text_or_stdin(question), chosen, detach)))
+
+
+def playback(
+    session: SessionId,
+    at_once: Annotated[bool, Option("--at-once", help="With none of the recorded pauses.")] = False,
+    speed: Annotated[
+        float, Option(metavar="X", min=0.01, help="So many times the recorded pace.")
+    ] = 1,
+) -> None:
+    """Be an ACP agent that plays a session back. Exits 1 if a client departed from it."""
+    import asyncio
+
+    from minutebook.cli.terminal import complain
+    from minutebook.playback.agent import Agent
+    from minutebook.playback.recording import Recording
+
+    with client() as book:
+        agent = Agent(Recording(book, resolve(book, session)), 0 if at_once else speed, complain)
+    asyncio.run(agent.serve())
+    raise Exit(bool(agent.departures))
+
+
+def mcp(
+    session: Annotated[str, Option(metavar="ID", help="The session that its tools read.")],
+) -> None:
+    """Be an MCP server, on standard input and output, whose tools read one session."""
+    from minutebook.mcp import sessions
+    from minutebook.mcp.server import Server
+
+    with client() as book:
+        Server(sessions.tools(book), {"session_id": resolve(book, session)}).serve()
+
+
+def _versioned(typed: str) -> tuple[str, int | None]:
+    name, at, version = typed.partition("@")
+    if at and not (version.isdecimal() and len(version) < 13):
+        raise errors.InvalidArgument("After @ comes a version, as in 4f1c@12.")
+    return name, int(version) if at else None

@@ -1,0 +1,1 @@
+"""The web console: pages that call the API as their visitor, and decide nothing themselves."""

@@ -1,0 +1,163 @@
+"""The console's routes, and what all of them share: signing in, headers and error pages."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from http import HTTPStatus
+from urllib.parse import urlencode
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from minutebook.domain import errors
+from minutebook.gateways.api import Api
+from minutebook.gateways.console import live
+from minutebook.gateways.console.admission import Admission, check_form, check_same_origin
+from minutebook.gateways.console.pages import (
+    approvals,
+    audit,
+    inventory,
+    proposals,
+    schedules,
+    services,
+    session,
+    usage,
+)
+from minutebook.gateways.console.rendering import rendered
+from minutebook.gateways.console.signing_in import CALLBACK, SigningIn
+from minutebook.gateways.console.visit import Visit, form_of, see
+from minutebook.gateways.failures import reported
+from minutebook.gateways.http.streams import EventStream
+from minutebook.stream.follower import Follower
+from minutebook.wire.errors import TABLE
+
+Page = Callable[[Visit], Awaitable[Response]]
+
+_PAGES: dict[str, Page] = {
+    "GET /": inventory.sessions,
+    "GET /sessions/{id}": session.show,
+    "GET /sessions/{id}/compare": session.compare,
+    "GET /sessions/{id}/blobs/{sha256}/{size}": session.blob,
+    "POST /sessions/{id}/fork": session.fork,
+    "POST /sessions/{id}/say": session.say,
+    "POST /sessions/{id}/cancel": session.cancel,
+    "POST /sessions/{id}/answer": approvals.answer,
+    "GET /approvals": approvals.inbox,
+    "GET /schedules": schedules.listing,
+    "GET /schedules/{id}": schedules.show,
+    "POST /schedules/{id}/control": schedules.control,
+    "GET /proposals": proposals.listing,
+    "GET /proposals/{id}": proposals.show,
+    "POST /proposals/{id}/decide": proposals.decide,
+    "GET /memory": proposals.memory,
+    "GET /services": services.listing,
+    "GET /services/{id}": services.show,
+    "POST /services/{id}/pause": services.pause,
+    "GET /usage": usage.show,
+    "GET /audit": audit.show,
+    "GET /audit/checkpoint": audit.checkpoint,
+    "GET /audit/receipts/{id}": audit.receipt,
+    "POST /audit/sign": audit.sign,
+    "POST /audit/verify": audit.verify,
+}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "X-DNS-Prefetch-Control": "off",
+}
+
+
+class Console:
+    def __init__(self, api: Api, follower: Follower, admission: Admission) -> None:
+        self._api = api
+        self._follower = follower
+        self._admission = admission
+        self._signing_in = SigningIn(admission)
+
+    def routes(self) -> list[BaseRoute]:
+        """They take every path that is left, so they go last."""
+        entrances = [
+            ("/sign-in", self._signing_in.arrive, ["GET", "POST"]),
+            ("/sign-in/issuers/{number:int}", self._signing_in.leave_for_issuer, ["GET"]),
+            (CALLBACK, self._signing_in.return_from_issuer, ["GET"]),
+        ]
+        own = {"GET /live": self._live, "POST /sign-out": self._sign_out}
+        pages = _PAGES | own | {"GET /{rest:path}": _missing}
+        return [
+            Mount("/static", StaticFiles(packages=[(__package__, "static")])),
+            *(Route(at, partial(self._enter, it), methods=verbs) for at, it, verbs in entrances),
+            *(
+                Route(path, partial(self._visit, page), methods=[verb])
+                for route, page in pages.items()
+                for verb, path in [route.split()]
+            ),
+        ]
+
+    async def _enter(
+        self, step: Callable[[Request], Awaitable[Response]], request: Request
+    ) -> Response:
+        try:
+            response = await step(request)
+        except Exception as failure:
+            error, then = reported(failure), request.query_params.get("then", "")
+            said = str(error)
+            if said == errors.Unauthenticated.template:
+                said = "This server does not know that token."
+            response = await self._signing_in.page(then, said, TABLE[error.code].http)
+        return _guarded(response)
+
+    async def _visit(self, page: Page, request: Request) -> Response:
+        visit = None
+        try:
+            visitor, form = await self._admission.visitor(request), {}
+            self._admission.door.throttle.call(visitor.caller.actor)
+            if request.method == "POST":
+                check_same_origin(request)
+                form = await form_of(request)
+                check_form(visitor, form.pop("csrf", ""))
+            visit = Visit(self._api, request, visitor, form, self._follower.head)
+            response = await page(visit)
+        except Exception as failure:
+            response = await _refusal(request, visit, reported(failure))
+        return response if isinstance(response, EventStream) else _guarded(response)
+
+    async def _live(self, visit: Visit) -> Response:
+        changes = live.changes(visit, self._follower, self._admission.door.throttle)
+        return EventStream(changes, partial(self._admission.outlive, visit.request))
+
+    async def _sign_out(self, visit: Visit) -> Response:
+        self._admission.sign_out(visit.request, response := see("/sign-in"))
+        return response
+
+
+async def _missing(visit: Visit) -> Response:
+    if visit.path["rest"].rstrip("/") == "sessions":
+        return see("/")
+    raise errors.RouteNotFound("There is no page at this address.")
+
+
+async def _refusal(
+    request: Request, visit: Visit | None, error: errors.MinutebookError
+) -> Response:
+    """It reads nothing, since the store may be what failed."""
+    if isinstance(error, errors.Unauthenticated) and request.method != "POST":
+        address = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+        return see("/sign-in" + (f"?{urlencode({'then': address})}" if address != "/" else ""))
+    status = HTTPStatus(TABLE[error.code].http)
+    shown = {"visit": visit, "me": None, "waiting": 0, "everyone": False}
+    return await rendered("error", status, error=error, heading=status.phrase, **shown)
+
+
+def _guarded(response: Response) -> Response:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    return response

@@ -1,0 +1,136 @@
+"""How numbers, times, ids and tool calls are shown."""
+
+import json
+import re
+from base64 import b64encode
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from difflib import SequenceMatcher
+from typing import Any
+
+from markupsafe import Markup
+
+from minutebook.domain.messages import MediaPart
+from minutebook.domain.values import headline, well_formed
+
+PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+"""Not SVG, which can hold script."""
+
+_SHORT_ID = 8
+_GIST_CHARS = 120
+_COMPARED_WORDS = 1500
+# Controls show nothing, and an override shows a command in another order than it runs in.
+_UNSEEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069]")
+
+
+def visible(value: object) -> object:
+    if value is None:
+        return ""
+    if not isinstance(value, str) or not _UNSEEN.search(value):
+        return value
+    return type(value)(_UNSEEN.sub(lambda found: f"⟨U+{ord(found[0]):04X}⟩", value))
+
+
+def short(id_: str) -> str:
+    return id_[:_SHORT_ID]
+
+
+def when(instant: datetime | None, exact: bool = False) -> Markup:
+    """In UTC, which the script changes to the browser's zone."""
+    if instant is None:
+        return Markup()
+    instant = instant.astimezone(UTC)
+    shown = instant.strftime("%Y-%m-%d %H:%M" + ":%S" * exact)
+    mark = Markup(" data-exact") if exact else ""
+    return Markup('<time datetime="{}"{}>{} UTC</time>').format(instant.isoformat(), mark, shown)
+
+
+def amount(number: float | None) -> str:
+    """Three figures at most, from 10,000 up."""
+    if number is None:
+        return "–"
+    for unit, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if number >= max(size * 0.9995, 10_000):
+            return (
+                f"{number / size:,.0f}{unit}"
+                if number / size >= 100
+                else f"{number / size:.3g}{unit}"
+            )
+    return f"{number:,.0f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def dollars(usd: float | None) -> str:
+    return "–" if usd is None else f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.4f}"
+
+
+def words(name: str) -> str:
+    return name.removeprefix("session.").replace("_", " ")
+
+
+def as_json(value: object) -> str:
+    return well_formed(json.dumps(value, indent=2, ensure_ascii=False, default=str))
+
+
+def arguments(text: str) -> list[tuple[str, str]]:
+    """By name, with text as it reads. Anything but a plain JSON object is shown as it came."""
+    with suppress(ValueError, RecursionError):
+        given = json.loads(text, object_pairs_hook=_without_repeats)
+        if isinstance(given, dict):
+            return [
+                (well_formed(name), well_formed(it) if isinstance(it, str) else as_json(it))
+                for name, it in given.items()
+            ]
+    return [("", text)] if text else []
+
+
+def gist(text: str) -> str:
+    return headline(" ".join(value for _, value in arguments(text)[:2]), _GIST_CHARS)
+
+
+def picture(part: MediaPart) -> str:
+    shown = part.media_type in PICTURES and part.data
+    return f"data:{part.media_type};base64,{b64encode(part.data).decode()}" if shown else ""
+
+
+def changes(text: str, other: str | None, tag: str) -> Markup:
+    """`text`, with the words that `other` lacks inside `tag`."""
+    ours, theirs = (re.findall(r"\w+|\s+|.", it or "") for it in (text, other))
+    if other is None or max(len(ours), len(theirs)) > _COMPARED_WORDS:
+        return Markup("{}").format(text)
+    marked = Markup("<{0}>{{}}</{0}>").format(tag)
+    return Markup().join(
+        "".join(ours[a:b]) if change == "equal" else marked.format("".join(ours[a:b]))
+        for change, a, b, _, _ in SequenceMatcher(None, ours, theirs).get_opcodes()
+        if a < b
+    )
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A repeated key would hide one of its values from whoever approves the call."""
+    if len(given := dict(pairs)) < len(pairs):
+        raise ValueError
+    return given
+
+
+FILTERS: dict[str, Callable[..., object]] = {
+    it.__name__: it
+    for it in (
+        short,
+        when,
+        amount,
+        counted,
+        dollars,
+        words,
+        as_json,
+        arguments,
+        gist,
+        picture,
+        changes,
+        headline,
+    )
+}

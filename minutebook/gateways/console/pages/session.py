@@ -1,0 +1,180 @@
+"""A session at any of its versions, and what can be done from there."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any, get_args
+
+from starlette.responses import Response, StreamingResponse
+
+from minutebook.client.options import request as validated
+from minutebook.domain import errors, limits
+from minutebook.domain.messages import Blob
+from minutebook.domain.session.events import Kind
+from minutebook.gateways.console.exchanges import exchanges
+from minutebook.gateways.console.formats import PICTURES
+from minutebook.gateways.console.visit import Visit, see
+from minutebook.wire import methods
+from minutebook.wire.models import SessionRow
+
+VIEWS = {"transcript": "Transcript", "context": "Model context", "state": "State", "event": "Event"}
+_SHOWN_MESSAGES, _MOST_MESSAGES = 30, 480
+_ID_LENGTH = 36
+
+
+async def show(visit: Visit) -> Response:
+    """Without `v` it is the present, and follows it. A time or a position finds its `v`."""
+    now = await _found(visit, visit.path["id"])
+    of = {"session_id": now.id}
+    if visit.query.keys() & {"at_time", "at_position"}:
+        asked = visit.filters(methods.GET_SESSION, "at_time", "at_position")
+        version = (await visit.call(methods.GET_SESSION, **of, **asked)).session.version
+        return see(visit.here(v=version, at_time=None, at_position=None, zone=None))
+    row, pinned = now, visit.number("v")
+    if pinned is not None and pinned != now.version:
+        row = (await visit.call(methods.GET_SESSION, **of, at_version=pinned)).session
+    if (view := visit.query.get("view", "transcript")) not in VIEWS:
+        raise errors.InvalidArgument(f"view: give one of {', '.join(VIEWS)}.", field="view")
+    events = await visit.call(methods.LIST_EVENTS, **of, after_version=row.version - 1, page_size=1)
+    shown: dict[str, Any] = {"asked": [], "harnesses": []}
+    if view in ("transcript", "context"):
+        shown |= await _messages(visit, row, view)
+    if pinned is None and now.interaction_ids:
+        shown["asked"] = (await visit.call(methods.LIST_INTERACTIONS, **of)).interactions
+    if visit.may(methods.PROMPT, now.owner):
+        shown["harnesses"] = (await visit.call(methods.LIST_HARNESSES)).harnesses
+    return await visit.page(
+        "session",
+        **shown,
+        now=now,
+        row=row,
+        pinned=pinned is not None,
+        event=events.events[0],
+        view=view,
+        views=VIEWS,
+        children=[it for it in await _children(visit, now) if _had_begun(it, row, now)],
+        can={it.name for it in now.actions if it.allowed},
+    )
+
+
+async def compare(visit: Visit) -> Response:
+    """By default an earlier version with the present, and the present with the parent."""
+    left, version = await _found(visit, visit.path["id"]), visit.number("v")
+    other_version, other = visit.number("other_v"), visit.query.get("other")
+    if not (other or other_version) and version in (None, left.version) and left.forked_at_version:
+        other = left.parent_id
+    other_id = (await _found(visit, other)).id if other else left.id
+    diff = await visit.call(
+        methods.DIFF_SESSIONS,
+        session_id=left.id,
+        version=version,
+        other_id=other_id,
+        other_version=other_version,
+    )
+    family = await visit.call(methods.GET_SESSION_TREE, session_id=left.id)
+    return await visit.page("compare", diff=diff, family=family.nodes)
+
+
+async def blob(visit: Visit) -> Response:
+    """A picture as a picture, and anything else as text or as a download. Never as a page."""
+    body = validated(Blob, sha256=visit.path["sha256"], size=visit.path["size"])
+
+    async def chunk(number: int) -> bytes:
+        of = {"session_id": visit.path["id"], "blob": body}
+        return (await visit.call(methods.GET_BLOB_CHUNK, **of, number=number)).data
+
+    async def chunks(first: bytes) -> AsyncIterator[bytes]:
+        yield first
+        for number in range(1, body.chunk_count):
+            yield await chunk(number)
+
+    kind = visit.query.get("as", "text/plain")
+    headers = {"Content-Security-Policy": "default-src 'none'; sandbox"}
+    if kind not in (*PICTURES, "text/plain"):
+        kind, headers["Content-Disposition"] = "application/octet-stream", "attachment"
+    return StreamingResponse(chunks(await chunk(0)), 200, headers, kind)
+
+
+async def fork(visit: Visit) -> Response:
+    asked = {"session_id": visit.path["id"], "at_version": visit.form.get("v")}
+    return see(f"/sessions/{(await visit.call(methods.FORK_SESSION, **asked)).session.id}")
+
+
+async def say(visit: Visit) -> Response:
+    """A steer for the run that the page showed, and otherwise a prompt."""
+    form = visit.form
+    said = {"session_id": visit.path["id"], "text": form.get("text")}
+    if "run_id" in form:
+        receipt = await visit.call(methods.STEER, **said, run_id=form["run_id"])
+    else:
+        choices = {name: form[name] for name in ("harness", "workspace", "mode") if name in form}
+        receipt = await visit.call(methods.PROMPT, **said, choices=choices or None)
+    return see(f"/sessions/{receipt.session_id}")
+
+
+async def cancel(visit: Visit) -> Response:
+    asked = {"session_id": visit.path["id"], "run_id": visit.form.get("run_id")}
+    return see(f"/sessions/{(await visit.call(methods.CANCEL_RUN, **asked)).session_id}")
+
+
+async def _found(visit: Visit, given: str) -> SessionRow:
+    """By its id, or by the beginning of it that pages and the command line show."""
+    if len(given := given.strip().lower()) >= _ID_LENGTH:
+        return (await visit.call(methods.GET_SESSION, session_id=given)).session
+    asked = {"id_prefix": given or "?", "archived": "include", "owner": "*" * visit.oversees}
+    page = await visit.call(methods.LIST_SESSIONS, **asked, page_size=1)
+    if page.total != 1:
+        raise errors.AmbiguousId(count=page.total) if page.total else errors.SessionNotFound
+    return page.sessions[0]
+
+
+async def _messages(visit: Visit, row: SessionRow, view: str) -> dict[str, Any]:
+    """The newest ones. Asking for earlier ones doubles how many, and then turns the page."""
+    last = min(visit.number("last") or _SHOWN_MESSAGES, _MOST_MESSAGES)
+    page = await visit.call(
+        methods.GET_TRANSCRIPT,
+        session_id=row.id,
+        at_version=row.version,
+        view=view,
+        backward=True,
+        page_size=last,
+        page_token=visit.query.get("page"),
+    )
+    earlier = None
+    if page.next_page_token and last < _MOST_MESSAGES and len(page.messages) > last // 2:
+        earlier = visit.here(last=last * 2)
+    elif page.next_page_token:
+        earlier = visit.here(v=row.version, page=page.next_page_token)
+    briefing = None
+    if view == "context" and not earlier:
+        briefing = await _briefing(visit, row)
+    return {"exchanges": exchanges(page.messages), "earlier": earlier, "briefing": briefing or []}
+
+
+async def _briefing(visit: Visit, row: SessionRow) -> list[str]:
+    """What the agent was told beside the messages, if it had been by that version."""
+    asked = {"session_id": row.id, "types": ["session.briefed"], "page_size": 1}
+    told = (await visit.call(methods.LIST_EVENTS, **asked)).events
+    if not told or told[0].version > row.version:
+        return []
+    return (await visit.call(methods.GET_BRIEFING, session_id=row.id)).briefing.texts
+
+
+async def _children(visit: Visit, row: SessionRow) -> list[SessionRow]:
+    """It waits for no read model: a session must open while the inventory is behind."""
+    with suppress(errors.PermissionDenied, errors.ProjectionBehind, errors.StreamParked):
+        page = await visit.call(
+            methods.LIST_SESSIONS,
+            token="",
+            parent_id=row.id,
+            owner=row.owner,
+            kinds=get_args(Kind),
+            archived="include",
+            page_size=limits.DEFAULT_PAGE_SIZE,
+        )
+        return page.sessions[::-1]
+    return []
+
+
+def _had_begun(child: SessionRow, row: SessionRow, now: SessionRow) -> bool:
+    """Forks and replays stay in sight while one steps back, since they are what to compare with."""
+    return child.kind != "subagent" or row is now or child.created_at <= row.updated_at

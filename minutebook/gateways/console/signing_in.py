@@ -1,0 +1,129 @@
+"""Signing in: by the operator's link, by a token, or at an OIDC issuer with a code and PKCE."""
+
+import hashlib
+import logging
+import secrets
+from base64 import b64encode, urlsafe_b64encode
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from urllib.parse import quote_plus, urlencode, urlsplit
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from minutebook.domain import errors, limits
+from minutebook.gateways.console import links
+from minutebook.gateways.console.admission import Admission, check_same_origin
+from minutebook.gateways.console.rendering import rendered
+from minutebook.gateways.console.visit import form_of, own_page, see
+from minutebook.gateways.http.reading import presented_by
+from minutebook.gateways.oidc_fetch import Unusable, fetching
+from minutebook.gateways.oidc_issuer import Issuer, origin
+
+CALLBACK = "/sign-in/callback"
+_ATTEMPT = "attempt"
+_logger = logging.getLogger("minutebook")
+
+
+class SigningIn:
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+        self._issuers = [issuer for issuer in admission.issuers if issuer.client_id]
+
+    async def page(self, then: str, refusal: str = "", status: int = 200) -> Response:
+        issuers = [urlsplit(issuer.issuer).netloc for issuer in self._issuers]
+        return await rendered(
+            "sign_in", status, issuers=issuers, then=own_page(then), refusal=refusal
+        )
+
+    async def arrive(self, request: Request) -> Response:
+        then, admission = request.query_params.get("then", ""), self._admission
+        if request.method == "POST":
+            check_same_origin(request)
+            form = await form_of(request)
+            if not (token := form.get("token", "").strip()):
+                raise errors.Unauthenticated("Paste a token first.")
+        elif (proof := request.query_params.get("link")) is None:
+            return await self.page(then)
+        else:
+            with suppress(errors.Unauthenticated):  # An old link does for one who is signed in.
+                if (await admission.visitor(request)).caller.is_operator:
+                    return see(own_page(then))
+            with admission.door.throttle.signing_in(presented_by(request, "").peer):
+                links.check(proof, token := admission.home_token)
+        await admission.with_token(request, response := see(own_page(then)), token)
+        return response
+
+    async def leave_for_issuer(self, request: Request) -> Response:
+        if (number := request.path_params["number"]) >= len(self._issuers):
+            raise errors.RouteNotFound
+        issuer = self._issuers[number]
+        async with _asking(issuer):
+            found = await self._admission.door.oidc.fetcher(issuer).discovery()
+            origin(endpoint := str(found.get("authorization_endpoint")))
+        state, nonce, verifier = (secrets.token_urlsafe(32) for _ in range(3))
+        challenge = urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest())
+        asked = {
+            "response_type": "code",
+            "client_id": issuer.client_id,
+            "redirect_uri": self._admission.origin(request) + CALLBACK,
+            "scope": " ".join(issuer.scopes),
+            "state": state,
+            "nonce": nonce,
+            "code_challenge": challenge.decode().rstrip("="),
+            "code_challenge_method": "S256",
+        }
+        response = see(endpoint + ("&" if "?" in endpoint else "?") + urlencode(asked))
+        attempt = {"issuer": issuer.issuer, "state": state, "nonce": nonce, "verifier": verifier}
+        attempt["then"] = own_page(request.query_params.get("then", ""))
+        self._admission.keep(request, response, _ATTEMPT, attempt, limits.LINK_SECONDS.value)
+        return response
+
+    async def return_from_issuer(self, request: Request) -> Response:
+        admission, given = self._admission, request.query_params
+        attempt = admission.kept(request, _ATTEMPT) or {}
+        issuer = next((it for it in self._issuers if it.issuer == attempt.get("issuer")), None)
+        with admission.door.throttle.signing_in(presented_by(request, "").peer):
+            if not issuer or (given.get("state"), given.get("iss", issuer.issuer)) != (
+                attempt["state"],
+                issuer.issuer,
+            ):
+                raise errors.Unauthenticated("That sign-in is too old, or began elsewhere.")
+            if "code" not in given:
+                raise errors.Unauthenticated("The issuer did not sign you in.")
+            form = {
+                "grant_type": "authorization_code",
+                "code": given["code"],
+                "redirect_uri": admission.origin(request) + CALLBACK,
+                "code_verifier": attempt["verifier"],
+            }
+            token = await self._id_token(issuer, form)
+            who = await admission.door.oidc.verify(token, nonce=attempt["nonce"])
+            if who.issuer != issuer.issuer:
+                raise errors.Unauthenticated("The issuer's answer belongs to another sign-in.")
+        admission.as_verified(request, response := see(attempt["then"]), who)
+        admission.keep(request, response, _ATTEMPT, {}, seconds=0)
+        return response
+
+    async def _id_token(self, issuer: Issuer, form: dict[str, str]) -> str:
+        fetcher, client_id, basic = self._admission.door.oidc.fetcher(issuer), issuer.client_id, ""
+        if issuer.client_secret:
+            pair = f"{quote_plus(client_id or '')}:{quote_plus(issuer.client_secret)}"
+            basic = f"Basic {b64encode(pair.encode()).decode()}"
+        else:
+            form["client_id"] = client_id or ""
+        async with _asking(issuer):
+            answer = await fetcher.json(await fetcher.endpoint("token"), form, basic)
+            if not isinstance(token := answer.get("id_token"), str):
+                raise Unusable("it gave no ID token")
+        return token
+
+
+@asynccontextmanager
+async def _asking(issuer: Issuer) -> AsyncIterator[None]:
+    try:
+        async with fetching():
+            yield
+    except Unusable as cause:
+        _logger.warning("sign-in failed", extra={"issuer": issuer.issuer, "cause": str(cause)})
+        raise errors.IdentityUnavailable(f"The issuer could not sign you in: {cause}.") from None

@@ -1,0 +1,133 @@
+"""One request of someone who is signed in: what it says, and the API as they may call it."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, tzinfo
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+from zoneinfo import ZoneInfo
+
+import orjson
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from minutebook.client.options import request as validated
+from minutebook.domain import errors, limits
+from minutebook.domain.identity import EVERY_OWNER
+from minutebook.gateways.access import OVERSEERS, RULES
+from minutebook.gateways.api import Api
+from minutebook.gateways.console.admission import Visitor
+from minutebook.gateways.console.formats import short
+from minutebook.gateways.console.rendering import rendered
+from minutebook.gateways.http import reading
+from minutebook.stream import cursors
+from minutebook.wire import methods
+from minutebook.wire.methods import Method
+from minutebook.wire.methods import Request as Asked
+from minutebook.wire.methods import Response as Answer
+
+INBOX_SHOWN = 20
+_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]{0,2000}")
+
+
+class Visit:
+    def __init__(
+        self, api: Api, request: Request, visitor: Visitor, form: dict[str, str], position: int
+    ) -> None:
+        self.request = request
+        self.caller, self.csrf = visitor
+        self.form = form
+        self.position = position
+        """Of the log before anything was read. The page is live from here."""
+        self.query = {name: it for name, it in request.query_params.items() if it.strip()}
+        self.path: Mapping[str, Any] = request.path_params
+        self.key = secrets.token_hex(16)
+        """For the forms on this page, so that a second click does nothing more."""
+        self.oversees = self.caller.role in OVERSEERS
+        self.owner = self.query.get("owner")
+        self._api = api
+        self._names = {self.caller.actor: "you"}
+
+    async def call(self, method: Method[Asked, Answer], /, **fields: Any) -> Answer:
+        """A query sees all that has been committed, and a command has its form's key."""
+        usual = {"token": cursors.LATEST, "idempotency_key": self._key_of(method)}
+        usual = {name: it for name, it in usual.items() if name in method.request.model_fields}
+        return await self._api.call(
+            self.caller, method, validated(method.request, **usual | fields)
+        )
+
+    def may(self, method: Method[Any, Any], owner: str | None = None) -> bool:
+        """Whether to offer it. The access table decides again when it is called."""
+        rule = RULES[method]
+        roles = rule.own if owner in (None, self.caller.owner) else rule.others
+        return self.caller.role in roles and (self.caller.is_operator or not rule.operator)
+
+    def filters(self, method: Method[Any, Any], *names: str) -> dict[str, Any]:
+        """Those of the query's parameters, as the method's fields. Times are the browser's."""
+        pairs = [(name, self.query[name].strip()) for name in names if name in self.query]
+        return reading.from_query(method.request, pairs, self._zone())
+
+    def number(self, name: str) -> int | None:
+        if (typed := self.query.get(name, "").strip()) and not (
+            typed.isascii() and typed.isdigit() and len(typed) < 13
+        ):
+            raise errors.InvalidArgument(f"{name}: give a whole number.", field=name)
+        return int(typed) if typed else None
+
+    def here(self, **changes: object) -> str:
+        """This page's address with other parameters, of which None removes one."""
+        query = {name: it for name, it in (self.query | changes).items() if it is not None}
+        return self.request.url.path + (f"?{urlencode(query)}" if query else "")
+
+    def came_from(self, otherwise: str) -> str:
+        """The page that the form was on."""
+        return own_page(self.form.get("back", ""), otherwise)
+
+    async def naming(self) -> Callable[[str], str]:
+        """What to call a principal. Only those who oversee the tenant may learn its subjects."""
+        if self.oversees:
+            page = await self.call(methods.LIST_PRINCIPALS, page_size=limits.PAGE_ROWS.value)
+            self._names = {it.id: it.subject for it in page.principals} | self._names
+        return lambda id_: self._names.get(id_) or short(id_)
+
+    async def page(self, template: str, /, **shown: Any) -> Response:
+        waiting = 0
+        if self.may(methods.LIST_INTERACTIONS):
+            inbox = await self.call(methods.LIST_INTERACTIONS, page_size=INBOX_SHOWN + 1)
+            waiting = len(inbox.interactions)
+        me = await self.call(methods.GET_IDENTITY)
+        everyone = self.owner == EVERY_OWNER
+        return await rendered(
+            template, visit=self, me=me, waiting=waiting, everyone=everyone, **shown
+        )
+
+    def _key_of(self, method: Method[Any, Any]) -> str | None:
+        """All of a page's forms have one key, so it is made particular to what this one says."""
+        if "key" not in self.form:
+            return None
+        return hashlib.sha256(
+            orjson.dumps([method.name, self.request.url.path, self.form])
+        ).hexdigest()
+
+    def _zone(self) -> tzinfo:
+        with suppress(KeyError, ValueError, OSError):
+            return ZoneInfo(self.query["zone"])
+        return UTC
+
+
+def own_page(address: str, otherwise: str = "/") -> str:
+    """An address to send someone on to, which is never another site's."""
+    return address if _OWN_PAGE.fullmatch(address) else otherwise
+
+
+def see(address: str) -> Response:
+    return RedirectResponse(address, 303)
+
+
+async def form_of(request: Request) -> dict[str, str]:
+    """Without its empty fields. A browser sends each line break of a text area as CRLF."""
+    body = await reading.text_of(request, limits.FORM_BYTES)
+    return {name: value.replace("\r\n", "\n") for name, value in parse_qsl(body)}

@@ -1,0 +1,96 @@
+"""The API as JSON and Server-Sent Events. It takes a bearer token, and never a cookie."""
+
+from asyncio import to_thread
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from functools import partial
+
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.middleware.exceptions import ExceptionMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route, Router
+
+from minutebook.domain.events import Caller
+from minutebook.domain.session.controls import Prompt
+from minutebook.gateways.api import Api
+from minutebook.gateways.auth import Door
+from minutebook.gateways.failures import reported
+from minutebook.gateways.http import openapi, streams
+from minutebook.gateways.http.problems import problem
+from minutebook.gateways.http.reading import presented_by, request_for
+from minutebook.gateways.http.routes import ENDPOINTS, PREFIX, Endpoint
+from minutebook.gateways.http.server import UNROUTED
+from minutebook.wire import methods
+from minutebook.wire.models import Frames, WatchEvents
+
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+_SENT_BY_PAGES = (
+    *("Authorization", "Content-Type", "Idempotency-Key", "Last-Event-ID", "traceparent"),
+)
+
+
+class HttpApi:
+    def __init__(self, api: Api, door: Door) -> None:
+        self._api = api
+        self._door = door
+
+    def mount(self, others: Sequence[Route], cors_origins: Sequence[str]) -> Mount:
+        by_path: dict[str, dict[str, Endpoint]] = defaultdict(dict)
+        for endpoint in ENDPOINTS:
+            by_path[endpoint.path][endpoint.verb] = endpoint
+        routes = [Route("/openapi.json", _document), *others]
+        for path, by_verb in by_path.items():
+            routes.append(Route(path, partial(self._answer, by_verb)))
+            routes[-1].methods = set(by_verb)  # Starlette would add HEAD, even to a stream.
+        cors = Middleware(
+            CORSMiddleware,
+            allow_origins=cors_origins,
+            allow_methods=sorted({endpoint.verb for endpoint in ENDPOINTS}),
+            allow_headers=_SENT_BY_PAGES,
+            expose_headers=["Location", "Retry-After"],
+        )
+        unrouted = Middleware(ExceptionMiddleware, handlers=UNROUTED)
+        layers = [cors, unrouted] if cors_origins else [unrouted]
+        return Mount(PREFIX, Router(routes, redirect_slashes=False), middleware=layers)
+
+    async def _answer(self, by_verb: dict[str, Endpoint], request: Request) -> Response:
+        """The body is read only once the caller is known."""
+        endpoint = by_verb[request.method]
+        method = endpoint.method
+        try:
+            presented = presented_by(request, method.name)
+            caller = await self._door.admit(presented)
+            asked = await request_for(endpoint, request)
+            streamed = streams.MEDIA_TYPE in request.headers.get("accept", "")
+            if method is methods.WATCH or (method is methods.PROMPT and streamed):
+                events = (self._watch if method is methods.WATCH else self._run)(caller, asked)
+                return streams.EventStream(events, partial(self._door.outlive, presented))
+            answer = await self._api.call(caller, method, asked)
+            return Response(answer.model_dump_json(), 200, _HEADERS, "application/json")
+        except Exception as error:
+            return problem(reported(error))
+
+    async def _watch(self, caller: Caller, query: WatchEvents) -> AsyncGenerator[bytes, None]:
+        with self._door.throttle.watching(caller.actor):
+            async with aclosing(self._api.watch(caller, query)) as watch:
+                async for batch in watch:
+                    yield _events(batch)
+
+    async def _run(self, caller: Caller, prompt: Prompt) -> AsyncGenerator[bytes, None]:
+        with self._door.throttle.watching(caller.actor):
+            receipt = await self._api.call(caller, methods.PROMPT, prompt)
+            yield streams.event(receipt.model_dump_json(), name="receipt", cursor=receipt.cursor)
+            async with aclosing(self._api.follow(caller, receipt)) as run:
+                async for batch in run:
+                    yield _events(batch)
+
+
+def _events(batch: Frames) -> bytes:
+    return b"".join(streams.event(it.model_dump_json(), cursor=it.cursor) for it in batch.frames)
+
+
+async def _document(_request: Request) -> Response:
+    return Response(await to_thread(openapi.encoded), media_type="application/json")

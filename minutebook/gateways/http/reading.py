@@ -1,0 +1,133 @@
+"""From an HTTP request's path, query, headers and body to a method's request."""
+
+import asyncio
+import json
+from collections.abc import Iterable
+from datetime import UTC, datetime, tzinfo
+from typing import Any, NoReturn, get_args, get_origin
+
+from pydantic import AwareDatetime
+from starlette.requests import ClientDisconnect, Request
+
+from minutebook.client.options import request as validated
+from minutebook.domain import errors, limits, moments
+from minutebook.domain.messages import Blob
+from minutebook.domain.values import Model, headline
+from minutebook.gateways.auth import Presented
+from minutebook.gateways.http.routes import Endpoint
+from minutebook.stream import cursors
+from minutebook.wire import methods
+
+_NAMED_CHARS = 40
+
+
+def presented_by(request: Request, method: str, authorization: str | None = None) -> Presented:
+    if request.state.lacks_certificate:
+        raise errors.Unauthenticated("This server needs a client certificate.")
+    if authorization is None:
+        authorization = request.headers.get("authorization", "")
+    peer = request.client.host if request.client else ""
+    return Presented(method, authorization, request.headers.get("traceparent", ""), peer)
+
+
+def key_field(model: type[Model]) -> str | None:
+    """The field that `Idempotency-Key` stands for."""
+    if model is methods.SEND_MESSAGE.request:
+        return "request_id"
+    return "idempotency_key" if "idempotency_key" in model.model_fields else None
+
+
+def idempotency_key(request: Request) -> str:
+    """With or without the quotes of a structured field."""
+    key = request.headers.get("idempotency-key", "").encode("latin-1").decode(errors="replace")
+    return key[1:-1] if len(key) > 1 and key[0] == key[-1] == '"' else key
+
+
+async def request_for(endpoint: Endpoint, request: Request) -> Any:
+    model = endpoint.method.request
+    if not endpoint.has_body:
+        given = from_query(model, request.query_params.multi_items())
+    elif request.query_params:
+        raise errors.InvalidArgument(f"A {endpoint.verb} takes its fields in a JSON body.")
+    else:
+        given = _as_object(await text_of(request, limits.REQUEST_BYTES))
+    fixed = dict(request.path_params)
+    if "blob" in model.model_fields:
+        fixed["blob"] = {name: fixed.pop(name) for name in Blob.model_fields}
+    if (field := key_field(model)) and (key := idempotency_key(request)):
+        fixed[field] = key
+    for name, value in fixed.items():
+        if given.get(name) not in (None, "", value):
+            said = f"{name}: it differs from what the path or the Idempotency-Key says."
+            raise errors.InvalidArgument(said, field=name)
+    # A browser repeats its first URL, so where it has got to since comes before the query.
+    if endpoint.method is methods.WATCH and (cursor := request.headers.get("last-event-id")):
+        fixed["after"] = cursor
+    usual = {"token": cursors.LATEST} if "token" in model.model_fields else {}
+    return validated(model, **usual | given | fixed)
+
+
+def from_query(
+    model: type[Model], pairs: Iterable[tuple[str, str]], zone: tzinfo = UTC
+) -> dict[str, Any]:
+    """A list is repeated or has commas, a map repeats `KEY=VALUE`, and a time may be typed."""
+    given: dict[str, Any] = {}
+    for name, typed in pairs:
+        field = model.model_fields.get(name)
+        kind = field and field.annotation
+        if get_origin(kind) is list:
+            given.setdefault(name, []).extend(filter(None, typed.split(",")))
+        elif get_origin(kind) is dict:
+            key, _, value = typed.partition("=")
+            given.setdefault(name, {})[key] = value
+        elif name in given:
+            raise errors.InvalidArgument(f"{headline(name, _NAMED_CHARS)}: it is given twice.")
+        else:
+            given[name] = _moment(name, typed, zone) if _is_time(kind) else typed
+    return given
+
+
+async def text_of(request: Request, most: limits.Limit) -> str:
+    body = bytearray()
+    most.check(int(request.headers.get("content-length", 0)))
+    try:
+        async with asyncio.timeout(limits.BODY_SECONDS.value):
+            async for chunk in request.stream():
+                body += chunk
+                most.check(len(body))
+        return body.decode("utf-8-sig")
+    except ClientDisconnect:
+        raise errors.InvalidArgument("The body was cut short.") from None
+    except TimeoutError:
+        raise errors.InvalidArgument("The body did not arrive in time.") from None
+    except UnicodeDecodeError:
+        raise errors.InvalidArgument("The body is not UTF-8 text.") from None
+
+
+def _is_time(kind: object) -> bool:
+    return kind is AwareDatetime or any(map(_is_time, get_args(kind)))
+
+
+def _moment(name: str, typed: str, zone: tzinfo) -> datetime:
+    try:
+        return moments.parse(typed, datetime.now(UTC), zone)
+    except errors.InvalidArgument as refusal:
+        raise errors.InvalidArgument(f"{name}: {refusal}", field=name) from None
+
+
+def _as_object(body: str) -> dict[str, Any]:
+    """Not `orjson`, which refuses the half of an emoji that JavaScript leaves in a cut string."""
+
+    def refuse(constant: str) -> NoReturn:
+        raise errors.InvalidArgument(f"The body is not JSON: it has {constant}.")
+
+    try:
+        given = json.loads(body, parse_constant=refuse) if body.strip() else {}
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise errors.InvalidArgument(f"The body is not JSON: {error.msg} ({where}).") from None
+    except (ValueError, RecursionError):
+        raise errors.InvalidArgument("The body nests too deeply, or has a huge number.") from None
+    if not isinstance(given, dict):
+        raise errors.InvalidArgument("The body is not a JSON object.")
+    return given

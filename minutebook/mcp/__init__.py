@@ -1,0 +1,1 @@
+"""Minutebook as tools for an agent, over the Model Context Protocol."""

@@ -1,0 +1,1 @@
+"""An ACP agent that plays a recorded session back."""

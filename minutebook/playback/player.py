@@ -1,0 +1,180 @@
+"""Plays a recording's turns to one ACP session, and notices where its client departs from them."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from pydantic import TypeAdapter
+
+from minutebook.domain.messages import Part, ToolCallPart, text_of
+from minutebook.domain.values import headline
+from minutebook.playback.recording import Recording, Turn, tool_call
+from minutebook.runner import asks
+from minutebook.runner.frames import Json, fields, objects, text
+from minutebook.wire.models import EventRecord
+
+Notify = Callable[[Json], None]
+Request = Callable[[str, Json], Awaitable[Json]]
+
+_QUOTED_CHARS = 200
+_STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled")
+_USAGE = {
+    "input_tokens": "inputTokens",
+    "output_tokens": "outputTokens",
+    "reasoning_tokens": "thoughtTokens",
+    "cache_read_tokens": "cachedReadTokens",
+    "cache_write_tokens": "cachedWriteTokens",
+}
+_OPTIONS = [
+    {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
+    {"optionId": "reject", "name": "Reject", "kind": "reject_once"},
+]
+_PARTS = TypeAdapter(list[Part])
+
+
+class Failure(Exception):
+    """A prompt ends in an error: the one that was recorded, or a `Departure`."""
+
+
+class Departure(Failure):
+    def __init__(self, turn: int, version: int, what: str, recorded: str, sent: str) -> None:
+        recorded, sent = headline(recorded, _QUOTED_CHARS), headline(sent, _QUOTED_CHARS)
+        super().__init__(
+            f"The client departs from the recording at turn {turn}, version {version}: "
+            f"the {what} was {recorded!r}, and is now {sent!r}."
+        )
+        self.data = {
+            "turn": turn,
+            "version": version,
+            "what": what,
+            "recorded": recorded,
+            "sent": sent,
+        }
+
+
+class Player:
+    """`speed` is 1 for the recorded pace, and 0 for none."""
+
+    def __init__(
+        self, recording: Recording, speed: float, notify: Notify, request: Request
+    ) -> None:
+        self.cancelled = asyncio.Event()
+        self._recording = recording
+        self._speed = speed
+        self._notify = notify
+        self._request = request
+        self._next: int | None = None
+        self._spent_usd = 0.0
+
+    async def prompt(self, blocks: object) -> Json:
+        self.cancelled.clear()
+        turn = self._turn_for([text(it.get("text")) for it in objects(blocks) if "text" in it])
+        self._next, before = turn.number, turn.steps[0].at
+        for step in turn.steps:
+            if self._speed and (step.update or step.asked):
+                with suppress(TimeoutError):
+                    seconds = (step.at - before).total_seconds() / self._speed
+                    await asyncio.wait_for(self.cancelled.wait(), max(seconds, 0))
+            before = step.at
+            if step.update and not self.cancelled.is_set():
+                self._notify(step.update)
+            elif step.asked and not self.cancelled.is_set():
+                await self._ask(turn, step.asked)
+            if self.cancelled.is_set():
+                return {"stopReason": "cancelled"}
+        if turn.usage.cost_usd:
+            self._spent_usd += turn.usage.cost_usd
+            cost = {"amount": self._spent_usd, "currency": "USD"}
+            self._notify({"sessionUpdate": "usage_update", "used": 0, "size": 0, "cost": cost})
+        return _ending(turn)
+
+    def _turn_for(self, sent: list[str]) -> Turn:
+        """A first prompt that brings a history with it may be any turn's, as a fork's is."""
+        turns, index = self._recording.turns, self._next or 0
+        if index >= len(turns):
+            end = self._recording.session.version
+            raise Departure(
+                index + 1, end, "prompt", "(the recording has ended)", " ".join(sent[-1:])
+            )
+        may_seek = self._next is None and len(sent) > len(turns[0].prompt)
+        matching = [it for it in (turns if may_seek else [turns[index]]) if _matches(it, sent)]
+        if not matching:
+            expected = turns[index]
+            given = sent[-len(expected.prompt) :]
+            raise Departure(
+                expected.number,
+                expected.version,
+                "prompt",
+                " ".join(expected.prompt),
+                " ".join(given),
+            )
+        history = "".join(sent[:-1]).count('\n{"role": "user", "text"')
+        return min(matching, key=lambda it: abs(it.number - 1 - history))
+
+    async def _ask(self, turn: Turn, asked: EventRecord) -> None:
+        answered = self._recording.answers.get(asked.facts["interaction_id"])
+        content = asked.content or {}
+        parts = _PARTS.validate_json(json.dumps(content.get("parts", [])))
+        recorded = "deny" if not answered or answered.facts["verdict"] == "deny" else "allow"
+        if asked.facts["kind"] == "question":
+            what, given = "answer", await self._question(text_of(parts), content.get("choices"))
+            if answered and recorded == "allow":
+                recorded = (answered.content or {}).get("text", "")
+        else:
+            what, given = "verdict", await self._permission(asked, parts)
+        if given is None:
+            self.cancelled.set()
+        elif answered and given != recorded:
+            raise Departure(turn.number, answered.version, what, recorded, given)
+
+    async def _permission(self, asked: EventRecord, parts: list[Part]) -> str | None:
+        calls = [tool_call(part) for part in parts if isinstance(part, ToolCallPart)]
+        call = calls[0] if calls else {"toolCallId": asked.facts["interaction_id"]}
+        title, _, rest = text_of(parts).partition("\n")
+        call |= {"title": title} if title else {}
+        call |= (
+            {"content": [{"type": "content", "content": {"type": "text", "text": rest}}]}
+            if rest
+            else {}
+        )
+        call |= {"kind": "switch_mode"} if asked.facts["kind"] == "plan" else {}
+        params = {"toolCall": call, "options": _OPTIONS}
+        verdict = asks.verdict_of(params, await self._request(asks.PERMISSION, params))
+        return verdict and verdict.partition("_")[0]
+
+    async def _question(self, message: str, choices: list[str] | None) -> str | None:
+        answer = {"type": "string", "title": message, **({"enum": choices} if choices else {})}
+        schema = {"type": "object", "properties": {"answer": answer}, "required": ["answer"]}
+        form = {"mode": "form", "message": message, "requestedSchema": schema}
+        result = await self._request(asks.QUESTION, form)
+        if result.get("action") == "accept":
+            return text(fields(result.get("content")).get("answer"))
+        return "deny" if result.get("action") == "decline" else None
+
+
+def _matches(turn: Turn, sent: list[str]) -> bool:
+    """What comes before the prompt, such as memory, is not compared. Nor is a service's fence."""
+    recorded = "\n".join(turn.prompt).split()
+    endings = ("\n".join(sent[start:]) for start in reversed(range(len(sent) or 1)))
+    if any(message.untrusted for message in turn.prompts):
+        return any(" ".join(recorded) in " ".join(it.split()) for it in sent[-1:])
+    return any(ending.split() == recorded for ending in endings)
+
+
+def _ending(turn: Turn) -> Json:
+    facts = turn.ending.facts if turn.ending else {}
+    reason = facts.get("stop_reason")
+    if facts.get("outcome") == "failed" and reason not in _STOP_REASONS:
+        said = ((turn.ending and turn.ending.content) or {}).get("text", "")
+        raise Failure(f"The recorded run failed with {reason or 'no stop reason'}. {said}".strip())
+    if reason not in _STOP_REASONS:
+        reason = "cancelled" if facts.get("outcome") == "cancelled" else "end_turn"
+    usage = {
+        _USAGE[name]: n for name, n in vars(turn.usage).items() if name in _USAGE and n is not None
+    }
+    if not usage:
+        return {"stopReason": reason}
+    usage = {"inputTokens": 0, "outputTokens": 0} | usage
+    total = sum(usage.values()) - usage.get("thoughtTokens", 0)
+    return {"stopReason": reason, "usage": usage | {"totalTokens": total}}

@@ -1,0 +1,158 @@
+"""A session's active branch as what an ACP agent would have sent, turn by turn."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from heapq import merge
+from typing import NamedTuple
+
+from minutebook.client.blocking import Client
+from minutebook.domain import errors
+from minutebook.domain import messages as p
+from minutebook.domain.session import events as e
+from minutebook.domain.session import run_events as r
+from minutebook.runner.frames import Json, blocks_of
+from minutebook.wire.models import EventRecord, Message
+
+_CHUNKS = (e.OutputStarted.type, e.OutputContinued.type)
+_BESIDE = (
+    *_CHUNKS,
+    *(
+        it.type
+        for it in (e.UsageRecorded, e.UsageCorrected, e.PlanUpdated, e.RunStarted, e.RunEnded)
+    ),
+    *(r.TurnEnded.type, r.InteractionOpened.type, r.InteractionAnswered.type),
+)
+
+
+class Step(NamedTuple):
+    """An update, or with `asked` a request. With neither, time passed that was not the agent's."""
+
+    at: datetime
+    version: int
+    update: Json | None = None
+    asked: EventRecord | None = None
+
+
+@dataclass
+class Turn:
+    number: int
+    version: int
+    prompts: list[Message] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    usage: p.Usage = field(default_factory=p.Usage)
+    ending: EventRecord | None = None
+
+    @property
+    def prompt(self) -> list[str]:
+        parts = (part for it in self.prompts for part in it.parts if isinstance(part, p.TextPart))
+        return [part.text for part in parts]
+
+
+class Recording:
+    def __init__(self, book: Client, session_id: str) -> None:
+        self.session = book.get_session(session_id)
+        if self.session.erased:
+            raise errors.SessionErased
+        self.turns: list[Turn] = []
+        self.answers: dict[str, EventRecord] = {}
+        """By the id of what was asked."""
+        messages = list(book.transcript(session_id, view="branch", at_version=self.session.version))
+        events = sorted(self._events(book), key=lambda event: event.position)
+        self._streamed = {(it.session_id, it.id) for it in messages}
+        begun = {(it.stream_id, it.facts["message_id"]) for it in events if it.type in _CHUNKS}
+        self._streamed &= begun
+        both: list[Sequence[Message | EventRecord]] = [messages, events]
+        for each in merge(*both, key=lambda it: it.position):
+            if isinstance(each, Message):
+                self._message(each)
+            elif self.turns:
+                self._event(self.turns[-1], each)
+        if not self.turns:
+            raise errors.InvalidArgument("The session has no prompt to play back.")
+
+    def _events(self, book: Client) -> Iterator[EventRecord]:
+        """A deleted ancestor's messages are played whole, and without its approvals."""
+        row, last = self.session, self.session.version
+        with suppress(errors.SessionNotFound):
+            while True:
+                yield from (it for it in book.events(row.id, types=_BESIDE) if it.version <= last)
+                if not (row.parent_id and row.forked_at_version):
+                    return
+                last = row.forked_at_version
+                row = book.get_session(row.parent_id)
+
+    def _message(self, message: Message) -> None:
+        if message.is_prompt:
+            last = self.turns[-1] if self.turns else None
+            if last is None or last.ending or any(step.update for step in last.steps):
+                self.turns.append(last := Turn(len(self.turns) + 1, message.version))
+            last.prompts.append(message)
+            last.steps.append(Step(message.occurred_at, message.version))
+        elif self.turns and (message.session_id, message.id) not in self._streamed:
+            updates = (it for part in message.parts for it in _updates(message, part))
+            self.turns[-1].steps += [
+                Step(message.occurred_at, message.version, it) for it in updates
+            ]
+
+    def _event(self, turn: Turn, event: EventRecord) -> None:
+        facts, content = event.facts, event.content or {}
+        step = Step(event.occurred_at, event.version)
+        if event.type in _CHUNKS:
+            if (event.stream_id, facts["message_id"]) in self._streamed and content.get("text"):
+                block = {"type": "text", "text": content["text"]}
+                turn.steps.append(
+                    step._replace(update=_chunk(block, facts["message_id"], facts["reasoning"]))
+                )
+        elif event.type == e.PlanUpdated.type:
+            entries = [
+                {"content": it["text"], "status": it["status"], "priority": "medium"}
+                for it in content.get("steps", ())
+            ]
+            turn.steps.append(step._replace(update={"sessionUpdate": "plan", "entries": entries}))
+        elif event.type == r.InteractionOpened.type:
+            turn.steps.append(step._replace(asked=event))
+        elif event.type == r.InteractionAnswered.type:
+            self.answers[facts["interaction_id"]] = event
+            turn.steps.append(step)
+        elif event.type == e.RunStarted.type:
+            turn.steps.append(step)
+        elif "usage" in facts:
+            earlier = p.Usage.model_validate(facts.get("previous", {}))
+            turn.usage = turn.usage.plus(earlier, sign=-1).plus(
+                p.Usage.model_validate(facts["usage"])
+            )
+        else:
+            turn.ending = event
+
+
+def tool_call(part: p.ToolCallPart) -> Json:
+    """Its kind is `other`, so that no client takes it for something to carry out."""
+    given: object = part.arguments
+    with suppress(ValueError, RecursionError):
+        given = json.loads(part.arguments, parse_constant=str)
+    about = {"toolCallId": part.call_id, "title": part.name or "tool", "name": part.name}
+    return about | {"kind": "other", "rawInput": given}
+
+
+def _updates(message: Message, part: p.Part) -> Iterator[Json]:
+    if isinstance(part, p.ToolCallPart):
+        yield {"sessionUpdate": "tool_call", **tool_call(part), "status": "in_progress"}
+    elif isinstance(part, p.ToolResultPart):
+        yield {
+            "sessionUpdate": "tool_call_update",
+            "toolCallId": part.call_id,
+            "status": "failed" if part.failed else "completed",
+            "content": [{"type": "content", "content": {"type": "text", "text": part.text}}],
+        }
+    elif message.role == "assistant" and isinstance(part, p.ReasoningPart):
+        yield _chunk({"type": "text", "text": part.text}, message.id, True)
+    elif message.role == "assistant":
+        yield from (_chunk(block, message.id, False) for block in blocks_of([part]))
+
+
+def _chunk(block: Json, message_id: str, reasoning: bool) -> Json:
+    kind = "agent_thought_chunk" if reasoning else "agent_message_chunk"
+    return {"sessionUpdate": kind, "content": block, "messageId": message_id}

@@ -1,0 +1,1 @@
+from tests.memory.conftest import cli, office, store  # noqa: F401

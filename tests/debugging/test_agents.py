@@ -1,0 +1,212 @@
+"""Playback and investigations, as real processes."""
+
+import json
+import subprocess
+
+import pytest
+
+from minutebook import Client
+from minutebook.domain import limits
+from minutebook.gateways.access import RULES
+from tests.access.test_the_table import ask
+from tests.api.calls import refused
+from tests.importers.desk import BUNDLED, Desk
+from tests.processes import COMMAND, wait_until
+from tests.runner.rig import AGENT, configure, rigged
+
+IT = {"harness": "it"}
+FORM = json.dumps({"properties": {"size": {"type": "string", "enum": ["s", "l"]}}})
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    with rigged(tmp_path_factory.mktemp("debugging"), harnesses={"it": {"command": AGENT}}) as rig:
+        yield rig
+
+
+def playing(rig, session, *options):
+    return [*COMMAND, "--home", str(rig.server.home), "playback", session, *options]
+
+
+@pytest.fixture(scope="module")
+def taped(rig):
+    """A session with an approval and a question, and a runner that plays it as `tape`."""
+    run = rig.start("touch file", **IT)
+    rig.book.answer(rig.asked(run), "allow_once")
+    rig.answer_to(run)
+    rig.book.answer(
+        rig.asked(run := rig.start(f"ask {FORM}", run.session_id)), "allow_once", answer="l"
+    )
+    rig.answer_to(run)
+    rig.answer_to(rig.start("Say hello", run.session_id))
+    rig.runner(harnesses={"tape": {"command": playing(rig, run.session_id, "--at-once")}})
+    return run.session_id
+
+
+def replayed(rig, source, version=1, answers=(), **options):
+    row = rig.book.replay(source, version, harness="tape", **options)
+    for verdict, answer in answers:
+        rig.book.answer(
+            wait_until(lambda: next(rig.book.interactions(row.id), None)), verdict, answer=answer
+        )
+    wait_until(lambda: not rig.book.get_session(row.id).run_id)
+    *_, ended = rig.book.events(row.id, types=["session.run_ended"])
+    return row.id, (ended.content or {}).get("text", "")
+
+
+def test_a_playback_gives_the_same_session_and_executes_nothing(rig, taped):
+    before = list(rig.folder.rglob("file"))
+    copy, error = replayed(rig, taped, answers=[("allow_once", ""), ("allow_once", "l")])
+    found = rig.book.diff_sessions(taped, copy)
+    assert (error, found.first, found.same_turns) == ("", [], 3)
+    assert list(rig.folder.rglob("file")) == before
+
+
+def test_a_fork_is_played_from_its_own_turn(rig, taped):
+    last = [it for it in rig.book.transcript(taped) if it.is_prompt][-1]
+    assert rig.book.diff_sessions(taped, replayed(rig, taped, last.version)[0]).first == []
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (
+            {"prompt": "rm file"},
+            "turn 1, version 3: the prompt was 'touch file', and is now 'rm file'",
+        ),
+        ({"answers": [("deny", "")]}, "the verdict was 'allow', and is now 'deny'"),
+        (
+            {"answers": [("allow_once", ""), ("allow_once", "s")]},
+            "the answer was 'l', and is now 's'",
+        ),
+    ],
+)
+def test_a_playback_says_where_a_client_departs(rig, taped, options, said):
+    assert said in replayed(rig, taped, **options)[1]
+
+
+@pytest.mark.parametrize("sample", ["claude-code", "codex", "pi"])
+def test_an_imported_session_is_a_fixture_too(rig, tmp_path, sample):
+    source = Desk(rig.book, tmp_path).run(BUNDLED[sample])[0].session_id
+    rig.runner(harnesses={sample: {"command": playing(rig, source, "--at-once")}})
+    copy = rig.book.replay(source, harness=sample).id
+    wait_until(lambda: not rig.book.get_session(copy).run_id)
+    found = rig.book.diff_sessions(source, copy)
+    assert (rig.book.get_session(copy).state, found.first) == ("completed", [])
+
+
+def test_it_keeps_the_recorded_pace_until_it_is_cancelled(rig):
+    session = rig.book.create_session().id
+    said = [("user", "Go", "00"), ("assistant", "Soon", "00"), ("assistant", "Late", "59")]
+    rig.book.append(
+        session,
+        [{"role": r, "text": t, "occurred_at": f"2026-01-01T00:{m}:00Z"} for r, t, m in said],
+    )
+    with subprocess.Popen(
+        playing(rig, session), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as agent:
+
+        def send(method, **frame):
+            agent.stdin.write(json.dumps({"method": f"session/{method}", **frame}).encode() + b"\n")
+            agent.stdin.flush()
+            return json.loads(agent.stdout.readline())
+
+        own = {"sessionId": send("new", id=1)["result"]["sessionId"]}
+        prompt = own | {"prompt": [{"type": "text", "text": "Go"}]}
+        assert send("prompt", id=2, params=prompt)["params"]["update"]["content"]["text"] == "Soon"
+        assert send("cancel", params=own)["result"] == {"stopReason": "cancelled"}
+        assert "has ended" in send("prompt", id=3, params=prompt)["error"]["data"]["recorded"]
+    assert agent.returncode == 1
+
+
+def use(*calls):
+    return "use " + json.dumps([{"name": name, "arguments": given} for name, given in calls])
+
+
+def test_an_investigation_reads_its_target_in_pages(rig):
+    target, other = (rig.book.create_session().id for _ in range(2))
+    rig.book.append(other, {"role": "user", "text": "needle elsewhere"})
+    texts = ["a needle", "y" * 200_000, *["z" * 1900] * 30]
+    rig.book.append(target, [{"role": "user", "text": text} for text in texts])
+    long = list(rig.book.transcript(target))[1]
+    calls = [("read_transcript", {"session_id": other}), ("search", {"text": "needle"})]
+    calls += [("read_message", {"position": long.position, "offset": 199_990}), ("list_events", {})]
+    calls += [("get_session", {"at_version": 99})]
+
+    row = rig.book.debug(target, use(*calls), **IT)
+
+    wait_until(lambda: not rig.book.get_session(row.id).run_id)
+    listing, *results, failed = json.loads(list(rig.book.transcript(row.id))[-1].text)
+    assert all(tool["annotations"]["readOnlyHint"] for tool in listing["tools"])
+    answers = [result["content"][0]["text"] for result in results]
+    assert max(map(len, answers)) <= limits.TOOL_CHARS.value
+    page, found, end, events = map(json.loads, answers)
+    assert (page["messages"][0]["text"], page["next_offset"]) == ("a needle", len(page["messages"]))
+    assert [hit["session_id"] for hit in found["hits"]] == [target]
+    assert (end, events["events"][0]["type"]) == (
+        {"text": "y" * 10, "next_offset": None},
+        "session.created",
+    )
+    assert (failed["isError"], "version_not_found" in failed["content"][0]["text"]) == (True, True)
+    assert (row.kind, row.parent_id, row.choices.workspace) == ("debug", target, None)
+    rig.book.redact(target, 2)
+    assert rig.book.get_session(row.id).erased
+
+
+def test_its_credential_reads_one_session_and_only_during_its_run(server):
+    with server.client(latest=True) as book:
+        target, other = (book.create_session().id for _ in range(2))
+        row = book.debug(target, "Why?", harness="h")
+        run = book.claim_run("r", ["h"], lease_seconds=600)
+        with Client(server.grpc, run.credential) as limited:
+
+            def allowed(session):
+                return {
+                    method.name
+                    for method in RULES
+                    for given in [
+                        {"session_id": session}
+                        if "session_id" in method.request.model_fields
+                        else {}
+                    ]
+                    if "permission_denied" not in ask(limited, method, **given)
+                }
+
+            assert allowed(target) == {
+                "GetSession",
+                "GetTranscript",
+                "GetBlobChunk",
+                "ListEvents",
+                "Search",
+            }
+            assert allowed(other) == allowed(row.id) == set()
+            book.finish_turn(row.id, run.lease)
+            wait_until(lambda: "unauthenticated" in ask(limited, next(iter(RULES))))
+        with Client(server.grpc, run.credential[:-1] + "g") as forged, refused("unauthenticated"):
+            forged.get_session(target)
+
+
+def test_with_no_server_the_commands_run_their_agents_here(cli, book, home):
+    configure(home, harnesses={"it": {"command": AGENT}})
+    session = book.create_session().id
+    book.append(
+        session, [{"role": "user", "text": "Hi"}, {"role": "assistant", "text": "Hello from afar."}]
+    )
+
+    shown = cli("replay", session[:8], "--from-version", 1, "--harness", "it").output
+    assert (
+        "First difference in text, in turn 1\n- Hello from afar.\n+ Hello from the model." in shown
+    )
+    assert "Hello from afar." in cli("debug", session, use(("read_transcript", {}))).output
+
+    drawn = [
+        line[:3] + line[13:].split()[0]
+        for line in cli("sessions", "tree", session).output.splitlines()[1:]
+    ]
+    assert drawn == ["├─ replay", "└─ debug"]
+    assert (
+        cli("sessions", "diff", f"{session}@2", "--json").rows[0]["first"][0]["right"]
+        == "Hello from afar."
+    )
+    then = cli("sessions", "list", "--at", "1h ago")
+    assert (then.output, then.errors[:6]) == ("", "As of ")

@@ -1,0 +1,57 @@
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from minutebook.domain.errors import InvalidArgument
+from minutebook.domain.moments import parse
+
+NOW, BERLIN = datetime(2026, 3, 29, 22, 30, tzinfo=UTC), ZoneInfo("Europe/Berlin")
+
+
+@pytest.mark.parametrize(
+    ("typed", "in_utc"),
+    [
+        ("2026-03-01", "2026-02-28 23:00"),
+        (" 2026-03-01 9:30 ", "2026-03-01 08:30"),
+        ("2026-03-01 at 09:30", "2026-03-01 08:30"),
+        ("2026-03-01t09:30z", "2026-03-01 09:30"),
+        ("2026-03-01 09:30 UTC", "2026-03-01 09:30"),
+        ("2026-03-01T09:30:00.5+05:30", "2026-03-01 04:00"),
+        ("2026-03-01T09:30 05:30", "2026-03-01 04:00"),
+        ("2026-03-01 09:30:00 -0500", "2026-03-01 14:30"),
+        ("2026-03-01 09:30:00 +0100", "2026-03-01 08:30"),
+        ("now", "2026-03-29 22:30"),
+        ("2h ago", "2026-03-29 20:30"),
+        ("1h30m ago", "2026-03-29 21:00"),
+        ("1 day, 2 hours and 30 minutes ago", "2026-03-28 20:00"),
+        ("An hour ago", "2026-03-29 21:30"),
+        ("1.5 Days ago", "2026-03-28 10:30"),
+        ("today", "2026-03-29 22:00"),
+        ("yesterday", "2026-03-28 23:00"),
+        ("Yesterday at 14:00", "2026-03-29 12:00"),
+        ("0:15", "2026-03-29 22:15"),
+    ],
+)
+def test_a_time_is_read_as_people_type_it(typed, in_utc):
+    assert f"{parse(typed, NOW, BERLIN).astimezone(UTC):%F %H:%M}" == in_utc
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "",
+        "soon",
+        "2h",
+        "03/04/2026",
+        "2026-13-01",
+        "25:00",
+        "2 months ago",
+        "9" * 30 + "w ago",
+        "0001-01-01T00:00+14:00",
+        "1h " * 99,
+    ],
+)
+def test_anything_else_is_refused_with_the_forms_that_work(typed):
+    with pytest.raises(InvalidArgument, match="2h ago"):
+        parse(typed, NOW, BERLIN)
