@@ -9,16 +9,14 @@ from minutebook.domain import limits
 from minutebook.domain.service.rules import PROPAGATION
 from minutebook.wire.services import PinnedContext, Service
 
-_STOPPED = {"erased": "stopped", "failed": "stopped", "summarising": "summarising"}
-
 
 def cells(row: Service) -> dict[str, object]:
     return {
         "id": row.id[:SHORT_ID],
-        "state": _state(row),
+        "state": row.state,
         "revision": row.revision,
         "routing": row.routing,
-        "channels": _channels(row),
+        "channels": ", ".join(row.channels) or "none",
         "harness": row.choices.harness,
         "name": row.name,
     }
@@ -30,7 +28,7 @@ def service(row: Service) -> Text:
     about = {
         "service": row.name,
         "id": row.id,
-        "state": f"{_state(row)}, at version {row.version}, revision {row.revision}",
+        "state": f"{row.state}, at version {row.version}, revision {row.revision}",
         "context": _context(row.context) if row.context else "none",
         "agent": " ".join(filter(None, [chosen.harness, chosen.model, chosen.reasoning_effort])),
         "workspace": chosen.workspace or "an empty folder",
@@ -38,7 +36,7 @@ def service(row: Service) -> Text:
         "limits": " ".join(f"{name}={value}" for name, value in bounds.items()),
         "MCP servers": ", ".join(row.mcp_servers) or "none",
         "routing": row.routing,
-        "channels": _channels(row),
+        "channels": ", ".join(row.channels) or "none",
         "callers": ", ".join(map(people.name, row.callers)),
     }
     heading = [Text("instruction", "dim")] if row.instruction else []
@@ -51,15 +49,6 @@ def propagation(before: Service, after: Service) -> str:
         if vars(before).get(name) != vars(after).get(name):
             felt.setdefault(when if when == "at once" else f"at the {when}", []).append(name)
     return " ".join(f"Felt {when}: {', '.join(it)}." for when, it in felt.items()) or "No change."
-
-
-def _state(row: Service) -> str:
-    stopped = _STOPPED.get(row.context.state) if row.context else None
-    return stopped or ("paused" if row.paused else "active")
-
-
-def _channels(row: Service) -> str:
-    return ", ".join(["api"] * row.api + ["webhook"] * row.webhook) or "none"
 
 
 def _context(pin: PinnedContext) -> str:

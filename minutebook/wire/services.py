@@ -46,6 +46,17 @@ class Service(Model):
     created_at: datetime
     as_of: datetime | None = None
 
+    @property
+    def state(self) -> str:
+        """`active`, `paused`, `summarising`, or `stopped` for want of its context."""
+        if self.context and self.context.state != "ready":
+            return "summarising" if self.context.state == "summarising" else "stopped"
+        return "paused" if self.paused else "active"
+
+    @property
+    def channels(self) -> list[str]:
+        return ["api"] * self.api + ["webhook"] * self.webhook
+
 
 class ServiceResult(Model):
     service: Service

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from typing import NamedTuple
 
-from minutebook.wire.models import UsageRow
+from minutebook.wire.models import UsageRow, UsageTotals
 
 TOKENS = {
     "input_tokens": "Input",
@@ -28,6 +28,8 @@ class Chart(NamedTuple):
     columns: list[Column]
     top: float
     """A round number that no column exceeds."""
+    days: int
+    """In each column."""
     period: str
 
 
@@ -36,6 +38,10 @@ class Ranked(NamedTuple):
     amount: int
     percent: float
     row: UsageRow
+
+
+def tokens(usage: UsageRow | UsageTotals) -> int:
+    return sum(getattr(usage, name) or 0 for name in TOKENS)
 
 
 def columns(
@@ -50,14 +56,14 @@ def columns(
         for index, name in enumerate(series if first <= day <= last else ()):
             made[(day - first).days // step].amounts[index] += getattr(row, name) or 0
     top = _round_up(max(sum(column.amounts) for column in made))
-    return Chart([*series.values()], made, top, _PERIODS.get(step, f"{step:,} days"))
+    return Chart([*series.values()], made, top, step, _PERIODS.get(step, f"{step:,} days"))
 
 
 def ranking(rows: Sequence[UsageRow], by: str, most: int) -> list[Ranked]:
     """Tools by their calls, and the rest by their tokens."""
 
     def amount(row: UsageRow) -> int:
-        return row.tool_calls if by == "tool" else sum(getattr(row, it) or 0 for it in TOKENS)
+        return row.tool_calls if by == "tool" else tokens(row)
 
     best = sorted(filter(amount, rows), key=amount, reverse=True)[:most]
     return [

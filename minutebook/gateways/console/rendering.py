@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse
 
 import minutebook
-from minutebook.gateways.console import formats, prose
+from minutebook.gateways.console import charts, formats, prose
 from minutebook.wire import methods
 
 
@@ -23,7 +23,13 @@ def _templates() -> Environment:
         auto_reload=False,
         finalize=formats.visible,
     )
-    templates.globals |= {"methods": methods, "build": minutebook.__version__}
+    templates.globals |= {
+        "methods": methods,
+        "build": minutebook.__version__,
+        "pictures": formats.PICTURES,
+        "token_kinds": charts.TOKENS,
+    }
+    templates.filters |= {"tokens": charts.tokens}
     templates.filters |= {"markdown": prose.markdown, "code": prose.code, **formats.FILTERS}
     return templates
 

@@ -29,7 +29,7 @@ from minutebook.wire.methods import Method
 from minutebook.wire.methods import Request as Asked
 from minutebook.wire.methods import Response as Answer
 
-INBOX_SHOWN = 20
+_INBOX_COUNTED = 20
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]{0,2000}")
 
 
@@ -96,13 +96,12 @@ class Visit:
     async def page(self, template: str, /, **shown: Any) -> Response:
         waiting = 0
         if self.may(methods.LIST_INTERACTIONS):
-            inbox = await self.call(methods.LIST_INTERACTIONS, page_size=INBOX_SHOWN + 1)
+            inbox = await self.call(methods.LIST_INTERACTIONS, page_size=_INBOX_COUNTED + 1)
             waiting = len(inbox.interactions)
         me = await self.call(methods.GET_IDENTITY)
-        everyone = self.owner == EVERY_OWNER
-        return await rendered(
-            template, visit=self, me=me, waiting=waiting, everyone=everyone, **shown
-        )
+        shown |= {"me": me, "everyone": self.owner == EVERY_OWNER}
+        shown["waiting"] = waiting if waiting <= _INBOX_COUNTED else f"{_INBOX_COUNTED}+"
+        return await rendered(template, visit=self, **shown)
 
     def _key_of(self, method: Method[Any, Any]) -> str | None:
         """All of a page's forms have one key, so it is made particular to what this one says."""

@@ -9,7 +9,7 @@ from starlette.responses import Response, StreamingResponse
 from minutebook.client.options import request as validated
 from minutebook.domain import errors, limits
 from minutebook.domain.messages import Blob
-from minutebook.domain.session.events import Kind
+from minutebook.domain.session.events import Kind, RunEnded
 from minutebook.gateways.console.exchanges import exchanges
 from minutebook.gateways.console.formats import PICTURES
 from minutebook.gateways.console.visit import Visit, see
@@ -42,6 +42,7 @@ async def show(visit: Visit) -> Response:
         shown["asked"] = (await visit.call(methods.LIST_INTERACTIONS, **of)).interactions
     if visit.may(methods.PROMPT, now.owner):
         shown["harnesses"] = (await visit.call(methods.LIST_HARNESSES)).harnesses
+    children = await _children(visit, now)
     return await visit.page(
         "session",
         **shown,
@@ -51,7 +52,8 @@ async def show(visit: Visit) -> Response:
         event=events.events[0],
         view=view,
         views=VIEWS,
-        children=[it for it in await _children(visit, now) if _had_begun(it, row, now)],
+        children=[it for it in children if _had_begun(it, row, now)],
+        more_children=len(children) == limits.DEFAULT_PAGE_SIZE,
         can={it.name for it in now.actions if it.allowed},
     )
 
@@ -147,7 +149,20 @@ async def _messages(visit: Visit, row: SessionRow, view: str) -> dict[str, Any]:
     briefing = None
     if view == "context" and not earlier:
         briefing = await _briefing(visit, row)
-    return {"exchanges": exchanges(page.messages), "earlier": earlier, "briefing": briefing or []}
+    return {
+        "exchanges": exchanges(page.messages),
+        "earlier": earlier,
+        "briefing": briefing or [],
+        "failure": await _failure(visit, row) if row.state == "failed" else "",
+    }
+
+
+async def _failure(visit: Visit, row: SessionRow) -> str:
+    """What the run said as it ended, which is at most a few events back."""
+    recent = {"after_version": max(row.version - limits.DEFAULT_PAGE_SIZE, 0)}
+    page = await visit.call(methods.LIST_EVENTS, session_id=row.id, types=[RunEnded.type], **recent)
+    ends = [it.content or {} for it in page.events if it.version <= row.version]
+    return str(ends[-1].get("text", "")) if ends else ""
 
 
 async def _briefing(visit: Visit, row: SessionRow) -> list[str]:
