@@ -55,5 +55,5 @@ lint: setup
 generate: setup
 	$(BIN)/python -m tools.generate
 
-bench: .venv/run
+bench: setup
 	$(BIN)/python -m benchmarks

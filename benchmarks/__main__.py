@@ -17,6 +17,7 @@ from statistics import median
 
 import minutebook
 from benchmarks.cluster import clustered
+from benchmarks.console import browsing
 from benchmarks.corpus import Prose, write_folder
 from benchmarks.figures import Figure
 from benchmarks.scheduling import scheduling
@@ -111,6 +112,7 @@ BENCHMARKS = {
     "append": appending,
     "verify": verifying,
     "schedules": scheduling,
+    "console": browsing,
     "cluster": clustered,
 }
 

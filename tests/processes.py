@@ -31,7 +31,7 @@ def wait_until(condition, seconds=30):
 
 
 class Server:
-    """`minutebook serve` on a home. Started again, it takes the port that it had.
+    """`minutebook serve` on a home. Started again, it takes the ports that it had.
 
     `limits` replaces named limits, so that a test can reach one quickly. `script` replaces
     the command, and `env` this process's environment.
@@ -40,7 +40,7 @@ class Server:
     def __init__(self, home, *, limits=None, script=None, env=None, **popen):
         self.home = home
         self.log = home.parent / f"{home.name}-server.log"
-        self.grpc = "127.0.0.1:0"
+        self.grpc = self.http = "127.0.0.1:0"
         self.process = None
         self._popen = popen
         self._env = env or os.environ
@@ -50,7 +50,7 @@ class Server:
     def start(self, *arguments):
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [*self._command, "serve", "--grpc", self.grpc, *arguments],
+                [*self._command, "serve", "--grpc", self.grpc, "--http", self.http, *arguments],
                 env=self._env | {"MINUTEBOOK_HOME": str(self.home)},
                 stderr=log,
                 **self._popen,

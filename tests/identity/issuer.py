@@ -1,11 +1,14 @@
 """An OIDC issuer on loopback."""
 
+import base64
+import hashlib
 import json
 import ssl
 import threading
 import time
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlencode
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
@@ -24,12 +27,13 @@ class LocalIssuer:
     """Started again, it takes the port that it had. With `certificates`, it speaks https.
 
     `requests` lists the paths asked for, `answers` replaces a path's (status, headers, body), and
-    clearing `answering` makes requests hang.
+    clearing `answering` makes requests hang. Whoever comes to sign in is `alice` with `id_claims`.
     """
 
     def __init__(self, algorithm="ES256", certificates=None):
         self.algorithm = algorithm
         self.requests, self.answers, self.published = [], {}, []
+        self.id_claims, self.posted, self._codes = {}, None, {}
         self.answering = threading.Event()
         self._certificates, self._port, self._server = certificates, 0, None
         self.rotate()
@@ -65,6 +69,11 @@ class LocalIssuer:
         issuer = self
 
         class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                form = self.rfile.read(int(self.headers["Content-Length"])).decode()
+                issuer.posted = dict(parse_qsl(form)), self.headers["Authorization"]
+                self.do_GET()
+
             def do_GET(self):
                 issuer.requests.append(self.path)
                 issuer.answering.wait(30)
@@ -96,9 +105,30 @@ class LocalIssuer:
             self._server.server_close()
             self._server = None
 
+    def _authorize(self, asked):
+        self._codes[code := uuid.uuid4().hex] = asked
+        back = f"{asked['redirect_uri']}?{urlencode({'code': code, 'state': asked['state']})}"
+        return 302, {"Location": back}, b""
+
+    def _redeem(self):
+        form = self.posted[0]
+        asked = self._codes.pop(form["code"], {})
+        digest = hashlib.sha256(form["code_verifier"].encode()).digest()
+        proven = base64.urlsafe_b64encode(digest).decode().rstrip("="), form["redirect_uri"]
+        if proven != (asked.get("code_challenge"), asked.get("redirect_uri")):
+            return 400, {}, {"error": "invalid_grant"}
+        claims = {"aud": asked["client_id"], "nonce": asked["nonce"]} | self.id_claims
+        return 200, {}, {"id_token": self.token(**claims)}
+
     def _answer(self, path):
+        path, _, query = path.partition("?")
+        if path in ("/authorize", "/token") and path not in self.answers:
+            return self._authorize(dict(parse_qsl(query))) if query else self._redeem()
+        endpoints = {"jwks_uri": "keys", "authorization_endpoint": "authorize"}
+        endpoints["token_endpoint"] = "token"
+        found = {name: f"{self.url}/{it}" for name, it in endpoints.items()}
         usual = {
-            DISCOVERY: (200, {}, {"issuer": self.url, "jwks_uri": f"{self.url}/keys"}),
+            DISCOVERY: (200, {}, {"issuer": self.url, **found}),
             "/keys": (200, {}, {"keys": self.published}),
         }
         return (usual | self.answers).get(path, (404, {}, b""))

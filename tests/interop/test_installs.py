@@ -6,9 +6,11 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from tests.console.conftest import Browser
 from tests.processes import wait_until
 
 pytestmark = [pytest.mark.interop, pytest.mark.timeout(900)]
@@ -75,6 +77,11 @@ def test_a_fresh_install_imports_and_answers_in_process_and_as_a_server(source, 
         try:
             wait_until((home / "server.json").exists)
             check_queries()
+            announced = SimpleNamespace(**json.loads((home / "server.json").read_text()))
+            browser = Browser(announced, announced.token)
+            assert SAID["user"] in browser.get("/").text
+            assert browser.get("/static/console.js").ok
+            assert browser.get("/v1/openapi.json").ok
         finally:
             server.send_signal(signal.SIGTERM)
     assert server.returncode == 0

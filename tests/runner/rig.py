@@ -18,6 +18,8 @@ AGENT = [sys.executable, "-I", str(Path(__file__).with_name("agent.py"))]
 def toml(value):
     if isinstance(value, dict):
         return "{" + ", ".join(f"{json.dumps(k)} = {toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml, value))}]"
     return json.dumps(value, default=str)
 
 

@@ -1,0 +1,54 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from minutebook.gateways.console.formats import amount, arguments, changes, visible
+from minutebook.gateways.console.prose import markdown
+from tests.console.test_pages import Elements
+
+PIECES = [
+    *("[a](", "![a](", "[a]: ", "[a]", "<", ">", ")", '"', "'", "`", "```", "\n", "|", "-:", " "),
+    *("javascript:x", "https://b.example/", "//b.example", "/sign-out", "data:text/html,x"),
+    *("<script>", "<img src=x>", "&#106;", " onload=x", "html", "\\", "*", "1. "),
+]
+HARMLESS = {"p", "br", "hr", "em", "strong", "s", "a", "code", "pre", "span", "blockquote"}
+HARMLESS |= {"ul", "ol", "li", "table", "thead", "tbody", "tr", "th", "td", "h1", "h2"}
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
+def test_markdown_runs_nothing_and_fetches_nothing(text):
+    for tag, attributes in Elements(markdown(text)).found:
+        assert tag in HARMLESS
+        assert attributes.keys() <= {"href", "title", "rel", "target", "class", "tabindex", "start"}
+        assert attributes.get("href", "https://").startswith("https://")
+
+
+def test_markdown_and_code_are_rendered():
+    page = markdown("**Bold**\n\n| n |\n|--:|\n| 1 |\n\n```Python title\nimport os\n```")
+    for expected in "<strong>Bold", '<td class="right">1', '<span class="kn">import':
+        assert expected in page
+
+
+def test_a_remote_image_is_named_and_not_loaded():
+    page = markdown("![chart](https://b.example/?secret)")
+    assert ("<img" in page, "https://b.example/?secret" in page) == (False, True)
+
+
+def test_characters_that_would_disguise_a_command_are_shown():
+    assert visible("rm \u202etxt\x1b") == "rm ⟨U+202E⟩txt⟨U+001B⟩"
+
+
+def test_a_repeated_argument_hides_neither_value():
+    text = '{"command": "rm -r .", "command": "ls"}'
+    assert arguments(text) == [("", text)]
+
+
+def test_changed_words_are_marked_and_escaped():
+    assert changes("a <b> c", "a c", "ins") == "a <ins>&lt;b&gt; </ins>c"
+
+
+@pytest.mark.parametrize(
+    ("number", "shown"), [(9999, "9,999"), (10_300, "10.3k"), (999_900, "1M"), (None, "–")]
+)
+def test_amounts_are_short(number, shown):
+    assert amount(number) == shown
