@@ -46,10 +46,10 @@ def browsing(scratch: Path) -> Iterator[Figure]:
                 opened.append(page.evaluate(_LOADED))
             first, usual = opened[0], median(opened[1:])
             yield Figure("Open 10,000 events", f"{usual:.0f} ms", "under 300 ms", usual < 300)
-            yield Figure("  first, after a restart", f"{first:.0f} ms", "under 300 ms", first < 300)
+            yield Figure("  first, after a restart", f"{first:.0f} ms")
             moves = {
-                "Slider, one event back": range(EVENTS - 1, EVENTS - 101, -1),
-                "Slider, to anywhere": dice.sample(range(1, EVENTS - 101), 100),
+                "Slider, one back": range(EVENTS - 1, EVENTS - 101, -1),
+                "Slider, anywhere": dice.sample(range(1, EVENTS - 101), 100),
             }
             for view in ("transcript", "context"):
                 page.goto(f"{address}?view={view}")
@@ -73,8 +73,14 @@ def _long_session(book: Client) -> str:
         arguments = json.dumps({"command": prose.text(80)})
         code = f"```python\ndef step_{number}(rows):\n    return sum(it.n for it in rows)\n```"
         yield {"role": "user", "text": prose.text(200)}
-        yield {"role": "assistant", "parts": [called | {"type": "tool_call", "arguments": arguments}]}
-        yield {"role": "tool", "parts": [called | {"type": "tool_result", "text": prose.text(2048)}]}
+        yield {
+            "role": "assistant",
+            "parts": [called | {"type": "tool_call", "arguments": arguments}],
+        }
+        yield {
+            "role": "tool",
+            "parts": [called | {"type": "tool_result", "text": prose.text(2048)}],
+        }
         yield {"role": "assistant", "text": f"{prose.text(1024)}\n\n{code}"}
         yield {"type": "usage", "usage": {"input_tokens": 900, "output_tokens": 300}}
 

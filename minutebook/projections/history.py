@@ -128,9 +128,17 @@ class History:
 
     def context(self) -> list[Place]:
         """The last summary on the active branch, what it kept, and everything after it."""
-        places = self.places(clip(self.active, self.context_from, self.last), hiding="transcript")
+        places = self.places(self._context_spans(), hiding="transcript")
         summary = [place for place in places if place.ordinal == self.compaction]
         return summary + [place for place in places if not place.is_summary]
+
+    def context_tail(self, count: int) -> list[Place] | None:
+        """About that many from the end of the context, unless it has fewer."""
+        places = self.places(self._context_spans(), hiding="transcript", backward=True, limit=count)
+        return [it for it in places[::-1] if not it.is_summary] if len(places) == count else None
+
+    def _context_spans(self) -> list[Span]:
+        return clip(self.active, self.context_from, self.last)
 
     def _jumps(self) -> Iterator[Jump]:
         for session_id, base, version in self._segments:

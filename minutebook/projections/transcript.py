@@ -7,7 +7,7 @@ from minutebook.domain import errors, limits
 from minutebook.domain.messages import MediaPart, Part, ToolCallPart, ToolResultPart
 from minutebook.domain.naming import OwnerNaming
 from minutebook.domain.session.state import Session
-from minutebook.domain.session.views import Paired, Span, clip, pair_tools, within
+from minutebook.domain.session.views import Paired, Span, clip, pair_tail, pair_tools, within
 from minutebook.projections.history import History, Place
 from minutebook.projections.messages import message_at
 from minutebook.projections.paging import page_token, place_in
@@ -73,14 +73,28 @@ def _steps(history: History, query: GetTranscript, resume: int | None) -> list[_
 def _context_steps(
     history: History, session_id: str, query: GetTranscript, resume: int | None
 ) -> list[_Step]:
-    places = {place.ordinal: place for place in history.context()}
-    paired = pair_tools([place.turn(session_id) for place in places.values()])
+    """From the end, it reads only as far back as settles the page and shows that there is more."""
+    taken = resume or 0
+    count = 2 * (taken + query.page_size + 1)
+    while query.backward and (tail := history.context_tail(count)) is not None:
+        paired = pair_tail([place.turn(session_id) for place in tail])
+        steps = _travel(tail, paired, backward=True)[taken:-1]
+        if any(step.may_stop for step in steps[query.page_size :]):
+            return steps
+        count *= 4
+    whole = history.context()
+    paired = pair_tools([place.turn(session_id) for place in whole])
+    return _travel(whole, paired, query.backward)[taken:]
+
+
+def _travel(places: Sequence[Place], paired: Sequence[Paired], backward: bool) -> list[_Step]:
+    at = {place.ordinal: place for place in places}
     ends = [True, *(message.ends_exchange for message in paired)]
-    travel = list(enumerate(paired))[:: -1 if query.backward else 1]
+    travel = list(enumerate(paired))[:: -1 if backward else 1]
     return [
-        _Step(places[message.ordinal], taken, ends[index + (not query.backward)], message)
+        _Step(at[message.ordinal], taken, ends[index + (not backward)], message)
         for taken, (index, message) in enumerate(travel, start=1)
-    ][resume or 0 :]
+    ]
 
 
 def _stop_before(steps: Sequence[_Step], count: int) -> int:

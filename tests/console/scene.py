@@ -56,7 +56,14 @@ def furnish(rig, words="We ship on Fridays"):
 def pages(made):
     session = f"/sessions/{made.session}"
     return [
-        *("/", "/?owner=*", "/?states=idle&since=2d+ago", "/?at_time=now", "/?q=window", "/?q=ship"),
+        *(
+            "/",
+            "/?owner=*",
+            "/?states=idle&since=2d+ago",
+            "/?at_time=now",
+            "/?q=window",
+            "/?q=ship",
+        ),
         *(f"{session}?v=4&view={it}" for it in ("transcript", "context", "state", "event")),
         *(session, f"{session}?v=1", f"{session}/compare", f"{session}/compare?v=2"),
         *(f"/sessions/{made.fork}", f"/sessions/{made.fork}/compare"),

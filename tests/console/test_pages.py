@@ -159,7 +159,9 @@ def test_the_audit_page_verifies_a_pasted_checkpoint_and_refuses_an_altered_one(
 
 def test_a_page_hears_of_what_it_missed(rig, browser):
     id_ = rig.book.create_session().id
-    [main] = [it for tag, it in Elements(browser.get(f"/sessions/{id_}").text).found if tag == "main"]
+    [main] = [
+        it for tag, it in Elements(browser.get(f"/sessions/{id_}").text).found if tag == "main"
+    ]
     rig.book.append(id_, {"role": "user", "text": "While it was loading"})
     live = f"/live?after={main['data-position']}&{main['data-live']}"
     with browser.get(live, stream=True) as response:

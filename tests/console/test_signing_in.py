@@ -102,7 +102,9 @@ def test_an_issuers_token_can_be_pasted(rig, issuer):
     assert "alice" in Browser(rig.server, issuer.token()).get("/").text
 
 
-@pytest.mark.parametrize("claims", [{"nonce": "other"}, {"nonce": None}, {"aud": "other"}, {"exp": 1}])
+@pytest.mark.parametrize(
+    "claims", [{"nonce": "other"}, {"nonce": None}, {"aud": "other"}, {"exp": 1}]
+)
 def test_an_id_token_for_something_else_is_refused(rig, issuer, monkeypatch, claims):
     monkeypatch.setattr(issuer, "id_claims", claims)
     browser = Browser(rig.server)

@@ -1,7 +1,16 @@
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from minutebook.domain.session.views import Jump, Span, Turn, active_spans, clip, pair_tools, within
+from minutebook.domain.session.views import (
+    Jump,
+    Span,
+    Turn,
+    active_spans,
+    clip,
+    pair_tail,
+    pair_tools,
+    within,
+)
 
 
 def kept(*turns):
@@ -70,3 +79,24 @@ def test_an_inherited_turn_that_its_own_session_moved_on_from_keeps_its_text():
 def test_a_page_may_end_only_where_no_result_is_still_to_come():
     turns = [Turn(1), Turn(2, ["a", "b"]), Turn(3, results=["b"]), Turn(4), Turn(5, results=["a"])]
     assert [m.ordinal for m in pair_tools(turns) if m.ends_exchange] == [1, 5]
+
+
+ids = st.lists(st.sampled_from("abc"), max_size=2)
+
+
+@settings(max_examples=500)
+@given(st.lists(st.tuples(ids, ids, st.booleans()), max_size=9), st.integers(0, 9))
+def test_the_pairing_of_a_tail_is_the_end_of_the_whole_pairing(shapes, inherited):
+    turns = [
+        Turn(n, calls, results, "parent" * (n <= inherited), only_tools)
+        for n, (calls, results, only_tools) in enumerate(shapes, start=1)
+    ]
+    whole = pair_tools(turns)
+    for start in range(len(turns)):
+        tail = pair_tail(turns[start:])
+        assert tail == whole[len(whole) - len(tail) :]
+
+
+def test_a_tail_is_paired_from_after_a_result_whose_call_is_out_of_sight():
+    tail = [Turn(5), Turn(6, results=["a"]), Turn(7, calls=["b"]), Turn(8, results=["b"])]
+    assert [it.ordinal for it in pair_tail(tail)] == [7, 8]

@@ -28,7 +28,10 @@ def test_no_route_answers_without_a_credential(rig):
     for endpoint in ENDPOINTS:
         path = endpoint.path.replace(":path", "").format(**dict.fromkeys(endpoint.in_path, "1"))
         response = stranger.request(endpoint.verb, path)
-        assert (code(response), response.headers["www-authenticate"]) == ("unauthenticated", "Bearer")
+        assert (code(response), response.headers["www-authenticate"]) == (
+            "unauthenticated",
+            "Bearer",
+        )
 
 
 def test_probes_and_the_document_need_no_credential(rig):
@@ -74,7 +77,9 @@ def test_lists_and_maps_fit_in_a_query(api):
 def test_a_repeated_idempotency_key_stores_nothing_more(api, session, quote):
     key = session[-12:]
     first = api.post(f"{session}/events", json=HELLO, headers={"Idempotency-Key": key})
-    again = api.post(f"{session}/events", json=HELLO, headers={"Idempotency-Key": quote + key + quote})
+    again = api.post(
+        f"{session}/events", json=HELLO, headers={"Idempotency-Key": quote + key + quote}
+    )
     assert again.json()["version"] == first.json()["version"]
     assert texts(api, session) == ["Hello"]
     other = {"entries": [{"role": "user", "text": "Other"}]}
@@ -151,7 +156,9 @@ def test_only_the_exact_origin_may_call_from_a_page(api, origin):
     asking = {"Origin": origin, "Access-Control-Request-Method": "POST"}
     asking["Access-Control-Request-Headers"] = "authorization,idempotency-key"
     for response in api.options("/sessions", headers=asking), api.get("/nothing", headers=asking):
-        assert response.headers.get("access-control-allow-origin") == (APP if origin == APP else None)
+        assert response.headers.get("access-control-allow-origin") == (
+            APP if origin == APP else None
+        )
         assert "access-control-allow-credentials" not in response.headers
 
 
@@ -165,7 +172,7 @@ def test_erasures_are_listed_and_the_log_is_verified(rig, api, session):
     erasure = api.post(f"{session}/erase").json()["erasure"]
     assert [it.id for it in rig.book.erasures()] == [erasure["id"]]
     kept = rig.book.checkpoint().note
-    assert rig.book.verify_log([kept]).erased_contents > 0
+    assert rig.book.verify_log(kept).erased_contents > 0
     size = kept.split("\n")[1]
     forged = {"checkpoints": [kept.replace(f"\n{size}\n", f"\n{int(size) - 1}\n")]}
     assert code(api.post("/audit/verify", json=forged)) == "checkpoint_untrusted"

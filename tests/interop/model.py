@@ -18,7 +18,7 @@ class Model(ThreadingHTTPServer):
     """`touch NAME` calls a tool, `ramble` never ends, and `recall` repeats every `magic-WORD`.
 
     `wait PATH` stops in mid-answer until there is such a file. Asked to reflect, it proposes the
-    first `magic-WORD` of the transcript.
+    first `magic-WORD` of the transcript. `Please investigate` reads a transcript with a tool.
     """
 
     daemon_threads = True
@@ -39,7 +39,15 @@ class Model(ThreadingHTTPServer):
         elif not tools:
             yield {"content": "A title"}
         elif messages[-1]["role"] == "tool":
-            yield {"content": "Done."}
+            yield {"content": " ".join(["Done.", *re.findall(r"magic-[a-z]+", said)])}
+        elif "Please investigate" in said:
+            [name] = [
+                it for tool in tools if (it := tool["function"]["name"]).endswith("transcript")
+            ]
+            function = {"name": name, "arguments": "{}"}
+            yield {
+                "tool_calls": [{"index": 0, "id": "r", "type": "function", "function": function}]
+            }
         elif touch := _TOUCH.findall(said):
             yield {"tool_calls": [_touching(touch[-1], tools, len(messages))]}
         elif "recall" in said:

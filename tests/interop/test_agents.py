@@ -9,7 +9,7 @@ import pytest
 
 from tests.interop import peers
 from tests.interop.model import serving
-from tests.processes import COMMAND
+from tests.processes import COMMAND, wait_until
 from tests.runner.contract import HERE, Contract
 
 pytestmark = pytest.mark.interop
@@ -27,7 +27,22 @@ def sent(model):
     return lambda _session_id: [it for it in model.requests if it.get("tools")][-1]["messages"]
 
 
-class TestOpencode(Contract):
+class RealAgent(Contract):
+    def test_it_investigates_a_session_through_mcp(self, rig):
+        target = rig.book.create_session().id
+        rig.book.append(target, {"role": "user", "text": "The cause was magic-cache"})
+        row = rig.book.debug(target, "Please investigate", harness=HERE["harness"])
+
+        def is_over():
+            for asked in rig.book.interactions(row.id):
+                rig.book.answer(asked, "allow_once")
+            return not rig.book.get_session(row.id).run_id
+
+        wait_until(is_over, 90)
+        assert list(rig.book.transcript(row.id))[-1].text == "Done. magic-cache"
+
+
+class TestOpencode(RealAgent):
     @pytest.fixture(scope="class")
     @classmethod
     def harness(cls, tmp_path_factory, model):
@@ -48,7 +63,7 @@ class TestOpencode(Contract):
         assert rig.ending(rig.book.compact_session(run.session_id)) == ("completed", "end_turn")
 
 
-class TestFastAgent(Contract):
+class TestFastAgent(RealAgent):
     mcp_servers = {"files": peers.touch_server()}
 
     @pytest.fixture(scope="class")

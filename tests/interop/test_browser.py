@@ -208,7 +208,9 @@ def test_a_transcript_full_of_script_and_html_is_only_text(rig, page):
     svg = {"type": "media", "media_type": "image/svg+xml", "data": HOSTILE.encode()}
     remote = {"type": "media", "media_type": "image/png", "uri": "http://tracker.invalid/c.png"}
     page.goto(f"/sessions/{(id_ := rig.book.create_session(HOSTILE).id)}")
-    rig.book.append(id_, {"role": "assistant", "text": marked, "parts": [svg, remote], "id": HOSTILE})
+    rig.book.append(
+        id_, {"role": "assistant", "text": marked, "parts": [svg, remote], "id": HOSTILE}
+    )
     for _ in ("as it arrives", "as it loads"):
         expect(transcript(page)).to_contain_text(HOSTILE)
         expect(transcript(page)).to_contain_text("<iframe src=")

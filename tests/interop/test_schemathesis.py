@@ -18,7 +18,7 @@ ENDLESS = ["Watch", "WatchAll"]
 
 def test_no_request_finds_a_server_error(tmp_path):
     brief = {"POLL_SECONDS": 1, "REPLY_SECONDS": 1}
-    with staged(tmp_path, limits=brief, rate_limit=0) as rig:
+    with staged(tmp_path, limits=brief) as rig:
         made = furnish(rig)
         # With made-up ids alone, nearly every request would stop at a 404.
         known = {"session_id": made.session, "stream_id": made.session, "proposal_id": made.staged}

@@ -94,6 +94,15 @@ def pair_tools(turns: Sequence[Turn]) -> list[Paired]:
     return context
 
 
+def pair_tail(turns: Sequence[Turn]) -> list[Paired]:
+    """Given only the end of a context, as much of its pairing as nothing earlier could change."""
+    paired = pair_tools(turns)
+    settled = {it.ordinal for it in paired if not it.uncalled}
+    doubts = (turn.ordinal for turn in turns if turn.results and turn.ordinal not in settled)
+    last_doubt = max(doubts, default=0)
+    return [it for it in paired if it.ordinal > last_doubt]
+
+
 def _last_exchanges(turns: Sequence[Turn]) -> set[int]:
     """The calls and results that each ancestor's share of the history ends with."""
     return {
