@@ -5,6 +5,7 @@ Everything happens in a scratch folder, which also stands in for HOME.
 
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -18,9 +19,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from minutebook import Client
+
 COMMAND = [sys.executable, "-m", "minutebook"]
 SAMPLES = Path(__file__).parent / "samples"
 STEP_SECONDS = 60
+REQUEST = "Run the refund tests."
 OWN_HISTORY = ("~/.claude/projects", "~/.codex/sessions", "~/.pi/agent/sessions")
 
 
@@ -30,9 +34,7 @@ class Shell:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._home = scratch / "home"
-        self._environment = {
-            name: value for name, value in os.environ.items() if not name.startswith("MINUTEBOOK_")
-        } | {"HOME": str(scratch), "MINUTEBOOK_HOME": str(self._home)}
+        self._environment = os.environ | {"HOME": str(scratch), "MINUTEBOOK_HOME": str(self._home)}
 
     def show(self, *arguments: str, expecting: str) -> str:
         prompt(*arguments)
@@ -65,6 +67,40 @@ class Shell:
         print(f"^C\n{farewell}")
         require("--after" in farewell, "the watch gave no cursor")
         return replayed, farewell.split()[-1]
+
+    def run_and_allow(self, *arguments: str) -> str:
+        """Answers the run's approval as if from another terminal. Returns all that it printed."""
+        prompt("run", *arguments)
+        printed = ""
+        with self._started("run", *arguments) as (_, lines):
+            for line in lines:
+                print(line, end="")
+                printed += line
+                if asked := re.search(r"minutebook approvals allow (\w+)", line):
+                    self.show("approvals", "allow", asked[1], expecting="")
+        return printed
+
+    def make_tape(self) -> str:
+        """Records a run with an approval, and configures the harness `tape` to play it back."""
+        call = {"type": "tool_call", "call_id": "1", "name": "bash"}
+        call["arguments"] = json.dumps({"command": "pytest tests/test_refunds.py"})
+        result = {"type": "tool_result", "call_id": "1", "text": "12 passed in 0.31s"}
+        with Client(home=self._home) as book:
+            tape = book.create_session("A recording with an approval").id
+            book.begin_run(tape)
+            entries: list[dict[str, Any]] = [
+                {"role": "user", "text": REQUEST},
+                {"role": "assistant", "text": "I will run them now.", "parts": [call]},
+                {"type": "ask", "id": "tests", "text": "Run the tests", "parts": [call]},
+                {"type": "ask_end", "id": "tests", "verdict": "allow_once"},
+                {"role": "tool", "parts": [result]},
+                {"role": "assistant", "text": "All 12 pass."},
+            ]
+            book.append(tape, entries)
+            book.end_run(tape)
+        command = json.dumps([*COMMAND, "--home", str(self._home), "playback", tape])
+        (self._home / "minutebook.toml").write_text(f"[harnesses.tape]\ncommand = {command}\n")
+        return tape
 
     @contextmanager
     def serving(self) -> Iterator[None]:
@@ -126,7 +162,7 @@ def prompt(*arguments: str) -> None:
     print(f"$ minutebook {shlex.join(arguments)}", flush=True)
 
 
-def tour(shell: Shell) -> None:
+def tour(shell: Shell, tape: str) -> None:
     explain("Import transcripts from Claude Code, Codex and pi.")
     shell.show("import", "samples", expecting="6 files: 6 imported")
 
@@ -156,6 +192,12 @@ def tour(shell: Shell) -> None:
     missed, _ = shell.watch(fork_id, "--after", cursor)
     require(missed.count("\n") == 1 and "Try Decimal" in missed, "the watch did not resume")
 
+    explain("Run an agent that asks before it acts. This one plays a recording, and needs no key.")
+    said = shell.run_and_allow(REQUEST, "--harness", "tape")
+    require("Permission" in said and "All 12 pass." in said, "the run did not ask and finish")
+    [run] = shell.rows("sessions", "list", "--harness", "tape")
+    shell.show("sessions", "diff", tape[:8], run["id"][:8], expecting="No difference")
+
     explain("Take the public key and a signed checkpoint, to keep away from the server.")
     shell.save("audit", "key", to="log.pub")
     shell.save("audit", "checkpoint", to="held.checkpoint")
@@ -173,14 +215,19 @@ def tour(shell: Shell) -> None:
 def main() -> None:
     # A shell ignores Ctrl-C in its background jobs, and the watch would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    for name in [name for name in os.environ if name.startswith("MINUTEBOOK_")]:
+        del os.environ[name]
     with tempfile.TemporaryDirectory(prefix="minutebook-demo-") as scratch:
         shutil.copytree(SAMPLES, Path(scratch, "samples"))
         shell = Shell(Path(scratch))
+        tape = shell.make_tape()
         with shell.serving():
-            tour(shell)
-    explain("That home was a scratch folder, and is gone. To import your own history:")
+            tour(shell, tape)
+    explain("That home was a scratch folder, and is gone. To import and browse your own history:")
+    program = Path(os.path.relpath(sys.executable)).with_name("minutebook")
     for folder in OWN_HISTORY:
-        print(f"{Path(os.path.relpath(sys.executable)).with_name('minutebook')} import {folder}")
+        print(f"{program} import {folder}")
+    print(f"{program} serve")
 
 
 if __name__ == "__main__":

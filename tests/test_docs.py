@@ -9,7 +9,7 @@ from minutebook.domain.service.commands import ServiceDefinition
 from minutebook.domain.service.rules import PROPAGATION
 
 ROOT = Path(__file__).parent.parent
-WITH_EXAMPLES = ["README.md"]
+WITH_EXAMPLES = ["README.md", "docs/debugging.md"]
 WITH_EXAMPLES += [f"docs/{name}.md" for name in ("sessions", "audit", "runs", "memory", "services")]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 

@@ -95,7 +95,7 @@ class Settings(RunnerSettings, KafkaSettings):
     )
     approve_plans: bool = Field(
         False,
-        description="Approve every plan by policy, except for schedules, services and reflections.",
+        description="Approve every plan by policy, except in runs that nobody attends and replays.",
     )
     schedule_floor_seconds: int = Field(
         60, ge=1, description="The least time between two slots that a schedule may be saved with."
