@@ -1,6 +1,9 @@
 """The whole stack inside a client's own process, with no socket in between."""
 
 import asyncio
+import concurrent.futures.thread  # noqa: F401  Its exit hook must be older than ours.
+import os
+import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
@@ -14,6 +17,8 @@ from minutebook.wire.models import Frames, WatchEvents
 
 T = TypeVar("T")
 
+_open: "dict[Embedded, asyncio.AbstractEventLoop]" = {}
+
 
 class Embedded:
     """As with a server, every failure has a code and no call outlives the stack."""
@@ -24,6 +29,7 @@ class Embedded:
         self._exits = exits
         self._calls: set[asyncio.Task[Any]] = set()
         self._closed = False
+        _open[self] = asyncio.get_running_loop()
         for loop in stack.tasks:
             loop.add_done_callback(lambda _: self._interrupt())
 
@@ -51,6 +57,7 @@ class Embedded:
 
     async def close(self) -> None:
         self._closed = True
+        _open.pop(self, None)
         self._interrupt()
         if self._calls:
             await asyncio.wait(self._calls)
@@ -81,3 +88,15 @@ class Embedded:
             raise
         except Exception as error:
             raise errors.MinutebookError("The embedded store failed unexpectedly.") from error
+
+
+def _close_all() -> None:
+    for embedded, loop in list(_open.items()):
+        if loop.is_running():
+            asyncio.run_coroutine_threadsafe(embedded.close(), loop).result()
+
+
+# For a client that is never closed. `atexit` would be too late: before it, Python waits for
+# the stack's pooled threads, and they for the stack to stop.
+threading._register_atexit(_close_all)  # type: ignore[attr-defined]
+os.register_at_fork(after_in_child=_open.clear)
