@@ -138,9 +138,9 @@ def acp(
     from minutebook import AsyncClient
     from minutebook.cli import terminal
     from minutebook.client.settings import ClientSettings
+    from minutebook.client.spool import Spool
     from minutebook.domain.values import is_identifier
     from minutebook.runner.recorder import Recorder
-    from minutebook.runner.spool import Spool
     from minutebook.runner.writer import Writer
 
     if bool(agent) == deliver:
@@ -166,9 +166,9 @@ def acp(
             if agent:
                 return await Recorder(book, spool, harness, warn).run(agent)
             before = spool.waiting()
-            await spool.deliver(Writer(book))
+            await spool.deliver(Writer(book).write_spooled)
             terminal.say(f"Spooled appends: {before:,} were waiting, and {spool.waiting():,} are.")
             return int(spool.waiting() + others > 0)
 
-    with closing(Spool(settings)) as spool:
+    with closing(Spool(settings, "spool")) as spool:
         raise Exit(asyncio.run(work(spool)))

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from minutebook.client.blocking import Client
 from minutebook.client.options import NewSession
+from minutebook.client.transcripts.reading import Read, Reading
 from minutebook.domain import limits
 from minutebook.domain.entries import Entry
-from minutebook.importers.reading import Read, Reading
 
 _BATCH_ENTRIES = 400
 _BATCH_BYTES = 2 * limits.MIB

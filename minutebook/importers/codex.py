@@ -4,31 +4,19 @@ The conversation is taken from the response items. The display events that mirro
 as opaque events, since matching the two by text would lose a prompt that was typed twice.
 """
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from minutebook.client.options import NewSession
-from minutebook.importers import formats as f
-from minutebook.importers.files import UUID
-from minutebook.importers.formats import Format, Mapped, Record
-from minutebook.importers.lines import Json
-from minutebook.importers.prompts import user_message
+from minutebook.client.transcripts import formats as f
+from minutebook.client.transcripts import responses
+from minutebook.client.transcripts.formats import UUID, Format, Mapped, Record
+from minutebook.client.transcripts.lines import Json
 
 _ENVELOPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
-_HOSTED_CALLS = ("local_shell_call", "tool_search_call", "web_search_call", "image_generation_call")
-_OUTPUTS = (
-    "function_call_output",
-    "custom_tool_call_output",
-    "local_shell_call_output",
-    "tool_search_output",
-)
-_EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d+)$", re.MULTILINE)
-_DATA_URL = re.compile(r"data:([^;,]*);base64,")
 _UUID_V7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
 _TIME_DIGITS = 13
 
@@ -127,7 +115,7 @@ class Codex(Format):
             yield Mapped(dict(self._run))
 
     def _item(self, item: Json, message_id: str) -> Iterator[Mapped]:
-        message = _message(item)
+        message = responses.message(item)
         if message is None:
             return
         if message["role"] != "system" and not message.get("injected"):
@@ -138,7 +126,9 @@ class Codex(Format):
             message["model"] = self._run["model"]
         yield self.follow(message | {"inherited": self._copying}, message_id)
         if item.get("name") == "update_plan" and not self._copying:
-            yield from map(Mapped, f.plan(_json_object(item.get("arguments")).get("plan"), "step"))
+            yield from map(
+                Mapped, f.plan(responses.json_object(item.get("arguments")).get("plan"), "step")
+            )
 
     def _event(self, event: Json) -> Iterator[Mapped]:
         kind = event.get("type")
@@ -208,7 +198,7 @@ class Codex(Format):
         }
         yield self.follow(compaction, message_id)
         for index, item in enumerate(replacement):
-            message = _message(item) or {
+            message = responses.message(item) or {
                 "type": "message",
                 "role": "system",
                 "parts": [f.opaque_part(item)],
@@ -225,63 +215,3 @@ def _tokens(reported: object) -> Json:
         cache_write_tokens="cache_write_input_tokens",
         reasoning_tokens="reasoning_output_tokens",
     )
-
-
-def _message(item: Json) -> Json | None:
-    kind, role = f.text(item.get("type")), "assistant"
-    call_id = item.get("call_id") or item.get("id")
-    if kind in ("message", "agent_message"):
-        parts = _parts(item.get("content"))
-        if item.get("role", "user") == "user":
-            return user_message(parts, injected=kind == "agent_message")
-        role = "assistant" if item["role"] == "assistant" else "system"
-    elif kind == "reasoning":
-        blocks = f.objects(item.get("summary")) + f.objects(item.get("content"))
-        parts = [{"type": "reasoning", "text": "\n\n".join(f.text(b.get("text")) for b in blocks)}]
-    elif kind in ("function_call", "custom_tool_call"):
-        parts = [f.call_part(call_id, item.get("name"), item.get("arguments", item.get("input")))]
-    elif kind in _HOSTED_CALLS:
-        arguments = item.get("action") or item.get("arguments") or item.get("revised_prompt")
-        parts = [f.call_part(call_id, kind.removesuffix("_call"), arguments)]
-    elif kind in _OUTPUTS:
-        role, parts = "tool", _result(call_id, item.get("output", item.get("tools", "")))
-    else:
-        return None
-    return {"type": "message", "role": role, "parts": parts}
-
-
-def _result(call_id: object, output: object) -> list[Json]:
-    """An output is plain text, JSON with an exit code, or a list of blocks."""
-    wrapped = _json_object(output)
-    failed = (
-        bool(f.fields(wrapped.get("metadata")).get("exit_code")) or wrapped.get("success") is False
-    )
-    if isinstance(wrapped.get("output"), str) and "metadata" in wrapped:
-        output = wrapped["output"]
-    elif isinstance(output, dict):
-        output = output.get("content", f.json_text(output))
-    elif isinstance(output, str) and (code := _EXIT_CODE.search(output[:300])):
-        failed = code[1] != "0"
-    return f.result_parts(call_id, _parts(output), failed=failed)
-
-
-def _json_object(value: object) -> Json:
-    if isinstance(value, str) and value.startswith("{"):
-        with suppress(ValueError, RecursionError):
-            return f.fields(json.loads(value))
-    return f.fields(value)
-
-
-def _parts(content: object) -> list[Json]:
-    return (
-        [f.text_part(content)] if isinstance(content, str) else [*map(_block, f.objects(content))]
-    )
-
-
-def _block(block: Json) -> Json:
-    if block.get("type") in ("input_text", "output_text", "text"):
-        return f.text_part(block.get("text"))
-    url = f.text(block.get("image_url"))
-    if header := _DATA_URL.match(url):
-        return f.media_part(block, header[1], url[header.end() :])
-    return f.opaque_part(block)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 
+from minutebook.client.transcripts.formats import UUID, stem
 from minutebook.domain import limits
 from minutebook.domain.errors import InvalidArgument
-from minutebook.importers.files import UUID, Found, open_transcript, stem
+from minutebook.importers.files import Found, open_transcript
 
 _OPENING_BYTES = 64 * limits.KIB
 _OPENING_IDS = 12

@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -10,9 +9,9 @@ from typing import Any, BinaryIO
 
 import zstandard
 
+from minutebook.client.transcripts.formats import UUID, stem
 from minutebook.domain.errors import InvalidArgument
 
-UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SUFFIXES = (".jsonl", ".jsonl.zst")
 # One kilobyte of zstd can stand for 32 MB, and is unpacked in one piece.
 _COMPRESSED_READ_BYTES = 1024
@@ -62,10 +61,6 @@ def discover(paths: Iterable[Path]) -> list[Found]:
             else:
                 item.skipped = "not named .jsonl or .jsonl.zst"
     return list(found.values())
-
-
-def stem(path: Path) -> str:
-    return Path(path.name.removesuffix(".zst")).stem
 
 
 def source_name(path: Path) -> PurePosixPath:

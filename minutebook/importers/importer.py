@@ -11,14 +11,15 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO, Literal
 
 from minutebook.client.blocking import Client
+from minutebook.client.transcripts.formats import Transcript
+from minutebook.client.transcripts.reading import Problem, Reading
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Source, SourceMark
 from minutebook.domain.messages import Original
 from minutebook.domain.values import well_formed
 from minutebook.importers.batches import Batches
 from minutebook.importers.files import Found, open_transcript, source_name
-from minutebook.importers.reading import Problem, Reading
-from minutebook.importers.recognition import NotATranscript, Transcript, recognise
+from minutebook.importers.recognition import NotATranscript, recognise
 from minutebook.wire.models import SourceFile
 
 Status = Literal["imported", "updated", "rewritten", "unchanged", "skipped", "failed"]

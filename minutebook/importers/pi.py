@@ -5,11 +5,10 @@ from itertools import islice
 from pathlib import Path
 
 from minutebook.client.options import NewSession
-from minutebook.importers import formats as f
-from minutebook.importers.files import UUID
-from minutebook.importers.formats import Format, Mapped, Record
-from minutebook.importers.lines import Json
-from minutebook.importers.prompts import user_message
+from minutebook.client.transcripts import formats as f
+from minutebook.client.transcripts.formats import UUID, Format, Mapped, Record
+from minutebook.client.transcripts.lines import Json
+from minutebook.client.transcripts.prompts import user_message
 
 # pi rewrites an old file on opening it: entries get new ids, and one role is renamed.
 _REWRITTEN = {"id", "parentId", "version", "firstKeptEntryId", "firstKeptEntryIndex", "role"}

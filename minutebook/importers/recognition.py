@@ -1,34 +1,21 @@
 """Which format a file is in, and which session it holds."""
 
 import codecs
-import hashlib
-import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
-import orjson
-
-from minutebook.client.options import NewSession
+from minutebook.client.transcripts.claude_code import ClaudeCode
+from minutebook.client.transcripts.formats import Format, Transcript, digest, instant
+from minutebook.client.transcripts.lines import Json, Lines, check_line_lengths
 from minutebook.domain import limits
-from minutebook.importers.claude_code import ClaudeCode
 from minutebook.importers.codex import Codex
 from minutebook.importers.files import open_transcript
-from minutebook.importers.formats import Format, instant
-from minutebook.importers.lines import Json, Lines, check_line_lengths
 from minutebook.importers.pi import Pi
 
 FORMATS: tuple[type[Format], ...] = (Pi, Codex, ClaudeCode)
 _OPENING_LINES = 100
-
-
-class Transcript(NamedTuple):
-    path: Path
-    format: type[Format]
-    session: NewSession
-    head: str
 
 
 class NotATranscript(Exception):
@@ -37,15 +24,6 @@ class NotATranscript(Exception):
     def __init__(self, reason: str, *, yet: bool = False) -> None:
         super().__init__(reason)
         self.yet = yet
-
-
-def digest(value: object) -> str:
-    """The same for equal JSON, however it was spaced or ordered."""
-    try:
-        canonical = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
-    except orjson.JSONEncodeError:  # A lone surrogate, or an integer past 64 bits.
-        canonical = json.dumps(value, sort_keys=True).encode()
-    return hashlib.sha256(canonical).hexdigest()[:24]
 
 
 def recognise(path: Path) -> Transcript:

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import IO, cast
 
 from minutebook.client.asynchronous import AsyncClient
+from minutebook.client.spool import Spool
 from minutebook.domain import errors, limits
 from minutebook.runner import frames
 from minutebook.runner.eavesdropping import Eavesdropper
 from minutebook.runner.frames import Frame
 from minutebook.runner.run import FLUSH_SECONDS
 from minutebook.runner.scribe import Batch
-from minutebook.runner.spool import Spool
-from minutebook.runner.writer import Writer
+from minutebook.runner.writer import Writer, spooled
 
 _PIPE_BYTES = 64 * limits.KIB
 _RETRY_SECONDS = 2
@@ -141,7 +141,7 @@ class Recorder:
                 self._unspooled += self._eavesdropper.take()
                 if not self._unspooled:
                     return
-                self._spool.put(self._unspooled)
+                self._spool.put(map(spooled, self._unspooled))
             except errors.MinutebookError as error:
                 self._warn_once(f"{error} The record is held in memory for now.")
                 if len(self._unspooled) <= _UNSPOOLED_BATCHES:
@@ -167,7 +167,7 @@ class Recorder:
 
     async def _send(self) -> bool:
         try:
-            await self._spool.deliver(self._writer)
+            await self._spool.deliver(self._writer.write_spooled)
         except errors.MinutebookError as error:
             self._warn_once(f"Spooling, since the server answers {error.code}: {error}")
             return False

@@ -17,6 +17,12 @@ _OUT_OF_PLACE = (
 )
 
 
+def spooled(batch: Batch) -> tuple[str, str]:
+    """A subagent's batches keep their order among its parent's."""
+    topmost = batch.target.parent or batch.target
+    return topmost.model_dump_json(include={"key"}), batch.model_dump_json()
+
+
 class Writer:
     def __init__(self, book: AsyncClient, owner: str | None = None) -> None:
         self.ids: dict[str, str] = {}
@@ -36,6 +42,9 @@ class Writer:
             await self._append(
                 session_id, batch.entries, batch.id, None if target.parent else lease
             )
+
+    async def write_spooled(self, batch: str) -> None:
+        await self.write(Batch.model_validate_json(batch))
 
     async def _session(self, target: Target) -> str:
         if target.key not in self.ids:

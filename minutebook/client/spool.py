@@ -5,13 +5,11 @@ import hashlib
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from minutebook.client.settings import ClientSettings
 from minutebook.domain import errors, limits
-from minutebook.runner.scribe import Batch
-from minutebook.runner.writer import Writer
 
 _PAGE_BYTES = 4096
 _SETUP = f"""
@@ -35,14 +33,16 @@ _COUNT_OTHERS = "SELECT count(*) FROM batches WHERE server = ? AND sender != ?"
 _ADOPT = "UPDATE batches SET sender = ? WHERE server = ?"
 _DROP_SESSION = "DELETE FROM batches WHERE (server, sender, session) = (?, ?, ?)"
 
+Refusals = dict[str, errors.MinutebookError]
+
 
 class Spool:
     """Its content is not sealed, so what has been delivered is overwritten."""
 
-    def __init__(self, settings: ClientSettings) -> None:
+    def __init__(self, settings: ClientSettings, name: str) -> None:
         """A batch goes only to the server it was meant for, under the credential it had then."""
         settings.home.mkdir(0o700, parents=True, exist_ok=True)
-        self.path = settings.home / "spool.db"
+        self.path = settings.home / f"{name}.db"
         self.path.touch(0o600)
         self._route = settings.server, _sender(settings)
         self._using = threading.Lock()
@@ -55,15 +55,9 @@ class Spool:
         with self._using:
             self._db.close()
 
-    def put(self, batches: Sequence[Batch]) -> None:
-        rows = [
-            (
-                *self._route,
-                (it.target.parent or it.target).model_dump_json(include={"key"}),
-                it.model_dump_json(),
-            )
-            for it in batches
-        ]
+    def put(self, batches: Iterable[tuple[str, str]]) -> None:
+        """Each is a session's name and a batch. Batches with one name keep their order."""
+        rows = [(*self._route, session, batch) for session, batch in batches]
         with self._transaction() as db:
             db.executemany("INSERT INTO batches VALUES (NULL, ?, ?, ?, ?)", rows)
 
@@ -78,24 +72,31 @@ class Spool:
         server, sender = self._route
         self._row(_ADOPT, sender, server)
 
-    async def deliver(self, writer: Writer) -> None:
-        """In order, unless another process is at it. Raises if the server cannot take them."""
-        with self.path.with_suffix(".lock").open("w") as lock, suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            number, busy = 0, set[str]()
+    async def deliver(self, write: Callable[[str], Awaitable[None]]) -> Refusals | None:
+        """In order, or None if another process is at it. Raises if the server cannot take them.
+
+        The batches of a session that is refused wait, and keep no other session's waiting.
+        """
+        with self.path.with_suffix(".lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return None
+            number, refused = 0, Refusals()
             while found := self._row(_NEXT, *self._route, number):
                 number, session = int(found[0]), found[1]
-                if session in busy:
+                if session in refused:
                     continue
                 [batch] = self._row("SELECT batch FROM batches WHERE number = ?", number)
                 try:
-                    await writer.write(Batch.model_validate_json(batch))
-                except (errors.RunActive, errors.InvalidArgument, errors.LimitExceeded):
-                    busy.add(session)  # Its batches wait, and keep no other session's waiting.
+                    await write(batch)
+                except (errors.RunActive, errors.InvalidArgument, errors.LimitExceeded) as error:
+                    refused[session] = error
                 except (errors.SessionErased, errors.SessionNotFound):
                     self._row(_DROP_SESSION, *self._route, session)
                 else:
                     self._row("DELETE FROM batches WHERE number = ?", number)
+            return refused
 
     def _row(self, sql: str, *values: object) -> tuple[str, ...]:
         with self._transaction() as db:

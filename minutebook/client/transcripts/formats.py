@@ -1,6 +1,7 @@
 """What every transcript format provides, and forgiving ways to read a record's fields."""
 
 import base64
+import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
@@ -9,11 +10,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+import orjson
+
 from minutebook.client.options import NewSession
+from minutebook.client.transcripts.lines import Json
 from minutebook.domain import limits
 from minutebook.domain.values import is_identifier
-from minutebook.importers.lines import Json
 
+UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PLAN_STATUSES = ("pending", "in_progress", "completed")
 
 
@@ -66,6 +70,26 @@ class Format(ABC):
         entry.update(id=message_id, parent_id=self.tip)
         self.tip = message_id
         return Mapped(entry)
+
+
+class Transcript(NamedTuple):
+    path: Path
+    format: type[Format]
+    session: NewSession
+    head: str
+
+
+def stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".zst")).stem
+
+
+def digest(value: object) -> str:
+    """The same for equal JSON, however it was spaced or ordered."""
+    try:
+        canonical = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    except orjson.JSONEncodeError:  # A lone surrogate, or an integer past 64 bits.
+        canonical = json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(canonical).hexdigest()[:24]
 
 
 def text(value: object) -> str:

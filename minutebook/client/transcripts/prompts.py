@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
+from minutebook.client.transcripts.lines import Json
 from minutebook.domain import limits
 from minutebook.domain.values import headline
-from minutebook.importers.lines import Json
 
 _WRAPPER = re.compile(
     r"<(system-reminder|ide_[a-z_]+|local-command-[a-z]+|bash-[a-z]+|task-notification"

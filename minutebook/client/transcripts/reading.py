@@ -8,16 +8,15 @@ from typing import BinaryIO, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from minutebook.client.options import NewSession
+from minutebook.client.transcripts import formats as f
+from minutebook.client.transcripts.formats import Mapped, Record, Transcript, digest
+from minutebook.client.transcripts.lines import Json, Line, Lines
 from minutebook.domain import limits
 from minutebook.domain.bodies import detach
 from minutebook.domain.entries import Entry, Rewind, Source, SourceMark
 from minutebook.domain.errors import LimitExceeded
 from minutebook.domain.messages import Original
 from minutebook.domain.values import refusal
-from minutebook.importers import formats as f
-from minutebook.importers.formats import Mapped, Record
-from minutebook.importers.lines import Json, Line, Lines
-from minutebook.importers.recognition import Transcript, digest
 
 _FEW_PARTS = 50
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)

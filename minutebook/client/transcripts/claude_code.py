@@ -8,11 +8,10 @@ from itertools import islice
 from pathlib import Path
 
 from minutebook.client.options import NewSession
-from minutebook.importers import formats as f
-from minutebook.importers.files import UUID, stem
-from minutebook.importers.formats import Format, Mapped, Record
-from minutebook.importers.lines import Json
-from minutebook.importers.prompts import user_message
+from minutebook.client.transcripts import formats as f
+from minutebook.client.transcripts.formats import UUID, Format, Mapped, Record, stem
+from minutebook.client.transcripts.lines import Json
+from minutebook.client.transcripts.prompts import user_message
 
 _BOOKKEEPING = {
     "summary": "leafUuid",
@@ -84,7 +83,7 @@ class ClaudeCode(Format):
         if not agent and first.get("isSidechain") and stem(path).startswith("agent-"):
             agent = stem(path).removeprefix("agent-")
         if agent:
-            parent = _key(session_id or fallback_id)
+            parent = session_key(session_id or fallback_id)
             return session | {
                 "key": f"{parent}:agent:{agent}",
                 "parent_key": parent,
@@ -98,7 +97,10 @@ class ClaudeCode(Format):
         else:
             for record in records:
                 session_id = f.name(record.get("sessionId")) or session_id
-        return session | {"key": _key(session_id or fallback_id), "harness_session_id": session_id}
+        return session | {
+            "key": session_key(session_id or fallback_id),
+            "harness_session_id": session_id,
+        }
 
     def identity(self, record: Json) -> object:
         if uuid := record.get("uuid"):
@@ -223,7 +225,7 @@ class ClaudeCode(Format):
         agent = f.name(f.fields(data.get("toolUseResult")).get("agentId"))
         calls = [part["call_id"] for part in entry["parts"] if part["type"] == "tool_result"]
         if agent and calls:
-            root = _key(f.name(data.get("sessionId")))
+            root = session_key(f.name(data.get("sessionId")))
             yield {"type": "subagent", "call_id": calls[0], "child_key": f"{root}:agent:{agent}"}
 
     def _inline_subagent(self, data: Json, uuid: str) -> Generator[Mapped, None, _Turn]:
@@ -241,7 +243,7 @@ class ClaudeCode(Format):
         return _Thread(child, "").start
 
 
-def _key(session_id: str) -> str:
+def session_key(session_id: str) -> str:
     return f"claude-code:{session_id}"
 
 

@@ -1,0 +1,1 @@
+"""What harnesses write, as entries. The importers and the framework adapters share it."""
