@@ -1,6 +1,7 @@
 """The client. `blocking.Client` runs these same methods on a loop of its own."""
 
 import os
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from datetime import date
 from itertools import chain, groupby
@@ -24,7 +25,7 @@ from minutebook.client.settings import ClientSettings
 from minutebook.domain import bodies, limits
 from minutebook.domain.entries import BaseEntry, Outcome
 from minutebook.domain.errors import TokenExpired
-from minutebook.domain.messages import Blob, Part, ToolCallPart, ToolResultPart
+from minutebook.domain.messages import Blob, Original, Part, ToolCallPart, ToolResultPart
 from minutebook.domain.session.commands import Append
 from minutebook.domain.session.views import View
 from minutebook.wire import methods
@@ -63,8 +64,8 @@ class AsyncClient(
         latest: bool = False,
         timeout_seconds: float = 60.0,
     ) -> None:
-        settings = ClientSettings.load(home, server=server, token=token)
-        self._connection = Connection(settings, timeout_seconds)
+        self.settings = ClientSettings.load(home, server=server, token=token)
+        self._connection = Connection(self.settings, timeout_seconds)
         self._latest = latest
         self._token = _LATEST
 
@@ -114,11 +115,15 @@ class AsyncClient(
             read=None if read_last is None else {"last": read_last, "view": read_view},
             **with_key(options),
         )
-        blobs = bodies.Blobs()
-        small = [bodies.detach(entry, blobs) for entry in command.entries]
+        blobs: defaultdict[str, bodies.Blobs] = defaultdict(bodies.Blobs)
+        small = [
+            bodies.detach(entry, blobs[vars(entry).get("shared_id") or session_id])
+            for entry in command.entries
+        ]
         command = command.model_copy(update={"entries": small})
         _check_size(command)
-        await self._upload(session_id, blobs)
+        for holder_id, held in blobs.items():
+            await self._upload(holder_id, held)
         receipt = await self._connection.call(methods.APPEND, command)
         self._saw(receipt.token)
         read = (
@@ -443,12 +448,24 @@ class AsyncClient(
 
     async def whole_messages(self, session_id: str, messages: list[m.Message]) -> list[m.Message]:
         """The messages with the bodies that are in blobs put back."""
-        return [
-            message.changed({"parts": await self._filled(session_id, message.parts)})
-            if _has_blobs(message)
-            else message
-            for message in messages
-        ]
+
+        async def whole(message: m.Message) -> m.Message:
+            parts, original = await self._filled(session_id, message.parts), message.original
+            if original:
+                original = Original(data=await self.original_bytes(session_id, original))
+            return message.changed({"parts": parts, "original": original})
+
+        return [await whole(it) if _has_blobs(it) else it for it in messages]
+
+    async def original_bytes(self, session_id: str, original: Original) -> bytes:
+        """What was given as an entry's `original`, with the pieces that are in blobs put back."""
+        pieces: list[bytes] = []
+        for piece in bodies.pieces(original):
+            if isinstance(piece, Blob):
+                pieces += [chunk async for chunk in self.read_blob(session_id, piece)]
+            else:
+                pieces.append(piece)
+        return b"".join(pieces)
 
 
 def _check_size(command: Append) -> None:
@@ -472,4 +489,5 @@ def _from_whole_exchange(messages: list[m.Message]) -> list[m.Message]:
 
 
 def _has_blobs(message: m.Message) -> bool:
-    return any(part.blob for part in message.parts)
+    spliced = message.original is not None and bool(message.original.splices)
+    return spliced or any(part.blob for part in message.parts)

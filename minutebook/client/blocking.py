@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -85,6 +85,7 @@ class Client:
         self._client = AsyncClient(
             server, token, home=home, latest=latest, timeout_seconds=timeout_seconds
         )
+        self.settings = self._client.settings
         self._loop = _Loop()
         self._closing = asyncio.Event()
         self._closed = False
@@ -140,6 +141,7 @@ class Client:
     cleanup = _blocking(AsyncClient.cleanup)
     cancel_cleanup = _blocking(AsyncClient.cancel_cleanup)
     whole_messages = _blocking(AsyncClient.whole_messages)
+    original_bytes = _blocking(AsyncClient.original_bytes)
     prompt = _blocking(AsyncClient.prompt)
     steer = _blocking(AsyncClient.steer)
     retract_steer = _blocking(AsyncClient.retract_steer)
@@ -225,6 +227,10 @@ class Client:
             output.stop_reason = writer.stop_reason
             self._run(output.__aexit__(None, failure, None))
 
+    def submit(self, work: Callable[[AsyncClient], Coroutine[Any, Any, T]]) -> Future[T]:
+        """Starts `work(async_client)` on this client's own loop, in the order of the calls."""
+        return self._start(work(self._client))
+
     def __enter__(self) -> Self:
         return self
 
@@ -247,12 +253,15 @@ class Client:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(until_closed())
 
-    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+    def _start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         with self._submitting:
             if self._closed:
                 work.close()
                 raise closed_error()
-            future = asyncio.run_coroutine_threadsafe(work, self._loop)
+            return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        future = self._start(work)
         try:
             return future.result()
         except CancelledError:

@@ -202,6 +202,7 @@ class AsOf(Past, total=False):
 class Viewing(AsOf, total=False):
     export: bool
     view: View
+    originals: bool
 
 
 class Paging(TypedDict, total=False):

@@ -30,22 +30,27 @@ def beginning(caller: Caller, facts: rules.ErasureStarted, erasure_id: str) -> P
     return pending
 
 
+def barred_key(session: Session) -> str | None:
+    """No file or spool could bring state back, and whoever it was about may return."""
+    return None if session.origin.kind == "state" else session.origin.key
+
+
 def erase(log: Log, caller: Caller, session: Session, erasure_id: str, *, hide: bool) -> Pending:
     """Also for a session whose key a delete has taken, since that left no tombstone."""
     pending = Pending(caller)
     changes = []
+    key = None if hide else barred_key(session)
     if not session.deleted and (hide or not session.key_destroyed):
         changes += abandon(session, "erased")
         changes += [Change(e.SessionDeleted())] * hide
     if not session.key_destroyed:
         _unless_held(log, pending, log.hold_scopes(session))
-        key = None if hide else session.origin.key
         changes.append(Change(e.KeyDestroyed(erasure=erasure_id, key=key)))
         pending.terms.destroys = [session.id]
     for version, change in enumerate(changes, start=session.version + 1):
         pending.note(change.facts, session.id, version, run_id=change.run_id)
-    if session.origin.key and not hide:
-        tombstone = Claim(rules.tombstones_of(session.owner), session.origin.key)
+    if key:
+        tombstone = Claim(rules.tombstones_of(session.owner), key)
         if not log.recorder.holders([tombstone]):
             pending.terms.claims.append((tombstone, erasure_id))
     return pending
@@ -131,7 +136,8 @@ def _parted(log: Log, session: Session, version: int) -> tuple[list[Event], set[
         one_line = (
             isinstance(theirs, e.SourceRange) and source and rules.same_record(source, theirs)
         )
-        if one_line or _first_said(event) == first or _asks_about(event, target):
+        copies = _asks_about(event, target) or _is_state_of(event.facts, target.facts)
+        if one_line or copies or _first_said(event) == first:
             gone.append(event)
         else:
             kept_blobs.update(event.blobs)
@@ -145,6 +151,12 @@ def _first_said(event: Event) -> int:
         source = facts.derived_from[0]
         return source.version if source.stream_id == event.stream_id else event.version
     return int(vars(facts).get("started", event.version))
+
+
+def _is_state_of(state: Facts, message: Facts) -> bool:
+    if not (isinstance(state, e.StateRecorded) and isinstance(message, e.MessageFacts)):
+        return False
+    return state.summary or state.tag in vars(message).get("repeats", ())
 
 
 def _asks_about(event: Event, message: Event) -> bool:

@@ -51,7 +51,7 @@ class Erasures:
             session = self._log.session(caller, facts.session_id, deleted=whole)
             scopes = self._log.hold_scopes(session)
             if facts.version is None:
-                facts = facts.changed({"key": session.origin.key})
+                facts = facts.changed({"key": destruction.barred_key(session)})
             else:
                 lifecycle.existing_version(session.version, facts.version)
                 first = destruction.first_redacted(self._log, session, facts.version)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import cache, reduce
 from typing import Literal
@@ -10,6 +11,7 @@ from minutebook.commands.evidence import gather
 from minutebook.commands.executor import Decision, Done, Executor
 from minutebook.domain import errors
 from minutebook.domain.bodies import Blobs, detach
+from minutebook.domain.entries import Entry
 from minutebook.domain.erasure import tombstones_of
 from minutebook.domain.events import Caller, Change, Claim
 from minutebook.domain.memory.reflection import TO_REFLECT, invites_reflection
@@ -65,20 +67,26 @@ class SessionCommands:
         return await self._executor.run(caller, key.id, decide, command)
 
     async def append(self, caller: Caller, command: c.Append) -> Done[Session]:
+        *shared, (_, own) = recording.by_session(command.session_id, command.entries).items()
+
         def decide(fresh: bool) -> Decision:
             session = current(self._log, caller, command, fresh)
             runs.check_writer(session, caller.actor, command.lease)
-            bodies = Blobs()
-            entries = [detach(entry, bodies) for entry in command.entries]
-            plain = self._log.naming(session)
-            naming = Naming(cache(plain.for_owner), cache(plain.for_stream))
-            evidence = gather(self._log, session, entries, naming)
-            evidence.now, evidence.approve_plans = self._log.now(), self._approve_plans
-            changes = recording.record(session, entries, naming, evidence)
-            store_blobs(self._log, session, {b for it in changes for b in it.blobs}, bodies)
-            return continuing(self._log, caller, session, changes)
+            decision = Decision(Pending(caller))
+            for shared_id, entries in shared:
+                state = _unless_erased(self._log.session(caller, shared_id, fresh=fresh))
+                if state.origin.kind != "state":
+                    raise errors.InvalidArgument("shared_id: its kind should be state.")
+                continuing(self._log, caller, state, self._record(state, entries), decision)
+            return continuing(self._log, caller, session, self._record(session, own), decision)
 
-        return await self._executor.run(caller, command.session_id, decide, command)
+        if not shared:
+            return await self._executor.run(caller, command.session_id, decide, command)
+        # Many sessions may share one state. Taking turns spares them from overtaking each other.
+        async with AsyncExitStack() as turns:
+            for shared_id in sorted(dict(shared)):
+                await turns.enter_async_context(self.turn(f"shared:{shared_id}"))
+            return await self._executor.run(caller, command.session_id, decide, command)
 
     async def update(self, caller: Caller, command: c.UpdateSession) -> Done[Session]:
         def decide(fresh: bool) -> Decision:
@@ -166,6 +174,17 @@ class SessionCommands:
         claim = Claim(caller.owner, digest or "")
         return self._log.recorder.holders([claim]).get(claim) if digest else None
 
+    def _record(self, session: Session, given: list[Entry]) -> list[Change]:
+        bodies = Blobs()
+        entries = [detach(entry, bodies) for entry in given]
+        plain = self._log.naming(session)
+        naming = Naming(cache(plain.for_owner), cache(plain.for_stream))
+        evidence = gather(self._log, session, entries, naming)
+        evidence.now, evidence.approve_plans = self._log.now(), self._approve_plans
+        changes = recording.record(session, entries, naming, evidence)
+        store_blobs(self._log, session, {b for it in changes for b in it.blobs}, bodies)
+        return changes
+
     async def _hide(
         self, caller: Caller, session_id: str, expected: int | None = None
     ) -> Done[Session]:
@@ -251,12 +270,16 @@ def current(log: Log, caller: Caller, command: c.SessionCommand, fresh: bool) ->
     return session
 
 
-def continuing(log: Log, caller: Caller, session: Session, changes: list[Change]) -> Decision:
-    pending = Pending(caller)
+def continuing(
+    log: Log, caller: Caller, session: Session, changes: list[Change], begun: Decision | None = None
+) -> Decision:
+    decision = begun or Decision(Pending(caller))
+    decision.before.append(session)
+    pending = decision.pending
     if session.key_destroyed:  # Only a delete gets this far, and it has no content.
         for version, change in enumerate(changes, start=session.version + 1):
             pending.note(change.facts, session.id, version)
-        return Decision(pending, [session])
+        return decision
     pending.extend(log.key(session.id), session.version, changes)
     if (before := standing(session)) or any(type(it.facts) is RunQueued for it in changes):
         after = reduce(evolve, (change.facts for change in changes), session)
@@ -265,7 +288,7 @@ def continuing(log: Log, caller: Caller, session: Session, changes: list[Change]
     if invited and memories.policy(log, session.tenant).reflect_with:
         due = Claim(TO_REFLECT, f"{session.id}/{session.version}")
         pending.terms.claims.append((due, session.id))
-    return Decision(pending, [session])
+    return decision
 
 
 def store_blobs(log: Log, session: Session, blobs: Iterable[Blob], bodies: Blobs) -> None:

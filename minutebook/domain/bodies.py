@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import orjson
 
 from minutebook.domain import limits
-from minutebook.domain.entries import BaseEntry, Entry, EntryWithParts, UsageReport
+from minutebook.domain.entries import BaseEntry, Entry, EntryWithParts, FrameworkState, UsageReport
 from minutebook.domain.messages import (
     Blob,
     MediaPart,
@@ -61,7 +61,7 @@ def detach(entry: E, blobs: Blobs) -> E:
 
 def generous_size(entry: Entry) -> int:
     """A quick and generous estimate of the bytes that an entry adds to a request."""
-    if not isinstance(entry, EntryWithParts | UsageReport):
+    if not isinstance(entry, EntryWithParts | UsageReport | FrameworkState):
         return limits.EVENT_BYTES.value
     parts = entry.parts if isinstance(entry, EntryWithParts) else ()
     inline = len(entry.original.data) if entry.original else 0

@@ -62,6 +62,7 @@ class NewMessage(EntryWithParts):
     It follows the tip of the active branch, unless `parent_id` names another message, or is
     empty to start from nothing. `injected` marks text that the harness wrote in the user's name,
     `inherited` a copy from another session, and `preview` is what lists show instead of the text.
+    `repeats` has the tags of state that holds its words too, and so is redacted with it.
     """
 
     type: Literal["message"] = "message"
@@ -74,6 +75,9 @@ class NewMessage(EntryWithParts):
     inherited: bool = False
     visibility: Visibility = "everywhere"
     preview: Name = ""
+    repeats: Annotated[list[Identifier], at_most(limits.FILTER_VALUES)] = Field(
+        default_factory=list
+    )
 
 
 class Compaction(EntryWithParts):
@@ -146,6 +150,20 @@ class HarnessEvent(EntryWithParts):
 
     type: Literal["harness"] = "harness"
     name: Name = ""
+
+
+class FrameworkState(BaseEntry):
+    """What a framework keeps beside its messages, as the bytes of `original`. It is in no view.
+
+    A `summary` is made from the messages, so redacting any of them takes it too. With `shared_id`
+    it goes into that session, of the kind `state`, in the same commit as the other entries.
+    """
+
+    type: Literal["state"] = "state"
+    namespace: Identifier
+    tag: Identifier | None = None
+    summary: bool = False
+    shared_id: Identifier | None = None
 
 
 class RunStart(BaseEntry):
@@ -226,6 +244,7 @@ Entry = Annotated[
     | Rewind
     | SubagentLink
     | HarnessEvent
+    | FrameworkState
     | RunStart
     | RunEnd
     | Ask

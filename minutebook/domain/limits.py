@@ -43,6 +43,7 @@ SESSION_SOURCES = Limit("session_sources", 64, "Transcript files imported into o
 LINE_BYTES = Limit("line_bytes", 128 * MIB, "One line of a transcript file")
 QUERY_CHARS = Limit("query_chars", 1000, "The text of a search")
 FILTER_VALUES = Limit("filter_values", 64, "Kinds, states or event types in one filter")
+SHARED_STATES = Limit("shared_states", 8, "Other sessions that one append puts state in")
 FRAME_APPENDS = Limit("frame_appends", 256, "Appends in one frame of the append stream")
 
 # What a query returns.
@@ -155,6 +156,15 @@ AGENT_BYTES = Limit("agent_bytes", 256 * MIB, "An agent's output in one run", "`
 AGENT_FRAMES = Limit("agent_frames", 500_000, "An agent's lines in one run", "`agent_flooded`")
 STRAY_LINES = Limit("stray_lines", 20, "Lines in one run that are not ACP", "`agent_garbled`")
 SPOOL_BYTES = Limit("spool_bytes", 1024 * MIB, "A home's spool", "The recorder warns of its loss")
+
+# Adapters for agent frameworks.
+MIRRORED_SESSIONS = Limit(
+    "mirrored_sessions", 128, "Sessions that an adapter keeps in memory", "Read again"
+)
+MIRRORED_BYTES = Limit("mirrored_bytes", 256 * MIB, "All of those but the last used", "Read again")
+MIRROR_SECONDS = Limit(
+    "mirror_seconds", 5, "A Claude store's wait for the server", "The batch stays in the spool"
+)
 
 # Time travel.
 REFOLDED_SESSIONS = Limit(

@@ -12,9 +12,11 @@ from minutebook.wire.models import Message
 _CHUNK_TYPES = (e.OutputContinued.type, e.OutputClosed.type)
 
 
-def message_at(log: Log, event: Event, last_version: int, **marks: bool) -> Message:
+def message_at(
+    log: Log, event: Event, last_version: int, *, original: bool = False, **marks: bool
+) -> Message:
     """The message that `event` added. A streamed one has its chunks up to `last_version`."""
-    facts, content = event.facts, log.open(event)
+    facts, content = event.facts, log.open(event, original=original)
     if not isinstance(facts, e.MessageFacts):
         raise TypeError(f"{event.type} adds no message")
     fields: dict[str, Any] = {
@@ -39,6 +41,7 @@ def message_at(log: Log, event: Event, last_version: int, **marks: bool) -> Mess
         run_id=event.run_id,
         model=content.names.get(model or "", model) if content and content.names else model,
         erased=content is None,
+        original=content.original if content else None,
         **fields,
     )
 

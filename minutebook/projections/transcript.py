@@ -46,7 +46,7 @@ def page(
     wanted = steps[: _stop_near(steps, query.page_size)]
     messages: list[Message] = []
     size = 0
-    for message in _messages(log, session, history, wanted):
+    for message in _messages(log, session, history, wanted, query.originals):
         size += len(message.model_dump_json(exclude={"text"}))
         if messages and size > limits.PAGE_BYTES.value:
             del messages[_stop_before(steps, len(messages)) or len(messages) :]
@@ -108,7 +108,7 @@ def _stop_near(steps: Sequence[_Step], count: int) -> int:
 
 
 def _messages(
-    log: Log, session: Session, history: History, steps: Sequence[_Step]
+    log: Log, session: Session, history: History, steps: Sequence[_Step], originals: bool
 ) -> Iterator[Message]:
     for start in range(0, len(steps), _FETCH_MESSAGES):
         some = steps[start : start + _FETCH_MESSAGES]
@@ -120,6 +120,7 @@ def _messages(
                 log,
                 events[place.session_id, place.version],
                 place.last_version,
+                original=originals,
                 inherited=place.session_id != session.id,
                 abandoned=not active,
                 compacted=active and (superseded or place.ordinal < history.context_from),

@@ -107,6 +107,7 @@ class Message(Model):
     streaming: bool = False
     erased: bool = False
     untrusted: bool = False
+    original: Original | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -208,6 +209,7 @@ class GetTranscript(AsOf):
     page_size: MessagesPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
     export: bool = False
+    originals: bool = False
 
 
 class TranscriptPage(Model):

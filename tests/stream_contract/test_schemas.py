@@ -111,6 +111,7 @@ def record_every_type(book):
             {"type": "plan", "steps": []},
             {"type": "subagent", "child_key": "child"},
             {"type": "harness", "name": "hook"},
+            {"type": "state", "namespace": "mine", "original": {"data": b"{}"}},
             {"type": "rewind", "to": "first"},
             {"type": "compaction", "text": "So far"},
             {"type": "run_end"},

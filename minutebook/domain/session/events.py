@@ -10,7 +10,7 @@ from minutebook.domain.messages import Part, PlanStep, Role, Usage, Visibility
 from minutebook.domain.running import Choices, Context
 from minutebook.domain.values import Model
 
-Kind = Literal["main", "subagent", "scheduled", "service", "replay", "debug"]
+Kind = Literal["main", "subagent", "scheduled", "service", "replay", "debug", "state"]
 Relation = Literal["fork", "successor", "subagent", "debug"]
 TitleSource = Literal["prompt", "harness", "user", "parent"]
 
@@ -167,7 +167,8 @@ class MessageAppended(MessageFacts):
     `spoken` says that it has text from a person or the model, and `only_tools` that it has
     nothing but tool calls, their results, and the reasoning that led to them. One that the server
     wrote names what it copies in `derived_from`, and is `delivered` if it is a fire's result.
-    An `untrusted` one came through a service's channel, and reaches the agent fenced.
+    An `untrusted` one came through a service's channel, and reaches the agent fenced. `repeats`
+    has the tags of state that holds its words too.
     """
 
     type = "session.message_appended"
@@ -184,6 +185,7 @@ class MessageAppended(MessageFacts):
     derived_from: list[EventRef] = Field(default_factory=list)
     delivered: bool = False
     untrusted: bool = False
+    repeats: list[str] = Field(default_factory=list)
 
 
 class OutputStarted(MessageFacts):
@@ -292,6 +294,19 @@ class HarnessEventRecorded(SessionFacts):
     name: str | None = None
 
 
+class StateRecorded(SessionFacts):
+    """A framework stored something beside its messages. The original holds its bytes.
+
+    It is redacted with a message that repeats its `tag`, or, as a `summary`, with any message.
+    """
+
+    type = "session.state_recorded"
+
+    namespace: str
+    tag: str | None = None
+    summary: bool = False
+
+
 class RunStarted(SessionFacts):
     """A run began, with the provider, model and effort that it really uses.
 
@@ -390,6 +405,7 @@ SESSION_EVENTS: tuple[type[SessionFacts], ...] = (
     PlanUpdated,
     SubagentLinked,
     HarnessEventRecorded,
+    StateRecorded,
     RunStarted,
     RunEnded,
     SourceAdvanced,

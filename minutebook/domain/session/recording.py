@@ -83,6 +83,22 @@ def record(
     return batch.changes
 
 
+def by_session(session_id: str, entries: Sequence[n.Entry]) -> dict[str, list[n.Entry]]:
+    """Shared state goes to its own session. The session that was named comes last."""
+    own: list[n.Entry] = []
+    shared: dict[str, list[n.Entry]] = {}
+    for entry in entries:
+        if isinstance(entry, n.FrameworkState) and entry.shared_id not in (None, session_id):
+            shared.setdefault(str(entry.shared_id), []).append(entry)
+        else:
+            own.append(entry)
+    if shared:
+        limits.SHARED_STATES.check(len(shared))
+        if not any(isinstance(it, n.NewMessage | n.FrameworkState) and not it.source for it in own):
+            raise errors.InvalidArgument("Shared state needs a message or state beside it.")
+    return shared | {session_id: own}
+
+
 def _record_claim(session: Session, source: n.Source, naming: Naming) -> Claim:
     return Claim(session.id, "@" + naming.for_stream("record", source.record_id))
 
@@ -161,6 +177,9 @@ class _Batch(Deciding):
                 names = self.naming.spelled(entry.name)
                 content = e.MessageContent(parts=entry.parts, names=names)
                 self._emit(e.HarnessEventRecorded, content, name=self.naming.name(entry.name))
+            case n.FrameworkState():
+                about = entry.model_dump(include={"namespace", "tag", "summary"})
+                self._emit(e.StateRecorded, **about)
             case n.OutputChunk():
                 self._output_chunk(entry)
             case n.OutputEnd():
@@ -263,6 +282,7 @@ class _Batch(Deciding):
             only_tools=bool(calls or results) and all(map(_serves_tools, entry.parts)),
             calls=calls,
             results=results,
+            repeats=entry.repeats,
         )
 
     def _compaction(self, entry: n.Compaction) -> None:

@@ -22,7 +22,8 @@ async def sessions(visit: Visit) -> Response:
     if "q" in visit.query:
         return await _search(visit)
     filters = visit.filters(methods.LIST_SESSIONS, *_FILTERS)
-    kinds = [kind for kind in get_args(Kind) if kind != "subagent" or "parent_id" in filters]
+    hidden = () if "parent_id" in filters else ("subagent", "state")
+    kinds = [kind for kind in get_args(Kind) if kind not in hidden]
     page = await visit.call(
         methods.LIST_SESSIONS,
         **{"kinds": kinds} | filters,

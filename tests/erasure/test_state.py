@@ -1,0 +1,79 @@
+"""A framework's state: what it commits with, and what takes it away."""
+
+from minutebook.domain.messages import Original
+from tests.api.calls import refused, texts
+from tests.projections.entries import session_with, user
+
+LONG = b"marmot " * 40_000
+
+
+def state(data, **about):
+    return {"type": "state", "namespace": "mine", "original": {"data": data}, **about}
+
+
+def kept(book, session_id):
+    events = book.events(session_id, types=["session.state_recorded"])
+    return [event.original for event in events]
+
+
+def test_state_is_in_no_view_and_a_messages_original_comes_only_when_asked_for(book):
+    session = session_with(book, state(b"marmot"), user("Hello") | {"original": {"data": LONG}})
+
+    assert (texts(book, session), list(book.search("marmot"))) == (["Hello"], [])
+    assert [it.original for it in book.transcript(session)] == [None]
+    assert [it.original.data for it in book.transcript(session, originals=True)] == [LONG]
+
+
+def test_redacting_a_message_takes_the_state_that_it_repeats_and_every_summary(book):
+    states = [state(b"a", tag="a"), state(b"b", tag="b"), state(b"c"), state(b"d", summary=True)]
+    session = session_with(book, user("marmot") | {"repeats": ["a"]}, *states)
+
+    book.redact(session, 2)
+
+    assert kept(book, session) == [None, b"b", b"c", None]
+
+
+def test_shared_state_commits_with_its_append_or_not_at_all(book):
+    shared, session = book.create_session(kind="state").id, book.create_session().id
+    entries = [user("Hello"), state(b"one", shared_id=shared), state(LONG, shared_id=shared)]
+
+    with refused("version_conflict"):
+        book.append(session, entries, expected_version=7)
+    with refused("message_not_found"):
+        book.append(session, [*entries, {"type": "rewind", "to": "nowhere"}])
+    assert kept(book, shared) == []
+
+    for _ in range(2):
+        receipt = book.append(session, entries, idempotency_key="once")
+        assert (receipt.session_id, receipt.version) == (session, 2)
+    *_, small, large = book.events(shared)
+    original = Original(data=large.original, **large.content["original"])
+    assert (small.version, small.original) == (2, b"one")
+    assert book.original_bytes(shared, original) == LONG
+
+
+def test_state_is_shared_only_with_a_session_of_that_kind_and_beside_something_else(book):
+    shared, session, other = (book.create_session(kind=it).id for it in ("state", "main", "main"))
+
+    with refused("invalid_argument"):
+        book.append(session, [user("Hello"), state(b"one", shared_id=other)])
+    with refused("invalid_argument"):
+        book.append(session, state(b"one", shared_id=shared))
+    assert [row.version for row in book.sessions()] == [1, 1, 1]
+
+
+def test_state_is_not_shared_with_another_owner(tenant):
+    ada, bo = tenant.client("ada"), tenant.client("bo")
+    hers = ada.create_session(kind="state").id
+
+    with refused("session_not_found"):
+        bo.append(bo.create_session().id, [user("Hello"), state(b"one", shared_id=hers)])
+    assert kept(ada, hers) == []
+
+
+def test_the_key_of_erased_state_can_be_used_again_once_it_is_deleted(book):
+    first = book.create_session(key="ada", kind="state").id
+    book.erase_session(first)
+    book.delete_session(first)
+
+    assert book.create_session(key="ada", kind="state").id != first
