@@ -1,0 +1,15 @@
+"""Says which extra to install when an adapter's framework is missing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def extra(name: str) -> Iterator[None]:
+    """Around the imports that only the extra `name` makes possible."""
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(
+            f"This adapter needs its framework: pip install 'minutebook[{name}]'. ({error})"
+        ) from error

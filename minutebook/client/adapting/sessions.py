@@ -1,0 +1,68 @@
+"""Finding a framework's session by its key, and appending any amount to it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from minutebook.client import options as o
+from minutebook.client.asynchronous import AsyncClient
+from minutebook.domain import errors, limits
+from minutebook.domain.bodies import generous_size
+from minutebook.domain.entries import Entry, NewMessage
+from minutebook.wire.models import SessionRow
+
+
+class Described(TypedDict, total=False):
+    """What the sessions that an adapter creates can be listed by."""
+
+    project: str | None
+    labels: Mapping[str, str] | None
+
+
+def described(about: Described, harness: str, labels: Mapping[str, str]) -> o.NewSession:
+    return {
+        "harness": harness,
+        "runtime": "sdk",
+        "project": about.get("project"),
+        "labels": {**(about.get("labels") or {}), **labels},
+    }
+
+
+def message(fields: Mapping[str, Any], original: bytes, **more: Any) -> NewMessage:
+    """Parts past the limit are in the original alone."""
+    parts = fields["parts"][: limits.MESSAGE_PARTS.value]
+    return o.request(NewMessage, **{**fields, "parts": parts}, original={"data": original}, **more)
+
+
+async def find(book: AsyncClient, key: str) -> SessionRow | None:
+    try:
+        return await book.get_session(key=key)
+    except errors.SessionNotFound:
+        return None
+
+
+async def delete(book: AsyncClient, key: str) -> None:
+    if row := await find(book, key):
+        await book.delete_session(row.id)
+
+
+async def append(
+    book: AsyncClient, session_id: str, entries: Sequence[Entry], **options: Unpack[o.Checked]
+) -> int:
+    """In one commit if they fit a request. Returns the session's version after the last."""
+    version, key = options.pop("expected_version", None), options.pop("idempotency_key", None)
+    *ahead, last = _batches(entries)
+    for batch in ahead:
+        receipt = await book.append(session_id, batch, **options | {"expected_version": version})
+        version = version and receipt.version
+    options |= {"expected_version": version, "idempotency_key": key}
+    return (await book.append(session_id, last, **options)).version
+
+
+def _batches(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
+    start = size = 0
+    for index, entry in enumerate(entries):
+        size += (own := min(generous_size(entry), limits.EVENT_BYTES.value))
+        if size > limits.REQUEST_BYTES.value or index - start == limits.BATCH_ENTRIES.value:
+            yield entries[start:index]
+            start, size = index, own
+    yield entries[start:]
