@@ -1,0 +1,64 @@
+"""ADK's sessions and its shared state, folded from their records."""
+
+import json
+from collections.abc import Sequence
+
+from minutebook.client.adapting.mirrors import StateMirror
+from minutebook.client.adk.entries import CHANGE, EVENT
+from minutebook.client.transcripts.lines import Json
+from minutebook.domain.session.events import StateRecorded
+
+
+class Changes(StateMirror):
+    """The state of an app, a user or a session, without any event."""
+
+    types: Sequence[str] = (StateRecorded.type,)
+
+    def __init__(self, session_id: str) -> None:
+        super().__init__(session_id)
+        self.values: Json = {}
+        self.time = 0.0
+        self.changes = 0
+
+    @property
+    def marker(self) -> str:
+        """Unlike the version, it is the same after a rename or a redaction."""
+        return f"{self.session_id}/{self.changes}"
+
+    def message(self, message_id: str, original: bytes | None) -> None:
+        pass
+
+    def state(self, namespace: str, original: bytes | None) -> None:
+        if namespace == CHANGE:
+            self.changes += 1
+            if original:
+                change = json.loads(original)
+                self.values |= change["delta"]
+                self.time = change["time"]
+
+
+class Conversation(Changes):
+    types = ()
+
+    def __init__(self, session_id: str) -> None:
+        super().__init__(session_id)
+        self.events: list[bytes | None] = []
+        self.times: list[float] = []
+        self.stored: set[bytes] = set()
+        self.last_event_id = ""
+        self.tip_before: dict[str, str] = {}
+        """For each invocation, where the transcript stood when it began."""
+
+    def message(self, message_id: str, original: bytes | None) -> None:
+        event = json.loads(original) if original else {}
+        self.events.append(original)
+        self.times.append(event.get("timestamp", self.time))
+        if original:
+            self.stored.add(original)
+            self.last_event_id = event["id"]
+            self.tip_before.setdefault(event["invocation_id"], self.tip)
+
+    def state(self, namespace: str, original: bytes | None) -> None:
+        super().state(namespace, original)
+        if namespace == EVENT:
+            self.message("", original)
