@@ -1,0 +1,43 @@
+"""Which session holds the transcript that one of the SDK's keys names."""
+
+from claude_agent_sdk import SessionKey
+
+from minutebook.client.adapting.sessions import find
+from minutebook.client.asynchronous import AsyncClient
+from minutebook.client.transcripts.claude_code import session_key
+from minutebook.client.transcripts.formats import digest
+from minutebook.wire.models import SessionRow
+
+PROJECT, SESSION, SUBPATH = "claude.project", "claude.session", "claude.subpath"
+
+
+def labels_of(key: SessionKey) -> dict[str, str]:
+    labels = {PROJECT: key["project_key"], SESSION: key["session_id"]}
+    return labels | {SUBPATH: subpath} if (subpath := key.get("subpath")) else labels
+
+
+def own_labels(row: SessionRow) -> dict[str, str]:
+    """Empty for a session that has only been imported."""
+    return {name: row.labels[name] for name in (PROJECT, SESSION, SUBPATH) if name in row.labels}
+
+
+def agent_of(key: SessionKey) -> str:
+    return key.get("subpath", "").rpartition("/")[2].removeprefix("agent-")
+
+
+def session_keys(key: SessionKey) -> tuple[str, str]:
+    """The one that an import gives it, and one that no other project's transcript can have."""
+    plain = session_key(key["session_id"])
+    if key.get("subpath"):
+        plain += f":agent:{agent_of(key)}"
+    return plain, f"{plain}:{digest(labels_of(key))}"
+
+
+async def locate(book: AsyncClient, key: SessionKey) -> tuple[str, SessionRow | None]:
+    plain, qualified = session_keys(key)
+    row = await find(book, plain)
+    if row and own_labels(row) == labels_of(key):
+        return plain, row
+    if (apart := await find(book, qualified)) or (row and own_labels(row)):
+        return qualified, apart
+    return plain, row

@@ -1,0 +1,145 @@
+"""One transcript of the SDK's as a source file of its session, read by the importer's mapping.
+
+Its records get the ids that an import of Claude Code's own file would give them, so whichever of
+the two comes second adds no message.
+"""
+
+import io
+import json
+from pathlib import Path
+from typing import NamedTuple, cast
+
+from claude_agent_sdk import (
+    SessionKey,
+    SessionStoreEntry,
+    SessionSummaryEntry,
+    fold_session_summary,
+)
+
+from minutebook.client import options as o
+from minutebook.client.adapting.mirrors import Mirror
+from minutebook.client.transcripts import formats as f
+from minutebook.client.transcripts.claude_code import ClaudeCode
+from minutebook.client.transcripts.lines import Json
+from minutebook.client.transcripts.reading import Reading
+from minutebook.domain.entries import Entry, FrameworkState
+from minutebook.domain.messages import Original
+from minutebook.domain.session import events as e
+from minutebook.wire.models import EventRecord
+
+_SUMMARY = "claude.summary"
+_SUFFIX = ".mirror.jsonl"
+
+
+class Addition(NamedTuple):
+    own: list[Entry]
+    children: list[tuple[o.NewSession, Entry]]
+
+
+class Summary(Mirror):
+    """The last summary alone. It is None if there is none, or if a redaction has taken it."""
+
+    types = (e.StateRecorded.type,)
+    data: Json | None = None
+
+    def take(self, event: EventRecord, original: bytes | None) -> None:
+        if event.facts.get("namespace") == _SUMMARY:
+            self.data = json.loads(original) if original else None
+
+
+class Transcript(Mirror):
+    def __init__(self, session_id: str) -> None:
+        super().__init__(session_id)
+        self.lines: list[bytes] = []
+        self.redacted: dict[str, str | None] = {}
+        """The parent of each record that is gone."""
+        self.begun = False
+        self._source_id: str | None = None
+        self._marked = self._end = 0
+        self._reading: Reading | None = None
+        self._read_lines = 0
+        self._uuids: set[str] = set()
+        self._summary: SessionSummaryEntry | None = None
+
+    @property
+    def knows_its_source(self) -> bool:
+        """Only once it has read a mark back. Until then it would miss another writer's lines."""
+        return self._source_id is not None
+
+    def take(self, event: EventRecord, original: bytes | None) -> None:
+        source = event.facts.get("source", {})
+        is_mark = event.type == e.SourceAdvanced.type
+        if is_mark and (event.content or {}).get("name", "").endswith(_SUFFIX):
+            self.begun, self._source_id, self._marked = True, source["id"], source["end"]
+        elif source and source["id"] == self._source_id:
+            self._end = max(self._end, source["end"])
+            if original:
+                self.lines.append(original)
+            elif event.erased and event.type == e.MessageAppended.type:
+                self.redacted[event.facts["message_id"]] = event.facts.get("parent_id")
+
+    def add(self, key: SessionKey, session: o.NewSession, records: list[Json]) -> Addition:
+        """Takes the records as stored. If they then are not, the mirror must be dropped."""
+        reading = self._caught_up(key, session)
+        new = [record for record in records if self._is_new(record)]
+        if not new:
+            return Addition([], [])
+        # The first mark comes ahead of the lines, so that a reader knows whose they are.
+        added = Addition([] if self.begun else [reading.mark(0, reading.reached, b"")], [])
+        lines = [line_of(record) for record in new]
+        for read in reading.read(io.BytesIO(b"".join(lines))):
+            added.own.extend(read.own)
+            added.children.extend(read.children)
+        before, self._summary = self._summary, summarised(self._summary, key, new)
+        if not key.get("subpath") and self._summary != before:
+            data = Original(data=json.dumps(self._summary["data"]).encode())
+            added.own.append(FrameworkState(namespace=_SUMMARY, summary=True, original=data))
+        added.own.append(reading.mark(self._marked, reading.reached, b""))
+        self.lines += lines
+        self.size += sum(map(len, lines))
+        self.begun, self._read_lines = True, len(self.lines)
+        self._marked = self._end = reading.end
+        return added
+
+    def _caught_up(self, key: SessionKey, session: o.NewSession) -> Reading:
+        if self._reading is None:
+            name = f.name(session.get("harness_session_id")).replace("/", "_") + _SUFFIX
+            transcript = f.Transcript(Path(name), ClaudeCode, session, head="")
+            self._reading = Reading(transcript, name, generation=1, alone=False)
+        if unread := self.lines[self._read_lines :]:
+            self._reading.replay(io.BytesIO(data := b"".join(unread)), len(data))
+            records = [json.loads(line) for line in unread]
+            self._uuids.update(f.text(record.get("uuid")) for record in records)
+            self._summary, self._read_lines = (
+                summarised(self._summary, key, records),
+                len(self.lines),
+            )
+        self._reading.end = self._end  # Redacted lines keep their place.
+        return self._reading
+
+    def _is_new(self, record: Json) -> bool:
+        uuid = f.text(record.get("uuid"))
+        known = uuid in self._uuids or uuid in self.redacted
+        self._uuids.add(uuid)
+        return not (uuid and known)
+
+
+def line_of(record: Json) -> bytes:
+    """A lone surrogate is written as the escape that JSON has for it."""
+    text = json.dumps(record, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace") + b"\n"
+
+
+def records_of(lines: list[bytes], redacted: dict[str, str | None]) -> list[Json]:
+    """A record that followed a redacted one follows its parent, or a resume would stop there."""
+    records = [json.loads(line) for line in lines]
+    for record in records:
+        while (parent := f.text(record.get("parentUuid"))) in redacted:
+            record["parentUuid"] = redacted[parent]
+    return records
+
+
+def summarised(
+    before: SessionSummaryEntry | None, key: SessionKey, records: list[Json]
+) -> SessionSummaryEntry:
+    return fold_session_summary(before, key, cast("list[SessionStoreEntry]", records))

@@ -1,0 +1,207 @@
+"""The SDK drops a batch that fails three times, so `append` spools it and does not fail."""
+
+import json
+import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Unpack, cast
+
+from claude_agent_sdk import (
+    SessionKey,
+    SessionListSubkeysKey,
+    SessionStoreEntry,
+    SessionStoreListEntry,
+    SessionSummaryEntry,
+)
+
+from minutebook.client import options as o
+from minutebook.client.adapting import sessions
+from minutebook.client.adapting.bridge import AnyClient, Bridge
+from minutebook.client.adapting.mirrors import Mirrors
+from minutebook.client.asynchronous import AsyncClient
+from minutebook.client.claude import keys
+from minutebook.client.claude.courier import Courier
+from minutebook.client.claude.mirror import (
+    Addition,
+    Summary,
+    Transcript,
+    line_of,
+    records_of,
+    summarised,
+)
+from minutebook.client.spool import Spool
+from minutebook.client.transcripts import formats as f
+from minutebook.client.transcripts.claude_code import ClaudeCode
+from minutebook.client.transcripts.lines import Json
+from minutebook.domain import errors, limits
+from minutebook.domain.session.commands import CreateSession
+from minutebook.domain.values import to_micros
+from minutebook.wire.models import SessionRow
+
+_BATCH_LINES = 100
+_BATCH_BYTES = limits.MIB
+
+
+class MinutebookSessionStore:
+    """Every method but `append` first delivers what is spooled, and fails if it cannot."""
+
+    def __init__(
+        self, client: AnyClient | None = None, **about: Unpack[sessions.Described]
+    ) -> None:
+        """A session's project is its working folder's name, unless one is given."""
+        self._bridge = Bridge(client)
+        self._about = about
+        self._courier = Courier(Spool(self._bridge.settings, "claude-spool"), self._write)
+        self._transcripts = Mirrors(Transcript)
+        self._summaries = Mirrors(Summary)
+
+    async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
+        """Durable on return. An entry whose `uuid` the transcript already has is left out."""
+        # What the server would refuse for ever must not be spooled.
+        o.request(CreateSession, **self._described(key, []), key=keys.session_keys(key)[1])
+        batches = [(_spool_name(key), it) for it in _batches(key, cast("list[Json]", entries))]
+        if batches:
+            await self._bridge.write(lambda book: self._courier.send(book, batches))
+
+    async def flush(self) -> None:
+        """Delivers what this or any earlier process has spooled, or raises the reason why not."""
+        for refusal in (await self._bridge.write(self._courier.flush)).values():
+            raise refusal
+
+    async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
+        async def read(book: AsyncClient) -> list[Json] | None:
+            await self._settle(book, key)
+            return await self._records(book, key)
+
+        return cast("list[SessionStoreEntry] | None", await self._bridge.read(read))
+
+    async def list_sessions(self, project_key: str) -> list[SessionStoreListEntry]:
+        rows = await self._bridge.read(lambda book: self._rows(book, {keys.PROJECT: project_key}))
+        return [{"session_id": it.labels[keys.SESSION], "mtime": _mtime(it)} for it in rows]
+
+    async def list_session_summaries(self, project_key: str) -> list[SessionSummaryEntry]:
+        async def summary(book: AsyncClient, row: SessionRow) -> SessionSummaryEntry:
+            key: SessionKey = {"project_key": project_key, "session_id": row.labels[keys.SESSION]}
+            async with self._summaries.turn(row.id):
+                data = (await self._summaries.at(book, row.id, row)).data
+            if data is None:
+                data = summarised(None, key, await self._records(book, key) or [])["data"]
+            return {"session_id": key["session_id"], "mtime": _mtime(row), "data": dict(data)}
+
+        async def read(book: AsyncClient) -> list[SessionSummaryEntry]:
+            found = []
+            for row in await self._rows(book, {keys.PROJECT: project_key}):
+                with suppress(errors.SessionNotFound):
+                    found.append(await summary(book, row))
+            return found
+
+        return await self._bridge.read(read)
+
+    async def list_subkeys(self, key: SessionListSubkeysKey) -> list[str]:
+        labels = {keys.PROJECT: key["project_key"], keys.SESSION: key["session_id"]}
+        rows = await self._bridge.read(lambda book: self._rows(book, labels, below=True))
+        return sorted(row.labels[keys.SUBPATH] for row in rows)
+
+    async def delete(self, key: SessionKey) -> None:
+        async def delete(book: AsyncClient) -> None:
+            await self._settle(book, key)
+            name, row = await keys.locate(book, key)
+            below = [] if key.get("subpath") else await self._rows(book, keys.labels_of(key), True)
+            for doomed in [*below, *filter(None, [row])]:
+                await book.delete_session(doomed.id)
+            self._transcripts.forget(name)
+
+        await self._bridge.write(delete)
+
+    async def _settle(self, book: AsyncClient, key: SessionKey) -> None:
+        if refusal := (await self._courier.flush(book)).get(_spool_name(key)):
+            raise refusal
+
+    async def _rows(
+        self, book: AsyncClient, labels: dict[str, str], below: bool = False
+    ) -> list[SessionRow]:
+        await self._courier.flush(book)
+        rows = book.sessions(
+            kinds=["subagent" if below else "main"], labels=labels, archived="include"
+        )
+        return [row async for row in rows if labels.items() <= keys.own_labels(row).items()]
+
+    async def _records(self, book: AsyncClient, key: SessionKey) -> list[Json] | None:
+        name, row = await keys.locate(book, key)
+        async with self._transcripts.turn(name):
+            mirror = await self._transcripts.read(book, name) if row else None
+            return records_of(mirror.lines, mirror.redacted) if mirror and mirror.begun else None
+
+    async def _write(self, book: AsyncClient, spooled: str) -> None:
+        batch = json.loads(spooled)
+        key, records = batch["key"], batch["records"]
+        for _ in range(limits.COMMAND_ATTEMPTS.value):
+            name, row = await keys.locate(book, key)
+            session = self._described(key, records) | {"key": name}
+            if key.get("subpath"):
+                parent = SessionKey(project_key=key["project_key"], session_id=key["session_id"])
+                session["parent_key"] = (await keys.locate(book, parent))[0]
+            row = row or await book.create_session(**session)
+            if not (keys.own_labels(row) or row.erased):
+                labels = {**row.labels, **(session["labels"] or {})}
+                row = await book.update_session(row.id, labels=labels)
+            elif keys.own_labels(row) != keys.labels_of(key) and not row.erased:
+                continue  # Another project's has just taken the key.
+            async with self._transcripts.turn(name):
+                mirror = await self._transcripts.at(book, name, row)
+                keep = False
+                try:
+                    await _add(book, mirror, mirror.add(key, session, records), batch["id"])
+                    keep = mirror.knows_its_source
+                    return
+                except errors.IdempotencyConflict:
+                    return  # It was delivered by a process that did not live to say so.
+                except errors.VersionConflict:
+                    continue
+                finally:
+                    if not keep:
+                        self._transcripts.forget(name)
+        raise errors.Overloaded
+
+    def _described(self, key: SessionKey, records: list[Json]) -> o.NewSession:
+        placed = next((record for record in records if "cwd" in record), {})
+        times = (f.instant(record.get("timestamp")) for record in records)
+        session = sessions.described(self._about, ClaudeCode.harness, keys.labels_of(key))
+        found = f.placed(placed.get("cwd"), git_branch=placed.get("gitBranch"))
+        return session | {
+            "project": session["project"] or found["project"],
+            "meta": found["meta"],
+            "harness_session_id": keys.agent_of(key) or key["session_id"],
+            "occurred_at": next(filter(None, times), datetime.now(UTC)),
+        }
+
+
+async def _add(book: AsyncClient, mirror: Transcript, added: Addition, batch_id: str) -> None:
+    for child, entry in added.children:
+        await book.append((await book.create_session(**child | {"labels": None})).id, entry)
+    if added.own:
+        checked: o.Checked = {"expected_version": mirror.version, "idempotency_key": batch_id}
+        mirror.version = await sessions.append(book, mirror.session_id, added.own, **checked)
+
+
+def _spool_name(key: SessionKey) -> str:
+    return json.dumps([key["project_key"], key["session_id"], key.get("subpath")])
+
+
+def _batches(key: SessionKey, records: list[Json]) -> Iterator[str]:
+    """Each fits one commit, so that its id can say whether it has been delivered."""
+    start = size = 0
+    for index, record in enumerate(records, start=1):
+        if not isinstance(record, dict):
+            raise errors.InvalidArgument(f"Entry {index - 1} is not a JSON object.")
+        limits.LINE_BYTES.check(length := len(line_of(record)))
+        size += length
+        if index == len(records) or index - start == _BATCH_LINES or size >= _BATCH_BYTES:
+            batch = {"id": secrets.token_hex(16), "key": key, "records": records[start:index]}
+            yield json.dumps(batch)
+            start, size = index, 0
+
+
+def _mtime(row: SessionRow) -> int:
+    return to_micros(row.updated_at) // 1000
