@@ -16,6 +16,7 @@ from pathlib import Path
 from statistics import median
 
 import minutebook
+from benchmarks.checkpointing import checkpointing
 from benchmarks.cluster import clustered
 from benchmarks.console import browsing
 from benchmarks.corpus import Prose, write_folder
@@ -113,6 +114,7 @@ BENCHMARKS = {
     "verify": verifying,
     "schedules": scheduling,
     "console": browsing,
+    "langgraph": checkpointing,
     "cluster": clustered,
 }
 

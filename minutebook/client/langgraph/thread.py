@@ -1,0 +1,212 @@
+"""A thread, folded from its records. They are MessagePack; `docs/langgraph.md` has their form.
+
+It holds bytes and never objects, so each read gives the graph values of its own.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import ormsgpack
+from langgraph.checkpoint.base import ChannelVersions, writes_sort_key
+
+from minutebook.client.adapting.mirrors import StateMirror
+from minutebook.client.langgraph.values import Path, Raw
+
+CHECKPOINT = "langgraph.checkpoint"
+VALUE = "langgraph.value"
+WRITES = "langgraph.writes"
+VARIANT = "langgraph.variant"
+DROP = "langgraph.drop"
+
+Place = tuple[str, str]
+"""A namespace and a checkpoint's id."""
+Element = str | Raw
+"""The id of a message that is stored elsewhere, or the message itself."""
+
+
+class Listed(NamedTuple):
+    """The first `keep` elements of the list `base`, then `add`. With an `id`, it may be a base."""
+
+    path: Path
+    id: str | None
+    base: str | None
+    keep: int
+    add: Sequence[Element]
+
+
+class Value(NamedTuple):
+    body: Raw
+    lists: Sequence[Listed]
+
+
+class Write(NamedTuple):
+    task_id: str
+    number: int
+    task_path: str
+    channel: str
+    value: Value
+
+
+class Saved(NamedTuple):
+    """`tip` is where the transcript stood once it was put."""
+
+    ns: str
+    id: str
+    parent_id: str | None
+    checkpoint: Raw
+    metadata: Raw
+    versions: ChannelVersions
+    tip: str
+
+
+class Thread(StateMirror):
+    def __init__(self, session_id: str) -> None:
+        super().__init__(session_id)
+        self.checkpoints: dict[Place, Saved] = {}
+        self.dropped: set[Place] = set()
+        """Pruned or deleted. A delta channel of a later checkpoint still reads through them."""
+        self.last_root_id: str | None = None
+        self.pieces: dict[str, Raw] = {}
+        self.ids_of: dict[Raw, list[str]] = {}
+        self.variant_of: dict[str, str] = {}
+        self.said: dict[str, tuple[str, str]] = {}
+        """By LangChain's id, the digest of what the message last said, and our id for that."""
+        self.early: dict[str, list[str]] = {}
+        """By the digest of what it says, the tags of records with a message that is yet to come."""
+        self.inputs: dict[str, Sequence[Listed]] = {}
+        """By tag, the lists in the value of an internal channel."""
+        self._values: dict[tuple[str, str, object], Value | None] = {}
+        self._writes: dict[Place, dict[tuple[str, int], Write]] = {}
+        self._lists: dict[str | None, Listed] = {}
+        self._heads: dict[str | None, tuple[Element, ...]] = {}
+        self._newest_list: dict[tuple[Element, ...], Listed] = {}
+
+    def message(self, message_id: str, original: bytes | None) -> None:
+        if original:
+            raw, their_id, digest = unpacked(original)
+            self._piece(message_id, raw)
+            self.early.pop(digest, None)
+            if their_id:
+                self.said[their_id] = digest, message_id
+
+    def state(self, namespace: str, original: bytes | None) -> None:
+        record = unpacked(original) if original and namespace.startswith("langgraph.") else None
+        if record is None:
+            return
+        if namespace in (VALUE, WRITES):
+            tag, digests, *record = record
+            for digest in digests:
+                self.early.setdefault(digest, []).append(tag)
+        if namespace == CHECKPOINT:
+            self._checkpoint(*record)
+        elif namespace == VALUE:
+            self.inputs[tag] = self._set(*record)
+        elif namespace == WRITES:
+            known = self._writes.setdefault((record[0], record[1]), {})
+            for *about, value in record[2]:
+                write = Write._make([*about, _value(value)])
+                if write.number < 0 or (write.task_id, write.number) not in known:
+                    known[write.task_id, write.number] = write
+        elif namespace == VARIANT:
+            piece_id, raw, message_id = record
+            self.variant_of[piece_id] = message_id
+            self._piece(piece_id, raw)
+        elif namespace == DROP:
+            self.dropped.update(record)
+
+    def live(self, ns: str | None = None) -> list[Saved]:
+        kept = (it for place, it in self.checkpoints.items() if place not in self.dropped)
+        return [it for it in kept if ns in (None, it.ns)]
+
+    def find(self, ns: str, checkpoint_id: str | None) -> Saved | None:
+        if not checkpoint_id:
+            return max(self.live(ns), key=lambda it: it.id, default=None)
+        place = (ns, checkpoint_id)
+        return None if place in self.dropped else self.checkpoints.get(place)
+
+    def ancestors(self, saved: Saved) -> Iterator[Saved]:
+        seen = {saved.id}
+        while (parent := self.checkpoints.get((saved.ns, saved.parent_id or ""))) is not None:
+            if parent.id in seen:
+                return
+            seen.add(parent.id)
+            yield (saved := parent)
+
+    def value(self, saved: Saved, channel: str) -> Value | None:
+        return self._values.get((saved.ns, channel, saved.versions.get(channel)))
+
+    def writes(self, place: Place) -> list[Write]:
+        writes = self._writes.get(place, {}).copy().values()
+        return sorted(writes, key=lambda it: writes_sort_key(it.task_path, it.task_id, it.number))
+
+    def has_write(self, place: Place, task_id: str, number: int) -> bool:
+        return (task_id, number) in self._writes.get(place, ())
+
+    def elements(self, listed: Listed, most: int | None = None) -> list[Element]:
+        runs, wanted = [], listed.keep + len(listed.add) if most is None else most
+        while True:
+            runs.append(listed.add[: max(wanted - listed.keep, 0)])
+            if listed.base not in self._lists:  # It has none, or an input that is redacted.
+                return [element for run in reversed(runs) for element in run]
+            wanted, listed = min(wanted, listed.keep), self._lists[listed.base]
+
+    def raws(self, listed: Listed) -> list[Raw | None]:
+        """None for a message that has been redacted."""
+        return [self.pieces.get(it) if isinstance(it, str) else it for it in self.elements(listed)]
+
+    def shortened(self, elements: Sequence[Element]) -> tuple[str | None, int, Sequence[Element]]:
+        """As a change to the newest list that began alike, which may be a subgraph's."""
+        if not (base := self._newest_list.get(tuple(elements[:2]))):
+            return None, 0, elements
+        pairs = enumerate(zip(self.elements(base), elements, strict=False))
+        shorter = min(base.keep + len(base.add), len(elements))
+        keep = next((index for index, (theirs, ours) in pairs if theirs != ours), shorter)
+        return base.id, keep, elements[keep:]
+
+    def _piece(self, piece_id: str, raw: Raw) -> None:
+        self.pieces[piece_id] = raw
+        self.ids_of.setdefault(raw, []).append(piece_id)
+
+    def _checkpoint(
+        self,
+        ns: str,
+        id_: str,
+        parent_id: str | None,
+        checkpoint: Raw,
+        metadata: Raw,
+        versions: ChannelVersions,
+        values: Sequence[tuple[str, object, Any]],
+    ) -> None:
+        for channel, version, value in values:
+            for listed in self._set(ns, channel, version, value):
+                head = self._heads.get(listed.base) if listed.keep >= 2 else None
+                head = self._heads[listed.id] = head or tuple(self.elements(listed, 2))
+                self._newest_list[head] = listed
+        if (ns, id_) in self.dropped:
+            self.dropped.remove((ns, id_))
+            self._writes.pop((ns, id_), None)
+        saved = Saved(ns, id_, parent_id, checkpoint, metadata, versions, self.tip)
+        self.checkpoints[ns, id_] = saved
+        self.last_root_id = self.last_root_id if ns else id_
+
+    def _set(self, ns: str, channel: str, version: object, stored: Any) -> Sequence[Listed]:
+        value = self._values[ns, channel, version] = stored and _value(stored)
+        lists: Sequence[Listed] = value.lists if value else ()
+        self._lists |= {listed.id: listed for listed in lists}
+        return lists
+
+
+def packed(*record: object) -> bytes:
+    return ormsgpack.packb(record, default=tuple)
+
+
+def unpacked(data: bytes) -> Any:
+    return _frozen(ormsgpack.unpackb(data))
+
+
+def _frozen(value: object) -> object:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+def _value(stored: Any) -> Value:
+    return Value(stored[0], [Listed(*listed) for listed in stored[1]])

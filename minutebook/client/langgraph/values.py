@@ -1,0 +1,68 @@
+"""Takes the lists of messages out of a channel's value, and puts them back.
+
+Such a list changes at every step, so storing it whole would cost the square of its length.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from langchain_core.messages import BaseMessage
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.types import Overwrite, Send
+
+Raw = tuple[str, bytes]
+"""A value as the serializer wrote it."""
+Path = tuple[str | int | None, ...]
+"""Keys and indexes. None enters a `Send`, an `Overwrite` or a snapshot."""
+
+_DEEPEST = 5
+
+
+class Split(NamedTuple):
+    """`body` has an empty list at the path of each of `lists`."""
+
+    body: Raw
+    lists: list[tuple[Path, list[Raw]]]
+
+
+def split(value: object, serde: SerializerProtocol) -> Split:
+    lists: list[tuple[Path, list[Raw]]] = []
+
+    def emptied(it: Any, path: Path) -> object:
+        if type(it) is list and any(map(is_message, it)):
+            lists.append((path, [serde.dumps_typed(message) for message in it]))
+            return []
+        if len(path) == _DEEPEST:
+            return it
+        if type(it) is dict and all(type(key) is str for key in it):
+            return {key: emptied(inner, (*path, key)) for key, inner in it.items()}
+        if type(it) is list and any(type(inner) is Send for inner in it):
+            return [emptied(inner, (*path, index)) for index, inner in enumerate(it)]
+        if type(it) is Send:
+            return Send(it.node, emptied(it.arg, (*path, None)), timeout=it.timeout)
+        if type(it) in (Overwrite, _DeltaSnapshot):
+            return type(it)(emptied(it.value, (*path, None)))
+        return it
+
+    return Split(serde.dumps_typed(emptied(value, ())), lists)
+
+
+def joined(body: Any, lists: Iterable[tuple[Path, list[Any]]]) -> Any:
+    for path, messages in lists:
+        place = body
+        for step in path:
+            if step is not None:
+                place = place[step]
+            elif isinstance(place, dict):  # A strict serializer gives a dataclass's fields.
+                place = place["value"]
+            else:
+                place = place.arg if isinstance(place, Send) else place.value
+        place.extend(messages)
+    return body
+
+
+def is_message(value: object) -> bool:
+    if isinstance(value, dict):
+        return "role" in value and "content" in value
+    return isinstance(value, BaseMessage)
