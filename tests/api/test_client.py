@@ -282,3 +282,38 @@ with ThreadPoolExecutor(3) as pool:
     print(sum(pool.map(visit, range(30))))
 """
     assert python(script, shared_server.grpc, shared_server.token) == "30\n"
+
+
+def test_a_program_that_never_closes_its_client_ends_quietly():
+    program = "import minutebook; book = minutebook.Client(); book.create_session('Kept')"
+
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+
+    assert (ran.returncode, ran.stderr) == (0, b"")
+    with Client() as book:
+        assert [row.title for row in book.sessions()] == ["Kept"]
+
+
+def test_an_adapter_loads_its_framework_when_asked_and_names_the_extra_if_it_is_missing():
+    program = """
+import sys
+from minutebook.client import adk, claude, langgraph, openai_agents
+
+frameworks = ["google.adk", "claude_agent_sdk", "langchain_core", "agents"]
+assert not sys.modules.keys() & frameworks
+sys.modules.update(dict.fromkeys(frameworks))
+for use in (
+    lambda: adk.MinutebookSessionService,
+    lambda: claude.MinutebookSessionStore,
+    lambda: langgraph.MinutebookSaver,
+    lambda: openai_agents.MinutebookSession("id"),
+):
+    try:
+        use()
+    except ImportError as error:
+        print(str(error).split("'")[1])
+"""
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+
+    extras = ["adk", "claude", "langgraph", "openai-agents"]
+    assert ran.stdout.split() == [f"minutebook[{name}]" for name in extras], ran.stderr
