@@ -1,4 +1,4 @@
-"""`minutebook sessions diff` and `tree`, `replay`, `debug`, `playback` and `mcp`."""
+"""`minutebook sessions diff` and `tree`, `replay`, `debug` and `playback`."""
 
 from typing import Annotated
 
@@ -120,17 +120,6 @@ def playback(
         agent = Agent(Recording(book, resolve(book, session)), 0 if at_once else speed, complain)
     asyncio.run(agent.serve())
     raise Exit(bool(agent.departures))
-
-
-def mcp(
-    session: Annotated[str, Option(metavar="ID", help="The session that its tools read.")],
-) -> None:
-    """Be an MCP server, on standard input and output, whose tools read one session."""
-    from minutebook.mcp import sessions
-    from minutebook.mcp.server import Server
-
-    with client() as book:
-        Server(sessions.tools(book), {"session_id": resolve(book, session)}).serve()
 
 
 def _versioned(typed: str) -> tuple[str, int | None]:

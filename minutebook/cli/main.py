@@ -19,6 +19,7 @@ from minutebook.cli import (
     erasing,
     identity,
     importing,
+    mcp,
     memory,
     operating,
     proposals,
@@ -56,8 +57,9 @@ app.add_typer(reflecting.app, name="attempts")
 app.add_typer(services.app, name="services")
 sessions.app.command()(debugging.diff)
 sessions.app.command()(debugging.tree)
-for command in (debugging.replay, debugging.debug, debugging.playback, debugging.mcp):
+for command in (debugging.replay, debugging.debug, debugging.playback):
     app.command()(command)
+app.command()(mcp.mcp)
 app.command()(reading.search)
 app.command()(reading.events)
 app.command()(reading.watch)

@@ -6,27 +6,32 @@ one of its major versions, on which agent frameworks disagree.
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from minutebook import __version__
 from minutebook.domain import errors, limits
-from minutebook.domain.values import Model, refusal
+from minutebook.domain.values import Model, refusal, well_formed
 
 Json = dict[str, Any]
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _UNPARSED, _INVALID, _NO_METHOD, _BAD_PARAMETERS = -32700, -32600, -32601, -32602
+_REFUSAL_CHARS = 2000
 
 
 class Tool(NamedTuple):
-    """Its description is the docstring of its arguments' model."""
+    """Its description is the docstring of its arguments' model.
+
+    One that `overwrites` may lose what was there, so clients tend to ask a person first.
+    """
 
     name: str
     arguments: type[Model]
     run: Callable[[Any], Json]
     writes: bool = False
+    overwrites: bool = False
 
 
 class Server:
@@ -38,8 +43,12 @@ class Server:
 
     def serve(self) -> None:
         """One request at a time, until standard input ends."""
-        while line := sys.stdin.buffer.readline(limits.REQUEST_BYTES.value):
-            if line.strip() and (response := self.respond(line)):
+        for line in _lines():
+            if line is None:
+                response: Json | None = _failure(None, _INVALID, "That request is too long.")
+            else:
+                response = self.respond(line) if line.strip() else None
+            if response:
                 sys.stdout.buffer.write(json.dumps({"jsonrpc": "2.0", **response}).encode() + b"\n")
                 sys.stdout.buffer.flush()
 
@@ -74,14 +83,24 @@ class Server:
 
     def _described(self, tool: Tool) -> Json:
         schema = tool.arguments.model_json_schema()
-        properties = {k: v for k, v in schema["properties"].items() if k not in self._fixed}
+        # Titles only repeat the names, in a context window.
+        del schema["title"]
+        properties = {
+            name: {key: value for key, value in about.items() if key != "title"}
+            for name, about in schema["properties"].items()
+            if name not in self._fixed
+        }
         required = [name for name in schema.get("required", ()) if name in properties]
         about = " ".join(schema.pop("description").split())
         return {
             "name": tool.name,
             "description": about,
             "inputSchema": schema | {"properties": properties, "required": required},
-            "annotations": {"readOnlyHint": not tool.writes, "openWorldHint": False},
+            "annotations": {
+                "readOnlyHint": not tool.writes,
+                "destructiveHint": tool.overwrites,
+                "openWorldHint": False,
+            },
         }
 
     def _call(self, tool: Tool, given: object) -> Json:
@@ -94,10 +113,29 @@ class Server:
                 )
             except ValidationError as error:
                 raise refusal(error) from None
-            text, failed = json.dumps(tool.run(arguments), ensure_ascii=False, default=str), False
-        except errors.MinutebookError as error:
-            text, failed = f"{error.code}: {error}", True
-        return {"content": [{"type": "text", "text": text}], "isError": failed}
+            text, failed = as_text(tool.run(arguments)), False
+            limits.TOOL_CHARS.check(len(text))
+        except Exception as failure:
+            if not isinstance(failure, errors.MinutebookError):
+                print(f"{tool.name} failed: {errors.whereabouts(failure)}", file=sys.stderr)
+            coded = errors.as_coded(failure)
+            text, failed = f"{coded.code}: {coded}"[:_REFUSAL_CHARS], True
+        return {"content": [{"type": "text", "text": well_formed(text)}], "isError": failed}
+
+
+def as_text(answer: object) -> str:
+    """As the model gets it, and so as it is measured."""
+    return json.dumps(answer, ensure_ascii=False)
+
+
+def _lines() -> Iterator[bytes | None]:
+    """None stands for one that was too long. No part of it is taken for a request."""
+    most = limits.REQUEST_BYTES.value
+    while line := sys.stdin.buffer.readline(most):
+        too_long = False
+        while len(line) == most and not line.endswith(b"\n"):
+            too_long, line = True, sys.stdin.buffer.readline(most)
+        yield None if too_long else line
 
 
 def _failure(request_id: object, code: int, message: str) -> Json:

@@ -141,7 +141,7 @@ def test_an_investigation_reads_its_target_in_pages(rig):
     answers = [result["content"][0]["text"] for result in results]
     assert max(map(len, answers)) <= limits.TOOL_CHARS.value
     page, found, end, events = map(json.loads, answers)
-    assert (page["messages"][0]["text"], page["next_offset"]) == ("a needle", len(page["messages"]))
+    assert (page["messages"][0]["text"], bool(page["next_cursor"])) == ("a needle", True)
     assert [hit["session_id"] for hit in found["hits"]] == [target]
     assert (end, events["events"][0]["type"]) == (
         {"text": "y" * 10, "next_offset": None},

@@ -1,0 +1,17 @@
+"""Times in a tool's arguments."""
+
+from datetime import UTC, datetime, tzinfo
+
+from minutebook.domain import errors, moments
+
+FORMS = "ISO 8601, a date, 'yesterday 14:00' or '2h ago'"
+
+
+def instant(
+    field: str, typed: str | None, zone: tzinfo | None = None, now: datetime | None = None
+) -> datetime | None:
+    """Without an offset it is in `zone`, or with none is local. A refusal names the field."""
+    try:
+        return moments.parse(typed, now or datetime.now(UTC), zone) if typed else None
+    except errors.InvalidArgument as error:
+        raise errors.InvalidArgument(f"{field}: {error}", field=field) from None
