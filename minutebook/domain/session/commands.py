@@ -73,7 +73,7 @@ class ReadBack(Model):
 
 def _typed(entries: object) -> object:
     """An entry with no `type` is a message."""
-    if not isinstance(entries, list):
+    if not isinstance(entries, list | tuple):
         return entries
     limits.BATCH_ENTRIES.check(len(entries))
     return [{"type": "message", **it} if isinstance(it, Mapping) else it for it in entries]
