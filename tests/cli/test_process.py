@@ -165,7 +165,7 @@ def test_the_demo_shows_every_step_and_leaves_the_users_home_alone(tmp_path):
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert re.findall(r"^\$ minutebook (?:sessions )?(\w+)", ran.stdout, re.MULTILINE) == [
         *("serve", "import", "list", "show", "show", "fork", "search", "watch", "rename", "watch"),
-        *("audit", "audit", "erase", "show", "audit"),
+        *("run", "approvals", "diff", "audit", "audit", "erase", "show", "audit"),
     ]
     assert "minutebook import ~/.claude/projects\n" in ran.stdout
     assert list(tmp_path.iterdir()) == []

@@ -34,8 +34,9 @@ def problems(node):
 
 
 def events_logged(node):
-    """Fails on a line that is not JSON."""
-    return [json.loads(line)["event"] for line in node.log.read_text().splitlines()]
+    """Fails on a line that is not JSON, but for the link that a gateway prints as its output."""
+    lines = node.log.read_text().splitlines()
+    return [json.loads(line)["event"] for line in lines if not line.startswith("Console: ")]
 
 
 def test_without_kafka_a_gateway_is_ready_a_relay_is_not_and_the_metrics_show_the_lag(

@@ -38,7 +38,8 @@ def run(tmp_path, monkeypatch):
         return generate.main()
 
     monkeypatch.setattr(generate, "ROOT", tmp_path)
-    monkeypatch.setattr(generate, "generated", dict)
+    monkeypatch.setattr(generate, "compile_protos", bytes)
+    monkeypatch.setattr(generate, "pages", dict)
     (tmp_path / "tools").mkdir()
     (tmp_path / generate.BASELINE).touch()
     run(vote())
