@@ -33,6 +33,7 @@ from minutebook.cli import (
     sessions,
 )
 from minutebook.cli.common import JsonFlag, collect_garbage_less, group, options
+from minutebook.cli.narrowing import narrowed
 from minutebook.domain.errors import MinutebookError, from_os_error
 
 app = group("The system of record for AI-agent sessions.")
@@ -118,7 +119,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")
     collect_garbage_less()
     try:
-        app(prog_name="minutebook")
+        narrowed(app, sys.argv[1:])(prog_name="minutebook")
     except (MinutebookError, OSError) as failure:
         from minutebook.cli.terminal import complain
 
