@@ -66,8 +66,8 @@ def runner() -> None:
     """Run the configured harnesses for a server, until stopped."""
     import asyncio
 
+    from minutebook.host.log_lines import log_to_stderr
     from minutebook.host.runner import run_alone
-    from minutebook.host.serve import log_to_stderr
     from minutebook.host.settings import Settings
 
     settings = Settings.load(options.home, server=options.server)

@@ -37,6 +37,7 @@ def serve(
     import asyncio
 
     from minutebook.host import serve as host
+    from minutebook.host.log_lines import log_to_stderr
     from minutebook.host.settings import Settings
 
     settings = Settings.load(
@@ -49,7 +50,7 @@ def serve(
         tls_key_file=_from_here(tls_key_file),
         tls_client_ca_file=_from_here(tls_client_ca_file),
     )
-    host.log_to_stderr()
+    log_to_stderr()
     asyncio.run(host.serve(settings))
 
 

@@ -11,8 +11,6 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-import jwt
-
 from minutebook.domain import limits
 from minutebook.domain.errors import IdentityUnavailable, Unauthenticated
 from minutebook.domain.events import Role
@@ -35,7 +33,7 @@ _ASYMMETRIC = [name for names in _ALGORITHMS.values() for name in names]
 _LEAST_RSA_BITS = 2048
 _LAST_SECOND = 253_402_300_799  # Of the year 9999, past which a time is no `datetime`.
 # PyJWT lets some of Python's own errors through when a field has the wrong type.
-_MALFORMED = (jwt.PyJWTError, ValueError, TypeError, KeyError, OverflowError, RecursionError)
+_MISTYPED = (ValueError, TypeError, KeyError, OverflowError, RecursionError)
 _logger = logging.getLogger("minutebook")
 
 
@@ -63,13 +61,15 @@ class Oidc:
 
         With `nonce` it is the ID token of a sign-in, whose audience is the console's client.
         """
+        import jwt  # Slow to import, and unused without an issuer.
+
         if len(token) > limits.OIDC_TOKEN_CHARS.value:
             raise Unauthenticated
         try:
             unverified = jwt.decode_complete(token, options={"verify_signature": False})
             keys = self._keys[unverified["payload"]["iss"]]
             algorithm, key_id = unverified["header"]["alg"], unverified["header"].get("kid")
-        except _MALFORMED:
+        except (jwt.PyJWTError, *_MISTYPED):
             raise Unauthenticated from None
         if algorithm not in _ASYMMETRIC:
             raise Unauthenticated
@@ -99,6 +99,8 @@ class Oidc:
 def _signed_claims(
     token: str, issuer: str, audience: str | None, key: Any, algorithm: str
 ) -> dict[str, Any]:
+    import jwt
+
     try:
         return jwt.decode(
             token,
@@ -113,7 +115,7 @@ def _signed_claims(
         raise Unauthenticated("The token has expired; get a new one from its issuer.") from None
     except jwt.InvalidAudienceError:
         raise Unauthenticated("The token is meant for another audience.") from None
-    except _MALFORMED:
+    except (jwt.PyJWTError, *_MISTYPED):
         raise Unauthenticated from None
 
 
@@ -236,6 +238,8 @@ class _Keys:
 
 def _signing_key(entry: object) -> _Key | None:
     """None for a key of another kind or use, which must not spoil the rest of the set."""
+    import jwt
+
     # A key whose private half, `d`, is published proves nothing.
     if not isinstance(entry, dict) or entry.get("use", "sig") != "sig" or "d" in entry:
         return None
@@ -245,7 +249,7 @@ def _signing_key(entry: object) -> _Key | None:
         if not algorithms or "verify" not in entry.get("key_ops", ["verify"]):
             return None
         public = jwt.PyJWK(entry, algorithms[0]).key
-    except _MALFORMED:
+    except (jwt.PyJWTError, *_MISTYPED):
         return None
     if entry["kty"] == "RSA" and public.key_size < _LEAST_RSA_BITS:
         return None

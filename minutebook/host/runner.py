@@ -6,17 +6,20 @@ import signal
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain.events import Caller
 from minutebook.domain.identity import HOME_ISSUER
-from minutebook.gateways.api import Api
 from minutebook.host.settings import Settings
-from minutebook.host.stack import Stack
 from minutebook.runner.service import Runner
-from minutebook.store.directory import caller_for
 from minutebook.wire.methods import Method, Request, Response
 from minutebook.wire.models import Frames, WatchEvents
+
+# A runner of its own has no use for the server's half of the package.
+if TYPE_CHECKING:
+    from minutebook.gateways.api import Api
+    from minutebook.host.stack import Stack
 
 _CALL_SECONDS = 60
 _logger = logging.getLogger("minutebook")
@@ -26,7 +29,7 @@ _logger = logging.getLogger("minutebook")
 class _Inside:
     """Reaches the API under the same rules as a runner with a token does."""
 
-    api: Api
+    api: "Api"
     caller: Caller
 
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
@@ -40,8 +43,10 @@ class _Inside:
 
 
 @asynccontextmanager
-async def runner_role(stack: Stack, settings: Settings) -> AsyncIterator[None]:
+async def runner_role(stack: "Stack", settings: Settings) -> AsyncIterator[None]:
     """Serves the home's own tenant, as a principal of its own."""
+    from minutebook.store.directory import caller_for
+
     who = (stack.owner.tenant, HOME_ISSUER, "runner")
     caller = await asyncio.to_thread(caller_for, stack.store.log, *who)
     caller = replace(caller, role="runner", credential=stack.owner.credential)

@@ -12,12 +12,11 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import structlog
 from starlette.routing import BaseRoute
 
 from minutebook.client.discovery import announcing, is_loopback, running_server
 from minutebook.domain import limits
-from minutebook.domain.errors import Misconfigured, from_os_error, whereabouts
+from minutebook.domain.errors import Misconfigured, from_os_error
 from minutebook.gateways.console import links
 from minutebook.gateways.console.admission import Admission
 from minutebook.gateways.console.app import Console
@@ -142,38 +141,6 @@ def _keep_collections_short() -> None:
     """Each stops every thread. `kafka-python` leaves cycles, so a rare one takes 200 ms or more."""
     gc.freeze()
     gc.set_threshold(2000, 5)
-
-
-def log_to_stderr() -> None:
-    """Readable lines on a terminal, JSON lines elsewhere."""
-    on_terminal = sys.stderr.isatty()
-    handler = logging.StreamHandler()
-    handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(
-            processors=[
-                structlog.stdlib.ExtraAdder(),
-                _without_exception_text,
-                structlog.stdlib.add_log_level,
-                structlog.processors.TimeStamper("iso"),
-                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
-                structlog.dev.ConsoleRenderer()
-                if on_terminal
-                else structlog.processors.JSONRenderer(),
-            ]
-        )
-    )
-    logging.getLogger().addHandler(handler)
-    logging.captureWarnings(True)
-    _logger.setLevel(logging.INFO)
-    # It reports every attempt to reconnect. The relay and the workers report an outage once.
-    logging.getLogger("kafka").propagate = False
-
-
-def _without_exception_text(_logger: object, _level: str, line: Any) -> Any:
-    """A library may log an exception, whose message may quote content."""
-    if (raised := line.pop("exc_info", None)) and raised[1]:
-        line.update(whereabouts(raised[1]))
-    return line
 
 
 def _bind_address(address: str, protected: bool) -> tuple[str, int]:
