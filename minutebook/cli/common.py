@@ -1,5 +1,6 @@
 """What the commands share: global options, the client, and reading what people type."""
 
+import atexit
 import gc
 import re
 import signal
@@ -69,6 +70,8 @@ def group(description: str) -> typer.Typer:
 def collect_garbage_less() -> None:
     """A batch is thousands of short-lived objects, which the default setting scans many times."""
     gc.set_threshold(50_000)
+    # Or the interpreter spends a tenth of a second freeing classes and schemas as it exits.
+    atexit.register(gc.freeze)
 
 
 def client() -> "Client":
