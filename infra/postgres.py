@@ -1,5 +1,7 @@
 """PostgreSQL from the installed binaries, on a free loopback port."""
 
+import hashlib
+import hmac
 import os
 import pwd
 import secrets
@@ -8,6 +10,7 @@ import signal
 import stat
 import sys
 import tempfile
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -62,7 +65,7 @@ class LocalPostgres(LocalService):
 
     def _prepare(self) -> None:
         password_file = self.directory / "password"
-        password_file.write_text(self._password)
+        password_file.write_text(_verifier(self._password))
         if self._account:
             for path in (password_file, self.directory):
                 os.chown(path, self._account.pw_uid, self._account.pw_gid)
@@ -110,6 +113,15 @@ class LocalPostgres(LocalService):
             return [self._binaries / name]
         ids = [str(self._account.pw_uid), str(self._account.pw_gid)]
         return [sys.executable, "-ISc", _AS_USER, *ids, self._binaries / name]
+
+
+def _verifier(password: str) -> str:
+    """SCRAM with one round. More only protect a guessable password, and slow every connection."""
+    salt = secrets.token_bytes(16)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    client, server = (hmac.digest(salted, it, "sha256") for it in (b"Client Key", b"Server Key"))
+    parts = (salt, hashlib.sha256(client).digest(), server)
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*(b64encode(it).decode() for it in parts))
 
 
 def _binaries() -> Path | None:
