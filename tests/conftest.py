@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -5,10 +6,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from minutebook import Client
+from minutebook.cli.common import collect_garbage_less
 from tests.processes import Server
 
 pytest.register_assert_rewrite("tests.runner.contract", "tests.runner.rig")
-pytest_plugins = ["tests.services"]
+pytest_plugins = ["tests.services", "tests.workers"]
 
 settings.register_profile(
     "seeded",
@@ -18,6 +20,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Every module and test stays to the end, so no collection of garbage need look at them."""
+    gc.freeze()
+    collect_garbage_less()
 
 
 @pytest.fixture(autouse=True)
