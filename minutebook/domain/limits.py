@@ -221,6 +221,9 @@ VISIT_SECONDS = Limit("visit_seconds", 12 * 3600, "Life of a sign-in", "`unauthe
 OIDC_VISIT_SECONDS = Limit("oidc_visit_seconds", 3600, "Life of one by OIDC", "`unauthenticated`")
 MARKDOWN_CHARS = Limit("markdown_chars", 20_000, "A text that is rendered", "It is shown as typed")
 COLOURED_CHARS = Limit("coloured_chars", 6000, "A block of code that is coloured", "It is plain")
+COLOURING_MILLIS = Limit(
+    "colouring_millis", 100, "Processor time to colour one block", "It is plain"
+)
 
 # Credentials, and the record of their use.
 TOKEN_DAYS = Limit("token_days", 90, "Life of an API token, by default", "`unauthenticated`")

@@ -1,9 +1,12 @@
+from itertools import count
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from minutebook.gateways.console.formats import amount, arguments, changes, visible
-from minutebook.gateways.console.prose import markdown
+from minutebook.gateways.console.prose import code, markdown
 from tests.console.test_pages import Elements
 
 PIECES = [
@@ -27,6 +30,34 @@ def test_markdown_and_code_are_rendered():
     page = markdown("**Bold**\n\n| n |\n|--:|\n| 1 |\n\n```Python title\nimport os\n```")
     for expected in "<strong>Bold", '<td class="right">1', '<span class="kn">import':
         assert expected in page
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[a]: http://x/" + "&" * 990 + "\n\n" + "[a] " * 250,
+        "|a" * 200 + "\n" + "|-" * 200 + "\n" + "a\n" * 200,
+    ],
+    ids=["references", "short rows"],
+)
+def test_a_small_text_never_becomes_a_large_page(text):
+    assert len(markdown(text)) < 10 * len(text)
+
+
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [("c", "a b"), ("cpp", "a b"), ("java", "a" + "\n" * 900 + "b"), ("diff", "+" + "a" * 900)],
+    ids=["c", "cpp", "white space", "a long line"],
+)
+def test_code_that_could_stall_a_lexer_is_plain(language, text):
+    assert code(text, language) == text
+
+
+def test_code_that_takes_too_long_to_colour_is_plain(monkeypatch):
+    seconds = count()
+    slow = SimpleNamespace(thread_time=lambda: next(seconds))
+    monkeypatch.setattr("minutebook.gateways.console.prose.time", slow)
+    assert code("import os", "python") == "import os"
 
 
 def test_a_remote_image_is_named_and_not_loaded():

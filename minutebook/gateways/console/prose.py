@@ -1,14 +1,17 @@
 """Markdown and code that anyone may have written, as HTML that runs and fetches nothing."""
 
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
 from markupsafe import Markup, escape
-from pygments import highlight
+from pygments import format as formatted
 from pygments.formatters import HtmlFormatter
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
@@ -17,12 +20,11 @@ from minutebook.domain import limits
 
 _ELSEWHERE = re.compile(r"(https?://|mailto:)", re.IGNORECASE)
 _LINK = 'rel="noopener noreferrer nofollow" target="_blank"'
-# Not all of Pygments: some rarely used lexers take exponential time on crafted text.
+# Not all of Pygments: some lexers, C and C++ among them, spend seconds in one match of a regular
+# expression on crafted text. A match holds the interpreter's lock, and so stalls the whole server.
 _LANGUAGES = frozenset(
     [
         "bash",
-        "c",
-        "cpp",
         "css",
         "diff",
         "dockerfile",
@@ -51,19 +53,54 @@ _LANGUAGES = frozenset(
     ]
 )
 _SPANS = HtmlFormatter(nowrap=True)
+# The lexers that are left backtrack most over a long line, or a long run of white space.
+_SLOW_TO_COLOUR = re.compile(r"^.{500}|\s{120}", re.MULTILINE)
+_TOKENS_PER_CHAR = 4
+
+
+class _TooCostly(Exception):
+    """The text is to be shown plain."""
+
+
+class _Tokens(list[Token]):
+    """A table's short rows are filled out, so a few characters can ask for a great many cells."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+
+    def append(self, token: Token) -> None:
+        if len(self) >= self._most:
+            raise _TooCostly
+        super().append(token)
 
 
 def markdown(text: str) -> Markup:
-    if len(text) > limits.MARKDOWN_CHARS.value:
-        return Markup('<p class="typed">{}</p>').format(text)
-    return Markup(_parser().render(text))
+    """The HTML is at most a fixed multiple of the text's size."""
+    if len(text) <= limits.MARKDOWN_CHARS.value:
+        state = StateCore(text, parser := _parser(), {})
+        state.tokens = _Tokens(most=_TOKENS_PER_CHAR * (len(text) + 1))
+        with suppress(_TooCostly):
+            parser.core.process(state)
+            return Markup(parser.renderer.render(state.tokens, parser.options, state.env))
+    return Markup('<p class="typed">{}</p>').format(text)
 
 
 def code(text: str, language: str = "") -> Markup:
     language = language.lower()
-    if language in _LANGUAGES and len(text) <= limits.COLOURED_CHARS.value:
-        return Markup(highlight(text, _lexer(language), _SPANS))
+    is_short = len(text) <= limits.COLOURED_CHARS.value
+    if language in _LANGUAGES and is_short and not _SLOW_TO_COLOUR.search(text):
+        with suppress(_TooCostly):
+            return Markup(formatted(_in_time(_lexer(language).get_tokens(text)), _SPANS))
     return escape(text)
+
+
+def _in_time(tokens: Iterator[tuple[Any, str]]) -> Iterator[tuple[Any, str]]:
+    """By this thread's own time, so that a busy machine colours what an idle one does."""
+    deadline = time.thread_time() + limits.COLOURING_MILLIS.value / 1000
+    for token in tokens:
+        if time.thread_time() > deadline:
+            raise _TooCostly
+        yield token
 
 
 @cache
@@ -74,6 +111,7 @@ def _lexer(language: str) -> Lexer:
 @cache
 def _parser() -> MarkdownIt:
     parser = MarkdownIt("js-default", {"html": False, "breaks": True, "maxNesting": 20})
+    parser.disable("reference")  # Each use of a reference would repeat all of its address.
     for name, rule in _RULES.items():
         parser.add_render_rule(name, rule)
     # A relative link would pass for one of the console's own.
