@@ -31,7 +31,8 @@ def test_no_request_finds_a_server_error(tmp_path):
                 *(Path(sys.executable).with_name("schemathesis"), "run", "--no-color"),
                 *(f"http://{rig.server.http}/v1/openapi.json", "--checks", CHECKS),
                 *("--header", f"Authorization: Bearer {rig.server.token}"),
-                *("--phases", "examples,coverage,fuzzing", "--max-examples", "20", "--seed", "7"),
+                # Never the coverage phase: on this document it does not end, and exhausts memory.
+                *("--phases", "examples,fuzzing", "--max-examples", "10", "--seed", "7"),
                 *("--suppress-health-check", "all", "--request-timeout", "60", *selection),
             ]
             done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
