@@ -69,14 +69,17 @@ class Debugging:
         version, later = wanted, []
         for turn in turns.turns(model, self._log, source):
             own = [it for it in turn.prompts if it.session_id == source.id and not it.erased]
-            last = max(
-                (it.version for it in own + turn.rest if it.session_id == source.id), default=0
-            )
-            if own and (last > wanted or (last == wanted and not turn.rest)):
+            if own and turn.goes_beyond(wanted):
                 version = min(version, own[0].version - 1)
                 later.append([EventRef(stream_id=source.id, version=it.version) for it in own])
         if source.key_destroyed:
             raise errors.SessionErased
+        if not turns.leads_to_the_present(model, self._log, source, version):
+            raise errors.InvalidArgument(
+                f"Version {wanted} is on a branch that was abandoned, and a replay follows the "
+                "active one. Give a version on that, or fork at this one and prompt the fork.",
+                field="from_version",
+            )
         return version, later
 
     async def _result(self, done: Done[Session]) -> SessionResult:

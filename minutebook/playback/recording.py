@@ -13,12 +13,14 @@ from minutebook.domain import errors
 from minutebook.domain import messages as p
 from minutebook.domain.session import events as e
 from minutebook.domain.session import run_events as r
+from minutebook.domain.session.views import Following
 from minutebook.runner.frames import Json, blocks_of
 from minutebook.wire.models import EventRecord, Message
 
 _CHUNKS = (e.OutputStarted.type, e.OutputContinued.type)
 _BESIDE = (
     *_CHUNKS,
+    e.Rewound.type,
     *(
         it.type
         for it in (e.UsageRecorded, e.UsageCorrected, e.PlanUpdated, e.RunStarted, e.RunEnded)
@@ -59,16 +61,21 @@ class Recording:
         self.turns: list[Turn] = []
         self.answers: dict[str, EventRecord] = {}
         """By the id of what was asked."""
-        messages = list(book.transcript(session_id, view="branch", at_version=self.session.version))
+        messages = list(book.transcript(session_id, at_version=self.session.version))
         events = sorted(self._events(book), key=lambda event: event.position)
-        self._streamed = {(it.session_id, it.id) for it in messages}
+        self._streamed = {(it.session_id, it.id) for it in messages if not it.abandoned}
         begun = {(it.stream_id, it.facts["message_id"]) for it in events if it.type in _CHUNKS}
         self._streamed &= begun
         both: list[Sequence[Message | EventRecord]] = [messages, events]
+        branch = Following()
         for each in merge(*both, key=lambda it: it.position):
             if isinstance(each, Message):
-                self._message(each)
-            elif self.turns:
+                branch.message(each.id, each.run_id, abandoned=each.abandoned)
+                if not each.abandoned:
+                    self._message(each)
+            elif each.type == e.Rewound.type:
+                branch.rewind(each.facts.get("to"))
+            elif self.turns and branch.keeps(each.run_id):
                 self._event(self.turns[-1], each)
         if not self.turns:
             raise errors.InvalidArgument("The session has no prompt to play back.")

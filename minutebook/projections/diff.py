@@ -20,8 +20,9 @@ def compare(left: Iterator[Turn], right: Iterator[Turn]) -> w.Differences:
         number = next(it.number for it in (one, other) if it)
         sides = {name: (_value(one, name), _value(other, name)) for name in w.ASPECTS}
         aspects = [name for name, (a, b) in sides.items() if a != b]
-        if not (aspects or one is None or other is None):
-            same += 1
+        # A turn 0 that one side lacks may hold only a harness's preamble, which is no aspect.
+        if not aspects and (number == 0 or (one and other)):
+            same += number > 0 or any(a for a, _ in sides.values())
             continue
         differing += 1
         for name in aspects:
@@ -55,10 +56,8 @@ def _value(turn: Turn | None, aspect: w.Aspect) -> list[str]:
     if turn is None:
         return []
     if aspect == "usage":
-        reported = turn.usage.model_dump(exclude_none=True)
-        return (
-            [", ".join(f"{name} {amount}" for name, amount in reported.items())] if reported else []
-        )
+        spent = [f"{name} {amount}" for name, amount in vars(turn.usage).items() if amount]
+        return [", ".join(spent)] if spent else []
     value: str | list[str] = getattr(turn, aspect)
     return [*filter(None, [value])] if isinstance(value, str) else value
 

@@ -1,4 +1,6 @@
-from tests.schedules.conftest import on_both_stores, refused
+import pytest
+
+from tests.schedules.conftest import listed, on_both_stores, refused
 
 
 def turn(
@@ -81,8 +83,40 @@ async def test_two_versions_and_a_fork_share_the_turns_that_they_have_in_common(
 async def test_what_comes_before_the_first_prompt_shifts_no_turn(office):
     plain = await recorded(office, turn())
     told = await recorded(office, [{"role": "system", "text": "Be kind"}], turn())
-    found = await office.book.diff_sessions(plain, told)
-    assert (found.same_turns, [it.turn for it in found.turns]) == (1, [0])
+    greeted = await recorded(office, [{"role": "assistant", "text": "Hello"}], turn())
+    for other, differing in (told, []), (greeted, [0]):
+        found = await office.book.diff_sessions(plain, other)
+        assert (found.same_turns, [it.turn for it in found.turns]) == (1, differing)
+
+
+async def test_an_abandoned_branch_leaves_nothing_to_the_turn_before_it(office):
+    plain = await recorded(office, turn(), turn("Kept"))
+    rewound = await recorded(office, turn(), turn("Left", verdict="deny", tokens=900))
+    answer = (await listed(office.book.transcript(rewound)))[3]
+    await office.book.append(rewound, [{"type": "rewind", "to": answer.id}, *turn("Kept")])
+    assert (await office.book.diff_sessions(plain, rewound)).first == []
+
+
+async def test_a_run_that_failed_without_output_is_a_turn_of_its_own(office):
+    failed = [*turn("One")[:2], {"type": "run_end", "outcome": "failed"}]
+    left = await recorded(office, turn("One"), turn("Two"))
+    found = await office.book.diff_sessions(left, await recorded(office, failed, turn("Two")))
+    assert (found.same_turns, [it.turn for it in found.turns]) == (1, [1])
+
+
+@pytest.mark.parametrize("field", ["data", "uri"])
+async def test_media_of_one_size_differ_by_their_content(office, field):
+    left, right = [
+        await recorded(office, [{"role": "user", "parts": [{"type": "media", field: it}]}])
+        for it in ((b"cat", b"dog") if field == "data" else ("cat.png", "dog.png"))
+    ]
+    assert [it.aspect for it in (await office.book.diff_sessions(left, right)).first] == ["prompt"]
+
+
+async def test_nothing_spent_is_the_same_as_nothing_reported(office):
+    free = [{"type": "usage", "usage": {"cost_usd": 0.0, "cache_read_tokens": 0}}]
+    left, right = await recorded(office, turn(), free), await recorded(office, turn())
+    assert (await office.book.diff_sessions(left, right)).first == []
 
 
 @on_both_stores

@@ -36,7 +36,8 @@ async def test_a_replay_sends_each_later_prompt_in_a_run_of_its_own(office):
         (1, 1, ["new", "two"]),
         (3, 2, ["new", "two"]),
         (5, 2, ["new", "two"]),
-        (9, 9, ["new"]),
+        (9, 2, ["new", "two"]),
+        (11, 11, ["new"]),
         (21, 21, ["new"]),
     ],
 )
@@ -46,6 +47,47 @@ async def test_a_turn_is_never_cut_and_a_prompt_replaces_the_first(
     source = await recorded(office, turn("one"), turn("two"))
     row = await office.book.replay(source, version, prompt="new", harness="h")
     assert (row.forked_at_version, await played(office)) == (forked_at, [[it] for it in sent])
+
+
+GO, START = {"role": "user", "text": "Go"}, {"type": "run_start"}
+ASK = {"type": "ask", "id": "q", "text": "rm -r"}
+CHUNK = {"type": "output_chunk", "message_id": "m", "text": "And"}
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        [START, GO, {"role": "assistant", "text": "May I?"}, ASK],
+        [START, GO, CHUNK, ASK, {"type": "ask_end", "id": "q", "verdict": "deny"}],
+        [START, GO, {"type": "run_end", "outcome": "failed"}],
+        [START, GO, CHUNK, {"type": "run_end", "outcome": "cancelled"}],
+        [GO, CHUNK, CHUNK],
+    ],
+    ids=["an ask", "a denial", "a failure", "a cancellation", "mid-stream"],
+)
+async def test_a_turn_that_went_no_further_is_sent_again_from_any_of_its_versions(office, entries):
+    source = await recorded(office, entries)
+    [prompt, *_] = await listed(office.book.transcript(source))
+    for version in range(prompt.version, (await office.book.get_session(source)).version + 1):
+        row = await office.book.replay(source, version, harness="h")
+        assert (row.forked_at_version, await played(office)) == (prompt.version - 1, [["Go"]])
+
+
+async def test_what_a_harness_adds_after_a_turn_does_not_prolong_it(office):
+    source = await recorded(office, turn("one"), [GO | {"injected": True}], turn("two"))
+    assert (await office.book.replay(source, 11, harness="h")).forked_at_version == 11
+
+
+async def test_a_version_on_an_abandoned_branch_is_refused(office):
+    source = await recorded(office, turn("one"), turn("left"))
+    answer = (await listed(office.book.transcript(source)))[3]
+    await office.book.append(source, [{"type": "rewind", "to": answer.id}, *turn("kept")])
+
+    with refused("invalid_argument", "abandoned"):
+        await office.book.replay(source, 15, harness="h")
+    for version in 11, 22:
+        await office.book.replay(source, version, harness="h")
+        assert await played(office) == [["kept"]]
 
 
 async def test_with_nothing_to_send_no_session_is_made(office):

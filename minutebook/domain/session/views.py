@@ -47,6 +47,34 @@ class Paired(NamedTuple):
     """No call up to here has its result later on, so a page may end here."""
 
 
+class Following:
+    """Which events, other than messages, are on the active branch. It is told them in log order.
+
+    An event goes with the message before it. After a rewind it goes with the new tip, unless it
+    is of the run that the rewind left.
+    """
+
+    def __init__(self) -> None:
+        self._abandoned: set[str] = set()
+        self._is_active = True
+        self._active_run: str | None = None
+        self._left_run: str | None = None
+
+    def message(self, message_id: str, run_id: str | None, *, abandoned: bool) -> None:
+        self._is_active = not abandoned
+        if abandoned:
+            self._abandoned.add(message_id)
+        else:
+            self._active_run = run_id
+        self._left_run = None if run_id == self._active_run else run_id
+
+    def rewind(self, to: str | None) -> None:
+        self._is_active = to not in self._abandoned
+
+    def keeps(self, run_id: str | None) -> bool:
+        return self._is_active and (run_id is None or run_id != self._left_run)
+
+
 def active_spans(jumps: Sequence[Jump], last: int) -> list[Span]:
     """The active branch at ordinal `last`, oldest span first. `jumps` is in order."""
     spans = []
