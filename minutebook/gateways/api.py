@@ -203,7 +203,7 @@ class Api:
         def read() -> m.SessionRow:
             cursors.position_of_token(self._log, query.token)
             session_id = query.session_id or self._commands.id_of_key(caller, query.key) or ""
-            then = self._log.as_of(*self._as_of(caller, session_id, query))
+            then = past.at_version(self._log, *self._as_of(caller, session_id, query))
             return past.dated(self._log, row_of(self._log, then), query, then.position)
 
         row = await to_thread(read)

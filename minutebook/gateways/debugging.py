@@ -12,7 +12,7 @@ from minutebook.domain.session.events import EventRef
 from minutebook.domain.session.lifecycle import existing_version
 from minutebook.domain.session.state import Session
 from minutebook.gateways.handlers import Handlers
-from minutebook.projections import diff, tree, turns
+from minutebook.projections import diff, past, tree, turns
 from minutebook.projections.read_model import ReadModel, Snapshot
 from minutebook.projections.rows import row_of
 from minutebook.store.log import Log
@@ -91,8 +91,8 @@ class Debugging:
     ) -> tuple[Session, Snapshot]:
         def load() -> tuple[Session, list[tuple[str, int]]]:
             now = self._log.session(caller, session_id)
-            then = self._log.as_of(now, existing_version(now.version, version))
-            return then.changed({"key_destroyed": now.key_destroyed}), [*self._log.lineage(then)]
+            then = past.at_version(self._log, now, existing_version(now.version, version))
+            return then, [*self._log.lineage(then)]
 
         session, lineage = await to_thread(load)
         return session, await self._models["transcript"].at(session.position, caller, lineage)

@@ -69,12 +69,8 @@ def _refolded(log: Log, changed: Sequence[tuple[str, int]], position: int) -> It
         raise errors.LimitExceeded(said, limit=most.name, maximum=most.value)
     for session_id, created in changed:
         if (now := log.load(session_id)) and not now.deleted:
-            then = log.as_of(now, log.recorder.version_at(session_id, position=position))
-            yield (
-                to_micros(then.updated_at),
-                created,
-                then.changed({"key_destroyed": now.key_destroyed}),
-            )
+            then = past.at_version(log, now, log.recorder.version_at(session_id, position=position))
+            yield to_micros(then.updated_at), created, then
 
 
 def _was(log: Log, then: Session, query: ListSessions, labels: list[str]) -> bool:

@@ -1,11 +1,12 @@
 """Which point in the log a query asks for: by a version, a position or a time."""
 
 from datetime import datetime
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from minutebook.domain import errors
 from minutebook.domain.aggregates import Aggregate
 from minutebook.domain.session.lifecycle import existing_version
+from minutebook.domain.session.state import Session
 from minutebook.domain.values import Model, from_micros, to_micros
 from minutebook.store.log import Log
 from minutebook.stream.reading import last_before
@@ -13,6 +14,11 @@ from minutebook.wire.models import AtPosition, AtVersion
 
 A = TypeVar("A", bound=Aggregate)
 Row = TypeVar("Row", bound=Model)
+
+_IMPORTED = (
+    " Times go by when events were recorded, which for an imported session is when it was"
+    " imported, and not by the times that its messages show. Give a message's version instead."
+)
 
 
 def position_of(log: Log, query: AtPosition) -> int | None:
@@ -35,16 +41,25 @@ def version_of(log: Log, state: Aggregate, query: AtVersion) -> int:
         return existing_version(state.version, query.at_version)
     if not (version := log.recorder.version_at(state.id, position=position)):
         began = from_micros(log.recorder.select_events(state.id, limit=1)[0].recorded_micros)
+        is_imported = query.at_time and isinstance(state, Session) and state.created_at < began
         asked = query.at_time.isoformat(timespec="seconds") if query.at_time else "then"
         raise errors.VersionNotFound(
             f"Nothing of it had been recorded by {asked}; "
             f"that began at {began.isoformat(timespec='seconds')}."
+            + (_IMPORTED if is_imported else "")
         )
     return min(version, state.version)
 
 
 def as_of(log: Log, state: A, query: AtVersion) -> A:
-    return log.as_of(state, version_of(log, state, query))
+    return at_version(log, state, version_of(log, state, query))
+
+
+def at_version(log: Log, now: A, version: int) -> A:
+    """What has been erased since is erased at every version."""
+    then = log.as_of(now, version)
+    is_erased = vars(now).get("key_destroyed")
+    return cast("A", then.changed({"key_destroyed": True})) if is_erased else then
 
 
 def instant(log: Log, query: AtPosition, position: int | None = None) -> datetime | None:

@@ -89,3 +89,17 @@ async def test_the_inventory_as_of_a_time_is_what_it_listed_then(office):
         it.id for it in await listed(book.sessions(at_time=min(seen), archived="include"))
     ]
     assert (await book.list_sessions(at_time=at("07:00"))).total == 0
+
+
+async def test_an_erased_session_is_erased_at_every_version(office):
+    await office.book.erase_session(session := await office.session())
+    then = await office.book.get_session(session, at_version=2)
+    assert (then.erased, [it.name for it in then.actions if it.allowed]) == (True, ["delete"])
+
+
+async def test_a_time_before_an_import_is_refused_with_the_reason(office):
+    imported = await office.session(occurred_at=at("06:00"))
+    with refused("version_not_found", "when it was imported"):
+        await office.book.get_session(imported, at_time=at("07:00"))
+    with refused("version_not_found", r"began at \S+$"):
+        await office.book.get_session(await office.session(), at_time=at("07:00"))
