@@ -130,9 +130,11 @@ def resolve_owner(book: "Client", given: str | None) -> str | None:
     return found[0]
 
 
-def moment(typed: str | None) -> datetime | None:
+def moment(typed: str | None, *, looking_back: bool = True) -> datetime | None:
     """Without an offset it is local."""
-    return None if typed is None else moments.parse(typed, datetime.now(UTC))
+    if typed is None:
+        return None
+    return moments.parse(typed, datetime.now(UTC), looking_back=looking_back)
 
 
 def past(at: str | None, at_position: int | None) -> dict[str, Any]:

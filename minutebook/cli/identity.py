@@ -179,7 +179,7 @@ def _expiry(typed: str | None) -> datetime | None:
     if span := _SPAN.fullmatch((typed or "").strip().lower()):
         return datetime.now(UTC) + timedelta(**{_UNITS[span[2]]: int(span[1])})
     try:
-        return moment(typed)
+        return moment(typed, looking_back=False)
     except errors.InvalidArgument:
         raise errors.InvalidArgument(
             "--expires takes 30m, 12h, 7d, an ISO date or never."

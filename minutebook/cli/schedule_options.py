@@ -87,7 +87,8 @@ def instant(typed: str | None, timezone: str | None) -> datetime | None:
 
     if typed is None:
         return None
-    return moments.parse(typed, datetime.now(UTC), None if timezone is None else zone(timezone))
+    where = None if timezone is None else zone(timezone)
+    return moments.parse(typed, datetime.now(UTC), where, looking_back=False)
 
 
 def schedule_id(book: "Client", given: str) -> str:

@@ -1,6 +1,7 @@
 """Times as people type them."""
 
 import re
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta, tzinfo
 
 from minutebook.domain.errors import InvalidArgument
@@ -12,31 +13,50 @@ _SECONDS = {
     **dict.fromkeys(("d", "day", "days"), 86_400),
     **dict.fromkeys(("w", "week", "weeks"), 7 * 86_400),
 }
-_AMOUNT = r"([0-9]+(?:\.[0-9]+)?|an? ) ?([a-z]+)"
-_AGO = re.compile(rf"(?:{_AMOUNT},? ?(?:and )?){{1,5}} ago")
-_DAY = re.compile(r"(today|yesterday)?(?: ?(?:at )?([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2})?))?")
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june", "july"),
+    *("august", "september", "october", "november", "december"),
+)
+_AMOUNT = rf"([0-9]+(?:\.[0-9]+)?|an? ) ?({'|'.join(_SECONDS)})(?![a-z])"
+_SPAN = re.compile(rf"(?:{_AMOUNT},? ?(?:and )?){{1,5}}(?P<ago> ago)?")
+_CLOCK = re.compile(
+    r"(?:^|,? )(?:at )?([0-9]{1,2})(?=:| ?[ap]m)((?::[0-9]{2}){0,2}) ?([ap]m)?$",
+)
+_WEEKDAY = re.compile(r"(last )?([a-z]+)")
+_DATES = (
+    re.compile(r"(?P<day>[0-9]{1,2}) (?P<month>[a-z]+),? (?P<year>[0-9]{4})"),
+    re.compile(r"(?P<month>[a-z]+) (?P<day>[0-9]{1,2}),? (?P<year>[0-9]{4})"),
+)
 _LONGEST = 64
-_FORMS = "Write it as 2026-03-01, 2026-03-01T09:30+01:00, yesterday 14:00 or 2h ago."
+_FORMS = "Write it as 2026-03-01, 2026-03-01T09:30+01:00, yesterday 2pm or 2h ago."
 
 
-def parse(typed: str, now: datetime, zone: tzinfo | None = None) -> datetime:
-    """Without an offset it is in `zone`, or with none is local. A day alone is its beginning."""
+def parse(
+    typed: str, now: datetime, zone: tzinfo | None = None, *, looking_back: bool = True
+) -> datetime:
+    """Without an offset it is in `zone`, or with none is local. A day alone is its beginning.
+
+    `10m` and `monday` name no direction. They are in the past if `looking_back`, and else refused.
+    """
     text = " ".join(typed[: _LONGEST + 1].lower().split())
     try:
         if len(typed) > _LONGEST or not text:
             raise ValueError
         if text == "now":
             return now
-        if _AGO.fullmatch(text):
+        if (span := _SPAN.fullmatch(text)) and (span["ago"] or looking_back):
             return now - timedelta(seconds=_span(text.removesuffix(" ago")))
-        if named := _DAY.fullmatch(text):
-            written = _on_a_day(now.astimezone(zone).date(), *named.groups())
+        clock = _CLOCK.search(text)
+        day = text[: clock.start()] if clock else text
+        if named := _day(day, now.astimezone(zone).date(), looking_back):
+            written = datetime.combine(named, _time(*clock.groups()) if clock else time())
         else:
             written = datetime.fromisoformat(_as_iso(text))
         if written.tzinfo:
             return written.astimezone(zone)
         return written.replace(tzinfo=zone) if zone else written.astimezone()
-    except (ValueError, KeyError, OverflowError):
+    except (ValueError, OverflowError):
         raise InvalidArgument(f"That is not a time. {_FORMS}") from None
 
 
@@ -45,9 +65,29 @@ def _span(text: str) -> float:
     return sum((1 if n[0] == "a" else float(n)) * _SECONDS[unit] for n, unit in amounts)
 
 
-def _on_a_day(today: date, day: str | None, hour: str | None, rest: str | None) -> datetime:
-    clock = time.fromisoformat(f"{int(hour):02}{rest}") if hour else time()
-    return datetime.combine(today - timedelta(days=day == "yesterday"), clock)
+def _day(text: str, today: date, looking_back: bool) -> date | None:
+    if text in ("", "today", "yesterday"):
+        return today - timedelta(days=text == "yesterday")
+    if (named := _WEEKDAY.fullmatch(text)) and (named[1] or looking_back):
+        days = (today.weekday() - _place(named[2], _WEEKDAYS)) % 7
+        return today - timedelta(days=days or 7 * bool(named[1]))
+    if found := next(filter(None, (it.fullmatch(text) for it in _DATES)), None):
+        return date(int(found["year"]), _place(found["month"], _MONTHS) + 1, int(found["day"]))
+    with suppress(ValueError):
+        return date.fromisoformat(text)
+    return None
+
+
+def _place(word: str, names: tuple[str, ...]) -> int:
+    """Three letters of a name are enough."""
+    return [len(word) >= 3 and name.startswith(word) for name in names].index(True)
+
+
+def _time(hour: str, rest: str, half: str | None) -> time:
+    if half and not 1 <= int(hour) <= 12:
+        raise ValueError
+    hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
+    return time.fromisoformat(f"{hours:02}{rest}")
 
 
 def _as_iso(text: str) -> str:
