@@ -12,6 +12,7 @@ from minutebook.domain.values import headline
 from minutebook.playback.recording import Recording, Turn, tool_call
 from minutebook.runner import asks
 from minutebook.runner.frames import Json, fields, objects, text
+from minutebook.runner.spending import COPIED
 from minutebook.wire.models import EventRecord
 
 Notify = Callable[[Json], None]
@@ -30,6 +31,7 @@ _OPTIONS = [
     {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
     {"optionId": "reject", "name": "Reject", "kind": "reject_once"},
 ]
+_NOT_SPENT: Json = {"_meta": {COPIED: True}}
 _PARTS = TypeAdapter(list[Part])
 
 
@@ -86,7 +88,8 @@ class Player:
         if turn.usage.cost_usd:
             self._spent_usd += turn.usage.cost_usd
             cost = {"amount": self._spent_usd, "currency": "USD"}
-            self._notify({"sessionUpdate": "usage_update", "used": 0, "size": 0, "cost": cost})
+            update = {"sessionUpdate": "usage_update", "used": 0, "size": 0, "cost": cost}
+            self._notify(update | _NOT_SPENT)
         return _ending(turn)
 
     def _turn_for(self, sent: list[str]) -> Turn:
@@ -177,4 +180,4 @@ def _ending(turn: Turn) -> Json:
         return {"stopReason": reason}
     usage = {"inputTokens": 0, "outputTokens": 0} | usage
     total = sum(usage.values()) - usage.get("thoughtTokens", 0)
-    return {"stopReason": reason, "usage": usage | {"totalTokens": total}}
+    return {"stopReason": reason, "usage": usage | {"totalTokens": total} | _NOT_SPENT}

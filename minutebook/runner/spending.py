@@ -4,6 +4,9 @@ from minutebook.domain.messages import Usage
 from minutebook.domain.values import MOST_COUNT
 from minutebook.runner.frames import Json, fields
 
+COPIED = "minutebook/copied"
+"""In a report's `_meta`: the figures repeat a recording's, and nothing was spent."""
+
 _MOST_USD = 10**6
 
 
@@ -14,11 +17,13 @@ class Spending:
         """With None, what was spent before is unknown, and the first total is taken for it."""
         self.growth = 0
         """Of the context in this turn: the least that the turn can have used."""
+        self.is_copied = False
         self._total_usd = recorded_usd
         self._unrecorded_usd = 0.0
         self._used: int | None = None
 
     def learn(self, update: Json) -> None:
+        self._note_copying(update)
         if (used := _count(update.get("used"))) is not None:
             self.growth += max(used - (used if self._used is None else self._used), 0)
             self._used = used
@@ -35,9 +40,13 @@ class Spending:
             self._total_usd = total
 
     def take(self, reported: Json) -> Usage | None:
+        self._note_copying(reported)
         cost, self._unrecorded_usd, self.growth = round(self._unrecorded_usd, 9), 0.0, 0
         usage = _tokens(reported).changed({"cost_usd": min(cost, _MOST_USD) if cost > 0 else None})
         return usage if usage.model_dump(exclude_none=True) else None
+
+    def _note_copying(self, report: Json) -> None:
+        self.is_copied |= fields(report.get("_meta")).get(COPIED) is True
 
 
 def _tokens(reported: Json) -> Usage:

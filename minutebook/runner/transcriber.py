@@ -84,7 +84,9 @@ class Transcriber:
 
     def report_usage(self, result: Json) -> None:
         if usage := self.spending.take(fields(result.get("usage"))):
-            self.add(n.UsageReport(usage=usage, model=self._model))
+            self.add(
+                n.UsageReport(usage=usage, model=self._model, inherited=self.spending.is_copied)
+            )
 
     @property
     def _model(self) -> str:

@@ -92,7 +92,9 @@ def test_an_imported_session_is_a_fixture_too(rig, tmp_path, sample):
     copy = rig.book.replay(source, harness=sample).id
     wait_until(lambda: not rig.book.get_session(copy).run_id)
     found = rig.book.diff_sessions(source, copy)
-    assert (rig.book.get_session(copy).state, found.first) == ("completed", [])
+    assert (found.right.state, found.first, found.differing_turns) == ("completed", [], 0)
+    assert (found.left.usage.output_tokens > 0, found.right.usage.output_tokens) == (True, 0)
+    assert found.right.usage.cost_usd == 0
 
 
 def test_it_keeps_the_recorded_pace_until_it_is_cancelled(rig):
