@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from agents.usage import RequestUsage
 
 _HARNESS = "openai-agents"
-_TOOL_ERROR = "An error occurred while running the tool"
 
 
 class MinutebookSession:
@@ -150,9 +149,6 @@ class MinutebookSession:
 def _mapped(item: Json) -> Json:
     kind = f.text(item.get("type")) or ("message" if "role" in item else "")
     call_id = item.get("call_id") or item.get("id")
-    if f.text(item.get("output")).startswith(_TOOL_ERROR):
-        said = responses.parts_of(item["output"])
-        return {"role": "tool", "parts": f.result_parts(call_id, said, failed=True)}
     if known := responses.message(item | {"type": kind}):
         return known
     if kind.endswith("_call_output"):

@@ -74,6 +74,9 @@ def test_usage_counts_when_the_total_changes_and_leaves_out_cached_input(desk):
         (json.dumps({"output": "plain", "metadata": {"exit_code": 2}}), True),
         ("Exit code: 1\nOutput:\nplain", True),
         ([{"type": "input_text", "text": "plain"}], False),
+        ("apply_patch verification failed: Failed to find expected lines in a.py:\nplain", True),
+        ([{"type": "input_text", "text": "apply_patch verification failed:\nplain"}], True),
+        ("Exit code: 0\nOutput:\napply_patch verification failed\nplain", False),
     ],
 )
 def test_an_output_is_text_or_json_or_blocks(desk, output, failed):

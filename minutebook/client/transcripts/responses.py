@@ -16,6 +16,14 @@ _OUTPUTS = (
     "tool_search_output",
 )
 _EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d+)$", re.MULTILINE)
+# Failures that have no exit code.
+_REFUSALS = (
+    "apply_patch verification failed",
+    "apply_patch handler received",
+    "patch rejected",
+    "exec command rejected",
+    "An error occurred while running the tool",
+)
 _DATA_URL = re.compile(r"data:([^;,]*);base64,")
 
 
@@ -55,7 +63,9 @@ def result(call_id: object, output: object) -> list[Json]:
         output = output.get("content", f.json_text(output))
     elif isinstance(output, str) and (code := _EXIT_CODE.search(output[:300])):
         failed = code[1] != "0"
-    return f.result_parts(call_id, parts_of(output), failed=failed)
+    parts = parts_of(output)
+    is_refused = any(f.text(part.get("text")).startswith(_REFUSALS) for part in parts[:1])
+    return f.result_parts(call_id, parts, failed=failed or is_refused)
 
 
 def json_object(value: object) -> Json:
