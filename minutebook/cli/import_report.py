@@ -15,6 +15,7 @@ from minutebook.cli.import_pool import WORTHWHILE_BYTES, import_in_helpers
 from minutebook.cli.render import SHORT_ID
 from minutebook.importers.files import Found
 from minutebook.importers.importer import Importer, Report
+from minutebook.importers.unfinished import end_silent_runs
 from minutebook.wire.errors import rebuild
 
 _LISTED_FILES = 20
@@ -24,6 +25,7 @@ _POLL_SECONDS = 0.02
 
 class Tally:
     def __init__(self) -> None:
+        self.session_ids: set[str] = set()
         self._statuses: Counter[str] = Counter()
         self._records = 0
         self._damaged = 0
@@ -31,6 +33,7 @@ class Tally:
 
     def add(self, report: Report, *, announce: bool) -> None:
         """Skipped and failed files are always named; the others only with `announce`."""
+        self.session_ids.add(report.session_id)
         self._statuses[report.status] += 1
         self._records += report.records
         self._damaged += report.damaged_lines
@@ -98,10 +101,11 @@ def import_with_progress(
                     tally.add(report, announce=announce)
                 bar.update(task, completed=(done := done + size))
         bar.update(task, completed=sum(sizes))
-        _wait_for_read_models(book, bar)
+        if _wait_for_read_models(book, bar):
+            end_silent_runs(book, tally.session_ids)
 
 
-def _wait_for_read_models(book: Client, bar: progress.Progress) -> None:
+def _wait_for_read_models(book: Client, bar: progress.Progress) -> bool:
     """So that the next query is quick. If they stall, that query will say why."""
     info = book.server_info()
     wanted, reached, moved_at = info.position, -1, time.monotonic()
@@ -111,10 +115,11 @@ def _wait_for_read_models(book: Client, bar: progress.Progress) -> None:
             reached, moved_at = slowest, time.monotonic()
         elif time.monotonic() - moved_at > _STALLED_SECONDS:
             terminal.complain("Everything is stored, but the read models are not advancing.")
-            return
+            return False
         bar.update(task, completed=slowest)
         time.sleep(_POLL_SECONDS)
         info = book.server_info()
+    return True
 
 
 def _size(found: Found) -> int:

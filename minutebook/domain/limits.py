@@ -40,6 +40,9 @@ NAME_CHARS = Limit("name_chars", 1024, "A key, an id, a label or a name")
 NESTING = Limit("nesting", 200, "Depth of a JSON record, or of tool arguments given as an object")
 FORK_DEPTH = Limit("fork_depth", 64, "Forks of forks")
 SESSION_SOURCES = Limit("session_sources", 64, "Transcript files imported into one session")
+SILENT_RUN_HOURS = Limit(
+    "silent_run_hours", 24, "Silence of an imported run that has no end", "An import cancels it"
+)
 LINE_BYTES = Limit("line_bytes", 128 * MIB, "One line of a transcript file")
 QUERY_CHARS = Limit("query_chars", 1000, "The text of a search")
 FILTER_VALUES = Limit("filter_values", 64, "Kinds, states or event types in one filter")
