@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _ID_LENGTH = 36
 _ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
+_VERSION = re.compile(r"[vV@]?([0-9]{1,12})")
+
 
 @dataclass
 class Options:
@@ -30,6 +32,13 @@ class Options:
 options = Options()
 
 
+def version(typed: str | int) -> int:
+    """Also as `v19`, which is how it is printed."""
+    if not (found := _VERSION.fullmatch(str(typed).strip())):
+        raise typer.BadParameter("give a version, as 19 or v19.")
+    return int(found[1])
+
+
 def _note_json(given: bool) -> None:
     options.json = options.json or given
 
@@ -38,6 +47,9 @@ JsonFlag = Annotated[
     bool, typer.Option("--json", callback=_note_json, help="Print one JSON object a line.")
 ]
 SessionId = Annotated[str, typer.Argument(metavar="ID", help="A session's id, or its beginning.")]
+SessionAt = Annotated[
+    str, typer.Argument(metavar="ID[@N]", help="A session's id or its beginning, and a version.")
+]
 Owner = Annotated[
     str | None,
     typer.Option(metavar="WHO", help="Another's, by id or subject, if your role allows."),
@@ -45,7 +57,9 @@ Owner = Annotated[
 Owners = Annotated[
     str | None, typer.Option(metavar="WHO", help="Another's, or '*' for all, if your role allows.")
 ]
-AtVersion = Annotated[int | None, typer.Option(metavar="N", help="As it was at this version.")]
+AtVersion = Annotated[
+    int | None, typer.Option(metavar="N", parser=version, help="As it was at this version.")
+]
 AtPosition = Annotated[
     int | None, typer.Option(metavar="N", help="As it was at this position in the log.")
 ]
@@ -94,13 +108,26 @@ def interrupt_on_sigterm() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
+def versioned(typed: str, flagged: int | None = None) -> tuple[str, int | None]:
+    """`ID@N` as its two parts. `flagged` is a version that an option gave."""
+    name, at, rest = typed.partition("@")
+    if not at:
+        return name, flagged
+    if not (found := _VERSION.fullmatch(rest)):
+        raise errors.InvalidArgument("After @ comes a version, as in 4f1c@12.")
+    if flagged not in (None, int(found[1])):
+        raise errors.InvalidArgument("Give the version after @ or as an option, not both.")
+    return name, int(found[1])
+
+
 def resolve_if_given(book: "Client", given: str | None) -> str | None:
     """An empty id, as from a script's unset variable, is refused instead of matching all."""
     return None if given is None else resolve(book, given)
 
 
 def resolve(book: "Client", given: str) -> str:
-    prefix = given.strip().lower()
+    if "@" in (prefix := given.strip().lower()):
+        raise errors.InvalidArgument("This takes a whole session; leave out the @ and its version.")
     if len(prefix) >= _ID_LENGTH:
         return prefix
     query: dict[str, Any] = {"id_prefix": prefix or "?", "archived": "include", "page_size": 1}

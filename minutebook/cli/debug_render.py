@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from minutebook.cli.render import SHORT_ID
+from minutebook.cli.render import SHORT_ID, relation_of
 from minutebook.cli.tables import joined
 from minutebook.cli.terminal import cell, console, counted
 from minutebook.wire.debugging import SessionDiff, SessionTree
@@ -51,7 +51,7 @@ def tree(family: SessionTree, asked_id: str) -> Text:
         rails = "".join("│  " if level in goes_on else "   " for level in range(1, depth))
         branch = ("├─ " if depth in goes_on else "└─ ") if depth else ""
         goes_on = {level for level in goes_on if level < depth} | {depth}
-        how: str | None = row.kind if row.kind == "replay" else row.relation
+        how = relation_of(row)
         how = f"{how} at v{row.forked_at_version}" if row.forked_at_version else how
         about = " · ".join(filter(None, [how, row.state, counted(row.message_count, "message")]))
         line = Text.assemble(

@@ -5,7 +5,16 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from minutebook.cli import choosing as c
-from minutebook.cli.common import JsonFlag, SessionId, client, options, resolve
+from minutebook.cli.common import (
+    JsonFlag,
+    SessionAt,
+    SessionId,
+    client,
+    options,
+    resolve,
+    version,
+    versioned,
+)
 from minutebook.cli.review_options import Detach
 from minutebook.domain import errors
 
@@ -25,15 +34,15 @@ def diff(
     from minutebook.cli import debug_render, tables
 
     with client() as book:
-        name, version = _versioned(left)
+        name, one_version = versioned(left)
         one = resolve(book, name)
-        name, other_version = _versioned(right or "")
+        name, other_version = versioned(right or "")
         other = resolve(book, name) if name else one
-        if right is None and version is None:
+        if right is None and one_version is None:
             if not (parent := book.get_session(one).parent_id):
                 raise errors.InvalidArgument("It has no parent; give a second ID, or ID@VERSION.")
             one, other = parent, one
-        found = book.diff_sessions(one, other, version=version, other_version=other_version)
+        found = book.diff_sessions(one, other, version=one_version, other_version=other_version)
     tables.print_one(found, debug_render.diff)
 
 
@@ -53,10 +62,15 @@ def tree(session: SessionId, _json: JsonFlag = False) -> None:
 
 
 def replay(
-    session: SessionId,
+    session: SessionAt,
     from_version: Annotated[
-        int, Option(metavar="N", min=1, help="Within a turn, that turn is sent again.")
-    ] = 1,
+        int | None,
+        Option(
+            metavar="N",
+            parser=version,
+            help="1 by default. Within a turn, that turn is sent again.",
+        ),
+    ] = None,
     harness: c.Harness = None,
     model: c.ModelName = None,
     prompt: Annotated[
@@ -75,10 +89,12 @@ def replay(
     from minutebook.cli import replaying
 
     chosen = c.choices(harness, workspace, mode, model, effort, limit)
+    name, given = versioned(session, from_version)
     with client() as book:
-        source = resolve(book, session)
+        source = resolve(book, name)
+    start = 1 if given is None else given
     said = None if prompt is None else c.text_or_stdin(prompt)
-    raise Exit(asyncio.run(replaying.replay(source, from_version, said, chosen, detach)))
+    raise Exit(asyncio.run(replaying.replay(source, start, said, chosen, detach)))
 
 
 def debug(
@@ -120,10 +136,3 @@ def playback(
         agent = Agent(Recording(book, resolve(book, session)), 0 if at_once else speed, complain)
     asyncio.run(agent.serve())
     raise Exit(bool(agent.departures))
-
-
-def _versioned(typed: str) -> tuple[str, int | None]:
-    name, at, version = typed.partition("@")
-    if at and not (version.isdecimal() and len(version) < 13):
-        raise errors.InvalidArgument("After @ comes a version, as in 4f1c@12.")
-    return name, int(version) if at else None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from minutebook.cli import common
 from minutebook.cli.abbreviations import AnyId, completed
 from minutebook.cli.common import (
     JsonFlag,
@@ -46,7 +47,9 @@ def erase(session: SessionId, yes: Yes = False, _json: JsonFlag = False) -> None
 
 def redact(
     session: SessionId,
-    version: Annotated[int, Option(metavar="N", min=1, help="The message's version.")],
+    version: Annotated[
+        int, Option(metavar="N", parser=common.version, help="The message's version.")
+    ],
     yes: Yes = False,
     _json: JsonFlag = False,
 ) -> None:

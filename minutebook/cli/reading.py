@@ -15,6 +15,7 @@ from minutebook.cli.common import (
     resolve,
     resolve_if_given,
     resolve_owner,
+    version,
 )
 
 
@@ -49,7 +50,9 @@ def search(
 
 def events(
     session: SessionId,
-    after_version: Annotated[int, Option(min=0, metavar="N", help="Start after this version.")] = 0,
+    after_version: Annotated[
+        int, Option(metavar="N", parser=version, help="Start after this version.")
+    ] = 0,
     types: Annotated[
         list[str] | None,
         Option("--type", help="Such as session.message_appended; may be repeated."),

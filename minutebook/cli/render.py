@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import tee
 from typing import Any, NamedTuple
 
 from rich.cells import cell_len
@@ -65,9 +66,14 @@ def sessions(rows: Sequence[SessionRow]) -> Text:
     for index, row in enumerate(rows):
         short_id, *cells = (padded(name, columns[name][index]) for name in widths)
         untitled = "(erased)" if row.erased else "(untitled)"
-        relation = (f"({row.relation}) " if row.relation else "", "dim")
+        relation = (f"({relation_of(row)}) " if row.relation else "", "dim")
         lines.append(_line((short_id, "cyan"), *cells, relation, cell(row.title or untitled)))
     return Text("\n").join(lines)
+
+
+def relation_of(row: SessionRow) -> str | None:
+    """A replay is stored as a fork."""
+    return row.kind if row.kind == "replay" else row.relation
 
 
 def heading(row: SessionRow) -> Text:
@@ -81,7 +87,7 @@ def heading(row: SessionRow) -> Text:
         about += [f"{chosen.mode} mode", at]
     if row.parent_id:
         at = f" at version {row.forked_at_version}" if row.forked_at_version else ""
-        counts.append(f"{row.relation} of {row.parent_id[:SHORT_ID]}{at}")
+        counts.append(f"{relation_of(row)} of {row.parent_id[:SHORT_ID]}{at}")
     lines = (cell(" · ".join(filter(None, line)), "dim") for line in (identity, about, counts))
     return Text("\n").join([cell(row.title or "(untitled)", "bold"), *filter(None, lines)])
 
@@ -97,6 +103,32 @@ def transcript(messages: Iterable[Message], *, full: bool) -> Iterator[Text]:
             gap = ": " if label and text else ""
             lines.append(_indented(Text.assemble((label, "magenta"), gap, (text, style))))
         yield Text("\n").join(lines)
+
+
+def with_failures(
+    row: SessionRow, messages: Iterable[Message], failures: Sequence[EventRecord], *, full: bool
+) -> Iterator[Text]:
+    """A transcript in which the end of a failed run follows that run's messages."""
+    ends = {it.run_id: it for it in failures}
+    due: EventRecord | None = None
+    shown, rendered = tee(messages)
+    for message, text in zip(shown, transcript(rendered, full=full), strict=True):
+        if due and due.position < message.position:
+            yield _failure(due)
+            due = None
+        due = ends.pop(message.run_id, due)
+        yield text
+    # The run that left the session failed is shown even if none of its messages is.
+    last = ends.get(failures[-1].run_id) if failures and row.state == "failed" else None
+    yield from map(_failure, filter(None, [due, last]))
+
+
+def _failure(end: EventRecord) -> Text:
+    about = [f"v{end.version}", local(end.occurred_at), end.facts.get("stop_reason")]
+    byline = cell(" · ".join(filter(None, about)), "dim")
+    top = Text.assemble("\n", ("run failed", "bold red"), "  ", byline)
+    said = "(erased)" if end.erased else inert(said_in(end)).strip("\n")
+    return Text.assemble(top, "\n", _indented(Text(said))) if said else top
 
 
 def markdown(row: SessionRow, messages: Iterable[Message]) -> Iterator[str]:
@@ -122,7 +154,7 @@ def event(record: EventRecord, *, with_session: bool) -> Text:
     facts = " ".join(_facts(record.facts))
     said = "(erased)" if record.erased else said_in(record)
     return _line(
-        (f"{local(record.recorded_at, '%H:%M:%S')}  ", "dim"),
+        (f"{local(record.recorded_at, '%Y-%m-%d %H:%M:%S')}  ", "dim"),
         (f"{record.stream_id[:SHORT_ID]} " if with_session else "", "cyan"),
         f"v{record.version:<4} ",
         cell(record.type.removeprefix("session."), "bold"),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from minutebook.cli import choosing
-from minutebook.cli.common import resolve, resolve_owner
+from minutebook.cli.common import resolve, resolve_owner, version
 from minutebook.cli.review_options import whole_id
 from minutebook.domain import errors
 
@@ -22,7 +22,9 @@ Prototype = Annotated[
 Instruction = Annotated[
     str | None, Option(metavar="TEXT", help="What it is told first; '-' reads standard input.")
 ]
-PinnedAt = Annotated[int | None, Option(metavar="N", help="Pin the prototype at this version.")]
+PinnedAt = Annotated[
+    int | None, Option(metavar="N", parser=version, help="Pin the prototype at this version.")
+]
 Range = Annotated[
     str | None,
     Option("--range", metavar="FIRST[:LAST]", help="Only the messages at these versions."),

@@ -14,6 +14,7 @@ from minutebook.cli.common import (
     AtVersion,
     JsonFlag,
     Owners,
+    SessionAt,
     SessionId,
     client,
     group,
@@ -25,6 +26,7 @@ from minutebook.cli.common import (
     resolve,
     resolve_if_given,
     resolve_owner,
+    versioned,
 )
 from minutebook.cli.service_options import service_id
 
@@ -35,6 +37,9 @@ app = group("List, read, fork, export and tidy sessions.")
 
 _TOP_LEVEL_KINDS = ["main", "scheduled", "service", "replay", "debug"]
 _TABLE_ROWS = 200
+_BY_RECORDING = (
+    " --at goes by when they were recorded or imported; --until goes by the times that they show."
+)
 View = Annotated[
     Literal["transcript", "branch", "context"],
     Option(help="Everything, the active branch, or what the model sees."),
@@ -113,14 +118,14 @@ def list_sessions(
         if total > shown:
             terminal.complain(f"{shown} of {total} shown; --all lists the rest, subagents too.")
         elif not total and book.list_sessions(page_size=1, archived="include").total:
-            terminal.complain("No sessions match.")
+            terminal.complain("No sessions match." + _BY_RECORDING * bool(at))
         elif not total:
             terminal.complain("No sessions yet. 'minutebook import PATH' brings in your history.")
 
 
 @app.command()
 def show(
-    session: SessionId,
+    session: SessionAt,
     at_version: AtVersion = None,
     at_position: AtPosition = None,
     at: AtTime = None,
@@ -129,9 +134,10 @@ def show(
     full: Annotated[bool, Option("--full", help="Unfold tool output and reasoning.")] = False,
     _json: JsonFlag = False,
 ) -> None:
-    """Print a session's messages."""
+    """Print a session's messages, and why a run failed."""
     from minutebook.cli import render, terminal
 
+    session, at_version = versioned(session, at_version)
     with client() as book:
         row = book.get_session(
             resolve(book, session), at_version=at_version, **past(at, at_position)
@@ -148,18 +154,25 @@ def show(
                 terminal.print_json(dated or message)
             return
         terminal.say(render.heading(row))
-        for text in render.transcript(messages, full=full):
+        ends = (
+            it
+            for it in book.events(row.id, types=["session.run_ended"])
+            if it.version <= row.version
+        )
+        failures = [it for it in ends if it.facts["outcome"] == "failed"]
+        for text in render.with_failures(row, messages, failures, full=full):
             terminal.say(text)
 
 
 @app.command()
 def fork(
-    session: SessionId,
+    session: SessionAt,
     at_version: AtVersion = None,
     title: Annotated[str | None, Option(help="Instead of the parent's.")] = None,
     _json: JsonFlag = False,
 ) -> None:
     """Start a new session from this one's history, and print its row."""
+    session, at_version = versioned(session, at_version)
     with client() as book:
         _print_row(book.fork_session(resolve(book, session), at_version=at_version, title=title))
 

@@ -112,7 +112,8 @@ class DebugCommands:
             hint = " A replay runs in plan mode unless it is given another." * planning
             raise errors.Unsupported(f"{error}{hint}", **error.details) from None
         names = inheritable(source, self._log.contents(described_by(source))).names
-        change = lifecycle.fork(key.id, source, "", names)
+        # The title is today's, since at the fork's point there may have been none yet.
+        change = lifecycle.fork(key.id, source.changed({"title": now.title}), "", names)
         own: dict[str, object] = {"kind": "replay", "choices": chosen, "harness": chosen.harness}
         if chosen.workspace != source.live.choices.workspace:
             own["checkout"] = None

@@ -199,6 +199,7 @@ def test_with_no_server_the_commands_run_their_agents_here(cli, book, home):
     assert (
         "First difference in text, in turn 1\n- Hello from afar.\n+ Hello from the model." in shown
     )
+    assert "(replay) Hi" in cli("sessions", "list").output
     assert "Hello from afar." in cli("debug", session, use(("read_transcript", {}))).output
 
     drawn = [

@@ -90,6 +90,11 @@ async def test_a_version_on_an_abandoned_branch_is_refused(office):
         assert await played(office) == [["kept"]]
 
 
+async def test_a_replay_has_the_title_that_its_source_got_later(office):
+    source = await recorded(office, turn(), [{"type": "title", "text": "Refunds"}])
+    assert (await office.book.replay(source, harness="h")).title == "Refunds"
+
+
 async def test_with_nothing_to_send_no_session_is_made(office):
     source = await recorded(office, turn())
     with refused("invalid_argument", "No prompt is recorded"):
