@@ -35,7 +35,7 @@ options = Options()
 def version(typed: str | int) -> int:
     """Also as `v19`, which is how it is printed."""
     if not (found := _VERSION.fullmatch(str(typed).strip())):
-        raise typer.BadParameter("give a version, as 19 or v19.")
+        raise errors.InvalidArgument("That is not a version; write it as 19 or v19.")
     return int(found[1])
 
 
