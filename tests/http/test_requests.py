@@ -87,6 +87,20 @@ def test_a_repeated_idempotency_key_stores_nothing_more(api, session, quote):
     assert code(refusal).startswith("idempotency")
 
 
+def test_an_unknown_field_is_refused_with_the_fields_that_there_are(api, session):
+    said = {"role": "user", "text": "Hi"}
+    for response, listed in [
+        (api.get("/search?q=refund"), "session_id, text"),
+        (api.post(f"{session}/prompt", json={"text": "Hi", "harness": "it"}), "choices"),
+        (api.post(f"{session}/prompt", json={"choices": {"agent": "it"}}), "harness"),
+        (api.post(f"{session}/events", json={"entries": [said | {"who": 1}]}), "role"),
+    ]:
+        assert listed in response.json()["detail"].partition("The fields are")[2]
+    for wrong in {"role": "nobody"}, {"type": "nothing"}, {"parts": [5]}:
+        response = api.post(f"{session}/events", json={"entries": [said | wrong]})
+        assert "The fields are" not in response.json()["detail"]
+
+
 def test_the_access_table_applies(rig, session):
     member, analyst = (
         Web(rig.server, rig.book.create_token(role, role).secret, "/v1")

@@ -64,7 +64,14 @@ async def request_for(endpoint: Endpoint, request: Request) -> Any:
     if endpoint.method is methods.WATCH and (cursor := request.headers.get("last-event-id")):
         fixed["after"] = cursor
     usual = {"token": cursors.LATEST} if "token" in model.model_fields else {}
-    return validated(model, **usual | given | fixed)
+    try:
+        return validated(model, **usual | given | fixed)
+    except errors.InvalidArgument as refusal:
+        if not (known := _fields_instead(model, str(refusal.details.get("field", "")))):
+            raise
+        raise errors.InvalidArgument(
+            f"{refusal} The fields are {', '.join(known)}.", **refusal.details
+        ) from None
 
 
 def from_query(
@@ -102,6 +109,26 @@ async def text_of(request: Request, most: limits.Limit) -> str:
         raise errors.InvalidArgument("The body did not arrive in time.") from None
     except UnicodeDecodeError:
         raise errors.InvalidArgument("The body is not UTF-8 text.") from None
+
+
+def _fields_instead(model: type[Model], path: str) -> list[str]:
+    """Where a refusal's dotted path names no field, those that it could have named."""
+    choices = [model]
+    for step in path.split(".") if path and path != model.__name__ else ():
+        tagged = [it for it in choices if "type" in it.model_fields]
+        if tagged := [it for it in tagged if it.model_fields["type"].default == step]:
+            choices = tagged
+        elif len(choices) == 1 and not step.isdigit():
+            if step not in (fields := choices[0].model_fields):
+                return sorted(fields)
+            choices = _models_in(fields[step].annotation)
+    return []
+
+
+def _models_in(kind: object) -> list[type[Model]]:
+    if inner := get_args(kind):
+        return [model for each in inner for model in _models_in(each)]
+    return [kind] if isinstance(kind, type) and issubclass(kind, Model) else []
 
 
 def _is_time(kind: object) -> bool:
