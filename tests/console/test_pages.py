@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from html import unescape
 from html.parser import HTMLParser
 
@@ -71,13 +72,41 @@ def test_an_auditor_reads_and_is_offered_no_change(rig, made):
         ("/sessions/ffffffff", 404, "session_not_found"),
         ("/sessions/{}?v=two", 400, "whole number"),
         ("/sessions/{}?view=x", 400, "transcript, context"),
-        ("/?since=teatime", 400, "since"),
+        ("/sign-in/issuers/" + "9" * 5000, 404, "Sign in"),
         ("/?page=nonsense", 400, "page"),
     ],
+    ids=lambda it: str(it)[:24],
 )
 def test_a_wrong_address_says_what_is_wrong(browser, made, address, status, said):
     page = browser.get(address.format(made.session))
     assert (page.status_code, said in page.text) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("address", "said"),
+    [
+        ("/?since=teatime", "since: That is not a time"),
+        ("/memory?at_time=teatime", "not a time"),
+        ("/sessions/{}?at_time=teatime", "not a time"),
+        ("/sessions/{}?at_time=2001-01-01", "Nothing of it had been recorded"),
+    ],
+)
+def test_a_mistyped_time_leaves_the_page_and_what_was_typed(browser, made, address, said):
+    page = browser.get(address.format(made.session))
+    typed = [it.get("value") for tag, it in Elements(page.text).found if tag == "input"]
+    assert (page.status_code, said in page.text) == (400, True)
+    assert address.rpartition("=")[2] in typed
+
+
+def test_a_version_is_found_by_the_names_that_it_has_elsewhere(browser, made):
+    for asked in "?at_version=2", "?v=v2", "@2":
+        assert "Event 2 of" in browser.get(f"/sessions/{made.session[:8]}{asked}").text
+
+
+def test_a_fork_is_compared_with_its_parent_on_the_left(browser, made):
+    found = Elements(browser.get(f"/sessions/{made.fork}/compare").text).found
+    sides = [it["href"].partition("?")[0] for _, it in found if it.get("class") == "subject"]
+    assert sides == [f"/sessions/{made.session}", f"/sessions/{made.fork}"]
 
 
 def test_a_short_id_a_time_and_a_position_each_find_a_version(rig, browser, made):
@@ -157,12 +186,28 @@ def test_the_audit_page_verifies_a_pasted_checkpoint_and_refuses_an_altered_one(
     assert browser.get(f"/audit/receipts/{made.erasure.id}").json()["completion"]
 
 
-def test_a_page_hears_of_what_it_missed(rig, browser):
-    id_ = rig.book.create_session().id
-    [main] = [
-        it for tag, it in Elements(browser.get(f"/sessions/{id_}").text).found if tag == "main"
-    ]
-    rig.book.append(id_, {"role": "user", "text": "While it was loading"})
+def hears(browser, address, change):
+    [main] = [it for tag, it in Elements(browser.get(address).text).found if tag == "main"]
+    change()
     live = f"/live?after={main['data-position']}&{main['data-live']}"
-    with browser.get(live, stream=True) as response:
-        assert wait_until(lambda: next(events(response)).data) == "changed"
+    with browser.get(live, stream=True, timeout=10) as response:
+        return wait_until(lambda: next(events(response)).data) == "changed"
+
+
+def test_a_page_hears_of_what_it_missed(rig, browser):
+    id_, said = rig.book.create_session().id, {"role": "user", "text": "While it was loading"}
+    assert hears(browser, f"/sessions/{id_}", lambda: rig.book.append(id_, said))
+
+
+def test_a_comparison_hears_of_both_sides(rig, browser):
+    left, right = (rig.book.create_session().id for _ in range(2))
+    for side in left, right:
+        change = partial(rig.book.append, side, {"role": "user", "text": "More"})
+        assert hears(browser, f"/sessions/{left}/compare?other={right}", change)
+
+
+def test_a_fork_hears_that_what_it_inherits_is_erased(rig, browser):
+    rig.book.append(root := rig.book.create_session().id, {"role": "user", "text": "Secret"})
+    fork = rig.book.fork_session(rig.book.fork_session(root).id).id
+    assert hears(browser, f"/sessions/{fork}", lambda: rig.book.redact(root, 2))
+    assert hears(browser, f"/sessions/{fork}/compare", lambda: rig.book.erase_session(root))

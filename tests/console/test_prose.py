@@ -1,3 +1,4 @@
+from html import unescape
 from itertools import count
 from types import SimpleNamespace
 
@@ -5,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minutebook.gateways.console.formats import amount, arguments, changes, visible
+from minutebook.gateways.console.formats import amount, arguments, changes, verbatim, visible
 from minutebook.gateways.console.prose import code, markdown
 from tests.console.test_pages import Elements
 
@@ -67,6 +68,26 @@ def test_a_remote_image_is_named_and_not_loaded():
 
 def test_characters_that_would_disguise_a_command_are_shown():
     assert visible("rm \u202etxt\x1b") == "rm ⟨U+202E⟩txt⟨U+001B⟩"
+
+
+@pytest.mark.parametrize(
+    "unseen", "\x85\x9b\xad\u200b\u200d\u200e\u2060\u3164\ufe0f\ufeff\U000e0041"
+)
+def test_a_character_that_takes_no_room_is_shown(unseen):
+    assert visible(f"r{unseen}m") == f"r⟨U+{ord(unseen):04X}⟩m"
+
+
+@pytest.mark.parametrize("text", ["👩\u200d💻", "❤\ufe0f\u200d🔥", "1\ufe0f\u20e3", "می\u200cرود"])
+def test_joiners_are_left_where_emoji_and_scripts_need_them(text):
+    assert visible(text) == text
+
+
+def test_a_run_of_selectors_cannot_hide_behind_an_emoji():
+    assert visible("❤\ufe0f\ufe01\ufe02") == "❤\ufe0f⟨U+FE01⟩⟨U+FE02⟩"
+
+
+def test_a_value_that_a_form_sends_back_is_unchanged():
+    assert unescape(visible(verbatim('"a\u200e"'))) == '"a\u200e"'
 
 
 def test_a_repeated_argument_hides_neither_value():

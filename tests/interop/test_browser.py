@@ -228,6 +228,31 @@ def test_every_page_is_harmless_and_fits_a_phone(page, made):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
 
 
+def test_a_phone_shows_the_chosen_event_and_when_sessions_were_active(rig, page):
+    page.set_viewport_size({"width": 390, "height": 740})
+    expect(page.locator("tbody tr").first.locator("time:visible")).to_be_in_viewport(ratio=1)
+    id_ = rig.book.create_session("Long").id
+    rig.book.append(id_, [{"role": "user", "text": f"Number {n}"} for n in range(2, 40)])
+
+    page.goto(f"/sessions/{id_}?v=30")
+    expect(transcript(page).get_by_text("Number 30")).to_be_in_viewport(ratio=1)
+    page.goto(f"/sessions/{id_}?v=2")
+    page.get_by_role("slider").fill("31")
+    expect(transcript(page).get_by_text("Number 31")).to_be_in_viewport(ratio=1)
+    expect(page.get_by_role("slider")).to_be_in_viewport()
+
+
+def test_a_time_can_be_typed_as_it_is_shown_after_one_that_was_mistyped(rig, page):
+    page.goto(f"/sessions/{rig.book.create_session().id}")
+    shown = page.locator("#moment time").inner_text()
+    page.get_by_label("Go to a time").fill("teatime")
+    page.keyboard.press("Enter")
+    expect(page.locator("#problem")).to_contain_text("not a time")
+    page.get_by_label("Go to a time").fill(f"{shown}.999999")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile(r"\?v=1$"))
+
+
 def test_the_theme_follows_the_system_until_it_is_switched(page):
     def is_dark():
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")

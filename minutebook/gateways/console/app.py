@@ -87,7 +87,7 @@ class Console:
         """They take every path that is left, so they go last."""
         entrances = [
             ("/sign-in", self._signing_in.arrive, ["GET", "POST"]),
-            ("/sign-in/issuers/{number:int}", self._signing_in.leave_for_issuer, ["GET"]),
+            ("/sign-in/issuers/{number}", self._signing_in.leave_for_issuer, ["GET"]),
             (CALLBACK, self._signing_in.return_from_issuer, ["GET"]),
         ]
         own = {"GET /live": self._live, "POST /sign-out": self._sign_out}

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from difflib import SequenceMatcher
 from typing import Any
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from minutebook.domain.messages import MediaPart
 from minutebook.domain.values import headline, well_formed
@@ -20,8 +20,19 @@ PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _SHORT_ID = 8
 _GIST_CHARS = 120
 _COMPARED_WORDS = 1500
-# Controls show nothing, and an override shows a command in another order than it runs in.
-_UNSEEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069]")
+# Controls and Unicode's default ignorables show nothing, and an override shows a command in
+# another order than it runs in.
+_UNSEEN = re.compile(
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f"
+    r"\u200b-\u200f\u2028-\u202e\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb"
+    r"\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
+)
+_SEEN_LETTER = rf"(?!{_UNSEEN.pattern})[^\x00-\x7f]"
+# Emoji and some scripts need one selector after a character, or one joiner between two.
+_NEEDED = re.compile(
+    rf"(?<={_SEEN_LETTER})[\ufe0e\ufe0f]|\ufe0f(?=\u20e3)"
+    rf"|(?<={_SEEN_LETTER}|\ufe0f)[\u200c\u200d](?={_SEEN_LETTER})"
+)
 
 
 def visible(value: object) -> object:
@@ -29,7 +40,16 @@ def visible(value: object) -> object:
         return ""
     if not isinstance(value, str) or not _UNSEEN.search(value):
         return value
-    return type(value)(_UNSEEN.sub(lambda found: f"⟨U+{ord(found[0]):04X}⟩", value))
+    return type(value)(_UNSEEN.sub(_named, value))
+
+
+def _named(found: re.Match[str]) -> str:
+    return found[0] if _NEEDED.match(found.string, found.start()) else f"⟨U+{ord(found[0]):04X}⟩"
+
+
+def verbatim(text: str) -> Markup:
+    """For a value that a form sends back, which `visible` must not rewrite."""
+    return Markup(_UNSEEN.sub(lambda found: f"&#{ord(found[0])};", escape(text)))
 
 
 def short(id_: str) -> str:
@@ -120,6 +140,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 FILTERS: dict[str, Callable[..., object]] = {
     it.__name__: it
     for it in (
+        verbatim,
         short,
         when,
         amount,

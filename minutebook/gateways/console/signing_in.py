@@ -55,9 +55,9 @@ class SigningIn:
         return response
 
     async def leave_for_issuer(self, request: Request) -> Response:
-        if (number := request.path_params["number"]) >= len(self._issuers):
+        numbered = {str(number): it for number, it in enumerate(self._issuers)}
+        if (issuer := numbered.get(request.path_params["number"])) is None:
             raise errors.RouteNotFound
-        issuer = self._issuers[number]
         async with _asking(issuer):
             found = await self._admission.door.oidc.fetcher(issuer).discovery()
             origin(endpoint := str(found.get("authorization_endpoint")))

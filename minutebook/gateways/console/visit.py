@@ -48,6 +48,8 @@ class Visit:
         """For the forms on this page, so that a second click does nothing more."""
         self.oversees = self.caller.role in OVERSEERS
         self.owner = self.query.get("owner")
+        self.problem = ""
+        """What was wrong with something typed, which the page is shown without."""
         self._api = api
         self._names = {self.caller.actor: "you"}
 
@@ -66,9 +68,23 @@ class Visit:
         return self.caller.role in roles and (self.caller.is_operator or not rule.operator)
 
     def filters(self, method: Method[Any, Any], *names: str) -> dict[str, Any]:
-        """Those of the query's parameters, as the method's fields. Times are the browser's."""
-        pairs = [(name, self.query[name].strip()) for name in names if name in self.query]
-        return reading.from_query(method.request, pairs, self._zone())
+        """Those of the query's parameters, as the method's fields. Times are the browser's.
+
+        A mistyped one is left out and becomes the `problem`, so that its form is still there.
+        """
+        fields: dict[str, Any] = {}
+        for pair in ((name, self.query[name].strip()) for name in names if name in self.query):
+            try:
+                fields |= reading.from_query(method.request, [pair], self._zone())
+            except errors.InvalidArgument as refusal:
+                self.problem = self.problem or str(refusal)
+        return fields
+
+    def version(self, name: str) -> int | None:
+        """Also as `v19`, which is how the command prints it."""
+        if name in self.query:
+            self.query[name] = self.query[name].strip().removeprefix("v")
+        return self.number(name)
 
     def number(self, name: str) -> int | None:
         if (typed := self.query.get(name, "").strip()) and not (
@@ -101,7 +117,7 @@ class Visit:
         me = await self.call(methods.GET_IDENTITY)
         shown |= {"me": me, "everyone": self.owner == EVERY_OWNER}
         shown["waiting"] = waiting if waiting <= _INBOX_COUNTED else f"{_INBOX_COUNTED}+"
-        return await rendered(template, visit=self, **shown)
+        return await rendered(template, 400 if self.problem else 200, visit=self, **shown)
 
     def _key_of(self, method: Method[Any, Any]) -> str | None:
         """All of a page's forms have one key, so it is made particular to what this one says."""

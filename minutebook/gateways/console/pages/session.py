@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, get_args
+from urllib.parse import urlencode
 
 from starlette.responses import Response, StreamingResponse
 
@@ -22,14 +23,13 @@ _ID_LENGTH = 36
 
 
 async def show(visit: Visit) -> Response:
-    """Without `v` it is the present, and follows it. A time or a position finds its `v`."""
-    now = await _found(visit, visit.path["id"])
+    """Without `v` it is the present, and follows it. Any other name of a moment finds its `v`."""
+    given, _, suffix = visit.path["id"].partition("@")
+    now, typed_time = await _found(visit, given), visit.query.get("at_time")
     of = {"session_id": now.id}
-    if visit.query.keys() & {"at_time", "at_position"}:
-        asked = visit.filters(methods.GET_SESSION, "at_time", "at_position")
-        version = (await visit.call(methods.GET_SESSION, **of, **asked)).session.version
-        return see(visit.here(v=version, at_time=None, at_position=None, zone=None))
-    row, pinned = now, visit.number("v")
+    if version := await _version_asked(visit, now) or suffix:
+        return see(f"/sessions/{now.id}?{urlencode(visit.query | {'v': version})}")
+    row, pinned = now, visit.version("v")
     if pinned is not None and pinned != now.version:
         row = (await visit.call(methods.GET_SESSION, **of, at_version=pinned)).session
     if (view := visit.query.get("view", "transcript")) not in VIEWS:
@@ -50,6 +50,7 @@ async def show(visit: Visit) -> Response:
         row=row,
         pinned=pinned is not None,
         event=events.events[0],
+        typed_time=typed_time,
         view=view,
         views=VIEWS,
         children=[it for it in children if _had_begun(it, row, now)],
@@ -59,11 +60,12 @@ async def show(visit: Visit) -> Response:
 
 
 async def compare(visit: Visit) -> Response:
-    """By default an earlier version with the present, and the present with the parent."""
-    left, version = await _found(visit, visit.path["id"]), visit.number("v")
-    other_version, other = visit.number("other_v"), visit.query.get("other")
+    """By default an earlier version with the present, or a fork's parent with the fork."""
+    left = await _found(visit, visit.path["id"])
+    version = visit.version("v" if "v" in visit.query else "at_version")
+    other_version, other = visit.version("other_v"), visit.query.get("other")
     if not (other or other_version) and version in (None, left.version) and left.forked_at_version:
-        other = left.parent_id
+        return see(f"/sessions/{left.parent_id}/compare?other={left.id}")
     other_id = (await _found(visit, other)).id if other else left.id
     diff = await visit.call(
         methods.DIFF_SESSIONS,
@@ -116,6 +118,22 @@ async def say(visit: Visit) -> Response:
 async def cancel(visit: Visit) -> Response:
     asked = {"session_id": visit.path["id"], "run_id": visit.form.get("run_id")}
     return see(f"/sessions/{(await visit.call(methods.CANCEL_RUN, **asked)).session_id}")
+
+
+async def _version_asked(visit: Visit, row: SessionRow) -> int | None:
+    """Takes the moment out of the query, so that no link on the page carries it on."""
+    asked = visit.filters(methods.GET_SESSION, "at_time", "at_position")
+    if (version := visit.version("at_version")) is not None:
+        asked["at_version"] = version
+    for name in ("at_version", "at_time", "at_position", "zone"):
+        visit.query.pop(name, None)
+    if not asked:
+        return None
+    try:
+        return (await visit.call(methods.GET_SESSION, session_id=row.id, **asked)).session.version
+    except errors.VersionNotFound as refusal:
+        visit.problem = str(refusal)
+        return None
 
 
 async def _found(visit: Visit, given: str) -> SessionRow:

@@ -20,17 +20,21 @@ function dismiss(cause) {
 
 // Pages
 
-const day = { year: "numeric", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
-const rough = new Intl.DateTimeFormat(undefined, { ...day, hourCycle: "h23" });
-const exact = new Intl.DateTimeFormat(undefined, { ...day, hourCycle: "h23", second: "2-digit" });
+// As the command prints it, and as every field for a time takes it, whatever the browser's language.
+function written(instant, exact) {
+  const two = (number) => String(number).padStart(2, "0");
+  const day = [instant.getFullYear(), instant.getMonth() + 1, instant.getDate()];
+  const clock = [instant.getHours(), instant.getMinutes(), ...(exact ? [instant.getSeconds()] : [])];
+  return `${day.map(two).join("-")} ${clock.map(two).join(":")}`;
+}
 
 function localise(root) {
   for (const time of root.querySelectorAll("time")) {
     time.title = time.textContent;
-    time.textContent = ("exact" in time.dataset ? exact : rough).format(new Date(time.dateTime));
+    time.textContent = written(new Date(time.dateTime), "exact" in time.dataset);
   }
   for (const zone of root.querySelectorAll("[name=zone]")) {
-    zone.value = rough.resolvedOptions().timeZone;
+    zone.value = Intl.DateTimeFormat().resolvedOptions().timeZone;
   }
 }
 
@@ -46,6 +50,7 @@ function show(page) {
   localise(page);
   document.title = page.title;
   morph($("#page"), page.getElementById("page"));
+  reveal();
   listen();
 }
 
@@ -115,7 +120,7 @@ function goToVersion(version) {
     if (address.searchParams.get("v") === String(wanted)) return (wanted = null);
     const fromLive = !address.searchParams.has("v");
     address.searchParams.set("v", wanted);
-    for (const name of ["page", "last"]) address.searchParams.delete(name);
+    for (const name of ["page", "last", "at_time", "at_position", "at_version"]) address.searchParams.delete(name);
     history[fromLive ? "pushState" : "replaceState"](null, "", address);
     toEnd();
     refresh();
@@ -125,6 +130,15 @@ function goToVersion(version) {
 }
 
 const toEnd = () => $(".from-end")?.scrollTo(0, 0);
+
+// On a narrow screen the page scrolls too, and the chosen event, at the end, is below the fold.
+let revealed;
+
+function reveal() {
+  const version = $("[data-pinned] .from-end") && $("#moment").dataset.version;
+  if (version && version !== revealed && !$("#problem")) $(".stage").scrollIntoView({ block: "nearest" });
+  revealed = version;
+}
 
 addEventListener("input", ({ target }) => {
   if (target.id === "slider") goToVersion(target.valueAsNumber);
@@ -197,4 +211,5 @@ addEventListener("submit", async (event) => {
 addEventListener("popstate", refresh);
 document.addEventListener("visibilitychange", () => listen());
 localise(document);
+reveal();
 listen();
