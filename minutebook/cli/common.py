@@ -110,9 +110,9 @@ def interrupt_on_sigterm() -> None:
 
 def versioned(typed: str, flagged: int | None = None) -> tuple[str, int | None]:
     """`ID@N` as its two parts. `flagged` is a version that an option gave."""
-    name, at, rest = typed.partition("@")
-    if not at:
-        return name, flagged
+    name, at, rest = typed.rpartition("@")
+    if not at or (":" in typed and not _VERSION.fullmatch(rest)):  # A key may hold an address.
+        return typed, flagged
     if not (found := _VERSION.fullmatch(rest)):
         raise errors.InvalidArgument("After @ comes a version, as in 4f1c@12.")
     if flagged not in (None, int(found[1])):
@@ -126,19 +126,11 @@ def resolve_if_given(book: "Client", given: str | None) -> str | None:
 
 
 def resolve(book: "Client", given: str) -> str:
-    if "@" in (prefix := given.strip().lower()):
+    from minutebook.client.ids import session_id
+
+    if "@" in given and ":" not in given:
         raise errors.InvalidArgument("This takes a whole session; leave out the @ and its version.")
-    if len(prefix) >= _ID_LENGTH:
-        return prefix
-    query: dict[str, Any] = {"id_prefix": prefix or "?", "archived": "include", "page_size": 1}
-    page = book.list_sessions(**query)
-    if not page.total and book.identity().role in ("admin", "auditor"):
-        page = book.list_sessions(**query, owner="*")
-    if page.total > 1:
-        raise errors.AmbiguousId(count=page.total)
-    if not page.sessions:
-        raise errors.SessionNotFound
-    return page.sessions[0].id
+    return session_id(book, given)
 
 
 def resolve_owner(book: "Client", given: str | None) -> str | None:

@@ -78,7 +78,8 @@ def relation_of(row: SessionRow) -> str | None:
 
 def heading(row: SessionRow) -> Text:
     identity = [row.id, f"version {row.version}", "archived" if row.archived else row.state]
-    about = [row.harness, row.model, row.project, *map("=".join, row.labels.items())]
+    own_id = row.harness_session_id if row.runtime == "sdk" else None
+    about = [row.harness, own_id, row.model, row.project, *map("=".join, row.labels.items())]
     counts = [counted(row.message_count, "message"), counted(row.tool_call_count, "tool call")]
     if _tokens(row):
         counts.append(f"{_tokens(row)} tokens")

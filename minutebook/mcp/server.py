@@ -37,8 +37,14 @@ class Tool(NamedTuple):
 class Server:
     """`fixed` arguments are given to every tool that has them, and no caller can give them."""
 
-    def __init__(self, tools: Iterable[Tool], fixed: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        tools: Iterable[Tool],
+        fixed: Mapping[str, str] | None = None,
+        session_id: Callable[[str], str] = str,
+    ) -> None:
         self._tools = {tool.name: tool for tool in tools}
+        self._session_id = session_id
         self._fixed = dict(fixed or {})
 
     def serve(self) -> None:
@@ -113,6 +119,8 @@ class Server:
                 )
             except ValidationError as error:
                 raise refusal(error) from None
+            if named := vars(arguments).get("session_id"):
+                arguments = arguments.changed({"session_id": self._session_id(named)})
             text, failed = as_text(tool.run(arguments)), False
             limits.TOOL_CHARS.check(len(text))
         except Exception as failure:

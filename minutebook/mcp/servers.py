@@ -1,5 +1,8 @@
 """Which tools are on offer. None decides a proposal, answers an approval or erases."""
 
+from functools import partial
+
+from minutebook.client import ids
 from minutebook.client.blocking import Client
 from minutebook.mcp import inventory, memory, messages, proposals, schedules, sessions
 from minutebook.mcp.server import Server
@@ -15,4 +18,7 @@ def for_owner(book: Client, *, allow_schedules: bool = False) -> Server:
     groups = [inventory, sessions, messages, memory, proposals]
     if allow_schedules:
         groups.append(schedules)
-    return Server(tool for group in groups for tool in group.tools(book))
+    return Server(
+        (tool for group in groups for tool in group.tools(book)),
+        session_id=partial(ids.session_id, book),
+    )

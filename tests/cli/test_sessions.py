@@ -171,3 +171,11 @@ def test_a_named_home_is_used_instead_of_the_default(cli, session, tmp_path):
 
     assert migrated["home"] == str(tmp_path / "other")
     assert info["position"] < cli("info", "--json").rows[0]["position"]
+
+
+def test_a_key_stands_for_an_id(book, cli):
+    session = book.create_session(key="adk:shop/ada@example.com/s").id
+    book.append(session, [{"role": "user", "text": it} for it in ("one", "two")])
+
+    for given, count in (("adk:shop/ada@example.com/s", 2), ("adk:shop/ada@example.com/s@2", 1)):
+        assert len(cli("sessions", "show", given, "--json").rows) == count
