@@ -1,16 +1,15 @@
 """The commits by which an erasure destroys something. Each is guarded against holds."""
 
-from collections.abc import Iterator
-
+from minutebook.commands.redaction import parted
 from minutebook.domain import erasure as rules
 from minutebook.domain import errors
-from minutebook.domain.events import Caller, Change, Claim, Event, Facts
+from minutebook.domain.events import Caller, Change, Claim, Facts
 from minutebook.domain.identity import TokenCreated, TokenRevoked
 from minutebook.domain.schedule.events import ScheduleCreated, ScheduleDeleted
 from minutebook.domain.service.events import ServiceCreated, ServiceDeleted
 from minutebook.domain.session import events as e
 from minutebook.domain.session.deciding import abandon
-from minutebook.domain.session.run_events import InteractionOpened
+from minutebook.domain.session.recording import bar
 from minutebook.domain.session.state import Session
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
@@ -60,19 +59,21 @@ def redact(log: Log, caller: Caller, session: Session, version: int, erasure_id:
     pending = Pending(caller)
     if session.key_destroyed:
         return pending
-    gone, kept_blobs = _parted(log, session, version)
+    gone, kept_blobs, barred = parted(log, session, version)
     if gone:
         _unless_held(log, pending, log.hold_scopes(session))
         blobs = sorted({blob for event in gone for blob in event.blobs} - kept_blobs)
         versions = [event.version for event in gone]
         facts = e.ContentRedacted(erasure=erasure_id, versions=versions, blobs=blobs)
         pending.note(facts, session.id, session.version + 1, run_id=session.run_id)
+        bars = {bar(session, digest) for digest in barred}
+        pending.terms.claims += [(it, session.id) for it in bars - {*log.recorder.holders(bars)}]
         pending.terms.removes = Removal(session.id, [event.position for event in gone], blobs)
     return pending
 
 
 def first_redacted(log: Log, session: Session, version: int) -> rules.Leaf:
-    gone, _ = _parted(log, session, version)
+    gone = parted(log, session, version).gone
     [first, *_] = gone or log.page(session.id, version - 1, 1)
     return rules.Leaf(version=first.version, leaf_hash=first.leaf_hash.hex())
 
@@ -80,7 +81,9 @@ def first_redacted(log: Log, session: Session, version: int) -> rules.Leaf:
 def shares_a_blob(log: Log, session: Session, version: int) -> bool:
     """Whether a body of the redacted event lives on in another."""
     [target] = log.stream(session.id, after=version - 1, up_to=version, sealed=False)
-    return bool(target.blobs) and not _parted(log, session, version)[1].isdisjoint(target.blobs)
+    return bool(target.blobs) and not parted(log, session, version).kept_blobs.isdisjoint(
+        target.blobs
+    )
 
 
 def destroy_other(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> Pending:
@@ -113,54 +116,3 @@ def _unless_held(log: Log, pending: Pending, scopes: list[str]) -> None:
     if log.is_held(scopes):
         raise errors.OnHold
     pending.terms.guards += map(ScopeEmpty, scopes)
-
-
-def _parted(log: Log, session: Session, version: int) -> tuple[list[Event], set[str]]:
-    """The events that still have some of this one's words, and the blobs of all the others."""
-
-    def history(*types: str) -> Iterator[Event]:
-        return log.stream(session.id, up_to=session.version, types=types, sealed=False)
-
-    [target] = log.stream(session.id, after=version - 1, up_to=version, sealed=False)
-    if isinstance(target.facts, e.SourceAdvanced):
-        raise errors.InvalidArgument("That event stands for a whole file; erase the session.")
-    first, source = _first_said(target), vars(target.facts).get("source")
-    before = {v for it in history(e.ContentRedacted.type) for v in vars(it.facts)["versions"]}
-    gone: list[Event] = []
-    kept_blobs: set[str] = set()
-    for event in history():
-        facts = vars(event.facts)
-        theirs = None if isinstance(event.facts, e.SourceAdvanced) else facts.get("source")
-        if event.version in before or not event.has_content:
-            continue
-        one_line = (
-            isinstance(theirs, e.SourceRange) and source and rules.same_record(source, theirs)
-        )
-        copies = _asks_about(event, target) or _is_state_of(event.facts, target.facts)
-        if one_line or copies or _first_said(event) == first:
-            gone.append(event)
-        else:
-            kept_blobs.update(event.blobs)
-    return gone, kept_blobs
-
-
-def _first_said(event: Event) -> int:
-    """Where its words begin: at a streamed message's first chunk, or at a message's steer."""
-    facts = event.facts
-    if isinstance(facts, e.MessageAppended) and facts.derived_from and not facts.injected:
-        source = facts.derived_from[0]
-        return source.version if source.stream_id == event.stream_id else event.version
-    return int(vars(facts).get("started", event.version))
-
-
-def _is_state_of(state: Facts, message: Facts) -> bool:
-    if not (isinstance(state, e.StateRecorded) and isinstance(message, e.MessageFacts)):
-        return False
-    return state.summary or state.tag in vars(message).get("repeats", ())
-
-
-def _asks_about(event: Event, message: Event) -> bool:
-    """Whether it shows a person one of the message's tool calls."""
-    if not isinstance(event.facts, InteractionOpened) or event.run_id != message.run_id:
-        return False
-    return any(call.id == event.facts.call_id for call in vars(message.facts).get("calls", ()))

@@ -146,10 +146,14 @@ class SubagentLink(BaseEntry):
 
 
 class HarnessEvent(EntryWithParts):
-    """Anything else that the harness did. It is in the record and in no view."""
+    """Anything else that the harness did. It is in the record and in no view.
+
+    `echoes` has how each part that it quotes begins. Redacting such a message takes it too.
+    """
 
     type: Literal["harness"] = "harness"
     name: Name = ""
+    echoes: Annotated[list[Name], at_most(limits.FILTER_VALUES)] = Field(default_factory=list)
 
 
 class FrameworkState(BaseEntry):
@@ -161,7 +165,7 @@ class FrameworkState(BaseEntry):
 
     type: Literal["state"] = "state"
     namespace: Identifier
-    tag: Identifier | None = None
+    tags: Annotated[list[Identifier], at_most(limits.FILTER_VALUES)] = Field(default_factory=list)
     summary: bool = False
     shared_id: Identifier | None = None
 

@@ -17,6 +17,7 @@ from minutebook.client.transcripts.formats import UUID, Format, Mapped, Record
 from minutebook.client.transcripts.lines import Json
 
 _ENVELOPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
+_ECHOES = ("message", "text", "last_agent_message", "aggregated_output")
 _UUID_V7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
 _TIME_DIGITS = 13
 
@@ -91,6 +92,10 @@ class Codex(Format):
                 yield from self._item(payload, message_id)
             case _ if not payload:
                 yield from self._item(record.data, message_id)
+
+    def echoes(self, record: Json) -> list[str]:
+        event = f.fields(record.get("payload"))
+        return [f.text(event.get(field)) for field in _ECHOES if field in event]
 
     def _note_turn(self, payload: Json) -> None:
         """A fork begins with a copy of its parent, under the parent's own `session_meta`.

@@ -2,6 +2,8 @@
 
 from minutebook.domain.messages import Original
 from tests.api.calls import refused, texts
+from tests.importers.desk import Desk
+from tests.importers.records import chat, jsonl
 from tests.projections.entries import session_with, user
 
 LONG = b"marmot " * 40_000
@@ -25,7 +27,12 @@ def test_state_is_in_no_view_and_a_messages_original_comes_only_when_asked_for(b
 
 
 def test_redacting_a_message_takes_the_state_that_it_repeats_and_every_summary(book):
-    states = [state(b"a", tag="a"), state(b"b", tag="b"), state(b"c"), state(b"d", summary=True)]
+    states = [
+        state(b"a", tags=["x", "a"]),
+        state(b"b", tags=["b"]),
+        state(b"c"),
+        state(b"d", summary=True),
+    ]
     session = session_with(book, user("marmot") | {"repeats": ["a"]}, *states)
 
     book.redact(session, 2)
@@ -77,3 +84,27 @@ def test_the_key_of_erased_state_can_be_used_again_once_it_is_deleted(book):
     book.delete_session(first)
 
     assert book.create_session(key="ada", kind="state").id != first
+
+
+def test_redacting_a_message_takes_its_inherited_copies_and_no_other_equal_one(book):
+    said = user("marmot")
+    session = session_with(book, said, said | {"inherited": True}, said)
+
+    book.redact(session, 2)
+
+    assert texts(book, session) == ["", "", "marmot"]
+
+
+def test_a_redacted_prompt_goes_with_its_echoes_and_no_import_brings_either_back(book, tmp_path):
+    desk, prompt = Desk(book, tmp_path), "The marmot\nkey. " * 30
+    queued = {"type": "queue-operation", "operation": "enqueue", "content": prompt}
+    last = {"type": "last-prompt", "sessionId": "s", "lastPrompt": prompt.replace("\n", " ")[:200]}
+    records = [queued, *chat(prompt, "Noted"), last, queued | {"content": "Another"}]
+    report = desk.load(*records)
+
+    book.redact(report.session_id, desk.messages(report)[0].version)
+    assert desk.original(report) == jsonl(records[2], records[4])
+    assert desk.load(last, *records).status == "rewritten"
+
+    assert "marmot" not in repr(list(book.events(report.session_id)))
+    assert desk.texts(report) == ["Noted"]

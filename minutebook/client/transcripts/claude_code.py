@@ -23,6 +23,7 @@ _BOOKKEEPING = {
     "permission-mode": "sessionId",
     "tag": "sessionId",
 }
+_ECHOES = {"queue-operation": "content", "last-prompt": "lastPrompt", "api-request-blob": "message"}
 _OPENING_RECORDS = 200
 _SPAWNING_TOOLS = ("Task", "Agent")
 
@@ -107,17 +108,20 @@ class ClaudeCode(Format):
             return [uuid, record.get("message")]
         return record
 
+    def echoes(self, record: Json) -> list[str]:
+        return echoes(record)
+
     def read(self, record: Record) -> Iterator[Mapped]:
         data = record.data
         uuid, kind = f.name(data.get("uuid")), data.get("type")
-        if kind in ("user", "assistant") or uuid:
+        if kind in ("custom-title", "ai-title"):
+            yield from self._title(kind, f.text(data.get(_BOOKKEEPING[kind])))
+        elif kind in ("user", "assistant") or uuid:
             if not (uuid and record.repeated):
                 yield from self._tree_record(data, uuid or f"record {record.id}")
         elif kind == "summary":
             self._summaries[f.name(data.get("leafUuid"))] = f.text(data.get("summary"))
             uuid = f.name(data.get("leafUuid"))
-        elif kind in ("custom-title", "ai-title"):
-            yield from self._title(kind, f.text(data.get(_BOOKKEEPING[kind])))
         # A summary titles the branch that ends at its leaf, which is often in another file.
         if uuid in self._turns and uuid in self._summaries and "ai-title" not in self._titles:
             yield from self._title("summary", self._summaries.pop(uuid))
@@ -241,6 +245,12 @@ class ClaudeCode(Format):
         }
         yield Mapped({"type": "subagent", "call_id": call_id, "child_key": key})
         return _Thread(child, "").start
+
+
+def echoes(record: Json) -> list[str]:
+    quoted = record.get(_ECHOES.get(f.text(record.get("type")), ""))
+    parts = _parts(f.fields(quoted).get("content", quoted))
+    return [part.get("text") or part.get("arguments", "") for part in parts]
 
 
 def session_key(session_id: str) -> str:

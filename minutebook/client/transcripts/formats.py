@@ -65,6 +65,10 @@ class Format(ABC):
     def read(self, record: Record) -> Iterable[Mapped]:
         """Nothing, for a record that is kept only as an opaque event."""
 
+    def echoes(self, record: Json) -> list[str]:
+        """What a record that maps to nothing quotes of the conversation."""
+        return []
+
     def follow(self, entry: Json, message_id: str) -> Mapped:
         """Put a message at the tip of the active branch."""
         entry.update(id=message_id, parent_id=self.tip)

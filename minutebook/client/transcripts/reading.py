@@ -16,7 +16,7 @@ from minutebook.domain.bodies import detach
 from minutebook.domain.entries import Entry, Rewind, Source, SourceMark
 from minutebook.domain.errors import LimitExceeded
 from minutebook.domain.messages import Original
-from minutebook.domain.values import refusal
+from minutebook.domain.values import headline, refusal
 
 _FEW_PARTS = 50
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
@@ -124,7 +124,11 @@ class Reading:
             read = read._replace(problems=[*problems, Problem(line.number, line.problem)])
         own = [entry for entry, child in mapped if child is None]
         if not own:
-            own = [{"type": "harness", "name": _kind(line, record)}]
+            quoted = (
+                self.format.echoes(record.data)[-limits.FILTER_VALUES.value :] if record else []
+            )
+            echoes = [headline(text, limits.PREVIEW_CHARS.value) for text in quoted]
+            own = [{"type": "harness", "name": _kind(line, record), "echoes": echoes}]
             mapped = [*mapped, Mapped(own[0])]
         own[-1]["original"] = {"data": line.data}
         kinds: dict[str, int] = {}

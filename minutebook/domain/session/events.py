@@ -286,24 +286,28 @@ class SubagentLinked(SessionFacts):
 
 
 class HarnessEventRecorded(SessionFacts):
-    """Something particular to the harness, or an imported line that maps to nothing else."""
+    """Something particular to the harness, or an imported line that maps to nothing else.
+
+    `echoes` has digests of the beginnings of what it quotes. It is redacted with those messages.
+    """
 
     type = "session.harness_event_recorded"
     content_model = MessageContent
 
     name: str | None = None
+    echoes: list[str] = Field(default_factory=list)
 
 
 class StateRecorded(SessionFacts):
     """A framework stored something beside its messages. The original holds its bytes.
 
-    It is redacted with a message that repeats its `tag`, or, as a `summary`, with any message.
+    It is redacted with a message that repeats one of its `tags` or, as a `summary`, with any.
     """
 
     type = "session.state_recorded"
 
     namespace: str
-    tag: str | None = None
+    tags: list[str] = Field(default_factory=list)
     summary: bool = False
 
 

@@ -4,7 +4,7 @@ Entries with a `source` are history that has already happened elsewhere. They ar
 come, where a live entry would be refused for naming an unknown message or an absent run.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, assert_never
@@ -27,7 +27,9 @@ from minutebook.domain.session import interactions, runs
 from minutebook.domain.session import run_events as r
 from minutebook.domain.session.deciding import Deciding
 from minutebook.domain.session.state import Session
-from minutebook.domain.values import UNIX_EPOCH
+from minutebook.domain.values import UNIX_EPOCH, headline
+
+_ECHO_CHARS = 150
 
 
 @dataclass(slots=True)
@@ -46,6 +48,7 @@ class Evidence:
 
 def claims_wanted(session: Session, entries: Sequence[n.Entry], naming: Naming) -> Iterator[Claim]:
     for entry in entries:
+        yield from _bars(session, entry, naming)
         if entry.source and entry.source.record_id:
             yield _record_claim(session, entry.source, naming)
         if isinstance(entry, n.UsageReport) and entry.response_id:
@@ -99,6 +102,25 @@ def by_session(session_id: str, entries: Sequence[n.Entry]) -> dict[str, list[n.
     return shared | {session_id: own}
 
 
+def echoes_of(texts: Iterable[str], naming: Naming) -> list[str]:
+    """Alike for a text and for a copy of it that is cut short or put on one line."""
+    starts = (headline(text, _ECHO_CHARS) for text in texts)
+    return [naming.for_stream("echo", start) for start in starts if start]
+
+
+def bar(session: Session, digest: str) -> Claim:
+    """Held once the record or the echo with that digest has been redacted."""
+    return Claim(f"redacted:{session.id}", digest)
+
+
+def _bars(session: Session, entry: n.Entry, naming: Naming) -> list[Claim]:
+    if not (session.has_redactions and entry.source):
+        return []
+    record = entry.source.record_id and naming.for_stream("record", entry.source.record_id)
+    echoes = echoes_of(entry.echoes, naming) if isinstance(entry, n.HarnessEvent) else []
+    return [bar(session, digest) for digest in (record, *echoes) if digest]
+
+
 def _record_claim(session: Session, source: n.Source, naming: Naming) -> Claim:
     return Claim(session.id, "@" + naming.for_stream("record", source.record_id))
 
@@ -141,6 +163,10 @@ class _Batch(Deciding):
         self._index, self._entry, self._source, self._claims = index, entry, None, []
         decided = len(self.changes)
         is_new = self._locate(entry.source) if entry.source else True
+        if not self.evidence.claimed.isdisjoint(_bars(self.session, entry, self.naming)):
+            self._emit(e.HarnessEventRecorded, name="redacted")
+            self.changes[-1].occurred_at = entry.occurred_at
+            return
         if is_new:
             self._decide(entry)
         if len(self.changes) == decided:
@@ -176,9 +202,10 @@ class _Batch(Deciding):
             case n.HarnessEvent():
                 names = self.naming.spelled(entry.name)
                 content = e.MessageContent(parts=entry.parts, names=names)
-                self._emit(e.HarnessEventRecorded, content, name=self.naming.name(entry.name))
+                name, echoes = self.naming.name(entry.name), echoes_of(entry.echoes, self.naming)
+                self._emit(e.HarnessEventRecorded, content, name=name, echoes=echoes)
             case n.FrameworkState():
-                about = entry.model_dump(include={"namespace", "tag", "summary"})
+                about = entry.model_dump(include={"namespace", "tags", "summary"})
                 self._emit(e.StateRecorded, **about)
             case n.OutputChunk():
                 self._output_chunk(entry)

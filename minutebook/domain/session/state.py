@@ -66,6 +66,7 @@ class Session(Model):
 
     successor_id: str | None = None
     archived: bool = False
+    has_redactions: bool = False
     deleted: bool = False
     key_destroyed: bool = False
 
@@ -215,7 +216,7 @@ def _redacted(session: Session, facts: e.ContentRedacted, _version: int) -> Fiel
         for id_, output in session.outputs.items()
         if output.started in facts.versions
     }
-    return {"outputs": session.outputs | gone}
+    return {"outputs": session.outputs | gone, "has_redactions": True}
 
 
 def _usage(session: Session, facts: e.UsageRecorded, version: int) -> Fields:
