@@ -4,10 +4,10 @@ The items are the session's active branch, so a pop or a clear is a rewind and l
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from minutebook.client.adapting import gaps, sessions
@@ -18,8 +18,8 @@ from minutebook.client.transcripts import formats as f
 from minutebook.client.transcripts import responses
 from minutebook.client.transcripts.lines import Json
 from minutebook.domain import errors, limits
-from minutebook.domain.entries import Entry, Rewind, UsageReport
-from minutebook.domain.messages import Usage
+from minutebook.domain.entries import Entry, NewMessage, Rewind, UsageReport
+from minutebook.domain.messages import Part, Usage
 from minutebook.wire.models import Message
 
 if TYPE_CHECKING:
@@ -39,7 +39,8 @@ class MinutebookSession:
         *,
         session_settings: "SessionSettings | dict[str, Any] | None" = None,
         model: str | None = None,
-        **about: Unpack[sessions.Described],
+        project: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         """The SDK does not tell a session its `model`, which usage is reported under."""
         with extra("openai-agents"):
@@ -50,9 +51,10 @@ class MinutebookSession:
         self.key = f"{_HARNESS}:{session_id}"
         self._bridge = Bridge(client)
         self._model = model or ""
-        self._new = sessions.described(about, _HARNESS, {})
+        self._new = sessions.Described(_HARNESS, project, labels).session({})
         self._new |= {"key": self.key, "harness_session_id": str(session_id), "model": model}
         self._id: str | None = None
+        self._cleared: set[str] = set()
         self._counted: WeakKeyDictionary[RunContextWrapper[Any], int] = WeakKeyDictionary()
 
     # The runner passes its `wrapper` only to a session whose four methods all take one.
@@ -81,7 +83,14 @@ class MinutebookSession:
         self, items: "list[TResponseInputItem]", *, wrapper: "RunContextWrapper[Any] | None" = None
     ) -> None:
         requests = self._uncounted(wrapper)
-        entries: list[Entry] = [self._message(json.dumps(item)) for item in items]
+        messages = [self._message(json.dumps(item)) for item in items]
+        # Compaction clears a session and adds much of it again. A copy is redacted with the first.
+        cleared, self._cleared = self._cleared if len(items) > 1 else set(), set()
+        entries: list[Entry] = (
+            [it.changed({"inherited": _words(it.parts) in cleared}) for it in messages]
+            if cleared
+            else [*messages]
+        )
         entries += [UsageReport(usage=_usage(it), model=self._model) for it in requests]
 
         async def write(book: AsyncClient) -> None:
@@ -126,6 +135,8 @@ class MinutebookSession:
     async def clear_session(self, *, wrapper: "RunContextWrapper[Any] | None" = None) -> None:
         async def clear(book: AsyncClient) -> None:
             if (row := await sessions.find(book, self.key)) and not row.erased:
+                branch = book.transcript(row.id, view="branch")
+                self._cleared = {_words(message.parts) async for message in branch}
                 await book.append(row.id, Rewind(to=""))
 
         await self._bridge.write(clear)
@@ -140,7 +151,7 @@ class MinutebookSession:
         requests = wrapper.usage.request_usage_entries
         return requests[self._counted.setdefault(wrapper, len(requests)) :]
 
-    def _message(self, text: str) -> Entry:
+    def _message(self, text: str) -> NewMessage:
         fields = _mapped(f.fields(json.loads(text)))
         model = self._model if fields["role"] == "assistant" else ""
         return sessions.message(fields, text.encode(), model=model)
@@ -163,6 +174,10 @@ def _mapped(item: Json) -> Json:
         said = [f.text_part(f.json_text(output))]
         parts += f.result_parts(call_id, said, failed=bool(item.get("error")))
     return {"role": "assistant", "parts": parts}
+
+
+def _words(parts: Sequence[Part]) -> str:
+    return f.digest([part.model_dump_json() for part in parts])
 
 
 def _exchange(item: Any) -> gaps.Exchange:

@@ -26,7 +26,10 @@ _making = threading.Lock()
 class Bridge:
     def __init__(self, client: AnyClient | None) -> None:
         if not isinstance(client, AnyClient | None):
-            raise TypeError(f"client is a minutebook.Client, not a {type(client).__name__}.")
+            raise TypeError(
+                f"client must be a minutebook.Client, not a {type(client).__name__}. "
+                "Give Client(home=FOLDER) or Client(server='HOST:PORT', token=TOKEN)."
+            )
         self.settings = client.settings if client else ClientSettings.load()
         self._given = client
         self._chosen = self.settings.model_dump_json()

@@ -1,30 +1,32 @@
 """Finding a framework's session by its key, and appending any amount to it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from dataclasses import dataclass
+from typing import Any, Unpack
 
 from minutebook.client import options as o
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits
 from minutebook.domain.bodies import generous_size
 from minutebook.domain.entries import Entry, NewMessage
+from minutebook.domain.session.commands import CreateSession
 from minutebook.wire.models import SessionRow
 
 
-class Described(TypedDict, total=False):
+@dataclass(frozen=True)
+class Described:
     """What the sessions that an adapter creates can be listed by."""
 
+    harness: str
     project: str | None
     labels: Mapping[str, str] | None
 
+    def __post_init__(self) -> None:
+        o.request(CreateSession, **self.session({}))
 
-def described(about: Described, harness: str, labels: Mapping[str, str]) -> o.NewSession:
-    return {
-        "harness": harness,
-        "runtime": "sdk",
-        "project": about.get("project"),
-        "labels": {**(about.get("labels") or {}), **labels},
-    }
+    def session(self, labels: Mapping[str, str]) -> o.NewSession:
+        every = {**(self.labels or {}), **labels}
+        return {"harness": self.harness, "runtime": "sdk", "project": self.project, "labels": every}
 
 
 def message(fields: Mapping[str, Any], original: bytes, **more: Any) -> NewMessage:
@@ -38,6 +40,18 @@ async def find(book: AsyncClient, key: str) -> SessionRow | None:
         return await book.get_session(key=key)
     except errors.SessionNotFound:
         return None
+
+
+async def every(book: AsyncClient, **filters: Unpack[o.Filters]) -> list[SessionRow]:
+    """As of one position, since a session that is written to would jump to a page already read."""
+    filters |= {"archived": "include"}
+    page = await book.list_sessions(page_size=limits.PAGE_ROWS.value, **filters)
+    rows = page.sessions
+    if page.next_page_token:
+        filters |= {"at_position": (await book.server_info()).position}
+        rows = [row async for row in book.sessions(**filters)]
+    # A fork or a successor has its origin's labels, and is no session of the framework's.
+    return [row for row in rows if row.relation in (None, "subagent")]
 
 
 async def delete(book: AsyncClient, key: str) -> None:

@@ -6,7 +6,7 @@ and what it did to the session's own state, so that a listing need read no messa
 
 import json
 import secrets
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from google.adk.events import Event, EventActions
 from google.adk.sessions import State
@@ -36,6 +36,7 @@ class Prepared(NamedTuple):
     delta: Scoped
     entries: list[Entry]
     rewinds: str | None
+    time: float
 
 
 def scoped(state: Json) -> Scoped:
@@ -52,17 +53,31 @@ def scoped(state: Json) -> Scoped:
     return found
 
 
-def change(delta: Json, time: float, **where: Any) -> FrameworkState:
-    data = json.dumps({"time": time, "delta": delta}).encode()
-    return FrameworkState(namespace=CHANGE, original=Original(data=data), **where)
+def change(
+    delta: Json,
+    time: float,
+    tag: str | None = None,
+    *,
+    restores: bool = False,
+    shared_id: str | None = None,
+) -> FrameworkState:
+    """One that `restores` holds a part of a rewind's delta, which its event does not repeat."""
+    data = json.dumps({"time": time, "delta": delta, "tag": tag, "restores": restores}).encode()
+    return FrameworkState(
+        namespace=CHANGE,
+        original=Original(data=data),
+        tags=[tag] if tag else [],
+        shared_id=shared_id,
+    )
 
 
 def prepared(event: Event) -> Prepared:
     delta, message_id = scoped(event.actions.state_delta), secrets.token_hex(8)
+    rewinds = event.actions.rewind_before_invocation_id
     lasting = {
         key: value
         for key, value in event.actions.state_delta.items()
-        if not key.startswith(State.TEMP_PREFIX)
+        if not key.startswith(State.TEMP_PREFIX) and not (rewinds and key in delta.session)
     }
     actions = event.actions.model_copy(update={"state_delta": lasting})
     dumped = event.model_copy(update={"actions": actions}).model_dump(
@@ -85,18 +100,21 @@ def prepared(event: Event) -> Prepared:
         )
     if event.usage_metadata:
         entries.append(UsageReport(usage=_usage(event.usage_metadata), model=model))
-    entries.append(change(delta.session, event.timestamp, tag=message_id))
-    return Prepared(original, delta, entries, event.actions.rewind_before_invocation_id)
+    entries.append(change(delta.session, event.timestamp, message_id))
+    return Prepared(original, delta, entries, rewinds, event.timestamp)
 
 
 def restored(originals: list[bytes | None]) -> list[Event]:
     events = [Event.model_validate(json.loads(it)) if it else None for it in originals]
-    return gaps.closed(events, _exchange)
+    answered = {_call_id(result) for it in events if it for result in it.get_function_responses()}
 
+    def exchange(event: Event) -> gaps.Exchange:
+        """A long-running call may wait for its result while the conversation goes on."""
+        patient = (event.long_running_tool_ids or set()) - answered
+        calls = {*map(_call_id, event.get_function_calls())} - patient
+        return calls, [*map(_call_id, event.get_function_responses())]
 
-def _exchange(event: Event) -> gaps.Exchange:
-    calls, results = event.get_function_calls(), event.get_function_responses()
-    return [*map(_call_id, calls)], [*map(_call_id, results)]
+    return gaps.closed(events, exchange)
 
 
 def _call_id(call: types.FunctionCall | types.FunctionResponse) -> str:

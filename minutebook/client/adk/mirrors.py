@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from minutebook.client.adapting.mirrors import StateMirror
 from minutebook.client.adk.entries import CHANGE, EVENT
+from minutebook.client.transcripts.formats import digest
 from minutebook.client.transcripts.lines import Json
 from minutebook.domain.session.events import StateRecorded
 
@@ -32,9 +33,11 @@ class Changes(StateMirror):
         if namespace == CHANGE:
             self.changes += 1
             if original:
-                change = json.loads(original)
-                self.values |= change["delta"]
-                self.time = change["time"]
+                self._change(json.loads(original))
+
+    def _change(self, change: Json) -> None:
+        self.values |= change["delta"]
+        self.time = change["time"]
 
 
 class Conversation(Changes):
@@ -48,6 +51,11 @@ class Conversation(Changes):
         self.last_event_id = ""
         self.tip_before: dict[str, str] = {}
         """For each invocation, where the transcript stood when it began."""
+        self._setters: dict[str, str] = {}
+
+    def setter_of(self, key: str, value: object) -> str | None:
+        """The tag of the message that first gave the key that value."""
+        return self._setters.get(digest([key, value]))
 
     def message(self, message_id: str, original: bytes | None) -> None:
         event = json.loads(original) if original else {}
@@ -62,3 +70,12 @@ class Conversation(Changes):
         super().state(namespace, original)
         if namespace == EVENT:
             self.message("", original)
+
+    def _change(self, change: Json) -> None:
+        super()._change(change)
+        for item in change["delta"].items() if change["tag"] else ():
+            self._setters.setdefault(digest(item), change["tag"])
+        if change["restores"] and (last := self.events[-1]):
+            event = json.loads(last)
+            event["actions"]["state_delta"] |= change["delta"]
+            self.events[-1] = json.dumps(event).encode()

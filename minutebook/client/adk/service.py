@@ -4,9 +4,8 @@ They are written in the same commit as the event that changes them.
 """
 
 import copy
-import json
-from collections.abc import Sequence
-from typing import Any, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from google.adk.errors import StaleSessionError
 from google.adk.errors.already_exists_error import AlreadyExistsError
@@ -34,11 +33,15 @@ _LABELS = ("adk.app", "adk.user")
 
 class MinutebookSessionService(BaseSessionService):
     def __init__(
-        self, client: AnyClient | None = None, **about: Unpack[sessions.Described]
+        self,
+        client: AnyClient | None = None,
+        *,
+        project: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         """A session's project is its app's name, unless one is given."""
         self._bridge = Bridge(client)
-        self._about = about
+        self._about = sessions.Described(_HARNESS, project, labels)
         self._conversations = Mirrors(Conversation)
         self._states = Mirrors(Changes)
 
@@ -102,7 +105,7 @@ class MinutebookSessionService(BaseSessionService):
             found, of_app = [], await self._state(book, key_of(app_name))
             of_users: dict[str, Json] = {}
             labels = _labels(app_name) if user_id is None else _labels(app_name, user_id)
-            async for row in book.sessions(kinds=["main"], labels=labels, archived="include"):
+            for row in await sessions.every(book, kinds=["main"], labels=labels):
                 user, id_ = row.labels.get(_LABELS[1], ""), row.harness_session_id or ""
                 key = key_of(app_name, user, id_)
                 async with self._states.turn(key):
@@ -179,7 +182,7 @@ class MinutebookSessionService(BaseSessionService):
         return events
 
     def _new(self, *names: str) -> o.NewSession:
-        new = sessions.described(self._about, _HARNESS, _labels(*names))
+        new = self._about.session(_labels(*names))
         return new | {"project": new["project"] or names[0]}
 
     async def _holders(
@@ -212,7 +215,7 @@ class MinutebookSessionService(BaseSessionService):
 
 def key_of(*names: str) -> str:
     """The key of an app's state, of a user's within it, or of one of their sessions."""
-    return f"{_HARNESS}:{json.dumps(names, ensure_ascii=False)}"
+    return f"{_HARNESS}:" + "/".join(it.replace("%", "%25").replace("/", "%2F") for it in names)
 
 
 def _labels(*names: str) -> dict[str, str]:
@@ -245,9 +248,16 @@ def _is_stale(session: Session, mirror: Conversation) -> bool:
 
 
 def _with_rewind(event: entries.Prepared, mirror: Conversation) -> list[Entry]:
-    if event.rewinds and event.rewinds in mirror.tip_before:
-        return [Rewind(to=mirror.tip_before[event.rewinds]), *event.entries]
-    return event.entries
+    """A value that a rewind brings back is still redacted with the message that first set it."""
+    if not event.rewinds:
+        return event.entries
+    tip, (*recorded, _) = mirror.tip_before.get(event.rewinds), event.entries
+    restored = [
+        entries.change({key: value}, event.time, mirror.setter_of(key, value), restores=True)
+        for key, value in event.delta.session.items()
+    ]
+    back = [] if tip is None else [Rewind(to=tip)]
+    return [*back, *recorded, *(restored or event.entries[-1:])]
 
 
 def _shared(holders: tuple[str, str], deltas: Sequence[entries.Scoped]) -> list[Entry]:

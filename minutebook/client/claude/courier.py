@@ -11,6 +11,10 @@ from minutebook.domain import errors, limits
 
 _POLL_SECONDS = 0.05
 _RETRY_SECONDS = 2.0
+_STRANDED = (
+    "Transcripts are waiting in %s under another token. Use that token or, if they are yours, "
+    "call flush(adopt=True)."
+)
 _logger = logging.getLogger("minutebook")
 
 
@@ -21,6 +25,8 @@ class Courier:
         self._turn = asyncio.Lock()
         self._delivering: asyncio.Task[None] | None = None
         self._behind = asyncio.Event()
+        if spool.waiting_for_others():
+            _logger.warning(_STRANDED, spool.path)
 
     async def send(self, book: AsyncClient, batches: Sequence[tuple[str, str]]) -> None:
         """Returns once the server has them, or at once while it is known to be away."""

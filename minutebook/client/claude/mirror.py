@@ -75,8 +75,8 @@ class Transcript(Mirror):
             self._end = max(self._end, source["end"])
             if original:
                 self.lines.append(original)
-            elif event.erased and event.type == e.MessageAppended.type:
-                self.redacted[event.facts["message_id"]] = event.facts.get("parent_id")
+        if event.erased and event.type == e.MessageAppended.type:  # Also if an import brought it.
+            self.redacted[event.facts["message_id"]] = event.facts.get("parent_id")
 
     def add(self, key: SessionKey, session: o.NewSession, records: list[Json]) -> Addition:
         """Takes the records as stored. If they then are not, the mirror must be dropped."""
@@ -91,7 +91,7 @@ class Transcript(Mirror):
             added.own.extend(read.own)
             added.children.extend(read.children)
         before, self._summary = self._summary, summarised(self._summary, key, new)
-        if not key.get("subpath") and self._summary != before:
+        if not (key.get("subpath") or self.redacted) and self._summary != before:
             data = Original(data=json.dumps(self._summary["data"]).encode())
             added.own.append(FrameworkState(namespace=_SUMMARY, summary=True, original=data))
         added.own.append(reading.mark(self._marked, reading.reached, b""))

@@ -2,10 +2,10 @@
 
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Unpack, cast
+from typing import cast
 
 from claude_agent_sdk import (
     SessionKey,
@@ -32,7 +32,7 @@ from minutebook.client.claude.mirror import (
 )
 from minutebook.client.spool import Spool
 from minutebook.client.transcripts import formats as f
-from minutebook.client.transcripts.claude_code import ClaudeCode
+from minutebook.client.transcripts.claude_code import ClaudeCode, echoes
 from minutebook.client.transcripts.lines import Json
 from minutebook.domain import errors, limits
 from minutebook.domain.session.commands import CreateSession
@@ -47,12 +47,17 @@ class MinutebookSessionStore:
     """Every method but `append` first delivers what is spooled, and fails if it cannot."""
 
     def __init__(
-        self, client: AnyClient | None = None, **about: Unpack[sessions.Described]
+        self,
+        client: AnyClient | None = None,
+        *,
+        project: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         """A session's project is its working folder's name, unless one is given."""
         self._bridge = Bridge(client)
-        self._about = about
-        self._courier = Courier(Spool(self._bridge.settings, "claude-spool"), self._write)
+        self._about = sessions.Described(ClaudeCode.harness, project, labels)
+        self._spool = Spool(self._bridge.settings, "claude-spool")
+        self._courier = Courier(self._spool, self._write)
         self._transcripts = Mirrors(Transcript)
         self._summaries = Mirrors(Summary)
 
@@ -64,8 +69,13 @@ class MinutebookSessionStore:
         if batches:
             await self._bridge.write(lambda book: self._courier.send(book, batches))
 
-    async def flush(self) -> None:
-        """Delivers what this or any earlier process has spooled, or raises the reason why not."""
+    async def flush(self, *, adopt: bool = False) -> None:
+        """Delivers what this or any earlier process has spooled, or raises the reason why not.
+
+        With `adopt`, what was spooled for this server under other tokens becomes this one's.
+        """
+        if adopt:
+            self._spool.adopt()
         for refusal in (await self._bridge.write(self._courier.flush)).values():
             raise refusal
 
@@ -122,10 +132,8 @@ class MinutebookSessionStore:
         self, book: AsyncClient, labels: dict[str, str], below: bool = False
     ) -> list[SessionRow]:
         await self._courier.flush(book)
-        rows = book.sessions(
-            kinds=["subagent" if below else "main"], labels=labels, archived="include"
-        )
-        return [row async for row in rows if labels.items() <= keys.own_labels(row).items()]
+        rows = await sessions.every(book, kinds=["subagent" if below else "main"], labels=labels)
+        return [row for row in rows if labels.items() <= keys.own_labels(row).items()]
 
     async def _records(self, book: AsyncClient, key: SessionKey) -> list[Json] | None:
         name, row = await keys.locate(book, key)
@@ -153,7 +161,9 @@ class MinutebookSessionStore:
                 keep = False
                 try:
                     await _add(book, mirror, mirror.add(key, session, records), batch["id"])
-                    keep = mirror.knows_its_source
+                    # The server leaves out an echo of a redacted message, so the copy must too.
+                    is_in_doubt = mirror.redacted and any(map(echoes, records))
+                    keep = mirror.knows_its_source and not is_in_doubt
                     return
                 except errors.IdempotencyConflict:
                     return  # It was delivered by a process that did not live to say so.
@@ -167,7 +177,7 @@ class MinutebookSessionStore:
     def _described(self, key: SessionKey, records: list[Json]) -> o.NewSession:
         placed = next((record for record in records if "cwd" in record), {})
         times = (f.instant(record.get("timestamp")) for record in records)
-        session = sessions.described(self._about, ClaudeCode.harness, keys.labels_of(key))
+        session = self._about.session(keys.labels_of(key))
         found = f.placed(placed.get("cwd"), git_branch=placed.get("gitBranch"))
         return session | {
             "project": session["project"] or found["project"],

@@ -41,7 +41,7 @@ async def _entries(
             return
         facts, original = event.facts, await original_of(book, event)
         if event.type == e.StateRecorded.type and original:
-            about = {"namespace": facts["namespace"], "tag": facts.get("tag")}
+            about = {"namespace": facts["namespace"], "tags": facts["tags"]}
             yield event.trace_id, FrameworkState(**about, original=Original(data=original))
         elif event.type == e.Rewound.type:
             tip = stands_for.get(facts.get("to", ""), "")

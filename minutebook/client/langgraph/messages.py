@@ -27,9 +27,16 @@ def said_by(value: Any) -> BaseMessage | None:
     """None for an instruction to a reducer, and for whatever else a list holds."""
     if not is_message(value) or isinstance(value, RemoveMessage):
         return None
-    with suppress(ValueError, KeyError, TypeError, NotImplementedError):
+    with suppress(Exception):  # LangChain fails in many ways on a dictionary that is not its own.
         return convert_to_messages([value])[0]
     return ChatMessage(role=str(value["role"]), content=_json(value["content"]))
+
+
+def coerced(value: Any) -> list[BaseMessage]:
+    """What `add_messages` makes of a write, which may be a bare text or a role and a text."""
+    with suppress(Exception):
+        return convert_to_messages(value if isinstance(value, list) else [value])
+    return []
 
 
 def fields_of(message: BaseMessage) -> Json:

@@ -10,6 +10,7 @@ from collections import ChainMap, Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
@@ -52,7 +53,7 @@ def checkpoint_entries(thread: Thread, put: Put, serde: SerializerProtocol) -> l
         elif _is_internal(channel):
             value, tag = scribe.value(split), _tag((put.ns, put.id), channel)
             record = tag, _early(serde, value), put.ns, channel, version, value
-            apart.append(state(t.VALUE, *record, tag=tag))
+            apart.append(state(t.VALUE, *record, tags=[tag, *_about_calls(thread, channel)]))
         else:
             own.append((channel, version, scribe.value(split, recorded_from=channel)))
     return [*scribe.rewind(), *scribe.entries, *apart, state(t.CHECKPOINT, *put[:-1], own)]
@@ -72,7 +73,7 @@ def write_entries(
     for index, (channel, split) in enumerate(writes):
         number = WRITES_IDX_MAP.get(channel, index)
         if number < 0 or not thread.has_write(place, task_id, number):
-            lists = [_written(thread, place, path, raws) for path, raws in split.lists]
+            lists = [_written(thread, place, path, raws, serde) for path, raws in split.lists]
             write = t.Write(task_id, number, task_path, channel, Value(split.body, lists))
             if split.body == nothing:
                 wakings.append(write)
@@ -81,13 +82,22 @@ def write_entries(
     if wakings:
         tagged.setdefault(next(iter(tagged), _tag(place, "")), []).extend(wakings)
     return [
-        state(t.WRITES, tag, _early(serde, *(it.value for it in group)), *place, group, tag=tag)
+        state(
+            t.WRITES,
+            tag,
+            _early(serde, *(it.value for it in group)),
+            *place,
+            group,
+            tags=[tag, *_about_calls(thread, group[0].channel)],
+        )
         for tag, group in tagged.items()
     ]
 
 
-def state(namespace: str, *record: object, tag: str | None = None) -> FrameworkState:
-    return FrameworkState(namespace=namespace, tag=tag, original=Original(data=packed(*record)))
+def state(namespace: str, *record: object, tags: Sequence[str] = ()) -> FrameworkState:
+    return FrameworkState(
+        namespace=namespace, tags=[*tags], original=Original(data=packed(*record))
+    )
 
 
 class _Scribe:
@@ -100,7 +110,8 @@ class _Scribe:
         self._serde = serde
         self._parent = (put.ns, put.parent_id or "")
         self._ids_of = ChainMap({}, thread.ids_of)
-        self._said = ChainMap({}, thread.said)
+        self._new: set[str] = set()
+        self._named: Counter[str] = Counter()
         self._variant_of = ChainMap({}, thread.variant_of)
         self._conversation: list[Element] | None = None
 
@@ -108,9 +119,10 @@ class _Scribe:
         lists: list[Listed] = []
         elements: list[Element] = []
         for path, raws in split.lists:
-            elements = (
-                self._record(raws, recorded_from) if recorded_from else _known(self._ids_of, raws)
-            )
+            if recorded_from:
+                elements = self._record(raws, recorded_from)
+            else:
+                elements = _unless_redacted(self._thread, _known(self._ids_of, raws), self._serde)
             lists.append(_listed(self._thread, path, elements, secrets.token_hex(6)))
         if recorded_from == _CONVERSATION and len(lists) <= 1:
             self._conversation = elements
@@ -118,10 +130,18 @@ class _Scribe:
 
     def record_deltas(self, channel: str) -> None:
         """A delta channel has no value in its checkpoint. What it gained is in the writes."""
-        writes = [] if _is_internal(channel) else self._thread.writes(self._parent)
-        for write in (it for it in writes if it.channel == channel):
-            listed = [raw for it in write.value.lists for raw in self._thread.raws(it) if raw]
-            self._record(listed or [write.value.body], channel)
+        if _is_internal(channel) or (self._put.ns, self._put.id) in self._thread.checkpoints:
+            return
+        for write in (it for it in self._thread.writes(self._parent) if it.channel == channel):
+            raws = [raw for it in write.value.lists for raw in self._thread.raws(it) if raw]
+            if not write.value.lists:
+                body = self._serde.loads_typed(write.value.body)
+                bare = messages.coerced(body) if channel == _CONVERSATION else [body]
+                raws = [*map(self._serde.dumps_typed, bare)]
+            for raw in raws:
+                said = messages.said_by(self._serde.loads_typed(raw))
+                if said and not (said.id and raw in self._ids_of):
+                    self._add(raw, channel, is_delta=True)
 
     def rewind(self) -> list[Entry]:
         """After time travel, or when the conversation has lost its last message."""
@@ -146,40 +166,82 @@ class _Scribe:
         known = _known(self._ids_of, raws)
         return [it if isinstance(it, str) else self._add(it, channel) for it in known]
 
-    def _add(self, raw: Raw, channel: str) -> Element:
+    def _add(self, raw: Raw, channel: str, *, is_delta: bool = False) -> Element:
+        thread = self._thread
         if (message := messages.said_by(self._serde.loads_typed(raw))) is None:
             return raw
         fields, piece_id = messages.fields_of(message), secrets.token_hex(6)
         words = _words(fields)
+        id_ = _our_id(thread.salt or self._put.id, message.id, words) if message.id else piece_id
+        if id_ in thread.redacted:
+            return id_
+        known = id_ if id_ in thread.pieces or id_ in self._new else None
+        if message.id and not (known or is_delta):
+            known = self._take_unnamed(words)
+        if known:  # Only its metadata has changed, which is no news to a reader.
+            self._variant_of[piece_id] = known
+            self.entries.append(state(t.VARIANT, piece_id, raw, known, words, tags=[known]))
+        else:
+            self._message(piece_id := id_, raw, message, fields, channel, is_delta)
         self._ids_of[raw] = [*self._ids_of.get(raw, ()), piece_id]
-        their_id = message.id and digest(message.id)
-        before, message_id = self._said.get(their_id or "", ("", ""))
-        if before == words:  # Only its metadata has changed, which is no news to a reader.
-            self._variant_of[piece_id] = message_id
-            self.entries.append(state(t.VARIANT, piece_id, raw, message_id, tag=message_id))
-            return piece_id
+        return piece_id
+
+    def _take_unnamed(self, words: str) -> str | None:
+        waiting = self._thread.unnamed.get(words, [])[self._named[words] :]
+        self._named[words] += 1
+        return waiting[0] if waiting else None
+
+    def _message(
+        self, id_: str, raw: Raw, message: BaseMessage, fields: Json, channel: str, is_delta: bool
+    ) -> None:
+        words, their_id = _words(fields), digest(message.id) if message.id else ""
         own = (self._put.ns, self._put.id)
         tags = [_tag(self._parent, channel), _tag(self._parent, _INTERNAL), _tag(own, _INTERNAL)]
         early = [it for it in self._thread.early.get(words, ()) if it not in tags]
-        repeats = [piece_id, *tags, *early][: limits.FILTER_VALUES.value]
-        original = packed(raw, their_id, words)
-        self.entries.append(sessions.message(fields, original, id=piece_id, repeats=repeats))
-        if not before and (usage := messages.usage_of(message)):
+        repeats = [id_, *tags, *early][: limits.FILTER_VALUES.value]
+        calls = bool(messages.exchange(message)[0])
+        original = packed(*t.Said(raw, their_id, words, calls, is_delta and not their_id))
+        self.entries.append(sessions.message(fields, original, id=id_, repeats=repeats))
+        self._new.add(id_)
+        is_edit = their_id and their_id in self._thread.their_ids
+        if not is_edit and (usage := messages.usage_of(message)):
             # A history that is carried into another thread is then not paid for twice.
             response = f"langgraph:{their_id}:{words}" if their_id else ""
-            about = {"message_id": piece_id, "model": fields["model"], "response_id": response}
+            about = {"message_id": id_, "model": fields["model"], "response_id": response}
             self.entries.append(UsageReport(usage=usage, **about))
-        if their_id:
-            self._said[their_id] = words, piece_id
-        return piece_id
 
 
-def _written(thread: Thread, place: Place, path: Path, raws: list[Raw]) -> Listed:
+def _written(
+    thread: Thread, place: Place, path: Path, raws: list[Raw], serde: SerializerProtocol
+) -> Listed:
     """A graph's first task writes out its input, which need not be stored a second time."""
     for given in thread.inputs.get(_tag(place, _INTERNAL), ()):
         if thread.raws(given) == raws:
             return Listed(path, None, given.id, len(raws), ())
-    return _listed(thread, path, _known(thread.ids_of, raws))
+    return _listed(thread, path, _unless_redacted(thread, _known(thread.ids_of, raws), serde))
+
+
+def _unless_redacted(
+    thread: Thread, elements: list[Element], serde: SerializerProtocol
+) -> list[Element]:
+    """A graph that is running still has a message that has just been redacted."""
+
+    def checked(raw: Raw) -> Element:
+        said = messages.said_by(serde.loads_typed(raw))
+        id_ = said and said.id and _our_id(thread.salt, said.id, _words(messages.fields_of(said)))
+        return id_ if id_ and id_ in thread.redacted else raw
+
+    return [checked(it) if thread.redacted and not isinstance(it, str) else it for it in elements]
+
+
+def _our_id(salt: str, their_id: str, words: str) -> str:
+    return digest([salt, their_id, words])[:12]
+
+
+def _about_calls(thread: Thread, channel: str) -> list[str]:
+    """Tasks and interrupts quote the calls that are waiting, however many hooks come between."""
+    quotes = _is_internal(channel) and channel != "__start__" and thread.tip in thread.calling
+    return [thread.tip] if quotes else []
 
 
 def _words(fields: Json) -> str:

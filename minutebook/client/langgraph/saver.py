@@ -4,7 +4,7 @@ import secrets
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, Unpack
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -25,7 +25,7 @@ from minutebook.client.adapting.bridge import AnyClient, Bridge, Work
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.client.langgraph import recording
 from minutebook.client.langgraph.reading import Found, config_of
-from minutebook.client.langgraph.threads import Threads
+from minutebook.client.langgraph.threads import HARNESS, Threads
 from minutebook.client.langgraph.values import split
 from minutebook.domain import errors
 
@@ -36,7 +36,8 @@ class MinutebookSaver(BaseCheckpointSaver[str]):
         client: AnyClient | None = None,
         *,
         serde: SerializerProtocol | None = None,
-        **about: Unpack[sessions.Described],
+        project: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         if isinstance(serde, EncryptedSerializer):
             raise errors.InvalidArgument(
@@ -45,7 +46,7 @@ class MinutebookSaver(BaseCheckpointSaver[str]):
             )
         super().__init__(serde=serde)
         self._bridge = Bridge(client)
-        self._threads = Threads(about)
+        self._threads = Threads(sessions.Described(HARNESS, project, labels))
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         found = self._bridge.wait(partial(self._threads.find, config=config))

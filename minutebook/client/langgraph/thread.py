@@ -1,4 +1,4 @@
-"""A thread, folded from its records. They are MessagePack; `docs/langgraph.md` has their form.
+"""A thread, folded from its records. They are MessagePack; `docs/storage-format.md` has their form.
 
 It holds bytes and never objects, so each read gives the graph values of its own.
 """
@@ -47,6 +47,16 @@ class Write(NamedTuple):
     value: Value
 
 
+class Said(NamedTuple):
+    """A message's original. `their_id` and `words` are digests."""
+
+    raw: Raw
+    their_id: str
+    words: str
+    calls: bool
+    awaits_name: bool
+
+
 class Saved(NamedTuple):
     """`tip` is where the transcript stood once it was put."""
 
@@ -69,8 +79,14 @@ class Thread(StateMirror):
         self.pieces: dict[str, Raw] = {}
         self.ids_of: dict[Raw, list[str]] = {}
         self.variant_of: dict[str, str] = {}
-        self.said: dict[str, tuple[str, str]] = {}
-        """By LangChain's id, the digest of what the message last said, and our id for that."""
+        self.their_ids: set[str] = set()
+        self.redacted: set[str] = set()
+        self.calling: set[str] = set()
+        """The messages that call tools."""
+        self.unnamed: dict[str, list[str]] = {}
+        """By what they say, the messages of a delta channel that LangChain is yet to name."""
+        self.salt = ""
+        """The first checkpoint's id. It is sealed, so an id made with it gives no text away."""
         self.early: dict[str, list[str]] = {}
         """By the digest of what it says, the tags of records with a message that is yet to come."""
         self.inputs: dict[str, Sequence[Listed]] = {}
@@ -82,12 +98,17 @@ class Thread(StateMirror):
         self._newest_list: dict[tuple[Element, ...], Listed] = {}
 
     def message(self, message_id: str, original: bytes | None) -> None:
-        if original:
-            raw, their_id, digest = unpacked(original)
-            self._piece(message_id, raw)
-            self.early.pop(digest, None)
-            if their_id:
-                self.said[their_id] = digest, message_id
+        if not original:
+            self.redacted.add(message_id)
+            return
+        said = Said(*unpacked(original))
+        self._piece(message_id, said.raw)
+        self.early.pop(said.words, None)
+        self.their_ids.add(said.their_id)
+        if said.calls:
+            self.calling.add(message_id)
+        if said.awaits_name:
+            self.unnamed.setdefault(said.words, []).append(message_id)
 
     def state(self, namespace: str, original: bytes | None) -> None:
         record = unpacked(original) if original and namespace.startswith("langgraph.") else None
@@ -108,7 +129,9 @@ class Thread(StateMirror):
                 if write.number < 0 or (write.task_id, write.number) not in known:
                     known[write.task_id, write.number] = write
         elif namespace == VARIANT:
-            piece_id, raw, message_id = record
+            piece_id, raw, message_id, words = record
+            if message_id in (unnamed := self.unnamed.get(words, [])):
+                unnamed.remove(message_id)
             self.variant_of[piece_id] = message_id
             self._piece(piece_id, raw)
         elif namespace == DROP:
@@ -187,6 +210,7 @@ class Thread(StateMirror):
             self._writes.pop((ns, id_), None)
         saved = Saved(ns, id_, parent_id, checkpoint, metadata, versions, self.tip)
         self.checkpoints[ns, id_] = saved
+        self.salt = self.salt or id_
         self.last_root_id = self.last_root_id if ns else id_
 
     def _set(self, ns: str, channel: str, version: object, stored: Any) -> Sequence[Listed]:

@@ -18,7 +18,7 @@ from minutebook.client.langgraph.thread import DROP, Saved, Thread
 from minutebook.domain import errors
 from minutebook.domain.entries import Entry
 
-_HARNESS = "langgraph"
+HARNESS = "langgraph"
 
 
 class Threads:
@@ -95,7 +95,7 @@ class Threads:
 
     def _new(self, thread_id: Any) -> o.NewSession:
         named: o.NewSession = {"key": _key(thread_id), "harness_session_id": str(thread_id)}
-        return sessions.described(self._about, _HARNESS, {}) | named
+        return self._about.session({}) | named
 
     async def _read(self, book: AsyncClient, thread_id: Any) -> Thread | None:
         async with self._mirrors.turn(key := _key(thread_id)):
@@ -114,7 +114,7 @@ class Threads:
 
 
 def _key(thread_id: Any) -> str:
-    return f"{_HARNESS}:{thread_id}"
+    return f"{HARNESS}:{thread_id}"
 
 
 def _trace_id(run_id: object) -> str:
@@ -125,8 +125,8 @@ def _trace_id(run_id: object) -> str:
 
 
 async def _thread_ids(book: AsyncClient, trace_id: str | None = None) -> list[str]:
-    rows = book.sessions(harness=_HARNESS, trace_id=trace_id, archived="include")
-    return list({row.harness_session_id or "" async for row in rows})
+    rows = await sessions.every(book, harness=HARNESS, trace_id=trace_id)
+    return list({row.harness_session_id or "" for row in rows})
 
 
 def _superseded(live: list[Saved]) -> list[Saved]:

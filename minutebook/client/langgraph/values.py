@@ -3,18 +3,21 @@
 Such a list changes at every step, so storing it whole would cost the square of its length.
 """
 
+import copy
 from collections.abc import Iterable
+from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Overwrite, Send
+from pydantic import BaseModel
 
 Raw = tuple[str, bytes]
 """A value as the serializer wrote it."""
 Path = tuple[str | int | None, ...]
-"""Keys and indexes. None enters a `Send`, an `Overwrite` or a snapshot."""
+"""Keys, fields and indexes. None enters a `Send`, an `Overwrite` or a snapshot."""
 
 _DEEPEST = 5
 
@@ -43,6 +46,17 @@ def split(value: object, serde: SerializerProtocol) -> Split:
             return Send(it.node, emptied(it.arg, (*path, None)), timeout=it.timeout)
         if type(it) in (Overwrite, _DeltaSnapshot):
             return type(it)(emptied(it.value, (*path, None)))
+        return emptied_fields(it, path) if _is_state(it) else it
+
+    def emptied_fields(it: Any, path: Path) -> object:
+        """Only if it is rebuilt as it was: a validator may derive something from the list."""
+        found = len(lists)
+        fields = {name: emptied(inner, (*path, name)) for name, inner in vars(it).items()}
+        if len(lists) > found:
+            vars(hollow := copy.copy(it)).update(fields)
+            if serde.loads_typed(serde.dumps_typed(hollow)) == hollow:
+                return hollow
+        del lists[found:]
         return it
 
     return Split(serde.dumps_typed(emptied(value, ())), lists)
@@ -53,13 +67,20 @@ def joined(body: Any, lists: Iterable[tuple[Path, list[Any]]]) -> Any:
         place = body
         for step in path:
             if step is not None:
-                place = place[step]
+                place = place[step] if type(place) in (dict, list) else getattr(place, str(step))
             elif isinstance(place, dict):  # A strict serializer gives a dataclass's fields.
                 place = place["value"]
             else:
                 place = place.arg if isinstance(place, Send) else place.value
         place.extend(messages)
     return body
+
+
+def _is_state(value: object) -> bool:
+    is_record = isinstance(value, BaseModel) or (
+        is_dataclass(value) and not isinstance(value, type)
+    )
+    return is_record and hasattr(value, "__dict__") and not isinstance(value, BaseMessage)
 
 
 def is_message(value: object) -> bool:

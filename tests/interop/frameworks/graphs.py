@@ -2,12 +2,13 @@
 
 from typing import Annotated, TypedDict
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, AnyMessage
 from langchain_core.tools import tool
 from langgraph.channels import DeltaChannel
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import interrupt
+from pydantic import BaseModel
 
 THREAD = {"configurable": {"thread_id": "t"}}
 USAGE = {"input_tokens": 100, "output_tokens": 7, "total_tokens": 107}
@@ -52,3 +53,22 @@ def delta_agent(saver):
 def nested_agent(saver):
     builder = StateGraph(MessagesState).add_node("inner", agent(None))
     return builder.add_edge(START, "inner").compile(checkpointer=saver)
+
+
+class Modelled(BaseModel):
+    messages: Annotated[list[AnyMessage], add_messages]
+
+
+class Counted(Modelled):
+    count: int = 0
+
+    def model_post_init(self, _):
+        self.count = len(self.messages)
+
+
+def modelled_agent(saver):
+    def answer(state):
+        return model({"messages": state.messages})
+
+    inner = StateGraph(Modelled).add_node(answer).add_edge(START, "answer").compile()
+    return StateGraph(Modelled).add_node("inner", inner).add_edge(START, "inner").compile(saver)

@@ -15,6 +15,7 @@ from google.adk.sessions import InMemorySessionService, Session
 from google.adk.sessions.base_session_service import GetSessionConfig
 from google.genai import types
 
+from minutebook import AsyncClient
 from minutebook.client.adk import MinutebookSessionService
 from minutebook.client.adk.service import key_of
 from minutebook.domain import errors
@@ -281,3 +282,45 @@ async def test_a_delete_under_a_hold_keeps_the_content_and_is_no_erasure(book, a
     assert [message.text for message in admin.transcript(held)] == ["evidence"]
     assert list(book.erasures()) == []
     assert (await service.create_session(**HERS)).events == []
+
+
+async def test_a_redacted_answer_leaves_the_rewind_that_restored_it(book):
+    guide = runner(service := MinutebookSessionService(book), "A secret.", "Blue.")
+    await say(guide, "One?")
+    [second] = await say(guide, "Two?")
+    await guide.rewind_async(
+        user_id="ada", session_id="s", rewind_before_invocation_id=second.invocation_id
+    )
+    rewound = await MinutebookSessionService(book).get_session(**HERS)
+    assert rewound.state == rewound.events[-1].actions.state_delta == {"answer": "A secret."}
+
+    redact(book, KEY, "secret")
+
+    assert holding(book, KEY, "secret") == []
+    assert (await service.get_session(**HERS)).events[-1].actions.rewind_before_invocation_id
+
+
+async def test_a_redaction_leaves_a_long_running_call_waiting(book):
+    service = MinutebookSessionService(book)
+    call = Event(
+        author="guide", content=types.ModelContent([PARTS[4]]), long_running_tool_ids={"c"}
+    )
+    await service.append_events(await service.create_session(**HERS), [call, event("a secret")])
+
+    redact(book, KEY, "secret")
+
+    assert [it.id for it in (await service.get_session(**HERS)).events] == [call.id]
+
+
+async def test_a_session_that_is_written_to_during_a_long_listing_is_listed(book, monkeypatch):
+    service, ask = MinutebookSessionService(book), AsyncClient.list_sessions
+    oldest, *_ = [await service.create_session(**ADA) for _ in range(5)]
+
+    async def overtaken(client, **query):
+        if query.get("page_token"):
+            await service.append_event(oldest, event())
+        return await ask(client, **query | {"page_size": 2})
+
+    monkeypatch.setattr(AsyncClient, "list_sessions", overtaken)
+
+    assert len((await service.list_sessions(**ADA)).sessions) == 5

@@ -8,6 +8,7 @@ import pytest
 from claude_agent_sdk import SessionStore
 from claude_agent_sdk.testing import run_session_store_conformance
 
+from minutebook import Client
 from minutebook.client.claude import MinutebookSessionStore
 from minutebook.domain import errors
 from tests.importers.desk import BUNDLED, Desk
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.interop
 MAIN = {"project_key": "-srv-shop", "session_id": SESSION}
 KEY = f"claude-code:{SESSION}"
 TITLE = {"type": "custom-title", "customTitle": "Colours", "sessionId": SESSION}
+ECHO = {"type": "last-prompt", "lastPrompt": "a secret", "sessionId": SESSION}
 APPENDING = """
 import asyncio, json, os, sys
 from minutebook.client.claude import MinutebookSessionStore
@@ -200,3 +202,41 @@ async def test_a_key_that_could_never_be_stored_is_refused_and_not_spooled(book)
     with pytest.raises(errors.LimitExceeded):
         await store.append(MAIN | {"session_id": "x" * 1020}, [TITLE])
     await store.flush()
+
+
+@pytest.mark.parametrize(
+    "order", ["import redact mirror", "mirror redact import", "import mirror redact"]
+)
+async def test_neither_a_mirror_nor_an_import_undoes_a_redaction(book, tmp_path, order):
+    store, entries = MinutebookSessionStore(book), [*chat("one", "two", "a secret", "four"), ECHO]
+    for step in [*order.split(), "mirror"]:
+        if step == "import":
+            Desk(book, tmp_path).load(*entries)
+        elif step == "mirror":
+            await store.append(MAIN, entries)
+        else:
+            redact(book, KEY, "secret")
+
+    assert holding(book, KEY, "secret") == []
+    assert await store.load(MAIN) == [*entries[:2], entries[3] | {"parentUuid": "m1"}]
+    assert "secret" not in repr(await store.list_session_summaries("-srv-shop"))
+
+
+async def test_a_rename_by_the_sdk_is_the_title_and_a_successor_is_not_listed(book):
+    store = MinutebookSessionStore(book)
+    await store.append(MAIN, [*chat("one"), TITLE | {"uuid": "t"}])
+    book.clear_session(book.get_session(key=KEY).id)
+
+    assert book.get_session(key=KEY).title == "Colours"
+    assert len(await store.list_sessions("-srv-shop")) == 1
+
+
+async def test_what_was_spooled_under_a_wrong_token_can_be_adopted(shared_server, book, caplog):
+    with Client(shared_server.grpc, "mistyped") as wrong:
+        await MinutebookSessionStore(wrong).append(MAIN, [TITLE])
+    store = MinutebookSessionStore(book)
+    assert ("adopt=True" in caplog.text, await store.load(MAIN)) == (True, None)
+
+    await store.flush(adopt=True)
+
+    assert await store.load(MAIN) == [TITLE]

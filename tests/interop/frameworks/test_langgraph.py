@@ -149,7 +149,9 @@ def overwriting(saver):
     return StateGraph(MessagesState).add_node(replace).add_edge(START, "replace").compile(saver)
 
 
-@pytest.mark.parametrize("build", [agent, nested_agent, sending, overwriting])
+@pytest.mark.parametrize(
+    "build", [agent, nested_agent, sending, overwriting, graphs.modelled_agent]
+)
 def test_a_late_turn_stores_no_more_than_an_early_one(book, build):
     graph, sizes = build(MinutebookSaver(book)), []
     for turn in range(24):
@@ -191,7 +193,9 @@ def test_an_edit_or_a_removal_is_a_rewind_and_new_metadata_is_no_message(book):
     assert texts(book, KEY) == ["a", "Heard 1", "b", "Heard 3", "Edited"]
 
 
-@pytest.mark.parametrize("build", [agent, delta_agent, nested_agent, sending, overwriting])
+@pytest.mark.parametrize(
+    "build", [agent, delta_agent, nested_agent, sending, overwriting, graphs.modelled_agent]
+)
 def test_a_redacted_message_is_nowhere_and_the_graph_goes_on(book, build):
     graph = build(MinutebookSaver(book))
     for text in ("a", "a secret", "b", "c", "d"):
@@ -290,3 +294,52 @@ def test_a_delete_under_a_hold_keeps_the_content_and_is_no_erasure(book, admin):
 def test_a_serializer_that_encrypts_is_refused():
     with pytest.raises(errors.InvalidArgument, match="seals what it stores"):
         MinutebookSaver(serde=EncryptedSerializer(cipher=None))
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["adding", "returning the list"])
+def test_a_message_that_is_redacted_while_the_graph_runs_stays_so(book, whole):
+    def node(state):
+        redact(book, KEY, "secret")
+        return {"messages": [*state["messages"] * whole, AIMessage("Done")]}
+
+    builder = StateGraph(MessagesState).add_node(node).add_edge(START, "node")
+    graph = builder.compile(MinutebookSaver(book))
+    graph.invoke({"messages": "a secret"}, THREAD, durability="sync")
+
+    assert (holding(book, KEY, "secret"), state_texts(graph)) == ([], ["Done"])
+
+
+def test_bare_texts_in_a_delta_channel_are_recorded_in_order_and_once(book):
+    graph = delta_agent(MinutebookSaver(book))
+    for text in ("a secret", "yes", ("user", "yes"), "b", "c", "yes"):
+        graph.invoke({"messages": [text] if isinstance(text, tuple) else text}, THREAD)
+    assert texts(book, KEY) == state_texts(graph)
+
+    redact(book, KEY, "secret")
+
+    assert holding(book, KEY, "secret") == []
+
+
+def test_a_model_whose_validator_reads_its_list_comes_back_as_it_was(book):
+    saver, place = MinutebookSaver(book), {"thread_id": "t", "checkpoint_ns": ""}
+    odd = {"role": "assistant", "content": "x", "tool_calls": ["a"]}
+    values = {"counted": graphs.Counted(messages=[HumanMessage("a")]), "odd": [odd]}
+    versions = dict.fromkeys(values, 1)
+    checkpoint = empty_checkpoint() | {"channel_values": values, "channel_versions": versions}
+
+    saver.put({"configurable": place}, checkpoint, {}, versions)
+
+    assert saver.get(THREAD)["channel_values"] == values
+
+
+def test_a_redacted_call_leaves_the_task_that_a_later_step_sent(book):
+    builder = StateGraph(MessagesState).add_sequence(
+        [("model", graphs.model), ("hook", lambda _: None), ("check", lambda _: None)]
+    )
+    builder.add_node("tool", lambda _: None).add_edge(START, "model")
+    builder.add_conditional_edges("check", lambda it: Send("tool", it["messages"][-1].tool_calls))
+    builder.compile(MinutebookSaver(book)).invoke({"messages": "pay 5"}, THREAD, durability="sync")
+
+    redact(book, KEY, '"amount"')
+
+    assert holding(book, KEY, "amount") == []

@@ -186,3 +186,22 @@ async def test_it_takes_an_async_client(shared_server):
         await session.add_items([said("one")])
 
         assert await session.pop_item() == said("one")
+
+
+async def test_what_a_compaction_adds_again_counts_once_and_is_redacted_with_the_first(book):
+    session, summary = MinutebookSession("s", book), {"type": "compaction"}
+    await session.add_items([said("a secret"), said("two")])
+    for _ in range(2):
+        await session.clear_session()
+        await session.add_items([said([{"type": "input_text", "text": "a secret"}]), summary])
+    assert book.get_session(key=KEY).message_count == 3
+
+    redact(book, KEY, "secret")
+
+    assert (holding(book, KEY, "secret"), await session.get_items()) == ([], [summary])
+
+
+@pytest.mark.parametrize("given", [{"db_path": "x.db"}, {"client": "x.db"}, {"server": "host:1"}])
+def test_an_argument_that_would_be_ignored_is_refused(given):
+    with pytest.raises(TypeError):
+        MinutebookSession("s", **given)
