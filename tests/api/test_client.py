@@ -38,9 +38,10 @@ def test_both_clients_have_the_same_methods_with_the_same_parameters():
             if name == "__init__" or not name.startswith("_")
         }
 
-    asynchronous = surface(AsyncClient)
+    blocking, asynchronous = surface(Client), surface(AsyncClient)
     del asynchronous["over"]  # Its transport lives on the caller's own loop.
-    assert surface(Client) == asynchronous
+    del blocking["submit"]  # Only this one has a loop of its own.
+    assert blocking == asynchronous
 
 
 def test_a_remote_client_loads_nothing_of_the_server(shared_server):
