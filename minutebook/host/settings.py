@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 from pydantic_settings import NoDecode, SettingsConfigDict
@@ -10,6 +10,7 @@ from pydantic_settings import NoDecode, SettingsConfigDict
 from minutebook.client.kafka_settings import TOPIC_NAME, KafkaSettings
 from minutebook.domain.errors import InvalidArgument, Misconfigured
 from minutebook.domain.retention import Policy
+from minutebook.domain.values import Identifier
 from minutebook.gateways.oidc_issuer import Issuer
 from minutebook.runner.settings import RunnerSettings
 
@@ -76,6 +77,9 @@ class Settings(RunnerSettings, KafkaSettings):
     )
     roles: Annotated[list[Role], NoDecode, BeforeValidator(_comma_separated)] = Field(
         list(get_args(Role)), description="The parts that `serve` runs."
+    )
+    plugins: dict[Identifier, dict[str, Any]] = Field(
+        {}, repr=False, description="The plugins to enable, with their options: `[plugins.NAME]`."
     )
     search: bool = Field(
         True, description="Keep the search index, the one place where text is not sealed."

@@ -1,0 +1,1 @@
+"""Conformance suites for what a plugin can provide, and a throwaway server for pytest."""
