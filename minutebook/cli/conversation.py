@@ -17,6 +17,8 @@ from minutebook.domain import errors
 from minutebook.domain.messages import MediaPart
 from minutebook.domain.running import Choices, Harness, listed, offered_for
 from minutebook.domain.session.controls import Prompt
+from minutebook.host.plugins import with_harnesses
+from minutebook.host.runner import lent
 from minutebook.host.settings import Settings
 from minutebook.runner.service import Runner
 from minutebook.wire.models import EventRecord, Frame, SessionRow
@@ -25,7 +27,7 @@ _CANCELLED = 130
 _QUEUED_SECONDS = 5
 _NO_RUNNER = (
     "No runner offers a harness. Add a [harnesses.NAME] table with the agent's command to "
-    "minutebook.toml, and restart the server if one is running."
+    "minutebook.toml, and run 'minutebook reload' if a server is running."
 )
 
 
@@ -57,8 +59,7 @@ async def lend_a_runner(
         from minutebook.host.lending import own_gateway
 
         settings = await exits.enter_async_context(own_gateway(settings))
-    await exits.enter_async_context((runner := Runner(book, settings, lent=True)).serving())
-    return runner
+    return await exits.enter_async_context(lent(book, settings))
 
 
 async def offered(name: str | None) -> list[Harness]:
@@ -115,7 +116,7 @@ def _online(offers: list[Harness]) -> bool:
 
 
 def _own_settings(harness: str | None) -> Settings:
-    settings = Settings.load(options.home, runner_drain_seconds=0)
+    settings = with_harnesses(Settings.load(options.home, runner_drain_seconds=0))
     if harness and settings.harnesses:
         if harness not in settings.harnesses:
             raise errors.HarnessUnavailable(harness=harness, offered=listed([*settings.harnesses]))

@@ -13,6 +13,7 @@ from minutebook.cli import (
     analytics,
     approvals,
     audit,
+    components,
     controls,
     custody,
     debugging,
@@ -79,6 +80,8 @@ app.command()(identity.principals)
 app.command()(server.serve)
 app.command()(server.console)
 app.command()(server.info)
+app.command()(components.components)
+app.command()(components.reload)
 app.command()(server.migrate)
 app.command()(operating.doctor)
 app.add_typer(audit.app, name="audit")

@@ -70,9 +70,12 @@ def runner() -> None:
     from minutebook.host.runner import run_alone
     from minutebook.host.settings import Settings
 
-    settings = Settings.load(options.home, server=options.server)
+    def load() -> Settings:
+        return Settings.load(options.home, server=options.server)
+
+    settings = load()
     log_to_stderr()
-    asyncio.run(run_alone(settings))
+    asyncio.run(run_alone(settings, load))
 
 
 def harnesses(

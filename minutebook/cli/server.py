@@ -1,5 +1,6 @@
 """`minutebook serve`, `console`, `info` and `migrate`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -40,7 +41,8 @@ def serve(
     from minutebook.host.log_lines import log_to_stderr
     from minutebook.host.settings import Settings
 
-    settings = Settings.load(
+    load = partial(
+        Settings.load,
         options.home,
         grpc=grpc,
         http=http,
@@ -50,8 +52,9 @@ def serve(
         tls_key_file=_from_here(tls_key_file),
         tls_client_ca_file=_from_here(tls_client_ca_file),
     )
+    settings = load()
     log_to_stderr()
-    asyncio.run(host.serve(settings))
+    asyncio.run(host.serve(settings, load))
 
 
 def _from_here(path: Path | None) -> Path | None:

@@ -16,6 +16,7 @@ from minutebook.client.erasure import ErasureCalls
 from minutebook.client.identity import IdentityCalls
 from minutebook.client.items import Items
 from minutebook.client.memory import MemoryCalls
+from minutebook.client.operating import OperatingCalls
 from minutebook.client.output import AsyncOutput
 from minutebook.client.retention import RetentionCalls
 from minutebook.client.runs import RunCalls
@@ -45,6 +46,7 @@ class AsyncClient(
     MemoryCalls,
     ServiceCalls,
     DebugCalls,
+    OperatingCalls,
 ):
     """Uses the named server, else the home's running server, else the home itself, in process.
 

@@ -1,4 +1,4 @@
-"""Records who read, exported or was refused what."""
+"""Records who read, exported or was refused what, and who reloaded a process."""
 
 import time
 from contextlib import suppress
@@ -8,11 +8,13 @@ from typing import Literal
 from eventsourcing.application import LRUCache
 
 from minutebook.domain import errors, limits
+from minutebook.domain.custody import Reloaded
 from minutebook.domain.events import Caller
 from minutebook.domain.identity import Access, AccessDenied, Exported, PrivilegedRead
 from minutebook.domain.rates import Bucket
 from minutebook.store.committer import Committer
 from minutebook.store.pending import Pending
+from minutebook.wire.operating import ReportReload
 
 _REMEMBERED = 10_000
 
@@ -69,7 +71,10 @@ class Journal:
         except errors.MinutebookError:
             refusals.unrecorded += earlier + 1
 
-    async def _record(self, caller: Caller, facts: Access) -> None:
+    async def reloaded(self, caller: Caller, report: ReportReload) -> None:
+        await self._record(caller, Reloaded(**vars(report)))
+
+    async def _record(self, caller: Caller, facts: Access | Reloaded) -> None:
         # A stream of its own, so that no two gateways ever contend for a version.
         pending = Pending(replace(caller, owner=caller.actor))
         pending.note(facts)

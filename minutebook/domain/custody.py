@@ -1,4 +1,4 @@
-"""Events about the store itself. Each is a stream of one event, and the home's owner's."""
+"""Events about the store itself and its processes. Each is a stream of one event."""
 
 from minutebook.domain.errors import MasterKeyUnavailable
 from minutebook.domain.events import Claim, Facts
@@ -40,4 +40,20 @@ class LogRestored(Facts):
     lost_events: int = 0
 
 
-CUSTODY_EVENTS = (MasterKeyRotated, LogRestored)
+class Reloaded(Facts):
+    """A process read its configuration again, and is now in `generation`.
+
+    `started` and `stopped` name components, and never their settings. If it was `refused`, that
+    is the error's code, and nothing changed.
+    """
+
+    type = "process.reloaded"
+
+    process: str
+    generation: int
+    started: list[str] = []
+    stopped: list[str] = []
+    refused: str | None = None
+
+
+CUSTODY_EVENTS = (MasterKeyRotated, LogRestored, Reloaded)

@@ -177,6 +177,7 @@ class RunStart(BaseEntry):
     reasoning_effort: Identifier | None = None
     harness_session_id: Name = ""
     context: Context | None = None
+    generation: Count | None = None
 
 
 class RunEnd(BaseEntry):

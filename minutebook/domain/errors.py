@@ -590,6 +590,13 @@ class Misconfigured(MinutebookError):
     code = "misconfigured"
 
 
+class RestartRequired(MinutebookError):
+    """A reload was refused, since it changes something that only a restart can."""
+
+    code = "restart_required"
+    template = "A change to {what} needs a restart. Nothing was reloaded."
+
+
 def as_coded(error: Exception) -> MinutebookError:
     """What a caller may be told of a failure: nothing, unless it has a code."""
     return error if isinstance(error, MinutebookError) else MinutebookError()

@@ -169,6 +169,10 @@ MIRROR_SECONDS = Limit(
     "mirror_seconds", 5, "A Claude store's wait for the server", "The batch stays in the spool"
 )
 
+# Components.
+RELEASE_SECONDS = Limit("release_seconds", 30, "Releasing one effect", "It is reported as leaked")
+OLD_GENERATIONS = Limit("old_generations", 16, "Replaced generations that still have runs")
+
 # Time travel.
 REFOLDED_SESSIONS = Limit(
     "refolded_sessions", 2000, "Sessions in a past list that have changed since"

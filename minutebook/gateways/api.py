@@ -61,6 +61,7 @@ FEATURES = (
     "services",
     "debugging",
     "http",
+    "components",
 )
 
 

@@ -6,7 +6,7 @@ import hmac
 import math
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import NamedTuple, NoReturn
@@ -19,6 +19,7 @@ from minutebook.commands.tokens import PREFIX, Tokens
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.gateways.oidc import Oidc, Verified
+from minutebook.gateways.oidc_issuer import Issuer
 from minutebook.gateways.throttle import Throttle
 
 OIDC_CREDENTIAL = "oidc"
@@ -40,24 +41,31 @@ class Proven(NamedTuple):
     expires_at: float = math.inf
 
 
+class Credentials(NamedTuple):
+    """Whom a gateway believes without asking the log."""
+
+    home_token: str
+    issuers: Sequence[Issuer]
+    oidc: Oidc
+
+
 class Door:
     """Takes the home's token, API tokens, investigations' credentials and OIDC issuers' tokens."""
 
     def __init__(
         self,
-        home_token: str,
+        trusted: Credentials,
         operator: Caller,
         tokens: Tokens,
         journal: Journal,
         throttle: Throttle,
-        oidc: Oidc,
         caller_of: Callable[[Verified], Awaitable[Caller]],
         investigator: Callable[[str], Caller | None],
     ) -> None:
         self.throttle = throttle
-        self.oidc = oidc
+        self.trusted = trusted
+        """A reload replaces it."""
         self.caller_of = caller_of
-        self._home_token = home_token.encode()
         self._operator = operator
         self._tokens = tokens
         self._journal = journal
@@ -100,10 +108,10 @@ class Door:
                 await self.identify(presented)
 
     async def _prove(self, token: str, method: str) -> Proven:
-        if hmac.compare_digest(token.encode(), self._home_token):
+        if hmac.compare_digest(token.encode(), self.trusted.home_token.encode()):
             return Proven(self._operator)
         if token.count(".") == 2:
-            who = await self.oidc.verify(token)
+            who = await self.trusted.oidc.verify(token)
             return Proven(await self.caller_of(who), who.expires_at)
         if token.startswith(debugging.PREFIX):
             if caller := await asyncio.to_thread(self._investigator, token):

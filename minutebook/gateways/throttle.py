@@ -31,6 +31,12 @@ class Throttle:
         self._failures: LRUCache[str, Bucket] = LRUCache(_REMEMBERED)
         self._watches: Counter[str] = Counter()
 
+    def limit(self, rates: Rates) -> None:
+        """Watches that are open stay so, and count against the new limit."""
+        if rates != self._rates:
+            self._rates = rates
+            self._buckets, self._failures = LRUCache(_REMEMBERED), LRUCache(_REMEMBERED)
+
     def call(self, principal: str) -> None:
         """A call that its principal's limit refuses takes nothing from everyone else's."""
         for name, key in (("principal_calls_per_second", principal), ("calls_per_second", "")):

@@ -1,7 +1,10 @@
 """The server's certificate, in the forms that its two ports take."""
 
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import grpc
 from cryptography import x509
@@ -15,13 +18,17 @@ class ServerTls:
     pair: KeyPair
     client_authorities: str | None
 
-    def for_grpc(self) -> grpc.ServerCredentials:
-        return grpc.ssl_server_credentials(
+    def content(self) -> object:
+        return self.pair.chain_pem, self.pair.key_pem, self.client_authorities
+
+    @cached_property
+    def for_grpc(self) -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration(
             [(self.pair.key_pem, self.pair.chain_pem)],
             self.client_authorities.encode() if self.client_authorities else None,
-            require_client_auth=bool(self.client_authorities),
         )
 
+    @cached_property
     def for_http(self) -> ssl.SSLContext:
         """A client's certificate is checked but optional: a kubelet's probe cannot present one."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -48,3 +55,26 @@ class ServerTls:
             f"tls_cert_file: the first certificate in {self.pair.cert_file} names no host; "
             "it needs a subjectAltName."
         )
+
+
+def grpc_credentials(current: Callable[[], ServerTls]) -> grpc.ServerCredentials:
+    """Each new connection gets the certificate that is current."""
+    given = current()
+
+    def if_changed() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal given
+        before, given = given, current()
+        return None if given is before else given.for_grpc
+
+    mutual = bool(given.client_authorities)
+    return grpc.dynamic_ssl_server_credentials(given.for_grpc, if_changed, mutual)  # type: ignore[arg-type]
+
+
+def http_context(current: Callable[[], ServerTls]) -> ssl.SSLContext:
+    """Likewise. Swapping within the handshake would let an old session be resumed."""
+
+    class Current(ssl.SSLContext):
+        def wrap_bio(self, *arguments: Any, **options: Any) -> ssl.SSLObject:
+            return current().for_http.wrap_bio(*arguments, **options)
+
+    return Current(ssl.PROTOCOL_TLS_SERVER)

@@ -30,8 +30,7 @@ class Embedded:
         self._calls: set[asyncio.Task[Any]] = set()
         self._closed = False
         _open[self] = asyncio.get_running_loop()
-        for loop in stack.tasks:
-            loop.add_done_callback(lambda _: self._interrupt())
+        stack.process.assembly.death.add_done_callback(lambda _: self._interrupt())
 
     @classmethod
     async def start(cls, home: Path) -> "Embedded":
@@ -82,7 +81,7 @@ class Embedded:
         if self._closed:
             raise errors.Unavailable
         try:
-            self._stack.raise_if_dead()
+            self._stack.process.raise_if_dead()
             return await work()
         except errors.MinutebookError:
             raise

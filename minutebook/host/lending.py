@@ -4,23 +4,26 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from minutebook.gateways.grpc.server import serving_grpc
-from minutebook.gateways.grpc.services import Services
-from minutebook.host.door import door
+from minutebook.host import entrances, stack
+from minutebook.host.components import Component
+from minutebook.host.process import Process
 from minutebook.host.settings import Settings
-from minutebook.host.stack import running
 
 _PLAIN = dict.fromkeys(("tls", "tls_ca_file", "client_cert_file", "client_key_file"))
+_OWN: dict[str, object] = {"roles": ["gateway"], "kafka_bootstrap": "", "oidc": []}
+_OWN |= dict.fromkeys(("grpc", "http"), "127.0.0.1:0")
+_OWN |= dict.fromkeys(("tls_cert_file", "tls_key_file", "tls_client_ca_file"))
 
 
 @asynccontextmanager
-async def own_gateway(settings: Settings) -> AsyncIterator[Settings]:
+async def own_gateway(settings: Settings, token: str = "") -> AsyncIterator[Settings]:
     """Yields the settings that reach it. It is on loopback, unannounced."""
-    own = settings.model_copy(update={"roles": ["gateway"], "kafka_bootstrap": "", "oidc": []})
-    async with (
-        running(own) as stack,
-        door(stack, own, secrets.token_hex(32)) as entrance,
-        serving_grpc(Services(stack.api, entrance), "127.0.0.1:0", list) as port,
-    ):
-        reach = {"server": f"127.0.0.1:{port}", "tls_server_name": "", **_PLAIN}
+
+    def plan(own: Settings, process: Process) -> list[Component]:
+        ports = [it for it in entrances.ports(own) if entrances.HTTP not in it.provides]
+        door = entrances.door(own, token or secrets.token_hex(32))
+        return [*stack.components(own, process), *door, *ports]
+
+    async with Process(settings.model_copy(update=_OWN), plan).running() as process:
+        reach = {"server": process.get(entrances.GRPC), "tls_server_name": "", **_PLAIN}
         yield settings.model_copy(update=reach)

@@ -1,10 +1,12 @@
 """What a plugin is, and finding those that the configuration enables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 
 from minutebook.domain.errors import MinutebookError, Misconfigured
+from minutebook.domain.values import is_identifier
+from minutebook.host.components import Component
 from minutebook.host.settings import Settings
 from minutebook.projections.projection import Projection
 from minutebook.runner.settings import HarnessSettings
@@ -20,6 +22,8 @@ class Plugin:
     """
 
     version: str
+
+    components: Sequence[Component] = ()
 
     projections: Sequence[Projection] = ()
 
@@ -46,3 +50,27 @@ def enabled(settings: Settings) -> dict[str, Plugin]:
         if not isinstance(found[name], Plugin):
             raise Misconfigured(f"The entry point of {name} does not return a Plugin.")
     return found
+
+
+def components(settings: Settings) -> list[Component]:
+    """Each has its plugin's version, and has changed if its plugin's options have."""
+    return [
+        replace(it, version=plugin.version, settings=(settings.plugins[name], it.settings))
+        for name, plugin in enabled(settings).items()
+        for it in plugin.components
+    ]
+
+
+def with_harnesses(settings: Settings) -> Settings:
+    """A table in the configuration replaces a plugin's harness of that name."""
+    theirs: dict[str, HarnessSettings] = {}
+    for plugin in enabled(settings).values():
+        for name, harness in plugin.harnesses.items():
+            if name in theirs or not is_identifier(name):
+                raise Misconfigured(
+                    f"A plugin's harness {name[:40]!r} needs a plain name of its own."
+                )
+            if missing := {*harness.mcp_servers} - {*settings.mcp_servers}:
+                raise Misconfigured(f"{name} names {min(missing)!r}, which is not in mcp_servers.")
+            theirs[name] = harness
+    return settings.model_copy(update={"harnesses": theirs | settings.harnesses})

@@ -1,73 +1,148 @@
-"""A runner as a process of its own, or as one role of a server's."""
+"""A runner's components: in a server, in a process of their own, or lent to one command."""
 
 import asyncio
 import logging
-import signal
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import TypeVar
 
 from minutebook.client.asynchronous import AsyncClient
-from minutebook.domain.events import Caller
-from minutebook.domain.identity import HOME_ISSUER
-from minutebook.host.settings import Settings
+from minutebook.domain import errors
+from minutebook.host import plugins
+from minutebook.host.components import Capabilities, Capability, Component
+from minutebook.host.process import Process
+from minutebook.host.scope import Scope
+from minutebook.host.settings import RELOADABLE, Settings
 from minutebook.runner.service import Runner
-from minutebook.wire.methods import Method, Request, Response
-from minutebook.wire.models import Frames, WatchEvents
+from minutebook.runner.settings import HarnessSettings, RunnerSettings
+from minutebook.runner.toolkit import Harnessed, Pinned, Toolkit
+from minutebook.runner.workspaces import Workspaces
 
-# A runner of its own has no use for the server's half of the package.
-if TYPE_CHECKING:
-    from minutebook.gateways.api import Api
-    from minutebook.host.stack import Stack
+T = TypeVar("T")
+
+RUNNER_CLIENT = Capability[AsyncClient]("runner-client")
+WORKSPACES = Capability[Workspaces]("workspaces")
+TOOLKIT = Capability[Toolkit]("toolkit")
+RUNNER = Capability[Runner]("runner")
 
 _CALL_SECONDS = 60
+_FIRST_OFFER_SECONDS = 15
 _logger = logging.getLogger("minutebook")
 
 
-@dataclass
-class _Inside:
-    """Reaches the API under the same rules as a runner with a token does."""
+def components(
+    settings: Settings, process: Process, outlasting: Capabilities = (), *, lent: bool = False
+) -> list[Component]:
+    """The runner follows the toolkit, so it stays while harnesses and workspaces are replaced."""
+    if not settings.harnesses:
+        raise errors.Misconfigured(
+            f"There is no harness. Add a [harnesses.NAME] table with a command to "
+            f"{settings.home / 'minutebook.toml'}."
+        )
+    folders, harnesses = Workspaces(settings), [*map(_harnessed, settings.harnesses)]
+    own = {name: getattr(settings, name) for name in RELOADABLE & {*RunnerSettings.model_fields}}
 
-    api: "Api"
-    caller: Caller
+    def servers_of(harness: HarnessSettings) -> object:
+        return [settings.mcp_servers[name] for name in harness.mcp_servers]
 
-    async def call(self, method: Method[Request, Response], request: Request) -> Response:
-        return await self.api.call(self.caller, method, request)
+    reloadable = partial(Component, reloadable=True)
+    found = [
+        reloadable(
+            _harnessed(name).name,
+            partial(_harness, Harnessed(name, settings, folders), lent),
+            provides=[_harnessed(name)],
+            settings=(it, servers_of(it), settings.require_harness_check),
+        )
+        for name, it in settings.harnesses.items()
+    ]
+    needed = partial(reloadable, essential=True)
+    return [
+        *found,
+        needed(
+            WORKSPACES.name,
+            partial(_given, WORKSPACES, folders),
+            provides=[WORKSPACES],
+            settings=(settings.workspaces, folders.places),
+        ),
+        needed(
+            TOOLKIT.name,
+            partial(_toolkit, settings),
+            provides=[TOOLKIT],
+            requires=[WORKSPACES],
+            optional=harnesses,
+            settings=own,
+        ),
+        needed(
+            RUNNER.name,
+            partial(_runner, f"runner-{process.name}", lent),
+            provides=[RUNNER],
+            requires=[RUNNER_CLIENT, *outlasting],
+            follows=[TOOLKIT],
+        ),
+    ]
 
-    def watch(self, request: WatchEvents) -> AsyncGenerator[Frames, None]:
-        return self.api.watch(self.caller, request)
 
-    async def close(self) -> None:
-        pass
-
-
-@asynccontextmanager
-async def runner_role(stack: "Stack", settings: Settings) -> AsyncIterator[None]:
-    """Serves the home's own tenant, as a principal of its own."""
-    from minutebook.store.directory import caller_for
-
-    who = (stack.owner.tenant, HOME_ISSUER, "runner")
-    caller = await asyncio.to_thread(caller_for, stack.store.log, *who)
-    caller = replace(caller, role="runner", credential=stack.owner.credential)
-    book = AsyncClient.over(_Inside(stack.api, caller), settings.home)
-    async with Runner(book, settings).serving() as serving:
-        stack.tasks.append(serving)
-        yield
-
-
-async def run_alone(settings: Settings) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+async def run_alone(settings: Settings, read_again: Callable[[], Settings]) -> None:
     # A write outlasts any outage that the lease does.
     server, patience = settings.server or None, max(settings.lease_seconds, _CALL_SECONDS)
     async with AsyncClient(server, home=settings.home, timeout_seconds=patience) as book:
-        runner = Runner(book, settings)
-        async with runner.serving() as serving:
-            about = {"runner": runner.name, "harnesses": list(settings.harnesses)}
-            _logger.info("ready", extra=about)
-            stopping = asyncio.create_task(stop.wait())
-            await asyncio.wait([stopping, serving], return_when=asyncio.FIRST_COMPLETED)
-            _logger.info("draining")
+        process = Process(settings, partial(_plan, book, False), read_again)
+        process.hear_signals()
+        async with process.running():
+            about = {"harnesses": list(process.get(TOOLKIT).harnesses)}
+            _logger.info("ready", extra={"runner": process.get(RUNNER).name, **about})
+            await process.until_stopped(lambda report: book.report_reload(**vars(report)))
     _logger.info("stopped")
+
+
+@asynccontextmanager
+async def lent(book: AsyncClient, settings: Settings) -> AsyncIterator[Runner]:
+    """It takes only the runs of the session that `lend_to` names."""
+    async with Process(settings, partial(_plan, book, True)).running() as process:
+        yield process.get(RUNNER)
+
+
+def _plan(book: AsyncClient, lent: bool, settings: Settings, process: Process) -> list[Component]:
+    client = Component("client", partial(_given, RUNNER_CLIENT, book), provides=[RUNNER_CLIENT])
+    agents = settings if lent else plugins.with_harnesses(settings)
+    return [client, *components(agents, process, lent=lent)]
+
+
+def _harnessed(name: str) -> Capability[Harnessed]:
+    return Capability(f"harness:{name}")
+
+
+async def _given(capability: Capability[T], value: T, scope: Scope) -> None:
+    scope.provide(capability, value)
+
+
+async def _harness(harness: Harnessed, lent: bool, scope: Scope) -> None:
+    """One that cannot be used is still offered, with its problem, and is tried again."""
+    scope.spawn(harness.keep_probing(quiet=lent), "probes")
+    # A server does not wait long for a slow agent, but a reload must know whether it works.
+    with suppress(TimeoutError):
+        seconds = None if lent or scope.is_reloading else _FIRST_OFFER_SECONDS
+        await asyncio.wait_for(harness.answered.wait(), seconds)
+    scope.trouble = lambda: harness.probed.harness.problem or None
+    scope.provide(_harnessed(harness.name), harness)
+
+
+async def _toolkit(settings: Settings, scope: Scope) -> None:
+    found = {name: it for name in settings.harnesses if (it := scope.find(_harnessed(name)))}
+    scope.provide(TOOLKIT, Toolkit(settings, scope.get(WORKSPACES), found))
+
+
+async def _runner(name: str, lent: bool, scope: Scope) -> None:
+    def pin() -> Pinned | None:
+        """None from when a reload has left this runner out."""
+        held = scope.pin()
+        if held.find(RUNNER) is runner and (toolkit := held.find(TOOLKIT)):
+            return Pinned(toolkit, held.generation, held.overdue, held.release)
+        held.release()
+        return None
+
+    runner = Runner(scope.get(RUNNER_CLIENT), name, partial(scope.latest, TOOLKIT), pin, lent=lent)
+    scope.watch(await scope.enter(runner.serving(), "runs", bounded=False))
+    scope.after_reload(runner.offer)
+    scope.provide(RUNNER, runner)

@@ -19,6 +19,14 @@ if TYPE_CHECKING:
     from minutebook.stream.publisher import Topic
 
 Role = Literal["gateway", "relay", "projector", "jobs", "scheduler", "runner"]
+RELOADABLE = frozenset(
+    {"harnesses", "mcp_servers", "workspaces", "require_harness_check", "plugins"}
+    | {"lease_seconds", "idle_agent_seconds", "runner_drain_seconds", "reload_drain_seconds"}
+    | {"calls_per_second", "principal_calls_per_second", "failed_sign_ins_per_minute"}
+    | {"principal_watches", "token_file", "oidc"}
+    | {"tls_cert_file", "tls_key_file", "tls_client_ca_file"}
+)
+"""A change to any other setting needs a restart."""
 
 
 def _comma_separated(value: object) -> object:
@@ -80,6 +88,9 @@ class Settings(RunnerSettings, KafkaSettings):
     )
     plugins: dict[Identifier, dict[str, Any]] = Field(
         {}, repr=False, description="The plugins to enable, with their options: `[plugins.NAME]`."
+    )
+    reload_drain_seconds: float = Field(
+        3600, ge=0, le=604_800, description="How long runs may go on under a replaced generation."
     )
     search: bool = Field(
         True, description="Keep the search index, the one place where text is not sealed."

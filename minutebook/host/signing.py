@@ -26,10 +26,8 @@ def log_of(folder: Folder) -> set[str]:
     return set(filter(None, [Ledger(folder).origin(), key and PublicKey.parse(key).name[-32:]]))
 
 
-def signer(settings: Settings, log: Log) -> Signer | None:
+def signer(settings: Settings, log: Log) -> Signer:
     """For the jobs role, and for a process that only writes. No file is touched until it signs."""
-    if settings.roles and "jobs" not in settings.roles:
-        return None
     path = settings.home / (settings.signing_key_file or Path("signing.key")).expanduser()
     folder = checkpoint_folder(settings)
     catch_up = partial(Ledger(folder).catch_up, log.database, log.recorder)

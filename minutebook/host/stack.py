@@ -1,11 +1,9 @@
-"""Wires the store, the commands, the workers and the API into one running whole."""
+"""Joins the commands and the read models into the API, and runs the loops that issue commands."""
 
 import asyncio
-import threading
-from collections.abc import AsyncIterator, Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +22,6 @@ from minutebook.commands.services import ServiceCommands
 from minutebook.commands.sessions import SessionCommands
 from minutebook.commands.sizes import Sizes
 from minutebook.commands.tokens import Tokens
-from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.gateways.access import Gate
 from minutebook.gateways.api import Api
@@ -37,28 +34,33 @@ from minutebook.gateways.reviewing import Reviewing
 from minutebook.gateways.running import Running
 from minutebook.gateways.scheduling import Scheduling
 from minutebook.gateways.serving import Serving
-from minutebook.host import retaining, signing
+from minutebook.host import core, retaining, signing
+from minutebook.host.components import Capability, Component
+from minutebook.host.core import FOLLOWER, RELAY, SIGNER, STORE
+from minutebook.host.process import Process
 from minutebook.host.purging import confirm_purge
+from minutebook.host.scope import Scope
 from minutebook.host.settings import Settings
-from minutebook.host.store import Store, home_owner, opened
-from minutebook.jobs.housekeeping import clean_up, forget_destroyed_keys, keep_house, keep_ledger
+from minutebook.host.store import Store, home_owner
+from minutebook.jobs.housekeeping import clean_up, keep_house, keep_ledger
 from minutebook.jobs.signer import Signer
 from minutebook.jobs.timers import keep_ticking
 from minutebook.projections.read_model import ReadModel
-from minutebook.projections.worker import follow_log, keep_up
 from minutebook.store.committer import Committer
-from minutebook.store.database import LOG_CHANNEL, VIEWS_CHANNEL
+from minutebook.store.database import VIEWS_CHANNEL
 from minutebook.stream.follower import Follower
+from minutebook.wire import methods
+from minutebook.wire.methods import Method
+from minutebook.wire.operating import Components, Reported, ReportReload
 
 if TYPE_CHECKING:
     from minutebook.projections.kafka_worker import KafkaWorker
     from minutebook.stream.relay import Relay
 
-Loops = dict[str, Coroutine[Any, Any, None]]
-
 
 @dataclass
 class Stack:
+    process: Process
     store: Store
     api: Api
     owner: Caller
@@ -68,141 +70,135 @@ class Stack:
     follower: Follower
     models: dict[str, ReadModel]
     serving: Serving
-    signer: Signer | None = None
-    relay: "Relay | None" = None
-    kafka_workers: "dict[str, KafkaWorker]" = field(default_factory=dict)
-    tasks: list[asyncio.Task[None]] = field(default_factory=list)
-    """Loops that never return. One that is done has died."""
+    signer: Signer | None
+    relay: "Relay | None"
+    kafka_workers: "dict[str, KafkaWorker]"
 
     def problems(self) -> list[str]:
         stuck = [f"{m.name}: {m.failure.code}" for m in self.models.values() if m.failure]
-        return stuck + [f"{task.get_name()}: stopped" for task in self.tasks if task.done()]
+        return stuck + ["process: stopping"] * self.process.assembly.death.done()
 
     def kafka_problems(self) -> list[str]:
         users = {"relay": self.relay, **self.kafka_workers}
         return [f"{name}: {it.failure.code}" for name, it in users.items() if it and it.failure]
 
-    def raise_if_dead(self) -> None:
-        for task in self.tasks:
-            if task.done() and not task.cancelled():
-                task.result()
+
+Tick = Callable[[], Awaitable[Sequence[BaseException]]]
+
+
+@dataclass
+class Chores:
+    """What the jobs role repeats."""
+
+    reap: Tick
+    reflect: Tick
+    keep_house: Callable[[], Coroutine[Any, Any, None]]
+    clean_up: Callable[[], Coroutine[Any, Any, None]]
+
+
+STACK = Capability[Stack]("api")
+SCHEDULES = Capability[Tick]("schedules")
+CHORES = Capability[Chores]("chores")
 
 
 @asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[Stack]:
-    async with AsyncExitStack() as exits:
-        try:
-            store, owner, follower = await asyncio.to_thread(_open, settings, exits)
-        except OSError as error:
-            raise errors.from_os_error(error) from None
-        log = store.log
-        committer = Committer(log.recorder, follower.publish if settings.roles else lambda _: None)
-        exits.push_async_callback(committer.close)
-        executor = Executor(log, committer)
-        exits.push_async_callback(executor.close)
-        commands = SessionCommands(log, executor, approve_plans=settings.approve_plans)
-        runs = RunCommands(log, executor)
-        timing = Timing(settings.schedule_floor_seconds, settings.misfire_seconds)
-        schedules = ScheduleCommands(log, executor, timing)
-        models = {name: ReadModel(builder) for name, builder in store.builders.items()}
-        tokens, journal = Tokens(log, committer), Journal(committer)
-        signer = signing.signer(settings, log)
-        proofs = Proofs(log, signer.sign if signer else None)
-        erasures = Erasures(log, executor, partial(confirm_purge, log, models))
-        erasing = Erasing(log, erasures, Holds(log, committer), proofs, models)
-        others = proofs.handlers() | erasing.handlers()
-        expired = partial(retaining.expired, log, models, settings.retention)
-        cleanups = Cleanups(log, committer, commands, settings.retention, expired)
-        others |= retaining.handlers(cleanups)
-        others |= Running(log, runs).handlers() | Dispatching(log, runs, follower).handlers()
-        others |= Scheduling(log, schedules, models).handlers()
-        proposals, attempts = ProposalCommands(log, executor), AttemptCommands(log, executor)
-        remembering = Remembering(log, proposals, runs, models, follower)
-        others |= Reviewing(log, proposals, attempts, models).handlers() | remembering.handlers()
-        sizes = Sizes(remembering.measure)
-        services = ServiceCommands(log, executor, sizes)
-        serving = Serving(log, services, Channels(log, executor, sizes), models, follower)
-        others |= serving.handlers()
-        others |= Debugging(log, DebugCommands(log, executor), models).handlers()
-        api = Api(log, commands, follower, models, Gate(log, journal), tokens, others)
-        stack = Stack(
-            store, api, owner, tokens, journal, committer, follower, models, serving, signer
-        )
-        loops = _kafka_loops(stack, settings) if settings.kafka_bootstrap else {}
-        loops |= _log_loops(stack, settings)
-        loops["keys"] = forget_destroyed_keys(log)
-        if "scheduler" in settings.roles:
-            loops["scheduler"] = keep_ticking("schedules", schedules.tick)
-        if "jobs" in settings.roles:
-            await runs.reap()  # A command alone may be over before the loop has begun.
-            loops["reaper"] = keep_ticking("reaping", runs.reap)
-            loops["housekeeping"] = keep_house(log, [commands, schedules, services], erasures)
-            loops["reflection"] = keep_ticking("reflection", attempts.tick)
-            loops["cleanups"] = clean_up(cleanups, owner, settings.retention_every_hours)
-            loops["ledger"] = keep_ledger(signing.ledger_keeper(settings, log))
-            if signer and settings.checkpoint_seconds:
-                loops["signer"] = _in_thread(partial(signer.run, settings.checkpoint_seconds))
-        stack.tasks += [asyncio.create_task(loop, name=name) for name, loop in loops.items()]
-        try:
-            yield stack
-        finally:
-            for task in stack.tasks:
-                task.cancel()
-            await asyncio.gather(*stack.tasks, return_exceptions=True)
+    """With no gateway."""
+    async with Process(settings, components).running() as process:
+        yield process.get(STACK)
 
 
-def _open(settings: Settings, exits: AsyncExitStack) -> tuple[Store, Caller, Follower]:
-    reads = not settings.roles or bool({*settings.roles} - {"relay", "scheduler"})
-    store = exits.enter_context(opened(settings, read_models=reads))
-    return store, home_owner(store.log), Follower(store.log)
+def components(settings: Settings, process: Process) -> list[Component]:
+    below = core.components(settings)
+    everything = [capability for it in below for capability in it.provides]
+    essential, start = partial(Component, essential=True), partial(_api, settings, process)
+    found = [essential("api", start, provides=[STACK, SCHEDULES, CHORES], requires=everything)]
+    if "scheduler" in settings.roles:
+        found.append(essential("scheduler", _scheduler, requires=[SCHEDULES]))
+    if "jobs" in settings.roles:
+        found.append(essential("jobs", partial(_jobs, settings), requires=[CHORES, STORE]))
+    return [*below, *found]
 
 
-def _log_loops(stack: Stack, settings: Settings) -> Loops:
-    def look() -> None:
-        for model in stack.models.values():
-            model.look()
+async def _api(settings: Settings, process: Process, scope: Scope) -> None:
+    store, follower, needs = scope.get(STORE), scope.get(FOLLOWER), scope.component.requires
+    signer = scope.get(SIGNER) if SIGNER in needs else None
+    relay = scope.get(RELAY) if RELAY in needs else None
+    projected = {name: scope.get(core.projected(name)) for name in store.builders}
+    models = {name: it.model for name, it in projected.items()}
+    log, owner = store.log, await asyncio.to_thread(home_owner, store.log)
+    committer = Committer(log.recorder, follower.publish if settings.roles else lambda _: None)
+    scope.defer(committer.close, "commits")
+    executor = Executor(log, committer)
+    scope.defer(executor.close, "snapshots")
+    commands = SessionCommands(log, executor, approve_plans=settings.approve_plans)
+    runs = RunCommands(log, executor)
+    timing = Timing(settings.schedule_floor_seconds, settings.misfire_seconds)
+    schedules = ScheduleCommands(log, executor, timing)
+    tokens, journal = Tokens(log, committer), Journal(committer)
+    proofs = Proofs(log, signer.sign if signer else None)
+    erasures = Erasures(log, executor, partial(confirm_purge, log, models))
+    erasing = Erasing(log, erasures, Holds(log, committer), proofs, models)
+    others = proofs.handlers() | erasing.handlers()
+    expired = partial(retaining.expired, log, models, settings.retention)
+    cleanups = Cleanups(log, committer, commands, settings.retention, expired)
+    others |= retaining.handlers(cleanups)
+    others |= Running(log, runs).handlers() | Dispatching(log, runs, follower).handlers()
+    others |= Scheduling(log, schedules, models).handlers()
+    proposals, attempts = ProposalCommands(log, executor), AttemptCommands(log, executor)
+    remembering = Remembering(log, proposals, runs, models, follower)
+    others |= Reviewing(log, proposals, attempts, models).handlers() | remembering.handlers()
+    sizes = Sizes(remembering.measure)
+    services = ServiceCommands(log, executor, sizes)
+    serving = Serving(log, services, Channels(log, executor, sizes), models, follower)
+    others |= serving.handlers()
+    others |= Debugging(log, DebugCommands(log, executor), models).handlers()
+    others |= _operating(process, journal)
+    api = Api(log, commands, follower, models, Gate(log, journal), tokens, others)
+    workers = {name: it.kafka_worker for name, it in projected.items() if it.kafka_worker}
+    inside = (owner, tokens, journal, committer, follower, models, serving)
+    scope.provide(STACK, Stack(process, store, api, *inside, signer, relay, workers))
+    scope.provide(SCHEDULES, schedules.tick)
+    tidying = partial(keep_house, log, [commands, schedules, services], erasures)
+    cleaning = partial(clean_up, cleanups, owner, settings.retention_every_hours)
+    scope.provide(CHORES, Chores(runs.reap, attempts.tick, tidying, cleaning))
+    projects = core.projects_from_log(settings)
+    if models and (projects or settings.roles != ["projector"]):
+        look = partial(_look, models.values())
+        scope.spawn(store.views.listen(VIEWS_CHANNEL, look, own=not projects), "checkpoints")
 
-    loops: Loops = {}
-    projects = "projector" in settings.roles and not settings.kafka_bootstrap
-    if projects:
-        loops |= {name: follow_log(model, stack.follower) for name, model in stack.models.items()}
-    for name, builder in stack.store.builders.items() if "projector" in settings.roles else ():
-        loops[f"{name}_upkeep"] = keep_up(builder, stack.store.log.database)
-    if projects or {"gateway", "runner"} & {*settings.roles}:
-        loops["follower"] = stack.follower.run()
-        loops["follower_wakeup"] = stack.store.log.database.listen(LOG_CHANNEL, stack.follower.look)
-    if stack.models and (projects or settings.roles != ["projector"]):
-        loops["checkpoints"] = stack.store.views.listen(VIEWS_CHANNEL, look, own=not projects)
-    return loops
+
+async def _scheduler(scope: Scope) -> None:
+    scope.spawn(keep_ticking("schedules", scope.get(SCHEDULES)), "scheduler")
 
 
-def _kafka_loops(stack: Stack, settings: Settings) -> Loops:
-    from minutebook.projections.kafka_worker import KafkaWorker
-    from minutebook.stream.announcer import Announcer
-    from minutebook.stream.relay import Relay
-    from minutebook.stream.vetting import Vetting
-
-    log, topic, vetting = stack.store.log, settings.topic(), Vetting(stack.store.log)
-    loops: Loops = {}
-    if "relay" in settings.roles:
-        stack.relay = relay = Relay(log.database, log.recorder, topic)
-        loops["relay"] = _in_thread(relay.run)
-        loops["relay_wakeup"] = log.database.listen(LOG_CHANNEL, relay.log_grew.set, own=True)
-    if signer := stack.signer:
-        loops["announcer"] = _in_thread(Announcer(topic, lambda: signer.latest).run)
-    for name, model in stack.models.items() if "projector" in settings.roles else ():
-        stack.kafka_workers[name] = worker = KafkaWorker(model, log, topic, vetting)
-        loops[name] = _in_thread(worker.run)
-    return loops
+async def _jobs(settings: Settings, scope: Scope) -> None:
+    chores = scope.get(CHORES)
+    await chores.reap()  # A command alone may be over before the loop has begun.
+    scope.spawn(keep_ticking("reaping", chores.reap), "reaper")
+    scope.spawn(chores.keep_house(), "housekeeping")
+    scope.spawn(keep_ticking("reflection", chores.reflect), "reflection")
+    scope.spawn(chores.clean_up(), "cleanups")
+    scope.spawn(keep_ledger(signing.ledger_keeper(settings, scope.get(STORE).log)), "ledger")
 
 
-async def _in_thread(run: Callable[[threading.Event], None]) -> None:
-    """`kafka-python` blocks. Cancelling this asks the thread to stop, and waits for it."""
-    stop, thread = threading.Event(), ThreadPoolExecutor(1, thread_name_prefix="minutebook-kafka")
-    done = asyncio.wrap_future(thread.submit(run, stop))
-    try:
-        await asyncio.shield(done)
-    finally:
-        stop.set()
-        await asyncio.wait([done])
-        thread.shutdown(wait=False)
+def _look(models: Iterable[ReadModel]) -> None:
+    for model in models:
+        model.look()
+
+
+def _operating(
+    process: Process, journal: Journal
+) -> dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]]:
+    async def components(_caller: Caller, _query: object) -> Components:
+        return process.components()
+
+    async def report(caller: Caller, report: ReportReload) -> Reported:
+        await journal.reloaded(caller, report)
+        return Reported()
+
+    return {
+        methods.LIST_COMPONENTS: components,
+        methods.RELOAD: lambda caller, _: process.reload(partial(journal.reloaded, caller)),
+        methods.REPORT_RELOAD: report,
+    }

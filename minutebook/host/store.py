@@ -34,9 +34,15 @@ class Store:
 
 @contextmanager
 def opened(settings: Settings, *, read_models: bool = True) -> Iterator[Store]:
+    log = open_log(settings)
+    with closing(log.database), around(log, settings, read_models=read_models) as store:
+        yield store
+
+
+@contextmanager
+def around(log: Log, settings: Settings, *, read_models: bool) -> Iterator[Store]:
     with ExitStack() as exits:
-        log = open_log(settings)
-        views = exits.enter_context(closing(log.database))
+        views = log.database
         if not settings.database_url:
             exits.enter_context(home.in_use(settings))
         if settings.views_database_url:
@@ -70,15 +76,24 @@ def wanted_projections(settings: Settings) -> list[Projection]:
 
 
 def open_log(settings: Settings) -> Log:
+    database = open_database(settings)
+    try:
+        return Log(database, home.master_key(settings, database))
+    except BaseException:
+        database.close()
+        raise
+
+
+def open_database(settings: Settings) -> Database:
     """Creates or migrates the store. One that is refused is left exactly as it was."""
     database = log_database(settings)
     try:
         refuse_if_lost(settings, database)
         schema.migrate(database, schema.migrations(database.dialect))
-        return Log(database, home.master_key(settings, database))
     except BaseException:
         database.close()
         raise
+    return database
 
 
 def refuse_if_lost(settings: Settings, database: Database) -> None:

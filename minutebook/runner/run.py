@@ -18,7 +18,7 @@ from minutebook.runner.approvals import Approvals
 from minutebook.runner.frames import Json, identifier
 from minutebook.runner.scribe import outcome_of
 from minutebook.runner.seat import Seat
-from minutebook.runner.settings import RunnerSettings
+from minutebook.runner.toolkit import Toolkit
 from minutebook.wire.models import Message
 from minutebook.wire.running import Assignment, Orders
 
@@ -38,15 +38,16 @@ class Run:
     def __init__(
         self,
         book: AsyncClient,
-        settings: RunnerSettings,
-        folders: workspaces.Workspaces,
+        toolkit: Toolkit,
+        generation: int,
         assignment: Assignment,
         seat: Seat,
     ) -> None:
         self.seat = seat
         self._book = book
-        self._settings = settings
-        self._folders = folders
+        self._settings = toolkit.settings
+        self._folders = toolkit.folders
+        self._generation = generation
         self._assignment = assignment
         self._session_id = assignment.session.id
         self._orders = Orders(mode=assignment.choices.mode or "default")
@@ -140,6 +141,7 @@ class Run:
             raise AgentFailed("unsupported", said, retryable=False)
         seat.scribe.root.end_output()  # What it said between runs is no part of this answer.
         start = seat.options.run_start(seat.id, context if before or it.agent_session_id else None)
+        start = start.changed({"generation": self._generation})
         await self._book.append(self._session_id, start, lease=it.lease)
         await self._observe()
         self._started.set()

@@ -2,52 +2,50 @@
 
 import asyncio
 import logging
-import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits
-from minutebook.domain.running import Harness
 from minutebook.runner.agent import AgentFailed
-from minutebook.runner.probing import Probed, probe
+from minutebook.runner.probing import Probed
 from minutebook.runner.run import Run
 from minutebook.runner.seat import Seat
-from minutebook.runner.settings import RunnerSettings
-from minutebook.runner.workspaces import Workspaces
+from minutebook.runner.toolkit import Pinned, Toolkit
 from minutebook.wire.running import Assignment
 
 _OFFER_SECONDS = 2
-_FIRST_OFFER_SECONDS = 15
-_PROBE_AGAIN_SECONDS = 30
 _PARTING_SECONDS = 3
 _STOPPED = "Its runner was stopped."
+_OVERDUE = "Its configuration was replaced, and it outlasted reload_drain_seconds."
 _logger = logging.getLogger("minutebook")
 
 
 class Runner:
-    def __init__(self, book: AsyncClient, settings: RunnerSettings, *, lent: bool = False) -> None:
-        """One that is `lent` takes only the runs of the session that `lend_to` names."""
-        if not settings.harnesses:
-            raise errors.Misconfigured(
-                f"There is no harness. Add a [harnesses.NAME] table with a command to "
-                f"{settings.home / 'minutebook.toml'}."
-            )
-        self.name = f"runner-{secrets.token_hex(4)}"
+    def __init__(
+        self,
+        book: AsyncClient,
+        name: str,
+        toolkit: Callable[[], Toolkit],
+        pin: Callable[[], Pinned | None],
+        *,
+        lent: bool = False,
+    ) -> None:
+        """A run uses what `pin` gave when it began. `toolkit` is what is on offer now."""
+        self.name = name
         self._lent = lent
         self._only_session: str | None = None
         self._book = book
-        self._settings = settings
-        self._folders = Workspaces(settings)
-        self._probed = {
-            name: Probed(it, Harness(name=name, problem="It is still starting."))
-            for name, it in settings.harnesses.items()
-        }
+        self._toolkit = toolkit
+        self._pin = pin
         self._runs: dict[asyncio.Task[None], Run] = {}
         self._idle: dict[str, Seat] = {}
+        self._started_with: WeakKeyDictionary[Seat, Toolkit] = WeakKeyDictionary()
         self._chores: set[asyncio.Task[None]] = set()
+        self._offering = asyncio.Lock()
         self._draining = False
 
     def lend_to(self, session_id: str) -> None:
@@ -58,9 +56,7 @@ class Runner:
         """Its harnesses are on offer within the block. Leaving it drains, and leaves no agent."""
         stop = asyncio.Event()
         try:
-            probes = [self._chore(self._probe(name), name) for name in self._probed]
-            await asyncio.wait(probes, timeout=None if self._lent else _FIRST_OFFER_SECONDS)
-            await self._offer()
+            await self.offer()
             task = asyncio.create_task(self._serve(stop), name="runner")
             try:
                 yield task
@@ -71,8 +67,7 @@ class Runner:
             await self._close()
 
     async def _serve(self, stop: asyncio.Event) -> None:
-        offering = asyncio.create_task(_repeat("offer", self._offer, _OFFER_SECONDS))
-        probing = asyncio.create_task(self._probe_broken())
+        offering = asyncio.create_task(_repeat("offer", self.offer, _OFFER_SECONDS))
         claiming = asyncio.create_task(self._claim_runs())
         try:
             await stop.wait()
@@ -82,9 +77,9 @@ class Runner:
             claiming.cancel()
             await self._drain()
         finally:
-            for task in (offering, probing, claiming):
+            for task in (offering, claiming):
                 task.cancel()
-            await asyncio.gather(offering, probing, claiming, return_exceptions=True)
+            await asyncio.gather(offering, claiming, return_exceptions=True)
 
     async def _close(self) -> None:
         self._draining = True
@@ -95,41 +90,33 @@ class Runner:
         self._idle.clear()
         await asyncio.gather(*map(self._release, seats))
         with suppress(errors.MinutebookError, TimeoutError):
-            await asyncio.wait_for(self._offer(), _PARTING_SECONDS)
+            await asyncio.wait_for(self.offer(), _PARTING_SECONDS)
 
     async def _drain(self) -> None:
         """A run that waits for a person is not waited for: its question outlives it."""
-        deadline = time.monotonic() + self._settings.runner_drain_seconds
+        deadline = time.monotonic() + self._toolkit().settings.runner_drain_seconds
         while self._runs:
             for run in self._runs.values():
                 if time.monotonic() >= deadline or run.approvals.await_a_person:
                     run.fail(AgentFailed("runner_stopped", _STOPPED))
             await asyncio.wait(self._runs, timeout=0.2)
 
-    async def _probe(self, name: str) -> None:
-        settings = self._settings.harnesses[name]
-        self._probed[name] = probed = await probe(name, settings, self._folders.scratch("probe"))
-        if (problem := probed.harness.problem) and not self._lent:
-            _logger.warning("harness_unavailable", extra={"harness": name, "problem": problem})
-
-    async def _probe_broken(self) -> None:
-        while True:
-            await asyncio.sleep(_PROBE_AGAIN_SECONDS)
-            starting = {task.get_name() for task in self._chores}
-            for name, probed in self._probed.items():
-                if probed.harness.problem and name not in starting:
-                    await asyncio.wait([self._chore(self._probe(name), name)])
+    async def offer(self) -> None:
+        """One at a time, so that an old offer cannot overtake a new one."""
+        async with self._offering:
+            await self._offer()
 
     async def _offer(self) -> None:
-        too_old = time.monotonic() - self._settings.idle_agent_seconds
+        toolkit = self._toolkit()
+        too_old = time.monotonic() - toolkit.settings.idle_agent_seconds
         for seat in list(self._idle.values()):
-            if seat.agent.failure or seat.idle_since < too_old:
+            if seat.agent.failure or seat.idle_since < too_old or not self._is_of(toolkit, seat):
                 self._evict(seat.session_id)
         idle = dict(list(self._idle.items())[: limits.OFFERED_NAMES.value])
-        places = {"workspaces": list(self._folders.places)}
+        places = {"workspaces": list(toolkit.folders.places)}
         unwanted = await self._book.offer(
             self.name,
-            [probed.harness.changed(places) for probed in self._probed.values()],
+            [it.probed.harness.changed(places) for it in toolkit.harnesses.values()],
             idle_session_ids=list(idle),
             leaving=self._draining,
         )
@@ -144,55 +131,88 @@ class Runner:
         await _repeat("claim", self._claim, 0, until=lambda: self._draining)
 
     async def _claim(self) -> None:
+        if (self._lent and not self._only_session) or not (asked := self._pin()):
+            return await asyncio.sleep(0.05)
+        try:
+            assignment = await self._ask_for_a_run(asked.toolkit)
+            if assignment and (now := self._pin()):
+                # The wait for a run may have outlasted a reload.
+                if now.toolkit.can_take(assignment.choices, asked.toolkit):
+                    asked, now = now, asked
+                now.release()
+            if assignment:
+                return await self._begin(assignment, asked)
+        except BaseException:
+            asked.release()
+            raise
+        asked.release()
+
+    async def _ask_for_a_run(self, toolkit: Toolkit) -> Assignment | None:
         busy = [run.seat.probed.harness.name for run in self._runs.values()]
         free = [
             name
-            for name, it in self._probed.items()
-            if not it.harness.problem and busy.count(name) < it.settings.concurrency
+            for name, it in toolkit.harnesses.items()
+            if not it.probed.harness.problem and busy.count(name) < it.probed.settings.concurrency
         ]
-        if not free or (self._lent and not self._only_session):
+        if not free:
             await asyncio.sleep(0.05)
-        elif assignment := await self._book.claim_run(
+            return None
+        assignment = await self._book.claim_run(
             self.name,
             free,
-            places=self._folders.places,
-            lease_seconds=self._settings.lease_seconds,
+            places=toolkit.folders.places,
+            lease_seconds=toolkit.settings.lease_seconds,
             session_id=self._only_session,
             wait=not self._lent,  # Whose process would be kept from exiting by the wait.
-        ):
-            await self._begin(assignment)
-        elif self._lent:
+        )
+        if self._lent and not assignment:
             await asyncio.sleep(0.1)
+        return assignment
 
-    async def _begin(self, assignment: Assignment) -> None:
-        session_id, probed = assignment.session.id, self._probed[assignment.choices.harness or ""]
+    async def _begin(self, assignment: Assignment, pinned: Pinned) -> None:
+        session_id, toolkit = assignment.session.id, pinned.toolkit
+        probed = toolkit.harnesses[assignment.choices.harness or ""].probed
         # The session's last run has ended in the log, and may be a moment from its end here.
         if before := [
             task for task, run in self._runs.items() if run.seat.session_id == session_id
         ]:
-            await asyncio.wait(before, timeout=self._settings.lease_seconds / 3)
+            await asyncio.wait(before, timeout=toolkit.settings.lease_seconds / 3)
         seat = self._idle.get(session_id)
-        if seat and seat.can_serve(assignment):
+        if seat and seat.can_serve(assignment) and self._is_of(toolkit, seat):
             del self._idle[session_id]
         else:
             self._evict(session_id)
             seat = Seat(self._book, probed, assignment)
-        run = Run(self._book, self._settings, self._folders, assignment, seat)
-        self._runs[task := asyncio.create_task(self._drive(run))] = run
+            self._started_with[seat] = toolkit
+        run = Run(self._book, toolkit, pinned.generation, assignment, seat)
+        self._runs[task := asyncio.create_task(self._drive(run, pinned.overdue))] = run
         task.add_done_callback(self._runs.pop)
+        task.add_done_callback(lambda _: pinned.release())
         self._trim(probed)
 
-    async def _drive(self, run: Run) -> None:
+    async def _drive(self, run: Run, overdue: asyncio.Event) -> None:
+        async def end_if_overdue() -> None:
+            await overdue.wait()
+            run.fail(AgentFailed("runner_stopped", _OVERDUE))
+
+        seat, ending = run.seat, asyncio.create_task(end_if_overdue())
         try:
             await run.drive()
         except Exception as error:
             _logger.error("run_failed", extra=errors.whereabouts(error))
-            await run.seat.agent.stop()
-        self._evict(run.seat.session_id)
-        run.seat.idle_since = time.monotonic()
-        self._idle[run.seat.session_id] = run.seat
-        if run.seat.agent.failure or not self._settings.idle_agent_seconds:
-            self._evict(run.seat.session_id)
+            await seat.agent.stop()
+        finally:
+            ending.cancel()
+        self._evict(seat.session_id)
+        seat.idle_since, toolkit = time.monotonic(), self._toolkit()
+        self._idle[seat.session_id] = seat
+        if seat.agent.failure or not (
+            toolkit.settings.idle_agent_seconds and self._is_of(toolkit, seat)
+        ):
+            self._evict(seat.session_id)
+
+    def _is_of(self, toolkit: Toolkit, seat: Seat) -> bool:
+        return toolkit.starts_alike(self._started_with[seat], seat.probed.harness.name)
 
     def _trim(self, probed: Probed) -> None:
         """Idle agents count against the harness's concurrency, and give way oldest first."""
@@ -214,17 +234,16 @@ class Runner:
             *self._idle,
             *(it.seat.session_id for it in self._runs.values()),
         }:
-            self._folders.tidy(seat.session_id)
+            self._started_with[seat].folders.tidy(seat.session_id)
 
-    def _chore(self, work: Coroutine[Any, Any, None], name: str = "") -> asyncio.Task[None]:
+    def _chore(self, work: Coroutine[Any, Any, None]) -> None:
         def done(task: asyncio.Task[None]) -> None:
             self._chores.discard(task)
             if not task.cancelled() and (error := task.exception()):
                 _logger.error("runner_chore_failed", extra=errors.whereabouts(error))
 
-        self._chores.add(task := asyncio.create_task(work, name=name))
+        self._chores.add(task := asyncio.create_task(work))
         task.add_done_callback(done)
-        return task
 
 
 async def _flush_idle(seat: Seat) -> None:

@@ -83,6 +83,7 @@ class RunnerSettings(ClientSettings):
     work_folder: Path | None = Field(
         None, description="Where worktrees and scratch folders go, if not to `work` in the home."
     )
+    require_harness_check: bool = Field(False, description="TEMPORARY")
     lease_seconds: int = Field(
         30, ge=1, le=3600, description="How soon a run fails when its runner has died."
     )

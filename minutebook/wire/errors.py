@@ -95,6 +95,7 @@ TABLE = {
         Row(e.SigningRefused, "DATA_LOSS", 500),
         Row(e.SigningKeyUnavailable, "FAILED_PRECONDITION", 503),
         Row(e.NotSignedYet, "FAILED_PRECONDITION", 409),
+        Row(e.RestartRequired, "FAILED_PRECONDITION", 409),
         Row(e.Misconfigured, "FAILED_PRECONDITION", 500),
         Row(e.MinutebookError, "INTERNAL", 500),
     )

@@ -14,6 +14,7 @@ from minutebook.wire import erasure as x
 from minutebook.wire import identity as i
 from minutebook.wire import memory as mem
 from minutebook.wire import models as m
+from minutebook.wire import operating as o
 from minutebook.wire import proofs as p
 from minutebook.wire import retention as r
 from minutebook.wire import running as run
@@ -58,6 +59,9 @@ LIST_EVENTS = Method("EventService", "ListEvents", m.ListEvents, m.EventPage)
 READ_LOG = Method("EventService", "ReadLog", m.ReadLog, m.LogPage)
 GET_USAGE = Method("UsageService", "GetUsage", m.GetUsage, m.UsagePage)
 GET_SERVER_INFO = Method("ServerService", "GetServerInfo", m.GetServerInfo, m.ServerInfo)
+LIST_COMPONENTS = Method("ServerService", "ListComponents", o.ListComponents, o.Components)
+RELOAD = Method("ServerService", "Reload", o.Reload, o.Changes)
+REPORT_RELOAD = Method("ServerService", "ReportReload", o.ReportReload, o.Reported)
 GET_IDENTITY = Method(_IDENTITY, "GetIdentity", i.GetIdentity, i.Identity)
 LIST_PRINCIPALS = Method(_IDENTITY, "ListPrincipals", i.ListPrincipals, i.PrincipalPage)
 CREATE_TOKEN = Method(_IDENTITY, "CreateToken", i.CreateToken, i.IssuedToken)

@@ -17,15 +17,12 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from minutebook import AsyncClient
 from minutebook.domain import limits
 from minutebook.gateways.api import Api
-from minutebook.gateways.grpc.server import serving_grpc
-from minutebook.gateways.grpc.services import Services
 from minutebook.gateways.http import probes
 from minutebook.gateways.http.server import serving_http
-from minutebook.host.door import door
 from minutebook.host.home import access_token
+from minutebook.host.lending import own_gateway
 from minutebook.host.serve import serve
 from minutebook.host.settings import Settings
-from minutebook.host.stack import running
 from minutebook.wire import protobuf
 from tests.api.calls import refused, user
 from tests.api.contract import RPCS
@@ -209,16 +206,14 @@ async def test_an_unexpected_failure_shows_content_to_neither_caller_nor_log(mon
         raise ValueError(repr(request))
 
     monkeypatch.setattr(Api, "call", fail)
-    async with running(Settings.load()) as stack, door(stack, Settings.load(), "token") as entry:
-        services = Services(stack.api, entry)
-        async with (
-            serving_grpc(services, "127.0.0.1:0", stack.problems) as port,
-            AsyncClient(f"127.0.0.1:{port}", "token") as book,
-        ):
-            for call in (book.create_session("SECRET"), book.append("any", user("SECRET"))):
-                with refused("internal") as caught:
-                    await call
-                assert "SECRET" not in str(caught.value)
+    async with (
+        own_gateway(Settings.load(), "token") as own,
+        AsyncClient(own.server, "token") as book,
+    ):
+        for call in (book.create_session("SECRET"), book.append("any", user("SECRET"))):
+            with refused("internal") as caught:
+                await call
+            assert "SECRET" not in str(caught.value)
 
     logged = [vars(record) for record in caplog.records if record.levelno >= logging.ERROR]
     assert [record["msg"] for record in logged] == ["call_failed"] * 2

@@ -17,6 +17,7 @@ from minutebook.client.route import Route
 from minutebook.client.settings import ClientSettings
 from minutebook.domain.errors import Misconfigured
 from minutebook.host import serve
+from minutebook.host.assembly import Assembly
 from minutebook.host.settings import Settings
 from tests.infra.certificates import make_certificates
 from tests.processes import COMMAND, Server
@@ -215,8 +216,7 @@ async def test_a_bind_beyond_loopback_needs_tls_or_a_proxy(pems, monkeypatch):
     def stop_before_binding(*_, **__):
         raise Accepted
 
-    monkeypatch.setattr(serve, "ThreadPoolExecutor", stop_before_binding)
-    monkeypatch.setattr(serve, "running", stop_before_binding)
+    monkeypatch.setattr(Assembly, "start", stop_before_binding)
     tls = {"tls_cert_file": pems.server_certificate, "tls_key_file": pems.server_key}
     for allowed in (tls, {"behind_proxy": True}, {"roles": ["projector"]}):
         with pytest.raises(Accepted):

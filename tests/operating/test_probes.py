@@ -121,8 +121,9 @@ async def test_a_database_that_does_not_answer_counts_as_down(monkeypatch):
         silent = SimpleNamespace(head=lambda: answer.wait(60))
         monkeypatch.setattr(stack.store.log, "recorder", silent)
         ready = readiness.Readiness(stack, settings)
-        stack.tasks.append(asyncio.create_task(ready.watch_store()))
+        watching = asyncio.create_task(ready.watch_store())
 
         await asyncio.to_thread(wait_until, lambda: ready.problems() == ["store: no answer"])
         answer.set()
         await asyncio.to_thread(wait_until, lambda: not ready.problems())
+        watching.cancel()

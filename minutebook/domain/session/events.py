@@ -315,6 +315,7 @@ class RunStarted(SessionFacts):
     """A run began, with the provider, model and effort that it really uses.
 
     `context` says how a runner's agent got the history: from its own session, or as fenced text.
+    `generation` is that of the runner's configuration, which the run keeps through any reload.
     """
 
     type = "session.run_started"
@@ -325,6 +326,7 @@ class RunStarted(SessionFacts):
     model: str | None = None
     reasoning_effort: str | None = None
     context: Context | None = None
+    generation: int | None = None
 
 
 class RunEnded(SessionFacts):

@@ -406,6 +406,7 @@ class _Batch(Deciding):
             model=self.naming.name(entry.model),
             reasoning_effort=entry.reasoning_effort,
             context=entry.context,
+            generation=entry.generation,
         )
 
     def _run_end(self, entry: n.RunEnd) -> None:

@@ -5,7 +5,7 @@ import hmac
 import secrets
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import urlsplit
 
@@ -19,7 +19,6 @@ from minutebook.domain.events import Caller
 from minutebook.gateways.auth import OIDC_CREDENTIAL, Door
 from minutebook.gateways.http.reading import presented_by
 from minutebook.gateways.oidc import Verified
-from minutebook.gateways.oidc_issuer import Issuer
 from minutebook.store.sealing import Key
 
 _VISIT = "visit"
@@ -38,19 +37,15 @@ class Admission:
     What an OIDC issuer said is believed for `oidc_visit_seconds`.
     """
 
-    def __init__(
-        self, door: Door, key: Key, home_token: str, issuers: Sequence[Issuer], encrypted: bool
-    ) -> None:
+    def __init__(self, door: Door, key: Key, encrypted: bool) -> None:
         self.door = door
-        self.home_token = home_token
-        self.issuers = issuers
         self._key = Key(key.id, hmac.digest(key.secret, b"minutebook/v1/console", "sha256"))
         self._encrypted = encrypted
 
     async def with_token(self, request: Request, response: Response, token: str) -> None:
         caller = await self.door.admit(presented_by(request, _METHOD, f"Bearer {token}"))
         if caller.credential == OIDC_CREDENTIAL:  # Such a token may not fit in a cookie.
-            who = await self.door.oidc.verify(token)
+            who = await self.door.trusted.oidc.verify(token)
             return self.as_verified(request, response, who, who.expires_at - time.time())
         self._begin(request, response, {"token": token}, limits.VISIT_SECONDS.value)
 
@@ -70,7 +65,7 @@ class Admission:
         if "token" in kept:
             return Visitor(await self.door.identify(presented), kept["csrf"])
         who = Verified(*kept["who"])
-        if who.issuer not in (it.issuer for it in self.issuers):
+        if who.issuer not in (it.issuer for it in self.door.trusted.issuers):
             raise errors.Unauthenticated("This server no longer trusts your issuer.")
         return Visitor(await self.door.caller_of(who), kept["csrf"])
 

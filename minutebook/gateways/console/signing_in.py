@@ -28,7 +28,10 @@ _logger = logging.getLogger("minutebook")
 class SigningIn:
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
-        self._issuers = [issuer for issuer in admission.issuers if issuer.client_id]
+
+    @property
+    def _issuers(self) -> list[Issuer]:
+        return [issuer for issuer in self._admission.door.trusted.issuers if issuer.client_id]
 
     async def page(self, then: str, refusal: str = "", status: int = 200) -> Response:
         issuers = [urlsplit(issuer.issuer).netloc for issuer in self._issuers]
@@ -50,7 +53,7 @@ class SigningIn:
                 if (await admission.visitor(request)).caller.is_operator:
                     return see(own_page(then))
             with admission.door.throttle.signing_in(presented_by(request, "").peer):
-                links.check(proof, token := admission.home_token)
+                links.check(proof, token := admission.door.trusted.home_token)
         await admission.with_token(request, response := see(own_page(then)), token)
         return response
 
@@ -59,7 +62,7 @@ class SigningIn:
         if (issuer := numbered.get(request.path_params["number"])) is None:
             raise errors.RouteNotFound
         async with _asking(issuer):
-            found = await self._admission.door.oidc.fetcher(issuer).discovery()
+            found = await self._admission.door.trusted.oidc.fetcher(issuer).discovery()
             origin(endpoint := str(found.get("authorization_endpoint")))
         state, nonce, verifier = (secrets.token_urlsafe(32) for _ in range(3))
         challenge = urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest())
@@ -98,7 +101,7 @@ class SigningIn:
                 "code_verifier": attempt["verifier"],
             }
             token = await self._id_token(issuer, form)
-            who = await admission.door.oidc.verify(token, nonce=attempt["nonce"])
+            who = await admission.door.trusted.oidc.verify(token, nonce=attempt["nonce"])
             if who.issuer != issuer.issuer:
                 raise errors.Unauthenticated("The issuer's answer belongs to another sign-in.")
         admission.as_verified(request, response := see(attempt["then"]), who)
@@ -106,7 +109,11 @@ class SigningIn:
         return response
 
     async def _id_token(self, issuer: Issuer, form: dict[str, str]) -> str:
-        fetcher, client_id, basic = self._admission.door.oidc.fetcher(issuer), issuer.client_id, ""
+        fetcher, client_id, basic = (
+            self._admission.door.trusted.oidc.fetcher(issuer),
+            issuer.client_id,
+            "",
+        )
         if issuer.client_secret:
             pair = f"{quote_plus(client_id or '')}:{quote_plus(issuer.client_secret)}"
             basic = f"Basic {b64encode(pair.encode()).decode()}"

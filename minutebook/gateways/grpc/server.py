@@ -12,7 +12,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from minutebook.domain import errors, limits
 from minutebook.gateways.grpc.services import Services
-from minutebook.gateways.tls import ServerTls
+from minutebook.gateways.tls import ServerTls, grpc_credentials
 from minutebook.wire.protobuf import POOL
 
 _Health = health_pb2.HealthCheckResponse
@@ -33,7 +33,7 @@ async def serving_grpc(
     services: Services,
     address: str,
     problems: Callable[[], list[str]],
-    tls: ServerTls | None = None,
+    tls: Callable[[], ServerTls] | None = None,
 ) -> AsyncIterator[int]:
     """Yields the port. Leaving the block drains the server."""
     server = grpc.aio.server(options=_OPTIONS)
@@ -50,7 +50,7 @@ async def serving_grpc(
     reflection.enable_server_reflection(names, server, POOL)
     try:
         if tls:
-            port = server.add_secure_port(address, tls.for_grpc())
+            port = server.add_secure_port(address, grpc_credentials(tls))
         else:
             port = server.add_insecure_port(address)
     except RuntimeError:

@@ -5,7 +5,7 @@ origin as the console. They cannot do that with `localhost` or with an address.
 """
 
 import ipaddress
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -21,9 +21,9 @@ _REFUSED = "This server does not answer to that Host; its operator can add the n
 class HostCheck:
     """A name that begins with `*.` stands for any one label there, as in a certificate."""
 
-    def __init__(self, app: ASGIApp, names: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, names: Callable[[], Collection[str]]) -> None:
         self._app = app
-        self._names = {"localhost", *(name.lower() for name in names)}
+        self._names = names
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         known = scope["path"] in probes.PATHS or self._knows(Headers(scope=scope).get("host", ""))
@@ -37,7 +37,8 @@ class HostCheck:
             if parts.netloc != host or "@" in host or parts.port == 0:
                 return False
             name = (parts.hostname or "").removesuffix(".")
-            if not self._names & {name, f"*.{name.partition('.')[2]}"}:
+            known = {"localhost", *(each.lower() for each in self._names())}
+            if not known & {name, f"*.{name.partition('.')[2]}"}:
                 ipaddress.ip_address(name)
         except ValueError:
             return False

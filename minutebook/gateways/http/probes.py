@@ -10,14 +10,19 @@ from starlette.routing import Route
 PATHS = ("/healthz", "/readyz", "/metrics")
 
 
-def routes(problems: Callable[[], list[str]], metrics: Callable[[], bytes]) -> list[Route]:
+def routes(
+    problems: Callable[[], list[str]],
+    metrics: Callable[[], bytes],
+    unwell: Callable[[], dict[str, str]] = dict,
+) -> list[Route]:
     async def alive(_request: Request) -> JSONResponse:
         return JSONResponse({"status": "ok"})
 
     async def ready(_request: Request) -> JSONResponse:
+        parts = {"components": states} if (states := unwell()) else {}
         if found := problems():
-            return JSONResponse({"status": "not_ready", "problems": found}, status_code=503)
-        return JSONResponse({"status": "ok"})
+            return JSONResponse({"status": "not_ready", "problems": found, **parts}, 503)
+        return JSONResponse({"status": "ok", **parts})
 
     async def measured(request: Request) -> Response:
         if request.state.lacks_certificate:

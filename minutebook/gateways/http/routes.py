@@ -144,6 +144,9 @@ _TABLE: list[tuple[str, str, Method[Any, Any]]] = [
     ("POST", "/cleanups/{id}/cancel", m.CANCEL_CLEANUP),
     # Identity
     ("GET", "/server", m.GET_SERVER_INFO),
+    ("GET", "/server/components", m.LIST_COMPONENTS),
+    ("POST", "/server/reload", m.RELOAD),
+    ("POST", "/runners/reloads", m.REPORT_RELOAD),
     ("GET", "/identity", m.GET_IDENTITY),
     ("GET", "/principals", m.LIST_PRINCIPALS),
     ("GET", "/tokens", m.LIST_TOKENS),

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
@@ -16,7 +16,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from minutebook.domain import errors, limits
 from minutebook.gateways.http.hosts import HostCheck
 from minutebook.gateways.http.problems import problem
-from minutebook.gateways.tls import ServerTls
+from minutebook.gateways.tls import ServerTls, http_context
 
 
 class _Server(uvicorn.Server):
@@ -40,7 +40,7 @@ async def serving_http(
     listener: socket.socket,
     routes: Sequence[BaseRoute],
     hosts: Collection[str] = (),
-    tls: ServerTls | None = None,
+    tls: Callable[[], ServerTls] | None = None,
 ) -> AsyncIterator[None]:
     """In `request.state`, `lacks_certificate` says whether mutual TLS would refuse.
 
@@ -52,7 +52,7 @@ async def serving_http(
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             """ASGI does not say whether the handshake verified a client's certificate."""
             super().connection_made(transport)
-            demanded = bool(tls and tls.client_authorities)
+            demanded = bool(tls and tls().client_authorities)
             self.app_state = {
                 "lacks_certificate": demanded and not transport.get_extra_info("peercert"),
                 "closing": closing,
@@ -61,7 +61,7 @@ async def serving_http(
     app = Starlette(routes=routes, exception_handlers=UNROUTED)
     app.router.redirect_slashes = False
     config = uvicorn.Config(
-        HostCheck(app, hosts),
+        HostCheck(app, lambda: [*hosts, *(tls().names() if tls else ())]),
         ws="none",
         server_header=False,
         http=Protocol,
@@ -72,7 +72,7 @@ async def serving_http(
         timeout_graceful_shutdown=limits.DRAIN_SECONDS.value,
     )
     config.load()
-    config.ssl = tls.for_http() if tls else None
+    config.ssl = http_context(tls) if tls else None
     server = _Server(config)
     task = asyncio.create_task(server.serve([listener]))
     try:

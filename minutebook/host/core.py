@@ -1,0 +1,179 @@
+"""The components that every process with a store has: from the database up to its read models."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from minutebook.domain.errors import MinutebookError
+from minutebook.host import home, signing, store
+from minutebook.host.components import Capability, Component
+from minutebook.host.scope import Scope
+from minutebook.host.settings import Settings
+from minutebook.host.store import Store
+from minutebook.jobs.housekeeping import forget_destroyed_keys
+from minutebook.jobs.signer import Signer
+from minutebook.projections.read_model import ReadModel
+from minutebook.projections.worker import follow_log, keep_up
+from minutebook.store.database import LOG_CHANNEL, Database
+from minutebook.store.log import Log
+from minutebook.store.sealing import KeyWrapper
+from minutebook.stream.follower import Follower
+
+if TYPE_CHECKING:
+    from minutebook.projections.kafka_worker import KafkaWorker
+    from minutebook.stream.relay import Relay
+    from minutebook.stream.vetting import Vetting
+
+
+class Projected(NamedTuple):
+    model: ReadModel
+    kafka_worker: "KafkaWorker | None"
+
+
+DATABASE = Capability[Database]("store", irreplaceable=True)
+KEYS = Capability[KeyWrapper]("keys", irreplaceable=True)
+STORE = Capability[Store]("log", irreplaceable=True)
+FOLLOWER = Capability[Follower]("follower")
+SIGNER = Capability[Signer]("signer")
+VETTING: "Capability[Vetting]" = Capability("vetting")
+RELAY: "Capability[Relay]" = Capability("relay")
+
+
+def projected(name: str) -> Capability[Projected]:
+    return Capability(f"projection:{name}")
+
+
+def essential(
+    settings: Settings,
+    start: Callable[[Settings, Scope], Awaitable[None]],
+    provides: Capability[Any],
+    /,
+    *requires: Capability[Any],
+    **more: Any,
+) -> Component:
+    """A component that is named after the one thing that it provides."""
+    about = {"provides": [provides], "requires": requires, "essential": True, **more}
+    return Component(provides.name, partial(start, settings), **about)
+
+
+def components(settings: Settings) -> list[Component]:
+    found = [
+        essential(settings, _database, DATABASE),
+        essential(settings, _keys, KEYS, DATABASE),
+        essential(settings, _log, STORE, DATABASE, KEYS),
+        essential(settings, _follower, FOLLOWER, STORE),
+    ]
+    fed_by: list[Capability[Any]] = [FOLLOWER]
+    if "projector" in settings.roles and settings.kafka_bootstrap:
+        found.append(essential(settings, _vetting, VETTING, STORE))
+        fed_by = [VETTING]
+    for each in store.wanted_projections(settings) if _reads(settings) else ():
+        start, own = partial(_projection, each.name), projected(each.name)
+        found.append(essential(settings, start, own, STORE, *fed_by, version=each.shape))
+    if not settings.roles or "jobs" in settings.roles:
+        found.append(essential(settings, _signer, SIGNER, STORE))
+    if "relay" in settings.roles and settings.kafka_bootstrap:
+        found.append(essential(settings, _relay, RELAY, STORE))
+    return found
+
+
+def projects_from_log(settings: Settings) -> bool:
+    return "projector" in settings.roles and not settings.kafka_bootstrap
+
+
+def _reads(settings: Settings) -> bool:
+    return not settings.roles or bool({*settings.roles} - {"relay", "scheduler"})
+
+
+async def _database(settings: Settings, scope: Scope) -> None:
+    database = await asyncio.to_thread(store.open_database, settings)
+    scope.defer(database.close, "connections")
+    scope.provide(DATABASE, database)
+
+
+async def _keys(settings: Settings, scope: Scope) -> None:
+    scope.provide(KEYS, await asyncio.to_thread(home.master_key, settings, scope.get(DATABASE)))
+
+
+async def _log(settings: Settings, scope: Scope) -> None:
+    exits = await scope.enter(ExitStack(), "read models")
+
+    def open_all() -> Store:
+        log = Log(scope.get(DATABASE), scope.get(KEYS))
+        opened = exits.enter_context(store.around(log, settings, read_models=_reads(settings)))
+        store.home_owner(log)  # No worker starts under a wrong master key.
+        return opened
+
+    scope.provide(STORE, opened := await asyncio.to_thread(open_all))
+    scope.spawn(forget_destroyed_keys(opened.log), "keys")
+
+
+async def _follower(settings: Settings, scope: Scope) -> None:
+    log = scope.get(STORE).log
+    scope.provide(FOLLOWER, follower := await asyncio.to_thread(Follower, log))
+    if projects_from_log(settings) or {"gateway", "runner"} & {*settings.roles}:
+        scope.spawn(follower.run(), "follower")
+        scope.spawn(log.database.listen(LOG_CHANNEL, follower.look), "follower_wakeup")
+
+
+async def _vetting(_: Settings, scope: Scope) -> None:
+    from minutebook.stream.vetting import Vetting
+
+    scope.provide(VETTING, Vetting(scope.get(STORE).log))
+
+
+async def _projection(name: str, settings: Settings, scope: Scope) -> None:
+    log, builder = scope.get(STORE).log, scope.get(STORE).builders[name]
+    model, worker = ReadModel(builder), None
+    if projects_from_log(settings):
+        scope.spawn(follow_log(model, scope.get(FOLLOWER)), name)
+    elif "projector" in settings.roles:
+        from minutebook.projections.kafka_worker import KafkaWorker
+
+        worker = KafkaWorker(model, log, settings.topic(), scope.get(VETTING))
+        scope.spawn(_in_thread(worker.run), name)
+    if "projector" in settings.roles:
+        scope.spawn(keep_up(builder, log.database), f"{name}_upkeep")
+    scope.trouble = lambda: _said(model.failure or (worker.failure if worker else None))
+    scope.provide(projected(name), Projected(model, worker))
+
+
+async def _signer(settings: Settings, scope: Scope) -> None:
+    scope.provide(SIGNER, signer := signing.signer(settings, scope.get(STORE).log))
+    scope.trouble = lambda: _said(signer.failure)
+    if settings.roles and settings.checkpoint_seconds:
+        scope.spawn(_in_thread(partial(signer.run, settings.checkpoint_seconds)), "signer")
+    if settings.kafka_bootstrap:
+        from minutebook.stream.announcer import Announcer
+
+        scope.spawn(_in_thread(Announcer(settings.topic(), lambda: signer.latest).run), "announcer")
+
+
+async def _relay(settings: Settings, scope: Scope) -> None:
+    from minutebook.stream.relay import Relay
+
+    log = scope.get(STORE).log
+    scope.provide(RELAY, relay := Relay(log.database, log.recorder, settings.topic()))
+    scope.trouble = lambda: _said(relay.failure)
+    scope.spawn(_in_thread(relay.run), "relay")
+    scope.spawn(log.database.listen(LOG_CHANNEL, relay.log_grew.set, own=True), "relay_wakeup")
+
+
+def _said(failure: MinutebookError | None) -> str | None:
+    return f"{failure.code}: {failure}" if failure else None
+
+
+async def _in_thread(run: Callable[[threading.Event], None]) -> None:
+    """`kafka-python` blocks. Cancelling this asks the thread to stop, and waits for it."""
+    stop, thread = threading.Event(), ThreadPoolExecutor(1, thread_name_prefix="minutebook-kafka")
+    done = asyncio.wrap_future(thread.submit(run, stop))
+    try:
+        await asyncio.shield(done)
+    finally:
+        stop.set()
+        await asyncio.wait([done])
+        thread.shutdown(wait=False)

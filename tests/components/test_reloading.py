@@ -1,0 +1,281 @@
+"""Real servers, runners and agents, whose configuration changes under them."""
+
+import json
+import shutil
+import signal
+import ssl
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.request import urlopen
+
+import pytest
+
+from minutebook import Client
+from tests.api.calls import refused
+from tests.components import counting
+from tests.identity.issuer import LocalIssuer
+from tests.infra.certificates import make_certificates
+from tests.processes import Server, wait_until
+from tests.runner.rig import AGENT, configure, descendants, is_alive, rigged
+
+RICH = {"harnesses": {"it": {"command": AGENT}}}
+OF_AN_ISSUER = {"audience": "a", "tenant": "t", "default_role": "member"}
+BARE = {"harnesses": {"it": {"command": [*AGENT, "--bare"]}}}
+
+
+@pytest.fixture
+def rig_of(tmp_path):
+    with ExitStack() as exits:
+        yield lambda **settings: exits.enter_context(rigged(tmp_path, **settings))
+
+
+def reloads(book):
+    return [
+        it.facts
+        for it in book.read_log(types=["process.reloaded"], owner="*", page_size=200).events
+    ]
+
+
+def ran_with(book, receipt):
+    started = book.events(receipt.session_id, types=["session.run_started"])
+    [facts] = [it.facts for it in started if it.run_id == receipt.run_id]
+    return facts["generation"], "model" in facts
+
+
+def retiring(book):
+    return [it.name for it in book.components().components if it.retiring]
+
+
+def test_a_live_run_ends_on_the_old_harness_while_the_next_starts_on_the_new(rig_of, home, cli):
+    rig, gate = rig_of(**RICH), home / "gate"
+    live = rig.start(f"wait {gate}")
+    rig.until(live, "output_started")
+    old_processes = descendants(rig.server.process.pid)
+
+    configure(home, **BARE)
+    assert cli("--home", home, "reload").output == "Generation 2. Replaced harness:it, toolkit.\n"
+    later = rig.start("Hello")
+
+    assert rig.answer_to(later) == "Hello from the model."
+    assert (ran_with(rig.book, live), ran_with(rig.book, later)) == ((1, True), (2, False))
+    assert retiring(rig.book) == ["harness:it", "toolkit"]
+    assert "retiring" in cli("--home", home, "components").output
+    gate.touch()
+    assert rig.answer_to(live) == "Waiting. Over."
+    wait_until(lambda: not (retiring(rig.book) or any(map(is_alive, old_processes))))
+    again = rig.start("Hello", live.session_id)
+    assert (rig.ending(again)[0], ran_with(rig.book, again)) == ("completed", (2, False))
+
+
+def test_harnesses_come_and_go_and_a_run_that_outlasts_the_deadline_is_failed(rig_of, home):
+    rig = rig_of()
+    configure(home, **RICH)
+    assert "runner" in rig.book.reload().started
+    live = rig.start("ramble")
+    rig.until(live, "output_started")
+
+    configure(home, reload_drain_seconds=0.3)
+    assert "harness:it" in rig.book.reload().stopped
+
+    ended = rig.until(live, "run_ended")
+    assert ended.facts["stop_reason"] == "runner_stopped"
+    assert "reload_drain_seconds" in str(ended.content)
+    wait_until(lambda: not retiring(rig.book) and not descendants(rig.server.process.pid))
+    assert [it.online for it in rig.book.harnesses()] == [False]
+
+
+def test_a_bad_configuration_changes_nothing_says_why_and_is_recorded(rig_of, home):
+    rig, secret = rig_of(**RICH), {"set_env": {"KEY": "hunter2"}}
+    before = rig.book.components()
+    for settings, code, cause in [
+        (
+            {"harnesses": {"it": {"command": ["no-such-agent"], **secret}}},
+            "misconfigured",
+            "harness:it",
+        ),
+        ({**RICH, "workspaces": {"w": {"path": "nowhere"}}}, "misconfigured", "not a folder"),
+        ({**RICH, "harneses": {}}, "misconfigured", "harneses"),
+        ({**RICH, "plugins": {"absent": secret}}, "misconfigured", "absent is not installed"),
+        ({**BARE, "database_url": "postgresql://:hunter2@/x"}, "restart_required", "database_url"),
+        ({**RICH, "master_key_file": "other"}, "restart_required", "master_key_file"),
+        ({**RICH, "search": False}, "restart_required", "search"),
+    ]:
+        configure(home, **settings)
+        with refused(code) as caught:
+            rig.book.reload()
+        assert cause in str(caught.value)
+        assert reloads(rig.book)[-1] == {
+            "process": before.process,
+            "generation": 1,
+            "refused": code,
+            "started": [],
+            "stopped": [],
+        }
+
+    assert rig.book.components() == before
+    assert rig.answer_to(rig.start("Hello")) == "Hello from the model."
+    assert "hunter2" not in rig.server.log.read_text()
+
+
+def test_a_runner_of_its_own_reloads_on_sighup_and_records_that(rig_of, tmp_path):
+    rig = rig_of()
+    runner, its_home = rig.runner(**RICH), tmp_path / "runner-0"
+    file = its_home / "minutebook.toml"
+    file.write_text(file.read_text().replace('{"it" =', '{"other" ='))
+
+    runner.send_signal(signal.SIGHUP)
+
+    wait_until(lambda: [it.name for it in rig.book.harnesses() if it.online] == ["other"])
+    [facts] = reloads(rig.book)
+    assert (facts["started"], facts["stopped"]) == (
+        ["harness:other", "toolkit"],
+        ["harness:it", "toolkit"],
+    )
+    receipt = rig.start("Hello", harness="other")
+    assert (rig.ending(receipt)[0], ran_with(rig.book, receipt)) == ("completed", (2, True))
+
+
+def test_credentials_and_limits_change_while_a_watch_goes_on(server, home):
+    with LocalIssuer() as issuer, server.client() as old, ExitStack() as exits:
+        member = exits.enter_context(Client(server.grpc, old.create_token("ada").secret))
+        assert next(watch := member.watch(from_now=True)).event is None
+        with refused("permission_denied"):
+            member.reload()
+        (home / "token").unlink()
+        configure(home, oidc=[issuer.settings()], principal_watches=1)
+
+        server.process.send_signal(signal.SIGHUP)
+
+        wait_until(lambda: json.loads((home / "server.json").read_text())["token"] != server.token)
+        with Client() as found, Client(server.grpc, issuer.token()) as alice:
+            assert reloads(found)[0]["started"] == ["limits", "credentials"]
+            assert alice.identity().principal.subject == "alice"
+        with refused("unauthenticated"):
+            wait_until(lambda: not old.identity(), 5)
+        with refused("too_many_watches"), Client(*address_of(member), timeout_seconds=0.1) as again:
+            next(again.watch())
+        session = member.create_session()
+        assert next(watch).event.stream_id == session.id
+
+
+def address_of(client):
+    return client.settings.server, client.settings.token
+
+
+def test_both_ports_take_a_renewed_certificate(home, tmp_path, monkeypatch):
+    def install(pems):
+        shutil.copy(pems.server_certificate, home / "cert.pem")
+        shutil.copy(pems.server_key, home / "key.pem")
+
+    def trusting(pems):
+        monkeypatch.setenv("MINUTEBOOK_TLS_CA_FILE", str(pems.authority))
+        context = ssl.create_default_context(cafile=pems.authority)
+        assert urlopen(f"https://{server.http}/healthz", context=context).status == 200
+        return Client()
+
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+    first, second = make_certificates(tmp_path / "first"), make_certificates(tmp_path / "second")
+    configure(home, tls_cert_file="cert.pem", tls_key_file="key.pem")
+    install(first)
+    server = Server(home).start()
+    try:
+        with trusting(first) as book:
+            shutil.copy(second.server_key, home / "key.pem")
+            with refused("misconfigured"):
+                book.reload()
+            install(second)
+            assert book.reload().started == ["certificates"]
+            configure(home)
+            with refused("restart_required"):
+                book.reload()
+        with trusting(second) as book:
+            assert book.components().generation == 2
+    finally:
+        server.stop(signal.SIGKILL)
+
+
+def test_a_plugins_pending_component_shows_and_a_reload_can_mend_it(rig_of, home, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", counting.install(home.parent))
+    options = {"report": home / "tasks", "agent": AGENT}
+    rig = rig_of(plugins={"counting": options | {"needs": ["queue"]}})
+
+    def readiness():
+        return json.load(urlopen(f"http://{rig.server.http}/readyz"))
+
+    [row] = [it for it in rig.book.components().components if it.name == "counter"]
+    assert (row.version, row.state, row.reason) == ("1.2", "pending", "It needs queue.")
+    assert readiness() == {"status": "ok", "components": {"counter": "pending"}}
+    assert rig.answer_to(rig.start("Hello", harness="theirs")) == "Hello from the model."
+
+    configure(home, plugins={"counting": options})
+    assert rig.book.reload().started == ["counter"]
+    assert readiness() == {"status": "ok"}
+    wait_until((home / "tasks").exists)
+
+
+def test_a_hundred_reloads_leak_no_task_thread_socket_or_process(rig_of, home, monkeypatch):
+    def settings(number):
+        return {
+            "harnesses": {
+                "it": {
+                    "command": [*AGENT, "--bare"],
+                    "compact": False,
+                    "set_env": {"N": str(number)},
+                }
+            },
+            "workspaces": {f"w{number}": {"path": home.parent / "site"}},
+            "plugins": {"counting": {"report": home / "tasks", "number": number}},
+            "oidc": [{"issuer": f"http://127.0.0.1:1/{number}", **OF_AN_ISSUER}],
+            "principal_watches": 100 + number,
+            "idle_agent_seconds": 0,
+        }
+
+    def held():
+        process = Path(f"/proc/{rig.server.process.pid}")
+        sockets = sum(
+            "socket" in it or "pipe" in it for it in map(link_of, (process / "fd").iterdir())
+        )
+        tasks = int((home / "tasks").read_text() or 10**6)
+        return (
+            tasks,
+            len([*(process / "task").iterdir()]),
+            sockets,
+            len(descendants(int(process.name))),
+        )
+
+    def reload(numbers):
+        for number in numbers:
+            configure(home, **settings(number))
+            assert rig.book.reload().generation == number
+            if number % 25 == 2:
+                assert rig.answer_to(rig.start("Hello")) == "Hello from the model."
+        wait_until(lambda: not retiring(rig.book) and not descendants(rig.server.process.pid))
+
+    monkeypatch.setenv("PYTHONPATH", counting.install(home.parent))
+    # With few threads in its pool, all of them exist by the time that they are first counted.
+    rig = rig_of(limits={"SERVER_THREADS": 3}, **settings(1))
+    reload(range(2, 5))
+    samples = [held() for _ in range(20)]
+    tasks, threads, sockets, _ = (sorted(it)[len(it) // 2] for it in zip(*samples, strict=True))
+
+    reload(range(5, 105))
+
+    # gRPC's core keeps a pool of its own, which breathes.
+    most = (tasks, threads + 2, sockets, 0)
+    wait_until(lambda: all(now <= then for now, then in zip(held(), most, strict=True)), 15)
+    assert (rig.book.components().leaks, len(reloads(rig.book))) == ([], 103)
+
+
+def link_of(descriptor):
+    try:
+        return str(descriptor.readlink())
+    except OSError:
+        return ""
+
+
+def test_with_no_server_components_are_the_commands_own_and_there_is_nothing_to_reload(cli):
+    names = {row["name"] for row in cli("components", "--json").rows}
+
+    assert {"store", "keys", "projection:search", "api"} <= names
+    assert "No server is running" in cli("reload", status=1).errors
