@@ -23,6 +23,7 @@ from minutebook.cli import (
     mcp,
     memory,
     operating,
+    projections,
     proposals,
     reading,
     reflecting,
@@ -85,6 +86,9 @@ app.command()(components.reload)
 app.command()(server.migrate)
 app.command()(operating.doctor)
 app.add_typer(audit.app, name="audit")
+operating.projections.command()(projections.query)
+operating.projections.command()(projections.diff)
+operating.projections.command()(projections.prune)
 app.add_typer(operating.projections, name="projections")
 app.add_typer(operating.stream, name="stream")
 operating.store.command()(custody.backup)

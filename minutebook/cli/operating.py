@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from minutebook.host.store import Store
     from minutebook.projections.builder import Builder
 
-projections = group("See, rebuild and repair the read models.")
+projections = group("See, query, compare, rebuild and repair the read models.")
 stream = group("Work with the Kafka topic.")
 store = group("Work with the log's database.")
 
@@ -44,7 +44,7 @@ def status(_json: JsonFlag = False) -> None:
             behind = f"{lag.lag_events:,} behind, for {lag.lag_seconds:,.1f} s"
             trouble = f", {terminal.counted(count, 'parked stream')}" if count else ""
             terminal.say(
-                f"{name:<12}position {lag.position:,}, "
+                f"{name:<11} position {lag.position:,}, "
                 f"{behind if lag.lag_events else 'up to date'}{trouble}"
             )
             for row in parked:
@@ -87,7 +87,7 @@ def retry(
                     f"parked at version {still.version}: {still.error}" if still else "applied"
                 )
                 row = {"name": name, "stream_id": id_, "error": still.error if still else None}
-                report(f"{name:<12}{id_} is {outcome}", row)
+                report(f"{name:<11} {id_} is {outcome}", row)
                 if still:
                     stuck = errors.StreamParked(projection=name, stream_id=id_)
     if stuck:
@@ -190,7 +190,7 @@ def doctor(_json: JsonFlag = False) -> None:
 
     failed = []
     for finding in examine(store_settings(any_store=True)):
-        report(f"{finding.status:<9}{finding.check:<13}{finding.detail}", finding._asdict())
+        report(f"{finding.status:<9}{finding.check:<12} {finding.detail}", finding._asdict())
         failed += [finding.check] * (finding.status == "failed")
     if failed:
         raise errors.Misconfigured(f"These checks failed: {', '.join(dict.fromkeys(failed))}.")

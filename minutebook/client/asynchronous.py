@@ -18,6 +18,7 @@ from minutebook.client.items import Items
 from minutebook.client.memory import MemoryCalls
 from minutebook.client.operating import OperatingCalls
 from minutebook.client.output import AsyncOutput
+from minutebook.client.projections import ProjectionCalls
 from minutebook.client.retention import RetentionCalls
 from minutebook.client.runs import RunCalls
 from minutebook.client.schedules import ScheduleCalls
@@ -47,6 +48,7 @@ class AsyncClient(
     ServiceCalls,
     DebugCalls,
     OperatingCalls,
+    ProjectionCalls,
 ):
     """Uses the named server, else the home's running server, else the home itself, in process.
 

@@ -176,6 +176,7 @@ class Client:
     session_tree = _blocking(AsyncClient.session_tree)
     replay = _blocking(AsyncClient.replay)
     debug = _blocking(AsyncClient.debug)
+    query_projection = _iterating(AsyncClient.query_projection)
     erase_proposal = _blocking(AsyncClient.erase_proposal)
     erase_memory = _blocking(AsyncClient.erase_memory)
     erase_service = _blocking(AsyncClient.erase_service)

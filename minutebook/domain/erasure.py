@@ -150,7 +150,7 @@ class Survivor(Model):
 
 
 class ErasureCompleted(Aimed):
-    """The keys or contents are gone, and the search index has confirmed its purge.
+    """The keys or contents are gone, and the read models have confirmed their purge.
 
     `survivors` lists what was related and is still there, and `unlisted` counts more of the kind.
     """

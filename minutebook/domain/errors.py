@@ -441,11 +441,25 @@ class StreamParked(MinutebookError):
     )
 
 
+class QueryNotFound(MinutebookError):
+    """No plugin that the gateway has enabled has this projection and query."""
+
+    code = "query_not_found"
+    template = "There is no such projection and query. The enabled plugins have: {queries}."
+
+
+class ProjectionDiffers(MinutebookError):
+    """A differential replay found a difference that no rule allows, or a rule that is unused."""
+
+    code = "projection_differs"
+    template = "In {projection}, differences with no rule: {differences}; unused rules: {unused}."
+
+
 class RebuildRunning(MinutebookError):
-    """One read model is rebuilt by one process at a time."""
+    """One read model is rebuilt or compared by one process at a time."""
 
     code = "rebuild_running"
-    template = "Another process is rebuilding the {projection} read model."
+    template = "Another process is rebuilding or comparing the {projection} read model."
 
 
 class KafkaUnavailable(MinutebookError):

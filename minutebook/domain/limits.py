@@ -232,6 +232,12 @@ COLOURING_MILLIS = Limit(
     "colouring_millis", 100, "Processor time to colour one block", "It is plain"
 )
 
+# The read models of plugins, and differential replay.
+PLUGIN_TEXT_CHARS = Limit("plugin_text_chars", 16_000, "A text in a plugin's table", "It is cut")
+PLUGIN_KEY_CHARS = Limit("plugin_key_chars", 200, "One in its key or an index", "It is cut")
+PLUGIN_QUERY_SECONDS = Limit("plugin_query_seconds", 10, "One page of a plugin's query")
+RULES_BYTES = Limit("rules_bytes", MIB, "A file of rules for `projections diff`")
+
 # Credentials, and the record of their use.
 TOKEN_DAYS = Limit("token_days", 90, "Life of an API token, by default", "`unauthenticated`")
 CREDENTIAL_SECONDS = Limit(

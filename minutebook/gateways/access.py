@@ -82,6 +82,7 @@ RULES: dict[Method[Any, Any], Rule] = {
     methods.VERIFY_LOG: Rule("read", _ADMIN, operator=True),
     methods.READ_LOG: _FACTS,
     methods.GET_USAGE: _FACTS,
+    methods.QUERY_PROJECTION: _READ._replace(whole_tenant=True),
     methods.ERASE_SESSION: _MANAGE,
     methods.REDACT: _MANAGE,
     methods.ERASE_PERSON: Rule("write", _ADMIN, _ADMIN),

@@ -60,6 +60,7 @@ FEATURES = (
     "memory",
     "services",
     "debugging",
+    "projections",
     "http",
     "components",
 )

@@ -145,6 +145,7 @@ def _master_key(settings: Settings, database: Database) -> Findings:
 
 
 def _read_models(settings: Settings, log: Database, exits: ExitStack) -> Findings:
+    wanted = store.wanted_projections(settings)
     if not (settings.database_url or (settings.home / "views").exists()):
         yield Finding("read_models", "ok", "They are built when a process first needs them.")
         return
@@ -153,12 +154,19 @@ def _read_models(settings: Settings, log: Database, exits: ExitStack) -> Finding
         from minutebook.host.roles import check_read_models
 
         check_read_models(views, schema.origin(log))
-    for projection in store.wanted_projections(settings):
+    for projection in wanted:
         with closing(store.tables_of(projection, settings, views, log)) as tables:
             if tables.exists():
                 yield _read_model(projection.name, log, tables, settings)
             else:
                 yield Finding(projection.name, "ok", "It is built when a process first needs it.")
+    for build in store.leftovers_of(settings, views, log):
+        yield Finding(
+            "read_models",
+            "warning",
+            f"No plugin here keeps {build.name} of shape {build.shape}, so it may hold deleted "
+            "sessions' words. Once no process uses it, run 'minutebook projections prune'.",
+        )
 
 
 def _read_model(name: str, log: Database, tables: Reader, settings: Settings) -> Finding:

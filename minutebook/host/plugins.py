@@ -8,7 +8,7 @@ from minutebook.domain.errors import MinutebookError, Misconfigured
 from minutebook.domain.values import is_identifier
 from minutebook.host.components import Component
 from minutebook.host.settings import Settings
-from minutebook.projections.projection import Projection
+from minutebook.projections.custom.declaration import CustomProjection
 from minutebook.runner.settings import HarnessSettings
 
 GROUP = "minutebook.plugins"
@@ -24,8 +24,7 @@ class Plugin:
     version: str
 
     components: Sequence[Component] = ()
-
-    projections: Sequence[Projection] = ()
+    projections: Sequence[CustomProjection] = ()
 
     harnesses: Mapping[str, HarnessSettings] = field(default_factory=dict)
 

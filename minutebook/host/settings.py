@@ -92,9 +92,7 @@ class Settings(RunnerSettings, KafkaSettings):
     reload_drain_seconds: float = Field(
         3600, ge=0, le=604_800, description="How long runs may go on under a replaced generation."
     )
-    search: bool = Field(
-        True, description="Keep the search index, the one place where text is not sealed."
-    )
+    search: bool = Field(True, description="Keep the search index, in which text is not sealed.")
     write_only: bool = Field(
         False,
         description="Without a server, leave the read models to another process. Refuses watches.",

@@ -29,6 +29,7 @@ from minutebook.gateways.debugging import Debugging
 from minutebook.gateways.dispatching import Dispatching
 from minutebook.gateways.erasing import Erasing
 from minutebook.gateways.proofs import Proofs
+from minutebook.gateways.querying import Querying
 from minutebook.gateways.remembering import Remembering
 from minutebook.gateways.reviewing import Reviewing
 from minutebook.gateways.running import Running
@@ -153,7 +154,7 @@ async def _api(settings: Settings, process: Process, scope: Scope) -> None:
     serving = Serving(log, services, Channels(log, executor, sizes), models, follower)
     others |= serving.handlers()
     others |= Debugging(log, DebugCommands(log, executor), models).handlers()
-    others |= _operating(process, journal)
+    others |= Querying(log, models).handlers() | _operating(process, journal)
     api = Api(log, commands, follower, models, Gate(log, journal), tokens, others)
     workers = {name: it.kafka_worker for name, it in projected.items() if it.kafka_worker}
     inside = (owner, tokens, journal, committer, follower, models, serving)

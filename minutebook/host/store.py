@@ -1,19 +1,21 @@
 """Opens the log and its read models, on the database that the settings name."""
 
+import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from minutebook.domain import errors
 from minutebook.domain.events import HOME_CREDENTIAL, Caller
 from minutebook.domain.identity import HOME_ISSUER, HOME_SUBJECT
 from minutebook.host import home
+from minutebook.host.plugin_projections import plugin_projections
 from minutebook.host.settings import Settings
 from minutebook.host.signing import checkpoint_folder, log_of
-from minutebook.projections import history, inventory, search, usage
+from minutebook.projections import history, inventory, leftovers, search, usage
 from minutebook.projections.builder import Builder
 from minutebook.projections.model_file import ModelFile
-from minutebook.projections.projection import Projection, Tables
+from minutebook.projections.projection import Build, Projection, Tables
 from minutebook.projections.rebuilding import discard_abandoned
 from minutebook.store import schema
 from minutebook.store.database import Database
@@ -22,6 +24,7 @@ from minutebook.store.log import Log
 from minutebook.store.sqlite import Sqlite
 
 PROJECTIONS = (inventory.PROJECTION, history.PROJECTION, search.PROJECTION, usage.PROJECTION)
+_logger = logging.getLogger("minutebook")
 
 
 @dataclass(frozen=True)
@@ -43,15 +46,19 @@ def opened(settings: Settings, *, read_models: bool = True) -> Iterator[Store]:
 def around(log: Log, settings: Settings, *, read_models: bool) -> Iterator[Store]:
     with ExitStack() as exits:
         views = log.database
+        wanted = wanted_projections(settings) if read_models else []
         if not settings.database_url:
+            if read_models:
+                _prune_if_alone(settings, log.database)
             exits.enter_context(home.in_use(settings))
         if settings.views_database_url:
             views = exits.enter_context(closing(views_database(settings)))
         builders = {}
-        for projection in PROJECTIONS if read_models else ():
+        off = [each for each in PROJECTIONS if read_models and each not in wanted]
+        for projection in wanted + off:
             tables = tables_of(projection, settings, views, log.database)
             exits.callback(tables.close)
-            if projection in wanted_projections(settings):
+            if projection in wanted:
                 builders[projection.name] = Builder(projection, tables, log)
                 builders[projection.name].open()
                 discard_abandoned(builders[projection.name], log.database)
@@ -63,6 +70,10 @@ def around(log: Log, settings: Settings, *, read_models: bool) -> Iterator[Store
                     "search is off here, but the cluster has an index. To switch it off, stop "
                     "every process that has it on, and run 'minutebook projections drop-search'."
                 )
+        if read_models and "projector" in settings.roles:
+            for build in leftovers_of(settings, views, log.database):
+                where = {"projection": build.name, "shape": build.shape}
+                _logger.warning("leftover_read_model", extra=where)
         yield Store(log, views, builders)
 
 
@@ -72,7 +83,22 @@ def remove(tables: Tables) -> None:
 
 
 def wanted_projections(settings: Settings) -> list[Projection]:
-    return [each for each in PROJECTIONS if settings.search or each is not search.PROJECTION]
+    """Every one that is on, plugins' too. Two calls' are alike if their names and shapes are."""
+    built_in = [each for each in PROJECTIONS if settings.search or each is not search.PROJECTION]
+    return built_in + plugin_projections(settings, PROJECTIONS)
+
+
+def leftovers_of(settings: Settings, views: Database, log: Database) -> list[Build]:
+    """The tables of plugins that these settings do not enable, or do in another shape."""
+    with closing(tables_of(PROJECTIONS[0], settings, views, log)) as any_model:
+        return leftovers.leftovers(any_model, wanted_projections(settings))
+
+
+def _prune_if_alone(settings: Settings, log: Database) -> None:
+    """Another process on the home may have other plugins, and be using their files."""
+    if found := leftovers_of(settings, log, log):
+        with suppress(BlockingIOError), home.in_use(settings, alone=True):
+            leftovers.remove(found)
 
 
 def open_log(settings: Settings) -> Log:
@@ -94,6 +120,16 @@ def open_database(settings: Settings) -> Database:
         database.close()
         raise
     return database
+
+
+def refuse_unless_migrated(settings: Settings) -> None:
+    """Opening it would migrate it, and the older release that is running could then not write."""
+    with closing(log_database(settings)) as database:
+        if schema.applied(database) < len(schema.migrations(database.dialect)):
+            raise errors.Misconfigured(
+                "The log lacks this release's migrations, and this command applies none. "
+                "Run it on a copy of the store, after 'minutebook migrate' there."
+            )
 
 
 def refuse_if_lost(settings: Settings, database: Database) -> None:

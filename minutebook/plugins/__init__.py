@@ -1,9 +1,28 @@
 """Everything that a plugin needs to import."""
 
+from minutebook.domain.events import Event
+from minutebook.domain.messages import text_of
 from minutebook.host.components import Capability, Component
 from minutebook.host.inside import CLIENT
 from minutebook.host.plugins import Plugin
 from minutebook.host.scope import Scope
+from minutebook.projections.custom.declaration import CustomProjection
+from minutebook.projections.custom.query import Query
+from minutebook.projections.custom.rows import Rows
+from minutebook.projections.custom.table import Table
 from minutebook.runner.settings import HarnessSettings
 
-__all__ = ["CLIENT", "Capability", "Component", "HarnessSettings", "Plugin", "Scope"]
+__all__ = [
+    "CLIENT",
+    "Capability",
+    "Component",
+    "CustomProjection",
+    "Event",
+    "HarnessSettings",
+    "Plugin",
+    "Query",
+    "Rows",
+    "Scope",
+    "Table",
+    "text_of",
+]

@@ -65,13 +65,7 @@ class Builder:
 
     def open(self) -> None:
         """Tables that were built from a history that the log does not have are started afresh."""
-
-        def is_sound(tx: Transaction) -> bool:
-            marks = {mark for mark in checkpoints.all_marks(tx) if mark.position}
-            leaves = self._log.recorder.leaves([mark.position for mark in marks])
-            return all(leaves.get(position) == leaf for position, leaf in marks)
-
-        self.tables.open(is_sound)
+        self.tables.open(lambda tx: checkpoints.are_in(self._log, checkpoints.all_marks(tx)))
 
     def position(self) -> int:
         with self.tables.read() as tx:

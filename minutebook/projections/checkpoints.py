@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from minutebook.store.database import Dialect, Transaction, insert, lookup, marks
+from minutebook.store.log import Log
 
 
 class Mark(NamedTuple):
@@ -30,7 +31,16 @@ def position(tx: Transaction) -> int:
 
 
 def all_marks(tx: Transaction) -> list[Mark]:
-    return [Mark(*row) for row in tx.execute("SELECT position, leaf FROM checkpoints").fetchall()]
+    """In the order of the lanes."""
+    sql = "SELECT position, leaf FROM checkpoints ORDER BY lane"
+    return [Mark(*row) for row in tx.execute(sql).fetchall()]
+
+
+def are_in(log: Log, lanes: Collection[Mark]) -> bool:
+    """Whether they are of this log's history."""
+    begun = {mark for mark in lanes if mark.position}
+    leaves = log.recorder.leaves([mark.position for mark in begun])
+    return all(leaves.get(position) == leaf for position, leaf in begun)
 
 
 def lock(

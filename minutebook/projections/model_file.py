@@ -1,16 +1,18 @@
 """A read model's tables as a SQLite file, which starts again when it is damaged."""
 
 import logging
+import re
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from minutebook.domain import errors
-from minutebook.projections.projection import Projection
+from minutebook.projections.projection import Build, Projection
 from minutebook.store.database import Transaction
 from minutebook.store.sqlite import Sqlite
 
+_FILE = re.compile(r"([a-z][a-z0-9_]*)-([0-9a-z.]+?)(\.next)?\.db")
 _logger = logging.getLogger("minutebook")
 
 
@@ -20,9 +22,12 @@ class ModelFile(Sqlite):
     Until they have, a read fails with `projection_behind`, which clients retry.
     """
 
-    def __init__(self, projection: Projection, folder: Path, build: str = "") -> None:
+    def __init__(
+        self, projection: Projection, folder: Path, build: str = "", *, repairs: bool = True
+    ) -> None:
         super().__init__(folder / f"{projection.name}-{projection.shape}{build}.db", durable=False)
         self._projection = projection
+        self._repairs = repairs
 
     def exists(self) -> bool:
         return self.path.exists()
@@ -42,6 +47,14 @@ class ModelFile(Sqlite):
             self._overwrite(source)
         build.remove()
 
+    def builds(self) -> list[Build]:
+        folder, builds = self.path.parent, []
+        for found in filter(None, (_FILE.fullmatch(f.name) for f in sorted(folder.iterdir()))):
+            name, shape, beside = found.groups("")
+            file = ModelFile(Projection.unknown(name, shape), folder, beside, repairs=False)
+            builds.append(Build(name, shape, bool(beside), file))
+        return builds
+
     def remove(self) -> None:
         self.disconnect()
         for file in self.path.parent.glob(f"{self.path.name}*"):
@@ -54,7 +67,7 @@ class ModelFile(Sqlite):
             with super().connection() as connection:
                 yield connection
         except errors.StoreCorrupt as error:
-            if error.details.get("what") != self.path.name:
+            if not self._repairs or error.details.get("what") != self.path.name:
                 raise
             _logger.warning("rebuilding_damaged_read_model", extra={"projection": name})
             with closing(sqlite3.connect(":memory:")) as blank:

@@ -1,14 +1,17 @@
 """A read model's tables as a PostgreSQL schema, beside the log or in a database of their own."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from minutebook.projections.projection import Projection
+from minutebook.projections.projection import PLUGIN_SHAPE, Build, Projection
 from minutebook.store.database import VIEWS_CHANNEL, Database, Dialect, Transaction
 from minutebook.store.pipeline import Connection
 from minutebook.store.postgres import Postgres, lock_id, quoted
 
 _SWITCH_WAIT_MS = 1000
+_PLUGINS = re.compile(rf"([a-z][a-z0-9_]*)_({PLUGIN_SHAPE})(_next)?")
+_BUILT_IN = re.compile(r"([a-z]+)_([0-9][0-9a-z_]*?)(_next)?")
 
 
 def schema_prefix(origin: str) -> str:
@@ -75,6 +78,18 @@ class ModelSchema:
             tx.script(f"ALTER SCHEMA {build.name} RENAME TO {self.name}; NOTIFY {VIEWS_CHANNEL}")
             if owner:
                 give(tx, self.name, owner)
+
+    def builds(self) -> list[Build]:
+        prefix, builds = schema_prefix(self._origin), []
+        sql = "SELECT nspname::text FROM pg_namespace WHERE starts_with(nspname, ?) ORDER BY 1"
+        for (schema,) in self._database.rows(sql, [prefix]):
+            rest = schema.removeprefix(prefix)
+            if found := _PLUGINS.fullmatch(rest) or _BUILT_IN.fullmatch(rest):
+                name, shape, beside = found.groups("")
+                projection = Projection.unknown(name, shape.replace("_", "."))
+                tables = ModelSchema(projection, self._database, self._origin, beside)
+                builds.append(Build(name, projection.shape, bool(beside), tables))
+        return builds
 
     def remove(self) -> None:
         with self._altering() as tx:

@@ -1,14 +1,22 @@
 """What defines a read model, and what its tables offer on either database."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
-from minutebook.domain.events import Event, Facts
+from minutebook.domain.events import Caller, Event, Facts
+from minutebook.projections.layouts import Layouts
 from minutebook.store.database import Dialect, Transaction
 from minutebook.store.log import Log
+from minutebook.wire.projections import ProjectionPage, QueryProjection
+
+Answer = Callable[["Reader", Caller, QueryProjection], ProjectionPage]
+
+PLUGIN_SHAPE = r"p[0-9a-f]{10}"
+"""A built-in model's begins with a digit."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +35,46 @@ class Projection:
     """An event that removes a stream's rows. It gets through even if the stream is parked."""
     upkeep: Callable[[Transaction], None] | None = None
     """Run now and then beside the workers, on PostgreSQL. It changes no answer."""
+    definition: Callable[[Dialect], str] | None = None
+    """Its tables, if they are not in a file."""
+    scrub: str = ""
+    """If its rows hold content: the statement that takes deleted words out of a SQLite file."""
+    comparable: Callable[[Layouts, Dialect], Layouts] = lambda layouts, _: layouts
+    """Its tables without what two sound builds may differ in, such as surrogate ids."""
+    queries: Mapping[str, Answer] = field(default_factory=dict, compare=False)
+
+    @property
+    def holds_words(self) -> bool:
+        return bool(self.scrub)
 
     def schema(self, dialect: Dialect) -> str:
         folder = files("minutebook.projections") / "sql" / dialect
-        return "\n".join(
-            (folder / f"{name}.sql").read_text("utf-8") for name in ("checkpoints", self.name)
-        )
+        shared = (folder / "checkpoints.sql").read_text("utf-8")
+        if self.definition:
+            return f"{shared}\n{self.definition(dialect)}"
+        return f"{shared}\n{(folder / f'{self.name}.sql').read_text('utf-8')}"
+
+    @classmethod
+    def unknown(cls, name: str, shape: str) -> "Projection":
+        """Names tables that were found, whose code may not be installed."""
+
+        def refuse(*_: object) -> str:
+            raise TypeError(f"the code of {name} {shape} is not at hand")
+
+        return cls(name, shape, lambda *_: None, definition=refuse)
+
+
+class Build(NamedTuple):
+    """Tables that were found in the store. Reading them repairs nothing."""
+
+    name: str
+    shape: str
+    is_beside: bool
+    tables: "Tables"
+
+    @property
+    def is_plugins(self) -> bool:
+        return bool(re.fullmatch(PLUGIN_SHAPE, self.shape))
 
 
 class Reader(Protocol):
@@ -59,6 +101,9 @@ class Tables(Reader, Protocol):
 
     def replace_with(self, build: Self) -> None:
         """Take over the other build's rows and checkpoints at one instant, and remove it."""
+
+    def builds(self) -> list[Build]:
+        """Every build of any of this log's read models, in any shape."""
 
     def remove(self) -> None: ...
 

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 
 from minutebook.domain import errors, limits
 from minutebook.projections.builder import BATCH_EVENTS, Builder
+from minutebook.projections.projection import Tables
 from minutebook.store.database import Database, Holding
 from minutebook.store.log import Log
 
@@ -38,9 +39,14 @@ def discard_abandoned(live: Builder, log: Database) -> None:
     """What a killed rebuild leaves hears of no later delete, and may hold text in clear."""
     with closing(live.tables.beside()) as tables:
         if tables.exists():
-            with log.sole(f"rebuild-{live.projection.name}") as holding:
-                if holding:
-                    tables.remove()
+            discard_if_abandoned(live.projection.name, tables, log)
+
+
+def discard_if_abandoned(name: str, beside: Tables, log: Database) -> bool:
+    with log.sole(f"rebuild-{name}") as holding:
+        if holding:
+            beside.remove()
+        return bool(holding)
 
 
 def _build_and_switch(live: Builder, build: Builder, log: Log, holding: Holding) -> Steps:

@@ -14,6 +14,7 @@ from minutebook.domain.session import events as e
 from minutebook.projections import words
 from minutebook.projections.index import Document, Fts5Index, Index, Wanted
 from minutebook.projections.index_postgres import GinIndex, merge_pending
+from minutebook.projections.layouts import Layout, Layouts
 from minutebook.projections.messages import message_at
 from minutebook.projections.paging import page_token, place_in
 from minutebook.projections.projection import Projection, Reader
@@ -25,6 +26,12 @@ _WEIGHTS = {"title": 4.0, "user": 2.0, "assistant": 1.5, "tool_call": 1.0}
 _BACKGROUND_WEIGHT = 0.5
 _TEXT_FILES = (".txt", ".md", ".log")
 _INSERT_DOCUMENTS = 200
+_WITH_TEXT = """(
+    SELECT numbered.*, text FROM (
+        SELECT *, row_number() OVER (PARTITION BY position ORDER BY id) - 1 AS piece FROM documents
+    ) AS numbered LEFT JOIN words ON words.rowid = id
+)"""
+_STRAY_WORDS = "words WHERE rowid NOT IN (SELECT id FROM documents)"
 
 
 class _Text(NamedTuple):
@@ -53,7 +60,30 @@ def _ends(facts: Facts) -> bool:
     return isinstance(facts, e.SessionDeleted | e.KeyDestroyed)
 
 
-PROJECTION = Projection("search", "1", project, forgets_on=_ends, upkeep=merge_pending)
+def _comparable(tables: Layouts, dialect: Dialect) -> Layouts:
+    if dialect == "postgres":
+        if totals := tables.get("totals"):  # Whoever's words are all gone keeps a row of zeroes.
+            return tables | {"totals": totals._replace(source="totals WHERE documents <> 0")}
+    elif {"documents", "words"} <= tables.keys():
+        # A document's id depends on what was deleted before it came, so its text is joined in.
+        columns = [column for column in tables["documents"].columns if column != "id"]
+        return tables | {
+            "documents": Layout([*columns, "piece", "text"], ["position", "piece"], _WITH_TEXT),
+            "words": tables["words"]._replace(source=_STRAY_WORDS),
+        }
+    return tables
+
+
+PROJECTION = Projection(
+    "search",
+    "1",
+    project,
+    forgets_on=_ends,
+    upkeep=merge_pending,
+    # FTS5 only notes a deletion. The words stay in its segments until those are merged.
+    scrub="INSERT INTO words (words) VALUES ('optimize')",
+    comparable=_comparable,
+)
 
 
 def search(model: Reader, log: Log, caller: Caller, query: Search) -> SearchPage:

@@ -77,6 +77,8 @@ TABLE = {
         Row(e.TokenExpired, "OUT_OF_RANGE", 410),
         Row(e.ProjectionBehind, "UNAVAILABLE", 503, retry=True),
         Row(e.StreamParked, "FAILED_PRECONDITION", 503),
+        Row(e.QueryNotFound, "NOT_FOUND", 404),
+        Row(e.ProjectionDiffers, "FAILED_PRECONDITION", 409),
         Row(e.RebuildRunning, "ABORTED", 409),
         Row(e.KafkaUnavailable, "UNAVAILABLE", 503),
         Row(e.StreamGap, "OUT_OF_RANGE", 410),

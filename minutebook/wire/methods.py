@@ -15,6 +15,7 @@ from minutebook.wire import identity as i
 from minutebook.wire import memory as mem
 from minutebook.wire import models as m
 from minutebook.wire import operating as o
+from minutebook.wire import projections as q
 from minutebook.wire import proofs as p
 from minutebook.wire import retention as r
 from minutebook.wire import running as run
@@ -177,6 +178,10 @@ DIFF_SESSIONS = Method(_DEBUG, "DiffSessions", d.DiffSessions, d.SessionDiff)
 GET_SESSION_TREE = Method(_DEBUG, "GetSessionTree", d.GetSessionTree, d.SessionTree)
 REPLAY_SESSION = Method(_DEBUG, "ReplaySession", controls.ReplaySession, m.SessionResult)
 DEBUG_SESSION = Method(_DEBUG, "DebugSession", controls.DebugSession, m.SessionResult)
+
+QUERY_PROJECTION = Method(
+    "ProjectionService", "QueryProjection", q.QueryProjection, q.ProjectionPage
+)
 
 UNARY: tuple[Method[Any, Any], ...] = tuple(
     method for method in list(globals().values()) if isinstance(method, Method)

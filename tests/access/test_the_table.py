@@ -40,6 +40,7 @@ REQUIRED = {
     "choices": {"harness": "needle"},
     "cron": "0 0 1 1 *",
     "plan_token": "1.a",
+    **dict.fromkeys(("projection", "query"), "needle"),
     "session_id": NOBODY,
 }
 USUAL = {"text": "needle", "data": BODY, "token": "latest", "by": ["owner", "project", "tool"]}

@@ -53,6 +53,7 @@ _TABLE: list[tuple[str, str, Method[Any, Any]]] = [
     ("GET", "/search", m.SEARCH),
     ("GET", "/log", m.READ_LOG),
     ("GET", "/usage", m.GET_USAGE),
+    ("GET", "/projections/{projection}/queries/{query}", m.QUERY_PROJECTION),
     # Runs
     ("POST", _SESSION + "/prompt", m.PROMPT),
     ("POST", _SESSION + "/steer", m.STEER),

@@ -1,4 +1,4 @@
--- The one place in a database where text is not sealed. A long message is several documents.
+-- Here text is not sealed. A long message is several documents.
 CREATE TABLE documents (
     owner      text COLLATE "C" NOT NULL,
     session_id text COLLATE "C" NOT NULL,

@@ -11,5 +11,5 @@ CREATE TABLE documents (
 
 CREATE INDEX documents_by_session ON documents (session_id, kind);
 
--- The one place in a home where text is not sealed.
+-- Here text is not sealed.
 CREATE VIRTUAL TABLE words USING fts5 (text, tokenize = 'unicode61 remove_diacritics 2');

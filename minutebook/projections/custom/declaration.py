@@ -1,0 +1,91 @@
+"""A read model as a plugin declares it, and the `Projection` that the host makes of that."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from difflib import get_close_matches
+from functools import partial
+from inspect import iscoroutinefunction
+from typing import TypeVar
+
+from minutebook.domain.catalogue import EVENT_TYPES
+from minutebook.domain.errors import Misconfigured
+from minutebook.domain.session import events as e
+from minutebook.projections.custom.answering import answer
+from minutebook.projections.custom.applying import ENDED_TABLE, Applier, Handler, ends
+from minutebook.projections.custom.query import Query
+from minutebook.projections.custom.table import Table, check_name
+from minutebook.projections.projection import Projection
+from minutebook.store.database import Dialect
+
+H = TypeVar("H", bound=Handler)
+
+# With the log's prefix, the shape and `_next`, a schema's name stays within PostgreSQL's 63 bytes.
+_NAME_CHARS = 24
+_HOST_TYPES = (e.SessionDeleted.type, e.KeyDestroyed.type, e.ContentRedacted.type)
+_TYPES = [type_ for type_ in EVENT_TYPES if type_.startswith("session.")]
+
+
+class CustomProjection:
+    """Tables, the handlers that fill them from sessions' events, and the queries that read them.
+
+    Change `version` when a handler would write other rows, and the model is built again. A change
+    to the tables, or to which types are handled, is noticed without that.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        tables: Sequence[Table],
+        queries: Sequence[Query] = (),
+        version: int | str = 1,
+    ) -> None:
+        check_name("projection", name, _NAME_CHARS)
+        self.name = name
+        self.version = version
+        self.tables = {table.name: table for table in tables}
+        self.queries = {query.name: query for query in queries}
+        self._handlers: dict[str, list[Handler]] = {}
+        if not tables:
+            raise Misconfigured(f"The projection {name} needs a table.")
+        for names in ([table.name for table in tables], [query.name for query in queries]):
+            if twice := [each for each in names if names.count(each) > 1]:
+                raise Misconfigured(f"The projection {name} declares {twice[0]} twice.")
+
+    def on(self, *types: str) -> Callable[[H], H]:
+        """Decorates `handler(rows, event, content)`, which uses no clock, network or state."""
+        for type_ in types or ("",):
+            if type_ in _HOST_TYPES:
+                raise Misconfigured(f"The host handles {type_} for {self.name}; leave it out.")
+            if type_ not in _TYPES:
+                near = get_close_matches(str(type_), _TYPES, 1) or [e.MessageAppended.type]
+                raise Misconfigured(
+                    f"{self.name} handles {type_!r}, which is no type of a session's event, "
+                    f"such as {near[0]}."
+                )
+
+        def register(handler: H) -> H:
+            if iscoroutinefunction(handler):
+                raise Misconfigured(f"A handler of {self.name} is async; make it a plain function.")
+            for type_ in dict.fromkeys(types):
+                self._handlers.setdefault(type_, []).append(handler)
+            return handler
+
+        return register
+
+    def projection(self) -> Projection:
+        if not self._handlers:
+            raise Misconfigured(f"The projection {self.name} has no handler.")
+        described = repr((self.version, self._definition("sqlite"), sorted(self._handlers)))
+        return Projection(
+            self.name,
+            f"p{hashlib.sha256(described.encode()).hexdigest()[:10]}",
+            Applier(self.tables, self._handlers),
+            forgets_on=ends,
+            definition=self._definition,
+            scrub="VACUUM",
+            queries={name: partial(answer, it, self.tables) for name, it in self.queries.items()},
+        )
+
+    def _definition(self, dialect: Dialect) -> str:
+        return ENDED_TABLE + "".join(table.definition(dialect) for table in self.tables.values())

@@ -1,0 +1,118 @@
+"""Builds a read model again, exactly as far as the live one had got. That one is only read."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from minutebook.domain import errors
+from minutebook.domain.events import Event
+from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
+from minutebook.projections import checkpoints
+from minutebook.projections.builder import BATCH_EVENTS, Builder, Stretch
+from minutebook.projections.checkpoints import Mark
+from minutebook.projections.differential.comparing import Comparison, comparable
+from minutebook.projections.projection import Build, Projection, Tables
+from minutebook.projections.rebuilding import Steps
+from minutebook.store.database import Holding
+from minutebook.store.log import Log
+from minutebook.stream.lanes import lane_of
+
+
+class Replay:
+    """Exhaust `steps`, then read `comparison`."""
+
+    def __init__(self, live: Build, aside: Builder, log: Log, holding: Holding) -> None:
+        self.live_shape = live.shape
+        self.left_out = 0
+        """Sessions that lost content after the position, which no replay can bring back."""
+        self._aside = aside
+        self._log = log
+        self._holding = holding
+        projection, dialect = aside.projection, aside.tables.dialect
+        with aside.tables.read() as tx:
+            rebuilt = comparable(projection, tx, dialect)
+        # The rows are copied out at once, so that the snapshot need not last for the whole replay.
+        with live.tables.read() as tx:
+            self._lanes = checkpoints.all_marks(tx)
+            if not checkpoints.are_in(log, self._lanes):
+                raise errors.Misconfigured(
+                    f"The live {live.name} was built from a history that this log does not have."
+                )
+            self.comparison = Comparison(comparable(projection, tx, dialect), rebuilt)
+            self.comparison.take("live", tx, dialect, holding)
+        self.position = min(self._lanes).position
+
+    def steps(self) -> Steps:
+        aside, end = self._aside, max(self._lanes).position
+        for events in self._batches(0, end):
+            # Kafka's lanes stand at different positions, and each is matched.
+            taken = [event for event in events if self._is_applied(event)]
+            aside.apply([Stretch.of_log(events)._replace(events=taken)])
+            yield events[-1].position, end
+        with aside.tables.read() as tx:
+            self.comparison.take("rebuilt", tx, aside.tables.dialect, self._holding)
+        if aside.projection.holds_words:
+            self._leave_out_the_erased()
+
+    def _leave_out_the_erased(self) -> None:
+        for events in self._batches(self.position, self._log.recorder.max_notification_id()):
+            for event in events:
+                lost = isinstance(event.facts, KeyDestroyed | ContentRedacted)
+                if lost and not self._is_applied(event):
+                    self.left_out += self.comparison.leave_out(event.stream_id)
+                    self.comparison.leave_out(event.owner)
+
+    def _is_applied(self, event: Event) -> bool:
+        return event.position <= self._lanes[lane_of(event.stream_id, len(self._lanes))].position
+
+    def _batches(self, after: int, end: int) -> Iterator[Sequence[Event]]:
+        while after < end and (events := self._log.read(after, BATCH_EVENTS, stop=end)):
+            self._holding()
+            yield events
+            after = events[-1].position
+
+
+@contextmanager
+def replaying(projection: Projection, tables: Tables, log: Log) -> Iterator[Replay]:
+    """`tables` are where the installed code would keep the model, and need not exist.
+
+    It takes a rebuild's place and lock, so what it leaves if killed is discarded alike.
+    """
+    with ExitStack() as exits:
+        live = _live(projection, tables, exits)
+        holding = exits.enter_context(log.database.sole(f"rebuild-{projection.name}"))
+        if holding is None:
+            raise errors.RebuildRunning(projection=projection.name)
+        aside = Builder(projection, exits.enter_context(closing(tables.beside())), log)
+        for build in tables.builds():
+            if build.name == projection.name and build.is_beside:
+                build.tables.remove()
+        exits.callback(_discard, aside.tables, log, holding, projection.name)
+        aside.open()
+        replay = Replay(live, aside, log, holding)
+        with closing(replay.comparison):
+            yield replay
+
+
+def _discard(aside: Tables, log: Log, holding: Holding, name: str) -> None:
+    with suppress(errors.Unavailable):
+        holding()
+        return aside.remove()
+    # The lock lapsed, as it does while a pager holds the output up. A rebuild may have it now.
+    with log.database.sole(f"rebuild-{name}") as again:
+        if again:
+            aside.remove()
+
+
+def _live(projection: Projection, tables: Tables, exits: ExitStack) -> Build:
+    """Of several shapes, the one in use is the one that has got furthest."""
+
+    def progress(build: Build) -> tuple[Mark, bool]:
+        with exits.enter_context(closing(build.tables)).read() as tx:
+            return min(checkpoints.all_marks(tx)), build.shape == projection.shape
+
+    builds = [b for b in tables.builds() if b.name == projection.name and not b.is_beside]
+    if not builds:
+        raise errors.InvalidArgument(
+            f"{projection.name} has not been built yet, so there is nothing to compare with."
+        )
+    return max(builds, key=progress)
