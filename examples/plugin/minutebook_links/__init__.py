@@ -1,0 +1,47 @@
+"""A Minutebook plugin that keeps the links which come up in each session."""
+
+import re
+
+from minutebook.plugins import CustomProjection, Plugin, Query, Table, text_of
+
+LINK = re.compile(r"https?://([\w.-]*\w)(?:[^\s<>\"')\]]*[\w/])?")
+
+links = CustomProjection(
+    "links",
+    tables=[
+        Table(
+            "links",
+            {"url": str, "host": str, "mentions": int},
+            key=["url", "host"],
+            indexes=[["host"]],
+        )
+    ],
+    queries=[
+        Query(
+            "hosts",
+            """
+            SELECT host, sum(mentions) AS mentions, count(DISTINCT session_id) AS sessions
+            FROM links GROUP BY host
+            """,
+            columns={"host": str, "mentions": int, "sessions": int},
+            order=["-mentions"],
+        ),
+        Query(
+            "to_host",
+            "SELECT url, session_id FROM links WHERE host = lower(:host)",
+            parameters={"host": str},
+            columns={"url": str, "session_id": str},
+        ),
+    ],
+)
+
+
+@links.on("session.message_appended", "session.output_closed")
+def note_links(rows, event, content):
+    if content:  # A redacted message has none.
+        for link in LINK.finditer(text_of(content.parts)):
+            rows.add("links", url=link[0], host=link[1].lower(), mentions=1)
+
+
+def plugin(options):
+    return Plugin(version="1.0.0", projections=[links])

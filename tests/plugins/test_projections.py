@@ -1,0 +1,281 @@
+"""What the host does for a plugin's projection, on both stores."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import requests
+
+from minutebook import Client, MinutebookError
+from minutebook.domain import limits
+from minutebook.host.settings import Settings
+from minutebook.host.store import leftovers_of, opened, wanted_projections
+from minutebook.plugins import CustomProjection, Query, Table
+from minutebook.projections import leftovers
+from tests.plugins.conftest import EXAMPLE, notes, say, texts
+from tests.processes import Server
+
+
+@pytest.fixture
+def lower(monkeypatch):
+    return lambda name, value: monkeypatch.setattr(limits, name, limits.Limit(name, value, ""))
+
+
+def files_with(word):
+    home = Path(os.environ["MINUTEBOOK_HOME"])
+    return [f.name for f in home.rglob("*") if f.is_file() and word.encode() in f.read_bytes()]
+
+
+def left_behind():
+    """The texts in each build that no enabled plugin keeps."""
+    with opened(settings := Settings.load(), read_models=False) as store, ExitStack() as exits:
+        found = []
+        for build in leftovers_of(settings, store.views, store.log.database):
+            exits.callback(build.tables.close)
+            with build.tables.read() as tx:
+                found.append(sorted(text for (text,) in tx.execute("SELECT text FROM notes")))
+        return found
+
+
+def test_rows_go_with_a_delete_an_erasure_and_a_redaction(store, enable):
+    enable(one=[notes()])
+    with Client() as book:
+        deleted, erased = say(book, "badger"), say(book, *["marmot " * 40] * 100)
+        partly = say(book, "otter", "stoat")
+        assert len(texts(book)) == 103
+
+        book.delete_session(deleted)
+        assert book.erase_session(erased).completed_at
+        assert book.redact(partly, 3).completed_at
+
+        assert [files_with(word) for word in ("badger", "marmot", "stoat")] == [[], [], []]
+        assert texts(book) == ["otter"]
+
+
+def test_handlers_get_streamed_and_large_messages_and_any_text(store, enable):
+    enable(one=[notes()])
+    with Client() as book:
+        session = say(book, "a" * 200_000, "b'); DROP TABLE notes; --\0")
+        with book.stream_output(session) as output:
+            output.write("c1 ")
+            output.write("c2")
+
+        assert texts(book) == ["a" * 16_000, "b'); DROP TABLE notes; --\ufffd", "c1 c2"]
+
+
+def test_rows_can_be_read_changed_added_to_and_deleted(store, enable):
+    columns = {"word": str, "order": int, "share": float}
+    tally = CustomProjection(
+        "tally",
+        tables=[Table("words", columns, key=["word"]), Table("last", {"word": str})],
+        queries=[Query("all", "SELECT * FROM words", columns=columns, order=["-order"])],
+    )
+
+    @tally.on("session.message_appended")
+    def count(rows, _event, content):
+        if (word := content.parts[0].text) == "undo":
+            return rows.delete("words", word=rows.get("last")["word"])
+        rows.put("last", word=word)
+        rows.add("words", word=word, order=1)
+        if rows.get("words", word=word)["order"] > 1:
+            rows.put("words", word=word, share=1)
+
+    enable(one=[tally])
+    with Client() as book:
+        say(book, "b", "é" * 5000, "b", "c", "undo")
+
+        assert list(book.query_projection("tally", "all")) == [
+            {"word": "b", "order": 2, "share": 1.0},
+            {"word": "é" * 200, "order": 1, "share": None},
+        ]
+
+
+def test_queries_are_paged_and_their_parameters_checked(store, enable, cli):
+    sql = """
+        WITH late AS (SELECT * FROM notes WHERE version >= :least) -- not :this
+        SELECT text, ':nor' AS mark FROM late WHERE :but IS NULL OR text <> :but;
+    """
+    parameters, columns = {"least": int, "but": str | None}, {"text": str, "mark": str}
+    enable(one=[notes(queries=[Query("late", sql, parameters=parameters, columns=columns)])])
+    said = [f"{number:03}" for number in range(250)]
+    with Client() as book:
+        say(book, *said, "\x1b[2J")
+        assert texts(book) == ["\x1b[2J", *said]
+
+    query = ["projections", "query", "notes", "late"]
+    assert cli(*query, "least=251", "but=\x1b[2J", "--json").rows == [
+        {"text": "249", "mark": ":nor"}
+    ]
+    assert "\\x1b[2J" in cli(*query, "least=252").output
+    assert "needs least" in cli(*query, status=1).errors
+    assert "least must be a whole number" in cli(*query, "least=1e99", status=1).errors
+    assert "only these: least, but" in cli(*query, "least=1", "x=1", status=1).errors
+    assert "notes texts, notes late" in cli("projections", "query", "usage", "x", status=1).errors
+
+
+def test_a_query_that_never_ends_is_stopped(store, enable, lower):
+    sql = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT max(i) AS i FROM n"
+    enable(one=[notes(queries=[Query("endless", sql, columns={"i": int})])])
+    lower("PLUGIN_QUERY_SECONDS", 1)
+    with Client() as book, pytest.raises(MinutebookError) as refused:
+        list(book.query_projection("notes", "endless"))
+
+    assert refused.value.code == "limit_exceeded"
+
+
+def test_each_caller_gets_only_their_own_rows(store, enable, tmp_path, monkeypatch):
+    enable(links=[])
+    entry_points = tmp_path / "site" / "some-1.dist-info" / "entry_points.txt"
+    entry_points.write_text("[minutebook.plugins]\nlinks = minutebook_links:plugin")
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'site'}{os.pathsep}{EXAMPLE}")
+    with ExitStack() as exits:
+        server = Server(tmp_path / "served").start()
+        exits.callback(server.stop)
+        operator = exits.enter_context(server.client())
+
+        def person(name, role="member", tenant="acme"):
+            secret = operator.create_token(name, role, tenant=tenant).secret
+            say(book := exits.enter_context(Client(server.grpc, secret)), f"http://{name}.test/a")
+            return book, secret
+
+        def hosts(book, **whose):
+            return [row["host"] for row in book.query_projection("links", "hosts", **whose)]
+
+        (ada, secret), (bob, _) = person("ada"), person("bob")
+        (boss, _), (other, _) = person("boss", "admin"), person("other", "admin", "rival")
+
+        assert (hosts(ada), hosts(bob), hosts(boss)) == (["ada.test"], ["bob.test"], ["boss.test"])
+        assert hosts(boss, owner="*") == ["ada.test", "bob.test", "boss.test"]
+        assert hosts(other, owner="*") == ["other.test"]
+        with pytest.raises(MinutebookError, match="may not"):
+            hosts(ada, owner="*")
+        url = f"http://{server.http}/v1/projections/links/queries/to_host?parameters=host="
+        signed = {"authorization": f"Bearer {secret}"}
+        [row] = requests.get(f"{url}ada.test", headers=signed).json()["rows"]
+        assert row["url"] == "http://ada.test/a"
+        assert requests.get(f"{url}bob.test", headers=signed).json()["rows"] == []
+        assert 'projection="links"' in requests.get(f"http://{server.http}/metrics").text
+
+
+def test_a_failing_handler_parks_its_stream_until_it_is_mended(store, enable, cli):
+    enable(one=[notes(written=int)])
+    with Client() as book:
+        say(book, "otter")
+        with pytest.raises(MinutebookError) as refused:
+            texts(book)
+    assert refused.value.code == "stream_parked"
+    assert cli("projections", "status", "--json").rows[-1]["parked_count"] == 1
+    assert "notes" in cli("doctor", status=1).errors
+
+    enable(one=[notes()])
+    cli("projections", "retry", "notes")
+    cli("projections", "rebuild", "notes")
+    with Client() as book:
+        assert texts(book) == ["otter"]
+
+
+@pytest.mark.parametrize("later", [{}, {"one": [notes(version=2)]}], ids=["off", "changed"])
+def test_an_erasure_empties_tables_that_nobody_keeps(store, enable, cli, lower, later):
+    enable(one=[notes()])
+    with Client() as book:
+        erased = say(book, "marmot")
+        assert texts(book) == ["marmot"]
+    enable(**later)
+    lower("CATCH_UP_SECONDS", 2)
+    assert "projections prune" in cli("doctor").output
+
+    # With another process on it, a home does not remove them as it starts.
+    with opened(Settings.load(), read_models=False), Client() as book:
+        assert left_behind() == [["marmot"]]
+        assert book.erase_session(erased).completed_at
+        assert (left_behind(), files_with("marmot")) == ([[]], [])
+
+    assert [row["name"] for row in cli("projections", "prune", "--json").rows] == ["notes"]
+    assert left_behind() == []
+
+
+def test_tables_that_another_process_keeps_outlive_an_erasure(store, enable):
+    enable(one=[notes()])
+    with Client() as old:
+        erased, _ = say(old, "marmot"), say(old, "otter")
+        enable()
+        with Client() as new:
+            assert new.erase_session(erased).completed_at
+        assert left_behind() == [["otter"]]
+
+
+def test_emptied_tables_are_refilled_when_the_plugin_is_back(store, enable, lower):
+    enable(one=[notes()])
+    with Client() as book:
+        say(book, "otter")
+        texts(book)
+    lower("CATCH_UP_SECONDS", 0)
+    with opened(Settings.load()) as opened_:
+        [build] = [b for b in opened_.builders["notes"].tables.builds() if b.is_plugins]
+        leftovers.clear_through(build, opened_.log, 1000)
+        build.tables.close()
+        assert opened_.builders["notes"].position() == 0
+    lower("CATCH_UP_SECONDS", 10)
+
+    with Client() as book:
+        assert texts(book) == ["otter"]
+
+
+def test_a_home_removes_a_disabled_plugins_file(enable, home):
+    enable(one=[notes()])
+    with Client() as book:
+        say(book, "otter")
+        assert texts(book) == ["otter"]
+    enable()
+
+    with Client() as book:
+        book.list_sessions()
+
+    assert list(home.glob("views/notes*")) == []
+
+
+def test_a_restore_brings_no_erased_row_back(enable, cli, home, tmp_path):
+    enable(one=[notes()])
+    with Client() as book:
+        erased, _ = say(book, "marmot"), say(book, "otter")
+    cli("store", "backup", tmp_path / "backup")
+    with Client() as book:
+        book.erase_session(erased)
+    for file in home.glob("log.db*"):
+        file.unlink()
+
+    cli("store", "restore", tmp_path / "backup")
+
+    with Client() as book:
+        assert (texts(book), files_with("marmot")) == (["otter"], [])
+
+
+@pytest.mark.parametrize(
+    ("declare", "said"),
+    [
+        (lambda: [notes("../x")], "cannot name a projection"),
+        (lambda: [notes("x" * 25)], "up to 24"),
+        (lambda: [notes("search")], "Minutebook already uses"),
+        (lambda: [notes("relay")], "Minutebook already uses"),
+        (lambda: [notes(), notes()], "the plugin one already uses"),
+        (lambda: notes(), "must be a list"),
+        (lambda: [notes(more={"owner": str})], "host adds the column owner"),
+        (lambda: [notes(more={'a" TEXT': str})], "cannot name a column"),
+        (lambda: [notes(more={"when": bytes})], "must be a str"),
+        (lambda: Table("parked", {}), "reserved"),
+        (lambda: Table("t", {"a": str}, key="a"), "list of its columns"),
+        (lambda: notes().on("session.message_apended"), "such as session.message_appended"),
+        (lambda: notes().on("session.deleted"), "host handles"),
+        (lambda: Query("q", "SELECT :a AS a", columns={"a": str}), "declare and use :a"),
+        (lambda: Query("q", "SELECT 1; SELECT 2", columns={"a": str}), "one SELECT"),
+        (lambda: notes(queries=[Query("texts", "SELECT 1", columns={"a": int})]), "texts twice"),
+    ],
+)
+def test_a_bad_declaration_is_refused_with_its_cause(enable, declare, said):
+    def load():
+        enable(one=declare())
+        wanted_projections(Settings.load())
+
+    with pytest.raises(MinutebookError, match=said):
+        load()
