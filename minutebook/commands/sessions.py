@@ -53,7 +53,8 @@ class SessionCommands:
             if command.parent_id:
                 _unless_erased(self._log.session(caller, command.parent_id))
             if fresh:
-                self._log.keys.forget(caller.owner)  # Its erasure may be what overtook this.
+                # Its erasure may be what overtook this.
+                self._log.keys.forget_destroyed([caller.owner])
             naming = self._log.owner_naming(caller.owner)
             created = lifecycle.create(key.id, caller.owner, command, parent_id, naming)
             named = (command.key, "" if parent_id else command.parent_key)

@@ -1,5 +1,6 @@
 """The stored keys, unwrapped on demand. The recorder alone creates and destroys them."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from eventsourcing.application import LRUCache
@@ -43,10 +44,13 @@ class Keyring:
         with suppress(KeyError):
             self._cache.get(key_id, evict=True)
 
-    def forget_destroyed(self) -> None:
-        """Other processes destroy keys too, and this one may follow no log to hear of it."""
+    def forget_destroyed(self, among: Sequence[str] = ()) -> None:
+        """Other processes destroy keys too, and this one may follow no log to hear of it.
+
+        Live keys stay, since a key provider that is down could not unwrap them again.
+        """
         with self._cache.lock:
-            cached = list(self._cache.cache)
+            cached = among or list(self._cache.cache)
         with self._database.connection() as tx:
             destroyed = list(lookup(tx, _DESTROYED, zip(cached)))
         for (key_id,) in destroyed:
