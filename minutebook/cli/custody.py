@@ -67,38 +67,23 @@ def rotate_key(
     retire: Annotated[
         bool, Option("--retire", help="Then drop the old ones. Older backups no longer open.")
     ] = False,
+    from_file: Annotated[
+        bool, Option("--from-file", help="Move from the key file to key_provider.")
+    ] = False,
+    from_provider: Annotated[
+        str | None,
+        Option(metavar="PLUGIN", help="Move from this provider to key_provider, or to the file."),
+    ] = None,
     _json: JsonFlag = False,
 ) -> None:
     """Wrap every key under a new master key, while the log stays in use."""
-    from minutebook.host.home import master_key_path
-    from minutebook.host.store import home_owner, open_log
-    from minutebook.store.master_file import MasterKeyFile
-    from minutebook.store.rotation import rewrap
+    from minutebook.host.rotating import rotate
 
-    settings = store_settings()
-    if new and settings.database_url:
-        raise errors.Misconfigured(
-            "Every process of a cluster must have the new key before one uses it. Add it to "
-            "their files as the manual's page on backups describes, then pass --no-new."
-        )
-    log = open_log(settings)
-    with closing(log.database), log.database.sole("rotation") as holding:
-        if not holding:
-            raise errors.Overloaded("Another process is rotating the master key.")
-        caller, file = home_owner(log), MasterKeyFile(path := master_key_path(settings))
-        log.keys.check_masters()
-        if new:
-            file.add_first()
-        newest, *older = file.ids
-        retiring = [id_ for id_ in older if id_ != newest] if retire else []
-        show_progress("keys", rewrap(log, caller, newest, retiring))
-        rest = f"Keep the older lines of {path} for older backups." if older else ""
-        if retiring and settings.database_url:
-            rest = "Remove the other lines from every process's file."
-        elif retiring:
-            file.remove(retiring)
-            rest = f"The older ones are gone from {path}."
+    if from_provider == "" or (from_file and from_provider):
+        raise errors.InvalidArgument("Give --from-file or --from-provider with a name, not both.")
+    source = "" if from_file else from_provider
+    done = rotate(store_settings(), show_progress, new=new, retire=retire, source=source)
     report(
-        f"Every key is wrapped under the master key {newest}. Back that up now. {rest}".rstrip(),
-        {"master_id": newest, "retired": retiring},
+        f"Every key is wrapped under the master key {done.master_id}. {done.advice}",
+        {"master_id": done.master_id, "retired": done.retired},
     )

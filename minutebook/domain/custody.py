@@ -12,7 +12,7 @@ def retirement_of(master_id: str) -> Claim:
 def retired(master_id: str) -> MasterKeyUnavailable:
     return MasterKeyUnavailable(
         f"The master key {master_id} is retired, and wraps no key again. "
-        "Put the current one first in the key file.",
+        "Put the current one first in the key file, or make it current in the key provider.",
         problem="is retired",
     )
 

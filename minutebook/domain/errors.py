@@ -558,6 +558,13 @@ class MasterKeyUnavailable(MinutebookError):
     template = "The master key {problem}; put this store's back, or name it with master_key_file."
 
 
+class KeyProviderUnavailable(MasterKeyUnavailable):
+    """The KMS or HSM that keeps the master key failed, or did not answer in time."""
+
+    code = "key_provider_unavailable"
+    template = "The key provider {provider} is unavailable ({cause}); try again."
+
+
 class VerificationFailed(MinutebookError):
     """The log, a proof or a bundle is not what was recorded; `details` says where."""
 

@@ -122,6 +122,15 @@ CONSUME_RECORDS = Limit(
 CONSUME_SECONDS = Limit(
     "consume_seconds", 30, "A consumer's wait for an answer from Kafka", "`kafka_unavailable`"
 )
+KEY_PROVIDER_SECONDS = Limit(
+    "key_provider_seconds", 5, "Wait for a key provider's answer", "`key_provider_unavailable`"
+)
+KEY_PROVIDER_CALLS = Limit(
+    "key_provider_calls", 64, "Calls to it at once", "The next waits for `key_provider_seconds`"
+)
+WRAPPED_KEY_BYTES = Limit(
+    "wrapped_key_bytes", 8 * KIB, "A key that it has wrapped", "`master_key_unavailable`"
+)
 CATCH_UP_SECONDS = Limit("catch_up_seconds", 10, "Wait for a read model", "`projection_behind`")
 DRAIN_SECONDS = Limit("drain_seconds", 10, "Wait for calls at shutdown", "They are cancelled")
 CACHED_SESSIONS = Limit("cached_sessions", 1024, "Aggregates, and keys, in memory", "Reloaded")

@@ -8,12 +8,14 @@ from contextlib import ExitStack, closing
 from typing import Literal, NamedTuple
 
 from minutebook.domain import errors
+from minutebook.domain.custody import retired, retirement_of
 from minutebook.host import home, progress, store
 from minutebook.host.settings import Settings
 from minutebook.projections.projection import Reader
 from minutebook.store import schema
 from minutebook.store.database import Database
 from minutebook.store.log import Log
+from minutebook.store.sealing import Key
 from minutebook.store.sqlite import Sqlite
 
 STALLED_SECONDS = 30
@@ -131,6 +133,9 @@ def _postgres(database: Database) -> Findings:
 
 
 def _master_key(settings: Settings, database: Database) -> Findings:
+    if settings.key_provider:
+        yield _key_provider(Log(database, home.master_key(settings, database)))
+        return
     path = home.master_key_path(settings)
     some = database.rows("SELECT key_id FROM keys WHERE wrapped IS NOT NULL LIMIT 1")
     if not (some or path.exists()):
@@ -142,6 +147,15 @@ def _master_key(settings: Settings, database: Database) -> Findings:
         yield Finding("master_key", "warning", f"Every user of this machine can read {path}.")
     else:
         yield Finding("master_key", "ok", f"{path} is this log's.")
+
+
+def _key_provider(log: Log) -> Finding:
+    log.keys.check_masters()
+    trial = log.keys.master.wrap(Key.generate())
+    log.keys.master.unwrap(trial)
+    if log.recorder.holders([retirement_of(trial.master_id)]):
+        raise retired(trial.master_id)
+    return Finding("master_key", "ok", f"The key provider wraps under {trial.master_id}.")
 
 
 def _read_models(settings: Settings, log: Database, exits: ExitStack) -> Findings:

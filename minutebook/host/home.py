@@ -7,12 +7,15 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 from minutebook.client.settings import ISSUED_TOKEN
 from minutebook.domain import errors
+from minutebook.host import plugins
 from minutebook.host.settings import Settings
 from minutebook.store.database import Database
 from minutebook.store.files import sync
+from minutebook.store.key_provider import ProvidedKeys, require_keeper
 from minutebook.store.master_file import MasterKeyFile
 from minutebook.store.sealing import KEY_BYTES
 
@@ -54,14 +57,38 @@ def master_key_path(settings: Settings) -> Path:
     return settings.home / (settings.master_key_file or Path("master.key")).expanduser()
 
 
-def master_key(settings: Settings, database: Database) -> MasterKeyFile:
-    """Made on first use, and never once the store has a key that another one wraps."""
+def master_key(
+    settings: Settings, database: Database, *, moving: Literal["from", "to"] | None = None
+) -> MasterKeyFile | ProvidedKeys:
+    """The provider that the settings name, or else the file. Neither stands in for the other.
+
+    The file is made on first use, and never once the store has a key that another one wraps.
+    Only a rotation that is `moving` the keys may ask for a keeper that lacks some of them.
+    """
+    provided = _provided(settings, settings.key_provider) if settings.key_provider else None
+    # One row, so that opening costs the same at any size. Each unwrap checks its own.
+    some = database.rows("SELECT master_id FROM keys WHERE wrapped IS NOT NULL LIMIT 1")
+    if some and not moving:
+        require_keeper(some[0][0], settings.key_provider)
+    if provided:
+        return provided
     path = master_key_path(settings)
-    in_use = database.rows("SELECT 1 FROM keys LIMIT 1")
-    if in_use and not path.exists():
+    if moving != "to" and not path.exists() and database.rows("SELECT 1 FROM keys LIMIT 1"):
         raise errors.MasterKeyUnavailable(problem=f"is not at {path}")
     _make_if_absent(path)
     return MasterKeyFile(path)
+
+
+def _provided(settings: Settings, name: str) -> ProvidedKeys:
+    if name not in settings.plugins:
+        raise errors.Misconfigured(
+            f"The key provider {name} is not an enabled plugin; add a [plugins.{name}] table."
+        )
+    alone = settings.model_copy(update={"plugins": {name: settings.plugins[name]}})
+    provider = plugins.enabled(alone)[name].key_provider
+    if provider is None or not all(callable(getattr(provider, it, 0)) for it in ("wrap", "unwrap")):
+        raise errors.Misconfigured(f"The plugin {name} has no key provider with wrap and unwrap.")
+    return ProvidedKeys(name, provider)
 
 
 def secret_in(path: Path) -> str:

@@ -10,6 +10,7 @@ from minutebook.host.components import Component
 from minutebook.host.settings import Settings
 from minutebook.projections.custom.declaration import CustomProjection
 from minutebook.runner.settings import HarnessSettings
+from minutebook.store.key_provider import KeyProvider
 
 GROUP = "minutebook.plugins"
 
@@ -27,6 +28,9 @@ class Plugin:
     projections: Sequence[CustomProjection] = ()
 
     harnesses: Mapping[str, HarnessSettings] = field(default_factory=dict)
+
+    key_provider: KeyProvider | None = None
+    """Used only where the setting `key_provider` names this plugin."""
 
 
 def enabled(settings: Settings) -> dict[str, Plugin]:

@@ -100,6 +100,9 @@ class Settings(RunnerSettings, KafkaSettings):
     master_key_file: Path | None = Field(
         None, description="The master key, if it is not `master.key` in the home."
     )
+    key_provider: str = Field(
+        "", description="The plugin that keeps the master key, instead of that file."
+    )
     retention: Policy = Field(
         {}, description="For each kind of session, `max_age_days` or `max_count`; off by default."
     )

@@ -11,6 +11,7 @@ from minutebook.projections.custom.query import Query
 from minutebook.projections.custom.rows import Rows
 from minutebook.projections.custom.table import Table
 from minutebook.runner.settings import HarnessSettings
+from minutebook.store.key_provider import KeyProvider, KeyRefused
 
 __all__ = [
     "CLIENT",
@@ -19,6 +20,8 @@ __all__ = [
     "CustomProjection",
     "Event",
     "HarnessSettings",
+    "KeyProvider",
+    "KeyRefused",
     "Plugin",
     "Query",
     "Rows",

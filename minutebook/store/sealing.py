@@ -85,7 +85,7 @@ class WrappedKey(NamedTuple):
 
 
 class KeyWrapper(Protocol):
-    """Whatever keeps the master key: a file, or a KMS that never gives it out. Any thread may call.
+    """Whatever keeps the master key: a file, or a plugin's `KeyProvider`. Any thread may call.
 
     Raise `MasterKeyUnavailable` when it cannot answer, which is then never taken for an erasure.
     """

@@ -92,6 +92,7 @@ TABLE = {
         Row(e.StoreTooNew, "FAILED_PRECONDITION", 503),
         Row(e.StoreCorrupt, "DATA_LOSS", 500),
         Row(e.MasterKeyUnavailable, "FAILED_PRECONDITION", 503),
+        Row(e.KeyProviderUnavailable, "UNAVAILABLE", 503, retry=True),
         Row(e.VerificationFailed, "DATA_LOSS", 500),
         Row(e.CheckpointUntrusted, "FAILED_PRECONDITION", 409),
         Row(e.SigningRefused, "DATA_LOSS", 500),
