@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 
 from minutebook.cli import choosing as c
 from minutebook.cli.common import JsonFlag, client, options, resolve
@@ -79,17 +79,31 @@ def runner() -> None:
 
 
 def harnesses(
-    name: Annotated[str | None, Argument(help="Show all that this one offers.")] = None,
+    name: Annotated[str | None, Argument(help="Show all that this one offers; or 'check'.")] = None,
+    checked: Annotated[str | None, Argument(help="After 'check': the harness to check.")] = None,
     _json: JsonFlag = False,
 ) -> None:
-    """List the agents that runners offer, with their modes, models and commands."""
+    """List the agents that runners offer, with their modes, models and commands.
+
+    'harnesses check NAME' runs the harness suite on this machine's agent, which takes a few short
+    prompts, and records the result in the home.
+    """
+    # Not a group, or `harnesses NAME` would be an unknown command.
+    if checked is not None:
+        if name != "check":
+            raise BadParameter("Give one harness's name, or 'check' and one.")
+        from minutebook.cli.checking import check
+
+        return check(checked)
     import asyncio
 
     from minutebook.cli import terminal
     from minutebook.cli.conversation import offered
     from minutebook.domain.running import listed
 
-    every = asyncio.run(offered(name))
+    every = asyncio.run(offered(None if name == "check" else name))
+    if name == "check" and not any(it.name == name for it in every):
+        raise errors.InvalidArgument("Name the harness: 'minutebook harnesses check NAME'.")
     if name is not None and name not in (names := [it.name for it in every]):
         raise errors.HarnessUnavailable(harness=name, offered=listed(names))
     if not every:

@@ -116,6 +116,14 @@ class Agent:
         last_words = self._stderr.decode(errors="replace").strip()
         return AgentFailed(stop_reason, f"The agent {what}.\n{last_words}".strip())
 
+    async def hang_up(self, seconds: float) -> int | None:
+        """Close its input, let it exit by itself, then `stop`. Its status, as a shell gives it."""
+        if process := self._process:
+            cast(asyncio.StreamWriter, process.stdin).close()
+            await asyncio.wait(self._readers, timeout=seconds)
+        await self.stop()
+        return process.returncode if process else None
+
     async def stop(self) -> None:
         """Returns when the agent, and all that it started, have gone."""
         self._stopping = self._stopping or asyncio.create_task(self._stop())

@@ -18,7 +18,7 @@ Seconds = Annotated[float, Field(gt=0, le=7 * 86_400)]
 class _WithEnvironment(Model):
     env: list[str] = []
     """The runner's variables that are passed on."""
-    set_env: dict[str, str] = Field({}, repr=False)
+    set_env: dict[str, str] = Field(default={}, repr=False)
 
     def environment(self, *also: str) -> dict[str, str]:
         allowed = [name for name in (*also, *self.env) if name in os.environ]
@@ -83,7 +83,9 @@ class RunnerSettings(ClientSettings):
     work_folder: Path | None = Field(
         None, description="Where worktrees and scratch folders go, if not to `work` in the home."
     )
-    require_harness_check: bool = Field(False, description="TEMPORARY")
+    require_harness_check: bool = Field(
+        False, description="A harness takes runs only with a current pass of `harnesses check`."
+    )
     lease_seconds: int = Field(
         30, ge=1, le=3600, description="How soon a run fails when its runner has died."
     )

@@ -259,7 +259,7 @@ def answer(frame):
         send(id=frame["id"], error={"code": -32603, "message": str(error)})
 
 
-if __name__ == "__main__":
+def listen():
     for frame in map(json.loads, sys.stdin.buffer):
         if "method" not in frame:
             answers.pop(frame["id"]).put(frame.get("result"))
@@ -267,4 +267,8 @@ if __name__ == "__main__":
             cancelled.add(frame["params"]["sessionId"])
         else:
             threading.Thread(target=answer, args=[frame], daemon=True).start()
+
+
+if __name__ == "__main__":
+    listen()
     os._exit(0)

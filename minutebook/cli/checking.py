@@ -1,0 +1,56 @@
+"""`minutebook harnesses check`."""
+
+import asyncio
+
+from minutebook.cli import terminal
+from minutebook.cli.common import interrupt_on_sigterm, options
+from minutebook.domain import errors
+from minutebook.domain.running import listed
+from minutebook.host import plugins
+from minutebook.host.settings import Settings
+from minutebook.runner import checks
+from minutebook.runner.conformance import Outcome, run_suite
+from minutebook.runner.settings import HarnessSettings
+
+
+def check(name: str) -> None:
+    """Always of this machine's settings and home, whichever server is named."""
+    settings = Settings.load(options.home, server=options.server)
+    harness = _harness(settings, name)
+    interrupt_on_sigterm()
+    report = asyncio.run(run_suite(harness, _show))
+    result = checks.record(settings.home, name, harness, report)
+    if options.json:
+        row = result.model_dump(mode="json", exclude={"salt", "settings_digest"})
+        terminal.print_json(row | {"rules": [it._asdict() for it in report.outcomes]})
+    if not result.passed:
+        rule, _, detail = report.failures[0]
+        raise errors.HarnessUnavailable(f"{name} fails the rule {rule}. {detail}", harness=name)
+    if not options.json:
+        who = f"{name} ({result.agent})" if result.agent else name
+        terminal.say(f"{who} passes suite {result.suite_hash[:12]}. That is recorded in the home.")
+
+
+def _show(outcome: Outcome) -> None:
+    if not options.json:
+        terminal.say(f"{outcome.status:<9}{outcome.rule:<13}{outcome.detail}".rstrip())
+
+
+def _harness(settings: Settings, name: str) -> HarnessSettings:
+    if name in settings.harnesses:
+        return settings.harnesses[name]
+    enabled = plugins.enabled(settings)
+    givers = [giver for giver, plugin in enabled.items() if name in plugin.harnesses]
+    if len(givers) > 1:
+        raise errors.Misconfigured(
+            f"The plugins {listed(givers)} each have a harness {name}. Enable only one, or add a "
+            f"[harnesses.{name}] table."
+        )
+    if not givers:
+        known = {*settings.harnesses}.union(*(plugin.harnesses for plugin in enabled.values()))
+        raise errors.HarnessUnavailable(
+            f"This home's settings and plugins have no harness {name}; "
+            f"they have {', '.join(sorted(known)) or 'none'}.",
+            harness=name,
+        )
+    return enabled[givers[0]].harnesses[name]
