@@ -1,0 +1,40 @@
+"""The pytest plugin. Every pytest run beside Minutebook loads it, so it imports on use."""
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from minutebook.client.blocking import Client
+    from minutebook.testing.server import ThrowawayServer
+
+
+@pytest.fixture
+def minutebook_config() -> str:
+    """The text of the server's minutebook.toml. Override or parametrize this fixture."""
+    return ""
+
+
+@pytest.fixture
+def minutebook_server(
+    minutebook_config: str, monkeypatch: pytest.MonkeyPatch
+) -> Iterator["ThrowawayServer"]:
+    """A `minutebook serve` of this test's own, which `Client()` and the command then reach."""
+    from minutebook.testing.server import throwaway_server, without_settings
+
+    for name in os.environ.keys() - without_settings().keys():
+        monkeypatch.delenv(name)
+    with throwaway_server(minutebook_config) as server:
+        monkeypatch.setenv("MINUTEBOOK_HOME", str(server.home))
+        monkeypatch.setenv("MINUTEBOOK_SERVER", server.grpc)
+        monkeypatch.setenv("MINUTEBOOK_TOKEN", server.token)
+        yield server
+
+
+@pytest.fixture
+def minutebook_client(minutebook_server: "ThrowawayServer") -> Iterator["Client"]:
+    """The operator's client of `minutebook_server`."""
+    with minutebook_server.client() as client:
+        yield client

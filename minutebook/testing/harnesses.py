@@ -1,0 +1,24 @@
+"""The harness suite, for a test. `minutebook harnesses check` runs the same one."""
+
+import asyncio
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from minutebook.domain.errors import InvalidArgument
+from minutebook.runner.conformance import Report, run_suite
+from minutebook.runner.settings import HarnessSettings
+from minutebook.testing.rules import RuleBroken
+
+
+def check_harness(harness: HarnessSettings | Sequence[str]) -> Report:
+    """Drives the agent of these settings, or this command. Raises `RuleBroken`; records nothing."""
+    if not isinstance(harness, HarnessSettings):
+        if isinstance(harness, str) or not harness:
+            raise InvalidArgument("Give HarnessSettings, or the command as a list of words.")
+        harness = HarnessSettings(command=list(harness))
+    # In a thread, since the caller may be an async test with a loop of its own.
+    with ThreadPoolExecutor(1) as thread:
+        report = thread.submit(asyncio.run, run_suite(harness)).result()
+    if report.failures:
+        raise RuleBroken(report.failures[0].rule, report.failures[0].detail)
+    return report

@@ -1,0 +1,91 @@
+"""A real `minutebook serve` on a scratch home, which leaves nothing behind."""
+
+import os
+import site
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+from minutebook.client.blocking import Client
+from minutebook.client.discovery import Address, running_server
+from minutebook.client.settings import FILE_NAME
+from minutebook.domain import errors
+
+_START_SECONDS = 60
+_STOP_SECONDS = 10
+_QUOTED_CHARS = 2000
+_SERVE = ["-m", "minutebook", "serve", "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+
+
+@dataclass(frozen=True)
+class ThrowawayServer:
+    home: Path
+    grpc: str
+    http: str
+    """Like `grpc`, as `HOST:PORT`."""
+    log: Path
+    """Its standard error."""
+    token: str = field(repr=False)
+
+    def client(self, token: str | None = None) -> Client:
+        """The operator's, unless another token is given. The caller closes it."""
+        # A client reads its settings once, as it is made.
+        with patch.dict(os.environ, without_settings(), clear=True):
+            return Client(self.grpc, token or self.token, home=self.home)
+
+
+def without_settings() -> dict[str, str]:
+    """The environment, less Minutebook's variables, which are read in either case."""
+    return {k: v for k, v in os.environ.items() if not k.upper().startswith("MINUTEBOOK_")}
+
+
+@contextmanager
+def throwaway_server(
+    config: str = "", *, env: Mapping[str, str] | None = None
+) -> Iterator[ThrowawayServer]:
+    """`config` is the text of its `minutebook.toml`, and `env` adds to its environment."""
+    with TemporaryDirectory(prefix="minutebook-", ignore_cleanup_errors=True) as scratch:
+        home, log = Path(scratch, "home"), Path(scratch, "server.log")
+        home.mkdir(mode=0o700)
+        (home / FILE_NAME).write_text(config, "utf-8")
+        # Its agents get this HOME too. Packages installed with --user must still be found.
+        own = {"HOME": scratch, "PYTHONUSERBASE": site.getuserbase()}
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [sys.executable, *_SERVE],
+                env={**without_settings(), **own, **(env or {}), "MINUTEBOOK_HOME": str(home)},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        try:
+            address = _once_ready(process, home, log)
+            yield ThrowawayServer(home, address.server, address.http, log, address.token)
+        finally:
+            _stop(process)
+
+
+def _once_ready(process: "subprocess.Popen[bytes]", home: Path, log: Path) -> Address:
+    deadline = time.monotonic() + _START_SECONDS
+    while not (address := running_server(home)):
+        if (exited := process.poll() is not None) or time.monotonic() > deadline:
+            what = "exited as it started" if exited else f"was not ready in {_START_SECONDS} s"
+            said = log.read_text("utf-8", "replace")[-_QUOTED_CHARS:]
+            raise errors.Unavailable(f"The throwaway server {what}.\n{said}".strip())
+        time.sleep(0.02)
+    return address
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    process.terminate()
+    try:
+        process.wait(_STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
