@@ -43,7 +43,7 @@ class ProvidedKeys:
         self.name = name
         self._provider = provider
         self._calls = threading.BoundedSemaphore(limits.KEY_PROVIDER_CALLS.value)
-        self._failing = False
+        self._answering = False
 
     def current_id(self) -> str:
         return self.wrap(Key.generate()).master_id
@@ -83,13 +83,14 @@ class ProvidedKeys:
                 problem="is refused",
             ) from None
         except Exception as error:
-            if not self._failing:
+            # Once an outage. One that is found at the start is the starter's to report.
+            if self._answering:
                 where = {"provider": self.name, "error": type(error).__name__}
                 _logger.warning("key_provider_unavailable", extra=where)
-            self._failing = True
+            self._answering = False
             cause = type(error).__name__
         else:
-            self._failing = False
+            self._answering = True
             return answer
         raise errors.KeyProviderUnavailable(provider=self.name, cause=cause)
 
