@@ -27,6 +27,7 @@ _LONG = "ramble on by counting from 1 to 300, one number a line. Use no tools."
 _STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal")
 _OUTPUT = ("agent_message_chunk", "agent_thought_chunk")
 _TURN_SECONDS = 120
+_FIRST_WORD_SECONDS = 3
 _SETTLE_SECONDS = 0.2
 _CANCEL_TRIES = 2
 _DETAIL_CHARS = 300
@@ -161,7 +162,10 @@ class _Trial:
         turn = asyncio.create_task(self._turn(_LONG))
         speaking = asyncio.create_task(self._spoke.wait())
         try:
-            await asyncio.wait([turn, speaking], return_when=asyncio.FIRST_COMPLETED)
+            # An agent that does not stream is cancelled too, before it has said anything.
+            await asyncio.wait(
+                [turn, speaking], timeout=_FIRST_WORD_SECONDS, return_when=asyncio.FIRST_COMPLETED
+            )
             await asyncio.wait([turn], timeout=_SETTLE_SECONDS)
             if turn.done():
                 turn.result()

@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from minutebook.plugins import HarnessSettings
+from minutebook.testing import check_harness
 from tests.interop import peers
 from tests.interop.model import serving
 from tests.processes import COMMAND, wait_until
@@ -28,6 +30,13 @@ def sent(model):
 
 
 class RealAgent(Contract):
+    skipped_rules = []
+
+    def test_it_passes_the_harness_suite(self, harness):
+        command = list(map(str, harness["command"]))
+        report = check_harness(HarnessSettings(**harness | {"command": command}))
+        assert [it.rule for it in report.outcomes if it.status != "passed"] == self.skipped_rules
+
     def test_it_investigates_a_session_through_mcp(self, rig):
         target = rig.book.create_session().id
         rig.book.append(target, {"role": "user", "text": "The cause was magic-cache"})
@@ -65,6 +74,8 @@ class TestOpencode(RealAgent):
 
 class TestFastAgent(RealAgent):
     mcp_servers = {"files": peers.touch_server()}
+    # With no MCP server it has no tools, and the scripted model then answers at once.
+    skipped_rules = ["cancel"]
 
     @pytest.fixture(scope="class")
     @classmethod
