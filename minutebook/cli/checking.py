@@ -5,7 +5,6 @@ import asyncio
 from minutebook.cli import terminal
 from minutebook.cli.common import interrupt_on_sigterm, options
 from minutebook.domain import errors
-from minutebook.domain.running import listed
 from minutebook.host import plugins
 from minutebook.host.settings import Settings
 from minutebook.runner import checks
@@ -37,20 +36,11 @@ def _show(outcome: Outcome) -> None:
 
 
 def _harness(settings: Settings, name: str) -> HarnessSettings:
-    if name in settings.harnesses:
-        return settings.harnesses[name]
-    enabled = plugins.enabled(settings)
-    givers = [giver for giver, plugin in enabled.items() if name in plugin.harnesses]
-    if len(givers) > 1:
-        raise errors.Misconfigured(
-            f"The plugins {listed(givers)} each have a harness {name}. Enable only one, or add a "
-            f"[harnesses.{name}] table."
-        )
-    if not givers:
-        known = {*settings.harnesses}.union(*(plugin.harnesses for plugin in enabled.values()))
+    harnesses = plugins.with_harnesses(settings).harnesses
+    if name not in harnesses:
         raise errors.HarnessUnavailable(
             f"This home's settings and plugins have no harness {name}; "
-            f"they have {', '.join(sorted(known)) or 'none'}.",
+            f"they have {', '.join(sorted(harnesses)) or 'none'}.",
             harness=name,
         )
-    return enabled[givers[0]].harnesses[name]
+    return harnesses[name]

@@ -67,11 +67,16 @@ def components(settings: Settings) -> list[Component]:
 def with_harnesses(settings: Settings) -> Settings:
     """A table in the configuration replaces a plugin's harness of that name."""
     theirs: dict[str, HarnessSettings] = {}
-    for plugin in enabled(settings).values():
+    for giver, plugin in enabled(settings).items():
         for name, harness in plugin.harnesses.items():
-            if name in theirs or not is_identifier(name):
+            if name in settings.harnesses:
+                continue
+            if not is_identifier(name):
+                raise Misconfigured(f"The plugin {giver} has a harness whose name is not plain.")
+            if name in theirs:
                 raise Misconfigured(
-                    f"A plugin's harness {name[:40]!r} needs a plain name of its own."
+                    f"Two plugins each have a harness {name}. Enable only one, or add a "
+                    f"[harnesses.{name}] table."
                 )
             if missing := {*harness.mcp_servers} - {*settings.mcp_servers}:
                 raise Misconfigured(f"{name} names {min(missing)!r}, which is not in mcp_servers.")

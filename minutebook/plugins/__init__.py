@@ -5,7 +5,7 @@ from minutebook.domain.messages import text_of
 from minutebook.host.components import Capability, Component
 from minutebook.host.inside import CLIENT
 from minutebook.host.plugins import Plugin
-from minutebook.host.scope import Scope
+from minutebook.host.scope import Scope, ScopeClosed
 from minutebook.projections.custom.declaration import CustomProjection
 from minutebook.projections.custom.query import Query
 from minutebook.projections.custom.rows import Rows
@@ -26,6 +26,7 @@ __all__ = [
     "Query",
     "Rows",
     "Scope",
+    "ScopeClosed",
     "Table",
     "text_of",
 ]

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from minutebook.domain import errors
 from minutebook.domain.running import Choices, Harness
+from minutebook.runner.checks import why_unproven
 from minutebook.runner.probing import Probed, probe
 from minutebook.runner.settings import RunnerSettings
 from minutebook.runner.workspaces import Workspaces
 
 _PROBE_AGAIN_SECONDS = 30
+_VET_AGAIN_SECONDS = 2
 _logger = logging.getLogger("minutebook")
 
 
@@ -25,31 +27,45 @@ class Harnessed:
             settings.harnesses[name], Harness(name=name, problem="It is still starting.")
         )
         self.answered = asyncio.Event()
-        self._settings = settings
+        self._home = settings.home
+        self._needs_a_pass = settings.require_harness_check
         self._folders = folders
 
     async def keep_probing(self, *, quiet: bool) -> None:
-        """Until it works."""
+        """Until it works or, where a pass of the harness suite is required, for good."""
+        clock, logged = asyncio.get_running_loop().time, ""
         while True:
-            try:
-                self.probed = await probe(
-                    self.name, self.probed.settings, self._folders.scratch("probe")
-                )
-            except OSError as error:
-                self._rule_out(str(errors.from_os_error(error)))
-            finally:
+            found, again_at = await self._probe(), clock() + _PROBE_AGAIN_SECONDS
+            while True:
+                self.probed = await asyncio.to_thread(self._vetted, found)
                 self.answered.set()
-            if not (problem := self.probed.harness.problem):
-                return
-            if not quiet:
-                about = {"harness": self.name, "problem": problem}
-                _logger.warning("harness_unavailable", extra=about)
-            await asyncio.sleep(_PROBE_AGAIN_SECONDS)
+                if not ((problem := self.probed.harness.problem) or self._needs_a_pass):
+                    return
+                if problem and problem != logged and not quiet:
+                    about = {"harness": self.name, "problem": (logged := problem)}
+                    _logger.warning("harness_unavailable", extra=about)
+                await asyncio.sleep(_VET_AGAIN_SECONDS)
+                if problem and clock() >= again_at:
+                    break
 
-    def _rule_out(self, problem: str) -> None:
-        self.probed = replace(
-            self.probed, harness=self.probed.harness.changed({"problem": problem})
-        )
+    async def _probe(self) -> Probed:
+        settings = self.probed.settings
+        try:
+            return await probe(self.name, settings, self._folders.scratch("probe"))
+        except Exception as error:
+            _logger.error("probe_failed", extra=errors.whereabouts(error))
+            coded = (
+                errors.from_os_error(error)
+                if isinstance(error, OSError)
+                else errors.as_coded(error)
+            )
+            return Probed(settings, Harness(name=self.name, problem=str(coded)))
+
+    def _vetted(self, found: Probed) -> Probed:
+        if found.harness.problem or not self._needs_a_pass:
+            return found
+        why = why_unproven(self._home, self.name, found.settings, found.harness.agent)
+        return replace(found, harness=found.harness.changed({"problem": why})) if why else found
 
 
 @dataclass(frozen=True)

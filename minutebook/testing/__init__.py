@@ -8,6 +8,7 @@ __all__ = [
     "ThrowawayServer",
     "check_harness",
     "check_key_provider",
+    "check_projection",
     "check_store",
     "throwaway_server",
 ]
@@ -15,6 +16,7 @@ __all__ = [
 if TYPE_CHECKING:
     from minutebook.testing.harnesses import check_harness
     from minutebook.testing.key_providers import check_key_provider
+    from minutebook.testing.projections import check_projection
     from minutebook.testing.rules import RuleBroken
     from minutebook.testing.server import ThrowawayServer, throwaway_server
     from minutebook.testing.stores import check_store

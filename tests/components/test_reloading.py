@@ -1,6 +1,7 @@
 """Real servers, runners and agents, whose configuration changes under them."""
 
 import json
+import re
 import shutil
 import signal
 import ssl
@@ -14,6 +15,7 @@ from minutebook import Client
 from tests.api.calls import refused
 from tests.components import counting
 from tests.identity.issuer import LocalIssuer
+from tests.importers.desk import ROOT
 from tests.infra.certificates import make_certificates
 from tests.processes import Server, wait_until
 from tests.runner.rig import AGENT, configure, descendants, is_alive, rigged
@@ -212,6 +214,41 @@ def test_a_plugins_pending_component_shows_and_a_reload_can_mend_it(rig_of, home
     assert rig.book.reload().started == ["counter"]
     assert readiness() == {"status": "ok"}
     wait_until((home / "tasks").exists)
+
+
+def test_the_manuals_plugin_falls_back_until_a_reload_gives_it_a_file(rig_of, home, monkeypatch):
+    page = (ROOT / "docs/components.md").read_text()
+    monkeypatch.setenv("PYTHONPATH", counting.install(home.parent, "example:plugin"))
+    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (home.parent / "site" / "example.py").write_text(example)
+    rig = rig_of(plugins={"counting": {"file": home / "absent" / "notes"}})
+
+    def states():
+        rows = {it.name: it.state for it in rig.book.components().components if not it.retiring}
+        return [rows[name] for name in ("file", "terminal", "positions")]
+
+    assert states() == ["failed", "active", "active"]
+    configure(home, plugins={"counting": {"file": (notes := home / "notes")}})
+    rig.book.reload()
+
+    assert states() == ["active", "standby", "active"]
+    assert int(wait_until(notes.read_text)) > 0
+
+
+def test_a_harness_takes_runs_only_with_a_pass_where_one_is_required(rig_of, home, cli):
+    rig = rig_of(**RICH, require_harness_check=True)
+    with refused("harness_unavailable") as caught:
+        rig.start("Hello", harness="it")
+    assert "harnesses check it" in str(caught.value)
+
+    cli("--home", home, "harnesses", "check", "it")
+
+    wait_until(lambda: not rig.book.harnesses()[0].problem)
+    assert rig.answer_to(rig.start("Hello")) == "Hello from the model."
+    configure(home, **BARE, require_harness_check=True)
+    with refused("misconfigured") as caught:
+        rig.book.reload()
+    assert "changed since the last check" in str(caught.value)
 
 
 def test_a_hundred_reloads_leak_no_task_thread_socket_or_process(rig_of, home, monkeypatch):

@@ -145,6 +145,7 @@ def test_what_a_relay_publishes_keeps_the_contract(feed, home, monkeypatch):
     try:
         with server.client() as client:
             end_the_schedule(client, *record_a_schedule(client))
+            client.reload()
         with Client(server.grpc, revoked) as stranger, refused("unauthenticated"):
             stranger.identity()
         with server.client() as client, Consumer("contract-" + feed.topic, client=client) as reader:
