@@ -1,6 +1,6 @@
 """Writes the files that derive from the code. With `--check`, fails if one is out of date.
 
-With or without it, an incompatible change to a published schema fails and nothing is written.
+With or without it, a change that breaks a baseline fails, and that baseline stays as it is.
 """
 
 import json
@@ -12,11 +12,14 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from minutebook.domain.catalogue import EVENT_TYPES
 from tools import compatibility, schemas
+from tools.surfaces import promises, protos
 
 ROOT = Path(__file__).parent.parent
 SCHEMAS = "docs/schemas"
 DESCRIPTORS = "minutebook/wire/descriptors.binpb"
 BASELINE = "tools/schema_baseline.txt"
+BASELINES = "tools/baselines"
+_KEEP = "Programs rely on these. Keep the old form beside the new one; see docs/upgrading.md."
 
 
 def compile_protos() -> bytes:
@@ -53,17 +56,59 @@ def pages() -> dict[str, bytes]:
 
 def schema_files() -> dict[str, bytes]:
     """Exits if a schema breaks a promise in the baseline."""
-    if not (ROOT / BASELINE).exists():
-        sys.exit(f"{BASELINE} is missing; restore it from version control.")
+    baseline = compatibility.loads(_committed(BASELINE).read_text())
     current = schemas.schemas(EVENT_TYPES)
     on_disk = {path.stem: json.loads(path.read_bytes()) for path in (ROOT / SCHEMAS).glob("*.json")}
     promised = compatibility.promises(current, on_disk)
-    if broken := compatibility.breaks(compatibility.loads((ROOT / BASELINE).read_text()), promised):
+    if broken := compatibility.breaks(baseline, promised):
         advice = "Undo this, or raise the event's schema_version and add an upcast."
         sys.exit("\n".join([*broken, advice]))
     texts = {f"{SCHEMAS}/{n}.json": json.dumps(it, indent=1) + "\n" for n, it in current.items()}
     texts[BASELINE] = compatibility.dumps(promised)
     return {name: text.encode() for name, text in texts.items()}
+
+
+def proto_files() -> dict[str, bytes]:
+    """Exits if `buf breaking` objects."""
+    if broken := protos.breaks(_committed(f"{BASELINES}/proto"), ROOT):
+        sys.exit("\n".join([*broken, _KEEP]))
+    outline = protos.outline(ROOT / "proto")
+    return {f"{BASELINES}/proto/{name}": text.encode() for name, text in outline.items()}
+
+
+def surfaces() -> dict[str, compatibility.Promises]:
+    """By the name of each one's baseline."""
+    # These load the compiled protos, so those are written first.
+    from minutebook.cli.main import app
+    from minutebook.gateways.http import openapi
+    from minutebook.host.settings import Settings
+    from tools.surfaces import cli, http, sdk, settings
+
+    return {
+        "cli": cli.surface(app),
+        "http": http.surface(openapi.document()),
+        "sdk": sdk.everything(known=_baseline("sdk")),
+        "settings": settings.surface(Settings),
+    }
+
+
+def surface_files() -> dict[str, bytes]:
+    """Exits if a surface breaks a promise in its baseline."""
+    now = surfaces()
+    broken = [f"{n}: {it}" for n in now for it in promises.breaks(_baseline(n), now[n])]
+    if broken:
+        sys.exit("\n".join([*broken, _KEEP]))
+    return {f"{BASELINES}/{name}.txt": compatibility.dumps(it).encode() for name, it in now.items()}
+
+
+def _baseline(surface: str) -> compatibility.Promises:
+    return compatibility.loads(_committed(f"{BASELINES}/{surface}.txt").read_text())
+
+
+def _committed(name: str) -> Path:
+    if not (ROOT / name).exists():
+        sys.exit(f"{name} is missing; restore it from version control.")
+    return ROOT / name
 
 
 def update(files: dict[str, bytes]) -> bool:
@@ -83,8 +128,8 @@ def update(files: dict[str, bytes]) -> bool:
 
 
 def main() -> int:
-    stale = update(schema_files() | {DESCRIPTORS: compile_protos()})
-    stale |= update(pages())
+    stale = update(schema_files() | proto_files() | {DESCRIPTORS: compile_protos()})
+    stale |= update(surface_files() | pages())
     return 1 if stale and "--check" in sys.argv else 0
 
 

@@ -39,7 +39,8 @@ def run(tmp_path, monkeypatch):
 
     monkeypatch.setattr(generate, "ROOT", tmp_path)
     monkeypatch.setattr(generate, "compile_protos", bytes)
-    monkeypatch.setattr(generate, "pages", dict)
+    for others in ("pages", "proto_files", "surface_files"):
+        monkeypatch.setattr(generate, others, dict)
     (tmp_path / "tools").mkdir()
     (tmp_path / generate.BASELINE).touch()
     run(vote())

@@ -1,0 +1,1 @@
+"""What programs rely on, each surface read out of the code and held against `tools/baselines/`."""

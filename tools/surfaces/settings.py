@@ -1,0 +1,32 @@
+"""The settings' names, with the keys of their tables. Their defaults may change."""
+
+from collections.abc import Iterator
+
+from pydantic_settings import BaseSettings
+
+from minutebook.domain.events import Json
+from tools.compatibility import Promises
+from tools.surfaces import members
+from tools.surfaces.annotations import shapes
+from tools.surfaces.promises import promise
+
+
+def surface(settings: type[BaseSettings]) -> Promises:
+    prefix = settings.model_config.get("env_prefix", "")
+    promised: Promises = {}
+    for field in members.fields(settings) or ():
+        promised[field.name] = dict(_keys("$", field, settings.__module__))
+        promised[field.name]["$"]["variable"] = f"{prefix}{field.name}".upper()
+    # A table's key is demanded only of those who write the table; a setting, of everyone.
+    demanded = [it.name for it in members.fields(settings) or () if it.required]
+    return promised | {"(every configuration)": {name: {"required": True} for name in demanded}}
+
+
+def _keys(path: str, field: members.Field, module: str) -> Iterator[tuple[str, Json]]:
+    found = list(shapes(field.annotation, module))
+    # A table's class has no name in a configuration.
+    accepts = {it.plain if it.classes else it.named for it in found}
+    yield path, promise(accepts=accepts, required=field.required)
+    for table in {cls for it in found for cls in it.classes}:
+        for key in members.fields(table) or ():
+            yield from _keys(f"{path}.{key.name}", key, table.__module__)
