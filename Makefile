@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo cluster demo-cluster test test-kafka test-interop lint generate bench
+.PHONY: setup demo cluster demo-cluster test test-kafka test-interop lint generate fixtures bench
 
 setup: .venv/dev
 
@@ -51,9 +51,13 @@ lint: setup
 	$(BIN)/buf format --diff --exit-code
 	$(BIN)/python -m tools.generate --check
 
-# The compiled protos, the JSON Schemas and the reference pages.
+# The compiled protos, the JSON Schemas, the baselines and the reference pages.
 generate: setup
 	$(BIN)/python -m tools.generate
+
+# This version's stores, for later versions to open. FORCE=1 replaces them.
+fixtures: setup
+	$(BIN)/python -m tools.fixtures $(if $(filter 1,$(FORCE)),--force)
 
 bench: setup
 	$(BIN)/python -m benchmarks

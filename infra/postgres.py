@@ -30,6 +30,13 @@ def installed() -> bool:
     return _binaries() is not None
 
 
+def program(name: str) -> Path:
+    """A program of the same version as the server that `LocalPostgres` starts."""
+    if (binaries := _binaries()) is None:
+        raise LaunchError(INSTALL)
+    return binaries / name
+
+
 _AS_USER = """
 import os, sys
 os.setgroups([]), os.setgid(int(sys.argv[2])), os.setuid(int(sys.argv[1]))
