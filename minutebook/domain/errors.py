@@ -437,7 +437,7 @@ class StreamParked(MinutebookError):
     code = "stream_parked"
     template = (
         "The {projection} read model could not handle an event of {stream_id}. "
-        "An operator can see why with 'minutebook projections status'."
+        "An operator can find it with 'minutebook projections status', and the cause in the log."
     )
 
 
@@ -627,6 +627,21 @@ def from_os_error(error: OSError) -> MinutebookError:
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return StorageFull()
     return Misconfigured(f"{error.filename or 'A file'}: {error.strerror}.")
+
+
+def located(error: BaseException) -> str:
+    """Its kind and its place, for an operator. Its message may quote a secret."""
+    what = type(error).__name__
+    if isinstance(error, ModuleNotFoundError):
+        what += f" for {error.name}"
+    if isinstance(error, SyntaxError):
+        return f"{what} at {error.filename}:{error.lineno}"
+    places = [
+        f"{it.f_globals.get('__name__')}:{line}"
+        for it, line in traceback.walk_tb(error.__traceback__)
+    ]
+    theirs = [it for it in places if not it.startswith(("minutebook.", "importlib", "asyncio"))]
+    return f"{what} at {theirs[-1]}" if theirs else what
 
 
 def whereabouts(error: BaseException) -> dict[str, object]:

@@ -179,6 +179,7 @@ MIRROR_SECONDS = Limit(
 )
 
 # Components.
+START_SECONDS = Limit("start_seconds", 30, "Starting a plugin's component", "It has failed")
 RELEASE_SECONDS = Limit("release_seconds", 30, "Releasing one effect", "It is reported as leaked")
 OLD_GENERATIONS = Limit("old_generations", 16, "Replaced generations that still have runs")
 

@@ -27,6 +27,7 @@ class Assembly:
         self.death: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """The failure of an essential component's task."""
         self._loaded: list[Generation] = []
+        self._unloading: asyncio.Task[None] | None = None
 
     async def start(self, components: Sequence[Component]) -> None:
         """Raises an essential component's own error. `close` then undoes the rest."""
@@ -62,7 +63,8 @@ class Assembly:
             await self._unload(new)
             return changes
         self.current = new
-        for scope in (part.scope for part in new.parts if part.scope and part.since < new.number):
+        old.hand_over(new)
+        for scope in [part.scope for part in old.parts if part.scope]:
             for catch_up in scope.reloaded:
                 try:
                     await catch_up()
@@ -73,10 +75,10 @@ class Assembly:
 
     async def close(self) -> None:
         """Every generation at once, since the newest one's runner drains the others' runs too."""
-        for generation, task in self.retiring.items():
-            if generation in self._loaded:  # Or it is unloading already.
-                task.cancel()
-        await asyncio.gather(*self.retiring.values(), return_exceptions=True)
+        for task in self.retiring.values():
+            task.cancel()
+        under_way = [*self.retiring.values(), *filter(None, [self._unloading])]
+        await asyncio.gather(*under_way, return_exceptions=True)
         # A part comes after whatever needs it in any generation.
         order: TopologicalSorter[Part] = TopologicalSorter()
         for generation in self._loaded:
@@ -120,12 +122,15 @@ class Assembly:
     def _kept(self, component: Component, new: Generation) -> Part | None:
         old = self.current
         part = next((it for it in old.parts if it.component == component), None)
+        orphaned = [it.name for it in component.follows if it not in new.provided]
+        if part and part.scope and orphaned and not component.reloadable:
+            raise errors.RestartRequired(what=f"{orphaned[0]}, which {component.name} follows,")
         if part is None or not component.reloadable:
             return part
         held = [*component.requires, *component.optional]
         is_bound_alike = all(old.providers.get(it) is new.providers.get(it) for it in held)
         is_displaced = component.fallback and all(it in new.provided for it in component.provides)
-        is_sound = part.scope and not part.scope.dead_task
+        is_sound = part.scope and not (part.scope.dead_task or orphaned)
         return part if is_sound and is_bound_alike and not is_displaced else None
 
     async def _start(self, part: Part, new: Generation) -> None:
@@ -133,20 +138,21 @@ class Assembly:
         if part.state in ("pending", "standby"):
             return
         bound = {it: new.provided[it] for it in component.needs if it in new.provided}
-        part.scope = scope = Scope(component, bound, self)
+        part.scope = scope = Scope(component, bound, new.number, self)
         try:
-            await component.start(scope)
+            await _started(component, scope)
             if absent := [it.name for it in component.provides if it not in scope.provided]:
                 raise errors.Misconfigured(f"{component.name} did not provide {absent[0]}.")
         except Exception as error:
             part.error = errors.from_os_error(error) if isinstance(error, OSError) else error
-            # Only a coded error's message is known to hold no secret.
+            # Any other error's message may quote a secret.
             is_coded = isinstance(part.error, errors.MinutebookError)
             part.state = "failed"
-            part.reason = str(part.error) if is_coded else f"It raised {type(error).__name__}."
+            part.reason = str(part.error) if is_coded else f"It raised {errors.located(error)}."
             if not component.essential:
                 _log_failure("component_failed", component, error)
-            await _release([part])
+            await scope.close()
+            part.scope = None
 
     async def _retire(self, old: Generation, drain_seconds: float) -> None:
         await old.until_unpinned(drain_seconds)
@@ -155,11 +161,18 @@ class Assembly:
         del self.retiring[old]
 
     async def _unload(self, generation: Generation) -> None:
-        """Dependents first, and only what no other generation has."""
-        self._loaded.remove(generation)
-        shared = {part for other in self._loaded for part in other.parts}
-        for wave in reversed(generation.waves):
-            await _release([part for part in wave if part not in shared])
+        """Dependents first, and only what no other generation has. Unloads never overlap."""
+
+        async def after(before: asyncio.Task[None] | None) -> None:
+            if before:
+                await asyncio.wait([before])
+            self._loaded.remove(generation)
+            shared = {part for other in self._loaded for part in other.parts}
+            for wave in reversed(generation.waves):
+                await _release([part for part in wave if part not in shared])
+
+        self._unloading = asyncio.create_task(after(self._unloading), name="unload")
+        await asyncio.shield(self._unloading)
 
 
 def _part(component: Component, new: Generation) -> Part:
@@ -173,6 +186,20 @@ def _part(component: Component, new: Generation) -> Part:
     if missing := lacking(*component.optional):
         return Part(component, new.number, "degraded", f"It does without {missing}.")
     return Part(component, new.number, "active")
+
+
+async def _started(component: Component, scope: Scope) -> None:
+    try:
+        async with asyncio.timeout(component.start_seconds) as deadline:
+            await component.start(scope)
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        raise errors.Misconfigured(f"It did not start in {component.start_seconds} s.") from None
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise errors.Misconfigured("It waited for something that was cancelled.") from None
 
 
 async def _release(parts: Sequence[Part]) -> None:

@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from minutebook import __version__
+from minutebook.domain import limits
 from minutebook.domain.errors import Misconfigured
 from minutebook.domain.values import is_identifier
 
@@ -47,6 +48,7 @@ class Component:
     fallback: bool = False
     essential: bool = False
     reloadable: bool = False
+    start_seconds: float | None = limits.START_SECONDS.value
     settings: object = field(default=None, repr=False)
 
     @property

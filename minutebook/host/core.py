@@ -57,13 +57,16 @@ def essential(
 ) -> Component:
     """A component that is named after the one thing that it provides."""
     about = {"provides": [provides], "requires": requires, "essential": True, **more}
+    about["start_seconds"] = None  # A migration may take long, and its waits have their own limits.
     return Component(provides.name, partial(start, settings), **about)
 
 
 def components(settings: Settings) -> list[Component]:
     found = [
         essential(settings, _database, DATABASE),
-        essential(settings, _keys, KEYS, DATABASE),
+        essential(
+            settings, _keys, KEYS, DATABASE, settings=settings.plugins.get(settings.key_provider)
+        ),
         essential(settings, _log, STORE, DATABASE, KEYS),
         essential(settings, _follower, FOLLOWER, STORE),
     ]

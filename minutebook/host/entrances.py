@@ -26,6 +26,7 @@ from minutebook.gateways.http.webhook import Webhook
 from minutebook.gateways.oidc import Oidc, Verified
 from minutebook.gateways.throttle import Rates, Throttle
 from minutebook.gateways.tls import ServerTls
+from minutebook.host import home
 from minutebook.host.components import Capability, Component
 from minutebook.host.core import essential
 from minutebook.host.metrics import Metrics
@@ -88,6 +89,9 @@ async def _rates(rates: Rates, _: Settings, scope: Scope) -> None:
 
 
 async def _credentials(home_token: str, settings: Settings, scope: Scope) -> None:
+    if scope.generation > 1 and not (path := settings.token_path()).exists():
+        home.make_if_absent(path, home_token)
+        scope.defer(lambda: None if scope.took_effect else path.unlink(), "token file")
     oidc = Oidc(settings.oidc)
     scope.defer(oidc.close, "fetches of keys")
     scope.provide(CREDENTIALS, Credentials(home_token, settings.oidc, oidc))

@@ -2,7 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from minutebook.host.components import Capability, Component
 from minutebook.wire.operating import ComponentState
@@ -26,7 +26,7 @@ class Part:
 
     def condition(self) -> tuple[ComponentState, str]:
         if self.scope and self.scope.dead_task:
-            return "degraded", f"Its task {self.scope.dead_task} has died."
+            return "degraded", self.scope.dead_task
         if self.scope and (trouble := self.scope.trouble()):
             return "degraded", trouble
         return self.state, self.reason
@@ -38,9 +38,8 @@ class Generation:
     waves: list[list[Part]] = field(default_factory=list)
     provided: dict[Capability[Any], object] = field(default_factory=dict)
     providers: dict[Capability[Any], Part] = field(default_factory=dict)
-    pins: set["Pin"] = field(default_factory=set)
+    pins: set["Pin[Any]"] = field(default_factory=set)
     unpinned: asyncio.Event = field(default_factory=asyncio.Event)
-    overdue: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def parts(self) -> list[Part]:
@@ -56,20 +55,31 @@ class Generation:
                     self.unpinned.clear()
                     await self.unpinned.wait()
         except TimeoutError:
-            self.overdue.set()
+            for pin in self.pins:
+                pin.overdue.set()
+
+    def hand_over(self, new: "Generation") -> None:
+        """A pin on something that the new generation has kept need not hold this one."""
+        for pin in [
+            it
+            for it in self.pins
+            if new.providers.get(it.capability) is self.providers[it.capability]
+        ]:
+            self.pins.remove(pin)
+            new.pins.add(pin)
+            pin.holds = new
 
 
-class Pin:
-    def __init__(self, generation: Generation) -> None:
+class Pin(Generic[T]):
+    def __init__(self, generation: Generation, capability: Capability[T]) -> None:
+        self.capability = capability
+        self.value = cast("T", generation.provided[capability])
         self.generation = generation.number
-        self.overdue = generation.overdue
-        """Set when the generation is about to unload, pinned or not."""
-        self._of = generation
+        self.overdue = asyncio.Event()
+        """Set when the value is about to be unloaded, pinned or not."""
+        self.holds = generation
         generation.pins.add(self)
 
-    def find(self, capability: Capability[T]) -> T | None:
-        return cast("T | None", self._of.provided.get(capability))
-
     def release(self) -> None:
-        self._of.pins.discard(self)
-        self._of.unpinned.set()
+        self.holds.pins.discard(self)
+        self.holds.unpinned.set()

@@ -75,7 +75,7 @@ def master_key(
     path = master_key_path(settings)
     if moving != "to" and not path.exists() and database.rows("SELECT 1 FROM keys LIMIT 1"):
         raise errors.MasterKeyUnavailable(problem=f"is not at {path}")
-    _make_if_absent(path)
+    make_if_absent(path)
     return MasterKeyFile(path)
 
 
@@ -92,16 +92,16 @@ def _provided(settings: Settings, name: str) -> ProvidedKeys:
 
 
 def secret_in(path: Path) -> str:
-    _make_if_absent(path)
+    make_if_absent(path)
     return path.read_text("utf-8-sig").strip()
 
 
-def _make_if_absent(path: Path) -> None:
+def make_if_absent(path: Path, secret: str = "") -> None:
     """Of two processes that race, one wins."""
     if not path.exists():
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".secret-") as draft:
-            print(secrets.token_hex(KEY_BYTES), file=draft, flush=True)
+            print(secret or secrets.token_hex(KEY_BYTES), file=draft, flush=True)
             os.fsync(draft.fileno())
             with suppress(FileExistsError):
                 os.link(draft.name, path)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 
-from minutebook.domain.errors import MinutebookError, Misconfigured
+from minutebook.domain.errors import MinutebookError, Misconfigured, located
 from minutebook.domain.values import is_identifier
 from minutebook.host.components import Component
 from minutebook.host.settings import Settings
@@ -48,7 +48,7 @@ def enabled(settings: Settings) -> dict[str, Plugin]:
         except Exception as error:
             # Its message may quote an option, which may be a secret.
             raise Misconfigured(
-                f"The plugin {name} failed to load, with {type(error).__name__}."
+                f"The plugin {name} failed to load, with {located(error)}."
             ) from error
         if not isinstance(found[name], Plugin):
             raise Misconfigured(f"The entry point of {name} does not return a Plugin.")

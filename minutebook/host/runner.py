@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
@@ -46,7 +47,7 @@ def components(
     def servers_of(harness: HarnessSettings) -> object:
         return [settings.mcp_servers[name] for name in harness.mcp_servers]
 
-    reloadable = partial(Component, reloadable=True)
+    reloadable = partial(Component, reloadable=True, start_seconds=None)
     found = [
         reloadable(
             _harnessed(name).name,
@@ -122,7 +123,7 @@ async def _harness(harness: Harnessed, lent: bool, scope: Scope) -> None:
     scope.spawn(harness.keep_probing(quiet=lent), "probes")
     # A server does not wait long for a slow agent, but a reload must know whether it works.
     with suppress(TimeoutError):
-        seconds = None if lent or scope.is_reloading else _FIRST_OFFER_SECONDS
+        seconds = None if lent or scope.generation > 1 else _FIRST_OFFER_SECONDS
         await asyncio.wait_for(harness.answered.wait(), seconds)
     scope.trouble = lambda: harness.probed.harness.problem or None
     scope.provide(_harnessed(harness.name), harness)
@@ -134,15 +135,24 @@ async def _toolkit(settings: Settings, scope: Scope) -> None:
 
 
 async def _runner(name: str, lent: bool, scope: Scope) -> None:
-    def pin() -> Pinned | None:
-        """None from when a reload has left this runner out."""
-        held = scope.pin()
-        if held.find(RUNNER) is runner and (toolkit := held.find(TOOLKIT)):
-            return Pinned(toolkit, held.generation, held.overdue, held.release)
-        held.release()
-        return None
-
-    runner = Runner(scope.get(RUNNER_CLIENT), name, partial(scope.latest, TOOLKIT), pin, lent=lent)
+    # One that a reload has removed may still be draining when another is added.
+    name += f"-{scope.generation}" * (scope.generation > 1)
+    runner = Runner(scope.get(RUNNER_CLIENT), name, _Toolkits(scope), lent=lent)
     scope.watch(await scope.enter(runner.serving(), "runs", bounded=False))
-    scope.after_reload(runner.offer)
+    scope.after_reload(runner.catch_up)
     scope.provide(RUNNER, runner)
+
+
+@dataclass(frozen=True)
+class _Toolkits:
+    scope: Scope
+
+    def latest(self) -> Toolkit:
+        return self.scope.latest(TOOLKIT)
+
+    def pin(self) -> Pinned | None:
+        pin = self.scope.pin(TOOLKIT)
+        return Pinned(pin.value, pin.generation, pin.overdue, pin.release) if pin else None
+
+    def are_withdrawn(self) -> bool:
+        return self.scope.is_retiring

@@ -37,7 +37,11 @@ class _Effect(NamedTuple):
 
 class Scope:
     def __init__(
-        self, component: Component, bound: Mapping[Capability[Any], object], host: Host
+        self,
+        component: Component,
+        bound: Mapping[Capability[Any], object],
+        generation: int,
+        host: Host,
     ) -> None:
         self.component = component
         self.provided: dict[Capability[Any], object] = {}
@@ -45,11 +49,20 @@ class Scope:
         self.dead_task: str | None = None
         self.trouble: Callable[[], str | None] = lambda: None
         """Set it to say, whenever asked, why the component is running but impaired."""
-        self.is_reloading = host.current.number > 0
+        self.generation = generation
         self._bound = dict(bound)
         self._host = host
         self._effects: list[_Effect] = []
         self._closed = False
+
+    @property
+    def took_effect(self) -> bool:
+        """False while its generation is starting, and as a refused reload is undone."""
+        return self._host.current.number >= self.generation
+
+    @property
+    def is_retiring(self) -> bool:
+        return self.took_effect and not self._host.current.has(self)
 
     # Capabilities
 
@@ -74,9 +87,13 @@ class Scope:
         self._declared(capability, "provides")
         self.provided[capability] = value
 
-    def pin(self) -> Pin:
-        """Keeps the current generation loaded until the pin is released, or is overdue."""
-        return Pin(self._host.current)
+    def pin(self, capability: Capability[T]) -> Pin[T] | None:
+        """Keeps one that it follows loaded, until the pin is released or is overdue.
+
+        None unless this component is in the current generation.
+        """
+        self._declared(capability, "follows")
+        return Pin(self._host.current, capability) if self._host.current.has(self) else None
 
     def after_reload(self, catch_up: Callable[[], Awaitable[None]]) -> None:
         """Called when a new generation is current, before the old one unloads."""
@@ -129,7 +146,7 @@ class Scope:
 
         def ended(_: object) -> None:
             if not task.cancelled() and (error := task.exception()) and not self._closed:
-                self.dead_task = task.get_name()
+                self.dead_task = f"Its task {task.get_name()} died of {errors.located(error)}."
                 self._host.on_death(self.component, error)
 
         task.add_done_callback(ended)

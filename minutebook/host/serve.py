@@ -3,11 +3,13 @@
 import asyncio
 import gc
 import logging
+import secrets
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from minutebook.client.discovery import is_loopback
 from minutebook.domain import limits
@@ -17,6 +19,7 @@ from minutebook.host import entrances, home, inside, plugins, runner, stack
 from minutebook.host.components import Component
 from minutebook.host.process import Process
 from minutebook.host.settings import Settings
+from minutebook.store.sealing import KEY_BYTES
 
 _logger = logging.getLogger("minutebook")
 
@@ -34,12 +37,19 @@ def _plan(settings: Settings, process: Process) -> list[Component]:
         raise Misconfigured("A relay needs kafka_bootstrap (MINUTEBOOK_KAFKA_BOOTSTRAP).")
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     if is_gateway:
-        found += entrances.door(settings, home.access_token(settings))
+        # A reload that is refused must leave no new token behind, so its component writes that.
+        renewing = process.assembly.current.number > 0 and not settings.token_path().exists()
+        token = secrets.token_hex(KEY_BYTES) if renewing else home.access_token(settings)
+        found += entrances.door(settings, token)
         found.append(entrances.announcement(settings))
     agents = plugins.with_harnesses(settings)
     if "runner" in settings.roles and (agents.harnesses or settings.roles == ["runner"]):
-        # Clients can find the server until its runs have drained.
-        outlasting = [entrances.ANNOUNCE] * is_gateway
+        # The server goes on as a whole until its runs have drained.
+        of_roles = {"gateway": entrances.ANNOUNCE, "scheduler": stack.SCHEDULER, "jobs": stack.JOBS}
+        outlasting: list[Any] = [
+            entrances.HTTP,
+            *(it for role, it in of_roles.items() if role in settings.roles),
+        ]
         found += [inside.runner_client(settings), *runner.components(agents, process, outlasting)]
     found += [inside.client(settings), *plugins.components(settings)]
     return [*stack.components(settings, process), *found]

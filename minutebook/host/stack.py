@@ -100,6 +100,8 @@ class Chores:
 STACK = Capability[Stack]("api")
 SCHEDULES = Capability[Tick]("schedules")
 CHORES = Capability[Chores]("chores")
+SCHEDULER, JOBS = Capability[None]("scheduler"), Capability[None]("jobs")
+"""Nothing to use, but something to start after and to stop before."""
 
 
 @asynccontextmanager
@@ -112,12 +114,17 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
 def components(settings: Settings, process: Process) -> list[Component]:
     below = core.components(settings)
     everything = [capability for it in below for capability in it.provides]
-    essential, start = partial(Component, essential=True), partial(_api, settings, process)
+    essential, start = (
+        partial(Component, essential=True, start_seconds=None),
+        partial(_api, settings, process),
+    )
     found = [essential("api", start, provides=[STACK, SCHEDULES, CHORES], requires=everything)]
     if "scheduler" in settings.roles:
-        found.append(essential("scheduler", _scheduler, requires=[SCHEDULES]))
+        found.append(essential("scheduler", _scheduler, provides=[SCHEDULER], requires=[SCHEDULES]))
     if "jobs" in settings.roles:
-        found.append(essential("jobs", partial(_jobs, settings), requires=[CHORES, STORE]))
+        found.append(
+            essential("jobs", partial(_jobs, settings), provides=[JOBS], requires=[CHORES, STORE])
+        )
     return [*below, *found]
 
 
@@ -171,6 +178,7 @@ async def _api(settings: Settings, process: Process, scope: Scope) -> None:
 
 async def _scheduler(scope: Scope) -> None:
     scope.spawn(keep_ticking("schedules", scope.get(SCHEDULES)), "scheduler")
+    scope.provide(SCHEDULER, None)
 
 
 async def _jobs(settings: Settings, scope: Scope) -> None:
@@ -181,6 +189,7 @@ async def _jobs(settings: Settings, scope: Scope) -> None:
     scope.spawn(keep_ticking("reflection", chores.reflect), "reflection")
     scope.spawn(chores.clean_up(), "cleanups")
     scope.spawn(keep_ledger(signing.ledger_keeper(settings, scope.get(STORE).log)), "ledger")
+    scope.provide(JOBS, None)
 
 
 def _look(models: Iterable[ReadModel]) -> None:

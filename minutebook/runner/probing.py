@@ -16,6 +16,7 @@ from minutebook.runner.settings import HarnessSettings
 _PROTOCOL = 1
 _COMMANDS_SECONDS = 0.5
 _PROBLEM_CHARS = 300
+_SECRET_CHARS = 6
 # No files and no terminal: the agent uses its own, and the runner executes nothing for it.
 _GREETING: Json = {
     "protocolVersion": _PROTOCOL,
@@ -72,7 +73,7 @@ async def probe(harness: str, settings: HarnessSettings, folder: Path) -> Probed
         with suppress(TimeoutError):
             await asyncio.wait_for(listed.wait(), _COMMANDS_SECONDS)
     except AgentFailed as failure:
-        first, *rest = str(failure).splitlines()
+        first, *rest = _masked(str(failure), settings).splitlines()
         problem = headline(" ".join([first, *rest[-1:]]), _PROBLEM_CHARS)
         return Probed(settings, Harness(name=harness, problem=problem))
     finally:
@@ -89,6 +90,15 @@ async def probe(harness: str, settings: HarnessSettings, folder: Path) -> Probed
         mcp_servers=settings.mcp_servers,
     )
     return Probed(settings, described, options, modes)
+
+
+def _masked(said: str, settings: HarnessSettings) -> str:
+    """An agent may print the key that it refuses, and its problem is logged and offered."""
+    given = settings.environment()
+    for variable in [*settings.env, *settings.set_env]:
+        if len(value := given.get(variable, "")) >= _SECRET_CHARS:
+            said = said.replace(value, f"${variable}")
+    return said
 
 
 def _capabilities(hello: Json, options: Options, settings: HarnessSettings) -> list[str]:

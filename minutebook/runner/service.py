@@ -14,7 +14,7 @@ from minutebook.runner.agent import AgentFailed
 from minutebook.runner.probing import Probed
 from minutebook.runner.run import Run
 from minutebook.runner.seat import Seat
-from minutebook.runner.toolkit import Pinned, Toolkit
+from minutebook.runner.toolkit import Pinned, Toolkit, Toolkits
 from minutebook.wire.running import Assignment
 
 _OFFER_SECONDS = 2
@@ -29,18 +29,17 @@ class Runner:
         self,
         book: AsyncClient,
         name: str,
-        toolkit: Callable[[], Toolkit],
-        pin: Callable[[], Pinned | None],
+        toolkits: Toolkits,
         *,
         lent: bool = False,
     ) -> None:
-        """A run uses what `pin` gave when it began. `toolkit` is what is on offer now."""
+        """One that is `lent` takes only the runs of the session that `lend_to` names."""
         self.name = name
         self._lent = lent
         self._only_session: str | None = None
         self._book = book
-        self._toolkit = toolkit
-        self._pin = pin
+        self._toolkits = toolkits
+        self._claiming = asyncio.Lock()
         self._runs: dict[asyncio.Task[None], Run] = {}
         self._idle: dict[str, Seat] = {}
         self._started_with: WeakKeyDictionary[Seat, Toolkit] = WeakKeyDictionary()
@@ -94,12 +93,17 @@ class Runner:
 
     async def _drain(self) -> None:
         """A run that waits for a person is not waited for: its question outlives it."""
-        deadline = time.monotonic() + self._toolkit().settings.runner_drain_seconds
+        deadline = time.monotonic() + self._toolkits.latest().settings.runner_drain_seconds
         while self._runs:
             for run in self._runs.values():
                 if time.monotonic() >= deadline or run.approvals.await_a_person:
                     run.fail(AgentFailed("runner_stopped", _STOPPED))
             await asyncio.wait(self._runs, timeout=0.2)
+
+    async def catch_up(self) -> None:
+        """After a reload. From its return, no run begins on an older toolkit."""
+        async with self._claiming:
+            await self.offer()
 
     async def offer(self) -> None:
         """One at a time, so that an old offer cannot overtake a new one."""
@@ -107,7 +111,7 @@ class Runner:
             await self._offer()
 
     async def _offer(self) -> None:
-        toolkit = self._toolkit()
+        toolkit = self._toolkits.latest()
         too_old = time.monotonic() - toolkit.settings.idle_agent_seconds
         for seat in list(self._idle.values()):
             if seat.agent.failure or seat.idle_since < too_old or not self._is_of(toolkit, seat):
@@ -118,7 +122,7 @@ class Runner:
             self.name,
             [it.probed.harness.changed(places) for it in toolkit.harnesses.values()],
             idle_session_ids=list(idle),
-            leaving=self._draining,
+            leaving=self._draining or self._toolkits.are_withdrawn(),
         )
         for session_id, seat in idle.items():
             if self._idle.get(session_id) is seat:
@@ -131,21 +135,37 @@ class Runner:
         await _repeat("claim", self._claim, 0, until=lambda: self._draining)
 
     async def _claim(self) -> None:
-        if (self._lent and not self._only_session) or not (asked := self._pin()):
-            return await asyncio.sleep(0.05)
+        """It waits for a run apart from claiming one, so that no wait outlasts a reload."""
+        if self._lent:  # Whose process would be kept from exiting by the wait.
+            if not (self._only_session and await self._take_a_run()):
+                await asyncio.sleep(0.1 if self._only_session else 0.05)
+            return
+        queued = asyncio.create_task(self._book.claim_run(self.name, [], wait=True))
         try:
-            assignment = await self._ask_for_a_run(asked.toolkit)
-            if assignment and (now := self._pin()):
-                # The wait for a run may have outlasted a reload.
-                if now.toolkit.can_take(assignment.choices, asked.toolkit):
-                    asked, now = now, asked
-                now.release()
-            if assignment:
-                return await self._begin(assignment, asked)
-        except BaseException:
-            asked.release()
-            raise
-        asked.release()
+            while await self._take_a_run():
+                pass
+            # The end of a run may free a harness for one that is queued already.
+            await asyncio.wait([queued, *self._runs], return_when=asyncio.FIRST_COMPLETED)
+            if queued.done():
+                queued.result()
+        finally:
+            queued.cancel()
+            await asyncio.gather(queued, return_exceptions=True)
+
+    async def _take_a_run(self) -> bool:
+        async with self._claiming:
+            if self._draining or not (pinned := self._toolkits.pin()):
+                return False
+            try:
+                assignment = await self._ask_for_a_run(pinned.toolkit)
+            except BaseException:
+                pinned.release()
+                raise
+        if assignment:
+            await self._begin(assignment, pinned)
+        else:
+            pinned.release()
+        return bool(assignment)
 
     async def _ask_for_a_run(self, toolkit: Toolkit) -> Assignment | None:
         busy = [run.seat.probed.harness.name for run in self._runs.values()]
@@ -155,19 +175,15 @@ class Runner:
             if not it.probed.harness.problem and busy.count(name) < it.probed.settings.concurrency
         ]
         if not free:
-            await asyncio.sleep(0.05)
             return None
-        assignment = await self._book.claim_run(
+        return await self._book.claim_run(
             self.name,
             free,
             places=toolkit.folders.places,
             lease_seconds=toolkit.settings.lease_seconds,
             session_id=self._only_session,
-            wait=not self._lent,  # Whose process would be kept from exiting by the wait.
+            wait=False,
         )
-        if self._lent and not assignment:
-            await asyncio.sleep(0.1)
-        return assignment
 
     async def _begin(self, assignment: Assignment, pinned: Pinned) -> None:
         session_id, toolkit = assignment.session.id, pinned.toolkit
@@ -204,7 +220,7 @@ class Runner:
         finally:
             ending.cancel()
         self._evict(seat.session_id)
-        seat.idle_since, toolkit = time.monotonic(), self._toolkit()
+        seat.idle_since, toolkit = time.monotonic(), self._toolkits.latest()
         self._idle[seat.session_id] = seat
         if seat.agent.failure or not (
             toolkit.settings.idle_agent_seconds and self._is_of(toolkit, seat)

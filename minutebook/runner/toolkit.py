@@ -4,10 +4,10 @@ import asyncio
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from minutebook.domain import errors
-from minutebook.domain.running import Choices, Harness
+from minutebook.domain.running import Harness
 from minutebook.runner.checks import why_unproven
 from minutebook.runner.probing import Probed, probe
 from minutebook.runner.settings import RunnerSettings
@@ -74,14 +74,6 @@ class Toolkit:
     folders: Workspaces
     harnesses: Mapping[str, Harnessed]
 
-    def can_take(self, choices: Choices, claimed_with: "Toolkit") -> bool:
-        """A run that another generation has claimed, as it was being replaced."""
-        harness, workspace = self.harnesses.get(choices.harness or ""), choices.workspace or ""
-        same_place = self.folders.places.get(workspace) == claimed_with.folders.places.get(
-            workspace
-        )
-        return bool(harness and not harness.probed.harness.problem and same_place)
-
     def starts_alike(self, other: "Toolkit", harness: str) -> bool:
         """Whether an agent that the other has started is one that this would have."""
         return (
@@ -97,3 +89,14 @@ class Pinned(NamedTuple):
     generation: int
     overdue: asyncio.Event
     release: Callable[[], None]
+
+
+class Toolkits(Protocol):
+    """Where a runner gets its toolkit, which a reload may replace or withdraw."""
+
+    def latest(self) -> Toolkit: ...
+
+    def pin(self) -> Pinned | None:
+        """None while the runner is to take no run."""
+
+    def are_withdrawn(self) -> bool: ...

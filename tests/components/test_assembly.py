@@ -1,6 +1,7 @@
 """The mechanism, with components that only note what happens to them."""
 
 import asyncio
+import re
 from contextlib import asynccontextmanager
 
 import pytest
@@ -13,6 +14,10 @@ from minutebook.host.scope import ScopeClosed
 from tests.api.calls import refused
 
 A, B, C = map(Capability, "abc")
+
+
+def unplaced(reason):
+    return re.sub(r":\d+", "", reason)
 
 
 class Bench:
@@ -87,7 +92,10 @@ async def test_a_failed_start_is_undone_and_its_fallback_takes_over(bench):
     await bench.assembly.start([bench.part("user", requires=[A], essential=True), spare, primary])
 
     assert bench.happened == ["+main", "-main", "+spare", "+user"]
-    assert bench.states()["main"] == ("failed", "It raised ValueError.")
+    assert (
+        unplaced(bench.states()["main"][1])
+        == "It raised ValueError at tests.components.test_assembly."
+    )
     assert bench.scopes["user"].get(A) == "spare"
 
 
@@ -185,11 +193,12 @@ async def test_a_task_that_dies_is_noticed(bench, essential):
 
     await asyncio.wait([bench.scopes["a"].spawn(dying(), "loop")])
 
-    assert bench.states()["a"] == ("degraded", "Its task loop has died.")
+    assert bench.states()["a"][0] == "degraded"
+    assert "loop died of KeyError at tests." in bench.states()["a"][1]
     assert bench.assembly.death.done() == essential
 
 
-def chain(bench, settings, **last):
+def chain(bench, settings, /, **last):
     return [
         bench.part("a", A, reloadable=True, settings=settings),
         bench.part("b", B, requires=[A], reloadable=True, **last),
@@ -213,14 +222,14 @@ async def test_a_reload_replaces_what_changed_and_its_dependents_and_keeps_the_r
 
 async def test_a_pinned_generation_stays_until_it_is_released_or_overdue(bench, impatient):
     await bench.assembly.start(chain(bench, 1))
-    first = bench.scopes["follower"].pin()
+    first = bench.scopes["follower"].pin(A)
     await bench.reload(*chain(bench, 2))
-    second = bench.scopes["follower"].pin()
+    second = bench.scopes["follower"].pin(A)
 
     await bench.reload(*chain(bench, 3), seconds=0)
     await second.overdue.wait()
     await list(bench.assembly.retiring.values())[-1]
-    assert (first.find(A), first.overdue.is_set()) == ("a1", False)
+    assert (first.value, first.overdue.is_set()) == ("a1", False)
     assert bench.happened == ["+a3", "+b", "-b", "-a2"]
 
     first.release()
@@ -234,7 +243,7 @@ async def test_closing_releases_old_generations_before_what_they_share(bench):
         return [bench.part("a", A), own, bench.part("follower", follows=[B])]
 
     await bench.assembly.start(parts(1))
-    bench.scopes["follower"].pin()
+    bench.scopes["follower"].pin(B)
     await bench.reload(*parts(2))
 
     await bench.assembly.close()
@@ -251,13 +260,13 @@ async def test_a_reload_that_fails_or_cannot_be_recorded_changes_nothing(bench):
 
     with refused("misconfigured") as caught:
         await bench.reload(*chain(bench, 2, fails=KeyError()))
-    assert (str(caught.value), bench.happened[-2:]) == ("b: It raised KeyError.", ["-b", "-a2"])
+    assert (str(caught.value)[:21], bench.happened[-2:]) == ("b: It raised KeyError", ["-b", "-a2"])
     with pytest.raises(OSError):  # noqa: PT011
         await bench.reload(*chain(bench, 3), record=unrecordable)
     assert bench.happened == ["+a3", "+b", "-b", "-a3"]
     with refused("restart_required"):
         await bench.reload(*chain(bench, 4)[:-1])
-    with refused("misconfigured"):
+    with refused("restart_required"):
         await bench.reload(*chain(bench, 1)[1:])
 
     assert (bench.assembly.current, bench.happened) == (before, [])
@@ -280,3 +289,47 @@ async def test_a_reload_tries_what_had_failed_and_is_not_held_up_by_it(bench):
 
     assert (changes.started, changes.stopped) == (["main", "user"], ["spare", "user"])
     assert bench.scopes["user"].get(A) == "main"
+
+
+async def test_a_pin_on_what_a_reload_keeps_is_never_overdue(bench):
+    await bench.assembly.start(chain(bench, 1))
+    pin = bench.scopes["follower"].pin(A)
+
+    await bench.reload(*chain(bench, 1, settings="new"), seconds=0)
+    await bench.retired()
+    assert (pin.overdue.is_set(), bench.happened) == (False, ["+bnew", "-b"])
+
+    await bench.reload(*chain(bench, 2), seconds=0)
+    await pin.overdue.wait()
+
+
+async def test_a_start_that_hangs_or_is_cancelled_from_within_has_failed(bench):
+    async def cancelled(_):
+        raise asyncio.CancelledError
+
+    hanging = Component("a", lambda _: asyncio.Event().wait(), start_seconds=0.01)
+    await bench.assembly.start([hanging, Component("b", cancelled)])
+
+    assert [state for state, _ in bench.states().values()] == ["failed", "failed"]
+
+
+async def test_closing_while_a_refused_reload_is_undone_releases_everything(bench):
+    undoing, go_on = asyncio.Event(), asyncio.Event()
+
+    async def slow(scope):
+        scope.defer(lambda: bench.happened.append("first effect"))
+        scope.defer(lambda: undoing.set() or go_on.wait())
+
+    await bench.assembly.start([])
+    parts = (
+        Component("slow", slow, reloadable=True),
+        bench.part("x", fails=KeyError(), reloadable=True),
+    )
+    reloading = asyncio.create_task(bench.reload(*parts))
+    await undoing.wait()
+    reloading.cancel()
+    asyncio.get_running_loop().call_soon(go_on.set)
+
+    await bench.assembly.close()
+
+    assert bench.happened[-1] == "first effect"

@@ -61,6 +61,7 @@ def test_a_live_run_ends_on_the_old_harness_while_the_next_starts_on_the_new(rig
     assert rig.answer_to(later) == "Hello from the model."
     assert (ran_with(rig.book, live), ran_with(rig.book, later)) == ((1, True), (2, False))
     assert retiring(rig.book) == ["harness:it", "toolkit"]
+    assert "generation 2 harness:it" in cli("--home", home, "audit", "log").output
     assert "retiring" in cli("--home", home, "components").output
     gate.touch()
     assert rig.answer_to(live) == "Waiting. Over."
@@ -79,16 +80,29 @@ def test_harnesses_come_and_go_and_a_run_that_outlasts_the_deadline_is_failed(ri
     configure(home, reload_drain_seconds=0.3)
     assert "harness:it" in rig.book.reload().stopped
 
+    assert [it.online for it in rig.book.harnesses()] == [False]
     ended = rig.until(live, "run_ended")
     assert ended.facts["stop_reason"] == "runner_stopped"
     assert "reload_drain_seconds" in str(ended.content)
     wait_until(lambda: not retiring(rig.book) and not descendants(rig.server.process.pid))
-    assert [it.online for it in rig.book.harnesses()] == [False]
+
+
+def test_a_run_that_is_queued_straight_after_a_reload_gets_the_moved_workspace(rig_of, home):
+    rig = rig_of(**RICH)
+    for generation in (2, 3, 4):
+        (folder := home.parent / f"place-{generation}").mkdir()
+        configure(home, **RICH, workspaces={"w": {"path": folder}})
+        rig.book.reload()
+
+        receipt = rig.start("Hello", workspace="w")
+
+        assert (rig.ending(receipt)[0], ran_with(rig.book, receipt)[0]) == ("completed", generation)
 
 
 def test_a_bad_configuration_changes_nothing_says_why_and_is_recorded(rig_of, home):
     rig, secret = rig_of(**RICH), {"set_env": {"KEY": "hunter2"}}
-    before = rig.book.components()
+    before, telling = rig.book.components(), ["sh", "-c", "echo bad key $KEY >&2; exit 1"]
+    (home / "token").unlink()
     for settings, code, cause in [
         (
             {"harnesses": {"it": {"command": ["no-such-agent"], **secret}}},
@@ -96,6 +110,7 @@ def test_a_bad_configuration_changes_nothing_says_why_and_is_recorded(rig_of, ho
             "harness:it",
         ),
         ({**RICH, "workspaces": {"w": {"path": "nowhere"}}}, "misconfigured", "not a folder"),
+        ({"harnesses": {"it": {"command": telling, **secret}}}, "misconfigured", "harness:it"),
         ({**RICH, "harneses": {}}, "misconfigured", "harneses"),
         ({**RICH, "plugins": {"absent": secret}}, "misconfigured", "absent is not installed"),
         ({**BARE, "database_url": "postgresql://:hunter2@/x"}, "restart_required", "database_url"),
@@ -114,7 +129,7 @@ def test_a_bad_configuration_changes_nothing_says_why_and_is_recorded(rig_of, ho
             "stopped": [],
         }
 
-    assert rig.book.components() == before
+    assert (rig.book.components(), (home / "token").exists()) == (before, False)
     assert rig.answer_to(rig.start("Hello")) == "Hello from the model."
     assert "hunter2" not in rig.server.log.read_text()
 
@@ -151,6 +166,7 @@ def test_credentials_and_limits_change_while_a_watch_goes_on(server, home):
         wait_until(lambda: json.loads((home / "server.json").read_text())["token"] != server.token)
         with Client() as found, Client(server.grpc, issuer.token()) as alice:
             assert reloads(found)[0]["started"] == ["limits", "credentials"]
+            assert (home / "token").exists()
             assert alice.identity().principal.subject == "alice"
         with refused("unauthenticated"):
             wait_until(lambda: not old.identity(), 5)
