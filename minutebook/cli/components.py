@@ -15,13 +15,17 @@ def components(_json: JsonFlag = False) -> None:
         for row in found.components:
             terminal.print_json(row)
         return
-    terminal.say(f"Process {found.process}, generation {found.generation}")
+    if any(row.name == "grpc" for row in found.components):
+        terminal.say(f"Process {found.process}, generation {found.generation}")
+    else:
+        terminal.say("No server is running. These are this command's own.")
     width = max(len(row.name) for row in found.components)
-    terminal.say(f"{'NAME':<{width}}  {'VERSION':<9}{'SINCE':<7}{'STATE':<10}NOTE")
+    versions = max(len("VERSION"), *(len(row.version) for row in found.components)) + 2
+    terminal.say(f"{'NAME':<{width}}  {'VERSION':<{versions}}{'SINCE':<7}{'STATE':<10}NOTE")
     for row in found.components:
         state = "retiring" if row.retiring else row.state
         note = " ".join(filter(None, ["A fallback." * row.fallback, row.reason]))
-        line = f"{row.name:<{width}}  {row.version:<8} {row.generation:<7}{state:<10}{note}"
+        line = f"{row.name:<{width}}  {row.version:<{versions}}{row.generation:<7}{state:<10}{note}"
         terminal.say(line.rstrip())
 
 

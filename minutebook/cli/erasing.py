@@ -148,7 +148,8 @@ def print_erasure(erasure: "Erasure", *, verified: bool = False) -> None:
         return terminal.print_json(erasure)
     if erasure.completed_at is None:
         return terminal.say(
-            f"Erasure {erasure.id} is under way: the search index has not confirmed its purge.\n"
+            f"Erasure {erasure.id} is under way: a read model has not confirmed its purge.\n"
+            "'minutebook projections status' shows one that is behind or has a parked stream.\n"
             f"The jobs role goes on with it; see 'minutebook audit receipt {erasure.id}'."
         )
     signed = "verified" if verified else "signed" if erasure.checkpoint else "not signed yet"

@@ -203,4 +203,12 @@ def _line(event: "EventRecord") -> str:
     when = local(event.recorded_at, "%Y-%m-%d %H:%M:%S")
     about = event.facts.get("session_id") or event.facts.get("of_owner") or event.stream_id
     facts = [str(event.facts[name]) for name in ("method", "reason") if name in event.facts]
+    if event.type == "process.reloaded":
+        about, refused = event.facts["process"], event.facts.get("refused")
+        changed = dict.fromkeys([*event.facts["started"], *event.facts["stopped"]])
+        facts = (
+            ["refused", refused]
+            if refused
+            else [f"generation {event.facts['generation']}", *changed]
+        )
     return f"{event.position} {when} {event.actor[:8]} {event.type} {about[:8]} {' '.join(facts)}"

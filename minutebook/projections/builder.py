@@ -52,6 +52,7 @@ class OtherLanes(Exception):
 
 class _Refused(Exception):
     def __init__(self, events: Sequence[Event]) -> None:
+        super().__init__(f"The projection failed on one of {len(events)} events.")
         self.events = events
 
 

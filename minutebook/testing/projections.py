@@ -171,7 +171,8 @@ class _Trial:
         for batch in batches:
             build.apply([Stretch.of_log(batch)])
             if failure := self._failure:
-                self._fail(HANDLES, f"It raised {failure!r}. Redacted content is None.", failure)
+                hint = " Redacted content is None." * ("NoneType" in str(failure))
+                self._fail(HANDLES, f"It raised {failure!r}.{hint}", failure)
 
     def _rows_not_of(self, stream_id: str, build: Builder) -> set[tuple[str, str]]:
         rows = self._rows(build)
