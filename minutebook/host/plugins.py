@@ -1,7 +1,7 @@
 """What a plugin is, and finding those that the configuration enables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from importlib.metadata import entry_points
 
 from minutebook.domain.errors import MinutebookError, Misconfigured, located
@@ -23,12 +23,10 @@ class Plugin:
     """
 
     version: str
-
+    _: KW_ONLY
     components: Sequence[Component] = ()
     projections: Sequence[CustomProjection] = ()
-
     harnesses: Mapping[str, HarnessSettings] = field(default_factory=dict)
-
     key_provider: KeyProvider | None = None
     """Used only where the setting `key_provider` names this plugin."""
 

@@ -24,7 +24,7 @@ def enable(tmp_path, monkeypatch):
 
     def enable(**plugins):
         for name, projections in plugins.items():
-            setattr(module, name, lambda _, given=projections: Plugin("1", given))
+            setattr(module, name, lambda _, given=projections: Plugin("1", projections=given))
         lines = [f"{name} = {module.__name__}:{name}" for name in plugins]
         (about / "entry_points.txt").write_text("\n".join(["[minutebook.plugins]", *lines]))
         monkeypatch.setenv("MINUTEBOOK_PLUGINS", json.dumps({name: {} for name in plugins}))
