@@ -3,6 +3,7 @@ import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import Annotated, TypedDict
 
 import pytest
@@ -156,10 +157,11 @@ def test_a_late_turn_stores_no_more_than_an_early_one(book, build):
     graph, sizes = build(MinutebookSaver(book)), []
     for turn in range(24):
         graph.invoke({"messages": [HumanMessage(f"{turn:02} " * 300)]}, THREAD)
-        if turn in (3, 4, 22, 23):
-            sizes.append(stored_bytes(book))
+        sizes.append(stored_bytes(book))
 
-    assert sizes[3] - sizes[2] < 1.05 * (sizes[1] - sizes[0])
+    # A step that gets ahead of its checkpoint spells out one more message, so turns vary.
+    turns = [after - before for before, after in pairwise(sizes)]
+    assert min(turns[-6:]) < 1.05 * min(turns[2:8])
     assert state_texts(build(MinutebookSaver(book))) == texts(book, KEY)
 
 
