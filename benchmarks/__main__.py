@@ -1,136 +1,63 @@
 """Prints each figure beside its target. Arguments name the benchmarks to run; all by default."""
 
+import asyncio
 import compileall
 import os
+import pkgutil
 import platform
-import shutil
 import sqlite3
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from collections.abc import AsyncIterator
 from pathlib import Path
-from statistics import median
 
 import minutebook
-from benchmarks.checkpointing import checkpointing
-from benchmarks.cluster import clustered
-from benchmarks.console import browsing
-from benchmarks.corpus import Prose, write_folder
 from benchmarks.figures import Figure
-from benchmarks.scheduling import scheduling
-from benchmarks.verifying import verifying
-from minutebook import Client
 
-COMMAND = str(Path(sys.executable).with_name("minutebook"))
-MB = 10**6
-# (files, bytes in each): two ordinary folders, then the two extremes.
-FOLDERS = ((100, MB), (400, MB), (1, 100 * MB), (9000, 8000))
-
-
-def timed(*arguments: str | Path, home: Path) -> float:
-    started = time.perf_counter()
-    subprocess.run([COMMAND, "--home", home, *arguments], stdout=subprocess.DEVNULL, check=True)
-    return time.perf_counter() - started
-
-
-def memory_of_descendants(pid: int) -> float:
-    """Megabytes, with a page that several of them share counted once (Linux's PSS)."""
-    total = 0.0
-    with suppress(OSError):
-        for children in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in map(int, children.read_text().split()):
-                rollup = Path(f"/proc/{child}/smaps_rollup").read_text()
-                total += int(rollup.partition("Pss:")[2].split()[0]) * 1024 / MB
-                total += memory_of_descendants(child)
-    return total
-
-
-def importing(scratch: Path) -> Iterator[Figure]:
-    """From start to exit, with no server: parsing, sealing, the log and every read model."""
-    for files, file_bytes in FOLDERS:
-        folder, home = scratch / "transcripts", scratch / "import"
-        size, _ = write_folder(folder, files=files, file_bytes=file_bytes)
-        with ThreadPoolExecutor(1) as thread:
-            seconds, peak = thread.submit(timed, "import", folder, home=home), 0.0
-            while not wait([seconds], timeout=0.5).done:
-                peak = max(peak, memory_of_descendants(os.getpid()))
-        what = f"Import {size / MB:.0f} MB in {files:,} file{'s' * (files > 1)}"
-        rate = size / MB / seconds.result()
-        yield Figure(what, f"{rate:.1f} MB/s", "5 MB/s or more", rate >= 5)
-        yield Figure("  peak memory", f"{peak:.0f} MB", "under 300 MB", 0 < peak < 300)
-        stored = sum(file.stat().st_size for file in home.rglob("*") if file.is_file())
-        yield Figure("  home on disk", f"{stored / size:.2f} times the files")
-        yield Figure("  again, with nothing new", f"{timed('import', folder, home=home):.1f} s")
-        shutil.rmtree(folder)
-        shutil.rmtree(home)
-
-
-def appending(scratch: Path) -> Iterator[Figure]:
-    """Appends alternate between the two lengths, so that drift in the machine hits both alike."""
-    prose = Prose(seed=2)
-
-    def messages(count: int) -> list[dict[str, str]]:
-        return [{"role": "user", "text": prose.text(1024)} for _ in range(count)]
-
-    def session_of(events: int) -> str:
-        session_id = book.create_session().id
-        for start in range(1, events, 1000):
-            book.append(session_id, messages(min(1000, events - start)))
-        return session_id
-
-    seconds: dict[int, list[float]] = {100: [], 10_000: []}
-    with Client(home=scratch / "append") as book:
-        long = session_of(10_000)
-        for _ in range(25):
-            sessions = {100: session_of(100), 10_000: long}
-            book.search_page("caught up")
-            for message in messages(20):
-                for length, session_id in sessions.items():
-                    started = time.perf_counter()
-                    book.append(session_id, message)
-                    seconds[length].append(time.perf_counter() - started)
-    short_ms, long_ms = (median(samples) * 1000 for samples in seconds.values())
-    yield Figure("Append 1 KiB to 100 events", f"{short_ms:.2f} ms")
-    yield Figure("Append 1 KiB to 10,000 events", f"{long_ms:.2f} ms")
-    yield Figure("  ratio", f"{long_ms / short_ms:.2f}", "1.2 or less", long_ms / short_ms <= 1.2)
-
-
-def starting(scratch: Path) -> Iterator[Figure]:
-    home = scratch / "start"
-    seconds = median(timed("--help", home=home) for _ in range(11))
-    yield Figure("minutebook --help", f"{seconds:.2f} s", "under 0.4 s", seconds < 0.4)
-    seconds = median(timed("sessions", "list", "--json", home=home) for _ in range(5))
-    yield Figure("minutebook sessions list, no server", f"{seconds:.2f} s")
-
-
+# Imported when they are run, since the frameworks take seconds to load.
 BENCHMARKS = {
-    "start": starting,
-    "import": importing,
-    "append": appending,
-    "verify": verifying,
-    "schedules": scheduling,
-    "console": browsing,
-    "langgraph": checkpointing,
-    "cluster": clustered,
+    "peers": "comparing:comparing",
+    "watch": "watching:watching",
+    "scale": "scaling:scaling",
+    "soak": "soaking:soaking",
+    "import": "embedded:importing",
+    "append": "embedded:appending",
+    "start": "embedded:starting",
+    "verify": "verifying:verifying",
+    "schedules": "scheduling:scheduling",
+    "console": "console:browsing",
+    "langgraph": "checkpointing:checkpointing",
+    "cluster": "cluster:clustered",
 }
 
 
+def show(figure: Figure) -> None:
+    verdict = figure.target and f"{'met' if figure.met else 'MISSED'}: {figure.target}"
+    print(f"{figure.what:<42}{figure.measured:<28}{verdict}".rstrip(), flush=True)
+
+
+async def show_each(figures: AsyncIterator[Figure]) -> None:
+    async for figure in figures:
+        show(figure)
+
+
 def main() -> None:
+    if unknown := [name for name in sys.argv[1:] if name not in BENCHMARKS]:
+        sys.exit(f"There is no benchmark {unknown[0]!r}. Choose from: {', '.join(BENCHMARKS)}.")
     for name in [name for name in os.environ if name.startswith("MINUTEBOOK_")]:
         del os.environ[name]
     # As installing the package would.
     compileall.compile_dir(Path(minutebook.__file__).parent, quiet=1)
     versions = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     print(f"{os.cpu_count()} cores, {platform.machine()}, {versions}")
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in sys.argv[1:] or BENCHMARKS:
-            for what, measured, target, met in BENCHMARKS[name](Path(scratch)):
-                verdict = target and f"{'met' if met else 'MISSED'}: {target}"
-                print(f"{what:<38}{measured:<24}{verdict}".rstrip(), flush=True)
+    for name in sys.argv[1:] or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as scratch:
+            figures = pkgutil.resolve_name(f"benchmarks.{BENCHMARKS[name]}")(Path(scratch))
+            if isinstance(figures, AsyncIterator):
+                asyncio.run(show_each(figures))
+            else:
+                for figure in figures:
+                    show(figure)
 
 
 main()
