@@ -67,12 +67,10 @@ class Connection:
                 async with aclosing((await self._current(patience.failed)).watch(request)) as watch:
                     async for batch in watch:
                         self._answered, patience = True, _Patience(self._timeout_seconds)
-                        request = request.model_copy(update={"after": batch.frames[-1].cursor})
+                        request = request.changed({"after": batch.frames[-1].cursor})
                         frames = batch.frames
                         if live:
-                            frames = [
-                                f.model_copy(update={"phase": "live"}) for f in frames if f.event
-                            ]
+                            frames = [f.changed({"phase": "live"}) for f in frames if f.event]
                         live = live or batch.frames[-1].phase == "live"
                         yield frames
             except errors.MinutebookError as error:

@@ -35,6 +35,7 @@ from minutebook.stream import cursors
 from minutebook.stream.follower import Follower
 from minutebook.stream.reading import read_log
 from minutebook.stream.records import open_events
+from minutebook.stream.sharing import Shared
 from minutebook.stream.watch import Filter, Watch
 from minutebook.wire import methods
 from minutebook.wire import models as m
@@ -84,6 +85,7 @@ class Api:
         self._follower = follower
         self._models = models
         self._gate = gate
+        self._opened: Shared[m.Frames] = Shared()
         self._handlers: dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]] = {
             methods.CREATE_SESSION: self._with_row(commands.create),
             methods.APPEND: self._append,
@@ -132,11 +134,12 @@ class Api:
         if request.run_id and not request.session_id:
             raise errors.InvalidArgument("run_id: needs a session_id.", field="run_id")
         caller = await self._gate.admit(caller, methods.WATCH, request)
-        watch = Watch(self._log, self._follower, Filter(caller, request.session_id, request.run_id))
+        wanted = Filter(caller, request.session_id, request.run_id)
+        watch = Watch(self._log, self._follower, self._opened, wanted)
         self.watchers += 1
         try:
             async for frames in watch.frames(request.after, from_now=request.from_now):
-                yield m.Frames(frames=frames)
+                yield frames
         finally:
             self.watchers -= 1
 

@@ -7,8 +7,9 @@ import math
 import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 from eventsourcing.application import LRUCache
@@ -21,6 +22,7 @@ from minutebook.domain.events import Caller
 from minutebook.gateways.oidc import Oidc, Verified
 from minutebook.gateways.oidc_issuer import Issuer
 from minutebook.gateways.throttle import Throttle
+from minutebook.stream.sharing import Shared
 
 OIDC_CREDENTIAL = "oidc"
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -71,6 +73,7 @@ class Door:
         self._journal = journal
         self._investigator = investigator
         self._known: LRUCache[bytes, tuple[Proven, float]] = LRUCache(_REMEMBERED)
+        self._renewals: Shared[Proven] = Shared()
 
     async def admit(self, presented: Presented) -> Caller:
         """Counts as one call against the rate limits."""
@@ -84,18 +87,14 @@ class Door:
         digest, proven, good_until = hashlib.sha256(token.encode()).digest(), None, 0.0
         with suppress(KeyError):
             proven, good_until = self._known.get(digest)
-        now = time.monotonic()
-        if proven is None or now >= good_until or time.time() >= proven.expires_at:
-            # Behind a proxy all callers have one address, and a stranger's failures must not
-            # shut out those who have signed in before.
-            with nullcontext() if proven else self.throttle.signing_in(presented.peer):
-                try:
-                    proven = await self._prove(token, presented.method)
-                except errors.Unauthenticated:
-                    with suppress(KeyError):
-                        self._known.get(digest, evict=True)
-                    raise
-            self._known.put(digest, (proven, now + limits.CREDENTIAL_SECONDS.value))
+        if proven is None:
+            with self.throttle.signing_in(presented.peer):
+                proven = await self._remembered(digest, token, presented.method)
+        elif time.monotonic() >= good_until or time.time() >= proven.expires_at:
+            # Not throttled: behind a proxy all callers have one address, and a stranger's
+            # failures must not shut out those who have signed in before.
+            again = partial(self._remembered, digest, token, presented.method)
+            proven = await self._renewals.result((digest, presented.method), again)
         trace = _TRACEPARENT.match(presented.traceparent)
         return replace(proven.caller, trace_id=trace[1]) if trace else proven.caller
 
@@ -106,6 +105,17 @@ class Door:
             # While the log cannot be read, neither can a revocation, and no event flows either.
             with suppress(errors.Unavailable, errors.Overloaded):
                 await self.identify(presented)
+
+    async def _remembered(self, digest: bytes, token: str, method: str) -> Proven:
+        good_until = time.monotonic() + limits.CREDENTIAL_SECONDS.value
+        try:
+            proven = await self._prove(token, method)
+        except errors.Unauthenticated:
+            with suppress(KeyError):
+                self._known.get(digest, evict=True)
+            raise
+        self._known.put(digest, (proven, good_until))
+        return proven
 
     async def _prove(self, token: str, method: str) -> Proven:
         if hmac.compare_digest(token.encode(), self.trusted.home_token.encode()):

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
+from weakref import WeakValueDictionary
 
 from minutebook.domain import errors, limits
 from minutebook.domain.erasure import OtherKeyDestroyed
@@ -14,6 +15,12 @@ from minutebook.store.log import Log
 
 _PAGE_EVENTS = 1000
 _EVENT_OVERHEAD_BYTES = 2048
+
+
+class _Awaited(asyncio.Event):
+    """Set by a stream's next event."""
+
+    position = 0
 
 
 class Follower:
@@ -31,6 +38,7 @@ class Follower:
         self._tail_bytes = 0
         self._moved = asyncio.Event()
         self._missed = asyncio.Event()
+        self._awaited: WeakValueDictionary[str, _Awaited] = WeakValueDictionary()
 
     def publish(self, events: list[Event]) -> None:
         """Take committed events. Any that do not continue the tail are left for the next read."""
@@ -56,6 +64,17 @@ class Follower:
     async def wait_beyond(self, position: int) -> None:
         while self.head <= position:
             await self._moved.wait()
+
+    async def wait_for_stream(self, stream_id: str, position: int) -> int:
+        """Like `wait_beyond`, but other streams' events need not end it.
+
+        Returns a position before the head, up to which the stream has had no further event.
+        """
+        while self.head <= position:
+            awaited = self._awaited.setdefault(stream_id, _Awaited())
+            await awaited.wait()
+            position = max(position, awaited.position - 1)
+        return position
 
     async def until(self, position: int, wakes: Callable[[Event], bool], seconds: float) -> None:
         """Wait for such an event after a position. It may return early, so look again after it."""
@@ -87,6 +106,9 @@ class Follower:
         elif isinstance(event.facts, OtherKeyDestroyed):
             self._log.keys.forget(event.stream_id)
         self.head = event.position
+        if self._awaited and (awaited := self._awaited.pop(event.stream_id, None)):
+            awaited.position = event.position
+            awaited.set()
         self._tail.append(event)
         self._tail_bytes += _size(event)
         while self._tail_bytes > limits.TAIL_BYTES.value:

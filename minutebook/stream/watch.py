@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.session.events import SessionDeleted
@@ -10,7 +11,8 @@ from minutebook.store.log import Log
 from minutebook.stream import cursors
 from minutebook.stream.follower import Follower
 from minutebook.stream.records import open_events
-from minutebook.wire.models import Frame, Phase
+from minutebook.stream.sharing import Shared
+from minutebook.wire.models import Frame, Frames, Phase
 
 _PAGE_EVENTS = 200
 
@@ -37,7 +39,10 @@ class Filter:
 class Watch:
     """Replay and live delivery are one loop over one position, so nothing can fall between."""
 
-    def __init__(self, log: Log, follower: Follower, wanted: Filter) -> None:
+    def __init__(
+        self, log: Log, follower: Follower, opened: Shared[Frames], wanted: Filter
+    ) -> None:
+        self._opened = opened
         self._log = log
         self._follower = follower
         self._filter = wanted
@@ -45,16 +50,19 @@ class Watch:
         self._version: int | None = None
         self._ended = False
 
-    async def frames(self, after: str, *, from_now: bool) -> AsyncIterator[list[Frame]]:
+    async def frames(self, after: str, *, from_now: bool) -> AsyncIterator[Frames]:
         """Ends only when the one session that it watches is deleted."""
         turn, marker = await asyncio.to_thread(self._begin, after, from_now)
         while self._position < turn and not self._ended:
             async for frames in self._next("replay", turn):
                 yield frames
         if not self._ended:
-            yield [Frame(phase="live", cursor=marker)]
+            yield Frames(frames=[Frame(phase="live", cursor=marker)])
         while not self._ended:
-            await self._follower.wait_beyond(self._position)
+            if session_id := self._filter.session_id:
+                self._position = await self._follower.wait_for_stream(session_id, self._position)
+            else:
+                await self._follower.wait_beyond(self._position)
             async for frames in self._next("live", self._follower.head):
                 yield frames
 
@@ -73,7 +81,7 @@ class Watch:
                 self._ended = deletion.position <= self._position
         return head.position, self._cursor(head)
 
-    async def _next(self, phase: Phase, stop: int) -> AsyncIterator[list[Frame]]:
+    async def _next(self, phase: Phase, stop: int) -> AsyncIterator[Frames]:
         recent = self._follower.recent(self._position, min(_PAGE_EVENTS, stop - self._position))
         events = recent or await asyncio.to_thread(self._from_log, stop)
         self._position = events[-1].position if events else stop
@@ -85,12 +93,17 @@ class Watch:
             if event.stream_id == self._filter.session_id and type(event.facts) is SessionDeleted:
                 self._ended = True
         while wanted:
-            records = await asyncio.to_thread(open_events, self._log, wanted)
-            yield [
-                Frame(phase=phase, cursor=self._cursor(event), event=record)
-                for event, record in zip(wanted, records, strict=False)
-            ]
-            wanted = wanted[len(records) :]
+            # Watchers with one filter wake together, and want the very same frames.
+            key = (self._filter.name, phase, wanted[0].position, wanted[-1].position)
+            opening = partial(asyncio.to_thread, self._open, phase, wanted)
+            yield (batch := await self._opened.result(key, opening))
+            wanted = wanted[len(batch.frames) :]
+
+    def _open(self, phase: Phase, events: list[Event]) -> Frames:
+        records = zip(events, open_events(self._log, events), strict=False)
+        return Frames(
+            frames=[Frame(phase=phase, cursor=self._cursor(it), event=own) for it, own in records]
+        )
 
     def _from_log(self, stop: int) -> list[Event]:
         stream_id = self._filter.session_id

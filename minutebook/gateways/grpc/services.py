@@ -20,7 +20,7 @@ from minutebook.gateways.grpc.converse import Conversation
 from minutebook.wire import methods, protobuf
 from minutebook.wire.grpc_status import to_status
 from minutebook.wire.methods import Method
-from minutebook.wire.models import Receipt
+from minutebook.wire.models import Frames, Receipt
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -36,6 +36,7 @@ class Services:
         self._calls = 0
         self._idle = asyncio.Event()
         self._idle.set()
+        self._last_frames: tuple[Frames | None, bytes] = (None, b"")
 
     def handlers(self) -> dict[str, dict[str, Any]]:
         """By service and method."""
@@ -94,12 +95,18 @@ class Services:
         async def send(caller: Caller) -> None:
             async with aclosing(self._api.watch(caller, _request(methods.WATCH, data))) as watch:
                 async for frames in watch:
-                    await context.write(_response(methods.WATCH, frames))
+                    await context.write(self._encoded(frames))
 
         async with self._answering(methods.WATCH.name, context) as presented:
             caller = await self._door.admit(presented)
             with self._door.throttle.watching(caller.actor), suppress(CallerGone):
                 await self._until_drained(send(caller), self._door.outlive(presented))
+
+    def _encoded(self, frames: Frames) -> bytes:
+        """Watchers that share their frames come one after another."""
+        if self._last_frames[0] is not frames:
+            self._last_frames = frames, _response(methods.WATCH, frames)
+        return self._last_frames[1]
 
     async def _append_stream(self, frames: AsyncIterator[bytes], context: Context) -> None:
         async def append(command: Append) -> Receipt:

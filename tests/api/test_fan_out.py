@@ -1,0 +1,95 @@
+"""Watchers share what they can, and are woken only by what concerns them."""
+
+import asyncio
+from contextlib import AsyncExitStack, aclosing
+
+import pytest
+
+from minutebook import AsyncClient
+from minutebook.stream import watch
+from minutebook.stream.follower import Follower
+from minutebook.stream.sharing import Shared
+from tests.api.calls import text_in, user
+
+
+@pytest.fixture
+async def book():
+    async with AsyncClient() as client:
+        yield client
+
+
+@pytest.fixture
+async def live(book):
+    """Opens a watch, and returns a task for its first live event."""
+
+    async def live(*session_id):
+        frames = await exits.enter_async_context(aclosing(book.watch(*session_id, from_now=True)))
+        assert (await anext(frames)).event is None
+        return asyncio.ensure_future(anext(frames))
+
+    async with AsyncExitStack() as exits:
+        yield live
+
+
+def calls_of(monkeypatch, holder, name):
+    calls, real = [], getattr(holder, name)
+    monkeypatch.setattr(holder, name, lambda *given: calls.append(given) or real(*given))
+    return calls
+
+
+async def test_an_event_is_opened_once_for_each_filter_and_has_that_filters_cursor(
+    book, live, monkeypatch
+):
+    session_id = (await book.create_session()).id
+    waiting = [await live(*wanted) for wanted in [[session_id], []] * 10]
+    opened = calls_of(monkeypatch, watch, "open_events")
+
+    await book.append(session_id, user("Hello"))
+
+    frames = await asyncio.gather(*waiting)
+    assert [text_in(frame) for frame in frames] == ["Hello"] * 20
+    assert len(opened) == len({frame.cursor for frame in frames}) == 2
+
+
+async def test_the_watcher_of_a_quiet_session_looks_at_no_other_event(book, live, monkeypatch):
+    quiet, busy = (await book.create_session()).id, (await book.create_session()).id
+    waiting = await live(quiet)
+    looked_at = calls_of(monkeypatch, watch.Filter, "admits")
+
+    for _ in range(5):
+        await book.append(busy, user("Elsewhere"))
+    await book.append(quiet, user("Here"))
+
+    assert text_in(await waiting) == "Here"
+    assert [event.stream_id for _, event in looked_at] == [quiet]
+
+
+async def test_a_watch_that_is_ahead_of_its_process_is_not_set_back(book):
+    session_id = (await book.create_session()).id
+    log = book._connection._transport._stack.store.log
+    follower = Follower(log)
+    seen = (await book.append(session_id, [user("One"), user("Two")])).position
+    waiting = asyncio.create_task(follower.wait_for_stream(session_id, seen))
+    await asyncio.sleep(0)
+
+    await book.append(session_id, user("Three"))
+    follower.publish(log.read(follower.head, 10))
+
+    assert await waiting == seen
+
+
+async def test_shared_work_outlives_the_one_who_began_it_and_is_not_kept():
+    shared, release, runs = Shared(), asyncio.Event(), []
+
+    async def work():
+        runs.append(len(runs) + 1)
+        await release.wait()
+        return runs[-1]
+
+    first, second = (asyncio.create_task(shared.result("key", work)) for _ in range(2))
+    await asyncio.sleep(0)
+    first.cancel()
+    release.set()
+
+    assert await second == 1
+    assert await shared.result("key", work) == 2
