@@ -91,8 +91,9 @@ class Builder:
 
     def catch_up(self, through: int) -> Iterator[int]:
         """Read the log up to a position, and yield how far it has got after each batch."""
+        sealed = self.projection.opens_content
         while (position := self.position()) < through:
-            if not (events := self._log.read(position, BATCH_EVENTS, stop=through)):
+            if not (events := self._log.read(position, BATCH_EVENTS, stop=through, sealed=sealed)):
                 return
             try:
                 self.apply([Stretch.of_log(events)])

@@ -63,6 +63,7 @@ PROJECTION = Projection(
     f"5.{SHAPE}.{SCHEDULE_SHAPE}",
     project,
     forgets_on=lambda facts: isinstance(facts, e.SessionDeleted | ScheduleDeleted | ServiceDeleted),
+    opens_content=False,
 )
 
 

@@ -221,10 +221,18 @@ class Log(Application[str]):
     # Events
 
     def read(
-        self, after: int, limit: int, *, stop: int | None = None, owner: str | None = None
+        self,
+        after: int,
+        limit: int,
+        *,
+        stop: int | None = None,
+        owner: str | None = None,
+        sealed: bool = True,
     ) -> list[Event]:
         """Events after a position. A page may be short, and is empty only at the end."""
-        return self._events(self.recorder.select_notifications(after + 1, limit, stop, owner=owner))
+        return self._events(
+            self.recorder.select_notifications(after + 1, limit, stop, owner=owner, sealed=sealed)
+        )
 
     def last_event(self) -> Event:
         """There is always one: a caller's registration comes before anything that it does."""

@@ -1,6 +1,6 @@
 """The log's tables, as the `eventsourcing` library's recorder."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence, Set
 from typing import Any, LiteralString, NoReturn
 from uuid import UUID
 
@@ -75,10 +75,14 @@ class Recorder(ApplicationRecorder):
             topics=topics,
         )
 
-    def select_versions(self, stream_id: str, versions: Collection[int]) -> list[Row]:
+    def select_versions(self, stream_id: str, versions: Set[int]) -> list[Row]:
         """Exactly these versions, however much content they hold."""
-        where = f"stream_id = ? AND version IN ({marks(len(versions))})"
-        return self._select(where, [stream_id, *versions], order="version", sealed=True)
+        # Given only the list, PostgreSQL may read the whole stream to find them.
+        first, last = min(versions), max(versions)
+        listed = [] if last - first < len(versions) else list(versions)
+        where = "stream_id = ? AND version BETWEEN ? AND ?"
+        where += f" AND version IN ({marks(len(listed))})" if listed else ""
+        return self._select(where, [stream_id, first, last, *listed], order="version", sealed=True)
 
     def select_notifications(
         self,
@@ -89,6 +93,7 @@ class Recorder(ApplicationRecorder):
         *,
         inclusive_of_start: bool = True,
         owner: str | None = None,
+        sealed: bool = True,
     ) -> list[Row]:
         after = (start or 0) - (1 if inclusive_of_start else 0)
         return self._select(
@@ -96,7 +101,7 @@ class Recorder(ApplicationRecorder):
             [after, _LAST if stop is None else stop, *([owner] if owner else [])],
             order="position",
             limit=limit,
-            sealed=True,
+            sealed=sealed,
             topics=topics,
         )
 
