@@ -124,12 +124,14 @@ class AsyncClient(
             bodies.detach(entry, blobs[vars(entry).get("shared_id") or session_id])
             for entry in command.entries
         ]
-        command = command.model_copy(update={"entries": small})
+        command = command.changed({"entries": small})
         _check_size(command)
         for holder_id, held in blobs.items():
             await self._upload(holder_id, held)
         receipt = await self._connection.call(methods.APPEND, command)
         self._saw(receipt.token)
+        if not receipt.messages:
+            return receipt
         read = (
             _from_whole_exchange(receipt.messages) if read_view == "context" else receipt.messages
         )

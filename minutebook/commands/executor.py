@@ -19,6 +19,7 @@ from minutebook.domain.schedule.state import Schedule
 from minutebook.domain.session.commands import Command
 from minutebook.domain.streams import Stream
 from minutebook.store.committer import Committer
+from minutebook.store.database import NotInMemory
 from minutebook.store.group import Write
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
@@ -53,7 +54,7 @@ class Done(NamedTuple, Generic[A]):
 
 
 Decide = Callable[[bool], Decision]
-"""Called in a thread. Its argument says whether cached aggregates must be brought up to date."""
+"""It may block. Its argument says whether cached aggregates must be brought up to date."""
 
 
 class _Sealed(NamedTuple):
@@ -70,15 +71,25 @@ class Executor:
         self._snapshotting: set[asyncio.Task[None]] = set()
 
     async def run(
-        self, caller: Caller, turn: str, decide: Decide, command: Command | None = None
+        self,
+        caller: Caller,
+        turn: str,
+        decide: Decide,
+        command: Command | None = None,
+        *,
+        small: bool = False,
     ) -> Done[Any]:
-        """Commands with the same `turn` run in order of arrival, so they never race each other."""
+        """Commands with the same `turn` run in order of arrival, so they never race each other.
+
+        A `small` one takes less time to decide than to hand to a thread. It is first tried on the
+        event loop, so it may wait for nothing but the database.
+        """
         if self._under_way >= limits.QUEUED_COMMANDS.value:
             raise errors.Overloaded
         self._under_way += 1
         try:
             async with self.turn(turn):
-                return await self._attempts(caller, decide, command)
+                return await self._attempts(caller, decide, command, small)
         finally:
             self._under_way -= 1
 
@@ -101,9 +112,14 @@ class Executor:
     async def close(self) -> None:
         await asyncio.gather(*self._snapshotting)
 
-    async def _attempts(self, caller: Caller, decide: Decide, command: Command | None) -> Done[Any]:
+    async def _attempts(
+        self, caller: Caller, decide: Decide, command: Command | None, small: bool
+    ) -> Done[Any]:
         for attempt in range(limits.COMMAND_ATTEMPTS.value):
-            sealed = await asyncio.to_thread(self._prepare, caller, decide, command, attempt > 0)
+            at_once = self._from_memory(caller, decide, command) if small and not attempt else None
+            sealed: _Sealed | Done[Any] = at_once or await asyncio.to_thread(
+                self._prepare, caller, decide, command, attempt > 0
+            )
             if isinstance(sealed, Done):
                 return sealed
             drafts = sealed.decision.pending.drafts
@@ -116,6 +132,16 @@ class Executor:
                     return await asyncio.to_thread(self._done, sealed.decision.before[-1], [])
                 return self._advance(sealed.decision.before, events)
         raise errors.Overloaded
+
+    def _from_memory(
+        self, caller: Caller, decide: Decide, command: Command | None
+    ) -> _Sealed | None:
+        try:
+            with self._log.database.memory_only:
+                decision = decide(False)
+                return self._seal(caller, decision, command) if decision.pending.drafts else None
+        except (NotInMemory, errors.MinutebookError):
+            return None
 
     def _prepare(
         self, caller: Caller, decide: Decide, command: Command | None, careful: bool

@@ -9,8 +9,8 @@ from typing import Literal
 
 from minutebook.commands.evidence import gather
 from minutebook.commands.executor import Decision, Done, Executor
-from minutebook.domain import errors
-from minutebook.domain.bodies import Blobs, detach
+from minutebook.domain import errors, limits
+from minutebook.domain.bodies import Blobs, detach, generous_size
 from minutebook.domain.entries import Entry
 from minutebook.domain.erasure import tombstones_of
 from minutebook.domain.events import Caller, Change, Claim
@@ -31,6 +31,9 @@ from minutebook.store.log import Log
 from minutebook.store.pending import Pending
 from minutebook.store.sealing import Key
 from minutebook.store.terms import KeyAlive, ScopeEmpty, StreamAt
+
+_SMALL_BYTES = 400 * limits.KIB
+"""By a generous estimate: about 30 messages of 1 KiB, or 3 ms of work."""
 
 
 class SessionCommands:
@@ -82,7 +85,10 @@ class SessionCommands:
             return continuing(self._log, caller, session, self._record(session, own), decision)
 
         if not shared:
-            return await self._executor.run(caller, command.session_id, decide, command)
+            small = sum(map(generous_size, own)) < _SMALL_BYTES
+            return await self._executor.run(
+                caller, command.session_id, decide, command, small=small
+            )
         # Many sessions may share one state. Taking turns spares them from overtaking each other.
         async with AsyncExitStack() as turns:
             for shared_id in sorted(dict(shared)):
@@ -178,8 +184,9 @@ class SessionCommands:
     def _record(self, session: Session, given: list[Entry]) -> list[Change]:
         bodies = Blobs()
         entries = [detach(entry, bodies) for entry in given]
-        plain = self._log.naming(session)
-        naming = Naming(cache(plain.for_owner), cache(plain.for_stream))
+        naming = self._log.naming(session)
+        if given[0].source:  # An import asks for each digest several times.
+            naming = Naming(cache(naming.for_owner), cache(naming.for_stream))
         evidence = gather(self._log, session, entries, naming)
         evidence.now, evidence.approve_plans = self._log.now(), self._approve_plans
         changes = recording.record(session, entries, naming, evidence)

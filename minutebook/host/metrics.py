@@ -1,6 +1,7 @@
 """Prometheus metrics. No label holds anything that a user wrote."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from prometheus_client import (
     CollectorRegistry,
@@ -35,9 +36,8 @@ class Metrics(Collector):
         self._stack = stack
         self._topic = settings.kafka_bootstrap and settings.kafka_topic
         self._registry = registry = CollectorRegistry()
-        self._calls = Counter(
-            "minutebook_calls", "Calls answered", ["method", "code"], registry=registry
-        )
+        calls = Counter("minutebook_calls", "Calls answered", ["method", "code"], registry=registry)
+        self._calls = cache(calls.labels)
         self._appends = Histogram(
             "minutebook_append_seconds",
             "From an append's arrival to its receipt",
@@ -89,7 +89,7 @@ class Metrics(Collector):
         yield from gauges
 
     def _answered(self, method: str, code: str, seconds: float) -> None:
-        self._calls.labels(method, code).inc()
+        self._calls(method, code).inc()
         if method == methods.APPEND.name and code == "ok":
             self._appends.observe(seconds)
 

@@ -3,6 +3,7 @@
 Statements are written once, with `?` parameters, in the SQL that SQLite and PostgreSQL share.
 """
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -37,6 +38,26 @@ class Transaction(Protocol):
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
 
+class NotInMemory(Exception):
+    """The work needs the database, so it has to be done again in a thread."""
+
+
+class MemoryOnly(threading.local):
+    """Within this block, the thread gets `NotInMemory` where it would wait for the database."""
+
+    entered = False
+
+    def __enter__(self) -> None:
+        self.entered = True
+
+    def __exit__(self, *_: object) -> None:
+        self.entered = False
+
+    def check(self) -> None:
+        if self.entered:
+            raise NotInMemory
+
+
 class Database(ABC):
     """Shared by threads and processes. Its failures carry Minutebook's codes."""
 
@@ -45,6 +66,7 @@ class Database(ABC):
     def __init__(self) -> None:
         self.precondition: Callable[[Transaction], Callable[[], object]] = lambda _: lambda: None
         """Asked as each `write` begins. What it returns may refuse the commit."""
+        self.memory_only = MemoryOnly()
 
     @abstractmethod
     def connection(self) -> AbstractContextManager[Transaction]:

@@ -21,8 +21,12 @@ class Keyring:
 
     def get(self, key_id: str) -> Key | None:
         """None means destroyed, and only that: a missing key or master key is an error."""
-        with suppress(KeyError):
+        try:
             return self._cache.get(key_id)
+        except KeyError:
+            return self._load(key_id)
+
+    def _load(self, key_id: str) -> Key | None:
         rows = self._database.rows("SELECT master_id, wrapped FROM keys WHERE key_id = ?", [key_id])
         if not rows:
             raise StoreCorrupt(what=f"The key {key_id}")

@@ -97,6 +97,7 @@ class Postgres(Database):
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
+        self.memory_only.check()
         try:
             connection = self._take()
             try:

@@ -44,6 +44,7 @@ class Sqlite(Database):
 
     @contextmanager
     def connection(self) -> Iterator[sqlite3.Connection]:
+        self.memory_only.check()
         try:
             try:
                 connection = self._idle.pop()
@@ -67,6 +68,7 @@ class Sqlite(Database):
 
     @contextmanager
     def write(self) -> Iterator[sqlite3.Connection]:
+        self.memory_only.check()
         if not self._writing.acquire(timeout=limits.LOCK_SECONDS.value):
             raise errors.Overloaded
         try:

@@ -11,6 +11,7 @@ zero where the model has none.
 """
 
 from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
 from functools import cache
 from importlib.resources import files
 from typing import Any, TypeVar, get_args
@@ -22,7 +23,7 @@ from pydantic import ValidationError
 
 from minutebook.domain import limits
 from minutebook.domain.errors import InvalidArgument
-from minutebook.domain.values import Model, from_micros, refusal, to_micros
+from minutebook.domain.values import UNIX_EPOCH, Model, refusal
 
 M = TypeVar("M", bound=Model)
 Convert = Callable[[Any], Any]
@@ -96,34 +97,35 @@ def models_in(annotation: Any) -> tuple[type[Model], ...]:
 
 
 def _each(field: Any, convert: Convert) -> Convert:
-    return (lambda values: [convert(value) for value in values]) if field.is_repeated else convert
+    return (lambda values: list(map(convert, values))) if field.is_repeated else convert
+
+
+def _timestamp(instant: datetime) -> dict[str, int]:
+    since = instant - UNIX_EPOCH
+    return {"seconds": since.days * 86_400 + since.seconds, "nanos": since.microseconds * 1000}
 
 
 @cache
 def _writer(descriptor: Any) -> Convert:
     if descriptor.full_name == _TIMESTAMP:
-        return lambda instant: dict(
-            zip(("seconds", "nanos"), divmod(to_micros(instant) * 1000, 10**9), strict=True)
-        )
+        return _timestamp
     if list(descriptor.fields_by_name) == ["values"]:
         return lambda values: {"values": values}
     members = {name: _writer(field.message_type) for name, field in members_of(descriptor).items()}
-    plan: list[tuple[str, str, Convert | None]] = []
+    plan: list[tuple[str, str, Convert | None, bool]] = []
     for field in descriptor.fields:
         if field.name.endswith("_json"):
-            plan.append((field.name, field.name.removesuffix("_json"), orjson.dumps))
+            plan.append((field.name, field.name.removesuffix("_json"), orjson.dumps, True))
         elif field.name not in members:
             nested = field.message_type and not _is_map(field)
             convert = _each(field, _writer(field.message_type)) if nested else None
-            plan.append((field.name, field.name, convert))
+            plan.append((field.name, field.name, convert, field.has_presence))
 
     def write(model: Any) -> dict[str, Any]:
-        given = vars(model)
-        fields = {
-            name: convert(value) if convert else value
-            for name, attribute, convert in plan
-            if (value := given[attribute]) is not None
-        }
+        given, fields = model.__dict__, {}
+        for name, attribute, convert, sends_zero in plan:
+            if (value := given[attribute]) or (sends_zero and value is not None):
+                fields[name] = convert(value) if convert else value
         if members:
             fields[model.type] = members[model.type](model)
         return fields
@@ -135,7 +137,7 @@ def _writer(descriptor: Any) -> Convert:
 def _reader(descriptor: Any, models: tuple[type[Model], ...]) -> Convert:
     """`models` is the message's one model, or the members of its union."""
     if descriptor.full_name == _TIMESTAMP:
-        return lambda stamp: from_micros(stamp.seconds * 10**6 + stamp.nanos // 1000)
+        return lambda stamp: UNIX_EPOCH + timedelta(0, stamp.seconds, stamp.nanos // 1000)
     if list(descriptor.fields_by_name) == ["values"]:
         return lambda message: dict(message.values)
     members = members_of(descriptor)
@@ -157,6 +159,8 @@ def _reader(descriptor: Any, models: tuple[type[Model], ...]) -> Convert:
             convert = _each(field, _reader(field.message_type, inner))
         elif twin and twin.is_required() and not field.has_presence:
             zeroes[name] = field.default_value
+        if twin and twin.default == []:
+            zeroes[name] = ()  # Quicker than the deep copy that pydantic makes of such a default.
         plan[field] = (name, convert)
 
     def read(message: Message) -> dict[str, Any]:
