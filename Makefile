@@ -6,6 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo cluster demo-cluster test test-kafka test-interop lint generate fixtures bench
+.PHONY: faults faults-planted
 
 setup: .venv/dev
 
@@ -40,6 +41,13 @@ test-kafka: setup
 
 test-interop: setup
 	$(BIN)/pytest -m interop
+
+# SEEDS="3 4" chooses the seeds, and PLANT=no-fence plants a bug. See docs/reliability.md.
+faults: setup
+	$(BIN)/python -m faults $(if $(SEEDS),--seeds $(SEEDS)) $(if $(PLANT),--plant $(PLANT))
+
+faults-planted: setup
+	$(BIN)/python -m faults --planted
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,0 +1,66 @@
+"""Sits under the SDK as a load balancer would, and records each try that the SDK makes."""
+
+import time
+from collections.abc import AsyncGenerator, Sequence
+from random import Random
+
+from faults.checker.history import Attempt, History, erasure_of
+from minutebook.client.connection import Transport
+from minutebook.domain.errors import MinutebookError
+from minutebook.domain.session.commands import Command
+from minutebook.wire.erasure import EraseSession
+from minutebook.wire.methods import Method, Request, Response
+from minutebook.wire.models import Frames, Receipt, WatchEvents
+from minutebook.wire.running import Claimed, ClaimRun
+
+_UNKNOWN = ("unavailable", "internal")
+
+
+class Balancer:
+    def __init__(self, gateways: Sequence[Transport], history: History, random: Random) -> None:
+        self._gateways = gateways
+        self._history = history
+        self._random = random
+
+    async def call(self, method: Method[Request, Response], request: Request) -> Response:
+        gateway = self._random.choice(self._gateways)
+        if (command := _name_of(request)) is None:
+            return await gateway.call(method, request)
+        if isinstance(request, Command):
+            # The log keeps a trace id in clear, so the checker finds the command without a key.
+            request = request.model_copy(update={"trace_id": command})
+        attempt = Attempt(command, method.name, self._history.era, began=time.time())
+        attempt.lease = vars(request).get("lease")
+        self._history.attempts.append(attempt)
+        try:
+            response = await gateway.call(method, request)
+        except MinutebookError as error:
+            attempt.code = error.code
+            attempt.outcome = "unknown" if error.code in _UNKNOWN else "refused"
+            raise
+        finally:
+            attempt.ended = time.time()
+        attempt.outcome = "done"
+        if isinstance(response, Receipt):
+            attempt.receipt = response.position
+        elif isinstance(response, Claimed) and not response.assignment:
+            attempt.outcome, attempt.code = "refused", "nothing_to_claim"
+        return response
+
+    def watch(self, request: WatchEvents) -> AsyncGenerator[Frames, None]:
+        return self._random.choice(self._gateways).watch(request)
+
+    async def close(self) -> None:
+        """The gateways' channels are shared with other clients."""
+
+
+def _name_of(request: object) -> str | None:
+    """None for a request that adds nothing to the log."""
+    match request:
+        case Command():
+            return request.idempotency_key
+        case ClaimRun():
+            return request.runner
+        case EraseSession():
+            return erasure_of(request.session_id)
+    return None

@@ -1,0 +1,131 @@
+"""Bugs to plant in a server's process, to show that the checker can fail.
+
+Each reads what it replaces first, so a process whose code has moved on does not start.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import psycopg
+
+from minutebook.domain.session import runs
+from minutebook.store import group
+from minutebook.store.postgres import Postgres
+from minutebook.store.recorder import Recorder
+from minutebook.stream.publisher import Publisher
+
+_COUNTER = """
+    SELECT pg_advisory_xact_lock(1);
+    CREATE TABLE IF NOT EXISTS public.counter AS SELECT 0::bigint AS position
+"""
+_TAKE = "UPDATE public.counter SET position = position + %s RETURNING position"
+
+
+class Bug(NamedTuple):
+    plant: Callable[[], None]
+    rule: str
+    """The one that must catch it."""
+    faults: tuple[str, ...]
+    """The kinds that are enough to bring it out."""
+
+
+def _no_ordering_lock() -> None:
+    """Positions come from a counter, and commits race.
+
+    Without the lock alone, the primary key and a trigger would still turn each race into an error.
+    """
+    database, batch, head = _database(), threading.local(), group.HEAD
+    database.execute(_COUNTER)
+
+    class Unlocked:
+        def __init__(self, tx: Any) -> None:
+            self._tx = tx
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self._tx, name)
+
+        def execute(self, sql: str, *parameters: Any) -> Any:
+            if sql != head:
+                return self._tx.execute(sql, *parameters)
+            [(last,)] = database.execute(_TAKE, [batch.events])
+            before, batch.placed = last - batch.events, True
+            sql = f"SELECT n, epoch, ?::bigint, at FROM ({head}) AS head (n, epoch, position, at)"
+            return self._tx.execute(sql, [before])
+
+    @contextmanager
+    def write(original: Any, self: Postgres) -> Iterator[Any]:
+        if not getattr(batch, "events", 0):
+            with original(self) as tx:
+                yield tx
+            return
+        without_triggers = "SET LOCAL session_replication_role = replica"
+        with self.transaction("BEGIN", without_triggers, "NOTIFY minutebook_log") as tx:
+            yield Unlocked(tx)
+
+    def insert_group(original: Any, self: Recorder, writes: Sequence[group.Write]) -> Any:
+        batch.events, batch.placed = sum(len(each.rows) for each in writes), False
+        try:
+            outcomes = original(self, writes)
+            if batch.events and not batch.placed:
+                print("The planted bug found no HEAD in a commit.", file=sys.stderr, flush=True)
+                os._exit(1)
+            return outcomes
+        finally:
+            batch.events = 0
+
+    _wrap(Postgres, "write", write)
+    _wrap(Recorder, "insert_group", insert_group)
+
+
+def _early_relay() -> None:
+    """It saves its position before Kafka has acknowledged the batch."""
+    database = _database()
+
+    def publish(original: Any, self: Publisher, rows: Sequence[Any]) -> None:
+        database.execute("UPDATE minutebook.relays SET position = %s", [rows[-1].id])
+        original(self, rows)
+
+    _wrap(Publisher, "publish", publish)
+
+
+def _no_fence() -> None:
+    """An append may name any lease."""
+
+    def check_writer(original: Any, session: Any, principal: str, lease: int | None) -> None:
+        if lease is None:
+            original(session, principal, lease)
+
+    _wrap(runs, "check_writer", check_writer)
+
+
+def _no_idempotency_record() -> None:
+    """A commit forgets its command's key."""
+
+    def insert_group(original: Any, self: Recorder, writes: Sequence[group.Write]) -> Any:
+        for write in writes:
+            if write.terms.idempotency:
+                write.terms.idempotency = None
+        return original(self, writes)
+
+    _wrap(Recorder, "insert_group", insert_group)
+
+
+def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
+    setattr(owner, name, lambda *arguments: wrapper(original, *arguments))
+
+
+def _database() -> psycopg.Connection[Any]:
+    return psycopg.connect(os.environ["MINUTEBOOK_DATABASE_URL"], autocommit=True)
+
+
+BUGS = {
+    "no-ordering-lock": Bug(_no_ordering_lock, "order", ("pause-gateway",)),
+    "early-relay": Bug(_early_relay, "order", ("kill-kafka",)),
+    "no-fence": Bug(_no_fence, "fence", ("pause-scheduler", "pause-gateway")),
+    "no-idempotency-record": Bug(_no_idempotency_record, "once", ("cut-client", "cut-database")),
+}

@@ -1,0 +1,81 @@
+"""The log against what each caller was told."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from faults.checker.history import Attempt, Event, History, Log
+
+
+def once(history: History) -> Iterator[str]:
+    """A done command is in the log once, a refused one never, and an unknown one at most once."""
+    for era, log in enumerate(history.logs):
+        caused: defaultdict[str | None, list[Event]] = defaultdict(list)
+        for event in log.events:
+            caused[event.command].append(event)
+        tried: defaultdict[str, list[Attempt]] = defaultdict(list)
+        for attempt in history.attempts:
+            if attempt.era == era:
+                tried[attempt.command].append(attempt)
+        for command, tries in tried.items():
+            if problem := _contradiction(tries, caused[command]):
+                yield f"{tries[0].method} {command} {problem}"
+        yield from _decided_twice(log)
+
+
+def fence(history: History) -> Iterator[str]:
+    """What was sent under a lease is stored only between that lease's claim and its run's end."""
+    leases = {it.command: it.lease for it in history.attempts if it.lease is not None}
+    for log in history.logs:
+        held: dict[str, int] = {}
+        judged = set()
+        for event in log.events:
+            commit = event.header["command_id"]
+            if event.command in leases and commit not in judged:
+                judged.add(commit)
+                if (lease := leases[event.command]) != (current := held.get(event.stream_id)):
+                    yield f"position {event.position} has lease {lease}, and the run had {current}"
+            if event.type == "session.run_claimed":
+                held[event.stream_id] = event.version
+            elif event.type == "session.run_ended":
+                held.pop(event.stream_id, None)
+
+
+def slots(history: History) -> Iterator[str]:
+    """A slot has at most one session, and a schedule's sessions are exactly those of its fires."""
+    for log in history.logs:
+        fires = [event for event in log.events if event.type == "schedule.fired"]
+        due = Counter((e.stream_id, e.facts["slot"]) for e in fires if e.facts["cause"] != "manual")
+        for (schedule_id, slot), count in due.items():
+            if count > 1:
+                yield f"slot {slot} of schedule {schedule_id} has {count} sessions"
+        begun = {e.stream_id for e in log.events if e.version == 1 and "fire" in e.facts}
+        for session_id in begun ^ {event.facts["session_id"] for event in fires}:
+            yield f"session {session_id} and its fire are not both in the log"
+
+
+def _contradiction(tries: list[Attempt], events: list[Event]) -> str | None:
+    outcomes = {attempt.outcome for attempt in tries}
+    commits = len({event.header["command_id"] for event in events})
+    if commits > 1:
+        return f"is in the log {commits} times"
+    if "done" in outcomes and not commits:
+        return "was done, and is not in the log"
+    if outcomes == {"refused"} and commits:
+        return f"was refused with {tries[-1].code}, and is at position {events[0].position}"
+    for attempt in tries:
+        if attempt.receipt is not None and attempt.receipt != events[-1].position:
+            return f"has a receipt for {attempt.receipt}, and ends at {events[-1].position}"
+    return None
+
+
+def _decided_twice(log: Log) -> Iterator[str]:
+    """Two callers race for each approval and each proposal, and only one may win."""
+    verdicts = ("proposal.promoted", "proposal.rejected", "proposal.conflicted")
+    decided = Counter(
+        (event.stream_id, event.facts.get("interaction_id", "its proposal"))
+        for event in log.events
+        if event.type in (*verdicts, "session.interaction_answered")
+    )
+    for (stream_id, what), count in decided.items():
+        if count > 1:
+            yield f"stream {stream_id} has {count} verdicts on {what}"

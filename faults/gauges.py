@@ -1,0 +1,65 @@
+"""What the campaign reads from the database while it runs, to time faults and see them bite."""
+
+import asyncio
+from collections.abc import Collection
+from typing import Any
+
+import psycopg
+from psycopg.sql import SQL, Composable, Identifier
+
+from faults.checker.tables import MODEL_TABLES
+
+_RECENT_EVENTS = 500
+_TRACES = """
+    SELECT convert_from(envelope, 'UTF8')::json ->> 'trace_id' FROM minutebook.events
+    ORDER BY position DESC LIMIT %s
+"""
+
+
+class Gauges:
+    """Each reads as 0, or as empty, while PostgreSQL is down."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._turn = asyncio.Lock()
+        self._connection: psycopg.AsyncConnection[Any] | None = None
+
+    async def head(self) -> int:
+        return await self._number("SELECT max(position) FROM minutebook.events")
+
+    async def last_recorded_seconds(self) -> float:
+        return await self._number("SELECT max(recorded_at) FROM minutebook.events") / 1e6
+
+    async def relayed(self) -> int:
+        return await self._number("SELECT position FROM minutebook.relays")
+
+    async def projected(self) -> int:
+        """The position that every read model has reached."""
+        tables = await self._rows(f"{MODEL_TABLES} AND tablename = 'checkpoints'")
+        least = SQL("SELECT min(position) FROM {}")
+        positions = [await self._number(least.format(Identifier(*table))) for table in tables]
+        return min(positions, default=0)
+
+    async def just_stored(self, commands: Collection[str]) -> set[str]:
+        return {trace for (trace,) in await self._rows(_TRACES, _RECENT_EVENTS)} & {*commands}
+
+    async def close(self) -> None:
+        if self._connection:
+            await self._connection.close()
+            self._connection = None
+
+    async def _number(self, query: str | Composable) -> int:
+        rows = await self._rows(query)
+        return int(rows[0][0] or 0) if rows else 0
+
+    async def _rows(self, query: Any, *parameters: object) -> list[Any]:
+        async with self._turn:
+            try:
+                if self._connection is None:
+                    self._connection = await psycopg.AsyncConnection.connect(
+                        self._url, autocommit=True
+                    )
+                return await (await self._connection.execute(query, parameters or None)).fetchall()
+            except psycopg.OperationalError:
+                await self.close()
+                return []

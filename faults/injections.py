@@ -1,0 +1,229 @@
+"""The faults. Each heals before it returns, and says what it hit and whether that was felt."""
+
+import asyncio
+import time
+from base64 import b32encode
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from random import Random
+
+from faults import processes
+from faults.actors import said
+from faults.checker.history import Attempt, Fault, Restore
+from faults.link import Link
+from faults.servers import QUOTA_BYTES, Member
+from faults.site import Site
+from faults.waiting import comes_true
+from faults.workload import TRY_SECONDS, Workload
+from infra.service import LocalService
+from minutebook import MinutebookError
+
+Hit = tuple[str, bool]
+_BITE_SECONDS = 10
+_STALL_SECONDS = 1.0
+_GROUP_SESSION_SECONDS = 6
+_FILLER_BYTES, _FILLERS = 20_000, 200
+
+
+class Injector:
+    def __init__(self, site: Site, workload: Workload, random: Random) -> None:
+        self._site, self._workload, self._random = site, workload, random
+        self._history, self._gauges = site.history, site.gauges
+
+    async def inject(self, kind: str) -> bool:
+        """`kind` is a method's name, or `kill-` or `pause-` and a part of the cluster."""
+        began, (verb, _, part) = time.time(), kind.partition("-")
+        if verb in ("kill", "pause"):
+            target, bit = await getattr(self, f"_{verb}")(part)
+        else:
+            target, bit = await getattr(self, f"_{kind.replace('-', '_')}")()
+        self._history.faults.append(Fault(kind, target, began, time.time(), bit))
+        return bool(bit)
+
+    async def back_up(self) -> None:
+        await self._site.minutebook("store", "backup", self._site.folder / "backup.db")
+
+    # Processes
+
+    async def _kill(self, part: str) -> Hit:
+        name, victim = await self._victim(part)
+        began = time.time()
+        await self._site.kill(victim)
+        bit, down = await self._is_missed(part, began), [victim]
+        if part == "kafka":
+            # The relay now has a batch that Kafka never got, and must not be counted as sent.
+            relay_name, relay = await self._victim("relay")
+            await self._site.kill(relay)
+            name, down = f"kafka and {relay_name}", [victim, relay]
+        await self._site.start(*down)
+        return name, bit
+
+    async def _pause(self, part: str) -> Hit:
+        name, victim = await self._victim(part)
+        seconds = self._random.uniform(0.5, 2)
+        if part == "worker" and self._random.random() < 0.5:
+            seconds += _GROUP_SESSION_SECONDS  # It wakes to find its partitions given away.
+        began = time.time()
+        with processes.frozen(pid := self._site.pid_of(victim)):
+            bit, _ = await asyncio.gather(self._is_missed(part, began), asyncio.sleep(seconds))
+            return name, bit and processes.is_frozen(pid)
+
+    async def _victim(self, part: str) -> tuple[str, LocalService]:
+        if part in ("postgres", "kafka"):
+            return part, getattr(self._site, part)
+        pair = self._site.members[part]
+        member = max(pair, key=_led_since) if part == "relay" else self._random.choice(pair)
+        return member.name, member
+
+    async def _is_missed(self, part: str, since: float) -> bool:
+        """Whether the cluster shows that this part is away."""
+
+        async def tapped() -> int:
+            return self._site.tap.position
+
+        def unanswered() -> bool:
+            return any(it.code == "unavailable" and (it.ended or 0) > since for it in self._tries())
+
+        match part:
+            case "gateway" | "postgres":
+                return await comes_true(unanswered, _BITE_SECONDS)
+            case "worker":
+                return await _stalls(self._gauges.projected, behind=tapped)
+            case "relay" | "kafka":
+                relays = self._site.members["relay"]
+                stalled = await _stalls(tapped, behind=self._gauges.head)
+                return stalled or max(map(_led_since, relays)) > since
+        # A scheduler's twin does all its work, so nothing need show.
+        return True
+
+    # Connections
+
+    async def _cut_client(self) -> Hit:
+        number = self._random.randrange(len(self._site.client_links))
+        bit = await self._lose_an_acknowledgement(self._site.client_links[number])
+        return self._site.members["gateway"][number].name, bit
+
+    async def _cut_database(self) -> Hit:
+        return "gateways", await self._lose_an_acknowledgement(self._site.database_link)
+
+    async def _lose_an_acknowledgement(self, link: Link) -> bool:
+        """It bites if a command was in the log before the cut, and its caller was not told."""
+        stored: list[Attempt] = []
+
+        async def is_stored_and_unanswered() -> bool:
+            waiting = {it.command: it for it in self._tries() if it.ended is None}
+            found = [waiting[name] for name in await self._gauges.just_stored(waiting)]
+            await asyncio.sleep(0.2)  # An answer that is not being lost has arrived by now.
+            stored[:] = [attempt for attempt in found if attempt.ended is None]
+            return bool(stored)
+
+        link.losing = True
+        try:
+            await comes_true(is_stored_and_unanswered, TRY_SECONDS)
+        finally:
+            link.cut()
+        await comes_true(lambda: all(attempt.ended for attempt in stored), _BITE_SECONDS)
+        return any(attempt.outcome == "unknown" for attempt in stored)
+
+    # Clocks
+
+    async def _clock_ahead(self) -> Hit:
+        seconds = self._random.uniform(4, 10)
+
+        async def log_is_ahead() -> bool:
+            return await self._gauges.last_recorded_seconds() > time.time() + seconds / 2
+
+        return await self._skew(seconds, log_is_ahead)
+
+    async def _clock_behind(self) -> Hit:
+        return await self._skew(-self._random.uniform(10, 3600), lambda: True)
+
+    async def _skew(self, seconds: float, shows: Callable[[], object]) -> Hit:
+        members = self._site.members
+        member = self._random.choice(members["gateway"] + members["scheduler"])
+        readings = member.clock.skewed_readings
+        member.clock.skew(seconds)
+        try:
+            await asyncio.sleep(_STALL_SECONDS)
+            bit = await comes_true(shows, _BITE_SECONDS / 2)
+        finally:
+            member.clock.skew(0)
+        return f"{member.name} by {seconds:.0f} s", bit and member.clock.skewed_readings > readings
+
+    # Storage
+
+    async def _fill_quota(self) -> Hit:
+        """Large appends go on until PostgreSQL has no room for one."""
+        book, log = self._workload.client("filler"), self._site.postgres.log
+        session, logged = await book.create_session("Filler"), log.stat().st_size
+        random = Random(self._random.random())
+        pid, refused = self._site.pid_of(self._site.postgres), False
+        await asyncio.to_thread(processes.limit_files, pid, QUOTA_BYTES)
+        try:
+            for _ in range(_FILLERS):
+                words = (b32encode(random.randbytes(25)) for _ in range(_FILLER_BYTES // 25))
+                await book.append(session.id, said(b" ".join(words).decode()))
+        except MinutebookError:
+            refused = True
+            await asyncio.sleep(_STALL_SECONDS)
+        finally:
+            await asyncio.to_thread(processes.limit_files, pid, None)
+        return "postgres", refused and b"File too large" in log.read_bytes()[logged:]
+
+    async def _expire_topic(self) -> Hit:
+        """While both workers are frozen, so that records go which they have never read."""
+        tap, (one, other) = self._site.tap, map(self._site.pid_of, self._site.members["worker"])
+        with processes.frozen(one), processes.frozen(other):
+            # Twice, since a fetch that was already waiting brings them the first records.
+            for _ in range(2):
+                await asyncio.sleep(_STALL_SECONDS / 2)
+                await comes_true(lambda before=tap.position: tap.position > before, _BITE_SECONDS)  # type: ignore[misc]
+            # No further than the checker's own consumer has read, which must miss nothing.
+            gone, latest = tap.position, dict(tap.latest)
+            offsets = {partition: record.offset + 1 for partition, record in latest.items()}
+            await asyncio.to_thread(self._site.delete_records, offsets)
+            await comes_true(self._gauges.projected, _BITE_SECONDS)
+            return f"up to position {gone}", 0 < await self._gauges.projected() < gone
+
+    async def _restore(self) -> Hit:
+        """Every process dies, and the database is lost. It bites if done appends go with it."""
+        site = self._site
+        await site.kill(*site.everyone)
+        await site.gauges.close()
+        self._history.logs.append(await asyncio.to_thread(site.read_log))
+        await asyncio.to_thread(site.empty_database)
+        report = await site.minutebook("store", "restore", site.folder / "backup.db")
+        restore = Restore(*(report[name] for name in Restore._fields))
+        bit = any((attempt.receipt or 0) > restore.position for attempt in self._tries())
+        self._history.restores.append(restore)
+        site.tap.latest.clear()
+        await site.start(*site.everyone)
+        return f"to position {restore.position}", bit
+
+    def _tries(self) -> list[Attempt]:
+        return [attempt for attempt in self._history.attempts if attempt.era == self._history.era]
+
+
+Gauge = Callable[[], Awaitable[int]]
+
+
+async def _stalls(follower: Gauge, *, behind: Gauge) -> bool:
+    """Whether it fails, for a while, to reach a position that is new since the fault."""
+    await comes_true(behind, _BITE_SECONDS)
+    before = await behind()
+
+    async def has_moved() -> bool:
+        return await behind() > before
+
+    if not await comes_true(has_moved, _BITE_SECONDS):
+        return False
+    goal = await behind()
+    await asyncio.sleep(_STALL_SECONDS)
+    await comes_true(follower, _BITE_SECONDS)
+    return 0 < await follower() < goal
+
+
+def _led_since(relay: Member) -> float:
+    """When it last became the active one; 0 if it is down or has not."""
+    lines = relay.logged("relay_active") if relay.pid else []
+    return datetime.fromisoformat(lines[-1]["timestamp"]).timestamp() if lines else 0

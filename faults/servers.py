@@ -1,0 +1,37 @@
+"""The launchers of `infra`, as the campaign needs them."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from faults.launcher import BUG_VARIABLE, CLOCK_VARIABLE, Clock
+from infra.cluster import COMMAND, Node
+from infra.postgres import LocalPostgres
+
+QUOTA_BYTES = 2**20
+_CHECKOUT = Path(__file__).resolve().parent.parent
+
+
+class Postgres(LocalPostgres):
+    """Its WAL files fit the quota, so that it is the tables that run out of room."""
+
+    def _program(self, name: str) -> list[str | Path]:
+        segments = [f"--wal-segsize={QUOTA_BYTES // 2**20}"] * (name == "initdb")
+        return [*super()._program(name), *segments]
+
+
+class Member(Node):
+    """A node that runs through `faults.launcher`."""
+
+    def __init__(self, home: Path, roles: str, environment: dict[str, str], bug: str) -> None:
+        self.name = home.name
+        self.clock = Clock(clock_file := home.with_suffix(".clock"))
+        own = {CLOCK_VARIABLE: str(clock_file), BUG_VARIABLE: bug, "PYTHONPATH": str(_CHECKOUT)}
+        super().__init__(home, roles, environment | own)
+
+    @property
+    def port(self) -> int:
+        return int(self.grpc.rpartition(":")[2])
+
+    def _command(self) -> Sequence[str]:
+        return [sys.executable, "-m", "faults.launcher", *super()._command()[len(COMMAND) :]]
