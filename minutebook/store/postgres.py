@@ -18,6 +18,8 @@ OLDEST_VERSION = 14
 _LOCK_CLASS = int.from_bytes(b"mnbk")
 _POLL_SECONDS = 0.5
 _GRANT = "As the database's owner, run 'minutebook migrate --grant ROLE'."
+# PostgreSQL has no code for EDQUOT or EFBIG, and its file layer reports them as internal errors.
+_FILE_LAYER = ("md.c", "fd.c", "buffile.c", "slru.c")
 # Without these a connection to a machine that has vanished would hang for hours.
 _UNLESS_GIVEN = {
     "application_name": "minutebook",
@@ -214,8 +216,12 @@ class Postgres(Database):
         connection.raw.close()
 
     def _coded(self, error: psycopg.Error) -> errors.MinutebookError:
+        if error.diag.severity_nonlocalized == "PANIC":  # Recovery may yet find the commit.
+            return errors.Unavailable()
         match error.sqlstate:
             case "53100":
+                return errors.StorageFull()
+            case "XX000" if error.diag.source_file in _FILE_LAYER:
                 return errors.StorageFull()
             case "53300" | "55P03" | "57014" | "40001" | "40P01":
                 return errors.Overloaded()
