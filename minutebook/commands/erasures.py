@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import cast
 
 from minutebook.commands import destruction
+from minutebook.commands.begun import after_first_commit
 from minutebook.commands.erasure_walk import Walk
 from minutebook.commands.executor import Executor
 from minutebook.domain import erasure as rules
@@ -37,7 +38,8 @@ class Erasures:
         """Returns its id. What it destroys is gone by then, though its purge may be unconfirmed."""
         erasure_id = str(uuid.uuid4())
         [started] = await self._executor.settle(lambda: self._starting(caller, facts, erasure_id))
-        await self.carry_out(started)
+        with after_first_commit("erasure"):
+            await self.carry_out(started)
         return erasure_id
 
     async def finish_all(self) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache, reduce
 from typing import Literal
 
+from minutebook.commands.begun import after_first_commit
 from minutebook.commands.evidence import gather
 from minutebook.commands.executor import Decision, Done, Executor
 from minutebook.domain import errors, limits
@@ -138,7 +139,8 @@ class SessionCommands:
         Each step can be repeated, and `finish_deletes` completes one that was cut short.
         """
         done = await self._hide(caller, command.session_id, command.expected_version)
-        return done._replace(token=await self._after_delete(caller, done.state) or done.token)
+        with after_first_commit("delete"):
+            return done._replace(token=await self._after_delete(caller, done.state) or done.token)
 
     def protection(self, session: Session) -> Literal["running", "held"] | None:
         """Why retention must leave it: for its own sake, or for a subagent's that would go too."""

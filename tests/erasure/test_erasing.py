@@ -1,7 +1,10 @@
 import json
 
+import pytest
+
 from minutebook import Client
 from minutebook.commands import erasures
+from minutebook.commands.sessions import SessionCommands
 from minutebook.domain import errors, limits
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
@@ -143,6 +146,22 @@ def test_an_erasure_that_is_cut_short_is_finished_by_the_next_process(store, mon
         wait_until(lambda: book.erasure(started.stream_id).completed_at)
         assert book.erasure(started.stream_id).sessions == 2
         assert texts(book, child) == [""]
+
+
+@pytest.mark.parametrize("refusal", [errors.StorageFull, errors.Overloaded])
+def test_an_erasure_or_a_delete_that_has_begun_does_not_pass_for_refused(refusal, monkeypatch):
+    async def refuse(*_):
+        raise refusal
+
+    monkeypatch.setattr(erasures.Walk, "run", refuse)
+    monkeypatch.setattr(SessionCommands, "_destroy_key", refuse)
+    with Client(timeout_seconds=0) as book:
+        session = session_with(book, user("marmot"))
+        with refused(refusal.code, begun="erasure"):
+            book.erase_session(session)
+        with refused(refusal.code, begun="delete"):
+            book.delete_session(session)
+        assert len(book.read_log(types=["erasure.started", "session.deleted"]).events) == 2
 
 
 def test_there_is_no_receipt_until_the_index_has_purged(store, monkeypatch):
