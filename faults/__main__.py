@@ -8,6 +8,7 @@ import signal
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Collection
 from pathlib import Path
 
@@ -74,7 +75,7 @@ class Runs:
     def _run(
         self, seed: int, kinds: Collection[str], bug: str, must_break: str = ""
     ) -> tuple[History, bool]:
-        """Returns whether it went as it should. If not, or if it raises, its folder stays."""
+        """Returns whether it went as it should. If not, its folder stays."""
         began, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix=f"minutebook-seed-{seed}-"))
         site = Site(folder, self._postgres, self._kafka, bug)
         recovery_seconds = _RECOVERY_WITH_A_BUG_SECONDS if bug else _RECOVERY_SECONDS
@@ -86,13 +87,15 @@ class Runs:
             name, seconds = f"Seed {seed}" + f" with {bug}" * bool(bug), time.monotonic() - began
             line = f"{name}: {report.seed_line(history)}, {seconds:.0f} s"
             print(line, *report.violation_lines(violations), sep="\n", flush=True)
+        except Exception:
+            print(f"Seed {seed} did not finish:\n{traceback.format_exc()}", flush=True)
         finally:
             if as_expected and not self._keep:
                 shutil.rmtree(folder)
             else:
                 report.keep(site.history, folder)
                 print(f"  The history and logs of seed {seed} are in {folder}.", flush=True)
-        return history, as_expected
+        return site.history, as_expected
 
 
 if __name__ == "__main__":

@@ -36,7 +36,8 @@ class Balancer:
             response = await gateway.call(method, request)
         except MinutebookError as error:
             attempt.code = error.code
-            attempt.outcome = "unknown" if error.code in _UNKNOWN else "refused"
+            in_doubt = error.code in _UNKNOWN or "begun" in error.details
+            attempt.outcome = "unknown" if in_doubt else "refused"
             raise
         finally:
             attempt.ended = time.time()

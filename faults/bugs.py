@@ -116,7 +116,7 @@ def _no_idempotency_record() -> None:
 
 def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     original = getattr(owner, name)
-    setattr(owner, name, lambda *arguments: wrapper(original, *arguments))
+    setattr(owner, name, lambda *given, **named: wrapper(original, *given, **named))
 
 
 def _database() -> psycopg.Connection[Any]:

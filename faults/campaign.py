@@ -62,8 +62,8 @@ class Campaign:
 
     def _has_done_everything(self) -> bool:
         """A short plan would otherwise end before the slower clients have had their turn."""
-        answered = [it for it in self._history.attempts if it.outcome != "unknown"]
-        return {*rules.WORKLOAD, "RetryRun"} <= {attempt.method for attempt in answered}
+        done = {attempt.method for attempt in self._history.attempts if attempt.outcome == "done"}
+        return done >= {*rules.WORKLOAD, "RetryRun"}
 
     async def _writes_recover(self, after: str) -> None:
         since, attempts = time.time(), self._history.attempts

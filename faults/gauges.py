@@ -30,9 +30,6 @@ class Gauges:
     async def last_recorded_seconds(self) -> float:
         return await self._number("SELECT max(recorded_at) FROM minutebook.events") / 1e6
 
-    async def relayed(self) -> int:
-        return await self._number("SELECT position FROM minutebook.relays")
-
     async def projected(self) -> int:
         """The position that every read model has reached."""
         tables = await self._rows(f"{MODEL_TABLES} AND tablename = 'checkpoints'")

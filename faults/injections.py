@@ -17,11 +17,13 @@ from faults.waiting import comes_true
 from faults.workload import TRY_SECONDS, Workload
 from infra.service import LocalService
 from minutebook import MinutebookError
+from minutebook.domain import limits
 
 Hit = tuple[str, bool]
 _BITE_SECONDS = 10
 _STALL_SECONDS = 1.0
-_GROUP_SESSION_SECONDS = 6
+_REPLACED_AFTER_SECONDS = {"worker": 6, "relay": limits.SILENCE_SECONDS.value}
+_LONG_PAUSE_CHANCE = 0.3
 _FILLER_BYTES, _FILLERS = 20_000, 200
 
 
@@ -61,8 +63,8 @@ class Injector:
     async def _pause(self, part: str) -> Hit:
         name, victim = await self._victim(part)
         seconds = self._random.uniform(0.5, 2)
-        if part == "worker" and self._random.random() < 0.5:
-            seconds += _GROUP_SESSION_SECONDS  # It wakes to find its partitions given away.
+        if self._random.random() < _LONG_PAUSE_CHANCE:
+            seconds += _REPLACED_AFTER_SECONDS.get(part, 0)  # It wakes to find its work given away.
         began = time.time()
         with processes.frozen(pid := self._site.pid_of(victim)):
             bit, _ = await asyncio.gather(self._is_missed(part, began), asyncio.sleep(seconds))
@@ -78,9 +80,6 @@ class Injector:
     async def _is_missed(self, part: str, since: float) -> bool:
         """Whether the cluster shows that this part is away."""
 
-        async def tapped() -> int:
-            return self._site.tap.position
-
         def unanswered() -> bool:
             return any(it.code == "unavailable" and (it.ended or 0) > since for it in self._tries())
 
@@ -88,10 +87,10 @@ class Injector:
             case "gateway" | "postgres":
                 return await comes_true(unanswered, _BITE_SECONDS)
             case "worker":
-                return await _stalls(self._gauges.projected, behind=tapped)
+                return await _stalls(self._gauges.projected, behind=self._tapped)
             case "relay" | "kafka":
                 relays = self._site.members["relay"]
-                stalled = await _stalls(tapped, behind=self._gauges.head)
+                stalled = await _stalls(self._tapped, behind=self._gauges.head)
                 return stalled or max(map(_led_since, relays)) > since
         # A scheduler's twin does all its work, so nothing need show.
         return True
@@ -154,21 +153,20 @@ class Injector:
 
     async def _fill_quota(self) -> Hit:
         """Large appends go on until PostgreSQL has no room for one."""
-        book, log = self._workload.client("filler"), self._site.postgres.log
-        session, logged = await book.create_session("Filler"), log.stat().st_size
-        random = Random(self._random.random())
+        book, random = self._workload.client("filler"), Random(self._random.random())
+        session = await book.create_session("Filler")
         pid, refused = self._site.pid_of(self._site.postgres), False
         await asyncio.to_thread(processes.limit_files, pid, QUOTA_BYTES)
         try:
             for _ in range(_FILLERS):
                 words = (b32encode(random.randbytes(25)) for _ in range(_FILLER_BYTES // 25))
                 await book.append(session.id, said(b" ".join(words).decode()))
-        except MinutebookError:
-            refused = True
+        except MinutebookError as error:
+            refused = error.code == "storage_full"
             await asyncio.sleep(_STALL_SECONDS)
         finally:
             await asyncio.to_thread(processes.limit_files, pid, None)
-        return "postgres", refused and b"File too large" in log.read_bytes()[logged:]
+        return "postgres", refused
 
     async def _expire_topic(self) -> Hit:
         """While both workers are frozen, so that records go which they have never read."""
@@ -177,7 +175,7 @@ class Injector:
             # Twice, since a fetch that was already waiting brings them the first records.
             for _ in range(2):
                 await asyncio.sleep(_STALL_SECONDS / 2)
-                await comes_true(lambda before=tap.position: tap.position > before, _BITE_SECONDS)  # type: ignore[misc]
+                await _advances(self._tapped)
             # No further than the checker's own consumer has read, which must miss nothing.
             gone, latest = tap.position, dict(tap.latest)
             offsets = {partition: record.offset + 1 for partition, record in latest.items()}
@@ -200,6 +198,9 @@ class Injector:
         await site.start(*site.everyone)
         return f"to position {restore.position}", bit
 
+    async def _tapped(self) -> int:
+        return self._site.tap.position
+
     def _tries(self) -> list[Attempt]:
         return [attempt for attempt in self._history.attempts if attempt.era == self._history.era]
 
@@ -207,15 +208,19 @@ class Injector:
 Gauge = Callable[[], Awaitable[int]]
 
 
-async def _stalls(follower: Gauge, *, behind: Gauge) -> bool:
-    """Whether it fails, for a while, to reach a position that is new since the fault."""
-    await comes_true(behind, _BITE_SECONDS)
-    before = await behind()
+async def _advances(gauge: Gauge) -> bool:
+    await comes_true(gauge, _BITE_SECONDS)
+    before = await gauge()
 
     async def has_moved() -> bool:
-        return await behind() > before
+        return await gauge() > before
 
-    if not await comes_true(has_moved, _BITE_SECONDS):
+    return await comes_true(has_moved, _BITE_SECONDS)
+
+
+async def _stalls(follower: Gauge, *, behind: Gauge) -> bool:
+    """Whether it fails, for a while, to reach a position that is new since the fault."""
+    if not await _advances(behind):
         return False
     goal = await behind()
     await asyncio.sleep(_STALL_SECONDS)

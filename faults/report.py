@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import get_args
 
-from faults.checker.history import History
+from faults.checker.history import History, Outcome
 from faults.plan import KINDS
 
 _SHOWN_VIOLATIONS = 3
-_OUTCOMES = ("done", "refused", "unknown")
+_OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
 
 def seed_line(history: History) -> str:

@@ -18,7 +18,7 @@ from minutebook.client.settings import ClientSettings
 
 A = TypeVar("A", bound=actors.Actor)
 TRY_SECONDS = 2.0
-_WRITERS = 3
+_WRITERS, _ERASERS = 4, 2
 
 
 class Workload:
@@ -70,7 +70,7 @@ class Workload:
             (actor(actors.Runner, "zombie").overstay, 1.0),
             (actor(actors.Firer, "firer").step, 2.0),
             (actor(actors.Reviewer, "reviewer").step, 1.0),
-            (actor(actors.Eraser, "eraser").step, 0.5),
+            *((actor(actors.Eraser, f"eraser-{n}").step, 0.5) for n in range(_ERASERS)),
         ]
 
     async def _watch(self, name: str, gateways: Sequence[Remote]) -> None:
