@@ -51,8 +51,9 @@ def lock(
     sql = f"SELECT lanes, lane, position, leaf FROM checkpoints {where} ORDER BY lane"
     rows = tx.execute(sql + " FOR UPDATE" * (dialect == "postgres"), list(lanes)).fetchall()
     count = rows[0][0] if rows else 0
-    if not lanes and len(rows) < count:  # Lanes were added while the statement waited.
-        return lock(tx, dialect)
+    expected = sum(lane < count for lane in lanes) if lanes else count
+    if len(rows) < expected:  # Lanes were added while the statement waited.
+        return lock(tx, dialect, lanes)
     return count, {lane: Mark(*mark) for _, lane, *mark in rows}
 
 
