@@ -103,6 +103,7 @@ class Campaign:
 
         await self._require(is_all_read, "the topic or a read model did not reach the log's end")
         await site.kill(*site.members["relay"], *site.members["worker"])
+        history.troubles += [f"{it.name} logged {d}" for it in site.everyone for d in it.defects()]
         history.logs.append(site.read_log())
         history.live = tables.read_models(site.url)
         await asyncio.gather(

@@ -1,5 +1,7 @@
 """The launchers of `infra`, as the campaign needs them."""
 
+import builtins
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,5 +35,17 @@ class Member(Node):
     def port(self) -> int:
         return int(self.grpc.rpartition(":")[2])
 
+    def defects(self) -> list[str]:
+        """What it has logged, in any of its lives, that no outage explains."""
+        text = self.log.read_text(errors="replace")
+        named = set(re.findall(r'"error": "(\w+)"', text))
+        return [*filter(_is_a_defect, sorted(named)), *["a traceback"] * ("Traceback" in text)]
+
     def _command(self) -> Sequence[str]:
         return [sys.executable, "-m", "faults.launcher", *super()._command()[len(COMMAND) :]]
+
+
+def _is_a_defect(error: str) -> bool:
+    """An outage is an `OSError`, one of Kafka's, or one of Minutebook's that has a code."""
+    built_in = getattr(builtins, error, None)
+    return error == "MinutebookError" or bool(built_in and not issubclass(built_in, OSError))

@@ -146,7 +146,7 @@ class History:
     live: Tables = field(default_factory=dict)
     rebuilt: Tables = field(default_factory=dict)
     troubles: list[str] = field(default_factory=list)
-    """What did not recover in time, or ended by itself."""
+    """What did not recover in time, and the defects that processes logged."""
 
     @property
     def era(self) -> int:

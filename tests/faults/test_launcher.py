@@ -12,6 +12,7 @@ import pytest
 
 from faults.bugs import BUGS
 from faults.launcher import BUG_VARIABLE, CLOCK_VARIABLE, Clock
+from faults.servers import Member
 from minutebook import Client
 
 ROOT = Path(__file__).parents[2]
@@ -33,6 +34,16 @@ def launch(clock_file, *arguments, **variables):
 def test_each_bug_finds_what_it_patches(bug, database_url, tmp_path):
     variables = {BUG_VARIABLE: bug, "MINUTEBOOK_DATABASE_URL": database_url}
     launch(tmp_path / "clock", "whoami", **variables)
+
+
+def test_a_logged_defect_is_told_from_an_outage(tmp_path):
+    member = Member(tmp_path / "worker-1", "projector", {}, bug="")
+    member.directory.mkdir()
+    errors = ("Unavailable", "KafkaTimeoutError", "TimeoutError", "KeyError", "MinutebookError")
+    member.log.write_text("".join(json.dumps({"error": error}) + "\n" for error in errors))
+
+    assert member.defects() == ["KeyError", "MinutebookError"]
+    member.close()
 
 
 def test_the_store_reads_the_skewed_clock(tmp_path):
