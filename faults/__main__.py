@@ -38,6 +38,8 @@ def main() -> int:
     option("--planted", action="store_true", help="require that each bug breaks its rule")
     option("--keep", action="store_true", help="keep the history and logs of a seed that passes")
     asked = parser.parse_args()
+    # Both then unwind the run, which thaws what is frozen. A background job would ignore SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     for name in [name for name in os.environ if name.startswith("MINUTEBOOK_")]:
         del os.environ[name]
