@@ -44,6 +44,15 @@ SILENT_RUN_HOURS = Limit(
     "silent_run_hours", 24, "Silence of an imported run that has no end", "An import cancels it"
 )
 LINE_BYTES = Limit("line_bytes", 128 * MIB, "One line of a transcript file")
+JSON_TOKENS = Limit(
+    "json_tokens", 2_000_000, "Strings, `{`, `[`, `,` and `:` in a transcript's line or a frame"
+)
+UNPACKED_BYTES = Limit(
+    "unpacked_bytes", 256 * MIB, "What a `.zst` file unpacks to, beyond 1,000 times its size"
+)
+UNPACKED_LINES = Limit(
+    "unpacked_lines", 100_000, "Lines in a `.zst` file, beyond one for each of its bytes"
+)
 QUERY_CHARS = Limit("query_chars", 1000, "The text of a search")
 FILTER_VALUES = Limit("filter_values", 64, "Kinds, states or event types in one filter")
 SHARED_STATES = Limit("shared_states", 8, "Other sessions that one append puts state in")
@@ -152,6 +161,9 @@ RUN_SUBAGENTS = Limit("run_subagents", 256, "Subagents of one run")
 WAITING_STEERS = Limit("waiting_steers", 32, "Steers that wait in a session")
 OPEN_INTERACTIONS = Limit("open_interactions", 32, "Interactions that are open in a session")
 OFFERED_NAMES = Limit("offered_names", 1000, "A harness's models or commands; a question's choices")
+FORM_FIELDS = Limit(
+    "form_fields", 100, "Fields in an agent's form", "It is kept; a runner declines"
+)
 OFFER_BYTES = Limit("offer_bytes", MIB, "All that one runner offers")
 OFFER_SECONDS = Limit("offer_seconds", 15, "Silence of a runner", "Its harnesses are offline")
 OFFER_HOURS = Limit("offer_hours", 7 * 24, "Life of an offer that is offline", "It is forgotten")
