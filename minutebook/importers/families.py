@@ -7,7 +7,7 @@ from itertools import islice
 
 from minutebook.client.transcripts.formats import UUID, stem
 from minutebook.domain import limits
-from minutebook.domain.errors import InvalidArgument
+from minutebook.domain.errors import InvalidArgument, LimitExceeded
 from minutebook.importers.files import Found, open_transcript
 
 _OPENING_BYTES = 64 * limits.KIB
@@ -48,7 +48,7 @@ def _ids(found: Found) -> set[str]:
         return set()
     ids = [stem(found.path)]
     # A file that cannot be read is reported when its turn comes.
-    with suppress(OSError, InvalidArgument), open_transcript(found.path) as file:
+    with suppress(OSError, InvalidArgument, LimitExceeded), open_transcript(found.path) as file:
         opening = file.read(_OPENING_BYTES).decode(errors="replace")
         ids += (match[1] for match in islice(_ID.finditer(opening), _OPENING_IDS))
     return {uuid[0] if (uuid := UUID.search(id_.rpartition("/")[2])) else id_ for id_ in ids}

@@ -10,11 +10,13 @@ from typing import Any, BinaryIO
 import zstandard
 
 from minutebook.client.transcripts.formats import UUID, stem
-from minutebook.domain.errors import InvalidArgument
+from minutebook.domain import limits
+from minutebook.domain.errors import InvalidArgument, LimitExceeded
 
 _SUFFIXES = (".jsonl", ".jsonl.zst")
 # One kilobyte of zstd can stand for 32 MB, and is unpacked in one piece.
 _COMPRESSED_READ_BYTES = 1024
+_PLAUSIBLE_RATIO = 1000
 
 
 @dataclass
@@ -113,7 +115,7 @@ class _Unpacking(io.RawIOBase):
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._chunks = self._unpack()
+        self._chunks = _within_limits(self._unpack(), os.fstat(file.fileno()).st_size)
         self._left = memoryview(b"")
 
     def readable(self) -> bool:
@@ -141,3 +143,23 @@ class _Unpacking(io.RawIOBase):
             frame, data = (None, frame.unused_data) if frame.eof else (frame, b"")
         if frame:
             raise InvalidArgument("Its zstd data is cut short.")
+
+
+def _within_limits(chunks: Iterator[bytes], packed_bytes: int) -> Iterator[bytes]:
+    """Each line costs an event, so a few kilobytes could otherwise keep an import busy for days."""
+    size = lines = 0
+    for chunk in chunks:
+        size, lines = size + len(chunk), lines + chunk.count(b"\n")
+        for limit, excess in (
+            (limits.UNPACKED_BYTES, size - _PLAUSIBLE_RATIO * packed_bytes),
+            (limits.UNPACKED_LINES, lines - packed_bytes),
+        ):
+            if excess > limit.value:
+                raise LimitExceeded(
+                    f"It unpacks to more than the limit {limit.name} allows a file of its size. "
+                    "If you trust it, unpack it and import that.",
+                    limit=limit.name,
+                    maximum=limit.value,
+                    actual=excess,
+                )
+        yield chunk

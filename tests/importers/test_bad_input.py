@@ -9,6 +9,8 @@ import pytest
 import zstandard
 
 from minutebook.domain import limits
+from minutebook.importers.families import families
+from minutebook.importers.files import discover
 from tests.importers.desk import BUNDLED
 from tests.importers.records import (
     SESSION,
@@ -197,6 +199,61 @@ def test_a_line_past_the_limit_refuses_its_file_by_name(desk, monkeypatch, packe
 
     assert (report.code, "line_bytes" in report.reason) == ("limit_exceeded", True)
     assert desk.book.list_sessions().total == 0
+
+
+@pytest.mark.parametrize(
+    "crowd",
+    [b'{"a": [%s0]}' % (b"[]," * 1_100_000), b"{}" * 2_100_000],
+    ids=["in one record", "as many records"],
+)
+def test_a_line_of_too_many_values_is_kept_and_reported_by_name(desk, crowd):
+    report = desk.load(ONE, crowd + b"\n", TWO)
+
+    assert [(it.line, "json_tokens" in it.what) for it in report.problems] == [(2, True)]
+    assert desk.texts(report) == ["one", "two"]
+    assert desk.original(report) == report.path.read_bytes()
+
+
+def test_punctuation_inside_a_text_is_no_value(desk):
+    text = '\\"[{,:' * 500_000
+
+    assert desk.texts(desk.load(*chat(text))) == [text]
+
+
+def test_json_inside_a_text_is_read_only_within_the_same_limits(desk):
+    output = '{"output": "inner", "metadata": [%s0]}' % ("[]," * 1_100_000)
+
+    report = desk.load(said("user", "one"), item("function_call_output", output=output))
+
+    assert desk.texts(report) == ["one", output]
+
+
+@pytest.mark.parametrize(
+    ("mebibyte", "times", "limit"),
+    [
+        (b"\n" * limits.MIB, 1, "unpacked_lines"),
+        (b"x" * (limits.MIB - 1) + b"\n", 400, "unpacked_bytes"),
+    ],
+    ids=["lines", "bytes"],
+)
+def test_a_small_file_that_unpacks_to_too_much_is_refused_by_name(desk, mebibyte, times, limit):
+    bomb = zstandard.compress(ONE) + zstandard.compress(mebibyte) * times
+    path = desk.write(bomb, name="a.jsonl.zst")
+
+    [report] = desk.run(path)
+
+    assert (report.code, limit in report.reason) == ("limit_exceeded", True)
+    assert desk.book.list_sessions().total == 0
+    assert len(families(discover([path]))) == 1
+
+
+def test_the_longest_names_of_a_sessions_place_do_not_cost_its_file(desk):
+    long = "😀" * 300
+    header = codex("session_meta", id=SESSION, cwd=long, git={"branch": long}, forked_from_id=long)
+
+    report = desk.load(header, said("user", "one"))
+
+    assert (report.reason, desk.texts(report)) == ("", ["one"])
 
 
 def test_a_folder_import_accounts_for_every_file(desk):

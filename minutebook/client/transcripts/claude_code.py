@@ -1,6 +1,5 @@
 """Claude Code's transcripts: a forest of records, with one line for each block of a response."""
 
-import json
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from minutebook.client.transcripts import formats as f
 from minutebook.client.transcripts.formats import UUID, Format, Mapped, Record, stem
 from minutebook.client.transcripts.lines import Json
 from minutebook.client.transcripts.prompts import user_message
+from minutebook.domain import bounded_json
 
 _BOOKKEEPING = {
     "summary": "leafUuid",
@@ -258,8 +258,8 @@ def session_key(session_id: str) -> str:
 
 
 def _spawning_call(path: Path) -> str:
-    with suppress(OSError, ValueError, RecursionError):
-        meta = json.loads(path.with_name(f"{stem(path)}.meta.json").read_bytes())
+    with suppress(OSError, ValueError):
+        meta = bounded_json.loads(path.with_name(f"{stem(path)}.meta.json").read_text("utf-8-sig"))
         return f.name(f.fields(meta).get("toolUseId"))
     return ""
 

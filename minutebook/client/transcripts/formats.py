@@ -139,6 +139,8 @@ def json_text(value: object) -> str:
 def placed(cwd: object, **more: object) -> NewSession:
     """A session's project and meta, from the folder that the agent worked in."""
     meta = {key: name(value) for key, value in {"cwd": cwd, **more}.items() if text(value)}
+    while len(json.dumps(meta)) > limits.META_BYTES.value:
+        meta.popitem()  # The original has it all.
     folder = re.split(r"[/\\]", text(cwd).rstrip("/\\"))[-1]
     return {"project": name(folder), "meta": json.dumps(meta) if meta else None}
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
 from minutebook.domain import limits
+from minutebook.domain.bounded_json import has_too_many_tokens, may_be_too_deep
 from minutebook.domain.errors import LimitExceeded
 from minutebook.domain.values import check_nesting
 
@@ -75,6 +76,9 @@ def _parsed(file: BinaryIO, size: int) -> Iterator[tuple[bytes, Json | None, str
     while text := file.readline(min(size, limits.LINE_BYTES.value + 1)):
         limits.LINE_BYTES.check(len(text))
         size -= len(text)
+        if has_too_many_tokens(text):
+            yield text, None, _past(limits.JSON_TOKENS)
+            continue
         record, problem = _parse(text)
         if problem:
             yield from ((piece, *_parse(piece)) for piece in _split_after_records(text))
@@ -109,7 +113,7 @@ def _parse(text: bytes) -> tuple[Json | None, str]:
     except json.JSONDecodeError as error:
         problem = f"not JSON at column {error.colno}: {error.msg.removesuffix(' at')}"
     except (RecursionError, LimitExceeded):
-        return None, f"limit_exceeded: the limit nesting is {limits.NESTING.value}"
+        return None, _past(limits.NESTING)
     except ValueError:
         return None, "not a JSON object that can be read"
     try:
@@ -118,11 +122,15 @@ def _parse(text: bytes) -> tuple[Json | None, str]:
         return None, problem
 
 
+def _past(limit: limits.Limit) -> str:
+    return f"limit_exceeded: the limit {limit.name} is {limit.value}"
+
+
 def _record(text: bytes) -> Json:
     record = json.loads(text.removeprefix(codecs.BOM_UTF8).decode())
     if not isinstance(record, dict):
         raise ValueError
-    if text.count(b"{") + text.count(b"[") > limits.NESTING.value:
+    if may_be_too_deep(text):
         check_nesting(record)
     return record
 

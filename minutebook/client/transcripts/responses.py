@@ -1,12 +1,12 @@
 """The items of OpenAI's Responses API, which Codex and the OpenAI Agents SDK both store."""
 
-import json
 import re
 from contextlib import suppress
 
 from minutebook.client.transcripts import formats as f
 from minutebook.client.transcripts.lines import Json
 from minutebook.client.transcripts.prompts import user_message
+from minutebook.domain import bounded_json
 
 _HOSTED_CALLS = ("local_shell_call", "tool_search_call", "web_search_call", "image_generation_call")
 _OUTPUTS = (
@@ -70,8 +70,8 @@ def result(call_id: object, output: object) -> list[Json]:
 
 def json_object(value: object) -> Json:
     if isinstance(value, str) and value.startswith("{"):
-        with suppress(ValueError, RecursionError):
-            return f.fields(json.loads(value))
+        with suppress(ValueError):
+            return f.fields(bounded_json.loads(value))
     return f.fields(value)
 
 
