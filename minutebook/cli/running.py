@@ -183,7 +183,8 @@ def acp(
             if agent:
                 return await Recorder(book, spool, harness, warn).run(agent)
             before = spool.waiting()
-            await spool.deliver(Writer(book).write_spooled)
+            for refusal in (await spool.deliver(Writer(book).write_spooled) or {}).values():
+                warn(f"A session's appends wait, with {refusal.code}: {refusal}")
             terminal.say(f"Spooled appends: {before:,} were waiting, and {spool.waiting():,} are.")
             return int(spool.waiting() + others > 0)
 

@@ -101,7 +101,9 @@ class Approvals:
     async def _filled(self, request: Frame) -> Json:
         """A field at a time. Denying one that is optional leaves it out."""
         content: Json = {}
-        for question in asks.questions(request.params):
+        if not (questions := asks.questions(request.params)):
+            self._seat.scribe.root.keep(request)
+        for question in questions:
             if not (ruling := await self._ruling(request, question.ask)):
                 return asks.UNANSWERED[request.method]
             value = None if ruling.verdict == "deny" else question.value(ruling.answer)

@@ -15,6 +15,8 @@ UNANSWERED: dict[str, Json] = {
     PERMISSION: {"outcome": {"outcome": "cancelled"}},
     QUESTION: {"action": "cancel"},
 }
+_REPEATED_CHARS = 2000
+"""Of a form's message, in each question after the first."""
 
 
 def permission(call: Call, params: Json) -> Ask:
@@ -96,10 +98,13 @@ class Question:
 
 
 def questions(params: Json) -> list[Question]:
-    """A form with no fields is one question, to which the answer is yes."""
+    """A form with no fields is one question, answered by yes. One past `form_fields` is none."""
     schema, message = fields(params.get("requestedSchema")), text(params.get("message"))
     required, found = schema.get("required"), []
-    for field, described in fields(schema.get("properties")).items():
+    properties = fields(schema.get("properties"))
+    if len(properties) > limits.FORM_FIELDS.value:
+        return []
+    for field, described in properties.items():
         about = fields(described)
         values = _choices(about)
         label = text(about.get("description") or about.get("title")) or field
@@ -108,6 +113,8 @@ def questions(params: Json) -> list[Question]:
         ask = _question(message if label == message else f"{message}\n{label}", list(values))
         needed = isinstance(required, list) and field in required
         found.append(Question(ask, field, needed, kind, values))
+        if len(message) > _REPEATED_CHARS:
+            message = message[: _REPEATED_CHARS - 1] + "…"
     return found or [Question(_question(f"{message}\n{text(params.get('url'))}", ["yes"]))]
 
 

@@ -165,7 +165,8 @@ class Eavesdropper:
         _expect(self._of_agent, request, answered)
 
     def _form(self, scribe: Scribe, request: Frame) -> None:
-        questions = asks.questions(request.params)
+        if not (questions := asks.questions(request.params)):
+            scribe.root.keep(request)
 
         def answered(response: Json) -> None:
             for question in questions:

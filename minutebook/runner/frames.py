@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from minutebook.domain import limits
+from minutebook.domain.bounded_json import has_too_many_tokens, may_be_too_deep
 from minutebook.domain.messages import MediaPart, OpaquePart, Part, TextPart
 from minutebook.domain.session.controls import capability_for
 from minutebook.domain.values import is_identifier, well_formed
@@ -40,12 +41,31 @@ class Frame(NamedTuple):
 
 
 def parse(line: bytes) -> Frame | None:
-    """None for a line that is not a request, a notification or a response."""
+    """None for a line that is not a request, a notification or a response, or cannot be read."""
+    if has_too_many_tokens(line):
+        return None
     try:
         frame = Frame(line, fields(json.loads(line.decode(errors="replace"))))
+        if may_be_too_deep(line):
+            _flatten(frame.body)
     except (ValueError, RecursionError):
         return None
     return frame if frame.method or frame.body.keys() & {"result", "error"} else None
+
+
+def _flatten(body: Json) -> None:
+    """What lies deeper than `nesting` becomes its JSON text, so that no later step overflows."""
+    level: list[Any] = [body]
+    for _ in range(limits.NESTING.value - 1):
+        level = [holder[key] for holder in level for key in _nested_in(holder)]
+    for holder in level:
+        for key in _nested_in(holder):
+            holder[key] = canonical(holder[key])
+
+
+def _nested_in(holder: Json | list[Any]) -> list[Any]:
+    items = holder.items() if isinstance(holder, dict) else enumerate(holder)
+    return [key for key, value in items if isinstance(value, dict | list)]
 
 
 # A value of the wrong type reads as an empty one.

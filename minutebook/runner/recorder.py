@@ -134,6 +134,8 @@ class Recorder:
                     hear(frame)
             except Exception as error:
                 self._warn_once(f"A frame could not be recorded: {errors.whereabouts(error)}")
+        elif b'"jsonrpc"' in line:
+            self._warn_once("A frame is not JSON-RPC within the limits, and is not recorded.")
 
     def _save(self) -> None:
         with self._listening:

@@ -3,10 +3,13 @@
 import hashlib
 from collections.abc import Sequence
 
+from pydantic import ValidationError
+
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Entry, HarnessEvent, RunStart, SubagentLink
 from minutebook.domain.messages import OpaquePart
+from minutebook.domain.values import refusal
 from minutebook.runner.scribe import Batch, Target
 
 _OUT_OF_PLACE = (
@@ -44,7 +47,13 @@ class Writer:
             )
 
     async def write_spooled(self, batch: str) -> None:
-        await self.write(Batch.model_validate_json(batch))
+        try:
+            read = Batch.model_validate_json(batch)
+        except ValidationError as error:
+            raise errors.InvalidArgument(
+                f"A spooled batch is damaged, or from a newer release. {refusal(error)}"
+            ) from None
+        await self.write(read)
 
     async def _session(self, target: Target) -> str:
         if target.key not in self.ids:
@@ -75,11 +84,11 @@ class Writer:
             # Whoever recorded the last run died in it. This refuses too, if a runner drives it.
             await self._book.end_run(session_id, "failed", stop_reason="interrupted")
             await self._book.append(session_id, entries, idempotency_key=key)
-        except _OUT_OF_PLACE as refusal:
+        except _OUT_OF_PLACE as refused:
             if len(entries) > 1:
                 for index, entry in enumerate(entries):
                     await self._append(session_id, [entry], f"{key}.{index}", lease)
                 return
-            whole = OpaquePart(kind=refusal.code, text=entries[0].model_dump_json())
+            whole = OpaquePart(kind=refused.code, text=entries[0].model_dump_json())
             kept = HarnessEvent(name="refused_entry", parts=[whole])
             await self._book.append(session_id, kept, idempotency_key=f"{key}.kept", lease=lease)

@@ -164,6 +164,14 @@ def test_a_form_is_asked_a_field_at_a_time(rig, answers, heard):
     assert json.loads(rig.answer_to(run)) == heard
 
 
+def test_a_form_of_too_many_fields_is_declined_and_kept(rig):
+    form = {"properties": {f"field {n}": {} for n in range(101)}}
+    run = rig.start(f"ask {json.dumps(form)}", **IT)
+    assert json.loads(rig.answer_to(run)) == {"action": "decline"}
+    kept = rig.book.events(run.session_id, types=["session.harness_event_recorded"])
+    assert "elicitation/create" in [event.facts["name"] for event in kept]
+
+
 def test_a_subagent_has_its_own_session_and_can_be_cancelled_alone(rig):
     run = rig.start("delegate ramble", **IT)
     child = rig.until(run, "subagent_linked").facts["child_id"]

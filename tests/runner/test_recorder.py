@@ -2,11 +2,16 @@ import json
 import os
 import signal
 import subprocess
+from contextlib import closing
 from itertools import count
 
 import pytest
 
 from minutebook import Client
+from minutebook.client.settings import ClientSettings
+from minutebook.client.spool import Spool
+from minutebook.runner import writer
+from minutebook.runner.scribe import Batch, Target
 from tests.processes import COMMAND, wait_until
 from tests.runner.rig import AGENT, descendants, is_alive
 
@@ -227,3 +232,21 @@ def test_a_spool_that_cannot_be_opened_is_named_before_the_agent_starts(home):
     (home / "spool.db").write_bytes(b"not a database" * 100)
     ran = subprocess.run([*COMMAND, "acp", "--", "echo", "began"], capture_output=True, text=True)
     assert (ran.returncode, ran.stdout, "spool.db cannot be used" in ran.stderr) == (1, "", True)
+
+
+def test_a_frame_that_cannot_be_read_passes_with_a_warning():
+    sent = b'{"jsonrpc": "2.0", "method": "x", "params": %s}\n' % (b"[" * 5000 + b"]" * 5000)
+    ran = subprocess.run([*COMMAND, "acp", "--", "cat"], input=sent, capture_output=True)
+    assert (ran.stdout == sent, b"is not recorded" in ran.stderr) == (True, True)
+
+
+def test_a_damaged_batch_is_named_and_keeps_only_its_own_session_waiting(home):
+    whole = Batch(id="b", target=Target(key="k"), entries=[{"type": "title", "text": "Whole"}])
+    with closing(Spool(ClientSettings.load(), "spool")) as spool:
+        spool.put([("other", '{"id": "a", "target": 1}'), writer.spooled(whole)])
+
+    ran = subprocess.run([*COMMAND, "acp", "--deliver"], capture_output=True, text=True)
+
+    assert (ran.returncode, "A spooled batch is damaged" in ran.stderr) == (1, True)
+    with Client() as book:
+        assert [row.title for row in book.sessions()] == ["Whole"]

@@ -303,6 +303,47 @@ def test_an_answer_is_still_recorded_after_its_session_is_loaded_again():
     assert (kept.name, spoken.text) == ("agent_message_chunk", "The rest")
 
 
+def prompted():
+    ears = Eavesdropper(None, "it")
+    ears.from_editor(frame(id=1, method="session/prompt", params={"sessionId": "s"}))
+    return ears
+
+
+def test_arguments_of_any_depth_that_can_be_parsed_are_recorded_whole():
+    call = update("tool_call", toolCallId="c", status="completed", rawInput="@", rawOutput="@")
+    for depth in range(800, 1000):
+        nested = b"[" * depth + b'"core"' + b"]" * depth
+        if heard := frames.parse(call.raw.replace(b'"@"', nested)):
+            called, _ = entries(heard)
+            arguments = called.parts[0].arguments
+            assert (arguments.count("["), "core" in arguments) == (depth, True)
+        else:
+            assert depth > 800
+
+
+def test_a_line_of_too_many_values_is_no_frame():
+    assert frames.parse(b'{"method": "x", "params": [%s0]}' % (b"[]," * 1_100_000)) is None
+
+
+def form(message, fields):
+    schema = {"properties": {f"field {n}": {} for n in range(fields)}}
+    params = {"sessionId": "s", "message": message, "requestedSchema": schema}
+    return frame(id=1, method=asks.QUESTION, params=params)
+
+
+def test_a_forms_long_message_is_not_repeated_for_each_field():
+    message = "Why? " * 20_000
+    first, *others = (it.ask.parts[0].text for it in asks.questions(form(message, 30).params))
+    assert first == f"{message}\nfield 0"
+    assert sum(map(len, others)) < len(message)
+
+
+def test_a_form_of_too_many_fields_is_kept_as_it_came():
+    (ears := prompted()).from_agent(asked := form("Which?", 101))
+    _, kept, _ = recorded(ears)[0].entries
+    assert kept.parts[0].text == asked.raw.decode().strip()
+
+
 _NAMES = """
     content type text data uri resource toolCallId toolCall status kind title rawInput rawOutput
     entries plan summary sessionId state capabilities cost amount used options configOptions
@@ -321,8 +362,7 @@ _kinds = st.sampled_from([*UPDATES, *asks.UNANSWERED])
 
 @given(st.lists(st.tuples(_kinds, _fields), max_size=8))
 def test_no_frame_however_misshapen_stops_the_record(heard):
-    ears = Eavesdropper(None, "it")
-    ears.from_editor(frame(id=1, method="session/prompt", params={"sessionId": "s"}))
+    ears = prompted()
     for number, (kind, fields) in enumerate(heard):
         if kind in UPDATES:
             ears.from_agent(update(kind, **fields))
