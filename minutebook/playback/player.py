@@ -159,10 +159,15 @@ class Player:
 def _matches(turn: Turn, sent: list[str]) -> bool:
     """What comes before the prompt, such as memory, is not compared. Nor is a service's fence."""
     recorded = "\n".join(turn.prompt).split()
-    endings = ("\n".join(sent[start:]) for start in reversed(range(len(sent) or 1)))
     if any(message.untrusted for message in turn.prompts):
         return any(" ".join(recorded) in " ".join(it.split()) for it in sent[-1:])
-    return any(ending.split() == recorded for ending in endings)
+    ending: list[list[str]] = []
+    missing = len(recorded)
+    for block in reversed(sent):
+        ending.append(words := block.split())
+        if (missing := missing - len(words)) <= 0:
+            break
+    return [word for words in reversed(ending) for word in words] == recorded
 
 
 def _ending(turn: Turn) -> Json:

@@ -9,7 +9,7 @@ from heapq import merge
 from typing import NamedTuple
 
 from minutebook.client.blocking import Client
-from minutebook.domain import errors
+from minutebook.domain import bounded_json, errors
 from minutebook.domain import messages as p
 from minutebook.domain.session import events as e
 from minutebook.domain.session import run_events as r
@@ -138,8 +138,10 @@ class Recording:
 def tool_call(part: p.ToolCallPart) -> Json:
     """Its kind is `other`, so that no client takes it for something to carry out."""
     given: object = part.arguments
-    with suppress(ValueError, RecursionError):
-        given = json.loads(part.arguments, parse_constant=str)
+    with suppress(ValueError):
+        parsed = bounded_json.loads(part.arguments, parse_constant=str)
+        json.dumps(parsed, allow_nan=False)  # 1e400 would be sent as Infinity, which is no JSON.
+        given = parsed
     about = {"toolCallId": part.call_id, "title": part.name or "tool", "name": part.name}
     return about | {"kind": "other", "rawInput": given}
 
