@@ -12,16 +12,16 @@ from minutebook.domain.catalogue import read_content, read_facts
 from minutebook.domain.events import Content, Event, Facts, Json, UnknownContent, UnknownFacts
 from minutebook.domain.values import from_micros
 from minutebook.wire.cloudevents import Published
-from minutebook.wire.envelope import event_fields
+from minutebook.wire.envelope import foreign_event_fields
 from minutebook.wire.models import EventRecord
 
 
 def event_of(record: Published) -> Event | None:
-    """None for a watermark."""
+    """None for a watermark. Raises `ValueError` for an envelope that no log wrote."""
     if record.envelope is None:
         return None
     return Event(
-        **event_fields(record.envelope, _facts),
+        **foreign_event_fields(record.envelope, _facts),
         epoch=record.epoch,
         position=record.position,
         recorded_at=from_micros(record.recorded_micros),

@@ -65,7 +65,7 @@ def _known(event_type: str, schema_version: int) -> type[Facts] | None:
 
 
 def _upcast(body: Json, steps: Mapping[int, Upcast], stored: int, current: int) -> Json:
-    for version in range(stored, current):
-        if version in steps:
+    for version in sorted(steps):
+        if stored <= version < current:
             body = steps[version](body)
     return body

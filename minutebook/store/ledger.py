@@ -6,8 +6,6 @@ Each is a file beside the checkpoints, with the event's header and facts and no 
 from collections.abc import Iterator
 from contextlib import suppress
 
-import orjson
-
 from minutebook.domain import errors
 from minutebook.domain.erasure import (
     ErasureCompleted,
@@ -25,7 +23,7 @@ from minutebook.store import schema
 from minutebook.store.checkpoints import Folder
 from minutebook.store.database import Database
 from minutebook.store.recorder import Recorder
-from minutebook.wire.envelope import event_fields
+from minutebook.wire.envelope import foreign_event_fields
 
 _ERASING = (ErasureStarted, KeyDestroyed, OtherKeyDestroyed, ContentRedacted, ErasureCompleted)
 _REVOKING = (TokenRevoked, SecretRotated, ServiceDeleted)
@@ -68,9 +66,9 @@ class Ledger:
         """In the order in which they were recorded, through every epoch."""
         for file in sorted((self._folder.path / "ledger").glob("[0-9]*.json")):
             try:
-                micros = int(file.stem.partition("-")[0])
-                yield Event(**event_fields(file.read_bytes()), recorded_at=from_micros(micros))
-            except (orjson.JSONDecodeError, ValueError, KeyError, TypeError):
+                recorded_at = from_micros(int(file.stem.partition("-")[0]))
+                yield Event(**foreign_event_fields(file.read_bytes()), recorded_at=recorded_at)
+            except (ValueError, KeyError, TypeError, OverflowError):
                 raise errors.StoreCorrupt(what=f"The ledger's {file}") from None
 
     def _reached(self) -> tuple[str, int, str]:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
@@ -15,6 +16,7 @@ WATERMARK = "log.watermark"
 Headers = list[tuple[str, bytes]]
 
 _PLACE = b',"epoch":'
+_EPOCH = re.compile("[0-9a-f]{32}")
 
 
 class Published(NamedTuple):
@@ -87,7 +89,7 @@ def decode(value: bytes | None, headers: Iterable[tuple[str, bytes]], partition:
         record = Published(
             partitions=int(attributes["ce_partitions"]),
             follows=int(attributes["ce_follows"]),
-            epoch=str(place["epoch"]),
+            epoch=place["epoch"],
             position=int(place["position"]),
             recorded_micros=to_micros(datetime.fromisoformat(place["recorded_at"])),
             leaf_hash=bytes.fromhex(place["leaf_hash"]),
@@ -95,12 +97,14 @@ def decode(value: bytes | None, headers: Iterable[tuple[str, bytes]], partition:
             content_digest=bytes.fromhex(place.get("content_digest", "")) or None,
             sealed=base64.b64decode(place.get("sealed", "")) or None,
         )
+        from_micros(record.recorded_micros)  # An offset can put it outside the calendar.
+        in_range = 0 < record.partitions < 2**31 and 0 <= record.follows <= record.position < 2**62
+        is_placed = in_range and _EPOCH.fullmatch(record.epoch)
         # It has no key, so a mirror may have put it anywhere, and it speaks for one partition.
         if not (record.envelope or attributes["ce_id"].endswith(b".%d" % partition)):
             raise ValueError("a watermark of another partition")
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, OverflowError) as error:
         raise ValueError("not a Minutebook record") from error
-    in_range = record.partitions > 0 and 0 <= record.follows <= record.position < 2**62
-    if not (in_range and record.is_intact()):
+    if not (is_placed and record.is_intact()):
         raise ValueError("not a Minutebook record")
     return record

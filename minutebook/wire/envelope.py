@@ -10,13 +10,40 @@ from minutebook.domain.catalogue import read_facts
 from minutebook.domain.events import Event, Facts, Json
 
 HEADER = Event._fields[: Event._fields.index("epoch")]
+_REQUIRED: dict[str, type] = {
+    **dict.fromkeys(("stream_id", "type", "tenant", "owner", "actor", "command_id"), str),
+    "version": int,
+    "schema_version": int,
+    "facts": dict,
+}
+_OPTIONAL: dict[str, type] = {
+    **dict.fromkeys(("occurred_at", "run_id", "trace_id", "key_commitment"), str),
+    "caused_by": int,
+    "blobs": list,
+}
 
 
 def event_fields(
     envelope: bytes, facts: Callable[[str, int, Json], Facts] = read_facts
 ) -> dict[str, Any]:
     """Those of `Event` that its writer decided. A later release's are left out."""
+    return _fields(orjson.loads(envelope), facts)
+
+
+def foreign_event_fields(
+    envelope: bytes, facts: Callable[[str, int, Json], Facts] = read_facts
+) -> dict[str, Any]:
+    """The same for an envelope from outside the log. Any flaw in it is a `ValueError`."""
     header = orjson.loads(envelope)
+    if not isinstance(header, dict):
+        raise ValueError("the envelope is not an object")
+    for name, kind in (_REQUIRED | _OPTIONAL).items():
+        if (name in header or name in _REQUIRED) and type(header.get(name)) is not kind:
+            raise ValueError(f"the envelope's {name} is missing or of the wrong type")
+    return _fields(header, facts)
+
+
+def _fields(header: Json, facts: Callable[[str, int, Json], Facts]) -> dict[str, Any]:
     fields = {name: header[name] for name in HEADER if name in header}
     fields["facts"] = facts(header["type"], header["schema_version"], header["facts"])
     if "occurred_at" in fields:

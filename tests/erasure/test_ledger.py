@@ -1,5 +1,6 @@
 """What a restore makes of holds and erasures whose subject the backup has only in part."""
 
+import json
 import os
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import pytest
 from minutebook import Client
 from minutebook.commands import erasures
 from minutebook.domain import errors
+from minutebook.store.checkpoints import Folder
+from minutebook.store.ledger import Ledger
 from tests.api.calls import refused, texts
 from tests.erasure.test_erasing import survivors
 from tests.erasure.test_holds import just_before  # noqa: F401
@@ -173,3 +176,17 @@ def test_erased_memory_and_services_stay_erased_and_an_old_secret_stays_dead(cli
         assert [Hook(server.http, *it).post("Hi").status for it in tried] == [401, 401, 202]
     finally:
         server.stop()
+
+
+@pytest.mark.parametrize(
+    ("micros", "wrong"), [(10**25, {}), (1, {"stream_id": None}), (1, {"tenant": ["a"]})]
+)
+def test_a_damaged_file_of_the_ledger_is_named(tmp_path, micros, wrong):
+    names = dict.fromkeys(("stream_id", "tenant", "owner", "actor", "command_id"), "a")
+    sound = {**names, "version": 2, "type": "vote.cast", "schema_version": 1, "facts": {}}
+    (tmp_path / "ledger").mkdir()
+    (tmp_path / "ledger" / "0-1.json").write_text(json.dumps(sound))
+    (tmp_path / "ledger" / f"{micros}-2.json").write_text(json.dumps(sound | wrong))
+
+    with pytest.raises(errors.StoreCorrupt, match=f"{micros}-2.json"):
+        list(Ledger(Folder(tmp_path)).events())
