@@ -82,6 +82,7 @@ def test_the_dialect(cron, first):
         ("@reboot", "five fields"),
         ("٣ * * * *", "five fields"),
         ("60 * * * *", "bad minute"),
+        pytest.param("9" * 5000 + " * * * *", "too many digits", id="5000 digits"),
         ("*/0 * * * *", "bad minute"),
         ("0 9-5 * * *", "bad hour"),
         ("0 0 32 * *", "bad day-of-month"),

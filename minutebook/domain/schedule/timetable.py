@@ -107,6 +107,8 @@ def _problem(fields: list[str]) -> str:
         CronSim(" ".join(fields), _SAMPLED_FROM)
     except CronSimError as error:
         return str(error).lower()
+    except ValueError:
+        return "a number has too many digits"
     return ""
 
 
