@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo cluster demo-cluster test test-kafka test-interop lint generate fixtures bench
-.PHONY: faults faults-planted
+.PHONY: faults faults-planted fuzz
 
 setup: .venv/dev
 
@@ -48,6 +48,10 @@ faults: setup
 
 faults-planted: setup
 	$(BIN)/python -m faults --planted
+
+# SECONDS is the whole run's, SEED repeats one, and TARGETS narrows it.
+fuzz: setup
+	$(BIN)/python -m tests.fuzz $(if $(SECONDS),--seconds $(SECONDS)) $(if $(SEED),--seed $(SEED)) $(TARGETS)
 
 lint: setup
 	$(BIN)/ruff check .

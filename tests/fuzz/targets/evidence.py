@@ -1,0 +1,74 @@
+"""Signed notes, public keys and bundles. What is accepted must say what was signed."""
+
+import io
+
+from minutebook import Client
+from minutebook.store.bundle_check import check_bundle
+from minutebook.wire.notes import Checkpoint, PublicKey, SigningKey, key_name, origin
+from tests.fuzz.harness import Parser
+from tests.fuzz.mutations import as_text, spoil_bytes, spoil_jsonl
+
+_EPOCH = "0123456789abcdef" * 2
+_SIGNER = SigningKey(key_name(_EPOCH), bytes(32))
+_CHECKPOINT = Checkpoint(origin(_EPOCH, _EPOCH), 40, bytes(range(32)))
+
+
+def note(_scratch):
+    """Half are spoiled before they are signed, to reach what reads the text."""
+    signed = _SIGNER.sign(_CHECKPOINT.text)
+    witnessed = SigningKey("witness", b"w" * 32).sign(_CHECKPOINT.text).rpartition("\n\n")[2]
+
+    def spoil(chance, data):
+        if chance.randrange(2):
+            return spoil_bytes(chance, data)
+        text = spoil_bytes(chance, _CHECKPOINT.text.encode()).decode(errors="replace")
+        return _SIGNER.sign(text).encode()
+
+    def feed(data):
+        Checkpoint.verified(as_text(data), [_SIGNER.public])
+        text = as_text(data).rpartition("\n\n")[0] + "\n"
+        # Past this, base64 has spare bits.
+        assert _SIGNER.sign(text)[:-3].rpartition(" ")[2] in as_text(data), "it was never signed"
+
+    return Parser([signed.encode(), (signed + witnessed).encode()], spoil, feed)
+
+
+def public_key(_scratch):
+    def spoil(chance, data):
+        if chance.randrange(2):
+            return spoil_bytes(chance, data)
+        name = spoil_bytes(chance, _SIGNER.public.name.encode()).decode(errors="replace")
+        return str(PublicKey(name, chance.randbytes(32))).encode()
+
+    def feed(data):
+        assert str(PublicKey.parse(as_text(data))) == as_text(data).strip(), "it is another key"
+
+    return Parser([str(_SIGNER.public).encode()], spoil, feed)
+
+
+def bundle(scratch):
+    """An input's first line is the public key, so that a saved one can be checked again."""
+    with Client() as book:
+        parent = book.create_session("Refund").id
+        texts = ["Hello", "A large result. " * 9000, "A secret"]
+        book.append(parent, [{"role": "user", "text": text} for text in texts])
+        fork = book.fork_session(parent).id
+        book.redact(parent, list(book.transcript(parent))[-1].version)
+        erased = book.create_session("Gone").id
+        book.erase_session(erased)
+        key = book.checkpoint().public_key.encode() + b"\n"
+        for session_id in (fork, erased):
+            book.export_bundle(session_id, scratch / session_id)
+    seeds = [key + (scratch / session_id).read_bytes() for session_id in (fork, erased)]
+
+    def check(data):
+        file = io.BytesIO(data)
+        return check_bundle(file, [PublicKey.parse(file.readline().decode())])
+
+    def feed(data):
+        checked = check(data)
+        if data.startswith(key):
+            assert checked in true, "a changed bundle proves something else"
+
+    true = [check(seed) for seed in seeds]
+    return Parser(seeds, lambda chance, data: key + spoil_jsonl(chance, data[len(key) :]), feed)
