@@ -10,6 +10,7 @@ from typing import Protocol
 from minutebook.client.discovery import Address, running_server
 from minutebook.client.settings import ClientSettings
 from minutebook.domain import errors
+from minutebook.domain.session.commands import Command
 from minutebook.wire.errors import may_retry
 from minutebook.wire.methods import Method, Request, Response
 from minutebook.wire.models import Frame, Frames, WatchEvents
@@ -17,11 +18,23 @@ from minutebook.wire.models import Frame, Frames, WatchEvents
 FIRST_CONTACT_SECONDS = 5.0
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 1.0
+_BEFORE_A_DECISION = (
+    *(errors.Overloaded, errors.RateLimited, errors.StorageFull),
+    *(errors.IdentityUnavailable, errors.KeyProviderUnavailable),
+)
+"""These can turn a retry away before its key is looked up, so they say nothing of the first try."""
 
 
 def closed_error() -> errors.Misconfigured:
     return errors.Misconfigured(
         "This client has been closed; a command that was under way may or may not be stored."
+    )
+
+
+def _still_in_doubt(refusal: errors.MinutebookError) -> errors.Unavailable:
+    return errors.Unavailable(
+        f"A try had no answer, so the command may or may not be stored. Its retry got: {refusal}",
+        retry=refusal.code,
     )
 
 
@@ -49,12 +62,18 @@ class Connection:
         self._transport = transport
 
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
-        patience = _Patience(self._timeout_seconds)
+        patience, in_doubt = _Patience(self._timeout_seconds), False
         while True:
             try:
                 response = await (await self._current(patience.failed)).call(method, request)
             except errors.MinutebookError as error:
-                await self._pause_or_raise(error, patience)
+                try:
+                    await self._pause_or_raise(error, patience)
+                except _BEFORE_A_DECISION as refusal:
+                    if in_doubt:
+                        raise _still_in_doubt(refusal) from refusal
+                    raise
+                in_doubt |= isinstance(error, errors.Unavailable) and isinstance(request, Command)
             else:
                 self._answered = True
                 return response

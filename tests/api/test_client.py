@@ -174,6 +174,31 @@ def test_an_append_whose_answer_was_lost_is_repeated_and_stored_once(monkeypatch
         assert texts(book, session) == ["Once"]
 
 
+@pytest.mark.parametrize(
+    "refusal", [errors.Overloaded(), errors.StorageFull(), errors.RateLimited("Too fast.")]
+)
+def test_a_refused_retry_does_not_deny_that_an_unanswered_try_was_stored(monkeypatch, refusal):
+    call, stored = Api.call, []
+
+    async def failing(api, caller, method, request):
+        if method.name != "Append":
+            return await call(api, caller, method, request)
+        if stored:
+            raise refusal
+        stored.append(await call(api, caller, method, request))
+        raise errors.Unavailable
+
+    monkeypatch.setattr(Api, "call", failing)
+    with Client(timeout_seconds=0.2) as book:
+        session = book.create_session().id
+        with pytest.raises(errors.Unavailable, match="may or may not be stored") as doubt:
+            book.append(session, user("Stored"))
+        assert doubt.value.details == {"retry": refusal.code}
+        with refused(refusal.code):
+            book.append(session, user("Refused at each try"))
+        assert texts(book, session) == ["Stored"]
+
+
 def test_a_server_that_is_gone_is_unavailable_and_is_never_replaced_by_the_home(server):
     server.stop(signal.SIGKILL)
     with server.client(timeout_seconds=0.1) as book:
