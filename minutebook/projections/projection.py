@@ -33,8 +33,6 @@ class Projection:
     project: Callable[[Transaction, Sequence[Event], Log], None]
     forgets_on: Callable[[Facts], bool] = lambda _: False
     """An event that removes a stream's rows. It gets through even if the stream is parked."""
-    opens_content: bool = True
-    """If not, it catches up from the log without reading any."""
     upkeep: Callable[[Transaction], None] | None = None
     """Run now and then beside the workers, on PostgreSQL. It changes no answer."""
     definition: Callable[[Dialect], str] | None = None
@@ -44,6 +42,8 @@ class Projection:
     comparable: Callable[[Layouts, Dialect], Layouts] = lambda layouts, _: layouts
     """Its tables without what two sound builds may differ in, such as surrogate ids."""
     queries: Mapping[str, Answer] = field(default_factory=dict, compare=False)
+    opens_content: bool = True
+    """If not, it catches up from the log without reading any."""
 
     @property
     def holds_words(self) -> bool:
