@@ -10,8 +10,7 @@ from typing import Protocol
 from minutebook.client.discovery import Address, running_server
 from minutebook.client.settings import ClientSettings
 from minutebook.domain import errors
-from minutebook.domain.session.commands import Command
-from minutebook.wire.errors import may_retry
+from minutebook.wire.errors import may_retry, rebuild
 from minutebook.wire.methods import Method, Request, Response
 from minutebook.wire.models import Frame, Frames, WatchEvents
 
@@ -23,6 +22,7 @@ _BEFORE_A_DECISION = (
     *(errors.IdentityUnavailable, errors.KeyProviderUnavailable),
 )
 """These can turn a retry away before its key is looked up, so they say nothing of the first try."""
+_STORED_IF_GIVEN = {"stored_version", "begun"}
 
 
 def closed_error() -> errors.Misconfigured:
@@ -31,11 +31,13 @@ def closed_error() -> errors.Misconfigured:
     )
 
 
-def _still_in_doubt(refusal: errors.MinutebookError) -> errors.Unavailable:
-    return errors.Unavailable(
-        f"A try had no answer, so the command may or may not be stored. Its retry got: {refusal}",
-        retry=refusal.code,
-    )
+def _may_be_stored(error: errors.MinutebookError) -> bool:
+    return isinstance(error, errors.Unavailable) or bool(error.details.keys() & _STORED_IF_GIVEN)
+
+
+def _with_retry(doubt: errors.MinutebookError, refusal: errors.MinutebookError) -> Exception:
+    details = {**doubt.details, "retry": refusal.code}
+    return rebuild(doubt.code, f"{doubt} A retry was turned away: {refusal}", details)
 
 
 class Transport(Protocol):
@@ -62,18 +64,18 @@ class Connection:
         self._transport = transport
 
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
-        patience, in_doubt = _Patience(self._timeout_seconds), False
+        patience, doubt = _Patience(self._timeout_seconds), None
         while True:
             try:
                 response = await (await self._current(patience.failed)).call(method, request)
             except errors.MinutebookError as error:
+                doubt = error if _may_be_stored(error) else doubt
                 try:
                     await self._pause_or_raise(error, patience)
                 except _BEFORE_A_DECISION as refusal:
-                    if in_doubt:
-                        raise _still_in_doubt(refusal) from refusal
+                    if doubt and doubt is not refusal:
+                        raise _with_retry(doubt, refusal) from refusal
                     raise
-                in_doubt |= isinstance(error, errors.Unavailable) and isinstance(request, Command)
             else:
                 self._answered = True
                 return response

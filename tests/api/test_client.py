@@ -177,7 +177,15 @@ def test_an_append_whose_answer_was_lost_is_repeated_and_stored_once(monkeypatch
 @pytest.mark.parametrize(
     "refusal", [errors.Overloaded(), errors.StorageFull(), errors.RateLimited("Too fast.")]
 )
-def test_a_refused_retry_does_not_deny_that_an_unanswered_try_was_stored(monkeypatch, refusal):
+@pytest.mark.parametrize(
+    "doubt",
+    [
+        errors.Unavailable("No answer."),
+        errors.ProjectionBehind("Stored, but not readable.", stored_version=2),
+        errors.Overloaded("Half done.", begun="delete"),
+    ],
+)
+def test_a_refused_retry_does_not_deny_that_an_earlier_try_was_stored(monkeypatch, refusal, doubt):
     call, stored = Api.call, []
 
     async def failing(api, caller, method, request):
@@ -186,14 +194,14 @@ def test_a_refused_retry_does_not_deny_that_an_unanswered_try_was_stored(monkeyp
         if stored:
             raise refusal
         stored.append(await call(api, caller, method, request))
-        raise errors.Unavailable
+        raise doubt
 
     monkeypatch.setattr(Api, "call", failing)
     with Client(timeout_seconds=0.2) as book:
         session = book.create_session().id
-        with pytest.raises(errors.Unavailable, match="may or may not be stored") as doubt:
+        with pytest.raises(type(doubt), match=f"{doubt} A retry was turned away") as raised:
             book.append(session, user("Stored"))
-        assert doubt.value.details == {"retry": refusal.code}
+        assert raised.value.details == {**doubt.details, "retry": refusal.code}
         with refused(refusal.code):
             book.append(session, user("Refused at each try"))
         assert texts(book, session) == ["Stored"]
