@@ -52,7 +52,7 @@ class Embedded:
             raise errors.Misconfigured("A write_only process does not follow the log.")
         async with aclosing(self._stack.api.watch(self._stack.owner, request)) as watch:
             while frames := await self._run(lambda: anext(watch, None)):
-                yield frames
+                yield frames.model_copy(deep=True)  # Other watchers may share their dicts.
 
     async def close(self) -> None:
         self._closed = True

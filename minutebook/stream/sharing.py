@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class Shared(Generic[T]):
-    """It is no cache: nothing is kept once the work has ended, so no answer can go stale."""
+    """It is no cache: nothing is kept once the work has ended."""
 
     def __init__(self) -> None:
         self._under_way: dict[Hashable, asyncio.Task[T]] = {}

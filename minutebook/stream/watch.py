@@ -93,8 +93,9 @@ class Watch:
             if event.stream_id == self._filter.session_id and type(event.facts) is SessionDeleted:
                 self._ended = True
         while wanted:
-            # Watchers with one filter wake together, and want the very same frames.
-            key = (self._filter.name, phase, wanted[0].position, wanted[-1].position)
+            # Watchers with one filter wake together, and want the very same frames. One who
+            # has seen more of the log may have seen an erasure, and so does not join the others.
+            key = (self._filter.name, phase, wanted[0].position, wanted[-1].position, stop)
             opening = partial(asyncio.to_thread, self._open, phase, wanted)
             yield (batch := await self._opened.result(key, opening))
             wanted = wanted[len(batch.frames) :]

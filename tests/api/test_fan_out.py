@@ -1,6 +1,7 @@
 """Watchers share what they can, and are woken only by what concerns them."""
 
 import asyncio
+import threading
 from contextlib import AsyncExitStack, aclosing
 
 import pytest
@@ -49,6 +50,45 @@ async def test_an_event_is_opened_once_for_each_filter_and_has_that_filters_curs
     frames = await asyncio.gather(*waiting)
     assert [text_in(frame) for frame in frames] == ["Hello"] * 20
     assert len(opened) == len({frame.cursor for frame in frames}) == 2
+
+
+async def test_a_watcher_may_change_what_it_was_given(book, live):
+    session_id = (await book.create_session()).id
+    waiting = [await live(session_id), await live(session_id)]
+
+    await book.append(session_id, user("Hello"))
+
+    first, second = await asyncio.gather(*waiting)
+    first.event.content.clear()
+    assert text_in(second) == "Hello"
+
+
+async def test_a_watch_that_begins_after_a_redaction_joins_no_earlier_opening(book, monkeypatch):
+    session_id = (await book.create_session()).id
+    await book.append(session_id, user("Secret"))
+    opened, release, real = threading.Event(), threading.Event(), watch.open_events
+
+    def stalled(*given):
+        records = real(*given)
+        if not opened.is_set():
+            opened.set()
+            release.wait(5)
+        return records
+
+    async def first_message():
+        async with aclosing(book.watch(session_id)) as frames:
+            await anext(frames)
+            return (await anext(frames)).event
+
+    monkeypatch.setattr(watch, "open_events", stalled)
+    early = asyncio.create_task(first_message())
+    await asyncio.to_thread(opened.wait, 5)
+    await book.redact(session_id, 2)
+
+    late = await first_message()
+    release.set()
+
+    assert (late.erased, (await early).erased) == (True, False)
 
 
 async def test_the_watcher_of_a_quiet_session_looks_at_no_other_event(book, live, monkeypatch):

@@ -36,7 +36,7 @@ class Services:
         self._calls = 0
         self._idle = asyncio.Event()
         self._idle.set()
-        self._last_frames: tuple[Frames | None, bytes] = (None, b"")
+        self._this_turn: dict[int, tuple[Frames, bytes]] = {}
 
     def handlers(self) -> dict[str, dict[str, Any]]:
         """By service and method."""
@@ -103,10 +103,11 @@ class Services:
                 await self._until_drained(send(caller), self._door.outlive(presented))
 
     def _encoded(self, frames: Frames) -> bytes:
-        """Watchers that share their frames come one after another."""
-        if self._last_frames[0] is not frames:
-            self._last_frames = frames, _response(methods.WATCH, frames)
-        return self._last_frames[1]
+        """Watchers that share their frames come in one turn of the loop. No text is kept longer."""
+        if id(frames) not in self._this_turn:
+            self._this_turn[id(frames)] = frames, _response(methods.WATCH, frames)
+            asyncio.get_running_loop().call_soon(self._this_turn.pop, id(frames))
+        return self._this_turn[id(frames)][1]
 
     async def _append_stream(self, frames: AsyncIterator[bytes], context: Context) -> None:
         async def append(command: Append) -> Receipt:
