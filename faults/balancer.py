@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Sequence
 from random import Random
 
 from faults.checker.history import Attempt, History, erasure_of
+from faults.checker.rules import DEFECTS
 from minutebook.client.connection import Transport
 from minutebook.domain.errors import MinutebookError
 from minutebook.domain.session.commands import Command
@@ -25,7 +26,7 @@ class Balancer:
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
         gateway = self._random.choice(self._gateways)
         if (command := _name_of(request)) is None:
-            return await gateway.call(method, request)
+            return await self._query(gateway, method, request)
         if isinstance(request, Command):
             # The log keeps a trace id in clear, so the checker finds the command without a key.
             request = request.model_copy(update={"trace_id": command})
@@ -53,6 +54,16 @@ class Balancer:
 
     async def close(self) -> None:
         """The gateways' channels are shared with other clients."""
+
+    async def _query(
+        self, gateway: Transport, method: Method[Request, Response], request: Request
+    ) -> Response:
+        try:
+            return await gateway.call(method, request)
+        except MinutebookError as error:
+            if error.code in DEFECTS:
+                self._history.troubles.append(f"{method.name} failed with {error.code}")
+            raise
 
 
 def _name_of(request: object) -> str | None:

@@ -6,11 +6,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import kafka.errors
+
 from faults.launcher import BUG_VARIABLE, CLOCK_VARIABLE, Clock
 from infra.cluster import COMMAND, Node
 from infra.postgres import LocalPostgres
 
 QUOTA_BYTES = 2**20
+_OUTAGES = ("Unavailable", "Overloaded", "StorageFull", "KafkaUnavailable", "ProjectionBehind")
 _CHECKOUT = Path(__file__).resolve().parent.parent
 
 
@@ -46,6 +49,6 @@ class Member(Node):
 
 
 def _is_a_defect(error: str) -> bool:
-    """An outage is an `OSError`, one of Kafka's, or one of Minutebook's that has a code."""
-    built_in = getattr(builtins, error, None)
-    return error == "MinutebookError" or bool(built_in and not issubclass(built_in, OSError))
+    """An outage is an `OSError`, one of Kafka's, or one of a few of Minutebook's."""
+    known = getattr(builtins, error, None) or getattr(kafka.errors, error, Exception)
+    return not (error in _OUTAGES or issubclass(known, OSError | kafka.errors.KafkaError))

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 
 from faults.checker.history import Attempt, Event, History, Log
 
+_FINAL = ("lease_lost", "interaction_not_open", "proposal_conflict")
+"""What these refuse can never be done again, so they speak for earlier tries too."""
+
 
 def once(history: History) -> Iterator[str]:
     """A done command is in the log once, a refused one never, and an unknown one at most once."""
@@ -60,7 +63,7 @@ def _contradiction(tries: list[Attempt], events: list[Event]) -> str | None:
         return f"is in the log {commits} times"
     if "done" in outcomes and not commits:
         return "was done, and is not in the log"
-    if outcomes == {"refused"} and commits:
+    if commits and (outcomes == {"refused"} or tries[-1].code in _FINAL):
         return f"was refused with {tries[-1].code}, and is at position {events[0].position}"
     for attempt in tries:
         if attempt.receipt is not None and attempt.receipt != events[-1].position:

@@ -6,13 +6,14 @@ from faults.checker import commands, integrity, readers
 from faults.checker.history import History
 
 WORKLOAD = ("Append", "ForkSession", "Answer", "FireSchedule", "DecideProposal", "EraseSession")
+DEFECTS = ("internal", "store_corrupt")
 
 
 def recovery(history: History) -> Iterator[str]:
     """Everything came back in time, and no fault reached a caller as a defect of the server's."""
     yield from history.troubles
     for attempt in history.attempts:
-        if attempt.code in ("internal", "store_corrupt"):
+        if attempt.code in DEFECTS:
             yield f"{attempt.method} {attempt.command} failed with {attempt.code}"
 
 

@@ -39,10 +39,11 @@ def test_each_bug_finds_what_it_patches(bug, database_url, tmp_path):
 def test_a_logged_defect_is_told_from_an_outage(tmp_path):
     member = Member(tmp_path / "worker-1", "projector", {}, bug="")
     member.directory.mkdir()
-    errors = ("Unavailable", "KafkaTimeoutError", "TimeoutError", "KeyError", "MinutebookError")
+    defects = ["KeyError", "MinutebookError", "StoreCorrupt", "ValidationError"]
+    errors = ["Unavailable", "KafkaTimeoutError", "TimeoutError", *defects]
     member.log.write_text("".join(json.dumps({"error": error}) + "\n" for error in errors))
 
-    assert member.defects() == ["KeyError", "MinutebookError"]
+    assert member.defects() == defects
     member.close()
 
 

@@ -49,6 +49,13 @@ def a_refused_command_is_stored(h):
     add(h.logs[0], "talk", "session.message_appended", "fenced")
 
 
+@breaks("once", "was refused with interaction_not_open")
+def a_retry_is_refused_because_of_its_own_first_try(h):
+    h.attempts.append(Attempt("twice", "Answer", outcome="unknown", code="unavailable"))
+    h.attempts.append(Attempt("twice", "Answer", outcome="refused", code="interaction_not_open"))
+    add(h.logs[0], "talk", "session.message_appended", "twice")
+
+
 @breaks("once", "has a receipt for 3")
 def a_receipt_names_another_position(h):
     h.attempts[1].receipt = 3
