@@ -19,7 +19,7 @@ from infra.postgres import LocalPostgres
 from minutebook import AsyncClient
 
 OURS = "Minutebook"
-SECONDS, SUSTAINED_SECONDS = 3, 15
+SECONDS, SUSTAINED_SECONDS, SETTLING_SECONDS = 3, 15, 3
 BATCH, LONG_SESSION, LAST = 20, 1000, 50
 
 
@@ -33,7 +33,7 @@ async def comparing(scratch: Path) -> AsyncIterator[Figure]:
 
 
 async def _one_session(scratch: Path, url: str, others: list[Contender]) -> AsyncIterator[Figure]:
-    async with deployed(scratch, url, "gateway,projector,jobs") as site:
+    async with deployed(scratch, url, "gateway", "projector,jobs") as site:
         everyone = [await _ours(site), *others]
         sent, sessions, sizes = loads.texts(LONG_SESSION), {}, {}
         for it in everyone:
@@ -85,7 +85,8 @@ async def _sustained(scratch: Path, url: str, others: list[Contender]) -> AsyncI
         async with deployed(scratch, url, *roles, kafka_bootstrap=kafka.bootstrap) as site:
             ours = partial(readable, await _ours(site))
             await ours()  # The broker's JVM has yet to compile anything.
-            rates = await interleaved(_writing(others, SECONDS) | {OURS: ours}, 3)
+            writing = _writing(others, SUSTAINED_SECONDS) | {OURS: ours}
+            rates = await interleaved({n: partial(_settled, it) for n, it in writing.items()}, 3)
             for figure in _row("Sustained, through Kafka", rates, "{:,.0f}/s", at_least=2):
                 yield figure
             yield peak_memory(*site.nodes)
@@ -101,6 +102,12 @@ async def _sustained(scratch: Path, url: str, others: list[Contender]) -> AsyncI
 
 async def _ours(site: Site, name: str = OURS, connections: int = 1) -> Minutebook:
     return Minutebook(site.url, *[await site.client() for _ in range(connections)], name=name)
+
+
+async def _settled(measure: loads.Measure) -> float:
+    """So that nobody pays for the housekeeping of the one before."""
+    await asyncio.sleep(SETTLING_SECONDS)
+    return await measure()
 
 
 def _writing(everyone: list[Contender], seconds: float, batch: int = 1) -> dict[str, loads.Measure]:

@@ -14,7 +14,8 @@ class Figure(NamedTuple):
 
 
 def peak_memory(*nodes: Node) -> Figure:
-    """Of the one that has held the most at any time since it started."""
-    peak = max(resident_mb(node.pid, peak=True) for node in nodes)
+    """The most that each has held at any time since it started, added up."""
+    peaks = [resident_mb(node.pid, peak=True) for node in nodes]
+    measured = f"{' + '.join(f'{peak:.0f}' for peak in peaks)} MB"
     target = f"under {MOST_SERVER_MB} MB"
-    return Figure("  a server's peak memory", f"{peak:.0f} MB", target, peak < MOST_SERVER_MB)
+    return Figure("  the servers' peak memory", measured, target, sum(peaks) < MOST_SERVER_MB)

@@ -5,13 +5,15 @@ import random
 import subprocess
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 from benchmarks import loads
 from benchmarks.databases import execute
-from benchmarks.figures import Figure, peak_memory
+from benchmarks.figures import MOST_SERVER_MB, Figure, peak_memory
+from benchmarks.memory import resident_mb
 from benchmarks.sites import Site, deployed
 from infra.cluster import COMMAND
 from infra.postgres import LocalPostgres
@@ -62,10 +64,13 @@ async def scaling(scratch: Path) -> AsyncIterator[Figure]:
             both = [Filled(await small.client(), few), Filled(await large.client(), many)]
             for what in both[0].calls():
                 yield await _compared(what, *(it.calls()[what] for it in both))
-            seconds = sum(_rebuild_seconds(large, name) for name in ("inventory", "transcript"))
-            rate = SESSIONS * SESSION_EVENTS / seconds
+            began = time.perf_counter()
+            peak = max(_rebuild(large, name) for name in ("inventory", "transcript"))
+            rate = SESSIONS * SESSION_EVENTS / (time.perf_counter() - began)
             what = "Rebuilding inventory and transcript"
             yield Figure(what, f"{rate:,.0f} events/s", "10,000 or more", rate >= 10_000)
+            target = f"under {MOST_SERVER_MB} MB"
+            yield Figure("  its peak memory", f"{peak:.0f} MB", target, 0 < peak < MOST_SERVER_MB)
             yield peak_memory(*large.nodes)
 
 
@@ -103,11 +108,17 @@ async def _compared(what: str, *calls: Callable[[], Awaitable[object]]) -> Figur
     return Figure(f"{what}, 10 times the log", measured, "1.5 times at most", ratio <= 1.5)
 
 
-def _rebuild_seconds(site: Site, name: str) -> float:
-    began, environment = time.perf_counter(), site.cluster.environment()
-    command = [*COMMAND, "projections", "rebuild", name]
-    subprocess.run(command, env=environment, check=True, capture_output=True)
-    return time.perf_counter() - began
+def _rebuild(site: Site, name: str) -> float:
+    """Returns the command's peak memory."""
+    command, environment = [*COMMAND, "projections", "rebuild", name], site.cluster.environment()
+    peak = 0.0
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(IndexError):  # It has just ended.
+                peak = resident_mb(process.pid, peak=True)
+            time.sleep(0.1)
+    loads.expect(process.returncode, 0)
+    return peak
 
 
 def _messages(count: int) -> list[dict[str, str]]:
