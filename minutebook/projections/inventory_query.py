@@ -15,7 +15,7 @@ from minutebook.projections import past
 from minutebook.projections.inventory import ANY_TOOL, with_relatives
 from minutebook.projections.paging import page_token, place_in, within_a_page
 from minutebook.projections.projection import Reader
-from minutebook.projections.rows import row_of
+from minutebook.projections.rows import many_rows
 from minutebook.projections.scope import naming_of, rows_of
 from minutebook.store.database import marks
 from minutebook.store.log import Log
@@ -55,10 +55,8 @@ def list_sessions(model: Reader, log: Log, caller: Caller, query: ListSessions) 
         found += [it for it in then if it[:2] < before]
         found.sort(key=lambda it: it[:2], reverse=True)
     as_of = {"as_of": past.instant(log, query)}
-    rows = within_a_page(
-        with_relatives(model, log, row_of(log, session)).changed(as_of)
-        for *_, session in found[: query.page_size]
-    )
+    described = many_rows(log, [session for *_, session in found[: query.page_size]])
+    rows = within_a_page(with_relatives(model, log, row).changed(as_of) for row in described)
     more = page_token(query, *found[len(rows) - 1][:2]) if len(found) > len(rows) else ""
     return SessionPage(sessions=rows, total=total, next_page_token=more).changed(as_of)
 

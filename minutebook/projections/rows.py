@@ -1,6 +1,6 @@
 """A session's state as its owner sees it, with the text fetched from the log."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from minutebook.domain import limits
@@ -17,10 +17,21 @@ from minutebook.wire.models import Action, SessionRow, UsageTotals
 _OUTPUT_TYPES = (e.OutputStarted.type, e.OutputContinued.type, e.OutputClosed.type)
 _PREVIEW_PAGE_EVENTS = 16
 _OPEN_CALL_MESSAGES = 256
+_FETCH_SESSIONS = 25
 
 
 def row_of(log: Log, session: Session) -> SessionRow:
-    contents = log.contents(text.described_by(session))
+    return _row(log, session, log.contents(text.described_by(session)))
+
+
+def many_rows(log: Log, sessions: Sequence[Session]) -> Iterator[SessionRow]:
+    for start in range(0, len(sessions), _FETCH_SESSIONS):
+        some = sessions[start : start + _FETCH_SESSIONS]
+        contents = log.contents(ref for session in some for ref in text.described_by(session))
+        yield from (_row(log, session, contents) for session in some)
+
+
+def _row(log: Log, session: Session, contents: text.Contents) -> SessionRow:
     origin, names = session.origin, text.names(session, contents)
     plan = contents.get((session.id, session.plan_version or 0))
     live = session.live

@@ -1,7 +1,6 @@
 """The `eventsourcing` application: the log, its aggregates, and the keys that open it."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -271,14 +270,15 @@ class Log(Application[str]):
             version, limit = rows[-1].originator_version - 1, min(limit * 4, _SCAN_EVENTS)
 
     def fetch(self, refs: Iterable[Ref]) -> dict[Ref, Event]:
-        versions = defaultdict(set)
-        for stream_id, version in refs:
-            versions[stream_id].add(version)
-        return {
-            (stream_id, event.version): event
-            for stream_id, wanted in versions.items()
-            for event in self._events(self.recorder.select_versions(stream_id, wanted))
-        }
+        """Those that exist, by stream in the order given, and then by version."""
+        wanted = dict.fromkeys(refs)
+        streams = {it: n for n, it in enumerate(dict.fromkeys(it for it, _ in wanted))}
+        if len(streams) == 1:
+            rows = self.recorder.select_versions(min(streams), {version for _, version in wanted})
+        else:
+            rows = self.recorder.select_scattered(wanted) if wanted else []
+            rows.sort(key=lambda row: (streams[str(row.originator_id)], row.originator_version))
+        return {(event.stream_id, event.version): event for event in self._events(rows)}
 
     def contents(self, refs: Iterable[Ref]) -> dict[Ref, Content]:
         """The content of those of the events that have any."""

@@ -17,12 +17,12 @@ from minutebook.store.mapper import Row
 _LAST = 2**62
 _IDEMPOTENCY_MICROS = limits.IDEMPOTENCY_HOURS.value * 3600 * 10**6
 _FORGET_KEYS = 2000
-_SELECT = """
+_COLUMNS = """
     SELECT stream_id, version, type, envelope, position,
            (SELECT epoch FROM epochs WHERE number = epoch_number) AS epoch,
            recorded_at, leaf_hash, content_digest, {sealed} AS sealed
-    FROM events WHERE {where} ORDER BY {order} LIMIT ?
 """
+_SELECT = _COLUMNS + "FROM events WHERE {where} ORDER BY {order} LIMIT ?"
 _SEALED = "(SELECT sealed FROM contents WHERE contents.position = events.position)"
 # SQLite makes rows as they are read. PostgreSQL sends them all, so it is told where to stop.
 _WITHIN_BYTES = """
@@ -83,6 +83,13 @@ class Recorder(ApplicationRecorder):
         where = "stream_id = ? AND version BETWEEN ? AND ?"
         where += f" AND version IN ({marks(len(listed))})" if listed else ""
         return self._select(where, [stream_id, first, last, *listed], order="version", sealed=True)
+
+    def select_scattered(self, refs: Collection[tuple[str, int]]) -> list[Row]:
+        """These versions of many streams, in one query and in no order."""
+        sql = _COLUMNS.format(sealed=_SEALED)
+        sql += "FROM {keys} CROSS JOIN events WHERE stream_id = column1 AND version = column2"
+        with self._database.connection() as tx:
+            return [Row(*values) for values in lookup(tx, sql, refs)]
 
     def select_notifications(
         self,

@@ -71,3 +71,12 @@ def test_exactly_the_versions_that_were_asked_for_are_fetched(log, writer, versi
     fetched = log.fetch((key.id, version) for version in versions)
 
     assert {version for _, version in fetched} == versions - {6, 7}
+
+
+def test_versions_of_several_streams_are_fetched_in_the_order_of_their_streams(log, writer):
+    streams = [writer.stream(*map(said, "ab")).id for _ in range(5)][::-1]
+
+    fetched = log.fetch((stream_id, version) for version in (9, 3, 2) for stream_id in streams)
+
+    assert list(fetched) == [(stream_id, version) for stream_id in streams for version in (2, 3)]
+    assert log.fetch([]) == {}

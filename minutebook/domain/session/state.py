@@ -4,6 +4,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Literal
 
+from pydantic import Field
+
 from minutebook.domain import limits
 from minutebook.domain.events import Event, Facts
 from minutebook.domain.messages import Usage
@@ -24,6 +26,9 @@ class OpenOutput(Model):
     size: int
     spoken: bool
     redacted: bool = False
+
+
+_NEVER_RUN = Live()
 
 
 class Session(Model):
@@ -62,7 +67,7 @@ class Session(Model):
     tool_call_count: int = 0
     tool_result_count: int = 0
     usage: Usage = Usage()
-    live: Live = Live()
+    live: Live = Field(default_factory=lambda: _NEVER_RUN)  # A plain default is deep-copied.
 
     successor_id: str | None = None
     archived: bool = False
@@ -79,9 +84,6 @@ class Session(Model):
         if self.origin.fork is None or self.origin.parent_id is None:
             return None
         return e.EventRef(stream_id=self.origin.parent_id, version=self.origin.fork.version)
-
-
-_NEVER_RUN = Live()
 
 
 def fold(session: Session | None, event: Event) -> Session | None:
