@@ -2,13 +2,13 @@
 
 import asyncio
 import random
-import subprocess
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
+from subprocess import DEVNULL, Popen
 
 from benchmarks import loads
 from benchmarks.databases import execute
@@ -112,7 +112,7 @@ def _rebuild(site: Site, name: str) -> float:
     """Returns the command's peak memory."""
     command, environment = [*COMMAND, "projections", "rebuild", name], site.cluster.environment()
     peak = 0.0
-    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
+    with Popen(command, env=environment, stdout=DEVNULL, stderr=DEVNULL) as process:
         while process.poll() is None:
             with suppress(IndexError):  # It has just ended.
                 peak = resident_mb(process.pid, peak=True)
