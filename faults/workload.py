@@ -10,6 +10,7 @@ from faults import actors
 from faults.balancer import Balancer
 from faults.checker.history import Watch
 from faults.site import Site
+from faults.waiting import comes_true
 from infra.service import HOST
 from minutebook import AsyncClient, MinutebookError
 from minutebook.client.discovery import Address
@@ -19,6 +20,7 @@ from minutebook.client.settings import ClientSettings
 A = TypeVar("A", bound=actors.Actor)
 TRY_SECONDS = 2.0
 _WRITERS, _ERASERS = 4, 2
+_FIRST_EVENT_SECONDS = 30
 
 
 class Workload:
@@ -45,6 +47,8 @@ class Workload:
             choices = {f"watcher-{n}": [it] for n, it in enumerate(self._gateways, start=1)}
             choices["watcher-roaming"] = self._gateways
             async with _meanwhile([self._watch(*each) for each in choices.items()]):
+                # A client soon gives up on a server that has never answered it.
+                await comes_true(self._all_are_watching, _FIRST_EVENT_SECONDS)
                 yield
         finally:
             for gateway in self._gateways:
@@ -55,6 +59,10 @@ class Workload:
         """For one era. The tries that are under way at its end stay unknown."""
         async with _meanwhile([_repeat(*each) for each in self._steps]):
             yield
+
+    def _all_are_watching(self) -> bool:
+        watches = self._history.watches
+        return bool(watches) and all(watch.leaf_hashes for watch in watches)
 
     async def _cast(self) -> None:
         scene = await actors.Scene.set(self.client("scene"))
