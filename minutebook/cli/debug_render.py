@@ -21,7 +21,7 @@ def diff(found: SessionDiff) -> Text:
     if not found.differing_turns:
         return joined([*lines, Text(f"No difference in {counted(total, 'turn')}.")])
     lines.append(
-        Text(f"{found.differing_turns} of {counted(total, 'turn')} differ; {alike} alike.")
+        Text(f"{counted(total, 'turn')}: {found.differing_turns} different, {alike} alike.")
     )
     for it in found.first:
         lines += [Text(), Text(f"First difference in {it.aspect}, in turn {it.turn}", "bold")]
