@@ -103,6 +103,8 @@ def _tidy_up(
     if isinstance(target, ProvidedKeys):
         if older and retire:
             return "The older ones wrap nothing now, and can be destroyed in the provider."
+        if retire:
+            return "No older key was in use, so none was retired. Destroy them in the provider."
         return "Keep the older ones for older backups." if older else "The provider keeps it."
     path, advice = home.master_key_path(settings), "Back that up now."
     if not older:
