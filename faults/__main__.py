@@ -26,6 +26,7 @@ from infra.local_kafka import LocalKafka
 
 _SEEDS = range(1, 11)
 _LEAST_FAULTS_A_SEED = 20
+_SEEDS_FOR_A_BUG = 3
 _RECOVERY_SECONDS, _RECOVERY_WITH_A_BUG_SECONDS = 90, 30
 
 
@@ -47,7 +48,7 @@ def main() -> int:
     with Postgres() as postgres, LocalKafka() as kafka:
         runs = Runs(postgres, kafka, keep=asked.keep)
         if asked.planted:
-            return 0 if runs.catch_each_bug(asked.seeds[0]) else 1
+            return 0 if runs.catch_each_bug(asked.seeds[:_SEEDS_FOR_A_BUG]) else 1
         return 0 if runs.campaign(asked.seeds, asked.faults, asked.plant) else 1
 
 
@@ -67,8 +68,12 @@ class Runs:
         print(f"\n{verdict}: {bites} faults bit, in {time.monotonic() - began:.0f} s.")
         return enough and not failed
 
-    def catch_each_bug(self, seed: int) -> bool:
-        caught = {n: self._run(seed, bug.faults, n, bug.rule)[1] for n, bug in BUGS.items()}
+    def catch_each_bug(self, seeds: Collection[int]) -> bool:
+        """A fault may miss the moment at which a bug does harm, so the next seed then has a go."""
+        caught = {
+            name: any(self._run(seed, bug.faults, name, bug.rule)[1] for seed in seeds)
+            for name, bug in BUGS.items()
+        }
         print()
         for name, bug in BUGS.items():
             print(f"{name:<24}{'caught' if caught[name] else 'NOT CAUGHT'} by {bug.rule}")
