@@ -159,9 +159,10 @@ def test_a_late_turn_stores_no_more_than_an_early_one(book, build):
         graph.invoke({"messages": [HumanMessage(f"{turn:02} " * 300)]}, THREAD)
         sizes.append(stored_bytes(book))
 
-    # A step that gets ahead of its checkpoint spells out one more message, so turns vary.
+    # A step that gets ahead of its checkpoint spells out one more message. That may be so in
+    # every turn or in none, whereas storing the list again would add 16 messages or more.
     turns = [after - before for before, after in pairwise(sizes)]
-    assert min(turns[-6:]) < 1.05 * min(turns[2:8])
+    assert min(turns[-6:]) < min(turns[2:8]) + 5 * len(texts(book, KEY)[0])
     assert state_texts(build(MinutebookSaver(book))) == texts(book, KEY)
 
 
