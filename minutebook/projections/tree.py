@@ -4,7 +4,7 @@ from minutebook.domain import limits
 from minutebook.domain.session.state import Session
 from minutebook.projections.inventory import with_relatives
 from minutebook.projections.projection import Reader
-from minutebook.projections.rows import row_of
+from minutebook.projections.rows import many_rows
 from minutebook.store.database import Transaction
 from minutebook.store.log import Log
 from minutebook.wire.debugging import SessionTree, TreeNode
@@ -34,8 +34,8 @@ def tree(model: Reader, log: Log, session: Session) -> SessionTree:
                 rows = tx.execute(_CHILDREN, [each.id, each.origin.key, most]).fetchall()
                 waiting += [(depth + 1, Session.model_validate_json(it)) for _, it in rows[::-1]]
     nodes = [
-        TreeNode(depth=depth, session=with_relatives(model, log, _brief(log, each)))
-        for depth, each in found.values()
+        TreeNode(depth=found[row.id][0], session=with_relatives(model, log, _brief(row)))
+        for row in many_rows(log, [each for _, each in found.values()])
     ]
     return SessionTree(nodes=nodes, more=any(each.id not in found for _, each in waiting))
 
@@ -52,6 +52,6 @@ def _root(tx: Transaction, session: Session) -> Session:
     return session
 
 
-def _brief(log: Log, session: Session) -> SessionRow:
+def _brief(row: SessionRow) -> SessionRow:
     """Without what could make a large family too large for one answer."""
-    return row_of(log, session).changed({"meta": "", "labels": {}, "plan": [], "actions": []})
+    return row.changed({"meta": "", "labels": {}, "plan": [], "actions": []})
