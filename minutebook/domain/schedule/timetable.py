@@ -16,9 +16,11 @@ from minutebook.domain.errors import InvalidArgument
 _SHORTHAND = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
     "@weekly": "0 0 * * 0",
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
 }
 # The capital keeps out the other files among a system's zones, such as `localtime`.
 _ZONE_NAME = re.compile(r"[A-Z][\w+-]*(/[A-Z][\w+-]*){0,2}", re.ASCII)
@@ -86,12 +88,24 @@ def _least_gap_seconds(cron: str) -> float:
 
 
 def _fields(cron: str) -> list[str]:
-    fields = tidy(cron).split()
+    fields = (spelled := tidy(cron)).split()
+    if spelled.startswith("@"):
+        raise InvalidArgument(f"cron: the shorthands are {', '.join(_SHORTHAND)}.", field="cron")
+    if spelled.startswith(("TZ=", "CRON_TZ=")):
+        raise InvalidArgument("cron: give the zone separately, as timezone.", field="cron")
     if len(fields) not in (5, 6) or not cron.isascii():
         raise InvalidArgument(
             "cron: give five fields, as in '30 9 * * MON-FRI', or six with seconds first.",
             field="cron",
         )
+    if len(fields) == 6 and fields[-3] == "?" and re.search(r"(^|[,-])\d", fields[-1]):
+        raise InvalidArgument(
+            "cron: give the weekday by name. This looks like a Quartz expression, in which 1 is "
+            "Sunday, and here 1 is Monday.",
+            field="cron",
+        )
+    # Kubernetes, Spring and Quartz write `?` for any day or any weekday.
+    fields[-3], fields[-1] = ("*" if it == "?" else it for it in (fields[-3], fields[-1]))
     # To the library SUN is always 0, so a range that ends on it would run backwards.
     fields[-1] = re.sub(r"(MON|TUE|WED|THU|FRI|SAT|[1-6])-SUN", r"\1-7", fields[-1])
     if problem := _problem(fields):
