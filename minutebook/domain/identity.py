@@ -1,19 +1,25 @@
-"""Roles, API tokens, and the events that say who looked at what."""
+"""Roles, API tokens, sign-ins, and the events that say who looked at what."""
 
 from datetime import datetime
 from typing import Literal
 
-from minutebook.domain.events import Content, Facts, Role
+from minutebook.domain.events import Claim, Content, Facts, Role
 
 EVERY_OWNER = "*"
 HOME_SUBJECT = "owner"
 HOME_ISSUER = "home"
 """Vouches for the home's owner, and for those who have only API tokens."""
+ENDED_SIGN_INS = "ended-sign-ins"
 
 
 def tokens_of(tenant: str) -> str:
     """The scope in which a token claims its own id until it is revoked."""
     return f"tokens:{tenant}"
+
+
+def claim_of_ended(id_: str, expires_at: datetime) -> Claim:
+    """For a sign-in or a link. The expiry comes first, so the oldest are found from the index."""
+    return Claim(ENDED_SIGN_INS, f"{int(expires_at.timestamp()):012}/{id_}")
 
 
 class TokenDetails(Content):
@@ -71,4 +77,30 @@ class AccessDenied(Access):
     unrecorded: int = 0
 
 
-IDENTITY_EVENTS = (TokenCreated, TokenRevoked, PrivilegedRead, Exported, AccessDenied)
+class SignedOut(Facts):
+    """The actor ended a sign-in to the console, which would have lasted until `expires_at`."""
+
+    type = "access.signed_out"
+
+    id: str
+    expires_at: datetime
+
+
+class LinkUsed(Facts):
+    """A link signed a browser in to the console as the operator. It is refused from now on."""
+
+    type = "access.link_used"
+
+    id: str
+    expires_at: datetime
+
+
+IDENTITY_EVENTS = (
+    TokenCreated,
+    TokenRevoked,
+    PrivilegedRead,
+    Exported,
+    AccessDenied,
+    SignedOut,
+    LinkUsed,
+)

@@ -1,10 +1,14 @@
 import re
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
+from tests.cluster.conftest import cluster_of, exits
 from tests.console.scene import HOSTILE, furnish, staged
 from tests.http.web import Web
 from tests.identity.issuer import LocalIssuer
+
+__all__ = ["cluster_of", "exits"]
 
 
 class Browser(Web):
@@ -16,6 +20,20 @@ class Browser(Web):
     def submit(self, action, headers=None, **form):
         csrf = re.search(r'name="csrf" value="(.*?)"', self.get("/usage").text)[1]
         return self.post(action, data={"csrf": csrf} | form, headers=headers)
+
+    def use_link(self, link):
+        """Open it and press its button, on this browser's own server."""
+        return self.post("/sign-in", data=dict(parse_qsl(urlsplit(link).query)))
+
+    def copy(self, server):
+        """Another browser with this one's cookies."""
+        other = Browser(server)
+        other.cookies.update(self.cookies.copy())
+        return other
+
+    @property
+    def signed_in(self):
+        return self.get("/usage", allow_redirects=False).status_code == 200
 
 
 @pytest.fixture(scope="module")

@@ -9,10 +9,6 @@ from tests.console.conftest import Browser
 from tests.processes import COMMAND, wait_until
 
 
-def signed_in(browser):
-    return browser.get("/usage", allow_redirects=False).status_code == 200
-
-
 def test_a_stranger_signs_in_and_arrives_where_they_were_going(rig):
     browser = Browser(rig.server)
     form = browser.get("/usage?days=7")
@@ -34,7 +30,7 @@ def test_signing_in_never_leads_to_another_site(rig, then):
 def test_the_printed_link_signs_in_as_the_operator(rig):
     printed = subprocess.check_output([*COMMAND, "--home", rig.server.home, "console"], text=True)
     assert rig.server.token not in printed
-    assert "admin in default" in Browser(rig.server).get(printed.split()[0]).text
+    assert "admin in default" in Browser(rig.server).use_link(printed.split()[0]).text
 
 
 def test_an_old_or_foreign_link_says_so(rig, monkeypatch):
@@ -45,7 +41,8 @@ def test_an_old_or_foreign_link_says_so(rig, monkeypatch):
     for link, said in (foreign, "another server"), (old, "expired"):
         browser = Browser(rig.server)
         assert said in browser.get(link).text
-        assert not signed_in(browser)
+        assert said in browser.use_link(link).text
+        assert not browser.signed_in
 
 
 def test_a_wrong_token_says_so(rig):
@@ -57,16 +54,16 @@ def test_signing_out_and_revoking_both_end_a_visit(rig):
     issued = rig.book.create_token("visitor")
     leaving, staying = Browser(rig.server, issued.secret), Browser(rig.server, issued.secret)
     leaving.submit("/sign-out")
-    assert (signed_in(leaving), signed_in(staying)) == (False, True)
+    assert (leaving.signed_in, staying.signed_in) == (False, True)
     rig.book.revoke_token(issued.token.id)
-    assert wait_until(lambda: not signed_in(staying))
+    assert wait_until(lambda: not staying.signed_in)
 
 
 def test_a_cookie_does_not_open_the_api_and_cannot_be_altered(browser):
     assert browser.get("/v1/sessions").status_code == 401
     [cookie] = browser.cookies
     cookie.value = cookie.value[::-1]
-    assert not signed_in(browser)
+    assert not browser.signed_in
 
 
 @pytest.mark.parametrize(
@@ -89,7 +86,7 @@ def test_another_site_cannot_sign_a_browser_in(rig):
     asked = {"data": {"token": rig.server.token}, "headers": {"Sec-Fetch-Site": "cross-site"}}
     browser = Browser(rig.server)
     assert browser.post("/sign-in", **asked).status_code == 403
-    assert not signed_in(browser)
+    assert not browser.signed_in
 
 
 def test_an_issuer_signs_in_with_a_code_and_pkce(rig, issuer):
@@ -109,7 +106,7 @@ def test_an_id_token_for_something_else_is_refused(rig, issuer, monkeypatch, cla
     monkeypatch.setattr(issuer, "id_claims", claims)
     browser = Browser(rig.server)
     assert browser.get("/sign-in/issuers/0").status_code == 401
-    assert not signed_in(browser)
+    assert not browser.signed_in
 
 
 def test_a_sign_in_ends_in_the_browser_that_began_it(rig):

@@ -50,6 +50,8 @@ def page(rig, browser):
         page.on("console", lambda it: "Security Policy" in it.text and troubles.append(it.text))
         page.on("request", lambda it: "://127.0.0.1:" in it.url or troubles.append(it.url))
         page.goto(links.signing_in(rig.server.http, rig.server.token, tls=False))
+        press(page, "Sign in as the operator")
+        page.wait_for_url("/")
         yield page
     assert troubles == []
 
@@ -270,3 +272,35 @@ def test_signing_out_and_in_again_at_an_issuer(page):
     follow(page, "Continue with")
     expect(page.locator(".me")).to_contain_text("alice")
     expect(page.get_by_text("No sessions yet")).to_be_visible()
+
+
+def test_signing_out_ends_the_live_page_of_a_browser_with_a_copy_of_the_cookie(rig, browser, page):
+    with browser.new_context(storage_state=page.context.storage_state()) as context:
+        copy = context.new_page()
+        with copy.expect_response(re.compile("/live")):
+            copy.goto(page.url)
+        expect(copy.locator(".me")).to_contain_text("admin")
+
+        press(page, "Sign out")
+
+        expect(copy.get_by_label("Token")).to_be_visible()
+
+
+def test_a_link_outlasts_a_preview_that_runs_scripts_and_then_works_once(rig, browser):
+    link = links.signing_in(rig.server.http, rig.server.token, tls=False)
+    with browser.new_page() as preview, browser.new_page() as person:
+        preview.goto(link, wait_until="networkidle")
+        assert preview.context.cookies() == []
+
+        person.goto(link)
+        # The second press comes while the first one's answer is on its way.
+        person.evaluate("""() => {
+            const button = document.querySelector("form button");
+            button.click();
+            setTimeout(() => button.click(), 5);
+        }""")
+        expect(person.locator(".me")).to_contain_text("admin")
+
+        press(preview, "Sign in as the operator")
+        expect(preview.get_by_role("alert")).to_contain_text("already been used")
+        assert preview.context.cookies() == []

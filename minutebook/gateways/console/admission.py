@@ -6,6 +6,8 @@ import secrets
 import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import urlsplit
 
@@ -14,16 +16,20 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from minutebook.client.discovery import is_loopback
+from minutebook.commands.sign_ins import SignIns
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.gateways.auth import OIDC_CREDENTIAL, Door
+from minutebook.gateways.console import links
 from minutebook.gateways.http.reading import presented_by
 from minutebook.gateways.oidc import Verified
 from minutebook.store.sealing import Key
 
-_VISIT = "visit"
+_SIGN_IN = "sign-in"
 _METHOD = "Console"
 _CROSS_SITE = "This form was not sent from the console's own page; reload that and try again."
+_SIGNED_OUT = "You are signed out."
+_LINK_USED = "This link has already been used; 'minutebook console' prints a new one."
 
 
 class Visitor(NamedTuple):
@@ -31,49 +37,67 @@ class Visitor(NamedTuple):
     csrf: str
 
 
+class _SignIn(NamedTuple):
+    id: str
+    expires_at: datetime
+
+
 class Admission:
-    """A token is checked on every request, so revoking it signs its browsers out.
+    """Every request checks that its sign-in has not been ended, and checks its token again.
 
     What an OIDC issuer said is believed for `oidc_visit_seconds`.
     """
 
-    def __init__(self, door: Door, key: Key, encrypted: bool) -> None:
+    def __init__(self, door: Door, sign_ins: SignIns, key: Key, encrypted: bool) -> None:
         self.door = door
+        self._sign_ins = sign_ins
         self._key = Key(key.id, hmac.digest(key.secret, b"minutebook/v1/console", "sha256"))
         self._encrypted = encrypted
+
+    async def unused_link(self, request: Request, proof: str) -> links.Link:
+        with self.door.throttle.signing_in(presented_by(request, _METHOD).peer):
+            link = links.checked(proof, self.door.trusted.home_token)
+            if await self._sign_ins.has_ended(*link):
+                raise errors.Unauthenticated(_LINK_USED)
+        return link
+
+    async def with_link(self, request: Request, response: Response, proof: str) -> None:
+        token, link = self.door.trusted.home_token, await self.unused_link(request, proof)
+        operator = await self.door.admit(presented_by(request, _METHOD, f"Bearer {token}"))
+        if not await self._sign_ins.use_link(operator, *link):
+            raise errors.Unauthenticated(_LINK_USED)
+        await self._begin(request, response, {"token": token}, limits.VISIT_SECONDS.value)
 
     async def with_token(self, request: Request, response: Response, token: str) -> None:
         caller = await self.door.admit(presented_by(request, _METHOD, f"Bearer {token}"))
         if caller.credential == OIDC_CREDENTIAL:  # Such a token may not fit in a cookie.
             who = await self.door.trusted.oidc.verify(token)
-            return self.as_verified(request, response, who, who.expires_at - time.time())
-        self._begin(request, response, {"token": token}, limits.VISIT_SECONDS.value)
+            return await self.as_verified(request, response, who, who.expires_at - time.time())
+        await self._begin(request, response, {"token": token}, limits.VISIT_SECONDS.value)
 
-    def as_verified(
+    async def as_verified(
         self, request: Request, response: Response, who: Verified, seconds: float | None = None
     ) -> None:
-        most = limits.OIDC_VISIT_SECONDS.value
-        self._begin(request, response, {"who": [*who]}, min(int(seconds or most), most))
+        """The cookie holds the principal's id, so it cannot put an erased person's name back."""
+        caller, most = await self.door.caller_of(who), limits.OIDC_VISIT_SECONDS.value
+        kept = {"issuer": who.issuer, "tenant": who.tenant, "actor": caller.actor, "role": who.role}
+        await self._begin(request, response, kept, min(int(seconds or most), most))
 
-    def sign_out(self, request: Request, response: Response) -> None:
-        self.keep(request, response, _VISIT, {}, seconds=0)
+    async def sign_out(self, request: Request, response: Response) -> None:
+        """Raises if the end cannot be stored. The cookie then stays, for another attempt."""
+        await self._end(request)
+        self.keep(request, response, _SIGN_IN, {}, seconds=0)
 
     async def visitor(self, request: Request) -> Visitor:
-        if not (kept := self.kept(request, _VISIT)):
-            raise errors.Unauthenticated("You are signed out.")
-        presented = presented_by(request, _METHOD, f"Bearer {kept.get('token')}")
-        if "token" in kept:
-            return Visitor(await self.door.identify(presented), kept["csrf"])
-        who = Verified(*kept["who"])
-        if who.issuer not in (it.issuer for it in self.door.trusted.issuers):
-            raise errors.Unauthenticated("This server no longer trusts your issuer.")
-        return Visitor(await self.door.caller_of(who), kept["csrf"])
+        return (await self._sign_in_of(request))[0]
 
     async def outlive(self, request: Request) -> NoReturn:
         """Raises once the visitor is signed out."""
         while True:
             await asyncio.sleep(limits.CREDENTIAL_SECONDS.value)
-            await self.visitor(request)
+            # While the log cannot be read, neither can a sign-out, and no change is told either.
+            with suppress(errors.Unavailable, errors.Overloaded):
+                await self.visitor(request)
 
     def origin(self, request: Request) -> str:
         return f"{'https' if self._is_secure(request) else 'http'}://{request.headers['host']}"
@@ -99,10 +123,37 @@ class Admission:
             return None
         return kept if time.time() < kept["until"] else None
 
-    def _begin(
+    async def _sign_in_of(self, request: Request) -> tuple[Visitor, _SignIn]:
+        if not (kept := self.kept(request, _SIGN_IN)):
+            raise errors.Unauthenticated(_SIGNED_OUT)
+        sign_in = _SignIn(kept["id"], datetime.fromtimestamp(int(kept["until"]), UTC))
+        if await self._sign_ins.has_ended(*sign_in):
+            raise errors.Unauthenticated(_SIGNED_OUT)
+        return Visitor(await self._caller(request, kept), kept["csrf"]), sign_in
+
+    async def _caller(self, request: Request, kept: Mapping[str, Any]) -> Caller:
+        if token := kept.get("token"):
+            return await self.door.identify(presented_by(request, _METHOD, f"Bearer {token}"))
+        if kept["issuer"] not in (it.issuer for it in self.door.trusted.issuers):
+            raise errors.Unauthenticated("This server no longer trusts your issuer.")
+        actor = kept["actor"]
+        caller = Caller(kept["tenant"], actor, actor, role=kept["role"], credential=OIDC_CREDENTIAL)
+        if not await self._sign_ins.is_registered(caller):
+            raise errors.Unauthenticated(_SIGNED_OUT)
+        return caller
+
+    async def _begin(
         self, request: Request, response: Response, who: Mapping[str, Any], seconds: int
     ) -> None:
-        self.keep(request, response, _VISIT, {**who, "csrf": secrets.token_urlsafe(16)}, seconds)
+        # Once its cookie is replaced, the browser could never end the earlier sign-in.
+        await self._end(request)
+        own = {"id": secrets.token_hex(16), "csrf": secrets.token_urlsafe(16)}
+        self.keep(request, response, _SIGN_IN, {**who, **own}, seconds)
+
+    async def _end(self, request: Request) -> None:
+        with suppress(errors.Unauthenticated):  # There is no sign-in to end.
+            visitor, sign_in = await self._sign_in_of(request)
+            await self._sign_ins.sign_out(visitor.caller, *sign_in)
 
     def _cookie(self, name: str) -> str:
         """Cookies know no ports, and one machine may serve several stores."""

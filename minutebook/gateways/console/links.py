@@ -1,31 +1,45 @@
 """The link that signs in as the operator. It shows that its maker had the home's token."""
 
 import hmac
+import secrets
 import time
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 from minutebook.domain import errors, limits
 
 _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
+class Link(NamedTuple):
+    """Neither field is secret: a link also needs the code that only the home's token can make."""
+
+    id: str
+    expires_at: datetime
+
+
 def signing_in(address: str, home_token: str, *, tls: bool) -> str:
     host, _, port = address.rpartition(":")
-    proof = _proof(home_token, str(int(time.time()) + limits.LINK_SECONDS.value))
+    expiry = int(time.time()) + limits.LINK_SECONDS.value
+    proof = _proof(home_token, f"{expiry}.{secrets.token_hex(8)}")
     return (
         f"{'https' if tls else 'http'}://{_EVERYWHERE.get(host, host)}:{port}/sign-in?link={proof}"
     )
 
 
-def check(proof: str, home_token: str) -> None:
-    expiry = proof.partition(".")[0]
-    if not hmac.compare_digest(proof.encode(), _proof(home_token, expiry).encode()):
+def checked(proof: str, home_token: str) -> Link:
+    """Refuses a link that is not this server's or has expired. It may still have been used."""
+    signed = proof.rpartition(".")[0]
+    if not hmac.compare_digest(proof.encode(), _proof(home_token, signed).encode()):
         raise errors.Unauthenticated("This link is incomplete, or is for another server.")
+    expiry, link_id = signed.split(".")
     if int(expiry) < time.time():
         raise errors.Unauthenticated(
             "This link has expired; 'minutebook console' prints a new one."
         )
+    return Link(link_id, datetime.fromtimestamp(int(expiry), UTC))
 
 
-def _proof(home_token: str, expiry: str) -> str:
-    mac = hmac.digest(home_token.encode(), f"console link until {expiry}".encode(), "sha256")
-    return f"{expiry}.{mac[:16].hex()}"
+def _proof(home_token: str, signed: str) -> str:
+    mac = hmac.digest(home_token.encode(), f"single-use console link {signed}".encode(), "sha256")
+    return f"{signed}.{mac[:16].hex()}"

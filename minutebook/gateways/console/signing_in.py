@@ -12,7 +12,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from minutebook.domain import errors, limits
-from minutebook.gateways.console import links
 from minutebook.gateways.console.admission import Admission, check_same_origin
 from minutebook.gateways.console.rendering import rendered
 from minutebook.gateways.console.visit import form_of, own_page, see
@@ -33,28 +32,40 @@ class SigningIn:
     def _issuers(self) -> list[Issuer]:
         return [issuer for issuer in self._admission.door.trusted.issuers if issuer.client_id]
 
-    async def page(self, then: str, refusal: str = "", status: int = 200) -> Response:
+    async def page(
+        self, then: str, refusal: str = "", status: int = 200, link: str = ""
+    ) -> Response:
         issuers = [urlsplit(issuer.issuer).netloc for issuer in self._issuers]
         return await rendered(
-            "sign_in", status, issuers=issuers, then=own_page(then), refusal=refusal
+            "sign_in", status, issuers=issuers, then=own_page(then), refusal=refusal, link=link
         )
 
     async def arrive(self, request: Request) -> Response:
+        """Opening a link only shows a button, and pressing that uses the link up.
+
+        Chat previews, mail scanners and a browser's prefetching all open links, and some of them
+        run scripts and send the same headers as a person's browser.
+        """
         then, admission = request.query_params.get("then", ""), self._admission
         if request.method == "POST":
-            check_same_origin(request)
-            form = await form_of(request)
-            if not (token := form.get("token", "").strip()):
-                raise errors.Unauthenticated("Paste a token first.")
-        elif (proof := request.query_params.get("link")) is None:
+            return await self._submitted(request, see(own_page(then)))
+        if (proof := request.query_params.get("link")) is None:
             return await self.page(then)
+        with suppress(errors.Unauthenticated):  # An old link does for one who is signed in.
+            if (await admission.visitor(request)).caller.is_operator:
+                return see(own_page(then))
+        await admission.unused_link(request, proof)
+        return await self.page(then, link=proof)
+
+    async def _submitted(self, request: Request, response: Response) -> Response:
+        check_same_origin(request)
+        form = await form_of(request)
+        if proof := form.get("link"):
+            await self._admission.with_link(request, response, proof)
+        elif token := form.get("token", "").strip():
+            await self._admission.with_token(request, response, token)
         else:
-            with suppress(errors.Unauthenticated):  # An old link does for one who is signed in.
-                if (await admission.visitor(request)).caller.is_operator:
-                    return see(own_page(then))
-            with admission.door.throttle.signing_in(presented_by(request, "").peer):
-                links.check(proof, token := admission.door.trusted.home_token)
-        await admission.with_token(request, response := see(own_page(then)), token)
+            raise errors.Unauthenticated("Paste a token first.")
         return response
 
     async def leave_for_issuer(self, request: Request) -> Response:
@@ -104,7 +115,7 @@ class SigningIn:
             who = await admission.door.trusted.oidc.verify(token, nonce=attempt["nonce"])
             if who.issuer != issuer.issuer:
                 raise errors.Unauthenticated("The issuer's answer belongs to another sign-in.")
-        admission.as_verified(request, response := see(attempt["then"]), who)
+        await admission.as_verified(request, response := see(attempt["then"]), who)
         admission.keep(request, response, _ATTEMPT, {}, seconds=0)
         return response
 

@@ -180,6 +180,8 @@ const attempts = new WeakMap();
 
 addEventListener("submit", async (event) => {
   const { target: form, submitter } = event;
+  // A second press would abandon the first answer, which has the only cookie that a link gives.
+  if ("once" in form.dataset) submitter.disabled = true;
   if (form.method !== "post" || "plain" in form.dataset) return;
   event.preventDefault();
   const attempt = attempts.get(form) ?? { key: form.elements.key.value };
