@@ -84,14 +84,19 @@ def installed() -> bool:
     return _java() is not None and (_jars_folder().is_dir() or shutil.which("mvn") is not None)
 
 
+def maven(*arguments: str) -> None:
+    """Runs it with this user's own mirrors and cache."""
+    if (program := shutil.which("mvn")) is None:
+        raise LaunchError(INSTALL)
+    command = [program, "--batch-mode", "--quiet", f"--file={POM}", *arguments]
+    run(command, seconds=DOWNLOAD_SECONDS, env=os.environ | {"HOME": _real_home()})
+
+
 def jars() -> Path:
     """The folder of the broker's jars, which Maven fills on first use."""
     folder = _jars_folder()
     if folder.is_dir():
         return folder
-    maven = shutil.which("mvn")
-    if maven is None:
-        raise LaunchError(INSTALL)
     CACHE.mkdir(exist_ok=True)
     with (CACHE / "lock").open("w") as lock:
         # Maven's own repository is not safe for two writers either.
@@ -101,18 +106,10 @@ def jars() -> Path:
         # Renamed when complete, so that an interrupted download is never taken for a cache.
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             partial = Path(scratch) / "jars"
-            run(
-                [
-                    maven,
-                    "--batch-mode",
-                    "--quiet",
-                    f"--file={POM}",
-                    "dependency:copy-dependencies",
-                    "-DincludeScope=runtime",
-                    f"-DoutputDirectory={partial}",
-                ],
-                seconds=DOWNLOAD_SECONDS,
-                env=os.environ | {"HOME": _real_home()},
+            maven(
+                "dependency:copy-dependencies",
+                "-DincludeScope=runtime",
+                f"-DoutputDirectory={partial}",
             )
             partial.rename(folder)
     return folder

@@ -22,6 +22,29 @@ def claim_of_ended(id_: str, expires_at: datetime) -> Claim:
     return Claim(ENDED_SIGN_INS, f"{int(expires_at.timestamp()):012}/{id_}")
 
 
+def principal_of(subject_digest: str) -> str:
+    """The scope in which the principal that a linked subject signs in as claims its own id."""
+    return f"principal-of:{subject_digest}"
+
+
+def subject_of(owner: str) -> str:
+    """The scope in which a principal claims the digest of the one subject that it is linked to."""
+    return f"subject-of:{owner}"
+
+
+class OwnerLinked(Facts):
+    """The owner was tied to a value of their issuer's `subject_claim`, for good.
+
+    `same_person` is another principal of the same person's. `signs_in` is false if the person goes
+    on signing in as that one.
+    """
+
+    type = "owner.linked"
+
+    same_person: str | None = None
+    signs_in: bool
+
+
 class TokenDetails(Content):
     name: str = ""
     secret_sha256: str = ""
@@ -103,4 +126,5 @@ IDENTITY_EVENTS = (
     AccessDenied,
     SignedOut,
     LinkUsed,
+    OwnerLinked,
 )

@@ -11,11 +11,12 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from minutebook.client.oauth import Unusable, fetching
 from minutebook.domain import limits
 from minutebook.domain.errors import IdentityUnavailable, Unauthenticated
 from minutebook.domain.events import Role
 from minutebook.domain.values import is_identifier, well_formed
-from minutebook.gateways.oidc_fetch import Fetcher, Unusable, fetching
+from minutebook.gateways.oidc_fetch import Fetcher
 from minutebook.gateways.oidc_issuer import Issuer
 
 __all__ = ["Issuer", "Oidc", "Verified"]
@@ -43,6 +44,8 @@ class Verified(NamedTuple):
     tenant: str
     role: Role
     expires_at: float
+    sub: str | None = None
+    """Where `subject_claim` is set: the token's `sub`, under which the person may be known."""
 
 
 class Oidc:
@@ -76,7 +79,9 @@ class Oidc:
         issuer = keys.issuer
         audience = issuer.audience if nonce is None else issuer.client_id
         key = await keys.find(key_id, algorithm)
-        claims = _signed_claims(token, issuer.issuer, audience, key, algorithm)
+        claims = _signed_claims(token, issuer.issuer, key, algorithm)
+        if audience not in _audiences(claims, is_id_token=nonce is not None):
+            raise Unauthenticated(f"The token's audience (aud) does not include {audience}.")
         if nonce is not None and (claims.get("nonce"), claims.get("azp", audience)) != (
             nonce,
             audience,
@@ -84,10 +89,11 @@ class Oidc:
             raise Unauthenticated("The issuer's answer belongs to another sign-in.")
         return Verified(
             issuer.issuer,
-            _subject(claims),
+            _subject(claims, issuer.subject_claim),
             _tenant(issuer, claims),
             _role(issuer, claims),
             _expiry(claims),
+            None if issuer.subject_claim == ["sub"] else _subject(claims, ["sub"]),
         )
 
     async def close(self) -> None:
@@ -96,9 +102,7 @@ class Oidc:
             await keys.close()
 
 
-def _signed_claims(
-    token: str, issuer: str, audience: str | None, key: Any, algorithm: str
-) -> dict[str, Any]:
+def _signed_claims(token: str, issuer: str, key: Any, algorithm: str) -> dict[str, Any]:
     import jwt
 
     try:
@@ -106,25 +110,36 @@ def _signed_claims(
             token,
             key,
             [algorithm],
-            options={"require": ["exp", "iss", "aud", "sub"]},
-            audience=audience,
+            options={"require": ["exp", "iss", "sub"], "verify_aud": False},
             issuer=issuer,
             leeway=limits.OIDC_LEEWAY_SECONDS.value,
         )
     except jwt.ExpiredSignatureError:
         raise Unauthenticated("The token has expired; get a new one from its issuer.") from None
-    except jwt.InvalidAudienceError:
-        raise Unauthenticated("The token is meant for another audience.") from None
     except (jwt.PyJWTError, *_MISTYPED):
         raise Unauthenticated from None
 
 
-def _subject(claims: dict[str, Any]) -> str:
-    subject = claims["sub"]
-    bounded = isinstance(subject, str) and 0 < len(subject) <= limits.OIDC_SUBJECT_CHARS.value
-    if not bounded or "\0" in subject or well_formed(subject) != subject:
+def _audiences(claims: dict[str, Any], *, is_id_token: bool) -> list[str]:
+    named = claims.get("aud")
+    # Amazon Cognito's access tokens have no `aud`, and name the app client that they are for.
+    if "aud" not in claims and claims.get("token_use") == "access" and not is_id_token:
+        named = claims.get("client_id")
+    return [it for it in (named if isinstance(named, list) else [named]) if isinstance(it, str)]
+
+
+def _subject(claims: dict[str, Any], names: list[str]) -> str:
+    subject = next((it for name in names if (it := _claim(claims, name)) is not None), None)
+    if subject is None:
+        raise Unauthenticated(
+            f"The token has no claim {' or '.join(names)}, which identifies people on this server; "
+            "its administrator can check subject_claim and scopes."
+        )
+    text = subject if isinstance(subject, str) else ""
+    bounded = 0 < len(text) <= limits.OIDC_SUBJECT_CHARS.value
+    if not bounded or "\0" in text or well_formed(text) != text:
         raise Unauthenticated("The token's subject is empty, too long or not text.")
-    return str(subject)
+    return text
 
 
 def _tenant(issuer: Issuer, claims: dict[str, Any]) -> str:
@@ -136,11 +151,36 @@ def _tenant(issuer: Issuer, claims: dict[str, Any]) -> str:
 
 def _role(issuer: Issuer, claims: dict[str, Any]) -> Role:
     claimed = _claim(claims, issuer.role_claim)
+    if issuer.role_claim and _is_left_out(claims, issuer.role_claim):
+        raise Unauthenticated(
+            f"The issuer left the claim {issuer.role_claim} out of the token, as Entra does for a "
+            "member of too many groups (groups overage), so the role is unknown. Its administrator "
+            "can send only the groups that are assigned to this application, or use app roles."
+        )
     values = claimed if isinstance(claimed, list) else [claimed]
     mapped = (role for value, role in issuer.roles.items() if value in values)
     if role := next(mapped, issuer.default_role):
         return role
+    if claimed is None:
+        raise Unauthenticated(
+            f"The token has no claim {issuer.role_claim}, so it grants no role on this server; "
+            "ask its administrator."
+        )
     raise Unauthenticated("The token grants no role on this server; ask its administrator.")
+
+
+def _is_left_out(claims: dict[str, Any], name: str) -> bool:
+    """Whether the token says that the claim's values are to be fetched from elsewhere.
+
+    Falling back to `default_role` would then let an auditor, who may not write, act as a member.
+    """
+    elsewhere = claims.get("_claim_names")
+    elsewhere = elsewhere if isinstance(elsewhere, dict) else {}
+    if name in elsewhere or name.partition(".")[0] in elsewhere:
+        return True
+    # Entra can send groups under another claim's name, and has a second marker for short tokens.
+    overage = "groups" in elsewhere or bool(claims.get("hasgroups"))
+    return overage and not _claim(claims, name)
 
 
 def _expiry(claims: dict[str, Any]) -> float:
@@ -214,7 +254,7 @@ class _Keys:
     async def _refresh(self) -> None:
         try:
             async with fetching():
-                published = await self.fetcher.json(await self.fetcher.endpoint("jwks"))
+                published = await self.fetcher.key_set()
             if not isinstance(entries := published.get("keys"), list):
                 raise Unusable("its key set has no list of keys")
             if len(entries) > limits.OIDC_KEYS.value:

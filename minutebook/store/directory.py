@@ -1,38 +1,42 @@
 """Who the opaque owner ids stand for. The log never holds a name, so an entry can be erased."""
 
+import hashlib
 import uuid
 from contextlib import suppress
 
-from minutebook.domain.errors import OwnerNotFound
-from minutebook.domain.events import Caller, Change
+import orjson
+
+from minutebook.domain import limits
+from minutebook.domain.errors import Overloaded, OwnerNotFound, Unauthenticated
+from minutebook.domain.events import Caller, Change, Claim
+from minutebook.domain.identity import OwnerLinked, principal_of, subject_of
+from minutebook.domain.memory.events import ProposalStaged
 from minutebook.domain.owner import OwnerRegistered
+from minutebook.domain.schedule.events import ScheduleCreated
+from minutebook.domain.service.events import ServiceCreated
+from minutebook.domain.session.events import SessionCreated
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
 from minutebook.store.sealing import Key
-from minutebook.store.terms import Overtaken
+from minutebook.store.terms import KeyAlive, Overtaken, ScopeEmpty
 from minutebook.wire.identity import ListPrincipals, Principal, PrincipalPage
 
 _ENTRIES = "SELECT id, tenant, issuer, subject FROM directory WHERE tenant = ?"
 _FIND = "SELECT id FROM directory WHERE tenant = ? AND issuer = ? AND subject = ?"
+_WORK = [it.type for it in (SessionCreated, ScheduleCreated, ServiceCreated, ProposalStaged)]
 
 
-def caller_for(log: Log, tenant: str, issuer: str, subject: str) -> Caller:
-    """The identity of (issuer, subject) within a tenant, registered at first sight."""
-    who = [tenant, issuer, subject]
-    if not log.database.rows(_FIND, who):
-        with log.database.write() as tx:
-            tx.execute(
-                "INSERT INTO directory VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-                [str(uuid.uuid4()), *who],
-            )
-    [(owner,)] = log.database.rows(_FIND, who)
-    caller = Caller(tenant=tenant, owner=owner, actor=owner)
-    if not log.recorder.select_events(owner, limit=1):
-        pending = Pending(caller)
-        pending.start(Key.generate(owner), log.keys.master, Change(OwnerRegistered()))
-        with suppress(Overtaken):
-            log.save(*pending.drafts, terms=pending.terms)
-    return caller
+def caller_for(log: Log, tenant: str, issuer: str, subject: str, sub: str | None = None) -> Caller:
+    """The identity of (issuer, subject) within a tenant, registered at first sight.
+
+    `sub` is given where the issuer's subjects come from another claim. Someone who is in the
+    directory under that `sub` then keeps their principal, which is linked to `subject`.
+    """
+    if sub is not None:
+        return _caller(tenant, _linked_owner(log, tenant, issuer, subject, sub))
+    if owner := _signs_in_as(log, _digest(tenant, issuer, subject)):
+        return _caller(tenant, owner)
+    return _registered(log, tenant, issuer, subject)
 
 
 def principal(log: Log, tenant: str, principal_id: str) -> Principal:
@@ -54,3 +58,87 @@ def principals(log: Log, tenant: str, query: ListPrincipals) -> PrincipalPage:
 
 def _principal(id_: str, tenant: str, issuer: str, subject: str) -> Principal:
     return Principal(id=id_, tenant=tenant, issuer=issuer, subject=subject)
+
+
+def _caller(tenant: str, owner: str) -> Caller:
+    return Caller(tenant=tenant, owner=owner, actor=owner)
+
+
+def _registered(log: Log, tenant: str, issuer: str, subject: str) -> Caller:
+    who = [tenant, issuer, subject]
+    if not log.database.rows(_FIND, who):
+        with log.database.write() as tx:
+            tx.execute(
+                "INSERT INTO directory VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                [str(uuid.uuid4()), *who],
+            )
+    [(owner,)] = log.database.rows(_FIND, who)
+    caller = _caller(tenant, owner)
+    if not log.recorder.select_events(owner, limit=1):
+        pending = Pending(caller)
+        pending.start(Key.generate(owner), log.keys.master, Change(OwnerRegistered()))
+        with suppress(Overtaken):
+            log.save(*pending.drafts, terms=pending.terms)
+    return caller
+
+
+def _linked_owner(log: Log, tenant: str, issuer: str, subject: str, sub: str) -> str:
+    """Links the entries that the token names, one a round, and returns the one to sign in as.
+
+    An entry keeps its name, so API tokens and gateways that lack the setting still find it. It is
+    linked only once, so a `sub` that later passes to someone else does not lead to it.
+    """
+    digest = _digest(tenant, issuer, subject)
+    for _ in range(limits.COMMAND_ATTEMPTS.value):
+        current = _signs_in_as(log, digest)
+        links = {
+            name: [claim.digest for claim, _ in log.recorder.claims_in(subject_of(owner))]
+            for name in dict.fromkeys([sub, subject])
+            for (owner,) in log.database.rows(_FIND, [tenant, issuer, name])
+        }
+        # With no current principal, one that is linked to this subject outlived the erased one.
+        free = [name for name, to in links.items() if not to or (to == [digest] and not current)]
+        if not free and current:
+            return current
+        if not free and subject in links:
+            raise Unauthenticated(
+                "The token's subject is the name of someone else's principal; "
+                "the administrator must choose a subject_claim whose values are never reused."
+            )
+        name = free[0] if free else subject
+        with suppress(Overtaken):
+            entry = _registered(log, tenant, issuer, name)
+            _link(log, entry, digest, current, is_linked=bool(links.get(name)))
+    raise Overloaded
+
+
+def _link(log: Log, entry: Caller, digest: str, current: str | None, *, is_linked: bool) -> None:
+    """Of two principals, the later takes over only if the earlier has nothing to lose by it."""
+    owner, scope = entry.owner, principal_of(digest)
+    signs_in = current is None or (_has_work(log, owner) and not _has_work(log, current))
+    pending = Pending(entry)
+    pending.note(OwnerLinked(same_person=current, signs_in=signs_in))
+    # The owner holds both claims, so erasing the person removes them with the directory's entry.
+    pending.terms.guards.append(KeyAlive(owner))
+    if not is_linked:
+        pending.terms.guards.append(ScopeEmpty(subject_of(owner)))
+        pending.terms.claims.append((Claim(subject_of(owner), digest), owner))
+    if signs_in:
+        pending.terms.claims.append((Claim(scope, owner), owner))
+        if current:
+            pending.terms.drops.append(Claim(scope, current))
+        else:
+            pending.terms.guards.append(ScopeEmpty(scope))
+    log.save(*pending.drafts, terms=pending.terms)
+
+
+def _signs_in_as(log: Log, digest: str) -> str | None:
+    return next(iter(log.recorder.holders_in(principal_of(digest), limit=1)), None)
+
+
+def _has_work(log: Log, owner: str) -> bool:
+    return bool(log.recorder.select_notifications(1, 1, topics=_WORK, owner=owner, sealed=False))
+
+
+def _digest(tenant: str, issuer: str, subject: str) -> str:
+    return hashlib.sha256(orjson.dumps([tenant, issuer, subject])).hexdigest()

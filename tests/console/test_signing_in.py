@@ -1,6 +1,7 @@
 import base64
 import subprocess
 import time
+from urllib.parse import parse_qsl
 
 import pytest
 
@@ -119,6 +120,27 @@ def test_a_sign_in_ends_in_the_browser_that_began_it(rig):
     assert "alice" in first.get(address).text
 
 
-def test_an_issuers_refusal_is_explained(rig, issuer, monkeypatch):
-    monkeypatch.setitem(issuer.answers, "/token", (400, {}, {"error": "invalid_client"}))
-    assert "could not sign you in" in Browser(rig.server).get("/sign-in/issuers/0").text
+@pytest.mark.parametrize(
+    ("answer", "said"),
+    [
+        ((401, {}, {"error": "invalid_client", "error_description": "alice"}), "invalid_client"),
+        ((200, {}, {"error": "invalid_grant"}), "invalid_grant"),
+        ((400, {}, {"error": "Call alice on 555"}), "status 400"),
+        ((502, {}, b"<html>alice"), "status 502"),
+    ],
+)
+def test_an_issuers_refusal_is_explained_by_its_code_alone(rig, issuer, monkeypatch, answer, said):
+    monkeypatch.setitem(issuer.answers, "/token", answer)
+    page = Browser(rig.server).get("/sign-in/issuers/0").text
+    assert "could not sign you in" in page
+    for text in page, rig.server.log.read_text():
+        assert (said in text, "alice" in text) == (True, False)
+
+
+def test_an_issuer_that_sends_the_browser_back_with_an_error_has_its_code_shown(rig):
+    browser = Browser(rig.server)
+    asked = browser.get("/sign-in/issuers/0", allow_redirects=False).headers["location"]
+    answer = {"state": dict(parse_qsl(asked))["state"], "error": "invalid_scope"}
+    page = browser.get("/sign-in/callback", params=answer | {"error_description": "alice"}).text
+    for text in page, rig.server.log.read_text():
+        assert ("invalid_scope" in text, "alice" in text) == (True, False)

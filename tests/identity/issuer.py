@@ -82,7 +82,9 @@ class LocalIssuer:
                 for name, value in headers.items():
                     self.send_header(name, value)
                 self.end_headers()
-                self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+                body = json.dumps(body).encode() if isinstance(body, dict) else body
+                for piece in [body] if isinstance(body, bytes) else body:
+                    self.wfile.write(piece)
 
             def log_message(self, *_):
                 pass

@@ -1,7 +1,11 @@
 import asyncio
+import gzip
 import json
+import re
 import time
+import tomllib
 from dataclasses import replace
+from pathlib import Path
 
 import jwt
 import pytest
@@ -10,8 +14,11 @@ from minutebook.domain import limits
 from minutebook.domain.errors import IdentityUnavailable, Misconfigured, Unauthenticated
 from minutebook.gateways.oidc import Issuer, Oidc, Verified
 from minutebook.host.settings import Settings
-from tests.identity.issuer import DISCOVERY, LocalIssuer
+from tests.identity.issuer import AUDIENCE, DISCOVERY, LocalIssuer
+from tests.identity.proxy import LocalProxy
 from tests.infra.certificates import make_certificates
+
+MANUAL = Path(__file__).parents[2] / "docs/oidc.md"
 
 
 class Clock:
@@ -233,9 +240,131 @@ def test_issuers_come_from_the_file_or_the_environment(home, monkeypatch):
         {"tenant_claim": "org"},
         {"tenant": "a b"},
         {"default_role": None},
+        {"subject_claim": []},
+        {"subject_claim": ["sub", "uid"]},
+        {"proxy": "proxy.example:3128"},
+        {"proxy": "socks5://proxy.example"},
+        {"proxy": "http://proxy.example:port"},
         {"role_claim": "groups", "roles": {"ops": "root"}},
     ],
 )
 def test_an_unsafe_or_useless_issuer_is_refused(changes):
     with pytest.raises(Misconfigured, match="oidc"):
         Settings.load(oidc=[LocalIssuer().settings(**changes)])
+
+
+COGNITO = {"aud": None, "token_use": "access", "client_id": AUDIENCE}
+
+
+async def test_cognitos_access_token_names_its_client_instead_of_an_audience(issuer):
+    oidc = trusting(issuer, role_claim="cognito:groups", roles={"audit": "auditor"})
+
+    verified = await oidc.verify(issuer.token(**COGNITO, **{"cognito:groups": ["audit"]}))
+
+    assert (verified.subject, verified.role) == ("alice", "auditor")
+
+
+@pytest.mark.parametrize(
+    "change", [{"client_id": "another"}, {"aud": "another"}, {"aud": []}, {"token_use": None}]
+)
+async def test_a_client_id_stands_for_the_audience_in_no_other_token(issuer, oidc, change):
+    with pytest.raises(Unauthenticated, match="audience"):
+        await oidc.verify(issuer.token(**COGNITO | change))
+
+
+async def test_cognitos_access_token_is_no_id_token(issuer):
+    with pytest.raises(Unauthenticated, match="audience"):
+        await trusting(issuer, client_id=AUDIENCE).verify(
+            issuer.token(**COGNITO, nonce="n"), nonce="n"
+        )
+
+
+OVERAGE = {"_claim_names": {"groups": "src1"}, "_claim_sources": {"src1": {"endpoint": "x"}}}
+
+
+@pytest.mark.parametrize(
+    ("role_claim", "claims"),
+    [
+        ("groups", OVERAGE),
+        ("groups", {"hasgroups": True}),
+        ("groups", OVERAGE | {"groups": []}),
+        ("roles", OVERAGE),  # Entra can be told to send groups as roles.
+        ("access.roles", {"_claim_names": {"access": "src1"}}),
+    ],
+)
+async def test_a_token_whose_groups_were_left_out_does_not_get_the_default_role(
+    issuer, role_claim, claims
+):
+    oidc = trusting(issuer, role_claim=role_claim, roles={"audit": "auditor"})
+
+    with pytest.raises(Unauthenticated, match="groups overage"):
+        await oidc.verify(issuer.token(**claims))
+
+
+async def test_left_out_groups_do_not_matter_where_the_role_comes_from_elsewhere(issuer, oidc):
+    by_app_roles = trusting(issuer, role_claim="roles", roles={"audit": "auditor"})
+
+    assert (await oidc.verify(issuer.token(**OVERAGE))).role == "member"
+    assert (await by_app_roles.verify(issuer.token(**OVERAGE, roles=["audit"]))).role == "auditor"
+    assert (await by_app_roles.verify(issuer.token(_claim_names=7))).role == "member"
+
+
+async def test_a_refusal_names_the_claim_that_the_token_lacks(issuer):
+    by_roles = {"role_claim": "realm_access.roles", "roles": {"a": "admin"}, "default_role": None}
+    for settings, named in (by_roles, "realm_access.roles"), ({"subject_claim": "oid"}, "oid"):
+        with pytest.raises(Unauthenticated, match=f"no claim {named}"):
+            await trusting(issuer, **settings).verify(issuer.token())
+
+
+async def test_a_configured_proxy_tunnels_to_the_issuer_which_must_still_be_trusted(
+    tmp_path, caplog
+):
+    pems = make_certificates(tmp_path)
+    with LocalIssuer(certificates=pems) as issuer, LocalProxy(issuer, "me:hunter2") as proxy:
+        through = {"proxy": f"http://me:hunter2@{proxy.address}", "ca_file": pems.authority}
+        assert await trusting(issuer, **through).verify(issuer.token())
+        assert proxy.tunnels == len(issuer.requests) == 2
+
+        wrong_password = {"proxy": f"http://me:hunter3@{proxy.address}"}
+        for mistake, cause in (wrong_password, "407"), ({"ca_file": None}, "see ca_file"):
+            with pytest.raises(IdentityUnavailable):
+                await trusting(issuer, **through | mistake).verify(issuer.token())
+            assert cause in caplog.records[-1].cause
+
+    assert len(issuer.requests) == 2
+    assert "hunter" not in str([vars(it) for it in caplog.records])
+
+
+async def test_an_issuer_without_tls_is_never_reached_through_the_proxy(issuer):
+    with LocalIssuer() as proxy:
+        assert await trusting(issuer, proxy=proxy.url).verify(issuer.token())
+
+    assert proxy.requests == []
+
+
+@pytest.mark.parametrize("packed", [False, True])
+async def test_a_sound_key_set_is_refused_past_the_size_limit_however_it_is_sent(
+    issuer, oidc, packed
+):
+    body = json.dumps({"keys": issuer.published}).encode() + b" " * limits.OIDC_ANSWER_BYTES.value
+    zipped = (200, {"Content-Encoding": "gzip"}, gzip.compress(body))
+    issuer.answers["/keys"] = zipped if packed else (200, {}, body)
+
+    with pytest.raises(IdentityUnavailable):
+        await oidc.verify(issuer.token())
+
+
+async def test_an_issuer_that_answers_a_byte_at_a_time_is_given_up_on(issuer, oidc, monkeypatch):
+    monkeypatch.setattr(limits, "OIDC_FETCH_SECONDS", replace(limits.OIDC_FETCH_SECONDS, value=0.5))
+    issuer.answers["/keys"] = (200, {}, (time.sleep(0.05) or b" " for _ in range(600)))
+
+    with pytest.raises(IdentityUnavailable):
+        await asyncio.wait_for(oidc.verify(issuer.token()), 10)
+
+
+def test_each_example_in_the_manual_is_a_valid_setting():
+    examples = re.findall(r"```toml\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+
+    issuers = Settings.load(oidc=[tomllib.loads(it)["oidc"][0] for it in examples]).oidc
+
+    assert [it.subject_claim for it in issuers] == [["sub"], ["uid", "sub"], ["oid"], ["sub"]]

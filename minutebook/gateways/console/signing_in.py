@@ -3,21 +3,21 @@
 import hashlib
 import logging
 import secrets
-from base64 import b64encode, urlsafe_b64encode
+from base64 import urlsafe_b64encode
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from urllib.parse import quote_plus, urlencode, urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from starlette.requests import Request
 from starlette.responses import Response
 
+from minutebook.client.oauth import Unusable, error_code, fetching, origin
 from minutebook.domain import errors, limits
 from minutebook.gateways.console.admission import Admission, check_same_origin
 from minutebook.gateways.console.rendering import rendered
 from minutebook.gateways.console.visit import form_of, own_page, see
 from minutebook.gateways.http.reading import presented_by
-from minutebook.gateways.oidc_fetch import Unusable, fetching
-from minutebook.gateways.oidc_issuer import Issuer, origin
+from minutebook.gateways.oidc_issuer import Issuer
 
 CALLBACK = "/sign-in/callback"
 _ATTEMPT = "attempt"
@@ -104,37 +104,24 @@ class SigningIn:
             ):
                 raise errors.Unauthenticated("That sign-in is too old, or began elsewhere.")
             if "code" not in given:
-                raise errors.Unauthenticated("The issuer did not sign you in.")
+                code = error_code(given)
+                cause = f"it answered with the error {code}" if code else "it gave no reason"
+                _logger.warning("sign-in failed", extra={"issuer": issuer.issuer, "cause": cause})
+                raise errors.Unauthenticated(f"The issuer did not sign you in: {cause}.")
             form = {
                 "grant_type": "authorization_code",
                 "code": given["code"],
                 "redirect_uri": admission.origin(request) + CALLBACK,
                 "code_verifier": attempt["verifier"],
             }
-            token = await self._id_token(issuer, form)
+            async with _asking(issuer):
+                token = await admission.door.trusted.oidc.fetcher(issuer).id_token(form)
             who = await admission.door.trusted.oidc.verify(token, nonce=attempt["nonce"])
             if who.issuer != issuer.issuer:
                 raise errors.Unauthenticated("The issuer's answer belongs to another sign-in.")
         await admission.as_verified(request, response := see(attempt["then"]), who)
         admission.keep(request, response, _ATTEMPT, {}, seconds=0)
         return response
-
-    async def _id_token(self, issuer: Issuer, form: dict[str, str]) -> str:
-        fetcher, client_id, basic = (
-            self._admission.door.trusted.oidc.fetcher(issuer),
-            issuer.client_id,
-            "",
-        )
-        if issuer.client_secret:
-            pair = f"{quote_plus(client_id or '')}:{quote_plus(issuer.client_secret)}"
-            basic = f"Basic {b64encode(pair.encode()).decode()}"
-        else:
-            form["client_id"] = client_id or ""
-        async with _asking(issuer):
-            answer = await fetcher.json(await fetcher.endpoint("token"), form, basic)
-            if not isinstance(token := answer.get("id_token"), str):
-                raise Unusable("it gave no ID token")
-        return token
 
 
 @asynccontextmanager
