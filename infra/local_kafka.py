@@ -10,6 +10,7 @@ import secrets
 import shutil
 import signal
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -65,7 +66,8 @@ class Security:
     """PEM files and one account, for a SASL_SSL listener and a mutual-TLS one.
 
     `certificate` must name 127.0.0.1, `key` is unencrypted PKCS #8, and `authority` signs the
-    clients' certificates. The account works with PLAIN and with both SCRAM mechanisms.
+    clients' certificates. The account works with PLAIN and with both SCRAM mechanisms. With
+    `oauth_keys`, a JWKS file, OAUTHBEARER takes tokens that they signed for the audience `kafka`.
     """
 
     authority: Path
@@ -73,6 +75,7 @@ class Security:
     key: Path
     username: str
     password: str = field(repr=False)
+    oauth_keys: Path | None = None
 
     def __post_init__(self) -> None:
         # Both pass through JAAS and the storage tool's own syntax, which has no escapes.
@@ -119,19 +122,22 @@ class LocalKafka(LocalService):
     """`bootstrap` is a plaintext listener. Topics are never created by being used.
 
     With `security`, `sasl_bootstrap` is SASL_SSL and `ssl_bootstrap` requires a client
-    certificate; without it, both are None.
+    certificate; without it, both are None. `settings` adds to the broker's configuration.
     """
 
     _READY = "Kafka Server started"
     _STOP = signal.SIGTERM
     _CRASH = signal.SIGKILL
 
-    def __init__(self, *, security: Security | None = None) -> None:
+    def __init__(
+        self, *, security: Security | None = None, settings: Mapping[str, str] | None = None
+    ) -> None:
         java = _java()
         if java is None:
             raise LaunchError(INSTALL)
         self._java = java
         self.security = security
+        self._settings = dict(settings or {})
         self._controller = f"{HOST}:{free_port()}"
         self.bootstrap = f"{HOST}:{free_port()}"
         self.sasl_bootstrap = f"{HOST}:{free_port()}" if security else None
@@ -140,7 +146,7 @@ class LocalKafka(LocalService):
         self._settings_file = self.directory / "server.properties"
 
     def _prepare(self) -> None:
-        settings = _SETTINGS | self._listeners() | {"log.dirs": "data"}
+        settings = _SETTINGS | self._listeners() | {"log.dirs": "data"} | self._settings
         cluster_id = base64.urlsafe_b64encode(secrets.token_bytes(16)).decode().rstrip("=")
         arguments = ["format", f"--config={self._settings_file}", f"--cluster-id={cluster_id}"]
         if security := self.security:
@@ -156,8 +162,10 @@ class LocalKafka(LocalService):
 
     def _jvm(self) -> list[str | Path]:
         # Compression libraries unpack themselves into the temporary folder.
-        scratch = f"-Djava.io.tmpdir={self.directory}"
-        return [self._java, *_JAVA_FLAGS, scratch, "-cp", jars() / "*"]
+        own = [f"-Djava.io.tmpdir={self.directory}"]
+        if self.security and (keys := self.security.oauth_keys):
+            own.append(f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={keys.as_uri()}")
+        return [self._java, *_JAVA_FLAGS, *own, "-cp", jars() / "*"]
 
     def _listeners(self) -> dict[str, str]:
         addresses = {
@@ -183,7 +191,18 @@ class LocalKafka(LocalService):
         account = f'"user_{security.username}"="{security.password}"'
         logins = {"PLAIN": f"{modules}.plain.PlainLoginModule required {account};"}
         logins |= dict.fromkeys(SCRAM_MECHANISMS, f"{modules}.scram.ScramLoginModule required;")
+        oauth = {}
+        if security.oauth_keys:
+            logins["OAUTHBEARER"] = f"{modules}.oauthbearer.OAuthBearerLoginModule required;"
+            handler = "listener.name.sasl_ssl.oauthbearer.sasl.server.callback.handler.class"
+            oauth = {
+                handler: f"{modules}.oauthbearer.OAuthBearerValidatorCallbackHandler",
+                "sasl.oauthbearer.jwks.endpoint.url": security.oauth_keys.as_uri(),
+                "sasl.oauthbearer.expected.audience": "kafka",
+                "sasl.oauthbearer.clock.skew.seconds": "0",
+            }
         return {
+            **oauth,
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": "identity.pem",
             "ssl.truststore.type": "PEM",

@@ -31,10 +31,11 @@ class Announcer:
                 continue
             try:
                 self._topic.ensure()
-                with closing(Publisher(self._topic, lanes=1, after=0)) as publisher:
+                with closing(Publisher(self._topic, lanes=1, after=0, stop=stop)) as publisher:
                     publisher.publish_text(note.partition("\n")[0], note)
                 self._sent, self.failure = note, None
-            except (KafkaError, OSError) as error:
+            except (KafkaError, OSError, errors.Misconfigured) as error:
                 if self.failure is None:
-                    _logger.error("checkpoints_unpublished", extra=errors.whereabouts(error))
+                    why = {"reason": str(kafka_failure(error)), **errors.whereabouts(error)}
+                    _logger.error("checkpoints_unpublished", extra=why)
                 self.failure = kafka_failure(error)

@@ -13,16 +13,23 @@ _POLL_RECORDS = 2000
 _FETCH_BYTES = 8 * 1024 * 1024
 _COMMIT_EVERY_SECONDS = 1.0
 # How long a killed worker's partitions go unread. Brokers allow no less by default.
-_SESSION_MS = 6000
+_SESSION_SECONDS = 6
+_LONGEST_HEARTBEAT_MS = 3000
+
+
+def group_of(topic: Topic, log_origin: str, model: str, shape: object) -> str:
+    """Named for the log too, or a process with the wrong database would take partitions."""
+    return f"{topic.name}.{log_origin[:8]}.{model}.{shape}"
 
 
 class Member:
     def __init__(self, topic: Topic, group: str) -> None:
         self._committed_at = time.monotonic()
+        session_ms = (topic.session_timeout_seconds or _SESSION_SECONDS) * 1000
         self._consumer = connect(
             KafkaConsumer,
             topic.name,
-            **topic.options,
+            **topic.options | {"metadata_max_age_ms": 5000},
             group_id=group,
             metrics_enabled=False,
             enable_auto_commit=False,
@@ -31,9 +38,8 @@ class Member:
             check_crcs=False,  # Each record is checked against its leaf hash.
             max_poll_records=_POLL_RECORDS,
             fetch_max_bytes=_FETCH_BYTES,
-            session_timeout_ms=_SESSION_MS,
-            heartbeat_interval_ms=_SESSION_MS // 6,
-            metadata_max_age_ms=5000,
+            session_timeout_ms=session_ms,
+            heartbeat_interval_ms=min(session_ms // 6, _LONGEST_HEARTBEAT_MS),
         )
 
     def poll(self) -> list[Any]:

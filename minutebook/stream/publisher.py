@@ -1,5 +1,7 @@
 """Sends the log's rows to a topic, a batch at a time, each acknowledged before the next."""
 
+import threading
+import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -7,22 +9,37 @@ from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import (
+    ClusterAuthorizationFailedError,
+    IncompatibleBrokerVersion,
+    InvalidConfigurationError,
+    InvalidRequestError,
     KafkaTimeoutError,
+    PolicyViolationError,
     TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
     UnknownTopicOrPartitionError,
+    UnsupportedVersionError,
     for_code,
 )
 
-from minutebook.client.kafka_clients import connect
+from minutebook.client.kafka_clients import awaits_answer, connect
+from minutebook.client.kafka_settings import MESSAGE_BYTES
 from minutebook.domain import limits
+from minutebook.domain.errors import Misconfigured
 from minutebook.store.mapper import Row
 from minutebook.stream.lanes import lane_of
 from minutebook.wire import cloudevents
 
-# Base64 makes sealed content a third larger.
-LARGEST_RECORD_BYTES = limits.EVENT_BYTES.value * 4 // 3 + 4 * limits.KIB
-_RECORD_BYTES = limits.MIB
 _BATCH_BYTES = 256 * limits.KIB
+_CREATION_REFUSED = (
+    ClusterAuthorizationFailedError,
+    TopicAuthorizationFailedError,
+    PolicyViolationError,
+    InvalidConfigurationError,
+    InvalidRequestError,
+    UnsupportedVersionError,
+    IncompatibleBrokerVersion,
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +50,8 @@ class Topic:
     options: dict[str, Any] = field(repr=False)
     partitions: int
     replication: int
+    message_bytes: int = MESSAGE_BYTES
+    session_timeout_seconds: int | None = None
 
     def existing_partitions(self) -> int:
         """0 if there is no such topic."""
@@ -55,13 +74,20 @@ class Topic:
         wanted = {
             "num_partitions": self.partitions,
             "replication_factor": self.replication,
-            "configs": {"cleanup.policy": "delete", "max.message.bytes": str(_RECORD_BYTES)},
+            "configs": {"cleanup.policy": "delete", "max.message.bytes": str(self.message_bytes)},
         }
         with (
             closing(connect(KafkaAdminClient, **self.options)) as admin,
             suppress(TopicAlreadyExistsError),
         ):
-            admin.create_topics({self.name: wanted}, wait_for_metadata=True)
+            try:
+                admin.create_topics({self.name: wanted}, wait_for_metadata=True)
+            except _CREATION_REFUSED as refusal:
+                raise Misconfigured(
+                    f"Kafka refused to create the topic ({type(refusal).__name__}). Create "
+                    f"{self.name} with the service's own tools: partitions {self.partitions}, "
+                    f"no compaction, and messages of up to {self.message_bytes} bytes."
+                ) from None
             return self.partitions
         if not (existing := self.existing_partitions()):
             raise UnknownTopicOrPartitionError(self.name)  # This broker has yet to hear of it.
@@ -71,7 +97,9 @@ class Topic:
 class Publisher:
     """After a failure it cannot know what arrived: close it, and start another from `position`."""
 
-    def __init__(self, topic: Topic, lanes: int, after: int) -> None:
+    def __init__(
+        self, topic: Topic, lanes: int, after: int, stop: threading.Event | None = None
+    ) -> None:
         self.position = after
         """Every partition has acknowledged being told of the log up to here.
 
@@ -80,18 +108,20 @@ class Publisher:
         self._topic = topic.name
         self._told = [after] * lanes
         wait_ms = limits.PUBLISH_SECONDS.value * 1000
-        self._producer = KafkaProducer(
+        self._stop = stop or threading.Event()
+        self._delivery_ms = wait_ms + topic.options["request_timeout_ms"]
+        self._producer = connect(
+            KafkaProducer,
             **topic.options,
             enable_idempotence=True,
             acks="all",
             metrics_enabled=False,
             allow_auto_create_topics=False,
-            max_request_size=_RECORD_BYTES,
+            max_request_size=topic.message_bytes,
             batch_size=_BATCH_BYTES,
             linger_ms=100,  # `flush` ends the wait, so this only keeps a batch in one request.
             max_block_ms=wait_ms,
-            request_timeout_ms=wait_ms // 2,
-            delivery_timeout_ms=wait_ms,
+            delivery_timeout_ms=self._delivery_ms,
         )
 
     def publish(self, rows: Sequence[Row]) -> None:
@@ -130,6 +160,19 @@ class Publisher:
         return self._producer.send(self._topic, value, key, headers, partition=lane)
 
     def _confirm(self, sent: Sequence[Any]) -> None:
-        self._producer.flush(timeout=limits.PUBLISH_SECONDS.value)
+        """Gives up after `publish_seconds`, unless a broker is still to answer a request.
+
+        A hosted service slows a producer down by holding its requests, for up to the request
+        timeout. Giving up earlier would only send it the same batch again.
+        """
+        deadline = time.monotonic() + self._delivery_ms / 1000
+        while True:
+            try:
+                self._producer.flush(timeout=limits.PUBLISH_SECONDS.value)
+                break
+            except KafkaTimeoutError:
+                is_late = self._stop.is_set() or time.monotonic() >= deadline
+                if is_late or not awaits_answer(self._producer):
+                    raise
         for record in sent:
             record.get(timeout=limits.PUBLISH_SECONDS.value)

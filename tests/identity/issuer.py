@@ -28,12 +28,14 @@ class LocalIssuer:
 
     `requests` lists the paths asked for, `answers` replaces a path's (status, headers, body), and
     clearing `answering` makes requests hang. Whoever comes to sign in is `alice` with `id_claims`.
+    The client `relay`, with the secret `hush hush`, gets tokens for Kafka of `service_seconds`.
     """
 
     def __init__(self, algorithm="ES256", certificates=None):
         self.algorithm = algorithm
         self.requests, self.answers, self.published = [], {}, []
         self.id_claims, self.posted, self._codes = {}, None, {}
+        self.service_seconds = 300
         self.answering = threading.Event()
         self._certificates, self._port, self._server = certificates, 0, None
         self.rotate()
@@ -114,6 +116,8 @@ class LocalIssuer:
 
     def _redeem(self):
         form = self.posted[0]
+        if form["grant_type"] == "client_credentials":
+            return self._grant_to_a_service()
         asked = self._codes.pop(form["code"], {})
         digest = hashlib.sha256(form["code_verifier"].encode()).digest()
         proven = base64.urlsafe_b64encode(digest).decode().rstrip("="), form["redirect_uri"]
@@ -121,6 +125,13 @@ class LocalIssuer:
             return 400, {}, {"error": "invalid_grant"}
         claims = {"aud": asked["client_id"], "nonce": asked["nonce"]} | self.id_claims
         return 200, {}, {"id_token": self.token(**claims)}
+
+    def _grant_to_a_service(self):
+        if self.posted[1] != f"Basic {base64.b64encode(b'relay:hush+hush').decode()}":
+            return 401, {}, {"error": "invalid_client"}
+        now, seconds = int(time.time()), self.service_seconds
+        token = self.token(sub="relay", aud="kafka", iat=now, exp=now + seconds)
+        return 200, {}, {"access_token": token, "token_type": "Bearer", "expires_in": seconds}
 
     def _answer(self, path):
         path, _, query = path.partition("?")
