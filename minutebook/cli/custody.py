@@ -24,8 +24,7 @@ def backup(
         raise errors.InvalidArgument(f"{file} exists or has no folder; name a new file.")
     interrupt_on_sigterm()
     with closing(log_database(store_settings())) as database:
-        if schema.applied(database) != len(schema.migrations(database.dialect)):
-            raise errors.Misconfigured("The store is not at this release's schema.")
+        schema.require_log(database)
         show_progress("rows", back_up(database, file))
     with Sqlite(file, durable=False).peek() as tx:
         [(position,)] = tx.execute("SELECT coalesce(max(position), 0) FROM events").fetchall()

@@ -62,10 +62,19 @@ class ModelFile(Sqlite):
 
     @contextmanager
     def connection(self) -> Iterator[sqlite3.Connection]:
+        with self._repairing(), super().connection() as connection:
+            yield connection
+
+    @contextmanager
+    def change(self) -> Iterator[sqlite3.Connection]:
+        with self._repairing(), super().change() as connection:
+            yield connection
+
+    @contextmanager
+    def _repairing(self) -> Iterator[None]:
         name = self._projection.name
         try:
-            with super().connection() as connection:
-                yield connection
+            yield
         except errors.StoreCorrupt as error:
             if not self._repairs or error.details.get("what") != self.path.name:
                 raise
@@ -89,7 +98,7 @@ class ModelFile(Sqlite):
     def _overwrite(self, source: sqlite3.Connection) -> None:
         # A damaged table cannot be dropped, and replacing the file would strand the other
         # processes that have it open. A backup replaces every page in one transaction.
-        with super().connection() as target:
+        with super().change() as target:
             source.backup(target, progress=_give_up_if_busy)
 
 

@@ -9,7 +9,7 @@ from minutebook.domain import errors
 from minutebook.store import schema
 from minutebook.store.database import Database, Transaction, insert
 from minutebook.store.files import sync
-from minutebook.store.sqlite import Sqlite
+from minutebook.store.sqlite import Sqlite, write_lock_of
 
 _TABLES = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name != 'migrations'"
 _PAGE_ROWS = {"blob_chunks": 16, "contents": 64}
@@ -21,7 +21,8 @@ def back_up(source: Database, path: Path) -> Generator[tuple[int, int], None, No
     try:
         remove_database(draft)
         with closing(Sqlite(draft, durable=False)) as copy:
-            schema.migrate(copy, schema.migrations("sqlite"))
+            # A store that is still to be migrated can be backed up first.
+            schema.migrate(copy, schema.migrations("sqlite")[: schema.applied(source)])
             with source.read() as old, copy.write() as new:
                 new.execute("DELETE FROM epochs")
                 tables = [name for (name,) in new.execute(_TABLES).fetchall()]
@@ -55,6 +56,7 @@ def working_copy(backup: Path, path: Path) -> Sqlite:
 def remove_database(path: Path) -> None:
     for suffix in ("", "-wal", "-shm"):
         path.with_name(path.name + suffix).unlink(missing_ok=True)
+    write_lock_of(path).unlink(missing_ok=True)
 
 
 def _copy_table(old: Transaction, new: Transaction, table: str) -> Generator[int, None, None]:

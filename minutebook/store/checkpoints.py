@@ -117,7 +117,7 @@ def posted(database: Database) -> Posted | None:
 
 
 def post(database: Database, state: Posted) -> None:
-    with database.connection() as tx:
+    with database.change() as tx:
         tx.execute(
             "INSERT INTO signer VALUES (1, ?, ?, ?) ON CONFLICT (id)"
             " DO UPDATE SET checkpoint = excluded.checkpoint, refusal = excluded.refusal",

@@ -70,7 +70,7 @@ class Database(ABC):
 
     @abstractmethod
     def connection(self) -> AbstractContextManager[Transaction]:
-        """For single statements, each of which sees everything committed before it."""
+        """For single queries, each of which sees everything committed before it."""
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Transaction]:
@@ -79,6 +79,10 @@ class Database(ABC):
     @abstractmethod
     def write(self) -> AbstractContextManager[Transaction]:
         """Every statement runs under the one write lock. Commits unless the block raises."""
+
+    def change(self) -> AbstractContextManager[Transaction]:
+        """For single statements that change rows but add no event. Each commits by itself."""
+        return self.connection()
 
     def peek(self) -> AbstractContextManager[Transaction]:
         """A connection that leaves the store exactly as it found it."""

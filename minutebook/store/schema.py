@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 
-from minutebook.domain.errors import StoreTooNew
+from minutebook.domain.errors import Misconfigured, StoreTooNew
 from minutebook.store.database import Database, Dialect, Transaction
 
 _LATEST = "SELECT max(number) FROM migrations"
@@ -39,6 +39,12 @@ def migrate(database: Database, scripts: Sequence[str]) -> int:
 def applied(database: Database) -> int:
     with database.peek() as tx:
         return _applied(database, tx)
+
+
+def require_log(database: Database) -> None:
+    """For commands that only read. Opening the store as usual would create or migrate it."""
+    if not _refuse_newer(applied(database), migrations(database.dialect)):
+        raise Misconfigured("That database holds no log.")
 
 
 def _refuse_newer(done: int, scripts: Sequence[str]) -> int:

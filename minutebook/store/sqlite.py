@@ -5,6 +5,7 @@ import fcntl
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -12,7 +13,11 @@ from pathlib import Path
 from minutebook.domain import errors, limits
 from minutebook.store.database import Database, Holding, Transaction
 
+OLDEST_VERSION = (3, 37, 0)
+"""The first with STRICT tables."""
+
 _POLL_SECONDS = 0.05
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.0002, 0.005
 _CHECKPOINT_WAIT_MS = 250
 _CACHE_KIB = 4096
 _WAL_KEPT_BYTES = 64 * limits.MIB
@@ -28,37 +33,39 @@ class Sqlite(Database):
     """With `durable`, a commit has reached the disk when it returns.
 
     Without it a power cut may lose the last commits but not damage the file, which is enough
-    for a read model. There is at most one connection for each thread that is using it.
+    for a read model. There is one connection that writes, and at most one that reads for each
+    thread that is using it.
     """
 
     dialect = "sqlite"
 
     def __init__(self, path: Path, *, durable: bool) -> None:
         super().__init__()
+        if sqlite3.sqlite_version_info < OLDEST_VERSION:
+            raise errors.Misconfigured(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and Minutebook needs "
+                f"{'.'.join(map(str, OLDEST_VERSION))} or newer. Use a Python that has it."
+            )
         self.path = path
         self._synchronous = "FULL" if durable else "NORMAL"
         self._idle: list[sqlite3.Connection] = []
+        self._idle_writer: list[sqlite3.Connection] = []
         self._closed = False
-        # SQLite's own lock is polled, so this process's writers queue here instead.
+        # The lock on the file is polled, so this process's writers queue here instead.
         self._writing = threading.Lock()
 
     @contextmanager
     def connection(self) -> Iterator[sqlite3.Connection]:
         self.memory_only.check()
-        try:
+        with self._coding_errors():
             try:
-                connection = self._idle.pop()
-            except IndexError:
-                connection = self._connect()
+                connection, pool = self._take(self._idle), self._idle
+            except sqlite3.DatabaseError as error:
+                connection, pool = self._open_on_full_disk(error), None
             try:
                 yield connection
             finally:
-                connection.rollback()
-                self._idle.append(connection)
-                if self._closed:
-                    self.close()
-        except sqlite3.DatabaseError as error:
-            raise coded(error, self.path) from error
+                self._give_back(connection, pool)
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
@@ -67,27 +74,30 @@ class Sqlite(Database):
             yield tx
 
     @contextmanager
-    def write(self) -> Iterator[sqlite3.Connection]:
+    def change(self) -> Iterator[sqlite3.Connection]:
         self.memory_only.check()
-        if not self._writing.acquire(timeout=limits.LOCK_SECONDS.value):
-            raise errors.Overloaded
-        try:
-            with self.connection() as tx:
-                tx.execute("BEGIN IMMEDIATE")
-                self.precondition(tx)()
-                yield tx
-                tx.commit()
-        finally:
-            self._writing.release()
+        with self._turn_to_write(), self._coding_errors():
+            connection = self._take(self._idle_writer)
+            try:
+                yield connection
+            finally:
+                self._give_back(connection, self._idle_writer)
+
+    @contextmanager
+    def write(self) -> Iterator[sqlite3.Connection]:
+        with self.change() as tx:
+            tx.execute("BEGIN IMMEDIATE")
+            self.precondition(tx)()
+            yield tx
+            tx.commit()
 
     @contextmanager
     def peek(self) -> Iterator[sqlite3.Connection]:
         # Closing a writable connection would fold a leftover WAL into the file, and a read-only
         # one would leave a WAL where there was none.
         mode = "ro" if self.path.with_name(self.path.name + "-wal").exists() else "rw"
-        uri = f"{self.path.resolve().as_uri()}?mode={mode}" if self.path.exists() else ":memory:"
         try:
-            with closing(sqlite3.connect(uri, uri=True, timeout=limits.LOCK_SECONDS.value)) as tx:
+            with closing(self._open_to_peek(mode)) as tx:
                 yield tx
         except sqlite3.DatabaseError as error:
             raise coded(error, self.path) from error
@@ -108,12 +118,7 @@ class Sqlite(Database):
     def sole(self, duty: str) -> Iterator[Holding | None]:
         lock = os.open(self.path.with_name(f".{duty}.lock"), os.O_RDONLY | os.O_CREAT, 0o600)
         try:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                taken = True
-            except BlockingIOError:
-                taken = False
-            yield (lambda: None) if taken else None
+            yield (lambda: None) if _try_to_lock(lock) else None
         finally:
             os.close(lock)
 
@@ -128,7 +133,7 @@ class Sqlite(Database):
 
     def empty_wal(self) -> bool:
         """Drop the old pages that the WAL still holds, unless a long reader needs them."""
-        with self.connection() as connection:
+        with self.change() as connection:
             connection.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
             try:
                 return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
@@ -140,9 +145,51 @@ class Sqlite(Database):
         self.disconnect()
 
     def disconnect(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        for pool in (self._idle, self._idle_writer):
+            with suppress(IndexError):
+                while True:
+                    pool.pop().close()
+
+    @contextmanager
+    def _coding_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise coded(error, self.path) from error
+
+    @contextmanager
+    def _turn_to_write(self) -> Iterator[None]:
+        """No two connections, in any processes, write or checkpoint at the same time.
+
+        SQLite's own locks let a checkpoint run beside a commit. Before SQLite 3.51.3, a commit that
+        starts the WAL afresh just as a checkpoint begins can make a later checkpoint skip committed
+        pages (sqlite.org/wal.html#walresetbug). Automatic checkpoints run inside a commit, so this
+        lock covers them too.
+        """
+        deadline = time.monotonic() + limits.LOCK_SECONDS.value
+        if not self._writing.acquire(timeout=limits.LOCK_SECONDS.value):
+            raise errors.Overloaded
+        try:
+            with _locked(write_lock_of(self.path), deadline):
+                yield
+        finally:
+            self._writing.release()
+
+    def _take(self, pool: list[sqlite3.Connection]) -> sqlite3.Connection:
+        try:
+            return pool.pop()
+        except IndexError:
+            return self._connect()
+
+    def _give_back(
+        self, connection: sqlite3.Connection, pool: list[sqlite3.Connection] | None
+    ) -> None:
+        if pool is None:
+            return connection.close()
+        connection.rollback()
+        pool.append(connection)
+        if self._closed:
+            self.close()
 
     def _connect(self) -> sqlite3.Connection:
         # Switching a new file to WAL fails at once, without waiting, if another process is
@@ -152,14 +199,7 @@ class Sqlite(Database):
             fcntl.flock(folder, fcntl.LOCK_EX)
             if not self.path.exists():
                 self.path.touch(mode=0o600)
-            connection = sqlite3.connect(
-                self.path,
-                timeout=limits.LOCK_SECONDS.value,
-                isolation_level=None,
-                check_same_thread=False,
-                cached_statements=300,
-            )
-            connection.execute("PRAGMA journal_mode = WAL")
+            connection = self._open_file("mode=rw", "PRAGMA journal_mode = WAL")
         finally:
             os.close(folder)
         connection.execute(f"PRAGMA synchronous = {self._synchronous}")
@@ -168,6 +208,72 @@ class Sqlite(Database):
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA secure_delete = ON")
         return connection
+
+    def _open_to_peek(self, mode: str) -> sqlite3.Connection:
+        if not self.path.exists():
+            return sqlite3.connect(":memory:")
+        try:
+            return self._open_file(f"mode={mode}")
+        except sqlite3.DatabaseError as error:
+            return self._open_on_full_disk(error)
+
+    def _open_on_full_disk(self, error: sqlite3.DatabaseError) -> sqlite3.Connection:
+        """A reader that keeps the WAL's index in its own memory, since its file cannot grow.
+
+        While one is open, no connection of this process can write, so it is closed after one use.
+        """
+        if error.sqlite_errorcode not in _NO_ROOM:
+            raise error
+        return self._open_file("mode=ro&readonly_shm=1")
+
+    def _open_file(self, options: str, setup: str = "") -> sqlite3.Connection:
+        """SQLite opens the WAL at the first read, so one is made here, where it may fail."""
+        connection = sqlite3.connect(
+            f"{self.path.resolve().as_uri()}?{options}",
+            uri=True,
+            timeout=limits.LOCK_SECONDS.value,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=300,
+        )
+        try:
+            connection.executescript(f"{setup}; PRAGMA schema_version")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+def write_lock_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
+
+
+@contextmanager
+def _locked(path: Path, deadline: float) -> Iterator[None]:
+    try:
+        lock = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise errors.from_os_error(error) from error
+    try:
+        pause = _FIRST_PAUSE_SECONDS
+        while not _try_to_lock(lock):
+            if time.monotonic() > deadline:
+                raise errors.Overloaded
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        yield
+    finally:
+        # Closing alone would leave it locked if a forked child has a copy of the descriptor.
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        os.close(lock)
+
+
+def _try_to_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def coded(error: sqlite3.DatabaseError, path: Path) -> errors.MinutebookError:

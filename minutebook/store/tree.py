@@ -76,6 +76,6 @@ class NewNodes:
 
     def save(self) -> None:
         """Without the log's lock, so that no writer waits for the tree."""
-        with self._database.connection() as tx:
+        with self._database.change() as tx:
             insert(tx, "tree_nodes", self._rows, then=_CORRECT)
         self._rows = []

@@ -85,18 +85,19 @@ class Relay:
         """Partitions added to the topic stay unused, since using them would reorder streams."""
         partitions = self._topic.ensure()
         refuse_anothers_topic(self._database, self._topic)
-        [(lanes, position)] = self._database.rows(
-            "INSERT INTO relays VALUES (?, ?, 0) ON CONFLICT (topic) DO UPDATE SET partitions ="
-            " CASE WHEN excluded.partitions < relays.partitions"
-            " THEN excluded.partitions ELSE relays.partitions END"
-            " RETURNING partitions, position",
-            [self._topic.name, partitions],
-        )
+        with self._database.change() as connection:
+            [(lanes, position)] = connection.execute(
+                "INSERT INTO relays VALUES (?, ?, 0) ON CONFLICT (topic) DO UPDATE SET partitions ="
+                " CASE WHEN excluded.partitions < relays.partitions"
+                " THEN excluded.partitions ELSE relays.partitions END"
+                " RETURNING partitions, position",
+                [self._topic.name, partitions],
+            ).fetchall()
         return lanes, position
 
     def _save(self, saved: int, acknowledged: int) -> int:
         if acknowledged > saved:
-            with self._database.connection() as connection:
+            with self._database.change() as connection:
                 connection.execute(
                     "UPDATE relays SET position = ? WHERE topic = ? AND position < ?",
                     [acknowledged, self._topic.name, acknowledged],

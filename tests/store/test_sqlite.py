@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from minutebook import Client
-from minutebook.domain import errors
+from minutebook.domain import errors, limits
 from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
 from minutebook.store.directory import caller_for
@@ -178,4 +178,28 @@ def test_a_connection_in_use_at_close_is_closed_when_it_is_returned(tmp_path):
     with database.write() as tx:
         tx.execute("CREATE TABLE notes (note)")
         database.close()
-    assert [path.name for path in tmp_path.iterdir()] == ["some.db"]
+    assert [path.name for path in tmp_path.glob("some.db*")] == ["some.db"]
+
+
+def test_a_sqlite_that_is_too_old_is_named_and_nothing_is_made(home, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 36, 0))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.36.0")
+
+    with Client() as book, pytest.raises(errors.Misconfigured, match=r"SQLite 3\.36\.0.* 3\.37"):
+        book.create_session()
+    assert not (home / "log.db").exists()
+
+
+@pytest.mark.parametrize("holder", ["write", "change"])
+def test_no_checkpoint_runs_beside_another_processs_write(tmp_path, monkeypatch, holder):
+    """Before SQLite 3.51.3, that race can lose commits."""
+    monkeypatch.setattr(limits, "LOCK_SECONDS", limits.Limit("lock_seconds", 0, ""))
+    one, other = (Sqlite(tmp_path / "some.db", durable=True) for _ in range(2))
+    with closing(one), closing(other):
+        with getattr(one, holder)() as tx:
+            tx.execute("CREATE TABLE notes (note)")
+            with pytest.raises(errors.Overloaded):
+                other.empty_wal()
+            with pytest.raises(errors.Overloaded), other.change():
+                pass
+        assert other.empty_wal()
