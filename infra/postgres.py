@@ -14,7 +14,7 @@ from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from infra.service import HOST, LaunchError, LocalService, free_port, run
 
@@ -50,7 +50,7 @@ class LocalPostgres(LocalService):
     Without `fsync`, commits survive `kill()` but not a crash of the machine.
     """
 
-    _READY = "database system is ready to accept connections"
+    _READY = "database system is ready to accept"
     _STOP = signal.SIGINT  # SIGTERM would wait for every client to leave.
     # No checkpoint, and recovery at the next start. SIGKILL would reach the postmaster alone,
     # and leave busy backends running and holding the shared memory that a restart needs.
@@ -64,18 +64,50 @@ class LocalPostgres(LocalService):
         self._account = _unprivileged_account() if os.geteuid() == 0 else None
         self._fsync = fsync
         self._password = secrets.token_hex(16)
-        self.port = free_port()
-        self.url = f"postgresql://{USER}:{self._password}@{HOST}:{self.port}/{DATABASE}"
+        self._primary: str | None = None
+        self.move_to(free_port())
         parent = _shared_temporary_folder() if self._account else None
         super().__init__(Path(tempfile.mkdtemp(prefix="minutebook-postgres-", dir=parent)))
         self._data = self.directory / "data"
 
+    def standby(self) -> Self:
+        """A server that follows this running one, once it is started."""
+        standby = type(self)(fsync=self._fsync)
+        standby._password, standby._primary = self._password, self.url
+        standby.move_to(standby.port)
+        return standby
+
+    def move_to(self, port: int) -> None:
+        """From its next start."""
+        self.port, self.url = port, self._url_at(port)
+
+    def promote(self) -> None:
+        """Make this running standby a primary."""
+        run([*self._program("pg_ctl"), "promote", "--wait", "-D", self._data], **self._options())
+        self._primary = None
+
+    def follow(self, primary: "LocalPostgres") -> None:
+        """From its next start it is a standby, with a new copy of the primary's data."""
+        self.kill()
+        shutil.rmtree(self._data, ignore_errors=True)
+        self._primary, self._prepared = primary.url, False
+
+    def _url_at(self, port: int) -> str:
+        return f"postgresql://{USER}:{self._password}@{HOST}:{port}/{DATABASE}"
+
     def _prepare(self) -> None:
+        if self._account:
+            os.chown(self.directory, self._account.pw_uid, self._account.pw_gid)
+        if self._primary is None:
+            return self._create()
+        copy = [*self._program("pg_basebackup"), "--dbname", self._primary, "-D", self._data]
+        run([*copy, "--write-recovery-conf", "--checkpoint=fast", "--no-sync"], **self._options())
+
+    def _create(self) -> None:
         password_file = self.directory / "password"
         password_file.write_text(_verifier(self._password))
         if self._account:
-            for path in (password_file, self.directory):
-                os.chown(path, self._account.pw_uid, self._account.pw_gid)
+            os.chown(password_file, self._account.pw_uid, self._account.pw_gid)
         run(
             [
                 *self._program("initdb"),
@@ -94,7 +126,7 @@ class LocalPostgres(LocalService):
         with (self._data / "postgresql.conf").open("a") as settings:
             settings.write(
                 f"listen_addresses = '{HOST}'\n"
-                f"port = {self.port}\n"
+                "wal_keep_size = 64\n"  # For a standby that has been away.
                 "unix_socket_directories = ''\n"
                 f"max_connections = {MAX_CONNECTIONS}\n"
                 f"fsync = {'on' if self._fsync else 'off'}\n"
@@ -107,7 +139,7 @@ class LocalPostgres(LocalService):
         )
 
     def _command(self) -> list[str | Path]:
-        return [*self._program("postgres"), "-D", self._data]
+        return [*self._program("postgres"), "-D", self._data, "-p", str(self.port)]
 
     def _options(self) -> dict[str, Any]:
         # PGPORT, PGDATA and the like describe some other server.

@@ -1,4 +1,4 @@
-"""`minutebook store backup`, `restore` and `rotate-key`."""
+"""`minutebook store backup`, `restore`, `recover` and `rotate-key`."""
 
 from contextlib import closing
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from minutebook.cli.common import JsonFlag, interrupt_on_sigterm
-from minutebook.cli.operating import report, show_progress, store_settings
+from minutebook.cli.operating import report, show_progress, store, store_settings
 from minutebook.domain import errors
 
 
@@ -42,7 +42,7 @@ def restore(
     ] = False,
     _json: JsonFlag = False,
 ) -> None:
-    """Restore a backup into an empty store, and apply later erasures, holds and revocations."""
+    """Restore a backup into an empty store, and apply the ledger's later entries to it."""
     from minutebook.host import restoring
 
     interrupt_on_sigterm()
@@ -56,6 +56,43 @@ def restore(
         f"Signed events that are lost: {lost}. Any after the last checkpoint are lost too.\n"
         f"Applied again from the ledger: {done.reapplied:,}.",
         done._asdict(),
+    )
+
+
+@store.command()
+def recover(
+    yes: Annotated[
+        bool, Option("--yes", help="Do it. Without this, it only says what is lost.")
+    ] = False,
+    without_ledger: Annotated[
+        bool, Option("--without-ledger", help="Go on with none, undoing lost erasures and holds.")
+    ] = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Go on with a log that has gone back: record the loss, and apply the ledger again."""
+    from minutebook.host import recovery
+    from minutebook.host.store import log_database, refuse_if_lost
+    from minutebook.store import schema
+
+    interrupt_on_sigterm()
+    with closing(log_database(settings := store_settings(), primary=True)) as database:
+        refuse_if_lost(settings, database)
+        schema.require_log(database)
+        schema.migrate(database, schema.migrations(database.dialect))
+        if not yes and (loss := recovery.known_loss(settings, database)):
+            raise errors.LogWentBack(
+                f"{recovery.describe(database, loss)} If a later copy of the log exists, put that "
+                "back instead. To accept the loss and go on, run this again with --yes."
+            )
+        done = yes and recovery.on_request(settings, database, without_ledger=without_ledger)
+    if not done:
+        return report("No event is known to be lost.", {"recovered": False})
+    report(
+        f"The log has lost at least positions {done.first_lost:,} to {done.last_lost:,}, and "
+        f"records that. It goes on in epoch {done.epoch}.\n"
+        f"Checkpoints set aside: {done.lost_checkpoints:,}. "
+        f"Applied again from the ledger: {done.reapplied:,}.",
+        {"recovered": True, **done._asdict()},
     )
 
 

@@ -150,6 +150,7 @@ def copy(
 ) -> None:
     """Copy the home's log into PostgreSQL, with every position and hash unchanged."""
     from minutebook.client.discovery import running_server
+    from minutebook.host import log_monitor
     from minutebook.host.home import COPIED_FILE, LOG_FILE
     from minutebook.host.roles import owns_log
     from minutebook.store import schema
@@ -170,6 +171,7 @@ def copy(
         target.check()
         for database in (source, target):
             schema.migrate(database, schema.migrations(database.dialect))
+        log_monitor.guard(settings, source)
         if not owns_log(target):
             raise errors.Misconfigured(f"To copy, {setting} must name the role that owns the log.")
         show_progress("rows", copy_log(source, target))

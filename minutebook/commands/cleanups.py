@@ -97,7 +97,7 @@ class Cleanups:
 
     async def cancel(self, caller: Caller, command: m.CancelCleanup) -> m.CleanupResult:
         await self.get(caller, command)
-        await self._end(caller, command.id, cancelled=True)
+        await end_cleanup(self._committer, caller, command.id, cancelled=True)
         return await self.get(caller, command)
 
     async def carry_on(self) -> None:
@@ -108,7 +108,7 @@ class Cleanups:
             for planned in vars(started.facts)["sessions"]:
                 if not await self._sessions.expire(caller, planned, cleanup_id):
                     break
-            await self._end(caller, cleanup_id, cancelled=False)
+            await end_cleanup(self._committer, caller, cleanup_id, cancelled=False)
 
     async def sweep(self, operator: Caller, every_seconds: float) -> None:
         """Begin a cleanup in each tenant that is due, or whose last one was as large as can be."""
@@ -130,12 +130,15 @@ class Cleanups:
         with suppress(Overtaken):  # By the same plan.
             await self._committer.commit_pending(pending)
 
-    async def _end(self, caller: Caller, cleanup_id: str, *, cancelled: bool) -> None:
-        pending = Pending(caller)
-        pending.note(CleanupEnded(cancelled=cancelled), cleanup_id, 2)
-        pending.terms.releases = [(rules.CLEANING, cleanup_id)]
-        with suppress(Overtaken):  # It had ended already.
-            await self._committer.commit_pending(pending)
+
+async def end_cleanup(
+    committer: Committer, caller: Caller, cleanup_id: str, *, cancelled: bool
+) -> None:
+    pending = Pending(caller)
+    pending.note(CleanupEnded(cancelled=cancelled), cleanup_id, 2)
+    pending.terms.releases = [(rules.CLEANING, cleanup_id)]
+    with suppress(Overtaken):  # It had ended already.
+        await committer.commit_pending(pending)
 
 
 def tenants(log: Log) -> list[str]:

@@ -98,6 +98,7 @@ class Executor:
         for _ in range(limits.COMMAND_ATTEMPTS.value):
             pending = await asyncio.to_thread(decide)
             if not (pending.drafts or pending.terms.claims or pending.terms.drops):
+                await self._committer.confirm_replicated()
                 return []
             with suppress(Overtaken):
                 events = await self._committer.commit_pending(pending)
@@ -121,6 +122,7 @@ class Executor:
                 self._prepare, caller, decide, command, attempt > 0
             )
             if isinstance(sealed, Done):
+                await self._committer.confirm_replicated()
                 return sealed
             drafts = sealed.decision.pending.drafts
             try:
@@ -192,7 +194,7 @@ class Executor:
 
     def _done(self, state: Aggregate, events: list[Event]) -> Done[Any]:
         [last] = events[-1:] or self._log.read(state.position - 1, 1)
-        return Done(state, events, cursors.token(last.epoch, last.position))
+        return Done(state, events, cursors.token(last.epoch, last.position, last.leaf_hash))
 
     def _first_result(self, caller: Caller, command: Command | None) -> Done[Any] | None:
         if not (command and command.idempotency_key):

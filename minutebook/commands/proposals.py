@@ -31,6 +31,16 @@ def turn_of(owner: str) -> str:
     return f"memory/{owner}"
 
 
+def policy_change(caller: Caller, before: m.ReviewPolicySet, after: m.ReviewPolicySet) -> Pending:
+    pending = Pending(caller)
+    if after.changed({"number": before.number}) != before:
+        stream_id, number = str(uuid.uuid4()), before.number + 1
+        pending.note(after.changed({"number": number}), stream_id)
+        latest = Claim(rules.policies_of(caller.tenant), f"{_LAST_POLICY - number:013}")
+        pending.terms.claims.append((latest, stream_id))
+    return pending
+
+
 class ProposalCommands:
     def __init__(self, log: Log, executor: Executor) -> None:
         self._log = log
@@ -111,7 +121,7 @@ class ProposalCommands:
 
     async def set_policy(self, caller: Caller, command: c.SetReviewPolicy) -> None:
         def decide() -> Pending:
-            before, pending = memories.policy(self._log, caller.tenant), Pending(caller)
+            before = memories.policy(self._log, caller.tenant)
             for reviewer in command.add_reviewers:
                 directory.principal(self._log, caller.tenant, reviewer)
             reviewers = {*before.reviewers, *command.add_reviewers} - {*command.remove_reviewers}
@@ -125,12 +135,7 @@ class ProposalCommands:
                     offered_for(errands.unattended(chosen), offers) if chosen.harness else None
                 )
                 after = after.changed({"reflect_with": choices})
-            if after != before:
-                stream_id, number = str(uuid.uuid4()), before.number + 1
-                pending.note(after.changed({"number": number}), stream_id)
-                latest = Claim(rules.policies_of(caller.tenant), f"{_LAST_POLICY - number:013}")
-                pending.terms.claims.append((latest, stream_id))
-            return pending
+            return policy_change(caller, before, after)
 
         await self._executor.settle(decide)
 

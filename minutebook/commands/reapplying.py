@@ -1,4 +1,4 @@
-"""Brings a restored log up to date with the ledger, before any process can open it.
+"""Brings a restored or recovered log up to date with the ledger, before any process serves it.
 
 Entries are applied in the order in which they happened, so each destruction meets the holds that it
 met then. An erasure is therefore not carried out where it began, since a hold may have overtaken
@@ -6,7 +6,7 @@ it: what it destroyed goes at that entry, and the rest where it was completed.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -14,6 +14,7 @@ from minutebook.commands import destruction, forgetting
 from minutebook.commands.erasures import Erasures
 from minutebook.commands.executor import Executor
 from minutebook.commands.holds import Holds
+from minutebook.commands.reapplying_withdrawals import LostWithdrawals, caller_of
 from minutebook.commands.runs import RunCommands
 from minutebook.commands.tokens import Tokens
 from minutebook.domain import erasure as rules
@@ -21,46 +22,56 @@ from minutebook.domain import errors
 from minutebook.domain.erasure import ErasureCompleted, ErasureStarted, HoldPlaced, HoldReleased
 from minutebook.domain.events import Caller, Claim, Event
 from minutebook.domain.identity import TokenRevoked
-from minutebook.domain.service.events import SecretRotated, ServiceDeleted
+from minutebook.domain.service.events import SecretRotated
 from minutebook.domain.service.state import Service
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.domain.session.state import Session
 from minutebook.store.committer import Committer
+from minutebook.store.ledger import event_of
 from minutebook.store.log import Log
 from minutebook.store.pending import Pending
+from minutebook.store.sightings import Sighting
 from minutebook.store.terms import Overtaken
 from minutebook.wire.erasure import ReleaseHold
 from minutebook.wire.identity import RevokeToken
 
 
-async def reapply(log: Log, entries: Iterable[Event]) -> int:
-    """Returns how many erasures, holds, releases and revocations the log lacked."""
+async def reapply(log: Log, entries: Iterable[Sighting], lost: Collection[Sighting]) -> int:
+    """`lost` are the entries that the log lacks, and that no earlier recovery has applied.
+
+    Returns how many commands they came from, of those whose subject the log has.
+    """
     committer = Committer(log.recorder, lambda _: None)
+    executor = Executor(log, committer)
     try:
-        lacked = await _Reapplying(log, committer).run(entries)
-        await RunCommands(log, Executor(log, committer)).after_restore()
+        lacked = await _Reapplying(log, executor, committer).run(entries, set(lost))
+        await RunCommands(log, executor).after_restore()
         return lacked
     finally:
+        await executor.close()
         await committer.close()
 
 
 class _Reapplying:
-    def __init__(self, log: Log, committer: Committer) -> None:
+    def __init__(self, log: Log, executor: Executor, committer: Committer) -> None:
         async def no_index_yet(_caller: Caller, _position: int) -> None:
-            """Read models are built from the restored log, after these erasures."""
+            """Read models take these erasures in before any query that waits for them."""
 
-        self._executor = Executor(log, committer)
+        self._executor = executor
         self._log = log
         self._committer = committer
         self._erasures = Erasures(log, self._executor, no_index_yet)
         self._holds = Holds(log, committer)
         self._tokens = Tokens(log, committer)
+        self._withdrawals = LostWithdrawals(log, executor, committer)
         self._reached: defaultdict[str, list[str]] = defaultdict(list)
         """For each erasure under way, the sessions that it is known to have reached."""
 
-    async def run(self, entries: Iterable[Event]) -> int:
-        lacked, secrets = 0, {}
-        for event in entries:
+    async def run(self, entries: Iterable[Sighting], lost: set[Sighting]) -> int:
+        lacked: set[str] = set()
+        secrets = {}
+        for entry in sorted({*entries, *lost}, key=lambda it: (it.recorded_micros, it.position)):
+            event = event_of(entry)
             if not self._has(event.owner, 1):  # All that is theirs was in the lost tail.
                 continue
             match event.facts:
@@ -72,21 +83,27 @@ class _Reapplying:
                     await self._forgotten(erasure_id, event.stream_id)
                 case ErasureCompleted():
                     await self._complete(event.stream_id)
-                case SecretRotated() | ServiceDeleted():
+                case SecretRotated():
                     secrets[event.stream_id] = event
-                case _ if not self._has(event.stream_id, event.version):
-                    with suppress(errors.HoldNotFound, errors.TokenNotFound, Overtaken):
-                        await self._decided(event)
-                        lacked += 1
+                case ErasureStarted() | HoldPlaced() | HoldReleased() | TokenRevoked():
+                    if not self._has(event.stream_id, event.version):
+                        with suppress(errors.HoldNotFound, errors.TokenNotFound, Overtaken):
+                            await self._decided(event)
+                            lacked.add(event.command_id)
+                case _ if entry in lost:
+                    if await self._withdrawals.apply(event):
+                        lacked.add(event.command_id)
+        await self._withdrawals.finish()
         for last in secrets.values():
-            lacked += len(await self._executor.settle(partial(self._rotation, last)))
+            if await self._executor.settle(partial(self._rotation, last)):
+                lacked.add(last.command_id)
         for erasure_id in self._log.recorder.holders_in(rules.ERASING):
             await self._complete(erasure_id)
-        return lacked
+        return len(lacked)
 
     def _rotation(self, last: Event) -> Pending:
-        """A webhook takes the secret that it had last, and none if its service was deleted."""
-        pending, service = Pending(_caller(last)), self._log.aggregate(last.stream_id)
+        """A webhook takes the secret that it had last."""
+        pending, service = Pending(caller_of(last)), self._log.aggregate(last.stream_id)
         digest = vars(last.facts).get("digest")
         if isinstance(service, Service) and not service.deleted and service.secret != digest:
             pending.note(SecretRotated(digest=digest), service.id, service.version + 1)
@@ -96,14 +113,14 @@ class _Reapplying:
         match event.facts:
             case ErasureStarted() as facts:
                 await self._committer.commit_pending(
-                    destruction.beginning(_caller(event), facts, event.stream_id)
+                    destruction.beginning(caller_of(event), facts, event.stream_id)
                 )
             case HoldPlaced() as facts:
-                await self._holds.again(_caller(event), facts, event.stream_id)
+                await self._holds.again(caller_of(event), facts, event.stream_id)
             case HoldReleased():
-                await self._holds.release(_caller(event), ReleaseHold(id=event.stream_id))
+                await self._holds.release(caller_of(event), ReleaseHold(id=event.stream_id))
             case TokenRevoked():
-                await self._tokens.revoke(_caller(event), RevokeToken(id=event.stream_id))
+                await self._tokens.revoke(caller_of(event), RevokeToken(id=event.stream_id))
 
     async def _destroyed(self, erasure_id: str, session_id: str, key: str | None) -> None:
         if not (found := self._under_way(erasure_id)):
@@ -113,7 +130,7 @@ class _Reapplying:
             await self._change(
                 session_id,
                 lambda session: destruction.erase(
-                    self._log, _caller(started), session, erasure_id, hide=facts.of_person
+                    self._log, caller_of(started), session, erasure_id, hide=facts.of_person
                 ),
             )
         if facts.session_id:
@@ -122,7 +139,7 @@ class _Reapplying:
     async def _forgotten(self, erasure_id: str, stream_id: str) -> None:
         """A proposal that was undone before it was erased may be promoted in the backup."""
         if (found := self._under_way(erasure_id)) and self._has(stream_id, 1):
-            erase = partial(forgetting.words, self._log, _caller(found[0]), stream_id, erasure_id)
+            erase = partial(forgetting.words, self._log, caller_of(found[0]), stream_id, erasure_id)
             with suppress(errors.OnHold):
                 await self._executor.settle(erase)
 
@@ -138,7 +155,7 @@ class _Reapplying:
             await self._change(
                 session_id,
                 lambda session: destruction.redact(
-                    self._log, _caller(started), session, version, erasure_id
+                    self._log, caller_of(started), session, version, erasure_id
                 ),
             )
 
@@ -165,7 +182,7 @@ class _Reapplying:
         elif key:
             reached += self._log.recorder.holders([Claim(started.owner, key)]).values()
             reached += self._log.spawned(None, key)
-            pending, tombstone = Pending(_caller(started)), rules.tombstones_of(started.owner)
+            pending, tombstone = Pending(caller_of(started)), rules.tombstones_of(started.owner)
             pending.terms.claims.append((Claim(tombstone, key), started.stream_id))
             with suppress(Overtaken):  # It has one already.
                 await self._committer.commit_pending(pending)
@@ -191,7 +208,3 @@ class _Reapplying:
 
     def _has(self, stream_id: str, version: int) -> bool:
         return bool(self._log.recorder.select_events(stream_id, gt=version - 1, limit=1))
-
-
-def _caller(event: Event) -> Caller:
-    return Caller(event.tenant, event.owner, event.actor)

@@ -40,6 +40,25 @@ class LogRestored(Facts):
     lost_events: int = 0
 
 
+class LogRecovered(Facts):
+    """The first event of a new epoch. The log had gone back, as after a failover, and goes on.
+
+    At least `lost_events` are lost, which had the positions up to `last_lost_position`. Other
+    events may have those positions now. `last_checkpoint` is the last one that covered any of them,
+    as a signed note. `ledger_entries` counts those that the ledger had, which are applied again.
+    With neither, the recovery is `automatic`; otherwise an operator asked for it.
+    """
+
+    type = "log.recovered"
+
+    former_epoch: str
+    lost_events: int
+    last_lost_position: int
+    last_checkpoint: str | None = None
+    ledger_entries: int = 0
+    automatic: bool = False
+
+
 class Reloaded(Facts):
     """A process read its configuration again, and is now in `generation`.
 
@@ -56,4 +75,4 @@ class Reloaded(Facts):
     refused: str | None = None
 
 
-CUSTODY_EVENTS = (MasterKeyRotated, LogRestored, Reloaded)
+CUSTODY_EVENTS = (MasterKeyRotated, LogRestored, LogRecovered, Reloaded)

@@ -523,6 +523,22 @@ class Unavailable(MinutebookError):
     template = "The server is unavailable; retry with the same idempotency key."
 
 
+class HistoryChanged(Unavailable):
+    """A process remembers events that the log has lost, and answers again once it has restarted."""
+
+    template = "The log has lost its last events, and the server is catching up with that; retry."
+
+
+class LogWentBack(MinutebookError):
+    """The log lacks events that were signed or that the ledger has. An operator has to decide."""
+
+    code = "log_went_back"
+    template = (
+        "The log has gone back, and lacks events that were signed or that took content or access "
+        "away. Nothing is served until an operator runs 'minutebook store recover'."
+    )
+
+
 class IdentityUnavailable(MinutebookError):
     """The token's issuer is unreachable or answers nonsense, so the token cannot be judged."""
 

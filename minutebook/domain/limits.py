@@ -119,6 +119,21 @@ SILENCE_SECONDS = Limit(
     "It loses the lock, and another goes on",
 )
 DATABASE_SECONDS = Limit("database_seconds", 120, "Wait for PostgreSQL to answer", "`unavailable`")
+RECOVERY_SECONDS = Limit(
+    "recovery_seconds", 30, "A starting process's wait for a check or a recovery", "`unavailable`"
+)
+KEPT_WITHDRAWALS = Limit(
+    "kept_withdrawals",
+    1000,
+    "Ledger entries that a process remembers",
+    "The oldest is dropped",
+)
+STANDBY_SECONDS = Limit(
+    "standby_seconds", 2, "A commit's wait for a synchronous standby", "`/readyz` fails"
+)
+STAND_IN_BYTES = Limit(
+    "stand_in_bytes", 1024 * MIB, "A read model kept in memory on a full disk", "`storage_full`"
+)
 SWITCH_SECONDS = Limit(
     "switch_seconds", 600, "A rebuild's wait for long readers, such as a backup", "`overloaded`"
 )

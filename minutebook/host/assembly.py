@@ -94,7 +94,8 @@ class Assembly:
             order.done(*ready)
 
     def on_death(self, component: Component, error: BaseException) -> None:
-        _log_failure("task_died", component, error)
+        if not isinstance(error, errors.HistoryChanged):  # That asks for a restart, and is no bug.
+            _log_failure("task_died", component, error)
         if component.essential and not self.death.done():
             self.death.set_result(error)
 

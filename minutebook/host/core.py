@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from minutebook.domain.errors import MinutebookError
 from minutebook.host import home, signing, store
 from minutebook.host.components import Capability, Component
+from minutebook.host.log_monitor import LogMonitor
 from minutebook.host.scope import Scope
 from minutebook.host.settings import Settings
 from minutebook.host.store import Store
@@ -108,11 +109,14 @@ async def _log(settings: Settings, scope: Scope) -> None:
     def open_all() -> Store:
         log = Log(scope.get(DATABASE), scope.get(KEYS))
         opened = exits.enter_context(store.around(log, settings, read_models=_reads(settings)))
-        store.home_owner(log)  # No worker starts under a wrong master key.
+        home.home_owner(log)  # No worker starts under a wrong master key.
         return opened
 
     scope.provide(STORE, opened := await asyncio.to_thread(open_all))
     scope.spawn(forget_destroyed_keys(opened.log), "keys")
+    connect = partial(store.log_database, settings, primary=True)
+    monitor = LogMonitor(settings, opened.log.database, connect, opened.sightings)
+    scope.spawn(monitor.run(), "log_monitor")
 
 
 async def _follower(settings: Settings, scope: Scope) -> None:

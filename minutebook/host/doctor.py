@@ -9,10 +9,11 @@ from typing import Literal, NamedTuple
 
 from minutebook.domain import errors
 from minutebook.domain.custody import retired, retirement_of
-from minutebook.host import home, progress, store
+from minutebook.host import home, progress, recovery, store
 from minutebook.host.settings import Settings
+from minutebook.host.signing import own_folder
 from minutebook.projections.projection import Reader
-from minutebook.store import schema
+from minutebook.store import history_check, schema
 from minutebook.store.database import Database
 from minutebook.store.log import Log
 from minutebook.store.sealing import Key
@@ -99,6 +100,7 @@ def _store(settings: Settings, exits: ExitStack, migrated: list[Database]) -> Fi
     [(head,)] = database.rows("SELECT coalesce(max(position), 0) FROM events")
     yield Finding("log", "ok", f"{database.dialect}, schema {applied}, position {head}.")
     migrated.append(database)
+    yield from guarded("history", lambda: _history(settings, database))
     if not isinstance(database, Sqlite):
         yield from _postgres(database)
     if settings.database_url and file.exists() and not head:
@@ -106,6 +108,21 @@ def _store(settings: Settings, exits: ExitStack, migrated: list[Database]) -> Fi
         yield Finding("home", "warning", f"{file} is not in use; {advice}")
     yield from guarded("master_key", lambda: _master_key(settings, database))
     yield from guarded("read_models", lambda: _read_models(settings, database, exits))
+
+
+def _history(settings: Settings, database: Database) -> Findings:
+    has_folder = own_folder(settings, database) is not None
+    if loss := recovery.known_loss(settings, database):
+        advice = "Run 'minutebook store recover'."
+        if not loss.needs_operator:
+            advice = "The next process that opens the log beside the checkpoint folder recovers it."
+        yield Finding("history", "failed", f"{recovery.describe(database, loss)} {advice}")
+    elif has_folder:
+        yield Finding("history", "ok", "The log has all that the checkpoint folder knows of.")
+    else:
+        if not recovery.can_decide(settings, database):
+            history_check.status(database).require_usable()
+        yield Finding("history", "ok", "No process has reported a loss of events.")
 
 
 def _postgres(database: Database) -> Findings:
@@ -119,6 +136,8 @@ def _postgres(database: Database) -> Findings:
     """)
     if standby:
         yield Finding("log", "failed", "database_url names a standby, which takes no writes.")
+    elif database.waits_for_standby():
+        yield Finding("log", "failed", "Commits wait for a synchronous standby that is away.")
     if not fsync:
         yield Finding("durability", "warning", "fsync is off, so a power cut can lose the log.")
     if guards < 2:
@@ -189,6 +208,9 @@ def _read_model(name: str, log: Database, tables: Reader, settings: Settings) ->
         return Finding(
             name, "failed", f"Parked streams: {parked}; see 'minutebook projections status'."
         )
+    if lag.lag_events < 0:
+        detail = "It has events that the log lacks; the next process builds it again."
+        return Finding(name, "warning", detail)
     detail = f"At position {lag.position}, {lag.lag_events} behind."
     # In a home, the next command catches up by itself.
     if lag.lag_seconds > STALLED_SECONDS and settings.database_url:

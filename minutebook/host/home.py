@@ -6,16 +6,21 @@ import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from minutebook.client.settings import ISSUED_TOKEN
 from minutebook.domain import errors
+from minutebook.domain.events import HOME_CREDENTIAL, Caller
+from minutebook.domain.identity import HOME_ISSUER, HOME_SUBJECT
 from minutebook.host import plugins
 from minutebook.host.settings import Settings
 from minutebook.store.database import Database
+from minutebook.store.directory import caller_for
 from minutebook.store.files import sync
 from minutebook.store.key_provider import ProvidedKeys, require_keeper
+from minutebook.store.log import Log
 from minutebook.store.master_file import MasterKeyFile
 from minutebook.store.sealing import KEY_BYTES
 
@@ -51,6 +56,12 @@ def access_token(settings: Settings) -> str:
                 )
             return token
     raise errors.Misconfigured(f"{path} holds no usable token; remove it to have a new one made.")
+
+
+def home_owner(log: Log) -> Caller:
+    owner = caller_for(log, tenant="default", issuer=HOME_ISSUER, subject=HOME_SUBJECT)
+    log.key(owner.owner)  # A wrong master key fails here, rather than in the first call.
+    return replace(owner, role="admin", credential=HOME_CREDENTIAL)
 
 
 def master_key_path(settings: Settings) -> Path:

@@ -29,7 +29,8 @@ class Process:
     ) -> None:
         self.name = secrets.token_hex(4)
         self.assembly = Assembly()
-        self._settings = settings
+        self.settings = settings
+        self.was_told_to_stop = False
         self._plan = plan
         self._read_again = read_again
         self._turn = asyncio.Lock()
@@ -41,7 +42,7 @@ class Process:
     async def running(self) -> AsyncIterator["Process"]:
         try:
             async with self._turn:
-                await self.assembly.start(self._plan(self._settings, self))
+                await self.assembly.start(self._plan(self.settings, self))
             yield self
         finally:
             self._stop.set()
@@ -61,8 +62,12 @@ class Process:
         """Before it starts, so that an early one is kept for `until_stopped`."""
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, self._stop.set)
+            loop.add_signal_handler(number, self._hear_stop)
         loop.add_signal_handler(signal.SIGHUP, self._hung_up.set)
+
+    def _hear_stop(self) -> None:
+        self.was_told_to_stop = True
+        self._stop.set()
 
     async def until_stopped(self, record: Record) -> None:
         async def reload_when_asked() -> None:
@@ -116,7 +121,7 @@ class Process:
 
         def planned() -> tuple[Settings, Sequence[Component]]:
             settings = read_again()
-            differing = (name for name, it in settings if it != getattr(self._settings, name))
+            differing = (name for name, it in settings if it != getattr(self.settings, name))
             if fixed := [name for name in differing if name not in RELOADABLE]:
                 raise errors.RestartRequired(what=", ".join(fixed))
             return settings, self._plan(settings, self)
@@ -138,7 +143,7 @@ class Process:
                         ReportReload(process=self.name, generation=now, refused=error.code)
                     )
                 raise error from None
-            self._settings = settings
+            self.settings = settings
             _logger.info("reloaded", extra=vars(changes))
             return changes
 

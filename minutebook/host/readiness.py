@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from minutebook.domain.errors import MinutebookError, SigningKeyUnavailable, SigningRefused
 from minutebook.host.settings import Settings
@@ -56,4 +57,7 @@ class Readiness:
                 check()
             except MinutebookError as error:
                 problems.append(f"{name}: {error.code}")
+        with suppress(MinutebookError):
+            if not problems and store.log.database.waits_for_standby():
+                problems.append("log: commits wait for a synchronous standby")
         return problems

@@ -1,7 +1,6 @@
 """Restores a backup. It is brought up to date with the ledger before any process can open it."""
 
 import asyncio
-import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Generator, Iterator
@@ -13,18 +12,17 @@ from minutebook.client.discovery import running_server
 from minutebook.commands.reapplying import reapply
 from minutebook.domain import errors
 from minutebook.domain.custody import LogRestored
-from minutebook.host import home
+from minutebook.host import home, recovery
 from minutebook.host.settings import Settings
 from minutebook.host.signing import checkpoint_folder, log_of
-from minutebook.host.store import home_owner, log_database
-from minutebook.store import schema
+from minutebook.host.store import log_database
+from minutebook.store import losses, schema
 from minutebook.store.backups import working_copy
 from minutebook.store.checkpoints import Folder
 from minutebook.store.database import Database
 from minutebook.store.files import sync
 from minutebook.store.ledger import Ledger
-from minutebook.store.log import Log
-from minutebook.store.pending import Pending
+from minutebook.store.losses import Loss
 from minutebook.store.sqlite import Sqlite
 from minutebook.store.verifying import Verification
 from minutebook.wire.notes import Checkpoint, PublicKey
@@ -52,10 +50,8 @@ def restore(settings: Settings, backup: Path, show: Show, *, without_ledger: boo
         with closing(staged := working_copy(backup, Path(scratch, backup.name))):
             schema.migrate(staged, schema.migrations("sqlite"))
             _check_folder(folder, schema.origin(staged), without_ledger)
-            log = Log(staged, home.master_key(settings, staged))
-            log.keys.check_masters()
             folder.take_back()  # After a restore that was killed.
-            restored, lost = _begin_anew(log, folder, show)
+            restored, lost = _begin_anew(settings, staged, folder, show)
         try:
             # Before the log exists, so that no signer meets checkpoints that are ahead of it.
             folder.set_aside(lost, restored.epoch)
@@ -77,7 +73,8 @@ def _check_empty(target: Database) -> None:
     if schema.has_events(target):
         raise errors.Misconfigured(
             "The store already has a log. Name an empty database, or stop the home's "
-            "processes and move its log.db, log.db-wal and log.db-shm away."
+            "processes and move its log.db, log.db-wal and log.db-shm away. "
+            "To go on with a log that has gone back, run 'minutebook store recover' instead."
         )
 
 
@@ -102,7 +99,7 @@ def _check_folder(folder: Folder, origin: str, without_ledger: bool) -> None:
         raise errors.Misconfigured(
             f"{folder.path} is another log's. Set checkpoint_folder to that of the backup's log."
         )
-    if not (without_ledger or Ledger(folder).origin()):
+    if not (without_ledger or Ledger(folder).reached().origin):
         raise errors.Misconfigured(
             f"{folder.path} has no ledger of this log, so later erasures would be undone. "
             "Set checkpoint_folder, or accept that with --without-ledger."
@@ -117,24 +114,28 @@ def _has_begun(target: Database, epoch: str) -> bool:
     return False
 
 
-def _begin_anew(log: Log, folder: Folder, show: Show) -> tuple[Restored, list[Path]]:
-    head, caller = log.recorder.head(), home_owner(log)
+def _begin_anew(
+    settings: Settings, staged: Database, folder: Folder, show: Show
+) -> tuple[Restored, list[Path]]:
+    loss = recovery.known_loss(settings, staged) or Loss([])
+    log = recovery.after_loss(settings, staged, loss)
+    log.keys.check_masters()
+    head = log.recorder.head()
     keys = [PublicKey.parse(text)] if (text := folder.public_key()) else []
     signed = [(file, note, Checkpoint.verified(note, keys)) for file, note in folder.notes()]
-    epochs = [epoch for (epoch,) in log.database.rows("SELECT epoch FROM epochs")]
+    epochs = [epoch for (epoch,) in staged.rows("SELECT epoch FROM epochs")]
     # One of an epoch that the backup lacks was signed for another continuation of it.
     kept = [c for _, _, c in signed if c.size <= head.position and c.origin[-32:] in epochs]
-    show("events", Verification(log.database, kept).run())
+    show("events", Verification(staged, kept).run())
     last_note, last_size = (signed[0][1], signed[0][2].size) if signed else (None, 0)
-    lost_events, epoch = max(last_size - head.position, 0), secrets.token_hex(16)
-    with log.database.write() as tx:
-        tx.execute("INSERT INTO epochs VALUES (?, ?)", [head.epoch_number + 1, epoch])
-    pending = Pending(caller)
-    pending.note(
-        LogRestored(former_epoch=head.epoch, last_checkpoint=last_note, lost_events=lost_events)
+    lost_events = max(last_size - head.position, 0)
+    losses.record(staged, loss.sightings)
+    epoch = recovery.begin_epoch(
+        log,
+        LogRestored(former_epoch=head.epoch, last_checkpoint=last_note, lost_events=lost_events),
     )
-    log.save(*pending.drafts, terms=pending.terms)
-    reapplied = asyncio.run(reapply(log, Ledger(folder).events()))
+    reapplied = asyncio.run(reapply(log, Ledger(folder).entries(), loss.entries))
+    losses.settle(staged, loss)
     lost = [file for file, _, checkpoint in signed if checkpoint not in kept]
     return Restored(head.position, epoch, last_size, lost_events, reapplied), lost
 

@@ -7,8 +7,7 @@ from minutebook.domain import errors
 from minutebook.host import home
 from minutebook.host.restoring import Show
 from minutebook.host.settings import Settings
-from minutebook.host.store import home_owner, log_database, refuse_if_lost
-from minutebook.store import schema
+from minutebook.host.store import open_database
 from minutebook.store.database import Database
 from minutebook.store.key_provider import ProvidedKeys, described, keeper_of
 from minutebook.store.log import Log
@@ -28,9 +27,7 @@ def rotate(
     """`source` is where the keys come from in a move: a plugin's name, or "" for the file."""
     _check_request(settings, new, source)
     with ExitStack() as exits:
-        database = exits.enter_context(closing(log_database(settings)))
-        refuse_if_lost(settings, database)
-        schema.migrate(database, schema.migrations(database.dialect))
+        database = exits.enter_context(closing(open_database(settings)))
         if not exits.enter_context(database.sole("rotation")):
             raise errors.Overloaded("Another process is rotating the master key.")
         if source is None:
@@ -44,7 +41,7 @@ def rotate(
             log = Log(database, Moving(source, origin, target))
             # Always retired, or a process that still has them would go on using them.
             left = origin.ids if isinstance(origin, MasterKeyFile) else _used(database, source)
-        caller = home_owner(log)
+        caller = home.home_owner(log)
         log.keys.check_masters()
         if isinstance(target, ProvidedKeys):
             newest, older = target.current_id(), _used(database, target.name)

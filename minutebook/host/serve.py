@@ -13,7 +13,7 @@ from typing import Any
 
 from minutebook.client.discovery import is_loopback
 from minutebook.domain import limits
-from minutebook.domain.errors import Misconfigured, from_os_error
+from minutebook.domain.errors import HistoryChanged, MinutebookError, Misconfigured, from_os_error
 from minutebook.gateways.console import links
 from minutebook.host import entrances, home, inside, plugins, runner, stack
 from minutebook.host.components import Component
@@ -21,14 +21,36 @@ from minutebook.host.process import Process
 from minutebook.host.settings import Settings
 from minutebook.store.sealing import KEY_BYTES
 
+_RESTART_SECONDS = 1
 _logger = logging.getLogger("minutebook")
 
 
 async def serve(settings: Settings, read_again: Callable[[], Settings] | None = None) -> None:
-    try:
-        await _serve(settings, Process(settings, _plan, read_again or (lambda: settings)))
-    except OSError as error:
-        raise from_os_error(error) from None
+    """Starts afresh, on the same ports, whenever the log has lost events that it may remember."""
+    threads = ThreadPoolExecutor(limits.SERVER_THREADS.value, thread_name_prefix="minutebook")
+    asyncio.get_running_loop().set_default_executor(threads)
+    first, ports = settings, dict[str, str]()
+    load = read_again or (lambda: first)
+    while True:
+        process = Process(settings, _plan, partial(_with_ports, load, dict(ports)))
+        try:
+            return await _serve(settings, process, ports)
+        except OSError as error:
+            raise from_os_error(error) from None
+        except MinutebookError as error:
+            is_restart = ports and not process.assembly.current.number
+            if not (is_restart or isinstance(error, HistoryChanged)):
+                raise
+            _logger.warning("restarting", extra={"code": error.code, "reason": str(error)})
+            # The database may be away again, and a server that was running waits that out.
+            await asyncio.sleep(_RESTART_SECONDS if is_restart else 0)
+        if process.was_told_to_stop:
+            return None
+        settings = process.settings.model_copy(update=ports)
+
+
+def _with_ports(load: Callable[[], Settings], ports: dict[str, str]) -> Settings:
+    return load().model_copy(update=ports)
 
 
 def _plan(settings: Settings, process: Process) -> list[Component]:
@@ -52,15 +74,13 @@ def _plan(settings: Settings, process: Process) -> list[Component]:
         ]
         found += [inside.runner_client(settings), *runner.components(agents, process, outlasting)]
     found += [inside.client(settings), *plugins.components(settings)]
-    return [*stack.components(settings, process), *found]
+    return [*stack.components(settings, process, serves=True), *found]
 
 
-async def _serve(settings: Settings, process: Process) -> None:
-    threads = ThreadPoolExecutor(limits.SERVER_THREADS.value, thread_name_prefix="minutebook")
-    asyncio.get_running_loop().set_default_executor(threads)
+async def _serve(settings: Settings, process: Process, addresses: dict[str, str]) -> None:
     process.hear_signals()
     async with process.running():
-        own, addresses = process.get(stack.STACK), {"http": process.get(entrances.HTTP)}
+        own, addresses["http"] = process.get(stack.STACK), process.get(entrances.HTTP)
         if "gateway" in settings.roles:
             addresses["grpc"] = process.get(entrances.GRPC)
             process.get(entrances.ANNOUNCE)()  # Only now are its harnesses on offer.

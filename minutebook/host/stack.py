@@ -38,12 +38,14 @@ from minutebook.gateways.serving import Serving
 from minutebook.host import core, retaining, signing
 from minutebook.host.components import Capability, Component
 from minutebook.host.core import FOLLOWER, RELAY, SIGNER, STORE
+from minutebook.host.home import home_owner
 from minutebook.host.process import Process
 from minutebook.host.purging import confirm_purge
 from minutebook.host.scope import Scope
 from minutebook.host.settings import Settings
-from minutebook.host.store import Store, home_owner
-from minutebook.jobs.housekeeping import clean_up, keep_house, keep_ledger
+from minutebook.host.store import Store
+from minutebook.jobs.housekeeping import clean_up, keep_house
+from minutebook.jobs.ledger_keeper import LedgerKeeper
 from minutebook.jobs.signer import Signer
 from minutebook.jobs.timers import keep_ticking
 from minutebook.projections.read_model import ReadModel
@@ -95,6 +97,7 @@ class Chores:
     reflect: Tick
     keep_house: Callable[[], Coroutine[Any, Any, None]]
     clean_up: Callable[[], Coroutine[Any, Any, None]]
+    ledger: LedgerKeeper
 
 
 STACK = Capability[Stack]("api")
@@ -111,24 +114,23 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
         yield process.get(STACK)
 
 
-def components(settings: Settings, process: Process) -> list[Component]:
+def components(settings: Settings, process: Process, *, serves: bool = False) -> list[Component]:
+    """`serves` is for a server, and not for a command or a client that opens the log itself."""
     below = core.components(settings)
     everything = [capability for it in below for capability in it.provides]
     essential, start = (
         partial(Component, essential=True, start_seconds=None),
-        partial(_api, settings, process),
+        partial(_api, settings, process, serves),
     )
     found = [essential("api", start, provides=[STACK, SCHEDULES, CHORES], requires=everything)]
     if "scheduler" in settings.roles:
         found.append(essential("scheduler", _scheduler, provides=[SCHEDULER], requires=[SCHEDULES]))
     if "jobs" in settings.roles:
-        found.append(
-            essential("jobs", partial(_jobs, settings), provides=[JOBS], requires=[CHORES, STORE])
-        )
+        found.append(essential("jobs", _jobs, provides=[JOBS], requires=[CHORES, STORE]))
     return [*below, *found]
 
 
-async def _api(settings: Settings, process: Process, scope: Scope) -> None:
+async def _api(settings: Settings, process: Process, serves: bool, scope: Scope) -> None:
     store, follower, needs = scope.get(STORE), scope.get(FOLLOWER), scope.component.requires
     signer = scope.get(SIGNER) if SIGNER in needs else None
     relay = scope.get(RELAY) if RELAY in needs else None
@@ -137,6 +139,8 @@ async def _api(settings: Settings, process: Process, scope: Scope) -> None:
     log, owner = store.log, await asyncio.to_thread(home_owner, store.log)
     committer = Committer(log.recorder, follower.publish if settings.roles else lambda _: None)
     scope.defer(committer.close, "commits")
+    ledger = signing.ledger_keeper(settings, log, may_begin=serves and "jobs" in settings.roles)
+    committer.on_withdrawal = ledger.committed
     executor = Executor(log, committer)
     scope.defer(executor.close, "snapshots")
     commands = SessionCommands(log, executor, approve_plans=settings.approve_plans)
@@ -169,7 +173,7 @@ async def _api(settings: Settings, process: Process, scope: Scope) -> None:
     scope.provide(SCHEDULES, schedules.tick)
     tidying = partial(keep_house, log, [commands, schedules, services], erasures)
     cleaning = partial(clean_up, cleanups, owner, settings.retention_every_hours)
-    scope.provide(CHORES, Chores(runs.reap, attempts.tick, tidying, cleaning))
+    scope.provide(CHORES, Chores(runs.reap, attempts.tick, tidying, cleaning, ledger))
     projects = core.projects_from_log(settings)
     if models and (projects or settings.roles != ["projector"]):
         look = partial(_look, models.values())
@@ -181,14 +185,14 @@ async def _scheduler(scope: Scope) -> None:
     scope.provide(SCHEDULER, None)
 
 
-async def _jobs(settings: Settings, scope: Scope) -> None:
+async def _jobs(scope: Scope) -> None:
     chores = scope.get(CHORES)
     await chores.reap()  # A command alone may be over before the loop has begun.
     scope.spawn(keep_ticking("reaping", chores.reap), "reaper")
     scope.spawn(chores.keep_house(), "housekeeping")
     scope.spawn(keep_ticking("reflection", chores.reflect), "reflection")
     scope.spawn(chores.clean_up(), "cleanups")
-    scope.spawn(keep_ledger(signing.ledger_keeper(settings, scope.get(STORE).log)), "ledger")
+    scope.spawn(chores.ledger.run(), "ledger")
     scope.provide(JOBS, None)
 
 

@@ -3,24 +3,22 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from minutebook.domain import errors
-from minutebook.domain.events import HOME_CREDENTIAL, Caller
-from minutebook.domain.identity import HOME_ISSUER, HOME_SUBJECT
-from minutebook.host import home
+from minutebook.host import home, log_monitor
 from minutebook.host.plugin_projections import plugin_projections
 from minutebook.host.settings import Settings
 from minutebook.host.signing import checkpoint_folder, log_of
-from minutebook.projections import history, inventory, leftovers, search, usage
+from minutebook.projections import checkpoints, history, inventory, leftovers, search, usage
 from minutebook.projections.builder import Builder
 from minutebook.projections.model_file import ModelFile
 from minutebook.projections.projection import Build, Projection, Tables
 from minutebook.projections.rebuilding import discard_abandoned
 from minutebook.store import schema
 from minutebook.store.database import Database
-from minutebook.store.directory import caller_for
-from minutebook.store.log import Log
+from minutebook.store.log import Log, system_micros
+from minutebook.store.sightings import Sighting
 from minutebook.store.sqlite import Sqlite
 
 PROJECTIONS = (inventory.PROJECTION, history.PROJECTION, search.PROJECTION, usage.PROJECTION)
@@ -33,6 +31,13 @@ class Store:
     views: Database
     """Where commits to the read models are announced."""
     builders: dict[str, Builder]
+
+    def sightings(self) -> Iterator[Sighting]:
+        """The last events of the read models, which may be on another disk than the log."""
+        for builder in self.builders.values():
+            with suppress(errors.MinutebookError), builder.tables.read() as tx:
+                for position, leaf_hash in checkpoints.all_marks(tx):
+                    yield Sighting("seen", leaf_hash, position, system_micros())
 
 
 @contextmanager
@@ -111,11 +116,12 @@ def open_log(settings: Settings) -> Log:
 
 
 def open_database(settings: Settings) -> Database:
-    """Creates or migrates the store. One that is refused is left exactly as it was."""
-    database = log_database(settings)
+    """Creates or migrates the store, and refuses a log that has gone back."""
+    database = log_database(settings, primary=True)
     try:
         refuse_if_lost(settings, database)
         schema.migrate(database, schema.migrations(database.dialect))
+        log_monitor.guard(settings, database)
     except BaseException:
         database.close()
         raise
@@ -146,17 +152,11 @@ def refuse_if_lost(settings: Settings, database: Database) -> None:
         )
 
 
-def home_owner(log: Log) -> Caller:
-    owner = caller_for(log, tenant="default", issuer=HOME_ISSUER, subject=HOME_SUBJECT)
-    log.key(owner.owner)  # A wrong master key fails here, rather than in the first call.
-    return replace(owner, role="admin", credential=HOME_CREDENTIAL)
-
-
-def log_database(settings: Settings) -> Database:
+def log_database(settings: Settings, *, primary: bool = False) -> Database:
     if settings.views_database_url and not settings.database_url:
         raise errors.Misconfigured("views_database_url needs database_url to be set too.")
     if settings.database_url:
-        return _postgres(settings.database_url, "database_url")
+        return _postgres(settings.database_url, "database_url", primary=primary)
     if (marker := settings.home / home.COPIED_FILE).exists():
         raise errors.Misconfigured(
             f"This home's log was copied to PostgreSQL. Set database_url, or remove {marker} to "
@@ -168,7 +168,7 @@ def log_database(settings: Settings) -> Database:
 
 def views_database(settings: Settings) -> Database:
     if settings.views_database_url:
-        return _postgres(settings.views_database_url, "views_database_url")
+        return _postgres(settings.views_database_url, "views_database_url", primary=True)
     return log_database(settings)
 
 
@@ -180,9 +180,9 @@ def tables_of(projection: Projection, settings: Settings, views: Database, log: 
     return ModelSchema(projection, views, schema.origin(log))
 
 
-def _postgres(url: str, setting: str) -> Database:
+def _postgres(url: str, setting: str, *, primary: bool) -> Database:
     from minutebook.store.postgres import Postgres  # Slow to import, and unused in a home.
 
-    database = Postgres(url, setting)
+    database = Postgres(url, setting, primary=primary)
     database.check()
     return database

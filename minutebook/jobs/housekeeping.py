@@ -1,8 +1,8 @@
-"""Loops that finish what commands began, keep the ledger, and sweep what has expired."""
+"""Loops that finish what commands began, and sweep what has expired."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Protocol
@@ -15,7 +15,7 @@ from minutebook.store.log import Log
 
 _FIRST_AFTER_SECONDS = 1
 _FINISH_EVERY_SECONDS, _SWEEP_EVERY_SECONDS = 30, 600
-_FORGET_EVERY_SECONDS, _LEDGER_EVERY_SECONDS = 5, 1
+_FORGET_EVERY_SECONDS = 5
 _CLEAN_EVERY_SECONDS = 1
 _logger = logging.getLogger("minutebook")
 
@@ -45,28 +45,6 @@ async def forget_destroyed_keys(log: Log) -> None:
         await asyncio.sleep(_FORGET_EVERY_SECONDS)
         with suppress(MinutebookError):
             await asyncio.to_thread(log.keys.forget_destroyed)
-
-
-async def keep_ledger(catch_up: Callable[[], None]) -> None:
-    """Also as the process ends, since a command may have been all that it ran for."""
-    failing = False
-
-    async def keep() -> None:
-        nonlocal failing
-        try:
-            await asyncio.to_thread(catch_up)
-            failing = False
-        except (MinutebookError, OSError) as error:
-            if not failing:
-                _logger.warning("ledger_postponed", extra=whereabouts(error))
-            failing = True
-
-    try:
-        while True:
-            await asyncio.sleep(_LEDGER_EVERY_SECONDS)
-            await keep()
-    finally:
-        await keep()
 
 
 async def clean_up(cleanups: Cleanups, operator: Caller, every_hours: int) -> None:

@@ -16,6 +16,7 @@ from minutebook.stream.lanes import lane_of
 BATCH_EVENTS = 2000
 # These say nothing about the event in hand, so it is tried again instead of being parked.
 _NOT_THE_EVENT = (
+    errors.LogWentBack,
     errors.MasterKeyUnavailable,
     errors.Misconfigured,
     errors.Overloaded,
@@ -67,6 +68,9 @@ class Builder:
     def open(self) -> None:
         """Tables that were built from a history that the log does not have are started afresh."""
         self.tables.open(lambda tx: checkpoints.are_in(self._log, checkpoints.all_marks(tx)))
+
+    def with_tables(self, tables: Tables) -> "Builder":
+        return Builder(self.projection, tables, self._log)
 
     def position(self) -> int:
         with self.tables.read() as tx:
@@ -144,6 +148,9 @@ class Builder:
                 if lanes not in (None, count):
                     raise OtherLanes
                 new, moved = _continue(stretches, marks, count)
+                # The events may have waited in memory while the log went back.
+                if moved and not checkpoints.are_in(self._log, [max(moved.values())]):
+                    raise errors.HistoryChanged
                 if parking and any(event.position == parking.position for event in new):
                     checkpoints.park(tx, parking)
                 if new := self._unless_parked(tx, new, parking):

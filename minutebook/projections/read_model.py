@@ -1,6 +1,8 @@
 """A read model as queries see it: they wait for it, and never get an answer that is stale."""
 
 import asyncio
+import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -9,8 +11,10 @@ from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.projections import checkpoints
 from minutebook.projections.builder import Builder
+from minutebook.projections.model_file import ModelFile
 from minutebook.projections.projection import Tables
 from minutebook.projections.scope import rows_of
+from minutebook.projections.stand_in import StandIn
 from minutebook.store.database import Dialect, Transaction
 from minutebook.store.log import Ref
 
@@ -29,15 +33,34 @@ class ReadModel:
         self._looking: asyncio.Task[None] | None = None
         self._may_have_moved = False
         self._waiting = 0
+        self._stand_in: Builder | None = None
+        self._copying = threading.Lock()
 
     async def at(self, position: int, caller: Caller, lineage: Sequence[Ref] = ()) -> "Snapshot":
         """For reading all of the caller's streams or, given a lineage, only those."""
+        try:
+            return await self.stored_at(position, caller, lineage)
+        except errors.StorageFull:
+            if not isinstance(file := self.builder.tables, ModelFile):
+                raise
+            position = max(position, self._promised)
+            tables = await asyncio.to_thread(self._stand_in_for, file, position)
+            self._promised = max(self._promised, position)
+            return Snapshot(self.name, tables, position, caller, lineage)
+
+    async def stored_at(
+        self, position: int, caller: Caller, lineage: Sequence[Ref] = ()
+    ) -> "Snapshot":
+        """The same, but never from memory. It raises `StorageFull` if the tables lack room."""
+        position = max(position, self._promised)
         self._waiting += 1
         try:
             async with asyncio.timeout(limits.CATCH_UP_SECONDS.value):
                 if self.position < position:
                     self.look()
                 while self.position < position:
+                    if isinstance(self.failure, errors.StorageFull):
+                        raise errors.StorageFull
                     self.awaited.set()
                     await self._moved.wait()
                     if self.position < position and (failure := self.failure):
@@ -52,7 +75,17 @@ class ReadModel:
         self._promised = max(self._promised, position)
         return Snapshot(self.name, self.builder.tables, self._promised, caller, lineage)
 
+    def _stand_in_for(self, file: ModelFile, position: int) -> Tables:
+        with self._copying:
+            if (copy := self._stand_in) is None:
+                tables: ModelFile = StandIn(self.builder.projection, file)
+                copy = self._stand_in = self.builder.with_tables(tables)
+        deque(copy.catch_up(position), maxlen=0)
+        return copy.tables
+
     def moved_to(self, position: int) -> None:
+        if self.failure is None:
+            self._stand_in = None
         self.position = position
         self._moved.set()
         self._moved = asyncio.Event()

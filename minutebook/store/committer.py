@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from minutebook.domain import limits
 from minutebook.domain.events import Event
-from minutebook.domain.values import from_micros
+from minutebook.domain.values import from_micros, to_micros
+from minutebook.domain.withdrawals import is_withdrawal
 from minutebook.store.group import Placed, Write
 from minutebook.store.mapper import EventMapper
 from minutebook.store.pending import Pending
-from minutebook.store.recorder import Recorder
+from minutebook.store.recorder import WAIT_FOR_STANDBY, Recorder
+from minutebook.store.sightings import Sighting
 
 _MAPPER = EventMapper()
 
@@ -28,6 +30,8 @@ class Committer:
 
     def __init__(self, recorder: Recorder, on_commit: Callable[[list[Event]], None]) -> None:
         self.on_batch: Callable[[int], object] = lambda _events: None
+        self.on_withdrawal: Callable[[list[Sighting]], object] = lambda _entries: None
+        """It may block, and runs before the caller hears of the commit."""
         self._recorder = recorder
         self._on_commit = on_commit
         self._queue: deque[_Queued] = deque()
@@ -41,7 +45,18 @@ class Committer:
         self._queue.append(queued)
         if self._draining is None or self._draining.done():
             self._draining = asyncio.create_task(self._drain())
-        return await queued.outcome
+        recorded = await queued.outcome
+        if entries := _withdrawals(recorded, write):
+            await asyncio.to_thread(self.on_withdrawal, entries)
+        return recorded
+
+    async def confirm_replicated(self) -> None:
+        """Call it before saying that something is stored which another commit stored.
+
+        PostgreSQL shows a commit that no standby has, if its wait for one was cut short.
+        """
+        if self._recorder.has_synchronous_standby:
+            await self.commit([], WAIT_FOR_STANDBY)
 
     async def commit_pending(self, pending: Pending) -> list[Event]:
         """For a few small events, since they are sealed on the event loop."""
@@ -82,6 +97,14 @@ class Committer:
             self._on_commit(events)
             if not queued.outcome.done():
                 queued.outcome.set_result(events)
+
+
+def _withdrawals(events: list[Event], write: Write) -> list[Sighting]:
+    return [
+        Sighting.of_body("ledger", event.position, to_micros(event.recorded_at), row.state)
+        for event, row in zip(events, write.rows, strict=True)
+        if is_withdrawal(event.facts)
+    ]
 
 
 def _recorded(queued: _Queued, placed: Placed) -> list[Event]:

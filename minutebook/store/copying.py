@@ -8,6 +8,7 @@ from psycopg import DataError, IntegrityError
 
 from minutebook.domain import errors
 from minutebook.store.database import Transaction
+from minutebook.store.history_check import confirm_server_in
 from minutebook.store.pipeline import Connection
 from minutebook.store.postgres import Postgres
 from minutebook.store.sqlite import Sqlite
@@ -58,6 +59,7 @@ def copy_log(source: Sqlite, target: Postgres) -> Generator[tuple[int, int], Non
                             yield done, total
             if altered := new.execute(_FIRST_ALTERED).fetchone()[0]:
                 raise errors.StoreCorrupt(what=f"The home's event at position {altered}")
+            confirm_server_in(new)
             new.script(f"ANALYZE {', '.join(tables)}")
     yield total, total
 

@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager
 from itertools import chain
 from typing import Any, ClassVar, Literal, Protocol
 
+from minutebook.store.sightings import Sightings
+
 Dialect = Literal["sqlite", "postgres"]
 Holding = Callable[[], None]
 """Raises if the lock that it came with has been lost."""
@@ -38,6 +40,10 @@ class Transaction(Protocol):
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
 
+Check = Callable[[Transaction], Callable[[], object]]
+"""Queues a query, and returns a function that reads its answer and may raise."""
+
+
 class NotInMemory(Exception):
     """The work needs the database, so it has to be done again in a thread."""
 
@@ -64,8 +70,12 @@ class Database(ABC):
     dialect: ClassVar[Dialect]
 
     def __init__(self) -> None:
-        self.precondition: Callable[[Transaction], Callable[[], object]] = lambda _: lambda: None
-        """Asked as each `write` begins. What it returns may refuse the commit."""
+        self.precondition: Check = lambda _: lambda: None
+        """Asked as each `write` begins, and may refuse the commit."""
+        self.history_check: Check = lambda _: lambda: None
+        """The same, but it is asked before reads too."""
+        self.sightings = Sightings()
+        self.has_synchronous_standby = False
         self.memory_only = MemoryOnly()
 
     @abstractmethod
@@ -111,6 +121,10 @@ class Database(ABC):
 
         Without `own`, commits made through this object may go unannounced.
         """
+
+    def waits_for_standby(self) -> bool:
+        """Whether commits are blocked because a synchronous standby is away."""
+        return False
 
     @abstractmethod
     def size_bytes(self) -> int: ...

@@ -12,8 +12,8 @@ from minutebook.store.mapper import NewRow
 from minutebook.wire.leaves import leaf_hash
 
 HEAD = """
-    SELECT number, epoch, coalesce(position, 0), coalesce(recorded_at, 0) FROM epochs
-    LEFT JOIN events ON position = (SELECT max(position) FROM events)
+    SELECT number, epoch, coalesce(position, 0), coalesce(recorded_at, 0), leaf_hash
+    FROM epochs LEFT JOIN events ON position = (SELECT max(position) FROM events)
     ORDER BY number DESC LIMIT 1
 """
 _REMEMBER_ANEW = """
@@ -35,6 +35,7 @@ class Head(NamedTuple):
     epoch: str
     position: int
     recorded_micros: int
+    leaf_hash: bytes = b""
 
 
 class Placed(NamedTuple):
@@ -61,8 +62,8 @@ def store_group(
     for wave in _waves(writes):
         accepted, refusals = [], _refusals(tx, wave, keys_since_micros)
         if head is None:
-            *place, last_micros = asked.fetchall()[0]
-            head = Head._make([*place, max(last_micros, now_micros())])
+            *place, last_micros, _ = asked.fetchall()[0]
+            head = Head._make([*place, max(last_micros, now_micros()), b""])
         for write, refusal in zip(wave, refusals, strict=True):
             if refusal is None:
                 outcomes.append(placed := _place(write, head))

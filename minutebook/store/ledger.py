@@ -1,36 +1,37 @@
-"""Erasures, holds and revocations, copied out of the log so that no restore can undo them.
+"""The ledger: every withdrawal, copied out of the log so that no restore or failover can undo it.
 
 Each is a file beside the checkpoints, with the event's header and facts and no content.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from minutebook.domain import errors
-from minutebook.domain.erasure import (
-    ErasureCompleted,
-    ErasureStarted,
-    HoldPlaced,
-    HoldReleased,
-    OtherKeyDestroyed,
-)
 from minutebook.domain.events import Event
-from minutebook.domain.identity import TokenRevoked
-from minutebook.domain.service.events import SecretRotated, ServiceDeleted
-from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.domain.values import from_micros
+from minutebook.domain.withdrawals import WITHDRAWAL_EVENTS, is_withdrawal
 from minutebook.store import schema
 from minutebook.store.checkpoints import Folder
 from minutebook.store.database import Database
 from minutebook.store.recorder import Recorder
-from minutebook.wire.envelope import foreign_event_fields
+from minutebook.store.sightings import Sighting
+from minutebook.wire.envelope import event_fields, foreign_event_fields
 
-_ERASING = (ErasureStarted, KeyDestroyed, OtherKeyDestroyed, ContentRedacted, ErasureCompleted)
-_REVOKING = (TokenRevoked, SecretRotated, ServiceDeleted)
-_TYPES = [facts.type for facts in (*_ERASING, HoldPlaced, HoldReleased, *_REVOKING)]
-_DESTROYING = (KeyDestroyed.type, OtherKeyDestroyed.type)
+_TYPES = [facts.type for facts in WITHDRAWAL_EVENTS]
 _REACHED = "ledger/reached"
 _PAGE_EVENTS = 1000
+_CLOCK_SKEW_MICROS = 24 * 3600 * 10**6
+_SETTLED = "SELECT 1 FROM lost_events WHERE kind = 'reached' AND digest = ? AND settled = 1"
+
+
+class Reached(NamedTuple):
+    """How far the ledger has read, and in which log."""
+
+    origin: str | None = None
+    sighting: Sighting | None = None
+    is_complete: bool = False
+    """False in format 1, which copied fewer kinds of event and could read past a loss."""
 
 
 class Ledger:
@@ -39,40 +40,61 @@ class Ledger:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
 
-    def origin(self) -> str | None:
-        """Of the log that it is kept for; None if there is no ledger."""
-        return self._reached()[0] or None
+    def reached(self) -> Reached:
+        file = self._folder.path / _REACHED
+        with suppress(FileNotFoundError, ValueError):
+            origin, position, leaf, *micros = file.read_text().split()
+            at = int(micros[0]) if micros else file.stat().st_mtime_ns // 1000
+            sighting = Sighting("reached", bytes.fromhex(leaf), int(position), at)
+            if 0 < sighting.position < 2**62 and 0 <= at < 2**62:
+                return Reached(origin, sighting, is_complete=bool(micros))
+        return Reached()
 
     def catch_up(self, database: Database, recorder: Recorder) -> None:
-        origin, (known, after, leaf) = schema.origin(database), self._reached()
-        if known not in ("", origin):
+        """Refuses to read past a loss that no recovery has settled, since that would hide it."""
+        origin, reached = schema.origin(database), self.reached()
+        if reached.origin not in (None, origin):
             raise errors.Misconfigured(f"{self._folder.path} is another log's.")
-        head = recorder.head().position
-        leaves = recorder.leaves([after, head])
-        if leaves.get(after, b"").hex() != leaf:
-            after = 0
-        if after == head:
+        after, head = _resume_after(reached, database, recorder), recorder.head()
+        if after == head.position:
             return
-        while rows := recorder.select_headers(after, head, _PAGE_EVENTS, None, _TYPES, ()):
+        while rows := recorder.select_headers(after, head.position, _PAGE_EVENTS, None, _TYPES, ()):
             for row in rows:
                 name = f"ledger/{row.recorded_micros:019}-{row.id:019}.json"
-                of_a_delete = row.topic in _DESTROYING and b'"erasure":' not in row.state
-                if not (of_a_delete or (self._folder.path / name).exists()):
+                wanted = is_withdrawal(event_fields(row.state)["facts"])
+                if wanted and not (self._folder.path / name).exists():
                     self._folder.write(name, row.state.decode() + "\n")
             after = rows[-1].id
-        self._folder.write(_REACHED, f"{origin} {head} {leaves[head].hex()}\n")
+        place = f"{head.position} {head.leaf_hash.hex()} {head.recorded_micros}"
+        self._folder.write(_REACHED, f"{origin} {place}\n")
 
-    def events(self) -> Iterator[Event]:
+    def entries(self, after_micros: int = -1) -> Iterator[Sighting]:
         """In the order in which they were recorded, through every epoch."""
         for file in sorted((self._folder.path / "ledger").glob("[0-9]*.json")):
             try:
-                recorded_at = from_micros(int(file.stem.partition("-")[0]))
-                yield Event(**foreign_event_fields(file.read_bytes()), recorded_at=recorded_at)
+                micros, position = map(int, file.stem.split("-"))
+                if micros <= after_micros:
+                    continue
+                entry = Sighting.of_body("ledger", position, micros, file.read_bytes().strip())
+                event_of(entry)
             except (ValueError, KeyError, TypeError, OverflowError):
                 raise errors.StoreCorrupt(what=f"The ledger's {file}") from None
+            yield entry
 
-    def _reached(self) -> tuple[str, int, str]:
-        with suppress(FileNotFoundError, ValueError):
-            origin, position, leaf = (self._folder.path / _REACHED).read_text().split()
-            return origin, int(position), leaf
-        return "", 0, ""
+
+def event_of(entry: Sighting) -> Event:
+    recorded_at = from_micros(entry.recorded_micros)
+    return Event(**foreign_event_fields(entry.body or b""), recorded_at=recorded_at)
+
+
+def _resume_after(reached: Reached, database: Database, recorder: Recorder) -> int:
+    if (last := reached.sighting) is None:
+        return 0
+    if recorder.leaves([last.position]).get(last.position) == last.digest:
+        after = last.position
+    elif database.rows(_SETTLED, [last.digest]):
+        # Whatever was recorded in place of the lost events is later than they were.
+        after = recorder.last_before(last.recorded_micros - _CLOCK_SKEW_MICROS)
+    else:
+        raise errors.HistoryChanged
+    return after if reached.is_complete else 0

@@ -8,13 +8,13 @@ own pipeline sends each statement as it comes, which wakes the server each time.
 import re
 import select
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any
 
 import psycopg
 from psycopg.adapt import PyFormat, Transformer
-from psycopg.errors import error_from_result
+from psycopg.errors import Diagnostic, error_from_result
 from psycopg.pq import DiagnosticField, ExecStatus, Format, PipelineStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 from psycopg.types.numeric import Int8BinaryDumper
@@ -68,6 +68,10 @@ class Connection:
         self.raw = raw
         self.pid = raw.info.backend_pid
         self.patience_ms: int | None = limits.DATABASE_SECONDS.value * 1000
+        self.checked_at = float("-inf")
+        """When the history check last passed on it, by the monotonic clock."""
+        self._warnings: list[str | None] = []
+        raw.add_notice_handler(partial(_note_source, self._warnings))
         self._libpq = raw.pgconn
         self._values = Transformer(raw)
         self._names = (f"s{number}".encode() for number in count())
@@ -126,6 +130,10 @@ class Connection:
         self._libpq.exit_pipeline_mode()
         if failure:
             raise failure
+        # If its wait for a standby is cancelled, a commit succeeds with only a warning.
+        sources, self._warnings[:] = list(self._warnings), []
+        if "SyncRepWaitForLSN" in sources:
+            raise psycopg.OperationalError("the commit may not be replicated")
 
     def reset(self) -> bool:
         """Roll back whatever is open, and say whether the connection can be used again."""
@@ -171,6 +179,10 @@ class Connection:
         rows = self._values.load_rows(0, result.ntuples, tuple)
         self._values.set_pgresult(None)
         return rows
+
+
+def _note_source(sources: list[str | None], notice: Diagnostic) -> None:
+    sources.append(notice.source_function)
 
 
 def _ready(socket: int, events: int, wait_ms: int | None) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -13,10 +14,12 @@ from psycopg.conninfo import conninfo_to_dict
 from minutebook.domain import errors, limits
 from minutebook.store.database import Database, Holding, Transaction
 from minutebook.store.pipeline import Connection
+from minutebook.store.poolers import refuse_transaction_pooler
 
 OLDEST_VERSION = 14
 _LOCK_CLASS = int.from_bytes(b"mnbk")
 _POLL_SECONDS = 0.5
+_CHECK_AGAIN_SECONDS = 0.05
 _GRANT = "As the database's owner, run 'minutebook migrate --grant ROLE'."
 # PostgreSQL has no code for EDQUOT or EFBIG, and its file layer reports them as internal errors.
 _FILE_LAYER = ("md.c", "fd.c", "buffile.c", "slru.c")
@@ -52,6 +55,14 @@ _END_SILENT_HOLDERS = """
       AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
       AND query NOT LIKE 'COPY %' AND state_change < now() - ? * interval '1 second'
 """
+_WAITS_FOR_STANDBY = """
+    SELECT current_setting('synchronous_standby_names') != ''
+       AND current_setting('synchronous_commit') != 'local'
+       AND (NOT EXISTS (SELECT 1 FROM pg_stat_replication) OR EXISTS (
+           SELECT 1 FROM pg_stat_activity
+           WHERE wait_event = 'SyncRep' AND query_start < now() - ? * interval '1 second'
+       ))
+"""
 
 
 class Postgres(Database):
@@ -59,11 +70,14 @@ class Postgres(Database):
 
     dialect = "postgres"
 
-    def __init__(self, url: str, setting: str = "database_url") -> None:
+    def __init__(self, url: str, setting: str = "database_url", *, primary: bool = False) -> None:
+        """With `primary`, it connects to no standby, whose answers could be stale."""
         super().__init__()
         self.setting = setting
         self._options: dict[str, Any] = _UNLESS_GIVEN | _parsed(url, setting)
         self._options |= {"autocommit": True, "client_encoding": "UTF8"}
+        if primary:
+            self._options.setdefault("target_session_attrs", "primary")
         self._idle: list[Connection] = []
         self._own_pids: set[int] = set()
         self._closed = False
@@ -76,6 +90,8 @@ class Postgres(Database):
                 " current_setting('server_encoding')"
             )
         except errors.MinutebookError as error:
+            if error.__cause__ is None:
+                raise
             reason = str(error.__cause__).partition("\n")[0].removeprefix("connection failed: ")
             raise errors.Misconfigured(f"{self.setting}: {reason}") from None
         if version < OLDEST_VERSION or encoding != "UTF8":
@@ -103,6 +119,7 @@ class Postgres(Database):
         try:
             connection = self._take()
             try:
+                self._check_history(connection)
                 yield connection
                 connection.flush()
             finally:
@@ -130,9 +147,10 @@ class Postgres(Database):
         # An advisory lock, because a table's would also hold up vacuum. Each later statement
         # takes its own snapshot, and so sees everything that the last holder committed.
         with self.transaction("BEGIN", f"SELECT pg_advisory_xact_lock({lock_id('log')})") as tx:
-            confirm = self.precondition(tx)
+            checks = [self.precondition(tx), self.history_check(tx)]
             yield tx
-            confirm()
+            for check in checks:
+                check()
 
     def has_table(self, tx: Transaction, name: str) -> bool:
         sql = (
@@ -159,7 +177,7 @@ class Postgres(Database):
 
     async def listen(self, channel: str, heard: Callable[[], object], *, own: bool = False) -> None:
         while True:
-            with suppress(psycopg.OperationalError):
+            with suppress(psycopg.Error):
                 async with await psycopg.AsyncConnection.connect(**self._options) as listener:
                     await listener.execute(f"LISTEN {channel}".encode())
                     while True:
@@ -169,6 +187,9 @@ class Postgres(Database):
                                 heard()
             heard()
             await asyncio.sleep(_POLL_SECONDS)
+
+    def waits_for_standby(self) -> bool:
+        return bool(self.rows(_WAITS_FOR_STANDBY, [limits.STANDBY_SECONDS.value])[0][0])
 
     def size_bytes(self) -> int:
         """Of the log's tables, without any read model that shares the database."""
@@ -194,11 +215,27 @@ class Postgres(Database):
                 self._discard(connection)
             return connection
         connection = Connection(psycopg.connect(**self._options))
-        connection.script(
-            _ON_CONNECT.format(lock=limits.LOCK_SECONDS.value, silence=limits.SILENCE_SECONDS.value)
-        )
+        seconds = {"lock": limits.LOCK_SECONDS.value, "silence": limits.SILENCE_SECONDS.value}
+        try:
+            refuse_transaction_pooler(connection.raw, self._options, self.setting)
+            connection.script(_ON_CONNECT.format(**seconds))
+        except BaseException:
+            connection.raw.close()
+            raise
         self._own_pids.add(connection.pid)
         return connection
+
+    def _check_history(self, connection: Connection) -> None:
+        """A new connection may lead to another server, so it is always checked.
+
+        An open one can only see its tables restored under it, which takes longer than the pause.
+        """
+        if (now := time.monotonic()) - connection.checked_at > _CHECK_AGAIN_SECONDS:
+            try:
+                self.history_check(connection)()
+            except psycopg.errors.UndefinedTable as error:
+                raise errors.Unavailable from error
+            connection.checked_at = now
 
     def _give_back(self, connection: Connection) -> None:
         try:

@@ -1,5 +1,6 @@
 """The log's tables, as the `eventsourcing` library's recorder."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence, Set
 from typing import Any, LiteralString, NoReturn
 from uuid import UUID
@@ -10,10 +11,15 @@ from minutebook.domain import limits
 from minutebook.domain.events import Claim
 from minutebook.store import group
 from minutebook.store import terms as t
-from minutebook.store.database import Database, lookup, marks
+from minutebook.store.database import Database, Transaction, lookup, marks
 from minutebook.store.group import Head, Placed, Write
 from minutebook.store.mapper import Row
 
+WAIT_FOR_STANDBY = Write((), t.Terms())
+"""Stores nothing, but commits only once a synchronous standby has everything before it."""
+
+# PostgreSQL waits for the standby only in a commit that has changed a row.
+_CHANGE_NOTHING = "UPDATE confirmed_server SET server = server WHERE id = 1"
 _LAST = 2**62
 _IDEMPOTENCY_MICROS = limits.IDEMPOTENCY_HOURS.value * 3600 * 10**6
 _FORGET_KEYS = 2000
@@ -43,11 +49,33 @@ class Recorder(ApplicationRecorder):
         self._database = database
         self._clock_micros = clock_micros
 
+    @property
+    def has_synchronous_standby(self) -> bool:
+        return self._database.has_synchronous_standby
+
     def insert_group(self, writes: Sequence[Write]) -> list[Placed | group.Refusal]:
         """Commit the writes in one transaction, each whole or not at all."""
         with self._database.write() as tx:
-            keys_since = self._clock_micros() - _IDEMPOTENCY_MICROS
-            return group.store_group(tx, writes, keys_since, self._clock_micros)
+            outcomes = self._store(tx, writes)
+            if any(write is WAIT_FOR_STANDBY for write in writes):
+                tx.execute(_CHANGE_NOTHING)
+        for placed in outcomes:
+            if isinstance(placed, Placed) and placed.positions:
+                last = placed.positions[-1], placed.leaf_hashes[-1], placed.recorded_micros
+                self._database.sightings.saw(*last)
+        return outcomes
+
+    def begin_epoch(self, epoch: str, write: Write) -> None:
+        """The epoch and its first event commit together."""
+        with self._database.write() as tx:
+            sql = "INSERT INTO epochs VALUES ((SELECT max(number) + 1 FROM epochs), ?)"
+            tx.execute(sql, [epoch])
+            if not isinstance(outcome := self._store(tx, [write])[0], Placed):
+                raise outcome
+
+    def _store(self, tx: Transaction, writes: Sequence[Write]) -> list[Placed | group.Refusal]:
+        keys_since = self._clock_micros() - _IDEMPOTENCY_MICROS
+        return group.store_group(tx, writes, keys_since, self._clock_micros)
 
     def insert_events(self, stored_events: Sequence[Any], **kwargs: Any) -> Sequence[int]:
         [outcome] = self.insert_group([Write(stored_events, kwargs.get("terms", t.Terms()))])
@@ -142,6 +170,10 @@ class Recorder(ApplicationRecorder):
         sql = "SELECT recorded_at FROM events WHERE position = ?"
         return int(self._database.rows(sql, [position])[0][0])
 
+    def last_before(self, micros: int) -> int:
+        """The last position recorded before a time. Time never goes back, so halving finds it."""
+        return bisect_left(range(1, self.head().position + 1), micros, key=self.recorded_at)
+
     def max_notification_id(self) -> int:
         return self.head().position
 
@@ -149,7 +181,9 @@ class Recorder(ApplicationRecorder):
         raise NotImplementedError("minutebook.stream follows the log once for all its readers")
 
     def head(self) -> Head:
-        return Head(*self._database.rows(group.HEAD)[0])
+        head = Head(*self._database.rows(group.HEAD)[0])
+        self._database.sightings.saw(head.position, head.leaf_hash, head.recorded_micros)
+        return head
 
     def leaf_at(self, position: int) -> tuple[str, bytes] | None:
         """The epoch and the leaf hash of a position, if the log has reached it."""
@@ -249,4 +283,6 @@ class Recorder(ApplicationRecorder):
                 if limit and size > limits.PAGE_BYTES.value:
                     break
             cursor.close()
+        for row in rows[:1] + rows[-1:]:
+            self._database.sightings.saw(row.id, row.leaf_hash, row.recorded_micros)
         return rows

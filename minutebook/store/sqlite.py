@@ -1,23 +1,23 @@
 """One SQLite file."""
 
 import asyncio
-import fcntl
-import os
 import sqlite3
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from minutebook.domain import errors, limits
 from minutebook.store.database import Database, Holding, Transaction
+from minutebook.store.file_locks import locked, try_lock
 
 OLDEST_VERSION = (3, 37, 0)
 """The first with STRICT tables."""
 
 _POLL_SECONDS = 0.05
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.0002, 0.005
+_OPEN_SECONDS = 60
 _CHECKPOINT_WAIT_MS = 250
 _CACHE_KIB = 4096
 _WAL_KEPT_BYTES = 64 * limits.MIB
@@ -27,6 +27,7 @@ _NO_ROOM = {
     sqlite3.SQLITE_IOERR_SHMSIZE,
     sqlite3.SQLITE_IOERR_TRUNCATE,
 }
+_full_disk_readers: Counter[Path] = Counter()
 
 
 class Sqlite(Database):
@@ -47,7 +48,8 @@ class Sqlite(Database):
                 f"{'.'.join(map(str, OLDEST_VERSION))} or newer. Use a Python that has it."
             )
         self.path = path
-        self._synchronous = "FULL" if durable else "NORMAL"
+        self._durable = durable
+        self._inode: int | None = None
         self._idle: list[sqlite3.Connection] = []
         self._idle_writer: list[sqlite3.Connection] = []
         self._closed = False
@@ -57,15 +59,14 @@ class Sqlite(Database):
     @contextmanager
     def connection(self) -> Iterator[sqlite3.Connection]:
         self.memory_only.check()
-        with self._coding_errors():
+        with self._coding_errors(), ExitStack() as exits:
             try:
-                connection, pool = self._take(self._idle), self._idle
-            except sqlite3.DatabaseError as error:
-                connection, pool = self._open_on_full_disk(error), None
-            try:
-                yield connection
-            finally:
-                self._give_back(connection, pool)
+                connection = self._take(self._idle)
+                exits.callback(self._give_back, connection, self._idle)
+            except errors.StorageFull:
+                connection = exits.enter_context(self._reader_on_full_disk())
+            self.history_check(connection)()
+            yield connection
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
@@ -79,6 +80,8 @@ class Sqlite(Database):
         with self._turn_to_write(), self._coding_errors():
             connection = self._take(self._idle_writer)
             try:
+                self._require_same_file()
+                self.history_check(connection)()
                 yield connection
             finally:
                 self._give_back(connection, self._idle_writer)
@@ -97,7 +100,12 @@ class Sqlite(Database):
         # one would leave a WAL where there was none.
         mode = "ro" if self.path.with_name(self.path.name + "-wal").exists() else "rw"
         try:
-            with closing(self._open_to_peek(mode)) as tx:
+            with ExitStack() as exits:
+                try:
+                    file = self._open_file(mode) if self.path.exists() else sqlite3.connect("")
+                    tx = exits.enter_context(closing(file))
+                except errors.StorageFull:
+                    tx = exits.enter_context(self._reader_on_full_disk())
                 yield tx
         except sqlite3.DatabaseError as error:
             raise coded(error, self.path) from error
@@ -116,11 +124,8 @@ class Sqlite(Database):
 
     @contextmanager
     def sole(self, duty: str) -> Iterator[Holding | None]:
-        lock = os.open(self.path.with_name(f".{duty}.lock"), os.O_RDONLY | os.O_CREAT, 0o600)
-        try:
-            yield (lambda: None) if _try_to_lock(lock) else None
-        finally:
-            os.close(lock)
+        with try_lock(self.path.with_name(f".{duty}.lock")) as taken:
+            yield (lambda: None) if taken else None
 
     async def listen(self, channel: str, heard: Callable[[], object], *, own: bool = False) -> None:
         while True:
@@ -170,7 +175,7 @@ class Sqlite(Database):
         if not self._writing.acquire(timeout=limits.LOCK_SECONDS.value):
             raise errors.Overloaded
         try:
-            with _locked(write_lock_of(self.path), deadline):
+            with locked(write_lock_of(self.path), deadline - time.monotonic()):
                 yield
         finally:
             self._writing.release()
@@ -181,53 +186,69 @@ class Sqlite(Database):
         except IndexError:
             return self._connect()
 
-    def _give_back(
-        self, connection: sqlite3.Connection, pool: list[sqlite3.Connection] | None
-    ) -> None:
-        if pool is None:
-            return connection.close()
+    def _give_back(self, connection: sqlite3.Connection, pool: list[sqlite3.Connection]) -> None:
         connection.rollback()
         pool.append(connection)
         if self._closed:
             self.close()
 
     def _connect(self) -> sqlite3.Connection:
-        # Switching a new file to WAL fails at once, without waiting, if another process is
-        # doing the same. The folder is locked since closing the file would drop SQLite's locks.
-        folder = os.open(self.path.parent, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            if not self.path.exists():
-                self.path.touch(mode=0o600)
-            connection = self._open_file("mode=rw", "PRAGMA journal_mode = WAL")
-        finally:
-            os.close(folder)
-        connection.execute(f"PRAGMA synchronous = {self._synchronous}")
+        if self._inode is None and not self.path.exists():
+            self.path.touch(mode=0o600)
+        self._require_same_file()
+        connection = self._open_file("rw", "PRAGMA journal_mode = WAL")
+        connection.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
         connection.execute(f"PRAGMA journal_size_limit = {_WAL_KEPT_BYTES}")
         connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA secure_delete = ON")
         return connection
 
-    def _open_to_peek(self, mode: str) -> sqlite3.Connection:
-        if not self.path.exists():
-            return sqlite3.connect(":memory:")
-        try:
-            return self._open_file(f"mode={mode}")
-        except sqlite3.DatabaseError as error:
-            return self._open_on_full_disk(error)
+    def _require_same_file(self) -> None:
+        """SQLite would go on committing to a file that was removed or replaced, and lose it all."""
+        if self._durable:
+            inode = self.path.stat().st_ino if self.path.exists() else -1
+            self._inode = self._inode or inode
+            if inode != self._inode:
+                raise errors.Misconfigured(
+                    f"{self.path} was removed or replaced while this process had it open. "
+                    "Stop every process that uses it, and start them again."
+                )
 
-    def _open_on_full_disk(self, error: sqlite3.DatabaseError) -> sqlite3.Connection:
-        """A reader that keeps the WAL's index in its own memory, since its file cannot grow.
+    @contextmanager
+    def _reader_on_full_disk(self) -> Iterator[sqlite3.Connection]:
+        """It keeps the WAL's index in its own memory, since the `-shm` file cannot grow.
 
-        While one is open, no connection of this process can write, so it is closed after one use.
+        Any connection that the process opened beside it would stay read-only for good. So those
+        are refused meanwhile, and this one is closed after a single use.
         """
-        if error.sqlite_errorcode not in _NO_ROOM:
-            raise error
-        return self._open_file("mode=ro&readonly_shm=1")
+        with self._opening():
+            connection = self._opened("mode=ro&readonly_shm=1", "")
+            _full_disk_readers[self.path] += 1
+        try:
+            yield connection
+        finally:
+            with self._opening():
+                connection.close()
+                _full_disk_readers[self.path] -= 1
 
-    def _open_file(self, options: str, setup: str = "") -> sqlite3.Connection:
-        """SQLite opens the WAL at the first read, so one is made here, where it may fail."""
+    def _open_file(self, mode: str, setup: str = "") -> sqlite3.Connection:
+        with self._opening():
+            if _full_disk_readers[self.path]:
+                raise errors.StorageFull
+            try:
+                return self._opened(f"mode={mode}", setup)
+            except sqlite3.DatabaseError as error:
+                raise coded(error, self.path) from error
+
+    def _opening(self) -> AbstractContextManager[None]:
+        """Switching a new file to WAL fails at once if another connection is doing the same.
+
+        The folder is what is locked, since closing the file would drop SQLite's own locks.
+        """
+        return locked(self.path.parent, _OPEN_SECONDS)
+
+    def _opened(self, options: str, setup: str) -> sqlite3.Connection:
         connection = sqlite3.connect(
             f"{self.path.resolve().as_uri()}?{options}",
             uri=True,
@@ -237,6 +258,7 @@ class Sqlite(Database):
             cached_statements=300,
         )
         try:
+            # SQLite opens the WAL at the first read, which is where a full disk shows.
             connection.executescript(f"{setup}; PRAGMA schema_version")
         except BaseException:
             connection.close()
@@ -246,34 +268,6 @@ class Sqlite(Database):
 
 def write_lock_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.lock")
-
-
-@contextmanager
-def _locked(path: Path, deadline: float) -> Iterator[None]:
-    try:
-        lock = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise errors.from_os_error(error) from error
-    try:
-        pause = _FIRST_PAUSE_SECONDS
-        while not _try_to_lock(lock):
-            if time.monotonic() > deadline:
-                raise errors.Overloaded
-            time.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-        yield
-    finally:
-        # Closing alone would leave it locked if a forked child has a copy of the descriptor.
-        fcntl.flock(lock, fcntl.LOCK_UN)
-        os.close(lock)
-
-
-def _try_to_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def coded(error: sqlite3.DatabaseError, path: Path) -> errors.MinutebookError:

@@ -11,6 +11,7 @@ from minutebook.store.log import Log
 LATEST = "latest"
 _CURSOR = struct.Struct(">B16sQ12s7s")
 _CHECKSUM_BYTES = 4
+_HASH_DIGITS = 12
 
 
 def cursor(epoch: str, position: int, leaf_hash: bytes, filter_name: str) -> str:
@@ -33,8 +34,13 @@ def position_of_cursor(log: Log, text: str, filter_name: str) -> int:
     return int(position)
 
 
-def token(epoch: str, position: int) -> str:
-    return f"{epoch}.{position}"
+def token(epoch: str, position: int, leaf_hash: bytes = b"") -> str:
+    """Binds the event, as a cursor does.
+
+    Its hash is written as further digits of the position, so that a client can find the later of
+    two tokens by comparing numbers.
+    """
+    return f"{epoch}.{position}{_hash_digits(leaf_hash) if leaf_hash else ''}"
 
 
 def position_of_token(log: Log, text: str) -> int:
@@ -44,12 +50,19 @@ def position_of_token(log: Log, text: str) -> int:
     if not text:
         return 0
     epoch, _, digits = text.partition(".")
-    if not (digits.isascii() and digits.isdigit() and len(digits) < 18):
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 18 + _HASH_DIGITS):
         raise errors.InvalidArgument("token: not a token that a command returned.", field="token")
-    leaf = log.recorder.leaf_at(int(digits))
+    position = int(digits[:-_HASH_DIGITS] or digits)  # A token of format 1 has no hash.
+    leaf = log.recorder.leaf_at(position)
     if leaf is None or leaf[0] != epoch:
         raise errors.TokenExpired
-    return int(digits)
+    if digits[len(str(position)) :] not in ("", _hash_digits(leaf[1])):
+        raise errors.TokenExpired
+    return position
+
+
+def _hash_digits(leaf_hash: bytes) -> str:
+    return f"{int.from_bytes(leaf_hash[:8]) % 10**_HASH_DIGITS:0{_HASH_DIGITS}}"
 
 
 def _digest(filter_name: str) -> bytes:

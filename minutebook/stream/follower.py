@@ -15,6 +15,7 @@ from minutebook.store.log import Log
 
 _PAGE_EVENTS = 1000
 _EVENT_OVERHEAD_BYTES = 2048
+_PASSING = (errors.Overloaded, errors.Unavailable, errors.StorageFull, errors.LogWentBack)
 
 
 class _Awaited(asyncio.Event):
@@ -95,7 +96,7 @@ class Follower:
         while await self._missed.wait():
             self._missed.clear()
             # A store that cannot be read now is reported to whoever calls on it.
-            with suppress(errors.Overloaded, errors.Unavailable, errors.StorageFull):
+            with suppress(*_PASSING):
                 while events := await asyncio.to_thread(self._log.read, self.head, _PAGE_EVENTS):
                     self.publish(events)
 

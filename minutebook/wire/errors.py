@@ -89,6 +89,7 @@ TABLE = {
         Row(e.Unavailable, "UNAVAILABLE", 503, retry=True),
         Row(e.IdentityUnavailable, "UNAVAILABLE", 503, retry=True),
         Row(e.StorageFull, "RESOURCE_EXHAUSTED", 507),
+        Row(e.LogWentBack, "FAILED_PRECONDITION", 503),
         Row(e.StoreTooNew, "FAILED_PRECONDITION", 503),
         Row(e.StoreCorrupt, "DATA_LOSS", 500),
         Row(e.MasterKeyUnavailable, "FAILED_PRECONDITION", 503),

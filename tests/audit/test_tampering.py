@@ -98,7 +98,9 @@ def test_verification_names_the_place_of_each_change_and_the_signer_refuses(cli,
 
             assert (ran.rows[0]["first"], ran.rows[0]["last"]) == (first, last), how
             assert "error: verification_failed" in ran.errors
-            assert "error: signing_refused" in cli("audit", "checkpoint", status=1).errors, how
+            code = "log_went_back" if how == "cut tail" else "signing_refused"
+            assert f"error: {code}" in cli("audit", "checkpoint", status=1).errors, how
+        admin.sql("DELETE FROM lost_events")
         verify(cli, history)
     assert sorted((admin.home / "checkpoints").iterdir()) == signed
 

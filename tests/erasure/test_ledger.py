@@ -168,7 +168,7 @@ def test_erased_memory_and_services_stay_erased_and_an_old_secret_stays_dead(cli
 
     with restore() as book:
         assert [row.key for row in book.memory()] == ["c"]
-        assert {row.id for row in book.services()} == {deleted, rotated}
+        assert {row.id for row in book.services()} == {rotated}
         assert not book.get_session(session).erased
     server = Server(Path(os.environ["MINUTEBOOK_HOME"])).start()
     try:
@@ -189,4 +189,4 @@ def test_a_damaged_file_of_the_ledger_is_named(tmp_path, micros, wrong):
     (tmp_path / "ledger" / f"{micros}-2.json").write_text(json.dumps(sound | wrong))
 
     with pytest.raises(errors.StoreCorrupt, match=f"{micros}-2.json"):
-        list(Ledger(Folder(tmp_path)).events())
+        list(Ledger(Folder(tmp_path)).entries())

@@ -61,6 +61,7 @@ def test_a_copy_has_the_same_rows_and_answers_and_honours_what_the_home_issued(
     ]
 
     copied = tables_in(database_url)
+    assert len(copied.pop("confirmed_server")) == 1
     with closing(sqlite3.connect(home / "log.db")) as log:
         assert copied == {table: set(log.execute(f"SELECT * FROM {table}")) for table in copied}
     assert all(copied[table] for table in ("blob_chunks", "claims", "idempotency", "contents"))

@@ -58,6 +58,20 @@ def terms_of(given: ServiceDefinition, before: s.ServiceTerms) -> s.ServiceTerms
     return before.changed(fields | {"choices": before.choices.under(given.choices)})
 
 
+def narrowed(kept: s.ServiceTerms, lost: s.ServiceTerms) -> s.ServiceTerms:
+    """What both allow. With another context or agent than it was left with, the service pauses."""
+    reads = [it.context and it.context.changed({"chars": 0}) for it in (kept, lost)]
+    differs = reads[0] != reads[1] or kept.choices != lost.choices
+    return kept.changed(
+        {
+            "callers": sorted({*kept.callers} & {*lost.callers}),
+            "mcp_servers": sorted({*kept.mcp_servers} & {*lost.mcp_servers}),
+            "api": kept.api and lost.api,
+            "paused": kept.paused or lost.paused or differs,
+        }
+    )
+
+
 def pin_of(given: ContextChoice, current_version: int) -> s.Pin:
     version = existing_version(current_version, given.version)
     if given.follow and (given.kind != "full" or given.version):

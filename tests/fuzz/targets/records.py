@@ -91,7 +91,7 @@ def ledger(scratch):
         name, _, content = data.partition(b"\n")
         (file := folder / name.decode()).write_bytes(content)
         try:
-            [_] = Ledger(Folder(scratch)).events()
+            [_] = Ledger(Folder(scratch)).entries()
         finally:
             file.unlink()
 

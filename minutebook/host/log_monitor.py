@@ -1,0 +1,143 @@
+"""What a process does about a log that may have gone back, as it starts and while it runs.
+
+It records the losses that it knows of. If it can decide for the cluster, it then confirms that
+nothing is lost, or recovers, or leaves the log for an operator.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
+
+from minutebook.domain import errors, limits
+from minutebook.host import recovery
+from minutebook.host.settings import Settings
+from minutebook.host.signing import own_folder
+from minutebook.store import history_check, losses
+from minutebook.store.database import Database
+from minutebook.store.history_check import HistoryCheck, Status
+from minutebook.store.ledger import Ledger
+from minutebook.store.losses import Loss
+from minutebook.store.sightings import Sighting
+
+_LOOK_EVERY_SECONDS = 0.25
+_WAIT_FOR_REPORTS_SECONDS = 1.0
+_logger = logging.getLogger("minutebook")
+
+
+def guard(settings: Settings, database: Database) -> None:
+    """Waits until the log is known not to have gone back, and checks that at each use from now."""
+    deadline = time.monotonic() + limits.RECOVERY_SECONDS.value
+    while not (status := _reconcile(settings, database, ())).is_usable:
+        if status.needs_operator or time.monotonic() > deadline:
+            status.require_usable()
+        time.sleep(_LOOK_EVERY_SECONDS)
+    database.history_check = HistoryCheck(database, status)
+
+
+class LogMonitor:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        connect: Callable[[], Database],
+        of_read_models: Callable[[], Iterable[Sighting]],
+    ) -> None:
+        """`connect` opens the database again, without the check that may refuse this one."""
+        if not isinstance(database.history_check, HistoryCheck):
+            raise TypeError("the database is not guarded")
+        self._check = database.history_check
+        self._settings = settings
+        self._database = database
+        self._connect = connect
+        self._of_read_models = of_read_models
+        self._server = self._check.at_start.server
+        self._said = ""
+
+    async def run(self) -> None:
+        """Raises `HistoryChanged` once the log is usable again and this process is outdated."""
+        while True:
+            await asyncio.sleep(_LOOK_EVERY_SECONDS)
+            if await asyncio.to_thread(self._must_restart):
+                raise errors.HistoryChanged
+
+    def _must_restart(self) -> bool:
+        try:
+            if self._all_is_well():
+                self._said = ""
+                return False
+            with closing(self._connect()) as database:
+                return self._look_closely(database)
+        except (errors.MinutebookError, OSError) as error:
+            self._say_once("log_not_checked", error)
+            return False
+
+    def _all_is_well(self) -> bool:
+        with suppress(errors.Unavailable, errors.LogWentBack):
+            if history_check.status(self._database).server == self._server:
+                folder = own_folder(self._settings, self._database)
+                return not (folder and losses.shown_by(folder, self._database, thorough=False))
+        return False
+
+    def _look_closely(self, database: Database) -> bool:
+        now, started = history_check.status(database), self._check.at_start
+        if now.origin != started.origin:
+            return False
+        own = self._database.sightings
+        known = [*own.withdrawals]
+        # If a later epoch has begun, the loss of what this process saw is already stated.
+        if now.epoch == started.epoch or not _has_epoch(database, started.epoch):
+            known += [own.furthest, *self._of_read_models()]
+        self._check.is_outdated |= bool(losses.missing(database, known))
+        status = _reconcile(self._settings, database, known)
+        if status.needs_operator:
+            self._say_once("log_went_back", errors.LogWentBack())
+        if status.is_usable:
+            self._server = status.server
+        return status.is_usable and (self._check.is_outdated or status.epoch != started.epoch)
+
+    def _say_once(self, what: str, error: errors.MinutebookError | OSError) -> None:
+        if self._said != what:
+            self._said = what
+            coded = errors.from_os_error(error) if isinstance(error, OSError) else error
+            _logger.error(what, extra={"code": coded.code, "reason": str(coded)})
+
+
+def _reconcile(settings: Settings, database: Database, known: Sequence[Sighting]) -> Status:
+    # Read first: what is found below is then true of this server, or of a later one.
+    before = history_check.status(database)
+    if not (before.is_usable or history_check.is_whole(database)):
+        return before
+    lost = losses.missing(database, known)
+    if folder := own_folder(settings, database):
+        thorough = not Ledger(folder).reached().is_complete
+        lost += losses.shown_by(folder, database, thorough=thorough)
+    losses.record(database, lost)
+    status = history_check.status(database) if lost else before
+    if status.is_usable or status.needs_operator or not recovery.can_decide(settings, database):
+        return status
+    with database.sole(recovery.LOCK) as holding:
+        if holding:
+            _decide(settings, database, before)
+    return history_check.status(database)
+
+
+def _decide(settings: Settings, database: Database, before: Status) -> None:
+    if before.confirmed_server and database.dialect == "postgres":
+        # Every running process looks several times in this while, and may know of more.
+        time.sleep(_WAIT_FOR_REPORTS_SECONDS)
+    if losses.unsettled(database) and (loss := recovery.known_loss(settings, database)):
+        if loss.needs_operator:
+            return losses.record(database, loss.sightings)
+        _recover(settings, database, loss)
+    history_check.confirm_server(database, before.server)
+
+
+def _recover(settings: Settings, database: Database, loss: Loss) -> None:
+    done = recovery.recover(settings, database, loss, automatic=True)
+    _logger.warning("log_recovered", extra=done._asdict())
+
+
+def _has_epoch(database: Database, epoch: str) -> bool:
+    return bool(database.rows("SELECT 1 FROM epochs WHERE epoch = ?", [epoch]))

@@ -1,0 +1,45 @@
+"""Keeps the ledger up to date with the log."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+
+from minutebook.domain.errors import MinutebookError, whereabouts
+from minutebook.store.sightings import Sighting, Sightings
+
+_EVERY_SECONDS = 1
+_logger = logging.getLogger("minutebook")
+
+
+class LedgerKeeper:
+    def __init__(self, catch_up: Callable[[], None], sightings: Sightings) -> None:
+        """`catch_up` does nothing in a process that lacks the checkpoint folder."""
+        self._catch_up = catch_up
+        self._sightings = sightings
+        self._turn = threading.Lock()
+        self._failing = False
+
+    def committed(self, entries: list[Sighting]) -> None:
+        """Copies this process's own at once. It remembers them too, in case it cannot."""
+        self._sightings.withdrawals.extend(entries)
+        self._keep()
+
+    async def run(self) -> None:
+        """Copies those of other processes, and notes how far the log has come."""
+        try:
+            while True:
+                await asyncio.sleep(_EVERY_SECONDS)
+                await asyncio.to_thread(self._keep)
+        finally:
+            await asyncio.to_thread(self._keep)
+
+    def _keep(self) -> None:
+        with self._turn:
+            try:
+                self._catch_up()
+                self._failing = False
+            except (MinutebookError, OSError) as error:
+                if not self._failing:
+                    _logger.warning("ledger_postponed", extra=whereabouts(error))
+                self._failing = True

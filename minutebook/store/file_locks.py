@@ -1,0 +1,47 @@
+"""Locks on files and folders, which die with their process."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from minutebook.domain import errors
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.0002, 0.005
+
+
+@contextmanager
+def try_lock(path: Path, seconds: float = 0) -> Iterator[bool]:
+    """Yields whether it got the lock in that time. A file that does not exist is made."""
+    try:
+        lock = os.open(path, os.O_RDONLY | (0 if path.is_dir() else os.O_CREAT), 0o600)
+    except OSError as error:
+        raise errors.from_os_error(error) from error
+    try:
+        deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE_SECONDS
+        while not (taken := _take(lock)) and time.monotonic() < deadline:
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        yield taken
+    finally:
+        # Closing alone would leave it locked if a forked child has a copy of the descriptor.
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        os.close(lock)
+
+
+@contextmanager
+def locked(path: Path, seconds: float) -> Iterator[None]:
+    with try_lock(path, seconds) as taken:
+        if not taken:
+            raise errors.Overloaded
+        yield
+
+
+def _take(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

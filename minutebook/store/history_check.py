@@ -1,0 +1,127 @@
+"""Keeps a process from using a log that has gone back, as after a failover or a copied file.
+
+The database runs this check inside every write and before reads, on the connection that they use.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from minutebook.domain import errors
+from minutebook.store.database import Database, Transaction
+
+_STATUS = """
+    SELECT (SELECT epoch FROM epochs WHERE number = 1),
+           (SELECT epoch FROM epochs ORDER BY number DESC LIMIT 1),
+           (SELECT leaf_hash FROM events WHERE position = ?),
+           EXISTS (SELECT 1 FROM lost_events WHERE settled = 0),
+           EXISTS (SELECT 1 FROM lost_events WHERE settled = 0 AND kind IN ('ledger', 'signed')),
+           {of_server}
+"""
+# A promotion, a restart from a disk's snapshot and a pg_restore each change one of these three.
+_SERVER = """
+    concat_ws('/',
+        extract(epoch FROM pg_postmaster_start_time()),
+        (SELECT oid FROM pg_database WHERE datname = current_database()),
+        pg_relation_filenode('events')
+    )
+"""
+_OF_POSTGRES = f"""
+    {_SERVER}, (SELECT server FROM confirmed_server WHERE id = 1),
+    current_setting('synchronous_standby_names') != ''
+"""
+_QUERIES = {
+    "sqlite": _STATUS.format(of_server="NULL, NULL, 0"),
+    "postgres": _STATUS.format(of_server=_OF_POSTGRES),
+}
+_CONFIRM = """
+    INSERT INTO confirmed_server VALUES (1, ?)
+    ON CONFLICT (id) DO UPDATE SET server = excluded.server
+"""
+
+
+class Status(NamedTuple):
+    origin: str
+    epoch: str
+    leaf_hash: bytes | None
+    """At the position that was asked about."""
+    has_losses: bool
+    needs_operator: bool
+    server: str | None
+    confirmed_server: str | None
+    has_synchronous_standby: bool
+
+    @property
+    def is_usable(self) -> bool:
+        return not self.has_losses and self.server == self.confirmed_server
+
+    def require_usable(self) -> None:
+        if self.needs_operator:
+            raise errors.LogWentBack
+        if self.has_losses:
+            raise errors.Unavailable(
+                "The log has lost its last events, and waits for a process with the jobs role to "
+                "record that; retry with the same idempotency key."
+            )
+        if not self.is_usable:
+            raise errors.Unavailable(
+                "PostgreSQL has restarted or been replaced, and the log waits to be compared with "
+                "its checkpoint folder. A process with the jobs role does that within seconds. "
+                "If none is running, start one, or run 'minutebook store recover --yes' on a "
+                "machine that has the folder."
+            )
+
+
+def status(database: Database) -> Status:
+    return Status(*database.rows(_QUERIES[database.dialect], [0])[0])
+
+
+def is_whole(database: Database) -> bool:
+    """False while `pg_restore` is loading the tables, since it makes their indexes last."""
+    sql = "SELECT to_regclass('events_by_owner') IS NOT NULL"
+    return database.dialect == "sqlite" or bool(database.rows(sql)[0][0])
+
+
+def confirm_server(database: Database, server: str | None) -> None:
+    """Says that the log on this run of the server lacks nothing that the folder knows of.
+
+    Like any commit, it waits for a synchronous standby. So whatever the server had before it
+    restarted is replicated before anyone is served.
+    """
+    if server:
+        with database.change() as connection:
+            connection.execute(_CONFIRM, [server])
+
+
+def confirm_server_in(tx: Transaction) -> None:
+    """For the transaction that copies a log into PostgreSQL."""
+    [(server,)] = tx.execute(f"SELECT {_SERVER}").fetchall()
+    tx.execute(_CONFIRM, [server])
+
+
+class HistoryCheck:
+    """Once it has failed because of what this process remembers, it fails for good.
+
+    Caches, followers and queued commands may all rest on lost events by then, so the process starts
+    its components afresh instead of mending each.
+    """
+
+    def __init__(self, database: Database, at_start: Status) -> None:
+        self.at_start = at_start
+        self.is_outdated = False
+        self._database = database
+        self._query = _QUERIES[database.dialect]
+
+    def __call__(self, tx: Transaction) -> Callable[[], None]:
+        seen = self._database.sightings.furthest
+        answer = tx.execute(self._query, [seen.position])
+        return lambda: self._judge(Status(*answer.fetchall()[0]), seen.digest)
+
+    def _judge(self, now: Status, leaf_hash: bytes) -> None:
+        if now.origin != self.at_start.origin:
+            raise errors.Unavailable("The database holds another log than the one that was opened.")
+        self._database.has_synchronous_standby = now.has_synchronous_standby
+        if now.epoch != self.at_start.epoch or (now.leaf_hash or b"") != leaf_hash:
+            self.is_outdated = True
+        now.require_usable()
+        if self.is_outdated:
+            raise errors.HistoryChanged

@@ -1,0 +1,197 @@
+"""An older log that is put back by copying its file, or with pg_restore."""
+
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from minutebook import Client
+from minutebook.commands.runs import RunCommands
+from minutebook.domain import errors, limits
+from minutebook.host import log_monitor
+from minutebook.store.checkpoints import Folder
+from minutebook.store.ledger import Ledger
+from tests.api.calls import refused, replayed, texts
+from tests.operating.conftest import run_sql
+from tests.projections.entries import session_with, user
+from tests.recovery.conftest import findings, list_after, recoveries
+
+
+def in_home(name):
+    return Path(os.environ["MINUTEBOOK_HOME"], name)
+
+
+@pytest.fixture
+def sessions(store):
+    with Client() as book:
+        made = session_with(book, user("kept")), session_with(book, user("marmot"))
+        book.checkpoint()
+    return made
+
+
+def test_an_erased_session_stays_unreadable_and_an_operator_can_go_on(
+    sessions, copy_of_the_log, cli, tmp_path
+):
+    kept, erased = sessions
+    put_back = copy_of_the_log()
+    with Client() as book:
+        book.append(kept, [user("lost")] * 5)
+        book.erase_session(erased)
+        (tmp_path / "late").write_text((last := book.checkpoint()).note)
+    put_back()
+
+    for _ in range(2):
+        assert findings(cli("doctor", "--json", status=1))["history"] == "failed"
+        assert "log_went_back" in cli("sessions", "show", erased, status=1).errors
+    assert "positions 6 to 13" in cli("store", "recover", status=1).errors
+    [done] = cli("store", "recover", "--yes", "--json").rows
+
+    assert (done["first_lost"], done["last_lost"], done["lost_events"]) == (6, 13, 8)
+    with Client(latest=True) as book:
+        assert (texts(book, erased), list(book.search("marmot"))) == ([""], [])
+        assert (texts(book, kept), list(book.search("lost"))) == (["kept"], [])
+        assert [it["last_checkpoint"] for it in recoveries(book)] == [last.note]
+        assert book.checkpoint().public_key == last.public_key
+    assert not any(b"marmot" in file.read_bytes() for file in in_home("views").glob("*"))
+    cli("doctor")
+    cli("audit", "verify")
+    cli("audit", "verify", "--checkpoint", tmp_path / "late", status=1)
+    assert cli("store", "recover", "--yes", "--json").rows == [{"recovered": False}]
+
+
+def test_an_unsigned_tail_is_stated_as_lost_with_no_operator(sessions, copy_of_the_log, cli):
+    kept, _ = sessions
+    put_back = copy_of_the_log()
+    with Client() as book:
+        lost = book.append(kept, [user("lost")] * 3)
+        cursor = replayed(book.watch(kept))[-1].cursor
+        assert len(list(book.search("lost"))) == 3
+    put_back()
+    assert findings(cli("doctor", "--json", status=1))["history"] == "failed"
+
+    with Client() as book:
+        book.append(kept, [user("new")] * 5)
+        assert (texts(book, kept), list(book.search("lost"))) == (["kept", *["new"] * 5], [])
+        assert [(it["lost_events"], it["automatic"]) for it in recoveries(book)] == [(3, True)]
+        with refused("cursor_expired"):
+            next(book.watch(kept, after=cursor))
+        with refused("token_expired"):
+            list_after(book, lost.token)
+    cli("doctor")
+
+
+@pytest.mark.parametrize("written_since", [1, 30])
+@pytest.mark.parametrize("lost", ["an erasure", "a hold", "a checkpoint"])
+def test_a_log_that_has_already_diverged_is_recovered(
+    sessions, copy_of_the_log, cli, monkeypatch, lost, written_since
+):
+    """Format 1 went on with such a log, and its ledger read past the loss."""
+    kept, other = sessions
+    put_back = copy_of_the_log()
+    with Client() as book:
+        token = book.append(kept, [user("lost")] * 3).token
+        if lost == "a hold":
+            book.place_hold("Matter 7", session_id=other)
+        else:
+            book.erase_session(other) if lost == "an erasure" else book.checkpoint()
+    put_back()
+    (reached := in_home("checkpoints/ledger/reached")).unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(log_monitor.losses, "shown_by", lambda *_, **__: [])
+        with Client() as book:
+            book.append(kept, [user("since")] * written_since)
+            with refused("token_expired"):
+                list_after(book, token)
+    reached.write_text(" ".join(reached.read_text().split()[:3]))
+
+    assert "log_went_back" in cli("sessions", "list", status=1).errors
+    cli("store", "recover", "--yes")
+
+    with Client() as book:
+        assert texts(book, kept) == ["kept", *["since"] * written_since]
+        assert texts(book, other) == ["" if lost == "an erasure" else "marmot"]
+        assert len(list(book.holds())) == (lost == "a hold")
+        assert len(recoveries(book)) == 1
+        book.checkpoint()
+    assert cli("audit", "verify", "--json").rows[0]["unsigned_events"] == 0
+
+
+def test_a_recovery_that_is_cut_short_serves_nothing_and_can_be_run_again(
+    sessions, copy_of_the_log, cli, monkeypatch
+):
+    async def cut_short(_):
+        raise errors.StorageFull
+
+    put_back = copy_of_the_log()
+    cli("sessions", "delete", sessions[1], "--yes")
+    put_back()
+    with monkeypatch.context() as patch:
+        patch.setattr(RunCommands, "after_restore", cut_short)
+        cli("store", "recover", "--yes", status=1)
+    assert "log_went_back" in cli("sessions", "list", status=1).errors
+
+    cli("store", "recover", "--yes")
+
+    with Client(latest=True) as book:
+        assert ([row.id for row in book.sessions()], len(recoveries(book))) == ([sessions[0]], 1)
+
+
+def test_a_process_without_the_folder_serves_no_restored_database(
+    database_url, cli, monkeypatch, tmp_path, new_database
+):
+    monkeypatch.setattr(limits, "RECOVERY_SECONDS", limits.Limit("recovery_seconds", 0, ""))
+    monkeypatch.setenv("MINUTEBOOK_MASTER_KEY_FILE", str(tmp_path / "master.key"))
+    monkeypatch.setenv("MINUTEBOOK_DATABASE_URL", database_url)
+    cli("audit", "checkpoint")
+    server, _, name = database_url.rpartition("/")
+    copy = new_database()
+    run_sql(f"{server}/postgres", f"DROP DATABASE {copy.rpartition('/')[2]}")
+    run_sql(f"{server}/postgres", f"CREATE DATABASE {copy.rpartition('/')[2]} TEMPLATE {name}")
+    monkeypatch.setenv("MINUTEBOOK_DATABASE_URL", copy)
+    elsewhere = ("--home", tmp_path / "elsewhere")
+
+    with Client(home=elsewhere[1], timeout_seconds=0) as book, refused("unavailable") as caught:
+        book.list_sessions()
+    assert "checkpoint folder" in str(caught.value)
+    assert findings(cli(*elsewhere, "doctor", "--json", status=1))["history"] == "failed"
+    assert "--without-ledger" in cli(*elsewhere, "store", "recover", "--yes", status=1).errors
+
+    cli("sessions", "list")  # This one has the folder.
+    cli(*elsewhere, "sessions", "list")
+
+
+def test_a_running_server_notices_a_log_that_is_restored_under_it(server, home, cli, tmp_path):
+    def copy(source, target):
+        with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
+            old.backup(new)
+
+    with server.client() as book:
+        session = session_with(book, user("marmot"))
+        copy(home / "log.db", tmp_path / "copy")
+        book.erase_session(session)
+        copy(tmp_path / "copy", home / "log.db")
+        with refused("log_went_back"):
+            texts(book, session)
+
+    cli("store", "recover", "--yes")
+
+    with server.client() as book:
+        assert texts(book, session) == [""]
+
+
+def test_nothing_is_acknowledged_into_a_file_that_has_been_replaced(book, home, tmp_path):
+    session = session_with(book)
+    shutil.copyfile(home / "log.db", tmp_path / "copy")
+    (tmp_path / "copy").replace(home / "log.db")
+
+    with pytest.raises(errors.Misconfigured, match="replaced"):
+        book.append(session, user("Hello"))
+
+
+def test_a_delete_is_in_the_ledger_before_it_is_acknowledged(book, home):
+    book.delete_session(session_with(book))
+
+    assert len(list(Ledger(Folder(home / "checkpoints")).entries())) == 2
