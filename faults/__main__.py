@@ -23,9 +23,10 @@ from faults.plan import KINDS
 from faults.servers import Postgres
 from faults.site import Site
 from infra.local_kafka import LocalKafka
+from infra.replication import Replicated
 
-_SEEDS = range(1, 11)
-_LEAST_FAULTS_A_SEED = 20
+_SEEDS = range(1, 23)
+_LEAST_FAULTS_A_SEED = 23
 _SEEDS_FOR_A_BUG = 3
 _RECOVERY_SECONDS, _RECOVERY_WITH_A_BUG_SECONDS = 90, 30
 
@@ -33,7 +34,7 @@ _RECOVERY_SECONDS, _RECOVERY_WITH_A_BUG_SECONDS = 90, 30
 def main() -> int:
     parser = argparse.ArgumentParser("python -m faults", description="See docs/reliability.md.")
     option = parser.add_argument
-    option("--seeds", nargs="+", type=int, default=_SEEDS, metavar="N", help="1 to 10 by default")
+    option("--seeds", nargs="+", type=int, default=_SEEDS, metavar="N", help="1 to 22 by default")
     option("--faults", nargs="+", choices=KINDS, default=KINDS, metavar="KIND", help="%(choices)s")
     option("--plant", choices=BUGS, default="", help="run with this bug, which should fail")
     option("--planted", action="store_true", help="require that each bug breaks its rule")
@@ -45,7 +46,7 @@ def main() -> int:
     for name in [name for name in os.environ if name.startswith("MINUTEBOOK_")]:
         del os.environ[name]
 
-    with Postgres() as postgres, LocalKafka() as kafka:
+    with Replicated(Postgres()) as postgres, LocalKafka() as kafka:
         runs = Runs(postgres, kafka, keep=asked.keep)
         if asked.planted:
             return 0 if runs.catch_each_bug(asked.seeds[:_SEEDS_FOR_A_BUG]) else 1
@@ -53,7 +54,7 @@ def main() -> int:
 
 
 class Runs:
-    def __init__(self, postgres: Postgres, kafka: LocalKafka, *, keep: bool) -> None:
+    def __init__(self, postgres: Replicated, kafka: LocalKafka, *, keep: bool) -> None:
         self._postgres, self._kafka, self._keep = postgres, kafka, keep
 
     def campaign(self, seeds: Collection[int], kinds: Collection[str], bug: str) -> bool:

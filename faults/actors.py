@@ -67,14 +67,14 @@ class Writer(Actor):
                 usage = {"type": "usage", "usage": {"input_tokens": self.random.randrange(1, 99)}}
                 receipt = await self.book.append(session_id, [usage, said(word)])
                 self.last = (self.history.era, session_id, receipt.version, word)
-        except SessionNotFound:  # A restore has lost it.
+        except SessionNotFound:  # A restore or a failover has lost it.
             self.own_id = ""
 
     async def read_back(self) -> None:
         """Apart from `step`, so that writing goes on while a query waits for its read model."""
         if not self.last or self.last[0] != self.history.era:
             return
-        _, session_id, wrote, word = self.last
+        era, session_id, wrote, word = self.last
         match model := ("inventory", "transcript", "search")[len(self.history.reads) % 3]:
             case "inventory":
                 page = await self.book.list_sessions(id_prefix=session_id)
@@ -83,7 +83,8 @@ class Writer(Actor):
                 versions = [it.version async for it in self.book.transcript(session_id, last=1)]
             case _:
                 versions = [hit.version async for hit in self.book.search(word)]
-        self.history.reads.append(Read(model, session_id, wrote, max(versions, default=0)))
+        if era == self.history.era:
+            self.history.reads.append(Read(model, session_id, wrote, max(versions, default=0)))
 
 
 class Runner(Actor):

@@ -41,7 +41,7 @@ class Balancer:
             attempt.outcome = "unknown" if in_doubt else "refused"
             raise
         finally:
-            attempt.ended = time.time()
+            attempt.ended, attempt.era = time.time(), self._history.era
         attempt.outcome = "done"
         if isinstance(response, Receipt):
             attempt.receipt = response.position

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 import psycopg
 
 from minutebook.domain.session import runs
-from minutebook.store import group
+from minutebook.projections import checkpoints
+from minutebook.store import group, ledger, losses
+from minutebook.store.history_check import HistoryCheck, Status
 from minutebook.store.postgres import Postgres
 from minutebook.store.recorder import Recorder
 from minutebook.stream.publisher import Publisher
@@ -53,7 +55,7 @@ def _no_ordering_lock() -> None:
                 return self._tx.execute(sql, *parameters)
             [(last,)] = database.execute(_TAKE, [batch.events])
             before, batch.placed = last - batch.events, True
-            sql = f"SELECT n, epoch, ?::bigint, at FROM ({head}) AS head (n, epoch, position, at)"
+            sql = f"SELECT n, epoch, ?::bigint, at, leaf FROM ({head}) AS h (n, epoch, p, at, leaf)"
             return self._tx.execute(sql, [before])
 
     @contextmanager
@@ -114,6 +116,18 @@ def _no_idempotency_record() -> None:
     _wrap(Recorder, "insert_group", insert_group)
 
 
+def _no_rewind_check() -> None:
+    """No process compares what it has seen with the log, so none notices that it went back."""
+
+    def judge(original: Any, self: HistoryCheck, now: Status, leaf_hash: bytes) -> None:
+        original(self, now._replace(leaf_hash=leaf_hash), leaf_hash)
+
+    _wrap(HistoryCheck, "_judge", judge)
+    _wrap(losses, "missing", lambda *_: [])
+    _wrap(ledger, "_resume_after", lambda *_: 0)
+    _wrap(checkpoints, "are_in", lambda *_: True)
+
+
 def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     original = getattr(owner, name)
     setattr(owner, name, lambda *given, **named: wrapper(original, *given, **named))
@@ -128,4 +142,5 @@ BUGS = {
     "early-relay": Bug(_early_relay, "order", ("kill-kafka",)),
     "no-fence": Bug(_no_fence, "fence", ("pause-scheduler", "pause-gateway")),
     "no-idempotency-record": Bug(_no_idempotency_record, "once", ("cut-client", "cut-database")),
+    "no-rewind-check": Bug(_no_rewind_check, "order", ("fail-over-async",)),
 }

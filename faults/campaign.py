@@ -38,16 +38,16 @@ class Campaign:
             Injector(self._site, workload, Random(f"{self._seed} {side}"))
             for side in ("writing", "streaming")
         )
-        eras = plan(self._seed, kinds)
-        for number, era in enumerate(eras):
+        stages = plan(self._seed, kinds)
+        for number, stage in enumerate(stages):
             if number:
                 await writing.inject(RESTORE)
             async with workload.acting():
                 await self._reads_recover("a start")
                 async with asyncio.TaskGroup() as sides:
-                    sides.create_task(self._inject(writing, era.writing, self._writes_recover))
-                    sides.create_task(self._inject(streaming, era.streaming, self._reads_recover))
-                if era is eras[-1]:
+                    sides.create_task(self._inject(writing, stage.writing, self._writes_recover))
+                    sides.create_task(self._inject(streaming, stage.streaming, self._reads_recover))
+                if stage is stages[-1]:
                     await comes_true(self._has_done_everything, self._recovery_seconds)
 
     async def _inject(

@@ -37,6 +37,16 @@ class Gauges:
         positions = [await self._number(least.format(Identifier(*table))) for table in tables]
         return min(positions, default=0)
 
+    async def needs_operator(self) -> bool:
+        where = "settled = 0 AND kind IN ('ledger', 'signed')"
+        return bool(
+            await self._number(f"SELECT count(*) FROM minutebook.lost_events WHERE {where}")
+        )
+
+    async def last_signed(self) -> int:
+        size = "split_part(checkpoint, chr(10), 2)::bigint"
+        return await self._number(f"SELECT {size} FROM minutebook.signer")
+
     async def just_stored(self, commands: Collection[str]) -> set[str]:
         return {trace for (trace,) in await self._rows(_TRACES, _RECENT_EVENTS)} & {*commands}
 

@@ -4,18 +4,20 @@ import asyncio
 import time
 from base64 import b32encode
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import datetime
 from random import Random
 
 from faults import processes
 from faults.actors import said
-from faults.checker.history import Attempt, Fault, Restore
+from faults.checker.history import Attempt, Failover, Fault, Log, Restore
 from faults.link import Link
 from faults.servers import QUOTA_BYTES, Member
 from faults.site import Site
 from faults.waiting import comes_true
 from faults.workload import TRY_SECONDS, Workload
-from infra.service import LocalService
+from infra.postgres import LocalPostgres
+from infra.service import LaunchError, LocalService, free_port
 from minutebook import MinutebookError
 from minutebook.domain import limits
 
@@ -25,6 +27,7 @@ _STALL_SECONDS = 1.0
 _REPLACED_AFTER_SECONDS = {"worker": 6, "relay": limits.SILENCE_SECONDS.value}
 _LONG_PAUSE_CHANCE = 0.3
 _FILLER_BYTES, _FILLERS = 20_000, 200
+_LOST_EVENTS = 20
 
 
 class Injector:
@@ -193,16 +196,102 @@ class Injector:
         report = await site.minutebook("store", "restore", site.folder / "backup.db")
         restore = Restore(*(report[name] for name in Restore._fields))
         bit = any((attempt.receipt or 0) > restore.position for attempt in self._tries())
-        self._history.restores.append(restore)
+        self._history.losses.append(restore)
         site.tap.latest.clear()
         await site.start(*site.everyone)
         return f"to position {restore.position}", bit
+
+    # Failovers
+
+    async def _fail_over_sync(self) -> Hit:
+        servers = self._site.servers
+        await asyncio.to_thread(servers.renew_standby)
+        await asyncio.to_thread(servers.set_synchronous, True)
+        await asyncio.sleep(_STALL_SECONDS)
+        began = time.time()
+        await asyncio.to_thread(servers.fail_over)
+        return "postgres", await self._is_missed("postgres", began)
+
+    async def _fail_over_async(self) -> Hit:
+        """Nothing is signed or withdrawn in the tail, so the cluster should go on by itself."""
+        schedulers = self._site.members["scheduler"]
+        await asyncio.to_thread(self._site.servers.renew_standby)
+        async with self._workload.without_withdrawals():
+            await self._site.kill(*schedulers)
+            position = await self._lose_a_tail(signed=False)
+        with suppress(LaunchError):  # A refusal is dealt with next.
+            await self._site.start(*schedulers, seconds=0)
+        asked = await self._recover_if_asked()
+        await self._site.start(*schedulers)
+        return f"to position {position}", self._lost_an_append(position) and not asked
+
+    async def _fail_over_async_signed(self) -> Hit:
+        await asyncio.to_thread(self._site.servers.renew_standby)
+        position = await self._lose_a_tail(signed=True)
+        asked = await self._recover_if_asked()
+        return f"to position {position}", self._lost_an_append(position) and asked
+
+    async def _lose_a_tail(self, *, signed: bool) -> int:
+        """Fails over, under load, to a standby that has been away. Returns how much that had."""
+        site, servers = self._site, self._site.servers
+        await asyncio.to_thread(servers.catch_up)
+        await asyncio.to_thread(servers.standby.stop)
+        await comes_true(self._gauges.head, _BITE_SECONDS)
+        since = await self._gauges.head()
+
+        async def is_long_enough() -> bool:
+            appended = any(
+                (attempt.receipt or 0) > since + _LOST_EVENTS for attempt in self._tries()
+            )
+            return appended and (not signed or await self._gauges.last_signed() > since)
+
+        await comes_true(is_long_enough, 3 * _BITE_SECONDS)
+        await asyncio.to_thread(servers.promote)
+        old = await asyncio.to_thread(_read_alone, site, servers.standby)
+        position = await asyncio.to_thread(self._head_of_new_primary)
+        self._history.logs.append(old)
+        self._history.losses.append(Failover(position))
+        await site.start(servers.primary)
+        return position
+
+    def _head_of_new_primary(self) -> int:
+        """At an address that no process knows, so that none can add to it first."""
+        primary, address = self._site.postgres, self._site.postgres.port
+        primary.move_to(free_port())
+        head = len(_read_alone(self._site, primary).events)
+        primary.move_to(address)
+        return head
+
+    async def _recover_if_asked(self) -> bool:
+        """Acts as the operator, if the cluster asks for one before it takes commands again."""
+        since = time.time()
+
+        async def has_decided() -> bool:
+            went_on = any(it.began > since and it.receipt for it in self._tries())
+            return went_on or await self._gauges.needs_operator()
+
+        await comes_true(has_decided, 6 * _BITE_SECONDS)
+        if asked := await self._gauges.needs_operator():
+            await asyncio.sleep(_STALL_SECONDS)
+            await self._site.minutebook("store", "recover", "--yes")
+        return asked
+
+    def _lost_an_append(self, position: int) -> bool:
+        era = self._history.era - 1
+        return any(it.era == era and (it.receipt or 0) > position for it in self._history.attempts)
 
     async def _tapped(self) -> int:
         return self._site.tap.position
 
     def _tries(self) -> list[Attempt]:
         return [attempt for attempt in self._history.attempts if attempt.era == self._history.era]
+
+
+def _read_alone(site: Site, server: LocalPostgres) -> Log:
+    try:
+        return site.read_log(server.start())
+    finally:
+        server.stop()
 
 
 Gauge = Callable[[], Awaitable[int]]

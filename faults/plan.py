@@ -9,6 +9,7 @@ _WRITING = (
     *("kill-gateway", "pause-gateway", "kill-scheduler", "pause-scheduler"),
     *("kill-postgres", "pause-postgres", "clock-ahead", "clock-behind", "fill-quota"),
     *("cut-client", "cut-database") * 2,
+    *("fail-over-sync", "fail-over-async", "fail-over-async-signed"),
 )
 _STREAMING = (
     *("kill-relay", "pause-relay", "kill-worker", "pause-worker"),
@@ -17,22 +18,22 @@ _STREAMING = (
 KINDS = (*dict.fromkeys(_WRITING + _STREAMING), RESTORE)
 
 
-class Era(NamedTuple):
+class Stage(NamedTuple):
     """Two sequences that run side by side. They share no target, so any two faults may overlap."""
 
     writing: list[str]
     streaming: list[str]
 
 
-def plan(seed: int, kinds: Collection[str] = KINDS) -> list[Era]:
-    """There is a restore between two eras, of a backup that the first one takes."""
+def plan(seed: int, kinds: Collection[str] = KINDS) -> list[Stage]:
+    """There is a restore between two stages, of a backup that the first one takes."""
     random = Random(f"{seed} plan")
     writing, streaming = ([kind for kind in it if kind in kinds] for it in (_WRITING, _STREAMING))
     random.shuffle(writing)
     random.shuffle(streaming)
     if RESTORE not in kinds:
-        return [Era(writing, streaming)]
+        return [Stage(writing, streaming)]
     cut, other_cut = len(writing) // 2, len(streaming) // 2
-    first = Era(writing[:cut], streaming[:other_cut])
+    first = Stage(writing[:cut], streaming[:other_cut])
     first.writing.insert(random.randint(0, max(cut - 2, 0)), BACK_UP)
-    return [first, Era(writing[cut:], streaming[other_cut:])]
+    return [first, Stage(writing[cut:], streaming[other_cut:])]

@@ -14,6 +14,7 @@ from infra.postgres import LocalPostgres
 
 QUOTA_BYTES = 2**20
 _OUTAGES = ("Unavailable", "Overloaded", "StorageFull", "KafkaUnavailable", "ProjectionBehind")
+_OUTAGES_OF_A_LOSS = ("HistoryChanged", "LogWentBack")
 _CHECKOUT = Path(__file__).resolve().parent.parent
 
 
@@ -51,4 +52,7 @@ class Member(Node):
 def _is_a_defect(error: str) -> bool:
     """An outage is an `OSError`, one of Kafka's, or one of a few of Minutebook's."""
     known = getattr(builtins, error, None) or getattr(kafka.errors, error, Exception)
-    return not (error in _OUTAGES or issubclass(known, OSError | kafka.errors.KafkaError))
+    return not (
+        error in _OUTAGES + _OUTAGES_OF_A_LOSS
+        or issubclass(known, OSError | kafka.errors.KafkaError)
+    )

@@ -19,9 +19,11 @@ from faults.checker import tables
 from faults.checker.history import History, Log
 from faults.checker.topic import QUIET, Tap
 from faults.gauges import Gauges
-from faults.servers import Member, Postgres
+from faults.servers import Member
 from infra.cluster import COMMAND, Cluster
 from infra.local_kafka import LocalKafka
+from infra.postgres import LocalPostgres
+from infra.replication import Replicated
 from infra.service import LaunchError, LocalService, run
 
 _ROLES = {
@@ -31,12 +33,13 @@ _ROLES = {
     "scheduler": "scheduler,jobs",
 }
 _PARTITIONS = 4
-_RESTART_SECONDS = _ADMIN_SECONDS = 30
+_RESTART_SECONDS, _ADMIN_SECONDS = 90, 30
 
 
 class Site:
-    def __init__(self, folder: Path, postgres: Postgres, kafka: LocalKafka, bug: str) -> None:
-        self.folder, self.postgres, self.kafka = folder, postgres, kafka
+    def __init__(self, folder: Path, servers: Replicated, kafka: LocalKafka, bug: str) -> None:
+        self.folder, self.servers, self.kafka = folder, servers, kafka
+        postgres = self.postgres
         self.history = History()
         self._name = f"faults_{secrets.token_hex(4)}"
         self.url = f"{postgres.url.rpartition('/')[0]}/{self._name}"
@@ -54,14 +57,19 @@ class Site:
         linked = self.url.replace(f":{postgres.port}/", f":{self.database_link.port}/")
         self.members: dict[str, list[Member]] = {}
         for kind, roles in _ROLES.items():
-            settings = self.cluster.environment(
-                database_url=linked if kind == "gateway" else self.url
-            )
+            own: dict[str, object] = {"database_url": linked if kind == "gateway" else self.url}
+            if "jobs" not in roles:  # As in a real cluster, where only that role has the folder.
+                own["checkpoint_folder"] = folder / "no-checkpoints"
+            settings = self.cluster.environment(**own)
             pair = [Member(folder / f"{kind}-{n}", roles, settings, bug) for n in (1, 2)]
             self.members[kind] = pair
         self.everyone = [member for pair in self.members.values() for member in pair]
         self.client_links = [link.Link(it.port, link.any_answer) for it in self.members["gateway"]]
         self.tap = Tap(kafka.bootstrap, self._name, _PARTITIONS, self.history.records)
+
+    @property
+    def postgres(self) -> LocalPostgres:
+        return self.servers.primary
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -76,11 +84,11 @@ class Site:
             await self.start(*self.everyone)
             yield
 
-    async def start(self, *services: LocalService) -> None:
+    async def start(self, *services: LocalService, seconds: float = _RESTART_SECONDS) -> None:
         """Starts them again, as a supervisor would, while another fault keeps them from it."""
 
         async def start(service: LocalService) -> object:
-            deadline = time.monotonic() + _RESTART_SECONDS
+            deadline = time.monotonic() + seconds
             while True:
                 try:
                     return await asyncio.to_thread(service.start)
@@ -108,8 +116,9 @@ class Site:
         output = await asyncio.to_thread(run, [*COMMAND, "--json", *arguments], env=environment)
         return dict(json.loads(output.splitlines()[-1]))
 
-    def read_log(self) -> Log:
-        return tables.read_log(self.url, self.folder / "checkpoint_folder")
+    def read_log(self, server: LocalPostgres | None = None) -> Log:
+        url = f"{server.url.rpartition('/')[0]}/{self._name}" if server else self.url
+        return tables.read_log(url, self.folder / "checkpoint_folder")
 
     def empty_database(self) -> None:
         self._administer(f"DROP DATABASE IF EXISTS {self._name} WITH (FORCE)")

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from random import Random
 from typing import Any, TypeVar
 
@@ -18,9 +18,11 @@ from minutebook.client.remote import Remote
 from minutebook.client.settings import ClientSettings
 
 A = TypeVar("A", bound=actors.Actor)
+Step = Callable[[], Awaitable[None]]
 TRY_SECONDS = 2.0
 _WRITERS, _ERASERS = 4, 2
 _FIRST_EVENT_SECONDS = 30
+_OPERATOR_SECONDS = 0.5
 
 
 class Workload:
@@ -32,7 +34,8 @@ class Workload:
             Remote(Address(f"{HOST}:{link.port}", site.cluster.token), settings, TRY_SECONDS)
             for link in site.client_links
         ]
-        self._steps: list[tuple[Callable[[], Awaitable[None]], float]] = []
+        self._steps: list[tuple[Step, float]] = []
+        self._withdrawing: list[asyncio.Lock] = []
 
     def client(self, name: str, gateways: Sequence[Remote] = ()) -> AsyncClient:
         random = Random(f"{self._seed} {name}'s gateways")
@@ -56,9 +59,26 @@ class Workload:
 
     @asynccontextmanager
     async def acting(self) -> AsyncIterator[None]:
-        """For one era. The tries that are under way at its end stay unknown."""
+        """For one stage. The tries that are under way at its end stay unknown."""
         async with _meanwhile([_repeat(*each) for each in self._steps]):
             yield
+
+    @asynccontextmanager
+    async def without_withdrawals(self) -> AsyncIterator[None]:
+        """Meanwhile no client erases, rejects or undoes anything."""
+        async with AsyncExitStack() as held:
+            for turn in self._withdrawing:
+                await held.enter_async_context(turn)
+            yield
+
+    def _withdraws(self, step: Step) -> Step:
+        self._withdrawing.append(turn := asyncio.Lock())
+
+        async def in_turn() -> None:
+            async with turn:
+                await step()
+
+        return in_turn
 
     def _all_are_watching(self) -> bool:
         watches = self._history.watches
@@ -77,26 +97,34 @@ class Workload:
             (actor(actors.Runner, "runner").step, 1.0),
             (actor(actors.Runner, "zombie").overstay, 1.0),
             (actor(actors.Firer, "firer").step, 2.0),
-            (actor(actors.Reviewer, "reviewer").step, 1.0),
-            *((actor(actors.Eraser, f"eraser-{n}").step, 0.5) for n in range(_ERASERS)),
+            (self._withdraws(actor(actors.Reviewer, "reviewer").step), 1.0),
         ]
+        for number in range(_ERASERS):
+            self._steps.append(
+                (self._withdraws(actor(actors.Eraser, f"eraser-{number}").step), 0.5)
+            )
 
     async def _watch(self, name: str, gateways: Sequence[Remote]) -> None:
-        book = self.client(name, gateways)
+        book, cursor = self.client(name, gateways), ""
+        self._history.watches.append(watch := Watch(name))
         while True:
-            self._history.watches.append(watch := Watch(name))
             try:
-                async for frame in book.watch():
+                async for frame in book.watch(after=cursor):
+                    cursor = frame.cursor
                     if frame.event:
                         watch.leaf_hashes.append(frame.event.leaf_hash)
             except MinutebookError as error:
-                watch.expired = error.code == "cursor_expired"
-                if not watch.expired:
+                if error.code == "cursor_expired":
+                    watch.expired, cursor = True, ""
+                    self._history.watches.append(watch := Watch(name))
+                elif error.code == "log_went_back":
+                    await asyncio.sleep(_OPERATOR_SECONDS)
+                else:
                     self._history.troubles.append(f"{name} failed with {error.code}")
                     return
 
 
-async def _repeat(step: Callable[[], Awaitable[None]], pause_seconds: float) -> None:
+async def _repeat(step: Step, pause_seconds: float) -> None:
     while True:
         await actors.race(step())
         await asyncio.sleep(pause_seconds)

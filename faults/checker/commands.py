@@ -16,11 +16,15 @@ def once(history: History) -> Iterator[str]:
         for event in log.events:
             caused[event.command].append(event)
         tried: defaultdict[str, list[Attempt]] = defaultdict(list)
+        in_doubt = set()
         for attempt in history.attempts:
             if attempt.era == era:
                 tried[attempt.command].append(attempt)
+            elif attempt.era < era and attempt.outcome == "unknown":
+                in_doubt.add(attempt.command)
         for command, tries in tried.items():
-            if problem := _contradiction(tries, caused[command]):
+            earlier = [Attempt(command, tries[0].method)] * (command in in_doubt)
+            if problem := _contradiction(earlier + tries, caused[command]):
                 yield f"{tries[0].method} {command} {problem}"
         yield from _decided_twice(log)
 
@@ -44,16 +48,18 @@ def fence(history: History) -> Iterator[str]:
 
 
 def slots(history: History) -> Iterator[str]:
-    """A slot has at most one session, and a schedule's sessions are exactly those of its fires."""
+    """A slot has at most one session, lost ones included. Each session has its fire in the log."""
+    sessions: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for log in history.logs:
         fires = [event for event in log.events if event.type == "schedule.fired"]
-        due = Counter((e.stream_id, e.facts["slot"]) for e in fires if e.facts["cause"] != "manual")
-        for (schedule_id, slot), count in due.items():
-            if count > 1:
-                yield f"slot {slot} of schedule {schedule_id} has {count} sessions"
+        for fire in (event for event in fires if event.facts["cause"] != "manual"):
+            sessions[fire.stream_id, fire.facts["slot"]].add(fire.facts["session_id"])
         begun = {e.stream_id for e in log.events if e.version == 1 and "fire" in e.facts}
         for session_id in begun ^ {event.facts["session_id"] for event in fires}:
             yield f"session {session_id} and its fire are not both in the log"
+    for (schedule_id, slot), ids in sessions.items():
+        if len(ids) > 1:
+            yield f"slot {slot} of schedule {schedule_id} has {len(ids)} sessions"
 
 
 def _contradiction(tries: list[Attempt], events: list[Event]) -> str | None:

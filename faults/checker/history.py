@@ -1,6 +1,7 @@
 """Everything that one seed's run left to judge.
 
-An *era* is the time between restores. Each has its own log, and no command spans two.
+An *era* is the time between two losses of the log's end, by a restore or an asynchronous failover.
+Each has its own log, and a try belongs to the era in which it ended.
 """
 
 import json
@@ -103,6 +104,12 @@ class Restore(NamedTuple):
     lost_events: int
 
 
+class Failover(NamedTuple):
+    """An asynchronous one, to a standby that had the log up to `position`."""
+
+    position: int
+
+
 @dataclass
 class Watch:
     """From the start of the log, across reconnections, until its cursor expired or the end."""
@@ -140,7 +147,8 @@ class History:
     records: list[Record] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     logs: list[Log] = field(default_factory=list)
-    restores: list[Restore] = field(default_factory=list)
+    losses: list[Restore | Failover] = field(default_factory=list)
+    """What ended each era but the last."""
     watched_through: int = 0
     """The log's end while the gateways were still up."""
     live: Tables = field(default_factory=dict)
@@ -150,4 +158,4 @@ class History:
 
     @property
     def era(self) -> int:
-        return len(self.restores)
+        return len(self.losses)

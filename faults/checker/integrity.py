@@ -1,10 +1,16 @@
-"""Each log against its hashes and checkpoints, and against the log that it was restored from."""
+"""Each log against its hashes and checkpoints, and against the log whose end it lost."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from faults.checker import hashing
-from faults.checker.history import History, Log, Restore
+from faults.checker.history import Event, Failover, History, Log, Restore
+
+_WITHDRAWING = (
+    *("erasure.", "session.key_destroyed", "log.recovered"),
+    *("proposal.rejected", "proposal.undone"),
+)
+"""The types that the workload causes and the ledger keeps."""
 
 
 def verifies(history: History) -> Iterator[str]:
@@ -15,16 +21,62 @@ def verifies(history: History) -> Iterator[str]:
 
 def restore(history: History) -> Iterator[str]:
     """A restore keeps all up to the position that it reports, and undoes no signed erasure."""
-    for report, old, new in zip(history.restores, history.logs, history.logs[1:], strict=False):
-        kept, tail = new.events[: report.position], new.events[report.position :]
-        if [e.leaf_hash for e in kept] != [e.leaf_hash for e in old.events[: report.position]]:
-            yield f"the log up to position {report.position} has changed"
-        if {event.epoch for event in tail} != {report.epoch} or report.epoch == kept[-1].epoch:
-            yield f"the log does not go on in a new epoch after position {report.position}"
+    for report, old, new in zip(history.losses, history.logs, history.logs[1:], strict=False):
+        if not isinstance(report, Restore):
+            continue
+        yield from _continued(report.position, old, new)
+        if new.events[-1].epoch != report.epoch:
+            yield f"the log does not go on in the new epoch {report.epoch}"
         yield from _reported(report, old, new)
-        for event in old.events[: report.last_signed]:
-            if event.type == "session.key_destroyed" and event.stream_id in new.live_keys:
-                yield f"the erased session {event.stream_id} has its key again"
+        yield from _still_erased(old.events[: report.last_signed], new)
+
+
+def failover(history: History) -> Iterator[str]:
+    """The log states a loss before it takes anything else, and undoes no erasure that was done.
+
+    It goes on by itself exactly when the lost tail was unsigned and took nothing away.
+    """
+    ends = zip(history.losses, history.logs, history.logs[1:], strict=False)
+    for era, (loss, old, new) in enumerate(ends):
+        if not isinstance(loss, Failover):
+            continue
+        yield from _continued(loss.position, old, new)
+        done = [it for it in history.attempts if it.era == era and it.outcome == "done"]
+        commands, lost = {it.command for it in done}, old.events[loss.position :]
+        yield from _still_erased([it for it in lost if it.command in commands], new)
+        if [it.type for it in new.events[loss.position :][:1]] != ["log.recovered"]:
+            yield f"the log does not state a loss after position {loss.position}"
+            continue
+        stated = new.events[loss.position].facts
+        acknowledged, last = max((it.receipt or 0 for it in done), default=0), len(old.events)
+        known = stated["last_lost_position"]
+        if not acknowledged <= known <= last or stated["lost_events"] != known - loss.position:
+            yield f"it states a loss up to position {known}, not {acknowledged} to {last}"
+        is_signed = _last_signed(old) > loss.position
+        withdrawals = [it for it in lost if it.type.startswith(_WITHDRAWING)]
+        if not stated.get("automatic"):
+            if not (is_signed or withdrawals):
+                yield "it waited for an operator, though nothing signed or withdrawn was lost"
+        elif is_signed or any(it.command in commands for it in withdrawals):
+            yield "it recovered by itself, though something signed or withdrawn was lost"
+
+
+def _continued(position: int, old: Log, new: Log) -> Iterator[str]:
+    kept, tail = new.events[:position], new.events[position:]
+    if [e.leaf_hash for e in kept] != [e.leaf_hash for e in old.events[:position]]:
+        yield f"the log up to position {position} has changed"
+    if not tail or {event.epoch for event in tail} & {event.epoch for event in old.events}:
+        yield f"the log does not go on in a new epoch after position {position}"
+
+
+def _still_erased(events: list[Event], new: Log) -> Iterator[str]:
+    for event in events:
+        if event.type == "session.key_destroyed" and event.stream_id in new.live_keys:
+            yield f"the erased session {event.stream_id} has its key again"
+
+
+def _last_signed(log: Log) -> int:
+    return max((hashing.size_and_root(note)[0] for note in log.checkpoints), default=0)
 
 
 def _rows(log: Log) -> Iterator[str]:
@@ -61,7 +113,7 @@ def _checkpoints(log: Log) -> Iterator[str]:
 
 
 def _reported(report: Restore, old: Log, new: Log) -> Iterator[str]:
-    signed = max((hashing.size_and_root(note)[0] for note in old.checkpoints), default=0)
+    signed = _last_signed(old)
     lost = max(signed - report.position, 0)
     if (report.last_signed, report.lost_events) != (signed, lost):
         yield f"it reported {report.lost_events} lost events of {report.last_signed}, not {lost}"

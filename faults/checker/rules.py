@@ -39,6 +39,7 @@ def exercised(history: History) -> Iterator[str]:
 RULES: dict[str, Callable[[History], Iterator[str]]] = {
     "once": commands.once,
     "restore": integrity.restore,
+    "failover": integrity.failover,
     "order": readers.order,
     "own_writes": readers.own_writes,
     "rebuild": readers.rebuild,

@@ -9,7 +9,18 @@ from hashlib import sha256
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from faults.checker import hashing
-from faults.checker.history import Attempt, Event, Fault, History, Log, Read, Record, Restore, Watch
+from faults.checker.history import (
+    Attempt,
+    Event,
+    Failover,
+    Fault,
+    History,
+    Log,
+    Read,
+    Record,
+    Restore,
+    Watch,
+)
 
 FIRST_EPOCH, SECOND_EPOCH = "a" * 32, "b" * 32
 BACKED_UP, SIGNED = 13, 15
@@ -78,11 +89,25 @@ def history():
         records=_published([*old.events, *new.events[BACKED_UP - 3 :]]),
         faults=[Fault("restore", "", 0, 0, bit=False), Fault("restore", "", 0, 0, bit=True)],
         logs=[old, new],
-        restores=[Restore(BACKED_UP, SECOND_EPOCH, SIGNED, SIGNED - BACKED_UP)],
+        losses=[Restore(BACKED_UP, SECOND_EPOCH, SIGNED, SIGNED - BACKED_UP)],
         watched_through=len(new.events),
         live={"usage.amounts": ["(1)", "(2)"], "usage.parked": []},
         rebuilt={"usage.amounts": ["(2)", "(1)"], "usage.parked": []},
     )
+
+
+def failed_over(history, **stated):
+    """Turns the history's restore into a failover, from which an operator recovered."""
+    new, facts = history.logs[1], {"lost_events": SIGNED - BACKED_UP, "last_lost_position": SIGNED}
+    del new.events[BACKED_UP:]
+    add(new, "note", "log.recovered", epoch=SECOND_EPOCH, **facts | stated)
+    add(new, "private", "session.key_destroyed")
+    add(new, "talk", "session.message_appended", "after")
+    new.checkpoints = [checkpoint(new.events)]
+    history.losses[0] = Failover(BACKED_UP)
+    history.watches[1].leaf_hashes = _watched(new)
+    history.records = _published([*history.logs[0].events, *new.events[BACKED_UP - 3 :]])
+    return history
 
 
 def _watched(log):

@@ -73,7 +73,7 @@ def both_decisions_win(h):
 
 @breaks("restore", "has changed")
 def a_restore_loses_more_than_it_reports(h):
-    h.restores[0] = h.restores[0]._replace(position=sound.BACKED_UP + 1)
+    h.losses[0] = h.losses[0]._replace(position=sound.BACKED_UP + 1)
 
 
 @breaks("restore", "new epoch")
@@ -83,7 +83,7 @@ def a_restore_keeps_the_epoch(h):
 
 @breaks("restore", "reported 1 lost events")
 def a_restore_miscounts(h):
-    h.restores[0] = h.restores[0]._replace(lost_events=1)
+    h.losses[0] = h.losses[0]._replace(lost_events=1)
 
 
 @breaks("restore", "with a note")
@@ -94,6 +94,38 @@ def a_restore_leaves_no_note(h):
 @breaks("restore", "has its key again")
 def a_restore_undoes_an_erasure(h):
     h.logs[1].live_keys.add("private")
+
+
+@breaks("failover", "does not state a loss")
+def a_failover_goes_unnoticed(h):
+    del sound.failed_over(h).logs[1].events[sound.BACKED_UP]
+
+
+@breaks("failover", "new epoch")
+def a_failover_keeps_the_epoch(h):
+    change(sound.failed_over(h).logs[1], 16, epoch=sound.FIRST_EPOCH)
+
+
+@breaks("failover", "up to position 14, not 15")
+def a_failover_understates_what_was_acknowledged(h):
+    h.attempts.append(Attempt("lost", "Append", outcome="done", receipt=15))
+    sound.failed_over(h, last_lost_position=14, lost_events=1)
+
+
+@breaks("failover", "recovered by itself")
+def a_signed_tail_is_given_up_with_no_operator(h):
+    sound.failed_over(h, automatic=True)
+
+
+@breaks("failover", "waited for an operator")
+def an_unsigned_tail_of_appends_needs_an_operator(h):
+    h.logs[0].checkpoints.clear()
+    sound.failed_over(h).logs[0].events[13:14] = []
+
+
+@breaks("failover", "has its key again")
+def a_failover_undoes_an_erasure(h):
+    sound.failed_over(h).logs[1].live_keys.add("private")
 
 
 @breaks("order", "saw another event where the log has position 2")
@@ -184,6 +216,13 @@ def a_slot_fires_twice(h):
     add(h.logs[1], "often", "schedule.fired", slot="noon", cause="catch_up", session_id="twin")
 
 
+@breaks("slots", "has 2 sessions")
+def a_slot_of_the_lost_tail_fires_again(h):
+    for log, session_id in zip(h.logs, ("once", "again"), strict=True):
+        add(log, session_id, "session.created", fire={})
+        add(log, "often", "schedule.fired", slot="night", cause="due", session_id=session_id)
+
+
 @breaks("slots", "are not both in the log")
 def a_session_has_no_fire(h):
     add(h.logs[1], "orphan", "session.created", fire={})
@@ -271,7 +310,7 @@ def no_fork_is_done(h):
 
 
 def test_a_sound_history_breaks_no_rule():
-    assert violations(sound.history()) == {}
+    assert violations(sound.history()) == violations(sound.failed_over(sound.history())) == {}
 
 
 @pytest.mark.parametrize(("rule", "saying", "doctor"), DOCTORED)
