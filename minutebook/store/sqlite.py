@@ -1,18 +1,23 @@
 """One SQLite file."""
 
 import asyncio
-import fcntl
-import os
 import sqlite3
 import threading
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from minutebook.domain import errors, limits
 from minutebook.store.database import Database, Holding, Transaction
+from minutebook.store.file_locks import locked, try_lock
+
+OLDEST_VERSION = (3, 37, 0)
+"""The first with STRICT tables."""
 
 _POLL_SECONDS = 0.05
+_OPEN_SECONDS = 60
 _CHECKPOINT_WAIT_MS = 250
 _CACHE_KIB = 4096
 _WAL_KEPT_BYTES = 64 * limits.MIB
@@ -22,43 +27,46 @@ _NO_ROOM = {
     sqlite3.SQLITE_IOERR_SHMSIZE,
     sqlite3.SQLITE_IOERR_TRUNCATE,
 }
+_full_disk_readers: Counter[Path] = Counter()
 
 
 class Sqlite(Database):
     """With `durable`, a commit has reached the disk when it returns.
 
     Without it a power cut may lose the last commits but not damage the file, which is enough
-    for a read model. There is at most one connection for each thread that is using it.
+    for a read model. There is one connection that writes, and at most one that reads for each
+    thread that is using it.
     """
 
     dialect = "sqlite"
 
     def __init__(self, path: Path, *, durable: bool) -> None:
         super().__init__()
+        if sqlite3.sqlite_version_info < OLDEST_VERSION:
+            raise errors.Misconfigured(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and Minutebook needs "
+                f"{'.'.join(map(str, OLDEST_VERSION))} or newer. Use a Python that has it."
+            )
         self.path = path
-        self._synchronous = "FULL" if durable else "NORMAL"
+        self._durable = durable
+        self._inode: int | None = None
         self._idle: list[sqlite3.Connection] = []
+        self._idle_writer: list[sqlite3.Connection] = []
         self._closed = False
-        # SQLite's own lock is polled, so this process's writers queue here instead.
+        # The lock on the file is polled, so this process's writers queue here instead.
         self._writing = threading.Lock()
 
     @contextmanager
     def connection(self) -> Iterator[sqlite3.Connection]:
         self.memory_only.check()
-        try:
+        with self._coding_errors(), ExitStack() as exits:
             try:
-                connection = self._idle.pop()
-            except IndexError:
-                connection = self._connect()
-            try:
-                yield connection
-            finally:
-                connection.rollback()
-                self._idle.append(connection)
-                if self._closed:
-                    self.close()
-        except sqlite3.DatabaseError as error:
-            raise coded(error, self.path) from error
+                connection = self._take(self._idle)
+                exits.callback(self._give_back, connection, self._idle)
+            except errors.StorageFull:
+                connection = exits.enter_context(self._reader_on_full_disk())
+            self.history_check(connection)()
+            yield connection
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
@@ -67,27 +75,37 @@ class Sqlite(Database):
             yield tx
 
     @contextmanager
-    def write(self) -> Iterator[sqlite3.Connection]:
+    def change(self) -> Iterator[sqlite3.Connection]:
         self.memory_only.check()
-        if not self._writing.acquire(timeout=limits.LOCK_SECONDS.value):
-            raise errors.Overloaded
-        try:
-            with self.connection() as tx:
-                tx.execute("BEGIN IMMEDIATE")
-                self.precondition(tx)()
-                yield tx
-                tx.commit()
-        finally:
-            self._writing.release()
+        with self._turn_to_write(), self._coding_errors():
+            connection = self._take(self._idle_writer)
+            try:
+                self._require_same_file()
+                self.history_check(connection)()
+                yield connection
+            finally:
+                self._give_back(connection, self._idle_writer)
+
+    @contextmanager
+    def write(self) -> Iterator[sqlite3.Connection]:
+        with self.change() as tx:
+            tx.execute("BEGIN IMMEDIATE")
+            self.precondition(tx)()
+            yield tx
+            tx.commit()
 
     @contextmanager
     def peek(self) -> Iterator[sqlite3.Connection]:
         # Closing a writable connection would fold a leftover WAL into the file, and a read-only
         # one would leave a WAL where there was none.
         mode = "ro" if self.path.with_name(self.path.name + "-wal").exists() else "rw"
-        uri = f"{self.path.resolve().as_uri()}?mode={mode}" if self.path.exists() else ":memory:"
         try:
-            with closing(sqlite3.connect(uri, uri=True, timeout=limits.LOCK_SECONDS.value)) as tx:
+            with ExitStack() as exits:
+                try:
+                    file = self._open_file(mode) if self.path.exists() else sqlite3.connect("")
+                    tx = exits.enter_context(closing(file))
+                except errors.StorageFull:
+                    tx = exits.enter_context(self._reader_on_full_disk())
                 yield tx
         except sqlite3.DatabaseError as error:
             raise coded(error, self.path) from error
@@ -106,16 +124,8 @@ class Sqlite(Database):
 
     @contextmanager
     def sole(self, duty: str) -> Iterator[Holding | None]:
-        lock = os.open(self.path.with_name(f".{duty}.lock"), os.O_RDONLY | os.O_CREAT, 0o600)
-        try:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                taken = True
-            except BlockingIOError:
-                taken = False
+        with try_lock(self.path.with_name(f".{duty}.lock")) as taken:
             yield (lambda: None) if taken else None
-        finally:
-            os.close(lock)
 
     async def listen(self, channel: str, heard: Callable[[], object], *, own: bool = False) -> None:
         while True:
@@ -128,7 +138,7 @@ class Sqlite(Database):
 
     def empty_wal(self) -> bool:
         """Drop the old pages that the WAL still holds, unless a long reader needs them."""
-        with self.connection() as connection:
+        with self.change() as connection:
             connection.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
             try:
                 return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
@@ -140,34 +150,124 @@ class Sqlite(Database):
         self.disconnect()
 
     def disconnect(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        for pool in (self._idle, self._idle_writer):
+            with suppress(IndexError):
+                while True:
+                    pool.pop().close()
+
+    @contextmanager
+    def _coding_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise coded(error, self.path) from error
+
+    @contextmanager
+    def _turn_to_write(self) -> Iterator[None]:
+        """No two connections, in any processes, write or checkpoint at the same time.
+
+        SQLite's own locks let a checkpoint run beside a commit. Before SQLite 3.51.3, a commit that
+        starts the WAL afresh just as a checkpoint begins can make a later checkpoint skip committed
+        pages (sqlite.org/wal.html#walresetbug). Automatic checkpoints run inside a commit, so this
+        lock covers them too.
+        """
+        deadline = time.monotonic() + limits.LOCK_SECONDS.value
+        if not self._writing.acquire(timeout=limits.LOCK_SECONDS.value):
+            raise errors.Overloaded
+        try:
+            with locked(write_lock_of(self.path), deadline - time.monotonic()):
+                yield
+        finally:
+            self._writing.release()
+
+    def _take(self, pool: list[sqlite3.Connection]) -> sqlite3.Connection:
+        try:
+            return pool.pop()
+        except IndexError:
+            return self._connect()
+
+    def _give_back(self, connection: sqlite3.Connection, pool: list[sqlite3.Connection]) -> None:
+        connection.rollback()
+        pool.append(connection)
+        if self._closed:
+            self.close()
 
     def _connect(self) -> sqlite3.Connection:
-        # Switching a new file to WAL fails at once, without waiting, if another process is
-        # doing the same. The folder is locked since closing the file would drop SQLite's locks.
-        folder = os.open(self.path.parent, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            if not self.path.exists():
-                self.path.touch(mode=0o600)
-            connection = sqlite3.connect(
-                self.path,
-                timeout=limits.LOCK_SECONDS.value,
-                isolation_level=None,
-                check_same_thread=False,
-                cached_statements=300,
-            )
-            connection.execute("PRAGMA journal_mode = WAL")
-        finally:
-            os.close(folder)
-        connection.execute(f"PRAGMA synchronous = {self._synchronous}")
+        if self._inode is None and not self.path.exists():
+            self.path.touch(mode=0o600)
+        self._require_same_file()
+        connection = self._open_file("rw", "PRAGMA journal_mode = WAL")
+        connection.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
         connection.execute(f"PRAGMA journal_size_limit = {_WAL_KEPT_BYTES}")
         connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA secure_delete = ON")
         return connection
+
+    def _require_same_file(self) -> None:
+        """SQLite would go on committing to a file that was removed or replaced, and lose it all."""
+        if self._durable:
+            inode = self.path.stat().st_ino if self.path.exists() else -1
+            self._inode = self._inode or inode
+            if inode != self._inode:
+                raise errors.Misconfigured(
+                    f"{self.path} was removed or replaced while this process had it open. "
+                    "Stop every process that uses it, and start them again."
+                )
+
+    @contextmanager
+    def _reader_on_full_disk(self) -> Iterator[sqlite3.Connection]:
+        """It keeps the WAL's index in its own memory, since the `-shm` file cannot grow.
+
+        Any connection that the process opened beside it would stay read-only for good. So those
+        are refused meanwhile, and this one is closed after a single use.
+        """
+        with self._opening():
+            connection = self._opened("mode=ro&readonly_shm=1", "")
+            _full_disk_readers[self.path] += 1
+        try:
+            yield connection
+        finally:
+            with self._opening():
+                connection.close()
+                _full_disk_readers[self.path] -= 1
+
+    def _open_file(self, mode: str, setup: str = "") -> sqlite3.Connection:
+        with self._opening():
+            if _full_disk_readers[self.path]:
+                raise errors.StorageFull
+            try:
+                return self._opened(f"mode={mode}", setup)
+            except sqlite3.DatabaseError as error:
+                raise coded(error, self.path) from error
+
+    def _opening(self) -> AbstractContextManager[None]:
+        """Switching a new file to WAL fails at once if another connection is doing the same.
+
+        The folder is what is locked, since closing the file would drop SQLite's own locks.
+        """
+        return locked(self.path.parent, _OPEN_SECONDS)
+
+    def _opened(self, options: str, setup: str) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            f"{self.path.resolve().as_uri()}?{options}",
+            uri=True,
+            timeout=limits.LOCK_SECONDS.value,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=300,
+        )
+        try:
+            # SQLite opens the WAL at the first read, which is where a full disk shows.
+            connection.executescript(f"{setup}; PRAGMA schema_version")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+def write_lock_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
 
 
 def coded(error: sqlite3.DatabaseError, path: Path) -> errors.MinutebookError:
