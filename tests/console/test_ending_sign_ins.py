@@ -13,8 +13,9 @@ from minutebook.commands.sign_ins import SignIns
 from minutebook.domain.identity import ENDED_SIGN_INS
 from minutebook.gateways.console import links
 from minutebook.host.settings import Settings
-from minutebook.host.store import home_owner, open_log
+from minutebook.host.store import open_log
 from minutebook.store.committer import Committer
+from minutebook.store.directory import caller_for
 from tests.console.conftest import Browser
 from tests.http.web import events
 
@@ -136,7 +137,7 @@ async def test_a_claim_is_kept_only_until_well_after_its_cookie_has_expired(book
     log, now = open_log(Settings.load(home)), datetime.now(UTC)
     with closing(log.database):
         committer = Committer(log.recorder, lambda _: None)
-        sign_ins, owner = SignIns(log, committer), home_owner(log)
+        sign_ins, owner = SignIns(log, committer), caller_for(log, "default", "home", "owner")
         minutes = [-600] * 5 + [-1, 600]
         ended = [(secrets.token_hex(16), now + timedelta(minutes=it)) for it in minutes]
         for sign_in in ended:
