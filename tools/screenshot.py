@@ -24,6 +24,8 @@ def main(home: str) -> None:
             size = {"width": 1280, "height": 800}
             page = browser.new_page(base_url=link, viewport=size, device_scale_factor=1.5)
             page.goto(link)
+            page.get_by_role("button", name="Sign in").click()
+            page.wait_for_url("/")
             page.goto(f"/sessions/{row.id}?v={edit.version}")
             page.screenshot(path=ROOT / "docs/console.png")
         finally:

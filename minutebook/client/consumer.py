@@ -22,7 +22,7 @@ from minutebook.wire import cloudevents
 _ACCEPTABLE = (errors.StreamGap.code, errors.EpochChanged.code, errors.EventNotInLog.code)
 _POLL_MS = 200
 # How long a killed member's partitions go unread.
-_SESSION_MS = 10_000
+_SESSION_SECONDS = 10
 _logger = logging.getLogger("minutebook")
 
 
@@ -83,6 +83,7 @@ class Consumer:
         self._in_hand: dict[int, Bookmark] = {}
         self._membership = _Membership()
         self._stopping = threading.Event()
+        session_seconds = settings.kafka_session_timeout_seconds or _SESSION_SECONDS
         with _translating():
             self._kafka = connect(
                 KafkaConsumer,
@@ -94,8 +95,8 @@ class Consumer:
                 allow_auto_create_topics=False,
                 max_poll_records=limits.CONSUME_RECORDS.value,
                 fetch_max_wait_ms=_POLL_MS,
-                session_timeout_ms=_SESSION_MS,
-                heartbeat_interval_ms=_SESSION_MS // 10,
+                session_timeout_ms=session_seconds * 1000,
+                heartbeat_interval_ms=1000,
             )
             try:
                 self._ends_at_start = self._ends()

@@ -16,12 +16,13 @@ from minutebook.commands.executor import Executor
 from minutebook.commands.holds import Holds
 from minutebook.commands.reapplying_withdrawals import LostWithdrawals, caller_of
 from minutebook.commands.runs import RunCommands
+from minutebook.commands.sign_ins import SignIns
 from minutebook.commands.tokens import Tokens
 from minutebook.domain import erasure as rules
 from minutebook.domain import errors
 from minutebook.domain.erasure import ErasureCompleted, ErasureStarted, HoldPlaced, HoldReleased
 from minutebook.domain.events import Caller, Claim, Event
-from minutebook.domain.identity import TokenRevoked
+from minutebook.domain.identity import LinkUsed, SignedOut, TokenRevoked
 from minutebook.domain.service.events import SecretRotated
 from minutebook.domain.service.state import Service
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
@@ -64,6 +65,7 @@ class _Reapplying:
         self._holds = Holds(log, committer)
         self._tokens = Tokens(log, committer)
         self._withdrawals = LostWithdrawals(log, executor, committer)
+        self._sign_ins = SignIns(log, committer)
         self._reached: defaultdict[str, list[str]] = defaultdict(list)
         """For each erasure under way, the sessions that it is known to have reached."""
 
@@ -90,6 +92,10 @@ class _Reapplying:
                         with suppress(errors.HoldNotFound, errors.TokenNotFound, Overtaken):
                             await self._decided(event)
                             lacked.add(event.command_id)
+                case SignedOut() | LinkUsed() as ended:
+                    is_live = ended.expires_at > self._log.now()
+                    if is_live and await self._sign_ins.record(caller_of(event), ended):
+                        lacked.add(event.command_id)
                 case _ if entry in lost:
                     if await self._withdrawals.apply(event):
                         lacked.add(event.command_id)

@@ -138,7 +138,10 @@ SWITCH_SECONDS = Limit(
     "switch_seconds", 600, "A rebuild's wait for long readers, such as a backup", "`overloaded`"
 )
 PUBLISH_SECONDS = Limit(
-    "publish_seconds", 10, "Wait for Kafka to acknowledge a batch", "A relay starts again from it"
+    "publish_seconds",
+    10,
+    "Wait for Kafka to acknowledge a batch, beyond a request that a broker holds",
+    "A relay starts again from it",
 )
 CONSUME_RECORDS = Limit(
     "consume_records", 500, "Records in a consumer's batch", "The rest go in the next"

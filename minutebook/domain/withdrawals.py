@@ -6,7 +6,7 @@ The ledger copies each out of the database, so that no restore or failover can u
 from minutebook.domain import erasure
 from minutebook.domain.custody import LogRecovered
 from minutebook.domain.events import Facts
-from minutebook.domain.identity import TokenRevoked
+from minutebook.domain.identity import LinkUsed, SignedOut, TokenRevoked
 from minutebook.domain.memory import events as memory
 from minutebook.domain.retention import CleanupEnded
 from minutebook.domain.schedule import events as schedule
@@ -15,7 +15,7 @@ from minutebook.domain.session import events as session
 
 WITHDRAWAL_EVENTS: tuple[type[Facts], ...] = (
     *(erasure.ErasureStarted, erasure.ErasureCompleted, erasure.OtherKeyDestroyed),
-    *(erasure.HoldPlaced, erasure.HoldReleased, CleanupEnded, TokenRevoked),
+    *(erasure.HoldPlaced, erasure.HoldReleased, CleanupEnded, TokenRevoked, SignedOut, LinkUsed),
     *(session.SessionDeleted, session.KeyDestroyed, session.ContentRedacted),
     *(schedule.ScheduleUpdated, schedule.SchedulePaused, schedule.ScheduleDeleted),
     *(service.ServiceUpdated, service.SecretRotated, service.ServiceDeleted),

@@ -12,7 +12,7 @@ from minutebook.domain.custody import retired, retirement_of
 from minutebook.host import home, progress, recovery, store
 from minutebook.host.settings import Settings
 from minutebook.host.signing import own_folder
-from minutebook.projections.projection import Reader
+from minutebook.projections.projection import Projection, Reader
 from minutebook.store import history_check, schema
 from minutebook.store.database import Database
 from minutebook.store.log import Log
@@ -190,7 +190,7 @@ def _read_models(settings: Settings, log: Database, exits: ExitStack) -> Finding
     for projection in wanted:
         with closing(store.tables_of(projection, settings, views, log)) as tables:
             if tables.exists():
-                yield _read_model(projection.name, log, tables, settings)
+                yield _read_model(projection, log, tables, settings)
             else:
                 yield Finding(projection.name, "ok", "It is built when a process first needs it.")
     for build in store.leftovers_of(settings, views, log):
@@ -202,7 +202,10 @@ def _read_models(settings: Settings, log: Database, exits: ExitStack) -> Finding
         )
 
 
-def _read_model(name: str, log: Database, tables: Reader, settings: Settings) -> Finding:
+def _read_model(
+    projection: Projection, log: Database, tables: Reader, settings: Settings
+) -> Finding:
+    name = projection.name
     lag, _, parked, _ = progress.of_model(log, tables)
     if parked:
         return Finding(
@@ -214,5 +217,7 @@ def _read_model(name: str, log: Database, tables: Reader, settings: Settings) ->
     detail = f"At position {lag.position}, {lag.lag_events} behind."
     # In a home, the next command catches up by itself.
     if lag.lag_seconds > STALLED_SECONDS and settings.database_url:
-        return Finding(name, "warning", f"{detail} Does any process have the projector role?")
+        from minutebook.host.doctor_stalls import examine_stall
+
+        return examine_stall(settings, log, projection, tables)
     return Finding(name, "ok", detail)

@@ -12,6 +12,7 @@ from starlette.routing import BaseRoute
 
 from minutebook.client.discovery import announcing, is_loopback, running_server
 from minutebook.commands.debugging import holder_of
+from minutebook.commands.sign_ins import SignIns
 from minutebook.domain.errors import Misconfigured
 from minutebook.domain.events import Caller
 from minutebook.gateways.auth import OIDC_CREDENTIAL, Credentials, Door
@@ -107,7 +108,8 @@ async def _door(_: Settings, scope: Scope) -> None:
     log = stack.store.log
 
     async def caller_of(who: Verified) -> Caller:
-        caller = await asyncio.to_thread(caller_for, log, who.tenant, who.issuer, who.subject)
+        names = (who.tenant, who.issuer, who.subject, who.sub)
+        caller = await asyncio.to_thread(caller_for, log, *names)
         return replace(caller, role=who.role, credential=OIDC_CREDENTIAL)
 
     async def catch_up() -> None:
@@ -134,7 +136,8 @@ async def _http(settings: Settings, scope: Scope) -> None:
         door, key = scope.get(DOOR), stack.store.log.key(stack.owner.owner)
         hooks = Webhook(stack.serving, door.throttle).routes()
         routes.append(HttpApi(stack.api, door).mount(hooks, settings.cors_origins))
-        admission = Admission(door, key, settings.behind_proxy or tls is not None)
+        sign_ins = SignIns(stack.store.log, stack.committer)
+        admission = Admission(door, sign_ins, key, settings.behind_proxy or tls is not None)
         routes += Console(stack.api, stack.follower, admission).routes()
     await scope.enter(serving_http(listener, routes, [host, *settings.http_hosts], tls), "server")
     scope.provide(HTTP, f"{host}:{listener.getsockname()[1]}")

@@ -188,4 +188,6 @@ class Settings(RunnerSettings, KafkaSettings):
             self.kafka_options(),
             self.kafka_partitions,
             self.kafka_replication or -1,
+            self.kafka_message_bytes,
+            self.kafka_session_timeout_seconds,
         )

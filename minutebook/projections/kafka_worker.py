@@ -15,7 +15,7 @@ from minutebook.projections.read_model import ReadModel
 from minutebook.projections.worker import RETRY_SECONDS, note_failure
 from minutebook.store import schema
 from minutebook.store.log import Log
-from minutebook.stream.consumer import Member
+from minutebook.stream.consumer import Member, group_of
 from minutebook.stream.publisher import Topic
 from minutebook.stream.relay import kafka_failure
 from minutebook.stream.vetting import Delivered, Vetting
@@ -40,9 +40,7 @@ class KafkaWorker:
         self._topic = topic
         self._vetting = vetting
         projection = model.builder.projection
-        # Named for the log too, or a process with the wrong database would take partitions.
-        origin = schema.origin(log.database)[:8]
-        self.group = f"{topic.name}.{origin}.{projection.name}.{projection.shape}"
+        self.group = group_of(topic, schema.origin(log.database), projection.name, projection.shape)
 
     def run(self, stop: threading.Event) -> None:
         """A worker that cannot reach its databases stays out of the group, for others to go on."""

@@ -54,7 +54,7 @@ class Relay:
 
     def _lead(self, holding: Holding, stop: threading.Event) -> None:
         lanes, saved = self._resume()
-        with closing(Publisher(self._topic, lanes, saved)) as publisher:
+        with closing(Publisher(self._topic, lanes, saved, stop)) as publisher:
             self.active = True
             _logger.info("relay_active", extra={"topic": self._topic.name, "after": saved})
             sent_at = saved_at = float("-inf")

@@ -13,7 +13,10 @@ from referencing import Registry, Resource
 from minutebook import Client
 from minutebook.client.consumer import Consumer
 from minutebook.domain.catalogue import EVENT_TYPES
+from minutebook.gateways.console import links
+from minutebook.store.directory import caller_for
 from tests.api.calls import refused
+from tests.console.conftest import Browser
 from tests.processes import COMMAND, Server, wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -141,11 +144,16 @@ def test_what_a_relay_publishes_keeps_the_contract(feed, home, monkeypatch):
     monkeypatch.setenv("MINUTEBOOK_KAFKA_TOPIC", feed.topic)
     monkeypatch.setenv("MINUTEBOOK_KAFKA_PARTITIONS", "3")
     feed.settings.topic().ensure()
+    caller_for(feed.log, "default", "https://id.example", "an-object-id", sub="a-pairwise-id")
     server = Server(home).start()
     try:
         with server.client() as client:
             end_the_schedule(client, *record_a_schedule(client))
             client.reload()
+        (browser := Browser(server)).use_link(
+            links.signing_in(server.http, server.token, tls=False)
+        )
+        browser.submit("/sign-out")
         with Client(server.grpc, revoked) as stranger, refused("unauthenticated"):
             stranger.identity()
         with server.client() as client, Consumer("contract-" + feed.topic, client=client) as reader:

@@ -135,7 +135,7 @@ class Console:
         return EventStream(changes, partial(self._admission.outlive, visit.request))
 
     async def _sign_out(self, visit: Visit) -> Response:
-        self._admission.sign_out(visit.request, response := see("/sign-in"))
+        await self._admission.sign_out(visit.request, response := see("/sign-in"))
         return response
 
 

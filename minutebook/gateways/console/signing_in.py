@@ -3,22 +3,21 @@
 import hashlib
 import logging
 import secrets
-from base64 import b64encode, urlsafe_b64encode
+from base64 import urlsafe_b64encode
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from urllib.parse import quote_plus, urlencode, urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from starlette.requests import Request
 from starlette.responses import Response
 
+from minutebook.client.oauth import Unusable, error_code, fetching, origin
 from minutebook.domain import errors, limits
-from minutebook.gateways.console import links
 from minutebook.gateways.console.admission import Admission, check_same_origin
 from minutebook.gateways.console.rendering import rendered
 from minutebook.gateways.console.visit import form_of, own_page, see
 from minutebook.gateways.http.reading import presented_by
-from minutebook.gateways.oidc_fetch import Unusable, fetching
-from minutebook.gateways.oidc_issuer import Issuer, origin
+from minutebook.gateways.oidc_issuer import Issuer
 
 CALLBACK = "/sign-in/callback"
 _ATTEMPT = "attempt"
@@ -33,28 +32,40 @@ class SigningIn:
     def _issuers(self) -> list[Issuer]:
         return [issuer for issuer in self._admission.door.trusted.issuers if issuer.client_id]
 
-    async def page(self, then: str, refusal: str = "", status: int = 200) -> Response:
+    async def page(
+        self, then: str, refusal: str = "", status: int = 200, link: str = ""
+    ) -> Response:
         issuers = [urlsplit(issuer.issuer).netloc for issuer in self._issuers]
         return await rendered(
-            "sign_in", status, issuers=issuers, then=own_page(then), refusal=refusal
+            "sign_in", status, issuers=issuers, then=own_page(then), refusal=refusal, link=link
         )
 
     async def arrive(self, request: Request) -> Response:
+        """Opening a link only shows a button, and pressing that uses the link up.
+
+        Chat previews, mail scanners and a browser's prefetching all open links, and some of them
+        run scripts and send the same headers as a person's browser.
+        """
         then, admission = request.query_params.get("then", ""), self._admission
         if request.method == "POST":
-            check_same_origin(request)
-            form = await form_of(request)
-            if not (token := form.get("token", "").strip()):
-                raise errors.Unauthenticated("Paste a token first.")
-        elif (proof := request.query_params.get("link")) is None:
+            return await self._submitted(request, see(own_page(then)))
+        if (proof := request.query_params.get("link")) is None:
             return await self.page(then)
+        with suppress(errors.Unauthenticated):  # An old link does for one who is signed in.
+            if (await admission.visitor(request)).caller.is_operator:
+                return see(own_page(then))
+        await admission.unused_link(request, proof)
+        return await self.page(then, link=proof)
+
+    async def _submitted(self, request: Request, response: Response) -> Response:
+        check_same_origin(request)
+        form = await form_of(request)
+        if proof := form.get("link"):
+            await self._admission.with_link(request, response, proof)
+        elif token := form.get("token", "").strip():
+            await self._admission.with_token(request, response, token)
         else:
-            with suppress(errors.Unauthenticated):  # An old link does for one who is signed in.
-                if (await admission.visitor(request)).caller.is_operator:
-                    return see(own_page(then))
-            with admission.door.throttle.signing_in(presented_by(request, "").peer):
-                links.check(proof, token := admission.door.trusted.home_token)
-        await admission.with_token(request, response := see(own_page(then)), token)
+            raise errors.Unauthenticated("Paste a token first.")
         return response
 
     async def leave_for_issuer(self, request: Request) -> Response:
@@ -93,37 +104,24 @@ class SigningIn:
             ):
                 raise errors.Unauthenticated("That sign-in is too old, or began elsewhere.")
             if "code" not in given:
-                raise errors.Unauthenticated("The issuer did not sign you in.")
+                code = error_code(given)
+                cause = f"it answered with the error {code}" if code else "it gave no reason"
+                _logger.warning("sign-in failed", extra={"issuer": issuer.issuer, "cause": cause})
+                raise errors.Unauthenticated(f"The issuer did not sign you in: {cause}.")
             form = {
                 "grant_type": "authorization_code",
                 "code": given["code"],
                 "redirect_uri": admission.origin(request) + CALLBACK,
                 "code_verifier": attempt["verifier"],
             }
-            token = await self._id_token(issuer, form)
+            async with _asking(issuer):
+                token = await admission.door.trusted.oidc.fetcher(issuer).id_token(form)
             who = await admission.door.trusted.oidc.verify(token, nonce=attempt["nonce"])
             if who.issuer != issuer.issuer:
                 raise errors.Unauthenticated("The issuer's answer belongs to another sign-in.")
-        admission.as_verified(request, response := see(attempt["then"]), who)
+        await admission.as_verified(request, response := see(attempt["then"]), who)
         admission.keep(request, response, _ATTEMPT, {}, seconds=0)
         return response
-
-    async def _id_token(self, issuer: Issuer, form: dict[str, str]) -> str:
-        fetcher, client_id, basic = (
-            self._admission.door.trusted.oidc.fetcher(issuer),
-            issuer.client_id,
-            "",
-        )
-        if issuer.client_secret:
-            pair = f"{quote_plus(client_id or '')}:{quote_plus(issuer.client_secret)}"
-            basic = f"Basic {b64encode(pair.encode()).decode()}"
-        else:
-            form["client_id"] = client_id or ""
-        async with _asking(issuer):
-            answer = await fetcher.json(await fetcher.endpoint("token"), form, basic)
-            if not isinstance(token := answer.get("id_token"), str):
-                raise Unusable("it gave no ID token")
-        return token
 
 
 @asynccontextmanager
