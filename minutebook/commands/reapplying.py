@@ -16,6 +16,7 @@ from minutebook.commands.executor import Executor
 from minutebook.commands.holds import Holds
 from minutebook.commands.reapplying_withdrawals import LostWithdrawals, caller_of
 from minutebook.commands.runs import RunCommands
+from minutebook.commands.schedules import ScheduleCommands, Timing
 from minutebook.commands.sign_ins import SignIns
 from minutebook.commands.tokens import Tokens
 from minutebook.domain import erasure as rules
@@ -47,6 +48,7 @@ async def reapply(log: Log, entries: Iterable[Sighting], lost: Collection[Sighti
     try:
         lacked = await _Reapplying(log, executor, committer).run(entries, set(lost))
         await RunCommands(log, executor).after_restore()
+        await ScheduleCommands(log, executor, Timing()).after_restore()
         return lacked
     finally:
         await executor.close()

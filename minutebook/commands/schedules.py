@@ -119,6 +119,17 @@ class ScheduleCommands:
             failures += await _each([partial(self._step, schedule_id) for _, schedule_id in due])
         return failures
 
+    async def after_restore(self) -> None:
+        now, due = self._log.now(), partial(self._log.recorder.claims_in, rules.DUE, _AT_ONCE)
+
+        def rule(schedule: Schedule, _: Decision) -> Iterable[Change]:
+            return map(Change, rules.after_restore(schedule, now))
+
+        while claims := await to_thread(due, before=standing.at(now)):
+            for _, schedule_id in claims:
+                if found := await self._known(schedule_id):
+                    await self._decide(*_by_policy(found), rule)
+
     def _over(self, caller: Caller, schedule_id: str) -> list[str]:
         running = self._log.schedule(caller, schedule_id).running
         going = self._log.recorder.holders([Claim(standing.IN_FLIGHT, id_) for id_ in running])

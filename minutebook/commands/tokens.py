@@ -75,6 +75,7 @@ class Tokens:
             pending.terms.releases = [(tokens_of(tenant), command.id)]
             with suppress(Overtaken):  # By another revocation, since nothing else can follow.
                 await self._committer.commit_pending(pending)
+        await self._committer.confirm_replicated()
         return m.Revoked()
 
     def page(self, caller: Caller, query: m.ListTokens) -> m.TokenPage:

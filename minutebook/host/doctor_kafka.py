@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from logging.handlers import BufferingHandler
 
-from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
+from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
 from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError
 
@@ -26,7 +26,6 @@ from minutebook.stream.relay import refuse_anothers_topic
 
 _UNEXPLAINED = (KafkaTimeoutError, KafkaConnectionError)
 _TRIAL_SECONDS = 10
-_POLL_MS = 200
 _REFUSED_LOGINS = {
     "OAUTHBEARER": "The broker refused the token; check that it offers OAUTHBEARER and trusts "
     "this issuer, and check kafka_oauth_scope and kafka_oauth_extensions.",
@@ -127,7 +126,7 @@ def _consumer(
 ) -> Finding:
     """What can be tried without disturbing the workers, and before any read model lags."""
     try:
-        _read_newest(topic, partitions)
+        topic.last_records(partitions)
     except Exception as error:  # A codec's library has errors of its own.
         return Finding("consumer", "failed", f"Workers cannot read {topic.name}: {_said(error)}")
     for group in [_group(topic, log, it) for it in store.wanted_projections(settings) if log]:
@@ -135,22 +134,6 @@ def _consumer(
             advice = f"It needs Read on the groups whose names begin with {topic.name}."
             return Finding("consumer", "failed", f"This account may not join {group}. {advice}")
     return Finding("consumer", "ok", "These settings can read the topic.")
-
-
-def _read_newest(topic: Topic, partitions: int) -> None:
-    """The last record of each partition, in no group."""
-    every = [TopicPartition(topic.name, number) for number in range(partitions)]
-    with closing(connect(KafkaConsumer, **topic.options, allow_auto_create_topics=False)) as it:
-        starts, ends = it.beginning_offsets(every), it.end_offsets(every)
-        unread = {partition for partition in every if starts[partition] < ends[partition]}
-        it.assign(every)
-        for partition in every:
-            it.seek(partition, ends[partition] - (partition in unread))
-        deadline = time.monotonic() + _TRIAL_SECONDS
-        while unread:
-            if time.monotonic() > deadline:
-                raise KafkaTimeoutError(f"no record came from partition {min(unread).partition}")
-            unread -= it.poll(_POLL_MS).keys()
 
 
 def _group(topic: Topic, log: Database, projection: Projection) -> str:

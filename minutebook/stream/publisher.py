@@ -31,6 +31,7 @@ from minutebook.stream.lanes import lane_of
 from minutebook.wire import cloudevents
 
 _BATCH_BYTES = 256 * limits.KIB
+_POLL_MS = 200
 _CREATION_REFUSED = (
     ClusterAuthorizationFailedError,
     TopicAuthorizationFailedError,
@@ -66,6 +67,26 @@ class Topic:
             partitions = [TopicPartition(self.name, n) for n in it.partitions_for_topic(self.name)]
             ends = it.end_offsets(partitions, limits.PUBLISH_SECONDS.value * 1000)
         return any(ends.values())
+
+    def last_records(self, partitions: int) -> list[Any]:
+        """The last of each of the first so many partitions, read in no group."""
+        every = [TopicPartition(self.name, number) for number in range(partitions)]
+        found: dict[Any, Any] = {}
+        with closing(connect(KafkaConsumer, **self.options, allow_auto_create_topics=False)) as it:
+            wait_ms = limits.PUBLISH_SECONDS.value * 1000
+            starts, ends = it.beginning_offsets(every, wait_ms), it.end_offsets(every, wait_ms)
+            wanted = {partition for partition in every if starts[partition] < ends[partition]}
+            it.assign(every)
+            for partition in every:
+                it.seek(partition, ends[partition] - (partition in wanted))
+            deadline = time.monotonic() + limits.PUBLISH_SECONDS.value
+            while unread := wanted - found.keys():
+                if time.monotonic() > deadline:
+                    raise KafkaTimeoutError(
+                        f"no record came from partition {min(unread).partition}"
+                    )
+                found |= {where: records[-1] for where, records in it.poll(_POLL_MS).items()}
+        return list(found.values())
 
     def ensure(self) -> int:
         """Create it unless it exists, and return its number of partitions."""

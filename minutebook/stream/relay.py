@@ -4,14 +4,17 @@ import logging
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, TopicAuthorizationFailedError
 
 from minutebook.domain import errors
+from minutebook.store import losses
 from minutebook.store.database import Database, Holding
 from minutebook.store.recorder import Recorder
+from minutebook.store.sightings import Sighting
 from minutebook.stream.publisher import Publisher, Topic
+from minutebook.wire import cloudevents
 
 _BATCH_EVENTS = 1000
 _PAUSE_FOR_EACH_EVENT_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.08
@@ -85,6 +88,7 @@ class Relay:
         """Partitions added to the topic stay unused, since using them would reorder streams."""
         partitions = self._topic.ensure()
         refuse_anothers_topic(self._database, self._topic)
+        self._report_lost_records()
         with self._database.change() as connection:
             [(lanes, position)] = connection.execute(
                 "INSERT INTO relays VALUES (?, ?, 0) ON CONFLICT (topic) DO UPDATE SET partitions ="
@@ -94,6 +98,21 @@ class Relay:
                 [self._topic.name, partitions],
             ).fetchall()
         return lanes, position
+
+    def _report_lost_records(self) -> None:
+        """The topic may be all that remembers events which the log has lost.
+
+        Every batch ends in each partition, so one is enough. An account that may only write to
+        the topic cannot look.
+        """
+        epoch = self._recorder.head().epoch
+        with suppress(TopicAuthorizationFailedError, ValueError):
+            for record in self._topic.last_records(1):
+                last = cloudevents.decode(record.value, record.headers, record.partition)
+                seen = Sighting("seen", last.leaf_hash, last.position, last.recorded_micros)
+                if last.epoch == epoch and (lost := losses.missing(self._database, [seen])):
+                    losses.record(self._database, lost)
+                    raise errors.HistoryChanged
 
     def _save(self, saved: int, acknowledged: int) -> int:
         if acknowledged > saved:

@@ -195,3 +195,23 @@ def test_nothing_is_acknowledged_that_the_synchronous_standby_lacks(pair, cluste
         assert appending.result().version == 2
     pair.fail_over()
     assert texts(book, session) == ["Hello"]
+
+
+def test_the_topic_shows_a_loss_that_no_process_lived_to_report(pair, kafka, topic, cluster_of):
+    fed = {"kafka_bootstrap": kafka.bootstrap, "kafka_topic": topic}
+    cluster = cluster_of(database_url=pair.primary.url, **fed)
+    node = cluster.start("gateway,relay,projector")
+    book = cluster.client(node)
+    session = book.create_session().id
+    assert texts(book, session) == []
+    leave_standby_behind(pair)
+    append_each(book, session, said("lost", 3))
+    assert texts(book, session) == said("lost", 3)
+    node.kill()
+    pair.fail_over()
+
+    book = cluster.client(node.start())
+
+    assert [it["lost_events"] for it in wait_until(lambda: recoveries(book))] == [3]
+    book.append(session, user("new"))
+    assert texts(book, session) == ["new"]

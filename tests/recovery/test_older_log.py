@@ -4,6 +4,7 @@ import os
 import shutil
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from minutebook.store.checkpoints import Folder
 from minutebook.store.ledger import Ledger
 from tests.api.calls import refused, replayed, texts
 from tests.operating.conftest import run_sql
+from tests.processes import wait_until
 from tests.projections.entries import session_with, user
 from tests.recovery.conftest import findings, list_after, recoveries
 
@@ -137,6 +139,24 @@ def test_a_recovery_that_is_cut_short_serves_nothing_and_can_be_run_again(
 
     with Client(latest=True) as book:
         assert ([row.id for row in book.sessions()], len(recoveries(book))) == ([sessions[0]], 1)
+
+
+def test_a_slot_that_may_have_fired_in_the_lost_tail_does_not_fire_again(store, copy_of_the_log):
+    with Client() as book:
+        soon = datetime.now(UTC) + timedelta(seconds=2)
+        once = book.create_schedule("Pay", "Pay the invoice", at=soon, harness="h").id
+        later = book.create_schedule("Later", "Go", cron="@yearly", harness="h")
+        book.checkpoint()
+    put_back = copy_of_the_log()
+    with Client() as book:
+        book.create_session("Lost")
+    put_back()
+    wait_until(lambda: datetime.now(UTC) > soon)
+
+    with Client(latest=True) as book:
+        assert [(it.reason, it.slot) for it in book.fires(once)] == [("restored", soon)]
+        assert book.get_schedule(once).next_at is None
+        assert book.get_schedule(later.id).next_at == later.next_at
 
 
 def test_a_process_without_the_folder_serves_no_restored_database(

@@ -184,7 +184,7 @@ def test_what_a_relay_publishes_keeps_the_contract(feed, home, monkeypatch):
         if "sealed" in value:
             digest = hashlib.sha256(base64.b64decode(value["sealed"])).hexdigest()
             assert digest == value["content_digest"]
-    assert types == {*EVENT_TYPES, "log.watermark"} - {"log.restored"}
+    assert types == {*EVENT_TYPES, "log.watermark"} - {"log.restored", "log.recovered"}
     assert (ran.returncode, ran.stderr) == (0, b"")
     assert ran.stdout
     stored = {row.id: feed.log.mapper.to_domain_event(row) for row in feed.rows()}

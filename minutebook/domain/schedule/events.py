@@ -11,7 +11,7 @@ from minutebook.domain.values import Model
 
 Misfire = Literal["catch_up", "skip"]
 FireCause = Literal["due", "catch_up", "manual", "retry"]
-SkipReason = Literal["overlap", "misfire"]
+SkipReason = Literal["overlap", "misfire", "restored"]
 
 
 class Terms(Model):

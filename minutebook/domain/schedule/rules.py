@@ -125,6 +125,22 @@ def tick(schedule: Schedule, now: datetime, session_id: str, grace_seconds: int)
     return [fired]
 
 
+def after_restore(schedule: Schedule, now: datetime) -> list[Facts]:
+    """Skips slots that are due, which may have fired in the events that the log has lost.
+
+    Call it again while the schedule is due.
+    """
+    slot = schedule.next_at
+    if slot is None or slot > now or schedule.paused or schedule.deleted:
+        return []
+    later, run = _after(schedule.terms, slot), [slot]
+    while (upcoming := next(later, None)) and upcoming <= now:
+        if len(run) == limits.SKIPPED_SLOTS.value:
+            break
+        run.append(upcoming)
+    return [_skipped(schedule.records + 1, run, "restored", upcoming)]
+
+
 def retry_at(
     schedule: Schedule, session_id: str, outcome: Outcome, now: datetime
 ) -> datetime | None:
