@@ -103,25 +103,31 @@ def bundle(
         Path | None,
         Option("--output", "-o", metavar="FILE", help="A new file; ID.bundle by default."),
     ] = None,
+    withhold: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[ID@]VERSION",
+            help="Prove this message without showing it. May be repeated.",
+        ),
+    ] = None,
     _json: JsonFlag = False,
 ) -> None:
-    """Export a session's events, keys, blobs and proofs, for checking offline."""
+    """Export a session's events, content, blobs and proofs, for checking offline."""
     from minutebook.cli.terminal import counted
 
     with client() as book:
         session_id = resolve(book, session_id)
-        done = book.export_bundle(session_id, path := output or Path(f"{session_id}.bundle"))
+        path = output or Path(f"{session_id}.bundle")
+        done = book.export_bundle(session_id, path, withhold=withhold or ())
     lines = [
         f"{path} has {counted(done.events, 'event')}, up to version {done.version:,}.",
-        "The session is erased, so it holds no key or content of the session's own."
+        "The session is erased, so it holds no content of the session's own."
         if session_id in done.erased_streams
-        else "It holds the session's key, and no erasure will reach it.",
+        else "It holds the session's content in clear, and no erasure will reach it.",
     ]
-    if keyed := set(done.ancestors) - set(done.erased_streams):
-        lines.append(
-            f"It holds the keys of {counted(len(keyed), 'ancestor')}. They open what "
-            "was written there after the fork too, for anyone who gets those sealed bytes."
-        )
+    if shown := set(done.ancestors) - set(done.erased_streams):
+        lines.append(f"It holds the content of {counted(len(shown), 'ancestor')}, up to the fork.")
+    lines += _withheld(done.withheld)
     if done.unsigned_versions:
         lines.append(f"Left out, as not signed yet: {counted(done.unsigned_versions, 'event')}.")
     report("\n".join(lines), {"session_id": session_id, "path": str(path), **done._asdict()})
@@ -145,9 +151,21 @@ def verify_bundle(
         f"with {counted(len(done.ancestors), 'ancestor')}.",
         f"They are in the log {done.origin} at size {done.tree_size:,}.",
         *(f"The content of {stream_id} was erased." for stream_id in done.erased_streams),
-        "A bundle cannot show that the session has no later version.",
+        *_withheld(done.withheld),
     ]
+    if done.attested_events:
+        lines.append(
+            f"The content of {counted(done.attested_events, 'event')} was recorded without a "
+            f"commitment. The log shows what the server said it was by {done.attested_at}, "
+            "and not that it was the same when it was recorded."
+        )
+    lines.append("A bundle cannot show that the session has no later version.")
     report("\n".join(lines), {"ok": True, **done._asdict()})
+
+
+def _withheld(events: list[str]) -> list[str]:
+    short = ", ".join(f"{it[:8]}@{it.rpartition('@')[2]}" for it in events)
+    return [f"Content is withheld at {short}."] if events else []
 
 
 @contextmanager

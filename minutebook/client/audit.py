@@ -4,7 +4,7 @@ import os
 import tempfile
 from abc import ABC, abstractmethod
 from asyncio import to_thread
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,8 @@ import orjson
 from minutebook.domain import errors
 from minutebook.wire import methods
 from minutebook.wire import proofs as p
-from minutebook.wire.bundle import Carried, Line, Opening
+from minutebook.wire.bundle import FORMAT, Carried, Line, Opening, blobs_named
+from minutebook.wire.envelope import COMMITMENT
 from minutebook.wire.methods import Method, Request, Response
 
 
@@ -22,9 +23,11 @@ class Exported(NamedTuple):
     events: int
     ancestors: list[str]
     erased_streams: list[str]
-    """Those of the session and its ancestors that have no key in the bundle."""
+    """Those of the session and its ancestors whose content was erased."""
     tree_size: int
     unsigned_versions: int
+    withheld: list[str]
+    """The events that are proven without their content, each as `ID@VERSION`."""
 
 
 class AuditCalls(ABC):
@@ -55,14 +58,22 @@ class AuditCalls(ABC):
         """Have the server rehash its log, against these notes and its own latest. Operator only."""
         return await self._call(methods.VERIFY_LOG, checkpoints=checkpoints)
 
-    async def export_bundle(self, session_id: str, path: str | os.PathLike[str]) -> Exported:
-        """Write a session's evidence, keys included, to a new file of mode 0600: all or nothing."""
+    async def export_bundle(
+        self, session_id: str, path: str | os.PathLike[str], *, withhold: Sequence[int | str] = ()
+    ) -> Exported:
+        """Write a session's evidence to a new file of mode 0600: all or nothing. It has no key.
+
+        `withhold` names messages whose content is left out: by version, or as `ID@VERSION`.
+        """
         target = Path(path)
         if os.path.lexists(target) or not target.parent.is_dir():
             raise errors.InvalidArgument(f"{target} exists or has no folder; name a new file.")
-        evidence = await self._call(methods.GET_EVIDENCE, session_id=session_id)
+        named = [withhold] if isinstance(withhold, str) else list(map(str, withhold))
+        evidence = await self._call(
+            methods.GET_EVIDENCE, session_id=session_id, format=FORMAT, withhold=named
+        )
         signed, streams = evidence.checkpoint, evidence.streams
-        opening = Opening(format=1, session_id=session_id, checkpoint=signed.note)
+        opening = Opening(format=FORMAT, session_id=session_id, checkpoint=signed.note)
         descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".bundle-")
         try:
             with os.fdopen(descriptor, "wb") as file:
@@ -79,9 +90,10 @@ class AuditCalls(ABC):
             version=streams[0].version,
             events=sum(stream.version for stream in streams),
             ancestors=[stream.stream_id for stream in streams[1:]],
-            erased_streams=[stream.stream_id for stream in streams if stream.key is None],
+            erased_streams=[stream.stream_id for stream in streams if stream.destroyed],
             tree_size=signed.size,
             unsigned_versions=evidence.unsigned_versions,
+            withheld=[f"{it.stream_id}@{version}" for it in streams for version in it.withheld],
         )
 
     async def _evidence(
@@ -89,23 +101,32 @@ class AuditCalls(ABC):
     ) -> AsyncIterator[Line]:
         yield Line(stream=stream)
         of = {"session_id": session_id, "stream_id": stream.stream_id}
-        version, carried = 0, Carried()
+        withheld = set(stream.withheld)
+        redactions = (orjson.loads(it.envelope)["facts"]["versions"] for it in stream.redactions)
+        not_shown = withheld.union(*redactions)
+        version, carried, attestation = 0, Carried(), None
         while version < stream.version:
             page = await self._call(
                 methods.LIST_EVIDENCE, **of, after_version=version, tree_size=tree_size
             )
             if not page.events:
                 raise errors.StoreCorrupt(what=f"The stream {stream.stream_id}")
+            if page.attestation and page.attestation != attestation:
+                yield Line(attestation=(attestation := page.attestation))
             for event in page.events:
-                yield Line(event=event)
                 version += 1
-                blob_ids = (
-                    orjson.loads(event.envelope).get("blobs", ())
-                    if stream.key and event.sealed
-                    else ()
-                )
-                for blob_id in carried.new(blob_ids):
-                    async for chunk in self._chunks(**of, version=version, blob_id=blob_id):
+                if version in not_shown or stream.destroyed or event.content_digest is None:
+                    yield Line(event=event.changed({"salt": None, "content": None}))
+                    continue
+                is_committed = page.attestation or COMMITMENT in orjson.loads(event.envelope)
+                if event.content is None or not is_committed:
+                    raise errors.StoreCorrupt(
+                        f"Version {version} of {stream.stream_id} cannot be proven. Export again "
+                        "if it has just been erased; otherwise run 'minutebook audit verify'."
+                    )
+                yield Line(event=event)
+                for blob in carried.new(blobs_named(event.content)):
+                    async for chunk in self._chunks(**of, version=version, blob_id=blob):
                         yield Line(chunk=chunk)
 
     async def _chunks(self, **blob: object) -> AsyncIterator[p.EvidenceChunk]:

@@ -11,8 +11,8 @@ from minutebook.domain import limits
 from minutebook.domain.catalogue import read_content
 from minutebook.domain.events import Content, Event
 from minutebook.domain.values import Model, from_micros
-from minutebook.store.sealing import Key
-from minutebook.wire.envelope import HEADER, event_fields
+from minutebook.store.sealing import Key, nonce_of
+from minutebook.wire.envelope import COMMITMENT, HEADER, commitment, event_fields
 
 _WITHOUT_BYTES = {"original": {"data"}}
 
@@ -63,10 +63,12 @@ class EventMapper(Mapper[str]):
         event = draft.event
         header = {name: value for name, value in zip(HEADER, event, strict=False) if value}
         header["facts"] = orjson.Fragment(_json(event.facts, exclude_defaults=True))
+        plain, sealed = _plain(draft.content) if draft.content else b"", None
+        if plain and (key := draft.key):
+            sealed = key.seal(plain, _place(event.stream_id, event.version, event.type))
+            header[COMMITMENT] = commitment(key.salt(nonce_of(sealed)), plain)
         envelope = orjson.dumps(header, option=orjson.OPT_UTC_Z)
-        plain = _plain(draft.content) if draft.content else b""
         limits.EVENT_BYTES.check(len(envelope) + len(plain))
-        sealed = draft.key.seal(plain, _place(event)) if plain and draft.key else None
         return NewRow(
             originator_id=event.stream_id,
             originator_version=event.version,
@@ -92,12 +94,19 @@ class EventMapper(Mapper[str]):
 
 
 def open_content(event: Event, sealed: bytes, key: Key, *, original: bool) -> Content:
-    document, _, data = key.open(sealed, _place(event)).partition(b"\n")
+    plain = key.open(sealed, _place(event.stream_id, event.version, event.type))
+    document, _, data = plain.partition(b"\n")
     content = read_content(event.type, event.schema_version, document)
     if content.original is None:
         return content
     whole = content.original.changed({"data": data}) if original else None
     return content.changed({"original": whole})
+
+
+def disclose(row: Row, sealed: bytes, key: Key) -> tuple[bytes, bytes]:
+    """The salt and the bytes in clear, which together give the content's commitment."""
+    place = _place(str(row.originator_id), row.originator_version, row.topic)
+    return key.salt(nonce_of(sealed)), key.open(sealed, place)
 
 
 def _plain(content: Content) -> bytes:
@@ -111,5 +120,5 @@ def _json(model: Model, **options: Any) -> bytes:
     return model.__pydantic_serializer__.to_json(model, **options)
 
 
-def _place(event: Event) -> str:
-    return f"{event.stream_id}/{event.version}/{event.type}"
+def _place(stream_id: str, version: int, event_type: str) -> str:
+    return f"{stream_id}/{version}/{event_type}"

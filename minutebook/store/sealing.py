@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.hmac import HMAC
 
 from minutebook.domain.errors import MasterKeyUnavailable, StoreCorrupt
+from minutebook.wire.envelope import SALT_BYTES
 
 KEY_BYTES = 32
 _FORMAT = b"\x01"
@@ -34,6 +35,10 @@ _codecs = _Codecs()
 
 def _subkey(secret: bytes, purpose: str) -> bytes:
     return hmac.digest(secret, f"minutebook/v1/{purpose}".encode(), "sha256")
+
+
+def nonce_of(sealed: bytes) -> bytes:
+    return sealed[_PREFIX_BYTES : _PREFIX_BYTES + _NONCE_BYTES]
 
 
 class Key:
@@ -67,6 +72,16 @@ class Key:
         codec, body = (_ZSTD, packed) if len(packed) < len(plain) else (_PLAIN, plain)
         prefix, nonce = _FORMAT + self._id_bytes + codec, os.urandom(_NONCE_BYTES)
         return prefix + nonce + self._cipher.encrypt(nonce, body, prefix + place.encode())
+
+    def salt(self, nonce: bytes) -> bytes:
+        """Hides a content within its commitment, and opens nothing when it is given away.
+
+        It takes both the key and the sealed bytes' nonce, so an erasure and a redaction each
+        destroy it, and it needs no room of its own.
+        """
+        mac = self._mac.copy()
+        mac.update(b"salt\0" + nonce)
+        return mac.finalize()[:SALT_BYTES]
 
     def open(self, sealed: bytes, place: str) -> bytes:
         prefix, start = sealed[:_PREFIX_BYTES], _PREFIX_BYTES + _NONCE_BYTES

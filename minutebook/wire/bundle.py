@@ -1,16 +1,19 @@
 """A bundle's file: one JSON object a line. `docs/storage-format.md` gives their order."""
 
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import Final, Literal
+
+import orjson
 
 from minutebook.domain.values import Model
 from minutebook.wire.proofs import EvidenceChunk, EvidenceStream, ProvenEvent
 
+FORMAT: Final = 2
 _REMEMBERED_BLOBS = 10_000
 
 
 class Opening(Model):
-    format: Literal[1]
+    format: Literal[1, 2]
     session_id: str
     checkpoint: str
 
@@ -20,11 +23,19 @@ class Line(Model):
 
     bundle: Opening | None = None
     stream: EvidenceStream | None = None
+    attestation: ProvenEvent | None = None
     event: ProvenEvent | None = None
     chunk: EvidenceChunk | None = None
 
     def encoded(self) -> bytes:
         return self.model_dump_json(exclude_none=True).encode() + b"\n"
+
+
+def blobs_named(content: bytes) -> list[str]:
+    """The blobs of an opened content, each as `SHA256:SIZE`, in the order that they follow it."""
+    document = orjson.loads(content.partition(b"\n")[0])
+    holders = [*document.get("original", {}).get("splices", ()), *document.get("parts", ())]
+    return [f"{blob['sha256']}:{blob['size']}" for it in holders if (blob := it.get("blob"))]
 
 
 class Carried:

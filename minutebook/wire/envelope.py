@@ -1,7 +1,9 @@
 """Reads an envelope: an event's header and facts as JSON, alike in the log and on the topic."""
 
+from binascii import b2a_base64
 from collections.abc import Callable
 from datetime import datetime
+from hashlib import sha256
 from typing import Any
 
 import orjson
@@ -10,6 +12,8 @@ from minutebook.domain.catalogue import read_facts
 from minutebook.domain.events import Event, Facts, Json
 
 HEADER = Event._fields[: Event._fields.index("epoch")]
+COMMITMENT = "content_commitment"
+SALT_BYTES = 16
 _REQUIRED: dict[str, type] = {
     **dict.fromkeys(("stream_id", "type", "tenant", "owner", "actor", "command_id"), str),
     "version": int,
@@ -21,6 +25,11 @@ _OPTIONAL: dict[str, type] = {
     "caused_by": int,
     "blobs": list,
 }
+
+
+def commitment(salt: bytes, content: bytes) -> str:
+    """What an envelope says of its content in clear. Without the salt, no guess can be tested."""
+    return b2a_base64(sha256(salt + content).digest(), newline=False).decode()
 
 
 def event_fields(

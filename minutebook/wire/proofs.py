@@ -36,9 +36,11 @@ class ProvenEvent(Model):
     content_digest: bytes | None = None
     sealed: bytes | None = None
     hashes: list[bytes] = []
+    salt: bytes | None = None
+    content: bytes | None = None
 
     def verify(self, checkpoint: Checkpoint) -> None:
-        """Raises unless the checkpoint's tree holds exactly these bytes at this position."""
+        """Raises unless the checkpoint's tree holds exactly this envelope at this position."""
         if self.sealed is not None and sha256(self.sealed).digest() != self.content_digest:
             raise VerificationFailed.at(self.position, "the content is not what was recorded")
         leaf, at = self._leaf(), self.position
@@ -100,6 +102,8 @@ class VerifiedLog(Model):
 
 class GetEvidence(Model):
     session_id: Name
+    format: Count = 1
+    withhold: Annotated[list[Name], at_most(limits.WITHHELD_MESSAGES)] = []
 
 
 class EvidenceStream(Model):
@@ -108,6 +112,7 @@ class EvidenceStream(Model):
     key: bytes | None = None
     destroyed: ProvenEvent | None = None
     redactions: list[ProvenEvent] = []
+    withheld: list[int] = []
 
 
 class Evidence(Model):
@@ -125,6 +130,7 @@ class ListEvidence(Model):
 
 class EvidencePage(Model):
     events: list[ProvenEvent] = []
+    attestation: ProvenEvent | None = None
 
 
 class GetEvidenceChunk(Model):

@@ -81,7 +81,7 @@ async def test_evidence_stops_at_the_callers_session_and_what_it_inherits(histor
         inherited = {"session_id": history.fork, "stream_id": history.session}
         for method, fields in {
             methods.GET_INCLUSION_PROOF: {"session_id": history.fork, "version": 1},
-            methods.GET_EVIDENCE: {"session_id": history.fork},
+            methods.GET_EVIDENCE: {"session_id": history.fork, "format": 2},
             methods.LIST_EVIDENCE: {**inherited, "tree_size": 40},
             methods.GET_EVIDENCE_CHUNK: {**inherited, "version": 2, "blob_id": "any"},
         }.items():

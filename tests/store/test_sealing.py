@@ -1,5 +1,6 @@
 """The stored bytes are recomputed here from their documented layout, with no product code."""
 
+import base64
 import hashlib
 import hmac
 import json
@@ -68,6 +69,18 @@ def test_sealed_bytes_are_format_key_id_codec_nonce_and_ciphertext(log, writer, 
     body = AESGCM(subkey(key.secret, b"seal")).decrypt(nonce, ciphertext, associated)
     document = json.loads(zstandard.decompress(body) if codec else body)
     assert document == {"parts": [{"type": "text", "text": text}]}
+
+
+def test_the_envelope_commits_to_the_content_under_a_salt_of_the_key_and_the_nonce(log, writer):
+    """So a guess cannot be tested once either the key or the sealed bytes are gone."""
+    key = writer.stream(said("Hi"), said("Hi"))
+    content = b'{"parts":[{"type":"text","text":"Hi"}]}'
+    commitments = set()
+    for row in log.recorder.select_events(key.id, gt=1, sealed=True):
+        salt = hmac.digest(subkey(key.secret, b"digest"), b"salt\0" + row.sealed[18:30], "sha256")
+        commitments.add(commitment := json.loads(row.state)["content_commitment"])
+        assert base64.b64decode(commitment) == sha256(salt[:16] + content)
+    assert len(commitments) == 2
 
 
 def test_a_wrapped_key_is_a_nonce_and_ciphertext_bound_to_its_id():

@@ -57,8 +57,8 @@ def bundle(scratch):
         erased = book.create_session("Gone").id
         book.erase_session(erased)
         key = book.checkpoint().public_key.encode() + b"\n"
-        for session_id in (fork, erased):
-            book.export_bundle(session_id, scratch / session_id)
+        book.export_bundle(fork, scratch / fork, withhold=[f"{parent}@2"])
+        book.export_bundle(erased, scratch / erased)
     seeds = [key + (scratch / session_id).read_bytes() for session_id in (fork, erased)]
 
     def check(data):
