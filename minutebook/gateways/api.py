@@ -22,7 +22,7 @@ from minutebook.projections import (
     inventory,
     inventory_query,
     past,
-    search,
+    search_query,
     sources,
     transcript,
     usage_report,
@@ -250,7 +250,7 @@ class Api:
         if "search" not in self._models:
             raise errors.SearchDisabled
         model = await self._caught_up("search", caller, query)
-        return await to_thread(search.search, model, self._log, caller, query)
+        return await to_thread(search_query.search, model, self._log, caller, query)
 
     async def _get_usage(self, caller: Caller, query: m.GetUsage) -> m.UsagePage:
         model = await self._caught_up("usage", caller, query)
@@ -305,4 +305,4 @@ class Api:
 
     def _list_events(self, session: Session, query: m.ListEvents) -> m.EventPage:
         events = self._log.page(session.id, query.after_version, query.page_size, query.types)
-        return m.EventPage(events=open_events(self._log, events, held=session.deleted))
+        return m.EventPage(events=open_events(self._log, events, sees_held=session.deleted))

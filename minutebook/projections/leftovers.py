@@ -24,6 +24,11 @@ def leftovers(any_model: Tables, wanted: Iterable[Projection]) -> list[Build]:
     return [b for b in any_model.builds() if b.is_plugins and (b.name, b.shape) not in kept]
 
 
+def clear_text_indexes(any_model: Tables) -> list[Build]:
+    """Release 0.1.0's search index holds words in clear, so it is not left for anyone to use."""
+    return [build for build in any_model.builds() if (build.name, build.shape) == ("search", "1")]
+
+
 def remove(builds: Iterable[Build]) -> None:
     for build in builds:
         with closing(build.tables):

@@ -1,18 +1,16 @@
-"""Words as SQLite's FTS5 sees them, for the index that has no FTS5."""
+"""A text's words, without case or accents, and its symbols. Words are as FTS5 would find them."""
 
-import hashlib
 import re
 import sqlite3
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import takewhile
 
-from minutebook.projections.words import CLOSE, OPEN
+from minutebook.projections.words import CLOSE, MARKED_CHARS, OPEN
 
 _ACCENT = "\0"
 """Stands for a combining accent, which is dropped but does not end its word."""
-_TOKEN = re.compile(r"[^ \0][^ ]*")
-_LONGEST_TOKEN_CHARS = 200
 
 
 class _Folding(dict[int, str]):
@@ -39,39 +37,65 @@ class _Folding(dict[int, str]):
         return self[code]
 
 
-_folding = cache(_Folding)
+class _Symbols(dict[int, str]):
+    """For `str.translate`: a space for each letter and digit."""
+
+    def __missing__(self, code: int) -> str:
+        self[code] = " " if chr(code).isalnum() else chr(code)
+        return self[code]
+
+
+_folding, _symbols = cache(_Folding), _Symbols()
 
 
 def of(text: str) -> list[str]:
-    folded = text.translate(_folding()).replace(_ACCENT, "")
-    found = list(filter(None, folded.split(" ")))
-    return (
-        [*map(_bounded, found)] if max(map(len, found), default=0) > _LONGEST_TOKEN_CHARS else found
-    )
+    return text.translate(_folding()).replace(_ACCENT, "").split()
 
 
-def marked(text: str, phrases: Sequence[Sequence[str]]) -> str:
-    """The text with each occurrence of a phrase between OPEN and CLOSE; overlaps are joined."""
-    places = list(_TOKEN.finditer(text.translate(_folding())))
-    found = [_bounded(place[0].replace(_ACCENT, "")) for place in places]
-    starting = {phrase[0] for phrase in phrases}
+def symbol_runs(text: str) -> set[str]:
+    """The distinct runs of characters that are no letter, digit or space."""
+    return set(text.translate(_symbols).split())
+
+
+def pattern(phrase: Sequence[str]) -> re.Pattern[str]:
+    """Finds the phrase in a folded text, where accents may stand anywhere between its letters."""
+    first, *rest = (f"{re.escape(it)}\0*" if it != " " else " [ \0]*" for it in " ".join(phrase))
+    # With its first letter before the lookbehind, the engine can skip ahead to that letter.
+    return re.compile(f"{first[:-2]}(?<![^ \0].)\0*{''.join(rest)}(?![^ ])")
+
+
+def marked(text: str, patterns: Sequence[re.Pattern[str]]) -> str | None:
+    """The text with the phrases near its first match between OPEN and CLOSE; overlaps are joined.
+
+    None unless it has every phrase.
+    """
+    folded = text.translate(_folding())
+    searches = [_spans(folded, each) for each in patterns]
+    found = [span for search in searches if (span := next(search, None))]
+    if len(found) < len(patterns):
+        return None
+    shown_end = min(found)[0] + MARKED_CHARS
+    for search in searches:
+        found += takewhile(lambda span: span[0] < shown_end, search)
     spans: list[list[int]] = []
-    for first in (index for index, token in enumerate(found) if token in starting):
-        lengths = [len(p) for p in phrases if found[first : first + len(p)] == list(p)]
-        if lengths and spans and first < spans[-1][1]:
-            spans[-1][1] = max(spans[-1][1], first + max(lengths))
-        elif lengths:
-            spans.append([first, first + max(lengths)])
+    for start, end in sorted(found):
+        if spans and start < spans[-1][1]:
+            spans[-1][1] = max(spans[-1][1], end)
+        else:
+            spans.append([start, end])
     pieces, done = [], 0
-    for first, past in spans:
-        start, end = places[first].start(), places[past - 1].end()
+    for start, end in spans:
         pieces += [text[done:start], OPEN, text[start:end], CLOSE]
         done = end
     return "".join([*pieces, text[done:]])
 
 
-def _bounded(token: str) -> str:
-    """An index entry must fit in a third of a page."""
-    if len(token) <= _LONGEST_TOKEN_CHARS:
-        return token
-    return "#" + hashlib.sha256(token.encode()).hexdigest()
+def _spans(folded: str, phrase: re.Pattern[str]) -> Iterator[tuple[int, int]]:
+    """Each occurrence, even one that begins within the last."""
+    after = 0
+    while found := phrase.search(folded, after):
+        before, after = found.start(), found.start() + 1
+        while before and folded[before - 1] == _ACCENT:
+            before -= 1
+        if not before or folded[before - 1] == " ":
+            yield found.span()

@@ -3,7 +3,8 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 
 from minutebook.domain.values import well_formed
 from minutebook.wire.models import Fragment
@@ -14,6 +15,8 @@ _DOCUMENT_CHARS = 32_000
 _OVERLAP_CHARS = 1000
 _SNIPPET_CHARS = 180
 _LEAD_CHARS = 50
+MARKED_CHARS = 8 * _SNIPPET_CHARS
+"""A snippet shows nothing that is further than this past the first match."""
 
 # Scripts written without spaces: Thai and Lao, Myanmar, Khmer, kana, Han, and Hangul, whose
 # words take suffixes. Each character is indexed as a word, so a phrase finds any run of them.
@@ -45,14 +48,25 @@ def without_json_escapes(arguments: str) -> str:
 
 def documents(pieces: Iterable[str]) -> Iterator[str]:
     """Cut a text of any length into documents that overlap by more than the longest query."""
+    return map(indexable, _cut(pieces))
+
+
+def some_documents(pieces: Iterable[str], numbers: Collection[int]) -> Iterator[str]:
+    """Reads the text no further than the last of them."""
+    reached = enumerate(islice(_cut(pieces), max(numbers) + 1))
+    return (indexable(text) for number, text in reached if number in numbers)
+
+
+def _cut(pieces: Iterable[str]) -> Iterator[str]:
     pending = ""
     for piece in pieces:
-        pending += piece
-        while len(pending) > _DOCUMENT_CHARS:
-            yield indexable(pending[:_DOCUMENT_CHARS])
-            pending = pending[_DOCUMENT_CHARS - _OVERLAP_CHARS :]
+        pending, start = pending + piece, 0
+        while len(pending) - start > _DOCUMENT_CHARS:
+            yield pending[start : start + _DOCUMENT_CHARS]
+            start += _DOCUMENT_CHARS - _OVERLAP_CHARS
+        pending = pending[start:]
     if pending.strip():
-        yield indexable(pending)
+        yield pending
 
 
 def phrases(query: str) -> list[str]:
@@ -63,7 +77,7 @@ def phrases(query: str) -> list[str]:
 def snippet(marked: str) -> list[Fragment]:
     """The text around the first match, from a document with its matches in OPEN and CLOSE."""
     first = max(marked.find(OPEN), 0)
-    window = marked[max(first - 4 * _LEAD_CHARS, 0) : first + 8 * _SNIPPET_CHARS]
+    window = marked[max(first - 4 * _LEAD_CHARS, 0) : first + MARKED_CHARS]
     text = " ".join(window.replace(_GAP, "").split())
     start = max(text.find(OPEN) - _LEAD_CHARS, 0)
     shown = text[start : start + _SNIPPET_CHARS]

@@ -66,9 +66,9 @@ class Key:
         mac.update(f"{purpose}\0{value}".encode())
         return mac.finalize()[:16].hex()
 
-    def seal(self, plain: bytes, place: str) -> bytes:
+    def seal(self, plain: bytes, place: str, *, compress: bool = True) -> bytes:
         """`place` says where the bytes belong; they open nowhere else."""
-        packed = _codecs.compress(plain)
+        packed = _codecs.compress(plain) if compress else plain
         codec, body = (_ZSTD, packed) if len(packed) < len(plain) else (_PLAIN, plain)
         prefix, nonce = _FORMAT + self._id_bytes + codec, os.urandom(_NONCE_BYTES)
         return prefix + nonce + self._cipher.encrypt(nonce, body, prefix + place.encode())

@@ -5,24 +5,28 @@ from collections.abc import Sequence
 from minutebook.domain import limits
 from minutebook.domain.events import Claim, Event, UnknownFacts
 from minutebook.domain.session.lifecycle import DELETED
+from minutebook.store import holds
 from minutebook.store.log import Log
 from minutebook.wire.models import EventRecord
 
 _WITHOUT_BYTES = {"original": {"data"}}
 
 
-def open_events(log: Log, events: Sequence[Event], *, held: bool = False) -> list[EventRecord]:
+def open_events(log: Log, events: Sequence[Event], *, sees_held: bool = False) -> list[EventRecord]:
     """As many of the events as fit a page, and at least one.
 
-    A deleted session's content is withheld even while a fork keeps its key alive, unless
-    it is being read as `held`. Content that was erased since the events were read is not opened.
+    The events are one owner's. A deleted session's content is withheld even while it has its key,
+    unless a legal hold covers it and the reader `sees_held`. Content that was erased since the
+    events were read is not opened.
     """
-    hidden = log.recorder.holders({Claim(DELETED, event.stream_id) for event in events}).values()
+    hidden = {*log.recorder.holders({Claim(DELETED, it.stream_id) for it in events}).values()}
+    if hidden and sees_held:
+        hidden -= holds.covered(log, events[0].owner, hidden)
     present = log.recorder.with_content([event.position for event in events if event.sealed])
     records: list[EventRecord] = []
     size = 0
     for event in events:
-        withhold = (event.stream_id in hidden and not held) or event.position not in present
+        withhold = event.stream_id in hidden or event.position not in present
         record = _record(log, event, withhold=withhold)
         size += len(record.model_dump_json())
         if records and size > limits.PAGE_BYTES.value:

@@ -85,6 +85,7 @@ class SessionRow(Model):
     attempt_id: str | None = None
     as_of: datetime | None = None
     replay_left: int = 0
+    deleted: bool = False
 
 
 class Message(Model):
@@ -240,6 +241,7 @@ class SearchHit(Model):
     kind: str
     fragments: list[Fragment] = []
     occurred_at: datetime
+    deleted: bool = False
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -11,6 +11,7 @@ from minutebook import Client
 from minutebook.client.consumer import Consumer
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
+from minutebook.projections.terms import Digests
 from minutebook.wire.notes import PublicKey
 from tests.api.calls import refused, replayed, texts
 from tests.cluster.test_relay import published
@@ -68,7 +69,9 @@ def test_the_marker_is_nowhere(dialect, request, kafka, topic, tmp_path, monkeyp
             data = stored_bytes()
             assert not holds(data, MARKER.encode())
             assert not holds(data, wrapped)
-            assert holds(data, OTHER.encode())
+            assert not holds(data, digest.encode())
+            assert holds(data, others[0].encode())
+            assert not holds(data, OTHER.encode())
             with opened(Settings.load(), read_models=False) as store:
                 assert store.log.open(saved) is None
             assert [list(theirs.events(session)) for session in others] == untouched
@@ -86,8 +89,10 @@ def test_the_marker_is_nowhere(dialect, request, kafka, topic, tmp_path, monkeyp
             [(wrapped,)] = store.log.database.rows(sql, sessions[:1])
             [saved] = store.log.fetch([(sessions[0], 2)]).values()
             assert MARKER in str(store.log.open(saved))
+            digest = Digests(store.log.key(saved.owner))[MARKER]
         assert MARKER in every_answer(ours, sessions)
-        assert holds(stored_bytes(), MARKER.encode())
+        assert not holds(stored_bytes(), MARKER.encode())
+        assert holds(stored_bytes(), digest.encode())
         assert holds(stored_bytes(), wrapped)
         untouched = [list(theirs.events(session)) for session in others]
         (tmp_path / "held").write_text((before := ours.checkpoint()).note)

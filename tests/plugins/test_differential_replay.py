@@ -102,8 +102,7 @@ def test_a_changed_handler_shows_as_the_rows_that_it_changes(otter, enable, cli)
 
 def test_damage_to_the_search_index_is_found(otter, cli):
     with opened(Settings.load()) as store, store.builders["search"].tables.write() as tx:
-        table = "words" if store.views.dialect == "sqlite" else "documents"
-        tx.execute(f"UPDATE {table} SET text = 'weasel' WHERE text LIKE 'otter%'")
+        tx.execute("UPDATE documents SET terms = '0badc0de' WHERE version = 2")
         tx.execute("DELETE FROM documents WHERE version = 3")
 
     rows = cli("projections", "diff", "search", "--json", status=1).rows

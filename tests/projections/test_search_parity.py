@@ -1,15 +1,18 @@
-"""PostgreSQL's word index against FTS5, which is the model."""
+"""Both stores against a slow, obvious model: FTS5 over the text finds, and BM25 in Python ranks."""
 
+import math
 import random
-from contextlib import closing, contextmanager
+import sqlite3
+from collections import Counter
+from contextlib import closing
 
 import pytest
 
-from minutebook.projections import search, words
-from minutebook.projections.index import Document, Fts5Index, Wanted
-from minutebook.projections.index_postgres import GinIndex
+from minutebook.projections import search, tokens, words
+from minutebook.projections.index import Document, Index, Wanted
+from minutebook.projections.terms import Digests
 from minutebook.store.postgres import Postgres
-from minutebook.store.sqlite import Sqlite
+from tests.projections.entries import session_with
 
 SEED = 20_260_301
 WORDS = [
@@ -48,58 +51,123 @@ WORDS = [
 ]
 
 
-@contextmanager
-def index_in(database):
-    with closing(database), database.write() as tx:
-        if database.dialect == "postgres":
-            tx.script("CREATE SCHEMA minutebook")
-        database.run_script(tx, search.PROJECTION.schema(database.dialect))
-        yield tx
+WEIGHTS = {"user": 2.0, "assistant": 1.5, "system": 0.5}
 
 
-def documents(texts, chance):
-    for position, text in enumerate(texts, start=1):
-        where = (
-            "ada",
-            f"s{position % 7}",
-            position,
-            "user",
-            chance.choice([0.5, 1.0, 1.5, 2.0, 4.0]),
+class Model:
+    def __init__(self, messages):
+        """Each message is its session, version, role and text, oldest first."""
+        self.documents = [
+            (age, session, version, WEIGHTS[role], document, Counter(tokens.of(document)))
+            for age, (session, version, role, text) in enumerate(messages)
+            for document in words.documents([text + "\n"])
+        ]
+        self.average = sum(it[-1].total() for it in self.documents) / len(self.documents)
+        self.fts5 = sqlite3.connect(":memory:")
+        self.fts5.execute(
+            "CREATE VIRTUAL TABLE words USING fts5 (text, tokenize='unicode61 remove_diacritics 2')"
         )
-        for piece, document in enumerate(words.documents([text])):
-            yield Document(*where, position, piece, document)
+        rows = [(number, it[4]) for number, it in enumerate(self.documents)]
+        self.fts5.executemany("INSERT INTO words (rowid, text) VALUES (?, ?)", rows)
+
+    def hits(self, query):
+        phrases = [
+            it for it in dict.fromkeys(tuple(tokens.of(p)) for p in words.phrases(query)) if it
+        ]
+        rarities = [self._rarity(phrase) if phrases[1:] else 1.0 for phrase in phrases]
+        best, snippets = {}, {}
+        for number, (age, session, version, weight, _, counts) in enumerate(self.documents):
+            if all(counts[word] for phrase in phrases for word in phrase):
+                norm = 1.2 * (0.25 + 0.75 * counts.total() / self.average)
+                times = [min(counts[word] for word in phrase) for phrase in phrases]
+                score = weight * sum(
+                    r * n / (n + norm) for r, n in zip(rarities, times, strict=True)
+                )
+                rank = (round(score, 13), age)
+                best[session, version] = max(best.get((session, version), rank), rank)
+                snippets[number] = (session, version)
+        found = {}
+        for number, marked in self._marked(query):
+            found.setdefault(snippets[number], words.snippet(marked))
+        return [(*message, found[message]) for message in sorted(found, key=best.get, reverse=True)]
+
+    def _rarity(self, phrase):
+        having = sum(all(counts[word] for word in phrase) for *_, counts in self.documents)
+        return max(math.log((len(self.documents) - having + 0.5) / (having + 0.5)), 1e-6)
+
+    def _marked(self, query):
+        if expression := " ".join('"' + it.replace('"', '""') + '"' for it in words.phrases(query)):
+            sql = "SELECT rowid, highlight(words, 0, ?, ?) FROM words WHERE words MATCH ?"
+            return self.fts5.execute(sql, [words.OPEN, words.CLOSE, expression])
+        literal = words.indexable(query.strip())
+        sql = "SELECT rowid, replace(text, ?1, ?2) FROM words WHERE instr(text, ?1)"
+        return self.fts5.execute(sql, [literal, words.OPEN + literal + words.CLOSE])
 
 
-def hits(index, query, session_id="", limit=15, offset=0):
-    wanted = Wanted(words.phrases(query), words.indexable(query), "ada", session_id, limit, offset)
-    return [(*match[:3], words.snippet(match.marked)) for match in index.find(wanted)]
+def hits(page):
+    return [(hit.session_id, hit.version, hit.fragments) for hit in page.hits]
 
 
-def test_postgres_gives_the_hits_order_and_snippets_of_sqlite(tmp_path, database_url):
+def test_a_store_gives_the_hits_order_and_snippets_of_the_model(book):
     print("seed", SEED)
     chance = random.Random(SEED)
     texts = [
         "".join(word + chance.choice("   \n,/") for word in chance.choices(WORDS, k=length))
         for length in chance.choices(range(1, 40), k=300)
     ]
-    texts += ["a " * 20_000 + "far.away", "go " * 3000 + "go.home", "z" * 40_000 + " tail"]
+    texts += ["b " * 20_000 + "far.away", "og " * 3000 + "go.home", "z" * 40_000 + " tail"]
+    chance.shuffle(texts)
     queries = [word for word in WORDS if word.strip()] + ["far.away", "go.home", "tail", "go go"]
     queries += [" ".join(chance.choices(WORDS, k=chance.choice([2, 2, 3]))) for _ in range(120)]
-    added = list(documents(texts, chance))
+    queries += ["=>,", "% _", "->/%"]
+    messages, sessions = [], []
+    for start in range(7):
+        said = [(chance.choice([*WEIGHTS]), text) for text in texts[start::7]]
+        sessions.append(session_with(book, *({"role": role, "text": it} for role, it in said)))
+        messages += [(sessions[-1], at, *it) for at, it in enumerate(said, start=2)]
+    book.delete_session(session_with(book, *({"role": "user", "text": it} for it in texts[:40])))
+    model = Model(messages)
 
-    with (
-        index_in(Sqlite(tmp_path / "search.db", durable=False)) as home,
-        index_in(Postgres(database_url)) as cluster,
-    ):
-        model, index = Fts5Index(home), GinIndex(cluster)
-        for each in (model, index):
-            each.add(added)
-            each.purge("session_id = ?", ["s6"])
-            each.finish()
-        for query in queries:
-            for within in ({}, {"session_id": "s3"}, {"offset": 5, "limit": 5}):
-                assert hits(index, query, **within) == hits(model, query, **within), ascii(query)
-        assert all(hits(index, query) for query in ("far.away", "go.home", "tail", "=>", "はは"))
+    for query in queries:
+        expected, first = model.hits(query), book.search_page(query, page_size=9)
+        assert hits(first) == expected[:9], ascii(query)
+        assert bool(first.next_page_token) == (len(expected) > 9)
+        if first.next_page_token:
+            second = book.search_page(query, page_size=9, page_token=first.next_page_token)
+            assert hits(second) == expected[9:18], ascii(query)
+        within = book.search_page(query, session_id=sessions[3], page_size=5)
+        assert hits(within) == [it for it in expected if it[0] == sessions[3]][:5], ascii(query)
+    assert all(model.hits(query) for query in ("far.away", "go.home", "tail", "=>", "はは"))
+
+
+def test_words_that_share_a_digest_do_not_find_each_other(book, monkeypatch):
+    monkeypatch.setattr(Digests, "__missing__", lambda _self, _word: "0badc0de")
+    session_with(book, *({"role": "user", "text": it} for it in ("otter", "stoat", "=>", "<=")))
+
+    assert [hit.snippet for hit in book.search("otter")] == ["otter"]
+    assert [hit.snippet for hit in book.search("=>")] == ["=>"]
+
+
+def test_a_phrase_is_found_behind_many_messages_that_only_have_its_words(book):
+    wrong_way_round = [{"role": "user", "text": "py main"}] * 300
+    long = "py main " * 5000 + "x " * 20_000 + "main.py"
+    said = [{"role": "system", "text": text} for text in (long, "see main.py and many more words")]
+    session_with(book, *said, *wrong_way_round)
+
+    first = book.search_page("py.main.py", page_size=1)
+    pages = [book.search_page("see main.py", page_size=1), book.search_page("x.main.py")]
+
+    assert [[hit.version for hit in page.hits] for page in (first, *pages)] == [[2], [3], [2]]
+    page = book.search_page("main.py", page_size=1)
+    rest = book.search_page("main.py", page_size=1, page_token=page.next_page_token)
+    assert ({page.hits[0].version, rest.hits[0].version}, rest.next_page_token) == ({2, 3}, "")
+
+
+def test_a_query_of_the_greatest_length_is_answered(book):
+    many, long = " ".join(f"w{n}" for n in range(220)), "".join(map(chr, range(0x4E00, 0x51E8)))
+    session_with(book, {"role": "user", "text": many}, {"role": "user", "text": long})
+
+    assert [[hit.version for hit in book.search(it)] for it in (many, long)] == [[2], [3]]
 
 
 @pytest.mark.parametrize("plan", ["force_custom_plan", "force_generic_plan"])
@@ -108,16 +176,22 @@ def test_a_rare_word_is_found_without_reading_other_documents(database_url, plan
         SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
         WHERE relname = 'documents'
     """
-    texts = [f"common w{n}" for n in range(3000)]
-    with index_in(Postgres(database_url)) as tx:
+    documents = [
+        Document("ada", f"s{n % 7}", n, n, "user", 1.0, n, 0, 2, f"{n:08x} ffffffff", "\1\1", b"")
+        for n in range(3000)
+    ]
+    wanted = Wanted([["00000007"]], True, "ada", "", False)
+    with closing(Postgres(database_url)) as database, database.write() as tx:
+        tx.script("CREATE SCHEMA minutebook")
+        tx.script(search.PROJECTION.schema("postgres"))
         tx.script(f"SET LOCAL plan_cache_mode = {plan}")
-        index = GinIndex(tx)
-        assert hits(index, "w7") == []
-        index.add(list(documents(texts, random.Random(SEED))))
+        index = Index(tx, "postgres")
+        assert list(index.ranked(wanted, 0, 15)) == []
+        index.add(documents)
         index.finish()
         for statistics in ("SELECT", "ANALYZE documents"):
             tx.script(statistics)
             [(before,)] = tx.execute(read)
-            assert [version for _, version, *_ in hits(index, "w7")] == [8]
+            assert [it.position for it in index.ranked(wanted, 0, 15)] == [7]
             [(after,)] = tx.execute(read)
             assert 0 < after - before < 10

@@ -1,22 +1,24 @@
--- Here text is not sealed. A long message is several documents.
+-- No text is here: projections/terms.py says what is. A long message is several documents.
 CREATE TABLE documents (
-    owner      text COLLATE "C" NOT NULL,
-    session_id text COLLATE "C" NOT NULL,
-    version    bigint NOT NULL,
-    kind       text NOT NULL,
-    weight     float8 NOT NULL,
-    position   bigint NOT NULL,
-    piece      bigint NOT NULL,
-    text       text COLLATE "C" NOT NULL,
-    tokens     text COLLATE "C" NOT NULL,  -- folded, with a space on both sides of each
-    size       bigint NOT NULL,            -- how many tokens
+    owner        text COLLATE "C" NOT NULL,
+    session_id   text COLLATE "C" NOT NULL,
+    version      bigint NOT NULL,
+    last_version bigint NOT NULL,
+    kind         text NOT NULL,
+    weight       float8 NOT NULL,
+    position     bigint NOT NULL,
+    piece        bigint NOT NULL,
+    size         bigint NOT NULL,
+    terms        text COLLATE "C" NOT NULL,
+    counts       text COLLATE "C" NOT NULL,
+    sequence     bytea NOT NULL,
     PRIMARY KEY (position, piece)
 ) WITH (toast_tuple_target = 8160);
 
 CREATE INDEX documents_by_session ON documents (session_id, kind);
 
 -- Whoever fills the list of pending entries must merge it. Workers do so before that, on the side.
-CREATE INDEX documents_by_token ON documents USING gin (string_to_array(btrim(tokens), '  '))
+CREATE INDEX documents_by_term ON documents USING gin (string_to_array(terms, ' '))
 WITH (gin_pending_list_limit = 16384);
 
 -- For ranking. By owner, so that the order of hits says nothing of anyone else's text.

@@ -1,15 +1,30 @@
--- A long message is several documents. `id` is the rowid of `words`.
+-- No text is here: projections/terms.py says what is. A long message is several documents.
 CREATE TABLE documents (
-    id         INTEGER PRIMARY KEY,
-    owner      TEXT NOT NULL,
-    session_id TEXT NOT NULL,
-    version    INTEGER NOT NULL,
-    kind       TEXT NOT NULL,
-    weight     REAL NOT NULL,
-    position   INTEGER NOT NULL
+    id           INTEGER PRIMARY KEY,
+    owner        TEXT NOT NULL,
+    session_id   TEXT NOT NULL,
+    version      INTEGER NOT NULL,
+    last_version INTEGER NOT NULL,
+    kind         TEXT NOT NULL,
+    weight       REAL NOT NULL,
+    position     INTEGER NOT NULL,
+    piece        INTEGER NOT NULL,
+    size         INTEGER NOT NULL,
+    terms        TEXT NOT NULL,
+    counts       TEXT NOT NULL,
+    sequence     BLOB NOT NULL,
+    UNIQUE (position, piece)
 ) STRICT;
 
 CREATE INDEX documents_by_session ON documents (session_id, kind);
 
--- Here text is not sealed.
-CREATE VIRTUAL TABLE words USING fts5 (text, tokenize = 'unicode61 remove_diacritics 2');
+CREATE VIRTUAL TABLE words USING fts5 (
+    terms, content = documents, content_rowid = id, tokenize = ascii, detail = none, columnsize = 0
+);
+
+-- For ranking. By owner, so that the order of hits says nothing of anyone else's text.
+CREATE TABLE totals (
+    owner     TEXT PRIMARY KEY,
+    documents INTEGER NOT NULL,
+    size      INTEGER NOT NULL
+) STRICT;
