@@ -27,7 +27,7 @@ def messages(book: Client, row: SessionRow, form: str, view: View, folder: Path 
 
 def originals(book: Client, row: SessionRow, folder: Path | None) -> None:
     """Into a folder, every file of the session and its subagents; else its latest transcript."""
-    files = list(_files(book, row.id))
+    files = list(_files(book, row))
     own = [source for session_id, source in files if session_id == row.id and not source.side_file]
     if not own:
         raise errors.NoOriginal
@@ -46,11 +46,13 @@ def originals(book: Client, row: SessionRow, folder: Path | None) -> None:
         terminal.complain(f"The session has {others}; --output DIR writes them all.")
 
 
-def _files(book: Client, session_id: str) -> Iterator[tuple[str, SourceFile]]:
-    waiting, seen = [session_id], {session_id}
+def _files(book: Client, row: SessionRow) -> Iterator[tuple[str, SourceFile]]:
+    waiting, seen = [row.id], {row.id}
     for current in waiting:
         yield from ((current, source) for source in book.sources(current))
-        children = book.sessions(parent_id=current, kinds=["subagent"], archived="include")
+        children = book.sessions(
+            parent_id=current, owner=row.owner, kinds=["subagent"], archived="include"
+        )
         waiting += (new := [child.id for child in children if child.id not in seen])
         seen.update(new)
 

@@ -14,8 +14,11 @@ from minutebook.cli.terminal import cell, console, counted, inert, local
 from minutebook.domain import messages as p
 from minutebook.wire.models import EventRecord, Message, SearchHit, SessionRow
 from minutebook.wire.running import RunReceipt
+from minutebook.wire.schedules import Schedule
+from minutebook.wire.services import Service
 
 SHORT_ID = 8
+ON_HOLD = "deleted, on hold"
 _TITLE_COLUMNS = 30
 _FOLDED_LINES = 6
 _FOLDED_CHARS = 600
@@ -65,10 +68,20 @@ def sessions(rows: Sequence[SessionRow]) -> Text:
     lines = [Text("".join(padded(name, name) for name in widths) + "TITLE", "bold")]
     for index, row in enumerate(rows):
         short_id, *cells = (padded(name, columns[name][index]) for name in widths)
-        untitled = "(erased)" if row.erased else "(untitled)"
+        untitled = "" if row.deleted else "(erased)" if row.erased else "(untitled)"
+        deleted = (f"({deletion_of(row)}) " if row.deleted else "", "red")
         relation = (f"({relation_of(row)}) " if row.relation else "", "dim")
-        lines.append(_line((short_id, "cyan"), *cells, relation, cell(row.title or untitled)))
+        title = cell(row.title or untitled)
+        lines.append(_line((short_id, "cyan"), *cells, deleted, relation, title))
     return Text("\n").join(lines)
+
+
+def deletion_of(row: SessionRow) -> str | None:
+    return None if not row.deleted else "deleted since" if row.erased else ON_HOLD
+
+
+def state_of(row: Schedule | Service) -> str:
+    return ON_HOLD if row.deleted else row.state
 
 
 def relation_of(row: SessionRow) -> str | None:
@@ -77,7 +90,8 @@ def relation_of(row: SessionRow) -> str | None:
 
 
 def heading(row: SessionRow) -> Text:
-    identity = [row.id, f"version {row.version}", "archived" if row.archived else row.state]
+    state = "archived" if row.archived else row.state
+    identity = [row.id, f"version {row.version}", deletion_of(row) or state]
     own_id = row.harness_session_id if row.runtime == "sdk" else None
     about = [row.harness, own_id, row.model, row.project, *map("=".join, row.labels.items())]
     counts = [counted(row.message_count, "message"), counted(row.tool_call_count, "tool call")]
@@ -135,7 +149,7 @@ def _failure(end: EventRecord) -> Text:
 def markdown(row: SessionRow, messages: Iterable[Message]) -> Iterator[str]:
     """Every body is fenced, so that none can add a link, an image or HTML to the page."""
     yield f"# {_escaped(row.title or 'Untitled session')}\n"
-    yield f"\nSession `{row.id}`, version {row.version}.\n"
+    yield f"\nSession `{row.id}`, version {row.version}{f' ({ON_HOLD})' * row.deleted}.\n"
     for shown, sections in _with_sections(messages):
         yield f"\n## {_speaker(shown).capitalize()}\n\n{_escaped(_byline(shown))}\n"
         for label, body, _ in sections:
@@ -147,7 +161,8 @@ def markdown(row: SessionRow, messages: Iterable[Message]) -> Iterator[str]:
 def hit(found: SearchHit) -> Text:
     where = f"  v{found.version} {found.kind}  {local(found.occurred_at)}  "
     runs = ((inert(run.text), "bold red" if run.matched else "") for run in found.fragments)
-    top = _line((found.session_id[:SHORT_ID], "cyan"), (where, "dim"), cell(found.title, "bold"))
+    deleted, title = (f"({ON_HOLD}) " * found.deleted, "red"), cell(found.title, "bold")
+    top = _line((found.session_id[:SHORT_ID], "cyan"), (where, "dim"), deleted, title)
     return Text.assemble(top, "\n", _indented(Text.assemble(*runs)))
 
 

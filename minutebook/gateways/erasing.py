@@ -76,7 +76,13 @@ class Erasing:
         position = await to_thread(cursors.position_of_token, self._log, query.token)
         model = await self._models["inventory"].at(position, caller)
         rows, more = await to_thread(
-            listings.streams, model, caller, ErasureStarted, query, lambda id_, _: self._row(id_)
+            listings.streams,
+            model,
+            self._log,
+            caller,
+            ErasureStarted,
+            query,
+            lambda id_, _: self._row(id_),
         )
         return m.ErasurePage(erasures=rows, next_page_token=more)
 

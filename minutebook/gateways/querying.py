@@ -28,4 +28,4 @@ class Querying:
             raise errors.QueryNotFound(queries=", ".join(names) or "none")
         model = self._models[request.projection]
         position = await to_thread(cursors.position_of_token, self._log, request.token)
-        return await to_thread(answer, await model.at(position, caller), caller, request)
+        return await to_thread(answer, await model.at(position, caller), self._log, caller, request)

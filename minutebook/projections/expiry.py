@@ -5,14 +5,15 @@ from datetime import datetime, timedelta
 from minutebook.domain.retention import Policy
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
+from minutebook.projections.inventory import NEVER
 from minutebook.projections.projection import Reader
 
-_OF_A_KIND = """
+_OF_A_KIND = f"""
     SELECT id, updated_at, created FROM (
         SELECT id, updated_at, created, row_number() OVER (
             PARTITION BY owner ORDER BY updated_at DESC, created DESC
         ) AS newest
-        FROM sessions WHERE tenant = ? AND kind = ?
+        FROM sessions WHERE tenant = ? AND kind = ? AND gone = 0 AND deletion = {NEVER}
     ) AS ranked WHERE updated_at < ? OR newest > ?
 """
 

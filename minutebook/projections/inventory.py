@@ -1,6 +1,7 @@
-"""The inventory: every session that is not deleted, newest activity first."""
+"""The inventory: every session, newest activity first. Queries leave the deleted ones out."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from minutebook.domain.events import Event
 from minutebook.domain.schedule.events import ScheduleDeleted
@@ -20,47 +21,91 @@ from minutebook.wire.models import SessionRow
 
 ANY_TOOL = "*"
 
-_STORED = "SELECT id, state, created FROM {keys} CROSS JOIN sessions WHERE id = column1"
-_REPLACE = """
-    ON CONFLICT (id) DO UPDATE SET (updated_at, status, archived, state, position)
-    = (excluded.updated_at, excluded.status, excluded.archived, excluded.state, excluded.position)
+NEVER = 2**62
+"""The `deletion` of a session that is not deleted."""
+# A delete frees a session's key for another, so a subagent that names only the key belongs to the
+# first session to have it in the subagent's lifetime.
+PARENT_BY_KEY = """(
+    SELECT parent.id FROM sessions AS parent
+    WHERE parent.key = {key} AND parent.deletion > {created} ORDER BY parent.created LIMIT 1
+)"""
+CHILD_BY_KEY = f"""
+    parent_id IS NULL AND parent_key = (SELECT key FROM sessions WHERE id = ?)
+    AND {PARENT_BY_KEY.format(key="sessions.parent_key", created="sessions.created")} = ?
 """
-_PARENT = "SELECT id FROM sessions WHERE key = ?"
-_SPAWN = "SELECT session_id, version FROM spawns WHERE child IN (?, ?) AND owner = ? LIMIT 1"
+"""Takes the parent's id twice."""
+
+_STORED = """
+    SELECT id, state, created, deletion, gone FROM {keys} CROSS JOIN sessions WHERE id = column1
+"""
+_REPLACE = """
+    ON CONFLICT (id) DO UPDATE SET (updated_at, status, archived, state, position, deletion, gone)
+    = (excluded.updated_at, excluded.status, excluded.archived, excluded.state, excluded.position,
+       excluded.deletion, excluded.gone)
+"""
+_CREATED = f"coalesce((SELECT created FROM sessions WHERE id = ?), {NEVER - 1})"
+_PARENT = "SELECT " + PARENT_BY_KEY.format(key="?", created=_CREATED)
+_SPAWN = f"""
+    SELECT session_id, version FROM spawns CROSS JOIN sessions AS parent
+    WHERE child IN (?, ?) AND spawns.owner = ? AND parent.id = session_id AND deletion > {_CREATED}
+    ORDER BY created LIMIT 1
+"""
 
 
-def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
+class _Entry(NamedTuple):
+    """`session` is as it was last before any deletion."""
+
+    session: Session | None
+    created: int
+    deletion: int = NEVER
+    gone: bool = False
+
+
+def project(tx: Transaction, events: Sequence[Event], log: Log) -> None:
     streams: dict[str, list[Event]] = {}
     timetables: dict[str, list[Event]] = {}
     for event in events:
-        if event.type.startswith(listings.TYPES):
+        is_listed = event.type.startswith(listings.TYPES)
+        if is_listed:
             listings.project(tx, event)
-            continue
-        kind = timetables if event.type.startswith("schedule.") else streams
-        kind.setdefault(event.stream_id, []).append(event)
+        if event.type.startswith(schedules.TYPES):
+            timetables.setdefault(event.stream_id, []).append(event)
+        elif not is_listed:
+            streams.setdefault(event.stream_id, []).append(event)
     for own in timetables.values():
         schedules.project(tx, own)
-    stored = {id_: rest for id_, *rest in lookup(tx, _STORED, ([id_] for id_ in streams))}
+    stored = {
+        id_: _Entry(Session.model_validate_json(state), *rest)
+        for id_, state, *rest in lookup(tx, _STORED, ([id_] for id_ in streams))
+    }
     rows, facets = [], []
     for stream_id, own in streams.items():
-        state, created = stored.get(stream_id, (None, own[0].position))
-        session = Session.model_validate_json(state) if state else None
+        entry = stored.get(stream_id) or _Entry(None, own[0].position)
         for event in own:
-            session = fold(session, event)
-        if session and session.deleted:
-            tx.execute("DELETE FROM sessions WHERE id = ?", [stream_id])
-            tx.execute("DELETE FROM facets WHERE session_id = ?", [stream_id])
-            tx.execute("DELETE FROM spawns WHERE session_id = ?", [stream_id])
-        elif session:
-            rows.append(_row(session, created))
+            entry = _after(entry, event, log)
+        if entry.session:
+            rows.append(_row(entry.session, entry))
             facets += _new_facets(tx, stream_id, own)
     insert(tx, "sessions", rows, then=_REPLACE)
     insert(tx, "facets", facets, then="ON CONFLICT DO NOTHING")
 
 
+def _after(entry: _Entry, event: Event, log: Log) -> _Entry:
+    if entry.deletion != NEVER:
+        return entry._replace(gone=entry.gone or isinstance(event.facts, e.KeyDestroyed))
+    if not isinstance(event.facts, e.SessionDeleted):
+        return _Entry(fold(entry.session, event), entry.created)
+    session, created = entry.session, entry.created
+    # A deletion gets through while its stream is parked, so earlier events may have been skipped.
+    if (not session or session.version < event.version - 1) and (now := log.load(event.stream_id)):
+        session = log.as_of(now, event.version - 1)
+        created = log.recorder.select_events(now.id, limit=1)[0].id
+    return _Entry(session, created, event.position, bool(session and session.key_destroyed))
+
+
 PROJECTION = Projection(
     "inventory",
-    f"5.{SHAPE}.{SCHEDULE_SHAPE}",
+    f"6.{SHAPE}.{SCHEDULE_SHAPE}",
     project,
     forgets_on=lambda facts: isinstance(facts, e.SessionDeleted | ScheduleDeleted | ServiceDeleted),
     opens_content=False,
@@ -73,11 +118,11 @@ def with_relatives(model: Reader, log: Log, row: SessionRow) -> SessionRow:
         return row
     origin = session.origin
     with model.read() as tx:
-        parent = tx.execute(_PARENT, [origin.parent_key]).fetchone()
-        spawn = tx.execute(_SPAWN, [session.id, origin.key, session.owner]).fetchone()
+        (parent_id,) = tx.execute(_PARENT, [origin.parent_key, session.id]).fetchone()
+        spawn = tx.execute(_SPAWN, [session.id, origin.key, session.owner, session.id]).fetchone()
     return row.model_copy(
         update={
-            "parent_id": row.parent_id or (parent and parent[0]),
+            "parent_id": row.parent_id or parent_id,
             "spawn_call_id": row.spawn_call_id or (spawn and _call_id(log, spawn)),
         }
     )
@@ -90,14 +135,14 @@ def _call_id(log: Log, link: Ref) -> str:
     return content.names.get(call_id, call_id) if content and content.names else call_id
 
 
-def _row(session: Session, created: int) -> tuple[object, ...]:
+def _row(session: Session, entry: _Entry) -> tuple[object, ...]:
     origin = session.origin
     return (
-        *(session.id, session.owner, session.tenant, to_micros(session.updated_at), created),
+        *(session.id, session.owner, session.tenant, to_micros(session.updated_at), entry.created),
         *(origin.kind, session.state, session.archived),
         *(origin.key, origin.parent_id, origin.parent_key),
         session.model_dump_json(exclude_defaults=True),
-        session.position,
+        *(session.position, entry.deletion, entry.gone),
     )
 
 

@@ -13,6 +13,7 @@ from minutebook.domain.memory.state import STATE_AFTER
 from minutebook.domain.service.events import ServiceCreated, ServiceDeleted
 from minutebook.domain.streams import Stream
 from minutebook.domain.values import Model
+from minutebook.projections.held import visible_rows
 from minutebook.projections.paging import page_token, place_in, within_a_page
 from minutebook.projections.projection import Reader
 from minutebook.projections.scope import rows_of
@@ -33,10 +34,13 @@ def project(tx: Transaction, event: Event) -> None:
         source = vars(facts).get("source")
         about = source.stream_id if source else vars(facts).get("project") or ""
         row = [event.stream_id, event.owner, event.tenant, event.position, event.type]
-        tx.execute("INSERT INTO listings VALUES (?, ?, ?, ?, ?, ?, ?, 1)", [*row, status, about])
+        tx.execute("INSERT INTO listings VALUES (?, ?, ?, ?, ?, ?, ?, 1, 0)", [*row, status, about])
     elif isinstance(facts, ServiceDeleted):
-        tx.execute("DELETE FROM listings WHERE id = ?", [event.stream_id])
+        sql = "UPDATE listings SET deleted = 1, version = ? WHERE id = ?"
+        tx.execute(sql, [event.version, event.stream_id])
     else:
+        if isinstance(facts, OtherKeyDestroyed):
+            tx.execute("DELETE FROM listings WHERE id = ? AND deleted = 1", [event.stream_id])
         sql = "UPDATE listings SET status = ?, version = ? WHERE id = ?"
         tx.execute(sql, [status, event.version, event.stream_id])
 
@@ -64,11 +68,12 @@ def page(
             raise TypeError("a row names a stream of another kind")
         return row_of(log, log.as_of(stream, version))
 
-    return streams(model, caller, kind.begins_with, query, row, states, about)
+    return streams(model, log, caller, kind.begins_with, query, row, states, about)
 
 
 def streams(
     model: Reader,
+    log: Log,
     caller: Caller,
     begin_with: type[Facts],
     query: Listing,
@@ -86,10 +91,12 @@ def streams(
         conditions.append((f"status IN ({marks(len(states))})", states))
     if about is not None:
         conditions.append(("about = ?", [about]))
-    where = " AND ".join(sql for sql, _ in conditions)
-    sql = f"SELECT id, version, created FROM listings WHERE {where} ORDER BY created DESC LIMIT ?"
     with model.read() as tx:
+        if begin_with is ServiceCreated:  # Nothing else here can be deleted.
+            conditions.append(visible_rows(tx, log, caller, "listings"))
+        where = " AND ".join(sql for sql, _ in conditions)
         values = [value for _, some in conditions for value in some]
-        found = tx.execute(sql, [*values, query.page_size + 1]).fetchall()
+        sql = f"SELECT id, version, created FROM listings WHERE {where} ORDER BY created DESC"
+        found = tx.execute(f"{sql} LIMIT ?", [*values, query.page_size + 1]).fetchall()
     rows = within_a_page(row(id_, version) for id_, version, _ in found[: query.page_size])
     return rows, page_token(query, found[len(rows) - 1][2]) if len(found) > len(rows) else ""

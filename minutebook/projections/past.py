@@ -56,10 +56,9 @@ def as_of(log: Log, state: A, query: AtVersion) -> A:
 
 
 def at_version(log: Log, now: A, version: int) -> A:
-    """What has been erased since is erased at every version."""
-    then = log.as_of(now, version)
-    is_erased = vars(now).get("key_destroyed")
-    return cast("A", then.changed({"key_destroyed": True})) if is_erased else then
+    """What has been erased or deleted since is marked so at every version."""
+    marks = {name: True for name in ("key_destroyed", "deleted") if vars(now).get(name)}
+    return cast("A", log.as_of(now, version).changed(marks))
 
 
 def instant(log: Log, query: AtPosition, position: int | None = None) -> datetime | None:

@@ -13,7 +13,7 @@ from minutebook.store.database import Dialect, Transaction
 from minutebook.store.log import Log
 from minutebook.wire.projections import ProjectionPage, QueryProjection
 
-Answer = Callable[["Reader", Caller, QueryProjection], ProjectionPage]
+Answer = Callable[["Reader", Log, Caller, QueryProjection], ProjectionPage]
 
 PLUGIN_SHAPE = r"p[0-9a-f]{10}"
 """A built-in model's begins with a digit."""
@@ -38,7 +38,7 @@ class Projection:
     definition: Callable[[Dialect], str] | None = None
     """Its tables, if they are not in a file."""
     scrub: str = ""
-    """If its rows hold content: the statement that takes deleted words out of a SQLite file."""
+    """If its rows come from content: the statement that takes deleted ones out of a SQLite file."""
     comparable: Callable[[Layouts, Dialect], Layouts] = lambda layouts, _: layouts
     """Its tables without what two sound builds may differ in, such as surrogate ids."""
     queries: Mapping[str, Answer] = field(default_factory=dict, compare=False)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from minutebook.domain import limits
+from minutebook.domain import errors, limits
 from minutebook.domain.messages import ToolCallPart, Usage
 from minutebook.domain.naming import is_alias
 from minutebook.domain.session import description as text
@@ -31,7 +31,13 @@ def many_rows(log: Log, sessions: Sequence[Session]) -> Iterator[SessionRow]:
         yield from (_row(log, session, contents) for session in some)
 
 
-def _row(log: Log, session: Session, contents: text.Contents) -> SessionRow:
+def placeholder(session: Session) -> SessionRow:
+    """A deleted session's facts alone. It is the same whether or not anything keeps its key."""
+    return _row(None, session.changed({"deleted": True, "key_destroyed": True}), {})
+
+
+def _row(log: Log | None, session: Session, contents: text.Contents) -> SessionRow:
+    """Without the log, nothing is opened."""
     origin, names = session.origin, text.names(session, contents)
     plan = contents.get((session.id, session.plan_version or 0))
     live = session.live
@@ -44,6 +50,7 @@ def _row(log: Log, session: Session, contents: text.Contents) -> SessionRow:
         id=session.id,
         owner=session.owner,
         erased=session.key_destroyed,
+        deleted=session.deleted,
         kind=origin.kind,
         title=text.title(session, contents),
         title_source=session.title_source,
@@ -76,21 +83,29 @@ def _row(log: Log, session: Session, contents: text.Contents) -> SessionRow:
         message_count=session.message_count,
         tool_call_count=session.tool_call_count,
         tool_result_count=session.tool_result_count,
-        open_call_ids=_open_call_ids(log, session),
+        open_call_ids=_open_call_ids(log, session) if log else list(session.open_calls),
         usage=_totals(session.usage),
         created_at=session.created_at,
         updated_at=session.updated_at,
         archived=session.archived,
         labels=text.details(session, session.labels_version, contents).labels or {},
         meta=text.details(session, session.meta_version, contents).meta or "",
-        first_preview=_preview(log, session, session.first_spoken, contents),
-        last_preview=_preview(log, session, session.last_spoken, contents),
+        first_preview=_preview(log, session, session.first_spoken, contents) if log else "",
+        last_preview=_preview(log, session, session.last_spoken, contents) if log else "",
         plan=plan.steps if isinstance(plan, e.PlanContent) else [],
         actions=[
             Action(name=name, allowed=reason is None, reason=reason)
-            for name, reason in actions(session).items()
+            for name, reason in _actions(session).items()
         ],
     )
+
+
+def _actions(session: Session) -> dict[str, str | None]:
+    reasons = actions(session)
+    if not session.deleted:
+        return reasons
+    refused: dict[str, str | None] = dict.fromkeys(reasons, errors.SessionNotFound.code)
+    return refused | {"export_original": reasons["export_original"]}
 
 
 def _preview(log: Log, session: Session, version: int | None, contents: text.Contents) -> str:

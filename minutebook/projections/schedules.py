@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from minutebook.domain import errors, limits
+from minutebook.domain.erasure import OtherKeyDestroyed
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.schedule import events as s
 from minutebook.domain.schedule.state import Schedule, fold
+from minutebook.projections.held import visible_rows
 from minutebook.projections.paging import page_token, place_in
 from minutebook.projections.projection import Reader
 from minutebook.projections.scope import rows_of
@@ -13,28 +15,32 @@ from minutebook.store.database import Transaction
 from minutebook.store.log import Log
 from minutebook.wire import schedules as m
 
+TYPES = ("schedule.", OtherKeyDestroyed.type)
+"""How the types of the events that it needs begin."""
+
 _FIRE = "SELECT fire FROM fires WHERE schedule_id = ? AND number = ?"
 
 
 def project(tx: Transaction, events: Sequence[Event]) -> None:
-    """`events` are one schedule's."""
+    """`events` are one stream's, which may turn out to be no schedule."""
     schedule_id = events[0].stream_id
     stored = tx.execute("SELECT state FROM schedules WHERE id = ?", [schedule_id]).fetchone()
     schedule = Schedule.model_validate_json(stored[0]) if stored else None
     for event in events:
         schedule = fold(schedule, event)
         _project_fire(tx, event)
-    if schedule is None or schedule.deleted:
+    if schedule is None or (schedule.deleted and schedule.key_destroyed):
         tx.execute("DELETE FROM schedules WHERE id = ?", [schedule_id])
         tx.execute("DELETE FROM fires WHERE schedule_id = ?", [schedule_id])
-    elif stored:
-        sql = "UPDATE schedules SET state = ? WHERE id = ?"
-        tx.execute(sql, [schedule.model_dump_json(), schedule_id])
+        return
+    state = [schedule.model_dump_json(), int(schedule.deleted)]
+    if stored:
+        tx.execute(
+            "UPDATE schedules SET state = ?, deleted = ? WHERE id = ?", [*state, schedule_id]
+        )
     else:
         row = [schedule_id, schedule.owner, schedule.tenant, events[0].position]
-        tx.execute(
-            "INSERT INTO schedules VALUES (?, ?, ?, ?, ?)", [*row, schedule.model_dump_json()]
-        )
+        tx.execute("INSERT INTO schedules VALUES (?, ?, ?, ?, ?, ?)", [*row, *state])
 
 
 def _project_fire(tx: Transaction, event: Event) -> None:
@@ -67,7 +73,8 @@ def row_of(log: Log, schedule: Schedule) -> m.Schedule:
         name=text.name,
         prompt=text.prompt,
         state="paused" if schedule.paused else "finished" if over else "active",
-        next_at=None if schedule.paused else schedule.next_at,
+        next_at=None if schedule.paused or schedule.deleted else schedule.next_at,
+        deleted=schedule.deleted,
         running=len(schedule.running),
     )
 
@@ -81,9 +88,13 @@ def list_schedules(
         whose += " AND id >= ? AND id < ?"
         values += [query.id_prefix, f"{query.id_prefix}~"]
     [after] = place_in(query, query.page_token, 1) if query.page_token else [0]
-    sql = f"SELECT state, created FROM schedules WHERE {whose} AND created > ? ORDER BY created"
     with model.read() as tx:
-        found = tx.execute(f"{sql} LIMIT ?", [*values, after, query.page_size + 1]).fetchall()
+        visible, held = visible_rows(tx, log, caller, "schedules")
+        found = tx.execute(
+            f"SELECT state, created FROM schedules WHERE {whose} AND {visible} AND created > ?"
+            " ORDER BY created LIMIT ?",
+            [*values, *held, after, query.page_size + 1],
+        ).fetchall()
     rows: list[m.Schedule] = []
     size = 0
     for state, _ in found[: query.page_size]:

@@ -27,6 +27,7 @@ def row_of(log: Log, service: Service) -> w.Service:
         instruction=text.instruction,
         context=_context(log, pin) if pin else None,
         webhook=service.secret is not None,
+        deleted=service.deleted,
     )
 
 

@@ -2,37 +2,45 @@
 
 from minutebook.domain import limits
 from minutebook.domain.session.state import Session
-from minutebook.projections.inventory import with_relatives
-from minutebook.projections.projection import Reader
+from minutebook.projections.inventory import CHILD_BY_KEY, NEVER, PARENT_BY_KEY, with_relatives
+from minutebook.projections.inventory_query import Condition, existing, held_sessions
+from minutebook.projections.read_model import Snapshot
 from minutebook.projections.rows import many_rows
 from minutebook.store.database import Transaction
 from minutebook.store.log import Log
 from minutebook.wire.debugging import SessionTree, TreeNode
 from minutebook.wire.models import SessionRow
 
-_CHILDREN = """
-    SELECT created, state FROM sessions WHERE parent_id = ?
+_CHILDREN = f"""
+    SELECT state, deletion, created FROM sessions WHERE parent_id = ? AND {{visible}}
     UNION ALL
-    SELECT created, state FROM sessions WHERE parent_key = ? AND parent_id IS NULL
+    SELECT state, deletion, created FROM sessions WHERE {CHILD_BY_KEY} AND {{visible}}
     ORDER BY created LIMIT ?
 """
-_PARENT = (
-    "SELECT state FROM sessions WHERE id = ? UNION ALL SELECT state FROM sessions WHERE key = ?"
-)
+_PARENT = f"""
+    SELECT state, deletion FROM sessions WHERE id = (
+        SELECT coalesce(
+            child.parent_id, {PARENT_BY_KEY.format(key="child.parent_key", created="child.created")}
+        )
+        FROM sessions AS child WHERE child.id = ?
+    ) AND {{visible}}
+"""
 
 
-def tree(model: Reader, log: Log, session: Session) -> SessionTree:
-    """Depth first, oldest child first. It begins below an ancestor that is deleted."""
+def tree(model: Snapshot, log: Log, session: Session) -> SessionTree:
+    """Depth first, oldest child first. It begins below an ancestor that the caller cannot see."""
     most = limits.TREE_SESSIONS.value
     found: dict[str, tuple[int, Session]] = {}
     with model.read() as tx:
-        waiting = [(0, _root(tx, session))]
+        visible, values = existing(None, held_sessions(tx, log, model.caller))
+        children = _CHILDREN.format(visible=visible)
+        waiting = [(0, _root(tx, log, session, (visible, values)))]
         while waiting and len(found) < most:
             depth, each = waiting.pop()
             if each.id not in found:  # Keys can be made to name each other.
                 found[each.id] = depth, each
-                rows = tx.execute(_CHILDREN, [each.id, each.origin.key, most]).fetchall()
-                waiting += [(depth + 1, Session.model_validate_json(it)) for _, it in rows[::-1]]
+                rows = tx.execute(children, [each.id, *values, each.id, each.id, *values, most])
+                waiting += [(depth + 1, _session(log, *row[:2])) for row in rows.fetchall()[::-1]]
     nodes = [
         TreeNode(depth=found[row.id][0], session=with_relatives(model, log, _brief(row)))
         for row in many_rows(log, [each for _, each in found.values()])
@@ -40,16 +48,20 @@ def tree(model: Reader, log: Log, session: Session) -> SessionTree:
     return SessionTree(nodes=nodes, more=any(each.id not in found for _, each in waiting))
 
 
-def _root(tx: Transaction, session: Session) -> Session:
-    seen = {session.id}
+def _root(tx: Transaction, log: Log, session: Session, visible: Condition) -> Session:
+    seen, sql = {session.id}, _PARENT.format(visible=visible[0])
     while len(seen) <= limits.TREE_SESSIONS.value // 2:
-        origin = session.origin
-        named = [origin.parent_id, None if origin.parent_id else origin.parent_key]
-        rows = tx.execute(_PARENT, named).fetchall()
-        if not rows or (parent := Session.model_validate_json(rows[0][0])).id in seen:
+        rows = tx.execute(sql, [session.id, *visible[1]]).fetchall()
+        if not rows or (parent := _session(log, *rows[0])).id in seen:
             break
         seen.add((session := parent).id)
     return session
+
+
+def _session(log: Log, state: str, deletion: int) -> Session:
+    """The inventory has a deleted session as it was just before."""
+    session = Session.model_validate_json(state)
+    return session if deletion == NEVER else log.load(session.id) or session
 
 
 def _brief(row: SessionRow) -> SessionRow:

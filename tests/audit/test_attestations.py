@@ -71,8 +71,9 @@ def test_changed_old_content_or_a_misplaced_attestation_is_caught(cli, kept, old
 
 
 def test_content_is_attested_once_and_a_later_redaction_or_growth_changes_nothing(
-    cli, kept, old, tmp_path
+    cli, kept, old, tmp_path, monkeypatch
 ):
+    monkeypatch.delenv("MINUTEBOOK_WRITE_ONLY")  # A redaction waits for the read models.
     with Client() as book:
         book.export_bundle(old.id, tmp_path / "first")
         before = attested(book)

@@ -178,7 +178,8 @@ def test_a_forks_bundle_holds_no_key_and_nothing_from_after_the_fork(history, bu
     assert (b"Message 2" in given_away, b"Message 3" in given_away) == (True, False)
 
 
-def test_a_bundle_says_nothing_of_a_redaction_after_the_fork(cli, history, tmp_path):
+def test_a_bundle_says_nothing_of_a_redaction_after_the_fork(cli, history, tmp_path, monkeypatch):
+    monkeypatch.delenv("MINUTEBOOK_WRITE_ONLY")  # A redaction waits for the read models.
     with Client() as book:
         book.redact(history.session, 20)
         book.export_bundle(history.fork, tmp_path / "bundle")

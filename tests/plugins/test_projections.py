@@ -1,5 +1,6 @@
 """What the host does for a plugin's projection, on both stores."""
 
+import asyncio
 import os
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,11 +11,14 @@ import requests
 from minutebook import Client, MinutebookError
 from minutebook.domain import limits
 from minutebook.host.settings import Settings
+from minutebook.host.stack import running
 from minutebook.host.store import leftovers_of, opened, wanted_projections
 from minutebook.plugins import CustomProjection, Query, Table
 from minutebook.projections import leftovers
+from minutebook.store.directory import caller_for
+from minutebook.wire import methods
 from tests.plugins.conftest import EXAMPLE, notes, say, texts
-from tests.processes import Server
+from tests.processes import Server, wait_until
 
 
 @pytest.fixture
@@ -279,3 +283,64 @@ def test_a_bad_declaration_is_refused_with_its_cause(enable, declare, said):
 
     with pytest.raises(MinutebookError, match=said):
         load()
+
+
+def test_a_held_sessions_rows_stay_for_overseers_and_no_others(store, enable):
+    enable(one=[notes()])
+
+    async def check():
+        async with running(Settings.load()) as stack:
+            ada = caller_for(stack.store.log, "default", "home", "ada")
+
+            def call(caller, method, **fields):
+                return stack.api.call(caller, method, method.request(**fields))
+
+            async def seen(caller, **whose):
+                asked = {"projection": "notes", "query": "texts", "token": "latest", **whose}
+                page = await call(caller, methods.QUERY_PROJECTION, **asked)
+                return [row["text"] for row in page.rows]
+
+            session = (await call(ada, methods.CREATE_SESSION)).session.id
+            entries = [{"type": "message", "role": "user", "text": "marmot"}]
+            await call(ada, methods.APPEND, session_id=session, entries=entries)
+            await call(ada, methods.FORK_SESSION, session_id=session)  # It keeps the key.
+            await call(ada, methods.DELETE_SESSION, session_id=session)
+            assert (await seen(ada), await seen(stack.owner, owner="*")) == ([], [])
+
+            placed = await call(stack.owner, methods.PLACE_HOLD, session_id=session, reason="7")
+            assert (await seen(ada), await seen(stack.owner, owner="*")) == ([], ["marmot"])
+
+            await call(stack.owner, methods.RELEASE_HOLD, id=placed.hold.id)
+            assert await seen(stack.owner, owner=ada.owner) == []
+
+    asyncio.run(check())
+
+
+@pytest.mark.parametrize("process", ["stays", "ends"])
+def test_a_deleted_sessions_words_leave_a_plugins_file_and_its_wal(enable, process):
+    enable(one=[notes()])
+    with Client() as other, Client() as book:  # While `other` is open, the WAL file stays.
+        deleted, _ = say(book, *["marmot " * 40] * 100), say(book, "otter")
+        assert len(texts(book)) == len(texts(other)) == 101
+
+        book.delete_session(deleted)
+
+        if process == "stays":
+            wait_until(lambda: not files_with("marmot"))
+        else:
+            book.close()
+        assert (files_with("marmot"), bool(files_with("otter"))) == ([], True)
+
+
+def test_a_delete_empties_tables_that_nobody_keeps(store, enable, lower):
+    enable(one=[notes()])
+    with Client() as book:
+        deleted = say(book, "marmot")
+        assert texts(book) == ["marmot"]
+    enable()
+    lower("CATCH_UP_SECONDS", 1)
+
+    with opened(Settings.load(), read_models=False), Client() as book:
+        assert left_behind() == [["marmot"]]
+        book.delete_session(deleted)
+        wait_until(lambda: left_behind() == [[]])

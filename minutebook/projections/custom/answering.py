@@ -11,24 +11,32 @@ import orjson
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.projections.custom.query import Query
+from minutebook.projections.held import held_rows
 from minutebook.projections.paging import page_token, place_in
 from minutebook.projections.projection import Reader
 from minutebook.store.database import Transaction
+from minutebook.store.log import Log
 from minutebook.wire.projections import ProjectionPage, QueryProjection
 
 _STEPS_BETWEEN_CHECKS = 100_000
 
 
 def answer(
-    query: Query, tables: Collection[str], model: Reader, caller: Caller, request: QueryProjection
+    query: Query,
+    tables: Collection[str],
+    model: Reader,
+    log: Log,
+    caller: Caller,
+    request: QueryProjection,
 ) -> ProjectionPage:
     # A page token is bound to the request's JSON, and protobuf keeps no map's order.
     request = request.changed({"parameters": dict(sorted(request.parameters.items()))})
     [offset] = place_in(request, request.page_token, 1) if request.page_token else [0]
     if offset < 0:
         raise errors.CursorMalformed
-    sql, values = query.statement(model.dialect, tables, caller, request.parameters)
     with _read_in_time(model) as tx:
+        held = held_rows(tx, log, caller, "_deleted", "1 = 1")
+        sql, values = query.statement(model.dialect, tables, caller, request.parameters, held)
         found = tx.execute(sql, [*values, request.page_size + 1, offset]).fetchall()
     rows: list[dict[str, object]] = []
     size = 0

@@ -8,6 +8,7 @@ from minutebook.domain.bodies import with_body
 from minutebook.domain.events import Content, Event, Facts
 from minutebook.domain.messages import MediaPart, Part
 from minutebook.domain.session import events as e
+from minutebook.projections import scrubbing
 from minutebook.projections.custom.rows import Rows
 from minutebook.projections.custom.table import Table
 from minutebook.projections.messages import message_at
@@ -17,14 +18,23 @@ from minutebook.store.log import Log
 Handler = Callable[[Rows, Event, Any], None]
 """Its third argument is the event's content, or None if there is none or it was redacted."""
 
-ENDED_TABLE = "CREATE TABLE ended (session_id text NOT NULL PRIMARY KEY);\n"
-"""Sessions that are deleted or erased. No later event, such as a redaction, brings a row back."""
+HOST_TABLES = """
+CREATE TABLE ended (session_id text NOT NULL PRIMARY KEY);
+CREATE TABLE _deleted (id text NOT NULL PRIMARY KEY, tenant text NOT NULL, owner text NOT NULL);
+CREATE INDEX _deleted_by_owner ON _deleted (owner);
+CREATE INDEX _deleted_by_tenant ON _deleted (tenant);
+"""
+"""`ended` has the sessions whose key is gone, so that no later event brings a row back.
+
+`_deleted` has those that are deleted and still have their key. Queries leave their rows out, unless
+a legal hold keeps them for the caller.
+"""
 
 _ENDED = "SELECT session_id FROM {keys} CROSS JOIN ended WHERE session_id = column1"
 
 
 def ends(facts: Facts) -> bool:
-    return isinstance(facts, e.SessionDeleted | e.KeyDestroyed)
+    return isinstance(facts, e.KeyDestroyed)
 
 
 @dataclass(frozen=True)
@@ -41,7 +51,11 @@ class Applier:
             if ends(event.facts):
                 self._forget(tx, event.stream_id)
                 tx.execute("INSERT INTO ended VALUES (?)", [event.stream_id])
+                tx.execute("DELETE FROM _deleted WHERE id = ?", [event.stream_id])
                 ended.add(event.stream_id)
+            elif isinstance(event.facts, e.SessionDeleted):
+                row = [event.stream_id, event.tenant, event.owner]
+                tx.execute("INSERT INTO _deleted VALUES (?, ?, ?)", row)
             elif isinstance(event.facts, e.ContentRedacted):
                 # Nothing says which rows the words went into, so all are made again without them.
                 self._forget(tx, event.stream_id)
@@ -55,6 +69,7 @@ class Applier:
     def _forget(self, tx: Transaction, session_id: str) -> None:
         for table in self.tables:
             tx.execute(f'DELETE FROM "{table}" WHERE session_id = ?', [session_id])
+        scrubbing.note_removal(tx)
 
     def _handle(self, tx: Transaction, event: Event, log: Log) -> None:
         handlers = self.handlers.get(event.type)

@@ -11,7 +11,7 @@ from minutebook.domain.catalogue import EVENT_TYPES
 from minutebook.domain.errors import Misconfigured
 from minutebook.domain.session import events as e
 from minutebook.projections.custom.answering import answer
-from minutebook.projections.custom.applying import ENDED_TABLE, Applier, Handler, ends
+from minutebook.projections.custom.applying import HOST_TABLES, Applier, Handler, ends
 from minutebook.projections.custom.query import Query
 from minutebook.projections.custom.table import Table, check_name
 from minutebook.projections.projection import Projection
@@ -88,4 +88,4 @@ class CustomProjection:
         )
 
     def _definition(self, dialect: Dialect) -> str:
-        return ENDED_TABLE + "".join(table.definition(dialect) for table in self.tables.values())
+        return HOST_TABLES + "".join(table.definition(dialect) for table in self.tables.values())

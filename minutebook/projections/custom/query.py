@@ -16,6 +16,7 @@ from minutebook.projections.custom.table import (
     is_storable_number,
     storable_text,
 )
+from minutebook.projections.held import NOTHING, Held
 from minutebook.projections.scope import rows_of
 from minutebook.store.database import Dialect
 
@@ -63,15 +64,25 @@ class Query:
         )
 
     def statement(
-        self, dialect: Dialect, tables: Collection[str], caller: Caller, given: Mapping[str, str]
+        self,
+        dialect: Dialect,
+        tables: Collection[str],
+        caller: Caller,
+        given: Mapping[str, str],
+        held: Held = NOTHING,
     ) -> tuple[str, list[Value]]:
-        """It takes two more parameters: a limit and an offset."""
+        """It takes two more parameters: a limit and an offset.
+
+        Deleted sessions' rows are left out, except for those that are `held`.
+        """
         types, values = SQL_TYPES[dialect], self._values(given)
         whose, who = rows_of(caller)
         # Each table is hidden behind a part of itself, so no query can forget whose rows it reads.
         schema = "main." * (dialect == "sqlite")
+        hidden = f"_hidden AS (SELECT id FROM _deleted WHERE {whose} AND NOT {held[0]})"
         scoped = ", ".join(
-            f'"{table}" AS NOT MATERIALIZED (SELECT * FROM {schema}"{table}" WHERE {whose})'
+            f'"{table}" AS NOT MATERIALIZED (SELECT * FROM {schema}"{table}"'
+            f" WHERE {whose} AND session_id NOT IN (SELECT id FROM _hidden))"
             for table in tables
         )
         own = _PARAMETER.sub(
@@ -82,9 +93,9 @@ class Query:
         )
         columns = ", ".join(f'CAST(answer."{c}" AS {types[it]})' for c, it in self.columns.items())
         return (
-            f"WITH {scoped} SELECT {columns} FROM ({own}\n) AS answer"
+            f"WITH {hidden}, {scoped} SELECT {columns} FROM ({own}\n) AS answer"
             f" ORDER BY {self._order} LIMIT ? OFFSET ?",
-            [*who * len(tables), *(values.get(name) for name in self._used)],
+            [*who, *held[1], *who * len(tables), *(values.get(name) for name in self._used)],
         )
 
     def _declare(self, parameter: str, declared: object) -> None:

@@ -1,4 +1,5 @@
 -- `state` is the session's fold as JSON. The other columns repeat what is filtered or joined on.
+-- A deleted session keeps the row that it had just before, for the past and for legal holds.
 CREATE TABLE sessions (
     id         text COLLATE "C" PRIMARY KEY,
     owner      text COLLATE "C" NOT NULL,
@@ -12,11 +13,15 @@ CREATE TABLE sessions (
     parent_id  text COLLATE "C",
     parent_key text COLLATE "C",
     state      text COLLATE "C" NOT NULL,
-    position   bigint NOT NULL  -- of its last event
+    position   bigint NOT NULL,  -- of its last event
+    deletion   bigint NOT NULL,  -- the position of its deletion, or 2^62
+    gone       bigint NOT NULL   -- 1 once it is deleted and has no key
 );
 
-CREATE INDEX sessions_by_activity ON sessions (owner, updated_at, created, kind, status, archived);
-CREATE INDEX sessions_of_tenant ON sessions (tenant, updated_at, created);
+CREATE INDEX sessions_by_activity ON sessions (
+    owner, gone, updated_at, created, kind, status, archived, deletion
+);
+CREATE INDEX sessions_of_tenant ON sessions (tenant, gone, updated_at, created, archived, deletion);
 CREATE INDEX sessions_by_key ON sessions (key) WHERE key IS NOT NULL;
 CREATE INDEX sessions_by_parent ON sessions (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX sessions_by_parent_key ON sessions (parent_key) WHERE parent_key IS NOT NULL;
@@ -49,7 +54,8 @@ CREATE TABLE schedules (
     owner   text COLLATE "C" NOT NULL,
     tenant  text COLLATE "C" NOT NULL,
     created bigint NOT NULL,
-    state   text NOT NULL
+    state   text NOT NULL,
+    deleted bigint NOT NULL  -- the row goes with its key
 );
 
 CREATE INDEX schedules_of_owner ON schedules (owner, created);
@@ -71,7 +77,8 @@ CREATE TABLE listings (
     kind    text COLLATE "C" NOT NULL,  -- the type of the first event
     status  text COLLATE "C" NOT NULL,
     about   text COLLATE "C" NOT NULL,  -- a project, or the session that is reflected on
-    version bigint NOT NULL
+    version bigint NOT NULL,
+    deleted bigint NOT NULL  -- the row goes with its key
 );
 
 CREATE INDEX listings_of_owner ON listings (owner, kind, created, status);

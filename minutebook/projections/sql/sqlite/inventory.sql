@@ -1,4 +1,5 @@
 -- `state` is the session's fold as JSON. The other columns repeat what is filtered or joined on.
+-- A deleted session keeps the row that it had just before, for the past and for legal holds.
 CREATE TABLE sessions (
     id         TEXT PRIMARY KEY,
     owner      TEXT NOT NULL,
@@ -12,11 +13,15 @@ CREATE TABLE sessions (
     parent_id  TEXT,
     parent_key TEXT,
     state      TEXT NOT NULL,
-    position   INTEGER NOT NULL  -- of its last event
+    position   INTEGER NOT NULL,  -- of its last event
+    deletion   INTEGER NOT NULL,  -- the position of its deletion, or 2^62
+    gone       INTEGER NOT NULL   -- 1 once it is deleted and has no key
 ) STRICT;
 
-CREATE INDEX sessions_by_activity ON sessions (owner, updated_at, created, kind, status, archived);
-CREATE INDEX sessions_of_tenant ON sessions (tenant, updated_at, created);
+CREATE INDEX sessions_by_activity ON sessions (
+    owner, gone, updated_at, created, kind, status, archived, deletion
+);
+CREATE INDEX sessions_of_tenant ON sessions (tenant, gone, updated_at, created, archived, deletion);
 CREATE INDEX sessions_by_key ON sessions (key) WHERE key IS NOT NULL;
 CREATE INDEX sessions_by_parent ON sessions (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX sessions_by_parent_key ON sessions (parent_key) WHERE parent_key IS NOT NULL;
@@ -49,7 +54,8 @@ CREATE TABLE schedules (
     owner   TEXT NOT NULL,
     tenant  TEXT NOT NULL,
     created INTEGER NOT NULL,
-    state   TEXT NOT NULL
+    state   TEXT NOT NULL,
+    deleted INTEGER NOT NULL  -- the row goes with its key
 ) STRICT;
 
 CREATE INDEX schedules_of_owner ON schedules (owner, created);
@@ -71,7 +77,8 @@ CREATE TABLE listings (
     kind    TEXT NOT NULL,  -- the type of the first event
     status  TEXT NOT NULL,
     about   TEXT NOT NULL,  -- a project, or the session that is reflected on
-    version INTEGER NOT NULL
+    version INTEGER NOT NULL,
+    deleted INTEGER NOT NULL  -- the row goes with its key
 ) STRICT;
 
 CREATE INDEX listings_of_owner ON listings (owner, kind, created, status);
