@@ -69,8 +69,8 @@ async def keep_scrubbed(log: Log, models: Mapping[str, ReadModel], operator: Cal
     """Does for deletes what `confirm_purge` does for an erasure, but with nobody waiting.
 
     A scrub rewrites a whole file, so one serves all the deletes since the last, and they are
-    spaced to take a small share of the time. A home has one more as the process ends, since a delete
-    may have been all that it ran for.
+    spaced to take a small share of the time. A home has one more as the process ends, since a
+    delete may have been all that it ran for.
     """
     builders, checked = [model.builder for model in models.values()], 0
     try:
