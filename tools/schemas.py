@@ -41,6 +41,7 @@ _OPTIONAL = {
     "caused_by": _ORDINAL,
     "trace_id": _TEXT,
     "key_commitment": _SHA256,
+    "content_commitment": {"type": "string", "contentEncoding": "base64"},
     "blobs": {"type": "array", "items": _TEXT},
     "content_digest": _SHA256,
     "sealed": {"type": "string", "contentEncoding": "base64"},

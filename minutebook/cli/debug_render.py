@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from minutebook.cli.render import SHORT_ID, relation_of
+from minutebook.cli.render import SHORT_ID, deletion_of, relation_of
 from minutebook.cli.tables import joined
 from minutebook.cli.terminal import cell, console, counted
 from minutebook.wire.debugging import SessionDiff, SessionTree
@@ -53,7 +53,8 @@ def tree(family: SessionTree, asked_id: str) -> Text:
         goes_on = {level for level in goes_on if level < depth} | {depth}
         how = relation_of(row)
         how = f"{how} at v{row.forked_at_version}" if row.forked_at_version else how
-        about = " · ".join(filter(None, [how, row.state, counted(row.message_count, "message")]))
+        state = deletion_of(row) or row.state
+        about = " · ".join(filter(None, [how, state, counted(row.message_count, "message")]))
         line = Text.assemble(
             (rails + branch, "dim"),
             (row.id[:SHORT_ID], "bold cyan" if row.id == asked_id else "cyan"),

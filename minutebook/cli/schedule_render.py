@@ -6,7 +6,7 @@ from datetime import datetime
 from rich.cells import cell_len
 from rich.text import Text
 
-from minutebook.cli.render import SHORT_ID
+from minutebook.cli.render import SHORT_ID, state_of
 from minutebook.cli.terminal import cell, counted, inert
 from minutebook.domain.errors import InvalidArgument
 from minutebook.domain.schedule.timetable import zone
@@ -20,7 +20,7 @@ def schedules(rows: Sequence[Schedule]) -> Text:
         name = cell(row.name)
         name.truncate(_NAME_COLUMNS, overflow="ellipsis")
         due = _time(row.next_at, row) or "-"
-        return [row.id[:SHORT_ID], name.plain, row.state, due, row.cron or "once"]
+        return [row.id[:SHORT_ID], name.plain, state_of(row), due, row.cron or "once"]
 
     return _table(["ID", "NAME", "STATE", "NEXT", "CRON"], [cells(row) for row in rows])
 
@@ -30,7 +30,7 @@ def schedule(row: Schedule) -> Text:
     bounds = choices.limits.model_dump(exclude_none=True) if choices.limits else {}
     fields = {
         "id": f"{row.id}, version {row.version}",
-        "state": row.state + f", {counted(row.running, 'fire')} going" * bool(row.running),
+        "state": state_of(row) + f", {counted(row.running, 'fire')} going" * bool(row.running),
         "when": f"{row.cron} in {row.timezone}" if row.cron else f"once, {_time(row.at, row)}",
         "next": _time(row.next_at, row),
         "fires": f"{row.fires} of {row.max_fires}" if row.max_fires else str(row.fires),

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from minutebook.cli import people
-from minutebook.cli.render import SHORT_ID
+from minutebook.cli.render import SHORT_ID, state_of
 from minutebook.cli.tables import fields, joined, quoted
 from minutebook.domain import limits
 from minutebook.domain.service.rules import PROPAGATION
@@ -13,7 +13,7 @@ from minutebook.wire.services import PinnedContext, Service
 def cells(row: Service) -> dict[str, object]:
     return {
         "id": row.id[:SHORT_ID],
-        "state": row.state,
+        "state": state_of(row),
         "revision": row.revision,
         "routing": row.routing,
         "channels": ", ".join(row.channels) or "none",
@@ -28,7 +28,7 @@ def service(row: Service) -> Text:
     about = {
         "service": row.name,
         "id": row.id,
-        "state": f"{row.state}, at version {row.version}, revision {row.revision}",
+        "state": f"{state_of(row)}, at version {row.version}, revision {row.revision}",
         "context": _context(row.context) if row.context else "none",
         "agent": " ".join(filter(None, [chosen.harness, chosen.model, chosen.reasoning_effort])),
         "workspace": chosen.workspace or "an empty folder",

@@ -1,6 +1,6 @@
 """Which events hold the words of the one that is being redacted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from minutebook.domain import erasure as rules
@@ -41,9 +41,20 @@ def parted(log: Log, session: Session, version: int) -> Parted:
             found.kept_blobs.update(event.blobs)
             continue
         found.gone.append(event)
-        if (source := _line_of(event)) and source.record:
+        if (source := line_of(event)) and source.record:
             found.barred.add(source.record)
     return found
+
+
+def repeating(log: Log, session: Session, versions: Iterable[int]) -> set[int]:
+    """The versions that redacting these would remove, found in one pass over the session."""
+    events = log.fetch((session.id, version) for version in versions).values()
+    targets = [_Target(log, session, event) for event in events]
+    return {
+        event.version
+        for event in log.stream(session.id, up_to=session.version, sealed=False)
+        if event.has_content and any(target.is_repeated_by(event) for target in targets)
+    }
 
 
 class _Target:
@@ -51,7 +62,7 @@ class _Target:
         self._log = log
         self._event = event
         self._first = _first_said(event)
-        self._line = _line_of(event)
+        self._line = line_of(event)
         self._parts: list[Part] = []
         self.echoes: set[str] = set()
         content = log.open(event) if isinstance(event.facts, e.MessageAppended) else None
@@ -63,7 +74,7 @@ class _Target:
                 self.echoes = set(echoes_of(texts, log.naming(session)))
 
     def is_repeated_by(self, event: Event) -> bool:
-        facts, own, line = event.facts, self._event.facts, _line_of(event)
+        facts, own, line = event.facts, self._event.facts, line_of(event)
         if _first_said(event) == self._first:
             return True
         if line and self._line and rules.same_record(self._line, line):
@@ -86,7 +97,7 @@ class _Target:
         return content.parts if isinstance(content, e.MessageContent) else None
 
 
-def _line_of(event: Event) -> e.SourceRange | None:
+def line_of(event: Event) -> e.SourceRange | None:
     source = vars(event.facts).get("source")
     is_line = isinstance(source, e.SourceRange) and not isinstance(event.facts, e.SourceAdvanced)
     return source if is_line else None

@@ -227,7 +227,7 @@ class SessionCommands:
         return list(family.values())
 
     async def _after_delete(self, caller: Caller, deleted: Session) -> str | None:
-        """Returns the token of the last subagent that it deleted."""
+        """Returns the token of its last commit: a parked stream is freed only by its key going."""
         token, hidden, destroyed = None, [deleted], False
         while hidden:
             session = hidden.pop()
@@ -236,6 +236,7 @@ class SessionCommands:
                 hidden.append(child)
             done = await self._destroy_key(caller, session.id)
             destroyed = destroyed or bool(done.events)
+            token = done.token if done.events else token
             # A fork's key going may in turn free its parent's.
             while done.state.key_destroyed and done.state.forked_from:
                 done = await self._destroy_key(caller, done.state.forked_from.stream_id)

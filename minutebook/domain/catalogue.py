@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import orjson
 
+from minutebook.domain.attestation import ContentAttested
 from minutebook.domain.custody import CUSTODY_EVENTS
 from minutebook.domain.erasure import ERASURE_EVENTS
 from minutebook.domain.events import (
@@ -36,6 +37,7 @@ _MODELS: tuple[type[Facts], ...] = (
     *ERASURE_EVENTS,
     *CUSTODY_EVENTS,
     *RETENTION_EVENTS,
+    ContentAttested,
 )
 EVENT_TYPES = {facts.type: facts for facts in _MODELS}
 

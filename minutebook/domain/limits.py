@@ -88,6 +88,7 @@ EXPORT_LOCK_SECONDS = Limit("export_lock_seconds", 30, "Wait for another export"
 # Checkpoints and bundles.
 NOTE_BYTES = Limit("note_bytes", 128 * KIB, "A signed checkpoint", "`checkpoint_untrusted`")
 BUNDLE_LINE_BYTES = Limit("bundle_line_bytes", 2 * MIB, "A bundle's line", "`verification_failed`")
+WITHHELD_MESSAGES = Limit("withheld_messages", 256, "Messages named to withhold from a bundle")
 VERIFIED_EVENTS = Limit("verified_events", 2_000_000, "A log that a gateway verifies on request")
 RECENT_CHECKPOINTS = Limit(
     "recent_checkpoints", 100, "Checkpoints that are all kept", "16 stay per doubling of the log"

@@ -25,6 +25,7 @@ from minutebook.commands.tokens import Tokens
 from minutebook.domain.events import Caller
 from minutebook.gateways.access import Gate
 from minutebook.gateways.api import Api
+from minutebook.gateways.bundles import Bundles
 from minutebook.gateways.debugging import Debugging
 from minutebook.gateways.dispatching import Dispatching
 from minutebook.gateways.erasing import Erasing
@@ -40,7 +41,7 @@ from minutebook.host.components import Capability, Component
 from minutebook.host.core import FOLLOWER, RELAY, SIGNER, STORE
 from minutebook.host.home import home_owner
 from minutebook.host.process import Process
-from minutebook.host.purging import confirm_purge
+from minutebook.host.purging import confirm_purge, keep_scrubbed
 from minutebook.host.scope import Scope
 from minutebook.host.settings import Settings
 from minutebook.host.store import Store
@@ -151,7 +152,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
     proofs = Proofs(log, signer.sign if signer else None)
     erasures = Erasures(log, executor, partial(confirm_purge, log, models))
     erasing = Erasing(log, erasures, Holds(log, committer), proofs, models)
-    others = proofs.handlers() | erasing.handlers()
+    others = proofs.handlers() | erasing.handlers() | Bundles(log, proofs, committer).handlers()
     expired = partial(retaining.expired, log, models, settings.retention)
     cleanups = Cleanups(log, committer, commands, settings.retention, expired)
     others |= retaining.handlers(cleanups)
@@ -178,6 +179,8 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
     if models and (projects or settings.roles != ["projector"]):
         look = partial(_look, models.values())
         scope.spawn(store.views.listen(VIEWS_CHANNEL, look, own=not projects), "checkpoints")
+    if models and "projector" in settings.roles:
+        scope.spawn(keep_scrubbed(log, models, owner), "_scrubbing")
 
 
 async def _scheduler(scope: Scope) -> None:

@@ -19,7 +19,7 @@ from minutebook.wire.models import Archived, SessionRow
 
 _TEXT_CHARS = 200
 _FACTS = {"id", "kind", "state", "parent_id", "harness", "stop_reason", "message_count"}
-_FACTS |= {"updated_at", "archived", "erased"}
+_FACTS |= {"updated_at", "archived", "erased", "deleted"}
 
 
 class ListSessions(Paged):

@@ -91,7 +91,8 @@ def _search(book: Client, asked: Search) -> Json:
 
 
 def _hit(hit: SearchHit) -> Json:
-    row = hit.model_dump(mode="json", include={"session_id", "version", "kind", "occurred_at"})
+    facts = {"session_id", "version", "kind", "occurred_at", "deleted"}
+    row = hit.model_dump(mode="json", include=facts)
     words = {"title": cut(hit.title, _TITLE_CHARS), "snippet": cut(hit.snippet, _SNIPPET_CHARS)}
     return filled(row | words)
 

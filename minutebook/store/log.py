@@ -12,7 +12,7 @@ from eventsourcing.utils import Environment, EnvType
 
 from minutebook.domain import limits
 from minutebook.domain.aggregates import Aggregate, fold
-from minutebook.domain.erasure import protecting
+from minutebook.domain.erasure import holds_on, protecting
 from minutebook.domain.errors import BlobNotFound, ScheduleNotFound, SessionNotFound
 from minutebook.domain.events import Caller, Content, Event
 from minutebook.domain.messages import Blob
@@ -108,7 +108,7 @@ class Log(Application[str]):
         found = self.aggregate(schedule_id, fresh=fresh)
         if not isinstance(found, Schedule) or found.owner != caller.owner:
             raise ScheduleNotFound
-        if found.deleted and not deleted:
+        if found.deleted and not (deleted or self._is_held_for(caller, found)):
             raise ScheduleNotFound
         return found
 
@@ -117,9 +117,13 @@ class Log(Application[str]):
         found = self.aggregate(stream_id)
         if not isinstance(found, kind) or found.owner != caller.owner:
             raise kind.missing
-        if found.deleted and not deleted:
+        if found.deleted and not (deleted or self._is_held_for(caller, found)):
             raise kind.missing
         return found
+
+    def _is_held_for(self, caller: Caller, found: Schedule | Stream) -> bool:
+        kept = caller.sees_held and not found.key_destroyed
+        return kept and self.is_held([holds_on(found.id), holds_on(found.owner)])
 
     def hold_scopes(self, session: Session) -> list[str]:
         """Where a legal hold that covers the session would have a claim."""

@@ -95,13 +95,15 @@ class Watch:
         while wanted:
             # Watchers with one filter wake together, and want the very same frames. One who
             # has seen more of the log may have seen an erasure, and so does not join the others.
-            key = (self._filter.name, phase, wanted[0].position, wanted[-1].position, stop)
+            whose = (self._filter.name, self._filter.caller.sees_held)
+            key = (*whose, phase, wanted[0].position, wanted[-1].position, stop)
             opening = partial(asyncio.to_thread, self._open, phase, wanted)
             yield (batch := await self._opened.result(key, opening))
             wanted = wanted[len(batch.frames) :]
 
     def _open(self, phase: Phase, events: list[Event]) -> Frames:
-        records = zip(events, open_events(self._log, events), strict=False)
+        opened = open_events(self._log, events, sees_held=self._filter.caller.sees_held)
+        records = zip(events, opened, strict=False)
         return Frames(
             frames=[Frame(phase=phase, cursor=self._cursor(it), event=own) for it, own in records]
         )

@@ -127,7 +127,8 @@ class _Trial:
         given = dict.fromkeys(query.parameters, "1")
         request = QueryProjection(projection="", query=query.name, parameters=given)
         try:
-            self._projection.queries[query.name](self._live.tables, self._stack.owner, request)
+            answer = self._projection.queries[query.name]
+            answer(self._live.tables, self._log, self._stack.owner, request)
         except errors.MinutebookError as error:
             self._fail(ANSWERS, f"{query.name}: {error.__cause__ or error}", error)
 

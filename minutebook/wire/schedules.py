@@ -34,6 +34,7 @@ class Schedule(Model):
     running: int = 0
     created_at: datetime
     as_of: datetime | None = None
+    deleted: bool = False
 
 
 class ScheduleResult(Model):

@@ -45,6 +45,7 @@ class Service(Model):
     paused: bool = False
     created_at: datetime
     as_of: datetime | None = None
+    deleted: bool = False
 
     @property
     def state(self) -> str:

@@ -35,14 +35,14 @@ def test_a_bundle_verifies_however_its_lines_end(cli, book, session, tmp_path):
     assert "goes on" in cli("audit", "verify-bundle", file, "--key", key, status=1).errors
 
 
-def test_a_bundle_is_said_to_hold_only_the_keys_that_it_does(cli, book, session, tmp_path):
+def test_a_bundle_is_said_to_hold_only_the_content_that_it_does(cli, book, session, tmp_path):
     fork = book.fork_session(session).id
     book.erase_session(session)
 
     erased, forked = (cli("audit", "bundle", s, "-o", tmp_path / s).output for s in (session, fork))
 
-    assert ("holds the session's key" in erased, "is erased" in erased) == (False, True)
-    assert ("holds the session's key" in forked, "ancestor" in forked) == (True, False)
+    assert ("holds the session's content" in erased, "is erased" in erased) == (False, True)
+    assert ("holds the session's content" in forked, "ancestor" in forked) == (True, False)
 
 
 def test_the_beginning_of_an_id_is_enough(cli, monkeypatch):

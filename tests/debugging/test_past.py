@@ -85,9 +85,8 @@ async def test_the_inventory_as_of_a_time_is_what_it_listed_then(office):
     for instant, then in seen.items():
         assert await lists(at_time=instant) == then
     await book.delete_session(ids[0])
-    assert ids[0] not in [
-        it.id for it in await listed(book.sessions(at_time=min(seen), archived="include"))
-    ]
+    past = await listed(book.sessions(at_time=min(seen), archived="include"))
+    assert [it.id for it in past if it.deleted] == [ids[0]]
     assert (await book.list_sessions(at_time=at("07:00"))).total == 0
 
 

@@ -93,7 +93,7 @@ def test_a_missing_or_wrong_master_key_is_an_error_until_it_is_back(home, sessio
         assert [message.text for message in book.transcript(session_id)] == ["Hello"]
 
 
-def test_no_file_but_the_search_index_holds_content_in_clear(home):
+def test_no_file_holds_content_in_clear(home):
     word, name = "quokka", "a quokka's name"
     call = {"type": "tool_call", "call_id": name, "name": name, "arguments": {word: word}}
     source = {"name": word, "record_id": word}
@@ -122,7 +122,7 @@ def test_no_file_but_the_search_index_holds_content_in_clear(home):
 
     files = contents_of(home)
     telling = {path.name.split("-")[0] for path, data in files.items() if word.encode() in data}
-    assert telling == {"search"}
+    assert (telling, any(path.name.startswith("search") for path in files)) == (set(), True)
     assert not any(master in data for data in files.values())
 
 

@@ -51,7 +51,8 @@ async def every(book: AsyncClient, **filters: Unpack[o.Filters]) -> list[Session
         filters |= {"at_position": (await book.server_info()).position}
         rows = [row async for row in book.sessions(**filters)]
     # A fork or a successor has its origin's labels, and is no session of the framework's.
-    return [row for row in rows if row.relation in (None, "subagent")]
+    # A deleted one is listed under a legal hold, and as a placeholder in the past.
+    return [row for row in rows if row.relation in (None, "subagent") and not row.deleted]
 
 
 async def delete(book: AsyncClient, key: str) -> None:

@@ -17,7 +17,7 @@ from minutebook.domain.values import Model
 State = Literal["idle", "queued", "running", "awaiting", "completed", "failed", "cancelled"]
 Fields = dict[str, Any]
 
-SHAPE = 6
+SHAPE = 7
 """Raise this when `Session` or `evolve` changes: snapshots and the inventory are then redone."""
 
 
@@ -275,5 +275,5 @@ _APPLY: dict[type[Facts], Callable[[Session, Any, int], Fields]] = {
 # Tidying up a session does not move it to the top of the inventory.
 _NOT_ACTIVITY = frozenset(
     {e.SessionUpdated, e.SourceAdvanced, e.SessionCleared, e.KeyDestroyed, e.ContentRedacted}
-    | {r.SessionConfigured, r.SessionClosed}
+    | {r.SessionConfigured, r.SessionClosed, e.SessionDeleted}
 )
