@@ -14,6 +14,7 @@ from minutebook.cli.operating import report, show_progress, store_settings
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
+    from minutebook.host.settings import Settings
     from minutebook.store.checkpoints import Folder
     from minutebook.store.database import Database
     from minutebook.wire.notes import Checkpoint, PublicKey
@@ -67,22 +68,29 @@ def verify(
     from minutebook.cli.terminal import counted
     from minutebook.host.signing import checkpoint_folder
     from minutebook.host.store import log_database
+    from minutebook.store import schema
     from minutebook.store.checkpoints import read_note
     from minutebook.store.verifying import Verification
 
     settings = store_settings()
     folder = checkpoint_folder(settings)
     with _failure_as_json(), closing(log_database(settings)) as database:
-        _check_schema(database)
+        schema.require_log(database)
         notes = [(file, read_note(file)) for file in files] if files else list(folder.notes())
         trusted = public_keys(keys) if keys else _servers_key(folder, database) if notes else []
         check = Verification(database, [_opened(*each, trusted) for each in notes])
         show_progress("events", check.run())
+        _refuse_if_gone_back(settings, database)
     events, signed = check.tree.size, check.signed
     caveats = [] if files else [_FOLDERS_CHECKPOINTS if notes else _NO_CHECKPOINT]
     caveats += [_SERVERS_KEY] if notes and not keys else []
     if check.last_erasure > signed:
         caveats.append(f"No checkpoint covers the erasure at position {check.last_erasure:,}.")
+    if check.epochs > 1:
+        caveats.append(
+            f"The log was restored or recovered {counted(check.epochs - 1, 'time')}. "
+            "Its log.restored and log.recovered events say what was lost."
+        )
     tail = f"positions {signed + 1:,} to {events:,}" if events > signed else "none"
     lines = [
         f"Verified {counted(events, 'event')} against "
@@ -174,22 +182,24 @@ def _failure_as_json() -> Iterator[None]:
 
     try:
         yield
-    except (errors.VerificationFailed, errors.CheckpointUntrusted) as error:
+    except (errors.VerificationFailed, errors.CheckpointUntrusted, errors.LogWentBack) as error:
         if options.json:
             facts = {k: v if k == "problem" else int(v) for k, v in error.details.items()}
             terminal.print_json({"ok": False, "code": error.code, **facts})
         raise
 
 
-def _check_schema(database: "Database") -> None:
-    """Opening the store in the usual way would create or migrate it."""
+def _refuse_if_gone_back(settings: "Settings", database: "Database") -> None:
+    """A log that has lost unsigned events still matches every checkpoint."""
+    from minutebook.host import recovery
     from minutebook.store import schema
 
-    found, known = schema.applied(database), len(schema.migrations(database.dialect))
-    if found > known:
-        raise errors.StoreTooNew(found=found, known=known)
-    if not found:
-        raise errors.Misconfigured("That database holds no log.")
+    is_migrated = schema.applied(database) == len(schema.migrations(database.dialect))
+    if is_migrated and (loss := recovery.known_loss(settings, database, thorough=False)):
+        raise errors.LogWentBack(
+            f"{recovery.describe(database, loss)} It does not record that yet; "
+            "see 'minutebook store recover'."
+        )
 
 
 def public_keys(given: list[str]) -> list["PublicKey"]:

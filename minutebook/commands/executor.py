@@ -194,7 +194,7 @@ class Executor:
 
     def _done(self, state: Aggregate, events: list[Event]) -> Done[Any]:
         [last] = events[-1:] or self._log.read(state.position - 1, 1)
-        return Done(state, events, cursors.token(last.epoch, last.position, last.leaf_hash))
+        return Done(state, events, cursors.token(last))
 
     def _first_result(self, caller: Caller, command: Command | None) -> Done[Any] | None:
         if not (command and command.idempotency_key):

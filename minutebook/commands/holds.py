@@ -50,6 +50,7 @@ class Holds:
             pending.terms.releases = [(None, command.id)]
             with suppress(Overtaken):  # By another release.
                 await self._committer.commit_pending(pending)
+        await self._committer.confirm_replicated()
         return m.Released()
 
     def page(self, caller: Caller, query: m.ListHolds) -> m.HoldPage:

@@ -70,7 +70,7 @@ class Erasing:
                 completion, checkpoint = await self._proofs.prove(erasure_id, 2)
                 row = row.changed({"completion": completion, "checkpoint": checkpoint})
         head = await to_thread(self._log.recorder.head)
-        return m.ErasureResult(erasure=row, token=cursors.token(head.epoch, head.position))
+        return m.ErasureResult(erasure=row, token=cursors.token(head))
 
     async def _list(self, caller: Caller, query: m.ListErasures) -> m.ErasurePage:
         position = await to_thread(cursors.position_of_token, self._log, query.token)

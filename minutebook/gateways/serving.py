@@ -82,7 +82,7 @@ class Serving:
         admit = partial(self.channels.through_api, caller, request.service_id)
         reply = await self.answer(admit, request)
         head = await to_thread(self._log.recorder.head)
-        return m.ReplyResult(reply=reply, token=cursors.token(*head[1:3], head.leaf_hash))
+        return m.ReplyResult(reply=reply, token=cursors.token(head))
 
     async def _with_row(
         self, command: Callable[..., Awaitable[Done[Service]]], caller: Caller, request: Any

@@ -28,7 +28,7 @@ async def confirm_purge(
     running = list(models.values())
     for model in running:
         if scrub := model.builder.projection.scrub:
-            await to_thread(_purge, await model.at(position, caller), scrub)
+            await to_thread(_purge, await model.stored_at(position, caller), scrub)
     if running:
         await to_thread(_purge_the_rest, log, [model.builder for model in running], position)
     if not await to_thread(log.database.empty_wal):
@@ -114,7 +114,7 @@ async def _wait_for_recent_deletes(log: Log, models: Mapping[str, ReadModel], wh
             position = await to_thread(model.builder.position)
             is_near = head - position <= BATCH_EVENTS
             if is_near and (last := await to_thread(_last_destruction, log, position, head)):
-                await model.at(last, who)
+                await model.stored_at(last, who)
 
 
 def _last_destruction(log: Log, after: int, head: int) -> int:

@@ -50,10 +50,10 @@ def can_decide(settings: Settings, database: Database) -> bool:
     )
 
 
-def known_loss(settings: Settings, database: Database) -> Loss | None:
+def known_loss(settings: Settings, database: Database, *, thorough: bool = True) -> Loss | None:
     """All that the table and the folder show. It changes nothing."""
     folder = own_folder(settings, database)
-    shown = losses.shown_by(folder, database, thorough=True) if folder else []
+    shown = losses.shown_by(folder, database, thorough=thorough) if folder else []
     found = losses.unsettled(database) + shown
     return Loss(found) if found else None
 

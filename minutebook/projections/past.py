@@ -9,7 +9,6 @@ from minutebook.domain.session.lifecycle import existing_version
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import Model, from_micros, to_micros
 from minutebook.store.log import Log
-from minutebook.stream.reading import last_before
 from minutebook.wire.models import AtPosition, AtVersion
 
 A = TypeVar("A", bound=Aggregate)
@@ -30,7 +29,7 @@ def position_of(log: Log, query: AtPosition) -> int | None:
         return query.at_position
     head = log.recorder.head().position
     if query.at_time:
-        return last_before(log, to_micros(query.at_time) + 1, head)
+        return log.recorder.last_before(to_micros(query.at_time) + 1, head)
     if (query.at_position or 0) > head:
         raise errors.VersionNotFound(f"The log ends at position {head}.")
     return query.at_position

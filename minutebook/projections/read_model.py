@@ -38,29 +38,26 @@ class ReadModel:
 
     async def at(self, position: int, caller: Caller, lineage: Sequence[Ref] = ()) -> "Snapshot":
         """For reading all of the caller's streams or, given a lineage, only those."""
-        try:
+        position, file = max(position, self._promised), self.builder.tables
+        if not isinstance(file, ModelFile):
             return await self.stored_at(position, caller, lineage)
-        except errors.StorageFull:
-            if not isinstance(file := self.builder.tables, ModelFile):
-                raise
-            position = max(position, self._promised)
-            tables = await asyncio.to_thread(self._stand_in_for, file, position)
-            self._promised = max(self._promised, position)
-            return Snapshot(self.name, tables, position, caller, lineage)
+        if self.position >= position or not isinstance(self.failure, errors.StorageFull):
+            with suppress(errors.StorageFull):
+                return await self.stored_at(position, caller, lineage)
+        tables = await asyncio.to_thread(self._stand_in_for, file, position)
+        self._promised = max(self._promised, position)
+        return Snapshot(self.name, tables, position, caller, lineage)
 
     async def stored_at(
         self, position: int, caller: Caller, lineage: Sequence[Ref] = ()
     ) -> "Snapshot":
         """The same, but never from memory. It raises `StorageFull` if the tables lack room."""
-        position = max(position, self._promised)
         self._waiting += 1
         try:
             async with asyncio.timeout(limits.CATCH_UP_SECONDS.value):
                 if self.position < position:
                     self.look()
                 while self.position < position:
-                    if isinstance(self.failure, errors.StorageFull):
-                        raise errors.StorageFull
                     self.awaited.set()
                     await self._moved.wait()
                     if self.position < position and (failure := self.failure):

@@ -94,7 +94,8 @@ def _resume_after(reached: Reached, database: Database, recorder: Recorder) -> i
         after = last.position
     elif database.rows(_SETTLED, [last.digest]):
         # Whatever was recorded in place of the lost events is later than they were.
-        after = recorder.last_before(last.recorded_micros - _CLOCK_SKEW_MICROS)
+        since = last.recorded_micros - _CLOCK_SKEW_MICROS
+        after = recorder.last_before(since, recorder.head().position)
     else:
         raise errors.HistoryChanged
     return after if reached.is_complete else 0

@@ -58,7 +58,7 @@ class Loss:
 
     def positions(self, recorder: Recorder) -> range:
         """Those that are certainly lost. Other events may have been given them since."""
-        shared = recorder.last_before(self.last_micros + 1)
+        shared = recorder.last_before(self.last_micros + 1, recorder.head().position)
         known = [it.position for it in self.sightings]
         return range(min(shared + 1, *known), max(known) + 1)
 

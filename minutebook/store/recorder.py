@@ -170,9 +170,9 @@ class Recorder(ApplicationRecorder):
         sql = "SELECT recorded_at FROM events WHERE position = ?"
         return int(self._database.rows(sql, [position])[0][0])
 
-    def last_before(self, micros: int) -> int:
+    def last_before(self, micros: int, head: int) -> int:
         """The last position recorded before a time. Time never goes back, so halving finds it."""
-        return bisect_left(range(1, self.head().position + 1), micros, key=self.recorded_at)
+        return bisect_left(range(1, head + 1), micros, key=self.recorded_at)
 
     def max_notification_id(self) -> int:
         return self.head().position

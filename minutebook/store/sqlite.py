@@ -184,7 +184,7 @@ class Sqlite(Database):
         try:
             return pool.pop()
         except IndexError:
-            return self._connect()
+            return self._connect(writes=pool is self._idle_writer)
 
     def _give_back(self, connection: sqlite3.Connection, pool: list[sqlite3.Connection]) -> None:
         connection.rollback()
@@ -192,7 +192,7 @@ class Sqlite(Database):
         if self._closed:
             self.close()
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self, *, writes: bool) -> sqlite3.Connection:
         if self._inode is None and not self.path.exists():
             self.path.touch(mode=0o600)
         self._require_same_file()
@@ -202,6 +202,7 @@ class Sqlite(Database):
         connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA secure_delete = ON")
+        connection.execute(f"PRAGMA query_only = {not writes}")
         return connection
 
     def _require_same_file(self) -> None:

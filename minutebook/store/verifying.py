@@ -17,6 +17,7 @@ class Verification:
         self.tree = merkle.Frontier()
         self.signed = 0
         """The events up to here are those that the checkpoints cover."""
+        self.epochs = 0
         self.erased = 0
         self.last_erasure = 0
         self._database = database
@@ -33,6 +34,7 @@ class Verification:
             while self.tree.size < (end := max(log.head, log.last_account)):
                 yield from self._advance(log, end)
             self.erased, self.last_erasure = log.erased, log.last_account
+            self.epochs = len(log.epochs)
 
     def _advance(self, log: Rehasher, through: int) -> Generator[tuple[int, int], None, None]:
         for leaves in log.pages(self.tree.size, through):

@@ -6,6 +6,8 @@ import struct
 import zlib
 
 from minutebook.domain import errors
+from minutebook.domain.events import Event
+from minutebook.store.group import Head
 from minutebook.store.log import Log
 
 LATEST = "latest"
@@ -34,13 +36,13 @@ def position_of_cursor(log: Log, text: str, filter_name: str) -> int:
     return int(position)
 
 
-def token(epoch: str, position: int, leaf_hash: bytes = b"") -> str:
+def token(last: Event | Head) -> str:
     """Binds the event, as a cursor does.
 
     Its hash is written as further digits of the position, so that a client can find the later of
     two tokens by comparing numbers.
     """
-    return f"{epoch}.{position}{_hash_digits(leaf_hash) if leaf_hash else ''}"
+    return f"{last.epoch}.{last.position}{_hash_digits(last.leaf_hash)}"
 
 
 def position_of_token(log: Log, text: str) -> int:

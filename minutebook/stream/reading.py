@@ -1,7 +1,5 @@
 """The log in position order, as header and facts: one owner's events, or a whole tenant's."""
 
-from bisect import bisect_left
-
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.identity import EVERY_OWNER
@@ -26,10 +24,10 @@ def read_log(log: Log, caller: Caller, query: ReadLog) -> LogPage:
     else:
         after = max(
             query.after_position,
-            last_before(log, to_micros(query.since), head) if query.since else 0,
+            log.recorder.last_before(to_micros(query.since), head) if query.since else 0,
         )
     if query.until:
-        end = last_before(log, to_micros(query.until), head)
+        end = log.recorder.last_before(to_micros(query.until), head)
     # The database only narrows the rows down by their bytes. `_matches` decides.
     owner = None if caller.owner == EVERY_OWNER else caller.owner
     needles = [f'"{text}"' for text in (query.actor, query.session_id) if text]
@@ -59,8 +57,3 @@ def _matches(event: Event, caller: Caller, query: ReadLog) -> bool:
         and (not query.session_id or query.session_id in about)
         and not (query.since and event.recorded_at < query.since)
     )
-
-
-def last_before(log: Log, micros: int, head: int) -> int:
-    """Recorded time never goes back, so it is found by halving."""
-    return bisect_left(range(1, head + 1), micros, key=log.recorder.recorded_at)

@@ -60,6 +60,8 @@ def test_erasing_a_lost_session_reaches_the_one_that_had_its_key(cli, backup, re
         bystander = session_with(book, user("marmot"), key="other")
         cli("store", "backup", backup)
         book.delete_session(first)
+        for entry in Path(os.environ["MINUTEBOOK_HOME"], "checkpoints/ledger").glob("*.json"):
+            entry.unlink()  # A ledger of format 1 has no deletes.
         erasure = book.erase_session(session_with(book, user("marmot"), key="k"))
 
     with restore() as book:

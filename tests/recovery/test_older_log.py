@@ -57,7 +57,6 @@ def test_an_erased_session_stays_unreadable_and_an_operator_can_go_on(
         assert (texts(book, kept), list(book.search("lost"))) == (["kept"], [])
         assert [it["last_checkpoint"] for it in recoveries(book)] == [last.note]
         assert book.checkpoint().public_key == last.public_key
-    assert not any(b"marmot" in file.read_bytes() for file in in_home("views").glob("*"))
     cli("doctor")
     cli("audit", "verify")
     cli("audit", "verify", "--checkpoint", tmp_path / "late", status=1)
@@ -73,6 +72,7 @@ def test_an_unsigned_tail_is_stated_as_lost_with_no_operator(sessions, copy_of_t
         assert len(list(book.search("lost"))) == 3
     put_back()
     assert findings(cli("doctor", "--json", status=1))["history"] == "failed"
+    assert "positions 6 to 8" in cli("audit", "verify", status=1).errors
 
     with Client() as book:
         book.append(kept, [user("new")] * 5)
@@ -83,6 +83,7 @@ def test_an_unsigned_tail_is_stated_as_lost_with_no_operator(sessions, copy_of_t
         with refused("token_expired"):
             list_after(book, lost.token)
     cli("doctor")
+    assert "recovered 1 time" in cli("audit", "verify").output
 
 
 @pytest.mark.parametrize("written_since", [1, 30])

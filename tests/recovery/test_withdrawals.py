@@ -50,7 +50,7 @@ def test_deleted_sessions_services_and_schedules_stay_deleted(go_back):
 
     for _ in range(2):
         with lose() as book:
-            assert [row.id for row in book.sessions() if not getattr(row, "deleted", 0)] == [kept]
+            assert {row.id: row.deleted for row in book.sessions()} == {kept: False, forked: True}
             assert ([row.name for row in book.services()], list(book.schedules())) == (
                 ["stays"],
                 [],

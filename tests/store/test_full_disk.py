@@ -86,8 +86,8 @@ with Client(latest=True) as book:
         print(error.code)
     (disk / "filler").unlink()
     say(book, "since")
-    book.erase_session(late)
+    erasure = book.erase_session(late)
     print(sorted(row.title for row in book.sessions()))
-print([file.name for file in (disk / "home/views").iterdir() if b"latemarmot" in file.read_bytes()])
+    print(book.erasure(erasure.id).completed_at is not None, list(book.search("latemarmot")))
 """)
-    assert printed == "storage_full\n['', 'early', 'since']\n[]\n"
+    assert printed == "storage_full\n['', 'early', 'since']\nTrue []\n"
