@@ -1,6 +1,6 @@
 """An MCP server on standard input and output.
 
-It needs four methods. The official SDK would tie every application that installs this client to
+It needs five methods. The official SDK would tie every application that installs this client to
 one of its major versions, on which agent frameworks disagree.
 """
 
@@ -16,8 +16,18 @@ from minutebook.domain import errors, limits
 from minutebook.domain.values import Model, refusal, well_formed
 
 Json = dict[str, Any]
-_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+# From 2026-07-28 on there is no handshake, and each request names its version in `_meta`.
+_STATELESS_VERSIONS = ("2026-07-28",)
+_HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_VERSIONS = [*_STATELESS_VERSIONS, *_HANDSHAKE_VERSIONS]
+_VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+_INFO = {"name": "minutebook", "version": __version__}
+_CAPABILITIES: Json = {"tools": {}}
+_COMPLETE = {"resultType": "complete", "_meta": {"io.modelcontextprotocol/serverInfo": _INFO}}
+# Which tools there are depends on this process's flags, so no other process may reuse the list.
+_UNCACHED = {"cacheScope": "private", "ttlMs": 0}
 _UNPARSED, _INVALID, _NO_METHOD, _BAD_PARAMETERS = -32700, -32600, -32601, -32602
+_UNSUPPORTED_VERSION = -32022
 _REFUSAL_CHARS = 2000
 
 
@@ -67,25 +77,36 @@ class Server:
             return _failure(None, _INVALID, "That is not one request.")
         if "id" not in frame or "method" not in frame:
             return None
+        meta = params.get("_meta")
+        version = meta.get(_VERSION_KEY) if isinstance(meta, dict) else None
+        if not isinstance(version, str | None):
+            return _failure(frame["id"], _BAD_PARAMETERS, "The protocol's version is not a string.")
+        if version not in (None, *_VERSIONS) and frame["method"] != "initialize":
+            said = "That version of the protocol is not supported."
+            known = {"supported": _VERSIONS, "requested": version}
+            return _failure(frame["id"], _UNSUPPORTED_VERSION, said, data=known)
+        is_stateless = version in _STATELESS_VERSIONS
         match frame["method"]:
             case "initialize":
                 asked = params.get("protocolVersion")
-                result: Json = {
-                    "protocolVersion": asked if asked in _VERSIONS else _VERSIONS[0],
-                    "capabilities": {"tools": {}},
-                    "serverInfo": {"name": "minutebook", "version": __version__},
-                }
+                agreed = asked if asked in _HANDSHAKE_VERSIONS else _HANDSHAKE_VERSIONS[0]
+                result: Json = {"capabilities": _CAPABILITIES, "serverInfo": _INFO}
+                result["protocolVersion"] = agreed
+            case "server/discover":
+                result = {"capabilities": _CAPABILITIES, "supportedVersions": _VERSIONS}
+                result |= _UNCACHED | _COMPLETE
             case "ping":
                 result = {}
             case "tools/list":
                 result = {"tools": [self._described(tool) for tool in self._tools.values()]}
+                result |= _UNCACHED if is_stateless else {}
             case "tools/call":
                 if not (tool := self._tools.get(str(params.get("name")))):
                     return _failure(frame["id"], _BAD_PARAMETERS, "There is no such tool.")
                 result = self._call(tool, params.get("arguments") or {})
             case _:
                 return _failure(frame["id"], _NO_METHOD, "There is no such method.")
-        return {"id": frame["id"], "result": result}
+        return {"id": frame["id"], "result": result | _COMPLETE if is_stateless else result}
 
     def _described(self, tool: Tool) -> Json:
         schema = tool.arguments.model_json_schema()
@@ -146,5 +167,5 @@ def _lines() -> Iterator[bytes | None]:
         yield None if too_long else line
 
 
-def _failure(request_id: object, code: int, message: str) -> Json:
-    return {"id": request_id, "error": {"code": code, "message": message}}
+def _failure(request_id: object, code: int, message: str, **rest: Json) -> Json:
+    return {"id": request_id, "error": {"code": code, "message": message, **rest}}

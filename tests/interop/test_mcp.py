@@ -109,3 +109,14 @@ async def test_a_members_token_reaches_nobody_elses_session(server, configured):
         listed = await client.call_tool("list_sessions", {})
     assert (refused.is_error, refused.content[0].text[:17]) == (True, "session_not_found")
     assert json.loads(listed.content[0].text)["total"] == 0
+
+
+@pytest.mark.parametrize(
+    ("mode", "version"),
+    [("auto", "2026-07-28"), ("2026-07-28", "2026-07-28"), ("legacy", "2025-11-25")],
+)
+async def test_the_official_client_gets_the_protocol_that_it_asks_for(configured, mode, version):
+    async with Client(configured, mode=mode) as client:
+        assert client.protocol_version == version
+        assert "search" in {tool.name for tool in (await client.list_tools()).tools}
+        assert not (await client.call_tool("list_sessions", {})).is_error

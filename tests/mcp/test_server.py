@@ -5,6 +5,9 @@ import json
 import subprocess
 import sys
 
+import pytest
+from mcp_types.methods import validate_server_result
+
 from minutebook.domain import limits
 from minutebook.mcp import servers
 from minutebook.mcp.server import Server
@@ -102,3 +105,24 @@ def test_it_sees_what_another_process_writes_after_its_own_write(book):
         assert len(agent("read_transcript", session_id=source)["messages"]) == 2
         assert len(agent("search", text="Mondays")["hits"]) == 1
     assert child.returncode == 0
+
+
+def stateless(server, method, version="2026-07-28", **params):
+    """A request as it is from 2026-07-28 on: with no handshake, and with its version."""
+    meta = {"protocolVersion": version, "clientCapabilities": {}}
+    params["_meta"] = {f"io.modelcontextprotocol/{name}": it for name, it in meta.items()}
+    return server.respond(json.dumps({"id": 1, "method": method, "params": params}).encode())
+
+
+@pytest.mark.parametrize("method", ["server/discover", "tools/list", "tools/call"])
+def test_each_result_fits_the_official_schema_of_2026_07_28(book, method):
+    answer = stateless(servers.for_owner(book), method, name="list_sessions")
+    validate_server_result(method, "2026-07-28", answer["result"])
+    assert answer["result"]["_meta"]["io.modelcontextprotocol/serverInfo"]["name"] == "minutebook"
+
+
+def test_a_request_of_an_unknown_version_is_told_the_known_ones_and_does_nothing():
+    error = stateless(Server([]), "tools/list", "2099-01-01")["error"]
+    assert (error["code"], error["data"]["requested"]) == (-32022, "2099-01-01")
+    assert error["data"]["supported"][:2] == ["2026-07-28", "2025-11-25"]
+    assert stateless(Server([]), "tools/list", 7)["error"]["code"] == -32602
