@@ -8,20 +8,22 @@ from pathlib import PurePath
 
 from minutebook.domain import limits
 from minutebook.domain.entries import AskEnd, NewMessage, RunEnd
-from minutebook.runner import asks, frames
+from minutebook.runner import acp_v2, asks, frames
 from minutebook.runner.frames import Frame, Json, fields, identifier, name, objects, text
 from minutebook.runner.options import MODE, MODEL
 from minutebook.runner.scribe import Batch, Scribe, Target, outcome_of
 from minutebook.runner.spending import Spending
+from minutebook.runner.tool_calls import Call
 from minutebook.runner.transcriber import Transcriber
 
+KNOWN_VERSIONS = (1, 2)
 _OPENING = ("session/new", "session/fork")
 _REOPENING = ("session/load", "session/resume")
 _EARLY_FRAMES = 64
 _SESSIONS = 1024
 _REQUESTS = 4096
 
-Awaiting = dict[int | str | None, Callable[[Json], None]]
+Awaiting = dict[int | str | None, Callable[[Frame], None]]
 """By a request's id, what to do with its response."""
 
 
@@ -34,11 +36,18 @@ class _Session:
     early: deque[Frame] = field(default_factory=lambda: deque(maxlen=_EARLY_FRAMES))
     replaying: bool = False
     prompts: int = 0
+    """Those that the agent has not answered. In version 2 it answers as soon as it takes one."""
+    in_run: bool = False
+    working: bool = False
+    """In version 2, whether the agent has taken a prompt or begun work since it was last idle."""
+    version_2: acp_v2.Version2 = field(default_factory=acp_v2.Version2)
 
 
 class Eavesdropper:
     def __init__(self, harness: str | None, otherwise: str | None) -> None:
         """Without `harness`, it is the name that the agent gives itself, or else `otherwise`."""
+        self.version = 1
+        """Of ACP, as the agent has answered the editor's greeting."""
         self._named = harness
         self._harness = harness or otherwise
         self._sessions: dict[str, _Session] = {}
@@ -61,34 +70,40 @@ class Eavesdropper:
     def from_editor(self, frame: Frame) -> None:
         method = frame.method
         if not method:
-            self._of_agent.pop(frame.id, _ignore)(frame.body)
+            self._of_agent.pop(frame.id, _ignore)(frame)
         elif method == "initialize":
             _expect(self._of_editor, frame, self._greeted)
         elif method in (*_OPENING, *_REOPENING):
             # Their parameters are not kept: they hold the credentials of MCP servers.
             if method in _REOPENING:
                 self._session(frame.session).replaying = True
-            _expect(self._of_editor, frame, lambda response: self._opened(frame, response))
+            _expect(self._of_editor, frame, lambda response: self._opened(frame, response.body))
         elif method == "session/prompt":
             self._prompt(frame)
         elif frame.session:
             session = self._session(frame.session)
-            _expect(self._of_editor, frame, lambda response: _changed(session, frame, response))
+            _expect(self._of_editor, frame, lambda it: _changed(session, frame, it.body))
             _hear(session, frame)
 
     def from_agent(self, frame: Frame) -> None:
         if not frame.method:
-            self._of_editor.pop(frame.id, _ignore)(frame.body)
+            self._of_editor.pop(frame.id, _ignore)(frame)
         elif frame.session:
             session = self._session(frame.session)
             if session.replaying and frame.update:
                 session.transcriber.options.learn(frame.update)
-                if session.prompts:  # It may be the replay, or the answer that is under way.
+                if session.in_run:  # It may be the replay, or the answer that is under way.
                     session.transcriber.keep(frame)
-            elif session.scribe and session.prompts and frame.method == asks.PERMISSION:
+            elif session.scribe and self.version not in KNOWN_VERSIONS:
+                session.transcriber.keep(frame)
+            elif session.scribe and session.in_run and frame.method == asks.PERMISSION:
                 self._permission(session.scribe, frame)
-            elif session.scribe and session.prompts and frame.method == asks.QUESTION:
+            elif session.scribe and session.in_run and frame.method == asks.QUESTION:
                 self._form(session.scribe, frame)
+            elif session.scribe and self.version == 2:
+                for each in session.version_2.restated(frame):
+                    session.scribe.hear(each)
+                _follow_state(session, session.scribe, frame)
             else:
                 _hear(session, frame)
 
@@ -96,7 +111,7 @@ class Eavesdropper:
         for session in self._sessions.values():
             if scribe := session.scribe:
                 scribe.end_turn({})
-                if session.prompts:
+                if session.in_run:
                     scribe.root.add(RunEnd(outcome="failed", stop_reason="agent_exited"))
 
     def _scribes(self) -> list[Scribe]:
@@ -113,15 +128,19 @@ class Eavesdropper:
             self._sessions[id_] = _Session()
         return self._sessions[id_]
 
-    def _greeted(self, response: Json) -> None:
-        own = text(fields(fields(response.get("result")).get("agentInfo")).get("name"))
+    def _greeted(self, response: Frame) -> None:
+        hello = fields(response.body.get("result"))
+        if isinstance(version := hello.get("protocolVersion"), int):
+            self.version = version
+        own = text(fields(hello.get("agentInfo") or hello.get("info")).get("name"))
         plain = identifier("-".join(own.lower().lstrip("@").split()))
         self._harness = self._named or plain or self._harness
 
     def _opened(self, request: Frame, response: Json) -> None:
         result, again = fields(response.get("result")), request.method in _REOPENING
-        if again and (reopened := self._session(request.session)).prompts:
-            reopened.replaying = False
+        # In version 1, some agents go on replaying after they have answered.
+        if again and (self._session(request.session).in_run or self.version != 1):
+            self._session(request.session).replaying = False
         if "result" not in response:
             return
         session = self._session(request.session if again else name(result.get("sessionId")))
@@ -143,21 +162,26 @@ class Eavesdropper:
             session.scribe = scribe = Scribe(target, session.transcriber)
             while session.early:
                 scribe.hear(session.early.popleft())
-        if not session.prompts:
-            scribe.root.add(scribe.root.options.run_start(id_))
+        if self.version in KNOWN_VERSIONS:
+            _begin_run(session, scribe)
         session.prompts += 1
         parts = [frames.part_of(block) for block in objects(request.params.get("prompt"))]
         most = limits.MESSAGE_PARTS.value // 4
         for start in range(0, len(parts), most):
             scribe.root.add(NewMessage(role="user", parts=parts[start : start + most]))
-        _expect(self._of_editor, request, lambda response: _answered(session, scribe, response))
+        answered = {1: _answered, 2: _taken}.get(self.version, _kept)
+        _expect(self._of_editor, request, lambda response: answered(session, scribe, response))
 
     def _permission(self, scribe: Scribe, request: Frame) -> None:
-        call = scribe.of(request.session).asked_about(request)
+        about = acp_v2.asked_call(request.params) if self.version == 2 else None
+        if about is None or about.get("toolCallId"):
+            call = scribe.of(request.session).asked_about(request, about)
+        else:  # It is about no call, so the transcript gets none.
+            (call := Call("none")).learn(about, request)
         ask = asks.permission(call, request.params)
 
-        def answered(response: Json) -> None:
-            verdict = asks.verdict_of(request.params, fields(response.get("result")))
+        def answered(response: Frame) -> None:
+            verdict = asks.verdict_of(request.params, fields(response.body.get("result")))
             call.denied = verdict in (None, "deny")
             scribe.root.add(AskEnd(id=ask.id, verdict=verdict))
 
@@ -168,23 +192,23 @@ class Eavesdropper:
         if not (questions := asks.questions(request.params)):
             scribe.root.keep(request)
 
-        def answered(response: Json) -> None:
+        def answered(response: Frame) -> None:
             for question in questions:
-                scribe.root.add(question.ending(fields(response.get("result"))))
+                scribe.root.add(question.ending(fields(response.body.get("result"))))
 
         for question in questions:
             scribe.root.add(question.ask)
         _expect(self._of_agent, request, answered)
 
 
-def _expect(awaiting: Awaiting, request: Frame, then: Callable[[Json], None]) -> None:
+def _expect(awaiting: Awaiting, request: Frame, then: Callable[[Frame], None]) -> None:
     if request.id is not None:
         awaiting[request.id] = then
     if len(awaiting) > _REQUESTS:
         del awaiting[next(iter(awaiting))]
 
 
-def _ignore(_response: Json) -> None:
+def _ignore(_response: Frame) -> None:
     pass
 
 
@@ -204,17 +228,59 @@ def _changed(session: _Session, request: Frame, response: Json) -> None:
         options.learn(fields(response["result"]))
 
 
-def _answered(session: _Session, scribe: Scribe, response: Json) -> None:
+def _begin_run(session: _Session, scribe: Scribe) -> None:
     """Prompts that overlap, as an editor's queued messages do, make one run."""
-    session.prompts -= 1
-    result = fields(response.get("result"))
-    if session.prompts:
-        scribe.root.report_usage(result)
-        return
+    if not session.in_run:
+        scribe.root.add(scribe.root.options.run_start(scribe.target.harness_session_id))
+    session.in_run = True
+
+
+def _end_run(session: _Session, scribe: Scribe, result: Json, error: object = None) -> None:
+    session.in_run = session.working = False
     scribe.end_turn(result)
-    if (error := response.get("error")) is not None:
+    if error is not None:
         ending = RunEnd(outcome="failed", stop_reason="agent_error", error=frames.error_text(error))
     else:
         reason = identifier(result.get("stopReason"))
         ending = RunEnd(outcome=outcome_of(reason), stop_reason=reason)
     scribe.root.add(ending)
+
+
+def _answered(session: _Session, scribe: Scribe, response: Frame) -> None:
+    """In version 1, the answer to a prompt ends its turn."""
+    session.prompts -= 1
+    result = fields(response.body.get("result"))
+    if session.prompts:
+        scribe.root.report_usage(result)
+    else:
+        _end_run(session, scribe, result, response.body.get("error"))
+
+
+def _taken(session: _Session, scribe: Scribe, response: Frame) -> None:
+    """In version 2, it only says whether the agent has taken the prompt."""
+    session.prompts -= 1
+    if (error := response.body.get("error")) is None:
+        session.working = session.in_run
+    elif session.in_run and not (session.working or session.prompts):
+        _end_run(session, scribe, {}, error)
+    else:
+        scribe.root.keep(response)
+
+
+def _kept(_session: _Session, scribe: Scribe, response: Frame) -> None:
+    """In an unknown version, nothing can be concluded from it."""
+    scribe.root.keep(response)
+
+
+def _follow_state(session: _Session, scribe: Scribe, frame: Frame) -> None:
+    """In version 2, a run lasts until the agent is idle, and the agent may begin one unasked."""
+    update, is_own = frame.update, frame.session == scribe.target.harness_session_id
+    if not (is_own and update.get("sessionUpdate") == "state_update"):
+        return
+    if update.get("state") in ("running", "requires_action"):
+        _begin_run(session, scribe)
+        session.working = True
+    # An agent may have said that it is idle just before the prompt reached it.
+    has_worked = session.in_run and (session.working or update.get("stopReason"))
+    if update.get("state") == "idle" and has_worked:
+        _end_run(session, scribe, update)

@@ -130,6 +130,8 @@ def tool_parts(content: object) -> list[Part]:
     """What a tool call shows: text, media and changes to files."""
 
     def part(item: Json) -> Part:
+        if item.get("type") == "diff" and "changes" in item:  # As version 2 has it.
+            return TextPart(text=text(fields(item.get("patch")).get("text")) or canonical(item))
         if item.get("type") == "diff":
             return TextPart(text=diff(*(text(item.get(k)) for k in ("path", "oldText", "newText"))))
         return part_of(fields(item.get("content")) if item.get("type") == "content" else item)

@@ -15,7 +15,7 @@ from minutebook.client.asynchronous import AsyncClient
 from minutebook.client.spool import Spool
 from minutebook.domain import errors, limits
 from minutebook.runner import frames
-from minutebook.runner.eavesdropping import Eavesdropper
+from minutebook.runner.eavesdropping import KNOWN_VERSIONS, Eavesdropper
 from minutebook.runner.frames import Frame
 from minutebook.runner.run import FLUSH_SECONDS
 from minutebook.runner.scribe import Batch
@@ -134,6 +134,11 @@ class Recorder:
                     hear(frame)
             except Exception as error:
                 self._warn_once(f"A frame could not be recorded: {errors.whereabouts(error)}")
+            if (version := self._eavesdropper.version) not in KNOWN_VERSIONS:
+                self._warn_once(
+                    f"The agent speaks ACP version {version}, which this release does not know. "
+                    "Its frames are recorded as they come, and not as messages or runs."
+                )
         elif b'"jsonrpc"' in line:
             self._warn_once("A frame is not JSON-RPC within the limits, and is not recorded.")
 

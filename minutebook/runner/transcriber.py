@@ -60,9 +60,9 @@ class Transcriber:
         taken, self._entries = self._entries, []
         return taken
 
-    def asked_about(self, frame: Frame) -> Call:
+    def asked_about(self, frame: Frame, about: Json | None = None) -> Call:
         """The call that a permission is asked for, which some agents have not yet announced."""
-        update = fields(frame.params.get("toolCall"))
+        update = about or fields(frame.params.get("toolCall"))
         call = self._call(name(update.get("toolCallId")) or secrets.token_hex(8), update, frame)
         call.denied = False
         self._record_calls(lambda it: it is call or it.has_arguments)

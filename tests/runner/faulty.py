@@ -25,6 +25,7 @@ def handle(method, params, usual=agent["handle"]):
     answer = usual(method, params)
     changes = {
         ("old", "initialize"): {"protocolVersion": 0},
+        ("new", "initialize"): {"protocolVersion": 2},
         ("nameless", "session/new"): {"sessionId": None},
         ("endless", "session/prompt"): {"stopReason": None},
         ("unmoved", "session/prompt"): {"stopReason": "end_turn"},

@@ -59,6 +59,7 @@ def test_sigterm_may_be_what_ends_an_agent():
     ("fault", "rule"),
     [
         ("old", "greeting"),
+        ("new", "greeting"),
         ("nameless", "new_session"),
         ("endless", "prompt"),
         ("mute", "prompt"),
