@@ -136,9 +136,14 @@ class RunCalls(Calls):
         *,
         idle_session_ids: Sequence[str] = (),
         leaving: bool = False,
+        stored_session_ids: Sequence[str] = (),
     ) -> list[str]:
-        """For a runner: say what it can run. Returns the idle sessions whose agents are to go."""
+        """For a runner: say what it can run. Returns the sessions that it is to let go of.
+
+        Those are the idle ones whose agents are to go, and the stored ones that have been erased.
+        """
         said = {"harnesses": harnesses, "idle_session_ids": idle_session_ids, "leaving": leaving}
+        said["stored_session_ids"] = stored_session_ids
         return (await self._call(methods.OFFER, runner=runner, **said)).session_ids
 
     async def claim_run(

@@ -1,7 +1,5 @@
-"""The commands that begin a replay or an investigation, and the credential of the latter."""
+"""The commands that begin a replay or an investigation."""
 
-import hmac
-import re
 import uuid
 from collections.abc import Sequence
 
@@ -24,9 +22,6 @@ from minutebook.store.log import Log
 from minutebook.store.pending import Pending
 from minutebook.store.sealing import Key
 from minutebook.store.terms import KeyAlive
-
-PREFIX = "mbd_"
-_CREDENTIAL = re.compile(PREFIX + "([0-9a-f]{32})_[0-9a-f]{32}")
 
 
 class DebugCommands:
@@ -123,21 +118,3 @@ class DebugCommands:
         if (session := fold(None, pending.drafts[-1].event)) is None:
             raise TypeError("a replay begins a session")
         return Deciding(session, self._log.now())
-
-
-def credential_of(log: Log, session: Session) -> str:
-    """Empty unless it is an investigation. The credential is derived, so none is stored."""
-    key = log.keys.get(session.id) if session.origin.relation == "debug" else None
-    return f"{PREFIX}{uuid.UUID(session.id).hex}_{key.digest('credential', '')}" if key else ""
-
-
-def holder_of(log: Log, credential: str) -> Caller | None:
-    """It holds only while a runner has a run of its investigation."""
-    shaped = _CREDENTIAL.fullmatch(credential)
-    session = log.load(str(uuid.UUID(shaped[1]))) if shaped else None
-    if not (session and session.live.run and session.live.run.claim):
-        return None
-    if not hmac.compare_digest(credential_of(log, session), credential):
-        return None
-    who = (session.tenant, session.owner, session.owner)
-    return Caller(*who, credential=session.id, only_session=session.origin.parent_id)

@@ -21,7 +21,6 @@ from minutebook.domain.session import interactions, runs, standing
 from minutebook.domain.session.briefing import SessionBriefed
 from minutebook.domain.session.commands import SessionCommand
 from minutebook.domain.session.deciding import Deciding
-from minutebook.domain.session.lifecycle import subagents_of
 from minutebook.domain.session.state import Session
 from minutebook.store import memories
 from minutebook.store.log import Log
@@ -187,9 +186,7 @@ class RunCommands:
 
     async def after_restore(self) -> None:
         for session_id in await to_thread(self._log.runners.unfinished):
-            if session := await to_thread(self._log.load, session_id):
-                await self._end_subagents(session, "restored")
-                await self._as_owner(_REAPER, session_id, runs.restored)
+            await self._as_owner(_REAPER, session_id, runs.restored)
 
     async def _lose(self, lease_id: str) -> None:
         def rule(d: Deciding) -> None:
@@ -197,38 +194,14 @@ class RunCommands:
                 said = "Its runner stopped renewing the lease."
                 runs.finish_turn(d, "failed", "lease_lost", error=said, retryable=True)
 
-        session = await to_thread(self._log.load, lease_id.partition("/")[0])
-        if session and standing.lease_id(session) == lease_id:
-            # The subagents go first: once the run has ended, nothing would come back for them.
-            await self._end_subagents(session, "lease_lost")
-            await self._as_owner(_REAPER, session.id, rule)
+        await self._as_owner(_REAPER, lease_id.partition("/")[0], rule)
 
     async def _meet_deadlines(self, session_id: str) -> None:
         def rule(d: Deciding) -> None:
             interactions.expire(d)
             runs.meet_deadline(d)
 
-        session = await to_thread(self._log.load, session_id)
-        run = session.live.run if session else None
-        if session and run and run.stop_by and run.stop_by <= self._log.now():
-            await self._end_subagents(session, run.stopping)
         await self._as_owner(_REAPER, session_id, rule)
-
-    async def _end_subagents(self, parent: Session, stop_reason: str | None) -> None:
-        """End what the run's runner was recording in its subagents' sessions, and in theirs."""
-
-        def rule(d: Deciding) -> None:
-            if not d.live.run:
-                d.end_run("failed", stop_reason)
-
-        def below(session_id: str) -> list[str]:
-            return self._log.recorder.holders_in(subagents_of(session_id))
-
-        linked = parent.live.run.subagents if parent.live.run else {}
-        family = [id_ for id_ in await to_thread(below, parent.id) if id_ in linked]
-        for child_id in family:
-            await self._as_owner(_REAPER, child_id, rule)
-            family += await to_thread(below, child_id)
 
     async def _as_owner(self, caller: Caller, session_id: str, rule: Rule) -> Done[Session] | None:
         """None if the session has gone meanwhile."""

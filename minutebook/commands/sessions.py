@@ -23,6 +23,7 @@ from minutebook.domain.session import commands as c
 from minutebook.domain.session import events as e
 from minutebook.domain.session import lifecycle, recording, runs
 from minutebook.domain.session.briefing import needed_by
+from minutebook.domain.session.deciding import Deciding
 from minutebook.domain.session.description import described_by, inheritable
 from minutebook.domain.session.run_events import RunQueued
 from minutebook.domain.session.standing import standing
@@ -76,8 +77,8 @@ class SessionCommands:
 
         def decide(fresh: bool) -> Decision:
             session = current(self._log, caller, command, fresh)
-            runs.check_writer(session, caller.actor, command.lease)
             decision = Decision(Pending(caller))
+            decision.pending.terms.guards += self._fence(caller, session, command.lease, fresh)
             for shared_id, entries in shared:
                 state = _unless_erased(self._log.session(caller, shared_id, fresh=fresh))
                 if state.origin.kind != "state":
@@ -183,6 +184,20 @@ class SessionCommands:
         claim = Claim(caller.owner, digest or "")
         return self._log.recorder.holders([claim]).get(claim) if digest else None
 
+    def _fence(
+        self, caller: Caller, session: Session, lease: int | None, fresh: bool
+    ) -> list[StreamAt]:
+        """Refuses a writer that a run shuts out. The guard holds a subagent's parent to that."""
+        origin, parent = session.origin, None
+        may_be_driven = origin.relation == "subagent" and (lease or origin.runtime == "acp")
+        if may_be_driven and origin.parent_id and not session.live.run:
+            parent = self._log.load(origin.parent_id, fresh=fresh)
+        if parent is None:
+            runs.check_writer(session, caller.actor, lease)
+            return []
+        runs.check_subagents_writer(parent, session.id, caller.actor, lease)
+        return [StreamAt(parent.id, parent.version)]
+
     def _record(self, session: Session, given: list[Entry]) -> list[Change]:
         bodies = Blobs()
         entries = [detach(entry, bodies) for entry in given]
@@ -284,6 +299,8 @@ def continuing(
     log: Log, caller: Caller, session: Session, changes: list[Change], begun: Decision | None = None
 ) -> Decision:
     decision = begun or Decision(Pending(caller))
+    if session.live.run and session.live.run.subagents:
+        _end_subagents(log, caller, session, changes, decision)
     decision.before.append(session)
     pending = decision.pending
     if session.key_destroyed:  # Only a delete gets this far, and it has no content.
@@ -299,6 +316,29 @@ def continuing(
         due = Claim(TO_REFLECT, f"{session.id}/{session.version}")
         pending.terms.claims.append((due, session.id))
     return decision
+
+
+def _end_subagents(
+    log: Log, caller: Caller, parent: Session, changes: list[Change], decision: Decision
+) -> None:
+    """If the changes cut the parent's run short, end its subagents' runs, and theirs, with it.
+
+    Their runner is fenced off by the same commit, so nobody else would ever end them.
+    """
+    ended = next((it.facts for it in changes if isinstance(it.facts, e.RunEnded)), None)
+    if not (ended and parent.live.run) or ended.outcome == "completed":
+        return
+
+    def below(session_id: str) -> list[str]:
+        return log.recorder.holders_in(lifecycle.subagents_of(session_id))
+
+    family = [id_ for id_ in below(parent.id) if id_ in parent.live.run.subagents]
+    for child_id in family:
+        family += below(child_id)
+        child = log.load(child_id)
+        if child and child.run_id and not (child.live.run or child.key_destroyed):
+            (d := Deciding(child, log.now())).end_run(ended.outcome, ended.stop_reason)
+            continuing(log, caller, child, d.changes, decision)
 
 
 def store_blobs(log: Log, session: Session, blobs: Iterable[Blob], bodies: Blobs) -> None:

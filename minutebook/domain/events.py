@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from pydantic import ConfigDict
 
 from minutebook.domain.messages import Blob, Original
+from minutebook.domain.run_credentials import RunGrant
 from minutebook.domain.values import UNIX_EPOCH, Model
 
 HOME_CREDENTIAL = "home"
@@ -120,8 +121,8 @@ class Caller:
     credential: str = ""
     sees_held: bool = False
     """May read a deleted session for as long as a legal hold keeps it."""
-    only_session: str | None = None
-    """Has an investigation's credential, which reads this session and does nothing else."""
+    run: RunGrant | None = None
+    """Is an agent with its run's credential, which allows far less than the role does."""
 
     @property
     def is_operator(self) -> bool:

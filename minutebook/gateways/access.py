@@ -10,6 +10,7 @@ from minutebook.domain.erasure import ErasureStarted
 from minutebook.domain.events import Caller, Role
 from minutebook.domain.identity import EVERY_OWNER
 from minutebook.domain.values import Model
+from minutebook.gateways import run_access
 from minutebook.store import directory, memories
 from minutebook.store.log import Log
 from minutebook.wire import memory, methods, services
@@ -167,12 +168,6 @@ RULES: dict[Method[Any, Any], Rule] = {
     methods.REVOKE_TOKEN: Rule("write", _ADMIN),
 }
 
-_FOR_INVESTIGATIONS = (
-    *(methods.GET_SESSION, methods.GET_TRANSCRIPT, methods.GET_BLOB_CHUNK),
-    *(methods.LIST_EVENTS, methods.SEARCH),
-)
-"""All that an investigation's credential may call, and only on its target."""
-
 
 class Gate:
     """Turns who is calling into whose data the call is on. Handlers see only that owner's."""
@@ -187,12 +182,12 @@ class Gate:
         So someone else's session is left for the handler not to find, and is recorded nowhere.
         """
         rule, asked = RULES[method], vars(request)
-        if caller.only_session and (
-            method not in _FOR_INVESTIGATIONS or asked["session_id"] != caller.only_session
-        ):
-            await self._journal.denied(caller, method.name, "role")
-            raise errors.PermissionDenied("This credential only reads the session that it is for.")
-        if rule.reviewers and caller.role in rule.own - rule.others:
+        if caller.run:
+            call = (caller, caller.run, method, request, rule.act == "write")
+            if why := await to_thread(run_access.why_refused, self._log, *call):
+                await self._journal.denied(caller, method.name, "role")
+                raise errors.PermissionDenied(why)
+        elif rule.reviewers and caller.role in rule.own - rule.others:
             policy = await to_thread(memories.policy, self._log, caller.tenant)
             if caller.actor in policy.reviewers:
                 rule = rule._replace(others=rule.own)

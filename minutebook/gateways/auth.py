@@ -14,10 +14,9 @@ from typing import NamedTuple, NoReturn
 
 from eventsourcing.application import LRUCache
 
-from minutebook.commands import debugging
 from minutebook.commands.journal import Journal
 from minutebook.commands.tokens import PREFIX, Tokens
-from minutebook.domain import errors, limits
+from minutebook.domain import errors, limits, run_credentials
 from minutebook.domain.events import Caller
 from minutebook.gateways.oidc import Oidc, Verified
 from minutebook.gateways.oidc_issuer import Issuer
@@ -52,7 +51,7 @@ class Credentials(NamedTuple):
 
 
 class Door:
-    """Takes the home's token, API tokens, investigations' credentials and OIDC issuers' tokens."""
+    """Takes the home's token, API tokens, runs' credentials and OIDC issuers' tokens."""
 
     def __init__(
         self,
@@ -62,7 +61,7 @@ class Door:
         journal: Journal,
         throttle: Throttle,
         caller_of: Callable[[Verified], Awaitable[Caller]],
-        investigator: Callable[[str], Caller | None],
+        agent_of: Callable[[str], Caller],
     ) -> None:
         self.throttle = throttle
         self.trusted = trusted
@@ -71,7 +70,7 @@ class Door:
         self._operator = operator
         self._tokens = tokens
         self._journal = journal
-        self._investigator = investigator
+        self._agent_of = agent_of
         self._known: LRUCache[bytes, tuple[Proven, float]] = LRUCache(_REMEMBERED)
         self._renewals: Shared[Proven] = Shared()
 
@@ -123,12 +122,8 @@ class Door:
         if token.count(".") == 2:
             who = await self.trusted.oidc.verify(token)
             return Proven(await self.caller_of(who), who.expires_at)
-        if token.startswith(debugging.PREFIX):
-            if caller := await asyncio.to_thread(self._investigator, token):
-                return Proven(caller)
-            raise errors.Unauthenticated(
-                "This credential holds only during its investigation's runs."
-            )
+        if token.startswith(run_credentials.PREFIX):
+            return Proven(await asyncio.to_thread(self._agent_of, token))
         if not token.startswith(PREFIX):
             raise errors.Unauthenticated
         if not (found := await asyncio.to_thread(self._tokens.presented, token)):

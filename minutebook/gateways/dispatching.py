@@ -4,10 +4,11 @@ from asyncio import to_thread
 from collections.abc import Sequence
 from itertools import islice
 
-from minutebook.commands.debugging import credential_of
+from minutebook.commands.run_credentials import credential_key
 from minutebook.commands.runs import RunCommands
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Event
+from minutebook.domain.run_credentials import credential
 from minutebook.domain.running import Names
 from minutebook.domain.session import events as e
 from minutebook.domain.session import run_events as r
@@ -51,7 +52,10 @@ class Dispatching:
 
         runner = f"{caller.actor}/{offer.runner}"
         self._log.runners.offer(runner, caller.tenant, offer.harnesses, online=not offer.leaving)
-        return m.Releases(session_ids=[id_ for id_ in offer.idle_session_ids if not is_wanted(id_)])
+        unwanted = [id_ for id_ in offer.idle_session_ids if not is_wanted(id_)]
+        erased = map(self._log.load, self._log.runners.without_key(offer.stored_session_ids))
+        own = [it.id for it in erased if it and it.tenant == caller.tenant]
+        return m.Releases(session_ids=unwanted + own)
 
     async def _claim(self, caller: Caller, command: m.ClaimRun) -> m.Claimed:
         position = self._follower.head
@@ -110,6 +114,8 @@ class Dispatching:
         if (run := live.run) is None:
             return None
         servers = live.briefing.mcp_servers if live.briefing else None
+        key, origin = credential_key(self._log, session), session.origin
+        target = origin.parent_id if origin.relation == "debug" else None
         assignment = m.Assignment(
             session=row,
             run_id=run.id,
@@ -119,7 +125,8 @@ class Dispatching:
             prompt=self._messages(session, run.prompt),
             context_version=run.queued,
             briefed=bool(live.briefing),
-            credential=credential_of(self._log, session),
+            credential=credential(key, session.id, target) if target else "",
+            credential_key=key,
             mcp_servers=None if servers is None else Names(names=servers),
         )
         if (agent := self._resumable(session)) is None:

@@ -11,7 +11,7 @@ from typing import Any
 from starlette.routing import BaseRoute
 
 from minutebook.client.discovery import announcing, is_loopback, running_server
-from minutebook.commands.debugging import holder_of
+from minutebook.commands.run_credentials import holder_of
 from minutebook.domain.errors import Misconfigured
 from minutebook.domain.events import Caller
 from minutebook.gateways.auth import OIDC_CREDENTIAL, Credentials, Door

@@ -152,7 +152,9 @@ def _update(book: Client, asked: UpdateSchedule) -> Json:
     changes.update(name=asked.new_name, prompt=asked.prompt)
     if all(value is None for value in changes.values()):
         raise errors.InvalidArgument("Give something to change.")
-    if it.origin_session_id and asked.prompt not in (None, it.prompt):
+    if asked.prompt == it.prompt:
+        del changes["prompt"]
+    elif it.origin_session_id and asked.prompt is not None:
         raise errors.PermissionDenied(
             "This schedule's results go into another session, so only a person can change its "
             "prompt, with 'minutebook schedules update'."

@@ -7,7 +7,7 @@ import orjson
 from minutebook.domain import limits
 from minutebook.domain.running import Harness
 from minutebook.domain.session.standing import LEASED
-from minutebook.store.database import Database
+from minutebook.store.database import Database, lookup
 
 _SECOND = 10**6
 _GRANT = """
@@ -18,6 +18,7 @@ _LOST = """
     SELECT digest FROM claims WHERE scope = ?
     AND NOT EXISTS (SELECT 1 FROM leases WHERE id = digest AND expires_at > ?)
 """
+_NO_KEY = "SELECT key_id FROM {keys} CROSS JOIN keys WHERE key_id = column1 AND wrapped IS NULL"
 _OFFER = """
     INSERT INTO offers VALUES (?, ?, ?, ?)
     ON CONFLICT (runner) DO UPDATE
@@ -50,6 +51,11 @@ class Runners:
         """The sessions with a run that is queued or leased, or with an open question."""
         sql = "SELECT DISTINCT holder FROM claims WHERE scope = ? OR scope LIKE ? OR scope LIKE ?"
         return [id_ for (id_,) in self._database.rows(sql, [LEASED, "queue:%", "inbox:%"])]
+
+    def without_key(self, session_ids: Sequence[str]) -> list[str]:
+        """Those whose key has been destroyed. It loads no session, since runners keep asking."""
+        with self._database.connection() as tx:
+            return [id_ for (id_,) in lookup(tx, _NO_KEY, zip(session_ids))]
 
     def offer(
         self, runner: str, tenant: str, harnesses: Sequence[Harness], *, online: bool

@@ -67,6 +67,7 @@ class Offer(Model):
     harnesses: Annotated[list[Harness], at_most(limits.FILTER_VALUES)] = []
     idle_session_ids: Annotated[list[Name], at_most(limits.OFFERED_NAMES)] = []
     leaving: bool = False
+    stored_session_ids: Annotated[list[Name], at_most(limits.OFFERED_NAMES)] = []
 
 
 class Releases(Model):
@@ -97,6 +98,7 @@ class Assignment(Model):
     briefed: bool = False
     mcp_servers: Names | None = None
     credential: str = Field("", repr=False)
+    credential_key: str = Field("", repr=False)
 
 
 class Claimed(Model):

@@ -316,6 +316,7 @@ class RunStarted(SessionFacts):
 
     `context` says how a runner's agent got the history: from its own session, or as fenced text.
     `generation` is that of the runner's configuration, which the run keeps through any reload.
+    `sandbox` is what contained a runner's agent: `bubblewrap`, `landlock`, `seatbelt` or `none`.
     """
 
     type = "session.run_started"
@@ -327,6 +328,7 @@ class RunStarted(SessionFacts):
     reasoning_effort: str | None = None
     context: Context | None = None
     generation: int | None = None
+    sandbox: str | None = None
 
 
 class RunEnded(SessionFacts):

@@ -407,6 +407,7 @@ class _Batch(Deciding):
             reasoning_effort=entry.reasoning_effort,
             context=entry.context,
             generation=entry.generation,
+            sandbox=entry.sandbox,
         )
 
     def _run_end(self, entry: n.RunEnd) -> None:

@@ -43,6 +43,20 @@ def check_writer(session: Session, principal: str, lease: int | None) -> None:
         raise errors.RunActive(run_id=session.run_id)
 
 
+def check_subagents_writer(
+    parent: Session, subagent_id: str, principal: str, lease: int | None
+) -> None:
+    """A subagent's session is part of its parent's run, and is written under that run's lease.
+
+    The runner's own principal may leave the lease out, as runners of release 0.1 do.
+    """
+    run = parent.live.run
+    if lease is not None:
+        leased(parent, principal, lease)
+    elif run and run.claim and subagent_id in run.subagents and run.claim.principal != principal:
+        raise errors.RunActive(run_id=run.id)
+
+
 # Beginning
 
 
