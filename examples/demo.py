@@ -20,6 +20,8 @@ from pathlib import Path
 from typing import Any
 
 from minutebook import Client
+from minutebook.runner.sandbox import kinds
+from minutebook.runner.sandbox.policy import Uncontainable
 
 COMMAND = [sys.executable, "-m", "minutebook"]
 SAMPLES = Path(__file__).parent / "samples"
@@ -98,8 +100,14 @@ class Shell:
             ]
             book.append(tape, entries)
             book.end_run(tape)
-        command = json.dumps([*COMMAND, "--home", str(self._home), "playback", tape])
-        (self._home / "minutebook.toml").write_text(f"[harnesses.tape]\ncommand = {command}\n")
+        command = json.dumps([*COMMAND, "playback", tape])
+        table = f"[harnesses.tape]\ncommand = {command}\n"
+        try:
+            kinds.choose("auto")
+        except Uncontainable:
+            print("No sandbox works on this machine, so the recording plays without one.")
+            table += 'sandbox = "none"\n'
+        (self._home / "minutebook.toml").write_text(table)
         return tape
 
     @contextmanager

@@ -9,6 +9,7 @@ from minutebook.host import plugins
 from minutebook.host.settings import Settings
 from minutebook.runner import checks
 from minutebook.runner.conformance import Outcome, run_suite
+from minutebook.runner.containment import Containment
 from minutebook.runner.settings import HarnessSettings
 
 
@@ -17,7 +18,7 @@ def check(name: str) -> None:
     settings = Settings.load(options.home, server=options.server)
     harness = _harness(settings, name)
     interrupt_on_sigterm()
-    report = asyncio.run(run_suite(harness, _show))
+    report = asyncio.run(run_suite(harness, Containment(settings), _show))
     result = checks.record(settings.home, name, harness, report)
     if options.json:
         row = result.model_dump(mode="json", exclude={"salt", "settings_digest"})

@@ -129,10 +129,15 @@ def playback(
     import asyncio
 
     from minutebook.cli.terminal import complain
+    from minutebook.client.settings import ClientSettings
     from minutebook.playback.agent import Agent
     from minutebook.playback.recording import Recording
 
-    with client() as book:
-        agent = Agent(Recording(book, resolve(book, session)), 0 if at_once else speed, complain)
+    recording = None
+    # A runner first starts it only to learn what it offers, and gives it no credential.
+    if ClientSettings.load(options.home, server=options.server).run_token() != "":
+        with client() as book:
+            recording = Recording(book, resolve(book, session))
+    agent = Agent(recording, 0 if at_once else speed, complain)
     asyncio.run(agent.serve())
     raise Exit(bool(agent.departures))

@@ -1,10 +1,12 @@
 """`minutebook mcp`"""
 
+from contextlib import ExitStack
+from functools import lru_cache
 from typing import Annotated
 
 from typer import Option
 
-from minutebook.cli.common import client, resolve
+from minutebook.cli.common import client, options, resolve
 from minutebook.domain import errors
 
 
@@ -17,12 +19,23 @@ def mcp(
     ] = False,
 ) -> None:
     """Be an MCP server, on standard input and output, for your sessions, memory and proposals."""
+    from minutebook.client.settings import ClientSettings
     from minutebook.mcp import servers
+    from minutebook.mcp.server import Server, serve
 
     if session is not None and allow_schedules:
         raise errors.InvalidArgument("Give --session or --allow-schedules, not both.")
-    with client() as book:
+    settings, opened = ClientSettings.load(options.home, server=options.server), ExitStack()
+
+    @lru_cache(maxsize=1)
+    def server_with(_token: str | None) -> Server:
+        opened.close()
+        book = opened.enter_context(client())
         if session is None:
-            servers.for_owner(book, allow_schedules=allow_schedules).serve()
-        else:
-            servers.for_session(book, resolve(book, session)).serve()
+            return servers.for_owner(book, allow_schedules=allow_schedules)
+        return servers.for_session(book, resolve(book, session))
+
+    with opened:
+        server_with(settings.run_token())
+        # An agent keeps this process from run to run, and each run has a new credential.
+        serve(lambda: server_with(settings.run_token()))

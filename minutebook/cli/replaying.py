@@ -47,7 +47,7 @@ async def replay(
 async def debug(target_id: str, question: str, chosen: dict[str, Any], detach: bool) -> int:
     async with AsyncExitStack() as exits:
         book, harness = await _client(exits), chosen.get("harness")
-        runner = None if detach else await lend_a_runner(book, exits, harness, gateway=True)
+        runner = None if detach else await lend_a_runner(book, exits, harness)
         row = await book.debug(target_id, question, **chosen)
         if detach:
             return _detached(row)

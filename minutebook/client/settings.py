@@ -14,6 +14,8 @@ from minutebook.domain.errors import Misconfigured
 from minutebook.domain.values import refusal
 
 FILE_NAME = "minutebook.toml"
+RUN_TOKEN_FILE = Path("run-token")
+"""The `token_file` of the home that a runner makes for an agent. Each run replaces its content."""
 ISSUED_TOKEN = re.compile(r"mb_[0-9a-f]{32}_|eyJ[^.]*\.[^.]*\.")
 """How an API token or an OIDC token begins. Each is one principal's, and never the home's."""
 
@@ -57,6 +59,10 @@ class ClientSettings(BaseSettings):
             return self.token_path().read_text("utf-8-sig").strip()
         except (OSError, ValueError) as error:
             raise Misconfigured(f"token_file cannot be read: {error}") from None
+
+    def run_token(self) -> str | None:
+        """None outside a runner's agent, and empty in one that was started without a run."""
+        return self.bearer_token() if self.token_file == RUN_TOKEN_FILE else None
 
     def token_path(self) -> Path:
         """Where a server with these settings keeps the home's token."""

@@ -1,4 +1,4 @@
-"""A gateway for one command's own runner, where there is no server."""
+"""A gateway for a runner's agents, where the runner has no other that they could use."""
 
 import secrets
 from collections.abc import AsyncIterator

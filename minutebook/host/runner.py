@@ -3,18 +3,22 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 from minutebook.client.asynchronous import AsyncClient
+from minutebook.client.discovery import Address, running_server
 from minutebook.domain import errors
 from minutebook.host import plugins
 from minutebook.host.components import Capabilities, Capability, Component
 from minutebook.host.process import Process
 from minutebook.host.scope import Scope
 from minutebook.host.settings import RELOADABLE, Settings
+from minutebook.runner.containment import Containment
+from minutebook.runner.relay import Relay
+from minutebook.runner.sandbox.policy import Protected
 from minutebook.runner.service import Runner
 from minutebook.runner.settings import HarnessSettings, RunnerSettings
 from minutebook.runner.toolkit import Harnessed, Pinned, Toolkit
@@ -33,9 +37,17 @@ _logger = logging.getLogger("minutebook")
 
 
 def components(
-    settings: Settings, process: Process, outlasting: Capabilities = (), *, lent: bool = False
+    settings: Settings,
+    process: Process,
+    outlasting: Capabilities = (),
+    *,
+    lent: bool = False,
+    alone: bool = False,
 ) -> list[Component]:
-    """The runner follows the toolkit, so it stays while harnesses and workspaces are replaced."""
+    """The runner follows the toolkit, so it stays while harnesses and workspaces are replaced.
+
+    One that is `alone` is a client of a server in another process.
+    """
     if not settings.harnesses:
         raise errors.Misconfigured(
             f"There is no harness. Add a [harnesses.NAME] table with a command to "
@@ -51,7 +63,7 @@ def components(
     found = [
         reloadable(
             _harnessed(name).name,
-            partial(_harness, Harnessed(name, settings, folders), lent),
+            partial(_harness, Harnessed(name, settings), lent),
             provides=[_harnessed(name)],
             settings=(it, servers_of(it), settings.require_harness_check),
         )
@@ -72,11 +84,11 @@ def components(
             provides=[TOOLKIT],
             requires=[WORKSPACES],
             optional=harnesses,
-            settings=own,
+            settings=(own, Protected.of(settings).secrets),
         ),
         needed(
             RUNNER.name,
-            partial(_runner, f"runner-{process.name}", lent),
+            partial(_runner, f"runner-{process.name}", settings, lent, alone),
             provides=[RUNNER],
             requires=[RUNNER_CLIENT, *outlasting],
             follows=[TOOLKIT],
@@ -107,7 +119,7 @@ async def lent(book: AsyncClient, settings: Settings) -> AsyncIterator[Runner]:
 def _plan(book: AsyncClient, lent: bool, settings: Settings, process: Process) -> list[Component]:
     client = Component("client", partial(_given, RUNNER_CLIENT, book), provides=[RUNNER_CLIENT])
     agents = settings if lent else plugins.with_harnesses(settings)
-    return [client, *components(agents, process, lent=lent)]
+    return [client, *components(agents, process, lent=lent, alone=not lent)]
 
 
 def _harnessed(name: str) -> Capability[Harnessed]:
@@ -131,16 +143,53 @@ async def _harness(harness: Harnessed, lent: bool, scope: Scope) -> None:
 
 async def _toolkit(settings: Settings, scope: Scope) -> None:
     found = {name: it for name in settings.harnesses if (it := scope.find(_harnessed(name)))}
-    scope.provide(TOOLKIT, Toolkit(settings, scope.get(WORKSPACES), found))
+    scope.provide(TOOLKIT, Toolkit(settings, scope.get(WORKSPACES), found, Containment(settings)))
 
 
-async def _runner(name: str, lent: bool, scope: Scope) -> None:
+async def _runner(name: str, settings: Settings, lent: bool, alone: bool, scope: Scope) -> None:
     # One that a reload has removed may still be draining when another is added.
     name += f"-{scope.generation}" * (scope.generation > 1)
-    runner = Runner(scope.get(RUNNER_CLIENT), name, _Toolkits(scope), lent=lent)
+    gateway = _AgentsGateway(settings, alone)
+    scope.defer(gateway.close, "agents' gateway")
+    scope.defer((relay := Relay(settings, gateway.locate)).close, "relay")
+    runner = Runner(scope.get(RUNNER_CLIENT), name, _Toolkits(scope), relay, lent=lent)
     scope.watch(await scope.enter(runner.serving(), "runs", bounded=False))
     scope.after_reload(runner.catch_up)
     scope.provide(RUNNER, runner)
+
+
+class _AgentsGateway:
+    """Where agents' calls go: to the runner's server, or else to a gateway made for them."""
+
+    def __init__(self, settings: Settings, alone: bool) -> None:
+        self._settings = settings
+        self._alone = alone
+        self._exits = AsyncExitStack()
+        self._own: asyncio.Task[Settings] | None = None
+
+    async def locate(self) -> Address:
+        if self._alone and self._settings.server:
+            return Address(self._settings.server, "")
+        running = running_server(self._settings.home)
+        # A server need not have the settings with which a client would trust its certificate.
+        if running and (self._alone or not running.tls):
+            return running._replace(token="")
+        if self._own is None:
+            from minutebook.host.lending import own_gateway  # Most agents never call.
+
+            self._own = asyncio.create_task(
+                self._exits.enter_async_context(own_gateway(self._settings))
+            )
+        try:
+            return Address((await asyncio.shield(self._own)).server, "", tls=False)
+        except errors.MinutebookError:
+            self._own = None
+            raise
+
+    async def close(self) -> None:
+        if self._own:
+            await asyncio.gather(self._own, return_exceptions=True)
+        await self._exits.aclose()
 
 
 @dataclass(frozen=True)

@@ -57,17 +57,6 @@ class Server:
         self._session_id = session_id
         self._fixed = dict(fixed or {})
 
-    def serve(self) -> None:
-        """One request at a time, until standard input ends."""
-        for line in _lines():
-            if line is None:
-                response: Json | None = _failure(None, _INVALID, "That request is too long.")
-            else:
-                response = self.respond(line) if line.strip() else None
-            if response:
-                sys.stdout.buffer.write(json.dumps({"jsonrpc": "2.0", **response}).encode() + b"\n")
-                sys.stdout.buffer.flush()
-
     def respond(self, line: bytes) -> Json | None:
         try:
             frame = json.loads(line)
@@ -150,6 +139,18 @@ class Server:
             coded = errors.as_coded(failure)
             text, failed = f"{coded.code}: {coded}"[:_REFUSAL_CHARS], True
         return {"content": [{"type": "text", "text": well_formed(text)}], "isError": failed}
+
+
+def serve(latest: Callable[[], Server]) -> None:
+    """One request at a time, until standard input ends. Each goes to the `latest` server."""
+    for line in _lines():
+        if line is None:
+            response: Json | None = _failure(None, _INVALID, "That request is too long.")
+        else:
+            response = latest().respond(line) if line.strip() else None
+        if response:
+            sys.stdout.buffer.write(json.dumps({"jsonrpc": "2.0", **response}).encode() + b"\n")
+            sys.stdout.buffer.flush()
 
 
 def as_text(answer: object) -> str:

@@ -25,7 +25,10 @@ _MODES = {
 class Agent:
     """Each session that a client opens plays the recording from its start."""
 
-    def __init__(self, recording: Recording, speed: float, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, recording: Recording | None, speed: float, warn: Callable[[str], None]
+    ) -> None:
+        """Without a recording it can be probed, and takes no prompt."""
         self.departures = 0
         self._recording = recording
         self._speed = speed
@@ -81,6 +84,8 @@ class Agent:
             return {"result": {"sessionId": self._open(), "modes": _MODES}}
         if frame.method not in ("session/prompt", "session/set_mode"):
             return {"error": {"code": _NO_METHOD, "message": "There is no such method."}}
+        if self._recording is None and frame.method == "session/prompt":
+            raise Failure("Under a runner, playback can read its recording only during a run.")
         if (player := self._players.get(frame.session)) is None:
             return {"error": {"code": _BAD_PARAMETERS, "message": "There is no such session."}}
         if frame.method == "session/set_mode":
@@ -99,7 +104,8 @@ class Agent:
             _send({"id": number, "method": method, "params": own | params})
             return await answer
 
-        self._players[own["sessionId"]] = Player(self._recording, self._speed, notify, request)
+        if self._recording:
+            self._players[own["sessionId"]] = Player(self._recording, self._speed, notify, request)
         return own["sessionId"]
 
 

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 from minutebook.domain import limits
 from minutebook.runner import frames
@@ -39,6 +39,14 @@ class AgentRefused(AgentFailed):
     """It answered a request with an error, and is still there."""
 
 
+class Launch(NamedTuple):
+    command: Sequence[str]
+    env: Mapping[str, str]
+    folder: Path
+    is_wrapped: bool = False
+    """Whether the command is a sandbox's, which stays as the agent's parent."""
+
+
 class Agent:
     def __init__(self, listener: Callable[[Frame], Awaitable[None]]) -> None:
         """`listener` gets each request and notification. Nothing more is read until it returns."""
@@ -55,18 +63,19 @@ class Agent:
         self._stderr = b""
         self._bytes = self._lines = self._strays = 0
 
-    async def start(self, command: Sequence[str], env: Mapping[str, str], folder: Path) -> None:
+    async def start(self, launch: Launch) -> None:
         theirs, self._lifeline = socket.socketpair()
         try:
             self._process = await asyncio.create_subprocess_exec(
                 *_KEEPER,
                 str(theirs.fileno()),
-                *command,
+                "wrapped" if launch.is_wrapped else "bare",
+                *launch.command,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.PIPE,
-                cwd=folder,
-                env=env,
+                cwd=launch.folder,
+                env=launch.env,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Or Ctrl-C would end the agents that a drain waits for.
                 limit=limits.FRAME_BYTES.value,
@@ -80,6 +89,11 @@ class Agent:
         )
         reading = (self._read(self._process, output), self._read_stderr(noise))
         self._readers = [asyncio.create_task(each) for each in reading]
+
+    @property
+    def is_stopped(self) -> bool:
+        """By the runner, as opposed to having failed."""
+        return self._stopping is not None
 
     def renew_allowance(self) -> None:
         self._bytes = self._lines = self._strays = 0

@@ -18,6 +18,8 @@ from minutebook.wire.running import Orders, Ruling
 class Approvals:
     def __init__(self, book: AsyncClient, seat: Seat, fail: Callable[[Exception], None]) -> None:
         self.tasks: dict[asyncio.Task[None], Frame] = {}
+        self.approved_plan: Call | None = None
+        """The last of which the agent has been told so, until its run resets this."""
         self._book = book
         self._seat = seat
         self._fail = fail
@@ -61,7 +63,7 @@ class Approvals:
             self._settle(id_, None)
 
     async def withdraw_all(self) -> None:
-        """The agent has ended its turn without waiting."""
+        """The agent has ended its turn, or is about to. A verdict that has come is passed on."""
         for request in self.tasks.values():
             self._withdraw(request.id)
         if self.tasks:
@@ -91,6 +93,8 @@ class Approvals:
     async def _permission(self, request: Frame, call: Call, ask: Ask) -> None:
         ruling = await self._ruling(request, ask)
         call.denied = not ruling or ruling.verdict == "deny"
+        if ask.kind == "plan" and not call.denied:
+            self.approved_plan = call
         mode_id = self._seat.probed.modes.get(self._mode, "") if ask.kind == "plan" else None
         answer = ruling and asks.selection(request.params, ruling.verdict, mode_id)
         self._seat.agent.reply(request, answer or asks.UNANSWERED[request.method])

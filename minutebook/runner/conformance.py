@@ -7,14 +7,15 @@ import asyncio
 import hashlib
 import signal
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple
 
 from minutebook.domain.running import Harness
 from minutebook.domain.values import headline
 from minutebook.runner import asks
-from minutebook.runner.agent import Agent, AgentFailed
+from minutebook.runner.agent import Agent, AgentFailed, Launch
+from minutebook.runner.containment import Containment
 from minutebook.runner.frames import Frame, Json, fields, name, text
 from minutebook.runner.options import MODE, Options
 from minutebook.runner.probing import greet, resuming_method
@@ -60,12 +61,18 @@ class _Moot(Exception):
 
 
 async def run_suite(
-    settings: HarnessSettings, tell: Callable[[Outcome], None] = lambda _: None
+    settings: HarnessSettings,
+    containment: Containment,
+    tell: Callable[[Outcome], None] = lambda _: None,
 ) -> Report:
     """Stops at the first failure, since each step builds on the last and may cost tokens."""
     outcomes: list[Outcome] = []
-    with TemporaryDirectory(prefix="minutebook-check-", ignore_cleanup_errors=True) as folder:
-        trial = _Trial(settings, Path(folder).resolve())
+    async with AsyncExitStack() as exits:
+        try:
+            trial = _Trial(settings, await exits.enter_async_context(containment.trial(settings)))
+        except AgentFailed as failure:
+            tell(refused := Outcome("greeting", "failed", str(failure)))
+            return Report("", [refused])
         try:
             for rule, step in trial.steps().items():
                 outcomes.append(await _judged(rule, step, settings))
@@ -103,12 +110,12 @@ def _without_secrets(said: str, settings: HarnessSettings) -> str:
 
 
 class _Trial:
-    def __init__(self, settings: HarnessSettings, folder: Path) -> None:
+    def __init__(self, settings: HarnessSettings, launch: Launch) -> None:
         self.agent = Agent(self._listen)
         self.hello: Json = {}
         self._settings = settings
-        self._folder = folder
-        self._where: Json = {"cwd": str(folder), "mcpServers": []}
+        self._launch = launch
+        self._where: Json = {"cwd": str(launch.folder), "mcpServers": []}
         self._session = ""
         self._options = Options()
         self._default_mode = ""
@@ -128,7 +135,7 @@ class _Trial:
         }
 
     async def _greet(self) -> None:
-        self.hello = await greet(self.agent, self._settings, self._folder)
+        self.hello = await greet(self.agent, self._settings, self._launch)
 
     async def _open(self) -> None:
         opened = await self.agent.call("session/new", self._where, self._settings.start_seconds)
@@ -194,7 +201,7 @@ class _Trial:
         if not (method := resuming_method(self.hello)):
             raise _Moot("The agent does not offer it.")
         self.agent = Agent(self._listen)
-        await greet(self.agent, self._settings, self._folder)
+        await greet(self.agent, self._settings, self._launch)
         self._options.chose(MODE, "")
         self._options.learn(await self._call(method, self._where))
         await self._make_it_ask()

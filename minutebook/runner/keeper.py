@@ -1,8 +1,10 @@
 """Stands between a runner and an agent, so that nothing the agent starts outlives either.
 
-Usage: `python keeper.py LIFELINE COMMAND...`. The runner holds the other end of the socket
-LIFELINE, which the system closes however the runner dies, and is told the agent's id over it. This
-file is run on its own, once for each agent, and so imports little and nothing of the package.
+Usage: `python keeper.py LIFELINE bare|wrapped COMMAND...`. The runner holds the other end of the
+socket LIFELINE, which the system closes however the runner dies, and is told the agent's id over
+it. A command that is `wrapped` is a sandbox's, which runs the agent and exits with its status.
+
+This file is run on its own, once for each agent, and so imports little and nothing of the package.
 """
 
 import ctypes
@@ -19,7 +21,7 @@ _KILLING_SECONDS = 3.0
 _NOT_STARTED = 127
 
 
-def keep(lifeline: int, command: list[str]) -> int:
+def keep(lifeline: int, command: list[str], is_wrapped: bool) -> int:
     """The agent's exit status, as a shell would give it."""
     if sys.platform == "linux":
         # A process that leaves the agent's group and loses its parent then becomes our child.
@@ -46,7 +48,8 @@ def keep(lifeline: int, command: list[str]) -> int:
         os.read(signals, 512)
         _reap(agent, statuses)
     patience = time.monotonic() + _GRACE_SECONDS
-    _signal_all(agent, signal.SIGTERM)
+    # A sandbox's process would die of this at once, and take the agent's status with it.
+    _signal_all(agent, signal.SIGTERM, spared=agent if is_wrapped else 0)
     # What runs as another user cannot be killed from here.
     while _reap(agent, statuses) and time.monotonic() < patience + _KILLING_SECONDS:
         if time.monotonic() > patience:
@@ -69,20 +72,26 @@ def _reap(agent: int, statuses: dict[int, int]) -> bool:
     return True
 
 
-def _signal_all(agent: int, number: int) -> None:
-    for target in (-agent, *_children()):
-        with suppress(ProcessLookupError, PermissionError):
-            os.kill(target, number)
+def _signal_all(agent: int, number: int, spared: int = 0) -> None:
+    # Only a signal to the whole group is sure to reach what is being forked.
+    group = [-agent] if sys.platform != "linux" or number == signal.SIGKILL else []
+    for target in (*group, *_descendants()):
+        if target != spared:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(target, number)
 
 
-def _children() -> list[int]:
-    found = []
+def _descendants() -> list[int]:
+    children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
-        with suppress(OSError), open(f"/proc/{name}/stat", "rb") as stat:
-            if stat.read().rpartition(b")")[2].split()[1:2] == [b"%d" % os.getpid()]:
-                found.append(int(name))
-    return found
+        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
+            parent = int(stat.read().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(name))
+    found = [os.getpid()]
+    for parent in found:
+        found += children.pop(parent, [])
+    return found[1:]
 
 
 if __name__ == "__main__":
-    sys.exit(keep(int(sys.argv[1]), sys.argv[2:]))
+    sys.exit(keep(int(sys.argv[1]), sys.argv[3:], sys.argv[2] == "wrapped"))

@@ -68,6 +68,10 @@ class Options:
                 for it in objects(said["availableCommands"])[: limits.OFFERED_NAMES.value]
             ]
 
+    def forget(self) -> None:
+        """For a new process of the agent, which begins with its own defaults."""
+        self._selectors.clear()
+
     def assume(self, category: str, other: "Options") -> None:
         """That the values are the other's, and that which is current is unknown."""
         self._selectors[category] = other[category]._replace(current="")

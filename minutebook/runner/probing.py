@@ -1,14 +1,14 @@
 """Greeting an agent, and learning what it can do by starting it once."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from minutebook import __version__
 from minutebook.domain.running import Harness, Mode
 from minutebook.domain.values import headline
-from minutebook.runner.agent import Agent, AgentFailed
+from minutebook.runner.agent import Agent, AgentFailed, Launch
+from minutebook.runner.containment import Containment
 from minutebook.runner.frames import Frame, Json, fields, name, text
 from minutebook.runner.options import EFFORT, MODEL, Options
 from minutebook.runner.settings import HarnessSettings
@@ -39,8 +39,8 @@ class Probed:
     modes: dict[Mode, str] = field(default_factory=dict)
 
 
-async def greet(agent: Agent, settings: HarnessSettings, folder: Path) -> Json:
-    await agent.start(settings.command, settings.environment(), folder)
+async def greet(agent: Agent, settings: HarnessSettings, launch: Launch) -> Json:
+    await agent.start(launch)
     hello = await agent.call("initialize", _GREETING, settings.start_seconds)
     if hello.get("protocolVersion") != _PROTOCOL:
         raise AgentFailed("agent_error", f"The agent does not speak ACP {_PROTOCOL}.")
@@ -54,7 +54,7 @@ def resuming_method(hello: Json) -> str | None:
     return "session/load" if able.get("loadSession") else None
 
 
-async def probe(harness: str, settings: HarnessSettings, folder: Path) -> Probed:
+async def probe(harness: str, settings: HarnessSettings, containment: Containment) -> Probed:
     """A failure is the harness's `problem`. No prompt is sent, so it costs no tokens."""
     options, listed = Options(), asyncio.Event()
 
@@ -67,17 +67,17 @@ async def probe(harness: str, settings: HarnessSettings, folder: Path) -> Probed
 
     agent = Agent(listen)
     try:
-        hello = await greet(agent, settings, folder)
-        opening = {"cwd": str(folder), "mcpServers": []}
-        options.learn(await agent.call("session/new", opening, settings.start_seconds))
-        with suppress(TimeoutError):
-            await asyncio.wait_for(listed.wait(), _COMMANDS_SECONDS)
+        async with containment.trial(settings) as launch, AsyncExitStack() as exits:
+            exits.push_async_callback(agent.stop)
+            hello = await greet(agent, settings, launch)
+            opening = {"cwd": str(launch.folder), "mcpServers": []}
+            options.learn(await agent.call("session/new", opening, settings.start_seconds))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(listed.wait(), _COMMANDS_SECONDS)
     except AgentFailed as failure:
         first, *rest = _masked(str(failure), settings).splitlines()
         problem = headline(" ".join([first, *rest[-1:]]), _PROBLEM_CHARS)
         return Probed(settings, Harness(name=harness, problem=problem))
-    finally:
-        await agent.stop()
     info, modes = fields(hello.get("agentInfo")), options.modes(settings.modes)
     described = Harness(
         name=harness,

@@ -3,29 +3,37 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
+from asyncio import create_task, to_thread
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors
-from minutebook.domain.entries import Outcome
+from minutebook.domain.entries import NewMessage, Outcome
 from minutebook.domain.running import DEFAULT_LIMITS, Context
-from minutebook.runner import handover, investigating, workspaces
+from minutebook.runner import agent_access, handover
 from minutebook.runner.agent import AgentFailed
 from minutebook.runner.approvals import Approvals
+from minutebook.runner.containment import Place
 from minutebook.runner.frames import Json, identifier
 from minutebook.runner.scribe import outcome_of
 from minutebook.runner.seat import Seat
+from minutebook.runner.session_folders import remove
+from minutebook.runner.settings import McpServer
 from minutebook.runner.toolkit import Toolkit
+from minutebook.runner.workspaces import Git
 from minutebook.wire.models import Message
 from minutebook.wire.running import Assignment, Orders
 
 FLUSH_SECONDS = 0.1
 _MODE_SECONDS = 2
 _FENCED = (errors.LeaseLost, errors.SessionNotFound, errors.SessionErased)
-_LAST_WRITE_SECONDS = 5
+_INTO_PLAN_SECONDS = 1
+_RESTARTED = (
+    "{approved}You were interrupted because the session's mode is now {mode}, in which the "
+    "workspace is {access}. Go on from where you stopped."
+)
 _logger = logging.getLogger("minutebook")
 
 
@@ -42,6 +50,7 @@ class Run:
         generation: int,
         assignment: Assignment,
         seat: Seat,
+        relay_address: Callable[[], Awaitable[str]],
     ) -> None:
         self.seat = seat
         self._book = book
@@ -57,7 +66,11 @@ class Run:
         self._changing_mode: asyncio.Task[None] | None = None
         self._failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self._checkout = (assignment.session.branch or "", assignment.session.revision)
-        self._folder: Path | None = None
+        self._relay_address = relay_address
+        self._containment = toolkit.containment
+        self._git = Git(toolkit.containment, seat.probed.settings)
+        self._place: Place | None = None
+        self._mode_needs_restart = asyncio.Event()
         self._finishing = False
         self.approvals = Approvals(book, seat, self.fail)
 
@@ -96,56 +109,164 @@ class Run:
     async def _converse(self) -> None:
         before, prompt = await self._prepare(), self._assignment.prompt
         while prompt:
-            blocks = before + await self._blocks(prompt)
-            while changing := self._change_mode():
-                await changing
-            if self._failure.done():
-                raise self._failure.result()
-            result: Json = {"stopReason": "cancelled"}
-            if not self._orders.stop:
-                self.seat.on_request, self.seat.run_id = (
-                    self.approvals.hear,
-                    self._assignment.run_id,
-                )
-                result = await self.seat.prompt(blocks)
-                self.seat.on_request = None
-            await self.approvals.withdraw_all()
-            if changing := self._changing_mode:
-                await changing
-            self.seat.scribe.end_turn(result)
+            blocks, known = await self._blocks(prompt), prompt[0].version - 1
+            while (result := await self._turn(before, blocks, known)) is None:
+                before, (blocks, known) = [], await self._tell_of_restart()
             reason = identifier(result.get("stopReason"))
             before = []
             prompt = await self._finish(outcome_of(reason), reason, retryable=reason != "refusal")
 
+    async def _turn(self, before: list[Json], blocks: list[Json], known: int) -> Json | None:
+        """None if a change of mode has cut it short. `known` is the version before its prompt."""
+        seat = self.seat
+        while not self._orders.stop:
+            if changing := self._change_mode():
+                await changing
+            elif not self._needs_new_process():
+                break
+            elif await self._open(seat.id, None) != "native":
+                before = await self._history(known)
+        if self._failure.done():
+            raise self._failure.result()
+        self._started.set()
+        self._mode_needs_restart.clear()
+        self.approvals.approved_plan = None
+        result: Json = {"stopReason": "cancelled"}
+        if not self._orders.stop:
+            seat.on_request, seat.run_id = self.approvals.hear, self._assignment.run_id
+            result = await self._answer(before + blocks)
+            seat.on_request = None
+        await self.approvals.withdraw_all()
+        if changing := self._changing_mode:
+            await changing
+        seat.scribe.end_turn(result)
+        return None if seat.agent.is_stopped and not self._orders.stop else result
+
+    async def _answer(self, blocks: list[Json]) -> Json:
+        """Stops the agent if its mode comes to need another sandbox before it has answered."""
+        seat, restart = self.seat, self._mode_needs_restart
+        answering, waiting = create_task(seat.prompt(blocks)), create_task(restart.wait())
+        try:
+            await asyncio.wait([answering, waiting], return_when=asyncio.FIRST_COMPLETED)
+            if not restart.is_set():
+                return answering.result()
+            seat.on_request = None
+            await self.approvals.withdraw_all()
+            await self._let_it_take_the_approval(answering)
+            seat.agent.notify("session/cancel", {"sessionId": seat.id})
+            # One that can still write gets little time to save its own session.
+            grace = seat.probed.settings.stop_seconds if seat.read_only else _INTO_PLAN_SECONDS
+            await asyncio.wait([answering], timeout=grace)
+            await self._stop_agent()
+            with suppress(AgentFailed):
+                return await answering
+            return {"stopReason": "cancelled"}
+        finally:
+            await _cancel(answering, waiting)
+
+    async def _let_it_take_the_approval(self, answering: asyncio.Task[Json]) -> None:
+        """Claude Code takes a cancel that comes with a plan's approval for a rejection."""
+        plan, deadline = self.approvals.approved_plan, time.monotonic() + _MODE_SECONDS
+        while plan and self.seat.read_only and time.monotonic() < deadline:
+            if answering.done() or plan.status in ("completed", "failed"):
+                return
+            await asyncio.wait([answering], timeout=FLUSH_SECONDS / 5)
+
+    async def _tell_of_restart(self) -> tuple[list[Json], int]:
+        """The prompt with which the agent goes on, and the version before its record."""
+        said = _RESTARTED.format(
+            approved="Your plan was approved. " * bool(self.approvals.approved_plan),
+            mode=self._orders.mode,
+            access="read-only" if self._wants_read_only() else "writable",
+        )
+        await self.seat.flush()
+        message = NewMessage(role="user", text=said, injected=True)
+        receipt = await self._book.append(self._session_id, message, lease=self._assignment.lease)
+        return [{"type": "text", "text": said}], receipt.version - 1
+
     async def _prepare(self) -> list[Json]:
         """Returns what the agent has to be told before the prompt."""
         it, seat = self._assignment, self.seat
-        self._folder = await self._folders.folder(it.choices.workspace, it.session)
+        self._place = await self._folders.place(it.choices.workspace, it.session, self._git)
+        own = self._folders.sessions.of_agent(self._session_id)
+        commands = [seat.probed.settings.command, *(s.command for s in self._servers().values())]
+        token = agent_access.token_for(it, commands)
+        agent_access.hand_over(own / "access", await self._relay_address(), token)
         context: Context = "native"
         if not seat.id:
-            named = seat.probed.settings.mcp_servers
-            if it.mcp_servers:
-                named = [name for name in named if name in it.mcp_servers.names]
-            servers = [self._settings.mcp_servers[name].for_agent(name) for name in named]
-            if it.credential:
-                servers.append(investigating.server_for(it, self._settings, self._folder))
-            context = await seat.open(it, self._folder, servers)
-        await seat.choose(it.choices)
+            # A record that the agent will not resume may hold what has been redacted since.
+            for stale in ("tmp",) if it.agent_session_id else ("tmp", "home"):
+                await to_thread(remove, own / stale)
+            context = await self._open(it.agent_session_id, it.agent_cost_usd)
+        elif self._needs_new_process():
+            context = await self._open(seat.id, None)
+        else:
+            await self._choose()
         if context == "native":
             before = await handover.missed(self._book, self._session_id, it.unseen)
         else:
-            before = await handover.briefing(self._book, self._session_id) if it.briefed else []
-            before += await handover.history(self._book, self._session_id, it.context_version)
+            before = await self._history(it.context_version)
         if it.cause == "compact" and (before or context != "native"):
             said = "The agent does not hold all of this session yet. Prompt it once, then compact."
             raise AgentFailed("unsupported", said, retryable=False)
         seat.scribe.root.end_output()  # What it said between runs is no part of this answer.
         start = seat.options.run_start(seat.id, context if before or it.agent_session_id else None)
-        start = start.changed({"generation": self._generation})
+        start = start.changed({"generation": self._generation, "sandbox": seat.sandbox})
         await self._book.append(self._session_id, start, lease=it.lease)
         await self._observe()
         self._started.set()
         return before
+
+    async def _open(self, resumed_id: str, cost_usd: float | None) -> Context:
+        """Start the agent in the sandbox that the mode now calls for, in place of any other."""
+        seat = self.seat
+        await self._stop_agent()
+        seat.read_only = self._wants_read_only()
+        contained = await to_thread(
+            self._containment.agent,
+            seat.probed.settings,
+            cast(Place, self._place),
+            self._folders.sessions.of_agent(self._session_id),
+            self._servers(),
+            read_only=seat.read_only,
+        )
+        context = await seat.open(contained, resumed_id, cost_usd)
+        await self._choose()
+        return context
+
+    async def _stop_agent(self) -> None:
+        self._started.clear()
+        changing, self._changing_mode = self._changing_mode, None
+        await _cancel(changing)
+        await self.seat.agent.stop()
+
+    async def _choose(self) -> None:
+        self._mode = self._orders.mode
+        await self.seat.choose(self._assignment.choices.changed({"mode": self._mode}))
+
+    async def _history(self, version: int) -> list[Json]:
+        is_briefed = self._assignment.briefed
+        briefing = await handover.briefing(self._book, self._session_id) if is_briefed else []
+        return briefing + await handover.history(self._book, self._session_id, version)
+
+    def _servers(self) -> dict[str, McpServer]:
+        it, named = self._assignment, self.seat.probed.settings.mcp_servers
+        if it.mcp_servers:
+            named = [name for name in named if name in it.mcp_servers.names]
+        servers = {name: self._settings.mcp_servers[name] for name in named}
+        if it.credential:
+            servers["minutebook"] = agent_access.investigation_server(it.session.parent_id or "")
+        return servers
+
+    def _wants_read_only(self) -> bool:
+        """Playback writes nothing in any mode, and could not go on after a restart."""
+        plays_back = "playback" in agent_access.own_arguments(self.seat.probed.settings.command)
+        return self._orders.mode == "plan" or plays_back
+
+    def _needs_new_process(self) -> bool:
+        seat = self.seat
+        is_misplaced = seat.sandbox != "none" and seat.read_only != self._wants_read_only()
+        return is_misplaced or seat.agent.is_stopped
 
     async def _blocks(self, prompt: list[Message]) -> list[Json]:
         whole = await self._book.whole_messages(self._session_id, prompt)
@@ -154,8 +275,8 @@ class Run:
         return blocks
 
     async def _observe(self) -> None:
-        if self._folder and self._assignment.choices.workspace:
-            state = await workspaces.observe(self._folder)
+        if self._place and self._assignment.choices.workspace:
+            state = await self._git.observe(self._place)
             if state and (state.branch, state.revision) != self._checkout:
                 self._checkout = (state.branch, state.revision)
                 self.seat.scribe.root.add(state)
@@ -181,9 +302,7 @@ class Run:
                 async with asyncio.timeout(self._settings.lease_seconds):
                     await self._finish("failed", failure.stop_reason, **ending)
                     return
-        self.seat.forget_own_session()
-        with suppress(errors.MinutebookError, TimeoutError):
-            await asyncio.wait_for(self.seat.flush(), _LAST_WRITE_SECONDS)
+        self.seat.drop_unwritten()
 
     def _own_failure(self, cause: BaseException | None) -> AgentFailed:
         about = {"run_id": self._assignment.run_id, **errors.whereabouts(cause or Exception())}
@@ -227,7 +346,7 @@ class Run:
         """The request that is under way, if the agent is not yet in the session's mode."""
         if self._changing_mode and not self._changing_mode.done():
             return self._changing_mode
-        if self._mode == self._orders.mode:
+        if self._mode == self._orders.mode or self._needs_new_process():
             return None
         self._mode = self._orders.mode
         self._changing_mode = self._attend(self.seat.set_mode(self._mode))
@@ -241,6 +360,8 @@ class Run:
                 if changing := self._change_mode():
                     await asyncio.wait([changing], timeout=_MODE_SECONDS)
                 self.approvals.rule(orders)
+                if orders is self._orders and self._needs_new_process():
+                    self._mode_needs_restart.set()
                 for own_id, subagent in seat.scribe.subagents.items():
                     id_ = seat.writer.ids.get(subagent.target.key, "")
                     if id_ in orders.stopped_subagents and id_ not in stopped:
@@ -275,7 +396,7 @@ class Run:
                 raise AgentFailed("token_limit", said, retryable=False)
 
 
-async def _cancel(*given: asyncio.Task[None] | None) -> None:
+async def _cancel(*given: asyncio.Task[Any] | None) -> None:
     for task in (tasks := [*filter(None, given)]):
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)

@@ -5,12 +5,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain.running import Choices, Context, Mode, listed
 from minutebook.runner import asks
 from minutebook.runner.agent import Agent, AgentFailed, AgentRefused
+from minutebook.runner.containment import Contained
 from minutebook.runner.frames import Frame, Json, name
 from minutebook.runner.options import EFFORT, MODE, MODEL, Options
 from minutebook.runner.probing import Probed, greet, resuming_method
@@ -32,6 +32,9 @@ class Seat:
         """The agent's own for the session."""
         self.run_id = ""
         """The last that the agent was prompted in."""
+        self.sandbox = "none"
+        self.read_only = False
+        """Whether the agent's process was started for plan mode. Its sandbox cannot be changed."""
         self.idle_since = time.monotonic()
         self.lease: int | None = None
         self.on_request: Callable[[Frame], None] | None = None
@@ -51,22 +54,27 @@ class Seat:
         held = (assignment.agent_session_id, assignment.agent_run_id)
         return not self.agent.failure and held == (self.id, self.run_id)
 
-    async def open(self, assignment: Assignment, folder: Path, servers: list[Json]) -> Context:
-        """Start the agent, in its own earlier session if it can and still has that."""
+    async def open(self, contained: Contained, resumed_id: str, cost_usd: float | None) -> Context:
+        """Start the agent, in its own earlier session if it can and still has that.
+
+        `cost_usd` is what that session has cost, or None if this seat has kept count.
+        """
         settings, opened = self.probed.settings, None
-        method = resuming_method(await greet(self.agent, settings, folder))
-        where = {"cwd": str(folder), "mcpServers": servers}
-        if method and assignment.agent_session_id:
-            self.id, self._replaying = assignment.agent_session_id, True
+        self.agent, self.sandbox = Agent(self._listen), contained.sandbox
+        self.options.forget()
+        method = resuming_method(await greet(self.agent, settings, contained.launch))
+        where = {"cwd": str(contained.launch.folder), "mcpServers": contained.mcp_servers}
+        if method and resumed_id:
+            self.id, self._replaying = resumed_id, True
             with suppress(AgentRefused):
                 opened = await self.call(method, where)
-        if is_native := opened is not None:
-            self.scribe.root.spending = Spending(assignment.agent_cost_usd)
-        else:
+        if not (is_native := opened is not None):
             opened = await self.agent.call("session/new", where, settings.start_seconds)
-            self.id, self._replaying = name(opened.get("sessionId")), False
+            self.id, self._replaying, cost_usd = name(opened.get("sessionId")), False, 0
             if not self.id:
                 raise AgentFailed("agent_error", "The agent gave its session no id.")
+        if cost_usd is not None:
+            self.scribe.root.spending = Spending(cost_usd)
         self.options.learn(opened or {})
         self.scribe.target = self.scribe.target.changed({"harness_session_id": self.id})
         return "native" if is_native else "handover"
@@ -101,10 +109,10 @@ class Seat:
                 await self.writer.write(self._unwritten[0], self.lease)
                 self._unwritten.popleft()
 
-    def forget_own_session(self) -> None:
-        """After a lost lease, only the subagents' sessions can still be written to."""
-        batches = [*self._unwritten, *self.scribe.take()]
-        self._unwritten = deque(it for it in batches if it.target.parent and not it.link)
+    def drop_unwritten(self) -> None:
+        """After a lost lease, which fences the subagents' sessions too."""
+        self.scribe.take()
+        self._unwritten.clear()
 
     async def _select(self, category: str, value: str) -> None:
         if not self.options[category].values:  # A resumed session need not say them again.

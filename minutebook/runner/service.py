@@ -12,6 +12,7 @@ from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits
 from minutebook.runner.agent import AgentFailed
 from minutebook.runner.probing import Probed
+from minutebook.runner.relay import Relay
 from minutebook.runner.run import Run
 from minutebook.runner.seat import Seat
 from minutebook.runner.toolkit import Pinned, Toolkit, Toolkits
@@ -30,6 +31,7 @@ class Runner:
         book: AsyncClient,
         name: str,
         toolkits: Toolkits,
+        relay: Relay,
         *,
         lent: bool = False,
     ) -> None:
@@ -39,12 +41,16 @@ class Runner:
         self._only_session: str | None = None
         self._book = book
         self._toolkits = toolkits
+        self._relay = relay
+        self._unasked: list[str] = []
+        """The stored sessions that the server is yet to be asked about in this round."""
         self._claiming = asyncio.Lock()
         self._runs: dict[asyncio.Task[None], Run] = {}
         self._idle: dict[str, Seat] = {}
         self._started_with: WeakKeyDictionary[Seat, Toolkit] = WeakKeyDictionary()
         self._chores: set[asyncio.Task[None]] = set()
         self._offering = asyncio.Lock()
+        self._erasing = asyncio.Lock()
         self._draining = False
 
     def lend_to(self, session_id: str) -> None:
@@ -118,10 +124,12 @@ class Runner:
                 self._evict(seat.session_id)
         idle = dict(list(self._idle.items())[: limits.OFFERED_NAMES.value])
         places = {"workspaces": list(toolkit.folders.places)}
+        stored = await self._next_stored(toolkit)
         unwanted = await self._book.offer(
             self.name,
             [it.probed.harness.changed(places) for it in toolkit.harnesses.values()],
             idle_session_ids=list(idle),
+            stored_session_ids=stored,
             leaving=self._draining or self._toolkits.are_withdrawn(),
         )
         for session_id, seat in idle.items():
@@ -130,6 +138,20 @@ class Runner:
                     self._evict(session_id)
                 else:
                     await _flush_idle(seat)
+        if (erased := ({*stored} - {*idle}) & {*unwanted}) and not self._erasing.locked():
+            self._chore(self._erase(toolkit, erased))
+
+    async def _erase(self, toolkit: Toolkit, session_ids: set[str]) -> None:
+        """Beside the offers, since a large folder takes longer than an offer lasts."""
+        async with self._erasing:
+            await asyncio.to_thread(toolkit.folders.sessions.erase, session_ids)
+
+    async def _next_stored(self, toolkit: Toolkit) -> list[str]:
+        """Asking about what is on disk also finds what was erased while this runner was down."""
+        unasked = self._unasked or await asyncio.to_thread(toolkit.folders.sessions.stored)
+        most = limits.OFFERED_NAMES.value
+        self._unasked = unasked[most:]
+        return unasked[:most]
 
     async def _claim_runs(self) -> None:
         await _repeat("claim", self._claim, 0, until=lambda: self._draining)
@@ -200,7 +222,7 @@ class Runner:
             self._evict(session_id)
             seat = Seat(self._book, probed, assignment)
             self._started_with[seat] = toolkit
-        run = Run(self._book, toolkit, pinned.generation, assignment, seat)
+        run = Run(self._book, toolkit, pinned.generation, assignment, seat, self._relay.address)
         self._runs[task := asyncio.create_task(self._drive(run, pinned.overdue))] = run
         task.add_done_callback(self._runs.pop)
         task.add_done_callback(lambda _: pinned.release())
@@ -250,7 +272,7 @@ class Runner:
             *self._idle,
             *(it.seat.session_id for it in self._runs.values()),
         }:
-            self._started_with[seat].folders.tidy(seat.session_id)
+            self._started_with[seat].folders.sessions.tidy(seat.session_id)
 
     def _chore(self, work: Coroutine[Any, Any, None]) -> None:
         def done(task: asyncio.Task[None]) -> None:

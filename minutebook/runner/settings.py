@@ -2,9 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from minutebook.client.settings import ClientSettings
 from minutebook.domain import limits
@@ -12,6 +12,21 @@ from minutebook.domain.running import Mode
 from minutebook.domain.values import Identifier, Model, at_most
 
 _EVERY_AGENT_GETS = ("PATH", "HOME", "USER", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR")
+# An agent keeps its state in the folder that one of these names.
+_STATE_FOLDERS = (
+    *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"),
+    *("XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
+)
+SandboxChoice = Literal["auto", "bubblewrap", "landlock", "seatbelt", "none"]
+
+
+def _absolute(path: Path) -> Path:
+    if not (whole := Path(os.path.expanduser(path))).is_absolute():
+        raise ValueError("give a path that begins with / or ~")
+    return whole
+
+
+_WholePath = Annotated[Path, AfterValidator(_absolute)]
 Seconds = Annotated[float, Field(gt=0, le=7 * 86_400)]
 
 
@@ -21,7 +36,9 @@ class _WithEnvironment(Model):
     set_env: dict[str, str] = Field(default={}, repr=False)
 
     def environment(self, *also: str) -> dict[str, str]:
-        allowed = [name for name in (*also, *self.env) if name in os.environ]
+        """Minutebook's own variables are never passed on: they hold the runner's credentials."""
+        asked = [name for name in (*also, *self.env) if not name.upper().startswith("MINUTEBOOK_")]
+        allowed = [name for name in asked if name in os.environ]
         return {name: os.environ[name] for name in allowed} | self.set_env
 
 
@@ -36,6 +53,16 @@ class HarnessSettings(_WithEnvironment):
     start_seconds: Seconds = 60
     silence_seconds: Seconds = 900
     stop_seconds: Annotated[float, Field(gt=0, le=limits.STOP_SECONDS.value // 2)] = 5
+    sandbox: SandboxChoice | None = None
+    """In place of the runner's."""
+    read: list[_WholePath] = []
+    write: list[_WholePath] = []
+    """What the sandbox lets it read or write, beside its workspace, programs and settings."""
+
+    def writable_paths(self) -> list[Path]:
+        given = self.environment()
+        named = [given.get(name, "") for name in _STATE_FOLDERS]
+        return [*self.write, *(Path(it) for it in named if it.startswith("/"))]
 
     def environment(self, *also: str) -> dict[str, str]:
         return super().environment(*_EVERY_AGENT_GETS, *also)
@@ -83,6 +110,9 @@ class RunnerSettings(ClientSettings):
     work_folder: Path | None = Field(
         None, description="Where worktrees and scratch folders go, if not to `work` in the home."
     )
+    sandbox: SandboxChoice = Field(
+        "auto", description="What contains agents: the first that works, a named one, or `none`."
+    )
     require_harness_check: bool = Field(
         False, description="A harness takes runs only with a current pass of `harnesses check`."
     )
@@ -95,6 +125,12 @@ class RunnerSettings(ClientSettings):
     runner_drain_seconds: float = Field(
         20, ge=0, le=86_400, description="How long a runner that is stopping lets its runs go on."
     )
+
+    def work_path(self) -> Path:
+        return self.home / (self.work_folder or Path("work")).expanduser()
+
+    def workspace_paths(self) -> dict[str, Path]:
+        return {name: self.home / it.path.expanduser() for name, it in self.workspaces.items()}
 
     @field_validator("harnesses")
     @classmethod

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from minutebook.domain import errors
 from minutebook.domain.running import Harness
 from minutebook.runner.checks import why_unproven
+from minutebook.runner.containment import Containment
 from minutebook.runner.probing import Probed, probe
 from minutebook.runner.settings import RunnerSettings
 from minutebook.runner.workspaces import Workspaces
@@ -21,7 +22,7 @@ _logger = logging.getLogger("minutebook")
 class Harnessed:
     """A harness, and what the last probe found."""
 
-    def __init__(self, name: str, settings: RunnerSettings, folders: Workspaces) -> None:
+    def __init__(self, name: str, settings: RunnerSettings) -> None:
         self.name = name
         self.probed = Probed(
             settings.harnesses[name], Harness(name=name, problem="It is still starting.")
@@ -29,7 +30,7 @@ class Harnessed:
         self.answered = asyncio.Event()
         self._home = settings.home
         self._needs_a_pass = settings.require_harness_check
-        self._folders = folders
+        self._containment = Containment(settings)
 
     async def keep_probing(self, *, quiet: bool) -> None:
         """Until it works or, where a pass of the harness suite is required, for good."""
@@ -51,7 +52,7 @@ class Harnessed:
     async def _probe(self) -> Probed:
         settings = self.probed.settings
         try:
-            return await probe(self.name, settings, self._folders.scratch("probe"))
+            return await probe(self.name, settings, self._containment)
         except Exception as error:
             _logger.error("probe_failed", extra=errors.whereabouts(error))
             coded = (
@@ -73,12 +74,14 @@ class Toolkit:
     settings: RunnerSettings
     folders: Workspaces
     harnesses: Mapping[str, Harnessed]
+    containment: Containment
 
     def starts_alike(self, other: "Toolkit", harness: str) -> bool:
         """Whether an agent that the other has started is one that this would have."""
         return (
             self.folders is other.folders
             and self.harnesses.get(harness) is other.harnesses[harness]
+            and self.containment.protected.secrets == other.containment.protected.secrets
         )
 
 

@@ -4,115 +4,147 @@ import asyncio
 import hashlib
 import os
 import re
+import signal
 import socket
 import subprocess
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from minutebook.domain.entries import WorkspaceState
 from minutebook.domain.errors import Misconfigured
+from minutebook.domain.run_credentials import SESSION_ID
 from minutebook.runner.agent import AgentFailed
+from minutebook.runner.containment import Containment, Place
 from minutebook.runner.frames import name
-from minutebook.runner.settings import RunnerSettings
+from minutebook.runner.repositories import for_commits, repository_of
+from minutebook.runner.sandbox.policy import Protected, real
+from minutebook.runner.session_folders import SessionFolders
+from minutebook.runner.settings import HarnessSettings, RunnerSettings
 from minutebook.wire.models import SessionRow
 
 _GIT_SECONDS = 300
 _REVISION = re.compile(r"[0-9a-f]{40,64}")
-_SESSION_ID = re.compile(r"[0-9a-f-]{36}")
+_BRANCHES = "minutebook"
+
+
+@dataclass(frozen=True)
+class Git:
+    """The runner's own calls of git, in the sandbox of the harness that they are for."""
+
+    containment: Containment
+    harness: HarnessSettings
+
+    async def run(self, place: Place, *arguments: str, read_only: bool = True) -> str:
+        launch = await asyncio.to_thread(
+            self.containment.git, self.harness, arguments, place, read_only=read_only
+        )
+        try:
+            git = await asyncio.create_subprocess_exec(
+                *launch.command,
+                cwd=launch.folder,
+                env=launch.env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise AgentFailed("workspace_failed", f"git cannot be run: {error.strerror}.") from None
+        try:
+            output, complaint = await asyncio.wait_for(git.communicate(), _GIT_SECONDS)
+        except TimeoutError:
+            with suppress(ProcessLookupError):
+                os.killpg(git.pid, signal.SIGTERM)
+            raise AgentFailed("workspace_failed", f"git took over {_GIT_SECONDS} s.") from None
+        if git.returncode:
+            said = complaint[-1000:].decode(errors="replace").strip()
+            raise AgentFailed("workspace_failed", f"git failed: {said}")
+        return output.decode(errors="replace").removesuffix("\n")
+
+    async def observe(self, place: Place) -> WorkspaceState | None:
+        """None unless it is a checkout with a commit."""
+        if not place.repository:  # The runner may look further up than the agent may.
+            if not (found := repository_of(place.folder, self.containment.protected)):
+                return None
+            place = Place(place.folder, place.top, [found.top / ".git", found.common])
+        try:
+            said = await self.run(place, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")
+        except AgentFailed:
+            return None
+        revision, _, ref = said.partition("\n")
+        branch = "" if ref == "HEAD" else ref.removeprefix("refs/heads/")
+        return WorkspaceState(branch=name(branch), revision=revision)
 
 
 class Workspaces:
     def __init__(self, settings: RunnerSettings) -> None:
         self._configured = settings.workspaces
-        self._work = settings.home / (settings.work_folder or Path("work")).expanduser()
-        self._paths = {
-            name: (settings.home / it.path.expanduser()).resolve()
-            for name, it in settings.workspaces.items()
-        }
+        self._work = settings.work_path()
+        self.sessions = SessionFolders(self._work)
+        self._paths = {name: real(path) for name, path in settings.workspace_paths().items()}
         self._changing = asyncio.Lock()
-        for key, path in self._paths.items():
-            if not path.is_dir():
+        protected = Protected.of(settings)
+        for key, given in settings.workspace_paths().items():
+            if not (path := self._paths[key]).is_dir():
                 raise Misconfigured(f"workspaces.{key}.path: {path} is not a folder.")
-            if path == settings.home.resolve():
+            if protected.is_secret(path):
                 raise Misconfigured(
-                    f"workspaces.{key}.path is empty or the home itself, which holds the keys."
+                    f"workspaces.{key}.path is empty or the home itself, which holds the keys, or "
+                    "is another folder of the server's own."
+                )
+            if protected.is_planted(given):
+                raise Misconfigured(
+                    f"workspaces.{key}.path leads through a link that an agent could change. "
+                    "Give the folder's real path."
                 )
         self.places = {key: it.id or self._place(key) for key, it in settings.workspaces.items()}
         """What tells each apart from another runner's workspace of the same name."""
 
-    async def folder(self, workspace: str | None, session: SessionRow) -> Path:
+    async def place(self, workspace: str | None, session: SessionRow, git: Git) -> Place:
         """The same for every run of the session, since agents file their own state by it."""
-        if not _SESSION_ID.fullmatch(session.id):
+        if not SESSION_ID.fullmatch(session.id):
             raise AgentFailed("workspace_failed", "The session's id cannot name a folder.")
         if workspace is None:
-            return self.scratch(session.id)
+            return Place(folder := self.sessions.scratch(session.id), folder)
+        path = self._paths[workspace]
         if not self._configured[workspace].worktree:
-            return self._paths[workspace]
+            found = repository_of(path, git.containment.protected)
+            # A folder within a repository does not get the history of all the rest.
+            if not found or found.top != path or found.common.is_relative_to(path):
+                return Place(path, path)
+            return Place(path, path, [found.common], for_commits(found.common, [found.own], ""))
 
-        async def whole() -> Path:
+        async def whole() -> Place:
             async with self._changing:
-                return await self._worktree(self._paths[workspace], session)
+                return await self._worktree(path, session, git)
 
         # If this run is cancelled, the next must not find a checkout that is half made.
         return await asyncio.shield(whole())
 
-    def scratch(self, own_name: str) -> Path:
-        (folder := self._work / "scratch" / own_name).mkdir(0o700, parents=True, exist_ok=True)
-        return folder
-
-    def tidy(self, session_id: str) -> None:
-        """A scratch folder goes if it is empty. What an agent has made is never removed."""
-        with suppress(OSError):
-            (self._work / "scratch" / session_id).rmdir()
-
-    async def _worktree(self, source: Path, session: SessionRow) -> Path:
+    async def _worktree(self, source: Path, session: SessionRow, git: Git) -> Place:
         """A fork's starts at the revision that its parent had reached."""
+        if not (found := repository_of(source, git.containment.protected)):
+            raise AgentFailed("workspace_failed", f"{source} is not a git repository.")
         digest = hashlib.sha256(os.fsencode(source)).hexdigest()[:8]
-        top = self._work / "worktrees" / digest / session.id
-        branch = f"minutebook/{session.id[:13]}"
-        if not top.exists():
-            add = ["worktree", "add", "--force", "--quiet"]
-            if await _git(source, "branch", "--list", branch):
-                await _git(source, *add, str(top), branch)
+        top = real(self._work) / "worktrees" / digest / session.id
+        branch = f"{_BRANCHES}/{session.id[:13]}"
+        top.mkdir(0o700, parents=True, exist_ok=True)
+        if not any(top.iterdir()):
+            making = Place(found.common, top, [found.common], [found.common])
+            add = [f"--git-dir={found.own}", "worktree", "add", "--force", "--quiet"]
+            if await git.run(making, add[0], "branch", "--list", branch):
+                await git.run(making, *add, str(top), branch, read_only=False)
             else:
                 start = session.revision if _REVISION.fullmatch(session.revision or "") else None
-                await _git(source, *add, "-b", branch, str(top), start or "HEAD")
-        return top / await _git(source, "rev-parse", "--show-prefix")
+                new = ["-b", branch, str(top), start or "HEAD"]
+                await git.run(making, *add, *new, read_only=False)
+        # Not by the worktree's own .git, which its agent may have aimed at another repository.
+        own = [*found.common.glob(f"worktrees/{session.id}*")]
+        writable = for_commits(found.common, own, _BRANCHES)
+        return Place(top / source.relative_to(found.top), top, [found.common], writable)
 
     def _place(self, key: str) -> str:
         own_copies = self._configured[key].worktree and self._work
         where = f"{socket.gethostname()}\0{self._paths[key]}\0{own_copies}"
         return hashlib.sha256(os.fsencode(where)).hexdigest()[:32]
-
-
-async def observe(folder: Path) -> WorkspaceState | None:
-    """None unless it is a checkout with a commit."""
-    try:
-        said = await _git(folder, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")
-    except AgentFailed:
-        return None
-    revision, _, ref = said.partition("\n")
-    branch = "" if ref == "HEAD" else ref.removeprefix("refs/heads/")
-    return WorkspaceState(branch=name(branch), revision=revision)
-
-
-async def _git(folder: Path, *arguments: str) -> str:
-    try:
-        git = await asyncio.create_subprocess_exec(
-            *("git", "-C", str(folder), *arguments),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise AgentFailed("workspace_failed", f"git cannot be run: {error.strerror}.") from None
-    try:
-        output, complaint = await asyncio.wait_for(git.communicate(), _GIT_SECONDS)
-    except TimeoutError:
-        git.terminate()
-        raise AgentFailed("workspace_failed", f"git took over {_GIT_SECONDS} s.") from None
-    if git.returncode:
-        said = complaint[-1000:].decode(errors="replace").strip()
-        raise AgentFailed("workspace_failed", f"git {arguments[0]} failed: {said}")
-    return output.decode(errors="replace").removesuffix("\n")

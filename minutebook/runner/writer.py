@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 
 from pydantic import ValidationError
 
@@ -26,6 +27,11 @@ def spooled(batch: Batch) -> tuple[str, str]:
     return topmost.model_dump_json(include={"key"}), batch.model_dump_json()
 
 
+def session_key(target: Target) -> str:
+    key = target.key.encode(errors="replace")
+    return hashlib.sha256(key).hexdigest() if len(key) > limits.NAME_CHARS.value else target.key
+
+
 class Writer:
     def __init__(self, book: AsyncClient, owner: str | None = None) -> None:
         self.ids: dict[str, str] = {}
@@ -35,16 +41,23 @@ class Writer:
 
     async def write(self, batch: Batch, lease: int | None = None) -> None:
         """`lease` is that of the run in the topmost session."""
-        target, session_id = batch.target, await self._session(batch.target)
-        if target.parent and batch.link:
-            link = SubagentLink(
-                call_id=target.spawn_call_id, child_id=session_id, cancellable=batch.cancellable
-            )
-            await self._append(await self._session(target.parent), [link], batch.id, lease)
-        elif batch.entries:
-            await self._append(
-                session_id, batch.entries, batch.id, None if target.parent else lease
-            )
+        target = batch.target
+        if not target.parent:
+            session_id = await self._session(target)
+            if batch.entries:
+                await self._append(session_id, batch.entries, batch.id, lease)
+            return
+        parent_id = await self._session(target.parent)
+        # A subagent may have been erased or deleted alone, and its parent's record goes on.
+        with suppress(errors.SessionErased, errors.SessionNotFound):
+            session_id = await self._session(target)
+            if batch.link:
+                link = SubagentLink(
+                    call_id=target.spawn_call_id, child_id=session_id, cancellable=batch.cancellable
+                )
+                await self._append(parent_id, [link], batch.id, lease)
+            elif batch.entries:
+                await self._append(session_id, batch.entries, batch.id, lease)
 
     async def write_spooled(self, batch: str) -> None:
         try:
@@ -57,11 +70,9 @@ class Writer:
 
     async def _session(self, target: Target) -> str:
         if target.key not in self.ids:
-            key = target.key.encode(errors="replace")
-            is_long = len(key) > limits.NAME_CHARS.value
             created = await self._book.create_session(
                 target.title,
-                key=hashlib.sha256(key).hexdigest() if is_long else target.key,
+                key=session_key(target),
                 owner=self._owner,
                 parent_id=await self._session(target.parent) if target.parent else None,
                 spawn_call_id=target.spawn_call_id,

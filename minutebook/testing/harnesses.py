@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from minutebook.domain.errors import InvalidArgument
 from minutebook.runner.conformance import Report, run_suite
-from minutebook.runner.settings import HarnessSettings
+from minutebook.runner.containment import Containment
+from minutebook.runner.settings import HarnessSettings, RunnerSettings
 from minutebook.testing.rules import RuleBroken
 
 
@@ -16,9 +17,10 @@ def check_harness(harness: HarnessSettings | Sequence[str]) -> Report:
         if isinstance(harness, str) or not harness:
             raise InvalidArgument("Give HarnessSettings, or the command as a list of words.")
         harness = HarnessSettings(command=list(harness))
+    containment = Containment(RunnerSettings.load())
     # In a thread, since the caller may be an async test with a loop of its own.
     with ThreadPoolExecutor(1) as thread:
-        report = thread.submit(asyncio.run, run_suite(harness)).result()
+        report = thread.submit(asyncio.run, run_suite(harness, containment)).result()
     if report.failures:
         raise RuleBroken(report.failures[0].rule, report.failures[0].detail)
     return report

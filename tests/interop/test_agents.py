@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 
@@ -34,7 +35,9 @@ class RealAgent(Contract):
 
     def test_it_passes_the_harness_suite(self, harness):
         command = list(map(str, harness["command"]))
-        report = check_harness(HarnessSettings(**harness | {"command": command}))
+        report = check_harness(
+            HarnessSettings(**harness | {"command": command, "sandbox": self.sandbox})
+        )
         assert [it.rule for it in report.outcomes if it.status != "passed"] == self.skipped_rules
 
     def test_it_investigates_a_session_through_mcp(self, rig):
@@ -66,10 +69,27 @@ class TestOpencode(RealAgent):
         assert (row.provider, row.model) == ("mock", "mock/other")
         assert (row.usage.input_tokens, row.usage.output_tokens) == (100, 7)
 
+    def test_in_plan_mode_even_an_allowed_command_changes_nothing(self, rig):
+        run = rig.start("touch planned", **HERE, mode="plan")
+        rig.book.answer(rig.asked(run), "allow_once")
+        rig.answer_to(run)
+        [result] = rig.results(run.session_id)
+        assert re.search("Read-only file system|Permission denied", result.text)
+        assert not (rig.folder / "here/planned").exists()
+
+    def test_it_goes_on_in_a_new_process_when_it_leaves_plan_mode_in_mid_turn(self, rig):
+        rig.until(run := rig.start("ramble", **HERE, mode="plan"), "output_continued")
+        rig.book.configure_session(run.session_id, mode="default")
+        assert rig.answer_to(run).endswith("Hello from the model.")
+
     def test_it_compacts(self, rig):
         run = rig.start("Say hello", **HERE)
         rig.answer_to(run)
         assert rig.ending(rig.book.compact_session(run.session_id)) == ("completed", "end_turn")
+
+
+class TestOpencodeUnderLandlock(TestOpencode):
+    sandbox = "landlock"
 
 
 class TestFastAgent(RealAgent):
@@ -81,6 +101,10 @@ class TestFastAgent(RealAgent):
     @classmethod
     def harness(cls, tmp_path_factory, model):
         return peers.fast_agent(tmp_path_factory.mktemp("fast-agent"), model.url)
+
+
+class TestFastAgentUnderLandlock(TestFastAgent):
+    sandbox = "landlock"
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from mcp_types.methods import validate_server_result
 
 from minutebook.domain import limits
 from minutebook.mcp import servers
-from minutebook.mcp.server import Server
+from minutebook.mcp.server import Server, serve
 from tests.cli.conftest import cli  # noqa: F401
 from tests.mcp.conftest import Agent, learn
 from tests.processes import COMMAND
@@ -76,7 +76,7 @@ def test_a_bad_line_gets_one_error_and_the_next_is_served(monkeypatch, capsysbin
     ping = b'{"id": 7, "method": "ping"}\n'
     lines = b"\xff\n[]\n" + b" " * limits.REQUEST_BYTES.value + ping + ping
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines)))
-    Server([]).serve()
+    serve(lambda: Server([]))
     answers = map(json.loads, capsysbinary.readouterr().out.splitlines())
     assert [it["id"] or it["error"]["code"] for it in answers] == [-32700, -32600, -32600, 7]
 

@@ -1,6 +1,7 @@
 """A small ACP agent, which does what the last block of its prompt begins with.
 
-With `--bare` it has no modes, models or commands, and cannot resume a session.
+With `--bare` it has no modes, models or commands, and cannot resume a session. With `--forgetful`
+it only cannot resume.
 """
 
 import json
@@ -17,6 +18,7 @@ from pathlib import Path
 
 BARE = "--bare" in sys.argv
 STATE = Path.home() / "agent-sessions"
+GATES = Path.home() / "gates"
 OPTIONS = [
     {"optionId": kind, "name": kind, "kind": kind}
     for kind in ("allow_always", "allow_once", "reject_once")
@@ -37,6 +39,12 @@ def send(**frame):
     write(json.dumps({"jsonrpc": "2.0", **frame}).encode() + b"\n")
 
 
+def identity(pid):
+    """A sandbox may number processes anew, so each is also known by when it started."""
+    started = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19]
+    return f"{pid}@{started}"
+
+
 def request(method, **params):
     answers[id_ := uuid.uuid4().hex] = answer = queue.Queue()
     send(id=id_, method=method, params=params)
@@ -48,6 +56,7 @@ class Session:
         self.id, self.params, self.file = id_, params, STATE / id_
         self.heard = json.loads(self.file.read_text()) if self.file.exists() else []
         self.mode, self.chosen = "ask", {"model": "acme/small", "thought_level": "low"}
+        self.tools = None
         sessions[id_] = self
 
     def state(self):
@@ -80,6 +89,8 @@ class Session:
         STATE.mkdir(exist_ok=True)
         self.file.write_text(json.dumps(self.heard))
         said = [block["text"] for block in blocks if block["type"] == "text"][-1]
+        if said.endswith("Go on from where you stopped."):
+            said = json.dumps(self.heard).partition("afterwards ")[2].partition(".")[0] or said
         if "now approved" in said:
             said = re.search(r"touch \w+", said)[0]
         verb, _, rest = said.partition(" ")
@@ -137,20 +148,35 @@ class Session:
         getattr(self, f"do_{verb}", self.greet)(rest)
 
     def do_use(self, calls):
-        """Calls tools of its first MCP server, and says what they gave."""
+        """Calls tools of its first MCP server, which it keeps, and says what they gave."""
         server = self.params["mcpServers"][0]
         asked = [{"method": "tools/list"}]
         asked += [{"method": "tools/call", "params": it} for it in json.loads(calls)]
-        ran = subprocess.run(
+        self.tools = self.tools or subprocess.Popen(
             [server["command"], *server["args"]],
-            env={it["name"]: it["value"] for it in server["env"]},
-            input="".join(json.dumps({"id": 1, **it}) + "\n" for it in asked).encode(),
+            env={"PATH": os.environ["PATH"]} | {it["name"]: it["value"] for it in server["env"]},
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
-        self.say(json.dumps([json.loads(line)["result"] for line in ran.stdout.splitlines()]))
+        self.tools.stdin.write("".join(json.dumps({"id": 1, **it}) + "\n" for it in asked).encode())
+        self.tools.stdin.flush()
+        self.say(json.dumps([json.loads(self.tools.stdout.readline())["result"] for _ in asked]))
+
+    def do_try(self, commands):
+        """Says what each shell command printed, or null for one that failed."""
+        ran = {
+            name: subprocess.run(it, shell=True, capture_output=True, text=True, input="")
+            for name, it in json.loads(commands).items()
+        }
+        self.say(json.dumps({k: None if it.returncode else it.stdout for k, it in ran.items()}))
 
     def do_tell(self, _):
-        about = {"pid": os.getpid(), "env": dict(os.environ), "mode": self.mode, **self.chosen}
+        about = {
+            "pid": identity(os.getpid()),
+            "env": dict(os.environ),
+            "mode": self.mode,
+            **self.chosen,
+        }
         self.say(json.dumps({**about, **self.params, "cwd": os.getcwd(), "heard": self.heard}))
 
     def do_plan(self, _):
@@ -199,7 +225,7 @@ class Session:
     def do_misbehave(self, how):
         stubborn = "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(600)"
         daemon = subprocess.Popen([sys.executable, "-c", stubborn], start_new_session=True)
-        self.say(f"{os.getpid()} {daemon.pid}")
+        self.say(f"{identity(os.getpid())} {identity(daemon.pid)}")
         print("my last words", file=sys.stderr, flush=True)
         if how == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
@@ -208,7 +234,7 @@ class Session:
             os.kill(os.getppid(), signal.SIGKILL)
             if os.fork():  # Its standard input closing would end the first process.
                 time.sleep(600)
-            self.say(f" {os.getpid()}")
+            self.say(f" {identity(os.getpid())}")
         if how == "error":
             raise RuntimeError("the model is away")
         while True:
@@ -227,9 +253,9 @@ class Session:
 def handle(method, params):
     session = sessions.get(params.get("sessionId"))
     if method == "initialize":
-        while (Path.home() / "slow-start").exists():
+        while (GATES / "slow-start").exists():
             time.sleep(0.01)
-        able = {"loadSession": True, "promptCapabilities": {"image": True}}
+        able = {"loadSession": "--forgetful" not in sys.argv, "promptCapabilities": {"image": True}}
         info = {"name": "Small Agent", "version": "1"}
         return {"protocolVersion": 1, "agentCapabilities": {} if BARE else able, "agentInfo": info}
     if method == "session/new":
@@ -242,7 +268,7 @@ def handle(method, params):
         session = Session(params["sessionId"], params)
         session.say("replayed")
     elif method == "session/set_mode":
-        while (Path.home() / "slow-mode").exists():
+        while (GATES / "slow-mode").exists():
             time.sleep(0.01)
         session.mode = params["modeId"]
     elif method == "session/set_config_option":

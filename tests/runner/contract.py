@@ -7,36 +7,38 @@ import pytest
 
 from tests.hooks import Hook
 from tests.processes import wait_until
-from tests.runner.rig import descendants, is_alive, rigged
+from tests.runner.rig import descendants, is_alive, rigged, usable
 
 HERE = {"harness": "it", "workspace": "here"}
 
 
 class Contract:
     mcp_servers = {}
+    sandbox = "auto"
 
     @pytest.fixture(scope="class")
     @classmethod
     def rig(cls, tmp_path_factory, harness):
         with rigged(tmp_path_factory.mktemp("contract")) as rig:
             (here := rig.folder / "here").mkdir()
-            home = {"HOME": str(rig.folder), **harness.get("set_env", {})}
             rig.settings = {
-                "harnesses": {"it": harness | {"set_env": home, "concurrency": 1}},
+                "harnesses": {"it": harness | {"concurrency": 1}},
                 "workspaces": {"here": {"path": here}},
                 "mcp_servers": cls.mcp_servers,
                 "lease_seconds": 6,
+                "sandbox": usable(cls.sandbox),
             }
             rig.runner(**rig.settings)
             wait_until(lambda: not any(it.problem for it in rig.book.harnesses()), 90)
             yield rig
 
     def test_the_answer_is_streamed(self, rig):
-        run = rig.start(f"wait {rig.folder / 'gate'}", **HERE)
+        run = rig.start(f"wait {rig.gates / 'gate'}", **HERE)
         assert rig.until(run, "output_started").content["text"] == "Waiting."
         assert list(rig.book.transcript(run.session_id))[-1].streaming
-        (rig.folder / "gate").touch()
+        (rig.gates / "gate").touch()
         assert rig.answer_to(run) == "Waiting. Over."
+        assert rig.until(run, "run_started").facts["sandbox"] == usable(self.sandbox) != "none"
 
     def test_a_tool_runs_only_once_it_is_allowed(self, rig):
         run = rig.start("touch allowed", **HERE)

@@ -1,4 +1,4 @@
-"""`agent.py` with the one fault that its first argument names."""
+"""The agent that its second argument names, with the one fault that its first names."""
 
 import os
 import runpy
@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 FAULT = sys.argv[1]
-agent = runpy.run_path(str(Path(__file__).with_name("agent.py")))
+agent = runpy.run_path(sys.argv[2])
 
 
 def handle(method, params, usual=agent["handle"]):

@@ -2,14 +2,17 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
+from minutebook.runner.sandbox.kinds import choose
+from minutebook.runner.sandbox.policy import Uncontainable
 from tests.processes import COMMAND, Server, wait_until
 
 AGENT = [sys.executable, "-I", str(Path(__file__).with_name("agent.py"))]
@@ -24,14 +27,40 @@ def toml(value):
 
 
 def configure(home, **settings):
+    """Unless it has a `read` of its own, an agent sees `gates`, where tests signal to it."""
     home.mkdir(parents=True, exist_ok=True)
+    (folder := home.parent / "gates").mkdir(exist_ok=True)
+    if "harnesses" in settings:
+        gates = {"read": [folder]}
+        settings["harnesses"] = {
+            name: it if "read" in it else gates | it for name, it in settings["harnesses"].items()
+        }
     lines = (f"{name} = {toml(value)}\n" for name, value in settings.items())
     (home / "minutebook.toml").write_text("".join(lines))
 
 
+def usable(sandbox):
+    """Skips a test where that sandbox does not work, except in CI."""
+    try:
+        return choose(sandbox)
+    except Uncontainable as error:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
+
+
 def is_alive(pid):
+    """Takes a process's id, or the `identity` that our agent gives of it."""
+    if "@" in str(pid):
+        return any(
+            _identity(it) == pid and is_alive(it.name) for it in Path("/proc").glob("[0-9]*")
+        )
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
     return bool(state.strip()) and not state.strip().startswith(b"Z")
+
+
+def _identity(process):
+    with suppress(OSError):
+        innermost = re.search(r"NSpid:.*\s(\d+)\n", (process / "status").read_text())[1]
+        return f"{innermost}@{(process / 'stat').read_text().rpartition(')')[2].split()[19]}"
 
 
 def descendants(pid):
@@ -46,6 +75,7 @@ def descendants(pid):
 class Rig:
     def __init__(self, folder, server):
         self.folder = folder
+        self.gates = folder / "gates"
         self.server = server
         self.book = server.client(latest=True)
         self.runners = []

@@ -9,7 +9,9 @@ from minutebook.plugins import HarnessSettings, Plugin
 from minutebook.runner import checks
 from minutebook.runner.checks import why_unproven
 from minutebook.runner.conformance import SUITE_HASH, Outcome, Report
+from minutebook.runner.containment import Containment
 from minutebook.runner.probing import probe
+from minutebook.runner.settings import RunnerSettings
 from minutebook.testing import RuleBroken, check_harness
 from tests.cli.conftest import cli  # noqa: F401
 from tests.installing import install
@@ -20,7 +22,7 @@ PASS = Report("Small Agent 1", [Outcome("greeting", "passed")])
 
 
 def faulty(fault):
-    return [sys.executable, "-I", str(Path(__file__).with_name("faulty.py")), fault]
+    return [sys.executable, "-I", str(Path(__file__).with_name("faulty.py")), fault, AGENT[-1]]
 
 
 def plugin(_options):
@@ -47,7 +49,8 @@ def test_an_agent_that_does_not_offer_to_resume_is_not_asked_to():
 
 
 def test_no_permission_is_granted(tmp_path):
-    check_harness(faulty("grabby"))
+    (granted := tmp_path / "granted").write_text("not asked")
+    check_harness(HarnessSettings(command=faulty("grabby"), write=[granted]))
     assert (tmp_path / "granted").read_text() == ""
 
 
@@ -78,9 +81,9 @@ def test_a_fault_breaks_its_rule(fault, rule):
     assert broken.value.rule == rule
 
 
-def test_a_pass_is_recorded_for_the_agent_that_a_probe_finds(run, home, monkeypatch, tmp_path):
+def test_a_pass_is_recorded_for_the_agent_that_a_probe_finds(run, home, monkeypatch):
     settings = configure(monkeypatch, "a/b", command=AGENT, set_env={"API_KEY": SECRET})
-    agent = asyncio.run(probe("a/b", settings, tmp_path)).harness.agent
+    agent = asyncio.run(probe("a/b", settings, Containment(RunnerSettings.load()))).harness.agent
     assert "has not been checked; run 'minutebook harnesses check a/b'" in why_unproven(
         home, "a/b", settings, agent
     )

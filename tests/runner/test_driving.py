@@ -28,6 +28,7 @@ def rig(tmp_path_factory):
         "harnesses": {
             "it": it | {"stop_seconds": 1},
             "bare": {"command": [*AGENT, "--bare"], "concurrency": 1},
+            "loose": {"command": AGENT, "sandbox": "none"},
             "missing": {"command": ["no-such-agent"]},
         },
         "mcp_servers": {"docs": {"command": ["docs-server", "-q"], "env": ["SECRET"]}},
@@ -40,7 +41,7 @@ def rig(tmp_path_factory):
 
 
 def test_each_harness_is_listed_with_what_its_agent_can_do(rig):
-    bare, it, missing = rig.book.harnesses()
+    bare, it, _, missing = rig.book.harnesses()
     assert (it.agent, it.online, it.capabilities) == (
         "Small Agent 1",
         True,
@@ -72,7 +73,7 @@ def test_what_no_runner_offers_is_refused(rig, choices, code):
 def test_the_agent_gets_only_the_allowed_variables_and_its_mcp_servers(rig, told):
     agent = told(rig, **IT)
     assert (agent["env"]["PASSED"], agent["env"]["SET"]) == ("1", "2")
-    assert not {"SECRET", "MINUTEBOOK_HOME"} & agent["env"].keys()
+    assert "SECRET" not in agent["env"]
     secret = [{"name": "SECRET", "value": "hush"}]
     assert agent["mcpServers"] == [
         {"name": "docs", "command": "docs-server", "args": ["-q"], "env": secret}
@@ -85,13 +86,15 @@ def test_choices_reach_the_agent_and_the_run_records_what_it_used(rig, told):
     first = told(rig, session, **IT, mode="plan", model="acme/large", reasoning_effort="high")
     assert (first["mode"], first["model"], first["thought_level"]) == ("plan", "acme/large", "high")
     second = told(rig, session, mode="default", model="")
-    assert (second["mode"], second["model"], second["pid"]) == ("ask", "acme/small", first["pid"])
+    assert (second["mode"], second["model"], len(second["heard"])) == ("ask", "acme/small", 2)
+    assert told(rig, session, mode="accept_edits")["pid"] == second["pid"]
     started = [it.facts for it in rig.book.events(session, types=["session.run_started"])]
     assert [(it["provider"], it["model"]) for it in started] == [
         ("acme", "acme/large"),
         ("acme", "acme/small"),
+        ("acme", "acme/small"),
     ]
-    assert rig.book.get_session(session).usage.input_tokens == 200
+    assert rig.book.get_session(session).usage.input_tokens == 300
 
 
 def test_what_the_agent_does_is_recorded_as_the_runners_act(rig):
@@ -110,13 +113,13 @@ def test_media_and_a_large_prompt_reach_the_agent_whole(rig, told):
     assert (said["text"], base64.b64decode(shown["data"])) == (text, image)
 
 
-def test_a_steer_is_delivered_when_the_turn_ends(rig, tmp_path):
-    run = rig.start(f"wait {tmp_path / 'gate'}", **IT)
+def test_a_steer_is_delivered_when_the_turn_ends(rig):
+    run = rig.start(f"wait {rig.gates / 'steered'}", **IT)
     rig.until(run, "output_started")
     unwanted = rig.book.steer(run.session_id, "magic-unwanted")
     rig.book.steer(run.session_id, "recall magic-steered")
     rig.book.retract_steer(run.session_id, unwanted.steer_id)
-    (tmp_path / "gate").touch()
+    (rig.gates / "steered").touch()
     assert rig.answer_to(run) == "Waiting. Over.magic-steered"
 
 
@@ -140,8 +143,8 @@ def test_cancelling_answers_what_the_agent_was_waiting_for(rig):
     assert (rig.said(run), list(rig.book.interactions(run.session_id))) == ("Done.", [])
 
 
-def test_an_approved_plan_goes_on_in_the_new_mode(rig):
-    run = rig.start("plan", **IT, mode="plan")
+def test_with_no_sandbox_an_approved_plan_goes_on_in_the_same_turn(rig):
+    run = rig.start("plan", harness="loose", mode="plan")
     asked = rig.asked(run)
     assert (asked.kind, asked.parts[-1].text) == ("plan", "1. Do it")
     rig.book.answer(asked, "allow_once", mode="accept_edits")
@@ -271,21 +274,22 @@ def test_an_agent_that_has_lost_its_own_session_gets_a_handover(rig, told):
     pid = told(rig, session, **IT)["pid"]
     rig.book.close_session(session)
     wait_until(lambda: not is_alive(pid))
-    (rig.folder / "agent-sessions" / rig.book.get_session(session).harness_session_id).unlink()
+    [record] = rig.folder.rglob(rig.book.get_session(session).harness_session_id)
+    record.unlink()
     run = rig.start("Hello", session)
     assert rig.until(run, "run_started").facts["context"] == "handover"
     assert rig.answer_to(run) == "Hello from the model."
 
 
-def test_a_harness_runs_no_more_agents_than_its_concurrency(rig, tmp_path, told):
+def test_a_harness_runs_no_more_agents_than_its_concurrency(rig, told):
     idle = told(rig, harness="bare")["pid"]
-    first = rig.start(f"wait {tmp_path / 'gate'}", harness="bare")
+    first = rig.start(f"wait {rig.gates / 'gate'}", harness="bare")
     second = rig.start("Hello", harness="bare")
     rig.until(first, "output_started")
     rig.answer_to(rig.start("Hello", **IT))
     assert rig.book.get_session(second.session_id).state == "queued"
     wait_until(lambda: not is_alive(idle))
-    (tmp_path / "gate").touch()
+    (rig.gates / "gate").touch()
     assert rig.answer_to(second) == "Hello from the model."
 
 
@@ -309,7 +313,7 @@ def test_a_handover_that_the_agent_refused_is_given_again(rig):
 
 
 def test_a_mode_set_while_the_agent_starts_is_in_force_for_its_prompt(rig):
-    (gate := rig.folder / "slow-start").touch()
+    (gate := rig.gates / "slow-start").touch()
     run = rig.start("tell", **IT, mode="accept_edits")
     rig.until(run, "run_claimed")
     rig.book.configure_session(run.session_id, mode="plan")
@@ -318,8 +322,8 @@ def test_a_mode_set_while_the_agent_starts_is_in_force_for_its_prompt(rig):
 
 
 def test_a_verdict_reaches_an_agent_that_is_slow_to_change_its_mode(rig):
-    asked = rig.asked(run := rig.start("plan", **IT, mode="plan"))
-    (gate := rig.folder / "slow-mode").touch()
+    asked = rig.asked(run := rig.start("plan", harness="loose", mode="plan"))
+    (gate := rig.gates / "slow-mode").touch()
     try:
         rig.book.answer(asked, "allow_once")
         wait_until(lambda: rig.said(run))

@@ -12,6 +12,7 @@ def rig(tmp_path_factory):
     harnesses = {
         "it": {"command": AGENT},
         "impatient": {"command": AGENT, "silence_seconds": 1},
+        "loose": {"command": AGENT, "silence_seconds": 1, "sandbox": "none"},
         "mute": {"command": ["sleep", "600"], "start_seconds": 0.5},
     }
     with rigged(tmp_path_factory.mktemp("bad"), limits=LIMITS, harnesses=harnesses) as rig:
@@ -30,16 +31,16 @@ def rig(tmp_path_factory):
         ("stderr", "agent_flooded", "agent_bytes"),
     ],
 )
-def test_it_fails_its_own_run_only_and_leaves_no_process(rig, tmp_path, how, reason, said):
-    bystander = rig.start(f"wait {tmp_path / 'gate'}", harness="it")
+def test_it_fails_its_own_run_only_and_leaves_no_process(rig, how, reason, said):
+    bystander = rig.start(f"wait {(gate := rig.gates / f'gate-{how}')}", harness="it")
     run = rig.start(f"misbehave {how}", harness="impatient" if how == "hang" else "it")
     ended = rig.until(run, "run_ended")
     assert (ended.facts["outcome"], ended.facts["stop_reason"]) == ("failed", reason)
     assert said in ended.content["text"]
-    agent, daemon = map(int, rig.said(run).rstrip("y").split())
+    agent, daemon = rig.said(run).rstrip("y").split()
     assert not is_alive(agent)
     assert not is_alive(daemon)
-    (tmp_path / "gate").touch()
+    gate.touch()
     assert rig.answer_to(bystander) == "Waiting. Over."
     assert said not in rig.server.log.read_text()
 
@@ -63,6 +64,6 @@ def test_a_program_that_never_answers_is_offered_as_broken(rig):
 
 
 def test_an_agent_that_kills_its_keeper_is_still_ended(rig):
-    run = rig.start("misbehave mutiny", harness="impatient")
+    run = rig.start("misbehave mutiny", harness="loose")
     assert rig.ending(run)[0] == "failed"
     assert not any(map(is_alive, rig.said(run).split()))

@@ -23,15 +23,15 @@ def repository(tmp_path):
     return folder
 
 
-def test_a_draining_runner_ends_its_runs_and_takes_no_more(own_rig, tmp_path):
+def test_a_draining_runner_ends_its_runs_and_takes_no_more(own_rig):
     rig, runner = own_rig, own_rig.runner(**IT)
-    going, asking = rig.start(f"wait {tmp_path / 'gate'}"), rig.start("touch a")
+    going, asking = rig.start(f"wait {rig.gates / 'gate'}"), rig.start("touch a")
     rig.until(going, "output_started")
     asked = rig.asked(asking)
     runner.terminate()
     assert rig.ending(asking) == ("failed", "runner_stopped")
     late = rig.start("Hello")
-    (tmp_path / "gate").touch()
+    (rig.gates / "gate").touch()
     assert rig.answer_to(going) == "Waiting. Over."
     assert runner.wait(30) == 0
     assert rig.book.get_session(late.session_id).state == "queued"
@@ -141,11 +141,11 @@ def test_bad_settings_are_named(home, settings, said):
 
 def test_a_run_cancelled_during_a_checkout_leaves_the_next_a_whole_one(own_rig, repository):
     rig, hook = own_rig, repository / ".git/hooks/post-checkout"
-    hook.write_text(f"#!/bin/sh\ntouch {repository}/begun; sleep 2; touch whole\n")
+    hook.write_text(f"#!/bin/sh\ntouch {repository}/.git/begun; sleep 2; touch whole\n")
     hook.chmod(0o700)
     rig.runner(**IT, workspaces={"copy": {"path": repository, "worktree": True}})
     run = rig.start("Hello", workspace="copy")
-    wait_until((repository / "begun").exists)
+    wait_until((repository / ".git/begun").exists)
     rig.book.cancel_run(run.session_id)
     assert rig.ending(run) == ("cancelled", "cancelled")
     assert rig.ending(rig.start("shell test -e whole", run.session_id))[0] == "completed"

@@ -47,10 +47,11 @@ def run(*arguments, **options):
 
 @pytest.fixture
 def configured(home, tmp_path):
+    (here := tmp_path / "here").mkdir()
     configure(
         home,
         harnesses={"it": {"command": AGENT}},
-        workspaces={"here": {"path": tmp_path}},
+        workspaces={"here": {"path": here}},
         lease_seconds=3,
     )
 
@@ -76,7 +77,7 @@ def test_with_no_server_it_streams_and_asks_on_the_terminal(configured, tmp_path
     assert "touch two" in terminal.expect("Allow?")
     terminal.type("yes")
     assert terminal.finish() == (0, "Done.\n")
-    assert [(tmp_path / name).exists() for name in ("one", "two")] == [False, True]
+    assert [(tmp_path / "here" / name).exists() for name in ("one", "two")] == [False, True]
 
 
 def test_a_session_goes_on_from_another_process_and_a_prompt_may_be_piped(configured):

@@ -1,0 +1,78 @@
+"""A port on loopback that passes the calls of a runner's agents on to its gateway.
+
+The agents then need none of the runner's own means of reaching it, such as a client certificate's
+key. Only a run's credential gets through, and the gateway checks that as it does any other.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import grpc
+
+from minutebook.client.discovery import Address
+from minutebook.client.route import Route
+from minutebook.client.settings import ClientSettings
+from minutebook.domain import errors, limits, run_credentials
+from minutebook.wire.grpc_status import to_status
+
+_SIZES = [("grpc.max_receive_message_length", 2 * limits.REQUEST_BYTES.value)]
+_CHANNEL = [*_SIZES, ("grpc.max_reconnect_backoff_ms", 1000), ("grpc.enable_http_proxy", 0)]
+
+Locate = Callable[[], Awaitable[Address]]
+
+
+class Relay(grpc.GenericRpcHandler):
+    def __init__(self, settings: ClientSettings, locate: Locate) -> None:
+        """`locate` is asked at each call, since a server may come back on another port."""
+        self._settings = settings
+        self._locate = locate
+        self._channels: dict[Address, grpc.aio.Channel] = {}
+        self._server: grpc.aio.Server | None = None
+        self._address = ""
+        self._starting = asyncio.Lock()
+
+    async def address(self) -> str:
+        """It listens from the first time that it is asked."""
+        async with self._starting:
+            if not self._server:
+                server = grpc.aio.server(handlers=[self], options=[("grpc.so_reuseport", 0)])
+                self._address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+                self._server = server
+                await asyncio.shield(server.start())
+        return self._address
+
+    async def close(self) -> None:
+        if self._server:
+            await self._server.stop(None)
+        for channel in self._channels.values():
+            await channel.close()
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        # On the wire, a call of any kind is a stream each way.
+        return grpc.stream_stream_rpc_method_handler(
+            partial(self._pass_on, handler_call_details.method)
+        )
+
+    async def _pass_on(self, method: str, requests: Any, context: Any) -> AsyncIterator[bytes]:
+        bearer = dict(context.invocation_metadata()).get("authorization", "")
+        try:
+            if not bearer.startswith(f"Bearer {run_credentials.PREFIX}"):
+                raise errors.Unauthenticated(
+                    "Inside an agent, only the run's credential is taken here. To use another "
+                    "token, set MINUTEBOOK_SERVER too."
+                )
+            if (address := await self._locate()) not in self._channels:
+                self._channels[address] = Route(address, self._settings).channel(_CHANNEL)
+            stream: Any = self._channels[address].stream_stream(method)
+            call = stream(requests, metadata=[("authorization", bearer)])
+            try:
+                async for answer in call:
+                    yield answer
+            finally:
+                call.cancel()
+        except grpc.aio.AioRpcError as error:
+            await context.abort(error.code(), error.details(), tuple(error.trailing_metadata()))
+        except errors.MinutebookError as error:
+            await context.abort(*to_status(error))

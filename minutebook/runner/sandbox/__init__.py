@@ -1,0 +1,1 @@
+"""Contains an agent with a sandbox of the operating system."""

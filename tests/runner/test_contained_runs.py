@@ -1,0 +1,175 @@
+"""Runs of a real server's runner inside each sandbox: modes, worktrees and credentials."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.api.calls import refused, user
+from tests.debugging.test_agents import use
+from tests.infra.certificates import make_certificates
+from tests.processes import COMMAND, Server, wait_until
+from tests.runner.rig import AGENT, configure, rigged, usable
+from tests.runner.test_runners import COMMIT, git
+
+SHOP = {"harness": "it", "workspace": "shop"}
+TOOLS = {"book": {"command": ["minutebook", "mcp"]}}
+
+
+@pytest.fixture(scope="module", params=["bubblewrap", "landlock"])
+def rig(request, tmp_path_factory):
+    (shop := (folder := tmp_path_factory.mktemp("contained")) / "shop").mkdir()
+    subprocess.run(f"git init -q -b main && {COMMIT} first", shell=True, check=True, cwd=shop)
+    harnesses = {
+        "it": {"command": AGENT},
+        "tooled": {"command": AGENT, "mcp_servers": ["book"]},
+        "forgetful": {"command": [*AGENT, "--forgetful"]},
+        "homeless": {"command": AGENT, "sandbox": "seatbelt"},
+    }
+    workspaces = {"shop": {"path": shop}, "copy": {"path": shop, "worktree": True}}
+    settings = {"harnesses": harnesses, "workspaces": workspaces, "mcp_servers": TOOLS}
+    with rigged(folder, sandbox=usable(request.param), **settings) as rig:
+        rig.shop, rig.sandbox = shop, request.param
+        yield rig
+
+
+def tried(rig, *commands, session=None, **choices):
+    """What each shell command printed in a run, or None where it failed."""
+    run = rig.start(f"try {json.dumps(dict(enumerate(commands)))}", session, **choices)
+    return list(json.loads(rig.answer_to(run)).values())
+
+
+def test_an_agent_cannot_read_the_home_and_its_run_says_what_contained_it(rig):
+    session, home = rig.book.create_session().id, rig.server.home
+    names = ("master.key", "token", "server.json", "log.db")
+    checks = [f"head -c1 {home / name} | wc -c" for name in names]
+    assert tried(rig, *checks, session=session, harness="it") == ["0\n"] * 4
+    [started] = rig.book.events(session, types=["session.run_started"])
+    assert started.facts["sandbox"] == rig.sandbox
+
+
+def test_a_harness_with_no_sandbox_is_refused_and_names_the_waiver(rig):
+    with refused("harness_unavailable") as caught:
+        rig.start("Hello", harness="homeless")
+    assert 'set sandbox = "none"' in str(caught.value)
+
+
+def test_a_change_of_mode_between_runs_reaches_an_agent_that_lived_on(rig):
+    session = rig.book.create_session().id
+    rig.answer_to(rig.start("Remember magic-oak", session, **SHOP))
+    assert tried(rig, "touch between", session=session, mode="plan") == [None]
+    assert tried(rig, "touch between", session=session, mode="default") == [""]
+    assert rig.answer_to(rig.start("recall", session)) == "magic-oak"
+
+
+@pytest.mark.parametrize("harness", ["it", "forgetful"])
+def test_an_approved_plan_is_carried_out_in_the_same_run(rig, harness):
+    prompt = f"plan it, and afterwards shell touch {harness}."
+    run = rig.start(prompt, harness=harness, workspace="shop", mode="plan")
+    rig.book.answer(rig.asked(run), "allow_once", mode="accept_edits")
+    assert rig.ending(run) == ("completed", "end_turn")
+    assert (rig.shop / harness).exists()
+    [note] = [it for it in rig.book.transcript(run.session_id) if it.injected]
+    assert (note.run_id, note.text[:23]) == (run.run_id, "Your plan was approved.")
+
+
+def test_entering_plan_mode_in_mid_turn_ends_the_agents_right_to_write(rig):
+    prompt = "wait for nothing, and afterwards shell ! touch late."
+    rig.until(run := rig.start(prompt, **SHOP), "output_started")
+    rig.book.configure_session(run.session_id, mode="plan")
+    assert rig.ending(run) == ("completed", "end_turn")
+    assert not (rig.shop / "late").exists()
+
+
+def test_in_a_worktree_it_commits_but_cannot_touch_hooks_settings_or_other_branches(rig):
+    main = git(rig.shop, "rev-parse", "main")
+    checks = [f"echo a > a && git add a && {COMMIT} own 2>&1", "git log -1 --format=%s"]
+    checks += [f"touch {rig.shop}/.git/hooks/post-checkout", "git config core.fsmonitor true"]
+    checks += ["git update-ref refs/heads/main HEAD"]
+    assert tried(rig, *checks, harness="it", workspace="copy") == ["", "own\n", *[None] * 3]
+    assert git(rig.shop, "rev-parse", "main") == main
+    assert tried(rig, f"{COMMIT} planned", harness="it", workspace="copy", mode="plan") == [None]
+
+
+def test_a_hook_that_an_agent_leaves_runs_no_freer_under_the_runners_git(rig):
+    hook = f"#!/bin/sh\\nhead -c1 {rig.server.home}/master.key | wc -c > seen\\n"
+    path = ".git/hooks/post-checkout"
+    assert tried(rig, f"printf '{hook}' > {path}; chmod +x {path}", **SHOP) == [""]
+    assert tried(rig, "cat seen", harness="it", workspace="copy") == ["0\n"]
+
+
+def called(rig, *calls, session=None, **choices):
+    _, *results = json.loads(rig.answer_to(rig.start(use(*calls), session, **choices)))
+    return [it["content"][0]["text"] for it in results]
+
+
+def test_its_mcp_server_has_each_runs_credential_and_only_reads_in_plan_mode(rig):
+    session = rig.book.create_session().id
+    rig.book.append(source := rig.book.create_session().id, user("magic-elm"))
+    reading = ("read_transcript", {"session_id": source[:13]})
+    staging = ("stage_proposal", {"key": "tree", "value": "elm", "evidence": [source]})
+    assert "magic-elm" in called(rig, reading, session=session, harness="tooled")[0]
+    assert '"staged"' in called(rig, staging, session=session)[0]
+    read, staged = called(rig, reading, staging, session=session, mode="plan")
+    assert ("magic-elm" in read, staged[:17]) == (True, "permission_denied")
+
+
+def test_the_command_inside_an_agent_reads_only_its_own_session(rig):
+    session, other = (rig.book.create_session(title).id for title in ("magic-own", "other"))
+    command = " ".join(COMMAND)
+    checks = [f"{command} sessions show {it} 2>&1; true" for it in (session, other)]
+    checks += [f"{command} tokens create mallory --role admin 2>&1; true"]
+    own, *denied = tried(rig, *checks, session=session, harness="it")
+    assert ("magic-own" in own, ["permission_denied" in it for it in denied]) == (True, [True] * 2)
+
+
+def recipe(book):
+    """The table of docs/debugging.md, for a session that this makes."""
+    session = book.create_session().id
+    book.append(session, [user("Hi"), {"role": "assistant", "text": "Hello from the tape."}])
+    page = (Path(__file__).parents[2] / "docs/debugging.md").read_text()
+    return re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1].replace("4f1c9a2e", session[:8])
+
+
+def mutual_tls(folder):
+    """A server's settings, and a client's."""
+    pems = make_certificates(folder / "pems")
+    server = {"tls_cert_file": pems.server_certificate, "tls_key_file": pems.server_key}
+    client = {"client_cert_file": pems.client_certificate, "client_key_file": pems.client_key}
+    return server | {"tls_client_ca_file": pems.authority}, client | {"tls_ca_file": pems.authority}
+
+
+@pytest.mark.parametrize("where", ["no server", "server", "server with TLS", "remote runner"])
+def test_the_playback_recipe_works_as_typed_and_makes_no_second_store(
+    where, book, home, tmp_path, monkeypatch, request
+):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    table, settings, client = recipe(book), {}, {}
+    book.close()
+    if where in ("server with TLS", "remote runner"):
+        settings, client = mutual_tls(tmp_path)
+    configure(home, **settings)
+    if where != "remote runner":
+        with (home / "minutebook.toml").open("a") as file:
+            file.write(table)
+    if where != "no server":
+        request.addfinalizer((server := Server(home).start()).stop)
+    for name, value in client.items():
+        monkeypatch.setenv(f"MINUTEBOOK_{name.upper()}", str(value))
+    if where == "remote runner":
+        configure(remote := tmp_path / "remote", server=server.grpc, token=server.token)
+        with (remote / "minutebook.toml").open("a") as file:
+            file.write(table)
+        with (log := remote / "log").open("wb") as file:
+            runner = subprocess.Popen([*COMMAND, "--home", remote, "runner"], stderr=file)
+        request.addfinalizer(lambda: (runner.terminate(), runner.wait()))
+        wait_until(lambda: '"ready"' in log.read_text(), 90)
+
+    ran = subprocess.run([*COMMAND, "run", "Hi", "--harness", "tape"], capture_output=True)
+
+    assert ran.stdout == b"Hello from the tape.\n", ran.stderr
+    assert [*tmp_path.rglob("log.db")] == [home / "log.db"]
