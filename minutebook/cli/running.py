@@ -155,7 +155,7 @@ def acp(
     from minutebook import AsyncClient
     from minutebook.cli import terminal
     from minutebook.client.settings import ClientSettings
-    from minutebook.client.spool import Spool
+    from minutebook.client.spool import RECORDER_SPOOL, Spool
     from minutebook.domain.values import is_identifier
     from minutebook.runner.recorder import Recorder
     from minutebook.runner.writer import Writer
@@ -188,5 +188,5 @@ def acp(
             terminal.say(f"Spooled appends: {before:,} were waiting, and {spool.waiting():,} are.")
             return int(spool.waiting() + others > 0)
 
-    with closing(Spool(settings, "spool")) as spool:
+    with closing(Spool(settings, RECORDER_SPOOL)) as spool:
         raise Exit(asyncio.run(work(spool)))

@@ -5,12 +5,13 @@ import hashlib
 import os
 import sqlite3
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from minutebook.client.settings import ClientSettings
 from minutebook.domain import errors, limits
 
+RECORDER_SPOOL, ADAPTER_SPOOL = "spool", "claude-spool"
 _PAGE_BYTES = 4096
 _SETUP = f"""
     PRAGMA page_size = {_PAGE_BYTES};
@@ -32,6 +33,7 @@ _COUNT = "SELECT count(*) FROM batches WHERE (server, sender) = (?, ?)"
 _COUNT_OTHERS = "SELECT count(*) FROM batches WHERE server = ? AND sender != ?"
 _ADOPT = "UPDATE batches SET sender = ? WHERE server = ?"
 _DROP_SESSION = "DELETE FROM batches WHERE (server, sender, session) = (?, ?, ?)"
+_DROP_SENDER = "DELETE FROM batches WHERE (server, sender) = (?, ?)"
 
 Refusals = dict[str, errors.MinutebookError]
 
@@ -72,6 +74,18 @@ class Spool:
         server, sender = self._route
         self._row(_ADOPT, sender, server)
 
+    def drop(self, servers: Sequence[str], is_unwanted: Callable[[str], bool]) -> None:
+        """Those batches for these servers, under whichever credential they were spooled."""
+        number = 0
+        sql = "SELECT number, server, batch FROM batches WHERE number > ? ORDER BY 1 LIMIT 1"
+        unwanted = []
+        while found := self._row(sql, number):
+            number = int(found[0])
+            if found[1] in servers and is_unwanted(found[2]):
+                unwanted.append(number)
+        with self._transaction() as db:
+            db.executemany("DELETE FROM batches WHERE number = ?", zip(unwanted))
+
     async def deliver(self, write: Callable[[str], Awaitable[None]]) -> Refusals | None:
         """In order, or None if another process is at it. Raises if the server cannot take them.
 
@@ -87,9 +101,14 @@ class Spool:
                 number, session = int(found[0]), found[1]
                 if session in refused:
                     continue
-                [batch] = self._row("SELECT batch FROM batches WHERE number = ?", number)
                 try:
-                    await write(batch)
+                    # An erasure may have dropped it meanwhile.
+                    for batch in self._row("SELECT batch FROM batches WHERE number = ?", number):
+                        await write(batch)
+                except errors.Unauthenticated as error:
+                    if "erased" in error.details:
+                        self._row(_DROP_SENDER, *self._route)
+                    raise
                 except (errors.RunActive, errors.InvalidArgument, errors.LimitExceeded) as error:
                     refused[session] = error
                 except (errors.SessionErased, errors.SessionNotFound):

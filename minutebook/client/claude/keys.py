@@ -1,12 +1,17 @@
 """Which session holds the transcript that one of the SDK's keys names."""
 
-from claude_agent_sdk import SessionKey
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from minutebook.client.adapting.sessions import find
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.client.transcripts.claude_code import session_key
 from minutebook.client.transcripts.formats import digest
 from minutebook.wire.models import SessionRow
+
+if TYPE_CHECKING:  # An erasure needs these keys too, in a server that may lack the SDK.
+    from claude_agent_sdk import SessionKey
 
 PROJECT, SESSION, SUBPATH = "claude.project", "claude.session", "claude.subpath"
 

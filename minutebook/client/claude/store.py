@@ -30,7 +30,7 @@ from minutebook.client.claude.mirror import (
     records_of,
     summarised,
 )
-from minutebook.client.spool import Spool
+from minutebook.client.spool import ADAPTER_SPOOL, Spool
 from minutebook.client.transcripts import formats as f
 from minutebook.client.transcripts.claude_code import ClaudeCode, echoes
 from minutebook.client.transcripts.lines import Json
@@ -56,7 +56,7 @@ class MinutebookSessionStore:
         """A session's project is its working folder's name, unless one is given."""
         self._bridge = Bridge(client)
         self._about = sessions.Described(ClaudeCode.harness, project, labels)
-        self._spool = Spool(self._bridge.settings, "claude-spool")
+        self._spool = Spool(self._bridge.settings, ADAPTER_SPOOL)
         self._courier = Courier(self._spool, self._write)
         self._transcripts = Mirrors(Transcript)
         self._summaries = Mirrors(Summary)
