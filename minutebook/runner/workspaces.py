@@ -88,7 +88,7 @@ class Workspaces:
         for key, given in settings.workspace_paths().items():
             if not (path := self._paths[key]).is_dir():
                 raise Misconfigured(f"workspaces.{key}.path: {path} is not a folder.")
-            if protected.is_secret(path):
+            if protected.secret_among([path]):
                 raise Misconfigured(
                     f"workspaces.{key}.path is empty or the home itself, which holds the keys, or "
                     "is another folder of the server's own."

@@ -82,8 +82,9 @@ class Protected:
     def may_be_written(self, path: Path) -> bool:
         return within(real(path), self.written_by_agents)
 
-    def is_secret(self, path: Path) -> bool:
-        return path in map(real, self.homes) or within(path, [*map(real, self.secrets)])
+    def secret_among(self, paths: Iterable[Path]) -> set[Path]:
+        homes, secrets = {*map(real, self.homes)}, {*map(real, self.secrets)}
+        return {path for path in paths if path in homes or within(path, secrets)}
 
 
 @dataclass
@@ -110,11 +111,12 @@ class Policy:
 
     def allow(self, paths: Iterable[Path], wish: _Wish = "read") -> None:
         """Leaves out what does not exist, what is secret, and what a planted link leads to."""
-        for path in dict.fromkeys(paths):
-            is_sound = os.path.exists(path) and not self.protected.is_planted(path)
-            if is_sound and not self.protected.is_secret(real(path)):
+        sound = [it for it in paths if os.path.exists(it) and not self.protected.is_planted(it)]
+        secret = self.protected.secret_among(map(real, sound))
+        for path in sound:
+            if (target := real(path)) not in secret:
                 self._links |= {link: os.readlink(link) for link in links_to(path)}
-                self._wish(real(path), wish)
+                self._wish(target, wish)
 
     def give(self, folder: Path, *, writable: bool) -> None:
         """One of the session's own. If it is not `writable`, no other wish makes it so."""

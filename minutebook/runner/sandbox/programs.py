@@ -29,7 +29,7 @@ def allow_command(policy: Policy, command: Sequence[str], env: Mapping[str, str]
     found = [it for path in named for it in _needed_by(path, policy)]
     for folder in (Path(it) for it in search.split(":") if it.startswith("/")):
         found += [folder, *_installation(folder, policy), *_linked_from(folder, policy)]
-    policy.allow(it for it in found if not _is_the_users_home_or_above(it))
+    policy.allow(it for it in dict.fromkeys(found) if not _is_the_users_home_or_above(it))
 
 
 def allow_minutebook(policy: Policy) -> None:
