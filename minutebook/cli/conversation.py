@@ -46,19 +46,14 @@ async def lend_a_runner(
     harness: str | None,
     *,
     needed: bool = True,
-    gateway: bool = False,
 ) -> Runner | None:
-    """With no server, this process is the runner. An investigation also needs a `gateway`."""
+    """With no server, this process is the runner."""
     if not runs_here():
         return None
     if not (settings := _own_settings(harness)).harnesses:
         if needed:
             raise errors.HarnessUnavailable(f"{_NO_RUNNER} Or only queue it, with --detach.")
         return None
-    if gateway:
-        from minutebook.host.lending import own_gateway
-
-        settings = await exits.enter_async_context(own_gateway(settings))
     return await exits.enter_async_context(lent(book, settings))
 
 
@@ -85,10 +80,7 @@ async def converse(asked: Asked) -> int:
                 f"read it with 'minutebook sessions show {row.id}'."
             )
         choices = ((row and row.choices) or Choices()).under(choices)
-        investigates = bool(row and row.kind == "debug")
-        runner = await lend_a_runner(
-            book, exits, choices.harness, needed=False, gateway=investigates
-        )
+        runner = await lend_a_runner(book, exits, choices.harness, needed=False)
         offers = await book.harnesses()
         if not asked.detach and not (_online(offers) if runs_here() else offers):
             raise errors.HarnessUnavailable(_NO_RUNNER)

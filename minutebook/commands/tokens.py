@@ -90,7 +90,14 @@ class Tokens:
         token = self._load(str(uuid.UUID(shaped[1]))) if shaped else None
         if token and hmac.compare_digest(token.details.secret_sha256, _hashed(secret)):
             return token
+        if shaped and not token and self._is_erased(str(uuid.UUID(shaped[1]))):
+            # On this word, a client drops what it has spooled under the token.
+            raise errors.Unauthenticated("The token's holder has been erased.", erased=True)
         return None
+
+    def _is_erased(self, token_id: str) -> bool:
+        first = self._log.page(token_id, 0, 1, [TokenCreated.type])
+        return bool(first) and self._log.keys.get(token_id) is None
 
     def _load(self, token_id: str) -> Token | None:
         events = self._log.page(token_id, 0, 2)

@@ -178,6 +178,7 @@ class RunStart(BaseEntry):
     harness_session_id: Name = ""
     context: Context | None = None
     generation: Count | None = None
+    sandbox: Identifier | None = None
 
 
 class RunEnd(BaseEntry):

@@ -150,7 +150,14 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
     schedules = ScheduleCommands(log, executor, timing)
     tokens, journal = Tokens(log, committer), Journal(committer)
     proofs = Proofs(log, signer.sign if signer else None)
-    erasures = Erasures(log, executor, partial(confirm_purge, log, models))
+
+    async def purge(caller: Caller, position: int) -> None:
+        from minutebook.host.local_copies import remove_erased  # Loads the runner's models.
+
+        await asyncio.to_thread(remove_erased, settings, log, caller.owner)
+        await confirm_purge(log, models, caller, position)
+
+    erasures = Erasures(log, executor, purge)
     erasing = Erasing(log, erasures, Holds(log, committer), proofs, models)
     others = proofs.handlers() | erasing.handlers() | Bundles(log, proofs, committer).handlers()
     expired = partial(retaining.expired, log, models, settings.retention)

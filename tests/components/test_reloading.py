@@ -49,7 +49,7 @@ def retiring(book):
 
 
 def test_a_live_run_ends_on_the_old_harness_while_the_next_starts_on_the_new(rig_of, home, cli):
-    rig, gate = rig_of(**RICH), home / "gate"
+    rig, gate = rig_of(**RICH), home.parent / "gates/gate"
     live = rig.start(f"wait {gate}")
     rig.until(live, "output_started")
     old_processes = descendants(rig.server.process.pid)
