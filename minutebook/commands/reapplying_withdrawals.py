@@ -61,7 +61,7 @@ class LostWithdrawals:
         caller, found = caller_of(event), self._log.aggregate(event.stream_id)
         match event.facts, found:
             case SessionDeleted(), Session():
-                await self._sessions._hide(caller, event.stream_id)
+                await self._sessions.hide(caller, event.stream_id)
             case KeyDestroyed(erasure=None), Session():
                 await self._sessions.delete(caller, DeleteSession(session_id=event.stream_id))
             case (service_events.ServiceDeleted() | schedule_events.ScheduleDeleted(), _) if found:

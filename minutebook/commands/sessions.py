@@ -139,7 +139,7 @@ class SessionCommands:
 
         Each step can be repeated, and `finish_deletes` completes one that was cut short.
         """
-        done = await self._hide(caller, command.session_id, command.expected_version)
+        done = await self.hide(caller, command.session_id, command.expected_version)
         with after_first_commit("delete"):
             return done._replace(token=await self._after_delete(caller, done.state) or done.token)
 
@@ -210,7 +210,7 @@ class SessionCommands:
         store_blobs(self._log, session, {b for it in changes for b in it.blobs}, bodies)
         return changes
 
-    async def _hide(
+    async def hide(
         self, caller: Caller, session_id: str, expected: int | None = None
     ) -> Done[Session]:
         def decide(fresh: bool) -> Decision:
@@ -247,7 +247,7 @@ class SessionCommands:
         while hidden:
             session = hidden.pop()
             for child_id in await asyncio.to_thread(self._subagents, session):
-                child, _, token = await self._hide(caller, child_id)
+                child, _, token = await self.hide(caller, child_id)
                 hidden.append(child)
             done = await self._destroy_key(caller, session.id)
             destroyed = destroyed or bool(done.events)

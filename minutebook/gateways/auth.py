@@ -102,7 +102,7 @@ class Door:
         while True:
             await asyncio.sleep(limits.CREDENTIAL_SECONDS.value / 2)
             # While the log cannot be read, neither can a revocation, and no event flows either.
-            with suppress(errors.Unavailable, errors.Overloaded):
+            with suppress(errors.Unavailable, errors.Overloaded, errors.LogWentBack):
                 await self.identify(presented)
 
     async def _remembered(self, digest: bytes, token: str, method: str) -> Proven:

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, replace
 
 from minutebook.client.asynchronous import AsyncClient
+from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.domain.identity import HOME_ISSUER
 from minutebook.gateways.api import Api
@@ -39,6 +40,15 @@ class _Inside:
         pass
 
 
+class _InsideForRunner(_Inside):
+    async def call(self, method: Method[Request, Response], request: Request) -> Response:
+        """A recovery ends every run. Retrying would only hold up the restart that it calls for."""
+        try:
+            return await super().call(method, request)
+        except errors.HistoryChanged:
+            raise errors.LeaseLost from None
+
+
 def client(settings: Settings) -> Component:
     return essential(settings, _owner, CLIENT, STACK)
 
@@ -58,4 +68,6 @@ async def _runner(settings: Settings, scope: Scope) -> None:
     who = (stack.owner.tenant, HOME_ISSUER, "runner")
     caller = await asyncio.to_thread(caller_for, stack.store.log, *who)
     caller = replace(caller, role="runner", credential=stack.owner.credential)
-    scope.provide(RUNNER_CLIENT, AsyncClient.over(_Inside(stack.api, caller), settings.home))
+    scope.provide(
+        RUNNER_CLIENT, AsyncClient.over(_InsideForRunner(stack.api, caller), settings.home)
+    )

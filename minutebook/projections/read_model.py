@@ -40,18 +40,25 @@ class ReadModel:
         """For reading all of the caller's streams or, given a lineage, only those."""
         position, file = max(position, self._promised), self.builder.tables
         if not isinstance(file, ModelFile):
-            return await self.stored_at(position, caller, lineage)
+            return await self._reached(position, caller, lineage)
         if self.position >= position or not isinstance(self.failure, errors.StorageFull):
             with suppress(errors.StorageFull):
-                return await self.stored_at(position, caller, lineage)
+                return await self._reached(position, caller, lineage)
         tables = await asyncio.to_thread(self._stand_in_for, file, position)
         self._promised = max(self._promised, position)
         return Snapshot(self.name, tables, position, caller, lineage)
 
-    async def stored_at(
-        self, position: int, caller: Caller, lineage: Sequence[Ref] = ()
+    async def stored_at(self, position: int, caller: Caller) -> "Snapshot":
+        """For a purge, which is about what is on the disk. It waits for room there too."""
+        return await self._reached(position, caller, (), waits_out=(errors.StorageFull,))
+
+    async def _reached(
+        self,
+        position: int,
+        caller: Caller,
+        lineage: Sequence[Ref],
+        waits_out: tuple[type[Exception], ...] = (),
     ) -> "Snapshot":
-        """The same, but never from memory. It raises `StorageFull` if the tables lack room."""
         self._waiting += 1
         try:
             async with asyncio.timeout(limits.CATCH_UP_SECONDS.value):
@@ -60,7 +67,8 @@ class ReadModel:
                 while self.position < position:
                     self.awaited.set()
                     await self._moved.wait()
-                    if self.position < position and (failure := self.failure):
+                    failure = self.failure if self.position < position else None
+                    if failure and not isinstance(failure, waits_out):
                         raise type(failure)(str(failure), **failure.details)
         except TimeoutError:
             raise errors.ProjectionBehind(

@@ -20,6 +20,7 @@ from tests.operating.conftest import run_sql
 from tests.processes import wait_until
 from tests.projections.entries import session_with, user
 from tests.recovery.conftest import findings, list_after, recoveries
+from tests.runner.rig import AGENT, descendants, is_alive, rigged
 
 
 def in_home(name):
@@ -184,11 +185,29 @@ def test_a_process_without_the_folder_serves_no_restored_database(
     cli(*elsewhere, "sessions", "list")
 
 
-def test_a_running_server_notices_a_log_that_is_restored_under_it(server, home, cli, tmp_path):
-    def copy(source, target):
-        with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
-            old.backup(new)
+def copy(source, target):
+    with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
+        old.backup(new)
 
+
+def test_a_recovery_stops_the_servers_agents_and_the_server_runs_others(tmp_path):
+    harnesses = {"it": {"command": AGENT}}
+    with rigged(tmp_path, harnesses=harnesses, lease_seconds=600, checkpoint_seconds=0) as rig:
+        going = rig.start(f"wait {rig.gates / 'gate'}")
+        rig.until(going, "output_started")
+        agents = descendants(rig.server.process.pid)
+        copy(rig.server.home / "log.db", tmp_path / "copy")
+        rig.book.create_session("Lost")
+
+        copy(tmp_path / "copy", rig.server.home / "log.db")
+
+        assert rig.ending(going) == ("failed", "restored")
+        assert agents
+        assert not any(map(is_alive, agents))
+        assert rig.answer_to(rig.start("Hello")) == "Hello from the model."
+
+
+def test_a_running_server_notices_a_log_that_is_restored_under_it(server, home, cli, tmp_path):
     with server.client() as book:
         session = session_with(book, user("marmot"))
         copy(home / "log.db", tmp_path / "copy")
