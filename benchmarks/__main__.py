@@ -18,6 +18,7 @@ from benchmarks.figures import Figure
 BENCHMARKS = {
     "peers": "comparing:comparing",
     "watch": "watching:watching",
+    "refusals": "refusing:refusing",
     "scale": "scaling:scaling",
     "soak": "soaking:soaking",
     "import": "embedded:importing",
@@ -46,6 +47,8 @@ def main() -> None:
         sys.exit(f"There is no benchmark {unknown[0]!r}. Choose from: {', '.join(BENCHMARKS)}.")
     for name in [name for name in os.environ if name.startswith("MINUTEBOOK_")]:
         del os.environ[name]
+    # One benchmark uses grpcio here, and its fork handlers would abort PostgreSQL's launch.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     # As installing the package would.
     compileall.compile_dir(Path(minutebook.__file__).parent, quiet=1)
     versions = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"

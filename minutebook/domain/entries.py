@@ -125,7 +125,7 @@ class Plan(BaseEntry):
     """The agent's whole plan, replacing the one before."""
 
     type: Literal["plan"] = "plan"
-    steps: list[PlanStep] = []
+    steps: Annotated[list[PlanStep], Field(fail_fast=True)] = []
 
 
 class Rewind(BaseEntry):

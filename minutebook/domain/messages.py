@@ -38,7 +38,7 @@ class Original(Model):
     """Bytes exactly as they came: `data`, with each splice's blob put back in."""
 
     data: bytes = b""
-    splices: list[Splice] = Field(default_factory=list)
+    splices: list[Splice] = Field(default_factory=list, fail_fast=True)
 
 
 class BasePart(Model):

@@ -2,13 +2,22 @@
 
 import re
 from collections.abc import Sized
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    ValidationError,
+)
 
 from minutebook.domain import limits
-from minutebook.domain.errors import InvalidArgument
+from minutebook.domain.errors import InvalidArgument, Unauthenticated
 
 MOST_COUNT = 10**13
 UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -75,6 +84,15 @@ def check_nesting(value: object) -> None:
     limits.NESTING.check(limits.NESTING.value + 1)
 
 
+def check_token_length(token: str) -> None:
+    if len(token) > (most := limits.OIDC_TOKEN_CHARS).value:
+        raise Unauthenticated(
+            f"The token has {len(token):,} characters, and the limit {most.name} is "
+            f"{most.value:,}. Have its issuer put fewer claims in it, such as fewer groups.",
+            limit=most.name,
+        )
+
+
 def to_micros(instant: datetime) -> int:
     return (instant - UNIX_EPOCH) // _MICROSECOND
 
@@ -100,12 +118,26 @@ def refusal(error: ValidationError) -> InvalidArgument:
     return InvalidArgument(f"{field}: {problem}.", field=field)
 
 
-def at_most(limit: limits.Limit) -> AfterValidator:
+@dataclass(frozen=True)
+class AtMost(AfterValidator):
+    """Gateways read `limit`, to refuse a request before they decode it."""
+
+    limit: limits.Limit
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        schema: Any = super().__get_pydantic_core_schema__(source, handler)
+        if schema["schema"]["type"] == "list":
+            # Only the first fault is reported, and describing a million would take seconds.
+            schema["schema"]["fail_fast"] = True
+        return schema
+
+
+def at_most(limit: limits.Limit) -> AtMost:
     def check(value: Sized) -> Sized:
         limit.check(len(value))
         return value
 
-    return AfterValidator(check)
+    return AtMost(check, limit)
 
 
 def page_size(limit: limits.Limit) -> AfterValidator:

@@ -81,7 +81,7 @@ def parse(data: bytes, name: str) -> Any:
         raise InvalidArgument(f"The bytes are not a {name}.") from None
 
 
-def _is_map(field: Any) -> bool:
+def is_map(field: Any) -> bool:
     return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
@@ -117,7 +117,7 @@ def _writer(descriptor: Any) -> Convert:
         if field.name.endswith("_json"):
             plan.append((field.name, field.name.removesuffix("_json"), orjson.dumps, True))
         elif field.name not in members:
-            nested = field.message_type and not _is_map(field)
+            nested = field.message_type and not is_map(field)
             convert = _each(field, _writer(field.message_type)) if nested else None
             plan.append((field.name, field.name, convert, field.has_presence))
 
@@ -149,7 +149,7 @@ def _reader(descriptor: Any, models: tuple[type[Model], ...]) -> Convert:
         convert: Convert | None = list if field.is_repeated else None
         if name != field.name:
             convert = orjson.loads
-        elif _is_map(field):
+        elif is_map(field):
             convert = dict
         elif name in members:
             member = tuple(m for m in models if m.model_fields["type"].default == name)

@@ -145,4 +145,5 @@ def see(address: str) -> Response:
 async def form_of(request: Request) -> dict[str, str]:
     """Without its empty fields. A browser sends each line break of a text area as CRLF."""
     body = await reading.text_of(request, limits.FORM_BYTES)
+    limits.REQUEST_FIELDS.check(body.count("&") + 1)
     return {name: value.replace("\r\n", "\n") for name, value in parse_qsl(body)}

@@ -3,18 +3,26 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import cache, partial
 from types import TracebackType
 from typing import Any, Self
 
 import grpc
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
 
-from minutebook.domain import limits
+from minutebook.domain import errors, limits
 from minutebook.domain.session.commands import Append
+from minutebook.gateways.elements import in_protobuf
+from minutebook.gateways.elements.decoding import Decoder, counted, is_large, is_short
 from minutebook.gateways.failures import reported
-from minutebook.wire import protobuf
+from minutebook.gateways.grpc.reading import decode, descriptor_of, elements_in
+from minutebook.wire import methods, protobuf
 from minutebook.wire.models import Receipt
 
 _FRAME_BYTES = 256 * limits.KIB
+_BYTES_AN_ELEMENT = 100
+"""Taken for an append that is not counted, so that a stream has a megabyte of them under way."""
 
 CallerGone = grpc.aio.InternalError
 """What a write raises once its call has been cancelled or its connection lost."""
@@ -31,12 +39,16 @@ class AppendStream:
         self,
         append: Callable[[Append], Awaitable[Receipt]],
         write: Callable[[bytes], Awaitable[None]],
+        decoder: Decoder,
     ) -> None:
+        self._decoder = decoder
         self._append = append
         self._write = write
         self._slots = asyncio.Semaphore(limits.FRAME_APPENDS.value)
         self._outcomes: asyncio.Queue[Any] = asyncio.Queue()
-        self._appending: set[asyncio.Task[None]] = set()
+        self._appending: dict[asyncio.Task[None], int] = {}
+        """With the number of elements in each."""
+        self._elements = 0
 
     async def __aenter__(self) -> Self:
         self._sending = asyncio.create_task(self._send())
@@ -54,26 +66,41 @@ class AppendStream:
             self._sending.cancel()
 
     async def receive(self, frames: AsyncIterator[bytes]) -> None:
-        async for data in frames:
-            limits.REQUEST_BYTES.check(len(data))
-            appends = protobuf.parse(data, "AppendStreamRequest").appends
-            limits.FRAME_APPENDS.check(len(appends))
-            for numbered in appends:
+        descriptor = descriptor_of("AppendRequest")
+        async for frame in frames:
+            for numbered in await _appends_in(frame):
                 await self._slots.acquire()
-                self._appending.add(task := asyncio.create_task(self._run(numbered)))
-                task.add_done_callback(self._appending.discard)
+                data = numbered.append
+                elements = len(data) // _BYTES_AN_ELEMENT
+                try:
+                    if not is_short(frame):
+                        elements = await counted(in_protobuf.count(data, descriptor))
+                except errors.MinutebookError as refusal:
+                    self._answer(numbered.number, error=_described(refusal))
+                    await asyncio.sleep(0)
+                    continue
+                # Many appends together can hold as much as a large one. A large one runs alone,
+                # which also keeps later ones from overtaking it while it is decoded.
+                while self._appending and is_large(self._elements + elements):
+                    await asyncio.wait(self._appending, return_when=asyncio.FIRST_COMPLETED)
+                task = asyncio.create_task(self._run(numbered.number, data, elements))
+                self._appending[task] = elements
+                self._elements += elements
+                task.add_done_callback(self._forget)
 
-    async def _run(self, numbered: Any) -> None:
-        result: dict[str, Any]
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        self._elements -= self._appending.pop(task)
+
+    async def _run(self, number: int, data: bytes, elements: int) -> None:
         try:
-            receipt = await self._append(protobuf.decode(numbered.append, Append))
-            result = {"receipt": protobuf.encode(receipt, "AppendResponse")}
+            decoding = partial(decode, methods.APPEND, data)
+            receipt = await self._decoder.run(elements, decoding, self._append)
+            self._answer(number, receipt=protobuf.encode(receipt, "AppendResponse"))
         except Exception as failure:
-            error = reported(failure)
-            body = {"code": error.code, "message": str(error), "details": error.details}
-            result = {"error": body}
-        outcome = protobuf.message_class("AppendOutcome")(number=numbered.number, **result)
-        self._outcomes.put_nowait(outcome)
+            self._answer(number, error=_described(reported(failure)))
+
+    def _answer(self, number: int, **result: object) -> None:
+        self._outcomes.put_nowait(protobuf.message_class("AppendOutcome")(number=number, **result))
 
     async def _send(self) -> None:
         while True:
@@ -88,3 +115,35 @@ class AppendStream:
             for _ in outcomes:
                 self._slots.release()
                 self._outcomes.task_done()
+
+
+def _described(error: errors.MinutebookError) -> dict[str, object]:
+    return {"code": error.code, "message": str(error), "details": error.details}
+
+
+async def _appends_in(frame: bytes) -> Any:
+    """Each is left as bytes, so that it is counted, and refused, by itself."""
+    await elements_in(frame, _shallow_frame().DESCRIPTOR)
+    try:
+        appends = _shallow_frame().FromString(frame).appends
+    except DecodeError:
+        raise errors.InvalidArgument("The bytes are not a AppendStreamRequest.") from None
+    limits.FRAME_APPENDS.check(len(appends))
+    return appends
+
+
+@cache
+def _shallow_frame() -> Any:
+    """`AppendStreamRequest`, with each `append` declared as bytes."""
+    file = descriptor_pb2.FileDescriptorProto(
+        name="frame", package="minutebook.v1", syntax="proto3"
+    )
+    for name in ("AppendStreamRequest", "NumberedAppend"):
+        descriptor_of(name).CopyToProto(file.message_type.add())
+    [append] = [field for field in file.message_type[1].field if field.name == "append"]
+    append.type = append.TYPE_BYTES
+    append.ClearField("type_name")
+    (pool := descriptor_pool.DescriptorPool()).Add(file)
+    return message_factory.GetMessageClass(
+        pool.FindMessageTypeByName("minutebook.v1.AppendStreamRequest")
+    )

@@ -3,10 +3,13 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
-from minutebook.domain import errors, limits
+from minutebook.domain import errors
+from minutebook.gateways.elements.decoding import Decoder
 from minutebook.gateways.failures import reported
+from minutebook.gateways.grpc.reading import descriptor_of, elements_in
 from minutebook.wire import methods, protobuf
 from minutebook.wire.methods import Method
 from minutebook.wire.models import Frames
@@ -31,7 +34,9 @@ class Conversation:
         call: Callable[[Method[Any, RunReceipt], Any], Awaitable[RunReceipt]],
         follow: Callable[[RunReceipt], AsyncGenerator[Frames, None]],
         write: Callable[[bytes], Awaitable[None]],
+        decoder: Decoder,
     ) -> None:
+        self._decoder = decoder
         self._call = call
         self._follow = follow
         self._write = write
@@ -40,10 +45,7 @@ class Conversation:
 
     async def hold(self, requests: AsyncIterator[bytes]) -> None:
         """Until the prompt's run ends, whether or not the caller has more to send."""
-        method, prompt = _parsed(await anext(requests, b""))
-        if method is not methods.PROMPT:
-            raise errors.InvalidArgument("The first request of a conversation is its prompt.")
-        receipt = await self._call(method, protobuf.decode(prompt, method.request))
+        receipt = await self._carry_out(await anext(requests, b""), None)
         await self._send(receipt=protobuf.encode(receipt, "PromptResponse"))
         controlling = asyncio.create_task(self._control(requests, receipt))
         try:
@@ -64,16 +66,7 @@ class Conversation:
 
     async def _answer(self, data: bytes, run: RunReceipt) -> None:
         try:
-            method, message = _parsed(data)
-            if method is methods.PROMPT:
-                raise errors.InvalidArgument("A conversation has one prompt; send a steer.")
-            if message.session_id not in ("", run.session_id):
-                raise errors.InvalidArgument(
-                    "session_id: a conversation is with one session.", field="session_id"
-                )
-            message.session_id = run.session_id
-            message.run_id = message.run_id or run.run_id
-            receipt = await self._call(method, protobuf.decode(message, method.request))
+            receipt = await self._carry_out(data, run)
         except Exception as failure:
             error = reported(failure)
             await self._send(
@@ -82,6 +75,11 @@ class Conversation:
         else:
             await self._send(receipt=protobuf.encode(receipt, "PromptResponse"))
 
+    async def _carry_out(self, data: bytes, run: RunReceipt | None) -> RunReceipt:
+        elements = await elements_in(data, descriptor_of("ConverseRequest"))
+        decode = partial(_decode, data, run)
+        return await self._decoder.run(elements, decode, lambda it: self._call(*it))
+
     async def _send(self, **member: object) -> None:
         async with self._writing:
             await self._write(
@@ -89,9 +87,21 @@ class Conversation:
             )
 
 
-def _parsed(data: bytes) -> tuple[Method[Any, RunReceipt], Any]:
-    limits.REQUEST_BYTES.check(len(data))
+def _decode(data: bytes, run: RunReceipt | None) -> tuple[Method[Any, RunReceipt], Any]:
+    """The prompt, or once that has begun a `run`, a control of it."""
     request = protobuf.parse(data, "ConverseRequest")
     if not (name := request.WhichOneof("request")):
         raise errors.InvalidArgument("The request holds neither a prompt nor a control.")
-    return _METHODS[name], getattr(request, name)
+    method, message = _METHODS[name], getattr(request, name)
+    if run:
+        if method is methods.PROMPT:
+            raise errors.InvalidArgument("A conversation has one prompt; send a steer.")
+        if message.session_id not in ("", run.session_id):
+            raise errors.InvalidArgument(
+                "session_id: a conversation is with one session.", field="session_id"
+            )
+        message.session_id = run.session_id
+        message.run_id = message.run_id or run.run_id
+    elif method is not methods.PROMPT:
+        raise errors.InvalidArgument("The first request of a conversation is its prompt.")
+    return method, protobuf.decode(message, method.request)

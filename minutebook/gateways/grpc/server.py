@@ -3,28 +3,38 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import Any
 
 import grpc
 from google.protobuf import descriptor_pb2, duration_pb2
 from google.rpc import error_details_pb2
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2
+from grpc_reflection.v1alpha import reflection, reflection_pb2, reflection_pb2_grpc
 
 from minutebook.domain import errors, limits
 from minutebook.gateways.grpc.services import Services
+from minutebook.gateways.grpc.tokenless import Tokenless
 from minutebook.gateways.tls import ServerTls, grpc_credentials
 from minutebook.wire.protobuf import POOL
 
 _Health = health_pb2.HealthCheckResponse
 _HEALTH_SECONDS = 1.0
 _FLUSH_SECONDS = 1.0
+_PING_SECONDS = 30
 _OPTIONS = [
     # Past the limit but within this, a request is refused by name instead of by the transport.
     ("grpc.max_receive_message_length", 2 * limits.REQUEST_BYTES.value),
     # Or a second server would silently share the port with the first.
     ("grpc.so_reuseport", 0),
-    ("grpc.keepalive_time_ms", 60_000),
-    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+    # Between these two, gRPC would refuse a random share of the calls.
+    ("grpc.max_metadata_size", limits.HEADER_BYTES.value),
+    ("grpc.absolute_max_metadata_size", limits.HEADER_BYTES.value),
+    # Load balancers drop a connection that has been silent for a minute, with or without calls.
+    ("grpc.keepalive_time_ms", _PING_SECONDS * 1000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    # Clients and proxies ping at their own pace, and none is hung up on for it.
+    ("grpc.http2.max_ping_strikes", 0),
 ]
 
 
@@ -41,13 +51,15 @@ async def serving_grpc(
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(name, table) for name, table in handlers.items()]
     )
+    tokenless: Any = Tokenless(server)
     status = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(status, server)
+    health_pb2_grpc.add_HealthServicer_to_server(status, tokenless)
     # The error details are there so that a client which relies on reflection can read a refusal.
     for standard in (health_pb2, reflection_pb2, duration_pb2, error_details_pb2):
         POOL.Add(descriptor_pb2.FileDescriptorProto.FromString(standard.DESCRIPTOR.serialized_pb))
     names = [*handlers, health.SERVICE_NAME, reflection.SERVICE_NAME]
-    reflection.enable_server_reflection(names, server, POOL)
+    reflecting = reflection.aio.ReflectionServicer(names, POOL)
+    reflection_pb2_grpc.add_ServerReflectionServicer_to_server(reflecting, tokenless)  # type: ignore[no-untyped-call]
     try:
         if tls:
             port = server.add_secure_port(address, grpc_credentials(tls))

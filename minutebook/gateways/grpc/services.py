@@ -17,20 +17,30 @@ from minutebook.gateways.auth import Door, Presented
 from minutebook.gateways.failures import reported
 from minutebook.gateways.grpc.appends import AppendStream, CallerGone
 from minutebook.gateways.grpc.converse import Conversation
+from minutebook.gateways.grpc.reading import (
+    Context,
+    decode,
+    descriptor_of,
+    elements_in,
+    only_message,
+)
 from minutebook.wire import methods, protobuf
 from minutebook.wire.grpc_status import to_status
 from minutebook.wire.methods import Method
 from minutebook.wire.models import Frames, Receipt
 
-Context = grpc.aio.ServicerContext[bytes, bytes]
-
 
 class Services:
-    """Requests arrive as bytes and are parsed only once the caller is known."""
+    """A request is read only once its caller is known.
+
+    gRPC would take in a unary method's whole request first. So each method is served as if its
+    requests were a stream, which is the same on the wire.
+    """
 
     def __init__(self, api: Api, door: Door) -> None:
         self._api = api
         self._door = door
+        self._decoder = door.throttle.decoder
         self._streams: set[asyncio.Task[Any]] = set()
         self._draining = False
         self._calls = 0
@@ -42,9 +52,10 @@ class Services:
         """By service and method."""
         table: dict[str, dict[str, Any]] = defaultdict(dict)
         for method in methods.UNARY:
-            unary: Any = grpc.unary_unary_rpc_method_handler(self._unary(method))
+            unary: Any = grpc.stream_unary_rpc_method_handler(self._unary(method))
             table[method.service][method.name] = unary
-        table["EventService"]["Watch"] = grpc.unary_stream_rpc_method_handler(self._watch)
+        watch: Any = grpc.stream_stream_rpc_method_handler(self._watch)
+        table["EventService"]["Watch"] = watch
         appends: Any = grpc.stream_stream_rpc_method_handler(self._append_stream)
         table["SessionService"]["AppendStream"] = appends
         conversation: Any = grpc.stream_stream_rpc_method_handler(self._converse)
@@ -82,18 +93,24 @@ class Services:
             if not self._calls:
                 self._idle.set()
 
-    def _unary(self, method: Method[Any, Any]) -> Callable[[bytes, Context], Awaitable[bytes]]:
-        async def handle(data: bytes, context: Context) -> bytes:
+    def _unary(self, method: Method[Any, Any]) -> Callable[[object, Context], Awaitable[bytes]]:
+        descriptor = descriptor_of(f"{method.name}Request")
+
+        async def handle(_: object, context: Context) -> bytes:
             async with self._answering(method.name, context) as presented:
                 caller = await self._door.admit(presented)
-                response = await self._api.call(caller, method, _request(method, data))
-                return _response(method, response)
+                data = await only_message(context)
+                elements = await elements_in(data, descriptor)
+                call = partial(self._api.call, caller, method)
+                answer = await self._decoder.run(elements, partial(decode, method, data), call)
+                return _response(method, answer)
 
         return handle
 
-    async def _watch(self, data: bytes, context: Context) -> None:
+    async def _watch(self, _: object, context: Context) -> None:
         async def send(caller: Caller) -> None:
-            async with aclosing(self._api.watch(caller, _request(methods.WATCH, data))) as watch:
+            await elements_in(data := await only_message(context), descriptor_of("WatchRequest"))
+            async with aclosing(self._api.watch(caller, decode(methods.WATCH, data))) as watch:
                 async for frames in watch:
                     await context.write(self._encoded(frames))
 
@@ -115,7 +132,7 @@ class Services:
 
         async with self._answering(methods.APPEND.name, context) as presented:
             await self._door.identify(presented)
-            async with AppendStream(append, context.write) as stream:
+            async with AppendStream(append, context.write, self._decoder) as stream:
                 await self._until_drained(stream.receive(frames), self._door.outlive(presented))
 
     async def _converse(self, requests: AsyncIterator[bytes], context: Context) -> None:
@@ -124,7 +141,8 @@ class Services:
 
         async with self._answering(methods.PROMPT.name, context) as presented:
             caller = await self._door.identify(presented)
-            conversation = Conversation(call, partial(self._api.follow, caller), context.write)
+            follow = partial(self._api.follow, caller)
+            conversation = Conversation(call, follow, context.write, self._decoder)
             with self._door.throttle.watching(caller.actor), suppress(CallerGone):
                 await self._until_drained(
                     conversation.hold(aiter(requests)), self._door.outlive(presented)
@@ -150,11 +168,6 @@ class Services:
         if task.cancelled():
             raise errors.Unavailable("The server is shutting down; reconnect and resume.")
         task.result()
-
-
-def _request(method: Method[Any, Any], data: bytes) -> Any:
-    limits.REQUEST_BYTES.check(len(data))
-    return protobuf.decode(protobuf.parse(data, f"{method.name}Request"), method.request)
 
 
 def _response(method: Method[Any, Any], response: Any) -> bytes:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from functools import partial
+from typing import Any
 
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
@@ -17,10 +18,12 @@ from minutebook.domain.events import Caller
 from minutebook.domain.session.controls import Prompt
 from minutebook.gateways.api import Api
 from minutebook.gateways.auth import Door
+from minutebook.gateways.elements import in_json
+from minutebook.gateways.elements.decoding import counted, is_short
 from minutebook.gateways.failures import reported
 from minutebook.gateways.http import openapi, streams
 from minutebook.gateways.http.problems import problem
-from minutebook.gateways.http.reading import presented_by, request_for
+from minutebook.gateways.http.reading import body_for, presented_by, request_for
 from minutebook.gateways.http.routes import ENDPOINTS, PREFIX, Endpoint
 from minutebook.gateways.http.server import UNROUTED
 from minutebook.wire import methods
@@ -60,16 +63,22 @@ class HttpApi:
         """The body is read only once the caller is known."""
         endpoint = by_verb[request.method]
         method = endpoint.method
-        try:
-            presented = presented_by(request, method.name)
-            caller = await self._door.admit(presented)
-            asked = await request_for(endpoint, request)
+
+        async def respond(asked: Any) -> Response:
             streamed = streams.MEDIA_TYPE in request.headers.get("accept", "")
             if method is methods.WATCH or (method is methods.PROMPT and streamed):
                 events = (self._watch if method is methods.WATCH else self._run)(caller, asked)
                 return streams.EventStream(events, partial(self._door.outlive, presented))
             answer = await self._api.call(caller, method, asked)
             return Response(answer.model_dump_json(), 200, _HEADERS, "application/json")
+
+        try:
+            presented = presented_by(request, method.name)
+            caller = await self._door.admit(presented)
+            body = await body_for(endpoint, request)
+            elements = 0 if is_short(body) else await counted(in_json.count(body))
+            decode = partial(request_for, endpoint, request, body)
+            return await self._door.throttle.decoder.run(elements, decode, respond)
         except Exception as error:
             return problem(reported(error))
 

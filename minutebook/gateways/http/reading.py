@@ -1,6 +1,7 @@
 """From an HTTP request's path, query, headers and body to a method's request."""
 
 import asyncio
+import codecs
 import json
 from collections.abc import Iterable
 from datetime import UTC, datetime, tzinfo
@@ -43,14 +44,20 @@ def idempotency_key(request: Request) -> str:
     return key[1:-1] if len(key) > 1 and key[0] == key[-1] == '"' else key
 
 
-async def request_for(endpoint: Endpoint, request: Request) -> Any:
-    model = endpoint.method.request
+async def body_for(endpoint: Endpoint, request: Request) -> bytes:
     if not endpoint.has_body:
-        given = from_query(model, request.query_params.multi_items())
-    elif request.query_params:
+        return b""
+    if request.query_params:
         raise errors.InvalidArgument(f"A {endpoint.verb} takes its fields in a JSON body.")
+    return (await _body_of(request, limits.REQUEST_BYTES)).removeprefix(codecs.BOM_UTF8)
+
+
+def request_for(endpoint: Endpoint, request: Request, body: bytes) -> Any:
+    model = endpoint.method.request
+    if endpoint.has_body:
+        given = _as_object(_as_text(body, "utf-8"))
     else:
-        given = _as_object(await text_of(request, limits.REQUEST_BYTES))
+        given = from_query(model, request.query_params.multi_items())
     fixed = dict(request.path_params)
     if "blob" in model.model_fields:
         fixed["blob"] = {name: fixed.pop(name) for name in Blob.model_fields}
@@ -95,6 +102,10 @@ def from_query(
 
 
 async def text_of(request: Request, most: limits.Limit) -> str:
+    return _as_text(await _body_of(request, most), "utf-8-sig")
+
+
+async def _body_of(request: Request, most: limits.Limit) -> bytes:
     body = bytearray()
     most.check(int(request.headers.get("content-length", 0)))
     try:
@@ -102,11 +113,16 @@ async def text_of(request: Request, most: limits.Limit) -> str:
             async for chunk in request.stream():
                 body += chunk
                 most.check(len(body))
-        return body.decode("utf-8-sig")
+        return bytes(body)
     except ClientDisconnect:
         raise errors.InvalidArgument("The body was cut short.") from None
     except TimeoutError:
         raise errors.InvalidArgument("The body did not arrive in time.") from None
+
+
+def _as_text(body: bytes, encoding: str) -> str:
+    try:
+        return body.decode(encoding)
     except UnicodeDecodeError:
         raise errors.InvalidArgument("The body is not UTF-8 text.") from None
 
@@ -149,7 +165,10 @@ def _as_object(body: str) -> dict[str, Any]:
         raise errors.InvalidArgument(f"The body is not JSON: it has {constant}.")
 
     try:
-        given = json.loads(body, parse_constant=refuse) if body.strip() else {}
+        # The hook does nothing but let other threads run, which the parser alone never would.
+        given = json.loads(
+            body if body.strip() else "{}", parse_constant=refuse, object_hook=lambda it: it
+        )
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         raise errors.InvalidArgument(f"The body is not JSON: {error.msg} ({where}).") from None

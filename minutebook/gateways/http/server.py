@@ -18,6 +18,9 @@ from minutebook.gateways.http.hosts import HostCheck
 from minutebook.gateways.http.problems import problem
 from minutebook.gateways.tls import ServerTls, http_context
 
+_READ_BYTES = 16 * limits.KIB
+"""A body may come in chunks of one byte, and all that is read at once is parsed in one go."""
+
 
 class _Server(uvicorn.Server):
     @contextmanager
@@ -48,7 +51,20 @@ async def serving_http(
     """
     closing = asyncio.Event()
 
-    class Protocol(H11Protocol):
+    buffer = memoryview(bytearray(_READ_BYTES))
+
+    class Protocol(H11Protocol, asyncio.BufferedProtocol):
+        def get_buffer(self, _sizehint: int) -> memoryview:
+            return buffer
+
+        def buffer_updated(self, nbytes: int) -> None:
+            self.data_received(bytes(buffer[:nbytes]))
+
+        def send_400_response(self, msg: str) -> None:
+            if len(self.conn.trailing_data[0]) > (most := limits.HEADER_BYTES).value:
+                msg = f"The headers are past the limit {most.name}, which is {most.value}."
+            super().send_400_response(msg)
+
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             """ASGI does not say whether the handshake verified a client's certificate."""
             super().connection_made(transport)
@@ -69,6 +85,10 @@ async def serving_http(
         log_config=None,
         access_log=False,
         proxy_headers=False,
+        h11_max_incomplete_event_size=limits.HEADER_BYTES.value,
+        # A load balancer that reuses a connection just as the server closes it answers 502, so
+        # the balancer must be the one to close. Most do after 60 s, and Google's after 600.
+        timeout_keep_alive=limits.IDLE_SECONDS.value,
         timeout_graceful_shutdown=limits.DRAIN_SECONDS.value,
     )
     config.load()
