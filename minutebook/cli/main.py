@@ -1,6 +1,7 @@
 """The command's entry point. Commands import what they need when they run, so help is quick."""
 
 import io
+import logging
 import os
 import sys
 from pathlib import Path
@@ -119,9 +120,27 @@ def _global_options(
     options.home, options.server = home, server
 
 
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from minutebook.cli.terminal import complain
+
+        if not logging.getLogger().handlers:  # A server or a runner has it in its own log.
+            complain(record.getMessage())
+
+
+def _say_when_waiting() -> None:
+    """A client waits a minute for a server, and its address may only be mistyped."""
+    logger = logging.getLogger("minutebook.client.waiting")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [_Notices()]
+
+
 def main() -> None:
     # Or gRPC's C core writes its own lines among ours on standard error.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Its fork handlers abort some of a server's children, which never use gRPC before their exec.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    _say_when_waiting()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     collect_garbage_less()

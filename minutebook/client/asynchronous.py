@@ -7,6 +7,7 @@ from datetime import date
 from itertools import chain, groupby
 from typing import Any, Self, Unpack
 
+from minutebook import process_forks
 from minutebook.client import options as o
 from minutebook.client.audit import AuditCalls
 from minutebook.client.calls import with_key
@@ -68,10 +69,13 @@ class AsyncClient(
         latest: bool = False,
         timeout_seconds: float = 60.0,
     ) -> None:
-        self.settings = ClientSettings.load(home, server=server, token=token)
+        with process_forks.no_fork():
+            self.settings = ClientSettings.load(home, server=server, token=token)
         self._connection = Connection(self.settings, timeout_seconds)
         self._latest = latest
         self._token = _LATEST
+        self._unchecked = ""
+        """The last token of an earlier epoch, until a query has found whether its write is kept."""
 
     @classmethod
     def over(cls, transport: Transport, home: str | os.PathLike[str]) -> Self:
@@ -386,13 +390,25 @@ class AsyncClient(
         return await self._connection.call(method, o.request(method.request, **fields))
 
     async def _query(self, method: Method[Request, Response], /, **fields: Any) -> Response:
-        token = _LATEST if self._latest else self._token
-        try:
-            return await self._call(method, token=token, **fields)
-        except TokenExpired:
-            # The writes that it stood for are gone. That is said once, not by every later query.
-            self._token = _LATEST
-            raise
+        if self._latest:
+            return await self._call(method, token=_LATEST, **fields)
+        while True:
+            token = (checking := self._unchecked) or self._token
+            try:
+                answer = await self._call(method, token=token, **fields)
+            except TokenExpired:
+                # The writes that it stood for are gone. That is said once, not by every query.
+                if token == self._unchecked:
+                    self._unchecked = ""
+                elif token == self._token:
+                    self._token = _LATEST
+                else:
+                    continue
+                raise
+            if not checking:
+                return answer
+            if checking == self._unchecked:
+                self._unchecked = ""
 
     async def _command(
         self, method: Method[Request, m.SessionResult], /, **fields: Any
@@ -407,6 +423,9 @@ class AsyncClient(
             token.partition("."),
             self._token.partition("."),
         )
+        if epoch != kept_epoch and self._token != _LATEST:
+            # A write after a failover must not hide that an earlier one was lost in it.
+            self._unchecked = self._unchecked or self._token
         if epoch != kept_epoch or int(position) > int(kept):
             self._token = token
 

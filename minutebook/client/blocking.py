@@ -1,14 +1,16 @@
-"""The client for code that is not async. It may be shared between threads."""
+"""The client for code that is not async. It may be shared between threads, and across a fork."""
 
 import asyncio
 import functools
 import os
+import selectors
 import threading
 from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from minutebook import process_forks
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.client.connection import closed_error
 from minutebook.client.items import Items
@@ -45,16 +47,42 @@ def _iterating(
     return iterate
 
 
+class _Selector(selectors.DefaultSelector):
+    """A fork happens only while the loop waits here, when its thread holds no lock."""
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        process_forks.leave(threading.get_ident())
+        try:
+            return super().select(timeout)
+        finally:
+            process_forks.enter()
+
+
 class _Loop(asyncio.SelectorEventLoop):
-    """Drops a callback that arrives after it has closed.
+    """A fork waits for what it runs in other threads too."""
 
-    gRPC reports the end of a cancelled stream a moment later, through whichever loop in the
-    process is still running, and would print a traceback there.
-    """
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        return super().run_in_executor(executor, process_forks.no_fork()(func), *args)
 
-    def call_soon_threadsafe(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        with suppress(RuntimeError):
-            return super().call_soon_threadsafe(*args, **kwargs)
+
+class _Running:
+    """A client's loop, in a thread of its own until `closing` is set."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self.loop = _Loop(_Selector())
+        self.closing = asyncio.Event()
+        self.thread = threading.Thread(
+            target=self._serve, args=[client], name="minutebook-client", daemon=True
+        )
+        self.thread.start()
+
+    def _serve(self, client: AsyncClient) -> None:
+        async def until_closed() -> None:
+            async with client:
+                await self.closing.wait()
+
+        with process_forks.no_fork(), asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+            runner.run(until_closed())
 
 
 class Output:
@@ -86,13 +114,11 @@ class Client:
             server, token, home=home, latest=latest, timeout_seconds=timeout_seconds
         )
         self.settings = self._client.settings
-        self._loop = _Loop()
-        self._closing = asyncio.Event()
         self._closed = False
         # Work handed to a loop that has just stopped would be waited for forever.
         self._submitting = threading.Lock()
-        self._thread = threading.Thread(target=self._serve, name="minutebook-client", daemon=True)
-        self._thread.start()
+        self._running: _Running | None = _Running(self._client)
+        process_forks.in_child(self._leave_to_parent)
 
     create_session = _blocking(AsyncClient.create_session)
     append = _blocking(AsyncClient.append)
@@ -244,25 +270,24 @@ class Client:
     def close(self) -> None:
         """Calls that other threads still have under way fail with `misconfigured`."""
         with self._submitting:
-            if not self._closed:
-                self._closed = True
-                self._loop.call_soon_threadsafe(self._closing.set)
-        self._thread.join()
+            if (running := self._running) and not self._closed:
+                running.loop.call_soon_threadsafe(running.closing.set)
+            self._closed = True
+        if running:
+            running.thread.join()
 
-    def _serve(self) -> None:
-        async def until_closed() -> None:
-            async with self._client:
-                await self._closing.wait()
-
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(until_closed())
+    def _leave_to_parent(self) -> None:
+        """A child starts a loop of its own, if it ever makes a call."""
+        process_forks.abandon(self._running)
+        self._running, self._submitting = None, threading.Lock()
 
     def _start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         with self._submitting:
             if self._closed:
                 work.close()
                 raise closed_error()
-            return asyncio.run_coroutine_threadsafe(work, self._loop)
+            self._running = self._running or _Running(self._client)
+            return asyncio.run_coroutine_threadsafe(work, self._running.loop)
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         future = self._start(work)

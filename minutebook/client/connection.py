@@ -3,18 +3,21 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
-from typing import Protocol
+from typing import Protocol, TypeVar
 
+from minutebook import process_forks
 from minutebook.client.discovery import Address, running_server
 from minutebook.client.settings import ClientSettings
-from minutebook.domain import errors
+from minutebook.domain import errors, limits
 from minutebook.wire.errors import may_retry, rebuild
 from minutebook.wire.methods import Method, Request, Response
 from minutebook.wire.models import Frame, Frames, WatchEvents
 
-FIRST_CONTACT_SECONDS = 5.0
+T = TypeVar("T")
+
+_LAST_TRY_SECONDS = 1.0
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 1.0
 _BEFORE_A_DECISION = (
@@ -57,7 +60,7 @@ class Connection:
         self._transport: Transport | None = None
         self._address: Address | None = None
         self._switching = asyncio.Lock()
-        self._answered = False
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._closed = False
 
     def use(self, transport: Transport) -> None:
@@ -67,7 +70,9 @@ class Connection:
         patience, doubt = _Patience(self._timeout_seconds), None
         while True:
             try:
-                response = await (await self._current(patience.failed)).call(method, request)
+                trying = (await self._current(bool(patience.failure))).call(method, request)
+                # The transport itself gives a first try the whole time.
+                return await (self._in_time(trying, patience) if patience.failure else trying)
             except errors.MinutebookError as error:
                 doubt = error if _may_be_stored(error) else doubt
                 try:
@@ -76,28 +81,35 @@ class Connection:
                     if doubt and doubt is not refusal:
                         raise _with_retry(doubt, refusal) from refusal
                     raise
-            else:
-                self._answered = True
-                return response
+                except errors.Misconfigured as obstacle:
+                    if doubt and not self._closed:
+                        said = f"{obstacle} A command may or may not be stored."
+                        raise errors.Misconfigured(said, **obstacle.details) from None
+                    raise
 
     async def watch(self, request: WatchEvents) -> AsyncGenerator[list[Frame], None]:
         """One unbroken watch with one live marker, however often the connection is lost."""
         patience, live = _Patience(self._timeout_seconds), False
         while True:
+            batch = None
             try:
-                async with aclosing((await self._current(patience.failed)).watch(request)) as watch:
-                    async for batch in watch:
-                        self._answered, patience = True, _Patience(self._timeout_seconds)
+                transport = await self._current(bool(patience.failure))
+                async with aclosing(transport.watch(request)) as watch:
+                    batch = await self._in_time(anext(watch, None), patience)
+                    while batch:
                         request = request.changed({"after": batch.frames[-1].cursor})
                         frames = batch.frames
                         if live:
                             frames = [f.changed({"phase": "live"}) for f in frames if f.event]
                         live = live or batch.frames[-1].phase == "live"
                         yield frames
-            except errors.MinutebookError as error:
-                await self._pause_or_raise(error, patience)
-            else:
+                        batch = await anext(watch, None)
                 return
+            except errors.MinutebookError as error:
+                if batch:
+                    silent_seconds = float(error.details.get("silent_seconds", 0))
+                    patience = _Patience(self._timeout_seconds - silent_seconds)
+                await self._pause_or_raise(error, patience)
 
     async def close(self) -> None:
         self._closed = True
@@ -106,13 +118,31 @@ class Connection:
                 await self._transport.close()
                 self._transport = None
 
+    async def _in_time(self, trying: Awaitable[T], patience: "_Patience") -> T:
+        """A server's answer, within what is left of the patience."""
+        if self._address is None:
+            return await trying
+        try:
+            async with asyncio.timeout(patience.seconds_for_a_try()):
+                return await trying
+        except TimeoutError:
+            if isinstance(patience.failure, errors.Unavailable):
+                raise patience.failure from None
+            raise errors.Unavailable(
+                f"No answer from the server at {self._address.server} in time; "
+                "a command may or may not be stored."
+            ) from None
+
     async def _pause_or_raise(self, error: errors.MinutebookError, patience: "_Patience") -> None:
-        unreached = isinstance(error, errors.Unavailable) and not self._answered
         if not may_retry(error):
             raise error
         if self._closed:
             raise closed_error() from None
-        await patience.pause(error, FIRST_CONTACT_SECONDS if unreached else self._timeout_seconds)
+        await patience.pause(error)
+
+    def _leave_to_parent(self) -> None:
+        process_forks.abandon(self._transport, self._loop, self._switching)
+        self._transport, self._loop, self._switching = None, None, asyncio.Lock()
 
     async def _current(self, look_again: bool) -> Transport:
         if self._transport and not look_again:
@@ -122,6 +152,8 @@ class Connection:
                 raise closed_error()
             if self._transport and self._address is None:
                 return self._transport
+            self._loop = asyncio.get_running_loop()
+            process_forks.in_child(self._leave_to_parent)
             address = self._locate()
             if self._transport is None or address != self._address:
                 old, self._transport = self._transport, await self._open(address)
@@ -147,31 +179,41 @@ class Connection:
         )
 
     async def _open(self, address: Address | None) -> Transport:
-        # Each of the two is a large import that the other has no use for.
-        if address:
-            from minutebook.client.remote import Remote
+        # Each of the two is a large import that the other has no use for. A child that was
+        # forked in the middle of an import would wait for it for ever.
+        with process_forks.no_fork():
+            if address:
+                from minutebook.client.remote import Remote
 
-            return Remote(address, self._settings, self._timeout_seconds)
-        from minutebook.host.embedded import Embedded
+                return Remote(address, self._settings, self._timeout_seconds)
+            from minutebook.host.embedded import Embedded
 
         return await Embedded.start(self._settings.home)
 
 
 class _Patience:
-    """Jittered, growing pauses. The time runs from the first failure, or the last progress."""
+    """Jittered, growing pauses. The time runs from now, or from a read model's last progress."""
 
-    def __init__(self, timeout_seconds: float) -> None:
-        self.failed = False
-        self._timeout_seconds = timeout_seconds
-        self._since = 0.0
+    def __init__(self, seconds: float) -> None:
+        self.failure: errors.MinutebookError | None = None
+        self._seconds = seconds
+        self._since = time.monotonic()
         self._pause_seconds = _FIRST_PAUSE_SECONDS
         self._progress: str | None = None
 
-    async def pause(self, error: errors.MinutebookError, limit_seconds: float) -> None:
-        progress = error.details.get("position", self._progress)
-        if not self.failed or progress != self._progress:
-            self.failed, self._since, self._progress = True, time.monotonic(), progress
-        if time.monotonic() - self._since >= min(limit_seconds, self._timeout_seconds):
+    def seconds_for_a_try(self) -> float:
+        """Even the last has time for an answer, so that the caller learns what is wrong."""
+        behind = isinstance(self.failure, errors.ProjectionBehind)
+        return max(self._left(), _LAST_TRY_SECONDS + behind * limits.CATCH_UP_SECONDS.value)
+
+    async def pause(self, error: errors.MinutebookError) -> None:
+        if (progress := error.details.get("position", self._progress)) != self._progress:
+            self._since, self._progress = time.monotonic(), progress
+        if (left := self._left()) <= 0:
             raise error
-        await asyncio.sleep(random.uniform(0.5, 1) * self._pause_seconds)
+        self.failure = error
+        await asyncio.sleep(min(left, random.uniform(0.5, 1) * self._pause_seconds))
         self._pause_seconds = min(self._pause_seconds * 2, _LONGEST_PAUSE_SECONDS)
+
+    def _left(self) -> float:
+        return self._since + self._seconds - time.monotonic()

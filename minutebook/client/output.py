@@ -8,6 +8,7 @@ from itertools import groupby
 from types import TracebackType
 from typing import Self
 
+from minutebook import process_forks
 from minutebook.client.options import EntryLike
 from minutebook.domain import limits
 
@@ -31,8 +32,13 @@ class AsyncOutput:
         self.stop_reason: str | None = None
         self._append = append
         self._model = model or ""
-        self._pieces: list[tuple[bool, str]] = []
         self._written_bytes = 0
+        self._begin()
+        process_forks.in_child(self._begin)
+
+    def _begin(self) -> None:
+        """Again in a forked child, since the pieces that wait are the parent's to send."""
+        self._pieces: list[tuple[bool, str]] = []
         self._sending: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
 

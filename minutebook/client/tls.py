@@ -1,6 +1,6 @@
 """PEM files, as both ends of a connection check them.
 
-gRPC reports a bad file as a port that is in use or a server that is down, so each is checked first.
+gRPC reports a bad file as a port that is in use, and OpenSSL names none, so each is checked first.
 """
 
 import ssl

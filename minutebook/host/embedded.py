@@ -2,13 +2,13 @@
 
 import asyncio
 import concurrent.futures.thread  # noqa: F401  Its exit hook must be older than ours.
-import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
 from typing import Any, TypeVar
 
+from minutebook import process_forks
 from minutebook.domain import errors
 from minutebook.host.settings import Settings
 from minutebook.host.stack import Stack, running
@@ -30,12 +30,18 @@ class Embedded:
         self._calls: set[asyncio.Task[Any]] = set()
         self._closed = False
         _open[self] = asyncio.get_running_loop()
+        process_forks.in_child(self._leave_to_parent)
         stack.process.assembly.death.add_done_callback(lambda _: self._interrupt())
 
     @classmethod
     async def start(cls, home: Path) -> "Embedded":
+        process_forks.refuse_if_work_was_cut()
         exits = AsyncExitStack()
-        settings = Settings.load(home)
+        with process_forks.no_fork():
+            settings = Settings.load(home)
+            if settings.database_url:
+                # Here, and not in a thread that a fork could cut off in the middle of it.
+                import minutebook.store.postgres  # noqa: F401
         settings.roles = [] if settings.write_only else ["projector", "jobs"]
         # A process that comes and goes would rebalance the workers' groups each time.
         settings.kafka_bootstrap = ""
@@ -61,6 +67,10 @@ class Embedded:
         if self._calls:
             await asyncio.wait(self._calls)
         await self._exits.aclose()
+
+    def _leave_to_parent(self) -> None:
+        self._closed = True
+        _open.pop(self, None)
 
     def _interrupt(self) -> None:
         for call in self._calls:
@@ -98,4 +108,3 @@ def _close_all() -> None:
 # For a client that is never closed. `atexit` would be too late: before it, Python waits for
 # the stack's pooled threads, and they for the stack to stop.
 threading._register_atexit(_close_all)  # type: ignore[attr-defined]
-os.register_at_fork(after_in_child=_open.clear)

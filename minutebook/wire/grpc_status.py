@@ -1,27 +1,27 @@
 """Errors as gRPC statuses that carry a `google.rpc.ErrorInfo`, and back."""
 
-from collections.abc import Iterable
+from base64 import b64decode
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-import grpc
-from google.rpc import error_details_pb2, status_pb2
+from google.protobuf.message import DecodeError
+from google.rpc import code_pb2, error_details_pb2, status_pb2
 
 from minutebook.domain import errors
 from minutebook.wire.errors import DOMAIN, TABLE, rebuild
 
 _DETAILS = "grpc-status-details-bin"
-_UNKNOWN_OUTCOME = {
-    grpc.StatusCode.UNAVAILABLE,
-    grpc.StatusCode.DEADLINE_EXCEEDED,
-    grpc.StatusCode.CANCELLED,
-    # What gRPC itself reports when a write meets a connection that has just died.
-    grpc.StatusCode.INTERNAL,
-    grpc.StatusCode.UNKNOWN,
-}
+_NAMES = {b"%d" % number: name for name, number in code_pb2.Code.items()}
+_UNKNOWN_OUTCOME = {"UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "INTERNAL", "UNKNOWN"}
+# How gRPC reads a proxy's own answer. Any other leaves the outcome unknown.
+_OF_HTTP = {b"401": "UNAUTHENTICATED", b"403": "PERMISSION_DENIED", b"404": "UNIMPLEMENTED"}
 
 
-def to_status(error: errors.MinutebookError) -> tuple[grpc.StatusCode, str, Any]:
+def to_status(error: errors.MinutebookError) -> tuple[Any, str, Any]:
     """The arguments of `context.abort`."""
+    import grpc  # Only a server has it loaded.
+
     code = grpc.StatusCode[TABLE[error.code].grpc]
     status = status_pb2.Status(code=code.value[0], message=str(error))
     info = error_details_pb2.ErrorInfo(reason=error.code, domain=DOMAIN, metadata=error.details)
@@ -29,15 +29,17 @@ def to_status(error: errors.MinutebookError) -> tuple[grpc.StatusCode, str, Any]
     return code, str(error), ((_DETAILS, status.SerializeToString()),)
 
 
-def from_status(
-    code: grpc.StatusCode, trailers: Iterable[Any] | None
-) -> errors.MinutebookError | None:
-    """None if the server gave no answer, so that the outcome is unknown."""
-    for name, value in trailers or ():
-        if name == _DETAILS:
-            status, info = status_pb2.Status.FromString(value), error_details_pb2.ErrorInfo()
-            if any(detail.Unpack(info) for detail in status.details):
-                return rebuild(info.reason, status.message, info.metadata)
-    if code in _UNKNOWN_OUTCOME:
+def from_headers(headers: Mapping[bytes, bytes]) -> Exception | None:
+    """How a call failed, by its headers and trailers. With `ConnectionError`, nobody can say."""
+    name = _NAMES.get(headers.get(b"grpc-status", b""))
+    if name == "OK":
         return None
-    return errors.MinutebookError(f"The server answered with the gRPC status {code.name}.")
+    with suppress(KeyError, ValueError, DecodeError):
+        status = status_pb2.Status.FromString(b64decode(headers[_DETAILS.encode()] + b"=="))
+        info = error_details_pb2.ErrorInfo()
+        if any(detail.Unpack(info) for detail in status.details):
+            return rebuild(info.reason, status.message, info.metadata)
+    name = name or _OF_HTTP.get(headers.get(b":status", b""), "UNAVAILABLE")
+    if name in _UNKNOWN_OUTCOME:
+        return ConnectionError(f"the call ended as {name}")
+    return errors.MinutebookError(f"The server answered with the gRPC status {name}.")

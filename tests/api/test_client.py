@@ -55,8 +55,8 @@ print(*sys.modules)
 """
     loaded = python(script, shared_server.grpc, shared_server.token).split()
     packages = {name.split(".")[1] for name in loaded if name.startswith("minutebook.")}
-    assert packages == {"client", "wire", "domain"}
-    assert not {"sqlite3", "eventsourcing", "cryptography"} & set(loaded)
+    assert packages == {"client", "process_forks", "wire", "domain"}
+    assert not {"sqlite3", "eventsourcing", "cryptography", "grpc"} & set(loaded)
 
 
 def test_closing_with_watches_open_leaves_no_warning_and_no_thread(address):
@@ -79,7 +79,7 @@ async def main():
         await anext(kept)
 
 asyncio.run(main())
-print([thread.name for thread in threading.enumerate() if "poll" not in thread.name])
+print([thread.name for thread in threading.enumerate()])
 """
     assert python(script, *address) == "['MainThread']\n"
 
@@ -239,6 +239,30 @@ def test_a_client_whose_writes_were_lost_is_told_so_once(server, home, tmp_path)
         with refused("token_expired"):
             book.list_sessions()
         assert book.list_sessions().total == 0
+
+
+def test_a_later_write_does_not_hide_that_an_earlier_one_was_lost(monkeypatch):
+    call, epochs = Api.call, iter(["0" * 32])
+
+    async def failing_over(api, caller, method, request):
+        response = await call(api, caller, method, request)
+        if method.name == "CreateSession" and (lost := next(epochs, None)):
+            return response.changed({"token": f"{lost}.1"})
+        return response
+
+    async def ask_at_once(book):
+        queries = (book.list_sessions() for _ in range(3))
+        return await asyncio.gather(*queries, return_exceptions=True)
+
+    monkeypatch.setattr(Api, "call", failing_over)
+    with Client() as book:
+        book.create_session("Lost")
+        book.create_session("Kept")
+
+        answers = book.submit(ask_at_once).result()
+
+        assert sorted(getattr(it, "code", "ok") for it in answers) == ["ok", "ok", "token_expired"]
+        assert book.list_sessions().sessions[0].title == "Kept"
 
 
 async def test_a_loop_that_dies_in_process_fails_watches_instead_of_silencing_them(monkeypatch):

@@ -1,5 +1,6 @@
 """The models, the proto files and the error table say the same thing."""
 
+from base64 import b64encode
 from datetime import UTC, datetime
 from types import NoneType, UnionType
 from typing import Annotated, Literal, Union, get_args, get_origin
@@ -10,7 +11,7 @@ from minutebook.domain import errors
 from minutebook.domain.values import Model
 from minutebook.wire import methods, protobuf
 from minutebook.wire.errors import TABLE, may_retry, rebuild
-from minutebook.wire.grpc_status import from_status, to_status
+from minutebook.wire.grpc_status import from_headers, to_status
 from tests.api.contract import FILES, RPCS
 
 METHODS = [*methods.UNARY, methods.WATCH]
@@ -117,7 +118,8 @@ def test_every_error_is_in_the_table_under_a_code_of_its_own():
 @pytest.mark.parametrize("code", TABLE)
 def test_every_error_arrives_as_it_was_raised(code):
     status, _, trailers = to_status(TABLE[code].error("What went wrong.", count=2))
-    error = from_status(status, trailers)
+    headers = {name.encode(): b64encode(value).rstrip(b"=") for name, value in trailers}
+    error = from_headers({b"grpc-status": b"%d" % status.value[0], **headers})
     assert (type(error), str(error)) == (TABLE[code].error, "What went wrong.")
     assert (error.code, error.details) == (code, {"count": "2"})
 

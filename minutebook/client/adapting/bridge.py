@@ -4,12 +4,12 @@ An adapter's state is touched only there, so it needs no lock between threads.
 """
 
 import asyncio
-import os
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from minutebook import process_forks
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.client.blocking import Client
 from minutebook.client.settings import ClientSettings
@@ -19,7 +19,7 @@ T = TypeVar("T")
 Work = Callable[[AsyncClient], Coroutine[Any, Any, T]]
 AnyClient = Client | AsyncClient
 
-_defaults: dict[tuple[int, str], Client] = {}
+_defaults: dict[str, Client] = {}
 _making = threading.Lock()
 
 
@@ -39,9 +39,8 @@ class Bridge:
         """Adapters that are given none share one, since many are made for a single request."""
         if self._given:
             return self._given
-        # A forked process has the parent's clients but not their threads.
-        with _making:
-            if (chosen := (os.getpid(), self._chosen)) not in _defaults:
+        with process_forks.no_fork(), _making:
+            if (chosen := self._chosen) not in _defaults:
                 given = self.settings
                 _defaults[chosen] = Client(given.server, given.token, home=given.home, latest=True)
             return _defaults[chosen]

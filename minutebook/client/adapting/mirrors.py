@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
+from minutebook import process_forks
 from minutebook.client import options as o
 from minutebook.client.adapting import sessions
 from minutebook.client.asynchronous import AsyncClient
@@ -84,6 +85,11 @@ class Mirrors(Generic[M]):
 
     def __init__(self, kind: Callable[[str], M]) -> None:
         self._kind = kind
+        self._begin()
+        process_forks.in_child(self._begin)
+
+    def _begin(self) -> None:
+        """Again in a forked child, where a turn would never end and a mirror may be torn."""
         self._kept: OrderedDict[str, M] = OrderedDict()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 

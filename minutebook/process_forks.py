@@ -1,0 +1,163 @@
+"""Makes `fork()` safe for a process that has clients open.
+
+A child has its parent's memory and descriptors, and only the thread that forked. So a fork waits
+until Minutebook's other threads are at rest and hold no lock, and SQLite's connections are closed
+first. The child then lets go of the parent's sockets and lock files, and starts afresh.
+"""
+
+# The hooks of these two take locks that our threads need, and the older hook runs later.
+import concurrent.futures.thread  # noqa: F401
+import logging  # noqa: F401
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary, WeakSet
+
+import pydantic.main
+
+from minutebook.domain import errors, limits
+
+_HELD_BACK_SECONDS = 0.25
+"""A thread waits no longer for a fork that is itself waiting, perhaps for that thread's work."""
+
+
+class HasDescriptor(Protocol):
+    def fileno(self) -> int: ...
+
+
+class _State:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.changed = threading.Condition(self.lock)
+        self.busy: dict[int, int] = {}
+        """How many `no_fork` blocks each thread is in."""
+        self.forking: set[int] = set()
+        self.held = ExitStack()
+
+
+_state = _State()
+_work_was_cut = False
+_before: WeakKeyDictionary[object, Callable[[Any], object]] = WeakKeyDictionary()
+_after: WeakKeyDictionary[object, Callable[[Any], object]] = WeakKeyDictionary()
+_private: WeakSet[HasDescriptor] = WeakSet()
+
+
+def enter() -> int:
+    """Begins a `no_fork` block, and returns what `leave` takes."""
+    state, thread = _state, threading.get_ident()
+    with state.lock:
+        # Waiting releases the lock, which a thread that is about to fork must not do.
+        if state.forking and thread not in state.busy and thread not in state.forking:
+            state.changed.wait_for(lambda: not state.forking, _HELD_BACK_SECONDS)
+        state.busy[thread] = state.busy.get(thread, 0) + 1
+    return thread
+
+
+def leave(thread: int) -> None:
+    state = _state
+    with state.lock:
+        if (depth := state.busy.pop(thread, 1)) > 1:
+            state.busy[thread] = depth - 1
+        elif state.forking:
+            state.changed.notify_all()
+
+
+@contextmanager
+def no_fork() -> Iterator[None]:
+    """A fork in another thread waits for the end of this block, which must not `await`."""
+    thread = enter()
+    try:
+        yield
+    finally:
+        leave(thread)
+
+
+def before_fork(method: Any) -> None:
+    """Calls a bound method before each fork, outside all `no_fork` blocks. One for an object."""
+    with _state.lock:
+        _before[method.__self__] = method.__func__
+
+
+def in_child(method: Any) -> None:
+    """Calls a bound method in each child, before anything else runs there. One for an object."""
+    with _state.lock:
+        _after[method.__self__] = method.__func__
+
+
+def keep_from_children(connection: HasDescriptor) -> None:
+    """A child can neither write to it, nor keep it open once this process has closed it."""
+    with _state.lock:
+        _private.add(connection)
+
+
+@contextmanager
+def lock_file(path: Path) -> Iterator[HasDescriptor]:
+    """A file to `flock`. A child's copy of the descriptor would keep the lock for its life."""
+    with no_fork():
+        file = os.fdopen(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600), "rb", buffering=0)
+        keep_from_children(file)
+    try:
+        yield file
+    finally:
+        with no_fork():
+            file.close()
+
+
+def abandon(*inherited: object) -> None:
+    """They are never finalised, even at exit: that would run the parent's clean-up here."""
+    import ctypes
+
+    for each in inherited:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
+
+
+def refuse_if_work_was_cut() -> None:
+    """SQLite would take the parent's locks for this process's own, and damage the file."""
+    if _work_was_cut:
+        raise errors.Misconfigured(
+            "This process was forked in the middle of work on the store that outlasted "
+            f"{limits.FORK_SECONDS.name}, so it cannot open one. Start it again, or use a server."
+        )
+
+
+def _prepare() -> None:
+    state, thread, seconds = _state, threading.get_ident(), limits.FORK_SECONDS.value
+    state.lock.acquire()
+    state.forking.add(thread)
+    state.changed.wait_for(lambda: state.busy.keys() <= {thread}, seconds)
+    if not state.busy:
+        for owner, call in list(_before.items()):
+            call(owner)
+    # Any thread builds a model's validator on first use, under one lock of pydantic's.
+    if (building := vars(pydantic.main).get("_rebuild_lock")) and building.acquire(timeout=seconds):
+        state.held.callback(building.release)
+
+
+def _resume_parent() -> None:
+    _state.held.close()
+    _state.forking.discard(threading.get_ident())
+    _state.changed.notify_all()
+    _state.lock.release()
+
+
+def _start_child() -> None:
+    global _state, _work_was_cut
+    parents, _state = _state, _State()
+    parents.held.close()
+    _work_was_cut = _work_was_cut or bool(parents.busy)
+    if _private:
+        # The number stays taken, or whatever closes it later would close some other file.
+        null = os.open(os.devnull, os.O_RDWR)
+        for each in list(_private):
+            with suppress(Exception):  # Each kind has its own way to say that it is closed.
+                os.dup2(null, each.fileno(), inheritable=False)
+        os.close(null)
+        _private.clear()
+    for owner, call in list(_after.items()):
+        call(owner)
+
+
+os.register_at_fork(before=_prepare, after_in_parent=_resume_parent, after_in_child=_start_child)
