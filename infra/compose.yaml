@@ -104,6 +104,7 @@ services:
     command: serve --roles gateway --grpc 0.0.0.0:7411 --http 0.0.0.0:7412 --behind-proxy
     environment:
       <<: *environment
+      MINUTEBOOK_HTTP_HOSTS: gateway # Its name to the other containers.
       MINUTEBOOK_TOKEN_FILE: /run/secrets/token
     secrets: [master-key, token]
     ports:

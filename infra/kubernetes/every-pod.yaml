@@ -25,7 +25,8 @@ spec:
               drop: [ALL]
           resources:
             requests: {cpu: 250m, memory: 256Mi}
-            limits: {memory: 1Gi}
+            # The largest request that the limits allow takes about 1 GB while it is stored.
+            limits: {memory: 2Gi}
           volumeMounts:
             - {name: home, mountPath: /var/lib/minutebook}
             - {name: tmp, mountPath: /tmp}

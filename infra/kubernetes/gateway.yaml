@@ -18,6 +18,14 @@ spec:
           args: [serve, --roles=gateway, "--grpc=0.0.0.0:7411", "--http=0.0.0.0:7412", --behind-proxy]
           env:
             - {name: MINUTEBOOK_TOKEN_FILE, value: /etc/minutebook/token/token}
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            # The Service's names, after those that an overlay puts in the ConfigMap.
+            - name: MINUTEBOOK_HTTP_HOSTS
+              value: >-
+                $(MINUTEBOOK_HTTP_HOSTS), minutebook, minutebook.$(NAMESPACE),
+                minutebook.$(NAMESPACE).svc, minutebook.$(NAMESPACE).svc.cluster.local
           ports:
             - {name: grpc, containerPort: 7411}
           lifecycle:

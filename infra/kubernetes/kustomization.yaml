@@ -31,6 +31,8 @@ configMapGenerator:
       - MINUTEBOOK_KAFKA_BOOTSTRAP=kafka:9092
       - MINUTEBOOK_KAFKA_TOPIC=minutebook.events
       - MINUTEBOOK_KAFKA_REPLICATION=3
+      # Names of the HTTP port beside the Service's own, such as an Ingress's. It cannot be empty.
+      - MINUTEBOOK_HTTP_HOSTS=localhost
 
 patches:
   - path: every-pod.yaml

@@ -1,10 +1,16 @@
-"""The parts of the compose set-up that run without a Docker engine."""
+"""The parts of the compose and Kubernetes set-ups that can be tried without either."""
 
+import os
 import re
 import shutil
 import stat
 import subprocess
 from pathlib import Path
+
+import yaml
+
+from tests.http.web import Web
+from tests.processes import Server
 
 INFRA = Path(__file__).parents[2] / "infra"
 
@@ -27,3 +33,35 @@ def test_secrets_are_random_private_and_never_replaced(tmp_path):
     assert make_secrets() == made
     needed = re.findall(r"\$\{(\w+)", (INFRA / "compose.yaml").read_text())
     assert set(needed) == set(re.findall(r"(\w+)=", passwords))
+
+
+def statuses(home, variables, hosts):
+    """What a server with that `MINUTEBOOK_HTTP_HOSTS` answers to each `Host`."""
+    given = {name: it for name, it in variables.items() if name == "MINUTEBOOK_HTTP_HOSTS"}
+    server = Server(home, env=os.environ | given).start("--roles=gateway")
+    try:
+        with Web(server, server.token) as web:
+            return [
+                web.get("/v1/sessions?token=", headers={"Host": it}).status_code for it in hosts
+            ]
+    finally:
+        server.stop()
+
+
+def test_the_gateway_answers_to_its_name_among_the_containers(home):
+    gateway = yaml.safe_load((INFRA / "compose.yaml").read_text())["services"]["gateway"]
+    assert statuses(home, gateway["environment"], ["gateway:7412", "other"]) == [200, 400]
+
+
+def test_the_gateway_answers_to_the_names_of_its_service_and_to_an_overlays(home):
+    deployment, service = yaml.safe_load_all((INFRA / "kubernetes/gateway.yaml").read_text())
+    base = yaml.safe_load((INFRA / "kubernetes/kustomization.yaml").read_text())
+    variables = dict(it.split("=") for it in base["configMapGenerator"][0]["literals"])
+    variables["MINUTEBOOK_HTTP_HOSTS"] += ",book.example"
+    for each in deployment["spec"]["template"]["spec"]["containers"][0]["env"]:
+        value = each.get("value", "team")  # The one that has none is the pod's namespace.
+        variables[each["name"]] = re.sub(r"\$\((\w+)\)", lambda it: variables[it[1]], value)
+    endings = ["", ".team", ".team.svc", ".team.svc.cluster.local:7412", ".elsewhere"]
+    hosts = ["book.example", *(service["metadata"]["name"] + it for it in endings)]
+
+    assert statuses(home, variables, hosts) == [200] * 5 + [400]
