@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 from weakref import WeakKeyDictionary, WeakSet
 
 import pydantic.main
@@ -93,17 +93,25 @@ def keep_from_children(connection: HasDescriptor) -> None:
         _private.add(connection)
 
 
-@contextmanager
-def lock_file(path: Path) -> Iterator[HasDescriptor]:
-    """A file to `flock`. A child's copy of the descriptor would keep the lock for its life."""
-    with no_fork():
-        file = os.fdopen(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600), "rb", buffering=0)
-        keep_from_children(file)
-    try:
-        yield file
-    finally:
+class LockFile:
+    """A file or folder to `flock`. A child's copy of the descriptor would keep the lock alive."""
+
+    def __init__(self, path: Path) -> None:
         with no_fork():
-            file.close()
+            flags = os.O_RDONLY | (0 if path.is_dir() else os.O_CREAT)
+            self._descriptor = os.open(path, flags, 0o600)
+            keep_from_children(self)
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with _state.lock:
+            _private.discard(self)
+            os.close(self._descriptor)
 
 
 def abandon(*inherited: object) -> None:
