@@ -10,7 +10,7 @@ from minutebook.wire import methods
 from minutebook.wire.protobuf import models_in
 
 UNCOUNTED_BYTES = 64 * limits.KIB
-"""At worst this much decodes in a tenth of a second, so ordinary requests pay for no count."""
+"""At worst this much decodes in a fraction of a second, so ordinary requests pay for no count."""
 STRAY_WEIGHT = 10
 """What a field that has no place counts for. Such fields are slow to pass, and rarely many."""
 STRIDE = 4096
