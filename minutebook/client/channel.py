@@ -30,6 +30,9 @@ class Call:
     async def write(self, message: bytes, *, last: bool = False) -> None:
         await self._stream.write(b"\0" + len(message).to_bytes(4) + message, last=last)
 
+    def end_writing(self) -> None:
+        self._stream.end_writing()
+
     async def read(self) -> bytes | None:
         """None after the last. Raises the server's refusal, or `OSError` if it gave none."""
         buffer = self._buffer
@@ -61,12 +64,19 @@ class Channel:
         self._failed_at = 0.0
         self._notice: asyncio.TimerHandle | None = None
 
-    async def open(self, path: str) -> Call:
-        """Raises `OSError` if the server cannot be reached, or `Misconfigured` if it never will."""
+    async def open(self, path: str, token: str | None = None) -> Call:
+        """Raises `OSError` if the server cannot be reached, or `Misconfigured` if it never will.
+
+        `token` is for a call that is passed on, in place of the channel's own.
+        """
+        if token is not None:
+            block = self._block(path, token)
+        elif not (block := self._blocks.get(path, b"")):
+            block = self._blocks[path] = self._block(path, self._token)
         while True:
             for connection in self._connections:
                 if connection.has_room:
-                    return Call(connection.open(self._blocks.get(path) or self._block(path)))
+                    return Call(connection.open(block))
             if self._closed:
                 raise http2.Lost("the client has closed")
             if not self._connecting or self._connecting.done():
@@ -120,7 +130,7 @@ class Channel:
             self._notice.cancel()
         self._notice = self._failure = None
 
-    def _block(self, path: str) -> bytes:
+    def _block(self, path: str, token: str) -> bytes:
         headers = {
             ":method": "POST",
             ":scheme": "https" if self._route.is_secure else "http",
@@ -128,9 +138,9 @@ class Channel:
             ":path": path,
             "te": "trailers",
             "content-type": "application/grpc",
-            "authorization": f"Bearer {self._token}".rstrip(),
+            "authorization": f"Bearer {token}".rstrip(),
         }
-        return self._blocks.setdefault(path, http2.header_block(headers.items()))
+        return http2.header_block(headers.items())
 
 
 def reason(failure: Exception | None) -> str:

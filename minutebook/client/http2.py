@@ -79,6 +79,12 @@ class Stream:
             connection.queue(frames.DataFrame(self.number, piece, flags=flags))
         connection.flush()
 
+    def end_writing(self) -> None:
+        if self.is_writing and not self.ended:
+            self.is_writing = False
+            self._connection.queue(frames.DataFrame(self.number, flags=["END_STREAM"]))
+            self._connection.flush()
+
     async def read(self) -> bytes:
         """Whatever has arrived, or nothing at the answer's end. Raises `Lost`."""
         while not (self.received or self.ended):

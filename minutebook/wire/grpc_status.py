@@ -22,7 +22,7 @@ def to_status(error: errors.MinutebookError) -> tuple[Any, str, Any]:
     """The arguments of `context.abort`."""
     import grpc  # Only a server has it loaded.
 
-    code = grpc.StatusCode[TABLE[error.code].grpc]
+    code = grpc.StatusCode[TABLE.get(error.code, TABLE["internal"]).grpc]
     status = status_pb2.Status(code=code.value[0], message=str(error))
     info = error_details_pb2.ErrorInfo(reason=error.code, domain=DOMAIN, metadata=error.details)
     status.details.add().Pack(info)

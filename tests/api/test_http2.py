@@ -46,6 +46,8 @@ async def test_messages_of_any_size_pass_through_small_windows():
         with closing(await channel.open("/test/Echo")) as call:
             for size in (0, 1, 16_379, 16_380, 65_536, 5_000_000):
                 assert await echoed(call, message := b"x" * size) == message
+            call.end_writing()
+            assert await call.read() is None
 
 
 async def test_calls_past_the_servers_limit_on_streams_get_another_connection():
