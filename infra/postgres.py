@@ -37,13 +37,6 @@ def program(name: str) -> Path:
     return binaries / name
 
 
-_AS_USER = """
-import os, sys
-os.setgroups([]), os.setgid(int(sys.argv[2])), os.setuid(int(sys.argv[1]))
-os.execv(sys.argv[3], sys.argv[3:])
-"""
-
-
 class LocalPostgres(LocalService):
     """`url` names an empty database and its superuser, whose password is random.
 
@@ -144,14 +137,13 @@ class LocalPostgres(LocalService):
     def _options(self) -> dict[str, Any]:
         # PGPORT, PGDATA and the like describe some other server.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("PG")}
-        return {"cwd": self.directory, "env": environment | {"LC_ALL": "C"}}
+        options = {"cwd": self.directory, "env": environment | {"LC_ALL": "C"}}
+        if not (account := self._account):
+            return options
+        return options | {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
 
     def _program(self, name: str) -> list[str | Path]:
-        """`Popen(user=...)` would fork, and gRPC's fork handlers crash such a child at times."""
-        if self._account is None:
-            return [self._binaries / name]
-        ids = [str(self._account.pw_uid), str(self._account.pw_gid)]
-        return [sys.executable, "-ISc", _AS_USER, *ids, self._binaries / name]
+        return [self._binaries / name]
 
 
 def _verifier(password: str) -> str:

@@ -9,6 +9,9 @@ from minutebook import Client
 from minutebook.cli.common import collect_garbage_less
 from tests.processes import Server
 
+# Some tests use grpcio in this process, and its fork handlers would abort PostgreSQL's launch.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
 pytest.register_assert_rewrite("tests.runner.contract", "tests.runner.rig")
 pytest_plugins = ["tests.services", "tests.workers"]
 

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from minutebook import process_forks
 from minutebook.client.settings import ClientSettings
 from minutebook.domain import errors, limits
 
@@ -48,14 +49,16 @@ class Spool:
         self.path.touch(0o600)
         self._route = settings.server, _sender(settings)
         self._using = threading.Lock()
-        self._db = sqlite3.connect(self.path, limits.LOCK_SECONDS.value, check_same_thread=False)
-        with self._transaction() as db:
-            db.executescript(_SETUP)
-            db.execute(f"PRAGMA max_page_count = {limits.SPOOL_BYTES.value // _PAGE_BYTES}")
+        self._db: sqlite3.Connection | None = None
+        self.waiting()  # A spool that cannot be used is refused now.
+        process_forks.before_fork(self.close)
 
     def close(self) -> None:
-        with self._using:
-            self._db.close()
+        """A later use opens it again."""
+        with process_forks.no_fork(), self._using:
+            if self._db:
+                self._db.close()
+            self._db = None
 
     def put(self, batches: Iterable[tuple[str, str]]) -> None:
         """Each is a session's name and a batch. Batches with one name keep their order."""
@@ -91,7 +94,7 @@ class Spool:
 
         The batches of a session that is refused wait, and keep no other session's waiting.
         """
-        with self.path.with_suffix(".lock").open("w") as lock:
+        with process_forks.LockFile(self.path.with_suffix(".lock")) as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -124,10 +127,18 @@ class Spool:
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
-            with self._using, self._db:
-                yield self._db
+            with process_forks.no_fork(), self._using, self._db or self._connect() as db:
+                yield db
         except sqlite3.Error as error:
             raise errors.Misconfigured(f"{self.path} cannot be used: {error}.") from None
+
+    def _connect(self) -> sqlite3.Connection:
+        process_forks.refuse_if_work_was_cut()
+        db = sqlite3.connect(self.path, limits.LOCK_SECONDS.value, check_same_thread=False)
+        db.executescript(_SETUP)
+        db.execute(f"PRAGMA max_page_count = {limits.SPOOL_BYTES.value // _PAGE_BYTES}")
+        self._db = db
+        return db
 
 
 def _sender(settings: ClientSettings) -> str:

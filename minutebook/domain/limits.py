@@ -1,6 +1,7 @@
 """Every named limit. `docs/reference/limits.md` is generated from this file."""
 
 from dataclasses import dataclass
+from typing import NoReturn
 
 from minutebook.domain.errors import LimitExceeded
 
@@ -19,10 +20,26 @@ class Limit:
         if actual > self.value:
             raise LimitExceeded(limit=self.name, maximum=self.value, actual=actual)
 
+    def refuse_early(self, counted: int) -> NoReturn:
+        """For input that is not counted to its end."""
+        said = f"The limit {self.name} is {self.value}, and this input has at least {counted}."
+        raise LimitExceeded(said, limit=self.name, maximum=self.value, actual=counted)
+
 
 # What a caller may send.
 BATCH_ENTRIES = Limit("batch_entries", 1000, "Entries in one append")
 REQUEST_BYTES = Limit("request_bytes", 16 * MIB, "One request, not counting its blobs")
+REQUEST_ELEMENTS = Limit(
+    "request_elements", 1_200_000, "Items in all of a request's lists; an unknown field is 10"
+)
+REQUEST_FIELDS = Limit(
+    "request_fields", 256, "Fields in a form or a JSON object; unknown ones in a protobuf message"
+)
+LARGE_REQUEST_ELEMENTS = Limit(
+    "large_request_elements", 10_000, "Items in a request", "It waits for other such requests"
+)
+TOKENLESS_BYTES = Limit("tokenless_bytes", 4 * KIB, "A request to gRPC's health or reflection")
+HEADER_BYTES = Limit("header_bytes", 64 * KIB, "A request's headers", "The transport refuses it")
 MESSAGE_PARTS = Limit("message_parts", 1000, "Parts in one message")
 EVENT_BYTES = Limit("event_bytes", 512 * KIB, "One event before compression, without its blobs")
 INLINE_BYTES = Limit("inline_bytes", 128 * KIB, "Bodies inside one event", "The rest become blobs")
@@ -200,13 +217,16 @@ AGENT_FRAMES = Limit("agent_frames", 500_000, "An agent's lines in one run", "`a
 STRAY_LINES = Limit("stray_lines", 20, "Lines in one run that are not ACP", "`agent_garbled`")
 SPOOL_BYTES = Limit("spool_bytes", 1024 * MIB, "A home's spool", "The recorder warns of its loss")
 
-# Adapters for agent frameworks.
+# The client, and its adapters for agent frameworks.
 MIRRORED_SESSIONS = Limit(
     "mirrored_sessions", 128, "Sessions that an adapter keeps in memory", "Read again"
 )
 MIRRORED_BYTES = Limit("mirrored_bytes", 256 * MIB, "All of those but the last used", "Read again")
 MIRROR_SECONDS = Limit(
     "mirror_seconds", 5, "A Claude store's wait for the server", "The batch stays in the spool"
+)
+FORK_SECONDS = Limit(
+    "fork_seconds", 35, "The wait of `fork()` for a client's work", "The child cannot open a store"
 )
 
 # Components.
@@ -263,6 +283,7 @@ BODY_SECONDS = Limit("body_seconds", 30, "Wait for a request's body", "`invalid_
 HEARTBEAT_SECONDS = Limit(
     "heartbeat_seconds", 15, "Silence of an event stream", "A comment is sent"
 )
+IDLE_SECONDS = Limit("idle_seconds", 620, "Life of an idle HTTP connection", "It is closed")
 FORM_BYTES = Limit("form_bytes", MIB, "A form in the console")
 LINK_SECONDS = Limit("link_seconds", 600, "Life of a link that signs in", "`unauthenticated`")
 VISIT_SECONDS = Limit("visit_seconds", 12 * 3600, "Life of a sign-in", "`unauthenticated`")

@@ -15,7 +15,7 @@ from minutebook.client.oauth import Unusable, fetching
 from minutebook.domain import limits
 from minutebook.domain.errors import IdentityUnavailable, Unauthenticated
 from minutebook.domain.events import Role
-from minutebook.domain.values import is_identifier, well_formed
+from minutebook.domain.values import check_token_length, is_identifier, well_formed
 from minutebook.gateways.oidc_fetch import Fetcher
 from minutebook.gateways.oidc_issuer import Issuer
 
@@ -66,8 +66,7 @@ class Oidc:
         """
         import jwt  # Slow to import, and unused without an issuer.
 
-        if len(token) > limits.OIDC_TOKEN_CHARS.value:
-            raise Unauthenticated
+        check_token_length(token)
         try:
             unverified = jwt.decode_complete(token, options={"verify_signature": False})
             keys = self._keys[unverified["payload"]["iss"]]

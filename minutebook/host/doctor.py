@@ -76,7 +76,7 @@ def _tls(settings: Settings) -> Findings:
 def _server(settings: Settings) -> Findings:
     from minutebook import Client
 
-    with Client(settings.server, settings.token, home=settings.home) as book:
+    with Client(settings.server, settings.token, home=settings.home, timeout_seconds=5) as book:
         info = book.server_info()
     yield Finding("server", "ok", f"{settings.server} runs {info.build} and accepts the token.")
 

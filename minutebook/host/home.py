@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from minutebook import process_forks
 from minutebook.client.settings import ISSUED_TOKEN
 from minutebook.domain import errors
 from minutebook.domain.events import HOME_CREDENTIAL, Caller
@@ -36,12 +37,9 @@ def views_folder(settings: Settings) -> Path:
 @contextmanager
 def in_use(settings: Settings, *, alone: bool = False) -> Iterator[None]:
     """Held by each process that runs on the home's log. `alone` raises `BlockingIOError` if any."""
-    lock = os.open(settings.home / ".in-use.lock", os.O_RDONLY | os.O_CREAT, 0o600)
-    try:
+    with process_forks.LockFile(settings.home / ".in-use.lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
         yield
-    finally:
-        os.close(lock)
 
 
 def access_token(settings: Settings) -> str:

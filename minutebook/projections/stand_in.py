@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from minutebook import process_forks
 from minutebook.domain import errors, limits
 from minutebook.projections.model_file import ModelFile
 from minutebook.projections.projection import Projection
@@ -24,7 +25,7 @@ class StandIn(ModelFile):
 
     @contextmanager
     def connection(self) -> Iterator[sqlite3.Connection]:
-        with self._turn, self._coding_errors():
+        with process_forks.no_fork(), self._turn, self._coding_errors():
             try:
                 yield self._memory
             finally:

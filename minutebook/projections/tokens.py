@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import takewhile
 
+from minutebook import process_forks
 from minutebook.projections.words import CLOSE, MARKED_CHARS, OPEN
 
 _ACCENT = "\0"
@@ -29,7 +30,7 @@ class _Folding(dict[int, str]):
         )
 
     def __missing__(self, code: int) -> str:
-        with self._asking:
+        with process_forks.no_fork(), self._asking:
             self._sqlite.execute("INSERT INTO one VALUES (?)", [f"a{chr(code)}b"])
             terms = self._sqlite.execute("SELECT term FROM found").fetchall()
             self._sqlite.rollback()

@@ -6,19 +6,20 @@ key. Only a run's credential gets through, and the gateway checks that as it doe
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import closing
 from functools import partial
 from typing import Any
 
 import grpc
 
+from minutebook.client.channel import Call, Channel
 from minutebook.client.discovery import Address
 from minutebook.client.route import Route
 from minutebook.client.settings import ClientSettings
-from minutebook.domain import errors, limits, run_credentials
+from minutebook.domain import errors, run_credentials
 from minutebook.wire.grpc_status import to_status
 
-_SIZES = [("grpc.max_receive_message_length", 2 * limits.REQUEST_BYTES.value)]
-_CHANNEL = [*_SIZES, ("grpc.max_reconnect_backoff_ms", 1000), ("grpc.enable_http_proxy", 0)]
+_CONNECT_SECONDS = 60
 
 Locate = Callable[[], Awaitable[Address]]
 
@@ -28,7 +29,7 @@ class Relay(grpc.GenericRpcHandler):
         """`locate` is asked at each call, since a server may come back on another port."""
         self._settings = settings
         self._locate = locate
-        self._channels: dict[Address, grpc.aio.Channel] = {}
+        self._channels: dict[Address, Channel] = {}
         self._server: grpc.aio.Server | None = None
         self._address = ""
         self._starting = asyncio.Lock()
@@ -64,15 +65,23 @@ class Relay(grpc.GenericRpcHandler):
                     "token, set MINUTEBOOK_SERVER too."
                 )
             if (address := await self._locate()) not in self._channels:
-                self._channels[address] = Route(address, self._settings).channel(_CHANNEL)
-            stream: Any = self._channels[address].stream_stream(method)
-            call = stream(requests, metadata=[("authorization", bearer)])
-            try:
-                async for answer in call:
-                    yield answer
-            finally:
-                call.cancel()
-        except grpc.aio.AioRpcError as error:
-            await context.abort(error.code(), error.details(), tuple(error.trailing_metadata()))
+                route = Route(address, self._settings)
+                self._channels[address] = Channel(route, "", _CONNECT_SECONDS)
+            token = bearer.removeprefix("Bearer ")
+            with closing(await self._channels[address].open(method, token)) as call:
+                sending = asyncio.create_task(_send(requests, call))
+                try:
+                    while (answer := await call.read()) is not None:
+                        yield answer
+                finally:
+                    sending.cancel()
+        except OSError:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "The gateway did not answer.")
         except errors.MinutebookError as error:
             await context.abort(*to_status(error))
+
+
+async def _send(requests: AsyncIterator[bytes], call: Call) -> None:
+    async for request in requests:
+        await call.write(request)
+    call.end_writing()

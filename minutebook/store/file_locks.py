@@ -1,12 +1,12 @@
 """Locks on files and folders, which die with their process."""
 
 import fcntl
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from minutebook import process_forks
 from minutebook.domain import errors
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.0002, 0.005
@@ -16,19 +16,15 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.0002, 0.005
 def try_lock(path: Path, seconds: float = 0) -> Iterator[bool]:
     """Yields whether it got the lock in that time. A file that does not exist is made."""
     try:
-        lock = os.open(path, os.O_RDONLY | (0 if path.is_dir() else os.O_CREAT), 0o600)
+        lock = process_forks.LockFile(path)
     except OSError as error:
         raise errors.from_os_error(error) from error
-    try:
+    with lock:
         deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE_SECONDS
-        while not (taken := _take(lock)) and time.monotonic() < deadline:
+        while not (taken := _take(lock.fileno())) and time.monotonic() < deadline:
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
         yield taken
-    finally:
-        # Closing alone would leave it locked if a forked child has a copy of the descriptor.
-        fcntl.flock(lock, fcntl.LOCK_UN)
-        os.close(lock)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from minutebook import process_forks
 from minutebook.domain import errors, limits
 from minutebook.store.database import Database, Holding, Transaction
 from minutebook.store.pipeline import Connection
@@ -179,6 +180,7 @@ class Postgres(Database):
         while True:
             with suppress(psycopg.Error):
                 async with await psycopg.AsyncConnection.connect(**self._options) as listener:
+                    process_forks.keep_from_children(listener)
                     await listener.execute(f"LISTEN {channel}".encode())
                     while True:
                         heard()
@@ -214,7 +216,9 @@ class Postgres(Database):
             while (connection := self._idle.pop()).hung_up():
                 self._discard(connection)
             return connection
-        connection = Connection(psycopg.connect(**self._options))
+        with process_forks.no_fork():
+            connection = Connection(psycopg.connect(**self._options))
+            process_forks.keep_from_children(connection.raw)
         seconds = {"lock": limits.LOCK_SECONDS.value, "silence": limits.SILENCE_SECONDS.value}
         try:
             refuse_transaction_pooler(connection.raw, self._options, self.setting)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from minutebook import process_forks
 from minutebook.domain import errors, limits
 from minutebook.store.database import Database, Holding, Transaction
 from minutebook.store.file_locks import locked, try_lock
@@ -55,11 +56,13 @@ class Sqlite(Database):
         self._closed = False
         # The lock on the file is polled, so this process's writers queue here instead.
         self._writing = threading.Lock()
+        # A child would take the locks of a connection that it inherited for its own.
+        process_forks.before_fork(self.disconnect)
 
     @contextmanager
     def connection(self) -> Iterator[sqlite3.Connection]:
         self.memory_only.check()
-        with self._coding_errors(), ExitStack() as exits:
+        with process_forks.no_fork(), self._coding_errors(), ExitStack() as exits:
             try:
                 connection = self._take(self._idle)
                 exits.callback(self._give_back, connection, self._idle)
@@ -77,7 +80,7 @@ class Sqlite(Database):
     @contextmanager
     def change(self) -> Iterator[sqlite3.Connection]:
         self.memory_only.check()
-        with self._turn_to_write(), self._coding_errors():
+        with process_forks.no_fork(), self._turn_to_write(), self._coding_errors():
             connection = self._take(self._idle_writer)
             try:
                 self._require_same_file()
@@ -100,7 +103,7 @@ class Sqlite(Database):
         # one would leave a WAL where there was none.
         mode = "ro" if self.path.with_name(self.path.name + "-wal").exists() else "rw"
         try:
-            with ExitStack() as exits:
+            with process_forks.no_fork(), ExitStack() as exits:
                 try:
                     file = self._open_file(mode) if self.path.exists() else sqlite3.connect("")
                     tx = exits.enter_context(closing(file))
@@ -151,7 +154,7 @@ class Sqlite(Database):
 
     def disconnect(self) -> None:
         for pool in (self._idle, self._idle_writer):
-            with suppress(IndexError):
+            with process_forks.no_fork(), suppress(IndexError):
                 while True:
                     pool.pop().close()
 

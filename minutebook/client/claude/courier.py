@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
+from minutebook import process_forks
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.client.spool import Refusals, Spool
 from minutebook.domain import errors, limits
@@ -22,11 +23,16 @@ class Courier:
     def __init__(self, spool: Spool, write: Callable[[AsyncClient, str], Awaitable[None]]) -> None:
         self._spool = spool
         self._write = write
+        self._begin()
+        process_forks.in_child(self._begin)
+        if spool.waiting_for_others():
+            _logger.warning(_STRANDED, spool.path)
+
+    def _begin(self) -> None:
+        """Again in a forked child, where the parent's delivery would never end."""
         self._turn = asyncio.Lock()
         self._delivering: asyncio.Task[None] | None = None
         self._behind = asyncio.Event()
-        if spool.waiting_for_others():
-            _logger.warning(_STRANDED, spool.path)
 
     async def send(self, book: AsyncClient, batches: Sequence[tuple[str, str]]) -> None:
         """Returns once the server has them, or at once while it is known to be away."""

@@ -80,7 +80,7 @@ def _typed(entries: object) -> object:
 
 
 class Append(SessionCommand):
-    entries: Annotated[list[Entry], Field(min_length=1), BeforeValidator(_typed)]
+    entries: Annotated[list[Entry], Field(min_length=1, fail_fast=True), BeforeValidator(_typed)]
     read: ReadBack | None = None
     lease: Count | None = None
 
