@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from minutebook.cli.common import JsonFlag, interrupt_on_sigterm
-from minutebook.cli.operating import report, show_progress, store, store_settings
+from minutebook.cli.operating import report, show_progress, store_settings
 from minutebook.domain import errors
 
 
@@ -59,7 +59,6 @@ def restore(
     )
 
 
-@store.command()
 def recover(
     yes: Annotated[
         bool, Option("--yes", help="Do it. Without this, it only says what is lost.")

@@ -94,6 +94,7 @@ app.add_typer(operating.projections, name="projections")
 app.add_typer(operating.stream, name="stream")
 operating.store.command()(custody.backup)
 operating.store.command()(custody.restore)
+operating.store.command()(custody.recover)
 operating.store.command()(custody.rotate_key)
 operating.store.command()(retention.health)
 app.add_typer(operating.store, name="store")
@@ -125,14 +126,14 @@ class _Notices(logging.Handler):
         from minutebook.cli.terminal import complain
 
         if not logging.getLogger().handlers:  # A server or a runner has it in its own log.
-            complain(record.getMessage())
+            reason = vars(record).get("reason")
+            complain(f"warning: {record.getMessage()}: {reason}" if reason else record.getMessage())
 
 
-def _say_when_waiting() -> None:
-    """A client waits a minute for a server, and its address may only be mistyped."""
-    logger = logging.getLogger("minutebook.client.waiting")
-    logger.setLevel(logging.INFO)
-    logger.handlers = [_Notices()]
+def _show_notices() -> None:
+    logging.getLogger("minutebook").handlers = [_Notices()]
+    # A client waits a minute for a server, and its address may only be mistyped.
+    logging.getLogger("minutebook.client.waiting").setLevel(logging.INFO)
 
 
 def main() -> None:
@@ -140,7 +141,7 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # Its fork handlers abort some of a server's children, which never use gRPC before their exec.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    _say_when_waiting()
+    _show_notices()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     collect_garbage_less()

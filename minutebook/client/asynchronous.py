@@ -74,6 +74,8 @@ class AsyncClient(
         self._connection = Connection(self.settings, timeout_seconds)
         self._latest = latest
         self._token = _LATEST
+        self._epoch = ""
+        """The log's, when an append or `get_session` last told it."""
         self._unchecked = ""
         """The last token of an earlier epoch, until a query has found whether its write is kept."""
 
@@ -134,6 +136,7 @@ class AsyncClient(
             await self._upload(holder_id, held)
         receipt = await self._connection.call(methods.APPEND, command)
         self._saw(receipt.token)
+        self._epoch = receipt.token.partition(".")[0]
         if not receipt.messages:
             return receipt
         read = (
@@ -211,9 +214,9 @@ class AsyncClient(
         self, session_id: str | None = None, *, key: str | None = None, **when: Unpack[o.AsOf]
     ) -> m.SessionRow:
         """By id or by key, now or as of a version, a position or a recorded time."""
-        return (
-            await self._query(methods.GET_SESSION, session_id=session_id, key=key, **when)
-        ).session
+        found = await self._query(methods.GET_SESSION, session_id=session_id, key=key, **when)
+        self._epoch = found.epoch or self._epoch
+        return found.session
 
     async def list_sessions(self, **query: Unpack[o.FilterPaging]) -> m.SessionPage:
         """One page of the inventory, newest activity first, with the total."""

@@ -22,7 +22,7 @@ _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 1.0
 _BEFORE_A_DECISION = (
     *(errors.Overloaded, errors.RateLimited, errors.StorageFull),
-    *(errors.IdentityUnavailable, errors.KeyProviderUnavailable),
+    *(errors.IdentityUnavailable, errors.KeyProviderUnavailable, errors.LogWentBack),
 )
 """These can turn a retry away before its key is looked up, so they say nothing of the first try."""
 _STORED_IF_GIVEN = {"stored_version", "begun"}

@@ -215,7 +215,7 @@ class Api:
         if row.relation == "subagent":
             model = await self._caught_up("inventory", caller, query)
             row = await to_thread(inventory.with_relatives, model, self._log, row)
-        return m.FoundSession(session=row)
+        return m.FoundSession(session=row, epoch=self._log.database.epoch)
 
     async def _list_sessions(self, caller: Caller, query: m.ListSessions) -> m.SessionPage:
         then = await to_thread(past.position_of, self._log, query)

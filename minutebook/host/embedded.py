@@ -23,20 +23,18 @@ _open: "dict[Embedded, asyncio.AbstractEventLoop]" = {}
 class Embedded:
     """As with a server, every failure has a code and no call outlives the stack."""
 
-    def __init__(self, stack: Stack, exits: AsyncExitStack, write_only: bool) -> None:
-        self._write_only = write_only
+    def __init__(self, settings: Settings, stack: Stack | None = None) -> None:
+        """It leaves a `stack` that it is given running when it closes."""
+        self._settings = settings
         self._stack = stack
-        self._exits = exits
+        self._exits = AsyncExitStack()
+        self._starting = asyncio.Lock()
         self._calls: set[asyncio.Task[Any]] = set()
         self._closed = False
-        _open[self] = asyncio.get_running_loop()
-        process_forks.in_child(self._leave_to_parent)
-        stack.process.assembly.death.add_done_callback(lambda _: self._interrupt())
 
     @classmethod
     async def start(cls, home: Path) -> "Embedded":
         process_forks.refuse_if_work_was_cut()
-        exits = AsyncExitStack()
         with process_forks.no_fork():
             settings = Settings.load(home)
             if settings.database_url:
@@ -48,21 +46,45 @@ class Embedded:
         if settings.database_url:
             # Unasked, it could make the log's one signing key in a home that no server can read.
             settings.checkpoint_seconds = 0
-        return cls(await exits.enter_async_context(running(settings)), exits, settings.write_only)
+        embedded = cls(settings)
+        await embedded._current()
+        _open[embedded] = asyncio.get_running_loop()
+        process_forks.in_child(embedded._leave_to_parent)
+        return embedded
 
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
-        return await self._run(lambda: self._stack.api.call(self._stack.owner, method, request))
+        stack = await self._current()
+        return await self._run(stack, lambda: stack.api.call(stack.owner, method, request))
 
     async def watch(self, request: WatchEvents) -> AsyncGenerator[Frames, None]:
-        if self._write_only:
+        if self._settings.write_only:
             raise errors.Misconfigured("A write_only process does not follow the log.")
-        async with aclosing(self._stack.api.watch(self._stack.owner, request)) as watch:
-            while frames := await self._run(lambda: anext(watch, None)):
+        stack = await self._current()
+        async with aclosing(stack.api.watch(stack.owner, request)) as watch:
+            while frames := await self._run(stack, lambda: anext(watch, None)):
                 yield frames.model_copy(deep=True)  # Other watchers may share their dicts.
 
     async def close(self) -> None:
         self._closed = True
         _open.pop(self, None)
+        async with self._starting:
+            await self._stop()
+
+    async def _current(self) -> Stack:
+        """Starts afresh once the log has lost events that the stack may remember."""
+        if self._stack and not self._stack.process.is_outdated:
+            return self._stack
+        async with self._starting:
+            if self._closed:
+                raise errors.Unavailable
+            if self._stack is None or self._stack.process.is_outdated:
+                await self._stop()
+                self._stack = await self._exits.enter_async_context(running(self._settings))
+                self._stack.process.assembly.death.add_done_callback(lambda _: self._interrupt())
+            return self._stack
+
+    async def _stop(self) -> None:
+        self._stack = None
         self._interrupt()
         if self._calls:
             await asyncio.wait(self._calls)
@@ -76,9 +98,9 @@ class Embedded:
         for call in self._calls:
             call.cancel()
 
-    async def _run(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def _run(self, stack: Stack, work: Callable[[], Awaitable[T]]) -> T:
         """In a task of its own, which can be cancelled without cancelling the caller."""
-        self._calls.add(call := asyncio.create_task(self._coded(work)))
+        self._calls.add(call := asyncio.create_task(self._coded(stack, work)))
         call.add_done_callback(self._calls.discard)
         try:
             return await call
@@ -87,11 +109,11 @@ class Embedded:
                 raise
             raise errors.Unavailable from None
 
-    async def _coded(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def _coded(self, stack: Stack, work: Callable[[], Awaitable[T]]) -> T:
         if self._closed:
             raise errors.Unavailable
         try:
-            self._stack.process.raise_if_dead()
+            stack.process.raise_if_dead()
             return await work()
         except errors.MinutebookError:
             raise

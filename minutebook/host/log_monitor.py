@@ -136,7 +136,11 @@ def _decide(settings: Settings, database: Database, before: Status) -> None:
 
 def _recover(settings: Settings, database: Database, loss: Loss) -> None:
     done = recovery.recover(settings, database, loss, automatic=True)
-    _logger.warning("log_recovered", extra=done._asdict())
+    reason = (
+        f"The log had lost at least positions {done.first_lost:,} to {done.last_lost:,}. None was "
+        "signed or took anything away, so it records the loss and goes on."
+    )
+    _logger.warning("log_recovered", extra={"reason": reason, **done._asdict()})
 
 
 def _has_epoch(database: Database, epoch: str) -> bool:

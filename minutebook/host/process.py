@@ -54,6 +54,12 @@ class Process:
     def get(self, capability: Capability[T]) -> T:
         return cast("T", self.assembly.current.provided[capability])
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the log has been recovered under it, so that it has to start afresh."""
+        death = self.assembly.death
+        return death.done() and isinstance(death.result(), errors.HistoryChanged)
+
     def raise_if_dead(self) -> None:
         if self.assembly.death.done():
             raise self.assembly.death.result()

@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Callable
 
-from minutebook.domain.errors import MinutebookError, whereabouts
+from minutebook.domain.errors import MinutebookError, from_os_error, whereabouts
 from minutebook.store.sightings import Sighting, Sightings
 
 _EVERY_SECONDS = 1
@@ -41,5 +41,7 @@ class LedgerKeeper:
                 self._failing = False
             except (MinutebookError, OSError) as error:
                 if not self._failing:
-                    _logger.warning("ledger_postponed", extra=whereabouts(error))
+                    reason = str(from_os_error(error) if isinstance(error, OSError) else error)
+                    about = {"reason": reason, **whereabouts(error)}
+                    _logger.warning("ledger_postponed", extra=about)
                 self._failing = True

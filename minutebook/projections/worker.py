@@ -51,6 +51,8 @@ async def keep_up(builder: Builder, log: Database) -> None:
 def note_failure(model: ReadModel, error: Exception) -> None:
     if model.failure is None:
         where = {"projection": model.name, "after": model.position}
+        if isinstance(error, errors.StorageFull):
+            where["reason"] = f"The disk has no room for the {model.name} read model."
         _logger.error("projection_stuck", extra={**where, **errors.whereabouts(error)})
     model.failure = errors.as_coded(error)
 

@@ -76,6 +76,8 @@ class Database(ABC):
         """The same, but it is asked before reads too."""
         self.sightings = Sightings()
         self.has_synchronous_standby = False
+        self.epoch = ""
+        """The only one that the history check lets this process use."""
         self.memory_only = MemoryOnly()
 
     @abstractmethod

@@ -108,7 +108,7 @@ class HistoryCheck:
     def __init__(self, database: Database, at_start: Status) -> None:
         self.at_start = at_start
         self.is_outdated = False
-        self._database = database
+        self._database, database.epoch = database, at_start.epoch
         self._query = _QUERIES[database.dialect]
 
     def __call__(self, tx: Transaction) -> Callable[[], None]:

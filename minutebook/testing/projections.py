@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, ExitStack, closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -66,7 +66,7 @@ async def _run(
     given: CustomProjection | Projection, entries: sample.Entries, settings: Settings
 ) -> None:
     async with running(settings) as stack:
-        transport = Embedded(stack, AsyncExitStack(), write_only=False)
+        transport = Embedded(settings, stack)
         async with AsyncClient.over(transport, settings.home) as book:
             recorded = await sample.record(book, entries)
             with closing(_Trial(given, stack, settings)) as trial:

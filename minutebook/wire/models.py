@@ -172,6 +172,7 @@ class GetSession(AsOf):
 
 class FoundSession(Model):
     session: SessionRow
+    epoch: str = ""
 
 
 class ListSessions(AtPosition, Query):

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from minutebook import Client
+from minutebook import AsyncClient, Client
+from minutebook.client.adapting.mirrors import Mirror, Mirrors
 from minutebook.commands.runs import RunCommands
 from minutebook.domain import errors, limits
 from minutebook.host import log_monitor
@@ -220,6 +221,47 @@ def test_a_running_server_notices_a_log_that_is_restored_under_it(server, home, 
 
     with server.client() as book:
         assert texts(book, session) == [""]
+
+
+def test_a_client_that_has_the_home_open_goes_on_after_a_recovery(book, home, tmp_path):
+    session = session_with(book, user("kept"))
+    copy(home / "log.db", tmp_path / "copy")
+    replayed(watch := book.watch(session))
+    book.append(session, user("lost"))
+    next(watch)
+
+    copy(tmp_path / "copy", home / "log.db")
+
+    assert book.append(session, user("new")).version == 3
+    with refused("token_expired"):
+        texts(book, session)
+    assert texts(book, session) == ["kept", "new"]
+    with refused("cursor_expired"):
+        next(watch)
+
+
+@pytest.mark.parametrize("refilled", [["new"], ["new", "newer"]])
+async def test_an_adapter_drops_its_copy_of_lost_events(server, home, tmp_path, refilled):
+    class Texts(Mirror):
+        def __init__(self, session_id):
+            super().__init__(session_id)
+            self.texts = []
+
+        def take(self, event, original):
+            self.texts += [part["text"] for part in event.content.get("parts", [])]
+
+    with server.client() as writer:
+        session = session_with(writer, user("kept"), key="k")
+        copy(home / "log.db", tmp_path / "copy")
+        writer.append(session, user("lost"))
+        async with AsyncClient() as book:
+            mirrors = Mirrors(Texts)
+            assert (await mirrors.read(book, "k")).texts == ["kept", "lost"]
+
+            copy(tmp_path / "copy", home / "log.db")
+            writer.append(session, [user(text) for text in refilled])
+
+            assert (await mirrors.read(book, "k")).texts == ["kept", *refilled]
 
 
 def test_nothing_is_acknowledged_into_a_file_that_has_been_replaced(book, home, tmp_path):

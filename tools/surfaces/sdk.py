@@ -9,6 +9,7 @@ from typing import Any, Unpack, get_args, get_origin
 
 from pydantic_settings import BaseSettings
 
+from minutebook import __version__
 from minutebook.domain import errors
 from minutebook.domain.catalogue import EVENT_TYPES
 from minutebook.domain.events import Json
@@ -148,7 +149,8 @@ class _Reader:
     def _input(self, field: members.Field, module: str) -> Json:
         accepts = {it.named for it in self._shapes(field.annotation, module, self._sent)}
         described = promise(accepts=accepts, position=field.position, required=field.required)
-        return described | default(field.default)
+        # A default that is the release's own version changes with each release, as promised.
+        return described | default("__version__" if field.default is __version__ else field.default)
 
     def _output(self, annotation: Any, module: str) -> Json:
         found = self._shapes(annotation, module, self._given)

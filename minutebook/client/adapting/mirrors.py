@@ -32,6 +32,8 @@ class Mirror(ABC):
 
     def __init__(self, session_id: str) -> None:
         self.session_id = session_id
+        self.epoch = ""
+        """In a later one, the log may have other events at the versions that this holds."""
         self.version = 0
         self.size = 0
 
@@ -116,10 +118,13 @@ class Mirrors(Generic[M]):
         mirror = self._kept.pop(key, None)
         if row.erased:
             raise errors.SessionErased
-        # A restore from a backup can leave a session shorter than its mirror.
-        known = mirror and mirror.session_id == row.id and mirror.version <= row.version
+        if not book._epoch or (mirror and mirror.version != row.version):
+            await book.get_session(row.id)  # The row may not have come with the epoch.
+        same = mirror and (mirror.session_id, mirror.epoch) == (row.id, book._epoch)
+        known = mirror and same and mirror.version <= row.version
         if not (mirror and known and await _catch_up(book, mirror, row.version)):
             mirror = self._kind(row.id)
+            mirror.epoch = book._epoch
             await _catch_up(book, mirror, row.version)
         self._kept[key] = mirror
         size = sum(it.size for it in self._kept.values()) - mirror.size
@@ -159,7 +164,7 @@ async def change(
         return mirror
 
     entries: Sequence[Entry] = ()
-    if cached := mirrors.cached(key):
+    if (cached := mirrors.cached(key)) and cached.epoch == book._epoch:
         with suppress(Exception):
             entries = decide(cached)
         with suppress(errors.VersionConflict, errors.SessionNotFound, errors.SessionErased):
