@@ -13,7 +13,7 @@ from minutebook.client.settings import ClientSettings
 from minutebook.domain import errors, limits
 from minutebook.wire.errors import may_retry, rebuild
 from minutebook.wire.methods import Method, Request, Response
-from minutebook.wire.models import Frame, Frames, WatchEvents
+from minutebook.wire.models import Frame, Frames, Query, WatchEvents
 
 T = TypeVar("T")
 
@@ -74,7 +74,8 @@ class Connection:
                 # The transport itself gives a first try the whole time.
                 return await (self._in_time(trying, patience) if patience.failure else trying)
             except errors.MinutebookError as error:
-                doubt = error if _may_be_stored(error) else doubt
+                if _may_be_stored(error) and not isinstance(request, Query):
+                    doubt = error
                 try:
                     await self._pause_or_raise(error, patience)
                 except _BEFORE_A_DECISION as refusal:

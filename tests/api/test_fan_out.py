@@ -34,7 +34,9 @@ async def live(book):
 
 def calls_of(monkeypatch, holder, name):
     calls, real = [], getattr(holder, name)
-    monkeypatch.setattr(holder, name, lambda *given: calls.append(given) or real(*given))
+    monkeypatch.setattr(
+        holder, name, lambda *given, **named: calls.append(given) or real(*given, **named)
+    )
     return calls
 
 
@@ -68,8 +70,8 @@ async def test_a_watch_that_begins_after_a_redaction_joins_no_earlier_opening(bo
     await book.append(session_id, user("Secret"))
     opened, release, real = threading.Event(), threading.Event(), watch.open_events
 
-    def stalled(*given):
-        records = real(*given)
+    def stalled(*given, **named):
+        records = real(*given, **named)
         if not opened.is_set():
             opened.set()
             release.wait(5)

@@ -112,7 +112,8 @@ def test_empty_and_absent_stay_apart_on_the_wire():
 def test_every_error_is_in_the_table_under_a_code_of_its_own():
     defined = [errors.MinutebookError, *errors.MinutebookError.__subclasses__()]
     defined += [narrower for error in defined[1:] for narrower in error.__subclasses__()]
-    assert {row.error for row in TABLE.values()} == set(defined)
+    # That one travels as `unavailable`, which the clients of every release retry.
+    assert {row.error for row in TABLE.values()} == set(defined) - {errors.HistoryChanged}
 
 
 @pytest.mark.parametrize("code", TABLE)

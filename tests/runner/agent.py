@@ -40,9 +40,9 @@ def send(**frame):
 
 
 def identity(pid):
-    """A sandbox may number processes anew, so each is also known by when it started."""
+    """A sandbox may number processes anew, so each is also known by its start and namespace."""
     started = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19]
-    return f"{pid}@{started}"
+    return f"{pid}@{started}/{os.readlink('/proc/self/ns/pid')}"
 
 
 def request(method, **params):

@@ -60,7 +60,8 @@ def is_alive(pid):
 def _identity(process):
     with suppress(OSError):
         innermost = re.search(r"NSpid:.*\s(\d+)\n", (process / "status").read_text())[1]
-        return f"{innermost}@{(process / 'stat').read_text().rpartition(')')[2].split()[19]}"
+        started = (process / "stat").read_text().rpartition(")")[2].split()[19]
+        return f"{innermost}@{started}/{os.readlink(process / 'ns/pid')}"
 
 
 def descendants(pid):

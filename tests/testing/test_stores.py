@@ -60,7 +60,7 @@ def test_a_store_without_transactions_is_not_atomic(tmp_path):
     class Hasty(Sqlite):
         @contextmanager
         def write(self):
-            with self.connection() as tx:
+            with self.change() as tx:
                 yield tx
 
     assert broken_rule(lambda: Hasty(tmp_path / "log.db", durable=False)) == "atomic_appends"
