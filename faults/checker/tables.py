@@ -14,6 +14,11 @@ _EVENTS = """
     LEFT JOIN minutebook.contents USING (position) ORDER BY position
 """
 _LIVE_KEYS = "SELECT key_id FROM minutebook.keys WHERE wrapped IS NOT NULL"
+# The search index seals each `sequence` with a random nonce, so only its length can be compared.
+_ROWS = """
+    SELECT concat(fields - 'sequence', length(fields ->> 'sequence'))
+    FROM {} AS it, to_jsonb(it) AS fields
+"""
 MODEL_TABLES = "SELECT schemaname, tablename FROM pg_tables WHERE schemaname ~ '^minutebook_'"
 
 
@@ -31,6 +36,6 @@ def read_models(url: str) -> Tables:
     with psycopg.connect(url) as database:
         for schema, table in database.execute(MODEL_TABLES).fetchall():
             if table != "checkpoints":
-                query = SQL("SELECT it::text FROM {} AS it").format(Identifier(schema, table))
+                query = SQL(_ROWS).format(Identifier(schema, table))
                 found[f"{schema}.{table}"] = [row for (row,) in database.execute(query)]
     return found
