@@ -194,8 +194,9 @@ def _refuse_if_gone_back(settings: "Settings", database: "Database") -> None:
     from minutebook.host import recovery
     from minutebook.store import schema
 
-    is_migrated = schema.applied(database) == len(schema.migrations(database.dialect))
-    if is_migrated and (loss := recovery.known_loss(settings, database, thorough=False)):
+    if schema.is_current(database) and (
+        loss := recovery.known_loss(settings, database, thorough=False)
+    ):
         raise errors.LogWentBack(
             f"{recovery.describe(database, loss)} It does not record that yet; "
             "see 'minutebook store recover'."

@@ -54,7 +54,7 @@ def restore(
     report(
         f"Restored the log up to position {done.position:,}. It goes on in epoch {done.epoch}.\n"
         f"Signed events that are lost: {lost}. Any after the last checkpoint are lost too.\n"
-        f"Applied again from the ledger: {done.reapplied:,}.",
+        f"Commands that were repeated from the ledger: {done.reapplied:,}.",
         done._asdict(),
     )
 
@@ -71,13 +71,18 @@ def recover(
     """Go on with a log that has gone back: record the loss, and apply the ledger again."""
     from minutebook.host import recovery
     from minutebook.host.store import log_database, refuse_if_lost
-    from minutebook.store import schema
+    from minutebook.store import losses, schema
 
     interrupt_on_sigterm()
     with closing(log_database(settings := store_settings(), primary=True)) as database:
         refuse_if_lost(settings, database)
         schema.require_log(database)
-        schema.migrate(database, schema.migrations(database.dialect))
+        if yes:
+            schema.migrate(database, schema.migrations(database.dialect))
+        elif not schema.is_current(database):
+            raise errors.Misconfigured(
+                "The log lacks this release's migrations. Run 'minutebook migrate' first."
+            )
         if not yes and (loss := recovery.known_loss(settings, database)):
             raise errors.LogWentBack(
                 f"{recovery.describe(database, loss)} If a later copy of the log exists, put that "
@@ -87,10 +92,10 @@ def recover(
     if not done:
         return report("No event is known to be lost.", {"recovered": False})
     report(
-        f"The log has lost at least positions {done.first_lost:,} to {done.last_lost:,}, and "
+        f"The log has lost at least {losses.named(done.first_lost, done.last_lost)}, and "
         f"records that. It goes on in epoch {done.epoch}.\n"
         f"Checkpoints set aside: {done.lost_checkpoints:,}. "
-        f"Applied again from the ledger: {done.reapplied:,}.",
+        f"Commands that were repeated from the ledger: {done.reapplied:,}.",
         {"recovered": True, **done._asdict()},
     )
 

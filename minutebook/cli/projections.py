@@ -84,7 +84,7 @@ def diff(
 
 
 def prune(_json: JsonFlag = False) -> None:
-    """Remove the tables of plugins that are off here, or that now have another shape."""
+    """Remove the tables of plugins that are off here, and of read models' earlier shapes."""
     from minutebook.host.store import leftovers_of, opened
     from minutebook.projections import leftovers
 
@@ -95,7 +95,7 @@ def prune(_json: JsonFlag = False) -> None:
     for name, shape in dict.fromkeys((build.name, build.shape) for build in found):
         report(f"{name} of shape {shape} is gone.", {"name": name, "shape": shape})
     if not (found or options.json):
-        print("No plugin has left tables behind.")
+        print("No tables have been left behind.")
 
 
 def _judge(name: str, shape: str, replay: "Replay", rules: "Rules") -> None:

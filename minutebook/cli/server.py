@@ -106,6 +106,7 @@ def migrate(
     from contextlib import closing
 
     from minutebook.cli import terminal
+    from minutebook.host import recovery
     from minutebook.host.settings import Settings
     from minutebook.host.store import log_database, views_database
     from minutebook.store import schema
@@ -113,6 +114,7 @@ def migrate(
     settings = Settings.load(options.home)
     with closing(log_database(settings)) as log:
         schema.migrate(log, scripts := schema.migrations(log.dialect))
+        recovery.complete_ledger(settings, log)
         if grant is not None:
             from minutebook.host import roles
 

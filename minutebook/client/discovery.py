@@ -55,14 +55,15 @@ def running_server(home: Path) -> Address | None:
 def announcing(home: Path, *, grpc: str, http: str, token: str, **tls: object) -> Iterator[None]:
     path = home / FILE_NAME
     descriptor, draft = tempfile.mkstemp(dir=home, prefix=".server-")
-    with os.fdopen(descriptor, "w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        json.dump({"grpc": grpc, "http": http, "token": token, "pid": os.getpid(), **tls}, file)
-        file.flush()
-        Path(draft).replace(path)
+    said = {"grpc": grpc, "http": http, "token": token, "pid": os.getpid(), **tls}
+    with os.fdopen(descriptor, "wb", buffering=0) as file:
         try:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(json.dumps(said).encode())
+            Path(draft).replace(path)
             yield
         finally:
+            Path(draft).unlink(missing_ok=True)
             # A second server on this home may have announced itself since.
             with suppress(FileNotFoundError):
                 if os.path.samestat(os.fstat(descriptor), path.stat()):

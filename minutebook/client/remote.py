@@ -8,7 +8,7 @@ from typing import Any
 
 from minutebook.client.channel import Call, Channel, reason
 from minutebook.client.discovery import Address
-from minutebook.client.route import NOT_AN_ADDRESS, Route
+from minutebook.client.route import Route
 from minutebook.client.settings import ClientSettings
 from minutebook.domain import errors, limits
 from minutebook.domain.values import check_token_length
@@ -25,8 +25,6 @@ class Remote:
         if not (address.token.isascii() and address.token.isprintable()):
             raise errors.Unauthenticated
         check_token_length(address.token)
-        if "/" in address.server or "," in address.server:
-            raise errors.Misconfigured(NOT_AN_ADDRESS)
         self._server = address.server
         self._channel = Channel(Route(address, settings), address.token, timeout_seconds)
         self._timeout_seconds = timeout_seconds
@@ -44,7 +42,7 @@ class Remote:
                     data = await self._unary(method.path, message.SerializeToString())
                     answer = protobuf.parse(data, f"{method.name}Response")
         except OSError as failure:
-            raise self._no_answer(failure) from None
+            raise self._no_answer(failure, in_doubt=not isinstance(request, Query)) from None
         return protobuf.decode(answer, method.response)
 
     async def watch(self, request: WatchEvents) -> AsyncGenerator[Frames, None]:
@@ -55,7 +53,7 @@ class Remote:
                 while (answer := await call.read()) is not None:
                     yield protobuf.decode(protobuf.parse(answer, "WatchResponse"), Frames)
         except OSError as failure:
-            raise self._no_answer(failure) from None
+            raise self._no_answer(failure, in_doubt=False) from None
 
     async def close(self) -> None:
         await self._channel.close()
@@ -74,11 +72,11 @@ class Remote:
             self._appends = _AppendStream(self._channel)
         return self._appends
 
-    def _no_answer(self, failure: OSError) -> errors.Unavailable:
+    def _no_answer(self, failure: OSError, *, in_doubt: bool) -> errors.Unavailable:
+        doubt = "; a command may or may not be stored" * in_doubt
         silent = getattr(failure, "silent_seconds", 0)
         return errors.Unavailable(
-            f"No answer from the server at {self._server} ({reason(failure)}); "
-            "a command may or may not be stored.",
+            f"No answer from the server at {self._server} ({reason(failure)}){doubt}.",
             **{"silent_seconds": silent} if silent else {},
         )
 

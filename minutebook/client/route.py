@@ -1,6 +1,7 @@
 """How a client's channel is secured, and why it does not connect."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +17,6 @@ from minutebook.domain.errors import Misconfigured
 if TYPE_CHECKING:
     from minutebook.client.tls import KeyPair
 
-NOT_AN_ADDRESS = "Name the server as one HOST:PORT, without a scheme."
 _USUAL_PORT = 443
 _NEXT_ADDRESS_SECONDS = 0.25
 # OpenSSL's X509_V_ERR_ numbers.
@@ -30,6 +30,9 @@ class Route:
 
     def __init__(self, address: Address, settings: ClientSettings) -> None:
         self.server = address.server
+        self._host, self._port = _host_and_port(
+            self.server, has_tls=bool(address.tls) or _wants_tls(settings)
+        )
         self._name = settings.tls_server_name or address.tls_server_name
         self.is_secure = _wants_tls(settings) if address.tls is None else address.tls
         self._authorities: str | None = None
@@ -84,34 +87,24 @@ class Route:
         return connection
 
     async def _dial(self, protocol: asyncio.Protocol, *, secure: bool) -> asyncio.Transport:
-        host, port = self._host_and_port()
         transport, _ = await asyncio.get_running_loop().create_connection(
             lambda: protocol,
-            host,
-            port,
+            self._host,
+            self._port,
             ssl=self._context if secure else None,
-            server_hostname=(self._name or host) if secure else None,
+            server_hostname=(self._name or self._host) if secure else None,
             happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS,
         )
         return transport
 
-    def _host_and_port(self) -> tuple[str, int]:
-        with suppress(ValueError):
-            parts = urlsplit(f"//{self.server}")
-            if parts.hostname and parts.netloc == self.server and "@" not in self.server:
-                parts.hostname.encode("idna")
-                return parts.hostname, _USUAL_PORT if parts.port is None else parts.port
-        raise Misconfigured(NOT_AN_ADDRESS)
-
     def _stays_on_this_machine(self) -> bool:
         # A server that listens on every address announces the wildcard, which leads here.
-        host = self.server.rpartition(":")[0].strip("[]")
-        return host in ("0.0.0.0", "::") or is_loopback(host)
+        return self._host in ("0.0.0.0", "::") or is_loopback(self._host)
 
     async def _obstacle(self, failure: OSError) -> str | None:
         """What is wrong, if trying again cannot help."""
         if isinstance(failure, ssl.SSLCertVerificationError):
-            return _distrust(failure, self._name or self._host_and_port()[0])
+            return _distrust(failure, self._name or self._host)
         if isinstance(failure, ssl.SSLError):
             if failure.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
                 return "does not speak TLS; give it tls_cert_file, or unset the client's tls."
@@ -154,6 +147,20 @@ class Route:
         if self._pair:
             self._pair.load_into(context)
         return context
+
+
+def _host_and_port(server: str, *, has_tls: bool) -> tuple[str, int]:
+    """With TLS, the port may be left out."""
+    with suppress(ValueError):
+        parts = urlsplit(f"//{server}")
+        if parts.hostname and re.fullmatch(r"[\w.:%\[\]-]+", server) and (parts.port or has_tls):
+            parts.hostname.encode("idna")
+            return parts.hostname, parts.port or _USUAL_PORT
+    # What comes before an @ may be a password.
+    raise Misconfigured(
+        f"The server {server.rpartition('@')[2]!r} is not one HOST:PORT, as in 127.0.0.1:7411. "
+        "Give no scheme, and a port up to 65535."
+    )
 
 
 def _wants_tls(settings: ClientSettings) -> bool:

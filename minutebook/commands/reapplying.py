@@ -24,6 +24,8 @@ from minutebook.domain import errors
 from minutebook.domain.erasure import ErasureCompleted, ErasureStarted, HoldPlaced, HoldReleased
 from minutebook.domain.events import Caller, Claim, Event
 from minutebook.domain.identity import LinkUsed, SignedOut, TokenRevoked
+from minutebook.domain.memory.events import ReviewPolicySet
+from minutebook.domain.retention import CleanupEnded
 from minutebook.domain.service.events import SecretRotated
 from minutebook.domain.service.state import Service
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
@@ -36,6 +38,8 @@ from minutebook.store.sightings import Sighting
 from minutebook.store.terms import Overtaken
 from minutebook.wire.erasure import ReleaseHold
 from minutebook.wire.identity import RevokeToken
+
+_OF_THE_TENANT = (ReviewPolicySet, CleanupEnded)
 
 
 async def reapply(log: Log, entries: Iterable[Sighting], lost: Collection[Sighting]) -> int:
@@ -76,9 +80,16 @@ class _Reapplying:
         secrets = {}
         for entry in sorted({*entries, *lost}, key=lambda it: (it.recorded_micros, it.position)):
             event = event_of(entry)
-            if not self._has(event.owner, 1):  # All that is theirs was in the lost tail.
+            # All that is a lost person's is lost too, but what they decided for the tenant stands.
+            if not (self._has(event.owner, 1) or isinstance(event.facts, _OF_THE_TENANT)):
                 continue
             match event.facts:
+                case (
+                    KeyDestroyed(erasure=str(erasure_id))
+                    | ContentRedacted(erasure=str(erasure_id))
+                    | rules.OtherKeyDestroyed(erasure=str(erasure_id))
+                ) if not self._has(erasure_id, 1):
+                    await self._without_its_start(event, erasure_id)
                 case KeyDestroyed(erasure=str(erasure_id), key=key):
                     await self._destroyed(erasure_id, event.stream_id, key)
                 case ContentRedacted(erasure=str(erasure_id), versions=versions):
@@ -129,6 +140,24 @@ class _Reapplying:
                 await self._holds.release(caller_of(event), ReleaseHold(id=event.stream_id))
             case TokenRevoked():
                 await self._tokens.revoke(caller_of(event), RevokeToken(id=event.stream_id))
+
+    async def _without_its_start(self, event: Event, erasure_id: str) -> None:
+        """The ledger has lost the erasure's first entry, but this one says what it destroyed."""
+        caller, log = caller_of(event), self._log
+        if isinstance(event.facts, KeyDestroyed):
+            erase = partial(destruction.erase, log, caller, erasure_id=erasure_id, hide=False)
+            await self._change(event.stream_id, erase)
+        elif isinstance(event.facts, ContentRedacted):
+            for version in filter(partial(self._has, event.stream_id), event.facts.versions):
+                redact = partial(
+                    destruction.redact, log, caller, version=version, erasure_id=erasure_id
+                )
+                await self._change(event.stream_id, redact)
+        elif self._has(event.stream_id, 1):
+            with suppress(errors.OnHold):
+                await self._executor.settle(
+                    partial(forgetting.words, log, caller, event.stream_id, erasure_id)
+                )
 
     async def _destroyed(self, erasure_id: str, session_id: str, key: str | None) -> None:
         if not (found := self._under_way(erasure_id)):

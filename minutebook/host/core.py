@@ -8,11 +8,10 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from minutebook.domain.errors import MinutebookError
 from minutebook.host import home, signing, store
 from minutebook.host.components import Capability, Component
 from minutebook.host.log_monitor import LogMonitor
-from minutebook.host.scope import Scope
+from minutebook.host.scope import Scope, trouble_of
 from minutebook.host.settings import Settings
 from minutebook.host.store import Store
 from minutebook.jobs.housekeeping import forget_destroyed_keys
@@ -62,13 +61,13 @@ def essential(
     return Component(provides.name, partial(start, settings), **about)
 
 
-def components(settings: Settings) -> list[Component]:
+def components(settings: Settings, *, serves: bool) -> list[Component]:
     found = [
-        essential(settings, _database, DATABASE),
+        essential(settings, partial(_database, serves), DATABASE),
         essential(
             settings, _keys, KEYS, DATABASE, settings=settings.plugins.get(settings.key_provider)
         ),
-        essential(settings, _log, STORE, DATABASE, KEYS),
+        essential(settings, partial(_log, serves), STORE, DATABASE, KEYS),
         essential(settings, _follower, FOLLOWER, STORE),
     ]
     fed_by: list[Capability[Any]] = [FOLLOWER]
@@ -93,8 +92,8 @@ def _reads(settings: Settings) -> bool:
     return not settings.roles or bool({*settings.roles} - {"relay", "scheduler"})
 
 
-async def _database(settings: Settings, scope: Scope) -> None:
-    database = await asyncio.to_thread(store.open_database, settings)
+async def _database(serves: bool, settings: Settings, scope: Scope) -> None:
+    database = await asyncio.to_thread(store.open_database, settings, serves=serves)
     scope.defer(database.close, "connections")
     scope.provide(DATABASE, database)
 
@@ -103,7 +102,7 @@ async def _keys(settings: Settings, scope: Scope) -> None:
     scope.provide(KEYS, await asyncio.to_thread(home.master_key, settings, scope.get(DATABASE)))
 
 
-async def _log(settings: Settings, scope: Scope) -> None:
+async def _log(serves: bool, settings: Settings, scope: Scope) -> None:
     exits = await scope.enter(ExitStack(), "read models")
 
     def open_all() -> Store:
@@ -115,7 +114,7 @@ async def _log(settings: Settings, scope: Scope) -> None:
     scope.provide(STORE, opened := await asyncio.to_thread(open_all))
     scope.spawn(forget_destroyed_keys(opened.log), "keys")
     connect = partial(store.log_database, settings, primary=True)
-    monitor = LogMonitor(settings, opened.log.database, connect, opened.sightings)
+    monitor = LogMonitor(settings, opened.log.database, connect, opened.sightings, serves=serves)
     scope.spawn(monitor.run(), "log_monitor")
 
 
@@ -145,13 +144,13 @@ async def _projection(name: str, settings: Settings, scope: Scope) -> None:
         scope.spawn(_in_thread(worker.run), name)
     if "projector" in settings.roles:
         scope.spawn(keep_up(builder, log.database), f"{name}_upkeep")
-    scope.trouble = lambda: _said(model.failure or (worker.failure if worker else None))
+    scope.trouble = lambda: trouble_of(model.failure or (worker.failure if worker else None))
     scope.provide(projected(name), Projected(model, worker))
 
 
 async def _signer(settings: Settings, scope: Scope) -> None:
     scope.provide(SIGNER, signer := signing.signer(settings, scope.get(STORE).log))
-    scope.trouble = lambda: _said(signer.failure)
+    scope.trouble = lambda: trouble_of(signer.failure)
     if settings.roles and settings.checkpoint_seconds:
         scope.spawn(_in_thread(partial(signer.run, settings.checkpoint_seconds)), "signer")
     if settings.kafka_bootstrap:
@@ -165,13 +164,9 @@ async def _relay(settings: Settings, scope: Scope) -> None:
 
     log = scope.get(STORE).log
     scope.provide(RELAY, relay := Relay(log.database, log.recorder, settings.topic()))
-    scope.trouble = lambda: _said(relay.failure)
+    scope.trouble = lambda: trouble_of(relay.failure)
     scope.spawn(_in_thread(relay.run), "relay")
     scope.spawn(log.database.listen(LOG_CHANNEL, relay.log_grew.set, own=True), "relay_wakeup")
-
-
-def _said(failure: MinutebookError | None) -> str | None:
-    return f"{failure.code}: {failure}" if failure else None
 
 
 async def _in_thread(run: Callable[[threading.Event], None]) -> None:

@@ -14,8 +14,11 @@ from minutebook.host.settings import Settings
 from minutebook.host.signing import own_folder
 from minutebook.projections.projection import Projection, Reader
 from minutebook.store import history_check, schema
+from minutebook.store.checkpoints import Folder
 from minutebook.store.database import Database
-from minutebook.store.log import Log
+from minutebook.store.ledger import Ledger
+from minutebook.store.log import Log, system_micros
+from minutebook.store.recorder import Recorder
 from minutebook.store.sealing import Key
 from minutebook.store.sqlite import Sqlite
 
@@ -111,18 +114,31 @@ def _store(settings: Settings, exits: ExitStack, migrated: list[Database]) -> Fi
 
 
 def _history(settings: Settings, database: Database) -> Findings:
-    has_folder = own_folder(settings, database) is not None
+    folder = own_folder(settings, database)
     if loss := recovery.known_loss(settings, database):
         advice = "Run 'minutebook store recover'."
         if not loss.needs_operator:
-            advice = "The next process that opens the log beside the checkpoint folder recovers it."
+            advice = "A server recovers from that by itself, or 'minutebook store recover' does."
         yield Finding("history", "failed", f"{recovery.describe(database, loss)} {advice}")
-    elif has_folder:
+    elif folder:
+        yield from _ledger(folder, database)
         yield Finding("history", "ok", "The log has all that the checkpoint folder knows of.")
     else:
         if not recovery.can_decide(settings, database):
             history_check.status(database).require_usable()
         yield Finding("history", "ok", "No process has reported a loss of events.")
+
+
+def _ledger(folder: Folder, database: Database) -> Findings:
+    oldest = Ledger(folder).oldest_uncopied(Recorder(database, system_micros))
+    is_writable = os.access(folder.path / "ledger", os.W_OK)
+    if oldest and (system_micros() - oldest > STALLED_SECONDS * 10**6 or not is_writable):
+        yield Finding(
+            "ledger",
+            "failed",
+            "It lacks deletes or revocations, which a restore would undo. Check that a process "
+            f"with the jobs role is running and can write to {folder.path}.",
+        )
 
 
 def _postgres(database: Database) -> Findings:
@@ -194,11 +210,12 @@ def _read_models(settings: Settings, log: Database, exits: ExitStack) -> Finding
             else:
                 yield Finding(projection.name, "ok", "It is built when a process first needs it.")
     for build in store.leftovers_of(settings, views, log):
+        risk = ", so it may hold deleted sessions' words" if build.is_plugins else ""
         yield Finding(
             "read_models",
             "warning",
-            f"No plugin here keeps {build.name} of shape {build.shape}, so it may hold deleted "
-            "sessions' words. Once no process uses it, run 'minutebook projections prune'.",
+            f"Nothing here keeps {build.name} of shape {build.shape}{risk}. Once no process uses "
+            "it, run 'minutebook projections prune'.",
         )
 
 

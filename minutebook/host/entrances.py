@@ -13,7 +13,7 @@ from starlette.routing import BaseRoute
 from minutebook.client.discovery import announcing, is_loopback, running_server
 from minutebook.commands.run_credentials import holder_of
 from minutebook.commands.sign_ins import SignIns
-from minutebook.domain.errors import Misconfigured
+from minutebook.domain.errors import Misconfigured, StorageFull, from_os_error
 from minutebook.domain.events import Caller
 from minutebook.gateways.auth import OIDC_CREDENTIAL, Credentials, Door
 from minutebook.gateways.console.admission import Admission
@@ -165,7 +165,12 @@ async def _announcement(settings: Settings, scope: Scope) -> None:
         if now != said or running_server(settings.home) is None:
             # The new file replaces the old at once, so no client takes the server for gone.
             with held.pop_all():
-                held.enter_context(announcing(settings.home, **now))
+                try:
+                    held.enter_context(announcing(settings.home, **now))
+                except OSError as error:
+                    # On a full disk it still answers reads, and `take_back` tries again.
+                    if not isinstance(from_os_error(error), StorageFull):
+                        raise
             said.update(now)
 
     async def again() -> None:

@@ -15,7 +15,7 @@ from minutebook.host import recovery
 from minutebook.host.settings import Settings
 from minutebook.host.signing import own_folder
 from minutebook.store import history_check, losses
-from minutebook.store.database import Database
+from minutebook.store.database import Database, Holding
 from minutebook.store.history_check import HistoryCheck, Status
 from minutebook.store.ledger import Ledger
 from minutebook.store.losses import Loss
@@ -26,10 +26,14 @@ _WAIT_FOR_REPORTS_SECONDS = 1.0
 _logger = logging.getLogger("minutebook")
 
 
-def guard(settings: Settings, database: Database) -> None:
-    """Waits until the log is known not to have gone back, and checks that at each use from now."""
+def guard(settings: Settings, database: Database, *, serves: bool = False) -> None:
+    """Waits until the log is known not to have gone back, and checks that at each use from now.
+
+    On PostgreSQL, only a process that `serves` recovers by itself. A command may have been pointed
+    at a copy of the database, and would then put that copy's recovery into the live log's ledger.
+    """
     deadline = time.monotonic() + limits.RECOVERY_SECONDS.value
-    while not (status := _reconcile(settings, database, ())).is_usable:
+    while not (status := _reconcile(settings, database, (), serves)).is_usable:
         if status.needs_operator or time.monotonic() > deadline:
             status.require_usable()
         time.sleep(_LOOK_EVERY_SECONDS)
@@ -43,6 +47,8 @@ class LogMonitor:
         database: Database,
         connect: Callable[[], Database],
         of_read_models: Callable[[], Iterable[Sighting]],
+        *,
+        serves: bool,
     ) -> None:
         """`connect` opens the database again, without the check that may refuse this one."""
         if not isinstance(database.history_check, HistoryCheck):
@@ -51,6 +57,7 @@ class LogMonitor:
         self._settings = settings
         self._database = database
         self._connect = connect
+        self._serves = serves
         self._of_read_models = of_read_models
         self._server = self._check.at_start.server
         self._said = ""
@@ -90,7 +97,7 @@ class LogMonitor:
         if now.epoch == started.epoch or not _has_epoch(database, started.epoch):
             known += [own.furthest, *self._of_read_models()]
         self._check.is_outdated |= bool(losses.missing(database, known))
-        status = _reconcile(self._settings, database, known)
+        status = _reconcile(self._settings, database, known, self._serves)
         if status.needs_operator:
             self._say_once("log_went_back", errors.LogWentBack())
         if status.is_usable:
@@ -104,7 +111,9 @@ class LogMonitor:
             _logger.error(what, extra={"code": coded.code, "reason": str(coded)})
 
 
-def _reconcile(settings: Settings, database: Database, known: Sequence[Sighting]) -> Status:
+def _reconcile(
+    settings: Settings, database: Database, known: Sequence[Sighting], serves: bool
+) -> Status:
     # Read first: what is found below is then true of this server, or of a later one.
     before = history_check.status(database)
     if not (before.is_usable or history_check.is_whole(database)):
@@ -117,28 +126,34 @@ def _reconcile(settings: Settings, database: Database, known: Sequence[Sighting]
     status = history_check.status(database) if lost else before
     if status.is_usable or status.needs_operator or not recovery.can_decide(settings, database):
         return status
-    with database.sole(recovery.LOCK) as holding:
+    may_recover = serves or database.dialect == "sqlite"
+    # Confirming is a commit too, and would only block until the standby is back.
+    if (status.has_losses and not may_recover) or database.waits_for_standby():
+        return status
+    with recovery.alone(database) as holding:
         if holding:
-            _decide(settings, database, before)
+            _decide(settings, database, before, holding if may_recover else None)
     return history_check.status(database)
 
 
-def _decide(settings: Settings, database: Database, before: Status) -> None:
+def _decide(
+    settings: Settings, database: Database, before: Status, recovering: Holding | None
+) -> None:
     if before.confirmed_server and database.dialect == "postgres":
         # Every running process looks several times in this while, and may know of more.
         time.sleep(_WAIT_FOR_REPORTS_SECONDS)
     if losses.unsettled(database) and (loss := recovery.known_loss(settings, database)):
-        if loss.needs_operator:
+        if loss.needs_operator or recovering is None:
             return losses.record(database, loss.sightings)
-        _recover(settings, database, loss)
+        _recover(settings, database, loss, recovering)
     history_check.confirm_server(database, before.server)
 
 
-def _recover(settings: Settings, database: Database, loss: Loss) -> None:
-    done = recovery.recover(settings, database, loss, automatic=True)
+def _recover(settings: Settings, database: Database, loss: Loss, holding: Holding) -> None:
+    done = recovery.recover(settings, database, loss, holding, automatic=True)
     reason = (
-        f"The log had lost at least positions {done.first_lost:,} to {done.last_lost:,}. None was "
-        "signed or took anything away, so it records the loss and goes on."
+        f"The log had lost at least {losses.named(done.first_lost, done.last_lost)}. Nothing lost "
+        "was signed or took anything away, so it records the loss and goes on."
     )
     _logger.warning("log_recovered", extra={"reason": reason, **done._asdict()})
 

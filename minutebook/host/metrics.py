@@ -64,6 +64,7 @@ class Metrics(Collector):
             yield _gauge("relay_active", "Whether this is the relay that publishes", relay.active)
         if signer := self._stack.signer:
             yield _gauge("signer_failing", "Whether its last round failed", bool(signer.failure))
+        yield _gauge("ledger_failing", "Whether it is not kept", bool(self._stack.ledger.failure))
         try:
             stored = list(self._stored())
         except MinutebookError:

@@ -54,7 +54,7 @@ def _purge_the_rest(log: Log, builders: Sequence[Builder], position: int) -> Non
 
 
 def _purge_leftovers(log: Log, builders: Sequence[Builder], position: int) -> None:
-    for build in leftovers.leftovers(builders[0].tables, [it.projection for it in builders]):
+    for build in leftovers.holding_words(builders[0].tables, [it.projection for it in builders]):
         with closing(build.tables):
             try:
                 leftovers.clear_through(build, log, position)
@@ -98,7 +98,7 @@ def _scrub_what_is_owed(builders: Sequence[Builder]) -> None:
 
 def _apply_deletes_to_leftovers(log: Log, builders: Sequence[Builder], checked: int) -> int:
     """Returns the position up to which it has looked."""
-    if not leftovers.leftovers(builders[0].tables, [it.projection for it in builders]):
+    if not leftovers.holding_words(builders[0].tables, [it.projection for it in builders]):
         return checked
     head = log.recorder.max_notification_id()
     if last := _last_destruction(log, checked, head):

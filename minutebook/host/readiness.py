@@ -5,13 +5,20 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from minutebook.domain.errors import MinutebookError, SigningKeyUnavailable, SigningRefused
+from minutebook.domain.errors import (
+    MinutebookError,
+    Misconfigured,
+    SigningKeyUnavailable,
+    SigningRefused,
+    StorageFull,
+)
 from minutebook.host.settings import Settings
 from minutebook.host.stack import Stack
 
 _CHECK_EVERY_SECONDS = 1.0
 _ANSWER_SECONDS = 5.0
 _LASTING = (SigningRefused, SigningKeyUnavailable)
+_UNWRITABLE = (Misconfigured, StorageFull)
 
 
 class Readiness:
@@ -31,7 +38,9 @@ class Readiness:
             if isinstance(failure, _LASTING) and self._background
             else []
         )
-        return self._of_store + self._stack.problems() + of_kafka + of_signer
+        unkept = self._stack.ledger.failure if self._background else None
+        of_ledger = [f"ledger: {unkept.code}"] if isinstance(unkept, _UNWRITABLE) else []
+        return self._of_store + self._stack.problems() + of_kafka + of_signer + of_ledger
 
     async def watch_store(self) -> None:
         # In the threads that calls queue for, a busy server would take its database for silent.
@@ -58,6 +67,6 @@ class Readiness:
             except MinutebookError as error:
                 problems.append(f"{name}: {error.code}")
         with suppress(MinutebookError):
-            if not problems and store.log.database.waits_for_standby():
+            if store.log.database.waits_for_standby():
                 problems.append("log: commits wait for a synchronous standby")
         return problems

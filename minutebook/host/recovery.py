@@ -3,12 +3,15 @@
 import asyncio
 import secrets
 import shutil
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from typing import NamedTuple
 
 from minutebook.commands.reapplying import reapply
-from minutebook.domain import errors
+from minutebook.domain import errors, limits
 from minutebook.domain.custody import LogRecovered
 from minutebook.domain.events import Claim, Facts
 from minutebook.host import home
@@ -16,7 +19,7 @@ from minutebook.host.settings import Settings
 from minutebook.host.signing import checkpoint_folder, own_folder, signing_key_path
 from minutebook.store import checkpoints, history_check, losses
 from minutebook.store.checkpoints import Folder
-from minutebook.store.database import Database
+from minutebook.store.database import Database, Holding
 from minutebook.store.group import Write
 from minutebook.store.ledger import Ledger
 from minutebook.store.log import Log, system_micros
@@ -24,8 +27,6 @@ from minutebook.store.losses import Loss
 from minutebook.store.pending import Pending
 from minutebook.store.recorder import Recorder
 from minutebook.store.terms import Overtaken
-
-LOCK = "recovery"
 
 
 class Recovered(NamedTuple):
@@ -58,26 +59,52 @@ def known_loss(settings: Settings, database: Database, *, thorough: bool = True)
     return Loss(found) if found else None
 
 
+@contextmanager
+def alone(database: Database) -> Iterator[Holding | None]:
+    """The lock on recovering, renewed from a thread since the work may be silent for long."""
+    turn, done = threading.Lock(), threading.Event()
+    with database.sole("recovery") as holding, ThreadPoolExecutor(1) as thread:
+
+        def renew() -> None:
+            with turn:
+                if holding:
+                    holding()
+
+        def keep_renewing() -> None:
+            while not done.wait(limits.SILENCE_SECONDS.value / 4):
+                renew()
+
+        thread.submit(keep_renewing)
+        try:
+            yield renew if holding else None
+        finally:
+            done.set()
+
+
 def on_request(settings: Settings, database: Database, *, without_ledger: bool) -> Recovered | None:
     """For `minutebook store recover`. None if nothing is known to be lost."""
-    if not (without_ledger or can_decide(settings, database)):
-        raise errors.Misconfigured(
-            f"{checkpoint_folder(settings).path} has no ledger of this log, so erasures that the "
-            "log has lost would stay undone. Set checkpoint_folder, or accept that with "
-            "--without-ledger."
-        )
-    with database.sole(LOCK) as holding:
+    with alone(database) as holding:
         if holding is None:
             raise errors.Overloaded("Another process is checking or recovering the log; try again.")
         server = history_check.status(database).server
-        loss = known_loss(settings, database)
-        done = recover(settings, database, loss, automatic=False) if loss else None
+        loss, folder = known_loss(settings, database), own_folder(settings, database)
+        has_ledger = folder and Ledger(folder).reached().origin
+        needs_ledger = (loss and loss.needs_operator) or not can_decide(settings, database)
+        if needs_ledger and not (has_ledger or without_ledger):
+            raise errors.Misconfigured(
+                f"{checkpoint_folder(settings).path} has no ledger of this log, so erasures that "
+                "the log has lost would stay undone. Set checkpoint_folder, or accept that with "
+                "--without-ledger."
+            )
+        done = recover(settings, database, loss, holding, automatic=False) if loss else None
         history_check.confirm_server(database, server)
     return done
 
 
-def recover(settings: Settings, database: Database, loss: Loss, *, automatic: bool) -> Recovered:
-    """The caller holds `LOCK`. Every step can be repeated, and nobody serves until the last."""
+def recover(
+    settings: Settings, database: Database, loss: Loss, holding: Holding, *, automatic: bool
+) -> Recovered:
+    """Call it while `alone`. Every step can be repeated, and nobody serves until the last."""
     losses.record(database, loss.sightings)
     log, folder = after_loss(settings, database, loss), own_folder(settings, database)
     lost = loss.positions(log.recorder)
@@ -100,6 +127,7 @@ def recover(settings: Settings, database: Database, loss: Loss, *, automatic: bo
         # They may have been put back together with the log, with the words that are now erased.
         shutil.rmtree(home.views_folder(settings))
         database.empty_wal()
+    holding()
     losses.settle(database, loss)
     if folder:
         Ledger(folder).catch_up(database, log.recorder)
@@ -121,6 +149,13 @@ def begin_epoch(log: Log, facts: Facts, *claims: Claim) -> str:
     rows = [log.mapper.to_stored_event(draft) for draft in pending.drafts]
     log.recorder.begin_epoch(epoch, Write(rows, pending.terms))
     return epoch
+
+
+def complete_ledger(settings: Settings, database: Database) -> None:
+    """Adds the kinds of entry that format 1 left out, unless that would read past a loss."""
+    folder = own_folder(settings, database)
+    if folder and not (Ledger(folder).reached().is_complete or known_loss(settings, database)):
+        Ledger(folder).catch_up(database, Recorder(database, system_micros))
 
 
 def describe(database: Database, loss: Loss) -> str:

@@ -35,6 +35,10 @@ class _Effect(NamedTuple):
     is_bounded: bool
 
 
+def trouble_of(failure: errors.MinutebookError | None) -> str | None:
+    return f"{failure.code}: {failure}" if failure else None
+
+
 class Scope:
     def __init__(
         self,

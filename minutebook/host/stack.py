@@ -42,7 +42,7 @@ from minutebook.host.core import FOLLOWER, RELAY, SIGNER, STORE
 from minutebook.host.home import home_owner
 from minutebook.host.process import Process
 from minutebook.host.purging import confirm_purge, keep_scrubbed
-from minutebook.host.scope import Scope
+from minutebook.host.scope import Scope, trouble_of
 from minutebook.host.settings import Settings
 from minutebook.host.store import Store
 from minutebook.jobs.housekeeping import clean_up, keep_house
@@ -74,6 +74,7 @@ class Stack:
     follower: Follower
     models: dict[str, ReadModel]
     serving: Serving
+    ledger: LedgerKeeper
     signer: Signer | None
     relay: "Relay | None"
     kafka_workers: "dict[str, KafkaWorker]"
@@ -117,7 +118,7 @@ async def running(settings: Settings) -> AsyncIterator[Stack]:
 
 def components(settings: Settings, process: Process, *, serves: bool = False) -> list[Component]:
     """`serves` is for a server, and not for a command or a client that opens the log itself."""
-    below = core.components(settings)
+    below = core.components(settings, serves=serves)
     everything = [capability for it in below for capability in it.provides]
     essential, start = (
         partial(Component, essential=True, start_seconds=None),
@@ -176,7 +177,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
     others |= Querying(log, models).handlers() | _operating(process, journal)
     api = Api(log, commands, follower, models, Gate(log, journal), tokens, others)
     workers = {name: it.kafka_worker for name, it in projected.items() if it.kafka_worker}
-    inside = (owner, tokens, journal, committer, follower, models, serving)
+    inside = (owner, tokens, journal, committer, follower, models, serving, ledger)
     scope.provide(STACK, Stack(process, store, api, *inside, signer, relay, workers))
     scope.provide(SCHEDULES, schedules.tick)
     tidying = partial(keep_house, log, [commands, schedules, services], erasures)
@@ -203,6 +204,7 @@ async def _jobs(scope: Scope) -> None:
     scope.spawn(keep_ticking("reflection", chores.reflect), "reflection")
     scope.spawn(chores.clean_up(), "cleanups")
     scope.spawn(chores.ledger.run(), "ledger")
+    scope.trouble = lambda: trouble_of(chores.ledger.failure)
     scope.provide(JOBS, None)
 
 

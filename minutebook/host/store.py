@@ -94,9 +94,9 @@ def wanted_projections(settings: Settings) -> list[Projection]:
 
 
 def leftovers_of(settings: Settings, views: Database, log: Database) -> list[Build]:
-    """The tables of plugins that these settings do not enable, or do in another shape."""
+    """The tables of plugins that these settings do not enable, and those of another shape."""
     with closing(tables_of(PROJECTIONS[0], settings, views, log)) as any_model:
-        return leftovers.leftovers(any_model, wanted_projections(settings))
+        return leftovers.leftovers(any_model, [*PROJECTIONS, *wanted_projections(settings)])
 
 
 def _prune_if_alone(settings: Settings, log: Database) -> None:
@@ -115,13 +115,13 @@ def open_log(settings: Settings) -> Log:
         raise
 
 
-def open_database(settings: Settings) -> Database:
+def open_database(settings: Settings, *, serves: bool = False) -> Database:
     """Creates or migrates the store, and refuses a log that has gone back."""
     database = log_database(settings, primary=True)
     try:
         refuse_if_lost(settings, database)
         schema.migrate(database, schema.migrations(database.dialect))
-        log_monitor.guard(settings, database)
+        log_monitor.guard(settings, database, serves=serves)
     except BaseException:
         database.close()
         raise
@@ -131,7 +131,7 @@ def open_database(settings: Settings) -> Database:
 def refuse_unless_migrated(settings: Settings) -> None:
     """Opening it would migrate it, and the older release that is running could then not write."""
     with closing(log_database(settings)) as database:
-        if schema.applied(database) < len(schema.migrations(database.dialect)):
+        if not schema.is_current(database):
             raise errors.Misconfigured(
                 "The log lacks this release's migrations, and this command applies none. "
                 "Run it on a copy of the store, after 'minutebook migrate' there."

@@ -18,7 +18,7 @@ class LedgerKeeper:
         self._catch_up = catch_up
         self._sightings = sightings
         self._turn = threading.Lock()
-        self._failing = False
+        self.failure: MinutebookError | None = None
 
     def committed(self, entries: list[Sighting]) -> None:
         """Copies this process's own at once. It remembers them too, in case it cannot."""
@@ -38,10 +38,10 @@ class LedgerKeeper:
         with self._turn:
             try:
                 self._catch_up()
-                self._failing = False
+                self.failure = None
             except (MinutebookError, OSError) as error:
-                if not self._failing:
-                    reason = str(from_os_error(error) if isinstance(error, OSError) else error)
-                    about = {"reason": reason, **whereabouts(error)}
-                    _logger.warning("ledger_postponed", extra=about)
-                self._failing = True
+                failure = from_os_error(error) if isinstance(error, OSError) else error
+                if self.failure is None:
+                    about = {"reason": f"The ledger is not up to date. {failure}"}
+                    _logger.warning("ledger_postponed", extra=about | whereabouts(error))
+                self.failure = failure

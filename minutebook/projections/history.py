@@ -48,7 +48,7 @@ def _is_gone(facts: Facts) -> bool:
     return isinstance(facts, e.KeyDestroyed) and facts.erasure is None
 
 
-PROJECTION = Projection("transcript", "1", project, forgets_on=_is_gone, opens_content=False)
+PROJECTION = Projection("transcript", "2", project, forgets_on=_is_gone, opens_content=False)
 
 
 def _shape(facts: e.MessageFacts) -> tuple[str | None, str | None, str | None]:

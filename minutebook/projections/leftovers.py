@@ -1,4 +1,4 @@
-"""Tables of a plugin that is switched off here, or whose projection now has another shape.
+"""Tables of a plugin that is switched off here, or of a projection that now has another shape.
 
 Nobody may be left to take erased words out of them. Yet another process may still use them, as in
 a rolling upgrade, so they are emptied rather than removed: a worker that is left refills them.
@@ -21,7 +21,12 @@ _logger = logging.getLogger("minutebook")
 
 def leftovers(any_model: Tables, wanted: Iterable[Projection]) -> list[Build]:
     kept = {(projection.name, projection.shape) for projection in wanted}
-    return [b for b in any_model.builds() if b.is_plugins and (b.name, b.shape) not in kept]
+    return [build for build in any_model.builds() if (build.name, build.shape) not in kept]
+
+
+def holding_words(any_model: Tables, wanted: Iterable[Projection]) -> list[Build]:
+    """Only a plugin's can. The built-in read models hold content sealed, or as keyed digests."""
+    return [build for build in leftovers(any_model, wanted) if build.is_plugins]
 
 
 def clear_text_indexes(any_model: Tables) -> list[Build]:

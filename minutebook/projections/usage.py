@@ -83,7 +83,7 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
     insert(tx, "usage_aliases", aliases, then="ON CONFLICT (session_id, alias) DO NOTHING")
 
 
-PROJECTION = Projection("usage", "1", project, opens_content=False)
+PROJECTION = Projection("usage", "2", project, opens_content=False)
 
 _RELEVANT = frozenset(
     {

@@ -51,7 +51,7 @@ class _Reader:
         self._file = file
         self._number = self._blobs = self._attested_events = self._attested_micros = 0
         self._attested: dict[tuple[str, int], str] = {}
-        self._opening: Opening = self._next("bundle", "a bundle's opening")
+        self._opening: Opening = self._next("bundle", "the header of a bundle")
         self._checkpoint = Checkpoint.verified(self._opening.checkpoint, keys)
 
     def check(self) -> Checked:
@@ -59,7 +59,9 @@ class _Reader:
         # Which ancestors must follow is read from proven events, not from what the bundle claims.
         wanted: tuple[str, int | None] | None = (self._opening.session_id, None)
         while wanted:
-            stream: EvidenceStream = self._next("stream", "the session, or what it inherits")
+            stream: EvidenceStream = self._next(
+                "stream", "the start of the session or of an ancestor"
+            )
             stream_id, version = wanted
             if stream.stream_id != stream_id or version not in (None, stream.version):
                 raise self.failure("this is not the session, or not what it inherits")
@@ -205,7 +207,7 @@ class _Reader:
 
     def _only(self, line: Line, field: str, what: str) -> Any:
         if line.model_fields_set != {field} or (value := getattr(line, field)) is None:
-            raise self.failure(f"{what} should be here")
+            raise self.failure(f"the line is not {what}")
         return value
 
     def _read(self) -> Line:

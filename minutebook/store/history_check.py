@@ -59,8 +59,13 @@ class Status(NamedTuple):
             raise errors.LogWentBack
         if self.has_losses:
             raise errors.Unavailable(
-                "The log has lost its last events, and waits for a process with the jobs role to "
-                "record that; retry with the same idempotency key."
+                "The log has lost its last events. A server with the jobs role records that within "
+                "seconds. If none is running, start one, or run 'minutebook store recover --yes'."
+            )
+        if not self.is_usable and self.has_synchronous_standby:
+            raise errors.Unavailable(
+                "PostgreSQL has restarted or been replaced. The log is served again once its "
+                "synchronous standby is connected and a process with the jobs role has checked it."
             )
         if not self.is_usable:
             raise errors.Unavailable(

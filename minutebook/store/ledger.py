@@ -68,6 +68,17 @@ class Ledger:
         place = f"{head.position} {head.leaf_hash.hex()} {head.recorded_micros}"
         self._folder.write(_REACHED, f"{origin} {place}\n")
 
+    def oldest_uncopied(self, recorder: Recorder) -> int | None:
+        """The recorded time of the first withdrawal that it has yet to copy."""
+        last, head = self.reached().sighting, recorder.head().position
+        rows = (
+            recorder.select_headers(last.position, head, _PAGE_EVENTS, None, _TYPES, ())
+            if last
+            else []
+        )
+        wanted = (row for row in rows if is_withdrawal(event_fields(row.state)["facts"]))
+        return next((row.recorded_micros for row in wanted), None)
+
     def entries(self, after_micros: int = -1) -> Iterator[Sighting]:
         """In the order in which they were recorded, through every epoch."""
         for file in sorted((self._folder.path / "ledger").glob("[0-9]*.json")):
@@ -78,7 +89,11 @@ class Ledger:
                 entry = Sighting.of_body("ledger", position, micros, file.read_bytes().strip())
                 event_of(entry)
             except (ValueError, KeyError, TypeError, OverflowError):
-                raise errors.StoreCorrupt(what=f"The ledger's {file}") from None
+                raise errors.StoreCorrupt(
+                    f"The ledger's {file} is damaged. Put a copy of that file back, or remove it "
+                    "to go on without that one entry.",
+                    what=f"The ledger's {file}",
+                ) from None
             yield entry
 
 

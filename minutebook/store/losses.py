@@ -5,6 +5,7 @@ have the checkpoint folder, and none serves until a recovery has settled every r
 """
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from minutebook.domain import errors
 from minutebook.domain.custody import LogRestored
 from minutebook.store.checkpoints import Folder
 from minutebook.store.database import Database, insert, lookup
-from minutebook.store.ledger import Ledger
+from minutebook.store.ledger import Ledger, event_of
 from minutebook.store.recorder import Recorder
 from minutebook.store.sightings import Sighting
 from minutebook.store.tree import Tree
@@ -64,11 +65,17 @@ class Loss:
 
     def describe(self, recorder: Recorder) -> str:
         lost = self.positions(recorder)
+        types = Counter(event_of(entry).type for entry in self.entries)
+        withdrawn = ", ".join(f"{count:,} {type_}" for type_, count in sorted(types.items()))
         return (
-            f"The log has lost at least the events at positions {lost[0]:,} to {lost[-1]:,}. "
-            f"Checkpoints that cover some of them: {len(self.notes):,}. "
-            f"Entries of the ledger among them: {len(self.entries):,}."
+            f"The log has lost at least {named(lost[0], lost[-1])}. "
+            f"Checkpoints that cover lost events: {len(self.notes):,}. "
+            f"Lost events that the ledger has: {withdrawn or 'none'}."
         )
+
+
+def named(first: int, last: int) -> str:
+    return f"position {first:,}" if first == last else f"positions {first:,} to {last:,}"
 
 
 def missing(database: Database, sightings: Iterable[Sighting]) -> list[Sighting]:

@@ -115,12 +115,13 @@ class Postgres(Database):
             yield tx
 
     @contextmanager
-    def connection(self) -> Iterator[Connection]:
+    def connection(self, *, checked: bool = True) -> Iterator[Connection]:
         self.memory_only.check()
         try:
             connection = self._take()
             try:
-                self._check_history(connection)
+                if checked:
+                    self._check_history(connection)
                 yield connection
                 connection.flush()
             finally:
@@ -191,7 +192,10 @@ class Postgres(Database):
             await asyncio.sleep(_POLL_SECONDS)
 
     def waits_for_standby(self) -> bool:
-        return bool(self.rows(_WAITS_FOR_STANDBY, [limits.STANDBY_SECONDS.value])[0][0])
+        with self.connection(checked=False) as tx:
+            return bool(
+                tx.execute(_WAITS_FOR_STANDBY, [limits.STANDBY_SECONDS.value]).fetchone()[0]
+            )
 
     def size_bytes(self) -> int:
         """Of the log's tables, without any read model that shares the database."""

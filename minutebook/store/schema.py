@@ -41,6 +41,10 @@ def applied(database: Database) -> int:
         return _applied(database, tx)
 
 
+def is_current(database: Database) -> bool:
+    return applied(database) >= len(migrations(database.dialect))
+
+
 def require_log(database: Database) -> None:
     """For commands that only read. Opening the store as usual would create or migrate it."""
     if not _refuse_newer(applied(database), migrations(database.dialect)):

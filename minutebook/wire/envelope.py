@@ -49,6 +49,8 @@ def foreign_event_fields(
     for name, kind in (_REQUIRED | _OPTIONAL).items():
         if (name in header or name in _REQUIRED) and type(header.get(name)) is not kind:
             raise ValueError(f"the envelope's {name} is missing or of the wrong type")
+        if name in _REQUIRED and header[name] == "":
+            raise ValueError(f"the envelope's {name} is empty")
     return _fields(header, facts)
 
 

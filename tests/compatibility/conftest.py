@@ -3,7 +3,19 @@ import pytest
 from tools.fixtures.kept import every_store
 
 
-@pytest.fixture(params=every_store(), ids=lambda it: "/".join(it.folder.parts[-2:]))
+def _named(store):
+    return "/".join(store.folder.parts[-2:])
+
+
+of_the_first_release = pytest.mark.parametrize(
+    "kept",
+    [it for it in every_store() if it.folder.parent.name == "0.1.0"],
+    ids=_named,
+    indirect=True,
+)
+
+
+@pytest.fixture(params=every_store(), ids=_named)
 def kept(request, home, monkeypatch):
     """A copy of a store that some release wrote, as this test's own."""
     store = request.param

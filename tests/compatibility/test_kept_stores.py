@@ -1,12 +1,17 @@
 """What each release stored still opens, verifies, gives the same answers and takes more."""
 
 import json
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from minutebook import Client, __version__
 from minutebook.domain.catalogue import EVENT_TYPES
+from minutebook.host.settings import Settings
+from minutebook.host.store import PROJECTIONS, opened
+from tests.compatibility.conftest import of_the_first_release
 from tests.processes import COMMAND
 from tools.fixtures import adapters, answers
 from tools.fixtures.kept import FIXTURES, Kept
@@ -77,3 +82,24 @@ def test_this_version_has_a_kept_store_with_every_event_type(store):
     stored = {event["type"] for page in pages for event in page["events"]}
 
     assert EVENT_TYPES.keys() - stored == set(), advice
+
+
+def test_a_migration_adds_earlier_deletes_to_the_ledger(kept):
+    command("migrate")
+
+    ledger = Path(os.environ["MINUTEBOOK_HOME"], "checkpoints/ledger")
+    assert "session.deleted" in {json.loads(it.read_text())["type"] for it in ledger.glob("*.json")}
+
+
+@of_the_first_release
+def test_no_read_model_of_a_release_that_could_miss_a_failover_is_kept(kept):
+    """Those of 0.1.0 skipped the events that took a lost tail's positions, and cannot tell."""
+    command("migrate")
+    built = map(json.loads, command("projections", "status", "--json").splitlines())
+    assert {row["position"] for row in built} == {0}
+
+    command("projections", "prune")
+
+    with opened(Settings.load()) as store:
+        left = {(build.name, build.shape) for build in store.builders["usage"].tables.builds()}
+    assert left == {(projection.name, projection.shape) for projection in PROJECTIONS}

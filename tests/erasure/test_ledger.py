@@ -181,7 +181,8 @@ def test_erased_memory_and_services_stay_erased_and_an_old_secret_stays_dead(cli
 
 
 @pytest.mark.parametrize(
-    ("micros", "wrong"), [(10**25, {}), (1, {"stream_id": None}), (1, {"tenant": ["a"]})]
+    ("micros", "wrong"),
+    [(10**25, {}), (1, {"stream_id": None}), (1, {"tenant": ["a"]}), (1, {"tenant": ""})],
 )
 def test_a_damaged_file_of_the_ledger_is_named(tmp_path, micros, wrong):
     names = dict.fromkeys(("stream_id", "tenant", "owner", "actor", "command_id"), "a")

@@ -11,7 +11,7 @@ from minutebook import Client
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
 from tests.access.conftest import gateway, new_tenant, operator  # noqa: F401
-from tests.compatibility.conftest import kept  # noqa: F401
+from tests.compatibility.conftest import kept, of_the_first_release  # noqa: F401
 from tests.processes import wait_until
 from tests.projections.entries import call, chunk, end, session_with, user
 
@@ -109,11 +109,9 @@ def test_a_deleted_sessions_digests_leave_the_file_and_its_wal(store, process):
     assert remaining(term.encode() for term in survivor) == len(survivor)
 
 
+@of_the_first_release
 @pytest.mark.parametrize("search", ["true", "false"])
 def test_the_first_formats_index_of_words_in_clear_goes_at_the_upgrade(kept, search, monkeypatch):  # noqa: F811
-    if kept.folder.parent.name != "0.1.0":
-        pytest.skip("Only that release had one.")
-
     def has_words():
         url = os.environ.get("MINUTEBOOK_DATABASE_URL")
         dump = url and subprocess.run(["pg_dump", url], check=True, capture_output=True).stdout

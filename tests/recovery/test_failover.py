@@ -187,9 +187,9 @@ def test_nothing_is_acknowledged_that_the_synchronous_standby_lacks(pair, cluste
             run_sql(pair.primary.url, f"SELECT pg_{how}_backend({first})")
         stored = "SELECT count(*) FROM minutebook.events WHERE type = 'session.message_appended'"
         wait_until(lambda: run_sql(pair.primary.url, stored) == [(1,)])
-        wait_until(lambda: run_sql(pair.primary.url, f"SELECT 1 {waiting}") or appending.done())
+        wait_until(lambda: "log: commits wait for a synchronous standby" in problems(node))
         with pytest.raises(TimeoutError):
-            appending.result(timeout=2)
+            appending.result(timeout=4)
 
         pair.standby.start()
         assert appending.result().version == 2

@@ -1,5 +1,6 @@
 """An older log that is put back by copying its file, or with pg_restore."""
 
+import errno
 import os
 import shutil
 import sqlite3
@@ -13,12 +14,12 @@ from minutebook import AsyncClient, Client
 from minutebook.client.adapting.mirrors import Mirror, Mirrors
 from minutebook.commands.runs import RunCommands
 from minutebook.domain import errors, limits
-from minutebook.host import log_monitor
+from minutebook.host import doctor, log_monitor
 from minutebook.store.checkpoints import Folder
 from minutebook.store.ledger import Ledger
 from tests.api.calls import refused, replayed, texts
 from tests.operating.conftest import run_sql
-from tests.processes import wait_until
+from tests.processes import Server, wait_until
 from tests.projections.entries import session_with, user
 from tests.recovery.conftest import findings, list_after, recoveries
 from tests.runner.rig import AGENT, descendants, is_alive, rigged
@@ -75,6 +76,7 @@ def test_an_unsigned_tail_is_stated_as_lost_with_no_operator(sessions, copy_of_t
     put_back()
     assert findings(cli("doctor", "--json", status=1))["history"] == "failed"
     assert "positions 6 to 8" in cli("audit", "verify", status=1).errors
+    Server(in_home("")).start().stop()
 
     with Client() as book:
         book.append(kept, [user("new")] * 5)
@@ -155,11 +157,80 @@ def test_a_slot_that_may_have_fired_in_the_lost_tail_does_not_fire_again(store, 
         book.create_session("Lost")
     put_back()
     wait_until(lambda: datetime.now(UTC) > soon)
+    Server(in_home("")).start().stop()
 
     with Client(latest=True) as book:
         assert [(it.reason, it.slot) for it in book.fires(once)] == [("restored", soon)]
         assert book.get_schedule(once).next_at is None
         assert book.get_schedule(later.id).next_at == later.next_at
+
+
+@pytest.mark.parametrize("fresh_store", ["postgres"], indirect=True)
+def test_a_command_on_a_copy_of_the_database_leaves_the_live_log_alone(
+    sessions, cli, monkeypatch, new_database
+):
+    monkeypatch.setattr(limits, "RECOVERY_SECONDS", limits.Limit("recovery_seconds", 0, ""))
+    copied = copy_of_database(os.environ["MINUTEBOOK_DATABASE_URL"], new_database())
+    with Client() as book:
+        book.append(sessions[0], user("later"))
+
+    with monkeypatch.context() as patch:
+        patch.setenv("MINUTEBOOK_DATABASE_URL", copied)
+        assert "store recover" in cli("projections", "status", status=1).errors
+
+    with Client() as book:
+        assert (texts(book, sessions[0]), recoveries(book)) == (["kept", "later"], [])
+
+
+@pytest.mark.parametrize("how", ["erase", "redact"])
+def test_an_erasure_is_repeated_though_the_ledger_has_lost_its_start(
+    sessions, copy_of_the_log, cli, how
+):
+    put_back = copy_of_the_log()
+    with Client() as book:
+        book.erase_session(sessions[1]) if how == "erase" else book.redact(sessions[1], 2)
+    put_back()
+    (first := min(in_home("checkpoints/ledger").glob("*.json"))).write_text("")
+    assert f"{first} is damaged" in cli("store", "recover", "--yes", status=1).errors
+    first.unlink()
+
+    cli("store", "recover", "--yes")
+
+    with Client() as book:
+        assert texts(book, sessions[1]) == [""]
+
+
+def test_a_recovery_without_the_ledger_has_to_be_asked_for(sessions, copy_of_the_log, cli):
+    put_back = copy_of_the_log()
+    with Client() as book:
+        book.erase_session(sessions[1])
+    put_back()
+    shutil.rmtree(in_home("checkpoints/ledger"))
+
+    assert "--without-ledger" in cli("store", "recover", "--yes", status=1).errors
+    cli("store", "recover", "--yes", "--without-ledger")
+
+
+def test_a_ledger_that_cannot_be_written_fails_the_doctor(sessions, cli, monkeypatch):
+    def read_only(*_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(doctor, "STALLED_SECONDS", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "write", read_only)
+        with Client() as book:
+            book.delete_session(sessions[1])
+        assert findings(cli("doctor", "--json", status=1))["ledger"] == "failed"
+
+    cli("sessions", "list")
+    cli("doctor")
+
+
+def copy_of_database(url, empty):
+    (server, _, name), copy_name = url.rpartition("/"), empty.rpartition("/")[2]
+    run_sql(f"{server}/postgres", f"DROP DATABASE {copy_name}")
+    run_sql(f"{server}/postgres", f"CREATE DATABASE {copy_name} TEMPLATE {name}")
+    return empty
 
 
 def test_a_process_without_the_folder_serves_no_restored_database(
@@ -169,11 +240,7 @@ def test_a_process_without_the_folder_serves_no_restored_database(
     monkeypatch.setenv("MINUTEBOOK_MASTER_KEY_FILE", str(tmp_path / "master.key"))
     monkeypatch.setenv("MINUTEBOOK_DATABASE_URL", database_url)
     cli("audit", "checkpoint")
-    server, _, name = database_url.rpartition("/")
-    copy = new_database()
-    run_sql(f"{server}/postgres", f"DROP DATABASE {copy.rpartition('/')[2]}")
-    run_sql(f"{server}/postgres", f"CREATE DATABASE {copy.rpartition('/')[2]} TEMPLATE {name}")
-    monkeypatch.setenv("MINUTEBOOK_DATABASE_URL", copy)
+    monkeypatch.setenv("MINUTEBOOK_DATABASE_URL", copy_of_database(database_url, new_database()))
     elsewhere = ("--home", tmp_path / "elsewhere")
 
     with Client(home=elsewhere[1], timeout_seconds=0) as book, refused("unavailable") as caught:

@@ -1,10 +1,14 @@
 """What took content or access away stays in force, after a restore and after a recovery."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 from minutebook import Client
 from tests.api.calls import refused, texts
 from tests.erasure.conftest import backup, lose_the_store  # noqa: F401
+from tests.processes import Server
 from tests.projections.entries import session_with, user
 
 
@@ -88,6 +92,19 @@ def test_removed_callers_and_reviewers_stay_removed(go_back):
         assert (policy.reviewers, policy.separate_approver) == ([bob], True)
         states = {row.id: row.state for row in book.schedules()}
         assert states == {halted: "paused", edited: "paused", untouched: "active"}
+
+
+def test_a_policy_stands_though_the_admin_who_set_it_is_lost(go_back):
+    lose = go_back()
+    server = Server(Path(os.environ["MINUTEBOOK_HOME"])).start()
+    with server.client() as operator:
+        token = operator.create_token("new", role="admin").secret
+    with Client(server.grpc, token) as admin:
+        admin.set_review_policy(separate_approver=True)
+    server.stop()
+
+    with lose() as book:
+        assert book.review_policy().separate_approver
 
 
 def test_memory_that_was_taken_back_stays_so(go_back):

@@ -75,6 +75,26 @@ cli("usage"), cli("sessions", "show", late)
     assert printed == "5\n5\n['late', 'early'] 1\n"
 
 
+def test_a_server_starts_on_a_full_disk_and_is_announced_once_there_is_room(on_small_disk):
+    printed = on_small_disk("""
+from tests.processes import COMMAND, wait_until
+
+cli("sessions", "list")
+(disk / "home/token").write_text("secret")
+fill()
+server = subprocess.Popen([*COMMAND, "serve"], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL)
+try:
+    ready = next(json.loads(line) for line in server.stderr if b'"ready"' in line)
+    with Client(ready["grpc"], "secret") as book:
+        print(reads(book, late) == EXPECTED)
+    (disk / "filler").unlink()
+    wait_until((disk / "home/server.json").exists)
+finally:
+    server.kill()
+""")
+    assert printed == "True\n"
+
+
 def test_a_process_that_began_on_a_full_disk_writes_once_there_is_room(on_small_disk):
     printed = on_small_disk("""
 fill()

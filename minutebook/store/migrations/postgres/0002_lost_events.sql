@@ -1,3 +1,6 @@
+-- 'pg_restore --clean' of a dump from before this migration leaves these two behind.
+DROP TABLE IF EXISTS lost_events, confirmed_server;
+
 -- Evidence that the log once had events that it now lacks. While a row is not settled, no process
 -- reads or writes the log.
 CREATE TABLE lost_events (
