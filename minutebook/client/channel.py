@@ -14,6 +14,8 @@ _logger = logging.getLogger("minutebook.client.waiting")
 _PREFIX_BYTES = 5
 _MOST_ANSWER_BYTES = 2 * limits.REQUEST_BYTES.value
 _PING_SECONDS = 2.0
+_SLOW_PING_SECONDS = 11.0
+"""For a server or a proxy that has hung up on quicker ones. It doubles each further time."""
 _SILENCE_SECONDS = 20.0
 _RECONNECT_SECONDS = 0.1
 _NOTICE_SECONDS = 1.5
@@ -61,7 +63,7 @@ class Channel:
         self._connecting: asyncio.Task[Exception | None] | None = None
         self._closed = False
         self._failure: Exception | None = None
-        self._failed_at = 0.0
+        self._failed_at = self._least_ping_seconds = 0.0
         self._notice: asyncio.TimerHandle | None = None
 
     async def open(self, path: str, token: str | None = None) -> Call:
@@ -98,8 +100,11 @@ class Channel:
         """One attempt serves every call that waits."""
         loop, patience = asyncio.get_running_loop(), self._timeout_seconds
         self._notice = self._notice or loop.call_later(_NOTICE_SECONDS, self._give_notice)
+        if any(it.has_pinged_too_often for it in self._connections):
+            self._least_ping_seconds = max(_SLOW_PING_SECONDS, 2 * self._least_ping_seconds)
+        self._connections = [it for it in self._connections if not it.has_pinged_too_often]
         # A short patience is no reason to take a busy machine for a dead one.
-        ping_seconds = min(_PING_SECONDS, max(patience / 30, 0.1))
+        ping_seconds = self._least_ping_seconds or min(_PING_SECONDS, max(patience / 30, 0.1))
         silence_seconds = min(_SILENCE_SECONDS, max(patience / 3, 1))
         protocol = partial(http2.Connection, ping_seconds, silence_seconds)
         if (pause := self._failed_at + _RECONNECT_SECONDS - time.monotonic()) > 0:

@@ -112,6 +112,7 @@ class Connection(asyncio.Protocol):
         self.window, self.frame_bytes = _FIRST_WINDOW_BYTES, _FIRST_FRAME_BYTES
         self.widened = asyncio.Event()
         self.failure: Lost | None = None
+        self.has_pinged_too_often = False
         self._stream_window, self._most_streams = _FIRST_WINDOW_BYTES, _LARGEST
         self._streams: dict[int, Stream] = {}
         self._next_number = 1
@@ -242,6 +243,7 @@ class Connection(asyncio.Protocol):
             case frames.RstStreamFrame() if stream:
                 self.end(stream, Lost("it dropped the call"))
             case frames.GoAwayFrame():
+                self.has_pinged_too_often |= frame.additional_data == b"too_many_pings"
                 # It still answers the calls that it has begun, and takes no more.
                 self._next_number = _LARGEST + 1
                 for late in [it for n, it in self._streams.items() if n > frame.last_stream_id]:

@@ -1,14 +1,17 @@
 """A client waits `timeout_seconds` for a server: no less, and not much more."""
 
+import asyncio
 import signal
 import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
-from minutebook import Client
+from minutebook import AsyncClient, Client
+from minutebook.wire import methods
 from tests.api.calls import refused, texts, user
 from tests.processes import COMMAND
 
@@ -103,6 +106,29 @@ def test_a_quiet_watch_outlives_the_patience_and_a_short_freeze(server):
             time.sleep(seconds)
         book.append(session, user("Hello"))
         assert frame.result(30).event.version == 2
+
+
+async def test_a_slow_call_finishes_on_a_server_that_hangs_up_on_quick_pings():
+    """As release 0.1.0 does, and many proxies."""
+    tries = []
+
+    async def slow(_request, _context):
+        tries.append(None)
+        await asyncio.sleep(4)
+        return b""
+
+    server = grpc.aio.server(options=[("grpc.http2.min_ping_interval_without_data_ms", 10_000)])
+    handlers = {"ListSessions": grpc.unary_unary_rpc_method_handler(slow)}
+    service = methods.LIST_SESSIONS.path.split("/")[1]
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
+    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    await server.start()
+    try:
+        async with AsyncClient(address, "token", timeout_seconds=10) as book:
+            assert (await book.list_sessions()).sessions == []
+    finally:
+        await server.stop(0)
+    assert len(tries) == 2
 
 
 def test_the_command_says_what_it_is_waiting_for(absent):
