@@ -1,15 +1,20 @@
 """How `minutebook` finds its server inside an agent, and what the run's credential lets it do."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Sequence
-from itertools import dropwhile, pairwise
-from pathlib import Path, PurePath
+from itertools import pairwise
+from pathlib import Path
 
 from minutebook.client.settings import FILE_NAME, RUN_TOKEN_FILE
 from minutebook.domain.run_credentials import SESSION_ID, WIDE_GRANTS, credential
 from minutebook.runner.settings import McpServer
 from minutebook.wire.running import Assignment
+
+_OWN_COMMAND = re.compile(
+    r"(?:^|[ /])minutebook(?:\s+(?:--json|--(?:home|server)[= ].+?))*\s+((?:mcp|playback)\b.*)"
+)
 
 
 def investigation_server(target_id: str) -> McpServer:
@@ -19,9 +24,12 @@ def investigation_server(target_id: str) -> McpServer:
 
 
 def own_arguments(command: Sequence[str]) -> list[str]:
-    """What follows `minutebook` in a command, even within a shell's quotes, or else nothing."""
-    words = " ".join(command).split()
-    return [*dropwhile(lambda word: PurePath(word).name != "minutebook", words)][1:]
+    """The words from `mcp` or `playback` on, where a command runs that one of Minutebook's.
+
+    It may be within a shell's quotes.
+    """
+    found = _OWN_COMMAND.search(" ".join(command))
+    return found[1].split() if found else []
 
 
 def token_for(assignment: Assignment, commands: Iterable[Sequence[str]]) -> str:
@@ -44,10 +52,10 @@ def hand_over(folder: Path, server: str, token: str) -> None:
 
 
 def _grant_for(arguments: list[str]) -> str | None:
-    if "playback" in arguments:
-        return "sessions"  # It has to find the recording by a part of its id, and its ancestors.
-    if "mcp" not in arguments:
+    if not arguments:
         return None
+    if arguments[0] == "playback":
+        return "sessions"  # It has to find the recording by a part of its id, and its ancestors.
     for flag, value in pairwise(" ".join(arguments).replace("=", " ").split()):
         if flag == "--session":
             return value if SESSION_ID.fullmatch(value) else None

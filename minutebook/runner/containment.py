@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple
 
-from minutebook.runner import agent_access, agent_home
+from minutebook.runner import agent_access, agent_home, git_settings
 from minutebook.runner.agent import AgentFailed, Launch
 from minutebook.runner.frames import Json
 from minutebook.runner.sandbox import kinds
@@ -74,7 +74,7 @@ class Containment:
                     allow_command(
                         policy, it.command, {"PATH": env.get("PATH", "")} | it.environment()
                     )
-                env |= _own_folders(kind, harness, own, policy) | _adapted(kind, harness)
+                env |= _own_folders(kind, harness, own, policy, place) | _adapted(kind, harness)
                 command = kinds.contained(kind, policy, command)
         launch = Launch(command, env, place.folder, is_wrapped=kind in ("bubblewrap", "landlock"))
         return Contained(launch, [it.for_agent(name) for name, it in servers.items()], kind)
@@ -92,7 +92,13 @@ class Containment:
             await to_thread(remove, own)
 
     def git(
-        self, harness: HarnessSettings, arguments: Sequence[str], place: Place, *, read_only: bool
+        self,
+        harness: HarnessSettings,
+        arguments: Sequence[str],
+        place: Place,
+        own: Path,
+        *,
+        read_only: bool,
     ) -> Launch:
         """The runner's own git, which runs whatever hooks and filters an agent has left for it."""
         with _refusing():
@@ -101,10 +107,18 @@ class Containment:
                 env = HarnessSettings(command=command).environment()
                 env.pop("TMPDIR", None)
                 policy = self._policy(place, read_only=read_only)
-                policy.allow(Path.home() / it for it in (".gitconfig", ".config/git/config"))
+                policy.allow(harness.read)
+                (settings := own / "gitconfig").write_bytes(
+                    git_settings.flattened(Path.home(), place.folder)
+                )
+                policy.give(settings, writable=False)
+                env["GIT_CONFIG_GLOBAL"] = str(settings)
                 allow_command(policy, ["git"], {"PATH": env.get("PATH", "")})
                 command = kinds.contained(kind, policy, command)
         return Launch(command, env, place.folder)
+
+    def keep_renewed_logins(self, harness: HarnessSettings, own: Path) -> None:
+        agent_home.keep_renewed_logins(own / "home", harness, self.protected)
 
     def _kind(self, harness: HarnessSettings) -> SandboxChoice:
         return kinds.choose(harness.sandbox or self._settings.sandbox)
@@ -147,7 +161,7 @@ def _refusing() -> Iterator[None]:
 
 
 def _own_folders(
-    kind: SandboxChoice, harness: HarnessSettings, own: Path, policy: Policy
+    kind: SandboxChoice, harness: HarnessSettings, own: Path, policy: Policy, place: Place
 ) -> dict[str, str]:
     """Adds them to the policy, and returns the variables that name them."""
     policy.give(own / "access", writable=False)
@@ -159,7 +173,7 @@ def _own_folders(
         policy.allow(shared, "write")
     else:
         env["HOME"] = _given(policy, own / "home")
-        agent_home.furnish(own / "home", harness, policy)
+        agent_home.furnish(own / "home", harness, policy, place.folder)
     return env
 
 

@@ -68,7 +68,9 @@ class Run:
         self._checkout = (assignment.session.branch or "", assignment.session.revision)
         self._relay_address = relay_address
         self._containment = toolkit.containment
-        self._git = Git(toolkit.containment, seat.probed.settings)
+        self._git = Git(
+            toolkit.containment, seat.probed.settings, self._folders.sessions, self._session_id
+        )
         self._place: Place | None = None
         self._mode_needs_restart = asyncio.Event()
         self._finishing = False
@@ -282,6 +284,8 @@ class Run:
                 self.seat.scribe.root.add(state)
 
     async def _finish(self, outcome: Outcome, reason: str | None, **how: Any) -> list[Message]:
+        own = self._folders.sessions.of_agent(self._session_id)
+        await to_thread(self._containment.keep_renewed_logins, self.seat.probed.settings, own)
         await self._observe()
         await self.seat.flush()
         lease, self._finishing = self._assignment.lease, True

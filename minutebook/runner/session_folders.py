@@ -2,9 +2,9 @@
 
 import os
 import subprocess
-from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path, PurePath
 
 from minutebook.domain.run_credentials import SESSION_ID
 
@@ -42,6 +42,19 @@ class SessionFolders:
     def _made(self, kind: str, session_id: str) -> Path:
         (folder := self._work / kind / session_id).mkdir(0o700, parents=True, exist_ok=True)
         return folder
+
+
+@contextmanager
+def made_without_links(top: Path, below: PurePath) -> Iterator[int]:
+    """Opens a folder. It follows no link, since an agent could aim one at any of the runner's."""
+    with ExitStack() as opened:
+        opened.callback(os.close, folder := os.open(top, os.O_DIRECTORY))
+        for name in below.parts:
+            with suppress(FileExistsError):
+                os.mkdir(name, dir_fd=folder)
+            folder = os.open(name, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            opened.callback(os.close, folder)
+        yield folder
 
 
 def remove(folder: Path) -> None:

@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from minutebook.domain.entries import WorkspaceState
@@ -17,9 +17,9 @@ from minutebook.domain.run_credentials import SESSION_ID
 from minutebook.runner.agent import AgentFailed
 from minutebook.runner.containment import Containment, Place
 from minutebook.runner.frames import name
-from minutebook.runner.repositories import for_commits, repository_of
+from minutebook.runner.repositories import Repository, for_commits, repository_of
 from minutebook.runner.sandbox.policy import Protected, real
-from minutebook.runner.session_folders import SessionFolders
+from minutebook.runner.session_folders import SessionFolders, remove
 from minutebook.runner.settings import HarnessSettings, RunnerSettings
 from minutebook.wire.models import SessionRow
 
@@ -34,10 +34,13 @@ class Git:
 
     containment: Containment
     harness: HarnessSettings
+    folders: SessionFolders
+    session_id: str
 
     async def run(self, place: Place, *arguments: str, read_only: bool = True) -> str:
+        own = self.folders.of_agent(self.session_id)
         launch = await asyncio.to_thread(
-            self.containment.git, self.harness, arguments, place, read_only=read_only
+            self.containment.git, self.harness, arguments, place, own, read_only=read_only
         )
         try:
             git = await asyncio.create_subprocess_exec(
@@ -128,23 +131,42 @@ class Workspaces:
             raise AgentFailed("workspace_failed", f"{source} is not a git repository.")
         digest = hashlib.sha256(os.fsencode(source)).hexdigest()[:8]
         top = real(self._work) / "worktrees" / digest / session.id
-        branch = f"{_BRANCHES}/{session.id[:13]}"
         top.mkdir(0o700, parents=True, exist_ok=True)
-        if not any(top.iterdir()):
-            making = Place(found.common, top, [found.common], [found.common])
-            add = [f"--git-dir={found.own}", "worktree", "add", "--force", "--quiet"]
-            if await git.run(making, add[0], "branch", "--list", branch):
-                await git.run(making, *add, str(top), branch, read_only=False)
-            else:
-                start = session.revision if _REVISION.fullmatch(session.revision or "") else None
-                new = ["-b", branch, str(top), start or "HEAD"]
-                await git.run(making, *add, *new, read_only=False)
+        branch = f"{_BRANCHES}/{session.id[:13]}"
+        if is_new := not any(top.iterdir()):
+            await _add_worktree(git, found, top, branch, session.revision or "")
         # Not by the worktree's own .git, which its agent may have aimed at another repository.
         own = [*found.common.glob(f"worktrees/{session.id}*")]
-        writable = for_commits(found.common, own, _BRANCHES)
-        return Place(top / source.relative_to(found.top), top, [found.common], writable)
+        whole = Place(top, top, [found.common], for_commits(found.common, own, _BRANCHES))
+        try:
+            if is_new:
+                await _check_out(git, whole, branch)
+        except AgentFailed:
+            if not any((it / "index").exists() for it in own):  # Or else only a hook has failed.
+                await asyncio.to_thread(remove, top)
+            raise
+        return replace(whole, folder=top / source.relative_to(found.top))
 
     def _place(self, key: str) -> str:
         own_copies = self._configured[key].worktree and self._work
         where = f"{socket.gethostname()}\0{self._paths[key]}\0{own_copies}"
         return hashlib.sha256(os.fsencode(where)).hexdigest()[:32]
+
+
+async def _add_worktree(git: Git, found: Repository, top: Path, branch: str, revision: str) -> None:
+    """It may write the whole repository, so it runs no hook and no filter."""
+    place = Place(found.common, top, [found.common], [found.common])
+    options = [f"--git-dir={found.own}", "-c", f"core.hooksPath={os.devnull}"]
+    if await git.run(place, *options, "branch", "--list", branch):
+        where = [str(top), branch]
+    else:
+        where = ["-b", branch, str(top), revision if _REVISION.fullmatch(revision) else "HEAD"]
+    add = ["worktree", "add", "--force", "--quiet", "--no-checkout"]
+    await git.run(place, *options, *add, *where, read_only=False)
+
+
+async def _check_out(git: Git, place: Place, branch: str) -> None:
+    """It comes from a branch with no commit, which is how `post-checkout` tells a new worktree."""
+    await git.run(place, "symbolic-ref", "HEAD", f"refs/heads/{_BRANCHES}/new", read_only=False)
+    how = ["--force", "--quiet", "--ignore-other-worktrees", "--no-recurse-submodules"]
+    await git.run(place, "checkout", *how, branch, "--", read_only=False)

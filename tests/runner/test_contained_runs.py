@@ -9,12 +9,16 @@ from pathlib import Path
 
 import pytest
 
+from minutebook.client.settings import RUN_TOKEN_FILE
+from minutebook.runner.agent_access import own_arguments
 from tests.api.calls import refused, user
 from tests.debugging.test_agents import use
 from tests.infra.certificates import make_certificates
 from tests.processes import COMMAND, Server, wait_until
 from tests.runner.rig import AGENT, configure, rigged, usable
+from tests.runner.test_repositories import shell
 from tests.runner.test_runners import COMMIT, git
+from tests.runner.test_sandbox import kind as kind
 
 SHOP = {"harness": "it", "workspace": "shop"}
 TOOLS = {"book": {"command": ["minutebook", "mcp"]}}
@@ -100,6 +104,75 @@ def test_a_hook_that_an_agent_leaves_runs_no_freer_under_the_runners_git(rig):
     path = ".git/hooks/post-checkout"
     assert tried(rig, f"printf '{hook}' > {path}; chmod +x {path}", **SHOP) == [""]
     assert tried(rig, "cat seen", harness="it", workspace="copy") == ["0\n"]
+
+
+def test_a_hook_that_runs_a_tracked_script_gets_no_more_than_the_agent(kind, tmp_path):
+    script = f"echo $1 > before; touch {tmp_path}/shop/.git/hooks/x; git config a.b c; true"
+    shop = shell(tmp_path / "shop", "git init -q", f"echo '{script}' > setup", "git add .")
+    hook = ".git/hooks/post-checkout"
+    shell(shop, f"{COMMIT} first", f"echo 'sh ./setup $1' > {hook}", f"chmod +x {hook}")
+
+    with in_a_worktree_of(shop, kind) as rig:
+        assert tried(rig, "cat before", "git status -s", **SHOP) == ["0" * 40 + "\n", "?? before\n"]
+
+    assert not (shop / ".git/hooks/x").exists()
+    assert "a.b" not in git(shop, "config", "--list")
+
+
+def test_a_worktree_works_with_included_settings_and_borrowed_objects(kind, tmp_path):
+    origin = shell(tmp_path / "origin", "git init -q", "touch a", "git add a", f"{COMMIT} first")
+    shell(tmp_path, "git clone -q --shared origin shop")
+    shell(tmp_path / "rig", f"git config --file .gitconfig include.path {tmp_path}/local")
+    (tmp_path / "local").write_text("[user]\nname = U\nemail = u@example.com\n")
+
+    with in_a_worktree_of(tmp_path / "shop", kind, read=[origin]) as rig:
+        commit = "git rm -q a && git commit -qm own && git log -1 --format=%ae"
+        assert tried(rig, commit, **SHOP) == ["u@example.com\n"]
+
+
+def test_a_checkout_that_failed_is_made_again_by_the_next_run(kind, tmp_path):
+    shop = shell(tmp_path / "shop", "git init -q", "echo '* filter=f' > .gitattributes")
+    shell(shop, "git add .", f"{COMMIT} first", "git config filter.f.required true")
+    git(shop, "config", "filter.f.smudge", "false")
+
+    with in_a_worktree_of(shop, kind) as rig:
+        assert rig.ending(run := rig.start("Hello", **SHOP)) == ("failed", "workspace_failed")
+        git(shop, "config", "--remove-section", "filter.f")
+        assert tried(rig, "ls -A", session=run.session_id, **SHOP) == [".git\n.gitattributes\n"]
+
+
+def in_a_worktree_of(shop, kind, **harness):
+    harnesses = {"it": {"command": AGENT, **harness}}
+    workspaces = {"shop": {"path": shop, "worktree": True}}
+    return rigged(shop.parent / "rig", sandbox=kind, harnesses=harnesses, workspaces=workspaces)
+
+
+def test_a_login_that_is_renewed_by_renaming_is_the_users_when_the_run_ends(kind, tmp_path):
+    login = shell(tmp_path / "rig/.codex", "echo old > auth.json") / "auth.json"
+    harnesses = {"it": {"command": [*AGENT, "codex"], "sandbox": kind}}
+    with rigged(tmp_path / "rig", harnesses=harnesses) as rig:
+        tried(rig, "cd ~/.codex; echo renewed > new; mv new auth.json", harness="it")
+        assert login.read_text() == "renewed\n"
+
+
+def test_a_runs_credential_does_not_sign_in_to_the_console(rig):
+    code = "import httpx, sys; print(httpx.post(sys.argv[1], data={'token': input()}).status_code)"
+    post = f'{sys.executable} -c "{code}" http://{rig.server.http}/sign-in'
+    checks = [f"{post} < $MINUTEBOOK_HOME/{RUN_TOKEN_FILE}", f"echo {rig.server.token} | {post}"]
+    assert tried(rig, *checks, harness="it") == ["401\n", "303\n"]
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments"),
+    [
+        (["/opt/bin/minutebook", "--home", "/a b", "--json", "mcp", "-x"], ["mcp", "-x"]),
+        (["sh", "-c", "cd /srv/minutebook && minutebook playback 4f"], ["playback", "4f"]),
+        (["uv", "--directory", "/srv/minutebook", "run", "mcp", "run", "docs.py"], []),
+        (["minutebook", "search", "playback"], []),
+    ],
+)
+def test_only_minutebooks_own_commands_widen_a_credential(command, arguments):
+    assert own_arguments(command) == arguments
 
 
 def called(rig, *calls, session=None, **choices):

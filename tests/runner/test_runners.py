@@ -141,11 +141,11 @@ def test_bad_settings_are_named(home, settings, said):
 
 def test_a_run_cancelled_during_a_checkout_leaves_the_next_a_whole_one(own_rig, repository):
     rig, hook = own_rig, repository / ".git/hooks/post-checkout"
-    hook.write_text(f"#!/bin/sh\ntouch {repository}/.git/begun; sleep 2; touch whole\n")
+    hook.write_text("#!/bin/sh\ntouch begun; sleep 2; touch whole\n")
     hook.chmod(0o700)
     rig.runner(**IT, workspaces={"copy": {"path": repository, "worktree": True}})
     run = rig.start("Hello", workspace="copy")
-    wait_until((repository / ".git/begun").exists)
+    wait_until(lambda: any(rig.folder.glob(f"work/worktrees/*/{run.session_id}/begun")))
     rig.book.cancel_run(run.session_id)
     assert rig.ending(run) == ("cancelled", "cancelled")
     assert rig.ending(rig.start("shell test -e whole", run.session_id))[0] == "completed"

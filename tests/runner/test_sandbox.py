@@ -250,6 +250,22 @@ def test_it_gets_its_settings_and_login_and_none_of_the_users_conversations(kind
     assert session.succeeding(["grep hook ~/.claude/settings.json"], named="claude") == []
 
 
+def test_only_a_newer_file_replaces_the_users_login(kind, tmp_path):
+    login = files(tmp_path, ".claude/.credentials.json") / ".claude/.credentials.json"
+    (tmp_path / "private").write_text("secret")
+    session, renaming = Session(kind), "cd ~/.claude; {}; mv new .credentials.json"
+
+    def after(making):
+        assert session.succeeding([renaming.format(making)], named="claude")
+        session.launch("claude")
+        return login.read_text()
+
+    assert after(f"ln -s {tmp_path}/private new") == "magic"
+    assert after("mkfifo new") == "magic"
+    assert after("printf stale > new; touch -d yesterday new") == "magic"
+    assert after("printf renewed > new") == "renewed"
+
+
 def test_a_home_in_set_env_is_shared_whole_only_by_an_agent_that_is_not_known(kind, tmp_path):
     apart = files(tmp_path / "apart", ".claude/settings.json", ".claude/projects/talk")
     checks = ["cat ~/.claude/settings.json", "cat ~/.claude/projects/talk", f"touch {apart}/new"]

@@ -70,6 +70,8 @@ class Admission:
 
     async def with_token(self, request: Request, response: Response, token: str) -> None:
         caller = await self.door.admit(presented_by(request, _METHOD, f"Bearer {token}"))
+        if caller.run:
+            raise errors.Unauthenticated("A run's credential is for its agent, not the console.")
         if caller.credential == OIDC_CREDENTIAL:  # Such a token may not fit in a cookie.
             who = await self.door.trusted.oidc.verify(token)
             return await self.as_verified(request, response, who, who.expires_at - time.time())

@@ -126,6 +126,14 @@ class Policy:
         """Only a sandbox that `nests` can hide a folder, or keep it read-only, in a writable one.
 
         Raises `Uncontainable` where that is needed, or where a secret file is in a writable folder.
+        Each wish is weighed against the rule for the nearest folder above it:
+
+            The wish                 Above it       The outcome
+            secret, read only, code  write          It is nested in that folder, or refused.
+            secret                   read, system   What lies beside it is allowed instead.
+            private                  system         Likewise.
+            secret, for a home       nothing        It is hidden.
+            any access               less access    It is granted.
         """
         secrets = (*self.protected.homes, *self.protected.secrets)
         code = (Path(sys.prefix), Path(sys.base_prefix), PACKAGE.parent)
