@@ -18,6 +18,7 @@ from minutebook.commands.journal import Journal
 from minutebook.commands.tokens import PREFIX, Tokens
 from minutebook.domain import errors, limits, run_credentials
 from minutebook.domain.events import Caller
+from minutebook.gateways.elements.decoding import Decoder
 from minutebook.gateways.oidc import Oidc, Verified
 from minutebook.gateways.oidc_issuer import Issuer
 from minutebook.gateways.throttle import Throttle
@@ -64,6 +65,7 @@ class Door:
         agent_of: Callable[[str], Caller],
     ) -> None:
         self.throttle = throttle
+        self.decoder = Decoder()
         self.trusted = trusted
         """A reload replaces it."""
         self.caller_of = caller_of

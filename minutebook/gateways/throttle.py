@@ -10,7 +10,6 @@ from eventsourcing.application import LRUCache
 
 from minutebook.domain import errors
 from minutebook.domain.rates import Bucket
-from minutebook.gateways.elements.decoding import Decoder
 
 _REMEMBERED = 10_000
 _BURST_SECONDS = 2
@@ -27,7 +26,6 @@ class Rates(NamedTuple):
 
 class Throttle:
     def __init__(self, rates: Rates) -> None:
-        self.decoder = Decoder()
         self._rates = rates
         self._buckets: LRUCache[str, Bucket] = LRUCache(_REMEMBERED)
         self._failures: LRUCache[str, Bucket] = LRUCache(_REMEMBERED)

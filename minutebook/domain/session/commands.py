@@ -71,6 +71,10 @@ class ReadBack(Model):
     last: Annotated[int, page_size(limits.PAGE_MESSAGES)] = limits.DEFAULT_PAGE_SIZE
 
 
+# The function does nothing but let other threads run, which pydantic alone never would.
+_Entry = Annotated[Entry, AfterValidator(lambda entry: entry)]
+
+
 def _typed(entries: object) -> object:
     """An entry with no `type` is a message."""
     if not isinstance(entries, list | tuple):
@@ -80,7 +84,7 @@ def _typed(entries: object) -> object:
 
 
 class Append(SessionCommand):
-    entries: Annotated[list[Entry], Field(min_length=1, fail_fast=True), BeforeValidator(_typed)]
+    entries: Annotated[list[_Entry], Field(min_length=1, fail_fast=True), BeforeValidator(_typed)]
     read: ReadBack | None = None
     lease: Count | None = None
 

@@ -40,7 +40,7 @@ class Services:
     def __init__(self, api: Api, door: Door) -> None:
         self._api = api
         self._door = door
-        self._decoder = door.throttle.decoder
+        self._decoder = door.decoder
         self._streams: set[asyncio.Task[Any]] = set()
         self._draining = False
         self._calls = 0

@@ -29,6 +29,7 @@ from minutebook.gateways.http.server import UNROUTED
 from minutebook.wire import methods
 from minutebook.wire.models import Frames, WatchEvents
 
+_BYTES_AS_SLOW_AS_AN_ELEMENT = 100
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _SENT_BY_PAGES = (
     *("Authorization", "Content-Type", "Idempotency-Key", "Last-Event-ID", "traceparent"),
@@ -78,7 +79,8 @@ class HttpApi:
             body = await body_for(endpoint, request)
             elements = 0 if is_short(body) else await counted(in_json.count(body))
             decode = partial(request_for, endpoint, request, body)
-            return await self._door.throttle.decoder.run(elements, decode, respond)
+            weight = max(elements, len(body) // _BYTES_AS_SLOW_AS_AN_ELEMENT)
+            return await self._door.decoder.run(weight, decode, respond)
         except Exception as error:
             return problem(reported(error))
 
