@@ -87,7 +87,7 @@ def surfaces() -> dict[str, compatibility.Promises]:
     return {
         "cli": cli.surface(app),
         "http": http.surface(openapi.document()),
-        "sdk": sdk.everything(known=_baseline("sdk")),
+        "sdk": sdk.everything(),
         "settings": settings.surface(Settings),
     }
 

@@ -106,18 +106,19 @@ def test_a_protocol_cannot_demand_more():
     expect("stop is new and required", protocol("start"), protocol("start", "stop"))
 
 
-def test_a_class_may_move_if_its_old_name_still_imports(monkeypatch):
-    def returning(cls, known=()):
-        def find() -> cls: ...
+def test_a_record_may_move_unless_the_docs_name_its_module():
+    def returning_from(module):
+        row = create_model("Row", __base__=Model, __module__=module, id=str)
+        return python("() -> Row", Row=row)
 
-        return sdk.surface({"find": find}, known)
+    documented, internal = "minutebook.domain.entries", "minutebook.domain.values"
+    expect(None, returning_from(internal), returning_from("minutebook.domain.messages"))
+    expect(f"{documented}.Row was removed", returning_from(documented), returning_from(internal))
 
-    before = returning(model("Row", id=str))
-    moved = create_model("Row", __base__=Model, __module__="minutebook.wire.running", id=str)
 
-    expect("minutebook.wire.models.Row was removed", before, returning(moved, before))
-    monkeypatch.setattr("minutebook.wire.models.Row", moved, raising=False)
-    expect(None, before, returning(moved, before))
+def test_two_public_records_cannot_share_a_name():
+    with pytest.raises(TypeError, match="share a name"):
+        python("(one: One) -> Other", One=model("Row", id=str), Other=model("Row", key=str))
 
 
 def test_a_clients_method(monkeypatch):

@@ -2,8 +2,7 @@
 
 import inspect
 import pkgutil
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import Any, Unpack, get_args, get_origin
 
@@ -33,10 +32,12 @@ NAMES = (
     "minutebook.client.openai_agents.MinutebookSession",
     "minutebook.wire.notes.PublicKey",
 )
+MODULES = ("minutebook.domain.entries", "minutebook.domain.session.events")
+"""The docs tell users to import records from these. Any other record may move to another module."""
 
 
-def everything(known: Collection[str]) -> Promises:
-    return event_classes(known) | error_classes() | surface(exports(), known)
+def everything() -> Promises:
+    return event_classes() | error_classes() | surface(exports())
 
 
 def exports() -> dict[str, Any]:
@@ -48,12 +49,11 @@ def exports() -> dict[str, Any]:
     return {name: _imported(name) for name in (*listed, *NAMES)}
 
 
-def surface(exported: Mapping[str, Any], known: Iterable[str] = ()) -> Promises:
-    """A class that has moved still answers to a name in `known`, if that name imports it."""
+def surface(exported: Mapping[str, Any]) -> Promises:
     reader = _Reader()
     for name, thing in exported.items():
         reader.export(name, thing)
-    reader.follow(known)
+    reader.follow()
     return reader.promised
 
 
@@ -71,10 +71,9 @@ def error_classes() -> Promises:
     }
 
 
-def event_classes(known: Iterable[str]) -> Promises:
+def event_classes() -> Promises:
     """A consumer matches on these names. Their fields are held by the event schemas."""
-    former = _classes_named(known)
-    return {name: {} for cls in EVENT_TYPES.values() for name in _names(cls, former)}
+    return {_name_of(cls): {} for cls in EVENT_TYPES.values() if cls.__module__ in MODULES}
 
 
 class _Reader:
@@ -95,14 +94,15 @@ class _Reader:
         else:
             self.promised[name] = {}
 
-    def follow(self, known: Iterable[str]) -> None:
+    def follow(self) -> None:
         """Describes the classes that were mentioned, until none mentions another."""
-        former = _classes_named(known)
+        named: dict[str, type] = {}
         done: set[tuple[type, bool, bool]] = set()
         while waiting := self._mentioned() - done:
             for cls, sent, given in waiting:
-                for name in _names(cls, former):
-                    self._class(name, cls, sent=sent, given=given)
+                if named.setdefault(name := _name_of(cls), cls) is not cls:
+                    raise TypeError(f"{cls} and {named[name]} are public, and share a name.")
+                self._class(name, cls, sent=sent, given=given)
             done |= waiting
 
     def _mentioned(self) -> set[tuple[type, bool, bool]]:
@@ -176,17 +176,8 @@ def _arguments(parameters: list[inspect.Parameter], module: str) -> Iterator[mem
             yield members.Field(it.name, annotation, it.default is it.empty, it.default, place)
 
 
-def _classes_named(names: Iterable[str]) -> dict[type, list[str]]:
-    found: dict[type, list[str]] = {}
-    for name in names:
-        with suppress(ImportError, AttributeError, ValueError):
-            if isinstance(cls := _imported(name), type):
-                found.setdefault(cls, []).append(name)
-    return found
-
-
-def _names(cls: type, former: Mapping[type, list[str]]) -> set[str]:
-    return {f"{cls.__module__}.{cls.__qualname__}", *former.get(cls, ())}
+def _name_of(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}" if cls.__module__ in MODULES else cls.__qualname__
 
 
 def _imported(name: str) -> Any:
