@@ -14,7 +14,8 @@ from benchmarks.figures import Figure
 from benchmarks.memory import resident_mb
 from infra.cluster import Cluster, Node
 from minutebook import Client
-from minutebook.wire import methods, protobuf
+from minutebook.api import methods
+from minutebook.wire import protobuf
 
 MOST_SECONDS = 1.0
 Send = Callable[[Node, str, str], Callable[[], str]]

@@ -15,9 +15,9 @@ from infra.cluster import Cluster
 from infra.postgres import LocalPostgres
 from minutebook import AsyncClient
 from minutebook.commands.executor import Executor
-from minutebook.commands.schedules import ScheduleCommands, Timing
+from minutebook.commands.schedules.commands import ScheduleCommands, Timing
 from minutebook.host.settings import Settings
-from minutebook.host.stack import running
+from minutebook.host.startup.stack import running
 
 FEW, MANY = 100, 10_000
 TICKS = 1000

@@ -11,8 +11,8 @@ from typing import Any
 
 from faults.checker.history import History, Read
 from minutebook import AsyncClient, MinutebookError
+from minutebook.api.runs import Assignment
 from minutebook.domain.errors import SessionNotFound
-from minutebook.wire.running import Assignment
 
 HARNESS = "scripted"
 _KEPT_SESSIONS = 3

@@ -6,13 +6,13 @@ from random import Random
 
 from faults.checker.history import Attempt, History, erasure_of
 from faults.checker.rules import DEFECTS
-from minutebook.client.connection import Transport
+from minutebook.api.erasure import EraseSession
+from minutebook.api.methods import Method, Request, Response
+from minutebook.api.models import Frames, Receipt, WatchEvents
+from minutebook.api.runs import Claimed, ClaimRun
+from minutebook.client.transport.connection import Transport
 from minutebook.domain.errors import MinutebookError
 from minutebook.domain.session.commands import Command
-from minutebook.wire.erasure import EraseSession
-from minutebook.wire.methods import Method, Request, Response
-from minutebook.wire.models import Frames, Receipt, WatchEvents
-from minutebook.wire.running import Claimed, ClaimRun
 
 _UNKNOWN = ("unavailable", "internal")
 

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 import psycopg
 
-from minutebook.domain.session import runs
-from minutebook.projections import checkpoints
-from minutebook.store import group, ledger, losses
-from minutebook.store.history_check import HistoryCheck, Status
-from minutebook.store.postgres import Postgres
-from minutebook.store.recorder import Recorder
+from minutebook.domain.runs import rules as runs
+from minutebook.projections.engine import checkpoints
+from minutebook.store.database.postgres import Postgres
+from minutebook.store.log import commit_batch
+from minutebook.store.log.recorder import Recorder
+from minutebook.store.recovery import ledger, lost_events
+from minutebook.store.recovery.history_check import HistoryCheck, Status
 from minutebook.stream.publisher import Publisher
 
 _COUNTER = """
@@ -40,7 +41,7 @@ def _no_ordering_lock() -> None:
 
     Without the lock alone, the primary key and a trigger would still turn each race into an error.
     """
-    database, batch, head = _database(), threading.local(), group.HEAD
+    database, batch, head = _database(), threading.local(), commit_batch.HEAD
     database.execute(_COUNTER)
 
     class Unlocked:
@@ -68,7 +69,7 @@ def _no_ordering_lock() -> None:
         with self.transaction("BEGIN", without_triggers, "NOTIFY minutebook_log") as tx:
             yield Unlocked(tx)
 
-    def insert_group(original: Any, self: Recorder, writes: Sequence[group.Write]) -> Any:
+    def insert_group(original: Any, self: Recorder, writes: Sequence[commit_batch.Write]) -> Any:
         batch.events, batch.placed = sum(len(each.rows) for each in writes), False
         try:
             outcomes = original(self, writes)
@@ -107,7 +108,7 @@ def _no_fence() -> None:
 def _no_idempotency_record() -> None:
     """A commit forgets its command's key."""
 
-    def insert_group(original: Any, self: Recorder, writes: Sequence[group.Write]) -> Any:
+    def insert_group(original: Any, self: Recorder, writes: Sequence[commit_batch.Write]) -> Any:
         for write in writes:
             if write.terms.idempotency:
                 write.terms.idempotency = None
@@ -123,7 +124,7 @@ def _no_rewind_check() -> None:
         original(self, now._replace(leaf_hash=leaf_hash), leaf_hash)
 
     _wrap(HistoryCheck, "_judge", judge)
-    _wrap(losses, "missing", lambda *_: [])
+    _wrap(lost_events, "missing", lambda *_: [])
     _wrap(ledger, "_resume_after", lambda *_: 0)
     _wrap(checkpoints, "are_in", lambda *_: True)
 

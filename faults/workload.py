@@ -13,9 +13,9 @@ from faults.site import Site
 from faults.waiting import comes_true
 from infra.service import HOST
 from minutebook import AsyncClient, MinutebookError
-from minutebook.client.discovery import Address
-from minutebook.client.remote import Remote
-from minutebook.client.settings import ClientSettings
+from minutebook.client.transport.remote import Remote
+from minutebook.connections.server_file import Address
+from minutebook.connections.settings import ClientSettings
 
 A = TypeVar("A", bound=actors.Actor)
 Step = Callable[[], Awaitable[None]]

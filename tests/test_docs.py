@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from minutebook.domain.service.commands import ServiceDefinition
-from minutebook.domain.service.rules import PROPAGATION
+from minutebook.domain.services.commands import ServiceDefinition
+from minutebook.domain.services.rules import PROPAGATION
 
 ROOT = Path(__file__).parent.parent
 WITH_EXAMPLES = ["README.md", "docs/debugging.md"]

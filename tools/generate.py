@@ -10,7 +10,7 @@ from pathlib import Path
 
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
-from minutebook.domain.catalogue import EVENT_TYPES
+from minutebook.domain.event_types import EVENT_TYPES
 from tools import compatibility, schemas
 from tools.surfaces import promises, protos
 

@@ -11,15 +11,15 @@ import typer
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 
 from minutebook import AsyncClient
+from minutebook.api import options
+from minutebook.api.proto_comments import comments
 from minutebook.cli.main import app
-from minutebook.client import options
+from minutebook.dispatch.authorizer import RULES
 from minutebook.domain import limits as all_limits
-from minutebook.domain.catalogue import EVENT_TYPES
+from minutebook.domain.event_types import EVENT_TYPES
 from minutebook.domain.events import Content
-from minutebook.gateways.access import RULES
 from minutebook.gateways.http.routes import ENDPOINTS, PREFIX
 from minutebook.host.settings import Settings
-from minutebook.wire.comments import comments
 from minutebook.wire.errors import TABLE
 from minutebook.wire.protobuf import compiled_files
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from minutebook.cli.common import JsonFlag, SessionId, client, group, options, resolve
-from minutebook.cli.operating import report, show_progress, store_settings
+from minutebook.cli.operations.status import report, show_progress, store_settings
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
     from minutebook.host.settings import Settings
-    from minutebook.store.checkpoints import Folder
     from minutebook.store.database import Database
+    from minutebook.store.proofs.checkpoints import Folder
     from minutebook.wire.notes import Checkpoint, PublicKey
 
 app = group("Prove that the record is unaltered.")
@@ -36,7 +36,7 @@ _SERVERS_KEY = "The public key is the server's own word; pass yours with --key."
 @app.command()
 def checkpoint(_json: JsonFlag = False) -> None:
     """Print a signed checkpoint of the log. Keep it where the log's administrators cannot."""
-    from minutebook.cli import terminal
+    from minutebook.cli.output import terminal
 
     with client() as book:
         signed = book.checkpoint()
@@ -65,12 +65,12 @@ def verify(
     _json: JsonFlag = False,
 ) -> None:
     """Rehash the whole log and check it against checkpoints. It reads the database directly."""
-    from minutebook.cli.terminal import counted
-    from minutebook.host.signing import checkpoint_folder
+    from minutebook.cli.output.terminal import counted
+    from minutebook.host.startup.signing import checkpoint_folder
     from minutebook.host.store import log_database
-    from minutebook.store import schema
-    from minutebook.store.checkpoints import read_note
-    from minutebook.store.verifying import Verification
+    from minutebook.store.database import schema
+    from minutebook.store.proofs.checkpoints import read_note
+    from minutebook.store.proofs.log_verification import Verification
 
     settings = store_settings()
     folder = checkpoint_folder(settings)
@@ -121,7 +121,7 @@ def bundle(
     _json: JsonFlag = False,
 ) -> None:
     """Export a session's events, content, blobs and proofs, for checking offline."""
-    from minutebook.cli.terminal import counted
+    from minutebook.cli.output.terminal import counted
 
     with client() as book:
         session_id = resolve(book, session_id)
@@ -148,8 +148,8 @@ def verify_bundle(
     _json: JsonFlag = False,
 ) -> None:
     """Check a bundle with only the public key: no server, database or home."""
-    from minutebook.cli.terminal import counted
-    from minutebook.store.bundle_check import check_bundle
+    from minutebook.cli.output.terminal import counted
+    from minutebook.store.proofs.bundle_check import check_bundle
 
     with _failure_as_json(), file.open("rb") as opened:
         done = check_bundle(opened, public_keys(keys))
@@ -178,7 +178,7 @@ def _withheld(events: list[str]) -> list[str]:
 
 @contextmanager
 def _failure_as_json() -> Iterator[None]:
-    from minutebook.cli import terminal
+    from minutebook.cli.output import terminal
 
     try:
         yield
@@ -191,8 +191,8 @@ def _failure_as_json() -> Iterator[None]:
 
 def _refuse_if_gone_back(settings: "Settings", database: "Database") -> None:
     """A log that has lost unsigned events still matches every checkpoint."""
-    from minutebook.host import recovery
-    from minutebook.store import schema
+    from minutebook.host.operations import recovery
+    from minutebook.store.database import schema
 
     if schema.is_current(database) and (
         loss := recovery.known_loss(settings, database, thorough=False)
@@ -208,7 +208,7 @@ def public_keys(given: list[str]) -> list["PublicKey"]:
 
 
 def _public_key(given: str) -> "PublicKey":
-    from minutebook.store.checkpoints import read_note
+    from minutebook.store.proofs.checkpoints import read_note
     from minutebook.wire.notes import PublicKey
 
     is_file = os.path.exists(given)

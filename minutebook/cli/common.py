@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from minutebook.domain import errors, moments
+from minutebook.domain import errors, time_parser
 
 if TYPE_CHECKING:
     from minutebook import Client
@@ -96,8 +96,8 @@ def client() -> "Client":
 
 def runs_here() -> bool:
     """Whether there is no server, so that nothing runs unless this process runs it."""
-    from minutebook.client.discovery import running_server
-    from minutebook.client.settings import ClientSettings
+    from minutebook.connections.server_file import running_server
+    from minutebook.connections.settings import ClientSettings
 
     settings = ClientSettings.load(options.home, server=options.server)
     return not (settings.server or running_server(settings.home))
@@ -153,7 +153,7 @@ def moment(typed: str | None, *, looking_back: bool = True) -> datetime | None:
     """Without an offset it is local."""
     if typed is None:
         return None
-    return moments.parse(typed, datetime.now(UTC), looking_back=looking_back)
+    return time_parser.parse(typed, datetime.now(UTC), looking_back=looking_back)
 
 
 def past(at: str | None, at_position: int | None) -> dict[str, Any]:
@@ -162,7 +162,7 @@ def past(at: str | None, at_position: int | None) -> dict[str, Any]:
 
 def mention(as_of: datetime | None) -> None:
     """Says which instant an answer is of. With --json its rows do, as `as_of`."""
-    from minutebook.cli.terminal import complain, local
+    from minutebook.cli.output.terminal import complain, local
 
     if as_of and not options.json:
         complain(f"As of {local(as_of, '%Y-%m-%d %H:%M:%S %z')}.")

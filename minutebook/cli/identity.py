@@ -23,8 +23,8 @@ from minutebook.cli.common import (
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
-    from minutebook.wire.identity import ApiToken
-    from minutebook.wire.models import EventRecord
+    from minutebook.api.identity import ApiToken
+    from minutebook.api.models import EventRecord
 
 tokens = group("Issue, list and revoke API tokens.")
 
@@ -51,7 +51,7 @@ def create(
     _json: JsonFlag = False,
 ) -> None:
     """Issue a token and print it, this once."""
-    from minutebook.cli import terminal
+    from minutebook.cli.output import terminal
 
     never = expires is not None and expires.strip().lower() == "never"
     given: dict[str, Any] = {"role": role.strip().lower(), "name": name, "issuer": issuer}
@@ -70,7 +70,7 @@ def create(
 @tokens.command("list")
 def list_tokens(tenant: Tenant = None, _json: JsonFlag = False) -> None:
     """List the tokens that are not revoked."""
-    from minutebook.cli import terminal
+    from minutebook.cli.output import terminal
 
     with client() as book:
         for token in book.tokens(tenant=tenant):
@@ -88,7 +88,7 @@ def revoke(
     """Have every gateway refuse a token, and end its watches."""
     import uuid
 
-    from minutebook.cli import terminal
+    from minutebook.cli.output import terminal
 
     token_id = token.strip().lower()
     with suppress(ValueError):
@@ -104,7 +104,7 @@ def revoke(
 
 def whoami(_json: JsonFlag = False) -> None:
     """Say who the credential stands for."""
-    from minutebook.cli import terminal
+    from minutebook.cli.output import terminal
 
     with client() as book:
         me = book.identity()
@@ -117,7 +117,7 @@ def whoami(_json: JsonFlag = False) -> None:
 
 def principals(tenant: Tenant = None, _json: JsonFlag = False) -> None:
     """List the people and services behind the owner and actor ids."""
-    from minutebook.cli import terminal
+    from minutebook.cli.output import terminal
 
     with client() as book:
         for who in book.principals(tenant=tenant):
@@ -142,8 +142,8 @@ def audit_log(
     _json: JsonFlag = False,
 ) -> None:
     """Print who did what in the tenant, oldest first, without content."""
-    from minutebook.cli import terminal
-    from minutebook.domain.catalogue import EVENT_TYPES
+    from minutebook.cli.output import terminal
+    from minutebook.domain.event_types import EVENT_TYPES
 
     if unknown := [name for name in types or () if name not in EVENT_TYPES]:
         near = [known for known in EVENT_TYPES if unknown[0] in known]
@@ -187,7 +187,7 @@ def _expiry(typed: str | None) -> datetime | None:
 
 
 def _described(token: "ApiToken") -> str:
-    from minutebook.cli.terminal import local
+    from minutebook.cli.output.terminal import local
 
     ends = "never expires"
     if token.expires_at:
@@ -198,7 +198,7 @@ def _described(token: "ApiToken") -> str:
 
 
 def _line(event: "EventRecord") -> str:
-    from minutebook.cli.terminal import local
+    from minutebook.cli.output.terminal import local
 
     when = local(event.recorded_at, "%Y-%m-%d %H:%M:%S")
     about = event.facts.get("session_id") or event.facts.get("of_owner") or event.stream_id

@@ -10,74 +10,68 @@ from typing import Annotated
 import typer
 
 from minutebook import __version__
-from minutebook.cli import (
-    analytics,
-    approvals,
-    audit,
-    components,
-    controls,
-    custody,
-    debugging,
-    erasing,
-    identity,
-    importing,
-    mcp,
-    memory,
-    operating,
-    projections,
-    proposals,
-    reading,
-    reflecting,
-    retention,
-    running,
-    schedules,
-    server,
-    services,
-    sessions,
-)
+from minutebook.cli import audit, identity, mcp
+from minutebook.cli.analytics import commands as analytics
+from minutebook.cli.command_pruning import narrowed
 from minutebook.cli.common import JsonFlag, collect_garbage_less, group, options
-from minutebook.cli.narrowing import narrowed
+from minutebook.cli.debugging import commands as debugging
+from minutebook.cli.imports import commands as imports
+from minutebook.cli.memory import commands as memory
+from minutebook.cli.memory import proposals, reflection
+from minutebook.cli.operations import backups, components, projections, server, status
+from minutebook.cli.privacy import erasure, retention
+from minutebook.cli.runs import approvals
+from minutebook.cli.runs import commands as runs
+from minutebook.cli.schedules import commands as schedules
+from minutebook.cli.services import commands as services
+from minutebook.cli.sessions import commands as sessions
+from minutebook.cli.sessions import run_controls, search_and_events
 from minutebook.domain.errors import MinutebookError, from_os_error
 
 app = group("The system of record for AI-agent sessions.")
-app.command("import")(importing.import_files)
+app.command("import")(imports.import_files)
 app.add_typer(sessions.app, name="sessions")
-app.command()(running.run)
+app.command()(runs.run)
 app.add_typer(approvals.app, name="approvals")
-app.command()(running.harnesses)
-app.command()(running.runner)
-app.command()(running.acp)
-for control in (controls.steer, controls.retract, controls.cancel, controls.compact):
+app.command()(runs.harnesses)
+app.command()(runs.runner)
+app.command()(runs.acp)
+for control in (
+    run_controls.steer,
+    run_controls.retract,
+    run_controls.cancel,
+    run_controls.compact,
+):
     sessions.app.command()(control)
-sessions.app.command("set")(controls.configure)
-sessions.app.command()(controls.retry)
-sessions.app.command()(controls.close)
+sessions.app.command("set")(run_controls.configure)
+sessions.app.command()(run_controls.retry)
+sessions.app.command()(run_controls.close)
 app.add_typer(schedules.app, name="schedules")
 app.add_typer(proposals.app, name="proposals")
 app.add_typer(memory.app, name="memory")
 sessions.app.command()(memory.briefing)
-app.command()(reflecting.reflect)
-app.add_typer(reflecting.app, name="attempts")
+app.command()(reflection.reflect)
+app.add_typer(reflection.app, name="attempts")
 app.add_typer(services.app, name="services")
 sessions.app.command()(debugging.diff)
 sessions.app.command()(debugging.tree)
 for command in (debugging.replay, debugging.debug, debugging.playback):
     app.command()(command)
 app.command()(mcp.mcp)
-app.command()(reading.search)
-app.command()(reading.events)
-app.command()(reading.watch)
+app.command()(search_and_events.search)
+app.command()(search_and_events.events)
+app.command()(search_and_events.watch)
 app.command()(analytics.usage)
 app.command()(analytics.export)
 app.add_typer(identity.tokens, name="tokens")
 app.command()(identity.whoami)
 audit.app.command("log")(identity.audit_log)
-audit.app.command()(erasing.receipt)
-audit.app.command()(erasing.verify_receipt)
-sessions.app.command()(erasing.erase)
-sessions.app.command()(erasing.redact)
-app.add_typer(erasing.holds, name="holds")
-app.command()(erasing.erase_person)
+audit.app.command()(erasure.receipt)
+audit.app.command()(erasure.verify_receipt)
+sessions.app.command()(erasure.erase)
+sessions.app.command()(erasure.redact)
+app.add_typer(erasure.holds, name="holds")
+app.command()(erasure.erase_person)
 app.command()(identity.principals)
 app.command()(server.serve)
 app.command()(server.console)
@@ -85,19 +79,19 @@ app.command()(server.info)
 app.command()(components.components)
 app.command()(components.reload)
 app.command()(server.migrate)
-app.command()(operating.doctor)
+app.command()(status.doctor)
 app.add_typer(audit.app, name="audit")
-operating.projections.command()(projections.query)
-operating.projections.command()(projections.diff)
-operating.projections.command()(projections.prune)
-app.add_typer(operating.projections, name="projections")
-app.add_typer(operating.stream, name="stream")
-operating.store.command()(custody.backup)
-operating.store.command()(custody.restore)
-operating.store.command()(custody.recover)
-operating.store.command()(custody.rotate_key)
-operating.store.command()(retention.health)
-app.add_typer(operating.store, name="store")
+status.projections.command()(projections.query)
+status.projections.command()(projections.diff)
+status.projections.command()(projections.prune)
+app.add_typer(status.projections, name="projections")
+app.add_typer(status.stream, name="stream")
+status.store.command()(backups.backup)
+status.store.command()(backups.restore)
+status.store.command()(backups.recover)
+status.store.command()(backups.rotate_key)
+status.store.command()(retention.health)
+app.add_typer(status.store, name="store")
 app.add_typer(retention.app, name="cleanup")
 
 
@@ -123,7 +117,7 @@ def _global_options(
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from minutebook.cli.terminal import complain
+        from minutebook.cli.output.terminal import complain
 
         if not logging.getLogger().handlers:  # A server or a runner has it in its own log.
             reason = vars(record).get("reason")
@@ -148,7 +142,7 @@ def main() -> None:
     try:
         narrowed(app, sys.argv[1:])(prog_name="minutebook")
     except (MinutebookError, OSError) as failure:
-        from minutebook.cli.terminal import complain
+        from minutebook.cli.output.terminal import complain
 
         error = from_os_error(failure) if isinstance(failure, OSError) else failure
         complain(f"error: {error.code}: {error}")

@@ -19,7 +19,7 @@ def mcp(
     ] = False,
 ) -> None:
     """Be an MCP server, on standard input and output, for your sessions, memory and proposals."""
-    from minutebook.client.settings import ClientSettings
+    from minutebook.connections.settings import ClientSettings
     from minutebook.mcp import servers
     from minutebook.mcp.server import Server, serve
 

@@ -8,32 +8,32 @@ from itertools import chain, groupby
 from typing import Any, Self, Unpack
 
 from minutebook import process_forks
-from minutebook.client import options as o
-from minutebook.client.audit import AuditCalls
-from minutebook.client.calls import with_key
-from minutebook.client.connection import Connection, Transport
-from minutebook.client.debugging import DebugCalls
-from minutebook.client.erasure import ErasureCalls
-from minutebook.client.identity import IdentityCalls
+from minutebook.api import methods
+from minutebook.api import models as m
+from minutebook.api import options as o
+from minutebook.api.methods import Method, Request, Response
+from minutebook.client.calls.audit import AuditCalls
+from minutebook.client.calls.base import with_key
+from minutebook.client.calls.debugging import DebugCalls
+from minutebook.client.calls.erasure import ErasureCalls
+from minutebook.client.calls.identity import IdentityCalls
+from minutebook.client.calls.memory import MemoryCalls
+from minutebook.client.calls.operations import OperatingCalls
+from minutebook.client.calls.projections import ProjectionCalls
+from minutebook.client.calls.retention import RetentionCalls
+from minutebook.client.calls.runs import RunCalls
+from minutebook.client.calls.schedules import ScheduleCalls
+from minutebook.client.calls.services import ServiceCalls
 from minutebook.client.items import Items
-from minutebook.client.memory import MemoryCalls
-from minutebook.client.operating import OperatingCalls
 from minutebook.client.output import AsyncOutput
-from minutebook.client.projections import ProjectionCalls
-from minutebook.client.retention import RetentionCalls
-from minutebook.client.runs import RunCalls
-from minutebook.client.schedules import ScheduleCalls
-from minutebook.client.services import ServiceCalls
-from minutebook.client.settings import ClientSettings
-from minutebook.domain import bodies, limits
+from minutebook.client.transport.connection import Connection, Transport
+from minutebook.connections.settings import ClientSettings
+from minutebook.domain import large_bodies, limits
 from minutebook.domain.entries import BaseEntry, Outcome
 from minutebook.domain.errors import TokenExpired
 from minutebook.domain.messages import Blob, Original, Part, ToolCallPart, ToolResultPart
 from minutebook.domain.session.commands import Append
 from minutebook.domain.session.views import View
-from minutebook.wire import methods
-from minutebook.wire import models as m
-from minutebook.wire.methods import Method, Request, Response
 
 _LATEST = "latest"
 
@@ -125,9 +125,9 @@ class AsyncClient(
             read=None if read_last is None else {"last": read_last, "view": read_view},
             **with_key(options),
         )
-        blobs: defaultdict[str, bodies.Blobs] = defaultdict(bodies.Blobs)
+        blobs: defaultdict[str, large_bodies.Blobs] = defaultdict(large_bodies.Blobs)
         small = [
-            bodies.detach(entry, blobs[vars(entry).get("shared_id") or session_id])
+            large_bodies.detach(entry, blobs[vars(entry).get("shared_id") or session_id])
             for entry in command.entries
         ]
         command = command.changed({"entries": small})
@@ -364,7 +364,7 @@ class AsyncClient(
                 )
                 after = page.next_after
                 inline: list[bytes] = []
-                for piece in chain.from_iterable(map(bodies.pieces, page.originals)):
+                for piece in chain.from_iterable(map(large_bodies.pieces, page.originals)):
                     if isinstance(piece, Blob):
                         async for chunk in self.read_blob(session_id, piece):
                             yield [*inline, chunk]
@@ -455,7 +455,7 @@ class AsyncClient(
                 tail = page.messages + tail
         yield _from_whole_exchange(tail) if query.get("view") == "context" else tail
 
-    async def _upload(self, session_id: str, blobs: bodies.Blobs) -> None:
+    async def _upload(self, session_id: str, blobs: large_bodies.Blobs) -> None:
         size = limits.BLOB_CHUNK_BYTES.value
         for sha256, body in blobs.items():
             blob = Blob(sha256=sha256, size=len(body))
@@ -470,7 +470,7 @@ class AsyncClient(
             if part.blob is None:
                 return part
             chunks = [chunk async for chunk in self.read_blob(session_id, part.blob)]
-            return bodies.with_body(part, b"".join(chunks))
+            return large_bodies.with_body(part, b"".join(chunks))
 
         return [await filled(part) for part in parts]
 
@@ -488,7 +488,7 @@ class AsyncClient(
     async def original_bytes(self, session_id: str, original: Original) -> bytes:
         """What was given as an entry's `original`, with the pieces that are in blobs put back."""
         pieces: list[bytes] = []
-        for piece in bodies.pieces(original):
+        for piece in large_bodies.pieces(original):
             if isinstance(piece, Blob):
                 pieces += [chunk async for chunk in self.read_blob(session_id, piece)]
             else:
@@ -498,7 +498,7 @@ class AsyncClient(
 
 def _check_size(command: Append) -> None:
     """The same refusal in process as over gRPC, measured only where it might apply."""
-    if sum(map(bodies.generous_size, command.entries)) > limits.REQUEST_BYTES.value:
+    if sum(map(large_bodies.generous_size, command.entries)) > limits.REQUEST_BYTES.value:
         from minutebook.wire.protobuf import encode_request
 
         encode_request(command, methods.APPEND.name)

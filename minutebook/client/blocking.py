@@ -12,9 +12,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from minutebook import process_forks
 from minutebook.client.asynchronous import AsyncClient
-from minutebook.client.connection import closed_error
 from minutebook.client.items import Items
 from minutebook.client.output import AsyncOutput
+from minutebook.client.transport.connection import closed_error
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -11,12 +11,12 @@ from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, T
 from kafka.errors import CommitFailedError, KafkaError, RebalanceInProgressError
 
 from minutebook.client.blocking import Client
-from minutebook.client.bookmarks import Bookmark
-from minutebook.client.kafka_clients import connect, poll
-from minutebook.client.kafka_settings import KafkaSettings
 from minutebook.client.topic_events import contents, event_of
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Content, Event
+from minutebook.kafka.bookmarks import Bookmark
+from minutebook.kafka.clients import connect, poll
+from minutebook.kafka.settings import KafkaSettings
 from minutebook.wire import cloudevents
 
 _ACCEPTABLE = (errors.StreamGap.code, errors.EpochChanged.code, errors.EventNotInLog.code)

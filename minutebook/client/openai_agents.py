@@ -10,17 +10,17 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from minutebook.client.adapting import gaps, sessions
-from minutebook.client.adapting.bridge import AnyClient, Bridge
-from minutebook.client.adapting.extras import extra
+from minutebook.api.models import Message
+from minutebook.client.adapter_support import redacted_messages, sessions
+from minutebook.client.adapter_support.extras import extra
+from minutebook.client.adapter_support.loop_bridge import AnyClient, Bridge
 from minutebook.client.asynchronous import AsyncClient
-from minutebook.client.transcripts import formats as f
-from minutebook.client.transcripts import responses
-from minutebook.client.transcripts.lines import Json
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Entry, NewMessage, Rewind, UsageReport
 from minutebook.domain.messages import Part, Usage
-from minutebook.wire.models import Message
+from minutebook.formats import base as f
+from minutebook.formats import openai_responses
+from minutebook.formats.lines import Json
 
 if TYPE_CHECKING:
     from agents import RunContextWrapper, SessionSettings, TResponseInputItem
@@ -77,7 +77,7 @@ class MinutebookSession:
 
         own = [it for it in await self._bridge.read(read) if it.original or it.erased]
         items: list[Any] = [it.original and json.loads(it.original.data) for it in own]
-        return _without_lone_reasoning(items, gaps.closed(items, _exchange))
+        return _without_lone_reasoning(items, redacted_messages.closed(items, _exchange))
 
     async def add_items(
         self, items: "list[TResponseInputItem]", *, wrapper: "RunContextWrapper[Any] | None" = None
@@ -160,10 +160,10 @@ class MinutebookSession:
 def _mapped(item: Json) -> Json:
     kind = f.text(item.get("type")) or ("message" if "role" in item else "")
     call_id = item.get("call_id") or item.get("id")
-    if known := responses.message(item | {"type": kind}):
+    if known := openai_responses.message(item | {"type": kind}):
         return known
     if kind.endswith("_call_output"):
-        return {"role": "tool", "parts": responses.result(call_id, item.get("output", ""))}
+        return {"role": "tool", "parts": openai_responses.result(call_id, item.get("output", ""))}
     if not kind.endswith("_call"):
         return {"role": "system", "parts": [f.opaque_part(item)]}
     names = ("arguments", "action", "operation", "queries", "code")
@@ -180,7 +180,7 @@ def _words(parts: Sequence[Part]) -> str:
     return f.digest([part.model_dump_json() for part in parts])
 
 
-def _exchange(item: Any) -> gaps.Exchange:
+def _exchange(item: Any) -> redacted_messages.Exchange:
     call_id, kind = (f.text(f.fields(item).get(name)) for name in ("call_id", "type"))
     ids = [call_id] if call_id else []
     return ([], ids) if kind.endswith("_output") else (ids, [])

@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import Self
 
 from minutebook import process_forks
-from minutebook.client.options import EntryLike
+from minutebook.api.options import EntryLike
 from minutebook.domain import limits
 
 COALESCE_SECONDS = 0.1

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from minutebook import process_forks
-from minutebook.client.settings import ClientSettings
+from minutebook.connections.settings import ClientSettings
 from minutebook.domain import errors, limits
 
 RECORDER_SPOOL, ADAPTER_SPOOL = "spool", "claude-spool"

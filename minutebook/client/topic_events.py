@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable
 import orjson
 from pydantic import ValidationError
 
+from minutebook.api.models import EventRecord
 from minutebook.client.blocking import Client
 from minutebook.domain import errors, limits
-from minutebook.domain.catalogue import read_content, read_facts
+from minutebook.domain.event_types import read_content, read_facts
 from minutebook.domain.events import Content, Event, Facts, Json, UnknownContent, UnknownFacts
 from minutebook.domain.values import from_micros
 from minutebook.wire.cloudevents import Published
 from minutebook.wire.envelope import foreign_event_fields
-from minutebook.wire.models import EventRecord
 
 
 def event_of(record: Published) -> Event | None:

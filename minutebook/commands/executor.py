@@ -15,17 +15,17 @@ import orjson
 from minutebook.domain import errors, limits
 from minutebook.domain.aggregates import Aggregate, fold
 from minutebook.domain.events import Caller, Event
-from minutebook.domain.schedule.state import Schedule
+from minutebook.domain.schedules.state import Schedule
 from minutebook.domain.session.commands import Command
-from minutebook.domain.streams import Stream
-from minutebook.store.committer import Committer
+from minutebook.domain.stream_state import Stream
 from minutebook.store.database import NotInMemory
-from minutebook.store.group import Write
-from minutebook.store.log import Log
-from minutebook.store.pending import Pending
-from minutebook.store.sealing import Key
-from minutebook.store.snapshots import EVERY_VERSIONS, Snapshot
-from minutebook.store.terms import Idempotency, Overtaken
+from minutebook.store.keys.sealing import Key
+from minutebook.store.log.commit_batch import Write
+from minutebook.store.log.commit_conditions import Idempotency, Overtaken
+from minutebook.store.log.committer import Committer
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.snapshots import EVERY_VERSIONS, Snapshot
+from minutebook.store.log.unit_of_work import Pending
 from minutebook.stream import cursors
 
 A = TypeVar("A", bound=Aggregate)

@@ -2,10 +2,10 @@
 
 from minutebook.domain.events import Event
 from minutebook.domain.memory.state import Attempt, Memory, Proposal
-from minutebook.domain.schedule import state as schedule
-from minutebook.domain.service.state import Service
+from minutebook.domain.schedules import state as schedule
+from minutebook.domain.services.state import Service
 from minutebook.domain.session import state as session
-from minutebook.domain.streams import Stream
+from minutebook.domain.stream_state import Stream
 
 Aggregate = session.Session | schedule.Schedule | Stream
 

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from minutebook.domain import limits
 from minutebook.domain.messages import Original, Part, PlanStep, Role, Usage, Visibility
-from minutebook.domain.running import Context, InteractionKind, Verdict
+from minutebook.domain.runs.choices import Context, InteractionKind, Verdict
 from minutebook.domain.values import (
     Count,
     Identifier,

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from pydantic import ConfigDict
 
 from minutebook.domain.messages import Blob, Original
-from minutebook.domain.run_credentials import RunGrant
+from minutebook.domain.runs.credentials import RunGrant
 from minutebook.domain.values import UNIX_EPOCH, Model
 
 HOME_CREDENTIAL = "home"

@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 from cryptography import x509
 
-from minutebook.client.tls import KeyPair
+from minutebook.connections.pem_files import KeyPair
 from minutebook.domain.errors import Misconfigured
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from minutebook import process_forks
+from minutebook.api.methods import Method, Request, Response
+from minutebook.api.models import Frames, WatchEvents
 from minutebook.domain import errors
 from minutebook.host.settings import Settings
-from minutebook.host.stack import Stack, running
-from minutebook.wire.methods import Method, Request, Response
-from minutebook.wire.models import Frames, WatchEvents
+from minutebook.host.startup.stack import Stack, running
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Embedded:
             settings = Settings.load(home)
             if settings.database_url:
                 # Here, and not in a thread that a fork could cut off in the middle of it.
-                import minutebook.store.postgres  # noqa: F401
+                import minutebook.store.database.postgres  # noqa: F401
         settings.roles = [] if settings.write_only else ["projector", "jobs"]
         # A process that comes and goes would rebalance the workers' groups each time.
         settings.kafka_bootstrap = ""

@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import Literal
 
 from minutebook import process_forks
-from minutebook.client.settings import ISSUED_TOKEN
+from minutebook.connections.settings import ISSUED_TOKEN
 from minutebook.domain import errors
 from minutebook.domain.events import HOME_CREDENTIAL, Caller
-from minutebook.domain.identity import HOME_ISSUER, HOME_SUBJECT
-from minutebook.host import plugins
+from minutebook.domain.identity.events import HOME_ISSUER, HOME_SUBJECT
+from minutebook.host.lifecycle import plugins
 from minutebook.host.settings import Settings
 from minutebook.store.database import Database
 from minutebook.store.directory import caller_for
-from minutebook.store.files import sync
-from minutebook.store.key_provider import ProvidedKeys, require_keeper
-from minutebook.store.log import Log
-from minutebook.store.master_file import MasterKeyFile
-from minutebook.store.sealing import KEY_BYTES
+from minutebook.store.durable_files import sync
+from minutebook.store.keys.key_provider import ProvidedKeys, require_keeper
+from minutebook.store.keys.master_file import MasterKeyFile
+from minutebook.store.keys.sealing import KEY_BYTES
+from minutebook.store.log.event_log import Log
 
 LOG_FILE, COPIED_FILE = "log.db", "copied-to-postgres"
 

@@ -11,15 +11,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from minutebook.client.discovery import is_loopback
+from minutebook.connections.server_file import is_loopback
 from minutebook.domain import limits
 from minutebook.domain.errors import HistoryChanged, MinutebookError, Misconfigured, from_os_error
-from minutebook.gateways.console import links
-from minutebook.host import entrances, home, inside, plugins, runner, stack
-from minutebook.host.components import Component
-from minutebook.host.process import Process
+from minutebook.gateways.console import sign_in_links
+from minutebook.host import home
+from minutebook.host.lifecycle import plugins
+from minutebook.host.lifecycle.components import Component
+from minutebook.host.lifecycle.process import Process
 from minutebook.host.settings import Settings
-from minutebook.store.sealing import KEY_BYTES
+from minutebook.host.startup import listeners, local_client, runner, stack
+from minutebook.store.keys.sealing import KEY_BYTES
 
 _RESTART_SECONDS = 1
 _logger = logging.getLogger("minutebook")
@@ -54,7 +56,7 @@ def _with_ports(load: Callable[[], Settings], ports: dict[str, str]) -> Settings
 
 
 def _plan(settings: Settings, process: Process) -> list[Component]:
-    found, is_gateway = entrances.ports(settings), "gateway" in settings.roles
+    found, is_gateway = listeners.ports(settings), "gateway" in settings.roles
     if settings.roles == ["relay"] and not settings.kafka_bootstrap:
         raise Misconfigured("A relay needs kafka_bootstrap (MINUTEBOOK_KAFKA_BOOTSTRAP).")
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -62,28 +64,31 @@ def _plan(settings: Settings, process: Process) -> list[Component]:
         # A reload that is refused must leave no new token behind, so its component writes that.
         renewing = process.assembly.current.number > 0 and not settings.token_path().exists()
         token = secrets.token_hex(KEY_BYTES) if renewing else home.access_token(settings)
-        found += entrances.door(settings, token)
-        found.append(entrances.announcement(settings))
+        found += listeners.door(settings, token)
+        found.append(listeners.announcement(settings))
     agents = plugins.with_harnesses(settings)
     if "runner" in settings.roles and (agents.harnesses or settings.roles == ["runner"]):
         # The server goes on as a whole until its runs have drained.
-        of_roles = {"gateway": entrances.ANNOUNCE, "scheduler": stack.SCHEDULER, "jobs": stack.JOBS}
+        of_roles = {"gateway": listeners.ANNOUNCE, "scheduler": stack.SCHEDULER, "jobs": stack.JOBS}
         outlasting: list[Any] = [
-            entrances.HTTP,
+            listeners.HTTP,
             *(it for role, it in of_roles.items() if role in settings.roles),
         ]
-        found += [inside.runner_client(settings), *runner.components(agents, process, outlasting)]
-    found += [inside.client(settings), *plugins.components(settings)]
+        found += [
+            local_client.runner_client(settings),
+            *runner.components(agents, process, outlasting),
+        ]
+    found += [local_client.client(settings), *plugins.components(settings)]
     return [*stack.components(settings, process, serves=True), *found]
 
 
 async def _serve(settings: Settings, process: Process, addresses: dict[str, str]) -> None:
     process.hear_signals()
     async with process.running():
-        own, addresses["http"] = process.get(stack.STACK), process.get(entrances.HTTP)
+        own, addresses["http"] = process.get(stack.STACK), process.get(listeners.HTTP)
         if "gateway" in settings.roles:
-            addresses["grpc"] = process.get(entrances.GRPC)
-            process.get(entrances.ANNOUNCE)()  # Only now are its harnesses on offer.
+            addresses["grpc"] = process.get(listeners.GRPC)
+            process.get(listeners.ANNOUNCE)()  # Only now are its harnesses on offer.
         _keep_collections_short()
         about = {"home": str(settings.home), "store": own.store.log.database.dialect}
         about |= {"process_name": process.name}
@@ -96,10 +101,10 @@ async def _serve(settings: Settings, process: Process, addresses: dict[str, str]
 
 def _print_link(settings: Settings, process: Process) -> None:
     """A link signs in as the operator, so it is kept out of what a cluster collects as its log."""
-    address, token = process.get(entrances.HTTP), process.get(entrances.CREDENTIALS).home_token
+    address, token = process.get(listeners.HTTP), process.get(listeners.CREDENTIALS).home_token
     if is_loopback(address.rpartition(":")[0]) or sys.stdout.isatty():
         with suppress(OSError):
-            link = links.signing_in(address, token, tls=bool(settings.tls_cert_file))
+            link = sign_in_links.signing_in(address, token, tls=bool(settings.tls_cert_file))
             print(f"Console: {link}", flush=True)
 
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 from pydantic_settings import NoDecode, SettingsConfigDict
 
-from minutebook.client.kafka_settings import TOPIC_NAME, KafkaSettings
 from minutebook.domain.errors import InvalidArgument, Misconfigured
-from minutebook.domain.retention import Policy
+from minutebook.domain.privacy.retention import Policy
 from minutebook.domain.values import Identifier
-from minutebook.gateways.oidc_issuer import Issuer
+from minutebook.gateways.auth.oidc_issuer import Issuer
+from minutebook.kafka.settings import TOPIC_NAME, KafkaSettings
 from minutebook.runner.settings import RunnerSettings
 
 if TYPE_CHECKING:
@@ -163,17 +163,17 @@ class Settings(RunnerSettings, KafkaSettings):
         ]
 
     def server_tls(self) -> "ServerTls | None":
-        from minutebook.client import tls
+        from minutebook.connections import pem_files
         from minutebook.gateways.tls import ServerTls  # Loads gRPC.
 
-        pair = tls.key_pair(self, "tls_cert_file", "tls_key_file")
-        clients = tls.path_of(self, "tls_client_ca_file")
+        pair = pem_files.key_pair(self, "tls_cert_file", "tls_key_file")
+        clients = pem_files.path_of(self, "tls_client_ca_file")
         if pair is None:
             if clients:
                 raise Misconfigured("tls_client_ca_file needs tls_cert_file.")
             return None
         loaded = ServerTls(
-            pair, tls.authorities("tls_client_ca_file", clients) if clients else None
+            pair, pem_files.authorities("tls_client_ca_file", clients) if clients else None
         )
         loaded.name()  # Refuses a certificate that no client could verify.
         return loaded

@@ -6,20 +6,24 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 
 from minutebook.domain import errors
-from minutebook.host import home, log_monitor
-from minutebook.host.plugin_projections import plugin_projections
+from minutebook.host import home
+from minutebook.host.lifecycle.plugin_projections import plugin_projections
+from minutebook.host.monitoring import log_monitor
 from minutebook.host.settings import Settings
-from minutebook.host.signing import checkpoint_folder, log_of
-from minutebook.projections import checkpoints, history, inventory, leftovers, search, usage
-from minutebook.projections.builder import Builder
-from minutebook.projections.model_file import ModelFile
-from minutebook.projections.projection import Build, Projection, Tables
-from minutebook.projections.rebuilding import discard_abandoned
-from minutebook.store import schema
-from minutebook.store.database import Database
-from minutebook.store.log import Log, system_micros
-from minutebook.store.sightings import Sighting
-from minutebook.store.sqlite import Sqlite
+from minutebook.host.startup.signing import checkpoint_folder, log_of
+from minutebook.projections.engine import checkpoints, unused_tables
+from minutebook.projections.engine.builder import Builder
+from minutebook.projections.engine.projection import Build, Projection, Tables
+from minutebook.projections.engine.rebuild import discard_abandoned
+from minutebook.projections.engine.sqlite_tables import ModelFile
+from minutebook.projections.inventory import projection as inventory
+from minutebook.projections.search import projection as search
+from minutebook.projections.transcript import projection as history
+from minutebook.projections.usage import projection as usage
+from minutebook.store.database import Database, schema
+from minutebook.store.database.sqlite import Sqlite
+from minutebook.store.log.event_log import Log, system_micros
+from minutebook.store.recovery.outside_records import Sighting
 
 PROJECTIONS = (inventory.PROJECTION, history.PROJECTION, search.PROJECTION, usage.PROJECTION)
 _logger = logging.getLogger("minutebook")
@@ -96,14 +100,14 @@ def wanted_projections(settings: Settings) -> list[Projection]:
 def leftovers_of(settings: Settings, views: Database, log: Database) -> list[Build]:
     """The tables of plugins that these settings do not enable, and those of another shape."""
     with closing(tables_of(PROJECTIONS[0], settings, views, log)) as any_model:
-        return leftovers.leftovers(any_model, [*PROJECTIONS, *wanted_projections(settings)])
+        return unused_tables.leftovers(any_model, [*PROJECTIONS, *wanted_projections(settings)])
 
 
 def _prune_if_alone(settings: Settings, log: Database) -> None:
     """Another process on the home may have other plugins, and be using their files."""
     if found := leftovers_of(settings, log, log):
         with suppress(BlockingIOError), home.in_use(settings, alone=True):
-            leftovers.remove(found)
+            unused_tables.remove(found)
 
 
 def open_log(settings: Settings) -> Log:
@@ -175,13 +179,13 @@ def views_database(settings: Settings) -> Database:
 def tables_of(projection: Projection, settings: Settings, views: Database, log: Database) -> Tables:
     if views.dialect == "sqlite":
         return ModelFile(projection, home.views_folder(settings))
-    from minutebook.projections.model_schema import ModelSchema
+    from minutebook.projections.engine.postgres_tables import ModelSchema
 
     return ModelSchema(projection, views, schema.origin(log))
 
 
 def _postgres(url: str, setting: str, *, primary: bool) -> Database:
-    from minutebook.store.postgres import Postgres  # Slow to import, and unused in a home.
+    from minutebook.store.database.postgres import Postgres  # Slow to import, and unused in a home.
 
     database = Postgres(url, setting, primary=primary)
     database.check()

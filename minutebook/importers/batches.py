@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Callable
 
+from minutebook.api.options import NewSession
 from minutebook.client.blocking import Client
-from minutebook.client.options import NewSession
-from minutebook.client.transcripts.reading import Read, Reading
 from minutebook.domain import limits
 from minutebook.domain.entries import Entry
+from minutebook.formats.file_reader import Read, Reading
 
 _BATCH_ENTRIES = 400
 _BATCH_BYTES = 2 * limits.MIB

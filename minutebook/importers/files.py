@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 
 import zstandard
 
-from minutebook.client.transcripts.formats import UUID, stem
 from minutebook.domain import limits
 from minutebook.domain.errors import InvalidArgument, LimitExceeded
+from minutebook.formats.base import UUID, stem
 
 _SUFFIXES = (".jsonl", ".jsonl.zst")
 # One kilobyte of zstd can stand for 32 MB, and is unpacked in one piece.

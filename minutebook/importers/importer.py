@@ -10,17 +10,17 @@ from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, Literal
 
+from minutebook.api.models import SourceFile
 from minutebook.client.blocking import Client
-from minutebook.client.transcripts.formats import Transcript
-from minutebook.client.transcripts.reading import Problem, Reading
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Source, SourceMark
 from minutebook.domain.messages import Original
 from minutebook.domain.values import well_formed
+from minutebook.formats.base import Transcript
+from minutebook.formats.file_reader import Problem, Reading
 from minutebook.importers.batches import Batches
 from minutebook.importers.files import Found, open_transcript, source_name
-from minutebook.importers.recognition import NotATranscript, recognise
-from minutebook.wire.models import SourceFile
+from minutebook.importers.format_detection import NotATranscript, recognise
 
 Status = Literal["imported", "updated", "rewritten", "unchanged", "skipped", "failed"]
 

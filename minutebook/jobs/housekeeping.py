@@ -7,11 +7,11 @@ from contextlib import suppress
 from itertools import count
 from typing import Protocol
 
-from minutebook.commands.cleanups import Cleanups
-from minutebook.commands.erasures import Erasures
+from minutebook.commands.privacy.cleanups import Cleanups
+from minutebook.commands.privacy.erasures import Erasures
 from minutebook.domain.errors import MinutebookError, whereabouts
 from minutebook.domain.events import Caller
-from minutebook.store.log import Log
+from minutebook.store.log.event_log import Log
 
 _FIRST_AFTER_SECONDS = 1
 _FINISH_EVERY_SECONDS, _SWEEP_EVERY_SECONDS = 30, 600

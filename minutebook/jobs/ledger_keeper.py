@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 
 from minutebook.domain.errors import MinutebookError, from_os_error, whereabouts
-from minutebook.store.sightings import Sighting, Sightings
+from minutebook.store.recovery.outside_records import Sighting, Sightings
 
 _EVERY_SECONDS = 1
 _logger = logging.getLogger("minutebook")

@@ -9,12 +9,12 @@ from contextlib import suppress
 from itertools import islice
 
 from minutebook.domain import errors, limits
-from minutebook.store import checkpoints
-from minutebook.store.checkpoints import Folder, Posted
 from minutebook.store.database import Database, Holding
-from minutebook.store.rehashing import Rehasher
-from minutebook.store.tree import NewNodes, Tree
-from minutebook.store.verifying import Verification
+from minutebook.store.proofs import checkpoints
+from minutebook.store.proofs.checkpoints import Folder, Posted
+from minutebook.store.proofs.leaf_check import Rehasher
+from minutebook.store.proofs.log_verification import Verification
+from minutebook.store.proofs.tree import NewNodes, Tree
 from minutebook.wire import merkle, notes
 from minutebook.wire.notes import Checkpoint, PublicKey, SigningKey
 

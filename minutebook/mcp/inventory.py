@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from minutebook.api.models import Archived, SessionRow
 from minutebook.client.blocking import Client
 from minutebook.domain import limits
 from minutebook.domain.session.events import Kind
@@ -15,7 +16,6 @@ from minutebook.mcp import times
 from minutebook.mcp.cursors import Paged, Place, place_of
 from minutebook.mcp.paging import by_token, cut, filled
 from minutebook.mcp.server import Json, Tool
-from minutebook.wire.models import Archived, SessionRow
 
 _TEXT_CHARS = 200
 _FACTS = {"id", "kind", "state", "parent_id", "harness", "stop_reason", "message_count"}

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from minutebook.api.memory import Revision
 from minutebook.client.blocking import Client
 from minutebook.domain import errors, limits
 from minutebook.domain.memory.events import MemoryKind
@@ -13,7 +14,6 @@ from minutebook.domain.values import Count, Model, Name, Text, at_most
 from minutebook.mcp.cursors import Paged
 from minutebook.mcp.paging import Offset, by_rank, cut, filled, whole
 from minutebook.mcp.server import Json, Tool
-from minutebook.wire.memory import Revision
 
 _TEXT_CHARS, _LEAD_CHARS = 300, 80
 _LISTED = {"kind", "key", "project", "revision", "recorded_at"}

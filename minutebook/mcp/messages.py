@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
+from minutebook.api.models import Message
+from minutebook.api.options import Viewing
 from minutebook.client.blocking import Client
-from minutebook.client.options import Viewing
 from minutebook.domain import errors, limits
-from minutebook.domain.bodies import body_of
+from minutebook.domain.large_bodies import body_of
 from minutebook.domain.messages import Blob, MediaPart, ToolCallPart, ToolResultPart
 from minutebook.domain.session.events import OutputClosed
 from minutebook.domain.session.views import View
@@ -17,7 +18,6 @@ from minutebook.mcp.cursors import Paged, Place, place_of
 from minutebook.mcp.paging import Offset, by_token, cut, window
 from minutebook.mcp.server import Json, Tool
 from minutebook.mcp.sessions import OfSession
-from minutebook.wire.models import Message
 
 _MESSAGE_CHARS = 2000
 _MARKS = ("injected", "inherited", "abandoned", "compacted", "summary", "untrusted", "erased")

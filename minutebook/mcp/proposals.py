@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from minutebook.api.memory import Proposal
 from minutebook.client.blocking import Client
 from minutebook.domain import errors, limits
 from minutebook.domain.memory.events import MemoryKind
@@ -15,7 +16,6 @@ from minutebook.mcp.cursors import Paged
 from minutebook.mcp.memory import Project
 from minutebook.mcp.paging import Offset, by_rank, cut, filled, whole
 from minutebook.mcp.server import Json, Tool
-from minutebook.wire.memory import Proposal
 
 _TEXT_CHARS = 300
 _LISTED = {"id", "state", "kind", "project", "created_at", "erased"}

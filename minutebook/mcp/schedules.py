@@ -15,15 +15,15 @@ from typing import Annotated
 
 from pydantic import Field
 
+from minutebook.api.schedules import Schedule
 from minutebook.client.blocking import Client
 from minutebook.domain import errors
-from minutebook.domain.schedule.timetable import zone
+from minutebook.domain.schedules.timetable import zone
 from minutebook.domain.values import Count, Model, Name, Text, to_micros
 from minutebook.mcp import times
 from minutebook.mcp.cursors import Paged
 from minutebook.mcp.paging import Offset, by_rank, cut, filled, whole
 from minutebook.mcp.server import Json, Tool
-from minutebook.wire.schedules import Schedule
 
 _PROMPT_CHARS, _RECENT_FIRES, _PREVIEWED = 300, 5, 100
 _LISTED = {"id", "name", "state", "cron", "timezone", "at", "next_at", "fires"}

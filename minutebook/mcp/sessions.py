@@ -5,13 +5,13 @@ from typing import Annotated
 
 from pydantic import Field
 
+from minutebook.api.models import EventRecord, SearchHit
 from minutebook.client.blocking import Client
 from minutebook.domain import errors
 from minutebook.domain.values import Count, Model, Name, Text
 from minutebook.mcp.cursors import Paged, Place, place_of
 from minutebook.mcp.paging import Offset, by_token, cut, filled, fitting, whole
 from minutebook.mcp.server import Json, Tool, as_text
-from minutebook.wire.models import EventRecord, SearchHit
 
 _EVENT_CHARS, _TITLE_CHARS, _SNIPPET_CHARS = 600, 200, 600
 _HITS = 20

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, tzinfo
 
-from minutebook.domain import errors, moments
+from minutebook.domain import errors, time_parser
 
 FORMS = "ISO 8601, a date, 'yesterday 14:00' or '2h ago'"
 
@@ -12,6 +12,6 @@ def instant(
 ) -> datetime | None:
     """Without an offset it is in `zone`, or with none is local. A refusal names the field."""
     try:
-        return moments.parse(typed, now or datetime.now(UTC), zone) if typed else None
+        return time_parser.parse(typed, now or datetime.now(UTC), zone) if typed else None
     except errors.InvalidArgument as error:
         raise errors.InvalidArgument(f"{field}: {error}", field=field) from None

@@ -12,7 +12,7 @@ from minutebook import __version__
 from minutebook.domain import limits
 from minutebook.playback.player import Departure, Failure, Player
 from minutebook.playback.recording import Recording
-from minutebook.runner.frames import Frame, Json, fields, parse
+from minutebook.runner.acp.frames import Frame, Json, fields, parse
 
 _NO_METHOD, _BAD_PARAMETERS, _FAILED = -32601, -32602, -32603
 # They change nothing, and let it stand in for an agent in any mode.

@@ -7,13 +7,13 @@ from contextlib import suppress
 
 from pydantic import TypeAdapter
 
+from minutebook.api.models import EventRecord
 from minutebook.domain.messages import Part, ToolCallPart, text_of
 from minutebook.domain.values import headline
 from minutebook.playback.recording import Recording, Turn, tool_call
-from minutebook.runner import asks
-from minutebook.runner.frames import Json, fields, objects, text
-from minutebook.runner.spending import COPIED
-from minutebook.wire.models import EventRecord
+from minutebook.runner.acp.frames import Json, fields, objects, text
+from minutebook.runner.recording import permission_requests
+from minutebook.runner.recording.usage import COPIED
 
 Notify = Callable[[Json], None]
 Request = Callable[[str, Json], Awaitable[Json]]
@@ -143,14 +143,16 @@ class Player:
         )
         call |= {"kind": "switch_mode"} if asked.facts["kind"] == "plan" else {}
         params = {"toolCall": call, "options": _OPTIONS}
-        verdict = asks.verdict_of(params, await self._request(asks.PERMISSION, params))
+        verdict = permission_requests.verdict_of(
+            params, await self._request(permission_requests.PERMISSION, params)
+        )
         return verdict and verdict.partition("_")[0]
 
     async def _question(self, message: str, choices: list[str] | None) -> str | None:
         answer = {"type": "string", "title": message, **({"enum": choices} if choices else {})}
         schema = {"type": "object", "properties": {"answer": answer}, "required": ["answer"]}
         form = {"mode": "form", "message": message, "requestedSchema": schema}
-        result = await self._request(asks.QUESTION, form)
+        result = await self._request(permission_requests.QUESTION, form)
         if result.get("action") == "accept":
             return text(fields(result.get("content")).get("answer"))
         return "deny" if result.get("action") == "decline" else None

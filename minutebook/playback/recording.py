@@ -8,14 +8,14 @@ from datetime import datetime
 from heapq import merge
 from typing import NamedTuple
 
+from minutebook.api.models import EventRecord, Message
 from minutebook.client.blocking import Client
 from minutebook.domain import bounded_json, errors
 from minutebook.domain import messages as p
+from minutebook.domain.runs import events as r
 from minutebook.domain.session import events as e
-from minutebook.domain.session import run_events as r
 from minutebook.domain.session.views import Following
-from minutebook.runner.frames import Json, blocks_of
-from minutebook.wire.models import EventRecord, Message
+from minutebook.runner.acp.frames import Json, blocks_of
 
 _CHUNKS = (e.OutputStarted.type, e.OutputContinued.type)
 _BESIDE = (

@@ -2,16 +2,16 @@
 
 from minutebook.domain.events import Event
 from minutebook.domain.messages import text_of
-from minutebook.host.components import Capability, Component
-from minutebook.host.inside import CLIENT
-from minutebook.host.plugins import Plugin
-from minutebook.host.scope import Scope, ScopeClosed
+from minutebook.host.lifecycle.components import Capability, Component
+from minutebook.host.lifecycle.plugins import Plugin
+from minutebook.host.lifecycle.scope import Scope, ScopeClosed
+from minutebook.host.startup.local_client import CLIENT
 from minutebook.projections.custom.declaration import CustomProjection
 from minutebook.projections.custom.query import Query
 from minutebook.projections.custom.rows import Rows
 from minutebook.projections.custom.table import Table
 from minutebook.runner.settings import HarnessSettings
-from minutebook.store.key_provider import KeyProvider, KeyRefused
+from minutebook.store.keys.key_provider import KeyProvider, KeyRefused
 
 __all__ = [
     "CLIENT",

@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Callable
 
+from minutebook.api.runs import Orders, Ruling
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Ask, AskEnd
-from minutebook.domain.running import Mode
-from minutebook.runner import asks
-from minutebook.runner.agent import AgentFailed
-from minutebook.runner.frames import Frame, Json, request_id
-from minutebook.runner.seat import Seat
-from minutebook.runner.tool_calls import Call
-from minutebook.wire.running import Orders, Ruling
+from minutebook.domain.runs.choices import Mode
+from minutebook.runner.acp.agent_process import AgentFailed
+from minutebook.runner.acp.frames import Frame, Json, request_id
+from minutebook.runner.agent_session import Seat
+from minutebook.runner.recording import permission_requests
+from minutebook.runner.recording.tool_calls import Call
 
 
 class Approvals:
@@ -37,15 +37,17 @@ class Approvals:
 
     def hear(self, frame: Frame) -> None:
         """A request, or the notification that takes one back."""
-        if frame.method not in asks.UNANSWERED:
+        if frame.method not in permission_requests.UNANSWERED:
             self._withdraw(request_id(frame.params.get("requestId")))
             return
         if len(self.tasks) >= limits.OPEN_CALLS.value:
             raise AgentFailed("agent_flooded", "The agent asks too many things at once.")
-        if frame.method == asks.PERMISSION:
+        if frame.method == permission_requests.PERMISSION:
             # Now, so that what is shown is what the agent had said when it asked.
             call = self._seat.scribe.of(frame.session).asked_about(frame)
-            answering = self._permission(frame, call, asks.permission(call, frame.params))
+            answering = self._permission(
+                frame, call, permission_requests.permission(call, frame.params)
+            )
         else:
             answering = self._form(frame)
         self.tasks[task := asyncio.create_task(answering)] = frame
@@ -96,8 +98,8 @@ class Approvals:
         if ask.kind == "plan" and not call.denied:
             self.approved_plan = call
         mode_id = self._seat.probed.modes.get(self._mode, "") if ask.kind == "plan" else None
-        answer = ruling and asks.selection(request.params, ruling.verdict, mode_id)
-        self._seat.agent.reply(request, answer or asks.UNANSWERED[request.method])
+        answer = ruling and permission_requests.selection(request.params, ruling.verdict, mode_id)
+        self._seat.agent.reply(request, answer or permission_requests.UNANSWERED[request.method])
 
     async def _form(self, request: Frame) -> None:
         self._seat.agent.reply(request, await self._filled(request))
@@ -105,11 +107,11 @@ class Approvals:
     async def _filled(self, request: Frame) -> Json:
         """A field at a time. Denying one that is optional leaves it out."""
         content: Json = {}
-        if not (questions := asks.questions(request.params)):
+        if not (questions := permission_requests.questions(request.params)):
             self._seat.scribe.root.keep(request)
         for question in questions:
             if not (ruling := await self._ruling(request, question.ask)):
-                return asks.UNANSWERED[request.method]
+                return permission_requests.UNANSWERED[request.method]
             value = None if ruling.verdict == "deny" else question.value(ruling.answer)
             if value is None and (question.required or ruling.by == "expiry"):
                 return {"action": "decline"}

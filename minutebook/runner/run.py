@@ -8,23 +8,24 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, cast
 
+from minutebook.api.models import Message
+from minutebook.api.runs import Assignment, Orders
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors
 from minutebook.domain.entries import NewMessage, Outcome
-from minutebook.domain.running import DEFAULT_LIMITS, Context
-from minutebook.runner import agent_access, handover
-from minutebook.runner.agent import AgentFailed
+from minutebook.domain.runs.choices import DEFAULT_LIMITS, Context
+from minutebook.runner import handover
+from minutebook.runner.acp.agent_process import AgentFailed
+from minutebook.runner.acp.frames import Json, identifier
+from minutebook.runner.agent_session import Seat
 from minutebook.runner.approvals import Approvals
-from minutebook.runner.containment import Place
-from minutebook.runner.frames import Json, identifier
-from minutebook.runner.scribe import outcome_of
-from minutebook.runner.seat import Seat
-from minutebook.runner.session_folders import remove
+from minutebook.runner.recording.frame_router import outcome_of
+from minutebook.runner.run_config import Toolkit
+from minutebook.runner.sandbox import agent_access
+from minutebook.runner.sandbox.containment import Place
 from minutebook.runner.settings import McpServer
-from minutebook.runner.toolkit import Toolkit
-from minutebook.runner.workspaces import Git
-from minutebook.wire.models import Message
-from minutebook.wire.running import Assignment, Orders
+from minutebook.runner.workspaces.folders import Git
+from minutebook.runner.workspaces.session_folders import remove
 
 FLUSH_SECONDS = 0.1
 _MODE_SECONDS = 2

@@ -8,15 +8,15 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from minutebook.api.runs import Assignment
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits
-from minutebook.runner.agent import AgentFailed
-from minutebook.runner.probing import Probed
-from minutebook.runner.relay import Relay
+from minutebook.runner.acp.agent_process import AgentFailed
+from minutebook.runner.acp.probe import Probed
+from minutebook.runner.agent_session import Seat
 from minutebook.runner.run import Run
-from minutebook.runner.seat import Seat
-from minutebook.runner.toolkit import Pinned, Toolkit, Toolkits
-from minutebook.wire.running import Assignment
+from minutebook.runner.run_config import Pinned, Toolkit, Toolkits
+from minutebook.runner.sandbox.gateway_relay import Relay
 
 _OFFER_SECONDS = 2
 _PARTING_SECONDS = 3

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from minutebook.client.settings import ClientSettings
+from minutebook.connections.settings import ClientSettings
 from minutebook.domain import limits
-from minutebook.domain.running import Mode
+from minutebook.domain.runs.choices import Mode
 from minutebook.domain.values import Identifier, Model, at_most
 
 _EVERY_AGENT_GETS = ("PATH", "HOME", "USER", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR")

@@ -6,20 +6,20 @@ from contextlib import suppress
 
 import orjson
 
+from minutebook.api.identity import ListPrincipals, Principal, PrincipalPage
 from minutebook.domain import limits
 from minutebook.domain.errors import Overloaded, OwnerNotFound, Unauthenticated
 from minutebook.domain.events import Caller, Change, Claim
-from minutebook.domain.identity import OwnerLinked, principal_of, subject_of
+from minutebook.domain.identity.events import OwnerLinked, principal_of, subject_of
+from minutebook.domain.identity.owner import OwnerRegistered
 from minutebook.domain.memory.events import ProposalStaged
-from minutebook.domain.owner import OwnerRegistered
-from minutebook.domain.schedule.events import ScheduleCreated
-from minutebook.domain.service.events import ServiceCreated
+from minutebook.domain.schedules.events import ScheduleCreated
+from minutebook.domain.services.events import ServiceCreated
 from minutebook.domain.session.events import SessionCreated
-from minutebook.store.log import Log
-from minutebook.store.pending import Pending
-from minutebook.store.sealing import Key
-from minutebook.store.terms import KeyAlive, Overtaken, ScopeEmpty
-from minutebook.wire.identity import ListPrincipals, Principal, PrincipalPage
+from minutebook.store.keys.sealing import Key
+from minutebook.store.log.commit_conditions import KeyAlive, Overtaken, ScopeEmpty
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.unit_of_work import Pending
 
 _ENTRIES = "SELECT id, tenant, issuer, subject FROM directory WHERE tenant = ?"
 _FIND = "SELECT id FROM directory WHERE tenant = ? AND issuer = ? AND subject = ?"

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import orjson
 
 from minutebook.domain import limits
-from minutebook.domain.running import Harness
-from minutebook.domain.session.standing import LEASED
+from minutebook.domain.runs.choices import Harness
+from minutebook.domain.runs.pending_claims import LEASED
 from minutebook.store.database import Database, lookup
 
 _SECOND = 10**6

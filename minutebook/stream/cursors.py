@@ -7,8 +7,8 @@ import zlib
 
 from minutebook.domain import errors
 from minutebook.domain.events import Event
-from minutebook.store.group import Head
-from minutebook.store.log import Log
+from minutebook.store.log.commit_batch import Head
+from minutebook.store.log.event_log import Log
 
 LATEST = "latest"
 _CURSOR = struct.Struct(">B16sQ12s7s")

@@ -8,10 +8,10 @@ from itertools import islice
 from weakref import WeakValueDictionary
 
 from minutebook.domain import errors, limits
-from minutebook.domain.erasure import OtherKeyDestroyed
 from minutebook.domain.events import Event
+from minutebook.domain.privacy.erasure import OtherKeyDestroyed
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
-from minutebook.store.log import Log
+from minutebook.store.log.event_log import Log
 
 _PAGE_EVENTS = 1000
 _EVENT_OVERHEAD_BYTES = 2048

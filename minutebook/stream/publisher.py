@@ -22,11 +22,11 @@ from kafka.errors import (
     for_code,
 )
 
-from minutebook.client.kafka_clients import awaits_answer, connect
-from minutebook.client.kafka_settings import MESSAGE_BYTES
 from minutebook.domain import limits
 from minutebook.domain.errors import Misconfigured
-from minutebook.store.mapper import Row
+from minutebook.kafka.clients import awaits_answer, connect
+from minutebook.kafka.settings import MESSAGE_BYTES
+from minutebook.store.log.mapper import Row
 from minutebook.stream.lanes import lane_of
 from minutebook.wire import cloudevents
 

@@ -9,10 +9,10 @@ from contextlib import closing, suppress
 from kafka.errors import KafkaError, TopicAuthorizationFailedError
 
 from minutebook.domain import errors
-from minutebook.store import losses
 from minutebook.store.database import Database, Holding
-from minutebook.store.recorder import Recorder
-from minutebook.store.sightings import Sighting
+from minutebook.store.log.recorder import Recorder
+from minutebook.store.recovery import lost_events
+from minutebook.store.recovery.outside_records import Sighting
 from minutebook.stream.publisher import Publisher, Topic
 from minutebook.wire import cloudevents
 
@@ -110,8 +110,8 @@ class Relay:
             for record in self._topic.last_records(1):
                 last = cloudevents.decode(record.value, record.headers, record.partition)
                 seen = Sighting("seen", last.leaf_hash, last.position, last.recorded_micros)
-                if last.epoch == epoch and (lost := losses.missing(self._database, [seen])):
-                    losses.record(self._database, lost)
+                if last.epoch == epoch and (lost := lost_events.missing(self._database, [seen])):
+                    lost_events.record(self._database, lost)
                     raise errors.HistoryChanged
 
     def _save(self, saved: int, acknowledged: int) -> int:

@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
+from minutebook.api.models import Frame, Frames, Phase
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.session.events import SessionDeleted
-from minutebook.store.log import Log
+from minutebook.store.log.event_log import Log
 from minutebook.stream import cursors
 from minutebook.stream.follower import Follower
-from minutebook.stream.records import open_events
-from minutebook.stream.sharing import Shared
-from minutebook.wire.models import Frame, Frames, Phase
+from minutebook.stream.opened_events import open_events
+from minutebook.stream.single_flight import Shared
 
 _PAGE_EVENTS = 200
 

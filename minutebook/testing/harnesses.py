@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from minutebook.domain.errors import InvalidArgument
-from minutebook.runner.conformance import Report, run_suite
-from minutebook.runner.containment import Containment
+from minutebook.runner.harness_checks.suite import Report, run_suite
+from minutebook.runner.sandbox.containment import Containment
 from minutebook.runner.settings import HarnessSettings, RunnerSettings
 from minutebook.testing.rules import RuleBroken
 

@@ -5,8 +5,8 @@ import os
 import uuid
 from collections.abc import Callable
 
-from minutebook.store.key_provider import KeyProvider, KeyRefused, ProvidedKeys
-from minutebook.store.sealing import Key
+from minutebook.store.keys.key_provider import KeyProvider, KeyRefused, ProvidedKeys
+from minutebook.store.keys.sealing import Key
 from minutebook.testing.rules import Unmet, at_once, require, rule
 
 _THREADS, _KEYS_EACH = 8, 3

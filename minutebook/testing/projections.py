@@ -11,23 +11,22 @@ from tempfile import TemporaryDirectory
 from typing import NoReturn
 
 from minutebook import AsyncClient
+from minutebook.api.projections import QueryProjection
 from minutebook.domain import errors
 from minutebook.domain.events import Event
 from minutebook.host.embedded import Embedded
 from minutebook.host.settings import Settings
-from minutebook.host.stack import Stack, running
+from minutebook.host.startup.stack import Stack, running
 from minutebook.host.store import log_database, tables_of
-from minutebook.projections import layouts
-from minutebook.projections.builder import BATCH_EVENTS, Builder, Stretch
 from minutebook.projections.custom.declaration import CustomProjection
 from minutebook.projections.custom.query import Query
-from minutebook.projections.differential.comparing import Comparison, comparable
-from minutebook.projections.projection import Projection
-from minutebook.store import schema
-from minutebook.store.database import Transaction
-from minutebook.store.log import Log
+from minutebook.projections.differential.comparison import Comparison, comparable
+from minutebook.projections.engine import table_layouts
+from minutebook.projections.engine.builder import BATCH_EVENTS, Builder, Stretch
+from minutebook.projections.engine.projection import Projection
+from minutebook.store.database import Transaction, schema
+from minutebook.store.log.event_log import Log
 from minutebook.testing import sample_sessions as sample
-from minutebook.wire.projections import QueryProjection
 
 HANDLES = "it handles every event"
 WRITES = "the sample reaches it"
@@ -184,9 +183,9 @@ class _Trial:
         with build.tables.read() as tx:
             return [
                 (table, dict(zip(columns, row, strict=True)))
-                for table, (columns, _, source) in layouts.layouts(tx, dialect).items()
+                for table, (columns, _, source) in table_layouts.layouts(tx, dialect).items()
                 if table != "checkpoints"
-                for row in layouts.rows(tx, dialect, source, columns)
+                for row in table_layouts.rows(tx, dialect, source, columns)
             ]
 
     def _expect_same(self, rule: str, other: Builder) -> None:

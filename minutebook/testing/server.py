@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from minutebook.client.blocking import Client
-from minutebook.client.discovery import Address, running_server
-from minutebook.client.settings import FILE_NAME
+from minutebook.connections.server_file import Address, running_server
+from minutebook.connections.settings import FILE_NAME
 from minutebook.domain import errors
 
 _START_SECONDS = 60

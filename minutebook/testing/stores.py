@@ -10,17 +10,16 @@ from minutebook.domain import errors
 from minutebook.domain.events import Change, Claim
 from minutebook.domain.messages import TextPart
 from minutebook.domain.session.events import MessageAppended, MessageContent, SessionCreated
-from minutebook.store import schema
-from minutebook.store.database import Database
+from minutebook.store.database import Database, schema
+from minutebook.store.database.postgres import Postgres
+from minutebook.store.database.sqlite import Sqlite
 from minutebook.store.directory import caller_for
-from minutebook.store.group import Placed, Write
-from minutebook.store.log import Log
-from minutebook.store.pending import Pending
-from minutebook.store.postgres import Postgres
-from minutebook.store.sealing import KEY_BYTES, Key, MasterKey
-from minutebook.store.sqlite import Sqlite
-from minutebook.store.terms import Idempotency
-from minutebook.store.verifying import Verification
+from minutebook.store.keys.sealing import KEY_BYTES, Key, MasterKey
+from minutebook.store.log.commit_batch import Placed, Write
+from minutebook.store.log.commit_conditions import Idempotency
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.proofs.log_verification import Verification
 from minutebook.testing.rules import at_once, require, rule
 
 _WRITERS, _APPENDS_EACH = 4, 10

@@ -1,1 +1,1 @@
-"""What client and server agree on: the API's models, their protobuf form and the error table."""
+"""Bytes that leave a process: protobuf, envelopes, CloudEvents, Merkle proofs and signed notes."""

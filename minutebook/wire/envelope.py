@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from minutebook.domain.catalogue import read_facts
+from minutebook.domain.event_types import read_facts
 from minutebook.domain.events import Event, Facts, Json
 
 HEADER = Event._fields[: Event._fields.index("epoch")]

@@ -6,9 +6,9 @@ from typing import get_args
 import pytest
 
 from minutebook import MinutebookError
+from minutebook.api import methods
+from minutebook.dispatch.authorizer import RULES
 from minutebook.domain.events import Role
-from minutebook.gateways.access import RULES
-from minutebook.wire import methods
 from tests.access.conftest import audit_trail
 from tests.api.contract import RPCS
 from tests.importers.desk import BUNDLED, Desk

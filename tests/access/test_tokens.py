@@ -10,8 +10,8 @@ import pytest
 from infra.cluster import Cluster
 from minutebook import Client
 from minutebook.domain import limits
-from minutebook.domain.rates import Bucket
-from minutebook.gateways.throttle import Rates, Throttle
+from minutebook.domain.token_bucket import Bucket
+from minutebook.gateways.auth.rate_limits import Rates, Throttle
 from tests.access.conftest import audit_trail
 from tests.api.calls import refused, replayed, texts, user
 from tests.identity.issuer import LocalIssuer

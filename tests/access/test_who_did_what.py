@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from minutebook.domain import errors, limits
-from minutebook.store.committer import Committer
+from minutebook.store.log.committer import Committer
 from tests.access.conftest import audit_trail
 from tests.api.calls import refused, texts, user
 from tests.processes import COMMAND

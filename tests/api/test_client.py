@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from minutebook import AsyncClient, Client
-from minutebook.client import remote
+from minutebook.client.transport import remote
+from minutebook.dispatch.dispatcher import Api
 from minutebook.domain import errors
-from minutebook.gateways.api import Api
 from minutebook.host.settings import Settings
 from minutebook.stream.follower import Follower
 from minutebook.wire import protobuf

@@ -17,7 +17,8 @@ import grpc
 import pytest
 
 from minutebook import Client, MinutebookError
-from minutebook.wire import methods, protobuf
+from minutebook.api import methods
+from minutebook.wire import protobuf
 from tests.api.calls import refused, replayed, texts, user
 from tests.processes import wait_until
 

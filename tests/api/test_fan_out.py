@@ -9,7 +9,7 @@ import pytest
 from minutebook import AsyncClient
 from minutebook.stream import watch
 from minutebook.stream.follower import Follower
-from minutebook.stream.sharing import Shared
+from minutebook.stream.single_flight import Shared
 from tests.api.calls import text_in, user
 
 

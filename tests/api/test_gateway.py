@@ -15,14 +15,14 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from minutebook import AsyncClient
+from minutebook.dispatch.dispatcher import Api
 from minutebook.domain import limits
-from minutebook.gateways.api import Api
 from minutebook.gateways.http import probes
 from minutebook.gateways.http.server import serving_http
 from minutebook.host.home import access_token
-from minutebook.host.lending import own_gateway
 from minutebook.host.serve import serve
 from minutebook.host.settings import Settings
+from minutebook.host.startup.temporary_gateway import own_gateway
 from minutebook.wire import protobuf
 from tests.api.calls import refused, user
 from tests.api.contract import RPCS

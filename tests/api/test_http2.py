@@ -8,10 +8,10 @@ import grpc
 import pytest
 
 from minutebook import AsyncClient
-from minutebook.client.channel import Channel
-from minutebook.client.discovery import Address
-from minutebook.client.route import Route
-from minutebook.client.settings import ClientSettings
+from minutebook.client.transport.channel import Channel
+from minutebook.client.transport.route import Route
+from minutebook.connections.server_file import Address
+from minutebook.connections.settings import ClientSettings
 from minutebook.wire.grpc_status import from_headers
 from tests.api.calls import texts, user
 

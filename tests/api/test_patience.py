@@ -11,7 +11,7 @@ import grpc
 import pytest
 
 from minutebook import AsyncClient, Client
-from minutebook.wire import methods
+from minutebook.api import methods
 from tests.api.calls import refused, texts, user
 from tests.processes import COMMAND
 
@@ -19,7 +19,7 @@ _FAILING_OVER = """
 import time
 from minutebook.cli.main import main
 from minutebook.domain import errors
-from minutebook.gateways.auth import Door
+from minutebook.gateways.auth.authenticator import Door
 
 identify, began = Door.identify, []
 

@@ -7,9 +7,10 @@ from typing import Annotated, Literal, Union, get_args, get_origin
 
 import pytest
 
+from minutebook.api import methods
 from minutebook.domain import errors
 from minutebook.domain.values import Model
-from minutebook.wire import methods, protobuf
+from minutebook.wire import protobuf
 from minutebook.wire.errors import TABLE, may_retry, rebuild
 from minutebook.wire.grpc_status import from_headers, to_status
 from tests.api.contract import FILES, RPCS

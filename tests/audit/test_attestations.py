@@ -3,10 +3,10 @@
 import pytest
 
 from minutebook import Client
+from minutebook.api import methods
 from minutebook.host.settings import Settings
-from minutebook.host.stack import running
-from minutebook.store import attestations
-from minutebook.wire import methods
+from minutebook.host.startup.stack import running
+from minutebook.store.proofs import attestations
 from tests.api.calls import refused, user
 from tests.audit.test_bundles import OTHER_BYTES, check, decoded, lines_of, save, secrets_of
 from tools.fixtures.kept import every_store

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from minutebook import Client
+from minutebook.api import methods
 from minutebook.domain.events import Caller, Change
 from minutebook.domain.session.events import KeyDestroyed
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
-from minutebook.store.pending import Pending
-from minutebook.wire import methods
+from minutebook.store.log.unit_of_work import Pending
 from minutebook.wire.notes import PublicKey, SigningKey
 from tests.api.calls import refused, user
 from tests.audit.conftest import LARGE

@@ -1,12 +1,12 @@
 import pytest
 
 from minutebook import Client
+from minutebook.api import methods
 from minutebook.domain.events import Caller
 from minutebook.host.settings import Settings
-from minutebook.host.stack import running
+from minutebook.host.startup.stack import running
 from minutebook.host.store import opened
-from minutebook.store.tree import Tree
-from minutebook.wire import methods
+from minutebook.store.proofs.tree import Tree
 from minutebook.wire.notes import Checkpoint, PublicKey
 from tests.api.calls import refused, user
 

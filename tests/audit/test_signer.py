@@ -10,12 +10,12 @@ from kafka import KafkaConsumer, TopicPartition
 
 from minutebook import Client, MinutebookError
 from minutebook.domain import limits
-from minutebook.host import signing
 from minutebook.host.settings import Settings
-from minutebook.host.stack import running
+from minutebook.host.startup import signing
+from minutebook.host.startup.stack import running
 from minutebook.host.store import open_log
-from minutebook.store.checkpoints import Folder
 from minutebook.store.directory import caller_for
+from minutebook.store.proofs.checkpoints import Folder
 from minutebook.wire.notes import PublicKey
 from tests.api.calls import refused, user
 from tests.audit.test_tampering import another_actor
@@ -114,7 +114,7 @@ def test_a_copied_store_goes_on_from_the_same_checkpoint(cli, history, database_
 
 
 async def test_signing_goes_on_while_kafka_is_down(monkeypatch, caplog, exits):
-    monkeypatch.setattr("minutebook.client.kafka_settings.BOOTSTRAP_MS", 200)
+    monkeypatch.setattr("minutebook.kafka.settings.BOOTSTRAP_MS", 200)
     silent = exits.enter_context(socket.socket())
     silent.bind(("127.0.0.1", 0))
     down = {"kafka_bootstrap": f"127.0.0.1:{silent.getsockname()[1]}", "checkpoint_seconds": 0.05}

@@ -6,7 +6,7 @@ from hashlib import sha256
 import pytest
 
 from minutebook import Client
-from minutebook.store import rehashing
+from minutebook.store.proofs import leaf_check
 from tests.api.calls import user
 
 
@@ -80,7 +80,7 @@ TAMPERING = {
 
 @pytest.fixture(autouse=True)
 def _small_pages(monkeypatch):
-    monkeypatch.setattr(rehashing, "_PAGE_EVENTS", 8)
+    monkeypatch.setattr(leaf_check, "_PAGE_EVENTS", 8)
 
 
 def verify(cli, history, *more, status=0):

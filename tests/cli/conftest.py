@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import pytest
 
-from minutebook.cli import common, terminal
+from minutebook.cli import common
 from minutebook.cli.main import main
+from minutebook.cli.output import terminal
 
 
 class Ran(NamedTuple):

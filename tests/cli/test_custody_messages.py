@@ -5,7 +5,7 @@ import json
 import pytest
 
 from minutebook import Client
-from minutebook.cli import operating
+from minutebook.cli.operations import status
 from tests.projections.entries import session_with, user
 
 SAVED = {
@@ -115,5 +115,5 @@ def test_an_expiry_in_the_past_is_called_that(cli):
 @pytest.mark.usefixtures("session")
 def test_without_a_terminal_only_long_work_reports_progress(cli, tmp_path, monkeypatch):
     assert cli("store", "backup", tmp_path / "quick").errors == ""
-    monkeypatch.setattr(operating, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(status, "_QUIET_SECONDS", 0)
     assert "rows: " in cli("store", "backup", tmp_path / "slow").errors

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from benchmarks.corpus import write_folder
 from minutebook import Client
-from minutebook.cli.import_pool import WORTHWHILE_BYTES
-from minutebook.importers.families import families
+from minutebook.cli.imports.process_pool import WORTHWHILE_BYTES
 from minutebook.importers.files import discover
+from minutebook.importers.import_order import families
 from tests.processes import COMMAND, wait_until
 
 ORIGIN = "11111111-1111-4111-8111-111111111111"

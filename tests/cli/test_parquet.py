@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from minutebook import Client
-from minutebook.cli.parquet_columns import batch
+from minutebook.cli.analytics.parquet_columns import batch
 from minutebook.domain import limits
-from minutebook.store.log import Log
+from minutebook.store.log.event_log import Log
 from tests.processes import COMMAND
 from tests.projections.entries import call, result, session_with, user
 from tests.projections.spending import every_event, report

@@ -6,8 +6,8 @@ import sys
 import pytest
 from typer.main import get_command
 
+from minutebook.cli.command_pruning import narrowed
 from minutebook.cli.main import app
-from minutebook.cli.narrowing import narrowed
 
 
 def paths(command, *above):

@@ -6,7 +6,7 @@ import pytest
 
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
-from minutebook.projections import checkpoints
+from minutebook.projections.engine import checkpoints
 from tests.processes import wait_until
 
 WAITING = """

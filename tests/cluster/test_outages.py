@@ -12,9 +12,9 @@ from minutebook import Client
 from minutebook.domain import errors, limits
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
-from minutebook.store.postgres import Postgres
+from minutebook.store.database.postgres import Postgres
 from minutebook.stream import relay
-from minutebook.stream.consumer import Member
+from minutebook.stream.group_member import Member
 from minutebook.stream.publisher import Publisher
 from tests.api.calls import refused, replayed, text_in, texts, user
 from tests.cluster.answers import metric
@@ -124,7 +124,7 @@ def test_a_watch_finds_a_commit_that_no_notice_announced(watched, database_url):
 
 
 def test_a_notice_wakes_a_watch_between_polls(watched, monkeypatch):
-    monkeypatch.setattr("minutebook.store.postgres._POLL_SECONDS", 3600)
+    monkeypatch.setattr("minutebook.store.database.postgres._POLL_SECONDS", 3600)
     assert watched()("announced") == "announced"
 
 

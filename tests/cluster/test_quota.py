@@ -10,7 +10,7 @@ from faults.processes import limit_files
 from infra import postgres as local_postgres
 from minutebook import Client, MinutebookError
 from minutebook.domain import errors
-from minutebook.store.postgres import Postgres
+from minutebook.store.database.postgres import Postgres
 from tests.api.calls import user
 from tests.processes import wait_until
 from tests.services import require

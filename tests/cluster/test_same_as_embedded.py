@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.corpus import write_folder
 from minutebook import Client
-from minutebook.importers.families import families
 from minutebook.importers.files import discover
+from minutebook.importers.import_order import families
 from minutebook.importers.importer import Importer
 from tests.cluster.answers import BUNDLED_QUERIES, answers, metric
 from tests.importers.desk import EXAMPLES

@@ -11,11 +11,11 @@ from minutebook import Client
 from minutebook.domain import errors
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
-from minutebook.projections.kafka_worker import KafkaWorker
-from minutebook.projections.read_model import ReadModel
-from minutebook.stream import consumer
+from minutebook.projections.engine.kafka_worker import KafkaWorker
+from minutebook.projections.engine.read_model import ReadModel
+from minutebook.stream import group_member
 from minutebook.stream.publisher import Publisher
-from minutebook.stream.vetting import Vetting
+from minutebook.stream.record_verification import Vetting
 from minutebook.wire import cloudevents
 from tests.cluster.test_relay import published
 from tests.processes import wait_until
@@ -182,8 +182,8 @@ def test_a_worker_that_cannot_write_leaves_its_partitions_to_the_others(bench):
 
 
 def test_a_join_that_ends_between_two_polls_is_not_lost(bench, monkeypatch):
-    with closing(consumer.Member(bench.topic, f"{bench.topic.name}.early")) as member:
+    with closing(group_member.Member(bench.topic, f"{bench.topic.name}.early")) as member:
         wait_until(lambda: member.poll() or not member._consumer._coordinator.need_rejoin())
-        monkeypatch.setattr(consumer, "_POLL_MS", 1)
+        monkeypatch.setattr(group_member, "_POLL_MS", 1)
         bench.publish(0, HEAD)  # The topic's creation is what makes it join again.
         assert wait_until(member.poll, seconds=15)

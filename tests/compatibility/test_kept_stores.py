@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from minutebook import Client, __version__
-from minutebook.domain.catalogue import EVENT_TYPES
+from minutebook.domain.event_types import EVENT_TYPES
 from minutebook.host.settings import Settings
 from minutebook.host.store import PROJECTIONS, opened
 from tests.compatibility.conftest import of_the_first_release

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 import pytest
 
 from minutebook.domain import limits
-from minutebook.host.assembly import Assembly
-from minutebook.host.components import Capability, Component
-from minutebook.host.core import DATABASE, KEYS
-from minutebook.host.scope import ScopeClosed
+from minutebook.host.lifecycle.assembly import Assembly
+from minutebook.host.lifecycle.components import Capability, Component
+from minutebook.host.lifecycle.scope import ScopeClosed
+from minutebook.host.startup.core import DATABASE, KEYS
 from tests.api.calls import refused
 
 A, B, C = map(Capability, "abc")

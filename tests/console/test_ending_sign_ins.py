@@ -9,19 +9,19 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from minutebook import Client
-from minutebook.commands.sign_ins import SignIns
-from minutebook.domain.identity import ENDED_SIGN_INS
-from minutebook.gateways.console import links
+from minutebook.commands.identity.sign_ins import SignIns
+from minutebook.domain.identity.events import ENDED_SIGN_INS
+from minutebook.gateways.console import sign_in_links
 from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
-from minutebook.store.committer import Committer
 from minutebook.store.directory import caller_for
+from minutebook.store.log.committer import Committer
 from tests.console.conftest import Browser
 from tests.http.web import events
 
 
 def new_link(rig):
-    return links.signing_in(rig.server.http, rig.server.token, tls=False)
+    return sign_in_links.signing_in(rig.server.http, rig.server.token, tls=False)
 
 
 @pytest.mark.parametrize("way", ["link", "API token", "issuer", "issuer's token"])
@@ -114,7 +114,7 @@ def test_both_hold_on_every_gateway_and_after_a_restart(cluster_of, database_url
 
     with ThreadPoolExecutor(8) as pool:
         for _ in range(5):
-            link = links.signing_in(one.http, cluster.token, tls=False)
+            link = sign_in_links.signing_in(one.http, cluster.token, tls=False)
             racers = [Browser(node) for node in (one, two) * 4]
             assert sorted(pool.map(race, [link] * 8, racers)) == [200] + [401] * 7
     [winner] = [it for it in racers if it.signed_in]

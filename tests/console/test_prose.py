@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minutebook.gateways.console.formats import amount, arguments, changes, verbatim, visible
-from minutebook.gateways.console.prose import code, markdown
+from minutebook.gateways.console.markdown import code, markdown
 from tests.console.test_pages import Elements
 
 PIECES = [
@@ -57,7 +57,7 @@ def test_code_that_could_stall_a_lexer_is_plain(language, text):
 def test_code_that_takes_too_long_to_colour_is_plain(monkeypatch):
     seconds = count()
     slow = SimpleNamespace(thread_time=lambda: next(seconds))
-    monkeypatch.setattr("minutebook.gateways.console.prose.time", slow)
+    monkeypatch.setattr("minutebook.gateways.console.markdown.time", slow)
     assert code("import os", "python") == "import os"
 
 

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from minutebook.gateways.console import links
+from minutebook.gateways.console import sign_in_links
 from tests.console.conftest import Browser
 from tests.processes import COMMAND, wait_until
 
@@ -35,10 +35,10 @@ def test_the_printed_link_signs_in_as_the_operator(rig):
 
 
 def test_an_old_or_foreign_link_says_so(rig, monkeypatch):
-    foreign = links.signing_in(rig.server.http, "another home's token", tls=False)
+    foreign = sign_in_links.signing_in(rig.server.http, "another home's token", tls=False)
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", lambda: 1e9)
-        old = links.signing_in(rig.server.http, rig.server.token, tls=False)
+        old = sign_in_links.signing_in(rig.server.http, rig.server.token, tls=False)
     for link, said in (foreign, "another server"), (old, "expired"):
         browser = Browser(rig.server)
         assert said in browser.get(link).text

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from minutebook import Client
+from minutebook.dispatch.authorizer import RULES
 from minutebook.domain import limits
-from minutebook.gateways.access import RULES
 from tests.access.test_the_table import ask
 from tests.api.calls import refused
 from tests.importers.desk import BUNDLED, Desk

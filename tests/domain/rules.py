@@ -7,9 +7,9 @@ import pytest
 
 from minutebook.domain.errors import MinutebookError
 from minutebook.domain.events import Event
-from minutebook.domain.naming import Naming
+from minutebook.domain.name_hasher import Naming
+from minutebook.domain.session import append_rules
 from minutebook.domain.session import events as e
-from minutebook.domain.session import recording
 from minutebook.domain.session.commands import Append
 from minutebook.domain.session.state import fold
 
@@ -58,8 +58,8 @@ class Scenario:
                 facts.message_id for facts in self.history if isinstance(facts, e.MessageFacts)
             }
             command = Append(session_id=session.id, entries=entries)
-            looked_up = recording.Evidence(messages=known, **evidence)
-            return recording.record(session, command.entries, NAMING, looked_up)
+            looked_up = append_rules.Evidence(messages=known, **evidence)
+            return append_rules.record(session, command.entries, NAMING, looked_up)
 
         return self.when(record)
 

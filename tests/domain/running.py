@@ -8,12 +8,14 @@ import pytest
 from minutebook.domain.errors import MinutebookError
 from minutebook.domain.events import Event
 from minutebook.domain.messages import TextPart
-from minutebook.domain.running import Choices
+from minutebook.domain.runs import interactions
+from minutebook.domain.runs import rules as runs
+from minutebook.domain.runs.choices import Choices
+from minutebook.domain.runs.commands import Answer
+from minutebook.domain.session import append_rules
 from minutebook.domain.session import events as e
-from minutebook.domain.session import interactions, recording, runs
 from minutebook.domain.session.commands import Append
-from minutebook.domain.session.controls import Answer
-from minutebook.domain.session.deciding import Deciding
+from minutebook.domain.session.event_batch import Deciding
 from minutebook.domain.session.state import fold
 from tests.domain.rules import CREATED, NAMING, START
 
@@ -123,13 +125,15 @@ class Story:
         return self.claim().append({"type": "run_start", "context": context})
 
     def append(self, *entries, approve_plans=False):
-        evidence = recording.Evidence(set(self.claimed), now=self.now, approve_plans=approve_plans)
+        evidence = append_rules.Evidence(
+            set(self.claimed), now=self.now, approve_plans=approve_plans
+        )
         for event in self.events:
             if isinstance(event.facts, e.UsageRecorded | e.UsageCorrected):
                 evidence.usage[event.facts.response] = event.facts.usage
         command = Append(session_id="s", entries=entries)
         self.decided = None
-        return self.commit(recording.record(self.session, command.entries, NAMING, evidence))
+        return self.commit(append_rules.record(self.session, command.entries, NAMING, evidence))
 
     def finish(self, outcome="completed"):
         return self.when(runs.finish_turn, outcome, None)

@@ -1,6 +1,6 @@
 import pytest
 
-from minutebook.domain.running import Choices, Harness, RunLimits, fenced, offered_for
+from minutebook.domain.runs.choices import Choices, Harness, RunLimits, fenced, offered_for
 from tests.api.calls import refused
 
 ECHO = Harness(

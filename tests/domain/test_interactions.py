@@ -1,9 +1,10 @@
 import pytest
 
 from minutebook.domain import limits
+from minutebook.domain.runs import events as r
+from minutebook.domain.runs import interactions
+from minutebook.domain.runs import rules as runs
 from minutebook.domain.session import events as e
-from minutebook.domain.session import interactions, runs
-from minutebook.domain.session import run_events as r
 from tests.domain.running import Story, ask, deliver, running
 
 PLAN = {"type": "ask", "id": "q", "kind": "plan", "text": "1. Tidy up"}

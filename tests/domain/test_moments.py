@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from minutebook.domain.errors import InvalidArgument
-from minutebook.domain.moments import parse
+from minutebook.domain.time_parser import parse
 
 NOW, BERLIN = datetime(2026, 3, 29, 22, 30, tzinfo=UTC), ZoneInfo("Europe/Berlin")
 

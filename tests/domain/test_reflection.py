@@ -6,7 +6,7 @@ from minutebook.domain import errors
 from minutebook.domain.events import Claim
 from minutebook.domain.memory import events as m
 from minutebook.domain.memory import reflection
-from minutebook.domain.running import Choices
+from minutebook.domain.runs.choices import Choices
 from tests.domain.streams import after, begun
 
 CANDIDATE = {"key": "db", "value": "Run:\n```\npsql\n```", "evidence": [12]}

@@ -8,10 +8,12 @@ from random import Random
 import pytest
 
 from minutebook.domain.errors import MinutebookError
+from minutebook.domain.runs import events as r
+from minutebook.domain.runs import pending_claims
+from minutebook.domain.runs import rules as runs
 from minutebook.domain.session import events as e
-from minutebook.domain.session import lifecycle, runs, standing
-from minutebook.domain.session import run_events as r
-from minutebook.domain.session.deciding import Deciding, abandon
+from minutebook.domain.session import lifecycle
+from minutebook.domain.session.event_batch import Deciding, abandon
 from minutebook.domain.session.state import Session, fold
 from tests.domain.running import Story, ask, call, deliver, result
 
@@ -73,12 +75,12 @@ def check_state(story):
         assert not live.steers
         assert not session.open_calls
         assert live.waiting == live.interactions
-    scopes = {claim.scope.partition(":")[0] for claim in standing.standing(session)}
+    scopes = {claim.scope.partition(":")[0] for claim in pending_claims.standing(session)}
     assert ("queue" in scopes) == (session.state == "queued")
-    assert (standing.LEASED in scopes) == (session.state in ("running", "awaiting"))
+    assert (pending_claims.LEASED in scopes) == (session.state in ("running", "awaiting"))
     assert ("inbox" in scopes) == bool(live.waiting)
     expiring = any(it.opened.expires_at for it in live.waiting.values())
-    assert (standing.DEADLINES in scopes) == (standing.LEASED in scopes or expiring)
+    assert (pending_claims.DEADLINES in scopes) == (pending_claims.LEASED in scopes or expiring)
     if story.decided:
         assert story.decided == session
 

@@ -4,11 +4,12 @@ import pytest
 
 from minutebook.domain import limits
 from minutebook.domain.messages import Usage
-from minutebook.domain.running import DEFAULT_LIMITS
+from minutebook.domain.runs import events as r
+from minutebook.domain.runs import rules as runs
+from minutebook.domain.runs.choices import DEFAULT_LIMITS
 from minutebook.domain.session import events as e
-from minutebook.domain.session import lifecycle, runs
-from minutebook.domain.session import run_events as r
-from minutebook.domain.session.deciding import OUTCOME_UNKNOWN, Deciding
+from minutebook.domain.session import lifecycle
+from minutebook.domain.session.event_batch import OUTCOME_UNKNOWN, Deciding
 from tests.domain.rules import NAMING, START, prompt
 from tests.domain.running import Story, ask, call, queued, result, running
 

@@ -2,14 +2,15 @@ import pytest
 
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Claim
-from minutebook.domain.running import Choices, Names
-from minutebook.domain.service import events as s
-from minutebook.domain.service import rules
-from minutebook.domain.service.commands import ContextChoice, ServiceDefinition
+from minutebook.domain.runs import pending_claims
+from minutebook.domain.runs import rules as runs
+from minutebook.domain.runs.choices import Choices, Names
+from minutebook.domain.services import events as s
+from minutebook.domain.services import rules
+from minutebook.domain.services.commands import ContextChoice, ServiceDefinition
 from minutebook.domain.session import events as e
-from minutebook.domain.session import runs, standing
 from minutebook.domain.session.briefing import Passage, RequestReceived, SessionBriefed, needed_by
-from minutebook.domain.session.deciding import Deciding
+from minutebook.domain.session.event_batch import Deciding
 from tests.domain.rules import digest
 from tests.domain.running import Story, ask, running
 from tests.domain.streams import after, begun
@@ -134,12 +135,12 @@ def test_a_message_that_is_redacted_during_the_seed_turn_is_never_said():
 
 
 def test_closing_drops_what_waits_and_frees_the_route():
-    route = Claim(standing.routes_of("x"), "r")
+    route = Claim(pending_claims.routes_of("x"), "r")
     story = send(send(served(), "one"), "two")
-    assert route in standing.standing(story.session)
+    assert route in pending_claims.standing(story.session)
     story.when(runs.close)
     assert (story.live.requests, story.live.run) == ({}, None)
-    assert route not in standing.standing(story.session)
+    assert route not in pending_claims.standing(story.session)
 
 
 def test_the_plan_policy_does_not_approve_for_a_stranger():

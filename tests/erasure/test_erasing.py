@@ -3,8 +3,8 @@ import json
 import pytest
 
 from minutebook import Client
-from minutebook.commands import erasures
-from minutebook.commands.sessions import SessionCommands
+from minutebook.commands.privacy import erasures
+from minutebook.commands.sessions.commands import SessionCommands
 from minutebook.domain import errors, limits
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened

@@ -1,7 +1,7 @@
 import pytest
 
 from minutebook import Client
-from minutebook.store.committer import Committer
+from minutebook.store.log.committer import Committer
 from tests.api.calls import refused, texts
 from tests.erasure.test_erasing import survivors
 from tests.processes import wait_until

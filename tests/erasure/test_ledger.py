@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from minutebook import Client
-from minutebook.commands import erasures
+from minutebook.commands.privacy import erasures
 from minutebook.domain import errors
-from minutebook.store.checkpoints import Folder
-from minutebook.store.ledger import Ledger
+from minutebook.store.proofs.checkpoints import Folder
+from minutebook.store.recovery.ledger import Ledger
 from tests.api.calls import refused, texts
 from tests.erasure.test_erasing import survivors
 from tests.erasure.test_holds import just_before  # noqa: F401

@@ -11,7 +11,7 @@ from minutebook import Client
 from minutebook.client.consumer import Consumer
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
-from minutebook.projections.terms import Digests
+from minutebook.projections.search.terms import Digests
 from minutebook.wire.notes import PublicKey
 from tests.api.calls import refused, replayed, texts
 from tests.cluster.test_relay import published

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from minutebook import Client
-from minutebook.host import restoring
-from minutebook.store.checkpoints import Folder
+from minutebook.host.operations import restore
+from minutebook.store.proofs.checkpoints import Folder
 from tests.api.calls import refused, replayed, texts
 from tests.importers.desk import BUNDLED, Desk
 from tests.processes import Server
@@ -167,8 +167,8 @@ def test_a_restore_that_fails_keeps_the_checkpoints(
     lose_the_store()
     before = checkpoint_files()
     with monkeypatch.context() as patch:
-        patch.setattr(restoring, "sync", no_room)
-        patch.setattr(restoring, "_into_postgres", no_room)
+        patch.setattr(restore, "sync", no_room)
+        patch.setattr(restore, "_into_postgres", no_room)
         if killed:
             patch.setattr(Folder, "take_back", lambda _: None, raising=False)
         assert "storage_full" in cli("store", "restore", backup, status=1).errors

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from minutebook import Client
-from minutebook.commands.cleanups import Cleanups
+from minutebook.commands.privacy.cleanups import Cleanups
 from minutebook.domain import limits
 from tests.api.calls import refused, texts
 from tests.erasure.test_holds import just_before  # noqa: F401

@@ -11,7 +11,7 @@ import grpc
 import pytest
 
 from minutebook import Client
-from minutebook.wire import methods
+from minutebook.api import methods
 from tests.api.calls import refused
 from tests.http.web import Web, code
 from tests.identity.issuer import LocalIssuer

@@ -3,9 +3,9 @@ import json
 import jsonschema
 import pytest
 
+from minutebook.api import methods
 from minutebook.domain import limits
 from minutebook.gateways.http.routes import ENDPOINTS
-from minutebook.wire import methods
 from tests.http.conftest import APP
 from tests.http.web import Web, code
 

@@ -12,7 +12,7 @@ import pytest
 
 from minutebook.domain import limits
 from minutebook.domain.errors import IdentityUnavailable, Misconfigured, Unauthenticated
-from minutebook.gateways.oidc import Issuer, Oidc, Verified
+from minutebook.gateways.auth.oidc import Issuer, Oidc, Verified
 from minutebook.host.settings import Settings
 from tests.identity.issuer import AUDIENCE, DISCOVERY, LocalIssuer
 from tests.identity.proxy import LocalProxy

@@ -15,8 +15,8 @@ from minutebook.domain.session.events import SessionCreated
 from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
 from minutebook.store import directory
-from minutebook.store.pending import Pending
-from minutebook.store.sealing import Key
+from minutebook.store.keys.sealing import Key
+from minutebook.store.log.unit_of_work import Pending
 from tests.cluster.conftest import cluster_of as cluster_of
 from tests.cluster.conftest import exits as exits
 from tests.console.conftest import Browser

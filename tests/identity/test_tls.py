@@ -12,12 +12,12 @@ from http.client import HTTPSConnection
 import pytest
 
 from minutebook import Client
-from minutebook.client.discovery import Address
-from minutebook.client.route import Route
-from minutebook.client.settings import ClientSettings
+from minutebook.client.transport.route import Route
+from minutebook.connections.server_file import Address
+from minutebook.connections.settings import ClientSettings
 from minutebook.domain.errors import Misconfigured
 from minutebook.host import serve
-from minutebook.host.assembly import Assembly
+from minutebook.host.lifecycle.assembly import Assembly
 from minutebook.host.settings import Settings
 from tests.infra.certificates import make_certificates
 from tests.processes import COMMAND, Server

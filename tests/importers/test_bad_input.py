@@ -9,8 +9,8 @@ import pytest
 import zstandard
 
 from minutebook.domain import limits
-from minutebook.importers.families import families
 from minutebook.importers.files import discover
+from minutebook.importers.import_order import families
 from tests.importers.desk import BUNDLED
 from tests.importers.records import (
     SESSION,

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from infra.browser import chromium
-from minutebook.gateways.console import links
+from minutebook.gateways.console import sign_in_links
 from tests.console.scene import HOSTILE, call, furnish, import_samples, pages, result, staged
 from tests.identity.issuer import LocalIssuer
 
@@ -49,7 +49,7 @@ def page(rig, browser):
         page.on("pageerror", troubles.append)
         page.on("console", lambda it: "Security Policy" in it.text and troubles.append(it.text))
         page.on("request", lambda it: "://127.0.0.1:" in it.url or troubles.append(it.url))
-        page.goto(links.signing_in(rig.server.http, rig.server.token, tls=False))
+        page.goto(sign_in_links.signing_in(rig.server.http, rig.server.token, tls=False))
         press(page, "Sign in as the operator")
         page.wait_for_url("/")
         yield page
@@ -287,7 +287,7 @@ def test_signing_out_ends_the_live_page_of_a_browser_with_a_copy_of_the_cookie(r
 
 
 def test_a_link_outlasts_a_preview_that_runs_scripts_and_then_works_once(rig, browser):
-    link = links.signing_in(rig.server.http, rig.server.token, tls=False)
+    link = sign_in_links.signing_in(rig.server.http, rig.server.token, tls=False)
     with browser.new_page() as preview, browser.new_page() as person:
         preview.goto(link, wait_until="networkidle")
         assert preview.context.cookies() == []

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from minutebook import Client
-from minutebook.host.plugins import enabled
+from minutebook.host.lifecycle.plugins import enabled
 from minutebook.host.settings import Settings
 from minutebook.plugins import KeyRefused
 from minutebook.testing import check_key_provider

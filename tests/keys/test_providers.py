@@ -12,8 +12,8 @@ from minutebook.domain import errors, limits
 from minutebook.host.settings import Settings
 from minutebook.host.store import log_database, open_log, opened
 from minutebook.store.directory import caller_for
-from minutebook.store.key_provider import ProvidedKeys
-from minutebook.store.sealing import Key
+from minutebook.store.keys.key_provider import ProvidedKeys
+from minutebook.store.keys.sealing import Key
 from tests.api.calls import refused, texts
 from tests.keys.vault import PASSWORD, Vault
 from tests.processes import Server
@@ -153,7 +153,7 @@ def test_a_store_moves_to_a_provider_to_another_and_back(store, choose, cli, hom
 
 
 def test_a_move_that_an_outage_cuts_short_is_finished_by_another(vault, choose, cli, monkeypatch):
-    monkeypatch.setattr("minutebook.store.rotation._BATCH_KEYS", 1)
+    monkeypatch.setattr("minutebook.store.keys.rotation._BATCH_KEYS", 1)
     sessions = [said("one"), said("two")]
     choose("vault")
     vault.tell(calls_left=5)

@@ -5,7 +5,7 @@ from urllib.parse import quote, urlsplit
 import psycopg
 import pytest
 
-from minutebook.store.postgres import quoted
+from minutebook.store.database.postgres import quoted
 from tests.cli.conftest import cli
 from tests.cluster.conftest import cluster_of, exits
 

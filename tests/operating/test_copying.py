@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from minutebook import Client
-from minutebook.client.discovery import announcing
+from minutebook.connections.server_file import announcing
 from tests.cluster.answers import answers
 from tests.importers.desk import EXAMPLES
 from tests.operating.conftest import run_sql

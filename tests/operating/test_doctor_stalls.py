@@ -1,6 +1,6 @@
 """The doctor on a read model that is far behind, where projectors follow the log themselves."""
 
-from minutebook.host import doctor, doctor_stalls
+from minutebook.host.doctor import checks, stall_checks
 from tests.operating.test_doctor import troubles
 
 
@@ -9,8 +9,8 @@ def test_one_that_stands_still_fails_and_one_that_catches_up_does_not(
 ):
     cluster = cluster_of(database_url=database_url)
     cluster.client(cluster.start("gateway")).create_session()
-    monkeypatch.setattr(doctor, "STALLED_SECONDS", 0)
-    monkeypatch.setattr(doctor_stalls, "WATCH_SECONDS", 0.1)
+    monkeypatch.setattr(checks, "STALLED_SECONDS", 0)
+    monkeypatch.setattr(stall_checks, "WATCH_SECONDS", 0.1)
 
     found = troubles(cli, status=1)["inventory"]
     assert found.startswith("failed: At position 0, 2 behind, and not moving. Does any process")
@@ -20,6 +20,6 @@ def test_one_that_stands_still_fails_and_one_that_catches_up_does_not(
         if len(cluster.nodes) == 1:
             cluster.start("projector")
 
-    monkeypatch.setattr(doctor_stalls, "WATCH_SECONDS", 60)
-    monkeypatch.setattr(doctor_stalls, "sleep", sleep)
+    monkeypatch.setattr(stall_checks, "WATCH_SECONDS", 60)
+    monkeypatch.setattr(stall_checks, "sleep", sleep)
     assert any("catching up" in it for it in troubles(cli, status=0).values())

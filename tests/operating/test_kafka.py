@@ -7,8 +7,8 @@ from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
 from infra.service import free_port
 from minutebook import Client
-from minutebook.client import kafka_settings
-from minutebook.host import doctor_kafka
+from minutebook.host.doctor import kafka_checks
+from minutebook.kafka import settings
 from minutebook.wire import cloudevents
 from tests.infra.certificates import make_certificates
 from tests.operating.test_doctor import troubles
@@ -37,7 +37,7 @@ def listeners(secure_kafka, certificates):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(kafka_settings, "BOOTSTRAP_MS", 1500)
+    monkeypatch.setattr(settings, "BOOTSTRAP_MS", 1500)
 
 
 def positions_in(bootstrap, topic):
@@ -137,7 +137,7 @@ def test_the_doctor_names_a_stalled_relay_and_creates_no_topic(
 ):
     cli("info")
     configure(kafka_bootstrap=kafka.bootstrap, kafka_topic=topic)
-    monkeypatch.setattr(doctor_kafka, "STALLED_SECONDS", 0)
+    monkeypatch.setattr(kafka_checks, "STALLED_SECONDS", 0)
 
     assert "1 behind. Does any process have the relay role?" in troubles(cli, status=1)["relay"]
     with closing(KafkaAdminClient(bootstrap_servers=kafka.bootstrap)) as admin:

@@ -22,7 +22,8 @@ from infra import local_kafka
 from minutebook.client.consumer import Consumer
 from minutebook.domain import limits
 from minutebook.domain.errors import KafkaUnavailable, Misconfigured
-from minutebook.host import doctor, doctor_stalls, progress
+from minutebook.host.doctor import checks, stall_checks
+from minutebook.host.monitoring import progress
 from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
 from minutebook.stream.publisher import Publisher
@@ -188,8 +189,8 @@ def test_the_doctor_names_a_permission_that_workers_lack(
 def test_the_doctor_fails_a_read_model_that_stands_still_and_says_why(
     cli, configure, service, topic, database_url, cluster_of, monkeypatch
 ):
-    monkeypatch.setattr(doctor, "STALLED_SECONDS", 0)
-    monkeypatch.setattr(doctor_stalls, "WATCH_SECONDS", 0.1)
+    monkeypatch.setattr(checks, "STALLED_SECONDS", 0)
+    monkeypatch.setattr(stall_checks, "WATCH_SECONDS", 0.1)
     cluster = cluster_of(
         database_url=database_url, kafka_bootstrap=service.bootstrap, kafka_topic=topic
     )
@@ -206,7 +207,7 @@ def test_the_doctor_fails_a_read_model_that_stands_still_and_says_why(
 
     configure(kafka_session_timeout_seconds=6)
     cluster.start("projector")
-    monkeypatch.setattr(doctor_stalls, "WATCH_SECONDS", 30)
+    monkeypatch.setattr(stall_checks, "WATCH_SECONDS", 30)
     assert not any(it.startswith("failed") for it in troubles(cli, status=0).values())
 
 
@@ -343,7 +344,7 @@ def test_a_server_and_a_consumer_log_in_with_tokens_and_outlast_them(
 
 def test_a_token_is_reused_and_rides_out_its_issuers_outage(monkeypatch):
     now = time.monotonic()
-    monkeypatch.setattr("minutebook.client.kafka_tokens.monotonic", lambda: now)
+    monkeypatch.setattr("minutebook.kafka.access_tokens.monotonic", lambda: now)
     with LocalIssuer() as issuer:
         tokens = Settings.load(
             kafka_bootstrap="127.0.0.1:1",

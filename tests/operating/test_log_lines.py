@@ -8,7 +8,7 @@ from pathlib import Path
 
 LOGGING = """
 import logging, pathlib
-from minutebook.host.log_lines import log_to_stderr
+from minutebook.host.monitoring.logging_setup import log_to_stderr
 
 log_to_stderr()
 logging.getLogger("minutebook").info("ready", extra={"port": 7, "home": pathlib.Path("h")})

@@ -9,7 +9,7 @@ import pytest
 
 from infra.service import free_port
 from minutebook import Client
-from minutebook.store.postgres import Postgres, quoted
+from minutebook.store.database.postgres import Postgres, quoted
 from tests.operating.conftest import Role, name_of, run_sql
 from tests.processes import COMMAND, wait_until
 

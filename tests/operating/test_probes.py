@@ -8,9 +8,9 @@ from types import SimpleNamespace
 from prometheus_client.parser import text_string_to_metric_families
 
 from infra.service import free_port
-from minutebook.host import readiness
+from minutebook.host.monitoring import readiness
 from minutebook.host.settings import Settings
-from minutebook.host.stack import running
+from minutebook.host.startup.stack import running
 from tests.cluster.answers import fetch
 from tests.operating.conftest import name_of, run_sql
 from tests.processes import wait_until

@@ -9,11 +9,11 @@ from minutebook import Client, MinutebookError
 from minutebook.host import store as host_store
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
-from minutebook.projections import checkpoints, layouts
-from minutebook.projections.builder import Stretch
 from minutebook.projections.differential.replay import replaying
 from minutebook.projections.differential.rules import read_rules
-from minutebook.store import schema
+from minutebook.projections.engine import checkpoints, table_layouts
+from minutebook.projections.engine.builder import Stretch
+from minutebook.store.database import schema
 from minutebook.stream.lanes import lane_of
 from tests.plugins.conftest import notes, say, texts
 from tests.projections.agent import Agent
@@ -37,8 +37,10 @@ def everything_stored():
         for *which, tables in any_model.builds():
             with closing(tables), tables.read() as tx:
                 found[*which] = {
-                    name: sorted(map(repr, layouts.rows(tx, tables.dialect, source, columns)))
-                    for name, (columns, _, source) in layouts.layouts(tx, tables.dialect).items()
+                    name: sorted(map(repr, table_layouts.rows(tx, tables.dialect, source, columns)))
+                    for name, (columns, _, source) in table_layouts.layouts(
+                        tx, tables.dialect
+                    ).items()
                 }
     return found
 

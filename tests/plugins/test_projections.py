@@ -9,14 +9,14 @@ import pytest
 import requests
 
 from minutebook import Client, MinutebookError
+from minutebook.api import methods
 from minutebook.domain import limits
 from minutebook.host.settings import Settings
-from minutebook.host.stack import running
+from minutebook.host.startup.stack import running
 from minutebook.host.store import leftovers_of, opened, wanted_projections
 from minutebook.plugins import CustomProjection, Query, Table
-from minutebook.projections import leftovers
+from minutebook.projections.engine import unused_tables
 from minutebook.store.directory import caller_for
-from minutebook.wire import methods
 from tests.plugins.conftest import EXAMPLE, notes, say, texts
 from tests.processes import Server, wait_until
 
@@ -217,7 +217,7 @@ def test_emptied_tables_are_refilled_when_the_plugin_is_back(store, enable, lowe
     lower("CATCH_UP_SECONDS", 0)
     with opened(Settings.load()) as opened_:
         [build] = [b for b in opened_.builders["notes"].tables.builds() if b.is_plugins]
-        leftovers.clear_through(build, opened_.log, 1000)
+        unused_tables.clear_through(build, opened_.log, 1000)
         build.tables.close()
         assert opened_.builders["notes"].position() == 0
     lower("CATCH_UP_SECONDS", 10)

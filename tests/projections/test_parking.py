@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
+from minutebook.api import methods
+from minutebook.api.models import ListSessions
 from minutebook.domain import errors
 from minutebook.domain.session.commands import CreateSession
 from minutebook.host import store as host_store
 from minutebook.host.settings import Settings
-from minutebook.host.stack import running
+from minutebook.host.startup.stack import running
 from minutebook.store.directory import caller_for
-from minutebook.wire import methods
-from minutebook.wire.models import ListSessions
 from tests.api.calls import refused, texts
 from tests.processes import wait_until
 from tests.projections.entries import session_with, user

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from minutebook import Client
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
-from minutebook.projections.builder import Hole, Stretch
+from minutebook.projections.engine.builder import Hole, Stretch
 from minutebook.stream.lanes import lane_of
 from tests.projections import model
 from tests.projections.agent import WORDS, Agent

@@ -7,8 +7,9 @@ import pytest
 from minutebook.domain import errors
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
-from minutebook.projections import builder, rebuilding
-from minutebook.projections.rebuilding import rebuild
+from minutebook.projections.engine import builder
+from minutebook.projections.engine import rebuild as rebuilding
+from minutebook.projections.engine.rebuild import rebuild
 from tests.api.calls import texts
 from tests.projections.entries import session_with, user
 

@@ -8,10 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from minutebook.projections import search, tokens, words
-from minutebook.projections.index import Document, Index, Wanted
-from minutebook.projections.terms import Digests
-from minutebook.store.postgres import Postgres
+from minutebook.projections.search import projection as search
+from minutebook.projections.search import tokenizer, words
+from minutebook.projections.search.index import Document, Index, Wanted
+from minutebook.projections.search.terms import Digests
+from minutebook.store.database.postgres import Postgres
 from tests.projections.entries import session_with
 
 SEED = 20_260_301
@@ -58,7 +59,7 @@ class Model:
     def __init__(self, messages):
         """Each message is its session, version, role and text, oldest first."""
         self.documents = [
-            (age, session, version, WEIGHTS[role], document, Counter(tokens.of(document)))
+            (age, session, version, WEIGHTS[role], document, Counter(tokenizer.of(document)))
             for age, (session, version, role, text) in enumerate(messages)
             for document in words.documents([text + "\n"])
         ]
@@ -72,7 +73,7 @@ class Model:
 
     def hits(self, query):
         phrases = [
-            it for it in dict.fromkeys(tuple(tokens.of(p)) for p in words.phrases(query)) if it
+            it for it in dict.fromkeys(tuple(tokenizer.of(p)) for p in words.phrases(query)) if it
         ]
         rarities = [self._rarity(phrase) if phrases[1:] else 1.0 for phrase in phrases]
         best, snippets = {}, {}

@@ -4,13 +4,14 @@ from random import Random
 
 import pytest
 
+from minutebook.api.models import DIMENSIONS, GetUsage, ReadLog
 from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
-from minutebook.projections import usage, usage_report
-from minutebook.projections.model_file import ModelFile
+from minutebook.projections.engine.sqlite_tables import ModelFile
+from minutebook.projections.usage import projection as usage
+from minutebook.projections.usage import query as usage_report
 from minutebook.store.directory import caller_for
-from minutebook.stream.reading import read_log
-from minutebook.wire.models import DIMENSIONS, GetUsage, ReadLog
+from minutebook.stream.log_pages import read_log
 from tests.api.calls import refused
 from tests.projections.entries import assistant, call, result, session_with
 from tests.projections.spending import (

@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 from minutebook import AsyncClient, Client
-from minutebook.client.adapting.mirrors import Mirror, Mirrors
-from minutebook.commands.runs import RunCommands
+from minutebook.client.adapter_support.mirrors import Mirror, Mirrors
+from minutebook.commands.runs.commands import RunCommands
 from minutebook.domain import errors, limits
-from minutebook.host import doctor, log_monitor
-from minutebook.store.checkpoints import Folder
-from minutebook.store.ledger import Ledger
+from minutebook.host.doctor import checks
+from minutebook.host.monitoring import log_monitor
+from minutebook.store.proofs.checkpoints import Folder
+from minutebook.store.recovery.ledger import Ledger
 from tests.api.calls import refused, replayed, texts
 from tests.operating.conftest import run_sql
 from tests.processes import Server, wait_until
@@ -215,7 +216,7 @@ def test_a_ledger_that_cannot_be_written_fails_the_doctor(sessions, cli, monkeyp
     def read_only(*_):
         raise OSError(errno.EROFS, "Read-only file system")
 
-    monkeypatch.setattr(doctor, "STALLED_SECONDS", 0)
+    monkeypatch.setattr(checks, "STALLED_SECONDS", 0)
     with monkeypatch.context() as patch:
         patch.setattr(Folder, "write", read_only)
         with Client() as book:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from minutebook.runner.eavesdropping import Eavesdropper
-from minutebook.runner.writer import spooled
+from minutebook.runner.editor.editor_observer import Eavesdropper
+from minutebook.runner.recording.writer import spooled
 from tests.fuzz.targets.acp import write
 from tests.processes import COMMAND
 from tests.runner.test_transcribing import chunk, frame, update

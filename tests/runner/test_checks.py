@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from minutebook.plugins import HarnessSettings, Plugin
-from minutebook.runner import checks
-from minutebook.runner.checks import why_unproven
-from minutebook.runner.conformance import SUITE_HASH, Outcome, Report
-from minutebook.runner.containment import Containment
-from minutebook.runner.probing import probe
+from minutebook.runner.acp.probe import probe
+from minutebook.runner.harness_checks import results
+from minutebook.runner.harness_checks.results import why_unproven
+from minutebook.runner.harness_checks.suite import SUITE_HASH, Outcome, Report
+from minutebook.runner.sandbox.containment import Containment
 from minutebook.runner.settings import RunnerSettings
 from minutebook.testing import RuleBroken, check_harness
 from tests.cli.conftest import cli  # noqa: F401
@@ -90,14 +90,14 @@ def test_a_pass_is_recorded_for_the_agent_that_a_probe_finds(run, home, monkeypa
     [row] = run("harnesses", "check", "a/b", "--json").rows
     assert (row["passed"], row["suite_hash"]) == (True, SUITE_HASH)
     assert why_unproven(home, "a/b", settings, agent) is None
-    [file] = (home / checks.FOLDER).iterdir()
+    [file] = (home / results.FOLDER).iterdir()
     assert SECRET not in file.read_text()
 
 
 def test_a_failure_ends_a_pass_and_shows_no_secret(run, home, monkeypatch):
     monkeypatch.setenv("API_KEY", SECRET)
     settings = configure(monkeypatch, command=faulty("unpaid"), env=["API_KEY"])
-    checks.record(home, "it", settings, PASS)
+    results.record(home, "it", settings, PASS)
     ran = run("harnesses", "check", "it", status=1)
     assert "fails the rule prompt. session/prompt failed: no luck with $API_KEY" in ran.errors
     assert SECRET not in ran.output + ran.errors
@@ -106,7 +106,7 @@ def test_a_failure_ends_a_pass_and_shows_no_secret(run, home, monkeypatch):
 
 def test_a_pass_holds_for_one_suite_one_agent_and_one_set_of_settings(home, monkeypatch):
     settings = HarnessSettings(command=["agent"], set_env={"MODEL": "a"})
-    checks.record(home, "it", settings, PASS)
+    results.record(home, "it", settings, PASS)
 
     def why(agent=PASS.agent, **changes):
         return why_unproven(home, "it", settings.changed(changes), agent)
@@ -115,9 +115,9 @@ def test_a_pass_holds_for_one_suite_one_agent_and_one_set_of_settings(home, monk
     assert "name or version" in why("Small Agent 2")
     assert "settings have changed" in why(command=["other"])
     assert "settings have changed" in why(set_env={"MODEL": "b"})
-    monkeypatch.setattr(checks, "SUITE_HASH", "another")
+    monkeypatch.setattr(results, "SUITE_HASH", "another")
     assert "suite has changed" in why()
-    (home / checks.FOLDER / "it.json").write_bytes(b"\xff{")
+    (home / results.FOLDER / "it.json").write_bytes(b"\xff{")
     assert "cannot be read" in why()
 
 

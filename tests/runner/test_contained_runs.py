@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from minutebook.client.settings import RUN_TOKEN_FILE
-from minutebook.runner.agent_access import own_arguments
+from minutebook.connections.settings import RUN_TOKEN_FILE
+from minutebook.runner.sandbox.agent_access import own_arguments
 from tests.api.calls import refused, user
 from tests.debugging.test_agents import use
 from tests.infra.certificates import make_certificates

@@ -8,10 +8,10 @@ from contextlib import closing
 import pytest
 
 from minutebook import Client
-from minutebook.client.settings import ClientSettings
 from minutebook.client.spool import Spool
-from minutebook.runner.scribe import Batch, Target
-from minutebook.runner.writer import spooled
+from minutebook.connections.settings import ClientSettings
+from minutebook.runner.recording.frame_router import Batch, Target
+from minutebook.runner.recording.writer import spooled
 from tests.processes import COMMAND, wait_until
 from tests.runner.rig import AGENT, configure
 

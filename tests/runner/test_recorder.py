@@ -8,10 +8,10 @@ from itertools import count
 import pytest
 
 from minutebook import Client
-from minutebook.client.settings import ClientSettings
 from minutebook.client.spool import Spool
-from minutebook.runner import writer
-from minutebook.runner.scribe import Batch, Target
+from minutebook.connections.settings import ClientSettings
+from minutebook.runner.recording import writer
+from minutebook.runner.recording.frame_router import Batch, Target
 from tests.processes import COMMAND, wait_until
 from tests.runner.rig import AGENT, descendants, is_alive
 

@@ -5,9 +5,9 @@ import uuid
 
 import pytest
 
-from minutebook.runner import git_settings
-from minutebook.runner.repositories import for_commits, repository_of
+from minutebook.runner.sandbox import git_settings
 from minutebook.runner.sandbox.policy import Protected
+from minutebook.runner.workspaces.repositories import for_commits, repository_of
 from tests.runner.test_runners import COMMIT, git
 
 

@@ -11,12 +11,11 @@ from contextlib import closing
 import pytest
 
 from minutebook.host.settings import Settings
-from minutebook.runner import agent_access
-from minutebook.runner.agent import AgentFailed
-from minutebook.runner.containment import Containment, Place
-from minutebook.runner.sandbox import kinds, policy
-from minutebook.runner.session_folders import SessionFolders
+from minutebook.runner.acp.agent_process import AgentFailed
+from minutebook.runner.sandbox import agent_access, kinds, policy
+from minutebook.runner.sandbox.containment import Containment, Place
 from minutebook.runner.settings import HarnessSettings
+from minutebook.runner.workspaces.session_folders import SessionFolders
 from tests.runner.rig import usable
 
 SANDBOXES = ["bubblewrap", "landlock"]

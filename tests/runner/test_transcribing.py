@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 
 from minutebook.domain import limits
 from minutebook.domain.messages import Usage
-from minutebook.runner import asks, frames
-from minutebook.runner.eavesdropping import Eavesdropper
-from minutebook.runner.options import Options
-from minutebook.runner.scribe import Batch
-from minutebook.runner.spending import Spending
-from minutebook.runner.transcriber import UPDATES, Transcriber
+from minutebook.runner.acp import frames
+from minutebook.runner.acp.agent_options import Options
+from minutebook.runner.editor.editor_observer import Eavesdropper
+from minutebook.runner.recording import permission_requests
+from minutebook.runner.recording.frame_router import Batch
+from minutebook.runner.recording.transcriber import UPDATES, Transcriber
+from minutebook.runner.recording.usage import Spending
 
 
 def frame(**body):
@@ -164,7 +165,7 @@ def test_modes_are_known_by_name_and_never_guessed(current, own, modes):
 
 def test_a_refusal_is_never_passed_on_as_anything_wider():
     params = {"options": [{"optionId": k, "kind": k} for k in ("allow_always", "reject_always")]}
-    assert asks.selection(params, "deny") == {"outcome": {"outcome": "cancelled"}}
+    assert permission_requests.selection(params, "deny") == {"outcome": {"outcome": "cancelled"}}
 
 
 @pytest.mark.parametrize(
@@ -185,14 +186,16 @@ def test_a_refusal_is_never_passed_on_as_anything_wider():
 def test_an_approved_plan_gets_no_wider_mode_than_was_chosen(always, once, mode, chosen):
     options = [{"optionId": id_, "kind": "allow_always"} for id_ in always]
     options += [{"optionId": id_, "kind": "allow_once"} for id_ in once]
-    answer = asks.selection({"options": options}, "allow_once", mode)
+    answer = permission_requests.selection({"options": options}, "allow_once", mode)
     assert answer["outcome"].get("optionId") == chosen
 
 
 def permission(transcriber, **call):
     params = {"toolCall": {"toolCallId": "c", **call}, "options": [{"kind": "allow_once"}]}
-    call = transcriber.asked_about(frame(id=1, method=asks.PERMISSION, params=params))
-    return call, asks.permission(call, params)
+    call = transcriber.asked_about(
+        frame(id=1, method=permission_requests.PERMISSION, params=params)
+    )
+    return call, permission_requests.permission(call, params)
 
 
 def test_a_person_is_shown_the_paths_that_a_call_touches():
@@ -213,7 +216,9 @@ def test_a_denied_call_that_is_asked_about_again_is_no_longer_denied():
 
 def test_a_number_may_be_chosen_by_its_title():
     count = {"type": "integer", "oneOf": [{"const": 1, "title": "One"}]}
-    [question] = asks.questions({"requestedSchema": {"properties": {"count": count}}})
+    [question] = permission_requests.questions(
+        {"requestedSchema": {"properties": {"count": count}}}
+    )
     assert question.value("One") == 1
 
 
@@ -328,12 +333,14 @@ def test_a_line_of_too_many_values_is_no_frame():
 def form(message, fields):
     schema = {"properties": {f"field {n}": {} for n in range(fields)}}
     params = {"sessionId": "s", "message": message, "requestedSchema": schema}
-    return frame(id=1, method=asks.QUESTION, params=params)
+    return frame(id=1, method=permission_requests.QUESTION, params=params)
 
 
 def test_a_forms_long_message_is_not_repeated_for_each_field():
     message = "Why? " * 20_000
-    first, *others = (it.ask.parts[0].text for it in asks.questions(form(message, 30).params))
+    first, *others = (
+        it.ask.parts[0].text for it in permission_requests.questions(form(message, 30).params)
+    )
     assert first == f"{message}\nfield 0"
     assert sum(map(len, others)) < len(message)
 
@@ -357,7 +364,7 @@ _anything = st.recursive(
     max_leaves=8,
 )
 _fields = st.dictionaries(st.sampled_from(_KEYS), _anything, max_size=6)
-_kinds = st.sampled_from([*UPDATES, *asks.UNANSWERED])
+_kinds = st.sampled_from([*UPDATES, *permission_requests.UNANSWERED])
 
 
 @given(st.lists(st.tuples(_kinds, _fields), max_size=8))

@@ -1,6 +1,6 @@
 """A runner, played by hand through the client."""
 
-from minutebook.domain.running import Harness
+from minutebook.domain.runs.choices import Harness
 from tests.processes import wait_until
 
 LEASE_SECONDS = 600

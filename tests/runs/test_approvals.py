@@ -2,8 +2,8 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 from minutebook import MinutebookError
-from minutebook.domain.session import interactions
-from minutebook.wire import methods
+from minutebook.api import methods
+from minutebook.domain.runs import interactions
 from tests.api.calls import refused
 from tests.domain.running import ask, deliver
 from tests.processes import wait_until

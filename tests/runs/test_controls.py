@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from minutebook.wire import methods
+from minutebook.api import methods
 from tests.api.calls import refused, texts
 from tests.domain.running import ask, call, result
 from tests.runs.playing import ending, events

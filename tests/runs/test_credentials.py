@@ -3,8 +3,8 @@
 import pytest
 
 from minutebook import Client
-from minutebook.domain.run_credentials import credential
-from minutebook.gateways.access import RULES
+from minutebook.dispatch.authorizer import RULES
+from minutebook.domain.runs.credentials import credential
 from tests.access.test_the_table import ask
 from tests.api.calls import refused, user
 from tests.runs.playing import ECHO, lose

@@ -1,6 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from minutebook.commands.runs import REAPER
+from minutebook.commands.runs.commands import REAPER
 from minutebook.domain.limits import STOP_SECONDS
 from tests.api.calls import refused, user
 from tests.domain.running import call, result

@@ -4,7 +4,7 @@ from threading import Barrier
 import pytest
 
 from minutebook.domain import limits
-from minutebook.domain.running import Harness
+from minutebook.domain.runs.choices import Harness
 from tests.api.calls import refused, texts, user
 from tests.runs.playing import ECHO, Runner, ending
 

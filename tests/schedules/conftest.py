@@ -7,11 +7,11 @@ import pytest
 
 from minutebook import AsyncClient, MinutebookError
 from minutebook.commands.executor import Executor
-from minutebook.commands.runs import RunCommands
-from minutebook.commands.schedules import ScheduleCommands, Timing
+from minutebook.commands.runs.commands import RunCommands
+from minutebook.commands.schedules.commands import ScheduleCommands, Timing
 from minutebook.domain.values import to_micros
 from minutebook.host.settings import Settings
-from minutebook.host.stack import running
+from minutebook.host.startup.stack import running
 from minutebook.store import directory
 from minutebook.wire import protobuf
 from tests.cli.conftest import cli  # noqa: F401
@@ -38,7 +38,7 @@ class Clock:
     def __init__(self, monkeypatch, now):
         self.now = now
         stopped = SimpleNamespace(time_ns=lambda: to_micros(self.now) * 1000)
-        monkeypatch.setattr("minutebook.store.log.time", stopped)
+        monkeypatch.setattr("minutebook.store.log.event_log.time", stopped)
 
 
 class OverTheWire:

@@ -4,10 +4,10 @@ from datetime import timedelta
 import pytest
 
 from minutebook import MinutebookError
+from minutebook.api import methods
 from minutebook.domain import limits
-from minutebook.domain.running import Harness
-from minutebook.projections import rebuilding
-from minutebook.wire import methods
+from minutebook.domain.runs.choices import Harness
+from minutebook.projections.engine import rebuild
 from tests.schedules.conftest import at, listed, on_both_stores, refused
 
 
@@ -179,7 +179,7 @@ async def test_lists_page_and_are_the_same_after_a_rebuild(world):
     schedules, fires = await everything()
 
     inventory = world.stack.store.builders["inventory"]
-    await asyncio.to_thread(list, rebuilding.rebuild(inventory, world.log))
+    await asyncio.to_thread(list, rebuild.rebuild(inventory, world.log))
 
     assert [(row.name, row.state) for row in schedules] == [
         ("report", "active"),

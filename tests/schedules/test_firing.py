@@ -1,7 +1,7 @@
 import asyncio
 
 from minutebook.commands.executor import Executor
-from minutebook.commands.schedules import ScheduleCommands, Timing
+from minutebook.commands.schedules.commands import ScheduleCommands, Timing
 from minutebook.domain import limits
 from minutebook.jobs import timers
 from tests.schedules.conftest import at, listed, on_both_stores, refused

@@ -12,8 +12,8 @@ from datetime import UTC, datetime, timedelta
 
 from minutebook import AsyncClient, Client
 from minutebook.cli.main import main
-from minutebook.domain.schedule.rules import DUE
-from minutebook.domain.session import standing
+from minutebook.domain.runs import pending_claims
+from minutebook.domain.schedules.rules import DUE
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
 from tests.processes import wait_until
@@ -61,12 +61,14 @@ def kill_schedulers_until_nothing_is_due(recorder, log):
     print(f"seed {seed}")
     # Forked from a process that has done the imports, a new one is at work within moments.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["minutebook.host.serve", "minutebook.store.postgres", __name__])
+    context.set_forkserver_preload(
+        ["minutebook.host.serve", "minutebook.store.database.postgres", __name__]
+    )
     environment = os.environ | {"MINUTEBOOK_MISFIRE_SECONDS": str(MISFIRE_SECONDS)}
     alive, kills = [], 0
 
     def is_due():
-        return recorder.claims_in(DUE, 1, before=standing.at(datetime.now(UTC)))
+        return recorder.claims_in(DUE, 1, before=pending_claims.at(datetime.now(UTC)))
 
     try:
         while is_due():
@@ -100,7 +102,7 @@ def test_each_of_1000_slots_has_one_fire_or_one_skip(store, tmp_path, monkeypatc
     with opened(Settings.load(), read_models=False) as opened_store:
         log = opened_store.log
         kills = kill_schedulers_until_nothing_is_due(log.recorder, tmp_path / "schedulers.log")
-        queue = log.recorder.holders_in(standing.queue_of("default", "h", None, None))
+        queue = log.recorder.holders_in(pending_claims.queue_of("default", "h", None, None))
         types = ["session.created", "session.run_queued", "session.message_appended"]
         rows = log.recorder.select_headers(0, 2**62, 10**6, None, types, ())
     with Client() as book:

@@ -7,10 +7,10 @@ from functools import reduce
 import pytest
 
 from minutebook.domain import limits
-from minutebook.domain.schedule import events as s
-from minutebook.domain.schedule import rules
-from minutebook.domain.schedule.commands import Definition
-from minutebook.domain.schedule.state import Schedule, evolve
+from minutebook.domain.schedules import events as s
+from minutebook.domain.schedules import rules
+from minutebook.domain.schedules.commands import Definition
+from minutebook.domain.schedules.state import Schedule, evolve
 from tests.schedules.conftest import at, refused
 
 GRACE_SECONDS = 60

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from minutebook.domain.schedule.timetable import first_slot, slots
+from minutebook.domain.schedules.timetable import first_slot, slots
 from tests.schedules.conftest import at, refused
 
 NEW_YORK, LORD_HOWE = "America/New_York", "Australia/Lord_Howe"

@@ -1,6 +1,6 @@
 import pytest
 
-from minutebook.commands.sessions import SessionCommands
+from minutebook.commands.sessions.commands import SessionCommands
 from tests.schedules.conftest import listed, on_both_stores, refused
 from tests.serving.conftest import briefing, desk
 

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from minutebook.domain import limits
-from minutebook.domain.running import Harness
+from minutebook.domain.runs.choices import Harness
 from tests.schedules.conftest import listed, on_both_stores, refused
 from tests.serving.conftest import briefing, desk
 

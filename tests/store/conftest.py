@@ -2,12 +2,12 @@
 
 import pytest
 
-from minutebook.store import schema
+from minutebook.store.database import schema
+from minutebook.store.database.postgres import Postgres
+from minutebook.store.database.sqlite import Sqlite
 from minutebook.store.directory import caller_for
-from minutebook.store.log import Log
-from minutebook.store.postgres import Postgres
-from minutebook.store.sealing import MasterKey
-from minutebook.store.sqlite import Sqlite
+from minutebook.store.keys.sealing import MasterKey
+from minutebook.store.log.event_log import Log
 from tests.store.writing import MASTER_SECRET, Clock, Writer
 
 

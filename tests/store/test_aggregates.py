@@ -5,7 +5,7 @@ import pytest
 from minutebook.domain import errors
 from minutebook.domain.session import commands as c
 from minutebook.domain.session.state import Session, fold
-from minutebook.store import snapshots
+from minutebook.store.log import snapshots
 from tests.store.writing import commands_on, said, texts
 
 HELLO = {"type": "message", "role": "user", "text": "Hello"}

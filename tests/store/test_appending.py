@@ -7,10 +7,16 @@ import pytest
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Claim
 from minutebook.domain.values import to_micros
-from minutebook.store.committer import Committer
 from minutebook.store.directory import caller_for
-from minutebook.store.sealing import Key
-from minutebook.store.terms import Idempotency, KeyAlive, Overtaken, ScopeEmpty, StreamAt
+from minutebook.store.keys.sealing import Key
+from minutebook.store.log.commit_conditions import (
+    Idempotency,
+    KeyAlive,
+    Overtaken,
+    ScopeEmpty,
+    StreamAt,
+)
+from minutebook.store.log.committer import Committer
 from tests.store.writing import HOUR_MICROS, Writer, said, texts
 
 NAME = Claim("names", "digest")

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from minutebook.domain import catalogue, errors
+from minutebook.domain import errors, event_types
 from minutebook.domain.events import Change, Content, Facts, UnknownFacts
-from minutebook.store import schema
+from minutebook.store.database import schema
 from tests.store.writing import said, texts
 
 LATER = "CREATE TABLE later (n INTEGER);\nINSERT INTO later VALUES (1);\n"
@@ -48,7 +48,7 @@ NEW = Change(NewNote(micros=2_000_000), NewContent(lines=["Hi"]))
 
 def test_an_old_shape_is_upcast_step_by_step_and_a_current_one_is_not(log, writer, monkeypatch):
     key = writer.stream(OLD, NEW)
-    monkeypatch.setitem(catalogue.EVENT_TYPES, NewNote.type, NewNote)
+    monkeypatch.setitem(event_types.EVENT_TYPES, NewNote.type, NewNote)
     read = [(event.facts, log.open(event)) for event in log.stream(key.id, after=1)]
     assert read == [(NEW.facts, NEW.content)] * 2
 
@@ -58,7 +58,7 @@ def test_an_event_from_a_newer_release_is_read_whole_and_folded_over(
     log, writer, monkeypatch, known
 ):
     for event_type, model in known.items():
-        monkeypatch.setitem(catalogue.EVENT_TYPES, event_type, model)
+        monkeypatch.setitem(event_types.EVENT_TYPES, event_type, model)
     key = writer.stream(NEW, said("after"))
     [event] = log.stream(key.id, types=[NewNote.type])
 

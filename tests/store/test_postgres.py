@@ -7,9 +7,9 @@ import psycopg
 import pytest
 
 from minutebook import Client, MinutebookError
-from minutebook.client import options
+from minutebook.api import options
 from minutebook.domain import errors, limits
-from minutebook.store.postgres import Connection, Postgres
+from minutebook.store.database.postgres import Connection, Postgres
 from tests.store.conftest import Backend
 from tests.store.writing import said, texts
 

@@ -14,7 +14,7 @@ from minutebook.domain import errors
 from minutebook.domain.events import Change, Claim
 from minutebook.domain.messages import Original
 from minutebook.domain.session import events as e
-from minutebook.store.sealing import Key, MasterKey
+from minutebook.store.keys.sealing import Key, MasterKey
 from tests.store.writing import MASTER_SECRET, said, texts
 
 

@@ -3,15 +3,15 @@
 from contextlib import asynccontextmanager
 
 from minutebook.commands.executor import Executor
-from minutebook.commands.sessions import SessionCommands
+from minutebook.commands.sessions.commands import SessionCommands
 from minutebook.domain.events import Change
 from minutebook.domain.messages import TextPart
 from minutebook.domain.session import events as e
-from minutebook.store.committer import Committer
-from minutebook.store.group import Write
-from minutebook.store.pending import Pending
-from minutebook.store.sealing import Key
-from minutebook.store.terms import Overtaken
+from minutebook.store.keys.sealing import Key
+from minutebook.store.log.commit_batch import Write
+from minutebook.store.log.commit_conditions import Overtaken
+from minutebook.store.log.committer import Committer
+from minutebook.store.log.unit_of_work import Pending
 
 MASTER_SECRET = bytes(range(32))
 HOUR_MICROS = 3600 * 10**6

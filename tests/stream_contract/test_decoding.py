@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from minutebook.client.topic_events import event_of
-from minutebook.domain.catalogue import read_facts
+from minutebook.domain.event_types import read_facts
 from minutebook.wire import cloudevents
 from minutebook.wire.leaves import leaf_hash
 

@@ -12,8 +12,8 @@ from referencing import Registry, Resource
 
 from minutebook import Client
 from minutebook.client.consumer import Consumer
-from minutebook.domain.catalogue import EVENT_TYPES
-from minutebook.gateways.console import links
+from minutebook.domain.event_types import EVENT_TYPES
+from minutebook.gateways.console import sign_in_links
 from minutebook.store.directory import caller_for
 from tests.api.calls import refused
 from tests.console.conftest import Browser
@@ -151,7 +151,7 @@ def test_what_a_relay_publishes_keeps_the_contract(feed, home, monkeypatch):
             end_the_schedule(client, *record_a_schedule(client))
             client.reload()
         (browser := Browser(server)).use_link(
-            links.signing_in(server.http, server.token, tls=False)
+            sign_in_links.signing_in(server.http, server.token, tls=False)
         )
         browser.submit("/sign-out")
         with Client(server.grpc, revoked) as stranger, refused("unauthenticated"):

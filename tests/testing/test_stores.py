@@ -4,8 +4,8 @@ from itertools import count
 import pytest
 
 from minutebook.domain import errors
-from minutebook.store import schema
-from minutebook.store.sqlite import Sqlite
+from minutebook.store.database import schema
+from minutebook.store.database.sqlite import Sqlite
 from minutebook.testing import RuleBroken, check_store
 
 

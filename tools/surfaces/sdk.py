@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings
 
 from minutebook import __version__
 from minutebook.domain import errors
-from minutebook.domain.catalogue import EVENT_TYPES
+from minutebook.domain.event_types import EVENT_TYPES
 from minutebook.domain.events import Json
 from minutebook.wire.errors import TABLE
 from tools.compatibility import Fields, Promises

@@ -12,11 +12,11 @@ from google.adk.events import Event, EventActions
 from google.adk.sessions import State
 from google.genai import types
 
-from minutebook.client.adapting import gaps, sessions
-from minutebook.client.transcripts import formats as f
-from minutebook.client.transcripts.lines import Json
+from minutebook.client.adapter_support import redacted_messages, sessions
 from minutebook.domain.entries import Entry, FrameworkState, UsageReport
 from minutebook.domain.messages import Original, Usage
+from minutebook.formats import base as f
+from minutebook.formats.lines import Json
 
 EVENT, CHANGE = "adk.event", "adk.change"
 
@@ -108,13 +108,13 @@ def restored(originals: list[bytes | None]) -> list[Event]:
     events = [Event.model_validate(json.loads(it)) if it else None for it in originals]
     answered = {_call_id(result) for it in events if it for result in it.get_function_responses()}
 
-    def exchange(event: Event) -> gaps.Exchange:
+    def exchange(event: Event) -> redacted_messages.Exchange:
         """A long-running call may wait for its result while the conversation goes on."""
         patient = (event.long_running_tool_ids or set()) - answered
         calls = {*map(_call_id, event.get_function_calls())} - patient
         return calls, [*map(_call_id, event.get_function_responses())]
 
-    return gaps.closed(events, exchange)
+    return redacted_messages.closed(events, exchange)
 
 
 def _call_id(call: types.FunctionCall | types.FunctionResponse) -> str:

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Sequence
 
-from minutebook.client.adapting.mirrors import StateMirror
+from minutebook.client.adapter_support.mirrors import StateMirror
 from minutebook.client.adk.entries import CHANGE, EVENT
-from minutebook.client.transcripts.formats import digest
-from minutebook.client.transcripts.lines import Json
 from minutebook.domain.session.events import StateRecorded
+from minutebook.formats.base import digest
+from minutebook.formats.lines import Json
 
 
 class Changes(StateMirror):

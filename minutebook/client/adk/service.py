@@ -16,16 +16,16 @@ from google.adk.platform.uuid import new_uuid
 from google.adk.sessions import BaseSessionService, Session, State
 from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
 
-from minutebook.client import options as o
-from minutebook.client.adapting import sessions
-from minutebook.client.adapting.bridge import AnyClient, Bridge
-from minutebook.client.adapting.mirrors import Mirrors, change
+from minutebook.api import options as o
+from minutebook.client.adapter_support import sessions
+from minutebook.client.adapter_support.loop_bridge import AnyClient, Bridge
+from minutebook.client.adapter_support.mirrors import Mirrors, change
 from minutebook.client.adk import entries
 from minutebook.client.adk.mirrors import Changes, Conversation
 from minutebook.client.asynchronous import AsyncClient
-from minutebook.client.transcripts.lines import Json
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Entry, Rewind
+from minutebook.formats.lines import Json
 
 _HARNESS = "adk"
 _LABELS = ("adk.app", "adk.user")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from minutebook.client.adapting.sessions import find
+from minutebook.api.models import SessionRow
+from minutebook.client.adapter_support.sessions import find
 from minutebook.client.asynchronous import AsyncClient
-from minutebook.client.transcripts.claude_code import session_key
-from minutebook.client.transcripts.formats import digest
-from minutebook.wire.models import SessionRow
+from minutebook.formats.base import digest
+from minutebook.formats.claude_code import session_key
 
 if TYPE_CHECKING:  # An erasure needs these keys too, in a server that may lack the SDK.
     from claude_agent_sdk import SessionKey

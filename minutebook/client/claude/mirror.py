@@ -16,16 +16,16 @@ from claude_agent_sdk import (
     fold_session_summary,
 )
 
-from minutebook.client import options as o
-from minutebook.client.adapting.mirrors import Mirror
-from minutebook.client.transcripts import formats as f
-from minutebook.client.transcripts.claude_code import ClaudeCode
-from minutebook.client.transcripts.lines import Json
-from minutebook.client.transcripts.reading import Reading
+from minutebook.api import options as o
+from minutebook.api.models import EventRecord
+from minutebook.client.adapter_support.mirrors import Mirror
 from minutebook.domain.entries import Entry, FrameworkState
 from minutebook.domain.messages import Original
 from minutebook.domain.session import events as e
-from minutebook.wire.models import EventRecord
+from minutebook.formats import base as f
+from minutebook.formats.claude_code import ClaudeCode
+from minutebook.formats.file_reader import Reading
+from minutebook.formats.lines import Json
 
 _SUMMARY = "claude.summary"
 _SUFFIX = ".mirror.jsonl"

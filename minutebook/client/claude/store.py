@@ -15,13 +15,13 @@ from claude_agent_sdk import (
     SessionSummaryEntry,
 )
 
-from minutebook.client import options as o
-from minutebook.client.adapting import sessions
-from minutebook.client.adapting.bridge import AnyClient, Bridge
-from minutebook.client.adapting.mirrors import Mirrors
+from minutebook.api import options as o
+from minutebook.api.models import SessionRow
+from minutebook.client.adapter_support import sessions
+from minutebook.client.adapter_support.loop_bridge import AnyClient, Bridge
+from minutebook.client.adapter_support.mirrors import Mirrors
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.client.claude import keys
-from minutebook.client.claude.courier import Courier
 from minutebook.client.claude.mirror import (
     Addition,
     Summary,
@@ -30,14 +30,14 @@ from minutebook.client.claude.mirror import (
     records_of,
     summarised,
 )
+from minutebook.client.claude.spool_sender import Courier
 from minutebook.client.spool import ADAPTER_SPOOL, Spool
-from minutebook.client.transcripts import formats as f
-from minutebook.client.transcripts.claude_code import ClaudeCode, echoes
-from minutebook.client.transcripts.lines import Json
 from minutebook.domain import errors, limits
 from minutebook.domain.session.commands import CreateSession
 from minutebook.domain.values import to_micros
-from minutebook.wire.models import SessionRow
+from minutebook.formats import base as f
+from minutebook.formats.claude_code import ClaudeCode, echoes
+from minutebook.formats.lines import Json
 
 _BATCH_LINES = 100
 _BATCH_BYTES = limits.MIB

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from minutebook.client.adapting.extras import extra
+from minutebook.client.adapter_support.extras import extra
 
 __all__ = ["MinutebookSaver"]
 

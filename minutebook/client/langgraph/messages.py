@@ -14,11 +14,11 @@ from langchain_core.messages import (
     convert_to_messages,
 )
 
-from minutebook.client.adapting import gaps
+from minutebook.client.adapter_support import redacted_messages
 from minutebook.client.langgraph.values import is_message
-from minutebook.client.transcripts import formats as f
-from minutebook.client.transcripts.lines import Json
 from minutebook.domain.messages import Usage
+from minutebook.formats import base as f
+from minutebook.formats.lines import Json
 
 _CALL_BLOCKS = ("tool_call", "tool_call_chunk", "invalid_tool_call")
 
@@ -70,7 +70,7 @@ def usage_of(message: BaseMessage) -> Usage | None:
     return Usage(**usage, **cached)
 
 
-def exchange(value: Any) -> gaps.Exchange:
+def exchange(value: Any) -> redacted_messages.Exchange:
     message = said_by(value)
     if isinstance(message, ToolMessage):
         return [], [message.tool_call_id]

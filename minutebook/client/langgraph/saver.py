@@ -20,11 +20,11 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from minutebook.client.adapting import sessions
-from minutebook.client.adapting.bridge import AnyClient, Bridge, Work
+from minutebook.client.adapter_support import sessions
+from minutebook.client.adapter_support.loop_bridge import AnyClient, Bridge, Work
 from minutebook.client.asynchronous import AsyncClient
-from minutebook.client.langgraph import recording
-from minutebook.client.langgraph.reading import Found, config_of
+from minutebook.client.langgraph import to_entries
+from minutebook.client.langgraph.from_records import Found, config_of
 from minutebook.client.langgraph.threads import HARNESS, Threads
 from minutebook.client.langgraph.values import split
 from minutebook.domain import errors
@@ -198,7 +198,7 @@ class MinutebookSaver(BaseCheckpointSaver[str]):
         rest = {
             k: v for k, v in checkpoint.items() if k not in ("channel_values", "channel_versions")
         }
-        put = recording.Put(
+        put = to_entries.Put(
             ns,
             checkpoint["id"],
             get_checkpoint_id(config),
@@ -210,7 +210,7 @@ class MinutebookSaver(BaseCheckpointSaver[str]):
                 for name, version in new_versions.items()
             },
         )
-        decide = partial(recording.checkpoint_entries, put=put, serde=self.serde)
+        decide = partial(to_entries.checkpoint_entries, put=put, serde=self.serde)
 
         async def work(book: AsyncClient) -> RunnableConfig:
             await self._threads.change(book, thread_id, decide, metadata.get("run_id"))
@@ -223,7 +223,7 @@ class MinutebookSaver(BaseCheckpointSaver[str]):
     ) -> Work[None]:
         thread_id, ns = _place(config)
         decide = partial(
-            recording.write_entries,
+            to_entries.write_entries,
             place=(ns, config["configurable"]["checkpoint_id"]),
             task=task,
             writes=[(channel, split(value, self.serde)) for channel, value in writes],

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import ormsgpack
 from langgraph.checkpoint.base import ChannelVersions, writes_sort_key
 
-from minutebook.client.adapting.mirrors import StateMirror
+from minutebook.client.adapter_support.mirrors import StateMirror
 from minutebook.client.langgraph.values import Path, Raw
 
 CHECKPOINT = "langgraph.checkpoint"

@@ -9,11 +9,11 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from minutebook.client import options as o
-from minutebook.client.adapting import mirrors, sessions
+from minutebook.api import options as o
+from minutebook.client.adapter_support import mirrors, sessions
 from minutebook.client.asynchronous import AsyncClient
-from minutebook.client.langgraph import copying, recording
-from minutebook.client.langgraph.reading import Found
+from minutebook.client.langgraph import copy_thread, to_entries
+from minutebook.client.langgraph.from_records import Found
 from minutebook.client.langgraph.thread import DROP, Saved, Thread
 from minutebook.domain import errors
 from minutebook.domain.entries import Entry
@@ -91,7 +91,7 @@ class Threads:
                 raise errors.InvalidArgument(
                     "The thread to copy into is in use; delete it first, or choose another."
                 )
-            await copying.copy(book, source, target.id, serde)
+            await copy_thread.copy(book, source, target.id, serde)
 
     def _new(self, thread_id: Any) -> o.NewSession:
         named: o.NewSession = {"key": _key(thread_id), "harness_session_id": str(thread_id)}
@@ -106,7 +106,7 @@ class Threads:
     ) -> None:
         def decide(thread: Thread) -> list[Entry]:
             places = [(it.ns, it.id) for it in choose(thread.live())]
-            return [recording.state(DROP, *places)] if places else []
+            return [to_entries.state(DROP, *places)] if places else []
 
         with suppress(errors.SessionNotFound, errors.SessionErased):
             async with self._mirrors.turn(key := _key(thread_id)):

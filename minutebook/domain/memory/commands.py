@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from minutebook.domain import limits
 from minutebook.domain.memory.events import Action, MemoryKind
-from minutebook.domain.running import Choices
+from minutebook.domain.runs.choices import Choices
 from minutebook.domain.session.commands import Command
 from minutebook.domain.values import Count, Model, Name, Text, at_most
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from minutebook.domain.events import Content, Facts
-from minutebook.domain.running import Choices
+from minutebook.domain.runs.choices import Choices
 from minutebook.domain.session.events import EventRef, TextContent
 from minutebook.domain.values import Model
 

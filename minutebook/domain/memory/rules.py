@@ -13,7 +13,7 @@ from minutebook.domain.memory import events as m
 from minutebook.domain.memory.commands import DecideProposal, Proposed
 from minutebook.domain.memory.credentials import resemblance
 from minutebook.domain.memory.state import Memory, Proposal
-from minutebook.domain.naming import OwnerNaming
+from minutebook.domain.name_hasher import OwnerNaming
 
 _DECIDABLE = {"approve": ["staged"], "reject": ["staged", "conflicted"], "undo": ["promoted"]}
 

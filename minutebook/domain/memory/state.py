@@ -5,9 +5,9 @@ from typing import Any, Literal
 from minutebook.domain import errors
 from minutebook.domain.events import Event, Facts
 from minutebook.domain.memory import events as m
-from minutebook.domain.running import Choices
+from minutebook.domain.runs.choices import Choices
 from minutebook.domain.session.events import EventRef
-from minutebook.domain.streams import Stream
+from minutebook.domain.stream_state import Stream
 from minutebook.domain.values import Model
 
 ProposalState = Literal["staged", "rejected", "promoted", "conflicted", "undone"]

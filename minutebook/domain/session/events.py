@@ -7,7 +7,7 @@ from pydantic import Field
 from minutebook.domain.entries import Outcome
 from minutebook.domain.events import Content, Facts
 from minutebook.domain.messages import Part, PlanStep, Role, Usage, Visibility
-from minutebook.domain.running import Choices, Context
+from minutebook.domain.runs.choices import Choices, Context
 from minutebook.domain.values import Model
 
 Kind = Literal["main", "subagent", "scheduled", "service", "replay", "debug", "state"]

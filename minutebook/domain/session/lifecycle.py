@@ -2,10 +2,10 @@
 
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Change, Claim
-from minutebook.domain.naming import OwnerNaming
+from minutebook.domain.name_hasher import OwnerNaming
 from minutebook.domain.session import events as e
 from minutebook.domain.session.commands import CreateSession, UpdateSession
-from minutebook.domain.session.deciding import abandon
+from minutebook.domain.session.event_batch import abandon
 from minutebook.domain.session.state import Session
 
 DELETED = "deleted"

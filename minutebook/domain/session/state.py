@@ -9,9 +9,9 @@ from pydantic import Field
 from minutebook.domain import limits
 from minutebook.domain.events import Event, Facts
 from minutebook.domain.messages import Usage
+from minutebook.domain.runs import events as r
+from minutebook.domain.runs.state import Live, evolve_live
 from minutebook.domain.session import events as e
-from minutebook.domain.session import run_events as r
-from minutebook.domain.session.run_state import Live, evolve_live
 from minutebook.domain.values import Model
 
 State = Literal["idle", "queued", "running", "awaiting", "completed", "failed", "cancelled"]

@@ -10,10 +10,11 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from minutebook.dispatch.dispatcher import Api
+from minutebook.dispatch.failures import reported
 from minutebook.domain import errors
-from minutebook.gateways.api import Api
-from minutebook.gateways.console import live
-from minutebook.gateways.console.admission import Admission, check_form, check_same_origin
+from minutebook.gateways.console import live_updates
+from minutebook.gateways.console.cookies import Admission, check_form, check_same_origin
 from minutebook.gateways.console.pages import (
     approvals,
     audit,
@@ -25,9 +26,8 @@ from minutebook.gateways.console.pages import (
     usage,
 )
 from minutebook.gateways.console.rendering import rendered
-from minutebook.gateways.console.signing_in import CALLBACK, SigningIn
-from minutebook.gateways.console.visit import Visit, form_of, see
-from minutebook.gateways.failures import reported
+from minutebook.gateways.console.request_context import Visit, form_of, see
+from minutebook.gateways.console.sign_in import CALLBACK, SigningIn
 from minutebook.gateways.http.streams import EventStream
 from minutebook.stream.follower import Follower
 from minutebook.wire.errors import TABLE
@@ -131,7 +131,7 @@ class Console:
         return response if isinstance(response, EventStream) else _guarded(response)
 
     async def _live(self, visit: Visit) -> Response:
-        changes = live.changes(visit, self._follower, self._admission.door.throttle)
+        changes = live_updates.changes(visit, self._follower, self._admission.door.throttle)
         return EventStream(changes, partial(self._admission.outlive, visit.request))
 
     async def _sign_out(self, visit: Visit) -> Response:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from typing import NamedTuple
 
-from minutebook.wire.models import UsageRow, UsageTotals
+from minutebook.api.models import UsageRow, UsageTotals
 
 TOKENS = {
     "input_tokens": "Input",

@@ -8,8 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse
 
 import minutebook
-from minutebook.gateways.console import charts, formats, prose
-from minutebook.wire import methods
+from minutebook.api import methods
+from minutebook.gateways.console import charts, formats, markdown
 
 
 @cache
@@ -30,7 +30,7 @@ def _templates() -> Environment:
         "token_kinds": charts.TOKENS,
     }
     templates.filters |= {"tokens": charts.tokens}
-    templates.filters |= {"markdown": prose.markdown, "code": prose.code, **formats.FILTERS}
+    templates.filters |= {"markdown": markdown.markdown, "code": markdown.code, **formats.FILTERS}
     return templates
 
 

@@ -11,14 +11,15 @@ import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
+from minutebook.api import methods
+from minutebook.api.models import Receipt
+from minutebook.dispatch.failures import reported
 from minutebook.domain import errors, limits
 from minutebook.domain.session.commands import Append
-from minutebook.gateways.elements import in_protobuf
-from minutebook.gateways.elements.decoding import Decoder, counted, is_large, is_short
-from minutebook.gateways.failures import reported
-from minutebook.gateways.grpc.reading import decode, descriptor_of, elements_in
-from minutebook.wire import methods, protobuf
-from minutebook.wire.models import Receipt
+from minutebook.gateways.element_counts import in_protobuf
+from minutebook.gateways.element_counts.decoder import Decoder, counted, is_large, is_short
+from minutebook.gateways.grpc.requests import decode, descriptor_of, elements_in
+from minutebook.wire import protobuf
 
 _FRAME_BYTES = 256 * limits.KIB
 _BYTES_AN_ELEMENT = 100

@@ -6,14 +6,15 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
+from minutebook.api import methods
+from minutebook.api.methods import Method
+from minutebook.api.models import Frames
+from minutebook.api.runs import RunReceipt
+from minutebook.dispatch.failures import reported
 from minutebook.domain import errors
-from minutebook.gateways.elements.decoding import Decoder
-from minutebook.gateways.failures import reported
-from minutebook.gateways.grpc.reading import descriptor_of, elements_in
-from minutebook.wire import methods, protobuf
-from minutebook.wire.methods import Method
-from minutebook.wire.models import Frames
-from minutebook.wire.running import RunReceipt
+from minutebook.gateways.element_counts.decoder import Decoder
+from minutebook.gateways.grpc.requests import descriptor_of, elements_in
+from minutebook.wire import protobuf
 
 _METHODS: dict[str, Method[Any, RunReceipt]] = {
     "prompt": methods.PROMPT,

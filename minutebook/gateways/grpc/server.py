@@ -12,8 +12,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2, reflection_pb2_grpc
 
 from minutebook.domain import errors, limits
+from minutebook.gateways.grpc.health_and_reflection import Tokenless
 from minutebook.gateways.grpc.services import Services
-from minutebook.gateways.grpc.tokenless import Tokenless
 from minutebook.gateways.tls import ServerTls, grpc_credentials
 from minutebook.wire.protobuf import POOL
 

@@ -9,25 +9,26 @@ from typing import Any
 
 import grpc
 
+from minutebook.api import methods
+from minutebook.api.methods import Method
+from minutebook.api.models import Frames, Receipt
+from minutebook.dispatch.dispatcher import Api
+from minutebook.dispatch.failures import reported
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.domain.session.commands import Append
-from minutebook.gateways.api import Api
-from minutebook.gateways.auth import Door, Presented
-from minutebook.gateways.failures import reported
+from minutebook.gateways.auth.authenticator import Door, Presented
 from minutebook.gateways.grpc.appends import AppendStream, CallerGone
 from minutebook.gateways.grpc.converse import Conversation
-from minutebook.gateways.grpc.reading import (
+from minutebook.gateways.grpc.requests import (
     Context,
     decode,
     descriptor_of,
     elements_in,
     only_message,
 )
-from minutebook.wire import methods, protobuf
+from minutebook.wire import protobuf
 from minutebook.wire.grpc_status import to_status
-from minutebook.wire.methods import Method
-from minutebook.wire.models import Frames, Receipt
 
 
 class Services:

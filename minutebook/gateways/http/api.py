@@ -14,20 +14,20 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route, Router
 
+from minutebook.api import methods
+from minutebook.api.models import Frames, WatchEvents
+from minutebook.dispatch.dispatcher import Api
+from minutebook.dispatch.failures import reported
 from minutebook.domain.events import Caller
-from minutebook.domain.session.controls import Prompt
-from minutebook.gateways.api import Api
-from minutebook.gateways.auth import Door
-from minutebook.gateways.elements import in_json
-from minutebook.gateways.elements.decoding import counted, is_short
-from minutebook.gateways.failures import reported
+from minutebook.domain.runs.commands import Prompt
+from minutebook.gateways.auth.authenticator import Door
+from minutebook.gateways.element_counts import in_json
+from minutebook.gateways.element_counts.decoder import counted, is_short
 from minutebook.gateways.http import openapi, streams
 from minutebook.gateways.http.problems import problem
-from minutebook.gateways.http.reading import body_for, presented_by, request_for
+from minutebook.gateways.http.requests import body_for, presented_by, request_for
 from minutebook.gateways.http.routes import ENDPOINTS, PREFIX, Endpoint
 from minutebook.gateways.http.server import UNROUTED
-from minutebook.wire import methods
-from minutebook.wire.models import Frames, WatchEvents
 
 _BYTES_AS_SLOW_AS_AN_ELEMENT = 100
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}

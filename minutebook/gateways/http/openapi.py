@@ -8,15 +8,15 @@ import orjson
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json_schema
 
 import minutebook
+from minutebook.api import methods
+from minutebook.api.models import Frame
+from minutebook.api.proto_comments import comments, field_comments
 from minutebook.domain.entries import NewMessage
 from minutebook.domain.messages import Blob
 from minutebook.domain.values import Model
 from minutebook.gateways.http import problems, streams
-from minutebook.gateways.http.reading import key_field
+from minutebook.gateways.http.requests import key_field
 from minutebook.gateways.http.routes import ENDPOINTS, PREFIX, Endpoint
-from minutebook.wire import methods
-from minutebook.wire.comments import comments, field_comments
-from minutebook.wire.models import Frame
 
 Json = dict[str, Any]
 

@@ -3,8 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
-from minutebook.wire import methods as m
-from minutebook.wire.methods import Method
+from minutebook.api import methods as m
+from minutebook.api.methods import Method
 
 PREFIX = "/v1"
 

@@ -9,8 +9,8 @@ import orjson
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from minutebook.dispatch.failures import reported
 from minutebook.domain import errors, limits
-from minutebook.gateways.failures import reported
 from minutebook.gateways.http.problems import described, problem
 
 MEDIA_TYPE = "text/event-stream"

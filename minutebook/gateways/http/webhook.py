@@ -10,15 +10,15 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from minutebook.client.options import request as validated
+from minutebook.api.options import request as validated
+from minutebook.dispatch.failures import reported
+from minutebook.dispatch.handlers.services import Serving
 from minutebook.domain import errors, limits
-from minutebook.domain.service.commands import GetReply, SendMessage
-from minutebook.gateways.failures import reported
+from minutebook.domain.services.commands import GetReply, SendMessage
+from minutebook.gateways.auth.rate_limits import Throttle
 from minutebook.gateways.http.problems import problem
-from minutebook.gateways.http.reading import idempotency_key, presented_by, text_of
+from minutebook.gateways.http.requests import idempotency_key, presented_by, text_of
 from minutebook.gateways.http.routes import PREFIX
-from minutebook.gateways.serving import Serving
-from minutebook.gateways.throttle import Throttle
 
 _HOOK = "/hooks/{service_id}"
 

@@ -7,14 +7,14 @@ from functools import partial
 from inspect import iscoroutinefunction
 from typing import TypeVar
 
-from minutebook.domain.catalogue import EVENT_TYPES
 from minutebook.domain.errors import Misconfigured
+from minutebook.domain.event_types import EVENT_TYPES
 from minutebook.domain.session import events as e
-from minutebook.projections.custom.answering import answer
-from minutebook.projections.custom.applying import HOST_TABLES, Applier, Handler, ends
+from minutebook.projections.custom.applier import HOST_TABLES, Applier, Handler, ends
 from minutebook.projections.custom.query import Query
+from minutebook.projections.custom.query_runner import answer
 from minutebook.projections.custom.table import Table, check_name
-from minutebook.projections.projection import Projection
+from minutebook.projections.engine.projection import Projection
 from minutebook.store.database import Dialect
 
 H = TypeVar("H", bound=Handler)

@@ -16,8 +16,8 @@ from minutebook.projections.custom.table import (
     is_storable_number,
     storable_text,
 )
-from minutebook.projections.held import NOTHING, Held
-from minutebook.projections.scope import rows_of
+from minutebook.projections.query_support.held_rows import NOTHING, Held
+from minutebook.projections.query_support.owner_filter import rows_of
 from minutebook.store.database import Dialect
 
 # Literals, quoted names, comments and casts are matched so that they are passed over.

@@ -6,14 +6,14 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from minutebook.domain import errors
 from minutebook.domain.events import Event
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
-from minutebook.projections import checkpoints
-from minutebook.projections.builder import BATCH_EVENTS, Builder, Stretch
-from minutebook.projections.checkpoints import Mark
-from minutebook.projections.differential.comparing import Comparison, comparable
-from minutebook.projections.projection import Build, Projection, Tables
-from minutebook.projections.rebuilding import Steps
+from minutebook.projections.differential.comparison import Comparison, comparable
+from minutebook.projections.engine import checkpoints
+from minutebook.projections.engine.builder import BATCH_EVENTS, Builder, Stretch
+from minutebook.projections.engine.checkpoints import Mark
+from minutebook.projections.engine.projection import Build, Projection, Tables
+from minutebook.projections.engine.rebuild import Steps
 from minutebook.store.database import Holding
-from minutebook.store.log import Log
+from minutebook.store.log.event_log import Log
 from minutebook.stream.lanes import lane_of
 
 

@@ -10,7 +10,7 @@ from pydantic import StringConstraints, ValidationError, model_validator
 from minutebook.domain import limits
 from minutebook.domain.errors import InvalidArgument
 from minutebook.domain.values import Model, refusal
-from minutebook.projections.differential.comparing import Difference, Kind
+from minutebook.projections.differential.comparison import Difference, Kind
 
 _Given = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 

@@ -9,16 +9,17 @@ from itertools import count
 from minutebook import Client, MinutebookError
 from minutebook.playback.player import Failure, Player
 from minutebook.playback.recording import Recording
-from minutebook.runner import asks, frames
-from minutebook.runner.eavesdropping import Eavesdropper
-from minutebook.runner.scribe import Batch
-from minutebook.runner.writer import Writer, spooled
+from minutebook.runner.acp import frames
+from minutebook.runner.editor.editor_observer import Eavesdropper
+from minutebook.runner.recording import permission_requests
+from minutebook.runner.recording.frame_router import Batch
+from minutebook.runner.recording.writer import Writer, spooled
 from tests.fuzz.harness import Parser, Refused
 from tests.fuzz.mutations import spoil_jsonl
 from tests.fuzz.reading_back import read_back
 from tests.fuzz.samples import TALK
 
-_OF_THE_AGENT = ("session/update", asks.PERMISSION, asks.QUESTION)
+_OF_THE_AGENT = ("session/update", permission_requests.PERMISSION, permission_requests.QUESTION)
 
 
 def overheard(_scratch):

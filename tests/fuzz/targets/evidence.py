@@ -3,7 +3,7 @@
 import io
 
 from minutebook import Client
-from minutebook.store.bundle_check import check_bundle
+from minutebook.store.proofs.bundle_check import check_bundle
 from minutebook.wire.notes import Checkpoint, PublicKey, SigningKey, key_name, origin
 from tests.fuzz.harness import Parser
 from tests.fuzz.mutations import as_text, spoil_bytes, spoil_jsonl

@@ -5,9 +5,9 @@ import zlib
 from contextlib import closing
 
 from minutebook import Client
+from minutebook.api import methods
 from minutebook.mcp.cursors import Paged, Place, cursor_of, place_of
-from minutebook.projections.paging import page_token as token_for
-from minutebook.wire import methods
+from minutebook.projections.query_support.page_tokens import page_token as token_for
 from tests.fuzz.harness import Parser
 from tests.fuzz.mutations import as_text, spoil_bytes
 

@@ -7,9 +7,9 @@ import json
 
 from minutebook import Client
 from minutebook.client.topic_events import event_of
-from minutebook.runner import frames
-from minutebook.store.checkpoints import Folder
-from minutebook.store.ledger import Ledger
+from minutebook.runner.acp import frames
+from minutebook.store.proofs.checkpoints import Folder
+from minutebook.store.recovery.ledger import Ledger
 from minutebook.wire import cloudevents
 from minutebook.wire.leaves import leaf_hash
 from tests.fuzz.harness import Parser, Refused

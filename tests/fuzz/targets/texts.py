@@ -3,9 +3,9 @@
 import re
 from datetime import UTC, datetime
 
-from minutebook.domain.schedule.timetable import first_slot
-from minutebook.gateways.console import prose
-from minutebook.projections.words import without_json_escapes
+from minutebook.domain.schedules.timetable import first_slot
+from minutebook.gateways.console import markdown as prose
+from minutebook.projections.search.words import without_json_escapes
 from tests.fuzz.harness import Parser
 from tests.fuzz.mutations import as_text, odd_number, spoil_bytes
 from tests.fuzz.targets import places

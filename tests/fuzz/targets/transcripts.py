@@ -5,10 +5,10 @@ from functools import cache
 import zstandard
 
 from minutebook import Client
-from minutebook.client.transcripts.reading import Reading
 from minutebook.domain import limits
+from minutebook.formats.file_reader import Reading
 from minutebook.importers.files import open_transcript
-from minutebook.importers.recognition import NotATranscript, recognise
+from minutebook.importers.format_detection import NotATranscript, recognise
 from tests.fuzz.harness import Parser, Refused
 from tests.fuzz.mutations import spoil_bytes, spoil_jsonl
 from tests.fuzz.reading_back import read_back

@@ -1,6 +1,6 @@
 """What the record shows of a framework's session."""
 
-from minutebook.domain.bodies import body_of
+from minutebook.domain.large_bodies import body_of
 
 
 def shown(book, key, view="transcript"):

@@ -2,8 +2,8 @@
 
 from starlette.responses import Response
 
-from minutebook.gateways.console.visit import Visit, see
-from minutebook.wire import methods
+from minutebook.api import methods
+from minutebook.gateways.console.request_context import Visit, see
 
 
 async def inbox(visit: Visit) -> Response:

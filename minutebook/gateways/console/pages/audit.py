@@ -4,10 +4,10 @@ from typing import Any
 
 from starlette.responses import Response
 
+from minutebook.api import methods
 from minutebook.domain import errors
-from minutebook.domain.identity import EVERY_OWNER
-from minutebook.gateways.console.visit import Visit, see
-from minutebook.wire import methods
+from minutebook.domain.identity.events import EVERY_OWNER
+from minutebook.gateways.console.request_context import Visit, see
 from minutebook.wire.notes import Checkpoint, PublicKey
 
 _ERASURES_SHOWN = 20

@@ -4,11 +4,11 @@ from typing import get_args
 
 from starlette.responses import Response
 
-from minutebook.domain.identity import EVERY_OWNER
+from minutebook.api import methods
+from minutebook.domain.identity.events import EVERY_OWNER
 from minutebook.domain.session.events import Kind
 from minutebook.domain.session.state import State
-from minutebook.gateways.console.visit import Visit, see
-from minutebook.wire import methods
+from minutebook.gateways.console.request_context import Visit, see
 
 _FILTERS = (
     *("states", "kinds", "project", "harness", "model", "tool", "failed_tool", "labels"),

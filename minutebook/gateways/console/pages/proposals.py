@@ -4,9 +4,9 @@ from typing import get_args
 
 from starlette.responses import Response
 
+from minutebook.api import methods
 from minutebook.domain.memory.state import ProposalState
-from minutebook.gateways.console.visit import Visit, see
-from minutebook.wire import methods
+from minutebook.gateways.console.request_context import Visit, see
 
 
 async def listing(visit: Visit) -> Response:

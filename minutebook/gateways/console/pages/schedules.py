@@ -4,10 +4,10 @@ from typing import Any
 
 from starlette.responses import Response
 
+from minutebook.api import methods
+from minutebook.api.methods import Method
 from minutebook.domain import errors
-from minutebook.gateways.console.visit import Visit, see
-from minutebook.wire import methods
-from minutebook.wire.methods import Method
+from minutebook.gateways.console.request_context import Visit, see
 
 _CONTROLS: dict[str, Method[Any, Any]] = {
     "pause": methods.PAUSE_SCHEDULE,

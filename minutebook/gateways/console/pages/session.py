@@ -7,15 +7,15 @@ from urllib.parse import urlencode
 
 from starlette.responses import Response, StreamingResponse
 
-from minutebook.client.options import request as validated
+from minutebook.api import methods
+from minutebook.api.models import SessionRow
+from minutebook.api.options import request as validated
 from minutebook.domain import errors, limits
 from minutebook.domain.messages import Blob
 from minutebook.domain.session.events import Kind, RunEnded
-from minutebook.gateways.console.exchanges import exchanges
 from minutebook.gateways.console.formats import PICTURES
-from minutebook.gateways.console.visit import Visit, see
-from minutebook.wire import methods
-from minutebook.wire.models import SessionRow
+from minutebook.gateways.console.message_groups import exchanges
+from minutebook.gateways.console.request_context import Visit, see
 
 VIEWS = {"transcript": "Transcript", "context": "Model context", "state": "State", "event": "Event"}
 _SHOWN_MESSAGES, _MOST_MESSAGES = 30, 480

@@ -5,11 +5,11 @@ from typing import Any
 
 from starlette.responses import Response
 
+from minutebook.api import methods
+from minutebook.api.models import UsageRow
 from minutebook.domain import limits
 from minutebook.gateways.console import charts
-from minutebook.gateways.console.visit import Visit
-from minutebook.wire import methods
-from minutebook.wire.models import UsageRow
+from minutebook.gateways.console.request_context import Visit
 
 _RANGES = {7: "7 days", 30: "30 days", 90: "90 days", 0: "All time"}
 _MOST_DAYS = 36_500

@@ -1,4 +1,4 @@
--- No text is here: projections/terms.py says what is. A long message is several documents.
+-- No text is here: projections/search/terms.py says what is. A long message is several documents.
 CREATE TABLE documents (
     owner        text COLLATE "C" NOT NULL,
     session_id   text COLLATE "C" NOT NULL,

@@ -1,0 +1,300 @@
+"""The keyword arguments of the client's methods, and how they become requests."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, date, datetime
+from typing import Any, TypedDict, TypeVar, cast
+
+from pydantic import ValidationError
+
+from minutebook.api.models import Archived, AtPosition, Dimension
+from minutebook.domain import time_parser
+from minutebook.domain.entries import Entry
+from minutebook.domain.memory.events import MemoryKind
+from minutebook.domain.runs.choices import Choices, Mode, RunLimits
+from minutebook.domain.schedules.events import Misfire
+from minutebook.domain.services.commands import ContextChoice
+from minutebook.domain.services.events import Routing
+from minutebook.domain.session.events import Kind
+from minutebook.domain.session.state import State
+from minutebook.domain.session.views import View
+from minutebook.domain.values import Model, refusal
+
+M = TypeVar("M", bound=Model)
+Given = TypeVar("Given", bound=Mapping[str, Any])
+EntryLike = Entry | Mapping[str, Any]
+"""A mapping with no `type` is a message."""
+
+
+class Past(TypedDict, total=False):
+    """A time may be typed, as `2026-03-01`, `yesterday 14:00` or `2h ago`. It is then local."""
+
+    at_position: int | None
+    at_time: datetime | str | None
+
+
+class Once(TypedDict, total=False):
+    """An `idempotency_key` is minted for each call unless one is given."""
+
+    idempotency_key: str | None
+    trace_id: str | None
+
+
+class Checked(Once, total=False):
+    expected_version: int | None
+
+
+class Appending(Checked, total=False):
+    lease: int | None
+
+
+class OfRun(Checked, total=False):
+    """With `run_id`, the call fails with `stale_run_control` unless that is the run it is on."""
+
+    run_id: str | None
+
+
+class Choosing(TypedDict, total=False):
+    """What is absent or None is unchanged, and what is empty is cleared."""
+
+    harness: str | None
+    workspace: str | None
+    mode: Mode | None
+    model: str | None
+    reasoning_effort: str | None
+    limits: RunLimits | Mapping[str, int] | None
+
+
+class Prompting(Choosing, Checked, total=False):
+    pass
+
+
+class Configuring(Choosing, OfRun, total=False):
+    pass
+
+
+class Claiming(TypedDict, total=False):
+    places: Mapping[str, str]
+    lease_seconds: int
+    session_id: str | None
+    wait: bool
+
+
+class ScheduleTerms(Choosing, Once, total=False):
+    cron: str | None
+    timezone: str | None
+    at: datetime | None
+    timeout_seconds: int | None
+    max_fires: int | None
+    misfire: Misfire | None
+    overlap: bool | None
+    retries: int | None
+    retry_seconds: int | None
+    carry_result: bool | None
+    origin_session_id: str | None
+
+
+class ScheduleChanges(ScheduleTerms, Checked, total=False):
+    name: str | None
+    prompt: str | None
+
+
+class Listing(TypedDict, total=False):
+    owner: str | None
+    id_prefix: str | None
+
+
+class Proposing(Once, total=False):
+    """Without a `project`, it is for the person's own memory."""
+
+    project: str | None
+    note: str | None
+    owner: str | None
+
+
+class PolicyChanges(TypedDict, total=False):
+    separate_approver: bool | None
+    add_reviewers: Sequence[str] | None
+    remove_reviewers: Sequence[str] | None
+    reflect_with: Choices | Mapping[str, Any] | None
+
+
+class Reflecting(Once, total=False):
+    harness: str | None
+    model: str | None
+    reasoning_effort: str | None
+    limits: RunLimits | Mapping[str, int] | None
+
+
+class OfKey(TypedDict, total=False):
+    """An empty `project` is the person's own memory. Without one, every project is looked in."""
+
+    project: str | None
+    kind: MemoryKind | None
+    owner: str | None
+
+
+class KeyAsOf(OfKey, Past, total=False):
+    pass
+
+
+class Revising(OfKey, Once, total=False):
+    pass
+
+
+class ChangesQuery(TypedDict, total=False):
+    project: str | None
+    owner: str | None
+    after: str | None
+    after_position: int | None
+    wait_seconds: int | None
+    page_size: int | None
+
+
+class ServiceTerms(Choosing, Once, total=False):
+    """A session's id as the `context` stands for its full context, as it is now."""
+
+    instruction: str | None
+    context: str | ContextChoice | Mapping[str, Any] | None
+    mcp_servers: Sequence[str] | None
+    routing: Routing | None
+    approval_seconds: int | None
+    api: bool | None
+    callers: Sequence[str] | None
+    paused: bool | None
+
+
+class ServiceChanges(ServiceTerms, Checked, total=False):
+    name: str | None
+
+
+class NewSession(Once, total=False):
+    key: str | None
+    kind: Kind | None
+    parent_id: str | None
+    parent_key: str | None
+    spawn_call_id: str | None
+    project: str | None
+    runtime: str | None
+    harness: str | None
+    harness_session_id: str | None
+    provider: str | None
+    model: str | None
+    reasoning_effort: str | None
+    labels: Mapping[str, str] | None
+    meta: str | None
+    occurred_at: datetime | None
+    owner: str | None
+
+
+class Changes(Checked, total=False):
+    """What is absent or None is unchanged, and what is empty is cleared."""
+
+    title: str | None
+    archived: bool | None
+    labels: Mapping[str, str] | None
+    meta: str | None
+
+
+class AsOf(Past, total=False):
+    at_version: int | None
+
+
+class Viewing(AsOf, total=False):
+    export: bool
+    view: View
+    originals: bool
+
+
+class Paging(TypedDict, total=False):
+    page_size: int | None
+    page_token: str | None
+
+
+class TranscriptPaging(Viewing, Paging, total=False):
+    backward: bool
+
+
+class Filters(Past, total=False):
+    owner: str | None
+    kinds: Sequence[Kind] | None
+    states: Sequence[State] | None
+    harness: str | None
+    model: str | None
+    project: str | None
+    labels: Mapping[str, str] | None
+    parent_id: str | None
+    since: datetime | str | None
+    until: datetime | str | None
+    archived: Archived | None
+    tool: str | None
+    failed_tool: str | None
+    stop_reason: str | None
+    trace_id: str | None
+    id_prefix: str | None
+    service_id: str | None
+    given: str | None
+
+
+class FilterPaging(Filters, Paging, total=False):
+    pass
+
+
+class LogQuery(TypedDict, total=False):
+    after: str | None
+    page_size: int | None
+    owner: str | None
+    actor: str | None
+    types: Sequence[str] | None
+    session_id: str | None
+    since: datetime | None
+    until: datetime | None
+    after_position: int | None
+    export: bool
+
+
+class UsageQuery(TypedDict, total=False):
+    """Days are in UTC, as dates or as YYYY-MM-DD. `since` is included and `until` is not."""
+
+    by: Sequence[Dimension] | None
+    since: date | str | None
+    until: date | str | None
+    day: date | str | None
+    project: str | None
+    model: str | None
+    harness: str | None
+    owner: str | None
+    tool: str | None
+
+
+class UsagePaging(UsageQuery, Paging, total=False):
+    pass
+
+
+def with_choices(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Gathers those of `Choosing` into the one field that a request has for them."""
+    chosen = {k: v for k, v in options.items() if k in Choosing.__annotations__ and v is not None}
+    rest = {k: v for k, v in options.items() if k not in Choosing.__annotations__}
+    return rest | {"choices": chosen or None}
+
+
+def with_instants(options: Given) -> Given:
+    """Typed times are read once, so that every page of an answer is of the same instant."""
+    typed = {
+        name: options[name]
+        for name in ("at_time", "since", "until")
+        if isinstance(options.get(name), str)
+    }
+    now = datetime.now(UTC)
+    return cast(
+        "Given", {**options, **{name: time_parser.parse(it, now) for name, it in typed.items()}}
+    )
+
+
+def request(model: type[M], /, **fields: Any) -> M:
+    """None stands for the field's default."""
+    if issubclass(model, AtPosition):
+        fields = with_instants(fields)
+    try:
+        return model.model_validate({name: v for name, v in fields.items() if v is not None})
+    except ValidationError as error:
+        raise refusal(error) from None

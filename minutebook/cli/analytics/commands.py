@@ -1,0 +1,102 @@
+"""`minutebook usage` and `export`."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from minutebook.cli.common import JsonFlag, Owners, client, options, resolve_owner
+from minutebook.domain import errors, limits
+
+_TABLE_ROWS = 1000
+
+
+def usage(
+    by: Annotated[
+        list[str] | None,
+        Option(metavar="NAMES", help="Some of day,project,model,harness,owner,tool."),
+    ] = None,
+    since: Annotated[str | None, Option(metavar="DATE", help="This UTC day or later.")] = None,
+    until: Annotated[str | None, Option(metavar="DATE", help="Before this UTC day.")] = None,
+    day: Annotated[str | None, Option(metavar="DATE", help="Only this UTC day.")] = None,
+    project: Annotated[str | None, Option(help="Only this project.")] = None,
+    model: Annotated[str | None, Option(help="Only this model.")] = None,
+    harness: Annotated[str | None, Option(help="Only this harness.")] = None,
+    owner: Owners = None,
+    tool: Annotated[str | None, Option(help="Only this tool's calls.")] = None,
+    limit: Annotated[
+        int | None, Option(min=1, metavar="N", help="At most so many rows (1000, or all as JSON).")
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Print tokens, reported cost, runs and tool calls, in groups and then in total."""
+    from minutebook.api.models import DIMENSIONS, UsageRow
+    from minutebook.cli.analytics import usage_table
+    from minutebook.cli.output import terminal
+
+    names = [name.strip() for given in by or () for name in given.split(",")]
+    query: dict[str, Any] = {
+        "by": names,
+        "since": since,
+        "until": until,
+        "day": day,
+        "project": project,
+        "model": model,
+        "harness": harness,
+        "tool": tool,
+        "page_size": limits.PAGE_ROWS.value,
+    }
+    with client() as book:
+        query["owner"] = resolve_owner(book, owner)
+        page = book.usage_page(**query)
+
+        def every_row() -> Iterator[UsageRow]:
+            nonlocal page
+            yield from page.rows
+            while page.next_page_token:
+                page = book.usage_page(page_token=page.next_page_token, **query)
+                yield from page.rows
+
+        rows = every_row()
+        if options.json:
+            others = set(DIMENSIONS).difference(names)
+            for row in islice(rows, limit):
+                terminal.print_json({"total": False, **row.model_dump(exclude=others)})
+            terminal.print_json({"total": True, **page.total.model_dump(exclude=set(DIMENSIONS))})
+            return
+        shown = list(islice(rows, limit or _TABLE_ROWS))
+        terminal.say(usage_table.table(names, shown, page.total))
+        if next(rows, None):
+            terminal.complain("There are more rows, which the total includes; raise --limit.")
+
+
+def export(
+    parquet: Annotated[
+        Path, Option(metavar="FOLDER", help="Add what is new since the last export into it.")
+    ],
+    owner: Owners = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Export the header and facts of all your events, and no content, for analytics."""
+    from minutebook.cli.output import terminal
+
+    if find_spec("pyarrow") is None:
+        raise errors.Misconfigured(
+            "Writing Parquet needs pyarrow; install Minutebook with its parquet extra,"
+            " or run: pip install pyarrow"
+        )
+    from minutebook.cli.analytics.parquet import export_new
+
+    files = 0
+    with client() as book:
+        for path, events in export_new(book, parquet, resolve_owner(book, owner)):
+            files += 1
+            if options.json:
+                terminal.print_json({"path": path, "events": events})
+            else:
+                terminal.say(f"{path}: {terminal.counted(events, 'event')}")
+    if not files and not options.json:
+        terminal.complain("Nothing is new.")

@@ -1,0 +1,78 @@
+"""An event as a row of a Parquet file. `docs/analytics.md` describes the columns."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from minutebook.api.models import EventRecord
+from minutebook.domain.event_types import EVENT_TYPES
+
+_TEXT, _COUNT, _TIME = pa.string(), pa.int64(), pa.timestamp("us", tz="UTC")
+_USAGE = pa.struct(
+    {
+        "input_tokens": _COUNT,
+        "output_tokens": _COUNT,
+        "cache_read_tokens": _COUNT,
+        "cache_write_tokens": _COUNT,
+        "reasoning_tokens": _COUNT,
+        "cost_usd": pa.float64(),
+    }
+)
+_HEADER = {
+    "epoch": _TEXT,
+    "position": _COUNT,
+    "stream_id": _TEXT,
+    "version": _COUNT,
+    "type": _TEXT,
+    "schema_version": _COUNT,
+    "recorded_at": _TIME,
+    "occurred_at": _TIME,
+    "tenant": _TEXT,
+    "owner": _TEXT,
+    "actor": _TEXT,
+    "command_id": _TEXT,
+    "run_id": _TEXT,
+    "caused_by": _COUNT,
+    "trace_id": _TEXT,
+    "key_commitment": _TEXT,
+    "blobs": pa.list_(_TEXT),
+    "leaf_hash": _TEXT,
+}
+_FACTS = {
+    "kind": _TEXT,
+    "relation": _TEXT,
+    "project": _TEXT,
+    "harness": _TEXT,
+    "provider": _TEXT,
+    "model": _TEXT,
+    "message_id": _TEXT,
+    "role": _TEXT,
+    "inherited": pa.bool_(),
+    "visibility": _TEXT,
+    "stop_reason": _TEXT,
+    "outcome": _TEXT,
+    "response": _TEXT,
+    "usage": _USAGE,
+    "previous": _USAGE,
+    "calls": pa.list_(pa.struct({"id": _TEXT, "tool": _TEXT})),
+    "results": pa.list_(pa.struct({"id": _TEXT, "tool": _TEXT, "failed": pa.bool_()})),
+}
+SCHEMA = pa.schema({**_HEADER, **_FACTS, "facts": _TEXT})
+
+
+def batch(events: Sequence[EventRecord]) -> Any:
+    known = [event.facts if _is_known(event) else {} for event in events]
+    columns = {
+        **{name: [getattr(event, name) for event in events] for name in _HEADER},
+        **{name: [facts.get(name) for facts in known] for name in _FACTS},
+        "facts": [json.dumps(event.facts, separators=(",", ":")) for event in events],
+    }
+    return pa.RecordBatch.from_pydict(columns, schema=SCHEMA)
+
+
+def _is_known(event: EventRecord) -> bool:
+    """In any other shape a familiar name may hold anything, so it stays out of typed columns."""
+    model = EVENT_TYPES.get(event.type)
+    return model is not None and model.schema_version == event.schema_version

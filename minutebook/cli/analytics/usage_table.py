@@ -1,0 +1,62 @@
+"""Usage as people read it."""
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from minutebook.api.models import UsageRow
+from minutebook.cli.output.terminal import cell
+
+_NAME_COLUMNS = 40
+_ABSENT = "-"
+_AMOUNTS = {
+    "input_tokens": "INPUT",
+    "output_tokens": "OUTPUT",
+    "cache_read_tokens": "CACHE-READ",
+    "cache_write_tokens": "CACHE-WRITE",
+    "reasoning_tokens": "REASONING",
+    "cost_usd": "COST",
+    "runs": "RUNS",
+    "failed_runs": "FAILED",
+    "tool_calls": "CALLS",
+    "failed_tool_calls": "FAILED",
+}
+
+
+def table(by: Sequence[str], rows: Sequence[UsageRow], total: UsageRow) -> Text:
+    """A long name is cut. A figure never is, however narrow the terminal."""
+    labels = max(len(by), 1)
+    grid = [
+        [*([name.upper() for name in by] or [""]), *_AMOUNTS.values()],
+        *([*(_name(getattr(row, name)) for name in by), *_figures(row)] for row in rows),
+        ["TOTAL", *[""] * (labels - 1), *_figures(total)],
+    ]
+    widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
+
+    def padded(index: int, value: str) -> str:
+        gap = " " * (widths[index] - cell_len(value))
+        return value + gap if index < labels else gap + value
+
+    lines = [Text("  ".join(padded(*column) for column in enumerate(line))) for line in grid]
+    lines[0].stylize("bold")
+    lines[-1].stylize("bold")
+    return Text("\n").join(lines)
+
+
+def _name(name: str | None) -> str:
+    shown = cell(_ABSENT if name is None else name)
+    shown.truncate(_NAME_COLUMNS)
+    return shown.plain
+
+
+def _figures(row: UsageRow) -> list[str]:
+    return [_figure(getattr(row, name)) for name in _AMOUNTS]
+
+
+def _figure(value: int | float | None) -> str:
+    if value is None:
+        return _ABSENT
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "<$0.0001" if 0 < value < 0.0001 else f"${value:,.4f}"

@@ -1,0 +1,1 @@
+"""`minutebook replay`, `debug` and `playback`, and `sessions diff` and `tree`."""

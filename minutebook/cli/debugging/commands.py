@@ -1,0 +1,145 @@
+"""`minutebook sessions diff` and `tree`, `replay`, `debug` and `playback`."""
+
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from minutebook.cli.common import (
+    JsonFlag,
+    SessionAt,
+    SessionId,
+    client,
+    options,
+    resolve,
+    version,
+    versioned,
+)
+from minutebook.cli.memory.options import Detach
+from minutebook.cli.runs import run_options as c
+from minutebook.domain import errors
+
+
+def diff(
+    left: Annotated[str, Argument(metavar="ID[@N]", help="A session, now or at version N.")],
+    right: Annotated[
+        str | None,
+        Argument(
+            metavar="[ID][@N]",
+            help="By default the same session now or, if the first has no @N, its parent.",
+        ),
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Compare two sessions, or two versions of one, turn by turn."""
+    from minutebook.cli.debugging import render as debug_render
+    from minutebook.cli.output import tables
+
+    with client() as book:
+        name, one_version = versioned(left)
+        one = resolve(book, name)
+        name, other_version = versioned(right or "")
+        other = resolve(book, name) if name else one
+        if right is None and one_version is None:
+            if not (parent := book.get_session(one).parent_id):
+                raise errors.InvalidArgument("It has no parent; give a second ID, or ID@VERSION.")
+            one, other = parent, one
+        found = book.diff_sessions(one, other, version=one_version, other_version=other_version)
+    tables.print_one(found, debug_render.diff)
+
+
+def tree(session: SessionId, _json: JsonFlag = False) -> None:
+    """Draw a session's family: forks, replays, successors, subagents and investigations."""
+    from minutebook.cli.debugging import render as debug_render
+    from minutebook.cli.output import terminal
+
+    with client() as book:
+        family = book.session_tree(session_id := resolve(book, session))
+    if options.json:
+        rows = ({**it.session.model_dump(mode="json"), "depth": it.depth} for it in family.nodes)
+        terminal.write(map(terminal.json_line, rows))
+    else:
+        terminal.say(debug_render.tree(family, session_id))
+    if family.more:
+        terminal.complain("There are more; 'minutebook sessions list --parent ID' lists them all.")
+
+
+def replay(
+    session: SessionAt,
+    from_version: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            parser=version,
+            help="1 by default. Within a turn, that turn is sent again.",
+        ),
+    ] = None,
+    harness: c.Harness = None,
+    model: c.ModelName = None,
+    prompt: Annotated[
+        str | None, Option(metavar="TEXT", help="In place of the first recorded prompt.")
+    ] = None,
+    mode: Annotated[c.ModeName | None, Option(help="plan by default.")] = None,
+    workspace: c.Workspace = None,
+    effort: c.Effort = None,
+    limit: c.Limits = None,
+    detach: Detach = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Fork a session, send its later prompts again, and print the diff. Exits 1 if a run fails."""
+    import asyncio
+
+    from minutebook.cli.debugging import follow_replay
+
+    chosen = c.choices(harness, workspace, mode, model, effort, limit)
+    name, given = versioned(session, from_version)
+    with client() as book:
+        source = resolve(book, name)
+    start = 1 if given is None else given
+    said = None if prompt is None else c.text_or_stdin(prompt)
+    raise Exit(asyncio.run(follow_replay.replay(source, start, said, chosen, detach)))
+
+
+def debug(
+    session: SessionId,
+    question: Annotated[str, Argument(help="'-' reads standard input.")],
+    harness: c.Harness = None,
+    model: c.ModelName = None,
+    effort: c.Effort = None,
+    limit: c.Limits = None,
+    detach: Detach = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Have an agent investigate a session. It can read that session, and has no workspace."""
+    import asyncio
+
+    from minutebook.cli.debugging import follow_replay
+
+    chosen = c.choices(harness, None, None, model, effort, limit)
+    with client() as book:
+        target = resolve(book, session)
+    raise Exit(asyncio.run(follow_replay.debug(target, c.text_or_stdin(question), chosen, detach)))
+
+
+def playback(
+    session: SessionId,
+    at_once: Annotated[bool, Option("--at-once", help="With none of the recorded pauses.")] = False,
+    speed: Annotated[
+        float, Option(metavar="X", min=0.01, help="So many times the recorded pace.")
+    ] = 1,
+) -> None:
+    """Be an ACP agent that plays a session back. Exits 1 if a client departed from it."""
+    import asyncio
+
+    from minutebook.cli.output.terminal import complain
+    from minutebook.connections.settings import ClientSettings
+    from minutebook.playback.agent import Agent
+    from minutebook.playback.recording import Recording
+
+    recording = None
+    # A runner first starts it only to learn what it offers, and gives it no credential.
+    if ClientSettings.load(options.home, server=options.server).run_token() != "":
+        with client() as book:
+            recording = Recording(book, resolve(book, session))
+    agent = Agent(recording, 0 if at_once else speed, complain)
+    asyncio.run(agent.serve())
+    raise Exit(bool(agent.departures))

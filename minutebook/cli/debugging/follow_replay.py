@@ -1,0 +1,70 @@
+"""A replay or an investigation on the terminal."""
+
+from contextlib import AsyncExitStack, aclosing
+from typing import Any
+
+from minutebook import AsyncClient
+from minutebook.api.models import SessionRow
+from minutebook.cli.common import options, runs_here
+from minutebook.cli.debugging import render as debug_render
+from minutebook.cli.output import render, tables, terminal
+from minutebook.cli.runs.conversation import Screen, lend_a_runner
+from minutebook.domain.runs.events import RunQueued
+
+
+async def replay(
+    source_id: str, version: int, prompt: str | None, chosen: dict[str, Any], detach: bool
+) -> int:
+    """With --json, only the diff is printed. Its `right` is the replay's session."""
+    async with AsyncExitStack() as exits:
+        book = await _client(exits)
+        runner = None if detach else await lend_a_runner(book, exits, chosen.get("harness"))
+        row = await book.replay(source_id, version, prompt=prompt, **chosen)
+        if detach:
+            return _detached(row)
+        if runner:
+            runner.lend_to(row.id)
+        if not options.json:
+            turns = terminal.counted(row.replay_left + 1, "turn")
+            terminal.complain(
+                f"Replaying {turns} from version {row.forked_at_version}, "
+                f"in session {row.id[: render.SHORT_ID]}."
+            )
+        status, after = 0, 0
+        while not status:
+            async with aclosing(
+                book.events(row.id, after_version=after, types=[RunQueued.type])
+            ) as runs:
+                if (queued := await anext(runs, None)) is None:
+                    break
+            after, frames = queued.version, book.watch(row.id, run_id=queued.run_id)
+            status = await Screen(book, row, queued.run_id, brief=True).follow(frames)
+        if not options.json:
+            terminal.say("")
+        tables.print_one(await book.diff_sessions(source_id, row.id), debug_render.diff)
+        return status
+
+
+async def debug(target_id: str, question: str, chosen: dict[str, Any], detach: bool) -> int:
+    async with AsyncExitStack() as exits:
+        book, harness = await _client(exits), chosen.get("harness")
+        runner = None if detach else await lend_a_runner(book, exits, harness)
+        row = await book.debug(target_id, question, **chosen)
+        if detach:
+            return _detached(row)
+        if runner:
+            runner.lend_to(row.id)
+        return await Screen(book, row, row.run_id).follow(book.watch(row.id, run_id=row.run_id))
+
+
+async def _client(exits: AsyncExitStack) -> AsyncClient:
+    return await exits.enter_async_context(
+        AsyncClient(options.server, home=options.home, latest=True)
+    )
+
+
+def _detached(row: SessionRow) -> int:
+    tables.print_one(row, lambda it: render.sessions([it]))
+    if runs_here():
+        terminal.complain("No server is running, so it waits for 'minutebook serve'.")
+    return 0

@@ -1,0 +1,41 @@
+"""`minutebook import`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from minutebook.cli.common import JsonFlag, client, interrupt_on_sigterm
+
+
+def import_files(
+    paths: Annotated[
+        list[Path], Argument(metavar="PATH...", help="Files or folders.", readable=False)
+    ],
+    follow: Annotated[
+        bool, Option("--follow", "-f", help="Keep up as they grow, until interrupted.")
+    ] = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Import Claude Code, Codex CLI and pi transcripts.
+
+    Importing again adds only what is new.
+    """
+    from minutebook.cli.imports.report import Tally, import_with_progress
+    from minutebook.importers.file_watcher import Changes
+    from minutebook.importers.importer import Importer
+
+    interrupt_on_sigterm()
+    tally, changes = Tally(), Changes(paths)
+    with client() as book:
+        importer = Importer(book, following=follow)
+        import_with_progress(book, importer, changes.scan(), tally)
+        tally.summarise()
+        if not follow:
+            return tally.raise_if_failed()
+        with suppress(KeyboardInterrupt):
+            for found in changes.follow():
+                for report in importer.run(found):
+                    tally.add(report, announce=report.status != "unchanged")
+    return None

@@ -1,0 +1,132 @@
+"""An import's progress, and its account of every file."""
+
+import os
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from rich import progress
+
+from minutebook import Client
+from minutebook.cli.common import options
+from minutebook.cli.imports.process_pool import WORTHWHILE_BYTES, import_in_helpers
+from minutebook.cli.output import terminal
+from minutebook.cli.output.render import SHORT_ID
+from minutebook.importers.files import Found
+from minutebook.importers.importer import Importer, Report
+from minutebook.importers.unfinished_runs import end_silent_runs
+from minutebook.wire.errors import rebuild
+
+_LISTED_FILES = 20
+_STALLED_SECONDS = 10
+_POLL_SECONDS = 0.02
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.session_ids: set[str] = set()
+        self._statuses: Counter[str] = Counter()
+        self._records = 0
+        self._damaged = 0
+        self._failure = ""
+
+    def add(self, report: Report, *, announce: bool) -> None:
+        """Skipped and failed files are always named; the others only with `announce`."""
+        self.session_ids.add(report.session_id)
+        self._statuses[report.status] += 1
+        self._records += report.records
+        self._damaged += report.damaged_lines
+        self._failure = self._failure or report.code
+        path = _short(report.path)
+        for problem in report.problems:
+            kept = "damaged line, kept in the original: " if problem.damaged else ""
+            terminal.complain(f"{path}:{problem.line}: {kept}{problem.what}")
+        if report.torn_line:
+            terminal.complain(
+                f"{path}:{report.torn_line}: the last line is not whole; it waits for the rest"
+            )
+        if report.status == "failed":
+            terminal.complain(f"{path}: {report.code}: {report.reason}")
+        if options.json:
+            problems = [problem._asdict() for problem in report.problems]
+            terminal.print_json(vars(report) | {"problems": problems})
+        elif report.status == "skipped":
+            terminal.say(f"skipped    {path}: {report.reason}")
+        elif announce and report.status != "failed":
+            lines = terminal.counted(report.records, "line") if report.records else ""
+            what = f"{report.session_id[:SHORT_ID]}  {report.format:<11} {lines:>11}"
+            why = f": {report.reason}" if report.reason else ""
+            terminal.say(f"{report.status:<10} {what}  {path}{why}")
+
+    def summarise(self) -> None:
+        if not options.json:
+            files = terminal.counted(self._statuses.total(), "file")
+            statuses = ", ".join(f"{count:,} {status}" for status, count in self._statuses.items())
+            damaged = f", {self._damaged:,} damaged" if self._damaged else ""
+            lines = terminal.counted(self._records, "line")
+            terminal.say(f"{files}: {statuses or 'nothing to import'}. {lines} stored{damaged}.")
+
+    def raise_if_failed(self) -> None:
+        if self._failure:
+            failed = terminal.counted(self._statuses["failed"], "file")
+            raise rebuild(self._failure, f"{failed} could not be imported.", {})
+
+
+def import_with_progress(
+    book: Client, importer: Importer, files: list[Found], tally: Tally
+) -> None:
+    console = terminal.console(stderr=True)
+    columns = progress.Progress.get_default_columns()
+    sizes = [_size(found) for found in files]
+    with progress.Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal or (options.json and terminal.console().is_terminal),
+        redirect_stdout=False,
+    ) as bar:
+        task, done = bar.add_task("Importing", total=sum(sizes)), 0
+        announce = len(files) <= _LISTED_FILES
+        if sum(sizes) >= WORTHWHILE_BYTES and (os.cpu_count() or 1) > 1:
+            book.server_info()  # Opens the home, whose workers then follow what the helpers write.
+            for report in import_in_helpers(
+                files, lambda so_far: bar.update(task, completed=so_far)
+            ):
+                importer.remember(report)
+                tally.add(report, announce=announce)
+        else:
+            for found, size in zip(files, sizes, strict=True):
+                for report in importer.run(found, lambda stored: bar.advance(task, stored)):
+                    tally.add(report, announce=announce)
+                bar.update(task, completed=(done := done + size))
+        bar.update(task, completed=sum(sizes))
+        if _wait_for_read_models(book, bar):
+            end_silent_runs(book, tally.session_ids)
+
+
+def _wait_for_read_models(book: Client, bar: progress.Progress) -> bool:
+    """So that the next query is quick. If they stall, that query will say why."""
+    info = book.server_info()
+    wanted, reached, moved_at = info.position, -1, time.monotonic()
+    task = bar.add_task("Indexing", total=wanted)
+    while (slowest := min(projection.position for projection in info.projections)) < wanted:
+        if slowest > reached:
+            reached, moved_at = slowest, time.monotonic()
+        elif time.monotonic() - moved_at > _STALLED_SECONDS:
+            terminal.complain("Everything is stored, but the read models are not advancing.")
+            return False
+        bar.update(task, completed=slowest)
+        time.sleep(_POLL_SECONDS)
+        info = book.server_info()
+    return True
+
+
+def _size(found: Found) -> int:
+    with suppress(OSError):
+        return 0 if found.skipped else found.path.stat().st_size
+    return 0
+
+
+def _short(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

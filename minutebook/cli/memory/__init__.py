@@ -1,0 +1,1 @@
+"""`minutebook memory`, `proposals`, `reflect` and `attempts`."""

@@ -1,0 +1,264 @@
+"""`minutebook memory ...`"""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from minutebook.cli.common import (
+    AtPosition,
+    AtTime,
+    JsonFlag,
+    Owner,
+    SessionId,
+    group,
+    interrupt_on_sigterm,
+    mention,
+    options,
+    past,
+    resolve,
+    resolve_owner,
+)
+from minutebook.cli.memory import options as o
+from minutebook.cli.memory import proposals, reflection
+from minutebook.cli.privacy import erasure
+from minutebook.cli.runs import run_options
+from minutebook.domain import limits
+
+if TYPE_CHECKING:
+    from minutebook import Client
+    from minutebook.api.memory import Revision
+
+app = group("Read reviewed memory and its history, and archive, roll back or consolidate it.")
+
+Seen = Annotated[int, Option(metavar="N", min=1, help="The latest revision that you saw.")]
+
+
+@app.command("list")
+def list_memory(
+    project: o.Project = None,
+    kind: o.Kind = None,
+    everything: Annotated[bool, Option("--all", help="Also keys that have no value.")] = False,
+    at_position: AtPosition = None,
+    at: AtTime = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """List facts and skills, newest first."""
+    from minutebook.cli.memory import render as memory_render
+    from minutebook.cli.output import tables
+
+    with o.reviewing() as book:
+        where = _where(book, project, kind, owner)
+        when = past(at, at_position)
+        rows = list(book.memory(removed=everything, **when, **where))
+        mention(rows[0].as_of if rows else when["at_time"])
+        tables.print_rows(rows, memory_render.revision_cells, "Memory is empty there.")
+
+
+@app.command()
+def get(
+    key: o.Key,
+    revision: Annotated[
+        int | None,
+        Option("--revision", "--at-version", metavar="N", help="This one, not the latest."),
+    ] = None,
+    project: o.Project = None,
+    kind: o.Kind = None,
+    at_position: AtPosition = None,
+    at: AtTime = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Print a fact or a skill."""
+    with o.reviewing() as book:
+        asked = past(at, at_position) | _where(book, project, kind, owner)
+        row = book.get_memory(key, revision=revision, **asked)
+    mention(row.as_of)
+    _print(row)
+
+
+@app.command()
+def history(
+    key: o.Key,
+    project: o.Project = None,
+    kind: o.Kind = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """List a key's revisions, newest first."""
+    from minutebook.cli.memory import render as memory_render
+    from minutebook.cli.output import tables
+
+    with o.reviewing() as book:
+        rows = book.memory_history(key, **_where(book, project, kind, owner))
+        tables.print_rows(rows, memory_render.revision_cells)
+
+
+@app.command()
+def diff(
+    key: o.Key,
+    old: Annotated[int | None, Argument(help="By default the revision before NEW.")] = None,
+    new: Annotated[int | None, Argument(help="By default the latest.")] = None,
+    project: o.Project = None,
+    kind: o.Kind = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Compare two revisions of a key."""
+    from minutebook.cli.output import terminal
+
+    with o.reviewing() as book:
+        text = book.memory_diff(key, old, new, **_where(book, project, kind, owner))
+    if options.json:
+        terminal.print_json({"key": key, "diff": text})
+    elif text:
+        terminal.say(text.removesuffix("\n"))
+
+
+@app.command()
+def why(
+    key: o.Key,
+    project: o.Project = None,
+    kind: o.Kind = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """For each revision: who approved it, on what evidence, and which sessions were given it."""
+    from minutebook.cli.memory import render as memory_render
+    from minutebook.cli.output import tables
+
+    with o.reviewing() as book:
+        for row in book.explain_memory(key, **_where(book, project, kind, owner)):
+            tables.print_one(row, memory_render.explanation)
+
+
+@app.command()
+def changes(
+    after: Annotated[int, Option(metavar="POSITION", help="Only later ones.")] = 0,
+    follow: Annotated[bool, Option("--follow", "-f", help="Then wait for more.")] = False,
+    project: o.Project = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """List every revision in the log's order."""
+    from minutebook.cli.memory import render as memory_render
+    from minutebook.cli.output import tables
+
+    interrupt_on_sigterm()
+    with o.reviewing() as book:
+        query: dict[str, Any] = {"project": project, "owner": resolve_owner(book, owner)}
+        page = book.memory_changes(after_position=after, **query)
+        while True:
+            tables.print_rows(page.revisions, memory_render.revision_cells)
+            if not (page.more or follow):
+                return
+            seconds = limits.REPLY_SECONDS.value if follow else 0
+            page = book.memory_changes(after=page.cursor, wait_seconds=seconds, **query)
+
+
+@app.command()
+def archive(
+    key: o.Key,
+    expected_revision: Seen,
+    reason: o.Reason,
+    project: o.Project = None,
+    kind: o.Kind = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Stop giving it to sessions. Its revisions stay."""
+    with o.reviewing() as book:
+        where = _where(book, project, kind, owner)
+        _print(
+            book.archive_memory(key, expected_revision=expected_revision, reason=reason, **where)
+        )
+
+
+@app.command()
+def rollback(
+    key: o.Key,
+    to: Annotated[int, Option(metavar="N", help="The revision whose value is to be active.")],
+    expected_revision: Seen,
+    reason: o.Reason,
+    project: o.Project = None,
+    kind: o.Kind = None,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Make an earlier approved value the active one, as a new revision."""
+    with o.reviewing() as book:
+        asked = _where(book, project, kind, owner)
+        asked |= {"expected_revision": expected_revision, "reason": reason}
+        _print(book.roll_back_memory(key, to, **asked))
+
+
+@app.command()
+def consolidate(
+    project: o.InProject = "",
+    reflect: Annotated[
+        bool, Option("--reflect", help="Have an agent merge what overlaps, too.")
+    ] = False,
+    harness: run_options.Harness = None,
+    model: run_options.ModelName = None,
+    detach: o.Detach = False,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Stage a plan that removes exact duplicates. It is decided like any proposal."""
+    from minutebook.cli.output import terminal
+
+    with o.reviewing() as book:
+        owner = resolve_owner(book, owner)
+        if not (reflect or harness or model or detach):
+            if plan := book.plan_consolidation(project, owner=owner):
+                return proposals.print_proposal(plan)
+            return terminal.complain("There are no exact duplicates; --reflect looks for overlaps.")
+    reflection.see_through(
+        lambda book: book.reflect_on_memory(project, owner=owner, harness=harness, model=model),
+        harness,
+        detach,
+    )
+
+
+@app.command()
+def erase(
+    key: o.Key,
+    project: o.Project = None,
+    kind: o.Kind = None,
+    owner: Owner = None,
+    yes: erasure.Yes = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Destroy every value that a key has had or was proposed, for good."""
+    from minutebook.cli.output import terminal
+
+    with o.reviewing() as book:
+        erasure.confirm(terminal.inert(f"Erase every revision of {key} for good?"), yes)
+        erasure.print_erasure(book.erase_memory(key, **_where(book, project, kind, owner)))
+
+
+def briefing(session: SessionId, _json: JsonFlag = False) -> None:
+    """Print what a session's agents are told first: an instruction, memory and a context."""
+    from minutebook.cli.output import terminal
+
+    with o.reviewing() as book:
+        told = book.briefing(resolve(book, session))
+    if options.json:
+        terminal.print_json(told)
+    elif told.texts:
+        terminal.say("\n\n".join(told.texts))
+    else:
+        terminal.complain("The session has been told nothing besides its own history.")
+
+
+def _where(
+    book: "Client", project: str | None, kind: str | None, owner: str | None
+) -> dict[str, Any]:
+    return {"project": project, "kind": kind, "owner": resolve_owner(book, owner)}
+
+
+def _print(row: "Revision") -> None:
+    from minutebook.cli.memory import render as memory_render
+    from minutebook.cli.output import tables
+
+    tables.print_one(row, memory_render.revision)

@@ -1,0 +1,237 @@
+"""`minutebook proposals ...`"""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+from minutebook.cli.abbreviations import AnyId
+from minutebook.cli.common import (
+    AtPosition,
+    AtTime,
+    AtVersion,
+    JsonFlag,
+    Owner,
+    Owners,
+    group,
+    mention,
+    past,
+    resolve,
+    resolve_owner,
+)
+from minutebook.cli.memory import options as o
+from minutebook.cli.output import principal_names
+from minutebook.cli.privacy import erasure
+from minutebook.cli.runs import run_options
+from minutebook.domain import errors
+
+if TYPE_CHECKING:
+    from minutebook import Client
+    from minutebook.api.memory import Proposal
+
+app = group("Propose changes to memory, and decide on them.")
+
+Names = list[str] | None
+
+
+@app.command()
+def stage(
+    key: Annotated[Names, Option(metavar="K", help="A fact's key; repeat it for a plan.")] = None,
+    skill: Annotated[Names, Option(metavar="NAME", help="Instead, a skill's name.")] = None,
+    value: Annotated[
+        Names, Option("--value", "--body", metavar="V", help="'-' reads standard input.")
+    ] = None,
+    description: Annotated[
+        Names, Option("--description", "--title", metavar="TEXT", help="When it matters.")
+    ] = None,
+    evidence: Annotated[
+        Names,
+        Option(metavar="SESSION[@N]", help="Its last message, or version N; may be repeated."),
+    ] = None,
+    remove: Annotated[
+        Names, Option(metavar="K", help="Remove this fact in the same step; may be repeated.")
+    ] = None,
+    remove_skill: Annotated[Names, Option(metavar="NAME", help="Likewise, a skill.")] = None,
+    project: o.InProject = "",
+    note: Annotated[str, Option(metavar="TEXT", help="For the reviewer.")] = "",
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Propose a fact, a skill, or a plan that also removes others. Nothing changes yet."""
+    keys, values = key or skill or [], [*map(_value, value or ())]
+    described = description or [""] * len(keys)
+    if (
+        (key and skill)
+        or not len(keys) == len(values) == len(described)
+        or not (keys or remove or remove_skill)
+    ):
+        raise errors.InvalidArgument(
+            "Give each --key a --value, or each --skill a --body; or --remove."
+        )
+    operations = [
+        {"kind": "skill" if skill else "fact", "key": name, "value": text, "description": about}
+        for name, text, about in zip(keys, values, described, strict=True)
+    ]
+    for kind, names in ("fact", remove), ("skill", remove_skill):
+        operations += [{"action": "remove", "kind": kind, "key": name} for name in names or ()]
+    with o.reviewing() as book:
+        staged = book.propose_plan(
+            operations,
+            evidence=[_citation(book, typed) for typed in evidence or ()],
+            project=project,
+            note=note,
+            owner=resolve_owner(book, owner),
+        )
+    print_proposal(staged)
+    if staged.state != "staged":
+        from minutebook.cli.output.terminal import complain
+
+        complain(f"Nothing was staged: this very proposal has been {staged.state}.")
+
+
+@app.command()
+def show(
+    proposal: AnyId,
+    at_version: AtVersion = None,
+    at_position: AtPosition = None,
+    at: AtTime = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Print a proposal with its evidence and decisions."""
+    with o.reviewing() as book:
+        found = book.get_proposal(
+            _id(book, proposal), at_version=at_version, **past(at, at_position)
+        )
+    mention(found.as_of)
+    print_proposal(found)
+
+
+@app.command("list")
+def list_proposals(
+    state: Annotated[
+        Literal["staged", "rejected", "promoted", "conflicted", "undone"] | None,
+        Option(help="Only those in this state."),
+    ] = None,
+    project: o.Project = None,
+    owner: Owners = None,
+    _json: JsonFlag = False,
+) -> None:
+    """List proposals, newest first."""
+    from minutebook.cli.memory import render as memory_render
+    from minutebook.cli.output import tables
+
+    with o.reviewing() as book:
+        rows = book.proposals(
+            states=[state] if state else [], project=project, owner=resolve_owner(book, owner)
+        )
+        tables.print_rows(rows, memory_render.proposal_cells, "There are no such proposals.")
+
+
+@app.command()
+def approve(
+    proposal: AnyId, expected_version: o.Expected, reason: o.Reason, _json: JsonFlag = False
+) -> None:
+    """Write it to memory. Exits 1 if it has become conflicted instead."""
+    if _decide(proposal, "approve", expected_version, reason).state == "conflicted":
+        raise errors.ProposalConflict(
+            "Memory has a value that the proposal did not see, so it is now conflicted and "
+            "nothing was written. Stage it again if it still holds."
+        )
+
+
+@app.command()
+def reject(
+    proposal: AnyId, expected_version: o.Expected, reason: o.Reason, _json: JsonFlag = False
+) -> None:
+    """Refuse it. It comes back only with other evidence."""
+    _decide(proposal, "reject", expected_version, reason)
+
+
+@app.command()
+def undo(
+    proposal: AnyId, expected_version: o.Expected, reason: o.Reason, _json: JsonFlag = False
+) -> None:
+    """Put back what memory had before it, if its value is still the current one."""
+    _decide(proposal, "undo", expected_version, reason)
+
+
+@app.command()
+def erase(proposal: AnyId, yes: erasure.Yes = False, _json: JsonFlag = False) -> None:
+    """Destroy its words, note and reasons, for good. A key that has its value loses it."""
+    with o.reviewing() as book:
+        proposal_id = _id(book, proposal)
+        erasure.confirm(f"Erase {proposal_id}, and the memory that it became, for good?", yes)
+        erasure.print_erasure(book.erase_proposal(proposal_id))
+
+
+@app.command()
+def policy(
+    separate_approver: Annotated[
+        bool | None, Option(help="Whether nobody may approve what they proposed.")
+    ] = None,
+    add_reviewer: Annotated[
+        Names, Option(metavar="WHO", help="Let them decide for others; may be repeated.")
+    ] = None,
+    remove_reviewer: Annotated[Names, Option(metavar="WHO", help="May be repeated.")] = None,
+    reflect_with: Annotated[
+        str | None, Option(metavar="HARNESS", help="Reflect on each completed run; '' is off.")
+    ] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="For --reflect-with.")] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Print the tenant's review policy, or change it."""
+    from minutebook.cli.output import tables
+
+    if model and not reflect_with:
+        raise errors.InvalidArgument("--model goes with --reflect-with.")
+    with o.reviewing() as book:
+        changes: dict[str, Any] = {"separate_approver": separate_approver}
+        for name, given in ("add_reviewers", add_reviewer), ("remove_reviewers", remove_reviewer):
+            changes[name] = given and [resolve_owner(book, who) for who in given]
+        if reflect_with is not None:
+            changes["reflect_with"] = {"harness": reflect_with or None, "model": model}
+        changes = {name: value for name, value in changes.items() if value is not None}
+        found = book.set_review_policy(**changes) if changes else book.review_policy()
+    agent = found.reflect_with
+    shown = {
+        "approver": "not the proposer" if found.separate_approver else "may be the proposer",
+        "reviewers": ", ".join(map(principal_names.name, found.reviewers)) or "none",
+        "reflection": f"after each run, with {agent.harness}" if agent else "only on request",
+    }
+    tables.print_one(found, lambda _: tables.joined(tables.fields(shown)))
+
+
+def print_proposal(row: "Proposal") -> None:
+    from minutebook.cli.memory import render as memory_render
+    from minutebook.cli.output import tables
+
+    tables.print_one(row, memory_render.proposal)
+
+
+def _decide(
+    given: str, decision: Literal["approve", "reject", "undo"], version: int, reason: str
+) -> "Proposal":
+    from minutebook.cli.memory import render as memory_render
+    from minutebook.cli.output import tables
+
+    with o.reviewing() as book:
+        row = book.decide_proposal(
+            _id(book, given), decision, expected_version=version, reason=reason
+        )
+    tables.print_rows([row], memory_render.proposal_cells)
+    return row
+
+
+def _id(book: "Client", given: str) -> str:
+    return o.whole_id(book, given, book.proposals, errors.ProposalNotFound, reviewers=True)
+
+
+def _value(typed: str) -> str:
+    text = run_options.text_or_stdin(typed)
+    return text.replace("\r\n", "\n").rstrip("\n") if typed == "-" else text
+
+
+def _citation(book: "Client", typed: str) -> dict[str, str | None]:
+    session, at, version = typed.partition("@")
+    if at and not version.isdecimal():
+        raise errors.InvalidArgument("--evidence: after @ comes a version, as in 4f1c@12.")
+    return {"session_id": resolve(book, session), "version": version if at else None}

@@ -1,0 +1,1 @@
+"""The commands that run, inspect, back up and repair a deployment."""

@@ -1,0 +1,130 @@
+"""`minutebook store backup`, `restore`, `recover` and `rotate-key`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from minutebook.cli.common import JsonFlag, interrupt_on_sigterm
+from minutebook.cli.operations.status import report, show_progress, store_settings
+from minutebook.domain import errors
+
+
+def backup(
+    file: Annotated[Path, Argument(metavar="FILE", help="A new file.")], _json: JsonFlag = False
+) -> None:
+    """Copy the log at one instant into a file, while it stays in use. No master key is in it."""
+    from minutebook.host.store import log_database
+    from minutebook.store.backups.backup_file import back_up
+    from minutebook.store.database import schema
+    from minutebook.store.database.sqlite import Sqlite
+
+    if file.exists() or not file.parent.is_dir():
+        raise errors.InvalidArgument(f"{file} exists or has no folder; name a new file.")
+    interrupt_on_sigterm()
+    with closing(log_database(store_settings())) as database:
+        schema.require_log(database)
+        show_progress("rows", back_up(database, file))
+    with Sqlite(file, durable=False).peek() as tx:
+        [(position,)] = tx.execute("SELECT coalesce(max(position), 0) FROM events").fetchall()
+    report(
+        f"{file} has the log up to position {position:,}. "
+        "To restore it you also need the master key and the checkpoint folder.",
+        {"path": str(file), "position": position},
+    )
+
+
+def restore(
+    file: Annotated[Path, Argument(metavar="FILE", help="What 'store backup' wrote.")],
+    without_ledger: Annotated[
+        bool, Option("--without-ledger", help="Go on with none, undoing later erasures and holds.")
+    ] = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Restore a backup into an empty store, and apply the ledger's later entries to it."""
+    from minutebook.host.operations import restore as restoring
+
+    interrupt_on_sigterm()
+    settings = store_settings(any_store=True)
+    done = restoring.restore(settings, file, show_progress, without_ledger=without_ledger)
+    lost = (
+        f"positions {done.position + 1:,} to {done.last_signed:,}" if done.lost_events else "none"
+    )
+    report(
+        f"Restored the log up to position {done.position:,}. It goes on in epoch {done.epoch}.\n"
+        f"Signed events that are lost: {lost}. Any after the last checkpoint are lost too.\n"
+        f"Commands that were repeated from the ledger: {done.reapplied:,}.",
+        done._asdict(),
+    )
+
+
+def recover(
+    yes: Annotated[
+        bool, Option("--yes", help="Do it. Without this, it only says what is lost.")
+    ] = False,
+    without_ledger: Annotated[
+        bool, Option("--without-ledger", help="Go on with none, undoing lost erasures and holds.")
+    ] = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Go on with a log that has gone back: record the loss, and apply the ledger again."""
+    from minutebook.host.operations import recovery
+    from minutebook.host.store import log_database, refuse_if_lost
+    from minutebook.store.database import schema
+    from minutebook.store.recovery import lost_events
+
+    interrupt_on_sigterm()
+    with closing(log_database(settings := store_settings(), primary=True)) as database:
+        refuse_if_lost(settings, database)
+        schema.require_log(database)
+        if yes:
+            schema.migrate(database, schema.migrations(database.dialect))
+        elif not schema.is_current(database):
+            raise errors.Misconfigured(
+                "The log lacks this release's migrations. Run 'minutebook migrate' first."
+            )
+        if not yes and (loss := recovery.known_loss(settings, database)):
+            raise errors.LogWentBack(
+                f"{recovery.describe(database, loss)} If a later copy of the log exists, put that "
+                "back instead. To accept the loss and go on, run this again with --yes."
+            )
+        done = yes and recovery.on_request(settings, database, without_ledger=without_ledger)
+    if not done:
+        return report("No event is known to be lost.", {"recovered": False})
+    report(
+        f"The log has lost at least {lost_events.named(done.first_lost, done.last_lost)}, and "
+        f"records that. It goes on in epoch {done.epoch}.\n"
+        f"Checkpoints set aside: {done.lost_checkpoints:,}. "
+        f"Commands that were repeated from the ledger: {done.reapplied:,}.",
+        {"recovered": True, **done._asdict()},
+    )
+
+
+def rotate_key(
+    new: Annotated[
+        bool, Option(help="Make a key and put it first in the file, or take the one that is first.")
+    ] = True,
+    retire: Annotated[
+        bool, Option("--retire", help="Then drop the old ones. Older backups no longer open.")
+    ] = False,
+    from_file: Annotated[
+        bool, Option("--from-file", help="Move from the key file to key_provider.")
+    ] = False,
+    from_provider: Annotated[
+        str | None,
+        Option(metavar="PLUGIN", help="Move from this provider to key_provider, or to the file."),
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Wrap every key under a new master key, while the log stays in use."""
+    from minutebook.host.operations.key_rotation import rotate
+
+    if from_provider == "" or (from_file and from_provider):
+        raise errors.InvalidArgument("Give --from-file or --from-provider with a name, not both.")
+    source = "" if from_file else from_provider
+    done = rotate(store_settings(), show_progress, new=new, retire=retire, source=source)
+    report(
+        f"Every key is wrapped under the master key {done.master_id}. {done.advice}",
+        {"master_id": done.master_id, "retired": done.retired},
+    )

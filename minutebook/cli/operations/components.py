@@ -1,0 +1,48 @@
+"""`minutebook components` and `minutebook reload`."""
+
+from minutebook.cli.common import JsonFlag, client, options
+
+
+def components(_json: JsonFlag = False) -> None:
+    """List the server's components, with the state of each and the reason for it."""
+    from minutebook.cli.output import terminal
+
+    with client() as book:
+        found = book.components()
+    for leak in found.leaks:
+        terminal.complain(f"Leaked by {leak}")
+    if options.json:
+        for row in found.components:
+            terminal.print_json(row)
+        return
+    if any(row.name == "grpc" for row in found.components):
+        terminal.say(f"Process {found.process}, generation {found.generation}")
+    else:
+        terminal.say("No server is running. These are this command's own.")
+    width = max(len(row.name) for row in found.components)
+    versions = max(len("VERSION"), *(len(row.version) for row in found.components)) + 2
+    terminal.say(f"{'NAME':<{width}}  {'VERSION':<{versions}}{'SINCE':<7}{'STATE':<10}NOTE")
+    for row in found.components:
+        state = "retiring" if row.retiring else row.state
+        note = " ".join(filter(None, ["A fallback." * row.fallback, row.reason]))
+        line = f"{row.name:<{width}}  {row.version:<{versions}}{row.generation:<7}{state:<10}{note}"
+        terminal.say(line.rstrip())
+
+
+def reload(_json: JsonFlag = False) -> None:
+    """Have the server take up new harnesses, workspaces, limits, credentials and certificates."""
+    from minutebook.cli.output import terminal
+
+    with client() as book:
+        changes = book.reload()
+    if options.json:
+        terminal.print_json(changes)
+        return
+    started, stopped = changes.started, changes.stopped
+    done = {
+        "Replaced": [name for name in started if name in stopped],
+        "Added": [name for name in started if name not in stopped],
+        "Removed": [name for name in stopped if name not in started],
+    }
+    said = [f"{verb} {', '.join(names)}." for verb, names in done.items() if names]
+    terminal.say(" ".join([f"Generation {changes.generation}.", *(said or ["Nothing changed."])]))

@@ -1,0 +1,128 @@
+"""`minutebook serve`, `console`, `info` and `migrate`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from minutebook.cli.common import JsonFlag, client, options
+
+
+def serve(
+    grpc: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Loopback and a free port by default.")
+    ] = None,
+    http: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="For the console, the HTTP API and the probes."),
+    ] = None,
+    roles: Annotated[
+        str | None,
+        Option(help="Some of gateway,relay,projector,jobs,scheduler,runner; all by default."),
+    ] = None,
+    behind_proxy: Annotated[
+        bool, Option("--behind-proxy", help="Allow a bind beyond loopback: a proxy terminates TLS.")
+    ] = False,
+    tls_cert_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Use TLS on both ports, with this PEM chain.")
+    ] = None,
+    tls_key_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Its key, unless it is in that file.")
+    ] = None,
+    tls_client_ca_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Demand client certificates signed by these.")
+    ] = None,
+) -> None:
+    """Serve gRPC, HTTP and the console. The addresses and a token go into server.json."""
+    import asyncio
+
+    from minutebook.host import serve as host
+    from minutebook.host.monitoring.logging_setup import log_to_stderr
+    from minutebook.host.settings import Settings
+
+    load = partial(
+        Settings.load,
+        options.home,
+        grpc=grpc,
+        http=http,
+        roles=roles,
+        behind_proxy=behind_proxy or None,
+        tls_cert_file=_from_here(tls_cert_file),
+        tls_key_file=_from_here(tls_key_file),
+        tls_client_ca_file=_from_here(tls_client_ca_file),
+    )
+    settings = load()
+    log_to_stderr()
+    asyncio.run(host.serve(settings, load))
+
+
+def _from_here(path: Path | None) -> Path | None:
+    """A flag's path starts at the working folder, and a setting's at the home."""
+    return path and path.expanduser().absolute()
+
+
+def console(_json: JsonFlag = False) -> None:
+    """Print a new link that signs in to the console of the home's server, as its operator."""
+    from minutebook.cli.operations.status import report
+    from minutebook.connections.server_file import running_server
+    from minutebook.connections.settings import ClientSettings
+    from minutebook.domain.errors import Unavailable
+    from minutebook.gateways.console import sign_in_links
+
+    home = ClientSettings.load(options.home).home
+    if not (running := running_server(home)):
+        raise Unavailable(f"No server is running for {home}; start one with 'minutebook serve'.")
+    link = sign_in_links.signing_in(running.http, running.token, tls=bool(running.tls))
+    report(link, {"link": link})
+
+
+def info(_json: JsonFlag = False) -> None:
+    """Print the build, its capabilities and the read models' progress."""
+    from minutebook.cli.output import terminal
+
+    with client() as book:
+        server = book.server_info()
+    if options.json:
+        terminal.print_json(server)
+        return
+    terminal.say(
+        f"minutebook {server.build}, API {server.api_major}: {', '.join(server.capabilities)}"
+    )
+    terminal.say(f"{'log':<12}position {server.position}")
+    for projection in server.projections:
+        trouble = f", held up by {projection.error}" if projection.error else ""
+        terminal.say(f"{projection.name:<12}position {projection.position}{trouble}")
+
+
+def migrate(
+    grant: Annotated[
+        str | None,
+        Option(metavar="ROLE", help="Let this PostgreSQL role run the services, and no more."),
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Create the store, or bring it to this release's schema. Its owner does so on opening it."""
+    from contextlib import closing
+
+    from minutebook.cli.output import terminal
+    from minutebook.host.operations import recovery
+    from minutebook.host.settings import Settings
+    from minutebook.host.store import log_database, views_database
+    from minutebook.store.database import schema
+
+    settings = Settings.load(options.home)
+    with closing(log_database(settings)) as log:
+        schema.migrate(log, scripts := schema.migrations(log.dialect))
+        recovery.complete_ledger(settings, log)
+        if grant is not None:
+            from minutebook.host.operations import postgres_role as roles
+
+            with closing(views_database(settings)) as views:
+                roles.grant(log, views, schema.origin(log), grant)
+    if options.json:
+        terminal.print_json({"home": settings.home, "schema": len(scripts)})
+    else:
+        where = "The database" if settings.database_url else settings.home
+        granted = f" {grant} may run the services." if grant else ""
+        terminal.say(f"{where} is at schema {len(scripts)}.{granted}")

@@ -1,0 +1,1 @@
+"""Prints rows, messages and stored text safely, for a person or for a script."""

@@ -1,0 +1,316 @@
+"""Sessions, messages, hits and events as people read them."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import tee
+from typing import Any, NamedTuple
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from minutebook.api.models import EventRecord, Message, SearchHit, SessionRow
+from minutebook.api.runs import RunReceipt
+from minutebook.api.schedules import Schedule
+from minutebook.api.services import Service
+from minutebook.cli.common import options, runs_here
+from minutebook.cli.output import terminal
+from minutebook.cli.output.terminal import cell, console, counted, inert, local
+from minutebook.domain import messages as p
+
+SHORT_ID = 8
+ON_HOLD = "deleted, on hold"
+_TITLE_COLUMNS = 30
+_FOLDED_LINES = 6
+_FOLDED_CHARS = 600
+# Finding word breaks is slow, so a longer text is left for the terminal to wrap.
+_WRAPPED_CHARS = 100_000
+_ROLE_STYLES = {"user": "bold green", "assistant": "bold blue", "tool": "bold yellow"}
+_MARKS = ("injected", "inherited", "abandoned", "compacted", "streaming", "erased")
+_ARROWS = {"calls": "→", "results": "←"}
+_BARE_FACTS = ("role", "kind", "name", "outcome")
+# Ids, digests and bookkeeping, which would crowd out the rest. --json has them.
+_HIDDEN_FACTS = re.compile(
+    r"(.+_)?(id|key)|source|visibility|labels|response|spoken|only_tools|previous|keep_from|to"
+)
+
+
+class _Section(NamedTuple):
+    """One part of a message. `is_speech`: it is what a person or the model said."""
+
+    label: str
+    body: str
+    is_speech: bool = False
+
+
+def sessions(rows: Sequence[SessionRow]) -> Text:
+    """Columns give way to the title as the terminal narrows."""
+    columns = {
+        "ID": [row.id[:SHORT_ID] for row in rows],
+        "UPDATED": [local(row.updated_at) for row in rows],
+        "HARNESS": [cell(row.harness).plain[:16] for row in rows],
+        "BRANCH": [_checkout(row) for row in rows],
+        "STATE": ["archived" if row.archived else row.state for row in rows],
+        "MSGS": [str(row.message_count) for row in rows],
+        "TOOLS": [str(row.tool_call_count) for row in rows],
+        "TOKENS": [_tokens(row) for row in rows],
+    }
+    widths = {name: max(map(cell_len, [name, *values])) for name, values in columns.items()}
+    if not any(columns["BRANCH"]):
+        del widths["BRANCH"]
+    for name in ("TOOLS", "BRANCH", "STATE", "TOKENS", "HARNESS"):
+        if console().width - sum(widths.values()) - 2 * len(widths) < _TITLE_COLUMNS:
+            widths.pop(name, None)
+
+    def padded(name: str, value: str) -> str:
+        gap = " " * (widths[name] - cell_len(value))
+        return (gap + value if name in ("MSGS", "TOOLS", "TOKENS") else value + gap) + "  "
+
+    lines = [Text("".join(padded(name, name) for name in widths) + "TITLE", "bold")]
+    for index, row in enumerate(rows):
+        short_id, *cells = (padded(name, columns[name][index]) for name in widths)
+        untitled = "" if row.deleted else "(erased)" if row.erased else "(untitled)"
+        deleted = (f"({deletion_of(row)}) " if row.deleted else "", "red")
+        relation = (f"({relation_of(row)}) " if row.relation else "", "dim")
+        title = cell(row.title or untitled)
+        lines.append(_line((short_id, "cyan"), *cells, deleted, relation, title))
+    return Text("\n").join(lines)
+
+
+def deletion_of(row: SessionRow) -> str | None:
+    return None if not row.deleted else "deleted since" if row.erased else ON_HOLD
+
+
+def state_of(row: Schedule | Service) -> str:
+    return ON_HOLD if row.deleted else row.state
+
+
+def relation_of(row: SessionRow) -> str | None:
+    """A replay is stored as a fork."""
+    return row.kind if row.kind == "replay" else row.relation
+
+
+def heading(row: SessionRow) -> Text:
+    state = "archived" if row.archived else row.state
+    identity = [row.id, f"version {row.version}", deletion_of(row) or state]
+    own_id = row.harness_session_id if row.runtime == "sdk" else None
+    about = [row.harness, own_id, row.model, row.project, *map("=".join, row.labels.items())]
+    counts = [counted(row.message_count, "message"), counted(row.tool_call_count, "tool call")]
+    if _tokens(row):
+        counts.append(f"{_tokens(row)} tokens")
+    if chosen := row.choices:
+        at = " ".join(filter(None, [chosen.workspace, row.branch, (row.revision or "")[:10]]))
+        about += [f"{chosen.mode} mode", at]
+    if row.parent_id:
+        at = f" at version {row.forked_at_version}" if row.forked_at_version else ""
+        counts.append(f"{relation_of(row)} of {row.parent_id[:SHORT_ID]}{at}")
+    lines = (cell(" · ".join(filter(None, line)), "dim") for line in (identity, about, counts))
+    return Text("\n").join([cell(row.title or "(untitled)", "bold"), *filter(None, lines)])
+
+
+def transcript(messages: Iterable[Message], *, full: bool) -> Iterator[Text]:
+    """Unless `full`, what a person or the model said is whole and the rest is folded."""
+    for shown, sections in _with_sections(messages):
+        speaker = (_speaker(shown), _ROLE_STYLES.get(shown.role, "bold"))
+        lines = [Text.assemble("\n", speaker, "  ", (_byline(shown), "dim"))]
+        for label, body, is_speech in sections:
+            text = inert(body if full or is_speech else _folded(body)).strip("\n")
+            style = "" if is_speech and not shown.abandoned else "dim"
+            gap = ": " if label and text else ""
+            lines.append(_indented(Text.assemble((label, "magenta"), gap, (text, style))))
+        yield Text("\n").join(lines)
+
+
+def with_failures(
+    row: SessionRow, messages: Iterable[Message], failures: Sequence[EventRecord], *, full: bool
+) -> Iterator[Text]:
+    """A transcript in which the end of a failed run follows that run's messages."""
+    ends = {it.run_id: it for it in failures}
+    due: EventRecord | None = None
+    shown, rendered = tee(messages)
+    for message, text in zip(shown, transcript(rendered, full=full), strict=True):
+        if due and due.position < message.position:
+            yield _failure(due)
+            due = None
+        due = ends.pop(message.run_id, due)
+        yield text
+    # The run that left the session failed is shown even if none of its messages is.
+    last = ends.get(failures[-1].run_id) if failures and row.state == "failed" else None
+    yield from map(_failure, filter(None, [due, last]))
+
+
+def _failure(end: EventRecord) -> Text:
+    about = [f"v{end.version}", local(end.occurred_at), end.facts.get("stop_reason")]
+    byline = cell(" · ".join(filter(None, about)), "dim")
+    top = Text.assemble("\n", ("run failed", "bold red"), "  ", byline)
+    said = "(erased)" if end.erased else inert(said_in(end)).strip("\n")
+    return Text.assemble(top, "\n", _indented(Text(said))) if said else top
+
+
+def markdown(row: SessionRow, messages: Iterable[Message]) -> Iterator[str]:
+    """Every body is fenced, so that none can add a link, an image or HTML to the page."""
+    yield f"# {_escaped(row.title or 'Untitled session')}\n"
+    yield f"\nSession `{row.id}`, version {row.version}{f' ({ON_HOLD})' * row.deleted}.\n"
+    for shown, sections in _with_sections(messages):
+        yield f"\n## {_speaker(shown).capitalize()}\n\n{_escaped(_byline(shown))}\n"
+        for label, body, _ in sections:
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", body))])
+            yield f"\n{_escaped(label)}\n" if label else ""
+            yield f"\n{fence}text\n{inert(body)}\n{fence}\n" if body else ""
+
+
+def hit(found: SearchHit) -> Text:
+    where = f"  v{found.version} {found.kind}  {local(found.occurred_at)}  "
+    runs = ((inert(run.text), "bold red" if run.matched else "") for run in found.fragments)
+    deleted, title = (f"({ON_HOLD}) " * found.deleted, "red"), cell(found.title, "bold")
+    top = _line((found.session_id[:SHORT_ID], "cyan"), (where, "dim"), deleted, title)
+    return Text.assemble(top, "\n", _indented(Text.assemble(*runs)))
+
+
+def event(record: EventRecord, *, with_session: bool) -> Text:
+    facts = " ".join(_facts(record.facts))
+    said = "(erased)" if record.erased else said_in(record)
+    return _line(
+        (f"{local(record.recorded_at, '%Y-%m-%d %H:%M:%S')}  ", "dim"),
+        (f"{record.stream_id[:SHORT_ID]} " if with_session else "", "cyan"),
+        f"v{record.version:<4} ",
+        cell(record.type.removeprefix("session."), "bold"),
+        "  " if facts else "",
+        cell(facts, "dim"),
+        "  " if said.strip() else "",
+        cell(said[:_FOLDED_CHARS]),
+    )
+
+
+def activity(record: EventRecord) -> Iterator[str]:
+    """A line for each tool call and result in a message's event."""
+    for part in (record.content or {}).get("parts", ()):
+        if "call_id" in part and part["type"].startswith("tool_"):
+            arrow = "→" if part["type"] == "tool_call" else "←"
+            label = _tool_label(arrow, part.get("name"), failed=part.get("failed", False))
+            yield f"{label}  {(part.get('arguments') or part.get('text') or '')[:_FOLDED_CHARS]}"
+
+
+def receipt(given: RunReceipt) -> None:
+    short = given.session_id[:SHORT_ID]
+    if options.json:
+        terminal.print_json(given)
+        return
+    about = [f"session {short}", given.state, given.run_id, given.steer_id]
+    terminal.say(" · ".join(filter(None, about)))
+    if given.state == "queued" and runs_here():
+        terminal.complain(f"No server is running; 'minutebook run --session {short}' runs it here.")
+
+
+def _facts(facts: dict[str, Any]) -> Iterator[str]:
+    """A message shows few, which leaves room for its text."""
+    if "role" in facts:
+        facts = facts | {"model": None, "stop_reason": None}
+    for name, value in facts.items():
+        if not value or _HIDDEN_FACTS.fullmatch(name):
+            continue
+        if name in _ARROWS:
+            for tool in value:
+                yield _tool_label(_ARROWS[name], tool.get("tool"), failed=tool.get("failed", False))
+        elif name == "fork":
+            yield f"at_version={value['version']}"
+        elif isinstance(value, dict):
+            yield from (fact.replace("_tokens=", "=") for fact in _facts(value))
+        elif name in _BARE_FACTS:
+            yield str(value)
+        else:
+            yield name if value is True else f"{name}={value}"
+
+
+def said_in(record: EventRecord) -> str:
+    content = record.content or {}
+    if record.type == "session.source_advanced":
+        return f"{counted(record.facts['source']['end'], 'byte')} of {content.get('name')}"
+    bodies = (part.get("text") or part.get("arguments") for part in content.get("parts", ()))
+    return next(filter(None, [content.get("title"), content.get("text"), *bodies]), "")
+
+
+def _line(*pieces: str | Text | tuple[str, str]) -> Text:
+    line = Text.assemble(*pieces)
+    line.truncate(console().width, overflow="ellipsis")
+    return line
+
+
+def _indented(text: Text) -> Text:
+    """A terminal gets lines that are broken between words; a pipe gets them whole."""
+    if console().is_terminal and len(text) <= _WRAPPED_CHARS:
+        lines = text.wrap(console(), max(console().width - 2, 1), tab_size=4)
+    else:
+        lines = text.split()
+    return Text("\n").join(Text.assemble("  ", line) if line else line for line in lines)
+
+
+def _speaker(shown: Message) -> str:
+    return "compaction" if shown.summary else shown.role
+
+
+def _byline(shown: Message) -> str:
+    marks = [mark for mark in _MARKS if getattr(shown, mark)]
+    if shown.summary and shown.injected:
+        marks.remove("injected")
+    about = [f"v{shown.version}", local(shown.occurred_at), shown.model, *marks]
+    return cell(" · ".join(filter(None, about))).plain
+
+
+def _with_sections(messages: Iterable[Message]) -> Iterator[tuple[Message, list[_Section]]]:
+    """A result is labelled with its call's tool, since parallel calls answer in any order."""
+    tools: dict[str, str] = {}
+    for shown in messages:
+        tools |= {call.call_id: call.name for call in shown.parts if call.type == "tool_call"}
+        yield shown, [_section(shown, part, tools) for part in shown.parts]
+
+
+def _section(shown: Message, part: p.Part, tools: dict[str, str]) -> _Section:
+    match part:
+        case p.TextPart():
+            is_speech = shown.role in ("user", "assistant") and not shown.injected
+            return _Section("", part.text, is_speech)
+        case p.ReasoningPart():
+            return _Section("thinking", part.text)
+        case p.ToolCallPart():
+            return _Section(_tool_label("→", part.name), part.arguments)
+        case p.ToolResultPart():
+            tool = tools.pop(part.call_id, part.name)
+            return _Section(_tool_label("←", tool, failed=part.failed), part.text)
+        case p.MediaPart():
+            kind = cell(part.media_type).plain or "media"
+            return _Section(f"[{kind}, {counted(len(part.data), 'byte')}]", part.uri)
+        case p.OpaquePart():
+            return _Section(f"[{cell(part.kind).plain}]", part.text)
+
+
+def _tool_label(arrow: str, tool: str | None, *, failed: bool = False) -> str:
+    return cell(f"{arrow} {tool or ''} {'failed' if failed else ''}").plain
+
+
+def _folded(body: str) -> str:
+    kept = "\n".join(body[:_FOLDED_CHARS].split("\n")[:_FOLDED_LINES])
+    hidden = len(body.rstrip()) - len(kept)
+    return (
+        f"{kept} … ({counted(hidden, 'more character')}; --full shows them)" if hidden > 0 else kept
+    )
+
+
+def _checkout(row: SessionRow) -> str:
+    return f"{cell(row.branch).plain[:24]}@{row.revision[:7]}" if row.revision else ""
+
+
+def _tokens(row: SessionRow) -> str:
+    usage = row.usage
+    total = (
+        usage.input_tokens
+        + usage.output_tokens
+        + usage.cache_read_tokens
+        + usage.cache_write_tokens
+    )
+    if total < 10_000:
+        return f"{total:,}" if total else ""
+    return f"{total / 1000:.0f}k" if total < 999_500 else f"{total / 10**6:.1f}M"
+
+
+def _escaped(line: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>&!#|~]|:(?=//)", lambda mark: "\\" + mark[0], cell(line).plain)

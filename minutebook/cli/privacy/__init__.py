@@ -1,0 +1,1 @@
+"""The commands that erase, redact, place holds and clean up."""

@@ -1,0 +1,184 @@
+"""`minutebook sessions erase` and `redact`, `erase-person`, `holds`, and an erasure's receipt."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from minutebook.cli import common
+from minutebook.cli.abbreviations import AnyId, completed
+from minutebook.cli.common import (
+    JsonFlag,
+    SessionId,
+    client,
+    group,
+    options,
+    resolve,
+    resolve_if_given,
+    resolve_owner,
+)
+from minutebook.domain import errors
+
+if TYPE_CHECKING:
+    from minutebook.api.erasure import Erasure, Hold
+
+holds = group("Place, list and release legal holds.")
+
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask. Needed where there is no terminal.")]
+_WHY = {
+    "held": "is under a legal hold",
+    "hold": "is a legal hold, and keeps its reason",
+    "own_messages": "was given what is erased, and keeps its own messages",
+    "memory": "is a proposal that became memory; 'minutebook proposals erase' removes that",
+    "blob_shared": "has the same attachment or long text in another message",
+}
+_PERSON_STAYS = "is the person, who stays in the directory while anything of theirs is held"
+
+
+def erase(session: SessionId, yes: Yes = False, _json: JsonFlag = False) -> None:
+    """Destroy the content of a session and its subagents, for good. Their facts stay."""
+    with client() as book:
+        session_id = resolve(book, session)
+        confirm(f"Erase {session_id} and its subagents for good?", yes)
+        print_erasure(book.erase_session(session_id))
+
+
+def redact(
+    session: SessionId,
+    version: Annotated[
+        int, Option(metavar="N", parser=common.version, help="The message's version.")
+    ],
+    yes: Yes = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Remove one message's content and its original bytes, for good."""
+    with client() as book:
+        session_id = resolve(book, session)
+        confirm(f"Remove the content at version {version} of {session_id} for good?", yes)
+        print_erasure(book.redact(session_id, version))
+
+
+def erase_person(
+    who: Annotated[str, Argument(metavar="WHO", help="A principal's id or subject.")],
+    yes: Yes = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Erase all that is a person's, and who they were, for good."""
+    with client() as book:
+        owner = resolve_owner(book, who) or ""
+        confirm(f"Erase everything of {owner} for good?", yes)
+        print_erasure(book.erase_person(owner))
+
+
+def receipt(erasure_id: AnyId, _json: JsonFlag = False) -> None:
+    """Print an erasure. With --json, a complete one is a receipt for verify-receipt."""
+    with client() as book:
+        owner = "*" if book.identity().role in ("admin", "auditor") else None
+        known = (it.id for it in book.erasures(owner=owner))
+        print_erasure(book.erasure(completed(erasure_id, known, errors.ErasureNotFound)))
+
+
+def verify_receipt(
+    file: Annotated[Path, Argument(metavar="FILE", help="An erasure as --json printed it.")],
+    keys: Annotated[list[str], Option("--key", metavar="KEY", help="A public key, or its file.")],
+    _json: JsonFlag = False,
+) -> None:
+    """Check an erasure's receipt with only the public key."""
+    from minutebook.api.erasure import Erasure
+    from minutebook.cli.audit import public_keys
+
+    try:
+        given = Erasure.model_validate_json(file.read_text("utf-8-sig"))
+    except ValueError:
+        raise errors.InvalidArgument(f"{file} is not an erasure as --json prints it.") from None
+    print_erasure(given.verified(public_keys(keys)), verified=True)
+
+
+@holds.command()
+def place(
+    reason: Annotated[str, Option(metavar="TEXT", help="Such as the matter's name.")],
+    session: Annotated[str | None, Option(metavar="ID", help="With its subagents.")] = None,
+    person: Annotated[str | None, Option(metavar="WHO", help="All their sessions.")] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Keep a session, or everything of a person's, from being destroyed."""
+    if (session is None) == (person is None):
+        raise errors.InvalidArgument("Give either --session or --person.")
+    with client() as book:
+        session_id, owner = resolve_if_given(book, session), resolve_owner(book, person)
+        _print_hold(book.place_hold(reason, session_id=session_id, owner=owner))
+
+
+@holds.command("list")
+def list_holds(_json: JsonFlag = False) -> None:
+    """List the holds that are in force."""
+    with client() as book:
+        for hold in book.holds():
+            _print_hold(hold)
+
+
+@holds.command()
+def release(hold_id: AnyId, _json: JsonFlag = False) -> None:
+    """Release a hold. What was deleted under it then loses its key."""
+    from minutebook.cli.output import terminal
+
+    with client() as book:
+        hold_id = completed(hold_id, (hold.id for hold in book.holds()), errors.HoldNotFound)
+        book.release_hold(hold_id)
+    if options.json:
+        terminal.print_json({"id": hold_id, "released": True})
+    else:
+        terminal.say(f"{hold_id} is released.")
+
+
+def confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise errors.InvalidArgument("This cannot be undone; pass --yes to do it.")
+    typer.confirm(question, abort=True, err=True)
+
+
+def print_erasure(erasure: "Erasure", *, verified: bool = False) -> None:
+    from minutebook.cli.output import terminal
+
+    if options.json:
+        return terminal.print_json(erasure)
+    if erasure.completed_at is None:
+        return terminal.say(
+            f"Erasure {erasure.id} is under way: a read model has not confirmed its purge.\n"
+            "'minutebook projections status' shows one that is behind or has a parked stream.\n"
+            f"The jobs role goes on with it; see 'minutebook audit receipt {erasure.id}'."
+        )
+    signed = "verified" if verified else "signed" if erasure.checkpoint else "not signed yet"
+    others = (
+        f", {terminal.counted(erasure.other_keys, 'other record')}" if erasure.other_keys else ""
+    )
+    partial = any(survivor.reason == "held" for survivor in erasure.survivors)
+    terminal.say(
+        f"Erasure {erasure.id} is {'partial' if partial else 'complete'} and {signed}: "
+        f"{terminal.counted(erasure.sessions, 'session')} erased, "
+        f"{terminal.counted(erasure.redactions, 'redaction')}{others}."
+    )
+    for survivor in erasure.survivors:
+        why = _PERSON_STAYS if survivor.stream_id == erasure.owner else _WHY[survivor.reason]
+        terminal.say(f"  {survivor.stream_id} {why}")
+    if erasure.unlisted:
+        terminal.say(f"  and {erasure.unlisted:,} more")
+    if partial:
+        terminal.say(
+            "To finish, erase again once the holds are released; see 'minutebook holds list'."
+        )
+
+
+def _print_hold(hold: "Hold") -> None:
+    from minutebook.cli.output import terminal
+
+    if options.json:
+        return terminal.print_json(hold)
+    what = f"session {hold.session_id}" if hold.session_id else f"person {hold.owner}"
+    terminal.say(
+        terminal.cell(f"{hold.id} {what}, {terminal.local(hold.placed_at)}: {hold.reason}")
+    )

@@ -1,0 +1,125 @@
+"""`minutebook cleanup` and `store health`."""
+
+import time
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from minutebook.cli.abbreviations import AnyId, begun_with, completed
+from minutebook.cli.common import JsonFlag, client, group, options
+from minutebook.cli.operations.status import report, store_settings
+from minutebook.domain import errors
+
+if TYPE_CHECKING:
+    from minutebook import Client
+    from minutebook.api.retention import Cleanup
+
+app = group("Delete what the retention policy has expired.")
+
+_POLL_SECONDS = 0.2
+_STALLED_SECONDS = 30
+_TABLES = ("events", "contents", "blob_chunks", "keys")
+
+
+@app.command()
+def plan(_json: JsonFlag = False) -> None:
+    """List what would be deleted, and print the token that starts it. Changes nothing."""
+    from minutebook.cli.output import terminal
+
+    with client() as book:
+        found = book.plan_cleanup()
+    if options.json:
+        return terminal.print_json(found)
+    if found.no_policy:
+        return terminal.say(
+            "There is no retention policy, so nothing expires. Add one to minutebook.toml, such as "
+            "max_age_days under [retention.main]. A running server needs a restart to apply it."
+        )
+    for it in found.sessions:
+        terminal.say(f"{it.id}  {it.kind:<10}{terminal.local(it.updated_at)}")
+    more = ", and more after those" * found.more
+    terminal.say(
+        f"{terminal.counted(len(found.sessions), 'session')} would be deleted{more}. "
+        f"Protected: {found.running:,} running, {found.held:,} held."
+    )
+    if found.sessions:
+        terminal.say(f"To go ahead: minutebook cleanup run {found.plan_token}")
+
+
+@app.command()
+def run(
+    token: Annotated[str, Argument(help="From 'cleanup plan'.")],
+    wait: Annotated[bool, Option(help="Stay for as long as it makes progress.")] = True,
+    _json: JsonFlag = False,
+) -> None:
+    """Start a plan. The jobs role carries it out, and goes on if this command ends."""
+    with client() as book:
+        cleanup, moved_at = book.start_cleanup(token), time.monotonic()
+        while wait and not cleanup.ended_at and time.monotonic() - moved_at < _STALLED_SECONDS:
+            time.sleep(_POLL_SECONDS)
+            if (now := book.cleanup(cleanup.id)) != cleanup:
+                cleanup, moved_at = now, time.monotonic()
+    _print(cleanup)
+
+
+@app.command()
+def status(cleanup_id: AnyId, _json: JsonFlag = False) -> None:
+    """Show how far a cleanup has got."""
+    with client() as book:
+        _print(book.cleanup(_whole(book, cleanup_id)))
+
+
+@app.command()
+def cancel(cleanup_id: AnyId, _json: JsonFlag = False) -> None:
+    """Stop a cleanup. What it has deleted stays deleted."""
+    with client() as book:
+        _print(book.cancel_cleanup(_whole(book, cleanup_id)))
+
+
+def health(_json: JsonFlag = False) -> None:
+    """Show the log's size, the retention policy and each tenant's last cleanup."""
+    from minutebook.commands.privacy import cleanups
+    from minutebook.domain.privacy.erasure import ERASING
+    from minutebook.domain.session.lifecycle import DELETED
+    from minutebook.host.store import open_log
+
+    settings = store_settings()
+    log = open_log(settings)
+    with closing(log.database) as database:
+        rows = {name: database.rows(f"SELECT count(*) FROM {name}")[0][0] for name in _TABLES}
+        size = database.size_bytes()
+        kept, erasing = (len(log.recorder.holders_in(scope)) for scope in (DELETED, ERASING))
+        last = [it for name in cleanups.tenants(log) if (it := cleanups.latest(log, name))]
+    policy = {kind: keep.model_dump(exclude_none=True) for kind, keep in settings.retention.items()}
+    rules = [f"{kind} {k}={v}" for kind, keep in policy.items() for k, v in keep.items()]
+    hours = settings.retention_every_hours
+    lines = [
+        f"Log: {size / 1e6:,.1f} MB; " + ", ".join(f"{n:,} {name}" for name, n in rows.items()),
+        f"Deleted, with a key that a fork or a hold keeps: {kept:,}.",
+        f"Erasures under way: {erasing:,}.",
+        f"Retention: {', '.join(rules) or 'off'}"
+        + (f"; swept every {hours} h" if hours else "; swept only on request") * bool(rules),
+        *([f"{it.tenant}: {_described(it)}" for it in last] or ["No cleanup has run."]),
+    ]
+    row = {"bytes": size, **rows, "deleted_with_key": kept, "erasures_under_way": erasing}
+    row |= {"retention": policy, "retention_every_hours": hours}
+    report("\n".join(lines), row | {"last_cleanups": [it.model_dump(mode="json") for it in last]})
+
+
+def _whole(book: "Client", given: str) -> str:
+    return completed(given, begun_with(book, "cleanup.started"), errors.CleanupNotFound)
+
+
+def _print(cleanup: "Cleanup") -> None:
+    report(_described(cleanup), cleanup.model_dump(mode="json"))
+
+
+def _described(cleanup: "Cleanup") -> str:
+    from minutebook.cli.output.terminal import local
+
+    state = (
+        "was cancelled" if cleanup.cancelled else "is done" if cleanup.ended_at else "is running"
+    )
+    done = f"{cleanup.deleted:,} of {cleanup.planned:,} deleted"
+    return f"Cleanup {cleanup.id} of {local(cleanup.started_at)} {state}: {done}."

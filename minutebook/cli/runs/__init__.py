@@ -1,0 +1,1 @@
+"""`minutebook run`, `approvals`, `runner`, `harnesses` and `acp`."""

@@ -1,0 +1,57 @@
+"""Seeing a run through that the server began. With no server, this process is its runner."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import TypeVar
+
+from minutebook import AsyncClient
+from minutebook.cli.common import options
+from minutebook.cli.output import terminal
+from minutebook.cli.runs.conversation import lend_a_runner
+from minutebook.domain import errors
+
+T = TypeVar("T")
+_LOOK_SECONDS = 0.2
+_MENTION_AFTER_LOOKS = 25
+_WAITS = {
+    "queued": "Waiting for a runner that is free and has this harness.",
+    "awaiting": "The agent waits for its owner's answer; see 'minutebook approvals list'.",
+}
+
+
+def attend(
+    begin: Callable[[AsyncClient], Awaitable[T]],
+    again: Callable[[AsyncClient, T], Awaitable[T]],
+    running_in: Callable[[T], str | None],
+    *,
+    harness: str | None = None,
+    detach: bool = False,
+) -> T:
+    """Looks `again` at what `begin` gave, until it is no longer `running_in` a session."""
+
+    async def work() -> T:
+        async with AsyncExitStack() as exits:
+            book = AsyncClient(options.server, home=options.home, latest=True)
+            await exits.enter_async_context(book)
+            runner = None if detach else await lend_a_runner(book, exits, harness)
+            found, looks = await begin(book), 0
+            while not detach and (session_id := running_in(found)):
+                if runner:
+                    runner.lend_to(session_id)
+                if (looks := looks + 1) == _MENTION_AFTER_LOOKS:
+                    await _mention(book, session_id)
+                await asyncio.sleep(_LOOK_SECONDS)
+                found = await again(book, found)
+            return found
+
+    return asyncio.run(work())
+
+
+async def _mention(book: AsyncClient, session_id: str) -> None:
+    try:
+        state = (await book.get_session(session_id)).state
+    except errors.SessionNotFound:  # It is the service's owner's.
+        return
+    if state in _WAITS:
+        terminal.complain(f"{_WAITS[state]} Ctrl-C stops waiting.")

@@ -1,0 +1,276 @@
+"""`minutebook schedules ...`"""
+
+import sys
+from datetime import UTC, datetime
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from minutebook.cli.common import (
+    AtPosition,
+    AtTime,
+    AtVersion,
+    JsonFlag,
+    Owners,
+    client,
+    group,
+    mention,
+    options,
+    past,
+    resolve_owner,
+)
+from minutebook.cli.runs.run_options import Limits
+from minutebook.cli.schedules import options as o
+from minutebook.domain import errors
+
+if TYPE_CHECKING:
+    from minutebook.api.schedules import Fire, Schedule
+
+app = group("Start runs at set times.")
+
+_TABLE_ROWS = 200
+
+
+@app.command()
+def create(
+    context: typer.Context,
+    name: Annotated[str, Argument(help="Unique among your schedules.")],
+    prompt: Annotated[str, Argument(help="What each fire asks of the agent.")],
+    cron: o.Cron = None,
+    timezone: o.Timezone = None,
+    at: o.At = None,
+    harness: o.Harness = None,
+    workspace: o.Workspace = None,
+    mode: o.Mode = None,
+    model: o.Model = None,
+    reasoning_effort: o.Effort = None,
+    limits: Limits = None,
+    timeout_seconds: o.Timeout = None,
+    max_fires: o.MaxFires = None,
+    misfire: o.Misfire = None,
+    overlap: o.Overlap = None,
+    retries: o.Retries = None,
+    retry_seconds: o.RetrySeconds = None,
+    carry_result: o.CarryResult = None,
+    origin_session_id: o.Origin = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Save a prompt to be run on a timetable, or once."""
+    with client() as book:
+        _print_saved(book.create_schedule(**o.definition(book, context.params)))
+
+
+@app.command()
+def update(
+    context: typer.Context,
+    schedule: o.Which,
+    name: Annotated[str | None, Option(help="A new name.")] = None,
+    prompt: Annotated[str | None, Option(help="A new prompt.")] = None,
+    cron: o.Cron = None,
+    timezone: o.Timezone = None,
+    at: o.At = None,
+    harness: o.Harness = None,
+    workspace: o.Workspace = None,
+    mode: o.Mode = None,
+    model: o.Model = None,
+    reasoning_effort: o.Effort = None,
+    limits: Limits = None,
+    timeout_seconds: o.Timeout = None,
+    max_fires: o.MaxFires = None,
+    misfire: o.Misfire = None,
+    overlap: o.Overlap = None,
+    retries: o.Retries = None,
+    retry_seconds: o.RetrySeconds = None,
+    carry_result: o.CarryResult = None,
+    origin_session_id: o.Origin = None,
+    expected_version: Annotated[
+        int | None, Option(metavar="N", help="Refuse unless it is at this version.")
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Change what is given, and keep the fires. Zero or an empty text clears an option."""
+    with client() as book:
+        own_zone = book.get_schedule(o.schedule_id(book, schedule)).timezone if at else "UTC"
+        changes = o.definition(book, context.params, own_zone)
+        if not changes.keys() - {"expected_version"}:
+            raise errors.InvalidArgument("Give something to change; --help lists the options.")
+        _print_saved(book.update_schedule(o.schedule_id(book, schedule), **changes))
+
+
+@app.command()
+def show(
+    schedule: o.Which,
+    at_version: AtVersion = None,
+    at_position: AtPosition = None,
+    at: AtTime = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Print a schedule's definition and its next slot."""
+    from minutebook.cli.output import terminal
+    from minutebook.cli.schedules import render as schedule_render
+
+    with client() as book:
+        row = book.get_schedule(
+            o.schedule_id(book, schedule), at_version=at_version, **past(at, at_position)
+        )
+    mention(row.as_of)
+    if options.json:
+        terminal.print_json(row)
+    else:
+        terminal.say(schedule_render.schedule(row))
+
+
+@app.command("list")
+def list_schedules(owner: Owners = None, _json: JsonFlag = False) -> None:
+    """List schedules, oldest first."""
+    from minutebook.cli.output import terminal
+
+    with client() as book:
+        rows, empty = book.schedules(owner=resolve_owner(book, owner)), True
+        while some := list(islice(rows, _TABLE_ROWS)):
+            _print_rows(some)
+            empty = False
+    if empty and not options.json:
+        terminal.complain("No schedules yet. 'minutebook schedules create' makes one.")
+
+
+@app.command()
+def pause(schedule: o.Which, _json: JsonFlag = False) -> None:
+    """Stop firing. A fire that is going is not stopped."""
+    with client() as book:
+        _print_rows([book.pause_schedule(o.schedule_id(book, schedule))])
+
+
+@app.command()
+def resume(schedule: o.Which, _json: JsonFlag = False) -> None:
+    """Fire again from now on."""
+    with client() as book:
+        _print_saved(book.resume_schedule(o.schedule_id(book, schedule)))
+
+
+@app.command()
+def delete(
+    schedule: o.Which,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask, even on a terminal.")] = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Delete a schedule and its list of fires, for good. Its sessions stay."""
+    from minutebook.cli.output import terminal
+
+    with client() as book:
+        schedule_id = o.schedule_id(book, schedule)
+        if not yes and sys.stdin.isatty() and sys.stdout.isatty():
+            typer.confirm(terminal.inert(f"Delete {schedule} for good?"), abort=True)
+        book.delete_schedule(schedule_id)
+    if options.json:
+        terminal.print_json({"id": schedule_id, "deleted": True})
+    else:
+        terminal.say(f"Deleted {schedule_id}.")
+
+
+@app.command()
+def fire(schedule: o.Which, _json: JsonFlag = False) -> None:
+    """Fire now, even if paused. No slot moves."""
+    with client() as book:
+        row = book.get_schedule(o.schedule_id(book, schedule))
+        _print_fire(book.fire_schedule(row.id), row)
+    _warn_if_no_server("Queued", "run it")
+
+
+@app.command()
+def fires(
+    schedule: o.Which,
+    number: Annotated[int | None, Argument(min=1, help="Only this one, in full.")] = None,
+    last: Annotated[int, Option(min=1, metavar="N", help="At most so many.")] = 50,
+    everything: Annotated[bool, Option("--all", help="However many there are.")] = False,
+    _json: JsonFlag = False,
+) -> None:
+    """List a schedule's fires and skips, newest first, or print one."""
+    from minutebook.cli.output import terminal
+    from minutebook.cli.schedules import render as schedule_render
+
+    with client() as book:
+        row = book.get_schedule(o.schedule_id(book, schedule))
+        if number is not None:
+            _print_fire(book.get_fire(row.id, number), row)
+            return
+        found = islice(book.fires(row.id), None if everything else min(last, sys.maxsize))
+        if options.json:
+            for each in found:
+                terminal.print_json(each)
+            return
+        oldest = None
+        while some := list(islice(found, _TABLE_ROWS)):
+            terminal.say(schedule_render.fires(some, row))
+            oldest = some[-1].number
+    if oldest is None:
+        terminal.complain("It has not fired yet.")
+    elif oldest > 1:
+        terminal.complain(f"{oldest - 1} more; --all lists them.")
+
+
+@app.command("next")
+def next_slots(
+    cron: Annotated[str, Argument(help="Such as '30 9 * * MON-FRI', or '@daily'.")],
+    timezone: Annotated[str, Option(metavar="TZ", help="An IANA zone.")] = "UTC",
+    start: Annotated[
+        str | None,
+        Option("--from", metavar="TIME", help="After this, not now. With no offset, it is in TZ."),
+    ] = None,
+    count: Annotated[int, Option(min=1, max=10**6, metavar="N", help="So many times.")] = 5,
+    _json: JsonFlag = False,
+) -> None:
+    """Print the next times at which an expression fires. It needs no store."""
+    from minutebook.cli.output import terminal
+    from minutebook.domain.schedules import timetable
+
+    after, zone = o.instant(start, timezone) or datetime.now(UTC), timetable.zone(timezone)
+    timetable.first_slot(cron, timezone, after)
+    for slot in islice(timetable.slots(cron, timezone, after), count):
+        written = slot.astimezone(zone).isoformat()
+        if options.json:
+            terminal.print_json({"at": written})
+        else:
+            terminal.say(written)
+
+
+def _print_rows(rows: "list[Schedule]") -> None:
+    from minutebook.cli.output import terminal
+    from minutebook.cli.schedules import render as schedule_render
+
+    if options.json:
+        terminal.write(map(terminal.json_line, rows))
+    else:
+        terminal.say(schedule_render.schedules(rows))
+
+
+def _print_saved(row: "Schedule") -> None:
+    _print_rows([row])
+    if row.next_at:
+        _warn_if_no_server("Saved", "fire it")
+
+
+def _print_fire(row: "Fire", of: "Schedule") -> None:
+    from minutebook.cli.output import terminal
+    from minutebook.cli.schedules import render as schedule_render
+
+    if options.json:
+        terminal.print_json(row)
+    else:
+        terminal.say(schedule_render.fire(row, of))
+
+
+def _warn_if_no_server(done: str, needed_to: str) -> None:
+    """The stack that a command runs in its own process has no scheduler and no runner."""
+    from minutebook.cli.output import terminal
+    from minutebook.connections.server_file import running_server
+    from minutebook.connections.settings import ClientSettings
+
+    settings = ClientSettings.load(options.home, server=options.server)
+    if not (settings.server or running_server(settings.home)):
+        terminal.complain(
+            f"{done}, but no server is running on this home to {needed_to}. "
+            "Start one with 'minutebook serve'."
+        )

@@ -1,0 +1,282 @@
+"""`minutebook services ...`"""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Exit, Option
+
+from minutebook.cli.common import (
+    AtPosition,
+    AtTime,
+    AtVersion,
+    JsonFlag,
+    Owners,
+    group,
+    mention,
+    options,
+    past,
+    resolve_owner,
+)
+from minutebook.cli.memory.options import Detach, reviewing
+from minutebook.cli.privacy import erasure
+from minutebook.cli.runs import run_options as c
+from minutebook.cli.services import options as o
+from minutebook.domain import errors
+
+if TYPE_CHECKING:
+    from minutebook import AsyncClient
+    from minutebook.api.services import Reply, Service
+
+app = group("Turn a prototype session into a service that answers messages.")
+
+Expected = Annotated[int | None, Option(metavar="N", help="Refuse unless it is at this version.")]
+
+
+@app.command()
+def create(
+    context: typer.Context,
+    name: Annotated[str, Argument(help="Unique among your services.")],
+    from_session: o.Prototype = None,
+    instruction: o.Instruction = None,
+    at_version: o.PinnedAt = None,
+    versions: o.Range = None,
+    summary: o.Summary = False,
+    follow: o.Follow = False,
+    harness: c.Harness = None,
+    workspace: c.Workspace = None,
+    mode: c.Mode = None,
+    model: c.ModelName = None,
+    effort: c.Effort = None,
+    limit: c.Limits = None,
+    mcp_servers: o.McpServers = None,
+    routing: o.Routing = None,
+    approval_seconds: o.ApprovalSeconds = None,
+    api: o.Api = None,
+    callers: o.Callers = None,
+    detach: Detach = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Define a service. It runs as its prototype did, but in the default mode."""
+    with reviewing() as book:
+        fields = o.definition(book, context.params)
+    _define(lambda book: book.create_service(**fields), waits=summary and not detach)
+
+
+@app.command()
+def update(
+    context: typer.Context,
+    service: o.Which,
+    name: Annotated[str | None, Option(help="A new name.")] = None,
+    from_session: o.Prototype = None,
+    instruction: o.Instruction = None,
+    at_version: o.PinnedAt = None,
+    versions: o.Range = None,
+    summary: o.Summary = False,
+    follow: o.Follow = False,
+    harness: c.Harness = None,
+    workspace: c.Workspace = None,
+    mode: c.Mode = None,
+    model: c.ModelName = None,
+    effort: c.Effort = None,
+    limit: c.Limits = None,
+    mcp_servers: o.McpServers = None,
+    routing: o.Routing = None,
+    approval_seconds: o.ApprovalSeconds = None,
+    api: o.Api = None,
+    callers: o.Callers = None,
+    expected_version: Expected = None,
+    detach: Detach = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Change what is given, and say when each change is felt."""
+    from minutebook.cli.output import terminal
+    from minutebook.cli.services import render as service_render
+
+    with reviewing() as book:
+        before = book.get_service(o.service_id(book, service))
+        fields = o.definition(
+            book, context.params, before.context.session_id if before.context else ""
+        )
+    if not fields.keys() - {"expected_version"}:
+        raise errors.InvalidArgument("Give something to change; --help lists the options.")
+    after = _define(
+        lambda book: book.update_service(before.id, **fields), waits=summary and not detach
+    )
+    if not options.json:
+        terminal.complain(service_render.propagation(before, after))
+
+
+@app.command()
+def refresh(service: o.Which, detach: Detach = False, _json: JsonFlag = False) -> None:
+    """Pin the prototype as it is now, for new sessions. A summary is made again."""
+    with reviewing() as book:
+        row = book.get_service(o.service_id(book, service))
+    summarises = bool(row.context and row.context.kind == "summary")
+    _define(lambda book: book.refresh_service(row.id), waits=summarises and not detach)
+
+
+@app.command()
+def show(
+    service: o.Which,
+    at_version: AtVersion = None,
+    at_position: AtPosition = None,
+    at: AtTime = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Print a service's definition, and the size of its context."""
+    with reviewing() as book:
+        service_id = o.service_id(book, service)
+        row = book.get_service(service_id, at_version=at_version, **past(at, at_position))
+    mention(row.as_of)
+    _print(row)
+
+
+@app.command("list")
+def list_services(owner: Owners = None, _json: JsonFlag = False) -> None:
+    """List services, newest first."""
+    from minutebook.cli.output import tables
+    from minutebook.cli.services import render as service_render
+
+    with reviewing() as book:
+        rows = book.services(owner=resolve_owner(book, owner))
+        hint = "No services yet. 'minutebook services create' makes one."
+        tables.print_rows(rows, service_render.cells, hint)
+
+
+@app.command()
+def pause(service: o.Which, _json: JsonFlag = False) -> None:
+    """Refuse new messages. Those that wait are still answered."""
+    with reviewing() as book:
+        _print(book.update_service(o.service_id(book, service), paused=True))
+
+
+@app.command()
+def resume(service: o.Which, _json: JsonFlag = False) -> None:
+    """Take messages again."""
+    with reviewing() as book:
+        _print(book.update_service(o.service_id(book, service), paused=False))
+
+
+@app.command()
+def webhook(
+    service: o.Which,
+    close: Annotated[bool, Option("--close", help="Leave it with no secret.")] = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Open the webhook or rotate its secret, and print the secret, which is shown only now."""
+    from minutebook.cli.output import terminal
+
+    with reviewing() as book:
+        service_id = o.service_id(book, service)
+        if close:
+            return _print(book.close_webhook(service_id))
+        secret, path = book.rotate_secret(service_id), f"/v1/hooks/{service_id}"
+    if options.json:
+        return terminal.print_json({"id": service_id, "path": path, "secret": secret})
+    terminal.say(secret)
+    terminal.complain(f"POST to {path} on the server's HTTP port, with this as the bearer token.")
+
+
+@app.command()
+def send(
+    service: o.Which,
+    text: Annotated[str, Argument(help="'-' reads standard input.")],
+    session_key: Annotated[str | None, Option(metavar="KEY", help="If it routes by one.")] = None,
+    request_id: Annotated[
+        str | None, Option(metavar="ID", help="Sent again, it gives the first reply.")
+    ] = None,
+    detach: Detach = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Send a message, and print the answer. Exits 0 only if its run completes."""
+    from minutebook.cli.runs.follow_run import attend
+
+    with reviewing() as book:
+        service_id, said = o.service_id(book, service), c.text_or_stdin(text)
+    _print_reply(
+        attend(
+            lambda book: book.send_message(
+                service_id, said, request_id=request_id, session_key=session_key
+            ),
+            lambda book, it: book.get_reply(service_id, it.request_id),
+            lambda it: None if it.is_final else it.session_id,
+            detach=detach,
+        )
+    )
+
+
+@app.command()
+def reply(
+    service: o.Which,
+    request_id: Annotated[str, Argument(help="Of a message that you sent.")],
+    wait_seconds: Annotated[int, Option(metavar="N", help="Wait for it, up to 30.")] = 0,
+    _json: JsonFlag = False,
+) -> None:
+    """Print the answer to a message, or how far it has got."""
+    with reviewing() as book:
+        found = book.get_reply(o.service_id(book, service), request_id, wait_seconds=wait_seconds)
+    _print_reply(found)
+
+
+@app.command()
+def delete(service: o.Which, yes: erasure.Yes = False, _json: JsonFlag = False) -> None:
+    """Delete a service and close its channels, for good. Its sessions stay."""
+    from minutebook.cli.output import terminal
+
+    with reviewing() as book:
+        service_id = o.service_id(book, service)
+        erasure.confirm(f"Delete {service_id} for good?", yes)
+        book.delete_service(service_id)
+    if options.json:
+        terminal.print_json({"id": service_id, "deleted": True})
+    else:
+        terminal.say(f"Deleted {service_id}.")
+
+
+@app.command()
+def erase(service: o.Which, yes: erasure.Yes = False, _json: JsonFlag = False) -> None:
+    """Destroy its name and instructions, and close its sessions. A deleted one needs its id."""
+    with reviewing() as book:
+        service_id = o.service_id(book, service)
+        erasure.confirm(f"Erase {service_id} for good?", yes)
+        erasure.print_erasure(book.erase_service(service_id))
+
+
+def _define(change: "Callable[[AsyncClient], Awaitable[Service]]", *, waits: bool) -> "Service":
+    from minutebook.cli.runs.follow_run import attend
+
+    def summarising_in(row: "Service") -> str | None:
+        pin = row.context
+        return pin.summary_session_id if pin and pin.state == "summarising" else None
+
+    row = attend(change, lambda book, it: book.get_service(it.id), summarising_in, detach=not waits)
+    _print(row)
+    if waits and row.context and row.context.state != "ready":
+        raise errors.ContextNotReady(
+            f"The service is saved, but the run in session {row.context.summary_session_id} made "
+            "no summary. 'minutebook services refresh' tries again."
+        )
+    return row
+
+
+def _print(row: "Service") -> None:
+    from minutebook.cli.output import tables
+    from minutebook.cli.services import render as service_render
+
+    tables.print_one(row, service_render.service)
+
+
+def _print_reply(row: "Reply") -> None:
+    from minutebook.cli.output import terminal
+
+    if options.json:
+        terminal.print_json(row)
+    elif row.state == "completed":
+        terminal.say(row.text)
+    elif not row.is_final:
+        terminal.say(f"Request {row.request_id} is {row.state}, in session {row.session_id}.")
+    if row.is_final and row.state != "completed":
+        said = f"The message got no answer; see session {row.session_id}."
+        terminal.complain(f"error: {row.stop_reason or row.state}: {said}")
+        raise Exit(1)

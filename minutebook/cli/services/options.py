@@ -1,0 +1,101 @@
+"""The options that define a service, and how they become a request."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from minutebook.cli.common import resolve, resolve_owner, version
+from minutebook.cli.memory.options import whole_id
+from minutebook.cli.runs import run_options
+from minutebook.domain import errors
+
+if TYPE_CHECKING:
+    from minutebook import Client
+
+Which = Annotated[str, Argument(metavar="SERVICE", help="Its name, its id, or the id's beginning.")]
+Prototype = Annotated[
+    str | None, Option(metavar="ID", help="The prototype, whose context it is told; '' is none.")
+]
+Instruction = Annotated[
+    str | None, Option(metavar="TEXT", help="What it is told first; '-' reads standard input.")
+]
+PinnedAt = Annotated[
+    int | None, Option(metavar="N", parser=version, help="Pin the prototype at this version.")
+]
+Range = Annotated[
+    str | None,
+    Option("--range", metavar="FIRST[:LAST]", help="Only the messages at these versions."),
+]
+Summary = Annotated[bool, Option("--summary", help="A summary, made once by a run.")]
+Follow = Annotated[
+    bool, Option("--follow", help="The prototype's latest completed run, at each new session.")
+]
+McpServers = Annotated[
+    list[str] | None,
+    Option(
+        "--mcp-server", metavar="NAME", help="One of the harness's; may be repeated; '' is none."
+    ),
+]
+Routing = Annotated[
+    Literal["per_event", "session_key", "single"] | None,
+    Option(help="A session for each message (the default), for each key, or one for all."),
+]
+ApprovalSeconds = Annotated[
+    int | None, Option(metavar="N", help="Deny what its agent asks after this long; 300 at first.")
+]
+Api = Annotated[bool | None, Option(help="Whether 'services send' and the SDK reach it.")]
+Callers = Annotated[
+    list[str] | None,
+    Option(
+        "--caller", metavar="WHO", help="Repeat it for all who may send by the API; '' is none."
+    ),
+]
+
+_PLAIN = ("name", "routing", "approval_seconds", "api", "expected_version")
+_RANGE = re.compile(r"\s*([0-9]{1,13})\s*(?:[:-]\s*([0-9]{1,13})?\s*)?")
+
+
+def service_id(book: "Client", given: str) -> str:
+    with suppress(errors.ServiceNotFound):
+        return book.get_service(name=given).id
+    return whole_id(book, given, book.services, errors.ServiceNotFound)
+
+
+def definition(book: "Client", typed: Mapping[str, Any], prototype: str = "") -> dict[str, Any]:
+    """`typed` is a command's parameters, and `prototype` the one that the service has now."""
+    fields = {name: typed[name] for name in _PLAIN if typed.get(name) is not None}
+    running = ("harness", "workspace", "mode", "model", "effort", "limit")
+    fields |= run_options.choices(*(typed[name] for name in running))
+    if typed["instruction"] is not None:
+        fields["instruction"] = run_options.text_or_stdin(typed["instruction"]).replace(
+            "\r\n", "\n"
+        )
+    if typed["mcp_servers"]:
+        fields["mcp_servers"] = [name for name in typed["mcp_servers"] if name]
+    if typed["callers"]:
+        fields["callers"] = [resolve_owner(book, who) for who in typed["callers"] if who]
+    if (context := _context(book, typed, prototype)) is not None:
+        fields["context"] = context
+    return fields
+
+
+def _context(book: "Client", typed: Mapping[str, Any], prototype: str) -> dict[str, Any] | None:
+    context: dict[str, Any] = {"version": typed["at_version"], "follow": typed["follow"] or None}
+    if typed["summary"]:
+        context["kind"] = "summary"
+    if typed["versions"] is not None:
+        if typed["summary"] or typed["at_version"] is not None:
+            raise errors.InvalidArgument("--range goes with neither --summary nor --at-version.")
+        if not (span := _RANGE.fullmatch(typed["versions"])):
+            raise errors.InvalidArgument("--range: give versions, as in 4:20, or 4 for the rest.")
+        context |= {"kind": "range", "first": span[1], "version": span[2]}
+    context = {name: value for name, value in context.items() if value is not None}
+    if (given := typed["from_session"]) is None and not context:
+        return None
+    session_id = prototype if given is None else given and resolve(book, given)
+    if context and not session_id:
+        raise errors.InvalidArgument("Give --from-session, whose context that is to be.")
+    return context | {"session_id": session_id}

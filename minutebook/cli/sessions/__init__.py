@@ -1,0 +1,1 @@
+"""`minutebook sessions`, `search`, `events` and `watch`."""

@@ -1,0 +1,276 @@
+"""`minutebook sessions ...`"""
+
+import sys
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer import Option
+
+from minutebook.cli.common import (
+    AtPosition,
+    AtTime,
+    AtVersion,
+    JsonFlag,
+    Owners,
+    SessionAt,
+    SessionId,
+    client,
+    group,
+    labels,
+    mention,
+    moment,
+    options,
+    past,
+    resolve,
+    resolve_if_given,
+    resolve_owner,
+    versioned,
+)
+from minutebook.cli.services.options import service_id
+
+if TYPE_CHECKING:
+    from minutebook.api.models import SessionRow
+
+app = group("List, read, fork, export and tidy sessions.")
+
+_TOP_LEVEL_KINDS = ["main", "scheduled", "service", "replay", "debug"]
+_TABLE_ROWS = 200
+_BY_RECORDING = (
+    " --at goes by when they were recorded or imported; --until goes by the times that they show."
+)
+View = Annotated[
+    Literal["transcript", "branch", "context"],
+    Option(help="Everything, the active branch, or what the model sees."),
+]
+
+
+@app.command("list")
+def list_sessions(
+    everything: Annotated[
+        bool, Option("--all", help="Every kind and every page, archived too.")
+    ] = False,
+    kind: Annotated[list[str] | None, Option(help="main, subagent, ...; may be repeated.")] = None,
+    state: Annotated[list[str] | None, Option(help="idle, running, ...; may be repeated.")] = None,
+    harness: Annotated[str | None, Option(help="claude-code, codex, pi, or your own.")] = None,
+    model: Annotated[str | None, Option(help="Used at any point.")] = None,
+    project: Annotated[str | None, Option(help="For an import, the working folder's name.")] = None,
+    label: Annotated[
+        list[str] | None, Option(metavar="KEY[=VALUE]", help="May be repeated.")
+    ] = None,
+    parent: Annotated[
+        str | None, Option(metavar="ID", help="Its forks, successors and subagents.")
+    ] = None,
+    service: Annotated[str | None, Option(metavar="NAME", help="Made by this service.")] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="Last active then or later.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Last active before then.")] = None,
+    archived: Annotated[bool, Option("--archived", help="Only archived sessions.")] = False,
+    tool: Annotated[str | None, Option(help="Called this tool.")] = None,
+    failed_tool: Annotated[str | None, Option(help="This tool failed; '*' for any.")] = None,
+    stop_reason: Annotated[
+        str | None, Option(help="A run or a response stopped for this reason.")
+    ] = None,
+    at_position: AtPosition = None,
+    at: AtTime = None,
+    owner: Owners = None,
+    trace_id: Annotated[str | None, Option(help="Written to under this W3C trace id.")] = None,
+    limit: Annotated[
+        int | None, Option(min=1, metavar="N", help="At most so many (50, or all with --all).")
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """List sessions, newest activity first."""
+    from minutebook.cli.output import render, terminal
+
+    with client() as book:
+        filters: dict[str, Any] = {
+            "kinds": kind or (None if everything or parent else _TOP_LEVEL_KINDS),
+            "owner": resolve_owner(book, owner),
+            "states": state,
+            "harness": harness,
+            "model": model,
+            "project": project,
+            "labels": labels(label),
+            "parent_id": resolve_if_given(book, parent),
+            "service_id": None if service is None else service_id(book, service),
+            "since": moment(since),
+            "until": moment(until),
+            "archived": "only" if archived else "include" if everything else "exclude",
+            "tool": tool,
+            "failed_tool": failed_tool,
+            "stop_reason": stop_reason,
+            "trace_id": trace_id,
+            **past(at, at_position),
+        }
+        rows = islice(book.sessions(**filters), limit or (None if everything else 50))
+        if options.json:
+            for row in rows:
+                terminal.print_json(row)
+            return
+        shown = 0
+        while some := list(islice(rows, _TABLE_ROWS)):
+            terminal.say(render.sessions(some))
+            shown += len(some)
+        filters["kinds"] = kind
+        total = (page := book.list_sessions(page_size=1, **filters)).total
+        mention(page.as_of)
+        if total > shown:
+            terminal.complain(f"{shown} of {total} shown; --all lists the rest, subagents too.")
+        elif not total and book.list_sessions(page_size=1, archived="include").total:
+            terminal.complain("No sessions match." + _BY_RECORDING * bool(at))
+        elif not total:
+            terminal.complain("No sessions yet. 'minutebook import PATH' brings in your history.")
+
+
+@app.command()
+def show(
+    session: SessionAt,
+    at_version: AtVersion = None,
+    at_position: AtPosition = None,
+    at: AtTime = None,
+    view: View = "transcript",
+    last: Annotated[int | None, Option(min=1, metavar="N", help="Only the last messages.")] = None,
+    full: Annotated[bool, Option("--full", help="Unfold tool output and reasoning.")] = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Print a session's messages, and why a run failed."""
+    from minutebook.cli.output import render, terminal
+
+    session, at_version = versioned(session, at_version)
+    with client() as book:
+        row = book.get_session(
+            resolve(book, session), at_version=at_version, **past(at, at_position)
+        )
+        mention(row.as_of)
+        messages = book.transcript(row.id, at_version=row.version, view=view, last=last)
+        if options.json:
+            for message in messages:
+                dated = (
+                    {**message.model_dump(mode="json"), "as_of": row.as_of.isoformat()}
+                    if row.as_of
+                    else None
+                )
+                terminal.print_json(dated or message)
+            return
+        terminal.say(render.heading(row))
+        ends = (
+            it
+            for it in book.events(row.id, types=["session.run_ended"])
+            if it.version <= row.version
+        )
+        failures = [it for it in ends if it.facts["outcome"] == "failed"]
+        for text in render.with_failures(row, messages, failures, full=full):
+            terminal.say(text)
+
+
+@app.command()
+def fork(
+    session: SessionAt,
+    at_version: AtVersion = None,
+    title: Annotated[str | None, Option(help="Instead of the parent's.")] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Start a new session from this one's history, and print its row."""
+    session, at_version = versioned(session, at_version)
+    with client() as book:
+        _print_row(book.fork_session(resolve(book, session), at_version=at_version, title=title))
+
+
+@app.command()
+def export(
+    session: SessionId,
+    form: Annotated[
+        Literal["original", "jsonl", "markdown"],
+        Option("--format", help="The imported bytes, one message a line, or a page to read."),
+    ] = "jsonl",
+    output: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Write into this folder; originals get their side files."),
+    ] = None,
+    view: View = "transcript",
+    _json: JsonFlag = False,
+) -> None:
+    """Write a session out."""
+    from minutebook.cli.sessions import export as session_export
+
+    with client() as book:
+        row = book.get_session(resolve(book, session))
+        if form == "original":
+            session_export.originals(book, row, output)
+        else:
+            session_export.messages(book, row, form, view, output)
+
+
+@app.command()
+def rename(
+    session: SessionId,
+    title: Annotated[str, typer.Argument(help="Empty goes back to the first prompt.")],
+    _json: JsonFlag = False,
+) -> None:
+    """Give a session a title."""
+    with client() as book:
+        _print_row(book.update_session(resolve(book, session), title=title))
+
+
+@app.command()
+def label(
+    session: SessionId,
+    new: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY[=VALUE]]...", help="None clears them.")
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Replace a session's labels."""
+    with client() as book:
+        _print_row(book.update_session(resolve(book, session), labels=labels(new)))
+
+
+@app.command()
+def archive(session: SessionId, _json: JsonFlag = False) -> None:
+    """Leave a session out of the list, keeping all of it."""
+    with client() as book:
+        _print_row(book.update_session(resolve(book, session), archived=True))
+
+
+@app.command()
+def unarchive(session: SessionId, _json: JsonFlag = False) -> None:
+    """Put an archived session back in the list."""
+    with client() as book:
+        _print_row(book.update_session(resolve(book, session), archived=False))
+
+
+@app.command()
+def clear(session: SessionId, _json: JsonFlag = False) -> None:
+    """Start an empty successor with the same settings. Prints its row."""
+    with client() as book:
+        _print_row(book.clear_session(resolve(book, session)))
+
+
+@app.command()
+def delete(
+    session: SessionId,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask, even on a terminal.")] = False,
+    _json: JsonFlag = False,
+) -> None:
+    """Delete a session and its subagents. This cannot be undone."""
+    from minutebook.cli.output import terminal
+
+    with client() as book:
+        session_id = resolve(book, session)
+        if not yes and sys.stdin.isatty() and sys.stdout.isatty():
+            typer.confirm(terminal.inert(f"Delete {session_id} for good?"), abort=True)
+        book.delete_session(session_id)
+    if options.json:
+        terminal.print_json({"id": session_id, "deleted": True})
+    else:
+        terminal.say(f"Deleted {session_id}.")
+
+
+def _print_row(row: "SessionRow") -> None:
+    from minutebook.cli.output import render, terminal
+
+    if options.json:
+        terminal.print_json(row)
+    else:
+        terminal.say(render.sessions([row]))

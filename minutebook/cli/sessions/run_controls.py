@@ -1,0 +1,108 @@
+"""The `minutebook sessions` commands that control runs."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from minutebook.cli.common import JsonFlag, SessionId, client, resolve, resolve_if_given
+from minutebook.cli.runs import run_options as c
+
+RunId = Annotated[
+    str | None, Option("--run", metavar="RUN_ID", help="Refuse unless it is for this run.")
+]
+
+
+def steer(
+    session: SessionId,
+    text: Annotated[str, Argument(help="'-' reads standard input.")],
+    attach: c.Attachments = None,
+    run: RunId = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Say this to the agent when it has answered. With no run going, it starts one."""
+    from minutebook.cli.output import render
+
+    said, parts = c.text_or_stdin(text), c.attachments(attach)
+    with client() as book:
+        render.receipt(book.steer(resolve(book, session), said, parts=parts, run_id=run))
+
+
+def retract(
+    session: SessionId,
+    steer_id: Annotated[str, Argument(help="As 'steer' printed it.")],
+    run: RunId = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Take back a steer that has not been delivered."""
+    from minutebook.cli.output import render
+
+    with client() as book:
+        render.receipt(book.retract_steer(resolve(book, session), steer_id, run_id=run))
+
+
+def cancel(
+    session: SessionId,
+    subagent: Annotated[str | None, Option(metavar="ID", help="Only this subagent.")] = None,
+    run: RunId = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Stop a session's run."""
+    from minutebook.cli.output import render
+
+    with client() as book:
+        child = resolve_if_given(book, subagent)
+        render.receipt(book.cancel_run(resolve(book, session), subagent_id=child, run_id=run))
+
+
+def configure(
+    session: SessionId,
+    harness: c.Harness = None,
+    workspace: c.Workspace = None,
+    mode: c.Mode = None,
+    model: c.ModelName = None,
+    effort: c.Effort = None,
+    limit: c.Limits = None,
+    run: RunId = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Change how a session runs. A mode and limits apply at once, the rest from the next run."""
+    from minutebook.cli.output import render
+    from minutebook.domain.errors import InvalidArgument
+
+    if not (chosen := c.choices(harness, workspace, mode, model, effort, limit)):
+        raise InvalidArgument("Give something to set, such as --mode plan.")
+    with client() as book:
+        render.receipt(book.configure_session(resolve(book, session), run_id=run, **chosen))
+
+
+def compact(session: SessionId, _json: JsonFlag = False) -> None:
+    """Have the agent compact its context."""
+    from minutebook.cli.output import render
+
+    with client() as book:
+        render.receipt(book.compact_session(resolve(book, session)))
+
+
+def retry(
+    session: SessionId,
+    harness: c.Harness = None,
+    model: c.ModelName = None,
+    effort: c.Effort = None,
+    limit: c.Limits = None,
+    run: RunId = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Run the last prompt again, after a failure that allows it."""
+    from minutebook.cli.output import render
+
+    chosen = c.choices(harness, None, None, model, effort, limit)
+    with client() as book:
+        render.receipt(book.retry_run(resolve(book, session), run_id=run, **chosen))
+
+
+def close(session: SessionId, run: RunId = None, _json: JsonFlag = False) -> None:
+    """Cancel the run and release the agent. The history stays."""
+    from minutebook.cli.output import render
+
+    with client() as book:
+        render.receipt(book.close_session(resolve(book, session), run_id=run))

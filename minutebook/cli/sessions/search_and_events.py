@@ -1,0 +1,105 @@
+"""`minutebook search`, `events` and `watch`."""
+
+from itertools import islice
+from typing import Annotated
+
+from typer import Argument, Option
+
+from minutebook.cli.common import (
+    JsonFlag,
+    Owner,
+    SessionId,
+    client,
+    interrupt_on_sigterm,
+    options,
+    resolve,
+    resolve_if_given,
+    resolve_owner,
+    version,
+)
+
+
+def search(
+    text: Annotated[
+        list[str], Argument(metavar="TEXT", help="Plain words, all of which must occur.")
+    ],
+    session: Annotated[str | None, Option(metavar="ID", help="Only in this session.")] = None,
+    limit: Annotated[int, Option(min=1, metavar="N", help="At most so many hits.")] = 50,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Search messages, tool calls and titles, best hit first."""
+    from minutebook.cli.output import render, terminal
+
+    with client() as book:
+        hits = book.search(
+            " ".join(text),
+            session_id=resolve_if_given(book, session),
+            owner=resolve_owner(book, owner),
+        )
+        shown = 0
+        for hit in islice(hits, limit):
+            shown += 1
+            if options.json:
+                terminal.print_json(hit)
+            else:
+                terminal.say(render.hit(hit))
+        if not options.json and (not shown or next(hits, None)):
+            terminal.complain("There are more; raise --limit." if shown else "Nothing matches.")
+
+
+def events(
+    session: SessionId,
+    after_version: Annotated[
+        int, Option(metavar="N", parser=version, help="Start after this version.")
+    ] = 0,
+    types: Annotated[
+        list[str] | None,
+        Option("--type", help="Such as session.message_appended; may be repeated."),
+    ] = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Print a session's raw events."""
+    from minutebook.cli.output import render, terminal
+
+    names = [name if "." in name else f"session.{name}" for name in types or ()]
+    with client() as book:
+        for event in book.events(resolve(book, session), after_version=after_version, types=names):
+            if options.json:
+                terminal.print_json(event)
+            else:
+                terminal.say(render.event(event, with_session=False))
+
+
+def watch(
+    session: Annotated[
+        str | None, Argument(metavar="[ID]", help="Without one, all your sessions.")
+    ] = None,
+    after: Annotated[str | None, Option(metavar="CURSOR", help="Resume after this frame.")] = None,
+    run: Annotated[str | None, Option(metavar="RUN_ID", help="Only this run's events.")] = None,
+    from_now: Annotated[bool, Option("--from-now", help="Skip the replay.")] = False,
+    owner: Owner = None,
+    _json: JsonFlag = False,
+) -> None:
+    """Replay events, then follow them live until interrupted."""
+    from minutebook.cli.output import render, terminal
+
+    interrupt_on_sigterm()
+    cursor = None
+    with client() as book:
+        session_id = resolve_if_given(book, session)
+        frames = book.watch(
+            session_id, run_id=run, after=after, from_now=from_now, owner=resolve_owner(book, owner)
+        )
+        try:
+            for frame in frames:
+                if options.json:
+                    terminal.print_json(frame)
+                elif frame.event:
+                    terminal.say(render.event(frame.event, with_session=not session_id))
+                else:
+                    terminal.say("── live ──")
+                cursor = frame.cursor
+        except KeyboardInterrupt:
+            if cursor and not options.json:
+                terminal.complain(f"\nTo resume, add: --after {cursor}")

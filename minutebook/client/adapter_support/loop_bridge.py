@@ -1,0 +1,68 @@
+"""Runs an adapter's work on its client's loop, from any thread or any other loop.
+
+An adapter's state is touched only there, so it needs no lock between threads.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from minutebook import process_forks
+from minutebook.client.asynchronous import AsyncClient
+from minutebook.client.blocking import Client
+from minutebook.connections.settings import ClientSettings
+from minutebook.domain import errors
+
+T = TypeVar("T")
+Work = Callable[[AsyncClient], Coroutine[Any, Any, T]]
+AnyClient = Client | AsyncClient
+
+_defaults: dict[str, Client] = {}
+_making = threading.Lock()
+
+
+class Bridge:
+    def __init__(self, client: AnyClient | None) -> None:
+        if not isinstance(client, AnyClient | None):
+            raise TypeError(
+                f"client must be a minutebook.Client, not a {type(client).__name__}. "
+                "Give Client(home=FOLDER) or Client(server='HOST:PORT', token=TOKEN)."
+            )
+        self.settings = client.settings if client else ClientSettings.load()
+        self._given = client
+        self._chosen = self.settings.model_dump_json()
+
+    @property
+    def client(self) -> AnyClient:
+        """Adapters that are given none share one, since many are made for a single request."""
+        if self._given:
+            return self._given
+        with process_forks.no_fork(), _making:
+            if (chosen := self._chosen) not in _defaults:
+                given = self.settings
+                _defaults[chosen] = Client(given.server, given.token, home=given.home, latest=True)
+            return _defaults[chosen]
+
+    def wait(self, work: Work[T]) -> T:
+        if isinstance(client := self.client, AsyncClient):
+            raise errors.Misconfigured(
+                "A call that is not async needs a Client, not an AsyncClient."
+            )
+        return client.submit(work).result()
+
+    def read(self, work: Work[T]) -> "asyncio.Future[T]":
+        if isinstance(client := self.client, AsyncClient):
+            return asyncio.ensure_future(work(client))
+        return asyncio.wrap_future(client.submit(work))
+
+    async def write(self, work: Work[T]) -> T:
+        """A caller that is cancelled still waits for the end, so that its next call comes after."""
+        running = self.read(work)
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            with suppress(Exception):
+                await asyncio.shield(running)
+            raise

@@ -1,0 +1,136 @@
+"""The client's methods for checkpoints, proofs and bundles."""
+
+import os
+import tempfile
+from abc import ABC, abstractmethod
+from asyncio import to_thread
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import orjson
+
+from minutebook.api import audit as p
+from minutebook.api import methods
+from minutebook.api.bundle_file import FORMAT, Carried, Line, Opening, blobs_named
+from minutebook.api.methods import Method, Request, Response
+from minutebook.domain import errors
+from minutebook.wire.envelope import COMMITMENT
+
+
+class Exported(NamedTuple):
+    version: int
+    events: int
+    ancestors: list[str]
+    erased_streams: list[str]
+    """Those of the session and its ancestors whose content was erased."""
+    tree_size: int
+    unsigned_versions: int
+    withheld: list[str]
+    """The events that are proven without their content, each as `ID@VERSION`."""
+
+
+class AuditCalls(ABC):
+    @abstractmethod
+    async def _call(self, method: Method[Request, Response], /, **fields: Any) -> Response: ...
+
+    async def checkpoint(self, *, stored: bool = False) -> p.SignedCheckpoint:
+        """Covers everything committed. With `stored`, or with no signer, it is the latest one."""
+        return await self._call(methods.GET_CHECKPOINT, stored=stored)
+
+    async def inclusion_proof(
+        self, session_id: str, version: int, *, tree_size: int | None = None
+    ) -> p.InclusionProof:
+        """Check it with `proof.event.verify(checkpoint)`."""
+        return await self._call(
+            methods.GET_INCLUSION_PROOF, session_id=session_id, version=version, tree_size=tree_size
+        )
+
+    async def consistency_proof(
+        self, old_size: int, *, tree_size: int | None = None
+    ) -> p.ConsistencyProof:
+        """Check it with `proof.verify(old, new)`."""
+        return await self._call(
+            methods.GET_CONSISTENCY_PROOF, old_size=old_size, tree_size=tree_size
+        )
+
+    async def verify_log(self, *checkpoints: str) -> p.VerifiedLog:
+        """Have the server rehash its log, against these notes and its own latest. Operator only."""
+        return await self._call(methods.VERIFY_LOG, checkpoints=checkpoints)
+
+    async def export_bundle(
+        self, session_id: str, path: str | os.PathLike[str], *, withhold: Sequence[int | str] = ()
+    ) -> Exported:
+        """Write a session's evidence to a new file of mode 0600: all or nothing. It has no key.
+
+        `withhold` names messages whose content is left out: by version, or as `ID@VERSION`.
+        """
+        target = Path(path)
+        if os.path.lexists(target) or not target.parent.is_dir():
+            raise errors.InvalidArgument(f"{target} exists or has no folder; name a new file.")
+        named = [withhold] if isinstance(withhold, str) else list(map(str, withhold))
+        evidence = await self._call(
+            methods.GET_EVIDENCE, session_id=session_id, format=FORMAT, withhold=named
+        )
+        signed, streams = evidence.checkpoint, evidence.streams
+        opening = Opening(format=FORMAT, session_id=session_id, checkpoint=signed.note)
+        descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".bundle-")
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(Line(bundle=opening).encoded())
+                for stream in streams:
+                    async for line in self._evidence(session_id, stream, signed.size):
+                        file.write(line.encoded())
+                file.flush()
+                await to_thread(os.fsync, descriptor)
+            Path(draft).replace(target)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        return Exported(
+            version=streams[0].version,
+            events=sum(stream.version for stream in streams),
+            ancestors=[stream.stream_id for stream in streams[1:]],
+            erased_streams=[stream.stream_id for stream in streams if stream.destroyed],
+            tree_size=signed.size,
+            unsigned_versions=evidence.unsigned_versions,
+            withheld=[f"{it.stream_id}@{version}" for it in streams for version in it.withheld],
+        )
+
+    async def _evidence(
+        self, session_id: str, stream: p.EvidenceStream, tree_size: int
+    ) -> AsyncIterator[Line]:
+        yield Line(stream=stream)
+        of = {"session_id": session_id, "stream_id": stream.stream_id}
+        withheld = set(stream.withheld)
+        redactions = (orjson.loads(it.envelope)["facts"]["versions"] for it in stream.redactions)
+        not_shown = withheld.union(*redactions)
+        version, carried, attestation = 0, Carried(), None
+        while version < stream.version:
+            page = await self._call(
+                methods.LIST_EVIDENCE, **of, after_version=version, tree_size=tree_size
+            )
+            if not page.events:
+                raise errors.StoreCorrupt(what=f"The stream {stream.stream_id}")
+            if page.attestation and page.attestation != attestation:
+                yield Line(attestation=(attestation := page.attestation))
+            for event in page.events:
+                version += 1
+                if version in not_shown or stream.destroyed or event.content_digest is None:
+                    yield Line(event=event.changed({"salt": None, "content": None}))
+                    continue
+                is_committed = page.attestation or COMMITMENT in orjson.loads(event.envelope)
+                if event.content is None or not is_committed:
+                    raise errors.StoreCorrupt(
+                        f"Version {version} of {stream.stream_id} cannot be proven. Export again "
+                        "if it has just been erased; otherwise run 'minutebook audit verify'."
+                    )
+                yield Line(event=event)
+                for blob in carried.new(blobs_named(event.content)):
+                    async for chunk in self._chunks(**of, version=version, blob_id=blob):
+                        yield Line(chunk=chunk)
+
+    async def _chunks(self, **blob: object) -> AsyncIterator[p.EvidenceChunk]:
+        number, last = 0, False
+        while not last:
+            yield (chunk := await self._call(methods.GET_EVIDENCE_CHUNK, **blob, number=number))
+            number, last = number + 1, chunk.last

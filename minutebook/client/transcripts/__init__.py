@@ -1,1 +1,0 @@
-"""What harnesses write, as entries. The importers and the framework adapters share it."""

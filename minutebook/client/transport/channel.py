@@ -1,0 +1,155 @@
+"""gRPC calls to one server, over connections that are made as they are needed."""
+
+import asyncio
+import logging
+import time
+from functools import partial
+
+from minutebook.client.transport import http2
+from minutebook.client.transport.route import Route
+from minutebook.domain import errors, limits
+from minutebook.wire.grpc_status import from_headers
+
+_logger = logging.getLogger("minutebook.client.waiting")
+_PREFIX_BYTES = 5
+_MOST_ANSWER_BYTES = 2 * limits.REQUEST_BYTES.value
+_PING_SECONDS = 2.0
+_SLOW_PING_SECONDS = 11.0
+"""For a server or a proxy that has hung up on quicker ones. It doubles each further time."""
+_SILENCE_SECONDS = 20.0
+_RECONNECT_SECONDS = 0.1
+_NOTICE_SECONDS = 1.5
+
+
+class Call:
+    """Close it, however it ends."""
+
+    def __init__(self, stream: http2.Stream) -> None:
+        self.close = stream.close
+        self._stream = stream
+        self._buffer = bytearray()
+
+    async def write(self, message: bytes, *, last: bool = False) -> None:
+        await self._stream.write(b"\0" + len(message).to_bytes(4) + message, last=last)
+
+    def end_writing(self) -> None:
+        self._stream.end_writing()
+
+    async def read(self) -> bytes | None:
+        """None after the last. Raises the server's refusal, or `OSError` if it gave none."""
+        buffer = self._buffer
+        while len(buffer) < (end := _PREFIX_BYTES + int.from_bytes(buffer[1:_PREFIX_BYTES])):
+            if not (data := await self._stream.read()):
+                if refusal := from_headers(self._stream.headers):
+                    raise refusal
+                return None
+            # A proxy's error page is no message, and its status is all that matters.
+            if self._stream.headers.get(b"content-type", b"").startswith(b"application/grpc"):
+                buffer += data
+            if len(buffer) > _MOST_ANSWER_BYTES:
+                raise errors.MinutebookError("The server's answer is too large.")
+        message = bytes(buffer[_PREFIX_BYTES:end])
+        del buffer[:end]
+        return message
+
+
+class Channel:
+    def __init__(self, route: Route, token: str, timeout_seconds: float) -> None:
+        self._route = route
+        self._token = token
+        self._timeout_seconds = timeout_seconds
+        self._blocks: dict[str, bytes] = {}
+        self._connections: list[http2.Connection] = []
+        self._connecting: asyncio.Task[Exception | None] | None = None
+        self._closed = False
+        self._failure: Exception | None = None
+        self._failed_at = self._least_ping_seconds = 0.0
+        self._notice: asyncio.TimerHandle | None = None
+
+    async def open(self, path: str, token: str | None = None) -> Call:
+        """Raises `OSError` if the server cannot be reached, or `Misconfigured` if it never will.
+
+        `token` is for a call that is passed on, in place of the channel's own.
+        """
+        if token is not None:
+            block = self._block(path, token)
+        elif not (block := self._blocks.get(path, b"")):
+            block = self._blocks[path] = self._block(path, self._token)
+        while True:
+            for connection in self._connections:
+                if connection.has_room:
+                    return Call(connection.open(block))
+            if self._closed:
+                raise http2.Lost("the client has closed")
+            if not self._connecting or self._connecting.done():
+                self._connecting = asyncio.create_task(self._connect())
+            await asyncio.wait([attempt := self._connecting])
+            if not attempt.cancelled() and (failure := attempt.result()):
+                raise failure.with_traceback(None)
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._connecting and self._connecting.cancel():
+            await asyncio.wait([self._connecting])
+        self._withdraw_notice()
+        for connection in self._connections:
+            if not connection.failure:
+                await connection.close()
+
+    async def _connect(self) -> Exception | None:
+        """One attempt serves every call that waits."""
+        loop, patience = asyncio.get_running_loop(), self._timeout_seconds
+        self._notice = self._notice or loop.call_later(_NOTICE_SECONDS, self._give_notice)
+        if any(it.has_pinged_too_often for it in self._connections):
+            self._least_ping_seconds = max(_SLOW_PING_SECONDS, 2 * self._least_ping_seconds)
+        self._connections = [it for it in self._connections if not it.has_pinged_too_often]
+        # A short patience is no reason to take a busy machine for a dead one.
+        ping_seconds = self._least_ping_seconds or min(_PING_SECONDS, max(patience / 30, 0.1))
+        silence_seconds = min(_SILENCE_SECONDS, max(patience / 3, 1))
+        protocol = partial(http2.Connection, ping_seconds, silence_seconds)
+        if (pause := self._failed_at + _RECONNECT_SECONDS - time.monotonic()) > 0:
+            await asyncio.sleep(pause)
+        try:
+            async with asyncio.timeout(min(_SILENCE_SECONDS, max(patience, 1))):
+                connection = await self._route.connect(protocol)
+            if not connection.has_room:
+                await connection.close()
+                raise http2.Lost("it takes no calls")
+        except (OSError, errors.Misconfigured) as failure:
+            self._failure, self._failed_at = failure, time.monotonic()
+            if isinstance(failure, errors.Misconfigured):
+                self._withdraw_notice()
+            return failure
+        self._connections = [*(it for it in self._connections if not it.failure), connection]
+        self._withdraw_notice()
+        return None
+
+    def _give_notice(self) -> None:
+        _logger.info(
+            "Waiting for the server at %s (%s), for up to %g s.",
+            *(self._route.server, reason(self._failure), self._timeout_seconds),
+        )
+
+    def _withdraw_notice(self) -> None:
+        if self._notice:
+            self._notice.cancel()
+        self._notice = self._failure = None
+
+    def _block(self, path: str, token: str) -> bytes:
+        headers = {
+            ":method": "POST",
+            ":scheme": "https" if self._route.is_secure else "http",
+            ":authority": self._route.authority,
+            ":path": path,
+            "te": "trailers",
+            "content-type": "application/grpc",
+            "authorization": f"Bearer {token}".rstrip(),
+        }
+        return http2.header_block(headers.items())
+
+
+def reason(failure: Exception | None) -> str:
+    """Why there was no answer, in a few words."""
+    if isinstance(failure, ConnectionRefusedError):
+        return "nothing listens there"
+    return getattr(failure, "strerror", None) or str(failure or "") or "it does not respond"

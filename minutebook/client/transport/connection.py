@@ -1,0 +1,220 @@
+"""Finds the server, or runs one in this process, and tries again where that is safe."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import aclosing
+from typing import Protocol, TypeVar
+
+from minutebook import process_forks
+from minutebook.api.methods import Method, Request, Response
+from minutebook.api.models import Frame, Frames, Query, WatchEvents
+from minutebook.connections.server_file import Address, running_server
+from minutebook.connections.settings import ClientSettings
+from minutebook.domain import errors, limits
+from minutebook.wire.errors import may_retry, rebuild
+
+T = TypeVar("T")
+
+_LAST_TRY_SECONDS = 1.0
+_FIRST_PAUSE_SECONDS = 0.02
+_LONGEST_PAUSE_SECONDS = 1.0
+_BEFORE_A_DECISION = (
+    *(errors.Overloaded, errors.RateLimited, errors.StorageFull),
+    *(errors.IdentityUnavailable, errors.KeyProviderUnavailable, errors.LogWentBack),
+)
+"""These can turn a retry away before its key is looked up, so they say nothing of the first try."""
+_STORED_IF_GIVEN = {"stored_version", "begun"}
+
+
+def closed_error() -> errors.Misconfigured:
+    return errors.Misconfigured(
+        "This client has been closed; a command that was under way may or may not be stored."
+    )
+
+
+def _may_be_stored(error: errors.MinutebookError) -> bool:
+    return isinstance(error, errors.Unavailable) or bool(error.details.keys() & _STORED_IF_GIVEN)
+
+
+def _with_retry(doubt: errors.MinutebookError, refusal: errors.MinutebookError) -> Exception:
+    details = {**doubt.details, "retry": refusal.code}
+    return rebuild(doubt.code, f"{doubt} A retry was turned away: {refusal}", details)
+
+
+class Transport(Protocol):
+    async def call(self, method: Method[Request, Response], request: Request) -> Response: ...
+
+    def watch(self, request: WatchEvents) -> AsyncGenerator[Frames, None]: ...
+
+    async def close(self) -> None: ...
+
+
+class Connection:
+    """Every call is safe to repeat: commands carry an idempotency key, or need none."""
+
+    def __init__(self, settings: ClientSettings, timeout_seconds: float) -> None:
+        self._settings = settings
+        self._timeout_seconds = timeout_seconds
+        self._transport: Transport | None = None
+        self._address: Address | None = None
+        self._switching = asyncio.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._closed = False
+
+    def use(self, transport: Transport) -> None:
+        self._transport = transport
+
+    async def call(self, method: Method[Request, Response], request: Request) -> Response:
+        patience, doubt = _Patience(self._timeout_seconds), None
+        while True:
+            try:
+                trying = (await self._current(bool(patience.failure))).call(method, request)
+                # The transport itself gives a first try the whole time.
+                return await (self._in_time(trying, patience) if patience.failure else trying)
+            except errors.MinutebookError as error:
+                if _may_be_stored(error) and not isinstance(request, Query):
+                    doubt = error
+                try:
+                    await self._pause_or_raise(error, patience)
+                except _BEFORE_A_DECISION as refusal:
+                    if doubt and doubt is not refusal:
+                        raise _with_retry(doubt, refusal) from refusal
+                    raise
+                except errors.Misconfigured as obstacle:
+                    if doubt and not self._closed:
+                        said = f"{obstacle} A command may or may not be stored."
+                        raise errors.Misconfigured(said, **obstacle.details) from None
+                    raise
+
+    async def watch(self, request: WatchEvents) -> AsyncGenerator[list[Frame], None]:
+        """One unbroken watch with one live marker, however often the connection is lost."""
+        patience, live = _Patience(self._timeout_seconds), False
+        while True:
+            batch = None
+            try:
+                transport = await self._current(bool(patience.failure))
+                async with aclosing(transport.watch(request)) as watch:
+                    batch = await self._in_time(anext(watch, None), patience)
+                    while batch:
+                        request = request.changed({"after": batch.frames[-1].cursor})
+                        frames = batch.frames
+                        if live:
+                            frames = [f.changed({"phase": "live"}) for f in frames if f.event]
+                        live = live or batch.frames[-1].phase == "live"
+                        yield frames
+                        batch = await anext(watch, None)
+                return
+            except errors.MinutebookError as error:
+                if batch:
+                    silent_seconds = float(error.details.get("silent_seconds", 0))
+                    patience = _Patience(self._timeout_seconds - silent_seconds)
+                await self._pause_or_raise(error, patience)
+
+    async def close(self) -> None:
+        self._closed = True
+        async with self._switching:
+            if self._transport:
+                await self._transport.close()
+                self._transport = None
+
+    async def _in_time(self, trying: Awaitable[T], patience: "_Patience") -> T:
+        """A server's answer, within what is left of the patience."""
+        if self._address is None:
+            return await trying
+        try:
+            async with asyncio.timeout(patience.seconds_for_a_try()):
+                return await trying
+        except TimeoutError:
+            if isinstance(patience.failure, errors.Unavailable):
+                raise patience.failure from None
+            raise errors.Unavailable(
+                f"No answer from the server at {self._address.server} in time; "
+                "a command may or may not be stored."
+            ) from None
+
+    async def _pause_or_raise(self, error: errors.MinutebookError, patience: "_Patience") -> None:
+        if not may_retry(error):
+            raise error
+        if self._closed:
+            raise closed_error() from None
+        await patience.pause(error)
+
+    def _leave_to_parent(self) -> None:
+        process_forks.abandon(self._transport, self._loop, self._switching)
+        self._transport, self._loop, self._switching = None, None, asyncio.Lock()
+
+    async def _current(self, look_again: bool) -> Transport:
+        if self._transport and not look_again:
+            return self._transport
+        async with self._switching:
+            if self._closed:
+                raise closed_error()
+            if self._transport and self._address is None:
+                return self._transport
+            self._loop = asyncio.get_running_loop()
+            process_forks.in_child(self._leave_to_parent)
+            address = self._locate()
+            if self._transport is None or address != self._address:
+                old, self._transport = self._transport, await self._open(address)
+                self._address = address
+                if old:
+                    await old.close()
+            return self._transport
+
+    def _locate(self) -> Address | None:
+        if self._settings.server:
+            return Address(self._settings.server, self._settings.bearer_token())
+        running, token = running_server(self._settings.home), self._settings.token_for_home()
+        if running:
+            return running._replace(token=token or running.token)
+        if not token or self._settings.is_homes(token):
+            return None
+        if self._address:  # Wait for that server to come back.
+            return self._address
+        raise errors.Misconfigured(
+            f"A token is given, but no server is running for {self._settings.home} to check it. "
+            "Run 'minutebook serve' or set MINUTEBOOK_SERVER. To act as the home's owner, "
+            "unset the token (MINUTEBOOK_TOKEN, MINUTEBOOK_TOKEN_FILE)."
+        )
+
+    async def _open(self, address: Address | None) -> Transport:
+        # Each of the two is a large import that the other has no use for. A child that was
+        # forked in the middle of an import would wait for it for ever.
+        with process_forks.no_fork():
+            if address:
+                from minutebook.client.transport.remote import Remote
+
+                return Remote(address, self._settings, self._timeout_seconds)
+            from minutebook.host.embedded import Embedded
+
+        return await Embedded.start(self._settings.home)
+
+
+class _Patience:
+    """Jittered, growing pauses. The time runs from now, or from a read model's last progress."""
+
+    def __init__(self, seconds: float) -> None:
+        self.failure: errors.MinutebookError | None = None
+        self._seconds = seconds
+        self._since = time.monotonic()
+        self._pause_seconds = _FIRST_PAUSE_SECONDS
+        self._progress: str | None = None
+
+    def seconds_for_a_try(self) -> float:
+        """Even the last has time for an answer, so that the caller learns what is wrong."""
+        behind = isinstance(self.failure, errors.ProjectionBehind)
+        return max(self._left(), _LAST_TRY_SECONDS + behind * limits.CATCH_UP_SECONDS.value)
+
+    async def pause(self, error: errors.MinutebookError) -> None:
+        if (progress := error.details.get("position", self._progress)) != self._progress:
+            self._since, self._progress = time.monotonic(), progress
+        if (left := self._left()) <= 0:
+            raise error
+        self.failure = error
+        await asyncio.sleep(min(left, random.uniform(0.5, 1) * self._pause_seconds))
+        self._pause_seconds = min(self._pause_seconds * 2, _LONGEST_PAUSE_SECONDS)
+
+    def _left(self) -> float:
+        return self._since + self._seconds - time.monotonic()

@@ -1,0 +1,155 @@
+"""Calls over gRPC. Concurrent appends share one stream and are packed into its frames."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncGenerator
+from contextlib import closing
+from typing import Any
+
+from minutebook.api import methods
+from minutebook.api.methods import Method, Request, Response
+from minutebook.api.models import Frames, Query, WatchEvents
+from minutebook.client.transport.channel import Call, Channel, reason
+from minutebook.client.transport.route import Route
+from minutebook.connections.server_file import Address
+from minutebook.connections.settings import ClientSettings
+from minutebook.domain import errors, limits
+from minutebook.domain.values import check_token_length
+from minutebook.wire import protobuf
+from minutebook.wire.errors import rebuild
+
+
+class Remote:
+    """One try of each call. With no answer in `timeout_seconds`, it is `Unavailable`."""
+
+    def __init__(self, address: Address, settings: ClientSettings, timeout_seconds: float) -> None:
+        if not (address.token.isascii() and address.token.isprintable()):
+            raise errors.Unauthenticated
+        check_token_length(address.token)
+        self._server = address.server
+        self._channel = Channel(Route(address, settings), address.token, timeout_seconds)
+        self._timeout_seconds = timeout_seconds
+        self._appends: _AppendStream | None = None
+
+    async def call(self, method: Method[Request, Response], request: Request) -> Response:
+        message = protobuf.encode_request(request, method.name)
+        # A query is given time to say `projection_behind`, rather than be taken for lost.
+        catching_up = limits.CATCH_UP_SECONDS.value if isinstance(request, Query) else 0
+        try:
+            async with asyncio.timeout(self._timeout_seconds + catching_up):
+                if method.name == methods.APPEND.name:
+                    answer = await self._append_stream().send(message)
+                else:
+                    data = await self._unary(method.path, message.SerializeToString())
+                    answer = protobuf.parse(data, f"{method.name}Response")
+        except OSError as failure:
+            raise self._no_answer(failure, in_doubt=not isinstance(request, Query)) from None
+        return protobuf.decode(answer, method.response)
+
+    async def watch(self, request: WatchEvents) -> AsyncGenerator[Frames, None]:
+        data = protobuf.encode(request, "WatchRequest").SerializeToString()
+        try:
+            with closing(await self._channel.open(methods.WATCH.path)) as call:
+                await call.write(data, last=True)
+                while (answer := await call.read()) is not None:
+                    yield protobuf.decode(protobuf.parse(answer, "WatchResponse"), Frames)
+        except OSError as failure:
+            raise self._no_answer(failure, in_doubt=False) from None
+
+    async def close(self) -> None:
+        await self._channel.close()
+        if self._appends:
+            await self._appends.ended()
+
+    async def _unary(self, path: str, request: bytes) -> bytes:
+        with closing(await self._channel.open(path)) as call:
+            await call.write(request, last=True)
+            if (answer := await call.read()) is None or await call.read() is not None:
+                raise ConnectionError("it did not send one answer")
+            return answer
+
+    def _append_stream(self) -> "_AppendStream":
+        if self._appends is None or not self._appends.is_open:
+            self._appends = _AppendStream(self._channel)
+        return self._appends
+
+    def _no_answer(self, failure: OSError, *, in_doubt: bool) -> errors.Unavailable:
+        doubt = "; a command may or may not be stored" * in_doubt
+        silent = getattr(failure, "silent_seconds", 0)
+        return errors.Unavailable(
+            f"No answer from the server at {self._server} ({reason(failure)}){doubt}.",
+            **{"silent_seconds": silent} if silent else {},
+        )
+
+
+class _AppendStream:
+    def __init__(self, channel: Channel) -> None:
+        self._numbers = itertools.count()
+        self._unsent: dict[int, Any] = {}
+        self._waiting: dict[int, asyncio.Future[Any]] = {}
+        self._queued = asyncio.Event()
+        self._task = asyncio.create_task(self._run(channel))
+
+    @property
+    def is_open(self) -> bool:
+        return not self._task.done()
+
+    async def send(self, append: Any) -> Any:
+        number = next(self._numbers)
+        self._unsent[number] = append
+        outcome = self._waiting[number] = asyncio.get_running_loop().create_future()
+        self._queued.set()
+        try:
+            return await outcome
+        finally:
+            del self._waiting[number]
+            self._unsent.pop(number, None)
+
+    async def ended(self) -> None:
+        if self.is_open:
+            await asyncio.wait([self._task])
+
+    async def _run(self, channel: Channel) -> None:
+        failure: Exception = ConnectionError("it ended the stream")
+        try:
+            with closing(await channel.open(methods.APPEND_STREAM_PATH)) as call:
+                writing = asyncio.create_task(self._write(call))
+                try:
+                    while (data := await call.read()) is not None:
+                        for outcome in protobuf.parse(data, "AppendStreamResponse").outcomes:
+                            self._settle(outcome)
+                finally:
+                    writing.cancel()
+        except (OSError, errors.MinutebookError) as error:
+            failure = error
+        finally:
+            for waiting in self._waiting.values():
+                if not waiting.done():
+                    waiting.set_exception(failure)
+
+    def _settle(self, outcome: Any) -> None:
+        waiting = self._waiting.get(outcome.number)
+        if waiting is None or waiting.done():
+            return
+        if outcome.HasField("error"):
+            error = outcome.error
+            waiting.set_exception(rebuild(error.code, error.message, error.details))
+        else:
+            waiting.set_result(outcome.receipt)
+
+    async def _write(self, call: Call) -> None:
+        """Whatever was queued while the last frame went out makes the next. There is no timer."""
+        while True:
+            await self._queued.wait()
+            self._queued.clear()
+            while self._unsent:
+                await call.write(self._frame())
+
+    def _frame(self) -> bytes:
+        frame, size = protobuf.message_class("AppendStreamRequest")(), 0
+        for number in list(itertools.islice(self._unsent, limits.FRAME_APPENDS.value)):
+            size += self._unsent[number].ByteSize() + protobuf.FRAMING_BYTES
+            if frame.appends and size > limits.REQUEST_BYTES.value:
+                break
+            frame.appends.add(number=number, append=self._unsent.pop(number))
+        return bytes(frame.SerializeToString())

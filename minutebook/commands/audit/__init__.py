@@ -1,0 +1,1 @@
+"""Records who read what, and chooses which events a bundle withholds."""

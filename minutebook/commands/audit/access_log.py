@@ -1,0 +1,81 @@
+"""Records who read, exported or was refused what, and who reloaded a process."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from eventsourcing.application import LRUCache
+
+from minutebook.api.operations import ReportReload
+from minutebook.domain import errors, limits
+from minutebook.domain.events import Caller
+from minutebook.domain.identity.events import Access, AccessDenied, Exported, PrivilegedRead
+from minutebook.domain.store_events import Reloaded
+from minutebook.domain.token_bucket import Bucket
+from minutebook.store.log.committer import Committer
+from minutebook.store.log.unit_of_work import Pending
+
+_REMEMBERED = 10_000
+
+
+@dataclass(slots=True)
+class _Refusals:
+    bucket: Bucket
+    unrecorded: int = 0
+
+
+class Journal:
+    def __init__(self, committer: Committer) -> None:
+        self._committer = committer
+        self._recorded_at: LRUCache[tuple[str, Access], float] = LRUCache(_REMEMBERED)
+        self._refusals: LRUCache[str, _Refusals] = LRUCache(_REMEMBERED)
+
+    async def read(
+        self, caller: Caller, method: str, session_id: str | None, *, export: bool
+    ) -> None:
+        """Raises if it cannot be recorded, and the read must then not happen."""
+        facts = (Exported if export else PrivilegedRead)(
+            method=method,
+            role=caller.role,
+            credential=caller.credential,
+            session_id=session_id,
+            of_owner=caller.owner,
+        )
+        now = time.monotonic()
+        with suppress(KeyError):
+            if now - self._recorded_at.get((caller.actor, facts)) < limits.LIKE_READS_SECONDS.value:
+                return
+        await self._record(caller, facts)
+        self._recorded_at.put((caller.actor, facts), now)
+
+    async def denied(
+        self, caller: Caller, method: str, reason: Literal["role", "revoked", "expired"]
+    ) -> None:
+        """Never raises: the caller is refused whether or not that could be recorded."""
+        now, most = time.monotonic(), limits.RECORDED_DENIALS.value
+        try:
+            refusals = self._refusals.get(caller.actor)
+        except KeyError:
+            self._refusals.put(caller.actor, refusals := _Refusals(Bucket(most / 60, most, now)))
+        if not refusals.bucket.take(now):
+            refusals.unrecorded += 1
+            return
+        earlier, refusals.unrecorded = refusals.unrecorded, 0
+        who = {"role": caller.role, "credential": caller.credential}
+        facts = AccessDenied.model_validate(
+            {"method": method, "reason": reason, "unrecorded": earlier, **who}
+        )
+        try:
+            await self._record(caller, facts)
+        except errors.MinutebookError:
+            refusals.unrecorded += earlier + 1
+
+    async def reloaded(self, caller: Caller, report: ReportReload) -> None:
+        await self._record(caller, Reloaded(**vars(report)))
+
+    async def _record(self, caller: Caller, facts: Access | Reloaded) -> None:
+        # A stream of its own, so that no two gateways ever contend for a version.
+        pending = Pending(replace(caller, owner=caller.actor))
+        pending.note(facts)
+        await self._committer.commit_pending(pending)

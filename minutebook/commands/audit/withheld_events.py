@@ -1,0 +1,76 @@
+"""Which events a bundle proves without showing their content."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from minutebook.commands.privacy.redaction import line_of, repeating
+from minutebook.domain import errors
+from minutebook.domain.privacy import erasure as rules
+from minutebook.domain.session import events as e
+from minutebook.store.log.event_log import Log, Ref
+
+_NAMED = re.compile(r"(?:([0-9a-f-]{1,36})@)?v?([0-9]{1,13})")
+
+
+def withheld(log: Log, lineage: Mapping[str, int], named: Sequence[str]) -> dict[str, list[int]]:
+    """For each stream, the named versions and all others that would give their words away.
+
+    `lineage` has each stream's last version in the bundle, with the session first.
+    """
+    wanted = [_located(log, lineage, text) for text in named]
+    found: dict[str, list[int]] = {}
+    copies: list[Ref] = []
+    for stream_id, last in reversed(list(lineage.items())):
+        versions = {version for id_, version in (*wanted, *copies) if id_ == stream_id}
+        if versions and (session := log.load(stream_id)):
+            versions |= repeating(log, session, versions)
+            claims = log.recorder.claims_in(rules.copies_of(stream_id))
+            made = [copy for at, copy in (rules.copy_in(it) for it, _ in claims) if at in versions]
+            versions |= {copy.version for copy in made if copy.stream_id == stream_id}
+            copies += [(copy.stream_id, copy.version) for copy in made]
+        redactions = log.stream(stream_id, types=[e.ContentRedacted.type], sealed=False)
+        redacted = {version for event in redactions for version in vars(event.facts)["versions"]}
+        versions |= _file_digests(log, stream_id, versions | redacted)
+        found[stream_id] = sorted(version for version in versions - redacted if version <= last)
+    return found
+
+
+def _located(log: Log, lineage: Mapping[str, int], text: str) -> Ref:
+    """A fork shows inherited messages under their own versions, so a number may mean several."""
+    if not (named := _NAMED.fullmatch(text.strip().lower())):
+        raise _refusal("give a version, as 12 or as 4f1c@12")
+    prefix, version = named[1] or "", int(named[2])
+    streams = [id_ for id_, last in lineage.items() if id_.startswith(prefix) and version <= last]
+    if len(streams) > 1:
+        choices = " or ".join(f"{id_[:8]}@{version}" for id_ in streams)
+        raise _refusal(
+            f"the fork and what it inherits each have a version {version}; give {choices}"
+        )
+    if not (streams and version):
+        raise errors.VersionNotFound(f"The bundle has no version {named[0]} to withhold.")
+    [event] = log.stream(streams[0], after=version - 1, up_to=version, sealed=False)
+    if not event.has_content:
+        raise _refusal(f"version {version} is a {event.type}, which has no content")
+    return streams[0], version
+
+
+def _file_digests(log: Log, stream_id: str, hidden: Collection[int]) -> set[int]:
+    """An import records its file's SHA-256, against which a hidden line could be guessed."""
+    if not hidden:
+        return set()
+    first_hidden: dict[tuple[str, int], int] = {}
+    marks = []
+    for event in log.stream(stream_id, sealed=False):
+        if isinstance(event.facts, e.SourceAdvanced):
+            marks.append((event.version, event.facts.source))
+        elif event.version in hidden and (line := line_of(event)):
+            first_hidden.setdefault((line.id, line.generation), line.start)
+    return {
+        version
+        for version, read in marks
+        if read.end >= first_hidden.get((read.id, read.generation), read.end + 1)
+    }
+
+
+def _refusal(problem: str) -> errors.InvalidArgument:
+    return errors.InvalidArgument(f"withhold: {problem}.", field="withhold")

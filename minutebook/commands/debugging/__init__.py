@@ -1,0 +1,1 @@
+"""Commands that begin a replay or an investigation."""

@@ -1,0 +1,42 @@
+"""A replay's prompts. Each is copied from its source only when its turn comes."""
+
+from minutebook.domain.messages import Part
+from minutebook.domain.runs import rules as runs
+from minutebook.domain.session import events as e
+from minutebook.domain.session.event_batch import Deciding
+from minutebook.store.keys.sealing import Key
+from minutebook.store.log.commit_conditions import Guard, StreamAt
+from minutebook.store.log.event_log import Log
+
+
+def send_next(log: Log, d: Deciding, key: Key) -> list[Guard]:
+    """Queue the next turn that still has its words. The guards keep it from racing an erasure."""
+    guards: list[Guard] = []
+    for left, turn in _turns(d):
+        said = {}
+        for ref in turn:
+            source = log.load(ref.stream_id)
+            [event] = log.page(ref.stream_id, ref.version - 1, 1)
+            if source and isinstance(content := log.open(event), e.MessageContent):
+                guards.append(StreamAt(source.id, source.version))
+                said[ref] = (content, bool(vars(event.facts).get("untrusted")))
+        if said:
+            runs.begin(d, "replay", d.live.choices, replay_left=left)
+            for ref, (content, untrusted) in said.items():
+                for part in content.parts:
+                    _copy_blob(log, ref.stream_id, part, key)
+                copy = e.MessageContent(parts=content.parts, preview=content.preview)
+                d.say(copy, untrusted=untrusted, derived_from=[ref])
+            break
+    return guards
+
+
+def _turns(d: Deciding) -> list[tuple[int, list[e.EventRef]]]:
+    """Each with the number that come after it."""
+    return [(len(d.live.replay) - n, turn) for n, turn in enumerate(d.live.replay, start=1)]
+
+
+def _copy_blob(log: Log, source_id: str, part: Part, key: Key) -> None:
+    if part.blob and not log.blobs.has(key, part.blob):
+        for number, chunk in enumerate(log.blob_chunks(source_id, part.blob)):
+            log.blobs.put_chunk(key, part.blob, number, chunk)

@@ -1,0 +1,1 @@
+"""Commands that issue and revoke API tokens, and end sign-ins to the console."""

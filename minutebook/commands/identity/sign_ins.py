@@ -1,0 +1,70 @@
+"""Sign-ins to the console that were ended, and sign-in links that were used.
+
+A cookie and a link each prove themselves until they expire, so only their end is stored: an event,
+and a claim that every gateway looks up. The claim is needed only until that expiry.
+"""
+
+from asyncio import to_thread
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from minutebook.domain import errors
+from minutebook.domain.events import Caller
+from minutebook.domain.identity.events import ENDED_SIGN_INS, LinkUsed, SignedOut, claim_of_ended
+from minutebook.store import directory
+from minutebook.store.log.commit_conditions import Overtaken
+from minutebook.store.log.committer import Committer
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.unit_of_work import Pending
+
+# A gateway whose clock is behind this one's still accepts a cookie that has expired here.
+_KEPT_PAST_EXPIRY = timedelta(hours=1)
+_SWEPT_CLAIMS = 100
+
+
+class SignIns:
+    def __init__(self, log: Log, committer: Committer) -> None:
+        self._log = log
+        self._committer = committer
+
+    async def has_ended(self, id_: str, expires_at: datetime) -> bool:
+        """Whether the sign-in was ended, or the link used. The answer is never from a cache."""
+        return bool(await to_thread(self._log.recorder.holders, [claim_of_ended(id_, expires_at)]))
+
+    async def is_registered(self, caller: Caller) -> bool:
+        """False once the person is erased, or if a restore has lost their registration."""
+        with suppress(errors.OwnerNotFound):
+            await to_thread(directory.principal, self._log, caller.tenant, caller.actor)
+            return True
+        return False
+
+    async def sign_out(self, caller: Caller, sign_in_id: str, expires_at: datetime) -> None:
+        await self.record(caller, SignedOut(id=sign_in_id, expires_at=expires_at))
+
+    async def use_link(self, caller: Caller, link_id: str, expires_at: datetime) -> bool:
+        """True for exactly one caller of a link, on whichever gateway."""
+        return await self.record(caller, LinkUsed(id=link_id, expires_at=expires_at))
+
+    async def record(self, caller: Caller, facts: SignedOut | LinkUsed) -> bool:
+        """False, with nothing stored, if it had ended already.
+
+        The facts are all that it needs, so a restore can record a lost event again from them.
+        Each commit adds one claim and drops up to a hundred expired ones, so they never pile up.
+        """
+        claim = claim_of_ended(facts.id, facts.expires_at)
+        expired = await to_thread(
+            self._log.recorder.claims_in,
+            ENDED_SIGN_INS,
+            _SWEPT_CLAIMS,
+            before=claim_of_ended("", self._log.now() - _KEPT_PAST_EXPIRY).digest,
+        )
+        pending = Pending(replace(caller, owner=caller.actor))
+        pending.note(facts)
+        pending.terms.claims.append((claim, pending.drafts[0].event.stream_id))
+        pending.terms.drops += [it for it, _ in expired]
+        try:
+            await self._committer.commit_pending(pending)
+        except Overtaken:
+            return False
+        return True

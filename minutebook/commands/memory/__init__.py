@@ -1,0 +1,1 @@
+"""Commands that stage and decide proposals, revise memory and run reflection."""

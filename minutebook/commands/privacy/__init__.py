@@ -1,0 +1,1 @@
+"""Commands that erase, redact, place legal holds and clean up expired sessions."""

@@ -1,0 +1,118 @@
+"""The commits by which an erasure destroys something. Each is guarded against holds."""
+
+from minutebook.commands.privacy.redaction import parted
+from minutebook.domain import errors
+from minutebook.domain.events import Caller, Change, Claim, Facts
+from minutebook.domain.identity.events import TokenCreated, TokenRevoked
+from minutebook.domain.privacy import erasure as rules
+from minutebook.domain.schedules.events import ScheduleCreated, ScheduleDeleted
+from minutebook.domain.services.events import ServiceCreated, ServiceDeleted
+from minutebook.domain.session import events as e
+from minutebook.domain.session.append_rules import bar
+from minutebook.domain.session.event_batch import abandon
+from minutebook.domain.session.state import Session
+from minutebook.store.log.commit_conditions import Removal, ScopeEmpty
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.unit_of_work import Pending
+
+_ENDINGS: dict[type[Facts], type[Facts]] = {
+    TokenCreated: TokenRevoked,
+    ScheduleCreated: ScheduleDeleted,
+    ServiceCreated: ServiceDeleted,
+}
+
+
+def beginning(caller: Caller, facts: rules.ErasureStarted, erasure_id: str) -> Pending:
+    pending = Pending(caller)
+    pending.note(facts, erasure_id)
+    pending.terms.claims.append((Claim(rules.ERASING, erasure_id), erasure_id))
+    return pending
+
+
+def barred_key(session: Session) -> str | None:
+    """No file or spool could bring state back, and whoever it was about may return."""
+    return None if session.origin.kind == "state" else session.origin.key
+
+
+def erase(log: Log, caller: Caller, session: Session, erasure_id: str, *, hide: bool) -> Pending:
+    """Also for a session whose key a delete has taken, since that left no tombstone."""
+    pending = Pending(caller)
+    changes = []
+    key = None if hide else barred_key(session)
+    if not session.deleted and (hide or not session.key_destroyed):
+        changes += abandon(session, "erased")
+        changes += [Change(e.SessionDeleted())] * hide
+    if not session.key_destroyed:
+        _unless_held(log, pending, log.hold_scopes(session))
+        changes.append(Change(e.KeyDestroyed(erasure=erasure_id, key=key)))
+        pending.terms.destroys = [session.id]
+    for version, change in enumerate(changes, start=session.version + 1):
+        pending.note(change.facts, session.id, version, run_id=change.run_id)
+    if key:
+        tombstone = Claim(rules.tombstones_of(session.owner), key)
+        if not log.recorder.holders([tombstone]):
+            pending.terms.claims.append((tombstone, erasure_id))
+    return pending
+
+
+def redact(log: Log, caller: Caller, session: Session, version: int, erasure_id: str) -> Pending:
+    pending = Pending(caller)
+    if session.key_destroyed:
+        return pending
+    gone, kept_blobs, barred = parted(log, session, version)
+    if gone:
+        _unless_held(log, pending, log.hold_scopes(session))
+        blobs = sorted({blob for event in gone for blob in event.blobs} - kept_blobs)
+        versions = [event.version for event in gone]
+        facts = e.ContentRedacted(erasure=erasure_id, versions=versions, blobs=blobs)
+        pending.note(facts, session.id, session.version + 1, run_id=session.run_id)
+        bars = {bar(session, digest) for digest in barred}
+        pending.terms.claims += [(it, session.id) for it in bars - {*log.recorder.holders(bars)}]
+        pending.terms.removes = Removal(session.id, [event.position for event in gone], blobs)
+    return pending
+
+
+def first_redacted(log: Log, session: Session, version: int) -> rules.Leaf:
+    gone = parted(log, session, version).gone
+    [first, *_] = gone or log.page(session.id, version - 1, 1)
+    return rules.Leaf(version=first.version, leaf_hash=first.leaf_hash.hex())
+
+
+def shares_a_blob(log: Log, session: Session, version: int) -> bool:
+    """Whether a body of the redacted event lives on in another."""
+    [target] = log.stream(session.id, after=version - 1, up_to=version, sealed=False)
+    return bool(target.blobs) and not parted(log, session, version).kept_blobs.isdisjoint(
+        target.blobs
+    )
+
+
+def destroy_other(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> Pending:
+    destroy_key(log, pending := Pending(caller), stream_id, erasure_id)
+    return pending
+
+
+def destroy_key(log: Log, pending: Pending, stream_id: str, erasure_id: str) -> None:
+    """Of any stream but a session or a hold in force. An owner also leaves the directory."""
+    [first], last = log.page(stream_id, 0, 1), next(log.backwards(stream_id, 2**62, ()))
+    if isinstance(last.facts, rules.OtherKeyDestroyed):
+        return
+    if isinstance(last.facts, rules.HoldPlaced):
+        raise errors.OnHold
+    scopes = [rules.holds_on(first.owner), rules.holds_on(stream_id)]
+    if stream_id == first.owner:
+        scopes.append(rules.holds_below(first.owner))
+        pending.terms.forgets = stream_id
+    _unless_held(log, pending, scopes)
+    ending = _ENDINGS.get(type(first.facts))
+    closing = [ending()] if ending and not isinstance(last.facts, ending) else []
+    for version, facts in enumerate(
+        [*closing, rules.OtherKeyDestroyed(erasure=erasure_id)], start=last.version + 1
+    ):
+        pending.note(facts, stream_id, version)
+    pending.terms.destroys = [*pending.terms.destroys, stream_id]
+
+
+def _unless_held(log: Log, pending: Pending, scopes: list[str]) -> None:
+    if log.is_held(scopes):
+        raise errors.OnHold
+    pending.terms.guards += map(ScopeEmpty, scopes)

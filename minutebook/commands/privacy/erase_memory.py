@@ -1,0 +1,156 @@
+"""How an erasure reaches proposals, memory, and the sessions that were told what it removes."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from minutebook.commands.privacy.destruction import destroy_key
+from minutebook.commands.sessions.commands import continuing
+from minutebook.domain.events import Caller, Change
+from minutebook.domain.memory import rules
+from minutebook.domain.memory.events import TextWritten
+from minutebook.domain.memory.state import Proposal
+from minutebook.domain.runs.events import SessionClosed
+from minutebook.domain.services.events import Defined, ServiceDeleted
+from minutebook.domain.services.rules import standing
+from minutebook.domain.services.state import Service
+from minutebook.domain.session import events as e
+from minutebook.domain.session.briefing import retellings_of
+from minutebook.domain.session.event_batch import abandon
+from minutebook.domain.session.state import Session
+from minutebook.store.log.commit_conditions import StreamAt
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.lookups import memories, run_answers
+
+
+class Trail(NamedTuple):
+    """Where a proposal's words are, or were before they were erased."""
+
+    promoted: bool
+    """Whether any is still approved memory."""
+    answer: e.EventRef | None
+    """The reflection's answer that has one that is erased."""
+    consolidations: list[str]
+    """The runs that were given one that is erased."""
+    plans: list[tuple[str, bool]]
+    """Those that may have merged one, each with whether that one stays."""
+
+
+def trail(log: Log, caller: Caller, proposal_id: str) -> Trail:
+    found = log.owned(Proposal, caller, proposal_id)
+    gone = {text_id for text_id in found.texts if memories.text(log, text_id) is None}
+    slots = [it.slot for it in found.staged.operations if it.text]
+    runs, plans = [], []
+    for stream_id in {
+        id_ for slot in slots for id_ in log.recorder.holders_in(rules.touching(slot))
+    }:
+        other = log.aggregate(stream_id)
+        if isinstance(other, Session) and other.live.briefing:
+            given = log.fetch(other.live.briefing.revisions).values()
+            runs += [other.id] * any(vars(it.facts)["text"] in gone for it in given)
+        elif isinstance(other, Proposal) and other.texts and len(other.staged.operations) > 1:
+            merged = {it.seen for it in other.staged.operations} & {*found.texts}
+            plans += [(other.id, not merged & gone)] * bool(merged)
+    promoted = found.state == "promoted" and len(gone) < len(found.texts)
+    return Trail(promoted, _answer(log, found) if gone else None, runs, plans)
+
+
+def summaries(log: Log, service_id: str) -> list[str]:
+    facts = (event.facts for event in log.stream(service_id, sealed=False))
+    pins = (it.terms.context for it in facts if isinstance(it, Defined) and it.terms.context)
+    return list({pin.summary_session_id for pin in pins if pin.summary_session_id})
+
+
+def close(log: Log, caller: Caller, service_id: str) -> Pending:
+    """An erased person's service takes no more messages, even while a hold keeps its key."""
+    service, pending = log.owned(Service, caller, service_id, deleted=True), Pending(caller)
+    if not service.deleted:
+        pending.note(ServiceDeleted(), service.id, service.version + 1)
+        pending.stand(service.id, standing(service), standing(service.changed({"deleted": True})))
+    return pending
+
+
+def citing(log: Log, source: Session) -> list[str]:
+    """The proposals whose evidence in the session is gone."""
+    gone = _redactions(log, source)
+    cited = _versioned(log, rules.citing(source.id))
+    return list(dict.fromkeys(id_ for at, id_ in cited if source.key_destroyed or at in gone))
+
+
+def retelling(log: Log, source: Session) -> list[str]:
+    """The reflections and summaries that may have read what is now gone of the session."""
+    gone = _redactions(log, source)
+
+    def read_it(told: int, session_id: str) -> bool:
+        born = log.page(session_id, 0, 1)[0].position
+        return any(version <= told and born < position for version, position in gone.items())
+
+    retold = _versioned(log, retellings_of(source.id))
+    return [id_ for told, id_ in retold if source.key_destroyed or read_it(told, id_)]
+
+
+def proposal(log: Log, caller: Caller, found: Proposal, erasure_id: str, *, words: bool) -> Pending:
+    """Its note and reasons and, with `words`, what it proposed. All go together, or none."""
+    pending = Pending(caller)
+    if words:
+        _texts(log, pending, found.owner, found.project, found.texts, erasure_id)
+    destroy_key(log, pending, found.id, erasure_id)
+    return pending
+
+
+def words(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> Pending:
+    """Any stream but a session. If it is a key's present value, the key loses that."""
+    pending, [first] = Pending(caller), log.page(stream_id, 0, 1)
+    if isinstance(first.facts, TextWritten):
+        _texts(log, pending, first.owner, first.facts.project, [stream_id], erasure_id)
+    else:
+        destroy_key(log, pending, stream_id, erasure_id)
+    return pending
+
+
+def dismiss(log: Log, caller: Caller, session: Session) -> Pending:
+    """Its agent has been told what is now erased, so it is stopped and sent nothing more."""
+    if session.deleted or session.key_destroyed or (session.live.closed and not session.run_id):
+        return Pending(caller)
+    changes = [*abandon(session, "context_erased"), Change(SessionClosed())]
+    return continuing(log, caller, session, changes).pending
+
+
+def _texts(
+    log: Log, pending: Pending, owner: str, project: str | None, texts: list[str], erasure_id: str
+) -> None:
+    """A key that has one of them gets a revision with no value."""
+    for text_id in texts:
+        destroy_key(log, pending, text_id, erasure_id)
+    if pending.drafts and (memory := memories.partition(log, owner, project)):
+        pending.terms.guards.append(StreamAt(memory.id, memory.version))
+        lost = [
+            rules.Write(it.kind, slot, None)
+            for slot, it in memory.active.items()
+            if it.text in texts
+        ]
+        revised = rules.revisions(memory, lost, "erased")
+        for version, facts in enumerate(revised, start=memory.version + 1):
+            pending.note(facts, memory.id, version)
+
+
+def _answer(log: Log, found: Proposal) -> e.EventRef | None:
+    if not (attempt_id := found.staged.attempt_id):
+        return None
+    staged_at = log.page(found.id, 0, 1)[0].position
+    [tried] = log.page(attempt_id, log.recorder.version_at(attempt_id, position=staged_at) - 1, 1)
+    ends = log.page(vars(tried.facts)["session_id"], 0, 1, [e.RunEnded.type])
+    run = log.load(ends[0].stream_id)
+    return run_answers.last_answer(log, ends[0]) if run and not run.key_destroyed else None
+
+
+def _redactions(log: Log, session: Session) -> dict[int, int]:
+    """For each version that was redacted, the position at which that happened."""
+    events = log.stream(session.id, types=[e.ContentRedacted.type], sealed=False)
+    return {version: it.position for it in events for version in vars(it.facts)["versions"]}
+
+
+def _versioned(log: Log, scope: str) -> Iterator[tuple[int, str]]:
+    for claim, _ in log.recorder.claims_in(scope):
+        version, _, stream_id = claim.digest.partition("/")
+        yield int(version), stream_id

@@ -1,0 +1,299 @@
+"""Finds everything that one erasure reaches, and destroys it a commit at a time."""
+
+from asyncio import to_thread
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from minutebook.commands.executor import Executor
+from minutebook.commands.privacy import destruction, erase_memory
+from minutebook.domain import errors, limits
+from minutebook.domain.events import Caller, Event, Facts
+from minutebook.domain.identity.events import TokenCreated
+from minutebook.domain.memory import events as m
+from minutebook.domain.memory.rules import touching
+from minutebook.domain.memory.state import Proposal
+from minutebook.domain.privacy import erasure as rules
+from minutebook.domain.privacy.erasure import ErasureCompleted, ErasureStarted, Reason, Survivor
+from minutebook.domain.schedules.events import ScheduleCreated
+from minutebook.domain.services.events import ServiceCreated
+from minutebook.domain.session import events as e
+from minutebook.domain.session import lifecycle
+from minutebook.domain.session.briefing import needed_by
+from minutebook.domain.session.state import Session
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.unit_of_work import Pending
+
+_PAGE_EVENTS = 500
+_KEYED: tuple[type[Facts], ...] = (
+    *(TokenCreated, e.SessionCreated, rules.HoldPlaced, ScheduleCreated, ServiceCreated),
+    *(m.ProposalStaged, m.TextWritten, m.ReasonGiven, m.MemoryOpened, m.AttemptQueued),
+)
+"""The events that create a key, but for the owner's own."""
+
+
+class Walk:
+    """Walking it again repeats nothing and misses nothing."""
+
+    def __init__(self, log: Log, executor: Executor, started: Event) -> None:
+        self.caller = Caller(started.tenant, started.owner, started.actor)
+        self._log = log
+        self._executor = executor
+        self._started = started
+        self._id = started.stream_id
+        self._survivors: dict[str, Reason] = {}
+        self._seen: set[tuple[str, bool]] = set()
+
+    async def run(self, aim: ErasureStarted) -> None:
+        """After a restore, the log may lack a proposal or a service that is aimed at."""
+        if aim.of_person:
+            await self._person()
+        elif aim.proposal_id:
+            await self._named_proposal(aim.proposal_id)
+        elif aim.service_id:
+            await self._service(aim.service_id)
+        elif aim.slot:
+            await self._memory(aim.slot)
+        elif aim.session_id and aim.version is not None:
+            await self._message(aim.session_id, aim.version)
+        elif aim.session_id:
+            await self._session_and_subagents(aim.session_id)
+
+    def outcome(self) -> ErasureCompleted:
+        """Counted from the log, since another process may have done some of it."""
+
+        def count(facts: type[Facts]) -> int:
+            return sum(1 for _ in self._owned([facts.type], self._started.position, self._id))
+
+        survivors = [Survivor(stream_id=id_, reason=why) for id_, why in self._survivors.items()]
+        most = limits.LISTED_SURVIVORS.value
+        return ErasureCompleted(
+            **self._started.facts.model_dump(include=set(rules.Aimed.model_fields)),
+            sessions=count(e.KeyDestroyed),
+            redactions=count(e.ContentRedacted),
+            other_keys=count(rules.OtherKeyDestroyed),
+            survivors=survivors[:most],
+            unlisted=len(survivors[most:]),
+        )
+
+    async def _message(self, session_id: str, version: int) -> None:
+        def shared() -> bool:
+            return destruction.shares_a_blob(self._log, self._load(session_id), version)
+
+        if await self._redact(session_id, version) and await to_thread(shared):
+            self._survivors[session_id] = "blob_shared"
+        await self._derived_from(session_id)
+        if self._survivors.get(session_id) != "held":
+            await self._settings_from(session_id, version)
+
+    async def _settings_from(self, source: str, version: int) -> None:
+        """Redact the first event of each successor or fork that copied from this one."""
+        waiting = await to_thread(self._heirs, source, version)
+        for heir in waiting:
+            if await self._redact(heir, 1):
+                waiting += await to_thread(self._heirs, heir, 1)
+
+    def _heirs(self, source: str, version: int) -> list[str]:
+        parent, heirs = self._load(source), []
+        for child in filter(rules.copies_from_parent, self._continuations(source)):
+            [first], fork = self._log.page(child.id, 0, 1), child.forked_from
+            cleared = self._log.recorder.version_at(source, position=first.position)
+            then = self._log.as_of(parent, fork.version if fork else cleared)
+            if version in rules.copied_versions(then, self._log.open(first)):
+                heirs.append(child.id)
+        return heirs
+
+    async def _derived_from(self, source: str) -> None:
+        """Follow all that the server made from what is now gone of a session."""
+        for copy in await to_thread(self._stale_copies, source):
+            await self._redact(copy.stream_id, copy.version)
+        session = await to_thread(self._load, source)
+        for proposal_id in await to_thread(erase_memory.citing, self._log, session):
+            await self._proposal(proposal_id)
+        for session_id in await to_thread(erase_memory.retelling, self._log, session):
+            await self._session_and_subagents(session_id)
+        if session.key_destroyed:
+            await self._dismiss(source)
+
+    async def _proposal(self, proposal_id: str, *, source_stays: bool = False) -> None:
+        """It rests on something that is erased, unless that `source_stays` as approved memory.
+
+        What a person approved is theirs to take back, so it is reported and not destroyed.
+        """
+
+        def decide() -> Pending:
+            found = self._log.owned(Proposal, self.caller, proposal_id)
+            if found.state == "promoted" or source_stays:
+                return Pending(self.caller)
+            return erase_memory.proposal(self._log, self.caller, found, self._id, words=True)
+
+        if (proposal_id, source_stays) not in self._seen:
+            self._seen.add((proposal_id, source_stays))
+            await self._unless_held(proposal_id, decide)
+            await self._after(proposal_id)
+
+    async def _named_proposal(self, proposal_id: str) -> None:
+        def decide() -> Pending:
+            found = self._log.owned(Proposal, self.caller, proposal_id)
+            return erase_memory.proposal(self._log, self.caller, found, self._id, words=True)
+
+        if await to_thread(self._log.aggregate, proposal_id):
+            await self._unless_held(proposal_id, decide)
+            await self._after(proposal_id)
+
+    async def _after(self, proposal_id: str) -> None:
+        """Report its words if they stay, and follow them to the runs and plans that have them."""
+        trail = await to_thread(erase_memory.trail, self._log, self.caller, proposal_id)
+        if trail.promoted:
+            self._survivors.setdefault(proposal_id, "memory")
+        if trail.answer:
+            await self._redact(trail.answer.stream_id, trail.answer.version)
+        for session_id in trail.consolidations:
+            await self._session_and_subagents(session_id)
+        for plan_id, source_stays in trail.plans:
+            await self._proposal(plan_id, source_stays=source_stays)
+
+    async def _memory(self, slot: str) -> None:
+        """What is proposed for the key after the erasure began is not its business."""
+
+        def decide(proposal_id: str) -> Pending:
+            found = self._log.owned(Proposal, self.caller, proposal_id)
+            words = found.state != "promoted"  # A plan's other keys keep their values.
+            return erase_memory.proposal(self._log, self.caller, found, self._id, words=words)
+
+        ids = await to_thread(self._log.recorder.holders_in, touching(slot))
+        firsts = await to_thread(self._log.fetch, [(id_, 1) for id_ in ids])
+        earlier = [it for it in firsts.values() if it.position < self._started.position]
+        for first in sorted(earlier, key=lambda it: isinstance(it.facts, m.ProposalStaged)):
+            id_ = first.stream_id
+            if isinstance(first.facts, e.SessionCreated):
+                await self._session_and_subagents(id_)
+            elif isinstance(first.facts, m.ProposalStaged):
+                await self._unless_held(id_, partial(decide, id_))
+                await self._after(id_)
+            else:
+                erase = partial(erase_memory.words, self._log, self.caller, id_, self._id)
+                await self._unless_held(id_, erase)
+
+    async def _service(self, service_id: str) -> None:
+        if await to_thread(self._log.aggregate, service_id) and await self._destroy_other(
+            service_id
+        ):
+            await self._dismiss(service_id)
+            for session_id in await to_thread(erase_memory.summaries, self._log, service_id):
+                await self._session_and_subagents(session_id)
+
+    async def _dismiss(self, erased_id: str) -> None:
+        def decide(session_id: str) -> Pending:
+            if (session := self._log.load(session_id)) is None:  # It is a service.
+                return Pending(self.caller)
+            self._survivors.setdefault(session_id, "own_messages")
+            return erase_memory.dismiss(self._log, self.caller, session)
+
+        for id_ in await to_thread(self._log.recorder.holders_in, needed_by(erased_id)):
+            await self._unless_held(id_, partial(decide, id_))
+
+    def _stale_copies(self, source: str) -> list[e.EventRef]:
+        everything = self._load(source).key_destroyed
+        redactions = self._log.stream(source, types=[e.ContentRedacted.type], sealed=False)
+        gone = {version for event in redactions for version in vars(event.facts)["versions"]}
+        claims = self._log.recorder.claims_in(rules.copies_of(source))
+        copies = (rules.copy_in(claim) for claim, _ in claims)
+        return [copy for version, copy in copies if everything or version in gone]
+
+    async def _session_and_subagents(self, root: str) -> None:
+        if not await self._erase(root):
+            return
+        reached = [root]
+        for session_id in reached:
+            children = await to_thread(self._subagents, session_id)
+            reached += [child for child in children if child not in reached]
+        for session_id in reached:
+            await self._copies_of(session_id)
+            await self._erase(session_id)
+            await self._derived_from(session_id)
+        for session_id in reached:
+            if self._survivors.get(session_id) == "own_messages":
+                del self._survivors[session_id]
+
+    async def _copies_of(self, source: str) -> None:
+        waiting = [source]
+        while waiting:
+            for child in await to_thread(self._continuations, waiting.pop()):
+                waiting.append(child.id)
+                if not child.key_destroyed:
+                    self._survivors.setdefault(child.id, "own_messages")
+                    if rules.copies_from_parent(child):
+                        await self._redact(child.id, 1)
+
+    async def _person(self) -> None:
+        """Nobody can begin a session once the owner's key is gone, so a second pass ends it."""
+        kinds, after = [facts.type for facts in _KEYED], 0
+        for last_pass in (False, True):
+            pages = self._pages(kinds, after)
+            while events := await to_thread(next, pages, None):
+                after = events[-1].position
+                for event in events:
+                    if isinstance(event.facts, ServiceCreated):
+                        closing = partial(
+                            erase_memory.close, self._log, self.caller, event.stream_id
+                        )
+                        await self._executor.settle(closing)
+                    if isinstance(event.facts, e.SessionCreated):
+                        await self._erase(event.stream_id, hide=True)
+                    elif not await self._destroy_other(event.stream_id) and isinstance(
+                        event.facts, rules.HoldPlaced
+                    ):
+                        self._survivors[event.stream_id] = "hold"
+            if not last_pass:
+                await self._destroy_other(self.caller.owner)
+
+    async def _erase(self, session_id: str, *, hide: bool = False) -> bool:
+        def decide() -> Pending:
+            session = self._load(session_id)
+            return destruction.erase(self._log, self.caller, session, self._id, hide=hide)
+
+        return await self._unless_held(session_id, decide)
+
+    async def _redact(self, session_id: str, version: int) -> bool:
+        def decide() -> Pending:
+            session = self._load(session_id)
+            return destruction.redact(self._log, self.caller, session, version, self._id)
+
+        return await self._unless_held(session_id, decide)
+
+    async def _destroy_other(self, stream_id: str) -> bool:
+        return await self._unless_held(
+            stream_id,
+            lambda: destruction.destroy_other(self._log, self.caller, stream_id, self._id),
+        )
+
+    async def _unless_held(self, stream_id: str, decide: Callable[[], Pending]) -> bool:
+        try:
+            async with self._executor.turn(stream_id):
+                await self._executor.settle(decide)
+        except errors.OnHold:
+            self._survivors[stream_id] = "held"
+            return False
+        return True
+
+    def _load(self, session_id: str) -> Session:
+        return self._log.session(self.caller, session_id, deleted=True)
+
+    def _subagents(self, session_id: str) -> list[str]:
+        return self._log.spawned(session_id, self._load(session_id).origin.key)
+
+    def _continuations(self, session_id: str) -> list[Session]:
+        clears = self._log.stream(session_id, types=[e.SessionCleared.type], sealed=False)
+        successors = [vars(event.facts)["successor_id"] for event in clears]
+        forks = self._log.recorder.holders_in(lifecycle.forks_of(session_id))
+        return [self._load(id_) for id_ in (*forks, *successors)]
+
+    def _owned(self, types: Sequence[str], after: int, naming: str) -> Iterator[Event]:
+        for page in self._pages(types, after):
+            yield from (event for event in page if vars(event.facts).get("erasure") == naming)
+
+    def _pages(self, types: Sequence[str], after: int) -> Iterator[list[Event]]:
+        select, owner = self._log.recorder.select_headers, self.caller.owner
+        while rows := select(after, 2**62, _PAGE_EVENTS, owner, types, ()):
+            yield [self._log.mapper.to_domain_event(row) for row in rows]
+            after = rows[-1].id

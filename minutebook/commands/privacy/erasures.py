@@ -1,0 +1,98 @@
+"""Erasures. Each is recorded before it destroys anything, and any process can carry it on."""
+
+import uuid
+from asyncio import to_thread
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import cast
+
+from minutebook.commands.executor import Executor
+from minutebook.commands.partial_failure import after_first_commit
+from minutebook.commands.privacy import destruction
+from minutebook.commands.privacy.erasure_walk import Walk
+from minutebook.domain import errors
+from minutebook.domain.events import Caller, Event
+from minutebook.domain.identity.events import HOME_ISSUER, HOME_SUBJECT
+from minutebook.domain.memory.rules import touching
+from minutebook.domain.memory.state import Proposal
+from minutebook.domain.privacy import erasure as rules
+from minutebook.domain.privacy.erasure import ErasureStarted
+from minutebook.domain.services.state import Service
+from minutebook.domain.session import lifecycle
+from minutebook.store import directory
+from minutebook.store.log.commit_conditions import ScopeEmpty
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.unit_of_work import Pending
+
+Confirm = Callable[[Caller, int], Awaitable[None]]
+"""Returns once no read model has words that were erased by this position, and otherwise raises."""
+
+
+class Erasures:
+    def __init__(self, log: Log, executor: Executor, confirm: Confirm) -> None:
+        self._log = log
+        self._executor = executor
+        self._confirm = confirm
+
+    async def erase(self, caller: Caller, facts: ErasureStarted) -> str:
+        """Returns its id. What it destroys is gone by then, though its purge may be unconfirmed."""
+        erasure_id = str(uuid.uuid4())
+        [started] = await self._executor.settle(lambda: self._starting(caller, facts, erasure_id))
+        with after_first_commit("erasure"):
+            await self.carry_out(started)
+        return erasure_id
+
+    async def finish_all(self) -> None:
+        for erasure_id in await to_thread(self._log.recorder.holders_in, rules.ERASING):
+            await self.carry_out((await to_thread(self._log.page, erasure_id, 0, 1))[0])
+
+    def _starting(self, caller: Caller, facts: ErasureStarted, erasure_id: str) -> Pending:
+        scopes = [rules.holds_on(caller.owner)]
+        if facts.session_id:
+            whole = facts.version is None
+            session = self._log.session(caller, facts.session_id, deleted=whole)
+            scopes = self._log.hold_scopes(session)
+            if facts.version is None:
+                facts = facts.changed({"key": destruction.barred_key(session)})
+            else:
+                lifecycle.existing_version(session.version, facts.version)
+                first = destruction.first_redacted(self._log, session, facts.version)
+                facts = facts.changed({"first": first})
+        elif facts.proposal_id:
+            proposal = self._log.owned(Proposal, caller, facts.proposal_id)
+            scopes += map(rules.holds_on, proposal.texts)
+        elif facts.service_id:
+            service = self._log.owned(Service, caller, facts.service_id, deleted=True)
+            scopes.append(rules.holds_on(service.id))
+        elif facts.slot:
+            scopes += map(rules.holds_on, self._log.recorder.holders_in(touching(facts.slot)))
+        else:
+            who = directory.principal(self._log, caller.tenant, caller.owner)
+            if (who.tenant, who.issuer, who.subject) == ("default", HOME_ISSUER, HOME_SUBJECT):
+                raise errors.InvalidArgument(
+                    "The home's owner runs the store and cannot be erased; erase their sessions."
+                )
+        if self._log.is_held(scopes):
+            raise errors.OnHold
+        pending = destruction.beginning(caller, facts, erasure_id)
+        pending.terms.guards += map(ScopeEmpty, scopes)
+        return pending
+
+    async def carry_out(self, started: Event, aims: Sequence[ErasureStarted] | None = None) -> None:
+        """After a restore, `aims` are what the log has in place of what `started` names."""
+        walk = Walk(self._log, self._executor, started)
+        for aim in [cast("ErasureStarted", started.facts)] if aims is None else aims:
+            await walk.run(aim)
+
+        def completion() -> Pending:
+            pending = Pending(walk.caller)
+            if not self._log.page(started.stream_id, 1, 1):  # Another process may have been first.
+                pending.note(walk.outcome(), started.stream_id, 2)
+                pending.terms.releases = [(rules.ERASING, started.stream_id)]
+            return pending
+
+        with suppress(errors.ProjectionBehind, errors.StreamParked, errors.Overloaded):
+            await self._confirm(
+                walk.caller, await to_thread(self._log.recorder.max_notification_id)
+            )
+            await self._executor.settle(completion)

@@ -1,0 +1,109 @@
+"""Legal holds. One is placed only while its keys live, and they die only while there is none."""
+
+from asyncio import to_thread
+from contextlib import suppress
+from dataclasses import replace
+
+from minutebook.api import erasure as m
+from minutebook.domain import errors
+from minutebook.domain.events import Caller, Change, Claim, Event
+from minutebook.domain.privacy import erasure as rules
+from minutebook.domain.privacy.erasure import HoldDetails, HoldPlaced, HoldReleased
+from minutebook.domain.session.state import Session
+from minutebook.store.keys.sealing import Key
+from minutebook.store.log.commit_conditions import KeyAlive, Overtaken
+from minutebook.store.log.committer import Committer
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.unit_of_work import Pending
+
+
+class Holds:
+    def __init__(self, log: Log, committer: Committer) -> None:
+        self._log = log
+        self._committer = committer
+
+    async def place(self, caller: Caller, command: m.PlaceHold) -> m.PlacedHold:
+        if bool(command.session_id) == bool(command.owner):
+            raise errors.InvalidArgument("Hold either a session_id or an owner.")
+        try:
+            [placed] = await self._committer.commit_pending(
+                await to_thread(self._placing, caller, command)
+            )
+        except Overtaken:
+            raise (errors.SessionErased if command.session_id else errors.OwnerNotFound) from None
+        return m.PlacedHold(hold=await to_thread(self._row, placed))
+
+    async def again(self, caller: Caller, facts: HoldPlaced, hold_id: str) -> None:
+        """Place a hold that a restore has lost, even if its session is lost too."""
+        key, reason = Key.generate(hold_id), "Placed again after a restore."
+        await self._committer.commit_pending(self._holding(caller, facts, reason, key))
+
+    async def release(self, caller: Caller, command: m.ReleaseHold) -> m.Released:
+        events = await to_thread(self._log.page, command.id, 0, 2)
+        if not (events and isinstance(facts := events[0].facts, HoldPlaced)):
+            raise errors.HoldNotFound
+        if events[0].tenant != caller.tenant:
+            raise errors.HoldNotFound
+        if len(events) == 1:
+            pending = Pending(replace(caller, owner=events[0].owner))
+            pending.note(HoldReleased(session_id=facts.session_id), command.id, 2)
+            pending.terms.releases = [(None, command.id)]
+            with suppress(Overtaken):  # By another release.
+                await self._committer.commit_pending(pending)
+        await self._committer.confirm_replicated()
+        return m.Released()
+
+    def page(self, caller: Caller, query: m.ListHolds) -> m.HoldPage:
+        scope, size = rules.holds_of_tenant(caller.tenant), query.page_size
+        ids = self._log.recorder.holders_in(scope, size + 1, query.page_token)
+        placed = self._log.fetch((id_, 1) for id_ in ids[:size]).values()
+        return m.HoldPage(
+            holds=list(map(self._row, placed)), next_page_token=ids[size - 1] if ids[size:] else ""
+        )
+
+    def _placing(self, caller: Caller, command: m.PlaceHold) -> Pending:
+        if not command.session_id:
+            return self._holding(caller, HoldPlaced(), command.reason, Key.generate())
+        session = self._log.session(caller, command.session_id, deleted=True)
+        if session.key_destroyed:
+            raise errors.SessionNotFound if session.deleted else errors.SessionErased
+        _, *ancestors = (id_ for id_, _ in self._log.lineage(session))
+        facts = HoldPlaced(
+            session_id=session.id,
+            ancestors=ancestors,
+            told=self._told(session),
+            key=session.origin.key,
+        )
+        pending = self._holding(caller, facts, command.reason, Key.generate())
+        pending.terms.guards.append(KeyAlive(session.id))
+        return pending
+
+    def _told(self, session: Session) -> list[str]:
+        """What its agents were given by reference is part of its record."""
+        if (briefed := session.live.briefing) is None:
+            return []
+        told = [vars(it.facts)["text"] for it in self._log.fetch(briefed.revisions).values()]
+        told += [briefed.instruction.stream_id] if briefed.instruction else []
+        if briefed.passage and (source := self._log.load(briefed.passage.session_id)):
+            told += [id_ for id_, _ in self._log.lineage(source)]
+        return told
+
+    def _holding(self, caller: Caller, facts: HoldPlaced, reason: str, key: Key) -> Pending:
+        scopes = [*rules.claimed_by_hold(facts, caller.owner), rules.holds_of_tenant(caller.tenant)]
+        claims = tuple(Claim(scope, key.id) for scope in scopes)
+        pending = Pending(caller)
+        pending.terms.guards.append(KeyAlive(caller.owner))
+        placed = Change(facts, HoldDetails(reason=reason), claims=claims)
+        pending.start(key, self._log.keys.master, placed)
+        return pending
+
+    def _row(self, placed: Event) -> m.Hold:
+        details = self._log.open(placed)
+        return m.Hold(
+            id=placed.stream_id,
+            owner=placed.owner,
+            session_id=vars(placed.facts)["session_id"],
+            reason=details.reason if isinstance(details, HoldDetails) else "",
+            placed_by=placed.actor,
+            placed_at=placed.recorded_at,
+        )

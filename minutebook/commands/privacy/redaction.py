@@ -1,0 +1,112 @@
+"""Which events hold the words of the one that is being redacted."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from minutebook.domain import errors
+from minutebook.domain.events import Event
+from minutebook.domain.large_bodies import body_of
+from minutebook.domain.messages import Part
+from minutebook.domain.privacy import erasure as rules
+from minutebook.domain.runs.events import InteractionOpened
+from minutebook.domain.session import events as e
+from minutebook.domain.session.append_rules import echoes_of
+from minutebook.domain.session.state import Session
+from minutebook.store.log.event_log import Log
+
+
+class Parted(NamedTuple):
+    gone: list[Event]
+    """The events that still have some of the words."""
+    kept_blobs: set[str]
+    """The blobs of all the others."""
+    barred: set[str]
+    """The digests of records and echoes whose words a later import must not bring back."""
+
+
+def parted(log: Log, session: Session, version: int) -> Parted:
+    def history(*types: str) -> Iterator[Event]:
+        return log.stream(session.id, up_to=session.version, types=types, sealed=False)
+
+    [event] = log.stream(session.id, after=version - 1, up_to=version)
+    if isinstance(event.facts, e.SourceAdvanced):
+        raise errors.InvalidArgument("That event stands for a whole file; erase the session.")
+    target = _Target(log, session, event)
+    before = {v for it in history(e.ContentRedacted.type) for v in vars(it.facts)["versions"]}
+    found = Parted([], set(), set(target.echoes))
+    for event in history():
+        if event.version in before or not event.has_content:
+            continue
+        if not target.is_repeated_by(event):
+            found.kept_blobs.update(event.blobs)
+            continue
+        found.gone.append(event)
+        if (source := line_of(event)) and source.record:
+            found.barred.add(source.record)
+    return found
+
+
+def repeating(log: Log, session: Session, versions: Iterable[int]) -> set[int]:
+    """The versions that redacting these would remove, found in one pass over the session."""
+    events = log.fetch((session.id, version) for version in versions).values()
+    targets = [_Target(log, session, event) for event in events]
+    return {
+        event.version
+        for event in log.stream(session.id, up_to=session.version, sealed=False)
+        if event.has_content and any(target.is_repeated_by(event) for target in targets)
+    }
+
+
+class _Target:
+    def __init__(self, log: Log, session: Session, event: Event) -> None:
+        self._log = log
+        self._event = event
+        self._first = _first_said(event)
+        self._line = line_of(event)
+        self._parts: list[Part] = []
+        self.echoes: set[str] = set()
+        content = log.open(event) if isinstance(event.facts, e.MessageAppended) else None
+        if isinstance(content, e.MessageContent):
+            self._parts = content.parts
+            if self._line:
+                bodies = [content.preview or "", *map(body_of, content.parts)]
+                texts = (body for body in bodies if isinstance(body, str))
+                self.echoes = set(echoes_of(texts, log.naming(session)))
+
+    def is_repeated_by(self, event: Event) -> bool:
+        facts, own, line = event.facts, self._event.facts, line_of(event)
+        if _first_said(event) == self._first:
+            return True
+        if line and self._line and rules.same_record(self._line, line):
+            return True
+        match facts:
+            case e.HarnessEventRecorded():
+                return not self.echoes.isdisjoint(facts.echoes)
+            case e.StateRecorded() if isinstance(own, e.MessageFacts):
+                return facts.summary or not {*facts.tags}.isdisjoint(vars(own).get("repeats", ()))
+            case InteractionOpened() if event.run_id == self._event.run_id:
+                return any(call.id == facts.call_id for call in vars(own).get("calls", ()))
+            case e.MessageAppended() if isinstance(own, e.MessageAppended) and self._parts:
+                is_copy = facts.role == own.role and not (facts.counts and own.counts)
+                return is_copy and self._parts == self._parts_of(event)
+        return False
+
+    def _parts_of(self, event: Event) -> list[Part] | None:
+        place = (event.stream_id, event.version)
+        content = self._log.contents([place]).get(place)
+        return content.parts if isinstance(content, e.MessageContent) else None
+
+
+def line_of(event: Event) -> e.SourceRange | None:
+    source = vars(event.facts).get("source")
+    is_line = isinstance(source, e.SourceRange) and not isinstance(event.facts, e.SourceAdvanced)
+    return source if is_line else None
+
+
+def _first_said(event: Event) -> int:
+    """Where its words begin: at a streamed message's first chunk, or at a message's steer."""
+    facts = event.facts
+    if isinstance(facts, e.MessageAppended) and facts.derived_from and not facts.injected:
+        source = facts.derived_from[0]
+        return source.version if source.stream_id == event.stream_id else event.version
+    return int(vars(facts).get("started", event.version))

@@ -1,0 +1,1 @@
+"""Repeats the erasures and deletes that a restored or recovered log has lost."""

@@ -1,0 +1,254 @@
+"""Brings a restored or recovered log up to date with the ledger, before any process serves it.
+
+Entries are applied in the order in which they happened, so each destruction meets the holds that it
+met then. An erasure is therefore not carried out where it began, since a hold may have overtaken
+it: what it destroyed goes at that entry, and the rest where it was completed.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from functools import partial
+
+from minutebook.api.erasure import ReleaseHold
+from minutebook.api.identity import RevokeToken
+from minutebook.commands.executor import Executor
+from minutebook.commands.identity.sign_ins import SignIns
+from minutebook.commands.identity.tokens import Tokens
+from minutebook.commands.privacy import destruction, erase_memory
+from minutebook.commands.privacy.erasures import Erasures
+from minutebook.commands.privacy.holds import Holds
+from minutebook.commands.recovery.restore_withdrawals import LostWithdrawals, caller_of
+from minutebook.commands.runs.commands import RunCommands
+from minutebook.commands.schedules.commands import ScheduleCommands, Timing
+from minutebook.domain import errors
+from minutebook.domain.events import Caller, Claim, Event
+from minutebook.domain.identity.events import LinkUsed, SignedOut, TokenRevoked
+from minutebook.domain.memory.events import ReviewPolicySet
+from minutebook.domain.privacy import erasure as rules
+from minutebook.domain.privacy.erasure import (
+    ErasureCompleted,
+    ErasureStarted,
+    HoldPlaced,
+    HoldReleased,
+)
+from minutebook.domain.privacy.retention import CleanupEnded
+from minutebook.domain.services.events import SecretRotated
+from minutebook.domain.services.state import Service
+from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
+from minutebook.domain.session.state import Session
+from minutebook.store.log.commit_conditions import Overtaken
+from minutebook.store.log.committer import Committer
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.recovery.ledger import event_of
+from minutebook.store.recovery.outside_records import Sighting
+
+_OF_THE_TENANT = (ReviewPolicySet, CleanupEnded)
+
+
+async def reapply(log: Log, entries: Iterable[Sighting], lost: Collection[Sighting]) -> int:
+    """`lost` are the entries that the log lacks, and that no earlier recovery has applied.
+
+    Returns how many commands they came from, of those whose subject the log has.
+    """
+    committer = Committer(log.recorder, lambda _: None)
+    executor = Executor(log, committer)
+    try:
+        lacked = await _Reapplying(log, executor, committer).run(entries, set(lost))
+        await RunCommands(log, executor).after_restore()
+        await ScheduleCommands(log, executor, Timing()).after_restore()
+        return lacked
+    finally:
+        await executor.close()
+        await committer.close()
+
+
+class _Reapplying:
+    def __init__(self, log: Log, executor: Executor, committer: Committer) -> None:
+        async def no_index_yet(_caller: Caller, _position: int) -> None:
+            """Read models take these erasures in before any query that waits for them."""
+
+        self._executor = executor
+        self._log = log
+        self._committer = committer
+        self._erasures = Erasures(log, self._executor, no_index_yet)
+        self._holds = Holds(log, committer)
+        self._tokens = Tokens(log, committer)
+        self._withdrawals = LostWithdrawals(log, executor, committer)
+        self._sign_ins = SignIns(log, committer)
+        self._reached: defaultdict[str, list[str]] = defaultdict(list)
+        """For each erasure under way, the sessions that it is known to have reached."""
+
+    async def run(self, entries: Iterable[Sighting], lost: set[Sighting]) -> int:
+        lacked: set[str] = set()
+        secrets = {}
+        for entry in sorted({*entries, *lost}, key=lambda it: (it.recorded_micros, it.position)):
+            event = event_of(entry)
+            # All that is a lost person's is lost too, but what they decided for the tenant stands.
+            if not (self._has(event.owner, 1) or isinstance(event.facts, _OF_THE_TENANT)):
+                continue
+            match event.facts:
+                case (
+                    KeyDestroyed(erasure=str(erasure_id))
+                    | ContentRedacted(erasure=str(erasure_id))
+                    | rules.OtherKeyDestroyed(erasure=str(erasure_id))
+                ) if not self._has(erasure_id, 1):
+                    await self._without_its_start(event, erasure_id)
+                case KeyDestroyed(erasure=str(erasure_id), key=key):
+                    await self._destroyed(erasure_id, event.stream_id, key)
+                case ContentRedacted(erasure=str(erasure_id), versions=versions):
+                    await self._redacted(erasure_id, event.stream_id, versions)
+                case rules.OtherKeyDestroyed(erasure=str(erasure_id)):
+                    await self._forgotten(erasure_id, event.stream_id)
+                case ErasureCompleted():
+                    await self._complete(event.stream_id)
+                case SecretRotated():
+                    secrets[event.stream_id] = event
+                case ErasureStarted() | HoldPlaced() | HoldReleased() | TokenRevoked():
+                    if not self._has(event.stream_id, event.version):
+                        with suppress(errors.HoldNotFound, errors.TokenNotFound, Overtaken):
+                            await self._decided(event)
+                            lacked.add(event.command_id)
+                case SignedOut() | LinkUsed() as ended:
+                    is_live = ended.expires_at > self._log.now()
+                    if is_live and await self._sign_ins.record(caller_of(event), ended):
+                        lacked.add(event.command_id)
+                case _ if entry in lost:
+                    if await self._withdrawals.apply(event):
+                        lacked.add(event.command_id)
+        await self._withdrawals.finish()
+        for last in secrets.values():
+            if await self._executor.settle(partial(self._rotation, last)):
+                lacked.add(last.command_id)
+        for erasure_id in self._log.recorder.holders_in(rules.ERASING):
+            await self._complete(erasure_id)
+        return len(lacked)
+
+    def _rotation(self, last: Event) -> Pending:
+        """A webhook takes the secret that it had last."""
+        pending, service = Pending(caller_of(last)), self._log.aggregate(last.stream_id)
+        digest = vars(last.facts).get("digest")
+        if isinstance(service, Service) and not service.deleted and service.secret != digest:
+            pending.note(SecretRotated(digest=digest), service.id, service.version + 1)
+        return pending
+
+    async def _decided(self, event: Event) -> None:
+        match event.facts:
+            case ErasureStarted() as facts:
+                await self._committer.commit_pending(
+                    destruction.beginning(caller_of(event), facts, event.stream_id)
+                )
+            case HoldPlaced() as facts:
+                await self._holds.again(caller_of(event), facts, event.stream_id)
+            case HoldReleased():
+                await self._holds.release(caller_of(event), ReleaseHold(id=event.stream_id))
+            case TokenRevoked():
+                await self._tokens.revoke(caller_of(event), RevokeToken(id=event.stream_id))
+
+    async def _without_its_start(self, event: Event, erasure_id: str) -> None:
+        """The ledger has lost the erasure's first entry, but this one says what it destroyed."""
+        caller, log = caller_of(event), self._log
+        if isinstance(event.facts, KeyDestroyed):
+            erase = partial(destruction.erase, log, caller, erasure_id=erasure_id, hide=False)
+            await self._change(event.stream_id, erase)
+        elif isinstance(event.facts, ContentRedacted):
+            for version in filter(partial(self._has, event.stream_id), event.facts.versions):
+                redact = partial(
+                    destruction.redact, log, caller, version=version, erasure_id=erasure_id
+                )
+                await self._change(event.stream_id, redact)
+        elif self._has(event.stream_id, 1):
+            with suppress(errors.OnHold):
+                await self._executor.settle(
+                    partial(erase_memory.words, log, caller, event.stream_id, erasure_id)
+                )
+
+    async def _destroyed(self, erasure_id: str, session_id: str, key: str | None) -> None:
+        if not (found := self._under_way(erasure_id)):
+            return
+        started, facts = found
+        if self._has(session_id, 1):
+            await self._change(
+                session_id,
+                lambda session: destruction.erase(
+                    self._log, caller_of(started), session, erasure_id, hide=facts.of_person
+                ),
+            )
+        if facts.session_id:
+            await self._reach(started, session_id, key)
+
+    async def _forgotten(self, erasure_id: str, stream_id: str) -> None:
+        """A proposal that was undone before it was erased may be promoted in the backup."""
+        if (found := self._under_way(erasure_id)) and self._has(stream_id, 1):
+            erase = partial(
+                erase_memory.words, self._log, caller_of(found[0]), stream_id, erasure_id
+            )
+            with suppress(errors.OnHold):
+                await self._executor.settle(erase)
+
+    async def _redacted(self, erasure_id: str, session_id: str, versions: list[int]) -> None:
+        if not (found := self._under_way(erasure_id)):
+            return
+        started, facts = found
+        # A stream's first event is the same in every history. A later one may not be.
+        version = 1 if 1 in versions else None
+        if session_id == facts.session_id:
+            version = version or self._redacted_version(facts)
+        if version:
+            await self._change(
+                session_id,
+                lambda session: destruction.redact(
+                    self._log, caller_of(started), session, version, erasure_id
+                ),
+            )
+
+    async def _complete(self, erasure_id: str) -> None:
+        if not (found := self._under_way(erasure_id)):
+            return
+        started, facts = found
+        if facts.session_id is None:
+            aims = [facts]
+        elif facts.version is not None:
+            version = self._redacted_version(facts)
+            aims = [facts.changed({"version": version})] if version else []
+        else:
+            await self._reach(started, facts.session_id, facts.key)
+            reached = dict.fromkeys(self._reached.pop(erasure_id))
+            aims = [ErasureStarted(session_id=session_id) for session_id in reached]
+        await self._erasures.carry_out(started, aims)
+
+    async def _reach(self, started: Event, session_id: str, key: str | None) -> None:
+        """A lost session is stood for by the one that has its key, and those that name that key."""
+        reached = self._reached[started.stream_id]
+        if self._has(session_id, 1):
+            reached.append(session_id)
+        elif key:
+            reached += self._log.recorder.holders([Claim(started.owner, key)]).values()
+            reached += self._log.spawned(None, key)
+            pending, tombstone = Pending(caller_of(started)), rules.tombstones_of(started.owner)
+            pending.terms.claims.append((Claim(tombstone, key), started.stream_id))
+            with suppress(Overtaken):  # It has one already.
+                await self._committer.commit_pending(pending)
+
+    async def _change(self, session_id: str, decide: Callable[[Session], Pending]) -> None:
+        if session := self._log.load(session_id):
+            with suppress(errors.OnHold):
+                await self._executor.settle(lambda: decide(session))
+
+    def _redacted_version(self, facts: ErasureStarted) -> int | None:
+        """None if it is lost. After an earlier restore, another event may have its version."""
+        if not (facts.session_id and facts.first):
+            return None
+        found = self._log.page(facts.session_id, facts.first.version - 1, 1)
+        same = found and found[0].leaf_hash.hex() == facts.first.leaf_hash
+        return facts.first.version if same else None
+
+    def _under_way(self, erasure_id: str) -> tuple[Event, ErasureStarted] | None:
+        events = self._log.page(erasure_id, 0, 2)
+        if len(events) == 1 and isinstance(facts := events[0].facts, ErasureStarted):
+            return events[0], facts
+        return None
+
+    def _has(self, stream_id: str, version: int) -> bool:
+        return bool(self._log.recorder.select_events(stream_id, gt=version - 1, limit=1))

@@ -1,0 +1,147 @@
+"""Takes away again what lost events had taken: deletes, narrower settings and review decisions.
+
+The ledger has each event's facts and not its content. Where that is not enough to repeat the
+change, the result is narrower than it was, and never wider.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from minutebook.commands.executor import Executor
+from minutebook.commands.memory.proposals import ProposalCommands, policy_change
+from minutebook.commands.privacy.cleanups import end_cleanup
+from minutebook.commands.schedules.commands import ScheduleCommands, Timing
+from minutebook.commands.services.commands import ServiceCommands
+from minutebook.commands.services.context_sizes import Sizes
+from minutebook.commands.sessions.commands import SessionCommands
+from minutebook.domain import errors
+from minutebook.domain.events import Caller, Change, Event
+from minutebook.domain.memory import events as m
+from minutebook.domain.memory import rules as memory_rules
+from minutebook.domain.memory.commands import DecideProposal
+from minutebook.domain.memory.state import Memory, Proposal
+from minutebook.domain.privacy.erasure import OtherKeyDestroyed
+from minutebook.domain.privacy.retention import CLEANING, CleanupEnded
+from minutebook.domain.schedules import events as schedule_events
+from minutebook.domain.schedules.commands import PauseSchedule, ScheduleCommand
+from minutebook.domain.schedules.state import Schedule
+from minutebook.domain.services import events as service_events
+from minutebook.domain.services import rules as service_rules
+from minutebook.domain.services.commands import ServiceChange
+from minutebook.domain.services.state import Service
+from minutebook.domain.session.commands import DeleteSession
+from minutebook.domain.session.events import KeyDestroyed, SessionDeleted
+from minutebook.domain.session.state import Session
+from minutebook.store.log.committer import Committer
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.lookups import memories
+
+_REASON = "Applied again from the ledger, after the log had lost the decision."
+
+
+class LostWithdrawals:
+    def __init__(self, log: Log, executor: Executor, committer: Committer) -> None:
+        async def measure_nothing(*_: object) -> int:
+            raise TypeError("no service is given a context here")
+
+        self._log = log
+        self._executor = executor
+        self._committer = committer
+        self._sessions = SessionCommands(log, executor)
+        self._schedules = ScheduleCommands(log, executor, Timing())
+        self._services = ServiceCommands(log, executor, Sizes(measure_nothing))
+        self._proposals = ProposalCommands(log, executor)
+        self._deleted: dict[str, Event] = {}
+        self._last: dict[tuple[str, str], Callable[[], Pending]] = {}
+
+    async def apply(self, event: Event) -> bool:
+        """Takes the lost entries in order. False if the log lacks what this one is about."""
+        caller, found = caller_of(event), self._log.aggregate(event.stream_id)
+        match event.facts, found:
+            case SessionDeleted(), Session():
+                await self._sessions.hide(caller, event.stream_id)
+            case KeyDestroyed(erasure=None), Session():
+                await self._sessions.delete(caller, DeleteSession(session_id=event.stream_id))
+            case (service_events.ServiceDeleted() | schedule_events.ScheduleDeleted(), _) if found:
+                # A delete destroys the key if it can, and a hold later in the ledger may need it.
+                self._deleted[event.stream_id] = event
+            case OtherKeyDestroyed(erasure=None), Service() | Schedule():
+                await self._delete(event)
+            case schedule_events.SchedulePaused() | schedule_events.ScheduleUpdated(), Schedule():
+                with suppress(errors.ScheduleNotFound):
+                    await self._schedules.pause(caller, PauseSchedule(schedule_id=event.stream_id))
+            case service_events.ServiceUpdated() as facts, Service():
+                self._last[event.type, event.stream_id] = partial(self._narrowing, event, facts)
+            case m.ReviewPolicySet() as facts, _:
+                self._last[event.type, event.tenant] = partial(self._policy, caller, facts)
+            case m.ProposalRejected() | m.ProposalUndone(), Proposal() as proposal:
+                await self._decide(event, proposal)
+            case m.MemoryRevised() as facts, Memory() if facts.cause != "erased":
+                await self._executor.settle(partial(self._revision, event, facts))
+            case CleanupEnded(), _ if event.stream_id in self._log.recorder.holders_in(CLEANING):
+                await end_cleanup(self._committer, caller, event.stream_id, cancelled=True)
+            case _:
+                return False
+        return True
+
+    async def finish(self) -> None:
+        for decide in self._last.values():
+            await self._executor.settle(decide)
+        for event in self._deleted.values():
+            await self._delete(event)
+
+    async def _delete(self, event: Event) -> None:
+        caller, id_ = caller_of(event), event.stream_id
+        match self._log.aggregate(id_):
+            case Service():
+                await self._services.delete(caller, ServiceChange(service_id=id_))
+            case Schedule():
+                await self._schedules.delete(caller, ScheduleCommand(schedule_id=id_))
+
+    async def _decide(self, event: Event, proposal: Proposal) -> None:
+        command = DecideProposal(
+            proposal_id=proposal.id,
+            decision="undo" if isinstance(event.facts, m.ProposalUndone) else "reject",
+            expected_version=proposal.version,
+            reason=_REASON,
+        )
+        with suppress(errors.ProposalConflict, errors.EvidenceErased, errors.MemoryNotFound):
+            await self._proposals.decide(caller_of(event), command)
+
+    def _narrowing(self, event: Event, lost: service_events.ServiceUpdated) -> Pending:
+        pending, service = Pending(caller_of(event)), self._log.aggregate(event.stream_id)
+        if not isinstance(service, Service) or service.deleted:
+            return pending
+        if (terms := service_rules.narrowed(service.terms, lost.terms)) != service.terms:
+            ref = (service.id, service.revision)
+            facts = service_events.ServiceUpdated(name=service.name, terms=terms)
+            change = Change(facts, self._log.contents([ref])[ref])
+            pending.extend(self._log.key(service.id), service.version, [change])
+        return pending
+
+    def _policy(self, caller: Caller, lost: m.ReviewPolicySet) -> Pending:
+        return policy_change(caller, memories.policy(self._log, caller.tenant), lost)
+
+    def _revision(self, event: Event, lost: m.MemoryRevised) -> Pending:
+        """The key gets the earlier words that it was left with, or none if those are lost too."""
+        pending, memory = Pending(caller_of(event)), self._log.aggregate(event.stream_id)
+        if not isinstance(memory, Memory) or self._will_be_undone(lost):
+            return pending
+        text = lost.text if memories.text(self._log, lost.text) else None
+        if lost.slot in memory.entries and memory.text_of(lost.slot) != text:
+            write = memory_rules.Write(lost.kind, lost.slot, text)
+            [facts] = memory_rules.revisions(memory, [write], "rolled_back" if text else "archived")
+            source = text and memories.proposal_of(self._log, text)
+            pending.note(facts.changed({"proposal_id": source}), memory.id, memory.version + 1)
+        return pending
+
+    def _will_be_undone(self, revision: m.MemoryRevised) -> bool:
+        """Whether the proposal's own entry, which comes next, will write this revision."""
+        proposal = revision.cause == "undone" and self._log.aggregate(revision.proposal_id or "")
+        return isinstance(proposal, Proposal) and proposal.state == "promoted"
+
+
+def caller_of(event: Event) -> Caller:
+    return Caller(event.tenant, event.owner, event.actor)

@@ -1,0 +1,251 @@
+"""The commands of runs: those that people give, those of runners, and those that time gives."""
+
+from asyncio import to_thread
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from minutebook.api import runs as m
+from minutebook.commands.debugging import replay_prompts
+from minutebook.commands.executor import Decision, Done, Executor
+from minutebook.commands.sessions.commands import continuing, current, store_blobs
+from minutebook.domain import errors
+from minutebook.domain.events import Caller, Claim
+from minutebook.domain.large_bodies import Blobs, detach
+from minutebook.domain.memory.reflection import is_ones_own
+from minutebook.domain.runs import commands as c
+from minutebook.domain.runs import interactions, pending_claims
+from minutebook.domain.runs import rules as runs
+from minutebook.domain.runs.choices import Choices, offered_for
+from minutebook.domain.session import events as e
+from minutebook.domain.session.briefing import SessionBriefed
+from minutebook.domain.session.commands import SessionCommand
+from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.state import Session
+from minutebook.store.log.commit_conditions import Guard
+from minutebook.store.log.event_log import Log
+from minutebook.store.lookups import memories
+
+REAPER = "policy:reaper"
+_REAPER = Caller("", "", REAPER)
+_CANDIDATES = 8
+_DEADLINES = 256
+
+Rule = Callable[[Deciding], Sequence[Guard] | None]
+"""Returns the guards, if it has read other streams."""
+
+
+def deciding(log: Log, session: Session) -> Deciding:
+    live = session.live
+    versions = [steer.version for steer in live.steers.values()]
+    versions += [v for it in live.interactions.values() for v in (it.version, it.answer_version)]
+    versions += islice(live.requests, 1)
+    if live.run and live.run.seeding and live.run.request:
+        versions.append(live.run.request)
+    contents = log.contents((session.id, version) for version in versions)
+    return Deciding(session, log.now(), {version: it for (_, version), it in contents.items()})
+
+
+class RunCommands:
+    def __init__(self, log: Log, executor: Executor) -> None:
+        self._log = log
+        self._executor = executor
+
+    # What people ask
+
+    async def prompt(self, caller: Caller, command: c.Prompt) -> Done[Session]:
+        def rule(d: Deciding) -> None:
+            choices = self._offered(d, command.choices, command.needs())
+            runs.prompt(d, self._said(d, command), choices)
+
+        return await self._decide(caller, command, rule)
+
+    async def steer(self, caller: Caller, command: c.Steer) -> Done[Session]:
+        def rule(d: Deciding) -> None:
+            runs.check_named(d.session, command.run_id)
+            if not d.session.run_id:
+                runs.configure(d, self._offered(d, None, command.needs()))
+            elif command.needs():
+                self._offered(d, None, command.needs())
+            runs.steer(d, self._said(d, command), bound=bool(command.run_id))
+
+        return await self._decide(caller, command, rule)
+
+    async def retract(self, caller: Caller, command: c.RetractSteer) -> Done[Session]:
+        return await self._control(caller, command, lambda d: runs.retract(d, command.steer_id))
+
+    async def cancel(self, caller: Caller, command: c.CancelRun) -> Done[Session]:
+        if child := command.subagent_id:
+            return await self._control(caller, command, lambda d: runs.cancel_subagent(d, child))
+        return await self._control(caller, command, runs.cancel)
+
+    async def configure(self, caller: Caller, command: c.ConfigureSession) -> Done[Session]:
+        def rule(d: Deciding) -> None:
+            again = command.choices.workspace == d.live.choices.workspace
+            choices = self._offered(d, command.choices)
+            runs.configure(d, choices, unpin=again and bool(d.live.place) and not d.live.run)
+
+        return await self._control(caller, command, rule)
+
+    async def compact(self, caller: Caller, command: c.CompactSession) -> Done[Session]:
+        return await self._decide(
+            caller, command, lambda d: runs.compact(d, self._offered(d, None, ["compact"]))
+        )
+
+    async def retry(self, caller: Caller, command: c.RetryRun) -> Done[Session]:
+        def rule(d: Deciding) -> None:
+            runs.check_retryable(d, command.run_id)
+            runs.retry(d, self._offered(d, command.choices))
+
+        return await self._decide(caller, command, rule)
+
+    async def close(self, caller: Caller, command: c.CloseSession) -> Done[Session]:
+        return await self._control(caller, command, runs.close)
+
+    async def answer(self, caller: Caller, command: c.Answer) -> Done[Session]:
+        def rule(d: Deciding) -> None:
+            if command.mode != "default":
+                self._offered(d, Choices(mode=command.mode))
+            always = interactions.remembering(d.session, command.interaction_id)
+            interactions.answer(d, command, is_remembered=bool(self._log.recorder.holders(always)))
+
+        return await self._decide(caller, command, rule)
+
+    async def brief(self, caller: Caller, command: c.BriefSession) -> Done[Session]:
+        """For an agent that no runner drives."""
+
+        def rule(d: Deciding) -> None:
+            if not d.live.briefing:
+                runs.check_writer(d.session, caller.actor, None)
+                self._recall(d)
+
+        return await self._decide(caller, command, rule)
+
+    # What runners ask
+
+    async def claim(self, caller: Caller, command: m.ClaimRun) -> Session | None:
+        """The session of the oldest run that this runner can take, which is now leased to it."""
+        queues = {
+            pending_claims.queue_of(caller.tenant, harness, name, pin): place
+            for harness in command.harnesses
+            for name, place in [(None, None), *command.places.items()]
+            for pin in (None, place)
+        }
+        waiting = await to_thread(
+            self._log.recorder.first_claims, list(queues), _CANDIDATES, command.session_id
+        )
+
+        def rule(queued: Claim, d: Deciding) -> None:
+            if queued in pending_claims.standing(d.session):
+                seconds, is_first = command.lease_seconds, not d.live.ever_claimed
+                runs.claim(d, caller.actor, command.runner, seconds, queues[queued.scope])
+                if lease := pending_claims.lease_id(d.session):
+                    self._log.runners.grant(lease, seconds)
+                    if is_first and is_ones_own(d.session):
+                        self._recall(d)
+
+        for queued, session_id in waiting:
+            done = await self._as_owner(caller, session_id, partial(rule, queued))
+            if done and done.events and pending_claims.lease_id(done.state):
+                return done.state
+        return None
+
+    async def finish_turn(self, caller: Caller, command: m.FinishTurn) -> Done[Session]:
+        def rule(d: Deciding) -> Sequence[Guard] | None:
+            runs.leased(d.session, caller.actor, command.lease)
+            ending = command.model_dump(include={"error", "retryable"})
+            runs.finish_turn(d, command.outcome, command.stop_reason, **ending)
+            if d.live.replay and d.session.state == "completed":
+                return replay_prompts.send_next(self._log, d, self._log.key(d.session.id))
+            return None
+
+        return await self._decide(caller, command, rule)
+
+    # What time asks
+
+    async def reap(self) -> list[Exception]:
+        """Fail the runs whose lease is lost, and act on the deadlines that have passed.
+
+        Returns the failures, so that one session's does not keep the others waiting.
+        """
+        lost = await to_thread(self._log.runners.lost)
+        now = pending_claims.at(self._log.now())
+        due = await to_thread(
+            self._log.recorder.claims_in, pending_claims.DEADLINES, _DEADLINES, before=now
+        )
+        work: list[Callable[[], Awaitable[None]]] = [partial(self._lose, id_) for id_ in lost]
+        work += [partial(self._meet_deadlines, session_id) for _, session_id in due]
+        failures = []
+        for each in work:
+            try:
+                await each()
+            except Exception as error:
+                failures.append(error)
+        return failures
+
+    async def after_restore(self) -> None:
+        for session_id in await to_thread(self._log.runners.unfinished):
+            await self._as_owner(_REAPER, session_id, runs.restored)
+
+    async def _lose(self, lease_id: str) -> None:
+        def rule(d: Deciding) -> None:
+            if pending_claims.lease_id(d.session) == lease_id:
+                said = "Its runner stopped renewing the lease."
+                runs.finish_turn(d, "failed", "lease_lost", error=said, retryable=True)
+
+        await self._as_owner(_REAPER, lease_id.partition("/")[0], rule)
+
+    async def _meet_deadlines(self, session_id: str) -> None:
+        def rule(d: Deciding) -> None:
+            interactions.expire(d)
+            runs.meet_deadline(d)
+
+        await self._as_owner(_REAPER, session_id, rule)
+
+    async def _as_owner(self, caller: Caller, session_id: str, rule: Rule) -> Done[Session] | None:
+        """None if the session has gone meanwhile."""
+        if session := await to_thread(self._log.load, session_id, fresh=False):
+            caller = replace(caller, tenant=session.tenant, owner=session.owner)
+            with suppress(errors.SessionNotFound, errors.SessionErased):
+                return await self._decide(caller, SessionCommand(session_id=session_id), rule)
+        return None
+
+    async def _control(self, caller: Caller, command: c.Control, rule: Rule) -> Done[Session]:
+        def checked(d: Deciding) -> None:
+            runs.check_named(d.session, command.run_id)
+            rule(d)
+
+        return await self._decide(caller, command, checked)
+
+    async def _decide(self, caller: Caller, command: SessionCommand, rule: Rule) -> Done[Session]:
+        def decide(fresh: bool) -> Decision:
+            session = current(self._log, caller, command, fresh)
+            guards = rule(d := deciding(self._log, session))
+            decision = continuing(self._log, caller, session, d.changes)
+            decision.pending.terms.guards += guards or ()
+            return decision
+
+        return await self._executor.run(caller, command.session_id, decide, command)
+
+    def _recall(self, d: Deciding) -> None:
+        """A session is briefed once, so what it was given is one event."""
+        if d.live.briefing:
+            return
+        held = memories.reaching(self._log, d.session.owner, d.session.origin.project)
+        recalled, left_out = memories.recall(self._log, held)
+        if recalled:
+            d.emit(SessionBriefed(purpose="memory", memory=recalled, left_out=left_out))
+
+    def _offered(self, d: Deciding, given: Choices | None, needs: Sequence[str] = ()) -> Choices:
+        offers = self._log.runners.harnesses(d.session.tenant)
+        return offered_for(d.live.choices.under(given), offers, needs)
+
+    def _said(self, d: Deciding, command: c.Saying) -> e.MessageContent:
+        command.check_sayable()
+        bodies = Blobs()
+        message = detach(command.message(), bodies)
+        blobs = [part.blob for part in message.parts if part.blob]
+        store_blobs(self._log, d.session, blobs, bodies)
+        return e.MessageContent(parts=message.parts, preview=message.preview or None)

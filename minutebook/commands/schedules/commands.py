@@ -1,0 +1,235 @@
+"""The commands of schedules. A fire, its session and its queued run are one commit."""
+
+from asyncio import to_thread
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from minutebook.commands.executor import Decision, Done, Executor, each
+from minutebook.commands.schedules import fires
+from minutebook.domain import errors
+from minutebook.domain.events import Caller, Change, Claim, Facts
+from minutebook.domain.privacy.erasure import OtherKeyDestroyed, holds_on
+from minutebook.domain.runs import pending_claims
+from minutebook.domain.runs.choices import Choices, Harness, offered_for
+from minutebook.domain.schedules import commands as c
+from minutebook.domain.schedules import events as s
+from minutebook.domain.schedules import rules
+from minutebook.domain.schedules.state import Schedule, evolve, fold
+from minutebook.store.keys.sealing import Key
+from minutebook.store.log.commit_conditions import KeyAlive, ScopeEmpty
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.unit_of_work import Pending
+
+SCHEDULER = "policy:scheduler"
+_AT_ONCE = 128
+
+Rule = Callable[[Schedule, Decision], Iterable[Change]]
+"""The schedule's own events. It adds those of other streams to the decision first."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    floor_seconds: int = 60
+    misfire_seconds: int = 60
+
+
+class ScheduleCommands:
+    def __init__(self, log: Log, executor: Executor, timing: Timing) -> None:
+        self._log = log
+        self._executor = executor
+        self._timing = timing
+
+    async def create(self, caller: Caller, command: c.CreateSchedule) -> Done[Schedule]:
+        key = Key.generate()
+
+        def decide(_fresh: bool) -> Decision:
+            pending = Pending(caller)
+            pending.start(key, self._log.keys.master, self._defined(caller, command, None))
+            pending.terms.guards.append(KeyAlive(caller.owner))
+            if created := fold(None, pending.drafts[0].event):
+                pending.stand(key.id, set(), rules.standing(created))
+            return Decision(pending)
+
+        return await self._executor.run(caller, key.id, decide, command)
+
+    async def update(self, caller: Caller, command: c.UpdateSchedule) -> Done[Schedule]:
+        return await self._decide(
+            caller, command, lambda schedule, _: [self._defined(caller, command, schedule)]
+        )
+
+    async def pause(self, caller: Caller, command: c.PauseSchedule) -> Done[Schedule]:
+        return await self._decide(caller, command, lambda it, _: map(Change, rules.pause(it)))
+
+    async def resume(self, caller: Caller, command: c.ResumeSchedule) -> Done[Schedule]:
+        return await self._decide(
+            caller, command, lambda it, _: map(Change, rules.resume(it, self._log.now()))
+        )
+
+    async def fire_now(self, caller: Caller, command: c.FireSchedule) -> Done[Schedule]:
+        """A fire whose run is over is no overlap, even if no scheduler has seen it end."""
+
+        def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
+            key = Key.generate()
+            fired = rules.fire_now(schedule, self._log.now(), key.id)
+            return self._fired(schedule, fired, key, decision)
+
+        for session_id in await to_thread(self._over, caller, command.schedule_id):
+            await self._end(command.schedule_id, session_id)
+        return await self._decide(caller, command, rule)
+
+    async def delete(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
+        """Its key goes with it, or once no hold on its owner needs it."""
+
+        def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
+            ending: list[Facts] = [] if schedule.deleted else [s.ScheduleDeleted()]
+            if not (schedule.key_destroyed or self._log.is_held([holds_on(schedule.owner)])):
+                ending.append(OtherKeyDestroyed())
+                decision.pending.terms.guards.append(ScopeEmpty(holds_on(schedule.owner)))
+                decision.pending.terms.destroys = [schedule.id]
+            return map(Change, ending)
+
+        unkeyed = command.changed({"idempotency_key": ""})
+        done = await self._decide(caller, unkeyed, rule, deleted=True)
+        if done.events and done.state.key_destroyed:
+            self._log.keys.forget(done.state.id)
+            await to_thread(self._log.database.empty_wal)
+        return done
+
+    def id_of_name(self, caller: Caller, name: str) -> str | None:
+        claim = Claim(caller.owner, self._log.key(caller.owner).digest("schedule", name.strip()))
+        return self._log.recorder.holders([claim]).get(claim)
+
+    async def finish_deletes(self) -> None:
+        for schedule_id in await to_thread(self._log.recorder.holders_in, rules.DELETED):
+            if found := await self._known(schedule_id):
+                await self.delete(*_by_policy(found))
+
+    async def tick(self) -> list[BaseException]:
+        """Note the fires that have ended, then take each due schedule a step. Returns failures.
+
+        Both are found by their claims, so a schedule that is not due costs nothing.
+        """
+        recorder, now = self._log.recorder, pending_claims.at(self._log.now())
+        ended = await to_thread(recorder.unmatched_claims, rules.FIRING, pending_claims.IN_FLIGHT)
+        failures = await _each([partial(self._end, id_, session) for session, id_ in ended])
+        after = ""
+        while due := await to_thread(recorder.claims_in, rules.DUE, _AT_ONCE, after, before=now):
+            after = due[-1][0].digest
+            failures += await _each([partial(self._step, schedule_id) for _, schedule_id in due])
+        return failures
+
+    async def after_restore(self) -> None:
+        now, due = self._log.now(), partial(self._log.recorder.claims_in, rules.DUE, _AT_ONCE)
+
+        def rule(schedule: Schedule, _: Decision) -> Iterable[Change]:
+            return map(Change, rules.after_restore(schedule, now))
+
+        while claims := await to_thread(due, before=pending_claims.at(now)):
+            for _, schedule_id in claims:
+                if found := await self._known(schedule_id):
+                    await self._decide(*_by_policy(found), rule)
+
+    def _over(self, caller: Caller, schedule_id: str) -> list[str]:
+        running = self._log.schedule(caller, schedule_id).running
+        going = self._log.recorder.holders(
+            [Claim(pending_claims.IN_FLIGHT, id_) for id_ in running]
+        )
+        return [session_id for session_id in running if session_id not in going.values()]
+
+    async def _step(self, schedule_id: str) -> None:
+        def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
+            key = Key.generate()
+            facts = rules.tick(schedule, self._log.now(), key.id, self._timing.misfire_seconds)
+            return self._fired(schedule, facts, key, decision)
+
+        if found := await self._known(schedule_id):
+            await self._decide(*_by_policy(found), rule)
+
+    async def _end(self, schedule_id: str, session_id: str) -> None:
+        def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
+            if session_id not in schedule.running:
+                return []
+            return [Change(fires.ended(self._log, schedule, session_id, decision))]
+
+        # In the origin's turn, or results for one session would keep overtaking each other.
+        if found := await self._known(schedule_id):
+            await self._decide(*_by_policy(found), rule, turn=found.terms.origin_session_id)
+
+    def _fired(
+        self, schedule: Schedule, decided: list[Facts], key: Key, decision: Decision
+    ) -> Iterable[Change]:
+        for facts in decided:
+            if isinstance(facts, s.ScheduleFired):
+                fires.begin(self._log, schedule, facts, key, decision.pending)
+        return map(Change, decided)
+
+    async def _known(self, schedule_id: str) -> Schedule | None:
+        """Perhaps overtaken."""
+        found = self._log.cached(schedule_id) or await to_thread(
+            self._log.aggregate, schedule_id, fresh=False
+        )
+        return found if isinstance(found, Schedule) else None
+
+    async def _decide(
+        self,
+        caller: Caller,
+        command: c.ScheduleCommand,
+        rule: Rule,
+        *,
+        deleted: bool = False,
+        turn: str | None = None,
+    ) -> Done[Schedule]:
+        def decide(fresh: bool) -> Decision:
+            before = self._log.schedule(caller, command.schedule_id, fresh=fresh, deleted=deleted)
+            if command.expected_version not in (None, before.version) and not before.deleted:
+                raise errors.VersionConflict(
+                    expected_version=command.expected_version, current_version=before.version
+                )
+            decision, after = Decision(Pending(caller), [before]), before
+            if changes := list(rule(before, decision)):
+                if (key := self._log.keys.get(before.id)) is None:
+                    raise errors.ScheduleNotFound
+                for change in changes:
+                    after = evolve(after, change.facts)
+                decision.pending.extend(key, before.version, changes)
+                decision.pending.stand(before.id, rules.standing(before), rules.standing(after))
+            return decision
+
+        return await self._executor.run(caller, turn or command.schedule_id, decide, command)
+
+    def _defined(self, caller: Caller, given: c.Definition, before: Schedule | None) -> Change:
+        known = fires.details_of(self._log, before) if before else s.ScheduleDetails()
+        details = rules.details_of(given, known)
+        terms = rules.terms_of(given, before.terms if before else s.Terms())
+        due = rules.next_at(terms, before, self._log.now(), self._timing.floor_seconds)
+        if self.id_of_name(caller, details.name) not in (None, before and before.id):
+            raise errors.ScheduleExists
+        origin_id = given.origin_session_id
+        if origin_id and self._log.session(caller, origin_id).key_destroyed:
+            raise errors.SessionErased
+        if given.choices or not before:
+            offers = self._log.runners.harnesses(caller.tenant)
+            terms = terms.changed({"choices": _offered(terms.choices, offers)})
+        name = self._log.key(caller.owner).digest("schedule", details.name)
+        defined = s.ScheduleUpdated if before else s.ScheduleCreated
+        return Change(defined(name=name, terms=terms, next_at=due), details)
+
+
+def _offered(choices: Choices, offers: list[Harness]) -> Choices:
+    try:
+        return offered_for(choices, offers)
+    except errors.Unsupported as error:
+        if (error.details["what"], error.details["name"]) != ("mode", "plan"):
+            raise
+        hint = "A schedule runs in plan mode unless it is given another."
+        raise errors.Unsupported(f"{error} {hint}", **error.details) from None
+
+
+def _by_policy(schedule: Schedule) -> tuple[Caller, c.ScheduleCommand]:
+    caller = Caller(schedule.tenant, schedule.owner, SCHEDULER)
+    return caller, c.ScheduleCommand(schedule_id=schedule.id)
+
+
+async def _each(steps: list[Callable[[], Awaitable[None]]]) -> list[BaseException]:
+    return [it for it in await each(steps) if not isinstance(it, errors.ScheduleNotFound)]

@@ -1,0 +1,1 @@
+"""Commands that define services and deliver messages to them."""

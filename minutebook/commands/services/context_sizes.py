@@ -1,0 +1,44 @@
+"""The sizes of passages, which only the transcript read model can give."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from eventsourcing.application import LRUCache
+
+from minutebook.domain import errors, limits
+from minutebook.domain.events import Caller
+from minutebook.domain.services.rules import check_budget
+from minutebook.domain.session.briefing import Passage
+
+T = TypeVar("T")
+Measure = Callable[[Caller, Passage], Awaitable[int]]
+
+
+class _Unmeasured(Exception):
+    def __init__(self, passage: Passage) -> None:
+        self.passage = passage
+
+
+class Sizes:
+    """A decision cannot wait for a read model. So it stops, and is made again with the size."""
+
+    def __init__(self, measure: Measure) -> None:
+        self._measure = measure
+        self._known: LRUCache[Passage, int] = LRUCache(limits.CACHED_SESSIONS.value)
+
+    def within_budget(self, passage: Passage) -> int:
+        """For a decision that is made inside `during`."""
+        try:
+            return self._known.get(passage)
+        except KeyError:
+            raise _Unmeasured(passage) from None
+
+    async def during(self, caller: Caller, command: Callable[[], Awaitable[T]]) -> T:
+        for _ in range(limits.COMMAND_ATTEMPTS.value):
+            try:
+                return await command()
+            except _Unmeasured as wanted:
+                # Only one that fits is kept, since a redaction can make another fit.
+                check_budget(chars := await self._measure(caller, wanted.passage))
+                self._known.put(wanted.passage, chars)
+        raise errors.Overloaded

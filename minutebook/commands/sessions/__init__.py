@@ -1,0 +1,1 @@
+"""Commands that create, append to, fork and delete sessions."""

@@ -1,0 +1,64 @@
+"""Looks up in the log what an append's rules need to know. Most appends need nothing."""
+
+from collections.abc import Sequence
+
+from minutebook.domain.entries import Entry
+from minutebook.domain.events import Claim
+from minutebook.domain.messages import Usage
+from minutebook.domain.name_hasher import Naming
+from minutebook.domain.session import events as e
+from minutebook.domain.session.append_rules import (
+    Evidence,
+    claims_wanted,
+    messages_named,
+    minted_version,
+)
+from minutebook.domain.session.state import Session
+from minutebook.store.log.event_log import Log
+
+_MESSAGE_TYPES = (e.MessageAppended.type, e.OutputStarted.type, e.Compacted.type)
+_USAGE_TYPES = (e.UsageRecorded.type, e.UsageCorrected.type)
+
+
+def gather(log: Log, session: Session, entries: Sequence[Entry], naming: Naming) -> Evidence:
+    claims = set(claims_wanted(session, entries, naming))
+    holders = log.recorder.holders(claims) if claims else {}
+    own_responses = {
+        claim.digest
+        for claim, holder in holders.items()
+        if claim.scope == session.owner and holder == session.id
+    }
+    return Evidence(
+        claimed=set(holders),
+        usage=_current_usage(log, session, own_responses),
+        messages=_existing_messages(log, session, messages_named(entries, naming)),
+    )
+
+
+def _current_usage(log: Log, session: Session, responses: set[str]) -> dict[str, Usage]:
+    found: dict[str, Usage] = {}
+    for event in log.backwards(session.id, session.version, _USAGE_TYPES) if responses else ():
+        facts = event.facts
+        if isinstance(facts, e.UsageRecorded | e.UsageCorrected) and facts.response in responses:
+            found.setdefault(facts.response, facts.usage)
+            if len(found) == len(responses):
+                break
+    return found
+
+
+def _existing_messages(log: Log, session: Session, named: set[str]) -> set[str]:
+    """An id that was chosen or minted in this session is found at once; any other by a scan."""
+    missing = named - {session.tip}
+    if missing:
+        claims = log.recorder.holders([Claim(session.id, id_) for id_ in missing])
+        versions = filter(None, (minted_version(session, id_) for id_ in missing))
+        minted = log.fetch((session.id, v) for v in versions if v <= session.version).values()
+        missing -= {claim.digest for claim in claims}
+        missing -= {vars(event.facts).get("message_id") for event in minted}
+    for stream_id, version in log.lineage(session) if missing else ():
+        for event in log.backwards(stream_id, version, _MESSAGE_TYPES):
+            if isinstance(event.facts, e.MessageFacts):
+                missing.discard(event.facts.message_id)
+            if not missing:
+                return named
+    return named - missing

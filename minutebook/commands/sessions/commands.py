@@ -1,0 +1,359 @@
+"""The session commands: each loads what its rules need, decides, and hands the events on."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import cache, reduce
+from typing import Literal
+
+from minutebook.commands.executor import Decision, Done, Executor
+from minutebook.commands.partial_failure import after_first_commit
+from minutebook.commands.sessions.append_lookups import gather
+from minutebook.domain import errors, limits
+from minutebook.domain.entries import Entry
+from minutebook.domain.events import Caller, Change, Claim
+from minutebook.domain.large_bodies import Blobs, detach, generous_size
+from minutebook.domain.memory.reflection import TO_REFLECT, invites_reflection
+from minutebook.domain.messages import Blob
+from minutebook.domain.name_hasher import Naming
+from minutebook.domain.privacy.erasure import tombstones_of
+from minutebook.domain.privacy.retention import is_under_way
+from minutebook.domain.runs import rules as runs
+from minutebook.domain.runs.events import RunQueued
+from minutebook.domain.runs.pending_claims import standing
+from minutebook.domain.session import append_rules, lifecycle
+from minutebook.domain.session import commands as c
+from minutebook.domain.session import events as e
+from minutebook.domain.session.briefing import needed_by
+from minutebook.domain.session.description import described_by, inheritable
+from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.state import Session, evolve
+from minutebook.store.keys.sealing import Key
+from minutebook.store.log.commit_conditions import KeyAlive, ScopeEmpty, StreamAt
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.lookups import memories
+
+_SMALL_BYTES = 400 * limits.KIB
+"""By a generous estimate: about 30 messages of 1 KiB, or 3 ms of work."""
+
+
+class SessionCommands:
+    def __init__(self, log: Log, executor: Executor, *, approve_plans: bool = False) -> None:
+        self._approve_plans = approve_plans
+        self._log = log
+        self._executor = executor
+        self.turn = executor.turn
+
+    async def create(self, caller: Caller, command: c.CreateSession) -> Done[Session]:
+        """`Done.events` is empty when the key already had a session."""
+        key = Key.generate()
+
+        def decide(fresh: bool) -> Decision:
+            pending = Pending(caller)
+            if existing := self.id_of_key(caller, command.key):
+                found = self._log.session(caller, existing, deleted=True)
+                return Decision(pending, [found], only_read=True)
+            parent_id = command.parent_id or self.id_of_key(caller, command.parent_key)
+            if command.parent_id:
+                _unless_erased(self._log.session(caller, command.parent_id))
+            if fresh:
+                # Its erasure may be what overtook this.
+                self._log.keys.forget_destroyed([caller.owner])
+            naming = self._log.owner_naming(caller.owner)
+            created = lifecycle.create(key.id, caller.owner, command, parent_id, naming)
+            named = (command.key, "" if parent_id else command.parent_key)
+            keys = filter(None, map(naming.session_key, named))
+            if self._log.recorder.holders([Claim(tombstones_of(caller.owner), k) for k in keys]):
+                raise errors.SessionErased
+            pending.terms.guards += map(KeyAlive, filter(None, (caller.owner, command.parent_id)))
+            pending.start(key, self._log.keys.master, created)
+            return Decision(pending)
+
+        return await self._executor.run(caller, key.id, decide, command)
+
+    async def append(self, caller: Caller, command: c.Append) -> Done[Session]:
+        *shared, (_, own) = append_rules.by_session(command.session_id, command.entries).items()
+
+        def decide(fresh: bool) -> Decision:
+            session = current(self._log, caller, command, fresh)
+            decision = Decision(Pending(caller))
+            decision.pending.terms.guards += self._fence(caller, session, command.lease, fresh)
+            for shared_id, entries in shared:
+                state = _unless_erased(self._log.session(caller, shared_id, fresh=fresh))
+                if state.origin.kind != "state":
+                    raise errors.InvalidArgument("shared_id: its kind should be state.")
+                continuing(self._log, caller, state, self._record(state, entries), decision)
+            return continuing(self._log, caller, session, self._record(session, own), decision)
+
+        if not shared:
+            small = sum(map(generous_size, own)) < _SMALL_BYTES
+            return await self._executor.run(
+                caller, command.session_id, decide, command, small=small
+            )
+        # Many sessions may share one state. Taking turns spares them from overtaking each other.
+        async with AsyncExitStack() as turns:
+            for shared_id in sorted(dict(shared)):
+                await turns.enter_async_context(self.turn(f"shared:{shared_id}"))
+            return await self._executor.run(caller, command.session_id, decide, command)
+
+    async def update(self, caller: Caller, command: c.UpdateSession) -> Done[Session]:
+        def decide(fresh: bool) -> Decision:
+            session = current(self._log, caller, command, fresh)
+            changes = lifecycle.update(session, command, self._log.owner_naming(caller.owner))
+            return continuing(self._log, caller, session, changes)
+
+        return await self._executor.run(caller, command.session_id, decide, command)
+
+    async def fork(self, caller: Caller, command: c.ForkSession) -> Done[Session]:
+        key = Key.generate()
+
+        def decide(_fresh: bool) -> Decision:
+            # Nothing is written to the parent, so the recorder would not notice a stale one.
+            parent = current(self._log, caller, command, fresh=True)
+            version = lifecycle.existing_version(parent.version, command.at_version)
+            parent = self._log.as_of(parent, version)
+            forked = lifecycle.fork(key.id, parent, command.title, self._settings(parent).names)
+            pending = Pending(caller)
+            pending.start(key, self._log.keys.master, forked)
+            pending.terms.guards.append(KeyAlive(parent.id))
+            return Decision(pending)
+
+        return await self._executor.run(caller, key.id, decide, command)
+
+    async def clear(self, caller: Caller, command: c.ClearSession) -> Done[Session]:
+        key = Key.generate()
+
+        def decide(fresh: bool) -> Decision:
+            session = current(self._log, caller, command, fresh)
+            naming = self._log.owner_naming(caller.owner)
+            changes, successor = lifecycle.clear(key.id, session, self._settings(session), naming)
+            decision = continuing(self._log, caller, session, changes)
+            decision.pending.start(key, self._log.keys.master, successor)
+            return decision
+
+        return await self._executor.run(caller, command.session_id, decide, command)
+
+    async def delete(self, caller: Caller, command: c.DeleteSession) -> Done[Session]:
+        """Hides the session, then its subagents, then destroys what keys it can.
+
+        Each step can be repeated, and `finish_deletes` completes one that was cut short.
+        """
+        done = await self.hide(caller, command.session_id, command.expected_version)
+        with after_first_commit("delete"):
+            return done._replace(token=await self._after_delete(caller, done.state) or done.token)
+
+    def protection(self, session: Session) -> Literal["running", "held"] | None:
+        """Why retention must leave it: for its own sake, or for a subagent's that would go too."""
+        family = self._family(session)
+        if any(map(is_under_way, family)):
+            return "running"
+        return "held" if any(self._log.is_held(self._log.hold_scopes(s)) for s in family) else None
+
+    async def expire(self, caller: Caller, planned: e.EventRef, cleanup_id: str) -> bool:
+        """Delete it unless it has changed or is protected. False once the cleanup has ended."""
+        session = await asyncio.to_thread(self._log.load, planned.stream_id)
+        if session is None:
+            return True
+        caller, ended = replace(caller, owner=session.owner), False
+
+        def decide(_fresh: bool) -> Decision:
+            nonlocal ended
+            session = self._log.session(caller, planned.stream_id, deleted=True)
+            ended, family = bool(self._log.page(cleanup_id, 1, 1)), self._family(session)
+            if ended or session.version != planned.version or self.protection(session):
+                return Decision(Pending(caller), [session])
+            decision = self._hiding(caller, session, cleanup_id)
+            guards = decision.pending.terms.guards
+            guards += [StreamAt(cleanup_id, 1), *(StreamAt(s.id, s.version) for s in family)]
+            guards += {ScopeEmpty(scope) for s in family for scope in self._log.hold_scopes(s)}
+            return decision
+
+        if (done := await self._executor.run(caller, planned.stream_id, decide)).events:
+            await self._after_delete(caller, done.state)
+        return not ended
+
+    async def finish_deletes(self) -> None:
+        for session_id in await asyncio.to_thread(self._log.recorder.holders_in, lifecycle.DELETED):
+            if session := await asyncio.to_thread(self._log.load, session_id):
+                caller = Caller(session.tenant, session.owner, session.owner)
+                await self._after_delete(caller, session)
+
+    def id_of_key(self, caller: Caller, key: str) -> str | None:
+        digest = self._log.owner_naming(caller.owner).session_key(key)
+        claim = Claim(caller.owner, digest or "")
+        return self._log.recorder.holders([claim]).get(claim) if digest else None
+
+    def _fence(
+        self, caller: Caller, session: Session, lease: int | None, fresh: bool
+    ) -> list[StreamAt]:
+        """Refuses a writer that a run shuts out. The guard holds a subagent's parent to that."""
+        origin, parent = session.origin, None
+        may_be_driven = origin.relation == "subagent" and (lease or origin.runtime == "acp")
+        if may_be_driven and origin.parent_id and not session.live.run:
+            parent = self._log.load(origin.parent_id, fresh=fresh)
+        if parent is None:
+            runs.check_writer(session, caller.actor, lease)
+            return []
+        runs.check_subagents_writer(parent, session.id, caller.actor, lease)
+        return [StreamAt(parent.id, parent.version)]
+
+    def _record(self, session: Session, given: list[Entry]) -> list[Change]:
+        bodies = Blobs()
+        entries = [detach(entry, bodies) for entry in given]
+        naming = self._log.naming(session)
+        if given[0].source:  # An import asks for each digest several times.
+            naming = Naming(cache(naming.for_owner), cache(naming.for_stream))
+        evidence = gather(self._log, session, entries, naming)
+        evidence.now, evidence.approve_plans = self._log.now(), self._approve_plans
+        changes = append_rules.record(session, entries, naming, evidence)
+        store_blobs(self._log, session, {b for it in changes for b in it.blobs}, bodies)
+        return changes
+
+    async def hide(
+        self, caller: Caller, session_id: str, expected: int | None = None
+    ) -> Done[Session]:
+        def decide(fresh: bool) -> Decision:
+            session = self._log.session(caller, session_id, fresh=fresh, deleted=True)
+            if session.deleted:
+                return Decision(Pending(caller), [session])
+            lifecycle.check_version(session, expected)
+            return self._hiding(caller, session)
+
+        return await self._executor.run(caller, session_id, decide)
+
+    def _hiding(self, caller: Caller, session: Session, cleanup_id: str | None = None) -> Decision:
+        decision = continuing(self._log, caller, session, lifecycle.delete(session, cleanup_id))
+        scopes = lifecycle.released_by_delete(session)
+        decision.pending.terms.releases = [(scope, session.id) for scope in scopes]
+        return decision
+
+    def _family(self, session: Session) -> list[Session]:
+        """A session that is not deleted, and the subagents below it."""
+        family = {session.id: session}
+        waiting = [session]
+        while waiting:
+            parent = waiting.pop()
+            for name in filter(None, (parent.id, parent.origin.key)):
+                for child_id in self._log.recorder.holders_in(lifecycle.subagents_of(name)):
+                    if child_id not in family and (child := self._log.load(child_id)):
+                        family[child_id] = child
+                        waiting.append(child)
+        return list(family.values())
+
+    async def _after_delete(self, caller: Caller, deleted: Session) -> str | None:
+        """Returns the token of its last commit: a parked stream is freed only by its key going."""
+        token, hidden, destroyed = None, [deleted], False
+        while hidden:
+            session = hidden.pop()
+            for child_id in await asyncio.to_thread(self._subagents, session):
+                child, _, token = await self.hide(caller, child_id)
+                hidden.append(child)
+            done = await self._destroy_key(caller, session.id)
+            destroyed = destroyed or bool(done.events)
+            token = done.token if done.events else token
+            # A fork's key going may in turn free its parent's.
+            while done.state.key_destroyed and done.state.forked_from:
+                done = await self._destroy_key(caller, done.state.forked_from.stream_id)
+        if destroyed:
+            await asyncio.to_thread(self._log.database.empty_wal)
+        return token
+
+    def _subagents(self, session: Session) -> list[str]:
+        """One that names the key after the delete is waiting for the next session to have it."""
+        holders_in, key = self._log.recorder.holders_in, session.origin.key
+        children = holders_in(lifecycle.subagents_of(session.id))
+        if waiting := holders_in(lifecycle.subagents_of(key)) if key else []:
+            deletion = next(
+                self._log.backwards(session.id, session.version, [e.SessionDeleted.type])
+            )
+            created = self._log.fetch((child, 1) for child in waiting).values()
+            children += [event.stream_id for event in created if event.position < deletion.position]
+        return children
+
+    async def _destroy_key(self, caller: Caller, session_id: str) -> Done[Session]:
+        def decide(fresh: bool) -> Decision:
+            session = self._log.session(caller, session_id, fresh=fresh, deleted=True)
+            users = [lifecycle.forks_of(session.id), needed_by(session.id)]
+            wanted = session.deleted and not session.key_destroyed
+            keeping = [*users, *self._log.hold_scopes(session)] if wanted else []
+            if not wanted or self._log.is_held(keeping):
+                return Decision(Pending(caller), [session])
+            decision = continuing(self._log, caller, session, [Change(e.KeyDestroyed())])
+            decision.pending.terms.guards += map(ScopeEmpty, keeping)
+            decision.pending.terms.destroys = [session.id]
+            return decision
+
+        return await self._executor.run(caller, session_id, decide)
+
+    def _settings(self, session: Session) -> e.Details:
+        return inheritable(session, self._log.contents(described_by(session)))
+
+
+def current(log: Log, caller: Caller, command: c.SessionCommand, fresh: bool) -> Session:
+    session = _unless_erased(log.session(caller, command.session_id, fresh=fresh))
+    lifecycle.check_version(session, command.expected_version)
+    return session
+
+
+def continuing(
+    log: Log, caller: Caller, session: Session, changes: list[Change], begun: Decision | None = None
+) -> Decision:
+    decision = begun or Decision(Pending(caller))
+    if session.live.run and session.live.run.subagents:
+        _end_subagents(log, caller, session, changes, decision)
+    decision.before.append(session)
+    pending = decision.pending
+    if session.key_destroyed:  # Only a delete gets this far, and it has no content.
+        for version, change in enumerate(changes, start=session.version + 1):
+            pending.note(change.facts, session.id, version)
+        return decision
+    pending.extend(log.key(session.id), session.version, changes)
+    if (before := standing(session)) or any(type(it.facts) is RunQueued for it in changes):
+        after = reduce(evolve, (change.facts for change in changes), session)
+        pending.stand(session.id, before, standing(after))
+    invited = any(invites_reflection(session, change.facts) for change in changes)
+    if invited and memories.policy(log, session.tenant).reflect_with:
+        due = Claim(TO_REFLECT, f"{session.id}/{session.version}")
+        pending.terms.claims.append((due, session.id))
+    return decision
+
+
+def _end_subagents(
+    log: Log, caller: Caller, parent: Session, changes: list[Change], decision: Decision
+) -> None:
+    """If the changes cut the parent's run short, end its subagents' runs, and theirs, with it.
+
+    Their runner is fenced off by the same commit, so nobody else would ever end them.
+    """
+    ended = next((it.facts for it in changes if isinstance(it.facts, e.RunEnded)), None)
+    if not (ended and parent.live.run) or ended.outcome == "completed":
+        return
+
+    def below(session_id: str) -> list[str]:
+        return log.recorder.holders_in(lifecycle.subagents_of(session_id))
+
+    family = [id_ for id_ in below(parent.id) if id_ in parent.live.run.subagents]
+    for child_id in family:
+        family += below(child_id)
+        child = log.load(child_id)
+        if child and child.run_id and not (child.live.run or child.key_destroyed):
+            (d := Deciding(child, log.now())).end_run(ended.outcome, ended.stop_reason)
+            continuing(log, caller, child, d.changes, decision)
+
+
+def store_blobs(log: Log, session: Session, blobs: Iterable[Blob], bodies: Blobs) -> None:
+    """Those that came in the request are stored now; the rest must have been uploaded."""
+    key = log.key(session.id)
+    for blob in blobs:
+        if blob.sha256 in bodies:
+            log.blobs.put(key, blob, bodies[blob.sha256])
+        if not log.blobs.has(key, blob):
+            raise errors.BlobNotFound
+
+
+def _unless_erased(session: Session) -> Session:
+    if session.key_destroyed:
+        raise errors.SessionErased
+    return session

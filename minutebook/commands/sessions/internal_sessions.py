@@ -1,0 +1,87 @@
+"""Sessions that the server begins in order to ask an agent something for itself."""
+
+from datetime import timedelta
+
+from minutebook.domain import errors, limits
+from minutebook.domain.events import Change, Claim
+from minutebook.domain.runs import rules as runs
+from minutebook.domain.runs.choices import Choices, RunLimits
+from minutebook.domain.runs.pending_claims import standing
+from minutebook.domain.session import events as e
+from minutebook.domain.session.briefing import SessionBriefed, needed_by, retellings_of
+from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.lifecycle import subagents_of
+from minutebook.domain.session.state import fold
+from minutebook.store.keys.sealing import Key
+from minutebook.store.log.commit_conditions import KeyAlive
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.lookups import service_contexts
+
+# Nobody is there to approve a tool, and the agent needs none.
+_UNATTENDED = RunLimits(turns=20, tool_calls=20, seconds=900, approval_seconds=1)
+
+
+def agent_of(choices: Choices) -> Choices:
+    return Choices(**choices.model_dump(include={"harness", "model", "reasoning_effort"}))
+
+
+def unattended(usual: Choices, given: Choices | None = None) -> Choices:
+    """It reads what strangers may have written, so it gets no workspace and no other mode."""
+    chosen = Choices(limits=_UNATTENDED).under(usual).under(given)
+    if chosen.workspace or chosen.mode != "default":
+        raise errors.InvalidArgument(
+            "choices: this run takes no workspace or mode.", field="choices"
+        )
+    return chosen
+
+
+def begin(
+    log: Log, pending: Pending, created: e.SessionCreated, title: str, briefed: SessionBriefed
+) -> tuple[Key, Deciding]:
+    """A new session that has its briefing. `finish` adds what is decided next."""
+    key = Key.generate()
+    claims = [Claim(needed_by(stream_id), key.id) for stream_id in briefed.needs]
+    if created.relation == "subagent" and created.parent_id:
+        claims.append(Claim(subagents_of(created.parent_id), key.id))
+    first = Change(created.changed({"titled": bool(title)}), e.Details(title=title or None))
+    first.claims = tuple(claims)
+    pending.start(key, log.keys.master, first)
+    if (session := fold(None, pending.drafts[-1].event)) is None:
+        raise TypeError("an errand begins a session")
+    told = [briefed.passage.session_id] if briefed.passage else []
+    pending.terms.guards += map(KeyAlive, {session.owner, *briefed.needs, *told})
+    deciding = Deciding(session, log.now())
+    deciding.emit(briefed)
+    return key, deciding
+
+
+def finish(pending: Pending, key: Key, deciding: Deciding) -> None:
+    pending.extend(key, 1, deciding.changes)
+    pending.stand(key.id, set(), standing(deciding.session))
+
+
+def ask(
+    log: Log,
+    pending: Pending,
+    created: e.SessionCreated,
+    briefed: SessionBriefed,
+    choices: Choices,
+    question: str,
+) -> str:
+    """Queues the one run of a new session, and returns that session's id."""
+    created = created.changed({"harness": choices.harness})
+    briefed = briefed.changed({"mcp_servers": []})
+    key, d = begin(log, pending, created, briefed.purpose.capitalize(), briefed)
+    deadline = d.now + timedelta(seconds=limits.ERRAND_SECONDS.value)
+    runs.begin(d, "prompt", choices, deadline=deadline)
+    d.say(question, injected=True)
+    finish(pending, key, d)
+    if passage := briefed.passage:
+        retold = service_contexts.source(log, passage.session_id).changed(
+            {"version": passage.version}
+        )
+        for session_id, version in log.lineage(retold):
+            scope = retellings_of(session_id)
+            pending.terms.claims.append((Claim(scope, f"{version}/{key.id}"), scope))
+    return key.id

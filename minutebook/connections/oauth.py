@@ -1,0 +1,140 @@
+"""Asking an OAuth or OIDC issuer for JSON, within bounds of time and size.
+
+A gateway fetches keys and ID tokens this way, and Kafka's clients fetch their access tokens.
+"""
+
+import asyncio
+import json
+import re
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import quote_plus, urlsplit
+
+from pydantic import AfterValidator
+
+from minutebook.connections.server_file import is_loopback
+from minutebook.domain import limits
+
+_HEADERS = {
+    "accept": "application/json, application/jwk-set+json",
+    "accept-encoding": "identity",
+    "user-agent": "minutebook",
+}
+_ERROR_CODE = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+
+
+class Unusable(Exception):
+    """Why an issuer's answer is of no use. It quotes nothing of it but an OAuth error code."""
+
+
+def origin(url: str) -> tuple[str, str, int]:
+    """Scheme, host and port. Raises `ValueError` for a URL that may not be fetched from."""
+    parts = urlsplit(url)
+    plain = url.isascii() and url.isprintable() and " " not in url
+    if not (plain and parts.hostname) or "@" in parts.netloc or parts.fragment:
+        raise ValueError("it must be a URL with a host, and no user or fragment")
+    if parts.scheme != "https" and not (parts.scheme == "http" and is_loopback(parts.hostname)):
+        raise ValueError("it must be https, or http on loopback")
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def _fetchable(url: str) -> str:
+    origin(url)
+    return url
+
+
+def _proxy(url: str) -> str:
+    with suppress(ValueError):  # Its message would quote the URL, which may hold a password.
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    raise ValueError("write a proxy as http://HOST:PORT, or http://USER:PASSWORD@HOST:PORT")
+
+
+IssuerUrl = Annotated[str, AfterValidator(_fetchable)]
+ProxyUrl = Annotated[str, AfterValidator(_proxy)]
+
+
+def error_code(answer: Mapping[str, Any]) -> str | None:
+    """Such as `invalid_client`. The description beside it is free text that may name a person."""
+    code = answer.get("error")
+    return code if isinstance(code, str) and _ERROR_CODE.fullmatch(code) else None
+
+
+@asynccontextmanager
+async def fetching() -> AsyncIterator[None]:
+    """One deadline for all that is fetched inside it, and `Unusable` for every failure.
+
+    The timeouts of `httpx` are for each read, so they never end an answer that trickles in.
+    """
+    import httpx  # Slow to import, and unused without an issuer.
+
+    try:
+        async with asyncio.timeout(limits.OIDC_FETCH_SECONDS.value):
+            yield
+    except httpx.ProxyError as error:
+        raise Unusable(f"the proxy refused with the HTTP status {str(error)[:3]}") from None
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, ssl.SSLCertVerificationError):
+            cause = cause.__cause__ or cause.__context__
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            raise Unusable(
+                f"its certificate is refused ({cause.verify_message}); see ca_file"
+            ) from None
+        raise Unusable(f"it cannot be reached ({type(error).__name__})") from None
+
+
+class IssuerClient:
+    """Use it inside `fetching`. It follows no redirect, and no proxy of the environment's."""
+
+    def __init__(self, ca_setting: str, ca_file: Path | None, proxy: str | None) -> None:
+        from minutebook.connections.pem_files import authorities  # Slow to import.
+
+        trusted = authorities(ca_setting, ca_file) if ca_file else None
+        self._context = ssl.create_default_context(cadata=trusted)
+        self._proxy = proxy
+
+    async def get(self, url: str) -> dict[str, Any]:
+        return await self._request("GET", url)
+
+    async def post(
+        self, url: str, form: Mapping[str, str], client_id: str, client_secret: str
+    ) -> dict[str, Any]:
+        """To a token endpoint. A client with no secret is a public one, and only names itself."""
+        if not client_secret:
+            return await self._request("POST", url, data={**form, "client_id": client_id})
+        # RFC 6749 has both parts form-encoded before they go into HTTP Basic authentication.
+        login = quote_plus(client_id), quote_plus(client_secret)
+        return await self._request("POST", url, data=form, auth=login)
+
+    async def _request(self, method: str, url: str, **options: Any) -> dict[str, Any]:
+        import httpx
+
+        # Plain HTTP is allowed only on loopback, and a proxy would read it and send it elsewhere.
+        proxy = self._proxy if origin(url)[0] == "https" else None
+        client = httpx.AsyncClient(verify=self._context, proxy=proxy, trust_env=False, timeout=None)
+        body = bytearray()
+        async with client, client.stream(method, url, headers=_HEADERS, **options) as response:
+            # Raw bytes, because a small compressed answer could unpack to any size.
+            async for chunk in response.aiter_raw():
+                body += chunk
+                if len(body) > limits.OIDC_ANSWER_BYTES.value:
+                    raise Unusable(f"its answer is past the limit {limits.OIDC_ANSWER_BYTES.name}")
+        return _document(response.status_code, body)
+
+
+def _document(status: int, body: bytearray) -> dict[str, Any]:
+    document = None
+    with suppress(ValueError, RecursionError):
+        document = json.loads(body)
+    if isinstance(document, dict) and (code := error_code(document)):
+        raise Unusable(f"it answered with the error {code}")
+    if status != 200:
+        raise Unusable(f"it answered with the HTTP status {status}")
+    if not isinstance(document, dict):
+        raise Unusable("its answer is not a JSON object")
+    return document

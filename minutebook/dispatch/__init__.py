@@ -1,0 +1,1 @@
+"""The one path that every call takes, whatever its transport: authorise, handle and audit."""

@@ -1,0 +1,156 @@
+"""What the methods that make a bundle do. They hand out content and proofs, and never a key."""
+
+from asyncio import to_thread
+from contextlib import suppress
+from itertools import chain
+
+from minutebook.api import audit as p
+from minutebook.api import bundle_file, methods
+from minutebook.commands.audit.withheld_events import withheld
+from minutebook.dispatch.handlers.audit import Proofs, proven
+from minutebook.dispatch.handlers.base import Handlers, threaded
+from minutebook.domain import errors, limits
+from minutebook.domain.events import Caller
+from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
+from minutebook.domain.session.lifecycle import existing_version
+from minutebook.store.log.commit_conditions import Overtaken
+from minutebook.store.log.committer import Committer
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.mapper import Row, disclose
+from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.proofs import attestations
+from minutebook.store.proofs.tree import Tree
+
+_NO_KEYS = (
+    f"format: this server writes only bundles of format {bundle_file.FORMAT}, which hold no key. "
+    "Upgrade the client that exports, and the one that verifies."
+)
+
+
+class Bundles:
+    def __init__(self, log: Log, proofs: Proofs, committer: Committer) -> None:
+        self._log = log
+        self._proofs = proofs
+        self._committer = committer
+
+    def handlers(self) -> Handlers:
+        return {
+            methods.GET_EVIDENCE: self._begin,
+            methods.LIST_EVIDENCE: threaded(self._list),
+            methods.GET_EVIDENCE_CHUNK: threaded(self._chunk),
+        }
+
+    async def _begin(self, caller: Caller, query: p.GetEvidence) -> p.Evidence:
+        log = self._log
+        session = await to_thread(log.session, caller, query.session_id)
+        if query.format != bundle_file.FORMAT:
+            raise errors.InvalidArgument(_NO_KEYS, field="format")
+        lineage = await to_thread(lambda: dict(log.lineage(session)))
+        hidden = await to_thread(withheld, log, lineage, query.withhold)
+        removals = await to_thread(lambda: {it[0]: self._removals(*it) for it in lineage.items()})
+        # The checkpoint must cover the first event and all that the others' proofs rest on.
+        needed = [(await to_thread(self._proofs.row, session.id, 1)).id]
+        needed += [row.id for row in chain(*removals.values())]
+        for stream_id, version in lineage.items():
+            needed += await self._attest(caller, stream_id, version)
+        signed = await self._proofs.covering(max([session.position, *needed]), max(needed))
+
+        def gather() -> p.Evidence:
+            covered = log.recorder.version_at(session.id, position=signed.size)
+            lineage[session.id] = min(covered, session.version)
+            tree, streams = Tree(log.database), []
+            for stream_id, version in lineage.items():
+                events = [
+                    (row.topic, proven(tree, row, signed.size)) for row in removals[stream_id]
+                ]
+                destroyed = next((it for type_, it in events if type_ == KeyDestroyed.type), None)
+                stream = p.EvidenceStream(stream_id=stream_id, version=version, destroyed=destroyed)
+                alive = {
+                    "redactions": [it for _, it in events],
+                    "withheld": [it for it in hidden[stream_id] if it <= version],
+                }
+                streams.append(stream if destroyed else stream.changed(alive))
+            left_out = session.version - lineage[session.id]
+            return p.Evidence(checkpoint=signed, streams=streams, unsigned_versions=left_out)
+
+        return await to_thread(gather)
+
+    def _removals(self, stream_id: str, version: int) -> list[Row]:
+        """The events that account for what is gone of the stream up to that version."""
+        rows = self._log.recorder.select_events(
+            stream_id, topics=[KeyDestroyed.type, ContentRedacted.type]
+        )
+        return [row for row in rows if row.topic == KeyDestroyed.type] or [
+            row
+            for row in rows
+            if min(self._log.mapper.to_domain_event(row).facts.versions) <= version
+        ]
+
+    async def _attest(self, caller: Caller, stream_id: str, version: int) -> list[int]:
+        """Commit to whatever content has no commitment yet. Returns the attestations' positions."""
+        log, positions = self._log, []
+        if (key := await to_thread(log.keys.get, stream_id)) is None:
+            return []
+        for first in range(1, version + 1, attestations.BLOCK_VERSIONS):
+            block = await to_thread(attestations.uncommitted, log, stream_id, first, version)
+            while block and not (row := await to_thread(attestations.recorded, log, block)):
+                pending = Pending(caller)
+                facts = await to_thread(attestations.attest, log, key, block)
+                pending.note(facts, block.attestation_id)
+                with suppress(Overtaken):  # Another export has just made the same one.
+                    await self._committer.commit_pending(pending)
+            if block and row:
+                positions.append(row.id)
+        return positions
+
+    def _list(self, caller: Caller, query: p.ListEvidence) -> p.EvidencePage:
+        """A page stays within one block of versions, so that one attestation is enough for it."""
+        last, latest, size = self._inherited(caller, query), self._proofs.stored(), query.tree_size
+        if latest is None or size > latest.size:
+            raise errors.NotSignedYet(position=size)
+        rows = self._log.recorder.select_events(
+            query.stream_id,
+            gt=query.after_version,
+            lte=min(last, attestations.end_of_block(query.after_version + 1)),
+            limit=limits.PAGE_MESSAGES.value,
+            sealed=True,
+        )
+        tree, key = Tree(self._log.database), self._log.keys.get(query.stream_id)
+        events: list[p.ProvenEvent] = []
+        page_bytes, needs_attestation = 0, False
+        for row in rows:
+            if row.id > size or page_bytes > limits.PAGE_BYTES.value:
+                break
+            event = proven(tree, row, size)
+            if key and row.sealed:
+                salt, content = disclose(row, row.sealed, key)
+                event = event.changed({"salt": salt, "content": content})
+                needs_attestation |= attestations.lacks_commitment(row)
+            page_bytes += len(event.content or b"") + len(event.envelope)
+            events.append(event)
+        attestation = self._attestation(query, last) if needs_attestation else None
+        return p.EvidencePage(
+            events=events, attestation=proven(tree, attestation, size) if attestation else None
+        )
+
+    def _attestation(self, query: p.ListEvidence, last: int) -> Row | None:
+        block = attestations.uncommitted(self._log, query.stream_id, query.after_version + 1, last)
+        row = attestations.recorded(self._log, block) if block else None
+        return row if row and row.id <= query.tree_size else None
+
+    def _chunk(self, caller: Caller, query: p.GetEvidenceChunk) -> p.EvidenceChunk:
+        version = existing_version(self._inherited(caller, query), query.version)
+        event = self._log.mapper.to_domain_event(self._proofs.row(query.stream_id, version))
+        key = self._log.key(query.stream_id)
+        blob_id = key.digest("blob", query.blob_id) if ":" in query.blob_id else query.blob_id
+        if blob_id not in event.blobs:
+            raise errors.BlobNotFound
+        data, last = self._log.blobs.chunk_by_id(key, blob_id, query.number)
+        return p.EvidenceChunk(data=data, last=last)
+
+    def _inherited(self, caller: Caller, query: p.ListEvidence | p.GetEvidenceChunk) -> int:
+        """The last version of the stream that belongs to the caller's session."""
+        lineage = dict(self._log.lineage(self._log.session(caller, query.session_id)))
+        if query.stream_id not in lineage:
+            raise errors.SessionNotFound
+        return lineage[query.stream_id]

@@ -1,0 +1,120 @@
+"""What the proposal service's and the reflection service's methods do."""
+
+from asyncio import to_thread
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any
+
+from minutebook.api import memory as m
+from minutebook.api import methods
+from minutebook.api.models import Listing
+from minutebook.commands.executor import Done
+from minutebook.commands.memory.proposals import ProposalCommands
+from minutebook.commands.memory.reflection import AttemptCommands
+from minutebook.dispatch.handlers.base import Handlers, threaded
+from minutebook.domain.events import Caller
+from minutebook.domain.memory import commands as c
+from minutebook.domain.memory.state import Attempt, Proposal
+from minutebook.projections.engine.read_model import ReadModel, Snapshot
+from minutebook.projections.from_log import proposals
+from minutebook.projections.inventory import listings
+from minutebook.projections.query_support.owner_filter import naming_of
+from minutebook.projections.query_support.past import as_of, dated
+from minutebook.store.log.event_log import Log
+from minutebook.store.lookups import memories
+from minutebook.stream import cursors
+
+
+class Reviewing:
+    def __init__(
+        self,
+        log: Log,
+        commands: ProposalCommands,
+        attempts: AttemptCommands,
+        models: Mapping[str, ReadModel],
+    ) -> None:
+        self._log = log
+        self._commands = commands
+        self._attempts = attempts
+        self._models = models
+
+    def handlers(self) -> Handlers:
+        commands, attempts = self._commands, self._attempts
+        return {
+            methods.STAGE_PROPOSAL: partial(self._with_proposal, commands.stage),
+            methods.DECIDE_PROPOSAL: partial(self._with_proposal, commands.decide),
+            methods.PLAN_CONSOLIDATION: self._plan,
+            methods.GET_PROPOSAL: threaded(self._get_proposal),
+            methods.LIST_PROPOSALS: partial(self._listing, self._list_proposals),
+            methods.GET_REVIEW_POLICY: threaded(self._policy),
+            methods.SET_REVIEW_POLICY: self._set_policy,
+            methods.REFLECT: partial(self._with_attempt, attempts.reflect),
+            methods.RETRY_ATTEMPT: partial(self._with_attempt, attempts.retry),
+            methods.ABANDON_ATTEMPT: partial(self._with_attempt, attempts.abandon),
+            methods.GET_ATTEMPT: threaded(self._get_attempt),
+            methods.LIST_ATTEMPTS: partial(self._listing, self._list_attempts),
+        }
+
+    async def _with_proposal(
+        self, command: Callable[..., Awaitable[Done[Proposal]]], caller: Caller, request: Any
+    ) -> m.ProposalResult:
+        proposal, events, token = await command(caller, request)
+        row = await to_thread(proposals.row_of, self._log, proposal)
+        created = bool(events) and events[0].version == 1
+        return m.ProposalResult(proposal=row, token=token, created=created)
+
+    async def _with_attempt(
+        self, command: Callable[..., Awaitable[Done[Attempt]]], caller: Caller, request: Any
+    ) -> m.AttemptResult:
+        attempt, _, token = await command(caller, request)
+        row = await to_thread(proposals.attempt_row, self._log, attempt)
+        return m.AttemptResult(attempt=row, token=token)
+
+    async def _plan(self, caller: Caller, command: c.PlanConsolidation) -> m.Consolidation:
+        if (done := await self._commands.plan(caller, command)) is None:
+            return m.Consolidation()
+        row = await to_thread(proposals.row_of, self._log, done.state)
+        return m.Consolidation(proposal=row, token=done.token)
+
+    async def _set_policy(self, caller: Caller, command: c.SetReviewPolicy) -> m.ReviewPolicy:
+        await self._commands.set_policy(caller, command)
+        return await to_thread(self._policy, caller, command)
+
+    def _policy(self, caller: Caller, _request: object) -> m.ReviewPolicy:
+        policy = memories.policy(self._log, caller.tenant)
+        return m.ReviewPolicy(**policy.model_dump(exclude={"number"}))
+
+    def _get_proposal(self, caller: Caller, query: m.GetProposal) -> m.ProposalResult:
+        found = as_of(self._log, self._log.owned(Proposal, caller, query.proposal_id), query)
+        return m.ProposalResult(
+            proposal=dated(self._log, proposals.row_of(self._log, found), query, found.position)
+        )
+
+    def _get_attempt(self, caller: Caller, query: m.GetAttempt) -> m.AttemptResult:
+        found = as_of(self._log, self._log.owned(Attempt, caller, query.attempt_id), query)
+        return m.AttemptResult(
+            attempt=dated(self._log, proposals.attempt_row(self._log, found), query, found.position)
+        )
+
+    async def _listing(self, read: Callable[..., Any], caller: Caller, query: Listing) -> Any:
+        position = await to_thread(cursors.position_of_token, self._log, query.token)
+        model = await self._models["inventory"].at(position, caller)
+        return await to_thread(read, model, caller, query)
+
+    def _list_proposals(
+        self, model: Snapshot, caller: Caller, query: m.ListProposals
+    ) -> m.ProposalPage:
+        about = query.project and naming_of(self._log, caller).name(query.project)
+        rows, more = listings.page(
+            model, self._log, caller, Proposal, query, proposals.row_of, query.states, about
+        )
+        return m.ProposalPage(proposals=rows, next_page_token=more)
+
+    def _list_attempts(
+        self, model: Snapshot, caller: Caller, query: m.ListAttempts
+    ) -> m.AttemptPage:
+        about = self._log.session(caller, query.session_id).id if query.session_id else None
+        rows, more = listings.page(
+            model, self._log, caller, Attempt, query, proposals.attempt_row, query.states, about
+        )
+        return m.AttemptPage(attempts=rows, next_page_token=more)

@@ -1,0 +1,75 @@
+"""What an agent may call with its run's credential: what the MCP tools and playback need."""
+
+from typing import Any
+
+from minutebook.api import methods
+from minutebook.api.methods import Method
+from minutebook.commands.runs.credentials import session_of
+from minutebook.domain.events import Caller
+from minutebook.domain.runs.choices import Choices
+from minutebook.domain.runs.credentials import WIDE_GRANTS, RunGrant
+from minutebook.domain.schedules.commands import Definition, ScheduleCommand
+from minutebook.domain.values import Model
+from minutebook.store.log.event_log import Log
+
+_OF_ONE_SESSION: tuple[Method[Any, Any], ...] = (
+    *(methods.GET_SESSION, methods.GET_TRANSCRIPT, methods.GET_BLOB_CHUNK),
+    *(methods.LIST_EVENTS, methods.SEARCH),
+)
+_ADDED_BY: dict[str, tuple[Method[Any, Any], ...]] = {
+    "sessions": (*_OF_ONE_SESSION, methods.LIST_SESSIONS, methods.GET_IDENTITY),
+    "memory": (
+        *(methods.GET_MEMORY, methods.LIST_MEMORY, methods.LIST_REVISIONS),
+        *(methods.GET_PROPOSAL, methods.LIST_PROPOSALS, methods.STAGE_PROPOSAL),
+    ),
+    "schedules": (
+        *(methods.GET_SCHEDULE, methods.LIST_SCHEDULES, methods.LIST_FIRES),
+        *(methods.PREVIEW_SCHEDULE, methods.CREATE_SCHEDULE, methods.UPDATE_SCHEDULE),
+        *(methods.PAUSE_SCHEDULE, methods.RESUME_SCHEDULE, methods.DELETE_SCHEDULE),
+    ),
+}
+# The other terms bound what a schedule spends, or write into a session of another mode.
+_AGENTS_TERMS = {"name", "prompt", "cron", "timezone", "at", "choices", "max_fires", "carry_result"}
+_PERSONS_TERMS = (
+    Definition.model_fields.keys() - ScheduleCommand.model_fields.keys() - _AGENTS_TERMS
+)
+
+
+def why_refused(
+    log: Log, caller: Caller, held: RunGrant, method: Method[Any, Any], request: Model, writes: bool
+) -> str | None:
+    """None if the call is allowed. Raises `Unauthenticated` once the run has ended."""
+    session = session_of(log, held)
+    if held.grant not in WIDE_GRANTS:
+        if method in _OF_ONE_SESSION and vars(request)["session_id"] == held.grant:
+            return None
+        return "This credential only reads the session that it is for."
+    included = WIDE_GRANTS[: WIDE_GRANTS.index(held.grant) + 1]
+    if not any(method in _ADDED_BY[grant] for grant in included):
+        return f"This run's credential does not allow {method.name}."
+    if writes and session.live.choices.mode == "plan":
+        return "The run is in plan mode, in which its credential only reads."
+    is_shaping = isinstance(request, Definition | ScheduleCommand)
+    if is_shaping and method is not methods.PAUSE_SCHEDULE and not _is_tame(log, caller, request):
+        return "An agent may only shape a schedule in plan mode, and not its limits or its origin."
+    return None
+
+
+def _is_tame(log: Log, caller: Caller, request: Model) -> bool:
+    """Whoever shapes a schedule has what its mode allows, with nobody watching."""
+    asked = vars(request)
+    choices = asked.get("choices") or Choices()
+    if choices.mode not in (None, "plan") or choices.limits:
+        return False
+    if any(asked.get(term) is not None for term in _PERSONS_TERMS):
+        return False
+    if not isinstance(request, ScheduleCommand):
+        return True
+    schedule = log.schedule(caller, request.schedule_id, deleted=True)
+    # The command is stored only at this version, so the mode cannot be raised in between.
+    if not (version := request.expected_version) or version > schedule.version:
+        return False
+    schedule = log.as_of(schedule, version)
+    if schedule.terms.origin_session_id and asked.get("prompt") is not None:
+        return False
+    return schedule.terms.choices.mode == "plan"

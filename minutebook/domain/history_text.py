@@ -1,0 +1,60 @@
+"""A history as text for a model. Each line is JSON, so no text can pose as another speaker's."""
+
+import json
+from collections.abc import Mapping
+
+from minutebook.domain import limits
+from minutebook.domain.large_bodies import body_of
+from minutebook.domain.messages import MediaPart, Part, TextPart, ToolCallPart, ToolResultPart
+
+
+def json_line(fields: Mapping[str, object]) -> str:
+    return json.dumps(fields, ensure_ascii=False, sort_keys=True)
+
+
+def is_told(part: Part) -> bool:
+    """Whether its body is. Reasoning and media are not."""
+    return isinstance(part, TextPart | ToolCallPart | ToolResultPart)
+
+
+class Retelling:
+    """Is given the newest part first, and keeps what fits."""
+
+    def __init__(self, part_chars: int = limits.HANDOVER_CHARS.value // 5) -> None:
+        self._part_chars = part_chars
+        self._room = limits.HANDOVER_CHARS.value
+        self._lines: list[str] = []
+
+    @property
+    def is_full(self) -> bool:
+        return self._room < 0
+
+    @property
+    def text(self) -> str:
+        return "\n".join(reversed(self._lines))
+
+    def add(self, about: Mapping[str, object], part: Part, first_chunk: bytes = b"") -> None:
+        """`first_chunk` is for a body that is in a blob."""
+        if isinstance(part, MediaPart):
+            said = {"attachment_left_out": part.uri or part.media_type}
+        elif is_told(part):
+            body = first_chunk.decode(errors="replace") or str(body_of(part))
+            if len(body) > self._part_chars:
+                body = body[: self._part_chars] + " [the rest is left out]"
+            said = _said(part, body)
+        else:
+            return
+        line = json_line({**about, **said})
+        self._room -= len(line)
+        self._lines.append(_LEFT_OUT if self.is_full else line)
+
+
+_LEFT_OUT = json_line({"note": "Earlier messages are left out."})
+
+
+def _said(part: Part, body: str) -> dict[str, str]:
+    if isinstance(part, ToolCallPart):
+        return {"call": part.call_id, "tool": part.name, "arguments": body}
+    if isinstance(part, ToolResultPart):
+        return {"call": part.call_id, "failed" if part.failed else "result": body}
+    return {"text": body}

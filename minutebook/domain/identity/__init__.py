@@ -1,0 +1,1 @@
+"""Who owns and who accessed what: owners, API tokens, sign-ins and audited reads."""

@@ -1,0 +1,34 @@
+"""Withdrawals: the events that take content or access away, or that bar others from doing so.
+
+The ledger copies each out of the database, so that no restore or failover can undo it.
+"""
+
+from minutebook.domain.events import Facts
+from minutebook.domain.identity.events import LinkUsed, SignedOut, TokenRevoked
+from minutebook.domain.memory import events as memory
+from minutebook.domain.privacy import erasure
+from minutebook.domain.privacy.retention import CleanupEnded
+from minutebook.domain.schedules import events as schedule
+from minutebook.domain.services import events as service
+from minutebook.domain.session import events as session
+from minutebook.domain.store_events import LogRecovered
+
+WITHDRAWAL_EVENTS: tuple[type[Facts], ...] = (
+    *(erasure.ErasureStarted, erasure.ErasureCompleted, erasure.OtherKeyDestroyed),
+    *(erasure.HoldPlaced, erasure.HoldReleased, CleanupEnded, TokenRevoked, SignedOut, LinkUsed),
+    *(session.SessionDeleted, session.KeyDestroyed, session.ContentRedacted),
+    *(schedule.ScheduleUpdated, schedule.SchedulePaused, schedule.ScheduleDeleted),
+    *(service.ServiceUpdated, service.SecretRotated, service.ServiceDeleted),
+    *(memory.ReviewPolicySet, memory.ProposalRejected, memory.ProposalUndone, memory.MemoryRevised),
+    # So that two primaries, after a failover that left both running, cannot take turns to recover.
+    LogRecovered,
+)
+_KINDS = frozenset(WITHDRAWAL_EVENTS)
+
+
+def is_withdrawal(facts: Facts) -> bool:
+    if type(facts) not in _KINDS:
+        return False
+    if isinstance(facts, memory.MemoryRevised):
+        return facts.cause != "promoted" or facts.text is None
+    return facts.cancelled if isinstance(facts, CleanupEnded) else True

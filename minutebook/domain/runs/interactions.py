@@ -1,0 +1,179 @@
+"""The rules of what an agent asks a person: permissions, plan approvals and questions.
+
+An interaction is opened, answered once, and closed. A runner has to close it as delivered, under
+its lease, before it tells the agent. So a verdict reaches one agent or starts one run, never both.
+"""
+
+from collections.abc import Collection
+from datetime import timedelta
+
+from minutebook.domain import errors, limits
+from minutebook.domain.entries import Ask, AskEnd
+from minutebook.domain.events import Change, Claim
+from minutebook.domain.messages import ToolCallPart
+from minutebook.domain.name_hasher import Naming
+from minutebook.domain.runs import events as r
+from minutebook.domain.runs import rules as runs
+from minutebook.domain.runs.choices import Choices, Mode, Verdict
+from minutebook.domain.runs.commands import Answer
+from minutebook.domain.runs.state import Interaction
+from minutebook.domain.session import events as e
+from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.state import Session
+
+PLAN_POLICY, EXPIRY, REMEMBERED = "policy:approve_plans", "policy:expiry", "policy:remembered"
+"""The actors of the verdicts that no person gives."""
+
+
+def claims_of(session: Session, ask: Ask, naming: Naming) -> tuple[Claim, Claim]:
+    """The one that keeps its id from being used twice, and the one that allows it for good."""
+    return Claim(session.id, "?" + ask.id), _always(session, _subject(ask, naming))
+
+
+def ask(
+    d: Deciding, entry: Ask, naming: Naming, claimed: Collection[Claim], approve_plans: bool
+) -> Change:
+    """Returns the event that opens it. A verdict that needs no person follows at once."""
+    unique, always = claims_of(d.session, entry, naming)
+    if unique in claimed or entry.id in d.live.interactions:
+        raise errors.InvalidArgument("id: the session has had an interaction with it.", field="id")
+    if not d.session.run_id:
+        raise errors.NoActiveRun
+    limits.OPEN_INTERACTIONS.check(len(d.live.interactions) + 1)
+    seconds = d.live.limits.approval_seconds if d.live.run else None
+    shown = r.InteractionContent(parts=entry.parts, choices=entry.choices)
+    call = next((part for part in entry.parts if isinstance(part, ToolCallPart)), None)
+    possible = ("deny", "allow_once", "allow_always")[: 3 if entry.kind == "permission" else 2]
+    facts = r.InteractionOpened.model_validate(
+        {
+            "interaction_id": entry.id,
+            "kind": entry.kind,
+            "digest": naming.for_stream("shown", entry.kind + shown.model_dump_json()),
+            "subject": _subject(entry, naming),
+            "verdicts": [v for v in possible if v == "deny" or v in (entry.verdicts or possible)],
+            "tool": call and naming.name(call.name),
+            "call_id": call and naming.name(call.call_id),
+            "expires_at": d.now + timedelta(seconds=seconds) if seconds else None,
+        }
+    )
+    opened = d.emit(facts, shown)
+    opened.claims = (unique,)
+    runs.enforce_limits(d)
+    if not (run := d.live.run):
+        return opened
+    asked = d.live.interactions[entry.id]
+    if run.stopping:
+        d.emit(r.InteractionClosed(interaction_id=entry.id))
+    elif always in claimed and facts.verdicts != ["deny"]:
+        _give(d, asked, facts.verdicts[-1], "remembered").actor = REMEMBERED
+    elif "allow_once" not in facts.verdicts:
+        return opened
+    elif facts.subject in run.grants:
+        _give(d, asked, "allow_once", "remembered").actor = REMEMBERED
+    # Elsewhere `plan` was chosen so that nothing changes while nobody is looking.
+    elif entry.kind == "plan" and approve_plans and _is_attended(d.session):
+        _give(d, asked, "allow_once", "policy").actor = PLAN_POLICY
+        if d.live.choices.mode == "plan":
+            _set_mode(d, "default")
+            d.changes[-1].actor = PLAN_POLICY
+    return opened
+
+
+def answer(d: Deciding, given: Answer, *, is_remembered: bool = False) -> None:
+    asked, run_id = d.live.waiting.get(given.interaction_id), given.run_id
+    verdict, text = given.verdict, given.answer
+    runs.check_named(d.session, run_id)
+    if run_id and asked and asked.run_id != run_id:
+        raise errors.StaleRunControl(run_id=run_id)
+    if not (asked and asked.answerable) or _has_expired(d, asked):
+        raise errors.InteractionNotOpen
+    opened, shown = asked.opened, d.contents.get(asked.version)
+    if given.digest not in ("", opened.digest):
+        raise errors.InvalidArgument("digest: this is not what was asked.", field="digest")
+    if verdict not in opened.verdicts:
+        offered = ", ".join(opened.verdicts)
+        raise errors.InvalidArgument(f"verdict: this offers {offered}.", field="verdict")
+    if verdict == "deny":
+        _give(d, asked, verdict, "person")
+    elif not isinstance(shown, r.InteractionContent):
+        raise errors.InvalidArgument("It was redacted, and can only be denied.", field="verdict")
+    elif opened.kind == "question":
+        if not text or (shown.choices and text not in shown.choices):
+            wanted = "one of the choices" if shown.choices else "an answer"
+            raise errors.InvalidArgument(f"answer: give {wanted}.", field="answer")
+        _give(d, asked, verdict, "person", text)
+    else:
+        answered = _give(d, asked, verdict, "person")
+        if verdict == "allow_always" and not is_remembered:
+            answered.claims = (_always(d.session, opened.subject),)
+        if opened.kind == "plan":
+            _set_mode(d, given.mode)
+    runs.carry_on(d)
+
+
+def remembering(session: Session, interaction_id: str) -> list[Claim]:
+    asked = session.live.interactions.get(interaction_id)
+    return [_always(session, asked.opened.subject)] if asked else []
+
+
+def end(d: Deciding, entry: AskEnd) -> None:
+    """From a runner, that it passes the verdict on; from a recorder, what the editor's was."""
+    asked, run = d.live.interactions.get(entry.id), d.live.run
+    if run and entry.verdict:
+        raise errors.InvalidArgument("verdict: a runner gives none.", field="verdict")
+    if run and entry.delivered:
+        # The verdict on an earlier run's question is for the continuation, and not for this agent.
+        is_answered = asked and asked.answer and asked.run_id == run.id
+        if run.stopping or not is_answered:
+            raise errors.InteractionNotOpen
+    if asked is None or asked.run_id != d.session.run_id:
+        return
+    if entry.verdict:
+        _give(d, asked, entry.verdict, "editor", entry.answer)
+    delivered = entry.delivered if run else bool(entry.verdict)
+    d.emit(r.InteractionClosed(interaction_id=entry.id, delivered=delivered))
+
+
+def expire(d: Deciding) -> None:
+    for id_, asked in d.live.waiting.items():
+        if _has_expired(d, asked):
+            _give(d, asked, "deny", "expiry").actor = EXPIRY
+            if asked.run_id != d.session.run_id:
+                d.emit(r.InteractionClosed(interaction_id=id_))
+
+
+def _is_attended(session: Session) -> bool:
+    briefing = session.live.briefing
+    return session.origin.kind not in ("scheduled", "replay") and (
+        not briefing or briefing.purpose == "memory"
+    )
+
+
+def _has_expired(d: Deciding, asked: Interaction) -> bool:
+    return bool(asked.opened.expires_at and d.now >= asked.opened.expires_at)
+
+
+def _give(
+    d: Deciding, asked: Interaction, verdict: Verdict, by: r.Decider, text: str = ""
+) -> Change:
+    facts = r.InteractionAnswered(
+        interaction_id=asked.opened.interaction_id,
+        verdict=verdict,
+        by=by,
+        digest=asked.opened.digest,
+    )
+    return d.emit(facts, e.TextContent(text=text) if text else None)
+
+
+def _set_mode(d: Deciding, mode: Mode) -> None:
+    runs.configure(d, d.live.choices.under(Choices(mode=mode)))
+
+
+def _always(session: Session, subject: str) -> Claim:
+    return Claim(session.id, "!" + subject)
+
+
+def _subject(entry: Ask, naming: Naming) -> str:
+    """All that is shown but the call's id, which differs each time."""
+    parts = [part.model_dump_json(exclude={"call_id"}) for part in entry.parts]
+    return naming.for_stream("subject", entry.kind + "".join(parts))

@@ -1,0 +1,198 @@
+"""The rules of a schedule: its definition, and what becomes of each slot."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from minutebook.domain import errors, limits
+from minutebook.domain.entries import Outcome
+from minutebook.domain.events import Claim, Facts
+from minutebook.domain.runs.choices import Choices, RunLimits
+from minutebook.domain.runs.pending_claims import at
+from minutebook.domain.schedules import events as s
+from minutebook.domain.schedules import timetable
+from minutebook.domain.schedules.commands import Definition
+from minutebook.domain.schedules.state import Schedule
+
+DUE, FIRING, DELETED = "due", "firing", "deleted-schedules"
+_CLEARABLE = ("cron", "timeout_seconds", "max_fires", "origin_session_id")
+
+
+def standing(schedule: Schedule) -> set[Claim]:
+    """The claims by which it is found: for its name, its next slot and its fires."""
+    if schedule.deleted:
+        return set() if schedule.key_destroyed else {Claim(DELETED, schedule.id)}
+    claims = {Claim(FIRING, session_id) for session_id in schedule.running}
+    claims.add(Claim(schedule.owner, schedule.name))
+    if schedule.next_at and not schedule.paused:
+        claims.add(Claim(DUE, at(schedule.next_at, schedule.id)))
+    return claims
+
+
+def details_of(given: Definition, before: s.ScheduleDetails) -> s.ScheduleDetails:
+    name = (before.name if given.name is None else given.name).strip()
+    prompt = before.prompt if given.prompt is None else given.prompt
+    for field, text in (("name", name), ("prompt", prompt)):
+        if not text.strip():
+            raise errors.InvalidArgument(f"{field}: a schedule needs one.", field=field)
+    return s.ScheduleDetails(name=name, prompt=prompt)
+
+
+def terms_of(given: Definition, before: s.Terms) -> s.Terms:
+    asked = {n: v for n, v in vars(given).items() if v is not None and n in s.Terms.model_fields}
+    if given.cron and given.at:
+        raise errors.InvalidArgument("Give cron or at, not both.", field="at")
+    if given.cron:
+        asked |= {"cron": timetable.tidy(given.cron), "at": None}
+        asked.setdefault("retries", 0)
+    elif given.at:
+        asked["cron"] = None
+    asked |= {name: asked[name] or None for name in _CLEARABLE if name in asked}
+    terms = before.changed(asked | {"choices": _choices_of(given, before.choices)})
+    timetable.zone(terms.timezone)
+    if not (terms.cron or terms.at):
+        raise errors.InvalidArgument("Give cron, or at for a single time.", field="cron")
+    if terms.cron and terms.retries:
+        raise errors.InvalidArgument("retries: only a single time is retried.", field="retries")
+    return terms
+
+
+def next_at(
+    terms: s.Terms, before: Schedule | None, now: datetime, floor_seconds: int
+) -> datetime | None:
+    """After a definition. With the same trigger, a slot that is already due is not lost."""
+    if before and _trigger(terms) == _trigger(before.terms):
+        if before.retrying:
+            return before.next_at if before.retries < terms.retries else None
+        due = before.next_at or _next_slot(terms, now)
+    elif terms.cron:
+        due = timetable.first_slot(terms.cron, terms.timezone, now, floor_seconds)
+    elif (due := _next_slot(terms, now)) is None:
+        raise errors.InvalidArgument("at: that time has passed.", field="at")
+    return None if before and _exhausted(terms, before.fires) else due
+
+
+def pause(schedule: Schedule) -> list[Facts]:
+    return [] if schedule.paused else [s.SchedulePaused()]
+
+
+def resume(schedule: Schedule, now: datetime) -> list[Facts]:
+    """A single time that has passed meanwhile is a misfire."""
+    if not schedule.paused:
+        return []
+    due = schedule.next_at
+    if due and due < now and schedule.terms.cron:
+        due = _next_slot(schedule.terms, now)
+    return [s.ScheduleResumed(next_at=due)]
+
+
+def fire_now(schedule: Schedule, now: datetime, session_id: str) -> list[Facts]:
+    if _is_busy(schedule):
+        most = f"{limits.RUNNING_FIRES.value} at once" if schedule.terms.overlap else "no overlap"
+        raise errors.RunActive(f"A fire of this schedule is still going, and it allows {most}.")
+    fields = {"slot": now, "cause": "manual", "session_id": session_id, "next_at": schedule.next_at}
+    return [s.ScheduleFired.model_validate({"number": schedule.records + 1, **fields})]
+
+
+def tick(schedule: Schedule, now: datetime, session_id: str, grace_seconds: int) -> list[Facts]:
+    """What becomes of the earliest slot that is due. Call it again while the schedule is due."""
+    slot, number = schedule.next_at, schedule.records + 1
+    if slot is None or slot > now or schedule.paused or schedule.deleted:
+        return []
+    late_before = now - timedelta(seconds=grace_seconds)
+    later = _after(schedule.terms, slot)
+    following = next(later, None)
+    missed = slot < late_before and not schedule.retrying
+    if missed:
+        run, upcoming = [slot], following
+        while upcoming and upcoming < late_before and len(run) < limits.SKIPPED_SLOTS.value:
+            run.append(upcoming)
+            upcoming = next(later, None)
+        # One catch-up stands for all that were missed, so it is the last of them, and there is
+        # none if a later slot is about to fire anyway.
+        if schedule.terms.misfire == "catch_up" and not (upcoming and upcoming <= now):
+            upcoming = run.pop()
+        if run:
+            return [_skipped(number, run, "misfire", upcoming)]
+    if _is_busy(schedule):
+        return [_skipped(number, [slot], "overlap", following)]
+    fired = s.ScheduleFired(
+        number=number,
+        slot=slot,
+        cause="retry" if schedule.retrying else "catch_up" if missed else "due",
+        session_id=session_id,
+        next_at=None if _exhausted(schedule.terms, schedule.fires + 1) else following,
+    )
+    return [fired]
+
+
+def after_restore(schedule: Schedule, now: datetime) -> list[Facts]:
+    """Skips slots that are due, which may have fired in the events that the log has lost.
+
+    Call it again while the schedule is due.
+    """
+    slot = schedule.next_at
+    if slot is None or slot > now or schedule.paused or schedule.deleted:
+        return []
+    later, run = _after(schedule.terms, slot), [slot]
+    while (upcoming := next(later, None)) and upcoming <= now:
+        if len(run) == limits.SKIPPED_SLOTS.value:
+            break
+        run.append(upcoming)
+    return [_skipped(schedule.records + 1, run, "restored", upcoming)]
+
+
+def retry_at(
+    schedule: Schedule, session_id: str, outcome: Outcome, now: datetime
+) -> datetime | None:
+    """When to try a single time again, after that fire. The wait doubles each time."""
+    terms, fired = schedule.terms, schedule.running[session_id]
+    spent = schedule.retries >= terms.retries
+    if outcome != "failed" or fired.cause == "manual" or spent or schedule.next_at:
+        return None
+    return now + timedelta(seconds=terms.retry_seconds * 2**schedule.retries)
+
+
+def _choices_of(given: Definition, before: Choices) -> Choices:
+    """A timeout raises the run's own time limit to match, unless that is given with it."""
+    choices = before.under(given.choices)
+    bounds = choices.limits or RunLimits()
+    asked = given.choices and given.choices.limits and given.choices.limits.seconds
+    if not asked and (given.timeout_seconds or 0) > (bounds.seconds or 0):
+        return choices.changed({"limits": bounds.changed({"seconds": given.timeout_seconds})})
+    return choices
+
+
+def _after(terms: s.Terms, instant: datetime) -> Iterator[datetime]:
+    if terms.cron:
+        yield from timetable.slots(terms.cron, terms.timezone, instant)
+    elif terms.at and terms.at > instant:
+        yield terms.at
+
+
+def _next_slot(terms: s.Terms, now: datetime) -> datetime | None:
+    return next(_after(terms, now), None)
+
+
+def _skipped(
+    number: int, run: list[datetime], reason: s.SkipReason, upcoming: datetime | None
+) -> s.ScheduleSkipped:
+    return s.ScheduleSkipped(
+        number=number,
+        slot=run[0],
+        last_slot=run[-1],
+        slots=len(run),
+        reason=reason,
+        next_at=upcoming,
+    )
+
+
+def _is_busy(schedule: Schedule) -> bool:
+    return len(schedule.running) >= (limits.RUNNING_FIRES.value if schedule.terms.overlap else 1)
+
+
+def _exhausted(terms: s.Terms, fires: int) -> bool:
+    return terms.max_fires is not None and fires >= terms.max_fires
+
+
+def _trigger(terms: s.Terms) -> object:
+    return terms.cron, terms.cron and terms.timezone, terms.at

@@ -1,1 +1,0 @@
-"""Services, which answer incoming messages with sessions."""

@@ -1,0 +1,1 @@
+"""The service aggregate: a definition that answers incoming messages with sessions."""

@@ -1,0 +1,28 @@
+"""A service's state: a fold of headers and facts."""
+
+from typing import Any
+
+from minutebook.domain import errors
+from minutebook.domain.events import Event
+from minutebook.domain.services import events as s
+from minutebook.domain.stream_state import Stream
+
+
+class Service(Stream):
+    begins_with = s.ServiceCreated
+    missing = errors.ServiceNotFound
+    shape = "service/1"
+
+    name: str
+    terms: s.ServiceTerms
+    revision: int
+    secret: str | None = None
+
+    @classmethod
+    def changes(cls, before: "Service | None", event: Event) -> dict[str, Any]:
+        match facts := event.facts:
+            case s.Defined():
+                return vars(facts) | {"revision": event.version}
+            case s.SecretRotated():
+                return {"secret": facts.digest}
+        return {"deleted": True} if isinstance(facts, s.ServiceDeleted) else {}

@@ -1,0 +1,448 @@
+"""The rules of an append: which events a batch of entries becomes.
+
+Entries with a `source` are history that has already happened elsewhere. They are taken as they
+come, where a live entry would be refused for naming an unknown message or an absent run.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, assert_never
+
+from minutebook.domain import entries as n
+from minutebook.domain import errors, limits
+from minutebook.domain.events import Change, Claim, Content
+from minutebook.domain.large_bodies import blobs_of
+from minutebook.domain.messages import (
+    MediaPart,
+    Part,
+    TextPart,
+    ToolCallPart,
+    ToolResultPart,
+    Usage,
+)
+from minutebook.domain.name_hasher import Naming
+from minutebook.domain.runs import events as r
+from minutebook.domain.runs import interactions
+from minutebook.domain.runs import rules as runs
+from minutebook.domain.session import events as e
+from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.state import Session
+from minutebook.domain.values import UNIX_EPOCH, headline
+
+_ECHO_CHARS = 150
+
+
+@dataclass(slots=True)
+class Evidence:
+    """What the rules must know of a history that is too long for the aggregate to hold."""
+
+    claimed: set[Claim] = field(default_factory=set)
+    """Those of `claims_wanted` that some stream already holds."""
+    usage: dict[str, Usage] = field(default_factory=dict)
+    """The current usage of each claimed response that is this session's own."""
+    messages: set[str] = field(default_factory=set)
+    """Those of `messages_named` that exist."""
+    now: datetime = UNIX_EPOCH
+    approve_plans: bool = False
+
+
+def claims_wanted(session: Session, entries: Sequence[n.Entry], naming: Naming) -> Iterator[Claim]:
+    for entry in entries:
+        yield from _bars(session, entry, naming)
+        if entry.source and entry.source.record_id:
+            yield _record_claim(session, entry.source, naming)
+        if isinstance(entry, n.UsageReport) and entry.response_id:
+            yield _response_claim(session, entry, naming)
+        elif isinstance(entry, n.Ask):
+            yield from interactions.claims_of(session, entry, naming)
+        elif not entry.source and (chosen := _chosen_id(entry)):
+            yield Claim(session.id, naming.message_id(chosen))
+
+
+def messages_named(entries: Sequence[n.Entry], naming: Naming) -> set[str]:
+    """The earlier messages that live entries refer to."""
+    named: set[str] = set()
+    made: set[str] = set()
+    for entry in entries:
+        if not entry.source:
+            named |= {naming.message_id(id_) for id_ in _references(entry) if id_} - made
+            made.add(naming.message_id(_chosen_id(entry)))
+    return named
+
+
+def minted_version(session: Session, message_id: str) -> int | None:
+    """The version within an id that this session mints, if it is one."""
+    prefix, _, number = message_id.partition("-")
+    return int(number) if prefix == session.id[:8] and number.isdigit() else None
+
+
+def record(
+    session: Session, entries: Sequence[n.Entry], naming: Naming, evidence: Evidence
+) -> list[Change]:
+    batch = _Batch(session, naming, evidence)
+    for index, entry in enumerate(entries):
+        batch.add(index, entry)
+        runs.enforce_limits(batch)
+    return batch.changes
+
+
+def by_session(session_id: str, entries: Sequence[n.Entry]) -> dict[str, list[n.Entry]]:
+    """Shared state goes to its own session. The session that was named comes last."""
+    own: list[n.Entry] = []
+    shared: dict[str, list[n.Entry]] = {}
+    for entry in entries:
+        if isinstance(entry, n.FrameworkState) and entry.shared_id not in (None, session_id):
+            shared.setdefault(str(entry.shared_id), []).append(entry)
+        else:
+            own.append(entry)
+    if shared:
+        limits.SHARED_STATES.check(len(shared))
+        if not any(isinstance(it, n.NewMessage | n.FrameworkState) and not it.source for it in own):
+            raise errors.InvalidArgument("Shared state needs a message or state beside it.")
+    return shared | {session_id: own}
+
+
+def echoes_of(texts: Iterable[str], naming: Naming) -> list[str]:
+    """Alike for a text and for a copy of it that is cut short or put on one line."""
+    starts = (headline(text, _ECHO_CHARS) for text in texts)
+    return [naming.for_stream("echo", start) for start in starts if start]
+
+
+def bar(session: Session, digest: str) -> Claim:
+    """Held once the record or the echo with that digest has been redacted."""
+    return Claim(f"redacted:{session.id}", digest)
+
+
+def _bars(session: Session, entry: n.Entry, naming: Naming) -> list[Claim]:
+    if not (session.has_redactions and entry.source):
+        return []
+    record = entry.source.record_id and naming.for_stream("record", entry.source.record_id)
+    echoes = echoes_of(entry.echoes, naming) if isinstance(entry, n.HarnessEvent) else []
+    return [bar(session, digest) for digest in (record, *echoes) if digest]
+
+
+def _record_claim(session: Session, source: n.Source, naming: Naming) -> Claim:
+    return Claim(session.id, "@" + naming.for_stream("record", source.record_id))
+
+
+def _response_claim(session: Session, report: n.UsageReport, naming: Naming) -> Claim:
+    return Claim(session.owner, naming.for_owner("response", report.response_id))
+
+
+def _chosen_id(entry: n.Entry) -> str:
+    if isinstance(entry, n.NewMessage | n.Compaction):
+        return entry.id
+    return entry.message_id if isinstance(entry, n.OutputChunk) else ""
+
+
+def _references(entry: n.Entry) -> tuple[str | None, ...]:
+    if isinstance(entry, n.Compaction):
+        return entry.parent_id, entry.keep_from
+    if isinstance(entry, n.NewMessage):
+        return (entry.parent_id,)
+    return (entry.to,) if isinstance(entry, n.Rewind) else ()
+
+
+def _serves_tools(part: Part) -> bool:
+    if isinstance(part, TextPart):
+        return not (part.blob or part.text.strip())
+    return not isinstance(part, MediaPart) or bool(part.call_id)
+
+
+class _Batch(Deciding):
+    def __init__(self, session: Session, naming: Naming, evidence: Evidence) -> None:
+        super().__init__(session, evidence.now)
+        self.naming = naming
+        self.evidence = evidence
+        self._index = 0
+        self._entry: n.Entry
+        self._source: e.SourceRange | None = None
+        self._claims: list[Claim] = []
+
+    def add(self, index: int, entry: n.Entry) -> None:
+        self._index, self._entry, self._source, self._claims = index, entry, None, []
+        decided = len(self.changes)
+        is_new = self._locate(entry.source) if entry.source else True
+        if not self.evidence.claimed.isdisjoint(_bars(self.session, entry, self.naming)):
+            self._emit(e.HarnessEventRecorded, name="redacted")
+            self.changes[-1].occurred_at = entry.occurred_at
+            return
+        if is_new:
+            self._decide(entry)
+        if len(self.changes) == decided:
+            if not entry.original:
+                return
+            self._emit(e.HarnessEventRecorded, name="unchanged" if is_new else "duplicate")
+        for change in self.changes[decided:]:
+            change.occurred_at = entry.occurred_at
+        last = self.changes[decided if isinstance(entry, n.Ask) else -1]
+        last.claims, last.blobs = (*last.claims, *self._claims), tuple(blobs_of(entry))
+        if entry.original:
+            content = last.content or last.facts.content_model()
+            last.content = content.changed({"original": entry.original})
+
+    def _locate(self, source: n.Source) -> bool:
+        """Note where the entry was read, and say whether its record is new to the session."""
+        claim = _record_claim(self.session, source, self.naming) if source.record_id else None
+        self._source = e.SourceRange(
+            id=self.naming.for_owner("source", source.name),
+            generation=source.generation,
+            start=source.start,
+            end=source.end,
+            record=claim.digest[1:] if claim else None,
+        )
+        return claim is None or self._claim(claim)
+
+    def _decide(self, entry: n.Entry) -> None:
+        match entry:
+            case n.NewMessage():
+                self._message(entry)
+            case n.UsageReport():
+                self._usage(entry)
+            case n.HarnessEvent():
+                names = self.naming.spelled(entry.name)
+                content = e.MessageContent(parts=entry.parts, names=names)
+                name, echoes = self.naming.name(entry.name), echoes_of(entry.echoes, self.naming)
+                self._emit(e.HarnessEventRecorded, content, name=name, echoes=echoes)
+            case n.FrameworkState():
+                about = entry.model_dump(include={"namespace", "tags", "summary"})
+                self._emit(e.StateRecorded, **about)
+            case n.OutputChunk():
+                self._output_chunk(entry)
+            case n.OutputEnd():
+                self._output_end(entry)
+            case n.Compaction():
+                self._compaction(entry)
+            case n.Rewind():
+                self._move_tip(entry.to)
+            case n.Plan():
+                done = sum(step.status == "completed" for step in entry.steps)
+                plan = e.PlanContent(steps=entry.steps)
+                self._emit(e.PlanUpdated, plan, steps=len(entry.steps), completed=done)
+            case n.SubagentLink():
+                self._subagent(entry)
+            case n.RunStart():
+                self._run_start(entry)
+            case n.RunEnd():
+                self._run_end(entry)
+            case n.Ask():
+                known, by_policy = self.evidence.claimed, self.evidence.approve_plans
+                known.update(interactions.ask(self, entry, self.naming, known, by_policy).claims)
+            case n.AskEnd():
+                interactions.end(self, entry)
+            case n.WorkspaceState():
+                branch = r.BranchContent(branch=entry.branch)
+                self._emit(r.WorkspaceObserved, branch, revision=entry.revision)
+            case n.Title():
+                self._title(entry)
+            case n.SourceMark():
+                self._source_mark(entry)
+            case _:
+                assert_never(entry)
+
+    def _emit(
+        self, model: type[e.SessionFacts], content: Content | None = None, /, **facts: Any
+    ) -> None:
+        self.emit(model(source=self._source, **facts), content)
+
+    def _claim(self, claim: Claim) -> bool:
+        if claim in self.evidence.claimed:
+            return False
+        self.evidence.claimed.add(claim)
+        self._claims.append(claim)
+        return True
+
+    def _spelled(self, name: str) -> Content | None:
+        names = self.naming.spelled(name)
+        return Content(names=names) if names else None
+
+    def _existing(self, given: str) -> str | None:
+        message_id = self.naming.message_id(given)
+        if message_id and not self._source and message_id not in self.evidence.messages:
+            raise errors.MessageNotFound(index=self._index)
+        return message_id or None
+
+    def _move_tip(self, to: str) -> None:
+        target = self._existing(to)
+        if target != self.session.tip:
+            self._emit(e.Rewound, to=target)
+
+    def _place(self, chosen_id: str, parent_id: str | None) -> dict[str, str | None]:
+        """Give a new message its id and its parent, rewinding first if that is not the tip."""
+        if parent_id is not None:
+            self._move_tip(parent_id)
+        message_id = self.naming.message_id(chosen_id) or self.minted_id()
+        if chosen_id and not self._source:
+            # Minted ids are not claimed, so their whole pattern counts as taken.
+            looks_minted = minted_version(self.session, message_id) is not None
+            if looks_minted or not self._claim(Claim(self.session.id, message_id)):
+                raise errors.MessageExists(index=self._index)
+        self.evidence.messages.add(message_id)
+        return {"message_id": message_id, "parent_id": self.session.tip}
+
+    def _message(self, entry: n.NewMessage) -> None:
+        name = self.naming.name
+        calls, results, has_text = [], [], False
+        for part in entry.parts:
+            if isinstance(part, TextPart):
+                has_text = has_text or bool(part.blob or part.text.strip())
+            elif isinstance(part, ToolCallPart):
+                calls.append(e.ToolCall(id=name(part.call_id) or "", tool=name(part.name)))
+            elif isinstance(part, ToolResultPart):
+                call_id = name(part.call_id) or ""
+                tool = self.session.open_calls.get(call_id) or name(part.name)
+                results.append(e.ToolResult(id=call_id, tool=tool, failed=part.failed))
+        content = e.MessageContent(
+            parts=entry.parts, preview=entry.preview or None, names=self.naming.spelled(entry.model)
+        )
+        self._emit(
+            e.MessageAppended,
+            content,
+            **self._place(entry.id, entry.parent_id),
+            role=entry.role,
+            model=name(entry.model),
+            stop_reason=entry.stop_reason,
+            injected=entry.injected,
+            inherited=entry.inherited,
+            visibility=entry.visibility,
+            spoken=has_text and not entry.injected and entry.role in ("user", "assistant"),
+            only_tools=bool(calls or results) and all(map(_serves_tools, entry.parts)),
+            calls=calls,
+            results=results,
+            repeats=entry.repeats,
+        )
+
+    def _compaction(self, entry: n.Compaction) -> None:
+        self._emit(
+            e.Compacted,
+            e.MessageContent(parts=entry.parts, preview=entry.preview or None),
+            keep_from=self._existing(entry.keep_from),
+            **self._place(entry.id, entry.parent_id),
+            trigger=entry.trigger,
+            tokens_before=entry.tokens_before,
+            inherited=entry.inherited,
+            visibility=entry.visibility,
+        )
+
+    def _output_chunk(self, entry: n.OutputChunk) -> None:
+        message_id = self.naming.message_id(entry.message_id)
+        output = self.session.outputs.get(message_id)
+        if output and output.redacted:
+            return  # Dropped and not refused, since its writer knows nothing of the redaction.
+        size = len(entry.text.encode())
+        limits.OUTPUT_BYTES.check(size + (output.size if output else 0))
+        content = e.TextContent(text=entry.text, names=self.naming.spelled(entry.model))
+        chunk = {"reasoning": entry.reasoning, "size": size}
+        if output:
+            self._emit(
+                e.OutputContinued, content, message_id=message_id, started=output.started, **chunk
+            )
+        else:
+            limits.OPEN_OUTPUTS.check(len(self.session.outputs) + 1)
+            place = self._place(entry.message_id, None)
+            self._emit(
+                e.OutputStarted, content, **place, model=self.naming.name(entry.model), **chunk
+            )
+
+    def _output_end(self, entry: n.OutputEnd) -> None:
+        message_id = self.naming.message_id(entry.message_id)
+        output = self.session.outputs.get(message_id)
+        if output is None:
+            raise errors.OutputNotOpen(index=self._index)
+        self._emit(
+            e.OutputClosed,
+            message_id=message_id,
+            started=output.started,
+            stop_reason=entry.stop_reason,
+        )
+
+    def _usage(self, entry: n.UsageReport) -> None:
+        claim = _response_claim(self.session, entry, self.naming) if entry.response_id else None
+        content = self._spelled(entry.model)
+        facts = {
+            "response": claim.digest if claim else None,
+            "message_id": self.naming.message_id(entry.message_id) or None,
+            "model": self.naming.name(entry.model),
+        }
+        if claim and (previous := self.evidence.usage.get(claim.digest)):
+            usage = previous.changed(entry.usage.model_dump(exclude_none=True))
+            self.evidence.usage[claim.digest] = usage
+            if usage != previous:
+                self._emit(e.UsageCorrected, content, usage=usage, previous=previous, **facts)
+            return
+        inherited = entry.inherited or (claim is not None and not self._claim(claim))
+        if claim and not inherited:
+            self.evidence.usage[claim.digest] = entry.usage
+        self._emit(e.UsageRecorded, content, usage=entry.usage, inherited=inherited, **facts)
+
+    def _subagent(self, entry: n.SubagentLink) -> None:
+        if not (entry.child_id or entry.child_key):
+            raise errors.InvalidArgument(f"Entry {self._index} needs a child_id or a child_key.")
+        if run := self.live.run:
+            limits.RUN_SUBAGENTS.check(len({*run.subagents, entry.child_id}))
+        self._emit(
+            e.SubagentLinked,
+            self._spelled(entry.call_id),
+            call_id=self.naming.name(entry.call_id),
+            child_id=entry.child_id,
+            cancellable=entry.cancellable,
+            child_key=self.naming.session_key(entry.child_key),
+        )
+
+    def _run_start(self, entry: n.RunStart) -> None:
+        claimed = self.live.run
+        if self.session.run_id and not (claimed and not claimed.started):
+            if claimed or not self._source:
+                raise errors.RunActive(run_id=self.session.run_id)
+            self.end_run("cancelled", "superseded")
+        if not claimed:
+            self.drop_what_waits()
+        names, own_id = self.naming.spelled(entry.model), entry.harness_session_id or None
+        self._emit(
+            e.RunStarted,
+            e.Details(names=names, harness_session_id=own_id) if names or own_id else None,
+            run_id=claimed.id if claimed else f"run-{self.minted_id()}",
+            provider=entry.provider,
+            model=self.naming.name(entry.model),
+            reasoning_effort=entry.reasoning_effort,
+            context=entry.context,
+            generation=entry.generation,
+            sandbox=entry.sandbox,
+        )
+
+    def _run_end(self, entry: n.RunEnd) -> None:
+        runs.check_named(self.session, entry.run_id)
+        if self.live.run:
+            raise errors.InvalidArgument("A runner ends its run with FinishTurn.")
+        if not self.session.run_id:
+            if self._source:
+                return
+            raise errors.NoActiveRun
+        self.end_run(entry.outcome, entry.stop_reason, error=entry.error)
+        self.changes[-1].facts = self.changes[-1].facts.changed({"source": self._source})
+
+    def _title(self, entry: n.Title) -> None:
+        title = entry.text.strip()
+        if entry.generated and (not title or self.session.title_source == "user"):
+            return
+        source = "harness" if entry.generated else "user" if title else "prompt"
+        self._emit(e.SessionUpdated, e.Details(title=title), title=source)
+
+    def _source_mark(self, entry: n.SourceMark) -> None:
+        if not entry.side_file:
+            source_id = self.naming.for_owner("source", entry.source.name)
+            limits.SESSION_SOURCES.check(len({*self.session.sources, source_id}))
+            stored = self.session.sources.get(source_id)
+            generation, size = (stored.generation, stored.end) if stored else (0, 0)
+            resumes_at = (entry.source.generation, entry.source.start)
+            if resumes_at not in ((generation, size), (generation + 1, 0)):
+                raise errors.SourceConflict(generation=generation, size=size)
+        content = e.SourceContent(
+            name=entry.source.name,
+            path=entry.path,
+            head=entry.head,
+            sha256=entry.sha256,
+            tail_sha256=entry.tail_sha256,
+        )
+        self._emit(e.SourceAdvanced, content, side_file=entry.side_file)

@@ -1,0 +1,213 @@
+"""What every transcript format provides, and forgiving ways to read a record's fields."""
+
+import base64
+import hashlib
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import orjson
+
+from minutebook.api.options import NewSession
+from minutebook.domain import limits
+from minutebook.domain.values import is_identifier
+from minutebook.formats.lines import Json
+
+UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_PLAN_STATUSES = ("pending", "in_progress", "completed")
+
+
+class Record(NamedTuple):
+    """`id` is the same whenever the file is read, even after it has been rewritten."""
+
+    data: Json
+    id: str
+    repeated: bool
+
+
+class Mapped(NamedTuple):
+    """An entry, as a mapping, for the file's own session or for a subagent inside the file."""
+
+    entry: Json
+    child: NewSession | None = None
+
+
+class Format(ABC):
+    """Reads one file from its first record on, and must answer alike each time that it does."""
+
+    harness: ClassVar[str]
+
+    def __init__(self, session: NewSession, tip: str | None) -> None:
+        self.session = session
+        self.tip = tip
+        """The last message on the active branch; None while that is in another file."""
+        self.warnings: list[str] = []
+
+    @staticmethod
+    @abstractmethod
+    def recognises(record: Json) -> bool:
+        """Whether the record is one that only this format writes."""
+
+    @classmethod
+    @abstractmethod
+    def describe(cls, path: Path, records: Iterator[Json], fallback_id: str) -> NewSession:
+        """The file's session, reading no more records than that takes."""
+
+    @abstractmethod
+    def identity(self, record: Json) -> object:
+        """The part of a record that stays the same when its harness rewrites the file."""
+
+    @abstractmethod
+    def read(self, record: Record) -> Iterable[Mapped]:
+        """Nothing, for a record that is kept only as an opaque event."""
+
+    def echoes(self, record: Json) -> list[str]:
+        """What a record that maps to nothing quotes of the conversation."""
+        return []
+
+    def follow(self, entry: Json, message_id: str) -> Mapped:
+        """Put a message at the tip of the active branch."""
+        entry.update(id=message_id, parent_id=self.tip)
+        self.tip = message_id
+        return Mapped(entry)
+
+
+class Transcript(NamedTuple):
+    path: Path
+    format: type[Format]
+    session: NewSession
+    head: str
+
+
+def stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".zst")).stem
+
+
+def digest(value: object) -> str:
+    """The same for equal JSON, however it was spaced or ordered."""
+    try:
+        canonical = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    except orjson.JSONEncodeError:  # A lone surrogate, or an integer past 64 bits.
+        canonical = json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(canonical).hexdigest()[:24]
+
+
+def text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def name(value: object) -> str:
+    return text(value)[: limits.NAME_CHARS.value // 4]
+
+
+def identifier(value: object) -> str | None:
+    return value if isinstance(value, str) and is_identifier(value) else None
+
+
+def fields(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def count(value: object) -> int | None:
+    whole = isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 10**13
+    return int(value) if whole else None  # type: ignore[call-overload]
+
+
+def instant(value: object) -> datetime | None:
+    """ISO text, taken as UTC if it has no offset, or seconds or milliseconds since 1970."""
+    try:
+        if isinstance(value, int | float):
+            return datetime.fromtimestamp(value / 1000 if value > 10**11 else value, UTC)
+        moment = datetime.fromisoformat(text(value))
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError, OSError):
+        return None
+
+
+def json_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def placed(cwd: object, **more: object) -> NewSession:
+    """A session's project and meta, from the folder that the agent worked in."""
+    meta = {key: name(value) for key, value in {"cwd": cwd, **more}.items() if text(value)}
+    while len(json.dumps(meta)) > limits.META_BYTES.value:
+        meta.popitem()  # The original has it all.
+    folder = re.split(r"[/\\]", text(cwd).rstrip("/\\"))[-1]
+    return {"project": name(folder), "meta": json.dumps(meta) if meta else None}
+
+
+def text_part(value: object) -> Json:
+    return {"type": "text", "text": text(value)}
+
+
+def opaque_part(block: Json) -> Json:
+    return {"type": "opaque", "kind": name(block.get("type")), "text": json_text(block)}
+
+
+def media_part(block: Json, media_type: object, encoded: object) -> Json:
+    try:
+        data = base64.b64decode(text(encoded), validate=True)
+    except ValueError:
+        data = b""
+    return (
+        {"type": "media", "media_type": name(media_type), "data": data}
+        if data
+        else opaque_part(block)
+    )
+
+
+def call_part(call_id: object, tool: object, arguments: object) -> Json:
+    call = {"call_id": name(call_id), "name": name(tool)}
+    return {
+        "type": "tool_call",
+        **call,
+        "arguments": "" if arguments is None else json_text(arguments),
+    }
+
+
+def result_parts(
+    call_id: object, parts: list[Json], *, failed: bool, tool: object = ""
+) -> list[Json]:
+    """One result holding all the text of `parts`, followed by their media."""
+    said = "\n".join(part["text"] for part in parts if part["type"] != "media")
+    result = {"type": "tool_result", "call_id": name(call_id), "name": name(tool), "text": said}
+    media = [part | {"call_id": name(call_id)} for part in parts if part["type"] == "media"]
+    return [result | {"failed": failed}, *media]
+
+
+def plan(steps: object, text_field: str) -> Iterator[Json]:
+    """Nothing for a plan that would not fit in an event: its tool call holds all of it."""
+
+    def step(item: Json) -> Json:
+        status = item.get("status")
+        return {
+            "text": text(item.get(text_field)),
+            "status": status if status in _PLAN_STATUSES else "pending",
+        }
+
+    entry = {"type": "plan", "steps": [step(item) for item in objects(steps)]}
+    if len(json.dumps(entry)) <= limits.INLINE_BYTES.value:
+        yield entry
+
+
+def title(value: object, *, generated: bool) -> Json:
+    return {
+        "type": "title",
+        "text": text(value)[: limits.TITLE_CHARS.value],
+        "generated": generated,
+    }
+
+
+def usage(reported: Json, **names: str) -> dict[str, Any]:
+    """Our token counts from a format's, named as `ours=theirs`. What is missing stays absent."""
+    counts = {ours: count(reported.get(theirs)) for ours, theirs in names.items()}
+    return {ours: amount for ours, amount in counts.items() if amount is not None}

@@ -1,0 +1,312 @@
+"""Claude Code's transcripts: a forest of records, with one line for each block of a response."""
+
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from minutebook.api.options import NewSession
+from minutebook.domain import bounded_json
+from minutebook.formats import base as f
+from minutebook.formats.base import UUID, Format, Mapped, Record, stem
+from minutebook.formats.lines import Json
+from minutebook.formats.prompts import user_message
+
+_BOOKKEEPING = {
+    "summary": "leafUuid",
+    "custom-title": "customTitle",
+    "ai-title": "aiTitle",
+    "last-prompt": "sessionId",
+    "queue-operation": "operation",
+    "file-history-snapshot": "messageId",
+    "permission-mode": "sessionId",
+    "tag": "sessionId",
+}
+_ECHOES = {"queue-operation": "content", "last-prompt": "lastPrompt", "api-request-blob": "message"}
+_OPENING_RECORDS = 200
+_SPAWNING_TOOLS = ("Task", "Agent")
+
+
+@dataclass(slots=True)
+class _Turn:
+    """A prompt, or a response together with the results of its calls.
+
+    Parallel calls branch the file's tree just as a rewind does, but only within one turn. So a
+    record continues from the *end* of its parent's turn, and only a real rewind leaves the tip.
+    """
+
+    thread: "_Thread"
+    last: str | None
+    response: str = ""
+
+
+class _Thread:
+    """The file's own conversation, or a subagent's that is inline in it."""
+
+    def __init__(self, child: NewSession | None, tip: str | None) -> None:
+        self.child = child
+        self.start = self.turn = _Turn(self, tip)
+        self.boundary: Json | None = None
+        self.usage: tuple[str, Json] | None = None
+
+
+class ClaudeCode(Format):
+    harness = "claude-code"
+
+    def __init__(self, session: NewSession, tip: str | None) -> None:
+        super().__init__(session, tip)
+        self._main = _Thread(None, tip)
+        self._turns: dict[str, _Turn] = {}
+        self._messages: set[str] = set()
+        self._spawned: dict[str, list[str]] = {}
+        self._summaries: dict[str, str] = {}
+        self._titles: dict[str, str] = {}
+
+    @staticmethod
+    def recognises(record: Json) -> bool:
+        kind = f.text(record.get("type"))
+        if kind in ("user", "assistant") and isinstance(record.get("message"), dict):
+            return True
+        return _BOOKKEEPING.get(kind) in record or {"uuid", "parentUuid"} <= record.keys()
+
+    @classmethod
+    def describe(cls, path: Path, records: Iterator[Json], fallback_id: str) -> NewSession:
+        first: Json = {}
+        session_id = ""
+        for record in islice(records, _OPENING_RECORDS):
+            session_id = f.name(record.get("sessionId")) or session_id
+            if "uuid" in record:
+                first = record
+                break
+        session = f.placed(first.get("cwd"), git_branch=first.get("gitBranch"))
+        agent = f.name(first.get("agentId")) if first.get("isSidechain") else ""
+        if not agent and first.get("isSidechain") and stem(path).startswith("agent-"):
+            agent = stem(path).removeprefix("agent-")
+        if agent:
+            parent = session_key(session_id or fallback_id)
+            return session | {
+                "key": f"{parent}:agent:{agent}",
+                "parent_key": parent,
+                "harness_session_id": agent,
+                "spawn_call_id": _spawning_call(path),
+            }
+        # A resumed file begins with another session's records. Its name says whose it is, or,
+        # once it has been renamed, its last record does.
+        if UUID.fullmatch(stem(path)):
+            session_id = stem(path)
+        else:
+            for record in records:
+                session_id = f.name(record.get("sessionId")) or session_id
+        return session | {
+            "key": session_key(session_id or fallback_id),
+            "harness_session_id": session_id,
+        }
+
+    def identity(self, record: Json) -> object:
+        if uuid := record.get("uuid"):
+            return [uuid, record.get("message")]
+        return record
+
+    def echoes(self, record: Json) -> list[str]:
+        return echoes(record)
+
+    def read(self, record: Record) -> Iterator[Mapped]:
+        data = record.data
+        uuid, kind = f.name(data.get("uuid")), data.get("type")
+        if kind in ("custom-title", "ai-title"):
+            yield from self._title(kind, f.text(data.get(_BOOKKEEPING[kind])))
+        elif kind in ("user", "assistant") or uuid:
+            if not (uuid and record.repeated):
+                yield from self._tree_record(data, uuid or f"record {record.id}")
+        elif kind == "summary":
+            self._summaries[f.name(data.get("leafUuid"))] = f.text(data.get("summary"))
+            uuid = f.name(data.get("leafUuid"))
+        # A summary titles the branch that ends at its leaf, which is often in another file.
+        if uuid in self._turns and uuid in self._summaries and "ai-title" not in self._titles:
+            yield from self._title("summary", self._summaries.pop(uuid))
+
+    def _title(self, kind: str, text: str) -> Iterator[Mapped]:
+        if self._titles.get(kind) != text:
+            self._titles[kind] = text
+            yield Mapped(f.title(text, generated=kind != "custom-title"))
+
+    def _tree_record(self, data: Json, uuid: str) -> Iterator[Mapped]:
+        if data.get("isSidechain") and "parent_key" not in self.session and self._is_root(data):
+            parent = yield from self._inline_subagent(data, uuid)
+        else:
+            parent = self._parent(data)
+        thread, message = parent.thread, f.fields(data.get("message"))
+        if data.get("subtype") == "compact_boundary":
+            thread.boundary = f.fields(data.get("compactMetadata"))
+        if data.get("type") not in ("user", "assistant") or not message:
+            self._turns[uuid] = parent
+            return
+        entry = _assistant(message) if data["type"] == "assistant" else _user(data, message)
+        if data.get("isCompactSummary"):
+            entry = self._compaction(thread, entry["parts"])
+        elif thread.boundary is not None:
+            bare = self._compaction(thread, [])
+            yield self._place(bare, f"compaction before {uuid}", parent, "")
+            parent = thread.turn
+        yield self._place(entry, uuid, parent, f.name(message.get("id")))
+        if data["type"] == "assistant":
+            extras = self._after_response(thread, message, uuid)
+        else:
+            extras = self._after_results(data, entry)
+        yield from (Mapped(extra, thread.child) for extra in extras)
+
+    def _is_root(self, data: Json) -> bool:
+        parent = self._turns.get(f.name(data.get("parentUuid") or data.get("logicalParentUuid")))
+        return parent is None or parent.thread is self._main
+
+    def _parent(self, data: Json) -> _Turn:
+        parent_uuid = f.name(data.get("parentUuid") or data.get("logicalParentUuid"))
+        if parent := self._turns.get(parent_uuid):
+            return parent
+        is_boundary = data.get("subtype") == "compact_boundary"
+        if parent_uuid and self._messages and not is_boundary:
+            self.warnings.append("its parent record is missing, so it follows the one before it")
+        # Only a prompt can begin a conversation again; hooks and notices also come parentless.
+        restarts = data.get("parentUuid", "") is None and data.get("type") == "user"
+        injected = data.get("isMeta") or data.get("isCompactSummary")
+        return self._main.start if restarts and not injected else self._main.turn
+
+    def _place(self, entry: Json, uuid: str, parent: _Turn, response: str) -> Mapped:
+        thread = parent.thread
+        same_turn = entry.get("role") == "tool" or (response and response == thread.turn.response)
+        if same_turn and thread.turn is not thread.start:
+            entry.update(id=uuid, parent_id=thread.turn.last)
+            thread.turn.last = uuid
+        else:
+            entry.update(id=uuid, parent_id=parent.last)
+            thread.turn = _Turn(thread, uuid, response)
+        self._turns[uuid] = thread.turn
+        self._messages.add(uuid)
+        self.tip = self._main.turn.last
+        return Mapped(entry, thread.child)
+
+    def _compaction(self, thread: _Thread, parts: list[Json]) -> Json:
+        metadata, thread.boundary = thread.boundary or {}, None
+        preserved = f.fields(metadata.get("preservedMessages")).get("uuids")
+        heads = [f.fields(metadata.get("preservedSegment")).get("headUuid")]
+        heads += preserved if isinstance(preserved, list) else []
+        return {
+            "type": "compaction",
+            "parts": parts,
+            "keep_from": next((head for head in map(f.name, heads) if head in self._messages), ""),
+            "trigger": f.identifier(metadata.get("trigger")),
+            "tokens_before": f.count(metadata.get("preTokens")),
+        }
+
+    def _after_response(self, thread: _Thread, message: Json, uuid: str) -> Iterator[Json]:
+        for block in f.objects(message.get("content")):
+            arguments = f.fields(block.get("input"))
+            if block.get("name") == "TodoWrite":
+                yield from f.plan(arguments.get("todos"), "content")
+            elif block.get("name") in _SPAWNING_TOOLS:
+                calls = self._spawned.setdefault(f.text(arguments.get("prompt")), [])
+                calls.append(f.name(block.get("id")))
+        usage = f.usage(
+            f.fields(message.get("usage")),
+            input_tokens="input_tokens",
+            output_tokens="output_tokens",
+            cache_read_tokens="cache_read_input_tokens",
+            cache_write_tokens="cache_creation_input_tokens",
+        )
+        # Every line of a response repeats its usage, and later lines may raise it.
+        response = f.name(message.get("id"))
+        before = (
+            thread.usage[1] if thread.usage and response and thread.usage[0] == response else {}
+        )
+        usage = before | {name: max(amount, before.get(name, 0)) for name, amount in usage.items()}
+        if usage != before and _model(message) == f.name(message.get("model")):
+            thread.usage = (response, usage)
+            report = {"usage": usage, "message_id": uuid, "model": _model(message)}
+            yield {"type": "usage", "response_id": response, **report}
+
+    def _after_results(self, data: Json, entry: Json) -> Iterator[Json]:
+        agent = f.name(f.fields(data.get("toolUseResult")).get("agentId"))
+        calls = [part["call_id"] for part in entry["parts"] if part["type"] == "tool_result"]
+        if agent and calls:
+            root = session_key(f.name(data.get("sessionId")))
+            yield {"type": "subagent", "call_id": calls[0], "child_key": f"{root}:agent:{agent}"}
+
+    def _inline_subagent(self, data: Json, uuid: str) -> Generator[Mapped, None, _Turn]:
+        parts = _parts(f.fields(data.get("message")).get("content"))
+        calls = self._spawned.get(parts[0].get("text", "") if parts else "")
+        key, call_id = f"{self.session['key']}:sidechain:{uuid}", calls.pop(0) if calls else ""
+        child: NewSession = {
+            **self.session,
+            "key": key,
+            "parent_key": self.session["key"],
+            "spawn_call_id": call_id,
+            "occurred_at": f.instant(data.get("timestamp")) or self.session.get("occurred_at"),
+        }
+        yield Mapped({"type": "subagent", "call_id": call_id, "child_key": key})
+        return _Thread(child, "").start
+
+
+def echoes(record: Json) -> list[str]:
+    quoted = record.get(_ECHOES.get(f.text(record.get("type")), ""))
+    parts = _parts(f.fields(quoted).get("content", quoted))
+    return [part.get("text") or part.get("arguments", "") for part in parts]
+
+
+def session_key(session_id: str) -> str:
+    return f"claude-code:{session_id}"
+
+
+def _spawning_call(path: Path) -> str:
+    with suppress(OSError, ValueError):
+        meta = bounded_json.loads(path.with_name(f"{stem(path)}.meta.json").read_text("utf-8-sig"))
+        return f.name(f.fields(meta).get("toolUseId"))
+    return ""
+
+
+def _model(message: Json) -> str:
+    """`<synthetic>` marks a message that Claude Code made up itself."""
+    return "" if message.get("model") == "<synthetic>" else f.name(message.get("model"))
+
+
+def _assistant(message: Json) -> Json:
+    return {
+        "type": "message",
+        "role": "assistant",
+        "parts": _parts(message.get("content")),
+        "model": _model(message),
+        "stop_reason": f.identifier(message.get("stop_reason")),
+        "injected": message.get("model") == "<synthetic>",
+    }
+
+
+def _user(data: Json, message: Json) -> Json:
+    parts = _parts(message.get("content"))
+    if any(part["type"] == "tool_result" for part in parts):
+        return {"type": "message", "role": "tool", "parts": parts}
+    return user_message(parts, injected=bool(data.get("isMeta")))
+
+
+def _parts(content: object) -> list[Json]:
+    if isinstance(content, str):
+        return [f.text_part(content)]
+    return [part for block in f.objects(content) for part in _block(block)]
+
+
+def _block(block: Json) -> list[Json]:
+    match block.get("type"):
+        case "text":
+            return [f.text_part(block.get("text"))]
+        case "thinking":
+            return [{"type": "reasoning", "text": f.text(block.get("thinking"))}]
+        case "tool_use":
+            return [f.call_part(block.get("id"), block.get("name"), block.get("input"))]
+        case "tool_result":
+            inner = [part for part in _parts(block.get("content")) if part["type"] != "tool_call"]
+            return f.result_parts(
+                block.get("tool_use_id"), inner, failed=bool(block.get("is_error"))
+            )
+        case "image" | "document" if f.fields(block.get("source")).get("type") == "base64":
+            source = block["source"]
+            return [f.media_part(block, source.get("media_type"), source.get("data"))]
+    return [f.opaque_part(block)]

@@ -1,0 +1,162 @@
+"""One generation of a file as entries, each line's bytes going with exactly one of them."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+
+from minutebook.api.options import NewSession
+from minutebook.domain import limits
+from minutebook.domain.entries import Entry, Rewind, Source, SourceMark
+from minutebook.domain.errors import LimitExceeded
+from minutebook.domain.large_bodies import detach
+from minutebook.domain.messages import Original
+from minutebook.domain.values import headline, refusal
+from minutebook.formats import base as f
+from minutebook.formats.base import Mapped, Record, Transcript, digest
+from minutebook.formats.lines import Json, Line, Lines
+
+_FEW_PARTS = 50
+_ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
+
+
+class Problem(NamedTuple):
+    line: int
+    what: str
+    damaged: bool = True
+
+
+class Reached(NamedTuple):
+    """How many bytes have been read, and their hash."""
+
+    end: int
+    sha256: str
+
+
+class Read(NamedTuple):
+    """One line. `own` is for the file's session, and its last entry holds the line's bytes."""
+
+    own: list[Entry]
+    children: list[tuple[NewSession, Entry]]
+    problems: list[Problem]
+    reached: Reached
+
+
+class Reading:
+    """`alone`: the session has no other transcript file, whose branch this one would continue."""
+
+    def __init__(self, transcript: Transcript, name: str, generation: int, *, alone: bool) -> None:
+        self.name = name
+        self.generation = generation
+        self.end = 0
+        self._sha256 = hashlib.sha256()
+        self.lines = Lines()
+        self.format = transcript.format(transcript.session, "" if alone else None)
+        self._transcript = transcript
+        self._seen: Counter[int] = Counter()
+        self._time = transcript.session.get("occurred_at")
+
+    @property
+    def reached(self) -> Reached:
+        return Reached(self.end, self._sha256.hexdigest())
+
+    def replay(self, file: BinaryIO, size: int) -> None:
+        """Read what an earlier import stored, only to know what that one knew at its end."""
+        for line in self.lines.read(file, size):
+            self._map(line)
+        self.format.warnings.clear()
+
+    def read(self, file: BinaryIO) -> Iterator[Read]:
+        for line in self.lines.read(file):
+            start = self.end
+            record, mapped = self._map(line)
+            problems = [Problem(line.number, what, damaged=False) for what in self.format.warnings]
+            self.format.warnings.clear()
+            try:
+                read = self._entries(line, start, record, mapped, problems)
+            except (ValidationError, LimitExceeded) as error:
+                what = str(refusal(error) if isinstance(error, ValidationError) else error)
+                read = self._entries(line._replace(problem=what), start, None, [], problems)
+            yield read
+
+    def closing(self) -> list[Entry]:
+        """In a rewritten file, records that the session had moved no tip: say where it now is."""
+        if self.generation == 1 or self.format.tip is None:
+            return []
+        source = Source(name=self.name, generation=self.generation, start=self.end, end=self.end)
+        return [Rewind(to=self.format.tip, source=source, occurred_at=self._time)]
+
+    def mark(self, start: int, reached: Reached, tail: bytes) -> SourceMark:
+        return SourceMark(
+            source=Source(name=self.name, generation=self.generation, start=start, end=reached.end),
+            sha256=reached.sha256,
+            head=self._transcript.head,
+            path=str(self._transcript.path),
+            original=Original(data=tail) if tail else None,
+            tail_sha256=hashlib.sha256(tail).hexdigest(),
+        )
+
+    def _map(self, line: Line) -> tuple[Record | None, list[Mapped]]:
+        self.end += len(line.data)
+        self._sha256.update(line.data)
+        # What was salvaged from a damaged line may be no more than an object nested in it.
+        if line.record is None or (line.problem and not self.format.recognises(line.record)):
+            return None, []
+        identity = digest(self.format.identity(line.record))
+        self._seen[key := int(identity, 16)] += 1
+        record = Record(line.record, f"{identity}-{self._seen[key]}", self._seen[key] > 1)
+        self._time = f.instant(line.record.get("timestamp")) or self._time
+        return record, list(self.format.read(record))
+
+    def _entries(
+        self,
+        line: Line,
+        start: int,
+        record: Record | None,
+        mapped: list[Mapped],
+        problems: list[Problem],
+    ) -> Read:
+        source = {"name": self.name, "generation": self.generation, "start": start, "end": self.end}
+        read = Read([], [], problems, self.reached)
+        if line.problem:
+            read = read._replace(problems=[*problems, Problem(line.number, line.problem)])
+        own = [entry for entry, child in mapped if child is None]
+        if not own:
+            quoted = (
+                self.format.echoes(record.data)[-limits.FILTER_VALUES.value :] if record else []
+            )
+            echoes = [headline(text, limits.PREVIEW_CHARS.value) for text in quoted]
+            own = [{"type": "harness", "name": _kind(line, record), "echoes": echoes}]
+            mapped = [*mapped, Mapped(own[0])]
+        own[-1]["original"] = {"data": line.data}
+        kinds: dict[str, int] = {}
+        for entry, child in mapped:
+            kind = entry["type"]
+            kinds[kind] = kinds.get(kind, 0) + 1
+            record_id = f"{record.id}:{kind}:{kinds[kind]}" if record and kind != "harness" else ""
+            entry.update(source=source | {"record_id": record_id}, occurred_at=self._time)
+            if child is None:
+                read.own.append(_storable(entry))
+            else:
+                read.children.append((child, _storable(entry)))
+        return read
+
+
+def _storable(fields: Json) -> Entry:
+    """Refuses here what the server would refuse together with the whole batch."""
+    entry = _ENTRY.validate_python(fields)
+    if len(fields.get("parts", ())) > _FEW_PARTS:
+        # Each part's id and name is stored twice: in the facts and in the content.
+        content = detach(entry, {}).model_dump_json(exclude={"original"}).encode()
+        limits.EVENT_BYTES.check(2 * len(content) + limits.INLINE_BYTES.value)
+    return entry
+
+
+def _kind(line: Line, record: Record | None) -> str:
+    if record is None:
+        return "damaged" if line.problem else "blank"
+    inner = record.data.get("subtype") or f.fields(record.data.get("payload")).get("type")
+    kinds = (record.data.get("type") or record.data.get("record_type"), inner)
+    return ".".join(filter(None, map(f.identifier, kinds))) or "record"

@@ -1,0 +1,174 @@
+"""pi's sessions: a header, then a tree of entries (a plain list, in version 1)."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from minutebook.api.options import NewSession
+from minutebook.formats import base as f
+from minutebook.formats.base import UUID, Format, Mapped, Record
+from minutebook.formats.lines import Json
+from minutebook.formats.prompts import user_message
+
+# pi rewrites an old file on opening it: entries get new ids, and one role is renamed.
+_REWRITTEN = {"id", "parentId", "version", "firstKeptEntryId", "firstKeptEntryIndex", "role"}
+
+
+class Pi(Format):
+    harness = "pi"
+
+    def __init__(self, session: NewSession, tip: str | None) -> None:
+        super().__init__(session, tip)
+        self._start = tip
+        self._tips: dict[str, str | None] = {}
+        """For each entry, the last message at or above it."""
+        self._kept: dict[str | int, str] = {}
+        """For each entry's id and index, the first message at or after it."""
+        self._without_message: list[str | int] = []
+        self._index = -1
+
+    @staticmethod
+    def recognises(record: Json) -> bool:
+        if record.get("type") == "session":
+            return "id" in record
+        return record.get("type") == "message" and "role" in f.fields(record.get("message"))
+
+    @classmethod
+    def describe(cls, path: Path, records: Iterator[Json], fallback_id: str) -> NewSession:
+        [first] = islice(records, 1)
+        header = first if first.get("type") == "session" else {}
+        in_name = UUID.search(path.name)
+        session_id = f.name(header.get("id")) or (in_name[0] if in_name else "")
+        forked_from = header.get("parentSession") or header.get("branchedFrom")
+        return f.placed(header.get("cwd"), forked_from=forked_from) | {
+            "key": f"pi:{session_id or fallback_id}",
+            "harness_session_id": session_id,
+            "provider": f.identifier(header.get("provider")),
+        }
+
+    def identity(self, record: Json) -> object:
+        return _stable(record) | {"message": _stable(f.fields(record.get("message")))}
+
+    def read(self, record: Record) -> Iterator[Mapped]:
+        data, message_id = record.data, f"record {record.id}"
+        self._index += 1
+        if data.get("type") == "session":
+            return
+        entry_id = f.name(data.get("id"))
+        yield from self._climb_to(data)
+        self._without_message += [entry_id, self._index]
+        if message := self._message(data):
+            yield self.follow(message, message_id)
+            self._kept.update(dict.fromkeys(self._without_message, message_id))
+            self._without_message.clear()
+            yield from _usage(f.fields(data.get("message")) or data, message_id)
+        elif data.get("type") == "session_info":
+            yield Mapped(f.title(data.get("name"), generated=False))
+        self._tips[entry_id] = self.tip
+
+    def _climb_to(self, data: Json) -> Iterator[Mapped]:
+        """The last entry is the active leaf, even one that is no message."""
+        parent, tip = data.get("parentId", ""), self.tip
+        if parent is None and self._start is not None:
+            self.tip = self._start
+        elif f.name(parent) and f.name(parent) in self._tips:
+            self.tip = self._tips[f.name(parent)]
+        elif parent and self._tips:
+            self.warnings.append("its parent entry is missing, so it follows the one before it")
+        if self.tip != tip:
+            yield Mapped({"type": "rewind", "to": self.tip or ""})
+
+    def _message(self, data: Json) -> Json | None:
+        match data.get("type"):
+            case "message":
+                return _message(f.fields(data.get("message")))
+            case "custom_message":
+                return user_message(_parts(data.get("content")), injected=True)
+            case "branch_summary":
+                return user_message(_parts(data.get("summary")), injected=True)
+            case "compaction":
+                kept = f.name(data.get("firstKeptEntryId")) or f.count(
+                    data.get("firstKeptEntryIndex")
+                )
+                return {
+                    "type": "compaction",
+                    "text": f.text(data.get("summary")),
+                    "keep_from": self._kept.get(kept, "") if kept else "",
+                    "tokens_before": f.count(data.get("tokensBefore")),
+                }
+        return None
+
+
+def _stable(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if name not in _REWRITTEN}
+
+
+def _message(message: Json) -> Json | None:
+    parts = _parts(message.get("content"))
+    match message.get("role"):
+        case "user":
+            return user_message(parts)
+        case "assistant":
+            error = f.text(message.get("errorMessage"))
+            return {
+                "type": "message",
+                "role": "assistant",
+                "parts": [*parts, {"type": "opaque", "kind": "error", "text": error}]
+                if error
+                else parts,
+                "model": f.name(message.get("model")),
+                "stop_reason": f.identifier(message.get("stopReason")),
+            }
+        case "toolResult":
+            result = f.result_parts(
+                message.get("toolCallId"),
+                [part for part in parts if part["type"] != "tool_call"],
+                failed=bool(message.get("isError")),
+                tool=message.get("toolName"),
+            )
+            return {"type": "message", "role": "tool", "parts": result}
+        case "bashExecution":
+            ran = f"$ {f.text(message.get('command'))}\n{f.text(message.get('output'))}"
+            visibility = "transcript" if message.get("excludeFromContext") else "everywhere"
+            return user_message([f.text_part(ran)], injected=True) | {"visibility": visibility}
+        case "custom" | "hookMessage" | "branchSummary" | "compactionSummary":
+            return user_message(parts or _parts(message.get("summary")), injected=True)
+    return None
+
+
+def _usage(response: Json, message_id: str) -> Iterator[Mapped]:
+    reported = f.fields(response.get("usage"))
+    usage = f.usage(
+        reported,
+        input_tokens="input",
+        output_tokens="output",
+        cache_read_tokens="cacheRead",
+        cache_write_tokens="cacheWrite",
+        reasoning_tokens="reasoning",
+    )
+    cost = f.fields(reported.get("cost")).get("total")
+    if isinstance(cost, int | float) and 0 <= cost < 10**9:
+        usage["cost_usd"] = cost
+    if usage:
+        # A fork copies entries whole, so the record itself names the response.
+        report = {"usage": usage, "message_id": message_id, "model": f.name(response.get("model"))}
+        yield Mapped({"type": "usage", "response_id": f"pi:{message_id}", **report})
+
+
+def _parts(content: object) -> list[Json]:
+    return (
+        [f.text_part(content)] if isinstance(content, str) else [*map(_block, f.objects(content))]
+    )
+
+
+def _block(block: Json) -> Json:
+    match block.get("type"):
+        case "text":
+            return f.text_part(block.get("text"))
+        case "thinking":
+            return {"type": "reasoning", "text": f.text(block.get("thinking"))}
+        case "toolCall":
+            return f.call_part(block.get("id"), block.get("name"), block.get("arguments"))
+        case "image":
+            return f.media_part(block, block.get("mimeType"), block.get("data"))
+    return f.opaque_part(block)

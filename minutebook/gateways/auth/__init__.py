@@ -1,0 +1,1 @@
+"""Finds out who is calling from their token, and limits how often they may call."""

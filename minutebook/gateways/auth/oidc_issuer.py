@@ -1,0 +1,53 @@
+"""The settings of an OIDC issuer. Every process reads them; only a gateway loads `oidc`."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from minutebook.connections.oauth import IssuerUrl, ProxyUrl
+from minutebook.domain.events import Role
+from minutebook.domain.values import Model, is_identifier
+
+_Text = Annotated[str, Field(min_length=1)]
+_OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+
+
+class Issuer(Model):
+    """Of the claim's values that `roles` maps, the one that it lists first decides."""
+
+    issuer: IssuerUrl
+    audience: _Text
+    jwks_url: IssuerUrl | None = None
+    # The first of these that a token has identifies the person.
+    subject_claim: Annotated[list[_Text], _OneOrMore, Field(min_length=1)] = ["sub"]
+    tenant: str | None = None
+    tenant_claim: _Text | None = None
+    role_claim: _Text | None = None
+    roles: dict[str, Role] = {}
+    default_role: Role | None = None
+    ca_file: Path | None = None
+    proxy: ProxyUrl | None = Field(default=None, repr=False)
+    # With a client id, the console offers to sign in here.
+    client_id: _Text | None = None
+    client_secret: str = Field(default="", repr=False)
+    scopes: list[_Text] = ["openid"]
+    token_url: IssuerUrl | None = None
+
+    @model_validator(mode="after")
+    def _admits_someone(self) -> Self:
+        if "?" in self.issuer:
+            raise ValueError("an issuer's URL has no query")
+        if "sub" in self.subject_claim[:-1]:
+            raise ValueError("every token has sub, so it must come last in subject_claim")
+        if (self.tenant is None) == (self.tenant_claim is None):
+            raise ValueError("give either tenant or tenant_claim")
+        if self.tenant is not None and not is_identifier(self.tenant):
+            raise ValueError("tenant must be a plain identifier")
+        if bool(self.role_claim) != bool(self.roles):
+            raise ValueError("role_claim and roles go together")
+        if not (self.roles or self.default_role):
+            raise ValueError("give role_claim and roles, or default_role")
+        if "openid" not in self.scopes:
+            raise ValueError("scopes must include openid")
+        return self

@@ -1,0 +1,134 @@
+"""Signing in: by the operator's link, by a token, or at an OIDC issuer with a code and PKCE."""
+
+import hashlib
+import logging
+import secrets
+from base64 import urlsafe_b64encode
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from urllib.parse import urlencode, urlsplit
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from minutebook.connections.oauth import Unusable, error_code, fetching, origin
+from minutebook.domain import errors, limits
+from minutebook.gateways.auth.oidc_issuer import Issuer
+from minutebook.gateways.console.cookies import Admission, check_same_origin
+from minutebook.gateways.console.rendering import rendered
+from minutebook.gateways.console.request_context import form_of, own_page, see
+from minutebook.gateways.http.requests import presented_by
+
+CALLBACK = "/sign-in/callback"
+_ATTEMPT = "attempt"
+_logger = logging.getLogger("minutebook")
+
+
+class SigningIn:
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+
+    @property
+    def _issuers(self) -> list[Issuer]:
+        return [issuer for issuer in self._admission.door.trusted.issuers if issuer.client_id]
+
+    async def page(
+        self, then: str, refusal: str = "", status: int = 200, link: str = ""
+    ) -> Response:
+        issuers = [urlsplit(issuer.issuer).netloc for issuer in self._issuers]
+        return await rendered(
+            "sign_in", status, issuers=issuers, then=own_page(then), refusal=refusal, link=link
+        )
+
+    async def arrive(self, request: Request) -> Response:
+        """Opening a link only shows a button, and pressing that uses the link up.
+
+        Chat previews, mail scanners and a browser's prefetching all open links, and some of them
+        run scripts and send the same headers as a person's browser.
+        """
+        then, admission = request.query_params.get("then", ""), self._admission
+        if request.method == "POST":
+            return await self._submitted(request, see(own_page(then)))
+        if (proof := request.query_params.get("link")) is None:
+            return await self.page(then)
+        with suppress(errors.Unauthenticated):  # An old link does for one who is signed in.
+            if (await admission.visitor(request)).caller.is_operator:
+                return see(own_page(then))
+        await admission.unused_link(request, proof)
+        return await self.page(then, link=proof)
+
+    async def _submitted(self, request: Request, response: Response) -> Response:
+        check_same_origin(request)
+        form = await form_of(request)
+        if proof := form.get("link"):
+            await self._admission.with_link(request, response, proof)
+        elif token := form.get("token", "").strip():
+            await self._admission.with_token(request, response, token)
+        else:
+            raise errors.Unauthenticated("Paste a token first.")
+        return response
+
+    async def leave_for_issuer(self, request: Request) -> Response:
+        numbered = {str(number): it for number, it in enumerate(self._issuers)}
+        if (issuer := numbered.get(request.path_params["number"])) is None:
+            raise errors.RouteNotFound
+        async with _asking(issuer):
+            found = await self._admission.door.trusted.oidc.fetcher(issuer).discovery()
+            origin(endpoint := str(found.get("authorization_endpoint")))
+        state, nonce, verifier = (secrets.token_urlsafe(32) for _ in range(3))
+        challenge = urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest())
+        asked = {
+            "response_type": "code",
+            "client_id": issuer.client_id,
+            "redirect_uri": self._admission.origin(request) + CALLBACK,
+            "scope": " ".join(issuer.scopes),
+            "state": state,
+            "nonce": nonce,
+            "code_challenge": challenge.decode().rstrip("="),
+            "code_challenge_method": "S256",
+        }
+        response = see(endpoint + ("&" if "?" in endpoint else "?") + urlencode(asked))
+        attempt = {"issuer": issuer.issuer, "state": state, "nonce": nonce, "verifier": verifier}
+        attempt["then"] = own_page(request.query_params.get("then", ""))
+        self._admission.keep(request, response, _ATTEMPT, attempt, limits.LINK_SECONDS.value)
+        return response
+
+    async def return_from_issuer(self, request: Request) -> Response:
+        admission, given = self._admission, request.query_params
+        attempt = admission.kept(request, _ATTEMPT) or {}
+        issuer = next((it for it in self._issuers if it.issuer == attempt.get("issuer")), None)
+        with admission.door.throttle.signing_in(presented_by(request, "").peer):
+            if not issuer or (given.get("state"), given.get("iss", issuer.issuer)) != (
+                attempt["state"],
+                issuer.issuer,
+            ):
+                raise errors.Unauthenticated("That sign-in is too old, or began elsewhere.")
+            if "code" not in given:
+                code = error_code(given)
+                cause = f"it answered with the error {code}" if code else "it gave no reason"
+                _logger.warning("sign-in failed", extra={"issuer": issuer.issuer, "cause": cause})
+                raise errors.Unauthenticated(f"The issuer did not sign you in: {cause}.")
+            form = {
+                "grant_type": "authorization_code",
+                "code": given["code"],
+                "redirect_uri": admission.origin(request) + CALLBACK,
+                "code_verifier": attempt["verifier"],
+            }
+            async with _asking(issuer):
+                token = await admission.door.trusted.oidc.fetcher(issuer).id_token(form)
+            who = await admission.door.trusted.oidc.verify(token, nonce=attempt["nonce"])
+            if who.issuer != issuer.issuer:
+                raise errors.Unauthenticated("The issuer's answer belongs to another sign-in.")
+        await admission.as_verified(request, response := see(attempt["then"]), who)
+        admission.keep(request, response, _ATTEMPT, {}, seconds=0)
+        return response
+
+
+@asynccontextmanager
+async def _asking(issuer: Issuer) -> AsyncIterator[None]:
+    try:
+        async with fetching():
+            yield
+    except Unusable as cause:
+        _logger.warning("sign-in failed", extra={"issuer": issuer.issuer, "cause": str(cause)})
+        raise errors.IdentityUnavailable(f"The issuer could not sign you in: {cause}.") from None

@@ -1,0 +1,70 @@
+"""How long each list and map of a request may be, as the requests' models declare it."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple, get_args, get_origin
+
+from minutebook.api import methods
+from minutebook.domain import limits
+from minutebook.domain.values import AtMost, Model
+from minutebook.wire.protobuf import models_in
+
+UNCOUNTED_BYTES = 64 * limits.KIB
+"""At worst this much decodes in a fraction of a second, so ordinary requests pay for no count."""
+STRAY_WEIGHT = 10
+"""What a field that has no place counts for. Such fields are slow to pass, and rarely many."""
+STRIDE = 4096
+"""How many elements a count takes in before it lets other calls run."""
+
+
+class Bound(NamedTuple):
+    limit: limits.Limit
+    weight: int = 1
+    """The least that one element adds to what the limit measures."""
+
+    @property
+    def most(self) -> int:
+        return self.limit.value // self.weight
+
+    def check(self, count: int) -> None:
+        """Counting stops at the first element too many, so the whole number is not known."""
+        if count > self.most:
+            self.limit.refuse_early(count * self.weight)
+
+
+FIELDS = Bound(limits.REQUEST_FIELDS)
+TOTAL = Bound(limits.REQUEST_ELEMENTS)
+# These have no `at_most`. A plan's steps and an original's splices must fit in their event.
+_UNDECLARED: dict[tuple[str, type], Bound] = {
+    ("entries", list): Bound(limits.BATCH_ENTRIES),
+    ("appends", list): Bound(limits.FRAME_APPENDS),
+    ("steps", list): Bound(limits.EVENT_BYTES, len('{"text":"","status":"pending"}')),
+    ("splices", list): Bound(limits.EVENT_BYTES, 64),  # The hex digits of a SHA-256.
+}
+
+
+@cache
+def by_field() -> dict[tuple[str, type], Bound]:
+    """By a field's name, and `list` or `dict`. Fields that share both get the widest bound."""
+    found: dict[tuple[str, type], Bound] = {}
+    seen: set[type[Model]] = set()
+    waiting = [method.request for method in (*methods.UNARY, methods.WATCH)]
+    while waiting:
+        seen.add(model := waiting.pop())
+        for name, field in model.model_fields.items():
+            waiting += set(models_in(field.annotation)) - seen
+            for kind, bound in _collections(field.annotation, field.metadata):
+                found[name, kind] = max(bound, found.get((name, kind), bound), key=_most)
+    return found | _UNDECLARED
+
+
+def _most(bound: Bound) -> int:
+    return bound.most
+
+
+def _collections(annotation: Any, metadata: list[Any]) -> Iterator[tuple[type, Bound]]:
+    if (kind := get_origin(annotation)) in (list, dict):
+        yield kind, next((Bound(it.limit) for it in metadata if isinstance(it, AtMost)), TOTAL)
+    else:
+        for inner in (arguments := get_args(annotation)):
+            yield from _collections(inner, [*metadata, *arguments])

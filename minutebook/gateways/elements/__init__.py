@@ -1,4 +1,0 @@
-"""Counts a request's elements before it is decoded.
-
-Two bytes on the wire can become 800 in memory, so `request_bytes` alone protects nothing.
-"""

@@ -1,0 +1,35 @@
+"""From a call's bytes to its request, counted before it is decoded."""
+
+from typing import Any
+
+import grpc
+
+from minutebook.api.methods import Method
+from minutebook.domain import errors, limits
+from minutebook.gateways.element_counts import in_protobuf
+from minutebook.gateways.element_counts.decoder import counted, is_short
+from minutebook.wire import protobuf
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+
+async def only_message(context: Context) -> bytes:
+    if not isinstance(data := await context.read(), bytes):
+        raise errors.InvalidArgument("The call ended before its request.")
+    return data
+
+
+async def elements_in(data: bytes, descriptor: Any) -> int:
+    """Raises if the message is past a limit on its size or on any list in it. A short one has 0."""
+    if is_short(data):
+        return 0
+    limits.REQUEST_BYTES.check(len(data))
+    return await counted(in_protobuf.count(data, descriptor))
+
+
+def descriptor_of(name: str) -> Any:
+    return protobuf.message_class(name).DESCRIPTOR
+
+
+def decode(method: Method[Any, Any], data: bytes) -> Any:
+    return protobuf.decode(protobuf.parse(data, f"{method.name}Request"), method.request)

@@ -1,0 +1,1 @@
+"""`minutebook doctor`, which checks a deployment and changes nothing."""

@@ -1,0 +1,193 @@
+"""The doctor's checks of Kafka, the topic, the relay and the workers' reading."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from logging.handlers import BufferingHandler
+
+from kafka import KafkaAdminClient
+from kafka.admin import ConfigResource
+from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError
+
+from minutebook.domain.errors import Misconfigured
+from minutebook.host import store
+from minutebook.host.doctor.checks import STALLED_SECONDS, Finding, Findings
+from minutebook.host.monitoring import progress
+from minutebook.host.settings import Settings
+from minutebook.kafka.clients import broker_count, connect, is_refused_group
+from minutebook.kafka.settings import LARGEST_RECORD_BYTES
+from minutebook.projections.engine.projection import Projection
+from minutebook.store.database import Database, schema
+from minutebook.stream.group_member import Member, group_of
+from minutebook.stream.publisher import Topic
+from minutebook.stream.relay import refuse_anothers_topic
+
+_UNEXPLAINED = (KafkaTimeoutError, KafkaConnectionError)
+_TRIAL_SECONDS = 10
+_REFUSED_LOGINS = {
+    "OAUTHBEARER": "The broker refused the token; check that it offers OAUTHBEARER and trusts "
+    "this issuer, and check kafka_oauth_scope and kafka_oauth_extensions.",
+    "AWS_MSK_IAM": "The broker refused the AWS credentials; check that they are allowed "
+    "kafka-cluster:Connect, and check the region and the port.",
+}
+
+
+def examine_kafka(settings: Settings, log: Database | None) -> Findings:
+    topic = settings.topic()
+    with _explained(settings), closing(connect(KafkaAdminClient, **topic.options)) as admin:
+        brokers = broker_count(admin)
+        yield Finding("kafka", "ok", f"Brokers: {brokers}, over {settings.kafka_protocol}.")
+        if partitions := topic.existing_partitions():
+            yield _topic(admin, topic, brokers)
+            if "projector" in settings.roles:
+                yield _consumer(settings, log, admin, topic, partitions)
+            if log:
+                refuse_anothers_topic(log, topic)
+        elif topic.replication > brokers:
+            yield Finding("topic", "failed", f"kafka_replication exceeds the {brokers} brokers.")
+        else:
+            yield Finding("topic", "ok", f"{topic.name} does not exist yet; a relay creates it.")
+    if log:
+        lag, used = progress.of_relay(log, topic.name)
+        detail = f"At position {lag.position}, {lag.lag_events} behind."
+        if not used and (others := log.rows("SELECT topic FROM relays ORDER BY topic")):
+            detail = f"This log is published to {others[0][0]}; is kafka_topic mistyped?"
+            yield Finding("relay", "warning", detail)
+        elif lag.lag_seconds > STALLED_SECONDS:
+            yield Finding("relay", "failed", f"{detail} Does any process have the relay role?")
+        elif 0 < used < partitions:
+            reason = "using the rest would put a stream's events out of order"
+            yield Finding(
+                "relay", "warning", f"It uses {used} of {partitions} partitions: {reason}."
+            )
+        else:
+            yield Finding("relay", "ok", detail)
+
+
+def why_stalled(settings: Settings, log: Database, projection: Projection, position: int) -> str:
+    """For a read model that stands at `position`. It tries what a worker does, and commits nothing.
+
+    Joining the group interrupts its workers for a moment, but they are getting nowhere anyway.
+    """
+    topic = settings.topic()
+    if progress.of_relay(log, topic.name).lag.position <= position:
+        return f"No relay has published anything later to {topic.name}."
+    group = _group(topic, log, projection)
+    try:
+        with _explained(settings):
+            is_empty = _has_no_members(topic, group)
+            with closing(Member(topic, group)) as member:
+                deadline = time.monotonic() + _TRIAL_SECONDS
+                while not (records := member.poll()) and time.monotonic() < deadline:
+                    pass
+    except Exception as error:  # A codec's library has errors of its own.
+        return f"A worker with these settings cannot consume: {_said(error)}"
+    if is_empty:
+        return (
+            f"Kafka refuses these settings nothing, but no worker is in its group {group}. Does "
+            "any process have the projector role? If one has, run the doctor with its settings, "
+            "and look for worker_interrupted or projection_stuck in its log."
+        )
+    tried = "These settings can consume" if records else "Kafka sent no record to a trial member"
+    return f"{tried}. Its workers' logs have the cause as projection_stuck or worker_interrupted."
+
+
+def _topic(admin: KafkaAdminClient, topic: Topic, brokers: int) -> Finding:
+    partitions = admin.describe_topics([topic.name])[0]["partitions"]
+    copies = min(len(partition["replica_nodes"]) for partition in partitions)
+    config = _configuration(topic)
+    policy, largest = config.get("cleanup.policy"), config.get("max.message.bytes")
+    advice = f"max.message.bytes must be {LARGEST_RECORD_BYTES} or more"
+    if policy and "compact" in policy.lower():
+        return Finding("topic", "failed", "It is compacted, which would keep one event a stream.")
+    if largest and int(largest) < LARGEST_RECORD_BYTES:
+        return Finding("topic", "failed", f"A large event would stop the relay: {advice}.")
+    if not (policy and largest):
+        unknown = f"Kafka does not show all of {topic.name}'s configuration to this account"
+        return Finding("topic", "warning", f"{unknown}. It must not be compacted, and {advice}.")
+    if copies == 1 < brokers:
+        return Finding("topic", "warning", "It has one replica, so a broker's loss stalls queries.")
+    return Finding("topic", "ok", f"{topic.name}: partitions {len(partitions)}, replicas {copies}.")
+
+
+def _configuration(topic: Topic) -> dict[str, str | None]:
+    """As much as Kafka shows. It gets a connection of its own, since some refuse by hanging up."""
+    with suppress(KafkaError), closing(connect(KafkaAdminClient, **topic.options)) as admin:
+        found = admin.describe_configs([ConfigResource("topic", topic.name)], config_filter="all")
+        entries = found.get("topic", {}).get(topic.name, {})
+        return {key: entry["value"] for key, entry in entries.items()}
+    return {}
+
+
+def _consumer(
+    settings: Settings, log: Database | None, admin: KafkaAdminClient, topic: Topic, partitions: int
+) -> Finding:
+    """What can be tried without disturbing the workers, and before any read model lags."""
+    try:
+        topic.last_records(partitions)
+    except Exception as error:  # A codec's library has errors of its own.
+        return Finding("consumer", "failed", f"Workers cannot read {topic.name}: {_said(error)}")
+    for group in [_group(topic, log, it) for it in store.wanted_projections(settings) if log]:
+        if is_refused_group(admin, group):
+            advice = f"It needs Read on the groups whose names begin with {topic.name}."
+            return Finding("consumer", "failed", f"This account may not join {group}. {advice}")
+    return Finding("consumer", "ok", "These settings can read the topic.")
+
+
+def _group(topic: Topic, log: Database, projection: Projection) -> str:
+    return group_of(topic, schema.origin(log), projection.name, projection.shape)
+
+
+def _has_no_members(topic: Topic, group: str) -> bool:
+    """False also if the service does not describe groups."""
+    with closing(connect(KafkaAdminClient, **topic.options)) as admin, suppress(KafkaError):
+        return not admin.describe_groups([group])[group]["members"]
+    return False
+
+
+def _said(error: Exception) -> str:
+    """Only Kafka's and our own messages are known to quote no record."""
+    return str(error) if isinstance(error, KafkaError | Misconfigured) else type(error).__name__
+
+
+@contextmanager
+def _explained(settings: Settings) -> Iterator[None]:
+    """`kafka-python` raises a timeout for a refused certificate or password, and logs the cause."""
+    logger, said = logging.getLogger("kafka"), BufferingHandler(capacity=10_000)
+    said.setLevel(logging.WARNING)
+    logger.addHandler(said)
+    try:
+        yield
+    except (KafkaError, OSError) as error:
+        logged = "\n".join(record.getMessage() for record in said.buffer)
+        cause = _cause(logged, settings) if isinstance(error, _UNEXPLAINED) else None
+        where = f"{settings.kafka_bootstrap} over {settings.kafka_protocol}"
+        raise Misconfigured(f"{where}: {cause or error}") from None
+    finally:
+        logger.removeHandler(said)
+
+
+def _cause(logged: str, settings: Settings) -> str:
+    """A broker mostly refuses by hanging up, so the cause is told by how far the client got."""
+    protocol = settings.kafka_protocol
+    if untrusted := re.search(r"certificate verify failed: ([^(\n]*[^(\n .])", logged):
+        return f"The broker's certificate is not trusted ({untrusted[1]}); check kafka_ca_file."
+    if re.search(r"ALERT_\w*(CERTIFICATE|UNKNOWN_CA)", logged):
+        return "The broker wants a client certificate that it trusts; check kafka_cert_file."
+    if "Handshake failed" in logged:
+        return "The TLS handshake failed; if this listener has no TLS, change kafka_protocol."
+    if re.search(r"broker_version=\(.*socket disconnected|Sasl\w+Error", logged):
+        if not protocol.startswith("SASL"):
+            return "The broker hung up after greeting; if it wants SASL, change kafka_protocol."
+        return _REFUSED_LOGINS.get(
+            settings.kafka_sasl_mechanism,
+            "The login was refused; check kafka_username, kafka_password and the mechanism.",
+        )
+    if re.search("socket disconnected|reset by peer|Broken pipe", logged):
+        if protocol.endswith("SSL"):
+            return "The broker hung up at once; it may want a certificate in kafka_cert_file."
+        return "The broker hung up at once; if this listener has TLS, change kafka_protocol."
+    refused = "The connection was refused" if "ECONNREFUSED" in logged else "No broker answered"
+    return f"{refused}; check kafka_bootstrap, and the address that each broker advertises."

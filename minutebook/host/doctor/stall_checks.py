@@ -1,0 +1,35 @@
+"""The doctor's check of a read model that is far behind: is it catching up, and if not, why?"""
+
+from time import monotonic, sleep
+
+from minutebook.host.doctor.checks import Finding
+from minutebook.host.monitoring import progress
+from minutebook.host.settings import Settings
+from minutebook.projections.engine.projection import Projection, Reader
+from minutebook.store.database import Database
+
+WATCH_SECONDS = 5.0
+_LOOK_SECONDS = 0.1
+
+
+def examine_stall(
+    settings: Settings, log: Database, projection: Projection, tables: Reader
+) -> Finding:
+    """It is judged by its checkpoint, so it fails also for a cause that no check here foresees."""
+    first = lag = progress.of_model(log, tables).lag
+    deadline = monotonic() + WATCH_SECONDS
+    while lag.position == first.position and monotonic() < deadline:
+        sleep(_LOOK_SECONDS)
+        lag = progress.of_model(log, tables).lag
+    detail = f"At position {lag.position}, {lag.lag_events} behind"
+    if lag.position != first.position or not lag.lag_events:
+        return Finding(projection.name, "warning", f"{detail}, and catching up.")
+    why = (
+        "Does any process have the projector role? If one has, its log has the cause as "
+        "projection_stuck."
+    )
+    if settings.kafka_bootstrap:
+        from minutebook.host.doctor.kafka_checks import why_stalled
+
+        why = why_stalled(settings, log, projection, lag.position)
+    return Finding(projection.name, "failed", f"{detail}, and not moving. {why}")

@@ -1,0 +1,1 @@
+"""Starts, reloads and stops the components of a process, including those of plugins."""

@@ -1,0 +1,85 @@
+"""One configuration's components, and the pins that keep them loaded."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from minutebook.api.operations import ComponentState
+from minutebook.host.lifecycle.components import Capability, Component
+
+if TYPE_CHECKING:
+    from minutebook.host.lifecycle.scope import Scope
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Part:
+    """A component as it turned out. Generations share a part that a reload has kept."""
+
+    component: Component
+    since: int
+    state: ComponentState
+    reason: str = ""
+    scope: "Scope | None" = None
+    error: Exception | None = None
+
+    def condition(self) -> tuple[ComponentState, str]:
+        if self.scope and self.scope.dead_task:
+            return "degraded", self.scope.dead_task
+        if self.scope and (trouble := self.scope.trouble()):
+            return "degraded", trouble
+        return self.state, self.reason
+
+
+@dataclass(eq=False)
+class Generation:
+    number: int
+    waves: list[list[Part]] = field(default_factory=list)
+    provided: dict[Capability[Any], object] = field(default_factory=dict)
+    providers: dict[Capability[Any], Part] = field(default_factory=dict)
+    pins: set["Pin[Any]"] = field(default_factory=set)
+    unpinned: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for wave in self.waves for part in wave]
+
+    def has(self, scope: "Scope") -> bool:
+        return any(part.scope is scope for part in self.parts)
+
+    async def until_unpinned(self, seconds: float) -> None:
+        try:
+            async with asyncio.timeout(seconds):
+                while self.pins:
+                    self.unpinned.clear()
+                    await self.unpinned.wait()
+        except TimeoutError:
+            for pin in self.pins:
+                pin.overdue.set()
+
+    def hand_over(self, new: "Generation") -> None:
+        """A pin on something that the new generation has kept need not hold this one."""
+        for pin in [
+            it
+            for it in self.pins
+            if new.providers.get(it.capability) is self.providers[it.capability]
+        ]:
+            self.pins.remove(pin)
+            new.pins.add(pin)
+            pin.holds = new
+
+
+class Pin(Generic[T]):
+    def __init__(self, generation: Generation, capability: Capability[T]) -> None:
+        self.capability = capability
+        self.value = cast("T", generation.provided[capability])
+        self.generation = generation.number
+        self.overdue = asyncio.Event()
+        """Set when the value is about to be unloaded, pinned or not."""
+        self.holds = generation
+        generation.pins.add(self)
+
+    def release(self) -> None:
+        self.holds.pins.discard(self)
+        self.holds.unpinned.set()

@@ -1,0 +1,82 @@
+"""What a plugin is, and finding those that the configuration enables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from importlib.metadata import entry_points
+
+from minutebook.domain.errors import MinutebookError, Misconfigured, located
+from minutebook.domain.values import is_identifier
+from minutebook.host.lifecycle.components import Component
+from minutebook.host.settings import Settings
+from minutebook.projections.custom.declaration import CustomProjection
+from minutebook.runner.settings import HarnessSettings
+from minutebook.store.keys.key_provider import KeyProvider
+
+GROUP = "minutebook.plugins"
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """An entry point is a function from its `[plugins.NAME]` table to one of these.
+
+    It only constructs: every command calls it, and so does every reload.
+    """
+
+    version: str
+    _: KW_ONLY
+    components: Sequence[Component] = ()
+    projections: Sequence[CustomProjection] = ()
+    harnesses: Mapping[str, HarnessSettings] = field(default_factory=dict)
+    key_provider: KeyProvider | None = None
+    """Used only where the setting `key_provider` names this plugin."""
+
+
+def enabled(settings: Settings) -> dict[str, Plugin]:
+    """Nothing is imported that the configuration does not name."""
+    installed = entry_points(group=GROUP) if settings.plugins else None
+    found = {}
+    for name, options in settings.plugins.items():
+        if not installed or name not in installed.names:
+            have = ", ".join(sorted(installed.names if installed else ())) or "none"
+            raise Misconfigured(f"The plugin {name} is not installed. Installed are: {have}.")
+        try:
+            found[name] = installed[name].load()(dict(options))
+        except MinutebookError:
+            raise
+        except Exception as error:
+            # Its message may quote an option, which may be a secret.
+            raise Misconfigured(
+                f"The plugin {name} failed to load, with {located(error)}."
+            ) from error
+        if not isinstance(found[name], Plugin):
+            raise Misconfigured(f"The entry point of {name} does not return a Plugin.")
+    return found
+
+
+def components(settings: Settings) -> list[Component]:
+    """Each has its plugin's version, and has changed if its plugin's options have."""
+    return [
+        replace(it, version=plugin.version, settings=(settings.plugins[name], it.settings))
+        for name, plugin in enabled(settings).items()
+        for it in plugin.components
+    ]
+
+
+def with_harnesses(settings: Settings) -> Settings:
+    """A table in the configuration replaces a plugin's harness of that name."""
+    theirs: dict[str, HarnessSettings] = {}
+    for giver, plugin in enabled(settings).items():
+        for name, harness in plugin.harnesses.items():
+            if name in settings.harnesses:
+                continue
+            if not is_identifier(name):
+                raise Misconfigured(f"The plugin {giver} has a harness whose name is not plain.")
+            if name in theirs:
+                raise Misconfigured(
+                    f"Two plugins each have a harness {name}. Enable only one, or add a "
+                    f"[harnesses.{name}] table."
+                )
+            if missing := {*harness.mcp_servers} - {*settings.mcp_servers}:
+                raise Misconfigured(f"{name} names {min(missing)!r}, which is not in mcp_servers.")
+            theirs[name] = harness
+    return settings.model_copy(update={"harnesses": theirs | settings.harnesses})

@@ -1,0 +1,172 @@
+"""A process as its operator sees it: its components, its reloads and its signals."""
+
+import asyncio
+import logging
+import secrets
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar, cast
+
+from minutebook.api.operations import Changes, ComponentRow, Components, ReportReload
+from minutebook.domain import errors
+from minutebook.host.lifecycle.assembly import Assembly
+from minutebook.host.lifecycle.components import Capability, Component
+from minutebook.host.lifecycle.generation import Part
+from minutebook.host.settings import RELOADABLE, Settings
+
+T = TypeVar("T")
+Plan = Callable[[Settings, "Process"], Sequence[Component]]
+"""Only constructs. It is called again for each reload."""
+Record = Callable[[ReportReload], Awaitable[object]]
+
+_logger = logging.getLogger("minutebook")
+
+
+class Process:
+    def __init__(
+        self, settings: Settings, plan: Plan, read_again: Callable[[], Settings] | None = None
+    ) -> None:
+        self.name = secrets.token_hex(4)
+        self.assembly = Assembly()
+        self.settings = settings
+        self.was_told_to_stop = False
+        self._plan = plan
+        self._read_again = read_again
+        self._turn = asyncio.Lock()
+        self._reloads: set[asyncio.Task[Changes]] = set()
+        self._stop = asyncio.Event()
+        self._hung_up = asyncio.Event()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator["Process"]:
+        try:
+            async with self._turn:
+                await self.assembly.start(self._plan(self.settings, self))
+            yield self
+        finally:
+            self._stop.set()
+            for reload in self._reloads:
+                reload.cancel()
+            await asyncio.gather(*self._reloads, return_exceptions=True)
+            await self.assembly.close()
+
+    def get(self, capability: Capability[T]) -> T:
+        return cast("T", self.assembly.current.provided[capability])
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the log has been recovered under it, so that it has to start afresh."""
+        death = self.assembly.death
+        return death.done() and isinstance(death.result(), errors.HistoryChanged)
+
+    def raise_if_dead(self) -> None:
+        if self.assembly.death.done():
+            raise self.assembly.death.result()
+
+    def hear_signals(self) -> None:
+        """Before it starts, so that an early one is kept for `until_stopped`."""
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._hear_stop)
+        loop.add_signal_handler(signal.SIGHUP, self._hung_up.set)
+
+    def _hear_stop(self) -> None:
+        self.was_told_to_stop = True
+        self._stop.set()
+
+    async def until_stopped(self, record: Record) -> None:
+        async def reload_when_asked() -> None:
+            while True:
+                await self._hung_up.wait()
+                self._hung_up.clear()
+                with suppress(errors.MinutebookError):  # It is in the log, with its reason.
+                    await self.reload(record)
+
+        tasks = [asyncio.create_task(self._stop.wait()), asyncio.create_task(reload_when_asked())]
+        try:
+            ends: list[asyncio.Future[Any]] = [*tasks, self.assembly.death]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+        self.raise_if_dead()
+        _logger.info("draining")
+
+    async def reload(self, record: Record) -> Changes:
+        """It goes on to its end even if the caller goes away."""
+        if self._read_again is None:
+            raise errors.Unsupported(
+                "No server is running, and each command reads the configuration afresh."
+            )
+        if self._stop.is_set():
+            raise errors.Unavailable
+        self._reloads.add(reload := asyncio.create_task(self._reload(self._read_again, record)))
+        reload.add_done_callback(self._reloads.discard)
+        return await asyncio.shield(reload)
+
+    def components(self) -> Components:
+        current = self.assembly.current
+        old = (part for generation in self.assembly.retiring for part in generation.parts)
+        retiring = dict.fromkeys(it for it in old if it.scope and it not in current.parts)
+        return Components(
+            process=self.name,
+            generation=current.number,
+            components=[_row(it, it in retiring) for it in (*current.parts, *retiring)],
+            leaks=list(self.assembly.leaks),
+        )
+
+    def unwell(self) -> dict[str, str]:
+        """Without their reasons, since anyone may ask whether a process is ready."""
+        states = {it.component.name: it.condition()[0] for it in self.assembly.current.parts}
+        return {name: state for name, state in states.items() if state not in ("active", "standby")}
+
+    async def _reload(self, read_again: Callable[[], Settings], record: Record) -> Changes:
+        async def applied(changes: Changes) -> None:
+            await record(ReportReload(process=self.name, **vars(changes)))
+
+        def planned() -> tuple[Settings, Sequence[Component]]:
+            settings = read_again()
+            differing = (name for name, it in settings if it != getattr(self.settings, name))
+            if fixed := [name for name in differing if name not in RELOADABLE]:
+                raise errors.RestartRequired(what=", ".join(fixed))
+            return settings, self._plan(settings, self)
+
+        async with self._turn:
+            try:
+                settings, components = await asyncio.to_thread(planned)
+                seconds = settings.reload_drain_seconds
+                changes = await self.assembly.reload(components, seconds, applied)
+            except Exception as failure:
+                error = errors.as_coded(failure)
+                if isinstance(failure, OSError):
+                    error = errors.from_os_error(failure)
+                about = {"code": error.code, "reason": str(error), **errors.whereabouts(failure)}
+                _logger.error("reload_refused", extra=about)
+                now = self.assembly.current.number
+                with suppress(errors.MinutebookError):
+                    await record(
+                        ReportReload(process=self.name, generation=now, refused=error.code)
+                    )
+                raise error from None
+            self.settings = settings
+            _logger.info("reloaded", extra=vars(changes))
+            return changes
+
+
+def _row(part: Part, retiring: bool) -> ComponentRow:
+    component, (state, reason) = part.component, part.condition()
+    return ComponentRow(
+        name=component.name,
+        version=component.version,
+        state=state,
+        reason=reason,
+        generation=part.since,
+        retiring=retiring,
+        provides=[it.name for it in component.provides],
+        requires=[it.name for it in (*component.requires, *component.follows)],
+        optional=[it.name for it in component.optional],
+        fallback=component.fallback,
+        essential=component.essential,
+        reloadable=component.reloadable,
+    )

@@ -1,0 +1,1 @@
+"""What a running process reports about itself: logs, metrics, readiness and lag."""

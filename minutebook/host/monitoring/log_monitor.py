@@ -1,0 +1,162 @@
+"""What a process does about a log that may have gone back, as it starts and while it runs.
+
+It records the losses that it knows of. If it can decide for the cluster, it then confirms that
+nothing is lost, or recovers, or leaves the log for an operator.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
+
+from minutebook.domain import errors, limits
+from minutebook.host.operations import recovery
+from minutebook.host.settings import Settings
+from minutebook.host.startup.signing import own_folder
+from minutebook.store.database import Database, Holding
+from minutebook.store.recovery import history_check, lost_events
+from minutebook.store.recovery.history_check import HistoryCheck, Status
+from minutebook.store.recovery.ledger import Ledger
+from minutebook.store.recovery.lost_events import Loss
+from minutebook.store.recovery.outside_records import Sighting
+
+_LOOK_EVERY_SECONDS = 0.25
+_WAIT_FOR_REPORTS_SECONDS = 1.0
+_logger = logging.getLogger("minutebook")
+
+
+def guard(settings: Settings, database: Database, *, serves: bool = False) -> None:
+    """Waits until the log is known not to have gone back, and checks that at each use from now.
+
+    On PostgreSQL, only a process that `serves` recovers by itself. A command may have been pointed
+    at a copy of the database, and would then put that copy's recovery into the live log's ledger.
+    """
+    deadline = time.monotonic() + limits.RECOVERY_SECONDS.value
+    while not (status := _reconcile(settings, database, (), serves)).is_usable:
+        if status.needs_operator or time.monotonic() > deadline:
+            status.require_usable()
+        time.sleep(_LOOK_EVERY_SECONDS)
+    database.history_check = HistoryCheck(database, status)
+
+
+class LogMonitor:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        connect: Callable[[], Database],
+        of_read_models: Callable[[], Iterable[Sighting]],
+        *,
+        serves: bool,
+    ) -> None:
+        """`connect` opens the database again, without the check that may refuse this one."""
+        if not isinstance(database.history_check, HistoryCheck):
+            raise TypeError("the database is not guarded")
+        self._check = database.history_check
+        self._settings = settings
+        self._database = database
+        self._connect = connect
+        self._serves = serves
+        self._of_read_models = of_read_models
+        self._server = self._check.at_start.server
+        self._said = ""
+
+    async def run(self) -> None:
+        """Raises `HistoryChanged` once the log is usable again and this process is outdated."""
+        while True:
+            await asyncio.sleep(_LOOK_EVERY_SECONDS)
+            if await asyncio.to_thread(self._must_restart):
+                raise errors.HistoryChanged
+
+    def _must_restart(self) -> bool:
+        try:
+            if self._all_is_well():
+                self._said = ""
+                return False
+            with closing(self._connect()) as database:
+                return self._look_closely(database)
+        except (errors.MinutebookError, OSError) as error:
+            self._say_once("log_not_checked", error)
+            return False
+
+    def _all_is_well(self) -> bool:
+        with suppress(errors.Unavailable, errors.LogWentBack):
+            if history_check.status(self._database).server == self._server:
+                folder = own_folder(self._settings, self._database)
+                return not (folder and lost_events.shown_by(folder, self._database, thorough=False))
+        return False
+
+    def _look_closely(self, database: Database) -> bool:
+        now, started = history_check.status(database), self._check.at_start
+        if now.origin != started.origin:
+            return False
+        own = self._database.sightings
+        known = [*own.withdrawals]
+        # If a later epoch has begun, the loss of what this process saw is already stated.
+        if now.epoch == started.epoch or not _has_epoch(database, started.epoch):
+            known += [own.furthest, *self._of_read_models()]
+        self._check.is_outdated |= bool(lost_events.missing(database, known))
+        status = _reconcile(self._settings, database, known, self._serves)
+        if status.needs_operator:
+            self._say_once("log_went_back", errors.LogWentBack())
+        if status.is_usable:
+            self._server = status.server
+        return status.is_usable and (self._check.is_outdated or status.epoch != started.epoch)
+
+    def _say_once(self, what: str, error: errors.MinutebookError | OSError) -> None:
+        if self._said != what:
+            self._said = what
+            coded = errors.from_os_error(error) if isinstance(error, OSError) else error
+            _logger.error(what, extra={"code": coded.code, "reason": str(coded)})
+
+
+def _reconcile(
+    settings: Settings, database: Database, known: Sequence[Sighting], serves: bool
+) -> Status:
+    # Read first: what is found below is then true of this server, or of a later one.
+    before = history_check.status(database)
+    if not (before.is_usable or history_check.is_whole(database)):
+        return before
+    lost = lost_events.missing(database, known)
+    if folder := own_folder(settings, database):
+        thorough = not Ledger(folder).reached().is_complete
+        lost += lost_events.shown_by(folder, database, thorough=thorough)
+    lost_events.record(database, lost)
+    status = history_check.status(database) if lost else before
+    if status.is_usable or status.needs_operator or not recovery.can_decide(settings, database):
+        return status
+    may_recover = serves or database.dialect == "sqlite"
+    # Confirming is a commit too, and would only block until the standby is back.
+    if (status.has_losses and not may_recover) or database.waits_for_standby():
+        return status
+    with recovery.alone(database) as holding:
+        if holding:
+            _decide(settings, database, before, holding if may_recover else None)
+    return history_check.status(database)
+
+
+def _decide(
+    settings: Settings, database: Database, before: Status, recovering: Holding | None
+) -> None:
+    if before.confirmed_server and database.dialect == "postgres":
+        # Every running process looks several times in this while, and may know of more.
+        time.sleep(_WAIT_FOR_REPORTS_SECONDS)
+    if lost_events.unsettled(database) and (loss := recovery.known_loss(settings, database)):
+        if loss.needs_operator or recovering is None:
+            return lost_events.record(database, loss.sightings)
+        _recover(settings, database, loss, recovering)
+    history_check.confirm_server(database, before.server)
+
+
+def _recover(settings: Settings, database: Database, loss: Loss, holding: Holding) -> None:
+    done = recovery.recover(settings, database, loss, holding, automatic=True)
+    reason = (
+        f"The log had lost at least {lost_events.named(done.first_lost, done.last_lost)}. "
+        "Nothing lost was signed or took anything away, so it records the loss and goes on."
+    )
+    _logger.warning("log_recovered", extra={"reason": reason, **done._asdict()})
+
+
+def _has_epoch(database: Database, epoch: str) -> bool:
+    return bool(database.rows("SELECT 1 FROM epochs WHERE epoch = ?", [epoch]))

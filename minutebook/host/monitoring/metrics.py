@@ -1,0 +1,99 @@
+"""Prometheus metrics. No label holds anything that a user wrote."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from minutebook.api import methods
+from minutebook.domain.errors import MinutebookError
+from minutebook.host.monitoring import progress
+from minutebook.host.settings import Settings
+from minutebook.host.startup.stack import Stack
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_EVENTS = tuple(2**power for power in range(13))
+_OF_A_MODEL = {
+    "projection_lag_events": "Events that a read model has yet to apply",
+    "projection_lag_seconds": "Age of the oldest of them",
+    "parked_streams": "Streams with an event that a read model could not handle",
+}
+
+
+class Metrics(Collector):
+    """Lags are read from the databases at each scrape, so any process sees another one stall."""
+
+    def __init__(self, stack: Stack, settings: Settings) -> None:
+        self._stack = stack
+        self._topic = settings.kafka_bootstrap and settings.kafka_topic
+        self._registry = registry = CollectorRegistry()
+        calls = Counter("minutebook_calls", "Calls answered", ["method", "code"], registry=registry)
+        self._calls = cache(calls.labels)
+        self._appends = Histogram(
+            "minutebook_append_seconds",
+            "From an append's arrival to its receipt",
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        batches = Histogram(
+            "minutebook_commit_batch_events",
+            "Events that shared one commit",
+            buckets=_EVENTS,
+            registry=registry,
+        )
+        ProcessCollector(registry=registry)
+        registry.register(self)
+        stack.api.on_answer = self._answered
+        stack.committer.on_batch = batches.observe
+
+    def page(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        yield _gauge("watchers", "Open watches", self._stack.api.watchers)
+        if relay := self._stack.relay:
+            yield _gauge("relay_active", "Whether this is the relay that publishes", relay.active)
+        if signer := self._stack.signer:
+            yield _gauge("signer_failing", "Whether its last round failed", bool(signer.failure))
+        yield _gauge("ledger_failing", "Whether it is not kept", bool(self._stack.ledger.failure))
+        try:
+            stored = list(self._stored())
+        except MinutebookError:
+            stored = []
+        yield _gauge("store_up", "Whether the databases answered this scrape", bool(stored))
+        yield from stored
+
+    def _stored(self) -> Iterator[Metric]:
+        log = self._stack.store.log
+        yield _gauge("log_position", "The last position", log.recorder.max_notification_id())
+        if self._topic:
+            _, events, seconds = progress.of_relay(log.database, self._topic).lag
+            yield _gauge("relay_lag_events", "Events that are still to be published", events)
+            yield _gauge("relay_lag_seconds", "Age of the oldest of them", seconds)
+        gauges = [
+            GaugeMetricFamily(f"minutebook_{name}", text, labels=["projection"])
+            for name, text in _OF_A_MODEL.items()
+        ]
+        for name, builder in self._stack.store.builders.items():
+            model = progress.of_model(log.database, builder.tables)
+            for gauge, value in zip(gauges, (*model.lag[1:], model.parked_count), strict=True):
+                gauge.add_metric([name], value)
+        yield from gauges
+
+    def _answered(self, method: str, code: str, seconds: float) -> None:
+        self._calls(method, code).inc()
+        if method == methods.APPEND.name and code == "ok":
+            self._appends.observe(seconds)
+
+
+def _gauge(name: str, text: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"minutebook_{name}", text, value)

@@ -1,0 +1,114 @@
+"""Rotates the master key, or moves a store between the key file and a key provider."""
+
+from contextlib import ExitStack, closing
+from typing import NamedTuple
+
+from minutebook.domain import errors
+from minutebook.host import home
+from minutebook.host.operations.restore import Show
+from minutebook.host.settings import Settings
+from minutebook.host.store import open_database
+from minutebook.store.database import Database
+from minutebook.store.keys.key_provider import ProvidedKeys, described, keeper_of
+from minutebook.store.keys.master_file import MasterKeyFile
+from minutebook.store.keys.rotation import Moving, rewrap
+from minutebook.store.log.event_log import Log
+
+
+class Rotated(NamedTuple):
+    master_id: str
+    retired: list[str]
+    advice: str
+
+
+def rotate(
+    settings: Settings, show: Show, *, new: bool, retire: bool, source: str | None = None
+) -> Rotated:
+    """`source` is where the keys come from in a move: a plugin's name, or "" for the file."""
+    _check_request(settings, new, source)
+    with ExitStack() as exits:
+        database = exits.enter_context(closing(open_database(settings)))
+        if not exits.enter_context(database.sole("rotation")):
+            raise errors.Overloaded("Another process is rotating the master key.")
+        if source is None:
+            target = home.master_key(settings, database)
+            log, left = Log(database, target), []
+        else:
+            _be_alone(settings, exits)
+            before = settings.model_copy(update={"key_provider": source})
+            origin = home.master_key(before, database, moving="from")
+            target = home.master_key(settings, database, moving="to")
+            log = Log(database, Moving(source, origin, target))
+            # Always retired, or a process that still has them would go on using them.
+            left = origin.ids if isinstance(origin, MasterKeyFile) else _used(database, source)
+        caller = home.home_owner(log)
+        log.keys.check_masters()
+        if isinstance(target, ProvidedKeys):
+            newest, older = target.current_id(), _used(database, target.name)
+        else:
+            if new:
+                target.add_first()
+            newest, *older = target.ids
+        older = [id_ for id_ in older if id_ != newest]
+        retiring = [*dict.fromkeys(left + older * retire)]
+        show("keys", rewrap(log, caller, newest, retiring))
+        advice = _tidy_up(settings, target, older, retire)
+        if source is not None:
+            advice += f" Only older backups still need {described(source)}."
+        return Rotated(newest, retiring, advice)
+
+
+def _check_request(settings: Settings, new: bool, source: str | None) -> None:
+    if source == settings.key_provider:
+        raise errors.Misconfigured(
+            f"The settings still choose {described(source)}. Make key_provider say where the "
+            "keys are to go, then run this again."
+        )
+    if new and settings.key_provider and source is None:
+        raise errors.Misconfigured(
+            f"Minutebook cannot make a master key in {described(settings.key_provider)}. Make a "
+            "new one current there, then pass --no-new. To move this store to it, pass "
+            "--from-file or --from-provider."
+        )
+    if new and settings.database_url and not settings.key_provider:
+        raise errors.Misconfigured(
+            "Every process of a cluster must have the new key before one uses it. Add it to "
+            "their files as the manual's page on backups describes, then pass --no-new."
+        )
+
+
+def _be_alone(settings: Settings, exits: ExitStack) -> None:
+    """A running process could open no key that has moved. Those of a cluster cannot be seen."""
+    if not settings.database_url:
+        try:
+            exits.enter_context(home.in_use(settings, alone=True))
+        except BlockingIOError:
+            raise errors.Misconfigured(
+                f"A server or a client is running on {settings.home}. Stop it, then move the keys."
+            ) from None
+
+
+def _used(database: Database, keeper: str) -> list[str]:
+    rows = database.rows("SELECT DISTINCT master_id FROM keys ORDER BY master_id")
+    return [master_id for (master_id,) in rows if keeper_of(master_id) == keeper]
+
+
+def _tidy_up(
+    settings: Settings, target: MasterKeyFile | ProvidedKeys, older: list[str], retire: bool
+) -> str:
+    """Drops retired keys where that is in our hands, and says what is left to the operator."""
+    if isinstance(target, ProvidedKeys):
+        if older and retire:
+            return "The older ones wrap nothing now, and can be destroyed in the provider."
+        if retire:
+            return "No older key was in use, so none was retired. Destroy them in the provider."
+        return "Keep the older ones for older backups." if older else "The provider keeps it."
+    path, advice = home.master_key_path(settings), "Back that up now."
+    if not older:
+        return advice
+    if not retire:
+        return f"{advice} Keep the older lines of {path} for older backups."
+    if settings.database_url:
+        return f"{advice} Remove the other lines from every process's file."
+    target.remove(older)
+    return f"{advice} The older ones are gone from {path}."

@@ -1,0 +1,176 @@
+"""Goes on with a log that has lost its last events: a new epoch, and the ledger applied again."""
+
+import asyncio
+import secrets
+import shutil
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from typing import NamedTuple
+
+from minutebook.commands.recovery.restore_erasures import reapply
+from minutebook.domain import errors, limits
+from minutebook.domain.events import Claim, Facts
+from minutebook.domain.store_events import LogRecovered
+from minutebook.host import home
+from minutebook.host.settings import Settings
+from minutebook.host.startup.signing import checkpoint_folder, own_folder, signing_key_path
+from minutebook.store.database import Database, Holding
+from minutebook.store.log.commit_batch import Write
+from minutebook.store.log.commit_conditions import Overtaken
+from minutebook.store.log.event_log import Log, system_micros
+from minutebook.store.log.recorder import Recorder
+from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.proofs import checkpoints
+from minutebook.store.proofs.checkpoints import Folder
+from minutebook.store.recovery import history_check
+from minutebook.store.recovery import lost_events as losses
+from minutebook.store.recovery.ledger import Ledger
+from minutebook.store.recovery.lost_events import Loss
+
+
+class Recovered(NamedTuple):
+    epoch: str
+    first_lost: int
+    last_lost: int
+    lost_events: int
+    lost_checkpoints: int
+    reapplied: int
+
+
+def can_decide(settings: Settings, database: Database) -> bool:
+    """Whether no other process can know more of the log's past than this one.
+
+    A signer whose folder is gone counts, or nobody would be left to decide.
+    """
+    return (
+        database.dialect == "sqlite"
+        or own_folder(settings, database) is not None
+        or checkpoints.posted(database) is None
+        or ("jobs" in settings.roles and signing_key_path(settings).exists())
+    )
+
+
+def known_loss(settings: Settings, database: Database, *, thorough: bool = True) -> Loss | None:
+    """All that the table and the folder show. It changes nothing."""
+    folder = own_folder(settings, database)
+    shown = losses.shown_by(folder, database, thorough=thorough) if folder else []
+    found = losses.unsettled(database) + shown
+    return Loss(found) if found else None
+
+
+@contextmanager
+def alone(database: Database) -> Iterator[Holding | None]:
+    """The lock on recovering, renewed from a thread since the work may be silent for long."""
+    turn, done = threading.Lock(), threading.Event()
+    with database.sole("recovery") as holding, ThreadPoolExecutor(1) as thread:
+
+        def renew() -> None:
+            with turn:
+                if holding:
+                    holding()
+
+        def keep_renewing() -> None:
+            while not done.wait(limits.SILENCE_SECONDS.value / 4):
+                renew()
+
+        thread.submit(keep_renewing)
+        try:
+            yield renew if holding else None
+        finally:
+            done.set()
+
+
+def on_request(settings: Settings, database: Database, *, without_ledger: bool) -> Recovered | None:
+    """For `minutebook store recover`. None if nothing is known to be lost."""
+    with alone(database) as holding:
+        if holding is None:
+            raise errors.Overloaded("Another process is checking or recovering the log; try again.")
+        server = history_check.status(database).server
+        loss, folder = known_loss(settings, database), own_folder(settings, database)
+        has_ledger = folder and Ledger(folder).reached().origin
+        needs_ledger = (loss and loss.needs_operator) or not can_decide(settings, database)
+        if needs_ledger and not (has_ledger or without_ledger):
+            raise errors.Misconfigured(
+                f"{checkpoint_folder(settings).path} has no ledger of this log, so erasures that "
+                "the log has lost would stay undone. Set checkpoint_folder, or accept that with "
+                "--without-ledger."
+            )
+        done = recover(settings, database, loss, holding, automatic=False) if loss else None
+        history_check.confirm_server(database, server)
+    return done
+
+
+def recover(
+    settings: Settings, database: Database, loss: Loss, holding: Holding, *, automatic: bool
+) -> Recovered:
+    """Call it while `alone`. Every step can be repeated, and nobody serves until the last."""
+    losses.record(database, loss.sightings)
+    log, folder = after_loss(settings, database, loss), own_folder(settings, database)
+    lost = loss.positions(log.recorder)
+    stated = LogRecovered(
+        former_epoch=log.recorder.head().epoch,
+        lost_events=len(lost),
+        last_lost_position=lost[-1],
+        last_checkpoint=loss.notes[-1] if loss.notes else None,
+        ledger_entries=len(loss.entries),
+        automatic=automatic,
+    )
+    evidence = sha256(b"".join(sorted(it.digest for it in loss.sightings))).hexdigest()
+    with suppress(Overtaken):  # A recovery that was cut short has stated this loss.
+        begin_epoch(log, stated, Claim("recoveries", evidence))
+    epoch = log.recorder.head().epoch
+    entries = Ledger(folder).entries() if folder and loss.entries else ()
+    reapplied = asyncio.run(reapply(log, entries, loss.entries))
+    _withdraw_checkpoints(database, folder, loss, epoch)
+    if database.dialect == "sqlite" and loss.entries:
+        # They may have been put back together with the log, with the words that are now erased.
+        shutil.rmtree(home.views_folder(settings))
+        database.empty_wal()
+    holding()
+    losses.settle(database, loss)
+    if folder:
+        Ledger(folder).catch_up(database, log.recorder)
+    return Recovered(epoch, lost[0], lost[-1], len(lost), len(loss.notes), reapplied)
+
+
+def after_loss(settings: Settings, database: Database, loss: Loss) -> Log:
+    """A log that records nothing earlier than the lost events, which keeps the ledger in order."""
+    times = (it.recorded_micros for it in loss.sightings if it.kind != "signed")
+    earliest = 1 + max(times, default=0)
+    master = home.master_key(settings, database)
+    return Log(database, master, lambda: max(system_micros(), earliest))
+
+
+def begin_epoch(log: Log, facts: Facts, *claims: Claim) -> str:
+    pending, epoch = Pending(home.home_owner(log)), secrets.token_hex(16)
+    pending.note(facts)
+    pending.terms.claims += [(claim, pending.drafts[0].event.stream_id) for claim in claims]
+    rows = [log.mapper.to_stored_event(draft) for draft in pending.drafts]
+    log.recorder.begin_epoch(epoch, Write(rows, pending.terms))
+    return epoch
+
+
+def complete_ledger(settings: Settings, database: Database) -> None:
+    """Adds the kinds of entry that format 1 left out, unless that would read past a loss."""
+    folder = own_folder(settings, database)
+    if folder and not (Ledger(folder).reached().is_complete or known_loss(settings, database)):
+        Ledger(folder).catch_up(database, Recorder(database, system_micros))
+
+
+def describe(database: Database, loss: Loss) -> str:
+    return loss.describe(Recorder(database, system_micros))
+
+
+def _withdraw_checkpoints(
+    database: Database, folder: Folder | None, loss: Loss, epoch: str
+) -> None:
+    """The signer signs nothing that contradicts a checkpoint which it can still see."""
+    lost = set(loss.notes)
+    if folder and (files := [file for file, note in folder.notes() if note in lost]):
+        folder.set_aside(files, epoch)
+        folder.settle()
+    if (posted := checkpoints.posted(database)) and posted.note in lost:
+        checkpoints.post(database, posted._replace(note=None))

@@ -1,0 +1,163 @@
+"""Restores a backup. It is brought up to date with the ledger before any process can open it."""
+
+import asyncio
+import shutil
+import tempfile
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from minutebook.commands.recovery.restore_erasures import reapply
+from minutebook.connections.server_file import running_server
+from minutebook.domain import errors
+from minutebook.domain.store_events import LogRestored
+from minutebook.host import home
+from minutebook.host.operations import recovery
+from minutebook.host.settings import Settings
+from minutebook.host.startup.signing import checkpoint_folder, log_of
+from minutebook.host.store import log_database
+from minutebook.store.backups.backup_file import working_copy
+from minutebook.store.database import Database, schema
+from minutebook.store.database.sqlite import Sqlite
+from minutebook.store.durable_files import sync
+from minutebook.store.proofs.checkpoints import Folder
+from minutebook.store.proofs.log_verification import Verification
+from minutebook.store.recovery import lost_events as losses
+from minutebook.store.recovery.ledger import Ledger
+from minutebook.store.recovery.lost_events import Loss
+from minutebook.wire.notes import Checkpoint, PublicKey
+
+Show = Callable[[str, Generator[tuple[int, int], None, None]], None]
+
+
+class Restored(NamedTuple):
+    position: int
+    """The backup's last."""
+    epoch: str
+    last_signed: int
+    lost_events: int
+    reapplied: int
+
+
+def restore(settings: Settings, backup: Path, show: Show, *, without_ledger: bool) -> Restored:
+    folder = checkpoint_folder(settings)
+    with ExitStack() as exits:
+        target = exits.enter_context(closing(log_database(settings)))
+        _check_empty(target)
+        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        exits.enter_context(_alone(settings))
+        scratch = exits.enter_context(tempfile.TemporaryDirectory(".restore", ".", settings.home))
+        with closing(staged := working_copy(backup, Path(scratch, backup.name))):
+            schema.migrate(staged, schema.migrations("sqlite"))
+            _check_folder(folder, schema.origin(staged), without_ledger)
+            folder.take_back()  # After a restore that was killed.
+            restored, lost = _begin_anew(settings, staged, folder, show)
+        try:
+            # Before the log exists, so that no signer meets checkpoints that are ahead of it.
+            folder.set_aside(lost, restored.epoch)
+            if isinstance(target, Sqlite):
+                _into_home(staged.path, target, settings)
+            else:
+                _into_postgres(staged.path, settings, show)
+        except BaseException:
+            if _has_begun(target, restored.epoch):
+                folder.settle()
+            else:
+                folder.take_back()
+            raise
+        folder.settle()
+    return restored
+
+
+def _check_empty(target: Database) -> None:
+    if schema.has_events(target):
+        raise errors.Misconfigured(
+            "The store already has a log. Name an empty database, or stop the home's "
+            "processes and move its log.db, log.db-wal and log.db-shm away. "
+            "To go on with a log that has gone back, run 'minutebook store recover' instead."
+        )
+
+
+@contextmanager
+def _alone(settings: Settings) -> Iterator[None]:
+    """A process that still has the old log would go on with it, and write into the same folder."""
+    with ExitStack() as exits:
+        try:
+            exits.enter_context(home.in_use(settings, alone=True))
+            used = running_server(settings.home) is not None
+        except BlockingIOError:
+            used = True
+        if used:
+            raise errors.Misconfigured(
+                f"A server or a client is running on {settings.home}. Stop it, then restore."
+            )
+        yield
+
+
+def _check_folder(folder: Folder, origin: str, without_ledger: bool) -> None:
+    if log_of(folder) - {origin}:
+        raise errors.Misconfigured(
+            f"{folder.path} is another log's. Set checkpoint_folder to that of the backup's log."
+        )
+    if not (without_ledger or Ledger(folder).reached().origin):
+        raise errors.Misconfigured(
+            f"{folder.path} has no ledger of this log, so later erasures would be undone. "
+            "Set checkpoint_folder, or accept that with --without-ledger."
+        )
+
+
+def _has_begun(target: Database, epoch: str) -> bool:
+    """A failure may come after the commit."""
+    with suppress(errors.MinutebookError), target.peek() as tx:
+        if target.has_table(tx, "epochs"):
+            return bool(tx.execute("SELECT 1 FROM epochs WHERE epoch = ?", [epoch]).fetchall())
+    return False
+
+
+def _begin_anew(
+    settings: Settings, staged: Database, folder: Folder, show: Show
+) -> tuple[Restored, list[Path]]:
+    loss = recovery.known_loss(settings, staged) or Loss([])
+    log = recovery.after_loss(settings, staged, loss)
+    log.keys.check_masters()
+    head = log.recorder.head()
+    keys = [PublicKey.parse(text)] if (text := folder.public_key()) else []
+    signed = [(file, note, Checkpoint.verified(note, keys)) for file, note in folder.notes()]
+    epochs = [epoch for (epoch,) in staged.rows("SELECT epoch FROM epochs")]
+    # One of an epoch that the backup lacks was signed for another continuation of it.
+    kept = [c for _, _, c in signed if c.size <= head.position and c.origin[-32:] in epochs]
+    show("events", Verification(staged, kept).run())
+    last_note, last_size = (signed[0][1], signed[0][2].size) if signed else (None, 0)
+    lost_events = max(last_size - head.position, 0)
+    losses.record(staged, loss.sightings)
+    epoch = recovery.begin_epoch(
+        log,
+        LogRestored(former_epoch=head.epoch, last_checkpoint=last_note, lost_events=lost_events),
+    )
+    reapplied = asyncio.run(reapply(log, Ledger(folder).entries(), loss.entries))
+    losses.settle(staged, loss)
+    lost = [file for file, _, checkpoint in signed if checkpoint not in kept]
+    return Restored(head.position, epoch, last_size, lost_events, reapplied), lost
+
+
+def _into_home(staged: Path, target: Sqlite, settings: Settings) -> None:
+    _check_empty(target)
+    if (wal := target.path.with_name(f"{target.path.name}-wal")).exists():
+        raise errors.Misconfigured(f"{wal} would be applied to the restored log; move it away.")
+    shutil.rmtree(home.views_folder(settings))
+    sync(staged)
+    staged.replace(target.path)
+    sync(settings.home)
+
+
+def _into_postgres(staged: Path, settings: Settings, show: Show) -> None:
+    from minutebook.store.backups.copy_to_postgres import copy_log
+    from minutebook.store.database.postgres import Postgres
+
+    with (
+        closing(Sqlite(staged, durable=True)) as source,
+        closing(Postgres(settings.database_url)) as target,
+    ):
+        schema.migrate(target, schema.migrations("postgres"))
+        show("rows", copy_log(source, target))

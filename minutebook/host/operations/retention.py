@@ -1,0 +1,43 @@
+"""Joins the cleanups to the inventory that plans them, and to the API."""
+
+from asyncio import to_thread
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from minutebook.api import methods
+from minutebook.api.methods import Method
+from minutebook.commands.privacy.cleanups import Cleanups
+from minutebook.domain.events import Caller
+from minutebook.domain.identity.events import EVERY_OWNER
+from minutebook.domain.privacy.retention import Policy
+from minutebook.domain.session.state import Session
+from minutebook.projections.engine.read_model import ReadModel
+from minutebook.projections.inventory import expired_sessions
+from minutebook.store.log.event_log import Log
+
+
+async def expired(
+    log: Log,
+    models: Mapping[str, ReadModel],
+    policy: Policy,
+    caller: Caller,
+    now: datetime,
+    limit: int,
+    offset: int,
+) -> list[Session]:
+    head = await to_thread(log.recorder.max_notification_id)
+    inventory = await models["inventory"].at(head, replace(caller, owner=EVERY_OWNER))
+    return await to_thread(
+        expired_sessions.expired, inventory, caller.tenant, policy, now, limit, offset
+    )
+
+
+def handlers(cleanups: Cleanups) -> dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]]:
+    return {
+        methods.PLAN_CLEANUP: lambda caller, _: cleanups.plan(caller),
+        methods.START_CLEANUP: cleanups.start,
+        methods.GET_CLEANUP: cleanups.get,
+        methods.CANCEL_CLEANUP: cleanups.cancel,
+    }

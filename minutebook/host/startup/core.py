@@ -1,0 +1,182 @@
+"""The components that every process with a store has: from the database up to its read models."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from minutebook.host import home, store
+from minutebook.host.lifecycle.components import Capability, Component
+from minutebook.host.lifecycle.scope import Scope, trouble_of
+from minutebook.host.monitoring.log_monitor import LogMonitor
+from minutebook.host.settings import Settings
+from minutebook.host.startup import signing
+from minutebook.host.store import Store
+from minutebook.jobs.housekeeping import forget_destroyed_keys
+from minutebook.jobs.signer import Signer
+from minutebook.projections.engine.log_worker import follow_log, keep_up
+from minutebook.projections.engine.read_model import ReadModel
+from minutebook.store.database import LOG_CHANNEL, Database
+from minutebook.store.keys.sealing import KeyWrapper
+from minutebook.store.log.event_log import Log
+from minutebook.stream.follower import Follower
+
+if TYPE_CHECKING:
+    from minutebook.projections.engine.kafka_worker import KafkaWorker
+    from minutebook.stream.record_verification import Vetting
+    from minutebook.stream.relay import Relay
+
+
+class Projected(NamedTuple):
+    model: ReadModel
+    kafka_worker: "KafkaWorker | None"
+
+
+DATABASE = Capability[Database]("store", irreplaceable=True)
+KEYS = Capability[KeyWrapper]("keys", irreplaceable=True)
+STORE = Capability[Store]("log", irreplaceable=True)
+FOLLOWER = Capability[Follower]("follower")
+SIGNER = Capability[Signer]("signer")
+VETTING: "Capability[Vetting]" = Capability("vetting")
+RELAY: "Capability[Relay]" = Capability("relay")
+
+
+def projected(name: str) -> Capability[Projected]:
+    return Capability(f"projection:{name}")
+
+
+def essential(
+    settings: Settings,
+    start: Callable[[Settings, Scope], Awaitable[None]],
+    provides: Capability[Any],
+    /,
+    *requires: Capability[Any],
+    **more: Any,
+) -> Component:
+    """A component that is named after the one thing that it provides."""
+    about = {"provides": [provides], "requires": requires, "essential": True, **more}
+    about["start_seconds"] = None  # A migration may take long, and its waits have their own limits.
+    return Component(provides.name, partial(start, settings), **about)
+
+
+def components(settings: Settings, *, serves: bool) -> list[Component]:
+    found = [
+        essential(settings, partial(_database, serves), DATABASE),
+        essential(
+            settings, _keys, KEYS, DATABASE, settings=settings.plugins.get(settings.key_provider)
+        ),
+        essential(settings, partial(_log, serves), STORE, DATABASE, KEYS),
+        essential(settings, _follower, FOLLOWER, STORE),
+    ]
+    fed_by: list[Capability[Any]] = [FOLLOWER]
+    if "projector" in settings.roles and settings.kafka_bootstrap:
+        found.append(essential(settings, _vetting, VETTING, STORE))
+        fed_by = [VETTING]
+    for each in store.wanted_projections(settings) if _reads(settings) else ():
+        start, own = partial(_projection, each.name), projected(each.name)
+        found.append(essential(settings, start, own, STORE, *fed_by, version=each.shape))
+    if not settings.roles or "jobs" in settings.roles:
+        found.append(essential(settings, _signer, SIGNER, STORE))
+    if "relay" in settings.roles and settings.kafka_bootstrap:
+        found.append(essential(settings, _relay, RELAY, STORE))
+    return found
+
+
+def projects_from_log(settings: Settings) -> bool:
+    return "projector" in settings.roles and not settings.kafka_bootstrap
+
+
+def _reads(settings: Settings) -> bool:
+    return not settings.roles or bool({*settings.roles} - {"relay", "scheduler"})
+
+
+async def _database(serves: bool, settings: Settings, scope: Scope) -> None:
+    database = await asyncio.to_thread(store.open_database, settings, serves=serves)
+    scope.defer(database.close, "connections")
+    scope.provide(DATABASE, database)
+
+
+async def _keys(settings: Settings, scope: Scope) -> None:
+    scope.provide(KEYS, await asyncio.to_thread(home.master_key, settings, scope.get(DATABASE)))
+
+
+async def _log(serves: bool, settings: Settings, scope: Scope) -> None:
+    exits = await scope.enter(ExitStack(), "read models")
+
+    def open_all() -> Store:
+        log = Log(scope.get(DATABASE), scope.get(KEYS))
+        opened = exits.enter_context(store.around(log, settings, read_models=_reads(settings)))
+        home.home_owner(log)  # No worker starts under a wrong master key.
+        return opened
+
+    scope.provide(STORE, opened := await asyncio.to_thread(open_all))
+    scope.spawn(forget_destroyed_keys(opened.log), "keys")
+    connect = partial(store.log_database, settings, primary=True)
+    monitor = LogMonitor(settings, opened.log.database, connect, opened.sightings, serves=serves)
+    scope.spawn(monitor.run(), "log_monitor")
+
+
+async def _follower(settings: Settings, scope: Scope) -> None:
+    log = scope.get(STORE).log
+    scope.provide(FOLLOWER, follower := await asyncio.to_thread(Follower, log))
+    if projects_from_log(settings) or {"gateway", "runner"} & {*settings.roles}:
+        scope.spawn(follower.run(), "follower")
+        scope.spawn(log.database.listen(LOG_CHANNEL, follower.look), "follower_wakeup")
+
+
+async def _vetting(_: Settings, scope: Scope) -> None:
+    from minutebook.stream.record_verification import Vetting
+
+    scope.provide(VETTING, Vetting(scope.get(STORE).log))
+
+
+async def _projection(name: str, settings: Settings, scope: Scope) -> None:
+    log, builder = scope.get(STORE).log, scope.get(STORE).builders[name]
+    model, worker = ReadModel(builder), None
+    if projects_from_log(settings):
+        scope.spawn(follow_log(model, scope.get(FOLLOWER)), name)
+    elif "projector" in settings.roles:
+        from minutebook.projections.engine.kafka_worker import KafkaWorker
+
+        worker = KafkaWorker(model, log, settings.topic(), scope.get(VETTING))
+        scope.spawn(_in_thread(worker.run), name)
+    if "projector" in settings.roles:
+        scope.spawn(keep_up(builder, log.database), f"{name}_upkeep")
+    scope.trouble = lambda: trouble_of(model.failure or (worker.failure if worker else None))
+    scope.provide(projected(name), Projected(model, worker))
+
+
+async def _signer(settings: Settings, scope: Scope) -> None:
+    scope.provide(SIGNER, signer := signing.signer(settings, scope.get(STORE).log))
+    scope.trouble = lambda: trouble_of(signer.failure)
+    if settings.roles and settings.checkpoint_seconds:
+        scope.spawn(_in_thread(partial(signer.run, settings.checkpoint_seconds)), "signer")
+    if settings.kafka_bootstrap:
+        from minutebook.stream.checkpoint_publisher import Announcer
+
+        scope.spawn(_in_thread(Announcer(settings.topic(), lambda: signer.latest).run), "announcer")
+
+
+async def _relay(settings: Settings, scope: Scope) -> None:
+    from minutebook.stream.relay import Relay
+
+    log = scope.get(STORE).log
+    scope.provide(RELAY, relay := Relay(log.database, log.recorder, settings.topic()))
+    scope.trouble = lambda: trouble_of(relay.failure)
+    scope.spawn(_in_thread(relay.run), "relay")
+    scope.spawn(log.database.listen(LOG_CHANNEL, relay.log_grew.set, own=True), "relay_wakeup")
+
+
+async def _in_thread(run: Callable[[threading.Event], None]) -> None:
+    """`kafka-python` blocks. Cancelling this asks the thread to stop, and waits for it."""
+    stop, thread = threading.Event(), ThreadPoolExecutor(1, thread_name_prefix="minutebook-kafka")
+    done = asyncio.wrap_future(thread.submit(run, stop))
+    try:
+        await asyncio.shield(done)
+    finally:
+        stop.set()
+        await asyncio.wait([done])
+        thread.shutdown(wait=False)

@@ -1,0 +1,212 @@
+"""The components through which callers reach a server, and the three that a reload renews."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from starlette.routing import BaseRoute
+
+from minutebook.commands.identity.sign_ins import SignIns
+from minutebook.commands.runs.credentials import holder_of
+from minutebook.connections.server_file import announcing, is_loopback, running_server
+from minutebook.domain.errors import Misconfigured, StorageFull, from_os_error
+from minutebook.domain.events import Caller
+from minutebook.gateways.auth.authenticator import OIDC_CREDENTIAL, Credentials, Door
+from minutebook.gateways.auth.oidc import Oidc, Verified
+from minutebook.gateways.auth.rate_limits import Rates, Throttle
+from minutebook.gateways.console.app import Console
+from minutebook.gateways.console.cookies import Admission
+from minutebook.gateways.grpc.server import serving_grpc
+from minutebook.gateways.grpc.services import Services
+from minutebook.gateways.http import probes
+from minutebook.gateways.http.api import HttpApi
+from minutebook.gateways.http.server import serving_http
+from minutebook.gateways.http.webhook import Webhook
+from minutebook.gateways.tls import ServerTls
+from minutebook.host import home
+from minutebook.host.lifecycle.components import Capability, Component
+from minutebook.host.lifecycle.scope import Scope
+from minutebook.host.monitoring.metrics import Metrics
+from minutebook.host.monitoring.readiness import Readiness
+from minutebook.host.settings import Settings
+from minutebook.host.startup.core import essential
+from minutebook.host.startup.stack import STACK
+from minutebook.store.directory import caller_for
+
+RATES = Capability[Rates]("limits")
+CREDENTIALS = Capability[Credentials]("credentials")
+CERTIFICATES = Capability[ServerTls]("certificates")
+DOOR = Capability[Door]("door")
+READINESS = Capability[Readiness]("readiness")
+HTTP = Capability[str]("http")
+GRPC = Capability[str]("grpc")
+ANNOUNCE = Capability[Callable[[], None]]("announcement")
+
+_ANNOUNCE_SECONDS = 1.0
+
+
+def ports(settings: Settings) -> list[Component]:
+    """A port cannot begin or cease to use TLS, or to demand certificates, while it is open."""
+    tls, is_gateway = settings.server_tls(), "gateway" in settings.roles
+    for address in [settings.grpc] * is_gateway + [settings.http]:
+        _bind_address(address, settings.behind_proxy or tls is not None)
+    found, door = [essential(settings, _readiness, READINESS, STACK)], [DOOR] * is_gateway
+    about: dict[str, Any] = {"settings": tls and bool(tls.client_authorities)}
+    if tls:
+        about["follows"] = [CERTIFICATES]
+        found.append(_renewed(settings, partial(_certificates, tls), CERTIFICATES, tls.content()))
+    found.append(essential(settings, _http, HTTP, STACK, READINESS, *door, **about))
+    if is_gateway:
+        found.append(essential(settings, _grpc, GRPC, STACK, READINESS, DOOR, **about))
+    return found
+
+
+def door(settings: Settings, home_token: str) -> list[Component]:
+    rates = Rates(*(getattr(settings, name) for name in Rates._fields))
+    authorities = [it.ca_file and it.ca_file.read_bytes() for it in settings.oidc]
+    trusted = (home_token, settings.oidc, authorities)
+    return [
+        _renewed(settings, partial(_rates, rates), RATES, rates),
+        _renewed(settings, partial(_credentials, home_token), CREDENTIALS, trusted),
+        essential(settings, _door, DOOR, STACK, follows=[RATES, CREDENTIALS]),
+    ]
+
+
+def announcement(settings: Settings) -> Component:
+    follows = [CREDENTIALS, *[CERTIFICATES] * bool(settings.tls_cert_file)]
+    return essential(settings, _announcement, ANNOUNCE, HTTP, GRPC, follows=follows)
+
+
+def _renewed(settings: Settings, start: Any, provides: Capability[Any], by: object) -> Component:
+    return essential(settings, start, provides, reloadable=True, settings=by)
+
+
+async def _rates(rates: Rates, _: Settings, scope: Scope) -> None:
+    scope.provide(RATES, rates)
+
+
+async def _credentials(home_token: str, settings: Settings, scope: Scope) -> None:
+    if scope.generation > 1 and not (path := settings.token_path()).exists():
+        home.make_if_absent(path, home_token)
+        scope.defer(lambda: None if scope.took_effect else path.unlink(), "token file")
+    oidc = Oidc(settings.oidc)
+    scope.defer(oidc.close, "fetches of keys")
+    scope.provide(CREDENTIALS, Credentials(home_token, settings.oidc, oidc))
+
+
+async def _certificates(tls: ServerTls, _: Settings, scope: Scope) -> None:
+    tls.for_http  # noqa: B018  OpenSSL reads the files now, and may refuse them.
+    scope.provide(CERTIFICATES, tls)
+
+
+async def _door(_: Settings, scope: Scope) -> None:
+    stack = scope.get(STACK)
+    log = stack.store.log
+
+    async def caller_of(who: Verified) -> Caller:
+        names = (who.tenant, who.issuer, who.subject, who.sub)
+        caller = await asyncio.to_thread(caller_for, log, *names)
+        return replace(caller, role=who.role, credential=OIDC_CREDENTIAL)
+
+    async def catch_up() -> None:
+        door.trusted = scope.latest(CREDENTIALS)
+        throttle.limit(scope.latest(RATES))
+
+    throttle, inside = Throttle(scope.latest(RATES)), (stack.owner, stack.tokens, stack.journal)
+    door = Door(scope.latest(CREDENTIALS), *inside, throttle, caller_of, partial(holder_of, log))
+    scope.after_reload(catch_up)
+    scope.provide(DOOR, door)
+
+
+async def _readiness(settings: Settings, scope: Scope) -> None:
+    scope.provide(READINESS, readiness := Readiness(scope.get(STACK), settings))
+    scope.spawn(readiness.watch_store(), "readiness")
+
+
+async def _http(settings: Settings, scope: Scope) -> None:
+    stack, tls, (host, port) = scope.get(STACK), _tls(scope), _bind_address(settings.http)
+    listener = await scope.enter(_listen(host, port), "listener")
+    problems, metrics = scope.get(READINESS).problems, Metrics(stack, settings)
+    routes: list[BaseRoute] = [*probes.routes(problems, metrics.page, stack.process.unwell)]
+    if DOOR in scope.component.requires:
+        door, key = scope.get(DOOR), stack.store.log.key(stack.owner.owner)
+        hooks = Webhook(stack.serving, door.throttle).routes()
+        routes.append(HttpApi(stack.api, door).mount(hooks, settings.cors_origins))
+        sign_ins = SignIns(stack.store.log, stack.committer)
+        admission = Admission(door, sign_ins, key, settings.behind_proxy or tls is not None)
+        routes += Console(stack.api, stack.follower, admission).routes()
+    await scope.enter(serving_http(listener, routes, [host, *settings.http_hosts], tls), "server")
+    scope.provide(HTTP, f"{host}:{listener.getsockname()[1]}")
+
+
+async def _grpc(settings: Settings, scope: Scope) -> None:
+    services, (host, port) = (
+        Services(scope.get(STACK).api, scope.get(DOOR)),
+        _bind_address(settings.grpc),
+    )
+    server = serving_grpc(services, f"{host}:{port}", scope.get(READINESS).problems, _tls(scope))
+    scope.provide(GRPC, f"{host}:{await scope.enter(server, 'server')}")
+
+
+async def _announcement(settings: Settings, scope: Scope) -> None:
+    """A later server on the home takes `server.json` over, and this one takes it back after it."""
+    held, said, tls = await scope.enter(ExitStack(), "server.json"), dict[str, Any](), _tls(scope)
+
+    def announce() -> None:
+        now: dict[str, Any] = {"grpc": scope.get(GRPC), "http": scope.get(HTTP)}
+        now["token"] = scope.latest(CREDENTIALS).home_token
+        if tls:
+            mutual = bool(tls().client_authorities)
+            now |= {"tls": True, "tls_server_name": tls().name(), "mutual_tls": mutual}
+        if now != said or running_server(settings.home) is None:
+            # The new file replaces the old at once, so no client takes the server for gone.
+            with held.pop_all():
+                try:
+                    held.enter_context(announcing(settings.home, **now))
+                except OSError as error:
+                    # On a full disk it still answers reads, and `take_back` tries again.
+                    if not isinstance(from_os_error(error), StorageFull):
+                        raise
+            said.update(now)
+
+    async def again() -> None:
+        with suppress(OSError):
+            if said:
+                announce()
+
+    async def take_back() -> None:
+        while True:
+            await asyncio.sleep(_ANNOUNCE_SECONDS)
+            await again()
+
+    scope.spawn(take_back(), "announcement")
+    scope.after_reload(again)
+    scope.provide(ANNOUNCE, announce)
+
+
+def _tls(scope: Scope) -> Callable[[], ServerTls] | None:
+    return partial(scope.latest, CERTIFICATES) if CERTIFICATES in scope.component.follows else None
+
+
+def _bind_address(address: str, protected: bool = True) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 2**16):
+        raise Misconfigured(f"{address!r} is not HOST:PORT, as in 127.0.0.1:7411.")
+    if not (protected or is_loopback(host)):
+        raise Misconfigured(
+            f"{address} is beyond loopback, and the server has no TLS. "
+            "Pass --tls-cert-file and --tls-key-file, or --behind-proxy if a proxy terminates TLS."
+        )
+    return host, int(port)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), port), family=family)
+    except OSError:
+        raise Misconfigured(f"Cannot listen on {host}:{port}; is it in use?") from None

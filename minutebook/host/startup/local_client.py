@@ -1,0 +1,73 @@
+"""Clients for the parts of a server's own process, which need no socket to reach it."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, replace
+
+from minutebook.api.methods import Method, Request, Response
+from minutebook.api.models import Frames, WatchEvents
+from minutebook.client.asynchronous import AsyncClient
+from minutebook.dispatch.dispatcher import Api
+from minutebook.domain import errors
+from minutebook.domain.events import Caller
+from minutebook.domain.identity.events import HOME_ISSUER
+from minutebook.host.lifecycle.components import Capability, Component
+from minutebook.host.lifecycle.scope import Scope
+from minutebook.host.settings import Settings
+from minutebook.host.startup.core import essential
+from minutebook.host.startup.runner import RUNNER_CLIENT
+from minutebook.host.startup.stack import STACK
+from minutebook.store.directory import caller_for
+
+CLIENT = Capability[AsyncClient]("client")
+"""Acts as the home's owner."""
+
+
+@dataclass
+class _Inside:
+    """Reaches the API under the same rules as a caller with a token does."""
+
+    api: Api
+    caller: Caller
+
+    async def call(self, method: Method[Request, Response], request: Request) -> Response:
+        return await self.api.call(self.caller, method, request)
+
+    def watch(self, request: WatchEvents) -> AsyncGenerator[Frames, None]:
+        return self.api.watch(self.caller, request)
+
+    async def close(self) -> None:
+        pass
+
+
+class _InsideForRunner(_Inside):
+    async def call(self, method: Method[Request, Response], request: Request) -> Response:
+        """A recovery ends every run. Retrying would only hold up the restart that it calls for."""
+        try:
+            return await super().call(method, request)
+        except errors.HistoryChanged:
+            raise errors.LeaseLost from None
+
+
+def client(settings: Settings) -> Component:
+    return essential(settings, _owner, CLIENT, STACK)
+
+
+def runner_client(settings: Settings) -> Component:
+    """Serves the home's own tenant, as a principal of its own."""
+    return essential(settings, _runner, RUNNER_CLIENT, STACK, reloadable=True)
+
+
+async def _owner(settings: Settings, scope: Scope) -> None:
+    stack = scope.get(STACK)
+    scope.provide(CLIENT, AsyncClient.over(_Inside(stack.api, stack.owner), settings.home))
+
+
+async def _runner(settings: Settings, scope: Scope) -> None:
+    stack = scope.get(STACK)
+    who = (stack.owner.tenant, HOME_ISSUER, "runner")
+    caller = await asyncio.to_thread(caller_for, stack.store.log, *who)
+    caller = replace(caller, role="runner", credential=stack.owner.credential)
+    scope.provide(
+        RUNNER_CLIENT, AsyncClient.over(_InsideForRunner(stack.api, caller), settings.home)
+    )

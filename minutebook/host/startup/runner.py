@@ -1,0 +1,209 @@
+"""A runner's components: in a server, in a process of their own, or lent to one command."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from minutebook.client.asynchronous import AsyncClient
+from minutebook.connections.server_file import Address, running_server
+from minutebook.domain import errors
+from minutebook.host.lifecycle import plugins
+from minutebook.host.lifecycle.components import Capabilities, Capability, Component
+from minutebook.host.lifecycle.process import Process
+from minutebook.host.lifecycle.scope import Scope
+from minutebook.host.settings import RELOADABLE, Settings
+from minutebook.runner.run_config import Harnessed, Pinned, Toolkit
+from minutebook.runner.sandbox.containment import Containment
+from minutebook.runner.sandbox.gateway_relay import Relay
+from minutebook.runner.sandbox.policy import Protected
+from minutebook.runner.service import Runner
+from minutebook.runner.settings import HarnessSettings, RunnerSettings
+from minutebook.runner.workspaces.folders import Workspaces
+
+T = TypeVar("T")
+
+RUNNER_CLIENT = Capability[AsyncClient]("runner-client")
+WORKSPACES = Capability[Workspaces]("workspaces")
+TOOLKIT = Capability[Toolkit]("toolkit")
+RUNNER = Capability[Runner]("runner")
+
+_CALL_SECONDS = 60
+_FIRST_OFFER_SECONDS = 15
+_logger = logging.getLogger("minutebook")
+
+
+def components(
+    settings: Settings,
+    process: Process,
+    outlasting: Capabilities = (),
+    *,
+    lent: bool = False,
+    alone: bool = False,
+) -> list[Component]:
+    """The runner follows the toolkit, so it stays while harnesses and workspaces are replaced.
+
+    One that is `alone` is a client of a server in another process.
+    """
+    if not settings.harnesses:
+        raise errors.Misconfigured(
+            f"There is no harness. Add a [harnesses.NAME] table with a command to "
+            f"{settings.home / 'minutebook.toml'}."
+        )
+    folders, harnesses = Workspaces(settings), [*map(_harnessed, settings.harnesses)]
+    own = {name: getattr(settings, name) for name in RELOADABLE & {*RunnerSettings.model_fields}}
+
+    def servers_of(harness: HarnessSettings) -> object:
+        return [settings.mcp_servers[name] for name in harness.mcp_servers]
+
+    reloadable = partial(Component, reloadable=True, start_seconds=None)
+    found = [
+        reloadable(
+            _harnessed(name).name,
+            partial(_harness, Harnessed(name, settings), lent),
+            provides=[_harnessed(name)],
+            settings=(it, servers_of(it), settings.require_harness_check),
+        )
+        for name, it in settings.harnesses.items()
+    ]
+    needed = partial(reloadable, essential=True)
+    return [
+        *found,
+        needed(
+            WORKSPACES.name,
+            partial(_given, WORKSPACES, folders),
+            provides=[WORKSPACES],
+            settings=(settings.workspaces, folders.places),
+        ),
+        needed(
+            TOOLKIT.name,
+            partial(_toolkit, settings),
+            provides=[TOOLKIT],
+            requires=[WORKSPACES],
+            optional=harnesses,
+            settings=(own, Protected.of(settings).secrets),
+        ),
+        needed(
+            RUNNER.name,
+            partial(_runner, f"runner-{process.name}", settings, lent, alone),
+            provides=[RUNNER],
+            requires=[RUNNER_CLIENT, *outlasting],
+            follows=[TOOLKIT],
+        ),
+    ]
+
+
+async def run_alone(settings: Settings, read_again: Callable[[], Settings]) -> None:
+    # A write outlasts any outage that the lease does.
+    server, patience = settings.server or None, max(settings.lease_seconds, _CALL_SECONDS)
+    async with AsyncClient(server, home=settings.home, timeout_seconds=patience) as book:
+        process = Process(settings, partial(_plan, book, False), read_again)
+        process.hear_signals()
+        async with process.running():
+            about = {"harnesses": list(process.get(TOOLKIT).harnesses)}
+            _logger.info("ready", extra={"runner": process.get(RUNNER).name, **about})
+            await process.until_stopped(lambda report: book.report_reload(**vars(report)))
+    _logger.info("stopped")
+
+
+@asynccontextmanager
+async def lent(book: AsyncClient, settings: Settings) -> AsyncIterator[Runner]:
+    """It takes only the runs of the session that `lend_to` names."""
+    async with Process(settings, partial(_plan, book, True)).running() as process:
+        yield process.get(RUNNER)
+
+
+def _plan(book: AsyncClient, lent: bool, settings: Settings, process: Process) -> list[Component]:
+    client = Component("client", partial(_given, RUNNER_CLIENT, book), provides=[RUNNER_CLIENT])
+    agents = settings if lent else plugins.with_harnesses(settings)
+    return [client, *components(agents, process, lent=lent, alone=not lent)]
+
+
+def _harnessed(name: str) -> Capability[Harnessed]:
+    return Capability(f"harness:{name}")
+
+
+async def _given(capability: Capability[T], value: T, scope: Scope) -> None:
+    scope.provide(capability, value)
+
+
+async def _harness(harness: Harnessed, lent: bool, scope: Scope) -> None:
+    """One that cannot be used is still offered, with its problem, and is tried again."""
+    scope.spawn(harness.keep_probing(quiet=lent), "probes")
+    # A server does not wait long for a slow agent, but a reload must know whether it works.
+    with suppress(TimeoutError):
+        seconds = None if lent or scope.generation > 1 else _FIRST_OFFER_SECONDS
+        await asyncio.wait_for(harness.answered.wait(), seconds)
+    scope.trouble = lambda: harness.probed.harness.problem or None
+    scope.provide(_harnessed(harness.name), harness)
+
+
+async def _toolkit(settings: Settings, scope: Scope) -> None:
+    found = {name: it for name in settings.harnesses if (it := scope.find(_harnessed(name)))}
+    scope.provide(TOOLKIT, Toolkit(settings, scope.get(WORKSPACES), found, Containment(settings)))
+
+
+async def _runner(name: str, settings: Settings, lent: bool, alone: bool, scope: Scope) -> None:
+    # One that a reload has removed may still be draining when another is added.
+    name += f"-{scope.generation}" * (scope.generation > 1)
+    gateway = _AgentsGateway(settings, alone)
+    scope.defer(gateway.close, "agents' gateway")
+    scope.defer((relay := Relay(settings, gateway.locate)).close, "relay")
+    runner = Runner(scope.get(RUNNER_CLIENT), name, _Toolkits(scope), relay, lent=lent)
+    scope.watch(await scope.enter(runner.serving(), "runs", bounded=False))
+    scope.after_reload(runner.catch_up)
+    scope.provide(RUNNER, runner)
+
+
+class _AgentsGateway:
+    """Where agents' calls go: to the runner's server, or else to a gateway made for them."""
+
+    def __init__(self, settings: Settings, alone: bool) -> None:
+        self._settings = settings
+        self._alone = alone
+        self._exits = AsyncExitStack()
+        self._own: asyncio.Task[Settings] | None = None
+
+    async def locate(self) -> Address:
+        if self._alone and self._settings.server:
+            return Address(self._settings.server, "")
+        running = running_server(self._settings.home)
+        # A server need not have the settings with which a client would trust its certificate.
+        if running and (self._alone or not running.tls):
+            return running._replace(token="")
+        if self._own is None:
+            from minutebook.host.startup.temporary_gateway import (
+                own_gateway,  # Most agents never call.
+            )
+
+            self._own = asyncio.create_task(
+                self._exits.enter_async_context(own_gateway(self._settings))
+            )
+        try:
+            return Address((await asyncio.shield(self._own)).server, "", tls=False)
+        except errors.MinutebookError:
+            self._own = None
+            raise
+
+    async def close(self) -> None:
+        if self._own:
+            await asyncio.gather(self._own, return_exceptions=True)
+        await self._exits.aclose()
+
+
+@dataclass(frozen=True)
+class _Toolkits:
+    scope: Scope
+
+    def latest(self) -> Toolkit:
+        return self.scope.latest(TOOLKIT)
+
+    def pin(self) -> Pinned | None:
+        pin = self.scope.pin(TOOLKIT)
+        return Pinned(pin.value, pin.generation, pin.overdue, pin.release) if pin else None
+
+    def are_withdrawn(self) -> bool:
+        return self.scope.is_retiring

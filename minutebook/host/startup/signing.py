@@ -1,0 +1,69 @@
+"""The signer's key and folder, as the settings name them."""
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from minutebook.domain import errors
+from minutebook.host import home
+from minutebook.host.settings import Settings
+from minutebook.jobs.ledger_keeper import LedgerKeeper
+from minutebook.jobs.signer import Signer
+from minutebook.store.database import Database
+from minutebook.store.database.schema import origin
+from minutebook.store.keys.sealing import KEY_BYTES
+from minutebook.store.log.event_log import Log
+from minutebook.store.proofs.checkpoints import Folder
+from minutebook.store.recovery.ledger import Ledger
+from minutebook.wire.notes import PublicKey
+
+
+def checkpoint_folder(settings: Settings) -> Folder:
+    return Folder(settings.home / (settings.checkpoint_folder or Path("checkpoints")).expanduser())
+
+
+def log_of(folder: Folder) -> set[str]:
+    """The first epoch of the log that the folder is kept for: none if new, and two if mixed up."""
+    key = folder.public_key()
+    of_key = key and PublicKey.parse(key).name[-32:]
+    return set(filter(None, [Ledger(folder).reached().origin, of_key]))
+
+
+def own_folder(settings: Settings, database: Database) -> Folder | None:
+    """The checkpoint folder, if this process has the one that is kept for this log."""
+    folder = checkpoint_folder(settings)
+    with suppress(PermissionError):  # Only the jobs role need be let into it.
+        if (Ledger(folder).reached().origin or min(log_of(folder), default="")) == origin(database):
+            return folder
+    return None
+
+
+def signing_key_path(settings: Settings) -> Path:
+    return settings.home / (settings.signing_key_file or Path("signing.key")).expanduser()
+
+
+def signer(settings: Settings, log: Log) -> Signer:
+    """For the jobs role, and for a process that only writes. No file is touched until it signs."""
+    path, folder = signing_key_path(settings), checkpoint_folder(settings)
+    catch_up = partial(Ledger(folder).catch_up, log.database, log.recorder)
+    return Signer(log.database, folder, partial(_seed, path), before_publishing=catch_up)
+
+
+def ledger_keeper(settings: Settings, log: Log, *, may_begin: bool) -> LedgerKeeper:
+    """In a cluster, a command that only opens the log must not begin a second ledger."""
+    folder = checkpoint_folder(settings)
+
+    def catch_up() -> None:
+        if may_begin or log.database.dialect == "sqlite" or own_folder(settings, log.database):
+            Ledger(folder).catch_up(log.database, log.recorder)
+
+    return LedgerKeeper(catch_up, log.database.sightings)
+
+
+def _seed(path: Path, may_make: bool) -> bytes:
+    if not (may_make or path.exists()):
+        raise errors.SigningKeyUnavailable(problem=f"is not at {path}")
+    with suppress(ValueError):
+        if len(seed := bytes.fromhex(home.secret_in(path))) == KEY_BYTES:
+            return seed
+    raise errors.SigningKeyUnavailable(problem=f"at {path} is not 64 hexadecimal digits")

@@ -1,0 +1,113 @@
+"""Access tokens for Kafka's OAUTHBEARER: from an OAuth issuer, or signed with AWS credentials."""
+
+import asyncio
+import logging
+import math
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from time import monotonic, time
+from typing import NamedTuple
+
+from kafka.errors import KafkaError
+from kafka.net.sasl.oauth import AbstractTokenProvider
+
+from minutebook.connections.oauth import IssuerClient, Unusable, fetching
+from minutebook.domain import limits
+from minutebook.domain.errors import Misconfigured
+
+# OAuth lets an issuer leave `expires_in` out, and such a token is then hardly reused.
+_UNSTATED_SECONDS = 10
+_logger = logging.getLogger("minutebook")
+
+
+class NoAccessToken(KafkaError):  # type: ignore[misc]
+    """A `KafkaError`, so that relays and workers try again as they do for an absent broker."""
+
+
+class Token(NamedTuple):
+    value: str
+    life_seconds: float
+
+
+class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
+    """Kafka's clients ask it at each connection, and again before a connection's token expires.
+
+    `fetch` raises `Unusable`. The token is fetched again after half of its life, and stays in use
+    for the other half if that fails.
+    """
+
+    def __init__(self, fetch: Callable[[], Token], extensions: Mapping[str, str]) -> None:
+        self._fetch = fetch
+        self._extensions = dict(extensions)
+        self._lock = threading.Lock()
+        self._token = self._trouble = ""
+        self._fetch_at = self._expires_at = -math.inf
+
+    def token(self) -> str:
+        with self._lock:
+            if (now := monotonic()) >= self._fetch_at:
+                self._refresh(now)
+            if now >= self._expires_at:
+                raise NoAccessToken(f"No token could be had for Kafka: {self._trouble}.")
+            return self._token
+
+    def extensions(self) -> dict[str, str]:
+        return self._extensions
+
+    def _refresh(self, now: float) -> None:
+        try:
+            self._token, seconds = self._fetch()
+        except Unusable as cause:
+            if str(cause) != self._trouble:
+                _logger.warning("kafka_token_unavailable", extra={"cause": str(cause)})
+            self._trouble = str(cause)
+            self._fetch_at = monotonic() + limits.OIDC_REFETCH_SECONDS.value
+        else:
+            self._trouble, self._fetch_at, self._expires_at = "", now + seconds / 2, now + seconds
+
+
+def from_issuer(
+    issuer: IssuerClient, url: str, client_id: str, client_secret: str, scope: str
+) -> Callable[[], Token]:
+    """By OAuth's client credentials grant."""
+    form = {"grant_type": "client_credentials"} | ({"scope": scope} if scope else {})
+
+    async def ask() -> Token:
+        async with fetching():
+            answer = await issuer.post(url, form, client_id, client_secret)
+        if not (isinstance(token := answer.get("access_token"), str) and token):
+            raise Unusable("it gave no access token")
+        stated = str(answer.get("expires_in"))  # Some issuers send the number as a string.
+        is_stated = stated.isdecimal() and len(stated) < 10 and int(stated) > 0
+        return Token(token, int(stated) if is_stated else _UNSTATED_SECONDS)
+
+    def fetch() -> Token:
+        # In a thread of its own, because the caller's may already be running an event loop.
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                return thread.submit(asyncio.run, ask()).result()
+            except Unusable as cause:
+                raise Unusable(f"kafka_oauth_token_url was asked, and {cause}") from None
+
+    return fetch
+
+
+def from_aws(region: str) -> Callable[[], Token]:
+    """For Amazon MSK, with the credentials that AWS's own library finds for this process."""
+    try:
+        from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
+        from botocore.exceptions import BotoCoreError, ClientError
+    except ImportError:
+        raise Misconfigured("AWS_MSK_IAM needs: pip install 'minutebook[msk]'.") from None
+
+    def fetch() -> Token:
+        try:
+            token, expires_at_ms = MSKAuthTokenProvider.generate_auth_token(region)
+        except AttributeError:  # The signer goes on to use the None that it found.
+            raise Unusable("this process has no AWS credentials") from None
+        except (BotoCoreError, ClientError, ValueError) as error:
+            raise Unusable(f"its AWS credentials failed with {type(error).__name__}") from None
+        return Token(token, expires_at_ms / 1000 - time())
+
+    return fetch

@@ -1,0 +1,1 @@
+"""Builds, stores, rebuilds and waits for any read model."""

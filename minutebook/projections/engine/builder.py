@@ -1,0 +1,251 @@
+"""Applies events to a read model, whichever way they came, exactly once and with no hole."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from minutebook.domain import errors
+from minutebook.domain.events import Event
+from minutebook.projections.engine import checkpoints
+from minutebook.projections.engine.checkpoints import Mark, Parked
+from minutebook.projections.engine.projection import Projection, Tables
+from minutebook.store.database import Transaction
+from minutebook.store.log.event_log import Log
+from minutebook.stream.lanes import lane_of
+
+BATCH_EVENTS = 2000
+# These say nothing about the event in hand, so it is tried again instead of being parked.
+_NOT_THE_EVENT = (
+    errors.LogWentBack,
+    errors.MasterKeyUnavailable,
+    errors.Misconfigured,
+    errors.Overloaded,
+    errors.ProjectionBehind,
+    errors.StorageFull,
+    errors.Unavailable,
+)
+_logger = logging.getLogger("minutebook")
+
+
+class Stretch(NamedTuple):
+    """Every event of one lane, or of all if `lane` is None, after a position and up to a mark."""
+
+    lane: int | None
+    after: int
+    through: Mark
+    events: Sequence[Event]
+
+    @classmethod
+    def of_log(cls, events: Sequence[Event]) -> "Stretch":
+        return cls(None, events[0].position - 1, _mark(events[-1]), events)
+
+
+class Hole(Exception):
+    """The read model has not come as far as where a stretch begins."""
+
+    def __init__(self, through: int) -> None:
+        self.through = through
+
+
+class OtherLanes(Exception):
+    """The read model is divided into another number of lanes."""
+
+
+class _Refused(Exception):
+    def __init__(self, events: Sequence[Event]) -> None:
+        super().__init__(f"The projection failed on one of {len(events)} events.")
+        self.events = events
+
+
+class Builder:
+    """Any number may work on the same tables at once: the checkpoints say who is first."""
+
+    def __init__(self, projection: Projection, tables: Tables, log: Log) -> None:
+        self.projection = projection
+        self.tables = tables
+        self._log = log
+
+    def open(self) -> None:
+        """Tables that were built from a history that the log does not have are started afresh."""
+        self.tables.open(lambda tx: checkpoints.are_in(self._log, checkpoints.all_marks(tx)))
+
+    def with_tables(self, tables: Tables) -> "Builder":
+        return Builder(self.projection, tables, self._log)
+
+    def position(self) -> int:
+        with self.tables.read() as tx:
+            return checkpoints.position(tx)
+
+    def apply(self, stretches: Sequence[Stretch], lanes: int | None = None) -> None:
+        """Rows and checkpoints commit together, and an event seen before changes nothing.
+
+        An event that the projection fails on is found by halving, and its stream is parked.
+        """
+        try:
+            self._commit(stretches, lanes)
+        except _Refused as refused:
+            events = sorted(refused.events, key=lambda event: event.position)
+            cut = _mark(events[(len(events) - 1) // 2])
+            before, after = _up_to(stretches, cut), _past(stretches, cut)
+            if len(events) > 1:
+                self.apply(before, lanes)
+            else:
+                self._commit(before, lanes, self._parked(events[0], refused))
+            self.apply(after, lanes)
+
+    def catch_up(self, through: int) -> Iterator[int]:
+        """Read the log up to a position, and yield how far it has got after each batch."""
+        sealed = self.projection.opens_content
+        while (position := self.position()) < through:
+            if not (events := self._log.read(position, BATCH_EVENTS, stop=through, sealed=sealed)):
+                return
+            try:
+                self.apply([Stretch.of_log(events)])
+            except Hole:  # The tables were emptied or replaced meanwhile.
+                continue
+            yield events[-1].position
+
+    def divide(self, lanes: int) -> None:
+        """Raises `Hole` unless the lanes are level, as they must be for streams to change lane."""
+        with self.tables.write() as tx:
+            count, marks = checkpoints.lock(tx, self.tables.dialect)
+            if count != lanes:
+                if min(marks.values()) != (furthest := max(marks.values())):
+                    raise Hole(furthest.position)
+                checkpoints.divide(tx, lanes, furthest)
+
+    def parked_streams(self, prefix: str = "") -> Iterator[str]:
+        after = ""
+        while True:
+            with self.tables.read() as tx:
+                page = [row.stream_id for row in checkpoints.parked_after(tx, after, BATCH_EVENTS)]
+            if not page:
+                return
+            yield from (stream_id for stream_id in page if stream_id.startswith(prefix))
+            after = page[-1]
+
+    def retry(self, stream_id: str) -> Parked | None:
+        """Bring a parked stream level with its lane. Returns where it is parked if it still is."""
+        size = BATCH_EVENTS
+        while True:
+            try:
+                if not self._retry_some(stream_id, size):
+                    return None
+            except _Refused as refused:
+                if not (size := len(refused.events) // 2):
+                    return self._parked(refused.events[0], refused)
+
+    def _commit(
+        self, stretches: Sequence[Stretch], lanes: int | None, parking: Parked | None = None
+    ) -> None:
+        if not stretches:
+            return
+        new: list[Event] = []
+        wanted = {stretch.lane for stretch in stretches if stretch.lane is not None}
+        try:
+            with self.tables.write() as tx:
+                count, marks = checkpoints.lock(tx, self.tables.dialect, wanted)
+                if lanes not in (None, count):
+                    raise OtherLanes
+                new, moved = _continue(stretches, marks, count)
+                # The events may have waited in memory while the log went back.
+                if moved and not checkpoints.are_in(self._log, [max(moved.values())]):
+                    raise errors.HistoryChanged
+                if parking and any(event.position == parking.position for event in new):
+                    checkpoints.park(tx, parking)
+                if new := self._unless_parked(tx, new, parking):
+                    self.projection.project(tx, new, self._log)
+                checkpoints.save(tx, count, moved)
+        except _NOT_THE_EVENT:
+            raise
+        except Exception as error:
+            if not new:
+                raise
+            raise _Refused(new) from error
+
+    def _unless_parked(
+        self, tx: Transaction, events: list[Event], parking: Parked | None
+    ) -> list[Event]:
+        if not (events and checkpoints.parked_after(tx, "", 1)):
+            return events
+        streams = {event.stream_id for event in events}
+        parked = {row.stream_id for row in checkpoints.parked_among(tx, streams)}
+        admitted = []
+        for event in events:
+            ends = self.projection.forgets_on(event.facts)
+            if ends and not (parking and parking.position == event.position):
+                checkpoints.unpark(tx, event.stream_id)
+                parked.discard(event.stream_id)
+            if event.stream_id not in parked:
+                admitted.append(event)
+        return admitted
+
+    def _retry_some(self, stream_id: str, size: int) -> bool:
+        """Whether the stream is still parked."""
+        events: list[Event] = []
+        try:
+            with self.tables.write() as tx:
+                count, marks = checkpoints.lock(tx, self.tables.dialect)
+                if not (found := checkpoints.parked_among(tx, [stream_id])):
+                    return False
+                level = marks[lane_of(stream_id, count)].position
+                page = self._log.page(stream_id, found[0].version - 1, size)
+                if not (events := [event for event in page if event.position <= level]):
+                    checkpoints.unpark(tx, stream_id)
+                    return False
+                self.projection.project(tx, events, self._log)
+                checkpoints.park(tx, found[0]._replace(version=events[-1].version + 1))
+                return True
+        except _NOT_THE_EVENT:
+            raise
+        except Exception as error:
+            if not events:
+                raise
+            raise _Refused(events) from error
+
+    def _parked(self, event: Event, refused: _Refused) -> Parked:
+        error = refused.__cause__ or refused
+        where = {"projection": self.projection.name, "stream_id": event.stream_id}
+        _logger.error(
+            "stream_parked", extra={**where, "version": event.version, **errors.whereabouts(error)}
+        )
+        kind = error.code if isinstance(error, errors.MinutebookError) else type(error).__name__
+        return Parked(
+            event.stream_id, event.tenant, event.owner, event.version, event.position, kind
+        )
+
+
+def _continue(
+    stretches: Sequence[Stretch], marks: dict[int, Mark], lanes: int
+) -> tuple[list[Event], dict[int, Mark]]:
+    """The events that are new, and where the lanes that move will then be."""
+    new: list[Event] = []
+    now = dict(marks)
+    for stretch in stretches:
+        own = list(now) if stretch.lane is None else [stretch.lane]
+        if any(now[lane].position < stretch.after for lane in own):
+            raise Hole(stretch.after)
+        new += (e for e in stretch.events if e.position > now[lane_of(e.stream_id, lanes)].position)
+        now |= {lane: max(now[lane], stretch.through) for lane in own}
+    return new, {lane: mark for lane, mark in now.items() if mark != marks[lane]}
+
+
+def _up_to(stretches: Sequence[Stretch], cut: Mark) -> list[Stretch]:
+    return [
+        Stretch(lane, after, min(through, cut), [e for e in events if e.position <= cut.position])
+        for lane, after, through, events in stretches
+        if after < cut.position
+    ]
+
+
+def _past(stretches: Sequence[Stretch], cut: Mark) -> list[Stretch]:
+    position = cut.position
+    return [
+        Stretch(lane, max(after, position), through, [e for e in events if e.position > position])
+        for lane, after, through, events in stretches
+        if through > cut
+    ]
+
+
+def _mark(event: Event) -> Mark:
+    return Mark(event.position, event.leaf_hash)

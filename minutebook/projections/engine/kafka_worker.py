@@ -1,0 +1,102 @@
+"""Builds a read model as a member of its consumer group."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from contextlib import closing
+
+from kafka.errors import KafkaError
+
+from minutebook.domain import errors
+from minutebook.domain.session.events import KeyDestroyed
+from minutebook.projections.engine.builder import Hole, OtherLanes, Stretch
+from minutebook.projections.engine.checkpoints import Mark
+from minutebook.projections.engine.log_worker import RETRY_SECONDS, note_failure
+from minutebook.projections.engine.read_model import ReadModel
+from minutebook.store.database import schema
+from minutebook.store.log.event_log import Log
+from minutebook.stream.group_member import Member, group_of
+from minutebook.stream.publisher import Topic
+from minutebook.stream.record_verification import Delivered, Vetting
+from minutebook.stream.relay import kafka_failure
+
+_ATTEMPTS = 3
+_logger = logging.getLogger("minutebook")
+
+
+class KafkaWorker:
+    """Nothing here depends on offsets, or on being a partition's only reader.
+
+    A record says which position it follows. One at or before its lane's checkpoint is a duplicate,
+    and one that follows a later position shows a hole, which is filled from the log.
+    """
+
+    def __init__(self, model: ReadModel, log: Log, topic: Topic, vetting: Vetting) -> None:
+        self.failure: errors.MinutebookError | None = None
+        """Why it could not join its group."""
+        self._model = model
+        self._builder = model.builder
+        self._log = log
+        self._topic = topic
+        self._vetting = vetting
+        projection = model.builder.projection
+        self.group = group_of(topic, schema.origin(log.database), projection.name, projection.shape)
+
+    def run(self, stop: threading.Event) -> None:
+        """A worker that cannot reach its databases stays out of the group, for others to go on."""
+        while not stop.is_set():
+            try:
+                self._builder.position()
+                self._log.recorder.head()
+                self._model.failure = None
+                with closing(Member(self._topic, self.group)) as member:
+                    self._consume(member, stop)
+            except (KafkaError, OSError) as error:
+                if self.failure is None:
+                    where = errors.whereabouts(error)
+                    _logger.error("worker_interrupted", extra={"group": self.group, **where})
+                self.failure = kafka_failure(error)
+            except Exception as error:
+                note_failure(self._model, error)
+            stop.wait(RETRY_SECONDS)
+
+    def _consume(self, member: Member, stop: threading.Event) -> None:
+        while not stop.is_set():
+            records = member.poll()
+            self.failure = None
+            for attempts_left in reversed(range(_ATTEMPTS)):
+                try:
+                    self._apply(self._vetting.authentic(records), stop)
+                    break
+                except errors.MinutebookError:
+                    if not attempts_left or stop.wait(RETRY_SECONDS):
+                        raise
+            if not stop.is_set():
+                member.commit_now_and_then()
+
+    def _apply(self, delivered: Sequence[Delivered], stop: threading.Event) -> None:
+        if not delivered:
+            return
+        lanes = delivered[-1].lanes
+        stretches = _stretches([each for each in delivered if each.lanes == lanes])
+        for each in delivered:
+            if each.event and isinstance(each.event.facts, KeyDestroyed):
+                self._log.keys.forget(each.event.stream_id)
+        while not stop.is_set():
+            try:
+                try:
+                    self._builder.apply(stretches, lanes)
+                    return
+                except OtherLanes:
+                    self._builder.divide(lanes)
+            except Hole as hole:
+                for _ in self._builder.catch_up(hole.through):
+                    if stop.is_set():
+                        return
+
+
+def _stretches(delivered: Sequence[Delivered]) -> list[Stretch]:
+    return [
+        Stretch(d.lane, d.follows, Mark(d.position, d.leaf_hash), [d.event] if d.event else [])
+        for d in delivered
+    ]

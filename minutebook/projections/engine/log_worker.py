@@ -1,0 +1,78 @@
+"""Builds a read model by following the log itself, where there is no Kafka in between."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from minutebook.domain import errors
+from minutebook.projections.engine.builder import BATCH_EVENTS, Builder, Hole, Stretch
+from minutebook.projections.engine.read_model import ReadModel
+from minutebook.projections.engine.rebuild import discard_abandoned
+from minutebook.store.database import Database
+from minutebook.stream.follower import Follower
+
+RETRY_SECONDS = 1.0
+_LINGER_SECONDS = 0.05
+_IDLE_SECONDS = 0.5
+_UPKEEP_SECONDS = 4.0
+_logger = logging.getLogger("minutebook")
+
+
+async def follow_log(model: ReadModel, follower: Follower) -> None:
+    stale = True
+    while True:
+        try:
+            if stale:
+                await model.refresh()
+            stale = not await _advance(model, follower)
+            model.failure = None
+        except (Hole, errors.ProjectionBehind):
+            stale = True  # The tables were emptied or replaced.
+        except Exception as error:
+            note_failure(model, error)
+            model.moved_to(model.position)
+            stale = True
+            await asyncio.sleep(RETRY_SECONDS)
+
+
+async def keep_up(builder: Builder, log: Database) -> None:
+    def upkeep() -> None:
+        discard_abandoned(builder, log)
+        if builder.projection.upkeep and log.dialect == "postgres":
+            with builder.tables.write() as tx:
+                builder.projection.upkeep(tx)
+
+    while True:
+        await asyncio.sleep(_UPKEEP_SECONDS)
+        with suppress(errors.MinutebookError):  # What is wrong with the tables, a worker reports.
+            await asyncio.to_thread(upkeep)
+
+
+def note_failure(model: ReadModel, error: Exception) -> None:
+    if model.failure is None:
+        where = {"projection": model.name, "after": model.position}
+        if isinstance(error, errors.StorageFull):
+            where["reason"] = f"The disk has no room for the {model.name} read model."
+        _logger.error("projection_stuck", extra={**where, **errors.whereabouts(error)})
+    model.failure = errors.as_coded(error)
+
+
+async def _advance(model: ReadModel, follower: Follower) -> bool:
+    """Whether the model's position is known to be current."""
+    try:
+        async with asyncio.timeout(_IDLE_SECONDS):
+            await follower.wait_beyond(model.position)
+    except TimeoutError:
+        return False
+    if follower.head - model.position < BATCH_EVENTS:
+        # Larger batches leave more of the processor to writers, unless someone waits.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                await model.awaited.wait()
+    model.awaited.clear()
+    if not (events := await follower.read(model.position, BATCH_EVENTS)):
+        return False
+    await asyncio.to_thread(model.builder.apply, [Stretch.of_log(events)])
+    model.moved_to(max(model.position, events[-1].position))
+    # Far behind, it may be reading what another process has long since applied.
+    return follower.head - model.position < BATCH_EVENTS

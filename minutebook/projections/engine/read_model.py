@@ -1,0 +1,147 @@
+"""A read model as queries see it: they wait for it, and never get an answer that is stale."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from minutebook.domain import errors, limits
+from minutebook.domain.events import Caller
+from minutebook.projections.engine import checkpoints
+from minutebook.projections.engine.builder import Builder
+from minutebook.projections.engine.memory_copy import StandIn
+from minutebook.projections.engine.projection import Tables
+from minutebook.projections.engine.sqlite_tables import ModelFile
+from minutebook.projections.query_support.owner_filter import rows_of
+from minutebook.store.database import Dialect, Transaction
+from minutebook.store.log.event_log import Ref
+
+
+class ReadModel:
+    def __init__(self, builder: Builder) -> None:
+        self.name = builder.projection.name
+        self.builder = builder
+        self.position = 0
+        """As last seen, which may be some time ago."""
+        self.failure: errors.MinutebookError | None = None
+        """Why this process's worker cannot go on."""
+        self.awaited = asyncio.Event()
+        self._promised = 0
+        self._moved = asyncio.Event()
+        self._looking: asyncio.Task[None] | None = None
+        self._may_have_moved = False
+        self._waiting = 0
+        self._stand_in: Builder | None = None
+        self._copying = threading.Lock()
+
+    async def at(self, position: int, caller: Caller, lineage: Sequence[Ref] = ()) -> "Snapshot":
+        """For reading all of the caller's streams or, given a lineage, only those."""
+        position, file = max(position, self._promised), self.builder.tables
+        if not isinstance(file, ModelFile):
+            return await self._reached(position, caller, lineage)
+        if self.position >= position or not isinstance(self.failure, errors.StorageFull):
+            with suppress(errors.StorageFull):
+                return await self._reached(position, caller, lineage)
+        tables = await asyncio.to_thread(self._stand_in_for, file, position)
+        self._promised = max(self._promised, position)
+        return Snapshot(self.name, tables, position, caller, lineage)
+
+    async def stored_at(self, position: int, caller: Caller) -> "Snapshot":
+        """For a purge, which is about what is on the disk. It waits for room there too."""
+        return await self._reached(position, caller, (), waits_out=(errors.StorageFull,))
+
+    async def _reached(
+        self,
+        position: int,
+        caller: Caller,
+        lineage: Sequence[Ref],
+        waits_out: tuple[type[Exception], ...] = (),
+    ) -> "Snapshot":
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(limits.CATCH_UP_SECONDS.value):
+                if self.position < position:
+                    self.look()
+                while self.position < position:
+                    self.awaited.set()
+                    await self._moved.wait()
+                    failure = self.failure if self.position < position else None
+                    if failure and not isinstance(failure, waits_out):
+                        raise type(failure)(str(failure), **failure.details)
+        except TimeoutError:
+            raise errors.ProjectionBehind(
+                projection=self.name, position=self.position, wanted=position
+            ) from None
+        finally:
+            self._waiting -= 1
+        # No later query is answered from before this one, with or without a token.
+        self._promised = max(self._promised, position)
+        return Snapshot(self.name, self.builder.tables, self._promised, caller, lineage)
+
+    def _stand_in_for(self, file: ModelFile, position: int) -> Tables:
+        with self._copying:
+            if (copy := self._stand_in) is None:
+                tables: ModelFile = StandIn(self.builder.projection, file)
+                copy = self._stand_in = self.builder.with_tables(tables)
+        deque(copy.catch_up(position), maxlen=0)
+        return copy.tables
+
+    def moved_to(self, position: int) -> None:
+        if self.failure is None:
+            self._stand_in = None
+        self.position = position
+        self._moved.set()
+        self._moved = asyncio.Event()
+
+    def look(self) -> None:
+        """The checkpoints may have moved. They are read if anyone waits, once for all of them."""
+        self._may_have_moved = True
+        if self._waiting and (self._looking is None or self._looking.done()):
+            self._looking = asyncio.create_task(self._read_checkpoints())
+
+    async def refresh(self) -> None:
+        self.moved_to(await asyncio.to_thread(self.builder.position))
+
+    async def _read_checkpoints(self) -> None:
+        while self._may_have_moved and self._waiting:
+            self._may_have_moved = False
+            with suppress(errors.MinutebookError):  # Those who wait are told that it is behind.
+                await self.refresh()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Checks in the query's own transaction, since tables can be emptied or replaced under it."""
+
+    name: str
+    tables: Tables
+    wanted: int
+    caller: Caller
+    lineage: Sequence[Ref]
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.tables.dialect
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        whose, values = rows_of(self.caller)
+        parked = f"SELECT stream_id FROM parked WHERE {whose} LIMIT 1"
+        with self.tables.read() as tx:
+            sql = f"SELECT min(position), ({parked}) FROM checkpoints"
+            [(position, stream_id)] = tx.execute(sql, values).fetchall()
+            if position < self.wanted:
+                raise errors.ProjectionBehind(
+                    projection=self.name, position=position, wanted=self.wanted
+                )
+            if stream_id and self.lineage:
+                needed = dict(self.lineage)
+                rows = checkpoints.parked_among(tx, needed)
+                stream_id = next(
+                    (r.stream_id for r in rows if r.version <= needed[r.stream_id]), None
+                )
+            if stream_id:
+                raise errors.StreamParked(projection=self.name, stream_id=stream_id)
+            yield tx

@@ -1,0 +1,86 @@
+"""A service as its owner sees it, and a message's reply as its sender does."""
+
+from itertools import islice
+
+from minutebook.api import services as w
+from minutebook.domain import errors, limits
+from minutebook.domain.runs.events import RunQueued, TurnEnded
+from minutebook.domain.services import events as s
+from minutebook.domain.services.state import Service
+from minutebook.domain.session import events as e
+from minutebook.domain.session.briefing import RequestDropped
+from minutebook.store.log.event_log import Log
+from minutebook.store.lookups import run_answers, service_contexts
+
+_FATES = (RunQueued.type, RequestDropped.type)
+_ENDS = (TurnEnded.type, e.RunEnded.type)
+
+
+def row_of(log: Log, service: Service) -> w.Service:
+    ref, pin = (service.id, service.revision), service.terms.context
+    details = log.contents([ref]).get(ref)
+    text = details if isinstance(details, s.ServiceDetails) else s.ServiceDetails()
+    return w.Service(
+        **service.model_dump(include={"id", "owner", "version", "revision", "created_at"}),
+        **service.terms.model_dump(exclude={"context"}),
+        name=text.name,
+        instruction=text.instruction,
+        context=_context(log, pin) if pin else None,
+        webhook=service.secret is not None,
+        deleted=service.deleted,
+    )
+
+
+def reply(log: Log, request_id: str, received: e.EventRef) -> w.Reply:
+    """It has no error's text and nothing but the last answer: the sender may be a stranger."""
+    known = w.Reply(request_id=request_id, session_id=received.stream_id, state="erased")
+    session = log.load(received.stream_id)
+    if session is None or session.deleted or session.key_destroyed:
+        return known
+    if received.version in session.live.requests:
+        return known.changed({"state": "waiting"})
+    if not log.contents([(session.id, received.version)]):
+        return known
+    later = log.stream(session.id, after=received.version, types=_FATES, sealed=False)
+    fate = next(
+        event
+        for event in later
+        if received.version in (vars(event.facts).get("request"), vars(event.facts).get("received"))
+    )
+    if isinstance(fate.facts, RequestDropped):
+        return known.changed({"state": "cancelled", "stop_reason": fate.facts.reason})
+    known = known.changed({"run_id": fate.run_id})
+    # Its own turn is the second after a seed, and whatever follows it answers the owner's steers.
+    is_second = bool(vars(fate.facts)["seeding"])
+    ends = list(
+        islice(
+            log.stream(
+                session.id, after=fate.version, up_to=session.version, types=_ENDS, sealed=False
+            ),
+            2,
+        )
+    )
+    if is_second and ends and isinstance(ends[0].facts, TurnEnded):
+        del ends[0]
+    if not ends:
+        return known.changed({"state": session.state})
+    end = ends[0]
+    how = {"outcome": "completed"} | vars(end.facts)
+    answer = run_answers.last_answer(log, end) if how["outcome"] == "completed" else None
+    text = run_answers.text_of(log, answer, limits.REPLY_CHARS.value)
+    return known.changed({"state": how["outcome"], "stop_reason": how["stop_reason"], "text": text})
+
+
+def _context(log: Log, pin: s.Pin) -> w.PinnedContext:
+    fields = pin.model_dump() | {"state": "ready"}
+    try:
+        passage = service_contexts.passage(log, pin)
+    except errors.ContextErased:
+        fields["state"] = "erased"
+    except errors.ContextNotReady as error:
+        fields["state"] = error.details["state"]
+    else:
+        if passage.kind == "answer":
+            answer = e.EventRef(stream_id=passage.session_id, version=passage.version)
+            fields["chars"] = len(run_answers.text_of(log, answer, limits.HANDOVER_CHARS.value))
+    return w.PinnedContext.model_validate(fields)

@@ -1,0 +1,74 @@
+"""A session's family: the forks, successors, subagents and other children of its first ancestor."""
+
+from minutebook.api.debugging import SessionTree, TreeNode
+from minutebook.api.models import SessionRow
+from minutebook.domain import limits
+from minutebook.domain.session.state import Session
+from minutebook.projections.engine.read_model import Snapshot
+from minutebook.projections.from_log.sessions import many_rows
+from minutebook.projections.inventory.projection import (
+    CHILD_BY_KEY,
+    NEVER,
+    PARENT_BY_KEY,
+    with_relatives,
+)
+from minutebook.projections.inventory.query import Condition, existing, held_sessions
+from minutebook.store.database import Transaction
+from minutebook.store.log.event_log import Log
+
+_CHILDREN = f"""
+    SELECT state, deletion, created FROM sessions WHERE parent_id = ? AND {{visible}}
+    UNION ALL
+    SELECT state, deletion, created FROM sessions WHERE {CHILD_BY_KEY} AND {{visible}}
+    ORDER BY created LIMIT ?
+"""
+_PARENT = f"""
+    SELECT state, deletion FROM sessions WHERE id = (
+        SELECT coalesce(
+            child.parent_id, {PARENT_BY_KEY.format(key="child.parent_key", created="child.created")}
+        )
+        FROM sessions AS child WHERE child.id = ?
+    ) AND {{visible}}
+"""
+
+
+def tree(model: Snapshot, log: Log, session: Session) -> SessionTree:
+    """Depth first, oldest child first. It begins below an ancestor that the caller cannot see."""
+    most = limits.TREE_SESSIONS.value
+    found: dict[str, tuple[int, Session]] = {}
+    with model.read() as tx:
+        visible, values = existing(None, held_sessions(tx, log, model.caller))
+        children = _CHILDREN.format(visible=visible)
+        waiting = [(0, _root(tx, log, session, (visible, values)))]
+        while waiting and len(found) < most:
+            depth, each = waiting.pop()
+            if each.id not in found:  # Keys can be made to name each other.
+                found[each.id] = depth, each
+                rows = tx.execute(children, [each.id, *values, each.id, each.id, *values, most])
+                waiting += [(depth + 1, _session(log, *row[:2])) for row in rows.fetchall()[::-1]]
+    nodes = [
+        TreeNode(depth=found[row.id][0], session=with_relatives(model, log, _brief(row)))
+        for row in many_rows(log, [each for _, each in found.values()])
+    ]
+    return SessionTree(nodes=nodes, more=any(each.id not in found for _, each in waiting))
+
+
+def _root(tx: Transaction, log: Log, session: Session, visible: Condition) -> Session:
+    seen, sql = {session.id}, _PARENT.format(visible=visible[0])
+    while len(seen) <= limits.TREE_SESSIONS.value // 2:
+        rows = tx.execute(sql, [session.id, *visible[1]]).fetchall()
+        if not rows or (parent := _session(log, *rows[0])).id in seen:
+            break
+        seen.add((session := parent).id)
+    return session
+
+
+def _session(log: Log, state: str, deletion: int) -> Session:
+    """The inventory has a deleted session as it was just before."""
+    session = Session.model_validate_json(state)
+    return session if deletion == NEVER else log.load(session.id) or session
+
+
+def _brief(row: SessionRow) -> SessionRow:
+    """Without what could make a large family too large for one answer."""
+    return row.changed({"meta": "", "labels": {}, "plan": [], "actions": []})

@@ -1,0 +1,1 @@
+"""The inventory read model, which lists sessions, schedules, proposals and services."""

@@ -1,0 +1,102 @@
+"""Which proposals, attempts, services and erasures there are. They are part of the inventory.
+
+A row says only what is filtered on. The rest comes from the stream, as of the row's version.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from minutebook.api.models import Listing
+from minutebook.domain.events import Caller, Event, Facts
+from minutebook.domain.memory import events as m
+from minutebook.domain.memory.state import STATE_AFTER
+from minutebook.domain.privacy.erasure import ErasureStarted, OtherKeyDestroyed
+from minutebook.domain.services.events import ServiceCreated, ServiceDeleted
+from minutebook.domain.stream_state import Stream
+from minutebook.domain.values import Model
+from minutebook.projections.engine.projection import Reader
+from minutebook.projections.query_support.held_rows import visible_rows
+from minutebook.projections.query_support.owner_filter import rows_of
+from minutebook.projections.query_support.page_tokens import page_token, place_in, within_a_page
+from minutebook.store.database import Transaction, marks
+from minutebook.store.log.event_log import Log
+
+S = TypeVar("S", bound=Stream)
+Row = TypeVar("Row", bound=Model)
+
+TYPES = ("proposal.", "reflection.", "service.", ErasureStarted.type, OtherKeyDestroyed.type)
+"""How the types of the events that it needs begin."""
+
+
+def project(tx: Transaction, event: Event) -> None:
+    facts, status = event.facts, _status(event.facts)
+    if isinstance(facts, m.ProposalStaged | m.AttemptQueued | ServiceCreated | ErasureStarted):
+        source = vars(facts).get("source")
+        about = source.stream_id if source else vars(facts).get("project") or ""
+        row = [event.stream_id, event.owner, event.tenant, event.position, event.type]
+        tx.execute("INSERT INTO listings VALUES (?, ?, ?, ?, ?, ?, ?, 1, 0)", [*row, status, about])
+    elif isinstance(facts, ServiceDeleted):
+        sql = "UPDATE listings SET deleted = 1, version = ? WHERE id = ?"
+        tx.execute(sql, [event.version, event.stream_id])
+    else:
+        if isinstance(facts, OtherKeyDestroyed):
+            tx.execute("DELETE FROM listings WHERE id = ? AND deleted = 1", [event.stream_id])
+        sql = "UPDATE listings SET status = ?, version = ? WHERE id = ?"
+        tx.execute(sql, [status, event.version, event.stream_id])
+
+
+def _status(facts: Facts) -> str:
+    if isinstance(facts, OtherKeyDestroyed):
+        return "erased"
+    if isinstance(facts, m.AttemptEnded):
+        return facts.outcome
+    return "running" if isinstance(facts, m.Tried) else STATE_AFTER.get(type(facts), "")
+
+
+def page(
+    model: Reader,
+    log: Log,
+    caller: Caller,
+    kind: type[S],
+    query: Listing,
+    row_of: Callable[[Log, S], Row],
+    states: Sequence[str] = (),
+    about: str | None = None,
+) -> tuple[list[Row], str]:
+    def row(stream_id: str, version: int) -> Row:
+        if not isinstance(stream := log.aggregate(stream_id), kind):
+            raise TypeError("a row names a stream of another kind")
+        return row_of(log, log.as_of(stream, version))
+
+    return streams(model, log, caller, kind.begins_with, query, row, states, about)
+
+
+def streams(
+    model: Reader,
+    log: Log,
+    caller: Caller,
+    begin_with: type[Facts],
+    query: Listing,
+    row: Callable[[str, int], Row],
+    states: Sequence[str] = (),
+    about: str | None = None,
+) -> tuple[list[Row], str]:
+    """Newest first, with the token of the next page."""
+    [before] = place_in(query, query.page_token, 1) if query.page_token else [2**62]
+    conditions: list[tuple[str, Sequence[object]]] = [rows_of(caller)]
+    conditions.append(("kind = ? AND created < ?", [begin_with.type, before]))
+    if query.id_prefix:
+        conditions.append(("id >= ? AND id < ?", [query.id_prefix, f"{query.id_prefix}~"]))
+    if states:
+        conditions.append((f"status IN ({marks(len(states))})", states))
+    if about is not None:
+        conditions.append(("about = ?", [about]))
+    with model.read() as tx:
+        if begin_with is ServiceCreated:  # Nothing else here can be deleted.
+            conditions.append(visible_rows(tx, log, caller, "listings"))
+        where = " AND ".join(sql for sql, _ in conditions)
+        values = [value for _, some in conditions for value in some]
+        sql = f"SELECT id, version, created FROM listings WHERE {where} ORDER BY created DESC"
+        found = tx.execute(f"{sql} LIMIT ?", [*values, query.page_size + 1]).fetchall()
+    rows = within_a_page(row(id_, version) for id_, version, _ in found[: query.page_size])
+    return rows, page_token(query, found[len(rows) - 1][2]) if len(found) > len(rows) else ""

@@ -1,0 +1,188 @@
+"""The inventory: every session, newest activity first. Queries leave the deleted ones out."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from minutebook.api.models import SessionRow
+from minutebook.domain.events import Event
+from minutebook.domain.runs.events import RunQueued
+from minutebook.domain.schedules.events import ScheduleDeleted
+from minutebook.domain.schedules.state import SHAPE as SCHEDULE_SHAPE
+from minutebook.domain.services.events import ServiceDeleted
+from minutebook.domain.session import events as e
+from minutebook.domain.session.briefing import SessionBriefed
+from minutebook.domain.session.state import SHAPE, Session, fold
+from minutebook.domain.values import to_micros
+from minutebook.projections.engine.projection import Projection, Reader
+from minutebook.projections.from_log.memory import revision_id
+from minutebook.projections.inventory import listings, schedules
+from minutebook.store.database import Transaction, insert, lookup
+from minutebook.store.log.event_log import Log, Ref
+
+ANY_TOOL = "*"
+
+NEVER = 2**62
+"""The `deletion` of a session that is not deleted."""
+# A delete frees a session's key for another, so a subagent that names only the key belongs to the
+# first session to have it in the subagent's lifetime.
+PARENT_BY_KEY = """(
+    SELECT parent.id FROM sessions AS parent
+    WHERE parent.key = {key} AND parent.deletion > {created} ORDER BY parent.created LIMIT 1
+)"""
+CHILD_BY_KEY = f"""
+    parent_id IS NULL AND parent_key = (SELECT key FROM sessions WHERE id = ?)
+    AND {PARENT_BY_KEY.format(key="sessions.parent_key", created="sessions.created")} = ?
+"""
+"""Takes the parent's id twice."""
+
+_STORED = """
+    SELECT id, state, created, deletion, gone FROM {keys} CROSS JOIN sessions WHERE id = column1
+"""
+_REPLACE = """
+    ON CONFLICT (id) DO UPDATE SET (updated_at, status, archived, state, position, deletion, gone)
+    = (excluded.updated_at, excluded.status, excluded.archived, excluded.state, excluded.position,
+       excluded.deletion, excluded.gone)
+"""
+_CREATED = f"coalesce((SELECT created FROM sessions WHERE id = ?), {NEVER - 1})"
+_PARENT = "SELECT " + PARENT_BY_KEY.format(key="?", created=_CREATED)
+_SPAWN = f"""
+    SELECT session_id, version FROM spawns CROSS JOIN sessions AS parent
+    WHERE child IN (?, ?) AND spawns.owner = ? AND parent.id = session_id AND deletion > {_CREATED}
+    ORDER BY created LIMIT 1
+"""
+
+
+class _Entry(NamedTuple):
+    """`session` is as it was last before any deletion."""
+
+    session: Session | None
+    created: int
+    deletion: int = NEVER
+    gone: bool = False
+
+
+def project(tx: Transaction, events: Sequence[Event], log: Log) -> None:
+    streams: dict[str, list[Event]] = {}
+    timetables: dict[str, list[Event]] = {}
+    for event in events:
+        is_listed = event.type.startswith(listings.TYPES)
+        if is_listed:
+            listings.project(tx, event)
+        if event.type.startswith(schedules.TYPES):
+            timetables.setdefault(event.stream_id, []).append(event)
+        elif not is_listed:
+            streams.setdefault(event.stream_id, []).append(event)
+    for own in timetables.values():
+        schedules.project(tx, own)
+    stored = {
+        id_: _Entry(Session.model_validate_json(state), *rest)
+        for id_, state, *rest in lookup(tx, _STORED, ([id_] for id_ in streams))
+    }
+    rows, facets = [], []
+    for stream_id, own in streams.items():
+        entry = stored.get(stream_id) or _Entry(None, own[0].position)
+        for event in own:
+            entry = _after(entry, event, log)
+        if entry.session:
+            rows.append(_row(entry.session, entry))
+            facets += _new_facets(tx, stream_id, own)
+    insert(tx, "sessions", rows, then=_REPLACE)
+    insert(tx, "facets", facets, then="ON CONFLICT DO NOTHING")
+
+
+def _after(entry: _Entry, event: Event, log: Log) -> _Entry:
+    if entry.deletion != NEVER:
+        return entry._replace(gone=entry.gone or isinstance(event.facts, e.KeyDestroyed))
+    if not isinstance(event.facts, e.SessionDeleted):
+        return _Entry(fold(entry.session, event), entry.created)
+    session, created = entry.session, entry.created
+    # A deletion gets through while its stream is parked, so earlier events may have been skipped.
+    if (not session or session.version < event.version - 1) and (now := log.load(event.stream_id)):
+        session = log.as_of(now, event.version - 1)
+        created = log.recorder.select_events(now.id, limit=1)[0].id
+    return _Entry(session, created, event.position, bool(session and session.key_destroyed))
+
+
+PROJECTION = Projection(
+    "inventory",
+    f"6.{SHAPE}.{SCHEDULE_SHAPE}",
+    project,
+    forgets_on=lambda facts: isinstance(facts, e.SessionDeleted | ScheduleDeleted | ServiceDeleted),
+    opens_content=False,
+)
+
+
+def with_relatives(model: Reader, log: Log, row: SessionRow) -> SessionRow:
+    """A subagent imported before its parent is joined to it here."""
+    if row.relation != "subagent" or not (session := log.load(row.id, fresh=False)):
+        return row
+    origin = session.origin
+    with model.read() as tx:
+        (parent_id,) = tx.execute(_PARENT, [origin.parent_key, session.id]).fetchone()
+        spawn = tx.execute(_SPAWN, [session.id, origin.key, session.owner, session.id]).fetchone()
+    return row.model_copy(
+        update={
+            "parent_id": row.parent_id or parent_id,
+            "spawn_call_id": row.spawn_call_id or (spawn and _call_id(log, spawn)),
+        }
+    )
+
+
+def _call_id(log: Log, link: Ref) -> str:
+    event = log.fetch([link])[link]
+    call_id: str = vars(event.facts)["call_id"]
+    content = log.open(event)
+    return content.names.get(call_id, call_id) if content and content.names else call_id
+
+
+def _row(session: Session, entry: _Entry) -> tuple[object, ...]:
+    origin = session.origin
+    return (
+        *(session.id, session.owner, session.tenant, to_micros(session.updated_at), entry.created),
+        *(origin.kind, session.state, session.archived),
+        *(origin.key, origin.parent_id, origin.parent_key),
+        session.model_dump_json(exclude_defaults=True),
+        *(session.position, entry.deletion, entry.gone),
+    )
+
+
+def _new_facets(
+    tx: Transaction, session_id: str, events: Sequence[Event]
+) -> list[Sequence[object]]:
+    """Also records the session's spawns, and drops the labels that it has replaced."""
+    facets: dict[tuple[str, str | None], int] = {}
+    labels: dict[tuple[str, str | None], int] | None = None
+    for event in events:
+        facts = event.facts
+        for facet in _facets(event):
+            facets.setdefault(facet, event.position)
+        if isinstance(facts, e.SessionCreated | e.SessionUpdated) and facts.labels is not None:
+            labels = {("label", label): event.position for label in facts.labels}
+        elif isinstance(facts, e.SubagentLinked) and facts.call_id:
+            spawn = [session_id, facts.child_id or facts.child_key, event.version, event.owner]
+            tx.execute("INSERT INTO spawns VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", spawn)
+    if labels is not None:
+        tx.execute("DELETE FROM facets WHERE session_id = ? AND name = 'label'", [session_id])
+        facets |= labels
+    return [(session_id, name, value, at) for (name, value), at in facets.items() if value]
+
+
+def _facets(event: Event) -> Iterator[tuple[str, str | None]]:
+    facts = vars(event.facts)
+    yield "trace_id", event.trace_id
+    if facts.get("inherited") or facts.get("visibility") == "context":
+        return
+    for name in ("harness", "model", "project", "stop_reason"):
+        yield name, facts.get(name)
+    if isinstance(event.facts, RunQueued):
+        yield "harness", event.facts.choices.harness
+    if isinstance(event.facts, e.SessionCreated) and event.facts.service:
+        yield "service", event.facts.service.service_id
+    if isinstance(event.facts, SessionBriefed):
+        yield from (("given", revision_id(*revision)) for revision in event.facts.revisions)
+    if isinstance(event.facts, e.MessageAppended):
+        for call in event.facts.calls:
+            yield "tool", call.tool
+        for result in event.facts.results:
+            if result.failed:
+                yield from (("failed_tool", result.tool), ("failed_tool", ANY_TOOL))

@@ -1,0 +1,124 @@
+"""Schedules and their fires. They are part of the inventory, and share its checkpoint."""
+
+from collections.abc import Sequence
+
+from minutebook.api import schedules as m
+from minutebook.domain import errors, limits
+from minutebook.domain.events import Caller, Event
+from minutebook.domain.privacy.erasure import OtherKeyDestroyed
+from minutebook.domain.schedules import events as s
+from minutebook.domain.schedules.state import Schedule, fold
+from minutebook.projections.engine.projection import Reader
+from minutebook.projections.query_support.held_rows import visible_rows
+from minutebook.projections.query_support.owner_filter import rows_of
+from minutebook.projections.query_support.page_tokens import page_token, place_in
+from minutebook.store.database import Transaction
+from minutebook.store.log.event_log import Log
+
+TYPES = ("schedule.", OtherKeyDestroyed.type)
+"""How the types of the events that it needs begin."""
+
+_FIRE = "SELECT fire FROM fires WHERE schedule_id = ? AND number = ?"
+
+
+def project(tx: Transaction, events: Sequence[Event]) -> None:
+    """`events` are one stream's, which may turn out to be no schedule."""
+    schedule_id = events[0].stream_id
+    stored = tx.execute("SELECT state FROM schedules WHERE id = ?", [schedule_id]).fetchone()
+    schedule = Schedule.model_validate_json(stored[0]) if stored else None
+    for event in events:
+        schedule = fold(schedule, event)
+        _project_fire(tx, event)
+    if schedule is None or (schedule.deleted and schedule.key_destroyed):
+        tx.execute("DELETE FROM schedules WHERE id = ?", [schedule_id])
+        tx.execute("DELETE FROM fires WHERE schedule_id = ?", [schedule_id])
+        return
+    state = [schedule.model_dump_json(), int(schedule.deleted)]
+    if stored:
+        tx.execute(
+            "UPDATE schedules SET state = ?, deleted = ? WHERE id = ?", [*state, schedule_id]
+        )
+    else:
+        row = [schedule_id, schedule.owner, schedule.tenant, events[0].position]
+        tx.execute("INSERT INTO schedules VALUES (?, ?, ?, ?, ?, ?)", [*row, *state])
+
+
+def _project_fire(tx: Transaction, event: Event) -> None:
+    if isinstance(facts := event.facts, s.ScheduleFired | s.ScheduleSkipped):
+        row = [event.stream_id, facts.number, fire_of(event).model_dump_json()]
+        tx.execute("INSERT INTO fires VALUES (?, ?, ?)", row)
+    elif isinstance(facts, s.FireEnded):
+        place = [event.stream_id, facts.number]
+        fire = m.Fire.model_validate_json(tx.execute(_FIRE, place).fetchone()[0])
+        ending = facts.model_dump(include={"stop_reason", "delivered"})
+        ending |= {"state": facts.outcome, "ended_at": event.recorded_at}
+        sql = "UPDATE fires SET fire = ? WHERE schedule_id = ? AND number = ?"
+        tx.execute(sql, [fire.changed(ending).model_dump_json(), *place])
+
+
+def fire_of(event: Event) -> m.Fire:
+    state = "running" if isinstance(event.facts, s.ScheduleFired) else "skipped"
+    header = {"schedule_id": event.stream_id, "recorded_at": event.recorded_at, "state": state}
+    return m.Fire.model_validate(vars(event.facts) | header, extra="ignore")
+
+
+def row_of(log: Log, schedule: Schedule) -> m.Schedule:
+    ref = (schedule.id, schedule.details_version)
+    details = log.contents([ref]).get(ref)
+    text = details if isinstance(details, s.ScheduleDetails) else s.ScheduleDetails()
+    over = not (schedule.next_at or schedule.running)
+    return m.Schedule(
+        **schedule.model_dump(include={"id", "owner", "version", "fires", "created_at"}),
+        **vars(schedule.terms),
+        name=text.name,
+        prompt=text.prompt,
+        state="paused" if schedule.paused else "finished" if over else "active",
+        next_at=None if schedule.paused or schedule.deleted else schedule.next_at,
+        deleted=schedule.deleted,
+        running=len(schedule.running),
+    )
+
+
+def list_schedules(
+    model: Reader, log: Log, caller: Caller, query: m.ListSchedules
+) -> m.SchedulePage:
+    """Oldest first."""
+    whose, values = rows_of(caller)
+    if query.id_prefix:
+        whose += " AND id >= ? AND id < ?"
+        values += [query.id_prefix, f"{query.id_prefix}~"]
+    [after] = place_in(query, query.page_token, 1) if query.page_token else [0]
+    with model.read() as tx:
+        visible, held = visible_rows(tx, log, caller, "schedules")
+        found = tx.execute(
+            f"SELECT state, created FROM schedules WHERE {whose} AND {visible} AND created > ?"
+            " ORDER BY created LIMIT ?",
+            [*values, *held, after, query.page_size + 1],
+        ).fetchall()
+    rows: list[m.Schedule] = []
+    size = 0
+    for state, _ in found[: query.page_size]:
+        rows.append(row_of(log, Schedule.model_validate_json(state)))
+        if (size := size + len(rows[-1].prompt.encode())) > limits.PAGE_BYTES.value:
+            break
+    more = page_token(query, found[len(rows) - 1][1]) if len(found) > len(rows) else ""
+    return m.SchedulePage(schedules=rows, next_page_token=more)
+
+
+def list_fires(model: Reader, query: m.ListFires) -> m.FirePage:
+    """Newest first."""
+    [before] = place_in(query, query.page_token, 1) if query.page_token else [2**62]
+    sql = "SELECT fire FROM fires WHERE schedule_id = ? AND number < ? ORDER BY number DESC LIMIT ?"
+    with model.read() as tx:
+        found = tx.execute(sql, [query.schedule_id, before, query.page_size + 1]).fetchall()
+    fires = [m.Fire.model_validate_json(fire) for (fire,) in found[: query.page_size]]
+    more = page_token(query, fires[-1].number) if found[query.page_size :] else ""
+    return m.FirePage(fires=fires, next_page_token=more)
+
+
+def get_fire(model: Reader, query: m.GetFire) -> m.FireResult:
+    with model.read() as tx:
+        found = tx.execute(_FIRE, [query.schedule_id, query.number]).fetchall()
+    if not found:
+        raise errors.ScheduleNotFound("The schedule has no fire with this number.")
+    return m.FireResult(fire=m.Fire.model_validate_json(found[0][0]))

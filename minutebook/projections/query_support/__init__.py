@@ -1,0 +1,1 @@
+"""What most queries need: page tokens, points in the past and filters by owner."""

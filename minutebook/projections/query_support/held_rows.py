@@ -1,0 +1,54 @@
+"""What an owner has hidden and a legal hold keeps, as a condition on a read model's rows.
+
+A read model keeps a deleted stream's rows for as long as it has its key, since a hold may be
+placed until then. Whether one is in force is asked of the log for each query.
+"""
+
+from collections.abc import Sequence
+
+import orjson
+
+from minutebook.domain.events import Caller
+from minutebook.domain.privacy.erasure import holds_below, holds_of_tenant, holds_on
+from minutebook.projections.query_support.owner_filter import rows_of
+from minutebook.store.database import Dialect, Transaction
+from minutebook.store.log.event_log import Log
+from minutebook.store.lookups import holds
+
+Held = tuple[str, Sequence[str]]
+"""A condition in SQL, with its parameters."""
+NOTHING: Held = ("1 = 0", ())
+
+_ELEMENTS: dict[Dialect, str] = {
+    "sqlite": "(SELECT value FROM json_each(?))",
+    "postgres": "(SELECT json_array_elements_text(CAST(? AS json)))",
+}
+
+
+def held_rows(tx: Transaction, log: Log, caller: Caller, table: str, hidden: str) -> Held:
+    """True of the rows that meet `hidden` and that the caller may see all the same.
+
+    The table has the columns `id`, `owner` and `tenant`.
+    """
+    if not (caller.sees_held and log.is_held([holds_of_tenant(caller.tenant)])):
+        return NOTHING
+    whose, who = rows_of(caller)
+    sql = f"SELECT DISTINCT owner FROM {table} WHERE {whose} AND {hidden}"
+    owners = [owner for (owner,) in tx.execute(sql, who).fetchall()]
+    taken = holds.occupied(log, [*map(holds_on, owners), *map(holds_below, owners)])
+    wholly, ids = [owner for owner in owners if holds_on(owner) in taken], set()
+    for owner in owners:
+        if holds_below(owner) in taken and holds_on(owner) not in taken:
+            rows = tx.execute(f"SELECT id FROM {table} WHERE owner = ? AND {hidden}", [owner])
+            ids |= holds.covered(log, owner, [id_ for (id_,) in rows.fetchall()])
+    if not (wholly or ids):
+        return NOTHING
+    elements = _ELEMENTS[log.database.dialect]
+    lists = [orjson.dumps(it).decode() for it in (wholly, sorted(ids))]
+    return f"(owner IN {elements} OR id IN {elements})", lists
+
+
+def visible_rows(tx: Transaction, log: Log, caller: Caller, table: str) -> Held:
+    """For a table whose column `deleted` is 0 or 1."""
+    held, values = held_rows(tx, log, caller, table, "deleted = 1")
+    return f"(deleted = 0 OR {held})", values

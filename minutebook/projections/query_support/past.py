@@ -1,0 +1,72 @@
+"""Which point in the log a query asks for: by a version, a position or a time."""
+
+from datetime import datetime
+from typing import TypeVar, cast
+
+from minutebook.api.models import AtPosition, AtVersion
+from minutebook.domain import errors
+from minutebook.domain.aggregates import Aggregate
+from minutebook.domain.session.lifecycle import existing_version
+from minutebook.domain.session.state import Session
+from minutebook.domain.values import Model, from_micros, to_micros
+from minutebook.store.log.event_log import Log
+
+A = TypeVar("A", bound=Aggregate)
+Row = TypeVar("Row", bound=Model)
+
+_IMPORTED = (
+    " Times go by when events were recorded, which for an imported session is when it was"
+    " imported, and not by the times that its messages show. Give a message's version instead."
+)
+
+
+def position_of(log: Log, query: AtPosition) -> int | None:
+    """None for the present."""
+    asked = [name for name in AtVersion.model_fields if vars(query).get(name) is not None]
+    if len(asked) > 1:
+        raise errors.InvalidArgument(f"Give {asked[0]} or {asked[1]}, not both.", field=asked[1])
+    if not (query.at_time or query.at_position):
+        return query.at_position
+    head = log.recorder.head().position
+    if query.at_time:
+        return log.recorder.last_before(to_micros(query.at_time) + 1, head)
+    if (query.at_position or 0) > head:
+        raise errors.VersionNotFound(f"The log ends at position {head}.")
+    return query.at_position
+
+
+def version_of(log: Log, state: Aggregate, query: AtVersion) -> int:
+    if (position := position_of(log, query)) is None:
+        return existing_version(state.version, query.at_version)
+    if not (version := log.recorder.version_at(state.id, position=position)):
+        began = from_micros(log.recorder.select_events(state.id, limit=1)[0].recorded_micros)
+        is_imported = query.at_time and isinstance(state, Session) and state.created_at < began
+        asked = query.at_time.isoformat(timespec="seconds") if query.at_time else "then"
+        raise errors.VersionNotFound(
+            f"Nothing of it had been recorded by {asked}; "
+            f"that began at {began.isoformat(timespec='seconds')}."
+            + (_IMPORTED if is_imported else "")
+        )
+    return min(version, state.version)
+
+
+def as_of(log: Log, state: A, query: AtVersion) -> A:
+    return at_version(log, state, version_of(log, state, query))
+
+
+def at_version(log: Log, now: A, version: int) -> A:
+    """What has been erased or deleted since is marked so at every version."""
+    marks = {name: True for name in ("key_destroyed", "deleted") if vars(now).get(name)}
+    return cast("A", log.as_of(now, version).changed(marks))
+
+
+def instant(log: Log, query: AtPosition, position: int | None = None) -> datetime | None:
+    """What an answer says that it is as of. `position` is that of the version which was asked."""
+    if query.at_time:
+        return query.at_time
+    at = query.at_position if vars(query).get("at_version") is None else position
+    return from_micros(log.recorder.recorded_at(at)) if at else None
+
+
+def dated(log: Log, row: Row, query: AtPosition, position: int | None = None) -> Row:
+    return row.changed({"as_of": when}) if (when := instant(log, query, position)) else row

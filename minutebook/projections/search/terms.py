@@ -1,0 +1,77 @@
+"""Text as the search index stores it: keyed digests, and nothing that reads as a sentence.
+
+Search across an owner's sessions needs a word to have one digest in all of them, so digests are
+under the owner's key, which outlives a session's erasure. They are therefore kept sorted. The
+order of the words, which phrases need, is sealed under the session's own key.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from hashlib import blake2s
+from itertools import chain
+from typing import NamedTuple
+
+from minutebook.projections.search import tokenizer
+from minutebook.store.keys.sealing import Key
+
+TERM_BYTES = 4
+"""So short that two words may share a digest. Every hit is checked against its text."""
+_LONGEST_GRAM = 3
+
+
+class Terms(NamedTuple):
+    size: int
+    """How many words the text has."""
+    terms: str
+    """The distinct digests, in hexadecimal, sorted, with a space between."""
+    counts: str
+    """For each of them, a character whose code is how often it occurs."""
+    sequence: bytes
+    """The first byte of each word's digest, in the text's order. It has yet to be sealed."""
+
+
+class Digests(dict[str, str]):
+    """One owner's digest of each word. It remembers words, so it lasts for one batch or query."""
+
+    def __init__(self, owners_key: Key) -> None:
+        # A text has hundreds of words, and keyed BLAKE2 takes a fraction of an HMAC's time.
+        subkey = bytes.fromhex(owners_key.digest("search", ""))
+        self._keyed = blake2s(key=subkey, digest_size=TERM_BYTES)
+        self._of_run: dict[str, list[str]] = {}
+
+    def __missing__(self, word: str) -> str:
+        digest = self._keyed.copy()
+        digest.update(word.encode())
+        self[word] = term = digest.hexdigest()
+        return term
+
+    def of_text(self, text: str) -> Terms:
+        words = self.of_words(tokenizer.of(text))
+        runs = tokenizer.symbol_runs(text)
+        for run in runs.difference(self._of_run):
+            self._of_run[run] = self._short_grams(run)
+        symbols = chain.from_iterable(map(self._of_run.__getitem__, runs))
+        counts = dict.fromkeys(symbols, 1) | Counter(words)
+        distinct = sorted(counts)
+        counted = "".join(map(chr, map(counts.__getitem__, distinct)))
+        return Terms(len(words), " ".join(distinct), counted, sequence_of(words))
+
+    def of_words(self, words: Iterable[str]) -> list[str]:
+        return list(map(self.__getitem__, words))
+
+    def of_symbols(self, literal: str) -> list[str]:
+        """Terms that every text with this literal has."""
+        runs = sorted(tokenizer.symbol_runs(literal))
+        return [term for run in runs for term in self._grams(run, min(len(run), _LONGEST_GRAM))]
+
+    def _short_grams(self, run: str) -> list[str]:
+        return [term for length in range(_LONGEST_GRAM) for term in self._grams(run, length + 1)]
+
+    def _grams(self, run: str, length: int) -> set[str]:
+        # No word has a space in it, so a symbol is never taken for one.
+        return {self[" " + run[at : at + length]] for at in range(len(run) - length + 1)}
+
+
+def sequence_of(words: Sequence[str]) -> bytes:
+    """A text can have a phrase only if the phrase's sequence is a part of the text's."""
+    return bytes.fromhex("".join(words))[::TERM_BYTES]

@@ -1,0 +1,87 @@
+"""Text on its way into the search index and out again, and plain text as a query."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
+
+from minutebook.api.models import Fragment
+from minutebook.domain.values import well_formed
+
+OPEN, CLOSE = "\x01", "\x02"
+_GAP = "\u200b"
+_DOCUMENT_CHARS = 32_000
+_OVERLAP_CHARS = 1000
+_SNIPPET_CHARS = 180
+_LEAD_CHARS = 50
+MARKED_CHARS = 8 * _SNIPPET_CHARS
+"""A snippet shows nothing that is further than this past the first match."""
+
+# Scripts written without spaces: Thai and Lao, Myanmar, Khmer, kana, Han, and Hangul, whose
+# words take suffixes. Each character is indexed as a word, so a phrase finds any run of them.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+    "\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff]+"
+)
+# SQLite's tables predate many emoji, which it would otherwise take for letters.
+_SYMBOL = re.compile("[\U0001f000-\U0001faff]")
+_NOISE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x02]")
+_JSON_ESCAPES = re.compile(r'(?:\\[\\"/bfnrt]|\\u[0-9a-fA-F]{4})+')
+_HAS_WORD = re.compile(r"[^\W_]")
+
+
+def indexable(text: str) -> str:
+    if any(map(text.__contains__, "\x00\x01\x02\x1b")):  # Far quicker than a search that fails.
+        text = _NOISE.sub(" ", text)
+    if text.isascii():
+        return text
+    text = unicodedata.normalize("NFC", text)
+    text = _SYMBOL.sub(lambda symbol: _GAP + symbol[0] + _GAP, text)
+    return _UNSPACED.sub(lambda run: _GAP + _GAP.join(run[0]) + _GAP, text)
+
+
+def without_json_escapes(arguments: str) -> str:
+    """An escaped newline would otherwise glue its `n` to the next word."""
+    return _JSON_ESCAPES.sub(lambda run: well_formed(json.loads(f'"{run[0]}"')), arguments)
+
+
+def documents(pieces: Iterable[str]) -> Iterator[str]:
+    """Cut a text of any length into documents that overlap by more than the longest query."""
+    return map(indexable, _cut(pieces))
+
+
+def some_documents(pieces: Iterable[str], numbers: Collection[int]) -> Iterator[str]:
+    """Reads the text no further than the last of them."""
+    reached = enumerate(islice(_cut(pieces), max(numbers) + 1))
+    return (indexable(text) for number, text in reached if number in numbers)
+
+
+def _cut(pieces: Iterable[str]) -> Iterator[str]:
+    pending = ""
+    for piece in pieces:
+        pending, start = pending + piece, 0
+        while len(pending) - start > _DOCUMENT_CHARS:
+            yield pending[start : start + _DOCUMENT_CHARS]
+            start += _DOCUMENT_CHARS - _OVERLAP_CHARS
+        pending = pending[start:]
+    if pending.strip():
+        yield pending
+
+
+def phrases(query: str) -> list[str]:
+    """Each typed word that has a letter or digit. `main.py` is a phrase of two tokens."""
+    return [indexable(word) for word in query.split() if _HAS_WORD.search(word)]
+
+
+def snippet(marked: str) -> list[Fragment]:
+    """The text around the first match, from a document with its matches in OPEN and CLOSE."""
+    first = max(marked.find(OPEN), 0)
+    window = marked[max(first - 4 * _LEAD_CHARS, 0) : first + MARKED_CHARS]
+    text = " ".join(window.replace(_GAP, "").split())
+    start = max(text.find(OPEN) - _LEAD_CHARS, 0)
+    shown = text[start : start + _SNIPPET_CHARS]
+    before = "…" if start or first > 4 * _LEAD_CHARS else ""
+    after = "…" if start + _SNIPPET_CHARS < len(text) else ""
+    runs = re.split(f"[{OPEN}{CLOSE}]", before + shown + after)
+    return [Fragment(text=run, matched=index % 2 == 1) for index, run in enumerate(runs) if run]

@@ -1,0 +1,1 @@
+"""The transcript read model, which pages through and compares sessions' messages."""

@@ -1,0 +1,192 @@
+"""A session's active branch as turns: a prompt, and all that followed it until the next."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from heapq import merge
+
+from minutebook.api.models import GetTranscript, Message
+from minutebook.domain import limits
+from minutebook.domain.events import Event
+from minutebook.domain.large_bodies import body_of
+from minutebook.domain.messages import (
+    MediaPart,
+    Part,
+    TextPart,
+    ToolCallPart,
+    ToolResultPart,
+    Usage,
+)
+from minutebook.domain.runs import events as r
+from minutebook.domain.session import events as e
+from minutebook.domain.session.state import Session
+from minutebook.domain.session.views import Following, clip
+from minutebook.domain.values import well_formed
+from minutebook.projections.engine.projection import Reader
+from minutebook.projections.transcript import query as transcript
+from minutebook.projections.transcript.projection import History
+from minutebook.store.log.event_log import Log
+
+_BESIDE = (
+    *(e.UsageRecorded, e.UsageCorrected, e.OutputContinued, e.OutputClosed, e.Rewound),
+    *(r.InteractionOpened, r.InteractionAnswered, r.InteractionClosed, r.TurnEnded, e.RunEnded),
+)
+
+
+@dataclass
+class Turn:
+    """Turn 0 is what comes before the first prompt."""
+
+    number: int
+    first: Message
+    prompts: list[Message] = field(default_factory=list)
+    rest: list[Message] = field(default_factory=list)
+    verdicts: list[str] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    last_version: int = 0
+    """Of its last message, chunk, interaction or end of a run."""
+    is_answered: bool = False
+    """Whether that is a whole answer or a completed run."""
+    _has_ended: bool = False
+    _asked: dict[str, str] = field(default_factory=dict)
+
+    def takes(self, prompt: Message) -> bool:
+        """Prompts in a row are one turn, unless a run has ended between them."""
+        is_own_run = not self.prompts or self.prompts[-1].run_id in (None, prompt.run_id)
+        return is_own_run and not (self.rest or self._has_ended)
+
+    def add(self, message: Message) -> None:
+        # What a harness adds in the user's name is neither a prompt nor the start of an answer.
+        if message.is_prompt or message.role != "user" or self.rest or not self.prompts:
+            (self.prompts if message.is_prompt else self.rest).append(message)
+        if not (message.injected or message.role == "system"):
+            calls = any(isinstance(part, ToolCallPart) for part in message.parts)
+            is_whole = message.role == "assistant" and not (calls or message.streaming)
+            self.last_version, self.is_answered = message.version, is_whole
+
+    def note(self, event: Event) -> None:
+        match facts := event.facts:
+            case e.UsageRecorded():
+                self.usage = self.usage.plus(facts.usage)
+                return
+            case e.UsageCorrected():
+                self.usage = self.usage.plus(facts.previous, sign=-1).plus(facts.usage)
+                return
+            case r.InteractionOpened():
+                self._asked[facts.interaction_id] = facts.tool or facts.kind
+            case r.InteractionAnswered():
+                asked = self._asked.get(facts.interaction_id, "earlier")
+                self.verdicts.append(f"{asked}: {facts.verdict}")
+            case r.TurnEnded() | e.RunEnded():
+                self._has_ended = True
+        self.last_version = event.version
+        self.is_answered = isinstance(facts, e.OutputClosed | r.TurnEnded) or (
+            isinstance(facts, e.RunEnded) and facts.outcome == "completed"
+        )
+
+    def goes_beyond(self, version: int) -> bool:
+        """One that stopped short of an answer is taken to go beyond its last event."""
+        return version < self.last_version + (not self.is_answered)
+
+    def parts(self, kind: type[Part], role: str | None = None) -> list[Part]:
+        messages = (it for it in self.rest if role in (None, it.role))
+        return [part for it in messages for part in it.parts if isinstance(part, kind)]
+
+    @property
+    def prompt(self) -> str:
+        parts = (part for it in self.prompts for part in it.parts)
+        return "\n".join(_text(it) for it in parts if isinstance(it, TextPart | MediaPart))
+
+    @property
+    def text(self) -> str:
+        return "\n".join(_text(part).strip() for part in self.parts(TextPart, "assistant")).strip()
+
+    @property
+    def tools(self) -> list[str]:
+        return [vars(part)["name"] for part in self.parts(ToolCallPart)]
+
+    @property
+    def arguments(self) -> list[str]:
+        return [_canonical(_text(part)) for part in self.parts(ToolCallPart)]
+
+    @property
+    def results(self) -> list[str]:
+        return ["failed: " * vars(it)["failed"] + _text(it) for it in self.parts(ToolResultPart)]
+
+
+def turns(model: Reader, log: Log, session: Session) -> Iterator[Turn]:
+    """`session` is as of the version to read. Usage and verdicts go to the turn they fell in."""
+    turn: Turn | None = None
+    for each in _active(model, log, session):
+        if isinstance(each, Message):
+            if turn is None or (each.is_prompt and not turn.takes(each)):
+                yield from [turn] if turn else []
+                turn = Turn((turn.number if turn else 0) + each.is_prompt, each)
+            turn.add(each)
+        elif turn:
+            turn.note(each)
+    if turn:
+        yield turn
+
+
+def leads_to_the_present(model: Reader, log: Log, session: Session, version: int) -> bool:
+    """Whether the branch that was active at `version` is how the active branch still begins."""
+    own, *ancestors = log.lineage(session)
+    with model.read() as tx:
+        then, now = (History(tx, [it, *ancestors]) for it in ((session.id, version), own))
+        was, still = (
+            then.places(spans, hiding="context", backward=True, limit=1)
+            for spans in (then.active, clip(now.active, 1, then.last))
+        )
+    return was == still
+
+
+def _active(model: Reader, log: Log, session: Session) -> Iterator[Message | Event]:
+    events = (
+        event
+        for session_id, version in reversed(list(log.lineage(session)))
+        for event in log.stream(
+            session_id, up_to=version, types=[it.type for it in _BESIDE], sealed=False
+        )
+    )
+    both: list[Iterator[Message | Event]] = [_messages(model, log, session), events]
+    branch = Following()
+    for each in merge(*both, key=lambda it: it.position):
+        if isinstance(each, Message):
+            branch.message(each.id, each.run_id, abandoned=each.abandoned)
+        elif isinstance(each.facts, e.Rewound):
+            branch.rewind(each.facts.to)
+            continue
+        if branch.keeps(each.run_id):
+            yield each
+
+
+def _messages(model: Reader, log: Log, session: Session) -> Iterator[Message]:
+    query = GetTranscript(view="transcript", page_size=limits.PAGE_MESSAGES.value)
+    while True:
+        page = transcript.page(model, log, session, session.version, query)
+        yield from page.messages
+        if not page.next_page_token:
+            return
+        query = query.changed({"page_token": page.next_page_token})
+
+
+def _text(part: Part) -> str:
+    """Media, and a body that is in a blob, are compared by their digests."""
+    if part.blob:
+        return f"[{part.blob.size:,} bytes, SHA-256 {part.blob.sha256}]"
+    if isinstance(part, MediaPart):
+        digest = f"{len(part.data):,} bytes, SHA-256 {hashlib.sha256(part.data).hexdigest()}"
+        return f"[{part.media_type or 'media'}, {digest if part.data else part.uri}]"
+    return str(body_of(part))
+
+
+def _canonical(arguments: str) -> str:
+    """Free-form arguments are text in a transcript file, and a JSON string over ACP."""
+    with suppress(ValueError, RecursionError):
+        if not isinstance(given := json.loads(arguments), str):
+            given = json.dumps(given, ensure_ascii=False, sort_keys=True)
+        return well_formed(given)
+    return arguments

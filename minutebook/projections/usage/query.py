@@ -1,0 +1,146 @@
+"""The query over the usage read model: filter, group, page, and spell out the names."""
+
+import base64
+import zlib
+from collections.abc import Iterator, Sequence
+from datetime import date
+from functools import cache
+from typing import Any
+
+from minutebook.api.models import GetUsage, UsagePage, UsageRow
+from minutebook.domain import errors
+from minutebook.domain.events import Caller, Content
+from minutebook.domain.identity.events import EVERY_OWNER
+from minutebook.domain.messages import ToolCallPart, ToolResultPart
+from minutebook.domain.name_hasher import OwnerNaming, is_alias
+from minutebook.domain.session.events import MessageContent
+from minutebook.domain.values import is_identifier
+from minutebook.projections.engine.projection import Reader
+from minutebook.projections.query_support.owner_filter import naming_of, rows_of
+from minutebook.projections.query_support.page_tokens import page_token
+from minutebook.projections.usage.projection import COLUMNS, COUNTS, NANOS_PER_USD, TOKENS, amount
+from minutebook.store.database import marks
+from minutebook.store.log.event_log import Log
+
+_DIMENSIONS = {
+    "day": "a.day",
+    "project": "s.project",
+    "model": "a.model",
+    "harness": "s.harness",
+    "owner": "s.owner",
+    "tool": "a.tool",
+}
+_FROM = "FROM usage_sessions AS s JOIN usage_amounts AS a ON a.session_id = s.id"
+_SUMS = ", ".join(f"sum(a.{column})" for column in COLUMNS)
+# Any one session would do, unless its content has gone since the read model last heard of it.
+_SPELLERS = "SELECT session_id, version FROM usage_aliases WHERE alias = ? LIMIT 8"
+_MOST_TOKENS = 2**63 - 1
+
+
+def report(model: Reader, log: Log, caller: Caller, query: GetUsage) -> UsagePage:
+    """Groups are in the order of their stored names, so a page token survives new writes."""
+    if len(set(query.by)) < len(query.by):
+        raise errors.InvalidArgument("by: names a dimension twice.", field="by")
+    naming = naming_of(log, caller)
+    conditions = [rows_of(caller), *_filters(query, naming)]
+    where = " AND ".join(sql for sql, _ in conditions)
+    values = [value for _, some in conditions for value in some]
+    keys, width = ", ".join(_DIMENSIONS[name] for name in query.by), len(query.by)
+    after = _key_in(query) if query.page_token else []
+    beyond = f"AND ({keys}) > ({marks(width)})" if after else ""
+    found = []
+    with model.read() as tx:
+        total = tx.execute(f"SELECT {_SUMS} {_FROM} WHERE {where}", values).fetchone()
+        if query.by:
+            found = tx.execute(
+                f"SELECT {keys}, {_SUMS} {_FROM} WHERE {where} {beyond}"
+                f" GROUP BY {keys} ORDER BY {keys} LIMIT ?",
+                [*values, *after, query.page_size + 1],
+            ).fetchall()
+
+    @cache
+    def spelled(name: str) -> str | None:
+        # An alias is spelled out from one owner's content, which is not for an analyst.
+        if is_alias(name) and caller.owner != EVERY_OWNER and caller.role != "analyst":
+            return _spelled(model, log, naming, name)
+        return name or None
+
+    shown = found[: query.page_size]
+    return UsagePage(
+        rows=[
+            _row(group[width:], **dict(zip(query.by, map(spelled, group[:width]), strict=True)))
+            for group in shown
+        ],
+        total=_row(total),
+        next_page_token=_token(query, shown[-1][:width]) if len(found) > len(shown) else "",
+    )
+
+
+def _row(summed: Sequence[Any], **names: str | None) -> UsageRow:
+    sums = {column: int(value or 0) for column, value in zip(COLUMNS, summed, strict=True)}
+    tokens = {name: amount(sums, name) for name in TOKENS}
+    nanos = amount(sums, "cost_nanos")
+    return UsageRow.model_validate(
+        {
+            **names,
+            **{name: sums[name] for name in COUNTS},
+            **{name: count and min(count, _MOST_TOKENS) for name, count in tokens.items()},
+            "cost_usd": None if nanos is None else nanos / NANOS_PER_USD,
+        }
+    )
+
+
+def _filters(query: GetUsage, naming: OwnerNaming) -> Iterator[tuple[str, list[str]]]:
+    for field, comparison in (("day", "="), ("since", ">="), ("until", "<")):
+        if given := getattr(query, field):
+            yield f"a.day {comparison} ?", [_day(field, given)]
+    for field in ("project", "model", "harness", "tool"):
+        if given := getattr(query, field):
+            # A name that can no longer be spelled out is shown, and so asked for, as its alias.
+            names = [naming.name(given) or "", *([given] if is_alias(given) else [])]
+            yield f"{_DIMENSIONS[field]} IN ({marks(len(names))})", names
+
+
+def _day(field: str, given: str) -> str:
+    try:
+        return date.fromisoformat(given).isoformat()
+    except ValueError:
+        raise errors.InvalidArgument(
+            f"{field}: usage is kept by whole UTC days; give one such as 2026-03-01.", field=field
+        ) from None
+
+
+def _token(query: GetUsage, key: Sequence[str]) -> str:
+    """Holds the last group's names as they are stored, so nothing that is content."""
+    joined = ",".join(key).encode()
+    return f"{page_token(query, zlib.crc32(joined))}~{base64.urlsafe_b64encode(joined).decode()}"
+
+
+def _key_in(query: GetUsage) -> list[str]:
+    try:
+        key = base64.urlsafe_b64decode(query.page_token.partition("~")[2]).decode().split(",")
+    except ValueError:
+        raise errors.CursorMalformed from None
+    stored = all(not name or is_identifier(name) or is_alias(name) for name in key)
+    if not stored or len(key) != len(query.by) or query.page_token != _token(query, key):
+        raise errors.CursorMalformed
+    return key
+
+
+def _spelled(model: Reader, log: Log, naming: OwnerNaming, alias: str) -> str:
+    """The name behind an alias, or the alias once no live session's content holds it."""
+    with model.read() as tx:
+        spellers = tx.execute(_SPELLERS, [alias]).fetchall()
+    for session_id, version in spellers:
+        for content in log.contents([(session_id, version)]).values():
+            for name in _names_in(content):
+                if naming.name(name) == alias:
+                    return name
+    return alias
+
+
+def _names_in(content: Content) -> Iterator[str]:
+    yield from (content.names or {}).values()
+    for part in content.parts if isinstance(content, MessageContent) else ():
+        if isinstance(part, ToolCallPart | ToolResultPart):
+            yield part.name

@@ -1,0 +1,1 @@
+"""Starts an agent's process, and speaks the Agent Client Protocol with it."""

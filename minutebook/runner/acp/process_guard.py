@@ -1,0 +1,99 @@
+"""Stands between a runner and an agent, so that nothing the agent starts outlives either.
+
+Usage: `python process_guard.py LIFELINE bare|wrapped COMMAND...`
+
+The runner holds the other end of the socket LIFELINE, and is told the agent's process id over it.
+The system closes that socket however the runner dies. A `wrapped` command starts a sandbox, which
+runs the agent and exits with its status.
+
+This file is run on its own, once for each agent, and so imports little and nothing of the package.
+"""
+
+import ctypes
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+
+_PR_SET_CHILD_SUBREAPER = 36
+_GRACE_SECONDS = 1.0
+_KILLING_SECONDS = 3.0
+_NOT_STARTED = 127
+
+
+def keep(lifeline: int, command: list[str], is_wrapped: bool) -> int:
+    """The agent's exit status, as a shell would give it."""
+    if sys.platform == "linux":
+        # A process that leaves the agent's group and loses its parent then becomes our child.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    os.set_inheritable(lifeline, False)
+    signals, ring = os.pipe()
+    os.set_blocking(ring, False)
+    signal.set_wakeup_fd(ring)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    try:
+        agent = os.posix_spawnp(
+            command[0], command, os.environ, setpgroup=0, setsigdef=[signal.SIGPIPE]
+        )
+    except OSError as error:
+        print(f"{command[0]}: {error.strerror}", file=sys.stderr)
+        return _NOT_STARTED
+    os.closerange(0, 2)
+    with suppress(OSError):
+        os.write(lifeline, b"%d" % agent)
+    statuses: dict[int, int] = {}
+    while agent not in statuses and lifeline not in select.select([lifeline, signals], [], [])[0]:
+        # A service manager may signal every process at once. When to stop is the runner's call.
+        os.read(signals, 512)
+        _reap(agent, statuses)
+    patience = time.monotonic() + _GRACE_SECONDS
+    # A sandbox's process would die of this at once, and take the agent's status with it.
+    _signal_all(agent, signal.SIGTERM, spared=agent if is_wrapped else 0)
+    # What runs as another user cannot be killed from here.
+    while _reap(agent, statuses) and time.monotonic() < patience + _KILLING_SECONDS:
+        if time.monotonic() > patience:
+            _signal_all(agent, signal.SIGKILL)
+        time.sleep(0.01)
+    if sys.platform != "linux":
+        _signal_all(agent, signal.SIGKILL)
+    status = statuses.get(agent, -signal.SIGKILL)
+    return 128 - status if status < 0 else status
+
+
+def _reap(agent: int, statuses: dict[int, int]) -> bool:
+    """Whether any child is left."""
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == agent:
+                statuses[agent] = os.waitstatus_to_exitcode(ended[1])
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _signal_all(agent: int, number: int, spared: int = 0) -> None:
+    # Only a signal to the whole group is sure to reach what is being forked.
+    group = [-agent] if sys.platform != "linux" or number == signal.SIGKILL else []
+    for target in (*group, *_descendants()):
+        if target != spared:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(target, number)
+
+
+def _descendants() -> list[int]:
+    children: dict[int, list[int]] = {}
+    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
+        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
+            parent = int(stat.read().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(name))
+    found = [os.getpid()]
+    for parent in found:
+        found += children.pop(parent, [])
+    return found[1:]
+
+
+if __name__ == "__main__":
+    sys.exit(keep(int(sys.argv[1]), sys.argv[3:], sys.argv[2] == "wrapped"))

@@ -1,0 +1,131 @@
+"""Restates what an agent says in ACP version 2 in the forms of version 1, which the record reads.
+
+Each restated frame keeps its raw bytes, so the record's originals are what the agent sent.
+"""
+
+import base64
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from minutebook.domain import limits
+from minutebook.runner.acp.frames import Frame, Json, fields, name, objects, text
+
+T = TypeVar("T")
+_WHOLE_MESSAGES = ("agent_message", "agent_thought")
+_REMEMBERED = 256
+
+
+class _Said:
+    """A message's text so far, as a length and a digest."""
+
+    def __init__(self) -> None:
+        self._chars = 0
+        self._digest = hashlib.sha256()
+
+    def add(self, said: str) -> None:
+        self._chars += len(said)
+        self._digest.update(said.encode())
+
+    def rest_of(self, whole: str) -> str | None:
+        """None unless `whole` begins with this text."""
+        begins = hashlib.sha256(whole[: self._chars].encode()).digest() == self._digest.digest()
+        return whole[self._chars :] if begins else None
+
+
+class Version2:
+    """For one session and its subagents."""
+
+    def __init__(self) -> None:
+        self._messages: dict[Any, _Said] = {}
+        self._contents: dict[Any, list[Json]] = {}
+        self._terminals: dict[Any, bytearray] = {}
+
+    def restated(self, frame: Frame) -> list[Frame]:
+        update = frame.update
+        kind = text(update.get("sessionUpdate"))
+        if kind in _WHOLE_MESSAGES:
+            updates = self._whole_message(frame, kind)
+        elif kind in ("tool_call_update", "tool_call_content_chunk"):
+            updates = [self._call(frame, is_chunk=kind != "tool_call_update")]
+        else:
+            updates = []
+            if kind.removesuffix("_chunk") in _WHOLE_MESSAGES:
+                said = _entry(self._messages, frame, "messageId", _Said)
+                said.add(text(fields(update.get("content")).get("text")))
+            elif kind in ("terminal_update", "terminal_output_chunk"):
+                self._printed(frame, is_chunk=kind != "terminal_update")
+        params = ({**frame.params, "update": it} for it in updates)
+        return [Frame(frame.raw, {**frame.body, "params": it}) for it in params] or [frame]
+
+    def _whole_message(self, frame: Frame, kind: str) -> list[Json]:
+        """It replaces its chunks. The record replaces nothing, so it takes only what is new."""
+        if not (blocks := objects(frame.update.get("content"))):
+            return []
+        id_ = name(frame.update.get("messageId"))
+        whole = "".join(text(block.get("text")) for block in blocks)
+        rest = _entry(self._messages, frame, "messageId", _Said).rest_of(whole)
+        self._messages[frame.session, id_] = said = _Said()
+        said.add(whole)
+        if rest is None:  # Another id makes the new wording a message of its own.
+            id_ = f"revised {hashlib.sha256(whole.encode()).hexdigest()}"
+        elif rest != whole:
+            blocks = [{"type": "text", "text": rest}] * bool(rest)
+        return [
+            {"sessionUpdate": f"{kind}_chunk", "messageId": id_, "content": it} for it in blocks
+        ]
+
+    def _call(self, frame: Frame, *, is_chunk: bool) -> Json:
+        update = {**frame.update, "sessionUpdate": "tool_call_update"}
+        content = _entry(self._contents, frame, "toolCallId", list[Json])
+        if is_chunk:
+            content.append(fields(update.get("content")))
+            update["content"] = content
+        elif "content" in update:
+            content[:] = objects(update["content"])
+        if update.get("status") == "cancelled":
+            update["status"] = "failed"
+        if update.get("status") in ("completed", "failed"):
+            del self._contents[frame.session, name(update.get("toolCallId"))]
+            if any(item.get("type") == "terminal" for item in content):
+                update["content"] = [self._with_output(frame.session, item) for item in content]
+        return update
+
+    def _printed(self, frame: Frame, *, is_chunk: bool) -> None:
+        output = _entry(self._terminals, frame, "terminalId", bytearray)
+        if not is_chunk and "output" in frame.update:
+            output.clear()
+        holder = frame.update if is_chunk else fields(frame.update.get("output"))
+        if len(output) <= limits.OUTPUT_BYTES.value:
+            with suppress(ValueError):
+                output += base64.b64decode(text(holder.get("data")))
+
+    def _with_output(self, session: str, item: Json) -> Json:
+        """Output that is too long for a result is found in the terminal's own frames."""
+        output = self._terminals.pop((session, name(item.get("terminalId"))), None)
+        if output is None or len(output) > limits.OUTPUT_BYTES.value:
+            return item
+        return {"type": "text", "text": output.decode(errors="replace")}
+
+
+def asked_call(params: Json) -> Json:
+    """The subject of a request for permission, as the `toolCall` that version 1 has there."""
+    subject = fields(params.get("subject"))
+    if subject.get("type") == "tool_call":
+        return {"title": params.get("title"), **fields(subject.get("toolCall"))}
+    call = {"title": params.get("title"), "toolCallId": subject.get("toolCallId")}
+    if subject.get("type") == "command":
+        call["kind"] = "execute"
+    if description := text(params.get("description")):
+        call["content"] = [{"type": "text", "text": description}]
+    about = {key: it for key, it in subject.items() if key not in ("type", "toolCallId")}
+    return call | {"rawInput": about}
+
+
+def _entry(known: dict[Any, T], frame: Frame, id_field: str, new: Callable[[], T]) -> T:
+    if (key := (frame.session, name(frame.update.get(id_field)))) not in known:
+        if len(known) >= _REMEMBERED:
+            del known[next(iter(known))]
+        known[key] = new()
+    return known[key]

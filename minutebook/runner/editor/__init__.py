@@ -1,0 +1,1 @@
+"""`minutebook acp`, which records the sessions between an editor and its agent."""

@@ -1,0 +1,292 @@
+"""Follows both sides of an editor's talk with its agent, and takes no part in it."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import PurePath
+
+from minutebook.domain import limits
+from minutebook.domain.entries import AskEnd, NewMessage, RunEnd
+from minutebook.runner.acp import frames
+from minutebook.runner.acp import version_2 as acp_v2
+from minutebook.runner.acp.agent_options import MODE, MODEL
+from minutebook.runner.acp.frames import Frame, Json, fields, identifier, name, objects, text
+from minutebook.runner.recording import permission_requests
+from minutebook.runner.recording.frame_router import Batch, Scribe, Target, outcome_of
+from minutebook.runner.recording.tool_calls import Call
+from minutebook.runner.recording.transcriber import Transcriber
+from minutebook.runner.recording.usage import Spending
+
+KNOWN_VERSIONS = (1, 2)
+_OPENING = ("session/new", "session/fork")
+_REOPENING = ("session/load", "session/resume")
+_EARLY_FRAMES = 64
+_SESSIONS = 1024
+_REQUESTS = 4096
+
+Awaiting = dict[int | str | None, Callable[[Frame], None]]
+"""By a request's id, what to do with its response."""
+
+
+@dataclass
+class _Session:
+    transcriber: Transcriber = field(default_factory=Transcriber)
+    project: str = ""
+    scribe: Scribe | None = None
+    """None until the first prompt, since editors open many sessions that nobody uses."""
+    early: deque[Frame] = field(default_factory=lambda: deque(maxlen=_EARLY_FRAMES))
+    replaying: bool = False
+    prompts: int = 0
+    """Those that the agent has not answered. In version 2 it answers as soon as it takes one."""
+    in_run: bool = False
+    working: bool = False
+    """In version 2, whether the agent has taken a prompt or begun work since it was last idle."""
+    version_2: acp_v2.Version2 = field(default_factory=acp_v2.Version2)
+
+
+class Eavesdropper:
+    def __init__(self, harness: str | None, otherwise: str | None) -> None:
+        """Without `harness`, it is the name that the agent gives itself, or else `otherwise`."""
+        self.version = 1
+        """Of ACP, as the agent has answered the editor's greeting."""
+        self._named = harness
+        self._harness = harness or otherwise
+        self._sessions: dict[str, _Session] = {}
+        self._of_editor: Awaiting = {}
+        self._of_agent: Awaiting = {}
+
+    @property
+    def is_heavy(self) -> bool:
+        return any(scribe.is_heavy for scribe in self._scribes())
+
+    def take(self) -> list[Batch]:
+        """Each entry has its time, since it may be delivered much later."""
+        now = {"occurred_at": datetime.now(UTC)}
+        return [
+            batch.changed({"entries": [entry.changed(now) for entry in batch.entries]})
+            for scribe in self._scribes()
+            for batch in scribe.take()
+        ]
+
+    def from_editor(self, frame: Frame) -> None:
+        method = frame.method
+        if not method:
+            self._of_agent.pop(frame.id, _ignore)(frame)
+        elif method == "initialize":
+            _expect(self._of_editor, frame, self._greeted)
+        elif method in (*_OPENING, *_REOPENING):
+            # Their parameters are not kept: they hold the credentials of MCP servers.
+            if method in _REOPENING:
+                self._session(frame.session).replaying = True
+            _expect(self._of_editor, frame, lambda response: self._opened(frame, response.body))
+        elif method == "session/prompt":
+            self._prompt(frame)
+        elif frame.session:
+            session = self._session(frame.session)
+            _expect(self._of_editor, frame, lambda it: _changed(session, frame, it.body))
+            _hear(session, frame)
+
+    def from_agent(self, frame: Frame) -> None:
+        if not frame.method:
+            self._of_editor.pop(frame.id, _ignore)(frame)
+        elif frame.session:
+            session = self._session(frame.session)
+            if session.replaying and frame.update:
+                session.transcriber.options.learn(frame.update)
+                if session.in_run:  # It may be the replay, or the answer that is under way.
+                    session.transcriber.keep(frame)
+            elif session.scribe and self.version not in KNOWN_VERSIONS:
+                session.transcriber.keep(frame)
+            elif (
+                session.scribe and session.in_run and frame.method == permission_requests.PERMISSION
+            ):
+                self._permission(session.scribe, frame)
+            elif session.scribe and session.in_run and frame.method == permission_requests.QUESTION:
+                self._form(session.scribe, frame)
+            elif session.scribe and self.version == 2:
+                for each in session.version_2.restated(frame):
+                    session.scribe.hear(each)
+                _follow_state(session, session.scribe, frame)
+            else:
+                _hear(session, frame)
+
+    def hang_up(self) -> None:
+        for session in self._sessions.values():
+            if scribe := session.scribe:
+                scribe.end_turn({})
+                if session.in_run:
+                    scribe.root.add(RunEnd(outcome="failed", stop_reason="agent_exited"))
+
+    def _scribes(self) -> list[Scribe]:
+        return [session.scribe for session in self._sessions.values() if session.scribe]
+
+    def _session(self, id_: str) -> _Session:
+        """A subagent's frames go to its parent's scribe."""
+        if id_ not in self._sessions:
+            for session in self._sessions.values():
+                if session.scribe and id_ in session.scribe.subagents:
+                    return session
+            if len(unused := [k for k, it in self._sessions.items() if not it.scribe]) >= _SESSIONS:
+                del self._sessions[unused[0]]
+            self._sessions[id_] = _Session()
+        return self._sessions[id_]
+
+    def _greeted(self, response: Frame) -> None:
+        hello = fields(response.body.get("result"))
+        if isinstance(version := hello.get("protocolVersion"), int):
+            self.version = version
+        own = text(fields(hello.get("agentInfo") or hello.get("info")).get("name"))
+        plain = identifier("-".join(own.lower().lstrip("@").split()))
+        self._harness = self._named or plain or self._harness
+
+    def _opened(self, request: Frame, response: Json) -> None:
+        result, again = fields(response.get("result")), request.method in _REOPENING
+        # In version 1, some agents go on replaying after they have answered.
+        if again and (self._session(request.session).in_run or self.version != 1):
+            self._session(request.session).replaying = False
+        if "result" not in response:
+            return
+        session = self._session(request.session if again else name(result.get("sessionId")))
+        session.project = name(PurePath(text(request.params.get("cwd"))).name)
+        session.transcriber.options.learn(result)
+        if request.method != "session/new" and not session.scribe:
+            session.transcriber.spending = Spending(None)
+
+    def _prompt(self, request: Frame) -> None:
+        session, id_ = self._session(request.session), request.session
+        session.replaying = False
+        if not (scribe := session.scribe):
+            target = Target(
+                key=f"acp:{self._harness}:{id_}",
+                harness=self._harness,
+                harness_session_id=id_,
+                project=session.project,
+            )
+            session.scribe = scribe = Scribe(target, session.transcriber)
+            while session.early:
+                scribe.hear(session.early.popleft())
+        if self.version in KNOWN_VERSIONS:
+            _begin_run(session, scribe)
+        session.prompts += 1
+        parts = [frames.part_of(block) for block in objects(request.params.get("prompt"))]
+        most = limits.MESSAGE_PARTS.value // 4
+        for start in range(0, len(parts), most):
+            scribe.root.add(NewMessage(role="user", parts=parts[start : start + most]))
+        answered = {1: _answered, 2: _taken}.get(self.version, _kept)
+        _expect(self._of_editor, request, lambda response: answered(session, scribe, response))
+
+    def _permission(self, scribe: Scribe, request: Frame) -> None:
+        about = acp_v2.asked_call(request.params) if self.version == 2 else None
+        if about is None or about.get("toolCallId"):
+            call = scribe.of(request.session).asked_about(request, about)
+        else:  # It is about no call, so the transcript gets none.
+            (call := Call("none")).learn(about, request)
+        ask = permission_requests.permission(call, request.params)
+
+        def answered(response: Frame) -> None:
+            verdict = permission_requests.verdict_of(
+                request.params, fields(response.body.get("result"))
+            )
+            call.denied = verdict in (None, "deny")
+            scribe.root.add(AskEnd(id=ask.id, verdict=verdict))
+
+        scribe.root.add(ask)
+        _expect(self._of_agent, request, answered)
+
+    def _form(self, scribe: Scribe, request: Frame) -> None:
+        if not (questions := permission_requests.questions(request.params)):
+            scribe.root.keep(request)
+
+        def answered(response: Frame) -> None:
+            for question in questions:
+                scribe.root.add(question.ending(fields(response.body.get("result"))))
+
+        for question in questions:
+            scribe.root.add(question.ask)
+        _expect(self._of_agent, request, answered)
+
+
+def _expect(awaiting: Awaiting, request: Frame, then: Callable[[Frame], None]) -> None:
+    if request.id is not None:
+        awaiting[request.id] = then
+    if len(awaiting) > _REQUESTS:
+        del awaiting[next(iter(awaiting))]
+
+
+def _ignore(_response: Frame) -> None:
+    pass
+
+
+def _hear(session: _Session, frame: Frame) -> None:
+    if session.scribe:
+        session.scribe.hear(frame)
+    else:
+        session.early.append(frame)
+
+
+def _changed(session: _Session, request: Frame, response: Json) -> None:
+    if "result" in response:
+        options = session.transcriber.options
+        for category, key in (MODE, "modeId"), (MODEL, "modelId"):
+            if chosen := name(request.params.get(key)):
+                options.chose(category, chosen)
+        options.learn(fields(response["result"]))
+
+
+def _begin_run(session: _Session, scribe: Scribe) -> None:
+    """Prompts that overlap, as an editor's queued messages do, make one run."""
+    if not session.in_run:
+        scribe.root.add(scribe.root.options.run_start(scribe.target.harness_session_id))
+    session.in_run = True
+
+
+def _end_run(session: _Session, scribe: Scribe, result: Json, error: object = None) -> None:
+    session.in_run = session.working = False
+    scribe.end_turn(result)
+    if error is not None:
+        ending = RunEnd(outcome="failed", stop_reason="agent_error", error=frames.error_text(error))
+    else:
+        reason = identifier(result.get("stopReason"))
+        ending = RunEnd(outcome=outcome_of(reason), stop_reason=reason)
+    scribe.root.add(ending)
+
+
+def _answered(session: _Session, scribe: Scribe, response: Frame) -> None:
+    """In version 1, the answer to a prompt ends its turn."""
+    session.prompts -= 1
+    result = fields(response.body.get("result"))
+    if session.prompts:
+        scribe.root.report_usage(result)
+    else:
+        _end_run(session, scribe, result, response.body.get("error"))
+
+
+def _taken(session: _Session, scribe: Scribe, response: Frame) -> None:
+    """In version 2, it only says whether the agent has taken the prompt."""
+    session.prompts -= 1
+    if (error := response.body.get("error")) is None:
+        session.working = session.in_run
+    elif session.in_run and not (session.working or session.prompts):
+        _end_run(session, scribe, {}, error)
+    else:
+        scribe.root.keep(response)
+
+
+def _kept(_session: _Session, scribe: Scribe, response: Frame) -> None:
+    """In an unknown version, nothing can be concluded from it."""
+    scribe.root.keep(response)
+
+
+def _follow_state(session: _Session, scribe: Scribe, frame: Frame) -> None:
+    """In version 2, a run lasts until the agent is idle, and the agent may begin one unasked."""
+    update, is_own = frame.update, frame.session == scribe.target.harness_session_id
+    if not (is_own and update.get("sessionUpdate") == "state_update"):
+        return
+    if update.get("state") in ("running", "requires_action"):
+        _begin_run(session, scribe)
+        session.working = True
+    # An agent may have said that it is idle just before the prompt reached it.
+    has_worked = session.in_run and (session.working or update.get("stopReason"))
+    if update.get("state") == "idle" and has_worked:
+        _end_run(session, scribe, update)

@@ -1,0 +1,186 @@
+"""Stands between an editor and its agent. The bytes pass unchanged, whatever befalls the record."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, cast
+
+from minutebook.client.asynchronous import AsyncClient
+from minutebook.client.spool import Spool
+from minutebook.domain import errors, limits
+from minutebook.runner.acp import frames
+from minutebook.runner.acp.frames import Frame
+from minutebook.runner.editor.editor_observer import KNOWN_VERSIONS, Eavesdropper
+from minutebook.runner.recording.frame_router import Batch
+from minutebook.runner.recording.writer import Writer, spooled
+from minutebook.runner.run import FLUSH_SECONDS
+
+_PIPE_BYTES = 64 * limits.KIB
+_RETRY_SECONDS = 2
+_LAST_OUTPUT_SECONDS = 2
+_LAST_DELIVERY_SECONDS = 5
+_UNSPOOLED_BATCHES = 1000
+
+
+class Recorder:
+    def __init__(
+        self, book: AsyncClient, spool: Spool, harness: str | None, warn: Callable[[str], None]
+    ) -> None:
+        self._writer = Writer(book)
+        self._spool = spool
+        self._harness = harness
+        self._warn = warn
+        self._warned: set[str] = set()
+        self._listening = threading.RLock()
+        self._unspooled: list[Batch] = []
+        self._spooled = threading.Event()
+        self._eavesdropper: Eavesdropper
+        self._awaited_since: dict[int, float] = {}
+        """For each source that is being read, since when it has had nothing to give."""
+
+    async def run(self, command: Sequence[str]) -> int:
+        """On this process's standard streams. Returns the agent's exit status."""
+        self._eavesdropper = ears = Eavesdropper(
+            self._harness, frames.identifier(Path(command[0]).name)
+        )
+        # With the token, the agent could erase its own record.
+        env = {name: value for name, value in os.environ.items() if name != "MINUTEBOOK_TOKEN"}
+        pipe = subprocess.PIPE
+        agent = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, env=env)
+        signalled = asyncio.Event()
+
+        def pass_on(number: int) -> None:
+            signalled.set()
+            agent.send_signal(number)
+
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
+        to_agent, from_agent = cast(list[IO[bytes]], [agent.stdin, agent.stdout])
+        output = from_agent.fileno()
+
+        def inward() -> None:
+            with to_agent:
+                self._pass(0, to_agent.fileno(), ears.from_editor, ahead=True)
+
+        def outward() -> None:
+            with from_agent:
+                self._pass(output, 1, ears.from_agent, ahead=False)
+
+        threads = [threading.Thread(target=side, daemon=True) for side in (inward, outward)]
+        for thread in threads:
+            thread.start()
+        chores = [asyncio.create_task(each) for each in (self._keep_saving(), self._keep_sending())]
+        status = await asyncio.to_thread(agent.wait)
+        # A slow editor is waited for, but not a process left behind that holds the output open.
+        while threads[1].is_alive():
+            await asyncio.to_thread(threads[1].join, _LAST_OUTPUT_SECONDS)
+            now = time.monotonic()
+            quiet = now - self._awaited_since.get(output, now)
+            if signalled.is_set() or quiet >= _LAST_OUTPUT_SECONDS / 2:
+                break
+        for chore in chores:
+            chore.cancel()
+        await asyncio.gather(*chores, return_exceptions=True)
+        with self._listening:
+            ears.hang_up()
+            self._save()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._send(), _LAST_DELIVERY_SECONDS)
+        if self._spool.waiting():
+            self._warn(
+                f"Part of the record waits in {self._spool.path}. "
+                "The next recorder delivers it, and so does 'minutebook acp --deliver'."
+            )
+        return 128 - status if status < 0 else status
+
+    def _pass(self, source: int, sink: int, hear: Callable[[Frame], None], *, ahead: bool) -> None:
+        """With `ahead`, a frame is on disk before it is passed on: a prompt, say, or a verdict."""
+        line, overlong = bytearray(), False
+        with suppress(OSError):
+            for descriptor in (source, sink):
+                os.set_blocking(descriptor, True)
+            while data := self._read(source):
+                for piece in data.splitlines(keepends=True):
+                    overlong = overlong or len(line) + len(piece) > limits.FRAME_BYTES.value
+                    line += b"" if overlong else piece
+                    if piece.endswith(b"\n"):
+                        self._note(None if overlong else bytes(line), hear)
+                        line, overlong = bytearray(), False
+                if ahead or self._eavesdropper.is_heavy:
+                    self._save()
+                rest = memoryview(data)
+                while rest:
+                    rest = rest[os.write(sink, rest) :]
+        self._note(None if overlong else bytes(line), hear)
+
+    def _read(self, source: int) -> bytes:
+        self._awaited_since[source] = time.monotonic()
+        data = os.read(source, _PIPE_BYTES)
+        del self._awaited_since[source]
+        return data
+
+    def _note(self, line: bytes | None, hear: Callable[[Frame], None]) -> None:
+        if line is None:
+            self._warn_once("A frame is longer than frame_bytes, and is not recorded.")
+        elif frame := frames.parse(line):
+            try:
+                with self._listening:
+                    hear(frame)
+            except Exception as error:
+                self._warn_once(f"A frame could not be recorded: {errors.whereabouts(error)}")
+            if (version := self._eavesdropper.version) not in KNOWN_VERSIONS:
+                self._warn_once(
+                    f"The agent speaks ACP version {version}, which this release does not know. "
+                    "Its frames are recorded as they come, and not as messages or runs."
+                )
+        elif b'"jsonrpc"' in line:
+            self._warn_once("A frame is not JSON-RPC within the limits, and is not recorded.")
+
+    def _save(self) -> None:
+        with self._listening:
+            try:
+                self._unspooled += self._eavesdropper.take()
+                if not self._unspooled:
+                    return
+                self._spool.put(map(spooled, self._unspooled))
+            except errors.MinutebookError as error:
+                self._warn_once(f"{error} The record is held in memory for now.")
+                if len(self._unspooled) <= _UNSPOOLED_BATCHES:
+                    return
+                self._warn_once("The spool is still unusable, and part of the record is lost.")
+            except Exception as error:
+                self._warn_once(f"Part of the record is lost: {errors.whereabouts(error)}")
+            self._unspooled = []
+            self._spooled.set()
+
+    async def _keep_saving(self) -> None:
+        while True:
+            await asyncio.sleep(FLUSH_SECONDS)
+            await asyncio.to_thread(self._save)
+
+    async def _keep_sending(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            self._spooled.clear()
+            sent, again_at = await self._send(), loop.time() + _RETRY_SECONDS
+            while loop.time() < again_at and not (sent and self._spooled.is_set()):
+                await asyncio.sleep(FLUSH_SECONDS / 2)
+
+    async def _send(self) -> bool:
+        try:
+            await self._spool.deliver(self._writer.write_spooled)
+        except errors.MinutebookError as error:
+            self._warn_once(f"Spooling, since the server answers {error.code}: {error}")
+            return False
+        return True
+
+    def _warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            self._warn(warning)

@@ -1,0 +1,1 @@
+"""`minutebook harnesses check`, which tries an agent against what a runner needs."""

@@ -1,0 +1,1 @@
+"""Turns an agent's ACP frames into entries, and appends them to its session."""

@@ -1,0 +1,105 @@
+"""What one generation of the configuration lets runs use."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+from minutebook.domain import errors
+from minutebook.domain.runs.choices import Harness
+from minutebook.runner.acp.probe import Probed, probe
+from minutebook.runner.harness_checks.results import why_unproven
+from minutebook.runner.sandbox.containment import Containment
+from minutebook.runner.settings import RunnerSettings
+from minutebook.runner.workspaces.folders import Workspaces
+
+_PROBE_AGAIN_SECONDS = 30
+_VET_AGAIN_SECONDS = 2
+_logger = logging.getLogger("minutebook")
+
+
+class Harnessed:
+    """A harness, and what the last probe found."""
+
+    def __init__(self, name: str, settings: RunnerSettings) -> None:
+        self.name = name
+        self.probed = Probed(
+            settings.harnesses[name], Harness(name=name, problem="It is still starting.")
+        )
+        self.answered = asyncio.Event()
+        self._home = settings.home
+        self._needs_a_pass = settings.require_harness_check
+        self._containment = Containment(settings)
+
+    async def keep_probing(self, *, quiet: bool) -> None:
+        """Until it works or, where a pass of the harness suite is required, for good."""
+        clock, logged = asyncio.get_running_loop().time, ""
+        while True:
+            found, again_at = await self._probe(), clock() + _PROBE_AGAIN_SECONDS
+            while True:
+                self.probed = await asyncio.to_thread(self._vetted, found)
+                self.answered.set()
+                if not ((problem := self.probed.harness.problem) or self._needs_a_pass):
+                    return
+                if problem and problem != logged and not quiet:
+                    about = {"harness": self.name, "problem": (logged := problem)}
+                    _logger.warning("harness_unavailable", extra=about)
+                await asyncio.sleep(_VET_AGAIN_SECONDS)
+                if problem and clock() >= again_at:
+                    break
+
+    async def _probe(self) -> Probed:
+        settings = self.probed.settings
+        try:
+            return await probe(self.name, settings, self._containment)
+        except Exception as error:
+            _logger.error("probe_failed", extra=errors.whereabouts(error))
+            coded = (
+                errors.from_os_error(error)
+                if isinstance(error, OSError)
+                else errors.as_coded(error)
+            )
+            return Probed(settings, Harness(name=self.name, problem=str(coded)))
+
+    def _vetted(self, found: Probed) -> Probed:
+        if found.harness.problem or not self._needs_a_pass:
+            return found
+        why = why_unproven(self._home, self.name, found.settings, found.harness.agent)
+        return replace(found, harness=found.harness.changed({"problem": why})) if why else found
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    settings: RunnerSettings
+    folders: Workspaces
+    harnesses: Mapping[str, Harnessed]
+    containment: Containment
+
+    def starts_alike(self, other: "Toolkit", harness: str) -> bool:
+        """Whether an agent that the other has started is one that this would have."""
+        return (
+            self.folders is other.folders
+            and self.harnesses.get(harness) is other.harnesses[harness]
+            and self.containment.protected.secrets == other.containment.protected.secrets
+        )
+
+
+class Pinned(NamedTuple):
+    """The toolkit stays loaded until `release`, or until shortly after `overdue` is set."""
+
+    toolkit: Toolkit
+    generation: int
+    overdue: asyncio.Event
+    release: Callable[[], None]
+
+
+class Toolkits(Protocol):
+    """Where a runner gets its toolkit, which a reload may replace or withdraw."""
+
+    def latest(self) -> Toolkit: ...
+
+    def pin(self) -> Pinned | None:
+        """None while the runner is to take no run."""
+
+    def are_withdrawn(self) -> bool: ...

@@ -1,0 +1,138 @@
+"""The `HOME` of a session's agent: its own, with the agent's settings and login brought in.
+
+Agents keep every conversation under `HOME`, and run the hooks that their settings there name. With
+the user's real one, each session could read the others, and leave a hook behind for the user.
+"""
+
+import os
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from minutebook.runner.sandbox import git_settings
+from minutebook.runner.sandbox.policy import Policy, Protected
+from minutebook.runner.settings import HarnessSettings
+from minutebook.runner.workspaces.session_folders import made_without_links
+
+_LOGIN_BYTES = 1024 * 1024
+
+
+class _Kept(NamedTuple):
+    """Where an agent keeps things, below `HOME`."""
+
+    folder: str
+    settings: str
+    """Names in that folder, with spaces between them."""
+    login: str = ""
+
+
+_OF_EVERY_AGENT = [
+    _Kept(".config/git", "ignore attributes"),
+    _Kept(".local", "lib"),  # Where `pip install --user` puts packages.
+    _Kept(".agents", "skills"),
+]
+_BY_NAME = {
+    "claude": [
+        _Kept("", ".claude.json"),
+        _Kept(
+            ".claude",
+            "settings.json CLAUDE.md agents commands hooks output-styles plugins rules skills",
+            login=".credentials.json",
+        ),
+    ],
+    "codex": [_Kept(".codex", "config.toml AGENTS.md prompts rules skills", login="auth.json")],
+    "gemini": [
+        _Kept(
+            ".gemini",
+            "settings.json GEMINI.md .env google_accounts.json trustedFolders.json commands "
+            "extensions policies skills",
+            login="oauth_creds.json",
+        )
+    ],
+    "opencode": [
+        _Kept(
+            ".config/opencode",
+            "opencode.json opencode.jsonc config.json AGENTS.md agent agents command commands "
+            "plugin plugins skill skills tool tools node_modules",
+        ),
+        _Kept(".local/share/opencode", "", login="auth.json"),
+    ],
+}
+
+
+def furnish(home: Path, harness: HarnessSettings, policy: Policy, workspace: Path) -> None:
+    """A file of settings is copied, since agents rewrite theirs. All else is linked.
+
+    A login stays one shared file, because renewing it ends the copies of the old one.
+    """
+    users = _users_home(harness)
+    settings = [users / it.folder / name for it in _kept(harness) for name in it.settings.split()]
+    logins = [users / it for it in _logins(harness)]
+    policy.allow(filter(os.path.isdir, settings))
+    policy.allow(logins, "write")
+    keep_renewed_logins(home, harness, policy.protected)
+    _put(home, PurePath(".gitconfig"), git_settings.flattened(users, workspace))
+    named = [*harness.read, *harness.writable_paths()]
+    for source in sorted({*settings, *logins, *named}):
+        is_sound = os.path.exists(source) and not policy.protected.is_planted(source)
+        if is_sound and users in source.parents:
+            is_copied = source.is_file() and source not in (*logins, *named)
+            _put(home, source.relative_to(users), source.read_bytes() if is_copied else source)
+
+
+def keep_renewed_logins(home: Path, harness: HarnessSettings, protected: Protected) -> None:
+    """An agent that saves its login by renaming a new file replaces the link to the user's."""
+    for place in _logins(harness):
+        shared = _users_home(harness) / place
+        with suppress(OSError), made_without_links(home, place.parent) as folder:
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            with open(os.open(place.name, flags, dir_fd=folder), "rb") as renewed:
+                own = os.fstat(renewed.fileno())
+                is_login = stat.S_ISREG(own.st_mode) and 0 < own.st_size <= _LOGIN_BYTES
+                is_newer = own.st_mtime_ns >= shared.stat().st_mtime_ns
+                if is_login and is_newer and not protected.is_planted(shared):
+                    shared.write_bytes(renewed.read(_LOGIN_BYTES))
+            _put(home, place, shared)
+
+
+def _users_home(harness: HarnessSettings) -> Path:
+    return Path(harness.set_env.get("HOME") or Path.home())
+
+
+def shared_home(harness: HarnessSettings) -> list[Path]:
+    """The `HOME` that is set for an agent whose settings cannot be told from its other files."""
+    given = harness.set_env.get("HOME")
+    return [Path(given)] if given and not known_agents(harness.command) else []
+
+
+def known_agents(command: Sequence[str]) -> list[str]:
+    """An agent is known by the name of its program, or of its package."""
+    names = [it.partition("node_modules/")[2] or PurePath(it).name for it in command]
+    return [agent for agent in _BY_NAME if any(agent in name for name in names)]
+
+
+def _kept(harness: HarnessSettings) -> list[_Kept]:
+    its_own = [it for name in known_agents(harness.command) for it in _BY_NAME[name]]
+    return _OF_EVERY_AGENT + its_own
+
+
+def _logins(harness: HarnessSettings) -> list[PurePath]:
+    return [PurePath(it.folder, it.login) for it in _kept(harness) if it.login]
+
+
+def _put(home: Path, place: PurePath, content_or_target: bytes | Path) -> None:
+    """If the agent has made something else of the place, it may keep that."""
+    with (
+        suppress(NotADirectoryError, IsADirectoryError, FileExistsError),
+        made_without_links(home, place.parent) as folder,
+    ):
+        with suppress(FileNotFoundError):
+            os.unlink(place.name, dir_fd=folder)
+        if isinstance(content_or_target, Path):
+            os.symlink(content_or_target, place.name, dir_fd=folder)
+            return
+        created = os.open(place.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        with open(created, "wb") as file:
+            file.write(content_or_target)

@@ -1,0 +1,1 @@
+"""The folders that agents work in: shared workspaces, git worktrees and scratch folders."""

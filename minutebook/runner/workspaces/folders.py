@@ -1,0 +1,172 @@
+"""The folder that a session's agent works in."""
+
+import asyncio
+import hashlib
+import os
+import re
+import signal
+import socket
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from minutebook.api.models import SessionRow
+from minutebook.domain.entries import WorkspaceState
+from minutebook.domain.errors import Misconfigured
+from minutebook.domain.runs.credentials import SESSION_ID
+from minutebook.runner.acp.agent_process import AgentFailed
+from minutebook.runner.acp.frames import name
+from minutebook.runner.sandbox.containment import Containment, Place
+from minutebook.runner.sandbox.policy import Protected, real
+from minutebook.runner.settings import HarnessSettings, RunnerSettings
+from minutebook.runner.workspaces.repositories import Repository, for_commits, repository_of
+from minutebook.runner.workspaces.session_folders import SessionFolders, remove
+
+_GIT_SECONDS = 300
+_REVISION = re.compile(r"[0-9a-f]{40,64}")
+_BRANCHES = "minutebook"
+
+
+@dataclass(frozen=True)
+class Git:
+    """The runner's own calls of git, in the sandbox of the harness that they are for."""
+
+    containment: Containment
+    harness: HarnessSettings
+    folders: SessionFolders
+    session_id: str
+
+    async def run(self, place: Place, *arguments: str, read_only: bool = True) -> str:
+        own = self.folders.of_agent(self.session_id)
+        launch = await asyncio.to_thread(
+            self.containment.git, self.harness, arguments, place, own, read_only=read_only
+        )
+        try:
+            git = await asyncio.create_subprocess_exec(
+                *launch.command,
+                cwd=launch.folder,
+                env=launch.env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise AgentFailed("workspace_failed", f"git cannot be run: {error.strerror}.") from None
+        try:
+            output, complaint = await asyncio.wait_for(git.communicate(), _GIT_SECONDS)
+        except TimeoutError:
+            with suppress(ProcessLookupError):
+                os.killpg(git.pid, signal.SIGTERM)
+            raise AgentFailed("workspace_failed", f"git took over {_GIT_SECONDS} s.") from None
+        if git.returncode:
+            said = complaint[-1000:].decode(errors="replace").strip()
+            raise AgentFailed("workspace_failed", f"git failed: {said}")
+        return output.decode(errors="replace").removesuffix("\n")
+
+    async def observe(self, place: Place) -> WorkspaceState | None:
+        """None unless it is a checkout with a commit."""
+        if not place.repository:  # The runner may look further up than the agent may.
+            if not (found := repository_of(place.folder, self.containment.protected)):
+                return None
+            place = Place(place.folder, place.top, [found.top / ".git", found.common])
+        try:
+            said = await self.run(place, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")
+        except AgentFailed:
+            return None
+        revision, _, ref = said.partition("\n")
+        branch = "" if ref == "HEAD" else ref.removeprefix("refs/heads/")
+        return WorkspaceState(branch=name(branch), revision=revision)
+
+
+class Workspaces:
+    def __init__(self, settings: RunnerSettings) -> None:
+        self._configured = settings.workspaces
+        self._work = settings.work_path()
+        self.sessions = SessionFolders(self._work)
+        self._paths = {name: real(path) for name, path in settings.workspace_paths().items()}
+        self._changing = asyncio.Lock()
+        protected = Protected.of(settings)
+        for key, given in settings.workspace_paths().items():
+            if not (path := self._paths[key]).is_dir():
+                raise Misconfigured(f"workspaces.{key}.path: {path} is not a folder.")
+            if protected.secret_among([path]):
+                raise Misconfigured(
+                    f"workspaces.{key}.path is empty or the home itself, which holds the keys, or "
+                    "is another folder of the server's own."
+                )
+            if protected.is_planted(given):
+                raise Misconfigured(
+                    f"workspaces.{key}.path leads through a link that an agent could change. "
+                    "Give the folder's real path."
+                )
+        self.places = {key: it.id or self._place(key) for key, it in settings.workspaces.items()}
+        """What tells each apart from another runner's workspace of the same name."""
+
+    async def place(self, workspace: str | None, session: SessionRow, git: Git) -> Place:
+        """The same for every run of the session, since agents file their own state by it."""
+        if not SESSION_ID.fullmatch(session.id):
+            raise AgentFailed("workspace_failed", "The session's id cannot name a folder.")
+        if workspace is None:
+            return Place(folder := self.sessions.scratch(session.id), folder)
+        path = self._paths[workspace]
+        if not self._configured[workspace].worktree:
+            found = repository_of(path, git.containment.protected)
+            # A folder within a repository does not get the history of all the rest.
+            if not found or found.top != path or found.common.is_relative_to(path):
+                return Place(path, path)
+            return Place(path, path, [found.common], for_commits(found.common, [found.own], ""))
+
+        async def whole() -> Place:
+            async with self._changing:
+                return await self._worktree(path, session, git)
+
+        # If this run is cancelled, the next must not find a checkout that is half made.
+        return await asyncio.shield(whole())
+
+    async def _worktree(self, source: Path, session: SessionRow, git: Git) -> Place:
+        """A fork's starts at the revision that its parent had reached."""
+        if not (found := repository_of(source, git.containment.protected)):
+            raise AgentFailed("workspace_failed", f"{source} is not a git repository.")
+        digest = hashlib.sha256(os.fsencode(source)).hexdigest()[:8]
+        top = real(self._work) / "worktrees" / digest / session.id
+        top.mkdir(0o700, parents=True, exist_ok=True)
+        branch = f"{_BRANCHES}/{session.id[:13]}"
+        if is_new := not any(top.iterdir()):
+            await _add_worktree(git, found, top, branch, session.revision or "")
+        # Not by the worktree's own .git, which its agent may have aimed at another repository.
+        own = [*found.common.glob(f"worktrees/{session.id}*")]
+        whole = Place(top, top, [found.common], for_commits(found.common, own, _BRANCHES))
+        try:
+            if is_new:
+                await _check_out(git, whole, branch)
+        except AgentFailed:
+            if not any((it / "index").exists() for it in own):  # Or else only a hook has failed.
+                await asyncio.to_thread(remove, top)
+            raise
+        return replace(whole, folder=top / source.relative_to(found.top))
+
+    def _place(self, key: str) -> str:
+        own_copies = self._configured[key].worktree and self._work
+        where = f"{socket.gethostname()}\0{self._paths[key]}\0{own_copies}"
+        return hashlib.sha256(os.fsencode(where)).hexdigest()[:32]
+
+
+async def _add_worktree(git: Git, found: Repository, top: Path, branch: str, revision: str) -> None:
+    """It may write the whole repository, so it runs no hook and no filter."""
+    place = Place(found.common, top, [found.common], [found.common])
+    options = [f"--git-dir={found.own}", "-c", f"core.hooksPath={os.devnull}"]
+    if await git.run(place, *options, "branch", "--list", branch):
+        where = [str(top), branch]
+    else:
+        where = ["-b", branch, str(top), revision if _REVISION.fullmatch(revision) else "HEAD"]
+    add = ["worktree", "add", "--force", "--quiet", "--no-checkout"]
+    await git.run(place, *options, *add, *where, read_only=False)
+
+
+async def _check_out(git: Git, place: Place, branch: str) -> None:
+    """It comes from a branch with no commit, which is how `post-checkout` tells a new worktree."""
+    await git.run(place, "symbolic-ref", "HEAD", f"refs/heads/{_BRANCHES}/new", read_only=False)
+    how = ["--force", "--quiet", "--ignore-other-worktrees", "--no-recurse-submodules"]
+    await git.run(place, "checkout", *how, branch, "--", read_only=False)

@@ -1,0 +1,1 @@
+"""Copies a whole log, to a backup file or from SQLite to PostgreSQL."""

@@ -1,0 +1,74 @@
+"""A backup is one SQLite file with the log's tables at one instant, whichever store they are in."""
+
+import shutil
+from collections.abc import Generator
+from contextlib import closing
+from pathlib import Path
+
+from minutebook.domain import errors
+from minutebook.store.database import Database, Transaction, insert, schema
+from minutebook.store.database.sqlite import Sqlite, write_lock_of
+from minutebook.store.durable_files import sync
+
+_TABLES = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name != 'migrations'"
+_PAGE_ROWS = {"blob_chunks": 16, "contents": 64}
+
+
+def back_up(source: Database, path: Path) -> Generator[tuple[int, int], None, None]:
+    """Yields (rows copied, rows in all). Writers go on. `path` appears only once it is whole."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        remove_database(draft)
+        with closing(Sqlite(draft, durable=False)) as copy:
+            # A store that is still to be migrated can be backed up first.
+            schema.migrate(copy, schema.migrations("sqlite")[: schema.applied(source)])
+            with source.read() as old, copy.write() as new:
+                new.execute("DELETE FROM epochs")
+                tables = [name for (name,) in new.execute(_TABLES).fetchall()]
+                counts = [old.execute(f"SELECT count(*) FROM {t}").fetchone()[0] for t in tables]
+                done = 0
+                for table in tables:
+                    for count in _copy_table(old, new, table):
+                        yield (done := done + count), sum(counts)
+        sync(draft)
+        draft.replace(path)
+        sync(path.parent)
+    finally:
+        remove_database(draft)
+
+
+def working_copy(backup: Path, path: Path) -> Sqlite:
+    """A copy of the backup, which is checked to be a whole database with a log's tables."""
+    copy = Sqlite(Path(shutil.copyfile(backup, path)), durable=True)
+    path.chmod(0o600)
+    try:
+        with copy.peek() as tx:
+            if not all(copy.has_table(tx, name) for name in ("migrations", "epochs", "events")):
+                raise errors.InvalidArgument(f"{backup} is not what 'store backup' writes.")
+            if tx.execute("PRAGMA quick_check(1)").fetchall() == [("ok",)]:
+                return copy
+    except errors.StoreCorrupt:
+        pass
+    raise errors.InvalidArgument(f"{backup} is damaged, cut short or no backup; use another.")
+
+
+def remove_database(path: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
+    write_lock_of(path).unlink(missing_ok=True)
+
+
+def _copy_table(old: Transaction, new: Transaction, table: str) -> Generator[int, None, None]:
+    described = new.execute(f"SELECT name, pk FROM pragma_table_info('{table}')").fetchall()
+    columns = [name for name, _ in described]
+    key = [name for name, place in sorted(described, key=lambda column: column[1]) if place]
+    listed, order = ", ".join(columns), ", ".join(key)
+    last: list[object] = []
+    while True:
+        beyond = f"WHERE ({order}) > ({', '.join('?' * len(key))})" if last else ""
+        sql = f"SELECT {listed} FROM {table} {beyond} ORDER BY {order} LIMIT ?"
+        if not (rows := old.execute(sql, [*last, _PAGE_ROWS.get(table, 1024)]).fetchall()):
+            return
+        insert(new, f"{table} ({listed})", rows)
+        last = [rows[-1][columns.index(name)] for name in key]
+        yield len(rows)

@@ -1,0 +1,1 @@
+"""The keys that seal content, and the master key that wraps them."""

@@ -1,0 +1,158 @@
+"""Master keys that a plugin keeps, in a KMS or an HSM, and the guard around each call to it."""
+
+import hmac
+import logging
+import queue
+import re
+import threading
+from collections.abc import Callable
+from typing import Protocol
+
+from minutebook.domain import errors, limits
+from minutebook.store.keys.sealing import KEY_BYTES, Key, WrappedKey
+
+_CHECK_BYTES = 16
+_MASTER_ID = re.compile(r"[!-~]{1,512}")
+_logger = logging.getLogger("minutebook")
+
+
+class KeyRefused(Exception):
+    """Trying again will not help: the master key is unknown or disabled, or the bytes are wrong.
+
+    Any other exception from a provider is taken for an outage.
+    """
+
+
+class KeyProvider(Protocol):
+    """Encrypts small secrets under master keys that it never gives out. Any thread may call."""
+
+    def wrap(self, secret: bytes, context: str, /) -> tuple[str, bytes]:
+        """The id of the current master key, and the secret encrypted under it.
+
+        The id is stored in clear, and changes exactly when the master key does.
+        """
+
+    def unwrap(self, master_id: str, wrapped: bytes, context: str, /) -> bytes:
+        """The secret. Raises `KeyRefused` unless all three arguments are those of one `wrap`."""
+
+
+class ProvidedKeys:
+    """A provider as a `KeyWrapper`. Its messages may quote a credential, so none is passed on."""
+
+    def __init__(self, name: str, provider: KeyProvider) -> None:
+        self.name = name
+        self._provider = provider
+        self._calls = threading.BoundedSemaphore(limits.KEY_PROVIDER_CALLS.value)
+        self._answering = False
+
+    def current_id(self) -> str:
+        return self.wrap(Key.generate()).master_id
+
+    def wrap(self, key: Key) -> WrappedKey:
+        match self._ask("wrap a key", lambda: self._provider.wrap(key.secret, key.id)):
+            case (str(master_id), bytes(wrapped)) if wrapped and _MASTER_ID.fullmatch(master_id):
+                if len(wrapped) > limits.WRAPPED_KEY_BYTES.value:
+                    raise self._broken(f"wrapped a key past {limits.WRAPPED_KEY_BYTES.name}")
+                if key.secret in wrapped:
+                    raise self._broken("left a key in clear")
+                return WrappedKey(key.id, f"{self.name}#{master_id}", _check(key) + wrapped)
+        raise self._broken("answered wrap with something other than a master key's id and bytes")
+
+    def unwrap(self, wrapped: WrappedKey) -> Key:
+        require_keeper(wrapped.master_id, self.name)
+        key_id, master_id = wrapped.key_id, wrapped.master_id.partition("#")[2]
+        check, body = wrapped.wrapped[:_CHECK_BYTES], wrapped.wrapped[_CHECK_BYTES:]
+        secret = self._ask(
+            f"unwrap a key under {master_id}",
+            lambda: self._provider.unwrap(master_id, body, key_id),
+        )
+        # What is sealed under a wrong answer could never be opened again.
+        if isinstance(secret, bytes) and len(secret) == KEY_BYTES:
+            key = Key(key_id, secret)
+            if hmac.compare_digest(_check(key), check):
+                return key
+        raise self._broken("unwrapped something other than the key that it was given")
+
+    def _ask(self, what: str, call: Callable[[], object]) -> object:
+        try:
+            answer = self._in_time(call)
+        except KeyRefused:
+            raise errors.MasterKeyUnavailable(
+                f"The key provider {self.name} refuses to {what}. Check that it has this store's "
+                "master key, and that this process may use it.",
+                problem="is refused",
+            ) from None
+        except Exception as error:
+            # Once an outage. One that is found at the start is the starter's to report.
+            if self._answering:
+                where = {"provider": self.name, "error": type(error).__name__}
+                _logger.warning("key_provider_unavailable", extra=where)
+            self._answering = False
+            cause = type(error).__name__
+        else:
+            self._answering = True
+            return answer
+        raise errors.KeyProviderUnavailable(provider=self.name, cause=cause)
+
+    def _in_time(self, call: Callable[[], object]) -> object:
+        """In a daemon thread: a call that hangs can be left behind, and holds up no exit."""
+        seconds = limits.KEY_PROVIDER_SECONDS.value
+        outcomes: queue.SimpleQueue[tuple[object, Exception | None]] = queue.SimpleQueue()
+
+        def work() -> None:
+            try:
+                outcomes.put((call(), None))
+            except Exception as error:
+                outcomes.put((None, error))
+            finally:
+                self._calls.release()
+
+        if not self._calls.acquire(timeout=seconds):
+            raise TimeoutError
+        try:
+            threading.Thread(target=work, name="minutebook-key-provider", daemon=True).start()
+        except RuntimeError:
+            self._calls.release()
+            raise
+        try:
+            answer, error = outcomes.get(timeout=seconds)
+        except queue.Empty:
+            raise TimeoutError from None
+        if error:
+            raise error
+        return answer
+
+    def _broken(self, what: str) -> errors.MasterKeyUnavailable:
+        return errors.MasterKeyUnavailable(
+            f"The key provider {self.name} {what}. Test it with "
+            "minutebook.testing.check_key_provider.",
+            problem="is kept by a broken provider",
+        )
+
+
+def keeper_of(master_id: str) -> str:
+    """The plugin that keeps a stored master key, or "" for the file. No plugin's name has a #."""
+    return master_id.partition("#")[0] if "#" in master_id else ""
+
+
+def require_keeper(master_id: str, configured: str) -> None:
+    """One keeper never stands in for another."""
+    if (keeper := keeper_of(master_id)) == configured:
+        return
+    setting = f'Set key_provider = "{keeper}"' if keeper else "Unset key_provider"
+    flag = f"--from-provider {keeper}" if keeper else "--from-file"
+    raise errors.MasterKeyUnavailable(
+        f"This store has keys that {described(keeper)} wraps, and this process uses "
+        f"{described(configured)}. {setting}, or move them with "
+        f"'minutebook store rotate-key {flag}'.",
+        problem="is kept elsewhere",
+    )
+
+
+def described(keeper: str) -> str:
+    return f"the key provider {keeper}" if keeper else "the master key file"
+
+
+def _check(key: Key) -> bytes:
+    """Gives nothing away: the whole commitment is in the log."""
+    return bytes.fromhex(key.commitment)[:_CHECK_BYTES]

@@ -1,0 +1,61 @@
+"""The stored keys, unwrapped on demand. The recorder alone creates and destroys them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from eventsourcing.application import LRUCache
+
+from minutebook.domain import limits
+from minutebook.domain.errors import StoreCorrupt
+from minutebook.store.database import Database, lookup
+from minutebook.store.keys.sealing import Key, KeyWrapper, WrappedKey
+
+_DESTROYED = "SELECT key_id FROM {keys} CROSS JOIN keys WHERE key_id = column1 AND wrapped IS NULL"
+
+
+class Keyring:
+    def __init__(self, database: Database, master: KeyWrapper) -> None:
+        self.master = master
+        self._database = database
+        self._cache: LRUCache[str, Key] = LRUCache(limits.CACHED_SESSIONS.value)
+
+    def get(self, key_id: str) -> Key | None:
+        """None means destroyed, and only that: a missing key or master key is an error."""
+        try:
+            return self._cache.get(key_id)
+        except KeyError:
+            return self._load(key_id)
+
+    def _load(self, key_id: str) -> Key | None:
+        rows = self._database.rows("SELECT master_id, wrapped FROM keys WHERE key_id = ?", [key_id])
+        if not rows:
+            raise StoreCorrupt(what=f"The key {key_id}")
+        master_id, wrapped = rows[0]
+        if wrapped is None:
+            return None
+        key = self.master.unwrap(WrappedKey(key_id, master_id, wrapped))
+        self._cache.put(key_id, key)
+        return key
+
+    def check_masters(self) -> None:
+        """Raises unless every master key that still wraps something is available."""
+        sql = "SELECT min(key_id) FROM keys WHERE wrapped IS NOT NULL GROUP BY master_id"
+        for (key_id,) in self._database.rows(sql):
+            self.forget(key_id)
+            self.get(key_id)
+
+    def forget(self, key_id: str) -> None:
+        with suppress(KeyError):
+            self._cache.get(key_id, evict=True)
+
+    def forget_destroyed(self, among: Sequence[str] = ()) -> None:
+        """Other processes destroy keys too, and this one may follow no log to hear of it.
+
+        Live keys stay, since a key provider that is down could not unwrap them again.
+        """
+        with self._cache.lock:
+            cached = among or list(self._cache.cache)
+        with self._database.connection() as tx:
+            destroyed = list(lookup(tx, _DESTROYED, zip(cached)))
+        for (key_id,) in destroyed:
+            self.forget(key_id)

@@ -1,0 +1,1 @@
+"""The event log: loading aggregates, and committing their new events in batches."""

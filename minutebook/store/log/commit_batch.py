@@ -1,0 +1,262 @@
+"""The one transaction that writes to the log: check each write's terms, then store it."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple, assert_never
+
+from minutebook.domain.errors import MasterKeyUnavailable
+from minutebook.domain.events import Claim
+from minutebook.domain.store_events import retired, retirement_of
+from minutebook.store.database import Transaction, insert, lookup
+from minutebook.store.log import commit_conditions as t
+from minutebook.store.log.mapper import NewRow
+from minutebook.wire.leaves import leaf_hash
+
+HEAD = """
+    SELECT number, epoch, coalesce(position, 0), coalesce(recorded_at, 0), leaf_hash
+    FROM epochs LEFT JOIN events ON position = (SELECT max(position) FROM events)
+    ORDER BY number DESC LIMIT 1
+"""
+_REMEMBER_ANEW = """
+    ON CONFLICT (digest) DO UPDATE
+    SET (fingerprint, stream_id, first_version, version, position, recorded_at) = (
+        excluded.fingerprint, excluded.stream_id, excluded.first_version,
+        excluded.version, excluded.position, excluded.recorded_at
+    )
+"""
+
+
+class Write(NamedTuple):
+    rows: Sequence[NewRow]
+    terms: t.Terms
+
+
+class Head(NamedTuple):
+    epoch_number: int
+    epoch: str
+    position: int
+    recorded_micros: int
+    leaf_hash: bytes = b""
+
+
+class Placed(NamedTuple):
+    """Where a write's rows went."""
+
+    epoch: str
+    positions: range
+    recorded_micros: int
+    leaf_hashes: list[bytes]
+
+
+Refusal = t.Overtaken | MasterKeyUnavailable
+
+
+def store_group(
+    tx: Transaction, writes: Sequence[Write], keys_since_micros: int, now_micros: Callable[[], int]
+) -> list[Placed | Refusal]:
+    """Each write is checked against the log and the writes before it, before any of it is stored.
+
+    So a stale one fails alone and leaves no gap in the positions.
+    """
+    outcomes: list[Placed | Refusal] = []
+    asked, head = tx.execute(HEAD), None
+    for wave in _waves(writes):
+        accepted, refusals = [], _refusals(tx, wave, keys_since_micros)
+        if head is None:
+            *place, last_micros, _ = asked.fetchall()[0]
+            head = Head._make([*place, max(last_micros, now_micros()), b""])
+        for write, refusal in zip(wave, refusals, strict=True):
+            if refusal is None:
+                outcomes.append(placed := _place(write, head))
+                accepted.append((write, placed))
+                head = head._replace(position=head.position + len(write.rows))
+            else:
+                outcomes.append(refusal)
+        _store(tx, accepted, head.epoch_number)
+    return outcomes
+
+
+def holders(tx: Transaction, claims: Collection[Claim]) -> Iterator[tuple[Claim, str]]:
+    sql = (
+        "SELECT scope, digest, holder FROM {keys} CROSS JOIN claims"
+        " WHERE scope = column1 AND digest = column2"
+    )
+    return ((Claim(scope, name), by or scope) for scope, name, by in lookup(tx, sql, claims))
+
+
+def remembered(
+    tx: Transaction, digests: Collection[bytes], since_micros: int
+) -> Iterator[tuple[bytes, t.Remembered]]:
+    sql = (
+        "SELECT digest, recorded_at, fingerprint, stream_id, first_version, version, position"
+        " FROM {keys} CROSS JOIN idempotency WHERE digest = column1"
+    )
+    rows = lookup(tx, sql, ([digest] for digest in digests))
+    return ((digest, t.Remembered(*row)) for digest, at, *row in rows if at >= since_micros)
+
+
+def _waves(writes: Sequence[Write]) -> Iterator[list[Write]]:
+    """Runs of writes that cannot affect each other, which can share each statement."""
+    wave: list[Write] = []
+    taken: set[object] = set()
+    alone = False
+    for write in writes:
+        touched = _touched(write)
+        if wave and (alone or touched is None or not taken.isdisjoint(touched)):
+            yield wave
+            wave, taken = [], set()
+        wave.append(write)
+        taken.update(touched or ())
+        alone = touched is None
+    yield wave
+
+
+def _touched(write: Write) -> set[object] | None:
+    """What a write reads or changes; None if that is a whole scope, which could be anything."""
+    terms = write.terms
+    if (
+        terms.releases
+        or terms.destroys
+        or terms.removes
+        or any(type(g) is t.ScopeEmpty for g in terms.guards)
+    ):
+        return None
+    return {
+        *(row.originator_id for row in write.rows),
+        *(guard[0] for guard in terms.guards),
+        *(claim for claim, _ in terms.claims),
+        *terms.drops,
+        *([terms.idempotency.digest] if terms.idempotency else []),
+    }
+
+
+def _refusals(
+    tx: Transaction, wave: Sequence[Write], keys_since_micros: int
+) -> list[Refusal | None]:
+    guards = [[*_continuing(write), *write.terms.guards] for write in wave]
+    streams = {g.stream_id for some in guards for g in some if isinstance(g, t.StreamAt)}
+    sql = "SELECT column1, (SELECT max(version) FROM events WHERE stream_id = column1) FROM {keys}"
+    terms = [write.terms for write in wave]
+    digests = [each.idempotency.digest for each in terms if each.idempotency]
+    asked = (
+        lookup(tx, sql, ([stream_id] for stream_id in streams)),
+        remembered(tx, digests, keys_since_micros),
+        holders(tx, {claim for each in terms for claim in _must_be_free(each)}),
+    )
+    versions, used, held = dict(asked[0]), dict(asked[1]), dict(asked[2])
+
+    def refusal(each: t.Terms, own_guards: list[t.Guard]) -> Refusal | None:
+        for key in each.new_keys:
+            if retirement_of(key.master_id) in held:
+                return retired(key.master_id)
+        still_true = (
+            not (each.idempotency and each.idempotency.digest in used)
+            and not any(claim in held for claim, _ in each.claims)
+            and all(_holds(tx, guard, versions) for guard in own_guards)
+        )
+        return None if still_true else t.Overtaken()
+
+    return list(map(refusal, terms, guards))
+
+
+def _must_be_free(terms: t.Terms) -> Iterator[Claim]:
+    yield from (claim for claim, _ in terms.claims)
+    yield from (retirement_of(key.master_id) for key in terms.new_keys)
+
+
+def _continuing(write: Write) -> Iterator[t.StreamAt]:
+    before = {row.originator_id: row.originator_version - 1 for row in reversed(write.rows)}
+    return (t.StreamAt(str(stream_id), version) for stream_id, version in before.items())
+
+
+def _holds(tx: Transaction, guard: t.Guard, versions: dict[str, int | None]) -> bool:
+    match guard:
+        case t.StreamAt():
+            return (versions[guard.stream_id] or 0) == guard.version
+        case t.KeyAlive():
+            sql = "SELECT count(wrapped) FROM keys WHERE key_id = ?"
+        case t.ScopeEmpty():
+            sql = "SELECT NOT EXISTS (SELECT 1 FROM claims WHERE scope = ?)"
+        case t.BlobStored():
+            sql = (
+                "SELECT count(*) FROM blobs"
+                " WHERE stream_id = ? AND blob_id = ? AND size = ? AND state != 'uploading'"
+            )
+        case _:
+            assert_never(guard)
+    return bool(tx.execute(sql, guard).fetchone()[0])
+
+
+def _place(write: Write, head: Head) -> Placed:
+    positions = range(head.position + 1, head.position + 1 + len(write.rows))
+    hashes = [
+        leaf_hash(head.epoch, at, head.recorded_micros, row.envelope_digest, row.content_digest)
+        for at, row in zip(positions, write.rows, strict=True)
+    ]
+    return Placed(head.epoch, positions, head.recorded_micros, hashes)
+
+
+def _store(tx: Transaction, accepted: Sequence[tuple[Write, Placed]], epoch_number: int) -> None:
+    events, contents, receipts = [], [], []
+    for write, (_, positions, micros, hashes) in accepted:
+        for position, row, leaf in zip(positions, write.rows, hashes, strict=True):
+            stream = (row.originator_id, row.originator_version, row.topic, row.owner)
+            events.append(
+                (position, epoch_number, micros, *stream, row.state, row.content_digest, leaf)
+            )
+            if row.sealed:
+                contents.append((position, row.sealed))
+        if idempotency := write.terms.idempotency:
+            receipts.append((*_receipt(idempotency, write.rows, positions), micros))
+    terms = [write.terms for write, _ in accepted]
+    claims = [
+        (*claim, None if holder == claim.scope else holder)
+        for each in terms
+        for claim, holder in each.claims
+    ]
+    insert(tx, "events", events)
+    insert(tx, "contents", contents)
+    insert(tx, "idempotency", receipts, then=_REMEMBER_ANEW)
+    insert(tx, "keys", [key for each in terms for key in each.new_keys])
+    insert(tx, "claims", claims)
+    for each in terms:
+        _change_existing(tx, each)
+
+
+def _receipt(key: t.Idempotency, rows: Sequence[NewRow], positions: range) -> tuple[object, ...]:
+    stream_id, version, position = key.unchanged or (
+        rows[-1].originator_id,
+        rows[-1].originator_version,
+        positions[-1],
+    )
+    first = version + 1 - sum(row.originator_id == stream_id for row in rows)
+    return key.digest, key.fingerprint, stream_id, first, version, position
+
+
+def _change_existing(tx: Transaction, terms: t.Terms) -> None:
+    for claim in terms.drops:
+        tx.execute("DELETE FROM claims WHERE scope = ? AND digest = ?", claim)
+    for scope, holder in terms.releases:
+        sql = "DELETE FROM claims INDEXED BY claims_by_holder WHERE holder = ?"
+        tx.execute(*((f"{sql} AND scope = ?", [holder, scope]) if scope else (sql, [holder])))
+    if removal := terms.removes:
+        tx.executemany("DELETE FROM contents WHERE position = ?", zip(removal.positions))
+        blobs = [(removal.stream_id, blob_id) for blob_id in removal.blob_ids]
+        for table in ("blob_chunks", "blobs"):
+            tx.executemany(f"DELETE FROM {table} WHERE stream_id = ? AND blob_id = ?", blobs)
+    if terms.forgets:
+        tx.execute("DELETE FROM directory WHERE id = ?", [terms.forgets])
+    for guard in terms.guards:
+        if isinstance(guard, t.BlobStored):
+            sql = "UPDATE blobs SET state = 'referenced' WHERE stream_id = ? AND blob_id = ?"
+            tx.execute(sql, guard[:2])
+    for stream_id in terms.destroys:
+        for sql in (
+            "UPDATE keys SET wrapped = NULL WHERE key_id = ?",
+            "DELETE FROM contents"
+            " WHERE position IN (SELECT position FROM events WHERE stream_id = ?)",
+            "DELETE FROM blob_chunks WHERE stream_id = ?",
+            "DELETE FROM blobs WHERE stream_id = ?",
+            "DELETE FROM claims WHERE scope = ?",
+            "DELETE FROM claims WHERE holder = ?",
+        ):
+            tx.execute(sql, [stream_id])

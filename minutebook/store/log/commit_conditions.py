@@ -1,0 +1,85 @@
+"""What a command asks the log to check and to change, together with its events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from eventsourcing.persistence import IntegrityError
+
+from minutebook.domain.events import Claim
+from minutebook.store.keys.sealing import WrappedKey
+
+
+class Overtaken(IntegrityError):
+    """What a command was decided on is no longer true. Nothing was stored: decide again."""
+
+
+class StreamAt(NamedTuple):
+    stream_id: str
+    version: int
+
+
+class KeyAlive(NamedTuple):
+    key_id: str
+
+
+class ScopeEmpty(NamedTuple):
+    """Nobody holds a claim in the scope."""
+
+    scope: str
+
+
+class BlobStored(NamedTuple):
+    """The blob is complete. Committing marks it as referenced, safe from the sweep."""
+
+    stream_id: str
+    blob_id: str
+    size: int
+
+
+Guard = StreamAt | KeyAlive | ScopeEmpty | BlobStored
+
+
+class Removal(NamedTuple):
+    """Contents and blobs that go while their stream keeps its key."""
+
+    stream_id: str
+    positions: Sequence[int]
+    blob_ids: Sequence[str]
+
+
+class Idempotency(NamedTuple):
+    """Keyed digests of the caller's key and of the payload."""
+
+    digest: bytes
+    fingerprint: bytes
+    unchanged: tuple[str, int, int] | None = None
+    """For a command that writes no event: its stream's id, version and last position."""
+
+
+class Remembered(NamedTuple):
+    """What the first command with an idempotency key wrote, in the last stream that it touched."""
+
+    fingerprint: bytes
+    stream_id: str
+    first_version: int
+    version: int
+    position: int
+
+
+@dataclass(slots=True)
+class Terms:
+    guards: list[Guard] = field(default_factory=list)
+    claims: list[tuple[Claim, str]] = field(default_factory=list)
+    """Each with the stream that will hold it."""
+    drops: list[Claim] = field(default_factory=list)
+    releases: Sequence[tuple[str | None, str]] = ()
+    """(scope, holder): the holder gives up its claims in that scope, or with None in all."""
+    new_keys: Sequence[WrappedKey] = ()
+    """Refused, with `MasterKeyUnavailable`, if their master key is retired."""
+    destroys: Sequence[str] = ()
+    """Streams that lose their key, and with it their content, blobs and claims."""
+    removes: Removal | None = None
+    forgets: str | None = None
+    """A principal who leaves the directory."""
+    idempotency: Idempotency | None = None

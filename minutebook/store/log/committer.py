@@ -1,0 +1,124 @@
+"""Group commit: whatever was queued while the last transaction ran goes into the next."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from minutebook.domain import limits
+from minutebook.domain.events import Event
+from minutebook.domain.privacy.withdrawals import is_withdrawal
+from minutebook.domain.values import from_micros, to_micros
+from minutebook.store.log.commit_batch import Placed, Write
+from minutebook.store.log.mapper import EventMapper
+from minutebook.store.log.recorder import WAIT_FOR_STANDBY, Recorder
+from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.recovery.outside_records import Sighting
+
+_MAPPER = EventMapper()
+
+
+class _Queued(NamedTuple):
+    events: Sequence[Event]
+    write: Write
+    outcome: asyncio.Future[list[Event]]
+
+
+class Committer:
+    """There is no timer: a lone writer waits for nobody, and a crowd shares one flush."""
+
+    def __init__(self, recorder: Recorder, on_commit: Callable[[list[Event]], None]) -> None:
+        self.on_batch: Callable[[int], object] = lambda _events: None
+        self.on_withdrawal: Callable[[list[Sighting]], object] = lambda _entries: None
+        """It may block, and runs before the caller hears of the commit."""
+        self._recorder = recorder
+        self._on_commit = on_commit
+        self._queue: deque[_Queued] = deque()
+        self._draining: asyncio.Task[None] | None = None
+        # Its own thread, so that slow queries in the shared pool never hold up a commit.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="minutebook-commit")
+
+    async def commit(self, events: Sequence[Event], write: Write) -> list[Event]:
+        """The events as recorded, once they are durable. Raises `Overtaken` if they are stale."""
+        queued = _Queued(events, write, asyncio.get_running_loop().create_future())
+        self._queue.append(queued)
+        if self._draining is None or self._draining.done():
+            self._draining = asyncio.create_task(self._drain())
+        recorded = await queued.outcome
+        if entries := _withdrawals(recorded, write):
+            await asyncio.to_thread(self.on_withdrawal, entries)
+        return recorded
+
+    async def confirm_replicated(self) -> None:
+        """Call it before saying that something is stored which another commit stored.
+
+        PostgreSQL shows a commit that no standby has, if its wait for one was cut short.
+        """
+        if self._recorder.has_synchronous_standby:
+            await self.commit([], WAIT_FOR_STANDBY)
+
+    async def commit_pending(self, pending: Pending) -> list[Event]:
+        """For a few small events, since they are sealed on the event loop."""
+        rows = [_MAPPER.to_stored_event(draft) for draft in pending.drafts]
+        return await self.commit(
+            [draft.event for draft in pending.drafts], Write(rows, pending.terms)
+        )
+
+    async def close(self) -> None:
+        if self._draining:
+            await self._draining
+        self._thread.shutdown()
+
+    async def _drain(self) -> None:
+        while self._queue:
+            group, size = [], 0
+            while self._queue and size < limits.COMMIT_EVENTS.value:
+                group.append(self._queue.popleft())
+                size += len(group[-1].events)
+            try:
+                await self._commit(group)
+                self.on_batch(size)
+            except Exception as error:
+                for queued in group:
+                    if not queued.outcome.done():
+                        queued.outcome.set_exception(error)
+
+    async def _commit(self, group: list[_Queued]) -> None:
+        outcomes = await asyncio.get_running_loop().run_in_executor(
+            self._thread, self._recorder.insert_group, [queued.write for queued in group]
+        )
+        for queued, outcome in zip(group, outcomes, strict=True):
+            if not isinstance(outcome, Placed):
+                if not queued.outcome.done():
+                    queued.outcome.set_exception(outcome)
+                continue
+            events = _recorded(queued, outcome)
+            self._on_commit(events)
+            if not queued.outcome.done():
+                queued.outcome.set_result(events)
+
+
+def _withdrawals(events: list[Event], write: Write) -> list[Sighting]:
+    return [
+        Sighting.of_body("ledger", event.position, to_micros(event.recorded_at), row.state)
+        for event, row in zip(events, write.rows, strict=True)
+        if is_withdrawal(event.facts)
+    ]
+
+
+def _recorded(queued: _Queued, placed: Placed) -> list[Event]:
+    recorded_at = from_micros(placed.recorded_micros)
+    return [
+        event._replace(
+            epoch=placed.epoch,
+            position=position,
+            recorded_at=recorded_at,
+            leaf_hash=leaf_hash,
+            has_content=row.sealed is not None,
+            sealed=row.sealed,
+        )
+        for event, row, position, leaf_hash in zip(
+            queued.events, queued.write.rows, placed.positions, placed.leaf_hashes, strict=True
+        )
+    ]

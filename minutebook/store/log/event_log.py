@@ -1,0 +1,319 @@
+"""The `eventsourcing` application: the log, its aggregates, and the keys that open it."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, TypeVar, cast
+
+from eventsourcing.application import AggregateNotFoundError, Application, Cache
+from eventsourcing.persistence import EventStore
+from eventsourcing.utils import Environment, EnvType
+
+from minutebook.domain import limits
+from minutebook.domain.aggregates import Aggregate, fold
+from minutebook.domain.errors import BlobNotFound, ScheduleNotFound, SessionNotFound
+from minutebook.domain.events import Caller, Content, Event
+from minutebook.domain.messages import Blob
+from minutebook.domain.name_hasher import Naming, OwnerNaming
+from minutebook.domain.privacy.erasure import holds_on, protecting
+from minutebook.domain.schedules.state import Schedule
+from minutebook.domain.session.events import ContentRedacted, SessionDeleted
+from minutebook.domain.session.lifecycle import ever_below, ever_keyed
+from minutebook.domain.session.state import Session
+from minutebook.domain.stream_state import Stream
+from minutebook.domain.values import from_micros
+from minutebook.store.database import Database
+from minutebook.store.keys.keyring import Keyring
+from minutebook.store.keys.sealing import Key, KeyWrapper
+from minutebook.store.log.blobs import BlobStore, blob_id
+from minutebook.store.log.mapper import EventMapper, Row, open_content
+from minutebook.store.log.recorder import Recorder
+from minutebook.store.log.snapshots import Snapshot, SnapshotMapper, SnapshotRecorder
+from minutebook.store.runners import Runners
+
+A = TypeVar("A", bound=Aggregate)
+S = TypeVar("S", bound=Stream)
+Ref = tuple[str, int]
+"""(stream id, version)"""
+
+_SCAN_EVENTS = 256
+
+
+def system_micros() -> int:
+    return time.time_ns() // 1000
+
+
+class Log(Application[str]):
+    recorder: Recorder
+    mapper: EventMapper
+    snapshots: EventStore[str]
+
+    # The library would fast-forward a frozen aggregate on each read and then drop the result.
+    env = {
+        "IS_SNAPSHOTTING_ENABLED": "y",
+        "AGGREGATE_CACHE_MAXSIZE": str(limits.CACHED_SESSIONS.value),
+        "AGGREGATE_CACHE_FASTFORWARD": "n",
+        "DEEPCOPY_FROM_AGGREGATE_CACHE": "n",
+    }
+
+    def __init__(
+        self,
+        database: Database,
+        master: KeyWrapper,
+        clock_micros: Callable[[], int] = system_micros,
+    ) -> None:
+        self.database = database
+        self.keys = Keyring(database, master)
+        self.blobs = BlobStore(database, clock_micros)
+        self.runners = Runners(database, clock_micros)
+        self._clock_micros = clock_micros
+        super().__init__()
+        self._cache = cast("Cache[str, Aggregate]", self.repository.cache)
+
+    def construct_env(self, name: str, env: EnvType | None = None) -> Environment:
+        """Leaves out `os.environ`: an application that embeds us may use the library itself."""
+        return Environment(name, type(self).env)
+
+    def construct_mapper(self) -> EventMapper:
+        return EventMapper()
+
+    def construct_recorder(self) -> Recorder:
+        return Recorder(self.database, self._clock_micros)
+
+    def construct_snapshot_store(self) -> EventStore[str]:
+        return EventStore(SnapshotMapper(), SnapshotRecorder(self.database))
+
+    def now(self) -> datetime:
+        return from_micros(self._clock_micros())
+
+    # Aggregates
+
+    def session(
+        self, caller: Caller, session_id: str, *, fresh: bool = True, deleted: bool = False
+    ) -> Session:
+        """The caller's session. Without `fresh`, another process may have overtaken it."""
+        session = self.load(session_id, fresh=fresh)
+        if session is None or session.owner != caller.owner:
+            raise SessionNotFound
+        if session.deleted and not deleted:
+            kept = caller.sees_held and not session.key_destroyed
+            if not (kept and self.is_held(self.hold_scopes(session))):
+                raise SessionNotFound
+        return session
+
+    def schedule(
+        self, caller: Caller, schedule_id: str, *, fresh: bool = True, deleted: bool = False
+    ) -> Schedule:
+        found = self.aggregate(schedule_id, fresh=fresh)
+        if not isinstance(found, Schedule) or found.owner != caller.owner:
+            raise ScheduleNotFound
+        if found.deleted and not (deleted or self._is_held_for(caller, found)):
+            raise ScheduleNotFound
+        return found
+
+    def owned(self, kind: type[S], caller: Caller, stream_id: str, *, deleted: bool = False) -> S:
+        """The caller's proposal, attempt or service, up to date."""
+        found = self.aggregate(stream_id)
+        if not isinstance(found, kind) or found.owner != caller.owner:
+            raise kind.missing
+        if found.deleted and not (deleted or self._is_held_for(caller, found)):
+            raise kind.missing
+        return found
+
+    def _is_held_for(self, caller: Caller, found: Schedule | Stream) -> bool:
+        kept = caller.sees_held and not found.key_destroyed
+        return kept and self.is_held([holds_on(found.id), holds_on(found.owner)])
+
+    def hold_scopes(self, session: Session) -> list[str]:
+        """Where a legal hold that covers the session would have a claim."""
+        spawners: dict[str, Session] = {}
+        child = session
+        while (parent := self.spawner(child)) and parent.id not in spawners:
+            spawners[parent.id] = child = parent
+        return protecting(session, spawners.values())
+
+    def spawner(self, child: Session) -> Session | None:
+        """A subagent's parent, even a deleted or erased one.
+
+        Where it names only a key, that is the first session to have the key in its lifetime.
+        """
+        origin = child.origin
+        if origin.relation != "subagent":
+            return None
+        if origin.parent_id:
+            return self.load(origin.parent_id, fresh=False)
+        ids = [child.id, *self._kin(ever_keyed(origin.parent_key or ""))]
+        born = {id_: self.recorder.select_events(id_, limit=1)[0].id for id_ in ids}
+        for parent in filter(None, map(self.load, sorted(ids[1:], key=born.__getitem__))):
+            deletions = self.backwards(parent.id, parent.version, [SessionDeleted.type])
+            if not parent.deleted or next(deletions).position > born[child.id]:
+                return parent
+        return None
+
+    def spawned(self, parent_id: str | None, key: str | None) -> list[str]:
+        """Every subagent that a session has had. With no id, those that wait for one of the key."""
+        children = self._kin(ever_below(parent_id)) if parent_id else []
+        for child in filter(None, map(self.load, self._kin(ever_below(key)) if key else ())):
+            parent = self.spawner(child)
+            if (parent.id if parent else None) == parent_id:
+                children.append(child.id)
+        return children
+
+    def _kin(self, scope: str) -> list[str]:
+        return [claim.digest for claim, _ in self.recorder.claims_in(scope)]
+
+    def is_held(self, scopes: Iterable[str]) -> bool:
+        return any(self.recorder.holders_in(scope, limit=1) for scope in scopes)
+
+    def load(self, session_id: str, *, fresh: bool = True) -> Session | None:
+        found = self.aggregate(session_id, fresh=fresh)
+        return found if isinstance(found, Session) else None
+
+    def aggregate(self, stream_id: str, *, fresh: bool = True) -> Aggregate | None:
+        try:
+            cached: Aggregate = self.repository.get(stream_id, projector_func=_project)
+        except AggregateNotFoundError:
+            return None
+        if not fresh:
+            return cached
+        current = _project(cached, self.events.get(stream_id, gt=cached.version))
+        if current is not cached:
+            self._cache.put(stream_id, current)
+        return current
+
+    def cached(self, stream_id: str) -> Aggregate | None:
+        """From memory alone, so perhaps overtaken."""
+        with suppress(KeyError):
+            return self._cache.get(stream_id)
+        return None
+
+    def as_of(self, aggregate: A, version: int) -> A:
+        if version == aggregate.version:
+            return aggregate
+        past: Aggregate = self.repository.get(
+            aggregate.id, version=version, projector_func=_project
+        )
+        return cast("A", past)
+
+    def remember(self, aggregate: Aggregate) -> None:
+        self._cache.put(aggregate.id, aggregate)
+
+    def lineage(self, session: Session) -> Iterator[Ref]:
+        """The session at its version, then each ancestor at the version that was forked."""
+        yield session.id, session.version
+        ancestor: Session | None = session
+        while ancestor and (parent := ancestor.forked_from):
+            yield parent.stream_id, parent.version
+            ancestor = self.load(parent.stream_id, fresh=False)
+
+    # Keys
+
+    def key(self, stream_id: str) -> Key:
+        key = self.keys.get(stream_id)
+        if key is None:
+            raise SessionNotFound
+        return key
+
+    def owner_naming(self, owner: str) -> OwnerNaming:
+        return OwnerNaming(self.key(owner).digest)
+
+    def naming(self, session: Session) -> Naming:
+        return Naming(self.key(session.owner).digest, self.key(session.id).digest)
+
+    # Events
+
+    def read(
+        self,
+        after: int,
+        limit: int,
+        *,
+        stop: int | None = None,
+        owner: str | None = None,
+        sealed: bool = True,
+    ) -> list[Event]:
+        """Events after a position. A page may be short, and is empty only at the end."""
+        return self._events(
+            self.recorder.select_notifications(after + 1, limit, stop, owner=owner, sealed=sealed)
+        )
+
+    def last_event(self) -> Event:
+        """There is always one: a caller's registration comes before anything that it does."""
+        return self.read(self.recorder.head().position - 1, 1)[0]
+
+    def page(
+        self, stream_id: str, after: int, limit: int, types: Sequence[str] = ()
+    ) -> list[Event]:
+        """A stream's events after a version. A page may be short, and is empty only at the end."""
+        return self._events(
+            self.recorder.select_events(stream_id, gt=after, limit=limit, sealed=True, topics=types)
+        )
+
+    def stream(
+        self,
+        stream_id: str,
+        *,
+        after: int = 0,
+        up_to: int | None = None,
+        types: Sequence[str] = (),
+        sealed: bool = True,
+    ) -> Iterator[Event]:
+        while rows := self.recorder.select_events(
+            stream_id, gt=after, lte=up_to, limit=_SCAN_EVENTS, sealed=sealed, topics=types
+        ):
+            yield from self._events(rows)
+            after = rows[-1].originator_version
+
+    def backwards(self, stream_id: str, version: int, types: Sequence[str]) -> Iterator[Event]:
+        """Newest first, without content. What is looked for is usually near, so pages grow."""
+        limit = 8
+        while rows := self.recorder.select_events(
+            stream_id, lte=version, desc=True, limit=limit, topics=types
+        ):
+            yield from self._events(rows)
+            version, limit = rows[-1].originator_version - 1, min(limit * 4, _SCAN_EVENTS)
+
+    def fetch(self, refs: Iterable[Ref]) -> dict[Ref, Event]:
+        """Those that exist, by stream in the order given, and then by version."""
+        wanted = dict.fromkeys(refs)
+        streams = {it: n for n, it in enumerate(dict.fromkeys(it for it, _ in wanted))}
+        if len(streams) == 1:
+            rows = self.recorder.select_versions(min(streams), {version for _, version in wanted})
+        else:
+            rows = self.recorder.select_scattered(wanted) if wanted else []
+            rows.sort(key=lambda row: (streams[str(row.originator_id)], row.originator_version))
+        return {(event.stream_id, event.version): event for event in self._events(rows)}
+
+    def contents(self, refs: Iterable[Ref]) -> dict[Ref, Content]:
+        """The content of those of the events that have any."""
+        opened = ((ref, self.open(event)) for ref, event in self.fetch(refs).items())
+        return {ref: content for ref, content in opened if content}
+
+    def open(self, event: Event, *, original: bool = False) -> Content | None:
+        """The event's content; None if it has none or it was erased."""
+        key = self.keys.get(event.stream_id) if event.sealed else None
+        if key is None or event.sealed is None:
+            return None
+        return open_content(event, event.sealed, key, original=original)
+
+    def blob_chunks(self, stream_id: str, blob: Blob) -> Iterator[bytes]:
+        """Stops short if it is erased meanwhile."""
+        try:
+            yield from self.blobs.chunks(self.key(stream_id), blob)
+        except (SessionNotFound, BlobNotFound):
+            self.keys.forget(stream_id)
+            redactions = self.stream(stream_id, types=[ContentRedacted.type], sealed=False)
+            removed = {id_ for event in redactions for id_ in vars(event.facts)["blobs"]}
+            if (key := self.keys.get(stream_id)) and blob_id(key, blob) not in removed:
+                raise
+
+    def _events(self, rows: Iterable[Row]) -> list[Event]:
+        return [self.mapper.to_domain_event(row) for row in rows]
+
+
+def _project(state: Aggregate | None, events: Iterable[Any]) -> Aggregate | None:
+    for event in events:
+        state = event.state if isinstance(event, Snapshot) else fold(state, event)
+        if state is None:
+            break
+    return state

@@ -1,0 +1,80 @@
+"""One command's decided changes, given their headers and gathered for a single commit."""
+
+import secrets
+import uuid
+from collections.abc import Iterable
+from typing import Any
+
+from minutebook.domain.events import Caller, Change, Claim, Event, Facts
+from minutebook.domain.session.events import SessionCreated
+from minutebook.domain.session.lifecycle import kinship
+from minutebook.store.keys.sealing import Key, KeyWrapper
+from minutebook.store.log.blobs import blob_id
+from minutebook.store.log.commit_conditions import BlobStored, Terms
+from minutebook.store.log.mapper import Draft
+
+
+class Pending:
+    def __init__(self, caller: Caller) -> None:
+        self.drafts: list[Draft] = []
+        self.terms = Terms()
+        self._caller = caller
+        self._command_id = secrets.token_hex(8)
+
+    def start(self, key: Key, master: KeyWrapper, change: Change) -> None:
+        """Begin the stream that has the key's id. Its first event commits to the key."""
+        wrapped = master.wrap(key)
+        self.terms.new_keys = [*self.terms.new_keys, wrapped]
+        self._add(key, 1, change, key.commitment)
+        if isinstance(change.facts, SessionCreated):
+            self.terms.claims += [(claim, claim.scope) for claim in kinship(key.id, change.facts)]
+
+    def extend(self, key: Key, version: int, changes: Iterable[Change]) -> None:
+        """Continue the key's stream, which must still be at `version` when this commits."""
+        for next_version, change in enumerate(changes, start=version + 1):
+            self._add(key, next_version, change, None)
+
+    def note(self, facts: Facts, stream_id: str = "", version: int = 1, **header: Any) -> None:
+        """An event with no content, which needs no key. By default it is a stream to itself."""
+        event = self._event(stream_id or str(uuid.uuid4()), version, facts, **header)
+        self.drafts.append(Draft(event, None, None))
+
+    def stand(self, holder: str, before: set[Claim], after: set[Claim]) -> None:
+        """Exchange the claims that follow from a stream's state."""
+        self.terms.drops += before - after
+        self.terms.claims += [(claim, holder) for claim in after - before]
+
+    def _add(self, key: Key, version: int, change: Change, commitment: str | None) -> None:
+        blobs = []
+        for blob in dict.fromkeys(change.blobs):
+            blobs.append(blob_id(key, blob))
+            self.terms.guards.append(BlobStored(key.id, blobs[-1], blob.size))
+        for claim in change.claims:
+            self.terms.claims.append((claim, key.id))
+        event = self._event(
+            key.id,
+            version,
+            change.facts,
+            occurred_at=change.occurred_at,
+            run_id=change.run_id,
+            key_commitment=commitment,
+            blobs=tuple(blobs),
+        )
+        if change.actor:
+            event = event._replace(actor=change.actor)
+        self.drafts.append(Draft(event, change.content, key))
+
+    def _event(self, stream_id: str, version: int, facts: Facts, **optional: Any) -> Event:
+        return Event(
+            stream_id=stream_id,
+            version=version,
+            type=facts.type,
+            schema_version=facts.schema_version,
+            tenant=self._caller.tenant,
+            owner=self._caller.owner,
+            actor=self._caller.actor,
+            command_id=self._command_id,
+            facts=facts,
+            trace_id=self._caller.trace_id,
+            **optional,
+        )

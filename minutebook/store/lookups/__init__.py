@@ -1,0 +1,1 @@
+"""Small reads of the log that both commands and queries need."""

@@ -1,0 +1,61 @@
+"""The events that a proposal cites: finding them, and whether they can still be read."""
+
+from collections.abc import Sequence
+
+from minutebook.domain import errors
+from minutebook.domain.events import Caller, Event
+from minutebook.domain.memory.commands import Citation
+from minutebook.domain.memory.events import Evidence, MemoryRevised
+from minutebook.domain.session.lifecycle import existing_version, forks_of
+from minutebook.store.log.event_log import Log
+from minutebook.store.lookups import memories
+
+
+def cited(log: Log, caller: Caller, given: Citation) -> Event:
+    """Someone else's event looks like one that the log does not have."""
+    if given.position is not None:
+        found = log.read(given.position - 1, 1, stop=given.position, owner=caller.owner)
+        if not (found and found[0].type.startswith("session.")):
+            raise _invalid("no session of the owner's has an event at that position")
+        event = found[0]
+        if given.session_id not in ("", event.stream_id) or given.version not in (
+            None,
+            event.version,
+        ):
+            raise _invalid("the position is not that of the session and version")
+        log.session(caller, event.stream_id)
+    else:
+        session = log.session(caller, given.session_id)
+        version = given.version if given.version is not None else session.last_spoken
+        [event] = log.page(session.id, existing_version(session.version, version) - 1, 1)
+        if given.version is None and (started := vars(event.facts).get("started")):
+            [event] = log.page(session.id, started - 1, 1)
+    if given.leaf_hash.lower() not in ("", event.leaf_hash.hex()):
+        raise _invalid("the event has another leaf hash")
+    return event
+
+
+def evidence_of(event: Event) -> Evidence:
+    where = {"stream_id": event.stream_id, "version": event.version, "position": event.position}
+    return Evidence.model_validate(where | {"leaf_hash": event.leaf_hash.hex()})
+
+
+def is_gone(log: Log, event: Event) -> bool:
+    """`event` was read with its content. A deleted session's are still seen through its forks."""
+    if isinstance(event.facts, MemoryRevised):
+        return memories.text(log, event.facts.text) is None
+    session = log.load(event.stream_id)
+    if session is None or session.key_destroyed or (event.has_content and event.sealed is None):
+        return True
+    return session.deleted and not log.recorder.holders_in(forks_of(session.id), limit=1)
+
+
+def first_gone(log: Log, evidence: Sequence[Evidence]) -> int | None:
+    """Counted from 1."""
+    events = log.fetch((it.stream_id, it.version) for it in evidence)
+    gone = (n for n, it in enumerate(evidence, 1) if is_gone(log, events[it.stream_id, it.version]))
+    return next(gone, None)
+
+
+def _invalid(problem: str) -> errors.InvalidArgument:
+    return errors.InvalidArgument(f"evidence: {problem}.", field="evidence")

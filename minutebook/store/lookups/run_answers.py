@@ -1,0 +1,58 @@
+"""What an agent answered in a run, read from the log alone."""
+
+from collections.abc import Iterator
+
+from minutebook.domain.events import Event
+from minutebook.domain.messages import TextPart
+from minutebook.domain.session import events as e
+from minutebook.store.log.event_log import Log
+
+_SPOKEN = (e.MessageAppended.type, e.OutputStarted.type, e.OutputContinued.type)
+
+
+def last_answer(log: Log, end: Event) -> e.EventRef | None:
+    """Where the last thing that the agent said before a run's end begins."""
+    for event in log.backwards(end.stream_id, end.version, _SPOKEN):
+        facts = vars(event.facts)
+        if facts.get("role") == "user":
+            return None
+        if facts.get("spoken") or (facts.get("size") and not facts["reasoning"]):
+            return e.EventRef(stream_id=end.stream_id, version=facts.get("started", event.version))
+    return None
+
+
+def text_of(log: Log, answer: e.EventRef | None, most: int) -> str:
+    """Cut after `most` characters, and marked. It is empty if it was erased."""
+    text = ""
+    for piece in _pieces(log, answer, most) if answer else ():
+        if answer and len(text := text + piece) > most:
+            return f"{text[:most]}\n[The rest is in session {answer.stream_id}.]"
+    return text
+
+
+def _pieces(log: Log, answer: e.EventRef, most: int) -> Iterator[str]:
+    """Other messages may lie between the chunks of a streamed one."""
+    types = [*_SPOKEN, e.OutputClosed.type]
+    for event in log.stream(answer.stream_id, after=answer.version - 1, types=types):
+        facts = vars(event.facts)
+        if facts.get("started", event.version) != answer.version:
+            continue
+        content = log.open(event)
+        if isinstance(content, e.MessageContent):
+            parts = (part for part in content.parts if isinstance(part, TextPart))
+            yield "\n".join(_beginning(log, answer.stream_id, part, most) for part in parts)
+        elif isinstance(content, e.TextContent) and not facts["reasoning"]:
+            yield content.text
+        if isinstance(event.facts, e.MessageAppended | e.OutputClosed):
+            return
+
+
+def _beginning(log: Log, session_id: str, part: TextPart, chars: int) -> str:
+    """More than `chars` characters of it, if it has as many."""
+    if not part.blob:
+        return part.text
+    data = b""
+    for chunk in log.blob_chunks(session_id, part.blob):
+        if len(data := data + chunk) > 4 * (chars + 1):
+            break
+    return data.decode(errors="replace")

@@ -1,0 +1,202 @@
+"""Recomputes leaves from the log's rows, and checks all else that a row must agree with.
+
+It only reads, a page at a time, and holds no snapshot: the log only grows, and content goes in the
+same commit as the event that accounts for it.
+"""
+
+import sqlite3
+import struct
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import orjson
+
+from minutebook.domain import limits
+from minutebook.domain.errors import VerificationFailed
+from minutebook.domain.privacy.erasure import OtherKeyDestroyed
+from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
+from minutebook.store.database import Cursor, Transaction, lookup
+from minutebook.wire.leaves import leaf_hash
+
+_PAGE_EVENTS = 1024
+_PAGE_BYTES = 4 * limits.MIB
+_NO_DIGEST = bytes(32)
+_CONTENT_BYTES = """
+    SELECT coalesce(sum(length(sealed)), 0) FROM contents WHERE position > ? AND position <= ?
+"""
+_ROWS = """
+    SELECT events.position, epoch_number, recorded_at, stream_id, version, type, owner,
+           envelope, content_digest, leaf_hash, sealed
+    FROM events LEFT JOIN contents
+      ON contents.position = events.position AND contents.position > ? AND contents.position <= ?
+    WHERE events.position > ? AND events.position <= ? ORDER BY events.position
+"""
+_VERSION_BEFORE = """
+    SELECT column1, (
+        SELECT version FROM events
+        WHERE stream_id = column1 AND version <= column2 AND +position < column3
+        ORDER BY version DESC LIMIT 1
+    ) FROM {keys}
+"""
+_LIVE_KEYS = """
+    SELECT key_id FROM {keys} CROSS JOIN keys WHERE key_id = column1 AND wrapped IS NOT NULL
+"""
+_BLOB = """
+    SELECT size, count(*), min(number), max(number)
+    FROM blobs JOIN blob_chunks USING (stream_id, blob_id)
+    WHERE stream_id = ? AND blob_id = ? AND state = 'referenced' GROUP BY size
+"""
+_ACCOUNTS = """
+    SELECT position, type, envelope FROM events WHERE stream_id = ? AND type IN (?, ?, ?)
+"""
+_ACCOUNTING = (KeyDestroyed.type, OtherKeyDestroyed.type, ContentRedacted.type)
+
+
+class _Before(NamedTuple):
+    """What a page must follow on from."""
+
+    epoch_number: int
+    recorded_micros: int
+    versions: dict[str, int | None]
+    keyed: set[str]
+    """The streams that begin in the page and still have their key."""
+
+
+class Rehasher:
+    """Its methods raise `VerificationFailed` for the first row that is wrong."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self.erased = 0
+        """Contents that are gone, each with an event to account for it."""
+        self.last_account = 0
+        """The furthest such event. It is taken at its word until it has been rehashed too."""
+        self._tx = tx
+        sql = "SELECT coalesce(min(position), 1), coalesce((SELECT max(position) FROM events), 0)"
+        [(first, head)] = tx.execute(f"{sql} FROM events").fetchall()
+        if first < 1:
+            raise VerificationFailed.at(first, "positions count from 1")
+        self.head: int = head
+        self.epochs: dict[int, str] = dict(tx.execute("SELECT number, epoch FROM epochs"))
+        self._accounts: dict[str, dict[int | None, int]] = {}
+
+    def pages(self, after: int, through: int) -> Iterator[list[bytes]]:
+        """The leaves of the positions after one, up to another."""
+        asked, send = None, getattr(self._tx, "send", None)
+        for span, following in pairwise(chain(self._spans(after, through), [range(0)])):
+            rows = _fetched(asked or self._ask(span), span)
+            before = self._before(span, rows)
+            if send and following:  # PostgreSQL reads the next page while this one is hashed.
+                asked = self._ask(following)
+                send()
+            yield self._page(span, rows, before)
+
+    def _spans(self, after: int, through: int) -> Iterator[range]:
+        count = _PAGE_EVENTS
+        while after < through:
+            stop = min(after + count, through)
+            [(size,)] = self._tx.execute(_CONTENT_BYTES, [after, stop]).fetchall()
+            if size > _PAGE_BYTES and count > 1:
+                count //= 2
+                continue
+            yield range(after + 1, stop + 1)
+            after = stop
+            if size < _PAGE_BYTES // 2:
+                count = min(2 * count, _PAGE_EVENTS)
+
+    def _ask(self, span: range) -> Cursor:
+        return self._tx.execute(_ROWS, [span.start - 1, span.stop - 1] * 2)
+
+    def _page(self, span: range, rows: Sequence[Any], before: _Before) -> list[bytes]:
+        last_epoch, last_micros, versions, keyed = before
+        self._accounts.clear()
+        leaves, at, epochs, fail = [], span.start - 1, self.epochs, VerificationFailed.at
+        for row in rows:
+            position, epoch, micros, stream, version, kind, owner, envelope = row[:8]
+            digest, stored_leaf, sealed = row[8:]
+            if position != (at := at + 1):
+                raise fail(at, "the log has no such event", last=position - 1)
+            try:
+                leaf = leaf_hash(epochs[epoch], at, micros, sha256(envelope).digest(), digest)
+                if leaf != stored_leaf or digest == _NO_DIGEST or len(digest or leaf) != 32:
+                    raise fail(at, "the event does not match its leaf hash")
+                header = orjson.loads(envelope)
+                said = header["stream_id"], header["version"], header["type"], header["owner"]
+                if said != (stream, version, kind, owner):
+                    raise fail(at, "the index columns differ from the envelope")
+                if epoch < last_epoch or micros < last_micros:
+                    raise fail(at, "the epoch or the recorded time goes back")
+                if version != (versions[stream] or 0) + 1:
+                    raise fail(at, "the version does not follow its stream's last")
+                if sealed is not None:
+                    if sha256(sealed).digest() != digest:
+                        raise fail(at, "the content is not what was recorded")
+                elif digest is not None:
+                    self._account_for("the content", stream, at, version)
+                    self.erased += 1
+                if "key_commitment" in header and stream not in keyed:
+                    self._account_for("the stream's key", stream, at)
+                if "blobs" in header and not all(self._whole(stream, b) for b in header["blobs"]):
+                    self._account_for(
+                        "a blob, or part of one,", stream, at, version if sealed is None else None
+                    )
+            except (KeyError, TypeError, ValueError, struct.error):
+                raise fail(at, "the row is malformed, or its epoch is unknown") from None
+            versions[stream], last_epoch, last_micros = version, epoch, micros
+            leaves.append(leaf)
+        if at < span[-1]:
+            sql = "SELECT min(position) FROM events WHERE position > ?"
+            [(following,)] = self._tx.execute(sql, [at]).fetchall()
+            raise fail(at + 1, "the log has no such event", last=(following or span.stop) - 1)
+        return leaves
+
+    def _before(self, span: range, rows: Sequence[Any]) -> _Before:
+        """Asking for each page is what keeps memory the same however many streams there are."""
+        first = {row[3]: row for row in reversed(rows)}
+        starts = [(stream, row[4], row[0]) for stream, row in first.items()]
+        versions = lookup(self._tx, _VERSION_BEFORE, starts)
+        keyed = lookup(self._tx, _LIVE_KEYS, (start[:1] for start in starts if start[1] == 1))
+        sql = "SELECT epoch_number, recorded_at FROM events WHERE position = ?"
+        [(epoch, micros)] = self._tx.execute(sql, [span.start - 1]).fetchall() or [(0, -(2**63))]
+        return _Before(epoch, micros, dict(versions), {key_id for (key_id,) in keyed})
+
+    def _whole(self, stream_id: str, blob_id: str) -> bool:
+        """Whether every chunk is there. No leaf covers their bytes; only the key checks those."""
+        for size, *chunks in self._tx.execute(_BLOB, [stream_id, blob_id]).fetchall():
+            count = max(1, -(-size // limits.BLOB_CHUNK_BYTES.value))
+            return bool(chunks == [count, 0, count - 1])
+        return False
+
+    def _account_for(
+        self, what: str, stream_id: str, position: int, version: int | None = None
+    ) -> None:
+        """A destroyed key excuses all that is gone of its stream, and a redaction its versions."""
+
+        def account() -> int:
+            known = self._accounts.get(stream_id, {})
+            return known.get(version) or known.get(None, 0)
+
+        if not account():
+            found: dict[int | None, int] = {}
+            for at, kind, envelope in self._tx.execute(
+                _ACCOUNTS, [stream_id, *_ACCOUNTING]
+            ).fetchall():
+                redacts = kind == ContentRedacted.type
+                found |= dict.fromkeys(
+                    orjson.loads(envelope)["facts"]["versions"] if redacts else [None], at
+                )
+            self._accounts[stream_id] = found
+        if account() <= position:
+            raise VerificationFailed.at(position, f"{what} is gone, and no event accounts for it")
+        self.last_account = max(self.last_account, account())
+
+
+def _fetched(rows: Cursor, span: range) -> list[Any]:
+    try:
+        return rows.fetchall()
+    except sqlite3.OperationalError as error:
+        if hasattr(error, "sqlite_errorcode"):
+            raise
+        # Python's own complaint: SQLite lets a text column hold bytes that are not UTF-8.
+        raise VerificationFailed.at(span.start, "a row is malformed", last=span[-1]) from None

@@ -1,0 +1,60 @@
+"""Checks the whole log against checkpoints, trusting no stored hash and needing no key."""
+
+from collections.abc import Generator, Iterable
+
+from minutebook.domain.errors import VerificationFailed
+from minutebook.store.database import Database, Transaction
+from minutebook.store.proofs.leaf_check import Rehasher
+from minutebook.wire import merkle, notes
+from minutebook.wire.notes import Checkpoint
+
+
+class Verification:
+    """The checkpoints must have been read first, or one could be ahead of the log seen here."""
+
+    def __init__(self, database: Database, checkpoints: Iterable[Checkpoint]) -> None:
+        self.checkpoints = sorted(set(checkpoints), key=lambda checkpoint: checkpoint.size)
+        self.tree = merkle.Frontier()
+        self.signed = 0
+        """The events up to here are those that the checkpoints cover."""
+        self.epochs = 0
+        self.erased = 0
+        self.last_erasure = 0
+        self._database = database
+
+    def run(self) -> Generator[tuple[int, int], None, None]:
+        """Yields (events checked, events in all). Raises at the first thing that is wrong."""
+        with self._database.peek() as tx:
+            log = Rehasher(tx)
+            origins = {notes.origin(log.epochs.get(1, ""), e): n for n, e in log.epochs.items()}
+            for checkpoint in self.checkpoints:
+                yield from self._advance(log, min(checkpoint.size, log.head))
+                self._compare(tx, checkpoint, origins)
+            # What is erased meanwhile is accounted for by an event past the head.
+            while self.tree.size < (end := max(log.head, log.last_account)):
+                yield from self._advance(log, end)
+            self.erased, self.last_erasure = log.erased, log.last_account
+            self.epochs = len(log.epochs)
+
+    def _advance(self, log: Rehasher, through: int) -> Generator[tuple[int, int], None, None]:
+        for leaves in log.pages(self.tree.size, through):
+            self.tree.extend(leaves)
+            yield self.tree.size, max(log.head, through)
+
+    def _compare(self, tx: Transaction, checkpoint: Checkpoint, origins: dict[str, int]) -> None:
+        size, fail = checkpoint.size, VerificationFailed.at
+        if checkpoint.origin not in origins:
+            raise fail(1, "the checkpoint is of another log, or of an epoch that this lacks", size)
+        if (self.tree.size, self.tree.root) != (size, checkpoint.root):
+            sql = "SELECT min(position) FROM events WHERE epoch_number > ?"
+            [(restored,)] = tx.execute(sql, [origins[checkpoint.origin]]).fetchall()
+            if restored and restored <= size:
+                problem = "a restore lost these events, so the checkpoint proves none before them"
+                raise fail(restored, problem, size)
+        if self.tree.size < size:
+            problem = "a checkpoint covers events that the log has lost"
+            raise fail(self.tree.size + 1, problem, size)
+        if self.tree.root != checkpoint.root:
+            problem = "the events are not those that the checkpoint was signed for"
+            raise fail(min(self.signed + 1, size), problem, size)
+        self.signed = size

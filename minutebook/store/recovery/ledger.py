@@ -1,0 +1,115 @@
+"""The ledger: every withdrawal, copied out of the log so that no restore or failover can undo it.
+
+Each is a file beside the checkpoints, with the event's header and facts and no content.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from minutebook.domain import errors
+from minutebook.domain.events import Event
+from minutebook.domain.privacy.withdrawals import WITHDRAWAL_EVENTS, is_withdrawal
+from minutebook.domain.values import from_micros
+from minutebook.store.database import Database, schema
+from minutebook.store.log.recorder import Recorder
+from minutebook.store.proofs.checkpoints import Folder
+from minutebook.store.recovery.outside_records import Sighting
+from minutebook.wire.envelope import event_fields, foreign_event_fields
+
+_TYPES = [facts.type for facts in WITHDRAWAL_EVENTS]
+_REACHED = "ledger/reached"
+_PAGE_EVENTS = 1000
+_CLOCK_SKEW_MICROS = 24 * 3600 * 10**6
+_SETTLED = "SELECT 1 FROM lost_events WHERE kind = 'reached' AND digest = ? AND settled = 1"
+
+
+class Reached(NamedTuple):
+    """How far the ledger has read, and in which log."""
+
+    origin: str | None = None
+    sighting: Sighting | None = None
+    is_complete: bool = False
+    """False in format 1, which copied fewer kinds of event and could read past a loss."""
+
+
+class Ledger:
+    """Any number of processes may keep it at once, since each would write the same files."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+
+    def reached(self) -> Reached:
+        file = self._folder.path / _REACHED
+        with suppress(FileNotFoundError, ValueError):
+            origin, position, leaf, *micros = file.read_text().split()
+            at = int(micros[0]) if micros else file.stat().st_mtime_ns // 1000
+            sighting = Sighting("reached", bytes.fromhex(leaf), int(position), at)
+            if 0 < sighting.position < 2**62 and 0 <= at < 2**62:
+                return Reached(origin, sighting, is_complete=bool(micros))
+        return Reached()
+
+    def catch_up(self, database: Database, recorder: Recorder) -> None:
+        """Refuses to read past a loss that no recovery has settled, since that would hide it."""
+        origin, reached = schema.origin(database), self.reached()
+        if reached.origin not in (None, origin):
+            raise errors.Misconfigured(f"{self._folder.path} is another log's.")
+        after, head = _resume_after(reached, database, recorder), recorder.head()
+        if after == head.position:
+            return
+        while rows := recorder.select_headers(after, head.position, _PAGE_EVENTS, None, _TYPES, ()):
+            for row in rows:
+                name = f"ledger/{row.recorded_micros:019}-{row.id:019}.json"
+                wanted = is_withdrawal(event_fields(row.state)["facts"])
+                if wanted and not (self._folder.path / name).exists():
+                    self._folder.write(name, row.state.decode() + "\n")
+            after = rows[-1].id
+        place = f"{head.position} {head.leaf_hash.hex()} {head.recorded_micros}"
+        self._folder.write(_REACHED, f"{origin} {place}\n")
+
+    def oldest_uncopied(self, recorder: Recorder) -> int | None:
+        """The recorded time of the first withdrawal that it has yet to copy."""
+        last, head = self.reached().sighting, recorder.head().position
+        rows = (
+            recorder.select_headers(last.position, head, _PAGE_EVENTS, None, _TYPES, ())
+            if last
+            else []
+        )
+        wanted = (row for row in rows if is_withdrawal(event_fields(row.state)["facts"]))
+        return next((row.recorded_micros for row in wanted), None)
+
+    def entries(self, after_micros: int = -1) -> Iterator[Sighting]:
+        """In the order in which they were recorded, through every epoch."""
+        for file in sorted((self._folder.path / "ledger").glob("[0-9]*.json")):
+            try:
+                micros, position = map(int, file.stem.split("-"))
+                if micros <= after_micros:
+                    continue
+                entry = Sighting.of_body("ledger", position, micros, file.read_bytes().strip())
+                event_of(entry)
+            except (ValueError, KeyError, TypeError, OverflowError):
+                raise errors.StoreCorrupt(
+                    f"The ledger's {file} is damaged. Put a copy of that file back, or remove it "
+                    "to go on without that one entry.",
+                    what=f"The ledger's {file}",
+                ) from None
+            yield entry
+
+
+def event_of(entry: Sighting) -> Event:
+    recorded_at = from_micros(entry.recorded_micros)
+    return Event(**foreign_event_fields(entry.body or b""), recorded_at=recorded_at)
+
+
+def _resume_after(reached: Reached, database: Database, recorder: Recorder) -> int:
+    if (last := reached.sighting) is None:
+        return 0
+    if recorder.leaves([last.position]).get(last.position) == last.digest:
+        after = last.position
+    elif database.rows(_SETTLED, [last.digest]):
+        # Whatever was recorded in place of the lost events is later than they were.
+        since = last.recorded_micros - _CLOCK_SKEW_MICROS
+        after = recorder.last_before(since, recorder.head().position)
+    else:
+        raise errors.HistoryChanged
+    return after if reached.is_complete else 0

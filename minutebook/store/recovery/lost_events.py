@@ -1,0 +1,186 @@
+"""Finds the events that the log has lost, and keeps the evidence in the table `lost_events`.
+
+That table is how processes tell each other of a loss. One may have seen the events, another may
+have the checkpoint folder, and none serves until a recovery has settled every row.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import islice
+
+from minutebook.domain import errors
+from minutebook.domain.store_events import LogRestored
+from minutebook.store.database import Database, insert, lookup
+from minutebook.store.log.recorder import Recorder
+from minutebook.store.proofs.checkpoints import Folder
+from minutebook.store.proofs.tree import Tree
+from minutebook.store.recovery.ledger import Ledger, event_of
+from minutebook.store.recovery.outside_records import Sighting
+from minutebook.wire import merkle
+from minutebook.wire.notes import Checkpoint, PublicKey
+
+_PAGE_ROWS = 1024
+_AT_POSITIONS = """
+    SELECT position, leaf_hash, envelope FROM {keys} CROSS JOIN events WHERE position = column1
+"""
+_KNOWN = """
+    SELECT kind, digest FROM {keys} CROSS JOIN lost_events WHERE kind = column1 AND digest = column2
+"""
+_LEAVES = "SELECT leaf_hash FROM events WHERE position > ? AND position <= ? ORDER BY position"
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Sightings of events that the log lacks."""
+
+    sightings: Sequence[Sighting]
+
+    @property
+    def entries(self) -> list[Sighting]:
+        return [it for it in self.sightings if it.kind == "ledger"]
+
+    @property
+    def notes(self) -> list[str]:
+        """The checkpoints that cover lost events, largest last."""
+        signed = sorted((it.position, it.body) for it in self.sightings if it.kind == "signed")
+        return [body.decode() for _, body in signed if body]
+
+    @property
+    def needs_operator(self) -> bool:
+        return bool(self.entries or self.notes)
+
+    @property
+    def last_micros(self) -> int:
+        return max(it.recorded_micros for it in self.sightings)
+
+    def positions(self, recorder: Recorder) -> range:
+        """Those that are certainly lost. Other events may have been given them since."""
+        shared = recorder.last_before(self.last_micros + 1, recorder.head().position)
+        known = [it.position for it in self.sightings]
+        return range(min(shared + 1, *known), max(known) + 1)
+
+    def describe(self, recorder: Recorder) -> str:
+        lost = self.positions(recorder)
+        types = Counter(event_of(entry).type for entry in self.entries)
+        withdrawn = ", ".join(f"{count:,} {type_}" for type_, count in sorted(types.items()))
+        return (
+            f"The log has lost at least {named(lost[0], lost[-1])}. "
+            f"Checkpoints that cover lost events: {len(self.notes):,}. "
+            f"Lost events that the ledger has: {withdrawn or 'none'}."
+        )
+
+
+def named(first: int, last: int) -> str:
+    return f"position {first:,}" if first == last else f"positions {first:,} to {last:,}"
+
+
+def missing(database: Database, sightings: Iterable[Sighting]) -> list[Sighting]:
+    """Those that the log lacks, unless their loss is already recorded. Not for checkpoints."""
+    lacked: list[Sighting] = []
+    remaining = iter(sightings)
+    while page := list(islice(remaining, _PAGE_ROWS)):
+        with database.connection() as tx:
+            rows = list(lookup(tx, _AT_POSITIONS, {(it.position,) for it in page}))
+        held = {(at, digest) for at, leaf, body in rows for digest in (leaf, sha256(body).digest())}
+        lacked += [it for it in page if it.position and (it.position, it.digest) not in held]
+    return _not_yet_recorded(database, lacked)
+
+
+def shown_by(folder: Folder, database: Database, *, thorough: bool) -> list[Sighting]:
+    """What the folder shows to be lost.
+
+    The ledger notes how far it has read before any checkpoint is published. So if the log has that
+    event, it has all that the folder knows of, and the rest is read only to be `thorough`.
+    """
+    ledger = Ledger(folder)
+    lost = missing(database, filter(None, [ledger.reached().sighting]))
+    if not (lost or thorough):
+        return []
+    restored = _last_restore_micros(database)
+    lost += missing(database, ledger.entries(after_micros=restored))
+    return lost + _not_yet_recorded(database, _lost_checkpoints(folder, database))
+
+
+def record(database: Database, lost: Sequence[Sighting]) -> None:
+    """It takes the write lock, so no commit comes after it until the loss is settled."""
+    if lost:
+        with database.write() as tx:
+            insert(tx, "lost_events", [(*it, 0) for it in lost], then="ON CONFLICT DO NOTHING")
+
+
+def unsettled(database: Database) -> list[Sighting]:
+    sql = "SELECT kind, digest, position, recorded_at, body FROM lost_events WHERE settled = 0"
+    return [Sighting(*row) for row in database.rows(sql)]
+
+
+def settle(database: Database, loss: Loss) -> None:
+    """The rows stay, so that a process which reports the same events later stops nobody."""
+    with database.write() as tx:
+        sql = "UPDATE lost_events SET settled = 1 WHERE kind = ? AND digest = ?"
+        tx.executemany(sql, [it[:2] for it in loss.sightings])
+
+
+def _not_yet_recorded(database: Database, lost: list[Sighting]) -> list[Sighting]:
+    if not lost:
+        return []
+    with database.connection() as tx:
+        known = set(lookup(tx, _KNOWN, {it[:2] for it in lost}))
+    return [it for it in lost if it[:2] not in known]
+
+
+def _last_restore_micros(database: Database) -> int:
+    """A restore applies every entry that the ledger has by then."""
+    head = _head(database)
+
+    def event_at(position: int) -> tuple[int, str, int]:
+        sql = "SELECT epoch_number, type, recorded_at FROM events WHERE position >= ?"
+        return tuple(database.rows(f"{sql} ORDER BY position LIMIT 1", [position])[0])
+
+    for (number,) in database.rows("SELECT number FROM epochs WHERE number > 1 ORDER BY 1 DESC"):
+        first = 1 + bisect_left(range(1, head + 1), number, key=lambda at: event_at(at)[0])
+        if first <= head and (event := event_at(first))[1] == LogRestored.type:
+            return event[2]
+    return 0
+
+
+def _lost_checkpoints(folder: Folder, database: Database) -> list[Sighting]:
+    lost, doubtful = [], []
+    for checkpoint, sighting in _trusted_checkpoints(folder):
+        if checkpoint.size > _head(database):
+            lost.append(sighting)
+        elif _stored_root(database, checkpoint.size) == checkpoint.root:
+            break  # It covers all that the older ones do.
+        else:
+            doubtful.append((checkpoint, sighting))
+    # The stored nodes are only a cache, so the leaves decide.
+    tree = merkle.Frontier()
+    for checkpoint, sighting in reversed(doubtful):
+        for after in range(tree.size, checkpoint.size, _PAGE_ROWS):
+            rows = database.rows(_LEAVES, [after, min(after + _PAGE_ROWS, checkpoint.size)])
+            tree.extend([leaf for (leaf,) in rows])
+        if tree.root != checkpoint.root:
+            lost.append(sighting)
+    return lost
+
+
+def _trusted_checkpoints(folder: Folder) -> Iterator[tuple[Checkpoint, Sighting]]:
+    """Newest first. The signer and `audit verify` report a file that is not one."""
+    keys = [PublicKey.parse(text)] if (text := folder.public_key()) else []
+    for file, note in folder.notes():
+        with suppress(errors.CheckpointUntrusted, FileNotFoundError):
+            checkpoint, micros = Checkpoint.verified(note, keys), file.stat().st_mtime_ns // 1000
+            yield checkpoint, Sighting.of_body("signed", checkpoint.size, micros, note.encode())
+
+
+def _stored_root(database: Database, size: int) -> bytes | None:
+    with suppress(errors.StoreCorrupt):
+        return Tree(database).frontier(size).root
+    return None
+
+
+def _head(database: Database) -> int:
+    return int(database.rows("SELECT coalesce(max(position), 0) FROM events")[0][0])

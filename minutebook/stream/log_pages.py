@@ -1,0 +1,59 @@
+"""The log in position order, as header and facts: one owner's events, or a whole tenant's."""
+
+from minutebook.api.models import EventRecord, LogPage, ReadLog
+from minutebook.domain import errors, limits
+from minutebook.domain.events import Caller, Event
+from minutebook.domain.identity.events import EVERY_OWNER
+from minutebook.domain.values import to_micros
+from minutebook.store.log.event_log import Log
+from minutebook.stream import cursors
+from minutebook.stream.opened_events import facts_of
+
+_NOT_THE_FILTER = {"after", "after_position", "page_size", "owner", "export"}
+
+
+def read_log(log: Log, caller: Caller, query: ReadLog) -> LogPage:
+    """No content is opened. A filter has no index, so its pages cover a bounded stretch each."""
+    given = query.model_dump_json(exclude=_NOT_THE_FILTER, exclude_defaults=True)
+    name = f"log:{caller.tenant}:{caller.owner}:{given}"
+    head = end = log.recorder.head().position
+    if query.after:
+        after = cursors.position_of_cursor(log, query.after, name)
+    elif query.after_position > head:
+        raise errors.CursorExpired(f"The log ends at position {head}.")
+    else:
+        after = max(
+            query.after_position,
+            log.recorder.last_before(to_micros(query.since), head) if query.since else 0,
+        )
+    if query.until:
+        end = log.recorder.last_before(to_micros(query.until), head)
+    # The database only narrows the rows down by their bytes. `_matches` decides.
+    owner = None if caller.owner == EVERY_OWNER else caller.owner
+    needles = [f'"{text}"' for text in (query.actor, query.session_id) if text]
+    needles += [] if owner else [f'"tenant":"{caller.tenant}"']
+    stop = min(end, after + limits.SCANNED_EVENTS.value) if needles or query.types else end
+    rows = log.recorder.select_headers(after, stop, query.page_size, owner, query.types, needles)
+    reached = rows[-1].id if len(rows) == query.page_size else max(stop, after)
+    records: list[EventRecord] = []
+    size = 0
+    for row in rows:
+        if _matches(event := log.mapper.to_domain_event(row), caller, query):
+            size += len(row.state) * 2
+            if records and size > limits.PAGE_BYTES.value:
+                reached = event.position - 1
+                break
+            records.append(facts_of(log, event))
+    leaf = log.recorder.leaf_at(reached)
+    cursor = cursors.cursor(leaf[0], reached, leaf[1], name) if leaf else ""
+    return LogPage(events=records, cursor=cursor, head=head, more=reached < end)
+
+
+def _matches(event: Event, caller: Caller, query: ReadLog) -> bool:
+    about = (event.stream_id, vars(event.facts).get("session_id"))
+    return (
+        event.tenant == caller.tenant
+        and query.actor in ("", event.actor)
+        and (not query.session_id or query.session_id in about)
+        and not (query.since and event.recorded_at < query.since)
+    )

@@ -1,0 +1,70 @@
+"""Events as their owner sees them, with the content opened."""
+
+from collections.abc import Sequence
+
+from minutebook.api.models import EventRecord
+from minutebook.domain import limits
+from minutebook.domain.events import Claim, Event, UnknownFacts
+from minutebook.domain.session.lifecycle import DELETED
+from minutebook.store.log.event_log import Log
+from minutebook.store.lookups import holds
+
+_WITHOUT_BYTES = {"original": {"data"}}
+
+
+def open_events(log: Log, events: Sequence[Event], *, sees_held: bool = False) -> list[EventRecord]:
+    """As many of the events as fit a page, and at least one.
+
+    The events are one owner's. A deleted session's content is withheld even while it has its key,
+    unless a legal hold covers it and the reader `sees_held`. Content that was erased since the
+    events were read is not opened.
+    """
+    hidden = {*log.recorder.holders({Claim(DELETED, it.stream_id) for it in events}).values()}
+    if hidden and sees_held:
+        hidden -= holds.covered(log, events[0].owner, hidden)
+    present = log.recorder.with_content([event.position for event in events if event.sealed])
+    records: list[EventRecord] = []
+    size = 0
+    for event in events:
+        withhold = event.stream_id in hidden or event.position not in present
+        record = _record(log, event, withhold=withhold)
+        size += len(record.model_dump_json())
+        if records and size > limits.PAGE_BYTES.value:
+            break
+        records.append(record)
+    return records
+
+
+def facts_of(log: Log, event: Event) -> EventRecord:
+    return _record(log, event, withhold=True).changed({"erased": False})
+
+
+def _record(log: Log, event: Event, *, withhold: bool) -> EventRecord:
+    content = None if withhold else log.open(event, original=True)
+    known = not isinstance(event.facts, UnknownFacts)
+    return EventRecord(
+        epoch=event.epoch,
+        position=event.position,
+        stream_id=event.stream_id,
+        version=event.version,
+        type=event.type,
+        schema_version=event.facts.schema_version if known else event.schema_version,
+        recorded_at=event.recorded_at,
+        occurred_at=event.occurred_at or event.recorded_at,
+        tenant=event.tenant,
+        owner=event.owner,
+        actor=event.actor,
+        command_id=event.command_id,
+        run_id=event.run_id,
+        caused_by=event.caused_by,
+        trace_id=event.trace_id,
+        key_commitment=event.key_commitment,
+        blobs=list(event.blobs),
+        leaf_hash=event.leaf_hash.hex(),
+        facts=event.facts.model_dump(mode="json", exclude_none=known),
+        content=content.model_dump(mode="json", exclude_none=known, exclude=_WITHOUT_BYTES)
+        if content
+        else None,
+        original=content.original.data if content and content.original else None,
+        erased=event.has_content and content is None,
+    )

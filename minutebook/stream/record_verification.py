@@ -1,0 +1,92 @@
+"""Checks the topic's events against the log. For what a record follows, ACLs must vouch."""
+
+import logging
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import orjson
+
+from minutebook.domain import limits
+from minutebook.domain.events import Event
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.mapper import Row
+from minutebook.stream.lanes import lane_of
+from minutebook.wire import cloudevents
+
+_RECORD_OVERHEAD_BYTES = 2048
+_logger = logging.getLogger("minutebook")
+
+
+class Delivered(NamedTuple):
+    """An event, or with none a watermark."""
+
+    lane: int
+    lanes: int
+    follows: int
+    position: int
+    leaf_hash: bytes
+    event: Event | None
+
+
+class _Record(NamedTuple):
+    partition: int
+    offset: int
+    value: bytes | None
+
+
+class Vetting:
+    """A process's workers get the same records at about the same time, and share this work."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._turn = threading.Lock()
+        self._recent: OrderedDict[_Record, Delivered | None] = OrderedDict()
+        self._recent_bytes = 0
+
+    def authentic(self, records: Sequence[Any]) -> list[Delivered]:
+        """Without what is damaged, foreign or from a lost history. That leaves a hole to fill."""
+        wanted = {_Record(it.partition, it.offset, it.value): it for it in records}
+        with self._turn:
+            if new := {key: it for key, it in wanted.items() if key not in self._recent}:
+                self._vet(new)
+            found = [delivered for key in wanted if (delivered := self._recent[key])]
+            while self._recent_bytes > limits.TAIL_BYTES.value:
+                self._recent_bytes -= _size(self._recent.popitem(last=False)[0])
+        return found
+
+    def _vet(self, records: dict[_Record, Any]) -> None:
+        decoded = {key: self._decoded(record) for key, record in records.items()}
+        leaves = self._log.recorder.leaves({it.position for it in decoded.values() if it})
+        vetted = {
+            key: it if it and leaves.get(it.position) == it.leaf_hash else None
+            for key, it in decoded.items()
+        }
+        if ignored := sum(it is None for it in vetted.values()):
+            _logger.warning("records_not_of_this_log", extra={"count": ignored})
+        self._recent.update(vetted)
+        self._recent_bytes += sum(map(_size, vetted))
+
+    def _decoded(self, record: Any) -> Delivered | None:
+        event: Event | None = None
+        try:
+            it = cloudevents.decode(record.value, record.headers, record.partition)
+            if it.envelope:
+                header = orjson.loads(it.envelope)
+                row = Row(
+                    *(header["stream_id"], header["version"], header["type"], it.envelope),
+                    *(it.position, it.epoch, it.recorded_micros, it.leaf_hash),
+                    *(it.content_digest, it.sealed),
+                )
+                event = self._log.mapper.to_domain_event(row)
+            lane = lane_of(event.stream_id, it.partitions) if event else record.partition
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return None
+        if not lane == record.partition < it.partitions:
+            return None
+        return Delivered(lane, it.partitions, it.follows, it.position, it.leaf_hash, event)
+
+
+def _size(record: _Record) -> int:
+    return _RECORD_OVERHEAD_BYTES + 2 * len(record.value or b"")
