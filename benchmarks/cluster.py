@@ -70,10 +70,10 @@ async def _lag(store: Store, gateway: Node, token: str, batch: int) -> list[Figu
                     appends.create_task(book.append(sessions[number % SESSIONS], messages))
 
         await offer(WARM_UP_SECONDS)
-        first, last = store.log.recorder.max_notification_id(), [math.inf]
+        first, last = store.log.rows.last_position(), [math.inf]
         watching = asyncio.create_task(asyncio.to_thread(_observe, store, last))
         await offer(MEASURED_SECONDS)
-        last[0] = store.log.recorder.max_notification_id()
+        last[0] = store.log.rows.last_position()
         looks = await watching
     sql = "SELECT position, recorded_at FROM events WHERE position > ? ORDER BY position"
     committed = [(at, micros / 1e6) for at, micros in store.log.database.rows(sql, [first])]

@@ -26,7 +26,8 @@ from minutebook.cli.schedules import commands as schedules
 from minutebook.cli.services import commands as services
 from minutebook.cli.sessions import commands as sessions
 from minutebook.cli.sessions import run_controls, search_and_events
-from minutebook.domain.errors import MinutebookError, from_os_error
+from minutebook.domain.errors import MinutebookError
+from minutebook.domain.failures import from_os_error
 
 app = group("The system of record for AI-agent sessions.")
 app.command("import")(imports.import_files)

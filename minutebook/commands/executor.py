@@ -199,7 +199,7 @@ class Executor:
     def _first_result(self, caller: Caller, command: Command | None) -> Done[Any] | None:
         if not (command and command.idempotency_key):
             return None
-        first = self._log.recorder.remembered(self._key_digest(caller, command))
+        first = self._log.remembered(self._key_digest(caller, command))
         if first is None:
             return None
         state = self._owned(caller, first.stream_id)

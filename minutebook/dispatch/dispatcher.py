@@ -20,6 +20,7 @@ from minutebook.commands.sessions.commands import SessionCommands
 from minutebook.dispatch.authorizer import Gate
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
+from minutebook.domain.failures import as_coded_error
 from minutebook.domain.session import commands as c
 from minutebook.domain.session.events import MessageFacts, RunEnded
 from minutebook.domain.session.state import Session
@@ -123,7 +124,7 @@ class Api:
             caller = await self._gate.admit(caller, method, request)
             response: Response = await self._handlers[method](caller, request)
         except Exception as error:
-            self.on_answer(method.name, errors.as_coded(error).code, time.perf_counter() - began)
+            self.on_answer(method.name, as_coded_error(error).code, time.perf_counter() - began)
             raise
         self.on_answer(method.name, "ok", time.perf_counter() - began)
         return response
@@ -262,7 +263,7 @@ class Api:
             api_major=methods.API_MAJOR,
             features=list(FEATURES),
             capabilities=[name for name in FEATURES if name != "search" or name in self._models],
-            position=await to_thread(self._log.recorder.max_notification_id),
+            position=await to_thread(self._log.rows.last_position),
             projections=[
                 m.ProjectionStatus(
                     name=w.name, position=w.position, error=w.failure.code if w.failure else None

@@ -1,7 +1,5 @@
 """Every way in which a call can fail. Callers branch on `code`, so codes never change."""
 
-import errno
-import traceback
 from typing import ClassVar
 
 
@@ -632,40 +630,3 @@ class RestartRequired(MinutebookError):
 
     code = "restart_required"
     template = "A change to {what} needs a restart. Nothing was reloaded."
-
-
-def as_coded(error: Exception) -> MinutebookError:
-    """What a caller may be told of a failure: nothing, unless it has a code."""
-    return error if isinstance(error, MinutebookError) else MinutebookError()
-
-
-def from_os_error(error: OSError) -> MinutebookError:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return StorageFull()
-    return Misconfigured(f"{error.filename or 'A file'}: {error.strerror}.")
-
-
-def located(error: BaseException) -> str:
-    """Its kind and its place, for an operator. Its message may quote a secret."""
-    what = type(error).__name__
-    if isinstance(error, ModuleNotFoundError):
-        what += f" for {error.name}"
-    if isinstance(error, SyntaxError):
-        return f"{what} at {error.filename}:{error.lineno}"
-    places = [
-        f"{it.f_globals.get('__name__')}:{line}"
-        for it, line in traceback.walk_tb(error.__traceback__)
-    ]
-    theirs = [it for it in places if not it.startswith(("minutebook.", "importlib", "asyncio"))]
-    return f"{what} at {theirs[-1]}" if theirs else what
-
-
-def whereabouts(error: BaseException) -> dict[str, object]:
-    """A failure for the log: its kinds and its frames. Its message may quote content."""
-    cause = error.__cause__ or error
-    frames = traceback.walk_tb(cause.__traceback__)
-    return {
-        "error": type(error).__name__,
-        "cause": getattr(cause, "sqlite_errorname", type(cause).__name__),
-        "frames": [f"{frame.f_globals.get('__name__')}:{line}" for frame, line in frames],
-    }

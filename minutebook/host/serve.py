@@ -13,7 +13,8 @@ from typing import Any
 
 from minutebook.connections.server_file import is_loopback
 from minutebook.domain import limits
-from minutebook.domain.errors import HistoryChanged, MinutebookError, Misconfigured, from_os_error
+from minutebook.domain.errors import HistoryChanged, MinutebookError, Misconfigured
+from minutebook.domain.failures import from_os_error
 from minutebook.gateways.console import sign_in_links
 from minutebook.host import home
 from minutebook.host.lifecycle import plugins

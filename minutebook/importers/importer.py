@@ -14,6 +14,7 @@ from minutebook.api.models import SourceFile
 from minutebook.client.blocking import Client
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Source, SourceMark
+from minutebook.domain.failures import as_coded_error
 from minutebook.domain.messages import Original
 from minutebook.domain.values import well_formed
 from minutebook.formats.base import Transcript
@@ -253,4 +254,4 @@ def _sha256(file: BinaryIO, size: int) -> str:
 def _fail(report: Report, error: Exception) -> None:
     if isinstance(error, OSError):
         error = errors.InvalidArgument(error.strerror or "It cannot be read.")
-    report.status, report.reason, report.code = "failed", str(error), errors.as_coded(error).code
+    report.status, report.reason, report.code = "failed", str(error), as_coded_error(error).code

@@ -9,8 +9,9 @@ from typing import Protocol
 
 from minutebook.commands.privacy.cleanups import Cleanups
 from minutebook.commands.privacy.erasures import Erasures
-from minutebook.domain.errors import MinutebookError, whereabouts
+from minutebook.domain.errors import MinutebookError
 from minutebook.domain.events import Caller
+from minutebook.domain.failures import failure_log_fields
 from minutebook.store.log.event_log import Log
 
 _FIRST_AFTER_SECONDS = 1
@@ -33,9 +34,9 @@ async def keep_house(log: Log, deleters: Sequence[Deleter], erasures: Erasures) 
                 for deleter in deleters:
                     await deleter.finish_deletes()
                 await asyncio.to_thread(log.blobs.sweep)
-                await asyncio.to_thread(log.recorder.forget_expired_keys)
+                await asyncio.to_thread(log.forget_expired_keys)
         except Exception as error:
-            _logger.warning("housekeeping_postponed", extra=whereabouts(error))
+            _logger.warning("housekeeping_postponed", extra=failure_log_fields(error))
         await asyncio.sleep(_FINISH_EVERY_SECONDS)
 
 
@@ -56,5 +57,5 @@ async def clean_up(cleanups: Cleanups, operator: Caller, every_hours: int) -> No
                 await cleanups.sweep(operator, every_hours * 3600)
             await cleanups.carry_on()
         except Exception as error:
-            _logger.warning("cleanup_postponed", extra=whereabouts(error))
+            _logger.warning("cleanup_postponed", extra=failure_log_fields(error))
             await asyncio.sleep(_FINISH_EVERY_SECONDS)

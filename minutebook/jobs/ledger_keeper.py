@@ -5,7 +5,8 @@ import logging
 import threading
 from collections.abc import Callable
 
-from minutebook.domain.errors import MinutebookError, from_os_error, whereabouts
+from minutebook.domain.errors import MinutebookError
+from minutebook.domain.failures import failure_log_fields, from_os_error
 from minutebook.store.recovery.outside_records import Sighting, Sightings
 
 _EVERY_SECONDS = 1
@@ -43,5 +44,5 @@ class LedgerKeeper:
                 failure = from_os_error(error) if isinstance(error, OSError) else error
                 if self.failure is None:
                     about = {"reason": f"The ledger is not up to date. {failure}"}
-                    _logger.warning("ledger_postponed", extra=about | whereabouts(error))
+                    _logger.warning("ledger_postponed", extra=about | failure_log_fields(error))
                 self.failure = failure

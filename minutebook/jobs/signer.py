@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import islice
 
 from minutebook.domain import errors, limits
+from minutebook.domain.failures import as_coded_error, failure_log_fields, from_os_error
 from minutebook.store.database import Database, Holding
 from minutebook.store.proofs import checkpoints
 from minutebook.store.proofs.checkpoints import Folder, Posted
@@ -65,12 +66,12 @@ class Signer:
         except errors.Overloaded:
             raise
         except Exception as error:
-            failure = errors.as_coded(error)
+            failure = as_coded_error(error)
             if isinstance(error, OSError):
-                failure = errors.from_os_error(error)
+                failure = from_os_error(error)
             if not self._stop.is_set():
                 self.failure, refused = failure, isinstance(failure, errors.SigningRefused)
-                said = {"code": failure.code, "reason": str(failure), **errors.whereabouts(error)}
+                said = {"code": failure.code, "reason": str(failure), **failure_log_fields(error)}
                 _logger.error("signing_refused" if refused else "signing_failed", extra=said)
             if failure is error:
                 raise

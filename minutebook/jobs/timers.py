@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 
-from minutebook.domain.errors import whereabouts
+from minutebook.domain.failures import failure_log_fields
 
 TICK_SECONDS = 0.25
 _AFTER_FAILURE_SECONDS = 1
@@ -22,6 +22,6 @@ async def keep_ticking(
         except Exception as error:
             failures = [error]
         if failures and not failing:
-            _logger.warning(f"{name}_postponed", extra=whereabouts(failures[0]))
+            _logger.warning(f"{name}_postponed", extra=failure_log_fields(failures[0]))
         failing = bool(failures)
         await asyncio.sleep(_AFTER_FAILURE_SECONDS if failing else TICK_SECONDS)

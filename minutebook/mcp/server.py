@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from minutebook import __version__
 from minutebook.domain import errors, limits
+from minutebook.domain.failures import as_coded_error, failure_log_fields
 from minutebook.domain.values import Model, refusal, well_formed
 
 Json = dict[str, Any]
@@ -135,8 +136,8 @@ class Server:
             limits.TOOL_CHARS.check(len(text))
         except Exception as failure:
             if not isinstance(failure, errors.MinutebookError):
-                print(f"{tool.name} failed: {errors.whereabouts(failure)}", file=sys.stderr)
-            coded = errors.as_coded(failure)
+                print(f"{tool.name} failed: {failure_log_fields(failure)}", file=sys.stderr)
+            coded = as_coded_error(failure)
             text, failed = f"{coded.code}: {coded}"[:_REFUSAL_CHARS], True
         return {"content": [{"type": "text", "text": well_formed(text)}], "isError": failed}
 

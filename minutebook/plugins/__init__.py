@@ -2,9 +2,9 @@
 
 from minutebook.domain.events import Event
 from minutebook.domain.messages import text_of
-from minutebook.host.lifecycle.components import Capability, Component
+from minutebook.host.lifecycle.capabilities import Capability
+from minutebook.host.lifecycle.components import Component, Scope, ScopeClosed
 from minutebook.host.lifecycle.plugins import Plugin
-from minutebook.host.lifecycle.scope import Scope, ScopeClosed
 from minutebook.host.startup.local_client import CLIENT
 from minutebook.projections.custom.declaration import CustomProjection
 from minutebook.projections.custom.query import Query

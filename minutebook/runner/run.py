@@ -13,6 +13,7 @@ from minutebook.api.runs import Assignment, Orders
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors
 from minutebook.domain.entries import NewMessage, Outcome
+from minutebook.domain.failures import failure_log_fields, from_os_error
 from minutebook.domain.runs.choices import DEFAULT_LIMITS, Context
 from minutebook.runner import handover
 from minutebook.runner.acp.agent_process import AgentFailed
@@ -310,10 +311,10 @@ class Run:
         self.seat.drop_unwritten()
 
     def _own_failure(self, cause: BaseException | None) -> AgentFailed:
-        about = {"run_id": self._assignment.run_id, **errors.whereabouts(cause or Exception())}
+        about = {"run_id": self._assignment.run_id, **failure_log_fields(cause or Exception())}
         _logger.error("run_failed", extra=about)
         if isinstance(cause, OSError):
-            cause = errors.from_os_error(cause)
+            cause = from_os_error(cause)
         said = (
             f"{cause.code}: {cause}"
             if isinstance(cause, errors.MinutebookError)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
-from minutebook.domain import errors
+from minutebook.domain.failures import as_coded_error, failure_log_fields, from_os_error
 from minutebook.domain.runs.choices import Harness
 from minutebook.runner.acp.probe import Probed, probe
 from minutebook.runner.harness_checks.results import why_unproven
@@ -54,12 +54,8 @@ class Harnessed:
         try:
             return await probe(self.name, settings, self._containment)
         except Exception as error:
-            _logger.error("probe_failed", extra=errors.whereabouts(error))
-            coded = (
-                errors.from_os_error(error)
-                if isinstance(error, OSError)
-                else errors.as_coded(error)
-            )
+            _logger.error("probe_failed", extra=failure_log_fields(error))
+            coded = from_os_error(error) if isinstance(error, OSError) else as_coded_error(error)
             return Probed(settings, Harness(name=self.name, problem=str(coded)))
 
     def _vetted(self, found: Probed) -> Probed:

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from minutebook.api.runs import Assignment
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits
+from minutebook.domain.failures import as_coded_error, failure_log_fields
 from minutebook.runner.acp.agent_process import AgentFailed
 from minutebook.runner.acp.probe import Probed
 from minutebook.runner.agent_session import Seat
@@ -237,7 +238,7 @@ class Runner:
         try:
             await run.drive()
         except Exception as error:
-            _logger.error("run_failed", extra=errors.whereabouts(error))
+            _logger.error("run_failed", extra=failure_log_fields(error))
             await seat.agent.stop()
         finally:
             ending.cancel()
@@ -278,7 +279,7 @@ class Runner:
         def done(task: asyncio.Task[None]) -> None:
             self._chores.discard(task)
             if not task.cancelled() and (error := task.exception()):
-                _logger.error("runner_chore_failed", extra=errors.whereabouts(error))
+                _logger.error("runner_chore_failed", extra=failure_log_fields(error))
 
         self._chores.add(task := asyncio.create_task(work))
         task.add_done_callback(done)
@@ -305,7 +306,7 @@ async def _repeat(
             failing = False
         except Exception as error:
             if not failing:
-                about = {"code": errors.as_coded(error).code, **errors.whereabouts(error)}
+                about = {"code": as_coded_error(error).code, **failure_log_fields(error)}
                 _logger.warning(f"{name}_postponed", extra=about)
             failing = True
         await asyncio.sleep(max(pause_seconds, failing))

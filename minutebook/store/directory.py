@@ -74,7 +74,7 @@ def _registered(log: Log, tenant: str, issuer: str, subject: str) -> Caller:
             )
     [(owner,)] = log.database.rows(_FIND, who)
     caller = _caller(tenant, owner)
-    if not log.recorder.select_events(owner, limit=1):
+    if not log.rows.of_stream(owner, limit=1):
         pending = Pending(caller)
         pending.start(Key.generate(owner), log.keys.master, Change(OwnerRegistered()))
         with suppress(Overtaken):
@@ -92,7 +92,7 @@ def _linked_owner(log: Log, tenant: str, issuer: str, subject: str, sub: str) ->
     for _ in range(limits.COMMAND_ATTEMPTS.value):
         current = _signs_in_as(log, digest)
         links = {
-            name: [claim.digest for claim, _ in log.recorder.claims_in(subject_of(owner))]
+            name: [claim.digest for claim, _ in log.claims.in_scope(subject_of(owner))]
             for name in dict.fromkeys([sub, subject])
             for (owner,) in log.database.rows(_FIND, [tenant, issuer, name])
         }
@@ -133,11 +133,11 @@ def _link(log: Log, entry: Caller, digest: str, current: str | None, *, is_linke
 
 
 def _signs_in_as(log: Log, digest: str) -> str | None:
-    return next(iter(log.recorder.holders_in(principal_of(digest), limit=1)), None)
+    return next(iter(log.claims.holders_in(principal_of(digest), limit=1)), None)
 
 
 def _has_work(log: Log, owner: str) -> bool:
-    return bool(log.recorder.select_notifications(1, 1, topics=_WORK, owner=owner, sealed=False))
+    return bool(log.rows.from_position(1, 1, topics=_WORK, owner=owner, sealed=False))
 
 
 def _digest(tenant: str, issuer: str, subject: str) -> str:

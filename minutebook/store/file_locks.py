@@ -8,6 +8,7 @@ from pathlib import Path
 
 from minutebook import process_forks
 from minutebook.domain import errors
+from minutebook.domain.failures import from_os_error
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.0002, 0.005
 
@@ -18,7 +19,7 @@ def try_lock(path: Path, seconds: float = 0) -> Iterator[bool]:
     try:
         lock = process_forks.LockFile(path)
     except OSError as error:
-        raise errors.from_os_error(error) from error
+        raise from_os_error(error) from error
     with lock:
         deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE_SECONDS
         while not (taken := _take(lock.fileno())) and time.monotonic() < deadline:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from kafka.errors import KafkaError
 
 from minutebook.domain import errors
+from minutebook.domain.failures import failure_log_fields
 from minutebook.stream.publisher import Publisher, Topic
 from minutebook.stream.relay import kafka_failure
 
@@ -36,6 +37,6 @@ class Announcer:
                 self._sent, self.failure = note, None
             except (KafkaError, OSError, errors.Misconfigured) as error:
                 if self.failure is None:
-                    why = {"reason": str(kafka_failure(error)), **errors.whereabouts(error)}
+                    why = {"reason": str(kafka_failure(error)), **failure_log_fields(error)}
                     _logger.error("checkpoints_unpublished", extra=why)
                 self.failure = kafka_failure(error)

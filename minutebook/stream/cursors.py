@@ -30,7 +30,7 @@ def position_of_cursor(log: Log, text: str, filter_name: str) -> int:
         raise errors.CursorMalformed from None
     if text != cursor(epoch.hex(), position, leaf_hash, filter_name) or position >= 2**62:
         raise errors.CursorMalformed
-    leaf = log.recorder.leaf_at(position)
+    leaf = log.rows.leaf_at(position)
     if leaf is None or text != cursor(leaf[0], position, leaf[1], filter_name):
         raise errors.CursorExpired
     return int(position)
@@ -48,14 +48,14 @@ def token(last: Event | Head) -> str:
 def position_of_token(log: Log, text: str) -> int:
     """The position that a query carrying this token must wait for."""
     if text == LATEST:
-        return log.recorder.head().position
+        return log.rows.head().position
     if not text:
         return 0
     epoch, _, digits = text.partition(".")
     if not (digits.isascii() and digits.isdigit() and len(digits) < 18 + _HASH_DIGITS):
         raise errors.InvalidArgument("token: not a token that a command returned.", field="token")
     position = int(digits[:-_HASH_DIGITS] or digits)  # A token of format 1 has no hash.
-    leaf = log.recorder.leaf_at(position)
+    leaf = log.rows.leaf_at(position)
     if leaf is None or leaf[0] != epoch:
         raise errors.TokenExpired
     if digits[len(str(position)) :] not in ("", _hash_digits(leaf[1])):

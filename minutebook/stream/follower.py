@@ -33,7 +33,7 @@ class Follower:
     """
 
     def __init__(self, log: Log) -> None:
-        self.head = log.recorder.head().position
+        self.head = log.rows.head().position
         self._log = log
         self._tail: deque[Event] = deque()
         self._tail_bytes = 0

@@ -16,7 +16,7 @@ def read_log(log: Log, caller: Caller, query: ReadLog) -> LogPage:
     """No content is opened. A filter has no index, so its pages cover a bounded stretch each."""
     given = query.model_dump_json(exclude=_NOT_THE_FILTER, exclude_defaults=True)
     name = f"log:{caller.tenant}:{caller.owner}:{given}"
-    head = end = log.recorder.head().position
+    head = end = log.rows.head().position
     if query.after:
         after = cursors.position_of_cursor(log, query.after, name)
     elif query.after_position > head:
@@ -24,16 +24,16 @@ def read_log(log: Log, caller: Caller, query: ReadLog) -> LogPage:
     else:
         after = max(
             query.after_position,
-            log.recorder.last_before(to_micros(query.since), head) if query.since else 0,
+            log.rows.last_before(to_micros(query.since), head) if query.since else 0,
         )
     if query.until:
-        end = log.recorder.last_before(to_micros(query.until), head)
+        end = log.rows.last_before(to_micros(query.until), head)
     # The database only narrows the rows down by their bytes. `_matches` decides.
     owner = None if caller.owner == EVERY_OWNER else caller.owner
     needles = [f'"{text}"' for text in (query.actor, query.session_id) if text]
     needles += [] if owner else [f'"tenant":"{caller.tenant}"']
     stop = min(end, after + limits.SCANNED_EVENTS.value) if needles or query.types else end
-    rows = log.recorder.select_headers(after, stop, query.page_size, owner, query.types, needles)
+    rows = log.rows.headers(after, stop, query.page_size, owner, query.types, needles)
     reached = rows[-1].id if len(rows) == query.page_size else max(stop, after)
     records: list[EventRecord] = []
     size = 0
@@ -44,7 +44,7 @@ def read_log(log: Log, caller: Caller, query: ReadLog) -> LogPage:
                 reached = event.position - 1
                 break
             records.append(facts_of(log, event))
-    leaf = log.recorder.leaf_at(reached)
+    leaf = log.rows.leaf_at(reached)
     cursor = cursors.cursor(leaf[0], reached, leaf[1], name) if leaf else ""
     return LogPage(events=records, cursor=cursor, head=head, more=reached < end)
 

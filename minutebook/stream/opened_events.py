@@ -19,10 +19,10 @@ def open_events(log: Log, events: Sequence[Event], *, sees_held: bool = False) -
     unless a legal hold covers it and the reader `sees_held`. Content that was erased since the
     events were read is not opened.
     """
-    hidden = {*log.recorder.holders({Claim(DELETED, it.stream_id) for it in events}).values()}
+    hidden = {*log.claims.holders({Claim(DELETED, it.stream_id) for it in events}).values()}
     if hidden and sees_held:
         hidden -= holds.covered(log, events[0].owner, hidden)
-    present = log.recorder.with_content([event.position for event in events if event.sealed])
+    present = log.rows.with_content([event.position for event in events if event.sealed])
     records: list[EventRecord] = []
     size = 0
     for event in events:

@@ -58,7 +58,7 @@ class Vetting:
 
     def _vet(self, records: dict[_Record, Any]) -> None:
         decoded = {key: self._decoded(record) for key, record in records.items()}
-        leaves = self._log.recorder.leaves({it.position for it in decoded.values() if it})
+        leaves = self._log.rows.leaves({it.position for it in decoded.values() if it})
         vetted = {
             key: it if it and leaves.get(it.position) == it.leaf_hash else None
             for key, it in decoded.items()

@@ -9,8 +9,9 @@ from contextlib import closing, suppress
 from kafka.errors import KafkaError, TopicAuthorizationFailedError
 
 from minutebook.domain import errors
+from minutebook.domain.failures import failure_log_fields
 from minutebook.store.database import Database, Holding
-from minutebook.store.log.recorder import Recorder
+from minutebook.store.log.rows import LogRows
 from minutebook.store.recovery import lost_events
 from minutebook.store.recovery.outside_records import Sighting
 from minutebook.stream.publisher import Publisher, Topic
@@ -31,12 +32,12 @@ class Relay:
     one sends too, and saves no position that Kafka has not acknowledged.
     """
 
-    def __init__(self, database: Database, recorder: Recorder, topic: Topic) -> None:
+    def __init__(self, database: Database, log_rows: LogRows, topic: Topic) -> None:
         self.active = False
         self.failure: errors.MinutebookError | None = None
         self.log_grew = threading.Event()
         self._database = database
-        self._recorder = recorder
+        self._log_rows = log_rows
         self._topic = topic
 
     def run(self, stop: threading.Event) -> None:
@@ -50,7 +51,7 @@ class Relay:
                 # The lock has been let go, in case another relay can reach what this one cannot.
                 earlier, self.failure = self.failure, kafka_failure(error)
                 if earlier is None or earlier.code != self.failure.code:
-                    why = {"reason": str(self.failure), **errors.whereabouts(error)}
+                    why = {"reason": str(self.failure), **failure_log_fields(error)}
                     _logger.error("relay_interrupted", extra=why)
             self.active = False
             stop.wait(_RETRY_SECONDS)
@@ -64,12 +65,12 @@ class Relay:
             while not stop.is_set():
                 began = time.monotonic()
                 self.log_grew.clear()
-                rows = self._recorder.select_notifications(publisher.position + 1, _BATCH_EVENTS)
+                rows = self._log_rows.from_position(publisher.position + 1, _BATCH_EVENTS)
                 if rows:
                     publisher.publish(rows)
                     sent_at, self.failure = began, None
                 elif saved and began - sent_at > _HEARTBEAT_SECONDS:
-                    [last] = self._recorder.select_notifications(publisher.position, 1)
+                    [last] = self._log_rows.from_position(publisher.position, 1)
                     publisher.repeat_watermarks(last)
                     sent_at, self.failure = began, None
                 if began - saved_at > _SAVE_EVERY_SECONDS:
@@ -105,7 +106,7 @@ class Relay:
         Every batch ends in each partition, so one is enough. An account that may only write to
         the topic cannot look.
         """
-        epoch = self._recorder.head().epoch
+        epoch = self._log_rows.head().epoch
         with suppress(TopicAuthorizationFailedError, ValueError):
             for record in self._topic.last_records(1):
                 last = cloudevents.decode(record.value, record.headers, record.partition)
@@ -133,11 +134,11 @@ def refuse_anothers_topic(log: Database, topic: Topic) -> None:
         )
 
 
-def backfill(recorder: Recorder, topic: Topic, after: int, through: int) -> Iterator[int]:
+def backfill(log_rows: LogRows, topic: Topic, after: int, through: int) -> Iterator[int]:
     """Publish a stretch of the log again, and yield each position that is acknowledged."""
     try:
         with closing(Publisher(topic, topic.ensure(), after)) as publisher:
-            while rows := recorder.select_notifications(
+            while rows := log_rows.from_position(
                 publisher.position + 1, _BATCH_EVENTS, stop=through
             ):
                 publisher.publish(rows)

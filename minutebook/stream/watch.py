@@ -115,7 +115,7 @@ class Watch:
                 self._position, _PAGE_EVENTS, stop=stop, owner=self._filter.caller.owner
             )
         if self._version is None:
-            self._version = self._log.recorder.version_at(stream_id, position=self._position)
+            self._version = self._log.rows.version_at(stream_id, position=self._position)
         page = self._log.page(stream_id, self._version, _PAGE_EVENTS)
         return [event for event in page if event.position <= stop]
 

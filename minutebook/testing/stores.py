@@ -93,7 +93,7 @@ class _Bench:
         """In one transaction. Says of each whether it was stored."""
         log = self.logs[by]
         writes = [Write([*map(log.mapper.to_stored_event, it.drafts)], it.terms) for it in group]
-        return [isinstance(outcome, Placed) for outcome in log.recorder.insert_group(writes)]
+        return [isinstance(outcome, Placed) for outcome in log.commit(writes)]
 
     def texts(self, key: Key) -> list[str]:
         log = self.logs[-1]
@@ -143,7 +143,7 @@ def _version_conflicts(bench: _Bench) -> None:
 
 
 def _gapless_positions(bench: _Bench) -> None:
-    keys, start = [bench.stream() for _ in bench.logs], bench.log.recorder.head().position
+    keys, start = [bench.stream() for _ in bench.logs], bench.log.rows.head().position
 
     def write_and_follow(n: int) -> None:
         seen = start
@@ -167,7 +167,7 @@ def _gapless_positions(bench: _Bench) -> None:
 def _claims(bench: _Bench) -> None:
     keys, claim = [bench.stream() for _ in bench.logs], Claim("conformance", "name")
     holder = keys.pop(_race(bench, lambda n: bench.say(keys[n], 1, "mine", claim), "one claim"))
-    require(bench.log.recorder.holders([claim]) == {claim: holder.id}, "Its holder is not stored.")
+    require(bench.log.claims.holders([claim]) == {claim: holder.id}, "Its holder is not stored.")
     # A database that compares text loosely would take these for the same claim.
     for version, near in enumerate([Claim("other", "name"), Claim(claim.scope, "NAME")], start=1):
         stored = bench.commit(bench.say(keys[0], version, "near", near))
@@ -187,7 +187,7 @@ def _idempotency(bench: _Bench) -> None:
         return pending
 
     winner = keys[_race(bench, attempt, "one idempotency key")]
-    first, head = bench.log.recorder.remembered(once.digest), bench.log.recorder.head()
+    first, head = bench.log.remembered(once.digest), bench.log.rows.head()
     receipt = (once.fingerprint, winner.id, 2, 2, head.position)
     require(first == receipt, "The first write's receipt is not remembered.")
 

@@ -41,10 +41,10 @@ def test_commands_and_watches_go_on_without_kafka_and_queries_catch_up_after(
     with opened(Settings.load(), read_models=False) as store:
         publisher = Publisher(Settings.load().topic("unheard"), lanes=1, after=0)
         Settings.load().topic("unheard").ensure()
-        publisher.publish(store.log.recorder.select_notifications(1, 1))
+        publisher.publish(store.log.rows.from_position(1, 1))
         own_kafka.kill()
         with pytest.raises(relay.KafkaError), closing(publisher):
-            publisher.publish(store.log.recorder.select_notifications(2, 1))
+            publisher.publish(store.log.rows.from_position(2, 1))
     assert publisher.position == 1
     wait_until(lambda: threading.active_count() <= threads)
 
@@ -67,7 +67,7 @@ def test_failing_to_reach_kafka_leaves_no_thread_behind(book):
     topic.options["bootstrap_timeout_ms"] = 100
     with opened(Settings.load(), read_models=False) as store:
         with pytest.raises(errors.KafkaUnavailable):
-            list(relay.backfill(store.log.recorder, topic, 0, 1))
+            list(relay.backfill(store.log.rows, topic, 0, 1))
         with pytest.raises(relay.KafkaError):
             Member(topic, "group")
     wait_until(lambda: not any("kafka-io" in t.name for t in set(threading.enumerate()) - before))

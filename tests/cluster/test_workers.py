@@ -39,7 +39,7 @@ class Bench:
         self.log.read = counted
 
     def publish(self, after, through, log=None):
-        rows = (log or self.log).recorder.select_notifications(after + 1, through - after)
+        rows = (log or self.log).rows.from_position(after + 1, through - after)
         with closing(Publisher(self.topic, self.topic.ensure(), after)) as publisher:
             publisher.publish(rows)
 
@@ -123,7 +123,7 @@ def test_records_that_the_log_does_not_vouch_for_are_never_applied(bench, kafka,
         bench.publish(0, HEAD, another.log)
     bench.topic.ensure()
     with closing(KafkaProducer(bootstrap_servers=kafka.bootstrap)) as producer:
-        for row in bench.log.recorder.select_notifications(1, HEAD):
+        for row in bench.log.rows.from_position(1, HEAD):
             altered = row.state.replace(b'"input_tokens":1', b'"input_tokens":9')
             place = (row.epoch, row.id, row.recorded_micros, row.leaf_hash)
             record = cloudevents.Published(1, row.id - 1, *place, altered, row.content_digest)
@@ -149,7 +149,7 @@ def test_a_new_topic_with_other_partitions_is_taken_up_where_the_old_one_left_of
 
 def test_a_watermark_that_strays_into_another_partition_skips_nothing(bench, kafka, topic):
     bench.topic.ensure()
-    [last] = bench.log.recorder.select_notifications(HEAD, 1)
+    [last] = bench.log.rows.from_position(HEAD, 1)
     mark = cloudevents.Published(6, 0, last.epoch, HEAD, last.recorded_micros, last.leaf_hash)
     with closing(KafkaProducer(bootstrap_servers=kafka.bootstrap)) as producer:
         for partition in range(6):

@@ -8,8 +8,8 @@ import pytest
 
 from minutebook.domain import limits
 from minutebook.host.lifecycle.assembly import Assembly
-from minutebook.host.lifecycle.components import Capability, Component
-from minutebook.host.lifecycle.scope import ScopeClosed
+from minutebook.host.lifecycle.capabilities import Capability
+from minutebook.host.lifecycle.components import Component, ScopeClosed
 from minutebook.host.startup.core import DATABASE, KEYS
 from tests.api.calls import refused
 

@@ -136,7 +136,7 @@ async def test_a_claim_is_kept_only_until_well_after_its_cookie_has_expired(book
     book.server_info()
     log, now = open_log(Settings.load(home)), datetime.now(UTC)
     with closing(log.database):
-        committer = Committer(log.recorder, lambda _: None)
+        committer = Committer(log, lambda _: None)
         sign_ins, owner = SignIns(log, committer), caller_for(log, "default", "home", "owner")
         minutes = [-600] * 5 + [-1, 600]
         ended = [(secrets.token_hex(16), now + timedelta(minutes=it)) for it in minutes]
@@ -145,4 +145,4 @@ async def test_a_claim_is_kept_only_until_well_after_its_cookie_has_expired(book
         await committer.close()
 
         assert [await sign_ins.has_ended(*it) for it in ended] == [False] * 5 + [True] * 2
-        assert len(log.recorder.claims_in(ENDED_SIGN_INS)) == 2
+        assert len(log.claims.in_scope(ENDED_SIGN_INS)) == 2

@@ -24,7 +24,7 @@ def publish(kafka, topic, after):
     settings = Settings.load(kafka_bootstrap=kafka.bootstrap)
     log = open_log(settings)
     with closing(log.database):
-        list(backfill(log.recorder, settings.topic(topic), after, log.recorder.head().position))
+        list(backfill(log.rows, settings.topic(topic), after, log.rows.head().position))
 
 
 def example(kafka, topic):

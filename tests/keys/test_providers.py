@@ -97,7 +97,7 @@ def test_a_provider_in_trouble_parks_nothing(store, vault, choose, monkeypatch, 
     with opened(Settings.load()) as it:
         vault.tell(**trouble)
         with pytest.raises(errors.MasterKeyUnavailable) as failure:
-            list(it.builders["search"].catch_up(it.log.recorder.head().position))
+            list(it.builders["search"].catch_up(it.log.rows.head().position))
         assert list(it.builders["search"].parked_streams()) == []
     assert PASSWORD not in "".join(traceback.format_exception(failure.value))
     vault.tell(state="", destroyed="")

@@ -110,7 +110,7 @@ def allow_only(broker, kind, prefix, *operations):
 
 def relay_once(log):
     topic = Settings.load().topic()
-    relay, stop = Relay(log.database, log.recorder, topic), threading.Event()
+    relay, stop = Relay(log.database, log.rows, topic), threading.Event()
     (thread := threading.Thread(target=relay.run, args=[stop])).start()
     try:
         wait_until(lambda: progress.of_relay(log.database, topic.name).lag.lag_events == 0)
@@ -258,7 +258,7 @@ def test_the_doctor_does_without_admin_calls_that_a_service_lacks(
 def test_no_request_is_larger_than_event_hubs_takes(service, topic, log):
     """Two of these records together are just over its limit, and just under a mebibyte."""
     topic = Settings.load(kafka_bootstrap=service.bootstrap, kafka_partitions=2).topic(topic)
-    [row] = log.recorder.select_notifications(2, 1)
+    [row] = log.rows.from_position(2, 1)
     row = replace(row, sealed=os.urandom(392_100))
     rows = [replace(row, id=n, originator_id=f"stream {n % 8}") for n in range(1, 25)]
 
@@ -274,7 +274,7 @@ def test_a_batch_waits_for_a_slow_broker_unless_the_relay_is_stopping(
     """Event Hubs slows a producer down by holding its requests for 20 seconds or more."""
     monkeypatch.setattr(limits, "PUBLISH_SECONDS", limits.Limit("publish_seconds", 1, ""))
     topic = Settings.load(kafka_bootstrap=service.bootstrap, kafka_partitions=1).topic(topic)
-    first, second = log.recorder.select_notifications(1, 2)
+    first, second = log.rows.from_position(1, 2)
     thaw = threading.Timer(3, os.kill, [service.pid, signal.SIGCONT])
 
     with closing(Publisher(topic, topic.ensure(), 0, stop := threading.Event())) as publisher:

@@ -119,7 +119,7 @@ async def test_a_database_that_does_not_answer_counts_as_down(monkeypatch):
     settings, answer = Settings.load(roles=[]), threading.Event()
     async with running(settings) as stack:
         silent = SimpleNamespace(head=lambda: answer.wait(60))
-        monkeypatch.setattr(stack.store.log, "recorder", silent)
+        monkeypatch.setattr(stack.store.log, "rows", silent)
         ready = readiness.Readiness(stack, settings)
         watching = asyncio.create_task(ready.watch_store())
 

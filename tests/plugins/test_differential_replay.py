@@ -24,7 +24,7 @@ NAMES = ("inventory", "transcript", "search", "usage", "notes")
 def catch_up():
     with opened(Settings.load()) as store:
         for builder in store.builders.values():
-            list(builder.catch_up(store.log.recorder.max_notification_id()))
+            list(builder.catch_up(store.log.rows.last_position()))
 
 
 def everything_stored():

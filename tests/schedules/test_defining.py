@@ -25,7 +25,7 @@ async def test_by_default_it_plans_catches_up_and_does_not_overlap(world):
 async def test_a_bad_definition_is_refused_with_its_cause_and_stores_nothing(world):
     erased = await world.book.create_session()
     await world.book.erase_session(erased.id)
-    head = world.log.recorder.head()
+    head = world.log.rows.head()
 
     for terms, code, saying in [
         ({"cron": "61 * * * *"}, "invalid_argument", "cron: bad minute"),
@@ -50,7 +50,7 @@ async def test_a_bad_definition_is_refused_with_its_cause_and_stores_nothing(wor
         with refused(code, saying):
             await world.create(**terms)
 
-    assert world.log.recorder.head() == head
+    assert world.log.rows.head() == head
 
 
 async def test_choices_are_checked_against_what_runners_offer(world):

@@ -55,7 +55,7 @@ async def plant(today):
         return dict(await asyncio.gather(*planted))
 
 
-def kill_schedulers_until_nothing_is_due(recorder, log):
+def kill_schedulers_until_nothing_is_due(event_log, log):
     """Returns how many were killed with work left."""
     chance = random.Random(seed := secrets.randbits(32))
     print(f"seed {seed}")
@@ -68,15 +68,15 @@ def kill_schedulers_until_nothing_is_due(recorder, log):
     alive, kills = [], 0
 
     def is_due():
-        return recorder.claims_in(DUE, 1, before=pending_claims.at(datetime.now(UTC)))
+        return event_log.claims.in_scope(DUE, 1, before=pending_claims.at(datetime.now(UTC)))
 
     try:
         while is_due():
             while len(alive) < 3:
                 alive.append(context.Process(target=serve, args=(environment, log)))
                 alive[-1].start()
-            goal = recorder.head().position + chance.randint(1, 400)
-            wait_until(lambda goal=goal: recorder.head().position >= goal or not is_due())
+            goal = event_log.rows.head().position + chance.randint(1, 400)
+            wait_until(lambda goal=goal: event_log.rows.head().position >= goal or not is_due())
             time.sleep(chance.uniform(0, 0.05))
             assert all(process.is_alive() for process in alive), log.read_text()
             for victim in chance.sample(alive, chance.choice([1, 1, 2, 3])):
@@ -101,10 +101,10 @@ def test_each_of_1000_slots_has_one_fire_or_one_skip(store, tmp_path, monkeypatc
 
     with opened(Settings.load(), read_models=False) as opened_store:
         log = opened_store.log
-        kills = kill_schedulers_until_nothing_is_due(log.recorder, tmp_path / "schedulers.log")
-        queue = log.recorder.holders_in(pending_claims.queue_of("default", "h", None, None))
+        kills = kill_schedulers_until_nothing_is_due(log, tmp_path / "schedulers.log")
+        queue = log.claims.holders_in(pending_claims.queue_of("default", "h", None, None))
         types = ["session.created", "session.run_queued", "session.message_appended"]
-        rows = log.recorder.select_headers(0, 2**62, 10**6, None, types, ())
+        rows = log.rows.headers(0, 2**62, 10**6, None, types, ())
     with Client() as book:
         fires = {id_: list(book.fires(id_))[::-1] for id_ in expected}
 

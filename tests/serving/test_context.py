@@ -33,7 +33,7 @@ async def test_seeding_stores_the_same_bytes_whatever_the_prototypes_length(offi
         await office.book.append(prototype, [{"role": "user", "text": "y" * 40}] * messages)
         service = await office.book.create_service(f"s{messages}", context=prototype, harness="h")
         reply = await office.book.send_message(service.id, "Hello")
-        rows = office.log.recorder.select_events(reply.session_id, sealed=True)
+        rows = office.log.rows.of_stream(reply.session_id, sealed=True)
         digits = len(str(service.context.version))
         return sum(len(row.state) + len(row.sealed or b"") for row in rows) - digits
 

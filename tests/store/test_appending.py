@@ -64,7 +64,7 @@ def test_recorded_time_never_goes_back(open_log, log, caller, writer, clock):
         Writer(open_log(), caller).commit(writer.extend(key, version, said("tick")))
 
     assert [to_micros(e.recorded_at) - start for e in log.stream(key.id)] == [0, 10, 10, 10, 20]
-    versions = [log.recorder.version_at(key.id, micros=start + step) for step in (-1, 9, 10, 20)]
+    versions = [log.rows.version_at(key.id, micros=start + step) for step in (-1, 9, 10, 20)]
     assert versions == [0, 1, 4, 5]
 
 
@@ -87,8 +87,8 @@ def test_a_write_to_two_streams_stores_nothing_if_either_is_stale(log, writer):
     both.terms.idempotency = ONCE
 
     assert writer.commit(both) == [False]
-    assert (log.load(new.id), log.recorder.holders([NAME])) == (None, {})
-    assert log.recorder.remembered(ONCE.digest) is None
+    assert (log.load(new.id), log.claims.holders([NAME])) == (None, {})
+    assert log.remembered(ONCE.digest) is None
     assert writer.commit(writer.start(new)) == [True]
 
 
@@ -130,7 +130,7 @@ def test_a_claim_binds_later_writes_of_its_group_within_its_scope(log, writer):
         writer.extend(second, 1, said("not empty"), guards=[ScopeEmpty(NAME.scope)]),
         writer.extend(second, 1, said("elsewhere", claims=(Claim("other", NAME.digest),))),
     ) == [True, False, False, True]
-    assert log.recorder.holders([NAME]) == {NAME: first.id}
+    assert log.claims.holders([NAME]) == {NAME: first.id}
 
 
 def test_only_its_holder_can_release_a_claim(log, writer):
@@ -141,7 +141,7 @@ def test_only_its_holder_can_release_a_claim(log, writer):
         writer.extend(holder, 2, said("let go"), releases=[(NAME.scope, holder.id)]),
         writer.extend(other, 2, said("free", claims=(NAME,))),
     ) == [True, False, True, True]
-    assert log.recorder.holders([NAME]) == {NAME: other.id}
+    assert log.claims.holders([NAME]) == {NAME: other.id}
 
 
 def test_an_idempotency_key_is_used_once_and_remembers_what_it_wrote(log, writer):
@@ -150,7 +150,7 @@ def test_an_idempotency_key_is_used_once_and_remembers_what_it_wrote(log, writer
         writer.extend(key, 1, said("a"), said("b"), idempotency=ONCE),
         writer.extend(key, 3, said("a"), said("b"), idempotency=ONCE),
     ) == [True, False]
-    first = log.recorder.remembered(ONCE.digest)
+    first = log.remembered(ONCE.digest)
     assert (first.fingerprint, first.stream_id) == (b"payload", key.id)
     assert (first.first_version, first.version, first.position) == (2, 3, 4)
 
@@ -162,14 +162,14 @@ def test_an_idempotency_key_counts_as_new_once_it_has_expired(log, writer, clock
     again = writer.extend(key, 2, said("again"), idempotency=ONCE)
 
     clock.micros += limits.IDEMPOTENCY_HOURS.value * HOUR_MICROS
-    log.recorder.forget_expired_keys()
+    log.forget_expired_keys()
     assert writer.commit(again) == [False]
 
     clock.micros += 1
     if swept:
-        log.recorder.forget_expired_keys()
+        log.forget_expired_keys()
     assert writer.commit(again) == [True]
-    assert log.recorder.remembered(ONCE.digest).version == 3
+    assert log.remembered(ONCE.digest).version == 3
 
 
 def test_an_event_past_the_size_limit_is_refused_by_name(writer):
@@ -199,7 +199,7 @@ async def test_queued_commands_share_a_commit_in_which_a_stale_one_fails_alone(
     monkeypatch.setattr(
         log.recorder, "insert_group", lambda writes: groups.append(writes) or insert_group(writes)
     )
-    committer = Committer(log.recorder, published.extend)
+    committer = Committer(log, published.extend)
     first, stale, second = await asyncio.gather(
         *(queue(committer, writer, writer.extend(key, at, said("text"))) for at in (1, 1, 2)),
         return_exceptions=True,
@@ -213,7 +213,7 @@ async def test_queued_commands_share_a_commit_in_which_a_stale_one_fails_alone(
 
 async def test_a_failed_commit_is_reported_and_the_next_one_goes_ahead(log, writer):
     key, published = writer.stream(), []
-    committer = Committer(log.recorder, published.extend)
+    committer = Committer(log, published.extend)
     key_stored_twice = writer.extend(key, 1, said("bad"), new_keys=writer.start(key).terms.new_keys)
     with pytest.raises(errors.MinutebookError):
         await queue(committer, writer, key_stored_twice)
@@ -224,7 +224,7 @@ async def test_a_failed_commit_is_reported_and_the_next_one_goes_ahead(log, writ
 
 async def test_a_commit_whose_caller_has_left_is_still_published(log, writer):
     key, published = writer.stream(), []
-    committer = Committer(log.recorder, published.extend)
+    committer = Committer(log, published.extend)
     waiting = asyncio.create_task(queue(committer, writer, writer.extend(key, 1, said("left"))))
     await asyncio.sleep(0)
     waiting.cancel()

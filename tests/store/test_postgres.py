@@ -70,7 +70,7 @@ def test_the_database_sends_no_more_large_events_than_a_page_holds(log, writer, 
         return cursor
 
     monkeypatch.setattr(Connection, "execute", counted)
-    page = log.recorder.select_notifications(1, 1000)
+    page = log.rows.from_position(1, 1000)
 
     assert sent == [len(page)]
     assert sum(len(row.sealed or b"") for row in page[:-1]) <= limits.PAGE_BYTES.value

@@ -28,12 +28,12 @@ def sha256(data):
 
 def test_a_leaf_hash_covers_epoch_position_time_envelope_and_sealed_content(log, writer, clock):
     writer.stream(said("Hello"))
-    rows = log.recorder.select_notifications(1, 10)
+    rows = log.rows.from_position(1, 10)
     assert [row.sealed is not None for row in rows] == [False, False, True]
     for position, row in enumerate(rows, start=1):
         assert row.leaf_hash == sha256(
             b"\x00\x01"
-            + bytes.fromhex(log.recorder.head().epoch)
+            + bytes.fromhex(log.rows.head().epoch)
             + position.to_bytes(8, "big")
             + clock.micros.to_bytes(8, "big")
             + sha256(row.state)
@@ -43,7 +43,7 @@ def test_a_leaf_hash_covers_epoch_position_time_envelope_and_sealed_content(log,
 
 def test_the_envelope_holds_header_and_facts_and_commits_to_the_key(log, writer, caller):
     key = writer.stream()
-    envelope = json.loads(log.recorder.select_events(key.id)[0].state)
+    envelope = json.loads(log.rows.of_stream(key.id)[0].state)
     assert envelope == {
         "stream_id": key.id,
         "version": 1,
@@ -76,7 +76,7 @@ def test_the_envelope_commits_to_the_content_under_a_salt_of_the_key_and_the_non
     key = writer.stream(said("Hi"), said("Hi"))
     content = b'{"parts":[{"type":"text","text":"Hi"}]}'
     commitments = set()
-    for row in log.recorder.select_events(key.id, gt=1, sealed=True):
+    for row in log.rows.of_stream(key.id, gt=1, sealed=True):
         salt = hmac.digest(subkey(key.secret, b"digest"), b"salt\0" + row.sealed[18:30], "sha256")
         commitments.add(commitment := json.loads(row.state)["content_commitment"])
         assert base64.b64decode(commitment) == sha256(salt[:16] + content)
@@ -135,7 +135,7 @@ def test_destroying_a_key_erases_its_stream_alone_and_changes_no_leaf(open_log, 
     assert (texts(after, kept), texts(after, doomed)) == (["kept"], [None])
     assert after.read(0, len(before)) == [*before[:-1], before[-1]._replace(sealed=None)]
     assert after.open(before[-1]) is None
-    assert after.recorder.holders([claim]) == {}
+    assert after.claims.holders([claim]) == {}
     assert after.load(doomed.id).message_count == 1
 
 

@@ -67,13 +67,13 @@ class Writer:
 
     def commit(self, *group):
         """Commit as one group, and say of each write whether it was stored."""
-        outcomes = self.log.recorder.insert_group(list(map(self.write, group)))
+        outcomes = self.log.commit(list(map(self.write, group)))
         return [not isinstance(outcome, Overtaken) for outcome in outcomes]
 
 
 @asynccontextmanager
 async def commands_on(log):
-    committer = Committer(log.recorder, lambda _events: None)
+    committer = Committer(log, lambda _events: None)
     executor = Executor(log, committer)
     try:
         yield SessionCommands(log, executor)

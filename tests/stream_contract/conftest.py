@@ -25,7 +25,7 @@ class Feed:
         return ids
 
     def rows(self):
-        return self.log.recorder.select_notifications(1, 100_000)
+        return self.log.rows.from_position(1, 100_000)
 
     def positions(self, after=0):
         return [row.id for row in self.rows() if row.id > after]
@@ -33,7 +33,7 @@ class Feed:
     def publish(self, after=0, topic=None):
         """As a relay that starts from `after` does. Returns the last position."""
         head = self.rows()[-1].id
-        list(backfill(self.log.recorder, self.settings.topic(topic), after, head))
+        list(backfill(self.log.rows, self.settings.topic(topic), after, head))
         return head
 
     def consumer(self, **options):

@@ -168,7 +168,7 @@ def test_a_backfill_that_is_partitioned_otherwise_cannot_be_continued_from(feed)
     feed.write()
     head = feed.publish()
     spare = feed.settings.model_copy(update={"kafka_partitions": 2}).topic(f"{feed.topic}-2")
-    list(backfill(feed.log.recorder, spare, 0, head))
+    list(backfill(feed.log.rows, spare, 0, head))
     feed.read(topic=spare.name)
 
     assert refusal(feed.read, continue_from=spare.name) == "misconfigured"

@@ -123,7 +123,7 @@ def backfill(
     settings = store_settings()
     with _opened(read_models=False) as opened:
         log, target = opened.log, settings.topic(topic)
-        head = log.recorder.max_notification_id()
+        head = log.rows.last_position()
         if topic == settings.kafka_topic or progress.of_relay(log.database, topic).partitions:
             raise errors.InvalidArgument(
                 f"A relay publishes to {topic}, whose consumers drop old events; name another."
@@ -133,7 +133,7 @@ def backfill(
         # A consumer can go on from here to the live topic only if streams fall alike in both.
         if in_use := progress.of_relay(log.database, settings.kafka_topic).partitions:
             target = replace(target, partitions=in_use)
-        done = relay.backfill(log.recorder, target, first - 1, through)
+        done = relay.backfill(log.rows, target, first - 1, through)
         show_progress(topic, ((at - first + 1, through - first + 1) for at in done))
     report(
         f"Positions {first:,} to {through:,} are in {topic}.",

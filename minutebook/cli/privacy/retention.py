@@ -89,7 +89,7 @@ def health(_json: JsonFlag = False) -> None:
     with closing(log.database) as database:
         rows = {name: database.rows(f"SELECT count(*) FROM {name}")[0][0] for name in _TABLES}
         size = database.size_bytes()
-        kept, erasing = (len(log.recorder.holders_in(scope)) for scope in (DELETED, ERASING))
+        kept, erasing = (len(log.claims.holders_in(scope)) for scope in (DELETED, ERASING))
         last = [it for name in cleanups.tenants(log) if (it := cleanups.latest(log, name))]
     policy = {kind: keep.model_dump(exclude_none=True) for kind, keep in settings.retention.items()}
     rules = [f"{kind} {k}={v}" for kind, keep in policy.items() for k, v in keep.items()]

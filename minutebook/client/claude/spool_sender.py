@@ -8,7 +8,8 @@ from functools import partial
 from minutebook import process_forks
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.client.spool import Refusals, Spool
-from minutebook.domain import errors, limits
+from minutebook.domain import limits
+from minutebook.domain.failures import as_coded_error
 
 _POLL_SECONDS = 0.05
 _RETRY_SECONDS = 2.0
@@ -64,7 +65,7 @@ class Courier:
             try:
                 failure = next(iter((await self.flush(book)).values()), None)
             except Exception as error:
-                failure = errors.as_coded(error)
+                failure = as_coded_error(error)
             if failure:
                 self._fall_behind(f"{failure.code}: {failure}")
                 await asyncio.sleep(_RETRY_SECONDS)

@@ -1,11 +1,10 @@
 """Records who read, exported or was refused what, and who reloaded a process."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from eventsourcing.application import LRUCache
+from cachetools import LRUCache
 
 from minutebook.api.operations import ReportReload
 from minutebook.domain import errors, limits
@@ -43,21 +42,18 @@ class Journal:
             of_owner=caller.owner,
         )
         now = time.monotonic()
-        with suppress(KeyError):
-            if now - self._recorded_at.get((caller.actor, facts)) < limits.LIKE_READS_SECONDS.value:
-                return
+        last = self._recorded_at.get((caller.actor, facts))
+        if last is not None and now - last < limits.LIKE_READS_SECONDS.value:
+            return
         await self._record(caller, facts)
-        self._recorded_at.put((caller.actor, facts), now)
+        self._recorded_at[caller.actor, facts] = now
 
     async def denied(
         self, caller: Caller, method: str, reason: Literal["role", "revoked", "expired"]
     ) -> None:
         """Never raises: the caller is refused whether or not that could be recorded."""
         now, most = time.monotonic(), limits.RECORDED_DENIALS.value
-        try:
-            refusals = self._refusals.get(caller.actor)
-        except KeyError:
-            self._refusals.put(caller.actor, refusals := _Refusals(Bucket(most / 60, most, now)))
+        refusals = self._refusals.setdefault(caller.actor, _Refusals(Bucket(most / 60, most, now)))
         if not refusals.bucket.take(now):
             refusals.unrecorded += 1
             return

@@ -24,7 +24,7 @@ def withheld(log: Log, lineage: Mapping[str, int], named: Sequence[str]) -> dict
         versions = {version for id_, version in (*wanted, *copies) if id_ == stream_id}
         if versions and (session := log.load(stream_id)):
             versions |= repeating(log, session, versions)
-            claims = log.recorder.claims_in(rules.copies_of(stream_id))
+            claims = log.claims.in_scope(rules.copies_of(stream_id))
             made = [copy for at, copy in (rules.copy_in(it) for it, _ in claims) if at in versions]
             versions |= {copy.version for copy in made if copy.stream_id == stream_id}
             copies += [(copy.stream_id, copy.version) for copy in made]

@@ -4,6 +4,7 @@ A cookie and a link each prove themselves until they expire, so only their end i
 and a claim that every gateway looks up. The claim is needed only until that expiry.
 """
 
+import hmac
 from asyncio import to_thread
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +14,7 @@ from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.domain.identity.events import ENDED_SIGN_INS, LinkUsed, SignedOut, claim_of_ended
 from minutebook.store import directory
+from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import Overtaken
 from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
@@ -28,9 +30,14 @@ class SignIns:
         self._log = log
         self._committer = committer
 
+    def cookie_key(self, home_owner: str) -> Key:
+        """Every gateway of a store derives the same key, so any of them can open a cookie."""
+        key = self._log.key(home_owner)
+        return Key(key.id, hmac.digest(key.secret, b"minutebook/v1/console", "sha256"))
+
     async def has_ended(self, id_: str, expires_at: datetime) -> bool:
         """Whether the sign-in was ended, or the link used. The answer is never from a cache."""
-        return bool(await to_thread(self._log.recorder.holders, [claim_of_ended(id_, expires_at)]))
+        return bool(await to_thread(self._log.claims.holders, [claim_of_ended(id_, expires_at)]))
 
     async def is_registered(self, caller: Caller) -> bool:
         """False once the person is erased, or if a restore has lost their registration."""
@@ -54,7 +61,7 @@ class SignIns:
         """
         claim = claim_of_ended(facts.id, facts.expires_at)
         expired = await to_thread(
-            self._log.recorder.claims_in,
+            self._log.claims.in_scope,
             ENDED_SIGN_INS,
             _SWEPT_CLAIMS,
             before=claim_of_ended("", self._log.now() - _KEPT_PAST_EXPIRY).digest,

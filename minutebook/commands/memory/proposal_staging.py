@@ -60,7 +60,7 @@ class Staging:
         argued = self._claim(
             rules.argued_by(self._caller.owner), [what, sorted(it.position for it in evidence)]
         )
-        held = self._log.recorder.holders([staged, argued]) | self._staged
+        held = self._log.claims.holders([staged, argued]) | self._staged
         if known := held.get(staged) or held.get(argued) or self._in_force(memory, given, slots):
             return known
 
@@ -109,7 +109,7 @@ class Staging:
     def _waiting(self, what: object) -> Claim:
         """Passes over a proposal that has lost its evidence, and so can never be approved."""
         claim = self._claim(scope := rules.staged_by(self._caller.owner), what)
-        while holder := self._log.recorder.holders([claim]).get(claim):
+        while holder := self._log.claims.holders([claim]).get(claim):
             evidence = self._log.owned(Proposal, self._caller, holder).staged.evidence
             if not citations.first_gone(self._log, evidence):
                 break

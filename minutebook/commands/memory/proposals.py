@@ -189,9 +189,7 @@ class ProposalCommands:
 
     def _open(self, proposal: Proposal, pending: Pending) -> Memory:
         owner, ref = proposal.owner, (proposal.id, 1)
-        limits.MEMORY_PROJECTS.check(
-            len(self._log.recorder.holders_in(rules.memories_of(owner))) + 1
-        )
+        limits.MEMORY_PROJECTS.check(len(self._log.claims.holders_in(rules.memories_of(owner))) + 1)
         staged = self._log.contents([ref]).get(ref)
         opened = Change(
             m.MemoryOpened(project=proposal.project),

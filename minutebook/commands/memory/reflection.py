@@ -85,11 +85,11 @@ class AttemptCommands:
 
     async def tick(self) -> list[BaseException]:
         """End the attempts whose run is over, and queue those that a policy asks for."""
-        recorder = self._log.recorder
-        over = await to_thread(recorder.unmatched_claims, rules.ATTEMPTING, IN_FLIGHT)
+        claims = self._log.claims
+        over = await to_thread(claims.unmatched, rules.ATTEMPTING, IN_FLIGHT)
         failures = await each([partial(self._end, id_, session_id) for session_id, id_ in over])
         due = defaultdict(list)
-        for claim, session_id in await to_thread(recorder.claims_in, rules.TO_REFLECT):
+        for claim, session_id in await to_thread(claims.in_scope, rules.TO_REFLECT):
             due[session_id].append(claim)
         return failures + await each([partial(self._by_policy, *it) for it in due.items()])
 
@@ -110,7 +110,7 @@ class AttemptCommands:
 
         def decide() -> Pending:
             session = self._log.load(session_id)
-            if session is None or not self._log.recorder.holders(claims):
+            if session is None or not self._log.claims.holders(claims):
                 return Pending(Caller("", "", POLICY))
             caller = Caller(session.tenant, session.owner, POLICY)
             usual, pending = (
@@ -206,7 +206,7 @@ class AttemptCommands:
         return session
 
     def _check_free(self, attempt: Attempt) -> None:
-        for other in self._log.recorder.holders([rules.subject_of(attempt)]).values():
+        for other in self._log.claims.holders([rules.subject_of(attempt)]).values():
             raise errors.AttemptConflict(attempt_id=other, state="running")
 
     def _offered(self, caller: Caller, choices: Choices) -> Choices:

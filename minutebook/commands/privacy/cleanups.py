@@ -79,14 +79,14 @@ class Cleanups:
         if not (digits.isascii() and digits.isdigit() and len(digits) < 12):
             raise errors.PlanStale
         listed = _listing(caller, int(digits), seal)
-        if not (earlier := await to_thread(self._log.recorder.holders, [listed])):
+        if not (earlier := await to_thread(self._log.claims.holders, [listed])):
             if not 0 <= time.time() - int(digits) <= limits.PLAN_SECONDS.value:
                 raise errors.PlanStale
             plan = await self.plan(caller, int(digits))
             if not hmac.compare_digest(plan.plan_token.encode(), given.encode()):
                 raise errors.PlanStale
             await self._begin(caller, plan, automatic=False)
-            earlier = await to_thread(self._log.recorder.holders, [listed])
+            earlier = await to_thread(self._log.claims.holders, [listed])
         return await self.get(caller, m.GetCleanup(id=earlier[listed]))
 
     async def get(self, caller: Caller, query: m.GetCleanup) -> m.CleanupResult:
@@ -102,7 +102,7 @@ class Cleanups:
 
     async def carry_on(self) -> None:
         """Take every cleanup that has begun to its end. Any number of processes may."""
-        for cleanup_id in await to_thread(self._log.recorder.holders_in, rules.CLEANING):
+        for cleanup_id in await to_thread(self._log.claims.holders_in, rules.CLEANING):
             [started] = await to_thread(self._log.page, cleanup_id, 0, 1)
             caller = Caller(started.tenant, started.owner, started.actor)
             for planned in vars(started.facts)["sessions"]:
@@ -146,7 +146,7 @@ def tenants(log: Log) -> list[str]:
 
 
 def latest(log: Log, tenant: str) -> m.Cleanup | None:
-    found = log.recorder.holders_in(rules.cleanups_of(tenant), limit=1)
+    found = log.claims.holders_in(rules.cleanups_of(tenant), limit=1)
     return described(log, found[0]) if found else None
 
 
@@ -170,7 +170,7 @@ def described(log: Log, cleanup_id: str) -> m.Cleanup | None:
 def _deleted(log: Log, started: Event, ended: Event | None, most: int) -> int:
     stop, naming = ended.position if ended else 2**62, [started.stream_id]
     types = [SessionDeleted.type]
-    return len(log.recorder.select_headers(started.position, stop, most + 1, None, types, naming))
+    return len(log.rows.headers(started.position, stop, most + 1, None, types, naming))
 
 
 def _listing(caller: Caller, at: int, seal: str) -> Claim:

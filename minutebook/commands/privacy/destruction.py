@@ -50,7 +50,7 @@ def erase(log: Log, caller: Caller, session: Session, erasure_id: str, *, hide: 
         pending.note(change.facts, session.id, version, run_id=change.run_id)
     if key:
         tombstone = Claim(rules.tombstones_of(session.owner), key)
-        if not log.recorder.holders([tombstone]):
+        if not log.claims.holders([tombstone]):
             pending.terms.claims.append((tombstone, erasure_id))
     return pending
 
@@ -67,7 +67,7 @@ def redact(log: Log, caller: Caller, session: Session, version: int, erasure_id:
         facts = e.ContentRedacted(erasure=erasure_id, versions=versions, blobs=blobs)
         pending.note(facts, session.id, session.version + 1, run_id=session.run_id)
         bars = {bar(session, digest) for digest in barred}
-        pending.terms.claims += [(it, session.id) for it in bars - {*log.recorder.holders(bars)}]
+        pending.terms.claims += [(it, session.id) for it in bars - {*log.claims.holders(bars)}]
         pending.terms.removes = Removal(session.id, [event.position for event in gone], blobs)
     return pending
 

@@ -41,9 +41,7 @@ def trail(log: Log, caller: Caller, proposal_id: str) -> Trail:
     gone = {text_id for text_id in found.texts if memories.text(log, text_id) is None}
     slots = [it.slot for it in found.staged.operations if it.text]
     runs, plans = [], []
-    for stream_id in {
-        id_ for slot in slots for id_ in log.recorder.holders_in(rules.touching(slot))
-    }:
+    for stream_id in {id_ for slot in slots for id_ in log.claims.holders_in(rules.touching(slot))}:
         other = log.aggregate(stream_id)
         if isinstance(other, Session) and other.live.briefing:
             given = log.fetch(other.live.briefing.revisions).values()
@@ -138,7 +136,7 @@ def _answer(log: Log, found: Proposal) -> e.EventRef | None:
     if not (attempt_id := found.staged.attempt_id):
         return None
     staged_at = log.page(found.id, 0, 1)[0].position
-    [tried] = log.page(attempt_id, log.recorder.version_at(attempt_id, position=staged_at) - 1, 1)
+    [tried] = log.page(attempt_id, log.rows.version_at(attempt_id, position=staged_at) - 1, 1)
     ends = log.page(vars(tried.facts)["session_id"], 0, 1, [e.RunEnded.type])
     run = log.load(ends[0].stream_id)
     return run_answers.last_answer(log, ends[0]) if run and not run.key_destroyed else None
@@ -151,6 +149,6 @@ def _redactions(log: Log, session: Session) -> dict[int, int]:
 
 
 def _versioned(log: Log, scope: str) -> Iterator[tuple[int, str]]:
-    for claim, _ in log.recorder.claims_in(scope):
+    for claim, _ in log.claims.in_scope(scope):
         version, _, stream_id = claim.digest.partition("/")
         yield int(version), stream_id

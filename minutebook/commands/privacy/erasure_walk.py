@@ -96,7 +96,7 @@ class Walk:
         parent, heirs = self._load(source), []
         for child in filter(rules.copies_from_parent, self._continuations(source)):
             [first], fork = self._log.page(child.id, 0, 1), child.forked_from
-            cleared = self._log.recorder.version_at(source, position=first.position)
+            cleared = self._log.rows.version_at(source, position=first.position)
             then = self._log.as_of(parent, fork.version if fork else cleared)
             if version in rules.copied_versions(then, self._log.open(first)):
                 heirs.append(child.id)
@@ -160,7 +160,7 @@ class Walk:
             words = found.state != "promoted"  # A plan's other keys keep their values.
             return erase_memory.proposal(self._log, self.caller, found, self._id, words=words)
 
-        ids = await to_thread(self._log.recorder.holders_in, touching(slot))
+        ids = await to_thread(self._log.claims.holders_in, touching(slot))
         firsts = await to_thread(self._log.fetch, [(id_, 1) for id_ in ids])
         earlier = [it for it in firsts.values() if it.position < self._started.position]
         for first in sorted(earlier, key=lambda it: isinstance(it.facts, m.ProposalStaged)):
@@ -189,14 +189,14 @@ class Walk:
             self._survivors.setdefault(session_id, "own_messages")
             return erase_memory.dismiss(self._log, self.caller, session)
 
-        for id_ in await to_thread(self._log.recorder.holders_in, needed_by(erased_id)):
+        for id_ in await to_thread(self._log.claims.holders_in, needed_by(erased_id)):
             await self._unless_held(id_, partial(decide, id_))
 
     def _stale_copies(self, source: str) -> list[e.EventRef]:
         everything = self._load(source).key_destroyed
         redactions = self._log.stream(source, types=[e.ContentRedacted.type], sealed=False)
         gone = {version for event in redactions for version in vars(event.facts)["versions"]}
-        claims = self._log.recorder.claims_in(rules.copies_of(source))
+        claims = self._log.claims.in_scope(rules.copies_of(source))
         copies = (rules.copy_in(claim) for claim, _ in claims)
         return [copy for version, copy in copies if everything or version in gone]
 
@@ -285,7 +285,7 @@ class Walk:
     def _continuations(self, session_id: str) -> list[Session]:
         clears = self._log.stream(session_id, types=[e.SessionCleared.type], sealed=False)
         successors = [vars(event.facts)["successor_id"] for event in clears]
-        forks = self._log.recorder.holders_in(lifecycle.forks_of(session_id))
+        forks = self._log.claims.holders_in(lifecycle.forks_of(session_id))
         return [self._load(id_) for id_ in (*forks, *successors)]
 
     def _owned(self, types: Sequence[str], after: int, naming: str) -> Iterator[Event]:
@@ -293,7 +293,7 @@ class Walk:
             yield from (event for event in page if vars(event.facts).get("erasure") == naming)
 
     def _pages(self, types: Sequence[str], after: int) -> Iterator[list[Event]]:
-        select, owner = self._log.recorder.select_headers, self.caller.owner
+        select, owner = self._log.rows.headers, self.caller.owner
         while rows := select(after, 2**62, _PAGE_EVENTS, owner, types, ()):
             yield [self._log.mapper.to_domain_event(row) for row in rows]
             after = rows[-1].id

@@ -43,7 +43,7 @@ class Erasures:
         return erasure_id
 
     async def finish_all(self) -> None:
-        for erasure_id in await to_thread(self._log.recorder.holders_in, rules.ERASING):
+        for erasure_id in await to_thread(self._log.claims.holders_in, rules.ERASING):
             await self.carry_out((await to_thread(self._log.page, erasure_id, 0, 1))[0])
 
     def _starting(self, caller: Caller, facts: ErasureStarted, erasure_id: str) -> Pending:
@@ -65,7 +65,7 @@ class Erasures:
             service = self._log.owned(Service, caller, facts.service_id, deleted=True)
             scopes.append(rules.holds_on(service.id))
         elif facts.slot:
-            scopes += map(rules.holds_on, self._log.recorder.holders_in(touching(facts.slot)))
+            scopes += map(rules.holds_on, self._log.claims.holders_in(touching(facts.slot)))
         else:
             who = directory.principal(self._log, caller.tenant, caller.owner)
             if (who.tenant, who.issuer, who.subject) == ("default", HOME_ISSUER, HOME_SUBJECT):
@@ -92,7 +92,5 @@ class Erasures:
             return pending
 
         with suppress(errors.ProjectionBehind, errors.StreamParked, errors.Overloaded):
-            await self._confirm(
-                walk.caller, await to_thread(self._log.recorder.max_notification_id)
-            )
+            await self._confirm(walk.caller, await to_thread(self._log.rows.last_position))
             await self._executor.settle(completion)

@@ -55,7 +55,7 @@ class Holds:
 
     def page(self, caller: Caller, query: m.ListHolds) -> m.HoldPage:
         scope, size = rules.holds_of_tenant(caller.tenant), query.page_size
-        ids = self._log.recorder.holders_in(scope, size + 1, query.page_token)
+        ids = self._log.claims.holders_in(scope, size + 1, query.page_token)
         placed = self._log.fetch((id_, 1) for id_ in ids[:size]).values()
         return m.HoldPage(
             holds=list(map(self._row, placed)), next_page_token=ids[size - 1] if ids[size:] else ""

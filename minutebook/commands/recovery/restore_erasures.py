@@ -52,7 +52,7 @@ async def reapply(log: Log, entries: Iterable[Sighting], lost: Collection[Sighti
 
     Returns how many commands they came from, of those whose subject the log has.
     """
-    committer = Committer(log.recorder, lambda _: None)
+    committer = Committer(log, lambda _: None)
     executor = Executor(log, committer)
     try:
         lacked = await _Reapplying(log, executor, committer).run(entries, set(lost))
@@ -121,7 +121,7 @@ class _Reapplying:
         for last in secrets.values():
             if await self._executor.settle(partial(self._rotation, last)):
                 lacked.add(last.command_id)
-        for erasure_id in self._log.recorder.holders_in(rules.ERASING):
+        for erasure_id in self._log.claims.holders_in(rules.ERASING):
             await self._complete(erasure_id)
         return len(lacked)
 
@@ -224,7 +224,7 @@ class _Reapplying:
         if self._has(session_id, 1):
             reached.append(session_id)
         elif key:
-            reached += self._log.recorder.holders([Claim(started.owner, key)]).values()
+            reached += self._log.claims.holders([Claim(started.owner, key)]).values()
             reached += self._log.spawned(None, key)
             pending, tombstone = Pending(caller_of(started)), rules.tombstones_of(started.owner)
             pending.terms.claims.append((Claim(tombstone, key), started.stream_id))
@@ -251,4 +251,4 @@ class _Reapplying:
         return None
 
     def _has(self, stream_id: str, version: int) -> bool:
-        return bool(self._log.recorder.select_events(stream_id, gt=version - 1, limit=1))
+        return bool(self._log.rows.of_stream(stream_id, gt=version - 1, limit=1))

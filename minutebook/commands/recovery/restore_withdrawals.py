@@ -80,7 +80,7 @@ class LostWithdrawals:
                 await self._decide(event, proposal)
             case m.MemoryRevised() as facts, Memory() if facts.cause != "erased":
                 await self._executor.settle(partial(self._revision, event, facts))
-            case CleanupEnded(), _ if event.stream_id in self._log.recorder.holders_in(CLEANING):
+            case CleanupEnded(), _ if event.stream_id in self._log.claims.holders_in(CLEANING):
                 await end_cleanup(self._committer, caller, event.stream_id, cancelled=True)
             case _:
                 return False

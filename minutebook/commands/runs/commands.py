@@ -109,7 +109,7 @@ class RunCommands:
             if command.mode != "default":
                 self._offered(d, Choices(mode=command.mode))
             always = interactions.remembering(d.session, command.interaction_id)
-            interactions.answer(d, command, is_remembered=bool(self._log.recorder.holders(always)))
+            interactions.answer(d, command, is_remembered=bool(self._log.claims.holders(always)))
 
         return await self._decide(caller, command, rule)
 
@@ -134,7 +134,7 @@ class RunCommands:
             for pin in (None, place)
         }
         waiting = await to_thread(
-            self._log.recorder.first_claims, list(queues), _CANDIDATES, command.session_id
+            self._log.claims.lowest, list(queues), _CANDIDATES, command.session_id
         )
 
         def rule(queued: Claim, d: Deciding) -> None:
@@ -173,7 +173,7 @@ class RunCommands:
         lost = await to_thread(self._log.runners.lost)
         now = pending_claims.at(self._log.now())
         due = await to_thread(
-            self._log.recorder.claims_in, pending_claims.DEADLINES, _DEADLINES, before=now
+            self._log.claims.in_scope, pending_claims.DEADLINES, _DEADLINES, before=now
         )
         work: list[Callable[[], Awaitable[None]]] = [partial(self._lose, id_) for id_ in lost]
         work += [partial(self._meet_deadlines, session_id) for _, session_id in due]

@@ -98,10 +98,10 @@ class ScheduleCommands:
 
     def id_of_name(self, caller: Caller, name: str) -> str | None:
         claim = Claim(caller.owner, self._log.key(caller.owner).digest("schedule", name.strip()))
-        return self._log.recorder.holders([claim]).get(claim)
+        return self._log.claims.holders([claim]).get(claim)
 
     async def finish_deletes(self) -> None:
-        for schedule_id in await to_thread(self._log.recorder.holders_in, rules.DELETED):
+        for schedule_id in await to_thread(self._log.claims.holders_in, rules.DELETED):
             if found := await self._known(schedule_id):
                 await self.delete(*_by_policy(found))
 
@@ -110,17 +110,17 @@ class ScheduleCommands:
 
         Both are found by their claims, so a schedule that is not due costs nothing.
         """
-        recorder, now = self._log.recorder, pending_claims.at(self._log.now())
-        ended = await to_thread(recorder.unmatched_claims, rules.FIRING, pending_claims.IN_FLIGHT)
+        claims, now = self._log.claims, pending_claims.at(self._log.now())
+        ended = await to_thread(claims.unmatched, rules.FIRING, pending_claims.IN_FLIGHT)
         failures = await _each([partial(self._end, id_, session) for session, id_ in ended])
         after = ""
-        while due := await to_thread(recorder.claims_in, rules.DUE, _AT_ONCE, after, before=now):
+        while due := await to_thread(claims.in_scope, rules.DUE, _AT_ONCE, after, before=now):
             after = due[-1][0].digest
             failures += await _each([partial(self._step, schedule_id) for _, schedule_id in due])
         return failures
 
     async def after_restore(self) -> None:
-        now, due = self._log.now(), partial(self._log.recorder.claims_in, rules.DUE, _AT_ONCE)
+        now, due = self._log.now(), partial(self._log.claims.in_scope, rules.DUE, _AT_ONCE)
 
         def rule(schedule: Schedule, _: Decision) -> Iterable[Change]:
             return map(Change, rules.after_restore(schedule, now))
@@ -132,9 +132,7 @@ class ScheduleCommands:
 
     def _over(self, caller: Caller, schedule_id: str) -> list[str]:
         running = self._log.schedule(caller, schedule_id).running
-        going = self._log.recorder.holders(
-            [Claim(pending_claims.IN_FLIGHT, id_) for id_ in running]
-        )
+        going = self._log.claims.holders([Claim(pending_claims.IN_FLIGHT, id_) for id_ in running])
         return [session_id for session_id in running if session_id not in going.values()]
 
     async def _step(self, schedule_id: str) -> None:

@@ -80,7 +80,7 @@ class Channels:
     def received(self, sender: Sender, request: GetReply) -> e.EventRef | None:
         """A message with another session key must not be given that conversation's answer."""
         claim = sender.request(request.request_id)
-        if not (holder := self._log.recorder.holders([claim]).get(claim)):
+        if not (holder := self._log.claims.holders([claim]).get(claim)):
             return None
         session_id, version, keyed = holder.split("/")
         if isinstance(request, SendMessage) and keyed != sender.key.digest(
@@ -168,14 +168,14 @@ class Channels:
     def _check_room(self, service: Service) -> None:
         most = limits.SERVICE_RUNS
         if (
-            len(self._log.recorder.holders_in(pending_claims.serving(service.id), most.value))
+            len(self._log.claims.holders_in(pending_claims.serving(service.id), most.value))
             >= most.value
         ):
             raise errors.ServiceBusy(limit=most.name, maximum=most.value)
 
     def _routed(self, service: Service, route: str | None) -> str | None:
         claim = Claim(pending_claims.routes_of(service.id), route or "")
-        return self._log.recorder.holders([claim]).get(claim) if route else None
+        return self._log.claims.holders([claim]).get(claim) if route else None
 
     def _open(self, service_id: str) -> tuple[Service, Key] | None:
         found = self._log.aggregate(service_id)

@@ -100,14 +100,14 @@ class ServiceCommands:
         return done
 
     async def finish_deletes(self) -> None:
-        for service_id in await to_thread(self._log.recorder.holders_in, rules.DELETED):
+        for service_id in await to_thread(self._log.claims.holders_in, rules.DELETED):
             if found := await to_thread(self._log.aggregate, service_id, fresh=False):
                 caller = Caller(found.tenant, found.owner, found.owner)
                 await self.delete(caller, c.ServiceChange(service_id=service_id))
 
     def id_of_name(self, caller: Caller, name: str) -> str | None:
         claim = Claim(caller.owner, self._log.key(caller.owner).digest("service", name.strip()))
-        return self._log.recorder.holders([claim]).get(claim)
+        return self._log.claims.holders([claim]).get(claim)
 
     async def _decide(
         self,

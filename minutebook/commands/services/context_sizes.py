@@ -1,9 +1,10 @@
 """The sizes of passages, which only the transcript read model can give."""
 
 from collections.abc import Awaitable, Callable
+from threading import Lock
 from typing import TypeVar
 
-from eventsourcing.application import LRUCache
+from cachetools import LRUCache
 
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
@@ -25,13 +26,14 @@ class Sizes:
     def __init__(self, measure: Measure) -> None:
         self._measure = measure
         self._known: LRUCache[Passage, int] = LRUCache(limits.CACHED_SESSIONS.value)
+        self._lock = Lock()  # Decisions read the cache from other threads.
 
     def within_budget(self, passage: Passage) -> int:
         """For a decision that is made inside `during`."""
-        try:
-            return self._known.get(passage)
-        except KeyError:
-            raise _Unmeasured(passage) from None
+        with self._lock:
+            if passage not in self._known:
+                raise _Unmeasured(passage)
+            return self._known[passage]
 
     async def during(self, caller: Caller, command: Callable[[], Awaitable[T]]) -> T:
         for _ in range(limits.COMMAND_ATTEMPTS.value):
@@ -40,5 +42,6 @@ class Sizes:
             except _Unmeasured as wanted:
                 # Only one that fits is kept, since a redaction can make another fit.
                 check_budget(chars := await self._measure(caller, wanted.passage))
-                self._known.put(wanted.passage, chars)
+                with self._lock:
+                    self._known[wanted.passage] = chars
         raise errors.Overloaded

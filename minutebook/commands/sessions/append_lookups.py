@@ -22,7 +22,7 @@ _USAGE_TYPES = (e.UsageRecorded.type, e.UsageCorrected.type)
 
 def gather(log: Log, session: Session, entries: Sequence[Entry], naming: Naming) -> Evidence:
     claims = set(claims_wanted(session, entries, naming))
-    holders = log.recorder.holders(claims) if claims else {}
+    holders = log.claims.holders(claims) if claims else {}
     own_responses = {
         claim.digest
         for claim, holder in holders.items()
@@ -50,7 +50,7 @@ def _existing_messages(log: Log, session: Session, named: set[str]) -> set[str]:
     """An id that was chosen or minted in this session is found at once; any other by a scan."""
     missing = named - {session.tip}
     if missing:
-        claims = log.recorder.holders([Claim(session.id, id_) for id_ in missing])
+        claims = log.claims.holders([Claim(session.id, id_) for id_ in missing])
         versions = filter(None, (minted_version(session, id_) for id_ in missing))
         minted = log.fetch((session.id, v) for v in versions if v <= session.version).values()
         missing -= {claim.digest for claim in claims}

@@ -65,7 +65,7 @@ class SessionCommands:
             created = lifecycle.create(key.id, caller.owner, command, parent_id, naming)
             named = (command.key, "" if parent_id else command.parent_key)
             keys = filter(None, map(naming.session_key, named))
-            if self._log.recorder.holders([Claim(tombstones_of(caller.owner), k) for k in keys]):
+            if self._log.claims.holders([Claim(tombstones_of(caller.owner), k) for k in keys]):
                 raise errors.SessionErased
             pending.terms.guards += map(KeyAlive, filter(None, (caller.owner, command.parent_id)))
             pending.start(key, self._log.keys.master, created)
@@ -175,7 +175,7 @@ class SessionCommands:
         return not ended
 
     async def finish_deletes(self) -> None:
-        for session_id in await asyncio.to_thread(self._log.recorder.holders_in, lifecycle.DELETED):
+        for session_id in await asyncio.to_thread(self._log.claims.holders_in, lifecycle.DELETED):
             if session := await asyncio.to_thread(self._log.load, session_id):
                 caller = Caller(session.tenant, session.owner, session.owner)
                 await self._after_delete(caller, session)
@@ -183,7 +183,7 @@ class SessionCommands:
     def id_of_key(self, caller: Caller, key: str) -> str | None:
         digest = self._log.owner_naming(caller.owner).session_key(key)
         claim = Claim(caller.owner, digest or "")
-        return self._log.recorder.holders([claim]).get(claim) if digest else None
+        return self._log.claims.holders([claim]).get(claim) if digest else None
 
     def _fence(
         self, caller: Caller, session: Session, lease: int | None, fresh: bool
@@ -236,7 +236,7 @@ class SessionCommands:
         while waiting:
             parent = waiting.pop()
             for name in filter(None, (parent.id, parent.origin.key)):
-                for child_id in self._log.recorder.holders_in(lifecycle.subagents_of(name)):
+                for child_id in self._log.claims.holders_in(lifecycle.subagents_of(name)):
                     if child_id not in family and (child := self._log.load(child_id)):
                         family[child_id] = child
                         waiting.append(child)
@@ -262,7 +262,7 @@ class SessionCommands:
 
     def _subagents(self, session: Session) -> list[str]:
         """One that names the key after the delete is waiting for the next session to have it."""
-        holders_in, key = self._log.recorder.holders_in, session.origin.key
+        holders_in, key = self._log.claims.holders_in, session.origin.key
         children = holders_in(lifecycle.subagents_of(session.id))
         if waiting := holders_in(lifecycle.subagents_of(key)) if key else []:
             deletion = next(
@@ -332,7 +332,7 @@ def _end_subagents(
         return
 
     def below(session_id: str) -> list[str]:
-        return log.recorder.holders_in(lifecycle.subagents_of(session_id))
+        return log.claims.holders_in(lifecycle.subagents_of(session_id))
 
     family = [id_ for id_ in below(parent.id) if id_ in parent.live.run.subagents]
     for child_id in family:

@@ -71,7 +71,7 @@ class Proofs:
         if self._verifying.locked():
             raise errors.Overloaded("This gateway is verifying the log already.")
         async with self._verifying:
-            limits.VERIFIED_EVENTS.check(await to_thread(self._log.recorder.max_notification_id))
+            limits.VERIFIED_EVENTS.check(await to_thread(self._log.rows.last_position))
             latest = await to_thread(self.stored)
             keys = [PublicKey.parse(latest.public_key)] if latest else []
             notes = [*query.checkpoints, *([latest.note] if latest else [])]
@@ -87,7 +87,7 @@ class Proofs:
         )
 
     def row(self, stream_id: str, version: int) -> Row:
-        if rows := self._log.recorder.select_events(stream_id, gt=version - 1, lte=version):
+        if rows := self._log.rows.of_stream(stream_id, gt=version - 1, lte=version):
             return rows[0]
         raise errors.StoreCorrupt(what=f"The stream {stream_id}")
 
@@ -132,7 +132,7 @@ class Proofs:
             origin=origin,
             size=size,
             root=b64encode(root).decode(),
-            unsigned_events=max(self._log.recorder.max_notification_id() - size, 0),
+            unsigned_events=max(self._log.rows.last_position() - size, 0),
         )
 
 

@@ -56,7 +56,7 @@ class Bundles:
         signed = await self._proofs.covering(max([session.position, *needed]), max(needed))
 
         def gather() -> p.Evidence:
-            covered = log.recorder.version_at(session.id, position=signed.size)
+            covered = log.rows.version_at(session.id, position=signed.size)
             lineage[session.id] = min(covered, session.version)
             tree, streams = Tree(log.database), []
             for stream_id, version in lineage.items():
@@ -77,9 +77,7 @@ class Bundles:
 
     def _removals(self, stream_id: str, version: int) -> list[Row]:
         """The events that account for what is gone of the stream up to that version."""
-        rows = self._log.recorder.select_events(
-            stream_id, topics=[KeyDestroyed.type, ContentRedacted.type]
-        )
+        rows = self._log.rows.of_stream(stream_id, topics=[KeyDestroyed.type, ContentRedacted.type])
         return [row for row in rows if row.topic == KeyDestroyed.type] or [
             row
             for row in rows
@@ -108,7 +106,7 @@ class Bundles:
         last, latest, size = self._inherited(caller, query), self._proofs.stored(), query.tree_size
         if latest is None or size > latest.size:
             raise errors.NotSignedYet(position=size)
-        rows = self._log.recorder.select_events(
+        rows = self._log.rows.of_stream(
             query.stream_id,
             gt=query.after_version,
             lte=min(last, attestations.end_of_block(query.after_version + 1)),

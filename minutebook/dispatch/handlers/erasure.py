@@ -69,7 +69,7 @@ class Erasing:
             with suppress(errors.NotSignedYet, errors.SigningRefused):
                 completion, checkpoint = await self._proofs.prove(erasure_id, 2)
                 row = row.changed({"completion": completion, "checkpoint": checkpoint})
-        head = await to_thread(self._log.recorder.head)
+        head = await to_thread(self._log.rows.head)
         return m.ErasureResult(erasure=row, token=cursors.token(head))
 
     async def _list(self, caller: Caller, query: m.ListErasures) -> m.ErasurePage:

@@ -151,7 +151,7 @@ class Dispatching:
         if handed:
             [claimed] = self._log.fetch([(session.id, agent.lease)]).values()
             for source_id, _ in handed:
-                then = self._log.recorder.version_at(source_id, position=claimed.position)
+                then = self._log.rows.version_at(source_id, position=claimed.position)
                 if self._log.page(source_id, then, 1, _ERASURES):
                     return None
         return agent

@@ -74,7 +74,7 @@ class Running:
         if not (query.page_token or mine).startswith(mine):
             raise errors.CursorMalformed
         after, size = query.page_token or mine, query.page_size
-        claims = self._log.recorder.claims_in(
+        claims = self._log.claims.in_scope(
             inbox_of(caller.tenant), size + 1, after, before=f"{mine}~"
         )
         found: list[m.Interaction] = []

@@ -82,7 +82,7 @@ class Serving:
     async def _through_api(self, caller: Caller, request: c.GetReply) -> m.ReplyResult:
         admit = partial(self.channels.through_api, caller, request.service_id)
         reply = await self.answer(admit, request)
-        head = await to_thread(self._log.recorder.head)
+        head = await to_thread(self._log.rows.head)
         return m.ReplyResult(reply=reply, token=cursors.token(head))
 
     async def _with_row(

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, NoReturn
 
-from eventsourcing.application import LRUCache
+from cachetools import LRUCache
 
 from minutebook.commands.audit.access_log import Journal
 from minutebook.commands.identity.tokens import PREFIX, Tokens
@@ -86,9 +86,8 @@ class Door:
     async def identify(self, presented: Presented) -> Caller:
         scheme, _, token = presented.authorization.partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
-        digest, proven, good_until = hashlib.sha256(token.encode()).digest(), None, 0.0
-        with suppress(KeyError):
-            proven, good_until = self._known.get(digest)
+        digest = hashlib.sha256(token.encode()).digest()
+        proven, good_until = self._known.get(digest, (None, 0.0))
         if proven is None:
             with self.throttle.signing_in(presented.peer):
                 proven = await self._remembered(digest, token, presented.method)
@@ -113,10 +112,9 @@ class Door:
         try:
             proven = await self._prove(token, method)
         except errors.Unauthenticated:
-            with suppress(KeyError):
-                self._known.get(digest, evict=True)
+            self._known.pop(digest, None)
             raise
-        self._known.put(digest, (proven, good_until))
+        self._known[digest] = proven, good_until
         return proven
 
     async def _prove(self, token: str, method: str) -> Proven:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from eventsourcing.application import LRUCache
+from cachetools import LRUCache
 
 from minutebook.domain import errors
 from minutebook.domain.token_bucket import Bucket
@@ -72,8 +72,6 @@ class Throttle:
 
 
 def _bucket(buckets: LRUCache[str, Bucket], key: str, per_second: float, burst: float) -> Bucket:
-    try:
-        return buckets.get(key)
-    except KeyError:
-        buckets.put(key, bucket := Bucket(per_second, burst, time.monotonic()))
-        return bucket
+    if key not in buckets:
+        buckets[key] = Bucket(per_second, burst, time.monotonic())
+    return buckets[key]

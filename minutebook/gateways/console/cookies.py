@@ -23,7 +23,6 @@ from minutebook.gateways.auth.authenticator import OIDC_CREDENTIAL, Door
 from minutebook.gateways.auth.oidc import Verified
 from minutebook.gateways.console import sign_in_links
 from minutebook.gateways.http.requests import presented_by
-from minutebook.store.keys.sealing import Key
 
 _SIGN_IN = "sign-in"
 _METHOD = "Console"
@@ -48,10 +47,10 @@ class Admission:
     What an OIDC issuer said is believed for `oidc_visit_seconds`.
     """
 
-    def __init__(self, door: Door, sign_ins: SignIns, key: Key, encrypted: bool) -> None:
+    def __init__(self, door: Door, sign_ins: SignIns, home_owner: str, encrypted: bool) -> None:
         self.door = door
         self._sign_ins = sign_ins
-        self._key = Key(key.id, hmac.digest(key.secret, b"minutebook/v1/console", "sha256"))
+        self._key = sign_ins.cookie_key(home_owner)
         self._encrypted = encrypted
 
     async def unused_link(self, request: Request, proof: str) -> sign_in_links.Link:

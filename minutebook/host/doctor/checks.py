@@ -3,13 +3,14 @@
 import difflib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack, closing
-from typing import Literal, NamedTuple
 
 from minutebook.domain import errors
+from minutebook.domain.failures import from_os_error
 from minutebook.domain.store_events import retired, retirement_of
 from minutebook.host import home, store
+from minutebook.host.doctor.findings import STALLED_SECONDS, Finding, Findings
 from minutebook.host.monitoring import progress
 from minutebook.host.operations import recovery
 from minutebook.host.settings import Settings
@@ -19,22 +20,12 @@ from minutebook.store.database import Database, schema
 from minutebook.store.database.sqlite import Sqlite
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.event_log import Log, system_micros
-from minutebook.store.log.recorder import Recorder
+from minutebook.store.log.rows import LogRows
 from minutebook.store.proofs.checkpoints import Folder
 from minutebook.store.recovery import history_check
 from minutebook.store.recovery.ledger import Ledger
 
-STALLED_SECONDS = 30
 _PREFIX = "MINUTEBOOK_"
-
-
-class Finding(NamedTuple):
-    check: str
-    status: Literal["ok", "warning", "failed"]
-    detail: str
-
-
-Findings = Iterator[Finding]
 
 
 def examine(settings: Settings) -> Findings:
@@ -58,7 +49,7 @@ def guarded(check: str, findings: Callable[[], Findings]) -> Findings:
     except errors.MinutebookError as error:
         yield Finding(check, "failed", str(error))
     except OSError as error:
-        yield Finding(check, "failed", str(errors.from_os_error(error)))
+        yield Finding(check, "failed", str(from_os_error(error)))
 
 
 def _variables() -> Findings:
@@ -132,7 +123,7 @@ def _history(settings: Settings, database: Database) -> Findings:
 
 
 def _ledger(folder: Folder, database: Database) -> Findings:
-    oldest = Ledger(folder).oldest_uncopied(Recorder(database, system_micros))
+    oldest = Ledger(folder).oldest_uncopied(LogRows(database))
     is_writable = os.access(folder.path / "ledger", os.W_OK)
     if oldest and (system_micros() - oldest > STALLED_SECONDS * 10**6 or not is_writable):
         yield Finding(
@@ -190,7 +181,7 @@ def _key_provider(log: Log) -> Finding:
     log.keys.check_masters()
     trial = log.keys.master.wrap(Key.generate())
     log.keys.master.unwrap(trial)
-    if log.recorder.holders([retirement_of(trial.master_id)]):
+    if log.claims.holders([retirement_of(trial.master_id)]):
         raise retired(trial.master_id)
     return Finding("master_key", "ok", f"The key provider wraps under {trial.master_id}.")
 

@@ -13,7 +13,7 @@ from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError
 
 from minutebook.domain.errors import Misconfigured
 from minutebook.host import store
-from minutebook.host.doctor.checks import STALLED_SECONDS, Finding, Findings
+from minutebook.host.doctor.findings import STALLED_SECONDS, Finding, Findings
 from minutebook.host.monitoring import progress
 from minutebook.host.settings import Settings
 from minutebook.kafka.clients import broker_count, connect, is_refused_group

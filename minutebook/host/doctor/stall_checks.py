@@ -2,7 +2,7 @@
 
 from time import monotonic, sleep
 
-from minutebook.host.doctor.checks import Finding
+from minutebook.host.doctor.findings import Finding
 from minutebook.host.monitoring import progress
 from minutebook.host.settings import Settings
 from minutebook.projections.engine.projection import Projection, Reader

@@ -9,9 +9,11 @@ from typing import Any
 
 from minutebook.api.operations import Changes
 from minutebook.domain import errors, limits
-from minutebook.host.lifecycle.components import Capability, Component, in_waves
+from minutebook.domain.failures import describe_failure, failure_log_fields, from_os_error
+from minutebook.host.lifecycle.capabilities import Capability
+from minutebook.host.lifecycle.components import Component, Scope
 from minutebook.host.lifecycle.generation import Generation, Part
-from minutebook.host.lifecycle.scope import Scope
+from minutebook.host.lifecycle.start_order import in_waves
 
 _KEPT_LEAKS = 100
 _logger = logging.getLogger("minutebook")
@@ -145,11 +147,11 @@ class Assembly:
             if absent := [it.name for it in component.provides if it not in scope.provided]:
                 raise errors.Misconfigured(f"{component.name} did not provide {absent[0]}.")
         except Exception as error:
-            part.error = errors.from_os_error(error) if isinstance(error, OSError) else error
+            part.error = from_os_error(error) if isinstance(error, OSError) else error
             # Any other error's message may quote a secret.
             is_coded = isinstance(part.error, errors.MinutebookError)
             part.state = "failed"
-            part.reason = str(part.error) if is_coded else f"It raised {errors.located(error)}."
+            part.reason = str(part.error) if is_coded else f"It raised {describe_failure(error)}."
             if not component.essential:
                 _log_failure("component_failed", component, error)
             await scope.close()
@@ -243,4 +245,4 @@ def _changes(old: Generation, new: Generation) -> Changes:
 
 
 def _log_failure(what: str, component: Component, error: BaseException) -> None:
-    _logger.error(what, extra={"component": component.name, **errors.whereabouts(error)})
+    _logger.error(what, extra={"component": component.name, **failure_log_fields(error)})

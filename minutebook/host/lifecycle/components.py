@@ -1,32 +1,20 @@
-"""What a process is made of: components, and the capabilities that join them."""
+"""A component of a process, and its scope: all that it has started, and how to undo that."""
 
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+import asyncio
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, field
-from graphlib import CycleError, TopologicalSorter
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from minutebook import __version__
-from minutebook.domain import limits
-from minutebook.domain.errors import Misconfigured
-from minutebook.domain.values import is_identifier
-
-if TYPE_CHECKING:
-    from minutebook.host.lifecycle.scope import Scope
+from minutebook.domain import errors, limits
+from minutebook.domain.failures import describe_failure, failure_log_fields
+from minutebook.host.lifecycle.capabilities import Capabilities, Capability, Pin
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Capability(Generic[T]):
-    """A name for something that one component gives to others. `T` is all that they may assume."""
-
-    name: str
-    irreplaceable: bool = field(default=False, compare=False)
-    """A fallback would quietly split the record, or seal it under another key."""
-
-
-Capabilities = Sequence[Capability[Any]]
+_logger = logging.getLogger("minutebook")
 
 
 @dataclass(frozen=True)
@@ -56,52 +44,180 @@ class Component:
         return (*self.requires, *self.optional, *self.follows)
 
 
-def in_waves(components: Sequence[Component]) -> list[list[Component]]:
-    """Each wave needs only those before it. Refuses a set that could not be started."""
-    named = {component.name: component for component in components}
-    providers: defaultdict[Capability[Any], list[Component]] = defaultdict(list)
-    for component in components:
-        if not is_identifier(component.name.rpartition(":")[2]):
-            raise Misconfigured(f"{component.name[:40]!r} cannot name a component.")
-        if named[component.name] is not component:
-            raise Misconfigured(f"Two components are named {component.name}.")
-        for capability in component.provides:
-            providers[capability].append(component)
-    for capability, rivals in providers.items():
-        _check_providers(capability, rivals)
-    order: TopologicalSorter[str] = TopologicalSorter()
-    for component in components:
-        _check_binding(component, providers)
-        before = [it for need in component.needs for it in providers.get(need, ())]
-        if component.fallback:
-            before += [it for own in component.provides for it in providers[own] if not it.fallback]
-        order.add(component.name, *(it.name for it in before))
-    try:
-        order.prepare()
-    except CycleError as cycle:
-        raise Misconfigured(f"Components need each other: {' -> '.join(cycle.args[1])}.") from None
-    waves = []
-    while ready := order.get_ready():
-        waves.append([component for component in components if component.name in ready])
-        order.done(*ready)
-    return waves
+class ScopeClosed(RuntimeError):
+    """An effect came after its component had stopped. Nothing would ever have released it."""
 
 
-def _check_providers(capability: Capability[Any], rivals: list[Component]) -> None:
-    for is_fallback in (False, True):
-        names = [it.name for it in rivals if it.fallback == is_fallback]
-        if len(names) > 1:
-            raise Misconfigured(f"Both {names[0]} and {names[1]} provide {capability.name}.")
-        if is_fallback and names and capability.irreplaceable:
-            raise Misconfigured(
-                f"{names[0]} is a fallback for {capability.name}, which takes none."
-            )
+class CurrentGeneration(Protocol):
+    number: int
+    provided: dict[Capability[Any], object]
+
+    def has(self, scope: "Scope") -> bool: ...
+
+    def pin(self, capability: Capability[T]) -> Pin[T]: ...
 
 
-def _check_binding(component: Component, providers: dict[Capability[Any], list[Component]]) -> None:
-    for need in () if component.reloadable else (*component.requires, *component.optional):
-        if any(it.reloadable for it in providers.get(need, ())):
-            raise Misconfigured(
-                f"{component.name} would keep {need.name} past a reload that replaces it. "
-                "Make it reloadable, or have it follow that."
-            )
+class Host(Protocol):
+    """What a scope needs of the assembly."""
+
+    @property
+    def current(self) -> CurrentGeneration: ...
+
+    def on_death(self, component: Component, error: BaseException) -> None: ...
+
+    def on_leak(self, component: Component, effect: str, why: str) -> None: ...
+
+
+class _Effect(NamedTuple):
+    name: str
+    release: Callable[[], object]
+    is_bounded: bool
+
+
+def trouble_of(failure: errors.MinutebookError | None) -> str | None:
+    return f"{failure.code}: {failure}" if failure else None
+
+
+class Scope:
+    def __init__(
+        self,
+        component: Component,
+        bound: Mapping[Capability[Any], object],
+        generation: int,
+        host: Host,
+    ) -> None:
+        self.component = component
+        self.provided: dict[Capability[Any], object] = {}
+        self.reloaded: list[Callable[[], Awaitable[None]]] = []
+        self.dead_task: str | None = None
+        self.trouble: Callable[[], str | None] = lambda: None
+        """Set it to say, whenever asked, why the component is running but impaired."""
+        self.generation = generation
+        self._bound = dict(bound)
+        self._host = host
+        self._effects: list[_Effect] = []
+        self._closed = False
+
+    @property
+    def took_effect(self) -> bool:
+        """False while its generation is starting, and as a refused reload is undone."""
+        return self._host.current.number >= self.generation
+
+    @property
+    def is_retiring(self) -> bool:
+        return self.took_effect and not self._host.current.has(self)
+
+    # Capabilities
+
+    def get(self, capability: Capability[T]) -> T:
+        """One that it requires."""
+        self._declared(capability, "requires")
+        return cast("T", self._bound[capability])
+
+    def find(self, capability: Capability[T]) -> T | None:
+        """One that is optional."""
+        self._declared(capability, "optional")
+        return cast("T | None", self._bound.get(capability))
+
+    def latest(self, capability: Capability[T]) -> T:
+        """One that it follows, as the newest generation that had it gave it."""
+        self._declared(capability, "follows")
+        if self._host.current.has(self) and capability in self._host.current.provided:
+            self._bound[capability] = self._host.current.provided[capability]
+        return cast("T", self._bound[capability])
+
+    def provide(self, capability: Capability[T], value: T) -> None:
+        self._declared(capability, "provides")
+        self.provided[capability] = value
+
+    def pin(self, capability: Capability[T]) -> Pin[T] | None:
+        """Keeps one that it follows loaded, until the pin is released or is overdue.
+
+        None unless this component is in the current generation.
+        """
+        self._declared(capability, "follows")
+        return self._host.current.pin(capability) if self._host.current.has(self) else None
+
+    def after_reload(self, catch_up: Callable[[], Awaitable[None]]) -> None:
+        """Called when a new generation is current, before the old one unloads."""
+        self.reloaded.append(catch_up)
+
+    # Effects
+
+    def defer(self, release: Callable[[], object], name: str = "", *, bounded: bool = True) -> None:
+        """`release` may be async. If `bounded`, it has leaked after `release_seconds`."""
+        self._refuse_if_closed()
+        self._effects.append(_Effect(name or getattr(release, "__name__", "?"), release, bounded))
+
+    async def enter(
+        self,
+        context: AbstractContextManager[T] | AbstractAsyncContextManager[T],
+        name: str,
+        *,
+        bounded: bool = True,
+    ) -> T:
+        self._refuse_if_closed()
+        if not isinstance(context, AbstractAsyncContextManager):
+            value = context.__enter__()
+            self.defer(lambda: context.__exit__(None, None, None), name)
+            return value
+        value = await context.__aenter__()
+        try:
+            self.defer(lambda: context.__aexit__(None, None, None), name, bounded=bounded)
+        except ScopeClosed:
+            await context.__aexit__(None, None, None)
+            raise
+        return value
+
+    def spawn(self, work: Coroutine[Any, Any, object], name: str) -> asyncio.Task[object]:
+        """It is cancelled on release. Its failure ends the process if this is essential."""
+        if self._closed:
+            work.close()
+        self._refuse_if_closed()
+        task = asyncio.create_task(work, name=name)
+        self.watch(task)
+
+        async def cancel() -> None:
+            task.cancel()
+            await asyncio.wait([task])
+
+        self.defer(cancel, name)
+        return task
+
+    def watch(self, task: asyncio.Task[Any]) -> None:
+        """For a task that another of its effects will end."""
+
+        def ended(_: object) -> None:
+            if not task.cancelled() and (error := task.exception()) and not self._closed:
+                self.dead_task = f"Its task {task.get_name()} died of {describe_failure(error)}."
+                self._host.on_death(self.component, error)
+
+        task.add_done_callback(ended)
+
+    async def close(self) -> None:
+        """Releases the effects, last first. One that fails or hangs is reported, and passed."""
+        self._closed = True
+        while self._effects:
+            effect = self._effects.pop()
+            releasing = asyncio.create_task(_release(effect), name=f"release {effect.name}")
+            seconds = limits.RELEASE_SECONDS.value if effect.is_bounded else None
+            if not (await asyncio.wait([releasing], timeout=seconds))[0]:
+                releasing.cancel()
+                self._host.on_leak(self.component, effect.name, f"not released in {seconds} s")
+            elif error := not releasing.cancelled() and releasing.exception():
+                _logger.error("release_failed", extra=failure_log_fields(error))
+                self._host.on_leak(self.component, effect.name, f"raised {type(error).__name__}")
+
+    def _declared(self, capability: Capability[Any], how: str) -> None:
+        if capability not in getattr(self.component, how):
+            name = self.component.name
+            raise errors.Misconfigured(f"{name} does not list {capability.name} under {how}.")
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed:
+            raise ScopeClosed(f"{self.component.name} has stopped")
+
+
+async def _release(effect: _Effect) -> None:
+    if inspect.isawaitable(result := effect.release()):
+        await result

@@ -1,14 +1,12 @@
-"""One configuration's components, and the pins that keep them loaded."""
+"""A generation: the components of one configuration, which a reload replaces together."""
 
 import asyncio
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from minutebook.api.operations import ComponentState
-from minutebook.host.lifecycle.components import Capability, Component
-
-if TYPE_CHECKING:
-    from minutebook.host.lifecycle.scope import Scope
+from minutebook.host.lifecycle.capabilities import Capability, Pin
+from minutebook.host.lifecycle.components import Component, Scope
 
 T = TypeVar("T")
 
@@ -21,7 +19,7 @@ class Part:
     since: int
     state: ComponentState
     reason: str = ""
-    scope: "Scope | None" = None
+    scope: Scope | None = None
     error: Exception | None = None
 
     def condition(self) -> tuple[ComponentState, str]:
@@ -38,14 +36,14 @@ class Generation:
     waves: list[list[Part]] = field(default_factory=list)
     provided: dict[Capability[Any], object] = field(default_factory=dict)
     providers: dict[Capability[Any], Part] = field(default_factory=dict)
-    pins: set["Pin[Any]"] = field(default_factory=set)
+    pins: set[Pin[Any]] = field(default_factory=set)
     unpinned: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def parts(self) -> list[Part]:
         return [part for wave in self.waves for part in wave]
 
-    def has(self, scope: "Scope") -> bool:
+    def has(self, scope: Scope) -> bool:
         return any(part.scope is scope for part in self.parts)
 
     async def until_unpinned(self, seconds: float) -> None:
@@ -67,19 +65,13 @@ class Generation:
         ]:
             self.pins.remove(pin)
             new.pins.add(pin)
-            pin.holds = new
+            pin.on_release = new._unpin
 
+    def pin(self, capability: Capability[T]) -> Pin[T]:
+        pin = Pin(capability, cast("T", self.provided[capability]), self.number, self._unpin)
+        self.pins.add(pin)
+        return pin
 
-class Pin(Generic[T]):
-    def __init__(self, generation: Generation, capability: Capability[T]) -> None:
-        self.capability = capability
-        self.value = cast("T", generation.provided[capability])
-        self.generation = generation.number
-        self.overdue = asyncio.Event()
-        """Set when the value is about to be unloaded, pinned or not."""
-        self.holds = generation
-        generation.pins.add(self)
-
-    def release(self) -> None:
-        self.holds.pins.discard(self)
-        self.holds.unpinned.set()
+    def _unpin(self, pin: Pin[Any]) -> None:
+        self.pins.discard(pin)
+        self.unpinned.set()

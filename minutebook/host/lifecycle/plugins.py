@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from importlib.metadata import entry_points
 
-from minutebook.domain.errors import MinutebookError, Misconfigured, located
+from minutebook.domain.errors import MinutebookError, Misconfigured
+from minutebook.domain.failures import describe_failure
 from minutebook.domain.values import is_identifier
 from minutebook.host.lifecycle.components import Component
 from minutebook.host.settings import Settings
@@ -46,7 +47,7 @@ def enabled(settings: Settings) -> dict[str, Plugin]:
         except Exception as error:
             # Its message may quote an option, which may be a secret.
             raise Misconfigured(
-                f"The plugin {name} failed to load, with {located(error)}."
+                f"The plugin {name} failed to load, with {describe_failure(error)}."
             ) from error
         if not isinstance(found[name], Plugin):
             raise Misconfigured(f"The entry point of {name} does not return a Plugin.")

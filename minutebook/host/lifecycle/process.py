@@ -10,8 +10,10 @@ from typing import Any, TypeVar, cast
 
 from minutebook.api.operations import Changes, ComponentRow, Components, ReportReload
 from minutebook.domain import errors
+from minutebook.domain.failures import as_coded_error, failure_log_fields, from_os_error
 from minutebook.host.lifecycle.assembly import Assembly
-from minutebook.host.lifecycle.components import Capability, Component
+from minutebook.host.lifecycle.capabilities import Capability
+from minutebook.host.lifecycle.components import Component
 from minutebook.host.lifecycle.generation import Part
 from minutebook.host.settings import RELOADABLE, Settings
 
@@ -138,10 +140,10 @@ class Process:
                 seconds = settings.reload_drain_seconds
                 changes = await self.assembly.reload(components, seconds, applied)
             except Exception as failure:
-                error = errors.as_coded(failure)
+                error = as_coded_error(failure)
                 if isinstance(failure, OSError):
-                    error = errors.from_os_error(failure)
-                about = {"code": error.code, "reason": str(error), **errors.whereabouts(failure)}
+                    error = from_os_error(failure)
+                about = {"code": error.code, "reason": str(error), **failure_log_fields(failure)}
                 _logger.error("reload_refused", extra=about)
                 now = self.assembly.current.number
                 with suppress(errors.MinutebookError):

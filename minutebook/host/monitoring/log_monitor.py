@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 
 from minutebook.domain import errors, limits
+from minutebook.domain.failures import from_os_error
 from minutebook.host.operations import recovery
 from minutebook.host.settings import Settings
 from minutebook.host.startup.signing import own_folder
@@ -107,7 +108,7 @@ class LogMonitor:
     def _say_once(self, what: str, error: errors.MinutebookError | OSError) -> None:
         if self._said != what:
             self._said = what
-            coded = errors.from_os_error(error) if isinstance(error, OSError) else error
+            coded = from_os_error(error) if isinstance(error, OSError) else error
             _logger.error(what, extra={"code": coded.code, "reason": str(coded)})
 
 

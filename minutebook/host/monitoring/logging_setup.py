@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from minutebook.domain.errors import whereabouts
+from minutebook.domain.failures import failure_log_fields
 
 _OF_EVERY_RECORD = vars(logging.makeLogRecord({})).keys()
 
@@ -38,7 +38,7 @@ class _Lines(logging.Formatter):
         line |= {name: it for name, it in vars(record).items() if name not in _OF_EVERY_RECORD}
         # A library may log an exception, whose message may quote content.
         if record.exc_info and record.exc_info[1]:
-            line |= whereabouts(record.exc_info[1])
+            line |= failure_log_fields(record.exc_info[1])
         line["level"] = record.levelname.lower()
         line["timestamp"] = f"{datetime.fromtimestamp(record.created, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         return self._render(line)

@@ -74,7 +74,7 @@ class Metrics(Collector):
 
     def _stored(self) -> Iterator[Metric]:
         log = self._stack.store.log
-        yield _gauge("log_position", "The last position", log.recorder.max_notification_id())
+        yield _gauge("log_position", "The last position", log.rows.last_position())
         if self._topic:
             _, events, seconds = progress.of_relay(log.database, self._topic).lag
             yield _gauge("relay_lag_events", "Events that are still to be published", events)

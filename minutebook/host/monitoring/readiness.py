@@ -58,7 +58,7 @@ class Readiness:
 
     def _ask_store(self) -> list[str]:
         store, problems = self._stack.store, []
-        checks: dict[str, Callable[[], object]] = {"log": store.log.recorder.head}
+        checks: dict[str, Callable[[], object]] = {"log": store.log.rows.head}
         if store.builders and store.views is not store.log.database:
             checks["views"] = lambda: store.views.rows("SELECT 1")
         for name, check in checks.items():

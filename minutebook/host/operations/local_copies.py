@@ -14,6 +14,7 @@ from minutebook.client.spool import ADAPTER_SPOOL, RECORDER_SPOOL, Spool
 from minutebook.connections.server_file import running_server
 from minutebook.domain import errors
 from minutebook.domain.events import Claim
+from minutebook.domain.failures import failure_log_fields
 from minutebook.domain.privacy.erasure import tombstones_of
 from minutebook.host.settings import Settings
 from minutebook.runner.recording.frame_router import Batch
@@ -30,7 +31,7 @@ def remove_erased(settings: Settings, log: Log, owner: str) -> None:
         folders = SessionFolders(settings.work_path())
         folders.erase(log.runners.without_key(folders.stored()))
     except OSError as error:
-        _logger.warning("work_folder_not_purged", extra=errors.whereabouts(error))
+        _logger.warning("work_folder_not_purged", extra=failure_log_fields(error))
     if log.keys.get(owner):
         _purge(settings, log, owner, RECORDER_SPOOL, _keys_of_recorded)
         _purge(settings, log, owner, ADAPTER_SPOOL, _keys_of_mirrored)
@@ -42,7 +43,7 @@ def _purge(
     @cache
     def is_erased(key: str) -> bool:
         digest = log.owner_naming(owner).session_key(key) or ""
-        return bool(log.recorder.holders([Claim(tombstones_of(owner), digest)]))
+        return bool(log.claims.holders([Claim(tombstones_of(owner), digest)]))
 
     def is_unwanted(batch: str) -> bool:
         with suppress(ValueError, LookupError, TypeError):  # A damaged batch names no session.
@@ -55,7 +56,7 @@ def _purge(
             with closing(Spool(settings, name)) as spool:
                 spool.drop(["", *([running.server] if running else [])], is_unwanted)
         except (errors.Misconfigured, OSError) as error:
-            _logger.warning("spool_not_purged", extra={"spool": name, **errors.whereabouts(error)})
+            _logger.warning("spool_not_purged", extra={"spool": name, **failure_log_fields(error)})
 
 
 def _keys_of_recorded(batch: str) -> list[str]:

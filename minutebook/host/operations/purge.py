@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
+from minutebook.domain.failures import failure_log_fields
 from minutebook.domain.session.events import KeyDestroyed
 from minutebook.projections.engine import sqlite_purge, unused_tables
 from minutebook.projections.engine.builder import BATCH_EVENTS, Builder
@@ -102,7 +103,7 @@ def _apply_deletes_to_leftovers(log: Log, builders: Sequence[Builder], checked: 
     """Returns the position up to which it has looked."""
     if not unused_tables.holding_words(builders[0].tables, [it.projection for it in builders]):
         return checked
-    head = log.recorder.max_notification_id()
+    head = log.rows.last_position()
     if last := _last_destruction(log, checked, head):
         _purge_leftovers(log, builders, last)
     return head
@@ -110,7 +111,7 @@ def _apply_deletes_to_leftovers(log: Log, builders: Sequence[Builder], checked: 
 
 async def _wait_for_recent_deletes(log: Log, models: Mapping[str, ReadModel], who: Caller) -> None:
     """A model that is far behind is left for the next process, which owes the same scrub."""
-    head = await to_thread(log.recorder.max_notification_id)
+    head = await to_thread(log.rows.last_position)
     for model in models.values():
         if model.builder.projection.scrub:
             position = await to_thread(model.builder.position)
@@ -121,7 +122,7 @@ async def _wait_for_recent_deletes(log: Log, models: Mapping[str, ReadModel], wh
 
 def _last_destruction(log: Log, after: int, head: int) -> int:
     last = 0
-    while rows := log.recorder.select_headers(
+    while rows := log.rows.headers(
         max(after, last), head, BATCH_EVENTS, None, [KeyDestroyed.type], ()
     ):
         last = rows[-1].id
@@ -133,4 +134,4 @@ def _postponing() -> Iterator[None]:
     try:
         yield
     except (errors.MinutebookError, OSError) as error:
-        _logger.info("scrub_postponed", extra=errors.whereabouts(error))
+        _logger.info("scrub_postponed", extra=failure_log_fields(error))

@@ -21,7 +21,7 @@ from minutebook.store.database import Database, Holding
 from minutebook.store.log.commit_batch import Write
 from minutebook.store.log.commit_conditions import Overtaken
 from minutebook.store.log.event_log import Log, system_micros
-from minutebook.store.log.recorder import Recorder
+from minutebook.store.log.rows import LogRows
 from minutebook.store.log.unit_of_work import Pending
 from minutebook.store.proofs import checkpoints
 from minutebook.store.proofs.checkpoints import Folder
@@ -109,9 +109,9 @@ def recover(
     """Call it while `alone`. Every step can be repeated, and nobody serves until the last."""
     losses.record(database, loss.sightings)
     log, folder = after_loss(settings, database, loss), own_folder(settings, database)
-    lost = loss.positions(log.recorder)
+    lost = loss.positions(log.rows)
     stated = LogRecovered(
-        former_epoch=log.recorder.head().epoch,
+        former_epoch=log.rows.head().epoch,
         lost_events=len(lost),
         last_lost_position=lost[-1],
         last_checkpoint=loss.notes[-1] if loss.notes else None,
@@ -121,7 +121,7 @@ def recover(
     evidence = sha256(b"".join(sorted(it.digest for it in loss.sightings))).hexdigest()
     with suppress(Overtaken):  # A recovery that was cut short has stated this loss.
         begin_epoch(log, stated, Claim("recoveries", evidence))
-    epoch = log.recorder.head().epoch
+    epoch = log.rows.head().epoch
     entries = Ledger(folder).entries() if folder and loss.entries else ()
     reapplied = asyncio.run(reapply(log, entries, loss.entries))
     _withdraw_checkpoints(database, folder, loss, epoch)
@@ -132,7 +132,7 @@ def recover(
     holding()
     losses.settle(database, loss)
     if folder:
-        Ledger(folder).catch_up(database, log.recorder)
+        Ledger(folder).catch_up(database, log.rows)
     return Recovered(epoch, lost[0], lost[-1], len(lost), len(loss.notes), reapplied)
 
 
@@ -149,7 +149,7 @@ def begin_epoch(log: Log, facts: Facts, *claims: Claim) -> str:
     pending.note(facts)
     pending.terms.claims += [(claim, pending.drafts[0].event.stream_id) for claim in claims]
     rows = [log.mapper.to_stored_event(draft) for draft in pending.drafts]
-    log.recorder.begin_epoch(epoch, Write(rows, pending.terms))
+    log.begin_epoch(epoch, Write(rows, pending.terms))
     return epoch
 
 
@@ -157,11 +157,11 @@ def complete_ledger(settings: Settings, database: Database) -> None:
     """Adds the kinds of entry that format 1 left out, unless that would read past a loss."""
     folder = own_folder(settings, database)
     if folder and not (Ledger(folder).reached().is_complete or known_loss(settings, database)):
-        Ledger(folder).catch_up(database, Recorder(database, system_micros))
+        Ledger(folder).catch_up(database, LogRows(database))
 
 
 def describe(database: Database, loss: Loss) -> str:
-    return loss.describe(Recorder(database, system_micros))
+    return loss.describe(LogRows(database))
 
 
 def _withdraw_checkpoints(

@@ -121,7 +121,7 @@ def _begin_anew(
     loss = recovery.known_loss(settings, staged) or Loss([])
     log = recovery.after_loss(settings, staged, loss)
     log.keys.check_masters()
-    head = log.recorder.head()
+    head = log.rows.head()
     keys = [PublicKey.parse(text)] if (text := folder.public_key()) else []
     signed = [(file, note, Checkpoint.verified(note, keys)) for file, note in folder.notes()]
     epochs = [epoch for (epoch,) in staged.rows("SELECT epoch FROM epochs")]

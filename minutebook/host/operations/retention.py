@@ -27,7 +27,7 @@ async def expired(
     limit: int,
     offset: int,
 ) -> list[Session]:
-    head = await to_thread(log.recorder.max_notification_id)
+    head = await to_thread(log.rows.last_position)
     inventory = await models["inventory"].at(head, replace(caller, owner=EVERY_OWNER))
     return await to_thread(
         expired_sessions.expired, inventory, caller.tenant, policy, now, limit, offset

@@ -9,8 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minutebook.host import home, store
-from minutebook.host.lifecycle.components import Capability, Component
-from minutebook.host.lifecycle.scope import Scope, trouble_of
+from minutebook.host.lifecycle.capabilities import Capability
+from minutebook.host.lifecycle.components import Component, Scope, trouble_of
 from minutebook.host.monitoring.log_monitor import LogMonitor
 from minutebook.host.settings import Settings
 from minutebook.host.startup import signing
@@ -164,7 +164,7 @@ async def _relay(settings: Settings, scope: Scope) -> None:
     from minutebook.stream.relay import Relay
 
     log = scope.get(STORE).log
-    scope.provide(RELAY, relay := Relay(log.database, log.recorder, settings.topic()))
+    scope.provide(RELAY, relay := Relay(log.database, log.rows, settings.topic()))
     scope.trouble = lambda: trouble_of(relay.failure)
     scope.spawn(_in_thread(relay.run), "relay")
     scope.spawn(log.database.listen(LOG_CHANNEL, relay.log_grew.set, own=True), "relay_wakeup")

@@ -13,8 +13,9 @@ from starlette.routing import BaseRoute
 from minutebook.commands.identity.sign_ins import SignIns
 from minutebook.commands.runs.credentials import holder_of
 from minutebook.connections.server_file import announcing, is_loopback, running_server
-from minutebook.domain.errors import Misconfigured, StorageFull, from_os_error
+from minutebook.domain.errors import Misconfigured, StorageFull
 from minutebook.domain.events import Caller
+from minutebook.domain.failures import from_os_error
 from minutebook.gateways.auth.authenticator import OIDC_CREDENTIAL, Credentials, Door
 from minutebook.gateways.auth.oidc import Oidc, Verified
 from minutebook.gateways.auth.rate_limits import Rates, Throttle
@@ -28,8 +29,8 @@ from minutebook.gateways.http.server import serving_http
 from minutebook.gateways.http.webhook import Webhook
 from minutebook.gateways.tls import ServerTls
 from minutebook.host import home
-from minutebook.host.lifecycle.components import Capability, Component
-from minutebook.host.lifecycle.scope import Scope
+from minutebook.host.lifecycle.capabilities import Capability
+from minutebook.host.lifecycle.components import Component, Scope
 from minutebook.host.monitoring.metrics import Metrics
 from minutebook.host.monitoring.readiness import Readiness
 from minutebook.host.settings import Settings
@@ -133,11 +134,11 @@ async def _http(settings: Settings, scope: Scope) -> None:
     problems, metrics = scope.get(READINESS).problems, Metrics(stack, settings)
     routes: list[BaseRoute] = [*probes.routes(problems, metrics.page, stack.process.unwell)]
     if DOOR in scope.component.requires:
-        door, key = scope.get(DOOR), stack.store.log.key(stack.owner.owner)
+        door, owner = scope.get(DOOR), stack.owner.owner
         hooks = Webhook(stack.serving, door.throttle).routes()
         routes.append(HttpApi(stack.api, door).mount(hooks, settings.cors_origins))
         sign_ins = SignIns(stack.store.log, stack.committer)
-        admission = Admission(door, sign_ins, key, settings.behind_proxy or tls is not None)
+        admission = Admission(door, sign_ins, owner, settings.behind_proxy or tls is not None)
         routes += Console(stack.api, stack.follower, admission).routes()
     await scope.enter(serving_http(listener, routes, [host, *settings.http_hosts], tls), "server")
     scope.provide(HTTP, f"{host}:{listener.getsockname()[1]}")

@@ -11,8 +11,8 @@ from minutebook.dispatch.dispatcher import Api
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.domain.identity.events import HOME_ISSUER
-from minutebook.host.lifecycle.components import Capability, Component
-from minutebook.host.lifecycle.scope import Scope
+from minutebook.host.lifecycle.capabilities import Capability
+from minutebook.host.lifecycle.components import Component, Scope
 from minutebook.host.settings import Settings
 from minutebook.host.startup.core import essential
 from minutebook.host.startup.runner import RUNNER_CLIENT

@@ -12,9 +12,9 @@ from minutebook.client.asynchronous import AsyncClient
 from minutebook.connections.server_file import Address, running_server
 from minutebook.domain import errors
 from minutebook.host.lifecycle import plugins
-from minutebook.host.lifecycle.components import Capabilities, Capability, Component
+from minutebook.host.lifecycle.capabilities import Capabilities, Capability
+from minutebook.host.lifecycle.components import Component, Scope
 from minutebook.host.lifecycle.process import Process
-from minutebook.host.lifecycle.scope import Scope
 from minutebook.host.settings import RELOADABLE, Settings
 from minutebook.runner.run_config import Harnessed, Pinned, Toolkit
 from minutebook.runner.sandbox.containment import Containment

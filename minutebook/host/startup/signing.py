@@ -45,7 +45,7 @@ def signing_key_path(settings: Settings) -> Path:
 def signer(settings: Settings, log: Log) -> Signer:
     """For the jobs role, and for a process that only writes. No file is touched until it signs."""
     path, folder = signing_key_path(settings), checkpoint_folder(settings)
-    catch_up = partial(Ledger(folder).catch_up, log.database, log.recorder)
+    catch_up = partial(Ledger(folder).catch_up, log.database, log.rows)
     return Signer(log.database, folder, partial(_seed, path), before_publishing=catch_up)
 
 
@@ -55,7 +55,7 @@ def ledger_keeper(settings: Settings, log: Log, *, may_begin: bool) -> LedgerKee
 
     def catch_up() -> None:
         if may_begin or log.database.dialect == "sqlite" or own_folder(settings, log.database):
-            Ledger(folder).catch_up(log.database, log.recorder)
+            Ledger(folder).catch_up(log.database, log.rows)
 
     return LedgerKeeper(catch_up, log.database.sightings)
 

@@ -40,9 +40,9 @@ from minutebook.dispatch.handlers.schedules import Scheduling
 from minutebook.dispatch.handlers.services import Serving
 from minutebook.domain.events import Caller
 from minutebook.host.home import home_owner
-from minutebook.host.lifecycle.components import Capability, Component
+from minutebook.host.lifecycle.capabilities import Capability
+from minutebook.host.lifecycle.components import Component, Scope, trouble_of
 from minutebook.host.lifecycle.process import Process
-from minutebook.host.lifecycle.scope import Scope, trouble_of
 from minutebook.host.operations import retention
 from minutebook.host.operations.purge import confirm_purge, keep_scrubbed
 from minutebook.host.settings import Settings
@@ -140,7 +140,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
     projected = {name: scope.get(core.projected(name)) for name in store.builders}
     models = {name: it.model for name, it in projected.items()}
     log, owner = store.log, await asyncio.to_thread(home_owner, store.log)
-    committer = Committer(log.recorder, follower.publish if settings.roles else lambda _: None)
+    committer = Committer(log, follower.publish if settings.roles else lambda _: None)
     scope.defer(committer.close, "commits")
     ledger = signing.ledger_keeper(settings, log, may_begin=serves and "jobs" in settings.roles)
     committer.on_withdrawal = ledger.committed

@@ -54,7 +54,7 @@ class Replay:
             self._leave_out_the_erased()
 
     def _leave_out_the_erased(self) -> None:
-        for events in self._batches(self.position, self._log.recorder.max_notification_id()):
+        for events in self._batches(self.position, self._log.rows.last_position()):
             for event in events:
                 lost = isinstance(event.facts, KeyDestroyed | ContentRedacted)
                 if lost and not self._is_applied(event):

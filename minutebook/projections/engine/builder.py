@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from minutebook.domain import errors
 from minutebook.domain.events import Event
+from minutebook.domain.failures import failure_log_fields
 from minutebook.projections.engine import checkpoints
 from minutebook.projections.engine.checkpoints import Mark, Parked
 from minutebook.projections.engine.projection import Projection, Tables
@@ -207,7 +208,7 @@ class Builder:
         error = refused.__cause__ or refused
         where = {"projection": self.projection.name, "stream_id": event.stream_id}
         _logger.error(
-            "stream_parked", extra={**where, "version": event.version, **errors.whereabouts(error)}
+            "stream_parked", extra={**where, "version": event.version, **failure_log_fields(error)}
         )
         kind = error.code if isinstance(error, errors.MinutebookError) else type(error).__name__
         return Parked(

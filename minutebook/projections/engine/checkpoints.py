@@ -39,7 +39,7 @@ def all_marks(tx: Transaction) -> list[Mark]:
 def are_in(log: Log, lanes: Collection[Mark]) -> bool:
     """Whether they are of this log's history."""
     begun = {mark for mark in lanes if mark.position}
-    leaves = log.recorder.leaves([mark.position for mark in begun])
+    leaves = log.rows.leaves([mark.position for mark in begun])
     return all(leaves.get(position) == leaf for position, leaf in begun)
 
 

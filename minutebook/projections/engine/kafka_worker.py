@@ -8,6 +8,7 @@ from contextlib import closing
 from kafka.errors import KafkaError
 
 from minutebook.domain import errors
+from minutebook.domain.failures import failure_log_fields
 from minutebook.domain.session.events import KeyDestroyed
 from minutebook.projections.engine.builder import Hole, OtherLanes, Stretch
 from minutebook.projections.engine.checkpoints import Mark
@@ -47,13 +48,13 @@ class KafkaWorker:
         while not stop.is_set():
             try:
                 self._builder.position()
-                self._log.recorder.head()
+                self._log.rows.head()
                 self._model.failure = None
                 with closing(Member(self._topic, self.group)) as member:
                     self._consume(member, stop)
             except (KafkaError, OSError) as error:
                 if self.failure is None:
-                    where = errors.whereabouts(error)
+                    where = failure_log_fields(error)
                     _logger.error("worker_interrupted", extra={"group": self.group, **where})
                 self.failure = kafka_failure(error)
             except Exception as error:

@@ -5,6 +5,7 @@ import logging
 from contextlib import suppress
 
 from minutebook.domain import errors
+from minutebook.domain.failures import as_coded_error, failure_log_fields
 from minutebook.projections.engine.builder import BATCH_EVENTS, Builder, Hole, Stretch
 from minutebook.projections.engine.read_model import ReadModel
 from minutebook.projections.engine.rebuild import discard_abandoned
@@ -53,8 +54,8 @@ def note_failure(model: ReadModel, error: Exception) -> None:
         where = {"projection": model.name, "after": model.position}
         if isinstance(error, errors.StorageFull):
             where["reason"] = f"The disk has no room for the {model.name} read model."
-        _logger.error("projection_stuck", extra={**where, **errors.whereabouts(error)})
-    model.failure = errors.as_coded(error)
+        _logger.error("projection_stuck", extra={**where, **failure_log_fields(error)})
+    model.failure = as_coded_error(error)
 
 
 async def _advance(model: ReadModel, follower: Follower) -> bool:

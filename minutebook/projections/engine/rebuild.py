@@ -31,7 +31,7 @@ def rebuild(live: Builder, log: Log) -> Steps:
                 tables.remove()
             raise
     # Its workers would fill in the last stretch too, but only when the next record comes.
-    for position in live.catch_up(target := log.recorder.max_notification_id()):
+    for position in live.catch_up(target := log.rows.last_position()):
         yield position, target
 
 
@@ -51,12 +51,12 @@ def discard_if_abandoned(name: str, beside: Tables, log: Database) -> bool:
 
 def _build_and_switch(live: Builder, build: Builder, log: Log, holding: Holding) -> Steps:
     build.open()
-    deadline, target = None, log.recorder.max_notification_id()
+    deadline, target = None, log.rows.last_position()
     while True:
         for position in build.catch_up(target):
             holding()
             yield position, target
-        reached, target = target, log.recorder.max_notification_id()
+        reached, target = target, log.rows.last_position()
         if target - reached <= BATCH_EVENTS:
             holding()
             try:

@@ -120,7 +120,7 @@ def changes(log: Log, caller: Caller, query: w.ReadMemoryChanges) -> w.MemoryCha
         if memory.position > after
         for event in log.page(
             memory.id,
-            log.recorder.version_at(memory.id, position=after),
+            log.rows.version_at(memory.id, position=after),
             query.page_size + 1,
             [MemoryRevised.type],
         )
@@ -135,7 +135,7 @@ def changes(log: Log, caller: Caller, query: w.ReadMemoryChanges) -> w.MemoryCha
 
 def _position(log: Log, query: AtPosition) -> int:
     position = past.position_of(log, query)
-    return log.recorder.head().position if position is None else position
+    return log.rows.head().position if position is None else position
 
 
 def _then(

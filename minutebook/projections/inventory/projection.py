@@ -99,7 +99,7 @@ def _after(entry: _Entry, event: Event, log: Log) -> _Entry:
     # A deletion gets through while its stream is parked, so earlier events may have been skipped.
     if (not session or session.version < event.version - 1) and (now := log.load(event.stream_id)):
         session = log.as_of(now, event.version - 1)
-        created = log.recorder.select_events(now.id, limit=1)[0].id
+        created = log.rows.of_stream(now.id, limit=1)[0].id
     return _Entry(session, created, event.position, bool(session and session.key_destroyed))
 
 

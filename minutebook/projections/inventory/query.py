@@ -130,7 +130,7 @@ def _refolded(log: Log, changed: Sequence[tuple[str, int, int]], position: int) 
         raise errors.LimitExceeded(said, limit=most.name, maximum=most.value)
     for session_id, created, deletion in changed:
         if now := log.load(session_id):
-            then = past.at_version(log, now, log.recorder.version_at(session_id, position=position))
+            then = past.at_version(log, now, log.rows.version_at(session_id, position=position))
             # The log may know of a deletion that the inventory has yet to hear of.
             deletion = min(deletion, now.position) if now.deleted else deletion
             yield _Found(to_micros(then.updated_at), created, then, deletion)

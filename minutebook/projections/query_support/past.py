@@ -27,9 +27,9 @@ def position_of(log: Log, query: AtPosition) -> int | None:
         raise errors.InvalidArgument(f"Give {asked[0]} or {asked[1]}, not both.", field=asked[1])
     if not (query.at_time or query.at_position):
         return query.at_position
-    head = log.recorder.head().position
+    head = log.rows.head().position
     if query.at_time:
-        return log.recorder.last_before(to_micros(query.at_time) + 1, head)
+        return log.rows.last_before(to_micros(query.at_time) + 1, head)
     if (query.at_position or 0) > head:
         raise errors.VersionNotFound(f"The log ends at position {head}.")
     return query.at_position
@@ -38,8 +38,8 @@ def position_of(log: Log, query: AtPosition) -> int | None:
 def version_of(log: Log, state: Aggregate, query: AtVersion) -> int:
     if (position := position_of(log, query)) is None:
         return existing_version(state.version, query.at_version)
-    if not (version := log.recorder.version_at(state.id, position=position)):
-        began = from_micros(log.recorder.select_events(state.id, limit=1)[0].recorded_micros)
+    if not (version := log.rows.version_at(state.id, position=position)):
+        began = from_micros(log.rows.of_stream(state.id, limit=1)[0].recorded_micros)
         is_imported = query.at_time and isinstance(state, Session) and state.created_at < began
         asked = query.at_time.isoformat(timespec="seconds") if query.at_time else "then"
         raise errors.VersionNotFound(
@@ -65,7 +65,7 @@ def instant(log: Log, query: AtPosition, position: int | None = None) -> datetim
     if query.at_time:
         return query.at_time
     at = query.at_position if vars(query).get("at_version") is None else position
-    return from_micros(log.recorder.recorded_at(at)) if at else None
+    return from_micros(log.rows.recorded_at(at)) if at else None
 
 
 def dated(log: Log, row: Row, query: AtPosition, position: int | None = None) -> Row:

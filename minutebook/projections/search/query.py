@@ -80,7 +80,7 @@ class _Finder:
     def _visible(self, messages: Sequence[_Message]) -> list[_Message]:
         """A deleted session and a replaced title are found only under a hold, by an overseer."""
         log, firsts = self._log, [message.pieces[0] for message in messages]
-        deleted = {*log.recorder.holders({Claim(DELETED, it.session_id) for it in firsts}).values()}
+        deleted = {*log.claims.holders({Claim(DELETED, it.session_id) for it in firsts}).values()}
         hidden = [it for it in firsts if it.session_id in deleted or it.kind == FORMER_TITLE]
         asked = {it.session_id for it in hidden} if self._caller.sees_held else set()
         held = holds.covered(log, self._caller.owner, asked)

@@ -14,6 +14,7 @@ from typing import IO, cast
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.client.spool import Spool
 from minutebook.domain import errors, limits
+from minutebook.domain.failures import failure_log_fields
 from minutebook.runner.acp import frames
 from minutebook.runner.acp.frames import Frame
 from minutebook.runner.editor.editor_observer import KNOWN_VERSIONS, Eavesdropper
@@ -133,7 +134,7 @@ class Recorder:
                 with self._listening:
                     hear(frame)
             except Exception as error:
-                self._warn_once(f"A frame could not be recorded: {errors.whereabouts(error)}")
+                self._warn_once(f"A frame could not be recorded: {failure_log_fields(error)}")
             if (version := self._eavesdropper.version) not in KNOWN_VERSIONS:
                 self._warn_once(
                     f"The agent speaks ACP version {version}, which this release does not know. "
@@ -155,7 +156,7 @@ class Recorder:
                     return
                 self._warn_once("The spool is still unusable, and part of the record is lost.")
             except Exception as error:
-                self._warn_once(f"Part of the record is lost: {errors.whereabouts(error)}")
+                self._warn_once(f"Part of the record is lost: {failure_log_fields(error)}")
             self._unspooled = []
             self._spooled.set()
 

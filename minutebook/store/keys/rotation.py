@@ -35,14 +35,14 @@ def rewrap(
 
     The retired ones are claimed first, so no process can add a key under one behind this walk.
     """
-    if log.recorder.holders([retirement_of(newest)]):
+    if log.claims.holders([retirement_of(newest)]):
         raise retired(newest)
     master = log.keys.master
     _wrapped_again(master, Key.generate(), newest)  # Before anything is retired in its favour.
     pending = Pending(caller)
     pending.note(MasterKeyRotated(master_id=newest, retired=list(retiring)))
     claims = list(map(retirement_of, retiring))
-    taken, holder = log.recorder.holders(claims), pending.drafts[0].originator_id
+    taken, holder = log.claims.holders(claims), pending.drafts[0].originator_id
     pending.terms.claims += [(claim, holder) for claim in claims if claim not in taken]
     log.save(*pending.drafts, terms=pending.terms)
     [(total,)] = log.database.rows(f"SELECT count(*) {_LEFT}", [newest])

@@ -11,8 +11,9 @@ from minutebook.domain.events import Event
 from minutebook.domain.privacy.withdrawals import is_withdrawal
 from minutebook.domain.values import from_micros, to_micros
 from minutebook.store.log.commit_batch import Placed, Write
+from minutebook.store.log.event_log import Log
 from minutebook.store.log.mapper import EventMapper
-from minutebook.store.log.recorder import WAIT_FOR_STANDBY, Recorder
+from minutebook.store.log.recorder import WAIT_FOR_STANDBY
 from minutebook.store.log.unit_of_work import Pending
 from minutebook.store.recovery.outside_records import Sighting
 
@@ -28,11 +29,11 @@ class _Queued(NamedTuple):
 class Committer:
     """There is no timer: a lone writer waits for nobody, and a crowd shares one flush."""
 
-    def __init__(self, recorder: Recorder, on_commit: Callable[[list[Event]], None]) -> None:
+    def __init__(self, log: Log, on_commit: Callable[[list[Event]], None]) -> None:
         self.on_batch: Callable[[int], object] = lambda _events: None
         self.on_withdrawal: Callable[[list[Sighting]], object] = lambda _entries: None
         """It may block, and runs before the caller hears of the commit."""
-        self._recorder = recorder
+        self._log = log
         self._on_commit = on_commit
         self._queue: deque[_Queued] = deque()
         self._draining: asyncio.Task[None] | None = None
@@ -55,7 +56,7 @@ class Committer:
 
         PostgreSQL shows a commit that no standby has, if its wait for one was cut short.
         """
-        if self._recorder.has_synchronous_standby:
+        if self._log.database.has_synchronous_standby:
             await self.commit([], WAIT_FOR_STANDBY)
 
     async def commit_pending(self, pending: Pending) -> list[Event]:
@@ -86,7 +87,7 @@ class Committer:
 
     async def _commit(self, group: list[_Queued]) -> None:
         outcomes = await asyncio.get_running_loop().run_in_executor(
-            self._thread, self._recorder.insert_group, [queued.write for queued in group]
+            self._thread, self._log.commit, [queued.write for queued in group]
         )
         for queued, outcome in zip(group, outcomes, strict=True):
             if not isinstance(outcome, Placed):

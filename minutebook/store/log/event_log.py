@@ -27,8 +27,12 @@ from minutebook.store.database import Database
 from minutebook.store.keys.keyring import Keyring
 from minutebook.store.keys.sealing import Key, KeyWrapper
 from minutebook.store.log.blobs import BlobStore, blob_id
+from minutebook.store.log.claims import Claims
+from minutebook.store.log.commit_batch import Placed, Refusal, Write
+from minutebook.store.log.commit_conditions import Remembered
 from minutebook.store.log.mapper import EventMapper, Row, open_content
 from minutebook.store.log.recorder import Recorder
+from minutebook.store.log.rows import LogRows
 from minutebook.store.log.snapshots import Snapshot, SnapshotMapper, SnapshotRecorder
 from minutebook.store.runners import Runners
 
@@ -64,6 +68,8 @@ class Log(Application[str]):
         clock_micros: Callable[[], int] = system_micros,
     ) -> None:
         self.database = database
+        self.rows = LogRows(database)
+        self.claims = Claims(database)
         self.keys = Keyring(database, master)
         self.blobs = BlobStore(database, clock_micros)
         self.runners = Runners(database, clock_micros)
@@ -86,6 +92,22 @@ class Log(Application[str]):
 
     def now(self) -> datetime:
         return from_micros(self._clock_micros())
+
+    # Writing
+
+    def commit(self, writes: Sequence[Write]) -> list[Placed | Refusal]:
+        """Blocks for one transaction. Commands go through a `Committer`, which batches them."""
+        return self.recorder.insert_group(writes)
+
+    def begin_epoch(self, epoch: str, write: Write) -> None:
+        self.recorder.begin_epoch(epoch, write)
+
+    def remembered(self, idempotency_digest: bytes) -> Remembered | None:
+        """The outcome of the command that first used an idempotency key, unless it has expired."""
+        return self.recorder.remembered(idempotency_digest)
+
+    def forget_expired_keys(self) -> None:
+        self.recorder.forget_expired_keys()
 
     # Aggregates
 
@@ -144,7 +166,7 @@ class Log(Application[str]):
         if origin.parent_id:
             return self.load(origin.parent_id, fresh=False)
         ids = [child.id, *self._kin(ever_keyed(origin.parent_key or ""))]
-        born = {id_: self.recorder.select_events(id_, limit=1)[0].id for id_ in ids}
+        born = {id_: self.rows.of_stream(id_, limit=1)[0].id for id_ in ids}
         for parent in filter(None, map(self.load, sorted(ids[1:], key=born.__getitem__))):
             deletions = self.backwards(parent.id, parent.version, [SessionDeleted.type])
             if not parent.deleted or next(deletions).position > born[child.id]:
@@ -161,10 +183,10 @@ class Log(Application[str]):
         return children
 
     def _kin(self, scope: str) -> list[str]:
-        return [claim.digest for claim, _ in self.recorder.claims_in(scope)]
+        return [claim.digest for claim, _ in self.claims.in_scope(scope)]
 
     def is_held(self, scopes: Iterable[str]) -> bool:
-        return any(self.recorder.holders_in(scope, limit=1) for scope in scopes)
+        return any(self.claims.holders_in(scope, limit=1) for scope in scopes)
 
     def load(self, session_id: str, *, fresh: bool = True) -> Session | None:
         found = self.aggregate(session_id, fresh=fresh)
@@ -234,19 +256,19 @@ class Log(Application[str]):
     ) -> list[Event]:
         """Events after a position. A page may be short, and is empty only at the end."""
         return self._events(
-            self.recorder.select_notifications(after + 1, limit, stop, owner=owner, sealed=sealed)
+            self.rows.from_position(after + 1, limit, stop, owner=owner, sealed=sealed)
         )
 
     def last_event(self) -> Event:
         """There is always one: a caller's registration comes before anything that it does."""
-        return self.read(self.recorder.head().position - 1, 1)[0]
+        return self.read(self.rows.head().position - 1, 1)[0]
 
     def page(
         self, stream_id: str, after: int, limit: int, types: Sequence[str] = ()
     ) -> list[Event]:
         """A stream's events after a version. A page may be short, and is empty only at the end."""
         return self._events(
-            self.recorder.select_events(stream_id, gt=after, limit=limit, sealed=True, topics=types)
+            self.rows.of_stream(stream_id, gt=after, limit=limit, sealed=True, topics=types)
         )
 
     def stream(
@@ -258,7 +280,7 @@ class Log(Application[str]):
         types: Sequence[str] = (),
         sealed: bool = True,
     ) -> Iterator[Event]:
-        while rows := self.recorder.select_events(
+        while rows := self.rows.of_stream(
             stream_id, gt=after, lte=up_to, limit=_SCAN_EVENTS, sealed=sealed, topics=types
         ):
             yield from self._events(rows)
@@ -267,7 +289,7 @@ class Log(Application[str]):
     def backwards(self, stream_id: str, version: int, types: Sequence[str]) -> Iterator[Event]:
         """Newest first, without content. What is looked for is usually near, so pages grow."""
         limit = 8
-        while rows := self.recorder.select_events(
+        while rows := self.rows.of_stream(
             stream_id, lte=version, desc=True, limit=limit, topics=types
         ):
             yield from self._events(rows)
@@ -278,9 +300,9 @@ class Log(Application[str]):
         wanted = dict.fromkeys(refs)
         streams = {it: n for n, it in enumerate(dict.fromkeys(it for it, _ in wanted))}
         if len(streams) == 1:
-            rows = self.recorder.select_versions(min(streams), {version for _, version in wanted})
+            rows = self.rows.at_versions(min(streams), {version for _, version in wanted})
         else:
-            rows = self.recorder.select_scattered(wanted) if wanted else []
+            rows = self.rows.of_many_streams(wanted) if wanted else []
             rows.sort(key=lambda row: (streams[str(row.originator_id)], row.originator_version))
         return {(event.stream_id, event.version): event for event in self._events(rows)}
 

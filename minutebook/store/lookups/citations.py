@@ -47,7 +47,7 @@ def is_gone(log: Log, event: Event) -> bool:
     session = log.load(event.stream_id)
     if session is None or session.key_destroyed or (event.has_content and event.sealed is None):
         return True
-    return session.deleted and not log.recorder.holders_in(forks_of(session.id), limit=1)
+    return session.deleted and not log.claims.holders_in(forks_of(session.id), limit=1)
 
 
 def first_gone(log: Log, evidence: Sequence[Evidence]) -> int | None:

@@ -24,7 +24,7 @@ class Revision(NamedTuple):
 
 
 def policy(log: Log, tenant: str) -> m.ReviewPolicySet:
-    for stream_id in log.recorder.holders_in(rules.policies_of(tenant), limit=1):
+    for stream_id in log.claims.holders_in(rules.policies_of(tenant), limit=1):
         if isinstance(facts := log.page(stream_id, 0, 1)[0].facts, m.ReviewPolicySet):
             return facts
     return m.ReviewPolicySet()
@@ -32,7 +32,7 @@ def policy(log: Log, tenant: str) -> m.ReviewPolicySet:
 
 def partition(log: Log, owner: str, project: str | None) -> Memory | None:
     claim = rules.memory_claim(owner, project)
-    found = log.aggregate(id_) if (id_ := log.recorder.holders([claim]).get(claim)) else None
+    found = log.aggregate(id_) if (id_ := log.claims.holders([claim]).get(claim)) else None
     return found if isinstance(found, Memory) else None
 
 
@@ -41,7 +41,7 @@ def partitions(log: Log, owner: str, project: str | None = None) -> list[Memory]
     if project is not None:
         only = partition(log, owner, log.owner_naming(owner).name(project))
         return [only] if only else []
-    found = map(log.aggregate, log.recorder.holders_in(rules.memories_of(owner)))
+    found = map(log.aggregate, log.claims.holders_in(rules.memories_of(owner)))
     return [it for it in found if isinstance(it, Memory)]
 
 
@@ -51,7 +51,7 @@ def at_position(log: Log, memories: Iterable[Memory | None], position: int) -> l
     for memory in filter(None, memories):
         if memory.position <= position:
             then.append(memory)
-        elif version := log.recorder.version_at(memory.id, position=position):
+        elif version := log.rows.version_at(memory.id, position=position):
             then.append(log.as_of(memory, version))
     return then
 
@@ -110,7 +110,7 @@ def to_erase(log: Log, owner: str, wanted: OfKey) -> str:
         projects |= {memory.project for memory in partitions(log, owner)}
     kinds = [wanted.kind] if wanted.kind else _KINDS
     slots = [rules.slot_of(naming, it, kind, wanted.key) for it in projects for kind in kinds]
-    found = [slot for slot in slots if log.recorder.holders_in(rules.touching(slot), limit=1)]
+    found = [slot for slot in slots if log.claims.holders_in(rules.touching(slot), limit=1)]
     if not found:
         raise errors.MemoryNotFound("No such key is left. For one only proposed, name its project.")
     if len(found) > 1:

@@ -39,18 +39,18 @@ def end_of_block(version: int) -> int:
 def uncommitted(log: Log, stream_id: str, version: int, up_to: int) -> Block | None:
     """The part of the version's block that needs an attestation, going no further than `up_to`."""
     end = end_of_block(version)
-    rows = log.recorder.select_events(stream_id, gt=end - BLOCK_VERSIONS, lte=min(end, up_to))
+    rows = log.rows.of_stream(stream_id, gt=end - BLOCK_VERSIONS, lte=min(end, up_to))
     versions = [row.originator_version for row in rows if lacks_commitment(row)]
     return Block(stream_id, versions[0], versions[-1]) if versions else None
 
 
 def recorded(log: Log, block: Block) -> Row | None:
-    return next(iter(log.recorder.select_events(block.attestation_id, limit=1)), None)
+    return next(iter(log.rows.of_stream(block.attestation_id, limit=1)), None)
 
 
 def attest(log: Log, key: Key, block: Block) -> ContentAttested:
     commitments: list[str] = []
-    while rows := log.recorder.select_events(
+    while rows := log.rows.of_stream(
         block.stream_id,
         gt=block.first - 1 + len(commitments),
         lte=block.last,

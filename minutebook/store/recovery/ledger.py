@@ -12,7 +12,7 @@ from minutebook.domain.events import Event
 from minutebook.domain.privacy.withdrawals import WITHDRAWAL_EVENTS, is_withdrawal
 from minutebook.domain.values import from_micros
 from minutebook.store.database import Database, schema
-from minutebook.store.log.recorder import Recorder
+from minutebook.store.log.rows import LogRows
 from minutebook.store.proofs.checkpoints import Folder
 from minutebook.store.recovery.outside_records import Sighting
 from minutebook.wire.envelope import event_fields, foreign_event_fields
@@ -49,15 +49,15 @@ class Ledger:
                 return Reached(origin, sighting, is_complete=bool(micros))
         return Reached()
 
-    def catch_up(self, database: Database, recorder: Recorder) -> None:
+    def catch_up(self, database: Database, log_rows: LogRows) -> None:
         """Refuses to read past a loss that no recovery has settled, since that would hide it."""
         origin, reached = schema.origin(database), self.reached()
         if reached.origin not in (None, origin):
             raise errors.Misconfigured(f"{self._folder.path} is another log's.")
-        after, head = _resume_after(reached, database, recorder), recorder.head()
+        after, head = _resume_after(reached, database, log_rows), log_rows.head()
         if after == head.position:
             return
-        while rows := recorder.select_headers(after, head.position, _PAGE_EVENTS, None, _TYPES, ()):
+        while rows := log_rows.headers(after, head.position, _PAGE_EVENTS, None, _TYPES, ()):
             for row in rows:
                 name = f"ledger/{row.recorded_micros:019}-{row.id:019}.json"
                 wanted = is_withdrawal(event_fields(row.state)["facts"])
@@ -67,14 +67,10 @@ class Ledger:
         place = f"{head.position} {head.leaf_hash.hex()} {head.recorded_micros}"
         self._folder.write(_REACHED, f"{origin} {place}\n")
 
-    def oldest_uncopied(self, recorder: Recorder) -> int | None:
+    def oldest_uncopied(self, log_rows: LogRows) -> int | None:
         """The recorded time of the first withdrawal that it has yet to copy."""
-        last, head = self.reached().sighting, recorder.head().position
-        rows = (
-            recorder.select_headers(last.position, head, _PAGE_EVENTS, None, _TYPES, ())
-            if last
-            else []
-        )
+        last, head = self.reached().sighting, log_rows.head().position
+        rows = log_rows.headers(last.position, head, _PAGE_EVENTS, None, _TYPES, ()) if last else []
         wanted = (row for row in rows if is_withdrawal(event_fields(row.state)["facts"]))
         return next((row.recorded_micros for row in wanted), None)
 
@@ -101,15 +97,15 @@ def event_of(entry: Sighting) -> Event:
     return Event(**foreign_event_fields(entry.body or b""), recorded_at=recorded_at)
 
 
-def _resume_after(reached: Reached, database: Database, recorder: Recorder) -> int:
+def _resume_after(reached: Reached, database: Database, log_rows: LogRows) -> int:
     if (last := reached.sighting) is None:
         return 0
-    if recorder.leaves([last.position]).get(last.position) == last.digest:
+    if log_rows.leaves([last.position]).get(last.position) == last.digest:
         after = last.position
     elif database.rows(_SETTLED, [last.digest]):
         # Whatever was recorded in place of the lost events is later than they were.
         since = last.recorded_micros - _CLOCK_SKEW_MICROS
-        after = recorder.last_before(since, recorder.head().position)
+        after = log_rows.last_before(since, log_rows.head().position)
     else:
         raise errors.HistoryChanged
     return after if reached.is_complete else 0

@@ -15,7 +15,7 @@ from itertools import islice
 from minutebook.domain import errors
 from minutebook.domain.store_events import LogRestored
 from minutebook.store.database import Database, insert, lookup
-from minutebook.store.log.recorder import Recorder
+from minutebook.store.log.rows import LogRows
 from minutebook.store.proofs.checkpoints import Folder
 from minutebook.store.proofs.tree import Tree
 from minutebook.store.recovery.ledger import Ledger, event_of
@@ -57,14 +57,14 @@ class Loss:
     def last_micros(self) -> int:
         return max(it.recorded_micros for it in self.sightings)
 
-    def positions(self, recorder: Recorder) -> range:
+    def positions(self, log_rows: LogRows) -> range:
         """Those that are certainly lost. Other events may have been given them since."""
-        shared = recorder.last_before(self.last_micros + 1, recorder.head().position)
+        shared = log_rows.last_before(self.last_micros + 1, log_rows.head().position)
         known = [it.position for it in self.sightings]
         return range(min(shared + 1, *known), max(known) + 1)
 
-    def describe(self, recorder: Recorder) -> str:
-        lost = self.positions(recorder)
+    def describe(self, log_rows: LogRows) -> str:
+        lost = self.positions(log_rows)
         types = Counter(event_of(entry).type for entry in self.entries)
         withdrawn = ", ".join(f"{count:,} {type_}" for type_, count in sorted(types.items()))
         return (

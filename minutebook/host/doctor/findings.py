@@ -1,0 +1,15 @@
+"""The result of one of the doctor's checks."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+STALLED_SECONDS = 30
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+Findings = Iterator[Finding]
