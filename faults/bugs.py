@@ -110,8 +110,8 @@ def _no_idempotency_record() -> None:
 
     def insert_group(original: Any, self: Recorder, writes: Sequence[commit_batch.Write]) -> Any:
         for write in writes:
-            if write.terms.idempotency:
-                write.terms.idempotency = None
+            if write.conditions.idempotency:
+                write.conditions.idempotency = None
         return original(self, writes)
 
     _wrap(Recorder, "insert_group", insert_group)

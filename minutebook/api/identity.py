@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from minutebook.api.models import RowsPage
 from minutebook.domain import limits
-from minutebook.domain.events import Role
+from minutebook.domain.events import AccessRole
 from minutebook.domain.identity.events import HOME_ISSUER
 from minutebook.domain.values import Identifier, Instant, Model, Name
 
@@ -34,7 +34,7 @@ class GetIdentity(Model):
 
 class Identity(Model):
     principal: Principal
-    role: Role
+    role: AccessRole
     credential: str
 
 
@@ -53,7 +53,7 @@ class CreateToken(Model):
     subject: Who
     issuer: Who = HOME_ISSUER
     tenant: Identifier | None = None
-    role: Role = "member"
+    role: AccessRole = "member"
     name: Name = ""
     expires_at: Instant | None = None
     never_expires: bool = False
@@ -62,7 +62,7 @@ class CreateToken(Model):
 class ApiToken(Model):
     id: str
     principal: Principal
-    role: Role
+    role: AccessRole
     name: str = ""
     created_at: datetime
     expires_at: datetime | None = None

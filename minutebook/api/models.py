@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import computed_field
 
 from minutebook.domain import limits
-from minutebook.domain.messages import Blob, Original, Part, PlanStep, Role, text_of
+from minutebook.domain.messages import Blob, MessageRole, Original, Part, PlanStep, text_of
 from minutebook.domain.runs.choices import Choices
 from minutebook.domain.session.events import Kind, Relation, TitleSource
 from minutebook.domain.session.state import State
@@ -91,7 +91,7 @@ class SessionRow(Model):
 class Message(Model):
     id: str
     parent_id: str | None = None
-    role: Role
+    role: MessageRole
     parts: list[Part] = []
     session_id: str
     version: int

@@ -21,11 +21,11 @@ from minutebook.domain.stream_state import Stream
 from minutebook.store.database import NotInMemory
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_batch import Write
-from minutebook.store.log.commit_conditions import Idempotency, Overtaken
+from minutebook.store.log.commit_conditions import Idempotency, WriteConflict
 from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.snapshots import EVERY_VERSIONS, Snapshot
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.stream import cursors
 
 A = TypeVar("A", bound=Aggregate)
@@ -39,7 +39,7 @@ _logger = logging.getLogger("minutebook")
 class Decision:
     """`before` holds the aggregates that it continues. With no events, the last is the result."""
 
-    pending: Pending
+    pending: UnitOfWork
     before: list[Aggregate] = field(default_factory=list)
     only_read: bool = False
     """A retry could do no harm, so there is no outcome to remember."""
@@ -93,16 +93,16 @@ class Executor:
         finally:
             self._under_way -= 1
 
-    async def settle(self, decide: Callable[[], Pending]) -> list[Event]:
+    async def settle(self, decide: Callable[[], UnitOfWork]) -> list[Event]:
         """For a commit that has no aggregate to answer with, and that is safe to repeat."""
         for _ in range(limits.COMMAND_ATTEMPTS.value):
             pending = await asyncio.to_thread(decide)
-            if not (pending.drafts or pending.terms.claims or pending.terms.drops):
+            if not (pending.drafts or pending.conditions.claims or pending.conditions.drops):
                 await self._committer.confirm_replicated()
                 return []
-            with suppress(Overtaken):
+            with suppress(WriteConflict):
                 events = await self._committer.commit_pending(pending)
-                for stream_id in pending.terms.destroys:
+                for stream_id in pending.conditions.destroys:
                     self._log.keys.forget(stream_id)
                 return events
         raise errors.Overloaded
@@ -127,7 +127,7 @@ class Executor:
             drafts = sealed.decision.pending.drafts
             try:
                 events = await self._committer.commit([d.event for d in drafts], sealed.write)
-            except Overtaken:
+            except WriteConflict:
                 await asyncio.sleep(random.uniform(0, attempt * _BACKOFF_SECONDS))
             else:
                 if not events:
@@ -188,9 +188,9 @@ class Executor:
                     (state.id, state.version, state.position),
                 )
             digests = self._key_digest(caller, command), _fingerprint(key, command)
-            pending.terms.idempotency = Idempotency(*digests, unchanged)
+            pending.conditions.idempotency = Idempotency(*digests, unchanged)
         rows = [self._log.mapper.to_stored_event(draft) for draft in pending.drafts]
-        return _Sealed(decision, Write(rows, pending.terms))
+        return _Sealed(decision, Write(rows, pending.conditions))
 
     def _done(self, state: Aggregate, events: list[Event]) -> Done[Any]:
         [last] = events[-1:] or self._log.read(state.position - 1, 1)

@@ -8,10 +8,10 @@ from minutebook.api import memory, methods, services
 from minutebook.api.methods import Method
 from minutebook.api.models import SessionResult
 from minutebook.api.schedules import ScheduleResult
-from minutebook.commands.audit.access_log import Journal
+from minutebook.commands.audit.access_log import AccessLog
 from minutebook.dispatch import run_access
 from minutebook.domain import errors
-from minutebook.domain.events import Caller, Role
+from minutebook.domain.events import AccessRole, Caller
 from minutebook.domain.identity.events import EVERY_OWNER
 from minutebook.domain.privacy.erasure import ErasureStarted
 from minutebook.domain.values import Model
@@ -19,7 +19,7 @@ from minutebook.store import directory
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups import memories
 
-Roles = frozenset[Role]
+Roles = frozenset[AccessRole]
 
 
 class Rule(NamedTuple):
@@ -36,7 +36,7 @@ class Rule(NamedTuple):
     """Whether it covers every tenant, and so takes the home's token."""
 
 
-_ANYONE: Roles = frozenset(get_args(Role))
+_ANYONE: Roles = frozenset(get_args(AccessRole))
 _WRITERS: Roles = frozenset({"member", "runner", "admin"})
 _READERS: Roles = _WRITERS | {"auditor"}
 _ADMIN: Roles = frozenset({"admin"})
@@ -170,12 +170,12 @@ RULES: dict[Method[Any, Any], Rule] = {
 }
 
 
-class Gate:
+class Authorizer:
     """Turns who is calling into whose data the call is on. Handlers see only that owner's."""
 
-    def __init__(self, log: Log, journal: Journal) -> None:
+    def __init__(self, log: Log, access_log: AccessLog) -> None:
         self._log = log
-        self._journal = journal
+        self._access_log = access_log
 
     async def admit(self, caller: Caller, method: Method[Any, Any], request: Model) -> Caller:
         """A refusal depends on the role and the request alone, never on what exists.
@@ -186,7 +186,7 @@ class Gate:
         if caller.run:
             call = (caller, caller.run, method, request, rule.act == "write")
             if why := await to_thread(run_access.why_refused, self._log, *call):
-                await self._journal.denied(caller, method.name, "role")
+                await self._access_log.denied(caller, method.name, "role")
                 raise errors.PermissionDenied(why)
         elif rule.reviewers and caller.role in rule.own - rule.others:
             policy = await to_thread(memories.policy, self._log, caller.tenant)
@@ -199,7 +199,7 @@ class Gate:
         if caller.role not in (rule.others if for_another else rule.own) or (
             (rule.operator or tenant != caller.tenant) and not caller.is_operator
         ):
-            await self._journal.denied(caller, method.name, "role")
+            await self._access_log.denied(caller, method.name, "role")
             raise errors.PermissionDenied(role=caller.role, method=method.name)
         if tenant != caller.tenant:
             caller = replace(caller, tenant=tenant)
@@ -220,7 +220,7 @@ class Gate:
         reads = rule.act != "write" or asked.get("read") or method.response in _WITH_CONTENT
         privileged = caller.owner != caller.actor or "member" not in rule.own
         if (reads and privileged) or (export and (found or not session_id)):
-            await self._journal.read(caller, method.name, found and session_id, export=export)
+            await self._access_log.read(caller, method.name, found and session_id, export=export)
         oversees = rule.act != "write" and caller.role in OVERSEERS
         return replace(caller, sees_held=True) if oversees else caller
 

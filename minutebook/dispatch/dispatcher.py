@@ -17,14 +17,14 @@ from minutebook.api.runs import RunReceipt
 from minutebook.commands.executor import Done
 from minutebook.commands.identity.tokens import Tokens
 from minutebook.commands.sessions.commands import SessionCommands
-from minutebook.dispatch.authorizer import Gate
+from minutebook.dispatch.authorizer import Authorizer
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.domain.failures import as_coded_error
 from minutebook.domain.session import commands as c
 from minutebook.domain.session.events import MessageFacts, RunEnded
 from minutebook.domain.session.state import Session
-from minutebook.projections.engine.read_model import ReadModel, Snapshot
+from minutebook.projections.engine.read_model import ModelView, ReadModel
 from minutebook.projections.from_log import sources
 from minutebook.projections.from_log.sessions import row_of
 from minutebook.projections.inventory import projection as inventory
@@ -39,7 +39,7 @@ from minutebook.stream import cursors
 from minutebook.stream.follower import Follower
 from minutebook.stream.log_pages import read_log
 from minutebook.stream.opened_events import open_events
-from minutebook.stream.single_flight import Shared
+from minutebook.stream.single_flight import SingleFlight
 from minutebook.stream.watch import Filter, Watch
 
 FEATURES = (
@@ -66,14 +66,14 @@ FEATURES = (
 )
 
 
-class Api:
+class Dispatcher:
     def __init__(
         self,
         log: Log,
         commands: SessionCommands,
         follower: Follower,
         models: Mapping[str, ReadModel],
-        gate: Gate,
+        authorizer: Authorizer,
         tokens: Tokens,
         others: Mapping[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]],
     ) -> None:
@@ -83,8 +83,8 @@ class Api:
         self._commands = commands
         self._follower = follower
         self._models = models
-        self._gate = gate
-        self._opened: Shared[m.Frames] = Shared()
+        self._authorizer = authorizer
+        self._opened: SingleFlight[m.Frames] = SingleFlight()
         self._handlers: dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]] = {
             methods.CREATE_SESSION: self._with_row(commands.create),
             methods.APPEND: self._append,
@@ -121,7 +121,7 @@ class Api:
             caller = replace(caller, trace_id=request.trace_id)
         began = time.perf_counter()
         try:
-            caller = await self._gate.admit(caller, method, request)
+            caller = await self._authorizer.admit(caller, method, request)
             response: Response = await self._handlers[method](caller, request)
         except Exception as error:
             self.on_answer(method.name, as_coded_error(error).code, time.perf_counter() - began)
@@ -132,7 +132,7 @@ class Api:
     async def watch(self, caller: Caller, request: m.WatchEvents) -> AsyncGenerator[m.Frames, None]:
         if request.run_id and not request.session_id:
             raise errors.InvalidArgument("run_id: needs a session_id.", field="run_id")
-        caller = await self._gate.admit(caller, methods.WATCH, request)
+        caller = await self._authorizer.admit(caller, methods.WATCH, request)
         wanted = Filter(caller, request.session_id, request.run_id)
         watch = Watch(self._log, self._follower, self._opened, wanted)
         self.watchers += 1
@@ -197,7 +197,7 @@ class Api:
 
     async def _caught_up(
         self, name: str, caller: Caller, query: m.Query, least: int = 0
-    ) -> Snapshot:
+    ) -> ModelView:
         position = await to_thread(cursors.position_of_token, self._log, query.token)
         return await self._models[name].at(max(position, least), caller)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from minutebook.domain import limits
-from minutebook.domain.messages import Original, Part, PlanStep, Role, Usage, Visibility
+from minutebook.domain.messages import MessageRole, Original, Part, PlanStep, Usage, Visibility
 from minutebook.domain.runs.choices import Context, InteractionKind, Verdict
 from minutebook.domain.values import (
     Count,
@@ -66,7 +66,7 @@ class NewMessage(EntryWithParts):
     """
 
     type: Literal["message"] = "message"
-    role: Role
+    role: MessageRole
     id: Name = ""
     parent_id: Name | None = None
     model: Name = ""

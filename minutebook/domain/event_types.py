@@ -23,7 +23,7 @@ from minutebook.domain.schedules.events import SCHEDULE_EVENTS
 from minutebook.domain.services.events import SERVICE_EVENTS
 from minutebook.domain.session.briefing import BRIEFING_EVENTS
 from minutebook.domain.session.events import SESSION_EVENTS
-from minutebook.domain.store_events import CUSTODY_EVENTS
+from minutebook.domain.store_events import STORE_EVENTS
 
 _MODELS: tuple[type[Facts], ...] = (
     OwnerRegistered,
@@ -35,7 +35,7 @@ _MODELS: tuple[type[Facts], ...] = (
     *SERVICE_EVENTS,
     *IDENTITY_EVENTS,
     *ERASURE_EVENTS,
-    *CUSTODY_EVENTS,
+    *STORE_EVENTS,
     *RETENTION_EVENTS,
     ContentAttested,
 )

@@ -13,7 +13,7 @@ from minutebook.domain.values import UNIX_EPOCH, Model
 
 HOME_CREDENTIAL = "home"
 
-Role = Literal["member", "runner", "analyst", "auditor", "admin"]
+AccessRole = Literal["member", "runner", "analyst", "auditor", "admin"]
 Json = dict[str, Any]
 Upcast = Callable[[Json], Json]
 
@@ -117,7 +117,7 @@ class Caller:
     owner: str
     actor: str
     trace_id: str | None = None
-    role: Role = "member"
+    role: AccessRole = "member"
     credential: str = ""
     sees_held: bool = False
     """May read a deleted session for as long as a legal hold keeps it."""

@@ -17,7 +17,7 @@ def is_told(part: Part) -> bool:
     return isinstance(part, TextPart | ToolCallPart | ToolResultPart)
 
 
-class Retelling:
+class HistoryText:
     """Is given the newest part first, and keeps what fits."""
 
     def __init__(self, part_chars: int = limits.HANDOVER_CHARS.value // 5) -> None:

@@ -11,7 +11,7 @@ from minutebook.domain.values import MOST_COUNT, Count, Model, Name, Sha256, Tex
 
 _MOST_USD = 1e9
 
-Role = Literal["system", "user", "assistant", "tool"]
+MessageRole = Literal["system", "user", "assistant", "tool"]
 Visibility = Literal["everywhere", "transcript", "context"]
 """`transcript`: the model never saw it. `context`: the model's copy of something said before."""
 

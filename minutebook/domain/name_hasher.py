@@ -17,7 +17,7 @@ def is_alias(name: str) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class OwnerNaming:
+class OwnerNameHasher:
     """Digests that must be equal across an owner's sessions. They die with the owner's key."""
 
     for_owner: Digest
@@ -46,7 +46,7 @@ class OwnerNaming:
 
 
 @dataclass(frozen=True, slots=True)
-class Naming(OwnerNaming):
+class NameHasher(OwnerNameHasher):
     """Adds the digests that die with one session's key."""
 
     for_stream: Digest

@@ -75,4 +75,4 @@ class Reloaded(Facts):
     refused: str | None = None
 
 
-CUSTODY_EVENTS = (MasterKeyRotated, LogRestored, LogRecovered, Reloaded)
+STORE_EVENTS = (MasterKeyRotated, LogRestored, LogRecovered, Reloaded)

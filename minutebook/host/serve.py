@@ -65,7 +65,7 @@ def _plan(settings: Settings, process: Process) -> list[Component]:
         # A reload that is refused must leave no new token behind, so its component writes that.
         renewing = process.assembly.current.number > 0 and not settings.token_path().exists()
         token = secrets.token_hex(KEY_BYTES) if renewing else home.access_token(settings)
-        found += listeners.door(settings, token)
+        found += listeners.authenticator(settings, token)
         found.append(listeners.announcement(settings))
     agents = plugins.with_harnesses(settings)
     if "runner" in settings.roles and (agents.harnesses or settings.roles == ["runner"]):
@@ -96,7 +96,7 @@ async def _serve(settings: Settings, process: Process, addresses: dict[str, str]
         _logger.info("ready", extra={**about, "roles": settings.roles, **addresses})
         if "gateway" in settings.roles:
             _print_link(settings, process)
-        await process.until_stopped(partial(own.journal.reloaded, own.owner))
+        await process.until_stopped(partial(own.access_log.reloaded, own.owner))
     _logger.info("stopped")
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from minutebook.gateways.tls import ServerTls
     from minutebook.stream.publisher import Topic
 
-Role = Literal["gateway", "relay", "projector", "jobs", "scheduler", "runner"]
+ProcessRole = Literal["gateway", "relay", "projector", "jobs", "scheduler", "runner"]
 RELOADABLE = frozenset(
     {"harnesses", "mcp_servers", "workspaces", "require_harness_check", "plugins"}
     | {"lease_seconds", "idle_agent_seconds", "runner_drain_seconds", "reload_drain_seconds"}
@@ -83,8 +83,8 @@ class Settings(RunnerSettings, KafkaSettings):
     oidc: list[Issuer] = Field(
         [], description="The issuers whose tokens are accepted: `[[oidc]]` tables, or JSON."
     )
-    roles: Annotated[list[Role], NoDecode, BeforeValidator(_comma_separated)] = Field(
-        list(get_args(Role)), description="The parts that `serve` runs."
+    roles: Annotated[list[ProcessRole], NoDecode, BeforeValidator(_comma_separated)] = Field(
+        list(get_args(ProcessRole)), description="The parts that `serve` runs."
     )
     plugins: dict[Identifier, dict[str, Any]] = Field(
         {}, repr=False, description="The plugins to enable, with their options: `[plugins.NAME]`."

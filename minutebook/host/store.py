@@ -23,7 +23,7 @@ from minutebook.projections.usage import projection as usage
 from minutebook.store.database import Database, schema
 from minutebook.store.database.sqlite import Sqlite
 from minutebook.store.log.event_log import Log, system_micros
-from minutebook.store.recovery.outside_records import Sighting
+from minutebook.store.recovery.seen_events import SeenEvent
 
 PROJECTIONS = (inventory.PROJECTION, history.PROJECTION, search.PROJECTION, usage.PROJECTION)
 _logger = logging.getLogger("minutebook")
@@ -36,12 +36,12 @@ class Store:
     """Where commits to the read models are announced."""
     builders: dict[str, Builder]
 
-    def sightings(self) -> Iterator[Sighting]:
+    def seen_events(self) -> Iterator[SeenEvent]:
         """The last events of the read models, which may be on another disk than the log."""
         for builder in self.builders.values():
             with suppress(errors.MinutebookError), builder.tables.read() as tx:
                 for position, leaf_hash in checkpoints.all_marks(tx):
-                    yield Sighting("seen", leaf_hash, position, system_micros())
+                    yield SeenEvent("seen", leaf_hash, position, system_micros())
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from minutebook.domain.failures import as_coded_error, failure_log_fields, from_
 from minutebook.store.database import Database, Holding
 from minutebook.store.proofs import checkpoints
 from minutebook.store.proofs.checkpoints import Folder, Posted
-from minutebook.store.proofs.leaf_check import Rehasher
+from minutebook.store.proofs.leaf_check import LeafChecker
 from minutebook.store.proofs.log_verification import Verification
 from minutebook.store.proofs.tree import NewNodes, Tree
 from minutebook.wire import merkle, notes
@@ -140,7 +140,7 @@ class Signer:
 
     def _grown(self, earlier: list[Checkpoint], holding: Holding) -> Checkpoint:
         with self._database.connection() as tx:
-            log, nodes = Rehasher(tx), NewNodes(self._database)
+            log, nodes = LeafChecker(tx), NewNodes(self._database)
             origins = [
                 notes.origin(log.epochs.get(1, ""), e) for _, e in sorted(log.epochs.items())
             ]
@@ -162,7 +162,7 @@ class Signer:
         return Checkpoint(origins[-1], tree.size, tree.root)
 
     def _resumed(
-        self, log: Rehasher, earlier: list[Checkpoint], holding: Holding
+        self, log: LeafChecker, earlier: list[Checkpoint], holding: Holding
     ) -> merkle.Frontier | None:
         """The last signed tree; None unless the stored hashes and one stretch of rows match it."""
         if not earlier or not earlier[0].size:
@@ -183,14 +183,19 @@ class Signer:
         return tree if tree.root == last.root and log.head >= last.size else None
 
     def _extend(
-        self, tree: merkle.Frontier, log: Rehasher, through: int, nodes: NewNodes, holding: Holding
+        self,
+        tree: merkle.Frontier,
+        log: LeafChecker,
+        through: int,
+        nodes: NewNodes,
+        holding: Holding,
     ) -> None:
         for leaves in self._pages(log, tree.size, through, holding):
             tree.extend(leaves, nodes.add)
             nodes.save()
 
     def _pages(
-        self, log: Rehasher, after: int, through: int, holding: Holding
+        self, log: LeafChecker, after: int, through: int, holding: Holding
     ) -> Iterator[list[bytes]]:
         for leaves in log.pages(after, through):
             self._go_on(holding)

@@ -14,14 +14,14 @@ from minutebook.runner.acp.agent_process import Agent, AgentFailed, AgentRefused
 from minutebook.runner.acp.frames import Frame, Json, name
 from minutebook.runner.acp.probe import Probed, greet, resuming_method
 from minutebook.runner.recording import permission_requests
-from minutebook.runner.recording.frame_router import Batch, Scribe, Target
+from minutebook.runner.recording.frame_router import Batch, FrameRouter, Target
 from minutebook.runner.recording.transcriber import Transcriber
-from minutebook.runner.recording.usage import Spending
+from minutebook.runner.recording.usage import ReportedUsage
 from minutebook.runner.recording.writer import Writer
 from minutebook.runner.sandbox.containment import Contained
 
 
-class Seat:
+class AgentSession:
     def __init__(self, book: AsyncClient, probed: Probed, first: Assignment) -> None:
         session = first.session
         self.session_id = session.id
@@ -42,7 +42,7 @@ class Seat:
         target = Target(
             key=f"acp:{session.id}", harness=probed.harness.name, project=session.project or ""
         )
-        self.scribe = Scribe(target, Transcriber(self.options))
+        self.router = FrameRouter(target, Transcriber(self.options))
         self.writer = Writer(book, session.owner)
         self.writer.ids[target.key] = session.id
         self._replaying = False
@@ -74,9 +74,9 @@ class Seat:
             if not self.id:
                 raise AgentFailed("agent_error", "The agent gave its session no id.")
         if cost_usd is not None:
-            self.scribe.root.spending = Spending(cost_usd)
+            self.router.root.spending = ReportedUsage(cost_usd)
         self.options.learn(opened or {})
-        self.scribe.target = self.scribe.target.changed({"harness_session_id": self.id})
+        self.router.target = self.router.target.changed({"harness_session_id": self.id})
         return "native" if is_native else "handover"
 
     async def call(self, method: str, params: Json) -> Json:
@@ -104,14 +104,14 @@ class Seat:
     async def flush(self) -> None:
         """A batch stays until it is acknowledged, so this may be cancelled at any point."""
         async with self._writing:
-            self._unwritten += self.scribe.take()
+            self._unwritten += self.router.take()
             while self._unwritten:
                 await self.writer.write(self._unwritten[0], self.lease)
                 self._unwritten.popleft()
 
     def drop_unwritten(self) -> None:
         """After a lost lease, which fences the subagents' sessions too."""
-        self.scribe.take()
+        self.router.take()
         self._unwritten.clear()
 
     async def _select(self, category: str, value: str) -> None:
@@ -138,9 +138,9 @@ class Seat:
             self.agent.reply(frame, permission_requests.UNANSWERED[frame.method])
         elif is_request:
             self.agent.refuse(frame)
-        if self._replaying or not self.scribe.target.harness_session_id:
+        if self._replaying or not self.router.target.harness_session_id:
             self.options.learn(frame.update)
         if not (self._replaying and frame.update):
-            self.scribe.hear(frame)
-        if self.scribe.is_heavy:
+            self.router.hear(frame)
+        if self.router.is_heavy:
             await self.flush()

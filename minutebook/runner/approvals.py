@@ -10,18 +10,20 @@ from minutebook.domain.entries import Ask, AskEnd
 from minutebook.domain.runs.choices import Mode
 from minutebook.runner.acp.agent_process import AgentFailed
 from minutebook.runner.acp.frames import Frame, Json, request_id
-from minutebook.runner.agent_session import Seat
+from minutebook.runner.agent_session import AgentSession
 from minutebook.runner.recording import permission_requests
 from minutebook.runner.recording.tool_calls import Call
 
 
 class Approvals:
-    def __init__(self, book: AsyncClient, seat: Seat, fail: Callable[[Exception], None]) -> None:
+    def __init__(
+        self, book: AsyncClient, agent_session: AgentSession, fail: Callable[[Exception], None]
+    ) -> None:
         self.tasks: dict[asyncio.Task[None], Frame] = {}
         self.approved_plan: Call | None = None
         """The last of which the agent has been told so, until its run resets this."""
         self._book = book
-        self._seat = seat
+        self._agent_session = agent_session
         self._fail = fail
         self._open: dict[str, asyncio.Future[Ruling | None]] = {}
         self._in_log: set[str] = set()
@@ -44,7 +46,7 @@ class Approvals:
             raise AgentFailed("agent_flooded", "The agent asks too many things at once.")
         if frame.method == permission_requests.PERMISSION:
             # Now, so that what is shown is what the agent had said when it asked.
-            call = self._seat.scribe.of(frame.session).asked_about(frame)
+            call = self._agent_session.router.of(frame.session).asked_about(frame)
             answering = self._permission(
                 frame, call, permission_requests.permission(call, frame.params)
             )
@@ -97,18 +99,22 @@ class Approvals:
         call.denied = not ruling or ruling.verdict == "deny"
         if ask.kind == "plan" and not call.denied:
             self.approved_plan = call
-        mode_id = self._seat.probed.modes.get(self._mode, "") if ask.kind == "plan" else None
+        mode_id = (
+            self._agent_session.probed.modes.get(self._mode, "") if ask.kind == "plan" else None
+        )
         answer = ruling and permission_requests.selection(request.params, ruling.verdict, mode_id)
-        self._seat.agent.reply(request, answer or permission_requests.UNANSWERED[request.method])
+        self._agent_session.agent.reply(
+            request, answer or permission_requests.UNANSWERED[request.method]
+        )
 
     async def _form(self, request: Frame) -> None:
-        self._seat.agent.reply(request, await self._filled(request))
+        self._agent_session.agent.reply(request, await self._filled(request))
 
     async def _filled(self, request: Frame) -> Json:
         """A field at a time. Denying one that is optional leaves it out."""
         content: Json = {}
         if not (questions := permission_requests.questions(request.params)):
-            self._seat.scribe.root.keep(request)
+            self._agent_session.router.root.keep(request)
         for question in questions:
             if not (ruling := await self._ruling(request, question.ask)):
                 return permission_requests.UNANSWERED[request.method]
@@ -141,5 +147,7 @@ class Approvals:
             return ruling
 
     async def _append(self, entry: Ask | AskEnd) -> None:
-        await self._seat.flush()
-        await self._book.append(self._seat.session_id, entry, lease=self._seat.lease)
+        await self._agent_session.flush()
+        await self._book.append(
+            self._agent_session.session_id, entry, lease=self._agent_session.lease
+        )

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from minutebook.api.models import Message
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits
-from minutebook.domain.history_text import Retelling, is_told
+from minutebook.domain.history_text import HistoryText, is_told
 from minutebook.domain.runs.choices import fenced
 from minutebook.runner.acp.agent_process import AgentFailed
 from minutebook.runner.acp.frames import Json, blocks_of
@@ -66,7 +66,7 @@ async def missed(book: AsyncClient, session_id: str, messages: Sequence[Message]
 async def _block(
     book: AsyncClient, session_id: str, newest_first: AsyncIterator[Message], label: str
 ) -> list[Json]:
-    told = Retelling()
+    told = HistoryText()
     async for message in newest_first:
         for part in reversed(message.parts):
             first_chunk = b""
@@ -79,6 +79,6 @@ async def _block(
     return _fenced(label, told)
 
 
-def _fenced(label: str, told: Retelling) -> list[Json]:
+def _fenced(label: str, told: HistoryText) -> list[Json]:
     text = fenced(f"{label}, one JSON object a line", told.text)
     return [{"type": "text", "text": text + "\n"}] if told.text else []

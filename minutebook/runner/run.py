@@ -18,10 +18,10 @@ from minutebook.domain.runs.choices import DEFAULT_LIMITS, Context
 from minutebook.runner import handover
 from minutebook.runner.acp.agent_process import AgentFailed
 from minutebook.runner.acp.frames import Json, identifier
-from minutebook.runner.agent_session import Seat
+from minutebook.runner.agent_session import AgentSession
 from minutebook.runner.approvals import Approvals
 from minutebook.runner.recording.frame_router import outcome_of
-from minutebook.runner.run_config import Toolkit
+from minutebook.runner.run_config import RunConfig
 from minutebook.runner.sandbox import agent_access
 from minutebook.runner.sandbox.containment import Place
 from minutebook.runner.settings import McpServer
@@ -48,16 +48,16 @@ class Run:
     def __init__(
         self,
         book: AsyncClient,
-        toolkit: Toolkit,
+        run_config: RunConfig,
         generation: int,
         assignment: Assignment,
-        seat: Seat,
+        agent_session: AgentSession,
         relay_address: Callable[[], Awaitable[str]],
     ) -> None:
-        self.seat = seat
+        self.agent_session = agent_session
         self._book = book
-        self._settings = toolkit.settings
-        self._folders = toolkit.folders
+        self._settings = run_config.settings
+        self._folders = run_config.folders
         self._generation = generation
         self._assignment = assignment
         self._session_id = assignment.session.id
@@ -69,22 +69,25 @@ class Run:
         self._failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self._checkout = (assignment.session.branch or "", assignment.session.revision)
         self._relay_address = relay_address
-        self._containment = toolkit.containment
+        self._containment = run_config.containment
         self._git = Git(
-            toolkit.containment, seat.probed.settings, self._folders.sessions, self._session_id
+            run_config.containment,
+            agent_session.probed.settings,
+            self._folders.sessions,
+            self._session_id,
         )
         self._place: Place | None = None
         self._mode_needs_restart = asyncio.Event()
         self._finishing = False
-        self.approvals = Approvals(book, seat, self.fail)
+        self.approvals = Approvals(book, agent_session, self.fail)
 
     def fail(self, failure: Exception) -> None:
         if not self._failure.done():
             self._failure.set_result(failure)
 
     async def drive(self) -> None:
-        self.seat.lease = self._assignment.lease
-        self.seat.agent.renew_allowance()
+        self.agent_session.lease = self._assignment.lease
+        self.agent_session.agent.renew_allowance()
         renewing = self._attend(self._renew())
         work = asyncio.create_task(self._converse())
         tasks = [work, self._attend(self._obey()), self._attend(self._write())]
@@ -100,7 +103,7 @@ class Run:
                 )
         finally:
             await _cancel(renewing, *tasks, *self.approvals.tasks, self._changing_mode)
-            self.seat.lease = self.seat.on_request = None
+            self.agent_session.lease = self.agent_session.on_request = None
 
     def _attend(self, duty: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def done(task: asyncio.Task[None]) -> None:
@@ -122,13 +125,13 @@ class Run:
 
     async def _turn(self, before: list[Json], blocks: list[Json], known: int) -> Json | None:
         """None if a change of mode has cut it short. `known` is the version before its prompt."""
-        seat = self.seat
+        agent_session = self.agent_session
         while not self._orders.stop:
             if changing := self._change_mode():
                 await changing
             elif not self._needs_new_process():
                 break
-            elif await self._open(seat.id, None) != "native":
+            elif await self._open(agent_session.id, None) != "native":
                 before = await self._history(known)
         if self._failure.done():
             raise self._failure.result()
@@ -137,29 +140,36 @@ class Run:
         self.approvals.approved_plan = None
         result: Json = {"stopReason": "cancelled"}
         if not self._orders.stop:
-            seat.on_request, seat.run_id = self.approvals.hear, self._assignment.run_id
+            agent_session.on_request, agent_session.run_id = (
+                self.approvals.hear,
+                self._assignment.run_id,
+            )
             result = await self._answer(before + blocks)
-            seat.on_request = None
+            agent_session.on_request = None
         await self.approvals.withdraw_all()
         if changing := self._changing_mode:
             await changing
-        seat.scribe.end_turn(result)
-        return None if seat.agent.is_stopped and not self._orders.stop else result
+        agent_session.router.end_turn(result)
+        return None if agent_session.agent.is_stopped and not self._orders.stop else result
 
     async def _answer(self, blocks: list[Json]) -> Json:
         """Stops the agent if its mode comes to need another sandbox before it has answered."""
-        seat, restart = self.seat, self._mode_needs_restart
-        answering, waiting = create_task(seat.prompt(blocks)), create_task(restart.wait())
+        agent_session, restart = self.agent_session, self._mode_needs_restart
+        answering, waiting = create_task(agent_session.prompt(blocks)), create_task(restart.wait())
         try:
             await asyncio.wait([answering, waiting], return_when=asyncio.FIRST_COMPLETED)
             if not restart.is_set():
                 return answering.result()
-            seat.on_request = None
+            agent_session.on_request = None
             await self.approvals.withdraw_all()
             await self._let_it_take_the_approval(answering)
-            seat.agent.notify("session/cancel", {"sessionId": seat.id})
+            agent_session.agent.notify("session/cancel", {"sessionId": agent_session.id})
             # One that can still write gets little time to save its own session.
-            grace = seat.probed.settings.stop_seconds if seat.read_only else _INTO_PLAN_SECONDS
+            grace = (
+                agent_session.probed.settings.stop_seconds
+                if agent_session.read_only
+                else _INTO_PLAN_SECONDS
+            )
             await asyncio.wait([answering], timeout=grace)
             await self._stop_agent()
             with suppress(AgentFailed):
@@ -171,7 +181,7 @@ class Run:
     async def _let_it_take_the_approval(self, answering: asyncio.Task[Json]) -> None:
         """Claude Code takes a cancel that comes with a plan's approval for a rejection."""
         plan, deadline = self.approvals.approved_plan, time.monotonic() + _MODE_SECONDS
-        while plan and self.seat.read_only and time.monotonic() < deadline:
+        while plan and self.agent_session.read_only and time.monotonic() < deadline:
             if answering.done() or plan.status in ("completed", "failed"):
                 return
             await asyncio.wait([answering], timeout=FLUSH_SECONDS / 5)
@@ -183,27 +193,30 @@ class Run:
             mode=self._orders.mode,
             access="read-only" if self._wants_read_only() else "writable",
         )
-        await self.seat.flush()
+        await self.agent_session.flush()
         message = NewMessage(role="user", text=said, injected=True)
         receipt = await self._book.append(self._session_id, message, lease=self._assignment.lease)
         return [{"type": "text", "text": said}], receipt.version - 1
 
     async def _prepare(self) -> list[Json]:
         """Returns what the agent has to be told before the prompt."""
-        it, seat = self._assignment, self.seat
+        it, agent_session = self._assignment, self.agent_session
         self._place = await self._folders.place(it.choices.workspace, it.session, self._git)
         own = self._folders.sessions.of_agent(self._session_id)
-        commands = [seat.probed.settings.command, *(s.command for s in self._servers().values())]
+        commands = [
+            agent_session.probed.settings.command,
+            *(s.command for s in self._servers().values()),
+        ]
         token = agent_access.token_for(it, commands)
         agent_access.hand_over(own / "access", await self._relay_address(), token)
         context: Context = "native"
-        if not seat.id:
+        if not agent_session.id:
             # A record that the agent will not resume may hold what has been redacted since.
             for stale in ("tmp",) if it.agent_session_id else ("tmp", "home"):
                 await to_thread(remove, own / stale)
             context = await self._open(it.agent_session_id, it.agent_cost_usd)
         elif self._needs_new_process():
-            context = await self._open(seat.id, None)
+            context = await self._open(agent_session.id, None)
         else:
             await self._choose()
         if context == "native":
@@ -213,9 +226,12 @@ class Run:
         if it.cause == "compact" and (before or context != "native"):
             said = "The agent does not hold all of this session yet. Prompt it once, then compact."
             raise AgentFailed("unsupported", said, retryable=False)
-        seat.scribe.root.end_output()  # What it said between runs is no part of this answer.
-        start = seat.options.run_start(seat.id, context if before or it.agent_session_id else None)
-        start = start.changed({"generation": self._generation, "sandbox": seat.sandbox})
+        # What the agent said between runs is no part of this answer.
+        agent_session.router.root.end_output()
+        start = agent_session.options.run_start(
+            agent_session.id, context if before or it.agent_session_id else None
+        )
+        start = start.changed({"generation": self._generation, "sandbox": agent_session.sandbox})
         await self._book.append(self._session_id, start, lease=it.lease)
         await self._observe()
         self._started.set()
@@ -223,18 +239,18 @@ class Run:
 
     async def _open(self, resumed_id: str, cost_usd: float | None) -> Context:
         """Start the agent in the sandbox that the mode now calls for, in place of any other."""
-        seat = self.seat
+        agent_session = self.agent_session
         await self._stop_agent()
-        seat.read_only = self._wants_read_only()
+        agent_session.read_only = self._wants_read_only()
         contained = await to_thread(
             self._containment.agent,
-            seat.probed.settings,
+            agent_session.probed.settings,
             cast(Place, self._place),
             self._folders.sessions.of_agent(self._session_id),
             self._servers(),
-            read_only=seat.read_only,
+            read_only=agent_session.read_only,
         )
-        context = await seat.open(contained, resumed_id, cost_usd)
+        context = await agent_session.open(contained, resumed_id, cost_usd)
         await self._choose()
         return context
 
@@ -242,11 +258,11 @@ class Run:
         self._started.clear()
         changing, self._changing_mode = self._changing_mode, None
         await _cancel(changing)
-        await self.seat.agent.stop()
+        await self.agent_session.agent.stop()
 
     async def _choose(self) -> None:
         self._mode = self._orders.mode
-        await self.seat.choose(self._assignment.choices.changed({"mode": self._mode}))
+        await self.agent_session.choose(self._assignment.choices.changed({"mode": self._mode}))
 
     async def _history(self, version: int) -> list[Json]:
         is_briefed = self._assignment.briefed
@@ -254,7 +270,7 @@ class Run:
         return briefing + await handover.history(self._book, self._session_id, version)
 
     def _servers(self) -> dict[str, McpServer]:
-        it, named = self._assignment, self.seat.probed.settings.mcp_servers
+        it, named = self._assignment, self.agent_session.probed.settings.mcp_servers
         if it.mcp_servers:
             named = [name for name in named if name in it.mcp_servers.names]
         servers = {name: self._settings.mcp_servers[name] for name in named}
@@ -264,13 +280,17 @@ class Run:
 
     def _wants_read_only(self) -> bool:
         """Playback writes nothing in any mode, and could not go on after a restart."""
-        plays_back = "playback" in agent_access.own_arguments(self.seat.probed.settings.command)
+        plays_back = "playback" in agent_access.own_arguments(
+            self.agent_session.probed.settings.command
+        )
         return self._orders.mode == "plan" or plays_back
 
     def _needs_new_process(self) -> bool:
-        seat = self.seat
-        is_misplaced = seat.sandbox != "none" and seat.read_only != self._wants_read_only()
-        return is_misplaced or seat.agent.is_stopped
+        agent_session = self.agent_session
+        is_misplaced = (
+            agent_session.sandbox != "none" and agent_session.read_only != self._wants_read_only()
+        )
+        return is_misplaced or agent_session.agent.is_stopped
 
     async def _blocks(self, prompt: list[Message]) -> list[Json]:
         whole = await self._book.whole_messages(self._session_id, prompt)
@@ -283,13 +303,15 @@ class Run:
             state = await self._git.observe(self._place)
             if state and (state.branch, state.revision) != self._checkout:
                 self._checkout = (state.branch, state.revision)
-                self.seat.scribe.root.add(state)
+                self.agent_session.router.root.add(state)
 
     async def _finish(self, outcome: Outcome, reason: str | None, **how: Any) -> list[Message]:
         own = self._folders.sessions.of_agent(self._session_id)
-        await to_thread(self._containment.keep_renewed_logins, self.seat.probed.settings, own)
+        await to_thread(
+            self._containment.keep_renewed_logins, self.agent_session.probed.settings, own
+        )
         await self._observe()
-        await self.seat.flush()
+        await self.agent_session.flush()
         lease, self._finishing = self._assignment.lease, True
         steers = await self._book.finish_turn(
             self._session_id, lease, outcome, stop_reason=reason, **how
@@ -298,9 +320,9 @@ class Run:
         return steers
 
     async def _give_up(self, cause: BaseException | None) -> None:
-        self.seat.on_request = None
-        await self.seat.agent.stop()
-        self.seat.scribe.end_turn({})
+        self.agent_session.on_request = None
+        await self.agent_session.agent.stop()
+        self.agent_session.router.end_turn({})
         if not isinstance(cause, _FENCED):
             failure = cause if isinstance(cause, AgentFailed) else self._own_failure(cause)
             ending = {"error": str(failure), "retryable": failure.retryable}
@@ -308,7 +330,7 @@ class Run:
                 async with asyncio.timeout(self._settings.lease_seconds):
                     await self._finish("failed", failure.stop_reason, **ending)
                     return
-        self.seat.drop_unwritten()
+        self.agent_session.drop_unwritten()
 
     def _own_failure(self, cause: BaseException | None) -> AgentFailed:
         about = {"run_id": self._assignment.run_id, **failure_log_fields(cause or Exception())}
@@ -355,11 +377,11 @@ class Run:
         if self._mode == self._orders.mode or self._needs_new_process():
             return None
         self._mode = self._orders.mode
-        self._changing_mode = self._attend(self.seat.set_mode(self._mode))
+        self._changing_mode = self._attend(self.agent_session.set_mode(self._mode))
         return self._changing_mode
 
     async def _obey(self) -> None:
-        seat, stopped = self.seat, set[str]()
+        agent_session, stopped = self.agent_session, set[str]()
         while not (orders := self._orders).stop:
             if self._started.is_set():
                 # The mode goes first, unless the agent takes no request while it awaits a verdict.
@@ -368,36 +390,39 @@ class Run:
                 self.approvals.rule(orders)
                 if orders is self._orders and self._needs_new_process():
                     self._mode_needs_restart.set()
-                for own_id, subagent in seat.scribe.subagents.items():
-                    id_ = seat.writer.ids.get(subagent.target.key, "")
+                for own_id, subagent in agent_session.router.subagents.items():
+                    id_ = agent_session.writer.ids.get(subagent.target.key, "")
                     if id_ in orders.stopped_subagents and id_ not in stopped:
                         stopped.add(id_)
-                        seat.agent.notify("session/cancel", {"sessionId": own_id})
+                        agent_session.agent.notify("session/cancel", {"sessionId": own_id})
                         self.approvals.withdraw_those_of(own_id)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._ordered.wait(), 1)
             self._ordered.clear()
         if self._started.is_set():
-            seat.agent.notify("session/cancel", {"sessionId": seat.id})
+            agent_session.agent.notify("session/cancel", {"sessionId": agent_session.id})
             self.approvals.close()
-            await asyncio.sleep(seat.probed.settings.stop_seconds)
+            await asyncio.sleep(agent_session.probed.settings.stop_seconds)
         raise AgentFailed(orders.stop or "cancelled", "")
 
     async def _write(self) -> None:
-        seat, silence = self.seat, self.seat.probed.settings.silence_seconds
+        agent_session, silence = (
+            self.agent_session,
+            self.agent_session.probed.settings.silence_seconds,
+        )
         most_tokens = DEFAULT_LIMITS.under(self._assignment.choices.limits).tokens or 0
         await self._started.wait()
         while True:
             await asyncio.sleep(FLUSH_SECONDS)
             began = time.monotonic()
-            await seat.flush()
+            await agent_session.flush()
             # The agent is not to blame for time in which it waited for a person, or for us.
-            seat.agent.heard_at += time.monotonic() - began
-            if self.approvals.tasks or not seat.on_request:
-                seat.agent.heard_at = time.monotonic()
-            if time.monotonic() - seat.agent.heard_at > silence:
-                raise seat.agent.failed("agent_hung", f"said nothing for {silence:g} s")
-            if seat.scribe.root.spending.growth > most_tokens:
+            agent_session.agent.heard_at += time.monotonic() - began
+            if self.approvals.tasks or not agent_session.on_request:
+                agent_session.agent.heard_at = time.monotonic()
+            if time.monotonic() - agent_session.agent.heard_at > silence:
+                raise agent_session.agent.failed("agent_hung", f"said nothing for {silence:g} s")
+            if agent_session.router.root.spending.growth > most_tokens:
                 said = "The context grew by more than the run's limit of tokens."
                 raise AgentFailed("token_limit", said, retryable=False)
 

@@ -19,7 +19,7 @@ _VET_AGAIN_SECONDS = 2
 _logger = logging.getLogger("minutebook")
 
 
-class Harnessed:
+class ReadyHarness:
     """A harness, and what the last probe found."""
 
     def __init__(self, name: str, settings: RunnerSettings) -> None:
@@ -66,13 +66,13 @@ class Harnessed:
 
 
 @dataclass(frozen=True)
-class Toolkit:
+class RunConfig:
     settings: RunnerSettings
     folders: Workspaces
-    harnesses: Mapping[str, Harnessed]
+    harnesses: Mapping[str, ReadyHarness]
     containment: Containment
 
-    def starts_alike(self, other: "Toolkit", harness: str) -> bool:
+    def starts_alike(self, other: "RunConfig", harness: str) -> bool:
         """Whether an agent that the other has started is one that this would have."""
         return (
             self.folders is other.folders
@@ -84,16 +84,16 @@ class Toolkit:
 class Pinned(NamedTuple):
     """The toolkit stays loaded until `release`, or until shortly after `overdue` is set."""
 
-    toolkit: Toolkit
+    run_config: RunConfig
     generation: int
     overdue: asyncio.Event
     release: Callable[[], None]
 
 
-class Toolkits(Protocol):
+class RunConfigs(Protocol):
     """Where a runner gets its toolkit, which a reload may replace or withdraw."""
 
-    def latest(self) -> Toolkit: ...
+    def latest(self) -> RunConfig: ...
 
     def pin(self) -> Pinned | None:
         """None while the runner is to take no run."""

@@ -14,10 +14,10 @@ from minutebook.domain import errors, limits
 from minutebook.domain.failures import as_coded_error, failure_log_fields
 from minutebook.runner.acp.agent_process import AgentFailed
 from minutebook.runner.acp.probe import Probed
-from minutebook.runner.agent_session import Seat
+from minutebook.runner.agent_session import AgentSession
 from minutebook.runner.run import Run
-from minutebook.runner.run_config import Pinned, Toolkit, Toolkits
-from minutebook.runner.sandbox.gateway_relay import Relay
+from minutebook.runner.run_config import Pinned, RunConfig, RunConfigs
+from minutebook.runner.sandbox.gateway_relay import GatewayRelay
 
 _OFFER_SECONDS = 2
 _PARTING_SECONDS = 3
@@ -31,8 +31,8 @@ class Runner:
         self,
         book: AsyncClient,
         name: str,
-        toolkits: Toolkits,
-        relay: Relay,
+        run_configs: RunConfigs,
+        relay: GatewayRelay,
         *,
         lent: bool = False,
     ) -> None:
@@ -41,14 +41,14 @@ class Runner:
         self._lent = lent
         self._only_session: str | None = None
         self._book = book
-        self._toolkits = toolkits
+        self._run_configs = run_configs
         self._relay = relay
         self._unasked: list[str] = []
         """The stored sessions that the server is yet to be asked about in this round."""
         self._claiming = asyncio.Lock()
         self._runs: dict[asyncio.Task[None], Run] = {}
-        self._idle: dict[str, Seat] = {}
-        self._started_with: WeakKeyDictionary[Seat, Toolkit] = WeakKeyDictionary()
+        self._idle: dict[str, AgentSession] = {}
+        self._started_with: WeakKeyDictionary[AgentSession, RunConfig] = WeakKeyDictionary()
         self._chores: set[asyncio.Task[None]] = set()
         self._offering = asyncio.Lock()
         self._erasing = asyncio.Lock()
@@ -89,18 +89,18 @@ class Runner:
 
     async def _close(self) -> None:
         self._draining = True
-        seats = [*self._idle.values(), *(run.seat for run in self._runs.values())]
+        agent_sessions = [*self._idle.values(), *(run.agent_session for run in self._runs.values())]
         for task in (tasks := [*self._runs, *self._chores]):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         self._idle.clear()
-        await asyncio.gather(*map(self._release, seats))
+        await asyncio.gather(*map(self._release, agent_sessions))
         with suppress(errors.MinutebookError, TimeoutError):
             await asyncio.wait_for(self.offer(), _PARTING_SECONDS)
 
     async def _drain(self) -> None:
         """A run that waits for a person is not waited for: its question outlives it."""
-        deadline = time.monotonic() + self._toolkits.latest().settings.runner_drain_seconds
+        deadline = time.monotonic() + self._run_configs.latest().settings.runner_drain_seconds
         while self._runs:
             for run in self._runs.values():
                 if time.monotonic() >= deadline or run.approvals.await_a_person:
@@ -118,38 +118,42 @@ class Runner:
             await self._offer()
 
     async def _offer(self) -> None:
-        toolkit = self._toolkits.latest()
-        too_old = time.monotonic() - toolkit.settings.idle_agent_seconds
-        for seat in list(self._idle.values()):
-            if seat.agent.failure or seat.idle_since < too_old or not self._is_of(toolkit, seat):
-                self._evict(seat.session_id)
+        run_config = self._run_configs.latest()
+        too_old = time.monotonic() - run_config.settings.idle_agent_seconds
+        for agent_session in list(self._idle.values()):
+            if (
+                agent_session.agent.failure
+                or agent_session.idle_since < too_old
+                or not self._is_of(run_config, agent_session)
+            ):
+                self._evict(agent_session.session_id)
         idle = dict(list(self._idle.items())[: limits.OFFERED_NAMES.value])
-        places = {"workspaces": list(toolkit.folders.places)}
-        stored = await self._next_stored(toolkit)
+        places = {"workspaces": list(run_config.folders.places)}
+        stored = await self._next_stored(run_config)
         unwanted = await self._book.offer(
             self.name,
-            [it.probed.harness.changed(places) for it in toolkit.harnesses.values()],
+            [it.probed.harness.changed(places) for it in run_config.harnesses.values()],
             idle_session_ids=list(idle),
             stored_session_ids=stored,
-            leaving=self._draining or self._toolkits.are_withdrawn(),
+            leaving=self._draining or self._run_configs.are_withdrawn(),
         )
-        for session_id, seat in idle.items():
-            if self._idle.get(session_id) is seat:
+        for session_id, agent_session in idle.items():
+            if self._idle.get(session_id) is agent_session:
                 if session_id in unwanted:
                     self._evict(session_id)
                 else:
-                    await _flush_idle(seat)
+                    await _flush_idle(agent_session)
         if (erased := ({*stored} - {*idle}) & {*unwanted}) and not self._erasing.locked():
-            self._chore(self._erase(toolkit, erased))
+            self._chore(self._erase(run_config, erased))
 
-    async def _erase(self, toolkit: Toolkit, session_ids: set[str]) -> None:
+    async def _erase(self, run_config: RunConfig, session_ids: set[str]) -> None:
         """Beside the offers, since a large folder takes longer than an offer lasts."""
         async with self._erasing:
-            await asyncio.to_thread(toolkit.folders.sessions.erase, session_ids)
+            await asyncio.to_thread(run_config.folders.sessions.erase, session_ids)
 
-    async def _next_stored(self, toolkit: Toolkit) -> list[str]:
+    async def _next_stored(self, run_config: RunConfig) -> list[str]:
         """Asking about what is on disk also finds what was erased while this runner was down."""
-        unasked = self._unasked or await asyncio.to_thread(toolkit.folders.sessions.stored)
+        unasked = self._unasked or await asyncio.to_thread(run_config.folders.sessions.stored)
         most = limits.OFFERED_NAMES.value
         self._unasked = unasked[most:]
         return unasked[:most]
@@ -177,10 +181,10 @@ class Runner:
 
     async def _take_a_run(self) -> bool:
         async with self._claiming:
-            if self._draining or not (pinned := self._toolkits.pin()):
+            if self._draining or not (pinned := self._run_configs.pin()):
                 return False
             try:
-                assignment = await self._ask_for_a_run(pinned.toolkit)
+                assignment = await self._ask_for_a_run(pinned.run_config)
             except BaseException:
                 pinned.release()
                 raise
@@ -190,11 +194,11 @@ class Runner:
             pinned.release()
         return bool(assignment)
 
-    async def _ask_for_a_run(self, toolkit: Toolkit) -> Assignment | None:
-        busy = [run.seat.probed.harness.name for run in self._runs.values()]
+    async def _ask_for_a_run(self, run_config: RunConfig) -> Assignment | None:
+        busy = [run.agent_session.probed.harness.name for run in self._runs.values()]
         free = [
             name
-            for name, it in toolkit.harnesses.items()
+            for name, it in run_config.harnesses.items()
             if not it.probed.harness.problem and busy.count(name) < it.probed.settings.concurrency
         ]
         if not free:
@@ -202,28 +206,39 @@ class Runner:
         return await self._book.claim_run(
             self.name,
             free,
-            places=toolkit.folders.places,
-            lease_seconds=toolkit.settings.lease_seconds,
+            places=run_config.folders.places,
+            lease_seconds=run_config.settings.lease_seconds,
             session_id=self._only_session,
             wait=False,
         )
 
     async def _begin(self, assignment: Assignment, pinned: Pinned) -> None:
-        session_id, toolkit = assignment.session.id, pinned.toolkit
-        probed = toolkit.harnesses[assignment.choices.harness or ""].probed
+        session_id, run_config = assignment.session.id, pinned.run_config
+        probed = run_config.harnesses[assignment.choices.harness or ""].probed
         # The session's last run has ended in the log, and may be a moment from its end here.
         if before := [
-            task for task, run in self._runs.items() if run.seat.session_id == session_id
+            task for task, run in self._runs.items() if run.agent_session.session_id == session_id
         ]:
-            await asyncio.wait(before, timeout=toolkit.settings.lease_seconds / 3)
-        seat = self._idle.get(session_id)
-        if seat and seat.can_serve(assignment) and self._is_of(toolkit, seat):
+            await asyncio.wait(before, timeout=run_config.settings.lease_seconds / 3)
+        agent_session = self._idle.get(session_id)
+        if (
+            agent_session
+            and agent_session.can_serve(assignment)
+            and self._is_of(run_config, agent_session)
+        ):
             del self._idle[session_id]
         else:
             self._evict(session_id)
-            seat = Seat(self._book, probed, assignment)
-            self._started_with[seat] = toolkit
-        run = Run(self._book, toolkit, pinned.generation, assignment, seat, self._relay.address)
+            agent_session = AgentSession(self._book, probed, assignment)
+            self._started_with[agent_session] = run_config
+        run = Run(
+            self._book,
+            run_config,
+            pinned.generation,
+            assignment,
+            agent_session,
+            self._relay.address,
+        )
         self._runs[task := asyncio.create_task(self._drive(run, pinned.overdue))] = run
         task.add_done_callback(self._runs.pop)
         task.add_done_callback(lambda _: pinned.release())
@@ -234,46 +249,52 @@ class Runner:
             await overdue.wait()
             run.fail(AgentFailed("runner_stopped", _OVERDUE))
 
-        seat, ending = run.seat, asyncio.create_task(end_if_overdue())
+        agent_session, ending = run.agent_session, asyncio.create_task(end_if_overdue())
         try:
             await run.drive()
         except Exception as error:
             _logger.error("run_failed", extra=failure_log_fields(error))
-            await seat.agent.stop()
+            await agent_session.agent.stop()
         finally:
             ending.cancel()
-        self._evict(seat.session_id)
-        seat.idle_since, toolkit = time.monotonic(), self._toolkits.latest()
-        self._idle[seat.session_id] = seat
-        if seat.agent.failure or not (
-            toolkit.settings.idle_agent_seconds and self._is_of(toolkit, seat)
+        self._evict(agent_session.session_id)
+        agent_session.idle_since, run_config = time.monotonic(), self._run_configs.latest()
+        self._idle[agent_session.session_id] = agent_session
+        if agent_session.agent.failure or not (
+            run_config.settings.idle_agent_seconds and self._is_of(run_config, agent_session)
         ):
-            self._evict(seat.session_id)
+            self._evict(agent_session.session_id)
 
-    def _is_of(self, toolkit: Toolkit, seat: Seat) -> bool:
-        return toolkit.starts_alike(self._started_with[seat], seat.probed.harness.name)
+    def _is_of(self, run_config: RunConfig, agent_session: AgentSession) -> bool:
+        return run_config.starts_alike(
+            self._started_with[agent_session], agent_session.probed.harness.name
+        )
 
     def _trim(self, probed: Probed) -> None:
         """Idle agents count against the harness's concurrency, and give way oldest first."""
         name = probed.harness.name
-        busy = sum(run.seat.probed.harness.name == name for run in self._runs.values())
-        idle = [id_ for id_, seat in self._idle.items() if seat.probed.harness.name == name]
+        busy = sum(run.agent_session.probed.harness.name == name for run in self._runs.values())
+        idle = [
+            id_
+            for id_, agent_session in self._idle.items()
+            if agent_session.probed.harness.name == name
+        ]
         for session_id in idle[: max(busy + len(idle) - probed.settings.concurrency, 0)]:
             self._evict(session_id)
 
     def _evict(self, session_id: str) -> None:
-        if seat := self._idle.pop(session_id, None):
-            self._chore(self._release(seat))
+        if agent_session := self._idle.pop(session_id, None):
+            self._chore(self._release(agent_session))
 
-    async def _release(self, seat: Seat) -> None:
-        await seat.agent.stop()
-        seat.scribe.end_turn({})
-        await _flush_idle(seat)
-        if seat.session_id not in {
+    async def _release(self, agent_session: AgentSession) -> None:
+        await agent_session.agent.stop()
+        agent_session.router.end_turn({})
+        await _flush_idle(agent_session)
+        if agent_session.session_id not in {
             *self._idle,
-            *(it.seat.session_id for it in self._runs.values()),
+            *(it.agent_session.session_id for it in self._runs.values()),
         }:
-            self._started_with[seat].folders.sessions.tidy(seat.session_id)
+            self._started_with[agent_session].folders.sessions.tidy(agent_session.session_id)
 
     def _chore(self, work: Coroutine[Any, Any, None]) -> None:
         def done(task: asyncio.Task[None]) -> None:
@@ -285,11 +306,11 @@ class Runner:
         task.add_done_callback(done)
 
 
-async def _flush_idle(seat: Seat) -> None:
+async def _flush_idle(agent_session: AgentSession) -> None:
     """What an agent says between runs, such as a title. It waits if another run has begun."""
-    seat.scribe.root.end_output()
+    agent_session.router.root.end_output()
     with suppress(errors.MinutebookError, TimeoutError):
-        await asyncio.wait_for(seat.flush(), _PARTING_SECONDS)
+        await asyncio.wait_for(agent_session.flush(), _PARTING_SECONDS)
 
 
 async def _repeat(

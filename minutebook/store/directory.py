@@ -17,9 +17,9 @@ from minutebook.domain.schedules.events import ScheduleCreated
 from minutebook.domain.services.events import ServiceCreated
 from minutebook.domain.session.events import SessionCreated
 from minutebook.store.keys.sealing import Key
-from minutebook.store.log.commit_conditions import KeyAlive, Overtaken, ScopeEmpty
+from minutebook.store.log.commit_conditions import KeyAlive, ScopeEmpty, WriteConflict
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 
 _ENTRIES = "SELECT id, tenant, issuer, subject FROM directory WHERE tenant = ?"
 _FIND = "SELECT id FROM directory WHERE tenant = ? AND issuer = ? AND subject = ?"
@@ -75,10 +75,10 @@ def _registered(log: Log, tenant: str, issuer: str, subject: str) -> Caller:
     [(owner,)] = log.database.rows(_FIND, who)
     caller = _caller(tenant, owner)
     if not log.rows.of_stream(owner, limit=1):
-        pending = Pending(caller)
+        pending = UnitOfWork(caller)
         pending.start(Key.generate(owner), log.keys.master, Change(OwnerRegistered()))
-        with suppress(Overtaken):
-            log.save(*pending.drafts, terms=pending.terms)
+        with suppress(WriteConflict):
+            log.save(*pending.drafts, conditions=pending.conditions)
     return caller
 
 
@@ -106,7 +106,7 @@ def _linked_owner(log: Log, tenant: str, issuer: str, subject: str, sub: str) ->
                 "the administrator must choose a subject_claim whose values are never reused."
             )
         name = free[0] if free else subject
-        with suppress(Overtaken):
+        with suppress(WriteConflict):
             entry = _registered(log, tenant, issuer, name)
             _link(log, entry, digest, current, is_linked=bool(links.get(name)))
     raise Overloaded
@@ -116,20 +116,20 @@ def _link(log: Log, entry: Caller, digest: str, current: str | None, *, is_linke
     """Of two principals, the later takes over only if the earlier has nothing to lose by it."""
     owner, scope = entry.owner, principal_of(digest)
     signs_in = current is None or (_has_work(log, owner) and not _has_work(log, current))
-    pending = Pending(entry)
+    pending = UnitOfWork(entry)
     pending.note(OwnerLinked(same_person=current, signs_in=signs_in))
     # The owner holds both claims, so erasing the person removes them with the directory's entry.
-    pending.terms.guards.append(KeyAlive(owner))
+    pending.conditions.guards.append(KeyAlive(owner))
     if not is_linked:
-        pending.terms.guards.append(ScopeEmpty(subject_of(owner)))
-        pending.terms.claims.append((Claim(subject_of(owner), digest), owner))
+        pending.conditions.guards.append(ScopeEmpty(subject_of(owner)))
+        pending.conditions.claims.append((Claim(subject_of(owner), digest), owner))
     if signs_in:
-        pending.terms.claims.append((Claim(scope, owner), owner))
+        pending.conditions.claims.append((Claim(scope, owner), owner))
         if current:
-            pending.terms.drops.append(Claim(scope, current))
+            pending.conditions.drops.append(Claim(scope, current))
         else:
-            pending.terms.guards.append(ScopeEmpty(scope))
-    log.save(*pending.drafts, terms=pending.terms)
+            pending.conditions.guards.append(ScopeEmpty(scope))
+    log.save(*pending.drafts, conditions=pending.conditions)
 
 
 def _signs_in_as(log: Log, digest: str) -> str | None:

@@ -17,7 +17,7 @@ _LOOK_SECONDS, _RETRY_SECONDS = 0.25, 2.0
 _logger = logging.getLogger("minutebook")
 
 
-class Announcer:
+class CheckpointPublisher:
     """At least once. After an outage it sends only the newest, which covers those it missed."""
 
     def __init__(self, events: Topic, latest: Callable[[], str | None]) -> None:

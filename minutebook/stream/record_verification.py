@@ -36,7 +36,7 @@ class _Record(NamedTuple):
     value: bytes | None
 
 
-class Vetting:
+class RecordVerifier:
     """A process's workers get the same records at about the same time, and share this work."""
 
     def __init__(self, log: Log) -> None:

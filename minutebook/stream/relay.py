@@ -13,7 +13,7 @@ from minutebook.domain.failures import failure_log_fields
 from minutebook.store.database import Database, Holding
 from minutebook.store.log.rows import LogRows
 from minutebook.store.recovery import lost_events
-from minutebook.store.recovery.outside_records import Sighting
+from minutebook.store.recovery.seen_events import SeenEvent
 from minutebook.stream.publisher import Publisher, Topic
 from minutebook.wire import cloudevents
 
@@ -110,7 +110,7 @@ class Relay:
         with suppress(TopicAuthorizationFailedError, ValueError):
             for record in self._topic.last_records(1):
                 last = cloudevents.decode(record.value, record.headers, record.partition)
-                seen = Sighting("seen", last.leaf_hash, last.position, last.recorded_micros)
+                seen = SeenEvent("seen", last.leaf_hash, last.position, last.recorded_micros)
                 if last.epoch == epoch and (lost := lost_events.missing(self._database, [seen])):
                     lost_events.record(self._database, lost)
                     raise errors.HistoryChanged

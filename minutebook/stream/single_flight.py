@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class Shared(Generic[T]):
+class SingleFlight(Generic[T]):
     """It is no cache: nothing is kept once the work has ended."""
 
     def __init__(self) -> None:

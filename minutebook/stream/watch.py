@@ -12,7 +12,7 @@ from minutebook.store.log.event_log import Log
 from minutebook.stream import cursors
 from minutebook.stream.follower import Follower
 from minutebook.stream.opened_events import open_events
-from minutebook.stream.single_flight import Shared
+from minutebook.stream.single_flight import SingleFlight
 
 _PAGE_EVENTS = 200
 
@@ -40,7 +40,7 @@ class Watch:
     """Replay and live delivery are one loop over one position, so nothing can fall between."""
 
     def __init__(
-        self, log: Log, follower: Follower, opened: Shared[Frames], wanted: Filter
+        self, log: Log, follower: Follower, opened: SingleFlight[Frames], wanted: Filter
     ) -> None:
         self._opened = opened
         self._log = log

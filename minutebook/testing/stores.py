@@ -18,7 +18,7 @@ from minutebook.store.keys.sealing import KEY_BYTES, Key, MasterKey
 from minutebook.store.log.commit_batch import Placed, Write
 from minutebook.store.log.commit_conditions import Idempotency
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.proofs.log_verification import Verification
 from minutebook.testing.rules import at_once, require, rule
 
@@ -74,8 +74,8 @@ class _Bench:
             self.logs.append(Log(database, self._master))
         self.log = self.logs[0]
 
-    def start(self, key: Key) -> Pending:
-        pending = Pending(self._caller)
+    def start(self, key: Key) -> UnitOfWork:
+        pending = UnitOfWork(self._caller)
         pending.start(key, self._master, Change(SessionCreated(kind="main")))
         return pending
 
@@ -83,16 +83,18 @@ class _Bench:
         require(self.commit(self.start(key := Key.generate())) == [True], "An append was refused.")
         return key
 
-    def say(self, key: Key, version: int, text: str, *claims: Claim) -> Pending:
-        pending, content = Pending(self._caller), MessageContent(parts=[TextPart(text=text)])
+    def say(self, key: Key, version: int, text: str, *claims: Claim) -> UnitOfWork:
+        pending, content = UnitOfWork(self._caller), MessageContent(parts=[TextPart(text=text)])
         facts = MessageAppended(message_id=f"m{version}", role="user")
         pending.extend(key, version, [Change(facts, content, claims=claims)])
         return pending
 
-    def commit(self, *group: Pending, by: int = 0) -> list[bool]:
+    def commit(self, *group: UnitOfWork, by: int = 0) -> list[bool]:
         """In one transaction. Says of each whether it was stored."""
         log = self.logs[by]
-        writes = [Write([*map(log.mapper.to_stored_event, it.drafts)], it.terms) for it in group]
+        writes = [
+            Write([*map(log.mapper.to_stored_event, it.drafts)], it.conditions) for it in group
+        ]
         return [isinstance(outcome, Placed) for outcome in log.commit(writes)]
 
     def texts(self, key: Key) -> list[str]:
@@ -118,9 +120,11 @@ def _atomic_appends(bench: _Bench) -> None:
     require(bench.rows() == before, "A refused write left something behind.")
 
     good = bench.say(key, 1, "good", Claim("conformance", "atomic"))
-    good.terms.idempotency = Idempotency(b"atomic", b"payload")
+    good.conditions.idempotency = Idempotency(b"atomic", b"payload")
     bad = bench.say(key, 2, "bad")
-    bad.terms.new_keys = bench.start(key).terms.new_keys  # Only the database can refuse this.
+    bad.conditions.new_keys = bench.start(
+        key
+    ).conditions.new_keys  # Only the database can refuse this.
     with suppress(errors.MinutebookError):
         bench.commit(good, bad)
     require(bench.rows() == before, "A transaction that failed part way left something behind.")
@@ -173,7 +177,7 @@ def _claims(bench: _Bench) -> None:
         stored = bench.commit(bench.say(keys[0], version, "near", near))
         require(stored == [True], "A claim was taken for a different one.")
     release = bench.say(holder, 2, "yours")
-    release.terms.releases = [(claim.scope, holder.id)]
+    release.conditions.releases = [(claim.scope, holder.id)]
     stored = bench.commit(release, bench.say(keys[1], 1, "mine now", claim))
     require(stored == [True, True], "A claim that was released cannot be taken.")
 
@@ -181,9 +185,9 @@ def _claims(bench: _Bench) -> None:
 def _idempotency(bench: _Bench) -> None:
     keys, once = [bench.stream() for _ in bench.logs], Idempotency(b"\x00\xffkey", b"payload")
 
-    def attempt(n: int) -> Pending:
+    def attempt(n: int) -> UnitOfWork:
         pending = bench.say(keys[n], 1, "once")
-        pending.terms.idempotency = once
+        pending.conditions.idempotency = once
         return pending
 
     winner = keys[_race(bench, attempt, "one idempotency key")]
@@ -214,7 +218,7 @@ def _durability(bench: _Bench) -> None:
     require(bench.commit(bench.say(key, 2, "more")) == [True], "The log does not go on.")
 
 
-def _race(bench: _Bench, write: Callable[[int], Pending], prize: str) -> int:
+def _race(bench: _Bench, write: Callable[[int], UnitOfWork], prize: str) -> int:
     won = at_once(_WRITERS, lambda n: bench.commit(write(n), by=n)[0])
     require(sum(won) == 1, f"Of {_WRITERS} writers that raced for {prize}, {sum(won)} won.")
     return won.index(True)

@@ -8,13 +8,13 @@ import pytest
 from minutebook import MinutebookError
 from minutebook.api import methods
 from minutebook.dispatch.authorizer import RULES
-from minutebook.domain.events import Role
+from minutebook.domain.events import AccessRole
 from tests.access.conftest import audit_trail
 from tests.api.contract import RPCS
 from tests.importers.desk import BUNDLED, Desk
 from tests.projections.entries import call, spent, user
 
-ROLES = get_args(Role)
+ROLES = get_args(AccessRole)
 NOBODY = "00000000-0000-4000-8000-000000000000"
 BODY = b"a needle in a blob"
 REQUIRED = {

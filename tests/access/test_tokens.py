@@ -11,7 +11,7 @@ from infra.cluster import Cluster
 from minutebook import Client
 from minutebook.domain import limits
 from minutebook.domain.token_bucket import Bucket
-from minutebook.gateways.auth.rate_limits import Rates, Throttle
+from minutebook.gateways.auth.rate_limits import RateLimiter, Rates
 from tests.access.conftest import audit_trail
 from tests.api.calls import refused, replayed, texts, user
 from tests.identity.issuer import LocalIssuer
@@ -165,8 +165,8 @@ def test_each_limit_holds_back_only_those_that_it_is_for(tmp_path):
 
 
 def test_the_overall_limit_counts_everyones_calls():
-    throttle = Throttle(Rates(calls_per_second=1, principal_calls_per_second=100))
-    assert codes(lambda: throttle.call(uuid.uuid4().hex), 20) == {
+    limiter = RateLimiter(Rates(calls_per_second=1, principal_calls_per_second=100))
+    assert codes(lambda: limiter.call(uuid.uuid4().hex), 20) == {
         ("rate_limited", "calls_per_second")
     }
 

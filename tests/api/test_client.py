@@ -13,7 +13,7 @@ import pytest
 
 from minutebook import AsyncClient, Client
 from minutebook.client.transport import remote
-from minutebook.dispatch.dispatcher import Api
+from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.domain import errors
 from minutebook.host.settings import Settings
 from minutebook.stream.follower import Follower
@@ -158,7 +158,7 @@ async def test_concurrent_appends_are_packed_into_frames_and_keep_their_order(
 
 
 def test_an_append_whose_answer_was_lost_is_repeated_and_stored_once(monkeypatch):
-    call, lost = Api.call, []
+    call, lost = Dispatcher.call, []
 
     async def forgetful(api, caller, method, request):
         response = await call(api, caller, method, request)
@@ -167,7 +167,7 @@ def test_an_append_whose_answer_was_lost_is_repeated_and_stored_once(monkeypatch
             raise errors.Unavailable
         return response
 
-    monkeypatch.setattr(Api, "call", forgetful)
+    monkeypatch.setattr(Dispatcher, "call", forgetful)
     with Client() as book:
         session = book.create_session().id
         assert [book.append(session, user("Once"))] * 2 == lost
@@ -186,7 +186,7 @@ def test_an_append_whose_answer_was_lost_is_repeated_and_stored_once(monkeypatch
     ],
 )
 def test_a_refused_retry_does_not_deny_that_an_earlier_try_was_stored(monkeypatch, refusal, doubt):
-    call, stored = Api.call, []
+    call, stored = Dispatcher.call, []
 
     async def failing(api, caller, method, request):
         if method.name != "Append":
@@ -196,7 +196,7 @@ def test_a_refused_retry_does_not_deny_that_an_earlier_try_was_stored(monkeypatc
         stored.append(await call(api, caller, method, request))
         raise doubt
 
-    monkeypatch.setattr(Api, "call", failing)
+    monkeypatch.setattr(Dispatcher, "call", failing)
     with Client(timeout_seconds=0.2) as book:
         session = book.create_session().id
         with pytest.raises(type(doubt), match=f"{doubt} A retry was turned away") as raised:
@@ -242,7 +242,7 @@ def test_a_client_whose_writes_were_lost_is_told_so_once(server, home, tmp_path)
 
 
 def test_a_later_write_does_not_hide_that_an_earlier_one_was_lost(monkeypatch):
-    call, epochs = Api.call, iter(["0" * 32])
+    call, epochs = Dispatcher.call, iter(["0" * 32])
 
     async def failing_over(api, caller, method, request):
         response = await call(api, caller, method, request)
@@ -254,7 +254,7 @@ def test_a_later_write_does_not_hide_that_an_earlier_one_was_lost(monkeypatch):
         queries = (book.list_sessions() for _ in range(3))
         return await asyncio.gather(*queries, return_exceptions=True)
 
-    monkeypatch.setattr(Api, "call", failing_over)
+    monkeypatch.setattr(Dispatcher, "call", failing_over)
     with Client() as book:
         book.create_session("Lost")
         book.create_session("Kept")

@@ -9,7 +9,7 @@ import pytest
 from minutebook import AsyncClient
 from minutebook.stream import watch
 from minutebook.stream.follower import Follower
-from minutebook.stream.single_flight import Shared
+from minutebook.stream.single_flight import SingleFlight
 from tests.api.calls import text_in, user
 
 
@@ -121,7 +121,7 @@ async def test_a_watch_that_is_ahead_of_its_process_is_not_set_back(book):
 
 
 async def test_shared_work_outlives_the_one_who_began_it_and_is_not_kept():
-    shared, release, runs = Shared(), asyncio.Event(), []
+    shared, release, runs = SingleFlight(), asyncio.Event(), []
 
     async def work():
         runs.append(len(runs) + 1)

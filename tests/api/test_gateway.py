@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from minutebook import AsyncClient
-from minutebook.dispatch.dispatcher import Api
+from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.domain import limits
 from minutebook.gateways.http import probes
 from minutebook.gateways.http.server import serving_http
@@ -205,7 +205,7 @@ async def test_an_unexpected_failure_shows_content_to_neither_caller_nor_log(mon
     async def fail(_api, _caller, _method, request):
         raise ValueError(repr(request))
 
-    monkeypatch.setattr(Api, "call", fail)
+    monkeypatch.setattr(Dispatcher, "call", fail)
     async with (
         own_gateway(Settings.load(), "token") as own,
         AsyncClient(own.server, "token") as book,

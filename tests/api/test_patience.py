@@ -19,17 +19,17 @@ _FAILING_OVER = """
 import time
 from minutebook.cli.main import main
 from minutebook.domain import errors
-from minutebook.gateways.auth.authenticator import Door
+from minutebook.gateways.auth.authenticator import Authenticator
 
-identify, began = Door.identify, []
+identify, began = Authenticator.identify, []
 
-async def failing_over(door, presented):
+async def failing_over(authenticator, credentials):
     began.append(time.monotonic())
     if began[-1] < began[0] + 6:
         raise errors.Unavailable
-    return await identify(door, presented)
+    return await identify(authenticator, credentials)
 
-Door.identify = failing_over
+Authenticator.identify = failing_over
 main()
 """
 

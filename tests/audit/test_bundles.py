@@ -13,7 +13,7 @@ from minutebook.domain.events import Caller, Change
 from minutebook.domain.session.events import KeyDestroyed
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.wire.notes import PublicKey, SigningKey
 from tests.api.calls import refused, user
 from tests.audit.conftest import LARGE
@@ -151,10 +151,10 @@ def test_an_ancestor_whose_key_is_destroyed_comes_with_the_event_that_says_so(
 ):
     with opened(Settings.load(), read_models=False) as store:
         parent = store.log.load(history.session)
-        pending = Pending(Caller(parent.tenant, parent.owner, parent.owner))
+        pending = UnitOfWork(Caller(parent.tenant, parent.owner, parent.owner))
         pending.extend(store.log.key(parent.id), parent.version, [Change(KeyDestroyed())])
-        pending.terms.destroys = [parent.id]
-        store.log.save(*pending.drafts, terms=pending.terms)
+        pending.conditions.destroys = [parent.id]
+        store.log.save(*pending.drafts, conditions=pending.conditions)
     cli("audit", "bundle", history.fork, "-o", tmp_path / "bundle")
 
     [report] = check(cli, tmp_path / "bundle", history.key).rows

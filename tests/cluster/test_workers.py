@@ -15,7 +15,7 @@ from minutebook.projections.engine.kafka_worker import KafkaWorker
 from minutebook.projections.engine.read_model import ReadModel
 from minutebook.stream import group_member
 from minutebook.stream.publisher import Publisher
-from minutebook.stream.record_verification import Vetting
+from minutebook.stream.record_verification import RecordVerifier
 from minutebook.wire import cloudevents
 from tests.cluster.test_relay import published
 from tests.processes import wait_until
@@ -47,7 +47,7 @@ class Bench:
     def working(self, count=1):
         stop = threading.Event()
         workers = [
-            KafkaWorker(ReadModel(self.builder), self.log, self.topic, Vetting(self.log))
+            KafkaWorker(ReadModel(self.builder), self.log, self.topic, RecordVerifier(self.log))
             for _ in range(count)
         ]
         for number, worker in enumerate(workers):
@@ -167,7 +167,9 @@ def test_a_worker_that_cannot_write_leaves_its_partitions_to_the_others(bench):
     broken = copy(bench.builder)
     broken.apply = cut_off
     stop = threading.Event()
-    worker = KafkaWorker(model := ReadModel(broken), bench.log, bench.topic, Vetting(bench.log))
+    worker = KafkaWorker(
+        model := ReadModel(broken), bench.log, bench.topic, RecordVerifier(bench.log)
+    )
     worker.group += "0"
     bench.publish(0, HEAD)
     (thread := threading.Thread(target=worker.run, args=[stop])).start()

@@ -7,7 +7,7 @@ import pytest
 
 from minutebook.domain.errors import MinutebookError
 from minutebook.domain.events import Event
-from minutebook.domain.name_hasher import Naming
+from minutebook.domain.name_hasher import NameHasher
 from minutebook.domain.session import append_rules
 from minutebook.domain.session import events as e
 from minutebook.domain.session.commands import Append
@@ -21,7 +21,7 @@ def digest(purpose, value):
     return hashlib.sha256(f"{purpose}:{value}".encode()).hexdigest()[:32]
 
 
-NAMING = Naming(for_owner=digest, for_stream=digest)
+NAMING = NameHasher(for_owner=digest, for_stream=digest)
 
 
 def given(*history):
@@ -58,7 +58,7 @@ class Scenario:
                 facts.message_id for facts in self.history if isinstance(facts, e.MessageFacts)
             }
             command = Append(session_id=session.id, entries=entries)
-            looked_up = append_rules.Evidence(messages=known, **evidence)
+            looked_up = append_rules.AppendLookups(messages=known, **evidence)
             return append_rules.record(session, command.entries, NAMING, looked_up)
 
         return self.when(record)

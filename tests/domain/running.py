@@ -15,7 +15,7 @@ from minutebook.domain.runs.commands import Answer
 from minutebook.domain.session import append_rules
 from minutebook.domain.session import events as e
 from minutebook.domain.session.commands import Append
-from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.state import fold
 from tests.domain.rules import CREATED, NAMING, START
 
@@ -64,7 +64,7 @@ class Story:
         return self.session.live
 
     def when(self, rule, *arguments, **options):
-        deciding = Deciding(self.session, self.now, self.contents)
+        deciding = EventBatch(self.session, self.now, self.contents)
         rule(deciding, *arguments, **options)
         self.decided = deciding.session
         return self.commit(deciding.changes)
@@ -114,7 +114,7 @@ class Story:
 
     def redact(self, version):
         del self.contents[version]
-        return self.when(Deciding.emit, e.ContentRedacted(erasure="x", versions=[version]))
+        return self.when(EventBatch.emit, e.ContentRedacted(erasure="x", versions=[version]))
 
     # Runners
 
@@ -125,7 +125,7 @@ class Story:
         return self.claim().append({"type": "run_start", "context": context})
 
     def append(self, *entries, approve_plans=False):
-        evidence = append_rules.Evidence(
+        evidence = append_rules.AppendLookups(
             set(self.claimed), now=self.now, approve_plans=approve_plans
         )
         for event in self.events:

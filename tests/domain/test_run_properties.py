@@ -13,7 +13,7 @@ from minutebook.domain.runs import pending_claims
 from minutebook.domain.runs import rules as runs
 from minutebook.domain.session import events as e
 from minutebook.domain.session import lifecycle
-from minutebook.domain.session.event_batch import Deciding, abandon
+from minutebook.domain.session.event_batch import EventBatch, abandon
 from minutebook.domain.session.state import Session, fold
 from tests.domain.running import Story, ask, call, deliver, result
 
@@ -46,7 +46,7 @@ def step(story, random, handed):
         lambda: story.when(runs.close),
         lambda: story.when(runs.compact, story.choices()),
         lambda: story.configure(workspace=pick(["", "shop"])),
-        lambda: story.when(Deciding.say, "A result", injected=True, delivered=True),
+        lambda: story.when(EventBatch.say, "A result", injected=True, delivered=True),
         lambda: story.contents and story.redact(pick([*story.contents][-4:])),
         lambda: story.commit(abandon(story.session, "cleared")),
     ]

@@ -9,7 +9,7 @@ from minutebook.domain.runs import rules as runs
 from minutebook.domain.runs.choices import DEFAULT_LIMITS
 from minutebook.domain.session import events as e
 from minutebook.domain.session import lifecycle
-from minutebook.domain.session.event_batch import OUTCOME_UNKNOWN, Deciding
+from minutebook.domain.session.event_batch import OUTCOME_UNKNOWN, EventBatch
 from tests.domain.rules import NAMING, START, prompt
 from tests.domain.running import Story, ask, call, queued, result, running
 
@@ -315,7 +315,7 @@ def test_new_limits_apply_at_once():
 def test_a_queued_run_past_its_own_deadline_goes_to_no_runner():
     story = Story()
     story.when(runs.begin, "schedule", story.choices(), deadline=START + timedelta(seconds=5))
-    story.when(Deciding.say, "Report").now += timedelta(seconds=5)
+    story.when(EventBatch.say, "Report").now += timedelta(seconds=5)
     assert story.claim().then("stop_requested", "run_ended").ending() == ("failed", "time_limit")
 
 
@@ -331,7 +331,7 @@ def test_an_agent_is_told_of_what_was_added_behind_its_back():
 
 
 def test_what_is_delivered_while_a_first_run_is_queued_is_kept_for_the_next():
-    story = queued().when(Deciding.say, "A fire's result", injected=True, delivered=True)
+    story = queued().when(EventBatch.say, "A fire's result", injected=True, delivered=True)
     assert story.heard() == ["Tidy up"]
     assert story.start().finish().live.agent.unseen == [4]
 

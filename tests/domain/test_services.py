@@ -10,7 +10,7 @@ from minutebook.domain.services import rules
 from minutebook.domain.services.commands import ContextChoice, ServiceDefinition
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import Passage, RequestReceived, SessionBriefed, needed_by
-from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.event_batch import EventBatch
 from tests.domain.rules import digest
 from tests.domain.running import Story, ask, running
 from tests.domain.streams import after, begun
@@ -25,7 +25,7 @@ def service(**terms):
 def served(passage=None):
     origin = e.ServiceRef(service_id="x", revision=1, route="r")
     created = e.SessionCreated(kind="main", service=origin, choices=Choices(harness="echo"))
-    return Story(created).when(Deciding.emit, SessionBriefed(purpose="service", passage=passage))
+    return Story(created).when(EventBatch.emit, SessionBriefed(purpose="service", passage=passage))
 
 
 def send(story, text, approval_seconds=300):

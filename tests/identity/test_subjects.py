@@ -16,7 +16,7 @@ from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
 from minutebook.store import directory
 from minutebook.store.keys.sealing import Key
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from tests.cluster.conftest import cluster_of as cluster_of
 from tests.cluster.conftest import exits as exits
 from tests.console.conftest import Browser
@@ -38,8 +38,8 @@ def by_sub(log, sub, *, with_a_session=False):
     caller = directory.caller_for(log, "acme", ISSUER, sub)
     if with_a_session:
         created = Change(SessionCreated(kind="main"))
-        (pending := Pending(caller)).start(Key.generate(), log.keys.master, created)
-        log.save(*pending.drafts, terms=pending.terms)
+        (pending := UnitOfWork(caller)).start(Key.generate(), log.keys.master, created)
+        log.save(*pending.drafts, conditions=pending.conditions)
     return caller.owner
 
 

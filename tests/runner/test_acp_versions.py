@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from minutebook.runner.editor.editor_observer import Eavesdropper
+from minutebook.runner.editor.editor_observer import EditorObserver
 from minutebook.runner.recording.writer import spooled
 from tests.fuzz.targets.acp import write
 from tests.processes import COMMAND
@@ -30,7 +30,7 @@ def record(book):
     """The session that results when an agent of that version answers a prompt with the frames."""
 
     def talk(*heard, version=2):
-        ears = Eavesdropper(None, "it")
+        ears = EditorObserver(None, "it")
         ears.from_editor(frame(id=1, method="initialize", params={"protocolVersion": version}))
         ears.from_agent(frame(id=1, result={"protocolVersion": version}))
         ears.from_editor(frame(id=2, method="session/prompt", params=PROMPT))

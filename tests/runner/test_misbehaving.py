@@ -63,7 +63,7 @@ def test_a_program_that_never_answers_is_offered_as_broken(rig):
     assert mute.problem == "The agent did not answer initialize in 0.5 s."
 
 
-def test_an_agent_that_kills_its_keeper_is_still_ended(rig):
+def test_an_agent_that_kills_its_guard_is_still_ended(rig):
     run = rig.start("misbehave mutiny", harness="loose")
     assert rig.ending(run)[0] == "failed"
     assert not any(map(is_alive, rig.said(run).split()))

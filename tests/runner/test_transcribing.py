@@ -11,11 +11,11 @@ from minutebook.domain import limits
 from minutebook.domain.messages import Usage
 from minutebook.runner.acp import frames
 from minutebook.runner.acp.agent_options import Options
-from minutebook.runner.editor.editor_observer import Eavesdropper
+from minutebook.runner.editor.editor_observer import EditorObserver
 from minutebook.runner.recording import permission_requests
 from minutebook.runner.recording.frame_router import Batch
 from minutebook.runner.recording.transcriber import UPDATES, Transcriber
-from minutebook.runner.recording.usage import Spending
+from minutebook.runner.recording.usage import ReportedUsage
 
 
 def frame(**body):
@@ -125,7 +125,7 @@ def test_a_change_to_a_file_is_shown_as_a_diff():
     ],
 )
 def test_tokens_are_counted_once_however_the_agent_overlaps_them(reported, counted):
-    usage = Spending().take({f"{name}Tokens": count for name, count in reported.items()})
+    usage = ReportedUsage().take({f"{name}Tokens": count for name, count in reported.items()})
     assert counted == (usage and (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens))
 
 
@@ -134,7 +134,7 @@ def test_tokens_are_counted_once_however_the_agent_overlaps_them(reported, count
     [(0.0, [1, 3], 3), (2.0, [3], 1), (2.0, [0.5], 0.5), (None, [7, 8], 1)],
 )
 def test_a_running_total_of_cost_becomes_what_is_new(recorded, totals, spent):
-    spending = Spending(recorded)
+    spending = ReportedUsage(recorded)
     for total in totals:
         spending.learn({"cost": {"amount": total, "currency": "USD"}})
     assert (spending.take({}), spending.take({})) == (Usage(cost_usd=spent), None)
@@ -292,13 +292,13 @@ def recorded(ears):
 
 
 def test_half_a_character_in_an_id_is_recorded():
-    ears = Eavesdropper(None, "it")
+    ears = EditorObserver(None, "it")
     ears.from_editor(frame(id=1, method="session/prompt", params={"sessionId": "\ud83d"}))
     assert recorded(ears)[0].target.harness_session_id == "\ufffd"
 
 
 def test_an_answer_is_still_recorded_after_its_session_is_loaded_again():
-    ears = Eavesdropper(None, "it")
+    ears = EditorObserver(None, "it")
     ears.from_editor(frame(id=1, method="session/prompt", params={"sessionId": "s"}))
     ears.from_editor(frame(id=2, method="session/load", params={"sessionId": "s"}))
     ears.from_agent(chunk("Replayed"))
@@ -309,7 +309,7 @@ def test_an_answer_is_still_recorded_after_its_session_is_loaded_again():
 
 
 def prompted():
-    ears = Eavesdropper(None, "it")
+    ears = EditorObserver(None, "it")
     ears.from_editor(frame(id=1, method="session/prompt", params={"sessionId": "s"}))
     return ears
 

@@ -12,9 +12,9 @@ from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import (
     Idempotency,
     KeyAlive,
-    Overtaken,
     ScopeEmpty,
     StreamAt,
+    WriteConflict,
 )
 from minutebook.store.log.committer import Committer
 from tests.store.writing import HOUR_MICROS, Writer, said, texts
@@ -84,7 +84,7 @@ def test_a_write_to_two_streams_stores_nothing_if_either_is_stale(log, writer):
     old, new = writer.stream(said("first")), Key.generate()
     both = writer.start(new)
     both.extend(old, 1, [said("stale", claims=(NAME,))])
-    both.terms.idempotency = ONCE
+    both.conditions.idempotency = ONCE
 
     assert writer.commit(both) == [False]
     assert (log.load(new.id), log.claims.holders([NAME])) == (None, {})
@@ -95,7 +95,9 @@ def test_a_write_to_two_streams_stores_nothing_if_either_is_stale(log, writer):
 def test_a_failure_part_way_through_a_group_stores_none_of_it(log, writer):
     key = writer.stream()
     good = writer.extend(key, 1, said("good", claims=(NAME,)), idempotency=ONCE)
-    key_stored_twice = writer.extend(key, 2, said("bad"), new_keys=writer.start(key).terms.new_keys)
+    key_stored_twice = writer.extend(
+        key, 2, said("bad"), new_keys=writer.start(key).conditions.new_keys
+    )
     with pytest.raises(errors.MinutebookError):
         writer.commit(good, key_stored_twice)
 
@@ -207,14 +209,16 @@ async def test_queued_commands_share_a_commit_in_which_a_stale_one_fails_alone(
     await committer.close()
 
     assert [len(group) for group in groups] == [3]
-    assert isinstance(stale, Overtaken)
+    assert isinstance(stale, WriteConflict)
     assert first + second == published == list(log.stream(key.id, after=1))
 
 
 async def test_a_failed_commit_is_reported_and_the_next_one_goes_ahead(log, writer):
     key, published = writer.stream(), []
     committer = Committer(log, published.extend)
-    key_stored_twice = writer.extend(key, 1, said("bad"), new_keys=writer.start(key).terms.new_keys)
+    key_stored_twice = writer.extend(
+        key, 1, said("bad"), new_keys=writer.start(key).conditions.new_keys
+    )
     with pytest.raises(errors.MinutebookError):
         await queue(committer, writer, key_stored_twice)
     events = await queue(committer, writer, writer.extend(key, 1, said("good")))

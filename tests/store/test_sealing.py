@@ -148,7 +148,7 @@ def test_a_wrong_master_key_is_an_error_and_not_erasure(open_log, writer):
 def test_a_key_that_was_lost_is_an_error_and_not_erasure(log, writer):
     key = Key.generate()
     keyless = writer.start(key)
-    keyless.terms.new_keys = []
+    keyless.conditions.new_keys = []
     writer.commit(keyless, writer.extend(key, 1, said("Hello")))
     with pytest.raises(errors.StoreCorrupt):
         texts(log, key)

@@ -9,9 +9,9 @@ from minutebook.domain.messages import TextPart
 from minutebook.domain.session import events as e
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_batch import Write
-from minutebook.store.log.commit_conditions import Overtaken
+from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.committer import Committer
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 
 MASTER_SECRET = bytes(range(32))
 HOUR_MICROS = 3600 * 10**6
@@ -48,27 +48,27 @@ class Writer:
         return key
 
     def start(self, key):
-        pending = Pending(self.caller)
+        pending = UnitOfWork(self.caller)
         pending.start(key, self.log.keys.master, Change(e.SessionCreated(kind="main")))
         return pending
 
     def extend(self, key, version, *changes, **terms):
-        pending = Pending(self.caller)
+        pending = UnitOfWork(self.caller)
         pending.extend(key, version, changes)
         for name, value in terms.items():
-            setattr(pending.terms, name, value)
+            setattr(pending.conditions, name, value)
         return pending
 
     def destroy(self, key, version):
         return self.extend(key, version, Change(e.KeyDestroyed()), destroys=[key.id])
 
     def write(self, pending):
-        return Write(list(map(self.log.mapper.to_stored_event, pending.drafts)), pending.terms)
+        return Write(list(map(self.log.mapper.to_stored_event, pending.drafts)), pending.conditions)
 
     def commit(self, *group):
         """Commit as one group, and say of each write whether it was stored."""
         outcomes = self.log.commit(list(map(self.write, group)))
-        return [not isinstance(outcome, Overtaken) for outcome in outcomes]
+        return [not isinstance(outcome, WriteConflict) for outcome in outcomes]
 
 
 @asynccontextmanager

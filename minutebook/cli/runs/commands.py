@@ -157,7 +157,7 @@ def acp(
     from minutebook.client.spool import RECORDER_SPOOL, Spool
     from minutebook.connections.settings import ClientSettings
     from minutebook.domain.values import is_identifier
-    from minutebook.runner.editor.recorder import Recorder
+    from minutebook.runner.editor.recorder import EditorRecorder
     from minutebook.runner.recording.writer import Writer
 
     if bool(agent) == deliver:
@@ -181,7 +181,7 @@ def acp(
             )
         async with AsyncClient(options.server, home=options.home, timeout_seconds=10) as book:
             if agent:
-                return await Recorder(book, spool, harness, warn).run(agent)
+                return await EditorRecorder(book, spool, harness, warn).run(agent)
             before = spool.waiting()
             for refusal in (await spool.deliver(Writer(book).write_spooled) or {}).values():
                 warn(f"A session's appends wait, with {refusal.code}: {refusal}")

@@ -10,7 +10,7 @@ from minutebook.api.methods import Method
 from minutebook.client.calls.base import Calls
 from minutebook.client.items import Items
 from minutebook.domain import limits
-from minutebook.domain.events import Role
+from minutebook.domain.events import AccessRole
 
 
 class IdentityCalls(Calls):
@@ -21,7 +21,7 @@ class IdentityCalls(Calls):
     async def create_token(
         self,
         subject: str,
-        role: Role = "member",
+        role: AccessRole = "member",
         *,
         name: str | None = None,
         issuer: str | None = None,

@@ -20,7 +20,7 @@ _STRANDED = (
 _logger = logging.getLogger("minutebook")
 
 
-class Courier:
+class SpoolSender:
     def __init__(self, spool: Spool, write: Callable[[AsyncClient, str], Awaitable[None]]) -> None:
         self._spool = spool
         self._write = write

@@ -30,7 +30,7 @@ from minutebook.client.claude.mirror import (
     records_of,
     summarised,
 )
-from minutebook.client.claude.spool_sender import Courier
+from minutebook.client.claude.spool_sender import SpoolSender
 from minutebook.client.spool import ADAPTER_SPOOL, Spool
 from minutebook.domain import errors, limits
 from minutebook.domain.session.commands import CreateSession
@@ -57,7 +57,7 @@ class MinutebookSessionStore:
         self._bridge = Bridge(client)
         self._about = sessions.Described(ClaudeCode.harness, project, labels)
         self._spool = Spool(self._bridge.settings, ADAPTER_SPOOL)
-        self._courier = Courier(self._spool, self._write)
+        self._sender = SpoolSender(self._spool, self._write)
         self._transcripts = Mirrors(Transcript)
         self._summaries = Mirrors(Summary)
 
@@ -67,7 +67,7 @@ class MinutebookSessionStore:
         o.request(CreateSession, **self._described(key, []), key=keys.session_keys(key)[1])
         batches = [(_spool_name(key), it) for it in _batches(key, cast("list[Json]", entries))]
         if batches:
-            await self._bridge.write(lambda book: self._courier.send(book, batches))
+            await self._bridge.write(lambda book: self._sender.send(book, batches))
 
     async def flush(self, *, adopt: bool = False) -> None:
         """Delivers what this or any earlier process has spooled, or raises the reason why not.
@@ -76,7 +76,7 @@ class MinutebookSessionStore:
         """
         if adopt:
             self._spool.adopt()
-        for refusal in (await self._bridge.write(self._courier.flush)).values():
+        for refusal in (await self._bridge.write(self._sender.flush)).values():
             raise refusal
 
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
@@ -125,13 +125,13 @@ class MinutebookSessionStore:
         await self._bridge.write(delete)
 
     async def _settle(self, book: AsyncClient, key: SessionKey) -> None:
-        if refusal := (await self._courier.flush(book)).get(_spool_name(key)):
+        if refusal := (await self._sender.flush(book)).get(_spool_name(key)):
             raise refusal
 
     async def _rows(
         self, book: AsyncClient, labels: dict[str, str], below: bool = False
     ) -> list[SessionRow]:
-        await self._courier.flush(book)
+        await self._sender.flush(book)
         rows = await sessions.every(book, kinds=["subagent" if below else "main"], labels=labels)
         return [row for row in rows if labels.items() <= keys.own_labels(row).items()]
 

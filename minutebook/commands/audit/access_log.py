@@ -13,7 +13,7 @@ from minutebook.domain.identity.events import Access, AccessDenied, Exported, Pr
 from minutebook.domain.store_events import Reloaded
 from minutebook.domain.token_bucket import Bucket
 from minutebook.store.log.committer import Committer
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 
 _REMEMBERED = 10_000
 
@@ -24,7 +24,7 @@ class _Refusals:
     unrecorded: int = 0
 
 
-class Journal:
+class AccessLog:
     def __init__(self, committer: Committer) -> None:
         self._committer = committer
         self._recorded_at: LRUCache[tuple[str, Access], float] = LRUCache(_REMEMBERED)
@@ -72,6 +72,6 @@ class Journal:
 
     async def _record(self, caller: Caller, facts: Access | Reloaded) -> None:
         # A stream of its own, so that no two gateways ever contend for a version.
-        pending = Pending(replace(caller, owner=caller.actor))
+        pending = UnitOfWork(replace(caller, owner=caller.actor))
         pending.note(facts)
         await self._committer.commit_pending(pending)

@@ -17,13 +17,13 @@ from minutebook.domain.session import events as e
 from minutebook.domain.session import lifecycle
 from minutebook.domain.session.briefing import SessionBriefed, needed_by, retellings_of
 from minutebook.domain.session.description import described_by, inheritable
-from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.state import Session, fold
 from minutebook.domain.values import MOST_COUNT
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 
 
 class DebugCommands:
@@ -47,12 +47,12 @@ class DebugCommands:
                 said = "No prompt is recorded after that version; give an earlier one, or a prompt."
                 raise errors.InvalidArgument(said, field="from_version")
             limits.REPLAY_TURNS.check(len(turns))
-            source, pending = self._log.as_of(now, version), Pending(caller)
+            source, pending = self._log.as_of(now, version), UnitOfWork(caller)
             d = self._forked(source, now, command.choices, key, pending)
             # It is told what its source was, even if that was first told after the fork's point.
             if (briefed := now.live.briefing) and briefed.purpose in ("memory", "service"):
                 d.emit(briefed).claims = tuple(Claim(needed_by(it), key.id) for it in briefed.needs)
-                pending.terms.guards += map(KeyAlive, briefed.needs)
+                pending.conditions.guards += map(KeyAlive, briefed.needs)
             d.emit(ReplayPlanned(turns=list(turns[bool(command.prompt) :])))
             if command.prompt:
                 runs.begin(d, "replay", d.live.choices, replay_left=len(d.live.replay))
@@ -62,13 +62,13 @@ class DebugCommands:
 
         def send_first(_fresh: bool) -> Decision:
             """A commit of its own, since a prompt's blobs can only go to a session that exists."""
-            d = Deciding(session := self._log.session(caller, replay_id), self._log.now())
+            d = EventBatch(session := self._log.session(caller, replay_id), self._log.now())
             is_new = not (session.run_id or session.live.last_run_id)
             guards = (
                 replay_prompts.send_next(self._log, d, self._log.key(session.id)) if is_new else []
             )
             decision = continuing(self._log, caller, session, d.changes)
-            decision.pending.terms.guards += guards
+            decision.pending.conditions.guards += guards
             return decision
 
         replay_id = (await self._executor.run(caller, key.id, decide, command)).state.id
@@ -76,7 +76,7 @@ class DebugCommands:
 
     async def debug(self, caller: Caller, command: c.DebugSession) -> Done[Session]:
         def decide(_fresh: bool) -> Decision:
-            target, pending = current(self._log, caller, command, fresh=True), Pending(caller)
+            target, pending = current(self._log, caller, command, fresh=True), UnitOfWork(caller)
             chosen = internal_sessions.agent_of(target.live.choices).under(command.choices)
             if chosen.workspace:
                 raise errors.InvalidArgument("workspace: it has none.", field="choices")
@@ -92,15 +92,15 @@ class DebugCommands:
             # Its record will quote the target as it is at any time, so every erasure reaches it.
             for session_id, version in self._log.lineage(target.changed({"version": MOST_COUNT})):
                 scope = retellings_of(session_id)
-                pending.terms.claims.append((Claim(scope, f"{version}/{key.id}"), scope))
-            pending.terms.guards.append(KeyAlive(target.id))
+                pending.conditions.claims.append((Claim(scope, f"{version}/{key.id}"), scope))
+            pending.conditions.guards.append(KeyAlive(target.id))
             return Decision(pending)
 
         return await self._executor.run(caller, str(uuid.uuid4()), decide, command)
 
     def _forked(
-        self, source: Session, now: Session, given: Choices | None, key: Key, pending: Pending
-    ) -> Deciding:
+        self, source: Session, now: Session, given: Choices | None, key: Key, pending: UnitOfWork
+    ) -> EventBatch:
         """It has its source's choices, and never its mode."""
         usual = source.live.choices if source.live.choices.harness else now.live.choices
         chosen = usual.under(Choices(mode="plan")).under(given)
@@ -118,7 +118,7 @@ class DebugCommands:
             own["checkout"] = None
         change.facts = change.facts.changed(own)
         pending.start(key, self._log.keys.master, change)
-        pending.terms.guards.append(KeyAlive(source.id))
+        pending.conditions.guards.append(KeyAlive(source.id))
         if (session := fold(None, pending.drafts[-1].event)) is None:
             raise TypeError("a replay begins a session")
-        return Deciding(session, self._log.now())
+        return EventBatch(session, self._log.now())

@@ -3,13 +3,13 @@
 from minutebook.domain.messages import Part
 from minutebook.domain.runs import rules as runs
 from minutebook.domain.session import events as e
-from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.event_batch import EventBatch
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import Guard, StreamAt
 from minutebook.store.log.event_log import Log
 
 
-def send_next(log: Log, d: Deciding, key: Key) -> list[Guard]:
+def send_next(log: Log, d: EventBatch, key: Key) -> list[Guard]:
     """Queue the next turn that still has its words. The guards keep it from racing an erasure."""
     guards: list[Guard] = []
     for left, turn in _turns(d):
@@ -31,7 +31,7 @@ def send_next(log: Log, d: Deciding, key: Key) -> list[Guard]:
     return guards
 
 
-def _turns(d: Deciding) -> list[tuple[int, list[e.EventRef]]]:
+def _turns(d: EventBatch) -> list[tuple[int, list[e.EventRef]]]:
     """Each with the number that come after it."""
     return [(len(d.live.replay) - n, turn) for n, turn in enumerate(d.live.replay, start=1)]
 

@@ -15,10 +15,10 @@ from minutebook.domain.events import Caller
 from minutebook.domain.identity.events import ENDED_SIGN_INS, LinkUsed, SignedOut, claim_of_ended
 from minutebook.store import directory
 from minutebook.store.keys.sealing import Key
-from minutebook.store.log.commit_conditions import Overtaken
+from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 
 # A gateway whose clock is behind this one's still accepts a cookie that has expired here.
 _KEPT_PAST_EXPIRY = timedelta(hours=1)
@@ -66,12 +66,12 @@ class SignIns:
             _SWEPT_CLAIMS,
             before=claim_of_ended("", self._log.now() - _KEPT_PAST_EXPIRY).digest,
         )
-        pending = Pending(replace(caller, owner=caller.actor))
+        pending = UnitOfWork(replace(caller, owner=caller.actor))
         pending.note(facts)
-        pending.terms.claims.append((claim, pending.drafts[0].event.stream_id))
-        pending.terms.drops += [it for it, _ in expired]
+        pending.conditions.claims.append((claim, pending.drafts[0].event.stream_id))
+        pending.conditions.drops += [it for it, _ in expired]
         try:
             await self._committer.commit_pending(pending)
-        except Overtaken:
+        except WriteConflict:
             return False
         return True

@@ -20,10 +20,10 @@ from minutebook.domain.events import Caller, Change, Claim, Event
 from minutebook.domain.identity.events import TokenCreated, TokenDetails, TokenRevoked, tokens_of
 from minutebook.store import directory
 from minutebook.store.keys.sealing import Key
-from minutebook.store.log.commit_conditions import Overtaken
+from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 
 PREFIX = "mb_"
 _TOKEN = re.compile(PREFIX + "([0-9a-f]{32})_[0-9a-f]{64}")
@@ -57,7 +57,7 @@ class Tokens:
         secret = f"{PREFIX}{uuid.UUID(key.id).hex}_{secrets.token_hex(32)}"
         details = TokenDetails(name=command.name, secret_sha256=_hashed(secret))
         listed = Claim(tokens_of(caller.tenant), key.id)
-        pending = Pending(replace(caller, owner=holder.owner))
+        pending = UnitOfWork(replace(caller, owner=holder.owner))
         issued = Change(facts, details, claims=(listed,))
         await to_thread(pending.start, key, self._log.keys.master, issued)
         [created] = await self._committer.commit_pending(pending)
@@ -70,10 +70,10 @@ class Tokens:
             raise errors.TokenNotFound
         if not token.revoked:
             tenant, owner = token.created.tenant, token.created.owner
-            pending = Pending(replace(caller, tenant=tenant, owner=owner))
+            pending = UnitOfWork(replace(caller, tenant=tenant, owner=owner))
             pending.extend(await to_thread(self._log.key, command.id), 1, [Change(TokenRevoked())])
-            pending.terms.releases = [(tokens_of(tenant), command.id)]
-            with suppress(Overtaken):  # By another revocation, since nothing else can follow.
+            pending.conditions.releases = [(tokens_of(tenant), command.id)]
+            with suppress(WriteConflict):  # By another revocation, since nothing else can follow.
                 await self._committer.commit_pending(pending)
         await self._committer.confirm_replicated()
         return m.Revoked()

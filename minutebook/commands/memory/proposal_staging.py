@@ -15,7 +15,7 @@ from minutebook.domain.session.events import TextContent
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive, StreamAt
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import citations, memories
 
 
@@ -27,7 +27,7 @@ class Project(NamedTuple):
 
     @classmethod
     def named(cls, log: Log, owner: str, name: str) -> "Project":
-        naming = log.owner_naming(owner)
+        naming = log.owner_name_hasher(owner)
         return cls(naming.name(name), naming.spelled(name))
 
 
@@ -35,13 +35,13 @@ class Staging:
     """What an `attempt` proposes has seen memory as it was when the attempt's run was queued."""
 
     def __init__(
-        self, log: Log, caller: Caller, pending: Pending, attempt: Attempt | None = None
+        self, log: Log, caller: Caller, pending: UnitOfWork, attempt: Attempt | None = None
     ) -> None:
         self._log = log
         self._caller = caller
         self._pending = pending
         self._attempt = attempt
-        self._naming = log.owner_naming(caller.owner)
+        self._naming = log.owner_name_hasher(caller.owner)
         self._staged: dict[Claim, str] = {}
 
     def stage(
@@ -95,13 +95,13 @@ class Staging:
         versions = [memory.entries[it.slot].version for it in operations if it.seen]
         return list(self._log.fetch((memory.id, version) for version in versions).values())
 
-    def _evidence(self, cited: Sequence[Event]) -> list[m.Evidence]:
+    def _evidence(self, cited: Sequence[Event]) -> list[m.CitedRef]:
         if not cited:
             raise errors.InvalidArgument("evidence: cite at least one event.", field="evidence")
         evidence = [citations.evidence_of(it) for it in {it.position: it for it in cited}.values()]
         # Taken before the check, so that a redaction either is seen here or finds the proposal.
         sources = filter(None, map(self._log.load, {it.stream_id for it in evidence}))
-        self._pending.terms.guards += [StreamAt(it.id, it.version) for it in sources]
+        self._pending.conditions.guards += [StreamAt(it.id, it.version) for it in sources]
         if index := citations.first_gone(self._log, evidence):
             raise errors.EvidenceErased(index=index)
         return evidence
@@ -135,11 +135,11 @@ class Staging:
         self._pending.start(key, self._log.keys.master, written)
         return key.id
 
-    def _cite(self, proposal_id: str, evidence: list[m.Evidence]) -> None:
+    def _cite(self, proposal_id: str, evidence: list[m.CitedRef]) -> None:
         """An attempt's proposals also derive from its run, which is cited as a whole."""
         sources = [(it.stream_id, it.version) for it in evidence]
         sources += [(self._attempt.session_id, 0)] if self._attempt else []
-        terms = self._pending.terms
+        terms = self._pending.conditions
         for stream_id, version in sources:
             scope = rules.citing(stream_id)
             terms.claims.append((Claim(scope, f"{version}/{proposal_id}"), scope))

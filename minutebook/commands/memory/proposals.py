@@ -22,7 +22,7 @@ from minutebook.store import directory
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import citations, memories
 
 _LAST_POLICY = 10**12
@@ -32,13 +32,15 @@ def turn_of(owner: str) -> str:
     return f"memory/{owner}"
 
 
-def policy_change(caller: Caller, before: m.ReviewPolicySet, after: m.ReviewPolicySet) -> Pending:
-    pending = Pending(caller)
+def policy_change(
+    caller: Caller, before: m.ReviewPolicySet, after: m.ReviewPolicySet
+) -> UnitOfWork:
+    pending = UnitOfWork(caller)
     if after.changed({"number": before.number}) != before:
         stream_id, number = str(uuid.uuid4()), before.number + 1
         pending.note(after.changed({"number": number}), stream_id)
         latest = Claim(rules.policies_of(caller.tenant), f"{_LAST_POLICY - number:013}")
-        pending.terms.claims.append((latest, stream_id))
+        pending.conditions.claims.append((latest, stream_id))
     return pending
 
 
@@ -77,7 +79,7 @@ class ProposalCommands:
             proposal = self._log.owned(Proposal, caller, command.proposal_id)
             policy = memories.policy(self._log, caller.tenant)
             rules.check_decidable(proposal, command, caller.actor, policy)
-            decision = Decision(Pending(caller), [proposal])
+            decision = Decision(UnitOfWork(caller), [proposal])
             scopes = [rules.staged_by(caller.owner), rules.argued_by(caller.owner)]
             if command.decision == "reject":
                 decided: m.Decided = m.ProposalRejected()
@@ -88,7 +90,7 @@ class ProposalCommands:
                 decided = self._undo(proposal, decision)
             change = Change(decided, TextContent(text=command.reason))
             decision.pending.extend(self._log.key(proposal.id), proposal.version, [change])
-            decision.pending.terms.releases = [(scope, proposal.id) for scope in scopes]
+            decision.pending.conditions.releases = [(scope, proposal.id) for scope in scopes]
             return decision
 
         return await self._executor.run(caller, turn_of(caller.owner), decide, command)
@@ -108,7 +110,7 @@ class ProposalCommands:
             if text == entry.text:
                 said = "It has that value already." if text else "It has no value to archive."
                 raise errors.InvalidArgument(said)
-            decision, reason = Decision(Pending(caller)), Key.generate()
+            decision, reason = Decision(UnitOfWork(caller)), Key.generate()
             claim = Claim(rules.touching(slot), reason.id)
             given = Change(m.ReasonGiven(), TextContent(text=command.reason), claims=(claim,))
             decision.pending.start(reason, self._log.keys.master, given)
@@ -121,7 +123,7 @@ class ProposalCommands:
         return await self._executor.run(caller, turn_of(caller.owner), decide, command)
 
     async def set_policy(self, caller: Caller, command: c.SetReviewPolicy) -> None:
-        def decide() -> Pending:
+        def decide() -> UnitOfWork:
             before = memories.policy(self._log, caller.tenant)
             for reviewer in command.add_reviewers:
                 directory.principal(self._log, caller.tenant, reviewer)
@@ -146,13 +148,13 @@ class ProposalCommands:
         self, caller: Caller, command: Command, name: str, stage: Callable[[Staging, Project], str]
     ) -> Done[Proposal]:
         def decide(_fresh: bool) -> Decision:
-            pending = Pending(caller)
+            pending = UnitOfWork(caller)
             project = Project.named(self._log, caller.owner, name)
             proposal_id = stage(Staging(self._log, caller, pending), project)
             if pending.drafts:
                 return Decision(pending)
             known = self._log.owned(Proposal, caller, proposal_id)
-            return Decision(Pending(caller), [known], only_read=True)
+            return Decision(UnitOfWork(caller), [known], only_read=True)
 
         return await self._executor.run(caller, turn_of(caller.owner), decide, command)
 
@@ -166,7 +168,7 @@ class ProposalCommands:
             raise errors.EvidenceErased(index=index)
         if not all(memories.text(self._log, text_id) for text_id in proposal.texts):
             raise errors.EvidenceErased("The proposal's words have been erased.")
-        decision.pending.terms.guards += map(KeyAlive, {it.stream_id for it in evidence})
+        decision.pending.conditions.guards += map(KeyAlive, {it.stream_id for it in evidence})
         written = self._write(memory, writes, "promoted", decision, proposal_id=proposal.id)
         return m.ProposalPromoted(revisions=written)
 
@@ -187,7 +189,7 @@ class ProposalCommands:
         source = self._log.aggregate(memories.proposal_of(self._log, text_id))
         return isinstance(source, Proposal) and source.state == "promoted"
 
-    def _open(self, proposal: Proposal, pending: Pending) -> Memory:
+    def _open(self, proposal: Proposal, pending: UnitOfWork) -> Memory:
         owner, ref = proposal.owner, (proposal.id, 1)
         limits.MEMORY_PROJECTS.check(len(self._log.claims.holders_in(rules.memories_of(owner))) + 1)
         staged = self._log.contents([ref]).get(ref)
@@ -213,7 +215,7 @@ class ProposalCommands:
             pending.note(facts.changed(sources), memory.id, version)
             refs.append(EventRef(stream_id=memory.id, version=version))
         alive = [memory.owner, *(write.text for write in writes if write.text)]
-        pending.terms.guards += map(KeyAlive, alive)
+        pending.conditions.guards += map(KeyAlive, alive)
         if memory.position:  # Otherwise it begins in this commit.
             decision.before.insert(0, memory)
         return refs

@@ -26,7 +26,7 @@ from minutebook.domain.session.event_batch import abandon
 from minutebook.domain.session.state import Session
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import memories
 
 POLICY = "policy:reflection"
@@ -47,7 +47,7 @@ class AttemptCommands:
 
         def decide(_fresh: bool) -> Decision:
             source = self._source(caller, command.session_id) if command.session_id else None
-            project = self._log.owner_naming(caller.owner).name(command.project)
+            project = self._log.owner_name_hasher(caller.owner).name(command.project)
             usual = memories.policy(self._log, caller.tenant).reflect_with
             usual = usual or (
                 internal_sessions.agent_of(source.live.choices) if source else Choices()
@@ -108,18 +108,18 @@ class AttemptCommands:
     async def _by_policy(self, session_id: str, claims: Sequence[Claim]) -> None:
         """While another attempt is on the session, the claims wait."""
 
-        def decide() -> Pending:
+        def decide() -> UnitOfWork:
             session = self._log.load(session_id)
             if session is None or not self._log.claims.holders(claims):
-                return Pending(Caller("", "", POLICY))
+                return UnitOfWork(Caller("", "", POLICY))
             caller = Caller(session.tenant, session.owner, POLICY)
             usual, pending = (
                 memories.policy(self._log, session.tenant).reflect_with,
-                Pending(caller),
+                UnitOfWork(caller),
             )
             if usual and not (session.deleted or session.key_destroyed):
                 pending = self._queue(caller, session, None, internal_sessions.unattended(usual))
-            pending.terms.drops += claims
+            pending.conditions.drops += claims
             return pending
 
         with suppress(errors.AttemptConflict):
@@ -136,7 +136,7 @@ class AttemptCommands:
                 raise errors.VersionConflict(
                     expected_version=command.expected_version, current_version=before.version
                 )
-            decision = Decision(Pending(caller), [before])
+            decision = Decision(UnitOfWork(caller), [before])
             if change := rule(before, decision):
                 pending = decision.pending
                 pending.extend(self._log.key(before.id), before.version, [change])
@@ -148,8 +148,8 @@ class AttemptCommands:
 
     def _queue(
         self, caller: Caller, source: Session | None, project: str | None, choices: Choices
-    ) -> Pending:
-        key, pending = Key.generate(), Pending(caller)
+    ) -> UnitOfWork:
+        key, pending = Key.generate(), UnitOfWork(caller)
         subject = {
             "source": source and e.EventRef(stream_id=source.id, version=source.version),
             "project": source.origin.project if source else project,
@@ -166,7 +166,7 @@ class AttemptCommands:
         pending.stand(key.id, set(), rules.standing(attempt.changed(vars(tried))))
         return pending
 
-    def _try(self, attempt: Attempt, choices: Choices, pending: Pending) -> m.Tried:
+    def _try(self, attempt: Attempt, choices: Choices, pending: UnitOfWork) -> m.Tried:
         log, source = self._log, attempt.source
         created = e.SessionCreated(kind="subagent", attempt_id=attempt.id)
         passage = None
@@ -189,7 +189,7 @@ class AttemptCommands:
         session_id = internal_sessions.ask(log, pending, created, briefed, choices, question)
         if not source:  # Its answer repeats memory, so erasing a key has to find it.
             given = {version for _, version in briefed.revisions}
-            pending.terms.claims += [
+            pending.conditions.claims += [
                 (Claim(touching(slot), session_id), session_id)
                 for memory in filter(None, held)
                 for slot, entry in memory.active.items()

@@ -8,7 +8,7 @@ from minutebook.domain.memory.events import AttemptEnded
 from minutebook.domain.memory.state import Attempt
 from minutebook.domain.session import events as e
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import memories, run_answers
 
 _MALFORMED = (
@@ -19,7 +19,7 @@ _MALFORMED = (
 )
 
 
-def harvest(log: Log, caller: Caller, attempt: Attempt) -> tuple[Pending, Change]:
+def harvest(log: Log, caller: Caller, attempt: Attempt) -> tuple[UnitOfWork, Change]:
     """The proposals, and the attempt's end. An answer that is malformed anywhere stages nothing."""
     run = log.load(attempt.session_id)
     if run is None or run.deleted or run.key_destroyed:
@@ -28,7 +28,7 @@ def harvest(log: Log, caller: Caller, attempt: Attempt) -> tuple[Pending, Change
     if (how := vars(end.facts))["outcome"] != "completed":
         return _failed(caller, how["stop_reason"] or how["outcome"])
     answer = run_answers.text_of(log, run_answers.last_answer(log, end), limits.REPLY_CHARS.value)
-    pending = Pending(caller)
+    pending = UnitOfWork(caller)
     try:
         found = _stage(log, Staging(log, caller, pending, attempt), attempt, answer)
     except errors.EvidenceErased:
@@ -89,6 +89,6 @@ def _message(log: Log, source: e.EventRef, position: int) -> Event:
     raise errors.InvalidArgument(f"evidence: {position} is no message of the session.")
 
 
-def _failed(caller: Caller, failure: str, why: str = "") -> tuple[Pending, Change]:
+def _failed(caller: Caller, failure: str, why: str = "") -> tuple[UnitOfWork, Change]:
     ended = AttemptEnded(outcome="failed", failure=failure)
-    return Pending(caller), Change(ended, e.TextContent(text=why) if why else None)
+    return UnitOfWork(caller), Change(ended, e.TextContent(text=why) if why else None)

@@ -20,10 +20,10 @@ from minutebook.domain.privacy.retention import CleanupEnded, CleanupStarted, Po
 from minutebook.domain.session.events import EventRef, SessionDeleted
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import from_micros
-from minutebook.store.log.commit_conditions import Overtaken
+from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 
 Expire = Callable[[Caller, datetime, int, int], Awaitable[list[Session]]]
 """A page of the tenant's sessions that had expired at a time, by limit and offset."""
@@ -121,23 +121,23 @@ class Cleanups:
                 await self._begin(caller, await self.plan(caller), automatic=True)
 
     async def _begin(self, caller: Caller, plan: m.CleanupPlan, *, automatic: bool) -> None:
-        pending, cleanup_id = Pending(caller), str(uuid.uuid4())
+        pending, cleanup_id = UnitOfWork(caller), str(uuid.uuid4())
         sessions = [EventRef(stream_id=it.id, version=it.version) for it in plan.sessions]
         pending.note(CleanupStarted(sessions=sessions, automatic=automatic), cleanup_id)
         at, _, seal = plan.plan_token.partition(".")
         for claim in (Claim(rules.CLEANING, cleanup_id), _listing(caller, int(at), seal)):
-            pending.terms.claims.append((claim, cleanup_id))
-        with suppress(Overtaken):  # By the same plan.
+            pending.conditions.claims.append((claim, cleanup_id))
+        with suppress(WriteConflict):  # By the same plan.
             await self._committer.commit_pending(pending)
 
 
 async def end_cleanup(
     committer: Committer, caller: Caller, cleanup_id: str, *, cancelled: bool
 ) -> None:
-    pending = Pending(caller)
+    pending = UnitOfWork(caller)
     pending.note(CleanupEnded(cancelled=cancelled), cleanup_id, 2)
-    pending.terms.releases = [(rules.CLEANING, cleanup_id)]
-    with suppress(Overtaken):  # It had ended already.
+    pending.conditions.releases = [(rules.CLEANING, cleanup_id)]
+    with suppress(WriteConflict):  # It had ended already.
         await committer.commit_pending(pending)
 
 

@@ -13,7 +13,7 @@ from minutebook.domain.session.event_batch import abandon
 from minutebook.domain.session.state import Session
 from minutebook.store.log.commit_conditions import Removal, ScopeEmpty
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 
 _ENDINGS: dict[type[Facts], type[Facts]] = {
     TokenCreated: TokenRevoked,
@@ -22,10 +22,10 @@ _ENDINGS: dict[type[Facts], type[Facts]] = {
 }
 
 
-def beginning(caller: Caller, facts: rules.ErasureStarted, erasure_id: str) -> Pending:
-    pending = Pending(caller)
+def beginning(caller: Caller, facts: rules.ErasureStarted, erasure_id: str) -> UnitOfWork:
+    pending = UnitOfWork(caller)
     pending.note(facts, erasure_id)
-    pending.terms.claims.append((Claim(rules.ERASING, erasure_id), erasure_id))
+    pending.conditions.claims.append((Claim(rules.ERASING, erasure_id), erasure_id))
     return pending
 
 
@@ -34,9 +34,9 @@ def barred_key(session: Session) -> str | None:
     return None if session.origin.kind == "state" else session.origin.key
 
 
-def erase(log: Log, caller: Caller, session: Session, erasure_id: str, *, hide: bool) -> Pending:
+def erase(log: Log, caller: Caller, session: Session, erasure_id: str, *, hide: bool) -> UnitOfWork:
     """Also for a session whose key a delete has taken, since that left no tombstone."""
-    pending = Pending(caller)
+    pending = UnitOfWork(caller)
     changes = []
     key = None if hide else barred_key(session)
     if not session.deleted and (hide or not session.key_destroyed):
@@ -45,18 +45,18 @@ def erase(log: Log, caller: Caller, session: Session, erasure_id: str, *, hide: 
     if not session.key_destroyed:
         _unless_held(log, pending, log.hold_scopes(session))
         changes.append(Change(e.KeyDestroyed(erasure=erasure_id, key=key)))
-        pending.terms.destroys = [session.id]
+        pending.conditions.destroys = [session.id]
     for version, change in enumerate(changes, start=session.version + 1):
         pending.note(change.facts, session.id, version, run_id=change.run_id)
     if key:
         tombstone = Claim(rules.tombstones_of(session.owner), key)
         if not log.claims.holders([tombstone]):
-            pending.terms.claims.append((tombstone, erasure_id))
+            pending.conditions.claims.append((tombstone, erasure_id))
     return pending
 
 
-def redact(log: Log, caller: Caller, session: Session, version: int, erasure_id: str) -> Pending:
-    pending = Pending(caller)
+def redact(log: Log, caller: Caller, session: Session, version: int, erasure_id: str) -> UnitOfWork:
+    pending = UnitOfWork(caller)
     if session.key_destroyed:
         return pending
     gone, kept_blobs, barred = parted(log, session, version)
@@ -67,8 +67,8 @@ def redact(log: Log, caller: Caller, session: Session, version: int, erasure_id:
         facts = e.ContentRedacted(erasure=erasure_id, versions=versions, blobs=blobs)
         pending.note(facts, session.id, session.version + 1, run_id=session.run_id)
         bars = {bar(session, digest) for digest in barred}
-        pending.terms.claims += [(it, session.id) for it in bars - {*log.claims.holders(bars)}]
-        pending.terms.removes = Removal(session.id, [event.position for event in gone], blobs)
+        pending.conditions.claims += [(it, session.id) for it in bars - {*log.claims.holders(bars)}]
+        pending.conditions.removes = Removal(session.id, [event.position for event in gone], blobs)
     return pending
 
 
@@ -86,12 +86,12 @@ def shares_a_blob(log: Log, session: Session, version: int) -> bool:
     )
 
 
-def destroy_other(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> Pending:
-    destroy_key(log, pending := Pending(caller), stream_id, erasure_id)
+def destroy_other(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> UnitOfWork:
+    destroy_key(log, pending := UnitOfWork(caller), stream_id, erasure_id)
     return pending
 
 
-def destroy_key(log: Log, pending: Pending, stream_id: str, erasure_id: str) -> None:
+def destroy_key(log: Log, pending: UnitOfWork, stream_id: str, erasure_id: str) -> None:
     """Of any stream but a session or a hold in force. An owner also leaves the directory."""
     [first], last = log.page(stream_id, 0, 1), next(log.backwards(stream_id, 2**62, ()))
     if isinstance(last.facts, rules.OtherKeyDestroyed):
@@ -101,7 +101,7 @@ def destroy_key(log: Log, pending: Pending, stream_id: str, erasure_id: str) -> 
     scopes = [rules.holds_on(first.owner), rules.holds_on(stream_id)]
     if stream_id == first.owner:
         scopes.append(rules.holds_below(first.owner))
-        pending.terms.forgets = stream_id
+        pending.conditions.forgets = stream_id
     _unless_held(log, pending, scopes)
     ending = _ENDINGS.get(type(first.facts))
     closing = [ending()] if ending and not isinstance(last.facts, ending) else []
@@ -109,10 +109,10 @@ def destroy_key(log: Log, pending: Pending, stream_id: str, erasure_id: str) -> 
         [*closing, rules.OtherKeyDestroyed(erasure=erasure_id)], start=last.version + 1
     ):
         pending.note(facts, stream_id, version)
-    pending.terms.destroys = [*pending.terms.destroys, stream_id]
+    pending.conditions.destroys = [*pending.conditions.destroys, stream_id]
 
 
-def _unless_held(log: Log, pending: Pending, scopes: list[str]) -> None:
+def _unless_held(log: Log, pending: UnitOfWork, scopes: list[str]) -> None:
     if log.is_held(scopes):
         raise errors.OnHold
-    pending.terms.guards += map(ScopeEmpty, scopes)
+    pending.conditions.guards += map(ScopeEmpty, scopes)

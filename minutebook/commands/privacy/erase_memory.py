@@ -19,7 +19,7 @@ from minutebook.domain.session.event_batch import abandon
 from minutebook.domain.session.state import Session
 from minutebook.store.log.commit_conditions import StreamAt
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import memories, run_answers
 
 
@@ -59,9 +59,9 @@ def summaries(log: Log, service_id: str) -> list[str]:
     return list({pin.summary_session_id for pin in pins if pin.summary_session_id})
 
 
-def close(log: Log, caller: Caller, service_id: str) -> Pending:
+def close(log: Log, caller: Caller, service_id: str) -> UnitOfWork:
     """An erased person's service takes no more messages, even while a hold keeps its key."""
-    service, pending = log.owned(Service, caller, service_id, deleted=True), Pending(caller)
+    service, pending = log.owned(Service, caller, service_id, deleted=True), UnitOfWork(caller)
     if not service.deleted:
         pending.note(ServiceDeleted(), service.id, service.version + 1)
         pending.stand(service.id, standing(service), standing(service.changed({"deleted": True})))
@@ -87,18 +87,20 @@ def retelling(log: Log, source: Session) -> list[str]:
     return [id_ for told, id_ in retold if source.key_destroyed or read_it(told, id_)]
 
 
-def proposal(log: Log, caller: Caller, found: Proposal, erasure_id: str, *, words: bool) -> Pending:
+def proposal(
+    log: Log, caller: Caller, found: Proposal, erasure_id: str, *, words: bool
+) -> UnitOfWork:
     """Its note and reasons and, with `words`, what it proposed. All go together, or none."""
-    pending = Pending(caller)
+    pending = UnitOfWork(caller)
     if words:
         _texts(log, pending, found.owner, found.project, found.texts, erasure_id)
     destroy_key(log, pending, found.id, erasure_id)
     return pending
 
 
-def words(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> Pending:
+def words(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> UnitOfWork:
     """Any stream but a session. If it is a key's present value, the key loses that."""
-    pending, [first] = Pending(caller), log.page(stream_id, 0, 1)
+    pending, [first] = UnitOfWork(caller), log.page(stream_id, 0, 1)
     if isinstance(first.facts, TextWritten):
         _texts(log, pending, first.owner, first.facts.project, [stream_id], erasure_id)
     else:
@@ -106,22 +108,27 @@ def words(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> Pending:
     return pending
 
 
-def dismiss(log: Log, caller: Caller, session: Session) -> Pending:
+def dismiss(log: Log, caller: Caller, session: Session) -> UnitOfWork:
     """Its agent has been told what is now erased, so it is stopped and sent nothing more."""
     if session.deleted or session.key_destroyed or (session.live.closed and not session.run_id):
-        return Pending(caller)
+        return UnitOfWork(caller)
     changes = [*abandon(session, "context_erased"), Change(SessionClosed())]
     return continuing(log, caller, session, changes).pending
 
 
 def _texts(
-    log: Log, pending: Pending, owner: str, project: str | None, texts: list[str], erasure_id: str
+    log: Log,
+    pending: UnitOfWork,
+    owner: str,
+    project: str | None,
+    texts: list[str],
+    erasure_id: str,
 ) -> None:
     """A key that has one of them gets a revision with no value."""
     for text_id in texts:
         destroy_key(log, pending, text_id, erasure_id)
     if pending.drafts and (memory := memories.partition(log, owner, project)):
-        pending.terms.guards.append(StreamAt(memory.id, memory.version))
+        pending.conditions.guards.append(StreamAt(memory.id, memory.version))
         lost = [
             rules.Write(it.kind, slot, None)
             for slot, it in memory.active.items()

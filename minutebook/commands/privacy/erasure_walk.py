@@ -21,7 +21,7 @@ from minutebook.domain.session import lifecycle
 from minutebook.domain.session.briefing import needed_by
 from minutebook.domain.session.state import Session
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 
 _PAGE_EVENTS = 500
 _KEYED: tuple[type[Facts], ...] = (
@@ -31,7 +31,7 @@ _KEYED: tuple[type[Facts], ...] = (
 """The events that create a key, but for the owner's own."""
 
 
-class Walk:
+class ErasureWalk:
     """Walking it again repeats nothing and misses nothing."""
 
     def __init__(self, log: Log, executor: Executor, started: Event) -> None:
@@ -120,10 +120,10 @@ class Walk:
         What a person approved is theirs to take back, so it is reported and not destroyed.
         """
 
-        def decide() -> Pending:
+        def decide() -> UnitOfWork:
             found = self._log.owned(Proposal, self.caller, proposal_id)
             if found.state == "promoted" or source_stays:
-                return Pending(self.caller)
+                return UnitOfWork(self.caller)
             return erase_memory.proposal(self._log, self.caller, found, self._id, words=True)
 
         if (proposal_id, source_stays) not in self._seen:
@@ -132,7 +132,7 @@ class Walk:
             await self._after(proposal_id)
 
     async def _named_proposal(self, proposal_id: str) -> None:
-        def decide() -> Pending:
+        def decide() -> UnitOfWork:
             found = self._log.owned(Proposal, self.caller, proposal_id)
             return erase_memory.proposal(self._log, self.caller, found, self._id, words=True)
 
@@ -155,7 +155,7 @@ class Walk:
     async def _memory(self, slot: str) -> None:
         """What is proposed for the key after the erasure began is not its business."""
 
-        def decide(proposal_id: str) -> Pending:
+        def decide(proposal_id: str) -> UnitOfWork:
             found = self._log.owned(Proposal, self.caller, proposal_id)
             words = found.state != "promoted"  # A plan's other keys keep their values.
             return erase_memory.proposal(self._log, self.caller, found, self._id, words=words)
@@ -183,9 +183,9 @@ class Walk:
                 await self._session_and_subagents(session_id)
 
     async def _dismiss(self, erased_id: str) -> None:
-        def decide(session_id: str) -> Pending:
+        def decide(session_id: str) -> UnitOfWork:
             if (session := self._log.load(session_id)) is None:  # It is a service.
-                return Pending(self.caller)
+                return UnitOfWork(self.caller)
             self._survivors.setdefault(session_id, "own_messages")
             return erase_memory.dismiss(self._log, self.caller, session)
 
@@ -248,14 +248,14 @@ class Walk:
                 await self._destroy_other(self.caller.owner)
 
     async def _erase(self, session_id: str, *, hide: bool = False) -> bool:
-        def decide() -> Pending:
+        def decide() -> UnitOfWork:
             session = self._load(session_id)
             return destruction.erase(self._log, self.caller, session, self._id, hide=hide)
 
         return await self._unless_held(session_id, decide)
 
     async def _redact(self, session_id: str, version: int) -> bool:
-        def decide() -> Pending:
+        def decide() -> UnitOfWork:
             session = self._load(session_id)
             return destruction.redact(self._log, self.caller, session, version, self._id)
 
@@ -267,7 +267,7 @@ class Walk:
             lambda: destruction.destroy_other(self._log, self.caller, stream_id, self._id),
         )
 
-    async def _unless_held(self, stream_id: str, decide: Callable[[], Pending]) -> bool:
+    async def _unless_held(self, stream_id: str, decide: Callable[[], UnitOfWork]) -> bool:
         try:
             async with self._executor.turn(stream_id):
                 await self._executor.settle(decide)

@@ -9,7 +9,7 @@ from typing import cast
 from minutebook.commands.executor import Executor
 from minutebook.commands.partial_failure import after_first_commit
 from minutebook.commands.privacy import destruction
-from minutebook.commands.privacy.erasure_walk import Walk
+from minutebook.commands.privacy.erasure_walk import ErasureWalk
 from minutebook.domain import errors
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.identity.events import HOME_ISSUER, HOME_SUBJECT
@@ -22,7 +22,7 @@ from minutebook.domain.session import lifecycle
 from minutebook.store import directory
 from minutebook.store.log.commit_conditions import ScopeEmpty
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 
 Confirm = Callable[[Caller, int], Awaitable[None]]
 """Returns once no read model has words that were erased by this position, and otherwise raises."""
@@ -46,7 +46,7 @@ class Erasures:
         for erasure_id in await to_thread(self._log.claims.holders_in, rules.ERASING):
             await self.carry_out((await to_thread(self._log.page, erasure_id, 0, 1))[0])
 
-    def _starting(self, caller: Caller, facts: ErasureStarted, erasure_id: str) -> Pending:
+    def _starting(self, caller: Caller, facts: ErasureStarted, erasure_id: str) -> UnitOfWork:
         scopes = [rules.holds_on(caller.owner)]
         if facts.session_id:
             whole = facts.version is None
@@ -75,20 +75,20 @@ class Erasures:
         if self._log.is_held(scopes):
             raise errors.OnHold
         pending = destruction.beginning(caller, facts, erasure_id)
-        pending.terms.guards += map(ScopeEmpty, scopes)
+        pending.conditions.guards += map(ScopeEmpty, scopes)
         return pending
 
     async def carry_out(self, started: Event, aims: Sequence[ErasureStarted] | None = None) -> None:
         """After a restore, `aims` are what the log has in place of what `started` names."""
-        walk = Walk(self._log, self._executor, started)
+        walk = ErasureWalk(self._log, self._executor, started)
         for aim in [cast("ErasureStarted", started.facts)] if aims is None else aims:
             await walk.run(aim)
 
-        def completion() -> Pending:
-            pending = Pending(walk.caller)
+        def completion() -> UnitOfWork:
+            pending = UnitOfWork(walk.caller)
             if not self._log.page(started.stream_id, 1, 1):  # Another process may have been first.
                 pending.note(walk.outcome(), started.stream_id, 2)
-                pending.terms.releases = [(rules.ERASING, started.stream_id)]
+                pending.conditions.releases = [(rules.ERASING, started.stream_id)]
             return pending
 
         with suppress(errors.ProjectionBehind, errors.StreamParked, errors.Overloaded):

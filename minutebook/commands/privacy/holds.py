@@ -11,10 +11,10 @@ from minutebook.domain.privacy import erasure as rules
 from minutebook.domain.privacy.erasure import HoldDetails, HoldPlaced, HoldReleased
 from minutebook.domain.session.state import Session
 from minutebook.store.keys.sealing import Key
-from minutebook.store.log.commit_conditions import KeyAlive, Overtaken
+from minutebook.store.log.commit_conditions import KeyAlive, WriteConflict
 from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 
 
 class Holds:
@@ -29,7 +29,7 @@ class Holds:
             [placed] = await self._committer.commit_pending(
                 await to_thread(self._placing, caller, command)
             )
-        except Overtaken:
+        except WriteConflict:
             raise (errors.SessionErased if command.session_id else errors.OwnerNotFound) from None
         return m.PlacedHold(hold=await to_thread(self._row, placed))
 
@@ -45,10 +45,10 @@ class Holds:
         if events[0].tenant != caller.tenant:
             raise errors.HoldNotFound
         if len(events) == 1:
-            pending = Pending(replace(caller, owner=events[0].owner))
+            pending = UnitOfWork(replace(caller, owner=events[0].owner))
             pending.note(HoldReleased(session_id=facts.session_id), command.id, 2)
-            pending.terms.releases = [(None, command.id)]
-            with suppress(Overtaken):  # By another release.
+            pending.conditions.releases = [(None, command.id)]
+            with suppress(WriteConflict):  # By another release.
                 await self._committer.commit_pending(pending)
         await self._committer.confirm_replicated()
         return m.Released()
@@ -61,7 +61,7 @@ class Holds:
             holds=list(map(self._row, placed)), next_page_token=ids[size - 1] if ids[size:] else ""
         )
 
-    def _placing(self, caller: Caller, command: m.PlaceHold) -> Pending:
+    def _placing(self, caller: Caller, command: m.PlaceHold) -> UnitOfWork:
         if not command.session_id:
             return self._holding(caller, HoldPlaced(), command.reason, Key.generate())
         session = self._log.session(caller, command.session_id, deleted=True)
@@ -75,7 +75,7 @@ class Holds:
             key=session.origin.key,
         )
         pending = self._holding(caller, facts, command.reason, Key.generate())
-        pending.terms.guards.append(KeyAlive(session.id))
+        pending.conditions.guards.append(KeyAlive(session.id))
         return pending
 
     def _told(self, session: Session) -> list[str]:
@@ -88,11 +88,11 @@ class Holds:
             told += [id_ for id_, _ in self._log.lineage(source)]
         return told
 
-    def _holding(self, caller: Caller, facts: HoldPlaced, reason: str, key: Key) -> Pending:
+    def _holding(self, caller: Caller, facts: HoldPlaced, reason: str, key: Key) -> UnitOfWork:
         scopes = [*rules.claimed_by_hold(facts, caller.owner), rules.holds_of_tenant(caller.tenant)]
         claims = tuple(Claim(scope, key.id) for scope in scopes)
-        pending = Pending(caller)
-        pending.terms.guards.append(KeyAlive(caller.owner))
+        pending = UnitOfWork(caller)
+        pending.conditions.guards.append(KeyAlive(caller.owner))
         placed = Change(facts, HoldDetails(reason=reason), claims=claims)
         pending.start(key, self._log.keys.master, placed)
         return pending

@@ -71,7 +71,7 @@ class _Target:
             if self._line:
                 bodies = [content.preview or "", *map(body_of, content.parts)]
                 texts = (body for body in bodies if isinstance(body, str))
-                self.echoes = set(echoes_of(texts, log.naming(session)))
+                self.echoes = set(echoes_of(texts, log.name_hasher(session)))
 
     def is_repeated_by(self, event: Event) -> bool:
         facts, own, line = event.facts, self._event.facts, line_of(event)

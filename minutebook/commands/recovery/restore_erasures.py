@@ -37,17 +37,17 @@ from minutebook.domain.services.events import SecretRotated
 from minutebook.domain.services.state import Service
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.domain.session.state import Session
-from minutebook.store.log.commit_conditions import Overtaken
+from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.recovery.ledger import event_of
-from minutebook.store.recovery.outside_records import Sighting
+from minutebook.store.recovery.seen_events import SeenEvent
 
 _OF_THE_TENANT = (ReviewPolicySet, CleanupEnded)
 
 
-async def reapply(log: Log, entries: Iterable[Sighting], lost: Collection[Sighting]) -> int:
+async def reapply(log: Log, entries: Iterable[SeenEvent], lost: Collection[SeenEvent]) -> int:
     """`lost` are the entries that the log lacks, and that no earlier recovery has applied.
 
     Returns how many commands they came from, of those whose subject the log has.
@@ -80,7 +80,7 @@ class _Reapplying:
         self._reached: defaultdict[str, list[str]] = defaultdict(list)
         """For each erasure under way, the sessions that it is known to have reached."""
 
-    async def run(self, entries: Iterable[Sighting], lost: set[Sighting]) -> int:
+    async def run(self, entries: Iterable[SeenEvent], lost: set[SeenEvent]) -> int:
         lacked: set[str] = set()
         secrets = {}
         for entry in sorted({*entries, *lost}, key=lambda it: (it.recorded_micros, it.position)):
@@ -107,7 +107,7 @@ class _Reapplying:
                     secrets[event.stream_id] = event
                 case ErasureStarted() | HoldPlaced() | HoldReleased() | TokenRevoked():
                     if not self._has(event.stream_id, event.version):
-                        with suppress(errors.HoldNotFound, errors.TokenNotFound, Overtaken):
+                        with suppress(errors.HoldNotFound, errors.TokenNotFound, WriteConflict):
                             await self._decided(event)
                             lacked.add(event.command_id)
                 case SignedOut() | LinkUsed() as ended:
@@ -125,9 +125,9 @@ class _Reapplying:
             await self._complete(erasure_id)
         return len(lacked)
 
-    def _rotation(self, last: Event) -> Pending:
+    def _rotation(self, last: Event) -> UnitOfWork:
         """A webhook takes the secret that it had last."""
-        pending, service = Pending(caller_of(last)), self._log.aggregate(last.stream_id)
+        pending, service = UnitOfWork(caller_of(last)), self._log.aggregate(last.stream_id)
         digest = vars(last.facts).get("digest")
         if isinstance(service, Service) and not service.deleted and service.secret != digest:
             pending.note(SecretRotated(digest=digest), service.id, service.version + 1)
@@ -226,12 +226,12 @@ class _Reapplying:
         elif key:
             reached += self._log.claims.holders([Claim(started.owner, key)]).values()
             reached += self._log.spawned(None, key)
-            pending, tombstone = Pending(caller_of(started)), rules.tombstones_of(started.owner)
-            pending.terms.claims.append((Claim(tombstone, key), started.stream_id))
-            with suppress(Overtaken):  # It has one already.
+            pending, tombstone = UnitOfWork(caller_of(started)), rules.tombstones_of(started.owner)
+            pending.conditions.claims.append((Claim(tombstone, key), started.stream_id))
+            with suppress(WriteConflict):  # It has one already.
                 await self._committer.commit_pending(pending)
 
-    async def _change(self, session_id: str, decide: Callable[[Session], Pending]) -> None:
+    async def _change(self, session_id: str, decide: Callable[[Session], UnitOfWork]) -> None:
         if session := self._log.load(session_id):
             with suppress(errors.OnHold):
                 await self._executor.settle(lambda: decide(session))

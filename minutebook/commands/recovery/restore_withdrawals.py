@@ -13,7 +13,7 @@ from minutebook.commands.memory.proposals import ProposalCommands, policy_change
 from minutebook.commands.privacy.cleanups import end_cleanup
 from minutebook.commands.schedules.commands import ScheduleCommands, Timing
 from minutebook.commands.services.commands import ServiceCommands
-from minutebook.commands.services.context_sizes import Sizes
+from minutebook.commands.services.context_sizes import ContextSizes
 from minutebook.commands.sessions.commands import SessionCommands
 from minutebook.domain import errors
 from minutebook.domain.events import Caller, Change, Event
@@ -35,7 +35,7 @@ from minutebook.domain.session.events import KeyDestroyed, SessionDeleted
 from minutebook.domain.session.state import Session
 from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import memories
 
 _REASON = "Applied again from the ledger, after the log had lost the decision."
@@ -51,10 +51,10 @@ class LostWithdrawals:
         self._committer = committer
         self._sessions = SessionCommands(log, executor)
         self._schedules = ScheduleCommands(log, executor, Timing())
-        self._services = ServiceCommands(log, executor, Sizes(measure_nothing))
+        self._services = ServiceCommands(log, executor, ContextSizes(measure_nothing))
         self._proposals = ProposalCommands(log, executor)
         self._deleted: dict[str, Event] = {}
-        self._last: dict[tuple[str, str], Callable[[], Pending]] = {}
+        self._last: dict[tuple[str, str], Callable[[], UnitOfWork]] = {}
 
     async def apply(self, event: Event) -> bool:
         """Takes the lost entries in order. False if the log lacks what this one is about."""
@@ -110,8 +110,8 @@ class LostWithdrawals:
         with suppress(errors.ProposalConflict, errors.EvidenceErased, errors.MemoryNotFound):
             await self._proposals.decide(caller_of(event), command)
 
-    def _narrowing(self, event: Event, lost: service_events.ServiceUpdated) -> Pending:
-        pending, service = Pending(caller_of(event)), self._log.aggregate(event.stream_id)
+    def _narrowing(self, event: Event, lost: service_events.ServiceUpdated) -> UnitOfWork:
+        pending, service = UnitOfWork(caller_of(event)), self._log.aggregate(event.stream_id)
         if not isinstance(service, Service) or service.deleted:
             return pending
         if (terms := service_rules.narrowed(service.terms, lost.terms)) != service.terms:
@@ -121,12 +121,12 @@ class LostWithdrawals:
             pending.extend(self._log.key(service.id), service.version, [change])
         return pending
 
-    def _policy(self, caller: Caller, lost: m.ReviewPolicySet) -> Pending:
+    def _policy(self, caller: Caller, lost: m.ReviewPolicySet) -> UnitOfWork:
         return policy_change(caller, memories.policy(self._log, caller.tenant), lost)
 
-    def _revision(self, event: Event, lost: m.MemoryRevised) -> Pending:
+    def _revision(self, event: Event, lost: m.MemoryRevised) -> UnitOfWork:
         """The key gets the earlier words that it was left with, or none if those are lost too."""
-        pending, memory = Pending(caller_of(event)), self._log.aggregate(event.stream_id)
+        pending, memory = UnitOfWork(caller_of(event)), self._log.aggregate(event.stream_id)
         if not isinstance(memory, Memory) or self._will_be_undone(lost):
             return pending
         text = lost.text if memories.text(self._log, lost.text) else None

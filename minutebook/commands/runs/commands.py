@@ -22,7 +22,7 @@ from minutebook.domain.runs.choices import Choices, offered_for
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import SessionBriefed
 from minutebook.domain.session.commands import SessionCommand
-from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.state import Session
 from minutebook.store.log.commit_conditions import Guard
 from minutebook.store.log.event_log import Log
@@ -33,11 +33,11 @@ _REAPER = Caller("", "", REAPER)
 _CANDIDATES = 8
 _DEADLINES = 256
 
-Rule = Callable[[Deciding], Sequence[Guard] | None]
+Rule = Callable[[EventBatch], Sequence[Guard] | None]
 """Returns the guards, if it has read other streams."""
 
 
-def deciding(log: Log, session: Session) -> Deciding:
+def deciding(log: Log, session: Session) -> EventBatch:
     live = session.live
     versions = [steer.version for steer in live.steers.values()]
     versions += [v for it in live.interactions.values() for v in (it.version, it.answer_version)]
@@ -45,7 +45,7 @@ def deciding(log: Log, session: Session) -> Deciding:
     if live.run and live.run.seeding and live.run.request:
         versions.append(live.run.request)
     contents = log.contents((session.id, version) for version in versions)
-    return Deciding(session, log.now(), {version: it for (_, version), it in contents.items()})
+    return EventBatch(session, log.now(), {version: it for (_, version), it in contents.items()})
 
 
 class RunCommands:
@@ -56,14 +56,14 @@ class RunCommands:
     # What people ask
 
     async def prompt(self, caller: Caller, command: c.Prompt) -> Done[Session]:
-        def rule(d: Deciding) -> None:
+        def rule(d: EventBatch) -> None:
             choices = self._offered(d, command.choices, command.needs())
             runs.prompt(d, self._said(d, command), choices)
 
         return await self._decide(caller, command, rule)
 
     async def steer(self, caller: Caller, command: c.Steer) -> Done[Session]:
-        def rule(d: Deciding) -> None:
+        def rule(d: EventBatch) -> None:
             runs.check_named(d.session, command.run_id)
             if not d.session.run_id:
                 runs.configure(d, self._offered(d, None, command.needs()))
@@ -82,7 +82,7 @@ class RunCommands:
         return await self._control(caller, command, runs.cancel)
 
     async def configure(self, caller: Caller, command: c.ConfigureSession) -> Done[Session]:
-        def rule(d: Deciding) -> None:
+        def rule(d: EventBatch) -> None:
             again = command.choices.workspace == d.live.choices.workspace
             choices = self._offered(d, command.choices)
             runs.configure(d, choices, unpin=again and bool(d.live.place) and not d.live.run)
@@ -95,7 +95,7 @@ class RunCommands:
         )
 
     async def retry(self, caller: Caller, command: c.RetryRun) -> Done[Session]:
-        def rule(d: Deciding) -> None:
+        def rule(d: EventBatch) -> None:
             runs.check_retryable(d, command.run_id)
             runs.retry(d, self._offered(d, command.choices))
 
@@ -105,7 +105,7 @@ class RunCommands:
         return await self._control(caller, command, runs.close)
 
     async def answer(self, caller: Caller, command: c.Answer) -> Done[Session]:
-        def rule(d: Deciding) -> None:
+        def rule(d: EventBatch) -> None:
             if command.mode != "default":
                 self._offered(d, Choices(mode=command.mode))
             always = interactions.remembering(d.session, command.interaction_id)
@@ -116,7 +116,7 @@ class RunCommands:
     async def brief(self, caller: Caller, command: c.BriefSession) -> Done[Session]:
         """For an agent that no runner drives."""
 
-        def rule(d: Deciding) -> None:
+        def rule(d: EventBatch) -> None:
             if not d.live.briefing:
                 runs.check_writer(d.session, caller.actor, None)
                 self._recall(d)
@@ -137,7 +137,7 @@ class RunCommands:
             self._log.claims.lowest, list(queues), _CANDIDATES, command.session_id
         )
 
-        def rule(queued: Claim, d: Deciding) -> None:
+        def rule(queued: Claim, d: EventBatch) -> None:
             if queued in pending_claims.standing(d.session):
                 seconds, is_first = command.lease_seconds, not d.live.ever_claimed
                 runs.claim(d, caller.actor, command.runner, seconds, queues[queued.scope])
@@ -153,7 +153,7 @@ class RunCommands:
         return None
 
     async def finish_turn(self, caller: Caller, command: m.FinishTurn) -> Done[Session]:
-        def rule(d: Deciding) -> Sequence[Guard] | None:
+        def rule(d: EventBatch) -> Sequence[Guard] | None:
             runs.leased(d.session, caller.actor, command.lease)
             ending = command.model_dump(include={"error", "retryable"})
             runs.finish_turn(d, command.outcome, command.stop_reason, **ending)
@@ -190,7 +190,7 @@ class RunCommands:
             await self._as_owner(_REAPER, session_id, runs.restored)
 
     async def _lose(self, lease_id: str) -> None:
-        def rule(d: Deciding) -> None:
+        def rule(d: EventBatch) -> None:
             if pending_claims.lease_id(d.session) == lease_id:
                 said = "Its runner stopped renewing the lease."
                 runs.finish_turn(d, "failed", "lease_lost", error=said, retryable=True)
@@ -198,7 +198,7 @@ class RunCommands:
         await self._as_owner(_REAPER, lease_id.partition("/")[0], rule)
 
     async def _meet_deadlines(self, session_id: str) -> None:
-        def rule(d: Deciding) -> None:
+        def rule(d: EventBatch) -> None:
             interactions.expire(d)
             runs.meet_deadline(d)
 
@@ -213,7 +213,7 @@ class RunCommands:
         return None
 
     async def _control(self, caller: Caller, command: c.Control, rule: Rule) -> Done[Session]:
-        def checked(d: Deciding) -> None:
+        def checked(d: EventBatch) -> None:
             runs.check_named(d.session, command.run_id)
             rule(d)
 
@@ -224,12 +224,12 @@ class RunCommands:
             session = current(self._log, caller, command, fresh)
             guards = rule(d := deciding(self._log, session))
             decision = continuing(self._log, caller, session, d.changes)
-            decision.pending.terms.guards += guards or ()
+            decision.pending.conditions.guards += guards or ()
             return decision
 
         return await self._executor.run(caller, command.session_id, decide, command)
 
-    def _recall(self, d: Deciding) -> None:
+    def _recall(self, d: EventBatch) -> None:
         """A session is briefed once, so what it was given is one event."""
         if d.live.briefing:
             return
@@ -238,11 +238,11 @@ class RunCommands:
         if recalled:
             d.emit(SessionBriefed(purpose="memory", memory=recalled, left_out=left_out))
 
-    def _offered(self, d: Deciding, given: Choices | None, needs: Sequence[str] = ()) -> Choices:
+    def _offered(self, d: EventBatch, given: Choices | None, needs: Sequence[str] = ()) -> Choices:
         offers = self._log.runners.harnesses(d.session.tenant)
         return offered_for(d.live.choices.under(given), offers, needs)
 
-    def _said(self, d: Deciding, command: c.Saying) -> e.MessageContent:
+    def _said(self, d: EventBatch, command: c.Saying) -> e.MessageContent:
         command.check_sayable()
         bodies = Blobs()
         message = detach(command.message(), bodies)

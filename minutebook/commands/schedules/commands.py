@@ -19,7 +19,7 @@ from minutebook.domain.schedules.state import Schedule, evolve, fold
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive, ScopeEmpty
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 
 SCHEDULER = "policy:scheduler"
 _AT_ONCE = 128
@@ -44,9 +44,9 @@ class ScheduleCommands:
         key = Key.generate()
 
         def decide(_fresh: bool) -> Decision:
-            pending = Pending(caller)
+            pending = UnitOfWork(caller)
             pending.start(key, self._log.keys.master, self._defined(caller, command, None))
-            pending.terms.guards.append(KeyAlive(caller.owner))
+            pending.conditions.guards.append(KeyAlive(caller.owner))
             if created := fold(None, pending.drafts[0].event):
                 pending.stand(key.id, set(), rules.standing(created))
             return Decision(pending)
@@ -85,8 +85,8 @@ class ScheduleCommands:
             ending: list[Facts] = [] if schedule.deleted else [s.ScheduleDeleted()]
             if not (schedule.key_destroyed or self._log.is_held([holds_on(schedule.owner)])):
                 ending.append(OtherKeyDestroyed())
-                decision.pending.terms.guards.append(ScopeEmpty(holds_on(schedule.owner)))
-                decision.pending.terms.destroys = [schedule.id]
+                decision.pending.conditions.guards.append(ScopeEmpty(holds_on(schedule.owner)))
+                decision.pending.conditions.destroys = [schedule.id]
             return map(Change, ending)
 
         unkeyed = command.changed({"idempotency_key": ""})
@@ -184,7 +184,7 @@ class ScheduleCommands:
                 raise errors.VersionConflict(
                     expected_version=command.expected_version, current_version=before.version
                 )
-            decision, after = Decision(Pending(caller), [before]), before
+            decision, after = Decision(UnitOfWork(caller), [before]), before
             if changes := list(rule(before, decision)):
                 if (key := self._log.keys.get(before.id)) is None:
                     raise errors.ScheduleNotFound

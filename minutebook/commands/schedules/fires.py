@@ -14,13 +14,13 @@ from minutebook.domain.schedules import events as s
 from minutebook.domain.schedules import rules, timetable
 from minutebook.domain.schedules.state import Schedule
 from minutebook.domain.session import events as e
-from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.state import Session, fold
 from minutebook.domain.values import headline
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive, StreamAt
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import run_answers
 
 
@@ -31,7 +31,9 @@ def details_of(log: Log, schedule: Schedule) -> s.ScheduleDetails:
     return details
 
 
-def begin(log: Log, schedule: Schedule, fired: s.ScheduleFired, key: Key, pending: Pending) -> None:
+def begin(
+    log: Log, schedule: Schedule, fired: s.ScheduleFired, key: Key, pending: UnitOfWork
+) -> None:
     details, terms = details_of(log, schedule), schedule.terms
     created = e.SessionCreated(
         kind="scheduled",
@@ -43,10 +45,10 @@ def begin(log: Log, schedule: Schedule, fired: s.ScheduleFired, key: Key, pendin
     local = fired.slot.astimezone(timetable.zone(terms.timezone))
     title = f"{headline(details.name, limits.DERIVED_TITLE_CHARS.value)}, {local:%F %H:%M}"
     pending.start(key, log.keys.master, Change(created, e.Details(title=title)))
-    pending.terms.guards.append(KeyAlive(schedule.owner))
+    pending.conditions.guards.append(KeyAlive(schedule.owner))
     if (session := fold(None, pending.drafts[-1].event)) is None:
         raise TypeError("a fire begins a session")
-    d = Deciding(session, log.now())
+    d = EventBatch(session, log.now())
     seconds = terms.timeout_seconds or DEFAULT_LIMITS.under(terms.choices.limits).seconds or 0
     runs.begin(d, "schedule", terms.choices, deadline=d.now + timedelta(seconds=seconds))
     last = schedule.last_result if terms.carry_result else None
@@ -85,7 +87,7 @@ def ended(log: Log, schedule: Schedule, session_id: str, decision: Decision) -> 
 def _deliver(
     log: Log, origin: Session, said: str, result: e.EventRef | None, decision: Decision
 ) -> None:
-    d, sources = Deciding(origin), []
+    d, sources = EventBatch(origin), []
     if result and (text := _copy_of(log, result, decision.pending)):
         said, sources = f"{said}\n{fenced('its result', text)}", [result]
     d.say(said, injected=True, delivered=True, derived_from=sources)
@@ -93,10 +95,10 @@ def _deliver(
     decision.before.insert(0, origin)
 
 
-def _copy_of(log: Log, answer: e.EventRef, pending: Pending) -> str:
+def _copy_of(log: Log, answer: e.EventRef, pending: UnitOfWork) -> str:
     """Its text, if it is still there. The guard keeps the copy from racing its erasure."""
     source = log.load(answer.stream_id)
     if source is None or source.deleted or source.key_destroyed:
         return ""
-    pending.terms.guards.append(StreamAt(source.id, source.version))
+    pending.conditions.guards.append(StreamAt(source.id, source.version))
     return run_answers.text_of(log, answer, limits.RESULT_CHARS.value)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from minutebook.commands.executor import Decision, Executor
 from minutebook.commands.runs.commands import deciding
-from minutebook.commands.services.context_sizes import Sizes
+from minutebook.commands.services.context_sizes import ContextSizes
 from minutebook.commands.sessions import internal_sessions
 from minutebook.commands.sessions.commands import continuing
 from minutebook.domain import errors, limits
@@ -24,7 +24,7 @@ from minutebook.domain.session.briefing import Channel, RequestReceived, Session
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive, StreamAt
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import service_contexts
 
 WEBHOOK = "channel:webhook"
@@ -53,7 +53,7 @@ Admit = Callable[[], Sender]
 
 
 class Channels:
-    def __init__(self, log: Log, executor: Executor, sizes: Sizes) -> None:
+    def __init__(self, log: Log, executor: Executor, sizes: ContextSizes) -> None:
         self._log = log
         self._executor = executor
         self._sizes = sizes
@@ -111,7 +111,7 @@ class Channels:
             ref = (first.stream_id, first.version)
             if (said := self._log.contents([ref]).get(ref)) and vars(said)["text"] != message.text:
                 raise errors.IdempotencyConflict("This request id belongs to another message.")
-            return Decision(Pending(sender.caller), [service])
+            return Decision(UnitOfWork(sender.caller), [service])
         if terms.paused:
             raise errors.ServicePaused
         if terms.context:
@@ -134,7 +134,7 @@ class Channels:
                 session.version,
             )
         else:
-            decision = Decision(Pending(sender.caller))
+            decision = Decision(UnitOfWork(sender.caller))
             key, d = internal_sessions.begin(
                 self._log, decision.pending, *self._beginning(service, route)
             )
@@ -143,8 +143,11 @@ class Channels:
             runs.receive(d, received, message.text)
             internal_sessions.finish(decision.pending, key, d)
         pending, keyed = decision.pending, sender.key.digest("key", message.session_key)
-        pending.terms.claims.append((claim, f"{d.session.id}/{version + 1}/{keyed}"))
-        pending.terms.guards += [StreamAt(service.id, service.version), KeyAlive(service.owner)]
+        pending.conditions.claims.append((claim, f"{d.session.id}/{version + 1}/{keyed}"))
+        pending.conditions.guards += [
+            StreamAt(service.id, service.version),
+            KeyAlive(service.owner),
+        ]
         return decision
 
     def _beginning(

@@ -5,7 +5,7 @@ from asyncio import to_thread
 from collections.abc import Callable, Iterable
 
 from minutebook.commands.executor import Decision, Done, Executor
-from minutebook.commands.services.context_sizes import Sizes
+from minutebook.commands.services.context_sizes import ContextSizes
 from minutebook.commands.sessions import internal_sessions
 from minutebook.commands.sessions.commands import SessionCommands
 from minutebook.domain import errors
@@ -24,17 +24,17 @@ from minutebook.store import directory
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive, ScopeEmpty
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import service_contexts
 
 SECRET_PREFIX = "mbw_"
 
-Rule = Callable[[Service, Pending], Iterable[Change]]
+Rule = Callable[[Service, UnitOfWork], Iterable[Change]]
 """The service's own events. It adds those of other streams to the commit first."""
 
 
 class ServiceCommands:
-    def __init__(self, log: Log, executor: Executor, sizes: Sizes) -> None:
+    def __init__(self, log: Log, executor: Executor, sizes: ContextSizes) -> None:
         self._log = log
         self._executor = executor
         self._sizes = sizes
@@ -44,10 +44,10 @@ class ServiceCommands:
         key = Key.generate()
 
         def decide(_fresh: bool) -> Decision:
-            pending = Pending(caller)
+            pending = UnitOfWork(caller)
             created = self._defined(caller, command, None, pending)
             pending.start(key, self._log.keys.master, created)
-            pending.terms.guards.append(KeyAlive(caller.owner))
+            pending.conditions.guards.append(KeyAlive(caller.owner))
             pending.stand(key.id, set(), rules.standing(Service.begun(pending.drafts[-1].event)))
             return Decision(pending)
 
@@ -61,7 +61,7 @@ class ServiceCommands:
         )
 
     async def refresh(self, caller: Caller, command: c.RefreshService) -> Done[Service]:
-        def rule(service: Service, pending: Pending) -> Iterable[Change]:
+        def rule(service: Service, pending: UnitOfWork) -> Iterable[Change]:
             if (pin := service.terms.context) is None:
                 raise errors.InvalidArgument("The service has no context to refresh.")
             again = c.ContextChoice(
@@ -75,7 +75,7 @@ class ServiceCommands:
         """The secret is in no event, and cannot be had again."""
         secret = "" if command.close else SECRET_PREFIX + secrets.token_hex(32)
 
-        def rule(service: Service, _pending: Pending) -> Iterable[Change]:
+        def rule(service: Service, _pending: UnitOfWork) -> Iterable[Change]:
             digest = self._key(service).digest("secret", secret) if secret else None
             return [Change(s.SecretRotated(digest=digest))] if digest != service.secret else []
 
@@ -84,13 +84,13 @@ class ServiceCommands:
     async def delete(self, caller: Caller, command: c.ServiceChange) -> Done[Service]:
         """Its key goes once no hold needs it, and no session that was given its instruction."""
 
-        def rule(service: Service, pending: Pending) -> Iterable[Change]:
+        def rule(service: Service, pending: UnitOfWork) -> Iterable[Change]:
             ending: list[Facts] = [] if service.deleted else [s.ServiceDeleted()]
             keeping = [needed_by(service.id), holds_on(service.id), holds_on(service.owner)]
             if not (service.key_destroyed or self._log.is_held(keeping)):
                 ending.append(OtherKeyDestroyed())
-                pending.terms.guards += map(ScopeEmpty, keeping)
-                pending.terms.destroys = [service.id]
+                pending.conditions.guards += map(ScopeEmpty, keeping)
+                pending.conditions.destroys = [service.id]
             return map(Change, ending)
 
         done = await self._decide(caller, command, rule, deleted=True)
@@ -123,7 +123,7 @@ class ServiceCommands:
                 raise errors.VersionConflict(
                     expected_version=command.expected_version, current_version=before.version
                 )
-            pending = Pending(caller)
+            pending = UnitOfWork(caller)
             if changes := list(rule(before, pending)):
                 pending.extend(self._key(before), before.version, changes)
                 for draft in pending.drafts[-len(changes) :]:
@@ -152,14 +152,18 @@ class ServiceCommands:
         )
 
     def _revised(
-        self, caller: Caller, given: c.ServiceDefinition, before: Service, pending: Pending
+        self, caller: Caller, given: c.ServiceDefinition, before: Service, pending: UnitOfWork
     ) -> list[Change]:
         change = self._defined(caller, given, before, pending)
         same = vars(change.facts)["terms"] == before.terms
         return [] if same and change.content == self._details(before) else [change]
 
     def _defined(
-        self, caller: Caller, given: c.ServiceDefinition, before: Service | None, pending: Pending
+        self,
+        caller: Caller,
+        given: c.ServiceDefinition,
+        before: Service | None,
+        pending: UnitOfWork,
     ) -> Change:
         details = rules.details_of(given, self._details(before) if before else s.ServiceDetails())
         if self.id_of_name(caller, details.name) not in (None, before and before.id):
@@ -189,10 +193,10 @@ class ServiceCommands:
         return prototype
 
     def _pinned(
-        self, given: c.ContextChoice, prototype: Session, choices: Choices, pending: Pending
+        self, given: c.ContextChoice, prototype: Session, choices: Choices, pending: UnitOfWork
     ) -> s.Pin:
         pin = rules.pin_of(given, prototype.version)
-        pending.terms.guards.append(KeyAlive(prototype.id))
+        pending.conditions.guards.append(KeyAlive(prototype.id))
         if pin.kind != "summary":
             passage = service_contexts.passage(self._log, pin)
             chars = self._sizes.within_budget(passage)

@@ -20,7 +20,7 @@ class _Unmeasured(Exception):
         self.passage = passage
 
 
-class Sizes:
+class ContextSizes:
     """A decision cannot wait for a read model. So it stops, and is made again with the size."""
 
     def __init__(self, measure: Measure) -> None:

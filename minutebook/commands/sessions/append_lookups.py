@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from minutebook.domain.entries import Entry
 from minutebook.domain.events import Claim
 from minutebook.domain.messages import Usage
-from minutebook.domain.name_hasher import Naming
+from minutebook.domain.name_hasher import NameHasher
 from minutebook.domain.session import events as e
 from minutebook.domain.session.append_rules import (
-    Evidence,
+    AppendLookups,
     claims_wanted,
     messages_named,
     minted_version,
@@ -20,7 +20,9 @@ _MESSAGE_TYPES = (e.MessageAppended.type, e.OutputStarted.type, e.Compacted.type
 _USAGE_TYPES = (e.UsageRecorded.type, e.UsageCorrected.type)
 
 
-def gather(log: Log, session: Session, entries: Sequence[Entry], naming: Naming) -> Evidence:
+def gather(
+    log: Log, session: Session, entries: Sequence[Entry], naming: NameHasher
+) -> AppendLookups:
     claims = set(claims_wanted(session, entries, naming))
     holders = log.claims.holders(claims) if claims else {}
     own_responses = {
@@ -28,7 +30,7 @@ def gather(log: Log, session: Session, entries: Sequence[Entry], naming: Naming)
         for claim, holder in holders.items()
         if claim.scope == session.owner and holder == session.id
     }
-    return Evidence(
+    return AppendLookups(
         claimed=set(holders),
         usage=_current_usage(log, session, own_responses),
         messages=_existing_messages(log, session, messages_named(entries, naming)),

@@ -16,7 +16,7 @@ from minutebook.domain.events import Caller, Change, Claim
 from minutebook.domain.large_bodies import Blobs, detach, generous_size
 from minutebook.domain.memory.reflection import TO_REFLECT, invites_reflection
 from minutebook.domain.messages import Blob
-from minutebook.domain.name_hasher import Naming
+from minutebook.domain.name_hasher import NameHasher
 from minutebook.domain.privacy.erasure import tombstones_of
 from minutebook.domain.privacy.retention import is_under_way
 from minutebook.domain.runs import rules as runs
@@ -27,12 +27,12 @@ from minutebook.domain.session import commands as c
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import needed_by
 from minutebook.domain.session.description import described_by, inheritable
-from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.state import Session, evolve
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive, ScopeEmpty, StreamAt
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import memories
 
 _SMALL_BYTES = 400 * limits.KIB
@@ -51,7 +51,7 @@ class SessionCommands:
         key = Key.generate()
 
         def decide(fresh: bool) -> Decision:
-            pending = Pending(caller)
+            pending = UnitOfWork(caller)
             if existing := self.id_of_key(caller, command.key):
                 found = self._log.session(caller, existing, deleted=True)
                 return Decision(pending, [found], only_read=True)
@@ -61,13 +61,15 @@ class SessionCommands:
             if fresh:
                 # Its erasure may be what overtook this.
                 self._log.keys.forget_destroyed([caller.owner])
-            naming = self._log.owner_naming(caller.owner)
+            naming = self._log.owner_name_hasher(caller.owner)
             created = lifecycle.create(key.id, caller.owner, command, parent_id, naming)
             named = (command.key, "" if parent_id else command.parent_key)
             keys = filter(None, map(naming.session_key, named))
             if self._log.claims.holders([Claim(tombstones_of(caller.owner), k) for k in keys]):
                 raise errors.SessionErased
-            pending.terms.guards += map(KeyAlive, filter(None, (caller.owner, command.parent_id)))
+            pending.conditions.guards += map(
+                KeyAlive, filter(None, (caller.owner, command.parent_id))
+            )
             pending.start(key, self._log.keys.master, created)
             return Decision(pending)
 
@@ -78,8 +80,8 @@ class SessionCommands:
 
         def decide(fresh: bool) -> Decision:
             session = current(self._log, caller, command, fresh)
-            decision = Decision(Pending(caller))
-            decision.pending.terms.guards += self._fence(caller, session, command.lease, fresh)
+            decision = Decision(UnitOfWork(caller))
+            decision.pending.conditions.guards += self._fence(caller, session, command.lease, fresh)
             for shared_id, entries in shared:
                 state = _unless_erased(self._log.session(caller, shared_id, fresh=fresh))
                 if state.origin.kind != "state":
@@ -101,7 +103,7 @@ class SessionCommands:
     async def update(self, caller: Caller, command: c.UpdateSession) -> Done[Session]:
         def decide(fresh: bool) -> Decision:
             session = current(self._log, caller, command, fresh)
-            changes = lifecycle.update(session, command, self._log.owner_naming(caller.owner))
+            changes = lifecycle.update(session, command, self._log.owner_name_hasher(caller.owner))
             return continuing(self._log, caller, session, changes)
 
         return await self._executor.run(caller, command.session_id, decide, command)
@@ -115,9 +117,9 @@ class SessionCommands:
             version = lifecycle.existing_version(parent.version, command.at_version)
             parent = self._log.as_of(parent, version)
             forked = lifecycle.fork(key.id, parent, command.title, self._settings(parent).names)
-            pending = Pending(caller)
+            pending = UnitOfWork(caller)
             pending.start(key, self._log.keys.master, forked)
-            pending.terms.guards.append(KeyAlive(parent.id))
+            pending.conditions.guards.append(KeyAlive(parent.id))
             return Decision(pending)
 
         return await self._executor.run(caller, key.id, decide, command)
@@ -127,7 +129,7 @@ class SessionCommands:
 
         def decide(fresh: bool) -> Decision:
             session = current(self._log, caller, command, fresh)
-            naming = self._log.owner_naming(caller.owner)
+            naming = self._log.owner_name_hasher(caller.owner)
             changes, successor = lifecycle.clear(key.id, session, self._settings(session), naming)
             decision = continuing(self._log, caller, session, changes)
             decision.pending.start(key, self._log.keys.master, successor)
@@ -163,9 +165,9 @@ class SessionCommands:
             session = self._log.session(caller, planned.stream_id, deleted=True)
             ended, family = bool(self._log.page(cleanup_id, 1, 1)), self._family(session)
             if ended or session.version != planned.version or self.protection(session):
-                return Decision(Pending(caller), [session])
+                return Decision(UnitOfWork(caller), [session])
             decision = self._hiding(caller, session, cleanup_id)
-            guards = decision.pending.terms.guards
+            guards = decision.pending.conditions.guards
             guards += [StreamAt(cleanup_id, 1), *(StreamAt(s.id, s.version) for s in family)]
             guards += {ScopeEmpty(scope) for s in family for scope in self._log.hold_scopes(s)}
             return decision
@@ -181,7 +183,7 @@ class SessionCommands:
                 await self._after_delete(caller, session)
 
     def id_of_key(self, caller: Caller, key: str) -> str | None:
-        digest = self._log.owner_naming(caller.owner).session_key(key)
+        digest = self._log.owner_name_hasher(caller.owner).session_key(key)
         claim = Claim(caller.owner, digest or "")
         return self._log.claims.holders([claim]).get(claim) if digest else None
 
@@ -202,9 +204,9 @@ class SessionCommands:
     def _record(self, session: Session, given: list[Entry]) -> list[Change]:
         bodies = Blobs()
         entries = [detach(entry, bodies) for entry in given]
-        naming = self._log.naming(session)
+        naming = self._log.name_hasher(session)
         if given[0].source:  # An import asks for each digest several times.
-            naming = Naming(cache(naming.for_owner), cache(naming.for_stream))
+            naming = NameHasher(cache(naming.for_owner), cache(naming.for_stream))
         evidence = gather(self._log, session, entries, naming)
         evidence.now, evidence.approve_plans = self._log.now(), self._approve_plans
         changes = append_rules.record(session, entries, naming, evidence)
@@ -217,7 +219,7 @@ class SessionCommands:
         def decide(fresh: bool) -> Decision:
             session = self._log.session(caller, session_id, fresh=fresh, deleted=True)
             if session.deleted:
-                return Decision(Pending(caller), [session])
+                return Decision(UnitOfWork(caller), [session])
             lifecycle.check_version(session, expected)
             return self._hiding(caller, session)
 
@@ -226,7 +228,7 @@ class SessionCommands:
     def _hiding(self, caller: Caller, session: Session, cleanup_id: str | None = None) -> Decision:
         decision = continuing(self._log, caller, session, lifecycle.delete(session, cleanup_id))
         scopes = lifecycle.released_by_delete(session)
-        decision.pending.terms.releases = [(scope, session.id) for scope in scopes]
+        decision.pending.conditions.releases = [(scope, session.id) for scope in scopes]
         return decision
 
     def _family(self, session: Session) -> list[Session]:
@@ -279,10 +281,10 @@ class SessionCommands:
             wanted = session.deleted and not session.key_destroyed
             keeping = [*users, *self._log.hold_scopes(session)] if wanted else []
             if not wanted or self._log.is_held(keeping):
-                return Decision(Pending(caller), [session])
+                return Decision(UnitOfWork(caller), [session])
             decision = continuing(self._log, caller, session, [Change(e.KeyDestroyed())])
-            decision.pending.terms.guards += map(ScopeEmpty, keeping)
-            decision.pending.terms.destroys = [session.id]
+            decision.pending.conditions.guards += map(ScopeEmpty, keeping)
+            decision.pending.conditions.destroys = [session.id]
             return decision
 
         return await self._executor.run(caller, session_id, decide)
@@ -300,7 +302,7 @@ def current(log: Log, caller: Caller, command: c.SessionCommand, fresh: bool) ->
 def continuing(
     log: Log, caller: Caller, session: Session, changes: list[Change], begun: Decision | None = None
 ) -> Decision:
-    decision = begun or Decision(Pending(caller))
+    decision = begun or Decision(UnitOfWork(caller))
     if session.live.run and session.live.run.subagents:
         _end_subagents(log, caller, session, changes, decision)
     decision.before.append(session)
@@ -316,7 +318,7 @@ def continuing(
     invited = any(invites_reflection(session, change.facts) for change in changes)
     if invited and memories.policy(log, session.tenant).reflect_with:
         due = Claim(TO_REFLECT, f"{session.id}/{session.version}")
-        pending.terms.claims.append((due, session.id))
+        pending.conditions.claims.append((due, session.id))
     return decision
 
 
@@ -339,7 +341,7 @@ def _end_subagents(
         family += below(child_id)
         child = log.load(child_id)
         if child and child.run_id and not (child.live.run or child.key_destroyed):
-            (d := Deciding(child, log.now())).end_run(ended.outcome, ended.stop_reason)
+            (d := EventBatch(child, log.now())).end_run(ended.outcome, ended.stop_reason)
             continuing(log, caller, child, d.changes, decision)
 
 

@@ -9,13 +9,13 @@ from minutebook.domain.runs.choices import Choices, RunLimits
 from minutebook.domain.runs.pending_claims import standing
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import SessionBriefed, needed_by, retellings_of
-from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.lifecycle import subagents_of
 from minutebook.domain.session.state import fold
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import service_contexts
 
 # Nobody is there to approve a tool, and the agent needs none.
@@ -37,8 +37,8 @@ def unattended(usual: Choices, given: Choices | None = None) -> Choices:
 
 
 def begin(
-    log: Log, pending: Pending, created: e.SessionCreated, title: str, briefed: SessionBriefed
-) -> tuple[Key, Deciding]:
+    log: Log, pending: UnitOfWork, created: e.SessionCreated, title: str, briefed: SessionBriefed
+) -> tuple[Key, EventBatch]:
     """A new session that has its briefing. `finish` adds what is decided next."""
     key = Key.generate()
     claims = [Claim(needed_by(stream_id), key.id) for stream_id in briefed.needs]
@@ -50,20 +50,20 @@ def begin(
     if (session := fold(None, pending.drafts[-1].event)) is None:
         raise TypeError("an errand begins a session")
     told = [briefed.passage.session_id] if briefed.passage else []
-    pending.terms.guards += map(KeyAlive, {session.owner, *briefed.needs, *told})
-    deciding = Deciding(session, log.now())
+    pending.conditions.guards += map(KeyAlive, {session.owner, *briefed.needs, *told})
+    deciding = EventBatch(session, log.now())
     deciding.emit(briefed)
     return key, deciding
 
 
-def finish(pending: Pending, key: Key, deciding: Deciding) -> None:
+def finish(pending: UnitOfWork, key: Key, deciding: EventBatch) -> None:
     pending.extend(key, 1, deciding.changes)
     pending.stand(key.id, set(), standing(deciding.session))
 
 
 def ask(
     log: Log,
-    pending: Pending,
+    pending: UnitOfWork,
     created: e.SessionCreated,
     briefed: SessionBriefed,
     choices: Choices,
@@ -83,5 +83,5 @@ def ask(
         )
         for session_id, version in log.lineage(retold):
             scope = retellings_of(session_id)
-            pending.terms.claims.append((Claim(scope, f"{version}/{key.id}"), scope))
+            pending.conditions.claims.append((Claim(scope, f"{version}/{key.id}"), scope))
     return key.id

@@ -13,11 +13,11 @@ from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.domain.session.lifecycle import existing_version
-from minutebook.store.log.commit_conditions import Overtaken
+from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.mapper import Row, disclose
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.proofs import attestations
 from minutebook.store.proofs.tree import Tree
 
@@ -92,10 +92,10 @@ class Bundles:
         for first in range(1, version + 1, attestations.BLOCK_VERSIONS):
             block = await to_thread(attestations.uncommitted, log, stream_id, first, version)
             while block and not (row := await to_thread(attestations.recorded, log, block)):
-                pending = Pending(caller)
+                pending = UnitOfWork(caller)
                 facts = await to_thread(attestations.attest, log, key, block)
                 pending.note(facts, block.attestation_id)
-                with suppress(Overtaken):  # Another export has just made the same one.
+                with suppress(WriteConflict):  # Another export has just made the same one.
                     await self._committer.commit_pending(pending)
             if block and row:
                 positions.append(row.id)

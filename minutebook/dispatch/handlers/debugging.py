@@ -15,7 +15,7 @@ from minutebook.domain.runs import commands as c
 from minutebook.domain.session.events import EventRef
 from minutebook.domain.session.lifecycle import existing_version
 from minutebook.domain.session.state import Session
-from minutebook.projections.engine.read_model import ReadModel, Snapshot
+from minutebook.projections.engine.read_model import ModelView, ReadModel
 from minutebook.projections.from_log import session_tree
 from minutebook.projections.from_log.sessions import row_of
 from minutebook.projections.query_support import past
@@ -65,7 +65,7 @@ class Debugging:
         return await self._result(await self._commands.debug(caller, command))
 
     def _plan(
-        self, model: Snapshot, source: Session, wanted: int
+        self, model: ModelView, source: Session, wanted: int
     ) -> tuple[int, list[list[EventRef]]]:
         """Where to fork, and the prompts after that. A turn is never cut in two."""
         version, later = wanted, []
@@ -90,7 +90,7 @@ class Debugging:
 
     async def _history(
         self, caller: Caller, session_id: str, version: int | None
-    ) -> tuple[Session, Snapshot]:
+    ) -> tuple[Session, ModelView]:
         def load() -> tuple[Session, list[tuple[str, int]]]:
             now = self._log.session(caller, session_id)
             then = past.at_version(self._log, now, existing_version(now.version, version))

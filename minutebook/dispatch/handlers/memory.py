@@ -15,7 +15,7 @@ from minutebook.domain.memory.events import MemoryRevised
 from minutebook.domain.runs.commands import BriefSession
 from minutebook.domain.session.briefing import Passage
 from minutebook.domain.session.state import Session
-from minutebook.projections.engine.read_model import ReadModel, Snapshot
+from minutebook.projections.engine.read_model import ModelView, ReadModel
 from minutebook.projections.from_log import memory
 from minutebook.projections.transcript import briefings
 from minutebook.store.log.event_log import Log
@@ -95,7 +95,7 @@ class Remembering:
             context = await to_thread(briefings.retold, model, self._log, passage, briefed.purpose)
         return await to_thread(briefings.briefing, self._log, briefed, context)
 
-    async def _transcript(self, caller: Caller, passage: Passage) -> Snapshot:
+    async def _transcript(self, caller: Caller, passage: Passage) -> ModelView:
         def locate() -> tuple[int, list[tuple[str, int]]]:
             source = service_contexts.source(self._log, passage.session_id)
             [last] = self._log.page(source.id, passage.version - 1, 1)

@@ -15,7 +15,7 @@ from minutebook.dispatch.handlers.base import Handlers, threaded
 from minutebook.domain.events import Caller
 from minutebook.domain.memory import commands as c
 from minutebook.domain.memory.state import Attempt, Proposal
-from minutebook.projections.engine.read_model import ReadModel, Snapshot
+from minutebook.projections.engine.read_model import ModelView, ReadModel
 from minutebook.projections.from_log import proposals
 from minutebook.projections.inventory import listings
 from minutebook.projections.query_support.owner_filter import naming_of
@@ -102,7 +102,7 @@ class Reviewing:
         return await to_thread(read, model, caller, query)
 
     def _list_proposals(
-        self, model: Snapshot, caller: Caller, query: m.ListProposals
+        self, model: ModelView, caller: Caller, query: m.ListProposals
     ) -> m.ProposalPage:
         about = query.project and naming_of(self._log, caller).name(query.project)
         rows, more = listings.page(
@@ -111,7 +111,7 @@ class Reviewing:
         return m.ProposalPage(proposals=rows, next_page_token=more)
 
     def _list_attempts(
-        self, model: Snapshot, caller: Caller, query: m.ListAttempts
+        self, model: ModelView, caller: Caller, query: m.ListAttempts
     ) -> m.AttemptPage:
         about = self._log.session(caller, query.session_id).id if query.session_id else None
         rows, more = listings.page(

@@ -15,7 +15,7 @@ from minutebook.domain.events import Caller
 from minutebook.domain.schedules import timetable
 from minutebook.domain.schedules.commands import FireSchedule, ScheduleCommand
 from minutebook.domain.schedules.state import Schedule
-from minutebook.projections.engine.read_model import ReadModel, Snapshot
+from minutebook.projections.engine.read_model import ModelView, ReadModel
 from minutebook.projections.inventory import schedules
 from minutebook.projections.query_support import past
 from minutebook.store.log.event_log import Log
@@ -71,7 +71,7 @@ class Scheduling:
         model = await self._models["inventory"].at(position, caller)
         return await to_thread(schedules.list_schedules, model, self._log, caller, query)
 
-    def _of_fires(self, read: Callable[[Snapshot, Any], Any]) -> Handler:
+    def _of_fires(self, read: Callable[[ModelView, Any], Any]) -> Handler:
         """Waits for the schedule's last event, which covers any valid token."""
 
         async def handle(caller: Caller, query: m.ListFires | m.GetFire) -> Any:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from minutebook.domain.events import Claim, Content, Facts, Role
+from minutebook.domain.events import AccessRole, Claim, Content, Facts
 
 EVERY_OWNER = "*"
 HOME_SUBJECT = "owner"
@@ -56,7 +56,7 @@ class TokenCreated(Facts):
     type = "token.created"
     content_model = TokenDetails
 
-    role: Role
+    role: AccessRole
     expires_at: datetime | None = None
 
 
@@ -70,7 +70,7 @@ class Access(Facts):
     """A stream of one event, with no key. `credential` is a token's id, `oidc` or `home`."""
 
     method: str
-    role: Role
+    role: AccessRole
     credential: str
     session_id: str | None = None
     of_owner: str | None = None

@@ -49,7 +49,7 @@ class Operation(Model):
     seen: str | None = None
 
 
-class Evidence(EventRef):
+class CitedRef(EventRef):
     position: int
     leaf_hash: str
 
@@ -65,7 +65,7 @@ class ProposalStaged(Facts):
 
     project: str | None = None
     operations: list[Operation]
-    evidence: list[Evidence]
+    evidence: list[CitedRef]
     proposer: str
     attempt_id: str | None = None
 

@@ -13,7 +13,7 @@ from minutebook.domain.memory import events as m
 from minutebook.domain.memory.commands import DecideProposal, Proposed
 from minutebook.domain.memory.credentials import resemblance
 from minutebook.domain.memory.state import Memory, Proposal
-from minutebook.domain.name_hasher import OwnerNaming
+from minutebook.domain.name_hasher import OwnerNameHasher
 
 _DECIDABLE = {"approve": ["staged"], "reject": ["staged", "conflicted"], "undo": ["promoted"]}
 
@@ -24,7 +24,7 @@ class Write(NamedTuple):
     text: str | None
 
 
-def slot_of(naming: OwnerNaming, project: str | None, kind: m.MemoryKind, key: str) -> str:
+def slot_of(naming: OwnerNameHasher, project: str | None, kind: m.MemoryKind, key: str) -> str:
     return naming.for_owner("memory", f"{project or ''} {kind} {key}")
 
 

@@ -11,27 +11,27 @@ from minutebook.domain import errors, limits
 from minutebook.domain.entries import Ask, AskEnd
 from minutebook.domain.events import Change, Claim
 from minutebook.domain.messages import ToolCallPart
-from minutebook.domain.name_hasher import Naming
+from minutebook.domain.name_hasher import NameHasher
 from minutebook.domain.runs import events as r
 from minutebook.domain.runs import rules as runs
 from minutebook.domain.runs.choices import Choices, Mode, Verdict
 from minutebook.domain.runs.commands import Answer
 from minutebook.domain.runs.state import Interaction
 from minutebook.domain.session import events as e
-from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.state import Session
 
 PLAN_POLICY, EXPIRY, REMEMBERED = "policy:approve_plans", "policy:expiry", "policy:remembered"
 """The actors of the verdicts that no person gives."""
 
 
-def claims_of(session: Session, ask: Ask, naming: Naming) -> tuple[Claim, Claim]:
+def claims_of(session: Session, ask: Ask, naming: NameHasher) -> tuple[Claim, Claim]:
     """The one that keeps its id from being used twice, and the one that allows it for good."""
     return Claim(session.id, "?" + ask.id), _always(session, _subject(ask, naming))
 
 
 def ask(
-    d: Deciding, entry: Ask, naming: Naming, claimed: Collection[Claim], approve_plans: bool
+    d: EventBatch, entry: Ask, naming: NameHasher, claimed: Collection[Claim], approve_plans: bool
 ) -> Change:
     """Returns the event that opens it. A verdict that needs no person follows at once."""
     unique, always = claims_of(d.session, entry, naming)
@@ -79,7 +79,7 @@ def ask(
     return opened
 
 
-def answer(d: Deciding, given: Answer, *, is_remembered: bool = False) -> None:
+def answer(d: EventBatch, given: Answer, *, is_remembered: bool = False) -> None:
     asked, run_id = d.live.waiting.get(given.interaction_id), given.run_id
     verdict, text = given.verdict, given.answer
     runs.check_named(d.session, run_id)
@@ -116,7 +116,7 @@ def remembering(session: Session, interaction_id: str) -> list[Claim]:
     return [_always(session, asked.opened.subject)] if asked else []
 
 
-def end(d: Deciding, entry: AskEnd) -> None:
+def end(d: EventBatch, entry: AskEnd) -> None:
     """From a runner, that it passes the verdict on; from a recorder, what the editor's was."""
     asked, run = d.live.interactions.get(entry.id), d.live.run
     if run and entry.verdict:
@@ -134,7 +134,7 @@ def end(d: Deciding, entry: AskEnd) -> None:
     d.emit(r.InteractionClosed(interaction_id=entry.id, delivered=delivered))
 
 
-def expire(d: Deciding) -> None:
+def expire(d: EventBatch) -> None:
     for id_, asked in d.live.waiting.items():
         if _has_expired(d, asked):
             _give(d, asked, "deny", "expiry").actor = EXPIRY
@@ -149,12 +149,12 @@ def _is_attended(session: Session) -> bool:
     )
 
 
-def _has_expired(d: Deciding, asked: Interaction) -> bool:
+def _has_expired(d: EventBatch, asked: Interaction) -> bool:
     return bool(asked.opened.expires_at and d.now >= asked.opened.expires_at)
 
 
 def _give(
-    d: Deciding, asked: Interaction, verdict: Verdict, by: r.Decider, text: str = ""
+    d: EventBatch, asked: Interaction, verdict: Verdict, by: r.Decider, text: str = ""
 ) -> Change:
     facts = r.InteractionAnswered(
         interaction_id=asked.opened.interaction_id,
@@ -165,7 +165,7 @@ def _give(
     return d.emit(facts, e.TextContent(text=text) if text else None)
 
 
-def _set_mode(d: Deciding, mode: Mode) -> None:
+def _set_mode(d: EventBatch, mode: Mode) -> None:
     runs.configure(d, d.live.choices.under(Choices(mode=mode)))
 
 
@@ -173,7 +173,7 @@ def _always(session: Session, subject: str) -> Claim:
     return Claim(session.id, "!" + subject)
 
 
-def _subject(entry: Ask, naming: Naming) -> str:
+def _subject(entry: Ask, naming: NameHasher) -> str:
     """All that is shown but the call's id, which differs each time."""
     parts = [part.model_dump_json(exclude={"call_id"}) for part in entry.parts]
     return naming.for_stream("subject", entry.kind + "".join(parts))

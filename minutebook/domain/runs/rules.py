@@ -11,7 +11,7 @@ from minutebook.domain.runs.choices import DEFAULT_LIMITS, Choices, RunLimits, f
 from minutebook.domain.runs.state import Interaction, Run
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import RequestReceived
-from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.state import Session
 
 _ASKED_FOR = ("cancelled", "closed")
@@ -61,7 +61,7 @@ def check_subagents_writer(
 
 
 def begin(
-    d: Deciding,
+    d: EventBatch,
     cause: r.Cause,
     choices: Choices,
     *,
@@ -75,12 +75,12 @@ def begin(
     _queue(d, cause, choices, deadline=deadline, repeats=list(repeats), replay_left=replay_left)
 
 
-def prompt(d: Deciding, said: e.MessageContent, choices: Choices) -> None:
+def prompt(d: EventBatch, said: e.MessageContent, choices: Choices) -> None:
     begin(d, "prompt", choices)
     d.say(said)
 
 
-def receive(d: Deciding, received: RequestReceived, text: str) -> None:
+def receive(d: EventBatch, received: RequestReceived, text: str) -> None:
     """A service's message gets a run to itself, after those that came before it."""
     most = limits.WAITING_REQUESTS
     if len(d.live.requests) >= most.value:
@@ -91,12 +91,12 @@ def receive(d: Deciding, received: RequestReceived, text: str) -> None:
     carry_on(d)
 
 
-def compact(d: Deciding, choices: Choices) -> None:
+def compact(d: EventBatch, choices: Choices) -> None:
     begin(d, "compact", choices)
     d.say("/compact", injected=True)
 
 
-def check_retryable(d: Deciding, run_id: str | None) -> None:
+def check_retryable(d: EventBatch, run_id: str | None) -> None:
     """`run_id` names the run that failed."""
     _idle(d)
     if run_id and run_id != d.live.last_run_id:
@@ -105,7 +105,7 @@ def check_retryable(d: Deciding, run_id: str | None) -> None:
         raise errors.NotRetryable
 
 
-def retry(d: Deciding, choices: Choices) -> None:
+def retry(d: EventBatch, choices: Choices) -> None:
     if not (failed := d.live.retry):
         raise errors.NotRetryable
     compacts = failed.cause == "compact"
@@ -114,7 +114,9 @@ def retry(d: Deciding, choices: Choices) -> None:
         d.say(_RETRY, injected=True)
 
 
-def claim(d: Deciding, principal: str, runner: str, lease_seconds: int, place: str | None) -> None:
+def claim(
+    d: EventBatch, principal: str, runner: str, lease_seconds: int, place: str | None
+) -> None:
     """A queued run that is past its time, or has lost its prompt to a redaction, ends instead."""
     if not (run := d.live.run) or run.claim:
         return
@@ -137,7 +139,7 @@ def claim(d: Deciding, principal: str, runner: str, lease_seconds: int, place: s
 # Controls
 
 
-def configure(d: Deciding, choices: Choices, *, unpin: bool = False) -> None:
+def configure(d: EventBatch, choices: Choices, *, unpin: bool = False) -> None:
     """With `unpin`, the next run may go to any folder that has the workspace's name."""
     now = d.live.choices
     if (choices.harness, choices.workspace) != (now.harness, now.workspace) or unpin:
@@ -150,14 +152,14 @@ def configure(d: Deciding, choices: Choices, *, unpin: bool = False) -> None:
         enforce_limits(d)
 
 
-def cancel(d: Deciding, reason: str = "cancelled") -> None:
+def cancel(d: EventBatch, reason: str = "cancelled") -> None:
     run = _driven(d)
     d.drop_what_waits()
     if run.stopping not in _ASKED_FOR:
         _stop(d, run, reason)
 
 
-def cancel_subagent(d: Deciding, subagent_id: str) -> None:
+def cancel_subagent(d: EventBatch, subagent_id: str) -> None:
     run = _driven(d)
     if subagent_id not in run.subagents:
         raise errors.InvalidArgument("subagent_id: this run has no such one.", field="subagent_id")
@@ -167,7 +169,7 @@ def cancel_subagent(d: Deciding, subagent_id: str) -> None:
         d.emit(r.StopRequested(run_id=run.id, reason="cancelled", subagent_id=subagent_id))
 
 
-def close(d: Deciding) -> None:
+def close(d: EventBatch) -> None:
     d.drop_requests("closed")
     if d.session.run_id:
         cancel(d, "closed")
@@ -176,7 +178,7 @@ def close(d: Deciding) -> None:
         d.emit(r.SessionClosed())
 
 
-def steer(d: Deciding, said: e.MessageContent, *, bound: bool) -> None:
+def steer(d: EventBatch, said: e.MessageContent, *, bound: bool) -> None:
     """With no run to wait for, it starts one."""
     if not d.live.run:
         _idle(d)
@@ -187,13 +189,13 @@ def steer(d: Deciding, said: e.MessageContent, *, bound: bool) -> None:
     carry_on(d)
 
 
-def retract(d: Deciding, steer_id: str) -> None:
+def retract(d: EventBatch, steer_id: str) -> None:
     if steer_id not in d.live.steers:
         raise errors.SteerNotWaiting
     d.emit(r.SteerClosed(steer_id=steer_id, outcome="retracted"))
 
 
-def enforce_limits(d: Deciding) -> None:
+def enforce_limits(d: EventBatch) -> None:
     if not (run := d.live.run) or run.stopping:
         return
     most = vars(DEFAULT_LIMITS.under(d.live.limits))
@@ -208,7 +210,7 @@ def enforce_limits(d: Deciding) -> None:
         _stop(d, run, reason)
 
 
-def meet_deadline(d: Deciding) -> None:
+def meet_deadline(d: EventBatch) -> None:
     if (run := d.live.run) and run.stopping and _is_due(d):
         finish_turn(d, "failed", run.stopping, error="Its runner did not stop it in time.")
     else:
@@ -219,7 +221,7 @@ def meet_deadline(d: Deciding) -> None:
 
 
 def finish_turn(
-    d: Deciding,
+    d: EventBatch,
     outcome: Outcome,
     stop_reason: str | None,
     *,
@@ -252,7 +254,7 @@ def finish_turn(
     carry_on(d)
 
 
-def restored(d: Deciding) -> None:
+def restored(d: EventBatch) -> None:
     """What waited when a backup was made may have been carried out since, in the lost tail."""
     d.drop_what_waits()
     d.drop_requests("restored")
@@ -261,7 +263,7 @@ def restored(d: Deciding) -> None:
         finish_turn(d, "failed", "restored", error=said, retryable=True)
 
 
-def carry_on(d: Deciding) -> None:
+def carry_on(d: EventBatch) -> None:
     """With no run going, begin one for the verdicts and steers that no agent has heard.
 
     If there are none, a service's next message has its turn.
@@ -285,7 +287,7 @@ def carry_on(d: Deciding) -> None:
     _deliver_steers(d)
 
 
-def _take_request(d: Deciding) -> None:
+def _take_request(d: EventBatch) -> None:
     if not d.live.requests:
         return
     version, seconds = next(iter(d.live.requests.items()))
@@ -299,27 +301,27 @@ def _take_request(d: Deciding) -> None:
         _say_request(d, version)
 
 
-def _say_request(d: Deciding, version: int) -> None:
+def _say_request(d: EventBatch, version: int) -> None:
     d.say(vars(d.contents[version])["text"], untrusted=True, derived_from=[d.ref(version)])
 
 
-def _queue(d: Deciding, cause: r.Cause, choices: Choices, **rest: object) -> None:
+def _queue(d: EventBatch, cause: r.Cause, choices: Choices, **rest: object) -> None:
     fields = {"run_id": f"run-{d.minted_id()}", "cause": cause, "queued_at": d.now}
     d.emit(r.RunQueued.model_validate({**fields, "choices": choices, **rest}))
 
 
-def _stop(d: Deciding, run: Run, reason: str) -> None:
+def _stop(d: EventBatch, run: Run, reason: str) -> None:
     deadline = run.stop_by or d.now + timedelta(seconds=limits.STOP_SECONDS.value)
     d.emit(r.StopRequested(run_id=run.id, reason=reason, deadline=deadline))
     if not run.claim:
         finish_turn(d, "cancelled", reason)
 
 
-def _is_due(d: Deciding) -> bool:
+def _is_due(d: EventBatch) -> bool:
     return bool((deadline := d.live.deadline) and d.now >= deadline)
 
 
-def _close_interactions(d: Deciding, run: Run, *, failed: bool) -> None:
+def _close_interactions(d: EventBatch, run: Run, *, failed: bool) -> None:
     """Only a failure leaves a person's question open, or their answer unheard."""
     for id_, asked in d.live.interactions.items():
         outlives = failed or asked.run_id != run.id
@@ -327,20 +329,20 @@ def _close_interactions(d: Deciding, run: Run, *, failed: bool) -> None:
             d.emit(r.InteractionClosed(interaction_id=id_))
 
 
-def _drop_redacted_steers(d: Deciding) -> None:
+def _drop_redacted_steers(d: EventBatch) -> None:
     for steer_id, waiting in d.live.steers.items():
         if waiting.version not in d.contents:
             d.emit(r.SteerClosed(steer_id=steer_id, outcome="dropped"))
 
 
-def _deliver_steers(d: Deciding) -> None:
+def _deliver_steers(d: EventBatch) -> None:
     for steer_id, waiting in d.live.steers.items():
         if isinstance(said := d.contents.get(waiting.version), e.MessageContent):
             d.emit(r.SteerClosed(steer_id=steer_id, outcome="delivered"))
             d.say(said, derived_from=[d.ref(waiting.version)])
 
 
-def _told(d: Deciding, asked: Interaction) -> str:
+def _told(d: EventBatch, asked: Interaction) -> str:
     shown, answer = d.contents.get(asked.version), d.contents.get(asked.answer_version)
     parts = shown.parts if isinstance(shown, e.MessageContent) else []
     lines = [part.text for part in parts if isinstance(part, TextPart)]
@@ -357,12 +359,12 @@ def _told(d: Deciding, asked: Interaction) -> str:
     return _VERDICT.format(what=what, asked=fenced("what you asked", question))
 
 
-def _idle(d: Deciding) -> None:
+def _idle(d: EventBatch) -> None:
     if d.session.run_id:
         raise errors.RunActive(run_id=d.session.run_id)
 
 
-def _driven(d: Deciding) -> Run:
+def _driven(d: EventBatch) -> Run:
     if d.live.run is None:
         if d.session.run_id:
             raise errors.Unsupported("This run is only recorded here; control it where it runs.")

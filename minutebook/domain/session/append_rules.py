@@ -21,12 +21,12 @@ from minutebook.domain.messages import (
     ToolResultPart,
     Usage,
 )
-from minutebook.domain.name_hasher import Naming
+from minutebook.domain.name_hasher import NameHasher
 from minutebook.domain.runs import events as r
 from minutebook.domain.runs import interactions
 from minutebook.domain.runs import rules as runs
 from minutebook.domain.session import events as e
-from minutebook.domain.session.event_batch import Deciding
+from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import UNIX_EPOCH, headline
 
@@ -34,7 +34,7 @@ _ECHO_CHARS = 150
 
 
 @dataclass(slots=True)
-class Evidence:
+class AppendLookups:
     """What the rules must know of a history that is too long for the aggregate to hold."""
 
     claimed: set[Claim] = field(default_factory=set)
@@ -47,7 +47,9 @@ class Evidence:
     approve_plans: bool = False
 
 
-def claims_wanted(session: Session, entries: Sequence[n.Entry], naming: Naming) -> Iterator[Claim]:
+def claims_wanted(
+    session: Session, entries: Sequence[n.Entry], naming: NameHasher
+) -> Iterator[Claim]:
     for entry in entries:
         yield from _bars(session, entry, naming)
         if entry.source and entry.source.record_id:
@@ -60,7 +62,7 @@ def claims_wanted(session: Session, entries: Sequence[n.Entry], naming: Naming) 
             yield Claim(session.id, naming.message_id(chosen))
 
 
-def messages_named(entries: Sequence[n.Entry], naming: Naming) -> set[str]:
+def messages_named(entries: Sequence[n.Entry], naming: NameHasher) -> set[str]:
     """The earlier messages that live entries refer to."""
     named: set[str] = set()
     made: set[str] = set()
@@ -78,7 +80,7 @@ def minted_version(session: Session, message_id: str) -> int | None:
 
 
 def record(
-    session: Session, entries: Sequence[n.Entry], naming: Naming, evidence: Evidence
+    session: Session, entries: Sequence[n.Entry], naming: NameHasher, evidence: AppendLookups
 ) -> list[Change]:
     batch = _Batch(session, naming, evidence)
     for index, entry in enumerate(entries):
@@ -103,7 +105,7 @@ def by_session(session_id: str, entries: Sequence[n.Entry]) -> dict[str, list[n.
     return shared | {session_id: own}
 
 
-def echoes_of(texts: Iterable[str], naming: Naming) -> list[str]:
+def echoes_of(texts: Iterable[str], naming: NameHasher) -> list[str]:
     """Alike for a text and for a copy of it that is cut short or put on one line."""
     starts = (headline(text, _ECHO_CHARS) for text in texts)
     return [naming.for_stream("echo", start) for start in starts if start]
@@ -114,7 +116,7 @@ def bar(session: Session, digest: str) -> Claim:
     return Claim(f"redacted:{session.id}", digest)
 
 
-def _bars(session: Session, entry: n.Entry, naming: Naming) -> list[Claim]:
+def _bars(session: Session, entry: n.Entry, naming: NameHasher) -> list[Claim]:
     if not (session.has_redactions and entry.source):
         return []
     record = entry.source.record_id and naming.for_stream("record", entry.source.record_id)
@@ -122,11 +124,11 @@ def _bars(session: Session, entry: n.Entry, naming: Naming) -> list[Claim]:
     return [bar(session, digest) for digest in (record, *echoes) if digest]
 
 
-def _record_claim(session: Session, source: n.Source, naming: Naming) -> Claim:
+def _record_claim(session: Session, source: n.Source, naming: NameHasher) -> Claim:
     return Claim(session.id, "@" + naming.for_stream("record", source.record_id))
 
 
-def _response_claim(session: Session, report: n.UsageReport, naming: Naming) -> Claim:
+def _response_claim(session: Session, report: n.UsageReport, naming: NameHasher) -> Claim:
     return Claim(session.owner, naming.for_owner("response", report.response_id))
 
 
@@ -150,8 +152,8 @@ def _serves_tools(part: Part) -> bool:
     return not isinstance(part, MediaPart) or bool(part.call_id)
 
 
-class _Batch(Deciding):
-    def __init__(self, session: Session, naming: Naming, evidence: Evidence) -> None:
+class _Batch(EventBatch):
+    def __init__(self, session: Session, naming: NameHasher, evidence: AppendLookups) -> None:
         super().__init__(session, evidence.now)
         self.naming = naming
         self.evidence = evidence

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from minutebook.domain.entries import Outcome
 from minutebook.domain.events import Change, Content
-from minutebook.domain.messages import Part, Role, TextPart, ToolResultPart
+from minutebook.domain.messages import MessageRole, Part, TextPart, ToolResultPart
 from minutebook.domain.name_hasher import is_alias
 from minutebook.domain.privacy.erasure import copy_claim
 from minutebook.domain.runs import events as r
@@ -18,7 +18,7 @@ from minutebook.domain.values import UNIX_EPOCH
 OUTCOME_UNKNOWN = "The run ended while this call was open: outcome unknown."
 
 
-class Deciding:
+class EventBatch:
     """Each event is decided against the state that the ones before it left.
 
     `contents` holds, by version, the content of the session's steers and interactions, and of
@@ -138,13 +138,13 @@ class Deciding:
             facts = {"injected": True, "only_tools": True, "results": results}
             self.emit(self._new_message("tool").changed(facts), e.MessageContent(parts=parts))
 
-    def _new_message(self, role: Role) -> e.MessageAppended:
+    def _new_message(self, role: MessageRole) -> e.MessageAppended:
         return e.MessageAppended(message_id=self.minted_id(), parent_id=self.session.tip, role=role)
 
 
 def abandon(session: Session, stop_reason: str) -> list[Change]:
     """End the run at once, with all that waits on it. Its runner is fenced off from here on."""
-    deciding = Deciding(session)
+    deciding = EventBatch(session)
     deciding.drop_what_waits()
     deciding.drop_requests(stop_reason)
     deciding.end_run("cancelled", stop_reason)

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from minutebook.domain.entries import Outcome
 from minutebook.domain.events import Content, Facts
-from minutebook.domain.messages import Part, PlanStep, Role, Usage, Visibility
+from minutebook.domain.messages import MessageRole, Part, PlanStep, Usage, Visibility
 from minutebook.domain.runs.choices import Choices, Context
 from minutebook.domain.values import Model
 
@@ -174,7 +174,7 @@ class MessageAppended(MessageFacts):
     type = "session.message_appended"
     content_model = MessageContent
 
-    role: Role
+    role: MessageRole
     model: str | None = None
     stop_reason: str | None = None
     injected: bool = False

@@ -2,7 +2,7 @@
 
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Change, Claim
-from minutebook.domain.name_hasher import OwnerNaming
+from minutebook.domain.name_hasher import OwnerNameHasher
 from minutebook.domain.session import events as e
 from minutebook.domain.session.commands import CreateSession, UpdateSession
 from minutebook.domain.session.event_batch import abandon
@@ -48,7 +48,11 @@ def existing_version(current: int, wanted: int | None) -> int:
 
 
 def create(
-    session_id: str, owner: str, command: CreateSession, parent_id: str | None, naming: OwnerNaming
+    session_id: str,
+    owner: str,
+    command: CreateSession,
+    parent_id: str | None,
+    naming: OwnerNameHasher,
 ) -> Change:
     key, parent_key = naming.session_key(command.key), naming.session_key(command.parent_key)
     parent = parent_id or parent_key
@@ -86,7 +90,7 @@ def create(
     return Change(facts, content, command.occurred_at, claims=tuple(claims))
 
 
-def update(session: Session, command: UpdateSession, naming: OwnerNaming) -> list[Change]:
+def update(session: Session, command: UpdateSession, naming: OwnerNameHasher) -> list[Change]:
     title = command.title and command.title.strip()
     facts = e.SessionUpdated(
         title=None if title is None else "user" if title else "prompt",
@@ -116,7 +120,7 @@ def fork(session_id: str, parent: Session, title: str, names: dict[str, str] | N
 
 
 def clear(
-    successor_id: str, session: Session, settings: e.Details, naming: OwnerNaming
+    successor_id: str, session: Session, settings: e.Details, naming: OwnerNameHasher
 ) -> tuple[list[Change], Change]:
     """What happens to the session, and its successor's first event."""
     labels = naming.labels(settings.labels or {})

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from minutebook.connections.oauth import Unusable, fetching
 from minutebook.domain import limits
 from minutebook.domain.errors import IdentityUnavailable, Unauthenticated
-from minutebook.domain.events import Role
+from minutebook.domain.events import AccessRole
 from minutebook.domain.values import check_token_length, is_identifier, well_formed
 from minutebook.gateways.auth.oidc_fetch import Fetcher
 from minutebook.gateways.auth.oidc_issuer import Issuer
@@ -42,7 +42,7 @@ class Verified(NamedTuple):
     issuer: str
     subject: str
     tenant: str
-    role: Role
+    role: AccessRole
     expires_at: float
     sub: str | None = None
     """Where `subject_claim` is set: the token's `sub`, under which the person may be known."""
@@ -148,7 +148,7 @@ def _tenant(issuer: Issuer, claims: dict[str, Any]) -> str:
     return tenant
 
 
-def _role(issuer: Issuer, claims: dict[str, Any]) -> Role:
+def _role(issuer: Issuer, claims: dict[str, Any]) -> AccessRole:
     claimed = _claim(claims, issuer.role_claim)
     if issuer.role_claim and _is_left_out(claims, issuer.role_claim):
         raise Unauthenticated(

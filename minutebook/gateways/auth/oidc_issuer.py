@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from minutebook.connections.oauth import IssuerUrl, ProxyUrl
-from minutebook.domain.events import Role
+from minutebook.domain.events import AccessRole
 from minutebook.domain.values import Model, is_identifier
 
 _Text = Annotated[str, Field(min_length=1)]
@@ -24,8 +24,8 @@ class Issuer(Model):
     tenant: str | None = None
     tenant_claim: _Text | None = None
     role_claim: _Text | None = None
-    roles: dict[str, Role] = {}
-    default_role: Role | None = None
+    roles: dict[str, AccessRole] = {}
+    default_role: AccessRole | None = None
     ca_file: Path | None = None
     proxy: ProxyUrl | None = Field(default=None, repr=False)
     # With a client id, the console offers to sign in here.

@@ -24,7 +24,7 @@ class Rates(NamedTuple):
     principal_watches: int = 0
 
 
-class Throttle:
+class RateLimiter:
     def __init__(self, rates: Rates) -> None:
         self._rates = rates
         self._buckets: LRUCache[str, Bucket] = LRUCache(_REMEMBERED)

@@ -10,11 +10,11 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from minutebook.dispatch.dispatcher import Api
+from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.dispatch.failures import reported
 from minutebook.domain import errors
 from minutebook.gateways.console import live_updates
-from minutebook.gateways.console.cookies import Admission, check_form, check_same_origin
+from minutebook.gateways.console.cookies import CookieAuth, check_form, check_same_origin
 from minutebook.gateways.console.pages import (
     approvals,
     audit,
@@ -26,13 +26,13 @@ from minutebook.gateways.console.pages import (
     usage,
 )
 from minutebook.gateways.console.rendering import rendered
-from minutebook.gateways.console.request_context import Visit, form_of, see
-from minutebook.gateways.console.sign_in import CALLBACK, SigningIn
+from minutebook.gateways.console.request_context import RequestContext, form_of, see
+from minutebook.gateways.console.sign_in import CALLBACK, SignInPages
 from minutebook.gateways.http.streams import EventStream
 from minutebook.stream.follower import Follower
 from minutebook.wire.errors import TABLE
 
-Page = Callable[[Visit], Awaitable[Response]]
+Page = Callable[[RequestContext], Awaitable[Response]]
 
 _PAGES: dict[str, Page] = {
     "GET /": inventory.sessions,
@@ -77,11 +77,11 @@ _HEADERS = {
 
 
 class Console:
-    def __init__(self, api: Api, follower: Follower, admission: Admission) -> None:
+    def __init__(self, api: Dispatcher, follower: Follower, cookie_auth: CookieAuth) -> None:
         self._api = api
         self._follower = follower
-        self._admission = admission
-        self._signing_in = SigningIn(admission)
+        self._cookie_auth = cookie_auth
+        self._signing_in = SignInPages(cookie_auth)
 
     def routes(self) -> list[BaseRoute]:
         """They take every path that is left, so they go last."""
@@ -116,44 +116,46 @@ class Console:
         return _guarded(response)
 
     async def _visit(self, page: Page, request: Request) -> Response:
-        visit = None
+        ctx = None
         try:
-            visitor, form = await self._admission.visitor(request), {}
-            self._admission.door.throttle.call(visitor.caller.actor)
+            user, form = await self._cookie_auth.user(request), {}
+            self._cookie_auth.authenticator.rate_limiter.call(user.caller.actor)
             if request.method == "POST":
                 check_same_origin(request)
                 form = await form_of(request)
-                check_form(visitor, form.pop("csrf", ""))
-            visit = Visit(self._api, request, visitor, form, self._follower.head)
-            response = await page(visit)
+                check_form(user, form.pop("csrf", ""))
+            ctx = RequestContext(self._api, request, user, form, self._follower.head)
+            response = await page(ctx)
         except Exception as failure:
-            response = await _refusal(request, visit, reported(failure))
+            response = await _refusal(request, ctx, reported(failure))
         return response if isinstance(response, EventStream) else _guarded(response)
 
-    async def _live(self, visit: Visit) -> Response:
-        changes = live_updates.changes(visit, self._follower, self._admission.door.throttle)
-        return EventStream(changes, partial(self._admission.outlive, visit.request))
+    async def _live(self, ctx: RequestContext) -> Response:
+        changes = live_updates.changes(
+            ctx, self._follower, self._cookie_auth.authenticator.rate_limiter
+        )
+        return EventStream(changes, partial(self._cookie_auth.outlive, ctx.request))
 
-    async def _sign_out(self, visit: Visit) -> Response:
-        await self._admission.sign_out(visit.request, response := see("/sign-in"))
+    async def _sign_out(self, ctx: RequestContext) -> Response:
+        await self._cookie_auth.sign_out(ctx.request, response := see("/sign-in"))
         return response
 
 
-async def _missing(visit: Visit) -> Response:
-    if visit.path["rest"].rstrip("/") == "sessions":
+async def _missing(ctx: RequestContext) -> Response:
+    if ctx.path["rest"].rstrip("/") == "sessions":
         return see("/")
     raise errors.RouteNotFound("There is no page at this address.")
 
 
 async def _refusal(
-    request: Request, visit: Visit | None, error: errors.MinutebookError
+    request: Request, ctx: RequestContext | None, error: errors.MinutebookError
 ) -> Response:
     """It reads nothing, since the store may be what failed."""
     if isinstance(error, errors.Unauthenticated) and request.method != "POST":
         address = request.url.path + (f"?{request.url.query}" if request.url.query else "")
         return see("/sign-in" + (f"?{urlencode({'then': address})}" if address != "/" else ""))
     status = HTTPStatus(TABLE[error.code].http)
-    shown = {"visit": visit, "me": None, "waiting": 0, "everyone": False}
+    shown = {"ctx": ctx, "me": None, "waiting": 0, "everyone": False}
     return await rendered("error", status, error=error, heading=status.phrase, **shown)
 
 

@@ -19,10 +19,10 @@ from minutebook.commands.identity.sign_ins import SignIns
 from minutebook.connections.server_file import is_loopback
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
-from minutebook.gateways.auth.authenticator import OIDC_CREDENTIAL, Door
+from minutebook.gateways.auth.authenticator import OIDC_CREDENTIAL, Authenticator
 from minutebook.gateways.auth.oidc import Verified
 from minutebook.gateways.console import sign_in_links
-from minutebook.gateways.http.requests import presented_by
+from minutebook.gateways.http.requests import credentials_of
 
 _SIGN_IN = "sign-in"
 _METHOD = "Console"
@@ -31,7 +31,7 @@ _SIGNED_OUT = "You are signed out."
 _LINK_USED = "This link has already been used; 'minutebook console' prints a new one."
 
 
-class Visitor(NamedTuple):
+class SignedInUser(NamedTuple):
     caller: Caller
     csrf: str
 
@@ -41,38 +41,42 @@ class _SignIn(NamedTuple):
     expires_at: datetime
 
 
-class Admission:
+class CookieAuth:
     """Every request checks that its sign-in has not been ended, and checks its token again.
 
     What an OIDC issuer said is believed for `oidc_visit_seconds`.
     """
 
-    def __init__(self, door: Door, sign_ins: SignIns, home_owner: str, encrypted: bool) -> None:
-        self.door = door
+    def __init__(
+        self, authenticator: Authenticator, sign_ins: SignIns, home_owner: str, encrypted: bool
+    ) -> None:
+        self.authenticator = authenticator
         self._sign_ins = sign_ins
         self._key = sign_ins.cookie_key(home_owner)
         self._encrypted = encrypted
 
     async def unused_link(self, request: Request, proof: str) -> sign_in_links.Link:
-        with self.door.throttle.signing_in(presented_by(request, _METHOD).peer):
-            link = sign_in_links.checked(proof, self.door.trusted.home_token)
+        with self.authenticator.rate_limiter.signing_in(credentials_of(request, _METHOD).peer):
+            link = sign_in_links.checked(proof, self.authenticator.trusted.home_token)
             if await self._sign_ins.has_ended(*link):
                 raise errors.Unauthenticated(_LINK_USED)
         return link
 
     async def with_link(self, request: Request, response: Response, proof: str) -> None:
-        token, link = self.door.trusted.home_token, await self.unused_link(request, proof)
-        operator = await self.door.admit(presented_by(request, _METHOD, f"Bearer {token}"))
+        token, link = self.authenticator.trusted.home_token, await self.unused_link(request, proof)
+        operator = await self.authenticator.admit(
+            credentials_of(request, _METHOD, f"Bearer {token}")
+        )
         if not await self._sign_ins.use_link(operator, *link):
             raise errors.Unauthenticated(_LINK_USED)
         await self._begin(request, response, {"token": token}, limits.VISIT_SECONDS.value)
 
     async def with_token(self, request: Request, response: Response, token: str) -> None:
-        caller = await self.door.admit(presented_by(request, _METHOD, f"Bearer {token}"))
+        caller = await self.authenticator.admit(credentials_of(request, _METHOD, f"Bearer {token}"))
         if caller.run:
             raise errors.Unauthenticated("A run's credential is for its agent, not the console.")
         if caller.credential == OIDC_CREDENTIAL:  # Such a token may not fit in a cookie.
-            who = await self.door.trusted.oidc.verify(token)
+            who = await self.authenticator.trusted.oidc.verify(token)
             return await self.as_verified(request, response, who, who.expires_at - time.time())
         await self._begin(request, response, {"token": token}, limits.VISIT_SECONDS.value)
 
@@ -80,7 +84,7 @@ class Admission:
         self, request: Request, response: Response, who: Verified, seconds: float | None = None
     ) -> None:
         """The cookie holds the principal's id, so it cannot put an erased person's name back."""
-        caller, most = await self.door.caller_of(who), limits.OIDC_VISIT_SECONDS.value
+        caller, most = await self.authenticator.caller_of(who), limits.OIDC_VISIT_SECONDS.value
         kept = {"issuer": who.issuer, "tenant": who.tenant, "actor": caller.actor, "role": who.role}
         await self._begin(request, response, kept, min(int(seconds or most), most))
 
@@ -89,7 +93,7 @@ class Admission:
         await self._end(request)
         self.keep(request, response, _SIGN_IN, {}, seconds=0)
 
-    async def visitor(self, request: Request) -> Visitor:
+    async def user(self, request: Request) -> SignedInUser:
         return (await self._sign_in_of(request))[0]
 
     async def outlive(self, request: Request) -> NoReturn:
@@ -98,7 +102,7 @@ class Admission:
             await asyncio.sleep(limits.CREDENTIAL_SECONDS.value)
             # While the log cannot be read, neither can a sign-out, and no change is told either.
             with suppress(errors.Unavailable, errors.Overloaded):
-                await self.visitor(request)
+                await self.user(request)
 
     def origin(self, request: Request) -> str:
         return f"{'https' if self._is_secure(request) else 'http'}://{request.headers['host']}"
@@ -124,18 +128,20 @@ class Admission:
             return None
         return kept if time.time() < kept["until"] else None
 
-    async def _sign_in_of(self, request: Request) -> tuple[Visitor, _SignIn]:
+    async def _sign_in_of(self, request: Request) -> tuple[SignedInUser, _SignIn]:
         if not (kept := self.kept(request, _SIGN_IN)):
             raise errors.Unauthenticated(_SIGNED_OUT)
         sign_in = _SignIn(kept["id"], datetime.fromtimestamp(int(kept["until"]), UTC))
         if await self._sign_ins.has_ended(*sign_in):
             raise errors.Unauthenticated(_SIGNED_OUT)
-        return Visitor(await self._caller(request, kept), kept["csrf"]), sign_in
+        return SignedInUser(await self._caller(request, kept), kept["csrf"]), sign_in
 
     async def _caller(self, request: Request, kept: Mapping[str, Any]) -> Caller:
         if token := kept.get("token"):
-            return await self.door.identify(presented_by(request, _METHOD, f"Bearer {token}"))
-        if kept["issuer"] not in (it.issuer for it in self.door.trusted.issuers):
+            return await self.authenticator.identify(
+                credentials_of(request, _METHOD, f"Bearer {token}")
+            )
+        if kept["issuer"] not in (it.issuer for it in self.authenticator.trusted.issuers):
             raise errors.Unauthenticated("This server no longer trusts your issuer.")
         actor = kept["actor"]
         caller = Caller(kept["tenant"], actor, actor, role=kept["role"], credential=OIDC_CREDENTIAL)
@@ -153,8 +159,8 @@ class Admission:
 
     async def _end(self, request: Request) -> None:
         with suppress(errors.Unauthenticated):  # There is no sign-in to end.
-            visitor, sign_in = await self._sign_in_of(request)
-            await self._sign_ins.sign_out(visitor.caller, *sign_in)
+            user, sign_in = await self._sign_in_of(request)
+            await self._sign_ins.sign_out(user.caller, *sign_in)
 
     def _cookie(self, name: str) -> str:
         """Cookies know no ports, and one machine may serve several stores."""
@@ -176,6 +182,6 @@ def check_same_origin(request: Request) -> None:
         raise errors.PermissionDenied(_CROSS_SITE)
 
 
-def check_form(visitor: Visitor, sent: str) -> None:
-    if not hmac.compare_digest(sent.encode(), visitor.csrf.encode()):
+def check_form(user: SignedInUser, sent: str) -> None:
+    if not hmac.compare_digest(sent.encode(), user.csrf.encode()):
         raise errors.PermissionDenied(_CROSS_SITE)

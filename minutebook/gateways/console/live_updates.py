@@ -9,8 +9,8 @@ from minutebook.api.models import LogPage
 from minutebook.domain import limits
 from minutebook.domain.identity.events import EVERY_OWNER
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
-from minutebook.gateways.auth.rate_limits import Throttle
-from minutebook.gateways.console.request_context import Visit
+from minutebook.gateways.auth.rate_limits import RateLimiter
+from minutebook.gateways.console.request_context import RequestContext
 from minutebook.gateways.http import streams
 from minutebook.stream.follower import Follower
 
@@ -18,37 +18,37 @@ _PAUSE_SECONDS = 0.2
 
 
 async def changes(
-    visit: Visit, follower: Follower, throttle: Throttle
+    ctx: RequestContext, follower: Follower, rate_limiter: RateLimiter
 ) -> AsyncGenerator[bytes, None]:
     """An event's id is a position. A notice carries nothing, so a missed one loses nothing."""
-    resumed = visit.request.headers.get("last-event-id")
-    visit.query |= {"after": resumed} if resumed else {}
-    position = visit.number("after") or 0
-    filters = _filters(visit)
-    with throttle.watching(visit.caller.actor):
+    resumed = ctx.request.headers.get("last-event-id")
+    ctx.query |= {"after": resumed} if resumed else {}
+    position = ctx.number("after") or 0
+    filters = _filters(ctx)
+    with rate_limiter.watching(ctx.caller.actor):
         if stale := position > follower.head:  # The page is of another gateway, or of a lost past.
             position = follower.head
         yield streams.event("changed", cursor=str(position)) if stale else b""
         while True:
             await follower.wait_beyond(position)
             after = {"after_position": position, "page_size": limits.DEFAULT_PAGE_SIZE}
-            pages = [await visit.call(methods.READ_LOG, **it, **after) for it in filters]
+            pages = [await ctx.call(methods.READ_LOG, **it, **after) for it in filters]
             position = min(page.head for page in pages)
             if any(map(_has_news, pages)):
                 yield streams.event("changed", cursor=str(position))
             await asyncio.sleep(_PAUSE_SECONDS)
 
 
-def _filters(visit: Visit) -> list[dict[str, Any]]:
+def _filters(ctx: RequestContext) -> list[dict[str, Any]]:
     """A fork shows its ancestors' messages, and those change only by an erasure of its owner's."""
-    owner = visit.owner
+    owner = ctx.owner
     # A reviewer may list everyone's proposals, and may not read everyone's log.
-    if owner == EVERY_OWNER and not visit.may(methods.READ_LOG, EVERY_OWNER):
+    if owner == EVERY_OWNER and not ctx.may(methods.READ_LOG, EVERY_OWNER):
         owner = None
-    filters: list[dict[str, Any]] = [{"session_id": visit.query.get("session"), "owner": owner}]
-    if other := visit.query.get("other"):
+    filters: list[dict[str, Any]] = [{"session_id": ctx.query.get("session"), "owner": owner}]
+    if other := ctx.query.get("other"):
         filters.append({"session_id": other})
-    if erased_owner := visit.query.get("erasures_of"):
+    if erased_owner := ctx.query.get("erasures_of"):
         filters.append({"owner": erased_owner, "types": [KeyDestroyed.type, ContentRedacted.type]})
     return filters
 

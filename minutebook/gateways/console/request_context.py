@@ -20,10 +20,10 @@ from minutebook.api.methods import Request as Asked
 from minutebook.api.methods import Response as Answer
 from minutebook.api.options import request as validated
 from minutebook.dispatch.authorizer import OVERSEERS, RULES
-from minutebook.dispatch.dispatcher import Api
+from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.domain import errors, limits
 from minutebook.domain.identity.events import EVERY_OWNER
-from minutebook.gateways.console.cookies import Visitor
+from minutebook.gateways.console.cookies import SignedInUser
 from minutebook.gateways.console.formats import short
 from minutebook.gateways.console.rendering import rendered
 from minutebook.gateways.http import requests
@@ -33,12 +33,17 @@ _INBOX_COUNTED = 20
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]{0,2000}")
 
 
-class Visit:
+class RequestContext:
     def __init__(
-        self, api: Api, request: Request, visitor: Visitor, form: dict[str, str], position: int
+        self,
+        api: Dispatcher,
+        request: Request,
+        user: SignedInUser,
+        form: dict[str, str],
+        position: int,
     ) -> None:
         self.request = request
-        self.caller, self.csrf = visitor
+        self.caller, self.csrf = user
         self.form = form
         self.position = position
         """Of the log before anything was read. The page is live from here."""
@@ -117,7 +122,7 @@ class Visit:
         me = await self.call(methods.GET_IDENTITY)
         shown |= {"me": me, "everyone": self.owner == EVERY_OWNER}
         shown["waiting"] = waiting if waiting <= _INBOX_COUNTED else f"{_INBOX_COUNTED}+"
-        return await rendered(template, 400 if self.problem else 200, visit=self, **shown)
+        return await rendered(template, 400 if self.problem else 200, ctx=self, **shown)
 
     def _key_of(self, method: Method[Any, Any]) -> str | None:
         """All of a page's forms have one key, so it is made particular to what this one says."""

@@ -14,23 +14,25 @@ from starlette.responses import Response
 from minutebook.connections.oauth import Unusable, error_code, fetching, origin
 from minutebook.domain import errors, limits
 from minutebook.gateways.auth.oidc_issuer import Issuer
-from minutebook.gateways.console.cookies import Admission, check_same_origin
+from minutebook.gateways.console.cookies import CookieAuth, check_same_origin
 from minutebook.gateways.console.rendering import rendered
 from minutebook.gateways.console.request_context import form_of, own_page, see
-from minutebook.gateways.http.requests import presented_by
+from minutebook.gateways.http.requests import credentials_of
 
 CALLBACK = "/sign-in/callback"
 _ATTEMPT = "attempt"
 _logger = logging.getLogger("minutebook")
 
 
-class SigningIn:
-    def __init__(self, admission: Admission) -> None:
-        self._admission = admission
+class SignInPages:
+    def __init__(self, cookie_auth: CookieAuth) -> None:
+        self._cookie_auth = cookie_auth
 
     @property
     def _issuers(self) -> list[Issuer]:
-        return [issuer for issuer in self._admission.door.trusted.issuers if issuer.client_id]
+        return [
+            issuer for issuer in self._cookie_auth.authenticator.trusted.issuers if issuer.client_id
+        ]
 
     async def page(
         self, then: str, refusal: str = "", status: int = 200, link: str = ""
@@ -46,24 +48,24 @@ class SigningIn:
         Chat previews, mail scanners and a browser's prefetching all open links, and some of them
         run scripts and send the same headers as a person's browser.
         """
-        then, admission = request.query_params.get("then", ""), self._admission
+        then, cookie_auth = request.query_params.get("then", ""), self._cookie_auth
         if request.method == "POST":
             return await self._submitted(request, see(own_page(then)))
         if (proof := request.query_params.get("link")) is None:
             return await self.page(then)
         with suppress(errors.Unauthenticated):  # An old link does for one who is signed in.
-            if (await admission.visitor(request)).caller.is_operator:
+            if (await cookie_auth.user(request)).caller.is_operator:
                 return see(own_page(then))
-        await admission.unused_link(request, proof)
+        await cookie_auth.unused_link(request, proof)
         return await self.page(then, link=proof)
 
     async def _submitted(self, request: Request, response: Response) -> Response:
         check_same_origin(request)
         form = await form_of(request)
         if proof := form.get("link"):
-            await self._admission.with_link(request, response, proof)
+            await self._cookie_auth.with_link(request, response, proof)
         elif token := form.get("token", "").strip():
-            await self._admission.with_token(request, response, token)
+            await self._cookie_auth.with_token(request, response, token)
         else:
             raise errors.Unauthenticated("Paste a token first.")
         return response
@@ -73,14 +75,14 @@ class SigningIn:
         if (issuer := numbered.get(request.path_params["number"])) is None:
             raise errors.RouteNotFound
         async with _asking(issuer):
-            found = await self._admission.door.trusted.oidc.fetcher(issuer).discovery()
+            found = await self._cookie_auth.authenticator.trusted.oidc.fetcher(issuer).discovery()
             origin(endpoint := str(found.get("authorization_endpoint")))
         state, nonce, verifier = (secrets.token_urlsafe(32) for _ in range(3))
         challenge = urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest())
         asked = {
             "response_type": "code",
             "client_id": issuer.client_id,
-            "redirect_uri": self._admission.origin(request) + CALLBACK,
+            "redirect_uri": self._cookie_auth.origin(request) + CALLBACK,
             "scope": " ".join(issuer.scopes),
             "state": state,
             "nonce": nonce,
@@ -90,14 +92,14 @@ class SigningIn:
         response = see(endpoint + ("&" if "?" in endpoint else "?") + urlencode(asked))
         attempt = {"issuer": issuer.issuer, "state": state, "nonce": nonce, "verifier": verifier}
         attempt["then"] = own_page(request.query_params.get("then", ""))
-        self._admission.keep(request, response, _ATTEMPT, attempt, limits.LINK_SECONDS.value)
+        self._cookie_auth.keep(request, response, _ATTEMPT, attempt, limits.LINK_SECONDS.value)
         return response
 
     async def return_from_issuer(self, request: Request) -> Response:
-        admission, given = self._admission, request.query_params
-        attempt = admission.kept(request, _ATTEMPT) or {}
+        cookie_auth, given = self._cookie_auth, request.query_params
+        attempt = cookie_auth.kept(request, _ATTEMPT) or {}
         issuer = next((it for it in self._issuers if it.issuer == attempt.get("issuer")), None)
-        with admission.door.throttle.signing_in(presented_by(request, "").peer):
+        with cookie_auth.authenticator.rate_limiter.signing_in(credentials_of(request, "").peer):
             if not issuer or (given.get("state"), given.get("iss", issuer.issuer)) != (
                 attempt["state"],
                 issuer.issuer,
@@ -111,16 +113,16 @@ class SigningIn:
             form = {
                 "grant_type": "authorization_code",
                 "code": given["code"],
-                "redirect_uri": admission.origin(request) + CALLBACK,
+                "redirect_uri": cookie_auth.origin(request) + CALLBACK,
                 "code_verifier": attempt["verifier"],
             }
             async with _asking(issuer):
-                token = await admission.door.trusted.oidc.fetcher(issuer).id_token(form)
-            who = await admission.door.trusted.oidc.verify(token, nonce=attempt["nonce"])
+                token = await cookie_auth.authenticator.trusted.oidc.fetcher(issuer).id_token(form)
+            who = await cookie_auth.authenticator.trusted.oidc.verify(token, nonce=attempt["nonce"])
             if who.issuer != issuer.issuer:
                 raise errors.Unauthenticated("The issuer's answer belongs to another sign-in.")
-        await admission.as_verified(request, response := see(attempt["then"]), who)
-        admission.keep(request, response, _ATTEMPT, {}, seconds=0)
+        await cookie_auth.as_verified(request, response := see(attempt["then"]), who)
+        cookie_auth.keep(request, response, _ATTEMPT, {}, seconds=0)
         return response
 
 

@@ -12,12 +12,12 @@ import grpc
 from minutebook.api import methods
 from minutebook.api.methods import Method
 from minutebook.api.models import Frames, Receipt
-from minutebook.dispatch.dispatcher import Api
+from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.dispatch.failures import reported
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.domain.session.commands import Append
-from minutebook.gateways.auth.authenticator import Door, Presented
+from minutebook.gateways.auth.authenticator import Authenticator, RawCredentials
 from minutebook.gateways.grpc.appends import AppendStream, CallerGone
 from minutebook.gateways.grpc.converse import Conversation
 from minutebook.gateways.grpc.requests import (
@@ -38,10 +38,10 @@ class Services:
     requests were a stream, which is the same on the wire.
     """
 
-    def __init__(self, api: Api, door: Door) -> None:
+    def __init__(self, api: Dispatcher, authenticator: Authenticator) -> None:
         self._api = api
-        self._door = door
-        self._decoder = door.decoder
+        self._authenticator = authenticator
+        self._decoder = authenticator.decoder
         self._streams: set[asyncio.Task[Any]] = set()
         self._draining = False
         self._calls = 0
@@ -73,12 +73,12 @@ class Services:
                 await self._idle.wait()
 
     @asynccontextmanager
-    async def _answering(self, method: str, context: Context) -> AsyncIterator[Presented]:
+    async def _answering(self, method: str, context: Context) -> AsyncIterator[RawCredentials]:
         headers: dict[str, Any] = dict(context.invocation_metadata() or ())
         given = (headers.get("authorization", ""), headers.get("traceparent", ""))
         try:
             with self._counted():
-                yield Presented(method, *given, peer=context.peer().rpartition(":")[0])
+                yield RawCredentials(method, *given, peer=context.peer().rpartition(":")[0])
         except Exception as error:
             with suppress(CallerGone):
                 await context.abort(*to_status(reported(error)))
@@ -98,8 +98,8 @@ class Services:
         descriptor = descriptor_of(f"{method.name}Request")
 
         async def handle(_: object, context: Context) -> bytes:
-            async with self._answering(method.name, context) as presented:
-                caller = await self._door.admit(presented)
+            async with self._answering(method.name, context) as raw_credentials:
+                caller = await self._authenticator.admit(raw_credentials)
                 data = await only_message(context)
                 elements = await elements_in(data, descriptor)
                 call = partial(self._api.call, caller, method)
@@ -115,10 +115,12 @@ class Services:
                 async for frames in watch:
                     await context.write(self._encoded(frames))
 
-        async with self._answering(methods.WATCH.name, context) as presented:
-            caller = await self._door.admit(presented)
-            with self._door.throttle.watching(caller.actor), suppress(CallerGone):
-                await self._until_drained(send(caller), self._door.outlive(presented))
+        async with self._answering(methods.WATCH.name, context) as raw_credentials:
+            caller = await self._authenticator.admit(raw_credentials)
+            with self._authenticator.rate_limiter.watching(caller.actor), suppress(CallerGone):
+                await self._until_drained(
+                    send(caller), self._authenticator.outlive(raw_credentials)
+                )
 
     def _encoded(self, frames: Frames) -> bytes:
         """Watchers that share their frames come in one turn of the loop. No text is kept longer."""
@@ -129,24 +131,30 @@ class Services:
 
     async def _append_stream(self, frames: AsyncIterator[bytes], context: Context) -> None:
         async def append(command: Append) -> Receipt:
-            return await self._api.call(await self._door.admit(presented), methods.APPEND, command)
+            return await self._api.call(
+                await self._authenticator.admit(raw_credentials), methods.APPEND, command
+            )
 
-        async with self._answering(methods.APPEND.name, context) as presented:
-            await self._door.identify(presented)
+        async with self._answering(methods.APPEND.name, context) as raw_credentials:
+            await self._authenticator.identify(raw_credentials)
             async with AppendStream(append, context.write, self._decoder) as stream:
-                await self._until_drained(stream.receive(frames), self._door.outlive(presented))
+                await self._until_drained(
+                    stream.receive(frames), self._authenticator.outlive(raw_credentials)
+                )
 
     async def _converse(self, requests: AsyncIterator[bytes], context: Context) -> None:
         async def call(method: Method[Any, Any], request: Any) -> Any:
-            return await self._api.call(await self._door.admit(presented), method, request)
+            return await self._api.call(
+                await self._authenticator.admit(raw_credentials), method, request
+            )
 
-        async with self._answering(methods.PROMPT.name, context) as presented:
-            caller = await self._door.identify(presented)
+        async with self._answering(methods.PROMPT.name, context) as raw_credentials:
+            caller = await self._authenticator.identify(raw_credentials)
             follow = partial(self._api.follow, caller)
             conversation = Conversation(call, follow, context.write, self._decoder)
-            with self._door.throttle.watching(caller.actor), suppress(CallerGone):
+            with self._authenticator.rate_limiter.watching(caller.actor), suppress(CallerGone):
                 await self._until_drained(
-                    conversation.hold(aiter(requests)), self._door.outlive(presented)
+                    conversation.hold(aiter(requests)), self._authenticator.outlive(raw_credentials)
                 )
 
     async def _until_drained(

@@ -16,16 +16,16 @@ from starlette.routing import Mount, Route, Router
 
 from minutebook.api import methods
 from minutebook.api.models import Frames, WatchEvents
-from minutebook.dispatch.dispatcher import Api
+from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.dispatch.failures import reported
 from minutebook.domain.events import Caller
 from minutebook.domain.runs.commands import Prompt
-from minutebook.gateways.auth.authenticator import Door
+from minutebook.gateways.auth.authenticator import Authenticator
 from minutebook.gateways.element_counts import in_json
 from minutebook.gateways.element_counts.decoder import counted, is_short
 from minutebook.gateways.http import openapi, streams
 from minutebook.gateways.http.problems import problem
-from minutebook.gateways.http.requests import body_for, presented_by, request_for
+from minutebook.gateways.http.requests import body_for, credentials_of, request_for
 from minutebook.gateways.http.routes import ENDPOINTS, PREFIX, Endpoint
 from minutebook.gateways.http.server import UNROUTED
 
@@ -37,9 +37,9 @@ _SENT_BY_PAGES = (
 
 
 class HttpApi:
-    def __init__(self, api: Api, door: Door) -> None:
+    def __init__(self, api: Dispatcher, authenticator: Authenticator) -> None:
         self._api = api
-        self._door = door
+        self._authenticator = authenticator
 
     def mount(self, others: Sequence[Route], cors_origins: Sequence[str]) -> Mount:
         by_path: dict[str, dict[str, Endpoint]] = defaultdict(dict)
@@ -69,29 +69,31 @@ class HttpApi:
             streamed = streams.MEDIA_TYPE in request.headers.get("accept", "")
             if method is methods.WATCH or (method is methods.PROMPT and streamed):
                 events = (self._watch if method is methods.WATCH else self._run)(caller, asked)
-                return streams.EventStream(events, partial(self._door.outlive, presented))
+                return streams.EventStream(
+                    events, partial(self._authenticator.outlive, raw_credentials)
+                )
             answer = await self._api.call(caller, method, asked)
             return Response(answer.model_dump_json(), 200, _HEADERS, "application/json")
 
         try:
-            presented = presented_by(request, method.name)
-            caller = await self._door.admit(presented)
+            raw_credentials = credentials_of(request, method.name)
+            caller = await self._authenticator.admit(raw_credentials)
             body = await body_for(endpoint, request)
             elements = 0 if is_short(body) else await counted(in_json.count(body))
             decode = partial(request_for, endpoint, request, body)
             weight = max(elements, len(body) // _BYTES_AS_SLOW_AS_AN_ELEMENT)
-            return await self._door.decoder.run(weight, decode, respond)
+            return await self._authenticator.decoder.run(weight, decode, respond)
         except Exception as error:
             return problem(reported(error))
 
     async def _watch(self, caller: Caller, query: WatchEvents) -> AsyncGenerator[bytes, None]:
-        with self._door.throttle.watching(caller.actor):
+        with self._authenticator.rate_limiter.watching(caller.actor):
             async with aclosing(self._api.watch(caller, query)) as watch:
                 async for batch in watch:
                     yield _events(batch)
 
     async def _run(self, caller: Caller, prompt: Prompt) -> AsyncGenerator[bytes, None]:
-        with self._door.throttle.watching(caller.actor):
+        with self._authenticator.rate_limiter.watching(caller.actor):
             receipt = await self._api.call(caller, methods.PROMPT, prompt)
             yield streams.event(receipt.model_dump_json(), name="receipt", cursor=receipt.cursor)
             async with aclosing(self._api.follow(caller, receipt)) as run:

@@ -15,20 +15,22 @@ from minutebook.api.options import request as validated
 from minutebook.domain import errors, limits, time_parser
 from minutebook.domain.messages import Blob
 from minutebook.domain.values import Model, headline
-from minutebook.gateways.auth.authenticator import Presented
+from minutebook.gateways.auth.authenticator import RawCredentials
 from minutebook.gateways.http.routes import Endpoint
 from minutebook.stream import cursors
 
 _NAMED_CHARS = 40
 
 
-def presented_by(request: Request, method: str, authorization: str | None = None) -> Presented:
+def credentials_of(
+    request: Request, method: str, authorization: str | None = None
+) -> RawCredentials:
     if request.state.lacks_certificate:
         raise errors.Unauthenticated("This server needs a client certificate.")
     if authorization is None:
         authorization = request.headers.get("authorization", "")
     peer = request.client.host if request.client else ""
-    return Presented(method, authorization, request.headers.get("traceparent", ""), peer)
+    return RawCredentials(method, authorization, request.headers.get("traceparent", ""), peer)
 
 
 def key_field(model: type[Model]) -> str | None:

@@ -15,18 +15,18 @@ from minutebook.dispatch.failures import reported
 from minutebook.dispatch.handlers.services import Serving
 from minutebook.domain import errors, limits
 from minutebook.domain.services.commands import GetReply, SendMessage
-from minutebook.gateways.auth.rate_limits import Throttle
+from minutebook.gateways.auth.rate_limits import RateLimiter
 from minutebook.gateways.http.problems import problem
-from minutebook.gateways.http.requests import idempotency_key, presented_by, text_of
+from minutebook.gateways.http.requests import credentials_of, idempotency_key, text_of
 from minutebook.gateways.http.routes import PREFIX
 
 _HOOK = "/hooks/{service_id}"
 
 
 class Webhook:
-    def __init__(self, serving: Serving, throttle: Throttle) -> None:
+    def __init__(self, serving: Serving, rate_limiter: RateLimiter) -> None:
         self._serving = serving
-        self._throttle = throttle
+        self._rate_limiter = rate_limiter
 
     def routes(self) -> list[Route]:
         return [
@@ -43,14 +43,14 @@ class Webhook:
         secret = secret.strip() if scheme.lower() == "bearer" else ""
         admit = partial(self._serving.channels.through_webhook, secret, service_id)
         try:
-            peer = presented_by(request, "").peer
+            peer = credentials_of(request, "").peer
             try:
                 await asyncio.to_thread(admit)
             except errors.Unauthenticated:
                 # Counted afterwards, or behind a proxy a stranger's failures would shut all out.
-                with self._throttle.signing_in(peer):
+                with self._rate_limiter.signing_in(peer):
                     raise
-            self._throttle.call(service_id)
+            self._rate_limiter.call(service_id)
             reply = await self._serving.answer(admit, await read(request))
         except Exception as error:
             return problem(reported(error))

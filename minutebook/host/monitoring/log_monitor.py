@@ -20,7 +20,7 @@ from minutebook.store.recovery import history_check, lost_events
 from minutebook.store.recovery.history_check import HistoryCheck, Status
 from minutebook.store.recovery.ledger import Ledger
 from minutebook.store.recovery.lost_events import Loss
-from minutebook.store.recovery.outside_records import Sighting
+from minutebook.store.recovery.seen_events import SeenEvent
 
 _LOOK_EVERY_SECONDS = 0.25
 _WAIT_FOR_REPORTS_SECONDS = 1.0
@@ -47,7 +47,7 @@ class LogMonitor:
         settings: Settings,
         database: Database,
         connect: Callable[[], Database],
-        of_read_models: Callable[[], Iterable[Sighting]],
+        of_read_models: Callable[[], Iterable[SeenEvent]],
         *,
         serves: bool,
     ) -> None:
@@ -92,7 +92,7 @@ class LogMonitor:
         now, started = history_check.status(database), self._check.at_start
         if now.origin != started.origin:
             return False
-        own = self._database.sightings
+        own = self._database.seen_events
         known = [*own.withdrawals]
         # If a later epoch has begun, the loss of what this process saw is already stated.
         if now.epoch == started.epoch or not _has_epoch(database, started.epoch):
@@ -113,7 +113,7 @@ class LogMonitor:
 
 
 def _reconcile(
-    settings: Settings, database: Database, known: Sequence[Sighting], serves: bool
+    settings: Settings, database: Database, known: Sequence[SeenEvent], serves: bool
 ) -> Status:
     # Read first: what is found below is then true of this server, or of a later one.
     before = history_check.status(database)
@@ -145,7 +145,7 @@ def _decide(
         time.sleep(_WAIT_FOR_REPORTS_SECONDS)
     if lost_events.unsettled(database) and (loss := recovery.known_loss(settings, database)):
         if loss.needs_operator or recovering is None:
-            return lost_events.record(database, loss.sightings)
+            return lost_events.record(database, loss.seen_events)
         _recover(settings, database, loss, recovering)
     history_check.confirm_server(database, before.server)
 

@@ -42,7 +42,7 @@ def _purge(
 ) -> None:
     @cache
     def is_erased(key: str) -> bool:
-        digest = log.owner_naming(owner).session_key(key) or ""
+        digest = log.owner_name_hasher(owner).session_key(key) or ""
         return bool(log.claims.holders([Claim(tombstones_of(owner), digest)]))
 
     def is_unwanted(batch: str) -> bool:

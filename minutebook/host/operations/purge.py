@@ -13,7 +13,7 @@ from minutebook.domain.failures import failure_log_fields
 from minutebook.domain.session.events import KeyDestroyed
 from minutebook.projections.engine import sqlite_purge, unused_tables
 from minutebook.projections.engine.builder import BATCH_EVENTS, Builder
-from minutebook.projections.engine.read_model import ReadModel, Snapshot
+from minutebook.projections.engine.read_model import ModelView, ReadModel
 from minutebook.projections.engine.rebuild import discard_if_abandoned
 from minutebook.store.database.sqlite import Sqlite
 from minutebook.store.log.event_log import Log
@@ -36,7 +36,7 @@ async def confirm_purge(
         raise errors.Overloaded
 
 
-def _purge(model: Snapshot, scrub: str) -> None:
+def _purge(model: ModelView, scrub: str) -> None:
     with model.read() as tx:  # Refuses while the model is behind, or a stream of theirs is parked.
         tx.execute("SELECT 1").fetchall()
     sqlite_purge.scrub(model.tables, scrub)

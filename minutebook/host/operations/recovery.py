@@ -19,10 +19,10 @@ from minutebook.host.settings import Settings
 from minutebook.host.startup.signing import checkpoint_folder, own_folder, signing_key_path
 from minutebook.store.database import Database, Holding
 from minutebook.store.log.commit_batch import Write
-from minutebook.store.log.commit_conditions import Overtaken
+from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.event_log import Log, system_micros
 from minutebook.store.log.rows import LogRows
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.proofs import checkpoints
 from minutebook.store.proofs.checkpoints import Folder
 from minutebook.store.recovery import history_check
@@ -107,7 +107,7 @@ def recover(
     settings: Settings, database: Database, loss: Loss, holding: Holding, *, automatic: bool
 ) -> Recovered:
     """Call it while `alone`. Every step can be repeated, and nobody serves until the last."""
-    losses.record(database, loss.sightings)
+    losses.record(database, loss.seen_events)
     log, folder = after_loss(settings, database, loss), own_folder(settings, database)
     lost = loss.positions(log.rows)
     stated = LogRecovered(
@@ -118,8 +118,8 @@ def recover(
         ledger_entries=len(loss.entries),
         automatic=automatic,
     )
-    evidence = sha256(b"".join(sorted(it.digest for it in loss.sightings))).hexdigest()
-    with suppress(Overtaken):  # A recovery that was cut short has stated this loss.
+    evidence = sha256(b"".join(sorted(it.digest for it in loss.seen_events))).hexdigest()
+    with suppress(WriteConflict):  # A recovery that was cut short has stated this loss.
         begin_epoch(log, stated, Claim("recoveries", evidence))
     epoch = log.rows.head().epoch
     entries = Ledger(folder).entries() if folder and loss.entries else ()
@@ -138,18 +138,18 @@ def recover(
 
 def after_loss(settings: Settings, database: Database, loss: Loss) -> Log:
     """A log that records nothing earlier than the lost events, which keeps the ledger in order."""
-    times = (it.recorded_micros for it in loss.sightings if it.kind != "signed")
+    times = (it.recorded_micros for it in loss.seen_events if it.kind != "signed")
     earliest = 1 + max(times, default=0)
     master = home.master_key(settings, database)
     return Log(database, master, lambda: max(system_micros(), earliest))
 
 
 def begin_epoch(log: Log, facts: Facts, *claims: Claim) -> str:
-    pending, epoch = Pending(home.home_owner(log)), secrets.token_hex(16)
+    pending, epoch = UnitOfWork(home.home_owner(log)), secrets.token_hex(16)
     pending.note(facts)
-    pending.terms.claims += [(claim, pending.drafts[0].event.stream_id) for claim in claims]
+    pending.conditions.claims += [(claim, pending.drafts[0].event.stream_id) for claim in claims]
     rows = [log.mapper.to_stored_event(draft) for draft in pending.drafts]
-    log.begin_epoch(epoch, Write(rows, pending.terms))
+    log.begin_epoch(epoch, Write(rows, pending.conditions))
     return epoch
 
 

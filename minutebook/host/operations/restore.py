@@ -130,7 +130,7 @@ def _begin_anew(
     show("events", Verification(staged, kept).run())
     last_note, last_size = (signed[0][1], signed[0][2].size) if signed else (None, 0)
     lost_events = max(last_size - head.position, 0)
-    losses.record(staged, loss.sightings)
+    losses.record(staged, loss.seen_events)
     epoch = recovery.begin_epoch(
         log,
         LogRestored(former_epoch=head.epoch, last_checkpoint=last_note, lost_events=lost_events),

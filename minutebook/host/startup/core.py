@@ -26,7 +26,7 @@ from minutebook.stream.follower import Follower
 
 if TYPE_CHECKING:
     from minutebook.projections.engine.kafka_worker import KafkaWorker
-    from minutebook.stream.record_verification import Vetting
+    from minutebook.stream.record_verification import RecordVerifier
     from minutebook.stream.relay import Relay
 
 
@@ -40,7 +40,7 @@ KEYS = Capability[KeyWrapper]("keys", irreplaceable=True)
 STORE = Capability[Store]("log", irreplaceable=True)
 FOLLOWER = Capability[Follower]("follower")
 SIGNER = Capability[Signer]("signer")
-VETTING: "Capability[Vetting]" = Capability("vetting")
+RECORD_VERIFIER: "Capability[RecordVerifier]" = Capability("vetting")
 RELAY: "Capability[Relay]" = Capability("relay")
 
 
@@ -73,8 +73,8 @@ def components(settings: Settings, *, serves: bool) -> list[Component]:
     ]
     fed_by: list[Capability[Any]] = [FOLLOWER]
     if "projector" in settings.roles and settings.kafka_bootstrap:
-        found.append(essential(settings, _vetting, VETTING, STORE))
-        fed_by = [VETTING]
+        found.append(essential(settings, _vetting, RECORD_VERIFIER, STORE))
+        fed_by = [RECORD_VERIFIER]
     for each in store.wanted_projections(settings) if _reads(settings) else ():
         start, own = partial(_projection, each.name), projected(each.name)
         found.append(essential(settings, start, own, STORE, *fed_by, version=each.shape))
@@ -115,7 +115,7 @@ async def _log(serves: bool, settings: Settings, scope: Scope) -> None:
     scope.provide(STORE, opened := await asyncio.to_thread(open_all))
     scope.spawn(forget_destroyed_keys(opened.log), "keys")
     connect = partial(store.log_database, settings, primary=True)
-    monitor = LogMonitor(settings, opened.log.database, connect, opened.sightings, serves=serves)
+    monitor = LogMonitor(settings, opened.log.database, connect, opened.seen_events, serves=serves)
     scope.spawn(monitor.run(), "log_monitor")
 
 
@@ -128,9 +128,9 @@ async def _follower(settings: Settings, scope: Scope) -> None:
 
 
 async def _vetting(_: Settings, scope: Scope) -> None:
-    from minutebook.stream.record_verification import Vetting
+    from minutebook.stream.record_verification import RecordVerifier
 
-    scope.provide(VETTING, Vetting(scope.get(STORE).log))
+    scope.provide(RECORD_VERIFIER, RecordVerifier(scope.get(STORE).log))
 
 
 async def _projection(name: str, settings: Settings, scope: Scope) -> None:
@@ -141,7 +141,7 @@ async def _projection(name: str, settings: Settings, scope: Scope) -> None:
     elif "projector" in settings.roles:
         from minutebook.projections.engine.kafka_worker import KafkaWorker
 
-        worker = KafkaWorker(model, log, settings.topic(), scope.get(VETTING))
+        worker = KafkaWorker(model, log, settings.topic(), scope.get(RECORD_VERIFIER))
         scope.spawn(_in_thread(worker.run), name)
     if "projector" in settings.roles:
         scope.spawn(keep_up(builder, log.database), f"{name}_upkeep")
@@ -155,9 +155,12 @@ async def _signer(settings: Settings, scope: Scope) -> None:
     if settings.roles and settings.checkpoint_seconds:
         scope.spawn(_in_thread(partial(signer.run, settings.checkpoint_seconds)), "signer")
     if settings.kafka_bootstrap:
-        from minutebook.stream.checkpoint_publisher import Announcer
+        from minutebook.stream.checkpoint_publisher import CheckpointPublisher
 
-        scope.spawn(_in_thread(Announcer(settings.topic(), lambda: signer.latest).run), "announcer")
+        scope.spawn(
+            _in_thread(CheckpointPublisher(settings.topic(), lambda: signer.latest).run),
+            "announcer",
+        )
 
 
 async def _relay(settings: Settings, scope: Scope) -> None:

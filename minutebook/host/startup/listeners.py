@@ -16,11 +16,11 @@ from minutebook.connections.server_file import announcing, is_loopback, running_
 from minutebook.domain.errors import Misconfigured, StorageFull
 from minutebook.domain.events import Caller
 from minutebook.domain.failures import from_os_error
-from minutebook.gateways.auth.authenticator import OIDC_CREDENTIAL, Credentials, Door
+from minutebook.gateways.auth.authenticator import OIDC_CREDENTIAL, Authenticator, Credentials
 from minutebook.gateways.auth.oidc import Oidc, Verified
-from minutebook.gateways.auth.rate_limits import Rates, Throttle
+from minutebook.gateways.auth.rate_limits import RateLimiter, Rates
 from minutebook.gateways.console.app import Console
-from minutebook.gateways.console.cookies import Admission
+from minutebook.gateways.console.cookies import CookieAuth
 from minutebook.gateways.grpc.server import serving_grpc
 from minutebook.gateways.grpc.services import Services
 from minutebook.gateways.http import probes
@@ -41,7 +41,7 @@ from minutebook.store.directory import caller_for
 RATES = Capability[Rates]("limits")
 CREDENTIALS = Capability[Credentials]("credentials")
 CERTIFICATES = Capability[ServerTls]("certificates")
-DOOR = Capability[Door]("door")
+AUTHENTICATOR = Capability[Authenticator]("door")
 READINESS = Capability[Readiness]("readiness")
 HTTP = Capability[str]("http")
 GRPC = Capability[str]("grpc")
@@ -55,25 +55,28 @@ def ports(settings: Settings) -> list[Component]:
     tls, is_gateway = settings.server_tls(), "gateway" in settings.roles
     for address in [settings.grpc] * is_gateway + [settings.http]:
         _bind_address(address, settings.behind_proxy or tls is not None)
-    found, door = [essential(settings, _readiness, READINESS, STACK)], [DOOR] * is_gateway
+    found, authenticator = (
+        [essential(settings, _readiness, READINESS, STACK)],
+        [AUTHENTICATOR] * is_gateway,
+    )
     about: dict[str, Any] = {"settings": tls and bool(tls.client_authorities)}
     if tls:
         about["follows"] = [CERTIFICATES]
         found.append(_renewed(settings, partial(_certificates, tls), CERTIFICATES, tls.content()))
-    found.append(essential(settings, _http, HTTP, STACK, READINESS, *door, **about))
+    found.append(essential(settings, _http, HTTP, STACK, READINESS, *authenticator, **about))
     if is_gateway:
-        found.append(essential(settings, _grpc, GRPC, STACK, READINESS, DOOR, **about))
+        found.append(essential(settings, _grpc, GRPC, STACK, READINESS, AUTHENTICATOR, **about))
     return found
 
 
-def door(settings: Settings, home_token: str) -> list[Component]:
+def authenticator(settings: Settings, home_token: str) -> list[Component]:
     rates = Rates(*(getattr(settings, name) for name in Rates._fields))
     authorities = [it.ca_file and it.ca_file.read_bytes() for it in settings.oidc]
     trusted = (home_token, settings.oidc, authorities)
     return [
         _renewed(settings, partial(_rates, rates), RATES, rates),
         _renewed(settings, partial(_credentials, home_token), CREDENTIALS, trusted),
-        essential(settings, _door, DOOR, STACK, follows=[RATES, CREDENTIALS]),
+        essential(settings, _authenticator, AUTHENTICATOR, STACK, follows=[RATES, CREDENTIALS]),
     ]
 
 
@@ -104,7 +107,7 @@ async def _certificates(tls: ServerTls, _: Settings, scope: Scope) -> None:
     scope.provide(CERTIFICATES, tls)
 
 
-async def _door(_: Settings, scope: Scope) -> None:
+async def _authenticator(_: Settings, scope: Scope) -> None:
     stack = scope.get(STACK)
     log = stack.store.log
 
@@ -114,13 +117,18 @@ async def _door(_: Settings, scope: Scope) -> None:
         return replace(caller, role=who.role, credential=OIDC_CREDENTIAL)
 
     async def catch_up() -> None:
-        door.trusted = scope.latest(CREDENTIALS)
-        throttle.limit(scope.latest(RATES))
+        authenticator.trusted = scope.latest(CREDENTIALS)
+        rate_limiter.limit(scope.latest(RATES))
 
-    throttle, inside = Throttle(scope.latest(RATES)), (stack.owner, stack.tokens, stack.journal)
-    door = Door(scope.latest(CREDENTIALS), *inside, throttle, caller_of, partial(holder_of, log))
+    rate_limiter, inside = (
+        RateLimiter(scope.latest(RATES)),
+        (stack.owner, stack.tokens, stack.access_log),
+    )
+    authenticator = Authenticator(
+        scope.latest(CREDENTIALS), *inside, rate_limiter, caller_of, partial(holder_of, log)
+    )
     scope.after_reload(catch_up)
-    scope.provide(DOOR, door)
+    scope.provide(AUTHENTICATOR, authenticator)
 
 
 async def _readiness(settings: Settings, scope: Scope) -> None:
@@ -133,20 +141,22 @@ async def _http(settings: Settings, scope: Scope) -> None:
     listener = await scope.enter(_listen(host, port), "listener")
     problems, metrics = scope.get(READINESS).problems, Metrics(stack, settings)
     routes: list[BaseRoute] = [*probes.routes(problems, metrics.page, stack.process.unwell)]
-    if DOOR in scope.component.requires:
-        door, owner = scope.get(DOOR), stack.owner.owner
-        hooks = Webhook(stack.serving, door.throttle).routes()
-        routes.append(HttpApi(stack.api, door).mount(hooks, settings.cors_origins))
+    if AUTHENTICATOR in scope.component.requires:
+        authenticator, owner = scope.get(AUTHENTICATOR), stack.owner.owner
+        hooks = Webhook(stack.serving, authenticator.rate_limiter).routes()
+        routes.append(HttpApi(stack.api, authenticator).mount(hooks, settings.cors_origins))
         sign_ins = SignIns(stack.store.log, stack.committer)
-        admission = Admission(door, sign_ins, owner, settings.behind_proxy or tls is not None)
-        routes += Console(stack.api, stack.follower, admission).routes()
+        cookie_auth = CookieAuth(
+            authenticator, sign_ins, owner, settings.behind_proxy or tls is not None
+        )
+        routes += Console(stack.api, stack.follower, cookie_auth).routes()
     await scope.enter(serving_http(listener, routes, [host, *settings.http_hosts], tls), "server")
     scope.provide(HTTP, f"{host}:{listener.getsockname()[1]}")
 
 
 async def _grpc(settings: Settings, scope: Scope) -> None:
     services, (host, port) = (
-        Services(scope.get(STACK).api, scope.get(DOOR)),
+        Services(scope.get(STACK).api, scope.get(AUTHENTICATOR)),
         _bind_address(settings.grpc),
     )
     server = serving_grpc(services, f"{host}:{port}", scope.get(READINESS).problems, _tls(scope))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from minutebook.api.methods import Method, Request, Response
 from minutebook.api.models import Frames, WatchEvents
 from minutebook.client.asynchronous import AsyncClient
-from minutebook.dispatch.dispatcher import Api
+from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.domain.identity.events import HOME_ISSUER
@@ -27,7 +27,7 @@ CLIENT = Capability[AsyncClient]("client")
 class _Inside:
     """Reaches the API under the same rules as a caller with a token does."""
 
-    api: Api
+    api: Dispatcher
     caller: Caller
 
     async def call(self, method: Method[Request, Response], request: Request) -> Response:

@@ -16,9 +16,9 @@ from minutebook.host.lifecycle.capabilities import Capabilities, Capability
 from minutebook.host.lifecycle.components import Component, Scope
 from minutebook.host.lifecycle.process import Process
 from minutebook.host.settings import RELOADABLE, Settings
-from minutebook.runner.run_config import Harnessed, Pinned, Toolkit
+from minutebook.runner.run_config import Pinned, ReadyHarness, RunConfig
 from minutebook.runner.sandbox.containment import Containment
-from minutebook.runner.sandbox.gateway_relay import Relay
+from minutebook.runner.sandbox.gateway_relay import GatewayRelay
 from minutebook.runner.sandbox.policy import Protected
 from minutebook.runner.service import Runner
 from minutebook.runner.settings import HarnessSettings, RunnerSettings
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 RUNNER_CLIENT = Capability[AsyncClient]("runner-client")
 WORKSPACES = Capability[Workspaces]("workspaces")
-TOOLKIT = Capability[Toolkit]("toolkit")
+TOOLKIT = Capability[RunConfig]("toolkit")
 RUNNER = Capability[Runner]("runner")
 
 _CALL_SECONDS = 60
@@ -53,7 +53,7 @@ def components(
             f"There is no harness. Add a [harnesses.NAME] table with a command to "
             f"{settings.home / 'minutebook.toml'}."
         )
-    folders, harnesses = Workspaces(settings), [*map(_harnessed, settings.harnesses)]
+    folders, harnesses = Workspaces(settings), [*map(_ready_harness, settings.harnesses)]
     own = {name: getattr(settings, name) for name in RELOADABLE & {*RunnerSettings.model_fields}}
 
     def servers_of(harness: HarnessSettings) -> object:
@@ -62,9 +62,9 @@ def components(
     reloadable = partial(Component, reloadable=True, start_seconds=None)
     found = [
         reloadable(
-            _harnessed(name).name,
-            partial(_harness, Harnessed(name, settings), lent),
-            provides=[_harnessed(name)],
+            _ready_harness(name).name,
+            partial(_harness, ReadyHarness(name, settings), lent),
+            provides=[_ready_harness(name)],
             settings=(it, servers_of(it), settings.require_harness_check),
         )
         for name, it in settings.harnesses.items()
@@ -80,7 +80,7 @@ def components(
         ),
         needed(
             TOOLKIT.name,
-            partial(_toolkit, settings),
+            partial(_run_config, settings),
             provides=[TOOLKIT],
             requires=[WORKSPACES],
             optional=harnesses,
@@ -122,7 +122,7 @@ def _plan(book: AsyncClient, lent: bool, settings: Settings, process: Process) -
     return [client, *components(agents, process, lent=lent, alone=not lent)]
 
 
-def _harnessed(name: str) -> Capability[Harnessed]:
+def _ready_harness(name: str) -> Capability[ReadyHarness]:
     return Capability(f"harness:{name}")
 
 
@@ -130,7 +130,7 @@ async def _given(capability: Capability[T], value: T, scope: Scope) -> None:
     scope.provide(capability, value)
 
 
-async def _harness(harness: Harnessed, lent: bool, scope: Scope) -> None:
+async def _harness(harness: ReadyHarness, lent: bool, scope: Scope) -> None:
     """One that cannot be used is still offered, with its problem, and is tried again."""
     scope.spawn(harness.keep_probing(quiet=lent), "probes")
     # A server does not wait long for a slow agent, but a reload must know whether it works.
@@ -138,12 +138,12 @@ async def _harness(harness: Harnessed, lent: bool, scope: Scope) -> None:
         seconds = None if lent or scope.generation > 1 else _FIRST_OFFER_SECONDS
         await asyncio.wait_for(harness.answered.wait(), seconds)
     scope.trouble = lambda: harness.probed.harness.problem or None
-    scope.provide(_harnessed(harness.name), harness)
+    scope.provide(_ready_harness(harness.name), harness)
 
 
-async def _toolkit(settings: Settings, scope: Scope) -> None:
-    found = {name: it for name in settings.harnesses if (it := scope.find(_harnessed(name)))}
-    scope.provide(TOOLKIT, Toolkit(settings, scope.get(WORKSPACES), found, Containment(settings)))
+async def _run_config(settings: Settings, scope: Scope) -> None:
+    found = {name: it for name in settings.harnesses if (it := scope.find(_ready_harness(name)))}
+    scope.provide(TOOLKIT, RunConfig(settings, scope.get(WORKSPACES), found, Containment(settings)))
 
 
 async def _runner(name: str, settings: Settings, lent: bool, alone: bool, scope: Scope) -> None:
@@ -151,7 +151,7 @@ async def _runner(name: str, settings: Settings, lent: bool, alone: bool, scope:
     name += f"-{scope.generation}" * (scope.generation > 1)
     gateway = _AgentsGateway(settings, alone)
     scope.defer(gateway.close, "agents' gateway")
-    scope.defer((relay := Relay(settings, gateway.locate)).close, "relay")
+    scope.defer((relay := GatewayRelay(settings, gateway.locate)).close, "relay")
     runner = Runner(scope.get(RUNNER_CLIENT), name, _Toolkits(scope), relay, lent=lent)
     scope.watch(await scope.enter(runner.serving(), "runs", bounded=False))
     scope.after_reload(runner.catch_up)
@@ -198,7 +198,7 @@ class _AgentsGateway:
 class _Toolkits:
     scope: Scope
 
-    def latest(self) -> Toolkit:
+    def latest(self) -> RunConfig:
         return self.scope.latest(TOOLKIT)
 
     def pin(self) -> Pinned | None:

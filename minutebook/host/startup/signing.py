@@ -7,7 +7,7 @@ from pathlib import Path
 from minutebook.domain import errors
 from minutebook.host import home
 from minutebook.host.settings import Settings
-from minutebook.jobs.ledger_keeper import LedgerKeeper
+from minutebook.jobs.ledger_writer import LedgerWriter
 from minutebook.jobs.signer import Signer
 from minutebook.store.database import Database
 from minutebook.store.database.schema import origin
@@ -49,7 +49,7 @@ def signer(settings: Settings, log: Log) -> Signer:
     return Signer(log.database, folder, partial(_seed, path), before_publishing=catch_up)
 
 
-def ledger_keeper(settings: Settings, log: Log, *, may_begin: bool) -> LedgerKeeper:
+def ledger_writer(settings: Settings, log: Log, *, may_begin: bool) -> LedgerWriter:
     """In a cluster, a command that only opens the log must not begin a second ledger."""
     folder = checkpoint_folder(settings)
 
@@ -57,7 +57,7 @@ def ledger_keeper(settings: Settings, log: Log, *, may_begin: bool) -> LedgerKee
         if may_begin or log.database.dialect == "sqlite" or own_folder(settings, log.database):
             Ledger(folder).catch_up(log.database, log.rows)
 
-    return LedgerKeeper(catch_up, log.database.sightings)
+    return LedgerWriter(catch_up, log.database.seen_events)
 
 
 def _seed(path: Path, may_make: bool) -> bytes:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from minutebook.api import methods
 from minutebook.api.methods import Method
 from minutebook.api.operations import Components, Reported, ReportReload
-from minutebook.commands.audit.access_log import Journal
+from minutebook.commands.audit.access_log import AccessLog
 from minutebook.commands.debugging.commands import DebugCommands
 from minutebook.commands.executor import Executor
 from minutebook.commands.identity.tokens import Tokens
@@ -23,10 +23,10 @@ from minutebook.commands.runs.commands import RunCommands
 from minutebook.commands.schedules.commands import ScheduleCommands, Timing
 from minutebook.commands.services.channels import Channels
 from minutebook.commands.services.commands import ServiceCommands
-from minutebook.commands.services.context_sizes import Sizes
+from minutebook.commands.services.context_sizes import ContextSizes
 from minutebook.commands.sessions.commands import SessionCommands
-from minutebook.dispatch.authorizer import Gate
-from minutebook.dispatch.dispatcher import Api
+from minutebook.dispatch.authorizer import Authorizer
+from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.dispatch.handlers.audit import Proofs
 from minutebook.dispatch.handlers.bundles import Bundles
 from minutebook.dispatch.handlers.debugging import Debugging
@@ -50,7 +50,7 @@ from minutebook.host.startup import core, signing
 from minutebook.host.startup.core import FOLLOWER, RELAY, SIGNER, STORE
 from minutebook.host.store import Store
 from minutebook.jobs.housekeeping import clean_up, keep_house
-from minutebook.jobs.ledger_keeper import LedgerKeeper
+from minutebook.jobs.ledger_writer import LedgerWriter
 from minutebook.jobs.signer import Signer
 from minutebook.jobs.timers import keep_ticking
 from minutebook.projections.engine.read_model import ReadModel
@@ -67,15 +67,15 @@ if TYPE_CHECKING:
 class Stack:
     process: Process
     store: Store
-    api: Api
+    api: Dispatcher
     owner: Caller
     tokens: Tokens
-    journal: Journal
+    access_log: AccessLog
     committer: Committer
     follower: Follower
     models: dict[str, ReadModel]
     serving: Serving
-    ledger: LedgerKeeper
+    ledger: LedgerWriter
     signer: Signer | None
     relay: "Relay | None"
     kafka_workers: "dict[str, KafkaWorker]"
@@ -93,19 +93,19 @@ Tick = Callable[[], Awaitable[Sequence[BaseException]]]
 
 
 @dataclass
-class Chores:
+class BackgroundJobs:
     """What the jobs role repeats."""
 
     reap: Tick
     reflect: Tick
     keep_house: Callable[[], Coroutine[Any, Any, None]]
     clean_up: Callable[[], Coroutine[Any, Any, None]]
-    ledger: LedgerKeeper
+    ledger: LedgerWriter
 
 
 STACK = Capability[Stack]("api")
 SCHEDULES = Capability[Tick]("schedules")
-CHORES = Capability[Chores]("chores")
+BACKGROUND_JOBS = Capability[BackgroundJobs]("chores")
 SCHEDULER, JOBS = Capability[None]("scheduler"), Capability[None]("jobs")
 """Nothing to use, but something to start after and to stop before."""
 
@@ -125,11 +125,13 @@ def components(settings: Settings, process: Process, *, serves: bool = False) ->
         partial(Component, essential=True, start_seconds=None),
         partial(_api, settings, process, serves),
     )
-    found = [essential("api", start, provides=[STACK, SCHEDULES, CHORES], requires=everything)]
+    found = [
+        essential("api", start, provides=[STACK, SCHEDULES, BACKGROUND_JOBS], requires=everything)
+    ]
     if "scheduler" in settings.roles:
         found.append(essential("scheduler", _scheduler, provides=[SCHEDULER], requires=[SCHEDULES]))
     if "jobs" in settings.roles:
-        found.append(essential("jobs", _jobs, provides=[JOBS], requires=[CHORES, STORE]))
+        found.append(essential("jobs", _jobs, provides=[JOBS], requires=[BACKGROUND_JOBS, STORE]))
     return [*below, *found]
 
 
@@ -142,7 +144,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
     log, owner = store.log, await asyncio.to_thread(home_owner, store.log)
     committer = Committer(log, follower.publish if settings.roles else lambda _: None)
     scope.defer(committer.close, "commits")
-    ledger = signing.ledger_keeper(settings, log, may_begin=serves and "jobs" in settings.roles)
+    ledger = signing.ledger_writer(settings, log, may_begin=serves and "jobs" in settings.roles)
     committer.on_withdrawal = ledger.committed
     executor = Executor(log, committer)
     scope.defer(executor.close, "snapshots")
@@ -150,7 +152,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
     runs = RunCommands(log, executor)
     timing = Timing(settings.schedule_floor_seconds, settings.misfire_seconds)
     schedules = ScheduleCommands(log, executor, timing)
-    tokens, journal = Tokens(log, committer), Journal(committer)
+    tokens, access_log = Tokens(log, committer), AccessLog(committer)
     proofs = Proofs(log, signer.sign if signer else None)
 
     async def purge(caller: Caller, position: int) -> None:
@@ -172,20 +174,22 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
     proposals, attempts = ProposalCommands(log, executor), AttemptCommands(log, executor)
     remembering = Remembering(log, proposals, runs, models, follower)
     others |= Reviewing(log, proposals, attempts, models).handlers() | remembering.handlers()
-    sizes = Sizes(remembering.measure)
+    sizes = ContextSizes(remembering.measure)
     services = ServiceCommands(log, executor, sizes)
     serving = Serving(log, services, Channels(log, executor, sizes), models, follower)
     others |= serving.handlers()
     others |= Debugging(log, DebugCommands(log, executor), models).handlers()
-    others |= Querying(log, models).handlers() | _operating(process, journal)
-    api = Api(log, commands, follower, models, Gate(log, journal), tokens, others)
+    others |= Querying(log, models).handlers() | _operating(process, access_log)
+    api = Dispatcher(log, commands, follower, models, Authorizer(log, access_log), tokens, others)
     workers = {name: it.kafka_worker for name, it in projected.items() if it.kafka_worker}
-    inside = (owner, tokens, journal, committer, follower, models, serving, ledger)
+    inside = (owner, tokens, access_log, committer, follower, models, serving, ledger)
     scope.provide(STACK, Stack(process, store, api, *inside, signer, relay, workers))
     scope.provide(SCHEDULES, schedules.tick)
     tidying = partial(keep_house, log, [commands, schedules, services], erasures)
     cleaning = partial(clean_up, cleanups, owner, settings.retention_every_hours)
-    scope.provide(CHORES, Chores(runs.reap, attempts.tick, tidying, cleaning, ledger))
+    scope.provide(
+        BACKGROUND_JOBS, BackgroundJobs(runs.reap, attempts.tick, tidying, cleaning, ledger)
+    )
     projects = core.projects_from_log(settings)
     if models and (projects or settings.roles != ["projector"]):
         look = partial(_look, models.values())
@@ -200,14 +204,14 @@ async def _scheduler(scope: Scope) -> None:
 
 
 async def _jobs(scope: Scope) -> None:
-    chores = scope.get(CHORES)
-    await chores.reap()  # A command alone may be over before the loop has begun.
-    scope.spawn(keep_ticking("reaping", chores.reap), "reaper")
-    scope.spawn(chores.keep_house(), "housekeeping")
-    scope.spawn(keep_ticking("reflection", chores.reflect), "reflection")
-    scope.spawn(chores.clean_up(), "cleanups")
-    scope.spawn(chores.ledger.run(), "ledger")
-    scope.trouble = lambda: trouble_of(chores.ledger.failure)
+    jobs = scope.get(BACKGROUND_JOBS)
+    await jobs.reap()  # A command alone may be over before the loop has begun.
+    scope.spawn(keep_ticking("reaping", jobs.reap), "reaper")
+    scope.spawn(jobs.keep_house(), "housekeeping")
+    scope.spawn(keep_ticking("reflection", jobs.reflect), "reflection")
+    scope.spawn(jobs.clean_up(), "cleanups")
+    scope.spawn(jobs.ledger.run(), "ledger")
+    scope.trouble = lambda: trouble_of(jobs.ledger.failure)
     scope.provide(JOBS, None)
 
 
@@ -217,17 +221,17 @@ def _look(models: Iterable[ReadModel]) -> None:
 
 
 def _operating(
-    process: Process, journal: Journal
+    process: Process, access_log: AccessLog
 ) -> dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]]:
     async def components(_caller: Caller, _query: object) -> Components:
         return process.components()
 
     async def report(caller: Caller, report: ReportReload) -> Reported:
-        await journal.reloaded(caller, report)
+        await access_log.reloaded(caller, report)
         return Reported()
 
     return {
         methods.LIST_COMPONENTS: components,
-        methods.RELOAD: lambda caller, _: process.reload(partial(journal.reloaded, caller)),
+        methods.RELOAD: lambda caller, _: process.reload(partial(access_log.reloaded, caller)),
         methods.REPORT_RELOAD: report,
     }

@@ -21,8 +21,8 @@ async def own_gateway(settings: Settings, token: str = "") -> AsyncIterator[Sett
 
     def plan(own: Settings, process: Process) -> list[Component]:
         ports = [it for it in listeners.ports(own) if listeners.HTTP not in it.provides]
-        door = listeners.door(own, token or secrets.token_hex(32))
-        return [*stack.components(own, process), *door, *ports]
+        authenticator = listeners.authenticator(own, token or secrets.token_hex(32))
+        return [*stack.components(own, process), *authenticator, *ports]
 
     async with Process(settings.model_copy(update=_OWN), plan).running() as process:
         reach = {"server": process.get(listeners.GRPC), "tls_server_name": "", **_PLAIN}

@@ -18,7 +18,7 @@ from minutebook.store.database import schema
 from minutebook.store.log.event_log import Log
 from minutebook.stream.group_member import Member, group_of
 from minutebook.stream.publisher import Topic
-from minutebook.stream.record_verification import Delivered, Vetting
+from minutebook.stream.record_verification import Delivered, RecordVerifier
 from minutebook.stream.relay import kafka_failure
 
 _ATTEMPTS = 3
@@ -32,14 +32,14 @@ class KafkaWorker:
     and one that follows a later position shows a hole, which is filled from the log.
     """
 
-    def __init__(self, model: ReadModel, log: Log, topic: Topic, vetting: Vetting) -> None:
+    def __init__(self, model: ReadModel, log: Log, topic: Topic, verifier: RecordVerifier) -> None:
         self.failure: errors.MinutebookError | None = None
         """Why it could not join its group."""
         self._model = model
         self._builder = model.builder
         self._log = log
         self._topic = topic
-        self._vetting = vetting
+        self._verifier = verifier
         projection = model.builder.projection
         self.group = group_of(topic, schema.origin(log.database), projection.name, projection.shape)
 
@@ -67,7 +67,7 @@ class KafkaWorker:
             self.failure = None
             for attempts_left in reversed(range(_ATTEMPTS)):
                 try:
-                    self._apply(self._vetting.authentic(records), stop)
+                    self._apply(self._verifier.authentic(records), stop)
                     break
                 except errors.MinutebookError:
                     if not attempts_left or stop.wait(RETRY_SECONDS):

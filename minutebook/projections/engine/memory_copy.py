@@ -11,7 +11,7 @@ from minutebook.projections.engine.projection import Projection
 from minutebook.projections.engine.sqlite_tables import ModelFile
 
 
-class StandIn(ModelFile):
+class MemoryCopy(ModelFile):
     """It takes the events that the file has no room for. Its one connection serves every use."""
 
     def __init__(self, projection: Projection, file: ModelFile) -> None:

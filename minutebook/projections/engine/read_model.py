@@ -11,7 +11,7 @@ from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.projections.engine import checkpoints
 from minutebook.projections.engine.builder import Builder
-from minutebook.projections.engine.memory_copy import StandIn
+from minutebook.projections.engine.memory_copy import MemoryCopy
 from minutebook.projections.engine.projection import Tables
 from minutebook.projections.engine.sqlite_tables import ModelFile
 from minutebook.projections.query_support.owner_filter import rows_of
@@ -36,7 +36,7 @@ class ReadModel:
         self._stand_in: Builder | None = None
         self._copying = threading.Lock()
 
-    async def at(self, position: int, caller: Caller, lineage: Sequence[Ref] = ()) -> "Snapshot":
+    async def at(self, position: int, caller: Caller, lineage: Sequence[Ref] = ()) -> "ModelView":
         """For reading all of the caller's streams or, given a lineage, only those."""
         position, file = max(position, self._promised), self.builder.tables
         if not isinstance(file, ModelFile):
@@ -46,9 +46,9 @@ class ReadModel:
                 return await self._reached(position, caller, lineage)
         tables = await asyncio.to_thread(self._stand_in_for, file, position)
         self._promised = max(self._promised, position)
-        return Snapshot(self.name, tables, position, caller, lineage)
+        return ModelView(self.name, tables, position, caller, lineage)
 
-    async def stored_at(self, position: int, caller: Caller) -> "Snapshot":
+    async def stored_at(self, position: int, caller: Caller) -> "ModelView":
         """For a purge, which is about what is on the disk. It waits for room there too."""
         return await self._reached(position, caller, (), waits_out=(errors.StorageFull,))
 
@@ -58,7 +58,7 @@ class ReadModel:
         caller: Caller,
         lineage: Sequence[Ref],
         waits_out: tuple[type[Exception], ...] = (),
-    ) -> "Snapshot":
+    ) -> "ModelView":
         self._waiting += 1
         try:
             async with asyncio.timeout(limits.CATCH_UP_SECONDS.value):
@@ -78,12 +78,12 @@ class ReadModel:
             self._waiting -= 1
         # No later query is answered from before this one, with or without a token.
         self._promised = max(self._promised, position)
-        return Snapshot(self.name, self.builder.tables, self._promised, caller, lineage)
+        return ModelView(self.name, self.builder.tables, self._promised, caller, lineage)
 
     def _stand_in_for(self, file: ModelFile, position: int) -> Tables:
         with self._copying:
             if (copy := self._stand_in) is None:
-                tables: ModelFile = StandIn(self.builder.projection, file)
+                tables: ModelFile = MemoryCopy(self.builder.projection, file)
                 copy = self._stand_in = self.builder.with_tables(tables)
         deque(copy.catch_up(position), maxlen=0)
         return copy.tables
@@ -112,7 +112,7 @@ class ReadModel:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class ModelView:
     """Checks in the query's own transaction, since tables can be emptied or replaced under it."""
 
     name: str

@@ -4,7 +4,7 @@ from minutebook.api.debugging import SessionTree, TreeNode
 from minutebook.api.models import SessionRow
 from minutebook.domain import limits
 from minutebook.domain.session.state import Session
-from minutebook.projections.engine.read_model import Snapshot
+from minutebook.projections.engine.read_model import ModelView
 from minutebook.projections.from_log.sessions import many_rows
 from minutebook.projections.inventory.projection import (
     CHILD_BY_KEY,
@@ -32,7 +32,7 @@ _PARENT = f"""
 """
 
 
-def tree(model: Snapshot, log: Log, session: Session) -> SessionTree:
+def tree(model: ModelView, log: Log, session: Session) -> SessionTree:
     """Depth first, oldest child first. It begins below an ancestor that the caller cannot see."""
     most = limits.TREE_SESSIONS.value
     found: dict[str, tuple[int, Session]] = {}

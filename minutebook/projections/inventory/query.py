@@ -12,7 +12,7 @@ from typing import NamedTuple
 from minutebook.api.models import ListSessions, SessionPage, SessionRow
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
-from minutebook.domain.name_hasher import OwnerNaming
+from minutebook.domain.name_hasher import OwnerNameHasher
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
 from minutebook.projections.engine.projection import Reader
@@ -165,7 +165,7 @@ def _changing(query: ListSessions, labels: list[str], exempt: Condition) -> Iter
     yield from ((_FACET, ["label", label, _END]) for label in labels)
 
 
-def _lasting(query: ListSessions, naming: OwnerNaming, position: int) -> Iterator[Condition]:
+def _lasting(query: ListSessions, naming: OwnerNameHasher, position: int) -> Iterator[Condition]:
     """What holds for good once it holds."""
     if query.kinds:
         yield f"kind IN ({marks(len(query.kinds))})", query.kinds

@@ -5,7 +5,7 @@ from typing import NoReturn
 from minutebook.domain.errors import InvalidArgument
 from minutebook.domain.events import Caller
 from minutebook.domain.identity.events import EVERY_OWNER
-from minutebook.domain.name_hasher import OwnerNaming
+from minutebook.domain.name_hasher import OwnerNameHasher
 from minutebook.store.log.event_log import Log
 
 
@@ -16,10 +16,10 @@ def rows_of(caller: Caller) -> tuple[str, list[str]]:
     return "owner = ?", [caller.owner]
 
 
-def naming_of(log: Log, caller: Caller) -> OwnerNaming:
+def naming_of(log: Log, caller: Caller) -> OwnerNameHasher:
     if caller.owner == EVERY_OWNER:
-        return OwnerNaming(_needs_one_owner)
-    return log.owner_naming(caller.owner)
+        return OwnerNameHasher(_needs_one_owner)
+    return log.owner_name_hasher(caller.owner)
 
 
 def _needs_one_owner(_purpose: str, _value: str) -> NoReturn:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from minutebook.api.memory import Briefing, Revision
 from minutebook.api.models import GetTranscript, Message
 from minutebook.domain import errors, limits
-from minutebook.domain.history_text import Retelling, is_told, json_line
+from minutebook.domain.history_text import HistoryText, is_told, json_line
 from minutebook.domain.memory.state import Memory
 from minutebook.domain.runs.choices import fenced
 from minutebook.domain.services.events import ServiceDetails
@@ -57,7 +57,7 @@ def retold(model: Reader, log: Log, passage: Passage, purpose: str = "service") 
     if passage.kind == "answer":
         answer = EventRef(stream_id=source.id, version=passage.version)
         return run_answers.text_of(log, answer, limits.HANDOVER_CHARS.value)
-    told = Retelling(limits.HANDOVER_CHARS.value) if purpose == "service" else Retelling()
+    told = HistoryText(limits.HANDOVER_CHARS.value) if purpose == "service" else HistoryText()
     for message in _newest_first(model, log, source, passage):
         about: dict[str, object] = {"role": "summary" if message.summary else message.role}
         if purpose == "reflection":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from minutebook.api.models import GetTranscript, Message, TranscriptPage
 from minutebook.domain import errors, limits
 from minutebook.domain.messages import MediaPart, Part, ToolCallPart, ToolResultPart
-from minutebook.domain.name_hasher import OwnerNaming
+from minutebook.domain.name_hasher import OwnerNameHasher
 from minutebook.domain.session.state import Session
 from minutebook.domain.session.views import Paired, Span, clip, pair_tail, pair_tools, within
 from minutebook.projections.engine.projection import Reader
@@ -126,12 +126,12 @@ def _messages(
                 compacted=active and (superseded or place.ordinal < history.context_from),
             )
             if paired and place.tools:
-                parts = _paired_parts(message.parts, paired, log.owner_naming(session.owner))
+                parts = _paired_parts(message.parts, paired, log.owner_name_hasher(session.owner))
                 message = message.model_copy(update={"parts": list(parts)})
             yield message
 
 
-def _paired_parts(parts: Sequence[Part], paired: Paired, naming: OwnerNaming) -> Iterator[Part]:
+def _paired_parts(parts: Sequence[Part], paired: Paired, naming: OwnerNameHasher) -> Iterator[Part]:
     """Of calls or results that share an id within one message, only the first has a mate."""
     left_out = {"tool_call": set(paired.unanswered), "tool_result": set(paired.uncalled)}
     for part in parts:

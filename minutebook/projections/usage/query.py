@@ -12,7 +12,7 @@ from minutebook.domain import errors
 from minutebook.domain.events import Caller, Content
 from minutebook.domain.identity.events import EVERY_OWNER
 from minutebook.domain.messages import ToolCallPart, ToolResultPart
-from minutebook.domain.name_hasher import OwnerNaming, is_alias
+from minutebook.domain.name_hasher import OwnerNameHasher, is_alias
 from minutebook.domain.session.events import MessageContent
 from minutebook.domain.values import is_identifier
 from minutebook.projections.engine.projection import Reader
@@ -90,7 +90,7 @@ def _row(summed: Sequence[Any], **names: str | None) -> UsageRow:
     )
 
 
-def _filters(query: GetUsage, naming: OwnerNaming) -> Iterator[tuple[str, list[str]]]:
+def _filters(query: GetUsage, naming: OwnerNameHasher) -> Iterator[tuple[str, list[str]]]:
     for field, comparison in (("day", "="), ("since", ">="), ("until", "<")):
         if given := getattr(query, field):
             yield f"a.day {comparison} ?", [_day(field, given)]
@@ -127,7 +127,7 @@ def _key_in(query: GetUsage) -> list[str]:
     return key
 
 
-def _spelled(model: Reader, log: Log, naming: OwnerNaming, alias: str) -> str:
+def _spelled(model: Reader, log: Log, naming: OwnerNameHasher, alias: str) -> str:
     """The name behind an alias, or the alias once no live session's content holds it."""
     with model.read() as tx:
         spellers = tx.execute(_SPELLERS, [alias]).fetchall()

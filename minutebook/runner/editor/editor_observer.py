@@ -13,10 +13,10 @@ from minutebook.runner.acp import version_2 as acp_v2
 from minutebook.runner.acp.agent_options import MODE, MODEL
 from minutebook.runner.acp.frames import Frame, Json, fields, identifier, name, objects, text
 from minutebook.runner.recording import permission_requests
-from minutebook.runner.recording.frame_router import Batch, Scribe, Target, outcome_of
+from minutebook.runner.recording.frame_router import Batch, FrameRouter, Target, outcome_of
 from minutebook.runner.recording.tool_calls import Call
 from minutebook.runner.recording.transcriber import Transcriber
-from minutebook.runner.recording.usage import Spending
+from minutebook.runner.recording.usage import ReportedUsage
 
 KNOWN_VERSIONS = (1, 2)
 _OPENING = ("session/new", "session/fork")
@@ -33,7 +33,7 @@ Awaiting = dict[int | str | None, Callable[[Frame], None]]
 class _Session:
     transcriber: Transcriber = field(default_factory=Transcriber)
     project: str = ""
-    scribe: Scribe | None = None
+    router: FrameRouter | None = None
     """None until the first prompt, since editors open many sessions that nobody uses."""
     early: deque[Frame] = field(default_factory=lambda: deque(maxlen=_EARLY_FRAMES))
     replaying: bool = False
@@ -45,7 +45,7 @@ class _Session:
     version_2: acp_v2.Version2 = field(default_factory=acp_v2.Version2)
 
 
-class Eavesdropper:
+class EditorObserver:
     def __init__(self, harness: str | None, otherwise: str | None) -> None:
         """Without `harness`, it is the name that the agent gives itself, or else `otherwise`."""
         self.version = 1
@@ -58,15 +58,15 @@ class Eavesdropper:
 
     @property
     def is_heavy(self) -> bool:
-        return any(scribe.is_heavy for scribe in self._scribes())
+        return any(router.is_heavy for router in self._scribes())
 
     def take(self) -> list[Batch]:
         """Each entry has its time, since it may be delivered much later."""
         now = {"occurred_at": datetime.now(UTC)}
         return [
             batch.changed({"entries": [entry.changed(now) for entry in batch.entries]})
-            for scribe in self._scribes()
-            for batch in scribe.take()
+            for router in self._scribes()
+            for batch in router.take()
         ]
 
     def from_editor(self, frame: Frame) -> None:
@@ -96,38 +96,38 @@ class Eavesdropper:
                 session.transcriber.options.learn(frame.update)
                 if session.in_run:  # It may be the replay, or the answer that is under way.
                     session.transcriber.keep(frame)
-            elif session.scribe and self.version not in KNOWN_VERSIONS:
+            elif session.router and self.version not in KNOWN_VERSIONS:
                 session.transcriber.keep(frame)
             elif (
-                session.scribe and session.in_run and frame.method == permission_requests.PERMISSION
+                session.router and session.in_run and frame.method == permission_requests.PERMISSION
             ):
-                self._permission(session.scribe, frame)
-            elif session.scribe and session.in_run and frame.method == permission_requests.QUESTION:
-                self._form(session.scribe, frame)
-            elif session.scribe and self.version == 2:
+                self._permission(session.router, frame)
+            elif session.router and session.in_run and frame.method == permission_requests.QUESTION:
+                self._form(session.router, frame)
+            elif session.router and self.version == 2:
                 for each in session.version_2.restated(frame):
-                    session.scribe.hear(each)
-                _follow_state(session, session.scribe, frame)
+                    session.router.hear(each)
+                _follow_state(session, session.router, frame)
             else:
                 _hear(session, frame)
 
     def hang_up(self) -> None:
         for session in self._sessions.values():
-            if scribe := session.scribe:
-                scribe.end_turn({})
+            if router := session.router:
+                router.end_turn({})
                 if session.in_run:
-                    scribe.root.add(RunEnd(outcome="failed", stop_reason="agent_exited"))
+                    router.root.add(RunEnd(outcome="failed", stop_reason="agent_exited"))
 
-    def _scribes(self) -> list[Scribe]:
-        return [session.scribe for session in self._sessions.values() if session.scribe]
+    def _scribes(self) -> list[FrameRouter]:
+        return [session.router for session in self._sessions.values() if session.router]
 
     def _session(self, id_: str) -> _Session:
         """A subagent's frames go to its parent's scribe."""
         if id_ not in self._sessions:
             for session in self._sessions.values():
-                if session.scribe and id_ in session.scribe.subagents:
+                if session.router and id_ in session.router.subagents:
                     return session
-            if len(unused := [k for k, it in self._sessions.items() if not it.scribe]) >= _SESSIONS:
+            if len(unused := [k for k, it in self._sessions.items() if not it.router]) >= _SESSIONS:
                 del self._sessions[unused[0]]
             self._sessions[id_] = _Session()
         return self._sessions[id_]
@@ -150,36 +150,36 @@ class Eavesdropper:
         session = self._session(request.session if again else name(result.get("sessionId")))
         session.project = name(PurePath(text(request.params.get("cwd"))).name)
         session.transcriber.options.learn(result)
-        if request.method != "session/new" and not session.scribe:
-            session.transcriber.spending = Spending(None)
+        if request.method != "session/new" and not session.router:
+            session.transcriber.spending = ReportedUsage(None)
 
     def _prompt(self, request: Frame) -> None:
         session, id_ = self._session(request.session), request.session
         session.replaying = False
-        if not (scribe := session.scribe):
+        if not (router := session.router):
             target = Target(
                 key=f"acp:{self._harness}:{id_}",
                 harness=self._harness,
                 harness_session_id=id_,
                 project=session.project,
             )
-            session.scribe = scribe = Scribe(target, session.transcriber)
+            session.router = router = FrameRouter(target, session.transcriber)
             while session.early:
-                scribe.hear(session.early.popleft())
+                router.hear(session.early.popleft())
         if self.version in KNOWN_VERSIONS:
-            _begin_run(session, scribe)
+            _begin_run(session, router)
         session.prompts += 1
         parts = [frames.part_of(block) for block in objects(request.params.get("prompt"))]
         most = limits.MESSAGE_PARTS.value // 4
         for start in range(0, len(parts), most):
-            scribe.root.add(NewMessage(role="user", parts=parts[start : start + most]))
+            router.root.add(NewMessage(role="user", parts=parts[start : start + most]))
         answered = {1: _answered, 2: _taken}.get(self.version, _kept)
-        _expect(self._of_editor, request, lambda response: answered(session, scribe, response))
+        _expect(self._of_editor, request, lambda response: answered(session, router, response))
 
-    def _permission(self, scribe: Scribe, request: Frame) -> None:
+    def _permission(self, router: FrameRouter, request: Frame) -> None:
         about = acp_v2.asked_call(request.params) if self.version == 2 else None
         if about is None or about.get("toolCallId"):
-            call = scribe.of(request.session).asked_about(request, about)
+            call = router.of(request.session).asked_about(request, about)
         else:  # It is about no call, so the transcript gets none.
             (call := Call("none")).learn(about, request)
         ask = permission_requests.permission(call, request.params)
@@ -189,21 +189,21 @@ class Eavesdropper:
                 request.params, fields(response.body.get("result"))
             )
             call.denied = verdict in (None, "deny")
-            scribe.root.add(AskEnd(id=ask.id, verdict=verdict))
+            router.root.add(AskEnd(id=ask.id, verdict=verdict))
 
-        scribe.root.add(ask)
+        router.root.add(ask)
         _expect(self._of_agent, request, answered)
 
-    def _form(self, scribe: Scribe, request: Frame) -> None:
+    def _form(self, router: FrameRouter, request: Frame) -> None:
         if not (questions := permission_requests.questions(request.params)):
-            scribe.root.keep(request)
+            router.root.keep(request)
 
         def answered(response: Frame) -> None:
             for question in questions:
-                scribe.root.add(question.ending(fields(response.body.get("result"))))
+                router.root.add(question.ending(fields(response.body.get("result"))))
 
         for question in questions:
-            scribe.root.add(question.ask)
+            router.root.add(question.ask)
         _expect(self._of_agent, request, answered)
 
 
@@ -219,8 +219,8 @@ def _ignore(_response: Frame) -> None:
 
 
 def _hear(session: _Session, frame: Frame) -> None:
-    if session.scribe:
-        session.scribe.hear(frame)
+    if session.router:
+        session.router.hear(frame)
     else:
         session.early.append(frame)
 
@@ -234,59 +234,59 @@ def _changed(session: _Session, request: Frame, response: Json) -> None:
         options.learn(fields(response["result"]))
 
 
-def _begin_run(session: _Session, scribe: Scribe) -> None:
+def _begin_run(session: _Session, router: FrameRouter) -> None:
     """Prompts that overlap, as an editor's queued messages do, make one run."""
     if not session.in_run:
-        scribe.root.add(scribe.root.options.run_start(scribe.target.harness_session_id))
+        router.root.add(router.root.options.run_start(router.target.harness_session_id))
     session.in_run = True
 
 
-def _end_run(session: _Session, scribe: Scribe, result: Json, error: object = None) -> None:
+def _end_run(session: _Session, router: FrameRouter, result: Json, error: object = None) -> None:
     session.in_run = session.working = False
-    scribe.end_turn(result)
+    router.end_turn(result)
     if error is not None:
         ending = RunEnd(outcome="failed", stop_reason="agent_error", error=frames.error_text(error))
     else:
         reason = identifier(result.get("stopReason"))
         ending = RunEnd(outcome=outcome_of(reason), stop_reason=reason)
-    scribe.root.add(ending)
+    router.root.add(ending)
 
 
-def _answered(session: _Session, scribe: Scribe, response: Frame) -> None:
+def _answered(session: _Session, router: FrameRouter, response: Frame) -> None:
     """In version 1, the answer to a prompt ends its turn."""
     session.prompts -= 1
     result = fields(response.body.get("result"))
     if session.prompts:
-        scribe.root.report_usage(result)
+        router.root.report_usage(result)
     else:
-        _end_run(session, scribe, result, response.body.get("error"))
+        _end_run(session, router, result, response.body.get("error"))
 
 
-def _taken(session: _Session, scribe: Scribe, response: Frame) -> None:
+def _taken(session: _Session, router: FrameRouter, response: Frame) -> None:
     """In version 2, it only says whether the agent has taken the prompt."""
     session.prompts -= 1
     if (error := response.body.get("error")) is None:
         session.working = session.in_run
     elif session.in_run and not (session.working or session.prompts):
-        _end_run(session, scribe, {}, error)
+        _end_run(session, router, {}, error)
     else:
-        scribe.root.keep(response)
+        router.root.keep(response)
 
 
-def _kept(_session: _Session, scribe: Scribe, response: Frame) -> None:
+def _kept(_session: _Session, router: FrameRouter, response: Frame) -> None:
     """In an unknown version, nothing can be concluded from it."""
-    scribe.root.keep(response)
+    router.root.keep(response)
 
 
-def _follow_state(session: _Session, scribe: Scribe, frame: Frame) -> None:
+def _follow_state(session: _Session, router: FrameRouter, frame: Frame) -> None:
     """In version 2, a run lasts until the agent is idle, and the agent may begin one unasked."""
-    update, is_own = frame.update, frame.session == scribe.target.harness_session_id
+    update, is_own = frame.update, frame.session == router.target.harness_session_id
     if not (is_own and update.get("sessionUpdate") == "state_update"):
         return
     if update.get("state") in ("running", "requires_action"):
-        _begin_run(session, scribe)
+        _begin_run(session, router)
         session.working = True
     # An agent may have said that it is idle just before the prompt reached it.
     has_worked = session.in_run and (session.working or update.get("stopReason"))
     if update.get("state") == "idle" and has_worked:
-        _end_run(session, scribe, update)
+        _end_run(session, router, update)

@@ -17,7 +17,7 @@ from minutebook.domain import errors, limits
 from minutebook.domain.failures import failure_log_fields
 from minutebook.runner.acp import frames
 from minutebook.runner.acp.frames import Frame
-from minutebook.runner.editor.editor_observer import KNOWN_VERSIONS, Eavesdropper
+from minutebook.runner.editor.editor_observer import KNOWN_VERSIONS, EditorObserver
 from minutebook.runner.recording.frame_router import Batch
 from minutebook.runner.recording.writer import Writer, spooled
 from minutebook.runner.run import FLUSH_SECONDS
@@ -29,7 +29,7 @@ _LAST_DELIVERY_SECONDS = 5
 _UNSPOOLED_BATCHES = 1000
 
 
-class Recorder:
+class EditorRecorder:
     def __init__(
         self, book: AsyncClient, spool: Spool, harness: str | None, warn: Callable[[str], None]
     ) -> None:
@@ -41,13 +41,13 @@ class Recorder:
         self._listening = threading.RLock()
         self._unspooled: list[Batch] = []
         self._spooled = threading.Event()
-        self._eavesdropper: Eavesdropper
+        self._observer: EditorObserver
         self._awaited_since: dict[int, float] = {}
         """For each source that is being read, since when it has had nothing to give."""
 
     async def run(self, command: Sequence[str]) -> int:
         """On this process's standard streams. Returns the agent's exit status."""
-        self._eavesdropper = ears = Eavesdropper(
+        self._observer = ears = EditorObserver(
             self._harness, frames.identifier(Path(command[0]).name)
         )
         # With the token, the agent could erase its own record.
@@ -113,7 +113,7 @@ class Recorder:
                     if piece.endswith(b"\n"):
                         self._note(None if overlong else bytes(line), hear)
                         line, overlong = bytearray(), False
-                if ahead or self._eavesdropper.is_heavy:
+                if ahead or self._observer.is_heavy:
                     self._save()
                 rest = memoryview(data)
                 while rest:
@@ -135,7 +135,7 @@ class Recorder:
                     hear(frame)
             except Exception as error:
                 self._warn_once(f"A frame could not be recorded: {failure_log_fields(error)}")
-            if (version := self._eavesdropper.version) not in KNOWN_VERSIONS:
+            if (version := self._observer.version) not in KNOWN_VERSIONS:
                 self._warn_once(
                     f"The agent speaks ACP version {version}, which this release does not know. "
                     "Its frames are recorded as they come, and not as messages or runs."
@@ -146,7 +146,7 @@ class Recorder:
     def _save(self) -> None:
         with self._listening:
             try:
-                self._unspooled += self._eavesdropper.take()
+                self._unspooled += self._observer.take()
                 if not self._unspooled:
                     return
                 self._spool.put(map(spooled, self._unspooled))

@@ -53,7 +53,7 @@ def outcome_of(stop_reason: str | None) -> Outcome:
     return "cancelled" if stop_reason == "cancelled" else "completed"
 
 
-class Scribe:
+class FrameRouter:
     """A subagent's subagent is also recorded as the session's, whose run can then cancel it."""
 
     def __init__(self, target: Target, transcriber: Transcriber) -> None:

@@ -15,7 +15,7 @@ from minutebook.runner.acp import frames
 from minutebook.runner.acp.agent_options import MODE, MODEL, Options
 from minutebook.runner.acp.frames import Frame, Json, fields, name, objects, text
 from minutebook.runner.recording.tool_calls import Call
-from minutebook.runner.recording.usage import Spending
+from minutebook.runner.recording.usage import ReportedUsage
 
 DENIED = "The call was not allowed."
 _HOLD_SECONDS, _HOLD_FOR_ARGUMENTS_SECONDS = 2, 60
@@ -26,9 +26,11 @@ _PLAN_CHARS = 20_000
 
 
 class Transcriber:
-    def __init__(self, options: Options | None = None, spending: Spending | None = None) -> None:
+    def __init__(
+        self, options: Options | None = None, spending: ReportedUsage | None = None
+    ) -> None:
         self.options = options or Options()
-        self.spending = spending or Spending()
+        self.spending = spending or ReportedUsage()
         self._entries: list[n.Entry] = []
         self._chunks: list[tuple[bool, str, bytes]] = []
         self._output = self._agents_message = ""

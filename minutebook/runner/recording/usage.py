@@ -10,7 +10,7 @@ COPIED = "minutebook/copied"
 _MOST_USD = 10**6
 
 
-class Spending:
+class ReportedUsage:
     """ACP gives tokens when a turn ends, and cost as the session's running total."""
 
     def __init__(self, recorded_usd: float | None = 0.0) -> None:

@@ -25,7 +25,7 @@ _CONNECT_SECONDS = 60
 Locate = Callable[[], Awaitable[Address]]
 
 
-class Relay(grpc.GenericRpcHandler):
+class GatewayRelay(grpc.GenericRpcHandler):
     def __init__(self, settings: ClientSettings, locate: Locate) -> None:
         """`locate` is asked at each call, since a server may come back on another port."""
         self._settings = settings

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from itertools import chain
 from typing import Any, ClassVar, Literal, Protocol
 
-from minutebook.store.recovery.outside_records import Sightings
+from minutebook.store.recovery.seen_events import SeenEvents
 
 Dialect = Literal["sqlite", "postgres"]
 Holding = Callable[[], None]
@@ -74,7 +74,7 @@ class Database(ABC):
         """Asked as each `write` begins, and may refuse the commit."""
         self.history_check: Check = lambda _: lambda: None
         """The same, but it is asked before reads too."""
-        self.sightings = Sightings()
+        self.seen_events = SeenEvents()
         self.has_synchronous_standby = False
         self.epoch = ""
         """The only one that the history check lets this process use."""

@@ -8,7 +8,7 @@ from minutebook.domain.store_events import MasterKeyRotated, retired, retirement
 from minutebook.store.keys.key_provider import keeper_of
 from minutebook.store.keys.sealing import Key, KeyWrapper, WrappedKey
 from minutebook.store.log.event_log import Log
-from minutebook.store.log.unit_of_work import Pending
+from minutebook.store.log.unit_of_work import UnitOfWork
 
 _BATCH_KEYS = 500
 _LEFT = "FROM keys WHERE wrapped IS NOT NULL AND master_id != ?"
@@ -39,12 +39,12 @@ def rewrap(
         raise retired(newest)
     master = log.keys.master
     _wrapped_again(master, Key.generate(), newest)  # Before anything is retired in its favour.
-    pending = Pending(caller)
+    pending = UnitOfWork(caller)
     pending.note(MasterKeyRotated(master_id=newest, retired=list(retiring)))
     claims = list(map(retirement_of, retiring))
     taken, holder = log.claims.holders(claims), pending.drafts[0].originator_id
-    pending.terms.claims += [(claim, holder) for claim in claims if claim not in taken]
-    log.save(*pending.drafts, terms=pending.terms)
+    pending.conditions.claims += [(claim, holder) for claim in claims if claim not in taken]
+    log.save(*pending.drafts, conditions=pending.conditions)
     [(total,)] = log.database.rows(f"SELECT count(*) {_LEFT}", [newest])
     sql = f"SELECT key_id, master_id, wrapped {_LEFT} AND key_id > ? ORDER BY key_id LIMIT ?"
     after, done = "", 0

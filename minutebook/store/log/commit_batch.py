@@ -27,7 +27,7 @@ _REMEMBER_ANEW = """
 
 class Write(NamedTuple):
     rows: Sequence[NewRow]
-    terms: t.Terms
+    conditions: t.CommitConditions
 
 
 class Head(NamedTuple):
@@ -47,7 +47,7 @@ class Placed(NamedTuple):
     leaf_hashes: list[bytes]
 
 
-Refusal = t.Overtaken | MasterKeyUnavailable
+Refusal = t.WriteConflict | MasterKeyUnavailable
 
 
 def store_group(
@@ -112,39 +112,39 @@ def _waves(writes: Sequence[Write]) -> Iterator[list[Write]]:
 
 def _touched(write: Write) -> set[object] | None:
     """What a write reads or changes; None if that is a whole scope, which could be anything."""
-    terms = write.terms
+    conditions = write.conditions
     if (
-        terms.releases
-        or terms.destroys
-        or terms.removes
-        or any(type(g) is t.ScopeEmpty for g in terms.guards)
+        conditions.releases
+        or conditions.destroys
+        or conditions.removes
+        or any(type(g) is t.ScopeEmpty for g in conditions.guards)
     ):
         return None
     return {
         *(row.originator_id for row in write.rows),
-        *(guard[0] for guard in terms.guards),
-        *(claim for claim, _ in terms.claims),
-        *terms.drops,
-        *([terms.idempotency.digest] if terms.idempotency else []),
+        *(guard[0] for guard in conditions.guards),
+        *(claim for claim, _ in conditions.claims),
+        *conditions.drops,
+        *([conditions.idempotency.digest] if conditions.idempotency else []),
     }
 
 
 def _refusals(
     tx: Transaction, wave: Sequence[Write], keys_since_micros: int
 ) -> list[Refusal | None]:
-    guards = [[*_continuing(write), *write.terms.guards] for write in wave]
+    guards = [[*_continuing(write), *write.conditions.guards] for write in wave]
     streams = {g.stream_id for some in guards for g in some if isinstance(g, t.StreamAt)}
     sql = "SELECT column1, (SELECT max(version) FROM events WHERE stream_id = column1) FROM {keys}"
-    terms = [write.terms for write in wave]
-    digests = [each.idempotency.digest for each in terms if each.idempotency]
+    conditions = [write.conditions for write in wave]
+    digests = [each.idempotency.digest for each in conditions if each.idempotency]
     asked = (
         lookup(tx, sql, ([stream_id] for stream_id in streams)),
         remembered(tx, digests, keys_since_micros),
-        holders(tx, {claim for each in terms for claim in _must_be_free(each)}),
+        holders(tx, {claim for each in conditions for claim in _must_be_free(each)}),
     )
     versions, used, held = dict(asked[0]), dict(asked[1]), dict(asked[2])
 
-    def refusal(each: t.Terms, own_guards: list[t.Guard]) -> Refusal | None:
+    def refusal(each: t.CommitConditions, own_guards: list[t.Guard]) -> Refusal | None:
         for key in each.new_keys:
             if retirement_of(key.master_id) in held:
                 return retired(key.master_id)
@@ -153,14 +153,14 @@ def _refusals(
             and not any(claim in held for claim, _ in each.claims)
             and all(_holds(tx, guard, versions) for guard in own_guards)
         )
-        return None if still_true else t.Overtaken()
+        return None if still_true else t.WriteConflict()
 
-    return list(map(refusal, terms, guards))
+    return list(map(refusal, conditions, guards))
 
 
-def _must_be_free(terms: t.Terms) -> Iterator[Claim]:
-    yield from (claim for claim, _ in terms.claims)
-    yield from (retirement_of(key.master_id) for key in terms.new_keys)
+def _must_be_free(conditions: t.CommitConditions) -> Iterator[Claim]:
+    yield from (claim for claim, _ in conditions.claims)
+    yield from (retirement_of(key.master_id) for key in conditions.new_keys)
 
 
 def _continuing(write: Write) -> Iterator[t.StreamAt]:
@@ -205,20 +205,20 @@ def _store(tx: Transaction, accepted: Sequence[tuple[Write, Placed]], epoch_numb
             )
             if row.sealed:
                 contents.append((position, row.sealed))
-        if idempotency := write.terms.idempotency:
+        if idempotency := write.conditions.idempotency:
             receipts.append((*_receipt(idempotency, write.rows, positions), micros))
-    terms = [write.terms for write, _ in accepted]
+    conditions = [write.conditions for write, _ in accepted]
     claims = [
         (*claim, None if holder == claim.scope else holder)
-        for each in terms
+        for each in conditions
         for claim, holder in each.claims
     ]
     insert(tx, "events", events)
     insert(tx, "contents", contents)
     insert(tx, "idempotency", receipts, then=_REMEMBER_ANEW)
-    insert(tx, "keys", [key for each in terms for key in each.new_keys])
+    insert(tx, "keys", [key for each in conditions for key in each.new_keys])
     insert(tx, "claims", claims)
-    for each in terms:
+    for each in conditions:
         _change_existing(tx, each)
 
 
@@ -232,24 +232,24 @@ def _receipt(key: t.Idempotency, rows: Sequence[NewRow], positions: range) -> tu
     return key.digest, key.fingerprint, stream_id, first, version, position
 
 
-def _change_existing(tx: Transaction, terms: t.Terms) -> None:
-    for claim in terms.drops:
+def _change_existing(tx: Transaction, conditions: t.CommitConditions) -> None:
+    for claim in conditions.drops:
         tx.execute("DELETE FROM claims WHERE scope = ? AND digest = ?", claim)
-    for scope, holder in terms.releases:
+    for scope, holder in conditions.releases:
         sql = "DELETE FROM claims INDEXED BY claims_by_holder WHERE holder = ?"
         tx.execute(*((f"{sql} AND scope = ?", [holder, scope]) if scope else (sql, [holder])))
-    if removal := terms.removes:
+    if removal := conditions.removes:
         tx.executemany("DELETE FROM contents WHERE position = ?", zip(removal.positions))
         blobs = [(removal.stream_id, blob_id) for blob_id in removal.blob_ids]
         for table in ("blob_chunks", "blobs"):
             tx.executemany(f"DELETE FROM {table} WHERE stream_id = ? AND blob_id = ?", blobs)
-    if terms.forgets:
-        tx.execute("DELETE FROM directory WHERE id = ?", [terms.forgets])
-    for guard in terms.guards:
+    if conditions.forgets:
+        tx.execute("DELETE FROM directory WHERE id = ?", [conditions.forgets])
+    for guard in conditions.guards:
         if isinstance(guard, t.BlobStored):
             sql = "UPDATE blobs SET state = 'referenced' WHERE stream_id = ? AND blob_id = ?"
             tx.execute(sql, guard[:2])
-    for stream_id in terms.destroys:
+    for stream_id in conditions.destroys:
         for sql in (
             "UPDATE keys SET wrapped = NULL WHERE key_id = ?",
             "DELETE FROM contents"

@@ -10,7 +10,7 @@ from minutebook.domain.events import Claim
 from minutebook.store.keys.sealing import WrappedKey
 
 
-class Overtaken(IntegrityError):
+class WriteConflict(IntegrityError):
     """What a command was decided on is no longer true. Nothing was stored: decide again."""
 
 
@@ -68,7 +68,7 @@ class Remembered(NamedTuple):
 
 
 @dataclass(slots=True)
-class Terms:
+class CommitConditions:
     guards: list[Guard] = field(default_factory=list)
     claims: list[tuple[Claim, str]] = field(default_factory=list)
     """Each with the stream that will hold it."""

@@ -14,8 +14,8 @@ from minutebook.store.log.commit_batch import Placed, Write
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.mapper import EventMapper
 from minutebook.store.log.recorder import WAIT_FOR_STANDBY
-from minutebook.store.log.unit_of_work import Pending
-from minutebook.store.recovery.outside_records import Sighting
+from minutebook.store.log.unit_of_work import UnitOfWork
+from minutebook.store.recovery.seen_events import SeenEvent
 
 _MAPPER = EventMapper()
 
@@ -31,7 +31,7 @@ class Committer:
 
     def __init__(self, log: Log, on_commit: Callable[[list[Event]], None]) -> None:
         self.on_batch: Callable[[int], object] = lambda _events: None
-        self.on_withdrawal: Callable[[list[Sighting]], object] = lambda _entries: None
+        self.on_withdrawal: Callable[[list[SeenEvent]], object] = lambda _entries: None
         """It may block, and runs before the caller hears of the commit."""
         self._log = log
         self._on_commit = on_commit
@@ -41,7 +41,7 @@ class Committer:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="minutebook-commit")
 
     async def commit(self, events: Sequence[Event], write: Write) -> list[Event]:
-        """The events as recorded, once they are durable. Raises `Overtaken` if they are stale."""
+        """The events as recorded, once they are durable. Raises `WriteConflict` if they are stale."""
         queued = _Queued(events, write, asyncio.get_running_loop().create_future())
         self._queue.append(queued)
         if self._draining is None or self._draining.done():
@@ -59,11 +59,11 @@ class Committer:
         if self._log.database.has_synchronous_standby:
             await self.commit([], WAIT_FOR_STANDBY)
 
-    async def commit_pending(self, pending: Pending) -> list[Event]:
+    async def commit_pending(self, pending: UnitOfWork) -> list[Event]:
         """For a few small events, since they are sealed on the event loop."""
         rows = [_MAPPER.to_stored_event(draft) for draft in pending.drafts]
         return await self.commit(
-            [draft.event for draft in pending.drafts], Write(rows, pending.terms)
+            [draft.event for draft in pending.drafts], Write(rows, pending.conditions)
         )
 
     async def close(self) -> None:
@@ -100,9 +100,9 @@ class Committer:
                 queued.outcome.set_result(events)
 
 
-def _withdrawals(events: list[Event], write: Write) -> list[Sighting]:
+def _withdrawals(events: list[Event], write: Write) -> list[SeenEvent]:
     return [
-        Sighting.of_body("ledger", event.position, to_micros(event.recorded_at), row.state)
+        SeenEvent.of_body("ledger", event.position, to_micros(event.recorded_at), row.state)
         for event, row in zip(events, write.rows, strict=True)
         if is_withdrawal(event.facts)
     ]

@@ -15,7 +15,7 @@ from minutebook.domain.aggregates import Aggregate, fold
 from minutebook.domain.errors import BlobNotFound, ScheduleNotFound, SessionNotFound
 from minutebook.domain.events import Caller, Content, Event
 from minutebook.domain.messages import Blob
-from minutebook.domain.name_hasher import Naming, OwnerNaming
+from minutebook.domain.name_hasher import NameHasher, OwnerNameHasher
 from minutebook.domain.privacy.erasure import holds_on, protecting
 from minutebook.domain.schedules.state import Schedule
 from minutebook.domain.session.events import ContentRedacted, SessionDeleted
@@ -237,11 +237,11 @@ class Log(Application[str]):
             raise SessionNotFound
         return key
 
-    def owner_naming(self, owner: str) -> OwnerNaming:
-        return OwnerNaming(self.key(owner).digest)
+    def owner_name_hasher(self, owner: str) -> OwnerNameHasher:
+        return OwnerNameHasher(self.key(owner).digest)
 
-    def naming(self, session: Session) -> Naming:
-        return Naming(self.key(session.owner).digest, self.key(session.id).digest)
+    def name_hasher(self, session: Session) -> NameHasher:
+        return NameHasher(self.key(session.owner).digest, self.key(session.id).digest)
 
     # Events
 

@@ -14,7 +14,7 @@ from minutebook.store.log.commit_batch import Placed, Write
 from minutebook.store.log.mapper import Row
 from minutebook.store.log.rows import LogRows
 
-WAIT_FOR_STANDBY = Write((), t.Terms())
+WAIT_FOR_STANDBY = Write((), t.CommitConditions())
 """Stores nothing, but commits only once a synchronous standby has everything before it."""
 
 # PostgreSQL waits for the standby only in a commit that has changed a row.
@@ -38,7 +38,7 @@ class Recorder(ApplicationRecorder):
         for placed in outcomes:
             if isinstance(placed, Placed) and placed.positions:
                 last = placed.positions[-1], placed.leaf_hashes[-1], placed.recorded_micros
-                self._database.sightings.saw(*last)
+                self._database.seen_events.saw(*last)
         return outcomes
 
     def begin_epoch(self, epoch: str, write: Write) -> None:
@@ -56,7 +56,9 @@ class Recorder(ApplicationRecorder):
         return commit_batch.store_group(tx, writes, keys_since, self._clock_micros)
 
     def insert_events(self, stored_events: Sequence[Any], **kwargs: Any) -> Sequence[int]:
-        [outcome] = self.insert_group([Write(stored_events, kwargs.get("terms", t.Terms()))])
+        [outcome] = self.insert_group(
+            [Write(stored_events, kwargs.get("conditions", t.CommitConditions()))]
+        )
         if not isinstance(outcome, Placed):
             raise outcome
         return outcome.positions

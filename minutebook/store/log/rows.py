@@ -129,7 +129,7 @@ class LogRows:
 
     def head(self) -> Head:
         head = Head(*self._database.rows(commit_batch.HEAD)[0])
-        self._database.sightings.saw(head.position, head.leaf_hash, head.recorded_micros)
+        self._database.seen_events.saw(head.position, head.leaf_hash, head.recorded_micros)
         return head
 
     def leaf_at(self, position: int) -> tuple[str, bytes] | None:
@@ -174,5 +174,5 @@ class LogRows:
                     break
             cursor.close()
         for row in rows[:1] + rows[-1:]:
-            self._database.sightings.saw(row.id, row.leaf_hash, row.recorded_micros)
+            self._database.seen_events.saw(row.id, row.leaf_hash, row.recorded_micros)
         return rows

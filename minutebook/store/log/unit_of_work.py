@@ -10,24 +10,26 @@ from minutebook.domain.session.events import SessionCreated
 from minutebook.domain.session.lifecycle import kinship
 from minutebook.store.keys.sealing import Key, KeyWrapper
 from minutebook.store.log.blobs import blob_id
-from minutebook.store.log.commit_conditions import BlobStored, Terms
+from minutebook.store.log.commit_conditions import BlobStored, CommitConditions
 from minutebook.store.log.mapper import Draft
 
 
-class Pending:
+class UnitOfWork:
     def __init__(self, caller: Caller) -> None:
         self.drafts: list[Draft] = []
-        self.terms = Terms()
+        self.conditions = CommitConditions()
         self._caller = caller
         self._command_id = secrets.token_hex(8)
 
     def start(self, key: Key, master: KeyWrapper, change: Change) -> None:
         """Begin the stream that has the key's id. Its first event commits to the key."""
         wrapped = master.wrap(key)
-        self.terms.new_keys = [*self.terms.new_keys, wrapped]
+        self.conditions.new_keys = [*self.conditions.new_keys, wrapped]
         self._add(key, 1, change, key.commitment)
         if isinstance(change.facts, SessionCreated):
-            self.terms.claims += [(claim, claim.scope) for claim in kinship(key.id, change.facts)]
+            self.conditions.claims += [
+                (claim, claim.scope) for claim in kinship(key.id, change.facts)
+            ]
 
     def extend(self, key: Key, version: int, changes: Iterable[Change]) -> None:
         """Continue the key's stream, which must still be at `version` when this commits."""
@@ -41,16 +43,16 @@ class Pending:
 
     def stand(self, holder: str, before: set[Claim], after: set[Claim]) -> None:
         """Exchange the claims that follow from a stream's state."""
-        self.terms.drops += before - after
-        self.terms.claims += [(claim, holder) for claim in after - before]
+        self.conditions.drops += before - after
+        self.conditions.claims += [(claim, holder) for claim in after - before]
 
     def _add(self, key: Key, version: int, change: Change, commitment: str | None) -> None:
         blobs = []
         for blob in dict.fromkeys(change.blobs):
             blobs.append(blob_id(key, blob))
-            self.terms.guards.append(BlobStored(key.id, blobs[-1], blob.size))
+            self.conditions.guards.append(BlobStored(key.id, blobs[-1], blob.size))
         for claim in change.claims:
-            self.terms.claims.append((claim, key.id))
+            self.conditions.claims.append((claim, key.id))
         event = self._event(
             key.id,
             version,

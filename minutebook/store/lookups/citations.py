@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from minutebook.domain import errors
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.memory.commands import Citation
-from minutebook.domain.memory.events import Evidence, MemoryRevised
+from minutebook.domain.memory.events import CitedRef, MemoryRevised
 from minutebook.domain.session.lifecycle import existing_version, forks_of
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups import memories
@@ -35,9 +35,9 @@ def cited(log: Log, caller: Caller, given: Citation) -> Event:
     return event
 
 
-def evidence_of(event: Event) -> Evidence:
+def evidence_of(event: Event) -> CitedRef:
     where = {"stream_id": event.stream_id, "version": event.version, "position": event.position}
-    return Evidence.model_validate(where | {"leaf_hash": event.leaf_hash.hex()})
+    return CitedRef.model_validate(where | {"leaf_hash": event.leaf_hash.hex()})
 
 
 def is_gone(log: Log, event: Event) -> bool:
@@ -50,7 +50,7 @@ def is_gone(log: Log, event: Event) -> bool:
     return session.deleted and not log.claims.holders_in(forks_of(session.id), limit=1)
 
 
-def first_gone(log: Log, evidence: Sequence[Evidence]) -> int | None:
+def first_gone(log: Log, evidence: Sequence[CitedRef]) -> int | None:
     """Counted from 1."""
     events = log.fetch((it.stream_id, it.version) for it in evidence)
     gone = (n for n, it in enumerate(evidence, 1) if is_gone(log, events[it.stream_id, it.version]))

@@ -39,7 +39,7 @@ def partition(log: Log, owner: str, project: str | None) -> Memory | None:
 def partitions(log: Log, owner: str, project: str | None = None) -> list[Memory]:
     """`project` is as a caller writes it: empty for the person's own, and None for all."""
     if project is not None:
-        only = partition(log, owner, log.owner_naming(owner).name(project))
+        only = partition(log, owner, log.owner_name_hasher(owner).name(project))
         return [only] if only else []
     found = map(log.aggregate, log.claims.holders_in(rules.memories_of(owner)))
     return [it for it in found if isinstance(it, Memory)]
@@ -82,7 +82,11 @@ def locate(
         (memory, slot)
         for memory in memories
         for kind in ([wanted.kind] if wanted.kind else _KINDS)
-        if (slot := rules.slot_of(log.owner_naming(memory.owner), memory.project, kind, wanted.key))
+        if (
+            slot := rules.slot_of(
+                log.owner_name_hasher(memory.owner), memory.project, kind, wanted.key
+            )
+        )
         in memory.entries
     ]
     if use == "value":
@@ -104,7 +108,7 @@ def locate(
 
 def to_erase(log: Log, owner: str, wanted: OfKey) -> str:
     """The one slot that has words of the key, approved or only proposed. Nothing is inferred."""
-    naming = log.owner_naming(owner)
+    naming = log.owner_name_hasher(owner)
     projects = {naming.name(wanted.project or "")}
     if wanted.project is None:
         projects |= {memory.project for memory in partitions(log, owner)}

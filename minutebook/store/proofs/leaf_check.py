@@ -64,7 +64,7 @@ class _Before(NamedTuple):
     """The streams that begin in the page and still have their key."""
 
 
-class Rehasher:
+class LeafChecker:
     """Its methods raise `VerificationFailed` for the first row that is wrong."""
 
     def __init__(self, tx: Transaction) -> None:

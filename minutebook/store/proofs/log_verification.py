@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable
 
 from minutebook.domain.errors import VerificationFailed
 from minutebook.store.database import Database, Transaction
-from minutebook.store.proofs.leaf_check import Rehasher
+from minutebook.store.proofs.leaf_check import LeafChecker
 from minutebook.wire import merkle, notes
 from minutebook.wire.notes import Checkpoint
 
@@ -25,7 +25,7 @@ class Verification:
     def run(self) -> Generator[tuple[int, int], None, None]:
         """Yields (events checked, events in all). Raises at the first thing that is wrong."""
         with self._database.peek() as tx:
-            log = Rehasher(tx)
+            log = LeafChecker(tx)
             origins = {notes.origin(log.epochs.get(1, ""), e): n for n, e in log.epochs.items()}
             for checkpoint in self.checkpoints:
                 yield from self._advance(log, min(checkpoint.size, log.head))
@@ -36,7 +36,7 @@ class Verification:
             self.erased, self.last_erasure = log.erased, log.last_account
             self.epochs = len(log.epochs)
 
-    def _advance(self, log: Rehasher, through: int) -> Generator[tuple[int, int], None, None]:
+    def _advance(self, log: LeafChecker, through: int) -> Generator[tuple[int, int], None, None]:
         for leaves in log.pages(self.tree.size, through):
             self.tree.extend(leaves)
             yield self.tree.size, max(log.head, through)

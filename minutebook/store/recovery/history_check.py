@@ -117,7 +117,7 @@ class HistoryCheck:
         self._query = _QUERIES[database.dialect]
 
     def __call__(self, tx: Transaction) -> Callable[[], None]:
-        seen = self._database.sightings.furthest
+        seen = self._database.seen_events.furthest
         answer = tx.execute(self._query, [seen.position])
         return lambda: self._judge(Status(*answer.fetchall()[0]), seen.digest)
 

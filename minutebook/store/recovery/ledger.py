@@ -14,7 +14,7 @@ from minutebook.domain.values import from_micros
 from minutebook.store.database import Database, schema
 from minutebook.store.log.rows import LogRows
 from minutebook.store.proofs.checkpoints import Folder
-from minutebook.store.recovery.outside_records import Sighting
+from minutebook.store.recovery.seen_events import SeenEvent
 from minutebook.wire.envelope import event_fields, foreign_event_fields
 
 _TYPES = [facts.type for facts in WITHDRAWAL_EVENTS]
@@ -28,7 +28,7 @@ class Reached(NamedTuple):
     """How far the ledger has read, and in which log."""
 
     origin: str | None = None
-    sighting: Sighting | None = None
+    seen_event: SeenEvent | None = None
     is_complete: bool = False
     """False in format 1, which copied fewer kinds of event and could read past a loss."""
 
@@ -44,9 +44,9 @@ class Ledger:
         with suppress(FileNotFoundError, ValueError):
             origin, position, leaf, *micros = file.read_text().split()
             at = int(micros[0]) if micros else file.stat().st_mtime_ns // 1000
-            sighting = Sighting("reached", bytes.fromhex(leaf), int(position), at)
-            if 0 < sighting.position < 2**62 and 0 <= at < 2**62:
-                return Reached(origin, sighting, is_complete=bool(micros))
+            seen_event = SeenEvent("reached", bytes.fromhex(leaf), int(position), at)
+            if 0 < seen_event.position < 2**62 and 0 <= at < 2**62:
+                return Reached(origin, seen_event, is_complete=bool(micros))
         return Reached()
 
     def catch_up(self, database: Database, log_rows: LogRows) -> None:
@@ -69,19 +69,19 @@ class Ledger:
 
     def oldest_uncopied(self, log_rows: LogRows) -> int | None:
         """The recorded time of the first withdrawal that it has yet to copy."""
-        last, head = self.reached().sighting, log_rows.head().position
+        last, head = self.reached().seen_event, log_rows.head().position
         rows = log_rows.headers(last.position, head, _PAGE_EVENTS, None, _TYPES, ()) if last else []
         wanted = (row for row in rows if is_withdrawal(event_fields(row.state)["facts"]))
         return next((row.recorded_micros for row in wanted), None)
 
-    def entries(self, after_micros: int = -1) -> Iterator[Sighting]:
+    def entries(self, after_micros: int = -1) -> Iterator[SeenEvent]:
         """In the order in which they were recorded, through every epoch."""
         for file in sorted((self._folder.path / "ledger").glob("[0-9]*.json")):
             try:
                 micros, position = map(int, file.stem.split("-"))
                 if micros <= after_micros:
                     continue
-                entry = Sighting.of_body("ledger", position, micros, file.read_bytes().strip())
+                entry = SeenEvent.of_body("ledger", position, micros, file.read_bytes().strip())
                 event_of(entry)
             except (ValueError, KeyError, TypeError, OverflowError):
                 raise errors.StoreCorrupt(
@@ -92,13 +92,13 @@ class Ledger:
             yield entry
 
 
-def event_of(entry: Sighting) -> Event:
+def event_of(entry: SeenEvent) -> Event:
     recorded_at = from_micros(entry.recorded_micros)
     return Event(**foreign_event_fields(entry.body or b""), recorded_at=recorded_at)
 
 
 def _resume_after(reached: Reached, database: Database, log_rows: LogRows) -> int:
-    if (last := reached.sighting) is None:
+    if (last := reached.seen_event) is None:
         return 0
     if log_rows.leaves([last.position]).get(last.position) == last.digest:
         after = last.position

@@ -19,7 +19,7 @@ from minutebook.store.log.rows import LogRows
 from minutebook.store.proofs.checkpoints import Folder
 from minutebook.store.proofs.tree import Tree
 from minutebook.store.recovery.ledger import Ledger, event_of
-from minutebook.store.recovery.outside_records import Sighting
+from minutebook.store.recovery.seen_events import SeenEvent
 from minutebook.wire import merkle
 from minutebook.wire.notes import Checkpoint, PublicKey
 
@@ -37,16 +37,16 @@ _LEAVES = "SELECT leaf_hash FROM events WHERE position > ? AND position <= ? ORD
 class Loss:
     """Sightings of events that the log lacks."""
 
-    sightings: Sequence[Sighting]
+    seen_events: Sequence[SeenEvent]
 
     @property
-    def entries(self) -> list[Sighting]:
-        return [it for it in self.sightings if it.kind == "ledger"]
+    def entries(self) -> list[SeenEvent]:
+        return [it for it in self.seen_events if it.kind == "ledger"]
 
     @property
     def notes(self) -> list[str]:
         """The checkpoints that cover lost events, largest last."""
-        signed = sorted((it.position, it.body) for it in self.sightings if it.kind == "signed")
+        signed = sorted((it.position, it.body) for it in self.seen_events if it.kind == "signed")
         return [body.decode() for _, body in signed if body]
 
     @property
@@ -55,12 +55,12 @@ class Loss:
 
     @property
     def last_micros(self) -> int:
-        return max(it.recorded_micros for it in self.sightings)
+        return max(it.recorded_micros for it in self.seen_events)
 
     def positions(self, log_rows: LogRows) -> range:
         """Those that are certainly lost. Other events may have been given them since."""
         shared = log_rows.last_before(self.last_micros + 1, log_rows.head().position)
-        known = [it.position for it in self.sightings]
+        known = [it.position for it in self.seen_events]
         return range(min(shared + 1, *known), max(known) + 1)
 
     def describe(self, log_rows: LogRows) -> str:
@@ -78,10 +78,10 @@ def named(first: int, last: int) -> str:
     return f"position {first:,}" if first == last else f"positions {first:,} to {last:,}"
 
 
-def missing(database: Database, sightings: Iterable[Sighting]) -> list[Sighting]:
+def missing(database: Database, seen_events: Iterable[SeenEvent]) -> list[SeenEvent]:
     """Those that the log lacks, unless their loss is already recorded. Not for checkpoints."""
-    lacked: list[Sighting] = []
-    remaining = iter(sightings)
+    lacked: list[SeenEvent] = []
+    remaining = iter(seen_events)
     while page := list(islice(remaining, _PAGE_ROWS)):
         with database.connection() as tx:
             rows = list(lookup(tx, _AT_POSITIONS, {(it.position,) for it in page}))
@@ -90,14 +90,14 @@ def missing(database: Database, sightings: Iterable[Sighting]) -> list[Sighting]
     return _not_yet_recorded(database, lacked)
 
 
-def shown_by(folder: Folder, database: Database, *, thorough: bool) -> list[Sighting]:
+def shown_by(folder: Folder, database: Database, *, thorough: bool) -> list[SeenEvent]:
     """What the folder shows to be lost.
 
     The ledger notes how far it has read before any checkpoint is published. So if the log has that
     event, it has all that the folder knows of, and the rest is read only to be `thorough`.
     """
     ledger = Ledger(folder)
-    lost = missing(database, filter(None, [ledger.reached().sighting]))
+    lost = missing(database, filter(None, [ledger.reached().seen_event]))
     if not (lost or thorough):
         return []
     restored = _last_restore_micros(database)
@@ -105,26 +105,26 @@ def shown_by(folder: Folder, database: Database, *, thorough: bool) -> list[Sigh
     return lost + _not_yet_recorded(database, _lost_checkpoints(folder, database))
 
 
-def record(database: Database, lost: Sequence[Sighting]) -> None:
+def record(database: Database, lost: Sequence[SeenEvent]) -> None:
     """It takes the write lock, so no commit comes after it until the loss is settled."""
     if lost:
         with database.write() as tx:
             insert(tx, "lost_events", [(*it, 0) for it in lost], then="ON CONFLICT DO NOTHING")
 
 
-def unsettled(database: Database) -> list[Sighting]:
+def unsettled(database: Database) -> list[SeenEvent]:
     sql = "SELECT kind, digest, position, recorded_at, body FROM lost_events WHERE settled = 0"
-    return [Sighting(*row) for row in database.rows(sql)]
+    return [SeenEvent(*row) for row in database.rows(sql)]
 
 
 def settle(database: Database, loss: Loss) -> None:
     """The rows stay, so that a process which reports the same events later stops nobody."""
     with database.write() as tx:
         sql = "UPDATE lost_events SET settled = 1 WHERE kind = ? AND digest = ?"
-        tx.executemany(sql, [it[:2] for it in loss.sightings])
+        tx.executemany(sql, [it[:2] for it in loss.seen_events])
 
 
-def _not_yet_recorded(database: Database, lost: list[Sighting]) -> list[Sighting]:
+def _not_yet_recorded(database: Database, lost: list[SeenEvent]) -> list[SeenEvent]:
     if not lost:
         return []
     with database.connection() as tx:
@@ -147,33 +147,33 @@ def _last_restore_micros(database: Database) -> int:
     return 0
 
 
-def _lost_checkpoints(folder: Folder, database: Database) -> list[Sighting]:
+def _lost_checkpoints(folder: Folder, database: Database) -> list[SeenEvent]:
     lost, doubtful = [], []
-    for checkpoint, sighting in _trusted_checkpoints(folder):
+    for checkpoint, seen_event in _trusted_checkpoints(folder):
         if checkpoint.size > _head(database):
-            lost.append(sighting)
+            lost.append(seen_event)
         elif _stored_root(database, checkpoint.size) == checkpoint.root:
             break  # It covers all that the older ones do.
         else:
-            doubtful.append((checkpoint, sighting))
+            doubtful.append((checkpoint, seen_event))
     # The stored nodes are only a cache, so the leaves decide.
     tree = merkle.Frontier()
-    for checkpoint, sighting in reversed(doubtful):
+    for checkpoint, seen_event in reversed(doubtful):
         for after in range(tree.size, checkpoint.size, _PAGE_ROWS):
             rows = database.rows(_LEAVES, [after, min(after + _PAGE_ROWS, checkpoint.size)])
             tree.extend([leaf for (leaf,) in rows])
         if tree.root != checkpoint.root:
-            lost.append(sighting)
+            lost.append(seen_event)
     return lost
 
 
-def _trusted_checkpoints(folder: Folder) -> Iterator[tuple[Checkpoint, Sighting]]:
+def _trusted_checkpoints(folder: Folder) -> Iterator[tuple[Checkpoint, SeenEvent]]:
     """Newest first. The signer and `audit verify` report a file that is not one."""
     keys = [PublicKey.parse(text)] if (text := folder.public_key()) else []
     for file, note in folder.notes():
         with suppress(errors.CheckpointUntrusted, FileNotFoundError):
             checkpoint, micros = Checkpoint.verified(note, keys), file.stat().st_mtime_ns // 1000
-            yield checkpoint, Sighting.of_body("signed", checkpoint.size, micros, note.encode())
+            yield checkpoint, SeenEvent.of_body("signed", checkpoint.size, micros, note.encode())
 
 
 def _stored_root(database: Database, size: int) -> bytes | None:

@@ -10,7 +10,7 @@ from minutebook import Client, MinutebookError
 from minutebook.playback.player import Failure, Player
 from minutebook.playback.recording import Recording
 from minutebook.runner.acp import frames
-from minutebook.runner.editor.editor_observer import Eavesdropper
+from minutebook.runner.editor.editor_observer import EditorObserver
 from minutebook.runner.recording import permission_requests
 from minutebook.runner.recording.frame_router import Batch
 from minutebook.runner.recording.writer import Writer, spooled
@@ -72,7 +72,7 @@ def played(_scratch):
 
 def spool_of(heard, harness=None):
     """A response goes to both sides, and the one that did not ask ignores it."""
-    ears = Eavesdropper(harness, "agent")
+    ears = EditorObserver(harness, "agent")
     for frame in heard:
         if frame.method not in _OF_THE_AGENT:
             ears.from_editor(frame)

@@ -3,27 +3,27 @@
 from starlette.responses import Response
 
 from minutebook.api import methods
-from minutebook.gateways.console.request_context import Visit, see
+from minutebook.gateways.console.request_context import RequestContext, see
 
 
-async def inbox(visit: Visit) -> Response:
-    page = await visit.call(
-        methods.LIST_INTERACTIONS, owner=visit.owner, page_token=visit.query.get("page")
+async def inbox(ctx: RequestContext) -> Response:
+    page = await ctx.call(
+        methods.LIST_INTERACTIONS, owner=ctx.owner, page_token=ctx.query.get("page")
     )
-    return await visit.page("approvals", page=page)
+    return await ctx.page("approvals", page=page)
 
 
-async def answer(visit: Visit) -> Response:
+async def answer(ctx: RequestContext) -> Response:
     """The digest binds the verdict to what the page showed."""
-    form = visit.form
+    form = ctx.form
     verdict, _, mode = form.get("verdict", "").partition(" ")
-    receipt = await visit.call(
+    receipt = await ctx.call(
         methods.ANSWER,
-        session_id=visit.path["id"],
+        session_id=ctx.path["id"],
         interaction_id=form.get("interaction_id"),
         digest=form.get("digest"),
         verdict=verdict,
         mode=mode or None,
         answer=None if verdict == "deny" else form.get("answer"),
     )
-    return see(visit.came_from(f"/sessions/{receipt.session_id}"))
+    return see(ctx.came_from(f"/sessions/{receipt.session_id}"))

@@ -8,7 +8,7 @@ from minutebook.api import methods
 from minutebook.domain.identity.events import EVERY_OWNER
 from minutebook.domain.session.events import Kind
 from minutebook.domain.session.state import State
-from minutebook.gateways.console.request_context import Visit, see
+from minutebook.gateways.console.request_context import RequestContext, see
 
 _FILTERS = (
     *("states", "kinds", "project", "harness", "model", "tool", "failed_tool", "labels"),
@@ -16,40 +16,40 @@ _FILTERS = (
 )
 
 
-async def sessions(visit: Visit) -> Response:
-    if not visit.may(methods.LIST_SESSIONS):
+async def sessions(ctx: RequestContext) -> Response:
+    if not ctx.may(methods.LIST_SESSIONS):
         return see("/usage")
-    if "q" in visit.query:
-        return await _search(visit)
-    filters = visit.filters(methods.LIST_SESSIONS, *_FILTERS)
+    if "q" in ctx.query:
+        return await _search(ctx)
+    filters = ctx.filters(methods.LIST_SESSIONS, *_FILTERS)
     hidden = () if "parent_id" in filters else ("subagent", "state")
     kinds = [kind for kind in get_args(Kind) if kind not in hidden]
-    page = await visit.call(
+    page = await ctx.call(
         methods.LIST_SESSIONS,
         **{"kinds": kinds} | filters,
-        owner=visit.owner,
-        page_token=visit.query.get("page"),
+        owner=ctx.owner,
+        page_token=ctx.query.get("page"),
     )
     # Later pages are of the instants that this one read the typed times as.
     times = {name: it.isoformat() for name, it in filters.items() if hasattr(it, "isoformat")}
-    return await visit.page(
+    return await ctx.page(
         "sessions",
         page=page,
         filtered=bool(filters),
-        older=page.next_page_token and visit.here(page=page.next_page_token, **times),
+        older=page.next_page_token and ctx.here(page=page.next_page_token, **times),
         states=get_args(State),
         kinds=get_args(Kind),
-        name=await visit.naming() if visit.owner else None,
+        name=await ctx.naming() if ctx.owner else None,
     )
 
 
-async def _search(visit: Visit) -> Response:
+async def _search(ctx: RequestContext) -> Response:
     """An index is one owner's, so among everyone's sessions it searches the visitor's own."""
-    page = await visit.call(
+    page = await ctx.call(
         methods.SEARCH,
-        text=visit.query["q"],
-        session_id=visit.query.get("session"),
-        owner=None if visit.owner == EVERY_OWNER else visit.owner,
-        page_token=visit.query.get("page"),
+        text=ctx.query["q"],
+        session_id=ctx.query.get("session"),
+        owner=None if ctx.owner == EVERY_OWNER else ctx.owner,
+        page_token=ctx.query.get("page"),
     )
-    return await visit.page("search", page=page)
+    return await ctx.page("search", page=page)

@@ -6,44 +6,44 @@ from starlette.responses import Response
 
 from minutebook.api import methods
 from minutebook.domain.memory.state import ProposalState
-from minutebook.gateways.console.request_context import Visit, see
+from minutebook.gateways.console.request_context import RequestContext, see
 
 
-async def listing(visit: Visit) -> Response:
-    state = visit.query.get("state", "staged")
-    page = await visit.call(
+async def listing(ctx: RequestContext) -> Response:
+    state = ctx.query.get("state", "staged")
+    page = await ctx.call(
         methods.LIST_PROPOSALS,
         states=None if state == "all" else [state],
-        owner=visit.owner,
-        page_token=visit.query.get("page"),
+        owner=ctx.owner,
+        page_token=ctx.query.get("page"),
     )
     states = [*get_args(ProposalState), "all"]
-    reviews = await _reviews(visit)
-    return await visit.page("proposals", page=page, state=state, states=states, reviews=reviews)
+    reviews = await _reviews(ctx)
+    return await ctx.page("proposals", page=page, state=state, states=states, reviews=reviews)
 
 
-async def show(visit: Visit) -> Response:
-    proposal = (await visit.call(methods.GET_PROPOSAL, proposal_id=visit.path["id"])).proposal
-    decides = visit.may(methods.DECIDE_PROPOSAL, None if await _reviews(visit) else proposal.owner)
-    name = await visit.naming()
-    return await visit.page("proposal", proposal=proposal, decides=decides, name=name)
+async def show(ctx: RequestContext) -> Response:
+    proposal = (await ctx.call(methods.GET_PROPOSAL, proposal_id=ctx.path["id"])).proposal
+    decides = ctx.may(methods.DECIDE_PROPOSAL, None if await _reviews(ctx) else proposal.owner)
+    name = await ctx.naming()
+    return await ctx.page("proposal", proposal=proposal, decides=decides, name=name)
 
 
-async def decide(visit: Visit) -> Response:
-    given = {name: visit.form.get(name, "") for name in ("decision", "expected_version", "reason")}
-    decided = await visit.call(methods.DECIDE_PROPOSAL, proposal_id=visit.path["id"], **given)
+async def decide(ctx: RequestContext) -> Response:
+    given = {name: ctx.form.get(name, "") for name in ("decision", "expected_version", "reason")}
+    decided = await ctx.call(methods.DECIDE_PROPOSAL, proposal_id=ctx.path["id"], **given)
     return see(f"/proposals/{decided.proposal.id}")
 
 
-async def memory(visit: Visit) -> Response:
-    asked = visit.filters(methods.LIST_MEMORY, "at_time")
-    page = await visit.call(
-        methods.LIST_MEMORY, **asked, owner=visit.owner, page_token=visit.query.get("page")
+async def memory(ctx: RequestContext) -> Response:
+    asked = ctx.filters(methods.LIST_MEMORY, "at_time")
+    page = await ctx.call(
+        methods.LIST_MEMORY, **asked, owner=ctx.owner, page_token=ctx.query.get("page")
     )
     times = {name: instant.isoformat() for name, instant in asked.items()}
-    older = page.next_page_token and visit.here(page=page.next_page_token, **times)
-    return await visit.page("memory", page=page, older=older)
+    older = page.next_page_token and ctx.here(page=page.next_page_token, **times)
+    return await ctx.page("memory", page=page, older=older)
 
 
-async def _reviews(visit: Visit) -> bool:
-    return visit.caller.actor in (await visit.call(methods.GET_REVIEW_POLICY)).reviewers
+async def _reviews(ctx: RequestContext) -> bool:
+    return ctx.caller.actor in (await ctx.call(methods.GET_REVIEW_POLICY)).reviewers

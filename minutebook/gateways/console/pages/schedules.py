@@ -7,7 +7,7 @@ from starlette.responses import Response
 from minutebook.api import methods
 from minutebook.api.methods import Method
 from minutebook.domain import errors
-from minutebook.gateways.console.request_context import Visit, see
+from minutebook.gateways.console.request_context import RequestContext, see
 
 _CONTROLS: dict[str, Method[Any, Any]] = {
     "pause": methods.PAUSE_SCHEDULE,
@@ -16,22 +16,20 @@ _CONTROLS: dict[str, Method[Any, Any]] = {
 }
 
 
-async def listing(visit: Visit) -> Response:
-    page = await visit.call(
-        methods.LIST_SCHEDULES, owner=visit.owner, page_token=visit.query.get("page")
-    )
-    return await visit.page("schedules", page=page)
+async def listing(ctx: RequestContext) -> Response:
+    page = await ctx.call(methods.LIST_SCHEDULES, owner=ctx.owner, page_token=ctx.query.get("page"))
+    return await ctx.page("schedules", page=page)
 
 
-async def show(visit: Visit) -> Response:
-    of = {"schedule_id": visit.path["id"]}
-    found = await visit.call(methods.GET_SCHEDULE, **of)
-    page = await visit.call(methods.LIST_FIRES, **of, page_token=visit.query.get("page"))
-    return await visit.page("schedule", schedule=found.schedule, page=page)
+async def show(ctx: RequestContext) -> Response:
+    of = {"schedule_id": ctx.path["id"]}
+    found = await ctx.call(methods.GET_SCHEDULE, **of)
+    page = await ctx.call(methods.LIST_FIRES, **of, page_token=ctx.query.get("page"))
+    return await ctx.page("schedule", schedule=found.schedule, page=page)
 
 
-async def control(visit: Visit) -> Response:
-    if not (method := _CONTROLS.get(visit.form.get("do", ""))):
+async def control(ctx: RequestContext) -> Response:
+    if not (method := _CONTROLS.get(ctx.form.get("do", ""))):
         raise errors.InvalidArgument(f"do: give one of {', '.join(_CONTROLS)}.", field="do")
-    await visit.call(method, schedule_id=visit.path["id"])
-    return see(f"/schedules/{visit.path['id']}")
+    await ctx.call(method, schedule_id=ctx.path["id"])
+    return see(f"/schedules/{ctx.path['id']}")

@@ -15,35 +15,35 @@ from minutebook.domain.messages import Blob
 from minutebook.domain.session.events import Kind, RunEnded
 from minutebook.gateways.console.formats import PICTURES
 from minutebook.gateways.console.message_groups import exchanges
-from minutebook.gateways.console.request_context import Visit, see
+from minutebook.gateways.console.request_context import RequestContext, see
 
 VIEWS = {"transcript": "Transcript", "context": "Model context", "state": "State", "event": "Event"}
 _SHOWN_MESSAGES, _MOST_MESSAGES = 30, 480
 _ID_LENGTH = 36
 
 
-async def show(visit: Visit) -> Response:
+async def show(ctx: RequestContext) -> Response:
     """Without `v` it is the present, and follows it. Any other name of a moment finds its `v`."""
-    given, _, suffix = visit.path["id"].partition("@")
-    now, typed_time = await _found(visit, given), visit.query.get("at_time")
+    given, _, suffix = ctx.path["id"].partition("@")
+    now, typed_time = await _found(ctx, given), ctx.query.get("at_time")
     of = {"session_id": now.id}
-    if version := await _version_asked(visit, now) or suffix:
-        return see(f"/sessions/{now.id}?{urlencode(visit.query | {'v': version})}")
-    row, pinned = now, visit.version("v")
+    if version := await _version_asked(ctx, now) or suffix:
+        return see(f"/sessions/{now.id}?{urlencode(ctx.query | {'v': version})}")
+    row, pinned = now, ctx.version("v")
     if pinned is not None and pinned != now.version:
-        row = (await visit.call(methods.GET_SESSION, **of, at_version=pinned)).session
-    if (view := visit.query.get("view", "transcript")) not in VIEWS:
+        row = (await ctx.call(methods.GET_SESSION, **of, at_version=pinned)).session
+    if (view := ctx.query.get("view", "transcript")) not in VIEWS:
         raise errors.InvalidArgument(f"view: give one of {', '.join(VIEWS)}.", field="view")
-    events = await visit.call(methods.LIST_EVENTS, **of, after_version=row.version - 1, page_size=1)
+    events = await ctx.call(methods.LIST_EVENTS, **of, after_version=row.version - 1, page_size=1)
     shown: dict[str, Any] = {"asked": [], "harnesses": []}
     if view in ("transcript", "context"):
-        shown |= await _messages(visit, row, view)
+        shown |= await _messages(ctx, row, view)
     if pinned is None and now.interaction_ids:
-        shown["asked"] = (await visit.call(methods.LIST_INTERACTIONS, **of)).interactions
-    if visit.may(methods.PROMPT, now.owner):
-        shown["harnesses"] = (await visit.call(methods.LIST_HARNESSES)).harnesses
-    children = await _children(visit, now)
-    return await visit.page(
+        shown["asked"] = (await ctx.call(methods.LIST_INTERACTIONS, **of)).interactions
+    if ctx.may(methods.PROMPT, now.owner):
+        shown["harnesses"] = (await ctx.call(methods.LIST_HARNESSES)).harnesses
+    children = await _children(ctx, now)
+    return await ctx.page(
         "session",
         **shown,
         now=now,
@@ -59,143 +59,143 @@ async def show(visit: Visit) -> Response:
     )
 
 
-async def compare(visit: Visit) -> Response:
+async def compare(ctx: RequestContext) -> Response:
     """By default an earlier version with the present, or a fork's parent with the fork."""
-    left = await _found(visit, visit.path["id"])
-    version = visit.version("v" if "v" in visit.query else "at_version")
-    other_version, other = visit.version("other_v"), visit.query.get("other")
+    left = await _found(ctx, ctx.path["id"])
+    version = ctx.version("v" if "v" in ctx.query else "at_version")
+    other_version, other = ctx.version("other_v"), ctx.query.get("other")
     if not (other or other_version) and version in (None, left.version) and left.forked_at_version:
         return see(f"/sessions/{left.parent_id}/compare?other={left.id}")
-    other_id = (await _found(visit, other)).id if other else left.id
-    diff = await visit.call(
+    other_id = (await _found(ctx, other)).id if other else left.id
+    diff = await ctx.call(
         methods.DIFF_SESSIONS,
         session_id=left.id,
         version=version,
         other_id=other_id,
         other_version=other_version,
     )
-    family = await visit.call(methods.GET_SESSION_TREE, session_id=left.id)
-    return await visit.page("compare", diff=diff, family=family.nodes)
+    family = await ctx.call(methods.GET_SESSION_TREE, session_id=left.id)
+    return await ctx.page("compare", diff=diff, family=family.nodes)
 
 
-async def blob(visit: Visit) -> Response:
+async def blob(ctx: RequestContext) -> Response:
     """A picture as a picture, and anything else as text or as a download. Never as a page."""
-    body = validated(Blob, sha256=visit.path["sha256"], size=visit.path["size"])
+    body = validated(Blob, sha256=ctx.path["sha256"], size=ctx.path["size"])
 
     async def chunk(number: int) -> bytes:
-        of = {"session_id": visit.path["id"], "blob": body}
-        return (await visit.call(methods.GET_BLOB_CHUNK, **of, number=number)).data
+        of = {"session_id": ctx.path["id"], "blob": body}
+        return (await ctx.call(methods.GET_BLOB_CHUNK, **of, number=number)).data
 
     async def chunks(first: bytes) -> AsyncIterator[bytes]:
         yield first
         for number in range(1, body.chunk_count):
             yield await chunk(number)
 
-    kind = visit.query.get("as", "text/plain")
+    kind = ctx.query.get("as", "text/plain")
     headers = {"Content-Security-Policy": "default-src 'none'; sandbox"}
     if kind not in (*PICTURES, "text/plain"):
         kind, headers["Content-Disposition"] = "application/octet-stream", "attachment"
     return StreamingResponse(chunks(await chunk(0)), 200, headers, kind)
 
 
-async def fork(visit: Visit) -> Response:
-    asked = {"session_id": visit.path["id"], "at_version": visit.form.get("v")}
-    return see(f"/sessions/{(await visit.call(methods.FORK_SESSION, **asked)).session.id}")
+async def fork(ctx: RequestContext) -> Response:
+    asked = {"session_id": ctx.path["id"], "at_version": ctx.form.get("v")}
+    return see(f"/sessions/{(await ctx.call(methods.FORK_SESSION, **asked)).session.id}")
 
 
-async def say(visit: Visit) -> Response:
+async def say(ctx: RequestContext) -> Response:
     """A steer for the run that the page showed, and otherwise a prompt."""
-    form = visit.form
-    said = {"session_id": visit.path["id"], "text": form.get("text")}
+    form = ctx.form
+    said = {"session_id": ctx.path["id"], "text": form.get("text")}
     if "run_id" in form:
-        receipt = await visit.call(methods.STEER, **said, run_id=form["run_id"])
+        receipt = await ctx.call(methods.STEER, **said, run_id=form["run_id"])
     else:
         choices = {name: form[name] for name in ("harness", "workspace", "mode") if name in form}
-        receipt = await visit.call(methods.PROMPT, **said, choices=choices or None)
+        receipt = await ctx.call(methods.PROMPT, **said, choices=choices or None)
     return see(f"/sessions/{receipt.session_id}")
 
 
-async def cancel(visit: Visit) -> Response:
-    asked = {"session_id": visit.path["id"], "run_id": visit.form.get("run_id")}
-    return see(f"/sessions/{(await visit.call(methods.CANCEL_RUN, **asked)).session_id}")
+async def cancel(ctx: RequestContext) -> Response:
+    asked = {"session_id": ctx.path["id"], "run_id": ctx.form.get("run_id")}
+    return see(f"/sessions/{(await ctx.call(methods.CANCEL_RUN, **asked)).session_id}")
 
 
-async def _version_asked(visit: Visit, row: SessionRow) -> int | None:
+async def _version_asked(ctx: RequestContext, row: SessionRow) -> int | None:
     """Takes the moment out of the query, so that no link on the page carries it on."""
-    asked = visit.filters(methods.GET_SESSION, "at_time", "at_position")
-    if (version := visit.version("at_version")) is not None:
+    asked = ctx.filters(methods.GET_SESSION, "at_time", "at_position")
+    if (version := ctx.version("at_version")) is not None:
         asked["at_version"] = version
     for name in ("at_version", "at_time", "at_position", "zone"):
-        visit.query.pop(name, None)
+        ctx.query.pop(name, None)
     if not asked:
         return None
     try:
-        return (await visit.call(methods.GET_SESSION, session_id=row.id, **asked)).session.version
+        return (await ctx.call(methods.GET_SESSION, session_id=row.id, **asked)).session.version
     except errors.VersionNotFound as refusal:
-        visit.problem = str(refusal)
+        ctx.problem = str(refusal)
         return None
 
 
-async def _found(visit: Visit, given: str) -> SessionRow:
+async def _found(ctx: RequestContext, given: str) -> SessionRow:
     """By its id, or by the beginning of it that pages and the command line show."""
     if len(given := given.strip().lower()) >= _ID_LENGTH:
-        return (await visit.call(methods.GET_SESSION, session_id=given)).session
-    asked = {"id_prefix": given or "?", "archived": "include", "owner": "*" * visit.oversees}
-    page = await visit.call(methods.LIST_SESSIONS, **asked, page_size=1)
+        return (await ctx.call(methods.GET_SESSION, session_id=given)).session
+    asked = {"id_prefix": given or "?", "archived": "include", "owner": "*" * ctx.oversees}
+    page = await ctx.call(methods.LIST_SESSIONS, **asked, page_size=1)
     if page.total != 1:
         raise errors.AmbiguousId(count=page.total) if page.total else errors.SessionNotFound
     return page.sessions[0]
 
 
-async def _messages(visit: Visit, row: SessionRow, view: str) -> dict[str, Any]:
+async def _messages(ctx: RequestContext, row: SessionRow, view: str) -> dict[str, Any]:
     """The newest ones. Asking for earlier ones doubles how many, and then turns the page."""
-    last = min(visit.number("last") or _SHOWN_MESSAGES, _MOST_MESSAGES)
-    page = await visit.call(
+    last = min(ctx.number("last") or _SHOWN_MESSAGES, _MOST_MESSAGES)
+    page = await ctx.call(
         methods.GET_TRANSCRIPT,
         session_id=row.id,
         at_version=row.version,
         view=view,
         backward=True,
         page_size=last,
-        page_token=visit.query.get("page"),
+        page_token=ctx.query.get("page"),
     )
     earlier = None
     if page.next_page_token and last < _MOST_MESSAGES and len(page.messages) > last // 2:
-        earlier = visit.here(last=last * 2)
+        earlier = ctx.here(last=last * 2)
     elif page.next_page_token:
-        earlier = visit.here(v=row.version, page=page.next_page_token)
+        earlier = ctx.here(v=row.version, page=page.next_page_token)
     briefing = None
     if view == "context" and not earlier:
-        briefing = await _briefing(visit, row)
+        briefing = await _briefing(ctx, row)
     return {
         "exchanges": exchanges(page.messages),
         "earlier": earlier,
         "briefing": briefing or [],
-        "failure": await _failure(visit, row) if row.state == "failed" else "",
+        "failure": await _failure(ctx, row) if row.state == "failed" else "",
     }
 
 
-async def _failure(visit: Visit, row: SessionRow) -> str:
+async def _failure(ctx: RequestContext, row: SessionRow) -> str:
     """What the run said as it ended, which is at most a few events back."""
     recent = {"after_version": max(row.version - limits.DEFAULT_PAGE_SIZE, 0)}
-    page = await visit.call(methods.LIST_EVENTS, session_id=row.id, types=[RunEnded.type], **recent)
+    page = await ctx.call(methods.LIST_EVENTS, session_id=row.id, types=[RunEnded.type], **recent)
     ends = [it.content or {} for it in page.events if it.version <= row.version]
     return str(ends[-1].get("text", "")) if ends else ""
 
 
-async def _briefing(visit: Visit, row: SessionRow) -> list[str]:
+async def _briefing(ctx: RequestContext, row: SessionRow) -> list[str]:
     """What the agent was told beside the messages, if it had been by that version."""
     asked = {"session_id": row.id, "types": ["session.briefed"], "page_size": 1}
-    told = (await visit.call(methods.LIST_EVENTS, **asked)).events
+    told = (await ctx.call(methods.LIST_EVENTS, **asked)).events
     if not told or told[0].version > row.version:
         return []
-    return (await visit.call(methods.GET_BRIEFING, session_id=row.id)).briefing.texts
+    return (await ctx.call(methods.GET_BRIEFING, session_id=row.id)).briefing.texts
 
 
-async def _children(visit: Visit, row: SessionRow) -> list[SessionRow]:
+async def _children(ctx: RequestContext, row: SessionRow) -> list[SessionRow]:
     """It waits for no read model: a session must open while the inventory is behind."""
     with suppress(errors.PermissionDenied, errors.ProjectionBehind, errors.StreamParked):
-        page = await visit.call(
+        page = await ctx.call(
             methods.LIST_SESSIONS,
             token="",
             parent_id=row.id,

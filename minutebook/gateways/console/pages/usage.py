@@ -9,7 +9,7 @@ from minutebook.api import methods
 from minutebook.api.models import UsageRow
 from minutebook.domain import limits
 from minutebook.gateways.console import charts
-from minutebook.gateways.console.request_context import Visit
+from minutebook.gateways.console.request_context import RequestContext
 
 _RANGES = {7: "7 days", 30: "30 days", 90: "90 days", 0: "All time"}
 _MOST_DAYS = 36_500
@@ -17,15 +17,15 @@ _MOST_PAGES = 25
 _RANKED = 8
 
 
-async def show(visit: Visit) -> Response:
-    days, today = min(visit.number("days") or 0, _MOST_DAYS), datetime.now(UTC).date()
+async def show(ctx: RequestContext) -> Response:
+    days, today = min(ctx.number("days") or 0, _MOST_DAYS), datetime.now(UTC).date()
     since = today - timedelta(days - 1) if days else None
-    asked = {"owner": visit.owner, "since": since and since.isoformat()}
-    total = (await visit.call(methods.GET_USAGE, **asked)).total
-    found = {by: await _rows(visit, by, asked) for by in ("day", *_rankings(visit))}
+    asked = {"owner": ctx.owner, "since": since and since.isoformat()}
+    total = (await ctx.call(methods.GET_USAGE, **asked)).total
+    found = {by: await _rows(ctx, by, asked) for by in ("day", *_rankings(ctx))}
     daily = {date.fromisoformat(row.day): row for row in found.pop("day") if row.day}
     span = (since, today) if since else (min(daily, default=today), max(daily, default=today))
-    return await visit.page(
+    return await ctx.page(
         "usage",
         ranges=_RANGES,
         days=days,
@@ -34,19 +34,19 @@ async def show(visit: Visit) -> Response:
         cost=charts.columns(daily, *span, charts.COST) if total.cost_usd else None,
         rankings={by: charts.ranking(rows, by, _RANKED) for by, rows in found.items()},
         partial=max(map(len, [daily, *found.values()])) >= _MOST_PAGES * limits.PAGE_ROWS.value,
-        name=await visit.naming() if visit.owner else str,
+        name=await ctx.naming() if ctx.owner else str,
     )
 
 
-def _rankings(visit: Visit) -> list[str]:
-    return ["model", "project", "harness", "tool", *["owner"] * bool(visit.owner)]
+def _rankings(ctx: RequestContext) -> list[str]:
+    return ["model", "project", "harness", "tool", *["owner"] * bool(ctx.owner)]
 
 
-async def _rows(visit: Visit, by: str, asked: dict[str, Any]) -> list[UsageRow]:
+async def _rows(ctx: RequestContext, by: str, asked: dict[str, Any]) -> list[UsageRow]:
     rows: list[UsageRow] = []
     token = None
     for _ in range(_MOST_PAGES):
-        page = await visit.call(
+        page = await ctx.call(
             methods.GET_USAGE, **asked, by=[by], page_size=limits.PAGE_ROWS.value, page_token=token
         )
         rows += page.rows

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 from minutebook.domain import limits
 
 
-class Sighting(NamedTuple):
+class SeenEvent(NamedTuple):
     """One event that the log had.
 
     | Kind | Known from | `digest` | `body` |
@@ -32,14 +32,14 @@ class Sighting(NamedTuple):
         return cls(kind, sha256(body).digest(), position, recorded_micros, body)
 
 
-class Sightings:
+class SeenEvents:
     """What one process has read from the log, and committed to it."""
 
     def __init__(self) -> None:
-        self.furthest = Sighting("seen", b"", 0, 0)
-        self.withdrawals: deque[Sighting] = deque(maxlen=limits.KEPT_WITHDRAWALS.value)
+        self.furthest = SeenEvent("seen", b"", 0, 0)
+        self.withdrawals: deque[SeenEvent] = deque(maxlen=limits.KEPT_WITHDRAWALS.value)
         """Its own commits that belong in the ledger, which may not have had time to copy them."""
 
     def saw(self, position: int, leaf_hash: bytes, recorded_micros: int) -> None:
         if position > self.furthest.position:
-            self.furthest = Sighting("seen", leaf_hash, position, recorded_micros)
+            self.furthest = SeenEvent("seen", leaf_hash, position, recorded_micros)

@@ -7,23 +7,23 @@ from collections.abc import Callable
 
 from minutebook.domain.errors import MinutebookError
 from minutebook.domain.failures import failure_log_fields, from_os_error
-from minutebook.store.recovery.outside_records import Sighting, Sightings
+from minutebook.store.recovery.seen_events import SeenEvent, SeenEvents
 
 _EVERY_SECONDS = 1
 _logger = logging.getLogger("minutebook")
 
 
-class LedgerKeeper:
-    def __init__(self, catch_up: Callable[[], None], sightings: Sightings) -> None:
+class LedgerWriter:
+    def __init__(self, catch_up: Callable[[], None], seen_events: SeenEvents) -> None:
         """`catch_up` does nothing in a process that lacks the checkpoint folder."""
         self._catch_up = catch_up
-        self._sightings = sightings
+        self._seen_events = seen_events
         self._turn = threading.Lock()
         self.failure: MinutebookError | None = None
 
-    def committed(self, entries: list[Sighting]) -> None:
+    def committed(self, entries: list[SeenEvent]) -> None:
         """Copies this process's own at once. It remembers them too, in case it cannot."""
-        self._sightings.withdrawals.extend(entries)
+        self._seen_events.withdrawals.extend(entries)
         self._keep()
 
     async def run(self) -> None:
