@@ -42,7 +42,7 @@ test-kafka: setup
 test-interop: setup
 	$(BIN)/pytest -m interop
 
-# SEEDS="3 4" chooses the seeds, and PLANT=no-fence plants a bug. See docs/reliability.md.
+# SEEDS="3 4" chooses the seeds, and PLANT=no-fence plants a bug. See docs/concepts/reliability.md.
 faults: setup
 	$(BIN)/python -m faults $(if $(SEEDS),--seeds $(SEEDS)) $(if $(PLANT),--plant $(PLANT))
 

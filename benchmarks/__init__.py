@@ -1,1 +1,1 @@
-"""The figures in `docs/performance.md`. Run them with `make bench`, on an idle machine."""
+"""The figures in `docs/concepts/performance.md`. Run them with `make bench`, on an idle machine."""

@@ -4,7 +4,8 @@
     python examples/usage_confluent.py HOST:PORT [TOPIC] [-X security.protocol=SASL_SSL ...]
 
 It reads the topic from its start to its present end, and sums the events of every owner.
-docs/stream.md describes the records, and docs/analytics.md the rules for counting them.
+docs/developers/stream.md describes the records, and
+docs/developers/analytics.md the rules for counting them.
 """
 
 import argparse

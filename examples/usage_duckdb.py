@@ -3,7 +3,7 @@
     minutebook export --parquet events
     python examples/usage_duckdb.py events [--json]
 
-The view `usage` follows the attribution rules in docs/analytics.md.
+The view `usage` follows the attribution rules in docs/developers/analytics.md.
 """
 
 import argparse

@@ -1,1 +1,1 @@
-"""A seeded campaign of faults against a whole cluster. See docs/reliability.md."""
+"""A seeded campaign of faults against a whole cluster. See docs/concepts/reliability.md."""

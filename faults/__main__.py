@@ -32,7 +32,9 @@ _RECOVERY_SECONDS, _RECOVERY_WITH_A_BUG_SECONDS = 90, 30
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser("python -m faults", description="See docs/reliability.md.")
+    parser = argparse.ArgumentParser(
+        "python -m faults", description="See docs/concepts/reliability.md."
+    )
     option = parser.add_argument
     option("--seeds", nargs="+", type=int, default=_SEEDS, metavar="N", help="1 to 22 by default")
     option("--faults", nargs="+", choices=KINDS, default=KINDS, metavar="KIND", help="%(choices)s")

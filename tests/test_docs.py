@@ -9,9 +9,11 @@ from minutebook.domain.services.commands import ServiceDefinition
 from minutebook.domain.services.rules import PROPAGATION
 
 ROOT = Path(__file__).parent.parent
-WITH_EXAMPLES = ["README.md", "docs/debugging.md"]
-WITH_EXAMPLES += [f"docs/{name}.md" for name in ("sessions", "audit", "runs", "memory", "services")]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+WITH_EXAMPLES = ["README.md", "docs/auditors/audit.md"]
+WITH_EXAMPLES += [
+    f"docs/developers/{name}.md" for name in ("sessions", "runs", "debugging", "memory", "services")
+]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES)
@@ -41,7 +43,9 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 def test_each_field_of_a_service_has_a_published_propagation_class():
     rows = re.findall(
-        r"^\| (.+?) \|.*\| At (?:the )?(.+) \|$", (ROOT / "docs/services.md").read_text(), re.M
+        r"^\| (.+?) \|.*\| At (?:the )?(.+) \|$",
+        (ROOT / "docs/developers/services.md").read_text(),
+        re.M,
     )
     names = {"choices": "Harness", "secret": "secret"}
     fields = {*ServiceDefinition.model_fields, "secret"} - {"idempotency_key", "trace_id"}

@@ -19,7 +19,7 @@ SCHEMAS = "docs/schemas"
 DESCRIPTORS = "minutebook/wire/descriptors.binpb"
 BASELINE = "tools/schema_baseline.txt"
 BASELINES = "tools/baselines"
-_KEEP = "Programs rely on these. Keep the old form beside the new one; see docs/upgrading.md."
+_KEEP = "Programs rely on these. Undo the change, or see docs/operators/upgrading.md."
 
 
 def compile_protos() -> bytes:

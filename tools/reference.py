@@ -43,7 +43,7 @@ def api() -> str:
             messages += [f"### {message.name}", said.get((message.name, ""), ""), table]
     about = (
         "Package `minutebook.v1`. Method `X` takes `XRequest` and answers `XResponse`. "
-        "[Running a server](../server.md) covers the token, `grpcurl` and retries."
+        "[Running a server](../operators/server.md) covers the token, `grpcurl` and retries."
     )
     return _page("gRPC API", "proto/", about, *services, *_access(), "## Messages", *messages)
 
@@ -51,7 +51,8 @@ def api() -> str:
 def http() -> str:
     about = (
         "Each route takes the fields of its method's request, and answers with its response. "
-        "[The HTTP API](../http.md) says how; a server describes it all at `/v1/openapi.json`."
+        "[The HTTP API](../developers/http.md) says how; a "
+        "server describes it all at `/v1/openapi.json`."
     )
     rows = [
         (
@@ -119,7 +120,7 @@ def errors() -> str:
 
 def events() -> str:
     about = (
-        "Each event has the [header](../storage-format.md#the-envelope), facts in clear, and "
+        "Each event has the [header](storage-format.md#the-envelope), facts in clear, and "
         "perhaps sealed content. An imported event's facts also have `source`, and any content may "
         "have `original` and `names`. New types and optional fields may appear in any release."
     )

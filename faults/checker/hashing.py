@@ -1,4 +1,4 @@
-"""The hashes and signatures of docs/storage-format.md."""
+"""The hashes and signatures of docs/reference/storage-format.md."""
 
 import struct
 from base64 import b64decode

@@ -55,7 +55,7 @@ def _watched(watch: Watch, history: History) -> Iterator[str]:
 
 
 def _published(records: list[Record], log: Log, *, whole: bool) -> Iterator[str]:
-    """Follows the table in docs/stream.md, over the records that are of this log."""
+    """Follows the table in docs/developers/stream.md, over the records that are of this log."""
     events = {event.leaf_hash: event for event in log.events}
     done: defaultdict[int, int] = defaultdict(int)
     versions: defaultdict[str, int] = defaultdict(int)

@@ -1,4 +1,4 @@
-"""A consumer written from docs/stream.md, on another Kafka client than Minutebook's."""
+"""A consumer written from docs/developers/stream.md, on another Kafka client than Minutebook's."""
 
 import json
 import threading

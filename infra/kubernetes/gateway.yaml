@@ -40,7 +40,7 @@ spec:
           secret: {secretName: minutebook-token, defaultMode: 0440}
 ---
 # Plaintext, with a bearer token in every call: reach it through a proxy or mesh that adds TLS.
-# Or let an overlay give the gateways a certificate, as docs/server.md describes.
+# Or let an overlay give the gateways a certificate, as docs/operators/server.md describes.
 apiVersion: v1
 kind: Service
 metadata:

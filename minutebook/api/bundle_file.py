@@ -1,4 +1,4 @@
-"""A bundle's file: one JSON object a line. `docs/storage-format.md` gives their order."""
+"""A bundle's file: one JSON object a line. `docs/reference/storage-format.md` gives their order."""
 
 from collections.abc import Iterable, Iterator
 from typing import Final, Literal

@@ -1,4 +1,4 @@
-"""Reads the topic as a member of a consumer group. `docs/stream.md` is the contract."""
+"""Reads the topic as a member of a consumer group. `docs/developers/stream.md` is the contract."""
 
 import logging
 import threading

@@ -1,4 +1,4 @@
-"""The topic's records: CloudEvents 1.0 in Kafka's binary mode. `docs/stream.md` is the contract."""
+"""The topic's records as binary CloudEvents 1.0. `docs/developers/stream.md` is the contract."""
 
 import base64
 import hashlib

@@ -74,7 +74,9 @@ def test_each_adapter_reads_back_what_it_stored(kept):
 
 @pytest.mark.parametrize("store", ["embedded", "postgres"])
 def test_this_version_has_a_kept_store_with_every_event_type(store):
-    advice = "Add a step to tools/fixtures/history.py if need be, and see docs/upgrading.md."
+    advice = (
+        "Add a step to tools/fixtures/history.py if need be, and see docs/operators/upgrading.md."
+    )
     assert (FIXTURES / __version__ / store).is_dir(), "Run 'make fixtures'."
 
     asked = Kept(FIXTURES / __version__ / store).load("answers")

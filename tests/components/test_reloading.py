@@ -233,7 +233,7 @@ def test_a_plugins_pending_component_shows_and_a_reload_can_mend_it(rig_of, home
 
 
 def test_the_manuals_plugin_falls_back_until_a_reload_gives_it_a_file(rig_of, home, monkeypatch):
-    page = (ROOT / "docs/components.md").read_text()
+    page = (ROOT / "docs/operators/components.md").read_text()
     monkeypatch.setenv("PYTHONPATH", counting.install(home.parent, "example:plugin"))
     [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     (home.parent / "site" / "example.py").write_text(example)

@@ -6,7 +6,7 @@ from faults.checker.rules import RULES
 from faults.plan import KINDS
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/reliability.md").read_text()
+PAGE = (ROOT / "docs/concepts/reliability.md").read_text()
 
 
 def test_every_test_that_the_page_names_exists():

@@ -18,7 +18,7 @@ from tests.identity.issuer import AUDIENCE, DISCOVERY, LocalIssuer
 from tests.identity.proxy import LocalProxy
 from tests.infra.certificates import make_certificates
 
-MANUAL = Path(__file__).parents[2] / "docs/oidc.md"
+MANUAL = Path(__file__).parents[2] / "docs/operators/oidc.md"
 
 
 class Clock:

@@ -1,4 +1,4 @@
-"""The official MCP client, configured as docs/mcp.md says, against a running server."""
+"""The official MCP client, configured as docs/developers/mcp.md says, against a running server."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from tests.projections.entries import assistant, session_with, user
 
 pytestmark = pytest.mark.interop
 
-PAGE = (Path(__file__).parents[2] / "docs/mcp.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/developers/mcp.md").read_text()
 
 
 def example(language):

@@ -19,7 +19,7 @@ from tests.installing import install
 from tests.keys.vault import Vault
 from tests.projections.entries import session_with, user
 
-MANUAL = (Path(__file__).parents[2] / "docs/key-providers.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/operators/key-providers.md").read_text()
 
 
 class Transit(BaseHTTPRequestHandler):

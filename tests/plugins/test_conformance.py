@@ -30,7 +30,7 @@ def test_the_example_conforms(example, url):
 def test_the_page_shows_the_example_as_it_is():
     _, code = (EXAMPLE / "minutebook_links" / "__init__.py").read_text().split("\n\n", 1)
 
-    assert code in (EXAMPLE.parents[1] / "docs" / "plugins.md").read_text()
+    assert code in (EXAMPLE.parents[1] / "docs/developers/plugins.md").read_text()
 
 
 def altered(project=None, events=lambda events: events):

@@ -201,10 +201,10 @@ def test_the_command_inside_an_agent_reads_only_its_own_session(rig):
 
 
 def recipe(book):
-    """The table of docs/debugging.md, for a session that this makes."""
+    """The table of docs/developers/debugging.md, for a session that this makes."""
     session = book.create_session().id
     book.append(session, [user("Hi"), {"role": "assistant", "text": "Hello from the tape."}])
-    page = (Path(__file__).parents[2] / "docs/debugging.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/developers/debugging.md").read_text()
     return re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1].replace("4f1c9a2e", session[:8])
 
 

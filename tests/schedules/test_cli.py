@@ -170,14 +170,14 @@ def test_a_server_fires_what_was_saved_and_notes_its_end(schedules, home, monkey
 
 
 def test_the_manuals_examples_run():
-    page = (Path(__file__).parents[2] / "docs" / "schedules.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/developers/schedules.md").read_text()
     [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
 
     exec(example, {})
 
 
 def test_the_manuals_commands_run(cli):
-    page = (Path(__file__).parents[2] / "docs" / "schedules.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/developers/schedules.md").read_text()
     lines = re.findall(r"^minutebook (schedules .*)", page.replace("\\\n", ""), re.MULTILINE)
 
     outputs = [cli(*shlex.split(line, comments=True)).output for line in lines]

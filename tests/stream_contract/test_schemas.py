@@ -22,7 +22,7 @@ from tests.processes import COMMAND, Server, wait_until
 ROOT = Path(__file__).parents[2]
 SCHEMAS = [json.loads(path.read_text()) for path in (ROOT / "docs/schemas").glob("*.json")]
 REGISTRY = Registry().with_resources((it["$id"], Resource.from_contents(it)) for it in SCHEMAS)
-PAGE = (ROOT / "docs/stream.md").read_text()
+PAGE = (ROOT / "docs/developers/stream.md").read_text()
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 

@@ -9,7 +9,7 @@ import pytest
 from minutebook.domain import errors
 from minutebook.testing import throwaway_server
 
-MANUAL = Path(__file__).parents[2] / "docs/testing.md"
+MANUAL = Path(__file__).parents[2] / "docs/developers/testing.md"
 DEVELOPERS = {
     "MINUTEBOOK_DATABASE_URL": "not a URL",
     "MINUTEBOOK_TOKEN": "wrong",

@@ -1,4 +1,4 @@
-"""An event as a row of a Parquet file. `docs/analytics.md` describes the columns."""
+"""An event as a row of a Parquet file. `docs/developers/analytics.md` describes the columns."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A thread, folded from its records. They are MessagePack; `docs/storage-format.md` has their form.
+"""A thread, folded from the MessagePack records that `docs/reference/storage-format.md` describes.
 
 It holds bytes and never objects, so each read gives the graph values of its own.
 """

@@ -40,7 +40,7 @@ KEYS = Capability[KeyWrapper]("keys", irreplaceable=True)
 STORE = Capability[Store]("log", irreplaceable=True)
 FOLLOWER = Capability[Follower]("follower")
 SIGNER = Capability[Signer]("signer")
-RECORD_VERIFIER: "Capability[RecordVerifier]" = Capability("vetting")
+RECORD_VERIFIER: "Capability[RecordVerifier]" = Capability("record_verifier")
 RELAY: "Capability[Relay]" = Capability("relay")
 
 

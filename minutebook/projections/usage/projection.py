@@ -1,7 +1,7 @@
 """Usage: what each session spent and did, by day, model and tool. `usage_report` reads it.
 
-Outside consumers follow the same attribution rules, from `docs/analytics.md`. A change here is a
-change to that page and to `examples/usage_duckdb.py`.
+Outside consumers follow the same attribution rules, from `docs/developers/analytics.md`.
+A change here is a change to that page and to `examples/usage_duckdb.py`.
 """
 
 import math

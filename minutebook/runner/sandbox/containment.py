@@ -182,7 +182,7 @@ def _adapted(kind: SandboxChoice, harness: HarnessSettings) -> dict[str, str]:
     if "codex" in known and harness.sandbox != kind:
         raise Uncontainable(
             f"Codex runs commands in a sandbox of its own, which cannot start under {kind}. "
-            "Install bubblewrap, or see Codex in docs/harnesses.md."
+            "Install bubblewrap, or see Codex in docs/operators/harnesses.md."
         )
     return {"GEMINI_PTY_INFO": "child_process"} if "gemini" in known else {}
 

@@ -1,4 +1,4 @@
-"""Keys, and the bytes that they seal. `docs/storage-format.md` gives the layout."""
+"""Keys, and the bytes that they seal. `docs/reference/storage-format.md` gives the layout."""
 
 import hmac
 import os

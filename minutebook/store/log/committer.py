@@ -41,7 +41,7 @@ class Committer:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="minutebook-commit")
 
     async def commit(self, events: Sequence[Event], write: Write) -> list[Event]:
-        """The events as recorded, once they are durable. Raises `WriteConflict` if they are stale."""
+        """Returns the recorded events once they are durable. Stale ones raise `WriteConflict`."""
         queued = _Queued(events, write, asyncio.get_running_loop().create_future())
         self._queue.append(queued)
         if self._draining is None or self._draining.done():

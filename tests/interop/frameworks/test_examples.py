@@ -17,7 +17,9 @@ INHERITED = ("PATH", "HOME", "MINUTEBOOK_HOME")
 
 
 def run_example(page, folder, then="", **environment):
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    [example] = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/developers" / page).read_text(), re.DOTALL
+    )
     example += then
     environment |= {name: os.environ[name] for name in INHERITED}
     command = [sys.executable, "-c", example]

@@ -1,4 +1,4 @@
--- docs/storage-format.md describes every column. Times are microseconds since 1970, in UTC.
+-- docs/reference/storage-format.md describes every column. Times are microseconds since 1970, in UTC.
 -- Text compares byte by byte, as in SQLite, so that no index depends on the system's locales.
 
 CREATE SCHEMA IF NOT EXISTS minutebook;

@@ -1,4 +1,4 @@
--- docs/storage-format.md describes every column. Times are microseconds since 1970, in UTC.
+-- docs/reference/storage-format.md describes every column. Times are microseconds since 1970, in UTC.
 
 CREATE TABLE migrations (number INTEGER PRIMARY KEY);
 
