@@ -14,29 +14,39 @@ from minutebook.wire.notes import Checkpoint, PublicKey
 
 class GetCheckpoint(Model):
     stored: bool = False
+    """Answer with the latest one, even if the log has grown since or the signer refuses."""
 
 
 class SignedCheckpoint(Model):
     note: str
+    """A C2SP signed note. Only this is evidence; origin, size and root repeat it."""
     public_key: str
+    """The server's word for its key. Verify with one that you obtained beforehand."""
     origin: str
     size: int
     root: str
+    """In base64."""
     unsigned_events: int = 0
+    """Events committed after it."""
 
     def verified(self, keys: Collection[PublicKey]) -> Checkpoint:
         return Checkpoint.verified(self.note, keys)
 
 
 class ProvenEvent(Model):
+    """What a leaf hash is made from, and the path from it to a root."""
+
     epoch: str
     position: int
     recorded_micros: int
     envelope: bytes
+    """The stored bytes."""
     content_digest: bytes | None = None
     sealed: bytes | None = None
+    """Never sent. Bundles of format 1 have it."""
     hashes: list[bytes] = []
     salt: bytes | None = None
+    """Only from ListEvidence: SHA-256 of these two is the envelope's content_commitment."""
     content: bytes | None = None
 
     def verify(self, checkpoint: Checkpoint) -> None:
@@ -62,23 +72,28 @@ class GetInclusionProof(Model):
     session_id: Name
     version: Count
     tree_size: Count | None = None
+    """The size of a checkpoint that you hold; the latest by default."""
 
 
 class InclusionProof(Model):
     event: ProvenEvent
     tree_size: int
     checkpoint: SignedCheckpoint | None = None
+    """If the latest is of that size."""
 
 
 class GetConsistencyProof(Model):
     old_size: Count
+    """At least 1."""
     tree_size: Count | None = None
+    """The size of a checkpoint that you hold; the latest by default."""
 
 
 class ConsistencyProof(Model):
     hashes: list[bytes] = []
     tree_size: int
     checkpoint: SignedCheckpoint | None = None
+    """If the latest is of that size."""
 
     def verify(self, old: Checkpoint, new: Checkpoint) -> None:
         """Raises unless the new tree is the old one with events added."""
@@ -91,54 +106,75 @@ class VerifyLog(Model):
     checkpoints: Annotated[
         list[Annotated[Text, at_most(limits.NOTE_BYTES)]], at_most(limits.FILTER_VALUES)
     ] = []
+    """Signed notes that you have kept. The server's latest is always checked."""
 
 
 class VerifiedLog(Model):
     events: int = 0
     checkpoints: int = 0
     signed: int = 0
+    """The events up to this position are those that the checkpoints cover."""
     erased_contents: int = 0
+    """Events whose content is gone, and accounted for by an erasure."""
 
 
 class GetEvidence(Model):
     session_id: Name
     format: Count = 1
+    """The bundle's format, which must be 2."""
     withhold: Annotated[list[Name], at_most(limits.WITHHELD_MESSAGES)] = []
+    """Messages to leave the content of out: VERSION, or ID@VERSION in a fork."""
 
 
 class EvidenceStream(Model):
     stream_id: str
     version: int
+    """The last version that belongs to the evidence."""
     key: bytes | None = None
+    """Never sent. Bundles of format 1 have the stream's secret here."""
     destroyed: ProvenEvent | None = None
+    """The event that destroyed the stream's key, and with it all of its content."""
     redactions: list[ProvenEvent] = []
+    """They account for content that is gone while the key is not."""
     withheld: list[int] = []
+    """The versions whose content the bundle must leave out: those asked for, and all that would
+    give their words, or redacted ones, away.
+    """
 
 
 class Evidence(Model):
     checkpoint: SignedCheckpoint
     streams: list[EvidenceStream] = []
+    """The session, then each ancestor up to the version that was forked."""
     unsigned_versions: int = 0
+    """The session's newest events, which are left out because no checkpoint covers them."""
 
 
 class ListEvidence(Model):
     session_id: Name
     stream_id: Name
+    """The session or an ancestor."""
     after_version: Count = 0
     tree_size: Count
+    """The size of GetEvidence's checkpoint."""
 
 
 class EvidencePage(Model):
     events: list[ProvenEvent] = []
+    """Consecutive versions. A page may be short, and is empty only at the end."""
     attestation: ProvenEvent | None = None
+    """The content.attested event for those whose envelope has no content_commitment."""
 
 
 class GetEvidenceChunk(Model):
     session_id: Name
     stream_id: Name
+    """The event whose envelope lists the blob."""
     version: Count
     blob_id: Name
+    """As the envelope lists it, or SHA256:SIZE as the content names it."""
     number: Count = 0
+    """From 0."""
 
 
 class EvidenceChunk(Model):

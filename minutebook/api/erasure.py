@@ -26,6 +26,7 @@ class EraseSession(Model):
 class Redact(Model):
     session_id: Given
     version: Count
+    """The message's, or that of any other event with content."""
 
 
 class ErasePerson(Model):
@@ -54,19 +55,27 @@ class Erasure(Model):
     id: str
     owner: str
     session_id: str | None = None
+    """An erasure of a person has no session_id, proposal_id, service_id or slot."""
     version: int | None = None
+    """For a redaction."""
     started_at: datetime
     completed_at: datetime | None = None
+    """Absent until the search index has confirmed its purge. The jobs role goes on with it."""
     sessions: int = 0
+    """Sessions whose key it destroyed."""
     redactions: int = 0
+    """Sessions of which it removed a message or a copied setting."""
     survivors: list[Survivor] = []
     unlisted: int = 0
     completion: ProvenEvent | None = None
+    """The erasure.completed event and its proof, once a checkpoint covers it."""
     checkpoint: SignedCheckpoint | None = None
     proposal_id: str | None = None
     service_id: str | None = None
     slot: str | None = None
+    """A keyed digest of a memory's key."""
     other_keys: int = 0
+    """Streams other than sessions whose key it destroyed."""
 
     def verified(self, keys: Collection[PublicKey]) -> "Erasure":
         """Raises unless a trusted key signed a log in which the erasure completed as this says."""
@@ -99,8 +108,10 @@ class ErasurePage(Model):
 
 class PlaceHold(Model):
     session_id: Name = ""
+    """One of these two."""
     owner: Name = ""
     reason: Given
+    """Sealed."""
 
 
 class Hold(Model):

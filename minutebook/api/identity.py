@@ -23,6 +23,7 @@ Who = Annotated[Name, Field(min_length=1, max_length=255), AfterValidator(_print
 
 class Principal(Model):
     id: str
+    """What events give as the owner or the actor."""
     tenant: str
     issuer: str
     subject: str
@@ -36,10 +37,12 @@ class Identity(Model):
     principal: Principal
     role: AccessRole
     credential: str
+    """An API token's id, oidc or home."""
 
 
 class ListPrincipals(Model):
     tenant: Identifier | None = None
+    """The caller's by default. Only the home's token may name another."""
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
 
@@ -51,11 +54,16 @@ class PrincipalPage(Model):
 
 class CreateToken(Model):
     subject: Who
+    """Whom it stands for. Tokens with the same issuer and subject share their sessions."""
     issuer: Who = HOME_ISSUER
+    """home by default; an OIDC issuer's URL makes it a token of that issuer's subject."""
     tenant: Identifier | None = None
+    """The caller's by default. Only the home's token may name another, which need not exist yet."""
     role: AccessRole = "member"
+    """member by default."""
     name: Name = ""
     expires_at: Instant | None = None
+    """In 90 days by default."""
     never_expires: bool = False
 
 
@@ -71,6 +79,7 @@ class ApiToken(Model):
 class IssuedToken(Model):
     token: ApiToken
     secret: str = Field(repr=False)
+    """The bearer token. Only its hash is kept."""
 
 
 class RevokeToken(Model):

@@ -21,20 +21,25 @@ class ProposedChange(Model):
     value: str = ""
     description: str = ""
     seen_value: str | None = None
+    """What the key had when this was staged."""
     seen_description: str = ""
     overtaken: bool = False
+    """The proposal waits or is conflicted, and the key now has something else."""
     erased: bool = False
 
 
 class CitedEvent(Model):
     stream_id: str
+    """A session or, for a plan, a memory."""
     version: int
     position: int
     leaf_hash: str
     type: str
     role: str = ""
     quote: str = ""
+    """Its beginning, on one line."""
     erased: bool = False
+    """It was erased, or its session deleted."""
 
 
 class ProposalDecision(Model):
@@ -49,6 +54,7 @@ class Proposal(Model):
     id: str
     owner: str
     project: str = ""
+    """Empty for the person's own memory."""
     state: ProposalState
     version: int
     operations: list[ProposedChange] = []
@@ -60,6 +66,8 @@ class Proposal(Model):
     erased: bool = False
     created_at: datetime
     as_of: datetime | None = None
+    """The instant that was asked for, or that of the version or position. Absent for the present.
+    """
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -81,10 +89,12 @@ class ProposalResult(Model):
     proposal: Proposal
     token: str = ""
     created: bool = False
+    """Otherwise it was there already."""
 
 
 class Consolidation(Model):
     proposal: Proposal | None = None
+    """Absent if there are no duplicates."""
     token: str = ""
 
 
@@ -95,6 +105,7 @@ class GetProposal(AtVersion):
 class ListProposals(Listing):
     states: Annotated[list[ProposalState], at_most(limits.FILTER_VALUES)] = []
     project: Name | None = None
+    """Empty for the person's own memory. If absent, all."""
 
 
 class ProposalPage(Model):
@@ -108,27 +119,38 @@ class GetReviewPolicy(Model):
 
 class ReviewPolicy(Model):
     separate_approver: bool = False
+    """Nobody approves what they proposed."""
     reviewers: list[str] = []
+    """Principals who may read and decide the proposals of others."""
     reflect_with: Choices | None = None
+    """What reflects on each completed run. With no harness, nothing does."""
 
 
 class Revision(Model):
     id: str
+    """What ListSessions takes as given."""
     project: str = ""
+    """Empty for the person's own memory."""
     kind: MemoryKind
     key: str = ""
     value: str = ""
     description: str = ""
     revision: int
+    """Counts within the key, from 1."""
     cause: Cause
     removed: bool = False
+    """It leaves the key with no value."""
     erased: bool = False
+    """Its words are gone."""
     proposal_id: str | None = None
     actor: str
+    """Who approved, undid, archived or rolled back."""
     reason: str = ""
     position: int
     recorded_at: datetime
     as_of: datetime | None = None
+    """The instant that was asked for, or that of the version or position. Absent for the present.
+    """
 
 
 class RevisionResult(Model):
@@ -142,9 +164,12 @@ class GetMemory(OfKey, AtPosition):
 
 class ListMemory(AtPosition):
     owner: Name = ""
+    """Another owner's id, for a role that allows it."""
     project: Name | None = None
+    """Empty for the person's own memory. If absent, every project is looked in."""
     kind: MemoryKind | None = None
     removed: bool = False
+    """Also keys that have no value any more."""
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
 
@@ -158,14 +183,20 @@ class RevisionPage(Model):
     revisions: list[Revision] = []
     next_page_token: str = ""
     as_of: datetime | None = None
+    """The instant that was asked for, or that of the version or position. Absent for the present.
+    """
 
 
 class ReadMemoryChanges(Model):
     owner: Name = ""
+    """Another owner's id, for a role that allows it."""
     project: Name | None = None
+    """Empty for the person's own memory. If absent, every project is looked in."""
     after: Name = ""
+    """The cursor of the page before."""
     after_position: Count = 0
     wait_seconds: Count = 0
+    """How long to wait for it, up to reply_seconds."""
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
 
 
@@ -188,11 +219,14 @@ class GetBriefing(Model):
 
 
 class Briefing(Model):
+    """A model gets the three texts in this order. The last two are fenced."""
+
     instruction: str = ""
     memory: str = ""
     context: str = ""
     revisions: list[Revision] = []
     left_out: int = 0
+    """Active revisions that did not fit."""
 
     @property
     def texts(self) -> list[str]:
@@ -211,18 +245,24 @@ class Attempt(Model):
     state: AttemptState
     version: int
     source_session_id: str | None = None
+    """Absent for a consolidation."""
     source_version: int | None = None
     project: str = ""
     session_id: str
+    """The session of its latest run."""
     choices: Choices
     proposer: str
     tries: int = 0
     proposal_ids: list[str] = []
     refused: int = 0
+    """Candidates that looked like credentials."""
     failure: str | None = None
+    """malformed_answer, erased, or the run's stop reason."""
     error: str = ""
     created_at: datetime
     as_of: datetime | None = None
+    """The instant that was asked for, or that of the version or position. Absent for the present.
+    """
 
 
 class AttemptResult(Model):

@@ -18,8 +18,11 @@ class ComponentRow(Model):
     version: str
     state: ComponentState
     reason: str = ""
+    """Why it is not plainly active."""
     generation: int
+    """The generation that it was started in."""
     retiring: bool = False
+    """A reload has replaced it, and it is kept for the runs that began before."""
     provides: list[str] = []
     requires: list[str] = []
     optional: list[str] = []
@@ -30,9 +33,11 @@ class ComponentRow(Model):
 
 class Components(Model):
     process: str
+    """Random, and new at each start."""
     generation: int
     components: list[ComponentRow] = []
     leaks: list[str] = []
+    """The last 100 effects that could not be released."""
 
 
 class Reload(Model):
@@ -40,6 +45,8 @@ class Reload(Model):
 
 
 class Changes(Model):
+    """A component that is replaced is among both the started and the stopped."""
+
     generation: Count = 0
     started: _Names = []
     stopped: _Names = []
@@ -48,6 +55,7 @@ class Changes(Model):
 class ReportReload(Changes):
     process: Identifier = "unnamed"
     refused: Identifier | None = None
+    """The code of the error, if it changed nothing for that reason."""
 
 
 class Reported(Model):

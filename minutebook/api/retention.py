@@ -20,11 +20,16 @@ class Expired(Model):
 
 class CleanupPlan(Model):
     sessions: list[Expired] = []
+    """Oldest first."""
     running: int = 0
+    """Expired, but protected."""
     held: int = 0
     more: bool = False
+    """More have expired than one cleanup takes."""
     plan_token: str
+    """Good for this caller, this policy and these sessions, for a short time."""
     no_policy: bool = False
+    """The gateway has no retention policy, so nothing expires."""
 
 
 class StartCleanup(Model):
@@ -48,6 +53,7 @@ class Cleanup(Model):
     cancelled: bool = False
     planned: int = 0
     deleted: int = 0
+    """Without subagents that went with their parent."""
 
 
 class CleanupResult(Model):

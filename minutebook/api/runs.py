@@ -24,11 +24,13 @@ class RunReceipt(Model):
     run_id: str | None = None
     steer_id: str | None = None
     cursor: str = ""
+    """For a watch on the session that begins with this command's events."""
 
 
 class ListInteractions(Model):
     session_id: Name = ""
     owner: Name = ""
+    """Another owner's id, or * for the whole tenant, for a role that allows it."""
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
 
@@ -41,12 +43,17 @@ class Interaction(Model):
     run_id: str | None = None
     kind: InteractionKind
     parts: list[Part] = []
+    """What is asked: text, and for a permission the tool call."""
     verdicts: list[Verdict] = []
+    """Those that may be given."""
     choices: list[str] = []
+    """The answers that a question allows; any, if empty."""
     digest: str
+    """Of all that is shown. The verdict records it."""
     opened_at: datetime
     expires_at: datetime | None = None
     outlived_its_run: bool = False
+    """Its run failed, so answering starts another."""
 
 
 class InteractionPage(Model):
@@ -64,41 +71,59 @@ class Harnesses(Model):
 
 class Offer(Model):
     runner: Identifier
+    """An id that the process makes up when it starts."""
     harnesses: Annotated[list[Harness], at_most(limits.FILTER_VALUES)] = []
     idle_session_ids: Annotated[list[Name], at_most(limits.OFFERED_NAMES)] = []
+    """Sessions whose agents it keeps alive between runs."""
     leaving: bool = False
     stored_session_ids: Annotated[list[Name], at_most(limits.OFFERED_NAMES)] = []
+    """Other sessions, of which it has files on disk."""
 
 
 class Releases(Model):
     session_ids: list[str] = []
+    """The idle sessions whose agents are to be released, and the stored ones that are erased."""
 
 
 class ClaimRun(Model):
     runner: Identifier
+    """An id that the process makes up when it starts."""
     harnesses: Annotated[list[Identifier], at_most(limits.FILTER_VALUES)] = []
     places: Annotated[dict[Identifier, Identifier], at_most(limits.FILTER_VALUES)] = {}
+    """For each workspace's name, what identifies its folder."""
     lease_seconds: Annotated[int, Field(ge=1, le=3600)] = 30
     session_id: Name = ""
+    """Take only this session's run."""
     wait: bool = False
+    """For up to a second, if nothing is queued."""
 
 
 class Assignment(Model):
     session: SessionRow
     run_id: str
     lease: int
+    """The fencing token, which each write of the run must carry."""
     cause: Cause
     choices: Choices
     prompt: list[Message] = []
     context_version: int = 0
+    """A handover is the context view at this version."""
     agent_session_id: str = ""
+    """The harness's own session, if that still holds the history."""
     agent_run_id: str = ""
+    """The last run of that session."""
     agent_cost_usd: float = 0.0
+    """What that session has cost so far."""
     unseen: list[Message] = []
+    """Messages that it lacks."""
     briefed: bool = False
+    """A handover begins with what GetBriefing gives."""
     mcp_servers: Names | None = None
+    """If present, the agent gets only these of its harness's."""
     credential: str = Field("", repr=False)
+    """For an investigation: a token that reads the session's parent while this run is leased."""
     credential_key: str = Field("", repr=False)
+    """The runner derives its agent's credential from this, and keeps this from the agent."""
 
 
 class Claimed(Model):
@@ -109,6 +134,7 @@ class PollRun(Model):
     session_id: Name
     lease: Count
     after: Count = 0
+    """The version of the last orders."""
 
 
 class Ruling(Model):
@@ -121,8 +147,10 @@ class Ruling(Model):
 class Orders(Model):
     version: int = 0
     stop: str | None = None
+    """The reason, if the run is to stop."""
     mode: Mode = "default"
     rulings: list[Ruling] = []
+    """Append an ask_end with delivered before acting on one."""
     stopped_subagents: list[str] = []
 
 
@@ -136,4 +164,5 @@ class FinishTurn(SessionCommand):
 
 class NextTurn(Model):
     prompt: list[Message] = []
+    """Steers for the agent. If empty, the run is over."""
     token: str = ""

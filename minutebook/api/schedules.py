@@ -18,7 +18,9 @@ class Schedule(Model):
     state: Literal["active", "paused", "finished"]
     version: int
     cron: str | None = None
+    """Five fields, or six with seconds first."""
     timezone: str
+    """An IANA name; UTC by default."""
     at: datetime | None = None
     choices: Choices
     timeout_seconds: int | None = None
@@ -31,10 +33,14 @@ class Schedule(Model):
     origin_session_id: str | None = None
     next_at: datetime | None = None
     fires: int = 0
+    """Those that count towards max_fires."""
     running: int = 0
     created_at: datetime
     as_of: datetime | None = None
+    """The instant that was asked for, or that of the version or position. Absent for the present.
+    """
     deleted: bool = False
+    """It is deleted, and a legal hold keeps it for auditors and admins."""
 
 
 class ScheduleResult(Model):
@@ -57,6 +63,8 @@ class SchedulePage(Model):
 
 
 class Fire(Model):
+    """A fire, or slots in a row that were skipped."""
+
     schedule_id: str
     number: int
     state: Literal["running", "completed", "failed", "cancelled", "skipped"]
@@ -66,8 +74,10 @@ class Fire(Model):
     session_id: str | None = None
     stop_reason: str | None = None
     ended_at: datetime | None = None
+    """When the end of its run was noted."""
     delivered: bool = False
     reason: SkipReason | None = None
+    """For a skip: overlap, misfire or restored."""
     last_slot: datetime | None = None
     slots: int = 1
 
@@ -95,7 +105,9 @@ class FirePage(Model):
 
 class PreviewSchedule(Model):
     cron: Name
+    """Five fields, or six with seconds first."""
     timezone: Name = "UTC"
+    """An IANA name; UTC by default."""
     after: Instant | None = None
     count: Annotated[int, page_size(limits.PAGE_MESSAGES)] = 5
 

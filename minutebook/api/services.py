@@ -21,10 +21,13 @@ class PinnedContext(Model):
     kind: ContextKind
     version: int
     first: int = 0
+    """The version at which a range begins."""
     follow: bool = False
+    """Take the prototype's latest completed run at each new session."""
     summary_session_id: str | None = None
     state: ContextState
     chars: int = 0
+    """Its size at version, or that of the summary."""
 
 
 class Service(Model):
@@ -34,18 +37,27 @@ class Service(Model):
     instruction: str = ""
     version: int
     revision: int
+    """The version of its latest definition."""
     context: PinnedContext | None = None
     choices: Choices
     mcp_servers: list[str] = []
+    """Those of its harness's that the agent gets; by default none."""
     routing: Routing
     approval_seconds: int
+    """After this, what an agent asks is denied."""
     api: bool = False
+    """Whether SendMessage is open."""
     callers: list[str] = []
+    """Principals besides the owner who may use SendMessage."""
     webhook: bool = False
+    """Whether it has a secret."""
     paused: bool = False
     created_at: datetime
     as_of: datetime | None = None
+    """The instant that was asked for, or that of the version or position. Absent for the present.
+    """
     deleted: bool = False
+    """It is deleted, and a legal hold keeps it for auditors and admins."""
 
     @property
     def state(self) -> str:
@@ -66,6 +78,7 @@ class ServiceResult(Model):
 
 class Rotated(ServiceResult):
     secret: str = Field("", repr=False)
+    """It cannot be had again."""
 
 
 class GetService(AtVersion):
@@ -88,6 +101,7 @@ class Reply(Model):
     state: ReplyState
     run_id: str | None = None
     text: str = ""
+    """The agent's last answer, once the run has completed."""
     stop_reason: str | None = None
 
     @property

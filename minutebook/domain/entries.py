@@ -31,10 +31,12 @@ class Source(Model):
     start: Count = 0
     end: Count = 0
     record_id: Name = ""
+    """An entry whose record the session has already seen is skipped, except for its original."""
 
 
 class BaseEntry(Model):
     occurred_at: Instant | None = None
+    """When it happened, if not now."""
     source: Source | None = None
     original: Original | None = None
 
@@ -43,6 +45,7 @@ class EntryWithParts(BaseEntry):
     """`text` is shorthand for a first text part."""
 
     text: Text = ""
+    """Shorthand for a first text part."""
     parts: Annotated[list[Part], at_most(limits.MESSAGE_PARTS)] = Field(default_factory=list)
 
     @model_validator(mode="before")
@@ -68,16 +71,25 @@ class NewMessage(EntryWithParts):
     type: Literal["message"] = "message"
     role: MessageRole
     id: Name = ""
+    """Minted by the server if empty."""
     parent_id: Name | None = None
+    """Absent: follow the tip of the active branch. Empty: start from nothing."""
     model: Name = ""
     stop_reason: Identifier | None = None
     injected: bool = False
+    """The harness wrote it in the user's name, so it is no prompt."""
     inherited: bool = False
+    """A copy from another session, left out of the counts."""
     visibility: Visibility = "everywhere"
+    """everywhere (the default), transcript (the model never saw it) or context (only the model
+    did).
+    """
     preview: Name = ""
+    """What titles and lists show instead of the text."""
     repeats: Annotated[list[Identifier], at_most(limits.FILTER_VALUES)] = Field(
         default_factory=list
     )
+    """The tags of state that holds its words too, and so is redacted with it."""
 
 
 class Compaction(EntryWithParts):
@@ -143,6 +155,7 @@ class SubagentLink(BaseEntry):
     child_id: Identifier | None = None
     child_key: Name = ""
     cancellable: bool = False
+    """Its agent can cancel it alone."""
 
 
 class HarnessEvent(EntryWithParts):
@@ -154,6 +167,7 @@ class HarnessEvent(EntryWithParts):
     type: Literal["harness"] = "harness"
     name: Name = ""
     echoes: Annotated[list[Name], at_most(limits.FILTER_VALUES)] = Field(default_factory=list)
+    """How each part of a message that it quotes begins. Redacting that message takes it too."""
 
 
 class FrameworkState(BaseEntry):
@@ -166,8 +180,11 @@ class FrameworkState(BaseEntry):
     type: Literal["state"] = "state"
     namespace: Identifier
     tags: Annotated[list[Identifier], at_most(limits.FILTER_VALUES)] = Field(default_factory=list)
+    """Redacting a message that repeats one of these takes the state too."""
     summary: bool = False
+    """It is made from the messages, so redacting any of them takes it too."""
     shared_id: Identifier | None = None
+    """Put it in that session, of the kind state, in the same commit as the other entries."""
 
 
 class RunStart(BaseEntry):
@@ -177,13 +194,17 @@ class RunStart(BaseEntry):
     reasoning_effort: Identifier | None = None
     harness_session_id: Name = ""
     context: Context | None = None
+    """How a runner's agent got the history: native or handover."""
     generation: Count | None = None
+    """The generation of its runner's configuration."""
     sandbox: Identifier | None = None
+    """What contains a runner's agent: bubblewrap, landlock, seatbelt or none."""
 
 
 class RunEnd(BaseEntry):
     type: Literal["run_end"] = "run_end"
     run_id: Identifier | None = None
+    """Refused with stale_run_control unless it is the current run."""
     outcome: Outcome = "completed"
     stop_reason: Identifier | None = None
     error: ShortText = ""
@@ -196,6 +217,7 @@ class Ask(EntryWithParts):
     id: Identifier
     kind: InteractionKind = "permission"
     verdicts: Annotated[list[Verdict], at_most(limits.FILTER_VALUES)] = []
+    """Narrows what is offered."""
     choices: Annotated[list[Name], at_most(limits.OFFERED_NAMES)] = []
     preview: Name = ""
 
@@ -211,6 +233,8 @@ class AskEnd(BaseEntry):
 
 
 class WorkspaceState(BaseEntry):
+    """The git checkout that the agent works in."""
+
     type: Literal["workspace"] = "workspace"
     branch: Name = ""
     revision: Identifier | None = None
@@ -234,10 +258,13 @@ class SourceMark(BaseEntry):
     type: Literal["source_mark"] = "source_mark"
     source: Source
     sha256: Sha256
+    """Of the file up to source.end, or of the whole side file."""
     head: Name = ""
+    """Identifies the file's first record, so that a renamed copy is known."""
     path: Text = ""
     side_file: bool = False
     tail_sha256: Name = ""
+    """Of what lies past source.end in a transcript."""
 
 
 Entry = Annotated[

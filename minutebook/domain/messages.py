@@ -20,6 +20,7 @@ class Blob(Model):
     """Stands in for a body that is too large for an event."""
 
     sha256: Sha256
+    """In hexadecimal."""
     size: Count
 
     @property
@@ -74,6 +75,7 @@ class ToolCallPart(BasePart):
     call_id: Name
     name: Name = ""
     arguments: Annotated[Text, BeforeValidator(_as_json_text)] = ""
+    """As the model wrote them, usually JSON."""
 
 
 class ToolResultPart(BasePart):
@@ -92,6 +94,7 @@ class MediaPart(BasePart):
     data: bytes = b""
     uri: Name = ""
     call_id: Name = ""
+    """Set when it is part of that call's result."""
 
 
 class OpaquePart(BasePart):
@@ -119,10 +122,12 @@ class Usage(Model):
     """What was not reported is absent, not zero. `input_tokens` excludes cached tokens."""
 
     input_tokens: Count | None = None
+    """Never includes cached tokens."""
     output_tokens: Count | None = None
     cache_read_tokens: Count | None = None
     cache_write_tokens: Count | None = None
     reasoning_tokens: Count | None = None
+    """Part of output_tokens."""
     cost_usd: Annotated[float, Field(ge=0, le=_MOST_USD)] | None = None
 
     def plus(self, other: "Usage", sign: int = 1) -> "Usage":

@@ -32,11 +32,13 @@ class Proposed(Model):
     """One operation. With `seen_revision`, staging is refused unless that is the key's latest."""
 
     action: Action = "put"
+    """put (the default), remove, or keep, which only requires the key to be unchanged."""
     kind: MemoryKind = "fact"
     key: MemoryKey
     value: Annotated[Text, at_most(limits.MEMORY_VALUE_CHARS)] = ""
     description: Name = ""
     seen_revision: Count | None = None
+    """Refuse unless this is the key's latest revision; 0 for a new key."""
 
 
 class Citation(Model):
@@ -46,19 +48,25 @@ class Citation(Model):
     version: Count | None = None
     position: Count | None = None
     leaf_hash: Name = ""
+    """Refuse unless the event has this one."""
 
 
 class StageProposal(Command):
     operations: Annotated[list[Proposed], Field(min_length=1), at_most(limits.PLAN_OPERATIONS)]
     evidence: Annotated[list[Citation], at_most(limits.EVIDENCE)] = []
+    """A plan that removes a key may have none, and then cites the revisions that it changes."""
     project: Name = ""
+    """Empty for the person's own memory."""
     note: Name = ""
     owner: Name = ""
+    """Another owner's id, for a role that allows it."""
 
 
 class PlanConsolidation(Command):
     project: Name = ""
+    """Empty for the person's own memory."""
     owner: Name = ""
+    """Another owner's id, for a role that allows it."""
 
 
 class DecideProposal(Command):
@@ -74,13 +82,16 @@ class OfKey(Model):
     key: MemoryKey
     kind: MemoryKind | None = None
     project: Name | None = None
+    """Empty for the person's own memory. If absent, every project is looked in."""
     owner: Name = ""
+    """Another owner's id, for a role that allows it."""
 
 
 class ReviseMemory(OfKey, Command):
     """Without `to_revision`, the key is archived."""
 
     to_revision: Count | None = None
+    """If absent, the key is archived."""
     expected_revision: Annotated[Count, Field(ge=1)]
     reason: Reason
 
@@ -89,9 +100,11 @@ class SetReviewPolicy(Model):
     """An absent field is unchanged. A `reflect_with` that names no harness turns that off."""
 
     separate_approver: bool | None = None
+    """Nobody approves what they proposed."""
     add_reviewers: Annotated[list[Name], at_most(limits.NAMED_PRINCIPALS)] = []
     remove_reviewers: Annotated[list[Name], at_most(limits.NAMED_PRINCIPALS)] = []
     reflect_with: Choices | None = None
+    """What reflects on each completed run. With no harness, nothing does."""
 
 
 class Reflect(Command):
@@ -99,9 +112,11 @@ class Reflect(Command):
 
     session_id: Name = ""
     consolidate: bool = False
+    """Instead of a session, read the memory of project."""
     project: Name = ""
     choices: Choices | None = None
     owner: Name = ""
+    """Another owner's id, for a role that allows it."""
 
 
 class AttemptCommand(Command):

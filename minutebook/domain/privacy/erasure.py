@@ -147,6 +147,7 @@ class ErasureStarted(Aimed):
 class Survivor(Model):
     stream_id: str
     reason: Reason
+    """held, hold (itself), own_messages (of a session that was told it), blob_shared or memory."""
 
 
 class ErasureCompleted(Aimed):

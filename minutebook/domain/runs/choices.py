@@ -21,11 +21,16 @@ class RunLimits(Model):
     """A turn is one response of the model. Tokens are all that are reported, but cache reads."""
 
     turns: Positive | None = None
+    """Responses of the model."""
     tool_calls: Positive | None = None
     failures: Positive | None = None
+    """Failed tool calls in a row."""
     tokens: Positive | None = None
+    """All that are reported, but cache reads."""
     seconds: Positive | None = None
+    """From the claim, waits for approvals included."""
     approval_seconds: Positive | None = None
+    """After this an interaction is denied. By default it waits."""
 
     def under(self, given: "RunLimits | None") -> "RunLimits":
         return self.changed(given.model_dump(exclude_none=True)) if given else self
@@ -46,7 +51,9 @@ class Choices(Model):
     """How a session runs. In a request, an absent field is unchanged and an empty one cleared."""
 
     harness: Identifier | None = None
+    """May be left out if the runners offer only one."""
     workspace: _Clearable = None
+    """A name from a runner's configuration. Without one, the agent gets an empty folder."""
     mode: Mode | None = None
     model: _Clearable = None
     reasoning_effort: _Clearable = None
@@ -73,14 +80,18 @@ class Harness(Model):
 
     name: Identifier
     agent: Name = ""
+    """Its own name and version."""
     capabilities: Annotated[list[Identifier], at_most(limits.OFFERED_NAMES)] = []
+    """Some of resume, image, audio, files and compact."""
     modes: Annotated[list[Mode], at_most(limits.OFFERED_NAMES)] = []
     models: Annotated[list[Identifier], at_most(limits.OFFERED_NAMES)] = []
     reasoning_efforts: Annotated[list[Identifier], at_most(limits.OFFERED_NAMES)] = []
     commands: Annotated[list[SlashCommand], at_most(limits.OFFERED_NAMES)] = []
     workspaces: Annotated[list[Identifier], at_most(limits.FILTER_VALUES)] = []
     problem: Name = ""
+    """Why its agent does not start, if it does not."""
     online: bool = False
+    """Otherwise its runner has gone, and runs wait for it."""
     mcp_servers: Annotated[list[Identifier], at_most(limits.NAMED_PRINCIPALS)] = []
 
 

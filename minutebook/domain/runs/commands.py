@@ -16,13 +16,16 @@ class Control(SessionCommand):
     """With `run_id`, it is refused unless that is still the run that it would act on."""
 
     run_id: Identifier | None = None
+    """Refused with stale_run_control unless the call is on this run."""
 
 
 class Saying(SessionCommand):
     """`text` is shorthand for a first text part."""
 
     text: Text = ""
+    """Shorthand for a first text part."""
     parts: Annotated[list[Part], at_most(limits.MESSAGE_PARTS)] = []
+    """Text and media."""
     preview: Name = ""
 
     def message(self) -> NewMessage:
@@ -60,6 +63,7 @@ class RetractSteer(Control):
 
 class CancelRun(Control):
     subagent_id: Name = ""
+    """A subagent's session, to cancel that alone."""
 
 
 class ConfigureSession(Control):
@@ -82,7 +86,9 @@ def _said(text: str) -> str:
 
 class ReplaySession(SessionCommand):
     from_version: Count = 1
+    """Within a turn, the fork goes back to just before that turn's prompt. 1 by default."""
     prompt: Annotated[ShortText, AfterValidator(_said)] | None = None
+    """Takes the place of the first recorded one."""
     choices: Choices | None = None
 
 
@@ -103,5 +109,8 @@ class Answer(Control):
     interaction_id: Name
     verdict: Verdict
     answer: ShortText = ""
+    """For a question, with allow_once."""
     mode: Mode = "default"
+    """For a plan: the mode in which the session goes on."""
     digest: Name = ""
+    """If given, it must be the interaction's."""

@@ -19,17 +19,25 @@ class Definition(Command):
     name: Name | None = None
     prompt: Annotated[Text, at_most(limits.SCHEDULE_PROMPT_CHARS)] | None = None
     cron: Name | None = None
+    """Five fields, or six with seconds first."""
     timezone: Name | None = None
+    """An IANA name; UTC by default."""
     at: Instant | None = None
+    """A single time, instead of cron."""
     choices: Choices | None = None
+    """The mode is plan by default."""
     timeout_seconds: _Amount | None = None
+    """From the fire, time in the queue included. By default the run's limit."""
     max_fires: _Amount | None = None
     misfire: Misfire | None = None
     overlap: bool | None = None
     retries: Annotated[int, Field(ge=0, le=10)] | None = None
+    """For a single time whose run fails."""
     retry_seconds: Annotated[int, Field(ge=1, le=86_400)] | None = None
     carry_result: bool | None = None
+    """Give each fire the last one's answer."""
     origin_session_id: Name | None = None
+    """A session that gets each fire's result as a message."""
 
 
 class CreateSchedule(Definition):
@@ -42,7 +50,7 @@ class ScheduleCommand(Command):
 
 
 class UpdateSchedule(Definition, ScheduleCommand):
-    pass
+    """An absent field is unchanged. Zero or an empty string clears one."""
 
 
 # A class each, because its name tells one command from another under an idempotency key.

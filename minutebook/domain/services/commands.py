@@ -30,8 +30,11 @@ class ContextChoice(Model):
     session_id: Name = ""
     kind: ContextKind = "full"
     version: Count | None = None
+    """By default the session's latest."""
     first: Count = 0
+    """The version at which a range begins."""
     follow: bool = False
+    """Take the prototype's latest completed run at each new session."""
 
 
 class ServiceDefinition(Command):
@@ -42,10 +45,14 @@ class ServiceDefinition(Command):
     context: ContextChoice | None = None
     choices: Choices | None = None
     mcp_servers: Names | None = None
+    """Those of its harness's that the agent gets; by default none."""
     routing: Routing | None = None
     approval_seconds: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    """After this, what an agent asks is denied."""
     api: bool | None = None
+    """Whether SendMessage is open."""
     callers: Names | None = None
+    """Principals besides the owner who may use SendMessage."""
     paused: bool | None = None
 
 
@@ -75,14 +82,17 @@ class ServiceChange(Model):
 
 class RotateSecret(ServiceChange):
     close: bool = False
+    """Leave the webhook with no secret."""
 
 
 class GetReply(Model):
     service_id: Name
     request_id: Annotated[Name, AfterValidator(_as_request_id)]
     wait_seconds: Count = 0
+    """How long to wait for it, up to reply_seconds."""
 
 
 class SendMessage(GetReply):
     text: Annotated[Text, AfterValidator(_as_message)]
     session_key: Name = ""
+    """For a service that routes by one."""

@@ -35,6 +35,7 @@ class Command(Model):
 
     idempotency_key: Name = ""
     trace_id: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")] | None = None
+    """32 hexadecimal digits. The traceparent header sets it too."""
 
 
 class SessionCommand(Command):
@@ -49,6 +50,7 @@ class CreateSession(Command):
     title: GivenTitle = ""
     kind: Kind | None = None
     parent_id: Name = ""
+    """A subagent's parent, by id, or by a key that may be created later."""
     parent_key: Name = ""
     spawn_call_id: Name = ""
     project: Name = ""
@@ -62,6 +64,7 @@ class CreateSession(Command):
     meta: Meta = ""
     occurred_at: Instant | None = None
     owner: Name = ""
+    """Another owner's id, for a role that allows it."""
 
 
 class ReadBack(Model):
@@ -87,6 +90,7 @@ class Append(SessionCommand):
     entries: Annotated[list[_Entry], Field(min_length=1, fail_fast=True), BeforeValidator(_typed)]
     read: ReadBack | None = None
     lease: Count | None = None
+    """A runner's fencing token. Nobody else can append while it has the session."""
 
 
 class UpdateSession(SessionCommand):
@@ -100,6 +104,7 @@ class UpdateSession(SessionCommand):
 
 class ForkSession(SessionCommand):
     at_version: Count | None = None
+    """The latest, if absent."""
     title: GivenTitle = ""
 
 

@@ -1,0 +1,50 @@
+"""The rules for who may call a method. Each method's declaration names one of them."""
+
+from typing import Literal, NamedTuple, get_args
+
+from minutebook.domain.events import AccessRole
+
+Roles = frozenset[AccessRole]
+
+
+class Access(NamedTuple):
+    act: Literal["write", "read", "export"]
+    own: Roles
+    """The roles that may call the method at all, on their own data."""
+    others: Roles = frozenset()
+    """The roles that may call it on the data of others in their tenant."""
+    whole_tenant: bool = False
+    """Whether `others` may ask for the data of every owner at once."""
+    reviewers: bool = False
+    """Whether the people whom the tenant names as reviewers count among `others`."""
+    operator: bool = False
+    """Whether the method covers every tenant, and so needs the home's token."""
+
+
+EVERY_ROLE: Roles = frozenset(get_args(AccessRole))
+WRITERS: Roles = frozenset({"member", "runner", "admin"})
+READERS: Roles = WRITERS | {"auditor"}
+ADMINS: Roles = frozenset({"admin"})
+RUNNERS: Roles = ADMINS | {"runner"}
+OVERSEERS: Roles = ADMINS | {"auditor"}
+
+MANAGE = Access("write", WRITERS, ADMINS)
+"""Owners change their own data, and admins change anyone's."""
+RECORD = Access("write", WRITERS, RUNNERS)
+"""Like `MANAGE`, but a runner also writes to the sessions of others."""
+DRIVE_RUNS = Access("write", RUNNERS, RUNNERS)
+ADMINISTER = Access("write", ADMINS)
+"""Admins change something that belongs to the tenant and not to one owner."""
+ADMINISTER_OWNER = Access("write", ADMINS, ADMINS)
+
+READ = Access("read", READERS, OVERSEERS)
+"""Owners read their own data, and auditors and admins read anyone's."""
+READ_BY_ID = Access("read", READERS, OVERSEERS | RUNNERS)
+"""Like `READ`, but a runner also reads the sessions of others."""
+READ_ACROSS_TENANT = READ._replace(whole_tenant=True)
+READ_FACTS = Access("read", EVERY_ROLE, OVERSEERS | {"analyst"}, whole_tenant=True)
+"""For a reply that holds no content, which analysts may therefore read too."""
+EXPORT = READ._replace(act="export")
+"""Like `READ`, but the audit log also records an owner who reads their own data."""
+OVERSEE = Access("read", OVERSEERS)
+ANYONE = Access("read", EVERY_ROLE)

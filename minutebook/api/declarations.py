@@ -1,0 +1,141 @@
+"""How an API method is declared.
+
+Everything else follows from the declaration: the `.proto` file, the HTTP route, authorisation,
+auditing, both clients' methods and the reference. `CONTRIBUTING.md` walks through adding one.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from types import EllipsisType
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
+
+from minutebook.api.access import Access
+from minutebook.domain.values import Model
+
+Request = TypeVar("Request", bound=Model)
+Response = TypeVar("Response", bound=Model)
+AgentGrant = Literal["one_session", "sessions", "memory", "schedules"]
+"""What a run's credential may reach. Each grant includes those before it."""
+
+
+class Route(NamedTuple):
+    """A method's place on the HTTP port. A name in braces is a field of its request."""
+
+    verb: str
+    path: str
+
+
+GET, POST, PUT, PATCH, DELETE = (
+    partial(Route, verb) for verb in ("GET", "POST", "PUT", "PATCH", "DELETE")
+)
+
+
+@dataclass(frozen=True)
+class ClientCall:
+    """A method that `make generate` adds to both clients. Each request field is an argument."""
+
+    name: str = ""
+    """By default it is the API method's name in snake case."""
+    _: KW_ONLY
+    positional: Sequence[str] | None = None
+    """The fields that may be passed by position. By default they are the required ones."""
+    gives: str | EllipsisType | None = ...
+    """The field of the reply to return, or None for nothing. By default it is the whole reply."""
+    each: str = ""
+    """The list in a paged reply. The method then iterates over that list on every page."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """The arguments whose names differ from their fields', by field."""
+
+
+BY_HAND: tuple[ClientCall, ...] = ()
+"""For a method whose client code does more than one call, and is written in `client/`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Method(Generic[Request, Response]):
+    service: str
+    name: str
+    request: type[Request]
+    response: type[Response]
+    routes: Sequence[Route]
+    doc: str
+    access: Access
+    target: str | None
+    audits_reply: bool
+    agent_grant: AgentGrant | None
+    client: Sequence[ClientCall]
+    streams_replies: bool
+
+    @property
+    def path(self) -> str:
+        return f"/minutebook.v1.{self.service}/{self.name}"
+
+
+class TwoWayStream(NamedTuple):
+    """A method that only gRPC carries. Each request in it is a call of another method."""
+
+    service: str
+    name: str
+    doc: str
+
+    @property
+    def path(self) -> str:
+        return f"/minutebook.v1.{self.service}/{self.name}"
+
+
+@dataclass(eq=False)
+class ApiService:
+    """A gRPC service, and the methods that have been declared on it."""
+
+    name: str
+    proto_file: str
+    doc: str
+    methods: list[Method[Any, Any]] = field(default_factory=list)
+    streams: list[TwoWayStream] = field(default_factory=list)
+
+    def method(
+        self,
+        request: type[Request],
+        response: type[Response],
+        *routes: Route,
+        doc: str,
+        access: Access,
+        target: str | EllipsisType | None = ...,
+        name: str = "",
+        audits_reply: bool = True,
+        agent_grant: AgentGrant | None = None,
+        client: ClientCall | Sequence[ClientCall] | None = None,
+        streams_replies: bool = False,
+    ) -> Method[Request, Response]:
+        """Declares a method, which is named after its request unless `name` is given.
+
+        `target` is the request's field that names a stream. Authorisation finds that stream's
+        owner, so a method that can reach others' data must give it, or give None.
+
+        A command's reply is audited like a read, because it may hold content. `audits_reply=False`
+        says that it holds none. `agent_grant` lets an agent call the method with its run's
+        credential, and no agent can by default.
+        """
+        name = name or request.__name__
+        if isinstance(target, EllipsisType):
+            if access.others:
+                raise TypeError(f"{name} can reach others' data, so it must declare its target.")
+            target = None
+        if target and target not in request.model_fields:
+            raise TypeError(f"{name} has no field {target} to be its target.")
+        client = ClientCall() if client is None else client
+        declared = Method(
+            *(self.name, name, request, response, routes, doc, access, target),
+            audits_reply=audits_reply,
+            agent_grant=agent_grant,
+            client=[client] if isinstance(client, ClientCall) else client,
+            streams_replies=streams_replies,
+        )
+        self.methods.append(declared)
+        return declared
+
+    def two_way_stream(self, name: str, *, doc: str) -> TwoWayStream:
+        """Its messages are written by hand, in `tools/protos/streams/`."""
+        self.streams.append(TwoWayStream(self.name, name, doc))
+        return self.streams[-1]
