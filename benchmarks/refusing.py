@@ -14,7 +14,7 @@ from benchmarks.figures import Figure
 from benchmarks.memory import resident_mb
 from infra.cluster import Cluster, Node
 from minutebook import Client
-from minutebook.api import methods
+from minutebook.api.sessions import APPEND
 from minutebook.wire import protobuf
 
 MOST_SECONDS = 1.0
@@ -72,7 +72,7 @@ def _grpc(
     def call() -> str:
         with grpc.insecure_channel(node.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
             try:
-                send = channel.unary_unary(methods.APPEND.path)
+                send = channel.unary_unary(APPEND.path)
                 send(data, metadata=[("authorization", f"Bearer {token}")])
             except grpc.RpcError as error:
                 return error.code().name

@@ -11,7 +11,7 @@ from typing import Any
 
 from faults.checker.history import History, Read
 from minutebook import AsyncClient, MinutebookError
-from minutebook.api.runs import Assignment
+from minutebook.api.runners import Assignment
 from minutebook.domain.errors import SessionNotFound
 
 HARNESS = "scripted"

@@ -6,10 +6,11 @@ from random import Random
 
 from faults.checker.history import Attempt, History, erasure_of
 from faults.checker.rules import DEFECTS
+from minutebook.api.declarations import Method, Request, Response
 from minutebook.api.erasure import EraseSession
-from minutebook.api.methods import Method, Request, Response
-from minutebook.api.models import Frames, Receipt, WatchEvents
-from minutebook.api.runs import Claimed, ClaimRun
+from minutebook.api.events import Frames, WatchEvents
+from minutebook.api.runners import Claimed, ClaimRun
+from minutebook.api.sessions import Receipt
 from minutebook.client.transport.connection import Transport
 from minutebook.domain.errors import MinutebookError
 from minutebook.domain.session.commands import Command

@@ -17,6 +17,7 @@ from tools.surfaces import promises, protos
 ROOT = Path(__file__).parent.parent
 SCHEMAS = "docs/schemas"
 DESCRIPTORS = "minutebook/wire/descriptors.binpb"
+CLIENT = "minutebook/client/generated"
 BASELINE = "tools/schema_baseline.txt"
 BASELINES = "tools/baselines"
 _KEEP = "Programs rely on these. Undo the change, or see docs/operators/upgrading.md."
@@ -68,12 +69,45 @@ def schema_files() -> dict[str, bytes]:
     return {name: text.encode() for name, text in texts.items()}
 
 
-def proto_files() -> dict[str, bytes]:
+def proto_sources() -> dict[str, bytes]:
+    from minutebook.api.methods import SERVICES
+    from tools.protos.files import proto_files
+
+    published = FileDescriptorSet.FromString(_committed(DESCRIPTORS).read_bytes()).file
+    texts = proto_files(SERVICES, published)
+    return {f"proto/{name}": text.encode() for name, text in texts.items()}
+
+
+def proto_baselines() -> dict[str, bytes]:
     """Exits if `buf breaking` objects."""
     if broken := protos.breaks(_committed(f"{BASELINES}/proto"), ROOT):
         sys.exit("\n".join([*broken, _KEEP]))
     outline = protos.outline(ROOT / "proto")
     return {f"{BASELINES}/proto/{name}": text.encode() for name, text in outline.items()}
+
+
+def async_client() -> dict[str, bytes]:
+    from minutebook.api.methods import METHODS
+    from tools.client_methods import async_methods
+
+    return _formatted(f"{CLIENT}/async_methods.py", async_methods(METHODS))
+
+
+def blocking_client() -> dict[str, bytes]:
+    from minutebook.client.asynchronous import AsyncClient
+    from tools.client_methods import blocking_methods
+
+    return _formatted(f"{CLIENT}/blocking_methods.py", blocking_methods(AsyncClient))
+
+
+def _formatted(name: str, source: str) -> dict[str, bytes]:
+    ruff, data = str(Path(sys.executable).with_name("ruff")), source.encode()
+    for step in (["check", "--quiet", "--fix-only", "--select", "I,F401"], ["format"]):
+        command = [ruff, *step, "--stdin-filename", name, "-"]
+        data = subprocess.run(
+            command, input=data, cwd=ROOT, check=True, stdout=subprocess.PIPE
+        ).stdout
+    return {name: data}
 
 
 def surfaces() -> dict[str, compatibility.Promises]:
@@ -128,7 +162,10 @@ def update(files: dict[str, bytes]) -> bool:
 
 
 def main() -> int:
-    stale = update(schema_files() | proto_files() | {DESCRIPTORS: compile_protos()})
+    # Each step reads what the steps before it have written.
+    stale = update(schema_files() | proto_sources())
+    stale |= update(proto_baselines() | {DESCRIPTORS: compile_protos()} | async_client())
+    stale |= update(blocking_client())
     stale |= update(surface_files() | pages())
     return 1 if stale and "--check" in sys.argv else 0
 

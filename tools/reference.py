@@ -3,8 +3,9 @@
 import ast
 import inspect
 import json
+import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import typer
@@ -12,16 +13,25 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 
 from minutebook import AsyncClient
 from minutebook.api import options
-from minutebook.api.proto_comments import comments
+from minutebook.api.methods import METHODS
 from minutebook.cli.main import app
-from minutebook.dispatch.authorizer import RULES
 from minutebook.domain import limits as all_limits
+from minutebook.domain.entries import Entry
 from minutebook.domain.event_types import EVENT_TYPES
 from minutebook.domain.events import Content
+from minutebook.domain.messages import Part
+from minutebook.domain.values import Model
+from minutebook.gateways.http.proto_comments import comments
 from minutebook.gateways.http.routes import ENDPOINTS, PREFIX
 from minutebook.host.settings import Settings
 from minutebook.wire.errors import TABLE
-from minutebook.wire.protobuf import compiled_files
+from minutebook.wire.protobuf import compiled_files, models_in
+from tools.json_examples import example
+
+_FLAT_IN_JSON = (
+    "Over HTTP, and in Python, each is one flat object whose `type` names its kind. Only gRPC "
+    "nests the fields under the name of the kind."
+)
 
 
 def api() -> str:
@@ -41,40 +51,49 @@ def api() -> str:
             ]
             table = _table(["Field", "Type", "Notes"], fields) if fields else "No fields."
             messages += [f"### {message.name}", said.get((message.name, ""), ""), table]
+            if heading := {"Entry": "entries", "Part": "parts"}.get(message.name):
+                messages.append(f"{_FLAT_IN_JSON} [HTTP routes](http.md#{heading}) shows the JSON.")
     about = (
         "Package `minutebook.v1`. Method `X` takes `XRequest` and answers `XResponse`. "
-        "[Running a server](../operators/server.md) covers the token, `grpcurl` and retries."
+        "[Running a server](../operators/server.md) covers the token, `grpcurl` and retries. "
+        "This page shows the messages as gRPC carries them, and [HTTP routes](http.md) shows the "
+        "JSON. There, a field `x_json` is the object `x`, and `Labels` is a plain object."
     )
-    return _page("gRPC API", "proto/", about, *services, *_access(), "## Messages", *messages)
+    return _page(
+        "gRPC API", "minutebook/api/", about, *services, *_access(), "## Messages", *messages
+    )
 
 
 def http() -> str:
     about = (
-        "Each route takes the fields of its method's request, and answers with its response. "
-        "[The HTTP API](../developers/http.md) says how; a "
-        "server describes it all at `/v1/openapi.json`."
+        "Each route takes the fields of its method's request, and answers with its response. A "
+        "field in braces goes in the path. The others go in a JSON body where the table shows the "
+        "smallest one, and otherwise in the query. [The HTTP API](../developers/http.md) has the "
+        "details, and a server describes every field at `/v1/openapi.json`."
     )
-    rows = [
+    routes = [
         (
-            f"`{verb} {PREFIX}{path.replace(':path', '')}`",
-            f"[{method.name}](api.md#{method.name.lower()}request)",
+            f"`{it.verb} {PREFIX}{it.path.replace(':path', '')}`",
+            f"[{it.method.name}](api.md#{it.method.name.lower()}request)",
+            _json(it.method.request, without=[*it.in_path, "blob"]) if it.has_body else "",
         )
-        for verb, path, method in ENDPOINTS
+        for it in ENDPOINTS
     ]
-    table = _table(["Route", "Method"], rows)
-    return _page("HTTP routes", "minutebook/gateways/http/routes.py", about, table)
+    sections = [_table(["Route", "Method", "Smallest body"], routes)]
+    for heading, union in (("Entries", Entry), ("Parts", Part)):
+        kinds = [
+            (f"[{it.__name__}](api.md#{it.__name__.lower()})", _json(it)) for it in models_in(union)
+        ]
+        sections += [f"## {heading}", _FLAT_IN_JSON, _table(["Kind", "Smallest JSON"], kinds)]
+    return _page("HTTP routes", "minutebook/api/", about, *sections)
 
 
 def client() -> str:
     sections = []
-    for name, method in (item for base in AsyncClient.__mro__ for item in vars(base).items()):
+    for name, method in inspect.getmembers(AsyncClient, inspect.isroutine):
         if not name.startswith("_") and method.__doc__:
-            node: Any = ast.parse(textwrap.dedent(inspect.getsource(method))).body[0]
-            signature = f"{name}({ast.unparse(node.args)}) -> {ast.unparse(node.returns)}"
-            for noise in ("self, ", "self", "m.", "o."):
-                signature = signature.replace(f"({noise}", "(").replace(f" {noise}", " ")
-                signature = signature.replace(f"[{noise}", "[")
-            sections += [f"## {name}", f"```python\n{signature}\n```", inspect.getdoc(method) or ""]
+            signature = f"```python\n{_signature(method)}\n```"
+            sections += [f"## {name}", signature, inspect.getdoc(method) or ""]
     groups = [
         (f"`{name}`", _codes(group.__annotations__))
         for name, group in vars(options).items()
@@ -82,10 +101,29 @@ def client() -> str:
     ]
     keywords = ["## Keyword groups", _table(["Group", "Keywords"], groups)]
     about = (
-        "`Client` has the same methods, blocking; where this says `Items`, it gives an iterator."
+        "This page shows `AsyncClient`. `Client` has the same methods, which block, and it returns "
+        "an iterator where this page says `Items`. An argument of `None` means the default. "
+        "[The API reference](api.md) describes each argument, as a field of the method's request."
     )
     intro = inspect.getdoc(AsyncClient) or ""
     return _page("Python client", "minutebook/client/", intro, about, *sections, *keywords)
+
+
+def _signature(method: Any) -> str:
+    """With one argument on each line if it is long."""
+    node: Any = ast.parse(textwrap.dedent(inspect.getsource(method))).body[0]
+    node.args.args.pop(0)
+    listed, returns = (
+        re.sub(r"\b[a-z]\.", "", ast.unparse(it)) for it in (node.args, node.returns)
+    )
+    if len(node.name + listed + returns) > 94:
+        arguments = re.split(r", (?=\*|\w+: )", listed)
+        listed = "\n" + "".join(f"    {it},\n" for it in arguments)
+    return f"{node.name}({listed}) -> {returns}"
+
+
+def _json(model: type[Model], without: Collection[str] = ()) -> str:
+    return f"`{json.dumps(example(model, without))}`"
 
 
 def cli() -> str:
@@ -188,7 +226,8 @@ def _access() -> list[str]:
             ", ".join(sorted(rule.others) + ["named reviewers"] * rule.reviewers)
             + " (also with `*`)" * rule.whole_tenant,
         )
-        for method, rule in RULES.items()
+        for method in METHODS
+        for rule in [method.access]
     ]
     header = ["Method", "Is a", "On their own", "On others' in the tenant"]
     return ["## Who may call what", _table(header, rows)]

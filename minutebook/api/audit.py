@@ -1,9 +1,23 @@
-"""The audit service's queries and answers. Each has a twin in `proto/minutebook/v1/audit.proto`."""
+"""Methods that give checkpoints, proofs and the evidence for bundles."""
 
 from collections.abc import Collection
 from hashlib import sha256
 from typing import Annotated
 
+from minutebook.api.access import (
+    ADMINS,
+    ANYONE,
+    EXPORT,
+    READ,
+    Access,
+)
+from minutebook.api.declarations import (
+    BY_HAND,
+    GET,
+    POST,
+    ApiService,
+    ClientCall,
+)
 from minutebook.domain import limits
 from minutebook.domain.errors import VerificationFailed
 from minutebook.domain.values import Count, Model, Name, Text, at_most
@@ -180,3 +194,84 @@ class GetEvidenceChunk(Model):
 class EvidenceChunk(Model):
     data: bytes = b""
     last: bool = False
+
+
+AUDIT = ApiService(
+    "AuditService",
+    "audit.proto",
+    "Proves what the log holds. The log is an RFC 6962 tree, whose leaf n - 1 is the event at "
+    "position n.",
+)
+
+GET_CHECKPOINT = AUDIT.method(
+    GetCheckpoint,
+    SignedCheckpoint,
+    GET("/audit/checkpoint"),
+    doc="Returns a signed checkpoint of everything committed so far. With `stored`, or on a "
+    "gateway that cannot sign, it returns the latest existing checkpoint.",
+    access=ANYONE,
+    client=ClientCall("checkpoint"),
+)
+
+GET_INCLUSION_PROOF = AUDIT.method(
+    GetInclusionProof,
+    InclusionProof,
+    GET("/sessions/{session_id}/proofs/{version}"),
+    doc="Returns the proof that a signed tree holds one event of a session. In Python, check "
+    "it with `proof.event.verify(checkpoint)`.",
+    access=READ,
+    target="session_id",
+    client=ClientCall("inclusion_proof"),
+)
+
+GET_CONSISTENCY_PROOF = AUDIT.method(
+    GetConsistencyProof,
+    ConsistencyProof,
+    GET("/audit/consistency"),
+    doc="Returns the proof that a signed tree begins with a smaller one. In Python, check it "
+    "with `proof.verify(old, new)`.",
+    access=ANYONE,
+    client=ClientCall("consistency_proof"),
+)
+
+VERIFY_LOG = AUDIT.method(
+    VerifyLog,
+    VerifiedLog,
+    POST("/audit/verify"),
+    doc="Makes the server hash its whole log again, and check it against checkpoints. Only "
+    "the operator may ask, and the answer is only as trustworthy as the server.",
+    access=Access("read", ADMINS)._replace(operator=True),
+    client=BY_HAND,
+)
+
+GET_EVIDENCE = AUDIT.method(
+    GetEvidence,
+    Evidence,
+    GET("/sessions/{session_id}/evidence"),
+    doc="Begins the export of a bundle. It returns a checkpoint, and says how many versions "
+    "of the session and of each ancestor that checkpoint covers.",
+    access=EXPORT,
+    target="session_id",
+    client=BY_HAND,
+)
+
+LIST_EVIDENCE = AUDIT.method(
+    ListEvidence,
+    EvidencePage,
+    GET("/sessions/{session_id}/evidence/{stream_id}"),
+    doc="Returns a page of the session's own or inherited events for a bundle, each with its "
+    "content and its proof.",
+    access=EXPORT,
+    target="session_id",
+    client=BY_HAND,
+)
+
+GET_EVIDENCE_CHUNK = AUDIT.method(
+    GetEvidenceChunk,
+    EvidenceChunk,
+    GET("/sessions/{session_id}/evidence/{stream_id}/{version}/{blob_id}/{number}"),
+    doc="Returns one decrypted chunk of a blob that an event in a bundle refers to.",
+    access=EXPORT,
+    target="session_id",
+    client=BY_HAND,
+)

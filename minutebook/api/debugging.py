@@ -1,9 +1,21 @@
-"""The models of `DebugService`."""
+"""Methods that compare, replay and investigate sessions."""
 
 from typing import Literal, get_args
 
-from minutebook.api.models import Query, SessionRow
+from minutebook.api.access import (
+    MANAGE,
+    READ,
+)
+from minutebook.api.base import Query
+from minutebook.api.declarations import (
+    GET,
+    POST,
+    ApiService,
+    ClientCall,
+)
+from minutebook.api.sessions import SessionResult, SessionRow
 from minutebook.domain.messages import Usage
+from minutebook.domain.runs.commands import DebugSession, ReplaySession
 from minutebook.domain.values import Count, Model, Name
 
 Aspect = Literal["prompt", "text", "tools", "arguments", "results", "verdicts", "usage"]
@@ -77,3 +89,51 @@ class SessionTree(Model):
     nodes: list[TreeNode] = []
     more: bool = False
     """The family is larger than tree_sessions."""
+
+
+DEBUGGING = ApiService(
+    "DebugService", "debugging.proto", "Compares, replays and investigates sessions."
+)
+
+DIFF_SESSIONS = DEBUGGING.method(
+    DiffSessions,
+    SessionDiff,
+    GET("/sessions/{session_id}/diff"),
+    doc="Compares two sessions turn by turn on their active branches. Without `other_id`, it "
+    "compares two versions of one session.",
+    access=READ,
+    target="session_id",
+    client=ClientCall(positional=["session_id", "other_id"]),
+)
+
+GET_SESSION_TREE = DEBUGGING.method(
+    GetSessionTree,
+    SessionTree,
+    GET("/sessions/{session_id}/tree"),
+    doc="Returns a session's whole family, depth first from its first ancestor.",
+    access=READ,
+    target="session_id",
+    client=ClientCall("session_tree"),
+)
+
+REPLAY_SESSION = DEBUGGING.method(
+    ReplaySession,
+    SessionResult,
+    POST("/sessions/{session_id}/replay"),
+    doc="Forks a session and sends its later prompts again, each in a run of its own. "
+    "`prompt` replaces the first of them, and the mode is `plan` by default. The replay "
+    "is over when its session has no `run_id`.",
+    access=MANAGE,
+    target="session_id",
+    client=ClientCall("replay", positional=["session_id", "from_version"], gives="session"),
+)
+
+DEBUG_SESSION = DEBUGGING.method(
+    DebugSession,
+    SessionResult,
+    POST("/sessions/{session_id}/debug"),
+    doc="Starts a linked session whose agent can read this session and nothing else.",
+    access=MANAGE,
+    target="session_id",
+    client=ClientCall("debug", positional=["session_id", "question"], gives="session"),
+)

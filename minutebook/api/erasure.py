@@ -1,4 +1,4 @@
-"""The models of `ErasureService`."""
+"""Methods that erase content, and that place and release legal holds."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -7,8 +7,23 @@ from typing import Annotated
 import orjson
 from pydantic import Field
 
+from minutebook.api.access import (
+    ADMINISTER,
+    ADMINISTER_OWNER,
+    MANAGE,
+    OVERSEE,
+    READ,
+    READ_ACROSS_TENANT,
+)
 from minutebook.api.audit import ProvenEvent, SignedCheckpoint
-from minutebook.api.models import Listing, RowsPage
+from minutebook.api.base import Listing, RowsPage
+from minutebook.api.declarations import (
+    DELETE,
+    GET,
+    POST,
+    ApiService,
+    ClientCall,
+)
 from minutebook.domain import limits
 from minutebook.domain.errors import VerificationFailed
 from minutebook.domain.memory.commands import OfKey
@@ -143,3 +158,134 @@ class ListHolds(Model):
 class HoldPage(Model):
     holds: list[Hold] = []
     next_page_token: str = ""
+
+
+ERASURE = ApiService(
+    "ErasureService",
+    "erasure.proto",
+    "Erases content, and places the legal holds that prevent erasure.",
+)
+
+ERASE_SESSION = ERASURE.method(
+    EraseSession,
+    ErasureResult,
+    POST("/sessions/{session_id}/erase"),
+    doc="Destroys the keys of a session and its subagents, which cannot be undone. Their "
+    "headers and facts stay.",
+    access=MANAGE,
+    target="session_id",
+    audits_reply=False,
+    client=ClientCall(gives="erasure"),
+)
+
+REDACT = ERASURE.method(
+    Redact,
+    ErasureResult,
+    POST("/sessions/{session_id}/redact"),
+    doc="Removes the content and the original bytes of the message at a version, which cannot "
+    "be undone.",
+    access=MANAGE,
+    target="session_id",
+    audits_reply=False,
+    client=ClientCall(gives="erasure"),
+)
+
+ERASE_PERSON = ERASURE.method(
+    ErasePerson,
+    ErasureResult,
+    POST("/principals/{owner}/erase"),
+    doc="Erases everything that belongs to one principal, and the record of who that "
+    "principal was.",
+    access=ADMINISTER_OWNER,
+    target=None,
+    audits_reply=False,
+    client=ClientCall(gives="erasure"),
+)
+
+ERASE_PROPOSAL = ERASURE.method(
+    EraseProposal,
+    ErasureResult,
+    POST("/proposals/{proposal_id}/erase"),
+    doc="Destroys a proposal's text, note and reasons. A memory key whose value came from the "
+    "proposal loses that value.",
+    access=MANAGE,
+    target="proposal_id",
+    audits_reply=False,
+    client=ClientCall(gives="erasure"),
+)
+
+ERASE_MEMORY = ERASURE.method(
+    EraseMemory,
+    ErasureResult,
+    POST("/memory/erase"),
+    doc="Destroys every value that a memory key has had, and every value that was proposed for it.",
+    access=MANAGE,
+    target=None,
+    audits_reply=False,
+    client=ClientCall(gives="erasure"),
+)
+
+ERASE_SERVICE = ERASURE.method(
+    EraseService,
+    ErasureResult,
+    POST("/services/{service_id}/erase"),
+    doc="Deletes a service, destroys its name and instructions, and closes its sessions.",
+    access=MANAGE,
+    target="service_id",
+    audits_reply=False,
+    client=ClientCall(gives="erasure"),
+)
+
+GET_ERASURE = ERASURE.method(
+    GetErasure,
+    ErasureResult,
+    GET("/erasures/{id}"),
+    doc="Returns an erasure's present state. Once it has `completed_at` and a `checkpoint`, "
+    "it serves as a receipt.",
+    access=READ,
+    target=None,
+    client=ClientCall("erasure", gives="erasure", renamed={"id": "erasure_id"}),
+)
+
+LIST_ERASURES = ERASURE.method(
+    ListErasures,
+    ErasurePage,
+    GET("/erasures"),
+    doc="Lists erasures with the newest first. Their proofs are left out; get a single "
+    "erasure for those.",
+    access=READ_ACROSS_TENANT,
+    target=None,
+    client=ClientCall("erasures", each="erasures"),
+)
+
+PLACE_HOLD = ERASURE.method(
+    PlaceHold,
+    PlacedHold,
+    POST("/holds"),
+    doc="Places a legal hold, which protects one session or all of a person's data from every "
+    "kind of destruction. If the reply is lost, a retry places a second hold.",
+    access=ADMINISTER_OWNER,
+    target="session_id",
+    audits_reply=False,
+    client=ClientCall(positional=["reason"], gives="hold"),
+)
+
+RELEASE_HOLD = ERASURE.method(
+    ReleaseHold,
+    Released,
+    DELETE("/holds/{id}"),
+    doc="Releases a legal hold. What was deleted under the hold then loses its key, but a "
+    "refused erasure does not resume. Releasing it again changes nothing.",
+    access=ADMINISTER,
+    audits_reply=False,
+    client=ClientCall(gives=None, renamed={"id": "hold_id"}),
+)
+
+LIST_HOLDS = ERASURE.method(
+    ListHolds,
+    HoldPage,
+    GET("/holds"),
+    doc="Lists the tenant's legal holds that are in force.",
+    access=OVERSEE,
+    client=ClientCall("holds", each="holds"),
+)

@@ -1,11 +1,23 @@
-"""The models of `IdentityService`."""
+"""Methods that name principals, and issue and revoke API tokens."""
 
 from datetime import datetime
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from minutebook.api.models import RowsPage
+from minutebook.api.access import (
+    ADMINISTER,
+    ANYONE,
+    OVERSEE,
+)
+from minutebook.api.base import RowsPage
+from minutebook.api.declarations import (
+    DELETE,
+    GET,
+    POST,
+    ApiService,
+    ClientCall,
+)
 from minutebook.domain import limits
 from minutebook.domain.events import AccessRole
 from minutebook.domain.identity.events import HOME_ISSUER
@@ -97,3 +109,61 @@ class ListTokens(ListPrincipals):
 class TokenPage(Model):
     tokens: list[ApiToken] = []
     next_page_token: str = ""
+
+
+IDENTITY = ApiService(
+    "IdentityService",
+    "identity.proto",
+    "Names principals, and issues and revokes their API tokens.",
+)
+
+GET_IDENTITY = IDENTITY.method(
+    GetIdentity,
+    Identity,
+    GET("/identity"),
+    doc="Returns the principal and the role that the caller's credential stands for.",
+    access=ANYONE,
+    agent_grant="sessions",
+    client=ClientCall("identity"),
+)
+
+LIST_PRINCIPALS = IDENTITY.method(
+    ListPrincipals,
+    PrincipalPage,
+    GET("/principals"),
+    doc="Lists the people and services that the tenant's owner and actor ids stand for.",
+    access=OVERSEE,
+    client=ClientCall("principals", each="principals"),
+)
+
+CREATE_TOKEN = IDENTITY.method(
+    CreateToken,
+    IssuedToken,
+    POST("/tokens"),
+    doc="Issues an API token, which lasts 90 days by default. Its secret is returned only "
+    "once, so if the reply is lost, a retry issues another token and nobody has the "
+    "first.",
+    access=ADMINISTER,
+    audits_reply=False,
+    client=ClientCall(positional=["subject", "role"]),
+)
+
+REVOKE_TOKEN = IDENTITY.method(
+    RevokeToken,
+    Revoked,
+    DELETE("/tokens/{id}"),
+    doc="Revokes an API token. Every gateway refuses it, and ends its watches, within about a "
+    "second. Revoking it again changes nothing.",
+    access=ADMINISTER,
+    audits_reply=False,
+    client=ClientCall(gives=None, renamed={"id": "token_id"}),
+)
+
+LIST_TOKENS = IDENTITY.method(
+    ListTokens,
+    TokenPage,
+    GET("/tokens"),
+    doc="Lists the tenant's API tokens that are not revoked, including expired ones.",
+    access=OVERSEE,
+    client=ClientCall("tokens", each="tokens"),
+)

@@ -1,129 +1,28 @@
-"""The models of `ProposalService`, `MemoryService` and `ReflectionService`."""
+"""Methods that read and revise approved memory, and brief sessions with it."""
 
 from datetime import datetime
-from typing import Annotated, Literal
 
-from pydantic import computed_field
-
-from minutebook.api.models import AtPosition, AtVersion, Listing, RowsPage, SessionRow
+from minutebook.api.access import (
+    MANAGE,
+    READ,
+    READ_BY_ID,
+    RECORD,
+)
+from minutebook.api.base import AtPosition, RowsPage
+from minutebook.api.declarations import (
+    BY_HAND,
+    GET,
+    POST,
+    ApiService,
+    ClientCall,
+)
+from minutebook.api.proposals import Proposal
+from minutebook.api.sessions import SessionRow
 from minutebook.domain import limits
-from minutebook.domain.memory.commands import OfKey
-from minutebook.domain.memory.events import Action, Cause, MemoryKind
-from minutebook.domain.memory.state import AttemptState, ProposalState
-from minutebook.domain.runs.choices import Choices
-from minutebook.domain.values import Count, Model, Name, at_most
-
-
-class ProposedChange(Model):
-    action: Action
-    kind: MemoryKind
-    key: str = ""
-    value: str = ""
-    description: str = ""
-    seen_value: str | None = None
-    """What the key had when this was staged."""
-    seen_description: str = ""
-    overtaken: bool = False
-    """The proposal waits or is conflicted, and the key now has something else."""
-    erased: bool = False
-
-
-class CitedEvent(Model):
-    stream_id: str
-    """A session or, for a plan, a memory."""
-    version: int
-    position: int
-    leaf_hash: str
-    type: str
-    role: str = ""
-    quote: str = ""
-    """Its beginning, on one line."""
-    erased: bool = False
-    """It was erased, or its session deleted."""
-
-
-class ProposalDecision(Model):
-    state: ProposalState
-    version: int
-    actor: str
-    reason: str = ""
-    decided_at: datetime
-
-
-class Proposal(Model):
-    id: str
-    owner: str
-    project: str = ""
-    """Empty for the person's own memory."""
-    state: ProposalState
-    version: int
-    operations: list[ProposedChange] = []
-    evidence: list[CitedEvent] = []
-    note: str = ""
-    proposer: str
-    attempt_id: str | None = None
-    decisions: list[ProposalDecision] = []
-    erased: bool = False
-    created_at: datetime
-    as_of: datetime | None = None
-    """The instant that was asked for, or that of the version or position. Absent for the present.
-    """
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def kind(self) -> Literal["fact", "skill", "plan"]:
-        return self.operations[0].kind if len(self.operations) == 1 else "plan"
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def key(self) -> str:
-        return ", ".join(operation.key for operation in self.operations)
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def value(self) -> str:
-        return next((operation.value for operation in self.operations if operation.value), "")
-
-
-class ProposalResult(Model):
-    proposal: Proposal
-    token: str = ""
-    created: bool = False
-    """Otherwise it was there already."""
-
-
-class Consolidation(Model):
-    proposal: Proposal | None = None
-    """Absent if there are no duplicates."""
-    token: str = ""
-
-
-class GetProposal(AtVersion):
-    proposal_id: Name
-
-
-class ListProposals(Listing):
-    states: Annotated[list[ProposalState], at_most(limits.FILTER_VALUES)] = []
-    project: Name | None = None
-    """Empty for the person's own memory. If absent, all."""
-
-
-class ProposalPage(Model):
-    proposals: list[Proposal] = []
-    next_page_token: str = ""
-
-
-class GetReviewPolicy(Model):
-    pass
-
-
-class ReviewPolicy(Model):
-    separate_approver: bool = False
-    """Nobody approves what they proposed."""
-    reviewers: list[str] = []
-    """Principals who may read and decide the proposals of others."""
-    reflect_with: Choices | None = None
-    """What reflects on each completed run. With no harness, nothing does."""
+from minutebook.domain.memory.commands import OfKey, ReviseMemory
+from minutebook.domain.memory.events import Cause, MemoryKind
+from minutebook.domain.runs.commands import BriefSession
+from minutebook.domain.values import Count, Model, Name
 
 
 class Revision(Model):
@@ -239,46 +138,83 @@ class BriefingResult(Model):
     token: str = ""
 
 
-class Attempt(Model):
-    id: str
-    owner: str
-    state: AttemptState
-    version: int
-    source_session_id: str | None = None
-    """Absent for a consolidation."""
-    source_version: int | None = None
-    project: str = ""
-    session_id: str
-    """The session of its latest run."""
-    choices: Choices
-    proposer: str
-    tries: int = 0
-    proposal_ids: list[str] = []
-    refused: int = 0
-    """Candidates that looked like credentials."""
-    failure: str | None = None
-    """malformed_answer, erased, or the run's stop reason."""
-    error: str = ""
-    created_at: datetime
-    as_of: datetime | None = None
-    """The instant that was asked for, or that of the version or position. Absent for the present.
-    """
+MEMORY = ApiService(
+    "MemoryService", "memory.proto", "Reads and revises approved memory, and gives it to sessions."
+)
 
+GET_MEMORY = MEMORY.method(
+    GetMemory,
+    RevisionResult,
+    GET("/memory/value"),
+    doc="Returns a memory key's present value, its value at a position or a time, or one "
+    "revision by its number.",
+    access=READ,
+    target=None,
+    agent_grant="memory",
+    client=ClientCall(gives="revision"),
+)
 
-class AttemptResult(Model):
-    attempt: Attempt
-    token: str = ""
+LIST_MEMORY = MEMORY.method(
+    ListMemory,
+    RevisionPage,
+    GET("/memory"),
+    doc="Lists each memory key's latest revision, with the newest first. With `removed`, keys "
+    "that no longer have a value are included.",
+    access=READ,
+    target=None,
+    agent_grant="memory",
+    client=ClientCall("memory", each="revisions"),
+)
 
+LIST_REVISIONS = MEMORY.method(
+    ListRevisions,
+    RevisionPage,
+    GET("/memory/revisions"),
+    doc="Lists one memory key's revisions with the newest first.",
+    access=READ,
+    target=None,
+    agent_grant="memory",
+    client=ClientCall("memory_history", each="revisions"),
+)
 
-class GetAttempt(AtVersion):
-    attempt_id: Name
+READ_MEMORY_CHANGES = MEMORY.method(
+    ReadMemoryChanges,
+    MemoryChanges,
+    GET("/memory/changes"),
+    doc="Returns a page of revisions in the log's order, with none missing. Pass its `cursor` "
+    "as `after` to continue.",
+    access=READ,
+    target=None,
+    client=ClientCall("memory_changes"),
+)
 
+REVISE_MEMORY = MEMORY.method(
+    ReviseMemory,
+    RevisionResult,
+    POST("/memory/revisions"),
+    doc="Archives a memory key, or rolls it back to an earlier approved value.",
+    access=MANAGE,
+    target=None,
+    client=BY_HAND,
+)
 
-class ListAttempts(Listing):
-    states: Annotated[list[AttemptState], at_most(limits.FILTER_VALUES)] = []
-    session_id: Name = ""
+BRIEF_SESSION = MEMORY.method(
+    BriefSession,
+    BriefingResult,
+    POST("/sessions/{session_id}/briefing"),
+    doc="Records which revisions of memory a session is given, once, and returns them. It is "
+    "for an agent that no runner drives.",
+    access=RECORD,
+    target="session_id",
+    client=ClientCall(gives="briefing"),
+)
 
-
-class AttemptPage(Model):
-    attempts: list[Attempt] = []
-    next_page_token: str = ""
+GET_BRIEFING = MEMORY.method(
+    GetBriefing,
+    BriefingResult,
+    GET("/sessions/{session_id}/briefing"),
+    doc="Returns what a session's agents are told before the session's own history.",
+    access=READ_BY_ID,
+    target="session_id",
+    client=ClientCall("briefing", gives="briefing"),
+)

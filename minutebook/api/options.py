@@ -6,11 +6,13 @@ from typing import Any, TypedDict, TypeVar, cast
 
 from pydantic import ValidationError
 
-from minutebook.api.models import Archived, AtPosition, Dimension
+from minutebook.api.base import AtPosition
+from minutebook.api.sessions import Archived
+from minutebook.api.usage import Dimension
 from minutebook.domain import time_parser
 from minutebook.domain.entries import Entry
 from minutebook.domain.memory.events import MemoryKind
-from minutebook.domain.runs.choices import Choices, Mode, RunLimits
+from minutebook.domain.runs.choices import Mode, RunLimits
 from minutebook.domain.schedules.events import Misfire
 from minutebook.domain.services.commands import ContextChoice
 from minutebook.domain.services.events import Routing
@@ -23,6 +25,8 @@ M = TypeVar("M", bound=Model)
 Given = TypeVar("Given", bound=Mapping[str, Any])
 EntryLike = Entry | Mapping[str, Any]
 """A mapping with no `type` is a message."""
+TYPED_TIMES = ("at_time", "since", "until")
+"""The fields of a request about the past that also take a time as people type it."""
 
 
 class Past(TypedDict, total=False):
@@ -68,17 +72,6 @@ class Prompting(Choosing, Checked, total=False):
     pass
 
 
-class Configuring(Choosing, OfRun, total=False):
-    pass
-
-
-class Claiming(TypedDict, total=False):
-    places: Mapping[str, str]
-    lease_seconds: int
-    session_id: str | None
-    wait: bool
-
-
 class ScheduleTerms(Choosing, Once, total=False):
     cron: str | None
     timezone: str | None
@@ -98,24 +91,12 @@ class ScheduleChanges(ScheduleTerms, Checked, total=False):
     prompt: str | None
 
 
-class Listing(TypedDict, total=False):
-    owner: str | None
-    id_prefix: str | None
-
-
 class Proposing(Once, total=False):
     """Without a `project`, it is for the person's own memory."""
 
     project: str | None
     note: str | None
     owner: str | None
-
-
-class PolicyChanges(TypedDict, total=False):
-    separate_approver: bool | None
-    add_reviewers: Sequence[str] | None
-    remove_reviewers: Sequence[str] | None
-    reflect_with: Choices | Mapping[str, Any] | None
 
 
 class Reflecting(Once, total=False):
@@ -133,21 +114,8 @@ class OfKey(TypedDict, total=False):
     owner: str | None
 
 
-class KeyAsOf(OfKey, Past, total=False):
-    pass
-
-
 class Revising(OfKey, Once, total=False):
     pass
-
-
-class ChangesQuery(TypedDict, total=False):
-    project: str | None
-    owner: str | None
-    after: str | None
-    after_position: int | None
-    wait_seconds: int | None
-    page_size: int | None
 
 
 class ServiceTerms(Choosing, Once, total=False):
@@ -235,23 +203,6 @@ class Filters(Past, total=False):
     given: str | None
 
 
-class FilterPaging(Filters, Paging, total=False):
-    pass
-
-
-class LogQuery(TypedDict, total=False):
-    after: str | None
-    page_size: int | None
-    owner: str | None
-    actor: str | None
-    types: Sequence[str] | None
-    session_id: str | None
-    since: datetime | None
-    until: datetime | None
-    after_position: int | None
-    export: bool
-
-
 class UsageQuery(TypedDict, total=False):
     """Days are in UTC, as dates or as YYYY-MM-DD. `since` is included and `until` is not."""
 
@@ -279,11 +230,7 @@ def with_choices(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def with_instants(options: Given) -> Given:
     """Typed times are read once, so that every page of an answer is of the same instant."""
-    typed = {
-        name: options[name]
-        for name in ("at_time", "since", "until")
-        if isinstance(options.get(name), str)
-    }
+    typed = {name: options[name] for name in TYPED_TIMES if isinstance(options.get(name), str)}
     now = datetime.now(UTC)
     return cast(
         "Given", {**options, **{name: time_parser.parse(it, now) for name, it in typed.items()}}

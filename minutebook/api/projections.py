@@ -1,8 +1,16 @@
-"""The models of `ProjectionService`."""
+"""The method that queries a plugin's read model."""
 
 from typing import Annotated, Any
 
-from minutebook.api.models import Query, RowsPage
+from minutebook.api.access import (
+    READ_ACROSS_TENANT,
+)
+from minutebook.api.base import Query, RowsPage
+from minutebook.api.declarations import (
+    BY_HAND,
+    GET,
+    ApiService,
+)
 from minutebook.domain import limits
 from minutebook.domain.values import Model, Name, at_most
 
@@ -22,3 +30,18 @@ class ProjectionPage(Model):
     rows: list[dict[str, Any]] = []
     """An array with an object for each row, whose values are strings, numbers or null."""
     next_page_token: str = ""
+
+
+PROJECTIONS = ApiService(
+    "ProjectionService", "projections.proto", "Queries the read models of plugins."
+)
+
+QUERY_PROJECTION = PROJECTIONS.method(
+    QueryProjection,
+    ProjectionPage,
+    GET("/projections/{projection}/queries/{query}"),
+    doc="Returns a page of a named query on a plugin's read model, over the caller's sessions.",
+    access=READ_ACROSS_TENANT,
+    target=None,
+    client=BY_HAND,
+)

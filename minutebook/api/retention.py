@@ -1,7 +1,17 @@
-"""The models of `RetentionService`."""
+"""Methods that plan and run the cleanup of expired sessions."""
 
 from datetime import datetime
 
+from minutebook.api.access import (
+    ADMINISTER,
+    OVERSEE,
+)
+from minutebook.api.declarations import (
+    GET,
+    POST,
+    ApiService,
+    ClientCall,
+)
 from minutebook.domain.session.events import Kind
 from minutebook.domain.values import Model, Name
 
@@ -58,3 +68,51 @@ class Cleanup(Model):
 
 class CleanupResult(Model):
     cleanup: Cleanup
+
+
+RETENTION = ApiService(
+    "RetentionService",
+    "retention.proto",
+    "Deletes the sessions that the retention policy has expired.",
+)
+
+PLAN_CLEANUP = RETENTION.method(
+    PlanCleanup,
+    CleanupPlan,
+    GET("/cleanup-plan"),
+    doc="Returns what the gateway's retention policy would delete in the caller's tenant. It "
+    "changes nothing.",
+    access=OVERSEE,
+)
+
+START_CLEANUP = RETENTION.method(
+    StartCleanup,
+    CleanupResult,
+    POST("/cleanups"),
+    doc="Starts a planned cleanup, which the jobs role carries out. If anything that the plan "
+    "was made from has changed, it fails with `plan_stale`. A repeated call returns the "
+    "same cleanup.",
+    access=ADMINISTER,
+    audits_reply=False,
+    client=ClientCall(gives="cleanup"),
+)
+
+GET_CLEANUP = RETENTION.method(
+    GetCleanup,
+    CleanupResult,
+    GET("/cleanups/{id}"),
+    doc="Returns a cleanup's present state.",
+    access=OVERSEE,
+    client=ClientCall("cleanup", gives="cleanup", renamed={"id": "cleanup_id"}),
+)
+
+CANCEL_CLEANUP = RETENTION.method(
+    CancelCleanup,
+    CleanupResult,
+    POST("/cleanups/{id}/cancel"),
+    doc="Stops a cleanup, which deletes nothing after this returns. What it has deleted stays "
+    "deleted.",
+    access=ADMINISTER,
+    audits_reply=False,
+    client=ClientCall(gives="cleanup", renamed={"id": "cleanup_id"}),
+)

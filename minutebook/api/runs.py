@@ -1,19 +1,37 @@
-"""The models of `RunService` and `RunnerService`."""
+"""Methods that start, steer and stop runs, and answer what their agents ask."""
 
 from datetime import datetime
-from typing import Annotated
 
-from pydantic import Field
-
-from minutebook.api.models import Message, RowsPage, SessionRow
+from minutebook.api.access import (
+    MANAGE,
+    READ_ACROSS_TENANT,
+    READERS,
+    Access,
+)
+from minutebook.api.base import RowsPage
+from minutebook.api.declarations import (
+    BY_HAND,
+    GET,
+    POST,
+    ApiService,
+    ClientCall,
+)
 from minutebook.domain import limits
-from minutebook.domain.entries import Outcome, ShortText
 from minutebook.domain.messages import Part
-from minutebook.domain.runs.choices import Choices, Harness, InteractionKind, Mode, Names, Verdict
-from minutebook.domain.runs.events import Cause, Decider
-from minutebook.domain.session.commands import SessionCommand
+from minutebook.domain.runs.choices import Harness, InteractionKind, Verdict
+from minutebook.domain.runs.commands import (
+    Answer,
+    CancelRun,
+    CloseSession,
+    CompactSession,
+    ConfigureSession,
+    Prompt,
+    RetractSteer,
+    RetryRun,
+    Steer,
+)
 from minutebook.domain.session.state import State
-from minutebook.domain.values import Count, Identifier, Model, Name, at_most
+from minutebook.domain.values import Model, Name
 
 
 class RunReceipt(Model):
@@ -69,100 +87,137 @@ class Harnesses(Model):
     harnesses: list[Harness] = []
 
 
-class Offer(Model):
-    runner: Identifier
-    """An id that the process makes up when it starts."""
-    harnesses: Annotated[list[Harness], at_most(limits.FILTER_VALUES)] = []
-    idle_session_ids: Annotated[list[Name], at_most(limits.OFFERED_NAMES)] = []
-    """Sessions whose agents it keeps alive between runs."""
-    leaving: bool = False
-    stored_session_ids: Annotated[list[Name], at_most(limits.OFFERED_NAMES)] = []
-    """Other sessions, of which it has files on disk."""
+RUNS = ApiService(
+    "RunService",
+    "runs.proto",
+    "Starts, steers and stops the runs of agents, and answers what they ask.",
+)
 
+PROMPT = RUNS.method(
+    Prompt,
+    RunReceipt,
+    POST("/sessions/{session_id}/prompt"),
+    doc="Queues a run. A session has at most one run at a time.",
+    access=MANAGE,
+    target="session_id",
+    audits_reply=False,
+    client=BY_HAND,
+)
 
-class Releases(Model):
-    session_ids: list[str] = []
-    """The idle sessions whose agents are to be released, and the stored ones that are erased."""
+STEER = RUNS.method(
+    Steer,
+    RunReceipt,
+    POST("/sessions/{session_id}/steer"),
+    doc="Keeps a message for the agent until it has finished its present answer.",
+    access=MANAGE,
+    target="session_id",
+    audits_reply=False,
+    client=BY_HAND,
+)
 
+RETRACT_STEER = RUNS.method(
+    RetractSteer,
+    RunReceipt,
+    POST("/sessions/{session_id}/retract"),
+    doc="Takes back a steer that has not been delivered yet.",
+    access=MANAGE,
+    target="session_id",
+    audits_reply=False,
+    client=ClientCall(positional=["session_id", "steer_id"]),
+)
 
-class ClaimRun(Model):
-    runner: Identifier
-    """An id that the process makes up when it starts."""
-    harnesses: Annotated[list[Identifier], at_most(limits.FILTER_VALUES)] = []
-    places: Annotated[dict[Identifier, Identifier], at_most(limits.FILTER_VALUES)] = {}
-    """For each workspace's name, what identifies its folder."""
-    lease_seconds: Annotated[int, Field(ge=1, le=3600)] = 30
-    session_id: Name = ""
-    """Take only this session's run."""
-    wait: bool = False
-    """For up to a second, if nothing is queued."""
+CANCEL_RUN = RUNS.method(
+    CancelRun,
+    RunReceipt,
+    POST("/sessions/{session_id}/cancel"),
+    doc="Asks the agent to stop the run or one of its subagents, and drops the steers and "
+    "interactions that are waiting.",
+    access=MANAGE,
+    target="session_id",
+    audits_reply=False,
+    client=ClientCall(positional=["session_id"]),
+)
 
+CONFIGURE_SESSION = RUNS.method(
+    ConfigureSession,
+    RunReceipt,
+    POST("/sessions/{session_id}/configure"),
+    doc="Changes how a session runs. A new mode and new limits apply at once, and the other "
+    "choices apply from the next run. Naming the same workspace again between runs frees "
+    "the session from the folder that it has run in.",
+    access=MANAGE,
+    target="session_id",
+    audits_reply=False,
+    client=ClientCall(positional=["session_id"]),
+)
 
-class Assignment(Model):
-    session: SessionRow
-    run_id: str
-    lease: int
-    """The fencing token, which each write of the run must carry."""
-    cause: Cause
-    choices: Choices
-    prompt: list[Message] = []
-    context_version: int = 0
-    """A handover is the context view at this version."""
-    agent_session_id: str = ""
-    """The harness's own session, if that still holds the history."""
-    agent_run_id: str = ""
-    """The last run of that session."""
-    agent_cost_usd: float = 0.0
-    """What that session has cost so far."""
-    unseen: list[Message] = []
-    """Messages that it lacks."""
-    briefed: bool = False
-    """A handover begins with what GetBriefing gives."""
-    mcp_servers: Names | None = None
-    """If present, the agent gets only these of its harness's."""
-    credential: str = Field("", repr=False)
-    """For an investigation: a token that reads the session's parent while this run is leased."""
-    credential_key: str = Field("", repr=False)
-    """The runner derives its agent's credential from this, and keeps this from the agent."""
+COMPACT_SESSION = RUNS.method(
+    CompactSession,
+    RunReceipt,
+    POST("/sessions/{session_id}/compact"),
+    doc="Queues a run in which the agent compacts its context.",
+    access=MANAGE,
+    target="session_id",
+    audits_reply=False,
+    client=ClientCall(positional=["session_id"]),
+)
 
+RETRY_RUN = RUNS.method(
+    RetryRun,
+    RunReceipt,
+    POST("/sessions/{session_id}/retry"),
+    doc="Queues a new run with the last run's prompt, if that run failed and is retryable.",
+    access=MANAGE,
+    target="session_id",
+    audits_reply=False,
+    client=ClientCall(positional=["session_id"]),
+)
 
-class Claimed(Model):
-    assignment: Assignment | None = None
+CLOSE_SESSION = RUNS.method(
+    CloseSession,
+    RunReceipt,
+    POST("/sessions/{session_id}/close"),
+    doc="Cancels the run and releases the agent. The history stays, and the session can be "
+    "prompted again.",
+    access=MANAGE,
+    target="session_id",
+    audits_reply=False,
+    client=ClientCall(positional=["session_id"]),
+)
 
+ANSWER = RUNS.method(
+    Answer,
+    RunReceipt,
+    POST("/sessions/{session_id}/approve"),
+    doc="Gives the verdict on an interaction, which takes only one.",
+    access=MANAGE,
+    target="session_id",
+    audits_reply=False,
+    client=BY_HAND,
+)
 
-class PollRun(Model):
-    session_id: Name
-    lease: Count
-    after: Count = 0
-    """The version of the last orders."""
+LIST_INTERACTIONS = RUNS.method(
+    ListInteractions,
+    InteractionPage,
+    GET("/approvals"),
+    doc="Lists the permission requests, plans and questions that wait for an answer, in one "
+    "session or in all.",
+    access=READ_ACROSS_TENANT,
+    target="session_id",
+    client=BY_HAND,
+)
 
+LIST_HARNESSES = RUNS.method(
+    ListHarnesses,
+    Harnesses,
+    GET("/harnesses"),
+    doc="Lists the harnesses that the tenant's runners offer.",
+    access=Access("read", READERS),
+    client=ClientCall("harnesses", gives="harnesses"),
+)
 
-class Ruling(Model):
-    interaction_id: str
-    verdict: Verdict
-    by: Decider
-    answer: str = ""
-
-
-class Orders(Model):
-    version: int = 0
-    stop: str | None = None
-    """The reason, if the run is to stop."""
-    mode: Mode = "default"
-    rulings: list[Ruling] = []
-    """Append an ask_end with delivered before acting on one."""
-    stopped_subagents: list[str] = []
-
-
-class FinishTurn(SessionCommand):
-    lease: Count
-    outcome: Outcome = "completed"
-    stop_reason: Identifier | None = None
-    error: ShortText = ""
-    retryable: bool = False
-
-
-class NextTurn(Model):
-    prompt: list[Message] = []
-    """Steers for the agent. If empty, the run is over."""
-    token: str = ""
+CONVERSE = RUNS.two_way_stream(
+    "Converse",
+    doc="Takes a prompt and then the controls of its run. It returns their receipts, and the "
+    "events until the run ends. Dropping the stream does not end the run.",
+)

@@ -1,11 +1,33 @@
-"""The models of `ScheduleService`."""
+"""Methods that define and fire schedules."""
 
 from datetime import datetime
 from typing import Annotated, Literal
 
-from minutebook.api.models import AtVersion, Listing, Query, RowsPage
+from minutebook.api.access import (
+    ANYONE,
+    MANAGE,
+    READ,
+    READ_ACROSS_TENANT,
+)
+from minutebook.api.base import AtVersion, Deleted, Listing, Query, RowsPage
+from minutebook.api.declarations import (
+    DELETE,
+    GET,
+    PATCH,
+    POST,
+    ApiService,
+    ClientCall,
+)
 from minutebook.domain import limits
 from minutebook.domain.runs.choices import Choices
+from minutebook.domain.schedules.commands import (
+    CreateSchedule,
+    FireSchedule,
+    PauseSchedule,
+    ResumeSchedule,
+    ScheduleCommand,
+    UpdateSchedule,
+)
 from minutebook.domain.schedules.events import FireCause, Misfire, SkipReason
 from minutebook.domain.values import Count, Instant, Model, Name, page_size
 
@@ -114,3 +136,132 @@ class PreviewSchedule(Model):
 
 class Preview(Model):
     times: list[datetime] = []
+
+
+SCHEDULES = ApiService("ScheduleService", "schedules.proto", "Starts sessions on a timetable.")
+
+CREATE_SCHEDULE = SCHEDULES.method(
+    CreateSchedule,
+    ScheduleResult,
+    POST("/schedules"),
+    doc="Creates a schedule, whose name must be unique for its owner. Give either `cron` with "
+    "a `timezone`, or `at`. The mode is `plan` by default.",
+    access=MANAGE,
+    target=None,
+    agent_grant="schedules",
+    client=ClientCall(positional=["name", "prompt"], gives="schedule"),
+)
+
+UPDATE_SCHEDULE = SCHEDULES.method(
+    UpdateSchedule,
+    ScheduleResult,
+    PATCH("/schedules/{schedule_id}"),
+    doc="Changes a schedule and works out its next slot again. Its past fires stay. An absent "
+    "field is unchanged, and zero or an empty string clears one.",
+    access=MANAGE,
+    target="schedule_id",
+    agent_grant="schedules",
+    client=ClientCall(gives="schedule"),
+)
+
+PAUSE_SCHEDULE = SCHEDULES.method(
+    PauseSchedule,
+    ScheduleResult,
+    POST("/schedules/{schedule_id}/pause"),
+    doc="Stops future fires until the schedule is resumed. A fire that is already running goes on.",
+    access=MANAGE,
+    target="schedule_id",
+    agent_grant="schedules",
+    client=ClientCall(gives="schedule"),
+)
+
+RESUME_SCHEDULE = SCHEDULES.method(
+    ResumeSchedule,
+    ScheduleResult,
+    POST("/schedules/{schedule_id}/resume"),
+    doc="Resumes a paused schedule. The slots that passed during the pause do not fire.",
+    access=MANAGE,
+    target="schedule_id",
+    agent_grant="schedules",
+    client=ClientCall(gives="schedule"),
+)
+
+DELETE_SCHEDULE = SCHEDULES.method(
+    ScheduleCommand,
+    Deleted,
+    DELETE("/schedules/{schedule_id}"),
+    name="DeleteSchedule",
+    doc="Deletes a schedule and keeps its sessions. Deleting twice is not an error.",
+    access=MANAGE,
+    target="schedule_id",
+    audits_reply=False,
+    agent_grant="schedules",
+    client=ClientCall(gives=None),
+)
+
+FIRE_SCHEDULE = SCHEDULES.method(
+    FireSchedule,
+    FireResult,
+    POST("/schedules/{schedule_id}/fires"),
+    doc="Fires a schedule now, even if it is paused. This moves no slot and does not count "
+    "towards `max_fires`.",
+    access=MANAGE,
+    target="schedule_id",
+    audits_reply=False,
+    client=ClientCall(gives="fire"),
+)
+
+GET_SCHEDULE = SCHEDULES.method(
+    GetSchedule,
+    ScheduleResult,
+    GET("/schedules/{schedule_id}"),
+    GET("/schedule-names/{name:path}"),
+    doc="Returns a schedule by its id or its name, as it is now or was in the past.",
+    access=READ,
+    target="schedule_id",
+    agent_grant="schedules",
+    client=ClientCall(positional=["schedule_id"], gives="schedule"),
+)
+
+LIST_SCHEDULES = SCHEDULES.method(
+    ListSchedules,
+    SchedulePage,
+    GET("/schedules"),
+    doc="Lists schedules with the oldest first.",
+    access=READ_ACROSS_TENANT,
+    target=None,
+    agent_grant="schedules",
+    client=ClientCall("schedules", each="schedules"),
+)
+
+GET_FIRE = SCHEDULES.method(
+    GetFire,
+    FireResult,
+    GET("/schedules/{schedule_id}/fires/{number}"),
+    doc="Returns one of a schedule's fires or skips by its number.",
+    access=READ,
+    target="schedule_id",
+    client=ClientCall(gives="fire"),
+)
+
+LIST_FIRES = SCHEDULES.method(
+    ListFires,
+    FirePage,
+    GET("/schedules/{schedule_id}/fires"),
+    doc="Lists a schedule's fires and skips with the newest first.",
+    access=READ,
+    target="schedule_id",
+    agent_grant="schedules",
+    client=ClientCall("fires", each="fires"),
+)
+
+PREVIEW_SCHEDULE = SCHEDULES.method(
+    PreviewSchedule,
+    Preview,
+    GET("/schedule-preview"),
+    doc="Returns the next times at which a cron expression fires, according to the server's "
+    "time zone data.",
+    access=ANYONE,
+    agent_grant="schedules",
+    client=ClientCall(gives="times"),
+)

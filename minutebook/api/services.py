@@ -1,12 +1,37 @@
-"""The models of `ServiceService` and `ChannelService`."""
+"""Methods that define services and send them messages."""
 
 from datetime import datetime
 from typing import Literal
 
 from pydantic import Field
 
-from minutebook.api.models import AtVersion, Listing
+from minutebook.api.access import (
+    MANAGE,
+    READ,
+    READ_ACROSS_TENANT,
+    WRITERS,
+    Access,
+)
+from minutebook.api.base import AtVersion, Deleted, Listing
+from minutebook.api.declarations import (
+    BY_HAND,
+    DELETE,
+    GET,
+    PATCH,
+    POST,
+    ApiService,
+    ClientCall,
+)
 from minutebook.domain.runs.choices import Choices
+from minutebook.domain.services.commands import (
+    CreateService,
+    GetReply,
+    RefreshService,
+    RotateSecret,
+    SendMessage,
+    ServiceChange,
+    UpdateService,
+)
 from minutebook.domain.services.events import ContextKind, Routing
 from minutebook.domain.values import Model, Name
 
@@ -112,3 +137,115 @@ class Reply(Model):
 class ReplyResult(Model):
     reply: Reply
     token: str = ""
+
+
+SERVICES = ApiService(
+    "ServiceService",
+    "services.proto",
+    "Defines services, which answer incoming messages with sessions.",
+)
+
+CREATE_SERVICE = SERVICES.method(
+    CreateService,
+    ServiceResult,
+    POST("/services"),
+    doc="Creates a service, whose name must be unique for its owner. A context that is over "
+    "the budget is refused.",
+    access=MANAGE,
+    target=None,
+    client=BY_HAND,
+)
+
+UPDATE_SERVICE = SERVICES.method(
+    UpdateService,
+    ServiceResult,
+    PATCH("/services/{service_id}"),
+    doc="Changes a service, which makes a new revision of it. An absent field is unchanged.",
+    access=MANAGE,
+    target="service_id",
+    client=BY_HAND,
+)
+
+REFRESH_SERVICE = SERVICES.method(
+    RefreshService,
+    ServiceResult,
+    POST("/services/{service_id}/refresh"),
+    doc="Pins a service's context to the present version of its prototype session. A summary "
+    "is made again.",
+    access=MANAGE,
+    target="service_id",
+    client=ClientCall(gives="service"),
+)
+
+ROTATE_SECRET = SERVICES.method(
+    RotateSecret,
+    Rotated,
+    POST("/services/{service_id}/secret"),
+    doc="Opens a service's webhook, gives it a new secret, or closes it. The old secret stops "
+    "working at once, and a retry gives another secret.",
+    access=MANAGE,
+    target="service_id",
+    client=BY_HAND,
+)
+
+DELETE_SERVICE = SERVICES.method(
+    ServiceChange,
+    Deleted,
+    DELETE("/services/{service_id}"),
+    name="DeleteService",
+    doc="Deletes a service and keeps its sessions. Deleting twice is not an error.",
+    access=MANAGE,
+    target="service_id",
+    audits_reply=False,
+    client=ClientCall(gives=None),
+)
+
+GET_SERVICE = SERVICES.method(
+    GetService,
+    ServiceResult,
+    GET("/services/{service_id}"),
+    GET("/service-names/{name:path}"),
+    doc="Returns a service by its id or its name, as it is now or was in the past. A "
+    "session's `service_revision` is a version to ask for.",
+    access=READ,
+    target="service_id",
+    client=ClientCall(positional=["service_id"], gives="service"),
+)
+
+LIST_SERVICES = SERVICES.method(
+    ListServices,
+    ServicePage,
+    GET("/services"),
+    doc="Lists services with the newest first.",
+    access=READ_ACROSS_TENANT,
+    target=None,
+    client=ClientCall("services", each="services"),
+)
+
+
+CHANNELS = ApiService(
+    "ChannelService", "services.proto", "Sends messages to a service and fetches its replies."
+)
+
+SEND_MESSAGE = CHANNELS.method(
+    SendMessage,
+    ReplyResult,
+    POST("/services/{service_id}/messages"),
+    doc="Sends a message to a service, and returns once it is durable. The same `request_id` "
+    "gives the same reply.",
+    access=Access("write", WRITERS),
+    target="service_id",
+    audits_reply=False,
+    client=BY_HAND,
+)
+
+GET_REPLY = CHANNELS.method(
+    GetReply,
+    ReplyResult,
+    GET("/services/{service_id}/messages/{request_id:path}"),
+    doc="Returns the reply to a message, to its sender only. It waits up to `wait_seconds` "
+    "for the reply to be final.",
+    access=Access("read", WRITERS),
+    target="service_id",
+    client=ClientCall(positional=["service_id", "request_id"], gives="reply"),
+)

@@ -23,8 +23,8 @@ from minutebook.cli.common import (
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
+    from minutebook.api.events import EventRecord
     from minutebook.api.identity import ApiToken
-    from minutebook.api.models import EventRecord
 
 tokens = group("Issue, list and revoke API tokens.")
 

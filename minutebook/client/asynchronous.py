@@ -8,21 +8,25 @@ from itertools import chain, groupby
 from typing import Any, Self, Unpack
 
 from minutebook import process_forks
-from minutebook.api import methods
-from minutebook.api import models as m
 from minutebook.api import options as o
-from minutebook.api.methods import Method, Request, Response
+from minutebook.api import sessions as m
+from minutebook.api.declarations import Method, Request, Response
+from minutebook.api.events import LIST_EVENTS, EventRecord, Frame, WatchEvents
+from minutebook.api.sessions import (
+    APPEND,
+    GET_BLOB_CHUNK,
+    GET_SESSION,
+    GET_TRANSCRIPT,
+    PUT_BLOB_CHUNK,
+    READ_SOURCE,
+)
+from minutebook.api.usage import GET_USAGE, UsagePage, UsageRow
 from minutebook.client.calls.audit import AuditCalls
 from minutebook.client.calls.base import with_key
-from minutebook.client.calls.debugging import DebugCalls
-from minutebook.client.calls.erasure import ErasureCalls
-from minutebook.client.calls.identity import IdentityCalls
 from minutebook.client.calls.memory import MemoryCalls
-from minutebook.client.calls.operations import OperatingCalls
 from minutebook.client.calls.projections import ProjectionCalls
-from minutebook.client.calls.retention import RetentionCalls
+from minutebook.client.calls.proposals import ProposalCalls
 from minutebook.client.calls.runs import RunCalls
-from minutebook.client.calls.schedules import ScheduleCalls
 from minutebook.client.calls.services import ServiceCalls
 from minutebook.client.items import Items
 from minutebook.client.output import AsyncOutput
@@ -38,19 +42,7 @@ from minutebook.domain.session.views import View
 _LATEST = "latest"
 
 
-class AsyncClient(
-    IdentityCalls,
-    AuditCalls,
-    ErasureCalls,
-    RetentionCalls,
-    RunCalls,
-    ScheduleCalls,
-    MemoryCalls,
-    ServiceCalls,
-    DebugCalls,
-    OperatingCalls,
-    ProjectionCalls,
-):
+class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls, ProjectionCalls):
     """Uses the named server, else the home's running server, else the home itself, in process.
 
     A query sees this client's own writes; until it has made one, or always with `latest`, it sees
@@ -97,12 +89,6 @@ class AsyncClient(
 
     # Commands
 
-    async def create_session(
-        self, title: str | None = None, **options: Unpack[o.NewSession]
-    ) -> m.SessionRow:
-        """With `key`, returns the session that already has it, if there is one."""
-        return (await self._command(methods.CREATE_SESSION, title=title, **options)).session
-
     async def append(
         self,
         session_id: str,
@@ -134,7 +120,7 @@ class AsyncClient(
         _check_size(command)
         for holder_id, held in blobs.items():
             await self._upload(holder_id, held)
-        receipt = await self._connection.call(methods.APPEND, command)
+        receipt = await self._connection.call(APPEND, command)
         self._saw(receipt.token)
         self._epoch = receipt.token.partition(".")[0]
         if not receipt.messages:
@@ -177,70 +163,21 @@ class AsyncClient(
         end = {"outcome": outcome, "run_id": run_id, "stop_reason": stop_reason, "error": error}
         return await self.append(session_id, {"type": "run_end", **end}, **options)
 
-    async def update_session(self, session_id: str, **changes: Unpack[o.Changes]) -> m.SessionRow:
-        """An absent field is unchanged, and an empty one is cleared."""
-        return (
-            await self._command(methods.UPDATE_SESSION, session_id=session_id, **changes)
-        ).session
-
-    async def fork_session(
-        self,
-        session_id: str,
-        *,
-        at_version: int | None = None,
-        title: str | None = None,
-        **options: Unpack[o.Checked],
-    ) -> m.SessionRow:
-        """A new session that shares this one's history up to a version, copying nothing."""
-        fork = {"session_id": session_id, "at_version": at_version, "title": title}
-        return (await self._command(methods.FORK_SESSION, **fork, **options)).session
-
-    async def clear_session(self, session_id: str, **options: Unpack[o.Checked]) -> m.SessionRow:
-        """Cancels the run, and returns an empty successor with the same settings."""
-        return (
-            await self._command(methods.CLEAR_SESSION, session_id=session_id, **options)
-        ).session
-
-    async def delete_session(self, session_id: str, *, expected_version: int | None = None) -> None:
-        """Deletes its subagents too. Deleting twice is no error."""
-        deleted = await self._call(
-            methods.DELETE_SESSION, session_id=session_id, expected_version=expected_version
-        )
-        self._saw(deleted.token)
-
     # Queries
 
     async def get_session(
         self, session_id: str | None = None, *, key: str | None = None, **when: Unpack[o.AsOf]
     ) -> m.SessionRow:
         """By id or by key, now or as of a version, a position or a recorded time."""
-        found = await self._query(methods.GET_SESSION, session_id=session_id, key=key, **when)
+        found = await self._query(GET_SESSION, session_id=session_id, key=key, **when)
         self._epoch = found.epoch or self._epoch
         return found.session
-
-    async def list_sessions(self, **query: Unpack[o.FilterPaging]) -> m.SessionPage:
-        """One page of the inventory, newest activity first, with the total."""
-        return await self._query(methods.LIST_SESSIONS, **query)
-
-    def sessions(self, **filters: Unpack[o.Filters]) -> Items[m.SessionRow]:
-        """Every page of the inventory."""
-
-        async def pages() -> AsyncGenerator[list[m.SessionRow], None]:
-            token, fixed = None, o.with_instants(filters)
-            while token != "":
-                page = await self.list_sessions(
-                    page_size=limits.PAGE_ROWS.value, page_token=token, **fixed
-                )
-                token = page.next_page_token
-                yield page.sessions
-
-        return Items(pages())
 
     async def transcript_page(
         self, session_id: str, *, blobs: bool = True, **query: Unpack[o.TranscriptPaging]
     ) -> m.TranscriptPage:
         """One page. Without `blobs`, large bodies stay references, for `read_blob`."""
-        page = await self._query(methods.GET_TRANSCRIPT, session_id=session_id, **query)
+        page = await self._query(GET_TRANSCRIPT, session_id=session_id, **query)
         if not blobs:
             return page
         return page.model_copy(
@@ -261,53 +198,17 @@ class AsyncClient(
 
         return Items(pages())
 
-    async def search_page(
-        self,
-        text: str,
-        *,
-        session_id: str | None = None,
-        owner: str | None = None,
-        **paging: Unpack[o.Paging],
-    ) -> m.SearchPage:
-        """One page of hits, best first."""
-        return await self._query(
-            methods.SEARCH, text=text, session_id=session_id, owner=owner, **paging
-        )
-
-    def search(
-        self, text: str, *, session_id: str | None = None, owner: str | None = None
-    ) -> Items[m.SearchHit]:
-        """Every hit, best first. Each word of the text must occur, and none is an operator."""
-
-        async def pages() -> AsyncGenerator[list[m.SearchHit], None]:
-            token = None
-            while token != "":
-                page = await self.search_page(
-                    text, session_id=session_id, owner=owner, page_token=token
-                )
-                token = page.next_page_token
-                yield page.hits
-
-        return Items(pages())
-
-    async def usage_page(self, **query: Unpack[o.UsagePaging]) -> m.UsagePage:
+    async def usage_page(self, **query: Unpack[o.UsagePaging]) -> UsagePage:
         """One page of usage, grouped `by` some dimensions, with the total of every page."""
-        fields = {name: v.isoformat() if isinstance(v, date) else v for name, v in query.items()}
-        return await self._query(methods.GET_USAGE, **fields)
+        return await self._query(GET_USAGE, **_with_days_as_text(query))
 
-    def usage(self, **query: Unpack[o.UsageQuery]) -> Items[m.UsageRow]:
+    def usage(self, **query: Unpack[o.UsageQuery]) -> Items[UsageRow]:
         """Every group, or without `by` the total alone. What was never reported is None."""
-
-        async def pages() -> AsyncGenerator[list[m.UsageRow], None]:
-            token = None
-            while token != "":
-                page = await self.usage_page(
-                    page_size=limits.PAGE_ROWS.value, page_token=token, **query
-                )
-                token = page.next_page_token
-                yield page.rows if query.get("by") else [page.total]
-
-        return Items(pages())
+        return self._every_page(
+            lambda page: page.rows if query.get("by") else [page.total],
+            GET_USAGE,
+            **_with_days_as_text(query),
+        )
 
     def events(
         self,
@@ -316,23 +217,17 @@ class AsyncClient(
         after_version: int = 0,
         types: Sequence[str] = (),
         page_size: int = limits.PAGE_MESSAGES.value,
-    ) -> Items[m.EventRecord]:
+    ) -> Items[EventRecord]:
         """The session's own events, in order."""
 
-        async def pages() -> AsyncGenerator[list[m.EventRecord], None]:
+        async def pages() -> AsyncGenerator[list[EventRecord], None]:
             query = {"session_id": session_id, "types": types, "page_size": page_size}
             after = after_version
-            while events := (
-                await self._call(methods.LIST_EVENTS, after_version=after, **query)
-            ).events:
+            while events := (await self._call(LIST_EVENTS, after_version=after, **query)).events:
                 after = events[-1].version
                 yield events
 
         return Items(pages())
-
-    async def read_log(self, **query: Unpack[o.LogQuery]) -> m.LogPage:
-        """One page of events, without content. While it has `more`, go on `after` its `cursor`."""
-        return await self._call(methods.READ_LOG, **query)
 
     def watch(
         self,
@@ -342,16 +237,12 @@ class AsyncClient(
         after: str | None = None,
         from_now: bool = False,
         owner: str | None = None,
-    ) -> Items[m.Frame]:
+    ) -> Items[Frame]:
         """One session, or all of the caller's: a replay from the cursor `after`, one frame with
         no event, then live events. Reconnects by itself, and ends if its one session is deleted.
         """
         watched = {"session_id": session_id, "run_id": run_id, "after": after, "from_now": from_now}
-        return Items(self._connection.watch(o.request(m.WatchEvents, owner=owner, **watched)))
-
-    async def sources(self, session_id: str) -> list[m.SourceFile]:
-        """The files that the session was imported from, the most recently imported last."""
-        return (await self._call(methods.LIST_SOURCES, session_id=session_id)).sources
+        return Items(self._connection.watch(o.request(WatchEvents, owner=owner, **watched)))
 
     def read_source(self, session_id: str, source: m.SourceFile) -> Items[bytes]:
         """An imported file's bytes, exactly as they were last read."""
@@ -360,7 +251,7 @@ class AsyncClient(
             after: int | None = 0
             while after is not None:
                 page = await self._call(
-                    methods.READ_SOURCE, session_id=session_id, version=source.version, after=after
+                    READ_SOURCE, session_id=session_id, version=source.version, after=after
                 )
                 after = page.next_after
                 inline: list[bytes] = []
@@ -381,13 +272,9 @@ class AsyncClient(
         async def pages() -> AsyncGenerator[list[bytes], None]:
             for number in range(blob.chunk_count):
                 get = {"session_id": session_id, "blob": blob, "number": number}
-                yield [(await self._call(methods.GET_BLOB_CHUNK, **get)).data]
+                yield [(await self._call(GET_BLOB_CHUNK, **get)).data]
 
         return Items(pages())
-
-    async def server_info(self) -> m.ServerInfo:
-        """The build, what it can do, and how far its read models have come."""
-        return await self._call(methods.GET_SERVER_INFO)
 
     async def _call(self, method: Method[Request, Response], /, **fields: Any) -> Response:
         return await self._connection.call(method, o.request(method.request, **fields))
@@ -412,13 +299,6 @@ class AsyncClient(
                 return answer
             if checking == self._unchecked:
                 self._unchecked = ""
-
-    async def _command(
-        self, method: Method[Request, m.SessionResult], /, **fields: Any
-    ) -> m.SessionResult:
-        result = await self._call(method, **with_key(fields))
-        self._saw(result.token)
-        return result
 
     def _saw(self, token: str) -> None:
         """Keep the furthest token: receipts of concurrent calls arrive in any order."""
@@ -462,7 +342,7 @@ class AsyncClient(
             for number in range(blob.chunk_count):
                 data = bytes(body[number * size : (number + 1) * size])
                 put = {"session_id": session_id, "blob": blob, "number": number, "data": data}
-                if (await self._call(methods.PUT_BLOB_CHUNK, **put)).complete:
+                if (await self._call(PUT_BLOB_CHUNK, **put)).complete:
                     break
 
     async def _filled(self, session_id: str, parts: Sequence[Part]) -> list[Part]:
@@ -501,7 +381,7 @@ def _check_size(command: Append) -> None:
     if sum(map(large_bodies.generous_size, command.entries)) > limits.REQUEST_BYTES.value:
         from minutebook.wire.protobuf import encode_request
 
-        encode_request(command, methods.APPEND.name)
+        encode_request(command, APPEND.name)
 
 
 def _from_whole_exchange(messages: list[m.Message]) -> list[m.Message]:
@@ -519,3 +399,7 @@ def _from_whole_exchange(messages: list[m.Message]) -> list[m.Message]:
 def _has_blobs(message: m.Message) -> bool:
     spliced = message.original is not None and bool(message.original.splices)
     return spliced or any(part.blob for part in message.parts)
+
+
+def _with_days_as_text(query: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: it.isoformat() if isinstance(it, date) else it for name, it in query.items()}

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from minutebook.api.models import Message
+from minutebook.api.sessions import Message
 from minutebook.client.adapter_support import redacted_messages, sessions
 from minutebook.client.adapter_support.extras import extra
 from minutebook.client.adapter_support.loop_bridge import AnyClient, Bridge

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import orjson
 from pydantic import ValidationError
 
-from minutebook.api.models import EventRecord
+from minutebook.api.events import EventRecord
 from minutebook.client.blocking import Client
 from minutebook.domain import errors, limits
 from minutebook.domain.event_types import read_content, read_facts

@@ -10,10 +10,45 @@ from typing import Any
 
 import minutebook
 from minutebook.api import methods
-from minutebook.api import models as m
-from minutebook.api.identity import Identity
-from minutebook.api.methods import Method, Request, Response
+from minutebook.api import sessions as m
+from minutebook.api.base import Deleted, Query
+from minutebook.api.declarations import Method, Request, Response
+from minutebook.api.events import (
+    LIST_EVENTS,
+    READ_LOG,
+    WATCH,
+    EventPage,
+    Frames,
+    ListEvents,
+    WatchEvents,
+)
+from minutebook.api.identity import (
+    CREATE_TOKEN,
+    GET_IDENTITY,
+    LIST_PRINCIPALS,
+    LIST_TOKENS,
+    REVOKE_TOKEN,
+    Identity,
+)
 from minutebook.api.runs import RunReceipt
+from minutebook.api.server import GET_SERVER_INFO, GetServerInfo, ProjectionStatus, ServerInfo
+from minutebook.api.sessions import (
+    APPEND,
+    CLEAR_SESSION,
+    CREATE_SESSION,
+    DELETE_SESSION,
+    FORK_SESSION,
+    GET_BLOB_CHUNK,
+    GET_SESSION,
+    GET_TRANSCRIPT,
+    LIST_SESSIONS,
+    LIST_SOURCES,
+    PUT_BLOB_CHUNK,
+    READ_SOURCE,
+    SEARCH,
+    UPDATE_SESSION,
+)
+from minutebook.api.usage import GET_USAGE, GetUsage, UsagePage
 from minutebook.commands.executor import Done
 from minutebook.commands.identity.tokens import Tokens
 from minutebook.commands.sessions.commands import SessionCommands
@@ -84,33 +119,33 @@ class Dispatcher:
         self._follower = follower
         self._models = models
         self._authorizer = authorizer
-        self._opened: SingleFlight[m.Frames] = SingleFlight()
+        self._opened: SingleFlight[Frames] = SingleFlight()
         self._handlers: dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]] = {
-            methods.CREATE_SESSION: self._with_row(commands.create),
-            methods.APPEND: self._append,
-            methods.UPDATE_SESSION: self._with_row(commands.update),
-            methods.FORK_SESSION: self._with_row(commands.fork),
-            methods.CLEAR_SESSION: self._with_row(commands.clear),
-            methods.DELETE_SESSION: self._delete,
-            methods.GET_SESSION: self._get_session,
-            methods.LIST_SESSIONS: self._list_sessions,
-            methods.GET_TRANSCRIPT: self._get_transcript,
-            methods.SEARCH: self._search,
-            methods.PUT_BLOB_CHUNK: self._on_session(self._put_blob_chunk),
-            methods.GET_BLOB_CHUNK: self._on_session(self._get_blob_chunk),
-            methods.LIST_SOURCES: self._on_session(lambda s, _: sources.list_sources(log, s)),
-            methods.READ_SOURCE: self._on_session(lambda s, q: sources.read_source(log, s, q)),
-            methods.LIST_EVENTS: self._on_session(self._list_events),
-            methods.READ_LOG: lambda caller, query: to_thread(read_log, log, caller, query),
-            methods.GET_USAGE: self._get_usage,
-            methods.GET_SERVER_INFO: self._server_info,
-            methods.GET_IDENTITY: lambda caller, _: to_thread(self._identity, caller),
-            methods.LIST_PRINCIPALS: lambda caller, query: to_thread(
+            CREATE_SESSION: self._with_row(commands.create),
+            APPEND: self._append,
+            UPDATE_SESSION: self._with_row(commands.update),
+            FORK_SESSION: self._with_row(commands.fork),
+            CLEAR_SESSION: self._with_row(commands.clear),
+            DELETE_SESSION: self._delete,
+            GET_SESSION: self._get_session,
+            LIST_SESSIONS: self._list_sessions,
+            GET_TRANSCRIPT: self._get_transcript,
+            SEARCH: self._search,
+            PUT_BLOB_CHUNK: self._on_session(self._put_blob_chunk),
+            GET_BLOB_CHUNK: self._on_session(self._get_blob_chunk),
+            LIST_SOURCES: self._on_session(lambda s, _: sources.list_sources(log, s)),
+            READ_SOURCE: self._on_session(lambda s, q: sources.read_source(log, s, q)),
+            LIST_EVENTS: self._on_session(self._list_events),
+            READ_LOG: lambda caller, query: to_thread(read_log, log, caller, query),
+            GET_USAGE: self._get_usage,
+            GET_SERVER_INFO: self._server_info,
+            GET_IDENTITY: lambda caller, _: to_thread(self._identity, caller),
+            LIST_PRINCIPALS: lambda caller, query: to_thread(
                 directory.principals, log, caller.tenant, query
             ),
-            methods.LIST_TOKENS: lambda caller, query: to_thread(tokens.page, caller, query),
-            methods.CREATE_TOKEN: tokens.create,
-            methods.REVOKE_TOKEN: tokens.revoke,
+            LIST_TOKENS: lambda caller, query: to_thread(tokens.page, caller, query),
+            CREATE_TOKEN: tokens.create,
+            REVOKE_TOKEN: tokens.revoke,
             **others,
         }
 
@@ -129,10 +164,10 @@ class Dispatcher:
         self.on_answer(method.name, "ok", time.perf_counter() - began)
         return response
 
-    async def watch(self, caller: Caller, request: m.WatchEvents) -> AsyncGenerator[m.Frames, None]:
+    async def watch(self, caller: Caller, request: WatchEvents) -> AsyncGenerator[Frames, None]:
         if request.run_id and not request.session_id:
             raise errors.InvalidArgument("run_id: needs a session_id.", field="run_id")
-        caller = await self._authorizer.admit(caller, methods.WATCH, request)
+        caller = await self._authorizer.admit(caller, WATCH, request)
         wanted = Filter(caller, request.session_id, request.run_id)
         watch = Watch(self._log, self._follower, self._opened, wanted)
         self.watchers += 1
@@ -142,9 +177,9 @@ class Dispatcher:
         finally:
             self.watchers -= 1
 
-    async def follow(self, caller: Caller, receipt: RunReceipt) -> AsyncGenerator[m.Frames, None]:
+    async def follow(self, caller: Caller, receipt: RunReceipt) -> AsyncGenerator[Frames, None]:
         """A session's frames from a prompt on, until its run has ended."""
-        watched = m.WatchEvents(session_id=receipt.session_id, after=receipt.cursor)
+        watched = WatchEvents(session_id=receipt.session_id, after=receipt.cursor)
         async with aclosing(self.watch(caller, watched)) as watch:
             async for batch in watch:
                 yield batch
@@ -190,13 +225,13 @@ class Dispatcher:
             messages=messages,
         )
 
-    async def _delete(self, caller: Caller, command: c.DeleteSession) -> m.Deleted:
-        return m.Deleted(token=(await self._commands.delete(caller, command)).token)
+    async def _delete(self, caller: Caller, command: c.DeleteSession) -> Deleted:
+        return Deleted(token=(await self._commands.delete(caller, command)).token)
 
     # Queries
 
     async def _caught_up(
-        self, name: str, caller: Caller, query: m.Query, least: int = 0
+        self, name: str, caller: Caller, query: Query, least: int = 0
     ) -> ModelView:
         position = await to_thread(cursors.position_of_token, self._log, query.token)
         return await self._models[name].at(max(position, least), caller)
@@ -251,21 +286,21 @@ class Dispatcher:
         model = await self._caught_up("search", caller, query)
         return await to_thread(search_query.search, model, self._log, caller, query)
 
-    async def _get_usage(self, caller: Caller, query: m.GetUsage) -> m.UsagePage:
+    async def _get_usage(self, caller: Caller, query: GetUsage) -> UsagePage:
         model = await self._caught_up("usage", caller, query)
         return await to_thread(usage_report.report, model, self._log, caller, query)
 
-    async def _server_info(self, _caller: Caller, _query: m.GetServerInfo) -> m.ServerInfo:
+    async def _server_info(self, _caller: Caller, _query: GetServerInfo) -> ServerInfo:
         for model in self._models.values():
             await model.refresh()
-        return m.ServerInfo(
+        return ServerInfo(
             build=minutebook.__version__,
             api_major=methods.API_MAJOR,
             features=list(FEATURES),
             capabilities=[name for name in FEATURES if name != "search" or name in self._models],
             position=await to_thread(self._log.rows.last_position),
             projections=[
-                m.ProjectionStatus(
+                ProjectionStatus(
                     name=w.name, position=w.position, error=w.failure.code if w.failure else None
                 )
                 for w in self._models.values()
@@ -302,6 +337,6 @@ class Dispatcher:
                 return m.BlobChunk(data=self._log.blobs.chunk(key, get.blob, get.number))
         raise errors.BlobNotFound
 
-    def _list_events(self, session: Session, query: m.ListEvents) -> m.EventPage:
+    def _list_events(self, session: Session, query: ListEvents) -> EventPage:
         events = self._log.page(session.id, query.after_version, query.page_size, query.types)
-        return m.EventPage(events=open_events(self._log, events, sees_held=session.deleted))
+        return EventPage(events=open_events(self._log, events, sees_held=session.deleted))

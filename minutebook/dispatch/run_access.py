@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from minutebook.api import methods
-from minutebook.api.methods import Method
+from minutebook.api.declarations import Method
+from minutebook.api.schedules import PAUSE_SCHEDULE
 from minutebook.commands.runs.credentials import session_of
 from minutebook.domain.events import Caller
 from minutebook.domain.runs.choices import Choices
@@ -12,22 +12,6 @@ from minutebook.domain.schedules.commands import Definition, ScheduleCommand
 from minutebook.domain.values import Model
 from minutebook.store.log.event_log import Log
 
-_OF_ONE_SESSION: tuple[Method[Any, Any], ...] = (
-    *(methods.GET_SESSION, methods.GET_TRANSCRIPT, methods.GET_BLOB_CHUNK),
-    *(methods.LIST_EVENTS, methods.SEARCH),
-)
-_ADDED_BY: dict[str, tuple[Method[Any, Any], ...]] = {
-    "sessions": (*_OF_ONE_SESSION, methods.LIST_SESSIONS, methods.GET_IDENTITY),
-    "memory": (
-        *(methods.GET_MEMORY, methods.LIST_MEMORY, methods.LIST_REVISIONS),
-        *(methods.GET_PROPOSAL, methods.LIST_PROPOSALS, methods.STAGE_PROPOSAL),
-    ),
-    "schedules": (
-        *(methods.GET_SCHEDULE, methods.LIST_SCHEDULES, methods.LIST_FIRES),
-        *(methods.PREVIEW_SCHEDULE, methods.CREATE_SCHEDULE, methods.UPDATE_SCHEDULE),
-        *(methods.PAUSE_SCHEDULE, methods.RESUME_SCHEDULE, methods.DELETE_SCHEDULE),
-    ),
-}
 # The other terms bound what a schedule spends, or write into a session of another mode.
 _AGENTS_TERMS = {"name", "prompt", "cron", "timezone", "at", "choices", "max_fires", "carry_result"}
 _PERSONS_TERMS = (
@@ -41,16 +25,15 @@ def why_refused(
     """None if the call is allowed. Raises `Unauthenticated` once the run has ended."""
     session = session_of(log, held)
     if held.grant not in WIDE_GRANTS:
-        if method in _OF_ONE_SESSION and vars(request)["session_id"] == held.grant:
+        if method.agent_grant == "one_session" and vars(request)["session_id"] == held.grant:
             return None
         return "This credential only reads the session that it is for."
-    included = WIDE_GRANTS[: WIDE_GRANTS.index(held.grant) + 1]
-    if not any(method in _ADDED_BY[grant] for grant in included):
+    if method.agent_grant not in ("one_session", *WIDE_GRANTS[: WIDE_GRANTS.index(held.grant) + 1]):
         return f"This run's credential does not allow {method.name}."
     if writes and session.live.choices.mode == "plan":
         return "The run is in plan mode, in which its credential only reads."
     is_shaping = isinstance(request, Definition | ScheduleCommand)
-    if is_shaping and method is not methods.PAUSE_SCHEDULE and not _is_tame(log, caller, request):
+    if is_shaping and method is not PAUSE_SCHEDULE and not _is_tame(log, caller, request):
         return "An agent may only shape a schedule in plan mode, and not its limits or its origin."
     return None
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from minutebook import process_forks
-from minutebook.api.methods import Method, Request, Response
-from minutebook.api.models import Frames, WatchEvents
+from minutebook.api.declarations import Method, Request, Response
+from minutebook.api.events import Frames, WatchEvents
 from minutebook.domain import errors
 from minutebook.host.settings import Settings
 from minutebook.host.startup.stack import Stack, running

@@ -10,7 +10,7 @@ from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, Literal
 
-from minutebook.api.models import SourceFile
+from minutebook.api.sessions import SourceFile
 from minutebook.client.blocking import Client
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Source, SourceMark

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from minutebook.api.models import Archived, SessionRow
+from minutebook.api.sessions import Archived, SessionRow
 from minutebook.client.blocking import Client
 from minutebook.domain import limits
 from minutebook.domain.session.events import Kind

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from minutebook.api.models import Message
 from minutebook.api.options import Viewing
+from minutebook.api.sessions import Message
 from minutebook.client.blocking import Client
 from minutebook.domain import errors, limits
 from minutebook.domain.large_bodies import body_of

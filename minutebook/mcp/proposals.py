@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from minutebook.api.memory import Proposal
+from minutebook.api.proposals import Proposal
 from minutebook.client.blocking import Client
 from minutebook.domain import errors, limits
 from minutebook.domain.memory.events import MemoryKind

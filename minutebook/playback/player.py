@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from pydantic import TypeAdapter
 
-from minutebook.api.models import EventRecord
+from minutebook.api.events import EventRecord
 from minutebook.domain.messages import Part, ToolCallPart, text_of
 from minutebook.domain.values import headline
 from minutebook.playback.recording import Recording, Turn, tool_call

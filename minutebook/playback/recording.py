@@ -8,7 +8,8 @@ from datetime import datetime
 from heapq import merge
 from typing import NamedTuple
 
-from minutebook.api.models import EventRecord, Message
+from minutebook.api.events import EventRecord
+from minutebook.api.sessions import Message
 from minutebook.client.blocking import Client
 from minutebook.domain import bounded_json, errors
 from minutebook.domain import messages as p

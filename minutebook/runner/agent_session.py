@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from minutebook.api.runs import Assignment
+from minutebook.api.runners import Assignment
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain.runs.choices import Choices, Context, Mode, listed
 from minutebook.runner.acp.agent_options import EFFORT, MODE, MODEL, Options

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from minutebook.api.runs import Orders, Ruling
+from minutebook.api.runners import Orders, Ruling
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Ask, AskEnd

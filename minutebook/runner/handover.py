@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 
-from minutebook.api.models import Message
+from minutebook.api.sessions import Message
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits
 from minutebook.domain.history_text import HistoryText, is_told

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, cast
 
-from minutebook.api.models import Message
-from minutebook.api.runs import Assignment, Orders
+from minutebook.api.runners import Assignment, Orders
+from minutebook.api.sessions import Message
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors
 from minutebook.domain.entries import NewMessage, Outcome

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from minutebook.api.runs import Assignment
+from minutebook.api.runners import Assignment
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits
 from minutebook.domain.failures import as_coded_error, failure_log_fields

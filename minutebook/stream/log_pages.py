@@ -1,6 +1,6 @@
 """The log in position order, as header and facts: one owner's events, or a whole tenant's."""
 
-from minutebook.api.models import EventRecord, LogPage, ReadLog
+from minutebook.api.events import EventRecord, LogPage, ReadLog
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.identity.events import EVERY_OWNER

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from minutebook.api.models import EventRecord
+from minutebook.api.events import EventRecord
 from minutebook.domain import limits
 from minutebook.domain.events import Claim, Event, UnknownFacts
 from minutebook.domain.session.lifecycle import DELETED

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
-from minutebook.api.models import Frame, Frames, Phase
+from minutebook.api.events import Frame, Frames, Phase
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.session.events import SessionDeleted
 from minutebook.store.log.event_log import Log

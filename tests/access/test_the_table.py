@@ -6,8 +6,23 @@ from typing import get_args
 import pytest
 
 from minutebook import MinutebookError
-from minutebook.api import methods
-from minutebook.dispatch.authorizer import RULES
+from minutebook.api.audit import GET_CHECKPOINT, GET_CONSISTENCY_PROOF
+from minutebook.api.erasure import ERASE_SESSION, PLACE_HOLD
+from minutebook.api.events import READ_LOG, WATCH
+from minutebook.api.methods import METHODS
+from minutebook.api.proposals import STAGE_PROPOSAL
+from minutebook.api.runners import CLAIM_RUN, FINISH_TURN, OFFER, POLL_RUN
+from minutebook.api.runs import (
+    ANSWER,
+    CANCEL_RUN,
+    CLOSE_SESSION,
+    CONFIGURE_SESSION,
+    LIST_INTERACTIONS,
+    RETRACT_STEER,
+    STEER,
+)
+from minutebook.api.services import CREATE_SERVICE
+from minutebook.api.sessions import APPEND, DELETE_SESSION, GET_SESSION, PUT_BLOB_CHUNK
 from minutebook.domain.events import AccessRole
 from tests.access.conftest import audit_trail
 from tests.api.contract import RPCS
@@ -46,7 +61,7 @@ REQUIRED = {
 USUAL = {"text": "needle", "data": BODY, "token": "latest", "by": ["owner", "project", "tool"]}
 # A position says how busy the log is, and nothing else.
 OF_THE_LOG = {"head", "cursor", "position", "projections", "plan_token"}
-OF_THE_WHOLE_LOG = {methods.READ_LOG, methods.GET_CHECKPOINT, methods.GET_CONSISTENCY_PROOF}
+OF_THE_WHOLE_LOG = {READ_LOG, GET_CHECKPOINT, GET_CONSISTENCY_PROOF}
 
 
 def ask(book, method, **given):
@@ -55,7 +70,7 @@ def ask(book, method, **given):
     values = {name: REQUIRED[name] for name in fields if fields[name].is_required()}
     values |= {name: value for name, value in USUAL.items() if name in fields} | given
     try:
-        if method is methods.WATCH:
+        if method is WATCH:
             first = next(book.watch(**values))
             return str(first.event and first.event.model_dump())
         answer = book._run(book._client._call(method, **values))
@@ -68,7 +83,7 @@ def record(book, tmp_path):
     """Something for every kind of question. Returns the names by which it can be asked for."""
     [report] = Desk(book, tmp_path).run(BUNDLED["pi"])
     book.append(report.session_id, [user("needle"), call("c", name="needle"), spent(7, "r")])
-    ask(book, methods.PUT_BLOB_CHUNK, session_id=report.session_id)
+    ask(book, PUT_BLOB_CHUNK, session_id=report.session_id)
     book.create_session("needle", key="needle", project="needle", labels={"needle": ""})
     session = report.session_id
     schedule = book.create_schedule("needle", "needle", cron="0 0 1 1 *", harness="needle")
@@ -91,14 +106,14 @@ def record(book, tmp_path):
 
 
 def test_every_rpc_has_a_rule():
-    assert {method.name for method in RULES} == set(RPCS) - {"AppendStream", "Converse"}
+    assert {method.name for method in METHODS} == set(RPCS) - {"AppendStream", "Converse"}
 
 
 @pytest.mark.parametrize("role", ["a member of the tenant", *ROLES])
 def test_a_stranger_learns_nothing_and_changes_nothing(role, tenant, new_tenant, tmp_path):
     victim, auditor = tenant.client("ada"), tenant.client("auditor", "auditor")
     stranger = new_tenant().client("ada", role) if role in ROLES else tenant.client("mallory")
-    reads = [m for m in RULES if RULES[m].act != "write" and m not in OF_THE_WHOLE_LOG]
+    reads = [m for m in METHODS if m.access.act != "write" and m not in OF_THE_WHOLE_LOG]
 
     def view():
         wide = [m for m in reads if "owner" in m.request.model_fields]
@@ -107,10 +122,10 @@ def test_a_stranger_learns_nothing_and_changes_nothing(role, tenant, new_tenant,
     before = view()
     names = record(victim, tmp_path)
     assert view() == before
-    assert ask(stranger, methods.GET_SESSION, key="needle").startswith("refused")
+    assert ask(stranger, GET_SESSION, key="needle").startswith("refused")
     events = audit_trail(auditor, actor=victim.id)
 
-    for method in RULES:
+    for method in METHODS:
         for field in names.keys() & method.request.model_fields.keys():
             if field == "tenant" and role not in ROLES:
                 continue
@@ -118,16 +133,16 @@ def test_a_stranger_learns_nothing_and_changes_nothing(role, tenant, new_tenant,
             assert real == missing, (method.name, field)
     cited = [{"session_id": names["session_id"]}, {"position": events[-1].position}]
     for citation in cited:
-        assert ask(stranger, methods.STAGE_PROPOSAL, evidence=[citation]).startswith("refused")
+        assert ask(stranger, STAGE_PROPOSAL, evidence=[citation]).startswith("refused")
     stolen = {"name": "mine", "context": cited[0], "choices": {"harness": "needle"}}
-    assert ask(stranger, methods.CREATE_SERVICE, **stolen).startswith("refused")
+    assert ask(stranger, CREATE_SERVICE, **stolen).startswith("refused")
     for owner in ("", "*"):
-        seen = ask(stranger, methods.READ_LOG, owner=owner, page_size=1000)
+        seen = ask(stranger, READ_LOG, owner=owner, page_size=1000)
         assert not [name for name in (victim.id, names["session_id"]) if name in seen]
     for method, cursor in (
-        (methods.READ_LOG, victim.read_log().cursor),
-        (methods.READ_LOG, auditor.read_log(owner="*").cursor),
-        (methods.WATCH, next(victim.watch()).cursor),
+        (READ_LOG, victim.read_log().cursor),
+        (READ_LOG, auditor.read_log(owner="*").cursor),
+        (WATCH, next(victim.watch()).cursor),
     ):
         assert ask(stranger, method, after=cursor).startswith("refused")
     assert [e for e in audit_trail(auditor) if e.owner == victim.id and e.actor != victim.id] == [
@@ -173,16 +188,16 @@ def test_who_can_take_or_control_a_live_run(role, of_the_tenant, tenant, new_ten
     caller = (tenant if of_the_tenant else new_tenant()).client("bob", role)
     before, done = [ada.get_session(id_) for id_ in (queued, aim["session_id"])], set()
     for method in (
-        *(methods.POLL_RUN, methods.APPEND, methods.FINISH_TURN, methods.LIST_INTERACTIONS),
-        *(methods.STEER, methods.RETRACT_STEER, methods.CONFIGURE_SESSION, methods.ANSWER),
-        *(methods.CANCEL_RUN, methods.CLOSE_SESSION),
+        *(POLL_RUN, APPEND, FINISH_TURN, LIST_INTERACTIONS),
+        *(STEER, RETRACT_STEER, CONFIGURE_SESSION, ANSWER),
+        *(CANCEL_RUN, CLOSE_SESSION),
     ):
         given = {name: aim[name] for name in aim if name in method.request.model_fields}
         if not ask(caller, method, **given).startswith("refused"):
             done.add(method.name)
-    if "a secret" in ask(caller, methods.CLAIM_RUN, harnesses=["needle"]):
-        done.add(methods.CLAIM_RUN.name)
-    inbox = ask(caller, methods.LIST_INTERACTIONS, owner="*")
+    if "a secret" in ask(caller, CLAIM_RUN, harnesses=["needle"]):
+        done.add(CLAIM_RUN.name)
+    inbox = ask(caller, LIST_INTERACTIONS, owner="*")
 
     assert done == (ON_ANOTHERS_RUN[role] if of_the_tenant else set())
     assert ("a secret" in inbox) == (of_the_tenant and role == "auditor")  # An admin has answered.
@@ -193,7 +208,7 @@ def test_who_can_take_or_control_a_live_run(role, of_the_tenant, tenant, new_ten
 def test_only_a_runner_of_the_tenant_makes_its_offers(tenant, new_tenant):
     for role in ROLES:
         for where, name in ((tenant, role), (new_tenant(), "foreign")):
-            ask(where.client(role, role), methods.OFFER, harnesses=[{"name": name}])
+            ask(where.client(role, role), OFFER, harnesses=[{"name": name}])
     assert [it.name for it in tenant.client("ada").harnesses()] == ["admin", "runner"]
 
 
@@ -209,9 +224,9 @@ ON_ANOTHERS_SESSION = {
 def test_what_each_role_may_do_to_a_colleagues_session(role, tenant, tmp_path):
     session = record(tenant.client("ada"), tmp_path)["session_id"]
     colleague = tenant.client("bob", role)
-    by_id = [method for method in RULES if "session_id" in method.request.model_fields]
-    by_id.remove(methods.CLAIM_RUN)  # It finds only a session that is queued.
-    last = [methods.PLACE_HOLD, methods.ERASE_SESSION, methods.DELETE_SESSION]
+    by_id = [method for method in METHODS if "session_id" in method.request.model_fields]
+    by_id.remove(CLAIM_RUN)  # It finds only a session that is queued.
+    last = [PLACE_HOLD, ERASE_SESSION, DELETE_SESSION]
     by_id.sort(key=lambda method: last.index(method) if method in last else -1)
     reached = set()
     for method in by_id:
@@ -220,10 +235,10 @@ def test_what_each_role_may_do_to_a_colleagues_session(role, tenant, tmp_path):
             ask(colleague, method, **dict.fromkeys(fields, id_)) for id_ in (session, NOBODY)
         )
         # A runner's own log has its reads of the session, and nothing else of it.
-        if answer != missing and (method is not methods.READ_LOG or "session.created" in answer):
+        if answer != missing and (method is not READ_LOG or "session.created" in answer):
             reached.add(method.name)
     everything = {method.name for method in by_id}
-    reads = {method.name for method in by_id if RULES[method].act != "write"}
+    reads = {method.name for method in by_id if method.access.act != "write"}
     assert reached == {**ON_ANOTHERS_SESSION, "auditor": reads, "admin": everything}[role]
 
 
@@ -234,13 +249,13 @@ def test_an_auditor_changes_nothing_and_an_analyst_sees_no_content(tenant, tmp_p
     ada.append(session, [user("a secret"), call("c", name="a secret tool"), spent(7, "r")])
     auditor, analyst = tenant.client("audrey", "auditor"), tenant.client("ana", "analyst")
 
-    for method in RULES:
+    for method in METHODS:
         fields = method.request.model_fields
         targets = [{}] + [{"owner": ada.id}] * ("owner" in fields)
         targets += [{"session_id": session}] * ("session_id" in fields)
         for target in targets:
             assert "secret" not in ask(analyst, method, **target), method.name
-            if RULES[method].act == "write":
+            if method.access.act == "write":
                 assert "refused permission_denied" in ask(auditor, method, **target)
     assert [row.input_tokens for row in analyst.usage()] == [7]
     assert {row.project for row in auditor.usage(by=["project"], owner=ada.id)} == {"a secret plan"}

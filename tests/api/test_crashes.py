@@ -17,7 +17,7 @@ import grpc
 import pytest
 
 from minutebook import Client, MinutebookError
-from minutebook.api import methods
+from minutebook.api.events import WATCH
 from minutebook.wire import protobuf
 from tests.api.calls import refused, replayed, texts, user
 from tests.processes import wait_until
@@ -108,7 +108,7 @@ def test_sigterm_does_not_wait_for_open_streams_even_if_nobody_reads_them(server
             book.append(session, [user("x" * 90_000)] * 60)
         following = book.watch(session, from_now=True)
         next(following)
-        unread = channel.unary_stream(methods.WATCH.path)(
+        unread = channel.unary_stream(WATCH.path)(
             protobuf.message_class("WatchRequest")(session_id=session).SerializeToString(),
             metadata=[("authorization", f"Bearer {server.token}")],
         )

@@ -11,7 +11,7 @@ import grpc
 import pytest
 
 from minutebook import AsyncClient, Client
-from minutebook.api import methods
+from minutebook.api.sessions import LIST_SESSIONS
 from tests.api.calls import refused, texts, user
 from tests.processes import COMMAND
 
@@ -119,7 +119,7 @@ async def test_a_slow_call_finishes_on_a_server_that_hangs_up_on_quick_pings():
 
     server = grpc.aio.server(options=[("grpc.http2.min_ping_interval_without_data_ms", 10_000)])
     handlers = {"ListSessions": grpc.unary_unary_rpc_method_handler(slow)}
-    service = methods.LIST_SESSIONS.path.split("/")[1]
+    service = LIST_SESSIONS.path.split("/")[1]
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
     address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     await server.start()

@@ -8,6 +8,8 @@ from typing import Annotated, Literal, Union, get_args, get_origin
 import pytest
 
 from minutebook.api import methods
+from minutebook.api.runs import CONVERSE
+from minutebook.api.sessions import APPEND_STREAM, UPDATE_SESSION
 from minutebook.domain import errors
 from minutebook.domain.values import Model
 from minutebook.wire import protobuf
@@ -15,7 +17,7 @@ from minutebook.wire.errors import TABLE, may_retry, rebuild
 from minutebook.wire.grpc_status import from_headers, to_status
 from tests.api.contract import FILES, RPCS
 
-METHODS = [*methods.UNARY, methods.WATCH]
+METHODS = methods.METHODS
 TWINS = {f"{m.name}Request": m.request for m in METHODS} | {
     f"{m.name}Response": m.response for m in METHODS
 }
@@ -56,8 +58,8 @@ def filled(annotation):
 def test_every_rpc_has_a_method():
     paths = {f"/{rpc.containing_service.full_name}/{name}" for name, rpc in RPCS.items()}
     assert paths == {method.path for method in METHODS} | {
-        methods.APPEND_STREAM_PATH,
-        methods.CONVERSE_PATH,
+        APPEND_STREAM.path,
+        CONVERSE.path,
     }
 
 
@@ -102,7 +104,7 @@ def test_every_field_of_every_message_survives_the_wire(name):
 
 
 def test_empty_and_absent_stay_apart_on_the_wire():
-    update = methods.UPDATE_SESSION.request
+    update = UPDATE_SESSION.request
     for sent in (
         update(session_id="s"),
         update(session_id="s", title="", archived=False, labels={}, meta="", expected_version=0),

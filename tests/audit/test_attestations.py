@@ -3,7 +3,7 @@
 import pytest
 
 from minutebook import Client
-from minutebook.api import methods
+from minutebook.api.audit import GET_EVIDENCE
 from minutebook.host.settings import Settings
 from minutebook.host.startup.stack import running
 from minutebook.store.proofs import attestations
@@ -105,13 +105,13 @@ def test_a_forks_attestations_stop_at_the_fork_and_its_messages_can_be_withheld(
 
 
 async def test_a_gateway_that_cannot_sign_succeeds_once_the_attestations_are_signed(old):
-    request = methods.GET_EVIDENCE.request(session_id=old.id, format=2)
+    request = GET_EVIDENCE.request(session_id=old.id, format=2)
     async with running(Settings.load(roles=["gateway"])) as gateway:
         with refused("not_signed_yet"):
-            await gateway.api.call(gateway.owner, methods.GET_EVIDENCE, request)
+            await gateway.api.call(gateway.owner, GET_EVIDENCE, request)
         async with running(Settings.load(roles=[])) as signing:
             signing.signer.sign()
 
-        evidence = await gateway.api.call(gateway.owner, methods.GET_EVIDENCE, request)
+        evidence = await gateway.api.call(gateway.owner, GET_EVIDENCE, request)
 
     assert evidence.streams[0].version == old.version

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from minutebook import Client
-from minutebook.api import methods
+from minutebook.api.audit import GET_EVIDENCE
 from minutebook.domain.events import Caller, Change
 from minutebook.domain.session.events import KeyDestroyed
 from minutebook.host.settings import Settings
@@ -201,7 +201,7 @@ def test_an_envelope_commits_to_the_salt_and_content_that_a_bundle_shows(bundle)
 
 def test_a_client_that_expects_keys_is_told_to_upgrade(history):
     with Client() as book, refused("invalid_argument") as caught:
-        book._run(book._client._call(methods.GET_EVIDENCE, session_id=history.fork))
+        book._run(book._client._call(GET_EVIDENCE, session_id=history.fork))
     assert "Upgrade the client" in str(caught.value)
 
 

@@ -1,7 +1,12 @@
 import pytest
 
 from minutebook import Client
-from minutebook.api import methods
+from minutebook.api.audit import (
+    GET_EVIDENCE,
+    GET_EVIDENCE_CHUNK,
+    GET_INCLUSION_PROOF,
+    LIST_EVIDENCE,
+)
 from minutebook.domain.events import Caller
 from minutebook.host.settings import Settings
 from minutebook.host.startup.stack import running
@@ -80,19 +85,19 @@ async def test_evidence_stops_at_the_callers_session_and_what_it_inherits(histor
 
         inherited = {"session_id": history.fork, "stream_id": history.session}
         for method, fields in {
-            methods.GET_INCLUSION_PROOF: {"session_id": history.fork, "version": 1},
-            methods.GET_EVIDENCE: {"session_id": history.fork, "format": 2},
-            methods.LIST_EVIDENCE: {**inherited, "tree_size": 40},
-            methods.GET_EVIDENCE_CHUNK: {**inherited, "version": 2, "blob_id": "any"},
+            GET_INCLUSION_PROOF: {"session_id": history.fork, "version": 1},
+            GET_EVIDENCE: {"session_id": history.fork, "format": 2},
+            LIST_EVIDENCE: {**inherited, "tree_size": 40},
+            GET_EVIDENCE_CHUNK: {**inherited, "version": 2, "blob_id": "any"},
         }.items():
             with refused("session_not_found"):
                 await ask(method, Caller("default", "someone", "someone"), **fields)
-        assert len((await ask(methods.LIST_EVIDENCE, **inherited, tree_size=40)).events) == 5
+        assert len((await ask(LIST_EVIDENCE, **inherited, tree_size=40)).events) == 5
         with refused("session_not_found"):
             unrelated = {"session_id": history.fork, "stream_id": stack.owner.owner}
-            await ask(methods.LIST_EVIDENCE, **unrelated, tree_size=40)
+            await ask(LIST_EVIDENCE, **unrelated, tree_size=40)
         with refused("version_not_found"):
-            await ask(methods.GET_EVIDENCE_CHUNK, **inherited, version=6, blob_id="any")
+            await ask(GET_EVIDENCE_CHUNK, **inherited, version=6, blob_id="any")
         [blob_id] = next(stack.store.log.stream(history.session, after=1)).blobs
         with refused("blob_not_found"):
-            await ask(methods.GET_EVIDENCE_CHUNK, **inherited, version=3, blob_id=blob_id)
+            await ask(GET_EVIDENCE_CHUNK, **inherited, version=3, blob_id=blob_id)

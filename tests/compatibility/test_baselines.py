@@ -30,7 +30,7 @@ def expect(complaint, before, after):
 
 
 def model(name, **fields):
-    return create_model(name, __base__=Model, __module__="minutebook.api.models", **fields)
+    return create_model(name, __base__=Model, __module__="minutebook.api.sessions", **fields)
 
 
 def python(signature, **names):

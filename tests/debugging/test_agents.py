@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from minutebook import Client
-from minutebook.dispatch.authorizer import RULES
+from minutebook.api.methods import METHODS
 from minutebook.domain import limits
 from tests.access.test_the_table import ask
 from tests.api.calls import refused
@@ -165,7 +165,7 @@ def test_its_credential_reads_one_session_and_only_during_its_run(server):
             def allowed(session):
                 return {
                     method.name
-                    for method in RULES
+                    for method in METHODS
                     for given in [
                         {"session_id": session}
                         if "session_id" in method.request.model_fields
@@ -183,7 +183,7 @@ def test_its_credential_reads_one_session_and_only_during_its_run(server):
             }
             assert allowed(other) == allowed(row.id) == set()
             book.finish_turn(row.id, run.lease)
-            wait_until(lambda: "unauthenticated" in ask(limited, next(iter(RULES))))
+            wait_until(lambda: "unauthenticated" in ask(limited, next(iter(METHODS))))
         with Client(server.grpc, run.credential[:-1] + "g") as forged, refused("unauthenticated"):
             forged.get_session(target)
 

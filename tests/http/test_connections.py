@@ -11,7 +11,7 @@ import grpc
 import pytest
 
 from minutebook import Client
-from minutebook.api import methods
+from minutebook.api.identity import GET_IDENTITY
 from tests.api.calls import refused
 from tests.http.web import Web, code
 from tests.identity.issuer import LocalIssuer
@@ -35,7 +35,7 @@ def server(issuer, tmp_path_factory):
 
 def identity_over_grpc(server, token):
     with grpc.insecure_channel(server.grpc) as channel:
-        call = channel.unary_unary(methods.GET_IDENTITY.path)
+        call = channel.unary_unary(GET_IDENTITY.path)
         return call(b"", metadata=[("authorization", f"Bearer {token}")])
 
 

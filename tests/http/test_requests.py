@@ -19,7 +19,7 @@ def texts(api, session, **query):
 
 
 def test_every_method_has_a_route_of_its_own():
-    assert {it.method for it in ENDPOINTS} == {*methods.UNARY, methods.WATCH}
+    assert {it.method for it in ENDPOINTS} == set(methods.METHODS)
     assert len({(it.verb, it.path) for it in ENDPOINTS}) == len(ENDPOINTS)
 
 

@@ -2,7 +2,7 @@ from contextlib import closing
 from itertools import islice, takewhile
 from typing import get_args
 
-from minutebook.api.models import Frame, Phase
+from minutebook.api.events import Frame, Phase
 from tests.http.web import Web, code, events
 
 

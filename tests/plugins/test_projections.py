@@ -9,7 +9,9 @@ import pytest
 import requests
 
 from minutebook import Client, MinutebookError
-from minutebook.api import methods
+from minutebook.api.erasure import PLACE_HOLD, RELEASE_HOLD
+from minutebook.api.projections import QUERY_PROJECTION
+from minutebook.api.sessions import APPEND, CREATE_SESSION, DELETE_SESSION, FORK_SESSION
 from minutebook.domain import limits
 from minutebook.host.settings import Settings
 from minutebook.host.startup.stack import running
@@ -297,20 +299,20 @@ def test_a_held_sessions_rows_stay_for_overseers_and_no_others(store, enable):
 
             async def seen(caller, **whose):
                 asked = {"projection": "notes", "query": "texts", "token": "latest", **whose}
-                page = await call(caller, methods.QUERY_PROJECTION, **asked)
+                page = await call(caller, QUERY_PROJECTION, **asked)
                 return [row["text"] for row in page.rows]
 
-            session = (await call(ada, methods.CREATE_SESSION)).session.id
+            session = (await call(ada, CREATE_SESSION)).session.id
             entries = [{"type": "message", "role": "user", "text": "marmot"}]
-            await call(ada, methods.APPEND, session_id=session, entries=entries)
-            await call(ada, methods.FORK_SESSION, session_id=session)  # It keeps the key.
-            await call(ada, methods.DELETE_SESSION, session_id=session)
+            await call(ada, APPEND, session_id=session, entries=entries)
+            await call(ada, FORK_SESSION, session_id=session)  # It keeps the key.
+            await call(ada, DELETE_SESSION, session_id=session)
             assert (await seen(ada), await seen(stack.owner, owner="*")) == ([], [])
 
-            placed = await call(stack.owner, methods.PLACE_HOLD, session_id=session, reason="7")
+            placed = await call(stack.owner, PLACE_HOLD, session_id=session, reason="7")
             assert (await seen(ada), await seen(stack.owner, owner="*")) == ([], ["marmot"])
 
-            await call(stack.owner, methods.RELEASE_HOLD, id=placed.hold.id)
+            await call(stack.owner, RELEASE_HOLD, id=placed.hold.id)
             assert await seen(stack.owner, owner=ada.owner) == []
 
     asyncio.run(check())

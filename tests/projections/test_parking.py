@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from minutebook.api import methods
-from minutebook.api.models import ListSessions
+from minutebook.api.sessions import CREATE_SESSION, LIST_SESSIONS, ListSessions
 from minutebook.domain import errors
 from minutebook.domain.session.commands import CreateSession
 from minutebook.host import store as host_store
@@ -64,8 +63,8 @@ def test_another_owners_queries_go_on(parked):
     async def as_another_owner():
         async with running(Settings.load()) as stack:
             other = caller_for(stack.store.log, "default", "home", "other")
-            await stack.api.call(other, methods.CREATE_SESSION, CreateSession(title="Mine"))
-            return await stack.api.call(other, methods.LIST_SESSIONS, ListSessions(token="latest"))
+            await stack.api.call(other, CREATE_SESSION, CreateSession(title="Mine"))
+            return await stack.api.call(other, LIST_SESSIONS, ListSessions(token="latest"))
 
     assert [row.title for row in asyncio.run(as_another_owner()).sessions] == ["Mine"]
 

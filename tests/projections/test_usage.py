@@ -4,7 +4,8 @@ from random import Random
 
 import pytest
 
-from minutebook.api.models import DIMENSIONS, GetUsage, ReadLog
+from minutebook.api.events import ReadLog
+from minutebook.api.usage import DIMENSIONS, GetUsage
 from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
 from minutebook.projections.engine.sqlite_tables import ModelFile

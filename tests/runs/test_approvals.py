@@ -2,7 +2,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 from minutebook import MinutebookError
-from minutebook.api import methods
+from minutebook.api.runs import LIST_INTERACTIONS
 from minutebook.domain.runs import interactions
 from tests.api.calls import refused
 from tests.domain.running import ask, deliver
@@ -154,7 +154,7 @@ def test_the_inbox_pages_through_ones_own_sessions(tenant, ada, runner):
         waiting += [(run.session, id_) for id_ in "ab" if book is ada]
 
     def page(book, **query):
-        return book._run(book._client._call(methods.LIST_INTERACTIONS, page_size=3, **query))
+        return book._run(book._client._call(LIST_INTERACTIONS, page_size=3, **query))
 
     first = page(ada)
     second = page(ada, page_token=first.next_page_token)

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from minutebook.api import methods
+from minutebook.api.runners import FINISH_TURN
 from tests.api.calls import refused, texts
 from tests.domain.running import ask, call, result
 from tests.runs.playing import ending, events
@@ -183,7 +183,7 @@ def test_a_turn_finished_twice_gives_the_same_steers_and_goes_on(ada, runner, ru
     ada.steer(run.session, "Also")
     request = {"session_id": run.session, "lease": run.lease, "idempotency_key": "turn"}
     first, again = (
-        runner.book._run(runner.book._client._call(methods.FINISH_TURN, **request)) for _ in "12"
+        runner.book._run(runner.book._client._call(FINISH_TURN, **request)) for _ in "12"
     )
     assert (again, first.prompt[0].text) == (first, "Also")
     assert events(ada, run.session, "run_ended") == []

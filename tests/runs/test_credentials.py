@@ -3,7 +3,7 @@
 import pytest
 
 from minutebook import Client
-from minutebook.dispatch.authorizer import RULES
+from minutebook.api.methods import METHODS
 from minutebook.domain.runs.credentials import credential
 from tests.access.test_the_table import ask
 from tests.api.calls import refused, user
@@ -30,7 +30,7 @@ def allowed(book, session):
         given = {"session_id": session} if "session_id" in method.request.model_fields else {}
         return "permission_denied" not in ask(book, method, **given)
 
-    return {method.name for method in RULES if may(method)}
+    return {method.name for method in METHODS if may(method)}
 
 
 def test_by_default_it_only_reads_its_own_session(ada, run, agent):

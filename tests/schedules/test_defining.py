@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from minutebook import MinutebookError
-from minutebook.api import methods
+from minutebook.api.schedules import LIST_FIRES, LIST_SCHEDULES
 from minutebook.domain import limits
 from minutebook.domain.runs.choices import Harness
 from minutebook.projections.engine import rebuild
@@ -193,8 +193,8 @@ async def test_lists_page_and_are_the_same_after_a_rebuild(world):
         ("skipped", "overlap", 1),
     ]
     assert await everything() == (schedules, fires)
-    assert await paged(methods.LIST_SCHEDULES, "schedules") == schedules
-    assert await paged(methods.LIST_FIRES, "fires", schedule_id=busy.id) == fires[0][::-1]
+    assert await paged(LIST_SCHEDULES, "schedules") == schedules
+    assert await paged(LIST_FIRES, "fires", schedule_id=busy.id) == fires[0][::-1]
     assert await listed(world.book.schedules(id_prefix=busy.id[:12])) == schedules[:1]
     assert await world.book.get_fire(busy.id, 3) == fires[0][2]
     with pytest.raises(MinutebookError, match="no fire with this number"):

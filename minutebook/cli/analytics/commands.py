@@ -33,7 +33,7 @@ def usage(
     _json: JsonFlag = False,
 ) -> None:
     """Print tokens, reported cost, runs and tool calls, in groups and then in total."""
-    from minutebook.api.models import DIMENSIONS, UsageRow
+    from minutebook.api.usage import DIMENSIONS, UsageRow
     from minutebook.cli.analytics import usage_table
     from minutebook.cli.output import terminal
 

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from minutebook import Client
-from minutebook.api.models import LogPage
+from minutebook.api.events import LogPage
 from minutebook.cli.analytics.parquet_columns import SCHEMA, batch
 from minutebook.domain import errors, limits
 

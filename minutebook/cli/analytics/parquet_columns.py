@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from minutebook.api.models import EventRecord
+from minutebook.api.events import EventRecord
 from minutebook.domain.event_types import EVENT_TYPES
 
 _TEXT, _COUNT, _TIME = pa.string(), pa.int64(), pa.timestamp("us", tz="UTC")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from minutebook.api.models import UsageRow
+from minutebook.api.usage import UsageRow
 from minutebook.cli.output.terminal import cell
 
 _NAME_COLUMNS = 40

@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack, aclosing
 from typing import Any
 
 from minutebook import AsyncClient
-from minutebook.api.models import SessionRow
+from minutebook.api.sessions import SessionRow
 from minutebook.cli.common import options, runs_here
 from minutebook.cli.debugging import render as debug_render
 from minutebook.cli.output import render, tables, terminal

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from minutebook.api.debugging import SessionDiff, SessionTree
-from minutebook.api.models import SessionRow
+from minutebook.api.sessions import SessionRow
 from minutebook.cli.output.render import SHORT_ID, deletion_of, relation_of
 from minutebook.cli.output.tables import joined
 from minutebook.cli.output.terminal import cell, console, counted

@@ -26,7 +26,7 @@ from minutebook.domain import errors
 
 if TYPE_CHECKING:
     from minutebook import Client
-    from minutebook.api.memory import Proposal
+    from minutebook.api.proposals import Proposal
 
 app = group("Propose changes to memory, and decide on them.")
 

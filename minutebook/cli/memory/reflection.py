@@ -29,7 +29,7 @@ from minutebook.domain import errors
 
 if TYPE_CHECKING:
     from minutebook import AsyncClient, Client
-    from minutebook.api.memory import Attempt
+    from minutebook.api.proposals import Attempt
 
 app = group("List, retry and abandon the attempts that 'reflect' makes.")
 

@@ -3,6 +3,7 @@
 from rich.text import Text
 
 from minutebook.api import memory as m
+from minutebook.api.proposals import Attempt, Proposal
 from minutebook.cli.output.principal_names import name
 from minutebook.cli.output.render import SHORT_ID
 from minutebook.cli.output.tables import fields, joined, quoted
@@ -12,7 +13,7 @@ _PERSON = "(the person)"
 _ERASED = "(erased)"
 
 
-def proposal_cells(row: m.Proposal) -> dict[str, object]:
+def proposal_cells(row: Proposal) -> dict[str, object]:
     return {
         "id": row.id[:SHORT_ID],
         "version": row.version,
@@ -25,7 +26,7 @@ def proposal_cells(row: m.Proposal) -> dict[str, object]:
     }
 
 
-def proposal(row: m.Proposal) -> Text:
+def proposal(row: Proposal) -> Text:
     """With each value in full, since a decision is on all of it."""
     about = {"proposal": row.id, "state": f"{_state(row)}, at version {row.version}"}
     about |= {"project": row.project or _PERSON, "owner": name(row.owner)}
@@ -78,7 +79,7 @@ def explanation(row: m.Explanation) -> Text:
     return joined([*lines, Text()])
 
 
-def attempt_cells(row: m.Attempt) -> dict[str, object]:
+def attempt_cells(row: Attempt) -> dict[str, object]:
     return {
         "id": row.id[:SHORT_ID],
         "version": row.version,
@@ -89,7 +90,7 @@ def attempt_cells(row: m.Attempt) -> dict[str, object]:
     }
 
 
-def attempt(row: m.Attempt) -> Text:
+def attempt(row: Attempt) -> Text:
     subject = f"session {row.source_session_id}, at version {row.source_version}"
     about = {
         "attempt": row.id,
@@ -104,11 +105,11 @@ def attempt(row: m.Attempt) -> Text:
     return joined(fields(about))
 
 
-def _state(row: m.Proposal) -> str:
+def _state(row: Proposal) -> str:
     return f"{row.state} {_ERASED}" if row.erased else row.state
 
 
-def _grounds(row: m.Proposal) -> list[Text]:
+def _grounds(row: Proposal) -> list[Text]:
     lines = []
     for it in row.evidence:
         where = f"{it.stream_id} version {it.version}, position {it.position}"

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from rich.cells import cell_len
 from rich.text import Text
 
-from minutebook.api.models import EventRecord, Message, SearchHit, SessionRow
+from minutebook.api.events import EventRecord
 from minutebook.api.runs import RunReceipt
 from minutebook.api.schedules import Schedule
 from minutebook.api.services import Service
+from minutebook.api.sessions import Message, SearchHit, SessionRow
 from minutebook.cli.common import options, runs_here
 from minutebook.cli.output import terminal
 from minutebook.cli.output.terminal import cell, console, counted, inert, local

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from rich.text import Text
 
 from minutebook import AsyncClient
-from minutebook.api.models import EventRecord, Frame, SessionRow
+from minutebook.api.events import EventRecord, Frame
 from minutebook.api.options import request
+from minutebook.api.sessions import SessionRow
 from minutebook.cli.common import options, runs_here
 from minutebook.cli.output import render, terminal
 from minutebook.cli.runs import approval_prompts

@@ -31,7 +31,7 @@ from minutebook.cli.common import (
 from minutebook.cli.services.options import service_id
 
 if TYPE_CHECKING:
-    from minutebook.api.models import SessionRow
+    from minutebook.api.sessions import SessionRow
 
 app = group("List, read, fork, export and tidy sessions.")
 

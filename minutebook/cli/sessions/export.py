@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from minutebook import Client
-from minutebook.api.models import SessionRow, SourceFile
+from minutebook.api.sessions import SessionRow, SourceFile
 from minutebook.cli.common import options
 from minutebook.cli.output import render, terminal
 from minutebook.domain import errors

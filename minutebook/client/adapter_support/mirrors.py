@@ -15,7 +15,8 @@ from weakref import WeakValueDictionary
 
 from minutebook import process_forks
 from minutebook.api import options as o
-from minutebook.api.models import EventRecord, SessionRow
+from minutebook.api.events import EventRecord
+from minutebook.api.sessions import SessionRow
 from minutebook.client.adapter_support import sessions
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from minutebook.api import options as o
-from minutebook.api.models import SessionRow
+from minutebook.api.sessions import SessionRow
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Entry, NewMessage

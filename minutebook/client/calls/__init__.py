@@ -1,1 +1,1 @@
-"""The client's methods, one module for each feature. `AsyncClient` inherits them all."""
+"""The client's methods that are written by hand, because they do more than make one call."""

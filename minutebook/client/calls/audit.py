@@ -2,18 +2,22 @@
 
 import os
 import tempfile
-from abc import ABC, abstractmethod
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
 from minutebook.api import audit as p
-from minutebook.api import methods
+from minutebook.api.audit import (
+    GET_EVIDENCE,
+    GET_EVIDENCE_CHUNK,
+    LIST_EVIDENCE,
+    VERIFY_LOG,
+)
 from minutebook.api.bundle_file import FORMAT, Carried, Line, Opening, blobs_named
-from minutebook.api.methods import Method, Request, Response
+from minutebook.client.calls.base import Calls
 from minutebook.domain import errors
 from minutebook.wire.envelope import COMMITMENT
 
@@ -30,33 +34,10 @@ class Exported(NamedTuple):
     """The events that are proven without their content, each as `ID@VERSION`."""
 
 
-class AuditCalls(ABC):
-    @abstractmethod
-    async def _call(self, method: Method[Request, Response], /, **fields: Any) -> Response: ...
-
-    async def checkpoint(self, *, stored: bool = False) -> p.SignedCheckpoint:
-        """Covers everything committed. With `stored`, or with no signer, it is the latest one."""
-        return await self._call(methods.GET_CHECKPOINT, stored=stored)
-
-    async def inclusion_proof(
-        self, session_id: str, version: int, *, tree_size: int | None = None
-    ) -> p.InclusionProof:
-        """Check it with `proof.event.verify(checkpoint)`."""
-        return await self._call(
-            methods.GET_INCLUSION_PROOF, session_id=session_id, version=version, tree_size=tree_size
-        )
-
-    async def consistency_proof(
-        self, old_size: int, *, tree_size: int | None = None
-    ) -> p.ConsistencyProof:
-        """Check it with `proof.verify(old, new)`."""
-        return await self._call(
-            methods.GET_CONSISTENCY_PROOF, old_size=old_size, tree_size=tree_size
-        )
-
+class AuditCalls(Calls):
     async def verify_log(self, *checkpoints: str) -> p.VerifiedLog:
         """Have the server rehash its log, against these notes and its own latest. Operator only."""
-        return await self._call(methods.VERIFY_LOG, checkpoints=checkpoints)
+        return await self._call(VERIFY_LOG, checkpoints=checkpoints)
 
     async def export_bundle(
         self, session_id: str, path: str | os.PathLike[str], *, withhold: Sequence[int | str] = ()
@@ -70,7 +51,7 @@ class AuditCalls(ABC):
             raise errors.InvalidArgument(f"{target} exists or has no folder; name a new file.")
         named = [withhold] if isinstance(withhold, str) else list(map(str, withhold))
         evidence = await self._call(
-            methods.GET_EVIDENCE, session_id=session_id, format=FORMAT, withhold=named
+            GET_EVIDENCE, session_id=session_id, format=FORMAT, withhold=named
         )
         signed, streams = evidence.checkpoint, evidence.streams
         opening = Opening(format=FORMAT, session_id=session_id, checkpoint=signed.note)
@@ -106,9 +87,7 @@ class AuditCalls(ABC):
         not_shown = withheld.union(*redactions)
         version, carried, attestation = 0, Carried(), None
         while version < stream.version:
-            page = await self._call(
-                methods.LIST_EVIDENCE, **of, after_version=version, tree_size=tree_size
-            )
+            page = await self._call(LIST_EVIDENCE, **of, after_version=version, tree_size=tree_size)
             if not page.events:
                 raise errors.StoreCorrupt(what=f"The stream {stream.stream_id}")
             if page.attestation and page.attestation != attestation:
@@ -132,5 +111,5 @@ class AuditCalls(ABC):
     async def _chunks(self, **blob: object) -> AsyncIterator[p.EvidenceChunk]:
         number, last = 0, False
         while not last:
-            yield (chunk := await self._call(methods.GET_EVIDENCE_CHUNK, **blob, number=number))
+            yield (chunk := await self._call(GET_EVIDENCE_CHUNK, **blob, number=number))
             number, last = number + 1, chunk.last

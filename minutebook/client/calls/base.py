@@ -1,15 +1,18 @@
-"""What each group of the client's methods may use of the client."""
+"""The ways in which the client's methods, generated or not, call the API."""
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from minutebook.api.methods import Method, Request, Response
+from minutebook.api.base import AtPosition, Query
+from minutebook.api.declarations import Method, Request, Response
+from minutebook.api.options import with_instants
 from minutebook.client.items import Items
 from minutebook.domain import limits
 from minutebook.domain.large_bodies import Blobs
 from minutebook.domain.messages import Part
+from minutebook.domain.session.commands import Command
 
 T = TypeVar("T")
 
@@ -25,33 +28,42 @@ class Calls(ABC):
     @abstractmethod
     def _saw(self, token: str) -> None: ...
 
-    async def _write(self, method: Method[Request, Response], /, **fields: Any) -> Response:
-        """A call whose answer has a token for later queries."""
-        response = await self._call(method, **fields)
-        if token := vars(response)["token"]:
+    async def _command(self, method: Method[Request, Response], /, **fields: Any) -> Response:
+        """Gives the call an idempotency key if it takes one, and keeps its token for queries."""
+        keyed = with_key(fields) if issubclass(method.request, Command) else fields
+        response = await self._call(method, **keyed)
+        if token := getattr(response, "token", ""):
             self._saw(token)
         return response
+
+    def _every_page(
+        self,
+        items_of: Callable[[Response], Sequence[T]],
+        method: Method[Request, Response],
+        /,
+        **fields: Any,
+    ) -> Items[T]:
+        ask = self._query if issubclass(method.request, Query) else self._call
+
+        async def pages() -> AsyncGenerator[Sequence[T], None]:
+            fixed = with_instants(fields) if issubclass(method.request, AtPosition) else fields
+            token = None
+            while token != "":
+                page = await ask(
+                    method, page_size=limits.PAGE_ROWS.value, page_token=token, **fixed
+                )
+                token = vars(page)["next_page_token"]
+                yield items_of(page)
+
+        return Items(pages())
 
     @abstractmethod
     async def _upload(self, session_id: str, blobs: Blobs) -> None: ...
 
     @abstractmethod
     async def _filled(self, session_id: str, parts: Sequence[Part]) -> list[Part]:
-        """With the bodies that are in blobs put back."""
+        """The parts, with the bodies that are in blobs put back."""
 
 
 def with_key(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**options, "idempotency_key": options.get("idempotency_key") or secrets.token_hex(16)}
-
-
-def every_page(
-    ask: Callable[..., Awaitable[Any]], items_of: Callable[[Any], Sequence[T]]
-) -> Items[T]:
-    async def pages() -> AsyncGenerator[Sequence[T], None]:
-        token = None
-        while token != "":
-            page = await ask(page_size=limits.PAGE_ROWS.value, page_token=token)
-            token = page.next_page_token
-            yield items_of(page)
-
-    return Items(pages())

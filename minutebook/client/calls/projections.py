@@ -1,11 +1,10 @@
 """The client's methods for the read models of plugins."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
-from minutebook.api import methods
-from minutebook.client.calls.base import Calls, every_page
+from minutebook.api.projections import QUERY_PROJECTION
+from minutebook.client.calls.base import Calls
 from minutebook.client.items import Items
 
 
@@ -21,5 +20,4 @@ class ProjectionCalls(Calls):
         """The rows of a named query of a plugin's read model. A None is left out."""
         written = {name: str(it) for name, it in (parameters or {}).items() if it is not None}
         asked = {"projection": projection, "query": query, "parameters": written, "owner": owner}
-        ask = partial(self._query, methods.QUERY_PROJECTION, **asked)
-        return every_page(ask, lambda page: page.rows)
+        return self._every_page(lambda page: page.rows, QUERY_PROJECTION, **asked)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from minutebook.api.models import SessionRow
+from minutebook.api.sessions import SessionRow
 from minutebook.client.adapter_support.sessions import find
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.formats.base import digest

@@ -17,7 +17,7 @@ from claude_agent_sdk import (
 )
 
 from minutebook.api import options as o
-from minutebook.api.models import EventRecord
+from minutebook.api.events import EventRecord
 from minutebook.client.adapter_support.mirrors import Mirror
 from minutebook.domain.entries import Entry, FrameworkState
 from minutebook.domain.messages import Original

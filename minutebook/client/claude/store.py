@@ -16,7 +16,7 @@ from claude_agent_sdk import (
 )
 
 from minutebook.api import options as o
-from minutebook.api.models import SessionRow
+from minutebook.api.sessions import SessionRow
 from minutebook.client.adapter_support import sessions
 from minutebook.client.adapter_support.loop_bridge import AnyClient, Bridge
 from minutebook.client.adapter_support.mirrors import Mirrors

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from minutebook.api.models import SessionRow
+from minutebook.api.sessions import SessionRow
 from minutebook.client.adapter_support import sessions
 from minutebook.client.adapter_support.mirrors import original_of
 from minutebook.client.asynchronous import AsyncClient

@@ -8,8 +8,9 @@ from contextlib import aclosing
 from typing import Protocol, TypeVar
 
 from minutebook import process_forks
-from minutebook.api.methods import Method, Request, Response
-from minutebook.api.models import Frame, Frames, Query, WatchEvents
+from minutebook.api.base import Query
+from minutebook.api.declarations import Method, Request, Response
+from minutebook.api.events import Frame, Frames, WatchEvents
 from minutebook.connections.server_file import Address, running_server
 from minutebook.connections.settings import ClientSettings
 from minutebook.domain import errors, limits

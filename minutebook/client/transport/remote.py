@@ -6,9 +6,10 @@ from collections.abc import AsyncGenerator
 from contextlib import closing
 from typing import Any
 
-from minutebook.api import methods
-from minutebook.api.methods import Method, Request, Response
-from minutebook.api.models import Frames, Query, WatchEvents
+from minutebook.api.base import Query
+from minutebook.api.declarations import Method, Request, Response
+from minutebook.api.events import WATCH, Frames, WatchEvents
+from minutebook.api.sessions import APPEND, APPEND_STREAM
 from minutebook.client.transport.channel import Call, Channel, reason
 from minutebook.client.transport.route import Route
 from minutebook.connections.server_file import Address
@@ -37,7 +38,7 @@ class Remote:
         catching_up = limits.CATCH_UP_SECONDS.value if isinstance(request, Query) else 0
         try:
             async with asyncio.timeout(self._timeout_seconds + catching_up):
-                if method.name == methods.APPEND.name:
+                if method.name == APPEND.name:
                     answer = await self._append_stream().send(message)
                 else:
                     data = await self._unary(method.path, message.SerializeToString())
@@ -49,7 +50,7 @@ class Remote:
     async def watch(self, request: WatchEvents) -> AsyncGenerator[Frames, None]:
         data = protobuf.encode(request, "WatchRequest").SerializeToString()
         try:
-            with closing(await self._channel.open(methods.WATCH.path)) as call:
+            with closing(await self._channel.open(WATCH.path)) as call:
                 await call.write(data, last=True)
                 while (answer := await call.read()) is not None:
                     yield protobuf.decode(protobuf.parse(answer, "WatchResponse"), Frames)
@@ -112,7 +113,7 @@ class _AppendStream:
     async def _run(self, channel: Channel) -> None:
         failure: Exception = ConnectionError("it ended the stream")
         try:
-            with closing(await channel.open(methods.APPEND_STREAM_PATH)) as call:
+            with closing(await channel.open(APPEND_STREAM.path)) as call:
                 writing = asyncio.create_task(self._write(call))
                 try:
                     while (data := await call.read()) is not None:

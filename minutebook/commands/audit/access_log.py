@@ -6,7 +6,7 @@ from typing import Literal
 
 from cachetools import LRUCache
 
-from minutebook.api.operations import ReportReload
+from minutebook.api.server import ReportReload
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.domain.identity.events import Access, AccessDenied, Exported, PrivilegedRead

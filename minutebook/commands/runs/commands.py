@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
-from minutebook.api import runs as m
+from minutebook.api.runners import ClaimRun, FinishTurn
 from minutebook.commands.debugging import replay_prompts
 from minutebook.commands.executor import Decision, Done, Executor
 from minutebook.commands.sessions.commands import continuing, current, store_blobs
@@ -125,7 +125,7 @@ class RunCommands:
 
     # What runners ask
 
-    async def claim(self, caller: Caller, command: m.ClaimRun) -> Session | None:
+    async def claim(self, caller: Caller, command: ClaimRun) -> Session | None:
         """The session of the oldest run that this runner can take, which is now leased to it."""
         queues = {
             pending_claims.queue_of(caller.tenant, harness, name, pin): place
@@ -152,7 +152,7 @@ class RunCommands:
                 return done.state
         return None
 
-    async def finish_turn(self, caller: Caller, command: m.FinishTurn) -> Done[Session]:
+    async def finish_turn(self, caller: Caller, command: FinishTurn) -> Done[Session]:
         def rule(d: EventBatch) -> Sequence[Guard] | None:
             runs.leased(d.session, caller.actor, command.lease)
             ending = command.model_dump(include={"error", "retryable"})

@@ -8,8 +8,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from minutebook.api import audit as p
-from minutebook.api import methods
-from minutebook.api.methods import Method
+from minutebook.api.audit import (
+    GET_CHECKPOINT,
+    GET_CONSISTENCY_PROOF,
+    GET_INCLUSION_PROOF,
+    VERIFY_LOG,
+)
+from minutebook.api.declarations import Method
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.domain.session.lifecycle import existing_version
@@ -34,10 +39,10 @@ class Proofs:
 
     def handlers(self) -> dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]]:
         return {
-            methods.GET_CHECKPOINT: self._get_checkpoint,
-            methods.GET_INCLUSION_PROOF: self._get_inclusion,
-            methods.GET_CONSISTENCY_PROOF: self._get_consistency,
-            methods.VERIFY_LOG: self._verify,
+            GET_CHECKPOINT: self._get_checkpoint,
+            GET_INCLUSION_PROOF: self._get_inclusion,
+            GET_CONSISTENCY_PROOF: self._get_consistency,
+            VERIFY_LOG: self._verify,
         }
 
     async def prove(self, stream_id: str, version: int) -> tuple[p.ProvenEvent, p.SignedCheckpoint]:

@@ -4,7 +4,7 @@ from asyncio import to_thread
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from minutebook.api.methods import Method
+from minutebook.api.declarations import Method
 from minutebook.domain.events import Caller
 
 Handler = Callable[[Caller, Any], Awaitable[Any]]

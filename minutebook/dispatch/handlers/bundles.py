@@ -5,7 +5,8 @@ from contextlib import suppress
 from itertools import chain
 
 from minutebook.api import audit as p
-from minutebook.api import bundle_file, methods
+from minutebook.api import bundle_file
+from minutebook.api.audit import GET_EVIDENCE, GET_EVIDENCE_CHUNK, LIST_EVIDENCE
 from minutebook.commands.audit.withheld_events import withheld
 from minutebook.dispatch.handlers.audit import Proofs, proven
 from minutebook.dispatch.handlers.base import Handlers, threaded
@@ -35,9 +36,9 @@ class Bundles:
 
     def handlers(self) -> Handlers:
         return {
-            methods.GET_EVIDENCE: self._begin,
-            methods.LIST_EVIDENCE: threaded(self._list),
-            methods.GET_EVIDENCE_CHUNK: threaded(self._chunk),
+            GET_EVIDENCE: self._begin,
+            LIST_EVIDENCE: threaded(self._list),
+            GET_EVIDENCE_CHUNK: threaded(self._chunk),
         }
 
     async def _begin(self, caller: Caller, query: p.GetEvidence) -> p.Evidence:

@@ -4,8 +4,8 @@ from asyncio import to_thread
 from collections.abc import Mapping
 
 from minutebook.api import debugging as m
-from minutebook.api import methods
-from minutebook.api.models import SessionResult
+from minutebook.api.debugging import DEBUG_SESSION, DIFF_SESSIONS, GET_SESSION_TREE, REPLAY_SESSION
+from minutebook.api.sessions import SessionResult
 from minutebook.commands.debugging.commands import DebugCommands
 from minutebook.commands.executor import Done
 from minutebook.dispatch.handlers.base import Handlers
@@ -32,10 +32,10 @@ class Debugging:
 
     def handlers(self) -> Handlers:
         return {
-            methods.DIFF_SESSIONS: self._diff,
-            methods.GET_SESSION_TREE: self._tree,
-            methods.REPLAY_SESSION: self._replay,
-            methods.DEBUG_SESSION: self._debug,
+            DIFF_SESSIONS: self._diff,
+            GET_SESSION_TREE: self._tree,
+            REPLAY_SESSION: self._replay,
+            DEBUG_SESSION: self._debug,
         }
 
     async def _diff(self, caller: Caller, query: m.DiffSessions) -> m.SessionDiff:

@@ -5,7 +5,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from minutebook.api import erasure as m
-from minutebook.api import methods
+from minutebook.api.erasure import (
+    ERASE_MEMORY,
+    ERASE_PERSON,
+    ERASE_PROPOSAL,
+    ERASE_SERVICE,
+    ERASE_SESSION,
+    GET_ERASURE,
+    LIST_ERASURES,
+    LIST_HOLDS,
+    PLACE_HOLD,
+    REDACT,
+    RELEASE_HOLD,
+)
 from minutebook.commands.privacy.erasures import Erasures
 from minutebook.commands.privacy.holds import Holds
 from minutebook.dispatch.handlers.audit import Proofs
@@ -38,17 +50,17 @@ class Erasing:
 
     def handlers(self) -> Handlers:
         return {
-            methods.ERASE_SESSION: self._erase,
-            methods.REDACT: self._erase,
-            methods.ERASE_PERSON: self._erase,
-            methods.ERASE_PROPOSAL: self._erase,
-            methods.ERASE_SERVICE: self._erase,
-            methods.ERASE_MEMORY: self._erase_memory,
-            methods.GET_ERASURE: lambda caller, query: self._result(caller, query.id),
-            methods.LIST_ERASURES: self._list,
-            methods.PLACE_HOLD: self._holds.place,
-            methods.RELEASE_HOLD: self._holds.release,
-            methods.LIST_HOLDS: lambda caller, query: to_thread(self._holds.page, caller, query),
+            ERASE_SESSION: self._erase,
+            REDACT: self._erase,
+            ERASE_PERSON: self._erase,
+            ERASE_PROPOSAL: self._erase,
+            ERASE_SERVICE: self._erase,
+            ERASE_MEMORY: self._erase_memory,
+            GET_ERASURE: lambda caller, query: self._result(caller, query.id),
+            LIST_ERASURES: self._list,
+            PLACE_HOLD: self._holds.place,
+            RELEASE_HOLD: self._holds.release,
+            LIST_HOLDS: lambda caller, query: to_thread(self._holds.page, caller, query),
         }
 
     async def _erase(self, caller: Caller, command: Model) -> m.ErasureResult:

@@ -4,7 +4,15 @@ from asyncio import to_thread
 from collections.abc import Mapping
 
 from minutebook.api import memory as m
-from minutebook.api import methods
+from minutebook.api.memory import (
+    BRIEF_SESSION,
+    GET_BRIEFING,
+    GET_MEMORY,
+    LIST_MEMORY,
+    LIST_REVISIONS,
+    READ_MEMORY_CHANGES,
+    REVISE_MEMORY,
+)
 from minutebook.commands.memory.proposals import ProposalCommands
 from minutebook.commands.runs.commands import RunCommands
 from minutebook.dispatch.handlers.base import Handlers, threaded
@@ -40,13 +48,13 @@ class Remembering:
 
     def handlers(self) -> Handlers:
         return {
-            methods.GET_MEMORY: threaded(memory.get, self._log),
-            methods.LIST_MEMORY: threaded(memory.page, self._log),
-            methods.LIST_REVISIONS: threaded(memory.history, self._log),
-            methods.READ_MEMORY_CHANGES: self._changes,
-            methods.REVISE_MEMORY: self._revise,
-            methods.BRIEF_SESSION: self._brief,
-            methods.GET_BRIEFING: self._get_briefing,
+            GET_MEMORY: threaded(memory.get, self._log),
+            LIST_MEMORY: threaded(memory.page, self._log),
+            LIST_REVISIONS: threaded(memory.history, self._log),
+            READ_MEMORY_CHANGES: self._changes,
+            REVISE_MEMORY: self._revise,
+            BRIEF_SESSION: self._brief,
+            GET_BRIEFING: self._get_briefing,
         }
 
     async def measure(self, caller: Caller, passage: Passage) -> int:

@@ -3,8 +3,7 @@
 from asyncio import to_thread
 from collections.abc import Mapping
 
-from minutebook.api import methods
-from minutebook.api.projections import ProjectionPage, QueryProjection
+from minutebook.api.projections import QUERY_PROJECTION, ProjectionPage, QueryProjection
 from minutebook.dispatch.handlers.base import Handlers
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
@@ -19,7 +18,7 @@ class Querying:
         self._models = models
 
     def handlers(self) -> Handlers:
-        return {methods.QUERY_PROJECTION: self._query}
+        return {QUERY_PROJECTION: self._query}
 
     async def _query(self, caller: Caller, request: QueryProjection) -> ProjectionPage:
         offered = {name: model.builder.projection.queries for name, model in self._models.items()}

@@ -4,9 +4,23 @@ from asyncio import to_thread
 from collections.abc import Sequence
 from itertools import islice
 
-from minutebook.api import methods
-from minutebook.api import runs as m
-from minutebook.api.models import Message
+from minutebook.api.runners import (
+    CLAIM_RUN,
+    FINISH_TURN,
+    OFFER,
+    POLL_RUN,
+    Assignment,
+    Claimed,
+    ClaimRun,
+    FinishTurn,
+    NextTurn,
+    Offer,
+    Orders,
+    PollRun,
+    Releases,
+    Ruling,
+)
+from minutebook.api.sessions import Message
 from minutebook.commands.runs.commands import RunCommands
 from minutebook.commands.runs.credentials import credential_key
 from minutebook.dispatch.handlers.base import Handlers
@@ -37,13 +51,13 @@ class Dispatching:
 
     def handlers(self) -> Handlers:
         return {
-            methods.OFFER: lambda caller, offer: to_thread(self._offer, caller, offer),
-            methods.CLAIM_RUN: self._claim,
-            methods.POLL_RUN: self._poll,
-            methods.FINISH_TURN: self._finish_turn,
+            OFFER: lambda caller, offer: to_thread(self._offer, caller, offer),
+            CLAIM_RUN: self._claim,
+            POLL_RUN: self._poll,
+            FINISH_TURN: self._finish_turn,
         }
 
-    def _offer(self, caller: Caller, offer: m.Offer) -> m.Releases:
+    def _offer(self, caller: Caller, offer: Offer) -> Releases:
         def is_wanted(session_id: str) -> bool:
             it = self._log.load(session_id)
             if it is None or it.tenant != caller.tenant or it.deleted or it.key_destroyed:
@@ -55,17 +69,17 @@ class Dispatching:
         unwanted = [id_ for id_ in offer.idle_session_ids if not is_wanted(id_)]
         erased = map(self._log.load, self._log.runners.without_key(offer.stored_session_ids))
         own = [it.id for it in erased if it and it.tenant == caller.tenant]
-        return m.Releases(session_ids=unwanted + own)
+        return Releases(session_ids=unwanted + own)
 
-    async def _claim(self, caller: Caller, command: m.ClaimRun) -> m.Claimed:
+    async def _claim(self, caller: Caller, command: ClaimRun) -> Claimed:
         position = self._follower.head
         session = await self._commands.claim(caller, command)
         if not session and command.wait:
             await self._follower.until(position, lambda event: type(event.facts) is r.RunQueued, 1)
             session = await self._commands.claim(caller, command)
-        return m.Claimed(assignment=await to_thread(self._assignment, session) if session else None)
+        return Claimed(assignment=await to_thread(self._assignment, session) if session else None)
 
-    async def _poll(self, caller: Caller, poll: m.PollRun) -> m.Orders:
+    async def _poll(self, caller: Caller, poll: PollRun) -> Orders:
         def is_order(event: Event) -> bool:
             return event.stream_id == poll.session_id and isinstance(event.facts, _ORDERS)
 
@@ -78,13 +92,13 @@ class Dispatching:
             orders, _ = await to_thread(self._orders, caller, poll, renew=False)
         return orders
 
-    async def _finish_turn(self, caller: Caller, command: m.FinishTurn) -> m.NextTurn:
+    async def _finish_turn(self, caller: Caller, command: FinishTurn) -> NextTurn:
         session, _, token = await self._commands.finish_turn(caller, command)
         run = session.live.run
         prompt = run.prompt if run and run.lease == command.lease else []
-        return m.NextTurn(prompt=await to_thread(self._messages, session, prompt), token=token)
+        return NextTurn(prompt=await to_thread(self._messages, session, prompt), token=token)
 
-    def _orders(self, caller: Caller, poll: m.PollRun, *, renew: bool) -> tuple[m.Orders, int]:
+    def _orders(self, caller: Caller, poll: PollRun, *, renew: bool) -> tuple[Orders, int]:
         session = self._log.session(caller, poll.session_id)
         run = runs.leased(session, caller.actor, poll.lease)
         seconds = run.claim.lease_seconds if run.claim else 0
@@ -93,14 +107,14 @@ class Dispatching:
         answered = [it for it in session.live.interactions.values() if it.run_id == run.id]
         texts = self._log.contents((session.id, it.answer_version) for it in answered)
         rulings = [
-            m.Ruling(
+            Ruling(
                 **it.answer.model_dump(include={"interaction_id", "verdict", "by"}),
                 answer=getattr(texts.get((session.id, it.answer_version)), "text", ""),
             )
             for it in answered
             if it.answer
         ]
-        orders = m.Orders(
+        orders = Orders(
             version=run.orders,
             stop=run.stopping,
             mode=session.live.choices.mode or "default",
@@ -109,14 +123,14 @@ class Dispatching:
         )
         return orders, seconds
 
-    def _assignment(self, session: Session) -> m.Assignment | None:
+    def _assignment(self, session: Session) -> Assignment | None:
         live, row = session.live, row_of(self._log, session)
         if (run := live.run) is None:
             return None
         servers = live.briefing.mcp_servers if live.briefing else None
         key, origin = credential_key(self._log, session), session.origin
         target = origin.parent_id if origin.relation == "debug" else None
-        assignment = m.Assignment(
+        assignment = Assignment(
             session=row,
             run_id=run.id,
             lease=run.lease,

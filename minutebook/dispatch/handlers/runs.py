@@ -4,8 +4,20 @@ from asyncio import to_thread
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from minutebook.api import methods
 from minutebook.api import runs as m
+from minutebook.api.runs import (
+    ANSWER,
+    CANCEL_RUN,
+    CLOSE_SESSION,
+    COMPACT_SESSION,
+    CONFIGURE_SESSION,
+    LIST_HARNESSES,
+    LIST_INTERACTIONS,
+    PROMPT,
+    RETRACT_STEER,
+    RETRY_RUN,
+    STEER,
+)
 from minutebook.commands.executor import Done
 from minutebook.commands.runs.commands import RunCommands
 from minutebook.dispatch.handlers.base import Handler, Handlers
@@ -29,17 +41,17 @@ class Running:
     def handlers(self) -> Handlers:
         commands, harnesses = self._commands, self._log.runners.harnesses
         return {
-            methods.PROMPT: self._with_receipt(commands.prompt),
-            methods.STEER: self._with_receipt(commands.steer),
-            methods.RETRACT_STEER: self._with_receipt(commands.retract),
-            methods.CANCEL_RUN: self._with_receipt(commands.cancel),
-            methods.CONFIGURE_SESSION: self._with_receipt(commands.configure),
-            methods.COMPACT_SESSION: self._with_receipt(commands.compact),
-            methods.RETRY_RUN: self._with_receipt(commands.retry),
-            methods.CLOSE_SESSION: self._with_receipt(commands.close),
-            methods.ANSWER: self._with_receipt(commands.answer),
-            methods.LIST_INTERACTIONS: lambda caller, query: to_thread(self._inbox, caller, query),
-            methods.LIST_HARNESSES: lambda caller, _: to_thread(
+            PROMPT: self._with_receipt(commands.prompt),
+            STEER: self._with_receipt(commands.steer),
+            RETRACT_STEER: self._with_receipt(commands.retract),
+            CANCEL_RUN: self._with_receipt(commands.cancel),
+            CONFIGURE_SESSION: self._with_receipt(commands.configure),
+            COMPACT_SESSION: self._with_receipt(commands.compact),
+            RETRY_RUN: self._with_receipt(commands.retry),
+            CLOSE_SESSION: self._with_receipt(commands.close),
+            ANSWER: self._with_receipt(commands.answer),
+            LIST_INTERACTIONS: lambda caller, query: to_thread(self._inbox, caller, query),
+            LIST_HARNESSES: lambda caller, _: to_thread(
                 lambda: m.Harnesses(harnesses=harnesses(caller.tenant))
             ),
         }

@@ -5,9 +5,21 @@ from collections.abc import Awaitable, Callable, Mapping
 from itertools import islice
 from typing import Any
 
-from minutebook.api import methods
 from minutebook.api import schedules as m
-from minutebook.api.models import Deleted
+from minutebook.api.base import Deleted
+from minutebook.api.schedules import (
+    CREATE_SCHEDULE,
+    DELETE_SCHEDULE,
+    FIRE_SCHEDULE,
+    GET_FIRE,
+    GET_SCHEDULE,
+    LIST_FIRES,
+    LIST_SCHEDULES,
+    PAUSE_SCHEDULE,
+    PREVIEW_SCHEDULE,
+    RESUME_SCHEDULE,
+    UPDATE_SCHEDULE,
+)
 from minutebook.commands.executor import Done
 from minutebook.commands.schedules.commands import ScheduleCommands
 from minutebook.dispatch.handlers.base import Handler, Handlers
@@ -32,17 +44,17 @@ class Scheduling:
 
     def handlers(self) -> Handlers:
         return {
-            methods.CREATE_SCHEDULE: self._with_row(self._commands.create),
-            methods.UPDATE_SCHEDULE: self._with_row(self._commands.update),
-            methods.PAUSE_SCHEDULE: self._with_row(self._commands.pause),
-            methods.RESUME_SCHEDULE: self._with_row(self._commands.resume),
-            methods.DELETE_SCHEDULE: self._delete,
-            methods.FIRE_SCHEDULE: self._fire,
-            methods.GET_SCHEDULE: lambda caller, query: to_thread(self._get, caller, query),
-            methods.LIST_SCHEDULES: self._list,
-            methods.LIST_FIRES: self._of_fires(schedules.list_fires),
-            methods.GET_FIRE: self._of_fires(schedules.get_fire),
-            methods.PREVIEW_SCHEDULE: lambda _, query: to_thread(self._preview, query),
+            CREATE_SCHEDULE: self._with_row(self._commands.create),
+            UPDATE_SCHEDULE: self._with_row(self._commands.update),
+            PAUSE_SCHEDULE: self._with_row(self._commands.pause),
+            RESUME_SCHEDULE: self._with_row(self._commands.resume),
+            DELETE_SCHEDULE: self._delete,
+            FIRE_SCHEDULE: self._fire,
+            GET_SCHEDULE: lambda caller, query: to_thread(self._get, caller, query),
+            LIST_SCHEDULES: self._list,
+            LIST_FIRES: self._of_fires(schedules.list_fires),
+            GET_FIRE: self._of_fires(schedules.get_fire),
+            PREVIEW_SCHEDULE: lambda _, query: to_thread(self._preview, query),
         }
 
     def _with_row(self, command: Callable[[Caller, Any], Awaitable[Done[Schedule]]]) -> Handler:

@@ -6,9 +6,19 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
-from minutebook.api import methods
 from minutebook.api import services as m
-from minutebook.api.models import Deleted
+from minutebook.api.base import Deleted
+from minutebook.api.services import (
+    CREATE_SERVICE,
+    DELETE_SERVICE,
+    GET_REPLY,
+    GET_SERVICE,
+    LIST_SERVICES,
+    REFRESH_SERVICE,
+    ROTATE_SECRET,
+    SEND_MESSAGE,
+    UPDATE_SERVICE,
+)
 from minutebook.commands.executor import Done
 from minutebook.commands.services.channels import Admit, Channels
 from minutebook.commands.services.commands import ServiceCommands
@@ -48,15 +58,15 @@ class Serving:
 
     def handlers(self) -> Handlers:
         return {
-            methods.CREATE_SERVICE: partial(self._with_row, self._commands.create),
-            methods.UPDATE_SERVICE: partial(self._with_row, self._commands.update),
-            methods.REFRESH_SERVICE: partial(self._with_row, self._commands.refresh),
-            methods.ROTATE_SECRET: self._rotate,
-            methods.DELETE_SERVICE: self._delete,
-            methods.GET_SERVICE: threaded(self._get),
-            methods.LIST_SERVICES: self._list,
-            methods.SEND_MESSAGE: self._through_api,
-            methods.GET_REPLY: self._through_api,
+            CREATE_SERVICE: partial(self._with_row, self._commands.create),
+            UPDATE_SERVICE: partial(self._with_row, self._commands.update),
+            REFRESH_SERVICE: partial(self._with_row, self._commands.refresh),
+            ROTATE_SECRET: self._rotate,
+            DELETE_SERVICE: self._delete,
+            GET_SERVICE: threaded(self._get),
+            LIST_SERVICES: self._list,
+            SEND_MESSAGE: self._through_api,
+            GET_REPLY: self._through_api,
         }
 
     async def answer(self, admit: Admit, request: c.GetReply) -> m.Reply:

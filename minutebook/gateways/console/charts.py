@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from typing import NamedTuple
 
-from minutebook.api.models import UsageRow, UsageTotals
+from minutebook.api.sessions import UsageTotals
+from minutebook.api.usage import UsageRow
 
 TOKENS = {
     "input_tokens": "Input",

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from minutebook.api import methods
-from minutebook.api.models import LogPage
+from minutebook.api.events import READ_LOG, LogPage
 from minutebook.domain import limits
 from minutebook.domain.identity.events import EVERY_OWNER
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
@@ -32,7 +31,7 @@ async def changes(
         while True:
             await follower.wait_beyond(position)
             after = {"after_position": position, "page_size": limits.DEFAULT_PAGE_SIZE}
-            pages = [await ctx.call(methods.READ_LOG, **it, **after) for it in filters]
+            pages = [await ctx.call(READ_LOG, **it, **after) for it in filters]
             position = min(page.head for page in pages)
             if any(map(_has_news, pages)):
                 yield streams.event("changed", cursor=str(position))
@@ -43,7 +42,7 @@ def _filters(ctx: RequestContext) -> list[dict[str, Any]]:
     """A fork shows its ancestors' messages, and those change only by an erasure of its owner's."""
     owner = ctx.owner
     # A reviewer may list everyone's proposals, and may not read everyone's log.
-    if owner == EVERY_OWNER and not ctx.may(methods.READ_LOG, EVERY_OWNER):
+    if owner == EVERY_OWNER and not ctx.may(READ_LOG, EVERY_OWNER):
         owner = None
     filters: list[dict[str, Any]] = [{"session_id": ctx.query.get("session"), "owner": owner}]
     if other := ctx.query.get("other"):

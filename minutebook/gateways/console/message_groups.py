@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from minutebook.api.models import Message
+from minutebook.api.sessions import Message
 from minutebook.domain.messages import MediaPart, Part, ToolCallPart, ToolResultPart
 
 

@@ -24,7 +24,7 @@ def _templates() -> Environment:
         finalize=formats.visible,
     )
     templates.globals |= {
-        "methods": methods,
+        "methods": {method.name: method for method in methods.METHODS},
         "build": minutebook.__version__,
         "pictures": formats.PICTURES,
         "token_kinds": charts.TOKENS,

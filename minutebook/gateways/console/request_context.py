@@ -14,12 +14,13 @@ import orjson
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from minutebook.api import methods
-from minutebook.api.methods import Method
-from minutebook.api.methods import Request as Asked
-from minutebook.api.methods import Response as Answer
+from minutebook.api.access import OVERSEERS
+from minutebook.api.declarations import Method
+from minutebook.api.declarations import Request as Asked
+from minutebook.api.declarations import Response as Answer
+from minutebook.api.identity import GET_IDENTITY, LIST_PRINCIPALS
 from minutebook.api.options import request as validated
-from minutebook.dispatch.authorizer import OVERSEERS, RULES
+from minutebook.api.runs import LIST_INTERACTIONS
 from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.domain import errors, limits
 from minutebook.domain.identity.events import EVERY_OWNER
@@ -68,7 +69,7 @@ class RequestContext:
 
     def may(self, method: Method[Any, Any], owner: str | None = None) -> bool:
         """Whether to offer it. The access table decides again when it is called."""
-        rule = RULES[method]
+        rule = method.access
         roles = rule.own if owner in (None, self.caller.owner) else rule.others
         return self.caller.role in roles and (self.caller.is_operator or not rule.operator)
 
@@ -110,16 +111,16 @@ class RequestContext:
     async def naming(self) -> Callable[[str], str]:
         """What to call a principal. Only those who oversee the tenant may learn its subjects."""
         if self.oversees:
-            page = await self.call(methods.LIST_PRINCIPALS, page_size=limits.PAGE_ROWS.value)
+            page = await self.call(LIST_PRINCIPALS, page_size=limits.PAGE_ROWS.value)
             self._names = {it.id: it.subject for it in page.principals} | self._names
         return lambda id_: self._names.get(id_) or short(id_)
 
     async def page(self, template: str, /, **shown: Any) -> Response:
         waiting = 0
-        if self.may(methods.LIST_INTERACTIONS):
-            inbox = await self.call(methods.LIST_INTERACTIONS, page_size=_INBOX_COUNTED + 1)
+        if self.may(LIST_INTERACTIONS):
+            inbox = await self.call(LIST_INTERACTIONS, page_size=_INBOX_COUNTED + 1)
             waiting = len(inbox.interactions)
-        me = await self.call(methods.GET_IDENTITY)
+        me = await self.call(GET_IDENTITY)
         shown |= {"me": me, "everyone": self.owner == EVERY_OWNER}
         shown["waiting"] = waiting if waiting <= _INBOX_COUNTED else f"{_INBOX_COUNTED}+"
         return await rendered(template, 400 if self.problem else 200, ctx=self, **shown)

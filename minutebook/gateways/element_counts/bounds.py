@@ -48,7 +48,7 @@ def by_field() -> dict[tuple[str, type], Bound]:
     """By a field's name, and `list` or `dict`. Fields that share both get the widest bound."""
     found: dict[tuple[str, type], Bound] = {}
     seen: set[type[Model]] = set()
-    waiting = [method.request for method in (*methods.UNARY, methods.WATCH)]
+    waiting = [method.request for method in methods.METHODS]
     while waiting:
         seen.add(model := waiting.pop())
         for name, field in model.model_fields.items():

@@ -11,8 +11,7 @@ import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from minutebook.api import methods
-from minutebook.api.models import Receipt
+from minutebook.api.sessions import APPEND, Receipt
 from minutebook.dispatch.failures import reported
 from minutebook.domain import errors, limits
 from minutebook.domain.session.commands import Append
@@ -94,7 +93,7 @@ class AppendStream:
 
     async def _run(self, number: int, data: bytes, elements: int) -> None:
         try:
-            decoding = partial(decode, methods.APPEND, data)
+            decoding = partial(decode, APPEND, data)
             receipt = await self._decoder.run(elements, decoding, self._append)
             self._answer(number, receipt=protobuf.encode(receipt, "AppendResponse"))
         except Exception as failure:

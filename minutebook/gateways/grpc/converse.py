@@ -6,10 +6,18 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-from minutebook.api import methods
-from minutebook.api.methods import Method
-from minutebook.api.models import Frames
-from minutebook.api.runs import RunReceipt
+from minutebook.api.declarations import Method
+from minutebook.api.events import Frames
+from minutebook.api.runs import (
+    ANSWER,
+    CANCEL_RUN,
+    CLOSE_SESSION,
+    CONFIGURE_SESSION,
+    PROMPT,
+    RETRACT_STEER,
+    STEER,
+    RunReceipt,
+)
 from minutebook.dispatch.failures import reported
 from minutebook.domain import errors
 from minutebook.gateways.element_counts.decoder import Decoder
@@ -17,13 +25,13 @@ from minutebook.gateways.grpc.requests import descriptor_of, elements_in
 from minutebook.wire import protobuf
 
 _METHODS: dict[str, Method[Any, RunReceipt]] = {
-    "prompt": methods.PROMPT,
-    "steer": methods.STEER,
-    "retract_steer": methods.RETRACT_STEER,
-    "cancel": methods.CANCEL_RUN,
-    "configure": methods.CONFIGURE_SESSION,
-    "answer": methods.ANSWER,
-    "close": methods.CLOSE_SESSION,
+    "prompt": PROMPT,
+    "steer": STEER,
+    "retract_steer": RETRACT_STEER,
+    "cancel": CANCEL_RUN,
+    "configure": CONFIGURE_SESSION,
+    "answer": ANSWER,
+    "close": CLOSE_SESSION,
 }
 
 
@@ -95,7 +103,7 @@ def _decode(data: bytes, run: RunReceipt | None) -> tuple[Method[Any, RunReceipt
         raise errors.InvalidArgument("The request holds neither a prompt nor a control.")
     method, message = _METHODS[name], getattr(request, name)
     if run:
-        if method is methods.PROMPT:
+        if method is PROMPT:
             raise errors.InvalidArgument("A conversation has one prompt; send a steer.")
         if message.session_id not in ("", run.session_id):
             raise errors.InvalidArgument(
@@ -103,6 +111,6 @@ def _decode(data: bytes, run: RunReceipt | None) -> tuple[Method[Any, RunReceipt
             )
         message.session_id = run.session_id
         message.run_id = message.run_id or run.run_id
-    elif method is not methods.PROMPT:
+    elif method is not PROMPT:
         raise errors.InvalidArgument("The first request of a conversation is its prompt.")
     return method, protobuf.decode(message, method.request)

@@ -4,7 +4,7 @@ from typing import Any
 
 import grpc
 
-from minutebook.api.methods import Method
+from minutebook.api.declarations import Method
 from minutebook.domain import errors, limits
 from minutebook.gateways.element_counts import in_protobuf
 from minutebook.gateways.element_counts.decoder import counted, is_short

@@ -10,8 +10,10 @@ from typing import Any
 import grpc
 
 from minutebook.api import methods
-from minutebook.api.methods import Method
-from minutebook.api.models import Frames, Receipt
+from minutebook.api.declarations import Method
+from minutebook.api.events import WATCH, Frames
+from minutebook.api.runs import PROMPT
+from minutebook.api.sessions import APPEND, Receipt
 from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.dispatch.failures import reported
 from minutebook.domain import errors, limits
@@ -111,11 +113,11 @@ class Services:
     async def _watch(self, _: object, context: Context) -> None:
         async def send(caller: Caller) -> None:
             await elements_in(data := await only_message(context), descriptor_of("WatchRequest"))
-            async with aclosing(self._api.watch(caller, decode(methods.WATCH, data))) as watch:
+            async with aclosing(self._api.watch(caller, decode(WATCH, data))) as watch:
                 async for frames in watch:
                     await context.write(self._encoded(frames))
 
-        async with self._answering(methods.WATCH.name, context) as raw_credentials:
+        async with self._answering(WATCH.name, context) as raw_credentials:
             caller = await self._authenticator.admit(raw_credentials)
             with self._authenticator.rate_limiter.watching(caller.actor), suppress(CallerGone):
                 await self._until_drained(
@@ -125,17 +127,17 @@ class Services:
     def _encoded(self, frames: Frames) -> bytes:
         """Watchers that share their frames come in one turn of the loop. No text is kept longer."""
         if id(frames) not in self._this_turn:
-            self._this_turn[id(frames)] = frames, _response(methods.WATCH, frames)
+            self._this_turn[id(frames)] = frames, _response(WATCH, frames)
             asyncio.get_running_loop().call_soon(self._this_turn.pop, id(frames))
         return self._this_turn[id(frames)][1]
 
     async def _append_stream(self, frames: AsyncIterator[bytes], context: Context) -> None:
         async def append(command: Append) -> Receipt:
             return await self._api.call(
-                await self._authenticator.admit(raw_credentials), methods.APPEND, command
+                await self._authenticator.admit(raw_credentials), APPEND, command
             )
 
-        async with self._answering(methods.APPEND.name, context) as raw_credentials:
+        async with self._answering(APPEND.name, context) as raw_credentials:
             await self._authenticator.identify(raw_credentials)
             async with AppendStream(append, context.write, self._decoder) as stream:
                 await self._until_drained(
@@ -148,7 +150,7 @@ class Services:
                 await self._authenticator.admit(raw_credentials), method, request
             )
 
-        async with self._answering(methods.PROMPT.name, context) as raw_credentials:
+        async with self._answering(PROMPT.name, context) as raw_credentials:
             caller = await self._authenticator.identify(raw_credentials)
             follow = partial(self._api.follow, caller)
             conversation = Conversation(call, follow, context.write, self._decoder)

@@ -14,8 +14,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route, Router
 
-from minutebook.api import methods
-from minutebook.api.models import Frames, WatchEvents
+from minutebook.api.events import WATCH, Frames, WatchEvents
+from minutebook.api.runs import PROMPT
 from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.dispatch.failures import reported
 from minutebook.domain.events import Caller
@@ -67,8 +67,8 @@ class HttpApi:
 
         async def respond(asked: Any) -> Response:
             streamed = streams.MEDIA_TYPE in request.headers.get("accept", "")
-            if method is methods.WATCH or (method is methods.PROMPT and streamed):
-                events = (self._watch if method is methods.WATCH else self._run)(caller, asked)
+            if method is WATCH or (method is PROMPT and streamed):
+                events = (self._watch if method is WATCH else self._run)(caller, asked)
                 return streams.EventStream(
                     events, partial(self._authenticator.outlive, raw_credentials)
                 )
@@ -94,7 +94,7 @@ class HttpApi:
 
     async def _run(self, caller: Caller, prompt: Prompt) -> AsyncGenerator[bytes, None]:
         with self._authenticator.rate_limiter.watching(caller.actor):
-            receipt = await self._api.call(caller, methods.PROMPT, prompt)
+            receipt = await self._api.call(caller, PROMPT, prompt)
             yield streams.event(receipt.model_dump_json(), name="receipt", cursor=receipt.cursor)
             async with aclosing(self._api.follow(caller, receipt)) as run:
                 async for batch in run:

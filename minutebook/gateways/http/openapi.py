@@ -8,13 +8,13 @@ import orjson
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json_schema
 
 import minutebook
-from minutebook.api import methods
-from minutebook.api.models import Frame
-from minutebook.api.proto_comments import comments, field_comments
+from minutebook.api.events import WATCH, Frame
+from minutebook.api.runs import PROMPT
 from minutebook.domain.entries import NewMessage
 from minutebook.domain.messages import Blob
 from minutebook.domain.values import Model
 from minutebook.gateways.http import problems, streams
+from minutebook.gateways.http.proto_comments import comments, field_comments
 from minutebook.gateways.http.requests import key_field
 from minutebook.gateways.http.routes import ENDPOINTS, PREFIX, Endpoint
 
@@ -129,7 +129,7 @@ def _inputs(endpoint: Endpoint, asked: Json) -> Json:
     if key := key_field(endpoint.method.request):
         said = f"Stands for `{key}`. Sent again, the request gives its first answer."
         parameters.append(_header("Idempotency-Key", said))
-    if endpoint.method is methods.WATCH:
+    if endpoint.method is WATCH:
         parameters.append(_header("Last-Event-ID", "Takes the place of `after`."))
     rest = _without(asked, {name for it in _siblings(endpoint) for name in it.in_path})
     if not endpoint.has_body:
@@ -181,11 +181,11 @@ def _parameter(name: str, where: str, asked: Json) -> Json:
 def _responses(endpoint: Endpoint, answer: Json) -> Json:
     content: Json = {"application/json": {"schema": answer}}
     responses: Json = {"200": {"description": "Done.", "content": content}}
-    if endpoint.method in (methods.WATCH, methods.PROMPT):
+    if endpoint.method in (WATCH, PROMPT):
         frames = {"x-event-data": {"$ref": _SCHEMAS + Frame.__name__}}
         content[streams.MEDIA_TYPE] = frames
         responses["200"]["description"] = _STREAM
-    if endpoint.method is methods.WATCH:
+    if endpoint.method is WATCH:
         del content["application/json"]
         responses["204"] = {"description": "The session is deleted, and nothing is left to send."}
     return responses | {"default": {"$ref": "#/components/responses/Problem"}}

@@ -10,8 +10,9 @@ from typing import Any, NoReturn, get_args, get_origin
 from pydantic import AwareDatetime
 from starlette.requests import ClientDisconnect, Request
 
-from minutebook.api import methods
+from minutebook.api.events import WATCH
 from minutebook.api.options import request as validated
+from minutebook.api.services import SEND_MESSAGE
 from minutebook.domain import errors, limits, time_parser
 from minutebook.domain.messages import Blob
 from minutebook.domain.values import Model, headline
@@ -35,7 +36,7 @@ def credentials_of(
 
 def key_field(model: type[Model]) -> str | None:
     """The field that `Idempotency-Key` stands for."""
-    if model is methods.SEND_MESSAGE.request:
+    if model is SEND_MESSAGE.request:
         return "request_id"
     return "idempotency_key" if "idempotency_key" in model.model_fields else None
 
@@ -70,7 +71,7 @@ def request_for(endpoint: Endpoint, request: Request, body: bytes) -> Any:
             said = f"{name}: it differs from what the path or the Idempotency-Key says."
             raise errors.InvalidArgument(said, field=name)
     # A browser repeats its first URL, so where it has got to since comes before the query.
-    if endpoint.method is methods.WATCH and (cursor := request.headers.get("last-event-id")):
+    if endpoint.method is WATCH and (cursor := request.headers.get("last-event-id")):
         fixed["after"] = cursor
     usual = {"token": cursors.LATEST} if "token" in model.model_fields else {}
     try:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
-from minutebook.api.operations import Changes
+from minutebook.api.server import Changes
 from minutebook.domain import errors, limits
 from minutebook.domain.failures import describe_failure, failure_log_fields, from_os_error
 from minutebook.host.lifecycle.capabilities import Capability

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-from minutebook.api.operations import ComponentState
+from minutebook.api.server import ComponentState
 from minutebook.host.lifecycle.capabilities import Capability, Pin
 from minutebook.host.lifecycle.components import Component, Scope
 

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar, cast
 
-from minutebook.api.operations import Changes, ComponentRow, Components, ReportReload
+from minutebook.api.server import Changes, ComponentRow, Components, ReportReload
 from minutebook.domain import errors
 from minutebook.domain.failures import as_coded_error, failure_log_fields, from_os_error
 from minutebook.host.lifecycle.assembly import Assembly

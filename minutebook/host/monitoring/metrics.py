@@ -14,7 +14,7 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from minutebook.api import methods
+from minutebook.api.sessions import APPEND
 from minutebook.domain.errors import MinutebookError
 from minutebook.host.monitoring import progress
 from minutebook.host.settings import Settings
@@ -91,7 +91,7 @@ class Metrics(Collector):
 
     def _answered(self, method: str, code: str, seconds: float) -> None:
         self._calls(method, code).inc()
-        if method == methods.APPEND.name and code == "ok":
+        if method == APPEND.name and code == "ok":
             self._appends.observe(seconds)
 
 

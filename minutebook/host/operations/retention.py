@@ -6,8 +6,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from minutebook.api import methods
-from minutebook.api.methods import Method
+from minutebook.api.declarations import Method
+from minutebook.api.retention import CANCEL_CLEANUP, GET_CLEANUP, PLAN_CLEANUP, START_CLEANUP
 from minutebook.commands.privacy.cleanups import Cleanups
 from minutebook.domain.events import Caller
 from minutebook.domain.identity.events import EVERY_OWNER
@@ -36,8 +36,8 @@ async def expired(
 
 def handlers(cleanups: Cleanups) -> dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]]:
     return {
-        methods.PLAN_CLEANUP: lambda caller, _: cleanups.plan(caller),
-        methods.START_CLEANUP: cleanups.start,
-        methods.GET_CLEANUP: cleanups.get,
-        methods.CANCEL_CLEANUP: cleanups.cancel,
+        PLAN_CLEANUP: lambda caller, _: cleanups.plan(caller),
+        START_CLEANUP: cleanups.start,
+        GET_CLEANUP: cleanups.get,
+        CANCEL_CLEANUP: cleanups.cancel,
     }

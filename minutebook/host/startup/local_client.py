@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, replace
 
-from minutebook.api.methods import Method, Request, Response
-from minutebook.api.models import Frames, WatchEvents
+from minutebook.api.declarations import Method, Request, Response
+from minutebook.api.events import Frames, WatchEvents
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.domain import errors

@@ -7,9 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from minutebook.api import methods
-from minutebook.api.methods import Method
-from minutebook.api.operations import Components, Reported, ReportReload
+from minutebook.api.declarations import Method
+from minutebook.api.server import (
+    LIST_COMPONENTS,
+    RELOAD,
+    REPORT_RELOAD,
+    Components,
+    Reported,
+    ReportReload,
+)
 from minutebook.commands.audit.access_log import AccessLog
 from minutebook.commands.debugging.commands import DebugCommands
 from minutebook.commands.executor import Executor
@@ -231,7 +237,7 @@ def _operating(
         return Reported()
 
     return {
-        methods.LIST_COMPONENTS: components,
-        methods.RELOAD: lambda caller, _: process.reload(partial(access_log.reloaded, caller)),
-        methods.REPORT_RELOAD: report,
+        LIST_COMPONENTS: components,
+        RELOAD: lambda caller, _: process.reload(partial(access_log.reloaded, caller)),
+        REPORT_RELOAD: report,
     }

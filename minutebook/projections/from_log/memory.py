@@ -3,7 +3,7 @@
 from itertools import islice
 
 from minutebook.api import memory as w
-from minutebook.api.models import AtPosition
+from minutebook.api.base import AtPosition
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.domain.memory.events import MemoryRevised

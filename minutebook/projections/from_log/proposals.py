@@ -1,6 +1,6 @@
 """Proposals and attempts as a reviewer sees them, with the text fetched from the log."""
 
-from minutebook.api import memory as w
+from minutebook.api import proposals as w
 from minutebook.domain import limits
 from minutebook.domain.events import Event
 from minutebook.domain.history_text import is_told

@@ -1,7 +1,7 @@
 """A session's family: the forks, successors, subagents and other children of its first ancestor."""
 
 from minutebook.api.debugging import SessionTree, TreeNode
-from minutebook.api.models import SessionRow
+from minutebook.api.sessions import SessionRow
 from minutebook.domain import limits
 from minutebook.domain.session.state import Session
 from minutebook.projections.engine.read_model import ModelView

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from minutebook.api.models import Action, SessionRow, UsageTotals
+from minutebook.api.sessions import Action, SessionRow, UsageTotals
 from minutebook.domain import errors, limits
 from minutebook.domain.messages import ToolCallPart, Usage
 from minutebook.domain.name_hasher import is_alias

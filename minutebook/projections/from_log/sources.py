@@ -1,6 +1,6 @@
 """The files that a session was imported from, read straight from its events."""
 
-from minutebook.api.models import ReadSource, SourceFile, SourcePage, Sources
+from minutebook.api.sessions import ReadSource, SourceFile, SourcePage, Sources
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Event
 from minutebook.domain.messages import Original

@@ -6,7 +6,7 @@ A row says only what is filtered on. The rest comes from the stream, as of the r
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from minutebook.api.models import Listing
+from minutebook.api.base import Listing
 from minutebook.domain.events import Caller, Event, Facts
 from minutebook.domain.memory import events as m
 from minutebook.domain.memory.state import STATE_AFTER

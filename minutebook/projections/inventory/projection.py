@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from minutebook.api.models import SessionRow
+from minutebook.api.sessions import SessionRow
 from minutebook.domain.events import Event
 from minutebook.domain.runs.events import RunQueued
 from minutebook.domain.schedules.events import ScheduleDeleted

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from minutebook.api.models import ListSessions, SessionPage, SessionRow
+from minutebook.api.sessions import ListSessions, SessionPage, SessionRow
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.domain.name_hasher import OwnerNameHasher

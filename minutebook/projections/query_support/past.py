@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import TypeVar, cast
 
-from minutebook.api.models import AtPosition, AtVersion
+from minutebook.api.base import AtPosition, AtVersion
 from minutebook.domain import errors
 from minutebook.domain.aggregates import Aggregate
 from minutebook.domain.session.lifecycle import existing_version

@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from minutebook.api.models import Fragment, Search, SearchHit, SearchPage
+from minutebook.api.sessions import Fragment, Search, SearchHit, SearchPage
 from minutebook.domain import errors
 from minutebook.domain.events import Caller, Claim, Event
 from minutebook.domain.session import description

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from minutebook.api.memory import Briefing, Revision
-from minutebook.api.models import GetTranscript, Message
+from minutebook.api.sessions import GetTranscript, Message
 from minutebook.domain import errors, limits
 from minutebook.domain.history_text import HistoryText, is_told, json_line
 from minutebook.domain.memory.state import Memory

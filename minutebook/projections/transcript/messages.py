@@ -3,7 +3,7 @@
 from itertools import chain, groupby
 from typing import Any
 
-from minutebook.api.models import Message
+from minutebook.api.sessions import Message
 from minutebook.domain.events import Event
 from minutebook.domain.messages import Part, ReasoningPart, TextPart
 from minutebook.domain.session import events as e

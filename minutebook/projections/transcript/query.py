@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from minutebook.api.models import GetTranscript, Message, TranscriptPage
+from minutebook.api.sessions import GetTranscript, Message, TranscriptPage
 from minutebook.domain import errors, limits
 from minutebook.domain.messages import MediaPart, Part, ToolCallPart, ToolResultPart
 from minutebook.domain.name_hasher import OwnerNameHasher

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from heapq import merge
 
-from minutebook.api.models import GetTranscript, Message
+from minutebook.api.sessions import GetTranscript, Message
 from minutebook.domain import limits
 from minutebook.domain.events import Event
 from minutebook.domain.large_bodies import body_of

@@ -7,7 +7,7 @@ from datetime import date
 from functools import cache
 from typing import Any
 
-from minutebook.api.models import GetUsage, UsagePage, UsageRow
+from minutebook.api.usage import GetUsage, UsagePage, UsageRow
 from minutebook.domain import errors
 from minutebook.domain.events import Caller, Content
 from minutebook.domain.identity.events import EVERY_OWNER

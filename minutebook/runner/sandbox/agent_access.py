@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from minutebook.api.runs import Assignment
+from minutebook.api.runners import Assignment
 from minutebook.connections.settings import FILE_NAME, RUN_TOKEN_FILE
 from minutebook.domain.runs.credentials import SESSION_ID, WIDE_GRANTS, credential
 from minutebook.runner.settings import McpServer

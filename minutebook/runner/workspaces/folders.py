@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from minutebook.api.models import SessionRow
+from minutebook.api.sessions import SessionRow
 from minutebook.domain.entries import WorkspaceState
 from minutebook.domain.errors import Misconfigured
 from minutebook.domain.runs.credentials import SESSION_ID

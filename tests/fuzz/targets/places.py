@@ -5,7 +5,7 @@ import zlib
 from contextlib import closing
 
 from minutebook import Client
-from minutebook.api import methods
+from minutebook.api.sessions import GET_TRANSCRIPT, LIST_SESSIONS, SEARCH
 from minutebook.mcp.cursors import Paged, Place, cursor_of, place_of
 from minutebook.projections.query_support.page_tokens import page_token as token_for
 from tests.fuzz.harness import Parser
@@ -54,7 +54,7 @@ def token(_scratch):
         return b"%s.%d" % (data.partition(b".")[0], chance.choice(_NUMBERS))
 
     def feed(data):
-        book.submit(lambda it: it._call(methods.LIST_SESSIONS, token=as_text(data))).result()
+        book.submit(lambda it: it._call(LIST_SESSIONS, token=as_text(data))).result()
 
     return Parser([receipt.token.encode()], spoil, feed)
 
@@ -65,10 +65,10 @@ def page_token(_scratch):
     session_id = book.list_sessions().sessions[0].id
     book.fork_session(session_id)
     queries = [
-        (methods.LIST_SESSIONS, {}),
-        (methods.SEARCH, {"text": "refund"}),
-        (methods.GET_TRANSCRIPT, {"session_id": session_id}),
-        (methods.GET_TRANSCRIPT, {"session_id": session_id, "view": "context"}),
+        (LIST_SESSIONS, {}),
+        (SEARCH, {"text": "refund"}),
+        (GET_TRANSCRIPT, {"session_id": session_id}),
+        (GET_TRANSCRIPT, {"session_id": session_id, "view": "context"}),
     ]
 
     def ask(data):

@@ -2,14 +2,12 @@
 
 from starlette.responses import Response
 
-from minutebook.api import methods
+from minutebook.api.runs import ANSWER, LIST_INTERACTIONS
 from minutebook.gateways.console.request_context import RequestContext, see
 
 
 async def inbox(ctx: RequestContext) -> Response:
-    page = await ctx.call(
-        methods.LIST_INTERACTIONS, owner=ctx.owner, page_token=ctx.query.get("page")
-    )
+    page = await ctx.call(LIST_INTERACTIONS, owner=ctx.owner, page_token=ctx.query.get("page"))
     return await ctx.page("approvals", page=page)
 
 
@@ -18,7 +16,7 @@ async def answer(ctx: RequestContext) -> Response:
     form = ctx.form
     verdict, _, mode = form.get("verdict", "").partition(" ")
     receipt = await ctx.call(
-        methods.ANSWER,
+        ANSWER,
         session_id=ctx.path["id"],
         interaction_id=form.get("interaction_id"),
         digest=form.get("digest"),

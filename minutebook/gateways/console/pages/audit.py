@@ -4,7 +4,10 @@ from typing import Any
 
 from starlette.responses import Response
 
-from minutebook.api import methods
+from minutebook.api.audit import GET_CHECKPOINT, GET_CONSISTENCY_PROOF, VERIFY_LOG
+from minutebook.api.declarations import Method
+from minutebook.api.erasure import GET_ERASURE, LIST_ERASURES, LIST_HOLDS
+from minutebook.api.server import GET_SERVER_INFO
 from minutebook.domain import errors
 from minutebook.domain.identity.events import EVERY_OWNER
 from minutebook.gateways.console.request_context import RequestContext, see
@@ -17,23 +20,23 @@ async def show(ctx: RequestContext, verdict: dict[str, Any] | None = None) -> Re
     """One part's trouble is shown in its place, since this is where people look for trouble."""
     troubles: dict[str, errors.MinutebookError] = {}
 
-    async def part(name: str, method: methods.Method[Any, Any], **asked: Any) -> Any:
+    async def part(name: str, method: Method[Any, Any], **asked: Any) -> Any:
         try:
             return await ctx.call(method, **asked) if ctx.may(method) else None
         except errors.MinutebookError as error:
             troubles[name] = error
 
     paging = {"page_size": _ERASURES_SHOWN, "page_token": ctx.query.get("page")}
-    info = await ctx.call(methods.GET_SERVER_INFO)
+    info = await ctx.call(GET_SERVER_INFO)
     # Waiting for a read model that is stuck would hold back the very page that says so.
     token = {"token": ""} if any(it.position < info.position for it in info.projections) else {}
     owner = EVERY_OWNER if ctx.oversees else None
     return await ctx.page(
         "audit",
         info=info,
-        signed=await part("signed", methods.GET_CHECKPOINT, stored=True),
-        holds=await part("holds", methods.LIST_HOLDS, page_token=ctx.query.get("holds")),
-        page=await part("erasures", methods.LIST_ERASURES, owner=owner, **token, **paging),
+        signed=await part("signed", GET_CHECKPOINT, stored=True),
+        holds=await part("holds", LIST_HOLDS, page_token=ctx.query.get("holds")),
+        page=await part("erasures", LIST_ERASURES, owner=owner, **token, **paging),
         troubles=troubles,
         verdict=verdict,
         name=await ctx.naming(),
@@ -41,7 +44,7 @@ async def show(ctx: RequestContext, verdict: dict[str, Any] | None = None) -> Re
 
 
 async def sign(ctx: RequestContext) -> Response:
-    await ctx.call(methods.GET_CHECKPOINT)
+    await ctx.call(GET_CHECKPOINT)
     return see("/audit")
 
 
@@ -52,7 +55,7 @@ async def verify(ctx: RequestContext) -> Response:
     verdict: dict[str, Any]
     try:
         if "whole" in ctx.form:
-            verdict = {"log": await ctx.call(methods.VERIFY_LOG, checkpoints=notes)}
+            verdict = {"log": await ctx.call(VERIFY_LOG, checkpoints=notes)}
         elif notes:
             verdict = await _continued(ctx, notes[0])
         else:
@@ -63,23 +66,23 @@ async def verify(ctx: RequestContext) -> Response:
 
 
 async def checkpoint(ctx: RequestContext) -> Response:
-    signed = await ctx.call(methods.GET_CHECKPOINT, stored=True)
+    signed = await ctx.call(GET_CHECKPOINT, stored=True)
     return _download(signed.note, f"{signed.size}.checkpoint")
 
 
 async def receipt(ctx: RequestContext) -> Response:
-    erasure = (await ctx.call(methods.GET_ERASURE, id=ctx.path["id"])).erasure
+    erasure = (await ctx.call(GET_ERASURE, id=ctx.path["id"])).erasure
     return _download(erasure.model_dump_json() + "\n", f"{erasure.id}.receipt.json")
 
 
 async def _continued(ctx: RequestContext, note: str) -> dict[str, Any]:
-    signed = await ctx.call(methods.GET_CHECKPOINT)
+    signed = await ctx.call(GET_CHECKPOINT)
     keys = [PublicKey.parse(signed.public_key)]
     old, new = Checkpoint.verified(note, keys), signed.verified(keys)
     if old.size > new.size:
         problem = "the checkpoint covers events that the log has lost"
         raise errors.VerificationFailed.at(new.size + 1, problem, old.size)
-    proof = await ctx.call(methods.GET_CONSISTENCY_PROOF, old_size=old.size, tree_size=new.size)
+    proof = await ctx.call(GET_CONSISTENCY_PROOF, old_size=old.size, tree_size=new.size)
     proof.verify(old, new)
     return {"old": old, "new": new}
 

@@ -4,7 +4,7 @@ from typing import get_args
 
 from starlette.responses import Response
 
-from minutebook.api import methods
+from minutebook.api.sessions import LIST_SESSIONS, SEARCH
 from minutebook.domain.identity.events import EVERY_OWNER
 from minutebook.domain.session.events import Kind
 from minutebook.domain.session.state import State
@@ -17,15 +17,15 @@ _FILTERS = (
 
 
 async def sessions(ctx: RequestContext) -> Response:
-    if not ctx.may(methods.LIST_SESSIONS):
+    if not ctx.may(LIST_SESSIONS):
         return see("/usage")
     if "q" in ctx.query:
         return await _search(ctx)
-    filters = ctx.filters(methods.LIST_SESSIONS, *_FILTERS)
+    filters = ctx.filters(LIST_SESSIONS, *_FILTERS)
     hidden = () if "parent_id" in filters else ("subagent", "state")
     kinds = [kind for kind in get_args(Kind) if kind not in hidden]
     page = await ctx.call(
-        methods.LIST_SESSIONS,
+        LIST_SESSIONS,
         **{"kinds": kinds} | filters,
         owner=ctx.owner,
         page_token=ctx.query.get("page"),
@@ -46,7 +46,7 @@ async def sessions(ctx: RequestContext) -> Response:
 async def _search(ctx: RequestContext) -> Response:
     """An index is one owner's, so among everyone's sessions it searches the visitor's own."""
     page = await ctx.call(
-        methods.SEARCH,
+        SEARCH,
         text=ctx.query["q"],
         session_id=ctx.query.get("session"),
         owner=None if ctx.owner == EVERY_OWNER else ctx.owner,

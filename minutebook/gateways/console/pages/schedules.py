@@ -4,27 +4,34 @@ from typing import Any
 
 from starlette.responses import Response
 
-from minutebook.api import methods
-from minutebook.api.methods import Method
+from minutebook.api.declarations import Method
+from minutebook.api.schedules import (
+    FIRE_SCHEDULE,
+    GET_SCHEDULE,
+    LIST_FIRES,
+    LIST_SCHEDULES,
+    PAUSE_SCHEDULE,
+    RESUME_SCHEDULE,
+)
 from minutebook.domain import errors
 from minutebook.gateways.console.request_context import RequestContext, see
 
 _CONTROLS: dict[str, Method[Any, Any]] = {
-    "pause": methods.PAUSE_SCHEDULE,
-    "resume": methods.RESUME_SCHEDULE,
-    "fire": methods.FIRE_SCHEDULE,
+    "pause": PAUSE_SCHEDULE,
+    "resume": RESUME_SCHEDULE,
+    "fire": FIRE_SCHEDULE,
 }
 
 
 async def listing(ctx: RequestContext) -> Response:
-    page = await ctx.call(methods.LIST_SCHEDULES, owner=ctx.owner, page_token=ctx.query.get("page"))
+    page = await ctx.call(LIST_SCHEDULES, owner=ctx.owner, page_token=ctx.query.get("page"))
     return await ctx.page("schedules", page=page)
 
 
 async def show(ctx: RequestContext) -> Response:
     of = {"schedule_id": ctx.path["id"]}
-    found = await ctx.call(methods.GET_SCHEDULE, **of)
-    page = await ctx.call(methods.LIST_FIRES, **of, page_token=ctx.query.get("page"))
+    found = await ctx.call(GET_SCHEDULE, **of)
+    page = await ctx.call(LIST_FIRES, **of, page_token=ctx.query.get("page"))
     return await ctx.page("schedule", schedule=found.schedule, page=page)
 
 

@@ -7,9 +7,19 @@ from urllib.parse import urlencode
 
 from starlette.responses import Response, StreamingResponse
 
-from minutebook.api import methods
-from minutebook.api.models import SessionRow
+from minutebook.api.debugging import DIFF_SESSIONS, GET_SESSION_TREE
+from minutebook.api.events import LIST_EVENTS
+from minutebook.api.memory import GET_BRIEFING
 from minutebook.api.options import request as validated
+from minutebook.api.runs import CANCEL_RUN, LIST_HARNESSES, LIST_INTERACTIONS, PROMPT, STEER
+from minutebook.api.sessions import (
+    FORK_SESSION,
+    GET_BLOB_CHUNK,
+    GET_SESSION,
+    GET_TRANSCRIPT,
+    LIST_SESSIONS,
+    SessionRow,
+)
 from minutebook.domain import errors, limits
 from minutebook.domain.messages import Blob
 from minutebook.domain.session.events import Kind, RunEnded
@@ -31,17 +41,17 @@ async def show(ctx: RequestContext) -> Response:
         return see(f"/sessions/{now.id}?{urlencode(ctx.query | {'v': version})}")
     row, pinned = now, ctx.version("v")
     if pinned is not None and pinned != now.version:
-        row = (await ctx.call(methods.GET_SESSION, **of, at_version=pinned)).session
+        row = (await ctx.call(GET_SESSION, **of, at_version=pinned)).session
     if (view := ctx.query.get("view", "transcript")) not in VIEWS:
         raise errors.InvalidArgument(f"view: give one of {', '.join(VIEWS)}.", field="view")
-    events = await ctx.call(methods.LIST_EVENTS, **of, after_version=row.version - 1, page_size=1)
+    events = await ctx.call(LIST_EVENTS, **of, after_version=row.version - 1, page_size=1)
     shown: dict[str, Any] = {"asked": [], "harnesses": []}
     if view in ("transcript", "context"):
         shown |= await _messages(ctx, row, view)
     if pinned is None and now.interaction_ids:
-        shown["asked"] = (await ctx.call(methods.LIST_INTERACTIONS, **of)).interactions
-    if ctx.may(methods.PROMPT, now.owner):
-        shown["harnesses"] = (await ctx.call(methods.LIST_HARNESSES)).harnesses
+        shown["asked"] = (await ctx.call(LIST_INTERACTIONS, **of)).interactions
+    if ctx.may(PROMPT, now.owner):
+        shown["harnesses"] = (await ctx.call(LIST_HARNESSES)).harnesses
     children = await _children(ctx, now)
     return await ctx.page(
         "session",
@@ -68,13 +78,13 @@ async def compare(ctx: RequestContext) -> Response:
         return see(f"/sessions/{left.parent_id}/compare?other={left.id}")
     other_id = (await _found(ctx, other)).id if other else left.id
     diff = await ctx.call(
-        methods.DIFF_SESSIONS,
+        DIFF_SESSIONS,
         session_id=left.id,
         version=version,
         other_id=other_id,
         other_version=other_version,
     )
-    family = await ctx.call(methods.GET_SESSION_TREE, session_id=left.id)
+    family = await ctx.call(GET_SESSION_TREE, session_id=left.id)
     return await ctx.page("compare", diff=diff, family=family.nodes)
 
 
@@ -84,7 +94,7 @@ async def blob(ctx: RequestContext) -> Response:
 
     async def chunk(number: int) -> bytes:
         of = {"session_id": ctx.path["id"], "blob": body}
-        return (await ctx.call(methods.GET_BLOB_CHUNK, **of, number=number)).data
+        return (await ctx.call(GET_BLOB_CHUNK, **of, number=number)).data
 
     async def chunks(first: bytes) -> AsyncIterator[bytes]:
         yield first
@@ -100,7 +110,7 @@ async def blob(ctx: RequestContext) -> Response:
 
 async def fork(ctx: RequestContext) -> Response:
     asked = {"session_id": ctx.path["id"], "at_version": ctx.form.get("v")}
-    return see(f"/sessions/{(await ctx.call(methods.FORK_SESSION, **asked)).session.id}")
+    return see(f"/sessions/{(await ctx.call(FORK_SESSION, **asked)).session.id}")
 
 
 async def say(ctx: RequestContext) -> Response:
@@ -108,21 +118,21 @@ async def say(ctx: RequestContext) -> Response:
     form = ctx.form
     said = {"session_id": ctx.path["id"], "text": form.get("text")}
     if "run_id" in form:
-        receipt = await ctx.call(methods.STEER, **said, run_id=form["run_id"])
+        receipt = await ctx.call(STEER, **said, run_id=form["run_id"])
     else:
         choices = {name: form[name] for name in ("harness", "workspace", "mode") if name in form}
-        receipt = await ctx.call(methods.PROMPT, **said, choices=choices or None)
+        receipt = await ctx.call(PROMPT, **said, choices=choices or None)
     return see(f"/sessions/{receipt.session_id}")
 
 
 async def cancel(ctx: RequestContext) -> Response:
     asked = {"session_id": ctx.path["id"], "run_id": ctx.form.get("run_id")}
-    return see(f"/sessions/{(await ctx.call(methods.CANCEL_RUN, **asked)).session_id}")
+    return see(f"/sessions/{(await ctx.call(CANCEL_RUN, **asked)).session_id}")
 
 
 async def _version_asked(ctx: RequestContext, row: SessionRow) -> int | None:
     """Takes the moment out of the query, so that no link on the page carries it on."""
-    asked = ctx.filters(methods.GET_SESSION, "at_time", "at_position")
+    asked = ctx.filters(GET_SESSION, "at_time", "at_position")
     if (version := ctx.version("at_version")) is not None:
         asked["at_version"] = version
     for name in ("at_version", "at_time", "at_position", "zone"):
@@ -130,7 +140,7 @@ async def _version_asked(ctx: RequestContext, row: SessionRow) -> int | None:
     if not asked:
         return None
     try:
-        return (await ctx.call(methods.GET_SESSION, session_id=row.id, **asked)).session.version
+        return (await ctx.call(GET_SESSION, session_id=row.id, **asked)).session.version
     except errors.VersionNotFound as refusal:
         ctx.problem = str(refusal)
         return None
@@ -139,9 +149,9 @@ async def _version_asked(ctx: RequestContext, row: SessionRow) -> int | None:
 async def _found(ctx: RequestContext, given: str) -> SessionRow:
     """By its id, or by the beginning of it that pages and the command line show."""
     if len(given := given.strip().lower()) >= _ID_LENGTH:
-        return (await ctx.call(methods.GET_SESSION, session_id=given)).session
+        return (await ctx.call(GET_SESSION, session_id=given)).session
     asked = {"id_prefix": given or "?", "archived": "include", "owner": "*" * ctx.oversees}
-    page = await ctx.call(methods.LIST_SESSIONS, **asked, page_size=1)
+    page = await ctx.call(LIST_SESSIONS, **asked, page_size=1)
     if page.total != 1:
         raise errors.AmbiguousId(count=page.total) if page.total else errors.SessionNotFound
     return page.sessions[0]
@@ -151,7 +161,7 @@ async def _messages(ctx: RequestContext, row: SessionRow, view: str) -> dict[str
     """The newest ones. Asking for earlier ones doubles how many, and then turns the page."""
     last = min(ctx.number("last") or _SHOWN_MESSAGES, _MOST_MESSAGES)
     page = await ctx.call(
-        methods.GET_TRANSCRIPT,
+        GET_TRANSCRIPT,
         session_id=row.id,
         at_version=row.version,
         view=view,
@@ -178,7 +188,7 @@ async def _messages(ctx: RequestContext, row: SessionRow, view: str) -> dict[str
 async def _failure(ctx: RequestContext, row: SessionRow) -> str:
     """What the run said as it ended, which is at most a few events back."""
     recent = {"after_version": max(row.version - limits.DEFAULT_PAGE_SIZE, 0)}
-    page = await ctx.call(methods.LIST_EVENTS, session_id=row.id, types=[RunEnded.type], **recent)
+    page = await ctx.call(LIST_EVENTS, session_id=row.id, types=[RunEnded.type], **recent)
     ends = [it.content or {} for it in page.events if it.version <= row.version]
     return str(ends[-1].get("text", "")) if ends else ""
 
@@ -186,17 +196,17 @@ async def _failure(ctx: RequestContext, row: SessionRow) -> str:
 async def _briefing(ctx: RequestContext, row: SessionRow) -> list[str]:
     """What the agent was told beside the messages, if it had been by that version."""
     asked = {"session_id": row.id, "types": ["session.briefed"], "page_size": 1}
-    told = (await ctx.call(methods.LIST_EVENTS, **asked)).events
+    told = (await ctx.call(LIST_EVENTS, **asked)).events
     if not told or told[0].version > row.version:
         return []
-    return (await ctx.call(methods.GET_BRIEFING, session_id=row.id)).briefing.texts
+    return (await ctx.call(GET_BRIEFING, session_id=row.id)).briefing.texts
 
 
 async def _children(ctx: RequestContext, row: SessionRow) -> list[SessionRow]:
     """It waits for no read model: a session must open while the inventory is behind."""
     with suppress(errors.PermissionDenied, errors.ProjectionBehind, errors.StreamParked):
         page = await ctx.call(
-            methods.LIST_SESSIONS,
+            LIST_SESSIONS,
             token="",
             parent_id=row.id,
             owner=row.owner,

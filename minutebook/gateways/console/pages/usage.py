@@ -5,8 +5,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from minutebook.api import methods
-from minutebook.api.models import UsageRow
+from minutebook.api.usage import GET_USAGE, UsageRow
 from minutebook.domain import limits
 from minutebook.gateways.console import charts
 from minutebook.gateways.console.request_context import RequestContext
@@ -21,7 +20,7 @@ async def show(ctx: RequestContext) -> Response:
     days, today = min(ctx.number("days") or 0, _MOST_DAYS), datetime.now(UTC).date()
     since = today - timedelta(days - 1) if days else None
     asked = {"owner": ctx.owner, "since": since and since.isoformat()}
-    total = (await ctx.call(methods.GET_USAGE, **asked)).total
+    total = (await ctx.call(GET_USAGE, **asked)).total
     found = {by: await _rows(ctx, by, asked) for by in ("day", *_rankings(ctx))}
     daily = {date.fromisoformat(row.day): row for row in found.pop("day") if row.day}
     span = (since, today) if since else (min(daily, default=today), max(daily, default=today))
@@ -47,7 +46,7 @@ async def _rows(ctx: RequestContext, by: str, asked: dict[str, Any]) -> list[Usa
     token = None
     for _ in range(_MOST_PAGES):
         page = await ctx.call(
-            methods.GET_USAGE, **asked, by=[by], page_size=limits.PAGE_ROWS.value, page_token=token
+            GET_USAGE, **asked, by=[by], page_size=limits.PAGE_ROWS.value, page_token=token
         )
         rows += page.rows
         if not (token := page.next_page_token):

@@ -1,28 +1,57 @@
-"""Queries and answers. Each has a twin in `proto/`, whose comments describe the fields."""
+"""Methods that record, read and search sessions."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Literal
 
 from pydantic import computed_field
 
+from minutebook.api.access import (
+    EXPORT,
+    MANAGE,
+    READ,
+    READ_ACROSS_TENANT,
+    READ_BY_ID,
+    RECORD,
+)
+from minutebook.api.base import (
+    AtPosition,
+    AtVersion,
+    Deleted,
+    MessagesPage,
+    Query,
+    RowsPage,
+)
+from minutebook.api.declarations import (
+    BY_HAND,
+    DELETE,
+    GET,
+    PATCH,
+    POST,
+    PUT,
+    ApiService,
+    ClientCall,
+)
 from minutebook.domain import limits
 from minutebook.domain.messages import Blob, MessageRole, Original, Part, PlanStep, text_of
 from minutebook.domain.runs.choices import Choices
+from minutebook.domain.session.commands import (
+    Append,
+    ClearSession,
+    CreateSession,
+    DeleteSession,
+    ForkSession,
+    UpdateSession,
+)
 from minutebook.domain.session.events import Kind, Relation, TitleSource
 from minutebook.domain.session.state import State
 from minutebook.domain.session.views import View
-from minutebook.domain.values import Count, Instant, Model, Name, Text, at_most, page_size
+from minutebook.domain.values import Count, Instant, Model, Name, Text, at_most
 
-Phase = Literal["replay", "live"]
 Archived = Literal["exclude", "include", "only"]
-Dimension = Literal["day", "project", "model", "harness", "owner", "tool"]
-DIMENSIONS: tuple[str, ...] = get_args(Dimension)
-RowsPage = Annotated[int, page_size(limits.PAGE_ROWS)]
-MessagesPage = Annotated[int, page_size(limits.PAGE_MESSAGES)]
 
 
 class UsageTotals(Model):
-    """Sums of what was reported. `unreported` names the fields that are zero because nothing was."""
+    """Sums of what was reported. `unreported` names the fields that nothing has reported."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -172,33 +201,6 @@ class Receipt(Model):
     """The run that its last event belongs to."""
     messages: list[Message] = []
     """What `read` asked for."""
-
-
-class Deleted(Model):
-    token: str
-
-
-class Query(Model):
-    token: Name = ""
-
-
-class Listing(Query):
-    owner: Name = ""
-    """Another owner's id, or * for the whole tenant, for a role that allows it."""
-    id_prefix: Name = ""
-    page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
-    page_token: Name = ""
-
-
-class AtPosition(Model):
-    at_position: Count | None = None
-    """The inventory as it was then, without the sessions that are now deleted."""
-    at_time: Instant | None = None
-    """By recorded time."""
-
-
-class AtVersion(AtPosition):
-    at_version: Count | None = None
 
 
 class AsOf(AtVersion, Query):
@@ -382,172 +384,173 @@ class SourcePage(Model):
     """Absent on the last page."""
 
 
-class EventRecord(Model):
-    """Readers must pass over a type that they do not know."""
+SESSIONS = ApiService(
+    "SessionService",
+    "sessions.proto",
+    "Records and reads sessions. A command returns a `token`, and a query that carries that "
+    "token, or `latest`, never gives a stale answer.",
+)
 
-    epoch: str
-    position: int
-    stream_id: str
-    version: int
-    type: str
-    schema_version: int
-    recorded_at: datetime
-    occurred_at: datetime
-    tenant: str
-    owner: str
-    actor: str
-    command_id: str
-    run_id: str | None = None
-    caused_by: int | None = None
-    """The position of the event that caused this one."""
-    trace_id: str | None = None
-    key_commitment: str | None = None
-    blobs: list[str] = []
-    leaf_hash: str
-    facts: dict[str, Any]
-    """JSON objects, as docs/schemas describes them."""
-    content: dict[str, Any] | None = None
-    original: bytes | None = None
-    """The inline bytes of the content's original."""
-    erased: bool = False
-    """It had content, which is gone."""
+CREATE_SESSION = SESSIONS.method(
+    CreateSession,
+    SessionResult,
+    POST("/sessions"),
+    doc="Creates a session. If the caller already has a session with the given `key`, returns "
+    "that one instead.",
+    access=RECORD,
+    target=None,
+    client=ClientCall(positional=["title"], gives="session"),
+)
 
+APPEND = SESSIONS.method(
+    Append,
+    Receipt,
+    POST("/sessions/{session_id}/events"),
+    doc="Records entries as one atomic batch, and can read the session's last messages back.",
+    access=RECORD,
+    target="session_id",
+    audits_reply=False,
+    client=BY_HAND,
+)
 
-class ListEvents(Model):
-    session_id: Name
-    after_version: Count = 0
-    types: Annotated[list[Name], at_most(limits.FILTER_VALUES)] = []
-    page_size: MessagesPage = limits.DEFAULT_PAGE_SIZE
+APPEND_STREAM = SESSIONS.two_way_stream(
+    "AppendStream",
+    doc="Carries many appends on one stream. Each succeeds or fails alone, and those to one "
+    "session keep their order.",
+)
 
+UPDATE_SESSION = SESSIONS.method(
+    UpdateSession,
+    SessionResult,
+    PATCH("/sessions/{session_id}"),
+    doc="Changes a session's title, labels, metadata or archived flag. An absent field is "
+    "unchanged, and an empty one is cleared.",
+    access=MANAGE,
+    target="session_id",
+    client=ClientCall(gives="session"),
+)
 
-class EventPage(Model):
-    events: list[EventRecord] = []
-    """Empty after the last event."""
+FORK_SESSION = SESSIONS.method(
+    ForkSession,
+    SessionResult,
+    POST("/sessions/{session_id}/fork"),
+    doc="Starts a session that shares this one's history up to a version. Nothing is copied.",
+    access=MANAGE,
+    target="session_id",
+    client=ClientCall(gives="session"),
+)
 
+CLEAR_SESSION = SESSIONS.method(
+    ClearSession,
+    SessionResult,
+    POST("/sessions/{session_id}/clear"),
+    doc="Cancels the session's run, and returns an empty successor with the same settings.",
+    access=MANAGE,
+    target="session_id",
+    client=ClientCall(gives="session"),
+)
 
-class ReadLog(Model):
-    after: Name = ""
-    """An earlier page's cursor. Empty reads from the beginning."""
-    page_size: MessagesPage = limits.DEFAULT_PAGE_SIZE
-    owner: Name = ""
-    """Another owner's id, or * for the whole tenant, for a role that allows it."""
-    actor: Name = ""
-    types: Annotated[list[Name], at_most(limits.FILTER_VALUES)] = []
-    session_id: Name = ""
-    """The session's own events, and reads and exports of it."""
-    since: Instant | None = None
-    """Bounds on the recorded time: since is included and until is not."""
-    until: Instant | None = None
-    after_position: Count = 0
-    """Where to begin, without a cursor."""
-    export: bool = False
-    """Record this read as an export."""
+DELETE_SESSION = SESSIONS.method(
+    DeleteSession,
+    Deleted,
+    DELETE("/sessions/{session_id}"),
+    doc="Hides a session and its subagents, and destroys their keys once no fork needs them. "
+    "Deleting twice is not an error.",
+    access=MANAGE,
+    target="session_id",
+    audits_reply=False,
+    client=ClientCall(gives=None),
+)
 
+GET_SESSION = SESSIONS.method(
+    GetSession,
+    FoundSession,
+    GET("/sessions/{session_id}"),
+    GET("/session-keys/{key:path}"),
+    doc="Returns one session by its id or its key, as it is now or was at a version, a "
+    "position or a time.",
+    access=READ_BY_ID,
+    target="session_id",
+    agent_grant="one_session",
+    client=BY_HAND,
+)
 
-class LogPage(Model):
-    events: list[EventRecord] = []
-    """Header and facts only, so `erased` is never set."""
-    cursor: str = ""
-    """Stands after all that was looked at, even when the page is empty."""
-    head: int = 0
-    """The log's last position, whoever's event is there."""
-    more: bool = False
-    """The log goes on past the cursor. A filtered page may be empty and still have more."""
+LIST_SESSIONS = SESSIONS.method(
+    ListSessions,
+    SessionPage,
+    GET("/sessions"),
+    doc="Lists the sessions that match every filter, with the most recently active first.",
+    access=READ_ACROSS_TENANT,
+    target="service_id",
+    agent_grant="sessions",
+    client=[ClientCall(positional=[]), ClientCall("sessions", each="sessions")],
+)
 
+GET_TRANSCRIPT = SESSIONS.method(
+    GetTranscript,
+    TranscriptPage,
+    GET("/sessions/{session_id}/transcript"),
+    doc="Returns a page of a session's messages in one of the three views, as they are now or "
+    "were in the past.",
+    access=READ_BY_ID,
+    target="session_id",
+    agent_grant="one_session",
+    client=BY_HAND,
+)
 
-class WatchEvents(Model):
-    session_id: Name = ""
-    """Empty for all of the caller's sessions."""
-    run_id: Name = ""
-    after: Name = ""
-    """A frame's cursor. Empty replays from the beginning."""
-    from_now: bool = False
-    """Without a cursor, skip the replay."""
-    owner: Name = ""
-    """Another owner's id, for a role that allows it."""
+SEARCH = SESSIONS.method(
+    Search,
+    SearchPage,
+    GET("/search"),
+    doc="Searches messages, tool calls and titles, and ranks the best hits first. Every word "
+    "of the text must occur, and no word is an operator.",
+    access=READ,
+    target="session_id",
+    agent_grant="one_session",
+    client=[
+        ClientCall("search_page", positional=["text"]),
+        ClientCall(positional=["text"], each="hits"),
+    ],
+)
 
+PUT_BLOB_CHUNK = SESSIONS.method(
+    PutBlobChunk,
+    BlobProgress,
+    PUT("/sessions/{session_id}/blobs/{sha256}/{size}/{number}"),
+    doc="Uploads 1 MiB of a blob. Upload the whole blob before the append that refers to it.",
+    access=RECORD,
+    target="session_id",
+    audits_reply=False,
+    client=BY_HAND,
+)
 
-class Frame(Model):
-    phase: Phase
-    cursor: str
-    event: EventRecord | None = None
-    """Absent on the one frame that marks the turn to live."""
+GET_BLOB_CHUNK = SESSIONS.method(
+    GetBlobChunk,
+    BlobChunk,
+    GET("/sessions/{session_id}/blobs/{sha256}/{size}/{number}"),
+    doc="Downloads 1 MiB of a blob.",
+    access=READ_BY_ID,
+    target="session_id",
+    agent_grant="one_session",
+    client=BY_HAND,
+)
 
+LIST_SOURCES = SESSIONS.method(
+    ListSources,
+    Sources,
+    GET("/sessions/{session_id}/sources"),
+    doc="Lists the files that a session was imported from, with the most recently imported last.",
+    access=READ,
+    target="session_id",
+    client=ClientCall("sources", gives="sources"),
+)
 
-class Frames(Model):
-    frames: list[Frame] = []
-
-
-class GetUsage(Query):
-    page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
-    page_token: Name = ""
-    by: Annotated[list[Dimension], at_most(limits.FILTER_VALUES)] = []
-    """Some of day, project, model, harness, owner and tool. With none, there is only the total."""
-    since: Name = ""
-    """Days in UTC, as YYYY-MM-DD: since is included and until is not."""
-    until: Name = ""
-    day: Name = ""
-    project: Name = ""
-    model: Name = ""
-    harness: Name = ""
-    owner: Name = ""
-    """Another owner's id, or * for the whole tenant, for a role that allows it."""
-    tool: Name = ""
-    """Leaves only tool calls: tokens, cost and runs have no tool."""
-
-
-class UsageRow(Model):
-    """A name is absent if it was not grouped by or is not known, and an amount if nothing reported
-    it.
-    """
-
-    day: str | None = None
-    project: str | None = None
-    model: str | None = None
-    harness: str | None = None
-    owner: str | None = None
-    tool: str | None = None
-    input_tokens: int | None = None
-    """Token counts stop at 2^63 - 1."""
-    output_tokens: int | None = None
-    cache_read_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
-    cost_usd: float | None = None
-    """The nearest double to an exact sum of nano-dollars."""
-    runs: int = 0
-    failed_runs: int = 0
-    tool_calls: int = 0
-    failed_tool_calls: int = 0
-
-
-class UsagePage(Model):
-    rows: list[UsageRow] = []
-    """Ordered by the dimensions of `by`."""
-    next_page_token: str = ""
-    total: UsageRow
-    """Of every page."""
-
-
-class GetServerInfo(Model):
-    pass
-
-
-class ProjectionStatus(Model):
-    name: str
-    position: int = 0
-    error: str | None = None
-    """The code of the error that holds it up."""
-
-
-class ServerInfo(Model):
-    build: str
-    api_major: int
-    """Changes only when a client of the last major would break."""
-    features: list[str] = []
-    """What this build has."""
-    capabilities: list[str] = []
-    """Those of the features that are switched on."""
-    position: int = 0
-    """The log's last position."""
-    projections: list[ProjectionStatus] = []
+READ_SOURCE = SESSIONS.method(
+    ReadSource,
+    SourcePage,
+    GET("/sessions/{session_id}/sources/{version}"),
+    doc="Returns a page of an imported file's original bytes.",
+    access=EXPORT,
+    target="session_id",
+    client=BY_HAND,
+)

@@ -1,4 +1,4 @@
-"""The comments in `proto/`, which are the one description of each method and field."""
+"""The comments in `proto/`, from which the OpenAPI document describes methods and fields."""
 
 from functools import cache
 from typing import Any
@@ -44,7 +44,7 @@ def field_comments() -> dict[tuple[type[Model], str], str]:
                 for inner in protobuf.models_in(model.model_fields[name].annotation):
                     visit(field.message_type, inner)
 
-    for method in (*methods.UNARY, methods.WATCH):
+    for method in methods.METHODS:
         visit(protobuf.message_class(f"{method.name}Request").DESCRIPTOR, method.request)
         visit(protobuf.message_class(f"{method.name}Response").DESCRIPTOR, method.response)
     return found

@@ -1,0 +1,165 @@
+"""Methods with which a runner claims runs and reports on them."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from minutebook.api.access import DRIVE_RUNS
+from minutebook.api.declarations import POST, ApiService, ClientCall
+from minutebook.api.sessions import Message, SessionRow
+from minutebook.domain import limits
+from minutebook.domain.entries import Outcome, ShortText
+from minutebook.domain.runs.choices import Choices, Harness, Mode, Names, Verdict
+from minutebook.domain.runs.events import Cause, Decider
+from minutebook.domain.session.commands import SessionCommand
+from minutebook.domain.values import Count, Identifier, Model, Name, at_most
+
+
+class Offer(Model):
+    runner: Identifier
+    """An id that the process makes up when it starts."""
+    harnesses: Annotated[list[Harness], at_most(limits.FILTER_VALUES)] = []
+    idle_session_ids: Annotated[list[Name], at_most(limits.OFFERED_NAMES)] = []
+    """Sessions whose agents it keeps alive between runs."""
+    leaving: bool = False
+    stored_session_ids: Annotated[list[Name], at_most(limits.OFFERED_NAMES)] = []
+    """Other sessions, of which it has files on disk."""
+
+
+class Releases(Model):
+    session_ids: list[str] = []
+    """The idle sessions whose agents are to be released, and the stored ones that are erased."""
+
+
+class ClaimRun(Model):
+    runner: Identifier
+    """An id that the process makes up when it starts."""
+    harnesses: Annotated[list[Identifier], at_most(limits.FILTER_VALUES)] = []
+    places: Annotated[dict[Identifier, Identifier], at_most(limits.FILTER_VALUES)] = {}
+    """For each workspace's name, what identifies its folder."""
+    lease_seconds: Annotated[int, Field(ge=1, le=3600)] = 30
+    session_id: Name = ""
+    """Take only this session's run."""
+    wait: bool = False
+    """For up to a second, if nothing is queued."""
+
+
+class Assignment(Model):
+    session: SessionRow
+    run_id: str
+    lease: int
+    """The fencing token, which each write of the run must carry."""
+    cause: Cause
+    choices: Choices
+    prompt: list[Message] = []
+    context_version: int = 0
+    """A handover is the context view at this version."""
+    agent_session_id: str = ""
+    """The harness's own session, if that still holds the history."""
+    agent_run_id: str = ""
+    """The last run of that session."""
+    agent_cost_usd: float = 0.0
+    """What that session has cost so far."""
+    unseen: list[Message] = []
+    """Messages that it lacks."""
+    briefed: bool = False
+    """A handover begins with what GetBriefing gives."""
+    mcp_servers: Names | None = None
+    """If present, the agent gets only these of its harness's."""
+    credential: str = Field("", repr=False)
+    """For an investigation: a token that reads the session's parent while this run is leased."""
+    credential_key: str = Field("", repr=False)
+    """The runner derives its agent's credential from this, and keeps this from the agent."""
+
+
+class Claimed(Model):
+    assignment: Assignment | None = None
+
+
+class PollRun(Model):
+    session_id: Name
+    lease: Count
+    after: Count = 0
+    """The version of the last orders."""
+
+
+class Ruling(Model):
+    interaction_id: str
+    verdict: Verdict
+    by: Decider
+    answer: str = ""
+
+
+class Orders(Model):
+    version: int = 0
+    stop: str | None = None
+    """The reason, if the run is to stop."""
+    mode: Mode = "default"
+    rulings: list[Ruling] = []
+    """Append an ask_end with delivered before acting on one."""
+    stopped_subagents: list[str] = []
+
+
+class FinishTurn(SessionCommand):
+    lease: Count
+    outcome: Outcome = "completed"
+    stop_reason: Identifier | None = None
+    error: ShortText = ""
+    retryable: bool = False
+
+
+class NextTurn(Model):
+    prompt: list[Message] = []
+    """Steers for the agent. If empty, the run is over."""
+    token: str = ""
+
+
+RUNNERS = ApiService(
+    "RunnerService", "runners.proto", "Lets a runner claim queued runs and report on them."
+)
+
+OFFER = RUNNERS.method(
+    Offer,
+    Releases,
+    POST("/runners/{runner}/offer"),
+    doc="Says what a runner can run. The runner counts as offline unless it repeats the offer "
+    "in time. The reply lists the idle sessions whose agents it should stop, and the "
+    "stored sessions that have been erased.",
+    access=DRIVE_RUNS,
+    target=None,
+    audits_reply=False,
+    client=ClientCall(positional=["runner", "harnesses"], gives="session_ids"),
+)
+
+CLAIM_RUN = RUNNERS.method(
+    ClaimRun,
+    Claimed,
+    POST("/runners/{runner}/claim"),
+    doc="Leases the oldest queued run that a runner can take. Large bodies stay in their blobs.",
+    access=DRIVE_RUNS,
+    target="session_id",
+    audits_reply=False,
+    client=ClientCall(positional=["runner", "harnesses"], gives="assignment"),
+)
+
+POLL_RUN = RUNNERS.method(
+    PollRun,
+    Orders,
+    POST("/sessions/{session_id}/poll"),
+    doc="Renews a runner's lease, and waits briefly for instructions that are newer than `after`.",
+    access=DRIVE_RUNS,
+    target="session_id",
+    audits_reply=False,
+)
+
+FINISH_TURN = RUNNERS.method(
+    FinishTurn,
+    NextTurn,
+    POST("/sessions/{session_id}/finish-turn"),
+    doc="Ends a runner's run, unless steers are waiting. In that case it returns them, for "
+    "the agent to get next.",
+    access=DRIVE_RUNS,
+    target="session_id",
+    audits_reply=False,
+    client=ClientCall(positional=["session_id", "lease", "outcome"], gives="prompt"),
+)

@@ -1,0 +1,132 @@
+"""Methods that describe and reload the process that answers."""
+
+from typing import Annotated, Literal
+
+from minutebook.api.access import ADMINISTER, ADMINS, ANYONE, RUNNERS, Access
+from minutebook.api.declarations import GET, POST, ApiService, ClientCall
+from minutebook.domain import limits
+from minutebook.domain.values import Count, Identifier, Model, at_most
+
+ComponentState = Literal["active", "degraded", "pending", "failed", "standby"]
+_Names = Annotated[list[Identifier], at_most(limits.OFFERED_NAMES)]
+
+
+class ListComponents(Model):
+    pass
+
+
+class ComponentRow(Model):
+    name: str
+    version: str
+    state: ComponentState
+    reason: str = ""
+    """Why it is not plainly active."""
+    generation: int
+    """The generation that it was started in."""
+    retiring: bool = False
+    """A reload has replaced it, and it is kept for the runs that began before."""
+    provides: list[str] = []
+    requires: list[str] = []
+    optional: list[str] = []
+    fallback: bool = False
+    essential: bool = False
+    reloadable: bool = False
+
+
+class Components(Model):
+    process: str
+    """Random, and new at each start."""
+    generation: int
+    components: list[ComponentRow] = []
+    leaks: list[str] = []
+    """The last 100 effects that could not be released."""
+
+
+class Reload(Model):
+    pass
+
+
+class Changes(Model):
+    """A component that is replaced is among both the started and the stopped."""
+
+    generation: Count = 0
+    started: _Names = []
+    stopped: _Names = []
+
+
+class ReportReload(Changes):
+    process: Identifier = "unnamed"
+    refused: Identifier | None = None
+    """The code of the error, if it changed nothing for that reason."""
+
+
+class Reported(Model):
+    pass
+
+
+class GetServerInfo(Model):
+    pass
+
+
+class ProjectionStatus(Model):
+    name: str
+    position: int = 0
+    error: str | None = None
+    """The code of the error that holds it up."""
+
+
+class ServerInfo(Model):
+    build: str
+    api_major: int
+    """Changes only when a client of the last major would break."""
+    features: list[str] = []
+    """What this build has."""
+    capabilities: list[str] = []
+    """Those of the features that are switched on."""
+    position: int = 0
+    """The log's last position."""
+    projections: list[ProjectionStatus] = []
+
+
+SERVER = ApiService(
+    "ServerService", "server.proto", "Describes and reloads the process that answers."
+)
+
+GET_SERVER_INFO = SERVER.method(
+    GetServerInfo,
+    ServerInfo,
+    GET("/server"),
+    doc="Returns the server's version, its features, and how far each read model has got.",
+    access=ANYONE,
+    client=ClientCall("server_info"),
+)
+
+LIST_COMPONENTS = SERVER.method(
+    ListComponents,
+    Components,
+    GET("/server/components"),
+    doc="Lists the components of the process that answers, with the state of each. It needs "
+    "the home's token.",
+    access=Access("read", ADMINS)._replace(operator=True),
+    client=ClientCall("components"),
+)
+
+RELOAD = SERVER.method(
+    Reload,
+    Changes,
+    POST("/server/reload"),
+    doc="Makes the process that answers read its configuration again. A refused reload "
+    "changes nothing. It needs the home's token.",
+    access=ADMINISTER._replace(operator=True),
+    audits_reply=False,
+)
+
+REPORT_RELOAD = SERVER.method(
+    ReportReload,
+    Reported,
+    POST("/runners/reloads"),
+    doc="Records a reload of a runner's, since a runner cannot write to the log itself.",
+    access=Access("write", RUNNERS),
+    audits_reply=False,
+    client=ClientCall(positional=["process", "generation"], gives=None),
+)

@@ -1,0 +1,1 @@
+"""The clients' methods that `make generate` writes from the declarations in `api/`."""

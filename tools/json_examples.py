@@ -1,0 +1,41 @@
+"""The smallest JSON that each request takes over HTTP, for the reference."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import AwareDatetime
+
+from minutebook.domain.entries import NewMessage
+from minutebook.domain.events import Json
+from minutebook.domain.values import Model
+from minutebook.wire.protobuf import models_in
+
+_TIME = "2026-01-31T09:00:00Z"
+_BY_TYPE = {int: 1, bool: True, bytes: "", datetime: _TIME, AwareDatetime: _TIME}
+_BY_NAME = {"sha256": "0" * 64}
+
+
+def example(model: type[Model], without: Collection[str] = ()) -> Json:
+    """Its tag, if it is one of several kinds, and its required fields."""
+    if model is NewMessage:
+        return {"type": "message", "role": "user", "text": "Hello"}
+    tag = {"type": model.model_fields["type"].default} if "type" in model.model_fields else {}
+    return tag | {
+        name: _value(name, field.annotation)
+        for name, field in model.model_fields.items()
+        if field.is_required() and name not in without
+    }
+
+
+def _value(name: str, annotation: Any) -> object:
+    origin, inner = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return inner[0]
+    if origin is list:
+        return [_value(name, inner[0])]
+    if models := models_in(annotation):
+        return example(models[0])
+    if origin is Annotated:
+        return _value(name, inner[0])
+    return _BY_NAME.get(name) or _BY_TYPE.get(annotation, name.upper())

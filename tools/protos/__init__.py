@@ -1,0 +1,1 @@
+"""Writes `proto/` from the API's declarations."""
