@@ -101,7 +101,7 @@ class Erasure(Model):
         signed = (header["type"], header["stream_id"], header["owner"])
         if signed == (ErasureCompleted.type, self.id, self.owner):
             facts = ErasureCompleted.model_validate(header["facts"], extra="ignore")
-            said = vars(facts) | {"completed_at": from_micros(self.completion.recorded_micros)}
+            said = dict(facts, completed_at=from_micros(self.completion.recorded_micros))
             if all(getattr(self, name) == value for name, value in said.items()):
                 return self
         raise VerificationFailed("The receipt differs from the signed event.", problem="altered")

@@ -13,11 +13,11 @@ from weakref import WeakValueDictionary
 import orjson
 
 from minutebook.domain import errors, limits
-from minutebook.domain.aggregates import Aggregate, fold
+from minutebook.domain.aggregate import Aggregate
+from minutebook.domain.aggregate_types import fold
 from minutebook.domain.events import Caller, Event
-from minutebook.domain.schedules.state import Schedule
 from minutebook.domain.session.commands import Command
-from minutebook.domain.stream_state import Stream
+from minutebook.domain.session.state import Session
 from minutebook.store.database import NotInMemory
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_batch import Write
@@ -212,13 +212,9 @@ class Executor:
 
     def _owned(self, caller: Caller, stream_id: str) -> Aggregate:
         known = self._log.aggregate(stream_id, fresh=False)
-        if isinstance(known, Stream):
-            if (stream := self._log.owned(type(known), caller, stream_id)).key_destroyed:
-                raise stream.missing
-            return stream
-        load = self._log.schedule if isinstance(known, Schedule) else self._log.session
-        if (state := load(caller, stream_id)).key_destroyed:
-            raise errors.SessionErased
+        state = self._log.owned(type(known) if known else Session, caller, stream_id)
+        if state.key_destroyed:
+            raise state.erased or state.missing
         return state
 
     def _key_digest(self, caller: Caller, command: Command) -> bytes:

@@ -9,6 +9,7 @@ from minutebook.domain.events import Caller
 from minutebook.domain.runs.choices import Choices
 from minutebook.domain.runs.credentials import WIDE_GRANTS, RunGrant
 from minutebook.domain.schedules.commands import Definition, ScheduleCommand
+from minutebook.domain.schedules.state import Schedule
 from minutebook.domain.values import Model
 from minutebook.store.log.event_log import Log
 
@@ -48,7 +49,7 @@ def _is_tame(log: Log, caller: Caller, request: Model) -> bool:
         return False
     if not isinstance(request, ScheduleCommand):
         return True
-    schedule = log.schedule(caller, request.schedule_id, deleted=True)
+    schedule = log.owned(Schedule, caller, request.schedule_id, deleted=True)
     # The command is stored only at this version, so the mode cannot be raised in between.
     if not (version := request.expected_version) or version > schedule.version:
         return False

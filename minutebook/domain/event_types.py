@@ -1,10 +1,10 @@
 """Every known event type, and how a stored body becomes today's model."""
 
 from collections.abc import Mapping
+from importlib import import_module
 
 import orjson
 
-from minutebook.domain.attestation import ContentAttested
 from minutebook.domain.events import (
     Content,
     Facts,
@@ -13,33 +13,21 @@ from minutebook.domain.events import (
     UnknownFacts,
     Upcast,
 )
-from minutebook.domain.identity.events import IDENTITY_EVENTS
-from minutebook.domain.identity.owner import OwnerRegistered
-from minutebook.domain.memory.events import MEMORY_EVENTS
-from minutebook.domain.privacy.erasure import ERASURE_EVENTS
-from minutebook.domain.privacy.retention import RETENTION_EVENTS
-from minutebook.domain.runs.events import RUN_EVENTS
-from minutebook.domain.schedules.events import SCHEDULE_EVENTS
-from minutebook.domain.services.events import SERVICE_EVENTS
-from minutebook.domain.session.briefing import BRIEFING_EVENTS
-from minutebook.domain.session.events import SESSION_EVENTS
-from minutebook.domain.store_events import STORE_EVENTS
 
-_MODELS: tuple[type[Facts], ...] = (
-    OwnerRegistered,
-    *SESSION_EVENTS,
-    *RUN_EVENTS,
-    *BRIEFING_EVENTS,
-    *SCHEDULE_EVENTS,
-    *MEMORY_EVENTS,
-    *SERVICE_EVENTS,
-    *IDENTITY_EVENTS,
-    *ERASURE_EVENTS,
-    *STORE_EVENTS,
-    *RETENTION_EVENTS,
-    ContentAttested,
+_MODULES = (
+    *("identity.owner", "session.events", "runs.events", "session.briefing", "schedules.events"),
+    *("memory.events", "services.events", "identity.events", "privacy.erasure", "store_events"),
+    *("privacy.retention", "attestation"),
 )
-EVENT_TYPES = {facts.type: facts for facts in _MODELS}
+"""The modules that declare events. Each class in them that sets `type` is registered."""
+
+EVENT_TYPES: dict[str, type[Facts]] = {
+    it.type: it
+    for module in (import_module(f"minutebook.domain.{name}") for name in _MODULES)
+    for it in vars(module).values()
+    if isinstance(it, type) and issubclass(it, Facts)
+    if it.__module__ == module.__name__ and hasattr(it, "type")
+}
 
 
 def read_facts(event_type: str, schema_version: int, body: Json) -> Facts:

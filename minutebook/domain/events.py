@@ -1,9 +1,10 @@
 """The one shape of an event: a header and facts in clear, and content that is sealed."""
 
+import builtins
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from pydantic import ConfigDict
 
@@ -28,7 +29,7 @@ class Content(Model):
 
 
 class Facts(Model):
-    """What happened, with no free text.
+    """What happened, with no free text. A subclass that sets `type` declares an event type.
 
     To change a stored shape, raise `schema_version` and add the step from the version before it
     to `upcasts`, here or on the content. A field at its default is not stored, so changing a
@@ -42,6 +43,7 @@ class Facts(Model):
 
 
 _ContentModel = type[Content]
+F = TypeVar("F", bound=Facts)
 
 
 class UnknownFacts(Facts):
@@ -78,6 +80,12 @@ class Event(NamedTuple):
     leaf_hash: bytes = b""
     has_content: bool = False
     sealed: bytes | None = None
+
+    def facts_as(self, kind: builtins.type[F]) -> F:
+        """The facts, for code that has selected this event by its type and so knows their class."""
+        if not isinstance(self.facts, kind):
+            raise TypeError(f"Expected {kind.__name__}, and found an event of type {self.type}.")
+        return self.facts
 
     @property
     def happened_at(self) -> datetime:

@@ -73,6 +73,3 @@ class Reloaded(Facts):
     started: list[str] = []
     stopped: list[str] = []
     refused: str | None = None
-
-
-STORE_EVENTS = (MasterKeyRotated, LogRestored, LogRecovered, Reloaded)

@@ -50,7 +50,8 @@ def read_log(log: Log, caller: Caller, query: ReadLog) -> LogPage:
 
 
 def _matches(event: Event, caller: Caller, query: ReadLog) -> bool:
-    about = (event.stream_id, vars(event.facts).get("session_id"))
+    # An event of any type, even an unknown one, is about the session that its facts name.
+    about = (event.stream_id, getattr(event.facts, "session_id", None))
     return (
         event.tenant == caller.tenant
         and query.actor in ("", event.actor)

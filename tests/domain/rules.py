@@ -11,7 +11,7 @@ from minutebook.domain.name_hasher import NameHasher
 from minutebook.domain.session import append_rules
 from minutebook.domain.session import events as e
 from minutebook.domain.session.commands import Append
-from minutebook.domain.session.state import fold
+from minutebook.domain.session.state import Session
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 CREATED = e.SessionCreated(kind="main")
@@ -47,7 +47,7 @@ class Scenario:
         for version, facts in enumerate(history, start=1):
             at = START + timedelta(minutes=version)
             event = Event("s", version, facts.type, 1, facts=facts, recorded_at=at, **header)
-            self.session = fold(self.session, event)
+            self.session = Session.fold(self.session, event)
 
     def when(self, rule, *arguments):
         return Outcome(self, lambda: rule(self.session, *arguments))

@@ -16,7 +16,7 @@ from minutebook.domain.session import append_rules
 from minutebook.domain.session import events as e
 from minutebook.domain.session.commands import Append
 from minutebook.domain.session.event_batch import EventBatch
-from minutebook.domain.session.state import fold
+from minutebook.domain.session.state import Session
 from tests.domain.rules import CREATED, NAMING, START
 
 
@@ -162,4 +162,4 @@ class Story:
         version = len(self.events) + 1
         event = Event("s", version, facts.type, 1, facts=facts, recorded_at=START, **header)
         self.events.append(event)
-        self.session = fold(self.session, event)
+        self.session = Session.fold(self.session, event)

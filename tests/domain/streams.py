@@ -1,6 +1,6 @@
 """The states of streams that are no sessions, folded from facts with no store."""
 
-from minutebook.domain.aggregates import fold
+from minutebook.domain.aggregate_types import fold
 from minutebook.domain.events import Event
 from tests.domain.rules import START
 

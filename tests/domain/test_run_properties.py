@@ -14,7 +14,7 @@ from minutebook.domain.runs import rules as runs
 from minutebook.domain.session import events as e
 from minutebook.domain.session import lifecycle
 from minutebook.domain.session.event_batch import EventBatch, abandon
-from minutebook.domain.session.state import Session, fold
+from minutebook.domain.session.state import Session
 from tests.domain.running import Story, ask, call, deliver, result
 
 STEPS = 150
@@ -150,7 +150,7 @@ def test_no_order_of_commands_breaks_an_invariant(seed):
     replayed, snapshot_at = None, random.randrange(1, len(story.events))
     for event in story.events:
         stored = type(event.facts).model_validate_json(event.facts.model_dump_json())
-        replayed = fold(replayed, event._replace(facts=stored))
+        replayed = Session.fold(replayed, event._replace(facts=stored))
         if event.version == snapshot_at:
             replayed = Session.model_validate_json(replayed.model_dump_json())
     assert replayed.model_dump() == story.session.model_dump()

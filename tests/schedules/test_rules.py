@@ -2,7 +2,6 @@
 
 import random
 from datetime import timedelta
-from functools import reduce
 
 import pytest
 
@@ -10,7 +9,8 @@ from minutebook.domain import limits
 from minutebook.domain.schedules import events as s
 from minutebook.domain.schedules import rules
 from minutebook.domain.schedules.commands import Definition
-from minutebook.domain.schedules.state import Schedule, evolve
+from minutebook.domain.schedules.state import Schedule
+from tests.domain import streams
 from tests.schedules.conftest import at, refused
 
 GRACE_SECONDS = 60
@@ -26,7 +26,7 @@ def given(**definition):
 
 
 def after(schedule, events):
-    return reduce(evolve, events, schedule)
+    return streams.after(schedule, *events)
 
 
 def ticked(schedule, now):
@@ -47,14 +47,14 @@ def outline(schedule, now):
 def updated(schedule, now, **changes):
     terms = rules.terms_of(Definition(**changes), schedule.terms)
     due = rules.next_at(terms, schedule, now, 60)
-    return evolve(schedule, s.ScheduleUpdated(name="n", terms=terms, next_at=due))
+    return streams.after(schedule, s.ScheduleUpdated(name="n", terms=terms, next_at=due))
 
 
 def ended(schedule, now, outcome="completed"):
     for session_id, fired in schedule.running.items():
         again = rules.retry_at(schedule, session_id, outcome, now)
         ending = {"session_id": session_id, "outcome": outcome, "retry_at": again}
-        schedule = evolve(schedule, s.FireEnded(number=fired.number, **ending))
+        schedule = streams.after(schedule, s.FireEnded(number=fired.number, **ending))
     return schedule
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from minutebook.domain import errors
 from minutebook.domain.session import commands as c
-from minutebook.domain.session.state import Session, fold
+from minutebook.domain.session.state import Session
 from minutebook.store.log import snapshots
 from tests.store.writing import commands_on, said, texts
 
@@ -37,16 +37,18 @@ async def test_a_load_from_snapshots_equals_a_full_fold_at_any_version(open_log,
     cold, events = open_log(), list(log.stream(session_id))
     taken = [snapshot.originator_version for snapshot in cold.snapshots.get(session_id)]
     assert taken == [every, 2 * every]
-    assert log.load(session_id) == reduce(fold, events, None)
+    assert log.load(session_id) == reduce(Session.fold, events, None)
     for version in (1, every - 1, every, every + 1, 2 * every, len(events)):
-        assert cold.as_of(cold.load(session_id), version) == reduce(fold, events[:version], None)
+        assert cold.as_of(cold.load(session_id), version) == reduce(
+            Session.fold, events[:version], None
+        )
 
 
 def test_a_snapshot_of_another_shape_is_ignored(open_log, log, writer, monkeypatch):
     key = writer.stream(said("Hello"))
     misleading = log.load(key.id).model_copy(update={"message_count": 99})
     with monkeypatch.context() as other_release:
-        other_release.setitem(snapshots.SHAPES, Session, "session/0")
+        other_release.setattr(Session, "shape", "session/0")
         other_release.setattr(snapshots, "_MODELS", {"session/0": Session})
         log.snapshots.put([snapshots.Snapshot.take(misleading)])
         assert open_log().load(key.id).message_count == 99

@@ -8,6 +8,7 @@ from minutebook.domain import errors
 from minutebook.domain.privacy import erasure as rules
 from minutebook.domain.session import events as e
 from minutebook.store.log.event_log import Log, Ref
+from minutebook.store.lookups.redactions import redacted_versions
 
 _NAMED = re.compile(r"(?:([0-9a-f-]{1,36})@)?v?([0-9]{1,13})")
 
@@ -28,8 +29,7 @@ def withheld(log: Log, lineage: Mapping[str, int], named: Sequence[str]) -> dict
             made = [copy for at, copy in (rules.copy_in(it) for it, _ in claims) if at in versions]
             versions |= {copy.version for copy in made if copy.stream_id == stream_id}
             copies += [(copy.stream_id, copy.version) for copy in made]
-        redactions = log.stream(stream_id, types=[e.ContentRedacted.type], sealed=False)
-        redacted = {version for event in redactions for version in vars(event.facts)["versions"]}
+        redacted = {*redacted_versions(log, stream_id)}
         versions |= _file_digests(log, stream_id, versions | redacted)
         found[stream_id] = sorted(version for version in versions - redacted if version <= last)
     return found

@@ -18,7 +18,7 @@ from minutebook.domain.session import lifecycle
 from minutebook.domain.session.briefing import SessionBriefed, needed_by, retellings_of
 from minutebook.domain.session.description import described_by, inheritable
 from minutebook.domain.session.event_batch import EventBatch
-from minutebook.domain.session.state import Session, fold
+from minutebook.domain.session.state import Session
 from minutebook.domain.values import MOST_COUNT
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive
@@ -119,6 +119,5 @@ class DebugCommands:
         change.facts = change.facts.changed(own)
         pending.start(key, self._log.keys.master, change)
         pending.conditions.guards.append(KeyAlive(source.id))
-        if (session := fold(None, pending.drafts[-1].event)) is None:
-            raise TypeError("a replay begins a session")
+        session = Session.begun(pending.drafts[-1].event)
         return EventBatch(session, self._log.now())

@@ -19,7 +19,8 @@ def send_next(log: Log, d: EventBatch, key: Key) -> list[Guard]:
             [event] = log.page(ref.stream_id, ref.version - 1, 1)
             if source and isinstance(content := log.open(event), e.MessageContent):
                 guards.append(StreamAt(source.id, source.version))
-                said[ref] = (content, bool(vars(event.facts).get("untrusted")))
+                untrusted = isinstance(event.facts, e.MessageAppended) and event.facts.untrusted
+                said[ref] = (content, untrusted)
         if said:
             runs.begin(d, "replay", d.live.choices, replay_left=left)
             for ref, (content, untrusted) in said.items():

@@ -25,8 +25,8 @@ def harvest(log: Log, caller: Caller, attempt: Attempt) -> tuple[UnitOfWork, Cha
     if run is None or run.deleted or run.key_destroyed:
         return _failed(caller, "erased")
     end = next(log.stream(run.id, types=[e.RunEnded.type], sealed=False))
-    if (how := vars(end.facts))["outcome"] != "completed":
-        return _failed(caller, how["stop_reason"] or how["outcome"])
+    if (how := end.facts_as(e.RunEnded)).outcome != "completed":
+        return _failed(caller, how.stop_reason or how.outcome)
     answer = run_answers.text_of(log, run_answers.last_answer(log, end), limits.REPLY_CHARS.value)
     pending = UnitOfWork(caller)
     try:

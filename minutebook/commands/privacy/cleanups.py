@@ -105,7 +105,7 @@ class Cleanups:
         for cleanup_id in await to_thread(self._log.claims.holders_in, rules.CLEANING):
             [started] = await to_thread(self._log.page, cleanup_id, 0, 1)
             caller = Caller(started.tenant, started.owner, started.actor)
-            for planned in vars(started.facts)["sessions"]:
+            for planned in started.facts_as(rules.CleanupStarted).sessions:
                 if not await self._sessions.expire(caller, planned, cleanup_id):
                     break
             await end_cleanup(self._committer, caller, cleanup_id, cancelled=False)
@@ -161,7 +161,7 @@ def described(log: Log, cleanup_id: str) -> m.Cleanup | None:
         automatic=facts.automatic,
         started_at=started.recorded_at,
         ended_at=ended.recorded_at if ended else None,
-        cancelled=bool(ended and vars(ended.facts)["cancelled"]),
+        cancelled=bool(ended and ended.facts_as(rules.CleanupEnded).cancelled),
         planned=len(facts.sessions),
         deleted=_deleted(log, started, ended, len(facts.sessions)),
     )

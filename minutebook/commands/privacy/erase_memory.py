@@ -7,7 +7,7 @@ from minutebook.commands.privacy.destruction import destroy_key
 from minutebook.commands.sessions.commands import continuing
 from minutebook.domain.events import Caller, Change
 from minutebook.domain.memory import rules
-from minutebook.domain.memory.events import TextWritten
+from minutebook.domain.memory.events import MemoryRevised, TextWritten, Tried
 from minutebook.domain.memory.state import Proposal
 from minutebook.domain.runs.events import SessionClosed
 from minutebook.domain.services.events import Defined, ServiceDeleted
@@ -21,6 +21,7 @@ from minutebook.store.log.commit_conditions import StreamAt
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import memories, run_answers
+from minutebook.store.lookups.redactions import redacted_versions
 
 
 class Trail(NamedTuple):
@@ -45,7 +46,7 @@ def trail(log: Log, caller: Caller, proposal_id: str) -> Trail:
         other = log.aggregate(stream_id)
         if isinstance(other, Session) and other.live.briefing:
             given = log.fetch(other.live.briefing.revisions).values()
-            runs += [other.id] * any(vars(it.facts)["text"] in gone for it in given)
+            runs += [other.id] * any(it.facts_as(MemoryRevised).text in gone for it in given)
         elif isinstance(other, Proposal) and other.texts and len(other.staged.operations) > 1:
             merged = {it.seen for it in other.staged.operations} & {*found.texts}
             plans += [(other.id, not merged & gone)] * bool(merged)
@@ -70,14 +71,14 @@ def close(log: Log, caller: Caller, service_id: str) -> UnitOfWork:
 
 def citing(log: Log, source: Session) -> list[str]:
     """The proposals whose evidence in the session is gone."""
-    gone = _redactions(log, source)
+    gone = redacted_versions(log, source.id)
     cited = _versioned(log, rules.citing(source.id))
     return list(dict.fromkeys(id_ for at, id_ in cited if source.key_destroyed or at in gone))
 
 
 def retelling(log: Log, source: Session) -> list[str]:
     """The reflections and summaries that may have read what is now gone of the session."""
-    gone = _redactions(log, source)
+    gone = redacted_versions(log, source.id)
 
     def read_it(told: int, session_id: str) -> bool:
         born = log.page(session_id, 0, 1)[0].position
@@ -144,15 +145,9 @@ def _answer(log: Log, found: Proposal) -> e.EventRef | None:
         return None
     staged_at = log.page(found.id, 0, 1)[0].position
     [tried] = log.page(attempt_id, log.rows.version_at(attempt_id, position=staged_at) - 1, 1)
-    ends = log.page(vars(tried.facts)["session_id"], 0, 1, [e.RunEnded.type])
+    ends = log.page(tried.facts_as(Tried).session_id, 0, 1, [e.RunEnded.type])
     run = log.load(ends[0].stream_id)
     return run_answers.last_answer(log, ends[0]) if run and not run.key_destroyed else None
-
-
-def _redactions(log: Log, session: Session) -> dict[int, int]:
-    """For each version that was redacted, the position at which that happened."""
-    events = log.stream(session.id, types=[e.ContentRedacted.type], sealed=False)
-    return {version: it.position for it in events for version in vars(it.facts)["versions"]}
 
 
 def _versioned(log: Log, scope: str) -> Iterator[tuple[int, str]]:

@@ -22,6 +22,7 @@ from minutebook.domain.session.briefing import needed_by
 from minutebook.domain.session.state import Session
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
+from minutebook.store.lookups.redactions import redacted_versions
 
 _PAGE_EVENTS = 500
 _KEYED: tuple[type[Facts], ...] = (
@@ -194,8 +195,7 @@ class ErasureWalk:
 
     def _stale_copies(self, source: str) -> list[e.EventRef]:
         everything = self._load(source).key_destroyed
-        redactions = self._log.stream(source, types=[e.ContentRedacted.type], sealed=False)
-        gone = {version for event in redactions for version in vars(event.facts)["versions"]}
+        gone = redacted_versions(self._log, source)
         claims = self._log.claims.in_scope(rules.copies_of(source))
         copies = (rules.copy_in(claim) for claim, _ in claims)
         return [copy for version, copy in copies if everything or version in gone]
@@ -284,13 +284,16 @@ class ErasureWalk:
 
     def _continuations(self, session_id: str) -> list[Session]:
         clears = self._log.stream(session_id, types=[e.SessionCleared.type], sealed=False)
-        successors = [vars(event.facts)["successor_id"] for event in clears]
+        successors = [event.facts_as(e.SessionCleared).successor_id for event in clears]
         forks = self._log.claims.holders_in(lifecycle.forks_of(session_id))
         return [self._load(id_) for id_ in (*forks, *successors)]
 
     def _owned(self, types: Sequence[str], after: int, naming: str) -> Iterator[Event]:
         for page in self._pages(types, after):
-            yield from (event for event in page if vars(event.facts).get("erasure") == naming)
+            for event in page:
+                match event.facts:
+                    case e.KeyDestroyed() | e.ContentRedacted() | rules.OtherKeyDestroyed() as it:
+                        yield from [event] if it.erasure == naming else []
 
     def _pages(self, types: Sequence[str], after: int) -> Iterator[list[Event]]:
         select, owner = self._log.rows.headers, self.caller.owner

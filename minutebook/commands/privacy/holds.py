@@ -7,6 +7,7 @@ from dataclasses import replace
 from minutebook.api import erasure as m
 from minutebook.domain import errors
 from minutebook.domain.events import Caller, Change, Claim, Event
+from minutebook.domain.memory.events import MemoryRevised
 from minutebook.domain.privacy import erasure as rules
 from minutebook.domain.privacy.erasure import HoldDetails, HoldPlaced, HoldReleased
 from minutebook.domain.session.state import Session
@@ -82,7 +83,8 @@ class Holds:
         """What its agents were given by reference is part of its record."""
         if (briefed := session.live.briefing) is None:
             return []
-        told = [vars(it.facts)["text"] for it in self._log.fetch(briefed.revisions).values()]
+        given = self._log.fetch(briefed.revisions).values()
+        told = [text for it in given if (text := it.facts_as(MemoryRevised).text)]
         told += [briefed.instruction.stream_id] if briefed.instruction else []
         if briefed.passage and (source := self._log.load(briefed.passage.session_id)):
             told += [id_ for id_, _ in self._log.lineage(source)]
@@ -102,7 +104,7 @@ class Holds:
         return m.Hold(
             id=placed.stream_id,
             owner=placed.owner,
-            session_id=vars(placed.facts)["session_id"],
+            session_id=placed.facts_as(HoldPlaced).session_id,
             reason=details.reason if isinstance(details, HoldDetails) else "",
             placed_by=placed.actor,
             placed_at=placed.recorded_at,

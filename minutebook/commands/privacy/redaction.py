@@ -32,7 +32,8 @@ def parted(log: Log, session: Session, version: int) -> Parted:
     if isinstance(event.facts, e.SourceAdvanced):
         raise errors.InvalidArgument("That event stands for a whole file; erase the session.")
     target = _Target(log, session, event)
-    before = {v for it in history(e.ContentRedacted.type) for v in vars(it.facts)["versions"]}
+    redactions = (it.facts_as(e.ContentRedacted) for it in history(e.ContentRedacted.type))
+    before = {version for it in redactions for version in it.versions}
     found = Parted([], set(), set(target.echoes))
     for event in history():
         if event.version in before or not event.has_content:
@@ -83,9 +84,11 @@ class _Target:
             case e.HarnessEventRecorded():
                 return not self.echoes.isdisjoint(facts.echoes)
             case e.StateRecorded() if isinstance(own, e.MessageFacts):
-                return facts.summary or not {*facts.tags}.isdisjoint(vars(own).get("repeats", ()))
+                repeats = own.repeats if isinstance(own, e.MessageAppended) else []
+                return facts.summary or not {*facts.tags}.isdisjoint(repeats)
             case InteractionOpened() if event.run_id == self._event.run_id:
-                return any(call.id == facts.call_id for call in vars(own).get("calls", ()))
+                calls = own.calls if isinstance(own, e.MessageAppended) else []
+                return any(call.id == facts.call_id for call in calls)
             case e.MessageAppended() if isinstance(own, e.MessageAppended) and self._parts:
                 is_copy = facts.role == own.role and not (facts.counts and own.counts)
                 return is_copy and self._parts == self._parts_of(event)
@@ -98,9 +101,9 @@ class _Target:
 
 
 def line_of(event: Event) -> e.SourceRange | None:
-    source = vars(event.facts).get("source")
-    is_line = isinstance(source, e.SourceRange) and not isinstance(event.facts, e.SourceAdvanced)
-    return source if is_line else None
+    if isinstance(event.facts, e.SessionFacts) and not isinstance(event.facts, e.SourceAdvanced):
+        return event.facts.source
+    return None
 
 
 def _first_said(event: Event) -> int:
@@ -109,4 +112,4 @@ def _first_said(event: Event) -> int:
     if isinstance(facts, e.MessageAppended) and facts.derived_from and not facts.injected:
         source = facts.derived_from[0]
         return source.version if source.stream_id == event.stream_id else event.version
-    return int(vars(facts).get("started", event.version))
+    return e.first_version(event)

@@ -128,7 +128,7 @@ class _Reapplying:
     def _rotation(self, last: Event) -> UnitOfWork:
         """A webhook takes the secret that it had last."""
         pending, service = UnitOfWork(caller_of(last)), self._log.aggregate(last.stream_id)
-        digest = vars(last.facts).get("digest")
+        digest = last.facts.digest if isinstance(last.facts, SecretRotated) else None
         if isinstance(service, Service) and not service.deleted and service.secret != digest:
             pending.note(SecretRotated(digest=digest), service.id, service.version + 1)
         return pending

@@ -15,7 +15,7 @@ from minutebook.domain.runs.choices import Choices, Harness, offered_for
 from minutebook.domain.schedules import commands as c
 from minutebook.domain.schedules import events as s
 from minutebook.domain.schedules import rules
-from minutebook.domain.schedules.state import Schedule, evolve, fold
+from minutebook.domain.schedules.state import Schedule
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive, ScopeEmpty
 from minutebook.store.log.event_log import Log
@@ -47,8 +47,7 @@ class ScheduleCommands:
             pending = UnitOfWork(caller)
             pending.start(key, self._log.keys.master, self._defined(caller, command, None))
             pending.conditions.guards.append(KeyAlive(caller.owner))
-            if created := fold(None, pending.drafts[0].event):
-                pending.stand(key.id, set(), rules.standing(created))
+            pending.stand(key.id, set(), rules.standing(Schedule.begun(pending.drafts[0].event)))
             return Decision(pending)
 
         return await self._executor.run(caller, key.id, decide, command)
@@ -131,7 +130,7 @@ class ScheduleCommands:
                     await self._decide(*_by_policy(found), rule)
 
     def _over(self, caller: Caller, schedule_id: str) -> list[str]:
-        running = self._log.schedule(caller, schedule_id).running
+        running = self._log.owned(Schedule, caller, schedule_id).running
         going = self._log.claims.holders([Claim(pending_claims.IN_FLIGHT, id_) for id_ in running])
         return [session_id for session_id in running if session_id not in going.values()]
 
@@ -179,7 +178,9 @@ class ScheduleCommands:
         turn: str | None = None,
     ) -> Done[Schedule]:
         def decide(fresh: bool) -> Decision:
-            before = self._log.schedule(caller, command.schedule_id, fresh=fresh, deleted=deleted)
+            before = self._log.owned(
+                Schedule, caller, command.schedule_id, fresh=fresh, deleted=deleted
+            )
             if command.expected_version not in (None, before.version) and not before.deleted:
                 raise errors.VersionConflict(
                     expected_version=command.expected_version, current_version=before.version
@@ -188,9 +189,9 @@ class ScheduleCommands:
             if changes := list(rule(before, decision)):
                 if (key := self._log.keys.get(before.id)) is None:
                     raise errors.ScheduleNotFound
-                for change in changes:
-                    after = evolve(after, change.facts)
                 decision.pending.extend(key, before.version, changes)
+                for draft in decision.pending.drafts[-len(changes) :]:
+                    after = after.after(draft.event)
                 decision.pending.stand(before.id, rules.standing(before), rules.standing(after))
             return decision
 

@@ -4,7 +4,6 @@ from datetime import timedelta
 
 from minutebook.commands.executor import Decision
 from minutebook.domain import limits
-from minutebook.domain.entries import Outcome
 from minutebook.domain.errors import ScheduleNotFound
 from minutebook.domain.events import Change
 from minutebook.domain.runs import rules as runs
@@ -15,7 +14,7 @@ from minutebook.domain.schedules import rules, timetable
 from minutebook.domain.schedules.state import Schedule
 from minutebook.domain.session import events as e
 from minutebook.domain.session.event_batch import EventBatch
-from minutebook.domain.session.state import Session, fold
+from minutebook.domain.session.state import Session
 from minutebook.domain.values import headline
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive, StreamAt
@@ -46,8 +45,7 @@ def begin(
     title = f"{headline(details.name, limits.DERIVED_TITLE_CHARS.value)}, {local:%F %H:%M}"
     pending.start(key, log.keys.master, Change(created, e.Details(title=title)))
     pending.conditions.guards.append(KeyAlive(schedule.owner))
-    if (session := fold(None, pending.drafts[-1].event)) is None:
-        raise TypeError("a fire begins a session")
+    session = Session.begun(pending.drafts[-1].event)
     d = EventBatch(session, log.now())
     seconds = terms.timeout_seconds or DEFAULT_LIMITS.under(terms.choices.limits).seconds or 0
     runs.begin(d, "schedule", terms.choices, deadline=d.now + timedelta(seconds=seconds))
@@ -63,8 +61,8 @@ def begin(
 def ended(log: Log, schedule: Schedule, session_id: str, decision: Decision) -> s.FireEnded:
     """Also delivers the result, in the same commit."""
     *_, last = log.stream(session_id, types=[e.RunEnded.type], sealed=False)
-    outcome: Outcome = vars(last.facts)["outcome"]
-    stop_reason: str | None = vars(last.facts)["stop_reason"]
+    end = last.facts_as(e.RunEnded)
+    outcome, stop_reason = end.outcome, end.stop_reason
     result = run_answers.last_answer(log, last) if outcome == "completed" else None
     retry_at = rules.retry_at(schedule, session_id, outcome, log.now())
     origin_id = schedule.terms.origin_session_id

@@ -109,7 +109,8 @@ class Channels:
         service, terms = sender.service, sender.service.terms
         if first := self.received(sender, message):
             ref = (first.stream_id, first.version)
-            if (said := self._log.contents([ref]).get(ref)) and vars(said)["text"] != message.text:
+            said = self._log.contents([ref]).get(ref)
+            if isinstance(said, e.TextContent) and said.text != message.text:
                 raise errors.IdempotencyConflict("This request id belongs to another message.")
             return Decision(UnitOfWork(sender.caller), [service])
         if terms.paused:

@@ -155,7 +155,7 @@ class ServiceCommands:
         self, caller: Caller, given: c.ServiceDefinition, before: Service, pending: UnitOfWork
     ) -> list[Change]:
         change = self._defined(caller, given, before, pending)
-        same = vars(change.facts)["terms"] == before.terms
+        same = isinstance(change.facts, s.Defined) and change.facts.terms == before.terms
         return [] if same and change.content == self._details(before) else [change]
 
     def _defined(

@@ -56,7 +56,7 @@ def _existing_messages(log: Log, session: Session, named: set[str]) -> set[str]:
         versions = filter(None, (minted_version(session, id_) for id_ in missing))
         minted = log.fetch((session.id, v) for v in versions if v <= session.version).values()
         missing -= {claim.digest for claim in claims}
-        missing -= {vars(event.facts).get("message_id") for event in minted}
+        missing -= {it.facts.message_id for it in minted if isinstance(it.facts, e.MessageFacts)}
     for stream_id, version in log.lineage(session) if missing else ():
         for event in log.backwards(stream_id, version, _MESSAGE_TYPES):
             if isinstance(event.facts, e.MessageFacts):

@@ -28,7 +28,7 @@ from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import needed_by
 from minutebook.domain.session.description import described_by, inheritable
 from minutebook.domain.session.event_batch import EventBatch
-from minutebook.domain.session.state import Session, evolve
+from minutebook.domain.session.state import Session
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive, ScopeEmpty, StreamAt
 from minutebook.store.log.event_log import Log
@@ -313,7 +313,7 @@ def continuing(
         return decision
     pending.extend(log.key(session.id), session.version, changes)
     if (before := standing(session)) or any(type(it.facts) is RunQueued for it in changes):
-        after = reduce(evolve, (change.facts for change in changes), session)
+        after = reduce(Session.evolved, (change.facts for change in changes), session)
         pending.stand(session.id, before, standing(after))
     invited = any(invites_reflection(session, change.facts) for change in changes)
     if invited and memories.policy(log, session.tenant).reflect_with:

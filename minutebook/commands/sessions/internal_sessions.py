@@ -11,7 +11,7 @@ from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import SessionBriefed, needed_by, retellings_of
 from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.lifecycle import subagents_of
-from minutebook.domain.session.state import fold
+from minutebook.domain.session.state import Session
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive
 from minutebook.store.log.event_log import Log
@@ -47,8 +47,7 @@ def begin(
     first = Change(created.changed({"titled": bool(title)}), e.Details(title=title or None))
     first.claims = tuple(claims)
     pending.start(key, log.keys.master, first)
-    if (session := fold(None, pending.drafts[-1].event)) is None:
-        raise TypeError("an errand begins a session")
+    session = Session.begun(pending.drafts[-1].event)
     told = [briefed.passage.session_id] if briefed.passage else []
     pending.conditions.guards += map(KeyAlive, {session.owner, *briefed.needs, *told})
     deciding = EventBatch(session, log.now())

@@ -74,7 +74,7 @@ class Scheduling:
 
     def _get(self, caller: Caller, query: m.GetSchedule) -> m.ScheduleResult:
         schedule_id = query.schedule_id or self._commands.id_of_name(caller, query.name) or ""
-        then = past.as_of(self._log, self._log.schedule(caller, schedule_id), query)
+        then = past.as_of(self._log, self._log.owned(Schedule, caller, schedule_id), query)
         row = past.dated(self._log, schedules.row_of(self._log, then), query, then.position)
         return m.ScheduleResult(schedule=row)
 
@@ -88,7 +88,7 @@ class Scheduling:
 
         async def handle(caller: Caller, query: m.ListFires | m.GetFire) -> Any:
             await to_thread(cursors.position_of_token, self._log, query.token)
-            schedule = await to_thread(self._log.schedule, caller, query.schedule_id)
+            schedule = await to_thread(self._log.owned, Schedule, caller, query.schedule_id)
             own = [(schedule.id, schedule.version)]
             model = await self._models["inventory"].at(schedule.position, caller, own)
             return await to_thread(read, model, query)

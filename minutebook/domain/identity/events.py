@@ -116,15 +116,3 @@ class LinkUsed(Facts):
 
     id: str
     expires_at: datetime
-
-
-IDENTITY_EVENTS = (
-    TokenCreated,
-    TokenRevoked,
-    PrivilegedRead,
-    Exported,
-    AccessDenied,
-    SignedOut,
-    LinkUsed,
-    OwnerLinked,
-)

@@ -174,20 +174,3 @@ class AttemptEnded(Facts):
     failure: str | None = None
     proposals: list[str] = []
     refused: int = 0
-
-
-MEMORY_EVENTS: tuple[type[Facts], ...] = (
-    TextWritten,
-    ReasonGiven,
-    ProposalStaged,
-    ProposalRejected,
-    ProposalPromoted,
-    ProposalConflicted,
-    ProposalUndone,
-    MemoryOpened,
-    MemoryRevised,
-    ReviewPolicySet,
-    AttemptQueued,
-    AttemptRetried,
-    AttemptEnded,
-)

@@ -3,11 +3,11 @@
 from typing import Any, Literal
 
 from minutebook.domain import errors
+from minutebook.domain.aggregate import Aggregate
 from minutebook.domain.events import Event, Facts
 from minutebook.domain.memory import events as m
 from minutebook.domain.runs.choices import Choices
 from minutebook.domain.session.events import EventRef
-from minutebook.domain.stream_state import Stream
 from minutebook.domain.values import Model
 
 ProposalState = Literal["staged", "rejected", "promoted", "conflicted", "undone"]
@@ -21,7 +21,7 @@ STATE_AFTER: dict[type[Facts], ProposalState] = {
 }
 
 
-class Proposal(Stream):
+class Proposal(Aggregate):
     begins_with = m.ProposalStaged
     missing = errors.ProposalNotFound
     shape = "proposal/1"
@@ -61,7 +61,7 @@ class Entry(Model):
     """The version of its latest removal that was not itself an undo."""
 
 
-class Memory(Stream):
+class Memory(Aggregate):
     begins_with = m.MemoryOpened
     missing = errors.MemoryNotFound
     shape = "memory/1"
@@ -89,7 +89,7 @@ class Memory(Stream):
         return {"project": facts.project} if isinstance(facts, m.MemoryOpened) else {}
 
 
-class Attempt(Stream):
+class Attempt(Aggregate):
     begins_with = m.AttemptQueued
     missing = errors.AttemptNotFound
     shape = "attempt/1"
@@ -111,9 +111,9 @@ class Attempt(Stream):
     def changes(cls, before: "Attempt | None", event: Event) -> dict[str, Any]:
         match facts := event.facts:
             case m.AttemptQueued():
-                return dict(vars(facts))
+                return dict(facts)
             case m.AttemptRetried() if before:
-                return vars(facts) | {"tries": before.tries + 1, "ended": None, "ended_version": 0}
+                return dict(facts, tries=before.tries + 1, ended=None, ended_version=0)
             case m.AttemptEnded():
                 return {"ended": facts, "ended_version": event.version}
         return {}

@@ -171,6 +171,3 @@ class OtherKeyDestroyed(Facts):
     type = "key.destroyed"
 
     erasure: str | None = None
-
-
-ERASURE_EVENTS = (HoldPlaced, HoldReleased, ErasureStarted, ErasureCompleted, OtherKeyDestroyed)

@@ -50,6 +50,3 @@ class CleanupEnded(Facts):
     type = "cleanup.ended"
 
     cancelled: bool = False
-
-
-RETENTION_EVENTS = (CleanupStarted, CleanupEnded)

@@ -167,20 +167,3 @@ class SessionClosed(SessionFacts):
     """Its agent is released. The history stays, and a prompt starts an agent again."""
 
     type = "session.closed"
-
-
-RUN_EVENTS: tuple[type[SessionFacts], ...] = (
-    SessionConfigured,
-    RunQueued,
-    ReplayPlanned,
-    RunClaimed,
-    TurnEnded,
-    StopRequested,
-    SteerQueued,
-    SteerClosed,
-    InteractionOpened,
-    InteractionAnswered,
-    InteractionClosed,
-    WorkspaceObserved,
-    SessionClosed,
-)

@@ -302,7 +302,9 @@ def _take_request(d: EventBatch) -> None:
 
 
 def _say_request(d: EventBatch, version: int) -> None:
-    d.say(vars(d.contents[version])["text"], untrusted=True, derived_from=[d.ref(version)])
+    if not isinstance(request := d.contents[version], e.TextContent):
+        raise TypeError(f"Version {version} is not a request.")
+    d.say(request.text, untrusted=True, derived_from=[d.ref(version)])
 
 
 def _queue(d: EventBatch, cause: r.Cause, choices: Choices, **rest: object) -> None:

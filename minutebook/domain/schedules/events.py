@@ -113,15 +113,3 @@ class ScheduleDeleted(Facts):
     """It is hidden and fires no more. Its sessions stay."""
 
     type = "schedule.deleted"
-
-
-SCHEDULE_EVENTS: tuple[type[Facts], ...] = (
-    ScheduleCreated,
-    ScheduleUpdated,
-    SchedulePaused,
-    ScheduleResumed,
-    ScheduleFired,
-    ScheduleSkipped,
-    FireEnded,
-    ScheduleDeleted,
-)

@@ -73,11 +73,3 @@ class ServiceDeleted(Facts):
     """It is hidden, and takes no more messages. Its sessions stay."""
 
     type = "service.deleted"
-
-
-SERVICE_EVENTS: tuple[type[Facts], ...] = (
-    ServiceCreated,
-    ServiceUpdated,
-    SecretRotated,
-    ServiceDeleted,
-)

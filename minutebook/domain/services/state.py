@@ -3,12 +3,12 @@
 from typing import Any
 
 from minutebook.domain import errors
+from minutebook.domain.aggregate import Aggregate
 from minutebook.domain.events import Event
 from minutebook.domain.services import events as s
-from minutebook.domain.stream_state import Stream
 
 
-class Service(Stream):
+class Service(Aggregate):
     begins_with = s.ServiceCreated
     missing = errors.ServiceNotFound
     shape = "service/1"
@@ -22,7 +22,7 @@ class Service(Stream):
     def changes(cls, before: "Service | None", event: Event) -> dict[str, Any]:
         match facts := event.facts:
             case s.Defined():
-                return vars(facts) | {"revision": event.version}
+                return dict(facts, revision=event.version)
             case s.SecretRotated():
                 return {"secret": facts.digest}
         return {"deleted": True} if isinstance(facts, s.ServiceDeleted) else {}

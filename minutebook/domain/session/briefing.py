@@ -85,6 +85,3 @@ def needed_by(stream_id: str) -> str:
 def retellings_of(session_id: str) -> str:
     """The scope in which a run that was made to retell it claims `VERSION/ITS_SESSION_ID`."""
     return f"retold:{session_id}"
-
-
-BRIEFING_EVENTS: tuple[type[SessionFacts], ...] = (SessionBriefed, RequestReceived, RequestDropped)

@@ -12,7 +12,7 @@ from minutebook.domain.runs import events as r
 from minutebook.domain.runs.state import Live
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import RequestDropped
-from minutebook.domain.session.state import Session, evolve
+from minutebook.domain.session.state import Session
 from minutebook.domain.values import UNIX_EPOCH
 
 OUTCOME_UNKNOWN = "The run ended while this call was open: outcome unknown."
@@ -45,7 +45,7 @@ class EventBatch:
 
     def apply(self, change: Change) -> Change:
         run_before = self.session.run_id
-        self.session = evolve(self.session, change.facts)
+        self.session = self.session.evolved(change.facts)
         change.run_id = self.session.run_id or run_before
         if change.content:
             self.contents[self.session.version] = change.content

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from minutebook.domain.entries import Outcome
-from minutebook.domain.events import Content, Facts
+from minutebook.domain.events import Content, Event, Facts
 from minutebook.domain.messages import MessageRole, Part, PlanStep, Usage, Visibility
 from minutebook.domain.runs.choices import Choices, Context
 from minutebook.domain.values import Model
@@ -221,6 +221,17 @@ class OutputClosed(SessionFacts):
     stop_reason: str | None = None
 
 
+def first_version(event: Event) -> int:
+    """The version at which the event's message starts, which is earlier for a streamed one."""
+    facts = event.facts
+    return facts.started if isinstance(facts, OutputContinued | OutputClosed) else event.version
+
+
+def is_reasoning(event: Event) -> bool:
+    """Whether the event is a streamed chunk of the model's reasoning."""
+    return isinstance(event.facts, OutputStarted | OutputContinued) and event.facts.reasoning
+
+
 class Compacted(MessageFacts):
     """The model's context became this summary, then the messages from `keep_from` onwards."""
 
@@ -397,28 +408,3 @@ class ContentRedacted(SessionFacts):
     erasure: str
     versions: list[int]
     blobs: list[str] = []
-
-
-SESSION_EVENTS: tuple[type[SessionFacts], ...] = (
-    SessionCreated,
-    SessionUpdated,
-    MessageAppended,
-    OutputStarted,
-    OutputContinued,
-    OutputClosed,
-    Compacted,
-    Rewound,
-    UsageRecorded,
-    UsageCorrected,
-    PlanUpdated,
-    SubagentLinked,
-    HarnessEventRecorded,
-    StateRecorded,
-    RunStarted,
-    RunEnded,
-    SourceAdvanced,
-    SessionCleared,
-    SessionDeleted,
-    KeyDestroyed,
-    ContentRedacted,
-)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from minutebook.domain import limits
+from minutebook.domain import errors, limits
+from minutebook.domain.aggregate import Aggregate
 from minutebook.domain.events import Event, Facts
 from minutebook.domain.messages import Usage
 from minutebook.domain.runs import events as r
@@ -16,9 +17,6 @@ from minutebook.domain.values import Model
 
 State = Literal["idle", "queued", "running", "awaiting", "completed", "failed", "cancelled"]
 Fields = dict[str, Any]
-
-SHAPE = 7
-"""Raise this when `Session` or `evolve` changes: snapshots and the inventory are then redone."""
 
 
 class OpenOutput(Model):
@@ -31,15 +29,14 @@ class OpenOutput(Model):
 _NEVER_RUN = Live()
 
 
-class Session(Model):
-    id: str
-    tenant: str
-    owner: str
+class Session(Aggregate):
+    begins_with = e.SessionCreated
+    missing = errors.SessionNotFound
+    erased = errors.SessionErased
+    shape = "session/7"
+
     origin: e.SessionCreated
-    created_at: datetime
     updated_at: datetime
-    position: int
-    version: int = 1
 
     state: State = "idle"
     run_id: str | None = None
@@ -72,8 +69,6 @@ class Session(Model):
     successor_id: str | None = None
     archived: bool = False
     has_redactions: bool = False
-    deleted: bool = False
-    key_destroyed: bool = False
 
     @property
     def fork_depth(self) -> int:
@@ -85,55 +80,55 @@ class Session(Model):
             return None
         return e.EventRef(stream_id=self.origin.parent_id, version=self.origin.fork.version)
 
+    @classmethod
+    def begun(cls, event: Event) -> Self:
+        created = event.facts_as(e.SessionCreated)
+        title: Fields = {}
+        if created.titled:
+            title = {
+                "title_source": "user",
+                "title": e.EventRef(stream_id=event.stream_id, version=1),
+            }
+        elif created.fork and created.fork.title:
+            title = {"title_source": "parent", "title": created.fork.title}
+        live = dict(created.checkout) if created.checkout else {}
+        return cls(
+            live=Live(choices=created.choices, **live) if created.choices else _NEVER_RUN,
+            id=event.stream_id,
+            tenant=event.tenant,
+            owner=event.owner,
+            origin=created,
+            position=event.position,
+            created_at=event.happened_at,
+            updated_at=event.happened_at,
+            provider=created.provider,
+            model=created.model,
+            reasoning_effort=created.reasoning_effort,
+            tip=created.fork.tip if created.fork else None,
+            **title,
+        )
 
-def fold(session: Session | None, event: Event) -> Session | None:
-    """The state after a recorded event; None for a stream that is not a session."""
-    if session is not None:
-        return evolve(session, event.facts, event)
-    created = event.facts
-    if not isinstance(created, e.SessionCreated):
-        return None
-    title: Fields = {}
-    if created.titled:
-        title = {"title_source": "user", "title": e.EventRef(stream_id=event.stream_id, version=1)}
-    elif created.fork and created.fork.title:
-        title = {"title_source": "parent", "title": created.fork.title}
-    live = vars(created.checkout) if created.checkout else {}
-    return Session(
-        live=Live(choices=created.choices, **live) if created.choices else _NEVER_RUN,
-        id=event.stream_id,
-        tenant=event.tenant,
-        owner=event.owner,
-        origin=created,
-        position=event.position,
-        created_at=event.happened_at,
-        updated_at=event.happened_at,
-        provider=created.provider,
-        model=created.model,
-        reasoning_effort=created.reasoning_effort,
-        tip=created.fork.tip if created.fork else None,
-        **title,
-    )
+    def after(self, event: Event) -> Self:
+        return self.evolved(event.facts, event)
 
-
-def evolve(session: Session, facts: Facts, recorded: Event | None = None) -> Session:
-    """Record what happened. Never refuses: today's rules must not break yesterday's history."""
-    version = session.version + 1
-    apply = _APPLY.get(type(facts))
-    fields = apply(session, facts, version) if apply else {}
-    fields["version"] = version
-    live = evolve_live(session.live, facts, version, session.run_id, session.usage)
-    if live is not session.live:
-        fields["live"] = live
-        if run_id := fields.get("run_id", session.run_id):
-            asking = any(it.run_id == run_id for it in live.waiting.values())
-            queued = live.run and not live.run.claim
-            fields["state"] = "queued" if queued else "awaiting" if asking else "running"
-    if recorded:
-        fields["position"] = recorded.position
-        if type(facts) not in _NOT_ACTIVITY:
-            fields["updated_at"] = max(session.updated_at, recorded.happened_at)
-    return session.changed(fields)
+    def evolved(self, facts: Facts, recorded: Event | None = None) -> Self:
+        """Like `after`, but also for an event that is decided and has no header yet."""
+        version = self.version + 1
+        apply = _APPLY.get(type(facts))
+        fields = apply(self, facts, version) if apply else {}
+        fields["version"] = version
+        live = evolve_live(self.live, facts, version, self.run_id, self.usage)
+        if live is not self.live:
+            fields["live"] = live
+            if run_id := fields.get("run_id", self.run_id):
+                asking = any(it.run_id == run_id for it in live.waiting.values())
+                queued = live.run and not live.run.claim
+                fields["state"] = "queued" if queued else "awaiting" if asking else "running"
+        if recorded:
+            fields["position"] = recorded.position
+            if type(facts) not in _NOT_ACTIVITY:
+                fields["updated_at"] = max(self.updated_at, recorded.happened_at)
+        return self.changed(fields)
 
 
 def _titled(session: Session, source: e.TitleSource, version: int | None) -> Fields:

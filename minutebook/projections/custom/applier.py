@@ -86,7 +86,7 @@ def _content(event: Event, log: Log) -> Content | None:
         message = message_at(log, first, event.version)
         return None if message.erased else e.MessageContent(parts=message.parts)
     content = log.open(event)
-    if content and event.blobs and (parts := vars(content).get("parts")):
+    if isinstance(content, e.MessageContent) and event.blobs and (parts := content.parts):
         return content.changed({"parts": [_filled(part, event, log) for part in parts]})
     return content
 

@@ -96,7 +96,7 @@ def history(log: Log, caller: Caller, query: w.ListRevisions) -> w.RevisionPage:
     if query.page_token:
         [version] = place_in(query, query.page_token, 1)
         there = log.fetch([(memory.id, version)]).get((memory.id, version))
-        if there is None or vars(there.facts).get("slot") != slot:
+        if not (there and isinstance(there.facts, MemoryRevised) and there.facts.slot == slot):
             raise errors.CursorMalformed
     found = list(islice(memories.history(log, memory.id, version), query.page_size))
     rows = within_a_page(row_of(log, memory, it) for it in found)

@@ -4,6 +4,7 @@ from itertools import islice
 
 from minutebook.api import services as w
 from minutebook.domain import errors, limits
+from minutebook.domain.events import Event
 from minutebook.domain.runs.events import RunQueued, TurnEnded
 from minutebook.domain.services import events as s
 from minutebook.domain.services.state import Service
@@ -42,16 +43,12 @@ def reply(log: Log, request_id: str, received: e.EventRef) -> w.Reply:
     if not log.contents([(session.id, received.version)]):
         return known
     later = log.stream(session.id, after=received.version, types=_FATES, sealed=False)
-    fate = next(
-        event
-        for event in later
-        if received.version in (vars(event.facts).get("request"), vars(event.facts).get("received"))
-    )
+    fate = next(event for event in later if _request_of(event) == received.version)
     if isinstance(fate.facts, RequestDropped):
         return known.changed({"state": "cancelled", "stop_reason": fate.facts.reason})
     known = known.changed({"run_id": fate.run_id})
     # Its own turn is the second after a seed, and whatever follows it answers the owner's steers.
-    is_second = bool(vars(fate.facts)["seeding"])
+    is_second = fate.facts_as(RunQueued).seeding
     ends = list(
         islice(
             log.stream(
@@ -65,10 +62,20 @@ def reply(log: Log, request_id: str, received: e.EventRef) -> w.Reply:
     if not ends:
         return known.changed({"state": session.state})
     end = ends[0]
-    how = {"outcome": "completed"} | vars(end.facts)
-    answer = run_answers.last_answer(log, end) if how["outcome"] == "completed" else None
+    if isinstance(end.facts, e.RunEnded):
+        outcome, stop_reason = end.facts.outcome, end.facts.stop_reason
+    else:
+        outcome, stop_reason = "completed", end.facts_as(TurnEnded).stop_reason
+    answer = run_answers.last_answer(log, end) if outcome == "completed" else None
     text = run_answers.text_of(log, answer, limits.REPLY_CHARS.value)
-    return known.changed({"state": how["outcome"], "stop_reason": how["stop_reason"], "text": text})
+    return known.changed({"state": outcome, "stop_reason": stop_reason, "text": text})
+
+
+def _request_of(event: Event) -> int | None:
+    """The version of the request that this event queued a run for, or dropped."""
+    if isinstance(event.facts, RequestDropped):
+        return event.facts.received
+    return event.facts_as(RunQueued).request
 
 
 def _context(log: Log, pin: s.Pin) -> w.PinnedContext:

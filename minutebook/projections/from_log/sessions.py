@@ -121,14 +121,13 @@ def _preview(log: Log, session: Session, version: int | None, contents: text.Con
 
 def _spoken_chunks(log: Log, session: Session, version: int) -> Iterator[str]:
     """The text of the streamed message that has a chunk at `version`, from that chunk on."""
-    after, message_id = version - 1, None
+    after, started = version - 1, None
     while events := log.page(session.id, after, _PREVIEW_PAGE_EVENTS, _OUTPUT_TYPES):
         for event in events:
-            facts = vars(event.facts)
-            message_id = message_id or facts.get("message_id")
             if event.version > session.version:
                 return
-            if facts.get("message_id") != message_id or facts.get("reasoning"):
+            started = started or e.first_version(event)
+            if e.first_version(event) != started or e.is_reasoning(event):
                 continue
             if not isinstance(content := log.open(event), e.TextContent):
                 return
@@ -146,7 +145,7 @@ def _open_call_ids(log: Log, session: Session) -> list[str]:
     newest_first = log.backwards(session.id, session.version, [e.MessageAppended.type])
     messages = islice(newest_first, _OPEN_CALL_MESSAGES)
     while aliases - spelled.keys() and (event := next(messages, None)):
-        calls = [call.id for call in vars(event.facts).get("calls", ())]
+        calls = [call.id for call in event.facts_as(e.MessageAppended).calls]
         if aliases.intersection(calls):
             for content in log.contents([(session.id, event.version)]).values():
                 parts = content.parts if isinstance(content, e.MessageContent) else []

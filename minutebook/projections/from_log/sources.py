@@ -13,7 +13,7 @@ _PIECE_OVERHEAD_BYTES = 128
 
 def list_sources(log: Log, session: Session) -> Sources:
     marks = log.stream(session.id, types=[e.SourceAdvanced.type], sealed=False)
-    latest = {vars(mark.facts)["source"].id: (session.id, mark.version) for mark in marks}
+    latest = {it.facts_as(e.SourceAdvanced).source.id: (session.id, it.version) for it in marks}
     files = []
     for ref in sorted(latest.values()):
         event = log.fetch([ref])[ref]

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from minutebook.api.base import Listing
+from minutebook.domain.aggregate import Aggregate
 from minutebook.domain.events import Caller, Event, Facts
 from minutebook.domain.memory import events as m
 from minutebook.domain.memory.state import STATE_AFTER
 from minutebook.domain.privacy.erasure import ErasureStarted, OtherKeyDestroyed
 from minutebook.domain.services.events import ServiceCreated, ServiceDeleted
-from minutebook.domain.stream_state import Stream
 from minutebook.domain.values import Model
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.query_support.held_rows import visible_rows
@@ -21,7 +21,7 @@ from minutebook.projections.query_support.page_tokens import page_token, place_i
 from minutebook.store.database import Transaction, marks
 from minutebook.store.log.event_log import Log
 
-S = TypeVar("S", bound=Stream)
+S = TypeVar("S", bound=Aggregate)
 Row = TypeVar("Row", bound=Model)
 
 TYPES = ("proposal.", "reflection.", "service.", ErasureStarted.type, OtherKeyDestroyed.type)
@@ -31,8 +31,11 @@ TYPES = ("proposal.", "reflection.", "service.", ErasureStarted.type, OtherKeyDe
 def project(tx: Transaction, event: Event) -> None:
     facts, status = event.facts, _status(event.facts)
     if isinstance(facts, m.ProposalStaged | m.AttemptQueued | ServiceCreated | ErasureStarted):
-        source = vars(facts).get("source")
-        about = source.stream_id if source else vars(facts).get("project") or ""
+        about = ""
+        if isinstance(facts, m.AttemptQueued) and facts.source:
+            about = facts.source.stream_id
+        elif isinstance(facts, m.ProposalStaged | m.AttemptQueued):
+            about = facts.project or ""
         row = [event.stream_id, event.owner, event.tenant, event.position, event.type]
         tx.execute("INSERT INTO listings VALUES (?, ?, ?, ?, ?, ?, ?, 1, 0)", [*row, status, about])
     elif isinstance(facts, ServiceDeleted):

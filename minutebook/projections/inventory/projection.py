@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from minutebook.api.sessions import SessionRow
 from minutebook.domain.events import Event
-from minutebook.domain.runs.events import RunQueued
+from minutebook.domain.runs.events import RunQueued, TurnEnded
 from minutebook.domain.schedules.events import ScheduleDeleted
-from minutebook.domain.schedules.state import SHAPE as SCHEDULE_SHAPE
+from minutebook.domain.schedules.state import Schedule
 from minutebook.domain.services.events import ServiceDeleted
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import SessionBriefed
-from minutebook.domain.session.state import SHAPE, Session, fold
+from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
 from minutebook.projections.engine.projection import Projection, Reader
 from minutebook.projections.from_log.memory import revision_id
@@ -94,7 +94,7 @@ def _after(entry: _Entry, event: Event, log: Log) -> _Entry:
     if entry.deletion != NEVER:
         return entry._replace(gone=entry.gone or isinstance(event.facts, e.KeyDestroyed))
     if not isinstance(event.facts, e.SessionDeleted):
-        return _Entry(fold(entry.session, event), entry.created)
+        return _Entry(Session.fold(entry.session, event), entry.created)
     session, created = entry.session, entry.created
     # A deletion gets through while its stream is parked, so earlier events may have been skipped.
     if (not session or session.version < event.version - 1) and (now := log.load(event.stream_id)):
@@ -105,7 +105,7 @@ def _after(entry: _Entry, event: Event, log: Log) -> _Entry:
 
 PROJECTION = Projection(
     "inventory",
-    f"6.{SHAPE}.{SCHEDULE_SHAPE}",
+    ".".join(["7", *(kind.shape.partition("/")[2] for kind in (Session, Schedule))]),
     project,
     forgets_on=lambda facts: isinstance(facts, e.SessionDeleted | ScheduleDeleted | ServiceDeleted),
     opens_content=False,
@@ -130,7 +130,7 @@ def with_relatives(model: Reader, log: Log, row: SessionRow) -> SessionRow:
 
 def _call_id(log: Log, link: Ref) -> str:
     event = log.fetch([link])[link]
-    call_id: str = vars(event.facts)["call_id"]
+    call_id = event.facts_as(e.SubagentLinked).call_id or ""
     content = log.open(event)
     return content.names.get(call_id, call_id) if content and content.names else call_id
 
@@ -167,22 +167,37 @@ def _new_facets(
     return [(session_id, name, value, at) for (name, value), at in facets.items() if value]
 
 
+_WithModel = (
+    e.SessionCreated
+    | e.RunStarted
+    | e.MessageAppended
+    | e.OutputStarted
+    | e.UsageRecorded
+    | e.UsageCorrected
+)
+
+
 def _facets(event: Event) -> Iterator[tuple[str, str | None]]:
-    facts = vars(event.facts)
+    facts = event.facts
     yield "trace_id", event.trace_id
-    if facts.get("inherited") or facts.get("visibility") == "context":
+    if isinstance(facts, e.MessageFacts) and not facts.counts:
         return
-    for name in ("harness", "model", "project", "stop_reason"):
-        yield name, facts.get(name)
-    if isinstance(event.facts, RunQueued):
-        yield "harness", event.facts.choices.harness
-    if isinstance(event.facts, e.SessionCreated) and event.facts.service:
-        yield "service", event.facts.service.service_id
-    if isinstance(event.facts, SessionBriefed):
-        yield from (("given", revision_id(*revision)) for revision in event.facts.revisions)
-    if isinstance(event.facts, e.MessageAppended):
-        for call in event.facts.calls:
-            yield "tool", call.tool
-        for result in event.facts.results:
-            if result.failed:
-                yield from (("failed_tool", result.tool), ("failed_tool", ANY_TOOL))
+    if isinstance(facts, e.UsageRecorded) and facts.inherited:
+        return
+    if isinstance(facts, _WithModel):
+        yield "model", facts.model
+    if isinstance(facts, e.MessageAppended | e.OutputClosed | e.RunEnded | TurnEnded):
+        yield "stop_reason", facts.stop_reason
+    match facts:
+        case e.SessionCreated():
+            yield from (("harness", facts.harness), ("project", facts.project))
+            yield "service", facts.service.service_id if facts.service else None
+        case RunQueued():
+            yield "harness", facts.choices.harness
+        case SessionBriefed():
+            yield from (("given", revision_id(*revision)) for revision in facts.revisions)
+        case e.MessageAppended():
+            yield from (("tool", call.tool) for call in facts.calls)
+            for result in facts.results:
+                if result.failed:
+                    yield from (("failed_tool", result.tool), ("failed_tool", ANY_TOOL))

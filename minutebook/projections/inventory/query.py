@@ -13,6 +13,7 @@ from minutebook.api.sessions import ListSessions, SessionPage, SessionRow
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.domain.name_hasher import OwnerNameHasher
+from minutebook.domain.session.events import SessionUpdated
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
 from minutebook.projections.engine.projection import Reader
@@ -139,8 +140,9 @@ def _refolded(log: Log, changed: Sequence[tuple[str, int, int]], position: int) 
 def _was(log: Log, then: Session, query: ListSessions, labels: list[str], oversees: bool) -> bool:
     """As `_changing`, for a state that is not in the table."""
     if labels:
-        [labelled] = log.page(then.id, then.labels_version - 1, 1)
-        if not {*labels} <= {*vars(labelled.facts)["labels"]}:
+        [event] = log.page(then.id, then.labels_version - 1, 1)
+        had = event.facts.labels if isinstance(event.facts, SessionUpdated) else then.origin.labels
+        if not {*labels} <= {*(had or ())}:
             return False
     return (
         (not query.states or then.state in query.states)

@@ -7,7 +7,7 @@ from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.privacy.erasure import OtherKeyDestroyed
 from minutebook.domain.schedules import events as s
-from minutebook.domain.schedules.state import Schedule, fold
+from minutebook.domain.schedules.state import Schedule
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.query_support.held_rows import visible_rows
 from minutebook.projections.query_support.owner_filter import rows_of
@@ -27,7 +27,7 @@ def project(tx: Transaction, events: Sequence[Event]) -> None:
     stored = tx.execute("SELECT state FROM schedules WHERE id = ?", [schedule_id]).fetchone()
     schedule = Schedule.model_validate_json(stored[0]) if stored else None
     for event in events:
-        schedule = fold(schedule, event)
+        schedule = Schedule.fold(schedule, event)
         _project_fire(tx, event)
     if schedule is None or (schedule.deleted and schedule.key_destroyed):
         tx.execute("DELETE FROM schedules WHERE id = ?", [schedule_id])
@@ -59,7 +59,7 @@ def _project_fire(tx: Transaction, event: Event) -> None:
 def fire_of(event: Event) -> m.Fire:
     state = "running" if isinstance(event.facts, s.ScheduleFired) else "skipped"
     header = {"schedule_id": event.stream_id, "recorded_at": event.recorded_at, "state": state}
-    return m.Fire.model_validate(vars(event.facts) | header, extra="ignore")
+    return m.Fire.model_validate(dict(event.facts) | header, extra="ignore")
 
 
 def row_of(log: Log, schedule: Schedule) -> m.Schedule:

@@ -5,7 +5,7 @@ from typing import TypeVar, cast
 
 from minutebook.api.base import AtPosition, AtVersion
 from minutebook.domain import errors
-from minutebook.domain.aggregates import Aggregate
+from minutebook.domain.aggregate import Aggregate
 from minutebook.domain.session.lifecycle import existing_version
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import Model, from_micros, to_micros

@@ -88,7 +88,7 @@ def _documents(events: Sequence[Event], log: Log) -> Iterator[Document]:
         key, owners_key = log.keys.get(event.stream_id), log.keys.get(event.owner)
         if not (key and owners_key):  # An erasure is under way, and its event is still to come.
             continue
-        injected = vars(event.facts).get("injected")
+        injected = isinstance(event.facts, e.MessageAppended) and event.facts.injected
         weight = _BACKGROUND_WEIGHT if injected else _WEIGHTS.get(text.kind, _BACKGROUND_WEIGHT)
         where = (event.owner, event.stream_id, text.version, event.version, text.kind, weight)
         documents = words.documents(text.pieces)

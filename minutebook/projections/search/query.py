@@ -9,6 +9,7 @@ from minutebook.api.sessions import Fragment, Search, SearchHit, SearchPage
 from minutebook.domain import errors
 from minutebook.domain.events import Caller, Claim, Event
 from minutebook.domain.session import description
+from minutebook.domain.session.events import MessageFacts, OutputClosed, OutputContinued
 from minutebook.domain.session.lifecycle import DELETED
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.query_support.page_tokens import page_token, place_in
@@ -27,6 +28,9 @@ _MOST_DETAILS = 512
 class _Message(NamedTuple):
     offset: int
     pieces: list[Candidate]
+
+
+_InMessage = MessageFacts | OutputContinued | OutputClosed
 
 
 class _Match(NamedTuple):
@@ -142,7 +146,9 @@ def _hits(log: Log, matches: Sequence[_Match]) -> Iterator[SearchHit]:
                 session_id=session.id,
                 title=description.title(session, contents),
                 version=event.version,
-                message_id=vars(event.facts).get("message_id"),
+                message_id=facts.message_id
+                if isinstance(facts := event.facts, _InMessage)
+                else None,
                 kind=kind,
                 fragments=fragments,
                 occurred_at=event.occurred_at or event.recorded_at,

@@ -30,7 +30,7 @@ def message_at(
     else:
         fields.update(role="user", summary=True, injected=True)
     fields.update(marks, inherited=marks.get("inherited") or facts.inherited)
-    model = vars(facts).get("model")
+    model = facts.model if isinstance(facts, e.MessageAppended | e.OutputStarted) else None
     return Message(
         id=facts.message_id,
         parent_id=facts.parent_id,
@@ -48,14 +48,14 @@ def message_at(
 
 def _streamed(log: Log, first: Event, last_version: int) -> dict[str, Any]:
     later = log.stream(first.stream_id, after=first.version, up_to=last_version, types=_CHUNK_TYPES)
-    own = (event for event in later if vars(event.facts)["started"] == first.version)
+    own = (event for event in later if e.first_version(event) == first.version)
     chunks, closed = [], None
     for event in chain([first], own):
         if isinstance(event.facts, e.OutputClosed):
             closed = event.facts
             break
         if isinstance(content := log.open(event), e.TextContent) and content.text:
-            chunks.append((vars(event.facts)["reasoning"], content.text))
+            chunks.append((e.is_reasoning(event), content.text))
     parts: list[Part] = [
         (ReasoningPart if reasoning else TextPart)(text="".join(text for _, text in run))
         for reasoning, run in groupby(chunks, key=lambda chunk: chunk[0])

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from heapq import merge
+from typing import TypeVar
 
 from minutebook.api.sessions import GetTranscript, Message
 from minutebook.domain import limits
@@ -28,6 +29,8 @@ from minutebook.projections.engine.projection import Reader
 from minutebook.projections.transcript import query as transcript
 from minutebook.projections.transcript.projection import History
 from minutebook.store.log.event_log import Log
+
+P = TypeVar("P", bound=Part)
 
 _BESIDE = (
     *(e.UsageRecorded, e.UsageCorrected, e.OutputContinued, e.OutputClosed, e.Rewound),
@@ -90,7 +93,7 @@ class Turn:
         """One that stopped short of an answer is taken to go beyond its last event."""
         return version < self.last_version + (not self.is_answered)
 
-    def parts(self, kind: type[Part], role: str | None = None) -> list[Part]:
+    def parts(self, kind: type[P], role: str | None = None) -> list[P]:
         messages = (it for it in self.rest if role in (None, it.role))
         return [part for it in messages for part in it.parts if isinstance(part, kind)]
 
@@ -105,7 +108,7 @@ class Turn:
 
     @property
     def tools(self) -> list[str]:
-        return [vars(part)["name"] for part in self.parts(ToolCallPart)]
+        return [part.name for part in self.parts(ToolCallPart)]
 
     @property
     def arguments(self) -> list[str]:
@@ -113,7 +116,7 @@ class Turn:
 
     @property
     def results(self) -> list[str]:
-        return ["failed: " * vars(it)["failed"] + _text(it) for it in self.parts(ToolResultPart)]
+        return ["failed: " * it.failed + _text(it) for it in self.parts(ToolResultPart)]
 
 
 def turns(model: Reader, log: Log, session: Session) -> Iterator[Turn]:

@@ -11,17 +11,16 @@ from eventsourcing.persistence import EventStore
 from eventsourcing.utils import Environment, EnvType
 
 from minutebook.domain import limits
-from minutebook.domain.aggregates import Aggregate, fold
-from minutebook.domain.errors import BlobNotFound, ScheduleNotFound, SessionNotFound
+from minutebook.domain.aggregate import Aggregate
+from minutebook.domain.aggregate_types import fold
+from minutebook.domain.errors import BlobNotFound, SessionNotFound
 from minutebook.domain.events import Caller, Content, Event
 from minutebook.domain.messages import Blob
 from minutebook.domain.name_hasher import NameHasher, OwnerNameHasher
 from minutebook.domain.privacy.erasure import holds_on, protecting
-from minutebook.domain.schedules.state import Schedule
 from minutebook.domain.session.events import ContentRedacted, SessionDeleted
 from minutebook.domain.session.lifecycle import ever_below, ever_keyed
 from minutebook.domain.session.state import Session
-from minutebook.domain.stream_state import Stream
 from minutebook.domain.values import from_micros
 from minutebook.store.database import Database
 from minutebook.store.keys.keyring import Keyring
@@ -37,7 +36,6 @@ from minutebook.store.log.snapshots import Snapshot, SnapshotMapper, SnapshotRec
 from minutebook.store.runners import Runners
 
 A = TypeVar("A", bound=Aggregate)
-S = TypeVar("S", bound=Stream)
 Ref = tuple[str, int]
 """(stream id, version)"""
 
@@ -111,49 +109,43 @@ class Log(Application[str]):
 
     # Aggregates
 
+    def owned(
+        self,
+        kind: type[A],
+        caller: Caller,
+        stream_id: str,
+        *,
+        fresh: bool = True,
+        deleted: bool = False,
+    ) -> A:
+        """Loads an aggregate, and raises `kind.missing` unless the caller may see it.
+
+        Without `fresh`, the result may come from the cache and lack another process's events.
+        With `deleted`, a deleted aggregate is returned too.
+        """
+        found = self.aggregate(stream_id, fresh=fresh)
+        if not isinstance(found, kind) or found.owner != caller.owner:
+            raise kind.missing
+        if found.deleted and not deleted:
+            kept = caller.sees_held and not found.key_destroyed
+            if not (kept and self.is_held(self.hold_scopes(found))):
+                raise kind.missing
+        return found
+
     def session(
         self, caller: Caller, session_id: str, *, fresh: bool = True, deleted: bool = False
     ) -> Session:
-        """The caller's session. Without `fresh`, another process may have overtaken it."""
-        session = self.load(session_id, fresh=fresh)
-        if session is None or session.owner != caller.owner:
-            raise SessionNotFound
-        if session.deleted and not deleted:
-            kept = caller.sees_held and not session.key_destroyed
-            if not (kept and self.is_held(self.hold_scopes(session))):
-                raise SessionNotFound
-        return session
+        return self.owned(Session, caller, session_id, fresh=fresh, deleted=deleted)
 
-    def schedule(
-        self, caller: Caller, schedule_id: str, *, fresh: bool = True, deleted: bool = False
-    ) -> Schedule:
-        found = self.aggregate(schedule_id, fresh=fresh)
-        if not isinstance(found, Schedule) or found.owner != caller.owner:
-            raise ScheduleNotFound
-        if found.deleted and not (deleted or self._is_held_for(caller, found)):
-            raise ScheduleNotFound
-        return found
-
-    def owned(self, kind: type[S], caller: Caller, stream_id: str, *, deleted: bool = False) -> S:
-        """The caller's proposal, attempt or service, up to date."""
-        found = self.aggregate(stream_id)
-        if not isinstance(found, kind) or found.owner != caller.owner:
-            raise kind.missing
-        if found.deleted and not (deleted or self._is_held_for(caller, found)):
-            raise kind.missing
-        return found
-
-    def _is_held_for(self, caller: Caller, found: Schedule | Stream) -> bool:
-        kept = caller.sees_held and not found.key_destroyed
-        return kept and self.is_held([holds_on(found.id), holds_on(found.owner)])
-
-    def hold_scopes(self, session: Session) -> list[str]:
-        """Where a legal hold that covers the session would have a claim."""
+    def hold_scopes(self, found: Aggregate) -> list[str]:
+        """The claim scopes in which a legal hold that covers this aggregate would have a claim."""
+        if not isinstance(found, Session):  # Only a session inherits holds, from its parents.
+            return [holds_on(found.id), holds_on(found.owner)]
         spawners: dict[str, Session] = {}
-        child = session
+        child = found
         while (parent := self.spawner(child)) and parent.id not in spawners:
             spawners[parent.id] = child = parent
-        return protecting(session, spawners.values())
+        return protecting(found, spawners.values())
 
     def spawner(self, child: Session) -> Session | None:
         """A subagent's parent, even a deleted or erased one.
@@ -325,7 +317,7 @@ class Log(Application[str]):
         except (SessionNotFound, BlobNotFound):
             self.keys.forget(stream_id)
             redactions = self.stream(stream_id, types=[ContentRedacted.type], sealed=False)
-            removed = {id_ for event in redactions for id_ in vars(event.facts)["blobs"]}
+            removed = {id_ for event in redactions for id_ in event.facts_as(ContentRedacted).blobs}
             if (key := self.keys.get(stream_id)) and blob_id(key, blob) not in removed:
                 raise
 

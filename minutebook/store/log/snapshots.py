@@ -7,11 +7,12 @@ from uuid import UUID
 
 from eventsourcing.persistence import AggregateRecorder, JSONTranscoder, Mapper, StoredEvent
 
-from minutebook.domain.aggregates import SHAPES, Aggregate
+from minutebook.domain.aggregate import Aggregate
+from minutebook.domain.aggregate_types import AGGREGATES
 from minutebook.store.database import Database, insert, marks
 
 EVERY_VERSIONS = 200
-_MODELS = {shape: model for model, shape in SHAPES.items()}
+_MODELS = {kind.shape: kind for kind in AGGREGATES}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +33,7 @@ class SnapshotMapper(Mapper[str]):
     def to_stored_event(self, domain_event: Any) -> StoredEvent:
         aggregate: Aggregate = domain_event.state
         state = aggregate.model_dump_json(exclude_defaults=True).encode()
-        return StoredEvent(aggregate.id, aggregate.version, SHAPES[type(aggregate)], state)
+        return StoredEvent(aggregate.id, aggregate.version, aggregate.shape, state)
 
     def to_domain_event(self, stored_event: StoredEvent) -> Snapshot:
         return Snapshot.take(_MODELS[stored_event.topic].model_validate_json(stored_event.state))

@@ -6,6 +6,7 @@ from minutebook.domain import errors
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.memory.commands import Citation
 from minutebook.domain.memory.events import CitedRef, MemoryRevised
+from minutebook.domain.session.events import first_version
 from minutebook.domain.session.lifecycle import existing_version, forks_of
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups import memories
@@ -28,7 +29,7 @@ def cited(log: Log, caller: Caller, given: Citation) -> Event:
         session = log.session(caller, given.session_id)
         version = given.version if given.version is not None else session.last_spoken
         [event] = log.page(session.id, existing_version(session.version, version) - 1, 1)
-        if given.version is None and (started := vars(event.facts).get("started")):
+        if given.version is None and (started := first_version(event)) != event.version:
             [event] = log.page(session.id, started - 1, 1)
     if given.leaf_hash.lower() not in ("", event.leaf_hash.hex()):
         raise _invalid("the event has another leaf hash")

@@ -71,7 +71,7 @@ def text(log: Log, text_id: str | None) -> m.MemoryText | None:
 
 
 def proposal_of(log: Log, text_id: str) -> str:
-    return str(vars(log.page(text_id, 0, 1)[0].facts)["proposal_id"])
+    return log.page(text_id, 0, 1)[0].facts_as(m.TextWritten).proposal_id
 
 
 def locate(

@@ -13,11 +13,13 @@ _SPOKEN = (e.MessageAppended.type, e.OutputStarted.type, e.OutputContinued.type)
 def last_answer(log: Log, end: Event) -> e.EventRef | None:
     """Where the last thing that the agent said before a run's end begins."""
     for event in log.backwards(end.stream_id, end.version, _SPOKEN):
-        facts = vars(event.facts)
-        if facts.get("role") == "user":
-            return None
-        if facts.get("spoken") or (facts.get("size") and not facts["reasoning"]):
-            return e.EventRef(stream_id=end.stream_id, version=facts.get("started", event.version))
+        match facts := event.facts:
+            case e.MessageAppended(role="user"):
+                return None
+            case e.MessageAppended(spoken=True):
+                return e.EventRef(stream_id=end.stream_id, version=event.version)
+            case e.OutputStarted() | e.OutputContinued() if facts.size and not facts.reasoning:
+                return e.EventRef(stream_id=end.stream_id, version=e.first_version(event))
     return None
 
 
@@ -34,14 +36,13 @@ def _pieces(log: Log, answer: e.EventRef, most: int) -> Iterator[str]:
     """Other messages may lie between the chunks of a streamed one."""
     types = [*_SPOKEN, e.OutputClosed.type]
     for event in log.stream(answer.stream_id, after=answer.version - 1, types=types):
-        facts = vars(event.facts)
-        if facts.get("started", event.version) != answer.version:
+        if e.first_version(event) != answer.version:
             continue
         content = log.open(event)
         if isinstance(content, e.MessageContent):
             parts = (part for part in content.parts if isinstance(part, TextPart))
             yield "\n".join(_beginning(log, answer.stream_id, part, most) for part in parts)
-        elif isinstance(content, e.TextContent) and not facts["reasoning"]:
+        elif isinstance(content, e.TextContent) and not e.is_reasoning(event):
             yield content.text
         if isinstance(event.facts, e.MessageAppended | e.OutputClosed):
             return

@@ -23,7 +23,7 @@ def unerased(log: Log, pin: Pin) -> Session:
     """The session to read. A summary that a hold has kept is no way round its source's erasure."""
     if (prototype := log.load(pin.session_id)) and prototype.key_destroyed:
         destroyed = next(log.backwards(prototype.id, prototype.version, [KeyDestroyed.type]))
-        if vars(destroyed.facts)["erasure"]:
+        if destroyed.facts_as(KeyDestroyed).erasure:
             raise errors.ContextErased
     return source(log, pin.read_from)
 
@@ -54,4 +54,4 @@ def _summary(log: Log, session: Session) -> Passage:
 
 
 def _completed(end: Event) -> bool:
-    return bool(vars(end.facts)["outcome"] == "completed")
+    return end.facts_as(RunEnded).outcome == "completed"

@@ -1,4 +1,7 @@
-"""What the state of a proposal, a memory, an attempt and a service all have."""
+"""The base class of every aggregate: a stream's state, folded from its events' headers and facts.
+
+The log, the snapshots and the executor use an aggregate only through this class.
+"""
 
 from datetime import datetime
 from typing import Any, ClassVar, Self
@@ -9,11 +12,15 @@ from minutebook.domain.privacy.erasure import OtherKeyDestroyed
 from minutebook.domain.values import Model
 
 
-class Stream(Model):
+class Aggregate(Model):
     begins_with: ClassVar[type[Facts]]
+    """The type of the stream's first event."""
     missing: ClassVar[type[MinutebookError]]
+    """The error for one that does not exist, is deleted, or belongs to someone else."""
+    erased: ClassVar[type[MinutebookError] | None] = None
+    """The error for one whose key was destroyed, if that is not `missing`."""
     shape: ClassVar[str]
-    """Change it when the fields or the fold change, and snapshots are redone."""
+    """Names the snapshots' format. Raise its number whenever the fields or the fold change."""
 
     id: str
     tenant: str
@@ -26,16 +33,28 @@ class Stream(Model):
 
     @classmethod
     def begun(cls, event: Event) -> Self:
+        """The state after the stream's first event."""
         header = {"tenant": event.tenant, "owner": event.owner, "position": event.position}
         header |= {"id": event.stream_id, "created_at": event.recorded_at}
         return cls.model_validate(header | cls.changes(None, event))
 
     def after(self, event: Event) -> Self:
+        """The state after the stream's next event."""
         gone = isinstance(event.facts, OtherKeyDestroyed)
         own = {"key_destroyed": True} if gone else self.changes(self, event)
         return self.changed(own | {"version": event.version, "position": event.position})
 
     @classmethod
+    def fold(cls, state: Self | None, event: Event) -> Self | None:
+        """The state after any event. It is None for a stream that is not of this type."""
+        if state is not None:
+            return state.after(event)
+        return cls.begun(event) if isinstance(event.facts, cls.begins_with) else None
+
+    @classmethod
     def changes(cls, before: Any, event: Event) -> dict[str, Any]:
-        """The fields that an event sets. It never refuses."""
+        """The fields that an event sets. `before` is None for the first event.
+
+        It never refuses an event, because today's rules must not break yesterday's history.
+        """
         raise NotImplementedError
