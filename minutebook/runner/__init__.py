@@ -1,1 +1,1 @@
-"""Drives and records agents over the Agent Client Protocol, through the client alone."""
+"""The runner: drives and records ACP agents. It reaches the server only through the client."""

@@ -1,4 +1,4 @@
-"""One session's agent, which stays for its next run: the process, its options and its record."""
+"""One session's agent process, options and recording state, kept alive between runs."""
 
 import asyncio
 import time
@@ -29,12 +29,12 @@ class AgentSession:
         self.options = Options()
         self.agent = Agent(self._listen)
         self.id = ""
-        """The agent's own for the session."""
+        """The agent's own id for the session."""
         self.run_id = ""
-        """The last that the agent was prompted in."""
+        """The last run in which the agent was prompted."""
         self.sandbox = "none"
         self.read_only = False
-        """Whether the agent's process was started for plan mode. Its sandbox cannot be changed."""
+        """Whether the process was started for plan mode. A running sandbox cannot be changed."""
         self.idle_since = time.monotonic()
         self.lease: int | None = None
         self.on_request: Callable[[Frame], None] | None = None
@@ -50,14 +50,14 @@ class AgentSession:
         self._writing = asyncio.Lock()
 
     def can_serve(self, assignment: Assignment) -> bool:
-        """Only if nothing has happened to the session that this agent does not know of."""
+        """Whether this agent can be reused: it is alive, and it served the session's last run."""
         held = (assignment.agent_session_id, assignment.agent_run_id)
         return not self.agent.failure and held == (self.id, self.run_id)
 
     async def open(self, contained: Contained, resumed_id: str, cost_usd: float | None) -> Context:
-        """Start the agent, in its own earlier session if it can and still has that.
+        """Start the agent, and resume its session `resumed_id` if possible, or else open one.
 
-        `cost_usd` is what that session has cost, or None if this seat has kept count.
+        `cost_usd` is that session's cost so far, or None to keep this object's running total.
         """
         settings, opened = self.probed.settings, None
         self.agent, self.sandbox = Agent(self._listen), contained.sandbox
@@ -88,7 +88,7 @@ class AgentSession:
         return await self.agent.call("session/prompt", {"sessionId": self.id, "prompt": blocks})
 
     async def choose(self, choices: Choices) -> None:
-        """What is not chosen goes back to the agent's default, where that is still on offer."""
+        """Apply model, effort and mode. Unset ones revert to the agent's default, if offered."""
         for category, chosen in (MODEL, choices.model), (EFFORT, choices.reasoning_effort):
             usual = self.probed.defaults[category].current
             if chosen or usual in self.options[category].values:
@@ -102,7 +102,7 @@ class AgentSession:
             await self._select(MODE, mode_id)
 
     async def flush(self) -> None:
-        """A batch stays until it is acknowledged, so this may be cancelled at any point."""
+        """Write pending batches. Safe to cancel: a batch stays queued until it is acknowledged."""
         async with self._writing:
             self._unwritten += self.router.take()
             while self._unwritten:
@@ -110,12 +110,12 @@ class AgentSession:
                 self._unwritten.popleft()
 
     def drop_unwritten(self) -> None:
-        """After a lost lease, which fences the subagents' sessions too."""
+        """Discard pending batches after a lost lease, which blocks writes to subagents too."""
         self.router.take()
         self._unwritten.clear()
 
     async def _select(self, category: str, value: str) -> None:
-        if not self.options[category].values:  # A resumed session need not say them again.
+        if not self.options[category].values:  # A resumed session may not list its options again.
             self.options.assume(category, self.probed.defaults)
         selector = self.options[category]
         if value == selector.current:

@@ -1,4 +1,4 @@
-"""The requests of a run's agent that wait for a person."""
+"""Records an agent's permission requests and questions, and relays people's answers to it."""
 
 import asyncio
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class Approvals:
     ) -> None:
         self.tasks: dict[asyncio.Task[None], Frame] = {}
         self.approved_plan: Call | None = None
-        """The last of which the agent has been told so, until its run resets this."""
+        """The last plan whose approval was sent to the agent. The run resets it each turn."""
         self._book = book
         self._agent_session = agent_session
         self._fail = fail
@@ -38,14 +38,14 @@ class Approvals:
         return any(not self._open[id_].done() for id_ in self._in_log)
 
     def hear(self, frame: Frame) -> None:
-        """A request, or the notification that takes one back."""
+        """Handle a permission request, a form, or the notification that cancels either."""
         if frame.method not in permission_requests.UNANSWERED:
             self._withdraw(request_id(frame.params.get("requestId")))
             return
         if len(self.tasks) >= limits.OPEN_CALLS.value:
             raise AgentFailed("agent_flooded", "The agent asks too many things at once.")
         if frame.method == permission_requests.PERMISSION:
-            # Now, so that what is shown is what the agent had said when it asked.
+            # Capture the call now, so that the approver sees it as it was when the agent asked.
             call = self._agent_session.router.of(frame.session).asked_about(frame)
             answering = self._permission(
                 frame, call, permission_requests.permission(call, frame.params)
@@ -61,13 +61,13 @@ class Approvals:
             self._settle(ruling.interaction_id, ruling)
 
     def close(self) -> None:
-        """From now on everything is answered as cancelled."""
+        """Answer all open and future requests as cancelled."""
         self._closed = True
         for id_ in self._open:
             self._settle(id_, None)
 
     async def withdraw_all(self) -> None:
-        """The agent has ended its turn, or is about to. A verdict that has come is passed on."""
+        """Withdraw open requests as a turn ends. Verdicts already received are still sent."""
         for request in self.tasks.values():
             self._withdraw(request.id)
         if self.tasks:
@@ -111,7 +111,7 @@ class Approvals:
         self._agent_session.agent.reply(request, await self._filled(request))
 
     async def _filled(self, request: Frame) -> Json:
-        """A field at a time. Denying one that is optional leaves it out."""
+        """Ask the form's fields one at a time. An optional field that is denied is left out."""
         content: Json = {}
         if not (questions := permission_requests.questions(request.params)):
             self._agent_session.router.root.keep(request)
@@ -128,7 +128,10 @@ class Approvals:
         return {"action": "accept", "content": {k: v for k, v in content.items() if k}}
 
     async def _ruling(self, request: Frame, ask: Ask) -> Ruling | None:
-        """A verdict is passed on only once the log has it as delivered, under this run's lease."""
+        """Record the request and wait for its verdict. Return None if it is withdrawn.
+
+        A verdict is returned only once its delivery is in the log, under this run's lease.
+        """
         async with self._room:
             if self._closed or request.id in self._withdrawn:
                 return None

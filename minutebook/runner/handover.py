@@ -1,4 +1,4 @@
-"""A session's briefing, history and messages as text, for an agent that does not have them."""
+"""Renders a session's briefing and history as prompt text, for an agent that lacks them."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
@@ -25,7 +25,7 @@ async def briefing(book: AsyncClient, session_id: str) -> list[Json]:
 
 
 def said(message: Message) -> list[Json]:
-    """A message as part of a prompt."""
+    """Convert a message to prompt blocks. Untrusted text is fenced and labelled as such."""
     if message.untrusted and message.text:
         text = fenced("a message from a caller", message.text, _FROM_OUTSIDE)
         return [{"type": "text", "text": text}]

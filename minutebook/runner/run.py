@@ -1,4 +1,4 @@
-"""One run, from its claim to its end."""
+"""Drives one run on an agent, from the moment it is claimed until it ends."""
 
 import asyncio
 import logging
@@ -40,9 +40,9 @@ _logger = logging.getLogger("minutebook")
 
 
 class Run:
-    """Three tasks attend the one that prompts: they renew the lease, obey, and write.
+    """One task prompts the agent, while three renew the lease, apply orders and write entries.
 
-    When any of them fails, the agent is gone before the run is said to have ended.
+    If any of them fails, the agent is stopped before the run's end is recorded.
     """
 
     def __init__(
@@ -94,7 +94,7 @@ class Run:
         try:
             ends: list[asyncio.Future[Any]] = [work, self._failure]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-            if self._finishing:  # A poll may be the first to hear that the run has ended.
+            if self._finishing:  # A poll may see the run's end before `_finish` returns.
                 await asyncio.wait([work])
             await _cancel(*tasks, *self.approvals.tasks)
             if work.cancelled() or work.exception():
@@ -124,7 +124,10 @@ class Run:
             prompt = await self._finish(outcome_of(reason), reason, retryable=reason != "refusal")
 
     async def _turn(self, before: list[Json], blocks: list[Json], known: int) -> Json | None:
-        """None if a change of mode has cut it short. `known` is the version before its prompt."""
+        """Prompt the agent and return its result, or None if a mode change restarted it.
+
+        `known` is the session's version before the prompt: a new agent gets the history up to it.
+        """
         agent_session = self.agent_session
         while not self._orders.stop:
             if changing := self._change_mode():
@@ -153,7 +156,7 @@ class Run:
         return None if agent_session.agent.is_stopped and not self._orders.stop else result
 
     async def _answer(self, blocks: list[Json]) -> Json:
-        """Stops the agent if its mode comes to need another sandbox before it has answered."""
+        """Wait for the agent's answer, but stop it if a mode change needs a different sandbox."""
         agent_session, restart = self.agent_session, self._mode_needs_restart
         answering, waiting = create_task(agent_session.prompt(blocks)), create_task(restart.wait())
         try:
@@ -164,7 +167,7 @@ class Run:
             await self.approvals.withdraw_all()
             await self._let_it_take_the_approval(answering)
             agent_session.agent.notify("session/cancel", {"sessionId": agent_session.id})
-            # One that can still write gets little time to save its own session.
+            # An agent that can still write gets only a moment to save its session.
             grace = (
                 agent_session.probed.settings.stop_seconds
                 if agent_session.read_only
@@ -179,7 +182,7 @@ class Run:
             await _cancel(answering, waiting)
 
     async def _let_it_take_the_approval(self, answering: asyncio.Task[Json]) -> None:
-        """Claude Code takes a cancel that comes with a plan's approval for a rejection."""
+        """Delay the cancel: Claude Code reads one right after a plan's approval as a rejection."""
         plan, deadline = self.approvals.approved_plan, time.monotonic() + _MODE_SECONDS
         while plan and self.agent_session.read_only and time.monotonic() < deadline:
             if answering.done() or plan.status in ("completed", "failed"):
@@ -187,7 +190,7 @@ class Run:
             await asyncio.wait([answering], timeout=FLUSH_SECONDS / 5)
 
     async def _tell_of_restart(self) -> tuple[list[Json], int]:
-        """The prompt with which the agent goes on, and the version before its record."""
+        """Record the prompt for a restarted agent. Return it, and the version just before it."""
         said = _RESTARTED.format(
             approved="Your plan was approved. " * bool(self.approvals.approved_plan),
             mode=self._orders.mode,
@@ -199,7 +202,7 @@ class Run:
         return [{"type": "text", "text": said}], receipt.version - 1
 
     async def _prepare(self) -> list[Json]:
-        """Returns what the agent has to be told before the prompt."""
+        """Set up the workspace and agent, start the run, and return context the agent lacks."""
         it, agent_session = self._assignment, self.agent_session
         self._place = await self._folders.place(it.choices.workspace, it.session, self._git)
         own = self._folders.sessions.of_agent(self._session_id)
@@ -211,7 +214,7 @@ class Run:
         agent_access.hand_over(own / "access", await self._relay_address(), token)
         context: Context = "native"
         if not agent_session.id:
-            # A record that the agent will not resume may hold what has been redacted since.
+            # Unless the agent resumes, wipe its home: its own history may hold redacted content.
             for stale in ("tmp",) if it.agent_session_id else ("tmp", "home"):
                 await to_thread(remove, own / stale)
             context = await self._open(it.agent_session_id, it.agent_cost_usd)
@@ -226,7 +229,7 @@ class Run:
         if it.cause == "compact" and (before or context != "native"):
             said = "The agent does not hold all of this session yet. Prompt it once, then compact."
             raise AgentFailed("unsupported", said, retryable=False)
-        # What the agent said between runs is no part of this answer.
+        # Close any output from between runs, so that it does not join this run's answer.
         agent_session.router.root.end_output()
         start = agent_session.options.run_start(
             agent_session.id, context if before or it.agent_session_id else None
@@ -238,7 +241,7 @@ class Run:
         return before
 
     async def _open(self, resumed_id: str, cost_usd: float | None) -> Context:
-        """Start the agent in the sandbox that the mode now calls for, in place of any other."""
+        """Stop any running agent, and start one in the sandbox that the current mode needs."""
         agent_session = self.agent_session
         await self._stop_agent()
         agent_session.read_only = self._wants_read_only()
@@ -279,7 +282,7 @@ class Run:
         return servers
 
     def _wants_read_only(self) -> bool:
-        """Playback writes nothing in any mode, and could not go on after a restart."""
+        """True in plan mode, and for playback, which never writes and cannot survive a restart."""
         plays_back = "playback" in agent_access.own_arguments(
             self.agent_session.probed.settings.command
         )
@@ -326,7 +329,7 @@ class Run:
         if not isinstance(cause, _FENCED):
             failure = cause if isinstance(cause, AgentFailed) else self._own_failure(cause)
             ending = {"error": str(failure), "retryable": failure.retryable}
-            with suppress(errors.MinutebookError, TimeoutError):  # The lease then runs out.
+            with suppress(errors.MinutebookError, TimeoutError):  # The lease will expire.
                 async with asyncio.timeout(self._settings.lease_seconds):
                     await self._finish("failed", failure.stop_reason, **ending)
                     return
@@ -345,7 +348,11 @@ class Run:
         return AgentFailed("runner_failed", f"The runner failed. {said}")
 
     async def _renew(self) -> None:
-        """Gives the run up by its own clock too, or the agent would work on unrecorded."""
+        """Poll for orders, which renews the lease.
+
+        Raises `LeaseLost` when the lease expires by the local clock. Otherwise the agent would keep
+        working, unrecorded, while the server is unreachable.
+        """
         loop, seconds = asyncio.get_running_loop(), self._settings.lease_seconds
         expires_at = loop.time() + seconds
         while True:
@@ -371,7 +378,7 @@ class Run:
             return None
 
     def _change_mode(self) -> asyncio.Task[None] | None:
-        """The request that is under way, if the agent is not yet in the session's mode."""
+        """Start or return the task that changes the agent's mode. None if there is none to do."""
         if self._changing_mode and not self._changing_mode.done():
             return self._changing_mode
         if self._mode == self._orders.mode or self._needs_new_process():
@@ -384,7 +391,8 @@ class Run:
         agent_session, stopped = self.agent_session, set[str]()
         while not (orders := self._orders).stop:
             if self._started.is_set():
-                # The mode goes first, unless the agent takes no request while it awaits a verdict.
+                # Change the mode before sending verdicts, but with a timeout: some agents take no
+                # request while they await a verdict.
                 if changing := self._change_mode():
                     await asyncio.wait([changing], timeout=_MODE_SECONDS)
                 self.approvals.rule(orders)
@@ -416,7 +424,8 @@ class Run:
             await asyncio.sleep(FLUSH_SECONDS)
             began = time.monotonic()
             await agent_session.flush()
-            # The agent is not to blame for time in which it waited for a person, or for us.
+            # Time spent waiting for a person or for our flush does not count as the agent's
+            # silence.
             agent_session.agent.heard_at += time.monotonic() - began
             if self.approvals.tasks or not agent_session.on_request:
                 agent_session.agent.heard_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""What one generation of the configuration lets runs use."""
+"""The harnesses, workspaces and sandbox that runs use under one generation of the settings."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ _logger = logging.getLogger("minutebook")
 
 
 class ReadyHarness:
-    """A harness, and what the last probe found."""
+    """A configured harness, with the result of its last probe."""
 
     def __init__(self, name: str, settings: RunnerSettings) -> None:
         self.name = name
@@ -33,7 +33,7 @@ class ReadyHarness:
         self._containment = Containment(settings)
 
     async def keep_probing(self, *, quiet: bool) -> None:
-        """Until it works or, where a pass of the harness suite is required, for good."""
+        """Probe until the harness works. If a harness check is required, keep checking forever."""
         clock, logged = asyncio.get_running_loop().time, ""
         while True:
             found, again_at = await self._probe(), clock() + _PROBE_AGAIN_SECONDS
@@ -73,7 +73,7 @@ class RunConfig:
     containment: Containment
 
     def starts_alike(self, other: "RunConfig", harness: str) -> bool:
-        """Whether an agent that the other has started is one that this would have."""
+        """Whether an agent started under `other` would be started the same way under this one."""
         return (
             self.folders is other.folders
             and self.harnesses.get(harness) is other.harnesses[harness]
@@ -82,7 +82,7 @@ class RunConfig:
 
 
 class Pinned(NamedTuple):
-    """The toolkit stays loaded until `release`, or until shortly after `overdue` is set."""
+    """A `RunConfig` that stays loaded until `release`, or until soon after `overdue` is set."""
 
     run_config: RunConfig
     generation: int
@@ -91,11 +91,11 @@ class Pinned(NamedTuple):
 
 
 class RunConfigs(Protocol):
-    """Where a runner gets its toolkit, which a reload may replace or withdraw."""
+    """The source of a runner's `RunConfig`, which a reload may replace or withdraw."""
 
     def latest(self) -> RunConfig: ...
 
     def pin(self) -> Pinned | None:
-        """None while the runner is to take no run."""
+        """Pin the current configuration for a run. Return None while no run may start."""
 
     def are_withdrawn(self) -> bool: ...

@@ -1,4 +1,4 @@
-"""A runner: offers its harnesses, claims the runs that they can take, and keeps idle agents."""
+"""The runner service: offers its harnesses, claims runs for them, and keeps idle agents alive."""
 
 import asyncio
 import logging
@@ -36,7 +36,7 @@ class Runner:
         *,
         lent: bool = False,
     ) -> None:
-        """One that is `lent` takes only the runs of the session that `lend_to` names."""
+        """A `lent` runner is temporary, and claims only runs of the session given to `lend_to`."""
         self.name = name
         self._lent = lent
         self._only_session: str | None = None
@@ -44,7 +44,7 @@ class Runner:
         self._run_configs = run_configs
         self._relay = relay
         self._unasked: list[str] = []
-        """The stored sessions that the server is yet to be asked about in this round."""
+        """Sessions with folders on disk that this round has not yet checked with the server."""
         self._claiming = asyncio.Lock()
         self._runs: dict[asyncio.Task[None], Run] = {}
         self._idle: dict[str, AgentSession] = {}
@@ -59,7 +59,7 @@ class Runner:
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[asyncio.Task[None]]:
-        """Its harnesses are on offer within the block. Leaving it drains, and leaves no agent."""
+        """Offer harnesses and take runs within the block. On exit, drain and stop every agent."""
         stop = asyncio.Event()
         try:
             await self.offer()
@@ -99,7 +99,10 @@ class Runner:
             await asyncio.wait_for(self.offer(), _PARTING_SECONDS)
 
     async def _drain(self) -> None:
-        """A run that waits for a person is not waited for: its question outlives it."""
+        """Wait for runs to end, and fail those that are left at the deadline.
+
+        A run that is waiting for a person is failed at once, because its request outlives the run.
+        """
         deadline = time.monotonic() + self._run_configs.latest().settings.runner_drain_seconds
         while self._runs:
             for run in self._runs.values():
@@ -108,12 +111,12 @@ class Runner:
             await asyncio.wait(self._runs, timeout=0.2)
 
     async def catch_up(self) -> None:
-        """After a reload. From its return, no run begins on an older toolkit."""
+        """Offer again after a reload. Once this returns, no run is claimed with an older config."""
         async with self._claiming:
             await self.offer()
 
     async def offer(self) -> None:
-        """One at a time, so that an old offer cannot overtake a new one."""
+        """Offer the harnesses to the server. The lock keeps an old offer from arriving last."""
         async with self._offering:
             await self._offer()
 
@@ -147,12 +150,16 @@ class Runner:
             self._chore(self._erase(run_config, erased))
 
     async def _erase(self, run_config: RunConfig, session_ids: set[str]) -> None:
-        """Beside the offers, since a large folder takes longer than an offer lasts."""
+        """Delete sessions' folders in the background, since that can outlast an offer's expiry."""
         async with self._erasing:
             await asyncio.to_thread(run_config.folders.sessions.erase, session_ids)
 
     async def _next_stored(self, run_config: RunConfig) -> list[str]:
-        """Asking about what is on disk also finds what was erased while this runner was down."""
+        """Return the next batch of sessions with folders on disk, to check with the server.
+
+        Checking what is on disk also finds the sessions that were erased while this runner was
+        down.
+        """
         unasked = self._unasked or await asyncio.to_thread(run_config.folders.sessions.stored)
         most = limits.OFFERED_NAMES.value
         self._unasked = unasked[most:]
@@ -162,8 +169,8 @@ class Runner:
         await _repeat("claim", self._claim, 0, until=lambda: self._draining)
 
     async def _claim(self) -> None:
-        """It waits for a run apart from claiming one, so that no wait outlasts a reload."""
-        if self._lent:  # Whose process would be kept from exiting by the wait.
+        """Claim runs, then wait for more. The wait is a separate call, so it blocks no reload."""
+        if self._lent:  # Poll instead, since a long wait would keep the process from exiting.
             if not (self._only_session and await self._take_a_run()):
                 await asyncio.sleep(0.1 if self._only_session else 0.05)
             return
@@ -215,7 +222,7 @@ class Runner:
     async def _begin(self, assignment: Assignment, pinned: Pinned) -> None:
         session_id, run_config = assignment.session.id, pinned.run_config
         probed = run_config.harnesses[assignment.choices.harness or ""].probed
-        # The session's last run has ended in the log, and may be a moment from its end here.
+        # The session's previous run has ended in the log, but its task may still be finishing here.
         if before := [
             task for task, run in self._runs.items() if run.agent_session.session_id == session_id
         ]:
@@ -271,7 +278,7 @@ class Runner:
         )
 
     def _trim(self, probed: Probed) -> None:
-        """Idle agents count against the harness's concurrency, and give way oldest first."""
+        """Evict the oldest idle agents until busy and idle ones fit the harness's concurrency."""
         name = probed.harness.name
         busy = sum(run.agent_session.probed.harness.name == name for run in self._runs.values())
         idle = [
@@ -307,7 +314,10 @@ class Runner:
 
 
 async def _flush_idle(agent_session: AgentSession) -> None:
-    """What an agent says between runs, such as a title. It waits if another run has begun."""
+    """Write what an agent sent between runs, such as a title.
+
+    If the write fails, as it does once another run has begun, the entries stay queued.
+    """
     agent_session.router.root.end_output()
     with suppress(errors.MinutebookError, TimeoutError):
         await asyncio.wait_for(agent_session.flush(), _PARTING_SECONDS)
@@ -319,7 +329,7 @@ async def _repeat(
     pause_seconds: float,
     until: Callable[[], bool] = lambda: False,
 ) -> None:
-    """An outage is waited out, and logged once."""
+    """Call `step` repeatedly until `until()`. Failures are retried, and logged once per outage."""
     failing = False
     while not until():
         try:

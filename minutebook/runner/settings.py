@@ -1,4 +1,4 @@
-"""What an operator lets runs use. A caller only ever gives the names."""
+"""Runner settings: the harnesses, workspaces and MCP servers that callers may select by name."""
 
 import os
 from pathlib import Path
@@ -32,11 +32,11 @@ Seconds = Annotated[float, Field(gt=0, le=7 * 86_400)]
 
 class _WithEnvironment(Model):
     env: list[str] = []
-    """The runner's variables that are passed on."""
+    """The names of the runner's environment variables to pass on."""
     set_env: dict[str, str] = Field(default={}, repr=False)
 
     def environment(self, *also: str) -> dict[str, str]:
-        """Minutebook's own variables are never passed on: they hold the runner's credentials."""
+        """Build the environment. `MINUTEBOOK_*` is never inherited, since it holds credentials."""
         asked = [name for name in (*also, *self.env) if not name.upper().startswith("MINUTEBOOK_")]
         allowed = [name for name in asked if name in os.environ]
         return {name: os.environ[name] for name in allowed} | self.set_env
@@ -47,17 +47,17 @@ class HarnessSettings(_WithEnvironment):
     concurrency: Annotated[int, Field(ge=1, le=256)] = 4
     mcp_servers: list[str] = []
     modes: dict[Mode, str] = {}
-    """The agent's own ids, where its names do not give them away."""
+    """The agent's id for each mode, where that cannot be guessed from its usual names."""
     compact: bool | None = None
     """Whether `/compact` works, if the agent's list of commands is wrong about that."""
     start_seconds: Seconds = 60
     silence_seconds: Seconds = 900
     stop_seconds: Annotated[float, Field(gt=0, le=limits.STOP_SECONDS.value // 2)] = 5
     sandbox: SandboxChoice | None = None
-    """In place of the runner's."""
+    """Overrides the runner's `sandbox` setting."""
     read: list[_WholePath] = []
     write: list[_WholePath] = []
-    """What the sandbox lets it read or write, beside its workspace, programs and settings."""
+    """Extra paths that the agent may read or write, besides its workspace and programs."""
 
     def writable_paths(self) -> list[Path]:
         given = self.environment()
@@ -72,7 +72,7 @@ class WorkspaceSettings(Model):
     path: Path
     worktree: bool = False
     id: Identifier | None = None
-    """Runners that give the same id have the very same folder, as on a shared volume."""
+    """Runners that give the same id share the same folder, such as on a shared volume."""
 
 
 class McpServer(_WithEnvironment):

@@ -1,4 +1,4 @@
-"""An agent's modes, models and efforts, in whichever of ACP's forms it tells them."""
+"""Tracks an agent's modes, models and reasoning efforts, in both ACP's old and new formats."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,8 @@ _USUAL_NAMES: dict[Mode, tuple[str, ...]] = {
     "plan": ("plan",),
     "accept_edits": ("acceptedits", "autoedit", "workspacewrite"),
 }
-# Before config options, modes and models each had a field, a list, a key and a method of their own.
+# Before ACP had config options, modes and models each had their own fields and method. In order:
+# state field, list of choices, id key, current value, setter method, setter parameter.
 _OLDER = {
     MODE: ("modes", "availableModes", "id", "currentModeId", "session/set_mode", "modeId"),
     MODEL: (
@@ -43,7 +44,7 @@ class Options:
         return self._selectors.get(category, Selector())
 
     def learn(self, said: Json) -> None:
-        """From a session's update, or from the answer to a request that opens or changes it."""
+        """Read options from a session update, or from the response to a session request."""
         for category, (field, listing, key, current, *_) in _OLDER.items():
             if state := fields(said.get(field)):
                 values = tuple(name(each.get(key)) for each in objects(state.get(listing)))
@@ -69,18 +70,18 @@ class Options:
             ]
 
     def forget(self) -> None:
-        """For a new process of the agent, which begins with its own defaults."""
+        """Clear the options, because a new agent process starts with its own defaults."""
         self._selectors.clear()
 
     def assume(self, category: str, other: "Options") -> None:
-        """That the values are the other's, and that which is current is unknown."""
+        """Copy the available values from `other`, and mark the current value as unknown."""
         self._selectors[category] = other[category]._replace(current="")
 
     def chose(self, category: str, value: str) -> None:
         self._selectors[category] = self[category]._replace(current=value)
 
     def request(self, category: str, value: str) -> tuple[str, Json]:
-        """The method, and the parameters but the session's id, that choose it."""
+        """Return the method and parameters (without the session id) that select `value`."""
         if (config_id := self[category].config_id) or category not in _OLDER:
             return "session/set_config_option", {"configId": config_id, "value": value}
         *_, method, parameter = _OLDER[category]
@@ -90,7 +91,10 @@ class Options:
         return [*filter(identifier, self[category].values)][: limits.OFFERED_NAMES.value]
 
     def modes(self, configured: dict[Mode, str]) -> dict[Mode, str]:
-        """The agent's id for each mode that it has. A new session's options give the default."""
+        """Map each Minutebook mode that the agent supports to the agent's own id for it.
+
+        Call it on a new session's options: the current mode is the fallback for "default".
+        """
         own = {letters(id_): id_ for id_ in self[MODE].values}
         found = {
             mode: own[spelling]

@@ -1,4 +1,4 @@
-"""An agent's process, and JSON-RPC with it. Whatever it does wrong becomes an `AgentFailed`."""
+"""Runs an agent's process and speaks JSON-RPC with it. Its faults are raised as `AgentFailed`."""
 
 import asyncio
 import json
@@ -27,7 +27,7 @@ _METHOD_NOT_FOUND = -32601
 
 
 class AgentFailed(Exception):
-    """The run cannot go on. The message may quote the agent, so it is content."""
+    """The run cannot continue. The message may quote the agent, so treat it as session content."""
 
     def __init__(self, stop_reason: str, message: str, *, retryable: bool = True) -> None:
         super().__init__(message)
@@ -36,7 +36,7 @@ class AgentFailed(Exception):
 
 
 class AgentRefused(AgentFailed):
-    """It answered a request with an error, and is still there."""
+    """The agent answered a request with an error, and is still running."""
 
 
 class Launch(NamedTuple):
@@ -44,7 +44,7 @@ class Launch(NamedTuple):
     env: Mapping[str, str]
     folder: Path
     is_wrapped: bool = False
-    """Whether the command is a sandbox's, which stays as the agent's parent."""
+    """Whether the command starts a sandbox process that remains the agent's parent."""
 
 
 class Agent:
@@ -77,7 +77,8 @@ class Agent:
                 cwd=launch.folder,
                 env=launch.env,
                 pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Or Ctrl-C would end the agents that a drain waits for.
+                # Without its own session, Ctrl-C would kill the agents that a drain is waiting for.
+                start_new_session=True,
                 limit=limits.FRAME_BYTES.value,
             )
         except (OSError, ValueError) as error:
@@ -92,7 +93,7 @@ class Agent:
 
     @property
     def is_stopped(self) -> bool:
-        """By the runner, as opposed to having failed."""
+        """Whether the runner stopped the agent, as opposed to the agent failing."""
         return self._stopping is not None
 
     def renew_allowance(self) -> None:
@@ -131,7 +132,7 @@ class Agent:
         return AgentFailed(stop_reason, f"The agent {what}.\n{last_words}".strip())
 
     async def hang_up(self, seconds: float) -> int | None:
-        """Close its input, let it exit by itself, then `stop`. Its status, as a shell gives it."""
+        """Close the agent's stdin, wait for it to exit, `stop`, and return its exit status."""
         if process := self._process:
             cast(asyncio.StreamWriter, process.stdin).close()
             await asyncio.wait(self._readers, timeout=seconds)
@@ -139,7 +140,7 @@ class Agent:
         return process.returncode if process else None
 
     async def stop(self) -> None:
-        """Returns when the agent, and all that it started, have gone."""
+        """Stop the agent, and wait until it and every process that it started have exited."""
         self._stopping = self._stopping or asyncio.create_task(self._stop())
         await asyncio.shield(self._stopping)
 
@@ -153,14 +154,14 @@ class Agent:
             pipes = filter(None, (process.stdout, process.stderr))
             gone = asyncio.gather(*map(_discard, pipes), process.wait())
             await asyncio.wait([gone], timeout=_PROCESS_GUARD_SECONDS)
-            if self._group and not gone.done():  # Its keeper has been killed, or is stuck.
+            if self._group and not gone.done():  # The process guard was killed or is stuck.
                 with suppress(OSError):
                     os.killpg(self._group, signal.SIGKILL)
             with suppress(TimeoutError):
                 await asyncio.wait_for(gone, _EXIT_SECONDS)
 
     def _send(self, body: Json) -> None:
-        # Never waits for the pipe: an agent that does not read is found out by its silence.
+        # Never wait for the pipe to drain: the silence timeout catches an agent that stops reading.
         if self._process and (pipe := self._process.stdin) and not pipe.is_closing():
             pipe.write(json.dumps({"jsonrpc": "2.0", **body}).encode() + b"\n")
 
@@ -197,7 +198,7 @@ class Agent:
             if amount > limit.value:
                 raise self._flooded(limit)
         if self._lines % _LINES_A_TURN == 0:
-            await asyncio.sleep(0)  # Reading from a full buffer never gives way by itself.
+            await asyncio.sleep(0)  # readline() never yields while its buffer has data.
         return line
 
     async def _take(self, line: bytes) -> None:

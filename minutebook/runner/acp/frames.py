@@ -1,4 +1,4 @@
-"""ACP's frames as they come. The SDK's models would drop whatever they do not know."""
+"""Parses and builds ACP frames as plain JSON: the ACP SDK's models would drop unknown fields."""
 
 import base64
 import json
@@ -41,7 +41,7 @@ class Frame(NamedTuple):
 
 
 def parse(line: bytes) -> Frame | None:
-    """None for a line that is not a request, a notification or a response, or cannot be read."""
+    """Parse a JSON-RPC request, notification or response. Return None for any other line."""
     if has_too_many_tokens(line):
         return None
     try:
@@ -54,7 +54,7 @@ def parse(line: bytes) -> Frame | None:
 
 
 def _flatten(body: Json) -> None:
-    """What lies deeper than `nesting` becomes its JSON text, so that no later step overflows."""
+    """Replace values below the `nesting` limit with their JSON text, to avoid stack overflows."""
     level: list[Any] = [body]
     for _ in range(limits.NESTING.value - 1):
         level = [holder[key] for holder in level for key in _nested_in(holder)]
@@ -68,7 +68,7 @@ def _nested_in(holder: Json | list[Any]) -> list[Any]:
     return [key for key, value in items if isinstance(value, dict | list)]
 
 
-# A value of the wrong type reads as an empty one.
+# These accessors return an empty value when the JSON value has the wrong type.
 
 
 def fields(value: object) -> Json:
@@ -92,7 +92,7 @@ def identifier(value: object) -> str | None:
 
 
 def letters(id_: str) -> str:
-    """`acceptEdits`, `accept-edits` and `accept_edits` are one name."""
+    """Normalise an id, so that `acceptEdits`, `accept-edits` and `accept_edits` compare equal."""
     return "".join(filter(str.isalpha, id_.lower()))
 
 
@@ -101,7 +101,7 @@ def request_id(value: object) -> int | str | None:
 
 
 def canonical(value: object) -> str:
-    """Equal arguments are equal text, in whatever order their keys came."""
+    """Serialise to JSON with sorted keys, so that equal values give equal text."""
     return json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
@@ -127,10 +127,10 @@ def part_of(block: Json) -> Part:
 
 
 def tool_parts(content: object) -> list[Part]:
-    """What a tool call shows: text, media and changes to files."""
+    """Convert a tool call's content (text, media and file diffs) to message parts."""
 
     def part(item: Json) -> Part:
-        if item.get("type") == "diff" and "changes" in item:  # As version 2 has it.
+        if item.get("type") == "diff" and "changes" in item:  # The ACP version 2 format.
             return TextPart(text=text(fields(item.get("patch")).get("text")) or canonical(item))
         if item.get("type") == "diff":
             return TextPart(text=diff(*(text(item.get(k)) for k in ("path", "oldText", "newText"))))

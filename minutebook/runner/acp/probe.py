@@ -1,4 +1,4 @@
-"""Greeting an agent, and learning what it can do by starting it once."""
+"""The ACP handshake, and the probe that starts an agent once to learn its capabilities."""
 
 import asyncio
 from contextlib import AsyncExitStack, suppress
@@ -35,7 +35,7 @@ class Probed:
     settings: HarnessSettings
     harness: Harness
     defaults: Options = field(default_factory=Options)
-    """As a new session has them."""
+    """The options of a new session."""
     modes: dict[Mode, str] = field(default_factory=dict)
 
 
@@ -55,7 +55,10 @@ def resuming_method(hello: Json) -> str | None:
 
 
 async def probe(harness: str, settings: HarnessSettings, containment: Containment) -> Probed:
-    """A failure is the harness's `problem`. No prompt is sent, so it costs no tokens."""
+    """Start the agent and describe it. If it fails, the result's `harness.problem` says why.
+
+    No prompt is sent, so a probe costs no tokens.
+    """
     options, listed = Options(), asyncio.Event()
 
     async def listen(frame: Frame) -> None:
@@ -93,7 +96,7 @@ async def probe(harness: str, settings: HarnessSettings, containment: Containmen
 
 
 def _masked(said: str, settings: HarnessSettings) -> str:
-    """An agent may print the key that it refuses, and its problem is logged and offered."""
+    """Mask variables' values: an agent may print a rejected API key, and problems are logged."""
     given = settings.environment()
     for variable in [*settings.env, *settings.set_env]:
         if len(value := given.get(variable, "")) >= _SECRET_CHARS:

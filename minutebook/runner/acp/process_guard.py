@@ -1,12 +1,12 @@
-"""Stands between a runner and an agent, so that nothing the agent starts outlives either.
+"""Runs as an agent's parent, and kills all its processes when the agent or the runner exits.
 
 Usage: `python process_guard.py LIFELINE bare|wrapped COMMAND...`
 
-The runner holds the other end of the socket LIFELINE, and is told the agent's process id over it.
-The system closes that socket however the runner dies. A `wrapped` command starts a sandbox, which
-runs the agent and exits with its status.
+LIFELINE is the descriptor of a socket whose other end the runner holds. The guard sends the agent's
+process id over it, and the kernel closes it however the runner dies. A `wrapped` command starts a
+sandbox, which runs the agent and exits with its status.
 
-This file is run on its own, once for each agent, and so imports little and nothing of the package.
+This file runs as a script, once per agent, so it imports little, and nothing from `minutebook`.
 """
 
 import ctypes
@@ -24,7 +24,7 @@ _NOT_STARTED = 127
 
 
 def keep(lifeline: int, command: list[str], is_wrapped: bool) -> int:
-    """The agent's exit status, as a shell would give it."""
+    """Run the agent, kill whatever it leaves behind, and return its shell-style exit status."""
     if sys.platform == "linux":
         # A process that leaves the agent's group and loses its parent then becomes our child.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -46,13 +46,14 @@ def keep(lifeline: int, command: list[str], is_wrapped: bool) -> int:
         os.write(lifeline, b"%d" % agent)
     statuses: dict[int, int] = {}
     while agent not in statuses and lifeline not in select.select([lifeline, signals], [], [])[0]:
-        # A service manager may signal every process at once. When to stop is the runner's call.
+        # Ignore the signal: a service manager may signal every process at once, and the runner
+        # decides when the agent stops.
         os.read(signals, 512)
         _reap(agent, statuses)
     patience = time.monotonic() + _GRACE_SECONDS
-    # A sandbox's process would die of this at once, and take the agent's status with it.
+    # Spare the sandbox process: SIGTERM would kill it at once, and lose the agent's exit status.
     _signal_all(agent, signal.SIGTERM, spared=agent if is_wrapped else 0)
-    # What runs as another user cannot be killed from here.
+    # The wait is bounded, because a process that runs as another user cannot be killed from here.
     while _reap(agent, statuses) and time.monotonic() < patience + _KILLING_SECONDS:
         if time.monotonic() > patience:
             _signal_all(agent, signal.SIGKILL)
@@ -64,7 +65,7 @@ def keep(lifeline: int, command: list[str], is_wrapped: bool) -> int:
 
 
 def _reap(agent: int, statuses: dict[int, int]) -> bool:
-    """Whether any child is left."""
+    """Reap exited children, note the agent's status, and return whether any child is left."""
     try:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == agent:
@@ -75,7 +76,7 @@ def _reap(agent: int, statuses: dict[int, int]) -> bool:
 
 
 def _signal_all(agent: int, number: int, spared: int = 0) -> None:
-    # Only a signal to the whole group is sure to reach what is being forked.
+    # Only a signal to the whole group is sure to reach a process that is just being forked.
     group = [-agent] if sys.platform != "linux" or number == signal.SIGKILL else []
     for target in (*group, *_descendants()):
         if target != spared:

@@ -1,6 +1,6 @@
-"""Restates what an agent says in ACP version 2 in the forms of version 1, which the record reads.
+"""Translates an agent's ACP version 2 frames to version 1, which the recording code reads.
 
-Each restated frame keeps its raw bytes, so the record's originals are what the agent sent.
+A translated frame keeps its raw bytes, so the stored originals are what the agent sent.
 """
 
 import base64
@@ -29,13 +29,13 @@ class _Said:
         self._digest.update(said.encode())
 
     def rest_of(self, whole: str) -> str | None:
-        """None unless `whole` begins with this text."""
+        """Return what follows this text in `whole`, or None if `whole` does not start with it."""
         begins = hashlib.sha256(whole[: self._chars].encode()).digest() == self._digest.digest()
         return whole[self._chars :] if begins else None
 
 
 class Version2:
-    """For one session and its subagents."""
+    """Translates the frames of one session and its subagents."""
 
     def __init__(self) -> None:
         self._messages: dict[Any, _Said] = {}
@@ -60,7 +60,10 @@ class Version2:
         return [Frame(frame.raw, {**frame.body, "params": it}) for it in params] or [frame]
 
     def _whole_message(self, frame: Frame, kind: str) -> list[Json]:
-        """It replaces its chunks. The record replaces nothing, so it takes only what is new."""
+        """Convert a whole message to chunks that hold only the text not yet recorded.
+
+        In version 2 a whole message replaces its earlier chunks, but the log is append-only.
+        """
         if not (blocks := objects(frame.update.get("content"))):
             return []
         id_ = name(frame.update.get("messageId"))
@@ -68,7 +71,7 @@ class Version2:
         rest = _entry(self._messages, frame, "messageId", _Said).rest_of(whole)
         self._messages[frame.session, id_] = said = _Said()
         said.add(whole)
-        if rest is None:  # Another id makes the new wording a message of its own.
+        if rest is None:  # The text was revised: record it as a new message, under a new id.
             id_ = f"revised {hashlib.sha256(whole.encode()).hexdigest()}"
         elif rest != whole:
             blocks = [{"type": "text", "text": rest}] * bool(rest)
@@ -102,7 +105,7 @@ class Version2:
                 output += base64.b64decode(text(holder.get("data")))
 
     def _with_output(self, session: str, item: Json) -> Json:
-        """Output that is too long for a result is found in the terminal's own frames."""
+        """Replace a terminal item with its output. Too long an output stays in the raw frames."""
         output = self._terminals.pop((session, name(item.get("terminalId"))), None)
         if output is None or len(output) > limits.OUTPUT_BYTES.value:
             return item
@@ -110,7 +113,7 @@ class Version2:
 
 
 def asked_call(params: Json) -> Json:
-    """The subject of a request for permission, as the `toolCall` that version 1 has there."""
+    """Convert the subject of a version 2 permission request to a version 1 `toolCall`."""
     subject = fields(params.get("subject"))
     if subject.get("type") == "tool_call":
         return {"title": params.get("title"), **fields(subject.get("toolCall"))}

@@ -1,4 +1,4 @@
-"""Follows both sides of an editor's talk with its agent, and takes no part in it."""
+"""Turns the ACP frames between an editor and its agent into entries, without sending any."""
 
 from collections import deque
 from collections.abc import Callable
@@ -26,7 +26,7 @@ _SESSIONS = 1024
 _REQUESTS = 4096
 
 Awaiting = dict[int | str | None, Callable[[Frame], None]]
-"""By a request's id, what to do with its response."""
+"""The callback for each pending request's response, by request id."""
 
 
 @dataclass
@@ -38,7 +38,7 @@ class _Session:
     early: deque[Frame] = field(default_factory=lambda: deque(maxlen=_EARLY_FRAMES))
     replaying: bool = False
     prompts: int = 0
-    """Those that the agent has not answered. In version 2 it answers as soon as it takes one."""
+    """The number of unanswered prompts. In version 2 the agent answers on accepting one."""
     in_run: bool = False
     working: bool = False
     """In version 2, whether the agent has taken a prompt or begun work since it was last idle."""
@@ -47,9 +47,9 @@ class _Session:
 
 class EditorObserver:
     def __init__(self, harness: str | None, otherwise: str | None) -> None:
-        """Without `harness`, it is the name that the agent gives itself, or else `otherwise`."""
+        """The harness name is `harness`, or else the agent's own name, or else `otherwise`."""
         self.version = 1
-        """Of ACP, as the agent has answered the editor's greeting."""
+        """The ACP version that the agent gave in its response to `initialize`."""
         self._named = harness
         self._harness = harness or otherwise
         self._sessions: dict[str, _Session] = {}
@@ -61,7 +61,7 @@ class EditorObserver:
         return any(router.is_heavy for router in self._scribes())
 
     def take(self) -> list[Batch]:
-        """Each entry has its time, since it may be delivered much later."""
+        """Take the pending batches. Entries get a timestamp, since delivery may be much later."""
         now = {"occurred_at": datetime.now(UTC)}
         return [
             batch.changed({"entries": [entry.changed(now) for entry in batch.entries]})
@@ -76,7 +76,7 @@ class EditorObserver:
         elif method == "initialize":
             _expect(self._of_editor, frame, self._greeted)
         elif method in (*_OPENING, *_REOPENING):
-            # Their parameters are not kept: they hold the credentials of MCP servers.
+            # Do not record these requests: their parameters hold MCP servers' credentials.
             if method in _REOPENING:
                 self._session(frame.session).replaying = True
             _expect(self._of_editor, frame, lambda response: self._opened(frame, response.body))
@@ -94,7 +94,7 @@ class EditorObserver:
             session = self._session(frame.session)
             if session.replaying and frame.update:
                 session.transcriber.options.learn(frame.update)
-                if session.in_run:  # It may be the replay, or the answer that is under way.
+                if session.in_run:  # This may be replayed history or live output, so keep it raw.
                     session.transcriber.keep(frame)
             elif session.router and self.version not in KNOWN_VERSIONS:
                 session.transcriber.keep(frame)
@@ -122,7 +122,7 @@ class EditorObserver:
         return [session.router for session in self._sessions.values() if session.router]
 
     def _session(self, id_: str) -> _Session:
-        """A subagent's frames go to its parent's scribe."""
+        """Get or create a session's state. A subagent's id gives its parent's."""
         if id_ not in self._sessions:
             for session in self._sessions.values():
                 if session.router and id_ in session.router.subagents:
@@ -180,7 +180,7 @@ class EditorObserver:
         about = acp_v2.asked_call(request.params) if self.version == 2 else None
         if about is None or about.get("toolCallId"):
             call = router.of(request.session).asked_about(request, about)
-        else:  # It is about no call, so the transcript gets none.
+        else:  # The request concerns no tool call, so add none to the transcript.
             (call := Call("none")).learn(about, request)
         ask = permission_requests.permission(call, request.params)
 
@@ -235,7 +235,7 @@ def _changed(session: _Session, request: Frame, response: Json) -> None:
 
 
 def _begin_run(session: _Session, router: FrameRouter) -> None:
-    """Prompts that overlap, as an editor's queued messages do, make one run."""
+    """Start a run unless one is open. Overlapping prompts, such as queued ones, share a run."""
     if not session.in_run:
         router.root.add(router.root.options.run_start(router.target.harness_session_id))
     session.in_run = True
@@ -253,7 +253,7 @@ def _end_run(session: _Session, router: FrameRouter, result: Json, error: object
 
 
 def _answered(session: _Session, router: FrameRouter, response: Frame) -> None:
-    """In version 1, the answer to a prompt ends its turn."""
+    """Handle a version 1 response to a prompt, which ends the prompt's turn."""
     session.prompts -= 1
     result = fields(response.body.get("result"))
     if session.prompts:
@@ -263,7 +263,7 @@ def _answered(session: _Session, router: FrameRouter, response: Frame) -> None:
 
 
 def _taken(session: _Session, router: FrameRouter, response: Frame) -> None:
-    """In version 2, it only says whether the agent has taken the prompt."""
+    """Handle a version 2 response to a prompt, which only says whether it was accepted."""
     session.prompts -= 1
     if (error := response.body.get("error")) is None:
         session.working = session.in_run
@@ -274,19 +274,19 @@ def _taken(session: _Session, router: FrameRouter, response: Frame) -> None:
 
 
 def _kept(_session: _Session, router: FrameRouter, response: Frame) -> None:
-    """In an unknown version, nothing can be concluded from it."""
+    """Store the response to a prompt raw, because the ACP version is unknown."""
     router.root.keep(response)
 
 
 def _follow_state(session: _Session, router: FrameRouter, frame: Frame) -> None:
-    """In version 2, a run lasts until the agent is idle, and the agent may begin one unasked."""
+    """Start and end runs on version 2 state updates. The agent may start one without a prompt."""
     update, is_own = frame.update, frame.session == router.target.harness_session_id
     if not (is_own and update.get("sessionUpdate") == "state_update"):
         return
     if update.get("state") in ("running", "requires_action"):
         _begin_run(session, router)
         session.working = True
-    # An agent may have said that it is idle just before the prompt reached it.
+    # Ignore an "idle" that the agent may have sent just before the prompt reached it.
     has_worked = session.in_run and (session.working or update.get("stopReason"))
     if update.get("state") == "idle" and has_worked:
         _end_run(session, router, update)

@@ -1,4 +1,7 @@
-"""Stands between an editor and its agent. The bytes pass unchanged, whatever befalls the record."""
+"""A recording proxy between an editor and its agent.
+
+Bytes pass through unchanged, even when recording fails.
+"""
 
 import asyncio
 import os
@@ -43,14 +46,14 @@ class EditorRecorder:
         self._spooled = threading.Event()
         self._observer: EditorObserver
         self._awaited_since: dict[int, float] = {}
-        """For each source that is being read, since when it has had nothing to give."""
+        """For each descriptor with a blocked read, when that read began."""
 
     async def run(self, command: Sequence[str]) -> int:
-        """On this process's standard streams. Returns the agent's exit status."""
+        """Run the agent on this process's standard streams, and return its exit status."""
         self._observer = ears = EditorObserver(
             self._harness, frames.identifier(Path(command[0]).name)
         )
-        # With the token, the agent could erase its own record.
+        # Withhold the token, with which the agent could erase its own record.
         env = {name: value for name, value in os.environ.items() if name != "MINUTEBOOK_TOKEN"}
         pipe = subprocess.PIPE
         agent = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, env=env)
@@ -78,7 +81,7 @@ class EditorRecorder:
             thread.start()
         chores = [asyncio.create_task(each) for each in (self._keep_saving(), self._keep_sending())]
         status = await asyncio.to_thread(agent.wait)
-        # A slow editor is waited for, but not a process left behind that holds the output open.
+        # Wait for a slow editor to read the output, but not for an orphan that holds the pipe open.
         while threads[1].is_alive():
             await asyncio.to_thread(threads[1].join, _LAST_OUTPUT_SECONDS)
             now = time.monotonic()
@@ -101,7 +104,7 @@ class EditorRecorder:
         return 128 - status if status < 0 else status
 
     def _pass(self, source: int, sink: int, hear: Callable[[Frame], None], *, ahead: bool) -> None:
-        """With `ahead`, a frame is on disk before it is passed on: a prompt, say, or a verdict."""
+        """Copy `source` to `sink` and record it. With `ahead`, spool frames before forwarding."""
         line, overlong = bytearray(), False
         with suppress(OSError):
             for descriptor in (source, sink):

@@ -1,1 +1,1 @@
-"""`minutebook harnesses check`, which tries an agent against what a runner needs."""
+"""`minutebook harnesses check`, which tests whether an agent does what a runner needs."""

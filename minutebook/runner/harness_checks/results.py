@@ -1,4 +1,4 @@
-"""The recorded results of the harness suite, one file a harness, and whether one still holds."""
+"""Stores each harness's latest check result in a file, and tells whether a pass is still valid."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ _DIGEST_ROUNDS = 20_000
 
 
 class Record(BaseModel):
-    """Holds no setting, and nothing that the agent said but its name and version."""
+    """A stored check result. It holds no settings, and of the agent only its name and version."""
 
     harness: str
     agent: str
@@ -33,7 +33,7 @@ class Record(BaseModel):
 
 
 def record(home: Path, name: str, settings: HarnessSettings, report: Report) -> Record:
-    """Replaces the last result, so a failure ends an earlier pass."""
+    """Store the result in place of the last one, so that a failure cancels an earlier pass."""
     salt = secrets.token_hex(16)
     result = Record(
         harness=name,
@@ -60,7 +60,7 @@ def record(home: Path, name: str, settings: HarnessSettings, report: Report) -> 
 
 
 def why_unproven(home: Path, name: str, settings: HarnessSettings, agent: str) -> str | None:
-    """None if this suite has passed these settings and this agent. Never raises."""
+    """Return why the harness lacks a valid pass, or None if it has one. Never raises."""
     if reason := _reason(_path(home, name), settings, agent):
         return f"{reason}; run 'minutebook harnesses check {shlex.quote(name)}' on its runner."
     return None
@@ -85,9 +85,9 @@ def _reason(path: Path, settings: HarnessSettings, agent: str) -> str | None:
 
 
 def _digest(settings: HarnessSettings, agent: str, salt: str) -> str:
-    """Salted and slow, since `command` and `set_env` may hold a secret.
+    """Hash the settings with a slow, salted hash: `command` and `set_env` may hold secrets.
 
-    Defaults are left out, so that a release which adds a setting ends no pass.
+    Defaults are left out, so that a release which adds a setting invalidates no pass.
     """
     given = settings.model_dump(mode="json", exclude={"concurrency"}, exclude_defaults=True)
     plain = json.dumps([given, agent], sort_keys=True).encode()

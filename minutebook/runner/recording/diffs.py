@@ -1,4 +1,4 @@
-"""A change to a file, as a person is shown it."""
+"""Renders a change to a file as a unified diff, for people to read."""
 
 import difflib
 from itertools import islice, takewhile
@@ -8,7 +8,7 @@ _MATCHED_LINES = 500
 
 
 def diff(path: str, before: str, after: str) -> str:
-    """Hunks have no line numbers, since an agent may send only a piece of the file."""
+    """Return a unified diff without line numbers, since an agent may send only part of a file."""
     old, new = _lines(before), _lines(after)
     head = max(_shared(old, new) - _CONTEXT_LINES, 0)
     old, new = old[head:], new[head:]
@@ -17,7 +17,7 @@ def diff(path: str, before: str, after: str) -> str:
     if max(len(old), len(new)) <= _MATCHED_LINES:
         hunks = islice(difflib.unified_diff(old, new, n=_CONTEXT_LINES), 2, None)
         lines = ["@@" if line.startswith("@") else line for line in hunks]
-    else:  # Matching lines can take cubic time, and every run's lease waits meanwhile.
+    else:  # difflib can take cubic time, which would block the renewal of every run's lease.
         lines = ["@@", *(f"-{line}" for line in old), *(f"+{line}" for line in new)]
     return "\n".join([f"--- {path}", f"+++ {path}", *lines])
 

@@ -1,4 +1,4 @@
-"""Sorts an agent's frames into its session and its subagents', as batches for a `Writer`."""
+"""Routes an agent's frames to its session or its subagents', and batches the entries to write."""
 
 import secrets
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from minutebook.domain.values import Model, headline
 from minutebook.runner.acp.frames import Frame, Json, fields, identifier, name, objects, text
 from minutebook.runner.recording.transcriber import Transcriber
 
-# An entry has at most 128 KiB of parts and as much of raw frames inline, and a request 16 MiB.
+# Sized to fit a 16 MiB request: an entry has at most 128 KiB of parts and 128 KiB of raw frames.
 _BATCH_ENTRIES = 48
 _HEAVY_BYTES = limits.MIB
 _FRAME_WEIGHT = 2 * limits.KIB
@@ -34,7 +34,7 @@ class Batch(Model):
     target: Target
     entries: list[Entry] = []
     link: bool = False
-    """Whether to tell the parent's run of this subagent first."""
+    """Whether this batch links the subagent to its parent's run, instead of adding entries."""
     cancellable: bool = False
 
 
@@ -54,7 +54,10 @@ def outcome_of(stop_reason: str | None) -> Outcome:
 
 
 class FrameRouter:
-    """A subagent's subagent is also recorded as the session's, whose run can then cancel it."""
+    """Routes one session's frames.
+
+    Nested subagents are recorded as direct children, so that the session's run can cancel them.
+    """
 
     def __init__(self, target: Target, transcriber: Transcriber) -> None:
         self.target = target
@@ -65,7 +68,7 @@ class FrameRouter:
 
     @property
     def is_heavy(self) -> bool:
-        """Whether so much has gathered that it should be taken before more is heard."""
+        """Whether so much is buffered that the caller should `take` it before reading on."""
         return self._weight > _HEAVY_BYTES
 
     def of(self, session: str) -> Transcriber:
@@ -106,7 +109,7 @@ class FrameRouter:
             if session in ("", self.target.harness_session_id):
                 return
             if len(self.subagents) >= limits.RUN_SUBAGENTS.value:
-                return  # Its frames are then kept in the session itself.
+                return  # Past the limit, a subagent's frames are stored raw in the parent session.
             own = {
                 "key": f"{self.target.key}/{session}",
                 "harness_session_id": session,

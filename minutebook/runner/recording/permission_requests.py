@@ -1,4 +1,4 @@
-"""What an agent asks, as interactions; and verdicts, as the answers that ACP has for them."""
+"""Converts ACP permission requests and forms to interactions, and verdicts to ACP responses."""
 
 import json
 import secrets
@@ -16,7 +16,7 @@ UNANSWERED: dict[str, Json] = {
     QUESTION: {"action": "cancel"},
 }
 _REPEATED_CHARS = 2000
-"""Of a form's message, in each question after the first."""
+"""How much of a form's message is repeated in each question after the first."""
 
 
 def permission(call: Call, params: Json) -> Ask:
@@ -32,10 +32,11 @@ def permission(call: Call, params: Json) -> Ask:
 
 
 def selection(params: Json, verdict: Verdict, mode_id: str | None = None) -> Json:
-    """The agent's own "always" is the last resort: it covers more, and ends the asking.
+    """Build the ACP response that selects the agent's option for `verdict`.
 
-    `mode_id` is for a plan, whose "always" options are modes to go on in. One of them may switch
-    approvals off, so only that which names the mode is taken.
+    The agent's own "always" option is a last resort, since it allows more and stops the agent from
+    asking again. `mode_id` is given for a plan, whose "always" options are modes to continue in.
+    One of them may turn approvals off, so only the one that names `mode_id` may be chosen.
     """
 
     def offered(kind: str) -> list[Json]:
@@ -56,7 +57,7 @@ def selection(params: Json, verdict: Verdict, mode_id: str | None = None) -> Jso
 
 
 def verdict_of(params: Json, result: Json) -> Verdict | None:
-    """What an editor's answer amounts to."""
+    """Return the verdict that a client's response stands for, or None if it chose no option."""
     chosen = fields(result.get("outcome")).get("optionId")
     for option in objects(params.get("options")):
         if chosen is not None and option.get("optionId") == chosen:
@@ -76,7 +77,7 @@ class Question:
     values: Json | None = None
 
     def value(self, answer: str) -> object:
-        """None if the answer is not of the field's type."""
+        """Convert a typed answer to the field's type. Return None if it does not fit."""
         value = self.values.get(answer) if self.values else answer
         if self.type in ("number", "integer") and not self.values:
             try:
@@ -87,7 +88,7 @@ class Question:
         return [value] if self.type == "array" else value
 
     def ending(self, result: Json) -> AskEnd:
-        """From an editor's answer to the whole form."""
+        """Build the entry that ends this question, from an editor's response to the whole form."""
         if result.get("action") not in ("accept", "decline"):
             return AskEnd(id=self.ask.id)
         value = fields(result.get("content")).get(self.field) if self.field else "yes"
@@ -98,7 +99,10 @@ class Question:
 
 
 def questions(params: Json) -> list[Question]:
-    """A form with no fields is one question, answered by yes. One past `form_fields` is none."""
+    """Split a form into one question per field.
+
+    A form with no fields becomes one confirmation. A form over the `form_fields` limit gives none.
+    """
     schema, message = fields(params.get("requestedSchema")), text(params.get("message"))
     required, found = schema.get("required"), []
     properties = fields(schema.get("properties"))

@@ -1,4 +1,4 @@
-"""A tool call, which ACP tells in any number of partial updates."""
+"""Assembles a tool call from ACP's partial updates, and turns it into messages."""
 
 import hashlib
 import re
@@ -46,14 +46,14 @@ class Call:
     def learn(self, update: Json, frame: Frame) -> None:
         self.known |= {key: value for key, value in update.items() if value not in (None, {}, [])}
         self.heard_at = time.monotonic()
-        # Progress repeats all the output so far, so a frame replaces the last of its own shape.
+        # Progress updates repeat all output so far, so keep only the last frame per set of keys.
         self._frames.pop(shape := frozenset(update), None)
         self._frames[shape] = frame.raw
         if len(self._frames) > _KEPT_FRAMES:
             del self._frames[next(iter(self._frames))]
         if update.get("content"):
             self._content_is_preview = self.status == "pending"
-        # Codex tells what a command prints only in this way.
+        # Codex reports a command's output only in `_meta`.
         meta = fields(update.get("_meta"))
         delta = fields(meta.get("terminal_output_delta") or meta.get("terminal_output"))
         self._printed += filter(None, [text(delta.get("data"))])
@@ -72,7 +72,7 @@ class Call:
 
     @property
     def is_specific(self) -> bool:
-        """Whether more than its title tells it from another call of the tool."""
+        """Whether anything besides its title distinguishes it from other calls of the tool."""
         return bool(self.known.keys() & {"rawInput", "locations", "content"})
 
     def part(self) -> ToolCallPart:
@@ -82,7 +82,7 @@ class Call:
         return ToolCallPart(call_id=self.id, name=self.tool, arguments=frames.canonical(given))
 
     def shown(self) -> list[Part]:
-        """All that a person is asked to approve."""
+        """Return everything that a person sees when asked to approve the call."""
         title = TextPart(text=text(self.known.get("title")) or self.tool)
         paths = [text(it.get("path")) for it in objects(self.known.get("locations"))]
         kind = text(self.known.get("kind")) or "other"
@@ -94,7 +94,7 @@ class Call:
         return NewMessage(role="assistant", parts=[self.part()], model=model, original=self._raw())
 
     def result(self, instead: str = "") -> NewMessage:
-        """`instead` is for a call that the agent never ended."""
+        """Build the result message. `instead` is the error text for a call that never finished."""
         parts = [] if instead else _few(frames.tool_parts(self.known.get("content")))
         raw = self.known.get("rawOutput", "")
         output = "".join(self._printed) or (raw if isinstance(raw, str) else frames.canonical(raw))
@@ -129,7 +129,10 @@ def _stated_name(known: Json) -> str:
 
 
 def _likely_name(title: str, known: Json) -> str:
-    """A name is stored in clear, so a title is none if it may have come from the arguments."""
+    """Guess the tool's name from the call's title, or else from its kind.
+
+    Names are stored unencrypted, so a title that may have come from the arguments is not used.
+    """
     given = frames.canonical([known.get("rawInput"), known.get("locations")]).casefold()
     is_name = "rawInput" in known and _TOOL_NAME.fullmatch(title) and title.casefold() not in given
     return title if is_name else identifier(known.get("kind")) or "other"

@@ -1,4 +1,4 @@
-"""Turns the frames of one ACP session into entries. What has no better form is kept as it came."""
+"""Turns one ACP session's frames into entries. Frames with no matching entry are stored raw."""
 
 import re
 import secrets
@@ -50,7 +50,7 @@ class Transcriber:
         self.add(n.HarnessEvent(name=kind, parts=[said]))
 
     def add(self, entry: n.Entry) -> None:
-        """A whole message ends the one that is being streamed."""
+        """Queue an entry. A message, compaction or run start first ends any streamed output."""
         if isinstance(entry, n.NewMessage | n.Compaction | n.RunStart):
             self.end_output()
         self._coalesce()
@@ -63,7 +63,7 @@ class Transcriber:
         return taken
 
     def asked_about(self, frame: Frame, about: Json | None = None) -> Call:
-        """The call that a permission is asked for, which some agents have not yet announced."""
+        """Record and return the call in a permission request. It may not have been announced."""
         update = about or fields(frame.params.get("toolCall"))
         call = self._call(name(update.get("toolCallId")) or secrets.token_hex(8), update, frame)
         call.denied = False
@@ -71,7 +71,7 @@ class Transcriber:
         return call
 
     def end_turn(self, result: Json) -> None:
-        """`result` is the prompt's, or empty if none came."""
+        """Close open output and calls. `result` is the prompt's result, or empty if none came."""
         self._record_calls()
         self.end_output(frames.identifier(result.get("stopReason")))
         for id_, call in list(self._calls.items()):
@@ -94,7 +94,8 @@ class Transcriber:
     def _model(self) -> str:
         return self.options[MODEL].current
 
-    # Each of the next methods says whether the entries that it made hold all of the update.
+    # Each update handler below returns whether its entries capture the whole update. If they do
+    # not, `hear` also stores the raw frame.
 
     def _chunk(self, update: Json, frame: Frame) -> bool:
         block = fields(update.get("content"))
@@ -102,7 +103,8 @@ class Transcriber:
         if not block or (isinstance(part, TextPart) and not part.text):
             return bool(block)
         if isinstance(part, TextPart) and _MODE_NOTICE.fullmatch(part.text):
-            # Gemini CLI's only word of a change. A model could say it too, so it is not believed.
+            # This text is Gemini CLI's only notice of a mode change. A model could write it too, so
+            # mark the mode as unknown instead of trusting it.
             self.options.chose(MODE, "")
             return False
         self._record_calls()
@@ -159,7 +161,7 @@ class Transcriber:
         return isinstance(self._summary[-1], TextPart)
 
     def _compaction(self, update: Json, _frame: Frame) -> bool:
-        """Without a summary the context stays whole, or a handover would have nothing to give."""
+        """Record a compaction only if it has a summary, or a handover would have no context."""
         if "summary" in update:
             self._summary = [frames.part_of(block) for block in objects(update["summary"])]
         if (status := update.get("status")) != "in_progress":
@@ -184,7 +186,7 @@ class Transcriber:
                 self.add(call.message(self._model))
 
     def _end_denied_calls(self) -> None:
-        """Some agents go on without another word of the call."""
+        """End the calls that were denied, since some agents never report a result for them."""
         for id_ in [id_ for id_, call in self._calls.items() if call.denied]:
             self._end_call(id_, DENIED)
 
@@ -216,7 +218,7 @@ class Transcriber:
 
 
 def _has_waited(call: Call) -> bool:
-    """A pending call is held back, since its arguments may still be arriving."""
+    """Whether a pending call has been quiet long enough to assume its arguments are complete."""
     seconds = _HOLD_SECONDS if call.has_arguments else _HOLD_FOR_ARGUMENTS_SECONDS
     return time.monotonic() - call.heard_at >= seconds
 
@@ -240,13 +242,13 @@ UPDATES: dict[str, Callable[[Transcriber, Json, Frame], bool]] = {
     "usage_update": Transcriber._usage,
     "compaction_update": Transcriber._compaction,
     "compaction_summary_chunk": Transcriber._summary_chunk,
-    "subagent_update": _kept,  # The scribe also gives the subagent a session.
+    "subagent_update": _kept,  # `FrameRouter` also gives the subagent its own session.
     "user_message_chunk": _kept,  # An echo of the prompt, which is recorded as it was sent.
-    # These say nothing that the model said or saw as a turn of this session.
+    # These are not part of the model's conversation in this session.
     "notice": _kept,
     "cursor_update": _kept,
     "prompt_suggestions_update": _kept,
     "session_message": _kept,
     "session_message_chunk": _kept,
 }
-"""Every update that ACP defines. A test holds this to the SDK's list."""
+"""A handler for every update that ACP defines. A test compares this with the ACP SDK's list."""

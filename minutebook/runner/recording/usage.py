@@ -1,22 +1,22 @@
-"""What an agent reports of its tokens and its cost."""
+"""Converts an agent's reports of tokens and cost to usage per turn."""
 
 from minutebook.domain.messages import Usage
 from minutebook.domain.values import MOST_COUNT
 from minutebook.runner.acp.frames import Json, fields
 
 COPIED = "minutebook/copied"
-"""In a report's `_meta`: the figures repeat a recording's, and nothing was spent."""
+"""A `_meta` key that marks usage as copied from a recording, so that nothing was really spent."""
 
 _MOST_USD = 10**6
 
 
 class ReportedUsage:
-    """ACP gives tokens when a turn ends, and cost as the session's running total."""
+    """Tracks usage. ACP reports tokens at the end of a turn, and cost as a running total."""
 
     def __init__(self, recorded_usd: float | None = 0.0) -> None:
-        """With None, what was spent before is unknown, and the first total is taken for it."""
+        """`recorded_usd` is the cost so far. If None, the first reported total is the baseline."""
         self.growth = 0
-        """Of the context in this turn: the least that the turn can have used."""
+        """Tokens that the context has gained this turn: a lower bound on the turn's usage."""
         self.is_copied = False
         self._total_usd = recorded_usd
         self._unrecorded_usd = 0.0
@@ -35,7 +35,7 @@ class ReportedUsage:
             and 0 <= total < _MOST_USD
         ):
             if before is not None:
-                # A lower total is from an agent that counts again from each start.
+                # A lower total means that the agent restarted and is counting from zero.
                 self._unrecorded_usd += total - before if total >= before - 1e-6 else total
             self._total_usd = total
 
@@ -50,7 +50,7 @@ class ReportedUsage:
 
 
 def _tokens(reported: Json) -> Usage:
-    """Agents differ on whether the parts overlap, and their total tells which."""
+    """Normalise token counts. Agents differ on whether they overlap; the total shows if they do."""
     names = ("input", "output", "cachedRead", "cachedWrite", "thought", "total")
     counts = [_count(reported.get(f"{name}Tokens")) for name in names]
     if not any(counts):

@@ -1,4 +1,4 @@
-"""Appends a scribe's batches. Writing one again stores nothing twice."""
+"""Appends a `FrameRouter`'s batches to their sessions. Writing a batch is idempotent."""
 
 import hashlib
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _OUT_OF_PLACE = (
 
 
 def spooled(batch: Batch) -> tuple[str, str]:
-    """A subagent's batches keep their order among its parent's."""
+    """Return a batch's spool key and JSON. Subagents share their parent's key, to keep order."""
     topmost = batch.target.parent or batch.target
     return topmost.model_dump_json(include={"key"}), batch.model_dump_json()
 
@@ -35,12 +35,12 @@ def session_key(target: Target) -> str:
 class Writer:
     def __init__(self, book: AsyncClient, owner: str | None = None) -> None:
         self.ids: dict[str, str] = {}
-        """The sessions, by their targets' keys."""
+        """Session ids, by target key."""
         self._book = book
         self._owner = owner
 
     async def write(self, batch: Batch, lease: int | None = None) -> None:
-        """`lease` is that of the run in the topmost session."""
+        """Append a batch. `lease` is the root session's run lease, even for a subagent's batch."""
         target = batch.target
         if not target.parent:
             session_id = await self._session(target)
@@ -48,7 +48,7 @@ class Writer:
                 await self._append(session_id, batch.entries, batch.id, lease)
             return
         parent_id = await self._session(target.parent)
-        # A subagent may have been erased or deleted alone, and its parent's record goes on.
+        # If only the subagent's session was erased or deleted, keep recording the parent.
         with suppress(errors.SessionErased, errors.SessionNotFound):
             session_id = await self._session(target)
             if batch.link:
@@ -92,7 +92,7 @@ class Writer:
         except errors.RunActive:
             if lease or not any(isinstance(entry, RunStart) for entry in entries):
                 raise
-            # Whoever recorded the last run died in it. This refuses too, if a runner drives it.
+            # The previous recorder died mid-run, so end that run. This fails if a runner drives it.
             await self._book.end_run(session_id, "failed", stop_reason="interrupted")
             await self._book.append(session_id, entries, idempotency_key=key)
         except _OUT_OF_PLACE as refused:

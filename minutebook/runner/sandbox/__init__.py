@@ -1,1 +1,1 @@
-"""Contains an agent with a sandbox of the operating system."""
+"""Confines agents with an operating-system sandbox: bubblewrap, Landlock or Seatbelt."""

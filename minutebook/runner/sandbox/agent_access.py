@@ -1,4 +1,4 @@
-"""How `minutebook` finds its server inside an agent, and what the run's credential lets it do."""
+"""Gives `minutebook` commands inside an agent the server's address and a scoped credential."""
 
 import json
 import re
@@ -24,16 +24,16 @@ def investigation_server(target_id: str) -> McpServer:
 
 
 def own_arguments(command: Sequence[str]) -> list[str]:
-    """The words from `mcp` or `playback` on, where a command runs that one of Minutebook's.
+    """Return the arguments from `mcp` or `playback` on, if `command` runs that subcommand.
 
-    It may be within a shell's quotes.
+    The subcommand may be inside a quoted shell command. Any other command gives an empty list.
     """
     found = _OWN_COMMAND.search(" ".join(command))
     return found[1].split() if found else []
 
 
 def token_for(assignment: Assignment, commands: Iterable[Sequence[str]]) -> str:
-    """It allows what the operator's own commands for this run need, and no more."""
+    """Return a credential that allows only what the run's configured `commands` need."""
     wanted = [grant for command in commands if (grant := _grant_for(own_arguments(command)))]
     wide = [grant for grant in WIDE_GRANTS if grant in wanted]
     if assignment.credential and not wide:
@@ -43,7 +43,7 @@ def token_for(assignment: Assignment, commands: Iterable[Sequence[str]]) -> str:
 
 
 def hand_over(folder: Path, server: str, token: str) -> None:
-    """Makes the folder a home whose settings lead to the server, so that no store is made there."""
+    """Write a Minutebook home that points at the server, so that no local store is created."""
     settings = f"server = {json.dumps(server)}\ntoken_file = {json.dumps(str(RUN_TOKEN_FILE))}\n"
     folder.mkdir(0o700, exist_ok=True)
     for name, text in (FILE_NAME, settings), (RUN_TOKEN_FILE, token):
@@ -55,7 +55,7 @@ def _grant_for(arguments: list[str]) -> str | None:
     if not arguments:
         return None
     if arguments[0] == "playback":
-        return "sessions"  # It has to find the recording by a part of its id, and its ancestors.
+        return "sessions"  # Playback looks its recording up by id prefix, and reads its ancestors.
     for flag, value in pairwise(" ".join(arguments).replace("=", " ").split()):
         if flag == "--session":
             return value if SESSION_ID.fullmatch(value) else None

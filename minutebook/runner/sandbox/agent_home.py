@@ -1,4 +1,4 @@
-"""The `HOME` of a session's agent: its own, with the agent's settings and login brought in.
+"""Builds a private `HOME` for a session's agent, with the user's agent settings and login.
 
 Agents keep every conversation under `HOME`, and run the hooks that their settings there name. With
 the user's real one, each session could read the others, and leave a hook behind for the user.
@@ -20,11 +20,11 @@ _LOGIN_BYTES = 1024 * 1024
 
 
 class _Kept(NamedTuple):
-    """Where an agent keeps things, below `HOME`."""
+    """Where an agent keeps its settings and login, relative to `HOME`."""
 
     folder: str
     settings: str
-    """Names in that folder, with spaces between them."""
+    """Space-separated names in that folder."""
     login: str = ""
 
 
@@ -63,9 +63,9 @@ _BY_NAME = {
 
 
 def furnish(home: Path, harness: HarnessSettings, policy: Policy, workspace: Path) -> None:
-    """A file of settings is copied, since agents rewrite theirs. All else is linked.
+    """Populate `home`. Settings files are copied, since agents rewrite them; the rest is linked.
 
-    A login stays one shared file, because renewing it ends the copies of the old one.
+    A login stays one shared file, because renewing it invalidates copies of the old one.
     """
     users = _users_home(harness)
     settings = [users / it.folder / name for it in _kept(harness) for name in it.settings.split()]
@@ -83,7 +83,10 @@ def furnish(home: Path, harness: HarnessSettings, policy: Policy, workspace: Pat
 
 
 def keep_renewed_logins(home: Path, harness: HarnessSettings, protected: Protected) -> None:
-    """An agent that saves its login by renaming a new file replaces the link to the user's."""
+    """Copy a renewed login back to the user's home, and restore the link to it.
+
+    An agent that saves its login by renaming a new file into place replaces the link.
+    """
     for place in _logins(harness):
         shared = _users_home(harness) / place
         with suppress(OSError), made_without_links(home, place.parent) as folder:
@@ -102,13 +105,13 @@ def _users_home(harness: HarnessSettings) -> Path:
 
 
 def shared_home(harness: HarnessSettings) -> list[Path]:
-    """The `HOME` that is set for an agent whose settings cannot be told from its other files."""
+    """Return the configured `HOME` of an unknown agent, whose settings cannot be picked out."""
     given = harness.set_env.get("HOME")
     return [Path(given)] if given and not known_agents(harness.command) else []
 
 
 def known_agents(command: Sequence[str]) -> list[str]:
-    """An agent is known by the name of its program, or of its package."""
+    """Return the known agents whose names occur in the command's program or package names."""
     names = [it.partition("node_modules/")[2] or PurePath(it).name for it in command]
     return [agent for agent in _BY_NAME if any(agent in name for name in names)]
 
@@ -123,7 +126,7 @@ def _logins(harness: HarnessSettings) -> list[PurePath]:
 
 
 def _put(home: Path, place: PurePath, content_or_target: bytes | Path) -> None:
-    """If the agent has made something else of the place, it may keep that."""
+    """Write a file or a link at `place`, unless the agent has put something in the way."""
     with (
         suppress(NotADirectoryError, IsADirectoryError, FileExistsError),
         made_without_links(home, place.parent) as folder,

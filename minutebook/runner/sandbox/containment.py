@@ -1,4 +1,4 @@
-"""From a harness's settings to the command and the environment that start it in its sandbox."""
+"""Builds the command and environment that start an agent, or git, in its sandbox."""
 
 import os
 import shutil
@@ -24,13 +24,13 @@ _NO_SERVER = "127.0.0.1:0"
 
 @dataclass(frozen=True)
 class Place:
-    """Where an agent works."""
+    """The folder that an agent works in, and the git paths that it needs."""
 
     folder: Path
     top: Path
-    """All that it may change there. It is above `folder` in a worktree of a larger repository."""
+    """The root of what it may write: `folder`, or the top of the worktree that contains it."""
     repository: Sequence[Path] = ()
-    """Where git keeps the history, if that is elsewhere."""
+    """Where git keeps the history, if that is outside `top`."""
     for_commits: Sequence[Path] = ()
     """The parts of the repository that a commit writes to."""
 
@@ -42,7 +42,7 @@ class Contained(NamedTuple):
 
 
 class Containment:
-    """`agent` and `git` block, on the disk and on the first trial of a sandbox."""
+    """Builds sandboxed commands. `agent` and `git` block on disk I/O and on testing a sandbox."""
 
     def __init__(self, settings: RunnerSettings) -> None:
         self._settings = settings
@@ -57,7 +57,7 @@ class Containment:
         *,
         read_only: bool,
     ) -> Contained:
-        """`own` is a folder of the session's, for the agent's home and the run's credential."""
+        """Build an agent's launch. `own` is the session's folder for its home and credential."""
         env = self._environment(harness.environment(), own)
         command = self._redirected(harness.command, own)
         servers = {name: self._server(it, own) for name, it in servers.items()}
@@ -80,7 +80,7 @@ class Containment:
 
     @asynccontextmanager
     async def trial(self, harness: HarnessSettings) -> AsyncIterator[Launch]:
-        """For a probe or a check: an empty folder, no MCP server and no credential."""
+        """Yield a launch for a probe or check: an empty folder, no MCP server, no credential."""
         own = real(Path(mkdtemp(prefix="minutebook-trial-")))
         try:
             (folder := own / "scratch").mkdir()
@@ -99,7 +99,7 @@ class Containment:
         *,
         read_only: bool,
     ) -> Launch:
-        """The runner's own git, which runs whatever hooks and filters an agent has left for it."""
+        """Sandbox the runner's own git call, since git runs hooks that an agent may have left."""
         with _refusing():
             kind, command, env = self._kind(harness), ["git", *arguments], dict(os.environ)
             if kind != "none":
@@ -130,7 +130,7 @@ class Containment:
         return policy
 
     def _server(self, server: McpServer, own: Path) -> McpServer:
-        """An agent gives a server only the variables that are listed for it."""
+        """Set `MINUTEBOOK_HOME` for our own MCP servers: agents pass on only listed variables."""
         if not agent_access.own_arguments(server.command):
             return server
         command, env = self._redirected(server.command, own), self._environment(server.set_env, own)
@@ -141,7 +141,7 @@ class Containment:
         return {**given, "MINUTEBOOK_HOME": home}
 
     def _redirected(self, words: Sequence[str], own: Path) -> list[str]:
-        """Where a command names the runner's home, it gets the one with the run's credential."""
+        """Replace the runner's home in `words` with the home that holds the run's credential."""
 
         def redirected(word: str) -> str:
             flag, sign, path = word.rpartition("=")
@@ -162,11 +162,11 @@ def _refusing() -> Iterator[None]:
 def _own_folders(
     kind: SandboxChoice, harness: HarnessSettings, own: Path, policy: Policy, place: Place
 ) -> dict[str, str]:
-    """Adds them to the policy, and returns the variables that name them."""
+    """Allow the agent's own folders in `policy`, and return its `HOME` and `TMPDIR` variables."""
     policy.give(own / "access", writable=False)
     policy.allow(harness.read)
     policy.allow(harness.writable_paths(), "write")
-    # Under bubblewrap it has a /tmp of its own, whose short name suits sockets.
+    # Bubblewrap gives the agent a private /tmp, whose short path suits Unix sockets.
     env = {"TMPDIR": "/tmp" if kind == "bubblewrap" else _given(policy, own / "tmp")}
     if shared := agent_home.shared_home(harness):
         policy.allow(shared, "write")
@@ -177,7 +177,7 @@ def _own_folders(
 
 
 def _adapted(kind: SandboxChoice, harness: HarnessSettings) -> dict[str, str]:
-    """Only in bubblewrap can an agent open a terminal, or make a sandbox of its own."""
+    """Work around sandboxes other than bubblewrap, which allow no terminal or nested sandbox."""
     known = [] if kind == "bubblewrap" else agent_home.known_agents(harness.command)
     if "codex" in known and harness.sandbox != kind:
         raise Uncontainable(
@@ -194,6 +194,6 @@ def _given(policy: Policy, folder: Path) -> str:
 
 
 def _with_minutebook(search: str) -> str:
-    """The runner may have been started by its whole path, with its environment not active."""
+    """Add this Python's folder to `search` if needed: the runner's virtualenv may be inactive."""
     is_found = shutil.which("minutebook", path=search)
     return search if is_found else f"{search}{os.pathsep}{Path(sys.executable).parent}"

@@ -1,7 +1,7 @@
-"""A port on loopback that passes the calls of a runner's agents on to its gateway.
+"""A loopback gRPC proxy that forwards calls from a runner's agents to the gateway.
 
-The agents then need none of the runner's own means of reaching it, such as a client certificate's
-key. Only a run's credential gets through, and the gateway checks that as it does any other.
+Agents then need none of the runner's connection secrets, such as a client certificate's key. Only
+calls with a run credential are forwarded, and the gateway verifies that credential as usual.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ Locate = Callable[[], Awaitable[Address]]
 
 class GatewayRelay(grpc.GenericRpcHandler):
     def __init__(self, settings: ClientSettings, locate: Locate) -> None:
-        """`locate` is asked at each call, since a server may come back on another port."""
+        """`locate` is called for every request, since a server may restart on another port."""
         self._settings = settings
         self._locate = locate
         self._channels: dict[Address, Channel] = {}
@@ -36,7 +36,7 @@ class GatewayRelay(grpc.GenericRpcHandler):
         self._starting = asyncio.Lock()
 
     async def address(self) -> str:
-        """It listens from the first time that it is asked."""
+        """Return the relay's address. The first call starts the listener."""
         async with self._starting:
             if not self._server:
                 server = grpc.aio.server(handlers=[self], options=[("grpc.so_reuseport", 0)])
@@ -52,7 +52,7 @@ class GatewayRelay(grpc.GenericRpcHandler):
             await channel.close()
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
-        # On the wire, a call of any kind is a stream each way.
+        # On the wire every kind of call is a bidirectional stream, so one handler serves all.
         return grpc.stream_stream_rpc_method_handler(
             partial(self._pass_on, handler_call_details.method)
         )

@@ -1,4 +1,4 @@
-"""The user's settings for git as one file, for a sandbox in which theirs cannot be read."""
+"""Flattens the user's git settings into one file, since a sandbox cannot read the originals."""
 
 import os
 import re
@@ -12,9 +12,9 @@ _GIT_SECONDS = 10
 
 
 def flattened(home: Path, folder: Path) -> bytes:
-    """As they apply in the folder.
+    """Return the user's global git settings, as they apply in `folder`, as one config file.
 
-    An included file gives only a name and an address, since people keep their tokens in those.
+    From included files only the name and email are taken, since people keep tokens in such files.
     """
     own = [b"file:" + os.fsencode(home / name) for name in _OWN_FILES]
     fields = iter(_listed(home, folder).split(b"\0"))
@@ -28,7 +28,7 @@ def flattened(home: Path, folder: Path) -> bytes:
 
 
 def _listed(home: Path, folder: Path) -> bytes:
-    """Listing runs no hook. The deadline is for a pipe in place of the repository's settings."""
+    """Run `git config --list`, which runs no hooks. It times out if a config file is a FIFO."""
     with suppress(OSError, subprocess.TimeoutExpired):
         return subprocess.run(
             ["git", "config", "--list", "--null", "--show-scope", "--show-origin"],

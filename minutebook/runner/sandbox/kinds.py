@@ -11,7 +11,7 @@ from minutebook.runner.sandbox.policy import Policy, Protected, Rules, Uncontain
 from minutebook.runner.settings import SandboxChoice
 
 _LAUNCHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.py"))]
-# Not the runner's own PATH, which may lead into a workspace.
+# Search a fixed PATH, because the runner's own may include a folder that an agent can write.
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 _TRIAL_SECONDS = 60
 _REASON_CHARS = 80
@@ -41,7 +41,7 @@ _working: set[str] = set()
 
 
 def choose(wanted: SandboxChoice) -> SandboxChoice:
-    """The first that works on this machine. It blocks, and raises `Uncontainable` if none does."""
+    """Return the first wanted sandbox that works here, or raise `Uncontainable`. It blocks."""
     usual: list[SandboxChoice] = (
         ["seatbelt"] if sys.platform == "darwin" else ["bubblewrap", "landlock"]
     )
@@ -58,7 +58,7 @@ def choose(wanted: SandboxChoice) -> SandboxChoice:
 
 
 def contained(kind: SandboxChoice, policy: Policy, command: Sequence[str]) -> list[str]:
-    """The command that runs `command` in the sandbox, in the folder that it is started in."""
+    """Wrap `command` so that it runs in the sandbox, in the same working directory."""
     if kind == "none":
         return list(command)
     rules = policy.rules(nests=kind == "bubblewrap")
@@ -67,7 +67,7 @@ def contained(kind: SandboxChoice, policy: Policy, command: Sequence[str]) -> li
 
 
 def _why_unusable(kind: SandboxChoice) -> str | None:
-    """Only a trial tells: a container or a security module may forbid what the kernel has."""
+    """Test the sandbox by running it: a container or security module may block kernel features."""
     try:
         command = contained(kind, Policy(Protected()), ["/usr/bin/env"])
         ran = subprocess.run(
@@ -96,8 +96,8 @@ def _bubblewrap(rules: Rules) -> list[str]:
             words += ["--symlink", target, str(link)]
     words += ["--dev", "/dev", "--proc", "/proc"]
     if os.geteuid() == 0:
-        # Root may write the kernel's settings without any capability. It needs this one to make
-        # a user namespace, as an agent does for a sandbox of its own.
+        # Root can write /proc/sys without any capability, so mount it read-only. Root needs
+        # CAP_SETFCAP to create a user namespace, as an agent does for a nested sandbox.
         words += ["--ro-bind", "/proc/sys", "/proc/sys", "--cap-add", "CAP_SETFCAP"]
     return [*words, *(word for path in (*empty, "/") for word in ("--remount-ro", path))]
 
@@ -108,7 +108,7 @@ def _landlock(rules: Rules) -> list[str]:
 
 
 def _seatbelt(rules: Rules) -> list[str]:
-    """Paths go in as parameters, so that no name can be read as part of the profile."""
+    """Build the `sandbox-exec` command. Paths are parameters, so none can inject profile rules."""
     profile, parameters = [_SEATBELT], []
     for number, (path, access) in enumerate(rules.paths.items()):
         if access != "hidden":

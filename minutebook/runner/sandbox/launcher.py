@@ -8,7 +8,7 @@ not cover a file's mode and times, or connections to Unix sockets, through which
 container engine would run anything. A seccomp filter refuses such sockets, and hands changes of
 mode and time to this process, which makes them only where the command may write.
 
-This file is run on its own, once for each agent, and so imports nothing of the package.
+This file runs as a script, once per agent, so it imports nothing from `minutebook`.
 """
 
 import ctypes
@@ -46,7 +46,7 @@ _NO_NEW_PRIVILEGES = 38
 _AT_CWD, _AT_NO_FOLLOW, _PATH_BYTES = -100, 0x100, 4096
 
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
-"""Each one's column in the next table, and its code in a filter."""
+"""For each architecture: its column in `_NUMBERS`, and its AUDIT_ARCH code for seccomp."""
 _NUMBERS: dict[str, tuple[list[int], list[int]]] = {
     "socket": ([41], [198]),
     "socketpair": ([53], [199]),
@@ -68,7 +68,10 @@ _HANDED_OVER = ("chmod", "fchmod", "fchmodat", "fchmodat2", "utimensat")
 
 
 def under_bubblewrap(words: list[str]) -> NoReturn:
-    """The agent keeps the host's network, and with it the abstract sockets, such as X11's."""
+    """Exec bubblewrap, first blocking abstract sockets (such as X11's) if Landlock can.
+
+    The agent shares the host's network namespace, which would otherwise expose them.
+    """
     for index, word in enumerate(words[: words.index("--")]):
         if word in ("--bind-fd", "--ro-bind-fd"):
             os.set_inheritable(descriptor := _opened(words[index + 1]), True)
@@ -79,12 +82,12 @@ def under_bubblewrap(words: list[str]) -> NoReturn:
 
 
 def under_landlock(words: list[str]) -> int:
-    """The command's exit status, as a shell would give it."""
+    """Run the command under Landlock and seccomp, and return its shell-style exit status."""
     if _abi() < _LEAST_ABI or os.uname().machine not in _MACHINES:
         raise OSError(errno.ENOSYS, "it needs Linux 6.12 with Landlock, on x86-64 or ARM64")
     end = words.index("--")
     rules = [(access, path) for access, _, path in (it.partition(":") for it in words[:end])]
-    # A runner that is root would otherwise pass on the power to undo all this.
+    # Drop all capabilities, or the agent of a root runner could undo the sandbox.
     _checked(_libc.capset(struct.pack("Ii", 0x20080522, 0), bytes(24)))
     ours, theirs = socket.socketpair()
     if not (child := os.fork()):
@@ -111,7 +114,7 @@ def _become(command: list[str]) -> NoReturn:
 
 
 def _opened(path: str) -> int:
-    """Another agent may have put a link in its place since the runner looked."""
+    """Open `path`, and fail if another agent has swapped in a symlink since the runner checked."""
     descriptor = os.open(path, os.O_PATH)
     if os.readlink(f"/proc/self/fd/{descriptor}") != path:
         raise OSError(errno.ELOOP, "it has become a link", path)
@@ -135,7 +138,7 @@ def _restrict(rules: list[tuple[str, str]], *, handled: int, scopes: int) -> Non
 
 
 def _install_filter() -> int:
-    """Returns the descriptor on which the calls that it hands over arrive."""
+    """Install the seccomp filter, and return the descriptor on which intercepted calls arrive."""
 
     def step(code: int, value: int, skip_if_so: int = 0, skip_if_not: int = 0) -> bytes:
         return struct.pack("HBBI", code, skip_if_so, skip_if_not, value)
@@ -150,19 +153,19 @@ def _install_filter() -> int:
     denied, whole = _FAIL_WITH | errno.EACCES, 0xFFFFFFFF
     outcomes = {
         "socket": by_argument(0, whole, socket.AF_UNIX, denied, _ALLOW),
-        # A pair for datagrams could send to any socket. The mask admits streams and packets.
+        # A datagram pair could send to any socket. The mask allows only STREAM and SEQPACKET.
         "socketpair": by_argument(1, 0b1011, socket.SOCK_STREAM, _ALLOW, denied),
-        # Lowering another process's limits would end it as surely as a signal.
+        # Lowering another process's limits could kill it, just as a signal would.
         "prlimit": by_argument(0, whole, 0, _ALLOW, denied),
-        # With a listener of its own, the command could wave through what is handed over.
+        # With its own seccomp listener, the command could approve the intercepted calls itself.
         "seccomp": by_argument(1, _NEW_LISTENER, 0, _ALLOW, denied),
-        # Archivers give up if this fails. It does nothing: there is no other owner to give to.
+        # Report success and do nothing: archivers abort if chown fails, and there is only one user.
         "every chown": fail(0),
         "every change of attributes": fail(errno.EOPNOTSUPP),
         "utime, shmat, keyctl and io_uring": fail(errno.ENOSYS),
         **{name: [step(_RETURN, _HAND_OVER)] for name in _HANDED_OVER},
     }
-    # Another architecture's calls, and those of x32, have other numbers.
+    # Reject calls of other architectures and of x32, whose numbers differ from those checked here.
     native = _MACHINES[os.uname().machine][1]
     steps = [step(_LOAD, 4), step(_IF_EQUAL, native, 1, 0), *fail(errno.ENOSYS)]
     steps += [step(_LOAD, 0), step(_IF_AT_LEAST, 1 << 30, 0, 1), *fail(errno.ENOSYS)]
@@ -190,7 +193,10 @@ def _answer_calls(listener: int, writable: tuple[str, ...]) -> None:
 
 
 def _carry_out(thread: int, name: str, arguments: list[int], writable: tuple[str, ...]) -> None:
-    """The file is opened once, and then both checked and changed through that descriptor."""
+    """Perform an intercepted chmod or utimensat, if the file is in a writable path.
+
+    The file is checked and changed through one descriptor, so it cannot be swapped in between.
+    """
     first, second, third, fourth = arguments[:4]
     folder, address, value, flags = {
         "chmod": (_AT_CWD, first, second, 0),

@@ -1,4 +1,4 @@
-"""Which paths a sandboxed command may read or write. Every kind of sandbox is given the same."""
+"""Decides which paths a sandboxed command may read or write, for every kind of sandbox."""
 
 import os
 import stat
@@ -15,9 +15,9 @@ from minutebook.runner.settings import RunnerSettings
 T = TypeVar("T")
 Access = Literal["hidden", "list", "read", "write"]
 _Wish = Literal["system", "private", "read", "write", "read only", "code", "secret"]
-"""Of two wishes for one path, the later in this list holds.
+"""The access requested for a path. If one path has two requests, the later in this list wins.
 
-What is `private` is hidden only from the access that the system's folders have by default.
+`private` hides a path only from the default read access to system folders.
 """
 
 SYSTEM_SETTINGS = ("/etc", "/usr/local/etc")
@@ -35,23 +35,23 @@ PACKAGE = Path(minutebook.__file__).parent
 
 
 class Uncontainable(Exception):
-    """The sandbox cannot give what is asked for and still keep the server's files from it."""
+    """The sandbox cannot grant the requested access and still protect the server's files."""
 
 
 @dataclass(frozen=True)
 class Protected:
-    """What a runner keeps from every agent."""
+    """The paths that a runner protects from every agent."""
 
     homes: tuple[Path, ...] = ()
     """Hidden, except for what the operator names inside them, such as a workspace."""
     secrets: tuple[Path, ...] = ()
     workspaces: tuple[Path, ...] = ()
     written_by_agents: tuple[Path, ...] = ()
-    """A link in one of these may have been planted, so no access is given through it."""
+    """An agent may have planted symlinks in these, so no access is granted through their links."""
 
     @classmethod
     def of(cls, settings: RunnerSettings) -> "Protected":
-        """Every path in the settings counts as secret, so that a new one needs no line here."""
+        """Build from settings. Any path setting is secret by default, so new ones are covered."""
         named = [
             value.expanduser()
             for name, value in vars(settings).items()
@@ -89,18 +89,18 @@ class Protected:
 
 @dataclass
 class Rules:
-    """The rule of a path's nearest ancestor holds for it, and a path with none is out of reach."""
+    """Access by path. A path inherits its nearest ancestor's rule, and with none it is hidden."""
 
     paths: dict[Path, Access] = field(default_factory=dict)
     links: dict[Path, str] = field(default_factory=dict)
-    """Those that lead to the paths."""
+    """The symlinks that lead to those paths, with their targets."""
 
     def access(self, path: Path) -> Access:
         return _nearest(self.paths, path)[1] or "hidden"
 
 
 class Policy:
-    """Gathers what a command is to reach, beside the system's programs and settings."""
+    """Collects the paths that a command may use, besides the system's programs and settings."""
 
     def __init__(self, protected: Protected) -> None:
         self.protected = protected
@@ -110,7 +110,7 @@ class Policy:
         self.allow(map(Path, (*SYSTEM_SETTINGS, *_SYSTEM_PROGRAMS, *of_macos)), "system")
 
     def allow(self, paths: Iterable[Path], wish: _Wish = "read") -> None:
-        """Leaves out what does not exist, what is secret, and what a planted link leads to."""
+        """Allow `paths`, except missing ones, secrets, and those behind an untrusted symlink."""
         sound = [it for it in paths if os.path.exists(it) and not self.protected.is_planted(it)]
         secret = self.protected.secret_among(map(real, sound))
         for path in sound:
@@ -119,14 +119,15 @@ class Policy:
                 self._wish(target, wish)
 
     def give(self, folder: Path, *, writable: bool) -> None:
-        """One of the session's own. If it is not `writable`, no other wish makes it so."""
+        """Allow one of the session's own paths. If not `writable`, nothing else can make it so."""
         self._wish(folder, "write" if writable else "read only")
 
     def rules(self, *, nests: bool) -> Rules:
-        """Only a sandbox that `nests` can hide a folder, or keep it read-only, in a writable one.
+        """Resolve the requested access ("wishes") into rules.
 
-        Raises `Uncontainable` where that is needed, or where a secret file is in a writable folder.
-        Each wish is weighed against the rule for the nearest folder above it:
+        Only a sandbox that `nests` can hide a folder, or keep it read-only, inside a writable one.
+        Raises `Uncontainable` if another sandbox needs that, or if a secret file is in a writable
+        folder. Each wish is compared with the rule for the nearest folder above it:
 
             The wish                 Above it       The outcome
             secret, read only, code  write          It is nested in that folder, or refused.
@@ -153,7 +154,7 @@ class Policy:
             if above == "write" and (wish in ("secret", "read only") or path in map(real, code)):
                 if not (nests and path.is_dir()):
                     raise Uncontainable(_exposed(path, root))
-                # A mount point cannot be renamed, so the agent cannot swap a folder on the way.
+                # Mount each folder on the way: the agent cannot rename a mount point to swap it.
                 found |= {it: "write" for it in path.parents if it.is_relative_to(root)}
                 found[path] = "hidden" if wish == "secret" else "read"
             elif (wish, above) in (("secret", "read"), ("secret", "system"), ("private", "system")):
@@ -168,7 +169,7 @@ class Policy:
         self._wishes[path] = max(wish, self._wishes.get(path, wish), key=get_args(_Wish).index)
 
     def _leave_out(self, found: dict[Path, str], root: Path, path: Path) -> None:
-        """Allows what lies beside it instead, so that a file which replaces it is hidden too."""
+        """Hide `path` by allowing only its siblings, so that a replacement is hidden too."""
         access = found[root]
         for folder in [it for it in reversed(path.parents) if it.is_relative_to(root)]:
             found[folder] = "list"
@@ -188,11 +189,11 @@ class Policy:
             elif access == "write":
                 rules.paths[path] = "write"
             elif access in ("list", "hidden") and os.path.isdir(path):
-                # The right to list a folder reaches all the folders below it.
+                # Listing is inherited by subfolders, so a folder above a home must be hidden.
                 is_secret = access == "hidden" or any(it.is_relative_to(path) for it in homes)
                 rules.paths[path] = "hidden" if is_secret else "list"
         if rules.access(code := real(PACKAGE.parent)) == "hidden":
-            rules.paths[code] = "list"  # Python finds a package by listing the folder that has it.
+            rules.paths[code] = "list"  # Python must list the parent folder to import the package.
         return rules
 
 
@@ -205,7 +206,7 @@ def within(path: Path, folders: Collection[Path]) -> bool:
 
 
 def links_to(path: Path) -> Iterator[Path]:
-    """Each symbolic link that is followed on the way to it, by the link's own real place."""
+    """Yield each symlink that is followed to resolve `path`, at the link's own real location."""
     reached, ahead, followed = Path("/"), list(path.absolute().parts), 0
     while ahead and followed < _MOST_LINKS:
         reached = Path(os.path.normpath(reached / ahead.pop(0)))
@@ -220,7 +221,7 @@ def _nearest(rules: Mapping[Path, T], path: Path) -> tuple[Path, T | None]:
 
 
 def _private_settings() -> Iterator[Path]:
-    """What this user may read there and others may not, such as a service's environment file."""
+    """Yield system settings that this user can read but others cannot, such as an env file."""
     folders = [os.path.realpath(it) for it in SYSTEM_SETTINGS]
     for folder in folders:
         with suppress(OSError), os.scandir(folder) as entries:

@@ -1,4 +1,4 @@
-"""What a command has to read in order to start, wherever it is installed."""
+"""Finds the files that a sandboxed command must read to start, wherever it is installed."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from minutebook.runner.sandbox.policy import PACKAGE, Policy, links_to, real
 
-# Only these parts of an installation, since it may be a project's folder that has secrets too.
+# Allow only these parts of an installation prefix, which may be a project folder with secrets.
 _PARTS = (
     *("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "conda-meta"),
     *("ssl/cacert.pem", "ssl/cert.pem", "ssl/openssl.cnf"),
@@ -20,7 +20,7 @@ _MOST_INTERPRETERS = 4
 
 
 def allow_command(policy: Policy, command: Sequence[str], env: Mapping[str, str]) -> None:
-    """Its program, the programs on its `PATH`, and the paths in its arguments and variables."""
+    """Allow the program, the programs on its `PATH`, and paths in its arguments and variables."""
     words = [it.rpartition("=")[2] for it in command[1:]]
     words += [it for name, value in env.items() if name != "PATH" for it in value.split(":")]
     search = env.get("PATH", "")
@@ -33,7 +33,7 @@ def allow_command(policy: Policy, command: Sequence[str], env: Mapping[str, str]
 
 
 def allow_minutebook(policy: Policy) -> None:
-    """For `minutebook mcp` and `minutebook playback`."""
+    """Allow Minutebook's own code, so that `minutebook mcp` and `minutebook playback` can run."""
     libraries = [Path(it) for it in sys.path if it.endswith(("site-packages", "dist-packages"))]
     policy.allow([PACKAGE, *libraries, *_needed_by(Path(sys.executable), policy)])
 
@@ -51,14 +51,14 @@ def _needed_by(path: Path, policy: Policy, depth: int = 0) -> Iterator[Path]:
 
 
 def _installation(folder: Path, policy: Policy) -> Iterator[Path]:
-    """Of the programs in a folder: a tree of npm's, a version manager's, or a prefix."""
+    """Yield the installation that `folder` is part of: npm's, a version manager's, or a prefix."""
     prefix = folder.parent
     if "node_modules" in folder.parts:
         yield Path(*folder.parts[: folder.parts.index("node_modules") + 1])
     elif folder.name == "shims":
         yield prefix
     elif folder.name == "bin" and prefix == Path.home() / ".local":
-        yield from (folder, prefix / "lib")  # Its `share` has every application's data.
+        yield from (folder, prefix / "lib")  # Not `share`, which has every application's data.
     elif folder.name == "bin" and not _is_the_users_home_or_above(prefix):
         is_homebrew = (prefix / "Cellar").is_dir()
         yield from (prefix / part for part in _PARTS + _PARTS_OF_HOMEBREW * is_homebrew)
@@ -68,7 +68,7 @@ def _installation(folder: Path, policy: Policy) -> Iterator[Path]:
 
 
 def _linked_from(folder: Path, policy: Policy) -> Iterator[Path]:
-    """pipx and uv install each program elsewhere, and put a link to it here."""
+    """Yield what the links in `~/.local/bin` need: pipx and uv install programs elsewhere."""
     if folder == Path.home() / ".local/bin":
         with suppress(OSError):
             for link in filter(Path.is_symlink, folder.iterdir()):

@@ -1,4 +1,4 @@
-"""The folder that a session's agent works in."""
+"""Prepares the folder that a session's agent works in, and runs git there."""
 
 import asyncio
 import hashlib
@@ -30,7 +30,7 @@ _BRANCHES = "minutebook"
 
 @dataclass(frozen=True)
 class Git:
-    """The runner's own calls of git, in the sandbox of the harness that they are for."""
+    """Runs the runner's own git commands for a session, inside its harness's sandbox."""
 
     containment: Containment
     harness: HarnessSettings
@@ -66,8 +66,8 @@ class Git:
         return output.decode(errors="replace").removesuffix("\n")
 
     async def observe(self, place: Place) -> WorkspaceState | None:
-        """None unless it is a checkout with a commit."""
-        if not place.repository:  # The runner may look further up than the agent may.
+        """Return the current branch and revision, or None if there is no checkout or no commit."""
+        if not place.repository:  # The runner may use a parent repository that the agent cannot.
             if not (found := repository_of(place.folder, self.containment.protected)):
                 return None
             place = Place(place.folder, place.top, [found.top / ".git", found.common])
@@ -102,10 +102,10 @@ class Workspaces:
                     "Give the folder's real path."
                 )
         self.places = {key: it.id or self._place(key) for key, it in settings.workspaces.items()}
-        """What tells each apart from another runner's workspace of the same name."""
+        """An id for each workspace, to tell it from another runner's of the same name."""
 
     async def place(self, workspace: str | None, session: SessionRow, git: Git) -> Place:
-        """The same for every run of the session, since agents file their own state by it."""
+        """Prepare the session's folder. It never changes, since agents key their state by path."""
         if not SESSION_ID.fullmatch(session.id):
             raise AgentFailed("workspace_failed", "The session's id cannot name a folder.")
         if workspace is None:
@@ -113,7 +113,7 @@ class Workspaces:
         path = self._paths[workspace]
         if not self._configured[workspace].worktree:
             found = repository_of(path, git.containment.protected)
-            # A folder within a repository does not get the history of all the rest.
+            # A subfolder of a repository gets no access to the history, which covers other folders.
             if not found or found.top != path or found.common.is_relative_to(path):
                 return Place(path, path)
             return Place(path, path, [found.common], for_commits(found.common, [found.own], ""))
@@ -122,11 +122,11 @@ class Workspaces:
             async with self._changing:
                 return await self._worktree(path, session, git)
 
-        # If this run is cancelled, the next must not find a checkout that is half made.
+        # Shield the checkout, so that a cancelled run leaves no half-made one for the next.
         return await asyncio.shield(whole())
 
     async def _worktree(self, source: Path, session: SessionRow, git: Git) -> Place:
-        """A fork's starts at the revision that its parent had reached."""
+        """Create or reuse the session's worktree. A fork's starts at its parent's revision."""
         if not (found := repository_of(source, git.containment.protected)):
             raise AgentFailed("workspace_failed", f"{source} is not a git repository.")
         digest = hashlib.sha256(os.fsencode(source)).hexdigest()[:8]
@@ -135,14 +135,16 @@ class Workspaces:
         branch = f"{_BRANCHES}/{session.id[:13]}"
         if is_new := not any(top.iterdir()):
             await _add_worktree(git, found, top, branch, session.revision or "")
-        # Not by the worktree's own .git, which its agent may have aimed at another repository.
+        # Do not follow the worktree's .git file: its agent may have pointed it at another
+        # repository.
         own = [*found.common.glob(f"worktrees/{session.id}*")]
         whole = Place(top, top, [found.common], for_commits(found.common, own, _BRANCHES))
         try:
             if is_new:
                 await _check_out(git, whole, branch)
         except AgentFailed:
-            if not any((it / "index").exists() for it in own):  # Or else only a hook has failed.
+            # If there is an index, the checkout worked and only a hook failed, so keep the folder.
+            if not any((it / "index").exists() for it in own):
                 await asyncio.to_thread(remove, top)
             raise
         return replace(whole, folder=top / source.relative_to(found.top))
@@ -154,7 +156,7 @@ class Workspaces:
 
 
 async def _add_worktree(git: Git, found: Repository, top: Path, branch: str, revision: str) -> None:
-    """It may write the whole repository, so it runs no hook and no filter."""
+    """Add the worktree. It may write the whole repository, so it runs no hook or filter."""
     place = Place(found.common, top, [found.common], [found.common])
     options = [f"--git-dir={found.own}", "-c", f"core.hooksPath={os.devnull}"]
     if await git.run(place, *options, "branch", "--list", branch):
@@ -166,7 +168,7 @@ async def _add_worktree(git: Git, found: Repository, top: Path, branch: str, rev
 
 
 async def _check_out(git: Git, place: Place, branch: str) -> None:
-    """It comes from a branch with no commit, which is how `post-checkout` tells a new worktree."""
+    """Check out from an unborn branch, which is how `post-checkout` recognises a new worktree."""
     await git.run(place, "symbolic-ref", "HEAD", f"refs/heads/{_BRANCHES}/new", read_only=False)
     how = ["--force", "--quiet", "--ignore-other-worktrees", "--no-recurse-submodules"]
     await git.run(place, "checkout", *how, branch, "--", read_only=False)

@@ -1,4 +1,4 @@
-"""Where git keeps a folder's history, found without believing what an agent may have written."""
+"""Finds a folder's git repository, without trusting files that an agent may have written."""
 
 import os
 import re
@@ -16,11 +16,11 @@ _CHECKOUT_SETTING = re.compile(r"^\tworktree = (.+)$", re.MULTILINE)
 
 class Repository(NamedTuple):
     top: Path
-    """Of the checkout."""
+    """The root of the checkout."""
     own: Path
-    """The checkout's index and HEAD."""
+    """The git directory with this checkout's index and HEAD."""
     common: Path
-    """Objects, references, settings and hooks."""
+    """The git directory that worktrees share: objects, references, settings and hooks."""
 
 
 def repository_of(folder: Path, protected: Protected) -> Repository | None:
@@ -37,7 +37,8 @@ def repository_of(folder: Path, protected: Protected) -> Repository | None:
     if not ((common / "HEAD").is_file() and (common / "objects").is_dir()):
         return None
     is_sound = not protected.may_be_written(marker) or (
-        # What points back must come from someone who could write the whole repository anyway.
+        # An agent may have written the .git file. Trust it only if the git directory points back,
+        # and whoever could write that pointer could write the whole repository anyway.
         _checkout_of(own) == top
         and protected.may_be_written(own) == protected.may_be_written(common)
         and not SESSION_ID.match(own.name)
@@ -46,10 +47,10 @@ def repository_of(folder: Path, protected: Protected) -> Repository | None:
 
 
 def for_commits(common: Path, own: list[Path], branches: str) -> list[Path]:
-    """What a commit writes to, on a branch whose name begins so. Settings and hooks are not."""
+    """Return the paths that a commit on a branch under `branches` writes: no settings or hooks."""
     references = [PurePath("refs/heads", branches), PurePath("logs/refs/heads", branches)]
     for below in references:
-        # Packing references removes the folders that it empties.
+        # Recreate the folders, since `git pack-refs` removes those that it empties.
         with suppress(OSError), made_without_links(common, below):
             pass
     contents = map(PurePath, ("objects", "reftable", "lfs"))
@@ -57,7 +58,7 @@ def for_commits(common: Path, own: list[Path], branches: str) -> list[Path]:
 
 
 def _checkout_of(own: Path) -> Path | None:
-    """A worktree's is named in a file of its own, and a submodule's in its settings."""
+    """Return a git directory's checkout, from a worktree's `gitdir` or a submodule's `config`."""
     if marker := _pointed_to(own / "gitdir"):
         return marker.parent
     found = _CHECKOUT_SETTING.search(_start_of(own / "config"))

@@ -22,7 +22,7 @@ class SessionFolders:
         return self._made("agents", session_id)
 
     def stored(self) -> list[str]:
-        """The sessions that have either."""
+        """Return the ids of the sessions that have a scratch folder or an agent folder."""
         found: set[str] = set()
         for kind in _KINDS:
             with suppress(FileNotFoundError):
@@ -30,7 +30,7 @@ class SessionFolders:
         return sorted(found)
 
     def tidy(self, session_id: str) -> None:
-        """A scratch folder goes if it is empty. What an agent has made stays until an erasure."""
+        """Remove the scratch folder if it is empty. An agent's files stay until an erasure."""
         with suppress(OSError):
             (self._work / "scratch" / session_id).rmdir()
 
@@ -46,7 +46,7 @@ class SessionFolders:
 
 @contextmanager
 def made_without_links(top: Path, below: PurePath) -> Iterator[int]:
-    """Opens a folder. It follows no link, since an agent could aim one at any of the runner's."""
+    """Create and open `top/below` without following symlinks, which an agent could have planted."""
     with ExitStack() as opened:
         opened.callback(os.close, folder := os.open(top, os.O_DIRECTORY))
         for name in below.parts:
@@ -58,7 +58,7 @@ def made_without_links(top: Path, below: PurePath) -> Iterator[int]:
 
 
 def remove(folder: Path) -> None:
-    """What cannot be removed stays, to be tried again.
+    """Delete a folder. Whatever cannot be deleted is left for a later attempt.
 
     `shutil.rmtree` gives up on a tree that is very deep, or that an agent has made read-only.
     """
