@@ -1,4 +1,4 @@
-"""Where a list goes on. All of it is in the cursor, so the server keeps nothing between calls."""
+"""Paging cursors for MCP tools. They hold all the state, so the server keeps none between calls."""
 
 import hashlib
 from typing import Annotated, NamedTuple
@@ -17,7 +17,7 @@ class Paged(Model):
 
 
 class Place(NamedTuple):
-    """`anchor` is a number that the tool needs again, and `skip` counts rows after `token`."""
+    """A position in a list: `skip` rows after `token`. `anchor` pins a time, version or rank."""
 
     anchor: int = 0
     token: str = ""
@@ -25,14 +25,14 @@ class Place(NamedTuple):
 
 
 def cursor_of(asked: Paged, place: Place) -> str:
-    """It is bound to the tool and its arguments, so a miscopied one is refused, not misread."""
+    """Encode a cursor. A checksum of it, the tool and its arguments catches a miscopied one."""
     text = "~".join(map(str, place))
     question = (type(asked).__name__, text, asked.model_dump(exclude={"cursor", "limit"}))
     return f"{text}~{hashlib.sha256(ascii(question).encode()).hexdigest()[:6]}"
 
 
 def place_of(asked: Paged) -> Place | None:
-    """None for the first page."""
+    """Decode and check the request's cursor. Return None for the first page."""
     if not asked.cursor:
         return None
     try:

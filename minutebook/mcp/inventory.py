@@ -48,7 +48,7 @@ def tools(book: Client) -> list[Tool]:
 
 
 def _sessions(book: Client, asked: ListSessions) -> Json:
-    # "2h ago" has to be the same instant on every page, or the gateway refuses its own token.
+    # The cursor pins "now": if "2h ago" moved between pages, the gateway would reject its token.
     place = place_of(asked) or Place(to_micros(datetime.now(UTC)))
     filters = asked.model_dump(exclude={"cursor", "limit"})
     for field in "since", "until":

@@ -70,7 +70,7 @@ def _list(book: Client, asked: ListMemory) -> Json:
 
 
 def _search(book: Client, asked: SearchMemory) -> Json:
-    """Memory is in no index, so it is read until a page is full."""
+    """Search by scanning until a page is full, since memory has no index."""
     words = [re.compile(re.escape(word), re.IGNORECASE) for word in asked.text.split()]
     if not words:
         raise errors.InvalidArgument("text: give something to search for.", field="text")

@@ -50,7 +50,7 @@ def tools(book: Client) -> list[Tool]:
 
 
 def _transcript(book: Client, asked: ReadTranscript) -> Json:
-    """Every page is of the first one's version, so appends in between shift nothing."""
+    """Read a page. All pages use the first page's version, so new appends shift nothing."""
     place = place_of(asked) or Place(
         book.get_session(asked.session_id, at_version=asked.at_version).version
     )
@@ -79,11 +79,11 @@ def _message(book: Client, asked: ReadMessage) -> Json:
 
 
 def _find(book: Client, asked: ReadMessage) -> Message:
-    """A message was its session's last when it was added, so it is looked for as of then."""
+    """Find a message by reading back from the version that added it, when it was the last."""
     session_id, position = asked.session_id, asked.position
     if (position is None) == (asked.version is None):
         raise errors.InvalidArgument("Give either position or version.", field="position")
-    version = 1  # As of which a fork has only what it inherits.
+    version = 1  # At version 1 a fork has only its inherited messages.
     with suppress(errors.VersionNotFound):
         version = book.get_session(
             session_id, at_position=position, at_version=asked.version
@@ -97,7 +97,7 @@ def _find(book: Client, asked: ReadMessage) -> Message:
                 later = look | {"at_version": _closing_version(book, found)}
                 return _looking_back(book, session_id, position, later) or found
             return found
-    # A call is in the context only once it has its result.
+    # A tool call enters the context view only once it has a result, so try the latest version.
     if found := _looking_back(book, session_id, position, {"view": "context"}):
         return found
     raise errors.MessageNotFound("The session has no message there; list_events shows what it has.")
@@ -127,7 +127,8 @@ def _looking_back(book: Client, session_id: str, position: int, look: Viewing) -
         for message in page.messages:
             if message.position == position:
                 return message
-        # The context alone is out of the log's order: its summary comes before what that kept.
+        # Stop once past the position, except in the context view, which is not in log order: a
+        # summary comes before the older messages that the compaction kept.
         if "view" not in look and any(it.position < position for it in page.messages):
             break
         token, size = page.next_page_token, min(size * 4, limits.PAGE_MESSAGES.value)
@@ -136,7 +137,7 @@ def _looking_back(book: Client, session_id: str, position: int, look: Viewing) -
 
 def _row(message: Message, session_id: str) -> Json:
     row: Json = {"position": message.position, "version": message.version, "role": message.role}
-    if message.session_id != session_id:  # Its version counts in that session.
+    if message.session_id != session_id:  # Inherited: `version` refers to that session.
         row["session_id"] = message.session_id
     marks = {mark: True for mark in _MARKS if getattr(message, mark)}
     text = "".join(_told(message, lambda blob: [f"[{blob.size:,} bytes; see read_message]"]))

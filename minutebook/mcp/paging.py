@@ -14,7 +14,7 @@ from minutebook.mcp.server import Json, as_text
 T = TypeVar("T")
 Offset = Annotated[Count, Field(description="The last answer's next_offset, if it had one.")]
 Fetch = Callable[[str, int], tuple[Sequence[Json], str]]
-"""From a page token and a size, the rows and the next token."""
+"""Takes a page token and a page size, and returns the rows and the next token."""
 
 _ENVELOPE_CHARS = 500
 
@@ -24,14 +24,14 @@ def cut(text: str, most: int) -> str:
 
 
 def filled(row: Json) -> Json:
-    """Without what is absent, empty or false."""
+    """Drop the fields that are None, empty or False. An integer 0 is kept."""
     return {name: it for name, it in row.items() if it or type(it) is int}
 
 
 def fitting(rows: Iterable[Json]) -> tuple[list[Json], bool]:
-    """As many as fit and at least one, and whether there are more.
+    """Return as many rows as fit in an answer (at least one), and whether more remain.
 
-    So any one row has to fit, even if JSON takes six characters for each of its own.
+    Callers must keep each row small enough to fit, even if JSON escapes make it six times longer.
     """
     taken: list[Json] = []
     room = _room()
@@ -46,11 +46,11 @@ def fitting(rows: Iterable[Json]) -> tuple[list[Json], bool]:
 def by_token(
     name: str, asked: Paged, place: Place, fetch: Fetch, size: int = limits.DEFAULT_PAGE_SIZE
 ) -> Json:
-    """A page of a list that the gateway pages. A late one costs what the first does.
+    """Return one page of a list that the gateway pages by token. Late pages cost no more.
 
-    One that is too large is asked for again, shorter, for a token that stands exactly after it:
-    a count of rows to skip would lose some when the list moves. Rows are counted only where the
-    gateway will not part them, as with a tool call and its results.
+    If the page is too large, fetch it again with fewer rows, to get a token for its exact end:
+    skipping by count would lose rows when the list changes. A count is used only where the gateway
+    will not split rows, as with a tool call and its results.
     """
     while True:
         found, token = fetch(place.token, size)
@@ -72,10 +72,10 @@ def by_rank(
     rank: Callable[[T], int],
     row_of: Callable[[T], Json],
 ) -> Json:
-    """A page of a list that the client reads only from its start, in the order of `rank`.
+    """Return one page of `items`, which are sorted by `rank` and can only be read from the start.
 
-    It goes on from the last item's rank, so what is added or removed meanwhile shifts nothing.
-    Items that can share a rank have an `id` in their rows.
+    The cursor holds the last item's rank, so additions and removals between pages shift nothing.
+    Items that can share a rank must have an `id` in their rows.
     """
     place, ranks = place_of(asked), []
 
@@ -96,13 +96,13 @@ def by_rank(
 
 
 def whole(answer: Json, offset: int) -> Json:
-    """The answer if it fits, and otherwise a piece of its JSON."""
+    """Return the answer if it fits, and otherwise the part of its JSON text from `offset` on."""
     text = as_text(answer)
     return window([text], offset) if offset or len(text) > limits.TOOL_CHARS.value else answer
 
 
 def window(pieces: Iterable[str], offset: int) -> Json:
-    """A part of a long text, of which nothing beyond that part is read."""
+    """Return as much text from `offset` on as fits in an answer, and read no further pieces."""
     text, passed = "", 0
     for piece in pieces:
         text += piece[max(offset - passed, 0) :]

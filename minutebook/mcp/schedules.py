@@ -1,12 +1,12 @@
 """The tools that manage schedules.
 
-A schedule is a prompt that runs with nobody watching, so whoever shapes one has whatever its mode
-allows. These tools therefore make only schedules in plan mode, which a person alone can take a
-fire out of, and can only pause any other. `default` is no safer than `accept_edits` here: it is
-the agent's own default, in which some ask about nothing.
+A schedule runs its prompt unattended, so whoever edits one can do whatever its mode allows. These
+tools therefore create and change only schedules in plan mode, whose runs only a person can switch
+to another mode. Any other schedule they can only pause. `default` mode is no safer than
+`accept_edits`: it is the agent's own default, in which some agents never ask for approval.
 
-Schedules go by name, because a name is looked up among the caller's own. With an admin's token,
-an id would reach anyone's.
+Schedules are addressed by name, because a name is looked up only among the caller's own. With an
+admin's token, an id would reach anyone's schedule.
 """
 
 from functools import partial
@@ -37,8 +37,11 @@ class Named(Model):
 
 
 class Terms(Named):
-    """Left out on purpose: the mode; the limits, timeout, overlap and retries, which bound what a
-    schedule can spend; and the origin, which would write into a session of another mode."""
+    """The fields that an agent may set on a schedule.
+
+    Left out on purpose: the mode; the limits, timeout, overlap and retries, which bound what a
+    schedule can spend; and the origin, which would write into a session of another mode.
+    """
 
     cron: Annotated[Name | None, Field(description=_CRON)] = None
     at: Annotated[
@@ -178,7 +181,10 @@ def _delete(book: Client, asked: DeleteSchedule) -> Json:
 
 
 def _in_plan_mode(book: Client, name: str) -> Schedule:
-    """Write with its version as the expected one: the mode may be raised after this has looked."""
+    """Return the schedule, or refuse if it is not in plan mode.
+
+    Callers must write with its version as `expected_version`, in case the mode changes meanwhile.
+    """
     it = book.get_schedule(name=name)
     if it.choices.mode != "plan":
         raise errors.PermissionDenied(

@@ -1,7 +1,7 @@
 """An MCP server on standard input and output.
 
-It needs five methods. The official SDK would tie every application that installs this client to
-one of its major versions, on which agent frameworks disagree.
+It needs only five methods, so it does without the official SDK. That would tie every application
+that installs this client to one major version of the SDK, and agent frameworks need different ones.
 """
 
 import json
@@ -33,9 +33,9 @@ _REFUSAL_CHARS = 2000
 
 
 class Tool(NamedTuple):
-    """Its description is the docstring of its arguments' model.
+    """An MCP tool. Agents see the docstring of its `arguments` model as its description.
 
-    One that `overwrites` may lose what was there, so clients tend to ask a person first.
+    `overwrites` marks it as destructive, so that clients tend to ask a person first.
     """
 
     name: str
@@ -46,7 +46,7 @@ class Tool(NamedTuple):
 
 
 class Server:
-    """`fixed` arguments are given to every tool that has them, and no caller can give them."""
+    """Answers MCP requests. `fixed` arguments are hidden from callers, and override theirs."""
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ class Server:
 
     def _described(self, tool: Tool) -> Json:
         schema = tool.arguments.model_json_schema()
-        # Titles only repeat the names, in a context window.
+        # Drop the titles, which repeat the names and waste the model's context window.
         del schema["title"]
         properties = {
             name: {key: value for key, value in about.items() if key != "title"}
@@ -121,7 +121,7 @@ class Server:
         }
 
     def _call(self, tool: Tool, given: object) -> Json:
-        """A refusal is a result, so that the model can read it and try again."""
+        """Run a tool. Errors are returned as results, so that the model can read them and retry."""
         fixed = {k: v for k, v in self._fixed.items() if k in tool.arguments.model_fields}
         try:
             try:
@@ -143,7 +143,7 @@ class Server:
 
 
 def serve(latest: Callable[[], Server]) -> None:
-    """One request at a time, until standard input ends. Each goes to the `latest` server."""
+    """Answer requests one at a time until stdin ends, each with the server that `latest` gives."""
     for line in _lines():
         if line is None:
             response: Json | None = _failure(None, _INVALID, "That request is too long.")
@@ -155,12 +155,12 @@ def serve(latest: Callable[[], Server]) -> None:
 
 
 def as_text(answer: object) -> str:
-    """As the model gets it, and so as it is measured."""
+    """Serialise an answer as the model receives it. Size limits apply to this text."""
     return json.dumps(answer, ensure_ascii=False)
 
 
 def _lines() -> Iterator[bytes | None]:
-    """None stands for one that was too long. No part of it is taken for a request."""
+    """Yield lines from stdin. An overlong line is discarded whole, and yields None."""
     most = limits.REQUEST_BYTES.value
     while line := sys.stdin.buffer.readline(most):
         too_long = False

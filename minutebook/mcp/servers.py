@@ -1,4 +1,4 @@
-"""Which tools are on offer. None decides a proposal, answers an approval or erases."""
+"""Chooses each MCP server's tools. No tool decides a proposal, answers an approval or erases."""
 
 from functools import partial
 
@@ -9,12 +9,15 @@ from minutebook.mcp.server import Server
 
 
 def for_session(book: Client, session_id: str) -> Server:
-    """An investigation's credential allows the calls that these make, and no others."""
+    """Serve read-only tools for one session: all that an investigation's credential allows."""
     return Server([*sessions.tools(book), *messages.tools(book)], {"session_id": session_id})
 
 
 def for_owner(book: Client, *, allow_schedules: bool = False) -> Server:
-    """`book` needs `latest`, or after one write it may no longer see those of other processes."""
+    """Serve the tools for all of an owner's data.
+
+    Create `book` with `latest`, or after its first write it may miss other processes' writes.
+    """
     groups = [inventory, sessions, messages, memory, proposals]
     if allow_schedules:
         groups.append(schedules)

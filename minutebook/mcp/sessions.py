@@ -16,7 +16,7 @@ from minutebook.mcp.server import Json, Tool, as_text
 
 _EVENT_CHARS, _TITLE_CHARS, _SNIPPET_CHARS = 600, 200, 600
 _HITS = 20
-# About as many of the smallest events as fill an answer.
+# About how many of the smallest events fill one answer.
 _EVENTS = 150
 
 

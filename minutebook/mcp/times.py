@@ -1,4 +1,4 @@
-"""Times in a tool's arguments."""
+"""Parses the times in a tool's arguments."""
 
 from datetime import UTC, datetime, tzinfo
 
@@ -10,7 +10,7 @@ FORMS = "ISO 8601, a date, 'yesterday 14:00' or '2h ago'"
 def instant(
     field: str, typed: str | None, zone: tzinfo | None = None, now: datetime | None = None
 ) -> datetime | None:
-    """Without an offset it is in `zone`, or with none is local. A refusal names the field."""
+    """Parse a time. One with no offset is in `zone`, by default local. Errors name `field`."""
     try:
         return time_parser.parse(typed, now or datetime.now(UTC), zone) if typed else None
     except errors.InvalidArgument as error:

@@ -1,4 +1,4 @@
-"""ACP on standard input and output. It starts no process, and touches no file or network."""
+"""The playback agent's ACP server, on stdio. It starts no process and uses no file or network."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ from minutebook.playback.recording import Recording
 from minutebook.runner.acp.frames import Frame, Json, fields, parse
 
 _NO_METHOD, _BAD_PARAMETERS, _FAILED = -32601, -32602, -32603
-# They change nothing, and let it stand in for an agent in any mode.
+# The modes have no effect. They are offered so that playback can replace an agent in any mode.
 _MODES = {
     "currentModeId": "default",
     "availableModes": [{"id": it, "name": it} for it in ("default", "plan", "accept_edits")],
@@ -28,7 +28,7 @@ class Agent:
     def __init__(
         self, recording: Recording | None, speed: float, warn: Callable[[str], None]
     ) -> None:
-        """Without a recording it can be probed, and takes no prompt."""
+        """Without a recording, the agent can be probed but refuses prompts."""
         self.departures = 0
         self._recording = recording
         self._speed = speed
@@ -38,12 +38,12 @@ class Agent:
         self._ids = count(1)
 
     async def serve(self) -> None:
-        """Until standard input ends."""
+        """Answer requests until standard input ends."""
         lines: asyncio.Queue[bytes] = asyncio.Queue()
         loop, answering = asyncio.get_running_loop(), set[asyncio.Task[None]]()
 
         def read() -> None:
-            # A reader of its own, since Python cannot exit while a thread is inside sys.stdin.
+            # Open a separate reader: Python cannot exit while a thread is blocked in sys.stdin.
             with open(sys.stdin.fileno(), "rb", closefd=False) as source:
                 while line := source.readline(limits.FRAME_BYTES.value):
                     loop.call_soon_threadsafe(lines.put_nowait, line)

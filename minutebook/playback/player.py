@@ -1,4 +1,4 @@
-"""Plays a recording's turns to one ACP session, and notices where its client departs from them."""
+"""Plays a recording's turns to one ACP session, and detects where the client's input differs."""
 
 import asyncio
 import json
@@ -36,7 +36,7 @@ _PARTS = TypeAdapter(list[Part])
 
 
 class Failure(Exception):
-    """A prompt ends in an error: the one that was recorded, or a `Departure`."""
+    """A prompt ended in an error: either the recorded one, or a `Departure`."""
 
 
 class Departure(Failure):
@@ -56,7 +56,7 @@ class Departure(Failure):
 
 
 class Player:
-    """`speed` is 1 for the recorded pace, and 0 for none."""
+    """Plays one session. `speed` is 1 for the recorded pace, and 0 for no delays."""
 
     def __init__(
         self, recording: Recording, speed: float, notify: Notify, request: Request
@@ -93,7 +93,7 @@ class Player:
         return _ending(turn)
 
     def _turn_for(self, sent: list[str]) -> Turn:
-        """A first prompt that brings a history with it may be any turn's, as a fork's is."""
+        """Find the turn for a prompt. A first prompt with history, as in a fork, may match any."""
         turns, index = self._recording.turns, self._next or 0
         if index >= len(turns):
             end = self._recording.session.version
@@ -159,7 +159,10 @@ class Player:
 
 
 def _matches(turn: Turn, sent: list[str]) -> bool:
-    """What comes before the prompt, such as memory, is not compared. Nor is a service's fence."""
+    """Whether `sent` ends with the turn's prompt. Earlier blocks, such as memory, are ignored.
+
+    For an untrusted prompt, the fence around its text is ignored too.
+    """
     recorded = "\n".join(turn.prompt).split()
     if any(message.untrusted for message in turn.prompts):
         return any(" ".join(recorded) in " ".join(it.split()) for it in sent[-1:])

@@ -1,4 +1,4 @@
-"""A session's active branch as what an ACP agent would have sent, turn by turn."""
+"""Loads a session's active branch, and converts each turn to the ACP updates that replay it."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ _BESIDE = (
 
 
 class Step(NamedTuple):
-    """An update, or with `asked` a request. With neither, time passed that was not the agent's."""
+    """An `update` to send or a request (`asked`) to make. With neither, a gap to skip."""
 
     at: datetime
     version: int
@@ -61,7 +61,7 @@ class Recording:
             raise errors.SessionErased
         self.turns: list[Turn] = []
         self.answers: dict[str, EventRecord] = {}
-        """By the id of what was asked."""
+        """The recorded answers, by interaction id."""
         messages = list(book.transcript(session_id, at_version=self.session.version))
         events = sorted(self._events(book), key=lambda event: event.position)
         self._streamed = {(it.session_id, it.id) for it in messages if not it.abandoned}
@@ -82,7 +82,10 @@ class Recording:
             raise errors.InvalidArgument("The session has no prompt to play back.")
 
     def _events(self, book: Client) -> Iterator[EventRecord]:
-        """A deleted ancestor's messages are played whole, and without its approvals."""
+        """Yield the events of the session and its fork ancestors, up to the first deleted one.
+
+        That ancestor's messages are still played, but unstreamed and without their approvals.
+        """
         row, last = self.session, self.session.version
         with suppress(errors.SessionNotFound):
             while True:
@@ -137,7 +140,7 @@ class Recording:
 
 
 def tool_call(part: p.ToolCallPart) -> Json:
-    """Its kind is `other`, so that no client takes it for something to carry out."""
+    """Convert a call to ACP, with the kind `other` so that no client tries to execute it."""
     given: object = part.arguments
     with suppress(ValueError):
         parsed = bounded_json.loads(part.arguments, parse_constant=str)
