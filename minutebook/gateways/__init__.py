@@ -1,1 +1,1 @@
-"""The ways in. A gateway authenticates, translates and calls; it holds no rules."""
+"""The gRPC, HTTP and console gateways: they authenticate, translate and dispatch calls."""

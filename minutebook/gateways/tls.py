@@ -1,4 +1,4 @@
-"""The server's certificate, in the forms that its two ports take."""
+"""The server's TLS certificate, as gRPC credentials and as an SSL context for HTTP."""
 
 import ssl
 from collections.abc import Callable
@@ -30,7 +30,7 @@ class ServerTls:
 
     @cached_property
     def for_http(self) -> ssl.SSLContext:
-        """A client's certificate is checked but optional: a kubelet's probe cannot present one."""
+        """The SSL context. Client certificates are optional, since kubelet probes have none."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.pair.load_into(context)
         if self.client_authorities:
@@ -48,7 +48,7 @@ class ServerTls:
         ]
 
     def name(self) -> str:
-        """One that the certificate is good for, which the address that is bound need not be."""
+        """Return a host name that the certificate covers, which the bound address may not be."""
         for name in self.names():
             return name.replace("*", "any")
         raise Misconfigured(
@@ -58,7 +58,7 @@ class ServerTls:
 
 
 def grpc_credentials(current: Callable[[], ServerTls]) -> grpc.ServerCredentials:
-    """Each new connection gets the certificate that is current."""
+    """Return credentials that give each new connection the current certificate."""
     given = current()
 
     def if_changed() -> grpc.ServerCertificateConfiguration | None:
@@ -71,7 +71,10 @@ def grpc_credentials(current: Callable[[], ServerTls]) -> grpc.ServerCredentials
 
 
 def http_context(current: Callable[[], ServerTls]) -> ssl.SSLContext:
-    """Likewise. Swapping within the handshake would let an old session be resumed."""
+    """Return a context that gives each new connection the current certificate.
+
+    It switches before the handshake, since switching during it would let old TLS sessions resume.
+    """
 
     class Current(ssl.SSLContext):
         def wrap_bio(self, *arguments: Any, **options: Any) -> ssl.SSLObject:

@@ -1,4 +1,4 @@
-"""From a bearer token to who is calling, whichever way the call arrived."""
+"""Authenticates a bearer token to a `Caller`, for every gateway."""
 
 import asyncio
 import hashlib
@@ -31,7 +31,7 @@ _REMEMBERED = 10_000
 
 
 class RawCredentials(NamedTuple):
-    """What a call came with."""
+    """A request's unverified credentials, with its method name, trace header and peer address."""
 
     method: str
     authorization: str
@@ -45,7 +45,7 @@ class VerifiedCaller(NamedTuple):
 
 
 class Credentials(NamedTuple):
-    """Whom a gateway believes without asking the log."""
+    """The home token and the OIDC issuers, which a gateway trusts without consulting the log."""
 
     home_token: str
     issuers: Sequence[Issuer]
@@ -53,7 +53,7 @@ class Credentials(NamedTuple):
 
 
 class Authenticator:
-    """Takes the home's token, API tokens, runs' credentials and OIDC issuers' tokens."""
+    """Verifies the home token, API tokens, run credentials and OIDC tokens."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Authenticator:
         self.rate_limiter = rate_limiter
         self.decoder = Decoder()
         self.trusted = trusted
-        """A reload replaces it."""
+        """Replaced when the settings are reloaded."""
         self.caller_of = caller_of
         self._operator = operator
         self._tokens = tokens
@@ -78,7 +78,7 @@ class Authenticator:
         self._renewals: SingleFlight[VerifiedCaller] = SingleFlight()
 
     async def admit(self, raw_credentials: RawCredentials) -> Caller:
-        """Counts as one call against the rate limits."""
+        """Identify the caller, and count one call against the rate limits."""
         caller = await self.identify(raw_credentials)
         self.rate_limiter.call(caller.actor)
         return caller
@@ -92,18 +92,18 @@ class Authenticator:
             with self.rate_limiter.signing_in(raw_credentials.peer):
                 proven = await self._remembered(digest, token, raw_credentials.method)
         elif time.monotonic() >= good_until or time.time() >= proven.expires_at:
-            # Not throttled: behind a proxy all callers have one address, and a stranger's
-            # failures must not shut out those who have signed in before.
+            # Re-verifying a known token is not throttled. Behind a proxy all callers share one
+            # address, and a stranger's failures must not lock out those who have signed in before.
             again = partial(self._remembered, digest, token, raw_credentials.method)
             proven = await self._renewals.result((digest, raw_credentials.method), again)
         trace = _TRACEPARENT.match(raw_credentials.traceparent)
         return replace(proven.caller, trace_id=trace[1]) if trace else proven.caller
 
     async def outlive(self, raw_credentials: RawCredentials) -> NoReturn:
-        """Raises once the credential of a long call no longer holds."""
+        """Keep re-checking a long call's credential, and raise once it is no longer valid."""
         while True:
             await asyncio.sleep(limits.CREDENTIAL_SECONDS.value / 2)
-            # While the log cannot be read, neither can a revocation, and no event flows either.
+            # Ignore a log outage: revocations cannot be read then, but no events are sent either.
             with suppress(errors.Unavailable, errors.Overloaded, errors.LogWentBack):
                 await self.identify(raw_credentials)
 

@@ -1,7 +1,7 @@
-"""From an OIDC bearer token to a subject, a tenant and a role.
+"""Verifies an OIDC bearer token, and maps its claims to a subject, a tenant and a role.
 
-A token only chooses among the configured issuers and their published keys: no address or key in
-it is ever used. No token or claim reaches a message or a log line.
+A token only selects among the configured issuers and their published keys: URLs and keys inside it
+are never used. Tokens and claims never appear in error messages or logs.
 """
 
 import asyncio
@@ -21,7 +21,8 @@ from minutebook.gateways.auth.oidc_issuer import Issuer
 
 __all__ = ["Issuer", "Oidc", "Verified"]
 
-# By key type and curve. With a symmetric algorithm, anyone could sign with the published key.
+# By key type and curve. Asymmetric only: with a symmetric one, anyone could sign with the public
+# key.
 _ALGORITHMS = {
     ("RSA", None): ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
     ("EC", "P-256"): ("ES256",),
@@ -32,7 +33,7 @@ _ALGORITHMS = {
 }
 _ASYMMETRIC = [name for names in _ALGORITHMS.values() for name in names]
 _LEAST_RSA_BITS = 2048
-_LAST_SECOND = 253_402_300_799  # Of the year 9999, past which a time is no `datetime`.
+_LAST_SECOND = 253_402_300_799  # The end of the year 9999, the most that `datetime` can hold.
 # PyJWT lets some of Python's own errors through when a field has the wrong type.
 _MISTYPED = (ValueError, TypeError, KeyError, OverflowError, RecursionError)
 _logger = logging.getLogger("minutebook")
@@ -45,11 +46,11 @@ class Verified(NamedTuple):
     role: AccessRole
     expires_at: float
     sub: str | None = None
-    """Where `subject_claim` is set: the token's `sub`, under which the person may be known."""
+    """The token's `sub` if `subject_claim` is customised: the person may be registered under it."""
 
 
 class Oidc:
-    """Contacts an issuer only once a token names it. For use on one event loop."""
+    """Verifies tokens on one event loop. An issuer is contacted only once a token names it."""
 
     def __init__(
         self, issuers: Iterable[Issuer], *, clock: Callable[[], float] = time.monotonic
@@ -60,9 +61,9 @@ class Oidc:
         return self._keys[issuer.issuer].fetcher
 
     async def verify(self, token: str, *, nonce: str | None = None) -> Verified:
-        """Raises `Unauthenticated`, or `IdentityUnavailable` if the token cannot be judged.
+        """Verify a token. Raises `Unauthenticated`, or `IdentityUnavailable` if its issuer is down.
 
-        With `nonce` it is the ID token of a sign-in, whose audience is the console's client.
+        With `nonce`, it is a console sign-in's ID token, whose audience must be `client_id`.
         """
         import jwt  # Slow to import, and unused without an issuer.
 
@@ -96,7 +97,7 @@ class Oidc:
         )
 
     async def close(self) -> None:
-        """Ends any fetch that is under way."""
+        """Cancel any key fetch that is in progress."""
         for keys in self._keys.values():
             await keys.close()
 
@@ -189,7 +190,7 @@ def _expiry(claims: dict[str, Any]) -> float:
 
 
 def _claim(claims: dict[str, Any], name: str | None) -> object:
-    """The claim of that very name, which may be a URL; failing that, dots lead into objects."""
+    """Look a claim up by its exact name, which may be a URL, or else as a dotted path."""
     if name is None:
         return None
     if name in claims:
@@ -222,7 +223,7 @@ class _Keys:
         key = self._cached(key_id, algorithm)
         if key is None or self._clock() - self._fetched_at >= limits.OIDC_KEYS_SECONDS.value:
             fetch = self._refreshing()
-            # Once an outage is known, a caller whose key is at hand does not wait for each retry.
+            # During a known outage, a caller whose key is cached does not wait for each retry.
             if fetch and (key is None or not self._trouble):
                 # Unlike awaiting the task, this lets a caller give up without cancelling it.
                 await asyncio.wait([fetch])
@@ -240,7 +241,7 @@ class _Keys:
         if self._clock() - self._fetched_at >= limits.OIDC_OUTAGE_SECONDS.value:
             return None
         fitting = [k for k in self._keys if algorithm in k.algorithms and key_id in (None, k.id)]
-        # A token may leave out its key's id only while there is no choice.
+        # A token may omit its key id only if exactly one key fits.
         return fitting[0].public if fitting and (key_id or len(fitting) == 1) else None
 
     def _refreshing(self) -> asyncio.Task[None] | None:
@@ -276,10 +277,10 @@ class _Keys:
 
 
 def _signing_key(entry: object) -> _Key | None:
-    """None for a key of another kind or use, which must not spoil the rest of the set."""
+    """Parse a JWK. Return None for an unusable key, so that the rest of the set still works."""
     import jwt
 
-    # A key whose private half, `d`, is published proves nothing.
+    # Anyone could sign with a key whose private part, `d`, is published.
     if not isinstance(entry, dict) or entry.get("use", "sig") != "sig" or "d" in entry:
         return None
     try:

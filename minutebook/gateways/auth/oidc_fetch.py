@@ -11,7 +11,7 @@ _DISCOVERED = {"jwks": "jwks_uri", "token": "token_endpoint"}
 
 
 class Fetcher:
-    """Use it inside `oauth.fetching`, which sets the deadline."""
+    """Makes requests to one issuer. Use it inside `oauth.fetching`, which sets the deadline."""
 
     def __init__(self, issuer: Issuer) -> None:
         self._issuer = issuer
@@ -28,7 +28,7 @@ class Fetcher:
         return await self._client.get(await self._endpoint("jwks"))
 
     async def id_token(self, form: Mapping[str, str]) -> str:
-        """In exchange for the authorization code in `form`."""
+        """Exchange the authorization code in `form` for an ID token."""
         login = self._issuer.client_id or "", self._issuer.client_secret
         answer = await self._client.post(await self._endpoint("token"), form, *login)
         if not isinstance(token := answer.get("id_token"), str):
@@ -36,7 +36,7 @@ class Fetcher:
         return token
 
     async def _endpoint(self, which: Literal["jwks", "token"]) -> str:
-        """The server contacts another host than the issuer's only if its own settings name it."""
+        """Return an endpoint's URL. Unless it is configured, it must be on the issuer's origin."""
         if configured := getattr(self._issuer, f"{which}_url"):
             return str(configured)
         url = (await self.discovery()).get(_DISCOVERED[which])

@@ -1,4 +1,4 @@
-"""The settings of an OIDC issuer. Every process reads them; only a gateway loads `oidc`."""
+"""An OIDC issuer's settings. Every process reads them, so they are kept apart from `oidc`."""
 
 from pathlib import Path
 from typing import Annotated, Self
@@ -14,7 +14,7 @@ _OneOrMore = BeforeValidator(lambda given: [given] if isinstance(given, str) els
 
 
 class Issuer(Model):
-    """Of the claim's values that `roles` maps, the one that it lists first decides."""
+    """A trusted issuer. If a token matches several entries of `roles`, the first one wins."""
 
     issuer: IssuerUrl
     audience: _Text

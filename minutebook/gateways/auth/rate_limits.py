@@ -1,4 +1,4 @@
-"""One gateway's rate limits. With several gateways, each allows this much."""
+"""Rate limits, counted per gateway: with several gateways, each allows the full rate."""
 
 import time
 from collections import Counter
@@ -16,7 +16,7 @@ _BURST_SECONDS = 2
 
 
 class Rates(NamedTuple):
-    """Zero is no limit."""
+    """The configured limits. Zero means no limit."""
 
     calls_per_second: int = 0
     principal_calls_per_second: int = 0
@@ -32,13 +32,13 @@ class RateLimiter:
         self._watches: Counter[str] = Counter()
 
     def limit(self, rates: Rates) -> None:
-        """Watches that are open stay so, and count against the new limit."""
+        """Apply new limits. Open watches stay open, and count against the new limit."""
         if rates != self._rates:
             self._rates = rates
             self._buckets, self._failures = LRUCache(_REMEMBERED), LRUCache(_REMEMBERED)
 
     def call(self, principal: str) -> None:
-        """A call that its principal's limit refuses takes nothing from everyone else's."""
+        """Count a call. One that its principal's limit refuses uses none of the shared limit."""
         for name, key in (("principal_calls_per_second", principal), ("calls_per_second", "")):
             if rate := getattr(self._rates, name):
                 bucket = _bucket(self._buckets, key, rate, rate * _BURST_SECONDS)

@@ -1,1 +1,1 @@
-"""The web console: pages that call the API as their visitor, and decide nothing themselves."""
+"""The web console. Its pages call the API as the signed-in user, and hold no rules."""

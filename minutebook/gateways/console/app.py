@@ -84,7 +84,7 @@ class Console:
         self._signing_in = SignInPages(cookie_auth)
 
     def routes(self) -> list[BaseRoute]:
-        """They take every path that is left, so they go last."""
+        """Return the console's routes. They include a catch-all, so mount them last."""
         entrances = [
             ("/sign-in", self._signing_in.arrive, ["GET", "POST"]),
             ("/sign-in/issuers/{number}", self._signing_in.leave_for_issuer, ["GET"]),
@@ -150,7 +150,7 @@ async def _missing(ctx: RequestContext) -> Response:
 async def _refusal(
     request: Request, ctx: RequestContext | None, error: errors.MinutebookError
 ) -> Response:
-    """It reads nothing, since the store may be what failed."""
+    """Show an error page or redirect to sign-in, without reading the store, which may be down."""
     if isinstance(error, errors.Unauthenticated) and request.method != "POST":
         address = request.url.path + (f"?{request.url.query}" if request.url.query else "")
         return see("/sign-in" + (f"?{urlencode({'then': address})}" if address != "/" else ""))

@@ -1,4 +1,4 @@
-"""Usage as shares of a chart's height or width, which the template draws in SVG."""
+"""Computes the columns and rankings of the usage charts, which a template draws in SVG."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -30,7 +30,7 @@ class Chart(NamedTuple):
     top: float
     """A round number that no column exceeds."""
     days: int
-    """In each column."""
+    """The number of days in each column."""
     period: str
 
 
@@ -48,7 +48,7 @@ def tokens(usage: UsageRow | UsageTotals) -> int:
 def columns(
     daily: Mapping[date, UsageRow], first: date, last: date, series: Mapping[str, str]
 ) -> Chart:
-    """A column is a day, or as many as it takes to keep them wide enough to see."""
+    """Build a column chart: one column per day, or per longer period if there are too many days."""
     days = max((last - first).days + 1, min(_FEWEST_COLUMNS, last.toordinal()))
     first, needed = last - timedelta(days - 1), math.ceil(days / _MOST_COLUMNS)
     step = next((step for step in _PERIODS if step >= needed), needed)
@@ -61,7 +61,7 @@ def columns(
 
 
 def ranking(rows: Sequence[UsageRow], by: str, most: int) -> list[Ranked]:
-    """Tools by their calls, and the rest by their tokens."""
+    """Return the top `most` rows: tools by number of calls, and anything else by tokens."""
 
     def amount(row: UsageRow) -> int:
         return row.tool_calls if by == "tool" else tokens(row)

@@ -1,4 +1,4 @@
-"""Who a browser is. Its cookie is sealed under a key of the store's, so any gateway can open it."""
+"""Console sign-in cookies, encrypted with a key in the store so that any gateway can read them."""
 
 import asyncio
 import hmac
@@ -42,9 +42,9 @@ class _SignIn(NamedTuple):
 
 
 class CookieAuth:
-    """Every request checks that its sign-in has not been ended, and checks its token again.
+    """Authenticates browsers. Each request checks for a sign-out, and re-verifies its token.
 
-    What an OIDC issuer said is believed for `oidc_visit_seconds`.
+    An identity from an OIDC issuer is trusted for `oidc_visit_seconds`.
     """
 
     def __init__(
@@ -83,13 +83,13 @@ class CookieAuth:
     async def as_verified(
         self, request: Request, response: Response, who: Verified, seconds: float | None = None
     ) -> None:
-        """The cookie holds the principal's id, so it cannot put an erased person's name back."""
+        """Sign in an OIDC user. The cookie holds an id, so it cannot restore an erased name."""
         caller, most = await self.authenticator.caller_of(who), limits.OIDC_VISIT_SECONDS.value
         kept = {"issuer": who.issuer, "tenant": who.tenant, "actor": caller.actor, "role": who.role}
         await self._begin(request, response, kept, min(int(seconds or most), most))
 
     async def sign_out(self, request: Request, response: Response) -> None:
-        """Raises if the end cannot be stored. The cookie then stays, for another attempt."""
+        """End the sign-in. If that cannot be stored, raise and keep the cookie for a retry."""
         await self._end(request)
         self.keep(request, response, _SIGN_IN, {}, seconds=0)
 
@@ -97,10 +97,10 @@ class CookieAuth:
         return (await self._sign_in_of(request))[0]
 
     async def outlive(self, request: Request) -> NoReturn:
-        """Raises once the visitor is signed out."""
+        """Keep re-checking a live stream's cookie, and raise once the user is signed out."""
         while True:
             await asyncio.sleep(limits.CREDENTIAL_SECONDS.value)
-            # While the log cannot be read, neither can a sign-out, and no change is told either.
+            # Ignore a log outage: sign-outs cannot be read then, but no updates are sent either.
             with suppress(errors.Unavailable, errors.Overloaded):
                 await self.user(request)
 
@@ -117,7 +117,7 @@ class CookieAuth:
             max_age=seconds,
             secure=self._is_secure(request),
             httponly=True,
-            samesite="lax",  # Strict would drop it on the way back from an issuer or from a chat.
+            samesite="lax",  # "strict" would drop it on links from an issuer or a chat.
         )
 
     def kept(self, request: Request, name: str) -> dict[str, Any] | None:
@@ -152,7 +152,7 @@ class CookieAuth:
     async def _begin(
         self, request: Request, response: Response, who: Mapping[str, Any], seconds: int
     ) -> None:
-        # Once its cookie is replaced, the browser could never end the earlier sign-in.
+        # End any earlier sign-in first: once its cookie is replaced, the browser never could.
         await self._end(request)
         own = {"id": secrets.token_hex(16), "csrf": secrets.token_urlsafe(16)}
         self.keep(request, response, _SIGN_IN, {**who, **own}, seconds)
@@ -163,7 +163,7 @@ class CookieAuth:
             await self._sign_ins.sign_out(user.caller, *sign_in)
 
     def _cookie(self, name: str) -> str:
-        """Cookies know no ports, and one machine may serve several stores."""
+        """Return a cookie name unique to this store, since cookies are shared across ports."""
         return f"minutebook-{name}-{self._key.digest('cookie', name)[:8]}"
 
     def _is_secure(self, request: Request) -> bool:
@@ -172,7 +172,7 @@ class CookieAuth:
 
 
 def check_same_origin(request: Request) -> None:
-    """`SameSite` does not tell this port from another on the host, nor from a sibling domain."""
+    """Refuse cross-origin requests. `SameSite` still admits other ports and sibling domains."""
     origin, site = request.headers.get("origin"), request.headers.get("sec-fetch-site")
     try:
         foreign = origin is not None and urlsplit(origin).netloc != request.headers["host"]

@@ -1,4 +1,4 @@
-"""How numbers, times, ids and tool calls are shown."""
+"""Template filters that format numbers, times, ids and tool calls."""
 
 import json
 import re
@@ -15,13 +15,13 @@ from minutebook.domain.messages import MediaPart
 from minutebook.domain.values import headline, well_formed
 
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-"""Not SVG, which can hold script."""
+"""The image types that are shown inline. SVG is left out, because it can contain scripts."""
 
 _SHORT_ID = 8
 _GIST_CHARS = 120
 _COMPARED_WORDS = 1500
-# Controls and Unicode's default ignorables show nothing, and an override shows a command in
-# another order than it runs in.
+# Control characters and Unicode's default ignorables are invisible, and a bidirectional override
+# can display a command in a different order from the one that runs.
 _UNSEEN = re.compile(
     r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f"
     r"\u200b-\u200f\u2028-\u202e\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb"
@@ -48,7 +48,7 @@ def _named(found: re.Match[str]) -> str:
 
 
 def verbatim(text: str) -> Markup:
-    """For a value that a form sends back, which `visible` must not rewrite."""
+    """Escape a form value, so that `visible` leaves it alone and it is submitted unchanged."""
     return Markup(_UNSEEN.sub(lambda found: f"&#{ord(found[0])};", escape(text)))
 
 
@@ -57,7 +57,7 @@ def short(id_: str) -> str:
 
 
 def when(instant: datetime | None, exact: bool = False) -> Markup:
-    """In UTC, which the script changes to the browser's zone."""
+    """Render a `<time>` element in UTC. The page's script converts it to the browser's zone."""
     if instant is None:
         return Markup()
     instant = instant.astimezone(UTC)
@@ -67,7 +67,7 @@ def when(instant: datetime | None, exact: bool = False) -> Markup:
 
 
 def amount(number: float | None) -> str:
-    """Three figures at most, from 10,000 up."""
+    """Format a number, abbreviated to about three digits from 10,000 up, as in `12.3k`."""
     if number is None:
         return "–"
     for unit, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
@@ -97,7 +97,7 @@ def as_json(value: object) -> str:
 
 
 def arguments(text: str) -> list[tuple[str, str]]:
-    """By name, with text as it reads. Anything but a plain JSON object is shown as it came."""
+    """Split a call's JSON arguments into (name, text) pairs. Anything else is one unnamed pair."""
     with suppress(ValueError, RecursionError):
         given = json.loads(text, object_pairs_hook=_without_repeats)
         if isinstance(given, dict):
@@ -118,7 +118,7 @@ def picture(part: MediaPart) -> str:
 
 
 def changes(text: str, other: str | None, tag: str) -> Markup:
-    """`text`, with the words that `other` lacks inside `tag`."""
+    """Render `text`, wrapping in `tag` the words that differ from `other`."""
     ours, theirs = (re.findall(r"\w+|\s+|.", it or "") for it in (text, other))
     if other is None or max(len(ours), len(theirs)) > _COMPARED_WORDS:
         return Markup("{}").format(text)
@@ -131,7 +131,7 @@ def changes(text: str, other: str | None, tag: str) -> Markup:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A repeated key would hide one of its values from whoever approves the call."""
+    """Reject repeated keys, which would hide a value from the person who approves the call."""
     if len(given := dict(pairs)) < len(pairs):
         raise ValueError
     return given

@@ -19,13 +19,13 @@ _PAUSE_SECONDS = 0.2
 async def changes(
     ctx: RequestContext, follower: Follower, rate_limiter: RateLimiter
 ) -> AsyncGenerator[bytes, None]:
-    """An event's id is a position. A notice carries nothing, so a missed one loses nothing."""
+    """Stream "changed" events, whose ids are log positions. They carry no data to lose."""
     resumed = ctx.request.headers.get("last-event-id")
     ctx.query |= {"after": resumed} if resumed else {}
     position = ctx.number("after") or 0
     filters = _filters(ctx)
     with rate_limiter.watching(ctx.caller.actor):
-        if stale := position > follower.head:  # The page is of another gateway, or of a lost past.
+        if stale := position > follower.head:  # From a gateway further ahead, or before a restore.
             position = follower.head
         yield streams.event("changed", cursor=str(position)) if stale else b""
         while True:
@@ -39,9 +39,9 @@ async def changes(
 
 
 def _filters(ctx: RequestContext) -> list[dict[str, Any]]:
-    """A fork shows its ancestors' messages, and those change only by an erasure of its owner's."""
+    """Build the page's log filters. A fork's inherited messages change only through erasure."""
     owner = ctx.owner
-    # A reviewer may list everyone's proposals, and may not read everyone's log.
+    # A reviewer may list everyone's proposals, but may not read everyone's log.
     if owner == EVERY_OWNER and not ctx.may(READ_LOG, EVERY_OWNER):
         owner = None
     filters: list[dict[str, Any]] = [{"session_id": ctx.query.get("session"), "owner": owner}]
@@ -53,5 +53,5 @@ def _filters(ctx: RequestContext) -> list[dict[str, Any]]:
 
 
 def _has_news(page: LogPage) -> bool:
-    """Reading may itself be recorded, which must not make the page read again."""
+    """Whether to refresh. Access events do not count, or each refresh would trigger another."""
     return page.more or any(not it.type.startswith("access.") for it in page.events)

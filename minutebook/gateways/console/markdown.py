@@ -1,4 +1,4 @@
-"""Markdown and code that anyone may have written, as HTML that runs and fetches nothing."""
+"""Renders untrusted Markdown and code as HTML that runs no script and fetches nothing."""
 
 import re
 import time
@@ -53,17 +53,17 @@ _LANGUAGES = frozenset(
     ]
 )
 _SPANS = HtmlFormatter(nowrap=True)
-# The lexers that are left backtrack most over a long line, or a long run of white space.
+# Even the allowed lexers backtrack badly on a long line, or on a long run of white space.
 _SLOW_TO_COLOUR = re.compile(r"^.{500}|\s{120}", re.MULTILINE)
 _TOKENS_PER_CHAR = 4
 
 
 class _TooCostly(Exception):
-    """The text is to be shown plain."""
+    """Rendering would cost too much, so the text is shown plain."""
 
 
 class _Tokens(list[Token]):
-    """A table's short rows are filled out, so a few characters can ask for a great many cells."""
+    """A bounded token list: short table rows are padded, so tiny input can make many cells."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -75,7 +75,7 @@ class _Tokens(list[Token]):
 
 
 def markdown(text: str) -> Markup:
-    """The HTML is at most a fixed multiple of the text's size."""
+    """Render Markdown. The HTML is at most a fixed multiple of the text's size."""
     if len(text) <= limits.MARKDOWN_CHARS.value:
         state = StateCore(text, parser := _parser(), {})
         state.tokens = _Tokens(most=_TOKENS_PER_CHAR * (len(text) + 1))
@@ -95,7 +95,7 @@ def code(text: str, language: str = "") -> Markup:
 
 
 def _in_time(tokens: Iterator[tuple[Any, str]]) -> Iterator[tuple[Any, str]]:
-    """By this thread's own time, so that a busy machine colours what an idle one does."""
+    """Yield tokens until a deadline in thread CPU time, so that load does not change the result."""
     deadline = time.thread_time() + limits.COLOURING_MILLIS.value / 1000
     for token in tokens:
         if time.thread_time() > deadline:
@@ -111,10 +111,10 @@ def _lexer(language: str) -> Lexer:
 @cache
 def _parser() -> MarkdownIt:
     parser = MarkdownIt("js-default", {"html": False, "breaks": True, "maxNesting": 20})
-    parser.disable("reference")  # Each use of a reference would repeat all of its address.
+    parser.disable("reference")  # Each use of a link reference would repeat its whole URL.
     for name, rule in _RULES.items():
         parser.add_render_rule(name, rule)
-    # A relative link would pass for one of the console's own.
+    # Allow only absolute links: a relative one would look like one of the console's own.
     parser.validateLink = lambda url: bool(_ELSEWHERE.match(url))  # type: ignore[method-assign]
     return parser
 
@@ -125,7 +125,7 @@ def _link(_self: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
 
 
 def _image(_self: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
-    """Loading it would tell a stranger who is reading, and whatever an agent put in its URL."""
+    """Show a placeholder. Loading the image would leak the reader, and any data in its URL."""
     about, source = escape(tokens[index].content), escape(tokens[index].attrs["src"])
     return f'<span class="withheld">Image not loaded: {about} <code>{source}</code></span>'
 
@@ -136,7 +136,7 @@ def _fence(_self: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
 
 
 def _cell(_self: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
-    """Its alignment is a class, since the content security policy allows no inline style."""
+    """Align a table cell by class, since the content security policy forbids inline styles."""
     side = str(tokens[index].attrs.get("style", "")).rpartition(":")[2]
     return f'<{tokens[index].tag} class="{side}">'
 

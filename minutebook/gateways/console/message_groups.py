@@ -1,4 +1,4 @@
-"""Messages as they are read: each tool's result is shown with its call, not as a message."""
+"""Groups messages for display, so that each tool result appears with its call."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ class Piece:
     part: Part
     results: list[Part] = field(default_factory=list)
     last_version: int = 0
-    """Of the message with the result, if that is the session's own."""
+    """The version of the message with the result, or 0 if that message is inherited."""
 
     @property
     def failed(self) -> bool:
@@ -24,7 +24,7 @@ class Exchange:
     message: Message
     pieces: list[Piece] = field(default_factory=list)
     continues: bool = False
-    """Whether the one before it has the same speaker and marks, so that it needs no heading."""
+    """Whether the previous exchange has the same speaker and marks, so no heading is needed."""
 
     @property
     def speaker(self) -> str:
@@ -38,7 +38,7 @@ class Exchange:
 
 
 def exchanges(messages: Sequence[Message]) -> list[Exchange]:
-    """A result whose call is on an earlier page, or on another branch, stands by itself."""
+    """Attach results to calls. One whose call is on another page or branch is shown alone."""
     shown: list[Exchange] = []
     calls: dict[tuple[str, bool], Piece] = {}
     for message in messages:

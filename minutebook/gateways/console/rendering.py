@@ -1,4 +1,4 @@
-"""Templates. Everything is escaped, but for what `prose` and `formats` have made safe."""
+"""Renders templates. Everything is escaped, except the markup from `markdown` and `formats`."""
 
 from asyncio import to_thread
 from functools import cache

@@ -1,4 +1,4 @@
-"""One request of someone who is signed in: what it says, and the API as they may call it."""
+"""`RequestContext`: a signed-in user's request, with helpers that call the API as that user."""
 
 import hashlib
 import re
@@ -47,20 +47,20 @@ class RequestContext:
         self.caller, self.csrf = user
         self.form = form
         self.position = position
-        """Of the log before anything was read. The page is live from here."""
+        """The log's head before the page read anything. Live updates start from here."""
         self.query = {name: it for name, it in request.query_params.items() if it.strip()}
         self.path: Mapping[str, Any] = request.path_params
         self.key = secrets.token_hex(16)
-        """For the forms on this page, so that a second click does nothing more."""
+        """The idempotency key for this page's forms, which makes a double click harmless."""
         self.oversees = self.caller.role in OVERSEERS
         self.owner = self.query.get("owner")
         self.problem = ""
-        """What was wrong with something typed, which the page is shown without."""
+        """An error in the user's input. The page shows it, and ignores that input."""
         self._api = api
         self._names = {self.caller.actor: "you"}
 
     async def call(self, method: Method[Asked, Answer], /, **fields: Any) -> Answer:
-        """A query sees all that has been committed, and a command has its form's key."""
+        """Call the API as the user. Queries see all commits, and commands get the form's key."""
         usual = {"token": cursors.LATEST, "idempotency_key": self._key_of(method)}
         usual = {name: it for name, it in usual.items() if name in method.request.model_fields}
         return await self._api.call(
@@ -68,15 +68,15 @@ class RequestContext:
         )
 
     def may(self, method: Method[Any, Any], owner: str | None = None) -> bool:
-        """Whether to offer it. The access table decides again when it is called."""
+        """Whether to offer an action in the page. The dispatcher still authorises each call."""
         rule = method.access
         roles = rule.own if owner in (None, self.caller.owner) else rule.others
         return self.caller.role in roles and (self.caller.is_operator or not rule.operator)
 
     def filters(self, method: Method[Any, Any], *names: str) -> dict[str, Any]:
-        """Those of the query's parameters, as the method's fields. Times are the browser's.
+        """Parse the named query parameters as fields of `method`, in the browser's time zone.
 
-        A mistyped one is left out and becomes the `problem`, so that its form is still there.
+        An invalid one is left out and reported in `problem`, so that the page and form still show.
         """
         fields: dict[str, Any] = {}
         for pair in ((name, self.query[name].strip()) for name in names if name in self.query):
@@ -87,7 +87,7 @@ class RequestContext:
         return fields
 
     def version(self, name: str) -> int | None:
-        """Also as `v19`, which is how the command prints it."""
+        """Parse a version parameter, given as `19` or as the CLI prints it, `v19`."""
         if name in self.query:
             self.query[name] = self.query[name].strip().removeprefix("v")
         return self.number(name)
@@ -100,16 +100,16 @@ class RequestContext:
         return int(typed) if typed else None
 
     def here(self, **changes: object) -> str:
-        """This page's address with other parameters, of which None removes one."""
+        """Return this page's URL with changed query parameters. None removes a parameter."""
         query = {name: it for name, it in (self.query | changes).items() if it is not None}
         return self.request.url.path + (f"?{urlencode(query)}" if query else "")
 
     def came_from(self, otherwise: str) -> str:
-        """The page that the form was on."""
+        """Return the URL of the page that the form was on, or else `otherwise`."""
         return own_page(self.form.get("back", ""), otherwise)
 
     async def naming(self) -> Callable[[str], str]:
-        """What to call a principal. Only those who oversee the tenant may learn its subjects."""
+        """Return a function that names principals. Only overseers see subjects; others see ids."""
         if self.oversees:
             page = await self.call(LIST_PRINCIPALS, page_size=limits.PAGE_ROWS.value)
             self._names = {it.id: it.subject for it in page.principals} | self._names
@@ -126,7 +126,7 @@ class RequestContext:
         return await rendered(template, 400 if self.problem else 200, ctx=self, **shown)
 
     def _key_of(self, method: Method[Any, Any]) -> str | None:
-        """All of a page's forms have one key, so it is made particular to what this one says."""
+        """Derive an idempotency key from the form's content, since a page's forms share one key."""
         if "key" not in self.form:
             return None
         return hashlib.sha256(
@@ -140,7 +140,7 @@ class RequestContext:
 
 
 def own_page(address: str, otherwise: str = "/") -> str:
-    """An address to send someone on to, which is never another site's."""
+    """Return `address` if it is a path on this site, or else `otherwise`: no open redirects."""
     return address if _OWN_PAGE.fullmatch(address) else otherwise
 
 
@@ -149,7 +149,7 @@ def see(address: str) -> Response:
 
 
 async def form_of(request: Request) -> dict[str, str]:
-    """Without its empty fields. A browser sends each line break of a text area as CRLF."""
+    """Parse a form, dropping empty fields and converting a text area's CRLF line breaks to LF."""
     body = await requests.text_of(request, limits.FORM_BYTES)
     limits.REQUEST_FIELDS.check(body.count("&") + 1)
     return {name: value.replace("\r\n", "\n") for name, value in parse_qsl(body)}

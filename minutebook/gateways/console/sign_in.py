@@ -43,7 +43,7 @@ class SignInPages:
         )
 
     async def arrive(self, request: Request) -> Response:
-        """Opening a link only shows a button, and pressing that uses the link up.
+        """Serve `/sign-in`. Opening a one-time link shows a button, and only that consumes it.
 
         Chat previews, mail scanners and a browser's prefetching all open links, and some of them
         run scripts and send the same headers as a person's browser.
@@ -53,7 +53,7 @@ class SignInPages:
             return await self._submitted(request, see(own_page(then)))
         if (proof := request.query_params.get("link")) is None:
             return await self.page(then)
-        with suppress(errors.Unauthenticated):  # An old link does for one who is signed in.
+        with suppress(errors.Unauthenticated):  # A signed-in operator needs no valid link.
             if (await cookie_auth.user(request)).caller.is_operator:
                 return see(own_page(then))
         await cookie_auth.unused_link(request, proof)

@@ -1,4 +1,4 @@
-"""The link that signs in as the operator. It shows that its maker had the home's token."""
+"""One-time links that sign in as the operator. Each is signed with the home token."""
 
 import hmac
 import secrets
@@ -12,7 +12,7 @@ _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
 class Link(NamedTuple):
-    """Neither field is secret: a link also needs the code that only the home's token can make."""
+    """A link's id and expiry. Neither is secret, since a link also needs its signature."""
 
     id: str
     expires_at: datetime
@@ -28,7 +28,7 @@ def signing_in(address: str, home_token: str, *, tls: bool) -> str:
 
 
 def checked(proof: str, home_token: str) -> Link:
-    """Refuses a link that is not this server's or has expired. It may still have been used."""
+    """Verify a link's signature and expiry. The caller must check whether it has been used."""
     signed = proof.rpartition(".")[0]
     if not hmac.compare_digest(proof.encode(), _proof(home_token, signed).encode()):
         raise errors.Unauthenticated("This link is incomplete, or is for another server.")

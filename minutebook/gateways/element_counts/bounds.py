@@ -1,4 +1,4 @@
-"""How long each list and map of a request may be, as the requests' models declare it."""
+"""The maximum length of each list and map in a request, taken from the request models."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -10,24 +10,24 @@ from minutebook.domain.values import AtMost, Model
 from minutebook.wire.protobuf import models_in
 
 UNCOUNTED_BYTES = 64 * limits.KIB
-"""At worst this much decodes in a fraction of a second, so ordinary requests pay for no count."""
+"""Smaller requests are not counted: at worst they decode in a fraction of a second."""
 STRAY_WEIGHT = 10
-"""What a field that has no place counts for. Such fields are slow to pass, and rarely many."""
+"""How many elements an unknown or surplus field counts as. They are rare, and slow to skip."""
 STRIDE = 4096
-"""How many elements a count takes in before it lets other calls run."""
+"""How many elements are counted before yielding to the event loop."""
 
 
 class Bound(NamedTuple):
     limit: limits.Limit
     weight: int = 1
-    """The least that one element adds to what the limit measures."""
+    """The least that one element adds to the limited quantity, such as an event's bytes."""
 
     @property
     def most(self) -> int:
         return self.limit.value // self.weight
 
     def check(self, count: int) -> None:
-        """Counting stops at the first element too many, so the whole number is not known."""
+        """Raise if `count` is too high. The error gives a lower bound, as counting stops here."""
         if count > self.most:
             self.limit.refuse_early(count * self.weight)
 
@@ -45,7 +45,7 @@ _UNDECLARED: dict[tuple[str, type], Bound] = {
 
 @cache
 def by_field() -> dict[tuple[str, type], Bound]:
-    """By a field's name, and `list` or `dict`. Fields that share both get the widest bound."""
+    """Map (field name, `list` or `dict`) to its bound. Fields that share a key get the widest."""
     found: dict[tuple[str, type], Bound] = {}
     seen: set[type[Model]] = set()
     waiting = [method.request for method in methods.METHODS]

@@ -1,4 +1,4 @@
-"""Keeps a request with very many elements from holding up the others."""
+"""Decodes large requests one at a time in a thread, so that they do not block other calls."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -12,7 +12,7 @@ R = TypeVar("R")
 
 
 async def counted(counts: Iterator[int]) -> int:
-    """The last of the counts. Other calls run between them."""
+    """Run a counter to its end, yielding to the event loop as it goes, and return the total."""
     elements = 0
     for elements in counts:
         if elements >= bounds.STRIDE:
@@ -35,9 +35,9 @@ class Decoder:
     async def run(
         self, elements: int, decode: Callable[[], T], use: Callable[[T], Awaitable[R]]
     ) -> R:
-        """A large request is decoded in a thread, and the next waits until it has been used.
+        """Decode a request and pass it to `use`. A large one is decoded in a thread.
 
-        So the memory of several never adds up.
+        Large requests hold a lock until `use` returns, so that only one is in memory at a time.
         """
         if not is_large(elements):
             return await use(decode())
@@ -46,5 +46,6 @@ class Decoder:
             try:
                 return await use(await asyncio.shield(decoding))
             finally:
-                # The thread goes on when its caller hangs up, so it keeps the turn.
+                # The thread keeps running if the caller disconnects, so hold the lock until it
+                # ends.
                 await asyncio.gather(decoding, return_exceptions=True)

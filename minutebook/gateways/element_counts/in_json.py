@@ -1,4 +1,4 @@
-"""Counts the elements of a JSON request from its brackets and commas, building nothing."""
+"""Counts the elements of a JSON request from its brackets and commas, without parsing it."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from minutebook.gateways.element_counts import bounds
 from minutebook.gateways.element_counts.bounds import Bound
 
 _FREE_FORM = "arguments"
-"""The one field that takes any JSON, in which a name says nothing of a limit."""
+"""The only field that takes arbitrary JSON. Keys inside it are not matched against limits."""
 _RUN = 50
 _FEW = 16
 _FIRST_PIECE_BYTES, _LONGEST_PIECE_BYTES = 64, 64 * limits.KIB
@@ -20,18 +20,18 @@ _DEPTH_STEPS = bytes(((byte in b"[{") - (byte in b"]}")) % 256 for byte in range
 _STRING = rb'"[^"]*+"'
 _SCALAR = rb'(?:%b|[^"\[\]{},:]*+)' % _STRING
 _MEMBER = rb"\s*+%b\s*+:\s*+%b\s*+" % (_STRING, _SCALAR)
-# A scalar, or an object of a few. Passing these within a pattern is what makes the count quick.
+# A scalar, or an object of a few scalars. Skipping these inside the regex makes counting fast.
 _SMALL = rb"(?:\{(?:%b(?:,%b){0,%d})?\s*+\}|%b)\s*+" % (_MEMBER, _MEMBER, _FEW - 1, _SCALAR)
 _to_next_mark = re.compile(rb"\s*+(?:(%b)\s*+:\s*+)?%b([\[\]{},])" % (_STRING, _SMALL)).match
 _over_a_run = re.compile(rb"(?:\s*+%b,){%d}" % (_SMALL, _RUN)).match
 
 
 def count(data: bytes) -> Iterator[int]:
-    """Yields the count so far, now and then and at the end. Raises at the first limit passed.
+    """Yield the running count periodically and at the end. Raise at the first exceeded limit.
 
-    It stops where `data` ceases to be JSON, which is as far as the parser will get.
+    Counting stops where `data` stops being valid JSON, since the parser will stop there too.
     """
-    # With these two escapes respelled, a string ends at the next quote.
+    # Blank out escaped backslashes and quotes, so that every string ends at the next quote.
     data = data.replace(b"\\\\", b"//").replace(b'\\"', b"//")
     outer: list[tuple[Bound, int, bool]] = []
     bound, length, is_list = bounds.FIELDS, 0, False
@@ -73,13 +73,13 @@ def count(data: bytes) -> Iterator[int]:
         elif length > _FEW:
             total += bounds.STRAY_WEIGHT
         else:
-            members += 1  # They are part of the one element that their object is.
+            members += 1  # An object's first few members do not count towards the limit.
     bounds.TOTAL.check(total)
     yield total + members
 
 
 def _free_form(data: bytes, at: int, end: int, depth: int) -> tuple[int, int, int]:
-    """Reads on to about `end`, or to the value's end. Returns the place, depth and count."""
+    """Scan free-form JSON to about `end`, or to its own end. Return the offset, depth and count."""
     pieces = data[at:end].split(b'"')
     if len(pieces) % 2 == 0:
         end = data.find(b'"', end) + 1 or len(data)

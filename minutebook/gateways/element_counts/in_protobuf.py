@@ -1,4 +1,4 @@
-"""Counts the elements of a protobuf message from its tags and lengths, building nothing."""
+"""Counts the elements of a protobuf message from its tags and lengths, without parsing it."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -11,25 +11,25 @@ from minutebook.wire.protobuf import is_map
 
 _VARINT, _LENGTH = 0, 2
 _FIXED_BYTES = {1: 8, 3: 0, 4: 0, 5: 4}
-"""By wire type. The marks around a group have no value, and its fields count as unknown ones."""
+"""Value sizes by wire type. Group markers have none, and a group's fields count as unknown."""
 _STRAYS = 0
-"""In place of a tag, since no field has the number 0."""
+"""The key under which unknown and duplicate fields are counted. No real field has number 0."""
 _UNOPENED_BYTES = 32
 """A message this short, with no list anywhere in it, is counted as one element and skipped."""
 
 
 class _Field(NamedTuple):
     bound: Bound | None
-    """None unless it is repeated."""
+    """None unless the field is repeated."""
     most: int
     inner: "dict[int, _Field]"
     unopened_bytes: float
 
 
 def count(data: bytes, descriptor: Any) -> Iterator[int]:
-    """Yields the count so far, now and then and at the end. Raises at the first limit passed.
+    """Yield the running count periodically and at the end. Raise at the first exceeded limit.
 
-    A field that is unknown, or is given again, costs the parser memory too, and so is counted.
+    Unknown and duplicate fields are counted too, because they also cost the parser memory.
     """
     try:
         yield from _walk(data, _fields(descriptor))
@@ -83,7 +83,7 @@ def _walk(data: bytes, fields: dict[int, _Field]) -> Iterator[int]:
 
 
 def _header(data: bytes, at: int) -> tuple[int, int, int]:
-    """A field's tag, and the size and start of what is left of it."""
+    """Read a field's header. Return its tag, and the size and offset of its remaining bytes."""
     tag, at = _varint(data, at)
     if tag & 7 not in (_VARINT, _LENGTH):
         return tag, _FIXED_BYTES[tag & 7], at
@@ -102,7 +102,7 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
 
 @cache
 def _fields(descriptor: Any) -> dict[int, _Field]:
-    """By number. No request holds a message of its own type, or a packed list of numbers."""
+    """Map field numbers to `_Field`s. Assumes that no request is recursive or has packed lists."""
     found = {}
     for field in descriptor.fields:
         key = field.name, dict if is_map(field) else list

@@ -22,17 +22,17 @@ from minutebook.wire import protobuf
 
 _FRAME_BYTES = 256 * limits.KIB
 _BYTES_AN_ELEMENT = 100
-"""Taken for an append that is not counted, so that a stream has a megabyte of them under way."""
+"""Estimates an uncounted append's elements, so that a stream has about 1 MB in flight."""
 
 CallerGone = grpc.aio.InternalError
 """What a write raises once its call has been cancelled or its connection lost."""
 
 
 class AppendStream:
-    """Runs appends side by side, and sends their outcomes in as few frames as it can.
+    """Runs appends concurrently, and sends their outcomes in as few frames as it can.
 
-    An append keeps its slot until its outcome is sent, so a client that does not read stops being
-    read. Leaving the block waits for the appends under way.
+    An append holds its slot until its outcome is sent, so the server stops reading from a client
+    that does not read. Leaving the `async with` block waits for the appends in flight.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class AppendStream:
         self._slots = asyncio.Semaphore(limits.FRAME_APPENDS.value)
         self._outcomes: asyncio.Queue[Any] = asyncio.Queue()
         self._appending: dict[asyncio.Task[None], int] = {}
-        """With the number of elements in each."""
+        """The appends in flight, with the number of elements in each."""
         self._elements = 0
 
     async def __aenter__(self) -> Self:
@@ -79,8 +79,8 @@ class AppendStream:
                     self._answer(numbered.number, error=_described(refusal))
                     await asyncio.sleep(0)
                     continue
-                # Many appends together can hold as much as a large one. A large one runs alone,
-                # which also keeps later ones from overtaking it while it is decoded.
+                # Many small appends can use as much memory as a large one. A large one runs alone,
+                # which also keeps later ones from committing first while it is decoded.
                 while self._appending and is_large(self._elements + elements):
                     await asyncio.wait(self._appending, return_when=asyncio.FIRST_COMPLETED)
                 task = asyncio.create_task(self._run(numbered.number, data, elements))
@@ -122,7 +122,7 @@ def _described(error: errors.MinutebookError) -> dict[str, object]:
 
 
 async def _appends_in(frame: bytes) -> Any:
-    """Each is left as bytes, so that it is counted, and refused, by itself."""
+    """Split a frame into appends, left as bytes so that each is counted and refused separately."""
     await elements_in(frame, _shallow_frame().DESCRIPTOR)
     try:
         appends = _shallow_frame().FromString(frame).appends

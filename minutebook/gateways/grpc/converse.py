@@ -36,7 +36,7 @@ _METHODS: dict[str, Method[Any, RunReceipt]] = {
 
 
 class Conversation:
-    """It holds no state of the run's, so the run goes on when the stream is dropped."""
+    """Serves one stream. It holds no run state, so the run continues if the stream drops."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Conversation:
         self._answering = asyncio.Lock()
 
     async def hold(self, requests: AsyncIterator[bytes]) -> None:
-        """Until the prompt's run ends, whether or not the caller has more to send."""
+        """Start the prompt's run and stream its events until it ends, even if `requests` ends."""
         receipt = await self._carry_out(await anext(requests, b""), None)
         await self._send(receipt=protobuf.encode(receipt, "PromptResponse"))
         controlling = asyncio.create_task(self._control(requests, receipt))
@@ -61,14 +61,14 @@ class Conversation:
             async with aclosing(self._follow(receipt)) as run:
                 async for batch in run:
                     await self._send(events=protobuf.encode(batch, "WatchResponse"))
-            # The control that ended the run may not have had its receipt yet.
+            # Let the control request that ended the run get its receipt first.
             await self._answering.acquire()
         finally:
             controlling.cancel()
             await asyncio.gather(controlling, return_exceptions=True)
 
     async def _control(self, requests: AsyncIterator[bytes], run: RunReceipt) -> None:
-        """Each is answered in order, and means this run unless it names another."""
+        """Answer control requests in order. Each applies to this run unless it names another."""
         async for data in requests:
             async with self._answering:
                 await self._answer(data, run)
@@ -97,7 +97,7 @@ class Conversation:
 
 
 def _decode(data: bytes, run: RunReceipt | None) -> tuple[Method[Any, RunReceipt], Any]:
-    """The prompt, or once that has begun a `run`, a control of it."""
+    """Decode a request: the prompt if `run` is None, and otherwise a control for that run."""
     request = protobuf.parse(data, "ConverseRequest")
     if not (name := request.WhichOneof("request")):
         raise errors.InvalidArgument("The request holds neither a prompt nor a control.")

@@ -1,4 +1,4 @@
-"""Health and reflection, which anyone may call, with a bound on what they parse."""
+"""Limits the request size of gRPC health and reflection, which need no token."""
 
 from collections.abc import AsyncIterator
 from typing import Any
@@ -12,13 +12,13 @@ from minutebook.wire.grpc_status import to_status
 
 
 class Tokenless:
-    """Stands in for the server where generated code registers a standard service."""
+    """Wraps the server while generated code registers a service, to add the size limit."""
 
     def __init__(self, server: grpc.aio.Server) -> None:
         self._server = server
 
     def add_generic_rpc_handlers(self, _handlers: object) -> None:
-        """Generated code gives each handler both ways, and only the other has their names."""
+        """Do nothing: generated code passes the same handlers, by name, to the method below."""
 
     def add_registered_method_handlers(self, service: str, handlers: dict[str, Any]) -> None:
         bounded = {name: _bounded(handler) for name, handler in handlers.items()}

@@ -1,4 +1,4 @@
-"""From a call's bytes to its request, counted before it is decoded."""
+"""Reads, counts and decodes gRPC requests."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ async def only_message(context: Context) -> bytes:
 
 
 async def elements_in(data: bytes, descriptor: Any) -> int:
-    """Raises if the message is past a limit on its size or on any list in it. A short one has 0."""
+    """Count a message's elements, raising if it exceeds a limit. A short message counts as 0."""
     if is_short(data):
         return 0
     limits.REQUEST_BYTES.check(len(data))

@@ -22,18 +22,18 @@ _HEALTH_SECONDS = 1.0
 _FLUSH_SECONDS = 1.0
 _PING_SECONDS = 30
 _OPTIONS = [
-    # Past the limit but within this, a request is refused by name instead of by the transport.
+    # Twice our limit, so that most oversized requests get our named error instead of gRPC's.
     ("grpc.max_receive_message_length", 2 * limits.REQUEST_BYTES.value),
-    # Or a second server would silently share the port with the first.
+    # With SO_REUSEPORT, a second server would silently share the port with the first.
     ("grpc.so_reuseport", 0),
-    # Between these two, gRPC would refuse a random share of the calls.
+    # Keep these equal: between the two sizes, gRPC refuses a random share of calls.
     ("grpc.max_metadata_size", limits.HEADER_BYTES.value),
     ("grpc.absolute_max_metadata_size", limits.HEADER_BYTES.value),
     # Load balancers drop a connection that has been silent for a minute, with or without calls.
     ("grpc.keepalive_time_ms", _PING_SECONDS * 1000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
-    # Clients and proxies ping at their own pace, and none is hung up on for it.
+    # Never disconnect a client or proxy for pinging too often.
     ("grpc.http2.max_ping_strikes", 0),
 ]
 
@@ -45,7 +45,7 @@ async def serving_grpc(
     problems: Callable[[], list[str]],
     tls: Callable[[], ServerTls] | None = None,
 ) -> AsyncIterator[int]:
-    """Yields the port. Leaving the block drains the server."""
+    """Serve gRPC within the block, and yield the bound port. Leaving it drains the server."""
     server = grpc.aio.server(options=_OPTIONS)
     handlers = services.handlers()
     server.add_generic_rpc_handlers(
@@ -54,7 +54,7 @@ async def serving_grpc(
     tokenless: Any = Tokenless(server)
     status = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(status, tokenless)
-    # The error details are there so that a client which relies on reflection can read a refusal.
+    # Include the error details, so that a client which relies on reflection can decode errors.
     for standard in (health_pb2, reflection_pb2, duration_pb2, error_details_pb2):
         POOL.Add(descriptor_pb2.FileDescriptorProto.FromString(standard.DESCRIPTOR.serialized_pb))
     names = [*handlers, health.SERVICE_NAME, reflection.SERVICE_NAME]
@@ -83,6 +83,6 @@ async def serving_grpc(
         await status.enter_graceful_shutdown()
         refusing = asyncio.create_task(server.stop(limits.DRAIN_SECONDS.value + _FLUSH_SECONDS))
         await services.drain()
-        # Only answers in transit remain, and a client that has stopped reading never takes them.
+        # Only unsent responses remain. Wait briefly, since a stalled client would never read them.
         await server.stop(_FLUSH_SECONDS)
         await refusing

@@ -34,10 +34,10 @@ from minutebook.wire.grpc_status import to_status
 
 
 class Services:
-    """A request is read only once its caller is known.
+    """The gRPC handlers. Each authenticates its caller before it reads the request.
 
-    gRPC would take in a unary method's whole request first. So each method is served as if its
-    requests were a stream, which is the same on the wire.
+    gRPC would buffer a unary method's whole request first. So every method is registered as
+    client-streaming, which is the same on the wire.
     """
 
     def __init__(self, api: Dispatcher, authenticator: Authenticator) -> None:
@@ -52,7 +52,7 @@ class Services:
         self._this_turn: dict[int, tuple[Frames, bytes]] = {}
 
     def handlers(self) -> dict[str, dict[str, Any]]:
-        """By service and method."""
+        """Return the handlers, by service name and method name."""
         table: dict[str, dict[str, Any]] = defaultdict(dict)
         for method in methods.UNARY:
             unary: Any = grpc.stream_unary_rpc_method_handler(self._unary(method))
@@ -125,7 +125,7 @@ class Services:
                 )
 
     def _encoded(self, frames: Frames) -> bytes:
-        """Watchers that share their frames come in one turn of the loop. No text is kept longer."""
+        """Encode frames once for all watchers. The cache lasts only one turn of the event loop."""
         if id(frames) not in self._this_turn:
             self._this_turn[id(frames)] = frames, _response(WATCH, frames)
             asyncio.get_running_loop().call_soon(self._this_turn.pop, id(frames))
@@ -162,7 +162,7 @@ class Services:
     async def _until_drained(
         self, work: Coroutine[Any, Any, None], credential: Coroutine[Any, Any, None]
     ) -> None:
-        """`credential` ends the work by raising."""
+        """Run `work` until it ends, the server drains, or `credential` raises on its expiry."""
         task, expiry = asyncio.create_task(work), asyncio.create_task(credential)
         self._streams.add(task)
         if self._draining:

@@ -1,1 +1,1 @@
-"""The HTTP port."""
+"""The HTTP gateway: the JSON API, event streams, webhooks and health probes."""

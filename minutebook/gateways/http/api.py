@@ -61,7 +61,7 @@ class HttpApi:
         return Mount(PREFIX, Router(routes, redirect_slashes=False), middleware=layers)
 
     async def _answer(self, by_verb: dict[str, Endpoint], request: Request) -> Response:
-        """The body is read only once the caller is known."""
+        """Handle one API request. The caller is authenticated before the body is read."""
         endpoint = by_verb[request.method]
         method = endpoint.method
 

@@ -1,7 +1,7 @@
-"""Which names the HTTP port answers to.
+"""Checks the `Host` header, to prevent DNS rebinding.
 
-A stranger can point a name of their own at this address, and their page is then of the same
-origin as the console. They cannot do that with `localhost` or with an address.
+An attacker can point their own domain at this server's address, which gives their page the same
+origin as the console. `localhost` and IP addresses cannot be rebound, so they are always allowed.
 """
 
 import ipaddress
@@ -19,7 +19,7 @@ _REFUSED = "This server does not answer to that Host; its operator can add the n
 
 
 class HostCheck:
-    """A name that begins with `*.` stands for any one label there, as in a certificate."""
+    """Rejects unknown hosts. A leading `*.` in a name matches one label, as in a certificate."""
 
     def __init__(self, app: ASGIApp, names: Callable[[], Collection[str]]) -> None:
         self._app = app

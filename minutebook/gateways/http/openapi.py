@@ -1,4 +1,4 @@
-"""The OpenAPI document: shapes from the models, and words from the comments in `proto/`."""
+"""Builds the OpenAPI document: schemas from the models, descriptions from comments in `proto/`."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -192,7 +192,7 @@ def _responses(endpoint: Endpoint, answer: Json) -> Json:
 
 
 def _used(value: object, schemas: Json, seen: set[str]) -> Iterator[str]:
-    """The requests' own schemas are spread over their operations, and nothing refers to them."""
+    """Yield the schemas that `value` references. Request schemas are inlined, so they drop out."""
     if isinstance(value, str) and value.startswith(_SCHEMAS):
         if (name := value.removeprefix(_SCHEMAS)) not in seen:
             seen.add(name)

@@ -1,4 +1,4 @@
-"""An error as an RFC 9457 response."""
+"""Converts errors to RFC 9457 problem responses."""
 
 from http import HTTPStatus
 

@@ -13,7 +13,7 @@ _MESSAGES, _SERVICES, _MEMBERS = 4, 6, 2
 
 @cache
 def comments() -> dict[tuple[str, str], str]:
-    """By service and method, or message and field. With an empty second name, its own."""
+    """Map (service, method) and (message, field) to comments. `(name, "")` is `name`'s own."""
     found = {}
     for file in protobuf.compiled_files():
         for place in file.source_code_info.location:
@@ -29,7 +29,7 @@ def comments() -> dict[tuple[str, str], str]:
 
 @cache
 def field_comments() -> dict[tuple[type[Model], str], str]:
-    """Those of each model's twin."""
+    """Map (model, field) to the comment on the matching protobuf field."""
     found: dict[tuple[type[Model], str], str] = {}
 
     def visit(message: Any, model: type[Model]) -> None:

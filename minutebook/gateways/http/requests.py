@@ -1,4 +1,4 @@
-"""From an HTTP request's path, query, headers and body to a method's request."""
+"""Builds an API request from an HTTP request's path, query, headers and body."""
 
 import asyncio
 import codecs
@@ -42,7 +42,7 @@ def key_field(model: type[Model]) -> str | None:
 
 
 def idempotency_key(request: Request) -> str:
-    """With or without the quotes of a structured field."""
+    """Return the `Idempotency-Key` header, without the quotes of a structured field."""
     key = request.headers.get("idempotency-key", "").encode("latin-1").decode(errors="replace")
     return key[1:-1] if len(key) > 1 and key[0] == key[-1] == '"' else key
 
@@ -70,7 +70,7 @@ def request_for(endpoint: Endpoint, request: Request, body: bytes) -> Any:
         if given.get(name) not in (None, "", value):
             said = f"{name}: it differs from what the path or the Idempotency-Key says."
             raise errors.InvalidArgument(said, field=name)
-    # A browser repeats its first URL, so where it has got to since comes before the query.
+    # A reconnecting browser repeats its original URL, so Last-Event-ID overrides the query.
     if endpoint.method is WATCH and (cursor := request.headers.get("last-event-id")):
         fixed["after"] = cursor
     usual = {"token": cursors.LATEST} if "token" in model.model_fields else {}
@@ -87,7 +87,10 @@ def request_for(endpoint: Endpoint, request: Request, body: bytes) -> Any:
 def from_query(
     model: type[Model], pairs: Iterable[tuple[str, str]], zone: tzinfo = UTC
 ) -> dict[str, Any]:
-    """A list is repeated or has commas, a map repeats `KEY=VALUE`, and a time may be typed."""
+    """Convert query parameters to the fields of `model`.
+
+    A list is repeated or comma-separated, a map repeats `KEY=VALUE`, and a time may be relative.
+    """
     given: dict[str, Any] = {}
     for name, typed in pairs:
         field = model.model_fields.get(name)
@@ -131,7 +134,7 @@ def _as_text(body: bytes, encoding: str) -> str:
 
 
 def _fields_instead(model: type[Model], path: str) -> list[str]:
-    """Where a refusal's dotted path names no field, those that it could have named."""
+    """If an error's dotted path names an unknown field, return the valid fields at that level."""
     choices = [model]
     for step in path.split(".") if path and path != model.__name__ else ():
         tagged = [it for it in choices if "type" in it.model_fields]
@@ -162,13 +165,13 @@ def _moment(name: str, typed: str, zone: tzinfo) -> datetime:
 
 
 def _as_object(body: str) -> dict[str, Any]:
-    """Not `orjson`, which refuses the half of an emoji that JavaScript leaves in a cut string."""
+    """Parse with `json`, since `orjson` rejects the lone surrogates that JavaScript can send."""
 
     def refuse(constant: str) -> NoReturn:
         raise errors.InvalidArgument(f"The body is not JSON: it has {constant}.")
 
     try:
-        # The hook does nothing but let other threads run, which the parser alone never would.
+        # The no-op hook lets other threads run. Without it, the C parser never releases the GIL.
         given = json.loads(
             body if body.strip() else "{}", parse_constant=refuse, object_hook=lambda it: it
         )

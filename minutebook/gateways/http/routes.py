@@ -20,7 +20,7 @@ class Endpoint(NamedTuple):
 
     @property
     def has_body(self) -> bool:
-        """The other fields are then in a JSON object, and otherwise in the query."""
+        """Whether fields outside the path come in a JSON body, instead of the query string."""
         return self.verb not in ("GET", "DELETE")
 
 

@@ -19,13 +19,13 @@ from minutebook.gateways.http.problems import problem
 from minutebook.gateways.tls import ServerTls, http_context
 
 _READ_BYTES = 16 * limits.KIB
-"""A body may come in chunks of one byte, and all that is read at once is parsed in one go."""
+"""The size of one socket read. A read is parsed without yielding, and may hold one-byte chunks."""
 
 
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The host owns the signals, and stops the gateways in its own order."""
+        """Install no handlers: the host handles signals, and stops the gateways in order."""
         yield
 
 
@@ -45,9 +45,10 @@ async def serving_http(
     hosts: Collection[str] = (),
     tls: Callable[[], ServerTls] | None = None,
 ) -> AsyncIterator[None]:
-    """In `request.state`, `lacks_certificate` says whether mutual TLS would refuse.
+    """Serve HTTP within the block.
 
-    `closing` is set at shutdown, to end the streams. Other calls get time to finish.
+    In `request.state`, `lacks_certificate` says that a required client certificate is missing, and
+    `closing` is an event that is set at shutdown to end streams. Other calls get time to finish.
     """
     closing = asyncio.Event()
 
@@ -66,7 +67,7 @@ async def serving_http(
             super().send_400_response(msg)
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-            """ASGI does not say whether the handshake verified a client's certificate."""
+            """Note whether a required client certificate is missing, which ASGI does not expose."""
             super().connection_made(transport)
             demanded = bool(tls and tls().client_authorities)
             self.app_state = {

@@ -25,16 +25,17 @@ _LAST_WORD_SECONDS = 1
 
 
 def event(data: str, *, name: str = "", cursor: str = "") -> bytes:
-    """`data` is one line, as JSON is."""
+    """Encode one event. `data` must be a single line, such as compact JSON."""
     fields = {"event": name, "id": cursor, "data": data}
     return "".join([*(f"{key}: {it}\n" for key, it in fields.items() if it), "\n"]).encode()
 
 
 class EventStream(Response):
-    """A failure before the first event is an ordinary refusal, and after it a `problem` event.
+    """A Server-Sent Events response.
 
-    With no event at all the answer is 204, which tells a browser not to come back.
-    `credential` ends the stream by raising.
+    A failure before the first event is an ordinary HTTP error, and a later one is a `problem`
+    event. A stream with no events answers 204, which tells a browser not to reconnect. `credential`
+    runs alongside, and ends the stream by raising.
     """
 
     def __init__(
@@ -66,7 +67,7 @@ class EventStream(Response):
                 await send({"type": "http.response.body", "body": last})
 
     async def _pass_on(self, send: Send) -> None:
-        """`send` waits for a slow reader, so nothing piles up here."""
+        """Send the events. `send` blocks on a slow reader, so nothing is buffered here."""
         async with aclosing(self._events) as events:
             async for chunk in events:
                 if not self._begun:

@@ -1,4 +1,4 @@
-"""A service's webhook. The body is the message, whatever its type, since senders choose that."""
+"""A service's webhook. The raw body is the message, whatever content type the sender gives."""
 
 import asyncio
 import uuid
@@ -37,7 +37,7 @@ class Webhook:
     async def _respond(
         self, read: Callable[[Request], Awaitable[GetReply]], request: Request
     ) -> Response:
-        """The body is read only once the secret is known to be right."""
+        """Handle a webhook request. The secret is verified before the body is read."""
         service_id = request.path_params["service_id"]
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         secret = secret.strip() if scheme.lower() == "bearer" else ""
@@ -47,7 +47,8 @@ class Webhook:
             try:
                 await asyncio.to_thread(admit)
             except errors.Unauthenticated:
-                # Counted afterwards, or behind a proxy a stranger's failures would shut all out.
+                # Throttle only failed attempts, or behind a proxy a stranger could lock everyone
+                # out.
                 with self._rate_limiter.signing_in(peer):
                     raise
             self._rate_limiter.call(service_id)

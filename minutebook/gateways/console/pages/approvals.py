@@ -1,4 +1,4 @@
-"""What agents are waiting to be told."""
+"""The approvals inbox: agents' open requests, and the form that answers them."""
 
 from starlette.responses import Response
 
@@ -12,7 +12,7 @@ async def inbox(ctx: RequestContext) -> Response:
 
 
 async def answer(ctx: RequestContext) -> Response:
-    """The digest binds the verdict to what the page showed."""
+    """Submit a verdict. The form's digest binds it to the request that the page showed."""
     form = ctx.form
     verdict, _, mode = form.get("verdict", "").partition(" ")
     receipt = await ctx.call(

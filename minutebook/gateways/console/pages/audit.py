@@ -1,4 +1,4 @@
-"""Checkpoints, verification, holds, erasures and the read models' lag."""
+"""The audit page: checkpoints, verification, holds, erasures and the read models' lag."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _ERASURES_SHOWN = 20
 
 
 async def show(ctx: RequestContext, verdict: dict[str, Any] | None = None) -> Response:
-    """One part's trouble is shown in its place, since this is where people look for trouble."""
+    """Show the audit page. A section that fails shows its error, and the others still load."""
     troubles: dict[str, errors.MinutebookError] = {}
 
     async def part(name: str, method: Method[Any, Any], **asked: Any) -> Any:
@@ -28,7 +28,7 @@ async def show(ctx: RequestContext, verdict: dict[str, Any] | None = None) -> Re
 
     paging = {"page_size": _ERASURES_SHOWN, "page_token": ctx.query.get("page")}
     info = await ctx.call(GET_SERVER_INFO)
-    # Waiting for a read model that is stuck would hold back the very page that says so.
+    # Do not wait for a lagging read model: this is the page that reports the lag.
     token = {"token": ""} if any(it.position < info.position for it in info.projections) else {}
     owner = EVERY_OWNER if ctx.oversees else None
     return await ctx.page(
@@ -49,7 +49,7 @@ async def sign(ctx: RequestContext) -> Response:
 
 
 async def verify(ctx: RequestContext) -> Response:
-    """The whole log, or only that the latest checkpoint continues one that was kept."""
+    """Verify the whole log, or only that the latest checkpoint extends a pasted one."""
     kept = ctx.form.get("checkpoint", "").strip()
     notes = [kept + "\n"] if kept else []
     verdict: dict[str, Any]

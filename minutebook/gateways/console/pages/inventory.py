@@ -1,4 +1,4 @@
-"""The inventory, and search."""
+"""The session list and search pages."""
 
 from typing import get_args
 
@@ -30,7 +30,7 @@ async def sessions(ctx: RequestContext) -> Response:
         owner=ctx.owner,
         page_token=ctx.query.get("page"),
     )
-    # Later pages are of the instants that this one read the typed times as.
+    # Pin relative times such as "2h ago", so that later pages use the same instants.
     times = {name: it.isoformat() for name, it in filters.items() if hasattr(it, "isoformat")}
     return await ctx.page(
         "sessions",
@@ -44,7 +44,7 @@ async def sessions(ctx: RequestContext) -> Response:
 
 
 async def _search(ctx: RequestContext) -> Response:
-    """An index is one owner's, so among everyone's sessions it searches the visitor's own."""
+    """Show search results. Indexes are per owner, so "everyone" searches only the user's own."""
     page = await ctx.call(
         SEARCH,
         text=ctx.query["q"],

@@ -1,4 +1,4 @@
-"""Proposals under review, and the memory that came of them."""
+"""The pages for reviewing proposals, and for the memory that approved ones produce."""
 
 from typing import get_args
 

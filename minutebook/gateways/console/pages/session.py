@@ -1,4 +1,4 @@
-"""A session at any of its versions, and what can be done from there."""
+"""The session page at any version, and its actions: compare, fork, prompt, steer and cancel."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -33,7 +33,7 @@ _ID_LENGTH = 36
 
 
 async def show(ctx: RequestContext) -> Response:
-    """Without `v` it is the present, and follows it. Any other name of a moment finds its `v`."""
+    """Show a session at version `v`, or live without it. A time or position redirects to `v`."""
     given, _, suffix = ctx.path["id"].partition("@")
     now, typed_time = await _found(ctx, given), ctx.query.get("at_time")
     of = {"session_id": now.id}
@@ -70,7 +70,7 @@ async def show(ctx: RequestContext) -> Response:
 
 
 async def compare(ctx: RequestContext) -> Response:
-    """By default an earlier version with the present, or a fork's parent with the fork."""
+    """Compare two sessions or versions: by default `v` with now, or a fork with its parent."""
     left = await _found(ctx, ctx.path["id"])
     version = ctx.version("v" if "v" in ctx.query else "at_version")
     other_version, other = ctx.version("other_v"), ctx.query.get("other")
@@ -89,7 +89,7 @@ async def compare(ctx: RequestContext) -> Response:
 
 
 async def blob(ctx: RequestContext) -> Response:
-    """A picture as a picture, and anything else as text or as a download. Never as a page."""
+    """Serve a blob as an image, as plain text or as a download, but never as HTML."""
     body = validated(Blob, sha256=ctx.path["sha256"], size=ctx.path["size"])
 
     async def chunk(number: int) -> bytes:
@@ -114,7 +114,7 @@ async def fork(ctx: RequestContext) -> Response:
 
 
 async def say(ctx: RequestContext) -> Response:
-    """A steer for the run that the page showed, and otherwise a prompt."""
+    """Send text: as a steer if the page showed an active run, and otherwise as a prompt."""
     form = ctx.form
     said = {"session_id": ctx.path["id"], "text": form.get("text")}
     if "run_id" in form:
@@ -131,7 +131,7 @@ async def cancel(ctx: RequestContext) -> Response:
 
 
 async def _version_asked(ctx: RequestContext, row: SessionRow) -> int | None:
-    """Takes the moment out of the query, so that no link on the page carries it on."""
+    """Resolve the `at_*` parameters to a version, and drop them so that links do not keep them."""
     asked = ctx.filters(GET_SESSION, "at_time", "at_position")
     if (version := ctx.version("at_version")) is not None:
         asked["at_version"] = version
@@ -147,7 +147,7 @@ async def _version_asked(ctx: RequestContext, row: SessionRow) -> int | None:
 
 
 async def _found(ctx: RequestContext, given: str) -> SessionRow:
-    """By its id, or by the beginning of it that pages and the command line show."""
+    """Find a session by its id, or by an id prefix such as pages and the CLI show."""
     if len(given := given.strip().lower()) >= _ID_LENGTH:
         return (await ctx.call(GET_SESSION, session_id=given)).session
     asked = {"id_prefix": given or "?", "archived": "include", "owner": "*" * ctx.oversees}
@@ -158,7 +158,7 @@ async def _found(ctx: RequestContext, given: str) -> SessionRow:
 
 
 async def _messages(ctx: RequestContext, row: SessionRow, view: str) -> dict[str, Any]:
-    """The newest ones. Asking for earlier ones doubles how many, and then turns the page."""
+    """Load the newest messages. The "earlier" link doubles their number, then starts paging."""
     last = min(ctx.number("last") or _SHOWN_MESSAGES, _MOST_MESSAGES)
     page = await ctx.call(
         GET_TRANSCRIPT,
@@ -186,7 +186,7 @@ async def _messages(ctx: RequestContext, row: SessionRow, view: str) -> dict[str
 
 
 async def _failure(ctx: RequestContext, row: SessionRow) -> str:
-    """What the run said as it ended, which is at most a few events back."""
+    """Return the failed run's error text, looking only at the latest events."""
     recent = {"after_version": max(row.version - limits.DEFAULT_PAGE_SIZE, 0)}
     page = await ctx.call(LIST_EVENTS, session_id=row.id, types=[RunEnded.type], **recent)
     ends = [it.content or {} for it in page.events if it.version <= row.version]
@@ -194,7 +194,7 @@ async def _failure(ctx: RequestContext, row: SessionRow) -> str:
 
 
 async def _briefing(ctx: RequestContext, row: SessionRow) -> list[str]:
-    """What the agent was told beside the messages, if it had been by that version."""
+    """Return the session's briefing, if the agent had received it by `row.version`."""
     asked = {"session_id": row.id, "types": ["session.briefed"], "page_size": 1}
     told = (await ctx.call(LIST_EVENTS, **asked)).events
     if not told or told[0].version > row.version:
@@ -203,7 +203,7 @@ async def _briefing(ctx: RequestContext, row: SessionRow) -> list[str]:
 
 
 async def _children(ctx: RequestContext, row: SessionRow) -> list[SessionRow]:
-    """It waits for no read model: a session must open while the inventory is behind."""
+    """List child sessions without waiting for the read model, so the page opens while it lags."""
     with suppress(errors.PermissionDenied, errors.ProjectionBehind, errors.StreamParked):
         page = await ctx.call(
             LIST_SESSIONS,
@@ -219,5 +219,5 @@ async def _children(ctx: RequestContext, row: SessionRow) -> list[SessionRow]:
 
 
 def _had_begun(child: SessionRow, row: SessionRow, now: SessionRow) -> bool:
-    """Forks and replays stay in sight while one steps back, since they are what to compare with."""
+    """Whether to list a child. Later forks and replays stay listed, to be compared with."""
     return child.kind != "subagent" or row is now or child.created_at <= row.updated_at

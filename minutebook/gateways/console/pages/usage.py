@@ -1,4 +1,4 @@
-"""Tokens and cost, over time and by what spent them."""
+"""The usage page: tokens and cost over time, and by model, project, harness, tool and owner."""
 
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
