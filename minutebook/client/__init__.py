@@ -1,1 +1,1 @@
-"""The Python SDK."""
+"""The Python SDK: the clients, the Kafka consumer, and adapters for agent frameworks."""

@@ -1,4 +1,4 @@
-"""The client. `blocking.Client` runs these same methods on a loop of its own."""
+"""`AsyncClient`. `blocking.Client` runs the same methods on a background event loop."""
 
 import os
 from collections import defaultdict
@@ -43,13 +43,15 @@ _LATEST = "latest"
 
 
 class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls, ProjectionCalls):
-    """Uses the named server, else the home's running server, else the home itself, in process.
+    """The asynchronous client. A call that fails raises a `MinutebookError`.
 
-    A query sees this client's own writes; until it has made one, or always with `latest`, it sees
-    everything committed so far. A call whose outcome is unknown is repeated, with the same
-    idempotency key, for `timeout_seconds`. A call that fails raises a `MinutebookError`.
-    `server`, `token` and `home` default to the settings of those names. A token that is not the
-    home's needs a server, named or running.
+    It connects to `server` if that is set, else to the server that is running for `home`, else it
+    opens the home in this process. `server`, `token` and `home` default to the settings of those
+    names. Any token but the home's own needs a server to check it.
+
+    A query sees this client's own writes. Before the first write, or always with `latest`, it sees
+    everything committed so far. A call whose outcome is unknown is retried with the same
+    idempotency key for up to `timeout_seconds`.
     """
 
     def __init__(
@@ -67,13 +69,13 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         self._latest = latest
         self._token = _LATEST
         self._epoch = ""
-        """The log's, when an append or `get_session` last told it."""
+        """The log's epoch, as last reported by an append or by `get_session`."""
         self._unchecked = ""
-        """The last token of an earlier epoch, until a query has found whether its write is kept."""
+        """The last write token of an earlier epoch, until a query checks that it survived."""
 
     @classmethod
     def over(cls, transport: Transport, home: str | os.PathLike[str]) -> Self:
-        """For a part of a server's own process, which needs no socket to reach it."""
+        """A client over the given transport, for code that runs inside the server's process."""
         client = cls(home=home)
         client._connection.use(transport)
         return client
@@ -133,7 +135,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
     def stream_output(
         self, session_id: str, *, message_id: str | None = None, model: str | None = None
     ) -> AsyncOutput:
-        """A block in which to `write` an assistant message piece by piece."""
+        """A context manager in which to `write` an assistant message piece by piece."""
         return AsyncOutput(lambda entries: self.append(session_id, entries), message_id, model)
 
     async def begin_run(
@@ -145,7 +147,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         reasoning_effort: str | None = None,
         **options: Unpack[o.Checked],
     ) -> m.Receipt:
-        """The receipt's `run_id` names the run."""
+        """Record the start of a run. The receipt has its `run_id`."""
         start = {"provider": provider, "model": model, "reasoning_effort": reasoning_effort}
         return await self.append(session_id, {"type": "run_start", **start}, **options)
 
@@ -159,7 +161,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         error: str = "",
         **options: Unpack[o.Checked],
     ) -> m.Receipt:
-        """Also closes whatever is still being streamed."""
+        """Record the end of a run, and close any message that is still being streamed."""
         end = {"outcome": outcome, "run_id": run_id, "stop_reason": stop_reason, "error": error}
         return await self.append(session_id, {"type": "run_end", **end}, **options)
 
@@ -168,7 +170,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
     async def get_session(
         self, session_id: str | None = None, *, key: str | None = None, **when: Unpack[o.AsOf]
     ) -> m.SessionRow:
-        """By id or by key, now or as of a version, a position or a recorded time."""
+        """Get a session by id or key: now, or as of a version, a position or a recorded time."""
         found = await self._query(GET_SESSION, session_id=session_id, key=key, **when)
         self._epoch = found.epoch or self._epoch
         return found.session
@@ -176,7 +178,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
     async def transcript_page(
         self, session_id: str, *, blobs: bool = True, **query: Unpack[o.TranscriptPaging]
     ) -> m.TranscriptPage:
-        """One page. Without `blobs`, large bodies stay references, for `read_blob`."""
+        """One page of messages. Without `blobs`, large bodies stay references for `read_blob`."""
         page = await self._query(GET_TRANSCRIPT, session_id=session_id, **query)
         if not blobs:
             return page
@@ -187,7 +189,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
     def transcript(
         self, session_id: str, *, last: int | None = None, **query: Unpack[o.Viewing]
     ) -> Items[m.Message]:
-        """A view's messages, oldest first: all of them, or at most the `last` so many."""
+        """A view's messages, oldest first: all of them, or only the `last` N."""
 
         async def pages() -> AsyncGenerator[list[m.Message], None]:
             async for messages in self._transcript(session_id, last, query):
@@ -199,11 +201,11 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         return Items(pages())
 
     async def usage_page(self, **query: Unpack[o.UsagePaging]) -> UsagePage:
-        """One page of usage, grouped `by` some dimensions, with the total of every page."""
+        """One page of usage, grouped `by` some dimensions, with the total across all pages."""
         return await self._query(GET_USAGE, **_with_days_as_text(query))
 
     def usage(self, **query: Unpack[o.UsageQuery]) -> Items[UsageRow]:
-        """Every group, or without `by` the total alone. What was never reported is None."""
+        """Usage for each group, or without `by` only the total. Unreported counts are None."""
         return self._every_page(
             lambda page: page.rows if query.get("by") else [page.total],
             GET_USAGE,
@@ -238,8 +240,11 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         from_now: bool = False,
         owner: str | None = None,
     ) -> Items[Frame]:
-        """One session, or all of the caller's: a replay from the cursor `after`, one frame with
-        no event, then live events. Reconnects by itself, and ends if its one session is deleted.
+        """Watch one session, or all of the caller's.
+
+        It replays from the cursor `after`, yields one frame with no event to mark the switch to
+        live, and then yields live events. It reconnects by itself. A watch of one session ends if
+        that session is deleted.
         """
         watched = {"session_id": session_id, "run_id": run_id, "after": after, "from_now": from_now}
         return Items(self._connection.watch(o.request(WatchEvents, owner=owner, **watched)))
@@ -267,7 +272,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         return Items(pages())
 
     def read_blob(self, session_id: str, blob: Blob) -> Items[bytes]:
-        """A blob of the session or of what it inherits, chunk by chunk."""
+        """Read a blob of the session, or one that it inherited as a fork, chunk by chunk."""
 
         async def pages() -> AsyncGenerator[list[bytes], None]:
             for number in range(blob.chunk_count):
@@ -287,7 +292,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
             try:
                 answer = await self._call(method, token=token, **fields)
             except TokenExpired:
-                # The writes that it stood for are gone. That is said once, not by every query.
+                # The token's writes were lost. Drop the token, so only this query reports it.
                 if token == self._unchecked:
                     self._unchecked = ""
                 elif token == self._token:
@@ -301,13 +306,13 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
                 self._unchecked = ""
 
     def _saw(self, token: str) -> None:
-        """Keep the furthest token: receipts of concurrent calls arrive in any order."""
+        """Keeps the newest write token. Receipts of concurrent calls arrive in any order."""
         (epoch, _, position), (kept_epoch, _, kept) = (
             token.partition("."),
             self._token.partition("."),
         )
         if epoch != kept_epoch and self._token != _LATEST:
-            # A write after a failover must not hide that an earlier one was lost in it.
+            # Keep the old token to check later: the failover may have lost its write.
             self._unchecked = self._unchecked or self._token
         if epoch != kept_epoch or int(position) > int(kept):
             self._token = token
@@ -330,7 +335,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
             if last is None:
                 yield page.messages
             elif len(tail) + len(page.messages) > last:
-                break  # The context view will not part a tool call from its result.
+                break  # The page overshot, to keep a tool call with its result.
             else:
                 tail = page.messages + tail
         yield _from_whole_exchange(tail) if query.get("view") == "context" else tail
@@ -366,7 +371,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         return [await whole(it) if _has_blobs(it) else it for it in messages]
 
     async def original_bytes(self, session_id: str, original: Original) -> bytes:
-        """What was given as an entry's `original`, with the pieces that are in blobs put back."""
+        """The bytes of an entry's `original`, with the pieces that are in blobs put back."""
         pieces: list[bytes] = []
         for piece in large_bodies.pieces(original):
             if isinstance(piece, Blob):
@@ -377,7 +382,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
 
 
 def _check_size(command: Append) -> None:
-    """The same refusal in process as over gRPC, measured only where it might apply."""
+    """Enforces gRPC's request limit in process too. Encodes only a request that may exceed it."""
     if sum(map(large_bodies.generous_size, command.entries)) > limits.REQUEST_BYTES.value:
         from minutebook.wire.protobuf import encode_request
 
@@ -385,7 +390,7 @@ def _check_size(command: Append) -> None:
 
 
 def _from_whole_exchange(messages: list[m.Message]) -> list[m.Message]:
-    """Drops the end of an exchange that was too large for a page and so lost its beginning."""
+    """Drops everything up to the last tool result whose call was cut off by the page's start."""
     start, called_at = 0, {}
     for index, message in enumerate(messages):
         for part in message.parts:

@@ -47,7 +47,7 @@ def iterating(
 
 
 class _Selector(selectors.DefaultSelector):
-    """A fork happens only while the loop waits here, when its thread holds no lock."""
+    """Allows a fork only while the loop is idle in `select`, when its thread holds no lock."""
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         process_forks.leave(threading.get_ident())
@@ -58,14 +58,14 @@ class _Selector(selectors.DefaultSelector):
 
 
 class _Loop(asyncio.SelectorEventLoop):
-    """A fork waits for what it runs in other threads too."""
+    """Makes a fork also wait for the work that this loop runs in executor threads."""
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
         return super().run_in_executor(executor, process_forks.no_fork()(func), *args)
 
 
 class _Running:
-    """A client's loop, in a thread of its own until `closing` is set."""
+    """Runs a client's event loop in a background thread until `closing` is set."""
 
     def __init__(self, client: AsyncClient) -> None:
         self.loop = _Loop(_Selector())
@@ -88,13 +88,13 @@ class BackgroundLoop:
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
         self._closed = False
-        # Work handed to a loop that has just stopped would be waited for forever.
+        # Orders submissions against `close`: work sent to a stopped loop would never finish.
         self._submitting = threading.Lock()
         self._running: _Running | None = _Running(self._client)
         process_forks.in_child(self._leave_to_parent)
 
     def close(self) -> None:
-        """Calls that other threads still have under way fail with `misconfigured`."""
+        """Stops the loop. Calls in progress on other threads fail with `misconfigured`."""
         with self._submitting:
             if (running := self._running) and not self._closed:
                 running.loop.call_soon_threadsafe(running.closing.set)
@@ -103,7 +103,7 @@ class BackgroundLoop:
             running.thread.join()
 
     def _leave_to_parent(self) -> None:
-        """A child starts a loop of its own, if it ever makes a call."""
+        """In a forked child, drops the parent's loop. The child's first call starts a new one."""
         process_forks.abandon(self._running)
         self._running, self._submitting = None, threading.Lock()
 

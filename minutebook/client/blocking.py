@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Output:
-    """`AsyncOutput`, blocking."""
+    """The blocking form of `AsyncOutput`."""
 
     def __init__(self, client: "Client", output: AsyncOutput) -> None:
         self.message_id = output.message_id
@@ -27,7 +27,7 @@ class Output:
 
 
 class Client(BlockingMethods):
-    """Has the arguments and the methods of `AsyncClient`."""
+    """The blocking client, with the same arguments and methods as `AsyncClient`."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Client(BlockingMethods):
     def stream_output(
         self, session_id: str, *, message_id: str | None = None, model: str | None = None
     ) -> Iterator[Output]:
-        """A block in which to `write` an assistant message piece by piece."""
+        """A context manager in which to `write` an assistant message piece by piece."""
         output = self._client.stream_output(session_id, message_id=message_id, model=model)
         writer, failure = Output(self, output), None
         try:

@@ -1,4 +1,4 @@
-"""Reads the topic as a member of a consumer group. `docs/developers/stream.md` is the contract."""
+"""The Kafka consumer for Minutebook's event topic. `docs/developers/stream.md` is the contract."""
 
 import logging
 import threading
@@ -34,7 +34,7 @@ class Received(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """A record: the bookmark after it, and its event unless there is nothing to yield."""
+    """The result of one Kafka record: the bookmark after it, and its event if one is due."""
 
     partition: int
     bookmark: Bookmark
@@ -44,12 +44,12 @@ class _Step(NamedTuple):
 class Consumer:
     """Yields each event once to its group, in order within a stream. Use it from one thread.
 
-    An event is finished when the caller asks for the next or calls `commit`, and only what is
-    finished is committed. A member that dies leaves at most one batch to be yielded again.
+    An event is finished when the caller asks for the next or calls `commit`, and only finished
+    events are committed. If a member dies, at most one batch is yielded again.
 
-    A new group starts `after` a position, or "now". With `continue_from`, it skips what it has
-    read in that other topic. `accept` names the errors to log and go past instead of raising.
-    With a `client`, events come with their content.
+    A new group starts `after` a position, or "now". With `continue_from`, it skips the events that
+    it has already read in that other topic. `accept` lists error codes to log and skip instead of
+    raising. With a `client`, events come with their content.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class Consumer:
             raise errors.InvalidArgument(f"accept: give a list of some of {_ACCEPTABLE}.")
         settings = settings or KafkaSettings.load()
         self.ignored = 0
-        """Records that no relay wrote, or that were damaged. A damaged event leaves a gap."""
+        """How many foreign or damaged records were skipped. A damaged event leaves a gap."""
         self._topic = topic or settings.kafka_topic
         self._after = after
         self._continue_from = continue_from
@@ -90,7 +90,7 @@ class Consumer:
                 **settings.kafka_options(),
                 group_id=group,
                 enable_auto_commit=False,
-                auto_offset_reset="earliest",  # Not silent: the next record shows the gap.
+                auto_offset_reset="earliest",  # The next record still reveals any gap.
                 metrics_enabled=False,
                 allow_auto_create_topics=False,
                 max_poll_records=limits.CONSUME_RECORDS.value,
@@ -107,7 +107,7 @@ class Consumer:
 
     @property
     def position(self) -> int:
-        """This member's partitions have no unfinished event up to this position of the log."""
+        """The log position up to which every event in this member's partitions is finished."""
         in_use = max((mark.partitions for mark in self._finished.values()), default=0)
         marks = [mark for n, mark in self._finished.items() if n < in_use or not in_use]
         return min((mark.position or 0 for mark in marks), default=0)
@@ -115,7 +115,11 @@ class Consumer:
     def events(
         self, *, until_caught_up: bool = False, idle_seconds: float | None = None
     ) -> Iterator[Received]:
-        """Goes on until `stop`, or the topic's present end, or so long without an event."""
+        """Yields events until `stop`, or until one of the optional conditions is met.
+
+        `until_caught_up` ends at the topic's current end; `idle_seconds`, after that long without
+        an event.
+        """
         for steps, opened in self._read(until_caught_up, idle_seconds):
             for partition, bookmark, event in steps:
                 if self._stopping.is_set():
@@ -141,7 +145,7 @@ class Consumer:
         self._save()
 
     def stop(self) -> None:
-        """End the iteration after what is in hand. Any thread or a signal handler may call it."""
+        """End iteration after the current event or batch. Safe in any thread or signal handler."""
         self._stopping.set()
 
     def close(self) -> None:
@@ -167,7 +171,7 @@ class Consumer:
         ends = self._ends()
         busy_at = heard_at = time.monotonic()
         while True:
-            # Partitions change hands only in a poll, so their next owner always finds this commit.
+            # Commit before polling: rebalances happen only in a poll, so the next owner sees it.
             self._save()
             if self._stopping.is_set():
                 return
@@ -183,7 +187,7 @@ class Consumer:
                 busy_at = now
             idle = idle_seconds is not None and now - busy_at >= idle_seconds
             if idle or now - heard_at > limits.CONSUME_SECONDS.value:
-                # A poll cannot tell a quiet topic from a broker that is gone, and this can.
+                # A poll cannot tell a quiet topic from a dead broker; asking for offsets can.
                 latest, heard_at = self._ends(), now
                 ends = ends if until_caught_up else latest
             if records is not None and (until_caught_up or idle) and self._has_reached(ends):
@@ -191,7 +195,7 @@ class Consumer:
                 return
 
     def _poll(self) -> list[Any] | None:
-        """None until this member knows its partitions, and stands at their bookmarks."""
+        """Fetches records, or returns None while partitions are being assigned and positioned."""
         with _translating():
             fetched = poll(self._kafka, _POLL_MS)
             if not self._membership.settled:
@@ -225,7 +229,7 @@ class Consumer:
         return Bookmark.parse(saved.offset, saved.metadata) if saved else None
 
     def _steps(self, records: list[Any]) -> tuple[list[_Step], errors.MinutebookError | None]:
-        """As far as the first record that cannot be passed, and then why not."""
+        """Processes records up to the first that fails. Returns the steps, and that failure."""
         marks, steps = dict(self._finished), []
         for record in records:
             try:
@@ -264,7 +268,7 @@ class Consumer:
             }
             self._refuse(errors.EpochChanged(**where, **turn))
             mark = mark._replace(former_epoch=mark.epoch, turned_micros=it.recorded_micros)
-            done = min(done, it.follows)  # The new history uses the lost one's positions again.
+            done = min(done, it.follows)  # The new epoch reuses the lost positions.
         if it.follows > done:
             self._refuse(errors.StreamGap(**where, position=done))
         position = max(done, it.position)
@@ -279,7 +283,7 @@ class Consumer:
                 fetching = self._kafka.position(TopicPartition(self._topic, partition), _POLL_MS)
             if self._stopping.is_set() or (fetching or 0) < end:
                 return False
-            # The partition was emptied, so no record is left to say whether events went with it.
+            # The partition was emptied, so no record is left to show whether events were lost.
             where: dict[str, Any] = {"topic": self._topic, "partition": partition}
             self._refuse(errors.StreamGap(**where, position=mark.position or 0))
         return True
@@ -316,14 +320,14 @@ class Consumer:
                 if offsets:
                     self._kafka.commit(offsets, timeout_ms=self._wait_ms)
             except (CommitFailedError, RebalanceInProgressError):
-                # The group has gone on without this member, from its last commit.
+                # The group rebalanced without this member, and resumes from its last commit.
                 _logger.warning("batch_will_repeat", extra={"topic": self._topic})
                 self._membership.moved.set()
         self._committed = dict(self._finished)
 
 
 class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Only takes note: it is called on Kafka's own thread, where a request would deadlock."""
+    """Only sets flags: it is called on Kafka's own thread, where a request would deadlock."""
 
     def __init__(self) -> None:
         self.settled = False

@@ -1,4 +1,4 @@
-"""From what a person or a model calls a session to its id."""
+"""Resolves a session reference, as a person or a model would type it, to the session's id."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _ID_LENGTH = 36
 
 
 def session_id(book: Client, given: str) -> str:
-    """An id, the beginning of one, or a key with a colon in it, such as `langgraph:ada`."""
+    """Accepts a full id, an id prefix, or a key with a colon in it, such as `langgraph:ada`."""
     if ":" in given:
         return book.get_session(key=given.strip()).id
     if len(prefix := given.strip().lower()) >= _ID_LENGTH:

@@ -1,6 +1,6 @@
 """A `Session` for the OpenAI Agents SDK. Each item is one message, with its JSON as the original.
 
-The items are the session's active branch, so a pop or a clear is a rewind and loses nothing.
+The items are the session's active branch, so a pop or a clear is a rewind and deletes nothing.
 """
 
 import json
@@ -42,7 +42,7 @@ class MinutebookSession:
         project: str | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> None:
-        """The SDK does not tell a session its `model`, which usage is reported under."""
+        """Usage is reported under `model`, since the SDK does not tell a session the model."""
         with extra("openai-agents"):
             from agents import SessionSettings
 
@@ -84,7 +84,8 @@ class MinutebookSession:
     ) -> None:
         requests = self._uncounted(wrapper)
         messages = [self._message(json.dumps(item)) for item in items]
-        # Compaction clears a session and adds much of it again. A copy is redacted with the first.
+        # Compaction clears a session and adds much of it again. Mark those copies as inherited, so
+        # that each is redacted with the message that it copies.
         cleared, self._cleared = self._cleared if len(items) > 1 else set(), set()
         entries: list[Entry] = (
             [it.changed({"inherited": _words(it.parts) in cleared}) for it in messages]
@@ -145,7 +146,7 @@ class MinutebookSession:
         """For code written for `SQLiteSession`. There is nothing to release."""
 
     def _uncounted(self, wrapper: "RunContextWrapper[Any] | None") -> "Sequence[RequestUsage]":
-        """What a run had used before this session first saw it is another's to record."""
+        """The run's unrecorded requests, except those made before this session saw the run."""
         if wrapper is None:
             return ()
         requests = wrapper.usage.request_usage_entries
@@ -169,7 +170,7 @@ def _mapped(item: Json) -> Json:
     names = ("arguments", "action", "operation", "queries", "code")
     arguments = next((item[name] for name in names if name in item), None)
     parts = [f.call_part(call_id, item.get("name") or kind.removesuffix("_call"), arguments)]
-    # The provider ran it, and the item holds its result too.
+    # A tool that the provider ran has its result in the same item.
     if output := item.get("error") or item.get("output") or item.get("results"):
         said = [f.text_part(f.json_text(output))]
         parts += f.result_parts(call_id, said, failed=bool(item.get("error")))
@@ -187,7 +188,7 @@ def _exchange(item: Any) -> redacted_messages.Exchange:
 
 
 def _without_lone_reasoning(stored: list[Any], kept: list[Any]) -> list[Any]:
-    """The API refuses a reasoning item that has lost the item after it."""
+    """Drops each reasoning item whose next item was dropped, since the API would reject it."""
     if len(kept) == len(stored):
         return kept
     left = {id(item) for item in kept}

@@ -17,7 +17,7 @@ _CHUNK_CHARS = 16_000
 
 
 class AsyncOutput:
-    """Pieces are stored together, at most 100 ms after they are written.
+    """Streams one assistant message. Pieces are batched, and sent within 100 ms.
 
     Leaving the block closes the message with `stop_reason`, or as `interrupted` on an exception.
     """
@@ -37,13 +37,13 @@ class AsyncOutput:
         process_forks.in_child(self._begin)
 
     def _begin(self) -> None:
-        """Again in a forked child, since the pieces that wait are the parent's to send."""
+        """Also runs in a forked child, since the parent will send the pieces that are queued."""
         self._pieces: list[tuple[bool, str]] = []
         self._sending: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
 
     async def write(self, text: str, *, reasoning: bool = False) -> None:
-        """Raises the failure of an earlier piece, if there was one."""
+        """Queues a piece of text. Raises if sending an earlier piece failed."""
         size = self._written_bytes + len(text.encode(errors="surrogatepass"))
         limits.OUTPUT_BYTES.check(size)
         self._written_bytes = size

@@ -1,4 +1,4 @@
-"""Batches on disk until the server has them. Processes with one credential share the work."""
+"""A SQLite queue of batches for the server. Any process with the same credential delivers them."""
 
 import fcntl
 import hashlib
@@ -40,28 +40,28 @@ Refusals = dict[str, errors.MinutebookError]
 
 
 class Spool:
-    """Its content is not sealed, so what has been delivered is overwritten."""
+    """The file is not encrypted, so delivered batches are overwritten (`secure_delete`)."""
 
     def __init__(self, settings: ClientSettings, name: str) -> None:
-        """A batch goes only to the server it was meant for, under the credential it had then."""
+        """A batch is only sent to the server, and with the credential, that it was spooled for."""
         settings.home.mkdir(0o700, parents=True, exist_ok=True)
         self.path = settings.home / f"{name}.db"
         self.path.touch(0o600)
         self._route = settings.server, _sender(settings)
         self._using = threading.Lock()
         self._db: sqlite3.Connection | None = None
-        self.waiting()  # A spool that cannot be used is refused now.
+        self.waiting()  # Fail now if the file cannot be used.
         process_forks.before_fork(self.close)
 
     def close(self) -> None:
-        """A later use opens it again."""
+        """Closes the database. The next use reopens it."""
         with process_forks.no_fork(), self._using:
             if self._db:
                 self._db.close()
             self._db = None
 
     def put(self, batches: Iterable[tuple[str, str]]) -> None:
-        """Each is a session's name and a batch. Batches with one name keep their order."""
+        """Adds (session name, batch) pairs. Each session's batches keep their order."""
         rows = [(*self._route, session, batch) for session, batch in batches]
         with self._transaction() as db:
             db.executemany("INSERT INTO batches VALUES (NULL, ?, ?, ?, ?)", rows)
@@ -78,7 +78,7 @@ class Spool:
         self._row(_ADOPT, sender, server)
 
     def drop(self, servers: Sequence[str], is_unwanted: Callable[[str], bool]) -> None:
-        """Those batches for these servers, under whichever credential they were spooled."""
+        """Deletes the unwanted batches for these servers, whichever credential spooled them."""
         number = 0
         sql = "SELECT number, server, batch FROM batches WHERE number > ? ORDER BY 1 LIMIT 1"
         unwanted = []
@@ -90,9 +90,10 @@ class Spool:
             db.executemany("DELETE FROM batches WHERE number = ?", zip(unwanted))
 
     async def deliver(self, write: Callable[[str], Awaitable[None]]) -> Refusals | None:
-        """In order, or None if another process is at it. Raises if the server cannot take them.
+        """Sends the batches in order. Returns the refusals, or None if another process is sending.
 
-        The batches of a session that is refused wait, and keep no other session's waiting.
+        A refused session's batches stay in the spool and do not block other sessions. A failure
+        that is not about one session, such as an outage, is raised.
         """
         with process_forks.LockFile(self.path.with_suffix(".lock")) as lock:
             try:
@@ -142,6 +143,6 @@ class Spool:
 
 
 def _sender(settings: ClientSettings) -> str:
-    """A token file goes by its path, since a short-lived token in it is replaced often."""
+    """A hash of the credential. For a token file it hashes the path, since the token rotates."""
     credential = settings.token or (settings.token_file and settings.token_path()) or ""
     return hashlib.sha256(os.fsencode(credential)).hexdigest()

@@ -1,4 +1,4 @@
-"""The topic's records as typed events, and their content as a gateway opens it."""
+"""Turns Kafka records into typed events, and fetches their decrypted content from the server."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -17,7 +17,7 @@ from minutebook.wire.envelope import foreign_event_fields
 
 
 def event_of(record: Published) -> Event | None:
-    """None for a watermark. Raises `ValueError` for an envelope that no log wrote."""
+    """The record's event, or None for a watermark. Raises `ValueError` for a bad envelope."""
     if record.envelope is None:
         return None
     return Event(
@@ -33,7 +33,10 @@ def event_of(record: Published) -> Event | None:
 def contents(
     client: Client, events: Iterable[Event], refuse: Callable[[errors.MinutebookError], None]
 ) -> dict[bytes, Content]:
-    """By leaf hash, with one query a session. What is erased or someone else's is left out."""
+    """The events' content by leaf hash, with one query per session.
+
+    Content that is erased, or that the client may not read, is left out.
+    """
     sessions: defaultdict[str, list[Event]] = defaultdict(list)
     for event in events:
         if event.has_content:
@@ -79,5 +82,5 @@ def _facts(event_type: str, schema_version: int, body: Json) -> Facts:
     try:
         return read_facts(event_type, schema_version, body)
     except ValidationError:
-        # A newer release may add a value to an enumeration, which must not stop this one.
+        # A newer release may add an enumeration value, which must not stop this consumer.
         return UnknownFacts.model_validate(body)

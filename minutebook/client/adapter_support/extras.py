@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def extra(name: str) -> Iterator[None]:
-    """Around the imports that only the extra `name` makes possible."""
+    """Wraps a framework's imports, so that an `ImportError` names the extra to install."""
     try:
         yield
     except ImportError as error:

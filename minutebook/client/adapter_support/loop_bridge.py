@@ -1,6 +1,6 @@
-"""Runs an adapter's work on its client's loop, from any thread or any other loop.
+"""Runs an adapter's coroutines on its client's event loop, from any thread or any other loop.
 
-An adapter's state is touched only there, so it needs no lock between threads.
+An adapter's state is touched only on that loop, so it needs no lock between threads.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ class Bridge:
 
     @property
     def client(self) -> AnyClient:
-        """Adapters that are given none share one, since many are made for a single request."""
+        """The given client, or else a shared one, since adapters are often made per request."""
         if self._given:
             return self._given
         with process_forks.no_fork(), _making:
@@ -58,7 +58,7 @@ class Bridge:
         return asyncio.wrap_future(client.submit(work))
 
     async def write(self, work: Work[T]) -> T:
-        """A caller that is cancelled still waits for the end, so that its next call comes after."""
+        """Runs `work` to its end even if the caller is cancelled, so writes stay in order."""
         running = self.read(work)
         try:
             return await asyncio.shield(running)

@@ -1,7 +1,8 @@
-"""An adapter's copy of a session, folded from its events and kept up to date.
+"""Mirrors: an adapter's in-memory copies of sessions, folded from their events.
 
-The log is the only truth. A copy is checked against it before each read, and each write names
-the version that it was decided on, so any number of processes can share a session.
+The log is the source of truth. A mirror is checked against it before each read, and each write
+carries the mirror's version as its expected version, so any number of processes can share a
+session.
 """
 
 import asyncio
@@ -29,22 +30,25 @@ _BACKOFF_SECONDS = 0.005
 
 class Mirror(ABC):
     types: Sequence[str] = ()
-    """The only event types that it needs, if not all."""
+    """The event types that the mirror needs. Empty means all."""
 
     def __init__(self, session_id: str) -> None:
         self.session_id = session_id
         self.epoch = ""
-        """In a later one, the log may have other events at the versions that this holds."""
+        """The log's epoch when read. After a restore, the same versions may be other events."""
         self.version = 0
         self.size = 0
 
     @abstractmethod
     def take(self, event: EventRecord, original: bytes | None) -> None:
-        """`original` is None if the event has none, or has been redacted."""
+        """Applies one event. `original` is None if the event has none, or has been redacted."""
 
 
 class StateMirror(Mirror):
-    """For a framework that keeps its records as the originals of messages and of state."""
+    """A mirror for a framework that stores its records as `original`s of messages and state.
+
+    `tip` is the id of the last message on the active branch.
+    """
 
     def __init__(self, session_id: str) -> None:
         super().__init__(session_id)
@@ -52,7 +56,7 @@ class StateMirror(Mirror):
 
     @abstractmethod
     def message(self, message_id: str, original: bytes | None) -> None:
-        """`tip` is still the message before it."""
+        """Applies a message. During the call, `tip` is still the previous message."""
 
     @abstractmethod
     def state(self, namespace: str, original: bytes | None) -> None: ...
@@ -67,7 +71,7 @@ class StateMirror(Mirror):
             self.tip = event.facts["message_id"]
 
     def wrote(self, entry: Entry) -> None:
-        """As `take`, for an entry of its own, which need not be read back."""
+        """Applies an entry that this process just appended, to avoid reading it back."""
         original = entry.original.data if entry.original else b""
         self.size += len(original)
         if isinstance(entry, FrameworkState) and entry.shared_id is None:
@@ -84,7 +88,7 @@ S = TypeVar("S", bound=StateMirror)
 
 
 class Mirrors(Generic[M]):
-    """By session key. Hold a key's `turn` around any use of its mirror that spans an await."""
+    """An LRU cache of mirrors by session key. Hold `turn(key)` to use one across an await."""
 
     def __init__(self, kind: Callable[[str], M]) -> None:
         self._kind = kind
@@ -92,7 +96,7 @@ class Mirrors(Generic[M]):
         process_forks.in_child(self._begin)
 
     def _begin(self) -> None:
-        """Again in a forked child, where a turn would never end and a mirror may be torn."""
+        """Also runs in a forked child, where a lock may be stuck and a mirror half updated."""
         self._kept: OrderedDict[str, M] = OrderedDict()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -100,7 +104,7 @@ class Mirrors(Generic[M]):
         return self._turns.setdefault(key, asyncio.Lock())
 
     def cached(self, key: str) -> M | None:
-        """It may be behind the log."""
+        """The cached mirror, without checking the log. It may be stale."""
         if key in self._kept:
             self._kept.move_to_end(key)
         return self._kept.get(key)
@@ -109,18 +113,19 @@ class Mirrors(Generic[M]):
         self._kept.pop(key, None)
 
     async def read(self, book: AsyncClient, key: str) -> M | None:
-        """None if there is no such session, or if it is erased."""
+        """The session's up-to-date mirror, or None if the session is missing or erased."""
         with suppress(errors.SessionErased, errors.SessionNotFound):
             return await self.at(book, key, await book.get_session(key=key))
         self.forget(key)
         return None
 
     async def at(self, book: AsyncClient, key: str, row: SessionRow) -> M:
+        """The mirror at `row`'s version: the cached one caught up, or else a rebuilt one."""
         mirror = self._kept.pop(key, None)
         if row.erased:
             raise errors.SessionErased
         if not book._epoch or (mirror and mirror.version != row.version):
-            await book.get_session(row.id)  # The row may not have come with the epoch.
+            await book.get_session(row.id)  # Fetch the epoch, which a listed row lacks.
         same = mirror and (mirror.session_id, mirror.epoch) == (row.id, book._epoch)
         known = mirror and same and mirror.version <= row.version
         if not (mirror and known and await _catch_up(book, mirror, row.version)):
@@ -148,10 +153,10 @@ async def change(
 ) -> S:
     """Appends what `decide` returns, deciding again if another process wrote first.
 
-    The first try trusts the cache, since the server catches whatever that gets wrong. A refusal
-    or a no-op never reaches the server, so it counts only when decided on a fresh mirror.
-    Without `new`, a session that does not exist is `SessionNotFound`. With `whole`, entries
-    that do not fit one commit are refused.
+    The first attempt uses the cached mirror, since the server's version check catches a stale one.
+    If `decide` raises or returns nothing there is no such check, so it runs again on a fresh
+    mirror. Without `new`, a missing session raises `SessionNotFound`. With `whole`, entries that do
+    not fit one commit are refused instead of being split.
     """
 
     async def commit(mirror: S, entries: Sequence[Entry]) -> S:
@@ -184,7 +189,7 @@ async def change(
 
 
 async def _catch_up(book: AsyncClient, mirror: Mirror, version: int) -> bool:
-    """False if something that the mirror holds has been redacted since."""
+    """Applies events up to `version`. False if a redaction means that it must be rebuilt."""
     start, types = mirror.version, mirror.types and [*mirror.types, e.ContentRedacted.type]
     if start == version:
         return True

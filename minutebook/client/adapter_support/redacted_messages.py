@@ -1,4 +1,4 @@
-"""What a framework is given of a history from which messages have been redacted."""
+"""Keeps a history valid for a model provider after some of its messages have been redacted."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
@@ -9,9 +9,10 @@ Exchange = tuple[Collection[str], Collection[str]]
 
 
 def closed(items: Sequence[T | None], exchange: Callable[[T], Exchange]) -> list[T]:
-    """Without the gaps, which are None, and without the calls and results that they orphan.
+    """Drops the redacted items (None), and the tool calls and results that they leave unpaired.
 
-    A provider refuses a history with either. A call after the last gap is merely waiting.
+    Providers reject a history with an unpaired call or result. An unanswered call after the last
+    redacted item is kept, since it is only waiting for its result.
     """
     last_gap = max((index for index, item in enumerate(items) if item is None), default=None)
     present = {index: item for index, item in enumerate(items) if item is not None}

@@ -1,4 +1,4 @@
-"""Finding a framework's session by its key, and appending any amount to it."""
+"""Finds, lists and deletes a framework's sessions, and appends any number of entries to one."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from minutebook.domain.session.commands import CreateSession
 
 @dataclass(frozen=True)
 class Described:
-    """What the sessions that an adapter creates can be listed by."""
+    """The harness, project and labels that an adapter gives the sessions that it creates."""
 
     harness: str
     project: str | None
@@ -30,7 +30,7 @@ class Described:
 
 
 def message(fields: Mapping[str, Any], original: bytes, **more: Any) -> NewMessage:
-    """Parts past the limit are in the original alone."""
+    """Builds a message entry. Parts beyond the limit survive only in `original`."""
     parts = fields["parts"][: limits.MESSAGE_PARTS.value]
     return o.request(NewMessage, **{**fields, "parts": parts}, original={"data": original}, **more)
 
@@ -43,15 +43,19 @@ async def find(book: AsyncClient, key: str) -> SessionRow | None:
 
 
 async def every(book: AsyncClient, **filters: Unpack[o.Filters]) -> list[SessionRow]:
-    """As of one position, since a session that is written to would jump to a page already read."""
+    """Lists all the framework's sessions that match the filters.
+
+    Pages are read at one position, or a session written meanwhile would move to a page already
+    read.
+    """
     filters |= {"archived": "include"}
     page = await book.list_sessions(page_size=limits.PAGE_ROWS.value, **filters)
     rows = page.sessions
     if page.next_page_token:
         filters |= {"at_position": (await book.server_info()).position}
         rows = [row async for row in book.sessions(**filters)]
-    # A fork or a successor has its origin's labels, and is no session of the framework's.
-    # A deleted one is listed under a legal hold, and as a placeholder in the past.
+    # Forks and successors inherit their origin's labels, but are not the framework's sessions.
+    # Deleted sessions are still listed under a legal hold, and as placeholders at past positions.
     return [row for row in rows if row.relation in (None, "subagent") and not row.deleted]
 
 
@@ -63,7 +67,7 @@ async def delete(book: AsyncClient, key: str) -> None:
 async def append(
     book: AsyncClient, session_id: str, entries: Sequence[Entry], **options: Unpack[o.Checked]
 ) -> int:
-    """In one commit if they fit a request. Returns the session's version after the last."""
+    """Appends entries, in one commit if they fit a request. Returns the session's new version."""
     version, key = options.pop("expected_version", None), options.pop("idempotency_key", None)
     *ahead, last = _batches(entries)
     for batch in ahead:

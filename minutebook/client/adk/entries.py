@@ -1,7 +1,7 @@
-"""ADK's events as entries.
+"""Converts ADK's events to entries, and back.
 
-An event is a message if it has content, and state otherwise. A change follows each, with its time
-and what it did to the session's own state, so that a listing need read no message.
+An event with content becomes a message; any other becomes a state entry. A `CHANGE` entry follows
+each, with its time and its delta to the session's state, so listing sessions reads no messages.
 """
 
 import json
@@ -22,7 +22,7 @@ EVENT, CHANGE = "adk.event", "adk.change"
 
 
 class Scoped(NamedTuple):
-    """State by whose it is. The keys keep their prefixes."""
+    """ADK state, split by scope. The keys keep their `app:` and `user:` prefixes."""
 
     app: Json
     user: Json
@@ -30,7 +30,7 @@ class Scoped(NamedTuple):
 
 
 class Prepared(NamedTuple):
-    """An event as it was when it was given, which its caller is free to change afterwards."""
+    """A serialized copy of an event, taken at once because the caller may change it later."""
 
     original: bytes
     delta: Scoped
@@ -40,7 +40,7 @@ class Prepared(NamedTuple):
 
 
 def scoped(state: Json) -> Scoped:
-    """As JSON, the way that ADK's own databases keep it, and without what is `temp:`."""
+    """Splits state by scope, as JSON (like ADK's own databases), dropping `temp:` keys."""
     lasting = {key: it for key, it in state.items() if not key.startswith(State.TEMP_PREFIX)}
     found = Scoped({}, {}, {})
     for key, value in (
@@ -61,7 +61,7 @@ def change(
     restores: bool = False,
     shared_id: str | None = None,
 ) -> FrameworkState:
-    """One that `restores` holds a part of a rewind's delta, which its event does not repeat."""
+    """A `CHANGE` entry. With `restores`, it holds part of a rewind's delta that the event omits."""
     data = json.dumps({"time": time, "delta": delta, "tag": tag, "restores": restores}).encode()
     return FrameworkState(
         namespace=CHANGE,
@@ -86,7 +86,8 @@ def prepared(event: Event) -> Prepared:
     original, model = json.dumps(dumped).encode(), f.name(event.model_version)
     entries: list[Entry] = []
     if event.content and event.content.parts:
-        # `output_key` copies the answer into the state, which must then go when the answer does.
+        # `output_key` copies the answer into the state, so redacting the answer must redact that
+        # too.
         more = {
             "id": message_id,
             "repeats": [message_id],
@@ -109,7 +110,7 @@ def restored(originals: list[bytes | None]) -> list[Event]:
     answered = {_call_id(result) for it in events if it for result in it.get_function_responses()}
 
     def exchange(event: Event) -> redacted_messages.Exchange:
-        """A long-running call may wait for its result while the conversation goes on."""
+        """Leaves out unanswered long-running calls, which may wait while the session goes on."""
         patient = (event.long_running_tool_ids or set()) - answered
         calls = {*map(_call_id, event.get_function_calls())} - patient
         return calls, [*map(_call_id, event.get_function_responses())]
@@ -153,7 +154,7 @@ def _parts(part: types.Part) -> list[Json]:
 
 
 def _usage(reported: types.GenerateContentResponseUsageMetadata) -> Usage:
-    """Gemini counts cached tokens within the prompt's, and thoughts apart from the answer's."""
+    """Gemini includes cached tokens in the prompt count, and omits thoughts from the answer's."""
     cached, thoughts = reported.cached_content_token_count, reported.thoughts_token_count
     prompt, answer = reported.prompt_token_count, reported.candidates_token_count
     return Usage(

@@ -1,4 +1,4 @@
-"""ADK's sessions and its shared state, folded from their records."""
+"""In-memory mirrors of ADK's sessions and shared state, folded from their stored events."""
 
 import json
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from minutebook.formats.lines import Json
 
 
 class Changes(StateMirror):
-    """The state of an app, a user or a session, without any event."""
+    """Mirrors only the state of an app, a user or a session, and not its ADK events."""
 
     types: Sequence[str] = (StateRecorded.type,)
 
@@ -23,7 +23,7 @@ class Changes(StateMirror):
 
     @property
     def marker(self) -> str:
-        """Unlike the version, it is the same after a rename or a redaction."""
+        """Identifies the state in ADK's staleness check. Renames and redactions don't change it."""
         return f"{self.session_id}/{self.changes}"
 
     def message(self, message_id: str, original: bytes | None) -> None:
@@ -50,7 +50,7 @@ class Conversation(Changes):
         self.stored: set[bytes] = set()
         self.last_event_id = ""
         self.tip_before: dict[str, str] = {}
-        """For each invocation, where the transcript stood when it began."""
+        """For each invocation, the id of the last message before it began."""
         self._setters: dict[str, str] = {}
 
     def setter_of(self, key: str, value: object) -> str | None:

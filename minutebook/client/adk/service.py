@@ -1,6 +1,7 @@
-"""`app:` and `user:` state live in sessions of their own, of the kind `state`.
+"""`MinutebookSessionService`, which stores each ADK session as a Minutebook session.
 
-They are written in the same commit as the event that changes them.
+`app:` and `user:` state live in separate sessions of the kind `state`, which are written in the
+same commit as the event that changes them.
 """
 
 import copy
@@ -142,7 +143,7 @@ class MinutebookSessionService(BaseSessionService):
         return (await self.append_events(session, [event]))[0]
 
     async def append_events(self, session: Session, events: list[Event]) -> list[Event]:
-        """All or none. An event that is stored already is left out, so a retry is safe."""
+        """Appends the events atomically. Any already stored are skipped, so a retry is safe."""
         given: dict[bytes, tuple[Event, entries.Prepared]] = {}
         for event in (it for it in events if not it.partial):
             prepared = entries.prepared(event)
@@ -167,7 +168,7 @@ class MinutebookSessionService(BaseSessionService):
 
             async with self._conversations.turn(key):
                 mirror = await change(book, self._conversations, key, decide, new=None, whole=True)
-                # Within the turn, so that an append which is waiting for it is not stale.
+                # Update under the lock, so an append that waits for it is not seen as stale.
                 if new:
                     session._storage_update_marker = mirror.marker
                     session.last_update_time = mirror.time
@@ -188,13 +189,13 @@ class MinutebookSessionService(BaseSessionService):
     async def _holders(
         self, book: AsyncClient, app: str, user: str, deltas: Sequence[entries.Scoped]
     ) -> tuple[str, str]:
-        """The sessions for the app's state and the user's, if the deltas change them."""
+        """The ids of the app's and the user's state sessions; empty where no delta needs one."""
 
         async def holder(*names: str) -> str:
             new = self._new(*names) | {"key": key_of(*names), "kind": "state"}
             title = f"State of {' in '.join(reversed(names))}"[: limits.TITLE_CHARS.value]
             row = await book.create_session(title, **new)
-            if row.erased:  # A user who returns begins again.
+            if row.erased:  # An erased user who returns starts with empty state.
                 await book.delete_session(row.id)
                 row = await book.create_session(title, **new)
             return row.id
@@ -214,7 +215,7 @@ class MinutebookSessionService(BaseSessionService):
 
 
 def key_of(*names: str) -> str:
-    """The key of an app's state, of a user's within it, or of one of their sessions."""
+    """The session key for (app), (app, user) or (app, user, session id)."""
     return f"{_HARNESS}:" + "/".join(it.replace("%", "%25").replace("/", "%2F") for it in names)
 
 
@@ -240,7 +241,10 @@ def _wanted(mirror: Conversation, config: GetSessionConfig | None) -> list[bytes
 
 
 def _is_stale(session: Session, mirror: Conversation) -> bool:
-    """A session that was built by hand or from JSON has no marker."""
+    """Whether the stored session has changed since `session` was read.
+
+    A session built by hand or from JSON has no marker, so its time and last event are compared.
+    """
     if session._storage_update_marker is not None:
         return session._storage_update_marker != mirror.marker
     last_event_id = session.events[-1].id if session.events else ""
@@ -248,7 +252,10 @@ def _is_stale(session: Session, mirror: Conversation) -> bool:
 
 
 def _with_rewind(event: entries.Prepared, mirror: Conversation) -> list[Entry]:
-    """A value that a rewind brings back is still redacted with the message that first set it."""
+    """The event's entries, with a `Rewind` and the restored state if the event is a rewind.
+
+    Each restored value is tagged with the message that first set it, so they are redacted together.
+    """
     if not event.rewinds:
         return event.entries
     tip, (*recorded, _) = mirror.tip_before.get(event.rewinds), event.entries

@@ -27,7 +27,7 @@ class Exported(NamedTuple):
     events: int
     ancestors: list[str]
     erased_streams: list[str]
-    """Those of the session and its ancestors whose content was erased."""
+    """The ids of the session and of any ancestors, where their content was erased."""
     tree_size: int
     unsigned_versions: int
     withheld: list[str]
@@ -36,15 +36,19 @@ class Exported(NamedTuple):
 
 class AuditCalls(Calls):
     async def verify_log(self, *checkpoints: str) -> p.VerifiedLog:
-        """Have the server rehash its log, against these notes and its own latest. Operator only."""
+        """Have the server rehash its log, against these checkpoints and its own latest one.
+
+        Only the operator may call this.
+        """
         return await self._call(VERIFY_LOG, checkpoints=checkpoints)
 
     async def export_bundle(
         self, session_id: str, path: str | os.PathLike[str], *, withhold: Sequence[int | str] = ()
     ) -> Exported:
-        """Write a session's evidence to a new file of mode 0600: all or nothing. It has no key.
+        """Write a session's evidence bundle atomically to a new file of mode 0600.
 
-        `withhold` names messages whose content is left out: by version, or as `ID@VERSION`.
+        The bundle contains no key. `withhold` names messages whose content is left out: by version,
+        or as `ID@VERSION`.
         """
         target = Path(path)
         if os.path.lexists(target) or not target.parent.is_dir():

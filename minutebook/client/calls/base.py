@@ -1,4 +1,4 @@
-"""The ways in which the client's methods, generated or not, call the API."""
+"""The base class through which the client's methods, generated or not, call the API."""
 
 import secrets
 from abc import ABC, abstractmethod
@@ -29,7 +29,7 @@ class Calls(ABC):
     def _saw(self, token: str) -> None: ...
 
     async def _command(self, method: Method[Request, Response], /, **fields: Any) -> Response:
-        """Gives the call an idempotency key if it takes one, and keeps its token for queries."""
+        """Sends a command, adding an idempotency key if it takes one, and keeps its token."""
         keyed = with_key(fields) if issubclass(method.request, Command) else fields
         response = await self._call(method, **keyed)
         if token := getattr(response, "token", ""):

@@ -36,7 +36,10 @@ class MemoryCalls(GeneratedMethods):
         return "".join(f"{line}\n" for line in diff)
 
     def explain_memory(self, key: str, **options: Unpack[o.OfKey]) -> Items[m.Explanation]:
-        """Each revision, newest first, with its proposal and the sessions that were given it."""
+        """A memory's revisions, newest first.
+
+        Each comes with its proposal and the sessions that received it.
+        """
 
         async def pages() -> AsyncGenerator[list[m.Explanation], None]:
             async for it in self.memory_history(key, **options):
@@ -53,7 +56,7 @@ class MemoryCalls(GeneratedMethods):
     async def archive_memory(
         self, key: str, *, expected_revision: int, reason: str, **options: Unpack[o.Revising]
     ) -> m.Revision:
-        """Later sessions are not given it. Its revisions stay."""
+        """Stop giving this memory to new sessions. Its revisions are kept."""
         asked = {"key": key, "expected_revision": expected_revision, "reason": reason}
         return (await self._command(REVISE_MEMORY, **asked, **options)).revision
 

@@ -17,7 +17,7 @@ class ProjectionCalls(Calls):
         *,
         owner: str | None = None,
     ) -> Items[dict[str, Any]]:
-        """The rows of a named query of a plugin's read model. A None is left out."""
+        """Run a named query of a plugin's read model. Parameters that are None are not sent."""
         written = {name: str(it) for name, it in (parameters or {}).items() if it is not None}
         asked = {"projection": projection, "query": query, "parameters": written, "owner": owner}
         return self._every_page(lambda page: page.rows, QUERY_PROJECTION, **asked)

@@ -15,7 +15,7 @@ from minutebook.domain.memory.commands import Citation, Proposed
 from minutebook.domain.memory.events import MemoryKind
 
 Cited = str | Citation | Mapping[str, Any]
-"""A session's id stands for its last message."""
+"""A citation. A bare session id cites that session's last message."""
 
 
 class ProposalCalls(Calls):
@@ -30,7 +30,10 @@ class ProposalCalls(Calls):
         seen_revision: int | None = None,
         **options: Unpack[o.Proposing],
     ) -> Proposal:
-        """Stage a fact, or a skill by its name, body and title. The same twice yields one."""
+        """Propose a memory for review. Repeating a proposal returns the first one.
+
+        For a skill, `key`, `value` and `description` are its name, body and title.
+        """
         words = {"key": key, "value": value, "description": description}
         operation = {**words, "kind": kind, "seen_revision": seen_revision}
         return await self.propose_plan([operation], evidence=evidence, **options)
@@ -42,7 +45,7 @@ class ProposalCalls(Calls):
         evidence: Cited | Sequence[Cited] = (),
         **options: Unpack[o.Proposing],
     ) -> Proposal:
-        """Stage operations that apply whole or not at all. One that removes needs no evidence."""
+        """Propose operations that apply atomically. A plan that removes a key needs no evidence."""
         several = [evidence] if isinstance(evidence, str | Citation | Mapping) else evidence
         cited = [{"session_id": it} if isinstance(it, str) else it for it in several]
         staged = await self._command(
@@ -51,7 +54,7 @@ class ProposalCalls(Calls):
         return staged.proposal
 
     async def reflect(self, session_id: str, **options: Unpack[o.Reflecting]) -> Attempt:
-        """Queue a run that reads the session and stages what it finds."""
+        """Queue a run that reads the session and proposes memories from it."""
         return (
             await self._command(REFLECT, session_id=session_id, **o.with_choices(options))
         ).attempt
@@ -59,6 +62,6 @@ class ProposalCalls(Calls):
     async def reflect_on_memory(
         self, project: str = "", *, owner: str | None = None, **options: Unpack[o.Reflecting]
     ) -> Attempt:
-        """Queue a run that stages a plan to merge a project's overlapping memories."""
+        """Queue a run that proposes a plan to merge a project's overlapping memories."""
         subject = {"consolidate": True, "project": project, "owner": owner}
         return (await self._command(REFLECT, **subject, **o.with_choices(options))).attempt

@@ -1,4 +1,4 @@
-"""The client's methods for runs and approvals, and those that a runner uses."""
+"""The client's methods for prompting, steering and following runs, and for approvals."""
 
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
@@ -32,12 +32,12 @@ class RunCalls(Calls):
     async def prompt(
         self, session_id: str, text: str = "", *, parts: Parts = (), **options: Unpack[o.Prompting]
     ) -> m.RunReceipt:
-        """Queue a run. Its harness, workspace, mode, model, effort and limits stay for the next."""
+        """Queue a run. Later runs keep its harness, workspace, mode, model, effort and limits."""
         said = await self._said(session_id, text, parts)
         return await self._command(PROMPT, session_id=session_id, **said, **o.with_choices(options))
 
     def follow(self, receipt: m.RunReceipt) -> Items[EventRecord]:
-        """The session's events from that command on, until the end of the run that it was for."""
+        """The session's events, from the receipt's command until the receipt's run ends."""
 
         async def pages() -> AsyncGenerator[list[EventRecord], None]:
             if receipt.run_id is None:
@@ -56,14 +56,17 @@ class RunCalls(Calls):
     async def steer(
         self, session_id: str, text: str = "", *, parts: Parts = (), **options: Unpack[o.OfRun]
     ) -> m.RunReceipt:
-        """Say this when the agent has answered. Without `run_id`, it may start the next run."""
+        """Queue a message that the agent gets once it has finished its current answer.
+
+        If the run has ended by then, the message starts the next run, unless `run_id` is given.
+        """
         said = await self._said(session_id, text, parts)
         return await self._command(STEER, session_id=session_id, **said, **options)
 
     def interactions(
         self, session_id: str | None = None, *, owner: str | None = None
     ) -> Items[m.Interaction]:
-        """What agents are waiting to be told, in one session or in all."""
+        """The approvals and questions that await an answer, in one session or in all."""
 
         asked = {"session_id": session_id, "owner": owner}
         waiting = self._every_page(lambda page: page.interactions, LIST_INTERACTIONS, **asked)
@@ -86,7 +89,10 @@ class RunCalls(Calls):
         mode: Mode = "default",
         **options: Unpack[o.OfRun],
     ) -> m.RunReceipt:
-        """`answer` is for a question, and `mode` is the one in which an approved plan goes on."""
+        """Answer an interaction with a verdict.
+
+        `answer` is the reply to a question. `mode` is the mode in which an approved plan runs.
+        """
         return await self._command(
             ANSWER,
             session_id=interaction.session_id,
@@ -99,6 +105,7 @@ class RunCalls(Calls):
         )
 
     async def _said(self, session_id: str, text: str, parts: Parts) -> dict[str, Any]:
+        """Uploads a user message's large bodies, and returns its `parts` and `preview` fields."""
         blobs = large_bodies.Blobs()
         message = large_bodies.detach(
             o.request(NewMessage, role="user", text=text, parts=parts), blobs

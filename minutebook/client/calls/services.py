@@ -17,25 +17,28 @@ from minutebook.client.calls.base import Calls
 
 class ServiceCalls(Calls):
     async def create_service(self, name: str, **definition: Unpack[o.ServiceTerms]) -> m.Service:
-        """It inherits the harness, workspace, model and limits of its `context`'s session."""
+        """Create a service.
+
+        It inherits the harness, workspace, model and limits of the session that `context` names.
+        """
         return (await self._command(CREATE_SERVICE, name=name, **_fields(definition))).service
 
     async def update_service(
         self, service_id: str, **changes: Unpack[o.ServiceChanges]
     ) -> m.Service:
-        """What is absent is unchanged. An empty `context` removes it."""
+        """Change only the given fields of a service. An empty `context` removes its context."""
         fields = _fields(changes)
         return (await self._command(UPDATE_SERVICE, service_id=service_id, **fields)).service
 
     async def rotate_secret(self, service_id: str, *, expected_version: int | None = None) -> str:
-        """Open its webhook, or give it a new secret. The old one stops working at once."""
+        """Open a service's webhook, or replace its secret. The old one stops working at once."""
         which = {"service_id": service_id, "expected_version": expected_version}
         return (await self._command(ROTATE_SECRET, **which)).secret
 
     async def close_webhook(
         self, service_id: str, *, expected_version: int | None = None
     ) -> m.Service:
-        """No secret works any more."""
+        """Close a service's webhook by removing its secret."""
         which = {"service_id": service_id, "expected_version": expected_version}
         return (await self._command(ROTATE_SECRET, **which, close=True)).service
 
@@ -48,7 +51,10 @@ class ServiceCalls(Calls):
         session_key: str | None = None,
         wait_seconds: int = 0,
     ) -> m.Reply:
-        """Returns once it is durable, or has waited. The same `request_id` gives the same reply."""
+        """Send a message to a service. Repeating a `request_id` returns the same reply.
+
+        Returns once the message is durable, after waiting up to `wait_seconds` for the answer.
+        """
         which = {"service_id": service_id, "request_id": request_id or str(uuid.uuid4())}
         said = {"text": text, "session_key": session_key, "wait_seconds": wait_seconds}
         return (await self._command(SEND_MESSAGE, **which, **said)).reply

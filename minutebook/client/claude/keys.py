@@ -1,4 +1,4 @@
-"""Which session holds the transcript that one of the SDK's keys names."""
+"""Maps the Claude Agent SDK's `SessionKey`s to Minutebook's session keys and labels."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from minutebook.client.asynchronous import AsyncClient
 from minutebook.formats.base import digest
 from minutebook.formats.claude_code import session_key
 
-if TYPE_CHECKING:  # An erasure needs these keys too, in a server that may lack the SDK.
+if TYPE_CHECKING:  # Erasure uses this module too, in a server that may lack the SDK.
     from claude_agent_sdk import SessionKey
 
 PROJECT, SESSION, SUBPATH = "claude.project", "claude.session", "claude.subpath"
@@ -22,7 +22,7 @@ def labels_of(key: SessionKey) -> dict[str, str]:
 
 
 def own_labels(row: SessionRow) -> dict[str, str]:
-    """Empty for a session that has only been imported."""
+    """The labels that this store set. Empty for a session that has only been imported."""
     return {name: row.labels[name] for name in (PROJECT, SESSION, SUBPATH) if name in row.labels}
 
 
@@ -31,7 +31,7 @@ def agent_of(key: SessionKey) -> str:
 
 
 def session_keys(key: SessionKey) -> tuple[str, str]:
-    """The one that an import gives it, and one that no other project's transcript can have."""
+    """Two session keys: the plain one that an import uses, and one unique to the project."""
     plain = session_key(key["session_id"])
     if key.get("subpath"):
         plain += f":agent:{agent_of(key)}"
@@ -39,6 +39,10 @@ def session_keys(key: SessionKey) -> tuple[str, str]:
 
 
 async def locate(book: AsyncClient, key: SessionKey) -> tuple[str, SessionRow | None]:
+    """The session key for a transcript, and its session if there is one.
+
+    The plain key is used unless another project's transcript has taken it.
+    """
     plain, qualified = session_keys(key)
     row = await find(book, plain)
     if row and own_labels(row) == labels_of(key):

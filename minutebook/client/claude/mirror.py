@@ -1,7 +1,7 @@
-"""One transcript of the SDK's as a source file of its session, read by the importer's mapping.
+"""Stores an SDK transcript as a source file of its session, parsed as the importer would.
 
-Its records get the ids that an import of Claude Code's own file would give them, so whichever of
-the two comes second adds no message.
+Its records get the same ids as in an import of Claude Code's own file, so a session that is both
+stored here and imported has no duplicate messages.
 """
 
 import io
@@ -37,7 +37,7 @@ class Addition(NamedTuple):
 
 
 class Summary(Mirror):
-    """The last summary alone. It is None if there is none, or if a redaction has taken it."""
+    """Mirrors only the latest summary. `data` is None if there is none, or it was redacted."""
 
     types = (e.StateRecorded.type,)
     data: Json | None = None
@@ -52,7 +52,7 @@ class Transcript(Mirror):
         super().__init__(session_id)
         self.lines: list[bytes] = []
         self.redacted: dict[str, str | None] = {}
-        """The parent of each record that is gone."""
+        """Maps each redacted message's id to its parent's id."""
         self.begun = False
         self._source_id: str | None = None
         self._marked = self._end = 0
@@ -63,7 +63,7 @@ class Transcript(Mirror):
 
     @property
     def knows_its_source(self) -> bool:
-        """Only once it has read a mark back. Until then it would miss another writer's lines."""
+        """Whether a `SourceMark` was read back. Until then, other writers' lines are missed."""
         return self._source_id is not None
 
     def take(self, event: EventRecord, original: bytes | None) -> None:
@@ -75,16 +75,19 @@ class Transcript(Mirror):
             self._end = max(self._end, source["end"])
             if original:
                 self.lines.append(original)
-        if event.erased and event.type == e.MessageAppended.type:  # Also if an import brought it.
+        if event.erased and event.type == e.MessageAppended.type:  # Imported messages too.
             self.redacted[event.facts["message_id"]] = event.facts.get("parent_id")
 
     def add(self, key: SessionKey, session: o.NewSession, records: list[Json]) -> Addition:
-        """Takes the records as stored. If they then are not, the mirror must be dropped."""
+        """Returns entries for the new records, and updates the mirror as if they were stored.
+
+        If the append then fails, the caller must discard the mirror.
+        """
         reading = self._caught_up(key, session)
         new = [record for record in records if self._is_new(record)]
         if not new:
             return Addition([], [])
-        # The first mark comes ahead of the lines, so that a reader knows whose they are.
+        # The first mark precedes the lines, so that a reader knows which source they are from.
         added = Addition([] if self.begun else [reading.mark(0, reading.reached, b"")], [])
         lines = [line_of(record) for record in new]
         for read in reading.read(io.BytesIO(b"".join(lines))):
@@ -114,7 +117,7 @@ class Transcript(Mirror):
                 summarised(self._summary, key, records),
                 len(self.lines),
             )
-        self._reading.end = self._end  # Redacted lines keep their place.
+        self._reading.end = self._end  # Redacted lines still count towards the byte offset.
         return self._reading
 
     def _is_new(self, record: Json) -> bool:
@@ -131,7 +134,7 @@ def line_of(record: Json) -> bytes:
 
 
 def records_of(lines: list[bytes], redacted: dict[str, str | None]) -> list[Json]:
-    """A record that followed a redacted one follows its parent, or a resume would stop there."""
+    """Parses the lines, relinking records past redacted parents, where a resume would stop."""
     records = [json.loads(line) for line in lines]
     for record in records:
         while (parent := f.text(record.get("parentUuid"))) in redacted:

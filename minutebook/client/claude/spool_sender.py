@@ -1,4 +1,4 @@
-"""Takes batches into a spool at once, and on to the server when it can."""
+"""Writes batches to the disk spool at once, and delivers them to the server in the background."""
 
 import asyncio
 import logging
@@ -30,13 +30,13 @@ class SpoolSender:
             _logger.warning(_STRANDED, spool.path)
 
     def _begin(self) -> None:
-        """Again in a forked child, where the parent's delivery would never end."""
+        """Also runs in a forked child, where the parent's delivery task would never finish."""
         self._turn = asyncio.Lock()
         self._delivering: asyncio.Task[None] | None = None
         self._behind = asyncio.Event()
 
     async def send(self, book: AsyncClient, batches: Sequence[tuple[str, str]]) -> None:
-        """Returns once the server has them, or at once while it is known to be away."""
+        """Spools the batches and waits briefly for delivery, unless delivery is already behind."""
         self._spool.put(batches)
         if not self._delivering or self._delivering.done():
             self._behind.clear()
@@ -52,7 +52,11 @@ class SpoolSender:
             self._fall_behind("the server has not answered")
 
     async def flush(self, book: AsyncClient) -> Refusals:
-        """Waits for another process that is delivering, which may stop short of this one's."""
+        """Delivers all that is spooled, and returns the refusals.
+
+        If another process is delivering, this waits and checks again: that one may miss our
+        batches.
+        """
         async with self._turn:
             while self._spool.waiting():
                 if (refused := await self._spool.deliver(partial(self._write, book))) is not None:

@@ -1,4 +1,7 @@
-"""The SDK drops a batch that fails three times, so `append` spools it and does not fail."""
+"""`MinutebookSessionStore`, which stores the Claude Agent SDK's transcripts as sessions.
+
+The SDK drops a batch after three failures, so `append` spools to disk and survives an outage.
+"""
 
 import json
 import secrets
@@ -62,17 +65,17 @@ class MinutebookSessionStore:
         self._summaries = Mirrors(Summary)
 
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
-        """Durable on return. An entry whose `uuid` the transcript already has is left out."""
-        # What the server would refuse for ever must not be spooled.
+        """Stores entries durably, skipping any whose `uuid` the transcript already has."""
+        # Validate first: a batch that the server will always refuse must not enter the spool.
         o.request(CreateSession, **self._described(key, []), key=keys.session_keys(key)[1])
         batches = [(_spool_name(key), it) for it in _batches(key, cast("list[Json]", entries))]
         if batches:
             await self._bridge.write(lambda book: self._sender.send(book, batches))
 
     async def flush(self, *, adopt: bool = False) -> None:
-        """Delivers what this or any earlier process has spooled, or raises the reason why not.
+        """Delivers what this or any earlier process has spooled, and raises if it cannot.
 
-        With `adopt`, what was spooled for this server under other tokens becomes this one's.
+        With `adopt`, batches spooled for this server under other tokens are sent under this token.
         """
         if adopt:
             self._spool.adopt()
@@ -155,18 +158,18 @@ class MinutebookSessionStore:
                 labels = {**row.labels, **(session["labels"] or {})}
                 row = await book.update_session(row.id, labels=labels)
             elif keys.own_labels(row) != keys.labels_of(key) and not row.erased:
-                continue  # Another project's has just taken the key.
+                continue  # Another project's transcript has just taken the key.
             async with self._transcripts.turn(name):
                 mirror = await self._transcripts.at(book, name, row)
                 keep = False
                 try:
                     await _add(book, mirror, mirror.add(key, session, records), batch["id"])
-                    # The server leaves out an echo of a redacted message, so the copy must too.
+                    # The server drops records that quote a redacted message, so reload the mirror.
                     is_in_doubt = mirror.redacted and any(map(echoes, records))
                     keep = mirror.knows_its_source and not is_in_doubt
                     return
                 except errors.IdempotencyConflict:
-                    return  # It was delivered by a process that did not live to say so.
+                    return  # Delivered by a process that died before it updated the spool.
                 except errors.VersionConflict:
                     continue
                 finally:
@@ -200,7 +203,7 @@ def _spool_name(key: SessionKey) -> str:
 
 
 def _batches(key: SessionKey, records: list[Json]) -> Iterator[str]:
-    """Each fits one commit, so that its id can say whether it has been delivered."""
+    """Splits records into batches that each fit one commit, under one idempotency key each."""
     start = size = 0
     for index, record in enumerate(records, start=1):
         if not isinstance(record, dict):

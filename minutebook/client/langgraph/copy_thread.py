@@ -19,7 +19,7 @@ from minutebook.domain.session import events as e
 async def copy(
     book: AsyncClient, source: SessionRow, target_id: str, serde: SerializerProtocol
 ) -> None:
-    """A batch ends where the run changes, so that `delete_for_runs` finds the copy too."""
+    """Copies the records, one run per batch, so that `delete_for_runs` finds the copies too."""
     batch: list[Entry] = []
     run: str | None = None
     async for trace_id, entry in _entries(book, source, serde):
@@ -55,4 +55,4 @@ async def _entries(
                     messages.fields_of(said), original, inherited=True, **more
                 )
                 yield event.trace_id, copied
-            stands_for[facts["message_id"]] = tip  # One that is redacted is not copied.
+            stands_for[facts["message_id"]] = tip  # A redacted message is not copied.

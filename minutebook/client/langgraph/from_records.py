@@ -1,4 +1,4 @@
-"""A thread's records as LangGraph's objects."""
+"""Converts a thread's stored records back into LangGraph's objects."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from minutebook.client.langgraph.values import joined
 
 
 class Found(NamedTuple):
-    """A checkpoint. Opening it is the costly part, and is left to the caller's thread."""
+    """A checkpoint, still serialized. Deserializing is slow, so the caller's thread does it."""
 
     thread_id: Any
     thread: Thread
@@ -60,7 +60,7 @@ class Found(NamedTuple):
 
     def _value(self, value: Value, serde: SerializerProtocol) -> Any:
         def opened(listed: Listed) -> list[Any]:
-            # Each is boxed, since None is a value that a list may hold.
+            # Wrap each in a tuple: None marks a redacted item, but a list may also hold None.
             boxes = [raw and (serde.loads_typed(raw),) for raw in self.thread.raws(listed)]
             return [
                 box[0]

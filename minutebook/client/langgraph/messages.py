@@ -1,4 +1,4 @@
-"""LangChain's messages as ours."""
+"""Converts LangChain's messages to Minutebook's message fields and usage."""
 
 import json
 from contextlib import suppress
@@ -24,16 +24,16 @@ _CALL_BLOCKS = ("tool_call", "tool_call_chunk", "invalid_tool_call")
 
 
 def said_by(value: Any) -> BaseMessage | None:
-    """None for an instruction to a reducer, and for whatever else a list holds."""
+    """The value as a LangChain message, or None for a `RemoveMessage` or any non-message."""
     if not is_message(value) or isinstance(value, RemoveMessage):
         return None
-    with suppress(Exception):  # LangChain fails in many ways on a dictionary that is not its own.
+    with suppress(Exception):  # LangChain raises many exception types for an unknown dict.
         return convert_to_messages([value])[0]
     return ChatMessage(role=str(value["role"]), content=_json(value["content"]))
 
 
 def coerced(value: Any) -> list[BaseMessage]:
-    """What `add_messages` makes of a write, which may be a bare text or a role and a text."""
+    """Converts a write to messages as `add_messages` does, even a bare text or (role, text)."""
     with suppress(Exception):
         return convert_to_messages(value if isinstance(value, list) else [value])
     return []
@@ -58,7 +58,7 @@ def fields_of(message: BaseMessage) -> Json:
 
 
 def usage_of(message: BaseMessage) -> Usage | None:
-    """LangChain counts cached tokens within the input."""
+    """The message's usage. LangChain includes cached tokens in the input, so subtract them."""
     if not (reported := f.fields(getattr(message, "usage_metadata", None))):
         return None
     details = f.fields(reported.get("input_token_details"))

@@ -1,4 +1,7 @@
-"""Each thread is a session. Every method is written once, as work for the client's loop."""
+"""`MinutebookSaver`, a LangGraph checkpointer that stores each thread as a session.
+
+Each pair of sync and async methods runs the same coroutine on the client's event loop.
+"""
 
 import secrets
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
@@ -64,7 +67,7 @@ class MinutebookSaver(BaseCheckpointSaver[str]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        """Newest first. Without a thread in `config`, it reads every thread."""
+        """Lists checkpoints, newest first. Without a thread in `config`, it reads every thread."""
         found = self._bridge.wait(partial(self._threads.every, config=config))
         yield from self._chosen(found, filter, before, limit)
 
@@ -135,7 +138,7 @@ class MinutebookSaver(BaseCheckpointSaver[str]):
         await self.aprune([thread_id], strategy="delete")
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        """`keep_latest` hides the other checkpoints from LangGraph. They stay in the record."""
+        """`keep_latest` hides the older checkpoints from LangGraph. They stay in the log."""
         self._bridge.wait(lambda book: self._threads.prune(book, thread_ids, strategy))
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
@@ -156,7 +159,7 @@ class MinutebookSaver(BaseCheckpointSaver[str]):
         await self._bridge.write(lambda book: self._threads.copy(book, *ids, self.serde))
 
     def get_next_version(self, current: str | None, channel: None) -> str:
-        """The random part keeps apart the values of branches that have come equally far."""
+        """The random suffix keeps two branches at the same step from sharing a version."""
         number = int(str(current or 0).partition(".")[0]) + 1
         return f"{number:032}.{secrets.token_hex(5)}"
 

@@ -1,6 +1,7 @@
-"""A thread, folded from the MessagePack records that `docs/reference/storage-format.md` describes.
+"""The in-memory mirror of a LangGraph thread, folded from its MessagePack records.
 
-It holds bytes and never objects, so each read gives the graph values of its own.
+`docs/reference/storage-format.md` describes the records. The mirror holds bytes and never objects,
+so each read gives the graph fresh values that it may change.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,7 +26,10 @@ Element = str | Raw
 
 
 class Listed(NamedTuple):
-    """The first `keep` elements of the list `base`, then `add`. With an `id`, it may be a base."""
+    """A message list, stored as a delta: the first `keep` elements of list `base`, then `add`.
+
+    Only a list with an `id` can be the base of another.
+    """
 
     path: Path
     id: str | None
@@ -48,7 +52,11 @@ class Write(NamedTuple):
 
 
 class Said(NamedTuple):
-    """A message's original. `their_id` and `words` are digests."""
+    """What a message stores as its `original`.
+
+    `their_id` is a digest of LangChain's id, and `words` of its content. `calls` says that it calls
+    tools, and `awaits_name` that LangChain has not given it an id yet.
+    """
 
     raw: Raw
     their_id: str
@@ -58,7 +66,7 @@ class Said(NamedTuple):
 
 
 class Saved(NamedTuple):
-    """`tip` is where the transcript stood once it was put."""
+    """A stored checkpoint. `tip` is the id of the transcript's last message when it was saved."""
 
     ns: str
     id: str
@@ -74,7 +82,7 @@ class Thread(StateMirror):
         super().__init__(session_id)
         self.checkpoints: dict[Place, Saved] = {}
         self.dropped: set[Place] = set()
-        """Pruned or deleted. A delta channel of a later checkpoint still reads through them."""
+        """Pruned or deleted checkpoints. Later checkpoints' delta channels still read them."""
         self.last_root_id: str | None = None
         self.pieces: dict[str, Raw] = {}
         self.ids_of: dict[Raw, list[str]] = {}
@@ -84,11 +92,11 @@ class Thread(StateMirror):
         self.calling: set[str] = set()
         """The messages that call tools."""
         self.unnamed: dict[str, list[str]] = {}
-        """By what they say, the messages of a delta channel that LangChain is yet to name."""
+        """By content digest, delta-channel messages that LangChain has not yet given an id."""
         self.salt = ""
-        """The first checkpoint's id. It is sealed, so an id made with it gives no text away."""
+        """The first checkpoint's id. It is encrypted, so ids salted with it reveal no text."""
         self.early: dict[str, list[str]] = {}
-        """By the digest of what it says, the tags of records with a message that is yet to come."""
+        """By content digest, the tags of records that hold a message not yet in the transcript."""
         self.inputs: dict[str, Sequence[Listed]] = {}
         """By tag, the lists in the value of an internal channel."""
         self._values: dict[tuple[str, str, object], Value | None] = {}
@@ -169,16 +177,19 @@ class Thread(StateMirror):
         runs, wanted = [], listed.keep + len(listed.add) if most is None else most
         while True:
             runs.append(listed.add[: max(wanted - listed.keep, 0)])
-            if listed.base not in self._lists:  # It has none, or an input that is redacted.
+            if listed.base not in self._lists:  # No base, or the base is a redacted input.
                 return [element for run in reversed(runs) for element in run]
             wanted, listed = min(wanted, listed.keep), self._lists[listed.base]
 
     def raws(self, listed: Listed) -> list[Raw | None]:
-        """None for a message that has been redacted."""
+        """The list's serialized messages, with None for each that has been redacted."""
         return [self.pieces.get(it) if isinstance(it, str) else it for it in self.elements(listed)]
 
     def shortened(self, elements: Sequence[Element]) -> tuple[str | None, int, Sequence[Element]]:
-        """As a change to the newest list that began alike, which may be a subgraph's."""
+        """Delta-encodes a list as (base, keep, add).
+
+        The base is the newest list with the same first two elements, which may be a subgraph's.
+        """
         if not (base := self._newest_list.get(tuple(elements[:2]))):
             return None, 0, elements
         pairs = enumerate(zip(self.elements(base), elements, strict=False))

@@ -1,4 +1,4 @@
-"""The sessions that hold LangGraph's threads."""
+"""Reads, writes, prunes and copies the sessions that hold LangGraph's threads."""
 
 import hashlib
 import re
@@ -118,7 +118,7 @@ def _key(thread_id: Any) -> str:
 
 
 def _trace_id(run_id: object) -> str:
-    """The inventory finds sessions by it. A UUID stays recognisable."""
+    """A LangGraph run id as a trace id, to list sessions by. A UUID keeps its digits."""
     digits = str(run_id).replace("-", "")
     is_uuid = re.fullmatch("[0-9a-f]{32}", digits)
     return digits if is_uuid else hashlib.sha256(ascii(str(run_id)).encode()).hexdigest()[:32]

@@ -1,8 +1,9 @@
-"""The entries that a checkpoint or a task's writes become.
+"""Converts LangGraph's checkpoints and task writes to entries.
 
-A message joins the transcript with the first checkpoint that has it, and later lists name it by id.
-Its words are also in what the step before wrote. Those records carry tags which the message
-repeats, so that redacting it takes them too. No checkpoint's list is ever built on them.
+A message enters the transcript with the first checkpoint that has it, and later lists refer to it
+by id. Its text is also in the previous step's writes. Those records carry tags that the message
+lists in `repeats`, so redacting the message redacts them too. For that reason no checkpoint's list
+uses one of them as its base.
 """
 
 import secrets
@@ -30,7 +31,7 @@ _INTERNAL = "__"
 
 
 class Put(NamedTuple):
-    """`values` has each changed channel's version, and None for one that is now empty."""
+    """A checkpoint to store. `values` maps each changed channel to (version, value or None)."""
 
     ns: str
     id: str
@@ -66,7 +67,7 @@ def write_entries(
     writes: Sequence[tuple[str, Split]],
     serde: SerializerProtocol,
 ) -> list[Entry]:
-    """One for each tag. A write of None only wakes a node, and goes with any other."""
+    """A task's writes as one entry per tag. Writes of None only wake a node, so they join any."""
     (task_id, task_path), nothing = task, serde.dumps_typed(None)
     tagged: dict[str, list[t.Write]] = {}
     wakings: list[t.Write] = []
@@ -101,7 +102,7 @@ def state(namespace: str, *record: object, tags: Sequence[str] = ()) -> Framewor
 
 
 class _Scribe:
-    """Gathers the messages that one checkpoint adds, and leaves the thread as it is."""
+    """Collects entries for the messages that one checkpoint adds, without changing `thread`."""
 
     def __init__(self, thread: Thread, put: Put, serde: SerializerProtocol) -> None:
         self.entries: list[Entry] = []
@@ -129,7 +130,7 @@ class _Scribe:
         return Value(split.body, lists)
 
     def record_deltas(self, channel: str) -> None:
-        """A delta channel has no value in its checkpoint. What it gained is in the writes."""
+        """Records a delta channel's new messages, which are in the parent checkpoint's writes."""
         if _is_internal(channel) or (self._put.ns, self._put.id) in self._thread.checkpoints:
             return
         for write in (it for it in self._thread.writes(self._parent) if it.channel == channel):
@@ -144,7 +145,7 @@ class _Scribe:
                     self._add(raw, channel, is_delta=True)
 
     def rewind(self) -> list[Entry]:
-        """After time travel, or when the conversation has lost its last message."""
+        """A `Rewind` after time travel, or if the conversation's last message was removed."""
         thread = self._thread
         if self._put.ns or not (parent := thread.checkpoints.get(self._parent)):
             return []
@@ -178,7 +179,7 @@ class _Scribe:
         known = id_ if id_ in thread.pieces or id_ in self._new else None
         if message.id and not (known or is_delta):
             known = self._take_unnamed(words)
-        if known:  # Only its metadata has changed, which is no news to a reader.
+        if known:  # Only its metadata changed, so store a variant and not a new message.
             self._variant_of[piece_id] = known
             self.entries.append(state(t.VARIANT, piece_id, raw, known, words, tags=[known]))
         else:
@@ -205,7 +206,7 @@ class _Scribe:
         self._new.add(id_)
         is_edit = their_id and their_id in self._thread.their_ids
         if not is_edit and (usage := messages.usage_of(message)):
-            # A history that is carried into another thread is then not paid for twice.
+            # The response id keeps a history copied to another thread from counting twice.
             response = f"langgraph:{their_id}:{words}" if their_id else ""
             about = {"message_id": id_, "model": fields["model"], "response_id": response}
             self.entries.append(UsageReport(usage=usage, **about))
@@ -214,7 +215,7 @@ class _Scribe:
 def _written(
     thread: Thread, place: Place, path: Path, raws: list[Raw], serde: SerializerProtocol
 ) -> Listed:
-    """A graph's first task writes out its input, which need not be stored a second time."""
+    """Encodes a written list. One equal to the graph's input refers to it instead of copying."""
     for given in thread.inputs.get(_tag(place, _INTERNAL), ()):
         if thread.raws(given) == raws:
             return Listed(path, None, given.id, len(raws), ())
@@ -224,7 +225,7 @@ def _written(
 def _unless_redacted(
     thread: Thread, elements: list[Element], serde: SerializerProtocol
 ) -> list[Element]:
-    """A graph that is running still has a message that has just been redacted."""
+    """Replaces redacted messages by their ids, since a running graph may still hold their text."""
 
     def checked(raw: Raw) -> Element:
         said = messages.said_by(serde.loads_typed(raw))
@@ -239,7 +240,10 @@ def _our_id(salt: str, their_id: str, words: str) -> str:
 
 
 def _about_calls(thread: Thread, channel: str) -> list[str]:
-    """Tasks and interrupts quote the calls that are waiting, however many hooks come between."""
+    """Tags a task or interrupt with the last message, if that has tool calls that it may quote.
+
+    The two are then redacted together, however many hooks run between them.
+    """
     quotes = _is_internal(channel) and channel != "__start__" and thread.tip in thread.calling
     return [thread.tip] if quotes else []
 
@@ -249,9 +253,10 @@ def _words(fields: Json) -> str:
 
 
 def _early(serde: SerializerProtocol, *values: Value) -> list[str]:
-    """What the messages say that are written out in full, since no checkpoint has them yet.
+    """Content digests of the messages stored inline because no checkpoint has them yet.
 
-    Checkpoints are put in the background, so later steps and subgraphs can get ahead of them.
+    LangGraph saves checkpoints in the background, so later steps and subgraphs can get ahead of
+    them.
     """
     raws = [it for value in values for listed in value.lists for it in listed.add]
     said = (messages.said_by(serde.loads_typed(it)) for it in raws if not isinstance(it, str))
@@ -259,7 +264,7 @@ def _early(serde: SerializerProtocol, *values: Value) -> list[str]:
 
 
 def _known(ids_of: Mapping[Raw, list[str]], raws: Sequence[Raw]) -> list[Element]:
-    """Messages without ids can be equal, so the nth equal one in a list is its own."""
+    """Replaces stored messages by their ids. Of equal messages, the nth gets the nth id."""
     seen: Counter[Raw] = Counter()
     elements: list[Element] = []
     for raw in raws:
@@ -276,7 +281,7 @@ def _listed(
 
 
 def _is_internal(channel: str) -> bool:
-    """The input, the tasks that are sent, and interrupts. `__previous__` is a workflow's state."""
+    """True for the input, `Send` and interrupt channels. `__previous__` is a workflow's state."""
     return channel.startswith(_INTERNAL) and channel != "__previous__"
 
 

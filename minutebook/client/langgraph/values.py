@@ -1,6 +1,6 @@
 """Takes the lists of messages out of a channel's value, and puts them back.
 
-Such a list changes at every step, so storing it whole would cost the square of its length.
+Such a list grows at every step, so storing it whole each time would take quadratic space.
 """
 
 import copy
@@ -17,7 +17,7 @@ from pydantic import BaseModel
 Raw = tuple[str, bytes]
 """A value as the serializer wrote it."""
 Path = tuple[str | int | None, ...]
-"""Keys, fields and indexes. None enters a `Send`, an `Overwrite` or a snapshot."""
+"""The keys, fields and indexes to a list. None steps into a `Send`, `Overwrite` or snapshot."""
 
 _DEEPEST = 5
 
@@ -49,7 +49,7 @@ def split(value: object, serde: SerializerProtocol) -> Split:
         return emptied_fields(it, path) if _is_state(it) else it
 
     def emptied_fields(it: Any, path: Path) -> object:
-        """Only if it is rebuilt as it was: a validator may derive something from the list."""
+        """Empties an object's lists only if it still round-trips: a validator may read them."""
         found = len(lists)
         fields = {name: emptied(inner, (*path, name)) for name, inner in vars(it).items()}
         if len(lists) > found:

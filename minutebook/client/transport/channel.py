@@ -15,14 +15,14 @@ _PREFIX_BYTES = 5
 _MOST_ANSWER_BYTES = 2 * limits.REQUEST_BYTES.value
 _PING_SECONDS = 2.0
 _SLOW_PING_SECONDS = 11.0
-"""For a server or a proxy that has hung up on quicker ones. It doubles each further time."""
+"""The ping interval after a server or proxy says "too_many_pings". It doubles at each repeat."""
 _SILENCE_SECONDS = 20.0
 _RECONNECT_SECONDS = 0.1
 _NOTICE_SECONDS = 1.5
 
 
 class Call:
-    """Close it, however it ends."""
+    """One gRPC call on an HTTP/2 stream. The caller must always close it."""
 
     def __init__(self, stream: http2.Stream) -> None:
         self.close = stream.close
@@ -36,14 +36,14 @@ class Call:
         self._stream.end_writing()
 
     async def read(self) -> bytes | None:
-        """None after the last. Raises the server's refusal, or `OSError` if it gave none."""
+        """The next message, or None at the end. Raises the server's error, or else `OSError`."""
         buffer = self._buffer
         while len(buffer) < (end := _PREFIX_BYTES + int.from_bytes(buffer[1:_PREFIX_BYTES])):
             if not (data := await self._stream.read()):
                 if refusal := from_headers(self._stream.headers):
                     raise refusal
                 return None
-            # A proxy's error page is no message, and its status is all that matters.
+            # Discard a body that is not gRPC, such as a proxy's error page. Its status suffices.
             if self._stream.headers.get(b"content-type", b"").startswith(b"application/grpc"):
                 buffer += data
             if len(buffer) > _MOST_ANSWER_BYTES:
@@ -67,9 +67,9 @@ class Channel:
         self._notice: asyncio.TimerHandle | None = None
 
     async def open(self, path: str, token: str | None = None) -> Call:
-        """Raises `OSError` if the server cannot be reached, or `Misconfigured` if it never will.
+        """Starts a call. Raises `OSError` if a retry may connect, `Misconfigured` if none can.
 
-        `token` is for a call that is passed on, in place of the channel's own.
+        `token` replaces the channel's own, for a call that is forwarded on someone's behalf.
         """
         if token is not None:
             block = self._block(path, token)
@@ -97,13 +97,13 @@ class Channel:
                 await connection.close()
 
     async def _connect(self) -> Exception | None:
-        """One attempt serves every call that waits."""
+        """Makes one connection attempt, shared by all waiting calls. Returns its failure."""
         loop, patience = asyncio.get_running_loop(), self._timeout_seconds
         self._notice = self._notice or loop.call_later(_NOTICE_SECONDS, self._give_notice)
         if any(it.has_pinged_too_often for it in self._connections):
             self._least_ping_seconds = max(_SLOW_PING_SECONDS, 2 * self._least_ping_seconds)
         self._connections = [it for it in self._connections if not it.has_pinged_too_often]
-        # A short patience is no reason to take a busy machine for a dead one.
+        # Keep lower bounds, so that a short timeout does not make a busy server look dead.
         ping_seconds = self._least_ping_seconds or min(_PING_SECONDS, max(patience / 30, 0.1))
         silence_seconds = min(_SILENCE_SECONDS, max(patience / 3, 1))
         protocol = partial(http2.Connection, ping_seconds, silence_seconds)

@@ -1,4 +1,4 @@
-"""Finds the server, or runs one in this process, and tries again where that is safe."""
+"""Finds the server, or runs one in this process, and retries calls where that is safe."""
 
 import asyncio
 import random
@@ -25,7 +25,10 @@ _BEFORE_A_DECISION = (
     *(errors.Overloaded, errors.RateLimited, errors.StorageFull),
     *(errors.IdentityUnavailable, errors.KeyProviderUnavailable, errors.LogWentBack),
 )
-"""These can turn a retry away before its key is looked up, so they say nothing of the first try."""
+"""These can reject a retry before its idempotency key is looked up.
+
+So they do not tell whether the first try was stored.
+"""
 _STORED_IF_GIVEN = {"stored_version", "begun"}
 
 
@@ -53,7 +56,7 @@ class Transport(Protocol):
 
 
 class Connection:
-    """Every call is safe to repeat: commands carry an idempotency key, or need none."""
+    """Retries calls. That is safe because commands carry an idempotency key, or need none."""
 
     def __init__(self, settings: ClientSettings, timeout_seconds: float) -> None:
         self._settings = settings
@@ -72,7 +75,7 @@ class Connection:
         while True:
             try:
                 trying = (await self._current(bool(patience.failure))).call(method, request)
-                # The transport itself gives a first try the whole time.
+                # The transport enforces the timeout on a first try; retries get what is left.
                 return await (self._in_time(trying, patience) if patience.failure else trying)
             except errors.MinutebookError as error:
                 if _may_be_stored(error) and not isinstance(request, Query):
@@ -90,7 +93,7 @@ class Connection:
                     raise
 
     async def watch(self, request: WatchEvents) -> AsyncGenerator[list[Frame], None]:
-        """One unbroken watch with one live marker, however often the connection is lost."""
+        """Resumes after each lost connection, so the caller sees no gap and one live marker."""
         patience, live = _Patience(self._timeout_seconds), False
         while True:
             batch = None
@@ -121,7 +124,7 @@ class Connection:
                 self._transport = None
 
     async def _in_time(self, trying: Awaitable[T], patience: "_Patience") -> T:
-        """A server's answer, within what is left of the patience."""
+        """Awaits a remote server's answer for no longer than the time that is left."""
         if self._address is None:
             return await trying
         try:
@@ -181,8 +184,8 @@ class Connection:
         )
 
     async def _open(self, address: Address | None) -> Transport:
-        # Each of the two is a large import that the other has no use for. A child that was
-        # forked in the middle of an import would wait for it for ever.
+        # Both imports are large, and only one is needed. A child forked in the middle of an import
+        # would wait for its lock for ever.
         with process_forks.no_fork():
             if address:
                 from minutebook.client.transport.remote import Remote
@@ -194,7 +197,7 @@ class Connection:
 
 
 class _Patience:
-    """Jittered, growing pauses. The time runs from now, or from a read model's last progress."""
+    """Jittered exponential backoff, with a deadline that resets when a read model advances."""
 
     def __init__(self, seconds: float) -> None:
         self.failure: errors.MinutebookError | None = None
@@ -204,7 +207,7 @@ class _Patience:
         self._progress: str | None = None
 
     def seconds_for_a_try(self) -> float:
-        """Even the last has time for an answer, so that the caller learns what is wrong."""
+        """The timeout for one try. Even the last gets enough to learn the server's real error."""
         behind = isinstance(self.failure, errors.ProjectionBehind)
         return max(self._left(), _LAST_TRY_SECONDS + behind * limits.CATCH_UP_SECONDS.value)
 

@@ -1,8 +1,8 @@
 """The client's side of one HTTP/2 connection (RFC 9113), on the caller's event loop.
 
 `grpcio` has threads and locks in C that cannot be made safe in a forked child. `h2` drops the
-answers that follow a GOAWAY and looks at every open stream for each new one, so only the two
-libraries below it are used: `hyperframe` for frames, and `hpack` for headers.
+responses that follow a GOAWAY, and scans every open stream for each new one. So this uses only the
+two libraries that `h2` is built on: `hyperframe` for frames, and `hpack` for headers.
 """
 
 import asyncio
@@ -20,10 +20,10 @@ _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _HEADER_BYTES = 9
 _CANCEL = 8
 _LARGEST = 2**31 - 1
-"""Of windows, and of streams' numbers."""
+"""The largest flow-control window, and the largest stream id."""
 _FIRST_WINDOW_BYTES, _FIRST_FRAME_BYTES = 65_535, 16_384
 _WINDOW_BYTES = limits.MIB
-"""What a stream holds for a reader that is slow, before the server has to wait."""
+"""How much a stream buffers for a slow reader before the server has to wait."""
 _Settings = frames.SettingsFrame
 
 
@@ -40,7 +40,7 @@ class NotHttp2(Lost):
 
 
 def header_block(headers: Iterable[tuple[str, str]]) -> bytes:
-    """It uses no table, so it can be sent again on any connection."""
+    """Encodes headers without HPACK's dynamic table, so any connection can reuse the block."""
     encoder = hpack.Encoder()
     encoder.header_table_size = 0
     return encoder.encode([hpack.NeverIndexedHeaderTuple(*it) for it in headers], huffman=False)
@@ -53,7 +53,7 @@ class Stream:
         self.number = number
         self.window = window
         self.headers: dict[bytes, bytes] = {}
-        """The answer's, with its trailers once `read` has reached the end."""
+        """The response's headers, and its trailers too once `read` has reached the end."""
         self.is_writing = True
         self.received: list[bytes] = []
         self.unacknowledged = 0
@@ -86,7 +86,7 @@ class Stream:
             self._connection.flush()
 
     async def read(self) -> bytes:
-        """Whatever has arrived, or nothing at the answer's end. Raises `Lost`."""
+        """The bytes that have arrived, or empty at the end of the response. Raises `Lost`."""
         while not (self.received or self.ended):
             self.changed.clear()
             await self.changed.wait()
@@ -122,7 +122,7 @@ class Connection(asyncio.Protocol):
         self._unacknowledged = 0
         self._decoder = hpack.Decoder()
         self._headers: Any = None
-        """A HEADERS frame whose block goes on in further frames."""
+        """A HEADERS frame that is waiting for its CONTINUATION frames."""
         self._heard = False
         self._greeted, self._closed = asyncio.Event(), asyncio.Event()
         self._pinging: asyncio.Task[None] | None = None
@@ -139,7 +139,7 @@ class Connection(asyncio.Protocol):
         return len(self._streams) < self._most_streams and self._next_number <= _LARGEST
 
     def open(self, block: bytes) -> Stream:
-        """The headers leave with the stream's first write."""
+        """Opens a stream. Its headers are sent with its first write."""
         stream = self._streams[self._next_number] = Stream(
             self, self._next_number, self._stream_window
         )
@@ -196,7 +196,7 @@ class Connection(asyncio.Protocol):
         self._outgoing.append(_PREFACE)
         wanted = {_Settings.ENABLE_PUSH: 0, _Settings.INITIAL_WINDOW_SIZE: _WINDOW_BYTES}
         self.queue(_Settings(0, wanted))
-        # Only each stream's own window holds the server back, so a slow watch stalls no other.
+        # Open the connection's window fully, so that one slow watch stalls no other stream.
         self.queue(frames.WindowUpdateFrame(0, _LARGEST - _FIRST_WINDOW_BYTES))
         self.flush()
 
@@ -244,7 +244,7 @@ class Connection(asyncio.Protocol):
                 self.end(stream, Lost("it dropped the call"))
             case frames.GoAwayFrame():
                 self.has_pinged_too_often |= frame.additional_data == b"too_many_pings"
-                # It still answers the calls that it has begun, and takes no more.
+                # The server still answers the calls that it has begun, but takes no new ones.
                 self._next_number = _LARGEST + 1
                 for late in [it for n, it in self._streams.items() if n > frame.last_stream_id]:
                     self.end(late, Lost("it is closing the connection"))
@@ -270,7 +270,7 @@ class Connection(asyncio.Protocol):
         if len(first.data) > limits.HEADER_BYTES.value:
             raise HyperframeError
         if "END_HEADERS" in frame.flags:
-            # Decoded even for a stream that is gone, since later blocks refer to this one.
+            # Decode even for a closed stream, to keep HPACK's dynamic table in step.
             self._headers, headers = None, self._decoder.decode(first.data, raw=True)
             if stream:
                 stream.headers.update(headers)
@@ -295,7 +295,7 @@ class Connection(asyncio.Protocol):
             self.abort(Lost("it has closed the connection"))
 
     async def _ping(self, every_seconds: float, silence_seconds: float) -> None:
-        """Counts its turns and not the clock, so a pause of this process is not held against it."""
+        """Pings a quiet server. Counts sleeps, not clock time, in case this process is paused."""
         unanswered = 0
         try:
             while (silent := (unanswered - 1) * every_seconds) < silence_seconds:
@@ -311,7 +311,7 @@ class Connection(asyncio.Protocol):
             raise
 
     def _leave_to_parent(self) -> None:
-        """Wakes nobody, since those who wait are on the parent's loop."""
+        """In a forked child, fails all streams. Waiters are the parent's, so none is woken."""
         process_forks.abandon(self)
         self.failure, self._next_number = Lost("this process has forked"), _LARGEST + 1
         for stream in self._streams.values():

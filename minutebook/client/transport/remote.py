@@ -1,4 +1,4 @@
-"""Calls over gRPC. Concurrent appends share one stream and are packed into its frames."""
+"""The gRPC transport. Concurrent appends share one stream and are batched into its frames."""
 
 import asyncio
 import itertools
@@ -21,7 +21,7 @@ from minutebook.wire.errors import rebuild
 
 
 class Remote:
-    """One try of each call. With no answer in `timeout_seconds`, it is `Unavailable`."""
+    """Tries each call once. Raises `Unavailable` if there is no answer in `timeout_seconds`."""
 
     def __init__(self, address: Address, settings: ClientSettings, timeout_seconds: float) -> None:
         if not (address.token.isascii() and address.token.isprintable()):
@@ -34,7 +34,7 @@ class Remote:
 
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
         message = protobuf.encode_request(request, method.name)
-        # A query is given time to say `projection_behind`, rather than be taken for lost.
+        # Give a query extra time, so that it fails with `projection_behind` and not a timeout.
         catching_up = limits.CATCH_UP_SECONDS.value if isinstance(request, Query) else 0
         try:
             async with asyncio.timeout(self._timeout_seconds + catching_up):
@@ -139,7 +139,7 @@ class _AppendStream:
             waiting.set_result(outcome.receipt)
 
     async def _write(self, call: Call) -> None:
-        """Whatever was queued while the last frame went out makes the next. There is no timer."""
+        """Sends frames, with no timer: each holds what was queued while the last was written."""
         while True:
             await self._queued.wait()
             self._queued.clear()

@@ -1,4 +1,4 @@
-"""How a client's channel is secured, and why it does not connect."""
+"""Opens the client's TCP or TLS connection, and diagnoses failures that a retry cannot fix."""
 
 import asyncio
 import re
@@ -26,7 +26,7 @@ _CLIENT_PAIR = "client_cert_file and client_key_file (MINUTEBOOK_CLIENT_CERT_FIL
 
 
 class Route:
-    """Making one touches no network, and refuses settings that cannot work or leak the token."""
+    """How to reach one server. Settings that cannot work, or would leak the token, are refused."""
 
     def __init__(self, address: Address, settings: ClientSettings) -> None:
         self.server = address.server
@@ -69,7 +69,7 @@ class Route:
             except http2.Lost:
                 if self._has_connected:
                     raise
-                # A server that stops at that moment hangs up too, but only once.
+                # Try twice before blaming the settings: a server that is stopping also hangs up.
                 return await self._greeted(protocol())
         except OSError as failure:
             if obstacle := await self._obstacle(failure):
@@ -98,18 +98,18 @@ class Route:
         return transport
 
     def _stays_on_this_machine(self) -> bool:
-        # A server that listens on every address announces the wildcard, which leads here.
+        # A server that listens on all interfaces announces the wildcard, which is this machine.
         return self._host in ("0.0.0.0", "::") or is_loopback(self._host)
 
     async def _obstacle(self, failure: OSError) -> str | None:
-        """What is wrong, if trying again cannot help."""
+        """Describes the misconfiguration behind a failure, or returns None if a retry may help."""
         if isinstance(failure, ssl.SSLCertVerificationError):
             return _distrust(failure, self._name or self._host)
         if isinstance(failure, ssl.SSLError):
             if failure.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
                 return "does not speak TLS; give it tls_cert_file, or unset the client's tls."
             return self._refusal() if _wants_certificate(failure) else None
-        # An address that has worked is a server's that is away, whatever a proxy says meanwhile.
+        # If this address has worked before, the server is just down, whatever a proxy answers.
         if self._has_connected or not isinstance(failure, http2.Lost):
             return None
         if isinstance(failure, http2.NotHttp2):
@@ -150,7 +150,7 @@ class Route:
 
 
 def _host_and_port(server: str, *, has_tls: bool) -> tuple[str, int]:
-    """With TLS, the port may be left out."""
+    """Parses HOST:PORT. With TLS, the port defaults to 443."""
     with suppress(ValueError):
         parts = urlsplit(f"//{server}")
         if parts.hostname and re.fullmatch(r"[\w.:%\[\]-]+", server) and (parts.port or has_tls):
@@ -171,7 +171,7 @@ def _wants_tls(settings: ClientSettings) -> bool:
 
 
 def _wants_certificate(failure: OSError) -> bool:
-    """Before TLS 1.3, a client's certificate is refused within the handshake."""
+    """Whether the handshake failed over the client's certificate, as happens before TLS 1.3."""
     reason = getattr(failure, "reason", None) or ""
     return any(word in reason for word in ("CERTIFICATE", "_CA", "HANDSHAKE_F"))
 
