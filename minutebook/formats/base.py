@@ -1,4 +1,4 @@
-"""What every transcript format provides, and forgiving ways to read a record's fields."""
+"""The base class of transcript formats, and lenient helpers for reading a record's fields."""
 
 import base64
 import hashlib
@@ -22,7 +22,7 @@ _PLAN_STATUSES = ("pending", "in_progress", "completed")
 
 
 class Record(NamedTuple):
-    """`id` is the same whenever the file is read, even after it has been rewritten."""
+    """One parsed line. `id` is the same whenever the file is read, even after a rewrite."""
 
     data: Json
     id: str
@@ -30,21 +30,21 @@ class Record(NamedTuple):
 
 
 class Mapped(NamedTuple):
-    """An entry, as a mapping, for the file's own session or for a subagent inside the file."""
+    """An entry as a dict. `child` is set if it belongs to a subagent inside the file."""
 
     entry: Json
     child: NewSession | None = None
 
 
 class Format(ABC):
-    """Reads one file from its first record on, and must answer alike each time that it does."""
+    """Maps one file's records to entries, in order. Every read must give the same result."""
 
     harness: ClassVar[str]
 
     def __init__(self, session: NewSession, tip: str | None) -> None:
         self.session = session
         self.tip = tip
-        """The last message on the active branch; None while that is in another file."""
+        """The id of the active branch's last message, or None while that is in another file."""
         self.warnings: list[str] = []
 
     @staticmethod
@@ -55,7 +55,7 @@ class Format(ABC):
     @classmethod
     @abstractmethod
     def describe(cls, path: Path, records: Iterator[Json], fallback_id: str) -> NewSession:
-        """The file's session, reading no more records than that takes."""
+        """Describes the file's session, reading only as many records as needed."""
 
     @abstractmethod
     def identity(self, record: Json) -> object:
@@ -63,10 +63,10 @@ class Format(ABC):
 
     @abstractmethod
     def read(self, record: Record) -> Iterable[Mapped]:
-        """Nothing, for a record that is kept only as an opaque event."""
+        """Maps a record to entries. One that yields none is stored as an opaque event."""
 
     def echoes(self, record: Json) -> list[str]:
-        """What a record that maps to nothing quotes of the conversation."""
+        """The message texts that an unmapped record quotes, so that it is redacted with them."""
         return []
 
     def follow(self, entry: Json, message_id: str) -> Mapped:
@@ -88,7 +88,7 @@ def stem(path: Path) -> str:
 
 
 def digest(value: object) -> str:
-    """The same for equal JSON, however it was spaced or ordered."""
+    """A hash of a JSON value that does not depend on spacing or key order."""
     try:
         canonical = orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
     except orjson.JSONEncodeError:  # A lone surrogate, or an integer past 64 bits.
@@ -122,7 +122,7 @@ def count(value: object) -> int | None:
 
 
 def instant(value: object) -> datetime | None:
-    """ISO text, taken as UTC if it has no offset, or seconds or milliseconds since 1970."""
+    """Parses ISO text (UTC if it has no offset), or Unix seconds or milliseconds; else None."""
     try:
         if isinstance(value, int | float):
             return datetime.fromtimestamp(value / 1000 if value > 10**11 else value, UTC)
@@ -140,7 +140,7 @@ def placed(cwd: object, **more: object) -> NewSession:
     """A session's project and meta, from the folder that the agent worked in."""
     meta = {key: name(value) for key, value in {"cwd": cwd, **more}.items() if text(value)}
     while len(json.dumps(meta)) > limits.META_BYTES.value:
-        meta.popitem()  # The original has it all.
+        meta.popitem()  # The original record still has what is dropped.
     folder = re.split(r"[/\\]", text(cwd).rstrip("/\\"))[-1]
     return {"project": name(folder), "meta": json.dumps(meta) if meta else None}
 
@@ -185,7 +185,7 @@ def result_parts(
 
 
 def plan(steps: object, text_field: str) -> Iterator[Json]:
-    """Nothing for a plan that would not fit in an event: its tool call holds all of it."""
+    """Yields a plan entry, unless it is too large for an event. The tool call still has it."""
 
     def step(item: Json) -> Json:
         status = item.get("status")
@@ -208,6 +208,6 @@ def title(value: object, *, generated: bool) -> Json:
 
 
 def usage(reported: Json, **names: str) -> dict[str, Any]:
-    """Our token counts from a format's, named as `ours=theirs`. What is missing stays absent."""
+    """Renames a format's token counts, given as `ours="theirs"`. Missing counts stay absent."""
     counts = {ours: count(reported.get(theirs)) for ours, theirs in names.items()}
     return {ours: amount for ours, amount in counts.items() if amount is not None}

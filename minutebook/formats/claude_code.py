@@ -30,10 +30,11 @@ _SPAWNING_TOOLS = ("Task", "Agent")
 
 @dataclass(slots=True)
 class _Turn:
-    """A prompt, or a response together with the results of its calls.
+    """A prompt, or a response together with the results of its tool calls.
 
-    Parallel calls branch the file's tree just as a rewind does, but only within one turn. So a
-    record continues from the *end* of its parent's turn, and only a real rewind leaves the tip.
+    Parallel tool calls branch the file's tree just as a rewind does, but only within one turn. So a
+    record is attached to the *end* of its parent's turn, and only a real rewind starts a new
+    branch.
     """
 
     thread: "_Thread"
@@ -91,8 +92,8 @@ class ClaudeCode(Format):
                 "harness_session_id": agent,
                 "spawn_call_id": _spawning_call(path),
             }
-        # A resumed file begins with another session's records. Its name says whose it is, or,
-        # once it has been renamed, its last record does.
+        # A resumed file begins with another session's records, so take the session id from the
+        # file's name or, if the file was renamed, from its last record.
         if UUID.fullmatch(stem(path)):
             session_id = stem(path)
         else:
@@ -167,7 +168,7 @@ class ClaudeCode(Format):
         is_boundary = data.get("subtype") == "compact_boundary"
         if parent_uuid and self._messages and not is_boundary:
             self.warnings.append("its parent record is missing, so it follows the one before it")
-        # Only a prompt can begin a conversation again; hooks and notices also come parentless.
+        # Only a prompt restarts the conversation, though hooks and notices also lack a parent.
         restarts = data.get("parentUuid", "") is None and data.get("type") == "user"
         injected = data.get("isMeta") or data.get("isCompactSummary")
         return self._main.start if restarts and not injected else self._main.turn

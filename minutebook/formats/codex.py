@@ -1,6 +1,6 @@
-"""Codex CLI's rollouts, enveloped or in the flat layout from before September 2025.
+"""Codex CLI's rollout files, with envelopes or in the flat layout from before September 2025.
 
-The conversation is taken from the response items. The display events that mirror them are kept
+The conversation is taken from the response items. The display events that duplicate them are kept
 as opaque events, since matching the two by text would lose a prompt that was typed twice.
 """
 
@@ -98,11 +98,12 @@ class Codex(Format):
         return [f.text(event.get(field)) for field in _ECHOES if field in event]
 
     def _note_turn(self, payload: Json) -> None:
-        """A fork begins with a copy of its parent, under the parent's own `session_meta`.
+        """Tracks whether this turn is part of a fork's copy of its parent.
 
-        Its own history starts at the first turn whose UUIDv7 is no older than the thread's. The
-        timestamps are no guide, as the copy gets new ones. Without such ids, only the claim on
-        each response keeps the copied usage from counting twice.
+        A fork begins with that copy, under the parent's `session_meta`. Its own history starts at
+        the first turn whose UUIDv7 is no older than the thread's. Timestamps do not help, as the
+        copy gets new ones. Without such ids, only the server's deduplication by response id keeps
+        the copied usage from counting twice.
         """
         turn = f.text(payload.get("turn_id"))
         if (
@@ -114,7 +115,7 @@ class Codex(Format):
             self._thread = self._thread if self._copying else self._own_thread
 
     def _start_run(self) -> Iterator[Mapped]:
-        """Put off until the turn's context has named the model."""
+        """Yields the pending `run_start`, which waits until the turn's context names the model."""
         if self._run_is_due:
             self._run_is_due = False
             yield Mapped(dict(self._run))
@@ -170,7 +171,7 @@ class Codex(Format):
             yield Mapped({"type": "rewind", "to": self.tip})
 
     def _usage(self, info: Json) -> Iterator[Mapped]:
-        """The event repeats unchanged, so a response is one change in the running total."""
+        """Yields usage when the running total changes, since Codex repeats the event unchanged."""
         totals = _tokens(info.get("total_token_usage"))
         if not totals or totals == self._totals:
             return
@@ -194,7 +195,7 @@ class Codex(Format):
         )
 
     def _compaction(self, payload: Json, message_id: str) -> Iterator[Mapped]:
-        """A replacement history is what the model sees next. It is no new conversation."""
+        """Yields a compaction. Its replacement history is shown only in the model's context."""
         replacement = f.objects(payload.get("replacement_history"))
         compaction = {
             "type": "compaction",

@@ -1,4 +1,7 @@
-"""One generation of a file as entries, each line's bytes going with exactly one of them."""
+"""Turns one generation of a transcript file into entries. A rewritten file is a new generation.
+
+Each line's bytes are stored with exactly one entry.
+"""
 
 import hashlib
 from collections import Counter
@@ -36,7 +39,7 @@ class Reached(NamedTuple):
 
 
 class Read(NamedTuple):
-    """One line. `own` is for the file's session, and its last entry holds the line's bytes."""
+    """The entries for one line. `own` go to the file's session; the last holds the line's bytes."""
 
     own: list[Entry]
     children: list[tuple[NewSession, Entry]]
@@ -45,7 +48,10 @@ class Read(NamedTuple):
 
 
 class Reading:
-    """`alone`: the session has no other transcript file, whose branch this one would continue."""
+    """The state of reading one file.
+
+    `alone` means that the session has no other transcript file for this one to continue.
+    """
 
     def __init__(self, transcript: Transcript, name: str, generation: int, *, alone: bool) -> None:
         self.name = name
@@ -63,7 +69,7 @@ class Reading:
         return Reached(self.end, self._sha256.hexdigest())
 
     def replay(self, file: BinaryIO, size: int) -> None:
-        """Read what an earlier import stored, only to know what that one knew at its end."""
+        """Parses the `size` bytes that an earlier import stored, to rebuild the parser's state."""
         for line in self.lines.read(file, size):
             self._map(line)
         self.format.warnings.clear()
@@ -82,7 +88,7 @@ class Reading:
             yield read
 
     def closing(self) -> list[Entry]:
-        """In a rewritten file, records that the session had moved no tip: say where it now is."""
+        """For a rewritten file, a `Rewind` to its tip: records already stored did not move it."""
         if self.generation == 1 or self.format.tip is None:
             return []
         source = Source(name=self.name, generation=self.generation, start=self.end, end=self.end)
@@ -145,7 +151,7 @@ class Reading:
 
 
 def _storable(fields: Json) -> Entry:
-    """Refuses here what the server would refuse together with the whole batch."""
+    """Validates an entry here, since the server would refuse the whole batch for one bad entry."""
     entry = _ENTRY.validate_python(fields)
     if len(fields.get("parts", ())) > _FEW_PARTS:
         # Each part's id and name is stored twice: in the facts and in the content.

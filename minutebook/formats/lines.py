@@ -1,4 +1,4 @@
-"""A file's bytes as records, with every byte accounted for."""
+"""Splits a JSONL file into records, keeping every byte, even of blank and damaged lines."""
 
 import codecs
 import json
@@ -23,10 +23,10 @@ _decode_from = json.JSONDecoder().raw_decode
 
 
 class Line(NamedTuple):
-    """`data` starts with the blank lines before it, and ends with its newline if it has one.
+    """One line. `data` includes the blank lines before it, and its newline if it has one.
 
-    It has a record, a problem, or both: a whole record written straight after a torn one.
-    A whole record ends its line even if the newline is missing.
+    It has a record, a problem, or both if a whole record was written straight after a torn one. A
+    whole record ends its line even if the newline is missing.
     """
 
     number: int
@@ -36,7 +36,7 @@ class Line(NamedTuple):
 
 
 class Lines:
-    """Splits at LF alone: U+2028 and its kin are legal inside a JSON string."""
+    """Splits only at LF, since U+2028 and similar separators are legal inside a JSON string."""
 
     def __init__(self) -> None:
         self.number = 1
@@ -49,7 +49,7 @@ class Lines:
         return self.number + self.rest.count(b"\n") if torn else None
 
     def read(self, file: BinaryIO, size: int | None = None) -> Iterator[Line]:
-        """To the end, or only `size` bytes. The next call must start again at `rest`."""
+        """Reads lines to the end, or for `size` bytes. The next call must reread `rest`."""
         self.rest = b""
         for text, record, problem in _parsed(file, 2**62 if size is None else size):
             data, ended = self.rest + text, text.endswith(b"\n")
@@ -64,7 +64,7 @@ class Lines:
 
 
 def check_line_lengths(file: BinaryIO) -> None:
-    """Refuses a file with a line past the limit, without holding that line."""
+    """Refuses a file that has a line over the limit, without loading that line into memory."""
     length = 0
     while chunk := file.read(limits.MIB):
         first, last = chunk.find(b"\n"), chunk.rfind(b"\n")

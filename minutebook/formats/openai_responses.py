@@ -28,7 +28,7 @@ _DATA_URL = re.compile(r"data:([^;,]*);base64,")
 
 
 def message(item: Json) -> Json | None:
-    """None for a kind of item that is not known."""
+    """The item as a message entry, or None for an unknown kind of item."""
     kind, role = f.text(item.get("type")), "assistant"
     call_id = item.get("call_id") or item.get("id")
     if kind in ("message", "agent_message"):
@@ -52,7 +52,7 @@ def message(item: Json) -> Json | None:
 
 
 def result(call_id: object, output: object) -> list[Json]:
-    """An output is plain text, JSON with an exit code, or a list of blocks."""
+    """A tool's output as parts. It may be plain text, JSON with an exit code, or blocks."""
     wrapped = json_object(output)
     failed = (
         bool(f.fields(wrapped.get("metadata")).get("exit_code")) or wrapped.get("success") is False

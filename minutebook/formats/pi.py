@@ -21,7 +21,7 @@ class Pi(Format):
         super().__init__(session, tip)
         self._start = tip
         self._tips: dict[str, str | None] = {}
-        """For each entry, the last message at or above it."""
+        """For each pi entry, the nearest message among itself and its ancestors."""
         self._kept: dict[str | int, str] = {}
         """For each entry's id and index, the first message at or after it."""
         self._without_message: list[str | int] = []
@@ -67,7 +67,7 @@ class Pi(Format):
         self._tips[entry_id] = self.tip
 
     def _climb_to(self, data: Json) -> Iterator[Mapped]:
-        """The last entry is the active leaf, even one that is no message."""
+        """Moves the tip to the entry's parent. In pi, any entry can switch the active branch."""
         parent, tip = data.get("parentId", ""), self.tip
         if parent is None and self._start is not None:
             self.tip = self._start
@@ -150,7 +150,7 @@ def _usage(response: Json, message_id: str) -> Iterator[Mapped]:
     if isinstance(cost, int | float) and 0 <= cost < 10**9:
         usage["cost_usd"] = cost
     if usage:
-        # A fork copies entries whole, so the record itself names the response.
+        # A fork copies entries unchanged, so an id made from the record counts each one once.
         report = {"usage": usage, "message_id": message_id, "model": f.name(response.get("model"))}
         yield Mapped({"type": "usage", "response_id": f"pi:{message_id}", **report})
 

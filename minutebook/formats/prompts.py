@@ -56,7 +56,7 @@ _LOCAL_COMMANDS = frozenset(
 
 
 def user_message(parts: list[Json], *, injected: bool = False) -> Json:
-    """The message keeps all its text; its preview is the part that the person typed."""
+    """Builds a user message with all its text, and a preview of only what the person typed."""
     texts = [part["text"] for part in parts if part["type"] == "text"]
     message = {"type": "message", "role": "user", "parts": parts, "injected": injected}
     if injected or (typed := [_typed(text) for text in texts]) == texts:

@@ -1,1 +1,1 @@
-"""Transcript files into commands, through the public client."""
+"""Finds other programs' transcript files and imports them, through the public client."""

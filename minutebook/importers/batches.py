@@ -18,16 +18,17 @@ Children = dict[str, tuple[NewSession, list[Entry]]]
 
 
 class Batches:
-    """Each batch ends with a mark that says how far the file has been stored.
+    """Each batch ends with a `SourceMark` that says how much of the file has been stored.
 
-    Entries that cannot share that commit, a subagent's or those of a very large record, go ahead
-    of it. If the import stops in between, the next sends them again and their record ids say so.
+    Entries that cannot share that commit (a subagent's, or those of a very large record) are sent
+    first. If the import stops in between, the next one resends them, and the server drops the
+    duplicates by record id.
     """
 
     def __init__(
         self, book: Client, session_id: str, reading: Reading, on_stored: Callable[[int, int], None]
     ) -> None:
-        """`on_stored` is told the lines and the bytes of each batch, once it is durable."""
+        """`on_stored` is called with each batch's line and byte counts, once it is durable."""
         self._book = book
         self._session_id = session_id
         self._reading = reading

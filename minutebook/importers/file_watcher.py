@@ -1,4 +1,4 @@
-"""Keeps importing files as they appear and grow."""
+"""Detects transcript files as they appear and grow, so that they can be imported again."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ _PAUSE_PER_SCAN = 10
 
 
 class Changes:
-    """Polls, which also works on network folders. A slow scan earns a longer pause."""
+    """Polls, which also works on network folders. The slower a scan, the longer the pause."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths

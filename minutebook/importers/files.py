@@ -21,7 +21,7 @@ _PLAUSIBLE_RATIO = 1000
 
 @dataclass
 class Found:
-    """`named`: the user asked for this very file, so it is an error if it is no transcript."""
+    """A file to import. If the user `named` it directly, it is an error if it is no transcript."""
 
     path: Path
     named: bool = False
@@ -31,7 +31,7 @@ class Found:
 
 
 def discover(paths: Iterable[Path]) -> list[Found]:
-    """Every file once. Older files come first, so that an original precedes its copies."""
+    """Lists each file under the paths once. Older files come first, so originals precede copies."""
     found: dict[Path, Found] = {}
     for given in paths:
         path = Path(os.path.abspath(given))
@@ -111,7 +111,7 @@ def _age(path: Path) -> tuple[float, str]:
 
 
 class _Unpacking(io.RawIOBase):
-    """The library's own reader takes a truncated file for a complete one."""
+    """Decompresses zstd. The library's own reader mistakes a truncated file for a complete one."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -146,7 +146,7 @@ class _Unpacking(io.RawIOBase):
 
 
 def _within_limits(chunks: Iterator[bytes], packed_bytes: int) -> Iterator[bytes]:
-    """Each line costs an event, so a few kilobytes could otherwise keep an import busy for days."""
+    """Stops decompression bombs: at one event per line, a tiny file could take days to import."""
     size = lines = 0
     for chunk in chunks:
         size, lines = size + len(chunk), lines + chunk.count(b"\n")

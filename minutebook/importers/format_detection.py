@@ -19,7 +19,7 @@ _OPENING_LINES = 100
 
 
 class NotATranscript(Exception):
-    """`yet`: it is empty or its first line is torn, so it may still become one."""
+    """The file is no transcript. With `yet`, it is empty or half written, and may become one."""
 
     def __init__(self, reason: str, *, yet: bool = False) -> None:
         super().__init__(reason)
@@ -27,7 +27,7 @@ class NotATranscript(Exception):
 
 
 def recognise(path: Path) -> Transcript:
-    """Looks past the first record, so that a damaged header does not cost the file."""
+    """Detects a file's format and session. It reads past line 1, in case that is damaged."""
     if path.suffix.lower() == ".zst" or path.stat().st_size > limits.LINE_BYTES.value:
         with open_transcript(path) as file:
             check_line_lengths(file)

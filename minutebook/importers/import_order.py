@@ -19,10 +19,10 @@ _ID = re.compile(
 
 
 def families(files: Sequence[Found]) -> list[list[Found]]:
-    """Groups that keep the files' order, and can be imported independently of each other.
+    """Groups related files, keeping their order. The groups can be imported in parallel.
 
-    A resume, a fork or a copy opens with an id that its origin has in its name or its own
-    opening. Two files that share an id by chance only lose the chance to run side by side.
+    A resumed, forked or copied file starts with an id that is also in its origin's name or first
+    lines. Files that share an id by chance are only imported one after the other.
     """
     leader = list(range(len(files)))
 

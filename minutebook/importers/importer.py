@@ -1,4 +1,4 @@
-"""Brings files into their sessions, adding only what is new."""
+"""Imports transcript files into their sessions, adding only what is new."""
 
 import hashlib
 import os
@@ -29,7 +29,7 @@ _ATTEMPTS = 20
 _OPEN_READINGS = 16
 _REPORTED_PROBLEMS = 1000
 _NO_TAIL = hashlib.sha256().hexdigest()
-# These are about one file. Any other failure is the store's, and ends the import.
+# These fail only one file. Any other error is about the store, and ends the import.
 _FILE_ERRORS = (
     errors.InvalidArgument,
     errors.LimitExceeded,
@@ -57,7 +57,7 @@ class Report:
 
 class Importer:
     def __init__(self, book: Client, *, following: bool = True) -> None:
-        """`following`: files will be imported again as they grow, so remember where they end."""
+        """With `following`, parser state is cached for importing files again as they grow."""
         self._open_readings = _OPEN_READINGS if following else 0
         self._book = book
         self._on_progress: Callable[[int], object]
@@ -67,7 +67,10 @@ class Importer:
     def run(
         self, found: Found, on_progress: Callable[[int], object] = lambda _: None
     ) -> Iterator[Report]:
-        """A report for the file and each side file. `on_progress` hears of bytes once stored."""
+        """Imports a file and its side files, and yields a report for each.
+
+        `on_progress` is called with the size in bytes of each batch, once it is stored.
+        """
         self._on_progress = on_progress
         report = Report(found.path, "skipped", found.skipped)
         sources: list[SourceFile] = []
@@ -123,7 +126,7 @@ class Importer:
                 self._bring_up_to_date(transcript, sources, report)
                 return sources
             session = self._book.get_session(session.id)
-        raise errors.SourceConflict("It kept changing, or other imports kept overtaking this one.")
+        raise errors.SourceConflict("The file kept changing, or another import kept writing it.")
 
     def _bring_up_to_date(
         self, transcript: Transcript, sources: list[SourceFile], report: Report
@@ -138,7 +141,8 @@ class Importer:
             if self._is_older_copy(transcript, stored, report):
                 report.reason = "a longer copy of it is already stored"
                 return None
-            # Two copies that have gone their own ways would otherwise replace each other for ever.
+            # Store a diverged copy as a separate file, or the two would replace each other for
+            # ever.
             stored = None if os.path.exists(stored.path) else stored
         name = stored.name if stored else _unused_name(transcript, sources)
         generation = stored.generation + 1 if stored else 1
@@ -158,7 +162,7 @@ class Importer:
         *,
         alone: bool,
     ) -> None:
-        """`file` stands where the stored bytes end."""
+        """Imports the rest of a file. `file` must be positioned at the end of the stored bytes."""
         if stored.tail_sha256 == _NO_TAIL and not file.peek(1):  # type: ignore[attr-defined]
             return
         reading = self._readings.pop(transcript.path, None)
@@ -217,7 +221,7 @@ class Importer:
 
 
 def _stored_as(transcript: Transcript, sources: list[SourceFile]) -> SourceFile | None:
-    """By path, name or first record. A file with none of them is a further file of its session."""
+    """The stored source that matches by path, name or first record. None for a new file."""
     newest_first = [source for source in reversed(sources) if not source.side_file]
     path, name = well_formed(str(transcript.path)), well_formed(source_name(transcript.path).name)
     by_path = (source for source in newest_first if source.path == path)

@@ -1,4 +1,4 @@
-"""Ends the imported runs that their harness never did, as when it was killed."""
+"""Ends imported runs whose transcript never records an end, as when the harness was killed."""
 
 from collections.abc import Container
 from contextlib import suppress
@@ -11,12 +11,12 @@ from minutebook.domain.session.events import RunStarted
 
 
 def end_silent_runs(book: Client, imported: Container[str]) -> None:
-    """A file does not say that its writer has died, so only its age can."""
+    """Cancels runs that have long been silent. Age is the only sign that the harness died."""
     until = datetime.now(UTC) - timedelta(hours=limits.SILENT_RUN_HOURS.value)
     for row in list(book.sessions(states=["running"], until=until, archived="include")):
         if row.id not in imported:
             continue
-        # Whoever has written to it, or removed it, meanwhile knows better.
+        # Leave the session alone if it has been written to or removed meanwhile.
         with suppress(errors.VersionConflict, errors.SessionNotFound, errors.SessionErased):
             *_, started = book.events(row.id, types=[RunStarted.type])
             if started.facts.get("source"):
