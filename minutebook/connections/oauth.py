@@ -1,4 +1,4 @@
-"""Asking an OAuth or OIDC issuer for JSON, within bounds of time and size.
+"""Fetches JSON from an OAuth or OIDC issuer, with limits on time and size.
 
 A gateway fetches keys and ID tokens this way, and Kafka's clients fetch their access tokens.
 """
@@ -27,7 +27,7 @@ _ERROR_CODE = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
 class Unusable(Exception):
-    """Why an issuer's answer is of no use. It quotes nothing of it but an OAuth error code."""
+    """A request to an issuer failed. The message quotes at most the response's OAuth error code."""
 
 
 def origin(url: str) -> tuple[str, str, int]:
@@ -59,16 +59,16 @@ ProxyUrl = Annotated[str, AfterValidator(_proxy)]
 
 
 def error_code(answer: Mapping[str, Any]) -> str | None:
-    """Such as `invalid_client`. The description beside it is free text that may name a person."""
+    """The OAuth error code, such as `invalid_client`. The description may name a person."""
     code = answer.get("error")
     return code if isinstance(code, str) and _ERROR_CODE.fullmatch(code) else None
 
 
 @asynccontextmanager
 async def fetching() -> AsyncIterator[None]:
-    """One deadline for all that is fetched inside it, and `Unusable` for every failure.
+    """Puts one deadline on all requests in the block, and turns their failures into `Unusable`.
 
-    The timeouts of `httpx` are for each read, so they never end an answer that trickles in.
+    The timeouts of `httpx` apply to each read, so they never end a response that trickles in.
     """
     import httpx  # Slow to import, and unused without an issuer.
 
@@ -89,7 +89,7 @@ async def fetching() -> AsyncIterator[None]:
 
 
 class IssuerClient:
-    """Use it inside `fetching`. It follows no redirect, and no proxy of the environment's."""
+    """Use it inside `fetching`. It ignores redirects and the environment's proxy variables."""
 
     def __init__(self, ca_setting: str, ca_file: Path | None, proxy: str | None) -> None:
         from minutebook.connections.pem_files import authorities  # Slow to import.
@@ -104,7 +104,7 @@ class IssuerClient:
     async def post(
         self, url: str, form: Mapping[str, str], client_id: str, client_secret: str
     ) -> dict[str, Any]:
-        """To a token endpoint. A client with no secret is a public one, and only names itself."""
+        """Posts to a token endpoint. A public client (no secret) sends only its `client_id`."""
         if not client_secret:
             return await self._request("POST", url, data={**form, "client_id": client_id})
         # RFC 6749 has both parts form-encoded before they go into HTTP Basic authentication.

@@ -1,6 +1,7 @@
-"""PEM files, as both ends of a connection check them.
+"""Loads and validates PEM certificates and keys, for clients and servers.
 
-gRPC reports a bad file as a port that is in use, and OpenSSL names none, so each is checked first.
+They are checked up front, because gRPC reports a bad file as a port that is in use, and OpenSSL's
+errors do not name the file.
 """
 
 import ssl
@@ -25,7 +26,7 @@ class KeyPair(NamedTuple):
 
     def load_into(self, context: ssl.SSLContext) -> None:
         try:
-            # With no password given, OpenSSL would ask the terminal for an encrypted key's.
+            # Without `password`, OpenSSL would prompt on the terminal for an encrypted key.
             context.load_cert_chain(self.cert_file, self.key_file, password="")
         except OSError as error:
             reason = getattr(error, "reason", None) or error.strerror
@@ -38,7 +39,7 @@ def path_of(settings: ClientSettings, setting: str) -> Path | None:
 
 
 def authorities(setting: str, path: Path) -> str:
-    """A bundle may hold expired certificates, as long as one is current."""
+    """Reads a CA bundle as PEM. It may hold expired certificates, as long as one is current."""
     found = _certificates(setting, path)
     if all(problems := [_untimely(certificate) for certificate in found]):
         raise Misconfigured(f"{setting}: the certificate in {path} {problems[0]}.")
@@ -46,7 +47,7 @@ def authorities(setting: str, path: Path) -> str:
 
 
 def key_pair(settings: ClientSettings, cert_setting: str, key_setting: str) -> KeyPair | None:
-    """The key may be in the certificate's file."""
+    """Loads the certificate and key that two settings name. They may be in one file."""
     cert_file, key_file = path_of(settings, cert_setting), path_of(settings, key_setting)
     if cert_file is None:
         if key_file:

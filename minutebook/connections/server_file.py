@@ -1,7 +1,7 @@
 """`server.json`, through which a home's running server is found.
 
-The server holds a lock on the file for as long as it lives. The system drops the lock when the
-process dies, however it dies, so a file that was left behind is known without trying its port.
+The server holds a lock on the file while it runs. The system releases the lock however the process
+dies, so a stale file can be recognised without trying its port.
 """
 
 import fcntl
@@ -20,7 +20,7 @@ FILE_NAME = "server.json"
 class Address(NamedTuple):
     server: str
     token: str
-    # Only a server that has announced itself says these; for a named one, the settings do.
+    # These come only from `server.json`. For a server named in the settings, the settings apply.
     tls: bool | None = None
     tls_server_name: str = ""
     mutual_tls: bool = False

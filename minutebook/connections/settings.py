@@ -1,4 +1,4 @@
-"""Where a client finds its server: arguments, then the environment, then `minutebook.toml`."""
+"""The client's settings, read from arguments, then the environment, then `minutebook.toml`."""
 
 import os
 import re
@@ -17,7 +17,7 @@ FILE_NAME = "minutebook.toml"
 RUN_TOKEN_FILE = Path("run-token")
 """The `token_file` of the home that a runner makes for an agent. Each run replaces its content."""
 ISSUED_TOKEN = re.compile(r"mb_[0-9a-f]{32}_|eyJ[^.]*\.[^.]*\.")
-"""How an API token or an OIDC token begins. Each is one principal's, and never the home's."""
+"""Matches an API or OIDC token. Such a token belongs to one principal, and is never the home's."""
 
 
 class ClientSettings(BaseSettings):
@@ -61,7 +61,7 @@ class ClientSettings(BaseSettings):
             raise Misconfigured(f"token_file cannot be read: {error}") from None
 
     def run_token(self) -> str | None:
-        """None outside a runner's agent, and empty in one that was started without a run."""
+        """The current run's token: None outside a runner's agent, and empty if it has no run."""
         return self.bearer_token() if self.token_file == RUN_TOKEN_FILE else None
 
     def token_path(self) -> Path:
@@ -69,7 +69,10 @@ class ClientSettings(BaseSettings):
         return self.home / (self.token_file or Path("token")).expanduser()
 
     def token_for_home(self) -> str:
-        """Empty if none is given. The home's own file may name one that `serve` is yet to make."""
+        """The token to use with the home, or empty if none is given.
+
+        `minutebook.toml` may name a token file that `serve` has yet to create; that counts as none.
+        """
         if not (
             self.token or os.environ.get("MINUTEBOOK_TOKEN_FILE") or self.token_path().exists()
         ):

@@ -16,13 +16,13 @@ from minutebook.connections.oauth import IssuerClient, Unusable, fetching
 from minutebook.domain import limits
 from minutebook.domain.errors import Misconfigured
 
-# OAuth lets an issuer leave `expires_in` out, and such a token is then hardly reused.
+# The lifetime assumed when an issuer omits `expires_in`, as OAuth allows.
 _UNSTATED_SECONDS = 10
 _logger = logging.getLogger("minutebook")
 
 
 class NoAccessToken(KafkaError):  # type: ignore[misc]
-    """A `KafkaError`, so that relays and workers try again as they do for an absent broker."""
+    """A `KafkaError`, so that relays and workers retry as they do when a broker is down."""
 
 
 class Token(NamedTuple):
@@ -31,10 +31,10 @@ class Token(NamedTuple):
 
 
 class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
-    """Kafka's clients ask it at each connection, and again before a connection's token expires.
+    """Caches a token for Kafka's clients, which ask on connecting and before a token expires.
 
-    `fetch` raises `Unusable`. The token is fetched again after half of its life, and stays in use
-    for the other half if that fails.
+    `fetch` raises `Unusable` on failure. The token is refreshed halfway through its life, and stays
+    in use until it expires if the refresh fails.
     """
 
     def __init__(self, fetch: Callable[[], Token], extensions: Mapping[str, str]) -> None:
@@ -49,7 +49,7 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
             if (now := monotonic()) >= self._fetch_at:
                 self._refresh(now)
             if now >= self._expires_at:
-                raise NoAccessToken(f"No token could be had for Kafka: {self._trouble}.")
+                raise NoAccessToken(f"Could not get an access token for Kafka: {self._trouble}.")
             return self._token
 
     def extensions(self) -> dict[str, str]:
@@ -70,7 +70,7 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
 def from_issuer(
     issuer: IssuerClient, url: str, client_id: str, client_secret: str, scope: str
 ) -> Callable[[], Token]:
-    """By OAuth's client credentials grant."""
+    """Returns a function that fetches a token with OAuth's client credentials grant."""
     form = {"grant_type": "client_credentials"} | ({"scope": scope} if scope else {})
 
     async def ask() -> Token:
@@ -94,7 +94,7 @@ def from_issuer(
 
 
 def from_aws(region: str) -> Callable[[], Token]:
-    """For Amazon MSK, with the credentials that AWS's own library finds for this process."""
+    """Returns a function that signs an Amazon MSK token with this process's AWS credentials."""
     try:
         from aws_msk_iam_sasl_signer import MSKAuthTokenProvider
         from botocore.exceptions import BotoCoreError, ClientError
@@ -104,7 +104,7 @@ def from_aws(region: str) -> Callable[[], Token]:
     def fetch() -> Token:
         try:
             token, expires_at_ms = MSKAuthTokenProvider.generate_auth_token(region)
-        except AttributeError:  # The signer goes on to use the None that it found.
+        except AttributeError:  # The signer dereferences None if it finds no credentials.
             raise Unusable("this process has no AWS credentials") from None
         except (BotoCoreError, ClientError, ValueError) as error:
             raise Unusable(f"its AWS credentials failed with {type(error).__name__}") from None

@@ -6,22 +6,22 @@ import orjson
 
 
 class Bookmark(NamedTuple):
-    """Positions only rise within a partition and an epoch, so one number drops every duplicate."""
+    """Positions only rise within a partition and an epoch, so `position` detects all duplicates."""
 
     offset: int
-    """Of the next record."""
+    """The Kafka offset of the next record to read."""
     position: int | None
-    """Every event of the partition up to here is done. None: the next record says where that is."""
+    """The partition's events are done up to this position. If None, the next record sets it."""
     epoch: str = ""
     former_epoch: str = ""
     turned_micros: int = 0
-    """When `epoch` took over. A relay that restarts may send the former one's end again."""
+    """When `epoch` replaced `former_epoch`, whose last events a restarted relay may resend."""
     partitions: int = 0
-    """How many the streams were dealt into. `position` means nothing under another number."""
+    """The partition count that the relay used. `position` is only valid for that count."""
 
     @classmethod
     def parse(cls, offset: int, metadata: str | None) -> Self:
-        """An offset that was set with Kafka's own tools is taken as the place to start."""
+        """Parses a committed offset. One set with Kafka's own tools has no `position`."""
         try:
             saved = orjson.loads(metadata or "")
             return cls(offset, *(saved[name] for name in cls._fields[1:]))
@@ -32,7 +32,7 @@ class Bookmark(NamedTuple):
         return orjson.dumps(dict(zip(self._fields[1:], self[1:], strict=True))).decode()
 
     def or_further(self, other: "Bookmark") -> "Bookmark":
-        """`other` is of the same partition in another topic, so its offset is of no use."""
+        """Whichever bookmark is further on. `other` is from another topic, so keep our offset."""
         if self.epoch and other.epoch != self.epoch:
             further = other.former_epoch == self.epoch
         else:

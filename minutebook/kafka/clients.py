@@ -1,4 +1,4 @@
-"""Starting and polling `kafka-python` clients, around the faults of its version 3.0."""
+"""Helpers that start and poll `kafka-python` clients, working around bugs in its version 3.0."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,9 +11,10 @@ _JOIN_MS = 5000
 
 
 def connect(kind: Callable[..., Any], *topics: str, **options: Any) -> Any:
-    """A consumer or admin client that finds no broker keeps a thread and four descriptors.
+    """Creates a consumer or admin client, and cleans up if that fails.
 
-    Retried through an outage, that would use up the process's.
+    One that finds no broker leaks a thread and four file descriptors, so retrying through an outage
+    would exhaust them.
     """
     if tokens := options.get("sasl_oauth_token_provider"):
         tokens.token()  # Inside the client, a failure to get one would only show as a timeout.
@@ -32,9 +33,10 @@ def connect(kind: Callable[..., Any], *topics: str, **options: Any) -> Any:
 
 
 def poll(consumer: Any, wait_ms: int) -> list[Any]:
-    """If a join to the group outlasts a poll, the consumer may never take up its outcome.
+    """Polls, and then completes any group join that is still in progress.
 
-    It then has no partitions and sends no heartbeat, for good. So such a join is seen through.
+    If a join outlasts a poll, the consumer may never apply its result, and is then left for good
+    with no partitions and no heartbeat.
     """
     fetched = consumer.poll(wait_ms)
     if (group := consumer._coordinator).rejoining:
@@ -44,19 +46,20 @@ def poll(consumer: Any, wait_ms: int) -> list[Any]:
 
 
 def broker_count(admin: Any) -> int:
-    """From the metadata that every client gets, since a service may refuse `describe_cluster`."""
+    """Counts brokers from cached metadata, since a hosted Kafka may refuse `describe_cluster`."""
     return len(admin._manager.cluster.brokers())
 
 
 def awaits_answer(producer: Any) -> bool:
-    """Whether a broker has one of its requests. If not, none can be reached."""
+    """Whether the producer has a request in flight. In a stalled flush, False means no broker."""
     return bool(producer._sender._client.in_flight_request_count())
 
 
 def is_refused_group(admin: Any, group: str) -> bool:
-    """Whether Kafka says that this account may not join the group. It leaves the group as it is.
+    """Whether Kafka forbids this account to join the group. The check does not affect the group.
 
-    A heartbeat needs the same permission as joining, and one from no member changes nothing.
+    A heartbeat needs the same permission as joining, and one from an unknown member changes
+    nothing.
     """
 
     async def send_heartbeat() -> Any:

@@ -1,4 +1,4 @@
-"""How to reach the topic, for the relay, the workers and consumers alike."""
+"""Kafka connection settings, shared by the relay, the workers and consumers."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _MSK_REGION = re.compile(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com
 _BROKER = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\])(?::([0-9]{1,5}))?")
 _Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
 _Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"]
-# As RFC 7628 has them. A control character would end the field on the wire.
+# SASL extensions, as in RFC 7628. A control character would end the field on the wire.
 _Extensions = dict[
     Annotated[str, Field(pattern=r"^[A-Za-z]+$")], Annotated[str, Field(pattern=r"^[ -~]+$")]
 ]
@@ -86,7 +86,7 @@ class KafkaSettings(ClientSettings):
     )
 
     def kafka_options(self) -> dict[str, Any]:
-        """What every `kafka-python` client is given."""
+        """The keyword arguments that every `kafka-python` client is given."""
         brokers = [broker.strip() for broker in self.kafka_bootstrap.split(",") if broker.strip()]
         if not brokers:
             raise Misconfigured("Set kafka_bootstrap (MINUTEBOOK_KAFKA_BOOTSTRAP) to HOST:PORT.")
@@ -141,7 +141,7 @@ class KafkaSettings(ClientSettings):
         return {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": tokens}
 
     def _aws_iam(self) -> dict[str, Any]:
-        """On the wire this is OAUTHBEARER too, which is how AWS supports clients outside Java."""
+        """Options for MSK IAM. Outside Java, AWS supports it as OAUTHBEARER with a signed token."""
         from minutebook.kafka.access_tokens import TokenProvider, from_aws  # Loads Kafka.
 
         if self.kafka_protocol != "SASL_SSL":
@@ -168,7 +168,7 @@ class KafkaSettings(ClientSettings):
 
 
 def _check_pem(ssl_cafile: str = "", ssl_certfile: str = "", ssl_keyfile: str = "") -> None:
-    """`kafka-python` reads these at each connection, and takes a bad one for a broker's fault."""
+    """Checks the PEM files now, since `kafka-python` reports a bad one as a broker's fault."""
     if ssl_keyfile and not ssl_certfile:
         raise Misconfigured("kafka_key_file needs kafka_cert_file.")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -181,7 +181,7 @@ def _check_pem(ssl_cafile: str = "", ssl_certfile: str = "", ssl_keyfile: str = 
         ) from None
     try:
         if ssl_certfile:
-            # With no password given, OpenSSL would ask the terminal for an encrypted key's.
+            # Without `password`, OpenSSL would prompt on the terminal for an encrypted key.
             context.load_cert_chain(ssl_certfile, ssl_keyfile or None, password="")
     except OSError:
         raise Misconfigured(
