@@ -1,11 +1,12 @@
 """Makes `fork()` safe for a process that has clients open.
 
-A child has its parent's memory and descriptors, and only the thread that forked. So a fork waits
-until Minutebook's other threads are at rest and hold no lock, and SQLite's connections are closed
-first. The child then lets go of the parent's sockets and lock files, and starts afresh.
+A child inherits its parent's memory and descriptors, but only the thread that forked. So a fork
+waits until Minutebook's other threads are idle and hold no lock, and SQLite's connections are
+closed first. The child then drops the parent's sockets and lock files, and starts afresh.
 """
 
-# The hooks of these two take locks that our threads need, and the older hook runs later.
+# Import these first: their before-fork hooks take locks that our threads need. Such hooks run in
+# reverse order of registration, so ours then runs before theirs.
 import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
 import os
@@ -21,7 +22,7 @@ import pydantic.main
 from minutebook.domain import errors, limits
 
 _HELD_BACK_SECONDS = 0.25
-"""A thread waits no longer for a fork that is itself waiting, perhaps for that thread's work."""
+"""How long `enter` waits for a pending fork. Bounded, as the fork may depend on this thread."""
 
 
 class HasDescriptor(Protocol):
@@ -46,7 +47,7 @@ _private: WeakSet[HasDescriptor] = WeakSet()
 
 
 def enter() -> int:
-    """Begins a `no_fork` block, and returns what `leave` takes."""
+    """Begins a `no_fork` block, and returns the thread id to pass to `leave`."""
     state, thread = _state, threading.get_ident()
     with state.lock:
         # Waiting releases the lock, which a thread that is about to fork must not do.
@@ -76,19 +77,19 @@ def no_fork() -> Iterator[None]:
 
 
 def before_fork(method: Any) -> None:
-    """Calls a bound method before each fork, outside all `no_fork` blocks. One for an object."""
+    """Registers a bound method (one per object) to run before a fork, if no `no_fork` is open."""
     with _state.lock:
         _before[method.__self__] = method.__func__
 
 
 def in_child(method: Any) -> None:
-    """Calls a bound method in each child, before anything else runs there. One for an object."""
+    """Registers a bound method (one per object) to run in each child, straight after the fork."""
     with _state.lock:
         _after[method.__self__] = method.__func__
 
 
 def keep_from_children(connection: HasDescriptor) -> None:
-    """A child can neither write to it, nor keep it open once this process has closed it."""
+    """Points this descriptor at /dev/null in children, so they cannot use it or hold it open."""
     with _state.lock:
         _private.add(connection)
 
@@ -115,7 +116,7 @@ class LockFile:
 
 
 def abandon(*inherited: object) -> None:
-    """They are never finalised, even at exit: that would run the parent's clean-up here."""
+    """Leaks the objects on purpose: finalising them would run the parent's clean-up in a child."""
     import ctypes
 
     for each in inherited:
@@ -123,7 +124,10 @@ def abandon(*inherited: object) -> None:
 
 
 def refuse_if_work_was_cut() -> None:
-    """SQLite would take the parent's locks for this process's own, and damage the file."""
+    """Raises if this process was forked while a `no_fork` block was still open.
+
+    SQLite would mistake the parent's locks for this process's own, and corrupt the file.
+    """
     if _work_was_cut:
         raise errors.Misconfigured(
             "This process was forked in the middle of work on the store that outlasted "
@@ -139,7 +143,7 @@ def _prepare() -> None:
     if not state.busy:
         for owner, call in list(_before.items()):
             call(owner)
-    # Any thread builds a model's validator on first use, under one lock of pydantic's.
+    # Hold pydantic's global lock too: any thread takes it to build a validator on first use.
     if (building := vars(pydantic.main).get("_rebuild_lock")) and building.acquire(timeout=seconds):
         state.held.callback(building.release)
 
@@ -157,10 +161,10 @@ def _start_child() -> None:
     parents.held.close()
     _work_was_cut = _work_was_cut or bool(parents.busy)
     if _private:
-        # The number stays taken, or whatever closes it later would close some other file.
+        # Replace rather than close each descriptor, or a later close could hit an unrelated file.
         null = os.open(os.devnull, os.O_RDWR)
         for each in list(_private):
-            with suppress(Exception):  # Each kind has its own way to say that it is closed.
+            with suppress(Exception):  # Each type raises something else if already closed.
                 os.dup2(null, each.fileno(), inheritable=False)
         os.close(null)
         _private.clear()

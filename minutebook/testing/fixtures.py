@@ -1,4 +1,4 @@
-"""The pytest plugin. Every pytest run beside Minutebook loads it, so it imports on use."""
+"""The pytest plugin. Pytest loads it wherever Minutebook is installed, so its imports are lazy."""
 
 import os
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ def minutebook_config() -> str:
 def minutebook_server(
     minutebook_config: str, monkeypatch: pytest.MonkeyPatch
 ) -> Iterator["ThrowawayServer"]:
-    """A `minutebook serve` of this test's own, which `Client()` and the command then reach."""
+    """A private server for this test. `Client()` and the CLI find it through the environment."""
     from minutebook.testing.server import throwaway_server, without_settings
 
     for name in os.environ.keys() - without_settings().keys():
@@ -35,6 +35,6 @@ def minutebook_server(
 
 @pytest.fixture
 def minutebook_client(minutebook_server: "ThrowawayServer") -> Iterator["Client"]:
-    """The operator's client of `minutebook_server`."""
+    """A client of `minutebook_server`, with the operator's token."""
     with minutebook_server.client() as client:
         yield client

@@ -1,4 +1,4 @@
-"""The harness suite, for a test. `minutebook harnesses check` runs the same one."""
+"""Runs the harness conformance suite from a test, as `minutebook harnesses check` does."""
 
 import asyncio
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from minutebook.testing.rules import RuleBroken
 
 
 def check_harness(harness: HarnessSettings | Sequence[str]) -> Report:
-    """Drives the agent of these settings, or this command. Raises `RuleBroken`; records nothing."""
+    """Checks an agent, given its settings or command. Raises `RuleBroken`; records nothing."""
     if not isinstance(harness, HarnessSettings):
         if isinstance(harness, str) or not harness:
             raise InvalidArgument("Give HarnessSettings, or the command as a list of words.")

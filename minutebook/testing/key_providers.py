@@ -1,4 +1,4 @@
-"""What a `KeyProvider` must do. The suite makes about 60 calls, and touches no store."""
+"""The conformance suite for a `KeyProvider`. It makes about 60 calls, and touches no store."""
 
 import base64
 import os
@@ -13,10 +13,10 @@ _THREADS, _KEYS_EACH = 8, 3
 
 
 def check_key_provider(make: Callable[[], KeyProvider]) -> None:
-    """Each call of `make` stands for another process. Raises `RuleBroken`."""
+    """Checks a provider, or raises `RuleBroken`. Each call of `make` simulates a new process."""
     with rule("round_trip"):
         provider, key = make(), Key.generate()
-        # First without the guard, which would hide the provider's own exception.
+        # Call it directly first: `ProvidedKeys` would hide the provider's own exception.
         master_id, wrapped = provider.wrap(key.secret, key.id)
         opened = provider.unwrap(master_id, wrapped, key.id)
         require(opened == key.secret, "unwrap did not return what wrap was given.")
@@ -54,7 +54,7 @@ def _round_trips(guarded: ProvidedKeys) -> None:
 
 def _shows(secret: bytes, stored: bytes) -> bool:
     forms = [secret, secret.hex().encode(), secret.hex().upper().encode()]
-    # Base64 spells the same bytes in three ways, by where in a group they begin.
+    # Base64 encodes the same bytes in three ways, depending on their alignment.
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         forms += [encode(secret[skip : skip + 30]) for skip in range(3)]
     return any(form in stored for form in forms)

@@ -1,4 +1,4 @@
-"""The rules that every projection must keep, as a check that needs no test framework."""
+"""The conformance suite for a projection. It needs no test framework."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -44,14 +44,14 @@ def check_projection(
     entries: sample.Entries = (),
     database_url: str = "",
 ) -> None:
-    """Raises AssertionError naming the first rule that it breaks.
+    """Checks a projection, and raises `AssertionError` naming the first rule that it breaks.
 
-    It works on sample sessions in a scratch home, to each of which `entries` are appended too. To
+    It runs on sample sessions in a scratch home, and also appends `entries` to each of them. To
     check on PostgreSQL, give an empty database, and drop it afterwards.
     """
     # In a thread of its own, since the caller's may have an event loop.
     with TemporaryDirectory() as home, ThreadPoolExecutor(1) as thread:
-        # Not `load`, by which the environment could name a real store.
+        # Avoid `Settings.load`, since the environment could point it at a real store.
         settings = Settings.model_construct(
             home=Path(home), database_url=database_url, roles=["projector"], search=False
         )
@@ -81,7 +81,7 @@ async def _run(
 
 
 class _Trial:
-    """Builds of one projection, fed in different ways. The first stands for the live model."""
+    """Builds one projection in several ways, and compares each with the first ("live") build."""
 
     def __init__(
         self, given: CustomProjection | Projection, stack: Stack, settings: Settings
@@ -108,7 +108,7 @@ class _Trial:
         self._deliver(singly, [events])
         self._expect_same(BATCHES, singly)
 
-        # Kafka keeps the order within a stream, and no other.
+        # Kafka keeps order only within a stream, so try the streams in another order.
         apart = self._empty()
         for stream_id in reversed(dict.fromkeys(event.stream_id for event in events)):
             own = [event for event in events if event.stream_id == stream_id]
@@ -132,7 +132,7 @@ class _Trial:
             self._fail(ANSWERS, f"{query.name}: {error.__cause__ or error}", error)
 
     def check_forgets(self, rule: str, word: str) -> None:
-        """What was derived from the words, such as a length, shows only beside a rebuild."""
+        """Checks that `word` is gone, and by a rebuild, that data derived from it is gone too."""
         events, rebuilt = self._events(), self._empty()
         self._deliver(self._live, [events])
         for table, row in self._rows(self._live):
@@ -153,10 +153,10 @@ class _Trial:
         return builder
 
     def _project(self, tx: Transaction, events: Sequence[Event], log: Log) -> None:
-        """Keeps the failure, of which a parked stream has only the name."""
+        """Runs the projection and keeps any exception, as a parked stream has only its name."""
         try:
             self._projection.project(tx, events, log)
-            tx.execute("SELECT 1").fetchall()  # PostgreSQL reports a failure at the next answer.
+            tx.execute("SELECT 1").fetchall()  # PostgreSQL reports errors at the next read.
         except Exception as error:
             self._failure = error
             raise

@@ -1,4 +1,4 @@
-"""How a suite says which rule is broken."""
+"""Helpers with which the conformance suites check rules and report the broken one."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class RuleBroken(AssertionError):
-    """What was checked does not conform. `rule` is the name that the manual lists."""
+    """A conformance check failed. `rule` is the rule's name, as the docs list it."""
 
     def __init__(self, rule: str, problem: str) -> None:
         super().__init__(rule, problem)
@@ -24,7 +24,7 @@ class RuleBroken(AssertionError):
 
 
 class Unmet(Exception):
-    """Raised within a `rule`, which adds its name."""
+    """A failed requirement. The enclosing `rule` block turns it into `RuleBroken`."""
 
 
 def require(holds: object, problem: str) -> None:
@@ -35,7 +35,7 @@ def require(holds: object, problem: str) -> None:
 
 @contextmanager
 def rule(name: str) -> Iterator[None]:
-    """Any failure breaks the rule. Another's message may hold a secret, so it is not quoted."""
+    """Turns any exception into `RuleBroken`. Foreign messages may hold secrets, so are left out."""
     try:
         yield
     except (Unmet, MinutebookError) as error:

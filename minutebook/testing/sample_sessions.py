@@ -9,7 +9,7 @@ from minutebook.domain import limits
 Entries = Sequence[Mapping[str, Any]]
 
 KEPT, REDACTED, ERASED, DELETED = "keptword", "redactedword", "erasedword", "deletedword"
-"""Each is in all the content of one kind, and nowhere else."""
+"""Marker words. Each appears in all content that meets that fate, and nowhere else."""
 
 
 class Sample(NamedTuple):
@@ -19,7 +19,7 @@ class Sample(NamedTuple):
 
 
 async def record(book: AsyncClient, more: Entries) -> Sample:
-    """The sessions take turns, so that no stream's events lie together in the log."""
+    """Records the sample sessions, interleaved so that the streams are mixed in the log."""
     words = (KEPT, ERASED, DELETED, KEPT)
     ids = [
         (await book.create_session(f"About {word}", project="sample", labels={"topic": word})).id

@@ -28,20 +28,20 @@ class ThrowawayServer:
     home: Path
     grpc: str
     http: str
-    """Like `grpc`, as `HOST:PORT`."""
+    """The HTTP address. Like `grpc`, it is `HOST:PORT`."""
     log: Path
-    """Its standard error."""
+    """The file with the server's standard output and error."""
     token: str = field(repr=False)
 
     def client(self, token: str | None = None) -> Client:
-        """The operator's, unless another token is given. The caller closes it."""
+        """A client with the operator's token, unless another is given. The caller closes it."""
         # A client reads its settings once, as it is made.
         with patch.dict(os.environ, without_settings(), clear=True):
             return Client(self.grpc, token or self.token, home=self.home)
 
 
 def without_settings() -> dict[str, str]:
-    """The environment, less Minutebook's variables, which are read in either case."""
+    """The environment without `MINUTEBOOK_*` variables, in upper or lower case."""
     return {k: v for k, v in os.environ.items() if not k.upper().startswith("MINUTEBOOK_")}
 
 
@@ -49,7 +49,7 @@ def without_settings() -> dict[str, str]:
 def throwaway_server(
     config: str = "", *, env: Mapping[str, str] | None = None
 ) -> Iterator[ThrowawayServer]:
-    """`config` is the text of its `minutebook.toml`, and `env` adds to its environment."""
+    """Runs a server. `config` is its `minutebook.toml`, and `env` adds to its environment."""
     with TemporaryDirectory(prefix="minutebook-", ignore_cleanup_errors=True) as scratch:
         home, log = Path(scratch, "home"), Path(scratch, "server.log")
         home.mkdir(mode=0o700)

@@ -1,4 +1,4 @@
-"""The log's invariants, tried against a database."""
+"""The conformance suite for a database: checks that the log's invariants hold on it."""
 
 import os
 from collections.abc import Callable
@@ -27,7 +27,7 @@ _PAGE_EVENTS = 1000
 
 
 def check_store(store: str | os.PathLike[str] | Callable[[], Database]) -> None:
-    """`store` is a PostgreSQL URL, a SQLite file's path, or a function that connects anew.
+    """Checks a store: a PostgreSQL URL, a SQLite path, or a function that opens a connection.
 
     It must be empty, and is of no use afterwards: a log cannot be emptied. Raises `RuleBroken`.
     """
@@ -57,7 +57,7 @@ def _connector(where: str | os.PathLike[str]) -> Callable[[], Database]:
 
 
 class _Bench:
-    """Each of `logs` stands for a process: they share the store, and no connection or cache."""
+    """Each of `logs` simulates a process: they share the store, but no connection or cache."""
 
     def __init__(self, connect: Callable[[], Database], exits: ExitStack) -> None:
         self._connect, self._exits = connect, exits
@@ -90,7 +90,7 @@ class _Bench:
         return pending
 
     def commit(self, *group: UnitOfWork, by: int = 0) -> list[bool]:
-        """In one transaction. Says of each whether it was stored."""
+        """Commits the writes in one transaction, and returns whether each was stored."""
         log = self.logs[by]
         writes = [
             Write([*map(log.mapper.to_stored_event, it.drafts)], it.conditions) for it in group

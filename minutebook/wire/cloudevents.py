@@ -20,10 +20,10 @@ _EPOCH = re.compile("[0-9a-f]{32}")
 
 
 class Published(NamedTuple):
-    """An event exactly as it is stored or, with no envelope, a watermark at that event.
+    """One Kafka record: an event exactly as stored or, without `envelope`, a watermark.
 
-    The log has no event for the record's partition after `follows` and before `position`; for a
-    watermark, none at `position` that was not sent before it. So a consumer can see a hole.
+    The record's partition has no event between `follows` and `position`, so a consumer can detect a
+    gap. A watermark also says that all the partition's events up to `position` have been sent.
     """
 
     partitions: int
@@ -48,7 +48,7 @@ class Published(NamedTuple):
 
 
 def encode(record: Published, partition: int) -> tuple[bytes, Headers]:
-    """The value and the headers."""
+    """Returns the Kafka record's value and headers."""
     recorded_at = from_micros(record.recorded_micros).isoformat("T", "microseconds")[:26] + "Z"
     place = {
         "epoch": record.epoch,
@@ -97,10 +97,10 @@ def decode(value: bytes | None, headers: Iterable[tuple[str, bytes]], partition:
             content_digest=bytes.fromhex(place.get("content_digest", "")) or None,
             sealed=base64.b64decode(place.get("sealed", "")) or None,
         )
-        from_micros(record.recorded_micros)  # An offset can put it outside the calendar.
+        from_micros(record.recorded_micros)  # A UTC offset can put it outside `datetime`'s range.
         in_range = 0 < record.partitions < 2**31 and 0 <= record.follows <= record.position < 2**62
         is_placed = in_range and _EPOCH.fullmatch(record.epoch)
-        # It has no key, so a mirror may have put it anywhere, and it speaks for one partition.
+        # A watermark holds for one partition but has no key, so topic mirroring may have moved it.
         if not (record.envelope or attributes["ce_id"].endswith(b".%d" % partition)):
             raise ValueError("a watermark of another partition")
     except (KeyError, TypeError, OverflowError) as error:

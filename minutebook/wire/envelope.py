@@ -1,4 +1,4 @@
-"""Reads an envelope: an event's header and facts as JSON, alike in the log and on the topic."""
+"""Parses envelopes: an event's header and facts as JSON, the same in the log and in Kafka."""
 
 from binascii import b2a_base64
 from collections.abc import Callable
@@ -28,21 +28,21 @@ _OPTIONAL: dict[str, type] = {
 
 
 def commitment(salt: bytes, content: bytes) -> str:
-    """What an envelope says of its content in clear. Without the salt, no guess can be tested."""
+    """The salted content hash that an envelope holds in clear. The salt stops guessing attacks."""
     return b2a_base64(sha256(salt + content).digest(), newline=False).decode()
 
 
 def event_fields(
     envelope: bytes, facts: Callable[[str, int, Json], Facts] = read_facts
 ) -> dict[str, Any]:
-    """Those of `Event` that its writer decided. A later release's are left out."""
+    """The fields of `Event` that the envelope holds. Fields from a later release are ignored."""
     return _fields(orjson.loads(envelope), facts)
 
 
 def foreign_event_fields(
     envelope: bytes, facts: Callable[[str, int, Json], Facts] = read_facts
 ) -> dict[str, Any]:
-    """The same for an envelope from outside the log. Any flaw in it is a `ValueError`."""
+    """As `event_fields`, for an untrusted envelope. Raises `ValueError` if it is malformed."""
     header = orjson.loads(envelope)
     if not isinstance(header, dict):
         raise ValueError("the envelope is not an object")

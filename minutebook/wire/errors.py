@@ -1,4 +1,4 @@
-"""The error table: how each code travels, and whether sending the same request again can help."""
+"""The error table: each code's gRPC and HTTP status, and whether a retry can help."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -107,7 +107,7 @@ TABLE = {
 
 
 def rebuild(code: str, message: str, details: Mapping[str, str]) -> e.MinutebookError:
-    """The exception that the server raised. A code from a newer server keeps its name."""
+    """Recreates the exception that the server raised. An unknown code is kept as it came."""
     error = TABLE.get(code, TABLE["internal"]).error(message or code)
     error.code, error.details = code, dict(details)
     return error

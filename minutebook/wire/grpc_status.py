@@ -14,7 +14,7 @@ from minutebook.wire.errors import DOMAIN, TABLE, rebuild
 _DETAILS = "grpc-status-details-bin"
 _NAMES = {b"%d" % number: name for name, number in code_pb2.Code.items()}
 _UNKNOWN_OUTCOME = {"UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "INTERNAL", "UNKNOWN"}
-# How gRPC reads a proxy's own answer. Any other leaves the outcome unknown.
+# gRPC's mapping of a proxy's HTTP statuses. Any other status leaves the outcome unknown.
 _OF_HTTP = {b"401": "UNAUTHENTICATED", b"403": "PERMISSION_DENIED", b"404": "UNIMPLEMENTED"}
 
 
@@ -30,7 +30,10 @@ def to_status(error: errors.MinutebookError) -> tuple[Any, str, Any]:
 
 
 def from_headers(headers: Mapping[bytes, bytes]) -> Exception | None:
-    """How a call failed, by its headers and trailers. With `ConnectionError`, nobody can say."""
+    """The error that a call's headers and trailers report, or None if it succeeded.
+
+    A `ConnectionError` means that the outcome is unknown.
+    """
     name = _NAMES.get(headers.get(b"grpc-status", b""))
     if name == "OK":
         return None

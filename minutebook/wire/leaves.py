@@ -1,4 +1,4 @@
-"""Each row of the log as a leaf of an RFC 6962 Merkle tree."""
+"""Hashes a row of the log as a leaf of an RFC 6962 Merkle tree."""
 
 import hashlib
 import struct

@@ -1,6 +1,6 @@
-"""The Merkle tree of RFC 6962: roots, which hashes make a proof, and checking one.
+"""The Merkle tree of RFC 6962: computes roots, lists the hashes in a proof, and checks proofs.
 
-Leaves count from 0 here, so the event at a position is the leaf before it.
+Leaves count from 0 and log positions from 1, so the event at position n is leaf n - 1.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +18,7 @@ def node_hash(left: bytes, right: bytes) -> bytes:
 
 
 def joined(peaks: Sequence[bytes]) -> bytes:
-    """The root over neighbouring complete subtrees, the largest first."""
+    """The root hash over adjacent complete subtrees, given their roots from largest to smallest."""
     root = peaks[-1] if peaks else EMPTY_ROOT
     for peak in reversed(peaks[:-1]):
         root = node_hash(peak, root)
@@ -39,7 +39,7 @@ class Frontier:
     def extend(
         self, leaves: Iterable[bytes], completed: Callable[[int, int, bytes], object] | None = None
     ) -> None:
-        """`completed` is told the level, number and hash of each new interior node."""
+        """Adds leaves. `completed` gets the level, number and hash of each new interior node."""
         peaks = self._peaks
         for peak in leaves:
             self.size = count = self.size + 1
@@ -64,7 +64,7 @@ def peaks_of(leaves: range) -> list[Node]:
 
 
 def inclusion_spans(index: int, size: int) -> list[range]:
-    """The leaves under each hash of the proof for one leaf, nearest first."""
+    """For each hash in a leaf's inclusion proof, the leaves that it covers. Nearest first."""
     spans, around = [], range(size)
     while len(around) > 1:
         left, right = _halves(around)
@@ -74,7 +74,7 @@ def inclusion_spans(index: int, size: int) -> list[range]:
 
 
 def consistency_spans(old_size: int, size: int) -> list[range]:
-    """The leaves under each hash of the proof that one tree begins with a smaller one."""
+    """For each hash in the consistency proof between two sizes, the leaves that it covers."""
     spans, around = [], range(size)
     while around.stop > old_size:
         left, right = _halves(around)
@@ -98,7 +98,7 @@ def includes(root: bytes, size: int, index: int, leaf: bytes, proof: Sequence[by
 
 
 def extends(root: bytes, size: int, old_root: bytes, old_size: int, proof: Sequence[bytes]) -> bool:
-    """False for an empty old tree: every tree extends that, so its proof would say nothing."""
+    """Checks a consistency proof. False for an empty old tree, whose proof would show nothing."""
     if not (0 < old_size <= size < 2**63 and _are_hashes(proof)):
         return False
     spans = consistency_spans(old_size, size)

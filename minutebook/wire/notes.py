@@ -21,7 +21,7 @@ _FORBIDDEN = re.compile("[\x00-\x09\x0b-\x1f\ud800-\udfff]")
 
 
 def key_name(first_epoch: str) -> str:
-    """Unlike the origin it has no current epoch, so one public key serves across a restore."""
+    """The signing key's name. It omits the current epoch, so the key survives a restore."""
     return f"minutebook/{first_epoch}"
 
 
@@ -60,13 +60,13 @@ class SigningKey:
         self.public = PublicKey(name, self._private.public_key().public_bytes_raw())
 
     def sign(self, text: str) -> str:
-        """The note of a text that ends in a newline."""
+        """Signs a text, which must end in a newline, and returns the signed note."""
         signature = b64encode(self.public.id + self._private.sign(text.encode())).decode()
         return f"{text}\n— {self.public.name} {signature}\n"
 
 
 def signed_text(note: str, keys: Collection[PublicKey]) -> str:
-    """One of `keys` must have signed. Other signatures, such as a witness's, are ignored."""
+    """Returns the note's text if one of `keys` signed it. Other signatures are ignored."""
     text, blank, signatures = note.rpartition("\n\n")
     lines = [_SIGNATURE.fullmatch(line) for line in signatures[:-1].split("\n")]
     whole = blank and note.endswith("\n") and all(line and len(line[2]) % 4 == 0 for line in lines)

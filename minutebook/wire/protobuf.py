@@ -28,7 +28,7 @@ from minutebook.domain.values import UNIX_EPOCH, Model, refusal
 M = TypeVar("M", bound=Model)
 Convert = Callable[[Any], Any]
 FRAMING_BYTES = 32
-"""At most what a frame of the append stream adds to each request in it."""
+"""The most overhead that a frame of the append stream adds to each request in it."""
 _TIMESTAMP = "google.protobuf.Timestamp"
 
 
