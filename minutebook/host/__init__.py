@@ -1,1 +1,1 @@
-"""The components that a process is assembled from."""
+"""Assembles and runs a Minutebook process: settings, start-up, monitoring and operations."""

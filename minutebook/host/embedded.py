@@ -1,4 +1,4 @@
-"""The whole stack inside a client's own process, with no socket in between."""
+"""Embedded mode: runs the whole server stack inside the client's process, with no socket."""
 
 import asyncio
 import concurrent.futures.thread  # noqa: F401  Its exit hook must be older than ours.
@@ -21,10 +21,10 @@ _open: "dict[Embedded, asyncio.AbstractEventLoop]" = {}
 
 
 class Embedded:
-    """As with a server, every failure has a code and no call outlives the stack."""
+    """An in-process transport. Every failure has an error code, and closing ends every call."""
 
     def __init__(self, settings: Settings, stack: Stack | None = None) -> None:
-        """It leaves a `stack` that it is given running when it closes."""
+        """If `stack` is given, the caller owns it, and `close` leaves it running."""
         self._settings = settings
         self._stack = stack
         self._exits = AsyncExitStack()
@@ -38,13 +38,14 @@ class Embedded:
         with process_forks.no_fork():
             settings = Settings.load(home)
             if settings.database_url:
-                # Here, and not in a thread that a fork could cut off in the middle of it.
+                # Import now: a fork could interrupt the import if it ran later in a thread.
                 import minutebook.store.database.postgres  # noqa: F401
         settings.roles = [] if settings.write_only else ["projector", "jobs"]
-        # A process that comes and goes would rebalance the workers' groups each time.
+        # Skip Kafka: a short-lived process would rebalance the consumer groups at every run.
         settings.kafka_bootstrap = ""
         if settings.database_url:
-            # Unasked, it could make the log's one signing key in a home that no server can read.
+            # Sign only on request. Background signing could create the log's only signing key in
+            # this client's home, where no server can read it.
             settings.checkpoint_seconds = 0
         embedded = cls(settings)
         await embedded._current()
@@ -62,7 +63,7 @@ class Embedded:
         stack = await self._current()
         async with aclosing(stack.api.watch(stack.owner, request)) as watch:
             while frames := await self._run(stack, lambda: anext(watch, None)):
-                yield frames.model_copy(deep=True)  # Other watchers may share their dicts.
+                yield frames.model_copy(deep=True)  # Other watchers may share the dicts inside.
 
     async def close(self) -> None:
         self._closed = True
@@ -71,7 +72,7 @@ class Embedded:
             await self._stop()
 
     async def _current(self) -> Stack:
-        """Starts afresh once the log has lost events that the stack may remember."""
+        """Return the running stack, restarting it if its caches may hold events the log lost."""
         if self._stack and not self._stack.process.is_outdated:
             return self._stack
         async with self._starting:
@@ -99,7 +100,7 @@ class Embedded:
             call.cancel()
 
     async def _run(self, stack: Stack, work: Callable[[], Awaitable[T]]) -> T:
-        """In a task of its own, which can be cancelled without cancelling the caller."""
+        """Run `work` in its own task, so shutdown can cancel it without cancelling the caller."""
         self._calls.add(call := asyncio.create_task(self._coded(stack, work)))
         call.add_done_callback(self._calls.discard)
         try:
@@ -127,6 +128,6 @@ def _close_all() -> None:
             asyncio.run_coroutine_threadsafe(embedded.close(), loop).result()
 
 
-# For a client that is never closed. `atexit` would be too late: before it, Python waits for
-# the stack's pooled threads, and they for the stack to stop.
+# Close any client that was left open. `atexit` runs too late: Python first joins the stack's pool
+# threads, and those only end once the stack has stopped.
 threading._register_atexit(_close_all)  # type: ignore[attr-defined]

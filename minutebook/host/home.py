@@ -36,14 +36,17 @@ def views_folder(settings: Settings) -> Path:
 
 @contextmanager
 def in_use(settings: Settings, *, alone: bool = False) -> Iterator[None]:
-    """Held by each process that runs on the home's log. `alone` raises `BlockingIOError` if any."""
+    """Hold the shared lock that every process takes while it uses the home's log.
+
+    With `alone`, take it exclusively, or raise `BlockingIOError` if anyone else holds it.
+    """
     with process_forks.LockFile(settings.home / ".in-use.lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
         yield
 
 
 def access_token(settings: Settings) -> str:
-    """Outlives the server, so that a client which was given it goes on across a restart."""
+    """Read or create the home's token. It is kept in a file, so it survives server restarts."""
     path = settings.token_path()
     with suppress(ValueError):
         if (token := secret_in(path)) and token.isascii() and token.isprintable():
@@ -69,13 +72,14 @@ def master_key_path(settings: Settings) -> Path:
 def master_key(
     settings: Settings, database: Database, *, moving: Literal["from", "to"] | None = None
 ) -> MasterKeyFile | ProvidedKeys:
-    """The provider that the settings name, or else the file. Neither stands in for the other.
+    """Open the configured key provider, or else the key file. There is no fallback between them.
 
-    The file is made on first use, and never once the store has a key that another one wraps.
-    Only a rotation that is `moving` the keys may ask for a keeper that lacks some of them.
+    The file is created on first use, but not if the store already has keys wrapped by another
+    master key. A rotation that is `moving` keys between the two skips the check that the stored
+    keys belong to this one.
     """
     provided = _provided(settings, settings.key_provider) if settings.key_provider else None
-    # One row, so that opening costs the same at any size. Each unwrap checks its own.
+    # Sample one row, so that opening takes constant time. Each unwrap checks its own row later.
     some = database.rows("SELECT master_id FROM keys WHERE wrapped IS NOT NULL LIMIT 1")
     if some and not moving:
         require_keeper(some[0][0], settings.key_provider)
@@ -106,7 +110,7 @@ def secret_in(path: Path) -> str:
 
 
 def make_if_absent(path: Path, secret: str = "") -> None:
-    """Of two processes that race, one wins."""
+    """Create a secret file atomically. If two processes race, the first one's secret is kept."""
     if not path.exists():
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".secret-") as draft:

@@ -1,4 +1,4 @@
-"""A server process: the stack behind its gateways, until a signal drains it."""
+"""`minutebook serve`: runs the stack and its listeners until a signal stops them."""
 
 import asyncio
 import gc
@@ -29,7 +29,7 @@ _logger = logging.getLogger("minutebook")
 
 
 async def serve(settings: Settings, read_again: Callable[[], Settings] | None = None) -> None:
-    """Starts afresh, on the same ports, whenever the log has lost events that it may remember."""
+    """Serve until stopped. If the log loses events, restart on the same ports to drop caches."""
     threads = ThreadPoolExecutor(limits.SERVER_THREADS.value, thread_name_prefix="minutebook")
     asyncio.get_running_loop().set_default_executor(threads)
     first, ports = settings, dict[str, str]()
@@ -45,7 +45,7 @@ async def serve(settings: Settings, read_again: Callable[[], Settings] | None = 
             if not (is_restart or isinstance(error, HistoryChanged)):
                 raise
             _logger.warning("restarting", extra={"code": error.code, "reason": str(error)})
-            # The database may be away again, and a server that was running waits that out.
+            # The database may be down again during a restart, so keep retrying instead of exiting.
             await asyncio.sleep(_RESTART_SECONDS if is_restart else 0)
         if process.was_told_to_stop:
             return None
@@ -62,14 +62,14 @@ def _plan(settings: Settings, process: Process) -> list[Component]:
         raise Misconfigured("A relay needs kafka_bootstrap (MINUTEBOOK_KAFKA_BOOTSTRAP).")
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     if is_gateway:
-        # A reload that is refused must leave no new token behind, so its component writes that.
+        # The component writes the new token, so that a refused reload leaves no token file behind.
         renewing = process.assembly.current.number > 0 and not settings.token_path().exists()
         token = secrets.token_hex(KEY_BYTES) if renewing else home.access_token(settings)
         found += listeners.authenticator(settings, token)
         found.append(listeners.announcement(settings))
     agents = plugins.with_harnesses(settings)
     if "runner" in settings.roles and (agents.harnesses or settings.roles == ["runner"]):
-        # The server goes on as a whole until its runs have drained.
+        # These components must stop after the runner, because draining runs still need them.
         of_roles = {"gateway": listeners.ANNOUNCE, "scheduler": stack.SCHEDULER, "jobs": stack.JOBS}
         outlasting: list[Any] = [
             listeners.HTTP,
@@ -89,7 +89,7 @@ async def _serve(settings: Settings, process: Process, addresses: dict[str, str]
         own, addresses["http"] = process.get(stack.STACK), process.get(listeners.HTTP)
         if "gateway" in settings.roles:
             addresses["grpc"] = process.get(listeners.GRPC)
-            process.get(listeners.ANNOUNCE)()  # Only now are its harnesses on offer.
+            process.get(listeners.ANNOUNCE)()  # Not earlier: the harnesses must be offered first.
         _keep_collections_short()
         about = {"home": str(settings.home), "store": own.store.log.database.dialect}
         about |= {"process_name": process.name}
@@ -101,7 +101,7 @@ async def _serve(settings: Settings, process: Process, addresses: dict[str, str]
 
 
 def _print_link(settings: Settings, process: Process) -> None:
-    """A link signs in as the operator, so it is kept out of what a cluster collects as its log."""
+    """Print the console link only on loopback or a terminal, since it signs in as the operator."""
     address, token = process.get(listeners.HTTP), process.get(listeners.CREDENTIALS).home_token
     if is_loopback(address.rpartition(":")[0]) or sys.stdout.isatty():
         with suppress(OSError):
@@ -110,6 +110,9 @@ def _print_link(settings: Settings, process: Process) -> None:
 
 
 def _keep_collections_short() -> None:
-    """Each stops every thread. `kafka-python` leaves cycles, so a rare one takes 200 ms or more."""
+    """Tune garbage collection to run often and briefly, since it pauses every thread.
+
+    `kafka-python` leaves reference cycles, so an infrequent collection takes 200 ms or more.
+    """
     gc.freeze()
     gc.set_threshold(2000, 5)

@@ -26,7 +26,7 @@ RELOADABLE = frozenset(
     | {"principal_watches", "token_file", "oidc"}
     | {"tls_cert_file", "tls_key_file", "tls_client_ca_file"}
 )
-"""A change to any other setting needs a restart."""
+"""The settings that a reload can change. Any other needs a restart."""
 
 
 def _comma_separated(value: object) -> object:
@@ -44,7 +44,7 @@ def _as_host(typed: str) -> str:
 
 
 def _as_origin(typed: str) -> str:
-    """As a browser sends it."""
+    """Normalise an origin to the form that a browser sends."""
     origin = typed.lower().removesuffix("/")
     if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:[0-9]+)?", origin, re.ASCII):
         raise ValueError("write one exact origin, as https://app.example.com, with no path or *")
@@ -62,69 +62,90 @@ class Settings(RunnerSettings, KafkaSettings):
         "127.0.0.1:0", description="Where `serve` listens for gRPC; port 0 picks one."
     )
     http: str = Field(
-        "127.0.0.1:0", description="Where it serves the console, the HTTP API and the probes."
+        "127.0.0.1:0",
+        description="Where `serve` listens for the console, the HTTP API and health probes.",
     )
     http_hosts: Annotated[list[_HostName], NoDecode, BeforeValidator(_perhaps_none)] = Field(
-        [], description="Its names, beside `localhost`, addresses and those in its certificate."
+        [],
+        description="Host names to accept, besides `localhost`, IP addresses and "
+        "the certificate's names.",
     )
     cors_origins: Annotated[list[_Origin], NoDecode, BeforeValidator(_perhaps_none)] = Field(
         [], description="Origins whose pages may call the HTTP API, as `https://app.example.com`."
     )
     behind_proxy: bool = Field(
-        False, description="Allow a bind beyond loopback, because a proxy terminates TLS."
+        False,
+        description="Allow listening beyond loopback without TLS, because a proxy terminates it.",
     )
     tls_cert_file: Path | None = Field(
         None, description="The server's certificate and its chain, in PEM. Both ports then use TLS."
     )
-    tls_key_file: Path | None = Field(None, description="Its key, unless it is in that file.")
+    tls_key_file: Path | None = Field(
+        None, description="The certificate's private key, if it is not in `tls_cert_file`."
+    )
     tls_client_ca_file: Path | None = Field(
-        None, description="Demand client certificates that these authorities signed."
+        None, description="Require client certificates signed by the authorities in this file."
     )
     oidc: list[Issuer] = Field(
         [], description="The issuers whose tokens are accepted: `[[oidc]]` tables, or JSON."
     )
     roles: Annotated[list[ProcessRole], NoDecode, BeforeValidator(_comma_separated)] = Field(
-        list(get_args(ProcessRole)), description="The parts that `serve` runs."
+        list(get_args(ProcessRole)), description="The roles that `serve` runs in this process."
     )
     plugins: dict[Identifier, dict[str, Any]] = Field(
         {}, repr=False, description="The plugins to enable, with their options: `[plugins.NAME]`."
     )
     reload_drain_seconds: float = Field(
-        3600, ge=0, le=604_800, description="How long runs may go on under a replaced generation."
+        3600,
+        ge=0,
+        le=604_800,
+        description="How long runs may keep using components that a reload has replaced.",
     )
-    search: bool = Field(True, description="Keep the search index, in which text is not sealed.")
+    search: bool = Field(
+        True, description="Keep the search index, which holds keyed digests of words."
+    )
     write_only: bool = Field(
         False,
-        description="Without a server, leave the read models to another process. Refuses watches.",
+        description="In embedded mode, leave the read models to another process, "
+        "and refuse watches.",
     )
     master_key_file: Path | None = Field(
-        None, description="The master key, if it is not `master.key` in the home."
+        None, description="The master key file, if it is not `master.key` in the home."
     )
     key_provider: str = Field(
-        "", description="The plugin that keeps the master key, instead of that file."
+        "", description="The plugin that holds the master key, instead of `master_key_file`."
     )
     retention: Policy = Field(
         {}, description="For each kind of session, `max_age_days` or `max_count`; off by default."
     )
     retention_every_hours: int = Field(
-        0, ge=0, description="How often the jobs role applies it; with 0, only on request."
+        0, ge=0, description="How often the jobs role applies `retention`; 0 means only on request."
     )
     approve_plans: bool = Field(
         False,
-        description="Approve every plan by policy, except in runs that nobody attends and replays.",
+        description="Approve agents' plans automatically, except in unattended runs and replays.",
     )
     schedule_floor_seconds: int = Field(
-        60, ge=1, description="The least time between two slots that a schedule may be saved with."
+        60, ge=1, description="The shortest interval between fires that a schedule may have."
     )
-    misfire_seconds: int = Field(60, ge=1, description="How late a slot may be and still be due.")
+    misfire_seconds: int = Field(
+        60, ge=1, description="How late a schedule may fire before that counts as a misfire."
+    )
     calls_per_second: int = Field(
-        20_000, ge=0, description="The most that one gateway takes in all; 0 is no limit."
+        20_000,
+        ge=0,
+        description="Each gateway's rate limit for all callers together; 0 is no limit.",
     )
     principal_calls_per_second: int = Field(
-        10_000, ge=0, description="The most that one gateway takes from one person or service."
+        10_000,
+        ge=0,
+        description="Each gateway's rate limit for one person or service; 0 is no limit.",
     )
     failed_sign_ins_per_minute: int = Field(
-        60, ge=0, description="From one address; past it, tokens not seen before have to wait."
+        60,
+        ge=0,
+        description="Failed sign-ins allowed from one address before its new "
+        "tokens are rate limited.",
     )
     principal_watches: int = Field(
         2000, ge=0, description="Watches that one person or service may have open on a gateway."
@@ -133,7 +154,8 @@ class Settings(RunnerSettings, KafkaSettings):
         None, description="The key that signs checkpoints, if it is not `signing.key` in the home."
     )
     checkpoint_folder: Path | None = Field(
-        None, description="Where checkpoints go, if not to `checkpoints` in the home."
+        None,
+        description="The folder for checkpoints and the ledger, if not `checkpoints` in the home.",
     )
     checkpoint_seconds: float = Field(
         60, ge=0, le=86_400, description="The time between checkpoints; 0 signs only on request."
@@ -145,10 +167,13 @@ class Settings(RunnerSettings, KafkaSettings):
         "", repr=False, description="A second PostgreSQL database, for the read models."
     )
     kafka_partitions: int = Field(
-        6, ge=1, le=256, description="For a new topic; the most workers that a read model can use."
+        6,
+        ge=1,
+        le=256,
+        description="Partitions of a new topic, which cap the workers for each read model.",
     )
     kafka_replication: int | None = Field(
-        None, ge=1, description="For a new topic; the brokers' own default if unset."
+        None, ge=1, description="Replicas of a new topic; the brokers' default if unset."
     )
 
     @field_validator("oidc")
@@ -164,7 +189,7 @@ class Settings(RunnerSettings, KafkaSettings):
 
     def server_tls(self) -> "ServerTls | None":
         from minutebook.connections import pem_files
-        from minutebook.gateways.tls import ServerTls  # Loads gRPC.
+        from minutebook.gateways.tls import ServerTls  # Imported late: it loads gRPC.
 
         pair = pem_files.key_pair(self, "tls_cert_file", "tls_key_file")
         clients = pem_files.path_of(self, "tls_client_ca_file")
@@ -179,7 +204,7 @@ class Settings(RunnerSettings, KafkaSettings):
         return loaded
 
     def topic(self, name: str | None = None) -> "Topic":
-        from minutebook.stream.publisher import Topic  # Loads Kafka's client.
+        from minutebook.stream.publisher import Topic  # Imported late: it loads the Kafka client.
 
         if name is not None and not re.fullmatch(TOPIC_NAME, name):
             raise InvalidArgument("A topic's name has only letters, digits, '.', '_' and '-'.")

@@ -33,11 +33,11 @@ _logger = logging.getLogger("minutebook")
 class Store:
     log: Log
     views: Database
-    """Where commits to the read models are announced."""
+    """The database whose notifications announce commits to the read models."""
     builders: dict[str, Builder]
 
     def seen_events(self) -> Iterator[SeenEvent]:
-        """The last events of the read models, which may be on another disk than the log."""
+        """Yield each read model's last events, which may have survived a loss in the log."""
         for builder in self.builders.values():
             with suppress(errors.MinutebookError), builder.tables.read() as tx:
                 for position, leaf_hash in checkpoints.all_marks(tx):
@@ -74,7 +74,7 @@ def around(log: Log, settings: Settings, *, read_models: bool) -> Iterator[Store
             elif views.dialect == "sqlite":
                 remove(tables)
             elif "projector" in settings.roles and tables.exists():
-                # Left as it is, it would keep the words of sessions deleted from now on.
+                # An index that nobody maintains would keep the words of sessions deleted later.
                 raise errors.Misconfigured(
                     "search is off here, but the cluster has an index. To switch it off, stop "
                     "every process that has it on, and run 'minutebook projections drop-search'."
@@ -92,19 +92,19 @@ def remove(tables: Tables) -> None:
 
 
 def wanted_projections(settings: Settings) -> list[Projection]:
-    """Every one that is on, plugins' too. Two calls' are alike if their names and shapes are."""
+    """The enabled projections, plugins' included. Compare results by name and shape only."""
     built_in = [each for each in PROJECTIONS if settings.search or each is not search.PROJECTION]
     return built_in + plugin_projections(settings, PROJECTIONS)
 
 
 def leftovers_of(settings: Settings, views: Database, log: Database) -> list[Build]:
-    """The tables of plugins that these settings do not enable, and those of another shape."""
+    """Find tables of plugins that are not enabled, or of another shape of a projection."""
     with closing(tables_of(PROJECTIONS[0], settings, views, log)) as any_model:
         return unused_tables.leftovers(any_model, [*PROJECTIONS, *wanted_projections(settings)])
 
 
 def _prune_if_alone(settings: Settings, log: Database) -> None:
-    """Another process on the home may have other plugins, and be using their files."""
+    """Remove leftover tables, unless another process is running, whose plugins may use them."""
     if found := leftovers_of(settings, log, log):
         with suppress(BlockingIOError), home.in_use(settings, alone=True):
             unused_tables.remove(found)
@@ -120,7 +120,7 @@ def open_log(settings: Settings) -> Log:
 
 
 def open_database(settings: Settings, *, serves: bool = False) -> Database:
-    """Creates or migrates the store, and refuses a log that has gone back."""
+    """Open, create or migrate the log's database. Refuses a log that has lost events."""
     database = log_database(settings, primary=True)
     try:
         refuse_if_lost(settings, database)
@@ -133,7 +133,7 @@ def open_database(settings: Settings, *, serves: bool = False) -> Database:
 
 
 def refuse_unless_migrated(settings: Settings) -> None:
-    """Opening it would migrate it, and the older release that is running could then not write."""
+    """Refuse an unmigrated log: migrating it would stop a running older release from writing."""
     with closing(log_database(settings)) as database:
         if not schema.is_current(database):
             raise errors.Misconfigured(
@@ -143,15 +143,18 @@ def refuse_unless_migrated(settings: Settings) -> None:
 
 
 def refuse_if_lost(settings: Settings, database: Database) -> None:
-    """A new log beside another's checkpoints would hide the loss, and be in a restore's way."""
+    """Refuse an empty store if the checkpoint folder shows that a log existed.
+
+    Starting a new log there would hide the loss and block a restore.
+    """
     if schema.has_events(database):
         return
     if settings.database_url and (settings.home / home.LOG_FILE).exists():
-        return  # The folder is that log's, which may be about to be copied.
-    # Asked again, since another process may have begun both in the meantime.
+        return  # The folder belongs to the home's log, which may be about to be copied.
+    # Check for events again: another process may have just created both the log and the folder.
     if log_of(folder := checkpoint_folder(settings)) and not schema.has_events(database):
         raise errors.Misconfigured(
-            f"The store has no log, but {folder.path} is left of one. Put the log back, or run "
+            f"The store has no log, but {folder.path} has files from one. Put the log back, or run "
             "'minutebook store restore FILE'. To begin a new log, move that folder away."
         )
 
@@ -164,7 +167,7 @@ def log_database(settings: Settings, *, primary: bool = False) -> Database:
     if (marker := settings.home / home.COPIED_FILE).exists():
         raise errors.Misconfigured(
             f"This home's log was copied to PostgreSQL. Set database_url, or remove {marker} to "
-            "go on with a log that then parts from the copy."
+            "go on with the local log, which will then diverge from the copy."
         )
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     return Sqlite(settings.home / home.LOG_FILE, durable=True)
@@ -185,7 +188,7 @@ def tables_of(projection: Projection, settings: Settings, views: Database, log: 
 
 
 def _postgres(url: str, setting: str, *, primary: bool) -> Database:
-    from minutebook.store.database.postgres import Postgres  # Slow to import, and unused in a home.
+    from minutebook.store.database.postgres import Postgres  # Slow to import, so only on demand.
 
     database = Postgres(url, setting, primary=primary)
     database.check()

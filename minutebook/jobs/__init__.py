@@ -1,1 +1,1 @@
-"""Loops that read and issue commands."""
+"""Background loops: housekeeping, timers, the ledger writer and the checkpoint signer."""

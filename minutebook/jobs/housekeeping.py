@@ -1,4 +1,4 @@
-"""Loops that finish what commands began, and sweep what has expired."""
+"""Background loops that finish erasures, deletes and cleanups, and remove expired data."""
 
 import asyncio
 import logging
@@ -41,7 +41,7 @@ async def keep_house(log: Log, deleters: Sequence[Deleter], erasures: Erasures) 
 
 
 async def forget_destroyed_keys(log: Log) -> None:
-    """Every process runs this, whatever its roles."""
+    """Evict destroyed keys from the key cache. Every process runs this, whatever its roles."""
     while True:
         await asyncio.sleep(_FORGET_EVERY_SECONDS)
         with suppress(MinutebookError):
@@ -49,7 +49,7 @@ async def forget_destroyed_keys(log: Log) -> None:
 
 
 async def clean_up(cleanups: Cleanups, operator: Caller, every_hours: int) -> None:
-    """With no `every_hours`, it only carries out the cleanups that someone has started."""
+    """Carry out started cleanups, and start one every `every_hours` unless that is 0."""
     for round_ in count():
         await asyncio.sleep(_CLEAN_EVERY_SECONDS)
         try:

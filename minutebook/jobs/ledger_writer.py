@@ -1,4 +1,4 @@
-"""Keeps the ledger up to date with the log."""
+"""Copies withdrawals (erasures, revocations and the like) from the log to the ledger."""
 
 import asyncio
 import logging
@@ -22,12 +22,12 @@ class LedgerWriter:
         self.failure: MinutebookError | None = None
 
     def committed(self, entries: list[SeenEvent]) -> None:
-        """Copies this process's own at once. It remembers them too, in case it cannot."""
+        """Copy this process's new withdrawals now, and keep them in memory in case that fails."""
         self._seen_events.withdrawals.extend(entries)
         self._keep()
 
     async def run(self) -> None:
-        """Copies those of other processes, and notes how far the log has come."""
+        """Regularly copy other processes' withdrawals, and record the log's position."""
         try:
             while True:
                 await asyncio.sleep(_EVERY_SECONDS)

@@ -25,12 +25,12 @@ _logger = logging.getLogger("minutebook")
 
 
 class Signer:
-    """Any number may exist for a log; they take turns, a round at a time.
+    """Signs checkpoints in rounds. Several signers may share a log; a lock serialises rounds.
 
-    A round grows the tree from hashes that add up to the last signed root, with leaves rehashed
-    from the new rows. That alone keeps it consistent, but would not notice a change to an old row,
-    so each round also rehashes one stretch of those. Once anything looks wrong, nothing is signed
-    until the whole log verifies.
+    A round starts from stored hashes that match the last signed root, and extends the tree with
+    leaves recomputed from the new rows. That would miss a change to an old row, so each round also
+    rehashes one range of old rows. After any mismatch, nothing is signed until the whole log
+    verifies.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Signer:
         seed: Callable[[bool], bytes],
         before_publishing: Callable[[], object] = lambda: None,
     ) -> None:
-        """`seed` gives the private key, and is told whether it may make a new one."""
+        """`seed(may_create)` returns the private key, creating one only if allowed to."""
         self._before_publishing = before_publishing
         self.latest: str | None = None
         self.failure: errors.MinutebookError | None = None
@@ -49,18 +49,19 @@ class Signer:
         self._seed = seed
         self._stop = threading.Event()
         self._suspicious = False
-        # Not stored, where it could be steered away from a change, nor the same at every start.
+        # Which range of old rows to recheck next. It starts at random, so restarts cover different
+        # rows, and is not stored, where an attacker could steer it away from an altered row.
         self._stretch = random.SystemRandom().getrandbits(48)
 
     def run(self, every_seconds: float, stop: threading.Event) -> None:
         self._stop, pause = stop, min(every_seconds, _FIRST_AFTER_SECONDS)
         while not stop.wait(pause):
-            with suppress(errors.MinutebookError):  # It is in `failure` and in the log.
+            with suppress(errors.MinutebookError):  # `sign` logs it and sets `failure`.
                 self.sign()
             pause = every_seconds
 
     def sign(self) -> Posted:
-        """The checkpoint of everything committed, which is in the folder before anyone sees it."""
+        """Sign everything committed so far. The checkpoint is in the folder before it is used."""
         try:
             state = self._take_turn()
         except errors.Overloaded:
@@ -101,7 +102,7 @@ class Signer:
             if before:
                 checkpoints.post(self._database, before._replace(refusal=str(refusal)))
             raise refusal from error
-        self._before_publishing()  # So whatever has a signed receipt is in the ledger.
+        self._before_publishing()  # Updates the ledger, so it has every signed withdrawal.
         holding()
         # Ed25519 is deterministic, so a log that has not grown gets the same note again.
         state = Posted(str(key.public), note := key.sign(checkpoint.text))
@@ -112,7 +113,7 @@ class Signer:
         return state
 
     def _key(self, before: Posted | None) -> SigningKey:
-        """The first key that signs for a log is its only one, whichever process holds it."""
+        """Load the signing key, and refuse any but the first key that signed for this log."""
         known = {text for text in (self._folder.public_key(), before and before.public_key) if text}
         unsigned = not (known or self.latest or self._folder.files())
         first_epoch = self._database.rows("SELECT epoch FROM epochs WHERE number = 1")
@@ -128,13 +129,17 @@ class Signer:
         return key
 
     def _earlier(self, key: PublicKey, before: Posted | None) -> list[Checkpoint]:
-        """The last one by each account, largest first: any of the three may have been set back."""
+        """The last checkpoint in memory, in the folder and in the database, largest first.
+
+        All three are read because any of them may have been rolled back.
+        """
         in_folder = [note for _, note in islice(self._folder.notes(), 1)]
         found = {Checkpoint.verified(note, [key]) for note in [self.latest, *in_folder] if note}
         try:
             found |= {Checkpoint.verified(before.note, [key])} if before and before.note else set()
         except errors.CheckpointUntrusted:
-            # Whoever spoiled the copy could have removed it. Refusing would stop signing for good.
+            # Ignore a corrupt stored checkpoint: whoever can corrupt it can also delete it, and
+            # refusing would stop signing permanently.
             _logger.warning("stored_checkpoint_untrusted")
         return sorted(found, key=lambda checkpoint: -checkpoint.size)
 
@@ -149,11 +154,11 @@ class Signer:
                 with suppress(errors.StoreCorrupt):
                     tree = self._resumed(log, earlier, holding)
             if tree is None:
-                # Either the log or only the stored hashes are wrong, and the rows alone can tell.
+                # Either the log or just the cached hashes are wrong. Verify every row to find out.
                 for _ in Verification(self._database, earlier).run():
                     self._go_on(holding)
                 tree = merkle.Frontier()
-            # Rows are read again after a verification, and could have been changed in between.
+            # Compare the roots again, since rows could have changed after the verification.
             for signed in [each for each in reversed(earlier) if each.size > tree.size]:
                 self._extend(tree, log, signed.size, nodes, holding)
                 if tree.root != signed.root:
@@ -164,7 +169,7 @@ class Signer:
     def _resumed(
         self, log: LeafChecker, earlier: list[Checkpoint], holding: Holding
     ) -> merkle.Frontier | None:
-        """The last signed tree; None unless the stored hashes and one stretch of rows match it."""
+        """Load the last signed tree, or None if the stored hashes or rechecked rows differ."""
         if not earlier or not earlier[0].size:
             return merkle.Frontier()
         last, stored, nodes = earlier[0], Tree(self._database), NewNodes(self._database)

@@ -1,4 +1,4 @@
-"""The loops that act when a time comes. Any number of processes may run them at once."""
+"""The polling loop for time-based jobs. Any number of processes may run it at once."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ _logger = logging.getLogger("minutebook")
 async def keep_ticking(
     name: str, tick: Callable[[], Awaitable[Sequence[BaseException] | None]]
 ) -> None:
-    """What a tick fails to do is still due at the next. An outage is logged once."""
+    """Call `tick` forever. Failed work stays due for the next tick; an outage is logged once."""
     failing = False
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Checks a process's settings against what they name. It creates and changes nothing."""
+"""The doctor's checks of the settings, the store and the keys. They create and change nothing."""
 
 import difflib
 import os
@@ -53,7 +53,10 @@ def guarded(check: str, findings: Callable[[], Findings]) -> Findings:
 
 
 def _variables() -> Findings:
-    """Only near misses: Kubernetes adds variables of its own with a service's name as prefix."""
+    """Warn about `MINUTEBOOK_*` variables that look like a misspelt setting.
+
+    Other unknown names are ignored, because Kubernetes adds variables with the same prefix.
+    """
     known = [name.upper() for name in Settings.model_fields]
     for variable in sorted(name for name in os.environ if name.startswith(_PREFIX)):
         name = variable.removeprefix(_PREFIX).upper()
@@ -225,7 +228,7 @@ def _read_model(
         detail = "It has events that the log lacks; the next process builds it again."
         return Finding(name, "warning", detail)
     detail = f"At position {lag.position}, {lag.lag_events} behind."
-    # In a home, the next command catches up by itself.
+    # Lag is harmless in embedded mode, where the next command brings the read model up to date.
     if lag.lag_seconds > STALLED_SECONDS and settings.database_url:
         from minutebook.host.doctor.stall_checks import examine_stall
 

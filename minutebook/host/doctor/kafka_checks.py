@@ -1,4 +1,4 @@
-"""The doctor's checks of Kafka, the topic, the relay and the workers' reading."""
+"""The doctor's checks of the Kafka connection, the topic, the relay and the consumers."""
 
 import logging
 import re
@@ -67,9 +67,10 @@ def examine_kafka(settings: Settings, log: Database | None) -> Findings:
 
 
 def why_stalled(settings: Settings, log: Database, projection: Projection, position: int) -> str:
-    """For a read model that stands at `position`. It tries what a worker does, and commits nothing.
+    """Explain why a read model is stuck at `position`, by consuming as its worker would.
 
-    Joining the group interrupts its workers for a moment, but they are getting nowhere anyway.
+    No offset is committed. Joining the group briefly interrupts its workers, but they are stalled
+    anyway.
     """
     topic = settings.topic()
     if progress.of_relay(log, topic.name).lag.position <= position:
@@ -82,7 +83,7 @@ def why_stalled(settings: Settings, log: Database, projection: Projection, posit
                 deadline = time.monotonic() + _TRIAL_SECONDS
                 while not (records := member.poll()) and time.monotonic() < deadline:
                     pass
-    except Exception as error:  # A codec's library has errors of its own.
+    except Exception as error:  # Compression libraries raise their own exception types.
         return f"A worker with these settings cannot consume: {_said(error)}"
     if is_empty:
         return (
@@ -113,7 +114,10 @@ def _topic(admin: KafkaAdminClient, topic: Topic, brokers: int) -> Finding:
 
 
 def _configuration(topic: Topic) -> dict[str, str | None]:
-    """As much as Kafka shows. It gets a connection of its own, since some refuse by hanging up."""
+    """The topic's configuration, or as much of it as Kafka shows to this account.
+
+    It opens its own connection, because some services refuse the request by disconnecting.
+    """
     with suppress(KafkaError), closing(connect(KafkaAdminClient, **topic.options)) as admin:
         found = admin.describe_configs([ConfigResource("topic", topic.name)], config_filter="all")
         entries = found.get("topic", {}).get(topic.name, {})
@@ -124,10 +128,10 @@ def _configuration(topic: Topic) -> dict[str, str | None]:
 def _consumer(
     settings: Settings, log: Database | None, admin: KafkaAdminClient, topic: Topic, partitions: int
 ) -> Finding:
-    """What can be tried without disturbing the workers, and before any read model lags."""
+    """Check that workers can read the topic and may join their groups, without joining any."""
     try:
         topic.last_records(partitions)
-    except Exception as error:  # A codec's library has errors of its own.
+    except Exception as error:  # Compression libraries raise their own exception types.
         return Finding("consumer", "failed", f"Workers cannot read {topic.name}: {_said(error)}")
     for group in [_group(topic, log, it) for it in store.wanted_projections(settings) if log]:
         if is_refused_group(admin, group):
@@ -141,20 +145,23 @@ def _group(topic: Topic, log: Database, projection: Projection) -> str:
 
 
 def _has_no_members(topic: Topic, group: str) -> bool:
-    """False also if the service does not describe groups."""
+    """Whether the group is known to be empty. False if the service cannot describe groups."""
     with closing(connect(KafkaAdminClient, **topic.options)) as admin, suppress(KafkaError):
         return not admin.describe_groups([group])[group]["members"]
     return False
 
 
 def _said(error: Exception) -> str:
-    """Only Kafka's and our own messages are known to quote no record."""
+    """Describe an error safely: messages other than Kafka's and ours might quote a record."""
     return str(error) if isinstance(error, KafkaError | Misconfigured) else type(error).__name__
 
 
 @contextmanager
 def _explained(settings: Settings) -> Iterator[None]:
-    """`kafka-python` raises a timeout for a refused certificate or password, and logs the cause."""
+    """Turn a Kafka failure into `Misconfigured`, with the cause taken from the client's log.
+
+    For a refused certificate or password, `kafka-python` raises a timeout and only logs why.
+    """
     logger, said = logging.getLogger("kafka"), BufferingHandler(capacity=10_000)
     said.setLevel(logging.WARNING)
     logger.addHandler(said)
@@ -170,7 +177,7 @@ def _explained(settings: Settings) -> Iterator[None]:
 
 
 def _cause(logged: str, settings: Settings) -> str:
-    """A broker mostly refuses by hanging up, so the cause is told by how far the client got."""
+    """Infer the cause from how far the client got, since brokers mostly just disconnect."""
     protocol = settings.kafka_protocol
     if untrusted := re.search(r"certificate verify failed: ([^(\n]*[^(\n .])", logged):
         return f"The broker's certificate is not trusted ({untrusted[1]}); check kafka_ca_file."

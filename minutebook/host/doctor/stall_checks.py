@@ -15,7 +15,10 @@ _LOOK_SECONDS = 0.1
 def examine_stall(
     settings: Settings, log: Database, projection: Projection, tables: Reader
 ) -> Finding:
-    """It is judged by its checkpoint, so it fails also for a cause that no check here foresees."""
+    """Watch a lagging read model for a few seconds, and fail if it does not advance.
+
+    Only its checkpoint decides, so a stall is reported even if no check knows its cause.
+    """
     first = lag = progress.of_model(log, tables).lag
     deadline = monotonic() + WATCH_SECONDS
     while lag.position == first.position and monotonic() < deadline:

@@ -20,19 +20,19 @@ _logger = logging.getLogger("minutebook")
 
 
 class Assembly:
-    """One `start`, then one `reload` at a time, then `close`."""
+    """The running components. Call `start` once, then `reload` one at a time, then `close`."""
 
     def __init__(self) -> None:
         self.current = Generation(0)
         self.retiring: dict[Generation, asyncio.Task[None]] = {}
         self.leaks: deque[str] = deque(maxlen=_KEPT_LEAKS)
         self.death: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
-        """The failure of an essential component's task."""
+        """Resolves to the error when a task of an essential component fails."""
         self._loaded: list[Generation] = []
         self._unloading: asyncio.Task[None] | None = None
 
     async def start(self, components: Sequence[Component]) -> None:
-        """Raises an essential component's own error. `close` then undoes the rest."""
+        """Start the components. If an essential one fails, raise its error; then call `close`."""
         waves = in_waves(components)
         self._loaded.append(first := Generation(1))
         await self._build(first, waves)
@@ -44,7 +44,10 @@ class Assembly:
         drain_seconds: float,
         record: Callable[[Changes], Awaitable[None]],
     ) -> Changes:
-        """All or nothing. `record` is awaited just before the switch, and may still refuse it."""
+        """Switch to the new components, or fail and change nothing.
+
+        `record` is awaited just before the switch, and can abort it by raising.
+        """
         waves, old = in_waves(components), self.current
         before = {part.component.name: part.component for part in old.parts}
         after = {component.name: component for component in components}
@@ -76,12 +79,12 @@ class Assembly:
         return changes
 
     async def close(self) -> None:
-        """Every generation at once, since the newest one's runner drains the others' runs too."""
+        """Stop all generations together, since the newest runner also drains the older runs."""
         for task in self.retiring.values():
             task.cancel()
         under_way = [*self.retiring.values(), *filter(None, [self._unloading])]
         await asyncio.gather(*under_way, return_exceptions=True)
-        # A part comes after whatever needs it in any generation.
+        # Stop each part only after everything that needs it, in any generation.
         order: TopologicalSorter[Part] = TopologicalSorter()
         for generation in self._loaded:
             for part in generation.parts:
@@ -96,7 +99,7 @@ class Assembly:
             order.done(*ready)
 
     def on_death(self, component: Component, error: BaseException) -> None:
-        if not isinstance(error, errors.HistoryChanged):  # That asks for a restart, and is no bug.
+        if not isinstance(error, errors.HistoryChanged):  # A restart request, not a bug.
             _log_failure("task_died", component, error)
         if component.essential and not self.death.done():
             self.death.set_result(error)
@@ -148,7 +151,7 @@ class Assembly:
                 raise errors.Misconfigured(f"{component.name} did not provide {absent[0]}.")
         except Exception as error:
             part.error = from_os_error(error) if isinstance(error, OSError) else error
-            # Any other error's message may quote a secret.
+            # Show only our own errors' messages: any other might quote a secret.
             is_coded = isinstance(part.error, errors.MinutebookError)
             part.state = "failed"
             part.reason = str(part.error) if is_coded else f"It raised {describe_failure(error)}."
@@ -159,12 +162,12 @@ class Assembly:
 
     async def _retire(self, old: Generation, drain_seconds: float) -> None:
         await old.until_unpinned(drain_seconds)
-        await old.until_unpinned(limits.RELEASE_SECONDS.value)  # For what is overdue to end.
+        await old.until_unpinned(limits.RELEASE_SECONDS.value)  # Let overdue pins be released.
         await self._unload(old)
         del self.retiring[old]
 
     async def _unload(self, generation: Generation) -> None:
-        """Dependents first, and only what no other generation has. Unloads never overlap."""
+        """Stop the parts that no other generation uses, dependents first. One unload at a time."""
 
         async def after(before: asyncio.Task[None] | None) -> None:
             if before:
@@ -223,7 +226,7 @@ def _insist(part: Part, new: Generation) -> None:
 
 
 def _refuse_if_worse(old: Generation, new: Generation) -> None:
-    """What was broken before, and is unchanged, holds no other change up."""
+    """Refuse a reload that breaks a component. One already broken and unchanged is ignored."""
     broken = [part.component for part in old.parts if _is_broken(part)]
     for part in new.parts:
         if part.since == new.number and _is_broken(part) and part.component not in broken:

@@ -1,4 +1,4 @@
-"""Capabilities, which components give to each other, and the pins that keep one loaded."""
+"""Capabilities (values that components provide to each other) and pins that keep one loaded."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -10,11 +10,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Capability(Generic[T]):
-    """A name for something that one component gives to others. `T` is all that they may assume."""
+    """The name of a value that one component provides to others, which may rely only on `T`."""
 
     name: str
     irreplaceable: bool = field(default=False, compare=False)
-    """A fallback would quietly split the record, or seal it under another key."""
+    """Forbids a fallback, which would silently write to another log or under another key."""
 
 
 Capabilities = Sequence[Capability[Any]]
@@ -27,7 +27,7 @@ class Pin(Generic[T]):
     generation: int
     on_release: Callable[["Pin[T]"], None]
     overdue: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set when the value is about to be unloaded, pinned or not."""
+    """Set when the value is about to be unloaded even though it is still pinned."""
 
     def release(self) -> None:
         self.on_release(self)

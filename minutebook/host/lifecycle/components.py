@@ -1,4 +1,4 @@
-"""A component of a process, and its scope: all that it has started, and how to undo that."""
+"""`Component` declares a part of a process; `Scope` tracks what it started, to undo it later."""
 
 import asyncio
 import inspect
@@ -19,10 +19,10 @@ _logger = logging.getLogger("minutebook")
 
 @dataclass(frozen=True)
 class Component:
-    """A descriptor. Making one has no effect; `start` puts each of its effects in its scope.
+    """Declares a part of a process. Only `start` has effects, and it registers each in its scope.
 
-    A reload keeps a component that is equal to its successor, unless something that it `requires`
-    or has as `optional` is replaced. What it `follows` may change under it.
+    A reload keeps a component running if its new declaration is equal and nothing in `requires` or
+    `optional` was replaced. A capability in `follows` can be replaced without restarting it.
     """
 
     name: str
@@ -45,7 +45,7 @@ class Component:
 
 
 class ScopeClosed(RuntimeError):
-    """An effect came after its component had stopped. Nothing would ever have released it."""
+    """An effect was registered after its component had stopped, so it would never be released."""
 
 
 class CurrentGeneration(Protocol):
@@ -58,7 +58,7 @@ class CurrentGeneration(Protocol):
 
 
 class Host(Protocol):
-    """What a scope needs of the assembly."""
+    """The part of `Assembly` that a scope uses."""
 
     @property
     def current(self) -> CurrentGeneration: ...
@@ -91,7 +91,7 @@ class Scope:
         self.reloaded: list[Callable[[], Awaitable[None]]] = []
         self.dead_task: str | None = None
         self.trouble: Callable[[], str | None] = lambda: None
-        """Set it to say, whenever asked, why the component is running but impaired."""
+        """A component may set this to a function that says why it is running but impaired."""
         self.generation = generation
         self._bound = dict(bound)
         self._host = host
@@ -100,7 +100,7 @@ class Scope:
 
     @property
     def took_effect(self) -> bool:
-        """False while its generation is starting, and as a refused reload is undone."""
+        """False while this scope's generation starts, and while a refused reload is undone."""
         return self._host.current.number >= self.generation
 
     @property
@@ -110,17 +110,17 @@ class Scope:
     # Capabilities
 
     def get(self, capability: Capability[T]) -> T:
-        """One that it requires."""
+        """Return a capability listed in `requires`."""
         self._declared(capability, "requires")
         return cast("T", self._bound[capability])
 
     def find(self, capability: Capability[T]) -> T | None:
-        """One that is optional."""
+        """Return a capability listed in `optional`, or None if nothing provides it."""
         self._declared(capability, "optional")
         return cast("T | None", self._bound.get(capability))
 
     def latest(self, capability: Capability[T]) -> T:
-        """One that it follows, as the newest generation that had it gave it."""
+        """Return the most recently provided value of a capability listed in `follows`."""
         self._declared(capability, "follows")
         if self._host.current.has(self) and capability in self._host.current.provided:
             self._bound[capability] = self._host.current.provided[capability]
@@ -131,21 +131,24 @@ class Scope:
         self.provided[capability] = value
 
     def pin(self, capability: Capability[T]) -> Pin[T] | None:
-        """Keeps one that it follows loaded, until the pin is released or is overdue.
+        """Keep a capability in `follows` loaded until the pin is released or becomes overdue.
 
-        None unless this component is in the current generation.
+        Returns None unless this component is in the current generation.
         """
         self._declared(capability, "follows")
         return self._host.current.pin(capability) if self._host.current.has(self) else None
 
     def after_reload(self, catch_up: Callable[[], Awaitable[None]]) -> None:
-        """Called when a new generation is current, before the old one unloads."""
+        """Have `catch_up` called after each reload, before the old generation is unloaded."""
         self.reloaded.append(catch_up)
 
     # Effects
 
     def defer(self, release: Callable[[], object], name: str = "", *, bounded: bool = True) -> None:
-        """`release` may be async. If `bounded`, it has leaked after `release_seconds`."""
+        """Register `release`, which may be async, to be called when the component stops.
+
+        If `bounded`, it is cancelled and reported as a leak after `release_seconds`.
+        """
         self._refuse_if_closed()
         self._effects.append(_Effect(name or getattr(release, "__name__", "?"), release, bounded))
 
@@ -170,7 +173,7 @@ class Scope:
         return value
 
     def spawn(self, work: Coroutine[Any, Any, object], name: str) -> asyncio.Task[object]:
-        """It is cancelled on release. Its failure ends the process if this is essential."""
+        """Run a task until the component stops. A failure ends the process if it is essential."""
         if self._closed:
             work.close()
         self._refuse_if_closed()
@@ -185,7 +188,7 @@ class Scope:
         return task
 
     def watch(self, task: asyncio.Task[Any]) -> None:
-        """For a task that another of its effects will end."""
+        """Report the task's failure, as `spawn` does, but leave stopping it to the caller."""
 
         def ended(_: object) -> None:
             if not task.cancelled() and (error := task.exception()) and not self._closed:
@@ -195,7 +198,7 @@ class Scope:
         task.add_done_callback(ended)
 
     async def close(self) -> None:
-        """Releases the effects, last first. One that fails or hangs is reported, and passed."""
+        """Release the effects in reverse order. One that fails or hangs is reported as a leak."""
         self._closed = True
         while self._effects:
             effect = self._effects.pop()

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 @dataclass(eq=False)
 class Part:
-    """A component as it turned out. Generations share a part that a reload has kept."""
+    """A component with its runtime state. If a reload keeps it, both generations share it."""
 
     component: Component
     since: int
@@ -57,7 +57,7 @@ class Generation:
                 pin.overdue.set()
 
     def hand_over(self, new: "Generation") -> None:
-        """A pin on something that the new generation has kept need not hold this one."""
+        """Move pins on providers that `new` kept over to it, so this generation can unload."""
         for pin in [
             it
             for it in self.pins

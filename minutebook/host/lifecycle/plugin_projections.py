@@ -8,7 +8,7 @@ from minutebook.host.settings import Settings
 from minutebook.projections.custom.declaration import CustomProjection
 from minutebook.projections.engine.projection import Projection
 
-# A model's worker is named after it, among the other tasks of a process.
+# A projection's worker task takes the projection's name, so it must not clash with these.
 _TASKS = (
     *("announcer", "checkpoints", "cleanups", "follower", "housekeeping", "keys", "ledger"),
     *("reaper", "reflection", "relay", "scheduler", "signer"),

@@ -1,4 +1,4 @@
-"""What a plugin is, and finding those that the configuration enables."""
+"""The `Plugin` type, and loading the plugins that the configuration enables."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -18,9 +18,9 @@ GROUP = "minutebook.plugins"
 
 @dataclass(frozen=True)
 class Plugin:
-    """An entry point is a function from its `[plugins.NAME]` table to one of these.
+    """What a plugin's entry point returns when called with its `[plugins.NAME]` table.
 
-    It only constructs: every command calls it, and so does every reload.
+    The entry point must have no side effects, because every command and every reload calls it.
     """
 
     version: str
@@ -33,7 +33,7 @@ class Plugin:
 
 
 def enabled(settings: Settings) -> dict[str, Plugin]:
-    """Nothing is imported that the configuration does not name."""
+    """Load the configured plugins, by name. Other installed plugins are never imported."""
     installed = entry_points(group=GROUP) if settings.plugins else None
     found = {}
     for name, options in settings.plugins.items():
@@ -45,7 +45,7 @@ def enabled(settings: Settings) -> dict[str, Plugin]:
         except MinutebookError:
             raise
         except Exception as error:
-            # Its message may quote an option, which may be a secret.
+            # Leave out the error's message: it may quote a secret option.
             raise Misconfigured(
                 f"The plugin {name} failed to load, with {describe_failure(error)}."
             ) from error
@@ -55,7 +55,7 @@ def enabled(settings: Settings) -> dict[str, Plugin]:
 
 
 def components(settings: Settings) -> list[Component]:
-    """Each has its plugin's version, and has changed if its plugin's options have."""
+    """Plugins' components, with the plugin's version and options so a reload sees a change."""
     return [
         replace(it, version=plugin.version, settings=(settings.plugins[name], it.settings))
         for name, plugin in enabled(settings).items()
@@ -64,7 +64,7 @@ def components(settings: Settings) -> list[Component]:
 
 
 def with_harnesses(settings: Settings) -> Settings:
-    """A table in the configuration replaces a plugin's harness of that name."""
+    """Add plugins' harnesses to the settings. A configured harness of the same name wins."""
     theirs: dict[str, HarnessSettings] = {}
     for giver, plugin in enabled(settings).items():
         for name, harness in plugin.harnesses.items():

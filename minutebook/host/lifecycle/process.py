@@ -1,4 +1,4 @@
-"""A process as its operator sees it: its components, its reloads and its signals."""
+"""A running process: starts its components, and handles reloads and signals."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ from minutebook.host.settings import RELOADABLE, Settings
 
 T = TypeVar("T")
 Plan = Callable[[Settings, "Process"], Sequence[Component]]
-"""Only constructs. It is called again for each reload."""
+"""Lists the components for the given settings. Each reload calls it, so it must start nothing."""
 Record = Callable[[ReportReload], Awaitable[object]]
 
 _logger = logging.getLogger("minutebook")
@@ -58,7 +58,7 @@ class Process:
 
     @property
     def is_outdated(self) -> bool:
-        """Whether the log has been recovered under it, so that it has to start afresh."""
+        """Whether the log was recovered while this process ran, so that it must restart."""
         death = self.assembly.death
         return death.done() and isinstance(death.result(), errors.HistoryChanged)
 
@@ -67,7 +67,7 @@ class Process:
             raise self.assembly.death.result()
 
     def hear_signals(self) -> None:
-        """Before it starts, so that an early one is kept for `until_stopped`."""
+        """Install signal handlers. Call it before start-up, so an early signal is not lost."""
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._hear_stop)
@@ -82,7 +82,7 @@ class Process:
             while True:
                 await self._hung_up.wait()
                 self._hung_up.clear()
-                with suppress(errors.MinutebookError):  # It is in the log, with its reason.
+                with suppress(errors.MinutebookError):  # `_reload` has logged the reason.
                     await self.reload(record)
 
         tasks = [asyncio.create_task(self._stop.wait()), asyncio.create_task(reload_when_asked())]
@@ -96,7 +96,7 @@ class Process:
         _logger.info("draining")
 
     async def reload(self, record: Record) -> Changes:
-        """It goes on to its end even if the caller goes away."""
+        """Re-read and apply the configuration. It completes even if the caller is cancelled."""
         if self._read_again is None:
             raise errors.Unsupported(
                 "No server is running, and each command reads the configuration afresh."
@@ -119,7 +119,7 @@ class Process:
         )
 
     def unwell(self) -> dict[str, str]:
-        """Without their reasons, since anyone may ask whether a process is ready."""
+        """Unhealthy components' states. Reasons are omitted, since anyone may ask readiness."""
         states = {it.component.name: it.condition()[0] for it in self.assembly.current.parts}
         return {name: state for name, state in states.items() if state not in ("active", "standby")}
 

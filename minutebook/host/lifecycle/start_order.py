@@ -12,7 +12,7 @@ from minutebook.host.lifecycle.components import Component
 
 
 def in_waves(components: Sequence[Component]) -> list[list[Component]]:
-    """Each wave needs only those before it. Refuses a set that could not be started."""
+    """Group components into waves that depend only on earlier ones, or raise `Misconfigured`."""
     named = {component.name: component for component in components}
     providers: defaultdict[Capability[Any], list[Component]] = defaultdict(list)
     for component in components:
@@ -58,5 +58,5 @@ def _check_binding(component: Component, providers: dict[Capability[Any], list[C
         if any(it.reloadable for it in providers.get(need, ())):
             raise Misconfigured(
                 f"{component.name} would keep {need.name} past a reload that replaces it. "
-                "Make it reloadable, or have it follow that."
+                "Make it reloadable, or list that capability under follows."
             )

@@ -1,7 +1,7 @@
-"""What a process does about a log that may have gone back, as it starts and while it runs.
+"""Checks, at start-up and while running, whether the log has lost events, as in a failover.
 
-It records the losses that it knows of. If it can decide for the cluster, it then confirms that
-nothing is lost, or recovers, or leaves the log for an operator.
+Every process records the losses that it knows of. One that may decide for the cluster (see
+`recovery.can_decide`) then confirms that nothing is lost, recovers, or waits for an operator.
 """
 
 import asyncio
@@ -28,10 +28,10 @@ _logger = logging.getLogger("minutebook")
 
 
 def guard(settings: Settings, database: Database, *, serves: bool = False) -> None:
-    """Waits until the log is known not to have gone back, and checks that at each use from now.
+    """Wait until the log is known to be intact, then install the check for every later use.
 
-    On PostgreSQL, only a process that `serves` recovers by itself. A command may have been pointed
-    at a copy of the database, and would then put that copy's recovery into the live log's ledger.
+    On PostgreSQL, only a server (`serves`) recovers automatically. A CLI command may be pointed at
+    a copy of the database, and would then write that copy's recovery into the live log's ledger.
     """
     deadline = time.monotonic() + limits.RECOVERY_SECONDS.value
     while not (status := _reconcile(settings, database, (), serves)).is_usable:
@@ -51,7 +51,7 @@ class LogMonitor:
         *,
         serves: bool,
     ) -> None:
-        """`connect` opens the database again, without the check that may refuse this one."""
+        """`connect` opens the same database without the history check, which may be failing."""
         if not isinstance(database.history_check, HistoryCheck):
             raise TypeError("the database is not guarded")
         self._check = database.history_check
@@ -64,7 +64,7 @@ class LogMonitor:
         self._said = ""
 
     async def run(self) -> None:
-        """Raises `HistoryChanged` once the log is usable again and this process is outdated."""
+        """Poll the log. Raises `HistoryChanged` when it is usable again and a restart is due."""
         while True:
             await asyncio.sleep(_LOOK_EVERY_SECONDS)
             if await asyncio.to_thread(self._must_restart):
@@ -94,7 +94,7 @@ class LogMonitor:
             return False
         own = self._database.seen_events
         known = [*own.withdrawals]
-        # If a later epoch has begun, the loss of what this process saw is already stated.
+        # If a later epoch has begun, a recovery has already recorded the loss of these events.
         if now.epoch == started.epoch or not _has_epoch(database, started.epoch):
             known += [own.furthest, *self._of_read_models()]
         self._check.is_outdated |= bool(lost_events.missing(database, known))
@@ -115,7 +115,7 @@ class LogMonitor:
 def _reconcile(
     settings: Settings, database: Database, known: Sequence[SeenEvent], serves: bool
 ) -> Status:
-    # Read first: what is found below is then true of this server, or of a later one.
+    # Read the status first, so the checks below run on this PostgreSQL server or a later one.
     before = history_check.status(database)
     if not (before.is_usable or history_check.is_whole(database)):
         return before
@@ -128,7 +128,7 @@ def _reconcile(
     if status.is_usable or status.needs_operator or not recovery.can_decide(settings, database):
         return status
     may_recover = serves or database.dialect == "sqlite"
-    # Confirming is a commit too, and would only block until the standby is back.
+    # Confirming the server is a commit too, so it would block until the standby is back.
     if (status.has_losses and not may_recover) or database.waits_for_standby():
         return status
     with recovery.alone(database) as holding:
@@ -141,7 +141,7 @@ def _decide(
     settings: Settings, database: Database, before: Status, recovering: Holding | None
 ) -> None:
     if before.confirmed_server and database.dialect == "postgres":
-        # Every running process looks several times in this while, and may know of more.
+        # Give the other processes, which poll several times in this pause, time to report losses.
         time.sleep(_WAIT_FOR_REPORTS_SECONDS)
     if lost_events.unsettled(database) and (loss := recovery.known_loss(settings, database)):
         if loss.needs_operator or recovering is None:
@@ -154,7 +154,7 @@ def _recover(settings: Settings, database: Database, loss: Loss, holding: Holdin
     done = recovery.recover(settings, database, loss, holding, automatic=True)
     reason = (
         f"The log had lost at least {lost_events.named(done.first_lost, done.last_lost)}. "
-        "Nothing lost was signed or took anything away, so it records the loss and goes on."
+        "No checkpoint or ledger entry covers the lost events, so it was recovered automatically."
     )
     _logger.warning("log_recovered", extra={"reason": reason, **done._asdict()})
 

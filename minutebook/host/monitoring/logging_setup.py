@@ -1,4 +1,4 @@
-"""What a server or a runner writes to standard error."""
+"""Sets up logging to standard error for a server or a runner."""
 
 import json
 import logging
@@ -20,7 +20,7 @@ def log_to_stderr() -> None:
     logging.getLogger().addHandler(handler)
     logging.captureWarnings(True)
     logging.getLogger("minutebook").setLevel(logging.INFO)
-    # It reports every attempt to reconnect. The relay and the workers report an outage once.
+    # Kafka's client logs every reconnect attempt. The relay and the workers log an outage once.
     logging.getLogger("kafka").propagate = False
 
 
@@ -36,7 +36,7 @@ class _Lines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line: dict[str, Any] = {"event": record.getMessage()}
         line |= {name: it for name, it in vars(record).items() if name not in _OF_EVERY_RECORD}
-        # A library may log an exception, whose message may quote content.
+        # Leave out the message of an exception that a library logs: it may quote content.
         if record.exc_info and record.exc_info[1]:
             line |= failure_log_fields(record.exc_info[1])
         line["level"] = record.levelname.lower()

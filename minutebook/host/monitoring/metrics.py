@@ -24,13 +24,13 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _EVENTS = tuple(2**power for power in range(13))
 _OF_A_MODEL = {
     "projection_lag_events": "Events that a read model has yet to apply",
-    "projection_lag_seconds": "Age of the oldest of them",
+    "projection_lag_seconds": "Age of the oldest event that a read model has yet to apply",
     "parked_streams": "Streams with an event that a read model could not handle",
 }
 
 
 class Metrics(Collector):
-    """Lags are read from the databases at each scrape, so any process sees another one stall."""
+    """The collector. Each scrape reads lag from the databases, so any process shows a stall."""
 
     def __init__(self, stack: Stack, settings: Settings) -> None:
         self._stack = stack
@@ -63,8 +63,10 @@ class Metrics(Collector):
         if relay := self._stack.relay:
             yield _gauge("relay_active", "Whether this is the relay that publishes", relay.active)
         if signer := self._stack.signer:
-            yield _gauge("signer_failing", "Whether its last round failed", bool(signer.failure))
-        yield _gauge("ledger_failing", "Whether it is not kept", bool(self._stack.ledger.failure))
+            yield _gauge("signer_failing", "Whether the last signing failed", bool(signer.failure))
+        yield _gauge(
+            "ledger_failing", "Whether ledger writes fail", bool(self._stack.ledger.failure)
+        )
         try:
             stored = list(self._stored())
         except MinutebookError:
@@ -78,7 +80,7 @@ class Metrics(Collector):
         if self._topic:
             _, events, seconds = progress.of_relay(log.database, self._topic).lag
             yield _gauge("relay_lag_events", "Events that are still to be published", events)
-            yield _gauge("relay_lag_seconds", "Age of the oldest of them", seconds)
+            yield _gauge("relay_lag_seconds", "Age of the oldest unpublished event", seconds)
         gauges = [
             GaugeMetricFamily(f"minutebook_{name}", text, labels=["projection"])
             for name, text in _OF_A_MODEL.items()

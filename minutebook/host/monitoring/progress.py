@@ -1,4 +1,4 @@
-"""How far the relay and the read models are behind the log, as the databases have it."""
+"""Reads from the databases how far the relay and the read models lag behind the log."""
 
 import time
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ class Lag(NamedTuple):
     position: int
     lag_events: int
     lag_seconds: float
-    """The age of the oldest event that is still to come."""
+    """The age of the oldest event that has not been processed yet."""
 
 
 class ModelProgress(NamedTuple):
@@ -24,13 +24,13 @@ class ModelProgress(NamedTuple):
     lanes: int
     parked_count: int
     parked: Sequence[Parked]
-    """The first `LISTED_PARKED`."""
+    """The first `LISTED_PARKED` parked streams."""
 
 
 class RelayProgress(NamedTuple):
     lag: Lag
     partitions: int
-    """Those that it uses; 0 if no relay has published to the topic."""
+    """How many partitions the relay uses; 0 if no relay has published to the topic."""
 
 
 def of_model(log: Database, model: Reader) -> ModelProgress:

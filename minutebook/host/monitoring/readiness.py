@@ -22,7 +22,7 @@ _UNWRITABLE = (Misconfigured, StorageFull)
 
 
 class Readiness:
-    """A gateway stays ready without Kafka, since its commands and watches go on."""
+    """Lists why a process is not ready. A gateway needs no Kafka for commands and watches."""
 
     def __init__(self, stack: Stack, settings: Settings) -> None:
         self._stack = stack
@@ -32,7 +32,7 @@ class Readiness:
     def problems(self) -> list[str]:
         of_kafka = self._stack.kafka_problems() if self._background else []
         failure = self._stack.signer.failure if self._stack.signer else None
-        # Taking a gateway out of service for this would stop the recording as well.
+        # A signer failure leaves a gateway ready, because taking it out would also stop recording.
         of_signer = (
             [f"signer: {failure.code}"]
             if isinstance(failure, _LASTING) and self._background
@@ -43,7 +43,7 @@ class Readiness:
         return self._of_store + self._stack.problems() + of_kafka + of_signer + of_ledger
 
     async def watch_store(self) -> None:
-        # In the threads that calls queue for, a busy server would take its database for silent.
+        # Use a dedicated thread: waiting in a busy shared pool would look like a database outage.
         thread = ThreadPoolExecutor(1, thread_name_prefix="minutebook-readiness")
         try:
             while True:

@@ -24,7 +24,10 @@ class Rotated(NamedTuple):
 def rotate(
     settings: Settings, show: Show, *, new: bool, retire: bool, source: str | None = None
 ) -> Rotated:
-    """`source` is where the keys come from in a move: a plugin's name, or "" for the file."""
+    """Rewrap every key under the newest master key.
+
+    To move keys, `source` names where they are now: a plugin, or "" for the key file.
+    """
     _check_request(settings, new, source)
     with ExitStack() as exits:
         database = exits.enter_context(closing(open_database(settings)))
@@ -39,7 +42,7 @@ def rotate(
             origin = home.master_key(before, database, moving="from")
             target = home.master_key(settings, database, moving="to")
             log = Log(database, Moving(source, origin, target))
-            # Always retired, or a process that still has them would go on using them.
+            # Always retire the source's master keys, or a process that has them keeps using them.
             left = origin.ids if isinstance(origin, MasterKeyFile) else _used(database, source)
         caller = home.home_owner(log)
         log.keys.check_masters()
@@ -78,7 +81,7 @@ def _check_request(settings: Settings, new: bool, source: str | None) -> None:
 
 
 def _be_alone(settings: Settings, exits: ExitStack) -> None:
-    """A running process could open no key that has moved. Those of a cluster cannot be seen."""
+    """Lock out other processes, which could not unwrap a moved key. Not possible in a cluster."""
     if not settings.database_url:
         try:
             exits.enter_context(home.in_use(settings, alone=True))
@@ -96,7 +99,7 @@ def _used(database: Database, keeper: str) -> list[str]:
 def _tidy_up(
     settings: Settings, target: MasterKeyFile | ProvidedKeys, older: list[str], retire: bool
 ) -> str:
-    """Drops retired keys where that is in our hands, and says what is left to the operator."""
+    """Remove retired keys from an embedded home's key file; return advice for the operator."""
     if isinstance(target, ProvidedKeys):
         if older and retire:
             return "The older ones wrap nothing now, and can be destroyed in the provider."

@@ -1,6 +1,6 @@
-"""Removes what this home holds of erased sessions outside the store: folders and spooled entries.
+"""Removes erased sessions' work folders and spooled entries from this home.
 
-Runners and spools on other machines find out for themselves, when they next reach a gateway.
+Runners and spools on other machines learn of an erasure when they next reach a gateway.
 """
 
 import json
@@ -26,7 +26,7 @@ _logger = logging.getLogger("minutebook")
 
 
 def remove_erased(settings: Settings, log: Log, owner: str) -> None:
-    """`owner` is whose sessions were erased. A file that cannot be used holds no erasure up."""
+    """Clean up after an erasure of `owner`'s sessions. File errors are logged, not raised."""
     try:
         folders = SessionFolders(settings.work_path())
         folders.erase(log.runners.without_key(folders.stored()))

@@ -20,7 +20,7 @@ _MODEL_SCHEMAS = """
 
 
 def can_alter_log(database: Database, role: str) -> bool:
-    """An owner can, whatever it is granted: it can drop the triggers, or all that holds them."""
+    """Whether the role can change events. An owner always can: it may drop triggers or tables."""
     sql = """
         SELECT pg_has_role(role, relowner, 'MEMBER') OR pg_has_role(role, nspowner, 'MEMBER')
             OR pg_has_role(role, datdba, 'MEMBER')
@@ -58,7 +58,7 @@ def grant(log: Database, views: Database, origin: str, role: str) -> None:
                 f"The server of {database.setting} has no role {quoted(role)}. "
                 f"Create it first: CREATE ROLE {quoted(role)} LOGIN PASSWORD '...'"
             )
-    # PostgreSQL only warns of a grant that the grantor may not make.
+    # Check first: PostgreSQL only warns, without failing, if the grantor may not make a grant.
     if not owns_log(log):
         raise Misconfigured("--grant needs database_url to name the role that owns the log.")
     if can_alter_log(log, role):
@@ -82,7 +82,7 @@ def _grant_read_models(tx: Connection, setting: str, origin: str, role: str) -> 
     )
     if not may_grant:
         raise Misconfigured(f"--grant needs {setting} to name the role that owns that database.")
-    # Only a member can hand read models over to the role, or rebuild those that it has made.
+    # Transferring read models to the role, or rebuilding its own, requires membership in it.
     if not acts_as_role:
         membership = f"GRANT {quoted(role)} TO {quoted(me)}"
         try:

@@ -1,4 +1,4 @@
-"""Sees erased and deleted content out of the read models that hold any, and out of WAL files."""
+"""Removes erased and deleted content from the read models and from SQLite's WAL files."""
 
 import asyncio
 import logging
@@ -37,17 +37,17 @@ async def confirm_purge(
 
 
 def _purge(model: ModelView, scrub: str) -> None:
-    with model.read() as tx:  # Refuses while the model is behind, or a stream of theirs is parked.
+    with model.read() as tx:  # Raises if the model lags, or the caller has a parked stream.
         tx.execute("SELECT 1").fetchall()
     sqlite_purge.scrub(model.tables, scrub)
 
 
 def _purge_the_rest(log: Log, builders: Sequence[Builder], position: int) -> None:
-    """The builds that no worker of this process keeps."""
+    """Purge the read-model tables that no worker in this process maintains."""
     any_model = builders[0].tables
     unused_tables.remove(unused_tables.clear_text_indexes(any_model))
     for build in any_model.builds():
-        # A rebuild or a differential replay may have taken the words in before they were erased.
+        # A rebuild or a differential replay may have indexed the text before it was erased.
         may_hold_words = build.is_beside and (build.is_plugins or build.name == "search")
         if may_hold_words and not discard_if_abandoned(build.name, build.tables, log.database):
             raise errors.Overloaded
@@ -69,11 +69,11 @@ def _purge_leftovers(log: Log, builders: Sequence[Builder], position: int) -> No
 
 
 async def keep_scrubbed(log: Log, models: Mapping[str, ReadModel], operator: Caller) -> None:
-    """Does for deletes what `confirm_purge` does for an erasure, but with nobody waiting.
+    """Purge deleted content in the background, as `confirm_purge` does for an erasure.
 
-    A scrub rewrites a whole file, so one serves all the deletes since the last, and they are
-    spaced to take a small share of the time. A home has one more as the process ends, since a
-    delete may have been all that it ran for.
+    A scrub rewrites a whole file, so each covers all deletes since the last, and they are spaced
+    out to use a small share of the time. Embedded mode also scrubs at exit, because the process may
+    have run only for one delete.
     """
     builders, checked = [model.builder for model in models.values()], 0
     try:
@@ -100,7 +100,7 @@ def _scrub_what_is_owed(builders: Sequence[Builder]) -> None:
 
 
 def _apply_deletes_to_leftovers(log: Log, builders: Sequence[Builder], checked: int) -> int:
-    """Returns the position up to which it has looked."""
+    """Purge leftover tables of keys destroyed after `checked`; return the position now checked."""
     if not unused_tables.holding_words(builders[0].tables, [it.projection for it in builders]):
         return checked
     head = log.rows.last_position()
@@ -110,7 +110,7 @@ def _apply_deletes_to_leftovers(log: Log, builders: Sequence[Builder], checked: 
 
 
 async def _wait_for_recent_deletes(log: Log, models: Mapping[str, ReadModel], who: Caller) -> None:
-    """A model that is far behind is left for the next process, which owes the same scrub."""
+    """Wait for models to apply recent deletes. One far behind is left to the next process."""
     head = await to_thread(log.rows.last_position)
     for model in models.values():
         if model.builder.projection.scrub:

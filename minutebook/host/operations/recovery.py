@@ -1,4 +1,4 @@
-"""Goes on with a log that has lost its last events: a new epoch, and the ledger applied again."""
+"""Recovers a log that has lost its last events: begins a new epoch and reapplies the ledger."""
 
 import asyncio
 import secrets
@@ -41,9 +41,10 @@ class Recovered(NamedTuple):
 
 
 def can_decide(settings: Settings, database: Database) -> bool:
-    """Whether no other process can know more of the log's past than this one.
+    """Whether this process may declare the log intact or recover it.
 
-    A signer whose folder is gone counts, or nobody would be left to decide.
+    It may if no other process can know more about the log's history. A signer that has lost its
+    checkpoint folder also may, because otherwise no process could.
     """
     return (
         database.dialect == "sqlite"
@@ -54,7 +55,7 @@ def can_decide(settings: Settings, database: Database) -> bool:
 
 
 def known_loss(settings: Settings, database: Database, *, thorough: bool = True) -> Loss | None:
-    """All that the table and the folder show. It changes nothing."""
+    """The loss shown by the `lost_events` table and the checkpoint folder, if any. Read-only."""
     folder = own_folder(settings, database)
     shown = losses.shown_by(folder, database, thorough=thorough) if folder else []
     found = losses.unsettled(database) + shown
@@ -63,7 +64,7 @@ def known_loss(settings: Settings, database: Database, *, thorough: bool = True)
 
 @contextmanager
 def alone(database: Database) -> Iterator[Holding | None]:
-    """The lock on recovering, renewed from a thread since the work may be silent for long."""
+    """Hold the recovery lock, or yield None if it is taken. A thread renews it during long work."""
     turn, done = threading.Lock(), threading.Event()
     with database.sole("recovery") as holding, ThreadPoolExecutor(1) as thread:
 
@@ -84,7 +85,7 @@ def alone(database: Database) -> Iterator[Holding | None]:
 
 
 def on_request(settings: Settings, database: Database, *, without_ledger: bool) -> Recovered | None:
-    """For `minutebook store recover`. None if nothing is known to be lost."""
+    """Run `minutebook store recover`. Returns None if nothing is known to be lost."""
     with alone(database) as holding:
         if holding is None:
             raise errors.Overloaded("Another process is checking or recovering the log; try again.")
@@ -106,7 +107,10 @@ def on_request(settings: Settings, database: Database, *, without_ledger: bool) 
 def recover(
     settings: Settings, database: Database, loss: Loss, holding: Holding, *, automatic: bool
 ) -> Recovered:
-    """Call it while `alone`. Every step can be repeated, and nobody serves until the last."""
+    """Recover from a loss. The caller must hold the `alone` lock.
+
+    Every step is safe to repeat, and no process serves the log until the loss is settled.
+    """
     losses.record(database, loss.seen_events)
     log, folder = after_loss(settings, database, loss), own_folder(settings, database)
     lost = loss.positions(log.rows)
@@ -119,14 +123,14 @@ def recover(
         automatic=automatic,
     )
     evidence = sha256(b"".join(sorted(it.digest for it in loss.seen_events))).hexdigest()
-    with suppress(WriteConflict):  # A recovery that was cut short has stated this loss.
+    with suppress(WriteConflict):  # An interrupted recovery has already recorded this loss.
         begin_epoch(log, stated, Claim("recoveries", evidence))
     epoch = log.rows.head().epoch
     entries = Ledger(folder).entries() if folder and loss.entries else ()
     reapplied = asyncio.run(reapply(log, entries, loss.entries))
     _withdraw_checkpoints(database, folder, loss, epoch)
     if database.dialect == "sqlite" and loss.entries:
-        # They may have been put back together with the log, with the words that are now erased.
+        # The read models may have been restored with the log, and so still hold erased text.
         shutil.rmtree(home.views_folder(settings))
         database.empty_wal()
     holding()
@@ -137,7 +141,7 @@ def recover(
 
 
 def after_loss(settings: Settings, database: Database, loss: Loss) -> Log:
-    """A log that records nothing earlier than the lost events, which keeps the ledger in order."""
+    """Open the log with a clock later than every lost event, so the ledger stays in time order."""
     times = (it.recorded_micros for it in loss.seen_events if it.kind != "signed")
     earliest = 1 + max(times, default=0)
     master = home.master_key(settings, database)
@@ -154,7 +158,7 @@ def begin_epoch(log: Log, facts: Facts, *claims: Claim) -> str:
 
 
 def complete_ledger(settings: Settings, database: Database) -> None:
-    """Adds the kinds of entry that format 1 left out, unless that would read past a loss."""
+    """Add the entries that ledger format 1 omitted. Skipped while there is an unsettled loss."""
     folder = own_folder(settings, database)
     if folder and not (Ledger(folder).reached().is_complete or known_loss(settings, database)):
         Ledger(folder).catch_up(database, LogRows(database))
@@ -167,7 +171,7 @@ def describe(database: Database, loss: Loss) -> str:
 def _withdraw_checkpoints(
     database: Database, folder: Folder | None, loss: Loss, epoch: str
 ) -> None:
-    """The signer signs nothing that contradicts a checkpoint which it can still see."""
+    """Set aside checkpoints of the lost history, or the signer would refuse to sign again."""
     lost = set(loss.notes)
     if folder and (files := [file for file, note in folder.notes() if note in lost]):
         folder.set_aside(files, epoch)

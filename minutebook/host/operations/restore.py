@@ -1,4 +1,4 @@
-"""Restores a backup. It is brought up to date with the ledger before any process can open it."""
+"""Restores a backup, reapplying the ledger to it before any process can open it."""
 
 import asyncio
 import shutil
@@ -33,7 +33,7 @@ Show = Callable[[str, Generator[tuple[int, int], None, None]], None]
 
 class Restored(NamedTuple):
     position: int
-    """The backup's last."""
+    """The last position in the backup."""
     epoch: str
     last_signed: int
     lost_events: int
@@ -51,10 +51,10 @@ def restore(settings: Settings, backup: Path, show: Show, *, without_ledger: boo
         with closing(staged := working_copy(backup, Path(scratch, backup.name))):
             schema.migrate(staged, schema.migrations("sqlite"))
             _check_folder(folder, schema.origin(staged), without_ledger)
-            folder.take_back()  # After a restore that was killed.
+            folder.take_back()  # Clean up after an earlier restore that was killed.
             restored, lost = _begin_anew(settings, staged, folder, show)
         try:
-            # Before the log exists, so that no signer meets checkpoints that are ahead of it.
+            # Do this before the log exists, so that no signer sees checkpoints ahead of the log.
             folder.set_aside(lost, restored.epoch)
             if isinstance(target, Sqlite):
                 _into_home(staged.path, target, settings)
@@ -81,7 +81,7 @@ def _check_empty(target: Database) -> None:
 
 @contextmanager
 def _alone(settings: Settings) -> Iterator[None]:
-    """A process that still has the old log would go on with it, and write into the same folder."""
+    """Lock out other processes, which would write the old log's checkpoints to the same folder."""
     with ExitStack() as exits:
         try:
             exits.enter_context(home.in_use(settings, alone=True))
@@ -108,7 +108,7 @@ def _check_folder(folder: Folder, origin: str, without_ledger: bool) -> None:
 
 
 def _has_begun(target: Database, epoch: str) -> bool:
-    """A failure may come after the commit."""
+    """Whether the restored epoch reached the target, since a failure may follow the commit."""
     with suppress(errors.MinutebookError), target.peek() as tx:
         if target.has_table(tx, "epochs"):
             return bool(tx.execute("SELECT 1 FROM epochs WHERE epoch = ?", [epoch]).fetchall())
@@ -125,7 +125,7 @@ def _begin_anew(
     keys = [PublicKey.parse(text)] if (text := folder.public_key()) else []
     signed = [(file, note, Checkpoint.verified(note, keys)) for file, note in folder.notes()]
     epochs = [epoch for (epoch,) in staged.rows("SELECT epoch FROM epochs")]
-    # One of an epoch that the backup lacks was signed for another continuation of it.
+    # A checkpoint from an epoch that the backup lacks belongs to a different later history.
     kept = [c for _, _, c in signed if c.size <= head.position and c.origin[-32:] in epochs]
     show("events", Verification(staged, kept).run())
     last_note, last_size = (signed[0][1], signed[0][2].size) if signed else (None, 0)

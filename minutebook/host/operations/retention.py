@@ -1,4 +1,4 @@
-"""Joins the cleanups to the inventory that plans them, and to the API."""
+"""Connects retention cleanups to the API, and to the inventory that finds expired sessions."""
 
 from asyncio import to_thread
 from collections.abc import Awaitable, Callable, Mapping
