@@ -1,1 +1,1 @@
-"""The log: recorder, mapper, keys, blobs and migrations, on `eventsourcing`."""
+"""Storage: the event log, its databases, keys, proofs, backups and recovery."""

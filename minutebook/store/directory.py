@@ -1,4 +1,4 @@
-"""Who the opaque owner ids stand for. The log never holds a name, so an entry can be erased."""
+"""Maps opaque owner ids to identities. Names stay out of the log, so that they can be erased."""
 
 import hashlib
 import uuid
@@ -27,10 +27,10 @@ _WORK = [it.type for it in (SessionCreated, ScheduleCreated, ServiceCreated, Pro
 
 
 def caller_for(log: Log, tenant: str, issuer: str, subject: str, sub: str | None = None) -> Caller:
-    """The identity of (issuer, subject) within a tenant, registered at first sight.
+    """Return the caller for (issuer, subject) in a tenant, registering them if they are new.
 
-    `sub` is given where the issuer's subjects come from another claim. Someone who is in the
-    directory under that `sub` then keeps their principal, which is linked to `subject`.
+    Pass the token's `sub` when the issuer's subjects come from another claim. Someone already
+    registered under that `sub` then keeps their principal, which is linked to `subject`.
     """
     if sub is not None:
         return _caller(tenant, _linked_owner(log, tenant, issuer, subject, sub))
@@ -83,10 +83,10 @@ def _registered(log: Log, tenant: str, issuer: str, subject: str) -> Caller:
 
 
 def _linked_owner(log: Log, tenant: str, issuer: str, subject: str, sub: str) -> str:
-    """Links the entries that the token names, one a round, and returns the one to sign in as.
+    """Link the entries for `sub` and `subject`, one per attempt; return the owner to sign in as.
 
-    An entry keeps its name, so API tokens and gateways that lack the setting still find it. It is
-    linked only once, so a `sub` that later passes to someone else does not lead to it.
+    An entry keeps its name, so API tokens and gateways without `subject_claim` still find it. It is
+    linked only once, so a `sub` that is later reassigned does not give access to it.
     """
     digest = _digest(tenant, issuer, subject)
     for _ in range(limits.COMMAND_ATTEMPTS.value):
@@ -96,7 +96,7 @@ def _linked_owner(log: Log, tenant: str, issuer: str, subject: str, sub: str) ->
             for name in dict.fromkeys([sub, subject])
             for (owner,) in log.database.rows(_FIND, [tenant, issuer, name])
         }
-        # With no current principal, one that is linked to this subject outlived the erased one.
+        # If the current principal was erased, another entry linked to this subject may take over.
         free = [name for name, to in links.items() if not to or (to == [digest] and not current)]
         if not free and current:
             return current
@@ -113,7 +113,7 @@ def _linked_owner(log: Log, tenant: str, issuer: str, subject: str, sub: str) ->
 
 
 def _link(log: Log, entry: Caller, digest: str, current: str | None, *, is_linked: bool) -> None:
-    """Of two principals, the later takes over only if the earlier has nothing to lose by it."""
+    """Link an entry to a subject. It replaces `current` only if it alone of the two owns data."""
     owner, scope = entry.owner, principal_of(digest)
     signs_in = current is None or (_has_work(log, owner) and not _has_work(log, current))
     pending = UnitOfWork(entry)

@@ -1,4 +1,4 @@
-"""Files beside the database that a power cut must leave whole."""
+"""Atomic, synced file writes that survive a power cut."""
 
 import os
 import tempfile

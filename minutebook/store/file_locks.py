@@ -1,4 +1,4 @@
-"""Locks on files and folders, which die with their process."""
+"""Locks on files and folders, which are released when their process ends."""
 
 import fcntl
 import time
@@ -15,7 +15,7 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.0002, 0.005
 
 @contextmanager
 def try_lock(path: Path, seconds: float = 0) -> Iterator[bool]:
-    """Yields whether it got the lock in that time. A file that does not exist is made."""
+    """Yield whether the lock was taken within `seconds`. A missing file is created."""
     try:
         lock = process_forks.LockFile(path)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What runners keep saying, which is too frequent for the log: their leases and their offers."""
+"""Runners' leases and harness offers, which are renewed too often to be events in the log."""
 
 from collections.abc import Callable, Sequence
 
@@ -32,13 +32,13 @@ class Runners:
         self._now = clock_micros
 
     def grant(self, lease_id: str, seconds: int) -> None:
-        """Before the claim commits. If that fails, the row just expires."""
+        """Create a lease before its claim commits. If the claim fails, the lease just expires."""
         with self._database.write() as tx:
             tx.execute("DELETE FROM leases WHERE expires_at < ?", [self._now()])
             tx.execute(_GRANT, [lease_id, self._now() + seconds * _SECOND])
 
     def renew(self, lease_id: str, seconds: int) -> bool:
-        """One that has expired stays so."""
+        """Extend a lease. Returns False if it has expired, since that cannot be undone."""
         with self._database.write() as tx:
             now = self._now()
             sql = "UPDATE leases SET expires_at = ? WHERE id = ? AND expires_at > ?"
@@ -53,14 +53,14 @@ class Runners:
         return [id_ for (id_,) in self._database.rows(sql, [LEASED, "queue:%", "inbox:%"])]
 
     def without_key(self, session_ids: Sequence[str]) -> list[str]:
-        """Those whose key has been destroyed. It loads no session, since runners keep asking."""
+        """The sessions whose key is destroyed. Runners poll this, so it loads no aggregate."""
         with self._database.connection() as tx:
             return [id_ for (id_,) in lookup(tx, _NO_KEY, zip(session_ids))]
 
     def offer(
         self, runner: str, tenant: str, harnesses: Sequence[Harness], *, online: bool
     ) -> None:
-        """An offer is kept after its runner has gone, so that work can wait for its return."""
+        """Store a runner's harnesses. The offer outlives it, so work can queue until it is back."""
         text = orjson.dumps([harness.model_dump() for harness in harnesses]).decode()
         limits.OFFER_BYTES.check(len(text))
         now = self._now()
@@ -74,7 +74,10 @@ class Runners:
             tx.execute(_OFFER, [runner, tenant, text, expires_at])
 
     def harnesses(self, tenant: str) -> list[Harness]:
-        """By name, each distinct offer once. An offline one only if none of its name is later."""
+        """List the offered harnesses by name, without duplicates.
+
+        An offline one is listed only if no later offer has the same name.
+        """
         sql = "SELECT harnesses, expires_at FROM offers WHERE tenant = ? ORDER BY expires_at DESC"
         now = self._now()
         found: list[Harness] = []

@@ -1,1 +1,1 @@
-"""Following the log."""
+"""Delivers the log's events to readers: the follower, watches, cursors and the Kafka relay."""

@@ -18,7 +18,7 @@ _logger = logging.getLogger("minutebook")
 
 
 class CheckpointPublisher:
-    """At least once. After an outage it sends only the newest, which covers those it missed."""
+    """Publishes at least once. After an outage it sends only the newest, which covers the rest."""
 
     def __init__(self, events: Topic, latest: Callable[[], str | None]) -> None:
         self.failure: errors.MinutebookError | None = None

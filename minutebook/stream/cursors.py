@@ -1,4 +1,4 @@
-"""Places in the log as clients hold them: watch cursors and consistency tokens."""
+"""Encodes and checks the log positions that clients hold: watch cursors and consistency tokens."""
 
 import base64
 import hashlib
@@ -17,7 +17,7 @@ _HASH_DIGITS = 12
 
 
 def cursor(epoch: str, position: int, leaf_hash: bytes, filter_name: str) -> str:
-    """Binds the event that it stands after, so that a reused position cannot pass for it."""
+    """Encode a cursor. It includes the event's hash, to detect a position reused after a loss."""
     body = _CURSOR.pack(1, bytes.fromhex(epoch), position, leaf_hash, _digest(filter_name))
     return base64.urlsafe_b64encode(body + zlib.crc32(body).to_bytes(_CHECKSUM_BYTES)).decode()
 
@@ -37,9 +37,9 @@ def position_of_cursor(log: Log, text: str, filter_name: str) -> int:
 
 
 def token(last: Event | Head) -> str:
-    """Binds the event, as a cursor does.
+    """Encode a consistency token, which includes the event's hash as a cursor does.
 
-    Its hash is written as further digits of the position, so that a client can find the later of
+    The hash is appended as further digits of the position, so that a client can find the later of
     two tokens by comparing numbers.
     """
     return f"{last.epoch}.{last.position}{_hash_digits(last.leaf_hash)}"

@@ -25,11 +25,11 @@ class _Awaited(asyncio.Event):
 
 
 class Follower:
-    """Keeps the newest events in memory. Whoever falls further behind reads the log instead.
+    """Keeps the newest events in memory. A reader that falls further behind reads the log instead.
 
-    Commits made here are handed over directly; for those of other processes the database is
-    listened to, and polled since a notice may be lost. Writers never wait for readers, and no
-    reader has a buffer of its own.
+    This process's commits are passed in directly. Other processes' commits are found through
+    database notifications, and by polling in case one is lost. Writers never wait for readers, and
+    no reader has a buffer of its own.
     """
 
     def __init__(self, log: Log) -> None:
@@ -42,7 +42,7 @@ class Follower:
         self._awaited: WeakValueDictionary[str, _Awaited] = WeakValueDictionary()
 
     def publish(self, events: list[Event]) -> None:
-        """Take committed events. Any that do not continue the tail are left for the next read."""
+        """Add committed events to the tail. After a gap, `run` reads them from the log instead."""
         for event in events:
             if event.position > self.head + 1:
                 self._missed.set()
@@ -67,7 +67,7 @@ class Follower:
             await self._moved.wait()
 
     async def wait_for_stream(self, stream_id: str, position: int) -> int:
-        """Like `wait_beyond`, but other streams' events need not end it.
+        """Like `wait_beyond`, but it sleeps through other streams' events.
 
         Returns a position before the head, up to which the stream has had no further event.
         """
@@ -78,7 +78,10 @@ class Follower:
         return position
 
     async def until(self, position: int, wakes: Callable[[Event], bool], seconds: float) -> None:
-        """Wait for such an event after a position. It may return early, so look again after it."""
+        """Wait up to `seconds` for an event past `position` that `wakes` accepts.
+
+        It may return early, so the caller must check its condition again.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while True:
@@ -89,13 +92,13 @@ class Follower:
                     position = events[-1].position
 
     def look(self) -> None:
-        """Another process may have committed something."""
+        """Wake `run` to read the log, because another process may have committed."""
         self._missed.set()
 
     async def run(self) -> None:
         while await self._missed.wait():
             self._missed.clear()
-            # A store that cannot be read now is reported to whoever calls on it.
+            # Ignore an outage here: requests that use the store report it to their callers.
             with suppress(*_PASSING):
                 while events := await asyncio.to_thread(self._log.read, self.head, _PAGE_EVENTS):
                     self.publish(events)
@@ -103,7 +106,7 @@ class Follower:
     def _keep(self, event: Event) -> None:
         if isinstance(event.facts, KeyDestroyed | ContentRedacted):
             self._log.keys.forget(event.stream_id)
-            self._tail, self._tail_bytes = deque(), 0  # It may hold what is now gone.
+            self._tail, self._tail_bytes = deque(), 0  # The tail may hold the erased content.
         elif isinstance(event.facts, OtherKeyDestroyed):
             self._log.keys.forget(event.stream_id)
         self.head = event.position

@@ -1,4 +1,4 @@
-"""A worker's place in a consumer group."""
+"""A projection worker's membership of a Kafka consumer group."""
 
 import time
 from typing import Any
@@ -18,7 +18,7 @@ _LONGEST_HEARTBEAT_MS = 3000
 
 
 def group_of(topic: Topic, log_origin: str, model: str, shape: object) -> str:
-    """Named for the log too, or a process with the wrong database would take partitions."""
+    """The group's name. It names the log, so a worker on the wrong database takes no partition."""
     return f"{topic.name}.{log_origin[:8]}.{model}.{shape}"
 
 
@@ -43,12 +43,12 @@ class Member:
         )
 
     def poll(self) -> list[Any]:
-        """Waits a moment for the watermarks that follow a batch, to commit both at once."""
+        """Poll twice, so that a batch and the watermarks that follow it are applied together."""
         records = poll(self._consumer, _POLL_MS)
         return records and records + poll(self._consumer, _LINGER_MS)
 
     def commit_now_and_then(self) -> None:
-        """Offsets only spare the next member some duplicates, and feed Kafka's own lag tools."""
+        """Commit offsets periodically. They only reduce duplicates and feed Kafka's lag tools."""
         if time.monotonic() - self._committed_at > _COMMIT_EVERY_SECONDS:
             self._committed_at = time.monotonic()
             self._consumer.commit_async()

@@ -1,10 +1,10 @@
-"""Streams are dealt into lanes, one for each of the topic's partitions."""
+"""Assigns each stream to a lane. There is one lane for each of the topic's partitions."""
 
 from functools import lru_cache
 
 
 def lane_of(stream_id: str, lanes: int) -> int:
-    """Where Kafka's own partitioner puts the key, so that other topics can be joined with ours."""
+    """Hash as Kafka's default partitioner does, so that other topics can be joined with ours."""
     return 0 if lanes == 1 else _hash(stream_id) % lanes
 
 

@@ -1,4 +1,4 @@
-"""The log in position order, as header and facts: one owner's events, or a whole tenant's."""
+"""Reads pages of the log in position order, without content, for one owner or a whole tenant."""
 
 from minutebook.api.events import EventRecord, LogPage, ReadLog
 from minutebook.domain import errors, limits
@@ -13,7 +13,7 @@ _NOT_THE_FILTER = {"after", "after_position", "page_size", "owner", "export"}
 
 
 def read_log(log: Log, caller: Caller, query: ReadLog) -> LogPage:
-    """No content is opened. A filter has no index, so its pages cover a bounded stretch each."""
+    """Read one page, without content. Filters have no index, so each page scans a bounded range."""
     given = query.model_dump_json(exclude=_NOT_THE_FILTER, exclude_defaults=True)
     name = f"log:{caller.tenant}:{caller.owner}:{given}"
     head = end = log.rows.head().position
@@ -28,7 +28,7 @@ def read_log(log: Log, caller: Caller, query: ReadLog) -> LogPage:
         )
     if query.until:
         end = log.rows.last_before(to_micros(query.until), head)
-    # The database only narrows the rows down by their bytes. `_matches` decides.
+    # The database only prefilters rows by substring; `_matches` applies the exact filter.
     owner = None if caller.owner == EVERY_OWNER else caller.owner
     needles = [f'"{text}"' for text in (query.actor, query.session_id) if text]
     needles += [] if owner else [f'"tenant":"{caller.tenant}"']

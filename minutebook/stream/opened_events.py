@@ -1,4 +1,4 @@
-"""Events as their owner sees them, with the content opened."""
+"""Turns stored events into API records, decrypting the content that the reader may see."""
 
 from collections.abc import Sequence
 
@@ -13,11 +13,10 @@ _WITHOUT_BYTES = {"original": {"data"}}
 
 
 def open_events(log: Log, events: Sequence[Event], *, sees_held: bool = False) -> list[EventRecord]:
-    """As many of the events as fit a page, and at least one.
+    """Decrypt as many of one owner's events as fit in a page, and at least one.
 
-    The events are one owner's. A deleted session's content is withheld even while it has its key,
-    unless a legal hold covers it and the reader `sees_held`. Content that was erased since the
-    events were read is not opened.
+    A deleted session's content is withheld even while it has its key, unless a legal hold covers it
+    and the reader `sees_held`. Content that was erased since the events were read is not opened.
     """
     hidden = {*log.claims.holders({Claim(DELETED, it.stream_id) for it in events}).values()}
     if hidden and sees_held:

@@ -45,7 +45,7 @@ _CREATION_REFUSED = (
 
 @dataclass(frozen=True)
 class Topic:
-    """`partitions` and `replication` are used if it has to be created; -1 leaves it to Kafka."""
+    """A Kafka topic. `partitions` and `replication` apply on creation; -1 is Kafka's default."""
 
     name: str
     options: dict[str, Any] = field(repr=False)
@@ -55,7 +55,7 @@ class Topic:
     session_timeout_seconds: int | None = None
 
     def existing_partitions(self) -> int:
-        """0 if there is no such topic."""
+        """The number of partitions, or 0 if the topic does not exist."""
         with closing(connect(KafkaAdminClient, **self.options)) as admin:
             [found] = admin.describe_topics([self.name])
         if found["error_code"] not in (0, UnknownTopicOrPartitionError.errno):
@@ -69,7 +69,7 @@ class Topic:
         return any(ends.values())
 
     def last_records(self, partitions: int) -> list[Any]:
-        """The last of each of the first so many partitions, read in no group."""
+        """Read the last record of each of the first `partitions` partitions, joining no group."""
         every = [TopicPartition(self.name, number) for number in range(partitions)]
         found: dict[Any, Any] = {}
         with closing(connect(KafkaConsumer, **self.options, allow_auto_create_topics=False)) as it:
@@ -111,20 +111,21 @@ class Topic:
                 ) from None
             return self.partitions
         if not (existing := self.existing_partitions()):
-            raise UnknownTopicOrPartitionError(self.name)  # This broker has yet to hear of it.
+            # This broker does not know the new topic yet.
+            raise UnknownTopicOrPartitionError(self.name)
         return existing
 
 
 class Publisher:
-    """After a failure it cannot know what arrived: close it, and start another from `position`."""
+    """Publishes rows in order. After a failure, close it and start a new one from `position`."""
 
     def __init__(
         self, topic: Topic, lanes: int, after: int, stop: threading.Event | None = None
     ) -> None:
         self.position = after
-        """Every partition has acknowledged being told of the log up to here.
+        """Every partition has acknowledged an event or a watermark for this position.
 
-        A successor that began any later would send a `follows` that looks like a hole.
+        A new publisher must resume here, or consumers would see a gap in its `follows` headers.
         """
         self._topic = topic.name
         self._told = [after] * lanes
@@ -146,7 +147,7 @@ class Publisher:
         )
 
     def publish(self, rows: Sequence[Row]) -> None:
-        """Send the rows that come next and, once they are acknowledged, watermarks for them."""
+        """Send the next rows and, once acknowledged, a watermark to each partition behind them."""
         lanes = len(self._told)
         self._confirm([self._send(lane_of(str(row.originator_id), lanes), row) for row in rows])
         behind = [lane for lane in range(lanes) if self._told[lane] < rows[-1].id]
@@ -154,11 +155,11 @@ class Publisher:
         self.position = rows[-1].id
 
     def repeat_watermarks(self, at: Row) -> None:
-        """`at` is the event at `position`. A consumer that has missed something then finds out."""
+        """Resend watermarks for `at`, the event at `position`, so consumers notice any gap."""
         self._confirm([self._send(lane, at, watermark=True) for lane in range(len(self._told))])
 
     def publish_text(self, key: str, text: str) -> None:
-        """One record that is no event, for a topic that holds none."""
+        """Send one plain text record, for a topic that carries no events."""
         self._confirm([self._producer.send(self._topic, text.encode(), key.encode(), partition=0)])
 
     def close(self) -> None:
@@ -181,9 +182,9 @@ class Publisher:
         return self._producer.send(self._topic, value, key, headers, partition=lane)
 
     def _confirm(self, sent: Sequence[Any]) -> None:
-        """Gives up after `publish_seconds`, unless a broker is still to answer a request.
+        """Wait for acknowledgements: `publish_seconds`, or longer while a request is pending.
 
-        A hosted service slows a producer down by holding its requests, for up to the request
+        A hosted service throttles a producer by delaying its replies, for up to the request
         timeout. Giving up earlier would only send it the same batch again.
         """
         deadline = time.monotonic() + self._delivery_ms / 1000

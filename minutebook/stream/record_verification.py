@@ -1,4 +1,7 @@
-"""Checks the topic's events against the log. For what a record follows, ACLs must vouch."""
+"""Checks the events read from Kafka against the log's leaf hashes.
+
+The log cannot verify the `follows` header, so use ACLs to restrict who may write to the topic.
+"""
 
 import logging
 import threading
@@ -20,7 +23,7 @@ _logger = logging.getLogger("minutebook")
 
 
 class Delivered(NamedTuple):
-    """An event, or with none a watermark."""
+    """A verified record: an event, or a watermark if `event` is None."""
 
     lane: int
     lanes: int
@@ -37,7 +40,7 @@ class _Record(NamedTuple):
 
 
 class RecordVerifier:
-    """A process's workers get the same records at about the same time, and share this work."""
+    """Verifies records and caches the results, since a process's workers all read the same ones."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -46,7 +49,7 @@ class RecordVerifier:
         self._recent_bytes = 0
 
     def authentic(self, records: Sequence[Any]) -> list[Delivered]:
-        """Without what is damaged, foreign or from a lost history. That leaves a hole to fill."""
+        """Drop records that are damaged, foreign or lost from the log. Workers fill the gaps."""
         wanted = {_Record(it.partition, it.offset, it.value): it for it in records}
         with self._turn:
             if new := {key: it for key, it in wanted.items() if key not in self._recent}:

@@ -26,10 +26,10 @@ _logger = logging.getLogger("minutebook")
 
 
 class Relay:
-    """One is active and the others stand by.
+    """Publishes the log while it holds the relay lock; other relays stand by.
 
-    The lock only saves duplicates. A relay that has lost it unawares sends again what the next
-    one sends too, and saves no position that Kafka has not acknowledged.
+    The lock only reduces duplicates. A relay that has lost it without noticing resends what its
+    successor also sends, and never saves a position that Kafka has not acknowledged.
     """
 
     def __init__(self, database: Database, log_rows: LogRows, topic: Topic) -> None:
@@ -48,7 +48,7 @@ class Relay:
                         self._lead(holding, stop)
                 self.failure = None
             except (KafkaError, OSError, errors.MinutebookError) as error:
-                # The lock has been let go, in case another relay can reach what this one cannot.
+                # The lock is released by now, so a relay with a working connection can take over.
                 earlier, self.failure = self.failure, kafka_failure(error)
                 if earlier is None or earlier.code != self.failure.code:
                     why = {"reason": str(self.failure), **failure_log_fields(error)}
@@ -79,14 +79,15 @@ class Relay:
                 if not rows:
                     self.log_grew.wait(_SAVE_EVERY_SECONDS)
                 elif len(rows) < _BATCH_EVENTS:
-                    # Every batch costs every worker a fetch and a commit, however small it is.
-                    # So a busy log is sent in fewer, while a lone writer is hardly held up.
+                    # Each batch costs every worker a fetch and a commit, however small it is. So
+                    # pause longer after a larger batch: a busy log needs fewer, and a lone writer
+                    # is hardly delayed.
                     pause = min(len(rows) * _PAUSE_FOR_EACH_EVENT_SECONDS, _LONGEST_PAUSE_SECONDS)
                     stop.wait(began + pause - time.monotonic())
             self._save(saved, publisher.position)
 
     def _resume(self) -> tuple[int, int]:
-        """Partitions added to the topic stay unused, since using them would reorder streams."""
+        """Return (lanes, position). Added partitions stay unused: they would reorder streams."""
         partitions = self._topic.ensure()
         refuse_anothers_topic(self._database, self._topic)
         self._report_lost_records()
@@ -101,10 +102,10 @@ class Relay:
         return lanes, position
 
     def _report_lost_records(self) -> None:
-        """The topic may be all that remembers events which the log has lost.
+        """Record a loss if the topic's last event is not in the log.
 
-        Every batch ends in each partition, so one is enough. An account that may only write to
-        the topic cannot look.
+        The topic may be the only evidence of it. Every batch ends with a record in each partition,
+        so reading one is enough. The check is skipped if this account may not read the topic.
         """
         epoch = self._log_rows.head().epoch
         with suppress(TopicAuthorizationFailedError, ValueError):
@@ -126,7 +127,7 @@ class Relay:
 
 
 def refuse_anothers_topic(log: Database, topic: Topic) -> None:
-    """One record of a second log would stop every consumer, for as long as it is retained."""
+    """Refuse a topic that another log uses: one foreign record stops consumers until it expires."""
     if not log.rows("SELECT 1 FROM relays WHERE topic = ?", [topic.name]) and topic.has_records():
         raise errors.Misconfigured(
             f"{topic.name} has records, and no relay of this log sent them. "
@@ -135,7 +136,7 @@ def refuse_anothers_topic(log: Database, topic: Topic) -> None:
 
 
 def backfill(log_rows: LogRows, topic: Topic, after: int, through: int) -> Iterator[int]:
-    """Publish a stretch of the log again, and yield each position that is acknowledged."""
+    """Republish the positions (`after`, `through`], yielding each acknowledged batch's last."""
     try:
         with closing(Publisher(topic, topic.ensure(), after)) as publisher:
             while rows := log_rows.from_position(

@@ -1,4 +1,4 @@
-"""Work that many ask for at the same moment, done once."""
+"""Lets concurrent callers with the same key share one execution of some work."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
@@ -8,13 +8,13 @@ T = TypeVar("T")
 
 
 class SingleFlight(Generic[T]):
-    """It is no cache: nothing is kept once the work has ended."""
+    """Shares work that is in progress. It is not a cache: no result is kept afterwards."""
 
     def __init__(self) -> None:
         self._under_way: dict[Hashable, asyncio.Task[T]] = {}
 
     async def result(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """One who is cancelled leaves the work to go on for the others."""
+        """Start or join the work for `key`. Cancelling one caller does not cancel the work."""
         if (task := self._under_way.get(key)) is None:
             task = self._under_way[key] = asyncio.create_task(work())
             task.add_done_callback(lambda done: self._end(key, done))
@@ -23,4 +23,4 @@ class SingleFlight(Generic[T]):
     def _end(self, key: Hashable, task: asyncio.Task[T]) -> None:
         del self._under_way[key]
         if not task.cancelled():
-            task.exception()  # Or it would be logged if all who asked have left.
+            task.exception()  # Mark it retrieved, or asyncio logs it when every caller has left.

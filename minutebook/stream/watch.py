@@ -1,4 +1,4 @@
-"""A watch: replay from a cursor, mark the turn to live, and follow, as one operation."""
+"""A watch: replays events from a cursor, sends a `live` marker, then follows new events."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -37,7 +37,7 @@ class Filter:
 
 
 class Watch:
-    """Replay and live delivery are one loop over one position, so nothing can fall between."""
+    """One watch. Replay and live delivery advance the same position, so no event is skipped."""
 
     def __init__(
         self, log: Log, follower: Follower, opened: SingleFlight[Frames], wanted: Filter
@@ -51,7 +51,7 @@ class Watch:
         self._ended = False
 
     async def frames(self, after: str, *, from_now: bool) -> AsyncIterator[Frames]:
-        """Ends only when the one session that it watches is deleted."""
+        """Yield frames forever, or until the session is deleted if the filter names one."""
         turn, marker = await asyncio.to_thread(self._begin, after, from_now)
         while self._position < turn and not self._ended:
             async for frames in self._next("replay", turn):
@@ -72,8 +72,8 @@ class Watch:
         head = self._log.last_event()
         if from_now and not after:
             self._position = head.position
-        # The session is looked at after the head: one that is not deleted now will be deleted
-        # past it. One who was watching may come back to a deleted session, to learn that.
+        # Load the session after the head, so any deletion not seen here comes after the head. A
+        # watcher with a cursor may resume on a deleted session, to learn of the deletion.
         if session_id := self._filter.session_id:
             session = self._log.session(self._filter.caller, session_id, deleted=bool(after))
             if session.deleted:
@@ -93,8 +93,8 @@ class Watch:
             if event.stream_id == self._filter.session_id and type(event.facts) is SessionDeleted:
                 self._ended = True
         while wanted:
-            # Watchers with one filter wake together, and want the very same frames. One who
-            # has seen more of the log may have seen an erasure, and so does not join the others.
+            # Watchers with the same filter wake together, so they share one decryption. The key
+            # includes `stop`, since a watcher further along the log may have seen an erasure.
             whose = (self._filter.name, self._filter.caller.sees_held)
             key = (*whose, phase, wanted[0].position, wanted[-1].position, stop)
             opening = partial(asyncio.to_thread, self._open, phase, wanted)

@@ -1,4 +1,4 @@
-"""A backup is one SQLite file with the log's tables at one instant, whichever store they are in."""
+"""Writes and opens backups: one SQLite file with a snapshot of the log, from either database."""
 
 import shutil
 from collections.abc import Generator
@@ -15,12 +15,15 @@ _PAGE_ROWS = {"blob_chunks": 16, "contents": 64}
 
 
 def back_up(source: Database, path: Path) -> Generator[tuple[int, int], None, None]:
-    """Yields (rows copied, rows in all). Writers go on. `path` appears only once it is whole."""
+    """Copy the log without blocking writers, yielding (rows copied, total rows).
+
+    `path` appears only once the copy is complete.
+    """
     draft = path.with_name(f".{path.name}.draft")
     try:
         remove_database(draft)
         with closing(Sqlite(draft, durable=False)) as copy:
-            # A store that is still to be migrated can be backed up first.
+            # Use the source's schema version, so a store can be backed up before it is migrated.
             schema.migrate(copy, schema.migrations("sqlite")[: schema.applied(source)])
             with source.read() as old, copy.write() as new:
                 new.execute("DELETE FROM epochs")
@@ -38,7 +41,7 @@ def back_up(source: Database, path: Path) -> Generator[tuple[int, int], None, No
 
 
 def working_copy(backup: Path, path: Path) -> Sqlite:
-    """A copy of the backup, which is checked to be a whole database with a log's tables."""
+    """Copy a backup to `path`, and check that it is an intact database with a log's tables."""
     copy = Sqlite(Path(shutil.copyfile(backup, path)), durable=True)
     path.chmod(0o600)
     try:

@@ -37,7 +37,7 @@ _FIRST_ALTERED = r"""
 
 
 def copy_log(source: Sqlite, target: Postgres) -> Generator[tuple[int, int], None, None]:
-    """Yields (rows copied, rows in all). It is one transaction, and nothing writes meanwhile.
+    """Copy the log in one transaction, blocking writers. Yields (rows copied, total rows).
 
     Yields nothing if the target already holds the source's last event.
     """
@@ -47,7 +47,7 @@ def copy_log(source: Sqlite, target: Postgres) -> Generator[tuple[int, int], Non
         if missing := old.execute(_FIRST_MISSING).fetchone()[0]:
             raise errors.StoreCorrupt(what=f"The home's log, which lacks position {missing},")
         with target.write() as new:
-            new.patience_ms = None  # The last check reads the whole log.
+            new.patience_ms = None  # No timeout: the final check reads the whole log.
             if _already_copied(old, new):
                 return
             new.execute("DELETE FROM epochs")

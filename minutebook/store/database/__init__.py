@@ -1,4 +1,4 @@
-"""What the log and the read models need of a database.
+"""The `Database` interface that the log and the read models use, and its two implementations.
 
 Statements are written once, with `?` parameters, in the SQL that SQLite and PostgreSQL share.
 """
@@ -14,7 +14,7 @@ from minutebook.store.recovery.seen_events import SeenEvents
 
 Dialect = Literal["sqlite", "postgres"]
 Holding = Callable[[], None]
-"""Raises if the lock that it came with has been lost."""
+"""Keeps a lock from `Database.sole` alive, and raises if that lock has been lost."""
 
 LOG_CHANNEL, VIEWS_CHANNEL = "minutebook_log", "minutebook_views"
 _STATEMENT_ROWS = 128
@@ -45,11 +45,11 @@ Check = Callable[[Transaction], Callable[[], object]]
 
 
 class NotInMemory(Exception):
-    """The work needs the database, so it has to be done again in a thread."""
+    """The data is not cached, so the work must be retried in a thread that may block."""
 
 
 class MemoryOnly(threading.local):
-    """Within this block, the thread gets `NotInMemory` where it would wait for the database."""
+    """A context in which this thread raises `NotInMemory` instead of using the database."""
 
     entered = False
 
@@ -65,39 +65,39 @@ class MemoryOnly(threading.local):
 
 
 class Database(ABC):
-    """Shared by threads and processes. Its failures carry Minutebook's codes."""
+    """A database shared by threads and processes. Driver errors become `MinutebookError`s."""
 
     dialect: ClassVar[Dialect]
 
     def __init__(self) -> None:
         self.precondition: Check = lambda _: lambda: None
-        """Asked as each `write` begins, and may refuse the commit."""
+        """A check that runs as each `write` begins, and prevents the commit by raising."""
         self.history_check: Check = lambda _: lambda: None
-        """The same, but it is asked before reads too."""
+        """Like `precondition`, but it also runs before reads. It detects lost events."""
         self.seen_events = SeenEvents()
         self.has_synchronous_standby = False
         self.epoch = ""
-        """The only one that the history check lets this process use."""
+        """The log's epoch when it was opened. The history check refuses any other."""
         self.memory_only = MemoryOnly()
 
     @abstractmethod
     def connection(self) -> AbstractContextManager[Transaction]:
-        """For single queries, each of which sees everything committed before it."""
+        """A connection for single queries, each of which sees everything committed before it."""
 
     @abstractmethod
     def read(self) -> AbstractContextManager[Transaction]:
-        """One consistent snapshot."""
+        """A transaction that sees one consistent snapshot."""
 
     @abstractmethod
     def write(self) -> AbstractContextManager[Transaction]:
-        """Every statement runs under the one write lock. Commits unless the block raises."""
+        """A transaction under the database's one write lock. Commits unless the block raises."""
 
     def change(self) -> AbstractContextManager[Transaction]:
-        """For single statements that change rows but add no event. Each commits by itself."""
+        """An autocommit connection, for single statements that change rows but add no event."""
         return self.connection()
 
     def peek(self) -> AbstractContextManager[Transaction]:
-        """A connection that leaves the store exactly as it found it."""
+        """A read connection that does not create or modify the store, or any of its files."""
         return self.connection()
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
@@ -112,20 +112,20 @@ class Database(ABC):
 
     @abstractmethod
     def sole(self, duty: str) -> AbstractContextManager[Holding | None]:
-        """Take a lock that dies with this process. Yields None if another process has it.
+        """Take the named lock, which is freed if the process dies. Yields None if it is held.
 
         A holder that has not called its `Holding` for `SILENCE_SECONDS` may lose the lock.
         """
 
     @abstractmethod
     async def listen(self, channel: str, heard: Callable[[], object], *, own: bool = False) -> None:
-        """For ever, call `heard` when something may have been committed, and now and then besides.
+        """Call `heard` whenever something may have been committed, and also periodically.
 
-        Without `own`, commits made through this object may go unannounced.
+        It never returns. Unless `own` is set, commits made through this object may be skipped.
         """
 
     def waits_for_standby(self) -> bool:
-        """Whether commits are blocked because a synchronous standby is away."""
+        """Whether commits are blocked because a synchronous standby is unreachable."""
         return False
 
     @abstractmethod
@@ -133,11 +133,11 @@ class Database(ABC):
 
     @abstractmethod
     def empty_wal(self) -> bool:
-        """Drop old copies of changed rows, where that is in our hands. False if it has to wait."""
+        """Discard old row versions from the WAL, where we can. False if it must be retried."""
 
     @abstractmethod
     def close(self) -> None:
-        """A connection that a thread is still using is closed when it is given back."""
+        """Close idle connections now, and those in use when they are returned."""
 
 
 def marks(count: int) -> str:
@@ -145,10 +145,10 @@ def marks(count: int) -> str:
 
 
 def values(rows: Sequence[Sequence[object]]) -> Iterator[tuple[str, list[object]]]:
-    """The rows as `VALUES` clauses, each with its parameters."""
+    """Split rows into `VALUES` clauses, and yield each with its parameters."""
     done = 0
     while done < len(rows):
-        # Few sizes, so that the compiled statements can be kept; yet few trips for a small batch.
+        # Round the count, so there are few distinct statements to cache; small batches go whole.
         left = len(rows) - done
         count = min(_STATEMENT_ROWS, left - left % _ANY_COUNT_UP_TO or left)
         clause = "VALUES " + ",".join([f"({marks(len(rows[0]))})"] * count)
@@ -157,7 +157,7 @@ def values(rows: Sequence[Sequence[object]]) -> Iterator[tuple[str, list[object]
 
 
 def insert(tx: Transaction, into: str, rows: Sequence[Sequence[object]], then: str = "") -> None:
-    """Insert many rows a statement. `executemany` would give up the GIL once for each row."""
+    """Insert many rows per statement. `executemany` would release the GIL for every row."""
     for clause, parameters in values(rows):
         tx.execute(f"INSERT INTO {into} {clause} {then}", parameters)
 
@@ -165,8 +165,8 @@ def insert(tx: Transaction, into: str, rows: Sequence[Sequence[object]], then: s
 def lookup(tx: Transaction, sql: str, keys: Iterable[Sequence[object]]) -> Iterator[Any]:
     """Run a query in which `{keys}` is a table of the keys, with columns `column1` and so on.
 
-    Read the rows within the transaction, and before changing them. Queries that are all made
-    before any is read share one trip to PostgreSQL.
+    Read the rows within the transaction, and before changing them. On PostgreSQL, lookups issued
+    before any result is read share one round trip.
     """
     return chain.from_iterable(
         [

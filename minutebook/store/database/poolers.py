@@ -1,4 +1,4 @@
-"""Detects a connection pooler that gives each transaction another of PostgreSQL's sessions."""
+"""Detects a connection pooler in transaction mode, which Minutebook cannot work through."""
 
 from typing import Any
 
@@ -12,10 +12,11 @@ _ROUNDS = 3
 def refuse_transaction_pooler(
     connection: psycopg.Connection[Any], options: dict[str, Any], setting: str
 ) -> None:
-    """It sets and prepares nothing, since that would stay on a session that others then get.
+    """Raise `Misconfigured` unless each connection has a PostgreSQL session to itself.
 
-    A pooler makes up the process id that it announces. Behind one, two connections take turns to
-    ask for the real id, which shows whether each has one session to itself.
+    A pooler announces a fake process id. If there is one, two connections alternately ask for their
+    real ids, which must differ and stay the same. Nothing is set or prepared, because that would
+    remain on a session that other clients share.
     """
     if (own := _session_of(connection)) == connection.info.backend_pid:
         return

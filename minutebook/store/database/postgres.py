@@ -1,4 +1,4 @@
-"""A PostgreSQL database. Everything of the log's is in the schema `minutebook`."""
+"""The PostgreSQL implementation of `Database`. The log's tables are in the schema `minutebook`."""
 
 import asyncio
 import re
@@ -32,8 +32,8 @@ _UNLESS_GIVEN = {
     "keepalives_interval": 5,
     "tcp_user_timeout": 30_000,
 }
-# Every statement has an index. A prepared plan that scans a table, chosen while that was small,
-# would be kept until the next ANALYZE however the table grew.
+# Every statement has an index to use, so disable sequential scans. Otherwise a plan prepared while
+# a table was small would keep scanning it until the next ANALYZE.
 _ON_CONNECT = """
     SET search_path = minutebook;
     SET enable_seqscan = off;
@@ -47,8 +47,8 @@ _ON_CONNECT = """
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'
 """
-# A process that freezes half way through sending a commit, or reading an answer, does not count as
-# idle, so PostgreSQL would let it keep its locks for ever.
+# A process that freezes while sending a commit or reading a result does not count as idle, so
+# PostgreSQL would let it keep its locks forever.
 _END_SILENT_HOLDERS = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE datname = current_database() AND usename = current_user
@@ -67,12 +67,12 @@ _WAITS_FOR_STANDBY = """
 
 
 class Postgres(Database):
-    """Keeps a connection for each use that is under way at once, so no use waits for another."""
+    """The connection pool grows on demand, so no caller waits for a free connection."""
 
     dialect = "postgres"
 
     def __init__(self, url: str, setting: str = "database_url", *, primary: bool = False) -> None:
-        """With `primary`, it connects to no standby, whose answers could be stale."""
+        """With `primary`, never connect to a standby, whose answers could be stale."""
         super().__init__()
         self.setting = setting
         self._options: dict[str, Any] = _UNLESS_GIVEN | _parsed(url, setting)
@@ -84,7 +84,7 @@ class Postgres(Database):
         self._closed = False
 
     def check(self) -> None:
-        """For an operator at start-up, who unlike a client may be told why it cannot be used."""
+        """Check the server at start-up. The error has driver details, meant for operators only."""
         try:
             [(version, encoding)] = self.rows(
                 "SELECT current_setting('server_version_num')::int / 10000,"
@@ -103,7 +103,7 @@ class Postgres(Database):
 
     @contextmanager
     def peek(self) -> Iterator[Connection]:
-        """To a role that may not use the log's schema, its tables would merely seem missing."""
+        """Check access to the schema first: without it, the tables would just seem missing."""
         with self.connection() as tx:
             for (role,) in tx.execute(
                 "SELECT current_user::text FROM pg_namespace"
@@ -134,7 +134,7 @@ class Postgres(Database):
 
     @contextmanager
     def transaction(self, *begin: str) -> Iterator[Connection]:
-        """A statement's failure may be raised by a later one, or by the commit."""
+        """Statements are pipelined, so an error may surface at a later one or at the commit."""
         with self.connection() as tx:
             for statement in begin:
                 tx.execute(statement)
@@ -146,7 +146,7 @@ class Postgres(Database):
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        # An advisory lock, because a table's would also hold up vacuum. Each later statement
+        # Use an advisory lock, because a table lock would also block vacuum. Each later statement
         # takes its own snapshot, and so sees everything that the last holder committed.
         with self.transaction("BEGIN", f"SELECT pg_advisory_xact_lock({lock_id('log')})") as tx:
             checks = [self.precondition(tx), self.history_check(tx)]
@@ -198,7 +198,7 @@ class Postgres(Database):
             )
 
     def size_bytes(self) -> int:
-        """Of the log's tables, without any read model that shares the database."""
+        """The size of the log's tables, without any read model that shares the database."""
         sql = (
             "SELECT sum(pg_total_relation_size(oid)) FROM pg_class"
             " WHERE relnamespace = 'minutebook'::regnamespace AND relkind = 'r'"
@@ -206,7 +206,7 @@ class Postgres(Database):
         return int(self.rows(sql)[0][0])
 
     def empty_wal(self) -> bool:
-        """PostgreSQL's WAL and dead rows are its operator's to recycle."""
+        """Do nothing: recycling PostgreSQL's WAL and dead rows is up to its operator."""
         return True
 
     def close(self) -> None:
@@ -234,9 +234,10 @@ class Postgres(Database):
         return connection
 
     def _check_history(self, connection: Connection) -> None:
-        """A new connection may lead to another server, so it is always checked.
+        """Run the history check, unless it passed on this connection a moment ago.
 
-        An open one can only see its tables restored under it, which takes longer than the pause.
+        A new connection may reach another server, so it is always checked. An open one can only be
+        affected by a restore of its tables, which takes longer than `_CHECK_AGAIN_SECONDS`.
         """
         if (now := time.monotonic()) - connection.checked_at > _CHECK_AGAIN_SECONDS:
             try:
@@ -261,7 +262,7 @@ class Postgres(Database):
         connection.raw.close()
 
     def _coded(self, error: psycopg.Error) -> errors.MinutebookError:
-        if error.diag.severity_nonlocalized == "PANIC":  # Recovery may yet find the commit.
+        if error.diag.severity_nonlocalized == "PANIC":  # The commit may survive the crash.
             return errors.Unavailable()
         match error.sqlstate:
             case "53100":
@@ -293,11 +294,11 @@ def quoted(identifier: str) -> str:
 
 
 def _parsed(url: str, setting: str) -> dict[str, Any]:
-    """Says nothing of the URL, since a malformed one may have its password in any part."""
+    """Parse the URL. The error never quotes it: a malformed one may have its password anywhere."""
     with suppress(psycopg.Error, UnicodeError):
         parts = conninfo_to_dict(url)
         host, port, name = (str(parts.get(part, "")) for part in ("host", "port", "dbname"))
-        # A bare @ or / in a password puts its rest here, for DNS and error messages to see.
+        # An unescaped @ or / moves part of the password into these, leaking it to DNS and errors.
         spilt = "@" in host or ("@" in name and name in url)
         if not spilt and re.fullmatch(r"[0-9,]*", port):
             return parts

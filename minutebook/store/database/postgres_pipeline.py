@@ -1,8 +1,8 @@
-"""A PostgreSQL connection that sends its statements only when an answer is needed.
+"""A pipelined PostgreSQL connection, which queues statements until a result is needed.
 
-A round trip costs both sides more than a small statement does, and the log's lock is held across
-each. So a commit takes two: the lock with every check, then every insert with `COMMIT`. psycopg's
-own pipeline sends each statement as it comes, which wakes the server each time.
+A round trip costs more than a small statement, and the log's lock is held during each. So a commit
+takes just two: the lock with every check, then every insert with `COMMIT`. psycopg's own pipeline
+sends each statement as it comes, which wakes the server each time.
 """
 
 import re
@@ -26,7 +26,7 @@ _QUEUED_STATEMENTS = 1000
 
 
 class Answer:
-    """Reading it sends what is queued, and raises the error of any of those statements."""
+    """A lazy result. Reading it sends the queued statements, and raises if any of them failed."""
 
     def __init__(self, wait: Callable[[], None]) -> None:
         self._wait = wait
@@ -55,21 +55,21 @@ class Answer:
         return list(self)
 
     def close(self) -> None:
-        """It holds nothing on the server."""
+        """Do nothing: there is no server-side cursor to close."""
 
 
 class Connection:
-    """Takes the SQL that is shared with SQLite."""
+    """A `Transaction` on PostgreSQL, which accepts the SQL that is shared with SQLite."""
 
     def __init__(self, raw: psycopg.Connection[Any]) -> None:
-        # As in SQLite, there is one kind of integer, and a boolean is one.
+        # Match SQLite: send every integer, and every boolean, as a 64-bit integer.
         raw.adapters.register_dumper(int, Int8BinaryDumper)
         raw.adapters.register_dumper(bool, Int8BinaryDumper)
         self.raw = raw
         self.pid = raw.info.backend_pid
         self.patience_ms: int | None = limits.DATABASE_SECONDS.value * 1000
         self.checked_at = float("-inf")
-        """When the history check last passed on it, by the monotonic clock."""
+        """When the history check last passed on this connection, by the monotonic clock."""
         self._warnings: list[str | None] = []
         raw.add_notice_handler(partial(_note_source, self._warnings))
         self._libpq = raw.pgconn
@@ -77,15 +77,16 @@ class Connection:
         self._names = (f"s{number}".encode() for number in count())
         self._prepared: dict[tuple[str, object], bytes] = {}
         self._queued: list[Answer | tuple[str, object]] = []
-        """An answer for each statement, and the key of each that is being prepared."""
+        """In order sent: an `Answer` for each execution, and the cache key for each prepare."""
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Answer:
         if len(self._queued) >= _QUEUED_STATEMENTS:
             self.flush()
-        # Text cannot hold NUL. Nothing that is stored in clear has one, but a lookup may.
+        # PostgreSQL text cannot hold NUL. No stored text has one, but a lookup's parameter may.
         storable = [p.replace("\0", "\ufffd") if type(p) is str else p for p in parameters]
         values = self._values.dump_sequence(storable, [PyFormat.AUTO] * len(storable))
-        # An insert's types are its columns', wherever NULLs fall, and its values must be of those.
+        # Let an INSERT take its parameter types from its columns, so one prepared statement serves
+        # wherever NULLs fall. The values must then be of exactly those types.
         types = None if sql.startswith("INSERT") else self._values.types
         name = self._prepared.get((sql, types)) or self._prepare(sql, types)
         self._libpq.enter_pipeline_mode()
@@ -107,7 +108,7 @@ class Connection:
         self._libpq.flush()
 
     def flush(self) -> None:
-        """Send what is queued and read every answer. `raw` may be used afterwards."""
+        """Send the queued statements and read every result. `raw` may be used afterwards."""
         if not self._queued:
             return
         queued, self._queued = self._queued, []
@@ -130,7 +131,7 @@ class Connection:
         self._libpq.exit_pipeline_mode()
         if failure:
             raise failure
-        # If its wait for a standby is cancelled, a commit succeeds with only a warning.
+        # If the wait for a synchronous standby is cancelled, COMMIT succeeds with only a warning.
         sources, self._warnings[:] = list(self._warnings), []
         if "SyncRepWaitForLSN" in sources:
             raise psycopg.OperationalError("the commit may not be replicated")
@@ -144,7 +145,7 @@ class Connection:
         return True
 
     def hung_up(self) -> bool:
-        """The server says nothing to an idle connection except goodbye."""
+        """Whether an idle connection was closed, the only reason the server would write to it."""
         return _ready(self._libpq.socket, select.POLLIN, wait_ms=0)
 
     def _prepare(self, sql: str, types: Sequence[int] | None) -> bytes:
@@ -159,7 +160,7 @@ class Connection:
         return name
 
     def _result(self) -> PGresult:
-        """The next one. Those of two statements have None between them."""
+        """Read the next result, skipping the None that libpq returns between statements."""
         for _ in range(2):
             while self._libpq.is_busy():
                 self._await(select.POLLIN)
@@ -193,7 +194,7 @@ def _ready(socket: int, events: int, wait_ms: int | None) -> bool:
 
 @lru_cache(maxsize=1024)
 def _translated(sql: str) -> bytes:
-    """Parameters are numbered, and the hints for SQLite's planner go."""
+    """Convert shared SQL for PostgreSQL: number the parameters and drop `INDEXED BY` hints."""
     numbers = count(1)
     numbered = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
     return re.sub(r" INDEXED BY \w+", "", numbered).encode()

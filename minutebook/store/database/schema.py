@@ -10,16 +10,16 @@ _LATEST = "SELECT max(number) FROM migrations"
 
 
 def migrations(dialect: Dialect = "sqlite") -> list[str]:
-    """The same number means the same tables in either dialect."""
+    """The migration scripts in order. Each number gives the same tables in both dialects."""
     folder = files("minutebook.store") / "migrations" / dialect
     return [file.read_text("utf-8") for file in sorted(folder.iterdir(), key=lambda f: f.name)]
 
 
 def migrate(database: Database, scripts: Sequence[str]) -> int:
-    """Apply what is missing, all or nothing, and return how many that was.
+    """Apply the missing migrations in one transaction, and return how many there were.
 
-    Any number of processes may call this at once. A newer store is refused before any write,
-    also if a newer release migrates it while this process has it open.
+    Any number of processes may call this at once. A store with a newer schema is refused before any
+    write, even if a newer release migrates it while this process has it open.
     """
     if (done := _refuse_newer(applied(database), scripts)) < len(scripts):
         with database.write() as tx:
@@ -46,7 +46,7 @@ def is_current(database: Database) -> bool:
 
 
 def require_log(database: Database) -> None:
-    """For commands that only read. Opening the store as usual would create or migrate it."""
+    """Check that a log exists, for read-only commands that must not create or migrate one."""
     if not _refuse_newer(applied(database), migrations(database.dialect)):
         raise Misconfigured("That database holds no log.")
 
@@ -62,7 +62,7 @@ def _applied(database: Database, tx: Transaction) -> int:
 
 
 def has_events(database: Database) -> bool:
-    """Creates and changes nothing."""
+    """Whether the log has any event. It creates and changes nothing."""
     with database.peek() as tx:
         if not database.has_table(tx, "events"):
             return False
@@ -70,5 +70,5 @@ def has_events(database: Database) -> bool:
 
 
 def origin(database: Database) -> str:
-    """The first epoch, which tells this log from every other."""
+    """The log's first epoch, which serves as its unique id."""
     return str(database.rows("SELECT epoch FROM epochs WHERE number = 1")[0][0])

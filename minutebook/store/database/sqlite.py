@@ -1,4 +1,4 @@
-"""One SQLite file."""
+"""The SQLite implementation of `Database`: one file in WAL mode."""
 
 import asyncio
 import sqlite3
@@ -15,7 +15,7 @@ from minutebook.store.database import Database, Holding, Transaction
 from minutebook.store.file_locks import locked, try_lock
 
 OLDEST_VERSION = (3, 37, 0)
-"""The first with STRICT tables."""
+"""The first SQLite release with STRICT tables."""
 
 _POLL_SECONDS = 0.05
 _OPEN_SECONDS = 60
@@ -32,11 +32,10 @@ _full_disk_readers: Counter[Path] = Counter()
 
 
 class Sqlite(Database):
-    """With `durable`, a commit has reached the disk when it returns.
+    """One SQLite file. With `durable`, a commit has reached the disk when it returns.
 
-    Without it a power cut may lose the last commits but not damage the file, which is enough
-    for a read model. There is one connection that writes, and at most one that reads for each
-    thread that is using it.
+    Without it, a power cut may lose the last commits but not damage the file, which is enough for a
+    read model. There is one write connection, and at most one read connection for each thread.
     """
 
     dialect = "sqlite"
@@ -54,9 +53,9 @@ class Sqlite(Database):
         self._idle: list[sqlite3.Connection] = []
         self._idle_writer: list[sqlite3.Connection] = []
         self._closed = False
-        # The lock on the file is polled, so this process's writers queue here instead.
+        # The file lock has to be polled, so threads of this process queue on this lock first.
         self._writing = threading.Lock()
-        # A child would take the locks of a connection that it inherited for its own.
+        # A forked child would wrongly believe that it holds an inherited connection's locks.
         process_forks.before_fork(self.disconnect)
 
     @contextmanager
@@ -99,8 +98,8 @@ class Sqlite(Database):
 
     @contextmanager
     def peek(self) -> Iterator[sqlite3.Connection]:
-        # Closing a writable connection would fold a leftover WAL into the file, and a read-only
-        # one would leave a WAL where there was none.
+        # Closing a writable connection would checkpoint a leftover WAL into the file, and a
+        # read-only one would create a WAL where there was none.
         mode = "ro" if self.path.with_name(self.path.name + "-wal").exists() else "rw"
         try:
             with process_forks.no_fork(), ExitStack() as exits:
@@ -117,7 +116,7 @@ class Sqlite(Database):
         return bool(tx.execute("SELECT 1 FROM sqlite_schema WHERE name = ?", [name]).fetchall())
 
     def run_script(self, tx: Transaction, script: str) -> None:
-        """Inside the transaction, which `executescript` would commit first."""
+        """Run statement by statement, because `executescript` would commit the transaction."""
         statement = ""
         for line in script.splitlines(keepends=True):
             statement += line
@@ -167,12 +166,12 @@ class Sqlite(Database):
 
     @contextmanager
     def _turn_to_write(self) -> Iterator[None]:
-        """No two connections, in any processes, write or checkpoint at the same time.
+        """Take the lock that lets only one connection, in any process, write or checkpoint.
 
-        SQLite's own locks let a checkpoint run beside a commit. Before SQLite 3.51.3, a commit that
-        starts the WAL afresh just as a checkpoint begins can make a later checkpoint skip committed
-        pages (sqlite.org/wal.html#walresetbug). Automatic checkpoints run inside a commit, so this
-        lock covers them too.
+        SQLite's own locks let a checkpoint run during a commit. Before SQLite 3.51.3, a commit that
+        resets the WAL just as a checkpoint begins can make a later checkpoint skip committed pages
+        (sqlite.org/wal.html#walresetbug). Automatic checkpoints run inside a commit, so this lock
+        covers them too.
         """
         deadline = time.monotonic() + limits.LOCK_SECONDS.value
         if not self._writing.acquire(timeout=limits.LOCK_SECONDS.value):
@@ -209,7 +208,7 @@ class Sqlite(Database):
         return connection
 
     def _require_same_file(self) -> None:
-        """SQLite would go on committing to a file that was removed or replaced, and lose it all."""
+        """Refuse a removed or replaced file: SQLite would keep committing to the old one."""
         if self._durable:
             inode = self.path.stat().st_ino if self.path.exists() else -1
             self._inode = self._inode or inode
@@ -221,10 +220,10 @@ class Sqlite(Database):
 
     @contextmanager
     def _reader_on_full_disk(self) -> Iterator[sqlite3.Connection]:
-        """It keeps the WAL's index in its own memory, since the `-shm` file cannot grow.
+        """A read-only connection that keeps the WAL index in memory, as `-shm` cannot grow.
 
-        Any connection that the process opened beside it would stay read-only for good. So those
-        are refused meanwhile, and this one is closed after a single use.
+        Any other connection that this process opened meanwhile would stay read-only permanently. So
+        those are refused, and this one is closed after a single use.
         """
         with self._opening():
             connection = self._opened("mode=ro&readonly_shm=1", "")
@@ -246,9 +245,9 @@ class Sqlite(Database):
                 raise coded(error, self.path) from error
 
     def _opening(self) -> AbstractContextManager[None]:
-        """Switching a new file to WAL fails at once if another connection is doing the same.
+        """Serialise opening: two connections cannot switch a new file to WAL at the same time.
 
-        The folder is what is locked, since closing the file would drop SQLite's own locks.
+        The lock is on the folder, because closing the file would drop SQLite's own locks on it.
         """
         return locked(self.path.parent, _OPEN_SECONDS)
 

@@ -1,4 +1,4 @@
-"""Master keys that a plugin keeps, in a KMS or an HSM, and the guard around each call to it."""
+"""Master keys held by a plugin, in a KMS or an HSM, with a timeout and checks on each call."""
 
 import hmac
 import logging
@@ -17,27 +17,27 @@ _logger = logging.getLogger("minutebook")
 
 
 class KeyRefused(Exception):
-    """Trying again will not help: the master key is unknown or disabled, or the bytes are wrong.
+    """A permanent refusal: the master key is unknown or disabled, or the bytes are wrong.
 
-    Any other exception from a provider is taken for an outage.
+    Any other exception from a provider is treated as an outage.
     """
 
 
 class KeyProvider(Protocol):
-    """Encrypts small secrets under master keys that it never gives out. Any thread may call."""
+    """Encrypts small secrets under master keys that it never reveals. It must be thread-safe."""
 
     def wrap(self, secret: bytes, context: str, /) -> tuple[str, bytes]:
-        """The id of the current master key, and the secret encrypted under it.
+        """Return the id of the current master key, and the secret encrypted under it.
 
-        The id is stored in clear, and changes exactly when the master key does.
+        The id is stored unencrypted, and must change exactly when the master key does.
         """
 
     def unwrap(self, master_id: str, wrapped: bytes, context: str, /) -> bytes:
-        """The secret. Raises `KeyRefused` unless all three arguments are those of one `wrap`."""
+        """Return the secret. Raises `KeyRefused` unless all three arguments match one `wrap`."""
 
 
 class ProvidedKeys:
-    """A provider as a `KeyWrapper`. Its messages may quote a credential, so none is passed on."""
+    """Adapts a provider to `KeyWrapper`, hiding its error messages, which may quote credentials."""
 
     def __init__(self, name: str, provider: KeyProvider) -> None:
         self.name = name
@@ -66,7 +66,7 @@ class ProvidedKeys:
             f"unwrap a key under {master_id}",
             lambda: self._provider.unwrap(master_id, body, key_id),
         )
-        # What is sealed under a wrong answer could never be opened again.
+        # Verify the answer: content sealed under a wrong key could never be opened again.
         if isinstance(secret, bytes) and len(secret) == KEY_BYTES:
             key = Key(key_id, secret)
             if hmac.compare_digest(_check(key), check):
@@ -83,7 +83,7 @@ class ProvidedKeys:
                 problem="is refused",
             ) from None
         except Exception as error:
-            # Once an outage. One that is found at the start is the starter's to report.
+            # Log once per outage. An outage at start-up is left for the caller to report.
             if self._answering:
                 where = {"provider": self.name, "error": type(error).__name__}
                 _logger.warning("key_provider_unavailable", extra=where)
@@ -95,7 +95,7 @@ class ProvidedKeys:
         raise errors.KeyProviderUnavailable(provider=self.name, cause=cause)
 
     def _in_time(self, call: Callable[[], object]) -> object:
-        """In a daemon thread: a call that hangs can be left behind, and holds up no exit."""
+        """Call with a timeout, in a daemon thread so that a hung call cannot block exit."""
         seconds = limits.KEY_PROVIDER_SECONDS.value
         outcomes: queue.SimpleQueue[tuple[object, Exception | None]] = queue.SimpleQueue()
 
@@ -131,12 +131,12 @@ class ProvidedKeys:
 
 
 def keeper_of(master_id: str) -> str:
-    """The plugin that keeps a stored master key, or "" for the file. No plugin's name has a #."""
+    """The plugin that holds a master key, or "" for the key file. Plugin names contain no #."""
     return master_id.partition("#")[0] if "#" in master_id else ""
 
 
 def require_keeper(master_id: str, configured: str) -> None:
-    """One keeper never stands in for another."""
+    """Raise unless the master key belongs to the configured provider, or to the file for ""."""
     if (keeper := keeper_of(master_id)) == configured:
         return
     setting = f'Set key_provider = "{keeper}"' if keeper else "Unset key_provider"
@@ -154,5 +154,5 @@ def described(keeper: str) -> str:
 
 
 def _check(key: Key) -> bytes:
-    """Gives nothing away: the whole commitment is in the log."""
+    """A prefix of the key's commitment. It reveals nothing, as the whole one is in the log."""
     return bytes.fromhex(key.commitment)[:_CHECK_BYTES]

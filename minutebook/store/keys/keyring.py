@@ -1,4 +1,4 @@
-"""The stored keys, unwrapped on demand. The recorder alone creates and destroys them."""
+"""Loads, unwraps and caches stored keys. Only the recorder creates and destroys them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,7 +20,7 @@ class Keyring:
         self._cache: LRUCache[str, Key] = LRUCache(limits.CACHED_SESSIONS.value)
 
     def get(self, key_id: str) -> Key | None:
-        """None means destroyed, and only that: a missing key or master key is an error."""
+        """Return the key, or None if it was destroyed. A missing key or master key raises."""
         try:
             return self._cache.get(key_id)
         except KeyError:
@@ -49,9 +49,10 @@ class Keyring:
             self._cache.get(key_id, evict=True)
 
     def forget_destroyed(self, among: Sequence[str] = ()) -> None:
-        """Other processes destroy keys too, and this one may follow no log to hear of it.
+        """Evict cached keys that were destroyed, possibly by another process.
 
-        Live keys stay, since a key provider that is down could not unwrap them again.
+        This process may not follow the log, so it asks the database. Live keys stay cached, because
+        they could not be unwrapped again during a key provider's outage.
         """
         with self._cache.lock:
             cached = among or list(self._cache.cache)

@@ -1,4 +1,4 @@
-"""Master keys in a file, one a line in hexadecimal. The first wraps, and all of them unwrap."""
+"""A file of master keys, one per line in hexadecimal. The first wraps; any of them can unwrap."""
 
 import secrets
 import threading
@@ -13,7 +13,7 @@ from minutebook.store.keys.sealing import KEY_BYTES, Key, MasterKey, WrappedKey
 
 
 class MasterKeyFile:
-    """Follows changes to the file, so a rotation needs no restart."""
+    """Rereads the file when it changes, so a rotation needs no restart."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -50,7 +50,7 @@ class MasterKeyFile:
         write_durably(self._path.resolve(), "".join(key.hex() + "\n" for key in keys), mode=0o600)
 
     def _current(self) -> list[MasterKey]:
-        """A file that goes away, or is caught half written, leaves the keys as they were."""
+        """Return the file's keys, or the last good ones if it is now missing or half written."""
         with self._reading:
             with suppress(*[OSError] * bool(self._keys), ValueError):
                 status = self._path.stat()

@@ -1,4 +1,4 @@
-"""Wraps every key again under the newest master key. No event, content or hash changes."""
+"""Rewraps every key under the newest master key. No event, content or hash changes."""
 
 from collections.abc import Generator, Sequence
 
@@ -15,7 +15,7 @@ _LEFT = "FROM keys WHERE wrapped IS NOT NULL AND master_id != ?"
 
 
 class Moving:
-    """For the length of a move. Each key goes to the keeper that its row names, and no other."""
+    """A `KeyWrapper` for a move: wraps with the target, and unwraps with the one a row names."""
 
     def __init__(self, source: str, origin: KeyWrapper, target: KeyWrapper) -> None:
         self._source, self._origin, self._target = source, origin, target
@@ -31,14 +31,15 @@ class Moving:
 def rewrap(
     log: Log, caller: Caller, newest: str, retiring: Sequence[str]
 ) -> Generator[tuple[int, int], None, None]:
-    """Yields (keys done, keys in all). Cut short, it leaves each under one master or the other.
+    """Rewrap all keys, yielding (keys done, total). If interrupted, every key is still usable.
 
-    The retired ones are claimed first, so no process can add a key under one behind this walk.
+    The `retiring` master keys are retired first, so no process can add a key under one meanwhile.
     """
     if log.claims.holders([retirement_of(newest)]):
         raise retired(newest)
     master = log.keys.master
-    _wrapped_again(master, Key.generate(), newest)  # Before anything is retired in its favour.
+    # Test the new master key before retiring any other.
+    _wrapped_again(master, Key.generate(), newest)
     pending = UnitOfWork(caller)
     pending.note(MasterKeyRotated(master_id=newest, retired=list(retiring)))
     claims = list(map(retirement_of, retiring))
@@ -52,7 +53,7 @@ def rewrap(
         olds = map(WrappedKey._make, rows)
         pairs = [(old, _wrapped_again(master, master.unwrap(old), newest)) for old in olds]
         with log.database.write() as tx:
-            # One that was destroyed meanwhile must stay so.
+            # Match on the old value, so that a key destroyed meanwhile stays destroyed.
             tx.executemany(
                 "UPDATE keys SET master_id = ?, wrapped = ? WHERE key_id = ? AND wrapped = ?",
                 [(new.master_id, new.wrapped, old.key_id, old.wrapped) for old, new in pairs],
@@ -63,7 +64,7 @@ def rewrap(
 
 
 def _wrapped_again(master: KeyWrapper, key: Key, newest: str) -> WrappedKey:
-    """It replaces the only copy, so it must be seen to open."""
+    """Wrap a key and check that it unwraps, since the result replaces the only stored copy."""
     wrapped = master.wrap(key)
     if wrapped.master_id != newest:
         raise MasterKeyUnavailable(

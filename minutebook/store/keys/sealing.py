@@ -1,4 +1,4 @@
-"""Keys, and the bytes that they seal. `docs/reference/storage-format.md` gives the layout."""
+"""Encrypts content and wraps keys. `docs/reference/storage-format.md` gives the byte layout."""
 
 import hmac
 import os
@@ -42,7 +42,7 @@ def nonce_of(sealed: bytes) -> bytes:
 
 
 class Key:
-    """A stream's key. Its secret is random, so that destroying it leaves nothing to derive."""
+    """A stream's key. It is random, not derived, so it cannot be recreated once destroyed."""
 
     def __init__(self, key_id: str, secret: bytes) -> None:
         self.id = key_id
@@ -58,7 +58,7 @@ class Key:
 
     @property
     def commitment(self) -> str:
-        """Goes into the log, because AES-GCM alone lets two keys open one ciphertext."""
+        """A key digest for the log, because AES-GCM alone lets two keys open one ciphertext."""
         return _subkey(self.secret, "commit").hex()
 
     def digest(self, purpose: str, value: str) -> str:
@@ -67,17 +67,17 @@ class Key:
         return mac.finalize()[:16].hex()
 
     def seal(self, plain: bytes, place: str, *, compress: bool = True) -> bytes:
-        """`place` says where the bytes belong; they open nowhere else."""
+        """Compress and encrypt. `place` is associated data: `open` must be given the same one."""
         packed = _codecs.compress(plain) if compress else plain
         codec, body = (_ZSTD, packed) if len(packed) < len(plain) else (_PLAIN, plain)
         prefix, nonce = _FORMAT + self._id_bytes + codec, os.urandom(_NONCE_BYTES)
         return prefix + nonce + self._cipher.encrypt(nonce, body, prefix + place.encode())
 
     def salt(self, nonce: bytes) -> bytes:
-        """Hides a content within its commitment, and opens nothing when it is given away.
+        """The salt for a content's commitment. It decrypts nothing, so it can be disclosed.
 
-        It takes both the key and the sealed bytes' nonce, so an erasure and a redaction each
-        destroy it, and it needs no room of its own.
+        It derives from the key and the sealed bytes' nonce, so it needs no storage, and either an
+        erasure or a redaction destroys it.
         """
         mac = self._mac.copy()
         mac.update(b"salt\0" + nonce)
@@ -100,13 +100,13 @@ class WrappedKey(NamedTuple):
 
 
 class KeyWrapper(Protocol):
-    """Whatever keeps the master key: a file, or a plugin's `KeyProvider`. Any thread may call.
+    """Wraps keys under a master key from a file or a `KeyProvider`. It must be thread-safe.
 
-    Raise `MasterKeyUnavailable` when it cannot answer, which is then never taken for an erasure.
+    It raises `MasterKeyUnavailable` when it cannot answer, which is never mistaken for an erasure.
     """
 
     def wrap(self, key: Key) -> WrappedKey:
-        """Bind the secret to the key's id, and name the master key that was used."""
+        """Encrypt the secret, bound to the key's id, and name the master key that was used."""
 
     def unwrap(self, wrapped: WrappedKey) -> Key: ...
 

@@ -1,4 +1,4 @@
-"""The events that a proposal cites: finding them, and whether they can still be read."""
+"""Finds the events that a memory proposal cites, and checks that they are still readable."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from minutebook.store.lookups import memories
 
 
 def cited(log: Log, caller: Caller, given: Citation) -> Event:
-    """Someone else's event looks like one that the log does not have."""
+    """Find the cited event. Another owner's event is refused exactly as a missing one is."""
     if given.position is not None:
         found = log.read(given.position - 1, 1, stop=given.position, owner=caller.owner)
         if not (found and found[0].type.startswith("session.")):
@@ -41,7 +41,10 @@ def evidence_of(event: Event) -> CitedRef:
 
 
 def is_gone(log: Log, event: Event) -> bool:
-    """`event` was read with its content. A deleted session's are still seen through its forks."""
+    """Whether a cited event's content can no longer be read. Load `event` with its content.
+
+    A deleted session's events remain readable while it has forks.
+    """
     if isinstance(event.facts, MemoryRevised):
         return memories.text(log, event.facts.text) is None
     session = log.load(event.stream_id)
@@ -51,7 +54,7 @@ def is_gone(log: Log, event: Event) -> bool:
 
 
 def first_gone(log: Log, evidence: Sequence[CitedRef]) -> int | None:
-    """Counted from 1."""
+    """The 1-based index of the first citation that can no longer be read, if any."""
     events = log.fetch((it.stream_id, it.version) for it in evidence)
     gone = (n for n, it in enumerate(evidence, 1) if is_gone(log, events[it.stream_id, it.version]))
     return next(gone, None)

@@ -1,4 +1,4 @@
-"""Which streams a legal hold covers. The log's claims say so, and never a read model."""
+"""Finds the streams under a legal hold, from the log's claims and never from a read model."""
 
 from collections.abc import Collection, Iterable
 
@@ -11,19 +11,19 @@ _OCCUPIED = "SELECT column1, (SELECT 1 FROM claims WHERE scope = column1 LIMIT 1
 
 
 def occupied(log: Log, scopes: Iterable[str]) -> set[str]:
-    """Those of the scopes in which anything is claimed."""
+    """Return the scopes that have at least one claim."""
     with log.database.connection() as tx:
         return {scope for scope, taken in lookup(tx, _OCCUPIED, zip(set(scopes))) if taken}
 
 
 def covered(log: Log, owner: str, stream_ids: Collection[str]) -> set[str]:
-    """Those of one owner's sessions, schedules and services whose key a hold keeps."""
+    """Return which of one owner's sessions, schedules and services are under a legal hold."""
     of_owner = occupied(log, [holds_on(owner), holds_below(owner)]) if stream_ids else set()
     if not of_owner or holds_on(owner) in of_owner:
         return set(stream_ids) if of_owner else set()
     direct = occupied(log, map(holds_on, stream_ids))
     held = {id_ for id_ in stream_ids if holds_on(id_) in direct}
-    # Subagents that name the same parent are covered alike, so one of them answers for all.
+    # Subagents of the same parent share its holds, so checking one is enough.
     siblings: dict[object, list[str]] = {}
     for first in log.fetch((id_, 1) for id_ in {*stream_ids} - held).values():
         if isinstance(origin := first.facts, SessionCreated) and origin.relation == "subagent":

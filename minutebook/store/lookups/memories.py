@@ -1,4 +1,4 @@
-"""An owner's memory and a tenant's review policy, as the log has them now."""
+"""Reads an owner's memory and a tenant's review policy straight from the log."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
@@ -15,7 +15,7 @@ from minutebook.store.log.event_log import Log
 
 _KINDS: tuple[m.MemoryKind, ...] = ("fact", "skill")
 _LINE_CHARS = 64
-"""What a memory costs in a prompt besides its own words."""
+"""The characters that a memory adds to a prompt besides its own text."""
 
 
 class Revision(NamedTuple):
@@ -37,7 +37,7 @@ def partition(log: Log, owner: str, project: str | None) -> Memory | None:
 
 
 def partitions(log: Log, owner: str, project: str | None = None) -> list[Memory]:
-    """`project` is as a caller writes it: empty for the person's own, and None for all."""
+    """Load an owner's memories: a project's, the personal one for "", or all for None."""
     if project is not None:
         only = partition(log, owner, log.owner_name_hasher(owner).name(project))
         return [only] if only else []
@@ -46,7 +46,7 @@ def partitions(log: Log, owner: str, project: str | None = None) -> list[Memory]
 
 
 def at_position(log: Log, memories: Iterable[Memory | None], position: int) -> list[Memory]:
-    """Without those that had not begun by then."""
+    """Return the memories as they were at `position`, omitting those created later."""
     then = []
     for memory in filter(None, memories):
         if memory.position <= position:
@@ -57,7 +57,7 @@ def at_position(log: Log, memories: Iterable[Memory | None], position: int) -> l
 
 
 def project_name(log: Log, stream_id: str, project: str | None) -> str:
-    """A stream's first event spells out its project, if the fact is an alias."""
+    """A project's real name. For a hashed alias, it is in the stream's first event's content."""
     if not (project and project.startswith("#")):
         return project or ""
     content = log.contents([(stream_id, 1)]).get((stream_id, 1))
@@ -65,7 +65,7 @@ def project_name(log: Log, stream_id: str, project: str | None) -> str:
 
 
 def text(log: Log, text_id: str | None) -> m.MemoryText | None:
-    """None also if it was erased."""
+    """Load a memory's text, or None if there is none or it was erased."""
     found = log.contents([(text_id, 1)]).get((text_id, 1)) if text_id else None
     return found if isinstance(found, m.MemoryText) else None
 
@@ -77,7 +77,7 @@ def proposal_of(log: Log, text_id: str) -> str:
 def locate(
     log: Log, memories: list[Memory], wanted: OfKey, use: Literal["value", "history", "change"]
 ) -> tuple[Memory, str]:
-    """A key's partition and slot. For reading, the person's own wins; a change infers nothing."""
+    """Find a key's partition and slot. Reads prefer personal memory; a change never guesses."""
     found = [
         (memory, slot)
         for memory in memories
@@ -97,7 +97,7 @@ def locate(
         raise errors.MemoryNotFound
     if len(found) > 1:
         field = "project" if len({memory.id for memory, _ in found}) > 1 else "kind"
-        # An alias stays one, since a message holds no content.
+        # Show aliases unresolved, because an error message must not hold content.
         places = listed(sorted({it.project or "'' (the person's own)" for it, _ in found}))
         said = f"Name the project: the key is in {places}."
         if field == "kind":
@@ -107,7 +107,7 @@ def locate(
 
 
 def to_erase(log: Log, owner: str, wanted: OfKey) -> str:
-    """The one slot that has words of the key, approved or only proposed. Nothing is inferred."""
+    """Find the slot with approved or proposed text for a key. Raises unless there is just one."""
     naming = log.owner_name_hasher(owner)
     projects = {naming.name(wanted.project or "")}
     if wanted.project is None:
@@ -165,5 +165,5 @@ def recall(log: Log, memories: Iterable[Memory | None]) -> tuple[list[Recalled],
 
 
 def reaching(log: Log, owner: str, project: str | None) -> list[Memory | None]:
-    """What a session in the project is given: the person's own memory, and the project's."""
+    """The memories that a session in the project receives: the personal one and the project's."""
     return [partition(log, owner, each) for each in dict.fromkeys([None, project])]

@@ -1,4 +1,4 @@
-"""What an agent answered in a run, read from the log alone."""
+"""Reads an agent's answer in a run straight from the log."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ _SPOKEN = (e.MessageAppended.type, e.OutputStarted.type, e.OutputContinued.type)
 
 
 def last_answer(log: Log, end: Event) -> e.EventRef | None:
-    """Where the last thing that the agent said before a run's end begins."""
+    """Find the first event of the agent's last message before `end`, the end of a run."""
     for event in log.backwards(end.stream_id, end.version, _SPOKEN):
         facts = vars(event.facts)
         if facts.get("role") == "user":
@@ -22,7 +22,7 @@ def last_answer(log: Log, end: Event) -> e.EventRef | None:
 
 
 def text_of(log: Log, answer: e.EventRef | None, most: int) -> str:
-    """Cut after `most` characters, and marked. It is empty if it was erased."""
+    """The answer's text, cut after `most` characters with a note. Empty if it was erased."""
     text = ""
     for piece in _pieces(log, answer, most) if answer else ():
         if answer and len(text := text + piece) > most:
@@ -31,7 +31,7 @@ def text_of(log: Log, answer: e.EventRef | None, most: int) -> str:
 
 
 def _pieces(log: Log, answer: e.EventRef, most: int) -> Iterator[str]:
-    """Other messages may lie between the chunks of a streamed one."""
+    """Yield an answer's text in pieces, skipping other messages between its streamed chunks."""
     types = [*_SPOKEN, e.OutputClosed.type]
     for event in log.stream(answer.stream_id, after=answer.version - 1, types=types):
         facts = vars(event.facts)
@@ -48,7 +48,7 @@ def _pieces(log: Log, answer: e.EventRef, most: int) -> Iterator[str]:
 
 
 def _beginning(log: Log, session_id: str, part: TextPart, chars: int) -> str:
-    """More than `chars` characters of it, if it has as many."""
+    """The start of a part's text: more than `chars` characters, unless the text is shorter."""
     if not part.blob:
         return part.text
     data = b""

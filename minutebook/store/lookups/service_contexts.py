@@ -1,4 +1,4 @@
-"""From a service's pin to the passage that a new session would be told now."""
+"""Resolves a service's pinned session to the context that a new session would receive now."""
 
 from minutebook.domain import errors
 from minutebook.domain.events import Event
@@ -12,7 +12,7 @@ from minutebook.store.lookups import run_answers
 
 
 def source(log: Log, session_id: str) -> Session:
-    """A deleted session will do, since whatever needs it keeps its key."""
+    """Load a session to read context from. A deleted one keeps its key while it is needed."""
     session = log.load(session_id)
     if session is None or session.key_destroyed:
         raise errors.ContextErased
@@ -20,7 +20,10 @@ def source(log: Log, session_id: str) -> Session:
 
 
 def unerased(log: Log, pin: Pin) -> Session:
-    """The session to read. A summary that a hold has kept is no way round its source's erasure."""
+    """Load the session that a pin reads from, or raise `ContextErased`.
+
+    Erasing the pinned session also blocks its summary, even if a legal hold has kept that.
+    """
     if (prototype := log.load(pin.session_id)) and prototype.key_destroyed:
         destroyed = next(log.backwards(prototype.id, prototype.version, [KeyDestroyed.type]))
         if vars(destroyed.facts)["erasure"]:
@@ -38,7 +41,7 @@ def passage(log: Log, pin: Pin) -> Passage:
 
 
 def last_completed(log: Log, session: Session) -> int | None:
-    """The version at which its latest completed run ended."""
+    """The version at which the session's latest completed run ended."""
     ends = log.backwards(session.id, session.version, [RunEnded.type])
     return next((end.version for end in ends if _completed(end)), None)
 

@@ -1,7 +1,7 @@
-"""Finds and makes the events that commit to content which storage format 1 left uncommitted.
+"""Finds and creates attestations: later commitments to content written in storage format 1.
 
-A stream is attested in blocks of versions. An attestation's id follows from what it covers, so
-every later export finds the first one, and none says anything of versions past a fork.
+A stream is attested in blocks of versions. An attestation's id derives from the versions that it
+covers, so later exports reuse it, and it reveals nothing about versions past a fork point.
 """
 
 import uuid

@@ -1,4 +1,4 @@
-"""Checks a bundle with nothing but public keys: no database, server or master key."""
+"""Verifies an evidence bundle using only public keys: no database, server or master key."""
 
 from codecs import BOM_UTF8
 from collections.abc import Callable
@@ -31,18 +31,18 @@ class Checked(NamedTuple):
     withheld: list[str]
     """The events that are proven without their content, each as `ID@VERSION`."""
     attested_events: int
-    """How many contents rest on a later attestation, and not on their own event."""
+    """How many contents are proven by a later attestation instead of by their own event."""
     attested_at: str | None
     """When the last of those attestations was recorded."""
 
 
 def check_bundle(file: IO[bytes], keys: list[PublicKey]) -> Checked:
-    """Reads a line at a time, and raises at the first that is wrong."""
+    """Verify a bundle line by line, and raise at the first line that is wrong."""
     reader = _Reader(file, keys)
     try:
         return reader.check()
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
-        # Whoever has the signing key can have any bytes proven, so their shape is not given.
+        # The signing key's holder can prove arbitrary bytes, so a proven event may be malformed.
         raise reader.failure("what is proven is no event of a Minutebook log") from None
 
 
@@ -87,7 +87,7 @@ class _Reader:
         )
 
     def _stream(self, stream: EvidenceStream) -> tuple[str, int] | None:
-        """Returns the stream and the version that it was forked from."""
+        """Verify one stream. Returns the (stream, version) that it was forked from, if any."""
         if stream.version < 1:
             raise self.failure("a stream has at least one event")
         if (stream.key is not None) != (self._opening.format == 1 and not stream.destroyed):
@@ -130,7 +130,7 @@ class _Reader:
         return redacted
 
     def _next_event(self, version: int) -> ProvenEvent:
-        """An attestation may come before it, and replaces the one before."""
+        """Read the next event. An attestation line before it replaces the current attestation."""
         line = self._read()
         if line.attestation and line.model_fields_set == {"attestation"}:
             header = self._proven(line.attestation)
@@ -153,7 +153,7 @@ class _Reader:
         return header
 
     def _content(self, event: ProvenEvent, header: dict[str, Any], carried: Carried) -> None:
-        # The salt's length is fixed, or the content's first bytes could pass for part of it.
+        # Require the exact salt length, or bytes could be moved between the content and the salt.
         if event.content is None or event.salt is None or len(event.salt) != SALT_BYTES:
             raise self.failure("the content or its salt is missing")
         if (committed := header.get(COMMITMENT)) is None and event.content_digest:
@@ -164,7 +164,7 @@ class _Reader:
         for blob in carried.new(blobs_named(event.content)):
             self._blob(blob, lambda name: name)
 
-    # Format 1 has sealed content and its stream's key.
+    # Bundle format 1, which carries sealed content and the stream's key
 
     def _key(self, stream: EvidenceStream, first: dict[str, Any]) -> Key | None:
         if stream.key is None:
@@ -183,7 +183,7 @@ class _Reader:
             plain = key.open(event.sealed, f"{key.id}/{header['version']}/{header['type']}")
         except errors.StoreCorrupt:
             raise self.failure("the content does not open with the stream's key") from None
-        # Otherwise one event could prove one content in each format.
+        # Check the commitment too, or one event could prove different content in each format.
         opened = commitment(key.salt(nonce_of(event.sealed)), plain)
         if header.get(COMMITMENT, opened) != opened:
             raise self.failure("the content is not what was recorded")

@@ -1,4 +1,4 @@
-"""Where checkpoints are kept: a folder outside the database, and a copy of the latest inside it."""
+"""Stores signed checkpoints in a folder outside the database, and the latest inside it too."""
 
 import json
 import shutil
@@ -18,7 +18,7 @@ _SIGNIFICANT_BITS = 5
 
 
 class Folder:
-    """Belongs to one log. Only the signer that holds the lock writes to it."""
+    """One log's checkpoint folder. Only the signer that holds the lock adds checkpoints."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -29,16 +29,16 @@ class Folder:
         return None
 
     def files(self) -> list[Path]:
-        """Oldest first. A folder that cannot be read is an error, never an empty one."""
+        """The checkpoint files, oldest first. An unreadable folder raises; it never looks empty."""
         with suppress(FileNotFoundError):
             pattern = "[0-9]" * _DIGITS + ".checkpoint"
             return sorted(file for file in self.path.iterdir() if file.match(pattern))
         return []
 
     def notes(self) -> Iterator[tuple[Path, str]]:
-        """Newest first."""
+        """Yield each checkpoint file with its signed note, newest first."""
         for file in reversed(self.files()):
-            with suppress(FileNotFoundError):  # Thinned out meanwhile.
+            with suppress(FileNotFoundError):  # `_thin_out` removed it meanwhile.
                 yield file, read_note(file)
 
     def add(self, size: int, note: str, public_key: str) -> None:
@@ -49,9 +49,9 @@ class Folder:
             self._thin_out()
 
     def set_aside(self, files: list[Path], epoch: str) -> None:
-        """Checkpoints of a history that was lost when this epoch began. They are evidence of it.
+        """Move checkpoints of the history lost before `epoch` to a subfolder, as evidence.
 
-        Until `settle`, they can be taken back, by another process too.
+        Until `settle` is called, any process can undo this with `take_back`.
         """
         self.write(_UNSETTLED, epoch)
         for file in files:
@@ -72,13 +72,13 @@ class Folder:
 
     def write(self, name: str, text: str) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Nothing here is secret, so whoever is let into the folder may read it.
+        # Nothing here is secret, so files take the folder's read permissions.
         mode = self.path.stat().st_mode
         (self.path / name).parent.mkdir(mode=mode & 0o777, exist_ok=True)
         write_durably(self.path / name, text, mode=0o600 | mode & 0o044)
 
     def _thin_out(self) -> None:
-        """The newest covers all that the others do; they only narrow down where a change is."""
+        """Delete most old checkpoints. The newest covers them; they only help locate a change."""
         kept = set()
         for file in self.files()[: -limits.RECENT_CHECKPOINTS.value]:
             size = int(file.stem)
@@ -93,9 +93,9 @@ def _aside(epoch: str) -> str:
 
 
 def read_note(path: Path) -> str:
-    """As it was signed, however an editor or a shell saved it.
+    """Read a signed note, undoing any change of encoding or whitespace by an editor or a shell.
 
-    Reads just enough past the limit for the note to be refused.
+    It reads one byte past the size limit, so that an oversized note is refused later.
     """
     with path.open("rb") as file:
         data = file.read(limits.NOTE_BYTES.value + 1)
@@ -104,7 +104,7 @@ def read_note(path: Path) -> str:
 
 
 class Posted(NamedTuple):
-    """What the signer tells gateways and other signers. An administrator can change it."""
+    """The signer's state, shared through the database. Untrusted: an administrator can edit it."""
 
     public_key: str
     note: str | None = None

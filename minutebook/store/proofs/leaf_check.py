@@ -1,7 +1,7 @@
-"""Recomputes leaves from the log's rows, and checks all else that a row must agree with.
+"""Recomputes leaf hashes from the log's rows, and checks each row's order, content and key.
 
-It only reads, a page at a time, and holds no snapshot: the log only grows, and content goes in the
-same commit as the event that accounts for it.
+It reads a page at a time and needs no snapshot: the log only grows, and content is removed in the
+same commit as the event that accounts for its removal.
 """
 
 import sqlite3
@@ -55,7 +55,7 @@ _ACCOUNTING = (KeyDestroyed.type, OtherKeyDestroyed.type, ContentRedacted.type)
 
 
 class _Before(NamedTuple):
-    """What a page must follow on from."""
+    """The state just before a page, which its rows must continue from."""
 
     epoch_number: int
     recorded_micros: int
@@ -65,13 +65,13 @@ class _Before(NamedTuple):
 
 
 class LeafChecker:
-    """Its methods raise `VerificationFailed` for the first row that is wrong."""
+    """Checks the log's rows. Its methods raise `VerificationFailed` at the first wrong one."""
 
     def __init__(self, tx: Transaction) -> None:
         self.erased = 0
-        """Contents that are gone, each with an event to account for it."""
+        """How many contents are missing with an erasure or redaction event to account for it."""
         self.last_account = 0
-        """The furthest such event. It is taken at its word until it has been rehashed too."""
+        """The position of the last such event, which is trusted until it is rehashed too."""
         self._tx = tx
         sql = "SELECT coalesce(min(position), 1), coalesce((SELECT max(position) FROM events), 0)"
         [(first, head)] = tx.execute(f"{sql} FROM events").fetchall()
@@ -82,7 +82,7 @@ class LeafChecker:
         self._accounts: dict[str, dict[int | None, int]] = {}
 
     def pages(self, after: int, through: int) -> Iterator[list[bytes]]:
-        """The leaves of the positions after one, up to another."""
+        """Yield the leaf hashes of the positions (`after`, `through`], a page at a time."""
         asked, send = None, getattr(self._tx, "send", None)
         for span, following in pairwise(chain(self._spans(after, through), [range(0)])):
             rows = _fetched(asked or self._ask(span), span)
@@ -152,7 +152,7 @@ class LeafChecker:
         return leaves
 
     def _before(self, span: range, rows: Sequence[Any]) -> _Before:
-        """Asking for each page is what keeps memory the same however many streams there are."""
+        """Query the preceding state for each page, so memory does not grow with the streams."""
         first = {row[3]: row for row in reversed(rows)}
         starts = [(stream, row[4], row[0]) for stream, row in first.items()]
         versions = lookup(self._tx, _VERSION_BEFORE, starts)
@@ -162,7 +162,7 @@ class LeafChecker:
         return _Before(epoch, micros, dict(versions), {key_id for (key_id,) in keyed})
 
     def _whole(self, stream_id: str, blob_id: str) -> bool:
-        """Whether every chunk is there. No leaf covers their bytes; only the key checks those."""
+        """Whether a blob has all its chunks. Their bytes can only be checked with the key."""
         for size, *chunks in self._tx.execute(_BLOB, [stream_id, blob_id]).fetchall():
             count = max(1, -(-size // limits.BLOB_CHUNK_BYTES.value))
             return bool(chunks == [count, 0, count - 1])
@@ -171,7 +171,7 @@ class LeafChecker:
     def _account_for(
         self, what: str, stream_id: str, position: int, version: int | None = None
     ) -> None:
-        """A destroyed key excuses all that is gone of its stream, and a redaction its versions."""
+        """Raise unless a later key destruction, or redaction of `version`, explains the loss."""
 
         def account() -> int:
             known = self._accounts.get(stream_id, {})
@@ -198,5 +198,5 @@ def _fetched(rows: Cursor, span: range) -> list[Any]:
     except sqlite3.OperationalError as error:
         if hasattr(error, "sqlite_errorcode"):
             raise
-        # Python's own complaint: SQLite lets a text column hold bytes that are not UTF-8.
+        # Raised by Python's decoder, not SQLite, which lets a text column hold invalid UTF-8.
         raise VerificationFailed.at(span.start, "a row is malformed", last=span[-1]) from None

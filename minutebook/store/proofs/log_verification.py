@@ -10,27 +10,27 @@ from minutebook.wire.notes import Checkpoint
 
 
 class Verification:
-    """The checkpoints must have been read first, or one could be ahead of the log seen here."""
+    """Verifies a log. Read the checkpoints first, or one could be newer than the log it sees."""
 
     def __init__(self, database: Database, checkpoints: Iterable[Checkpoint]) -> None:
         self.checkpoints = sorted(set(checkpoints), key=lambda checkpoint: checkpoint.size)
         self.tree = merkle.Frontier()
         self.signed = 0
-        """The events up to here are those that the checkpoints cover."""
+        """The position up to which the checkpoints have been found to match."""
         self.epochs = 0
         self.erased = 0
         self.last_erasure = 0
         self._database = database
 
     def run(self) -> Generator[tuple[int, int], None, None]:
-        """Yields (events checked, events in all). Raises at the first thing that is wrong."""
+        """Yield (events checked, total events), and raise at the first mismatch."""
         with self._database.peek() as tx:
             log = LeafChecker(tx)
             origins = {notes.origin(log.epochs.get(1, ""), e): n for n, e in log.epochs.items()}
             for checkpoint in self.checkpoints:
                 yield from self._advance(log, min(checkpoint.size, log.head))
                 self._compare(tx, checkpoint, origins)
-            # What is erased meanwhile is accounted for by an event past the head.
+            # An erasure during the check is recorded past the head, so verify up to that event too.
             while self.tree.size < (end := max(log.head, log.last_account)):
                 yield from self._advance(log, end)
             self.erased, self.last_erasure = log.erased, log.last_account

@@ -1,7 +1,6 @@
-"""The log's Merkle tree from stored hashes, for proofs in logarithmic time.
+"""Builds Merkle proofs from stored hashes, in logarithmic time.
 
-The hashes are a cache that the signer fills. Whatever is made from them has to be checked against
-a signed root before it means anything.
+The hashes are only a cache that the signer fills, so check any result against a signed root.
 """
 
 from collections.abc import Sequence
@@ -21,7 +20,7 @@ _CORRECT = """
 
 
 class Tree:
-    """Remembers what it has read, so make one for each request."""
+    """Reads the stored tree. It caches what it reads, so create one for each request."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -64,7 +63,7 @@ class Tree:
 
 
 class NewNodes:
-    """Gathers the nodes of the stored levels as a `Frontier` completes them."""
+    """Collects nodes as a `Frontier` completes them, keeping only the levels that are stored."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -75,7 +74,7 @@ class NewNodes:
             self._rows.append((level, number, node))
 
     def save(self) -> None:
-        """Without the log's lock, so that no writer waits for the tree."""
+        """Store the nodes without taking the log's lock, so that no writer waits for the tree."""
         with self._database.change() as tx:
             insert(tx, "tree_nodes", self._rows, then=_CORRECT)
         self._rows = []

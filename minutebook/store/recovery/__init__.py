@@ -1,1 +1,1 @@
-"""Notices a log that has lost its last events, and keeps the ledger that mends it."""
+"""Detects that the log has lost its last events, and keeps the ledger used to recover it."""

@@ -1,6 +1,6 @@
-"""Keeps a process from using a log that has gone back, as after a failover or a copied file.
+"""Stops a process from using a log that has lost events, as after a failover or a copied file.
 
-The database runs this check inside every write and before reads, on the connection that they use.
+The database runs this check inside every write and before reads, on the same connection.
 """
 
 from collections.abc import Callable
@@ -43,7 +43,7 @@ class Status(NamedTuple):
     origin: str
     epoch: str
     leaf_hash: bytes | None
-    """At the position that was asked about."""
+    """The leaf hash at the position that was queried."""
     has_losses: bool
     needs_operator: bool
     server: str | None
@@ -81,16 +81,16 @@ def status(database: Database) -> Status:
 
 
 def is_whole(database: Database) -> bool:
-    """False while `pg_restore` is loading the tables, since it makes their indexes last."""
+    """False while `pg_restore` is still loading the tables, detected by a missing index."""
     sql = "SELECT to_regclass('events_by_owner') IS NOT NULL"
     return database.dialect == "sqlite" or bool(database.rows(sql)[0][0])
 
 
 def confirm_server(database: Database, server: str | None) -> None:
-    """Says that the log on this run of the server lacks nothing that the folder knows of.
+    """Record that the log on this run of PostgreSQL has all that the checkpoint folder knows of.
 
-    Like any commit, it waits for a synchronous standby. So whatever the server had before it
-    restarted is replicated before anyone is served.
+    Like any commit, this waits for a synchronous standby. So whatever the server had before it
+    restarted is replicated before any request is served.
     """
     if server:
         with database.change() as connection:
@@ -98,16 +98,16 @@ def confirm_server(database: Database, server: str | None) -> None:
 
 
 def confirm_server_in(tx: Transaction) -> None:
-    """For the transaction that copies a log into PostgreSQL."""
+    """Like `confirm_server`, inside the transaction that copies a log into PostgreSQL."""
     [(server,)] = tx.execute(f"SELECT {_SERVER}").fetchall()
     tx.execute(_CONFIRM, [server])
 
 
 class HistoryCheck:
-    """Once it has failed because of what this process remembers, it fails for good.
+    """Checks that the log is usable, and still has the last event that this process saw.
 
-    Caches, followers and queued commands may all rest on lost events by then, so the process starts
-    its components afresh instead of mending each.
+    If that event is gone or the epoch has changed, the check fails from then on. Caches, followers
+    and queued commands may all depend on lost events, so the process restarts its components.
     """
 
     def __init__(self, database: Database, at_start: Status) -> None:

@@ -1,6 +1,7 @@
-"""The ledger: every withdrawal, copied out of the log so that no restore or failover can undo it.
+"""The ledger: a copy of every withdrawal, kept outside the log so that no restore can undo one.
 
-Each is a file beside the checkpoints, with the event's header and facts and no content.
+A withdrawal is an event that removes content or access, such as an erasure or a revoked token. Each
+is a file in the checkpoint folder, with the event's header and facts but no content.
 """
 
 from collections.abc import Iterator
@@ -30,11 +31,11 @@ class Reached(NamedTuple):
     origin: str | None = None
     seen_event: SeenEvent | None = None
     is_complete: bool = False
-    """False in format 1, which copied fewer kinds of event and could read past a loss."""
+    """False in ledger format 1, which copied fewer kinds of event and could read past a loss."""
 
 
 class Ledger:
-    """Any number of processes may keep it at once, since each would write the same files."""
+    """The ledger's files. Processes may update them concurrently, as each writes the same ones."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -50,7 +51,7 @@ class Ledger:
         return Reached()
 
     def catch_up(self, database: Database, log_rows: LogRows) -> None:
-        """Refuses to read past a loss that no recovery has settled, since that would hide it."""
+        """Copy new withdrawals. Refuses to read past an unsettled loss, which would hide it."""
         origin, reached = schema.origin(database), self.reached()
         if reached.origin not in (None, origin):
             raise errors.Misconfigured(f"{self._folder.path} is another log's.")
@@ -68,14 +69,14 @@ class Ledger:
         self._folder.write(_REACHED, f"{origin} {place}\n")
 
     def oldest_uncopied(self, log_rows: LogRows) -> int | None:
-        """The recorded time of the first withdrawal that it has yet to copy."""
+        """The recorded time of the first withdrawal that has not been copied yet."""
         last, head = self.reached().seen_event, log_rows.head().position
         rows = log_rows.headers(last.position, head, _PAGE_EVENTS, None, _TYPES, ()) if last else []
         wanted = (row for row in rows if is_withdrawal(event_fields(row.state)["facts"]))
         return next((row.recorded_micros for row in wanted), None)
 
     def entries(self, after_micros: int = -1) -> Iterator[SeenEvent]:
-        """In the order in which they were recorded, through every epoch."""
+        """Yield the entries recorded after `after_micros`, in time order across all epochs."""
         for file in sorted((self._folder.path / "ledger").glob("[0-9]*.json")):
             try:
                 micros, position = map(int, file.stem.split("-"))
@@ -103,7 +104,7 @@ def _resume_after(reached: Reached, database: Database, log_rows: LogRows) -> in
     if log_rows.leaves([last.position]).get(last.position) == last.digest:
         after = last.position
     elif database.rows(_SETTLED, [last.digest]):
-        # Whatever was recorded in place of the lost events is later than they were.
+        # Resume by time: events that reused the lost positions were recorded after the lost ones.
         since = last.recorded_micros - _CLOCK_SKEW_MICROS
         after = log_rows.last_before(since, log_rows.head().position)
     else:

@@ -1,7 +1,7 @@
 """Finds the events that the log has lost, and keeps the evidence in the table `lost_events`.
 
-That table is how processes tell each other of a loss. One may have seen the events, another may
-have the checkpoint folder, and none serves until a recovery has settled every row.
+Processes report losses to each other through that table, since one may have seen the events and
+another may have the checkpoint folder. None serves until a recovery has settled every row.
 """
 
 from bisect import bisect_left
@@ -35,7 +35,7 @@ _LEAVES = "SELECT leaf_hash FROM events WHERE position > ? AND position <= ? ORD
 
 @dataclass(frozen=True)
 class Loss:
-    """Sightings of events that the log lacks."""
+    """The evidence of a loss: events that were seen earlier and are no longer in the log."""
 
     seen_events: Sequence[SeenEvent]
 
@@ -58,7 +58,7 @@ class Loss:
         return max(it.recorded_micros for it in self.seen_events)
 
     def positions(self, log_rows: LogRows) -> range:
-        """Those that are certainly lost. Other events may have been given them since."""
+        """The positions that were certainly lost. New events may have reused them since."""
         shared = log_rows.last_before(self.last_micros + 1, log_rows.head().position)
         known = [it.position for it in self.seen_events]
         return range(min(shared + 1, *known), max(known) + 1)
@@ -79,7 +79,10 @@ def named(first: int, last: int) -> str:
 
 
 def missing(database: Database, seen_events: Iterable[SeenEvent]) -> list[SeenEvent]:
-    """Those that the log lacks, unless their loss is already recorded. Not for checkpoints."""
+    """Return the seen events that the log lacks and `lost_events` does not list yet.
+
+    It does not handle checkpoints; `_lost_checkpoints` does.
+    """
     lacked: list[SeenEvent] = []
     remaining = iter(seen_events)
     while page := list(islice(remaining, _PAGE_ROWS)):
@@ -91,10 +94,10 @@ def missing(database: Database, seen_events: Iterable[SeenEvent]) -> list[SeenEv
 
 
 def shown_by(folder: Folder, database: Database, *, thorough: bool) -> list[SeenEvent]:
-    """What the folder shows to be lost.
+    """Return the losses that the checkpoint folder reveals.
 
-    The ledger notes how far it has read before any checkpoint is published. So if the log has that
-    event, it has all that the folder knows of, and the rest is read only to be `thorough`.
+    The ledger records its position before any checkpoint is published. So if the log has that
+    event, nothing in the folder is lost, and the rest is read only if `thorough` is set.
     """
     ledger = Ledger(folder)
     lost = missing(database, filter(None, [ledger.reached().seen_event]))
@@ -106,7 +109,7 @@ def shown_by(folder: Folder, database: Database, *, thorough: bool) -> list[Seen
 
 
 def record(database: Database, lost: Sequence[SeenEvent]) -> None:
-    """It takes the write lock, so no commit comes after it until the loss is settled."""
+    """Record a loss under the write lock, so nothing else commits until it is settled."""
     if lost:
         with database.write() as tx:
             insert(tx, "lost_events", [(*it, 0) for it in lost], then="ON CONFLICT DO NOTHING")
@@ -118,7 +121,7 @@ def unsettled(database: Database) -> list[SeenEvent]:
 
 
 def settle(database: Database, loss: Loss) -> None:
-    """The rows stay, so that a process which reports the same events later stops nobody."""
+    """Mark a loss as settled. The rows stay, so a late report of the same events is ignored."""
     with database.write() as tx:
         sql = "UPDATE lost_events SET settled = 1 WHERE kind = ? AND digest = ?"
         tx.executemany(sql, [it[:2] for it in loss.seen_events])
@@ -133,7 +136,7 @@ def _not_yet_recorded(database: Database, lost: list[SeenEvent]) -> list[SeenEve
 
 
 def _last_restore_micros(database: Database) -> int:
-    """A restore applies every entry that the ledger has by then."""
+    """The time of the last restore, or 0. That restore applied every earlier ledger entry."""
     head = _head(database)
 
     def event_at(position: int) -> tuple[int, str, int]:
@@ -153,10 +156,10 @@ def _lost_checkpoints(folder: Folder, database: Database) -> list[SeenEvent]:
         if checkpoint.size > _head(database):
             lost.append(seen_event)
         elif _stored_root(database, checkpoint.size) == checkpoint.root:
-            break  # It covers all that the older ones do.
+            break  # This one matches, so the older ones do too.
         else:
             doubtful.append((checkpoint, seen_event))
-    # The stored nodes are only a cache, so the leaves decide.
+    # The stored nodes are only a cache, so recompute the doubtful roots from the leaves.
     tree = merkle.Frontier()
     for checkpoint, seen_event in reversed(doubtful):
         for after in range(tree.size, checkpoint.size, _PAGE_ROWS):
@@ -168,7 +171,7 @@ def _lost_checkpoints(folder: Folder, database: Database) -> list[SeenEvent]:
 
 
 def _trusted_checkpoints(folder: Folder) -> Iterator[tuple[Checkpoint, SeenEvent]]:
-    """Newest first. The signer and `audit verify` report a file that is not one."""
+    """Yield valid checkpoints, newest first. The signer and `audit verify` report bad files."""
     keys = [PublicKey.parse(text)] if (text := folder.public_key()) else []
     for file, note in folder.notes():
         with suppress(errors.CheckpointUntrusted, FileNotFoundError):

@@ -1,4 +1,4 @@
-"""What is known outside the database about events of the log, and so can show that it lost them."""
+"""Records of events kept outside the log's database, which can reveal that the log lost them."""
 
 from collections import deque
 from hashlib import sha256
@@ -22,7 +22,7 @@ class SeenEvent(NamedTuple):
     digest: bytes
     position: int
     recorded_micros: int
-    """Or a later time, where that is not known."""
+    """When the event was recorded, or a later time if that is unknown."""
     body: bytes | None = None
 
     @classmethod
@@ -33,12 +33,12 @@ class SeenEvent(NamedTuple):
 
 
 class SeenEvents:
-    """What one process has read from the log, and committed to it."""
+    """The furthest event that this process has seen, and the withdrawals that it committed."""
 
     def __init__(self) -> None:
         self.furthest = SeenEvent("seen", b"", 0, 0)
         self.withdrawals: deque[SeenEvent] = deque(maxlen=limits.KEPT_WITHDRAWALS.value)
-        """Its own commits that belong in the ledger, which may not have had time to copy them."""
+        """This process's recent ledger entries, in case they are lost before being copied."""
 
     def saw(self, position: int, leaf_hash: bytes, recorded_micros: int) -> None:
         if position > self.furthest.position:
