@@ -1,1 +1,1 @@
-"""Differential replay: a read model built again off to the side, and compared row by row."""
+"""Differential replay: builds a second copy of a read model, and compares the two row by row."""

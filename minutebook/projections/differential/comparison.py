@@ -1,4 +1,4 @@
-"""Compares two builds of a read model, with neither in memory."""
+"""Compares two builds of a read model without loading either into memory."""
 
 import json
 import sqlite3
@@ -37,9 +37,9 @@ _WHOSE = ("session_id", "stream_id", "owner")
 
 
 class Difference(NamedTuple):
-    """`added` is only in the rebuilt model, and `removed` only in the live one.
+    """One difference. `added` means only in the rebuilt model, `removed` only in the live one.
 
-    Of a changed row, `live` and `rebuilt` have just the `columns` that differ.
+    For a changed row, `live` and `rebuilt` hold just the `columns` that differ.
     """
 
     table: str
@@ -57,11 +57,11 @@ def comparable(projection: Projection, tx: Transaction, dialect: Dialect) -> Lay
 
 
 class Comparison:
-    """Rows wait in a file that has no name, so it goes with the process, however that ends."""
+    """Compares rows in an unnamed temporary file, which vanishes however the process ends."""
 
     def __init__(self, live: Layouts, rebuilt: Layouts) -> None:
         self.rows = 0
-        """How many `differences` has compared."""
+        """How many rows `differences` has compared so far."""
         self._layouts: dict[Side, Layouts] = {"live": live, "rebuilt": rebuilt}
         self._shared = {
             name: _shared(live[name], rebuilt[name]) for name in live if name in rebuilt
@@ -72,7 +72,7 @@ class Comparison:
     def take(
         self, side: Side, tx: Transaction, dialect: Dialect, holding: Holding = lambda: None
     ) -> None:
-        """`holding` is called now and then, to keep a lock for as long as this takes."""
+        """Copy one side's rows, calling `holding` regularly to keep the caller's lock alive."""
         for name, (columns, key) in self._shared.items():
             source = self._layouts[side][name].source
             found = table_layouts.rows(tx, dialect, source, columns) if columns else ()
@@ -85,7 +85,7 @@ class Comparison:
                 self._scratch.execute(_COPY, [name, _json(named), side, _json(row), whose])
 
     def leave_out(self, id_: str) -> bool:
-        """A stream's rows, or an owner's that are of no one stream. False if it already was."""
+        """Exclude a stream's rows, or an owner's rows that have no stream. False if repeated."""
         sql = "INSERT OR IGNORE INTO left_out VALUES (?)"
         return bool(self._scratch.execute(sql, [id_]).rowcount)
 
@@ -104,7 +104,7 @@ class Comparison:
 
 
 def _shared(live: Layout, rebuilt: Layout) -> tuple[Sequence[str], Sequence[str]]:
-    """The columns that both have, and those that name a row: all, if the keys do not agree."""
+    """Return (shared columns, key columns). Without a common key, every column is the key."""
     columns = [column for column in live.columns if column in rebuilt.columns]
     return columns, live.key if live.key and {*live.key} == {*rebuilt.key} else columns
 

@@ -1,4 +1,4 @@
-"""Builds a read model again, exactly as far as the live one had got. That one is only read."""
+"""Rebuilds a read model up to the live one's checkpoints, without changing the live one."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -18,19 +18,19 @@ from minutebook.stream.lanes import lane_of
 
 
 class Replay:
-    """Exhaust `steps`, then read `comparison`."""
+    """One differential replay. Exhaust `steps`, then read `comparison`."""
 
     def __init__(self, live: Build, aside: Builder, log: Log, holding: Holding) -> None:
         self.live_shape = live.shape
         self.left_out = 0
-        """Sessions that lost content after the position, which no replay can bring back."""
+        """How many sessions are skipped because their content was erased after `position`."""
         self._aside = aside
         self._log = log
         self._holding = holding
         projection, dialect = aside.projection, aside.tables.dialect
         with aside.tables.read() as tx:
             rebuilt = comparable(projection, tx, dialect)
-        # The rows are copied out at once, so that the snapshot need not last for the whole replay.
+        # Copy the live rows now, so that the snapshot need not stay open for the whole replay.
         with live.tables.read() as tx:
             self._lanes = checkpoints.all_marks(tx)
             if not checkpoints.are_in(log, self._lanes):
@@ -44,7 +44,7 @@ class Replay:
     def steps(self) -> Steps:
         aside, end = self._aside, max(self._lanes).position
         for events in self._batches(0, end):
-            # Kafka's lanes stand at different positions, and each is matched.
+            # With Kafka, each lane has its own position, so stop each where the live one stands.
             taken = [event for event in events if self._is_applied(event)]
             aside.apply([Stretch.of_log(events)._replace(events=taken)])
             yield events[-1].position, end
@@ -73,9 +73,9 @@ class Replay:
 
 @contextmanager
 def replaying(projection: Projection, tables: Tables, log: Log) -> Iterator[Replay]:
-    """`tables` are where the installed code would keep the model, and need not exist.
+    """Set up a replay. `tables` are the installed projection's, and need not exist yet.
 
-    It takes a rebuild's place and lock, so what it leaves if killed is discarded alike.
+    It uses the same tables and lock as a rebuild, so it is cleaned up the same way if killed.
     """
     with ExitStack() as exits:
         live = _live(projection, tables, exits)
@@ -97,14 +97,14 @@ def _discard(aside: Tables, log: Log, holding: Holding, name: str) -> None:
     with suppress(errors.Unavailable):
         holding()
         return aside.remove()
-    # The lock lapsed, as it does while a pager holds the output up. A rebuild may have it now.
+    # The lock expired, as when a pager blocks the output. Retake it: a rebuild may hold it now.
     with log.database.sole(f"rebuild-{name}") as again:
         if again:
             aside.remove()
 
 
 def _live(projection: Projection, tables: Tables, exits: ExitStack) -> Build:
-    """Of several shapes, the one in use is the one that has got furthest."""
+    """Find the live build. If several shapes exist, it is the one that has advanced furthest."""
 
     def progress(build: Build) -> tuple[Mark, bool]:
         with exits.enter_context(closing(build.tables)).read() as tx:

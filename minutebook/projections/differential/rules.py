@@ -1,4 +1,4 @@
-"""The differences that are expected, read from a TOML file."""
+"""Rules that allow expected differences, read from a TOML file."""
 
 import tomllib
 from collections.abc import Sequence
@@ -45,7 +45,7 @@ class Rules:
         """For each rule, how many differences it has covered, wholly or in part."""
 
     def allow(self, difference: Difference) -> bool:
-        """A changed row needs a rule for each column that differs."""
+        """Whether the rules cover a difference. A changed row needs each column covered."""
         columns: Sequence[str | None] = difference.columns or [None]
         covering = [
             {number for number, rule in enumerate(self.rules) if rule.covers(difference, column)}

@@ -1,1 +1,1 @@
-"""Builds, stores, rebuilds and waits for any read model."""
+"""The engine shared by all read models: it builds, stores, rebuilds and waits for them."""

@@ -1,4 +1,4 @@
-"""Applies events to a read model, whichever way they came, exactly once and with no hole."""
+"""Applies events from the log or from Kafka to a read model, exactly once and without gaps."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from minutebook.store.log.event_log import Log
 from minutebook.stream.lanes import lane_of
 
 BATCH_EVENTS = 2000
-# These say nothing about the event in hand, so it is tried again instead of being parked.
+# These errors are not caused by the event, so it is retried and its stream is not parked.
 _NOT_THE_EVENT = (
     errors.LogWentBack,
     errors.MasterKeyUnavailable,
@@ -29,7 +29,7 @@ _logger = logging.getLogger("minutebook")
 
 
 class Stretch(NamedTuple):
-    """Every event of one lane, or of all if `lane` is None, after a position and up to a mark."""
+    """All events in the positions (`after`, `through`] of one lane, or of all lanes if None."""
 
     lane: int | None
     after: int
@@ -42,14 +42,14 @@ class Stretch(NamedTuple):
 
 
 class Hole(Exception):
-    """The read model has not come as far as where a stretch begins."""
+    """Events are missing before a stretch: the model must first catch up to `through`."""
 
     def __init__(self, through: int) -> None:
         self.through = through
 
 
 class OtherLanes(Exception):
-    """The read model is divided into another number of lanes."""
+    """The read model's number of lanes differs from the topic's."""
 
 
 class _Refused(Exception):
@@ -59,7 +59,7 @@ class _Refused(Exception):
 
 
 class Builder:
-    """Any number may work on the same tables at once: the checkpoints say who is first."""
+    """Writes one read model. Builders may run concurrently: they lock its checkpoint rows."""
 
     def __init__(self, projection: Projection, tables: Tables, log: Log) -> None:
         self.projection = projection
@@ -67,7 +67,7 @@ class Builder:
         self._log = log
 
     def open(self) -> None:
-        """Tables that were built from a history that the log does not have are started afresh."""
+        """Create the tables, or reset them if they were built from events that the log lacks."""
         self.tables.open(lambda tx: checkpoints.are_in(self._log, checkpoints.all_marks(tx)))
 
     def with_tables(self, tables: Tables) -> "Builder":
@@ -78,9 +78,10 @@ class Builder:
             return checkpoints.position(tx)
 
     def apply(self, stretches: Sequence[Stretch], lanes: int | None = None) -> None:
-        """Rows and checkpoints commit together, and an event seen before changes nothing.
+        """Commit rows and checkpoints in one transaction, skipping events already applied.
 
-        An event that the projection fails on is found by halving, and its stream is parked.
+        If the projection raises, bisect the batch to find the event, and park its stream: skip the
+        stream's events until it is retried.
         """
         try:
             self._commit(stretches, lanes)
@@ -95,7 +96,7 @@ class Builder:
             self.apply(after, lanes)
 
     def catch_up(self, through: int) -> Iterator[int]:
-        """Read the log up to a position, and yield how far it has got after each batch."""
+        """Apply the log up to `through`, yielding the position reached after each batch."""
         sealed = self.projection.opens_content
         while (position := self.position()) < through:
             if not (events := self._log.read(position, BATCH_EVENTS, stop=through, sealed=sealed)):
@@ -107,7 +108,7 @@ class Builder:
             yield events[-1].position
 
     def divide(self, lanes: int) -> None:
-        """Raises `Hole` unless the lanes are level, as they must be for streams to change lane."""
+        """Change the number of lanes. Raises `Hole` unless all lanes are at one position."""
         with self.tables.write() as tx:
             count, marks = checkpoints.lock(tx, self.tables.dialect)
             if count != lanes:
@@ -126,7 +127,7 @@ class Builder:
             after = page[-1]
 
     def retry(self, stream_id: str) -> Parked | None:
-        """Bring a parked stream level with its lane. Returns where it is parked if it still is."""
+        """Apply a parked stream's skipped events. Returns None, or where it failed again."""
         size = BATCH_EVENTS
         while True:
             try:
@@ -149,7 +150,7 @@ class Builder:
                 if lanes not in (None, count):
                     raise OtherLanes
                 new, moved = _continue(stretches, marks, count)
-                # The events may have waited in memory while the log went back.
+                # The log may have lost these events while they waited in memory.
                 if moved and not checkpoints.are_in(self._log, [max(moved.values())]):
                     raise errors.HistoryChanged
                 if parking and any(event.position == parking.position for event in new):
@@ -182,7 +183,7 @@ class Builder:
         return admitted
 
     def _retry_some(self, stream_id: str, size: int) -> bool:
-        """Whether the stream is still parked."""
+        """Apply up to `size` of a parked stream's events. Returns False once it is unparked."""
         events: list[Event] = []
         try:
             with self.tables.write() as tx:
@@ -219,7 +220,7 @@ class Builder:
 def _continue(
     stretches: Sequence[Stretch], marks: dict[int, Mark], lanes: int
 ) -> tuple[list[Event], dict[int, Mark]]:
-    """The events that are new, and where the lanes that move will then be."""
+    """Return the events not yet applied, and the new checkpoint of each lane that advances."""
     new: list[Event] = []
     now = dict(marks)
     for stretch in stretches:

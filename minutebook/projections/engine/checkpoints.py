@@ -1,4 +1,4 @@
-"""How far each lane of a read model has got, and which streams it has had to leave behind."""
+"""A read model's checkpoints, one for each lane (Kafka partition), and its parked streams."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -8,14 +8,14 @@ from minutebook.store.log.event_log import Log
 
 
 class Mark(NamedTuple):
-    """A position, with the leaf hash that shows which history it is in."""
+    """A checkpoint: a position, with its event's leaf hash to detect a log that has changed."""
 
     position: int
     leaf: bytes
 
 
 class Parked(NamedTuple):
-    """Neither this event nor any later one of its stream has been applied."""
+    """A stream that the projection failed on. This event and its later ones are not applied."""
 
     stream_id: str
     tenant: str
@@ -26,18 +26,18 @@ class Parked(NamedTuple):
 
 
 def position(tx: Transaction) -> int:
-    """Every event up to here is applied or parked."""
+    """The position up to which every event has been applied or parked."""
     return int(tx.execute("SELECT min(position) FROM checkpoints").fetchall()[0][0])
 
 
 def all_marks(tx: Transaction) -> list[Mark]:
-    """In the order of the lanes."""
+    """Every lane's checkpoint, in lane order."""
     sql = "SELECT position, leaf FROM checkpoints ORDER BY lane"
     return [Mark(*row) for row in tx.execute(sql).fetchall()]
 
 
 def are_in(log: Log, lanes: Collection[Mark]) -> bool:
-    """Whether they are of this log's history."""
+    """Whether the log still has the event of each checkpoint, with the same leaf hash."""
     begun = {mark for mark in lanes if mark.position}
     leaves = log.rows.leaves([mark.position for mark in begun])
     return all(leaves.get(position) == leaf for position, leaf in begun)
@@ -46,13 +46,13 @@ def are_in(log: Log, lanes: Collection[Mark]) -> bool:
 def lock(
     tx: Transaction, dialect: Dialect, lanes: Collection[int] = ()
 ) -> tuple[int, dict[int, Mark]]:
-    """Take those lanes, or all, until the commit. Returns how many there are, and their marks."""
+    """Lock the given lanes, or all, until commit. Returns the lane count and their checkpoints."""
     where = f"WHERE lane IN ({marks(len(lanes))})" if lanes else ""
     sql = f"SELECT lanes, lane, position, leaf FROM checkpoints {where} ORDER BY lane"
     rows = tx.execute(sql + " FOR UPDATE" * (dialect == "postgres"), list(lanes)).fetchall()
     count = rows[0][0] if rows else 0
     expected = sum(lane < count for lane in lanes) if lanes else count
-    if len(rows) < expected:  # Lanes were added while the statement waited.
+    if len(rows) < expected:  # Lanes were added while the statement waited for the lock.
         return lock(tx, dialect, lanes)
     return count, {lane: Mark(*mark) for _, lane, *mark in rows}
 

@@ -1,4 +1,4 @@
-"""Builds a read model as a member of its consumer group."""
+"""Builds a read model from Kafka, as a member of the model's consumer group."""
 
 import logging
 import threading
@@ -26,15 +26,16 @@ _logger = logging.getLogger("minutebook")
 
 
 class KafkaWorker:
-    """Nothing here depends on offsets, or on being a partition's only reader.
+    """Applies Kafka records, relying neither on offsets nor on being a partition's only reader.
 
-    A record says which position it follows. One at or before its lane's checkpoint is a duplicate,
-    and one that follows a later position shows a hole, which is filled from the log.
+    Each record names the position that it follows. A record at or before its lane's checkpoint is a
+    duplicate. One that follows a position past the checkpoint reveals a gap, which is filled from
+    the log.
     """
 
     def __init__(self, model: ReadModel, log: Log, topic: Topic, verifier: RecordVerifier) -> None:
         self.failure: errors.MinutebookError | None = None
-        """Why it could not join its group."""
+        """Why the worker could not join its group, if it could not."""
         self._model = model
         self._builder = model.builder
         self._log = log
@@ -44,7 +45,7 @@ class KafkaWorker:
         self.group = group_of(topic, schema.origin(log.database), projection.name, projection.shape)
 
     def run(self, stop: threading.Event) -> None:
-        """A worker that cannot reach its databases stays out of the group, for others to go on."""
+        """Consume until stopped. If its databases are down, leave the group so others go on."""
         while not stop.is_set():
             try:
                 self._builder.position()

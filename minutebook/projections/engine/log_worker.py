@@ -1,4 +1,4 @@
-"""Builds a read model by following the log itself, where there is no Kafka in between."""
+"""Builds a read model straight from the log, when Kafka is not in use."""
 
 import asyncio
 import logging
@@ -45,7 +45,7 @@ async def keep_up(builder: Builder, log: Database) -> None:
 
     while True:
         await asyncio.sleep(_UPKEEP_SECONDS)
-        with suppress(errors.MinutebookError):  # What is wrong with the tables, a worker reports.
+        with suppress(errors.MinutebookError):  # The worker reports problems with the tables.
             await asyncio.to_thread(upkeep)
 
 
@@ -59,14 +59,14 @@ def note_failure(model: ReadModel, error: Exception) -> None:
 
 
 async def _advance(model: ReadModel, follower: Follower) -> bool:
-    """Whether the model's position is known to be current."""
+    """Apply the next batch. Returns False if `model.position` should be read again."""
     try:
         async with asyncio.timeout(_IDLE_SECONDS):
             await follower.wait_beyond(model.position)
     except TimeoutError:
         return False
     if follower.head - model.position < BATCH_EVENTS:
-        # Larger batches leave more of the processor to writers, unless someone waits.
+        # Wait for a larger batch, which leaves writers more CPU, unless a query is waiting.
         with suppress(TimeoutError):
             async with asyncio.timeout(_LINGER_SECONDS):
                 await model.awaited.wait()
@@ -75,5 +75,5 @@ async def _advance(model: ReadModel, follower: Follower) -> bool:
         return False
     await asyncio.to_thread(model.builder.apply, [Stretch.of_log(events)])
     model.moved_to(max(model.position, events[-1].position))
-    # Far behind, it may be reading what another process has long since applied.
+    # When far behind, re-read the checkpoint: another process may have applied these events.
     return follower.head - model.position < BATCH_EVENTS

@@ -12,7 +12,7 @@ from minutebook.projections.engine.sqlite_tables import ModelFile
 
 
 class MemoryCopy(ModelFile):
-    """It takes the events that the file has no room for. Its one connection serves every use."""
+    """An in-memory copy that takes the events the file has no room for. It has one connection."""
 
     def __init__(self, projection: Projection, file: ModelFile) -> None:
         super().__init__(projection, file.path.parent, repairs=False)

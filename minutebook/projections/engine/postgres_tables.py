@@ -15,14 +15,15 @@ _BUILT_IN = re.compile(r"([a-z]+)_([0-9][0-9a-z_]*?)(_next)?")
 
 
 def schema_prefix(origin: str) -> str:
-    """Names the log, so that several logs can keep their read models in one database."""
+    """The prefix includes the log's origin, so several logs can share a read-model database."""
     return f"minutebook_{origin[:8]}_"
 
 
 class ModelSchema:
-    """Every transaction begins by taking a shared lock on `checkpoints`.
+    """One build of a read model, stored as a PostgreSQL schema.
 
-    To replace the schema takes that lock alone, so no transaction sees a part of each build.
+    Every transaction first takes a shared lock on `checkpoints`, and replacing the schema takes it
+    exclusively, so no transaction sees parts of two builds.
     """
 
     dialect: Dialect = "postgres"
@@ -47,7 +48,7 @@ class ModelSchema:
         )
 
     def write(self) -> AbstractContextManager[Transaction]:
-        # A crash may lose the last commits, rows and checkpoints together. The log has them.
+        # Asynchronous commit is safe: a crash loses rows with their checkpoints, so they replay.
         return self._database.transaction(
             *("BEGIN", self._enter, "SET LOCAL synchronous_commit = off"),
             *("LOCK checkpoints IN ROW EXCLUSIVE MODE", f"NOTIFY {VIEWS_CHANNEL}"),
@@ -72,7 +73,7 @@ class ModelSchema:
 
     def replace_with(self, build: "ModelSchema") -> None:
         with self._altering() as tx:
-            # Every query queues behind a request for the lock, so it is soon withdrawn.
+            # Queries queue behind a pending exclusive lock, so give up on it quickly.
             tx.execute(f"SET LOCAL lock_timeout = {_SWITCH_WAIT_MS}")
             owner = self._drop(tx)
             tx.script(f"ALTER SCHEMA {build.name} RENAME TO {self.name}; NOTIFY {VIEWS_CHANNEL}")
@@ -96,7 +97,7 @@ class ModelSchema:
             self._drop(tx)
 
     def close(self) -> None:
-        """The connections are the database's, which other read models share."""
+        """Do nothing: the connections belong to the database, which other read models share."""
 
     @contextmanager
     def _altering(self) -> Iterator[Connection]:
@@ -105,7 +106,7 @@ class ModelSchema:
             yield tx
 
     def _drop(self, tx: Connection) -> str | None:
-        """Returns the role that owned it. An administrator's rebuild must not lock that one out."""
+        """Drop the schema and return its owner, who must keep access after an admin's rebuild."""
         if self._database.has_table(tx, "checkpoints"):
             tx.script("LOCK checkpoints")
         sql = "SELECT pg_get_userbyid(nspowner)::text FROM pg_namespace WHERE nspname = ?"

@@ -1,4 +1,4 @@
-"""What defines a read model, and what its tables offer on either database."""
+"""`Projection`, which defines a read model, and the interface of its tables on either database."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -16,34 +16,34 @@ from minutebook.store.log.event_log import Log
 Answer = Callable[["Reader", Log, Caller, QueryProjection], ProjectionPage]
 
 PLUGIN_SHAPE = r"p[0-9a-f]{10}"
-"""A built-in model's begins with a digit."""
+"""Matches the shape of a plugin's projection. A built-in one's shape begins with a digit."""
 
 
 @dataclass(frozen=True)
 class Projection:
-    """`project` turns events into writes and does nothing else: no clock, network or commit.
+    """Defines a read model. `project` turns events into writes, with no clock, network or commit.
 
     It writes only rows of each event's own stream, and sees a stream's events once and in order;
-    other streams may be ahead or behind. Its tables are in `sql/DIALECT/NAME.sql`. A new `shape`
-    gets new tables, built from the first event.
+    other streams may be ahead or behind. Its tables are in `sql/DIALECT/NAME.sql`. `shape` is their
+    version: a new one gets new tables, built from the first event.
     """
 
     name: str
     shape: str
     project: Callable[[Transaction, Sequence[Event], Log], None]
     forgets_on: Callable[[Facts], bool] = lambda _: False
-    """An event that removes a stream's rows. It gets through even if the stream is parked."""
+    """Whether an event removes its stream's rows. If so, it is applied even to a parked stream."""
     upkeep: Callable[[Transaction], None] | None = None
-    """Run now and then beside the workers, on PostgreSQL. It changes no answer."""
+    """Periodic maintenance, run on PostgreSQL only. It must not change any query's result."""
     definition: Callable[[Dialect], str] | None = None
-    """Its tables, if they are not in a file."""
+    """Returns the SQL that creates the tables, if that is not in a file."""
     scrub: str = ""
-    """If its rows come from content: the statement that takes deleted ones out of a SQLite file."""
+    """The SQL that wipes deleted rows from a SQLite file. Set it if rows derive from content."""
     comparable: Callable[[Layouts, Dialect], Layouts] = lambda layouts, _: layouts
-    """Its tables without what two sound builds may differ in, such as surrogate ids."""
+    """Drops from the layouts what two correct builds may differ in, such as surrogate ids."""
     queries: Mapping[str, Answer] = field(default_factory=dict, compare=False)
     opens_content: bool = True
-    """If not, it catches up from the log without reading any."""
+    """If False, catching up from the log skips reading the events' content."""
 
     @property
     def holds_words(self) -> bool:
@@ -58,7 +58,7 @@ class Projection:
 
     @classmethod
     def unknown(cls, name: str, shape: str) -> "Projection":
-        """Names tables that were found, whose code may not be installed."""
+        """A placeholder for tables found in the store, whose code may not be installed."""
 
         def refuse(*_: object) -> str:
             raise TypeError(f"the code of {name} {shape} is not at hand")
@@ -67,7 +67,7 @@ class Projection:
 
 
 class Build(NamedTuple):
-    """Tables that were found in the store. Reading them repairs nothing."""
+    """A read model's tables as found in the store. Reading them never triggers a repair."""
 
     name: str
     shape: str
@@ -84,28 +84,28 @@ class Reader(Protocol):
     def dialect(self) -> Dialect: ...
 
     def read(self) -> AbstractContextManager[Transaction]:
-        """One consistent snapshot."""
+        """Open a transaction that sees one consistent snapshot."""
 
 
 class Tables(Reader, Protocol):
     """One build of a read model."""
 
     def write(self) -> AbstractContextManager[Transaction]:
-        """Other writers may be let in too: `checkpoints.lock` keeps them apart."""
+        """Open a write transaction. It may not be exclusive, so call `checkpoints.lock` in it."""
 
     def exists(self) -> bool: ...
 
     def open(self, is_sound: Callable[[Transaction], bool]) -> None:
-        """Create the tables, or start them afresh if they are not sound."""
+        """Create the tables, or recreate them empty if `is_sound` returns False."""
 
     def beside(self) -> Self:
-        """A second build, which no query sees."""
+        """Return the tables for a second build of this model, which queries do not see."""
 
     def replace_with(self, build: Self) -> None:
-        """Take over the other build's rows and checkpoints at one instant, and remove it."""
+        """Atomically replace these rows and checkpoints with those of `build`, and remove it."""
 
     def builds(self) -> list[Build]:
-        """Every build of any of this log's read models, in any shape."""
+        """List every stored build of all of this log's read models, in any shape."""
 
     def remove(self) -> None: ...
 

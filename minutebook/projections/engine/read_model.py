@@ -1,4 +1,4 @@
-"""A read model as queries see it: they wait for it, and never get an answer that is stale."""
+"""The query side of a read model: waits until it has caught up, so that no answer is stale."""
 
 import asyncio
 import threading
@@ -24,9 +24,9 @@ class ReadModel:
         self.name = builder.projection.name
         self.builder = builder
         self.position = 0
-        """As last seen, which may be some time ago."""
+        """The model's position when it was last read, which may be out of date."""
         self.failure: errors.MinutebookError | None = None
-        """Why this process's worker cannot go on."""
+        """Why this process's worker is stuck, if it is."""
         self.awaited = asyncio.Event()
         self._promised = 0
         self._moved = asyncio.Event()
@@ -37,7 +37,7 @@ class ReadModel:
         self._copying = threading.Lock()
 
     async def at(self, position: int, caller: Caller, lineage: Sequence[Ref] = ()) -> "ModelView":
-        """For reading all of the caller's streams or, given a lineage, only those."""
+        """Wait for `position`, then return a view of the caller's streams or just `lineage`."""
         position, file = max(position, self._promised), self.builder.tables
         if not isinstance(file, ModelFile):
             return await self._reached(position, caller, lineage)
@@ -49,7 +49,7 @@ class ReadModel:
         return ModelView(self.name, tables, position, caller, lineage)
 
     async def stored_at(self, position: int, caller: Caller) -> "ModelView":
-        """For a purge, which is about what is on the disk. It waits for room there too."""
+        """Like `at`, for a purge: on a full disk it waits instead of using a copy in memory."""
         return await self._reached(position, caller, (), waits_out=(errors.StorageFull,))
 
     async def _reached(
@@ -76,7 +76,7 @@ class ReadModel:
             ) from None
         finally:
             self._waiting -= 1
-        # No later query is answered from before this one, with or without a token.
+        # Keep reads monotonic: later queries wait for this position too, even without a token.
         self._promised = max(self._promised, position)
         return ModelView(self.name, self.builder.tables, self._promised, caller, lineage)
 
@@ -96,7 +96,7 @@ class ReadModel:
         self._moved = asyncio.Event()
 
     def look(self) -> None:
-        """The checkpoints may have moved. They are read if anyone waits, once for all of them."""
+        """Note that the checkpoints may have moved. One task rereads them for all waiters."""
         self._may_have_moved = True
         if self._waiting and (self._looking is None or self._looking.done()):
             self._looking = asyncio.create_task(self._read_checkpoints())
@@ -107,13 +107,16 @@ class ReadModel:
     async def _read_checkpoints(self) -> None:
         while self._may_have_moved and self._waiting:
             self._may_have_moved = False
-            with suppress(errors.MinutebookError):  # Those who wait are told that it is behind.
+            with suppress(errors.MinutebookError):  # Waiting queries time out instead.
                 await self.refresh()
 
 
 @dataclass(frozen=True)
 class ModelView:
-    """Checks in the query's own transaction, since tables can be emptied or replaced under it."""
+    """A caller's view of a read model, whose `read` refuses lagging or parked data.
+
+    It checks inside the query's transaction, because the tables can be reset at any time.
+    """
 
     name: str
     tables: Tables

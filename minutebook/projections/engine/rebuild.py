@@ -1,4 +1,4 @@
-"""Builds a read model again beside the live one, which goes on answering until the switch."""
+"""Rebuilds a read model in separate tables, while the live one keeps answering until the switch."""
 
 import time
 from collections.abc import Generator
@@ -11,13 +11,13 @@ from minutebook.store.database import Database, Holding
 from minutebook.store.log.event_log import Log
 
 Steps = Generator[tuple[int, int], None, None]
-"""(position, the log's end), as the work goes."""
+"""Progress reports: (position reached, target position)."""
 
 _SWITCH_AGAIN_SECONDS = 2.0
 
 
 def rebuild(live: Builder, log: Log) -> Steps:
-    """If it is cut short, the live model is untouched."""
+    """Rebuild a model and switch to it. If interrupted first, the live model is unchanged."""
     name = live.projection.name
     with log.database.sole(f"rebuild-{name}") as holding, closing(live.tables.beside()) as tables:
         if holding is None:
@@ -30,13 +30,13 @@ def rebuild(live: Builder, log: Log) -> Steps:
                 holding()
                 tables.remove()
             raise
-    # Its workers would fill in the last stretch too, but only when the next record comes.
+    # Catch up now, because the workers would only fill the gap when their next record arrives.
     for position in live.catch_up(target := log.rows.last_position()):
         yield position, target
 
 
 def discard_abandoned(live: Builder, log: Database) -> None:
-    """What a killed rebuild leaves hears of no later delete, and may hold text in clear."""
+    """Remove a killed rebuild's tables, which may hold plain text that no delete would reach."""
     with closing(live.tables.beside()) as tables:
         if tables.exists():
             discard_if_abandoned(live.projection.name, tables, log)

@@ -1,7 +1,7 @@
-"""Takes the bytes of deleted rows out of a read model's SQLite file and its WAL.
+"""Wipes the bytes of deleted rows from a read model's SQLite file and its WAL.
 
-The file's `user_version` counts the commits that removed content since it was last scrubbed. It
-changes with the rows, so a scrub that is owed is not forgotten in a crash.
+The file's `user_version` counts the commits that removed content since the last scrub. It is
+updated in the same transaction as the rows, so a crash cannot lose track of a pending scrub.
 """
 
 import sqlite3
@@ -25,7 +25,7 @@ def is_owed(tables: Tables) -> bool:
 
 
 def scrub(tables: Tables, statement: str) -> None:
-    """Raises `Overloaded` while a reader still needs the old pages."""
+    """Run `statement` and empty the WAL. Raises `Overloaded` if a reader needs the old pages."""
     if not isinstance(tables, Sqlite):
         return
     with tables.change() as tx:

@@ -1,4 +1,4 @@
-"""A read model's tables as a SQLite file, which starts again when it is damaged."""
+"""A read model's tables as a SQLite file, which is rebuilt automatically if it is corrupt."""
 
 import logging
 import re
@@ -17,9 +17,9 @@ _logger = logging.getLogger("minutebook")
 
 
 class ModelFile(Sqlite):
-    """Whoever finds damage empties the file, and the workers of every process refill it.
+    """A read model's file. Any process that finds it corrupt empties it, and workers refill it.
 
-    Until they have, a read fails with `projection_behind`, which clients retry.
+    Until they have, reads fail with `projection_behind`, which clients retry.
     """
 
     def __init__(
@@ -103,6 +103,6 @@ class ModelFile(Sqlite):
 
 
 def _give_up_if_busy(status: int, _remaining: int, _total: int) -> None:
-    """The connection has already waited for the lock; `backup` would try again for ever."""
+    """Abort a `backup` whose wait for the lock timed out; otherwise it would retry forever."""
     if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
         raise errors.Overloaded

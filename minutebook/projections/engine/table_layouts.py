@@ -1,4 +1,4 @@
-"""Finds out which tables a build of a read model has, whatever code made it, and reads them."""
+"""Discovers a read model's tables from the database's catalogue, and reads their rows."""
 
 import secrets
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ class Layout(NamedTuple):
     columns: Sequence[str]
     key: Sequence[str]
     source: str
-    """What follows FROM."""
+    """The SQL to put after FROM when reading the table."""
 
 
 Layouts = dict[str, Layout]
@@ -49,7 +49,7 @@ def layouts(tx: Transaction, dialect: Dialect) -> Layouts:
 def rows(
     tx: Transaction, dialect: Dialect, source: str, columns: Sequence[str]
 ) -> Iterator[Sequence[Any]]:
-    """In no order, and with only a few in memory at once."""
+    """Stream the rows in no particular order, holding only a few in memory."""
     sql = f"SELECT {', '.join(map(_quoted, columns))} FROM {source}"
     if dialect == "sqlite":
         yield from tx.execute(sql)

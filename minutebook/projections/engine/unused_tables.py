@@ -1,7 +1,7 @@
-"""Tables of a plugin that is switched off here, or of a projection that now has another shape.
+"""Finds and purges leftover tables: those of a disabled plugin, or of a projection's old shape.
 
-Nobody may be left to take erased words out of them. Yet another process may still use them, as in
-a rolling upgrade, so they are emptied rather than removed: a worker that is left refills them.
+They may have no worker to remove erased text from them. But another process may still use them, as
+in a rolling upgrade, so they are emptied instead of dropped, and any remaining worker refills them.
 """
 
 import logging
@@ -25,12 +25,12 @@ def leftovers(any_model: Tables, wanted: Iterable[Projection]) -> list[Build]:
 
 
 def holding_words(any_model: Tables, wanted: Iterable[Projection]) -> list[Build]:
-    """Only a plugin's can. The built-in read models hold content sealed, or as keyed digests."""
+    """Leftovers that may hold plain text: plugins' only, as built-in models seal or hash it."""
     return [build for build in leftovers(any_model, wanted) if build.is_plugins]
 
 
 def clear_text_indexes(any_model: Tables) -> list[Build]:
-    """Release 0.1.0's search index holds words in clear, so it is not left for anyone to use."""
+    """Find release 0.1.0's search indexes, which hold plain text and so must be removed."""
     return [build for build in any_model.builds() if (build.name, build.shape) == ("search", "1")]
 
 
@@ -41,9 +41,9 @@ def remove(builds: Iterable[Build]) -> None:
 
 
 def clear_through(build: Build, log: Log, position: int) -> None:
-    """Returns once it has applied every event up to the position, or holds no row at all.
+    """Wait until the build has applied every event up to `position`, or else empty it.
 
-    Raises `ProjectionBehind` if a worker is bringing it there, but too slowly.
+    Raises `ProjectionBehind` if a worker is advancing it, but too slowly.
     """
     deadline = time.monotonic() + limits.CATCH_UP_SECONDS.value
     first = now = _progress(build, log)
@@ -59,22 +59,23 @@ def clear_through(build: Build, log: Log, position: int) -> None:
 
 
 def _progress(build: Build, log: Log) -> list[int] | None:
-    """Each lane's position, least first; None if it has taken no event."""
+    """The lanes' positions in ascending order, or None if the build has applied no event."""
     with build.tables.read() as tx:
         if "checkpoints" not in layouts(tx, build.tables.dialect):
             return None
         marks = sorted(checkpoints.all_marks(tx))
         if not marks[-1].position:
             return None
-        # A parked stream's redaction has not been applied, nor any of another history's.
+        # Report no progress if a redaction may be unapplied: a stream is parked, or the build comes
+        # from a different history.
         doubtful = checkpoints.parked_count(tx) or not checkpoints.are_in(log, marks)
         return [0] if doubtful else [mark.position for mark in marks]
 
 
 def _empty(tables: Tables) -> None:
     with tables.write() as tx:
-        # TRUNCATE takes the files away too. It would show an older snapshot no rows, so every
-        # reader is kept out first.
+        # TRUNCATE also removes the data files. It makes tables look empty to older snapshots, so
+        # lock out every reader first.
         if postgres := tables.dialect == "postgres":
             tx.execute("LOCK checkpoints")
         for name, layout in layouts(tx, tables.dialect).items():
