@@ -52,6 +52,11 @@ class Done(NamedTuple, Generic[A]):
     events: list[Event]
     token: str
 
+    @property
+    def created(self) -> bool:
+        """Whether the command began the aggregate's stream."""
+        return bool(self.events) and self.events[0].version == 1
+
 
 Decide = Callable[[bool], Decision]
 """It may block. Its argument says whether cached aggregates must be brought up to date."""
@@ -212,7 +217,7 @@ class Executor:
 
     def _owned(self, caller: Caller, stream_id: str) -> Aggregate:
         known = self._log.aggregate(stream_id, fresh=False)
-        state = self._log.owned(type(known) if known else Session, caller, stream_id)
+        state = self._log.owned(type(known) if known else Session, caller.scope, stream_id)
         if state.key_destroyed:
             raise state.erased or state.missing
         return state

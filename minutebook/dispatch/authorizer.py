@@ -11,7 +11,7 @@ from minutebook.commands.audit.access_log import AccessLog
 from minutebook.dispatch import run_access
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
-from minutebook.domain.identity.events import EVERY_OWNER
+from minutebook.domain.owner_scope import EVERY_OWNER, OwnerScope
 from minutebook.domain.privacy.erasure import ErasureStarted
 from minutebook.domain.values import Model
 from minutebook.store import directory
@@ -20,30 +20,24 @@ from minutebook.store.lookups import memories
 
 
 class Authorizer:
-    """Turns who is calling into whose data the call is on. Handlers see only that owner's."""
+    """Decides whose data a request may touch, before its handler runs."""
 
     def __init__(self, log: Log, access_log: AccessLog) -> None:
         self._log = log
         self._access_log = access_log
 
-    async def admit(self, caller: Caller, method: Method[Any, Any], request: Model) -> Caller:
-        """A refusal depends on the role and the request alone, never on what exists.
+    async def admit(
+        self, caller: Caller, method: Method[Any, Any], request: Model
+    ) -> tuple[Caller, OwnerScope]:
+        """Returns the caller that a command acts as, and the scope that a query may read.
 
-        So someone else's session is left for the handler not to find, and is recorded nowhere.
+        A refusal depends only on the role and the request, never on what exists. Someone else's
+        session is simply outside the scope, so the handler reports it as missing.
         """
-        rule, asked = method.access, vars(request)
-        if caller.run:
-            call = (caller, caller.run, method, request, rule.act == "write")
-            if why := await to_thread(run_access.why_refused, self._log, *call):
-                await self._access_log.denied(caller, method.name, "role")
-                raise errors.PermissionDenied(why)
-        elif rule.reviewers and caller.role in rule.own - rule.others:
-            policy = await to_thread(memories.policy, self._log, caller.tenant)
-            if caller.actor in policy.reviewers:
-                rule = rule._replace(others=rule.own)
+        rule, asked = await self._rule_for(caller, method, request), vars(request)
         owner, tenant = asked.get("owner"), asked.get("tenant") or caller.tenant
         if caller.role == "analyst" and rule.whole_tenant:
-            owner = owner or EVERY_OWNER  # An analyst has nothing of its own.
+            owner = owner or EVERY_OWNER  # An analyst has no data of their own.
         for_another = owner not in (None, "", caller.owner)
         if caller.role not in (rule.others if for_another else rule.own) or (
             (rule.operator or tenant != caller.tenant) and not caller.is_operator
@@ -64,14 +58,36 @@ class Authorizer:
             found = await self._owner_of(caller, stream_id, rule)
         if method is GET_ERASURE and caller.role in rule.others:
             owner = await to_thread(self._erased_owner, caller, asked["id"])
-        if (target := owner or found or caller.owner) != caller.owner:
+        target = owner or found or caller.owner
+        if target not in (caller.owner, EVERY_OWNER):
             caller = replace(caller, owner=target)
+        scope = OwnerScope(
+            caller.tenant,
+            None if target == EVERY_OWNER else frozenset({target}),
+            is_own=target == caller.actor,
+            sees_held=rule.act != "write" and caller.role in OVERSEERS,
+            sees_content=caller.role != "analyst",
+        )
         reads = rule.act != "write" or asked.get("read") or method.audits_reply
-        privileged = caller.owner != caller.actor or "member" not in rule.own
+        privileged = not scope.is_own or "member" not in rule.own
         if (reads and privileged) or (export and (found or not session_id)):
-            await self._access_log.read(caller, method.name, found and session_id, export=export)
-        oversees = rule.act != "write" and caller.role in OVERSEERS
-        return replace(caller, sees_held=True) if oversees else caller
+            about = found and session_id
+            await self._access_log.read(caller, scope, method.name, about, export=export)
+        return caller, scope
+
+    async def _rule_for(self, caller: Caller, method: Method[Any, Any], request: Model) -> Access:
+        """The method's rule, widened for a named reviewer. Refuses what an agent may not call."""
+        rule = method.access
+        if caller.run:
+            call = (caller, caller.run, method, request, rule.act == "write")
+            if why := await to_thread(run_access.why_refused, self._log, *call):
+                await self._access_log.denied(caller, method.name, "role")
+                raise errors.PermissionDenied(why)
+        elif rule.reviewers and caller.role in rule.own - rule.others:
+            policy = await to_thread(memories.policy, self._log, caller.tenant)
+            if caller.actor in policy.reviewers:
+                return rule._replace(others=rule.own)
+        return rule
 
     def _erased_owner(self, caller: Caller, erasure_id: str) -> str | None:
         for first in self._log.page(erasure_id, 0, 1):
@@ -80,7 +96,7 @@ class Authorizer:
         return None
 
     async def _owner_of(self, caller: Caller, stream_id: str, rule: Access) -> str | None:
-        """None unless the caller may use it. Its owner never changes, so any copy does."""
+        """The stream's owner, if the caller may use it. Owners never change, so a cache will do."""
         found = self._log.cached(stream_id) or await to_thread(
             self._log.aggregate, stream_id, fresh=False
         )

@@ -49,7 +49,7 @@ def _is_tame(log: Log, caller: Caller, request: Model) -> bool:
         return False
     if not isinstance(request, ScheduleCommand):
         return True
-    schedule = log.owned(Schedule, caller, request.schedule_id, deleted=True)
+    schedule = log.owned(Schedule, caller.scope, request.schedule_id, deleted=True)
     # The command is stored only at this version, so the mode cannot be raised in between.
     if not (version := request.expected_version) or version > schedule.version:
         return False

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 from pydantic import ConfigDict
 
 from minutebook.domain.messages import Blob, Original
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.runs.credentials import RunGrant
 from minutebook.domain.values import UNIX_EPOCH, Model
 
@@ -118,7 +119,8 @@ class Change:
 class Caller:
     """Who is asking. It comes from the credential, never from a payload.
 
-    `owner` is whose data the call is on: the actor's own, unless their role admits them to more.
+    `owner` is whose data a command changes. That is the actor, unless their role lets them act
+    for someone else. A query takes an `OwnerScope` instead.
     """
 
     tenant: str
@@ -127,10 +129,13 @@ class Caller:
     trace_id: str | None = None
     role: AccessRole = "member"
     credential: str = ""
-    sees_held: bool = False
-    """May read a deleted session for as long as a legal hold keeps it."""
     run: RunGrant | None = None
-    """Is an agent with its run's credential, which allows far less than the role does."""
+    """Set for an agent that uses its run's credential, which allows far less than the role does."""
+
+    @property
+    def scope(self) -> OwnerScope:
+        """What a command by this caller may read: the data of `owner`."""
+        return OwnerScope(self.tenant, frozenset({self.owner}), is_own=self.owner == self.actor)
 
     @property
     def is_operator(self) -> bool:

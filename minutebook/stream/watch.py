@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from minutebook.api.events import Frame, Frames, Phase
-from minutebook.domain.events import Caller, Event
+from minutebook.domain.events import Event
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session.events import SessionDeleted
 from minutebook.store.log.event_log import Log
 from minutebook.stream import cursors
@@ -19,17 +20,17 @@ _PAGE_EVENTS = 200
 
 @dataclass(frozen=True, slots=True)
 class Filter:
-    caller: Caller
+    scope: OwnerScope
     session_id: str = ""
     run_id: str = ""
 
     @property
     def name(self) -> str:
-        return f"{self.caller.owner}/{self.session_id}/{self.run_id}"
+        return f"{self.scope.name}/{self.session_id}/{self.run_id}"
 
     def admits(self, event: Event) -> bool:
         return (
-            event.owner == self.caller.owner
+            self.scope.covers(event)
             and event.type.startswith("session.")
             and self.session_id in ("", event.stream_id)
             and self.run_id in ("", event.run_id)
@@ -75,7 +76,7 @@ class Watch:
         # Load the session after the head, so any deletion not seen here comes after the head. A
         # watcher with a cursor may resume on a deleted session, to learn of the deletion.
         if session_id := self._filter.session_id:
-            session = self._log.session(self._filter.caller, session_id, deleted=bool(after))
+            session = self._log.session(self._filter.scope, session_id, deleted=bool(after))
             if session.deleted:
                 deletion = next(self._log.stream(session_id, types=[SessionDeleted.type]))
                 self._ended = deletion.position <= self._position
@@ -95,14 +96,14 @@ class Watch:
         while wanted:
             # Watchers with the same filter wake together, so they share one decryption. The key
             # includes `stop`, since a watcher further along the log may have seen an erasure.
-            whose = (self._filter.name, self._filter.caller.sees_held)
+            whose = (self._filter.name, self._filter.scope.sees_held)
             key = (*whose, phase, wanted[0].position, wanted[-1].position, stop)
             opening = partial(asyncio.to_thread, self._open, phase, wanted)
             yield (batch := await self._opened.result(key, opening))
             wanted = wanted[len(batch.frames) :]
 
     def _open(self, phase: Phase, events: list[Event]) -> Frames:
-        opened = open_events(self._log, events, sees_held=self._filter.caller.sees_held)
+        opened = open_events(self._log, events, sees_held=self._filter.scope.sees_held)
         records = zip(events, opened, strict=False)
         return Frames(
             frames=[Frame(phase=phase, cursor=self._cursor(it), event=own) for it, own in records]
@@ -112,7 +113,7 @@ class Watch:
         stream_id = self._filter.session_id
         if not stream_id:
             return self._log.read(
-                self._position, _PAGE_EVENTS, stop=stop, owner=self._filter.caller.owner
+                self._position, _PAGE_EVENTS, stop=stop, owner=self._filter.scope.only_owner
             )
         if self._version is None:
             self._version = self._log.rows.version_at(stream_id, position=self._position)

@@ -127,7 +127,7 @@ class _Trial:
         request = QueryProjection(projection="", query=query.name, parameters=given)
         try:
             answer = self._projection.queries[query.name]
-            answer(self._live.tables, self._log, self._stack.owner, request)
+            answer(self._live.tables, self._log, self._stack.owner.scope, request)
         except errors.MinutebookError as error:
             self._fail(ANSWERS, f"{query.name}: {error.__cause__ or error}", error)
 

@@ -186,7 +186,7 @@ def test_an_owner_is_registered_once_for_each_tenant_and_reads_only_its_own(log,
     assert caller_for(log, tenant="acme", issuer="tests", subject="ada") == caller
     assert [e.stream_id for e in log.read(0, 10, owner=namesake.owner)] == [namesake.owner]
     with pytest.raises(errors.SessionNotFound):
-        log.session(namesake, key.id)
+        log.session(namesake.scope, key.id)
 
 
 def queue(committer, writer, pending):

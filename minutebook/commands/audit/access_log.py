@@ -10,6 +10,7 @@ from minutebook.api.server import ReportReload
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.domain.identity.events import Access, AccessDenied, Exported, PrivilegedRead
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.store_events import Reloaded
 from minutebook.domain.token_bucket import Bucket
 from minutebook.store.log.committer import Committer
@@ -31,7 +32,13 @@ class AccessLog:
         self._refusals: LRUCache[str, _Refusals] = LRUCache(_REMEMBERED)
 
     async def read(
-        self, caller: Caller, method: str, session_id: str | None, *, export: bool
+        self,
+        caller: Caller,
+        scope: OwnerScope,
+        method: str,
+        session_id: str | None,
+        *,
+        export: bool,
     ) -> None:
         """Raises if it cannot be recorded, and the read must then not happen."""
         facts = (Exported if export else PrivilegedRead)(
@@ -39,7 +46,7 @@ class AccessLog:
             role=caller.role,
             credential=caller.credential,
             session_id=session_id,
-            of_owner=caller.owner,
+            of_owner=scope.name,
         )
         now = time.monotonic()
         last = self._recorded_at.get((caller.actor, facts))

@@ -62,7 +62,7 @@ class DebugCommands:
 
         def send_first(_fresh: bool) -> Decision:
             """A commit of its own, since a prompt's blobs can only go to a session that exists."""
-            d = EventBatch(session := self._log.session(caller, replay_id), self._log.now())
+            d = EventBatch(session := self._log.session(caller.scope, replay_id), self._log.now())
             is_new = not (session.run_id or session.live.last_run_id)
             guards = (
                 replay_prompts.send_next(self._log, d, self._log.key(session.id)) if is_new else []

@@ -78,9 +78,9 @@ class Tokens:
         await self._committer.confirm_replicated()
         return m.Revoked()
 
-    def page(self, caller: Caller, query: m.ListTokens) -> m.TokenPage:
+    def page(self, tenant: str, query: m.ListTokens) -> m.TokenPage:
         size = query.page_size
-        ids = self._log.claims.holders_in(tokens_of(caller.tenant), size + 1, query.page_token)
+        ids = self._log.claims.holders_in(tokens_of(tenant), size + 1, query.page_token)
         tokens = [self._row(token) for id_ in ids[:size] if (token := self._load(id_))]
         return m.TokenPage(tokens=tokens, next_page_token=ids[size - 1] if ids[size:] else "")
 

@@ -110,7 +110,7 @@ class Staging:
         """Passes over a proposal that has lost its evidence, and so can never be approved."""
         claim = self._claim(scope := rules.staged_by(self._caller.owner), what)
         while holder := self._log.claims.holders([claim]).get(claim):
-            evidence = self._log.owned(Proposal, self._caller, holder).staged.evidence
+            evidence = self._log.owned(Proposal, self._caller.scope, holder).staged.evidence
             if not citations.first_gone(self._log, evidence):
                 break
             claim = self._claim(scope, [what, holder])

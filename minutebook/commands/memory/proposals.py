@@ -76,7 +76,7 @@ class ProposalCommands:
 
     async def decide(self, caller: Caller, command: c.DecideProposal) -> Done[Proposal]:
         def decide(_fresh: bool) -> Decision:
-            proposal = self._log.owned(Proposal, caller, command.proposal_id)
+            proposal = self._log.owned(Proposal, caller.scope, command.proposal_id)
             policy = memories.policy(self._log, caller.tenant)
             rules.check_decidable(proposal, command, caller.actor, policy)
             decision = Decision(UnitOfWork(caller), [proposal])
@@ -153,7 +153,7 @@ class ProposalCommands:
             proposal_id = stage(Staging(self._log, caller, pending), project)
             if pending.drafts:
                 return Decision(pending)
-            known = self._log.owned(Proposal, caller, proposal_id)
+            known = self._log.owned(Proposal, caller.scope, proposal_id)
             return Decision(UnitOfWork(caller), [known], only_read=True)
 
         return await self._executor.run(caller, turn_of(caller.owner), decide, command)
@@ -225,7 +225,7 @@ class ProposalCommands:
         text_id = memories.numbered(self._log, memory, slot, number).facts.text
         if not (text_id and memories.text(self._log, text_id)):
             raise errors.MemoryNotFound(f"Revision {number} has no value, or it was erased.")
-        proposal = self._log.owned(Proposal, caller, memories.proposal_of(self._log, text_id))
+        proposal = self._log.owned(Proposal, caller.scope, memories.proposal_of(self._log, text_id))
         if proposal.state != "promoted":
             raise errors.ProposalConflict(
                 f"The promotion of revision {number} was undone; propose it again.",

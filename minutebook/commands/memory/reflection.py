@@ -129,7 +129,7 @@ class AttemptCommands:
         self, caller: Caller, attempt_id: str, rule: Rule, command: c.AttemptCommand | None = None
     ) -> Done[Attempt]:
         def decide(_fresh: bool) -> Decision:
-            before = self._log.owned(Attempt, caller, attempt_id)
+            before = self._log.owned(Attempt, caller.scope, attempt_id)
             if before.key_destroyed:
                 raise errors.AttemptNotFound
             if command and command.expected_version != before.version:
@@ -198,7 +198,7 @@ class AttemptCommands:
         return m.Tried(choices=choices, proposer=attempt.proposer, session_id=session_id)
 
     def _source(self, caller: Caller, session_id: str) -> Session:
-        session = self._log.session(caller, session_id)
+        session = self._log.session(caller.scope, session_id)
         if session.key_destroyed:
             raise errors.SessionErased
         if not (session.message_count or session.forked_from):

@@ -38,7 +38,7 @@ class Trail(NamedTuple):
 
 
 def trail(log: Log, caller: Caller, proposal_id: str) -> Trail:
-    found = log.owned(Proposal, caller, proposal_id)
+    found = log.owned(Proposal, caller.scope, proposal_id)
     gone = {text_id for text_id in found.texts if memories.text(log, text_id) is None}
     slots = [it.slot for it in found.staged.operations if it.text]
     runs, plans = [], []
@@ -62,7 +62,10 @@ def summaries(log: Log, service_id: str) -> list[str]:
 
 def close(log: Log, caller: Caller, service_id: str) -> UnitOfWork:
     """An erased person's service takes no more messages, even while a hold keeps its key."""
-    service, pending = log.owned(Service, caller, service_id, deleted=True), UnitOfWork(caller)
+    service, pending = (
+        log.owned(Service, caller.scope, service_id, deleted=True),
+        UnitOfWork(caller),
+    )
     if not service.deleted:
         pending.note(ServiceDeleted(), service.id, service.version + 1)
         pending.stand(service.id, standing(service), standing(service.changed({"deleted": True})))

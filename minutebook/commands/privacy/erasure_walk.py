@@ -122,7 +122,7 @@ class ErasureWalk:
         """
 
         def decide() -> UnitOfWork:
-            found = self._log.owned(Proposal, self.caller, proposal_id)
+            found = self._log.owned(Proposal, self.caller.scope, proposal_id)
             if found.state == "promoted" or source_stays:
                 return UnitOfWork(self.caller)
             return erase_memory.proposal(self._log, self.caller, found, self._id, words=True)
@@ -134,7 +134,7 @@ class ErasureWalk:
 
     async def _named_proposal(self, proposal_id: str) -> None:
         def decide() -> UnitOfWork:
-            found = self._log.owned(Proposal, self.caller, proposal_id)
+            found = self._log.owned(Proposal, self.caller.scope, proposal_id)
             return erase_memory.proposal(self._log, self.caller, found, self._id, words=True)
 
         if await to_thread(self._log.aggregate, proposal_id):
@@ -157,7 +157,7 @@ class ErasureWalk:
         """What is proposed for the key after the erasure began is not its business."""
 
         def decide(proposal_id: str) -> UnitOfWork:
-            found = self._log.owned(Proposal, self.caller, proposal_id)
+            found = self._log.owned(Proposal, self.caller.scope, proposal_id)
             words = found.state != "promoted"  # A plan's other keys keep their values.
             return erase_memory.proposal(self._log, self.caller, found, self._id, words=words)
 
@@ -277,7 +277,7 @@ class ErasureWalk:
         return True
 
     def _load(self, session_id: str) -> Session:
-        return self._log.session(self.caller, session_id, deleted=True)
+        return self._log.session(self.caller.scope, session_id, deleted=True)
 
     def _subagents(self, session_id: str) -> list[str]:
         return self._log.spawned(session_id, self._load(session_id).origin.key)

@@ -50,7 +50,7 @@ class Erasures:
         scopes = [rules.holds_on(caller.owner)]
         if facts.session_id:
             whole = facts.version is None
-            session = self._log.session(caller, facts.session_id, deleted=whole)
+            session = self._log.session(caller.scope, facts.session_id, deleted=whole)
             scopes = self._log.hold_scopes(session)
             if facts.version is None:
                 facts = facts.changed({"key": destruction.barred_key(session)})
@@ -59,10 +59,10 @@ class Erasures:
                 first = destruction.first_redacted(self._log, session, facts.version)
                 facts = facts.changed({"first": first})
         elif facts.proposal_id:
-            proposal = self._log.owned(Proposal, caller, facts.proposal_id)
+            proposal = self._log.owned(Proposal, caller.scope, facts.proposal_id)
             scopes += map(rules.holds_on, proposal.texts)
         elif facts.service_id:
-            service = self._log.owned(Service, caller, facts.service_id, deleted=True)
+            service = self._log.owned(Service, caller.scope, facts.service_id, deleted=True)
             scopes.append(rules.holds_on(service.id))
         elif facts.slot:
             scopes += map(rules.holds_on, self._log.claims.holders_in(touching(facts.slot)))

@@ -54,8 +54,8 @@ class Holds:
         await self._committer.confirm_replicated()
         return m.Released()
 
-    def page(self, caller: Caller, query: m.ListHolds) -> m.HoldPage:
-        scope, size = rules.holds_of_tenant(caller.tenant), query.page_size
+    def page(self, tenant: str, query: m.ListHolds) -> m.HoldPage:
+        scope, size = rules.holds_of_tenant(tenant), query.page_size
         ids = self._log.claims.holders_in(scope, size + 1, query.page_token)
         placed = self._log.fetch((id_, 1) for id_ in ids[:size]).values()
         return m.HoldPage(
@@ -65,7 +65,7 @@ class Holds:
     def _placing(self, caller: Caller, command: m.PlaceHold) -> UnitOfWork:
         if not command.session_id:
             return self._holding(caller, HoldPlaced(), command.reason, Key.generate())
-        session = self._log.session(caller, command.session_id, deleted=True)
+        session = self._log.session(caller.scope, command.session_id, deleted=True)
         if session.key_destroyed:
             raise errors.SessionNotFound if session.deleted else errors.SessionErased
         _, *ancestors = (id_ for id_, _ in self._log.lineage(session))

@@ -130,7 +130,7 @@ class ScheduleCommands:
                     await self._decide(*_by_policy(found), rule)
 
     def _over(self, caller: Caller, schedule_id: str) -> list[str]:
-        running = self._log.owned(Schedule, caller, schedule_id).running
+        running = self._log.owned(Schedule, caller.scope, schedule_id).running
         going = self._log.claims.holders([Claim(pending_claims.IN_FLIGHT, id_) for id_ in running])
         return [session_id for session_id in running if session_id not in going.values()]
 
@@ -179,7 +179,7 @@ class ScheduleCommands:
     ) -> Done[Schedule]:
         def decide(fresh: bool) -> Decision:
             before = self._log.owned(
-                Schedule, caller, command.schedule_id, fresh=fresh, deleted=deleted
+                Schedule, caller.scope, command.schedule_id, fresh=fresh, deleted=deleted
             )
             if command.expected_version not in (None, before.version) and not before.deleted:
                 raise errors.VersionConflict(
@@ -205,7 +205,7 @@ class ScheduleCommands:
         if self.id_of_name(caller, details.name) not in (None, before and before.id):
             raise errors.ScheduleExists
         origin_id = given.origin_session_id
-        if origin_id and self._log.session(caller, origin_id).key_destroyed:
+        if origin_id and self._log.session(caller.scope, origin_id).key_destroyed:
             raise errors.SessionErased
         if given.choices or not before:
             offers = self._log.runners.harnesses(caller.tenant)

@@ -118,7 +118,9 @@ class ServiceCommands:
         deleted: bool = False,
     ) -> Done[Service]:
         def decide(_fresh: bool) -> Decision:
-            before = after = self._log.owned(Service, caller, command.service_id, deleted=deleted)
+            before = after = self._log.owned(
+                Service, caller.scope, command.service_id, deleted=deleted
+            )
             if command.expected_version not in (None, before.version) and not before.deleted:
                 raise errors.VersionConflict(
                     expected_version=command.expected_version, current_version=before.version
@@ -188,7 +190,7 @@ class ServiceCommands:
             raise errors.InvalidArgument("context: name its session_id.", field="context")
         if not (given and given.session_id):
             return None
-        if (prototype := self._log.session(caller, given.session_id)).key_destroyed:
+        if (prototype := self._log.session(caller.scope, given.session_id)).key_destroyed:
             raise errors.SessionErased
         return prototype
 

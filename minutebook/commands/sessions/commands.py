@@ -53,11 +53,11 @@ class SessionCommands:
         def decide(fresh: bool) -> Decision:
             pending = UnitOfWork(caller)
             if existing := self.id_of_key(caller, command.key):
-                found = self._log.session(caller, existing, deleted=True)
+                found = self._log.session(caller.scope, existing, deleted=True)
                 return Decision(pending, [found], only_read=True)
             parent_id = command.parent_id or self.id_of_key(caller, command.parent_key)
             if command.parent_id:
-                _unless_erased(self._log.session(caller, command.parent_id))
+                _unless_erased(self._log.session(caller.scope, command.parent_id))
             if fresh:
                 # Its erasure may be what overtook this.
                 self._log.keys.forget_destroyed([caller.owner])
@@ -83,7 +83,7 @@ class SessionCommands:
             decision = Decision(UnitOfWork(caller))
             decision.pending.conditions.guards += self._fence(caller, session, command.lease, fresh)
             for shared_id, entries in shared:
-                state = _unless_erased(self._log.session(caller, shared_id, fresh=fresh))
+                state = _unless_erased(self._log.session(caller.scope, shared_id, fresh=fresh))
                 if state.origin.kind != "state":
                     raise errors.InvalidArgument("shared_id: its kind should be state.")
                 continuing(self._log, caller, state, self._record(state, entries), decision)
@@ -162,7 +162,7 @@ class SessionCommands:
 
         def decide(_fresh: bool) -> Decision:
             nonlocal ended
-            session = self._log.session(caller, planned.stream_id, deleted=True)
+            session = self._log.session(caller.scope, planned.stream_id, deleted=True)
             ended, family = bool(self._log.page(cleanup_id, 1, 1)), self._family(session)
             if ended or session.version != planned.version or self.protection(session):
                 return Decision(UnitOfWork(caller), [session])
@@ -217,7 +217,7 @@ class SessionCommands:
         self, caller: Caller, session_id: str, expected: int | None = None
     ) -> Done[Session]:
         def decide(fresh: bool) -> Decision:
-            session = self._log.session(caller, session_id, fresh=fresh, deleted=True)
+            session = self._log.session(caller.scope, session_id, fresh=fresh, deleted=True)
             if session.deleted:
                 return Decision(UnitOfWork(caller), [session])
             lifecycle.check_version(session, expected)
@@ -276,7 +276,7 @@ class SessionCommands:
 
     async def _destroy_key(self, caller: Caller, session_id: str) -> Done[Session]:
         def decide(fresh: bool) -> Decision:
-            session = self._log.session(caller, session_id, fresh=fresh, deleted=True)
+            session = self._log.session(caller.scope, session_id, fresh=fresh, deleted=True)
             users = [lifecycle.forks_of(session.id), needed_by(session.id)]
             wanted = session.deleted and not session.key_destroyed
             keeping = [*users, *self._log.hold_scopes(session)] if wanted else []
@@ -294,7 +294,7 @@ class SessionCommands:
 
 
 def current(log: Log, caller: Caller, command: c.SessionCommand, fresh: bool) -> Session:
-    session = _unless_erased(log.session(caller, command.session_id, fresh=fresh))
+    session = _unless_erased(log.session(caller.scope, command.session_id, fresh=fresh))
     lifecycle.check_version(session, command.expected_version)
     return session
 

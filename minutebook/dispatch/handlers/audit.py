@@ -1,152 +1,48 @@
-"""What the audit service's methods do: checkpoints, proofs and verification."""
+"""Handlers for checkpoints, proofs and verification. `bundles.py` has the rest of auditing."""
 
-import asyncio
 from asyncio import to_thread
-from base64 import b64encode
-from collections import deque
-from collections.abc import Awaitable, Callable
-from typing import Any
 
-from minutebook.api import audit as p
-from minutebook.api.audit import (
-    GET_CHECKPOINT,
-    GET_CONSISTENCY_PROOF,
-    GET_INCLUSION_PROOF,
-    VERIFY_LOG,
-)
-from minutebook.api.declarations import Method
-from minutebook.domain import errors, limits
-from minutebook.domain.events import Caller
+from minutebook.api import audit as api
+from minutebook.dispatch.context import Context
+from minutebook.dispatch.proofs import proven
+from minutebook.dispatch.registry import handles
+from minutebook.domain import errors
 from minutebook.domain.session.lifecycle import existing_version
-from minutebook.store.log.event_log import Log
 from minutebook.store.log.mapper import Row
-from minutebook.store.proofs import checkpoints
-from minutebook.store.proofs.checkpoints import Posted
-from minutebook.store.proofs.log_verification import Verification
 from minutebook.store.proofs.tree import Tree
-from minutebook.wire.notes import Checkpoint, PublicKey
 
 
-class Proofs:
-    """Without `sign`, it answers from the latest checkpoint that some other process has signed."""
+@handles(api.GET_CHECKPOINT)
+async def get_checkpoint(context: Context, query: api.GetCheckpoint) -> api.SignedCheckpoint:
+    proofs = context.backend.proofs
+    return await (proofs.covering(1) if query.stored else proofs.newest())
 
-    def __init__(self, log: Log, sign: Callable[[], Posted] | None = None) -> None:
-        self._log = log
-        self._sign = sign
-        # Callers wait here, or a slow round would take up all of the server's threads.
-        self._signing = asyncio.Lock()
-        self._verifying = asyncio.Lock()
 
-    def handlers(self) -> dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]]:
-        return {
-            GET_CHECKPOINT: self._get_checkpoint,
-            GET_INCLUSION_PROOF: self._get_inclusion,
-            GET_CONSISTENCY_PROOF: self._get_consistency,
-            VERIFY_LOG: self._verify,
-        }
-
-    async def prove(self, stream_id: str, version: int) -> tuple[p.ProvenEvent, p.SignedCheckpoint]:
-        row = await to_thread(self.row, stream_id, version)
-        signed = await self.covering(row.id)
-        return await to_thread(proven, Tree(self._log.database), row, signed.size), signed
-
-    async def _get_checkpoint(self, _caller: Caller, query: p.GetCheckpoint) -> p.SignedCheckpoint:
-        return await (self.covering(1) if query.stored else self._newest())
-
-    async def _get_inclusion(self, caller: Caller, query: p.GetInclusionProof) -> p.InclusionProof:
-        def find() -> Row:
-            session = self._log.session(caller, query.session_id)
-            return self.row(session.id, existing_version(session.version, query.version))
-
-        row = await to_thread(find)
-        size, signed = await self._tree_of(query.tree_size, at_least=row.id)
-        event = await to_thread(proven, Tree(self._log.database), row, size)
-        return p.InclusionProof(event=event, tree_size=size, checkpoint=signed)
-
-    async def _get_consistency(
-        self, _caller: Caller, query: p.GetConsistencyProof
-    ) -> p.ConsistencyProof:
-        if query.old_size < 1:
-            raise errors.InvalidArgument("old_size: is at least 1.", field="old_size")
-        size, signed = await self._tree_of(query.tree_size, at_least=query.old_size)
-        hashes = await to_thread(Tree(self._log.database).consistency, query.old_size, size)
-        return p.ConsistencyProof(hashes=hashes, tree_size=size, checkpoint=signed)
-
-    async def _verify(self, _caller: Caller, query: p.VerifyLog) -> p.VerifiedLog:
-        if self._verifying.locked():
-            raise errors.Overloaded("This gateway is verifying the log already.")
-        async with self._verifying:
-            limits.VERIFIED_EVENTS.check(await to_thread(self._log.rows.last_position))
-            latest = await to_thread(self.stored)
-            keys = [PublicKey.parse(latest.public_key)] if latest else []
-            notes = [*query.checkpoints, *([latest.note] if latest else [])]
-            check = Verification(
-                self._log.database, [Checkpoint.verified(it, keys) for it in notes]
-            )
-            await to_thread(deque, check.run(), 0)
-        return p.VerifiedLog(
-            events=check.tree.size,
-            checkpoints=len(check.checkpoints),
-            signed=check.signed,
-            erased_contents=check.erased,
+@handles(api.GET_INCLUSION_PROOF)
+async def get_inclusion_proof(context: Context, query: api.GetInclusionProof) -> api.InclusionProof:
+    def find() -> Row:
+        session = context.session(query.session_id)
+        return context.backend.proofs.row(
+            session.id, existing_version(session.version, query.version)
         )
 
-    def row(self, stream_id: str, version: int) -> Row:
-        if rows := self._log.rows.of_stream(stream_id, gt=version - 1, lte=version):
-            return rows[0]
-        raise errors.StoreCorrupt(what=f"The stream {stream_id}")
-
-    # Checkpoints
-
-    async def _tree_of(
-        self, size: int | None, at_least: int
-    ) -> tuple[int, p.SignedCheckpoint | None]:
-        if size is not None and size < at_least:
-            raise errors.InvalidArgument(f"tree_size: is at least {at_least}.", field="tree_size")
-        signed = await self.covering(size or at_least)
-        return size or signed.size, signed if size in (None, signed.size) else None
-
-    async def covering(self, wanted: int, needed: int | None = None) -> p.SignedCheckpoint:
-        """The latest checkpoint, or a new one if that stops short of `wanted`."""
-        signed = await to_thread(self.stored)
-        if signed is None or signed.size < wanted:
-            signed = await self._newest()
-        if signed.size < (needed or wanted):
-            raise errors.NotSignedYet(position=needed or wanted)
-        return signed
-
-    async def _newest(self) -> p.SignedCheckpoint:
-        async with self._signing:
-            state = await to_thread(self._sign or (lambda: checkpoints.posted(self._log.database)))
-        if state and state.refusal:
-            raise errors.SigningRefused(state.refusal)
-        if signed := await to_thread(self._described, state):
-            return signed
-        raise errors.NotSignedYet(position=1)
-
-    def stored(self) -> p.SignedCheckpoint | None:
-        return self._described(checkpoints.posted(self._log.database))
-
-    def _described(self, state: Posted | None) -> p.SignedCheckpoint | None:
-        if state is None or state.note is None:
-            return None
-        origin, size, root = Checkpoint.verified(state.note, [PublicKey.parse(state.public_key)])
-        return p.SignedCheckpoint(
-            note=state.note,
-            public_key=state.public_key,
-            origin=origin,
-            size=size,
-            root=b64encode(root).decode(),
-            unsigned_events=max(self._log.rows.last_position() - size, 0),
-        )
+    row = await to_thread(find)
+    size, signed = await context.backend.proofs.tree_of(query.tree_size, at_least=row.id)
+    event = await to_thread(proven, Tree(context.log.database), row, size)
+    return api.InclusionProof(event=event, tree_size=size, checkpoint=signed)
 
 
-def proven(tree: Tree, row: Row, size: int) -> p.ProvenEvent:
-    return p.ProvenEvent(
-        epoch=row.epoch,
-        position=row.id,
-        recorded_micros=row.recorded_micros,
-        envelope=row.state,
-        content_digest=row.content_digest,
-        hashes=tree.inclusion(row.id, size),
-    )
+@handles(api.GET_CONSISTENCY_PROOF)
+async def get_consistency_proof(
+    context: Context, query: api.GetConsistencyProof
+) -> api.ConsistencyProof:
+    if query.old_size < 1:
+        raise errors.InvalidArgument("old_size: is at least 1.", field="old_size")
+    size, signed = await context.backend.proofs.tree_of(query.tree_size, at_least=query.old_size)
+    hashes = await to_thread(Tree(context.log.database).consistency, query.old_size, size)
+    return api.ConsistencyProof(hashes=hashes, tree_size=size, checkpoint=signed)
+
+
+@handles(api.VERIFY_LOG)
+async def verify_log(context: Context, query: api.VerifyLog) -> api.VerifiedLog:
+    return await context.backend.proofs.verify(query)

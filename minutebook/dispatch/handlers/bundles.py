@@ -1,21 +1,19 @@
-"""What the methods that make a bundle do. They hand out content and proofs, and never a key."""
+"""Handlers that make an evidence bundle. They hand out content and proofs, and never a key."""
 
 from asyncio import to_thread
 from contextlib import suppress
 from itertools import chain
 
-from minutebook.api import audit as p
+from minutebook.api import audit as api
 from minutebook.api import bundle_file
-from minutebook.api.audit import GET_EVIDENCE, GET_EVIDENCE_CHUNK, LIST_EVIDENCE
 from minutebook.commands.audit.withheld_events import withheld
-from minutebook.dispatch.handlers.audit import Proofs, proven
-from minutebook.dispatch.handlers.base import Handlers, threaded
+from minutebook.dispatch.context import Context
+from minutebook.dispatch.proofs import proven
+from minutebook.dispatch.registry import handles
 from minutebook.domain import errors, limits
-from minutebook.domain.events import Caller
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.domain.session.lifecycle import existing_version
 from minutebook.store.log.commit_conditions import WriteConflict
-from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.mapper import Row, disclose
 from minutebook.store.log.unit_of_work import UnitOfWork
@@ -28,128 +26,124 @@ _NO_KEYS = (
 )
 
 
-class Bundles:
-    def __init__(self, log: Log, proofs: Proofs, committer: Committer) -> None:
-        self._log = log
-        self._proofs = proofs
-        self._committer = committer
+@handles(api.GET_EVIDENCE)
+async def get_evidence(context: Context, query: api.GetEvidence) -> api.Evidence:
+    log = context.log
+    session = await to_thread(context.session, query.session_id)
+    if query.format != bundle_file.FORMAT:
+        raise errors.InvalidArgument(_NO_KEYS, field="format")
+    lineage = await to_thread(lambda: dict(log.lineage(session)))
+    hidden = await to_thread(withheld, log, lineage, query.withhold)
+    removals = await to_thread(lambda: {it[0]: _removals(log, *it) for it in lineage.items()})
+    # The checkpoint must cover the first event and all that the others' proofs rest on.
+    needed = [(await to_thread(context.backend.proofs.row, session.id, 1)).id]
+    needed += [row.id for row in chain(*removals.values())]
+    for stream_id, version in lineage.items():
+        needed += await _attest(context, stream_id, version)
+    signed = await context.backend.proofs.covering(max([session.position, *needed]), max(needed))
 
-    def handlers(self) -> Handlers:
-        return {
-            GET_EVIDENCE: self._begin,
-            LIST_EVIDENCE: threaded(self._list),
-            GET_EVIDENCE_CHUNK: threaded(self._chunk),
-        }
-
-    async def _begin(self, caller: Caller, query: p.GetEvidence) -> p.Evidence:
-        log = self._log
-        session = await to_thread(log.session, caller, query.session_id)
-        if query.format != bundle_file.FORMAT:
-            raise errors.InvalidArgument(_NO_KEYS, field="format")
-        lineage = await to_thread(lambda: dict(log.lineage(session)))
-        hidden = await to_thread(withheld, log, lineage, query.withhold)
-        removals = await to_thread(lambda: {it[0]: self._removals(*it) for it in lineage.items()})
-        # The checkpoint must cover the first event and all that the others' proofs rest on.
-        needed = [(await to_thread(self._proofs.row, session.id, 1)).id]
-        needed += [row.id for row in chain(*removals.values())]
+    def gather() -> api.Evidence:
+        covered = log.rows.version_at(session.id, position=signed.size)
+        lineage[session.id] = min(covered, session.version)
+        tree, streams = Tree(log.database), []
         for stream_id, version in lineage.items():
-            needed += await self._attest(caller, stream_id, version)
-        signed = await self._proofs.covering(max([session.position, *needed]), max(needed))
+            events = [(row.topic, proven(tree, row, signed.size)) for row in removals[stream_id]]
+            destroyed = next((it for type_, it in events if type_ == KeyDestroyed.type), None)
+            stream = api.EvidenceStream(stream_id=stream_id, version=version, destroyed=destroyed)
+            alive = {
+                "redactions": [it for _, it in events],
+                "withheld": [it for it in hidden[stream_id] if it <= version],
+            }
+            streams.append(stream if destroyed else stream.changed(alive))
+        left_out = session.version - lineage[session.id]
+        return api.Evidence(checkpoint=signed, streams=streams, unsigned_versions=left_out)
 
-        def gather() -> p.Evidence:
-            covered = log.rows.version_at(session.id, position=signed.size)
-            lineage[session.id] = min(covered, session.version)
-            tree, streams = Tree(log.database), []
-            for stream_id, version in lineage.items():
-                events = [
-                    (row.topic, proven(tree, row, signed.size)) for row in removals[stream_id]
-                ]
-                destroyed = next((it for type_, it in events if type_ == KeyDestroyed.type), None)
-                stream = p.EvidenceStream(stream_id=stream_id, version=version, destroyed=destroyed)
-                alive = {
-                    "redactions": [it for _, it in events],
-                    "withheld": [it for it in hidden[stream_id] if it <= version],
-                }
-                streams.append(stream if destroyed else stream.changed(alive))
-            left_out = session.version - lineage[session.id]
-            return p.Evidence(checkpoint=signed, streams=streams, unsigned_versions=left_out)
+    return await to_thread(gather)
 
-        return await to_thread(gather)
 
-    def _removals(self, stream_id: str, version: int) -> list[Row]:
-        """The events that account for what is gone of the stream up to that version."""
-        rows = self._log.rows.of_stream(stream_id, topics=[KeyDestroyed.type, ContentRedacted.type])
-        return [row for row in rows if row.topic == KeyDestroyed.type] or [
-            row
-            for row in rows
-            if min(self._log.mapper.to_domain_event(row).facts.versions) <= version
-        ]
+@handles(api.LIST_EVIDENCE)
+def list_evidence(context: Context, query: api.ListEvidence) -> api.EvidencePage:
+    """A page stays within one block of versions, so that one attestation is enough for it."""
+    last, latest, size = (
+        _inherited(context, query),
+        context.backend.proofs.stored(),
+        query.tree_size,
+    )
+    if latest is None or size > latest.size:
+        raise errors.NotSignedYet(position=size)
+    rows = context.log.rows.of_stream(
+        query.stream_id,
+        gt=query.after_version,
+        lte=min(last, attestations.end_of_block(query.after_version + 1)),
+        limit=limits.PAGE_MESSAGES.value,
+        sealed=True,
+    )
+    tree, key = Tree(context.log.database), context.log.keys.get(query.stream_id)
+    events: list[api.ProvenEvent] = []
+    page_bytes, needs_attestation = 0, False
+    for row in rows:
+        if row.id > size or page_bytes > limits.PAGE_BYTES.value:
+            break
+        event = proven(tree, row, size)
+        if key and row.sealed:
+            salt, content = disclose(row, row.sealed, key)
+            event = event.changed({"salt": salt, "content": content})
+            needs_attestation |= attestations.lacks_commitment(row)
+        page_bytes += len(event.content or b"") + len(event.envelope)
+        events.append(event)
+    attestation = _attestation(context.log, query, last) if needs_attestation else None
+    return api.EvidencePage(
+        events=events, attestation=proven(tree, attestation, size) if attestation else None
+    )
 
-    async def _attest(self, caller: Caller, stream_id: str, version: int) -> list[int]:
-        """Commit to whatever content has no commitment yet. Returns the attestations' positions."""
-        log, positions = self._log, []
-        if (key := await to_thread(log.keys.get, stream_id)) is None:
-            return []
-        for first in range(1, version + 1, attestations.BLOCK_VERSIONS):
-            block = await to_thread(attestations.uncommitted, log, stream_id, first, version)
-            while block and not (row := await to_thread(attestations.recorded, log, block)):
-                pending = UnitOfWork(caller)
-                facts = await to_thread(attestations.attest, log, key, block)
-                pending.note(facts, block.attestation_id)
-                with suppress(WriteConflict):  # Another export has just made the same one.
-                    await self._committer.commit_pending(pending)
-            if block and row:
-                positions.append(row.id)
-        return positions
 
-    def _list(self, caller: Caller, query: p.ListEvidence) -> p.EvidencePage:
-        """A page stays within one block of versions, so that one attestation is enough for it."""
-        last, latest, size = self._inherited(caller, query), self._proofs.stored(), query.tree_size
-        if latest is None or size > latest.size:
-            raise errors.NotSignedYet(position=size)
-        rows = self._log.rows.of_stream(
-            query.stream_id,
-            gt=query.after_version,
-            lte=min(last, attestations.end_of_block(query.after_version + 1)),
-            limit=limits.PAGE_MESSAGES.value,
-            sealed=True,
-        )
-        tree, key = Tree(self._log.database), self._log.keys.get(query.stream_id)
-        events: list[p.ProvenEvent] = []
-        page_bytes, needs_attestation = 0, False
-        for row in rows:
-            if row.id > size or page_bytes > limits.PAGE_BYTES.value:
-                break
-            event = proven(tree, row, size)
-            if key and row.sealed:
-                salt, content = disclose(row, row.sealed, key)
-                event = event.changed({"salt": salt, "content": content})
-                needs_attestation |= attestations.lacks_commitment(row)
-            page_bytes += len(event.content or b"") + len(event.envelope)
-            events.append(event)
-        attestation = self._attestation(query, last) if needs_attestation else None
-        return p.EvidencePage(
-            events=events, attestation=proven(tree, attestation, size) if attestation else None
-        )
+@handles(api.GET_EVIDENCE_CHUNK)
+def get_evidence_chunk(context: Context, query: api.GetEvidenceChunk) -> api.EvidenceChunk:
+    version = existing_version(_inherited(context, query), query.version)
+    event = context.log.mapper.to_domain_event(context.backend.proofs.row(query.stream_id, version))
+    key = context.log.key(query.stream_id)
+    blob_id = key.digest("blob", query.blob_id) if ":" in query.blob_id else query.blob_id
+    if blob_id not in event.blobs:
+        raise errors.BlobNotFound
+    data, last = context.log.blobs.chunk_by_id(key, blob_id, query.number)
+    return api.EvidenceChunk(data=data, last=last)
 
-    def _attestation(self, query: p.ListEvidence, last: int) -> Row | None:
-        block = attestations.uncommitted(self._log, query.stream_id, query.after_version + 1, last)
-        row = attestations.recorded(self._log, block) if block else None
-        return row if row and row.id <= query.tree_size else None
 
-    def _chunk(self, caller: Caller, query: p.GetEvidenceChunk) -> p.EvidenceChunk:
-        version = existing_version(self._inherited(caller, query), query.version)
-        event = self._log.mapper.to_domain_event(self._proofs.row(query.stream_id, version))
-        key = self._log.key(query.stream_id)
-        blob_id = key.digest("blob", query.blob_id) if ":" in query.blob_id else query.blob_id
-        if blob_id not in event.blobs:
-            raise errors.BlobNotFound
-        data, last = self._log.blobs.chunk_by_id(key, blob_id, query.number)
-        return p.EvidenceChunk(data=data, last=last)
+def _removals(log: Log, stream_id: str, version: int) -> list[Row]:
+    """The events that account for what is gone of the stream up to that version."""
+    rows = log.rows.of_stream(stream_id, topics=[KeyDestroyed.type, ContentRedacted.type])
+    return [row for row in rows if row.topic == KeyDestroyed.type] or [
+        row for row in rows if min(log.mapper.to_domain_event(row).facts.versions) <= version
+    ]
 
-    def _inherited(self, caller: Caller, query: p.ListEvidence | p.GetEvidenceChunk) -> int:
-        """The last version of the stream that belongs to the caller's session."""
-        lineage = dict(self._log.lineage(self._log.session(caller, query.session_id)))
-        if query.stream_id not in lineage:
-            raise errors.SessionNotFound
-        return lineage[query.stream_id]
+
+async def _attest(context: Context, stream_id: str, version: int) -> list[int]:
+    """Commit to whatever content has no commitment yet. Returns the attestations' positions."""
+    log, positions = context.log, []
+    if (key := await to_thread(log.keys.get, stream_id)) is None:
+        return []
+    for first in range(1, version + 1, attestations.BLOCK_VERSIONS):
+        block = await to_thread(attestations.uncommitted, log, stream_id, first, version)
+        while block and not (row := await to_thread(attestations.recorded, log, block)):
+            pending = UnitOfWork(context.caller)
+            facts = await to_thread(attestations.attest, log, key, block)
+            pending.note(facts, block.attestation_id)
+            with suppress(WriteConflict):  # Another export has just made the same one.
+                await context.backend.committer.commit_pending(pending)
+        if block and row:
+            positions.append(row.id)
+    return positions
+
+
+def _attestation(log: Log, query: api.ListEvidence, last: int) -> Row | None:
+    block = attestations.uncommitted(log, query.stream_id, query.after_version + 1, last)
+    row = attestations.recorded(log, block) if block else None
+    return row if row and row.id <= query.tree_size else None
+
+
+def _inherited(context: Context, query: api.ListEvidence | api.GetEvidenceChunk) -> int:
+    """The last version of the stream that belongs to the caller's session."""
+    lineage = dict(context.log.lineage(context.session(query.session_id)))
+    if query.stream_id not in lineage:
+        raise errors.SessionNotFound
+    return lineage[query.stream_id]

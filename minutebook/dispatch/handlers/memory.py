@@ -1,25 +1,15 @@
-"""What the memory service's methods do, briefings included."""
+"""Handlers for memory, and for the briefings that give it to an agent."""
 
 from asyncio import to_thread
-from collections.abc import Mapping
 
-from minutebook.api import memory as m
-from minutebook.api.memory import (
-    BRIEF_SESSION,
-    GET_BRIEFING,
-    GET_MEMORY,
-    LIST_MEMORY,
-    LIST_REVISIONS,
-    READ_MEMORY_CHANGES,
-    REVISE_MEMORY,
-)
-from minutebook.commands.memory.proposals import ProposalCommands
-from minutebook.commands.runs.commands import RunCommands
-from minutebook.dispatch.handlers.base import Handlers, threaded
+from minutebook.api import memory as api
+from minutebook.dispatch.context import Context
+from minutebook.dispatch.registry import handles
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.memory.commands import ReviseMemory
 from minutebook.domain.memory.events import MemoryRevised
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.runs.commands import BriefSession
 from minutebook.domain.session.briefing import Passage
 from minutebook.domain.session.state import Session
@@ -28,86 +18,88 @@ from minutebook.projections.from_log import memory
 from minutebook.projections.transcript import briefings
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups import memories, service_contexts
-from minutebook.stream.follower import Follower
 
 
-class Remembering:
-    def __init__(
-        self,
-        log: Log,
-        commands: ProposalCommands,
-        runs: RunCommands,
-        models: Mapping[str, ReadModel],
-        follower: Follower,
-    ) -> None:
-        self._log = log
-        self._commands = commands
-        self._runs = runs
-        self._models = models
-        self._follower = follower
+@handles(api.GET_MEMORY)
+def get_memory(context: Context, query: api.GetMemory) -> api.RevisionResult:
+    return memory.get(context.log, context.scope, query)
 
-    def handlers(self) -> Handlers:
-        return {
-            GET_MEMORY: threaded(memory.get, self._log),
-            LIST_MEMORY: threaded(memory.page, self._log),
-            LIST_REVISIONS: threaded(memory.history, self._log),
-            READ_MEMORY_CHANGES: self._changes,
-            REVISE_MEMORY: self._revise,
-            BRIEF_SESSION: self._brief,
-            GET_BRIEFING: self._get_briefing,
-        }
 
-    async def measure(self, caller: Caller, passage: Passage) -> int:
-        """The characters that a service's agent would be told."""
-        model = await self._transcript(caller, passage)
-        return len(await to_thread(briefings.retold, model, self._log, passage))
+@handles(api.LIST_MEMORY)
+def list_memory(context: Context, query: api.ListMemory) -> api.RevisionPage:
+    return memory.page(context.log, context.scope, query)
 
-    async def _changes(self, caller: Caller, query: m.ReadMemoryChanges) -> m.MemoryChanges:
-        def is_change(event: Event) -> bool:
-            return event.owner == caller.owner and isinstance(event.facts, MemoryRevised)
 
-        position = self._follower.head
-        found = await to_thread(memory.changes, self._log, caller, query)
-        if found.revisions or not query.wait_seconds:
-            return found
-        seconds = min(query.wait_seconds, limits.REPLY_SECONDS.value)
-        await self._follower.until(position, is_change, seconds)
-        return await to_thread(memory.changes, self._log, caller, query)
+@handles(api.LIST_REVISIONS)
+def list_revisions(context: Context, query: api.ListRevisions) -> api.RevisionPage:
+    return memory.history(context.log, context.scope, query)
 
-    async def _revise(self, caller: Caller, command: ReviseMemory) -> m.RevisionResult:
-        held, _, token = await self._commands.revise(caller, command)
 
-        def row() -> m.Revision:
-            return memory.row_of(
-                self._log, held, memories.revision(self._log, held.id, held.version)
-            )
+@handles(api.READ_MEMORY_CHANGES)
+async def read_memory_changes(context: Context, query: api.ReadMemoryChanges) -> api.MemoryChanges:
+    def is_change(event: Event) -> bool:
+        return context.scope.covers(event) and isinstance(event.facts, MemoryRevised)
 
-        return m.RevisionResult(revision=await to_thread(row), token=token)
+    position = context.backend.follower.head
+    found = await to_thread(memory.changes, context.log, context.scope, query)
+    if found.revisions or not query.wait_seconds:
+        return found
+    seconds = min(query.wait_seconds, limits.REPLY_SECONDS.value)
+    await context.backend.follower.until(position, is_change, seconds)
+    return await to_thread(memory.changes, context.log, context.scope, query)
 
-    async def _brief(self, caller: Caller, command: BriefSession) -> m.BriefingResult:
-        session, _, token = await self._runs.brief(caller, command)
-        return m.BriefingResult(briefing=await self._briefing(caller, session), token=token)
 
-    async def _get_briefing(self, caller: Caller, query: m.GetBriefing) -> m.BriefingResult:
-        session = await to_thread(self._log.session, caller, query.session_id)
-        if session.key_destroyed:
-            raise errors.SessionErased
-        return m.BriefingResult(briefing=await self._briefing(caller, session))
+@handles(api.REVISE_MEMORY)
+async def revise_memory(context: Context, command: ReviseMemory) -> api.RevisionResult:
+    held, _, token = await context.backend.proposals.revise(context.caller, command)
 
-    async def _briefing(self, caller: Caller, session: Session) -> m.Briefing:
-        if (briefed := session.live.briefing) is None:
-            return m.Briefing()
-        context = ""
-        if passage := briefed.passage:
-            model = await self._transcript(caller, passage)
-            context = await to_thread(briefings.retold, model, self._log, passage, briefed.purpose)
-        return await to_thread(briefings.briefing, self._log, briefed, context)
+    def row() -> api.Revision:
+        return memory.row_of(
+            context.log, held, memories.revision(context.log, held.id, held.version)
+        )
 
-    async def _transcript(self, caller: Caller, passage: Passage) -> ModelView:
-        def locate() -> tuple[int, list[tuple[str, int]]]:
-            source = service_contexts.source(self._log, passage.session_id)
-            [last] = self._log.page(source.id, passage.version - 1, 1)
-            return last.position, list(self._log.lineage(source.changed({"version": last.version})))
+    return api.RevisionResult(revision=await to_thread(row), token=token)
 
-        position, lineage = await to_thread(locate)
-        return await self._models["transcript"].at(position, caller, lineage)
+
+@handles(api.BRIEF_SESSION)
+async def brief_session(context: Context, command: BriefSession) -> api.BriefingResult:
+    session, _, token = await context.backend.runs.brief(context.caller, command)
+    return api.BriefingResult(briefing=await _briefing(context, session), token=token)
+
+
+@handles(api.GET_BRIEFING)
+async def get_briefing(context: Context, query: api.GetBriefing) -> api.BriefingResult:
+    session = await to_thread(context.session, query.session_id)
+    if session.key_destroyed:
+        raise errors.SessionErased
+    return api.BriefingResult(briefing=await _briefing(context, session))
+
+
+async def measure(log: Log, transcript: ReadModel, caller: Caller, passage: Passage) -> int:
+    """How many characters of history a service's agent would be given."""
+    model = await _reached(log, transcript, caller.scope, passage)
+    return len(await to_thread(briefings.retold, model, log, passage))
+
+
+async def _briefing(context: Context, session: Session) -> api.Briefing:
+    if (briefed := session.live.briefing) is None:
+        return api.Briefing()
+    log, history = context.log, ""
+    if passage := briefed.passage:
+        model = await _reached(log, context.backend.models["transcript"], context.scope, passage)
+        history = await to_thread(briefings.retold, model, log, passage, briefed.purpose)
+    return await to_thread(briefings.briefing, log, briefed, history)
+
+
+async def _reached(
+    log: Log, transcript: ReadModel, scope: OwnerScope, passage: Passage
+) -> ModelView:
+    """Waits until the transcript read model has the whole passage."""
+
+    def locate() -> tuple[int, list[tuple[str, int]]]:
+        source = service_contexts.source(log, passage.session_id)
+        [last] = log.page(source.id, passage.version - 1, 1)
+        return last.position, list(log.lineage(source.changed({"version": last.version})))
+
+    position, lineage = await to_thread(locate)
+    return await transcript.at(position, scope, lineage)

@@ -1,102 +1,94 @@
-"""What the schedule service's methods do."""
+"""Handlers for schedules and their fires."""
 
 from asyncio import to_thread
-from collections.abc import Awaitable, Callable, Mapping
 from itertools import islice
-from typing import Any
 
-from minutebook.api import schedules as m
+from minutebook.api import schedules as api
 from minutebook.api.base import Deleted
-from minutebook.api.schedules import (
-    CREATE_SCHEDULE,
-    DELETE_SCHEDULE,
-    FIRE_SCHEDULE,
-    GET_FIRE,
-    GET_SCHEDULE,
-    LIST_FIRES,
-    LIST_SCHEDULES,
-    PAUSE_SCHEDULE,
-    PREVIEW_SCHEDULE,
-    RESUME_SCHEDULE,
-    UPDATE_SCHEDULE,
-)
 from minutebook.commands.executor import Done
-from minutebook.commands.schedules.commands import ScheduleCommands
-from minutebook.dispatch.handlers.base import Handler, Handlers
-from minutebook.domain.events import Caller
+from minutebook.dispatch.context import Context
+from minutebook.dispatch.registry import handles
+from minutebook.domain.schedules import commands as c
 from minutebook.domain.schedules import timetable
-from minutebook.domain.schedules.commands import FireSchedule, ScheduleCommand
 from minutebook.domain.schedules.state import Schedule
-from minutebook.projections.engine.read_model import ModelView, ReadModel
+from minutebook.projections.engine.read_model import ModelView
 from minutebook.projections.inventory import schedules
 from minutebook.projections.query_support import past
-from minutebook.store.log.event_log import Log
 from minutebook.stream import cursors
 
 
-class Scheduling:
-    def __init__(
-        self, log: Log, commands: ScheduleCommands, models: Mapping[str, ReadModel]
-    ) -> None:
-        self._log = log
-        self._commands = commands
-        self._models = models
+@handles(api.CREATE_SCHEDULE)
+async def create_schedule(context: Context, command: c.CreateSchedule) -> api.ScheduleResult:
+    return await _result(context, await context.backend.schedules.create(context.caller, command))
 
-    def handlers(self) -> Handlers:
-        return {
-            CREATE_SCHEDULE: self._with_row(self._commands.create),
-            UPDATE_SCHEDULE: self._with_row(self._commands.update),
-            PAUSE_SCHEDULE: self._with_row(self._commands.pause),
-            RESUME_SCHEDULE: self._with_row(self._commands.resume),
-            DELETE_SCHEDULE: self._delete,
-            FIRE_SCHEDULE: self._fire,
-            GET_SCHEDULE: lambda caller, query: to_thread(self._get, caller, query),
-            LIST_SCHEDULES: self._list,
-            LIST_FIRES: self._of_fires(schedules.list_fires),
-            GET_FIRE: self._of_fires(schedules.get_fire),
-            PREVIEW_SCHEDULE: lambda _, query: to_thread(self._preview, query),
-        }
 
-    def _with_row(self, command: Callable[[Caller, Any], Awaitable[Done[Schedule]]]) -> Handler:
-        async def handle(caller: Caller, request: Any) -> m.ScheduleResult:
-            schedule, _, token = await command(caller, request)
-            row = await to_thread(schedules.row_of, self._log, schedule)
-            return m.ScheduleResult(schedule=row, token=token)
+@handles(api.UPDATE_SCHEDULE)
+async def update_schedule(context: Context, command: c.UpdateSchedule) -> api.ScheduleResult:
+    return await _result(context, await context.backend.schedules.update(context.caller, command))
 
-        return handle
 
-    async def _delete(self, caller: Caller, command: ScheduleCommand) -> Deleted:
-        return Deleted(token=(await self._commands.delete(caller, command)).token)
+@handles(api.PAUSE_SCHEDULE)
+async def pause_schedule(context: Context, command: c.PauseSchedule) -> api.ScheduleResult:
+    return await _result(context, await context.backend.schedules.pause(context.caller, command))
 
-    async def _fire(self, caller: Caller, command: FireSchedule) -> m.FireResult:
-        _, [fired], token = await self._commands.fire_now(caller, command)
-        return m.FireResult(fire=schedules.fire_of(fired), token=token)
 
-    def _get(self, caller: Caller, query: m.GetSchedule) -> m.ScheduleResult:
-        schedule_id = query.schedule_id or self._commands.id_of_name(caller, query.name) or ""
-        then = past.as_of(self._log, self._log.owned(Schedule, caller, schedule_id), query)
-        row = past.dated(self._log, schedules.row_of(self._log, then), query, then.position)
-        return m.ScheduleResult(schedule=row)
+@handles(api.RESUME_SCHEDULE)
+async def resume_schedule(context: Context, command: c.ResumeSchedule) -> api.ScheduleResult:
+    return await _result(context, await context.backend.schedules.resume(context.caller, command))
 
-    async def _list(self, caller: Caller, query: m.ListSchedules) -> m.SchedulePage:
-        position = await to_thread(cursors.position_of_token, self._log, query.token)
-        model = await self._models["inventory"].at(position, caller)
-        return await to_thread(schedules.list_schedules, model, self._log, caller, query)
 
-    def _of_fires(self, read: Callable[[ModelView, Any], Any]) -> Handler:
-        """Waits for the schedule's last event, which covers any valid token."""
+@handles(api.DELETE_SCHEDULE)
+async def delete_schedule(context: Context, command: c.ScheduleCommand) -> Deleted:
+    return Deleted(token=(await context.backend.schedules.delete(context.caller, command)).token)
 
-        async def handle(caller: Caller, query: m.ListFires | m.GetFire) -> Any:
-            await to_thread(cursors.position_of_token, self._log, query.token)
-            schedule = await to_thread(self._log.owned, Schedule, caller, query.schedule_id)
-            own = [(schedule.id, schedule.version)]
-            model = await self._models["inventory"].at(schedule.position, caller, own)
-            return await to_thread(read, model, query)
 
-        return handle
+@handles(api.FIRE_SCHEDULE)
+async def fire_schedule(context: Context, command: c.FireSchedule) -> api.FireResult:
+    _, [fired], token = await context.backend.schedules.fire_now(context.caller, command)
+    return api.FireResult(fire=schedules.fire_of(fired), token=token)
 
-    def _preview(self, query: m.PreviewSchedule) -> m.Preview:
-        after = query.after or self._log.now()
-        timetable.first_slot(query.cron, query.timezone, after)
-        times = islice(timetable.slots(query.cron, query.timezone, after), query.count)
-        return m.Preview(times=list(times))
+
+@handles(api.GET_SCHEDULE)
+def get_schedule(context: Context, query: api.GetSchedule) -> api.ScheduleResult:
+    log, commands = context.log, context.backend.schedules
+    schedule_id = query.schedule_id or commands.id_of_name(context.caller, query.name) or ""
+    then = past.as_of(log, log.owned(Schedule, context.scope, schedule_id), query)
+    row = past.dated(log, schedules.row_of(log, then), query, then.position)
+    return api.ScheduleResult(schedule=row)
+
+
+@handles(api.LIST_SCHEDULES)
+async def list_schedules(context: Context, query: api.ListSchedules) -> api.SchedulePage:
+    model = await context.read_model("inventory", query)
+    return await to_thread(schedules.list_schedules, model, context.log, context.scope, query)
+
+
+@handles(api.LIST_FIRES)
+async def list_fires(context: Context, query: api.ListFires) -> api.FirePage:
+    return await to_thread(schedules.list_fires, await _inventory(context, query), query)
+
+
+@handles(api.GET_FIRE)
+async def get_fire(context: Context, query: api.GetFire) -> api.FireResult:
+    return await to_thread(schedules.get_fire, await _inventory(context, query), query)
+
+
+@handles(api.PREVIEW_SCHEDULE)
+def preview_schedule(context: Context, query: api.PreviewSchedule) -> api.Preview:
+    after = query.after or context.log.now()
+    timetable.first_slot(query.cron, query.timezone, after)
+    times = islice(timetable.slots(query.cron, query.timezone, after), query.count)
+    return api.Preview(times=list(times))
+
+
+async def _result(context: Context, done: Done[Schedule]) -> api.ScheduleResult:
+    row = await to_thread(schedules.row_of, context.log, done.state)
+    return api.ScheduleResult(schedule=row, token=done.token)
+
+
+async def _inventory(context: Context, query: api.ListFires | api.GetFire) -> ModelView:
+    """Waits until the inventory has the schedule's last event, which covers any valid token."""
+    await to_thread(cursors.position_of_token, context.log, query.token)
+    schedule = await to_thread(context.log.owned, Schedule, context.scope, query.schedule_id)
+    own = [(schedule.id, schedule.version)]
+    return await context.backend.models["inventory"].at(schedule.position, context.scope, own)

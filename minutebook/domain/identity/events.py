@@ -5,7 +5,6 @@ from typing import Literal
 
 from minutebook.domain.events import AccessRole, Claim, Content, Facts
 
-EVERY_OWNER = "*"
 HOME_SUBJECT = "owner"
 HOME_ISSUER = "home"
 """Vouches for the home's owner, and for those who have only API tokens."""

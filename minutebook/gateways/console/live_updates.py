@@ -6,7 +6,7 @@ from typing import Any
 
 from minutebook.api.events import READ_LOG, LogPage
 from minutebook.domain import limits
-from minutebook.domain.identity.events import EVERY_OWNER
+from minutebook.domain.owner_scope import EVERY_OWNER
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.gateways.auth.rate_limits import RateLimiter
 from minutebook.gateways.console.request_context import RequestContext

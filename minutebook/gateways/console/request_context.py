@@ -23,7 +23,7 @@ from minutebook.api.options import request as validated
 from minutebook.api.runs import LIST_INTERACTIONS
 from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.domain import errors, limits
-from minutebook.domain.identity.events import EVERY_OWNER
+from minutebook.domain.owner_scope import EVERY_OWNER
 from minutebook.gateways.console.cookies import SignedInUser
 from minutebook.gateways.console.formats import short
 from minutebook.gateways.console.rendering import rendered

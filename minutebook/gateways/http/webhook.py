@@ -11,8 +11,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from minutebook.api.options import request as validated
+from minutebook.dispatch.context import Backend
 from minutebook.dispatch.failures import reported
-from minutebook.dispatch.handlers.services import Serving
+from minutebook.dispatch.handlers.services import answer
 from minutebook.domain import errors, limits
 from minutebook.domain.services.commands import GetReply, SendMessage
 from minutebook.gateways.auth.rate_limits import RateLimiter
@@ -24,8 +25,8 @@ _HOOK = "/hooks/{service_id}"
 
 
 class Webhook:
-    def __init__(self, serving: Serving, rate_limiter: RateLimiter) -> None:
-        self._serving = serving
+    def __init__(self, backend: Backend, rate_limiter: RateLimiter) -> None:
+        self._backend = backend
         self._rate_limiter = rate_limiter
 
     def routes(self) -> list[Route]:
@@ -41,7 +42,7 @@ class Webhook:
         service_id = request.path_params["service_id"]
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         secret = secret.strip() if scheme.lower() == "bearer" else ""
-        admit = partial(self._serving.channels.through_webhook, secret, service_id)
+        admit = partial(self._backend.channels.through_webhook, secret, service_id)
         try:
             peer = credentials_of(request, "").peer
             try:
@@ -52,7 +53,7 @@ class Webhook:
                 with self._rate_limiter.signing_in(peer):
                     raise
             self._rate_limiter.call(service_id)
-            reply = await self._serving.answer(admit, await read(request))
+            reply = await answer(self._backend, admit, await read(request))
         except Exception as error:
             return problem(reported(error))
         where = f"{PREFIX}/hooks/{service_id}/requests/{quote(reply.request_id, safe='')}"

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
 from minutebook.domain import errors
-from minutebook.domain.events import Caller
 from minutebook.domain.failures import failure_log_fields
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session.events import KeyDestroyed
 from minutebook.projections.engine import sqlite_purge, unused_tables
 from minutebook.projections.engine.builder import BATCH_EVENTS, Builder
@@ -24,12 +24,12 @@ _logger = logging.getLogger("minutebook")
 
 
 async def confirm_purge(
-    log: Log, models: Mapping[str, ReadModel], caller: Caller, position: int
+    log: Log, models: Mapping[str, ReadModel], scope: OwnerScope, position: int
 ) -> None:
     running = list(models.values())
     for model in running:
         if scrub := model.builder.projection.scrub:
-            await to_thread(_purge, await model.stored_at(position, caller), scrub)
+            await to_thread(_purge, await model.stored_at(position, scope), scrub)
     if running:
         await to_thread(_purge_the_rest, log, [model.builder for model in running], position)
     if not await to_thread(log.database.empty_wal):
@@ -68,7 +68,7 @@ def _purge_leftovers(log: Log, builders: Sequence[Builder], position: int) -> No
                 build.tables.remove()
 
 
-async def keep_scrubbed(log: Log, models: Mapping[str, ReadModel], operator: Caller) -> None:
+async def keep_scrubbed(log: Log, models: Mapping[str, ReadModel], operator: OwnerScope) -> None:
     """Purge deleted content in the background, as `confirm_purge` does for an erasure.
 
     A scrub rewrites a whole file, so each covers all deletes since the last, and they are spaced
@@ -109,7 +109,9 @@ def _apply_deletes_to_leftovers(log: Log, builders: Sequence[Builder], checked: 
     return head
 
 
-async def _wait_for_recent_deletes(log: Log, models: Mapping[str, ReadModel], who: Caller) -> None:
+async def _wait_for_recent_deletes(
+    log: Log, models: Mapping[str, ReadModel], who: OwnerScope
+) -> None:
     """Wait for models to apply recent deletes. One far behind is left to the next process."""
     head = await to_thread(log.rows.last_position)
     for model in models.values():

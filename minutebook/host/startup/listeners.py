@@ -122,7 +122,7 @@ async def _authenticator(_: Settings, scope: Scope) -> None:
 
     rate_limiter, inside = (
         RateLimiter(scope.latest(RATES)),
-        (stack.owner, stack.tokens, stack.access_log),
+        (stack.owner, stack.api.backend.tokens, stack.api.backend.access_log),
     )
     authenticator = Authenticator(
         scope.latest(CREDENTIALS), *inside, rate_limiter, caller_of, partial(holder_of, log)
@@ -143,7 +143,7 @@ async def _http(settings: Settings, scope: Scope) -> None:
     routes: list[BaseRoute] = [*probes.routes(problems, metrics.page, stack.process.unwell)]
     if AUTHENTICATOR in scope.component.requires:
         authenticator, owner = scope.get(AUTHENTICATOR), stack.owner.owner
-        hooks = Webhook(stack.serving, authenticator.rate_limiter).routes()
+        hooks = Webhook(stack.api.backend, authenticator.rate_limiter).routes()
         routes.append(HttpApi(stack.api, authenticator).mount(hooks, settings.cors_origins))
         sign_ins = SignIns(stack.store.log, stack.committer)
         cookie_auth = CookieAuth(

@@ -1,4 +1,4 @@
-"""Joins the commands and the read models into the API, and runs the loops that issue commands."""
+"""Builds the API from the commands and the read models, and starts the background jobs."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
@@ -7,15 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from minutebook.api.declarations import Method
-from minutebook.api.server import (
-    LIST_COMPONENTS,
-    RELOAD,
-    REPORT_RELOAD,
-    Components,
-    Reported,
-    ReportReload,
-)
 from minutebook.commands.audit.access_log import AccessLog
 from minutebook.commands.debugging.commands import DebugCommands
 from minutebook.commands.executor import Executor
@@ -31,19 +22,10 @@ from minutebook.commands.services.channels import Channels
 from minutebook.commands.services.commands import ServiceCommands
 from minutebook.commands.services.context_sizes import ContextSizes
 from minutebook.commands.sessions.commands import SessionCommands
-from minutebook.dispatch.authorizer import Authorizer
+from minutebook.dispatch.context import Backend
 from minutebook.dispatch.dispatcher import Dispatcher
-from minutebook.dispatch.handlers.audit import Proofs
-from minutebook.dispatch.handlers.bundles import Bundles
-from minutebook.dispatch.handlers.debugging import Debugging
-from minutebook.dispatch.handlers.erasure import Erasing
-from minutebook.dispatch.handlers.memory import Remembering
-from minutebook.dispatch.handlers.projections import Querying
-from minutebook.dispatch.handlers.proposals import Reviewing
-from minutebook.dispatch.handlers.runners import Dispatching
-from minutebook.dispatch.handlers.runs import Running
-from minutebook.dispatch.handlers.schedules import Scheduling
-from minutebook.dispatch.handlers.services import Serving
+from minutebook.dispatch.handlers.memory import measure
+from minutebook.dispatch.proofs import Proofs
 from minutebook.domain.events import Caller
 from minutebook.host.home import home_owner
 from minutebook.host.lifecycle.capabilities import Capability
@@ -75,12 +57,9 @@ class Stack:
     store: Store
     api: Dispatcher
     owner: Caller
-    tokens: Tokens
-    access_log: AccessLog
     committer: Committer
     follower: Follower
     models: dict[str, ReadModel]
-    serving: Serving
     ledger: LedgerWriter
     signer: Signer | None
     relay: "Relay | None"
@@ -100,7 +79,7 @@ Tick = Callable[[], Awaitable[Sequence[BaseException]]]
 
 @dataclass
 class BackgroundJobs:
-    """What the jobs role repeats."""
+    """The loops that a process with the jobs role runs."""
 
     reap: Tick
     reflect: Tick
@@ -113,18 +92,18 @@ STACK = Capability[Stack]("api")
 SCHEDULES = Capability[Tick]("schedules")
 BACKGROUND_JOBS = Capability[BackgroundJobs]("chores")
 SCHEDULER, JOBS = Capability[None]("scheduler"), Capability[None]("jobs")
-"""Nothing to use, but something to start after and to stop before."""
+"""These capabilities only order start-up and shutdown."""
 
 
 @asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[Stack]:
-    """With no gateway."""
+    """Runs the API in this process, with no gateway in front of it."""
     async with Process(settings, components).running() as process:
         yield process.get(STACK)
 
 
 def components(settings: Settings, process: Process, *, serves: bool = False) -> list[Component]:
-    """`serves` is for a server, and not for a command or a client that opens the log itself."""
+    """`serves` is false for a command or a client that opens the log itself."""
     below = core.components(settings, serves=serves)
     everything = [capability for it in below for capability in it.provides]
     essential, start = (
@@ -154,12 +133,10 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
     committer.on_withdrawal = ledger.committed
     executor = Executor(log, committer)
     scope.defer(executor.close, "snapshots")
-    commands = SessionCommands(log, executor, approve_plans=settings.approve_plans)
-    runs = RunCommands(log, executor)
+    sessions = SessionCommands(log, executor, approve_plans=settings.approve_plans)
     timing = Timing(settings.schedule_floor_seconds, settings.misfire_seconds)
-    schedules = ScheduleCommands(log, executor, timing)
-    tokens, access_log = Tokens(log, committer), AccessLog(committer)
-    proofs = Proofs(log, signer.sign if signer else None)
+    sizes = ContextSizes(lambda *passage: measure(log, models["transcript"], *passage))
+    expired = partial(retention.expired, log, models, settings.retention)
 
     async def purge(caller: Caller, position: int) -> None:
         from minutebook.host.operations.local_copies import (
@@ -167,41 +144,45 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
         )
 
         await asyncio.to_thread(remove_erased, settings, log, caller.owner)
-        await confirm_purge(log, models, caller, position)
+        await confirm_purge(log, models, caller.scope, position)
 
-    erasures = Erasures(log, executor, purge)
-    erasing = Erasing(log, erasures, Holds(log, committer), proofs, models)
-    others = proofs.handlers() | erasing.handlers() | Bundles(log, proofs, committer).handlers()
-    expired = partial(retention.expired, log, models, settings.retention)
-    cleanups = Cleanups(log, committer, commands, settings.retention, expired)
-    others |= retention.handlers(cleanups)
-    others |= Running(log, runs).handlers() | Dispatching(log, runs, follower).handlers()
-    others |= Scheduling(log, schedules, models).handlers()
-    proposals, attempts = ProposalCommands(log, executor), AttemptCommands(log, executor)
-    remembering = Remembering(log, proposals, runs, models, follower)
-    others |= Reviewing(log, proposals, attempts, models).handlers() | remembering.handlers()
-    sizes = ContextSizes(remembering.measure)
-    services = ServiceCommands(log, executor, sizes)
-    serving = Serving(log, services, Channels(log, executor, sizes), models, follower)
-    others |= serving.handlers()
-    others |= Debugging(log, DebugCommands(log, executor), models).handlers()
-    others |= Querying(log, models).handlers() | _operating(process, access_log)
-    api = Dispatcher(log, commands, follower, models, Authorizer(log, access_log), tokens, others)
-    workers = {name: it.kafka_worker for name, it in projected.items() if it.kafka_worker}
-    inside = (owner, tokens, access_log, committer, follower, models, serving, ledger)
-    scope.provide(STACK, Stack(process, store, api, *inside, signer, relay, workers))
-    scope.provide(SCHEDULES, schedules.tick)
-    tidying = partial(keep_house, log, [commands, schedules, services], erasures)
-    cleaning = partial(clean_up, cleanups, owner, settings.retention_every_hours)
-    scope.provide(
-        BACKGROUND_JOBS, BackgroundJobs(runs.reap, attempts.tick, tidying, cleaning, ledger)
+    backend = Backend(
+        process=process,
+        log=log,
+        committer=committer,
+        follower=follower,
+        models=models,
+        access_log=AccessLog(committer),
+        proofs=Proofs(log, signer.sign if signer else None),
+        tokens=Tokens(log, committer),
+        sessions=sessions,
+        runs=RunCommands(log, executor),
+        schedules=ScheduleCommands(log, executor, timing),
+        proposals=ProposalCommands(log, executor),
+        attempts=AttemptCommands(log, executor),
+        services=ServiceCommands(log, executor, sizes),
+        channels=Channels(log, executor, sizes),
+        debugging=DebugCommands(log, executor),
+        erasures=Erasures(log, executor, purge),
+        holds=Holds(log, committer),
+        cleanups=Cleanups(log, committer, sessions, settings.retention, expired),
     )
+    workers = {name: it.kafka_worker for name, it in projected.items() if it.kafka_worker}
+    parts = (Dispatcher(backend), owner, committer, follower, models, ledger, signer, relay)
+    scope.provide(STACK, Stack(process, store, *parts, workers))
+    scope.provide(SCHEDULES, backend.schedules.tick)
+    tidying = partial(
+        keep_house, log, [sessions, backend.schedules, backend.services], backend.erasures
+    )
+    cleaning = partial(clean_up, backend.cleanups, owner, settings.retention_every_hours)
+    jobs = BackgroundJobs(backend.runs.reap, backend.attempts.tick, tidying, cleaning, ledger)
+    scope.provide(BACKGROUND_JOBS, jobs)
     projects = core.projects_from_log(settings)
     if models and (projects or settings.roles != ["projector"]):
         look = partial(_look, models.values())
         scope.spawn(store.views.listen(VIEWS_CHANNEL, look, own=not projects), "checkpoints")
     if models and "projector" in settings.roles:
-        scope.spawn(keep_scrubbed(log, models, owner), "_scrubbing")
+        scope.spawn(keep_scrubbed(log, models, owner.scope), "_scrubbing")
 
 
 async def _scheduler(scope: Scope) -> None:
@@ -211,7 +192,7 @@ async def _scheduler(scope: Scope) -> None:
 
 async def _jobs(scope: Scope) -> None:
     jobs = scope.get(BACKGROUND_JOBS)
-    await jobs.reap()  # A command alone may be over before the loop has begun.
+    await jobs.reap()  # A short command may exit before the loop's first round.
     scope.spawn(keep_ticking("reaping", jobs.reap), "reaper")
     scope.spawn(jobs.keep_house(), "housekeeping")
     scope.spawn(keep_ticking("reflection", jobs.reflect), "reflection")
@@ -224,20 +205,3 @@ async def _jobs(scope: Scope) -> None:
 def _look(models: Iterable[ReadModel]) -> None:
     for model in models:
         model.look()
-
-
-def _operating(
-    process: Process, access_log: AccessLog
-) -> dict[Method[Any, Any], Callable[[Caller, Any], Awaitable[Any]]]:
-    async def components(_caller: Caller, _query: object) -> Components:
-        return process.components()
-
-    async def report(caller: Caller, report: ReportReload) -> Reported:
-        await access_log.reloaded(caller, report)
-        return Reported()
-
-    return {
-        LIST_COMPONENTS: components,
-        RELOAD: lambda caller, _: process.reload(partial(access_log.reloaded, caller)),
-        REPORT_RELOAD: report,
-    }

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import get_args
 
 from minutebook.domain.errors import InvalidArgument, Misconfigured
-from minutebook.domain.events import Caller
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.projections.custom.table import (
     SQL_TYPES,
     Columns,
@@ -63,41 +63,6 @@ class Query:
             for column in dict.fromkeys([*descending, *columns])
         )
 
-    def statement(
-        self,
-        dialect: Dialect,
-        tables: Collection[str],
-        caller: Caller,
-        given: Mapping[str, str],
-        held: Held = NOTHING,
-    ) -> tuple[str, list[Value]]:
-        """It takes two more parameters: a limit and an offset.
-
-        Deleted sessions' rows are left out, except for those that are `held`.
-        """
-        types, values = SQL_TYPES[dialect], self._values(given)
-        whose, who = rows_of(caller)
-        # Each table is hidden behind a part of itself, so no query can forget whose rows it reads.
-        schema = "main." * (dialect == "sqlite")
-        hidden = f"_hidden AS (SELECT id FROM _deleted WHERE {whose} AND NOT {held[0]})"
-        scoped = ", ".join(
-            f'"{table}" AS NOT MATERIALIZED (SELECT * FROM {schema}"{table}"'
-            f" WHERE {whose} AND session_id NOT IN (SELECT id FROM _hidden))"
-            for table in tables
-        )
-        own = _PARAMETER.sub(
-            lambda found: (
-                f"CAST(? AS {types[self.parameters[found[1]]]})" if found[1] else found[0]
-            ),
-            self._sql,
-        )
-        columns = ", ".join(f'CAST(answer."{c}" AS {types[it]})' for c, it in self.columns.items())
-        return (
-            f"WITH {hidden}, {scoped} SELECT {columns} FROM ({own}\n) AS answer"
-            f" ORDER BY {self._order} LIMIT ? OFFSET ?",
-            [*who, *held[1], *who * len(tables), *(values.get(name) for name in self._used)],
-        )
-
     def _declare(self, parameter: str, declared: object) -> None:
         check_name(f"parameter of {self.name}", parameter)
         members = get_args(declared) or (declared,)
@@ -116,6 +81,40 @@ class Query:
         if missing := [name for name in self.required if name not in given]:
             raise _refusal(f"{self.name} needs {missing[0]}")
         return {name: _parsed(name, self.parameters[name], text) for name, text in given.items()}
+
+
+def statement(
+    query: Query,
+    dialect: Dialect,
+    tables: Collection[str],
+    scope: OwnerScope,
+    given: Mapping[str, str],
+    held: Held = NOTHING,
+) -> tuple[str, list[Value]]:
+    """It takes two more parameters: a limit and an offset.
+
+    Deleted sessions' rows are left out, except for those that are `held`.
+    """
+    types, values = SQL_TYPES[dialect], query._values(given)
+    whose, who = rows_of(scope)
+    # Each table is hidden behind a part of itself, so no query can forget whose rows it reads.
+    schema = "main." * (dialect == "sqlite")
+    hidden = f"_hidden AS (SELECT id FROM _deleted WHERE {whose} AND NOT {held[0]})"
+    scoped = ", ".join(
+        f'"{table}" AS NOT MATERIALIZED (SELECT * FROM {schema}"{table}"'
+        f" WHERE {whose} AND session_id NOT IN (SELECT id FROM _hidden))"
+        for table in tables
+    )
+    own = _PARAMETER.sub(
+        lambda found: f"CAST(? AS {types[query.parameters[found[1]]]})" if found[1] else found[0],
+        query._sql,
+    )
+    columns = ", ".join(f'CAST(answer."{c}" AS {types[it]})' for c, it in query.columns.items())
+    return (
+        f"WITH {hidden}, {scoped} SELECT {columns} FROM ({own}\n) AS answer"
+        f" ORDER BY {query._order} LIMIT ? OFFSET ?",
+        [*who, *held[1], *who * len(tables), *(values.get(name) for name in query._used)],
+    )
 
 
 def _parsed(name: str, kind: type, text: str) -> Value:

@@ -10,8 +10,8 @@ import orjson
 
 from minutebook.api.projections import ProjectionPage, QueryProjection
 from minutebook.domain import errors, limits
-from minutebook.domain.events import Caller
-from minutebook.projections.custom.query import Query
+from minutebook.domain.owner_scope import OwnerScope
+from minutebook.projections.custom.query import Query, statement
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.query_support.held_rows import held_rows
 from minutebook.projections.query_support.page_tokens import page_token, place_in
@@ -26,7 +26,7 @@ def answer(
     tables: Collection[str],
     model: Reader,
     log: Log,
-    caller: Caller,
+    scope: OwnerScope,
     request: QueryProjection,
 ) -> ProjectionPage:
     # A page token is bound to the request's JSON, and protobuf keeps no map's order.
@@ -35,8 +35,8 @@ def answer(
     if offset < 0:
         raise errors.CursorMalformed
     with _read_in_time(model) as tx:
-        held = held_rows(tx, log, caller, "_deleted", "1 = 1")
-        sql, values = query.statement(model.dialect, tables, caller, request.parameters, held)
+        held = held_rows(tx, log, scope, "_deleted", "1 = 1")
+        sql, values = statement(query, model.dialect, tables, scope, request.parameters, held)
         found = tx.execute(sql, [*values, request.page_size + 1, offset]).fetchall()
     rows: list[dict[str, object]] = []
     size = 0

@@ -8,12 +8,13 @@ from importlib.resources import files
 from typing import NamedTuple, Protocol, Self
 
 from minutebook.api.projections import ProjectionPage, QueryProjection
-from minutebook.domain.events import Caller, Event, Facts
+from minutebook.domain.events import Event, Facts
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.projections.engine.table_layouts import Layouts
 from minutebook.store.database import Dialect, Transaction
 from minutebook.store.log.event_log import Log
 
-Answer = Callable[["Reader", Log, Caller, QueryProjection], ProjectionPage]
+Answer = Callable[["Reader", Log, OwnerScope, QueryProjection], ProjectionPage]
 
 PLUGIN_SHAPE = r"p[0-9a-f]{10}"
 """Matches the shape of a plugin's projection. A built-in one's shape begins with a digit."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from minutebook.domain import errors, limits
-from minutebook.domain.events import Caller
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.projections.engine import checkpoints
 from minutebook.projections.engine.builder import Builder
 from minutebook.projections.engine.memory_copy import MemoryCopy
@@ -36,26 +36,28 @@ class ReadModel:
         self._stand_in: Builder | None = None
         self._copying = threading.Lock()
 
-    async def at(self, position: int, caller: Caller, lineage: Sequence[Ref] = ()) -> "ModelView":
+    async def at(
+        self, position: int, scope: OwnerScope, lineage: Sequence[Ref] = ()
+    ) -> "ModelView":
         """Wait for `position`, then return a view of the caller's streams or just `lineage`."""
         position, file = max(position, self._promised), self.builder.tables
         if not isinstance(file, ModelFile):
-            return await self._reached(position, caller, lineage)
+            return await self._reached(position, scope, lineage)
         if self.position >= position or not isinstance(self.failure, errors.StorageFull):
             with suppress(errors.StorageFull):
-                return await self._reached(position, caller, lineage)
+                return await self._reached(position, scope, lineage)
         tables = await asyncio.to_thread(self._stand_in_for, file, position)
         self._promised = max(self._promised, position)
-        return ModelView(self.name, tables, position, caller, lineage)
+        return ModelView(self.name, tables, position, scope, lineage)
 
-    async def stored_at(self, position: int, caller: Caller) -> "ModelView":
+    async def stored_at(self, position: int, scope: OwnerScope) -> "ModelView":
         """Like `at`, for a purge: on a full disk it waits instead of using a copy in memory."""
-        return await self._reached(position, caller, (), waits_out=(errors.StorageFull,))
+        return await self._reached(position, scope, (), waits_out=(errors.StorageFull,))
 
     async def _reached(
         self,
         position: int,
-        caller: Caller,
+        scope: OwnerScope,
         lineage: Sequence[Ref],
         waits_out: tuple[type[Exception], ...] = (),
     ) -> "ModelView":
@@ -78,7 +80,7 @@ class ReadModel:
             self._waiting -= 1
         # Keep reads monotonic: later queries wait for this position too, even without a token.
         self._promised = max(self._promised, position)
-        return ModelView(self.name, self.builder.tables, self._promised, caller, lineage)
+        return ModelView(self.name, self.builder.tables, self._promised, scope, lineage)
 
     def _stand_in_for(self, file: ModelFile, position: int) -> Tables:
         with self._copying:
@@ -121,7 +123,7 @@ class ModelView:
     name: str
     tables: Tables
     wanted: int
-    caller: Caller
+    scope: OwnerScope
     lineage: Sequence[Ref]
 
     @property
@@ -130,7 +132,7 @@ class ModelView:
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
-        whose, values = rows_of(self.caller)
+        whose, values = rows_of(self.scope)
         parked = f"SELECT stream_id FROM parked WHERE {whose} LIMIT 1"
         with self.tables.read() as tx:
             sql = f"SELECT min(position), ({parked}) FROM checkpoints"

@@ -5,9 +5,9 @@ from itertools import islice
 from minutebook.api import memory as w
 from minutebook.api.base import AtPosition
 from minutebook.domain import errors
-from minutebook.domain.events import Caller
 from minutebook.domain.memory.events import MemoryRevised
 from minutebook.domain.memory.state import Memory
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session.events import TextContent
 from minutebook.projections.query_support import past
 from minutebook.projections.query_support.page_tokens import page_token, place_in, within_a_page
@@ -48,9 +48,9 @@ def row_of(log: Log, memory: Memory, revision: Revision) -> w.Revision:
     )
 
 
-def get(log: Log, caller: Caller, query: w.GetMemory) -> w.RevisionResult:
+def get(log: Log, scope: OwnerScope, query: w.GetMemory) -> w.RevisionResult:
     """By its number, a revision is found even if it has no value."""
-    then = _then(log, caller, query, _position(log, query))
+    then = _then(log, scope, query, _position(log, query))
     memory, slot = memories.locate(
         log, then, query, "value" if query.revision is None else "history"
     )
@@ -64,7 +64,7 @@ def get(log: Log, caller: Caller, query: w.GetMemory) -> w.RevisionResult:
     return w.RevisionResult(revision=past.dated(log, row_of(log, memory, found), query))
 
 
-def page(log: Log, caller: Caller, query: w.ListMemory) -> w.RevisionPage:
+def page(log: Log, scope: OwnerScope, query: w.ListMemory) -> w.RevisionPage:
     """Newest first. Later pages are as of the first one's position."""
     position = _position(log, query)
     position, before = (
@@ -72,7 +72,7 @@ def page(log: Log, caller: Caller, query: w.ListMemory) -> w.RevisionPage:
     )
     found = [
         (memory, entry)
-        for memory, entry in memories.newest_first(_then(log, caller, query, position))
+        for memory, entry in memories.newest_first(_then(log, scope, query, position))
         if entry.position < before and query.kind in (None, entry.kind)
         if entry.text or query.removed
     ]
@@ -87,10 +87,10 @@ def page(log: Log, caller: Caller, query: w.ListMemory) -> w.RevisionPage:
     ).changed(as_of)
 
 
-def history(log: Log, caller: Caller, query: w.ListRevisions) -> w.RevisionPage:
+def history(log: Log, scope: OwnerScope, query: w.ListRevisions) -> w.RevisionPage:
     """Newest first."""
     memory, slot = memories.locate(
-        log, memories.partitions(log, caller.owner, query.project), query, "history"
+        log, memories.partitions(log, scope.owner, query.project), query, "history"
     )
     version = memory.entries[slot].version
     if query.page_token:
@@ -106,9 +106,9 @@ def history(log: Log, caller: Caller, query: w.ListRevisions) -> w.RevisionPage:
     )
 
 
-def changes(log: Log, caller: Caller, query: w.ReadMemoryChanges) -> w.MemoryChanges:
+def changes(log: Log, scope: OwnerScope, query: w.ReadMemoryChanges) -> w.MemoryChanges:
     """Oldest first. The head is read before the partitions, so nothing up to it is missed."""
-    name, head = f"memory:{caller.owner}:{query.project!r}", log.last_event()
+    name, head = f"memory:{scope.owner}:{query.project!r}", log.last_event()
     after = query.after_position
     if query.after:
         after = cursors.position_of_cursor(log, query.after, name)
@@ -116,7 +116,7 @@ def changes(log: Log, caller: Caller, query: w.ReadMemoryChanges) -> w.MemoryCha
         raise errors.VersionNotFound(f"The log ends at position {head.position}.")
     found = [
         (memory, Revision(event, event.facts))
-        for memory in memories.partitions(log, caller.owner, query.project)
+        for memory in memories.partitions(log, scope.owner, query.project)
         if memory.position > after
         for event in log.page(
             memory.id,
@@ -139,8 +139,6 @@ def _position(log: Log, query: AtPosition) -> int:
 
 
 def _then(
-    log: Log, caller: Caller, query: w.GetMemory | w.ListMemory, position: int
+    log: Log, scope: OwnerScope, query: w.GetMemory | w.ListMemory, position: int
 ) -> list[Memory]:
-    return memories.at_position(
-        log, memories.partitions(log, caller.owner, query.project), position
-    )
+    return memories.at_position(log, memories.partitions(log, scope.owner, query.project), position)

@@ -37,7 +37,7 @@ def tree(model: ModelView, log: Log, session: Session) -> SessionTree:
     most = limits.TREE_SESSIONS.value
     found: dict[str, tuple[int, Session]] = {}
     with model.read() as tx:
-        visible, values = existing(None, held_sessions(tx, log, model.caller))
+        visible, values = existing(None, held_sessions(tx, log, model.scope))
         children = _CHILDREN.format(visible=visible)
         waiting = [(0, _root(tx, log, session, (visible, values)))]
         while waiting and len(found) < most:

@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from minutebook.api.base import Listing
 from minutebook.domain.aggregate import Aggregate
-from minutebook.domain.events import Caller, Event, Facts
+from minutebook.domain.events import Event, Facts
 from minutebook.domain.memory import events as m
 from minutebook.domain.memory.state import STATE_AFTER
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.privacy.erasure import ErasureStarted, OtherKeyDestroyed
 from minutebook.domain.services.events import ServiceCreated, ServiceDeleted
 from minutebook.domain.values import Model
@@ -59,7 +60,7 @@ def _status(facts: Facts) -> str:
 def page(
     model: Reader,
     log: Log,
-    caller: Caller,
+    scope: OwnerScope,
     kind: type[S],
     query: Listing,
     row_of: Callable[[Log, S], Row],
@@ -71,13 +72,13 @@ def page(
             raise TypeError("a row names a stream of another kind")
         return row_of(log, log.as_of(stream, version))
 
-    return streams(model, log, caller, kind.begins_with, query, row, states, about)
+    return streams(model, log, scope, kind.begins_with, query, row, states, about)
 
 
 def streams(
     model: Reader,
     log: Log,
-    caller: Caller,
+    scope: OwnerScope,
     begin_with: type[Facts],
     query: Listing,
     row: Callable[[str, int], Row],
@@ -86,7 +87,7 @@ def streams(
 ) -> tuple[list[Row], str]:
     """Newest first, with the token of the next page."""
     [before] = place_in(query, query.page_token, 1) if query.page_token else [2**62]
-    conditions: list[tuple[str, Sequence[object]]] = [rows_of(caller)]
+    conditions: list[tuple[str, Sequence[object]]] = [rows_of(scope)]
     conditions.append(("kind = ? AND created < ?", [begin_with.type, before]))
     if query.id_prefix:
         conditions.append(("id >= ? AND id < ?", [query.id_prefix, f"{query.id_prefix}~"]))
@@ -96,7 +97,7 @@ def streams(
         conditions.append(("about = ?", [about]))
     with model.read() as tx:
         if begin_with is ServiceCreated:  # Nothing else here can be deleted.
-            conditions.append(visible_rows(tx, log, caller, "listings"))
+            conditions.append(visible_rows(tx, log, scope, "listings"))
         where = " AND ".join(sql for sql, _ in conditions)
         values = [value for _, some in conditions for value in some]
         sql = f"SELECT id, version, created FROM listings WHERE {where} ORDER BY created DESC"

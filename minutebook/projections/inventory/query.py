@@ -6,13 +6,12 @@ from the log, and are filtered here by what can change.
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 from minutebook.api.sessions import ListSessions, SessionPage, SessionRow
 from minutebook.domain import errors, limits
-from minutebook.domain.events import Caller
 from minutebook.domain.name_hasher import OwnerNameHasher
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session.events import SessionUpdated
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
@@ -46,15 +45,15 @@ class _Found(NamedTuple):
     deletion: int
 
 
-def list_sessions(model: Reader, log: Log, caller: Caller, query: ListSessions) -> SessionPage:
-    naming, position = naming_of(log, caller), past.position_of(log, query)
+def list_sessions(model: Reader, log: Log, scope: OwnerScope, query: ListSessions) -> SessionPage:
+    naming, position = naming_of(log, scope), past.position_of(log, query)
     labels = [naming.label(key, value) for key, value in query.labels.items()]
-    lasting = [rows_of(caller), *_lasting(query, naming, _END if position is None else position)]
+    lasting = [rows_of(scope), *_lasting(query, naming, _END if position is None else position)]
     before = tuple(place_in(query, query.page_token, 2)) if query.page_token else (_END, 0)
     # An owner cannot archive what is held out of another's sight, any more than delete it.
-    oversees = caller.sees_held and caller.owner != caller.actor and query.archived == "exclude"
+    oversees = scope.sees_held and not scope.is_own and query.archived == "exclude"
     with model.read() as tx:
-        held = held_sessions(tx, log, caller, archived_too=oversees)
+        held = held_sessions(tx, log, scope, archived_too=oversees)
         exempt = held if oversees else NOTHING
         conditions = [*lasting, *_changing(query, labels, exempt), existing(position, held)]
         unchanged = [] if position is None else [("position <= ?", [position])]
@@ -81,17 +80,17 @@ def list_sessions(model: Reader, log: Log, caller: Caller, query: ListSessions) 
         found += [it for it in then if it[:2] < before]
         found.sort(key=lambda it: it[:2], reverse=True)
     as_of = {"as_of": past.instant(log, query)}
-    described = _rows(model, log, caller, found[: query.page_size], position)
+    described = _rows(model, log, scope, found[: query.page_size], position)
     rows = within_a_page(row.changed(as_of) for row in described)
     more = page_token(query, *found[len(rows) - 1][:2]) if len(found) > len(rows) else ""
     return SessionPage(sessions=rows, total=total, next_page_token=more).changed(as_of)
 
 
 def held_sessions(
-    tx: Transaction, log: Log, caller: Caller, *, archived_too: bool = False
+    tx: Transaction, log: Log, scope: OwnerScope, *, archived_too: bool = False
 ) -> Condition:
     hidden = f"gone = 0 AND (deletion < {NEVER}{' OR archived = 1' * archived_too})"
-    return held_rows(tx, log, caller, "sessions", hidden)
+    return held_rows(tx, log, scope, "sessions", hidden)
 
 
 def existing(position: int | None, held: Condition) -> Condition:
@@ -103,7 +102,7 @@ def existing(position: int | None, held: Condition) -> Condition:
 
 
 def _rows(
-    model: Reader, log: Log, caller: Caller, found: Sequence[_Found], position: int | None
+    model: Reader, log: Log, scope: OwnerScope, found: Sequence[_Found], position: int | None
 ) -> Iterator[SessionRow]:
     """A deleted session is shown whole if the caller may read it, and else as a placeholder."""
     shown: dict[str, Session] = {}
@@ -112,7 +111,7 @@ def _rows(
             shown[session.id] = session
             continue
         with suppress(errors.SessionNotFound):
-            now = log.session(replace(caller, owner=session.owner), session.id)
+            now = log.session(scope, session.id)
             version = (
                 now.version
                 if deletion <= (NEVER if position is None else position)

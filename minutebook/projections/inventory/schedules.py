@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from minutebook.api import schedules as m
 from minutebook.domain import errors, limits
-from minutebook.domain.events import Caller, Event
+from minutebook.domain.events import Event
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.privacy.erasure import OtherKeyDestroyed
 from minutebook.domain.schedules import events as s
 from minutebook.domain.schedules.state import Schedule
@@ -80,16 +81,16 @@ def row_of(log: Log, schedule: Schedule) -> m.Schedule:
 
 
 def list_schedules(
-    model: Reader, log: Log, caller: Caller, query: m.ListSchedules
+    model: Reader, log: Log, scope: OwnerScope, query: m.ListSchedules
 ) -> m.SchedulePage:
     """Oldest first."""
-    whose, values = rows_of(caller)
+    whose, values = rows_of(scope)
     if query.id_prefix:
         whose += " AND id >= ? AND id < ?"
         values += [query.id_prefix, f"{query.id_prefix}~"]
     [after] = place_in(query, query.page_token, 1) if query.page_token else [0]
     with model.read() as tx:
-        visible, held = visible_rows(tx, log, caller, "schedules")
+        visible, held = visible_rows(tx, log, scope, "schedules")
         found = tx.execute(
             f"SELECT state, created FROM schedules WHERE {whose} AND {visible} AND created > ?"
             " ORDER BY created LIMIT ?",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import orjson
 
-from minutebook.domain.events import Caller
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.privacy.erasure import holds_below, holds_of_tenant, holds_on
 from minutebook.projections.query_support.owner_filter import rows_of
 from minutebook.store.database import Dialect, Transaction
@@ -25,14 +25,14 @@ _ELEMENTS: dict[Dialect, str] = {
 }
 
 
-def held_rows(tx: Transaction, log: Log, caller: Caller, table: str, hidden: str) -> Held:
+def held_rows(tx: Transaction, log: Log, scope: OwnerScope, table: str, hidden: str) -> Held:
     """True of the rows that meet `hidden` and that the caller may see all the same.
 
     The table has the columns `id`, `owner` and `tenant`.
     """
-    if not (caller.sees_held and log.is_held([holds_of_tenant(caller.tenant)])):
+    if not (scope.sees_held and log.is_held([holds_of_tenant(scope.tenant)])):
         return NOTHING
-    whose, who = rows_of(caller)
+    whose, who = rows_of(scope)
     sql = f"SELECT DISTINCT owner FROM {table} WHERE {whose} AND {hidden}"
     owners = [owner for (owner,) in tx.execute(sql, who).fetchall()]
     taken = holds.occupied(log, [*map(holds_on, owners), *map(holds_below, owners)])
@@ -48,7 +48,7 @@ def held_rows(tx: Transaction, log: Log, caller: Caller, table: str, hidden: str
     return f"(owner IN {elements} OR id IN {elements})", lists
 
 
-def visible_rows(tx: Transaction, log: Log, caller: Caller, table: str) -> Held:
+def visible_rows(tx: Transaction, log: Log, scope: OwnerScope, table: str) -> Held:
     """For a table whose column `deleted` is 0 or 1."""
-    held, values = held_rows(tx, log, caller, table, "deleted = 1")
+    held, values = held_rows(tx, log, scope, table, "deleted = 1")
     return f"(deleted = 0 OR {held})", values

@@ -1,25 +1,27 @@
-"""Whose rows a query covers: one owner's, or a whole tenant's."""
+"""Applies a query's scope to a read model: which rows it covers, and how names are hashed."""
 
 from typing import NoReturn
 
 from minutebook.domain.errors import InvalidArgument
-from minutebook.domain.events import Caller
-from minutebook.domain.identity.events import EVERY_OWNER
 from minutebook.domain.name_hasher import OwnerNameHasher
+from minutebook.domain.owner_scope import OwnerScope
+from minutebook.store.database import marks
 from minutebook.store.log.event_log import Log
 
 
-def rows_of(caller: Caller) -> tuple[str, list[str]]:
+def rows_of(scope: OwnerScope) -> tuple[str, list[str]]:
     """A condition on the columns `tenant` and `owner`, with its parameters."""
-    if caller.owner == EVERY_OWNER:
-        return "tenant = ?", [caller.tenant]
-    return "owner = ?", [caller.owner]
+    if scope.owners is None:
+        return "tenant = ?", [scope.tenant]
+    if owner := scope.only_owner:
+        return "owner = ?", [owner]
+    return f"owner IN ({marks(len(scope.owners)) or 'NULL'})", sorted(scope.owners)
 
 
-def naming_of(log: Log, caller: Caller) -> OwnerNameHasher:
-    if caller.owner == EVERY_OWNER:
-        return OwnerNameHasher(_needs_one_owner)
-    return log.owner_name_hasher(caller.owner)
+def naming_of(log: Log, scope: OwnerScope) -> OwnerNameHasher:
+    """Names are hashed under their owner's key, so a wider scope can filter only by plain ones."""
+    owner = scope.only_owner
+    return log.owner_name_hasher(owner) if owner else OwnerNameHasher(_needs_one_owner)
 
 
 def _needs_one_owner(_purpose: str, _value: str) -> NoReturn:

@@ -1,7 +1,7 @@
 """Which point in the log a query asks for: by a version, a position or a time."""
 
 from datetime import datetime
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from minutebook.api.base import AtPosition, AtVersion
 from minutebook.domain import errors
@@ -56,8 +56,8 @@ def as_of(log: Log, state: A, query: AtVersion) -> A:
 
 def at_version(log: Log, now: A, version: int) -> A:
     """What has been erased or deleted since is marked so at every version."""
-    marks = {name: True for name in ("key_destroyed", "deleted") if vars(now).get(name)}
-    return cast("A", log.as_of(now, version).changed(marks))
+    marks = {"key_destroyed": now.key_destroyed, "deleted": now.deleted}
+    return log.as_of(now, version).changed({name: True for name in marks if marks[name]})
 
 
 def instant(log: Log, query: AtPosition, position: int | None = None) -> datetime | None:

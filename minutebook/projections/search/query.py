@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from minutebook.api.sessions import Fragment, Search, SearchHit, SearchPage
 from minutebook.domain import errors
-from minutebook.domain.events import Caller, Claim, Event
+from minutebook.domain.events import Claim, Event
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session import description
 from minutebook.domain.session.events import MessageFacts, OutputClosed, OutputContinued
 from minutebook.domain.session.lifecycle import DELETED
@@ -40,7 +41,7 @@ class _Match(NamedTuple):
     fragments: list[Fragment]
 
 
-def search(model: Reader, log: Log, caller: Caller, query: Search) -> SearchPage:
+def search(model: Reader, log: Log, scope: OwnerScope, query: Search) -> SearchPage:
     """A query with no letter or digit, such as `=>`, is looked for literally, newest first."""
     if not words.indexable(query.text).strip():
         raise errors.InvalidArgument("text: give something to search for.", field="text")
@@ -48,16 +49,16 @@ def search(model: Reader, log: Log, caller: Caller, query: Search) -> SearchPage
     if offset < 0:
         raise errors.CursorMalformed
     with model.read() as tx:
-        matches = _Finder(log, caller, query).matches(Index(tx, model.dialect), offset)
+        matches = _Finder(log, scope, query).matches(Index(tx, model.dialect), offset)
         found = list(islice(matches, query.page_size + 1))
     more = page_token(query, found.pop().offset) if len(found) > query.page_size else ""
     return SearchPage(hits=list(_hits(log, found)), next_page_token=more)
 
 
 class _Finder:
-    def __init__(self, log: Log, caller: Caller, query: Search) -> None:
+    def __init__(self, log: Log, scope: OwnerScope, query: Search) -> None:
         self._log = log
-        self._caller = caller
+        self._scope = scope
         self._query = query
         typed = words.phrases(query.text)
         self._literal = "" if typed else words.indexable(query.text.strip())
@@ -65,16 +66,14 @@ class _Finder:
         self._patterns = list(map(tokenizer.pattern, self._phrases))
 
     def matches(self, index: Index, offset: int) -> Iterator[_Match]:
-        caller, size = self._caller, self._query.page_size + 1
-        if not (owners_key := self._log.keys.get(caller.owner)):
+        scope, size = self._scope, self._query.page_size + 1
+        if not (owners_key := self._log.keys.get(scope.owner)):
             return
         digests = Digests(owners_key)
         phrases = list(map(digests.of_words, self._phrases))
         sequences = [sequence_of(phrase) for phrase in phrases if phrase[1:]]
         terms = [digests.of_symbols(self._literal)] if self._literal else phrases
-        wanted = Wanted(
-            terms, bool(phrases), caller.owner, self._query.session_id, caller.sees_held
-        )
+        wanted = Wanted(terms, bool(phrases), scope.owner, self._query.session_id, scope.sees_held)
         expected = size * (_EXPECTED_PER_PHRASE_HIT if sequences else _EXPECTED_PER_HIT)
         ranked = index.ranked(wanted, offset, expected) if terms else iter(())
         likely = _in_order(self._log, index, ranked, sequences, size)
@@ -86,8 +85,8 @@ class _Finder:
         log, firsts = self._log, [message.pieces[0] for message in messages]
         deleted = {*log.claims.holders({Claim(DELETED, it.session_id) for it in firsts}).values()}
         hidden = [it for it in firsts if it.session_id in deleted or it.kind == FORMER_TITLE]
-        asked = {it.session_id for it in hidden} if self._caller.sees_held else set()
-        held = holds.covered(log, self._caller.owner, asked)
+        asked = {it.session_id for it in hidden} if self._scope.sees_held else set()
+        held = holds.covered(log, self._scope.owner, asked)
         left_out = {it.position for it in hidden if it.session_id not in held}
         return [message for message in messages if message.pieces[0].position not in left_out]
 

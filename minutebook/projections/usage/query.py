@@ -9,10 +9,10 @@ from typing import Any
 
 from minutebook.api.usage import GetUsage, UsagePage, UsageRow
 from minutebook.domain import errors
-from minutebook.domain.events import Caller, Content
-from minutebook.domain.identity.events import EVERY_OWNER
+from minutebook.domain.events import Content
 from minutebook.domain.messages import ToolCallPart, ToolResultPart
 from minutebook.domain.name_hasher import OwnerNameHasher, is_alias
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session.events import MessageContent
 from minutebook.domain.values import is_identifier
 from minutebook.projections.engine.projection import Reader
@@ -37,12 +37,12 @@ _SPELLERS = "SELECT session_id, version FROM usage_aliases WHERE alias = ? LIMIT
 _MOST_TOKENS = 2**63 - 1
 
 
-def report(model: Reader, log: Log, caller: Caller, query: GetUsage) -> UsagePage:
+def report(model: Reader, log: Log, scope: OwnerScope, query: GetUsage) -> UsagePage:
     """Groups are in the order of their stored names, so a page token survives new writes."""
     if len(set(query.by)) < len(query.by):
         raise errors.InvalidArgument("by: names a dimension twice.", field="by")
-    naming = naming_of(log, caller)
-    conditions = [rows_of(caller), *_filters(query, naming)]
+    naming = naming_of(log, scope)
+    conditions = [rows_of(scope), *_filters(query, naming)]
     where = " AND ".join(sql for sql, _ in conditions)
     values = [value for _, some in conditions for value in some]
     keys, width = ", ".join(_DIMENSIONS[name] for name in query.by), len(query.by)
@@ -61,7 +61,7 @@ def report(model: Reader, log: Log, caller: Caller, query: GetUsage) -> UsagePag
     @cache
     def spelled(name: str) -> str | None:
         # An alias is spelled out from one owner's content, which is not for an analyst.
-        if is_alias(name) and caller.owner != EVERY_OWNER and caller.role != "analyst":
+        if is_alias(name) and scope.only_owner and scope.sees_content:
             return _spelled(model, log, naming, name)
         return name or None
 

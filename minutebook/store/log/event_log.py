@@ -14,9 +14,10 @@ from minutebook.domain import limits
 from minutebook.domain.aggregate import Aggregate
 from minutebook.domain.aggregate_types import fold
 from minutebook.domain.errors import BlobNotFound, SessionNotFound
-from minutebook.domain.events import Caller, Content, Event
+from minutebook.domain.events import Content, Event
 from minutebook.domain.messages import Blob
 from minutebook.domain.name_hasher import NameHasher, OwnerNameHasher
+from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.privacy.erasure import holds_on, protecting
 from minutebook.domain.session.events import ContentRedacted, SessionDeleted
 from minutebook.domain.session.lifecycle import ever_below, ever_keyed
@@ -112,30 +113,30 @@ class Log(Application[str]):
     def owned(
         self,
         kind: type[A],
-        caller: Caller,
+        scope: OwnerScope,
         stream_id: str,
         *,
         fresh: bool = True,
         deleted: bool = False,
     ) -> A:
-        """Loads an aggregate, and raises `kind.missing` unless the caller may see it.
+        """Loads an aggregate, and raises `kind.missing` unless it is in the scope.
 
         Without `fresh`, the result may come from the cache and lack another process's events.
         With `deleted`, a deleted aggregate is returned too.
         """
         found = self.aggregate(stream_id, fresh=fresh)
-        if not isinstance(found, kind) or found.owner != caller.owner:
+        if not isinstance(found, kind) or not scope.covers(found):
             raise kind.missing
         if found.deleted and not deleted:
-            kept = caller.sees_held and not found.key_destroyed
+            kept = scope.sees_held and not found.key_destroyed
             if not (kept and self.is_held(self.hold_scopes(found))):
                 raise kind.missing
         return found
 
     def session(
-        self, caller: Caller, session_id: str, *, fresh: bool = True, deleted: bool = False
+        self, scope: OwnerScope, session_id: str, *, fresh: bool = True, deleted: bool = False
     ) -> Session:
-        return self.owned(Session, caller, session_id, fresh=fresh, deleted=deleted)
+        return self.owned(Session, scope, session_id, fresh=fresh, deleted=deleted)
 
     def hold_scopes(self, found: Aggregate) -> list[str]:
         """The claim scopes in which a legal hold that covers this aggregate would have a claim."""

@@ -24,9 +24,9 @@ def cited(log: Log, caller: Caller, given: Citation) -> Event:
             event.version,
         ):
             raise _invalid("the position is not that of the session and version")
-        log.session(caller, event.stream_id)
+        log.session(caller.scope, event.stream_id)
     else:
-        session = log.session(caller, given.session_id)
+        session = log.session(caller.scope, given.session_id)
         version = given.version if given.version is not None else session.last_spoken
         [event] = log.page(session.id, existing_version(session.version, version) - 1, 1)
         if given.version is None and (started := first_version(event)) != event.version:

@@ -9,7 +9,7 @@ from minutebook.api.declarations import Method
 from minutebook.api.erasure import GET_ERASURE, LIST_ERASURES, LIST_HOLDS
 from minutebook.api.server import GET_SERVER_INFO
 from minutebook.domain import errors
-from minutebook.domain.identity.events import EVERY_OWNER
+from minutebook.domain.owner_scope import EVERY_OWNER
 from minutebook.gateways.console.request_context import RequestContext, see
 from minutebook.wire.notes import Checkpoint, PublicKey
 

@@ -5,7 +5,7 @@ from typing import get_args
 from starlette.responses import Response
 
 from minutebook.api.sessions import LIST_SESSIONS, SEARCH
-from minutebook.domain.identity.events import EVERY_OWNER
+from minutebook.domain.owner_scope import EVERY_OWNER
 from minutebook.domain.session.events import Kind
 from minutebook.domain.session.state import State
 from minutebook.gateways.console.request_context import RequestContext, see

@@ -1,0 +1,86 @@
+"""What a handler is given: who is calling, whose data it may read, and the server's parts."""
+
+from asyncio import to_thread
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from minutebook.api.base import Query
+from minutebook.api.server import Changes, Components, ReportReload
+from minutebook.commands.audit.access_log import AccessLog
+from minutebook.commands.debugging.commands import DebugCommands
+from minutebook.commands.identity.tokens import Tokens
+from minutebook.commands.memory.proposals import ProposalCommands
+from minutebook.commands.memory.reflection import AttemptCommands
+from minutebook.commands.privacy.cleanups import Cleanups
+from minutebook.commands.privacy.erasures import Erasures
+from minutebook.commands.privacy.holds import Holds
+from minutebook.commands.runs.commands import RunCommands
+from minutebook.commands.schedules.commands import ScheduleCommands
+from minutebook.commands.services.channels import Channels
+from minutebook.commands.services.commands import ServiceCommands
+from minutebook.commands.sessions.commands import SessionCommands
+from minutebook.dispatch.proofs import Proofs
+from minutebook.domain.events import Caller
+from minutebook.domain.owner_scope import OwnerScope
+from minutebook.domain.session.state import Session
+from minutebook.projections.engine.read_model import ModelView, ReadModel
+from minutebook.store.log.committer import Committer
+from minutebook.store.log.event_log import Log
+from minutebook.stream import cursors
+from minutebook.stream.follower import Follower
+
+
+class ServerProcess(Protocol):
+    """The part of the host's `Process` that the API offers. This layer cannot import the host."""
+
+    def components(self) -> Components: ...
+
+    async def reload(self, record: Callable[[ReportReload], Awaitable[None]]) -> Changes: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    """The parts of the server that handlers use. The host makes them once, at start-up."""
+
+    process: ServerProcess
+    log: Log
+    committer: Committer
+    follower: Follower
+    models: Mapping[str, ReadModel]
+    access_log: AccessLog
+    proofs: Proofs
+    tokens: Tokens
+    sessions: SessionCommands
+    runs: RunCommands
+    schedules: ScheduleCommands
+    proposals: ProposalCommands
+    attempts: AttemptCommands
+    services: ServiceCommands
+    channels: Channels
+    debugging: DebugCommands
+    erasures: Erasures
+    holds: Holds
+    cleanups: Cleanups
+
+
+@dataclass(slots=True)
+class Context:
+    """One authorised call. Give `caller` to a command, and `scope` to a query."""
+
+    backend: Backend
+    caller: Caller
+    scope: OwnerScope
+
+    @property
+    def log(self) -> Log:
+        return self.backend.log
+
+    def session(self, session_id: str) -> Session:
+        """Loads a session that is in the scope. It blocks, so call it in a thread."""
+        return self.log.session(self.scope, session_id)
+
+    async def read_model(self, name: str, query: Query, at_least: int = 0) -> ModelView:
+        """Waits until the read model has reached the query's token, and the position `at_least`."""
+        position = await to_thread(cursors.position_of_token, self.log, query.token)
+        return await self.backend.models[name].at(max(position, at_least), self.scope)

@@ -1,0 +1,33 @@
+"""Handlers for principals and API tokens."""
+
+from minutebook.api import identity as api
+from minutebook.dispatch.context import Context
+from minutebook.dispatch.registry import handles
+from minutebook.store import directory
+
+
+@handles(api.GET_IDENTITY)
+def get_identity(context: Context, _query: api.GetIdentity) -> api.Identity:
+    caller = context.caller
+    principal = directory.principal(context.log, caller.tenant, caller.actor)
+    return api.Identity(principal=principal, role=caller.role, credential=caller.credential)
+
+
+@handles(api.LIST_PRINCIPALS)
+def list_principals(context: Context, query: api.ListPrincipals) -> api.PrincipalPage:
+    return directory.principals(context.log, context.scope.tenant, query)
+
+
+@handles(api.LIST_TOKENS)
+def list_tokens(context: Context, query: api.ListTokens) -> api.TokenPage:
+    return context.backend.tokens.page(context.scope.tenant, query)
+
+
+@handles(api.CREATE_TOKEN)
+async def create_token(context: Context, command: api.CreateToken) -> api.IssuedToken:
+    return await context.backend.tokens.create(context.caller, command)
+
+
+@handles(api.REVOKE_TOKEN)
+async def revoke_token(context: Context, command: api.RevokeToken) -> api.Revoked:
+    return await context.backend.tokens.revoke(context.caller, command)

@@ -1,0 +1,166 @@
+"""Handlers for sessions, their transcripts, search, blobs and imported files.
+
+Commands answer from the log alone, so they keep working while a read model is behind.
+"""
+
+from asyncio import to_thread
+from datetime import datetime
+
+from minutebook.api import sessions as api
+from minutebook.api.base import Deleted
+from minutebook.commands.executor import Done
+from minutebook.dispatch.context import Context
+from minutebook.dispatch.registry import handles
+from minutebook.domain import errors
+from minutebook.domain.session import commands as c
+from minutebook.domain.session.events import MessageFacts
+from minutebook.domain.session.state import Session
+from minutebook.projections.from_log import sources
+from minutebook.projections.from_log.sessions import row_of
+from minutebook.projections.inventory import projection as inventory
+from minutebook.projections.inventory import query as inventory_query
+from minutebook.projections.query_support import past
+from minutebook.projections.search import query as search_query
+from minutebook.projections.transcript import query as transcript
+from minutebook.stream import cursors
+
+
+@handles(api.CREATE_SESSION)
+async def create_session(context: Context, command: c.CreateSession) -> api.SessionResult:
+    return await _result(context, await context.backend.sessions.create(context.caller, command))
+
+
+@handles(api.UPDATE_SESSION)
+async def update_session(context: Context, command: c.UpdateSession) -> api.SessionResult:
+    return await _result(context, await context.backend.sessions.update(context.caller, command))
+
+
+@handles(api.FORK_SESSION)
+async def fork_session(context: Context, command: c.ForkSession) -> api.SessionResult:
+    return await _result(context, await context.backend.sessions.fork(context.caller, command))
+
+
+@handles(api.CLEAR_SESSION)
+async def clear_session(context: Context, command: c.ClearSession) -> api.SessionResult:
+    return await _result(context, await context.backend.sessions.clear(context.caller, command))
+
+
+@handles(api.DELETE_SESSION)
+async def delete_session(context: Context, command: c.DeleteSession) -> Deleted:
+    return Deleted(token=(await context.backend.sessions.delete(context.caller, command)).token)
+
+
+@handles(api.APPEND)
+async def append(context: Context, command: c.Append) -> api.Receipt:
+    session, events, token = await context.backend.sessions.append(context.caller, command)
+    messages = []
+    if read := command.read:
+        query = api.GetTranscript(view=read.view, backward=True, page_size=read.last)
+        try:
+            page = await _transcript(context, session, session.version, query)
+            messages = page.messages
+        except (errors.ProjectionBehind, errors.StreamParked) as error:
+            stored = f"The append is stored, as version {session.version}; only its read failed."
+            raise type(error)(
+                f"{stored} {error}", **error.details, stored_version=session.version
+            ) from None
+    return api.Receipt(
+        session_id=session.id,
+        version=session.version,
+        position=session.position,
+        token=token,
+        message_ids=[e.facts.message_id for e in events if isinstance(e.facts, MessageFacts)],
+        run_id=events[-1].run_id if events else session.run_id,
+        messages=messages,
+    )
+
+
+@handles(api.GET_SESSION)
+async def get_session(context: Context, query: api.GetSession) -> api.FoundSession:
+    """Reads the log. Only a subagent waits for the inventory, which joins it to its parent."""
+    log, sessions = context.log, context.backend.sessions
+
+    def read() -> api.SessionRow:
+        cursors.position_of_token(log, query.token)
+        session_id = query.session_id or sessions.id_of_key(context.caller, query.key) or ""
+        then = past.as_of(log, context.session(session_id), query)
+        return past.dated(log, row_of(log, then), query, then.position)
+
+    row = await to_thread(read)
+    if row.relation == "subagent":
+        model = await context.read_model("inventory", query)
+        row = await to_thread(inventory.with_relatives, model, log, row)
+    return api.FoundSession(session=row, epoch=log.database.epoch)
+
+
+@handles(api.LIST_SESSIONS)
+async def list_sessions(context: Context, query: api.ListSessions) -> api.SessionPage:
+    then = await to_thread(past.position_of, context.log, query)
+    model = await context.read_model("inventory", query, then or 0)
+    return await to_thread(inventory_query.list_sessions, model, context.log, context.scope, query)
+
+
+@handles(api.GET_TRANSCRIPT)
+async def get_transcript(context: Context, query: api.GetTranscript) -> api.TranscriptPage:
+    log = context.log
+
+    def locate() -> tuple[Session, int, datetime | None]:
+        cursors.position_of_token(log, query.token)
+        session = context.session(query.session_id)
+        version = past.version_of(log, session, query)
+        asked = log.page(session.id, version - 1, 1) if query.at_version else []
+        return session, version, past.instant(log, query, asked[0].position if asked else None)
+
+    session, version, as_of = await to_thread(locate)
+    return (await _transcript(context, session, version, query)).changed({"as_of": as_of})
+
+
+@handles(api.SEARCH)
+async def search(context: Context, query: api.Search) -> api.SearchPage:
+    if "search" not in context.backend.models:
+        raise errors.SearchDisabled
+    model = await context.read_model("search", query)
+    return await to_thread(search_query.search, model, context.log, context.scope, query)
+
+
+@handles(api.PUT_BLOB_CHUNK)
+def put_blob_chunk(context: Context, put: api.PutBlobChunk) -> api.BlobProgress:
+    key = context.log.key(context.session(put.session_id).id)
+    complete = context.log.blobs.put_chunk(key, put.blob, put.number, put.data)
+    return api.BlobProgress(complete=complete)
+
+
+@handles(api.GET_BLOB_CHUNK)
+def get_blob_chunk(context: Context, get: api.GetBlobChunk) -> api.BlobChunk:
+    log = context.log
+    for stream_id, _ in log.lineage(context.session(get.session_id)):
+        key = log.keys.get(stream_id)
+        if key and log.blobs.has(key, get.blob):
+            return api.BlobChunk(data=log.blobs.chunk(key, get.blob, get.number))
+    raise errors.BlobNotFound
+
+
+@handles(api.LIST_SOURCES)
+def list_sources(context: Context, query: api.ListSources) -> api.Sources:
+    return sources.list_sources(context.log, context.session(query.session_id))
+
+
+@handles(api.READ_SOURCE)
+def read_source(context: Context, query: api.ReadSource) -> api.SourcePage:
+    return sources.read_source(context.log, context.session(query.session_id), query)
+
+
+async def _result(context: Context, done: Done[Session]) -> api.SessionResult:
+    row = await to_thread(row_of, context.log, done.state)
+    return api.SessionResult(session=row, token=done.token, created=done.created)
+
+
+async def _transcript(
+    context: Context, session: Session, version: int, query: api.GetTranscript
+) -> api.TranscriptPage:
+    """Waits for the session's last event. That covers any valid token, so none is needed."""
+    lineage = [(session.id, version)]
+    if session.forked_from:
+        lineage += (await to_thread(lambda: list(context.log.lineage(session))))[1:]
+    model = await context.backend.models["transcript"].at(session.position, context.scope, lineage)
+    return await to_thread(transcript.page, model, context.log, session, version, query)

@@ -1,0 +1,112 @@
+"""Serves signed checkpoints and Merkle proofs, and verifies the log."""
+
+import asyncio
+from asyncio import to_thread
+from base64 import b64encode
+from collections import deque
+from collections.abc import Callable
+
+from minutebook.api import audit as p
+from minutebook.domain import errors, limits
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.mapper import Row
+from minutebook.store.proofs import checkpoints
+from minutebook.store.proofs.checkpoints import Posted
+from minutebook.store.proofs.log_verification import Verification
+from minutebook.store.proofs.tree import Tree
+from minutebook.wire.notes import Checkpoint, PublicKey
+
+
+class Proofs:
+    """Without `sign`, it answers from the latest checkpoint that another process has signed."""
+
+    def __init__(self, log: Log, sign: Callable[[], Posted] | None = None) -> None:
+        self._log = log
+        self._sign = sign
+        # Callers queue on these locks, or slow signing would occupy all of the server's threads.
+        self._signing = asyncio.Lock()
+        self._verifying = asyncio.Lock()
+
+    async def prove(self, stream_id: str, version: int) -> tuple[p.ProvenEvent, p.SignedCheckpoint]:
+        row = await to_thread(self.row, stream_id, version)
+        signed = await self.covering(row.id)
+        return await to_thread(proven, Tree(self._log.database), row, signed.size), signed
+
+    async def verify(self, query: p.VerifyLog) -> p.VerifiedLog:
+        if self._verifying.locked():
+            raise errors.Overloaded("This gateway is verifying the log already.")
+        async with self._verifying:
+            limits.VERIFIED_EVENTS.check(await to_thread(self._log.rows.last_position))
+            latest = await to_thread(self.stored)
+            keys = [PublicKey.parse(latest.public_key)] if latest else []
+            notes = [*query.checkpoints, *([latest.note] if latest else [])]
+            check = Verification(
+                self._log.database, [Checkpoint.verified(it, keys) for it in notes]
+            )
+            await to_thread(deque, check.run(), 0)
+        return p.VerifiedLog(
+            events=check.tree.size,
+            checkpoints=len(check.checkpoints),
+            signed=check.signed,
+            erased_contents=check.erased,
+        )
+
+    def row(self, stream_id: str, version: int) -> Row:
+        if rows := self._log.rows.of_stream(stream_id, gt=version - 1, lte=version):
+            return rows[0]
+        raise errors.StoreCorrupt(what=f"The stream {stream_id}")
+
+    # Checkpoints
+
+    async def tree_of(
+        self, size: int | None, at_least: int
+    ) -> tuple[int, p.SignedCheckpoint | None]:
+        if size is not None and size < at_least:
+            raise errors.InvalidArgument(f"tree_size: is at least {at_least}.", field="tree_size")
+        signed = await self.covering(size or at_least)
+        return size or signed.size, signed if size in (None, signed.size) else None
+
+    async def covering(self, wanted: int, needed: int | None = None) -> p.SignedCheckpoint:
+        """The latest checkpoint, or a new one if that stops short of `wanted`."""
+        signed = await to_thread(self.stored)
+        if signed is None or signed.size < wanted:
+            signed = await self.newest()
+        if signed.size < (needed or wanted):
+            raise errors.NotSignedYet(position=needed or wanted)
+        return signed
+
+    async def newest(self) -> p.SignedCheckpoint:
+        async with self._signing:
+            state = await to_thread(self._sign or (lambda: checkpoints.posted(self._log.database)))
+        if state and state.refusal:
+            raise errors.SigningRefused(state.refusal)
+        if signed := await to_thread(self._described, state):
+            return signed
+        raise errors.NotSignedYet(position=1)
+
+    def stored(self) -> p.SignedCheckpoint | None:
+        return self._described(checkpoints.posted(self._log.database))
+
+    def _described(self, state: Posted | None) -> p.SignedCheckpoint | None:
+        if state is None or state.note is None:
+            return None
+        origin, size, root = Checkpoint.verified(state.note, [PublicKey.parse(state.public_key)])
+        return p.SignedCheckpoint(
+            note=state.note,
+            public_key=state.public_key,
+            origin=origin,
+            size=size,
+            root=b64encode(root).decode(),
+            unsigned_events=max(self._log.rows.last_position() - size, 0),
+        )
+
+
+def proven(tree: Tree, row: Row, size: int) -> p.ProvenEvent:
+    return p.ProvenEvent(
+        epoch=row.epoch,
+        position=row.id,
+        recorded_micros=row.recorded_micros,
+        envelope=row.state,
+        content_digest=row.content_digest,
+        hashes=tree.inclusion(row.id, size),
+    )

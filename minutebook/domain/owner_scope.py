@@ -1,0 +1,54 @@
+"""Whose data a call may read. Authorisation makes a scope, and every query takes one."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from minutebook.domain.errors import InvalidArgument
+
+EVERY_OWNER = "*"
+"""How a request, a cursor and the audit log name the whole tenant."""
+
+
+class Owned(Protocol):
+    """An event or an aggregate."""
+
+    @property
+    def tenant(self) -> str: ...
+
+    @property
+    def owner(self) -> str: ...
+
+
+@dataclass(frozen=True, slots=True)
+class OwnerScope:
+    """One owner, a set of owners, or a whole tenant."""
+
+    tenant: str
+    owners: frozenset[str] | None
+    """None stands for every owner in the tenant."""
+    is_own: bool = False
+    """Whether the scope is exactly the data of the person who is asking."""
+    sees_held: bool = False
+    """Whether it includes deleted data that a legal hold keeps, as auditors' and admins' does."""
+    sees_content: bool = True
+    """False for an analyst, who may read facts but nothing that a person or a model wrote."""
+
+    def covers(self, it: Owned) -> bool:
+        return it.tenant == self.tenant if self.owners is None else it.owner in self.owners
+
+    @property
+    def only_owner(self) -> str | None:
+        """The owner, if the scope has exactly one."""
+        return min(self.owners) if self.owners and len(self.owners) == 1 else None
+
+    @property
+    def owner(self) -> str:
+        """The one owner, for a query that cannot span several. It refuses any other scope."""
+        if (owner := self.only_owner) is None:
+            raise InvalidArgument("owner: this takes one owner's id.", field="owner")
+        return owner
+
+    @property
+    def name(self) -> str:
+        """Identifies the owners in cursors and in the audit log."""
+        return EVERY_OWNER if self.owners is None else ",".join(sorted(self.owners))
