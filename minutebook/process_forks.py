@@ -123,7 +123,7 @@ def abandon(*inherited: object) -> None:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
 
 
-def refuse_if_work_was_cut() -> None:
+def refuse_if_forked_mid_work() -> None:
     """Raises if this process was forked while a `no_fork` block was still open.
 
     SQLite would mistake the parent's locks for this process's own, and corrupt the file.

@@ -9,7 +9,7 @@ from minutebook.domain.services.commands import ServiceDefinition
 from minutebook.domain.services.rules import PROPAGATION
 
 ROOT = Path(__file__).parent.parent
-WITH_EXAMPLES = ["README.md", "docs/auditors/audit.md"]
+WITH_EXAMPLES = ["README.md", "docs/tutorial.md", "docs/auditors/audit.md"]
 WITH_EXAMPLES += [
     f"docs/developers/{name}.md" for name in ("sessions", "runs", "debugging", "memory", "services")
 ]
@@ -58,4 +58,4 @@ def test_each_field_of_a_service_has_a_published_propagation_class():
 
 def anchors(page):
     headings = re.findall(r"^#+ (.+)$", page.read_text(), re.MULTILINE)
-    return {heading.lower().replace(" ", "-") for heading in headings}
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}

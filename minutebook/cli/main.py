@@ -15,6 +15,7 @@ from minutebook.cli.analytics import commands as analytics
 from minutebook.cli.command_pruning import narrowed
 from minutebook.cli.common import JsonFlag, collect_garbage_less, group, options
 from minutebook.cli.debugging import commands as debugging
+from minutebook.cli.help_sections import SectionedHelp
 from minutebook.cli.imports import commands as imports
 from minutebook.cli.memory import commands as memory
 from minutebook.cli.memory import proposals, reflection
@@ -102,7 +103,7 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(cls=SectionedHelp)
 def _global_options(
     home: Annotated[Path | None, typer.Option(help="The home folder [MINUTEBOOK_HOME].")] = None,
     server: Annotated[

@@ -12,6 +12,7 @@ from minutebook.api import options as o
 from minutebook.api import sessions as m
 from minutebook.api.declarations import Method, Request, Response
 from minutebook.api.events import LIST_EVENTS, EventRecord, Frame, WatchEvents
+from minutebook.api.paging import every_page
 from minutebook.api.sessions import (
     APPEND,
     GET_BLOB_CHUNK,
@@ -70,7 +71,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         self._token = _LATEST
         self._epoch = ""
         """The log's epoch, as last reported by an append or by `get_session`."""
-        self._unchecked = ""
+        self._old_epoch_token = ""
         """The last write token of an earlier epoch, until a query checks that it survived."""
 
     @classmethod
@@ -123,7 +124,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         for holder_id, held in blobs.items():
             await self._upload(holder_id, held)
         receipt = await self._connection.call(APPEND, command)
-        self._saw(receipt.token)
+        self._note_write_token(receipt.token)
         self._epoch = receipt.token.partition(".")[0]
         if not receipt.messages:
             return receipt
@@ -288,13 +289,13 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         if self._latest:
             return await self._call(method, token=_LATEST, **fields)
         while True:
-            token = (checking := self._unchecked) or self._token
+            token = (checking := self._old_epoch_token) or self._token
             try:
                 answer = await self._call(method, token=token, **fields)
             except TokenExpired:
                 # The token's writes were lost. Drop the token, so only this query reports it.
-                if token == self._unchecked:
-                    self._unchecked = ""
+                if token == self._old_epoch_token:
+                    self._old_epoch_token = ""
                 elif token == self._token:
                     self._token = _LATEST
                 else:
@@ -302,10 +303,10 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
                 raise
             if not checking:
                 return answer
-            if checking == self._unchecked:
-                self._unchecked = ""
+            if checking == self._old_epoch_token:
+                self._old_epoch_token = ""
 
-    def _saw(self, token: str) -> None:
+    def _note_write_token(self, token: str) -> None:
         """Keeps the newest write token. Receipts of concurrent calls arrive in any order."""
         (epoch, _, position), (kept_epoch, _, kept) = (
             token.partition("."),
@@ -313,17 +314,19 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         )
         if epoch != kept_epoch and self._token != _LATEST:
             # Keep the old token to check later: the failover may have lost its write.
-            self._unchecked = self._unchecked or self._token
+            self._old_epoch_token = self._old_epoch_token or self._token
         if epoch != kept_epoch or int(position) > int(kept):
             self._token = token
 
     async def _transcript(
         self, session_id: str, last: int | None, query: o.Viewing
     ) -> AsyncGenerator[list[m.Message], None]:
-        most, token, query = limits.PAGE_MESSAGES.value, None, o.with_instants(query)
+        if last == 0:
+            return
+        most, query = limits.PAGE_MESSAGES.value, o.with_instants(query)
         tail: list[m.Message] = []
-        while token != "" and (last is None or len(tail) != last):
-            page = await self.transcript_page(
+        async for page in every_page(
+            lambda token: self.transcript_page(
                 session_id,
                 blobs=False,
                 backward=last is not None,
@@ -331,13 +334,15 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
                 page_token=token,
                 **query,
             )
-            token = page.next_page_token
+        ):
             if last is None:
                 yield page.messages
             elif len(tail) + len(page.messages) > last:
                 break  # The page overshot, to keep a tool call with its result.
             else:
-                tail = page.messages + tail
+                tail[:0] = page.messages
+                if len(tail) == last:
+                    break
         yield _from_whole_exchange(tail) if query.get("view") == "context" else tail
 
     async def _upload(self, session_id: str, blobs: large_bodies.Blobs) -> None:

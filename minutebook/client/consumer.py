@@ -80,7 +80,7 @@ class Consumer:
         self._wait_ms = limits.CONSUME_SECONDS.value * 1000
         self._finished: dict[int, Bookmark] = {}
         self._committed: dict[int, Bookmark] = {}
-        self._in_hand: dict[int, Bookmark] = {}
+        self._unfinished: dict[int, Bookmark] = {}
         self._membership = _Membership()
         self._stopping = threading.Event()
         session_seconds = settings.kafka_session_timeout_seconds or _SESSION_SECONDS
@@ -124,7 +124,7 @@ class Consumer:
             for partition, bookmark, event in steps:
                 if self._stopping.is_set():
                     break
-                self._in_hand = {partition: bookmark}
+                self._unfinished = {partition: bookmark}
                 if event:
                     yield Received(event, opened.get(event.leaf_hash))
                 self._finish()
@@ -134,7 +134,7 @@ class Consumer:
     ) -> Iterator[list[Received]]:
         """As `events`, for a caller that stores many at once: a batch is finished as a whole."""
         for steps, opened in self._read(until_caught_up, idle_seconds):
-            self._in_hand = {step.partition: step.bookmark for step in steps}
+            self._unfinished = {step.partition: step.bookmark for step in steps}
             if batch := [Received(it, opened.get(it.leaf_hash)) for _, _, it in steps if it]:
                 yield batch
             self._finish()
@@ -166,7 +166,7 @@ class Consumer:
         self, until_caught_up: bool, idle_seconds: float | None
     ) -> Iterator[tuple[list[_Step], dict[bytes, Content]]]:
         # An earlier iteration may have been left in the middle of a batch.
-        self._in_hand = {}
+        self._unfinished = {}
         self._membership.moved.set()
         ends = self._ends()
         busy_at = heard_at = time.monotonic()
@@ -306,8 +306,8 @@ class Consumer:
         _logger.warning(error.code, extra=error.details)
 
     def _finish(self) -> None:
-        self._finished.update(self._in_hand)
-        self._in_hand = {}
+        self._finished.update(self._unfinished)
+        self._unfinished = {}
 
     def _save(self) -> None:
         offsets = {

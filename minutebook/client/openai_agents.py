@@ -51,7 +51,7 @@ class MinutebookSession:
         self.key = f"{_HARNESS}:{session_id}"
         self._bridge = Bridge(client)
         self._model = model or ""
-        self._new = sessions.Described(_HARNESS, project, labels).session({})
+        self._new = sessions.SessionDefaults(_HARNESS, project, labels).session({})
         self._new |= {"key": self.key, "harness_session_id": str(session_id), "model": model}
         self._id: str | None = None
         self._cleared: set[str] = set()

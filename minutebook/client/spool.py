@@ -134,7 +134,7 @@ class Spool:
             raise errors.Misconfigured(f"{self.path} cannot be used: {error}.") from None
 
     def _connect(self) -> sqlite3.Connection:
-        process_forks.refuse_if_work_was_cut()
+        process_forks.refuse_if_forked_mid_work()
         db = sqlite3.connect(self.path, limits.LOCK_SECONDS.value, check_same_thread=False)
         db.executescript(_SETUP)
         db.execute(f"PRAGMA max_page_count = {limits.SPOOL_BYTES.value // _PAGE_BYTES}")

@@ -79,7 +79,7 @@ class ClientSettings(BaseSettings):
             return ""
         return self.bearer_token()
 
-    def is_homes(self, token: str) -> bool:
+    def is_home_token(self, token: str) -> bool:
         with suppress(OSError, ValueError):
             kept = self.token_path().read_text("utf-8-sig").strip()
             return token == kept and not ISSUED_TOKEN.match(token)

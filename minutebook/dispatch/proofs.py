@@ -11,7 +11,7 @@ from minutebook.domain import errors, limits
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.mapper import Row
 from minutebook.store.proofs import checkpoints
-from minutebook.store.proofs.checkpoints import Posted
+from minutebook.store.proofs.checkpoints import SignerState
 from minutebook.store.proofs.log_verification import Verification
 from minutebook.store.proofs.tree import Tree
 from minutebook.wire.notes import Checkpoint, PublicKey
@@ -20,7 +20,7 @@ from minutebook.wire.notes import Checkpoint, PublicKey
 class Proofs:
     """Without `sign`, it answers from the latest checkpoint that another process has signed."""
 
-    def __init__(self, log: Log, sign: Callable[[], Posted] | None = None) -> None:
+    def __init__(self, log: Log, sign: Callable[[], SignerState] | None = None) -> None:
         self._log = log
         self._sign = sign
         # Callers queue on these locks, or slow signing would occupy all of the server's threads.
@@ -87,7 +87,7 @@ class Proofs:
     def stored(self) -> p.SignedCheckpoint | None:
         return self._described(checkpoints.posted(self._log.database))
 
-    def _described(self, state: Posted | None) -> p.SignedCheckpoint | None:
+    def _described(self, state: SignerState | None) -> p.SignedCheckpoint | None:
         if state is None or state.note is None:
             return None
         origin, size, root = Checkpoint.verified(state.note, [PublicKey.parse(state.public_key)])

@@ -8,8 +8,15 @@ from typing import Any, ClassVar, Self
 
 from minutebook.domain.errors import MinutebookError
 from minutebook.domain.events import Event, Facts
-from minutebook.domain.privacy.erasure import OtherKeyDestroyed
 from minutebook.domain.values import Model
+
+
+class OtherKeyDestroyed(Facts):
+    """The key of a stream that is no session is gone, and with it the stream's content."""
+
+    type = "key.destroyed"
+
+    erasure: str | None = None
 
 
 class Aggregate(Model):

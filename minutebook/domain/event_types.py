@@ -17,7 +17,7 @@ from minutebook.domain.events import (
 _MODULES = (
     *("identity.owner", "session.events", "runs.events", "session.briefing", "schedules.events"),
     *("memory.events", "services.events", "identity.events", "privacy.erasure", "store_events"),
-    *("privacy.retention", "attestation"),
+    *("aggregate", "privacy.retention", "attestation"),
 )
 """The modules that declare events. Each class in them that sets `type` is registered."""
 

@@ -34,7 +34,7 @@ class Embedded:
 
     @classmethod
     async def start(cls, home: Path) -> "Embedded":
-        process_forks.refuse_if_work_was_cut()
+        process_forks.refuse_if_forked_mid_work()
         with process_forks.no_fork():
             settings = Settings.load(home)
             if settings.database_url:

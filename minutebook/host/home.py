@@ -20,7 +20,7 @@ from minutebook.host.settings import Settings
 from minutebook.store.database import Database
 from minutebook.store.directory import caller_for
 from minutebook.store.durable_files import sync
-from minutebook.store.keys.key_provider import ProvidedKeys, require_keeper
+from minutebook.store.keys.key_provider import ProvidedKeys, require_provider
 from minutebook.store.keys.master_file import MasterKeyFile
 from minutebook.store.keys.sealing import KEY_BYTES
 from minutebook.store.log.event_log import Log
@@ -82,7 +82,7 @@ def master_key(
     # Sample one row, so that opening takes constant time. Each unwrap checks its own row later.
     some = database.rows("SELECT master_id FROM keys WHERE wrapped IS NOT NULL LIMIT 1")
     if some and not moving:
-        require_keeper(some[0][0], settings.key_provider)
+        require_provider(some[0][0], settings.key_provider)
     if provided:
         return provided
     path = master_key_path(settings)

@@ -84,7 +84,7 @@ def _plan(settings: Settings, process: Process) -> list[Component]:
 
 
 async def _serve(settings: Settings, process: Process, addresses: dict[str, str]) -> None:
-    process.hear_signals()
+    process.install_signal_handlers()
     async with process.running():
         own, addresses["http"] = process.get(stack.STACK), process.get(listeners.HTTP)
         if "gateway" in settings.roles:
@@ -96,7 +96,7 @@ async def _serve(settings: Settings, process: Process, addresses: dict[str, str]
         _logger.info("ready", extra={**about, "roles": settings.roles, **addresses})
         if "gateway" in settings.roles:
             _print_link(settings, process)
-        await process.until_stopped(partial(own.access_log.reloaded, own.owner))
+        await process.until_stopped(partial(own.api.backend.access_log.reloaded, own.owner))
     _logger.info("stopped")
 
 

@@ -25,7 +25,7 @@ class Deleter(Protocol):
     async def finish_deletes(self) -> None: ...
 
 
-async def keep_house(log: Log, deleters: Sequence[Deleter], erasures: Erasures) -> None:
+async def run_housekeeping(log: Log, deleters: Sequence[Deleter], erasures: Erasures) -> None:
     await asyncio.sleep(_FIRST_AFTER_SECONDS)
     for round_ in count():
         try:
@@ -53,7 +53,7 @@ async def clean_up(cleanups: Cleanups, operator: Caller, every_hours: int) -> No
     for round_ in count():
         await asyncio.sleep(_CLEAN_EVERY_SECONDS)
         try:
-            if every_hours and round_ % _SWEEP_EVERY_SECONDS == 0:
+            if every_hours and round_ % (_SWEEP_EVERY_SECONDS // _CLEAN_EVERY_SECONDS) == 0:
                 await cleanups.sweep(operator, every_hours * 3600)
             await cleanups.carry_on()
         except Exception as error:

@@ -12,7 +12,7 @@ from minutebook.domain import errors, limits
 from minutebook.domain.failures import as_coded_error, failure_log_fields, from_os_error
 from minutebook.store.database import Database, Holding
 from minutebook.store.proofs import checkpoints
-from minutebook.store.proofs.checkpoints import Folder, Posted
+from minutebook.store.proofs.checkpoints import Folder, SignerState
 from minutebook.store.proofs.leaf_check import LeafChecker
 from minutebook.store.proofs.log_verification import Verification
 from minutebook.store.proofs.tree import NewNodes, Tree
@@ -60,7 +60,7 @@ class Signer:
                 self.sign()
             pause = every_seconds
 
-    def sign(self) -> Posted:
+    def sign(self) -> SignerState:
         """Sign everything committed so far. The checkpoint is in the folder before it is used."""
         try:
             state = self._take_turn()
@@ -80,7 +80,7 @@ class Signer:
         self.failure = None
         return state
 
-    def _take_turn(self) -> Posted:
+    def _take_turn(self) -> SignerState:
         deadline = time.monotonic() + limits.LOCK_SECONDS.value
         while True:
             with self._database.sole("signer") as holding:
@@ -89,7 +89,7 @@ class Signer:
             if time.monotonic() > deadline or self._stop.wait(_LOCK_POLL_SECONDS):
                 raise errors.Overloaded
 
-    def _round(self, holding: Holding) -> Posted:
+    def _round(self, holding: Holding) -> SignerState:
         before = checkpoints.posted(self._database)
         self._suspicious |= bool(before and before.refusal)
         try:
@@ -105,14 +105,14 @@ class Signer:
         self._before_publishing()  # Updates the ledger, so it has every signed withdrawal.
         holding()
         # Ed25519 is deterministic, so a log that has not grown gets the same note again.
-        state = Posted(str(key.public), note := key.sign(checkpoint.text))
+        state = SignerState(str(key.public), note := key.sign(checkpoint.text))
         self._folder.add(checkpoint.size, note, state.public_key)
         if state != before:
             checkpoints.post(self._database, state)
         self.latest, self._suspicious = note, False
         return state
 
-    def _key(self, before: Posted | None) -> SigningKey:
+    def _key(self, before: SignerState | None) -> SigningKey:
         """Load the signing key, and refuse any but the first key that signed for this log."""
         known = {text for text in (self._folder.public_key(), before and before.public_key) if text}
         unsigned = not (known or self.latest or self._folder.files())
@@ -125,10 +125,10 @@ class Signer:
             if text != str(key.public):
                 raise errors.SigningKeyUnavailable(problem="is not the one that signs this log")
         if before is None:
-            checkpoints.post(self._database, Posted(str(key.public)))
+            checkpoints.post(self._database, SignerState(str(key.public)))
         return key
 
-    def _earlier(self, key: PublicKey, before: Posted | None) -> list[Checkpoint]:
+    def _earlier(self, key: PublicKey, before: SignerState | None) -> list[Checkpoint]:
         """The last checkpoint in memory, in the folder and in the database, largest first.
 
         All three are read because any of them may have been rolled back.

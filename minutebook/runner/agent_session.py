@@ -74,7 +74,7 @@ class AgentSession:
             if not self.id:
                 raise AgentFailed("agent_error", "The agent gave its session no id.")
         if cost_usd is not None:
-            self.router.root.spending = ReportedUsage(cost_usd)
+            self.router.root.usage_tracker = ReportedUsage(cost_usd)
         self.options.learn(opened or {})
         self.router.target = self.router.target.changed({"harness_session_id": self.id})
         return "native" if is_native else "handover"
@@ -142,5 +142,5 @@ class AgentSession:
             self.options.learn(frame.update)
         if not (self._replaying and frame.update):
             self.router.hear(frame)
-        if self.router.is_heavy:
+        if self.router.needs_flush:
             await self.flush()

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 
+from minutebook.api.paging import every_page
 from minutebook.api.sessions import Message
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits
@@ -36,9 +37,8 @@ async def history(book: AsyncClient, session_id: str, version: int) -> list[Json
     """The model context as of `version`, as prompt blocks: one, or none if it is empty."""
 
     async def newest_first() -> AsyncIterator[Message]:
-        token = None
-        while token != "":
-            page = await book.transcript_page(
+        async for page in every_page(
+            lambda token: book.transcript_page(
                 session_id,
                 view="context",
                 at_version=version,
@@ -47,7 +47,7 @@ async def history(book: AsyncClient, session_id: str, version: int) -> list[Json
                 page_size=limits.PAGE_ROWS.value,
                 page_token=token,
             )
-            token = page.next_page_token
+        ):
             for message in reversed(page.messages):
                 yield message
 

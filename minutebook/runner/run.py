@@ -88,9 +88,9 @@ class Run:
     async def drive(self) -> None:
         self.agent_session.lease = self._assignment.lease
         self.agent_session.agent.renew_allowance()
-        renewing = self._attend(self._renew())
+        renewing = self._spawn(self._renew())
         work = asyncio.create_task(self._converse())
-        tasks = [work, self._attend(self._obey()), self._attend(self._write())]
+        tasks = [work, self._spawn(self._apply_orders()), self._spawn(self._write())]
         try:
             ends: list[asyncio.Future[Any]] = [work, self._failure]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
@@ -105,7 +105,7 @@ class Run:
             await _cancel(renewing, *tasks, *self.approvals.tasks, self._changing_mode)
             self.agent_session.lease = self.agent_session.on_request = None
 
-    def _attend(self, duty: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _spawn(self, duty: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def done(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and isinstance(failure := task.exception(), Exception):
                 self.fail(failure)
@@ -165,7 +165,7 @@ class Run:
                 return answering.result()
             agent_session.on_request = None
             await self.approvals.withdraw_all()
-            await self._let_it_take_the_approval(answering)
+            await self._wait_for_plan_approval(answering)
             agent_session.agent.notify("session/cancel", {"sessionId": agent_session.id})
             # An agent that can still write gets only a moment to save its session.
             grace = (
@@ -181,7 +181,7 @@ class Run:
         finally:
             await _cancel(answering, waiting)
 
-    async def _let_it_take_the_approval(self, answering: asyncio.Task[Json]) -> None:
+    async def _wait_for_plan_approval(self, answering: asyncio.Task[Json]) -> None:
         """Delay the cancel: Claude Code reads one right after a plan's approval as a rejection."""
         plan, deadline = self.approvals.approved_plan, time.monotonic() + _MODE_SECONDS
         while plan and self.agent_session.read_only and time.monotonic() < deadline:
@@ -384,10 +384,10 @@ class Run:
         if self._mode == self._orders.mode or self._needs_new_process():
             return None
         self._mode = self._orders.mode
-        self._changing_mode = self._attend(self.agent_session.set_mode(self._mode))
+        self._changing_mode = self._spawn(self.agent_session.set_mode(self._mode))
         return self._changing_mode
 
-    async def _obey(self) -> None:
+    async def _apply_orders(self) -> None:
         agent_session, stopped = self.agent_session, set[str]()
         while not (orders := self._orders).stop:
             if self._started.is_set():
@@ -431,7 +431,7 @@ class Run:
                 agent_session.agent.heard_at = time.monotonic()
             if time.monotonic() - agent_session.agent.heard_at > silence:
                 raise agent_session.agent.failed("agent_hung", f"said nothing for {silence:g} s")
-            if agent_session.router.root.spending.growth > most_tokens:
+            if agent_session.router.root.usage_tracker.growth > most_tokens:
                 said = "The context grew by more than the run's limit of tokens."
                 raise AgentFailed("token_limit", said, retryable=False)
 

@@ -38,7 +38,7 @@ class ReadyHarness:
         while True:
             found, again_at = await self._probe(), clock() + _PROBE_AGAIN_SECONDS
             while True:
-                self.probed = await asyncio.to_thread(self._vetted, found)
+                self.probed = await asyncio.to_thread(self._with_check_result, found)
                 self.answered.set()
                 if not ((problem := self.probed.harness.problem) or self._needs_a_pass):
                     return
@@ -58,7 +58,7 @@ class ReadyHarness:
             coded = from_os_error(error) if isinstance(error, OSError) else as_coded_error(error)
             return Probed(settings, Harness(name=self.name, problem=str(coded)))
 
-    def _vetted(self, found: Probed) -> Probed:
+    def _with_check_result(self, found: Probed) -> Probed:
         if found.harness.problem or not self._needs_a_pass:
             return found
         why = why_unproven(self._home, self.name, found.settings, found.harness.agent)

@@ -34,11 +34,11 @@ class Runner:
         run_configs: RunConfigs,
         relay: GatewayRelay,
         *,
-        lent: bool = False,
+        temporary: bool = False,
     ) -> None:
-        """A `lent` runner is temporary, and claims only runs of the session given to `lend_to`."""
+        """A `temporary` runner claims only runs of the session given to `restrict_to`."""
         self.name = name
-        self._lent = lent
+        self._temporary = temporary
         self._only_session: str | None = None
         self._book = book
         self._run_configs = run_configs
@@ -54,7 +54,7 @@ class Runner:
         self._erasing = asyncio.Lock()
         self._draining = False
 
-    def lend_to(self, session_id: str) -> None:
+    def restrict_to(self, session_id: str) -> None:
         self._only_session = session_id
 
     @asynccontextmanager
@@ -127,7 +127,7 @@ class Runner:
             if (
                 agent_session.agent.failure
                 or agent_session.idle_since < too_old
-                or not self._is_of(run_config, agent_session)
+                or not self._matches_config(run_config, agent_session)
             ):
                 self._evict(agent_session.session_id)
         idle = dict(list(self._idle.items())[: limits.OFFERED_NAMES.value])
@@ -147,7 +147,7 @@ class Runner:
                 else:
                     await _flush_idle(agent_session)
         if (erased := ({*stored} - {*idle}) & {*unwanted}) and not self._erasing.locked():
-            self._chore(self._erase(run_config, erased))
+            self._in_background(self._erase(run_config, erased))
 
     async def _erase(self, run_config: RunConfig, session_ids: set[str]) -> None:
         """Delete sessions' folders in the background, since that can outlast an offer's expiry."""
@@ -170,7 +170,7 @@ class Runner:
 
     async def _claim(self) -> None:
         """Claim runs, then wait for more. The wait is a separate call, so it blocks no reload."""
-        if self._lent:  # Poll instead, since a long wait would keep the process from exiting.
+        if self._temporary:  # Poll instead, since a long wait would keep the process from exiting.
             if not (self._only_session and await self._take_a_run()):
                 await asyncio.sleep(0.1 if self._only_session else 0.05)
             return
@@ -231,7 +231,7 @@ class Runner:
         if (
             agent_session
             and agent_session.can_serve(assignment)
-            and self._is_of(run_config, agent_session)
+            and self._matches_config(run_config, agent_session)
         ):
             del self._idle[session_id]
         else:
@@ -268,11 +268,12 @@ class Runner:
         agent_session.idle_since, run_config = time.monotonic(), self._run_configs.latest()
         self._idle[agent_session.session_id] = agent_session
         if agent_session.agent.failure or not (
-            run_config.settings.idle_agent_seconds and self._is_of(run_config, agent_session)
+            run_config.settings.idle_agent_seconds
+            and self._matches_config(run_config, agent_session)
         ):
             self._evict(agent_session.session_id)
 
-    def _is_of(self, run_config: RunConfig, agent_session: AgentSession) -> bool:
+    def _matches_config(self, run_config: RunConfig, agent_session: AgentSession) -> bool:
         return run_config.starts_alike(
             self._started_with[agent_session], agent_session.probed.harness.name
         )
@@ -291,7 +292,7 @@ class Runner:
 
     def _evict(self, session_id: str) -> None:
         if agent_session := self._idle.pop(session_id, None):
-            self._chore(self._release(agent_session))
+            self._in_background(self._release(agent_session))
 
     async def _release(self, agent_session: AgentSession) -> None:
         await agent_session.agent.stop()
@@ -303,7 +304,7 @@ class Runner:
         }:
             self._started_with[agent_session].folders.sessions.tidy(agent_session.session_id)
 
-    def _chore(self, work: Coroutine[Any, Any, None]) -> None:
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         def done(task: asyncio.Task[None]) -> None:
             self._chores.discard(task)
             if not task.cancelled() and (error := task.exception()):

@@ -11,6 +11,7 @@ from minutebook.domain import limits
 from minutebook.domain.runs.choices import Mode
 from minutebook.domain.values import Identifier, Model, at_most
 
+_SHORTEST_SECRET = 6
 _EVERY_AGENT_GETS = ("PATH", "HOME", "USER", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR")
 # An agent keeps its state in the folder that one of these names.
 _STATE_FOLDERS = (
@@ -66,6 +67,16 @@ class HarnessSettings(_WithEnvironment):
 
     def environment(self, *also: str) -> dict[str, str]:
         return super().environment(*_EVERY_AGENT_GETS, *also)
+
+    def masked(self, text: str) -> str:
+        """Replaces variables' values with their names, since an agent may print a rejected key."""
+        given = self.environment()
+        values = {name: given.get(name, "") for name in (*self.env, *self.set_env)}
+        # Longest first, or a value that is part of another would leave the rest of that one.
+        for name, value in sorted(values.items(), key=lambda it: -len(it[1])):
+            if len(value) >= _SHORTEST_SECRET:
+                text = text.replace(value, f"${name}")
+        return text
 
 
 class WorkspaceSettings(Model):

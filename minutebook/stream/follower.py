@@ -8,8 +8,8 @@ from itertools import islice
 from weakref import WeakValueDictionary
 
 from minutebook.domain import errors, limits
+from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Event
-from minutebook.domain.privacy.erasure import OtherKeyDestroyed
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.store.log.event_log import Log
 

@@ -53,13 +53,13 @@ class RecordVerifier:
         wanted = {_Record(it.partition, it.offset, it.value): it for it in records}
         with self._turn:
             if new := {key: it for key, it in wanted.items() if key not in self._recent}:
-                self._vet(new)
+                self._verify(new)
             found = [delivered for key in wanted if (delivered := self._recent[key])]
             while self._recent_bytes > limits.TAIL_BYTES.value:
                 self._recent_bytes -= _size(self._recent.popitem(last=False)[0])
         return found
 
-    def _vet(self, records: dict[_Record, Any]) -> None:
+    def _verify(self, records: dict[_Record, Any]) -> None:
         decoded = {key: self._decoded(record) for key, record in records.items()}
         leaves = self._log.rows.leaves({it.position for it in decoded.values() if it})
         vetted = {

@@ -22,7 +22,7 @@ from minutebook.projections.custom.declaration import CustomProjection
 from minutebook.projections.custom.query import Query
 from minutebook.projections.differential.comparison import Comparison, comparable
 from minutebook.projections.engine import table_layouts
-from minutebook.projections.engine.builder import BATCH_EVENTS, Builder, Stretch
+from minutebook.projections.engine.builder import BATCH_EVENTS, Builder, EventRange
 from minutebook.projections.engine.projection import Projection
 from minutebook.store.database import Transaction, schema
 from minutebook.store.log.event_log import Log
@@ -169,7 +169,7 @@ class _Trial:
 
     def _deliver(self, build: Builder, batches: Iterable[Sequence[Event]]) -> None:
         for batch in batches:
-            build.apply([Stretch.of_log(batch)])
+            build.apply([EventRange.of_log(batch)])
             if failure := self._failure:
                 hint = " Redacted content is None." * ("NoneType" in str(failure))
                 self._fail(HANDLES, f"It raised {failure!r}.{hint}", failure)

@@ -91,7 +91,7 @@ def test_a_token_from_one_gateway_is_honoured_by_another_though_most_partitions_
     one, other = (cluster.client(cluster.start("gateway")) for _ in range(2))
     session = one.create_session()
     for count in range(1, 21):
-        other._client._saw(
+        other._client._note_write_token(
             one.append(session.id, user("x" * 120_000 * (count == 5) + " word")).token
         )
         assert [row.message_count for row in other.sessions()] == [count]

@@ -1,11 +1,11 @@
 import pytest
 
 from minutebook.domain import errors, limits
+from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.memory import events as m
 from minutebook.domain.memory import rules
 from minutebook.domain.memory.commands import DecideProposal, Proposed
 from minutebook.domain.memory.credentials import resemblance
-from minutebook.domain.privacy.erasure import OtherKeyDestroyed
 from minutebook.domain.session.events import EventRef
 from tests.domain.streams import after, begun
 

@@ -42,10 +42,10 @@ def test_an_attempt_holds_its_subject_only_while_it_runs():
         begun(m.AttemptQueued(session_id="first", project="shop", **TRY)),
         m.AttemptEnded(outcome="failed"),
     )
-    assert (failed.state, reflection.standing(failed)) == ("failed", set())
+    assert (failed.state, reflection.claims_for(failed)) == ("failed", set())
     retried = after(failed, m.AttemptRetried(session_id="second", **TRY))
     assert (retried.state, retried.tries) == ("running", 2)
-    assert reflection.standing(retried) == {
+    assert reflection.claims_for(retried) == {
         Claim(reflection.ATTEMPTING, "second"),
         Claim(reflection.SUBJECTS, "ada/shop"),
     }

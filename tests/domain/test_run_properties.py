@@ -75,7 +75,7 @@ def check_state(story):
         assert not live.steers
         assert not session.open_calls
         assert live.waiting == live.interactions
-    scopes = {claim.scope.partition(":")[0] for claim in pending_claims.standing(session)}
+    scopes = {claim.scope.partition(":")[0] for claim in pending_claims.claims_for(session)}
     assert ("queue" in scopes) == (session.state == "queued")
     assert (pending_claims.LEASED in scopes) == (session.state in ("running", "awaiting"))
     assert ("inbox" in scopes) == bool(live.waiting)

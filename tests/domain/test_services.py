@@ -80,8 +80,8 @@ def test_a_context_over_the_budget_is_refused_with_the_alternatives():
 
 def test_a_deleted_service_gives_up_its_name_and_its_prototype():
     desk = service(context=s.Pin(session_id="prototype", version=9))
-    assert rules.standing(desk) == {Claim("ada", "desk"), Claim(needed_by("prototype"), "x")}
-    assert rules.standing(after(desk, s.ServiceDeleted())) == {Claim(rules.DELETED, "x")}
+    assert rules.claims_for(desk) == {Claim("ada", "desk"), Claim(needed_by("prototype"), "x")}
+    assert rules.claims_for(after(desk, s.ServiceDeleted())) == {Claim(rules.DELETED, "x")}
 
 
 # Routing
@@ -137,10 +137,10 @@ def test_a_message_that_is_redacted_during_the_seed_turn_is_never_said():
 def test_closing_drops_what_waits_and_frees_the_route():
     route = Claim(pending_claims.routes_of("x"), "r")
     story = send(send(served(), "one"), "two")
-    assert route in pending_claims.standing(story.session)
+    assert route in pending_claims.claims_for(story.session)
     story.when(runs.close)
     assert (story.live.requests, story.live.run) == ({}, None)
-    assert route not in pending_claims.standing(story.session)
+    assert route not in pending_claims.claims_for(story.session)
 
 
 def test_the_plan_policy_does_not_approve_for_a_stranger():

@@ -10,7 +10,7 @@ PAGE = (ROOT / "docs/concepts/reliability.md").read_text()
 
 
 def test_every_test_that_the_page_names_exists():
-    named = re.findall(r"\[`(test_\w+)`\]\(\.\./(tests/[\w/]+\.py)\)", PAGE)
+    named = re.findall(r"\[`(test_\w+)`\]\(\.\./\.\./(tests/[\w/]+\.py)\)", PAGE)
 
     assert len(named) == PAGE.count("`test_") > 0
     assert [name for name, file in named if f"def {name}(" not in (ROOT / file).read_text()] == []

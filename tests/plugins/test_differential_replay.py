@@ -1,5 +1,6 @@
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from minutebook.host.store import opened
 from minutebook.projections.differential.replay import replaying
 from minutebook.projections.differential.rules import read_rules
 from minutebook.projections.engine import checkpoints, table_layouts
-from minutebook.projections.engine.builder import Stretch
+from minutebook.projections.engine.builder import EventRange
 from minutebook.store.database import schema
 from minutebook.stream.lanes import lane_of
 from tests.plugins.conftest import notes, say, texts
@@ -155,21 +156,24 @@ def test_code_that_fails_shows_as_a_parked_stream(otter, enable, cli):
 
 
 def test_writers_may_go_on(otter, cli):
-    stop = threading.Event()
-    with Client() as book:
+    stop, written = threading.Event(), []
+    with Client() as book, ThreadPoolExecutor(1) as pool:
 
         def write():
             while not stop.wait(0.01):
-                book.append(otter, [{"role": "user", "text": "more"}])
+                written.append(book.append(otter, [{"role": "user", "text": "more"}]))
 
         texts(book)
-        (writer := threading.Thread(target=write)).start()
+        writer = pool.submit(write)
         try:
             for name in NAMES:
+                before = len(written)
                 cli("projections", "diff", name)
+                assert len(written) > before
         finally:
             stop.set()
-            writer.join()
+            writer.result()
+        assert [message.text for message in book.transcript(otter)].count("more") == len(written)
 
 
 def test_lanes_that_stand_at_different_positions_are_each_matched(otter, cli):
@@ -186,7 +190,7 @@ def test_lanes_that_stand_at_different_positions_are_each_matched(otter, cli):
         with live.tables.write() as tx:
             for id_ in {event.stream_id for event in events if lane_of(event.stream_id, 2)}:
                 tx.execute("DELETE FROM notes WHERE session_id = ?", [id_])
-            checkpoints.save(tx, 2, {1: Stretch.of_log(store.log.read(position - 1, 1)).through})
+            checkpoints.save(tx, 2, {1: EventRange.of_log(store.log.read(position - 1, 1)).through})
 
     [summary] = cli("projections", "diff", "notes", "--json").rows
 
@@ -227,7 +231,7 @@ def test_an_erasure_removes_what_a_killed_replay_of_another_shape_left(otter):
     with Client() as book:
         assert book.erase_session(otter).completed_at
 
-    assert not [name for name, _, is_beside in everything_stored() if is_beside]
+    assert not [name for name, _, is_shadow in everything_stored() if is_shadow]
 
 
 def test_it_does_not_migrate_the_log_under_the_running_release(otter, cli, monkeypatch):

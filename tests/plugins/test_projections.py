@@ -218,7 +218,7 @@ def test_emptied_tables_are_refilled_when_the_plugin_is_back(store, enable, lowe
         texts(book)
     lower("CATCH_UP_SECONDS", 0)
     with opened(Settings.load()) as opened_:
-        [build] = [b for b in opened_.builders["notes"].tables.builds() if b.is_plugins]
+        [build] = [b for b in opened_.builders["notes"].tables.builds() if b.is_from_plugin]
         unused_tables.clear_through(build, opened_.log, 1000)
         build.tables.close()
         assert opened_.builders["notes"].position() == 0

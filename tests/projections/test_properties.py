@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from minutebook import Client
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
-from minutebook.projections.engine.builder import Hole, Stretch
+from minutebook.projections.engine.builder import EventRange, Gap
 from minutebook.stream.lanes import lane_of
 from tests.projections import model
 from tests.projections.agent import WORDS, Agent
@@ -147,12 +147,12 @@ def deliver_badly(builder, events, random):
         after = random.randint(max(done[lane] - 9, 0), min(done[lane] + 2, len(events) - 1))
         some = events[after : after + random.randint(1, 20)]
         own = [event for event in some if lane_of(event.stream_id, lanes) == lane]
-        stretch = Stretch.of_log(some)._replace(lane=lane, events=own)
+        event_range = EventRange.of_log(some)._replace(lane=lane, events=own)
         if after > done[lane]:
-            with pytest.raises(Hole):
-                builder.apply([stretch], lanes)
+            with pytest.raises(Gap):
+                builder.apply([event_range], lanes)
         else:
-            builder.apply([stretch], lanes)
+            builder.apply([event_range], lanes)
             done[lane] = max(done[lane], some[-1].position)
         assert builder.position() == min(done.values())
-    builder.apply([Stretch.of_log(events)])
+    builder.apply([EventRange.of_log(events)])

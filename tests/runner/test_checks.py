@@ -135,3 +135,10 @@ def test_check_without_a_name_is_refused_unless_a_harness_is_called_that(run, mo
     run("harnesses", "one", "two", status=2)
     configure(monkeypatch, "check", command=AGENT)
     assert "Small Agent 1" in run("harnesses", "check").output
+
+
+def test_a_secret_that_contains_another_is_masked_whole():
+    secrets = {"ORG": "acme-corp", "API_KEY": "acme-corp-9f8e7d"}
+    settings = HarnessSettings(command=["agent"], set_env=secrets)
+
+    assert settings.masked("acme-corp rejected acme-corp-9f8e7d") == "$ORG rejected $API_KEY"

@@ -23,7 +23,7 @@ async def replay(
         if detach:
             return _detached(row)
         if runner:
-            runner.lend_to(row.id)
+            runner.restrict_to(row.id)
         if not options.json:
             turns = terminal.counted(row.replay_left + 1, "turn")
             terminal.complain(
@@ -53,7 +53,7 @@ async def debug(target_id: str, question: str, chosen: dict[str, Any], detach: b
         if detach:
             return _detached(row)
         if runner:
-            runner.lend_to(row.id)
+            runner.restrict_to(row.id)
         return await Screen(book, row, row.run_id).follow(book.watch(row.id, run_id=row.run_id))
 
 

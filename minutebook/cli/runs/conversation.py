@@ -22,7 +22,7 @@ from minutebook.domain.runs.choices import Choices, Harness, listed, offered_for
 from minutebook.domain.runs.commands import Prompt
 from minutebook.host.lifecycle.plugins import with_harnesses
 from minutebook.host.settings import Settings
-from minutebook.host.startup.runner import lent
+from minutebook.host.startup.runner import temporary_runner
 from minutebook.runner.service import Runner
 
 _CANCELLED = 130
@@ -56,7 +56,7 @@ async def lend_a_runner(
         if needed:
             raise errors.HarnessUnavailable(f"{_NO_RUNNER} Or only queue it, with --detach.")
         return None
-    return await exits.enter_async_context(lent(book, settings))
+    return await exits.enter_async_context(temporary_runner(book, settings))
 
 
 async def offered(name: str | None) -> list[Harness]:
@@ -101,7 +101,7 @@ async def converse(asked: Asked) -> int:
                 return 0
             run_id, frames = receipt.run_id, book.watch(row.id, after=receipt.cursor)
         if runner:
-            runner.lend_to(row.id)
+            runner.restrict_to(row.id)
         return await Screen(book, row, run_id).follow(frames)
 
 

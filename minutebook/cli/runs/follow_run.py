@@ -38,7 +38,7 @@ def attend(
             found, looks = await begin(book), 0
             while not detach and (session_id := running_in(found)):
                 if runner:
-                    runner.lend_to(session_id)
+                    runner.restrict_to(session_id)
                 if (looks := looks + 1) == _MENTION_AFTER_LOOKS:
                     await _mention(book, session_id)
                 await asyncio.sleep(_LOOK_SECONDS)

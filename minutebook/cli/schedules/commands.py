@@ -21,8 +21,8 @@ from minutebook.cli.common import (
     past,
     resolve_owner,
 )
-from minutebook.cli.runs.run_options import Limits
 from minutebook.cli.schedules import options as o
+from minutebook.cli.shared_options import with_options
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -34,27 +34,12 @@ _TABLE_ROWS = 200
 
 
 @app.command()
+@with_options(o.Definition)
 def create(
     context: typer.Context,
     name: Annotated[str, Argument(help="Unique among your schedules.")],
     prompt: Annotated[str, Argument(help="What each fire asks of the agent.")],
-    cron: o.Cron = None,
-    timezone: o.Timezone = None,
-    at: o.At = None,
-    harness: o.Harness = None,
-    workspace: o.Workspace = None,
-    mode: o.Mode = None,
-    model: o.Model = None,
-    reasoning_effort: o.Effort = None,
-    limits: Limits = None,
-    timeout_seconds: o.Timeout = None,
-    max_fires: o.MaxFires = None,
-    misfire: o.Misfire = None,
-    overlap: o.Overlap = None,
-    retries: o.Retries = None,
-    retry_seconds: o.RetrySeconds = None,
-    carry_result: o.CarryResult = None,
-    origin_session_id: o.Origin = None,
+    *,
     _json: JsonFlag = False,
 ) -> None:
     """Save a prompt to be run on a timetable, or once."""
@@ -63,36 +48,22 @@ def create(
 
 
 @app.command()
+@with_options(o.Definition)
 def update(
     context: typer.Context,
     schedule: o.Which,
     name: Annotated[str | None, Option(help="A new name.")] = None,
     prompt: Annotated[str | None, Option(help="A new prompt.")] = None,
-    cron: o.Cron = None,
-    timezone: o.Timezone = None,
-    at: o.At = None,
-    harness: o.Harness = None,
-    workspace: o.Workspace = None,
-    mode: o.Mode = None,
-    model: o.Model = None,
-    reasoning_effort: o.Effort = None,
-    limits: Limits = None,
-    timeout_seconds: o.Timeout = None,
-    max_fires: o.MaxFires = None,
-    misfire: o.Misfire = None,
-    overlap: o.Overlap = None,
-    retries: o.Retries = None,
-    retry_seconds: o.RetrySeconds = None,
-    carry_result: o.CarryResult = None,
-    origin_session_id: o.Origin = None,
+    *,
     expected_version: Annotated[
         int | None, Option(metavar="N", help="Refuse unless it is at this version.")
     ] = None,
     _json: JsonFlag = False,
 ) -> None:
     """Change what is given, and keep the fires. Zero or an empty text clears an option."""
+    timed = context.params["at"]
     with client() as book:
-        own_zone = book.get_schedule(o.schedule_id(book, schedule)).timezone if at else "UTC"
+        own_zone = book.get_schedule(o.schedule_id(book, schedule)).timezone if timed else "UTC"
         changes = o.definition(book, context.params, own_zone)
         if not changes.keys() - {"expected_version"}:
             raise errors.InvalidArgument("Give something to change; --help lists the options.")

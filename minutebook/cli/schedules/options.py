@@ -1,6 +1,7 @@
 """What people type to name or define a schedule, and how it becomes a request."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from minutebook.cli.common import resolve
-from minutebook.cli.runs.run_options import run_limits
+from minutebook.cli.runs.run_options import Limits, run_limits
 from minutebook.domain import errors, time_parser
 
 if TYPE_CHECKING:
@@ -21,49 +22,63 @@ _LEAST_PREFIX = 4
 Which = Annotated[
     str, Argument(metavar="SCHEDULE", help="Its name, or at least 4 characters of its id.")
 ]
-Cron = Annotated[
-    str | None, Option(metavar="EXPR", help="Such as '30 9 * * MON-FRI', or '@daily'.")
-]
-Timezone = Annotated[
-    str | None, Option(metavar="TZ", help="An IANA zone, such as Europe/Berlin; UTC by default.")
-]
-At = Annotated[
-    str | None,
-    Option(metavar="TIME", help="Once, instead of --cron. In the schedule's zone, or else local."),
-]
-Harness = Annotated[
-    str | None, Option(metavar="NAME", help="Needed unless runners offer exactly one.")
-]
-Workspace = Annotated[str | None, Option(metavar="NAME", help="One that a runner has.")]
-Mode = Annotated[
-    Literal["plan", "default", "accept_edits"] | None,
-    Option(help="Plan by default; the others allow changes."),
-]
-Model = Annotated[str | None, Option(metavar="NAME", help="One that the harness offers.")]
-Effort = Annotated[str | None, Option("--effort", metavar="NAME", help="The reasoning effort.")]
-Timeout = Annotated[
-    int | None,
-    Option("--timeout", metavar="SECONDS", help="From the fire, time in the queue included."),
-]
-MaxFires = Annotated[int | None, Option(metavar="N", help="Finish after so many fires.")]
-Misfire = Annotated[
-    Literal["catch_up", "skip"] | None,
-    Option(help="For slots that were missed: one late fire (the default), or none."),
-]
-Overlap = Annotated[
-    bool | None, Option("--overlap/--no-overlap", help="Fire while an earlier fire is going.")
-]
-Retries = Annotated[int | None, Option(metavar="N", help="For --at: tries after a failed run.")]
-RetrySeconds = Annotated[
-    int | None, Option(metavar="SECONDS", help="The first wait, 60 by default. It doubles.")
-]
-CarryResult = Annotated[
-    bool | None,
-    Option("--carry-result/--no-carry-result", help="Give each fire the last answer."),
-]
-Origin = Annotated[
-    str | None, Option("--origin", metavar="ID", help="A session that is sent each result.")
-]
+
+
+@dataclass
+class Definition:
+    """The options that `create` and `update` share."""
+
+    cron: Annotated[
+        str | None, Option(metavar="EXPR", help="Such as '30 9 * * MON-FRI', or '@daily'.")
+    ] = None
+    timezone: Annotated[
+        str | None,
+        Option(metavar="TZ", help="An IANA zone, such as Europe/Berlin; UTC by default."),
+    ] = None
+    at: Annotated[
+        str | None,
+        Option(
+            metavar="TIME", help="Once, instead of --cron. In the schedule's zone, or else local."
+        ),
+    ] = None
+    harness: Annotated[
+        str | None, Option(metavar="NAME", help="Needed unless runners offer exactly one.")
+    ] = None
+    workspace: Annotated[str | None, Option(metavar="NAME", help="One that a runner has.")] = None
+    mode: Annotated[
+        Literal["plan", "default", "accept_edits"] | None,
+        Option(help="Plan by default; the others allow changes."),
+    ] = None
+    model: Annotated[str | None, Option(metavar="NAME", help="One that the harness offers.")] = None
+    reasoning_effort: Annotated[
+        str | None, Option("--effort", metavar="NAME", help="The reasoning effort.")
+    ] = None
+    limits: Limits = None
+    timeout_seconds: Annotated[
+        int | None,
+        Option("--timeout", metavar="SECONDS", help="From the fire, time in the queue included."),
+    ] = None
+    max_fires: Annotated[int | None, Option(metavar="N", help="Finish after so many fires.")] = None
+    misfire: Annotated[
+        Literal["catch_up", "skip"] | None,
+        Option(help="For slots that were missed: one late fire (the default), or none."),
+    ] = None
+    overlap: Annotated[
+        bool | None, Option("--overlap/--no-overlap", help="Fire while an earlier fire is going.")
+    ] = None
+    retries: Annotated[
+        int | None, Option(metavar="N", help="For --at: tries after a failed run.")
+    ] = None
+    retry_seconds: Annotated[
+        int | None, Option(metavar="SECONDS", help="The first wait, 60 by default. It doubles.")
+    ] = None
+    carry_result: Annotated[
+        bool | None,
+        Option("--carry-result/--no-carry-result", help="Give each fire the last answer."),
+    ] = None
+    origin_session_id: Annotated[
+        str | None, Option("--origin", metavar="ID", help="A session that is sent each result.")
+    ] = None
 
 
 def definition(book: "Client", typed: Mapping[str, Any], own_zone: str = "UTC") -> dict[str, Any]:

@@ -22,6 +22,7 @@ from minutebook.cli.memory.options import Detach, reviewing
 from minutebook.cli.privacy import erasure
 from minutebook.cli.runs import run_options as c
 from minutebook.cli.services import options as o
+from minutebook.cli.shared_options import with_options
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -34,57 +35,29 @@ Expected = Annotated[int | None, Option(metavar="N", help="Refuse unless it is a
 
 
 @app.command()
+@with_options(o.Definition)
 def create(
     context: typer.Context,
     name: Annotated[str, Argument(help="Unique among your services.")],
-    from_session: o.Prototype = None,
-    instruction: o.Instruction = None,
-    at_version: o.PinnedAt = None,
-    versions: o.Range = None,
-    summary: o.Summary = False,
-    follow: o.Follow = False,
-    harness: c.Harness = None,
-    workspace: c.Workspace = None,
-    mode: c.Mode = None,
-    model: c.ModelName = None,
-    effort: c.Effort = None,
-    limit: c.Limits = None,
-    mcp_servers: o.McpServers = None,
-    routing: o.Routing = None,
-    approval_seconds: o.ApprovalSeconds = None,
-    api: o.Api = None,
-    callers: o.Callers = None,
+    *,
     detach: Detach = False,
     _json: JsonFlag = False,
 ) -> None:
     """Define a service. It runs as its prototype did, but in the default mode."""
     with reviewing() as book:
         fields = o.definition(book, context.params)
-    _define(lambda book: book.create_service(**fields), waits=summary and not detach)
+    _define(
+        lambda book: book.create_service(**fields), waits=context.params["summary"] and not detach
+    )
 
 
 @app.command()
+@with_options(o.Definition)
 def update(
     context: typer.Context,
     service: o.Which,
     name: Annotated[str | None, Option(help="A new name.")] = None,
-    from_session: o.Prototype = None,
-    instruction: o.Instruction = None,
-    at_version: o.PinnedAt = None,
-    versions: o.Range = None,
-    summary: o.Summary = False,
-    follow: o.Follow = False,
-    harness: c.Harness = None,
-    workspace: c.Workspace = None,
-    mode: c.Mode = None,
-    model: c.ModelName = None,
-    effort: c.Effort = None,
-    limit: c.Limits = None,
-    mcp_servers: o.McpServers = None,
-    routing: o.Routing = None,
-    approval_seconds: o.ApprovalSeconds = None,
-    api: o.Api = None,
-    callers: o.Callers = None,
+    *,
     expected_version: Expected = None,
     detach: Detach = False,
     _json: JsonFlag = False,
@@ -101,7 +74,8 @@ def update(
     if not fields.keys() - {"expected_version"}:
         raise errors.InvalidArgument("Give something to change; --help lists the options.")
     after = _define(
-        lambda book: book.update_service(before.id, **fields), waits=summary and not detach
+        lambda book: book.update_service(before.id, **fields),
+        waits=context.params["summary"] and not detach,
     )
     if not options.json:
         terminal.complain(service_render.propagation(before, after))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
@@ -16,46 +17,62 @@ if TYPE_CHECKING:
     from minutebook import Client
 
 Which = Annotated[str, Argument(metavar="SERVICE", help="Its name, its id, or the id's beginning.")]
-Prototype = Annotated[
-    str | None, Option(metavar="ID", help="The prototype, whose context it is told; '' is none.")
-]
-Instruction = Annotated[
-    str | None, Option(metavar="TEXT", help="What it is told first; '-' reads standard input.")
-]
-PinnedAt = Annotated[
-    int | None, Option(metavar="N", parser=version, help="Pin the prototype at this version.")
-]
-Range = Annotated[
-    str | None,
-    Option("--range", metavar="FIRST[:LAST]", help="Only the messages at these versions."),
-]
-Summary = Annotated[bool, Option("--summary", help="A summary, made once by a run.")]
-Follow = Annotated[
-    bool, Option("--follow", help="The prototype's latest completed run, at each new session.")
-]
-McpServers = Annotated[
-    list[str] | None,
-    Option(
-        "--mcp-server", metavar="NAME", help="One of the harness's; may be repeated; '' is none."
-    ),
-]
-Routing = Annotated[
-    Literal["per_event", "session_key", "single"] | None,
-    Option(help="A session for each message (the default), for each key, or one for all."),
-]
-ApprovalSeconds = Annotated[
-    int | None, Option(metavar="N", help="Deny what its agent asks after this long; 300 at first.")
-]
-Api = Annotated[bool | None, Option(help="Whether 'services send' and the SDK reach it.")]
-Callers = Annotated[
-    list[str] | None,
-    Option(
-        "--caller", metavar="WHO", help="Repeat it for all who may send by the API; '' is none."
-    ),
-]
 
 _PLAIN = ("name", "routing", "approval_seconds", "api", "expected_version")
 _RANGE = re.compile(r"\s*([0-9]{1,13})\s*(?:[:-]\s*([0-9]{1,13})?\s*)?")
+
+
+@dataclass
+class Definition:
+    """The options that `create` and `update` share."""
+
+    from_session: Annotated[
+        str | None,
+        Option(metavar="ID", help="The prototype, whose context it is told; '' is none."),
+    ] = None
+    instruction: Annotated[
+        str | None, Option(metavar="TEXT", help="What it is told first; '-' reads standard input.")
+    ] = None
+    at_version: Annotated[
+        int | None, Option(metavar="N", parser=version, help="Pin the prototype at this version.")
+    ] = None
+    versions: Annotated[
+        str | None,
+        Option("--range", metavar="FIRST[:LAST]", help="Only the messages at these versions."),
+    ] = None
+    summary: Annotated[bool, Option("--summary", help="A summary, made once by a run.")] = False
+    follow: Annotated[
+        bool, Option("--follow", help="The prototype's latest completed run, at each new session.")
+    ] = False
+    harness: run_options.Harness = None
+    workspace: run_options.Workspace = None
+    mode: run_options.Mode = None
+    model: run_options.ModelName = None
+    effort: run_options.Effort = None
+    limit: run_options.Limits = None
+    mcp_servers: Annotated[
+        list[str] | None,
+        Option(
+            "--mcp-server",
+            metavar="NAME",
+            help="One of the harness's; may be repeated; '' is none.",
+        ),
+    ] = None
+    routing: Annotated[
+        Literal["per_event", "session_key", "single"] | None,
+        Option(help="A session for each message (the default), for each key, or one for all."),
+    ] = None
+    approval_seconds: Annotated[
+        int | None,
+        Option(metavar="N", help="Deny what its agent asks after this long; 300 at first."),
+    ] = None
+    api: Annotated[bool | None, Option(help="Whether 'services send' and the SDK reach it.")] = None
+    callers: Annotated[
+        list[str] | None,
+        Option(
+            "--caller", metavar="WHO", help="Repeat it for all who may send by the API; '' is none."
+        ),
+    ] = None
 
 
 def service_id(book: "Client", given: str) -> str:

@@ -14,7 +14,7 @@ from minutebook.domain.session.commands import CreateSession
 
 
 @dataclass(frozen=True)
-class Described:
+class SessionDefaults:
     """The harness, project and labels that an adapter gives the sessions that it creates."""
 
     harness: str

@@ -42,7 +42,7 @@ class MinutebookSessionService(BaseSessionService):
     ) -> None:
         """A session's project is its app's name, unless one is given."""
         self._bridge = Bridge(client)
-        self._about = sessions.Described(_HARNESS, project, labels)
+        self._about = sessions.SessionDefaults(_HARNESS, project, labels)
         self._conversations = Mirrors(Conversation)
         self._states = Mirrors(Changes)
 

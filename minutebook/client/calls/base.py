@@ -3,11 +3,13 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from minutebook.api.base import AtPosition, Query
 from minutebook.api.declarations import Method, Request, Response
 from minutebook.api.options import with_instants
+from minutebook.api.paging import every_page
 from minutebook.client.items import Items
 from minutebook.domain import limits
 from minutebook.domain.large_bodies import Blobs
@@ -26,14 +28,14 @@ class Calls(ABC):
         """A call that sees this client's own writes."""
 
     @abstractmethod
-    def _saw(self, token: str) -> None: ...
+    def _note_write_token(self, token: str) -> None: ...
 
     async def _command(self, method: Method[Request, Response], /, **fields: Any) -> Response:
         """Sends a command, adding an idempotency key if it takes one, and keeps its token."""
         keyed = with_key(fields) if issubclass(method.request, Command) else fields
         response = await self._call(method, **keyed)
         if token := getattr(response, "token", ""):
-            self._saw(token)
+            self._note_write_token(token)
         return response
 
     def _every_page(
@@ -47,12 +49,8 @@ class Calls(ABC):
 
         async def pages() -> AsyncGenerator[Sequence[T], None]:
             fixed = with_instants(fields) if issubclass(method.request, AtPosition) else fields
-            token = None
-            while token != "":
-                page = await ask(
-                    method, page_size=limits.PAGE_ROWS.value, page_token=token, **fixed
-                )
-                token = vars(page)["next_page_token"]
+            asking: Any = partial(ask, method, page_size=limits.PAGE_ROWS.value, **fixed)
+            async for page in every_page(lambda token: asking(page_token=token)):
                 yield items_of(page)
 
         return Items(pages())

@@ -58,7 +58,7 @@ class MinutebookSessionStore:
     ) -> None:
         """A session's project is its working folder's name, unless one is given."""
         self._bridge = Bridge(client)
-        self._about = sessions.Described(ClaudeCode.harness, project, labels)
+        self._about = sessions.SessionDefaults(ClaudeCode.harness, project, labels)
         self._spool = Spool(self._bridge.settings, ADAPTER_SPOOL)
         self._sender = SpoolSender(self._spool, self._write)
         self._transcripts = Mirrors(Transcript)

@@ -47,7 +47,7 @@ async def _entries(
             tip = stands_for.get(facts.get("to", ""), "")
             yield event.trace_id, Rewind(to=tip)
         elif event.type == e.MessageAppended.type:
-            said = original and messages.said_by(serde.loads_typed(unpacked(original)[0]))
+            said = original and messages.as_message(serde.loads_typed(unpacked(original)[0]))
             if original and said:
                 tip = facts["message_id"]
                 more = {"id": tip, "repeats": facts["repeats"], "occurred_at": event.occurred_at}

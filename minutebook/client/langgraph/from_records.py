@@ -9,7 +9,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from minutebook.client.adapter_support import redacted_messages
 from minutebook.client.langgraph import messages
-from minutebook.client.langgraph.thread import Listed, Saved, Thread, Value, Write
+from minutebook.client.langgraph.thread import ListDelta, StoredCheckpoint, Thread, Value, Write
 from minutebook.client.langgraph.values import joined
 
 
@@ -18,7 +18,7 @@ class Found(NamedTuple):
 
     thread_id: Any
     thread: Thread
-    saved: Saved
+    saved: StoredCheckpoint
 
     def opened(self, serde: SerializerProtocol) -> CheckpointTuple:
         saved = self.saved
@@ -59,7 +59,7 @@ class Found(NamedTuple):
         return write.task_id, write.channel, self._value(write.value, serde)
 
     def _value(self, value: Value, serde: SerializerProtocol) -> Any:
-        def opened(listed: Listed) -> list[Any]:
+        def opened(listed: ListDelta) -> list[Any]:
             # Wrap each in a tuple: None marks a redacted item, but a list may also hold None.
             boxes = [raw and (serde.loads_typed(raw),) for raw in self.thread.raws(listed)]
             return [

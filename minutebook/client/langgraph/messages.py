@@ -23,7 +23,7 @@ from minutebook.formats.lines import Json
 _CALL_BLOCKS = ("tool_call", "tool_call_chunk", "invalid_tool_call")
 
 
-def said_by(value: Any) -> BaseMessage | None:
+def as_message(value: Any) -> BaseMessage | None:
     """The value as a LangChain message, or None for a `RemoveMessage` or any non-message."""
     if not is_message(value) or isinstance(value, RemoveMessage):
         return None
@@ -71,7 +71,7 @@ def usage_of(message: BaseMessage) -> Usage | None:
 
 
 def exchange(value: Any) -> redacted_messages.Exchange:
-    message = said_by(value)
+    message = as_message(value)
     if isinstance(message, ToolMessage):
         return [], [message.tool_call_id]
     calls = message.tool_calls if isinstance(message, AIMessage) else []

@@ -49,7 +49,7 @@ class MinutebookSaver(BaseCheckpointSaver[str]):
             )
         super().__init__(serde=serde)
         self._bridge = Bridge(client)
-        self._threads = Threads(sessions.Described(HARNESS, project, labels))
+        self._threads = Threads(sessions.SessionDefaults(HARNESS, project, labels))
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         found = self._bridge.wait(partial(self._threads.find, config=config))

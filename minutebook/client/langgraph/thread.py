@@ -25,7 +25,7 @@ Element = str | Raw
 """The id of a message that is stored elsewhere, or the message itself."""
 
 
-class Listed(NamedTuple):
+class ListDelta(NamedTuple):
     """A message list, stored as a delta: the first `keep` elements of list `base`, then `add`.
 
     Only a list with an `id` can be the base of another.
@@ -40,7 +40,7 @@ class Listed(NamedTuple):
 
 class Value(NamedTuple):
     body: Raw
-    lists: Sequence[Listed]
+    lists: Sequence[ListDelta]
 
 
 class Write(NamedTuple):
@@ -51,21 +51,21 @@ class Write(NamedTuple):
     value: Value
 
 
-class Said(NamedTuple):
+class StoredMessage(NamedTuple):
     """What a message stores as its `original`.
 
     `their_id` is a digest of LangChain's id, and `words` of its content. `calls` says that it calls
-    tools, and `awaits_name` that LangChain has not given it an id yet.
+    tools, and `lacks_id` that LangChain has not given it an id yet.
     """
 
     raw: Raw
     their_id: str
     words: str
     calls: bool
-    awaits_name: bool
+    lacks_id: bool
 
 
-class Saved(NamedTuple):
+class StoredCheckpoint(NamedTuple):
     """A stored checkpoint. `tip` is the id of the transcript's last message when it was saved."""
 
     ns: str
@@ -80,7 +80,7 @@ class Saved(NamedTuple):
 class Thread(StateMirror):
     def __init__(self, session_id: str) -> None:
         super().__init__(session_id)
-        self.checkpoints: dict[Place, Saved] = {}
+        self.checkpoints: dict[Place, StoredCheckpoint] = {}
         self.dropped: set[Place] = set()
         """Pruned or deleted checkpoints. Later checkpoints' delta channels still read them."""
         self.last_root_id: str | None = None
@@ -97,25 +97,25 @@ class Thread(StateMirror):
         """The first checkpoint's id. It is encrypted, so ids salted with it reveal no text."""
         self.early: dict[str, list[str]] = {}
         """By content digest, the tags of records that hold a message not yet in the transcript."""
-        self.inputs: dict[str, Sequence[Listed]] = {}
+        self.inputs: dict[str, Sequence[ListDelta]] = {}
         """By tag, the lists in the value of an internal channel."""
         self._values: dict[tuple[str, str, object], Value | None] = {}
         self._writes: dict[Place, dict[tuple[str, int], Write]] = {}
-        self._lists: dict[str | None, Listed] = {}
+        self._lists: dict[str | None, ListDelta] = {}
         self._heads: dict[str | None, tuple[Element, ...]] = {}
-        self._newest_list: dict[tuple[Element, ...], Listed] = {}
+        self._newest_list: dict[tuple[Element, ...], ListDelta] = {}
 
     def message(self, message_id: str, original: bytes | None) -> None:
         if not original:
             self.redacted.add(message_id)
             return
-        said = Said(*unpacked(original))
+        said = StoredMessage(*unpacked(original))
         self._piece(message_id, said.raw)
         self.early.pop(said.words, None)
         self.their_ids.add(said.their_id)
         if said.calls:
             self.calling.add(message_id)
-        if said.awaits_name:
+        if said.lacks_id:
             self.unnamed.setdefault(said.words, []).append(message_id)
 
     def state(self, namespace: str, original: bytes | None) -> None:
@@ -145,17 +145,17 @@ class Thread(StateMirror):
         elif namespace == DROP:
             self.dropped.update(record)
 
-    def live(self, ns: str | None = None) -> list[Saved]:
+    def live(self, ns: str | None = None) -> list[StoredCheckpoint]:
         kept = (it for place, it in self.checkpoints.items() if place not in self.dropped)
         return [it for it in kept if ns in (None, it.ns)]
 
-    def find(self, ns: str, checkpoint_id: str | None) -> Saved | None:
+    def find(self, ns: str, checkpoint_id: str | None) -> StoredCheckpoint | None:
         if not checkpoint_id:
             return max(self.live(ns), key=lambda it: it.id, default=None)
         place = (ns, checkpoint_id)
         return None if place in self.dropped else self.checkpoints.get(place)
 
-    def ancestors(self, saved: Saved) -> Iterator[Saved]:
+    def ancestors(self, saved: StoredCheckpoint) -> Iterator[StoredCheckpoint]:
         seen = {saved.id}
         while (parent := self.checkpoints.get((saved.ns, saved.parent_id or ""))) is not None:
             if parent.id in seen:
@@ -163,7 +163,7 @@ class Thread(StateMirror):
             seen.add(parent.id)
             yield (saved := parent)
 
-    def value(self, saved: Saved, channel: str) -> Value | None:
+    def value(self, saved: StoredCheckpoint, channel: str) -> Value | None:
         return self._values.get((saved.ns, channel, saved.versions.get(channel)))
 
     def writes(self, place: Place) -> list[Write]:
@@ -173,7 +173,7 @@ class Thread(StateMirror):
     def has_write(self, place: Place, task_id: str, number: int) -> bool:
         return (task_id, number) in self._writes.get(place, ())
 
-    def elements(self, listed: Listed, most: int | None = None) -> list[Element]:
+    def elements(self, listed: ListDelta, most: int | None = None) -> list[Element]:
         runs, wanted = [], listed.keep + len(listed.add) if most is None else most
         while True:
             runs.append(listed.add[: max(wanted - listed.keep, 0)])
@@ -181,7 +181,7 @@ class Thread(StateMirror):
                 return [element for run in reversed(runs) for element in run]
             wanted, listed = min(wanted, listed.keep), self._lists[listed.base]
 
-    def raws(self, listed: Listed) -> list[Raw | None]:
+    def raws(self, listed: ListDelta) -> list[Raw | None]:
         """The list's serialized messages, with None for each that has been redacted."""
         return [self.pieces.get(it) if isinstance(it, str) else it for it in self.elements(listed)]
 
@@ -219,14 +219,14 @@ class Thread(StateMirror):
         if (ns, id_) in self.dropped:
             self.dropped.remove((ns, id_))
             self._writes.pop((ns, id_), None)
-        saved = Saved(ns, id_, parent_id, checkpoint, metadata, versions, self.tip)
+        saved = StoredCheckpoint(ns, id_, parent_id, checkpoint, metadata, versions, self.tip)
         self.checkpoints[ns, id_] = saved
         self.salt = self.salt or id_
         self.last_root_id = self.last_root_id if ns else id_
 
-    def _set(self, ns: str, channel: str, version: object, stored: Any) -> Sequence[Listed]:
+    def _set(self, ns: str, channel: str, version: object, stored: Any) -> Sequence[ListDelta]:
         value = self._values[ns, channel, version] = stored and _value(stored)
-        lists: Sequence[Listed] = value.lists if value else ()
+        lists: Sequence[ListDelta] = value.lists if value else ()
         self._lists |= {listed.id: listed for listed in lists}
         return lists
 
@@ -244,4 +244,4 @@ def _frozen(value: object) -> object:
 
 
 def _value(stored: Any) -> Value:
-    return Value(stored[0], [Listed(*listed) for listed in stored[1]])
+    return Value(stored[0], [ListDelta(*listed) for listed in stored[1]])

@@ -14,7 +14,7 @@ from minutebook.client.adapter_support import mirrors, sessions
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.client.langgraph import copy_thread, to_entries
 from minutebook.client.langgraph.from_records import Found
-from minutebook.client.langgraph.thread import DROP, Saved, Thread
+from minutebook.client.langgraph.thread import DROP, StoredCheckpoint, Thread
 from minutebook.domain import errors
 from minutebook.domain.entries import Entry
 
@@ -22,7 +22,7 @@ HARNESS = "langgraph"
 
 
 class Threads:
-    def __init__(self, about: sessions.Described) -> None:
+    def __init__(self, about: sessions.SessionDefaults) -> None:
         self._about = about
         self._mirrors = mirrors.Mirrors(Thread)
 
@@ -71,7 +71,7 @@ class Threads:
     ) -> None:
         runs, thread_ids = set(map(str, run_ids)), set[str]()
 
-        def of_runs(live: list[Saved]) -> list[Saved]:
+        def of_runs(live: list[StoredCheckpoint]) -> list[StoredCheckpoint]:
             return [it for it in live if str(serde.loads_typed(it.metadata).get("run_id")) in runs]
 
         for run_id in runs:
@@ -102,7 +102,10 @@ class Threads:
             return await self._mirrors.read(book, key)
 
     async def _drop(
-        self, book: AsyncClient, thread_id: str, choose: Callable[[list[Saved]], list[Saved]]
+        self,
+        book: AsyncClient,
+        thread_id: str,
+        choose: Callable[[list[StoredCheckpoint]], list[StoredCheckpoint]],
     ) -> None:
         def decide(thread: Thread) -> list[Entry]:
             places = [(it.ns, it.id) for it in choose(thread.live())]
@@ -129,6 +132,6 @@ async def _thread_ids(book: AsyncClient, trace_id: str | None = None) -> list[st
     return list({row.harness_session_id or "" for row in rows})
 
 
-def _superseded(live: list[Saved]) -> list[Saved]:
+def _superseded(live: list[StoredCheckpoint]) -> list[StoredCheckpoint]:
     latest = {it.ns: it.id for it in sorted(live, key=lambda it: it.id)}
     return [it for it in live if it.id != latest[it.ns]]

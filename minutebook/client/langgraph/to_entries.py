@@ -18,7 +18,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from minutebook.client.adapter_support import sessions
 from minutebook.client.langgraph import messages
 from minutebook.client.langgraph import thread as t
-from minutebook.client.langgraph.thread import Element, Listed, Place, Thread, Value, packed
+from minutebook.client.langgraph.thread import Element, ListDelta, Place, Thread, Value, packed
 from minutebook.client.langgraph.values import Path, Raw, Split
 from minutebook.domain import limits
 from minutebook.domain.entries import Entry, FrameworkState, Rewind, UsageReport
@@ -43,21 +43,21 @@ class Put(NamedTuple):
 
 
 def checkpoint_entries(thread: Thread, put: Put, serde: SerializerProtocol) -> list[Entry]:
-    scribe = _Scribe(thread, put, serde)
+    collector = _MessageCollector(thread, put, serde)
     own: list[tuple[str, object, Value | None]] = []
     apart: list[Entry] = []
     for channel in sorted(put.values, key=lambda it: (it != _CONVERSATION, _is_internal(it))):
         version, split = put.values[channel]
         if split is None:
-            scribe.record_deltas(channel)
+            collector.record_deltas(channel)
             own.append((channel, version, None))
         elif _is_internal(channel):
-            value, tag = scribe.value(split), _tag((put.ns, put.id), channel)
+            value, tag = collector.value(split), _tag((put.ns, put.id), channel)
             record = tag, _early(serde, value), put.ns, channel, version, value
-            apart.append(state(t.VALUE, *record, tags=[tag, *_about_calls(thread, channel)]))
+            apart.append(state(t.VALUE, *record, tags=[tag, *_pending_call_tags(thread, channel)]))
         else:
-            own.append((channel, version, scribe.value(split, recorded_from=channel)))
-    return [*scribe.rewind(), *scribe.entries, *apart, state(t.CHECKPOINT, *put[:-1], own)]
+            own.append((channel, version, collector.value(split, recorded_from=channel)))
+    return [*collector.rewind(), *collector.entries, *apart, state(t.CHECKPOINT, *put[:-1], own)]
 
 
 def write_entries(
@@ -89,7 +89,7 @@ def write_entries(
             _early(serde, *(it.value for it in group)),
             *place,
             group,
-            tags=[tag, *_about_calls(thread, group[0].channel)],
+            tags=[tag, *_pending_call_tags(thread, group[0].channel)],
         )
         for tag, group in tagged.items()
     ]
@@ -101,7 +101,7 @@ def state(namespace: str, *record: object, tags: Sequence[str] = ()) -> Framewor
     )
 
 
-class _Scribe:
+class _MessageCollector:
     """Collects entries for the messages that one checkpoint adds, without changing `thread`."""
 
     def __init__(self, thread: Thread, put: Put, serde: SerializerProtocol) -> None:
@@ -117,7 +117,7 @@ class _Scribe:
         self._conversation: list[Element] | None = None
 
     def value(self, split: Split, recorded_from: str | None = None) -> Value:
-        lists: list[Listed] = []
+        lists: list[ListDelta] = []
         elements: list[Element] = []
         for path, raws in split.lists:
             if recorded_from:
@@ -140,7 +140,7 @@ class _Scribe:
                 bare = messages.coerced(body) if channel == _CONVERSATION else [body]
                 raws = [*map(self._serde.dumps_typed, bare)]
             for raw in raws:
-                said = messages.said_by(self._serde.loads_typed(raw))
+                said = messages.as_message(self._serde.loads_typed(raw))
                 if said and not (said.id and raw in self._ids_of):
                     self._add(raw, channel, is_delta=True)
 
@@ -169,7 +169,7 @@ class _Scribe:
 
     def _add(self, raw: Raw, channel: str, *, is_delta: bool = False) -> Element:
         thread = self._thread
-        if (message := messages.said_by(self._serde.loads_typed(raw))) is None:
+        if (message := messages.as_message(self._serde.loads_typed(raw))) is None:
             return raw
         fields, piece_id = messages.fields_of(message), secrets.token_hex(6)
         words = _words(fields)
@@ -201,7 +201,7 @@ class _Scribe:
         early = [it for it in self._thread.early.get(words, ()) if it not in tags]
         repeats = [id_, *tags, *early][: limits.FILTER_VALUES.value]
         calls = bool(messages.exchange(message)[0])
-        original = packed(*t.Said(raw, their_id, words, calls, is_delta and not their_id))
+        original = packed(*t.StoredMessage(raw, their_id, words, calls, is_delta and not their_id))
         self.entries.append(sessions.message(fields, original, id=id_, repeats=repeats))
         self._new.add(id_)
         is_edit = their_id and their_id in self._thread.their_ids
@@ -214,11 +214,11 @@ class _Scribe:
 
 def _written(
     thread: Thread, place: Place, path: Path, raws: list[Raw], serde: SerializerProtocol
-) -> Listed:
+) -> ListDelta:
     """Encodes a written list. One equal to the graph's input refers to it instead of copying."""
     for given in thread.inputs.get(_tag(place, _INTERNAL), ()):
         if thread.raws(given) == raws:
-            return Listed(path, None, given.id, len(raws), ())
+            return ListDelta(path, None, given.id, len(raws), ())
     return _listed(thread, path, _unless_redacted(thread, _known(thread.ids_of, raws), serde))
 
 
@@ -228,7 +228,7 @@ def _unless_redacted(
     """Replaces redacted messages by their ids, since a running graph may still hold their text."""
 
     def checked(raw: Raw) -> Element:
-        said = messages.said_by(serde.loads_typed(raw))
+        said = messages.as_message(serde.loads_typed(raw))
         id_ = said and said.id and _our_id(thread.salt, said.id, _words(messages.fields_of(said)))
         return id_ if id_ and id_ in thread.redacted else raw
 
@@ -239,7 +239,7 @@ def _our_id(salt: str, their_id: str, words: str) -> str:
     return digest([salt, their_id, words])[:12]
 
 
-def _about_calls(thread: Thread, channel: str) -> list[str]:
+def _pending_call_tags(thread: Thread, channel: str) -> list[str]:
     """Tags a task or interrupt with the last message, if that has tool calls that it may quote.
 
     The two are then redacted together, however many hooks run between them.
@@ -259,7 +259,7 @@ def _early(serde: SerializerProtocol, *values: Value) -> list[str]:
     them.
     """
     raws = [it for value in values for listed in value.lists for it in listed.add]
-    said = (messages.said_by(serde.loads_typed(it)) for it in raws if not isinstance(it, str))
+    said = (messages.as_message(serde.loads_typed(it)) for it in raws if not isinstance(it, str))
     return [_words(messages.fields_of(it)) for it in said if it]
 
 
@@ -276,8 +276,8 @@ def _known(ids_of: Mapping[Raw, list[str]], raws: Sequence[Raw]) -> list[Element
 
 def _listed(
     thread: Thread, path: Path, elements: Sequence[Element], id_: str | None = None
-) -> Listed:
-    return Listed(path, id_, *thread.shortened(elements))
+) -> ListDelta:
+    return ListDelta(path, id_, *thread.shortened(elements))
 
 
 def _is_internal(channel: str) -> bool:

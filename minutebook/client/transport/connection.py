@@ -21,7 +21,7 @@ T = TypeVar("T")
 _LAST_TRY_SECONDS = 1.0
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 1.0
-_BEFORE_A_DECISION = (
+_RAISED_BEFORE_KEY_LOOKUP = (
     *(errors.Overloaded, errors.RateLimited, errors.StorageFull),
     *(errors.IdentityUnavailable, errors.KeyProviderUnavailable, errors.LogWentBack),
 )
@@ -71,7 +71,7 @@ class Connection:
         self._transport = transport
 
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
-        patience, doubt = _Patience(self._timeout_seconds), None
+        patience, doubt = _Backoff(self._timeout_seconds), None
         while True:
             try:
                 trying = (await self._current(bool(patience.failure))).call(method, request)
@@ -82,7 +82,7 @@ class Connection:
                     doubt = error
                 try:
                     await self._pause_or_raise(error, patience)
-                except _BEFORE_A_DECISION as refusal:
+                except _RAISED_BEFORE_KEY_LOOKUP as refusal:
                     if doubt and doubt is not refusal:
                         raise _with_retry(doubt, refusal) from refusal
                     raise
@@ -94,7 +94,7 @@ class Connection:
 
     async def watch(self, request: WatchEvents) -> AsyncGenerator[list[Frame], None]:
         """Resumes after each lost connection, so the caller sees no gap and one live marker."""
-        patience, live = _Patience(self._timeout_seconds), False
+        patience, live = _Backoff(self._timeout_seconds), False
         while True:
             batch = None
             try:
@@ -113,7 +113,7 @@ class Connection:
             except errors.MinutebookError as error:
                 if batch:
                     silent_seconds = float(error.details.get("silent_seconds", 0))
-                    patience = _Patience(self._timeout_seconds - silent_seconds)
+                    patience = _Backoff(self._timeout_seconds - silent_seconds)
                 await self._pause_or_raise(error, patience)
 
     async def close(self) -> None:
@@ -123,7 +123,7 @@ class Connection:
                 await self._transport.close()
                 self._transport = None
 
-    async def _in_time(self, trying: Awaitable[T], patience: "_Patience") -> T:
+    async def _in_time(self, trying: Awaitable[T], patience: "_Backoff") -> T:
         """Awaits a remote server's answer for no longer than the time that is left."""
         if self._address is None:
             return await trying
@@ -138,7 +138,7 @@ class Connection:
                 "a command may or may not be stored."
             ) from None
 
-    async def _pause_or_raise(self, error: errors.MinutebookError, patience: "_Patience") -> None:
+    async def _pause_or_raise(self, error: errors.MinutebookError, patience: "_Backoff") -> None:
         if not may_retry(error):
             raise error
         if self._closed:
@@ -173,7 +173,7 @@ class Connection:
         running, token = running_server(self._settings.home), self._settings.token_for_home()
         if running:
             return running._replace(token=token or running.token)
-        if not token or self._settings.is_homes(token):
+        if not token or self._settings.is_home_token(token):
             return None
         if self._address:  # Wait for that server to come back.
             return self._address
@@ -196,7 +196,7 @@ class Connection:
         return await Embedded.start(self._settings.home)
 
 
-class _Patience:
+class _Backoff:
     """Jittered exponential backoff, with a deadline that resets when a read model advances."""
 
     def __init__(self, seconds: float) -> None:

@@ -72,7 +72,7 @@ class Route:
                 # Try twice before blaming the settings: a server that is stopping also hangs up.
                 return await self._greeted(protocol())
         except OSError as failure:
-            if obstacle := await self._obstacle(failure):
+            if obstacle := await self._diagnose(failure):
                 raise Misconfigured(f"The server at {self.server} {obstacle}") from None
             raise
 
@@ -101,10 +101,10 @@ class Route:
         # A server that listens on all interfaces announces the wildcard, which is this machine.
         return self._host in ("0.0.0.0", "::") or is_loopback(self._host)
 
-    async def _obstacle(self, failure: OSError) -> str | None:
+    async def _diagnose(self, failure: OSError) -> str | None:
         """Describes the misconfiguration behind a failure, or returns None if a retry may help."""
         if isinstance(failure, ssl.SSLCertVerificationError):
-            return _distrust(failure, self._name or self._host)
+            return _certificate_problem(failure, self._name or self._host)
         if isinstance(failure, ssl.SSLError):
             if failure.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
                 return "does not speak TLS; give it tls_cert_file, or unset the client's tls."
@@ -176,7 +176,7 @@ def _wants_certificate(failure: OSError) -> bool:
     return any(word in reason for word in ("CERTIFICATE", "_CA", "HANDSHAKE_F"))
 
 
-def _distrust(error: ssl.SSLCertVerificationError, name: str) -> str:
+def _certificate_problem(error: ssl.SSLCertVerificationError, name: str) -> str:
     if error.verify_code in _WRONG_NAME:
         return (
             f"has a certificate that is not for {name}. Use a name that is in it, or set "

@@ -8,7 +8,7 @@ from functools import partial
 
 from minutebook.commands.executor import Decision, Done, Executor, each
 from minutebook.commands.memory.proposals import turn_of
-from minutebook.commands.memory.reflection_results import harvest
+from minutebook.commands.memory.reflection_results import stage_results
 from minutebook.commands.sessions import internal_sessions
 from minutebook.commands.sessions.commands import continuing
 from minutebook.domain import errors
@@ -97,7 +97,7 @@ class AttemptCommands:
         def rule(attempt: Attempt, decision: Decision) -> Change | None:
             if attempt.ended or attempt.session_id != session_id:
                 return None
-            decision.pending, ended = harvest(self._log, caller, attempt)
+            decision.pending, ended = stage_results(self._log, caller, attempt)
             return ended
 
         if found := await to_thread(self._log.aggregate, attempt_id, fresh=False):
@@ -141,7 +141,9 @@ class AttemptCommands:
                 pending = decision.pending
                 pending.extend(self._log.key(before.id), before.version, [change])
                 after = before.after(pending.drafts[-1].event)
-                pending.stand(before.id, rules.standing(before), rules.standing(after))
+                pending.exchange_claims(
+                    before.id, rules.claims_for(before), rules.claims_for(after)
+                )
             return decision
 
         return await self._executor.run(caller, turn_of(caller.owner), decide, command)
@@ -163,7 +165,7 @@ class AttemptCommands:
         tried = self._try(attempt, choices, pending)
         queued = m.AttemptQueued.model_validate(vars(tried) | subject)
         pending.start(key, self._log.keys.master, Change(queued))
-        pending.stand(key.id, set(), rules.standing(attempt.changed(vars(tried))))
+        pending.exchange_claims(key.id, set(), rules.claims_for(attempt.changed(vars(tried))))
         return pending
 
     def _try(self, attempt: Attempt, choices: Choices, pending: UnitOfWork) -> m.Tried:

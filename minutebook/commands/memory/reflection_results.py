@@ -19,7 +19,7 @@ _MALFORMED = (
 )
 
 
-def harvest(log: Log, caller: Caller, attempt: Attempt) -> tuple[UnitOfWork, Change]:
+def stage_results(log: Log, caller: Caller, attempt: Attempt) -> tuple[UnitOfWork, Change]:
     """The proposals, and the attempt's end. An answer that is malformed anywhere stages nothing."""
     run = log.load(attempt.session_id)
     if run is None or run.deleted or run.key_destroyed:

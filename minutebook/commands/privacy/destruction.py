@@ -2,6 +2,7 @@
 
 from minutebook.commands.privacy.redaction import parted
 from minutebook.domain import errors
+from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Caller, Change, Claim, Facts
 from minutebook.domain.identity.events import TokenCreated, TokenRevoked
 from minutebook.domain.privacy import erasure as rules
@@ -94,7 +95,7 @@ def destroy_other(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> 
 def destroy_key(log: Log, pending: UnitOfWork, stream_id: str, erasure_id: str) -> None:
     """Of any stream but a session or a hold in force. An owner also leaves the directory."""
     [first], last = log.page(stream_id, 0, 1), next(log.backwards(stream_id, 2**62, ()))
-    if isinstance(last.facts, rules.OtherKeyDestroyed):
+    if isinstance(last.facts, OtherKeyDestroyed):
         return
     if isinstance(last.facts, rules.HoldPlaced):
         raise errors.OnHold
@@ -106,7 +107,7 @@ def destroy_key(log: Log, pending: UnitOfWork, stream_id: str, erasure_id: str) 
     ending = _ENDINGS.get(type(first.facts))
     closing = [ending()] if ending and not isinstance(last.facts, ending) else []
     for version, facts in enumerate(
-        [*closing, rules.OtherKeyDestroyed(erasure=erasure_id)], start=last.version + 1
+        [*closing, OtherKeyDestroyed(erasure=erasure_id)], start=last.version + 1
     ):
         pending.note(facts, stream_id, version)
     pending.conditions.destroys = [*pending.conditions.destroys, stream_id]

@@ -11,7 +11,7 @@ from minutebook.domain.memory.events import MemoryRevised, TextWritten, Tried
 from minutebook.domain.memory.state import Proposal
 from minutebook.domain.runs.events import SessionClosed
 from minutebook.domain.services.events import Defined, ServiceDeleted
-from minutebook.domain.services.rules import standing
+from minutebook.domain.services.rules import claims_for
 from minutebook.domain.services.state import Service
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import retellings_of
@@ -68,7 +68,9 @@ def close(log: Log, caller: Caller, service_id: str) -> UnitOfWork:
     )
     if not service.deleted:
         pending.note(ServiceDeleted(), service.id, service.version + 1)
-        pending.stand(service.id, standing(service), standing(service.changed({"deleted": True})))
+        pending.exchange_claims(
+            service.id, claims_for(service), claims_for(service.changed({"deleted": True}))
+        )
     return pending
 
 

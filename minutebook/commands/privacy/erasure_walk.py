@@ -7,6 +7,7 @@ from functools import partial
 from minutebook.commands.executor import Executor
 from minutebook.commands.privacy import destruction, erase_memory
 from minutebook.domain import errors, limits
+from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Caller, Event, Facts
 from minutebook.domain.identity.events import TokenCreated
 from minutebook.domain.memory import events as m
@@ -71,7 +72,7 @@ class ErasureWalk:
             **self._started.facts.model_dump(include=set(rules.Aimed.model_fields)),
             sessions=count(e.KeyDestroyed),
             redactions=count(e.ContentRedacted),
-            other_keys=count(rules.OtherKeyDestroyed),
+            other_keys=count(OtherKeyDestroyed),
             survivors=survivors[:most],
             unlisted=len(survivors[most:]),
         )
@@ -292,7 +293,7 @@ class ErasureWalk:
         for page in self._pages(types, after):
             for event in page:
                 match event.facts:
-                    case e.KeyDestroyed() | e.ContentRedacted() | rules.OtherKeyDestroyed() as it:
+                    case e.KeyDestroyed() | e.ContentRedacted() | OtherKeyDestroyed() as it:
                         yield from [event] if it.erasure == naming else []
 
     def _pages(self, types: Sequence[str], after: int) -> Iterator[list[Event]]:

@@ -22,6 +22,7 @@ from minutebook.commands.recovery.restore_withdrawals import LostWithdrawals, ca
 from minutebook.commands.runs.commands import RunCommands
 from minutebook.commands.schedules.commands import ScheduleCommands, Timing
 from minutebook.domain import errors
+from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Caller, Claim, Event
 from minutebook.domain.identity.events import LinkUsed, SignedOut, TokenRevoked
 from minutebook.domain.memory.events import ReviewPolicySet
@@ -92,14 +93,14 @@ class _Reapplying:
                 case (
                     KeyDestroyed(erasure=str(erasure_id))
                     | ContentRedacted(erasure=str(erasure_id))
-                    | rules.OtherKeyDestroyed(erasure=str(erasure_id))
+                    | OtherKeyDestroyed(erasure=str(erasure_id))
                 ) if not self._has(erasure_id, 1):
                     await self._without_its_start(event, erasure_id)
                 case KeyDestroyed(erasure=str(erasure_id), key=key):
                     await self._destroyed(erasure_id, event.stream_id, key)
                 case ContentRedacted(erasure=str(erasure_id), versions=versions):
                     await self._redacted(erasure_id, event.stream_id, versions)
-                case rules.OtherKeyDestroyed(erasure=str(erasure_id)):
+                case OtherKeyDestroyed(erasure=str(erasure_id)):
                     await self._forgotten(erasure_id, event.stream_id)
                 case ErasureCompleted():
                     await self._complete(event.stream_id)

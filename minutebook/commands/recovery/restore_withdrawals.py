@@ -16,12 +16,12 @@ from minutebook.commands.services.commands import ServiceCommands
 from minutebook.commands.services.context_sizes import ContextSizes
 from minutebook.commands.sessions.commands import SessionCommands
 from minutebook.domain import errors
+from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Caller, Change, Event
 from minutebook.domain.memory import events as m
 from minutebook.domain.memory import rules as memory_rules
 from minutebook.domain.memory.commands import DecideProposal
 from minutebook.domain.memory.state import Memory, Proposal
-from minutebook.domain.privacy.erasure import OtherKeyDestroyed
 from minutebook.domain.privacy.retention import CLEANING, CleanupEnded
 from minutebook.domain.schedules import events as schedule_events
 from minutebook.domain.schedules.commands import PauseSchedule, ScheduleCommand

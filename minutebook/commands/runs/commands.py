@@ -138,7 +138,7 @@ class RunCommands:
         )
 
         def rule(queued: Claim, d: EventBatch) -> None:
-            if queued in pending_claims.standing(d.session):
+            if queued in pending_claims.claims_for(d.session):
                 seconds, is_first = command.lease_seconds, not d.live.ever_claimed
                 runs.claim(d, caller.actor, command.runner, seconds, queues[queued.scope])
                 if lease := pending_claims.lease_id(d.session):

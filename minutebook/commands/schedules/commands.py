@@ -8,8 +8,9 @@ from functools import partial
 from minutebook.commands.executor import Decision, Done, Executor, each
 from minutebook.commands.schedules import fires
 from minutebook.domain import errors
+from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Caller, Change, Claim, Facts
-from minutebook.domain.privacy.erasure import OtherKeyDestroyed, holds_on
+from minutebook.domain.privacy.erasure import holds_on
 from minutebook.domain.runs import pending_claims
 from minutebook.domain.runs.choices import Choices, Harness, offered_for
 from minutebook.domain.schedules import commands as c
@@ -47,21 +48,23 @@ class ScheduleCommands:
             pending = UnitOfWork(caller)
             pending.start(key, self._log.keys.master, self._defined(caller, command, None))
             pending.conditions.guards.append(KeyAlive(caller.owner))
-            pending.stand(key.id, set(), rules.standing(Schedule.begun(pending.drafts[0].event)))
+            pending.exchange_claims(
+                key.id, set(), rules.claims_for(Schedule.begun(pending.drafts[0].event))
+            )
             return Decision(pending)
 
         return await self._executor.run(caller, key.id, decide, command)
 
     async def update(self, caller: Caller, command: c.UpdateSchedule) -> Done[Schedule]:
-        return await self._decide(
+        return await self.change(
             caller, command, lambda schedule, _: [self._defined(caller, command, schedule)]
         )
 
     async def pause(self, caller: Caller, command: c.PauseSchedule) -> Done[Schedule]:
-        return await self._decide(caller, command, lambda it, _: map(Change, rules.pause(it)))
+        return await self.change(caller, command, lambda it, _: map(Change, rules.pause(it)))
 
     async def resume(self, caller: Caller, command: c.ResumeSchedule) -> Done[Schedule]:
-        return await self._decide(
+        return await self.change(
             caller, command, lambda it, _: map(Change, rules.resume(it, self._log.now()))
         )
 
@@ -75,7 +78,7 @@ class ScheduleCommands:
 
         for session_id in await to_thread(self._over, caller, command.schedule_id):
             await self._end(command.schedule_id, session_id)
-        return await self._decide(caller, command, rule)
+        return await self.change(caller, command, rule)
 
     async def delete(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
         """Its key goes with it, or once no hold on its owner needs it."""
@@ -89,7 +92,7 @@ class ScheduleCommands:
             return map(Change, ending)
 
         unkeyed = command.changed({"idempotency_key": ""})
-        done = await self._decide(caller, unkeyed, rule, deleted=True)
+        done = await self.change(caller, unkeyed, rule, deleted=True)
         if done.events and done.state.key_destroyed:
             self._log.keys.forget(done.state.id)
             await to_thread(self._log.database.empty_wal)
@@ -127,7 +130,7 @@ class ScheduleCommands:
         while claims := await to_thread(due, before=pending_claims.at(now)):
             for _, schedule_id in claims:
                 if found := await self._known(schedule_id):
-                    await self._decide(*_by_policy(found), rule)
+                    await self.change(*_by_policy(found), rule)
 
     def _over(self, caller: Caller, schedule_id: str) -> list[str]:
         running = self._log.owned(Schedule, caller.scope, schedule_id).running
@@ -141,7 +144,7 @@ class ScheduleCommands:
             return self._fired(schedule, facts, key, decision)
 
         if found := await self._known(schedule_id):
-            await self._decide(*_by_policy(found), rule)
+            await self.change(*_by_policy(found), rule)
 
     async def _end(self, schedule_id: str, session_id: str) -> None:
         def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
@@ -151,7 +154,7 @@ class ScheduleCommands:
 
         # In the origin's turn, or results for one session would keep overtaking each other.
         if found := await self._known(schedule_id):
-            await self._decide(*_by_policy(found), rule, turn=found.terms.origin_session_id)
+            await self.change(*_by_policy(found), rule, turn=found.terms.origin_session_id)
 
     def _fired(
         self, schedule: Schedule, decided: list[Facts], key: Key, decision: Decision
@@ -168,7 +171,7 @@ class ScheduleCommands:
         )
         return found if isinstance(found, Schedule) else None
 
-    async def _decide(
+    async def change(
         self,
         caller: Caller,
         command: c.ScheduleCommand,
@@ -192,7 +195,9 @@ class ScheduleCommands:
                 decision.pending.extend(key, before.version, changes)
                 for draft in decision.pending.drafts[-len(changes) :]:
                     after = after.after(draft.event)
-                decision.pending.stand(before.id, rules.standing(before), rules.standing(after))
+                decision.pending.exchange_claims(
+                    before.id, rules.claims_for(before), rules.claims_for(after)
+                )
             return decision
 
         return await self._executor.run(caller, turn or command.schedule_id, decide, command)

@@ -8,7 +8,7 @@ from minutebook.domain.errors import ScheduleNotFound
 from minutebook.domain.events import Change
 from minutebook.domain.runs import rules as runs
 from minutebook.domain.runs.choices import DEFAULT_LIMITS, fenced
-from minutebook.domain.runs.pending_claims import standing
+from minutebook.domain.runs.pending_claims import claims_for
 from minutebook.domain.schedules import events as s
 from minutebook.domain.schedules import rules, timetable
 from minutebook.domain.schedules.state import Schedule
@@ -55,7 +55,7 @@ def begin(
         d.say(said, injected=True, derived_from=[last])
     d.say(details.prompt)
     pending.extend(key, 1, d.changes)
-    pending.stand(key.id, set(), standing(d.session))
+    pending.exchange_claims(key.id, set(), claims_for(d.session))
 
 
 def ended(log: Log, schedule: Schedule, session_id: str, decision: Decision) -> s.FireEnded:

@@ -9,8 +9,9 @@ from minutebook.commands.services.context_sizes import ContextSizes
 from minutebook.commands.sessions import internal_sessions
 from minutebook.commands.sessions.commands import SessionCommands
 from minutebook.domain import errors
+from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Caller, Change, Claim, Facts
-from minutebook.domain.privacy.erasure import OtherKeyDestroyed, holds_on
+from minutebook.domain.privacy.erasure import holds_on
 from minutebook.domain.runs.choices import Choices, listed, offered_for
 from minutebook.domain.services import commands as c
 from minutebook.domain.services import events as s
@@ -48,7 +49,9 @@ class ServiceCommands:
             created = self._defined(caller, command, None, pending)
             pending.start(key, self._log.keys.master, created)
             pending.conditions.guards.append(KeyAlive(caller.owner))
-            pending.stand(key.id, set(), rules.standing(Service.begun(pending.drafts[-1].event)))
+            pending.exchange_claims(
+                key.id, set(), rules.claims_for(Service.begun(pending.drafts[-1].event))
+            )
             return Decision(pending)
 
         return await self._sizes.during(
@@ -56,7 +59,7 @@ class ServiceCommands:
         )
 
     async def update(self, caller: Caller, command: c.UpdateService) -> Done[Service]:
-        return await self._decide(
+        return await self.change(
             caller, command, lambda it, pending: self._revised(caller, command, it, pending)
         )
 
@@ -69,7 +72,7 @@ class ServiceCommands:
             )
             return self._revised(caller, c.ServiceDefinition(context=again), service, pending)
 
-        return await self._decide(caller, command, rule)
+        return await self.change(caller, command, rule)
 
     async def rotate(self, caller: Caller, command: c.RotateSecret) -> tuple[Done[Service], str]:
         """The secret is in no event, and cannot be had again."""
@@ -79,7 +82,7 @@ class ServiceCommands:
             digest = self._key(service).digest("secret", secret) if secret else None
             return [Change(s.SecretRotated(digest=digest))] if digest != service.secret else []
 
-        return await self._decide(caller, command, rule), secret
+        return await self.change(caller, command, rule), secret
 
     async def delete(self, caller: Caller, command: c.ServiceChange) -> Done[Service]:
         """Its key goes once no hold needs it, and no session that was given its instruction."""
@@ -93,7 +96,7 @@ class ServiceCommands:
                 pending.conditions.destroys = [service.id]
             return map(Change, ending)
 
-        done = await self._decide(caller, command, rule, deleted=True)
+        done = await self.change(caller, command, rule, deleted=True)
         if done.events and done.state.key_destroyed:
             self._log.keys.forget(done.state.id)
             await to_thread(self._log.database.empty_wal)
@@ -109,7 +112,7 @@ class ServiceCommands:
         claim = Claim(caller.owner, self._log.key(caller.owner).digest("service", name.strip()))
         return self._log.claims.holders([claim]).get(claim)
 
-    async def _decide(
+    async def change(
         self,
         caller: Caller,
         command: c.ServiceCommand | c.ServiceChange,
@@ -130,7 +133,9 @@ class ServiceCommands:
                 pending.extend(self._key(before), before.version, changes)
                 for draft in pending.drafts[-len(changes) :]:
                     after = after.after(draft.event)
-                pending.stand(before.id, rules.standing(before), rules.standing(after))
+                pending.exchange_claims(
+                    before.id, rules.claims_for(before), rules.claims_for(after)
+                )
             return Decision(pending, [before])
 
         keyed = command if isinstance(command, Command) else None

@@ -1,7 +1,7 @@
 """The session commands: each loads what its rules need, decides, and hands the events on."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import cache, reduce
@@ -21,7 +21,7 @@ from minutebook.domain.privacy.erasure import tombstones_of
 from minutebook.domain.privacy.retention import is_under_way
 from minutebook.domain.runs import rules as runs
 from minutebook.domain.runs.events import RunQueued
-from minutebook.domain.runs.pending_claims import standing
+from minutebook.domain.runs.pending_claims import claims_for
 from minutebook.domain.session import append_rules, lifecycle
 from minutebook.domain.session import commands as c
 from minutebook.domain.session import events as e
@@ -101,10 +101,22 @@ class SessionCommands:
             return await self._executor.run(caller, command.session_id, decide, command)
 
     async def update(self, caller: Caller, command: c.UpdateSession) -> Done[Session]:
+        def rule(session: Session) -> list[Change]:
+            return lifecycle.update(session, command, self._log.owner_name_hasher(caller.owner))
+
+        return await self.change(caller, command, rule)
+
+    async def change(
+        self, caller: Caller, command: c.SessionCommand, rule: Callable[[Session], list[Change]]
+    ) -> Done[Session]:
+        """Loads the session, and appends the events that `rule` decides on.
+
+        The rule may refuse by raising. It runs again if another writer gets in first.
+        """
+
         def decide(fresh: bool) -> Decision:
             session = current(self._log, caller, command, fresh)
-            changes = lifecycle.update(session, command, self._log.owner_name_hasher(caller.owner))
-            return continuing(self._log, caller, session, changes)
+            return continuing(self._log, caller, session, rule(session))
 
         return await self._executor.run(caller, command.session_id, decide, command)
 
@@ -312,9 +324,9 @@ def continuing(
             pending.note(change.facts, session.id, version)
         return decision
     pending.extend(log.key(session.id), session.version, changes)
-    if (before := standing(session)) or any(type(it.facts) is RunQueued for it in changes):
+    if (before := claims_for(session)) or any(type(it.facts) is RunQueued for it in changes):
         after = reduce(Session.evolved, (change.facts for change in changes), session)
-        pending.stand(session.id, before, standing(after))
+        pending.exchange_claims(session.id, before, claims_for(after))
     invited = any(invites_reflection(session, change.facts) for change in changes)
     if invited and memories.policy(log, session.tenant).reflect_with:
         due = Claim(TO_REFLECT, f"{session.id}/{session.version}")

@@ -6,7 +6,7 @@ from minutebook.domain import errors, limits
 from minutebook.domain.events import Change, Claim
 from minutebook.domain.runs import rules as runs
 from minutebook.domain.runs.choices import Choices, RunLimits
-from minutebook.domain.runs.pending_claims import standing
+from minutebook.domain.runs.pending_claims import claims_for
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import SessionBriefed, needed_by, retellings_of
 from minutebook.domain.session.event_batch import EventBatch
@@ -57,7 +57,7 @@ def begin(
 
 def finish(pending: UnitOfWork, key: Key, deciding: EventBatch) -> None:
     pending.extend(key, 1, deciding.changes)
-    pending.stand(key.id, set(), standing(deciding.session))
+    pending.exchange_claims(key.id, set(), claims_for(deciding.session))
 
 
 def ask(

@@ -82,7 +82,7 @@ def subject_of(attempt: Attempt) -> Claim:
     return Claim(SUBJECTS, f"{attempt.owner}/{attempt.project or ''}")
 
 
-def standing(attempt: Attempt) -> set[Claim]:
+def claims_for(attempt: Attempt) -> set[Claim]:
     return set() if attempt.ended else {Claim(ATTEMPTING, attempt.session_id), subject_of(attempt)}
 
 

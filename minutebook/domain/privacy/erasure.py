@@ -163,11 +163,3 @@ class ErasureCompleted(Aimed):
     other_keys: int = 0
     survivors: list[Survivor] = []
     unlisted: int = 0
-
-
-class OtherKeyDestroyed(Facts):
-    """The key of a stream that is no session is gone, and with it the stream's content."""
-
-    type = "key.destroyed"
-
-    erasure: str | None = None

@@ -3,6 +3,7 @@
 The ledger copies each out of the database, so that no restore or failover can undo it.
 """
 
+from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Facts
 from minutebook.domain.identity.events import LinkUsed, SignedOut, TokenRevoked
 from minutebook.domain.memory import events as memory
@@ -14,7 +15,7 @@ from minutebook.domain.session import events as session
 from minutebook.domain.store_events import LogRecovered
 
 WITHDRAWAL_EVENTS: tuple[type[Facts], ...] = (
-    *(erasure.ErasureStarted, erasure.ErasureCompleted, erasure.OtherKeyDestroyed),
+    *(erasure.ErasureStarted, erasure.ErasureCompleted, OtherKeyDestroyed),
     *(erasure.HoldPlaced, erasure.HoldReleased, CleanupEnded, TokenRevoked, SignedOut, LinkUsed),
     *(session.SessionDeleted, session.KeyDestroyed, session.ContentRedacted),
     *(schedule.ScheduleUpdated, schedule.SchedulePaused, schedule.ScheduleDeleted),

@@ -42,7 +42,7 @@ def lease_id(session: Session) -> str | None:
     return f"{session.id}/{run.lease}/{run.claim.runner}" if run and run.claim else None
 
 
-def standing(session: Session) -> set[Claim]:
+def claims_for(session: Session) -> set[Claim]:
     live, service, claims = session.live, session.origin.service, {}
     if service and service.route and live.routed:
         claims[routes_of(service.service_id)] = service.route

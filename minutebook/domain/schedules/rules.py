@@ -17,7 +17,7 @@ DUE, FIRING, DELETED = "due", "firing", "deleted-schedules"
 _CLEARABLE = ("cron", "timeout_seconds", "max_fires", "origin_session_id")
 
 
-def standing(schedule: Schedule) -> set[Claim]:
+def claims_for(schedule: Schedule) -> set[Claim]:
     """The claims by which it is found: for its name, its next slot and its fires."""
     if schedule.deleted:
         return set() if schedule.key_destroyed else {Claim(DELETED, schedule.id)}

@@ -96,7 +96,7 @@ def check_budget(chars: int) -> None:
         raise errors.ContextTooLarge(actual=actual, maximum=f"{most:,}")
 
 
-def standing(service: Service) -> set[Claim]:
+def claims_for(service: Service) -> set[Claim]:
     if service.deleted:
         return set() if service.key_destroyed else {Claim(DELETED, service.id)}
     claims = {Claim(service.owner, service.name)}

@@ -80,9 +80,9 @@ def minted_version(session: Session, message_id: str) -> int | None:
 
 
 def record(
-    session: Session, entries: Sequence[n.Entry], naming: NameHasher, evidence: AppendLookups
+    session: Session, entries: Sequence[n.Entry], naming: NameHasher, lookups: AppendLookups
 ) -> list[Change]:
-    batch = _Batch(session, naming, evidence)
+    batch = _Batch(session, naming, lookups)
     for index, entry in enumerate(entries):
         batch.add(index, entry)
         runs.enforce_limits(batch)
@@ -153,10 +153,10 @@ def _serves_tools(part: Part) -> bool:
 
 
 class _Batch(EventBatch):
-    def __init__(self, session: Session, naming: NameHasher, evidence: AppendLookups) -> None:
-        super().__init__(session, evidence.now)
+    def __init__(self, session: Session, naming: NameHasher, lookups: AppendLookups) -> None:
+        super().__init__(session, lookups.now)
         self.naming = naming
-        self.evidence = evidence
+        self.lookups = lookups
         self._index = 0
         self._entry: n.Entry
         self._source: e.SourceRange | None = None
@@ -166,7 +166,7 @@ class _Batch(EventBatch):
         self._index, self._entry, self._source, self._claims = index, entry, None, []
         decided = len(self.changes)
         is_new = self._locate(entry.source) if entry.source else True
-        if not self.evidence.claimed.isdisjoint(_bars(self.session, entry, self.naming)):
+        if not self.lookups.claimed.isdisjoint(_bars(self.session, entry, self.naming)):
             self._emit(e.HarnessEventRecorded, name="redacted")
             self.changes[-1].occurred_at = entry.occurred_at
             return
@@ -229,7 +229,7 @@ class _Batch(EventBatch):
             case n.RunEnd():
                 self._run_end(entry)
             case n.Ask():
-                known, by_policy = self.evidence.claimed, self.evidence.approve_plans
+                known, by_policy = self.lookups.claimed, self.lookups.approve_plans
                 known.update(interactions.ask(self, entry, self.naming, known, by_policy).claims)
             case n.AskEnd():
                 interactions.end(self, entry)
@@ -249,9 +249,9 @@ class _Batch(EventBatch):
         self.emit(model(source=self._source, **facts), content)
 
     def _claim(self, claim: Claim) -> bool:
-        if claim in self.evidence.claimed:
+        if claim in self.lookups.claimed:
             return False
-        self.evidence.claimed.add(claim)
+        self.lookups.claimed.add(claim)
         self._claims.append(claim)
         return True
 
@@ -261,7 +261,7 @@ class _Batch(EventBatch):
 
     def _existing(self, given: str) -> str | None:
         message_id = self.naming.message_id(given)
-        if message_id and not self._source and message_id not in self.evidence.messages:
+        if message_id and not self._source and message_id not in self.lookups.messages:
             raise errors.MessageNotFound(index=self._index)
         return message_id or None
 
@@ -280,7 +280,7 @@ class _Batch(EventBatch):
             looks_minted = minted_version(self.session, message_id) is not None
             if looks_minted or not self._claim(Claim(self.session.id, message_id)):
                 raise errors.MessageExists(index=self._index)
-        self.evidence.messages.add(message_id)
+        self.lookups.messages.add(message_id)
         return {"message_id": message_id, "parent_id": self.session.tip}
 
     def _message(self, entry: n.NewMessage) -> None:
@@ -367,15 +367,15 @@ class _Batch(EventBatch):
             "message_id": self.naming.message_id(entry.message_id) or None,
             "model": self.naming.name(entry.model),
         }
-        if claim and (previous := self.evidence.usage.get(claim.digest)):
+        if claim and (previous := self.lookups.usage.get(claim.digest)):
             usage = previous.changed(entry.usage.model_dump(exclude_none=True))
-            self.evidence.usage[claim.digest] = usage
+            self.lookups.usage[claim.digest] = usage
             if usage != previous:
                 self._emit(e.UsageCorrected, content, usage=usage, previous=previous, **facts)
             return
         inherited = entry.inherited or (claim is not None and not self._claim(claim))
         if claim and not inherited:
-            self.evidence.usage[claim.digest] = entry.usage
+            self.lookups.usage[claim.digest] = entry.usage
         self._emit(e.UsageRecorded, content, usage=entry.usage, inherited=inherited, **facts)
 
     def _subagent(self, entry: n.SubagentLink) -> None:

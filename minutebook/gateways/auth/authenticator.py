@@ -99,7 +99,7 @@ class Authenticator:
         trace = _TRACEPARENT.match(raw_credentials.traceparent)
         return replace(proven.caller, trace_id=trace[1]) if trace else proven.caller
 
-    async def outlive(self, raw_credentials: RawCredentials) -> NoReturn:
+    async def raise_when_invalid(self, raw_credentials: RawCredentials) -> NoReturn:
         """Keep re-checking a long call's credential, and raise once it is no longer valid."""
         while True:
             await asyncio.sleep(limits.CREDENTIAL_SECONDS.value / 2)

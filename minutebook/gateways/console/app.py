@@ -85,7 +85,7 @@ class Console:
 
     def routes(self) -> list[BaseRoute]:
         """Return the console's routes. They include a catch-all, so mount them last."""
-        entrances = [
+        sign_in_routes = [
             ("/sign-in", self._signing_in.arrive, ["GET", "POST"]),
             ("/sign-in/issuers/{number}", self._signing_in.leave_for_issuer, ["GET"]),
             (CALLBACK, self._signing_in.return_from_issuer, ["GET"]),
@@ -94,9 +94,12 @@ class Console:
         pages = _PAGES | own | {"GET /{rest:path}": _missing}
         return [
             Mount("/static", StaticFiles(packages=[(__package__, "static")])),
-            *(Route(at, partial(self._enter, it), methods=verbs) for at, it, verbs in entrances),
             *(
-                Route(path, partial(self._visit, page), methods=[verb])
+                Route(at, partial(self._enter, it), methods=verbs)
+                for at, it, verbs in sign_in_routes
+            ),
+            *(
+                Route(path, partial(self._serve_page, page), methods=[verb])
                 for route, page in pages.items()
                 for verb, path in [route.split()]
             ),
@@ -115,7 +118,7 @@ class Console:
             response = await self._signing_in.page(then, said, TABLE[error.code].http)
         return _guarded(response)
 
-    async def _visit(self, page: Page, request: Request) -> Response:
+    async def _serve_page(self, page: Page, request: Request) -> Response:
         ctx = None
         try:
             user, form = await self._cookie_auth.user(request), {}
@@ -134,7 +137,7 @@ class Console:
         changes = live_updates.changes(
             ctx, self._follower, self._cookie_auth.authenticator.rate_limiter
         )
-        return EventStream(changes, partial(self._cookie_auth.outlive, ctx.request))
+        return EventStream(changes, partial(self._cookie_auth.raise_when_invalid, ctx.request))
 
     async def _sign_out(self, ctx: RequestContext) -> Response:
         await self._cookie_auth.sign_out(ctx.request, response := see("/sign-in"))

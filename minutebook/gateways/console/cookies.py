@@ -96,7 +96,7 @@ class CookieAuth:
     async def user(self, request: Request) -> SignedInUser:
         return (await self._sign_in_of(request))[0]
 
-    async def outlive(self, request: Request) -> NoReturn:
+    async def raise_when_invalid(self, request: Request) -> NoReturn:
         """Keep re-checking a live stream's cookie, and raise once the user is signed out."""
         while True:
             await asyncio.sleep(limits.CREDENTIAL_SECONDS.value)

@@ -127,7 +127,7 @@ async def _appends_in(frame: bytes) -> Any:
     try:
         appends = _shallow_frame().FromString(frame).appends
     except DecodeError:
-        raise errors.InvalidArgument("The bytes are not a AppendStreamRequest.") from None
+        raise errors.InvalidArgument("The bytes are not an AppendStreamRequest.") from None
     limits.FRAME_APPENDS.check(len(appends))
     return appends
 

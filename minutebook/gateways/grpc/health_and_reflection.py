@@ -35,7 +35,7 @@ def _bounded(handler: Any) -> Any:
         except errors.LimitExceeded as refusal:
             await context.abort(*to_status(refusal))
         except DecodeError:
-            await context.abort(*to_status(errors.InvalidArgument("The bytes are no request.")))
+            await context.abort(*to_status(errors.InvalidArgument("The bytes are not a request.")))
 
     async def one(data: bytes, context: Context) -> Any:
         answer = handler.unary_unary or handler.unary_stream

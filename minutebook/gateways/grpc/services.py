@@ -121,7 +121,7 @@ class Services:
             caller = await self._authenticator.admit(raw_credentials)
             with self._authenticator.rate_limiter.watching(caller.actor), suppress(CallerGone):
                 await self._until_drained(
-                    send(caller), self._authenticator.outlive(raw_credentials)
+                    send(caller), self._authenticator.raise_when_invalid(raw_credentials)
                 )
 
     def _encoded(self, frames: Frames) -> bytes:
@@ -141,7 +141,7 @@ class Services:
             await self._authenticator.identify(raw_credentials)
             async with AppendStream(append, context.write, self._decoder) as stream:
                 await self._until_drained(
-                    stream.receive(frames), self._authenticator.outlive(raw_credentials)
+                    stream.receive(frames), self._authenticator.raise_when_invalid(raw_credentials)
                 )
 
     async def _converse(self, requests: AsyncIterator[bytes], context: Context) -> None:
@@ -156,7 +156,8 @@ class Services:
             conversation = Conversation(call, follow, context.write, self._decoder)
             with self._authenticator.rate_limiter.watching(caller.actor), suppress(CallerGone):
                 await self._until_drained(
-                    conversation.hold(aiter(requests)), self._authenticator.outlive(raw_credentials)
+                    conversation.hold(aiter(requests)),
+                    self._authenticator.raise_when_invalid(raw_credentials),
                 )
 
     async def _until_drained(

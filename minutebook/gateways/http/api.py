@@ -70,7 +70,7 @@ class HttpApi:
             if method is WATCH or (method is PROMPT and streamed):
                 events = (self._watch if method is WATCH else self._run)(caller, asked)
                 return streams.EventStream(
-                    events, partial(self._authenticator.outlive, raw_credentials)
+                    events, partial(self._authenticator.raise_when_invalid, raw_credentials)
                 )
             answer = await self._api.call(caller, method, asked)
             return Response(answer.model_dump_json(), 200, _HEADERS, "application/json")

@@ -13,13 +13,13 @@ PATHS = ("/healthz", "/readyz", "/metrics")
 def routes(
     problems: Callable[[], list[str]],
     metrics: Callable[[], bytes],
-    unwell: Callable[[], dict[str, str]] = dict,
+    unhealthy: Callable[[], dict[str, str]] = dict,
 ) -> list[Route]:
     async def alive(_request: Request) -> JSONResponse:
         return JSONResponse({"status": "ok"})
 
     async def ready(_request: Request) -> JSONResponse:
-        parts = {"components": states} if (states := unwell()) else {}
+        parts = {"components": states} if (states := unhealthy()) else {}
         if found := problems():
             return JSONResponse({"status": "not_ready", "problems": found, **parts}, 503)
         return JSONResponse({"status": "ok", **parts})

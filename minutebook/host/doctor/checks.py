@@ -206,7 +206,7 @@ def _read_models(settings: Settings, log: Database, exits: ExitStack) -> Finding
             else:
                 yield Finding(projection.name, "ok", "It is built when a process first needs it.")
     for build in store.leftovers_of(settings, views, log):
-        risk = ", so it may hold deleted sessions' words" if build.is_plugins else ""
+        risk = ", so it may hold deleted sessions' words" if build.is_from_plugin else ""
         yield Finding(
             "read_models",
             "warning",

@@ -121,9 +121,9 @@ class Assembly:
                     new.provided.setdefault(capability, value)
                     new.providers.setdefault(capability, part)
                 if stand_ins.isdisjoint(part.component.provides):
-                    _insist(part, new)
+                    _require_if_essential(part, new)
         for part in new.parts:
-            _insist(part, new)
+            _require_if_essential(part, new)
 
     def _kept(self, component: Component, new: Generation) -> Part | None:
         old = self.current
@@ -220,7 +220,7 @@ def _is_stood_in_for(part: Part, new: Generation) -> bool:
     return bool(provides) and all(it in new.provided for it in provides)
 
 
-def _insist(part: Part, new: Generation) -> None:
+def _require_if_essential(part: Part, new: Generation) -> None:
     if part.component.essential and not (part.scope or _is_stood_in_for(part, new)):
         raise part.error or errors.Misconfigured(f"{part.component.name}: {part.reason}")
 

@@ -66,7 +66,7 @@ class Process:
         if self.assembly.death.done():
             raise self.assembly.death.result()
 
-    def hear_signals(self) -> None:
+    def install_signal_handlers(self) -> None:
         """Install signal handlers. Call it before start-up, so an early signal is not lost."""
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -118,7 +118,7 @@ class Process:
             leaks=list(self.assembly.leaks),
         )
 
-    def unwell(self) -> dict[str, str]:
+    def unhealthy(self) -> dict[str, str]:
         """Unhealthy components' states. Reasons are omitted, since anyone may ask readiness."""
         states = {it.component.name: it.condition()[0] for it in self.assembly.current.parts}
         return {name: state for name, state in states.items() if state not in ("active", "standby")}

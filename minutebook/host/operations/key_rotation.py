@@ -9,7 +9,7 @@ from minutebook.host.operations.restore import Show
 from minutebook.host.settings import Settings
 from minutebook.host.store import open_database
 from minutebook.store.database import Database
-from minutebook.store.keys.key_provider import ProvidedKeys, described, keeper_of
+from minutebook.store.keys.key_provider import ProvidedKeys, described, provider_of
 from minutebook.store.keys.master_file import MasterKeyFile
 from minutebook.store.keys.rotation import Moving, rewrap
 from minutebook.store.log.event_log import Log
@@ -91,9 +91,9 @@ def _be_alone(settings: Settings, exits: ExitStack) -> None:
             ) from None
 
 
-def _used(database: Database, keeper: str) -> list[str]:
+def _used(database: Database, provider_name: str) -> list[str]:
     rows = database.rows("SELECT DISTINCT master_id FROM keys ORDER BY master_id")
-    return [master_id for (master_id,) in rows if keeper_of(master_id) == keeper]
+    return [master_id for (master_id,) in rows if provider_of(master_id) == provider_name]
 
 
 def _tidy_up(

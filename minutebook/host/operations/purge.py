@@ -45,17 +45,17 @@ def _purge(model: ModelView, scrub: str) -> None:
 def _purge_the_rest(log: Log, builders: Sequence[Builder], position: int) -> None:
     """Purge the read-model tables that no worker in this process maintains."""
     any_model = builders[0].tables
-    unused_tables.remove(unused_tables.clear_text_indexes(any_model))
+    unused_tables.remove(unused_tables.plaintext_indexes(any_model))
     for build in any_model.builds():
         # A rebuild or a differential replay may have indexed the text before it was erased.
-        may_hold_words = build.is_beside and (build.is_plugins or build.name == "search")
+        may_hold_words = build.is_shadow and (build.is_from_plugin or build.name == "search")
         if may_hold_words and not discard_if_abandoned(build.name, build.tables, log.database):
             raise errors.Overloaded
     _purge_leftovers(log, builders, position)
 
 
 def _purge_leftovers(log: Log, builders: Sequence[Builder], position: int) -> None:
-    for build in unused_tables.holding_words(
+    for build in unused_tables.with_plaintext(
         builders[0].tables, [it.projection for it in builders]
     ):
         with closing(build.tables):
@@ -93,15 +93,15 @@ async def keep_scrubbed(log: Log, models: Mapping[str, ReadModel], operator: Own
 
 
 def _scrub_what_is_owed(builders: Sequence[Builder]) -> None:
-    unused_tables.remove(unused_tables.clear_text_indexes(builders[0].tables))
+    unused_tables.remove(unused_tables.plaintext_indexes(builders[0].tables))
     for builder in builders:
-        if builder.projection.scrub and sqlite_purge.is_owed(builder.tables):
+        if builder.projection.scrub and sqlite_purge.needs_scrub(builder.tables):
             sqlite_purge.scrub(builder.tables, builder.projection.scrub)
 
 
 def _apply_deletes_to_leftovers(log: Log, builders: Sequence[Builder], checked: int) -> int:
     """Purge leftover tables of keys destroyed after `checked`; return the position now checked."""
-    if not unused_tables.holding_words(builders[0].tables, [it.projection for it in builders]):
+    if not unused_tables.with_plaintext(builders[0].tables, [it.projection for it in builders]):
         return checked
     head = log.rows.last_position()
     if last := _last_destruction(log, checked, head):

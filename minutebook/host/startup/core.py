@@ -17,7 +17,7 @@ from minutebook.host.startup import signing
 from minutebook.host.store import Store
 from minutebook.jobs.housekeeping import forget_destroyed_keys
 from minutebook.jobs.signer import Signer
-from minutebook.projections.engine.log_worker import follow_log, keep_up
+from minutebook.projections.engine.log_worker import follow_log, run_upkeep
 from minutebook.projections.engine.read_model import ReadModel
 from minutebook.store.database import LOG_CHANNEL, Database
 from minutebook.store.keys.sealing import KeyWrapper
@@ -73,7 +73,7 @@ def components(settings: Settings, *, serves: bool) -> list[Component]:
     ]
     fed_by: list[Capability[Any]] = [FOLLOWER]
     if "projector" in settings.roles and settings.kafka_bootstrap:
-        found.append(essential(settings, _vetting, RECORD_VERIFIER, STORE))
+        found.append(essential(settings, _record_verifier, RECORD_VERIFIER, STORE))
         fed_by = [RECORD_VERIFIER]
     for each in store.wanted_projections(settings) if _reads(settings) else ():
         start, own = partial(_projection, each.name), projected(each.name)
@@ -127,7 +127,7 @@ async def _follower(settings: Settings, scope: Scope) -> None:
         scope.spawn(log.database.listen(LOG_CHANNEL, follower.look), "follower_wakeup")
 
 
-async def _vetting(_: Settings, scope: Scope) -> None:
+async def _record_verifier(_: Settings, scope: Scope) -> None:
     from minutebook.stream.record_verification import RecordVerifier
 
     scope.provide(RECORD_VERIFIER, RecordVerifier(scope.get(STORE).log))
@@ -144,7 +144,7 @@ async def _projection(name: str, settings: Settings, scope: Scope) -> None:
         worker = KafkaWorker(model, log, settings.topic(), scope.get(RECORD_VERIFIER))
         scope.spawn(_in_thread(worker.run), name)
     if "projector" in settings.roles:
-        scope.spawn(keep_up(builder, log.database), f"{name}_upkeep")
+        scope.spawn(run_upkeep(builder, log.database), f"{name}_upkeep")
     scope.trouble = lambda: trouble_of(model.failure or (worker.failure if worker else None))
     scope.provide(projected(name), Projected(model, worker))
 

@@ -41,7 +41,7 @@ from minutebook.store.directory import caller_for
 RATES = Capability[Rates]("limits")
 CREDENTIALS = Capability[Credentials]("credentials")
 CERTIFICATES = Capability[ServerTls]("certificates")
-AUTHENTICATOR = Capability[Authenticator]("door")
+AUTHENTICATOR = Capability[Authenticator]("authenticator")
 READINESS = Capability[Readiness]("readiness")
 HTTP = Capability[str]("http")
 GRPC = Capability[str]("grpc")
@@ -140,7 +140,7 @@ async def _http(settings: Settings, scope: Scope) -> None:
     stack, tls, (host, port) = scope.get(STACK), _tls(scope), _bind_address(settings.http)
     listener = await scope.enter(_listen(host, port), "listener")
     problems, metrics = scope.get(READINESS).problems, Metrics(stack, settings)
-    routes: list[BaseRoute] = [*probes.routes(problems, metrics.page, stack.process.unwell)]
+    routes: list[BaseRoute] = [*probes.routes(problems, metrics.page, stack.process.unhealthy)]
     if AUTHENTICATOR in scope.component.requires:
         authenticator, owner = scope.get(AUTHENTICATOR), stack.owner.owner
         hooks = Webhook(stack.api.backend, authenticator.rate_limiter).routes()

@@ -24,7 +24,7 @@ CLIENT = Capability[AsyncClient]("client")
 
 
 @dataclass
-class _Inside:
+class _LocalTransport:
     """Reaches the API under the same rules as a caller with a token does."""
 
     api: Dispatcher
@@ -40,7 +40,7 @@ class _Inside:
         pass
 
 
-class _InsideForRunner(_Inside):
+class _RunnerTransport(_LocalTransport):
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
         """A recovery ends every run. Retrying would only hold up the restart that it calls for."""
         try:
@@ -60,7 +60,7 @@ def runner_client(settings: Settings) -> Component:
 
 async def _owner(settings: Settings, scope: Scope) -> None:
     stack = scope.get(STACK)
-    scope.provide(CLIENT, AsyncClient.over(_Inside(stack.api, stack.owner), settings.home))
+    scope.provide(CLIENT, AsyncClient.over(_LocalTransport(stack.api, stack.owner), settings.home))
 
 
 async def _runner(settings: Settings, scope: Scope) -> None:
@@ -69,5 +69,5 @@ async def _runner(settings: Settings, scope: Scope) -> None:
     caller = await asyncio.to_thread(caller_for, stack.store.log, *who)
     caller = replace(caller, role="runner", credential=stack.owner.credential)
     scope.provide(
-        RUNNER_CLIENT, AsyncClient.over(_InsideForRunner(stack.api, caller), settings.home)
+        RUNNER_CLIENT, AsyncClient.over(_RunnerTransport(stack.api, caller), settings.home)
     )

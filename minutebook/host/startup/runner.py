@@ -41,7 +41,7 @@ def components(
     process: Process,
     outlasting: Capabilities = (),
     *,
-    lent: bool = False,
+    temporary: bool = False,
     alone: bool = False,
 ) -> list[Component]:
     """The runner follows the toolkit, so it stays while harnesses and workspaces are replaced.
@@ -63,7 +63,7 @@ def components(
     found = [
         reloadable(
             _ready_harness(name).name,
-            partial(_harness, ReadyHarness(name, settings), lent),
+            partial(_harness, ReadyHarness(name, settings), temporary),
             provides=[_ready_harness(name)],
             settings=(it, servers_of(it), settings.require_harness_check),
         )
@@ -88,7 +88,7 @@ def components(
         ),
         needed(
             RUNNER.name,
-            partial(_runner, f"runner-{process.name}", settings, lent, alone),
+            partial(_runner, f"runner-{process.name}", settings, temporary, alone),
             provides=[RUNNER],
             requires=[RUNNER_CLIENT, *outlasting],
             follows=[TOOLKIT],
@@ -101,7 +101,7 @@ async def run_alone(settings: Settings, read_again: Callable[[], Settings]) -> N
     server, patience = settings.server or None, max(settings.lease_seconds, _CALL_SECONDS)
     async with AsyncClient(server, home=settings.home, timeout_seconds=patience) as book:
         process = Process(settings, partial(_plan, book, False), read_again)
-        process.hear_signals()
+        process.install_signal_handlers()
         async with process.running():
             about = {"harnesses": list(process.get(TOOLKIT).harnesses)}
             _logger.info("ready", extra={"runner": process.get(RUNNER).name, **about})
@@ -110,16 +110,18 @@ async def run_alone(settings: Settings, read_again: Callable[[], Settings]) -> N
 
 
 @asynccontextmanager
-async def lent(book: AsyncClient, settings: Settings) -> AsyncIterator[Runner]:
-    """It takes only the runs of the session that `lend_to` names."""
+async def temporary_runner(book: AsyncClient, settings: Settings) -> AsyncIterator[Runner]:
+    """It takes only the runs of the session that `restrict_to` names."""
     async with Process(settings, partial(_plan, book, True)).running() as process:
         yield process.get(RUNNER)
 
 
-def _plan(book: AsyncClient, lent: bool, settings: Settings, process: Process) -> list[Component]:
+def _plan(
+    book: AsyncClient, temporary: bool, settings: Settings, process: Process
+) -> list[Component]:
     client = Component("client", partial(_given, RUNNER_CLIENT, book), provides=[RUNNER_CLIENT])
-    agents = settings if lent else plugins.with_harnesses(settings)
-    return [client, *components(agents, process, lent=lent, alone=not lent)]
+    agents = settings if temporary else plugins.with_harnesses(settings)
+    return [client, *components(agents, process, temporary=temporary, alone=not temporary)]
 
 
 def _ready_harness(name: str) -> Capability[ReadyHarness]:
@@ -130,12 +132,12 @@ async def _given(capability: Capability[T], value: T, scope: Scope) -> None:
     scope.provide(capability, value)
 
 
-async def _harness(harness: ReadyHarness, lent: bool, scope: Scope) -> None:
+async def _harness(harness: ReadyHarness, temporary: bool, scope: Scope) -> None:
     """One that cannot be used is still offered, with its problem, and is tried again."""
-    scope.spawn(harness.keep_probing(quiet=lent), "probes")
+    scope.spawn(harness.keep_probing(quiet=temporary), "probes")
     # A server does not wait long for a slow agent, but a reload must know whether it works.
     with suppress(TimeoutError):
-        seconds = None if lent or scope.generation > 1 else _FIRST_OFFER_SECONDS
+        seconds = None if temporary or scope.generation > 1 else _FIRST_OFFER_SECONDS
         await asyncio.wait_for(harness.answered.wait(), seconds)
     scope.trouble = lambda: harness.probed.harness.problem or None
     scope.provide(_ready_harness(harness.name), harness)
@@ -146,13 +148,15 @@ async def _run_config(settings: Settings, scope: Scope) -> None:
     scope.provide(TOOLKIT, RunConfig(settings, scope.get(WORKSPACES), found, Containment(settings)))
 
 
-async def _runner(name: str, settings: Settings, lent: bool, alone: bool, scope: Scope) -> None:
+async def _runner(
+    name: str, settings: Settings, temporary: bool, alone: bool, scope: Scope
+) -> None:
     # One that a reload has removed may still be draining when another is added.
     name += f"-{scope.generation}" * (scope.generation > 1)
     gateway = _AgentsGateway(settings, alone)
     scope.defer(gateway.close, "agents' gateway")
     scope.defer((relay := GatewayRelay(settings, gateway.locate)).close, "relay")
-    runner = Runner(scope.get(RUNNER_CLIENT), name, _Toolkits(scope), relay, lent=lent)
+    runner = Runner(scope.get(RUNNER_CLIENT), name, _RunConfigs(scope), relay, temporary=temporary)
     scope.watch(await scope.enter(runner.serving(), "runs", bounded=False))
     scope.after_reload(runner.catch_up)
     scope.provide(RUNNER, runner)
@@ -195,7 +199,7 @@ class _AgentsGateway:
 
 
 @dataclass(frozen=True)
-class _Toolkits:
+class _RunConfigs:
     scope: Scope
 
     def latest(self) -> RunConfig:

@@ -37,7 +37,7 @@ from minutebook.host.settings import Settings
 from minutebook.host.startup import core, signing
 from minutebook.host.startup.core import FOLLOWER, RELAY, SIGNER, STORE
 from minutebook.host.store import Store
-from minutebook.jobs.housekeeping import clean_up, keep_house
+from minutebook.jobs.housekeeping import clean_up, run_housekeeping
 from minutebook.jobs.ledger_writer import LedgerWriter
 from minutebook.jobs.signer import Signer
 from minutebook.jobs.timers import keep_ticking
@@ -83,14 +83,14 @@ class BackgroundJobs:
 
     reap: Tick
     reflect: Tick
-    keep_house: Callable[[], Coroutine[Any, Any, None]]
+    run_housekeeping: Callable[[], Coroutine[Any, Any, None]]
     clean_up: Callable[[], Coroutine[Any, Any, None]]
     ledger: LedgerWriter
 
 
 STACK = Capability[Stack]("api")
 SCHEDULES = Capability[Tick]("schedules")
-BACKGROUND_JOBS = Capability[BackgroundJobs]("chores")
+BACKGROUND_JOBS = Capability[BackgroundJobs]("background_jobs")
 SCHEDULER, JOBS = Capability[None]("scheduler"), Capability[None]("jobs")
 """These capabilities only order start-up and shutdown."""
 
@@ -172,7 +172,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
     scope.provide(STACK, Stack(process, store, *parts, workers))
     scope.provide(SCHEDULES, backend.schedules.tick)
     tidying = partial(
-        keep_house, log, [sessions, backend.schedules, backend.services], backend.erasures
+        run_housekeeping, log, [sessions, backend.schedules, backend.services], backend.erasures
     )
     cleaning = partial(clean_up, backend.cleanups, owner, settings.retention_every_hours)
     jobs = BackgroundJobs(backend.runs.reap, backend.attempts.tick, tidying, cleaning, ledger)
@@ -194,7 +194,7 @@ async def _jobs(scope: Scope) -> None:
     jobs = scope.get(BACKGROUND_JOBS)
     await jobs.reap()  # A short command may exit before the loop's first round.
     scope.spawn(keep_ticking("reaping", jobs.reap), "reaper")
-    scope.spawn(jobs.keep_house(), "housekeeping")
+    scope.spawn(jobs.run_housekeeping(), "housekeeping")
     scope.spawn(keep_ticking("reflection", jobs.reflect), "reflection")
     scope.spawn(jobs.clean_up(), "cleanups")
     scope.spawn(jobs.ledger.run(), "ledger")

@@ -8,7 +8,7 @@ from minutebook.domain.events import Event
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.projections.differential.comparison import Comparison, comparable
 from minutebook.projections.engine import checkpoints
-from minutebook.projections.engine.builder import BATCH_EVENTS, Builder, Stretch
+from minutebook.projections.engine.builder import BATCH_EVENTS, Builder, EventRange
 from minutebook.projections.engine.checkpoints import Mark
 from minutebook.projections.engine.projection import Build, Projection, Tables
 from minutebook.projections.engine.rebuild import Steps
@@ -33,7 +33,7 @@ class Replay:
         # Copy the live rows now, so that the snapshot need not stay open for the whole replay.
         with live.tables.read() as tx:
             self._lanes = checkpoints.all_marks(tx)
-            if not checkpoints.are_in(log, self._lanes):
+            if not checkpoints.match_log(log, self._lanes):
                 raise errors.Misconfigured(
                     f"The live {live.name} was built from a history that this log does not have."
                 )
@@ -46,7 +46,7 @@ class Replay:
         for events in self._batches(0, end):
             # With Kafka, each lane has its own position, so stop each where the live one stands.
             taken = [event for event in events if self._is_applied(event)]
-            aside.apply([Stretch.of_log(events)._replace(events=taken)])
+            aside.apply([EventRange.of_log(events)._replace(events=taken)])
             yield events[-1].position, end
         with aside.tables.read() as tx:
             self.comparison.take("rebuilt", tx, aside.tables.dialect, self._holding)
@@ -84,7 +84,7 @@ def replaying(projection: Projection, tables: Tables, log: Log) -> Iterator[Repl
             raise errors.RebuildRunning(projection=projection.name)
         aside = Builder(projection, exits.enter_context(closing(tables.beside())), log)
         for build in tables.builds():
-            if build.name == projection.name and build.is_beside:
+            if build.name == projection.name and build.is_shadow:
                 build.tables.remove()
         exits.callback(_discard, aside.tables, log, holding, projection.name)
         aside.open()
@@ -110,7 +110,7 @@ def _live(projection: Projection, tables: Tables, exits: ExitStack) -> Build:
         with exits.enter_context(closing(build.tables)).read() as tx:
             return min(checkpoints.all_marks(tx)), build.shape == projection.shape
 
-    builds = [b for b in tables.builds() if b.name == projection.name and not b.is_beside]
+    builds = [b for b in tables.builds() if b.name == projection.name and not b.is_shadow]
     if not builds:
         raise errors.InvalidArgument(
             f"{projection.name} has not been built yet, so there is nothing to compare with."

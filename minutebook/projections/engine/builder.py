@@ -28,7 +28,7 @@ _NOT_THE_EVENT = (
 _logger = logging.getLogger("minutebook")
 
 
-class Stretch(NamedTuple):
+class EventRange(NamedTuple):
     """All events in the positions (`after`, `through`] of one lane, or of all lanes if None."""
 
     lane: int | None
@@ -37,18 +37,18 @@ class Stretch(NamedTuple):
     events: Sequence[Event]
 
     @classmethod
-    def of_log(cls, events: Sequence[Event]) -> "Stretch":
+    def of_log(cls, events: Sequence[Event]) -> "EventRange":
         return cls(None, events[0].position - 1, _mark(events[-1]), events)
 
 
-class Hole(Exception):
+class Gap(Exception):
     """Events are missing before a stretch: the model must first catch up to `through`."""
 
     def __init__(self, through: int) -> None:
         self.through = through
 
 
-class OtherLanes(Exception):
+class LaneCountChanged(Exception):
     """The read model's number of lanes differs from the topic's."""
 
 
@@ -68,7 +68,7 @@ class Builder:
 
     def open(self) -> None:
         """Create the tables, or reset them if they were built from events that the log lacks."""
-        self.tables.open(lambda tx: checkpoints.are_in(self._log, checkpoints.all_marks(tx)))
+        self.tables.open(lambda tx: checkpoints.match_log(self._log, checkpoints.all_marks(tx)))
 
     def with_tables(self, tables: Tables) -> "Builder":
         return Builder(self.projection, tables, self._log)
@@ -77,18 +77,18 @@ class Builder:
         with self.tables.read() as tx:
             return checkpoints.position(tx)
 
-    def apply(self, stretches: Sequence[Stretch], lanes: int | None = None) -> None:
+    def apply(self, ranges: Sequence[EventRange], lanes: int | None = None) -> None:
         """Commit rows and checkpoints in one transaction, skipping events already applied.
 
         If the projection raises, bisect the batch to find the event, and park its stream: skip the
         stream's events until it is retried.
         """
         try:
-            self._commit(stretches, lanes)
+            self._commit(ranges, lanes)
         except _Refused as refused:
             events = sorted(refused.events, key=lambda event: event.position)
             cut = _mark(events[(len(events) - 1) // 2])
-            before, after = _up_to(stretches, cut), _past(stretches, cut)
+            before, after = _up_to(ranges, cut), _past(ranges, cut)
             if len(events) > 1:
                 self.apply(before, lanes)
             else:
@@ -102,18 +102,18 @@ class Builder:
             if not (events := self._log.read(position, BATCH_EVENTS, stop=through, sealed=sealed)):
                 return
             try:
-                self.apply([Stretch.of_log(events)])
-            except Hole:  # The tables were emptied or replaced meanwhile.
+                self.apply([EventRange.of_log(events)])
+            except Gap:  # The tables were emptied or replaced meanwhile.
                 continue
             yield events[-1].position
 
     def divide(self, lanes: int) -> None:
-        """Change the number of lanes. Raises `Hole` unless all lanes are at one position."""
+        """Change the number of lanes. Raises `Gap` unless all lanes are at one position."""
         with self.tables.write() as tx:
             count, marks = checkpoints.lock(tx, self.tables.dialect)
             if count != lanes:
                 if min(marks.values()) != (furthest := max(marks.values())):
-                    raise Hole(furthest.position)
+                    raise Gap(furthest.position)
                 checkpoints.divide(tx, lanes, furthest)
 
     def parked_streams(self, prefix: str = "") -> Iterator[str]:
@@ -138,20 +138,20 @@ class Builder:
                     return self._parked(refused.events[0], refused)
 
     def _commit(
-        self, stretches: Sequence[Stretch], lanes: int | None, parking: Parked | None = None
+        self, ranges: Sequence[EventRange], lanes: int | None, parking: Parked | None = None
     ) -> None:
-        if not stretches:
+        if not ranges:
             return
         new: list[Event] = []
-        wanted = {stretch.lane for stretch in stretches if stretch.lane is not None}
+        wanted = {event_range.lane for event_range in ranges if event_range.lane is not None}
         try:
             with self.tables.write() as tx:
                 count, marks = checkpoints.lock(tx, self.tables.dialect, wanted)
                 if lanes not in (None, count):
-                    raise OtherLanes
-                new, moved = _continue(stretches, marks, count)
+                    raise LaneCountChanged
+                new, moved = _continue(ranges, marks, count)
                 # The log may have lost these events while they waited in memory.
-                if moved and not checkpoints.are_in(self._log, [max(moved.values())]):
+                if moved and not checkpoints.match_log(self._log, [max(moved.values())]):
                     raise errors.HistoryChanged
                 if parking and any(event.position == parking.position for event in new):
                     checkpoints.park(tx, parking)
@@ -218,33 +218,39 @@ class Builder:
 
 
 def _continue(
-    stretches: Sequence[Stretch], marks: dict[int, Mark], lanes: int
+    ranges: Sequence[EventRange], marks: dict[int, Mark], lanes: int
 ) -> tuple[list[Event], dict[int, Mark]]:
     """Return the events not yet applied, and the new checkpoint of each lane that advances."""
     new: list[Event] = []
     now = dict(marks)
-    for stretch in stretches:
-        own = list(now) if stretch.lane is None else [stretch.lane]
-        if any(now[lane].position < stretch.after for lane in own):
-            raise Hole(stretch.after)
-        new += (e for e in stretch.events if e.position > now[lane_of(e.stream_id, lanes)].position)
-        now |= {lane: max(now[lane], stretch.through) for lane in own}
+    for event_range in ranges:
+        own = list(now) if event_range.lane is None else [event_range.lane]
+        if any(now[lane].position < event_range.after for lane in own):
+            raise Gap(event_range.after)
+        new += (
+            e for e in event_range.events if e.position > now[lane_of(e.stream_id, lanes)].position
+        )
+        now |= {lane: max(now[lane], event_range.through) for lane in own}
     return new, {lane: mark for lane, mark in now.items() if mark != marks[lane]}
 
 
-def _up_to(stretches: Sequence[Stretch], cut: Mark) -> list[Stretch]:
+def _up_to(ranges: Sequence[EventRange], cut: Mark) -> list[EventRange]:
     return [
-        Stretch(lane, after, min(through, cut), [e for e in events if e.position <= cut.position])
-        for lane, after, through, events in stretches
+        EventRange(
+            lane, after, min(through, cut), [e for e in events if e.position <= cut.position]
+        )
+        for lane, after, through, events in ranges
         if after < cut.position
     ]
 
 
-def _past(stretches: Sequence[Stretch], cut: Mark) -> list[Stretch]:
+def _past(ranges: Sequence[EventRange], cut: Mark) -> list[EventRange]:
     position = cut.position
     return [
-        Stretch(lane, max(after, position), through, [e for e in events if e.position > position])
-        for lane, after, through, events in stretches
+        EventRange(
+            lane, max(after, position), through, [e for e in events if e.position > position]
+        )
+        for lane, after, through, events in ranges
         if through > cut
     ]
 

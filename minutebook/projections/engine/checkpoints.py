@@ -36,7 +36,7 @@ def all_marks(tx: Transaction) -> list[Mark]:
     return [Mark(*row) for row in tx.execute(sql).fetchall()]
 
 
-def are_in(log: Log, lanes: Collection[Mark]) -> bool:
+def match_log(log: Log, lanes: Collection[Mark]) -> bool:
     """Whether the log still has the event of each checkpoint, with the same leaf hash."""
     begun = {mark for mark in lanes if mark.position}
     leaves = log.rows.leaves([mark.position for mark in begun])

@@ -10,7 +10,7 @@ from kafka.errors import KafkaError
 from minutebook.domain import errors
 from minutebook.domain.failures import failure_log_fields
 from minutebook.domain.session.events import KeyDestroyed
-from minutebook.projections.engine.builder import Hole, OtherLanes, Stretch
+from minutebook.projections.engine.builder import EventRange, Gap, LaneCountChanged
 from minutebook.projections.engine.checkpoints import Mark
 from minutebook.projections.engine.log_worker import RETRY_SECONDS, note_failure
 from minutebook.projections.engine.read_model import ReadModel
@@ -80,25 +80,25 @@ class KafkaWorker:
         if not delivered:
             return
         lanes = delivered[-1].lanes
-        stretches = _stretches([each for each in delivered if each.lanes == lanes])
+        ranges = _stretches([each for each in delivered if each.lanes == lanes])
         for each in delivered:
             if each.event and isinstance(each.event.facts, KeyDestroyed):
                 self._log.keys.forget(each.event.stream_id)
         while not stop.is_set():
             try:
                 try:
-                    self._builder.apply(stretches, lanes)
+                    self._builder.apply(ranges, lanes)
                     return
-                except OtherLanes:
+                except LaneCountChanged:
                     self._builder.divide(lanes)
-            except Hole as hole:
+            except Gap as hole:
                 for _ in self._builder.catch_up(hole.through):
                     if stop.is_set():
                         return
 
 
-def _stretches(delivered: Sequence[Delivered]) -> list[Stretch]:
+def _stretches(delivered: Sequence[Delivered]) -> list[EventRange]:
     return [
-        Stretch(d.lane, d.follows, Mark(d.position, d.leaf_hash), [d.event] if d.event else [])
+        EventRange(d.lane, d.follows, Mark(d.position, d.leaf_hash), [d.event] if d.event else [])
         for d in delivered
     ]

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from minutebook.domain import errors
 from minutebook.domain.failures import as_coded_error, failure_log_fields
-from minutebook.projections.engine.builder import BATCH_EVENTS, Builder, Hole, Stretch
+from minutebook.projections.engine.builder import BATCH_EVENTS, Builder, EventRange, Gap
 from minutebook.projections.engine.read_model import ReadModel
 from minutebook.projections.engine.rebuild import discard_abandoned
 from minutebook.store.database import Database
@@ -27,7 +27,7 @@ async def follow_log(model: ReadModel, follower: Follower) -> None:
                 await model.refresh()
             stale = not await _advance(model, follower)
             model.failure = None
-        except (Hole, errors.ProjectionBehind):
+        except (Gap, errors.ProjectionBehind):
             stale = True  # The tables were emptied or replaced.
         except Exception as error:
             note_failure(model, error)
@@ -36,7 +36,7 @@ async def follow_log(model: ReadModel, follower: Follower) -> None:
             await asyncio.sleep(RETRY_SECONDS)
 
 
-async def keep_up(builder: Builder, log: Database) -> None:
+async def run_upkeep(builder: Builder, log: Database) -> None:
     def upkeep() -> None:
         discard_abandoned(builder, log)
         if builder.projection.upkeep and log.dialect == "postgres":
@@ -73,7 +73,7 @@ async def _advance(model: ReadModel, follower: Follower) -> bool:
     model.awaited.clear()
     if not (events := await follower.read(model.position, BATCH_EVENTS)):
         return False
-    await asyncio.to_thread(model.builder.apply, [Stretch.of_log(events)])
+    await asyncio.to_thread(model.builder.apply, [EventRange.of_log(events)])
     model.moved_to(max(model.position, events[-1].position))
     # When far behind, re-read the checkpoint: another process may have applied these events.
     return follower.head - model.position < BATCH_EVENTS

@@ -72,11 +72,11 @@ class Build(NamedTuple):
 
     name: str
     shape: str
-    is_beside: bool
+    is_shadow: bool
     tables: "Tables"
 
     @property
-    def is_plugins(self) -> bool:
+    def is_from_plugin(self) -> bool:
         return bool(re.fullmatch(PLUGIN_SHAPE, self.shape))
 
 

@@ -28,7 +28,7 @@ class ReadModel:
         self.failure: errors.MinutebookError | None = None
         """Why this process's worker is stuck, if it is."""
         self.awaited = asyncio.Event()
-        self._promised = 0
+        self._min_position = 0
         self._moved = asyncio.Event()
         self._looking: asyncio.Task[None] | None = None
         self._may_have_moved = False
@@ -40,14 +40,14 @@ class ReadModel:
         self, position: int, scope: OwnerScope, lineage: Sequence[Ref] = ()
     ) -> "ModelView":
         """Wait for `position`, then return a view of the caller's streams or just `lineage`."""
-        position, file = max(position, self._promised), self.builder.tables
+        position, file = max(position, self._min_position), self.builder.tables
         if not isinstance(file, ModelFile):
             return await self._reached(position, scope, lineage)
         if self.position >= position or not isinstance(self.failure, errors.StorageFull):
             with suppress(errors.StorageFull):
                 return await self._reached(position, scope, lineage)
         tables = await asyncio.to_thread(self._stand_in_for, file, position)
-        self._promised = max(self._promised, position)
+        self._min_position = max(self._min_position, position)
         return ModelView(self.name, tables, position, scope, lineage)
 
     async def stored_at(self, position: int, scope: OwnerScope) -> "ModelView":
@@ -79,8 +79,8 @@ class ReadModel:
         finally:
             self._waiting -= 1
         # Keep reads monotonic: later queries wait for this position too, even without a token.
-        self._promised = max(self._promised, position)
-        return ModelView(self.name, self.builder.tables, self._promised, scope, lineage)
+        self._min_position = max(self._min_position, position)
+        return ModelView(self.name, self.builder.tables, self._min_position, scope, lineage)
 
     def _stand_in_for(self, file: ModelFile, position: int) -> Tables:
         with self._copying:

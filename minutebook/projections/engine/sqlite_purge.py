@@ -17,7 +17,7 @@ def note_removal(tx: Transaction) -> None:
         tx.execute(f"PRAGMA user_version = {_removals(tx) + 1}")
 
 
-def is_owed(tables: Tables) -> bool:
+def needs_scrub(tables: Tables) -> bool:
     if not isinstance(tables, Sqlite):
         return False
     with tables.connection() as tx:

@@ -24,12 +24,12 @@ def leftovers(any_model: Tables, wanted: Iterable[Projection]) -> list[Build]:
     return [build for build in any_model.builds() if (build.name, build.shape) not in kept]
 
 
-def holding_words(any_model: Tables, wanted: Iterable[Projection]) -> list[Build]:
+def with_plaintext(any_model: Tables, wanted: Iterable[Projection]) -> list[Build]:
     """Leftovers that may hold plain text: plugins' only, as built-in models seal or hash it."""
-    return [build for build in leftovers(any_model, wanted) if build.is_plugins]
+    return [build for build in leftovers(any_model, wanted) if build.is_from_plugin]
 
 
-def clear_text_indexes(any_model: Tables) -> list[Build]:
+def plaintext_indexes(any_model: Tables) -> list[Build]:
     """Find release 0.1.0's search indexes, which hold plain text and so must be removed."""
     return [build for build in any_model.builds() if (build.name, build.shape) == ("search", "1")]
 
@@ -68,7 +68,7 @@ def _progress(build: Build, log: Log) -> list[int] | None:
             return None
         # Report no progress if a redaction may be unapplied: a stream is parked, or the build comes
         # from a different history.
-        doubtful = checkpoints.parked_count(tx) or not checkpoints.are_in(log, marks)
+        doubtful = checkpoints.parked_count(tx) or not checkpoints.match_log(log, marks)
         return [0] if doubtful else [mark.position for mark in marks]
 
 

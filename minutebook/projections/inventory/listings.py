@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from minutebook.api.base import Listing
-from minutebook.domain.aggregate import Aggregate
+from minutebook.domain.aggregate import Aggregate, OtherKeyDestroyed
 from minutebook.domain.events import Event, Facts
 from minutebook.domain.memory import events as m
 from minutebook.domain.memory.state import STATE_AFTER
 from minutebook.domain.owner_scope import OwnerScope
-from minutebook.domain.privacy.erasure import ErasureStarted, OtherKeyDestroyed
+from minutebook.domain.privacy.erasure import ErasureStarted
 from minutebook.domain.services.events import ServiceCreated, ServiceDeleted
 from minutebook.domain.values import Model
 from minutebook.projections.engine.projection import Reader

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from minutebook.api import schedules as m
 from minutebook.domain import errors, limits
+from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Event
 from minutebook.domain.owner_scope import OwnerScope
-from minutebook.domain.privacy.erasure import OtherKeyDestroyed
 from minutebook.domain.schedules import events as s
 from minutebook.domain.schedules.state import Schedule
 from minutebook.projections.engine.projection import Reader

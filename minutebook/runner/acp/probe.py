@@ -16,7 +16,6 @@ from minutebook.runner.settings import HarnessSettings
 _PROTOCOL = 1
 _COMMANDS_SECONDS = 0.5
 _PROBLEM_CHARS = 300
-_SECRET_CHARS = 6
 # No files and no terminal: the agent uses its own, and the runner executes nothing for it.
 _GREETING: Json = {
     "protocolVersion": _PROTOCOL,
@@ -78,7 +77,7 @@ async def probe(harness: str, settings: HarnessSettings, containment: Containmen
             with suppress(TimeoutError):
                 await asyncio.wait_for(listed.wait(), _COMMANDS_SECONDS)
     except AgentFailed as failure:
-        first, *rest = _masked(str(failure), settings).splitlines()
+        first, *rest = settings.masked(str(failure)).splitlines()
         problem = headline(" ".join([first, *rest[-1:]]), _PROBLEM_CHARS)
         return Probed(settings, Harness(name=harness, problem=problem))
     info, modes = fields(hello.get("agentInfo")), options.modes(settings.modes)
@@ -93,15 +92,6 @@ async def probe(harness: str, settings: HarnessSettings, containment: Containmen
         mcp_servers=settings.mcp_servers,
     )
     return Probed(settings, described, options, modes)
-
-
-def _masked(said: str, settings: HarnessSettings) -> str:
-    """Mask variables' values: an agent may print a rejected API key, and problems are logged."""
-    given = settings.environment()
-    for variable in [*settings.env, *settings.set_env]:
-        if len(value := given.get(variable, "")) >= _SECRET_CHARS:
-            said = said.replace(value, f"${variable}")
-    return said
 
 
 def _capabilities(hello: Json, options: Options, settings: HarnessSettings) -> list[str]:

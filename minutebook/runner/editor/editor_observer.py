@@ -57,15 +57,15 @@ class EditorObserver:
         self._of_agent: Awaiting = {}
 
     @property
-    def is_heavy(self) -> bool:
-        return any(router.is_heavy for router in self._scribes())
+    def needs_flush(self) -> bool:
+        return any(router.needs_flush for router in self._routers())
 
     def take(self) -> list[Batch]:
         """Take the pending batches. Entries get a timestamp, since delivery may be much later."""
         now = {"occurred_at": datetime.now(UTC)}
         return [
             batch.changed({"entries": [entry.changed(now) for entry in batch.entries]})
-            for router in self._scribes()
+            for router in self._routers()
             for batch in router.take()
         ]
 
@@ -118,7 +118,7 @@ class EditorObserver:
                 if session.in_run:
                     router.root.add(RunEnd(outcome="failed", stop_reason="agent_exited"))
 
-    def _scribes(self) -> list[FrameRouter]:
+    def _routers(self) -> list[FrameRouter]:
         return [session.router for session in self._sessions.values() if session.router]
 
     def _session(self, id_: str) -> _Session:
@@ -151,7 +151,7 @@ class EditorObserver:
         session.project = name(PurePath(text(request.params.get("cwd"))).name)
         session.transcriber.options.learn(result)
         if request.method != "session/new" and not session.router:
-            session.transcriber.spending = ReportedUsage(None)
+            session.transcriber.usage_tracker = ReportedUsage(None)
 
     def _prompt(self, request: Frame) -> None:
         session, id_ = self._session(request.session), request.session

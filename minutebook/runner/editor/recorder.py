@@ -50,7 +50,7 @@ class EditorRecorder:
 
     async def run(self, command: Sequence[str]) -> int:
         """Run the agent on this process's standard streams, and return its exit status."""
-        self._observer = ears = EditorObserver(
+        self._observer = observer = EditorObserver(
             self._harness, frames.identifier(Path(command[0]).name)
         )
         # Withhold the token, with which the agent could erase its own record.
@@ -70,16 +70,16 @@ class EditorRecorder:
 
         def inward() -> None:
             with to_agent:
-                self._pass(0, to_agent.fileno(), ears.from_editor, ahead=True)
+                self._pass(0, to_agent.fileno(), observer.from_editor, ahead=True)
 
         def outward() -> None:
             with from_agent:
-                self._pass(output, 1, ears.from_agent, ahead=False)
+                self._pass(output, 1, observer.from_agent, ahead=False)
 
         threads = [threading.Thread(target=side, daemon=True) for side in (inward, outward)]
         for thread in threads:
             thread.start()
-        chores = [asyncio.create_task(each) for each in (self._keep_saving(), self._keep_sending())]
+        tasks = [asyncio.create_task(each) for each in (self._keep_saving(), self._keep_sending())]
         status = await asyncio.to_thread(agent.wait)
         # Wait for a slow editor to read the output, but not for an orphan that holds the pipe open.
         while threads[1].is_alive():
@@ -88,11 +88,11 @@ class EditorRecorder:
             quiet = now - self._awaited_since.get(output, now)
             if signalled.is_set() or quiet >= _LAST_OUTPUT_SECONDS / 2:
                 break
-        for chore in chores:
-            chore.cancel()
-        await asyncio.gather(*chores, return_exceptions=True)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
         with self._listening:
-            ears.hang_up()
+            observer.hang_up()
             self._save()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._send(), _LAST_DELIVERY_SECONDS)
@@ -116,7 +116,7 @@ class EditorRecorder:
                     if piece.endswith(b"\n"):
                         self._note(None if overlong else bytes(line), hear)
                         line, overlong = bytearray(), False
-                if ahead or self._observer.is_heavy:
+                if ahead or self._observer.needs_flush:
                     self._save()
                 rest = memoryview(data)
                 while rest:

@@ -32,7 +32,6 @@ _FIRST_WORD_SECONDS = 3
 _SETTLE_SECONDS = 0.2
 _CANCEL_TRIES = 2
 _DETAIL_CHARS = 300
-_SHORTEST_SECRET = 6
 
 
 class Outcome(NamedTuple):
@@ -94,19 +93,9 @@ async def _judged(
     except _Moot as moot:
         return Outcome(rule, "skipped", str(moot))
     except (_Broken, AgentFailed) as failure:
-        first, *rest = _without_secrets(str(failure), settings).splitlines()
+        first, *rest = settings.masked(str(failure)).splitlines()
         return Outcome(rule, "failed", headline(" ".join([first, *rest[-1:]]), _DETAIL_CHARS))
     return Outcome(rule, "passed")
-
-
-def _without_secrets(said: str, settings: HarnessSettings) -> str:
-    given = settings.environment()
-    for variable in sorted(
-        {*settings.env, *settings.set_env}, key=lambda v: -len(given.get(v, ""))
-    ):
-        if len(value := given.get(variable, "")) >= _SHORTEST_SECRET:
-            said = said.replace(value, f"${variable}")
-    return said
 
 
 class _Trial:

@@ -67,7 +67,7 @@ class FrameRouter:
         self._weight = 0
 
     @property
-    def is_heavy(self) -> bool:
+    def needs_flush(self) -> bool:
         """Whether so much is buffered that the caller should `take` it before reading on."""
         return self._weight > _HEAVY_BYTES
 

@@ -27,10 +27,10 @@ _PLAN_CHARS = 20_000
 
 class Transcriber:
     def __init__(
-        self, options: Options | None = None, spending: ReportedUsage | None = None
+        self, options: Options | None = None, usage_tracker: ReportedUsage | None = None
     ) -> None:
         self.options = options or Options()
-        self.spending = spending or ReportedUsage()
+        self.usage_tracker = usage_tracker or ReportedUsage()
         self._entries: list[n.Entry] = []
         self._chunks: list[tuple[bool, str, bytes]] = []
         self._output = self._agents_message = ""
@@ -85,9 +85,11 @@ class Transcriber:
         self._output, self._output_bytes = "", 0
 
     def report_usage(self, result: Json) -> None:
-        if usage := self.spending.take(fields(result.get("usage"))):
+        if usage := self.usage_tracker.take(fields(result.get("usage"))):
             self.add(
-                n.UsageReport(usage=usage, model=self._model, inherited=self.spending.is_copied)
+                n.UsageReport(
+                    usage=usage, model=self._model, inherited=self.usage_tracker.is_copied
+                )
             )
 
     @property
@@ -153,7 +155,7 @@ class Transcriber:
         return bool(title)
 
     def _usage(self, update: Json, _frame: Frame) -> bool:
-        self.spending.learn(update)
+        self.usage_tracker.learn(update)
         return False
 
     def _summary_chunk(self, update: Json, _frame: Frame) -> bool:

@@ -19,7 +19,7 @@ from minutebook.runner.workspaces.session_folders import made_without_links
 _LOGIN_BYTES = 1024 * 1024
 
 
-class _Kept(NamedTuple):
+class _AgentFiles(NamedTuple):
     """Where an agent keeps its settings and login, relative to `HOME`."""
 
     folder: str
@@ -29,22 +29,24 @@ class _Kept(NamedTuple):
 
 
 _OF_EVERY_AGENT = [
-    _Kept(".config/git", "ignore attributes"),
-    _Kept(".local", "lib"),  # Where `pip install --user` puts packages.
-    _Kept(".agents", "skills"),
+    _AgentFiles(".config/git", "ignore attributes"),
+    _AgentFiles(".local", "lib"),  # Where `pip install --user` puts packages.
+    _AgentFiles(".agents", "skills"),
 ]
 _BY_NAME = {
     "claude": [
-        _Kept("", ".claude.json"),
-        _Kept(
+        _AgentFiles("", ".claude.json"),
+        _AgentFiles(
             ".claude",
             "settings.json CLAUDE.md agents commands hooks output-styles plugins rules skills",
             login=".credentials.json",
         ),
     ],
-    "codex": [_Kept(".codex", "config.toml AGENTS.md prompts rules skills", login="auth.json")],
+    "codex": [
+        _AgentFiles(".codex", "config.toml AGENTS.md prompts rules skills", login="auth.json")
+    ],
     "gemini": [
-        _Kept(
+        _AgentFiles(
             ".gemini",
             "settings.json GEMINI.md .env google_accounts.json trustedFolders.json commands "
             "extensions policies skills",
@@ -52,17 +54,17 @@ _BY_NAME = {
         )
     ],
     "opencode": [
-        _Kept(
+        _AgentFiles(
             ".config/opencode",
             "opencode.json opencode.jsonc config.json AGENTS.md agent agents command commands "
             "plugin plugins skill skills tool tools node_modules",
         ),
-        _Kept(".local/share/opencode", "", login="auth.json"),
+        _AgentFiles(".local/share/opencode", "", login="auth.json"),
     ],
 }
 
 
-def furnish(home: Path, harness: HarnessSettings, policy: Policy, workspace: Path) -> None:
+def populate(home: Path, harness: HarnessSettings, policy: Policy, workspace: Path) -> None:
     """Populate `home`. Settings files are copied, since agents rewrite them; the rest is linked.
 
     A login stays one shared file, because renewing it invalidates copies of the old one.
@@ -76,7 +78,7 @@ def furnish(home: Path, harness: HarnessSettings, policy: Policy, workspace: Pat
     _put(home, PurePath(".gitconfig"), git_settings.flattened(users, workspace))
     named = [*harness.read, *harness.writable_paths()]
     for source in sorted({*settings, *logins, *named}):
-        is_sound = os.path.exists(source) and not policy.protected.is_planted(source)
+        is_sound = os.path.exists(source) and not policy.protected.has_untrusted_link(source)
         if is_sound and users in source.parents:
             is_copied = source.is_file() and source not in (*logins, *named)
             _put(home, source.relative_to(users), source.read_bytes() if is_copied else source)
@@ -95,7 +97,7 @@ def keep_renewed_logins(home: Path, harness: HarnessSettings, protected: Protect
                 own = os.fstat(renewed.fileno())
                 is_login = stat.S_ISREG(own.st_mode) and 0 < own.st_size <= _LOGIN_BYTES
                 is_newer = own.st_mtime_ns >= shared.stat().st_mtime_ns
-                if is_login and is_newer and not protected.is_planted(shared):
+                if is_login and is_newer and not protected.has_untrusted_link(shared):
                     shared.write_bytes(renewed.read(_LOGIN_BYTES))
             _put(home, place, shared)
 
@@ -116,7 +118,7 @@ def known_agents(command: Sequence[str]) -> list[str]:
     return [agent for agent in _BY_NAME if any(agent in name for name in names)]
 
 
-def _kept(harness: HarnessSettings) -> list[_Kept]:
+def _kept(harness: HarnessSettings) -> list[_AgentFiles]:
     its_own = [it for name in known_agents(harness.command) for it in _BY_NAME[name]]
     return _OF_EVERY_AGENT + its_own
 

@@ -172,7 +172,7 @@ def _own_folders(
         policy.allow(shared, "write")
     else:
         env["HOME"] = _given(policy, own / "home")
-        agent_home.furnish(own / "home", harness, policy, place.folder)
+        agent_home.populate(own / "home", harness, policy, place.folder)
     return env
 
 

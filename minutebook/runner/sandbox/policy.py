@@ -14,7 +14,7 @@ from minutebook.runner.settings import RunnerSettings
 
 T = TypeVar("T")
 Access = Literal["hidden", "list", "read", "write"]
-_Wish = Literal["system", "private", "read", "write", "read only", "code", "secret"]
+_AccessRequest = Literal["system", "private", "read", "write", "read only", "code", "secret"]
 """The access requested for a path. If one path has two requests, the later in this list wins.
 
 `private` hides a path only from the default read access to system folders.
@@ -76,7 +76,7 @@ class Protected:
             tuple(map(real, (*of_sessions, *shared, *own))),
         )
 
-    def is_planted(self, path: Path) -> bool:
+    def has_untrusted_link(self, path: Path) -> bool:
         return any(within(link.parent, self.written_by_agents) for link in links_to(path))
 
     def may_be_written(self, path: Path) -> bool:
@@ -104,14 +104,16 @@ class Policy:
 
     def __init__(self, protected: Protected) -> None:
         self.protected = protected
-        self._wishes: dict[Path, _Wish] = {}
+        self._wishes: dict[Path, _AccessRequest] = {}
         self._links: dict[Path, str] = {}
         of_macos = _OF_MACOS if sys.platform == "darwin" else ()
         self.allow(map(Path, (*SYSTEM_SETTINGS, *_SYSTEM_PROGRAMS, *of_macos)), "system")
 
-    def allow(self, paths: Iterable[Path], wish: _Wish = "read") -> None:
+    def allow(self, paths: Iterable[Path], wish: _AccessRequest = "read") -> None:
         """Allow `paths`, except missing ones, secrets, and those behind an untrusted symlink."""
-        sound = [it for it in paths if os.path.exists(it) and not self.protected.is_planted(it)]
+        sound = [
+            it for it in paths if os.path.exists(it) and not self.protected.has_untrusted_link(it)
+        ]
         secret = self.protected.secret_among(map(real, sound))
         for path in sound:
             if (target := real(path)) not in secret:
@@ -165,8 +167,10 @@ class Policy:
                 found[path] = "read" if wish == "read only" else wish
         return self._finished(found)
 
-    def _wish(self, path: Path, wish: _Wish) -> None:
-        self._wishes[path] = max(wish, self._wishes.get(path, wish), key=get_args(_Wish).index)
+    def _wish(self, path: Path, wish: _AccessRequest) -> None:
+        self._wishes[path] = max(
+            wish, self._wishes.get(path, wish), key=get_args(_AccessRequest).index
+        )
 
     def _leave_out(self, found: dict[Path, str], root: Path, path: Path) -> None:
         """Hide `path` by allowing only its siblings, so that a replacement is hidden too."""

@@ -40,7 +40,7 @@ def allow_minutebook(policy: Policy) -> None:
 
 def _needed_by(path: Path, policy: Policy, depth: int = 0) -> Iterator[Path]:
     yield path
-    if policy.protected.is_planted(path) or not path.is_file():
+    if policy.protected.has_untrusted_link(path) or not path.is_file():
         return
     for step in (*(it for it in links_to(path) if it.is_file()), real(path)):
         yield from _installation(step.parent, policy)
@@ -62,7 +62,9 @@ def _installation(folder: Path, policy: Policy) -> Iterator[Path]:
     elif folder.name == "bin" and not _is_the_users_home_or_above(prefix):
         is_homebrew = (prefix / "Cellar").is_dir()
         yield from (prefix / part for part in _PARTS + _PARTS_OF_HOMEBREW * is_homebrew)
-        if (python := folder / "python").is_symlink() and not policy.protected.is_planted(python):
+        if (python := folder / "python").is_symlink() and not policy.protected.has_untrusted_link(
+            python
+        ):
             yield python
             yield from (real(python).parent.parent / part for part in _PARTS)
 

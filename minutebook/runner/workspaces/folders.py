@@ -96,7 +96,7 @@ class Workspaces:
                     f"workspaces.{key}.path is empty or the home itself, which holds the keys, or "
                     "is another folder of the server's own."
                 )
-            if protected.is_planted(given):
+            if protected.has_untrusted_link(given):
                 raise Misconfigured(
                     f"workspaces.{key}.path leads through a link that an agent could change. "
                     "Give the folder's real path."

@@ -27,7 +27,7 @@ def repository_of(folder: Path, protected: Protected) -> Repository | None:
     if (folder / "HEAD").is_file() and not protected.may_be_written(folder):
         return Repository(folder, folder, folder)  # It is bare.
     top = next((it for it in (folder, *folder.parents) if os.path.lexists(it / ".git")), None)
-    if top is None or protected.is_planted(marker := top / ".git"):
+    if top is None or protected.has_untrusted_link(marker := top / ".git"):
         return None
     if marker.is_dir():
         return Repository(top, real(marker), real(marker))

@@ -59,7 +59,7 @@ class ProvidedKeys:
         raise self._broken("answered wrap with something other than a master key's id and bytes")
 
     def unwrap(self, wrapped: WrappedKey) -> Key:
-        require_keeper(wrapped.master_id, self.name)
+        require_provider(wrapped.master_id, self.name)
         key_id, master_id = wrapped.key_id, wrapped.master_id.partition("#")[2]
         check, body = wrapped.wrapped[:_CHECK_BYTES], wrapped.wrapped[_CHECK_BYTES:]
         secret = self._ask(
@@ -130,27 +130,27 @@ class ProvidedKeys:
         )
 
 
-def keeper_of(master_id: str) -> str:
+def provider_of(master_id: str) -> str:
     """The plugin that holds a master key, or "" for the key file. Plugin names contain no #."""
     return master_id.partition("#")[0] if "#" in master_id else ""
 
 
-def require_keeper(master_id: str, configured: str) -> None:
+def require_provider(master_id: str, configured: str) -> None:
     """Raise unless the master key belongs to the configured provider, or to the file for ""."""
-    if (keeper := keeper_of(master_id)) == configured:
+    if (provider_name := provider_of(master_id)) == configured:
         return
-    setting = f'Set key_provider = "{keeper}"' if keeper else "Unset key_provider"
-    flag = f"--from-provider {keeper}" if keeper else "--from-file"
+    setting = f'Set key_provider = "{provider_name}"' if provider_name else "Unset key_provider"
+    flag = f"--from-provider {provider_name}" if provider_name else "--from-file"
     raise errors.MasterKeyUnavailable(
-        f"This store has keys that {described(keeper)} wraps, and this process uses "
+        f"This store has keys that {described(provider_name)} wraps, and this process uses "
         f"{described(configured)}. {setting}, or move them with "
         f"'minutebook store rotate-key {flag}'.",
         problem="is kept elsewhere",
     )
 
 
-def described(keeper: str) -> str:
-    return f"the key provider {keeper}" if keeper else "the master key file"
+def described(provider_name: str) -> str:
+    return f"the key provider {provider_name}" if provider_name else "the master key file"
 
 
 def _check(key: Key) -> bytes:

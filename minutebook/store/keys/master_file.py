@@ -8,7 +8,7 @@ from pathlib import Path
 
 from minutebook.domain.errors import MasterKeyUnavailable
 from minutebook.store.durable_files import write_durably
-from minutebook.store.keys.key_provider import require_keeper
+from minutebook.store.keys.key_provider import require_provider
 from minutebook.store.keys.sealing import KEY_BYTES, Key, MasterKey, WrappedKey
 
 
@@ -31,7 +31,7 @@ class MasterKeyFile:
         return self._current()[0].wrap(key)
 
     def unwrap(self, wrapped: WrappedKey) -> Key:
-        require_keeper(wrapped.master_id, "")
+        require_provider(wrapped.master_id, "")
         for master in self._current():
             if master.id == wrapped.master_id:
                 return master.unwrap(wrapped)

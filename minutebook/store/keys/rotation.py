@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from minutebook.domain.errors import MasterKeyUnavailable
 from minutebook.domain.events import Caller
 from minutebook.domain.store_events import MasterKeyRotated, retired, retirement_of
-from minutebook.store.keys.key_provider import keeper_of
+from minutebook.store.keys.key_provider import provider_of
 from minutebook.store.keys.sealing import Key, KeyWrapper, WrappedKey
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
@@ -24,7 +24,7 @@ class Moving:
         return self._target.wrap(key)
 
     def unwrap(self, wrapped: WrappedKey) -> Key:
-        moved = keeper_of(wrapped.master_id) != self._source
+        moved = provider_of(wrapped.master_id) != self._source
         return (self._target if moved else self._origin).unwrap(wrapped)
 
 

@@ -41,7 +41,7 @@ class UnitOfWork:
         event = self._event(stream_id or str(uuid.uuid4()), version, facts, **header)
         self.drafts.append(Draft(event, None, None))
 
-    def stand(self, holder: str, before: set[Claim], after: set[Claim]) -> None:
+    def exchange_claims(self, holder: str, before: set[Claim], after: set[Claim]) -> None:
         """Exchange the claims that follow from a stream's state."""
         self.conditions.drops += before - after
         self.conditions.claims += [(claim, holder) for claim in after - before]

@@ -103,7 +103,7 @@ def read_note(path: Path) -> str:
     return "".join(line.strip() + "\n" for line in text.strip().split("\n"))
 
 
-class Posted(NamedTuple):
+class SignerState(NamedTuple):
     """The signer's state, shared through the database. Untrusted: an administrator can edit it."""
 
     public_key: str
@@ -111,12 +111,12 @@ class Posted(NamedTuple):
     refusal: str | None = None
 
 
-def posted(database: Database) -> Posted | None:
+def posted(database: Database) -> SignerState | None:
     rows = database.rows("SELECT public_key, checkpoint, refusal FROM signer WHERE id = 1")
-    return Posted(*rows[0]) if rows else None
+    return SignerState(*rows[0]) if rows else None
 
 
-def post(database: Database, state: Posted) -> None:
+def post(database: Database, state: SignerState) -> None:
     with database.change() as tx:
         tx.execute(
             "INSERT INTO signer VALUES (1, ?, ?, ?) ON CONFLICT (id)"

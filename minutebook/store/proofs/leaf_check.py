@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import orjson
 
 from minutebook.domain import limits
+from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.errors import VerificationFailed
-from minutebook.domain.privacy.erasure import OtherKeyDestroyed
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.store.database import Cursor, Transaction, lookup
 from minutebook.wire.leaves import leaf_hash

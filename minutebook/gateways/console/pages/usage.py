@@ -1,10 +1,12 @@
 """The usage page: tokens and cost over time, and by model, project, harness, tool and owner."""
 
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 from typing import Any
 
 from starlette.responses import Response
 
+from minutebook.api.paging import every_page
 from minutebook.api.usage import GET_USAGE, UsageRow
 from minutebook.domain import limits
 from minutebook.gateways.console import charts
@@ -43,12 +45,10 @@ def _rankings(ctx: RequestContext) -> list[str]:
 
 async def _rows(ctx: RequestContext, by: str, asked: dict[str, Any]) -> list[UsageRow]:
     rows: list[UsageRow] = []
-    token = None
-    for _ in range(_MOST_PAGES):
-        page = await ctx.call(
-            GET_USAGE, **asked, by=[by], page_size=limits.PAGE_ROWS.value, page_token=token
-        )
+    size = limits.PAGE_ROWS.value
+    ask = partial(ctx.call, GET_USAGE, **asked, by=[by], page_size=size)
+    async for page in every_page(lambda token: ask(page_token=token)):
         rows += page.rows
-        if not (token := page.next_page_token):
+        if len(rows) >= _MOST_PAGES * size:
             break
     return rows
