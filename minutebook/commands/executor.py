@@ -1,4 +1,4 @@
-"""Runs a command to a durable end: decide, commit, and decide again if it was overtaken."""
+"""Runs a command: decide, commit, and decide again after a write conflict."""
 
 import asyncio
 import hashlib
@@ -37,16 +37,20 @@ _logger = logging.getLogger("minutebook")
 
 @dataclass(slots=True)
 class Decision:
-    """`before` holds the aggregates that it continues. With no events, the last is the result."""
+    """What a command will commit.
+
+    `before` holds the aggregates that it appends to. If there are no events, the last of them is
+    the command's result.
+    """
 
     pending: UnitOfWork
     before: list[Aggregate] = field(default_factory=list)
     only_read: bool = False
-    """A retry could do no harm, so there is no outcome to remember."""
+    """True if repeating the command is harmless, so its idempotency key need not be stored."""
 
 
 class Done(NamedTuple, Generic[A]):
-    """The last aggregate that the command wrote to, as it left it, and its events there."""
+    """A command's result: the last aggregate that it wrote to, and its new events there."""
 
     state: A
     events: list[Event]
@@ -59,7 +63,7 @@ class Done(NamedTuple, Generic[A]):
 
 
 Decide = Callable[[bool], Decision]
-"""It may block. Its argument says whether cached aggregates must be brought up to date."""
+"""Makes a decision, and may block. The argument says whether to refresh cached aggregates."""
 
 
 class _Sealed(NamedTuple):
@@ -84,10 +88,13 @@ class Executor:
         *,
         small: bool = False,
     ) -> Done[Any]:
-        """Commands with the same `turn` run in order of arrival, so they never race each other.
+        """Decide and commit a command, retrying on write conflicts.
 
-        A `small` one takes less time to decide than to hand to a thread. It is first tried on the
-        event loop, so it may wait for nothing but the database.
+        `turn` names a lock: this process runs commands that share it in order of arrival.
+
+        `small` marks a command that is cheaper to decide than to hand to a thread. It is first
+        tried on the event loop, where database access aborts the try, so it must block on nothing
+        else.
         """
         if self._under_way >= limits.QUEUED_COMMANDS.value:
             raise errors.Overloaded
@@ -99,7 +106,7 @@ class Executor:
             self._under_way -= 1
 
     async def settle(self, decide: Callable[[], UnitOfWork]) -> list[Event]:
-        """For a commit that has no aggregate to answer with, and that is safe to repeat."""
+        """Decide and commit with retries, for repeatable work that returns no aggregate."""
         for _ in range(limits.COMMAND_ATTEMPTS.value):
             pending = await asyncio.to_thread(decide)
             if not (pending.drafts or pending.conditions.claims or pending.conditions.drops):
@@ -153,11 +160,12 @@ class Executor:
     def _prepare(
         self, caller: Caller, decide: Decide, command: Command | None, careful: bool
     ) -> _Sealed | Done[Any]:
-        """The first try trusts the cache, since the recorder catches whatever it gets wrong.
+        """Decide and seal a command, or return its result if there is nothing to commit.
 
-        A refusal or a no-op never reaches the recorder, so it counts only when decided on fresh
-        state. The idempotency key is looked up after that state is read: a twin of this command
-        that is in the state, and may be the cause of a refusal, is then sure to be found.
+        The first try trusts the cache, since the recorder rejects a write based on stale state. A
+        refusal or a no-op never reaches the recorder, so it must be decided on fresh state. The
+        idempotency key is looked up after that state is read: if the state includes a duplicate of
+        this command, which may be what caused the refusal, the lookup is then sure to find it.
         """
         if not careful:
             try:
@@ -250,9 +258,9 @@ class Executor:
 
 
 async def each(steps: list[Callable[[], Awaitable[None]]]) -> list[BaseException]:
-    """Side by side, so that they share commits; shuffled, so that processes seldom collide.
+    """Run the steps concurrently, so that they share commits, and return their failures.
 
-    Returns the failures.
+    They are shuffled so that processes with the same list of steps seldom conflict.
     """
     random.shuffle(steps)
     failures = []
@@ -269,7 +277,7 @@ def _fingerprint(key: Key, command: Command) -> bytes:
 
 
 def _fields(value: object) -> object:
-    """Absent fields are left out, so that a retry still matches after a release adds one."""
+    """Serialise for the fingerprint. Omits None, so retries match after a release adds a field."""
     if isinstance(value, bytes):
         return hashlib.sha256(value).hexdigest()
     return {name: given for name, given in vars(value).items() if given is not None}

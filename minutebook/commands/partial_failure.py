@@ -1,4 +1,4 @@
-"""For a command of several commits, of which the first decides that the rest will follow."""
+"""Error reporting for multi-commit commands, which are bound to finish after their first commit."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from minutebook.domain import errors
 
 @contextmanager
 def after_first_commit(what: str) -> Iterator[None]:
-    """These codes would otherwise tell the caller that nothing was stored."""
+    """Mark errors as "begun", since their codes would otherwise mean that nothing was stored."""
     try:
         yield
     except (errors.Overloaded, errors.StorageFull) as error:

@@ -66,7 +66,7 @@ class Dispatcher:
             self.watchers -= 1
 
     async def follow(self, caller: Caller, receipt: RunReceipt) -> AsyncGenerator[Frames, None]:
-        """A session's frames from a prompt on, until its run has ended."""
+        """Stream a session's frames from the prompt in `receipt` until that run ends."""
         watched = WatchEvents(session_id=receipt.session_id, after=receipt.cursor)
         async with aclosing(self.watch(caller, watched)) as watch:
             async for batch in watch:

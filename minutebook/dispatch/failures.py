@@ -1,4 +1,4 @@
-"""What a caller is told of a failure, and what is logged."""
+"""Turns an exception into the error that a caller sees, and logs unexpected ones."""
 
 import logging
 
@@ -9,7 +9,7 @@ _logger = logging.getLogger("minutebook")
 
 
 def reported(failure: Exception) -> errors.MinutebookError:
-    """The failure as its caller may see it. One with no code is logged, without its message."""
+    """Return the coded error for the caller. An internal error is logged, without its message."""
     error = as_coded_error(failure)
     if error.code == "internal":
         _logger.error("call_failed", extra=failure_log_fields(failure))

@@ -18,7 +18,7 @@ from minutebook.wire.notes import Checkpoint, PublicKey
 
 
 class Proofs:
-    """Without `sign`, it answers from the latest checkpoint that another process has signed."""
+    """Serves proofs. Without `sign`, it uses the latest checkpoint that another process signed."""
 
     def __init__(self, log: Log, sign: Callable[[], SignerState] | None = None) -> None:
         self._log = log
@@ -67,7 +67,10 @@ class Proofs:
         return size or signed.size, signed if size in (None, signed.size) else None
 
     async def covering(self, wanted: int, needed: int | None = None) -> p.SignedCheckpoint:
-        """The latest checkpoint, or a new one if that stops short of `wanted`."""
+        """The latest checkpoint, newly signed if the stored one does not reach position `wanted`.
+
+        Raises `NotSignedYet` if it still falls short of `needed`, which defaults to `wanted`.
+        """
         signed = await to_thread(self.stored)
         if signed is None or signed.size < wanted:
             signed = await self.newest()

@@ -1,4 +1,4 @@
-"""What an agent may call with its run's credential: what the MCP tools and playback need."""
+"""Limits a run's credential to the calls that the MCP tools and playback need."""
 
 from typing import Any
 
@@ -13,7 +13,8 @@ from minutebook.domain.schedules.state import Schedule
 from minutebook.domain.values import Model
 from minutebook.store.log.event_log import Log
 
-# The other terms bound what a schedule spends, or write into a session of another mode.
+# The schedule fields that an agent may set. The others limit spending, or deliver results into a
+# session that may run in another mode.
 _AGENTS_TERMS = {"name", "prompt", "cron", "timezone", "at", "choices", "max_fires", "carry_result"}
 _PERSONS_TERMS = (
     Definition.model_fields.keys() - ScheduleCommand.model_fields.keys() - _AGENTS_TERMS
@@ -23,7 +24,7 @@ _PERSONS_TERMS = (
 def why_refused(
     log: Log, caller: Caller, held: RunGrant, method: Method[Any, Any], request: Model, writes: bool
 ) -> str | None:
-    """None if the call is allowed. Raises `Unauthenticated` once the run has ended."""
+    """Why the call is refused, or None if allowed. Raises `Unauthenticated` after the run ends."""
     session = session_of(log, held)
     if held.grant not in WIDE_GRANTS:
         if method.agent_grant == "one_session" and vars(request)["session_id"] == held.grant:
@@ -35,12 +36,15 @@ def why_refused(
         return "The run is in plan mode, in which its credential only reads."
     is_shaping = isinstance(request, Definition | ScheduleCommand)
     if is_shaping and method is not PAUSE_SCHEDULE and not _is_tame(log, caller, request):
-        return "An agent may only shape a schedule in plan mode, and not its limits or its origin."
+        return "An agent may only create or change plan-mode schedules, not their limits or origin."
     return None
 
 
 def _is_tame(log: Log, caller: Caller, request: Model) -> bool:
-    """Whoever shapes a schedule has what its mode allows, with nobody watching."""
+    """Whether an agent may make this change to a schedule, which must be and stay in plan mode.
+
+    Schedules run unattended, so editing one would give the agent whatever its mode permits.
+    """
     asked = vars(request)
     choices = asked.get("choices") or Choices()
     if choices.mode not in (None, "plan") or choices.limits:

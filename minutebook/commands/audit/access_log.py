@@ -1,4 +1,4 @@
-"""Records who read, exported or was refused what, and who reloaded a process."""
+"""The access log: records privileged reads, exports, denied calls and reloads as events."""
 
 import time
 from dataclasses import dataclass, replace
@@ -40,7 +40,7 @@ class AccessLog:
         *,
         export: bool,
     ) -> None:
-        """Raises if it cannot be recorded, and the read must then not happen."""
+        """Record a privileged read or an export. If this raises, the read must not go ahead."""
         facts = (Exported if export else PrivilegedRead)(
             method=method,
             role=caller.role,
@@ -58,7 +58,7 @@ class AccessLog:
     async def denied(
         self, caller: Caller, method: str, reason: Literal["role", "revoked", "expired"]
     ) -> None:
-        """Never raises: the caller is refused whether or not that could be recorded."""
+        """Record a denial, rate-limited. Never raises: the call is refused even if this fails."""
         now, most = time.monotonic(), limits.RECORDED_DENIALS.value
         refusals = self._refusals.setdefault(caller.actor, _Refusals(Bucket(most / 60, most, now)))
         if not refusals.bucket.take(now):
@@ -78,7 +78,7 @@ class AccessLog:
         await self._record(caller, Reloaded(**vars(report)))
 
     async def _record(self, caller: Caller, facts: Access | Reloaded) -> None:
-        # A stream of its own, so that no two gateways ever contend for a version.
+        # Each record starts its own stream, so gateways never contend for a version.
         pending = UnitOfWork(replace(caller, owner=caller.actor))
         pending.note(facts)
         await self._committer.commit_pending(pending)

@@ -1,4 +1,4 @@
-"""Which events a bundle proves without showing their content."""
+"""Chooses the events whose content an evidence bundle withholds, while still proving them."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -14,9 +14,9 @@ _NAMED = re.compile(r"(?:([0-9a-f-]{1,36})@)?v?([0-9]{1,13})")
 
 
 def withheld(log: Log, lineage: Mapping[str, int], named: Sequence[str]) -> dict[str, list[int]]:
-    """For each stream, the named versions and all others that would give their words away.
+    """The versions to withhold, by stream: those in `named`, and any that would reveal their text.
 
-    `lineage` has each stream's last version in the bundle, with the session first.
+    `lineage` maps each stream to its last version in the bundle, starting with the session itself.
     """
     wanted = [_located(log, lineage, text) for text in named]
     found: dict[str, list[int]] = {}
@@ -36,7 +36,7 @@ def withheld(log: Log, lineage: Mapping[str, int], named: Sequence[str]) -> dict
 
 
 def _located(log: Log, lineage: Mapping[str, int], text: str) -> Ref:
-    """A fork shows inherited messages under their own versions, so a number may mean several."""
+    """Parse `12` or `4f1c@12`. A bare version may be ambiguous between a fork and its ancestors."""
     if not (named := _NAMED.fullmatch(text.strip().lower())):
         raise _refusal("give a version, as 12 or as 4f1c@12")
     prefix, version = named[1] or "", int(named[2])
@@ -55,7 +55,7 @@ def _located(log: Log, lineage: Mapping[str, int], text: str) -> Ref:
 
 
 def _file_digests(log: Log, stream_id: str, hidden: Collection[int]) -> set[int]:
-    """An import records its file's SHA-256, against which a hidden line could be guessed."""
+    """The import events whose file SHA-256 would let someone confirm a guess at a hidden line."""
     if not hidden:
         return set()
     first_hidden: dict[tuple[str, int], int] = {}

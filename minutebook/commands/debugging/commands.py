@@ -49,7 +49,7 @@ class DebugCommands:
             limits.REPLAY_TURNS.check(len(turns))
             source, pending = self._log.as_of(now, version), UnitOfWork(caller)
             d = self._forked(source, now, command.choices, key, pending)
-            # It is told what its source was, even if that was first told after the fork's point.
+            # Copy the source's briefing, even if the source got it only after the fork point.
             if (briefed := now.live.briefing) and briefed.purpose in ("memory", "service"):
                 d.emit(briefed).claims = tuple(Claim(needed_by(it), key.id) for it in briefed.needs)
                 pending.conditions.guards += map(KeyAlive, briefed.needs)
@@ -61,7 +61,7 @@ class DebugCommands:
             return Decision(pending)
 
         def send_first(_fresh: bool) -> Decision:
-            """A commit of its own, since a prompt's blobs can only go to a session that exists."""
+            """Queue the first turn in a second commit: blobs need the session to exist."""
             d = EventBatch(session := self._log.session(caller.scope, replay_id), self._log.now())
             is_new = not (session.run_id or session.live.last_run_id)
             guards = (
@@ -89,7 +89,7 @@ class DebugCommands:
             runs.begin(d, "prompt", chosen)
             d.say(command.question)
             internal_sessions.finish(pending, key, d)
-            # Its record will quote the target as it is at any time, so every erasure reaches it.
+            # This session may quote any version of the target, so every erasure must reach it.
             for session_id, version in self._log.lineage(target.changed({"version": MOST_COUNT})):
                 scope = retellings_of(session_id)
                 pending.conditions.claims.append((Claim(scope, f"{version}/{key.id}"), scope))
@@ -101,7 +101,7 @@ class DebugCommands:
     def _forked(
         self, source: Session, now: Session, given: Choices | None, key: Key, pending: UnitOfWork
     ) -> EventBatch:
-        """It has its source's choices, and never its mode."""
+        """Start the replay's fork. It inherits the source's choices, but defaults to plan mode."""
         usual = source.live.choices if source.live.choices.harness else now.live.choices
         chosen = usual.under(Choices(mode="plan")).under(given)
         try:
@@ -111,7 +111,7 @@ class DebugCommands:
             hint = " A replay runs in plan mode unless it is given another." * planning
             raise errors.Unsupported(f"{error}{hint}", **error.details) from None
         names = inheritable(source, self._log.contents(described_by(source))).names
-        # The title is today's, since at the fork's point there may have been none yet.
+        # Use the current title, since the source may have had none at the fork point.
         change = lifecycle.fork(key.id, source.changed({"title": now.title}), "", names)
         own: dict[str, object] = {"kind": "replay", "choices": chosen, "harness": chosen.harness}
         if chosen.workspace != source.live.choices.workspace:

@@ -1,4 +1,4 @@
-"""A replay's prompts. Each is copied from its source only when its turn comes."""
+"""Sends a replay's prompts, copying each from its source only when it is about to run."""
 
 from minutebook.domain.messages import Part
 from minutebook.domain.runs import rules as runs
@@ -10,7 +10,7 @@ from minutebook.store.log.event_log import Log
 
 
 def send_next(log: Log, d: EventBatch, key: Key) -> list[Guard]:
-    """Queue the next turn that still has its words. The guards keep it from racing an erasure."""
+    """Queue the next turn whose prompts are not erased. Returns guards against a racing erasure."""
     guards: list[Guard] = []
     for left, turn in _turns(d):
         said = {}
@@ -33,7 +33,7 @@ def send_next(log: Log, d: EventBatch, key: Key) -> list[Guard]:
 
 
 def _turns(d: EventBatch) -> list[tuple[int, list[e.EventRef]]]:
-    """Each with the number that come after it."""
+    """The turns still to replay, each with the number of turns after it."""
     return [(len(d.live.replay) - n, turn) for n, turn in enumerate(d.live.replay, start=1)]
 
 

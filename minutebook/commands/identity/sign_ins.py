@@ -1,7 +1,7 @@
-"""Sign-ins to the console that were ended, and sign-in links that were used.
+"""Records console sign-outs and used sign-in links.
 
-A cookie and a link each prove themselves until they expire, so only their end is stored: an event,
-and a claim that every gateway looks up. The claim is needed only until that expiry.
+Cookies and links are verified without stored state until they expire, so only their end is stored:
+an event, and a claim that every gateway checks. The claim is needed only until that expiry.
 """
 
 import hmac
@@ -31,7 +31,7 @@ class SignIns:
         self._committer = committer
 
     def cookie_key(self, home_owner: str) -> Key:
-        """Every gateway of a store derives the same key, so any of them can open a cookie."""
+        """Derive the cookie key. It is the same on every gateway, so any can open any cookie."""
         key = self._log.key(home_owner)
         return Key(key.id, hmac.digest(key.secret, b"minutebook/v1/console", "sha256"))
 
@@ -50,14 +50,14 @@ class SignIns:
         await self.record(caller, SignedOut(id=sign_in_id, expires_at=expires_at))
 
     async def use_link(self, caller: Caller, link_id: str, expires_at: datetime) -> bool:
-        """True for exactly one caller of a link, on whichever gateway."""
+        """Mark a link as used. Returns True for exactly one caller, across all gateways."""
         return await self.record(caller, LinkUsed(id=link_id, expires_at=expires_at))
 
     async def record(self, caller: Caller, facts: SignedOut | LinkUsed) -> bool:
-        """False, with nothing stored, if it had ended already.
+        """Record a sign-out or a used link. Returns False, storing nothing, if already recorded.
 
-        The facts are all that it needs, so a restore can record a lost event again from them.
-        Each commit adds one claim and drops up to a hundred expired ones, so they never pile up.
+        It needs only the facts, so a restore can use it to repeat a lost event. Each commit adds
+        one claim and drops up to a hundred expired ones, so they never pile up.
         """
         claim = claim_of_ended(facts.id, facts.expires_at)
         expired = await to_thread(

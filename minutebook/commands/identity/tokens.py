@@ -73,7 +73,7 @@ class Tokens:
             pending = UnitOfWork(replace(caller, tenant=tenant, owner=owner))
             pending.extend(await to_thread(self._log.key, command.id), 1, [Change(TokenRevoked())])
             pending.conditions.releases = [(tokens_of(tenant), command.id)]
-            with suppress(WriteConflict):  # By another revocation, since nothing else can follow.
+            with suppress(WriteConflict):  # Only a concurrent revocation can conflict.
                 await self._committer.commit_pending(pending)
         await self._committer.confirm_replicated()
         return m.Revoked()
@@ -85,13 +85,13 @@ class Tokens:
         return m.TokenPage(tokens=tokens, next_page_token=ids[size - 1] if ids[size:] else "")
 
     def presented(self, secret: str) -> Token | None:
-        """The token that this is the secret of, even if it is revoked or has expired."""
+        """Look up a token by its secret. Revoked and expired tokens are returned too."""
         shaped = _TOKEN.fullmatch(secret)
         token = self._load(str(uuid.UUID(shaped[1]))) if shaped else None
         if token and hmac.compare_digest(token.details.secret_sha256, _hashed(secret)):
             return token
         if shaped and not token and self._is_erased(str(uuid.UUID(shaped[1]))):
-            # On this word, a client drops what it has spooled under the token.
+            # `erased=True` tells a client to drop what it has spooled under this token.
             raise errors.Unauthenticated("The token's holder has been erased.", erased=True)
         return None
 
@@ -126,7 +126,7 @@ def _expiry(command: m.CreateToken) -> datetime | None:
         )
     if command.expires_at and command.expires_at <= now:
         raise errors.InvalidArgument(
-            "That expiry has passed; give a time to come.", field="expires_at"
+            "That expiry has passed; give a future time.", field="expires_at"
         )
     if command.never_expires:
         return None

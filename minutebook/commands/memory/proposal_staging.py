@@ -1,4 +1,4 @@
-"""Adds proposals to a commit. One that is there already is found instead."""
+"""Adds memory proposals to a commit, reusing an identical proposal if one exists."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,7 +20,10 @@ from minutebook.store.lookups import citations, memories
 
 
 class Project(NamedTuple):
-    """As a fact, with its spelling if that is an alias. By default the person's own memory."""
+    """A project's name as stored in facts, and its full name if that is an alias.
+
+    The default, with no project, means the person's own memory.
+    """
 
     fact: str | None = None
     names: dict[str, str] | None = None
@@ -32,7 +35,7 @@ class Project(NamedTuple):
 
 
 class Staging:
-    """What an `attempt` proposes has seen memory as it was when the attempt's run was queued."""
+    """Stages proposals. Those of an `attempt` are based on memory as of when its run was queued."""
 
     def __init__(
         self, log: Log, caller: Caller, pending: UnitOfWork, attempt: Attempt | None = None
@@ -47,7 +50,7 @@ class Staging:
     def stage(
         self, project: Project, given: Sequence[Proposed], cited: Sequence[Event], note: str = ""
     ) -> str:
-        """Returns the proposal's id. A plan that cites nothing cites the revisions it changes."""
+        """Stage a proposal and return its id. A plan with no evidence cites what it changes."""
         rules.check_proposed(given, note)
         memory = memories.partition(self._log, self._caller.owner, project.fact)
         slots = [rules.slot_of(self._naming, project.fact, it.kind, it.key) for it in given]
@@ -99,7 +102,8 @@ class Staging:
         if not cited:
             raise errors.InvalidArgument("evidence: cite at least one event.", field="evidence")
         evidence = [citations.evidence_of(it) for it in {it.position: it for it in cited}.values()]
-        # Taken before the check, so that a redaction either is seen here or finds the proposal.
+        # Read the versions before checking the evidence, so that a concurrent redaction is either
+        # seen here or finds the committed proposal.
         sources = filter(None, map(self._log.load, {it.stream_id for it in evidence}))
         self._pending.conditions.guards += [StreamAt(it.id, it.version) for it in sources]
         if index := citations.first_gone(self._log, evidence):
@@ -107,7 +111,10 @@ class Staging:
         return evidence
 
     def _waiting(self, what: object) -> Claim:
-        """Passes over a proposal that has lost its evidence, and so can never be approved."""
+        """The claim that deduplicates staged proposals. Skips any whose evidence is erased.
+
+        Such a proposal can never be approved, so it must not block a new one.
+        """
         claim = self._claim(scope := rules.staged_by(self._caller.owner), what)
         while holder := self._log.claims.holders([claim]).get(claim):
             evidence = self._log.owned(Proposal, self._caller.scope, holder).staged.evidence
@@ -122,7 +129,7 @@ class Staging:
     def _in_force(
         self, memory: Memory | None, given: Sequence[Proposed], slots: list[str]
     ) -> str | None:
-        """The proposal that gave the key these very words, if it still has them."""
+        """The proposal behind the memory key's current value, if that equals the proposed one."""
         text_id = memory.text_of(slots[0]) if memory and len(given) == 1 else None
         if text_id and memories.text(self._log, text_id) == _words(given[0]):
             return memories.proposal_of(self._log, text_id)
@@ -136,7 +143,7 @@ class Staging:
         return key.id
 
     def _cite(self, proposal_id: str, evidence: list[m.CitedRef]) -> None:
-        """An attempt's proposals also derive from its run, which is cited as a whole."""
+        """Claim each cited event, so that erasures find the proposal. An attempt cites its run."""
         sources = [(it.stream_id, it.version) for it in evidence]
         sources += [(self._attempt.session_id, 0)] if self._attempt else []
         terms = self._pending.conditions

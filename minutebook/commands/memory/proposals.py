@@ -1,6 +1,7 @@
-"""The commands of proposals and memory. A decision and its revisions are one commit.
+"""Proposal and memory commands. A review decision and its revisions are one commit.
 
-They read several streams and write to only some, so none of them trusts the cache.
+They read streams that they do not write to, where the recorder would not notice stale state, so
+they never trust the cache.
 """
 
 import uuid
@@ -50,7 +51,7 @@ class ProposalCommands:
         self._executor = executor
 
     async def stage(self, caller: Caller, command: c.StageProposal) -> Done[Proposal]:
-        """`Done.events` is empty when there was such a proposal already."""
+        """Stage a proposal. If an identical one exists, return that, with no events."""
 
         def stage(staging: Staging, project: Project) -> str:
             cited = [citations.cited(self._log, caller, it) for it in command.evidence]
@@ -173,7 +174,7 @@ class ProposalCommands:
         return m.ProposalPromoted(revisions=written)
 
     def _undo(self, proposal: Proposal, decision: Decision) -> m.Decided:
-        """An earlier value does not come back if it has been erased, or undone itself."""
+        """Undo a promotion. The previous value comes back unless it was erased or undone too."""
         if (memory := memories.partition(self._log, proposal.owner, proposal.project)) is None:
             raise errors.MemoryNotFound
         writes = [
@@ -221,7 +222,10 @@ class ProposalCommands:
         return refs
 
     def _restorable(self, caller: Caller, memory: Memory, slot: str, number: int) -> str:
-        """Only words whose approval stands, so that a rollback gets nothing past review."""
+        """The text id of a revision to roll back to. It must still be approved, or is refused.
+
+        Otherwise a rollback would bypass review.
+        """
         text_id = memories.numbered(self._log, memory, slot, number).facts.text
         if not (text_id and memories.text(self._log, text_id)):
             raise errors.MemoryNotFound(f"Revision {number} has no value, or it was erased.")

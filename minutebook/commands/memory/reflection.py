@@ -1,4 +1,4 @@
-"""The commands of reflection. An attempt begins with its run, and ends with its proposals."""
+"""Reflection commands. An attempt's start commits with its run, and its end with its proposals."""
 
 from asyncio import to_thread
 from collections import defaultdict
@@ -106,7 +106,10 @@ class AttemptCommands:
                 await self._decide(caller, attempt_id, rule)
 
     async def _by_policy(self, session_id: str, claims: Sequence[Claim]) -> None:
-        """While another attempt is on the session, the claims wait."""
+        """Queue the reflection that the policy asks for, unless one is running on the session.
+
+        In that case the claims are kept, so a later tick tries again.
+        """
 
         def decide() -> UnitOfWork:
             session = self._log.load(session_id)
@@ -189,7 +192,7 @@ class AttemptCommands:
         )
         question = rules.REFLECT if source else rules.CONSOLIDATE
         session_id = internal_sessions.ask(log, pending, created, briefed, choices, question)
-        if not source:  # Its answer repeats memory, so erasing a key has to find it.
+        if not source:  # Its answer will quote memory, so erasing a memory key must find it.
             given = {version for _, version in briefed.revisions}
             pending.conditions.claims += [
                 (Claim(touching(slot), session_id), session_id)

@@ -1,4 +1,4 @@
-"""Turns the answer of an attempt's run into staged proposals, or into the reason for none."""
+"""Turns a reflection run's answer into staged proposals, or records why there are none."""
 
 from minutebook.commands.memory.proposal_staging import Project, Staging
 from minutebook.domain import errors, limits
@@ -20,7 +20,7 @@ _MALFORMED = (
 
 
 def stage_results(log: Log, caller: Caller, attempt: Attempt) -> tuple[UnitOfWork, Change]:
-    """The proposals, and the attempt's end. An answer that is malformed anywhere stages nothing."""
+    """Return the staged proposals and `AttemptEnded`. A partly malformed answer stages nothing."""
     run = log.load(attempt.session_id)
     if run is None or run.deleted or run.key_destroyed:
         return _failed(caller, "erased")
@@ -45,7 +45,7 @@ def stage_results(log: Log, caller: Caller, attempt: Attempt) -> tuple[UnitOfWor
 
 
 def _stage(log: Log, staging: Staging, attempt: Attempt, answer: str) -> list[str | None]:
-    """For each candidate its proposal's id, or None if it looked like a credential."""
+    """Stage each candidate and return the ids, with None for any that looked like a credential."""
     project = _project(log, attempt)
     if source := attempt.source:
         wanted = [
@@ -78,7 +78,7 @@ def _project(log: Log, attempt: Attempt) -> Project:
 
 
 def _message(log: Log, source: e.EventRef, position: int) -> Event:
-    """Only one that the agent was shown."""
+    """The message at a cited position. Raises unless it is one that the agent was shown."""
     session = log.load(source.stream_id, fresh=False)
     shown = dict(log.lineage(session) if session else ()) | {source.stream_id: source.version}
     for event in log.read(position - 1, 1, stop=position):

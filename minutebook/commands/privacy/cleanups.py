@@ -1,4 +1,4 @@
-"""Cleanups. The plan comes from a read model, so each session is checked again against the log."""
+"""Retention cleanups. Plans come from a read model, so each session is rechecked in the log."""
 
 import hmac
 import time
@@ -26,7 +26,7 @@ from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
 
 Expire = Callable[[Caller, datetime, int, int], Awaitable[list[Session]]]
-"""A page of the tenant's sessions that had expired at a time, by limit and offset."""
+"""Lists the tenant's sessions that had expired at a time, given a limit and an offset."""
 
 
 class Cleanups:
@@ -45,7 +45,7 @@ class Cleanups:
         self._expired = expired
 
     async def plan(self, caller: Caller, at: int | None = None) -> m.CleanupPlan:
-        """`at` is a time in seconds."""
+        """List what a cleanup would delete at `at` (Unix seconds, by default now)."""
         at, most = at or int(time.time()), limits.CLEANUP_SESSIONS.value
         chosen: list[m.Expired] = []
         protected, seen = {"running": 0, "held": 0}, 0
@@ -101,7 +101,7 @@ class Cleanups:
         return await self.get(caller, command)
 
     async def carry_on(self) -> None:
-        """Take every cleanup that has begun to its end. Any number of processes may."""
+        """Finish every cleanup that has started. Several processes may do this at once."""
         for cleanup_id in await to_thread(self._log.claims.holders_in, rules.CLEANING):
             [started] = await to_thread(self._log.page, cleanup_id, 0, 1)
             caller = Caller(started.tenant, started.owner, started.actor)
@@ -111,7 +111,7 @@ class Cleanups:
             await end_cleanup(self._committer, caller, cleanup_id, cancelled=False)
 
     async def sweep(self, operator: Caller, every_seconds: float) -> None:
-        """Begin a cleanup in each tenant that is due, or whose last one was as large as can be."""
+        """Start a cleanup in each tenant that is due, or whose last one hit the size limit."""
         for tenant in await to_thread(tenants, self._log):
             last = await to_thread(latest, self._log, tenant)
             recent = last and time.time() - last.started_at.timestamp() < every_seconds
@@ -127,7 +127,7 @@ class Cleanups:
         at, _, seal = plan.plan_token.partition(".")
         for claim in (Claim(rules.CLEANING, cleanup_id), _listing(caller, int(at), seal)):
             pending.conditions.claims.append((claim, cleanup_id))
-        with suppress(WriteConflict):  # By the same plan.
+        with suppress(WriteConflict):  # This plan has already been started.
             await self._committer.commit_pending(pending)
 
 

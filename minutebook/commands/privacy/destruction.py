@@ -1,4 +1,4 @@
-"""The commits by which an erasure destroys something. Each is guarded against holds."""
+"""Builds an erasure's destructive commits. Each has guards that fail it under a legal hold."""
 
 from minutebook.commands.privacy.redaction import parted
 from minutebook.domain import errors
@@ -31,12 +31,15 @@ def beginning(caller: Caller, facts: rules.ErasureStarted, erasure_id: str) -> U
 
 
 def barred_key(session: Session) -> str | None:
-    """No file or spool could bring state back, and whoever it was about may return."""
+    """The session key to tombstone, so that no import or spool brings the session back.
+
+    A state session gets none: no file or spool can recreate it, and its subject may return.
+    """
     return None if session.origin.kind == "state" else session.origin.key
 
 
 def erase(log: Log, caller: Caller, session: Session, erasure_id: str, *, hide: bool) -> UnitOfWork:
-    """Also for a session whose key a delete has taken, since that left no tombstone."""
+    """Destroy a session's key. If a delete already has, just add the tombstone that it lacks."""
     pending = UnitOfWork(caller)
     changes = []
     key = None if hide else barred_key(session)
@@ -80,7 +83,7 @@ def first_redacted(log: Log, session: Session, version: int) -> rules.Leaf:
 
 
 def shares_a_blob(log: Log, session: Session, version: int) -> bool:
-    """Whether a body of the redacted event lives on in another."""
+    """Whether another event, which is not redacted, shares a blob with the redacted one."""
     [target] = log.stream(session.id, after=version - 1, up_to=version, sealed=False)
     return bool(target.blobs) and not parted(log, session, version).kept_blobs.isdisjoint(
         target.blobs
@@ -93,7 +96,10 @@ def destroy_other(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> 
 
 
 def destroy_key(log: Log, pending: UnitOfWork, stream_id: str, erasure_id: str) -> None:
-    """Of any stream but a session or a hold in force. An owner also leaves the directory."""
+    """Destroy the key of a stream other than a session. Raises `OnHold` if it is held or a hold.
+
+    A released hold can be destroyed. Destroying an owner's key also deletes their directory entry.
+    """
     [first], last = log.page(stream_id, 0, 1), next(log.backwards(stream_id, 2**62, ()))
     if isinstance(last.facts, OtherKeyDestroyed):
         return

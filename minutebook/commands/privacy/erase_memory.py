@@ -1,4 +1,4 @@
-"""How an erasure reaches proposals, memory, and the sessions that were told what it removes."""
+"""Erasure steps for proposals, memory, and sessions that were briefed with erased content."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -25,16 +25,16 @@ from minutebook.store.lookups.redactions import redacted_versions
 
 
 class Trail(NamedTuple):
-    """Where a proposal's words are, or were before they were erased."""
+    """The places that a proposal's texts have spread to."""
 
     promoted: bool
-    """Whether any is still approved memory."""
+    """Whether the proposal is approved and at least one of its texts is not erased."""
     answer: e.EventRef | None
-    """The reflection's answer that has one that is erased."""
+    """The reflection answer that the proposal came from, if any of its texts is erased."""
     consolidations: list[str]
-    """The runs that were given one that is erased."""
+    """The ids of the consolidation sessions that were given a text that is now erased."""
     plans: list[tuple[str, bool]]
-    """Those that may have merged one, each with whether that one stays."""
+    """Proposals that may have merged its texts: (id, whether all the merged texts survive)."""
 
 
 def trail(log: Log, caller: Caller, proposal_id: str) -> Trail:
@@ -61,7 +61,7 @@ def summaries(log: Log, service_id: str) -> list[str]:
 
 
 def close(log: Log, caller: Caller, service_id: str) -> UnitOfWork:
-    """An erased person's service takes no more messages, even while a hold keeps its key."""
+    """Mark an erased person's service deleted, so it takes no messages even if a hold keeps it."""
     service, pending = (
         log.owned(Service, caller.scope, service_id, deleted=True),
         UnitOfWork(caller),
@@ -75,14 +75,14 @@ def close(log: Log, caller: Caller, service_id: str) -> UnitOfWork:
 
 
 def citing(log: Log, source: Session) -> list[str]:
-    """The proposals whose evidence in the session is gone."""
+    """The ids of the proposals that cite erased or redacted events of the session."""
     gone = redacted_versions(log, source.id)
     cited = _versioned(log, rules.citing(source.id))
     return list(dict.fromkeys(id_ for at, id_ in cited if source.key_destroyed or at in gone))
 
 
 def retelling(log: Log, source: Session) -> list[str]:
-    """The reflections and summaries that may have read what is now gone of the session."""
+    """The reflection, summary and debug sessions that may have read erased content of `source`."""
     gone = redacted_versions(log, source.id)
 
     def read_it(told: int, session_id: str) -> bool:
@@ -96,7 +96,7 @@ def retelling(log: Log, source: Session) -> list[str]:
 def proposal(
     log: Log, caller: Caller, found: Proposal, erasure_id: str, *, words: bool
 ) -> UnitOfWork:
-    """Its note and reasons and, with `words`, what it proposed. All go together, or none."""
+    """Erase a proposal's note and reasons and, with `words`, its texts, all in one commit."""
     pending = UnitOfWork(caller)
     if words:
         _texts(log, pending, found.owner, found.project, found.texts, erasure_id)
@@ -105,7 +105,7 @@ def proposal(
 
 
 def words(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> UnitOfWork:
-    """Any stream but a session. If it is a key's present value, the key loses that."""
+    """Erase a stream other than a session. If it is a memory key's current value, clear the key."""
     pending, [first] = UnitOfWork(caller), log.page(stream_id, 0, 1)
     if isinstance(first.facts, TextWritten):
         _texts(log, pending, first.owner, first.facts.project, [stream_id], erasure_id)
@@ -115,7 +115,7 @@ def words(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> UnitOfWo
 
 
 def dismiss(log: Log, caller: Caller, session: Session) -> UnitOfWork:
-    """Its agent has been told what is now erased, so it is stopped and sent nothing more."""
+    """Stop and close a session whose agent was given content that is now erased."""
     if session.deleted or session.key_destroyed or (session.live.closed and not session.run_id):
         return UnitOfWork(caller)
     changes = [*abandon(session, "context_erased"), Change(SessionClosed())]
@@ -130,7 +130,7 @@ def _texts(
     texts: list[str],
     erasure_id: str,
 ) -> None:
-    """A key that has one of them gets a revision with no value."""
+    """Erase memory texts. A memory key whose current value is among them gets an empty revision."""
     for text_id in texts:
         destroy_key(log, pending, text_id, erasure_id)
     if pending.drafts and (memory := memories.partition(log, owner, project)):

@@ -30,11 +30,11 @@ _KEYED: tuple[type[Facts], ...] = (
     *(TokenCreated, e.SessionCreated, rules.HoldPlaced, ScheduleCreated, ServiceCreated),
     *(m.ProposalStaged, m.TextWritten, m.ReasonGiven, m.MemoryOpened, m.AttemptQueued),
 )
-"""The events that create a key, but for the owner's own."""
+"""The events that create a stream key, other than the owner's own key."""
 
 
 class ErasureWalk:
-    """Walking it again repeats nothing and misses nothing."""
+    """One erasure's traversal. It is idempotent, so an interrupted one can simply be run again."""
 
     def __init__(self, log: Log, executor: Executor, started: Event) -> None:
         self.caller = Caller(started.tenant, started.owner, started.actor)
@@ -46,7 +46,7 @@ class ErasureWalk:
         self._seen: set[tuple[str, bool]] = set()
 
     async def run(self, aim: ErasureStarted) -> None:
-        """After a restore, the log may lack a proposal or a service that is aimed at."""
+        """Erase the target. A proposal or service that a restore has lost is skipped."""
         if aim.of_person:
             await self._person()
         elif aim.proposal_id:
@@ -61,7 +61,7 @@ class ErasureWalk:
             await self._session_and_subagents(aim.session_id)
 
     def outcome(self) -> ErasureCompleted:
-        """Counted from the log, since another process may have done some of it."""
+        """Build the completion facts. Counts come from the log, as processes may share the work."""
 
         def count(facts: type[Facts]) -> int:
             return sum(1 for _ in self._owned([facts.type], self._started.position, self._id))
@@ -88,7 +88,7 @@ class ErasureWalk:
             await self._settings_from(session_id, version)
 
     async def _settings_from(self, source: str, version: int) -> None:
-        """Redact the first event of each successor or fork that copied from this one."""
+        """Redact the first event of each fork or successor that copied settings from `version`."""
         waiting = await to_thread(self._heirs, source, version)
         for heir in waiting:
             if await self._redact(heir, 1):
@@ -105,7 +105,7 @@ class ErasureWalk:
         return heirs
 
     async def _derived_from(self, source: str) -> None:
-        """Follow all that the server made from what is now gone of a session."""
+        """Erase whatever the server derived from the session's erased or redacted content."""
         for copy in await to_thread(self._stale_copies, source):
             await self._redact(copy.stream_id, copy.version)
         session = await to_thread(self._load, source)
@@ -117,9 +117,10 @@ class ErasureWalk:
             await self._dismiss(source)
 
     async def _proposal(self, proposal_id: str, *, source_stays: bool = False) -> None:
-        """It rests on something that is erased, unless that `source_stays` as approved memory.
+        """Erase a proposal that derives from erased content, and follow where its texts spread.
 
-        What a person approved is theirs to take back, so it is reported and not destroyed.
+        An approved proposal is reported as a survivor instead, since only a person may take back an
+        approval. With `source_stays`, its source is such a survivor, so it is kept too.
         """
 
         def decide() -> UnitOfWork:
@@ -143,7 +144,7 @@ class ErasureWalk:
             await self._after(proposal_id)
 
     async def _after(self, proposal_id: str) -> None:
-        """Report its words if they stay, and follow them to the runs and plans that have them."""
+        """Report a proposal's surviving texts, and erase the runs and plans with erased ones."""
         trail = await to_thread(erase_memory.trail, self._log, self.caller, proposal_id)
         if trail.promoted:
             self._survivors.setdefault(proposal_id, "memory")
@@ -155,7 +156,7 @@ class ErasureWalk:
             await self._proposal(plan_id, source_stays=source_stays)
 
     async def _memory(self, slot: str) -> None:
-        """What is proposed for the key after the erasure began is not its business."""
+        """Erase a memory key's history, except what was proposed after the erasure began."""
 
         def decide(proposal_id: str) -> UnitOfWork:
             found = self._log.owned(Proposal, self.caller.scope, proposal_id)
@@ -227,7 +228,11 @@ class ErasureWalk:
                         await self._redact(child.id, 1)
 
     async def _person(self) -> None:
-        """Nobody can begin a session once the owner's key is gone, so a second pass ends it."""
+        """Erase all of a person's streams, in two passes.
+
+        The owner's key is destroyed between them. No session can begin after that, so the second
+        pass catches every stream created during the first.
+        """
         kinds, after = [facts.type for facts in _KEYED], 0
         for last_pass in (False, True):
             pages = self._pages(kinds, after)

@@ -1,4 +1,4 @@
-"""Erasures. Each is recorded before it destroys anything, and any process can carry it on."""
+"""Runs erasures. Each is recorded before it destroys anything, so any process can resume it."""
 
 import uuid
 from asyncio import to_thread
@@ -25,7 +25,7 @@ from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
 
 Confirm = Callable[[Caller, int], Awaitable[None]]
-"""Returns once no read model has words that were erased by this position, and otherwise raises."""
+"""Waits until the read models have purged what was erased up to a position, or raises."""
 
 
 class Erasures:
@@ -35,7 +35,7 @@ class Erasures:
         self._confirm = confirm
 
     async def erase(self, caller: Caller, facts: ErasureStarted) -> str:
-        """Returns its id. What it destroys is gone by then, though its purge may be unconfirmed."""
+        """Run an erasure and return its id. The purge of read models may still be unconfirmed."""
         erasure_id = str(uuid.uuid4())
         [started] = await self._executor.settle(lambda: self._starting(caller, facts, erasure_id))
         with after_first_commit("erasure"):
@@ -79,7 +79,7 @@ class Erasures:
         return pending
 
     async def carry_out(self, started: Event, aims: Sequence[ErasureStarted] | None = None) -> None:
-        """After a restore, `aims` are what the log has in place of what `started` names."""
+        """Run and complete a started erasure. After a restore, `aims` replace its own target."""
         walk = ErasureWalk(self._log, self._executor, started)
         for aim in [cast("ErasureStarted", started.facts)] if aims is None else aims:
             await walk.run(aim)

@@ -1,4 +1,4 @@
-"""Legal holds. One is placed only while its keys live, and they die only while there is none."""
+"""Legal holds. A hold can be placed only on live keys, and no key is destroyed while it is held."""
 
 from asyncio import to_thread
 from contextlib import suppress
@@ -49,7 +49,7 @@ class Holds:
             pending = UnitOfWork(replace(caller, owner=events[0].owner))
             pending.note(HoldReleased(session_id=facts.session_id), command.id, 2)
             pending.conditions.releases = [(None, command.id)]
-            with suppress(WriteConflict):  # By another release.
+            with suppress(WriteConflict):  # A concurrent call has released it.
                 await self._committer.commit_pending(pending)
         await self._committer.confirm_replicated()
         return m.Released()
@@ -80,7 +80,7 @@ class Holds:
         return pending
 
     def _told(self, session: Session) -> list[str]:
-        """What its agents were given by reference is part of its record."""
+        """The streams that the session's briefing refers to, which a hold on it must cover too."""
         if (briefed := session.live.briefing) is None:
             return []
         given = self._log.fetch(briefed.revisions).values()

@@ -1,4 +1,4 @@
-"""Which events hold the words of the one that is being redacted."""
+"""Finds all the events in a session that repeat the content of an event being redacted."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -17,11 +17,11 @@ from minutebook.store.log.event_log import Log
 
 class Parted(NamedTuple):
     gone: list[Event]
-    """The events that still have some of the words."""
+    """The events to redact: the target and those that repeat it, unless already redacted."""
     kept_blobs: set[str]
-    """The blobs of all the others."""
+    """The blobs that the remaining events refer to."""
     barred: set[str]
-    """The digests of records and echoes whose words a later import must not bring back."""
+    """Digests of source records and echoed texts, which a later import must not bring back."""
 
 
 def parted(log: Log, session: Session, version: int) -> Parted:
@@ -107,7 +107,7 @@ def line_of(event: Event) -> e.SourceRange | None:
 
 
 def _first_said(event: Event) -> int:
-    """Where its words begin: at a streamed message's first chunk, or at a message's steer."""
+    """The version where the event's text first appeared: its first chunk, or its steer."""
     facts = event.facts
     if isinstance(facts, e.MessageAppended) and facts.derived_from and not facts.injected:
         source = facts.derived_from[0]

@@ -1,8 +1,8 @@
-"""Brings a restored or recovered log up to date with the ledger, before any process serves it.
+"""Replays the ledger into a restored or recovered log, before any process serves it.
 
-Entries are applied in the order in which they happened, so each destruction meets the holds that it
-met then. An erasure is therefore not carried out where it began, since a hold may have overtaken
-it: what it destroyed goes at that entry, and the rest where it was completed.
+Entries are applied in their original order, so each destruction meets the same legal holds as it
+did then. An erasure is therefore not carried out at its start entry, since a hold may have been
+placed while it ran. Each destruction is repeated at its own entry, and the rest at the completion.
 """
 
 from collections import defaultdict
@@ -49,9 +49,10 @@ _OF_THE_TENANT = (ReviewPolicySet, CleanupEnded)
 
 
 async def reapply(log: Log, entries: Iterable[SeenEvent], lost: Collection[SeenEvent]) -> int:
-    """`lost` are the entries that the log lacks, and that no earlier recovery has applied.
+    """Apply the ledger, and return the number of lost commands that were repeated.
 
-    Returns how many commands they came from, of those whose subject the log has.
+    `lost` holds the entries that the log lacks and that no earlier recovery has applied. A command
+    whose subject is missing from the log is not counted.
     """
     committer = Committer(log, lambda _: None)
     executor = Executor(log, committer)
@@ -68,7 +69,7 @@ async def reapply(log: Log, entries: Iterable[SeenEvent], lost: Collection[SeenE
 class _Reapplying:
     def __init__(self, log: Log, executor: Executor, committer: Committer) -> None:
         async def no_index_yet(_caller: Caller, _position: int) -> None:
-            """Read models take these erasures in before any query that waits for them."""
+            """Skip the purge check: read models apply these erasures before answering queries."""
 
         self._executor = executor
         self._log = log
@@ -86,7 +87,8 @@ class _Reapplying:
         secrets = {}
         for entry in sorted({*entries, *lost}, key=lambda it: (it.recorded_micros, it.position)):
             event = event_of(entry)
-            # All that is a lost person's is lost too, but what they decided for the tenant stands.
+            # If the log has lost the owner, it has lost their data too. Only their tenant-wide
+            # decisions still apply.
             if not (self._has(event.owner, 1) or isinstance(event.facts, _OF_THE_TENANT)):
                 continue
             match event.facts:
@@ -127,7 +129,7 @@ class _Reapplying:
         return len(lacked)
 
     def _rotation(self, last: Event) -> UnitOfWork:
-        """A webhook takes the secret that it had last."""
+        """Restore a service's webhook secret to the last one in the ledger."""
         pending, service = UnitOfWork(caller_of(last)), self._log.aggregate(last.stream_id)
         digest = last.facts.digest if isinstance(last.facts, SecretRotated) else None
         if isinstance(service, Service) and not service.deleted and service.secret != digest:
@@ -148,7 +150,7 @@ class _Reapplying:
                 await self._tokens.revoke(caller_of(event), RevokeToken(id=event.stream_id))
 
     async def _without_its_start(self, event: Event, erasure_id: str) -> None:
-        """The ledger has lost the erasure's first entry, but this one says what it destroyed."""
+        """Repeat one destruction, for an erasure whose start entry is missing from the ledger."""
         caller, log = caller_of(event), self._log
         if isinstance(event.facts, KeyDestroyed):
             erase = partial(destruction.erase, log, caller, erasure_id=erasure_id, hide=False)
@@ -180,7 +182,10 @@ class _Reapplying:
             await self._reach(started, session_id, key)
 
     async def _forgotten(self, erasure_id: str, stream_id: str) -> None:
-        """A proposal that was undone before it was erased may be promoted in the backup."""
+        """Repeat the erasure of a stream other than a session.
+
+        It may be a current memory value again, if the backup predates the undoing of its proposal.
+        """
         if (found := self._under_way(erasure_id)) and self._has(stream_id, 1):
             erase = partial(
                 erase_memory.words, self._log, caller_of(found[0]), stream_id, erasure_id
@@ -220,7 +225,11 @@ class _Reapplying:
         await self._erasures.carry_out(started, aims)
 
     async def _reach(self, started: Event, session_id: str, key: str | None) -> None:
-        """A lost session is stood for by the one that has its key, and those that name that key."""
+        """Add a session to the erasure's targets.
+
+        If the log has lost it, target the session that now has its session key, and the subagents
+        that name that key, and tombstone the key.
+        """
         reached = self._reached[started.stream_id]
         if self._has(session_id, 1):
             reached.append(session_id)
@@ -229,7 +238,7 @@ class _Reapplying:
             reached += self._log.spawned(None, key)
             pending, tombstone = UnitOfWork(caller_of(started)), rules.tombstones_of(started.owner)
             pending.conditions.claims.append((Claim(tombstone, key), started.stream_id))
-            with suppress(WriteConflict):  # It has one already.
+            with suppress(WriteConflict):  # The tombstone exists already.
                 await self._committer.commit_pending(pending)
 
     async def _change(self, session_id: str, decide: Callable[[Session], UnitOfWork]) -> None:
@@ -238,7 +247,10 @@ class _Reapplying:
                 await self._executor.settle(lambda: decide(session))
 
     def _redacted_version(self, facts: ErasureStarted) -> int | None:
-        """None if it is lost. After an earlier restore, another event may have its version."""
+        """The version to redact, or None if the log has lost that event.
+
+        Leaf hashes are compared, since after a restore another event may have the same version.
+        """
         if not (facts.session_id and facts.first):
             return None
         found = self._log.page(facts.session_id, facts.first.version - 1, 1)

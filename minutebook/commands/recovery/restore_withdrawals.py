@@ -1,7 +1,7 @@
-"""Takes away again what lost events had taken: deletes, narrower settings and review decisions.
+"""Repeats the deletes, narrowed settings and review decisions that a restored log has lost.
 
-The ledger has each event's facts and not its content. Where that is not enough to repeat the
-change, the result is narrower than it was, and never wider.
+The ledger has each event's facts but not its content. Where the facts are not enough to repeat a
+change exactly, the result is more restrictive than the original, never less.
 """
 
 from collections.abc import Callable
@@ -57,7 +57,7 @@ class LostWithdrawals:
         self._last: dict[tuple[str, str], Callable[[], UnitOfWork]] = {}
 
     async def apply(self, event: Event) -> bool:
-        """Takes the lost entries in order. False if the log lacks what this one is about."""
+        """Apply one lost entry; call it in ledger order. False if the log lacks its subject."""
         caller, found = caller_of(event), self._log.aggregate(event.stream_id)
         match event.facts, found:
             case SessionDeleted(), Session():
@@ -65,7 +65,7 @@ class LostWithdrawals:
             case KeyDestroyed(erasure=None), Session():
                 await self._sessions.delete(caller, DeleteSession(session_id=event.stream_id))
             case (service_events.ServiceDeleted() | schedule_events.ScheduleDeleted(), _) if found:
-                # A delete destroys the key if it can, and a hold later in the ledger may need it.
+                # Defer it: a delete destroys the key, which a later hold in the ledger may need.
                 self._deleted[event.stream_id] = event
             case OtherKeyDestroyed(erasure=None), Service() | Schedule():
                 await self._delete(event)
@@ -125,7 +125,7 @@ class LostWithdrawals:
         return policy_change(caller, memories.policy(self._log, caller.tenant), lost)
 
     def _revision(self, event: Event, lost: m.MemoryRevised) -> UnitOfWork:
-        """The key gets the earlier words that it was left with, or none if those are lost too."""
+        """Set a memory key to the lost revision's text, or clear it if that text is lost too."""
         pending, memory = UnitOfWork(caller_of(event)), self._log.aggregate(event.stream_id)
         if not isinstance(memory, Memory) or self._will_be_undone(lost):
             return pending

@@ -1,4 +1,4 @@
-"""The commands of runs: those that people give, those of runners, and those that time gives."""
+"""Run commands: those from users, those from runners, and those for timeouts and lost leases."""
 
 from asyncio import to_thread
 from collections.abc import Awaitable, Callable, Sequence
@@ -34,7 +34,7 @@ _CANDIDATES = 8
 _DEADLINES = 256
 
 Rule = Callable[[EventBatch], Sequence[Guard] | None]
-"""Returns the guards, if it has read other streams."""
+"""Adds events to the batch. If it read other streams, it returns guards on them."""
 
 
 def deciding(log: Log, session: Session) -> EventBatch:
@@ -53,7 +53,7 @@ class RunCommands:
         self._log = log
         self._executor = executor
 
-    # What people ask
+    # Commands from users
 
     async def prompt(self, caller: Caller, command: c.Prompt) -> Done[Session]:
         def rule(d: EventBatch) -> None:
@@ -114,7 +114,7 @@ class RunCommands:
         return await self._decide(caller, command, rule)
 
     async def brief(self, caller: Caller, command: c.BriefSession) -> Done[Session]:
-        """For an agent that no runner drives."""
+        """Brief a session with its owner's memory. This is for agents that no runner drives."""
 
         def rule(d: EventBatch) -> None:
             if not d.live.briefing:
@@ -123,10 +123,10 @@ class RunCommands:
 
         return await self._decide(caller, command, rule)
 
-    # What runners ask
+    # Commands from runners
 
     async def claim(self, caller: Caller, command: ClaimRun) -> Session | None:
-        """The session of the oldest run that this runner can take, which is now leased to it."""
+        """Lease the oldest queued run that this runner can take, and return its session."""
         queues = {
             pending_claims.queue_of(caller.tenant, harness, name, pin): place
             for harness in command.harnesses
@@ -163,12 +163,12 @@ class RunCommands:
 
         return await self._decide(caller, command, rule)
 
-    # What time asks
+    # Timeouts and recovery
 
     async def reap(self) -> list[Exception]:
         """Fail the runs whose lease is lost, and act on the deadlines that have passed.
 
-        Returns the failures, so that one session's does not keep the others waiting.
+        Failures are returned instead of raised, so that one session cannot block the others.
         """
         lost = await to_thread(self._log.runners.lost)
         now = pending_claims.at(self._log.now())
@@ -205,7 +205,7 @@ class RunCommands:
         await self._as_owner(_REAPER, session_id, rule)
 
     async def _as_owner(self, caller: Caller, session_id: str, rule: Rule) -> Done[Session] | None:
-        """None if the session has gone meanwhile."""
+        """Apply a rule as the session's owner. Returns None if it has been deleted or erased."""
         if session := await to_thread(self._log.load, session_id, fresh=False):
             caller = replace(caller, tenant=session.tenant, owner=session.owner)
             with suppress(errors.SessionNotFound, errors.SessionErased):
@@ -230,7 +230,7 @@ class RunCommands:
         return await self._executor.run(caller, command.session_id, decide, command)
 
     def _recall(self, d: EventBatch) -> None:
-        """A session is briefed once, so what it was given is one event."""
+        """Brief the session with memory unless it has a briefing, so there is only ever one."""
         if d.live.briefing:
             return
         held = memories.reaching(self._log, d.session.owner, d.session.origin.project)

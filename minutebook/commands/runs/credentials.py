@@ -1,4 +1,4 @@
-"""The key that a run's credentials are derived from, and whom such a credential stands for."""
+"""Derives the key for a run's credentials, and authenticates those credentials."""
 
 import hmac
 
@@ -9,13 +9,13 @@ from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
 from minutebook.store.log.event_log import Log
 
-_OVER = "This credential holds only while its run lasts."
+_OVER = "This credential is valid only while its run is active."
 
 
 def credential_key(log: Log, session: Session) -> str:
-    """Empty unless a runner has a run of the session.
+    """The key for the current run's credentials, or "" if no runner has claimed a run.
 
-    After a restore the same version can be claimed again, so the time of the claim counts too.
+    It depends on the claim's time too, since after a restore the same version can be claimed again.
     """
     run = session.live.run
     if not (run and run.claim and (key := log.keys.get(session.id))):
@@ -24,7 +24,7 @@ def credential_key(log: Log, session: Session) -> str:
 
 
 def holder_of(log: Log, token: str) -> Caller:
-    """The session's owner as a member, whatever role the owner has, held to the token's grant."""
+    """Authenticate a run credential as the session's owner, with member role and its grant."""
     session_id, grant = claimed_by(token) or ("", "")
     session = log.load(session_id) if session_id else None
     if not (session and session.live.run and (key := credential_key(log, session))):
@@ -36,7 +36,7 @@ def holder_of(log: Log, token: str) -> Caller:
 
 
 def session_of(log: Log, held: RunGrant) -> Session:
-    """As it is now. A gateway remembers whom a token stands for, and its run may be over."""
+    """Load the grant's session and check that its run is still going, as gateways cache tokens."""
     session = log.load(held.session_id)
     if not (session and session.live.run and session.live.run.lease == held.lease):
         raise errors.Unauthenticated(_OVER)

@@ -1,4 +1,4 @@
-"""The commands of schedules. A fire, its session and its queued run are one commit."""
+"""Schedule commands and the scheduler's tick. A fire commits with its session and queued run."""
 
 from asyncio import to_thread
 from collections.abc import Awaitable, Callable, Iterable
@@ -26,7 +26,7 @@ SCHEDULER = "policy:scheduler"
 _AT_ONCE = 128
 
 Rule = Callable[[Schedule, Decision], Iterable[Change]]
-"""The schedule's own events. It adds those of other streams to the decision first."""
+"""Returns the schedule's own events, after adding any for other streams to the decision."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class ScheduleCommands:
         )
 
     async def fire_now(self, caller: Caller, command: c.FireSchedule) -> Done[Schedule]:
-        """A fire whose run is over is no overlap, even if no scheduler has seen it end."""
+        """Fire now. Finished fires are recorded as ended first, so they do not count as overlap."""
 
         def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
             key = Key.generate()
@@ -81,7 +81,7 @@ class ScheduleCommands:
         return await self.change(caller, command, rule)
 
     async def delete(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
-        """Its key goes with it, or once no hold on its owner needs it."""
+        """Delete a schedule. Its key is destroyed now, or once its owner has no legal hold."""
 
         def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
             ending: list[Facts] = [] if schedule.deleted else [s.ScheduleDeleted()]
@@ -108,9 +108,9 @@ class ScheduleCommands:
                 await self.delete(*_by_policy(found))
 
     async def tick(self) -> list[BaseException]:
-        """Note the fires that have ended, then take each due schedule a step. Returns failures.
+        """Record the fires that have ended, then advance each due schedule. Returns the failures.
 
-        Both are found by their claims, so a schedule that is not due costs nothing.
+        Both are found through claims, so a schedule that is not due costs nothing.
         """
         claims, now = self._log.claims, pending_claims.at(self._log.now())
         ended = await to_thread(claims.unmatched, rules.FIRING, pending_claims.IN_FLIGHT)
@@ -152,7 +152,7 @@ class ScheduleCommands:
                 return []
             return [Change(fires.ended(self._log, schedule, session_id, decision))]
 
-        # In the origin's turn, or results for one session would keep overtaking each other.
+        # Take the origin session's lock, or results delivered to it would keep conflicting.
         if found := await self._known(schedule_id):
             await self.change(*_by_policy(found), rule, turn=found.terms.origin_session_id)
 
@@ -165,7 +165,7 @@ class ScheduleCommands:
         return map(Change, decided)
 
     async def _known(self, schedule_id: str) -> Schedule | None:
-        """Perhaps overtaken."""
+        """Load a schedule, from the cache if possible, so the result may be stale."""
         found = self._log.cached(schedule_id) or await to_thread(
             self._log.aggregate, schedule_id, fresh=False
         )

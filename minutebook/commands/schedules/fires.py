@@ -1,4 +1,4 @@
-"""What a fire does to sessions: it begins one, and may hand its result on."""
+"""Starts the session of a schedule's fire, and delivers its result to the origin session."""
 
 from datetime import timedelta
 
@@ -59,7 +59,7 @@ def begin(
 
 
 def ended(log: Log, schedule: Schedule, session_id: str, decision: Decision) -> s.FireEnded:
-    """Also delivers the result, in the same commit."""
+    """Build the `FireEnded` facts, and add the result's delivery to the same commit."""
     *_, last = log.stream(session_id, types=[e.RunEnded.type], sealed=False)
     end = last.facts_as(e.RunEnded)
     outcome, stop_reason = end.outcome, end.stop_reason
@@ -94,7 +94,7 @@ def _deliver(
 
 
 def _copy_of(log: Log, answer: e.EventRef, pending: UnitOfWork) -> str:
-    """Its text, if it is still there. The guard keeps the copy from racing its erasure."""
+    """The answer's text, or "" if it is gone. A guard fails the commit if an erasure races it."""
     source = log.load(answer.stream_id)
     if source is None or source.deleted or source.key_destroyed:
         return ""

@@ -1,4 +1,4 @@
-"""How a message gets into a service. It, its session and its queued run are one commit."""
+"""A service's API and webhook channels. A message commits with its session and its queued run."""
 
 import hmac
 from asyncio import to_thread
@@ -31,7 +31,7 @@ WEBHOOK = "channel:webhook"
 
 
 class Sender(NamedTuple):
-    """Whom a channel has let in. `caller` acts for the service's owner, and only on this."""
+    """An authorised sender. `caller` acts as the service's owner, for this service only."""
 
     service: Service
     key: Key
@@ -39,7 +39,10 @@ class Sender(NamedTuple):
     caller: Caller
 
     def request(self, request_id: str) -> Claim:
-        """Held by `SESSION_ID/VERSION/` and its session key's digest. Each sender has their own."""
+        """The claim on this sender's request id. Its holder is `SESSION_ID/VERSION/DIGEST`.
+
+        DIGEST is that of the message's session key.
+        """
         return Claim(
             self.service.id, self.key.digest("request", f"{self.caller.actor} {request_id}")
         )
@@ -49,7 +52,7 @@ class Sender(NamedTuple):
 
 
 Admit = Callable[[], Sender]
-"""Called for each decision and each look at a reply, so that a channel closes at once."""
+"""Authorises the sender. It runs for every decision and reply poll, so revocation is immediate."""
 
 
 class Channels:
@@ -69,7 +72,7 @@ class Channels:
         raise errors.ServiceNotFound
 
     def through_webhook(self, secret: str, service_id: str) -> Sender:
-        """A missing service is refused just as a wrong secret is."""
+        """Authenticate a webhook call. A missing service and a wrong secret get the same error."""
         if found := self._open(service_id):
             service, key = found
             if service.secret and hmac.compare_digest(service.secret, key.digest("secret", secret)):
@@ -78,7 +81,11 @@ class Channels:
         raise errors.Unauthenticated("Send the service's secret as 'Authorization: Bearer SECRET'.")
 
     def received(self, sender: Sender, request: GetReply) -> e.EventRef | None:
-        """A message with another session key must not be given that conversation's answer."""
+        """Find the event that recorded this request id, if any.
+
+        Reusing the id with another session key is refused, or it would get the answer from a
+        different conversation.
+        """
         claim = sender.request(request.request_id)
         if not (holder := self._log.claims.holders([claim]).get(claim)):
             return None
@@ -90,7 +97,7 @@ class Channels:
         return e.EventRef(stream_id=session_id, version=int(version))
 
     async def send(self, admit: Admit, message: SendMessage) -> None:
-        """Returns once it is durable, now or from an earlier call with its request id."""
+        """Store a message durably, unless an earlier call with its request id already has."""
 
         def find_turn() -> tuple[Caller, str]:
             sender = admit()

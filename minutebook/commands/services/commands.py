@@ -31,7 +31,7 @@ from minutebook.store.lookups import service_contexts
 SECRET_PREFIX = "mbw_"
 
 Rule = Callable[[Service, UnitOfWork], Iterable[Change]]
-"""The service's own events. It adds those of other streams to the commit first."""
+"""Returns the service's own events, after adding any for other streams to the commit."""
 
 
 class ServiceCommands:
@@ -75,7 +75,7 @@ class ServiceCommands:
         return await self.change(caller, command, rule)
 
     async def rotate(self, caller: Caller, command: c.RotateSecret) -> tuple[Done[Service], str]:
-        """The secret is in no event, and cannot be had again."""
+        """Replace or remove the webhook secret. Only a digest is stored, so it is shown once."""
         secret = "" if command.close else SECRET_PREFIX + secrets.token_hex(32)
 
         def rule(service: Service, _pending: UnitOfWork) -> Iterable[Change]:
@@ -85,7 +85,7 @@ class ServiceCommands:
         return await self.change(caller, command, rule), secret
 
     async def delete(self, caller: Caller, command: c.ServiceChange) -> Done[Service]:
-        """Its key goes once no hold needs it, and no session that was given its instruction."""
+        """Delete a service. Its key stays while a hold, or a session it instructed, needs it."""
 
         def rule(service: Service, pending: UnitOfWork) -> Iterable[Change]:
             ending: list[Facts] = [] if service.deleted else [s.ServiceDeleted()]
@@ -147,7 +147,7 @@ class ServiceCommands:
         return done
 
     def _replaced_summary(self, done: Done[Service]) -> str | None:
-        """The session of one that the command has left no use for."""
+        """The id of the summary session that this command made obsolete, if any."""
         if not done.events:
             return None
         before, after = self._log.as_of(done.state, done.events[0].version - 1), done.state

@@ -1,4 +1,4 @@
-"""The sizes of passages, which only the transcript read model can give."""
+"""Measures and caches the size of a service's context, which needs the transcript read model."""
 
 from collections.abc import Awaitable, Callable
 from threading import Lock
@@ -21,7 +21,7 @@ class _Unmeasured(Exception):
 
 
 class ContextSizes:
-    """A decision cannot wait for a read model. So it stops, and is made again with the size."""
+    """Supplies sizes to decisions, which cannot await: on a miss they abort and are run again."""
 
     def __init__(self, measure: Measure) -> None:
         self._measure = measure
@@ -29,7 +29,7 @@ class ContextSizes:
         self._lock = Lock()  # Decisions read the cache from other threads.
 
     def within_budget(self, passage: Passage) -> int:
-        """For a decision that is made inside `during`."""
+        """Return the passage's size in characters. Call it only from a command run by `during`."""
         with self._lock:
             if passage not in self._known:
                 raise _Unmeasured(passage)
@@ -40,7 +40,7 @@ class ContextSizes:
             try:
                 return await command()
             except _Unmeasured as wanted:
-                # Only one that fits is kept, since a redaction can make another fit.
+                # Cache only sizes within the budget: a redaction may shrink an oversized passage.
                 check_budget(chars := await self._measure(caller, wanted.passage))
                 with self._lock:
                     self._known[wanted.passage] = chars

@@ -49,7 +49,7 @@ def _current_usage(log: Log, session: Session, responses: set[str]) -> dict[str,
 
 
 def _existing_messages(log: Log, session: Session, named: set[str]) -> set[str]:
-    """An id that was chosen or minted in this session is found at once; any other by a scan."""
+    """The message ids in `named` that exist. Only ids from outside this session need a scan."""
     missing = named - {session.tip}
     if missing:
         claims = log.claims.holders([Claim(session.id, id_) for id_ in missing])

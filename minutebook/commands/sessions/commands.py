@@ -1,4 +1,4 @@
-"""The session commands: each loads what its rules need, decides, and hands the events on."""
+"""Session commands: each loads what its rules need, decides, and commits the events."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -36,7 +36,7 @@ from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import memories
 
 _SMALL_BYTES = 400 * limits.KIB
-"""By a generous estimate: about 30 messages of 1 KiB, or 3 ms of work."""
+"""Smaller appends are decided on the event loop: about 30 messages of 1 KiB, or 3 ms of work."""
 
 
 class SessionCommands:
@@ -47,7 +47,7 @@ class SessionCommands:
         self.turn = executor.turn
 
     async def create(self, caller: Caller, command: c.CreateSession) -> Done[Session]:
-        """`Done.events` is empty when the key already had a session."""
+        """Create a session. If `command.key` already names one, return that, with no events."""
         key = Key.generate()
 
         def decide(fresh: bool) -> Decision:
@@ -59,7 +59,7 @@ class SessionCommands:
             if command.parent_id:
                 _unless_erased(self._log.session(caller.scope, command.parent_id))
             if fresh:
-                # Its erasure may be what overtook this.
+                # The owner may have been erased since the first attempt, so drop their cached key.
                 self._log.keys.forget_destroyed([caller.owner])
             naming = self._log.owner_name_hasher(caller.owner)
             created = lifecycle.create(key.id, caller.owner, command, parent_id, naming)
@@ -94,7 +94,7 @@ class SessionCommands:
             return await self._executor.run(
                 caller, command.session_id, decide, command, small=small
             )
-        # Many sessions may share one state. Taking turns spares them from overtaking each other.
+        # Many sessions may write to one shared state stream. Lock it to avoid write conflicts.
         async with AsyncExitStack() as turns:
             for shared_id in sorted(dict(shared)):
                 await turns.enter_async_context(self.turn(f"shared:{shared_id}"))
@@ -150,23 +150,23 @@ class SessionCommands:
         return await self._executor.run(caller, command.session_id, decide, command)
 
     async def delete(self, caller: Caller, command: c.DeleteSession) -> Done[Session]:
-        """Hides the session, then its subagents, then destroys what keys it can.
+        """Hide the session and its subagents, then destroy the keys that nothing else needs.
 
-        Each step can be repeated, and `finish_deletes` completes one that was cut short.
+        Each step is idempotent, and `finish_deletes` completes an interrupted delete.
         """
         done = await self.hide(caller, command.session_id, command.expected_version)
         with after_first_commit("delete"):
             return done._replace(token=await self._after_delete(caller, done.state) or done.token)
 
     def protection(self, session: Session) -> Literal["running", "held"] | None:
-        """Why retention must leave it: for its own sake, or for a subagent's that would go too."""
+        """Why retention may not delete the session, if it or any subagent is running or held."""
         family = self._family(session)
         if any(map(is_under_way, family)):
             return "running"
         return "held" if any(self._log.is_held(self._log.hold_scopes(s)) for s in family) else None
 
     async def expire(self, caller: Caller, planned: e.EventRef, cleanup_id: str) -> bool:
-        """Delete it unless it has changed or is protected. False once the cleanup has ended."""
+        """Delete a session unless it changed or is protected. False if the cleanup has ended."""
         session = await asyncio.to_thread(self._log.load, planned.stream_id)
         if session is None:
             return True
@@ -202,7 +202,10 @@ class SessionCommands:
     def _fence(
         self, caller: Caller, session: Session, lease: int | None, fresh: bool
     ) -> list[StreamAt]:
-        """Refuses a writer that a run shuts out. The guard holds a subagent's parent to that."""
+        """Refuse a writer that lacks the active run's lease, and return the guards to add.
+
+        A subagent is written under its parent's lease, so its guard is on the parent's version.
+        """
         origin, parent = session.origin, None
         may_be_driven = origin.relation == "subagent" and (lease or origin.runtime == "acp")
         if may_be_driven and origin.parent_id and not session.live.run:
@@ -244,7 +247,7 @@ class SessionCommands:
         return decision
 
     def _family(self, session: Session) -> list[Session]:
-        """A session that is not deleted, and the subagents below it."""
+        """A live session and all of its subagents, recursively."""
         family = {session.id: session}
         waiting = [session]
         while waiting:
@@ -257,7 +260,11 @@ class SessionCommands:
         return list(family.values())
 
     async def _after_delete(self, caller: Caller, deleted: Session) -> str | None:
-        """Returns the token of its last commit: a parked stream is freed only by its key going."""
+        """Hide the subagents, destroy the keys that are no longer needed, and return a token.
+
+        The token is that of the last commit, because a read model releases a parked stream only
+        when it sees the stream's key destroyed.
+        """
         token, hidden, destroyed = None, [deleted], False
         while hidden:
             session = hidden.pop()
@@ -267,7 +274,7 @@ class SessionCommands:
             done = await self._destroy_key(caller, session.id)
             destroyed = destroyed or bool(done.events)
             token = done.token if done.events else token
-            # A fork's key going may in turn free its parent's.
+            # Destroying a fork's key may leave its deleted parent's key unneeded too.
             while done.state.key_destroyed and done.state.forked_from:
                 done = await self._destroy_key(caller, done.state.forked_from.stream_id)
         if destroyed:
@@ -275,7 +282,10 @@ class SessionCommands:
         return token
 
     def _subagents(self, session: Session) -> list[str]:
-        """One that names the key after the delete is waiting for the next session to have it."""
+        """The ids of a deleted session's subagents.
+
+        A subagent that named the session key after the delete belongs to that key's next session.
+        """
         holders_in, key = self._log.claims.holders_in, session.origin.key
         children = holders_in(lifecycle.subagents_of(session.id))
         if waiting := holders_in(lifecycle.subagents_of(key)) if key else []:
@@ -337,9 +347,9 @@ def continuing(
 def _end_subagents(
     log: Log, caller: Caller, parent: Session, changes: list[Change], decision: Decision
 ) -> None:
-    """If the changes cut the parent's run short, end its subagents' runs, and theirs, with it.
+    """If `changes` end the parent's run early, also end its subagents' runs, recursively.
 
-    Their runner is fenced off by the same commit, so nobody else would ever end them.
+    The same commit fences off their runner, so nothing else would ever end them.
     """
     ended = next((it.facts for it in changes if isinstance(it.facts, e.RunEnded)), None)
     if not (ended and parent.live.run) or ended.outcome == "completed":
@@ -358,7 +368,7 @@ def _end_subagents(
 
 
 def store_blobs(log: Log, session: Session, blobs: Iterable[Blob], bodies: Blobs) -> None:
-    """Those that came in the request are stored now; the rest must have been uploaded."""
+    """Store the blobs whose bodies came in the request, and check that the rest were uploaded."""
     key = log.key(session.id)
     for blob in blobs:
         if blob.sha256 in bodies:

@@ -1,4 +1,4 @@
-"""Sessions that the server begins in order to ask an agent something for itself."""
+"""Creates the server's own sessions, for summaries, reflection, services and debugging."""
 
 from datetime import timedelta
 
@@ -27,7 +27,7 @@ def agent_of(choices: Choices) -> Choices:
 
 
 def unattended(usual: Choices, given: Choices | None = None) -> Choices:
-    """It reads what strangers may have written, so it gets no workspace and no other mode."""
+    """Choices for an unattended run. Its input is untrusted, so no workspace or mode is allowed."""
     chosen = Choices(limits=_UNATTENDED).under(usual).under(given)
     if chosen.workspace or chosen.mode != "default":
         raise errors.InvalidArgument(
@@ -39,7 +39,7 @@ def unattended(usual: Choices, given: Choices | None = None) -> Choices:
 def begin(
     log: Log, pending: UnitOfWork, created: e.SessionCreated, title: str, briefed: SessionBriefed
 ) -> tuple[Key, EventBatch]:
-    """A new session that has its briefing. `finish` adds what is decided next."""
+    """Start a session with its briefing. Add more events to the batch, then call `finish`."""
     key = Key.generate()
     claims = [Claim(needed_by(stream_id), key.id) for stream_id in briefed.needs]
     if created.relation == "subagent" and created.parent_id:
@@ -68,7 +68,7 @@ def ask(
     choices: Choices,
     question: str,
 ) -> str:
-    """Queues the one run of a new session, and returns that session's id."""
+    """Start a session with one queued run that asks `question`, and return the session's id."""
     created = created.changed({"harness": choices.harness})
     briefed = briefed.changed({"mcp_servers": []})
     key, d = begin(log, pending, created, briefed.purpose.capitalize(), briefed)

@@ -35,7 +35,7 @@ async def get_evidence(context: Context, query: api.GetEvidence) -> api.Evidence
     lineage = await to_thread(lambda: dict(log.lineage(session)))
     hidden = await to_thread(withheld, log, lineage, query.withhold)
     removals = await to_thread(lambda: {it[0]: _removals(log, *it) for it in lineage.items()})
-    # The checkpoint must cover the first event and all that the others' proofs rest on.
+    # The checkpoint must cover the session's first event, and every removal and attestation.
     needed = [(await to_thread(context.backend.proofs.row, session.id, 1)).id]
     needed += [row.id for row in chain(*removals.values())]
     for stream_id, version in lineage.items():
@@ -63,7 +63,7 @@ async def get_evidence(context: Context, query: api.GetEvidence) -> api.Evidence
 
 @handles(api.LIST_EVIDENCE)
 def list_evidence(context: Context, query: api.ListEvidence) -> api.EvidencePage:
-    """A page stays within one block of versions, so that one attestation is enough for it."""
+    """List proven events. A page stays in one block of versions, so one attestation covers it."""
     last, latest, size = (
         _inherited(context, query),
         context.backend.proofs.stored(),
@@ -110,7 +110,7 @@ def get_evidence_chunk(context: Context, query: api.GetEvidenceChunk) -> api.Evi
 
 
 def _removals(log: Log, stream_id: str, version: int) -> list[Row]:
-    """The events that account for what is gone of the stream up to that version."""
+    """The stream's key destruction, or else its redactions of events up to `version`."""
     rows = log.rows.of_stream(stream_id, topics=[KeyDestroyed.type, ContentRedacted.type])
     return [row for row in rows if row.topic == KeyDestroyed.type] or [
         row for row in rows if min(log.mapper.to_domain_event(row).facts.versions) <= version
@@ -118,7 +118,7 @@ def _removals(log: Log, stream_id: str, version: int) -> list[Row]:
 
 
 async def _attest(context: Context, stream_id: str, version: int) -> list[int]:
-    """Commit to whatever content has no commitment yet. Returns the attestations' positions."""
+    """Record attestations for content that lacks a commitment, and return their positions."""
     log, positions = context.log, []
     if (key := await to_thread(log.keys.get, stream_id)) is None:
         return []
@@ -142,7 +142,7 @@ def _attestation(log: Log, query: api.ListEvidence, last: int) -> Row | None:
 
 
 def _inherited(context: Context, query: api.ListEvidence | api.GetEvidenceChunk) -> int:
-    """The last version of the stream that belongs to the caller's session."""
+    """The last version of `query.stream_id` that the session includes, as its own or inherited."""
     lineage = dict(context.log.lineage(context.session(query.session_id)))
     if query.stream_id not in lineage:
         raise errors.SessionNotFound

@@ -57,7 +57,7 @@ async def debug_session(context: Context, command: c.DebugSession) -> SessionRes
 def _plan(
     log: Log, model: ModelView, source: Session, wanted: int
 ) -> tuple[int, list[list[EventRef]]]:
-    """Returns the version to fork at, and the prompts after it. No turn is cut in two."""
+    """Return the version to fork at, moved back to a turn boundary, and the prompts after it."""
     version, later = wanted, []
     for turn in turns.turns(model, log, source):
         own = [it for it in turn.prompts if it.session_id == source.id and not it.erased]

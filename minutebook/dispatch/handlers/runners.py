@@ -1,4 +1,4 @@
-"""Handlers for the calls that a runner makes. Those that wait are woken by the log."""
+"""Handlers for the calls that a runner makes. Long polls are woken by new events in the log."""
 
 from asyncio import to_thread
 from collections.abc import Sequence

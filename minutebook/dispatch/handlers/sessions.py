@@ -77,7 +77,7 @@ async def append(context: Context, command: c.Append) -> api.Receipt:
 
 @handles(api.GET_SESSION)
 async def get_session(context: Context, query: api.GetSession) -> api.FoundSession:
-    """Reads the log. Only a subagent waits for the inventory, which joins it to its parent."""
+    """Read a session from the log. For a subagent, wait for the inventory to find its parent."""
     log, sessions = context.log, context.backend.sessions
 
     def read() -> api.SessionRow:
@@ -158,7 +158,10 @@ async def _result(context: Context, done: Done[Session]) -> api.SessionResult:
 async def _transcript(
     context: Context, session: Session, version: int, query: api.GetTranscript
 ) -> api.TranscriptPage:
-    """Waits for the session's last event. That covers any valid token, so none is needed."""
+    """Read a transcript page once the read model has the session's last event.
+
+    No valid token can require more of this session, so the query's token is not needed.
+    """
     lineage = [(session.id, version)]
     if session.forked_from:
         lineage += (await to_thread(lambda: list(context.log.lineage(session))))[1:]

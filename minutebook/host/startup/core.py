@@ -1,4 +1,4 @@
-"""The components that every process with a store has: from the database up to its read models."""
+"""The components of every process that opens the store, from the database to the read models."""
 
 import asyncio
 import threading
@@ -56,9 +56,9 @@ def essential(
     *requires: Capability[Any],
     **more: Any,
 ) -> Component:
-    """A component that is named after the one thing that it provides."""
+    """Declare an essential component, named after the one capability that it provides."""
     about = {"provides": [provides], "requires": requires, "essential": True, **more}
-    about["start_seconds"] = None  # A migration may take long, and its waits have their own limits.
+    about["start_seconds"] = None  # No limit: migrations can be slow, and bound their own waits.
     return Component(provides.name, partial(start, settings), **about)
 
 
@@ -109,7 +109,7 @@ async def _log(serves: bool, settings: Settings, scope: Scope) -> None:
     def open_all() -> Store:
         log = Log(scope.get(DATABASE), scope.get(KEYS))
         opened = exits.enter_context(store.around(log, settings, read_models=_reads(settings)))
-        home.home_owner(log)  # No worker starts under a wrong master key.
+        home.home_owner(log)  # Raises on a wrong master key, before any worker starts.
         return opened
 
     scope.provide(STORE, opened := await asyncio.to_thread(open_all))
@@ -174,7 +174,7 @@ async def _relay(settings: Settings, scope: Scope) -> None:
 
 
 async def _in_thread(run: Callable[[threading.Event], None]) -> None:
-    """`kafka-python` blocks. Cancelling this asks the thread to stop, and waits for it."""
+    """Run a blocking loop in its own thread. Cancelling asks the loop to stop, and waits for it."""
     stop, thread = threading.Event(), ThreadPoolExecutor(1, thread_name_prefix="minutebook-kafka")
     done = asyncio.wrap_future(thread.submit(run, stop))
     try:

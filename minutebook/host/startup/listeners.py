@@ -1,4 +1,4 @@
-"""The components through which callers reach a server, and the three that a reload renews."""
+"""The HTTP and gRPC listeners, and their reloadable rate limits, credentials and certificates."""
 
 import asyncio
 import socket
@@ -51,7 +51,7 @@ _ANNOUNCE_SECONDS = 1.0
 
 
 def ports(settings: Settings) -> list[Component]:
-    """A port cannot begin or cease to use TLS, or to demand certificates, while it is open."""
+    """Declare the listeners. A reload cannot switch TLS or client certificates on or off."""
     tls, is_gateway = settings.server_tls(), "gateway" in settings.roles
     for address in [settings.grpc] * is_gateway + [settings.http]:
         _bind_address(address, settings.behind_proxy or tls is not None)
@@ -164,7 +164,7 @@ async def _grpc(settings: Settings, scope: Scope) -> None:
 
 
 async def _announcement(settings: Settings, scope: Scope) -> None:
-    """A later server on the home takes `server.json` over, and this one takes it back after it."""
+    """Maintain `server.json`. If a newer server replaces it, rewrite it once that one exits."""
     held, said, tls = await scope.enter(ExitStack(), "server.json"), dict[str, Any](), _tls(scope)
 
     def announce() -> None:
@@ -174,12 +174,12 @@ async def _announcement(settings: Settings, scope: Scope) -> None:
             mutual = bool(tls().client_authorities)
             now |= {"tls": True, "tls_server_name": tls().name(), "mutual_tls": mutual}
         if now != said or running_server(settings.home) is None:
-            # The new file replaces the old at once, so no client takes the server for gone.
+            # Replace the file atomically, so that no client concludes that the server is gone.
             with held.pop_all():
                 try:
                     held.enter_context(announcing(settings.home, **now))
                 except OSError as error:
-                    # On a full disk it still answers reads, and `take_back` tries again.
+                    # On a full disk, keep serving reads; `take_back` retries the write.
                     if not isinstance(from_os_error(error), StorageFull):
                         raise
             said.update(now)

@@ -1,4 +1,4 @@
-"""Clients for the parts of a server's own process, which need no socket to reach it."""
+"""In-process clients, through which a server's own components call its API without a socket."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -20,12 +20,12 @@ from minutebook.host.startup.stack import STACK
 from minutebook.store.directory import caller_for
 
 CLIENT = Capability[AsyncClient]("client")
-"""Acts as the home's owner."""
+"""A client that acts as the home's owner."""
 
 
 @dataclass
 class _LocalTransport:
-    """Reaches the API under the same rules as a caller with a token does."""
+    """Calls the dispatcher directly, under the same access rules as a remote caller."""
 
     api: Dispatcher
     caller: Caller
@@ -42,7 +42,10 @@ class _LocalTransport:
 
 class _RunnerTransport(_LocalTransport):
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
-        """A recovery ends every run. Retrying would only hold up the restart that it calls for."""
+        """Report `HistoryChanged` as `LeaseLost`, so that the runner does not retry.
+
+        A recovery ends every run, and retries would only delay the restart that it requires.
+        """
         try:
             return await super().call(method, request)
         except errors.HistoryChanged:
@@ -54,7 +57,7 @@ def client(settings: Settings) -> Component:
 
 
 def runner_client(settings: Settings) -> Component:
-    """Serves the home's own tenant, as a principal of its own."""
+    """The in-process runner's client, which is a separate principal in the home owner's tenant."""
     return essential(settings, _runner, RUNNER_CLIENT, STACK, reloadable=True)
 
 

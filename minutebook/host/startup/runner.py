@@ -1,4 +1,4 @@
-"""A runner's components: in a server, in a process of their own, or lent to one command."""
+"""A runner's components, whether it runs in a server, standalone, or for a single CLI command."""
 
 import asyncio
 import logging
@@ -44,9 +44,10 @@ def components(
     temporary: bool = False,
     alone: bool = False,
 ) -> list[Component]:
-    """The runner follows the toolkit, so it stays while harnesses and workspaces are replaced.
+    """Declare the runner, its harnesses, its workspaces and its `RunConfig`.
 
-    One that is `alone` is a client of a server in another process.
+    The runner only `follows` the `RunConfig`, so it keeps running when a reload replaces harnesses
+    or workspaces. `alone` means that its server is in another process.
     """
     if not settings.harnesses:
         raise errors.Misconfigured(
@@ -97,7 +98,7 @@ def components(
 
 
 async def run_alone(settings: Settings, read_again: Callable[[], Settings]) -> None:
-    # A write outlasts any outage that the lease does.
+    # Keep retrying a write through any outage that the lease could survive.
     server, patience = settings.server or None, max(settings.lease_seconds, _CALL_SECONDS)
     async with AsyncClient(server, home=settings.home, timeout_seconds=patience) as book:
         process = Process(settings, partial(_plan, book, False), read_again)
@@ -111,7 +112,7 @@ async def run_alone(settings: Settings, read_again: Callable[[], Settings]) -> N
 
 @asynccontextmanager
 async def temporary_runner(book: AsyncClient, settings: Settings) -> AsyncIterator[Runner]:
-    """It takes only the runs of the session that `restrict_to` names."""
+    """Run a runner for one command. It takes only runs of the session given to `restrict_to`."""
     async with Process(settings, partial(_plan, book, True)).running() as process:
         yield process.get(RUNNER)
 
@@ -133,7 +134,7 @@ async def _given(capability: Capability[T], value: T, scope: Scope) -> None:
 
 
 async def _harness(harness: ReadyHarness, temporary: bool, scope: Scope) -> None:
-    """One that cannot be used is still offered, with its problem, and is tried again."""
+    """Start probing a harness. An unusable one is offered with its problem, and probed again."""
     scope.spawn(harness.keep_probing(quiet=temporary), "probes")
     # A server does not wait long for a slow agent, but a reload must know whether it works.
     with suppress(TimeoutError):
@@ -151,7 +152,7 @@ async def _run_config(settings: Settings, scope: Scope) -> None:
 async def _runner(
     name: str, settings: Settings, temporary: bool, alone: bool, scope: Scope
 ) -> None:
-    # One that a reload has removed may still be draining when another is added.
+    # Keep names distinct: a runner that an earlier reload removed may still be draining.
     name += f"-{scope.generation}" * (scope.generation > 1)
     gateway = _AgentsGateway(settings, alone)
     scope.defer(gateway.close, "agents' gateway")
@@ -163,7 +164,7 @@ async def _runner(
 
 
 class _AgentsGateway:
-    """Where agents' calls go: to the runner's server, or else to a gateway made for them."""
+    """Finds the gateway for agents' calls: the runner's server, or else a temporary gateway."""
 
     def __init__(self, settings: Settings, alone: bool) -> None:
         self._settings = settings
@@ -175,12 +176,12 @@ class _AgentsGateway:
         if self._alone and self._settings.server:
             return Address(self._settings.server, "")
         running = running_server(self._settings.home)
-        # A server need not have the settings with which a client would trust its certificate.
+        # A server's own settings may lack what a client needs to trust its TLS certificate.
         if running and (self._alone or not running.tls):
             return running._replace(token="")
         if self._own is None:
             from minutebook.host.startup.temporary_gateway import (
-                own_gateway,  # Most agents never call.
+                own_gateway,  # Imported lazily, since most agents never call the API.
             )
 
             self._own = asyncio.create_task(

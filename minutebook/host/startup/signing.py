@@ -1,4 +1,4 @@
-"""The signer's key and folder, as the settings name them."""
+"""Builds the checkpoint signer and the ledger writer from the settings."""
 
 from contextlib import suppress
 from functools import partial
@@ -23,16 +23,19 @@ def checkpoint_folder(settings: Settings) -> Folder:
 
 
 def log_of(folder: Folder) -> set[str]:
-    """The first epoch of the log that the folder is kept for: none if new, and two if mixed up."""
+    """The origins (first epochs) named by the folder's ledger and public key.
+
+    The set is empty for a new folder, and has two members if files of different logs are mixed.
+    """
     key = folder.public_key()
     of_key = key and PublicKey.parse(key).name[-32:]
     return set(filter(None, [Ledger(folder).reached().origin, of_key]))
 
 
 def own_folder(settings: Settings, database: Database) -> Folder | None:
-    """The checkpoint folder, if this process has the one that is kept for this log."""
+    """The checkpoint folder, or None if it is unreadable or does not belong to this log."""
     folder = checkpoint_folder(settings)
-    with suppress(PermissionError):  # Only the jobs role need be let into it.
+    with suppress(PermissionError):  # Only the jobs role needs access to the folder.
         if (Ledger(folder).reached().origin or min(log_of(folder), default="")) == origin(database):
             return folder
     return None
@@ -43,14 +46,17 @@ def signing_key_path(settings: Settings) -> Path:
 
 
 def signer(settings: Settings, log: Log) -> Signer:
-    """For the jobs role, and for a process that only writes. No file is touched until it signs."""
+    """Build the signer for the jobs role or a process with no roles. Files are opened lazily."""
     path, folder = signing_key_path(settings), checkpoint_folder(settings)
     catch_up = partial(Ledger(folder).catch_up, log.database, log.rows)
     return Signer(log.database, folder, partial(_seed, path), before_publishing=catch_up)
 
 
 def ledger_writer(settings: Settings, log: Log, *, may_begin: bool) -> LedgerWriter:
-    """In a cluster, a command that only opens the log must not begin a second ledger."""
+    """Build the ledger writer. On PostgreSQL, it starts a new ledger only with `may_begin`.
+
+    Otherwise a command that opens the log from another machine would start a second ledger there.
+    """
     folder = checkpoint_folder(settings)
 
     def catch_up() -> None:

@@ -1,4 +1,4 @@
-"""A gateway for a runner's agents, where the runner has no other that they could use."""
+"""A temporary gateway for a runner's agents, when there is no server that they can use."""
 
 import secrets
 from collections.abc import AsyncIterator
@@ -17,7 +17,7 @@ _OWN |= dict.fromkeys(("tls_cert_file", "tls_key_file", "tls_client_ca_file"))
 
 @asynccontextmanager
 async def own_gateway(settings: Settings, token: str = "") -> AsyncIterator[Settings]:
-    """Yields the settings that reach it. It is on loopback, unannounced."""
+    """Run a loopback gateway, not listed in `server.json`, and yield the settings to reach it."""
 
     def plan(own: Settings, process: Process) -> list[Component]:
         ports = [it for it in listeners.ports(own) if listeners.HTTP not in it.provides]

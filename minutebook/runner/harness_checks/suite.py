@@ -1,6 +1,6 @@
-"""The harness suite: what a runner needs of an agent, tried on the agent itself.
+"""The harness suite: starts a real agent and checks the ACP behaviour that a runner relies on.
 
-This file's hash is the suite's, so any change to it ends every recorded pass.
+A pass is recorded with this file's hash, so any edit here invalidates every recorded pass.
 """
 
 import asyncio
@@ -38,12 +38,12 @@ class Outcome(NamedTuple):
     rule: str
     status: Literal["passed", "failed", "skipped"]
     detail: str = ""
-    """May quote the agent, without the values of the variables that the settings give it."""
+    """May quote the agent. Values of the environment variables in its settings are masked."""
 
 
 class Report(NamedTuple):
     agent: str
-    """As `Harness.agent` has it."""
+    """The name and version that the agent reported, in the form of `Harness.agent`."""
     outcomes: list[Outcome]
 
     @property
@@ -64,7 +64,7 @@ async def run_suite(
     containment: Containment,
     tell: Callable[[Outcome], None] = lambda _: None,
 ) -> Report:
-    """Stops at the first failure, since each step builds on the last and may cost tokens."""
+    """Run the checks until one fails, since each builds on the last and may cost tokens."""
     outcomes: list[Outcome] = []
     async with AsyncExitStack() as exits:
         try:
@@ -136,7 +136,7 @@ class _Trial:
         await self._make_it_ask()
 
     async def _make_it_ask(self) -> None:
-        """As for a run: the mode that an agent starts in may let it act unasked."""
+        """Select the default mode, as a run does: the initial one may skip permission requests."""
         if self._default_mode not in ("", self._options[MODE].current):
             await self._call(*self._options.request(MODE, self._default_mode))
 
@@ -147,7 +147,7 @@ class _Trial:
             raise _Broken("The turn ended with no output in its session.")
 
     async def _cancel(self) -> None:
-        # A turn may end by itself while the cancel is on its way, but hardly twice.
+        # Retry: a turn may finish while the cancel is in flight, but is unlikely to do so twice.
         for _ in range(_CANCEL_TRIES):
             if (reason := await self._cancelled_turn()) == "cancelled":
                 return
@@ -177,7 +177,7 @@ class _Trial:
             await asyncio.gather(turn, speaking, return_exceptions=True)
 
     async def _exit(self) -> None:
-        """A runner both closes the input and sends SIGTERM, so either may be what ends it."""
+        """Check for a clean exit. A runner closes stdin and sends SIGTERM; either may cause it."""
         if self.agent.failure:
             raise self.agent.failure
         status = await self.agent.hang_up(self._settings.stop_seconds)

@@ -1,4 +1,4 @@
-"""Large bodies, sealed in chunks under their stream's key and stored once a stream."""
+"""Blob storage: large content, sealed in chunks under its stream's key, stored once per stream."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -71,7 +71,7 @@ class BlobStore:
         return key.open(rows[0][0], _place(*this, number))
 
     def chunk_by_id(self, key: Key, id_: str, number: int) -> tuple[bytes, bool]:
-        """A chunk of a blob that an envelope lists, and whether it is the last."""
+        """Return a chunk, by the blob id that an envelope lists, and whether it is the last."""
         sql = "SELECT sealed, size FROM blob_chunks JOIN blobs USING (stream_id, blob_id)"
         rows = self._database.rows(
             f"{sql} WHERE {_THIS_BLOB} AND number = ?", [key.id, id_, number]
@@ -85,7 +85,7 @@ class BlobStore:
         return (self.chunk(key, blob, number) for number in range(blob.chunk_count))
 
     def sweep(self) -> int:
-        """Remove the blobs that no event came to refer to, and return how many."""
+        """Delete the blobs still unreferenced after `ORPHAN_HOURS`, and return how many."""
         expiry = self._clock_micros() - limits.ORPHAN_HOURS.value * 3600 * 10**6
         with self._database.write() as tx:
             orphans = tx.execute(

@@ -1,4 +1,4 @@
-"""Reads the claims: digests that at most one stream holds within a scope. Commits change them."""
+"""Queries on claims. A claim is a (scope, digest) pair with one holder; only commits change it."""
 
 from collections.abc import Collection, Sequence
 from typing import LiteralString
@@ -19,14 +19,14 @@ class Claims:
             return dict(commit_batch.holders(tx, claims))
 
     def holders_in(self, scope: str, limit: int = _LAST, after: str = "") -> list[str]:
-        """In the order of their digests."""
+        """The holders of the claims in a scope, ordered by digest."""
         sql = "SELECT holder FROM claims WHERE scope = ? AND digest > ? ORDER BY digest LIMIT ?"
         return [holder for (holder,) in self._database.rows(sql, [scope, after, limit])]
 
     def in_scope(
         self, scope: str, limit: int = _LAST, after: str = "", *, before: str = "~"
     ) -> list[tuple[Claim, str]]:
-        """With their holders, in the order of their digests."""
+        """The claims in a scope, each with its holder, ordered by digest."""
         return self._claims(
             "scope = ? AND digest > ? AND digest < ?", [scope, after, before], limit
         )
@@ -34,16 +34,16 @@ class Claims:
     def lowest(
         self, scopes: Sequence[str], limit: int, holder: str = ""
     ) -> list[tuple[Claim, str]]:
-        """Those with the lowest digests in any of the scopes; of one holder, if that is given."""
+        """The claims with the lowest digests across `scopes`, optionally of one holder only."""
         if not scopes:
             return []
         where = f"scope IN ({marks(len(scopes))})" + " AND holder = ?" * bool(holder)
         return self._claims(where, [*scopes, *[holder] * bool(holder)], limit)
 
     def unmatched(self, scope: LiteralString, other: LiteralString) -> list[tuple[str, str]]:
-        """The digest and the holder of those whose digest nobody holds in the other scope."""
-        # With parameters, PostgreSQL plans this anew each time once the table is large. With NOT
-        # EXISTS, it may expect both scopes to be empty, and compare every pair.
+        """(digest, holder) for each claim in `scope` whose digest is not claimed in `other`."""
+        # The scopes are inlined: with parameters, PostgreSQL replans each call once the table is
+        # large. NOT EXISTS is avoided: the planner may expect empty scopes and compare every pair.
         twin = f"SELECT 1 FROM claims AS t WHERE t.scope = '{other}' AND t.digest = claims.digest"
         rows = self._database.rows(
             f"SELECT digest, holder FROM claims WHERE scope = '{scope}' AND ({twin}) IS NULL"

@@ -1,4 +1,4 @@
-"""The one transaction that writes to the log: check each write's terms, then store it."""
+"""The transaction that appends to the log: check each write's conditions, then store it."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, assert_never
@@ -39,7 +39,7 @@ class Head(NamedTuple):
 
 
 class Placed(NamedTuple):
-    """Where a write's rows went."""
+    """The positions, recorded time and leaf hashes assigned to a write's rows."""
 
     epoch: str
     positions: range
@@ -53,9 +53,10 @@ Refusal = t.WriteConflict | MasterKeyUnavailable
 def store_group(
     tx: Transaction, writes: Sequence[Write], keys_since_micros: int, now_micros: Callable[[], int]
 ) -> list[Placed | Refusal]:
-    """Each write is checked against the log and the writes before it, before any of it is stored.
+    """Store a batch of writes, and return each one's positions or the reason it was refused.
 
-    So a stale one fails alone and leaves no gap in the positions.
+    A write is checked against the log and the earlier writes in the batch before any of it is
+    stored, so a stale one fails alone and leaves no gap in the positions.
     """
     outcomes: list[Placed | Refusal] = []
     asked, head = tx.execute(HEAD), None
@@ -95,7 +96,7 @@ def remembered(
 
 
 def _waves(writes: Sequence[Write]) -> Iterator[list[Write]]:
-    """Runs of writes that cannot affect each other, which can share each statement."""
+    """Split the batch into runs of independent writes, which can share SQL statements."""
     wave: list[Write] = []
     taken: set[object] = set()
     alone = False
@@ -111,7 +112,7 @@ def _waves(writes: Sequence[Write]) -> Iterator[list[Write]]:
 
 
 def _touched(write: Write) -> set[object] | None:
-    """What a write reads or changes; None if that is a whole scope, which could be anything."""
+    """The streams, claims and keys that a write reads or changes; None if it could touch any."""
     conditions = write.conditions
     if (
         conditions.releases

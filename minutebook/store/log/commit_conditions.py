@@ -1,4 +1,4 @@
-"""What a command asks the log to check and to change, together with its events."""
+"""The guards that a commit must check, and the changes it makes besides appending events."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from minutebook.store.keys.sealing import WrappedKey
 
 
 class WriteConflict(IntegrityError):
-    """What a command was decided on is no longer true. Nothing was stored: decide again."""
+    """The state that a command was decided on has changed. Nothing was stored: decide again."""
 
 
 class StreamAt(NamedTuple):
@@ -30,7 +30,7 @@ class ScopeEmpty(NamedTuple):
 
 
 class BlobStored(NamedTuple):
-    """The blob is complete. Committing marks it as referenced, safe from the sweep."""
+    """The blob is fully uploaded. The commit marks it referenced, so the orphan sweep skips it."""
 
     stream_id: str
     blob_id: str
@@ -41,7 +41,7 @@ Guard = StreamAt | KeyAlive | ScopeEmpty | BlobStored
 
 
 class Removal(NamedTuple):
-    """Contents and blobs that go while their stream keeps its key."""
+    """Contents and blobs to delete in a redaction, which leaves the stream's key alive."""
 
     stream_id: str
     positions: Sequence[int]
@@ -49,7 +49,7 @@ class Removal(NamedTuple):
 
 
 class Idempotency(NamedTuple):
-    """Keyed digests of the caller's key and of the payload."""
+    """Keyed digests of the idempotency key (`digest`) and of the payload (`fingerprint`)."""
 
     digest: bytes
     fingerprint: bytes
@@ -58,7 +58,7 @@ class Idempotency(NamedTuple):
 
 
 class Remembered(NamedTuple):
-    """What the first command with an idempotency key wrote, in the last stream that it touched."""
+    """What the first command with an idempotency key wrote to the last stream that it touched."""
 
     fingerprint: bytes
     stream_id: str
@@ -71,15 +71,15 @@ class Remembered(NamedTuple):
 class CommitConditions:
     guards: list[Guard] = field(default_factory=list)
     claims: list[tuple[Claim, str]] = field(default_factory=list)
-    """Each with the stream that will hold it."""
+    """Claims to take, each with the stream that will hold it."""
     drops: list[Claim] = field(default_factory=list)
     releases: Sequence[tuple[str | None, str]] = ()
-    """(scope, holder): the holder gives up its claims in that scope, or with None in all."""
+    """(scope, holder) pairs. The holder gives up its claims in that scope, or all if it is None."""
     new_keys: Sequence[WrappedKey] = ()
-    """Refused, with `MasterKeyUnavailable`, if their master key is retired."""
+    """Keys to store. The write fails with `MasterKeyUnavailable` if their master key is retired."""
     destroys: Sequence[str] = ()
     """Streams that lose their key, and with it their content, blobs and claims."""
     removes: Removal | None = None
     forgets: str | None = None
-    """A principal who leaves the directory."""
+    """The id of a principal to delete from the directory."""
     idempotency: Idempotency | None = None

@@ -1,4 +1,4 @@
-"""Group commit: whatever was queued while the last transaction ran goes into the next."""
+"""Group commit: all writes that were queued during one transaction are committed in the next."""
 
 import asyncio
 from collections import deque
@@ -27,12 +27,12 @@ class _Queued(NamedTuple):
 
 
 class Committer:
-    """There is no timer: a lone writer waits for nobody, and a crowd shares one flush."""
+    """Batches writes without a timer: a lone writer never waits, and many share one flush."""
 
     def __init__(self, log: Log, on_commit: Callable[[list[Event]], None]) -> None:
         self.on_batch: Callable[[int], object] = lambda _events: None
         self.on_withdrawal: Callable[[list[SeenEvent]], object] = lambda _entries: None
-        """It may block, and runs before the caller hears of the commit."""
+        """Copies withdrawals to the ledger. It may block, and runs before `commit` returns."""
         self._log = log
         self._on_commit = on_commit
         self._queue: deque[_Queued] = deque()
@@ -41,7 +41,7 @@ class Committer:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="minutebook-commit")
 
     async def commit(self, events: Sequence[Event], write: Write) -> list[Event]:
-        """Returns the recorded events once they are durable. Stale ones raise `WriteConflict`."""
+        """Return the recorded events once durable. Raises `WriteConflict` if the write is stale."""
         queued = _Queued(events, write, asyncio.get_running_loop().create_future())
         self._queue.append(queued)
         if self._draining is None or self._draining.done():
@@ -52,15 +52,16 @@ class Committer:
         return recorded
 
     async def confirm_replicated(self) -> None:
-        """Call it before saying that something is stored which another commit stored.
+        """Wait until the synchronous standby, if there is one, has every earlier commit.
 
-        PostgreSQL shows a commit that no standby has, if its wait for one was cut short.
+        Call this before acknowledging data that another commit stored. If that commit's wait for
+        the standby was interrupted, PostgreSQL shows its rows although no standby has them.
         """
         if self._log.database.has_synchronous_standby:
             await self.commit([], WAIT_FOR_STANDBY)
 
     async def commit_pending(self, pending: UnitOfWork) -> list[Event]:
-        """For a few small events, since they are sealed on the event loop."""
+        """Seal and commit a unit of work. Keep it small, since sealing runs on the event loop."""
         rows = [_MAPPER.to_stored_event(draft) for draft in pending.drafts]
         return await self.commit(
             [draft.event for draft in pending.drafts], Write(rows, pending.conditions)

@@ -1,4 +1,4 @@
-"""The `eventsourcing` application: the log, its aggregates, and the keys that open it."""
+"""`Log`, the `eventsourcing` application: reads and commits events, and loads aggregates."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -77,7 +77,7 @@ class Log(Application[str]):
         self._cache = cast("Cache[str, Aggregate]", self.repository.cache)
 
     def construct_env(self, name: str, env: EnvType | None = None) -> Environment:
-        """Leaves out `os.environ`: an application that embeds us may use the library itself."""
+        """Ignore `os.environ`, since a program that embeds us may configure the library there."""
         return Environment(name, type(self).env)
 
     def construct_mapper(self) -> EventMapper:
@@ -95,7 +95,7 @@ class Log(Application[str]):
     # Writing
 
     def commit(self, writes: Sequence[Write]) -> list[Placed | Refusal]:
-        """Blocks for one transaction. Commands go through a `Committer`, which batches them."""
+        """Commit in one blocking transaction. Commands use a `Committer`, which batches them."""
         return self.recorder.insert_group(writes)
 
     def begin_epoch(self, epoch: str, write: Write) -> None:
@@ -139,7 +139,7 @@ class Log(Application[str]):
         return self.owned(Session, scope, session_id, fresh=fresh, deleted=deleted)
 
     def hold_scopes(self, found: Aggregate) -> list[str]:
-        """The claim scopes in which a legal hold that covers this aggregate would have a claim."""
+        """The claim scopes to check for a legal hold that covers this aggregate."""
         if not isinstance(found, Session):  # Only a session inherits holds, from its parents.
             return [holds_on(found.id), holds_on(found.owner)]
         spawners: dict[str, Session] = {}
@@ -151,7 +151,8 @@ class Log(Application[str]):
     def spawner(self, child: Session) -> Session | None:
         """A subagent's parent, even a deleted or erased one.
 
-        Where it names only a key, that is the first session to have the key in its lifetime.
+        If the subagent names its parent only by session key, the parent is the earliest session
+        with that key that was not already deleted when the subagent was created.
         """
         origin = child.origin
         if origin.relation != "subagent":
@@ -167,7 +168,10 @@ class Log(Application[str]):
         return None
 
     def spawned(self, parent_id: str | None, key: str | None) -> list[str]:
-        """Every subagent that a session has had. With no id, those that wait for one of the key."""
+        """The ids of all subagents that a session has ever had.
+
+        With no `parent_id`, those that name `key` as their parent and have no parent yet.
+        """
         children = self._kin(ever_below(parent_id)) if parent_id else []
         for child in filter(None, map(self.load, self._kin(ever_below(key)) if key else ())):
             parent = self.spawner(child)
@@ -198,7 +202,7 @@ class Log(Application[str]):
         return current
 
     def cached(self, stream_id: str) -> Aggregate | None:
-        """From memory alone, so perhaps overtaken."""
+        """The cached aggregate, if any. It may be stale, since the database is not read."""
         with suppress(KeyError):
             return self._cache.get(stream_id)
         return None
@@ -253,7 +257,7 @@ class Log(Application[str]):
         )
 
     def last_event(self) -> Event:
-        """There is always one: a caller's registration comes before anything that it does."""
+        """The newest event. One always exists, since a caller is registered before it acts."""
         return self.read(self.rows.head().position - 1, 1)[0]
 
     def page(
@@ -280,7 +284,7 @@ class Log(Application[str]):
             after = rows[-1].originator_version
 
     def backwards(self, stream_id: str, version: int, types: Sequence[str]) -> Iterator[Event]:
-        """Newest first, without content. What is looked for is usually near, so pages grow."""
+        """Events newest first, without content. Pages start small, since most scans end early."""
         limit = 8
         while rows := self.rows.of_stream(
             stream_id, lte=version, desc=True, limit=limit, topics=types
@@ -289,7 +293,7 @@ class Log(Application[str]):
             version, limit = rows[-1].originator_version - 1, min(limit * 4, _SCAN_EVENTS)
 
     def fetch(self, refs: Iterable[Ref]) -> dict[Ref, Event]:
-        """Those that exist, by stream in the order given, and then by version."""
+        """The referenced events that exist, ordered by stream as in `refs`, then by version."""
         wanted = dict.fromkeys(refs)
         streams = {it: n for n, it in enumerate(dict.fromkeys(it for it, _ in wanted))}
         if len(streams) == 1:
@@ -300,7 +304,7 @@ class Log(Application[str]):
         return {(event.stream_id, event.version): event for event in self._events(rows)}
 
     def contents(self, refs: Iterable[Ref]) -> dict[Ref, Content]:
-        """The content of those of the events that have any."""
+        """The decrypted content of each referenced event that still has any."""
         opened = ((ref, self.open(event)) for ref, event in self.fetch(refs).items())
         return {ref: content for ref, content in opened if content}
 
@@ -312,7 +316,7 @@ class Log(Application[str]):
         return open_content(event, event.sealed, key, original=original)
 
     def blob_chunks(self, stream_id: str, blob: Blob) -> Iterator[bytes]:
-        """Stops short if it is erased meanwhile."""
+        """Yield a blob's chunks. Ends early, without error, if it is erased during the read."""
         try:
             yield from self.blobs.chunks(self.key(stream_id), blob)
         except (SessionNotFound, BlobNotFound):

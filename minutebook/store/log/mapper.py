@@ -1,4 +1,4 @@
-"""Events to rows and back: header and facts as one JSON envelope, content sealed beside it."""
+"""Maps events to rows and back: header and facts as one JSON envelope, content sealed beside it."""
 
 import hashlib
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Draft(NamedTuple):
 
 @dataclass(frozen=True)
 class NewRow(StoredEvent):
-    """`state` is the envelope. The digests are made here, so that the lock is held for less."""
+    """A row to insert. `state` is the envelope. Digests are computed before the lock is taken."""
 
     owner: str
     envelope_digest: bytes
@@ -45,7 +45,7 @@ class NewRow(StoredEvent):
 
 @dataclass(frozen=True)
 class Row(Notification):
-    """`id` is the position. `sealed` is None if there is none, it is gone, or was not read."""
+    """A stored row. `id` is the position; `sealed` is None if absent, erased or not selected."""
 
     epoch: str
     recorded_micros: int
@@ -104,14 +104,14 @@ def open_content(event: Event, sealed: bytes, key: Key, *, original: bool) -> Co
 
 
 def disclose(row: Row, sealed: bytes, key: Key) -> tuple[bytes, bytes]:
-    """The salt and the bytes in clear, which together give the content's commitment."""
+    """Return the salt and the plaintext, from which a verifier recomputes the commitment."""
     place = _place(str(row.originator_id), row.originator_version, row.topic)
     return key.salt(nonce_of(sealed)), key.open(sealed, place)
 
 
 def _plain(content: Content) -> bytes:
-    # Original bytes follow the JSON as they are: they mostly repeat it, and base64 would hide
-    # that from the compressor.
+    # Append the original bytes raw: they mostly repeat the JSON, and base64 would hide that from
+    # the compressor.
     document = _json(content, exclude_none=True, exclude=_WITHOUT_BYTES)
     return document + b"\n" + content.original.data if content.original else document
 

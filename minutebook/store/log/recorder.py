@@ -1,4 +1,4 @@
-"""Writes to the log's tables, as the `eventsourcing` library's recorder. Only the store uses it."""
+"""The `eventsourcing` recorder, which writes to the log's tables. Only the store uses it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -42,7 +42,7 @@ class Recorder(ApplicationRecorder):
         return outcomes
 
     def begin_epoch(self, epoch: str, write: Write) -> None:
-        """The epoch and its first event commit together."""
+        """Start a new epoch, in the same transaction as its first event."""
         with self._database.write() as tx:
             sql = "INSERT INTO epochs VALUES ((SELECT max(number) + 1 FROM epochs), ?)"
             tx.execute(sql, [epoch])
@@ -98,7 +98,7 @@ class Recorder(ApplicationRecorder):
             return dict(commit_batch.remembered(tx, [digest], since)).get(digest)
 
     def forget_expired_keys(self) -> None:
-        """A few at a time, since every writer waits meanwhile."""
+        """Delete expired idempotency keys, in small transactions since each blocks all writers."""
         expiry, forgotten = self._clock_micros() - _IDEMPOTENCY_MICROS, _FORGET_KEYS
         while forgotten == _FORGET_KEYS:
             with self._database.write() as tx:

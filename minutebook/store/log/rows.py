@@ -17,7 +17,7 @@ _COLUMNS = """
 """
 _SELECT = _COLUMNS + "FROM events WHERE {where} ORDER BY {order} LIMIT ?"
 _SEALED = "(SELECT sealed FROM contents WHERE contents.position = events.position)"
-# SQLite makes rows as they are read. PostgreSQL sends them all, so it is told where to stop.
+# SQLite produces rows lazily, but PostgreSQL sends them all, so its query applies the byte limit.
 _WITHIN_BYTES = """
     SELECT stream_id, version, type, envelope, position,
            epoch, recorded_at, leaf_hash, content_digest, sealed
@@ -56,7 +56,7 @@ class LogRows:
         )
 
     def at_versions(self, stream_id: str, versions: Set[int]) -> list[Row]:
-        """Exactly these versions, however much content they hold."""
+        """The rows at exactly these versions. The `PAGE_BYTES` limit does not apply."""
         # Given only the list, PostgreSQL may read the whole stream to find them.
         first, last = min(versions), max(versions)
         listed = [] if last - first < len(versions) else list(versions)
@@ -65,7 +65,7 @@ class LogRows:
         return self._select(where, [stream_id, first, last, *listed], order="version", sealed=True)
 
     def of_many_streams(self, refs: Collection[tuple[str, int]]) -> list[Row]:
-        """These versions of many streams, in one query and in no order."""
+        """The rows at these (stream id, version) pairs, from one query and in no order."""
         sql = _COLUMNS.format(sealed=_SEALED)
         sql += "FROM {keys} CROSS JOIN events WHERE stream_id = column1 AND version = column2"
         with self._database.connection() as tx:
@@ -99,7 +99,7 @@ class LogRows:
         types: Sequence[str],
         containing: Sequence[str],
     ) -> list[Row]:
-        """Without content, and only those whose envelope has each of the texts somewhere."""
+        """Rows without content, and only those whose envelope has every text in `containing`."""
         sqlite = self._database.dialect == "sqlite"
         has = "instr(envelope, ?) > 0" if sqlite else "position(? IN envelope) > 0"
         where = ["position > ?", "position <= ?", *["owner = ?"] * bool(owner)]
@@ -121,7 +121,7 @@ class LogRows:
         return int(self._database.rows(sql, [position])[0][0])
 
     def last_before(self, micros: int, head: int) -> int:
-        """The last position recorded before a time. Time never goes back, so halving finds it."""
+        """The last position recorded before a time, by binary search (time never goes back)."""
         return bisect_left(range(1, head + 1), micros, key=self.recorded_at)
 
     def last_position(self) -> int:
@@ -158,7 +158,7 @@ class LogRows:
         sealed: bool = False,
         topics: Sequence[str] = (),
     ) -> list[Row]:
-        """A page with content also ends, short of its limit, once it holds PAGE_BYTES."""
+        """Select rows. Given a `limit`, it also stops once their content exceeds `PAGE_BYTES`."""
         if topics:
             where += f" AND type IN ({marks(len(topics))})"
         sql = _SELECT.format(sealed=_SEALED if sealed else "NULL", where=where, order=order)

@@ -40,7 +40,7 @@ class SnapshotMapper(Mapper[str]):
 
 
 class SnapshotRecorder(AggregateRecorder):
-    """Sees only snapshots of this release's shape. All are kept, for reads of old versions."""
+    """Stores snapshots, keeping old ones for past versions. Reads only this release's shapes."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

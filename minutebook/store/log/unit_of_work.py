@@ -1,4 +1,4 @@
-"""One command's decided changes, given their headers and gathered for a single commit."""
+"""`UnitOfWork`: collects one command's new events and commit conditions for a single commit."""
 
 import secrets
 import uuid
@@ -22,7 +22,7 @@ class UnitOfWork:
         self._command_id = secrets.token_hex(8)
 
     def start(self, key: Key, master: KeyWrapper, change: Change) -> None:
-        """Begin the stream that has the key's id. Its first event commits to the key."""
+        """Begin a stream with the key's id. Its first event holds a commitment to the key."""
         wrapped = master.wrap(key)
         self.conditions.new_keys = [*self.conditions.new_keys, wrapped]
         self._add(key, 1, change, key.commitment)
@@ -37,12 +37,12 @@ class UnitOfWork:
             self._add(key, next_version, change, None)
 
     def note(self, facts: Facts, stream_id: str = "", version: int = 1, **header: Any) -> None:
-        """An event with no content, which needs no key. By default it is a stream to itself."""
+        """Add an event that has no content and so needs no key. By default it starts a stream."""
         event = self._event(stream_id or str(uuid.uuid4()), version, facts, **header)
         self.drafts.append(Draft(event, None, None))
 
     def exchange_claims(self, holder: str, before: set[Claim], after: set[Claim]) -> None:
-        """Exchange the claims that follow from a stream's state."""
+        """Drop the claims that are only in `before`, and take those that are only in `after`."""
         self.conditions.drops += before - after
         self.conditions.claims += [(claim, holder) for claim in after - before]
 
