@@ -1,1 +1,1 @@
-"""The `minutebook` command, one module a command group."""
+"""The `minutebook` command, with one module or folder for each group of commands."""

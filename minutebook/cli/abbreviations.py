@@ -1,4 +1,4 @@
-"""Whole ids for the beginnings that people type. `common.resolve` does it for sessions."""
+"""Expands abbreviated ids to full ones. For session ids, see `common.resolve`."""
 
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated
@@ -10,12 +10,12 @@ from minutebook.domain import errors
 if TYPE_CHECKING:
     from minutebook import Client
 
-AnyId = Annotated[str, Argument(metavar="ID", help="Its id, or the beginning of that.")]
+AnyId = Annotated[str, Argument(metavar="ID", help="An id, or a unique prefix of one.")]
 _ID_LENGTH = 36
 
 
 def completed(given: str, ids: Iterable[str], missing: type[errors.MinutebookError]) -> str:
-    """`ids` is read only for an abbreviation. An empty one matches nothing."""
+    """Return the one id with this prefix. A full id skips the lookup; an empty one is refused."""
     prefix = given.strip().lower()
     if len(prefix) >= _ID_LENGTH:
         return prefix
@@ -30,7 +30,7 @@ def completed(given: str, ids: Iterable[str], missing: type[errors.MinutebookErr
 
 
 def begun_with(book: "Client", event_type: str) -> Iterator[str]:
-    """The streams that the caller can see and that have an event of this type."""
+    """Yield the stream id of each event of this type that the caller can see."""
     owner = "*" if book.identity().role in ("admin", "auditor") else None
     cursor, more = None, True
     while more:

@@ -35,7 +35,7 @@ _SERVERS_KEY = "The public key is the server's own word; pass yours with --key."
 
 @app.command()
 def checkpoint(_json: JsonFlag = False) -> None:
-    """Print a signed checkpoint of the log. Keep it where the log's administrators cannot."""
+    """Print a signed checkpoint. Keep it where the log's administrators cannot alter it."""
     from minutebook.cli.output import terminal
 
     with client() as book:
@@ -59,7 +59,7 @@ def key(_json: JsonFlag = False) -> None:
 def verify(
     files: Annotated[
         list[Path] | None,
-        Option("--checkpoint", metavar="FILE", help="May be repeated; the folder's by default."),
+        Option("--checkpoint", metavar="FILE", help="Repeatable; the server's own by default."),
     ] = None,
     keys: Annotated[list[str] | None, Option("--key", metavar="KEY", help=_KEY_HELP)] = None,
     _json: JsonFlag = False,
@@ -109,13 +109,13 @@ def bundle(
     session_id: SessionId,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="FILE", help="A new file; ID.bundle by default."),
+        Option("--output", "-o", metavar="FILE", help="The file to create; ID.bundle by default."),
     ] = None,
     withhold: Annotated[
         list[str] | None,
         Option(
             metavar="[ID@]VERSION",
-            help="Prove this message without showing it. May be repeated.",
+            help="Include this message's proof but not its content. May be repeated.",
         ),
     ] = None,
     _json: JsonFlag = False,
@@ -143,7 +143,7 @@ def bundle(
 
 @app.command("verify-bundle")
 def verify_bundle(
-    file: Annotated[Path, Argument(metavar="FILE", help="What 'audit bundle' wrote.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A file written by 'audit bundle'.")],
     keys: Annotated[list[str], Option("--key", metavar="KEY", help=_KEY_HELP)],
     _json: JsonFlag = False,
 ) -> None:
@@ -190,7 +190,7 @@ def _failure_as_json() -> Iterator[None]:
 
 
 def _refuse_if_gone_back(settings: "Settings", database: "Database") -> None:
-    """A log that has lost unsigned events still matches every checkpoint."""
+    """Raise if events are known to be lost. Checkpoints cannot reveal the loss of unsigned ones."""
     from minutebook.host.operations import recovery
     from minutebook.store.database import schema
 
@@ -244,7 +244,7 @@ def _opened(file: Path, note: str, keys: list["PublicKey"]) -> "Checkpoint":
 
 
 def _unwrapped(text: str, field: str) -> str:
-    """What was saved with --json serves as well."""
+    """Return `field` if the text was saved with --json, and otherwise the text itself."""
     with suppress(ValueError, KeyError, TypeError, RecursionError):
         return str(json.loads(text)[field])
     return text

@@ -1,7 +1,7 @@
-"""Leaves out the commands that a command line cannot reach.
+"""Speeds up start-up by dropping the commands that the command line does not name.
 
-Typer builds a parser for every command before it reads the first word, which takes longer than
-most commands do.
+Typer builds a parser for every command before it reads the first word, which takes longer than most
+commands do.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _GLOBAL_OPTION_WORDS = {"--home": 2, "--server": 2, "--json": 1}
 
 
 def narrowed(app: Typer, words: Sequence[str]) -> Typer:
-    """A group stays whole unless the next word names a member, so help and hints list them all."""
+    """Prune the app to the named command. If none matches, keep all for help and suggestions."""
     while words and words[0] in _GLOBAL_OPTION_WORDS:
         words = words[_GLOBAL_OPTION_WORDS[words[0]] :]
     return _along(app, words)

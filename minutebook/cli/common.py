@@ -33,7 +33,7 @@ options = Options()
 
 
 def version(typed: str | int) -> int:
-    """Also as `v19`, which is how it is printed."""
+    """Parse a version typed as `19`, `@19` or `v19`, which is how it is printed."""
     if not (found := _VERSION.fullmatch(str(typed).strip())):
         raise errors.InvalidArgument("That is not a version; write it as 19 or v19.")
     return int(found[1])
@@ -44,29 +44,26 @@ def _note_json(given: bool) -> None:
 
 
 JsonFlag = Annotated[
-    bool, typer.Option("--json", callback=_note_json, help="Print one JSON object a line.")
+    bool, typer.Option("--json", callback=_note_json, help="Print one JSON object per line.")
 ]
-SessionId = Annotated[str, typer.Argument(metavar="ID", help="A session's id, or its beginning.")]
+SessionId = Annotated[str, typer.Argument(metavar="ID", help="A session id, or its prefix.")]
 SessionAt = Annotated[
-    str, typer.Argument(metavar="ID[@N]", help="A session's id or its beginning, and a version.")
+    str, typer.Argument(metavar="ID[@N]", help="A session id or prefix, optionally at version N.")
 ]
 Owner = Annotated[
-    str | None,
-    typer.Option(metavar="WHO", help="Another's, by id or subject, if your role allows."),
+    str | None, typer.Option(metavar="WHO", help="An owner's id or subject, if your role allows.")
 ]
 Owners = Annotated[
-    str | None, typer.Option(metavar="WHO", help="Another's, or '*' for all, if your role allows.")
+    str | None, typer.Option(metavar="WHO", help="An owner, or '*' for all, if your role allows.")
 ]
 AtVersion = Annotated[
-    int | None, typer.Option(metavar="N", parser=version, help="As it was at this version.")
+    int | None, typer.Option(metavar="N", parser=version, help="As of this version.")
 ]
-AtPosition = Annotated[
-    int | None, typer.Option(metavar="N", help="As it was at this position in the log.")
-]
+AtPosition = Annotated[int | None, typer.Option(metavar="N", help="As of this log position.")]
 AtTime = Annotated[
     str | None,
     typer.Option(
-        "--at", "--at-time", metavar="TIME", help="As it was then: a date, ISO, or '2h ago'."
+        "--at", "--at-time", metavar="TIME", help="As of this date or ISO time, or '2h ago'."
     ),
 ]
 
@@ -82,9 +79,9 @@ def group(description: str) -> typer.Typer:
 
 
 def collect_garbage_less() -> None:
-    """A batch is thousands of short-lived objects, which the default setting scans many times."""
+    """Collect less often, since the default rescans a batch's short-lived objects many times."""
     gc.set_threshold(50_000)
-    # Or the interpreter spends a tenth of a second freeing classes and schemas as it exits.
+    # Otherwise the interpreter spends a tenth of a second freeing classes and schemas at exit.
     atexit.register(gc.freeze)
 
 
@@ -95,7 +92,7 @@ def client() -> "Client":
 
 
 def runs_here() -> bool:
-    """Whether there is no server, so that nothing runs unless this process runs it."""
+    """Whether no server is configured or running, so that this process must run agents itself."""
     from minutebook.connections.server_file import running_server
     from minutebook.connections.settings import ClientSettings
 
@@ -104,14 +101,14 @@ def runs_here() -> bool:
 
 
 def interrupt_on_sigterm() -> None:
-    """A command that runs until it is stopped ends for a service manager as it does for Ctrl-C."""
+    """Treat SIGTERM like Ctrl-C, so that a service manager can stop the command cleanly."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def versioned(typed: str, flagged: int | None = None) -> tuple[str, int | None]:
-    """`ID@N` as its two parts. `flagged` is a version that an option gave."""
+    """Split `ID@N` into id and version. `flagged` is a version given by an option, if any."""
     name, at, rest = typed.rpartition("@")
-    if not at or (":" in typed and not _VERSION.fullmatch(rest)):  # A key may hold an address.
+    if not at or (":" in typed and not _VERSION.fullmatch(rest)):  # A key may contain an @.
         return typed, flagged
     if not (found := _VERSION.fullmatch(rest)):
         raise errors.InvalidArgument("After @ comes a version, as in 4f1c@12.")
@@ -121,7 +118,7 @@ def versioned(typed: str, flagged: int | None = None) -> tuple[str, int | None]:
 
 
 def resolve_if_given(book: "Client", given: str | None) -> str | None:
-    """An empty id, as from a script's unset variable, is refused instead of matching all."""
+    """Resolve a session id unless None. An empty id, as from an unset variable, is refused."""
     return None if given is None else resolve(book, given)
 
 
@@ -134,7 +131,7 @@ def resolve(book: "Client", given: str) -> str:
 
 
 def resolve_owner(book: "Client", given: str | None) -> str | None:
-    """An id, the beginning of one, a subject, or `*` for every owner."""
+    """Resolve an id, an id prefix or a subject to an owner's id. `*` and None pass through."""
     if given is None or given == "*" or _ID.fullmatch(given):
         return given
     everyone = list(book.principals())
@@ -150,7 +147,7 @@ def resolve_owner(book: "Client", given: str | None) -> str | None:
 
 
 def moment(typed: str | None, *, looking_back: bool = True) -> datetime | None:
-    """Without an offset it is local."""
+    """Parse a typed time. One without a UTC offset is local time."""
     if typed is None:
         return None
     return time_parser.parse(typed, datetime.now(UTC), looking_back=looking_back)
@@ -161,7 +158,7 @@ def past(at: str | None, at_position: int | None) -> dict[str, Any]:
 
 
 def mention(as_of: datetime | None) -> None:
-    """Says which instant an answer is of. With --json its rows do, as `as_of`."""
+    """Print the time that a result is as of. With --json, the rows carry `as_of` instead."""
     from minutebook.cli.output.terminal import complain, local
 
     if as_of and not options.json:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 tokens = group("Issue, list and revoke API tokens.")
 
 Tenant = Annotated[
-    str | None, Option(metavar="NAME", help="Another tenant; only with the home's token.")
+    str | None, Option(metavar="NAME", help="Another tenant. Needs the home's own token.")
 ]
 _SPAN = re.compile(r"(\d{1,5})\s*([mhd])")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days"}
@@ -38,19 +38,19 @@ _FOLLOW_SECONDS = 0.5
 
 @tokens.command()
 def create(
-    subject: Annotated[str, Argument(help="Whom it stands for: a person's or a service's name.")],
+    subject: Annotated[str, Argument(help="The person or service that the token identifies.")],
     role: Annotated[str, Option(help="member, runner, analyst, auditor or admin.")] = "member",
-    name: Annotated[str | None, Option(help="What it is for.")] = None,
+    name: Annotated[str | None, Option(help="A note on what the token is for.")] = None,
     expires: Annotated[
         str | None, Option(metavar="WHEN", help="30m, 12h, 7d, a date or never; 90d by default.")
     ] = None,
     issuer: Annotated[
-        str | None, Option(metavar="URL", help="If the subject is an OIDC issuer's.")
+        str | None, Option(metavar="URL", help="The OIDC issuer, if the subject has one.")
     ] = None,
     tenant: Tenant = None,
     _json: JsonFlag = False,
 ) -> None:
-    """Issue a token and print it, this once."""
+    """Issue a token and print it. It is not shown again."""
     from minutebook.cli.output import terminal
 
     never = expires is not None and expires.strip().lower() == "never"
@@ -82,10 +82,10 @@ def list_tokens(tenant: Tenant = None, _json: JsonFlag = False) -> None:
 
 @tokens.command()
 def revoke(
-    token: Annotated[str, Argument(metavar="ID", help="Its id, a beginning, or the token.")],
+    token: Annotated[str, Argument(metavar="ID", help="The token, its id or an id prefix.")],
     _json: JsonFlag = False,
 ) -> None:
-    """Have every gateway refuse a token, and end its watches."""
+    """Revoke a token on every gateway, and end its watches."""
     import uuid
 
     from minutebook.cli.output import terminal
@@ -103,7 +103,7 @@ def revoke(
 
 
 def whoami(_json: JsonFlag = False) -> None:
-    """Say who the credential stands for."""
+    """Show who you are authenticated as."""
     from minutebook.cli.output import terminal
 
     with client() as book:
@@ -128,16 +128,17 @@ def principals(tenant: Tenant = None, _json: JsonFlag = False) -> None:
 
 
 def audit_log(
-    actor: Annotated[str | None, Option(metavar="WHO", help="An id or a subject.")] = None,
+    actor: Annotated[str | None, Option(metavar="WHO", help="An actor's id or subject.")] = None,
     types: Annotated[
-        list[str] | None, Option("--type", help="Such as access.denied; may be repeated.")
+        list[str] | None,
+        Option("--type", help="Only this type, such as access.denied; may be repeated."),
     ] = None,
     session: Annotated[
-        str | None, Option(metavar="ID", help="Its events, and reads and exports of it.")
+        str | None, Option(metavar="ID", help="Only this session's events, reads and exports.")
     ] = None,
-    since: Annotated[str | None, Option(metavar="TIME", help="Recorded at or after.")] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Recorded before.")] = None,
-    follow: Annotated[bool, Option("--follow", "-f", help="Go on until interrupted.")] = False,
+    since: Annotated[str | None, Option(metavar="TIME", help="From this time on.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Before this time.")] = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Follow until interrupted.")] = False,
     after: Annotated[int, Option(metavar="POSITION", min=0, help="Resume after this event.")] = 0,
     _json: JsonFlag = False,
 ) -> None:

@@ -121,21 +121,21 @@ class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from minutebook.cli.output.terminal import complain
 
-        if not logging.getLogger().handlers:  # A server or a runner has it in its own log.
+        if not logging.getLogger().handlers:  # A server or runner logs it already.
             reason = vars(record).get("reason")
             complain(f"warning: {record.getMessage()}: {reason}" if reason else record.getMessage())
 
 
 def _show_notices() -> None:
     logging.getLogger("minutebook").handlers = [_Notices()]
-    # A client waits a minute for a server, and its address may only be mistyped.
+    # A client waits up to a minute for a server. Show that, as the address may just be mistyped.
     logging.getLogger("minutebook.client.waiting").setLevel(logging.INFO)
 
 
 def main() -> None:
-    # Or gRPC's C core writes its own lines among ours on standard error.
+    # Otherwise gRPC's C core writes its own log lines to standard error.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    # Its fork handlers abort some of a server's children, which never use gRPC before their exec.
+    # gRPC's fork handlers can abort a server's child processes, which never use gRPC before exec.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     _show_notices()
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -18,7 +18,7 @@ def mcp(
         bool, Option("--allow-schedules", help="Also offer the tools that manage schedules.")
     ] = False,
 ) -> None:
-    """Be an MCP server, on standard input and output, for your sessions, memory and proposals."""
+    """Serve your sessions, memory and proposals over MCP, on standard input and output."""
     from minutebook.connections.settings import ClientSettings
     from minutebook.mcp import servers
     from minutebook.mcp.server import Server, serve

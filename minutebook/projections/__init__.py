@@ -1,1 +1,1 @@
-"""The read side: one module a read model, and the worker that builds them."""
+"""The read side: one folder for each read model with its queries, and the engine behind them."""

@@ -17,7 +17,7 @@ _TABLE_ROWS = 1000
 def usage(
     by: Annotated[
         list[str] | None,
-        Option(metavar="NAMES", help="Some of day,project,model,harness,owner,tool."),
+        Option(metavar="NAMES", help="Group by any of day,project,model,harness,owner,tool."),
     ] = None,
     since: Annotated[str | None, Option(metavar="DATE", help="This UTC day or later.")] = None,
     until: Annotated[str | None, Option(metavar="DATE", help="Before this UTC day.")] = None,
@@ -28,7 +28,8 @@ def usage(
     owner: Owners = None,
     tool: Annotated[str | None, Option(help="Only this tool's calls.")] = None,
     limit: Annotated[
-        int | None, Option(min=1, metavar="N", help="At most so many rows (1000, or all as JSON).")
+        int | None,
+        Option(min=1, metavar="N", help="Maximum number of rows (default 1000; all with --json)."),
     ] = None,
     _json: JsonFlag = False,
 ) -> None:
@@ -75,7 +76,7 @@ def usage(
 
 def export(
     parquet: Annotated[
-        Path, Option(metavar="FOLDER", help="Add what is new since the last export into it.")
+        Path, Option(metavar="FOLDER", help="Add the events since the last export to this folder.")
     ],
     owner: Owners = None,
     _json: JsonFlag = False,

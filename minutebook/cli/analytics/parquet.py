@@ -1,8 +1,8 @@
-"""The log as a folder of Parquet files, which grows by whole files.
+"""Exports the log incrementally to a folder of Parquet files.
 
-The files are the only state. Each is named for the positions that it covers and holds, in its
-footer, the cursor after its last event. One rename therefore both publishes the rows and moves
-the point to resume from, and no kill can part the two.
+The files are the only state. Each is named for the positions that it covers, and its footer holds
+the cursor after its last event. One rename therefore both publishes the rows and advances the
+resume point, so a crash cannot do one without the other.
 """
 
 import fcntl
@@ -37,7 +37,7 @@ class _Written(NamedTuple):
 
 
 def export_new(book: Client, folder: Path, owner: str | None = None) -> Iterator[tuple[Path, int]]:
-    """Gives each new file and its number of events, once the file is durable."""
+    """Export the new events, yielding each file's path and event count once it is durable."""
     folder.mkdir(parents=True, exist_ok=True)
     partial = folder / _PARTIAL
     with _alone_in(folder):
@@ -48,7 +48,7 @@ def export_new(book: Client, folder: Path, owner: str | None = None) -> Iterator
                 written = _write(partial, chain([first], pages))
                 path = folder / f"events-{position + 1:019}-{written.position:019}.parquet"
                 partial.rename(path)
-                # Or a power cut could keep the next file and lose this one.
+                # Otherwise a power cut could keep the next file and lose this one.
                 _sync(folder)
                 position = written.position
                 yield path, written.events
@@ -58,7 +58,7 @@ def export_new(book: Client, folder: Path, owner: str | None = None) -> Iterator
 
 @contextmanager
 def _alone_in(folder: Path) -> Iterator[None]:
-    """The lock goes with its process, so a killed export leaves none behind."""
+    """Lock the folder. The lock is released when its process dies, so it is never stale."""
     deadline = time.monotonic() + limits.EXPORT_LOCK_SECONDS.value
     with (folder / _LOCK).open("ab") as lock:
         while True:
@@ -75,7 +75,7 @@ def _alone_in(folder: Path) -> Iterator[None]:
 
 
 def _resume_point(folder: Path) -> tuple[int, str]:
-    """The oldest files may have been removed. Anything else amiss would make wrong totals."""
+    """Return the last exported position and cursor. Only the oldest files may be missing."""
     position, last = 0, None
     for path in sorted(folder.glob("*.parquet")):
         covers = _NAME.fullmatch(path.name)
@@ -99,9 +99,9 @@ def _resume_point(folder: Path) -> tuple[int, str]:
 
 
 def _pages(book: Client, cursor: str, folder: Path, owner: str | None) -> Iterator[LogPage]:
-    """Ends at the head that it first saw, so that busy writers cannot keep it going for ever."""
+    """Yield pages up to the head seen at the start, so that the export ends despite new writes."""
     try:
-        # An export is itself an event, so one is recorded only if there is something to take.
+        # An export is itself logged as an event, so first check that there is something to export.
         page = book.read_log(after=cursor, owner=owner, page_size=1)
     except (errors.CursorExpired, errors.CursorMalformed) as error:
         raise type(error)(
@@ -119,7 +119,7 @@ def _pages(book: Client, cursor: str, folder: Path, owner: str | None) -> Iterat
 
 
 def _write(path: Path, pages: Iterator[LogPage]) -> _Written:
-    """Takes pages until the file is full, holding one row group in memory."""
+    """Write pages until the file is full, holding one row group in memory."""
     events, group = 0, []
     with path.open("wb") as file:
         with pq.ParquetWriter(file, SCHEMA, compression="zstd") as writer:

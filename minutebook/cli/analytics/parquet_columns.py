@@ -73,6 +73,6 @@ def batch(events: Sequence[EventRecord]) -> Any:
 
 
 def _is_known(event: EventRecord) -> bool:
-    """In any other shape a familiar name may hold anything, so it stays out of typed columns."""
+    """Only known types and schema versions fill typed columns; others may reuse a field's name."""
     model = EVENT_TYPES.get(event.type)
     return model is not None and model.schema_version == event.schema_version

@@ -1,4 +1,4 @@
-"""Usage as people read it."""
+"""Renders a usage report as a text table."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ _AMOUNTS = {
 
 
 def table(by: Sequence[str], rows: Sequence[UsageRow], total: UsageRow) -> Text:
-    """A long name is cut. A figure never is, however narrow the terminal."""
+    """Long names are truncated. Numbers never are, however narrow the terminal."""
     labels = max(len(by), 1)
     grid = [
         [*([name.upper() for name in by] or [""]), *_AMOUNTS.values()],

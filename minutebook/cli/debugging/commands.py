@@ -25,7 +25,7 @@ def diff(
         str | None,
         Argument(
             metavar="[ID][@N]",
-            help="By default the same session now or, if the first has no @N, its parent.",
+            help="Default: the same session now or, if the first has no @N, its parent.",
         ),
     ] = None,
     _json: JsonFlag = False,
@@ -70,15 +70,15 @@ def replay(
         Option(
             metavar="N",
             parser=version,
-            help="1 by default. Within a turn, that turn is sent again.",
+            help="Fork at this version (default 1). A turn that it cuts is sent again.",
         ),
     ] = None,
     harness: c.Harness = None,
     model: c.ModelName = None,
     prompt: Annotated[
-        str | None, Option(metavar="TEXT", help="In place of the first recorded prompt.")
+        str | None, Option(metavar="TEXT", help="Send this instead of the first recorded prompt.")
     ] = None,
-    mode: Annotated[c.ModeName | None, Option(help="plan by default.")] = None,
+    mode: Annotated[c.ModeName | None, Option(help="The agent's mode; plan by default.")] = None,
     workspace: c.Workspace = None,
     effort: c.Effort = None,
     limit: c.Limits = None,
@@ -101,7 +101,7 @@ def replay(
 
 def debug(
     session: SessionId,
-    question: Annotated[str, Argument(help="'-' reads standard input.")],
+    question: Annotated[str, Argument(help="The question; '-' reads standard input.")],
     harness: c.Harness = None,
     model: c.ModelName = None,
     effort: c.Effort = None,
@@ -122,12 +122,12 @@ def debug(
 
 def playback(
     session: SessionId,
-    at_once: Annotated[bool, Option("--at-once", help="With none of the recorded pauses.")] = False,
+    at_once: Annotated[bool, Option("--at-once", help="Skip the recorded pauses.")] = False,
     speed: Annotated[
-        float, Option(metavar="X", min=0.01, help="So many times the recorded pace.")
+        float, Option(metavar="X", min=0.01, help="Play at X times the recorded speed.")
     ] = 1,
 ) -> None:
-    """Be an ACP agent that plays a session back. Exits 1 if a client departed from it."""
+    """Play a session back as an ACP agent. Exits 1 if the client departs from the recording."""
     import asyncio
 
     from minutebook.cli.output.terminal import complain
@@ -136,7 +136,7 @@ def playback(
     from minutebook.playback.recording import Recording
 
     recording = None
-    # A runner first starts it only to learn what it offers, and gives it no credential.
+    # A runner first starts the agent without a credential, only to learn its capabilities.
     if ClientSettings.load(options.home, server=options.server).run_token() != "":
         with client() as book:
             recording = Recording(book, resolve(book, session))

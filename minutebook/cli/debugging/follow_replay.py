@@ -1,4 +1,4 @@
-"""A replay or an investigation on the terminal."""
+"""Starts a replay or a debug session, and follows it on the terminal."""
 
 from contextlib import AsyncExitStack, aclosing
 from typing import Any
@@ -15,7 +15,7 @@ from minutebook.domain.runs.events import RunQueued
 async def replay(
     source_id: str, version: int, prompt: str | None, chosen: dict[str, Any], detach: bool
 ) -> int:
-    """With --json, only the diff is printed. Its `right` is the replay's session."""
+    """Return the exit status. --json prints only the diff, whose `right` is the replay."""
     async with AsyncExitStack() as exits:
         book = await _client(exits)
         runner = None if detach else await lend_a_runner(book, exits, chosen.get("harness"))

@@ -1,4 +1,4 @@
-"""A diff and a tree, for a person."""
+"""Renders session diffs and session trees as text."""
 
 from rich.text import Text
 
@@ -45,7 +45,7 @@ def diff(found: SessionDiff) -> Text:
 def tree(family: SessionTree, asked_id: str) -> Text:
     lines: list[Text] = []
     goes_on: set[int] = set()
-    """The depths at which a later sibling is still to come, since it is drawn from the end."""
+    """The depths that have a later sibling, and so need a vertical line. Drawing is bottom-up."""
     for node in reversed(family.nodes):
         depth, row = node.depth, node.session
         rails = "".join("│  " if level in goes_on else "   " for level in range(1, depth))

@@ -14,7 +14,7 @@ def import_files(
         list[Path], Argument(metavar="PATH...", help="Files or folders.", readable=False)
     ],
     follow: Annotated[
-        bool, Option("--follow", "-f", help="Keep up as they grow, until interrupted.")
+        bool, Option("--follow", "-f", help="Keep importing as the files grow, until interrupted.")
     ] = False,
     _json: JsonFlag = False,
 ) -> None:

@@ -1,6 +1,6 @@
-"""Spreads a large import over processes, since its work is Python that threads would share.
+"""Spreads a large import over processes, since threads would contend for the GIL.
 
-The helpers parse and write. The first process is left free to build the read models.
+The helper processes parse and write, leaving the parent free to build the read models.
 """
 
 import multiprocessing
@@ -21,7 +21,7 @@ from minutebook.importers.import_order import families
 from minutebook.importers.importer import Importer, Report
 
 WORTHWHILE_BYTES = 8 * limits.MIB
-# Each is a whole interpreter, and more would take the import past 300 MB.
+# Each helper is a whole interpreter, and more would take the import past 300 MB.
 _HELPERS = 2
 _QUEUED_FAMILIES = 512
 _PROGRESS_SECONDS = 0.1
@@ -33,7 +33,7 @@ _stored: "Synchronized[int]"
 def import_in_helpers(
     files: Sequence[Found], on_progress: Callable[[int], object]
 ) -> Iterator[Report]:
-    """`on_progress` is told how many bytes have been stored so far."""
+    """Import the files in helper processes, calling `on_progress` with the bytes stored so far."""
     groups, context = families(files), multiprocessing.get_context("spawn")
     stored = context.Value("q")
     pool = ProcessPoolExecutor(min(_HELPERS, len(groups)), context, _start, (options, stored))
@@ -49,7 +49,7 @@ def import_in_helpers(
     except BrokenProcessPool:
         raise errors.Unavailable("An import process was killed; import again to go on.") from None
     finally:
-        # An import may be cut off at any point, and the next one goes on from there.
+        # Killing is safe: an import can stop at any point, and the next one resumes from there.
         for helper in multiprocessing.active_children():
             helper.kill()
         pool.shutdown(cancel_futures=True)
@@ -61,7 +61,7 @@ def _start(given: Options, stored: "Synchronized[int]") -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     vars(options).update(vars(given))
     os.environ["MINUTEBOOK_WRITE_ONLY"] = "true"
-    os.nice(5)  # Read models that keep up share one decoding of each event.
+    os.nice(5)  # Let the read models keep up, so they share one decoding of each event.
     collect_garbage_less()
     _importer, _stored = Importer(client(), following=False), stored
 

@@ -1,4 +1,4 @@
-"""An import's progress, and its account of every file."""
+"""Shows an import's progress, and reports the outcome for each file."""
 
 import os
 import time
@@ -32,7 +32,7 @@ class Tally:
         self._failure = ""
 
     def add(self, report: Report, *, announce: bool) -> None:
-        """Skipped and failed files are always named; the others only with `announce`."""
+        """Count and print a report. Without `announce`, name only skipped and failed files."""
         self.session_ids.add(report.session_id)
         self._statuses[report.status] += 1
         self._records += report.records
@@ -89,7 +89,7 @@ def import_with_progress(
         task, done = bar.add_task("Importing", total=sum(sizes)), 0
         announce = len(files) <= _LISTED_FILES
         if sum(sizes) >= WORTHWHILE_BYTES and (os.cpu_count() or 1) > 1:
-            book.server_info()  # Opens the home, whose workers then follow what the helpers write.
+            book.server_info()  # Opens the home, so its workers index while the helpers write.
             for report in import_in_helpers(
                 files, lambda so_far: bar.update(task, completed=so_far)
             ):
@@ -106,7 +106,7 @@ def import_with_progress(
 
 
 def _wait_for_read_models(book: Client, bar: progress.Progress) -> bool:
-    """So that the next query is quick. If they stall, that query will say why."""
+    """Wait for indexing, so that the next query is quick. Return False if it stalls."""
     info = book.server_info()
     wanted, reached, moved_at = info.position, -1, time.monotonic()
     task = bar.add_task("Indexing", total=wanted)

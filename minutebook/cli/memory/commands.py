@@ -37,7 +37,7 @@ Seen = Annotated[int, Option(metavar="N", min=1, help="The latest revision that 
 def list_memory(
     project: o.Project = None,
     kind: o.Kind = None,
-    everything: Annotated[bool, Option("--all", help="Also keys that have no value.")] = False,
+    everything: Annotated[bool, Option("--all", help="Include keys with no value.")] = False,
     at_position: AtPosition = None,
     at: AtTime = None,
     owner: Owner = None,
@@ -59,8 +59,7 @@ def list_memory(
 def get(
     key: o.Key,
     revision: Annotated[
-        int | None,
-        Option("--revision", "--at-version", metavar="N", help="This one, not the latest."),
+        int | None, Option("--revision", "--at-version", metavar="N", help="Default: the latest.")
     ] = None,
     project: o.Project = None,
     kind: o.Kind = None,
@@ -97,8 +96,8 @@ def history(
 @app.command()
 def diff(
     key: o.Key,
-    old: Annotated[int | None, Argument(help="By default the revision before NEW.")] = None,
-    new: Annotated[int | None, Argument(help="By default the latest.")] = None,
+    old: Annotated[int | None, Argument(help="Older revision; default: before NEW.")] = None,
+    new: Annotated[int | None, Argument(help="Newer revision; default: the latest.")] = None,
     project: o.Project = None,
     kind: o.Kind = None,
     owner: Owner = None,
@@ -123,7 +122,7 @@ def why(
     owner: Owner = None,
     _json: JsonFlag = False,
 ) -> None:
-    """For each revision: who approved it, on what evidence, and which sessions were given it."""
+    """Show who approved each revision, on what evidence, and which sessions were given it."""
     from minutebook.cli.memory import render as memory_render
     from minutebook.cli.output import tables
 
@@ -134,8 +133,8 @@ def why(
 
 @app.command()
 def changes(
-    after: Annotated[int, Option(metavar="POSITION", help="Only later ones.")] = 0,
-    follow: Annotated[bool, Option("--follow", "-f", help="Then wait for more.")] = False,
+    after: Annotated[int, Option(metavar="POSITION", help="Start after this log position.")] = 0,
+    follow: Annotated[bool, Option("--follow", "-f", help="Keep waiting for more.")] = False,
     project: o.Project = None,
     owner: Owner = None,
     _json: JsonFlag = False,
@@ -166,7 +165,7 @@ def archive(
     owner: Owner = None,
     _json: JsonFlag = False,
 ) -> None:
-    """Stop giving it to sessions. Its revisions stay."""
+    """Stop giving a fact or skill to sessions. Its revisions are kept."""
     with o.reviewing() as book:
         where = _where(book, project, kind, owner)
         _print(
@@ -177,7 +176,7 @@ def archive(
 @app.command()
 def rollback(
     key: o.Key,
-    to: Annotated[int, Option(metavar="N", help="The revision whose value is to be active.")],
+    to: Annotated[int, Option(metavar="N", help="The revision whose value to restore.")],
     expected_revision: Seen,
     reason: o.Reason,
     project: o.Project = None,
@@ -196,7 +195,7 @@ def rollback(
 def consolidate(
     project: o.InProject = "",
     reflect: Annotated[
-        bool, Option("--reflect", help="Have an agent merge what overlaps, too.")
+        bool, Option("--reflect", help="Also have an agent merge overlapping entries.")
     ] = False,
     harness: run_options.Harness = None,
     model: run_options.ModelName = None,
@@ -204,7 +203,7 @@ def consolidate(
     owner: Owner = None,
     _json: JsonFlag = False,
 ) -> None:
-    """Stage a plan that removes exact duplicates. It is decided like any proposal."""
+    """Propose removing exact duplicates. The proposal is reviewed like any other."""
     from minutebook.cli.output import terminal
 
     with o.reviewing() as book:
@@ -229,7 +228,7 @@ def erase(
     yes: erasure.Yes = False,
     _json: JsonFlag = False,
 ) -> None:
-    """Destroy every value that a key has had or was proposed, for good."""
+    """Permanently erase every value of a key, including proposed ones."""
     from minutebook.cli.output import terminal
 
     with o.reviewing() as book:

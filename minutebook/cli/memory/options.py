@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 
 Key = Annotated[str, Argument(help="A fact's key, or a skill's name.")]
 Project = Annotated[
-    str | None, Option(metavar="NAME", help="Only this project's; '' is the person's own memory.")
+    str | None, Option(metavar="NAME", help="Only this project's memory; '' means personal memory.")
 ]
 InProject = Annotated[
-    str, Option(metavar="NAME", help="For this project, instead of the person's own memory.")
+    str, Option(metavar="NAME", help="Use this project's memory instead of personal memory.")
 ]
 Kind = Annotated[Literal["fact", "skill"] | None, Option(help="Only this kind.")]
-Reason = Annotated[str, Option(metavar="TEXT", help="Why. It goes on the record.")]
-Expected = Annotated[int, Option(metavar="N", min=1, help="The version that you looked at.")]
+Reason = Annotated[str, Option(metavar="TEXT", help="Your reason, which is recorded.")]
+Expected = Annotated[int, Option(metavar="N", min=1, help="The latest version that you saw.")]
 Detach = Annotated[bool, Option("--detach", help="Queue the run, and return.")]
 
 
@@ -35,7 +35,7 @@ class _Row(Protocol):
 
 @contextmanager
 def reviewing() -> Iterator["Client"]:
-    """A client, for a command that names people in what it prints."""
+    """Open a client and load principals' names, for a command that prints them."""
     with client() as book:
         principal_names.learn(book)
         yield book
@@ -49,7 +49,7 @@ def whole_id(
     *,
     reviewers: bool = False,
 ) -> str:
-    """Among one's own or, failing that, among all that the caller may see."""
+    """Expand an id prefix among the caller's own rows or, failing that, all that they may see."""
 
     def ids() -> Iterable[str]:
         prefix = given.strip().lower()

@@ -35,28 +35,33 @@ Names = list[str] | None
 
 @app.command()
 def stage(
-    key: Annotated[Names, Option(metavar="K", help="A fact's key; repeat it for a plan.")] = None,
-    skill: Annotated[Names, Option(metavar="NAME", help="Instead, a skill's name.")] = None,
+    key: Annotated[Names, Option(metavar="K", help="A fact's key; may be repeated.")] = None,
+    skill: Annotated[
+        Names, Option(metavar="NAME", help="A skill's name, instead of --key.")
+    ] = None,
     value: Annotated[
-        Names, Option("--value", "--body", metavar="V", help="'-' reads standard input.")
+        Names, Option("--value", "--body", metavar="V", help="The text; '-' reads standard input.")
     ] = None,
     description: Annotated[
-        Names, Option("--description", "--title", metavar="TEXT", help="When it matters.")
+        Names,
+        Option("--description", "--title", metavar="TEXT", help="When the fact or skill applies."),
     ] = None,
     evidence: Annotated[
         Names,
-        Option(metavar="SESSION[@N]", help="Its last message, or version N; may be repeated."),
+        Option(metavar="SESSION[@N]", help="Cite its last message, or version N; repeatable."),
     ] = None,
     remove: Annotated[
         Names, Option(metavar="K", help="Remove this fact in the same step; may be repeated.")
     ] = None,
-    remove_skill: Annotated[Names, Option(metavar="NAME", help="Likewise, a skill.")] = None,
+    remove_skill: Annotated[
+        Names, Option(metavar="NAME", help="Remove this skill in the same step; may be repeated.")
+    ] = None,
     project: o.InProject = "",
-    note: Annotated[str, Option(metavar="TEXT", help="For the reviewer.")] = "",
+    note: Annotated[str, Option(metavar="TEXT", help="A note for the reviewer.")] = "",
     owner: Owner = None,
     _json: JsonFlag = False,
 ) -> None:
-    """Propose a fact, a skill, or a plan that also removes others. Nothing changes yet."""
+    """Propose adding, changing or removing facts or skills. Nothing changes until approval."""
     keys, values = key or skill or [], [*map(_value, value or ())]
     described = description or [""] * len(keys)
     if (
@@ -130,7 +135,7 @@ def list_proposals(
 def approve(
     proposal: AnyId, expected_version: o.Expected, reason: o.Reason, _json: JsonFlag = False
 ) -> None:
-    """Write it to memory. Exits 1 if it has become conflicted instead."""
+    """Approve a proposal and write it to memory. Exits 1 if it conflicts with a later change."""
     if _decide(proposal, "approve", expected_version, reason).state == "conflicted":
         raise errors.ProposalConflict(
             "Memory has a value that the proposal did not see, so it is now conflicted and "
@@ -142,7 +147,7 @@ def approve(
 def reject(
     proposal: AnyId, expected_version: o.Expected, reason: o.Reason, _json: JsonFlag = False
 ) -> None:
-    """Refuse it. It comes back only with other evidence."""
+    """Reject a proposal. It can be staged again only with different evidence."""
     _decide(proposal, "reject", expected_version, reason)
 
 
@@ -150,13 +155,13 @@ def reject(
 def undo(
     proposal: AnyId, expected_version: o.Expected, reason: o.Reason, _json: JsonFlag = False
 ) -> None:
-    """Put back what memory had before it, if its value is still the current one."""
+    """Undo an approved proposal, if its value is still the current one."""
     _decide(proposal, "undo", expected_version, reason)
 
 
 @app.command()
 def erase(proposal: AnyId, yes: erasure.Yes = False, _json: JsonFlag = False) -> None:
-    """Destroy its words, note and reasons, for good. A key that has its value loses it."""
+    """Permanently erase a proposal's text, note and reasons, and any memory value it became."""
     with o.reviewing() as book:
         proposal_id = _id(book, proposal)
         erasure.confirm(f"Erase {proposal_id}, and the memory that it became, for good?", yes)
@@ -166,10 +171,10 @@ def erase(proposal: AnyId, yes: erasure.Yes = False, _json: JsonFlag = False) ->
 @app.command()
 def policy(
     separate_approver: Annotated[
-        bool | None, Option(help="Whether nobody may approve what they proposed.")
+        bool | None, Option(help="Forbid people to approve their own proposals.")
     ] = None,
     add_reviewer: Annotated[
-        Names, Option(metavar="WHO", help="Let them decide for others; may be repeated.")
+        Names, Option(metavar="WHO", help="Let them review for others; may be repeated.")
     ] = None,
     remove_reviewer: Annotated[Names, Option(metavar="WHO", help="May be repeated.")] = None,
     reflect_with: Annotated[

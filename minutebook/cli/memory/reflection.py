@@ -52,7 +52,7 @@ def reflect(
 
 @app.command("list")
 def list_attempts(
-    session: Annotated[str | None, Option(metavar="ID", help="Only those on this one.")] = None,
+    session: Annotated[str | None, Option(metavar="ID", help="Only on this session.")] = None,
     state: Annotated[
         Literal["running", "proposed", "nothing", "failed", "abandoned"] | None,
         Option(help="Only those in this state."),
@@ -99,7 +99,7 @@ def retry(
     detach: o.Detach = False,
     _json: JsonFlag = False,
 ) -> None:
-    """Run one again that failed or found nothing."""
+    """Retry an attempt that failed or found nothing."""
     asked = c.choices(harness, None, None, model, effort, limit)
     asked["expected_version"] = expected_version
     with client() as book:
@@ -109,7 +109,7 @@ def retry(
 
 @app.command()
 def abandon(attempt: AnyId, expected_version: o.Expected, _json: JsonFlag = False) -> None:
-    """Give one up that is running or has failed."""
+    """Abandon a running or failed attempt."""
     with client() as book:
         _print(book.abandon_attempt(_id(book, attempt), expected_version=expected_version))
 

@@ -1,4 +1,4 @@
-"""Proposals, revisions and attempts, for a person."""
+"""Renders proposals, memory revisions and reflection attempts as text."""
 
 from rich.text import Text
 
@@ -27,7 +27,7 @@ def proposal_cells(row: Proposal) -> dict[str, object]:
 
 
 def proposal(row: Proposal) -> Text:
-    """With each value in full, since a decision is on all of it."""
+    """Render a proposal with every value in full, since the reviewer approves all of it."""
     about = {"proposal": row.id, "state": f"{_state(row)}, at version {row.version}"}
     about |= {"project": row.project or _PERSON, "owner": name(row.owner)}
     about |= {"proposed": f"{local(row.created_at)} by {name(row.proposer)}"}

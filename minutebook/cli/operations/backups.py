@@ -12,9 +12,10 @@ from minutebook.domain import errors
 
 
 def backup(
-    file: Annotated[Path, Argument(metavar="FILE", help="A new file.")], _json: JsonFlag = False
+    file: Annotated[Path, Argument(metavar="FILE", help="The file to create.")],
+    _json: JsonFlag = False,
 ) -> None:
-    """Copy the log at one instant into a file, while it stays in use. No master key is in it."""
+    """Back up a snapshot of the log while it stays in use. The master key is not included."""
     from minutebook.host.store import log_database
     from minutebook.store.backups.backup_file import back_up
     from minutebook.store.database import schema
@@ -36,9 +37,9 @@ def backup(
 
 
 def restore(
-    file: Annotated[Path, Argument(metavar="FILE", help="What 'store backup' wrote.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A file written by 'store backup'.")],
     without_ledger: Annotated[
-        bool, Option("--without-ledger", help="Go on with none, undoing later erasures and holds.")
+        bool, Option("--without-ledger", help="Use no ledger, undoing later erasures and holds.")
     ] = False,
     _json: JsonFlag = False,
 ) -> None:
@@ -61,14 +62,14 @@ def restore(
 
 def recover(
     yes: Annotated[
-        bool, Option("--yes", help="Do it. Without this, it only says what is lost.")
+        bool, Option("--yes", help="Accept the loss. Without this, only report it.")
     ] = False,
     without_ledger: Annotated[
-        bool, Option("--without-ledger", help="Go on with none, undoing lost erasures and holds.")
+        bool, Option("--without-ledger", help="Use no ledger, undoing lost erasures and holds.")
     ] = False,
     _json: JsonFlag = False,
 ) -> None:
-    """Go on with a log that has gone back: record the loss, and apply the ledger again."""
+    """Resume a log that has lost events: record the loss, and reapply the erasure ledger."""
     from minutebook.host.operations import recovery
     from minutebook.host.store import log_database, refuse_if_lost
     from minutebook.store.database import schema
@@ -103,10 +104,11 @@ def recover(
 
 def rotate_key(
     new: Annotated[
-        bool, Option(help="Make a key and put it first in the file, or take the one that is first.")
+        bool,
+        Option(help="Generate a key at the top of the key file, or use the one already there."),
     ] = True,
     retire: Annotated[
-        bool, Option("--retire", help="Then drop the old ones. Older backups no longer open.")
+        bool, Option("--retire", help="Then drop the old keys, which older backups need.")
     ] = False,
     from_file: Annotated[
         bool, Option("--from-file", help="Move from the key file to key_provider.")

@@ -30,7 +30,7 @@ def components(_json: JsonFlag = False) -> None:
 
 
 def reload(_json: JsonFlag = False) -> None:
-    """Have the server take up new harnesses, workspaces, limits, credentials and certificates."""
+    """Reload the server's harnesses, workspaces, limits, credentials and certificates."""
     from minutebook.cli.output import terminal
 
     with client() as book:

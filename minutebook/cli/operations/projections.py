@@ -29,7 +29,7 @@ _SHOWN_CHARS, _CHARS_BEFORE = 70, 20
 
 def query(
     name: Name,
-    query: Annotated[str, Argument(metavar="QUERY", help="One that its plugin declares.")],
+    query: Annotated[str, Argument(metavar="QUERY", help="A query that the plugin declares.")],
     parameters: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...")] = None,
     owner: Owners = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="At most this many rows.")] = None,
@@ -62,7 +62,7 @@ def diff(
     ] = None,
     _json: JsonFlag = False,
 ) -> None:
-    """Build a read model aside with the installed code, and show each row that differs."""
+    """Build a scratch copy of a read model with the installed code, and list differing rows."""
     from minutebook.host.store import opened, refuse_unless_migrated, tables_of, wanted_projections
     from minutebook.projections.differential.replay import replaying
     from minutebook.projections.differential.rules import Rules, read_rules
@@ -84,7 +84,7 @@ def diff(
 
 
 def prune(_json: JsonFlag = False) -> None:
-    """Remove the tables of plugins that are off here, and of read models' earlier shapes."""
+    """Remove the tables of disabled plugins, and of earlier versions of the read models."""
     from minutebook.host.store import leftovers_of, opened
     from minutebook.projections.engine import unused_tables
 
@@ -130,7 +130,7 @@ def _judge(name: str, shape: str, replay: "Replay", rules: "Rules") -> None:
 
 
 def _described(difference: "Difference") -> str:
-    """Values are quoted, so that no stored text passes for a line of the report."""
+    """Describe a difference. Values are quoted, so stored text cannot fake a line of the report."""
     table, kind, key, columns, live, rebuilt = difference
     named = [f"{column}={_cut(repr(value))}" for column, value in key.items()]
     lines = [" ".join([f"{kind:<7}", table, *(named or columns)])]

@@ -11,7 +11,8 @@ from minutebook.cli.common import JsonFlag, client, options
 
 def serve(
     grpc: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Loopback and a free port by default.")
+        str | None,
+        Option(metavar="HOST:PORT", help="The gRPC address; a free loopback port by default."),
     ] = None,
     http: Annotated[
         str | None,
@@ -19,19 +20,19 @@ def serve(
     ] = None,
     roles: Annotated[
         str | None,
-        Option(help="Some of gateway,relay,projector,jobs,scheduler,runner; all by default."),
+        Option(help="Any of gateway,relay,projector,jobs,scheduler,runner; all by default."),
     ] = None,
     behind_proxy: Annotated[
-        bool, Option("--behind-proxy", help="Allow a bind beyond loopback: a proxy terminates TLS.")
+        bool, Option("--behind-proxy", help="Allow a non-loopback address: a proxy terminates TLS.")
     ] = False,
     tls_cert_file: Annotated[
         Path | None, Option(metavar="FILE", help="Use TLS on both ports, with this PEM chain.")
     ] = None,
     tls_key_file: Annotated[
-        Path | None, Option(metavar="FILE", help="Its key, unless it is in that file.")
+        Path | None, Option(metavar="FILE", help="The private key, if not in the certificate file.")
     ] = None,
     tls_client_ca_file: Annotated[
-        Path | None, Option(metavar="FILE", help="Demand client certificates signed by these.")
+        Path | None, Option(metavar="FILE", help="Require client certificates signed by these CAs.")
     ] = None,
 ) -> None:
     """Serve gRPC, HTTP and the console. The addresses and a token go into server.json."""
@@ -58,12 +59,12 @@ def serve(
 
 
 def _from_here(path: Path | None) -> Path | None:
-    """A flag's path starts at the working folder, and a setting's at the home."""
+    """Make a flag's path absolute, since settings resolve relative paths against the home."""
     return path and path.expanduser().absolute()
 
 
 def console(_json: JsonFlag = False) -> None:
-    """Print a new link that signs in to the console of the home's server, as its operator."""
+    """Print a new link that signs you in to this home's console as the operator."""
     from minutebook.cli.operations.status import report
     from minutebook.connections.server_file import running_server
     from minutebook.connections.settings import ClientSettings
@@ -98,11 +99,11 @@ def info(_json: JsonFlag = False) -> None:
 def migrate(
     grant: Annotated[
         str | None,
-        Option(metavar="ROLE", help="Let this PostgreSQL role run the services, and no more."),
+        Option(metavar="ROLE", help="Grant this PostgreSQL role only what the services need."),
     ] = None,
     _json: JsonFlag = False,
 ) -> None:
-    """Create the store, or bring it to this release's schema. Its owner does so on opening it."""
+    """Create the store or upgrade its schema. This also happens when the store's owner opens it."""
     from contextlib import closing
 
     from minutebook.cli.output import terminal

@@ -1,6 +1,6 @@
 """`minutebook projections`, `stream`, `store` and `doctor`.
 
-They work on the store itself, with a server's settings, and not through a gateway.
+These commands open the store directly, with a server's settings, and not through a gateway.
 """
 
 import time
@@ -23,7 +23,7 @@ projections = group("See, query, compare, rebuild and repair the read models.")
 stream = group("Work with the Kafka topic.")
 store = group("Work with the log's database.")
 
-Names = Annotated[list[str] | None, Argument(metavar="[NAME]...", help="All, if none is named.")]
+Names = Annotated[list[str] | None, Argument(metavar="[NAME]...", help="Default: all of them.")]
 _QUIET_SECONDS = 2
 
 
@@ -53,7 +53,7 @@ def status(_json: JsonFlag = False) -> None:
 
 @projections.command()
 def rebuild(names: Names = None, _json: JsonFlag = False) -> None:
-    """Build read models again beside the live ones, then switch. Queries go on meanwhile."""
+    """Rebuild read models beside the live ones, then switch. Queries keep working meanwhile."""
     from minutebook.host.monitoring import progress
     from minutebook.projections.engine import rebuild as rebuilding
 
@@ -73,7 +73,7 @@ def rebuild(names: Names = None, _json: JsonFlag = False) -> None:
 def retry(
     names: Names = None,
     stream_id: Annotated[
-        str, Option("--stream", metavar="ID", help="Only this stream, or ids that start so.")
+        str, Option("--stream", metavar="ID", help="Only streams with this id or id prefix.")
     ] = "",
     _json: JsonFlag = False,
 ) -> None:
@@ -98,7 +98,7 @@ def retry(
 
 @projections.command()
 def drop_search(_json: JsonFlag = False) -> None:
-    """Remove the search index and its plain text. A process with search on makes it again."""
+    """Remove the search index. Any process that has search enabled rebuilds it."""
     from minutebook.host.store import remove, tables_of
     from minutebook.projections.search import projection as search
 
@@ -116,7 +116,7 @@ def backfill(
     ] = None,
     _json: JsonFlag = False,
 ) -> None:
-    """Publish the log again to a topic of its own, for a consumer that starts after retention."""
+    """Republish the log to a separate topic, for a consumer that needs events Kafka has dropped."""
     from minutebook.host.monitoring import progress
     from minutebook.stream import relay
 
@@ -130,7 +130,7 @@ def backfill(
             )
         if not first <= (through := min(last or head, head)):
             raise errors.InvalidArgument(f"--from is past --to, or past the log's end at {head}.")
-        # A consumer can go on from here to the live topic only if streams fall alike in both.
+        # A consumer can switch to the live topic only if both partition the streams the same way.
         if in_use := progress.of_relay(log.database, settings.kafka_topic).partitions:
             target = replace(target, partitions=in_use)
         done = relay.backfill(log.rows, target, first - 1, through)
@@ -228,7 +228,7 @@ def _chosen(opened: "Store", names: list[str] | None) -> dict[str, "Builder"]:
 
 
 def show_progress(what: str, steps: Generator[tuple[int, int], None, None]) -> None:
-    """A bar on a terminal. Elsewhere, once it takes long, a line on standard error each tenth."""
+    """Show a progress bar or, off a terminal, a line on stderr for each 10% of a slow job."""
     from rich.progress import Progress
 
     from minutebook.cli.output import terminal

@@ -1,4 +1,4 @@
-"""Names for principals' ids, as far as the caller may know them."""
+"""Maps principals' ids to names for display, as far as the caller may see them."""
 
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ _names: dict[str, str] = {}
 
 
 def learn(book: "Client") -> None:
-    """Only admins and auditors can list the tenant. Others learn their own name."""
+    """Load the names. Only admins and auditors can list the tenant; others get just their own."""
     if not options.json:
         me = book.identity()
         known = islice(book.principals(), _MOST) if me.role in ("admin", "auditor") else ()

@@ -1,4 +1,4 @@
-"""Sessions, messages, hits and events as people read them."""
+"""Renders sessions, messages, search hits and events as text."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -36,7 +36,7 @@ _HIDDEN_FACTS = re.compile(
 
 
 class _Section(NamedTuple):
-    """One part of a message. `is_speech`: it is what a person or the model said."""
+    """One part of a message. `is_speech` marks text that a person or the model said."""
 
     label: str
     body: str
@@ -44,7 +44,7 @@ class _Section(NamedTuple):
 
 
 def sessions(rows: Sequence[SessionRow]) -> Text:
-    """Columns give way to the title as the terminal narrows."""
+    """Render a table of sessions. A narrow terminal drops columns to leave room for the title."""
     columns = {
         "ID": [row.id[:SHORT_ID] for row in rows],
         "UPDATED": [local(row.updated_at) for row in rows],
@@ -86,7 +86,7 @@ def state_of(row: Schedule | Service) -> str:
 
 
 def relation_of(row: SessionRow) -> str | None:
-    """A replay is stored as a fork."""
+    """Return the relation to display. A replay is stored as a fork, but shown as a replay."""
     return row.kind if row.kind == "replay" else row.relation
 
 
@@ -109,7 +109,7 @@ def heading(row: SessionRow) -> Text:
 
 
 def transcript(messages: Iterable[Message], *, full: bool) -> Iterator[Text]:
-    """Unless `full`, what a person or the model said is whole and the rest is folded."""
+    """Render messages. Unless `full`, shorten all but what a person or the model said."""
     for shown, sections in _with_sections(messages):
         speaker = (_speaker(shown), _ROLE_STYLES.get(shown.role, "bold"))
         lines = [Text.assemble("\n", speaker, "  ", (_byline(shown), "dim"))]
@@ -124,7 +124,7 @@ def transcript(messages: Iterable[Message], *, full: bool) -> Iterator[Text]:
 def with_failures(
     row: SessionRow, messages: Iterable[Message], failures: Sequence[EventRecord], *, full: bool
 ) -> Iterator[Text]:
-    """A transcript in which the end of a failed run follows that run's messages."""
+    """Render a transcript, with each failed run's error after that run's messages."""
     ends = {it.run_id: it for it in failures}
     due: EventRecord | None = None
     shown, rendered = tee(messages)
@@ -203,7 +203,7 @@ def receipt(given: RunReceipt) -> None:
 
 
 def _facts(facts: dict[str, Any]) -> Iterator[str]:
-    """A message shows few, which leaves room for its text."""
+    """Yield the facts to show. A message's model and stop reason are dropped to fit its text."""
     if "role" in facts:
         facts = facts | {"model": None, "stop_reason": None}
     for name, value in facts.items():
@@ -237,7 +237,7 @@ def _line(*pieces: str | Text | tuple[str, str]) -> Text:
 
 
 def _indented(text: Text) -> Text:
-    """A terminal gets lines that are broken between words; a pipe gets them whole."""
+    """Indent the text, word-wrapping it on a terminal but not in a pipe."""
     if console().is_terminal and len(text) <= _WRAPPED_CHARS:
         lines = text.wrap(console(), max(console().width - 2, 1), tab_size=4)
     else:
@@ -258,7 +258,7 @@ def _byline(shown: Message) -> str:
 
 
 def _with_sections(messages: Iterable[Message]) -> Iterator[tuple[Message, list[_Section]]]:
-    """A result is labelled with its call's tool, since parallel calls answer in any order."""
+    """Split messages into sections. Results name their tool, as parallel calls end in any order."""
     tools: dict[str, str] = {}
     for shown in messages:
         tools |= {call.call_id: call.name for call in shown.parts if call.type == "tool_call"}

@@ -1,4 +1,4 @@
-"""Rows for a person or for a script, whichever was asked for."""
+"""Prints rows as text tables, or as JSON lines with --json."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
@@ -25,7 +25,7 @@ def print_one(row: Row, shown: Callable[[Row], Text]) -> None:
 def print_rows(
     rows: Iterable[Row], cells: Callable[[Row], Mapping[str, object]], if_none: str = ""
 ) -> None:
-    """The last column takes what room is left. Those before it give way from the right."""
+    """Print a table. The last column takes the spare width; others are dropped from the right."""
     rest, empty = iter(rows), True
     while some := list(islice(rest, _TABLE_ROWS)):
         empty = False
@@ -57,7 +57,7 @@ def _table(rows: list[dict[str, str]]) -> Text:
 
 
 def fields(pairs: Mapping[str, object]) -> list[Text]:
-    """A line for each that has a value."""
+    """Render a line for each name and value, skipping empty values."""
     return [
         Text.assemble((f"{name:<13}", "dim"), terminal.cell(str(value)).plain)
         for name, value in pairs.items()
@@ -66,7 +66,7 @@ def fields(pairs: Mapping[str, object]) -> list[Text]:
 
 
 def quoted(text: str, bar: str = "│") -> list[Text]:
-    """All of it. The bar keeps its lines from passing for ours."""
+    """Prefix each line with a bar, so that stored text cannot pass for the command's own output."""
     lines = terminal.inert(text).split("\n") if text else []
     return [Text.assemble((f"  {bar} ", "dim"), line) for line in lines]
 

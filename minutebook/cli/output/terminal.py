@@ -1,4 +1,4 @@
-"""Writing to a terminal or a pipe. Stored text never gets to control the one or break the other."""
+"""Writes to a terminal or a pipe, escaping control characters in stored text."""
 
 import json
 import os
@@ -20,12 +20,12 @@ _PIPE_COLUMNS = 160
 
 
 def inert(text: str) -> str:
-    """Control characters become visible, as `\\x1b`. Newlines and tabs stay."""
+    """Escape control characters, as in `\\x1b`. Newlines and tabs are kept."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def cell(text: str | None, style: str = "") -> Text:
-    """One line, in which square brackets are not Rich's markup."""
+    """Return the text as one escaped line, with square brackets not treated as Rich markup."""
     return Text(inert(" ".join((text or "").split())), style, no_wrap=True, overflow="ellipsis")
 
 
@@ -42,7 +42,7 @@ def counted(count: int, noun: str) -> str:
 
 @cache
 def console(*, stderr: bool = False) -> Console:
-    """One terminal gets one console, or a line could land on top of the progress bar."""
+    """Streams on one terminal share a console, or lines would overwrite the progress bar."""
     piped = not (sys.stderr if stderr else sys.stdout).isatty()
     if stderr and not piped and os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno()):
         return console()
@@ -56,12 +56,12 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def say(text: str | Text) -> None:
-    """A `Text` must have been made inert by whoever styled it."""
+    """Print to standard output. A `str` is escaped here; a `Text` must be built with `inert`."""
     shown = Text(inert(text)) if isinstance(text, str) else text
     if console().is_terminal:
         console().print(shown, soft_wrap=True)
     else:
-        # Rich takes several times as long to arrive at the same plain text.
+        # Rich would print the same plain text, but takes several times as long.
         print(shown.plain, flush=True)
 
 
@@ -79,6 +79,6 @@ def print_json(row: BaseModel | dict[str, object]) -> None:
 
 
 def write(chunks: Iterable[bytes]) -> None:
-    """Flushes, so that a closed pipe is noticed now and not while Python is exiting."""
+    """Write and flush, so that a closed pipe is noticed now and not while Python is exiting."""
     sys.stdout.buffer.writelines(chunks)
     sys.stdout.buffer.flush()

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 holds = group("Place, list and release legal holds.")
 
-Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask. Needed where there is no terminal.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Skip confirmation. Required without a terminal.")]
 _WHY = {
     "held": "is under a legal hold",
     "hold": "is a legal hold, and keeps its reason",
@@ -38,7 +38,7 @@ _PERSON_STAYS = "is the person, who stays in the directory while anything of the
 
 
 def erase(session: SessionId, yes: Yes = False, _json: JsonFlag = False) -> None:
-    """Destroy the content of a session and its subagents, for good. Their facts stay."""
+    """Permanently erase the content of a session and its subagents. Their facts are kept."""
     with client() as book:
         session_id = resolve(book, session)
         confirm(f"Erase {session_id} and its subagents for good?", yes)
@@ -53,7 +53,7 @@ def redact(
     yes: Yes = False,
     _json: JsonFlag = False,
 ) -> None:
-    """Remove one message's content and its original bytes, for good."""
+    """Permanently remove one message's content and its original bytes."""
     with client() as book:
         session_id = resolve(book, session)
         confirm(f"Remove the content at version {version} of {session_id} for good?", yes)
@@ -65,7 +65,7 @@ def erase_person(
     yes: Yes = False,
     _json: JsonFlag = False,
 ) -> None:
-    """Erase all that is a person's, and who they were, for good."""
+    """Permanently erase all of a person's content, and their identity."""
     with client() as book:
         owner = resolve_owner(book, who) or ""
         confirm(f"Erase everything of {owner} for good?", yes)
@@ -73,7 +73,7 @@ def erase_person(
 
 
 def receipt(erasure_id: AnyId, _json: JsonFlag = False) -> None:
-    """Print an erasure. With --json, a complete one is a receipt for verify-receipt."""
+    """Print an erasure. The --json output of a complete one is a receipt for verify-receipt."""
     with client() as book:
         owner = "*" if book.identity().role in ("admin", "auditor") else None
         known = (it.id for it in book.erasures(owner=owner))
@@ -98,12 +98,16 @@ def verify_receipt(
 
 @holds.command()
 def place(
-    reason: Annotated[str, Option(metavar="TEXT", help="Such as the matter's name.")],
-    session: Annotated[str | None, Option(metavar="ID", help="With its subagents.")] = None,
-    person: Annotated[str | None, Option(metavar="WHO", help="All their sessions.")] = None,
+    reason: Annotated[str, Option(metavar="TEXT", help="The reason, such as a case name.")],
+    session: Annotated[
+        str | None, Option(metavar="ID", help="Hold this session and its subagents.")
+    ] = None,
+    person: Annotated[
+        str | None, Option(metavar="WHO", help="Hold all of this person's sessions.")
+    ] = None,
     _json: JsonFlag = False,
 ) -> None:
-    """Keep a session, or everything of a person's, from being destroyed."""
+    """Place a legal hold, which keeps a session or a person's data from being destroyed."""
     if (session is None) == (person is None):
         raise errors.InvalidArgument("Give either --session or --person.")
     with client() as book:
@@ -121,7 +125,7 @@ def list_holds(_json: JsonFlag = False) -> None:
 
 @holds.command()
 def release(hold_id: AnyId, _json: JsonFlag = False) -> None:
-    """Release a hold. What was deleted under it then loses its key."""
+    """Release a hold. Anything that was deleted during the hold then has its key destroyed."""
     from minutebook.cli.output import terminal
 
     with client() as book:

@@ -49,11 +49,11 @@ def plan(_json: JsonFlag = False) -> None:
 
 @app.command()
 def run(
-    token: Annotated[str, Argument(help="From 'cleanup plan'.")],
-    wait: Annotated[bool, Option(help="Stay for as long as it makes progress.")] = True,
+    token: Annotated[str, Argument(help="The token that 'cleanup plan' printed.")],
+    wait: Annotated[bool, Option(help="Wait until the cleanup ends or stalls.")] = True,
     _json: JsonFlag = False,
 ) -> None:
-    """Start a plan. The jobs role carries it out, and goes on if this command ends."""
+    """Start a planned cleanup. The jobs role carries it out, even if this command exits."""
     with client() as book:
         cleanup, moved_at = book.start_cleanup(token), time.monotonic()
         while wait and not cleanup.ended_at and time.monotonic() - moved_at < _STALLED_SECONDS:

@@ -1,4 +1,4 @@
-"""Showing what an agent asks, and taking a person's answer from the terminal."""
+"""Shows an agent's permission requests, plans and questions, and reads the answers."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ Reply = tuple[Verdict, str, Mode]
 
 
 def shown(asked: Interaction) -> Text:
-    """All of it, since the verdict is recorded as being on all of it."""
+    """Render the request in full, since the recorded verdict covers all of it."""
     about = [asked.id[:SHORT_ID], f"session {asked.session_id[:SHORT_ID]}"]
     if asked.expires_at:
         about.append(f"denied at {local(asked.expires_at, '%H:%M:%S')}")
@@ -34,20 +34,20 @@ def shown(asked: Interaction) -> Text:
             said = f"{cell(part.name).plain} {part.arguments}"
         else:
             said = f"[{part.media_type}] {part.uri}" if isinstance(part, MediaPart) else part.text
-        # The bar keeps an agent's lines from passing for ours.
+        # The bar keeps an agent's text from passing for the command's own output.
         lines += [Text.assemble(("│ ", "dim"), line) for line in inert(said).split("\n")]
     lines += [Text(f"  {n}. {cell(it).plain}") for n, it in enumerate(asked.choices, start=1)]
     return Text("\n").join(lines)
 
 
 def choice(asked: Interaction, typed: str) -> str:
-    """A choice may be given by its number."""
+    """Return the choice that a typed number stands for, or else the text as typed."""
     numbered = {str(number): it for number, it in enumerate(asked.choices, start=1)}
     return typed if typed in asked.choices else numbered.get(typed, typed)
 
 
 async def on_terminal(book: AsyncClient, asked: Interaction, settled: asyncio.Event) -> None:
-    """Returns when it is answered, here or elsewhere. Without a terminal, it says how to."""
+    """Prompt until answered, here or elsewhere. Without a terminal, just say how to answer."""
     console(stderr=True).print(shown(asked), soft_wrap=True)
     while sys.stdin.isatty() and not settled.is_set():
         if (typed := await _line(_invitation(asked), settled)) is None:
@@ -98,7 +98,7 @@ def _reply(asked: Interaction, typed: str) -> Reply | None:
 
 
 async def _line(invitation: str, settled: asyncio.Event) -> str | None:
-    """None at the end of input, or once it is settled. What was typed earlier is no answer."""
+    """Read a line, discarding type-ahead. Return None at end of input or once `settled` is set."""
     loop, keyboard, typed = asyncio.get_running_loop(), sys.stdin.fileno(), asyncio.Event()
     termios.tcflush(keyboard, termios.TCIFLUSH)
     print(invitation, end="", file=sys.stderr, flush=True)

@@ -19,10 +19,10 @@ from minutebook.domain import errors
 if TYPE_CHECKING:
     from minutebook.domain.runs.choices import Mode, Verdict
 
-app = group("See and answer what agents ask, across sessions.")
+app = group("List and answer agents' requests, across sessions.")
 app.info.no_args_is_help = False
 
-AskedId = Annotated[str, Argument(metavar="ID", help="As the inbox shows it, or its beginning.")]
+AskedId = Annotated[str, Argument(metavar="ID", help="The request's id, or a prefix of it.")]
 InSession = Annotated[str | None, Option(metavar="ID", help="Only in this session.")]
 
 
@@ -30,7 +30,7 @@ InSession = Annotated[str | None, Option(metavar="ID", help="Only in this sessio
 def inbox(
     context: typer.Context, session: InSession = None, owner: Owners = None, _json: JsonFlag = False
 ) -> None:
-    """Without a command, print all that waits for an answer."""
+    """Without a subcommand, list every request that is waiting for an answer."""
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: {"session": session, "owner": owner}}
         return
@@ -59,10 +59,10 @@ def inbox(
 def allow(
     asked: AskedId,
     always: Annotated[
-        bool, Option("--always", help="For this session, tool and these very arguments.")
+        bool, Option("--always", help="Also allow identical calls later in this session.")
     ] = False,
     mode: Annotated[
-        Literal["default", "accept_edits"], Option(help="For a plan: the mode to go on in.")
+        Literal["default", "accept_edits"], Option(help="For a plan: the mode to continue in.")
     ] = "default",
     session: InSession = None,
     owner: Owners = None,

@@ -13,13 +13,14 @@ from minutebook.domain import errors
 def run(
     prompt: Annotated[
         str | None,
-        Argument(help="'-' reads standard input. Without one, follow the --session's run."),
+        Argument(help="The prompt; '-' reads standard input. Omit it to follow --session's run."),
     ] = None,
     harness: c.Harness = None,
-    session: Annotated[str | None, Option(metavar="ID", help="Go on with this session.")] = None,
+    session: Annotated[str | None, Option(metavar="ID", help="Continue this session.")] = None,
     workspace: c.Workspace = None,
     project: Annotated[
-        str | None, Option(metavar="NAME", help="A new session's; by default its workspace's name.")
+        str | None,
+        Option(metavar="NAME", help="The new session's project; by default its workspace's name."),
     ] = None,
     mode: c.Mode = None,
     model: c.ModelName = None,
@@ -79,7 +80,7 @@ def runner() -> None:
 
 
 def harnesses(
-    name: Annotated[str | None, Argument(help="Show all that this one offers; or 'check'.")] = None,
+    name: Annotated[str | None, Argument(help="A harness to show in full, or 'check'.")] = None,
     checked: Annotated[str | None, Argument(help="After 'check': the harness to check.")] = None,
     _json: JsonFlag = False,
 ) -> None:
@@ -88,7 +89,7 @@ def harnesses(
     'harnesses check NAME' runs the harness suite on this machine's agent, which takes a few short
     prompts, and records the result in the home.
     """
-    # Not a group, or `harnesses NAME` would be an unknown command.
+    # This is not a command group, because `harnesses NAME` would then be an unknown command.
     if checked is not None:
         if name != "check":
             raise BadParameter("Give one harness's name, or 'check' and one.")
@@ -138,16 +139,18 @@ def acp(
         list[str] | None, Argument(metavar="-- AGENT...", help="The agent's own command.")
     ] = None,
     harness: Annotated[
-        str | None, Option(metavar="NAME", help="Instead of the name that the agent gives.")
+        str | None,
+        Option(metavar="NAME", help="Record this harness name instead of the agent's own."),
     ] = None,
     deliver: Annotated[
         bool, Option("--deliver", help="Only send what earlier recorders have spooled.")
     ] = False,
     adopt: Annotated[
-        bool, Option("--adopt", help="With --deliver: also what was spooled under other tokens.")
+        bool,
+        Option("--adopt", help="With --deliver: also send what was spooled under other tokens."),
     ] = False,
 ) -> None:
-    """Stand in for an agent in an editor: pass every frame unchanged, and record the sessions."""
+    """Proxy an agent for an editor: pass every ACP frame unchanged, and record the sessions."""
     import asyncio
     import sys
     from contextlib import closing

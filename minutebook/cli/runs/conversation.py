@@ -1,4 +1,4 @@
-"""A run on the terminal. The answer goes to standard output, and all else to standard error."""
+"""Follows a run on the terminal. The answer goes to standard output, the rest to standard error."""
 
 import asyncio
 import signal
@@ -49,7 +49,7 @@ async def lend_a_runner(
     *,
     needed: bool = True,
 ) -> Runner | None:
-    """With no server, this process is the runner."""
+    """If there is no server, start a runner in this process and return it."""
     if not runs_here():
         return None
     if not (settings := _own_settings(harness)).harnesses:
@@ -60,14 +60,14 @@ async def lend_a_runner(
 
 
 async def offered(name: str | None) -> list[Harness]:
-    """With no server, the home's own harnesses are started once, so that there is an answer."""
+    """List the harnesses. With no server, start the home's own briefly to learn what they offer."""
     async with AsyncClient(options.server, home=options.home) as book, AsyncExitStack() as exits:
         await lend_a_runner(book, exits, name, needed=False)
         return await book.harnesses()
 
 
 async def converse(asked: Asked) -> int:
-    """Returns the exit status."""
+    """Send the prompt, if any, follow its run, and return the exit status."""
     choices = request(Choices, **asked.choices)
     said = request(Prompt, session_id="", text=asked.text, parts=asked.parts)
     if asked.text is not None:
@@ -89,7 +89,7 @@ async def converse(asked: Asked) -> int:
         if row and asked.text is None:
             run_id, frames = row.run_id, book.watch(row.id, run_id=row.run_id)
         else:
-            # Asked first, so that a refusal leaves no empty session.
+            # Check the harness first, so that a refusal leaves no empty session behind.
             harness = offered_for(choices, offers, said.needs()).harness
             row = row or await book.create_session(
                 runtime="acp", harness=harness, project=asked.project
@@ -122,19 +122,19 @@ class Screen:
     def __init__(
         self, book: AsyncClient, row: SessionRow, run_id: str | None, *, brief: bool = False
     ) -> None:
-        """One that is `brief` is a run among several, and has nothing of its own to say in JSON."""
+        """`brief` is for one run among several: it echoes prompts, and prints no JSON."""
         self._brief = brief
         self._book = book
         self._session_id = row.id
         self._run_id = run_id
         self._open_line: bool | None = None
-        """Whether the unfinished line is reasoning, if there is one."""
+        """Whether the unfinished output line is reasoning. None if no line is unfinished."""
         self._claimed = False
         self._asks: asyncio.Queue[str] = asyncio.Queue()
         self._settled: dict[str, asyncio.Event] = {}
         self._interrupt = asyncio.Event()
         self._held: list[EventRecord] | None = None
-        """While a person is asked, since an agent's text could pass for the question."""
+        """Events held back during a prompt, since an agent's text could pass for the question."""
 
     async def follow(self, frames: Items[Frame]) -> int:
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self._interrupt.set)
@@ -152,7 +152,7 @@ class Screen:
             self._end_line()
 
     async def _show(self, frames: Items[Frame]) -> int:
-        """A steer that came too late, or a late verdict, is the next run's and is not followed."""
+        """Show events until this run ends, even if a late steer or verdict starts another."""
         async with aclosing(frames):
             async for frame in frames:
                 if event := frame.event:
@@ -259,7 +259,7 @@ class Screen:
             terminal.complain(f"error: {error.code}: {error}")
 
     async def _leave(self) -> int:
-        """On SIGTERM. A server's runner goes on, and this process's own fails the run."""
+        """Exit on SIGTERM. A run on a server continues; one in this process fails."""
         told, loop = asyncio.Event(), asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, told.set)
         await told.wait()

@@ -1,4 +1,4 @@
-"""Seeing a run through that the server began. With no server, this process is its runner."""
+"""Waits for a run that a request started. With no server, this process is its runner."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -28,7 +28,7 @@ def attend(
     harness: str | None = None,
     detach: bool = False,
 ) -> T:
-    """Looks `again` at what `begin` gave, until it is no longer `running_in` a session."""
+    """Call `begin`, then poll with `again` until `running_in` returns no session id."""
 
     async def work() -> T:
         async with AsyncExitStack() as exits:
@@ -51,7 +51,7 @@ def attend(
 async def _mention(book: AsyncClient, session_id: str) -> None:
     try:
         state = (await book.get_session(session_id)).state
-    except errors.SessionNotFound:  # It is the service's owner's.
+    except errors.SessionNotFound:  # The session belongs to the service's owner.
         return
     if state in _WAITS:
         terminal.complain(f"{_WAITS[state]} Ctrl-C stops waiting.")

@@ -14,7 +14,7 @@ from minutebook.runner.settings import HarnessSettings
 
 
 def check(name: str) -> None:
-    """Always of this machine's settings and home, whichever server is named."""
+    """Check a harness from this machine's settings and home, even if --server is given."""
     settings = Settings.load(options.home, server=options.server)
     harness = _harness(settings, name)
     interrupt_on_sigterm()

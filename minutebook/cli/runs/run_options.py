@@ -1,4 +1,4 @@
-"""The options with which a command says how a session runs, and what it is told."""
+"""The options that configure a run and its prompt, shared by several commands."""
 
 import mimetypes
 import sys
@@ -12,24 +12,28 @@ from minutebook.domain import errors, limits
 if TYPE_CHECKING:
     from minutebook.domain.messages import MediaPart
 
-Harness = Annotated[str | None, Option(metavar="NAME", help="See 'minutebook harnesses'.")]
+Harness = Annotated[
+    str | None, Option(metavar="NAME", help="The agent to run; see 'minutebook harnesses'.")
+]
 Workspace = Annotated[
     str | None, Option(metavar="NAME", help="Where the agent works; '' is a scratch folder.")
 ]
 ModeName = Literal["default", "plan", "accept_edits"]
-Mode = Annotated[ModeName | None, Option(help="What the agent may do unasked.")]
-ModelName = Annotated[str | None, Option(metavar="NAME", help="'' is the agent's default.")]
+Mode = Annotated[ModeName | None, Option(help="What the agent may do without asking.")]
+ModelName = Annotated[
+    str | None, Option(metavar="NAME", help="The model; '' is the agent's default.")
+]
 Effort = Annotated[str | None, Option(metavar="NAME", help="The reasoning effort.")]
 Limits = Annotated[
     list[str] | None,
     Option(
         "--limit",
         metavar="NAME=N",
-        help="turns, tool_calls, failures, tokens, seconds or approval_seconds; may be repeated.",
+        help="Limit turns, tool_calls, failures, tokens, seconds or approval_seconds; repeatable.",
     ),
 ]
 Attachments = Annotated[
-    list[Path] | None, Option("--attach", metavar="FILE", help="Send this too; may be repeated.")
+    list[Path] | None, Option("--attach", metavar="FILE", help="Attach this file; may be repeated.")
 ]
 
 

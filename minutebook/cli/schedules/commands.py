@@ -37,8 +37,8 @@ _TABLE_ROWS = 200
 @with_options(o.Definition)
 def create(
     context: typer.Context,
-    name: Annotated[str, Argument(help="Unique among your schedules.")],
-    prompt: Annotated[str, Argument(help="What each fire asks of the agent.")],
+    name: Annotated[str, Argument(help="A name, unique among your schedules.")],
+    prompt: Annotated[str, Argument(help="The prompt to send at each fire.")],
     *,
     _json: JsonFlag = False,
 ) -> None:
@@ -56,11 +56,11 @@ def update(
     prompt: Annotated[str | None, Option(help="A new prompt.")] = None,
     *,
     expected_version: Annotated[
-        int | None, Option(metavar="N", help="Refuse unless it is at this version.")
+        int | None, Option(metavar="N", help="Fail unless the schedule is at this version.")
     ] = None,
     _json: JsonFlag = False,
 ) -> None:
-    """Change what is given, and keep the fires. Zero or an empty text clears an option."""
+    """Change the given options, keeping the fire history. Zero or an empty string clears one."""
     timed = context.params["at"]
     with client() as book:
         own_zone = book.get_schedule(o.schedule_id(book, schedule)).timezone if timed else "UTC"
@@ -109,14 +109,14 @@ def list_schedules(owner: Owners = None, _json: JsonFlag = False) -> None:
 
 @app.command()
 def pause(schedule: o.Which, _json: JsonFlag = False) -> None:
-    """Stop firing. A fire that is going is not stopped."""
+    """Pause a schedule. A run that it has already started continues."""
     with client() as book:
         _print_rows([book.pause_schedule(o.schedule_id(book, schedule))])
 
 
 @app.command()
 def resume(schedule: o.Which, _json: JsonFlag = False) -> None:
-    """Fire again from now on."""
+    """Resume a paused schedule, from now on."""
     with client() as book:
         _print_saved(book.resume_schedule(o.schedule_id(book, schedule)))
 
@@ -127,7 +127,7 @@ def delete(
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask, even on a terminal.")] = False,
     _json: JsonFlag = False,
 ) -> None:
-    """Delete a schedule and its list of fires, for good. Its sessions stay."""
+    """Permanently delete a schedule and its fire history. Its sessions are kept."""
     from minutebook.cli.output import terminal
 
     with client() as book:
@@ -143,7 +143,7 @@ def delete(
 
 @app.command()
 def fire(schedule: o.Which, _json: JsonFlag = False) -> None:
-    """Fire now, even if paused. No slot moves."""
+    """Fire a schedule now, even if it is paused. Its timetable does not change."""
     with client() as book:
         row = book.get_schedule(o.schedule_id(book, schedule))
         _print_fire(book.fire_schedule(row.id), row)
@@ -153,9 +153,9 @@ def fire(schedule: o.Which, _json: JsonFlag = False) -> None:
 @app.command()
 def fires(
     schedule: o.Which,
-    number: Annotated[int | None, Argument(min=1, help="Only this one, in full.")] = None,
-    last: Annotated[int, Option(min=1, metavar="N", help="At most so many.")] = 50,
-    everything: Annotated[bool, Option("--all", help="However many there are.")] = False,
+    number: Annotated[int | None, Argument(min=1, help="Show only this fire, in full.")] = None,
+    last: Annotated[int, Option(min=1, metavar="N", help="List the last N fires.")] = 50,
+    everything: Annotated[bool, Option("--all", help="List every fire.")] = False,
     _json: JsonFlag = False,
 ) -> None:
     """List a schedule's fires and skips, newest first, or print one."""
@@ -188,12 +188,14 @@ def next_slots(
     timezone: Annotated[str, Option(metavar="TZ", help="An IANA zone.")] = "UTC",
     start: Annotated[
         str | None,
-        Option("--from", metavar="TIME", help="After this, not now. With no offset, it is in TZ."),
+        Option("--from", metavar="TIME", help="Start here, not now. In TZ if it has no offset."),
     ] = None,
-    count: Annotated[int, Option(min=1, max=10**6, metavar="N", help="So many times.")] = 5,
+    count: Annotated[
+        int, Option(min=1, max=10**6, metavar="N", help="How many times to print.")
+    ] = 5,
     _json: JsonFlag = False,
 ) -> None:
-    """Print the next times at which an expression fires. It needs no store."""
+    """Print the next times at which a cron expression fires. It needs no store."""
     from minutebook.cli.output import terminal
     from minutebook.domain.schedules import timetable
 
@@ -234,7 +236,7 @@ def _print_fire(row: "Fire", of: "Schedule") -> None:
 
 
 def _warn_if_no_server(done: str, needed_to: str) -> None:
-    """The stack that a command runs in its own process has no scheduler and no runner."""
+    """Warn if there is no server, since the CLI's embedded stack has no scheduler or runner."""
     from minutebook.cli.output import terminal
     from minutebook.connections.server_file import running_server
     from minutebook.connections.settings import ClientSettings

@@ -1,4 +1,4 @@
-"""What people type to name or define a schedule, and how it becomes a request."""
+"""The options that name or define a schedule, and their conversion to a request."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from minutebook import Client
 
 _ID_LENGTH = 36
-# Or a short name, once its schedule is gone, would soon match another's id.
+# Otherwise the short name of a deleted schedule could easily match the start of another's id.
 _LEAST_PREFIX = 4
 
 Which = Annotated[
-    str, Argument(metavar="SCHEDULE", help="Its name, or at least 4 characters of its id.")
+    str,
+    Argument(metavar="SCHEDULE", help="The schedule's name, or at least 4 characters of its id."),
 ]
 
 
@@ -38,56 +39,62 @@ class Definition:
     at: Annotated[
         str | None,
         Option(
-            metavar="TIME", help="Once, instead of --cron. In the schedule's zone, or else local."
+            metavar="TIME",
+            help="Fire once, instead of --cron. In the schedule's zone, or else local.",
         ),
     ] = None
     harness: Annotated[
         str | None, Option(metavar="NAME", help="Needed unless runners offer exactly one.")
     ] = None
-    workspace: Annotated[str | None, Option(metavar="NAME", help="One that a runner has.")] = None
+    workspace: Annotated[
+        str | None, Option(metavar="NAME", help="A workspace that a runner offers.")
+    ] = None
     mode: Annotated[
         Literal["plan", "default", "accept_edits"] | None,
-        Option(help="Plan by default; the others allow changes."),
+        Option(help="The agent's mode; plan by default. The others allow changes."),
     ] = None
-    model: Annotated[str | None, Option(metavar="NAME", help="One that the harness offers.")] = None
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="A model that the harness offers.")
+    ] = None
     reasoning_effort: Annotated[
         str | None, Option("--effort", metavar="NAME", help="The reasoning effort.")
     ] = None
     limits: Limits = None
     timeout_seconds: Annotated[
         int | None,
-        Option("--timeout", metavar="SECONDS", help="From the fire, time in the queue included."),
+        Option("--timeout", metavar="SECONDS", help="Limit on each fire, including time queued."),
     ] = None
-    max_fires: Annotated[int | None, Option(metavar="N", help="Finish after so many fires.")] = None
+    max_fires: Annotated[int | None, Option(metavar="N", help="Finish after N fires.")] = None
     misfire: Annotated[
         Literal["catch_up", "skip"] | None,
-        Option(help="For slots that were missed: one late fire (the default), or none."),
+        Option(help="After missed slots: fire once, late (the default), or skip them."),
     ] = None
     overlap: Annotated[
-        bool | None, Option("--overlap/--no-overlap", help="Fire while an earlier fire is going.")
+        bool | None,
+        Option("--overlap/--no-overlap", help="Fire even while an earlier fire is running."),
     ] = None
     retries: Annotated[
-        int | None, Option(metavar="N", help="For --at: tries after a failed run.")
+        int | None, Option(metavar="N", help="With --at: how often to retry a failed run.")
     ] = None
     retry_seconds: Annotated[
-        int | None, Option(metavar="SECONDS", help="The first wait, 60 by default. It doubles.")
+        int | None, Option(metavar="SECONDS", help="First retry delay (default 60); it doubles.")
     ] = None
     carry_result: Annotated[
         bool | None,
-        Option("--carry-result/--no-carry-result", help="Give each fire the last answer."),
+        Option("--carry-result/--no-carry-result", help="Give each fire the last result."),
     ] = None
     origin_session_id: Annotated[
-        str | None, Option("--origin", metavar="ID", help="A session that is sent each result.")
+        str | None, Option("--origin", metavar="ID", help="Send each result to this session.")
     ] = None
 
 
 def definition(book: "Client", typed: Mapping[str, Any], own_zone: str = "UTC") -> dict[str, Any]:
-    """`typed` holds a command's parameters, which are named as the client names them."""
+    """Turn a command's parameters, `typed`, into client arguments, which have the same names."""
     from minutebook.api.options import ScheduleChanges
 
     given = {name: typed[name] for name in ScheduleChanges.__annotations__ if name in typed}
     origin = given["origin_session_id"]
-    chosen_before = None if own_zone == "UTC" else own_zone  # UTC is also what no choice leaves.
+    chosen_before = None if own_zone == "UTC" else own_zone  # UTC may mean that none was chosen.
     given |= {
         "at": instant(given["at"], given["timezone"] or chosen_before),
         "limits": run_limits(given["limits"]),
@@ -97,7 +104,7 @@ def definition(book: "Client", typed: Mapping[str, Any], own_zone: str = "UTC") 
 
 
 def instant(typed: str | None, timezone: str | None) -> datetime | None:
-    """One with no offset is in the zone, or with no zone is local."""
+    """Parse a typed time. Without an offset it is in `timezone`, or local if that is None."""
     from minutebook.domain.schedules.timetable import zone
 
     if typed is None:
@@ -107,7 +114,7 @@ def instant(typed: str | None, timezone: str | None) -> datetime | None:
 
 
 def schedule_id(book: "Client", given: str) -> str:
-    """A name wins over an id that begins alike."""
+    """Resolve a schedule's name, id or id prefix. A name takes precedence."""
     try:
         return str(book.get_schedule(name=given).id)
     except errors.ScheduleNotFound:

@@ -1,4 +1,4 @@
-"""Schedules and their fires as people read them. Times are in the schedule's zone."""
+"""Renders schedules and their fires as text. Times are in the schedule's zone."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime

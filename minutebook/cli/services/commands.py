@@ -31,14 +31,14 @@ if TYPE_CHECKING:
 
 app = group("Turn a prototype session into a service that answers messages.")
 
-Expected = Annotated[int | None, Option(metavar="N", help="Refuse unless it is at this version.")]
+Expected = Annotated[int | None, Option(metavar="N", help="Fail unless it is at this version.")]
 
 
 @app.command()
 @with_options(o.Definition)
 def create(
     context: typer.Context,
-    name: Annotated[str, Argument(help="Unique among your services.")],
+    name: Annotated[str, Argument(help="A name, unique among your services.")],
     *,
     detach: Detach = False,
     _json: JsonFlag = False,
@@ -62,7 +62,7 @@ def update(
     detach: Detach = False,
     _json: JsonFlag = False,
 ) -> None:
-    """Change what is given, and say when each change is felt."""
+    """Change the given options, and print when each change takes effect."""
     from minutebook.cli.output import terminal
     from minutebook.cli.services import render as service_render
 
@@ -83,7 +83,7 @@ def update(
 
 @app.command()
 def refresh(service: o.Which, detach: Detach = False, _json: JsonFlag = False) -> None:
-    """Pin the prototype as it is now, for new sessions. A summary is made again."""
+    """Give new sessions the prototype's current state. Any summary is regenerated."""
     with reviewing() as book:
         row = book.get_service(o.service_id(book, service))
     summarises = bool(row.context and row.context.kind == "summary")
@@ -120,14 +120,14 @@ def list_services(owner: Owners = None, _json: JsonFlag = False) -> None:
 
 @app.command()
 def pause(service: o.Which, _json: JsonFlag = False) -> None:
-    """Refuse new messages. Those that wait are still answered."""
+    """Refuse new messages. Those already queued are still answered."""
     with reviewing() as book:
         _print(book.update_service(o.service_id(book, service), paused=True))
 
 
 @app.command()
 def resume(service: o.Which, _json: JsonFlag = False) -> None:
-    """Take messages again."""
+    """Accept messages again."""
     with reviewing() as book:
         _print(book.update_service(o.service_id(book, service), paused=False))
 
@@ -135,7 +135,7 @@ def resume(service: o.Which, _json: JsonFlag = False) -> None:
 @app.command()
 def webhook(
     service: o.Which,
-    close: Annotated[bool, Option("--close", help="Leave it with no secret.")] = False,
+    close: Annotated[bool, Option("--close", help="Close the webhook instead.")] = False,
     _json: JsonFlag = False,
 ) -> None:
     """Open the webhook or rotate its secret, and print the secret, which is shown only now."""
@@ -155,10 +155,14 @@ def webhook(
 @app.command()
 def send(
     service: o.Which,
-    text: Annotated[str, Argument(help="'-' reads standard input.")],
-    session_key: Annotated[str | None, Option(metavar="KEY", help="If it routes by one.")] = None,
+    text: Annotated[str, Argument(help="The message; '-' reads standard input.")],
+    session_key: Annotated[
+        str | None,
+        Option(metavar="KEY", help="The routing key, if the service routes by session_key."),
+    ] = None,
     request_id: Annotated[
-        str | None, Option(metavar="ID", help="Sent again, it gives the first reply.")
+        str | None,
+        Option(metavar="ID", help="An idempotency key: reusing it returns the first reply."),
     ] = None,
     detach: Detach = False,
     _json: JsonFlag = False,
@@ -183,11 +187,13 @@ def send(
 @app.command()
 def reply(
     service: o.Which,
-    request_id: Annotated[str, Argument(help="Of a message that you sent.")],
-    wait_seconds: Annotated[int, Option(metavar="N", help="Wait for it, up to 30.")] = 0,
+    request_id: Annotated[str, Argument(help="The request id of a message that you sent.")],
+    wait_seconds: Annotated[
+        int, Option(metavar="N", help="Seconds to wait for the answer, up to 30.")
+    ] = 0,
     _json: JsonFlag = False,
 ) -> None:
-    """Print the answer to a message, or how far it has got."""
+    """Print the answer to a message, or its status if it has none yet."""
     with reviewing() as book:
         found = book.get_reply(o.service_id(book, service), request_id, wait_seconds=wait_seconds)
     _print_reply(found)
@@ -195,7 +201,7 @@ def reply(
 
 @app.command()
 def delete(service: o.Which, yes: erasure.Yes = False, _json: JsonFlag = False) -> None:
-    """Delete a service and close its channels, for good. Its sessions stay."""
+    """Permanently delete a service and close its channels. Its sessions are kept."""
     from minutebook.cli.output import terminal
 
     with reviewing() as book:
@@ -210,7 +216,7 @@ def delete(service: o.Which, yes: erasure.Yes = False, _json: JsonFlag = False) 
 
 @app.command()
 def erase(service: o.Which, yes: erasure.Yes = False, _json: JsonFlag = False) -> None:
-    """Destroy its name and instructions, and close its sessions. A deleted one needs its id."""
+    """Erase a service's name and instructions, and close its sessions. If deleted, give its id."""
     with reviewing() as book:
         service_id = o.service_id(book, service)
         erasure.confirm(f"Erase {service_id} for good?", yes)

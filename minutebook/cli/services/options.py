@@ -16,7 +16,7 @@ from minutebook.domain import errors
 if TYPE_CHECKING:
     from minutebook import Client
 
-Which = Annotated[str, Argument(metavar="SERVICE", help="Its name, its id, or the id's beginning.")]
+Which = Annotated[str, Argument(metavar="SERVICE", help="The service's name, id or id prefix.")]
 
 _PLAIN = ("name", "routing", "approval_seconds", "api", "expected_version")
 _RANGE = re.compile(r"\s*([0-9]{1,13})\s*(?:[:-]\s*([0-9]{1,13})?\s*)?")
@@ -28,10 +28,11 @@ class Definition:
 
     from_session: Annotated[
         str | None,
-        Option(metavar="ID", help="The prototype, whose context it is told; '' is none."),
+        Option(metavar="ID", help="The prototype that supplies the context; '' for none."),
     ] = None
     instruction: Annotated[
-        str | None, Option(metavar="TEXT", help="What it is told first; '-' reads standard input.")
+        str | None,
+        Option(metavar="TEXT", help="The agent's opening instruction; '-' reads standard input."),
     ] = None
     at_version: Annotated[
         int | None, Option(metavar="N", parser=version, help="Pin the prototype at this version.")
@@ -40,9 +41,11 @@ class Definition:
         str | None,
         Option("--range", metavar="FIRST[:LAST]", help="Only the messages at these versions."),
     ] = None
-    summary: Annotated[bool, Option("--summary", help="A summary, made once by a run.")] = False
+    summary: Annotated[
+        bool, Option("--summary", help="Use a summary of the prototype, made once by a run.")
+    ] = False
     follow: Annotated[
-        bool, Option("--follow", help="The prototype's latest completed run, at each new session.")
+        bool, Option("--follow", help="Start sessions from the prototype's latest completed run.")
     ] = False
     harness: run_options.Harness = None
     workspace: run_options.Workspace = None
@@ -55,7 +58,7 @@ class Definition:
         Option(
             "--mcp-server",
             metavar="NAME",
-            help="One of the harness's; may be repeated; '' is none.",
+            help="One of the harness's MCP servers; may be repeated; '' for none.",
         ),
     ] = None
     routing: Annotated[
@@ -64,13 +67,13 @@ class Definition:
     ] = None
     approval_seconds: Annotated[
         int | None,
-        Option(metavar="N", help="Deny what its agent asks after this long; 300 at first."),
+        Option(metavar="N", help="Deny unanswered requests after N seconds (default 300)."),
     ] = None
-    api: Annotated[bool | None, Option(help="Whether 'services send' and the SDK reach it.")] = None
+    api: Annotated[bool | None, Option(help="Accept 'services send' and SDK messages.")] = None
     callers: Annotated[
         list[str] | None,
         Option(
-            "--caller", metavar="WHO", help="Repeat it for all who may send by the API; '' is none."
+            "--caller", metavar="WHO", help="Who may send through the API; repeatable; '' for none."
         ),
     ] = None
 
@@ -82,7 +85,7 @@ def service_id(book: "Client", given: str) -> str:
 
 
 def definition(book: "Client", typed: Mapping[str, Any], prototype: str = "") -> dict[str, Any]:
-    """`typed` is a command's parameters, and `prototype` the one that the service has now."""
+    """Turn typed options into client arguments. `prototype` is the service's current one."""
     fields = {name: typed[name] for name in _PLAIN if typed.get(name) is not None}
     running = ("harness", "workspace", "mode", "model", "effort", "limit")
     fields |= run_options.choices(*(typed[name] for name in running))

@@ -1,4 +1,4 @@
-"""Services, for a person."""
+"""Renders services as text."""
 
 from rich.text import Text
 

@@ -42,32 +42,39 @@ _BY_RECORDING = (
 )
 View = Annotated[
     Literal["transcript", "branch", "context"],
-    Option(help="Everything, the active branch, or what the model sees."),
+    Option(help="The whole transcript, the active branch, or the model's context."),
 ]
 
 
 @app.command("list")
 def list_sessions(
     everything: Annotated[
-        bool, Option("--all", help="Every kind and every page, archived too.")
+        bool, Option("--all", help="List all sessions, including subagents and archived ones.")
     ] = False,
     kind: Annotated[list[str] | None, Option(help="main, subagent, ...; may be repeated.")] = None,
     state: Annotated[list[str] | None, Option(help="idle, running, ...; may be repeated.")] = None,
     harness: Annotated[str | None, Option(help="claude-code, codex, pi, or your own.")] = None,
-    model: Annotated[str | None, Option(help="Used at any point.")] = None,
-    project: Annotated[str | None, Option(help="For an import, the working folder's name.")] = None,
+    model: Annotated[str | None, Option(help="Only sessions that ever used this model.")] = None,
+    project: Annotated[
+        str | None,
+        Option(help="Only this project. For an import, it is the working folder's name."),
+    ] = None,
     label: Annotated[
-        list[str] | None, Option(metavar="KEY[=VALUE]", help="May be repeated.")
+        list[str] | None,
+        Option(metavar="KEY[=VALUE]", help="Only sessions with this label; may be repeated."),
     ] = None,
     parent: Annotated[
-        str | None, Option(metavar="ID", help="Its forks, successors and subagents.")
+        str | None,
+        Option(metavar="ID", help="Only this session's forks, successors and subagents."),
     ] = None,
     service: Annotated[str | None, Option(metavar="NAME", help="Made by this service.")] = None,
     since: Annotated[str | None, Option(metavar="TIME", help="Last active then or later.")] = None,
     until: Annotated[str | None, Option(metavar="TIME", help="Last active before then.")] = None,
     archived: Annotated[bool, Option("--archived", help="Only archived sessions.")] = False,
-    tool: Annotated[str | None, Option(help="Called this tool.")] = None,
-    failed_tool: Annotated[str | None, Option(help="This tool failed; '*' for any.")] = None,
+    tool: Annotated[str | None, Option(help="Only sessions that called this tool.")] = None,
+    failed_tool: Annotated[
+        str | None, Option(help="Only sessions in which this tool failed; '*' for any tool.")
+    ] = None,
     stop_reason: Annotated[
         str | None, Option(help="A run or a response stopped for this reason.")
     ] = None,
@@ -76,7 +83,8 @@ def list_sessions(
     owner: Owners = None,
     trace_id: Annotated[str | None, Option(help="Written to under this W3C trace id.")] = None,
     limit: Annotated[
-        int | None, Option(min=1, metavar="N", help="At most so many (50, or all with --all).")
+        int | None,
+        Option(min=1, metavar="N", help="Maximum number of sessions (default 50; all with --all)."),
     ] = None,
     _json: JsonFlag = False,
 ) -> None:
@@ -130,8 +138,10 @@ def show(
     at_position: AtPosition = None,
     at: AtTime = None,
     view: View = "transcript",
-    last: Annotated[int | None, Option(min=1, metavar="N", help="Only the last messages.")] = None,
-    full: Annotated[bool, Option("--full", help="Unfold tool output and reasoning.")] = False,
+    last: Annotated[
+        int | None, Option(min=1, metavar="N", help="Only the last N messages.")
+    ] = None,
+    full: Annotated[bool, Option("--full", help="Show all tool output and reasoning.")] = False,
     _json: JsonFlag = False,
 ) -> None:
     """Print a session's messages, and why a run failed."""
@@ -168,7 +178,7 @@ def show(
 def fork(
     session: SessionAt,
     at_version: AtVersion = None,
-    title: Annotated[str | None, Option(help="Instead of the parent's.")] = None,
+    title: Annotated[str | None, Option(help="A title to use instead of the parent's.")] = None,
     _json: JsonFlag = False,
 ) -> None:
     """Start a new session from this one's history, and print its row."""
@@ -182,16 +192,16 @@ def export(
     session: SessionId,
     form: Annotated[
         Literal["original", "jsonl", "markdown"],
-        Option("--format", help="The imported bytes, one message a line, or a page to read."),
+        Option("--format", help="The imported bytes, one JSON message per line, or Markdown."),
     ] = "jsonl",
     output: Annotated[
         Path | None,
-        Option(metavar="DIR", help="Write into this folder; originals get their side files."),
+        Option(metavar="DIR", help="Write into this folder, with an original's side files."),
     ] = None,
     view: View = "transcript",
     _json: JsonFlag = False,
 ) -> None:
-    """Write a session out."""
+    """Export a session to standard output or a folder."""
     from minutebook.cli.sessions import export as session_export
 
     with client() as book:
@@ -205,7 +215,7 @@ def export(
 @app.command()
 def rename(
     session: SessionId,
-    title: Annotated[str, typer.Argument(help="Empty goes back to the first prompt.")],
+    title: Annotated[str, typer.Argument(help="The new title; '' reverts to the first prompt.")],
     _json: JsonFlag = False,
 ) -> None:
     """Give a session a title."""
@@ -217,7 +227,8 @@ def rename(
 def label(
     session: SessionId,
     new: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY[=VALUE]]...", help="None clears them.")
+        list[str] | None,
+        typer.Argument(metavar="[KEY[=VALUE]]...", help="The new labels; give none to clear them."),
     ] = None,
     _json: JsonFlag = False,
 ) -> None:
@@ -228,7 +239,7 @@ def label(
 
 @app.command()
 def archive(session: SessionId, _json: JsonFlag = False) -> None:
-    """Leave a session out of the list, keeping all of it."""
+    """Hide a session from the default list, without deleting anything."""
     with client() as book:
         _print_row(book.update_session(resolve(book, session), archived=True))
 

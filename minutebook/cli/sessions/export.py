@@ -26,7 +26,7 @@ def messages(book: Client, row: SessionRow, form: str, view: View, folder: Path 
 
 
 def originals(book: Client, row: SessionRow, folder: Path | None) -> None:
-    """Into a folder, every file of the session and its subagents; else its latest transcript."""
+    """Write all files of the session and its subagents to `folder`, or print its latest one."""
     files = list(_files(book, row))
     own = [source for session_id, source in files if session_id == row.id and not source.side_file]
     if not own:
@@ -58,7 +58,7 @@ def _files(book: Client, row: SessionRow) -> Iterator[tuple[str, SourceFile]]:
 
 
 def _inside(folder: Path, name: str) -> Path:
-    """Names are stored text, which any client of the API may have written."""
+    """Return a new path inside `folder`. The name is untrusted: any API client may have set it."""
     relative = PurePosixPath(name)
     if relative.is_absolute() or ".." in relative.parts or not relative.parts or "\0" in name:
         raise errors.InvalidArgument(f"The stored file name {name!r} leads outside the folder.")

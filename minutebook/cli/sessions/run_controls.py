@@ -8,18 +8,19 @@ from minutebook.cli.common import JsonFlag, SessionId, client, resolve, resolve_
 from minutebook.cli.runs import run_options as c
 
 RunId = Annotated[
-    str | None, Option("--run", metavar="RUN_ID", help="Refuse unless it is for this run.")
+    str | None,
+    Option("--run", metavar="RUN_ID", help="Fail unless this is the run that would be affected."),
 ]
 
 
 def steer(
     session: SessionId,
-    text: Annotated[str, Argument(help="'-' reads standard input.")],
+    text: Annotated[str, Argument(help="The message; '-' reads standard input.")],
     attach: c.Attachments = None,
     run: RunId = None,
     _json: JsonFlag = False,
 ) -> None:
-    """Say this to the agent when it has answered. With no run going, it starts one."""
+    """Queue a message for when the agent has answered. If no run is active, start one."""
     from minutebook.cli.output import render
 
     said, parts = c.text_or_stdin(text), c.attachments(attach)
@@ -29,7 +30,7 @@ def steer(
 
 def retract(
     session: SessionId,
-    steer_id: Annotated[str, Argument(help="As 'steer' printed it.")],
+    steer_id: Annotated[str, Argument(help="The id that 'steer' printed.")],
     run: RunId = None,
     _json: JsonFlag = False,
 ) -> None:
@@ -92,7 +93,7 @@ def retry(
     run: RunId = None,
     _json: JsonFlag = False,
 ) -> None:
-    """Run the last prompt again, after a failure that allows it."""
+    """Run the last prompt again, after a retryable failure."""
     from minutebook.cli.output import render
 
     chosen = c.choices(harness, None, None, model, effort, limit)

@@ -24,7 +24,7 @@ def search(
         list[str], Argument(metavar="TEXT", help="Plain words, all of which must occur.")
     ],
     session: Annotated[str | None, Option(metavar="ID", help="Only in this session.")] = None,
-    limit: Annotated[int, Option(min=1, metavar="N", help="At most so many hits.")] = 50,
+    limit: Annotated[int, Option(min=1, metavar="N", help="Maximum number of hits.")] = 50,
     owner: Owner = None,
     _json: JsonFlag = False,
 ) -> None:
@@ -55,7 +55,7 @@ def events(
     ] = 0,
     types: Annotated[
         list[str] | None,
-        Option("--type", help="Such as session.message_appended; may be repeated."),
+        Option("--type", help="Only this type, such as session.message_appended; repeatable."),
     ] = None,
     _json: JsonFlag = False,
 ) -> None:
@@ -73,7 +73,7 @@ def events(
 
 def watch(
     session: Annotated[
-        str | None, Argument(metavar="[ID]", help="Without one, all your sessions.")
+        str | None, Argument(metavar="[ID]", help="A session to watch; all of yours by default.")
     ] = None,
     after: Annotated[str | None, Option(metavar="CURSOR", help="Resume after this frame.")] = None,
     run: Annotated[str | None, Option(metavar="RUN_ID", help="Only this run's events.")] = None,

@@ -1,1 +1,1 @@
-"""The read models of plugins: declared by them, and kept, scoped and erased by the host."""
+"""Read models that plugins declare. The host stores them, filters them by owner and erases them."""

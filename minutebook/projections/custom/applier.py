@@ -1,4 +1,4 @@
-"""Gives events to a plugin's handlers, and takes away what the log has lost."""
+"""Passes events to a plugin's handlers, and removes the rows of erased or redacted content."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,10 +24,11 @@ CREATE TABLE _deleted (id text NOT NULL PRIMARY KEY, tenant text NOT NULL, owner
 CREATE INDEX _deleted_by_owner ON _deleted (owner);
 CREATE INDEX _deleted_by_tenant ON _deleted (tenant);
 """
-"""`ended` has the sessions whose key is gone, so that no later event brings a row back.
+"""Tables that the host adds to every plugin's read model.
 
-`_deleted` has those that are deleted and still have their key. Queries leave their rows out, unless
-a legal hold keeps them for the caller.
+`ended` lists the sessions whose key is destroyed, so that no later event brings a row back.
+`_deleted` lists deleted sessions that still have their key. Queries leave their rows out, unless
+they are under a legal hold and the scope includes held data.
 """
 
 _ENDED = "SELECT session_id FROM {keys} CROSS JOIN ended WHERE session_id = column1"
@@ -57,7 +58,7 @@ class Applier:
                 row = [event.stream_id, event.tenant, event.owner]
                 tx.execute("INSERT INTO _deleted VALUES (?, ?, ?)", row)
             elif isinstance(event.facts, e.ContentRedacted):
-                # Nothing says which rows the words went into, so all are made again without them.
+                # Any of the session's rows may hold the redacted text, so rebuild them all.
                 self._forget(tx, event.stream_id)
                 for past in log.stream(
                     event.stream_id, up_to=event.version, types=[*self.handlers]
@@ -73,7 +74,7 @@ class Applier:
 
     def _handle(self, tx: Transaction, event: Event, log: Log) -> None:
         handlers = self.handlers.get(event.type)
-        # Where the key is gone, an event that removes every row is still to come.
+        # If the key is already destroyed, a later event will remove all of the session's rows.
         if handlers and log.keys.get(event.stream_id):
             rows, content = Rows(tx, self.tables, event), _content(event, log)
             for handler in handlers:
@@ -92,7 +93,7 @@ def _content(event: Event, log: Log) -> Content | None:
 
 
 def _filled(part: Part, event: Event, log: Log) -> Part:
-    """A text that is in a blob gets its first chunk. `part.blob` has the size of the whole."""
+    """Fill in a text stored as a blob with its first chunk. `part.blob` has the full size."""
     if not part.blob or isinstance(part, MediaPart):
         return part
     return with_body(part, next(log.blob_chunks(event.stream_id, part.blob), b""), part.blob)

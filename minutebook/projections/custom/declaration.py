@@ -1,4 +1,4 @@
-"""A read model as a plugin declares it, and the `Projection` that the host makes of that."""
+"""The class with which a plugin declares a read model, and its conversion to a `Projection`."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from minutebook.store.database import Dialect
 
 H = TypeVar("H", bound=Handler)
 
-# With the log's prefix, the shape and `_next`, a schema's name stays within PostgreSQL's 63 bytes.
+# Keeps the schema name (log prefix, this name, shape and `_next`) within PostgreSQL's 63 bytes.
 _NAME_CHARS = 24
 _HOST_TYPES = (e.SessionDeleted.type, e.KeyDestroyed.type, e.ContentRedacted.type)
 _TYPES = [type_ for type_ in EVENT_TYPES if type_.startswith("session.")]
@@ -28,8 +28,8 @@ _TYPES = [type_ for type_ in EVENT_TYPES if type_.startswith("session.")]
 class CustomProjection:
     """Tables, the handlers that fill them from sessions' events, and the queries that read them.
 
-    Change `version` when a handler would write other rows, and the model is built again. A change
-    to the tables, or to which types are handled, is noticed without that.
+    Change `version` when a handler would write different rows, and the model is rebuilt. A change
+    to the tables or to the set of handled event types causes a rebuild by itself.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class CustomProjection:
                 raise Misconfigured(f"The projection {name} declares {twice[0]} twice.")
 
     def on(self, *types: str) -> Callable[[H], H]:
-        """Decorates `handler(rows, event, content)`, which uses no clock, network or state."""
+        """Register `handler(rows, event, content)`, which must use no clock, network or state."""
         for type_ in types or ("",):
             if type_ in _HOST_TYPES:
                 raise Misconfigured(f"The host handles {type_} for {self.name}; leave it out.")

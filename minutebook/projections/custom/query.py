@@ -1,4 +1,4 @@
-"""A plugin's named query, and the statement that keeps it to one caller's rows and one page."""
+"""A plugin's named query, and the SQL that restricts it to one owner scope and one page."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -20,16 +20,17 @@ from minutebook.projections.query_support.held_rows import NOTHING, Held
 from minutebook.projections.query_support.owner_filter import rows_of
 from minutebook.store.database import Dialect
 
-# Literals, quoted names, comments and casts are matched so that they are passed over.
+# Literals, quoted names, comments and casts are matched too, so that a colon in them is skipped.
 _PARAMETER = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|::|:(\w+)""", re.DOTALL)
 _KINDS = {str: "text", int: "a whole number", float: "a number"}
 
 
 class Query:
-    """One SELECT, in which each table holds only the caller's rows and `:name` is a parameter.
+    """One SELECT, in which each table holds only the rows in scope and `:name` is a parameter.
 
-    A parameter of `str | None`, and so on, may be left out and is then NULL. `order` names columns
-    of the answer, with `-` for descending. The others break ties, so that pages do not overlap.
+    A parameter declared with `| None` is optional and defaults to NULL. `order` names result
+    columns, with `-` for descending. The remaining columns break ties, so that pages do not
+    overlap.
     """
 
     def __init__(
@@ -91,13 +92,13 @@ def statement(
     given: Mapping[str, str],
     held: Held = NOTHING,
 ) -> tuple[str, list[Value]]:
-    """It takes two more parameters: a limit and an offset.
+    """Return the SQL and its parameters, to which the caller must append a limit and an offset.
 
-    Deleted sessions' rows are left out, except for those that are `held`.
+    Deleted sessions' rows are left out, except for those that match `held`.
     """
     types, values = SQL_TYPES[dialect], query._values(given)
     whose, who = rows_of(scope)
-    # Each table is hidden behind a part of itself, so no query can forget whose rows it reads.
+    # A CTE of the same name shadows each table, so a query cannot omit the owner filter.
     schema = "main." * (dialect == "sqlite")
     hidden = f"_hidden AS (SELECT id FROM _deleted WHERE {whose} AND NOT {held[0]})"
     scoped = ", ".join(

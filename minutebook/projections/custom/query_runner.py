@@ -29,7 +29,7 @@ def answer(
     scope: OwnerScope,
     request: QueryProjection,
 ) -> ProjectionPage:
-    # A page token is bound to the request's JSON, and protobuf keeps no map's order.
+    # Page tokens are bound to the request's JSON, and protobuf does not keep map order, so sort.
     request = request.changed({"parameters": dict(sorted(request.parameters.items()))})
     [offset] = place_in(request, request.page_token, 1) if request.page_token else [0]
     if offset < 0:

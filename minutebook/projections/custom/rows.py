@@ -1,4 +1,4 @@
-"""What a handler writes through. It reaches the rows of its event's session and no others."""
+"""The interface through which a plugin's handler reads and writes its own session's rows."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ class Rows:
         self._event = event
 
     def put(self, table: str, /, **values: Value) -> None:
-        """Add the row with this key, or set the given columns of the one that is there."""
+        """Insert the row with this key, or update the given columns if it exists."""
         self._upsert(self._table(table), values, 'excluded."{column}"')
 
     def add(self, table: str, /, **values: Value) -> None:
@@ -27,7 +27,7 @@ class Rows:
         self._upsert(found, amounts, total)
 
     def get(self, table: str, /, **key: Value) -> dict[str, Value] | None:
-        """The row with this key."""
+        """Return the row with this key, or None."""
         found = self._table(table)
         _check_key(found, key)
         where, parameters = self._where(found, key)

@@ -20,12 +20,12 @@ SQL_TYPES: dict[Dialect, dict[type, str]] = {
 _HOST_TABLES = ("checkpoints", "parked", "parked_by_owner", "ended")
 _POSTGRES_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 _NAME_CHARS = 40
-# With `plugin_key_chars`, this keeps an entry within the 2,704 bytes of a PostgreSQL B-tree's.
+# With `plugin_key_chars`, this keeps an index entry within PostgreSQL's limit of 2,704 bytes.
 _INDEXED_TEXTS = 3
 
 
 def check_name(what: str, name: object, most_chars: int = _NAME_CHARS) -> None:
-    """Names go into SQL, paths and consumer groups as they are."""
+    """Refuse a name that is unsafe to use unescaped in SQL, file paths and consumer groups."""
     if not (isinstance(name, str) and re.fullmatch(rf"[a-z][a-z0-9_]{{,{most_chars - 1}}}", name)):
         raise Misconfigured(
             f"{name!r} cannot name a {what}: use up to {most_chars} lower-case letters, digits "
@@ -41,9 +41,10 @@ def check_columns(of: str, columns: Columns) -> None:
 
 
 class Table:
-    """Each row also has `session_id`, `tenant` and `owner`, which the host fills in.
+    """A table's columns and indexes. The host adds `session_id`, `tenant` and `owner` to each row.
 
-    `key` tells a session's rows apart; with none, a session has one row. Other columns may be NULL.
+    `key` identifies a row within a session; without one, each session has a single row. Columns
+    outside the key may be NULL.
     """
 
     def __init__(
@@ -85,7 +86,7 @@ class Table:
         )
 
     def storable(self, values: Mapping[str, Value]) -> dict[str, Value]:
-        """As both databases can hold them. No text fails, so nobody's words park their stream."""
+        """Convert values for storage. Text is cut or repaired, so it never parks a stream."""
         return {column: self._storable(column, value) for column, value in values.items()}
 
     def _storable(self, column: str, value: Value) -> Value:

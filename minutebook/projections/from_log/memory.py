@@ -1,4 +1,4 @@
-"""The queries of memory. A partition's stream is its own index, so none waits for a read model."""
+"""Memory queries. They read a partition's stream directly, so none waits for a read model."""
 
 from itertools import islice
 
@@ -17,7 +17,7 @@ from minutebook.store.lookups.memories import Revision
 from minutebook.stream import cursors
 
 _DECIDED_AT = {"promoted": 2, "undone": 3}
-"""The version of the proposal's event that has the reason for a revision."""
+"""For each cause of a revision, the version of the proposal's event that holds the reason."""
 
 
 def revision_id(memory_id: str, version: int) -> str:
@@ -49,7 +49,7 @@ def row_of(log: Log, memory: Memory, revision: Revision) -> w.Revision:
 
 
 def get(log: Log, scope: OwnerScope, query: w.GetMemory) -> w.RevisionResult:
-    """By its number, a revision is found even if it has no value."""
+    """Return a key's current revision, or the numbered one even if that has no value."""
     then = _then(log, scope, query, _position(log, query))
     memory, slot = memories.locate(
         log, then, query, "value" if query.revision is None else "history"
@@ -65,7 +65,7 @@ def get(log: Log, scope: OwnerScope, query: w.GetMemory) -> w.RevisionResult:
 
 
 def page(log: Log, scope: OwnerScope, query: w.ListMemory) -> w.RevisionPage:
-    """Newest first. Later pages are as of the first one's position."""
+    """List each key's latest revision, newest first. All pages are as of the first's position."""
     position = _position(log, query)
     position, before = (
         place_in(query, query.page_token, 2) if query.page_token else (position, position + 1)
@@ -88,7 +88,7 @@ def page(log: Log, scope: OwnerScope, query: w.ListMemory) -> w.RevisionPage:
 
 
 def history(log: Log, scope: OwnerScope, query: w.ListRevisions) -> w.RevisionPage:
-    """Newest first."""
+    """List one key's revisions, newest first."""
     memory, slot = memories.locate(
         log, memories.partitions(log, scope.owner, query.project), query, "history"
     )
@@ -107,7 +107,7 @@ def history(log: Log, scope: OwnerScope, query: w.ListRevisions) -> w.RevisionPa
 
 
 def changes(log: Log, scope: OwnerScope, query: w.ReadMemoryChanges) -> w.MemoryChanges:
-    """Oldest first. The head is read before the partitions, so nothing up to it is missed."""
+    """List revisions in log order. The head is read first, so nothing up to it is missed."""
     name, head = f"memory:{scope.owner}:{query.project!r}", log.last_event()
     after = query.after_position
     if query.after:

@@ -1,4 +1,4 @@
-"""Proposals and attempts as a reviewer sees them, with the text fetched from the log."""
+"""Builds API rows for proposals and reflection attempts, with their text fetched from the log."""
 
 from minutebook.api import proposals as w
 from minutebook.domain import limits
@@ -66,7 +66,7 @@ def attempt_row(log: Log, attempt: Attempt) -> w.Attempt:
 
 
 def _error(log: Log, attempt: Attempt) -> str:
-    """A run's error stays in its own session, so that it is erased with that."""
+    """Return the attempt's error text. A run's error is kept in its session, and erased with it."""
     ends = log.page(attempt.id, attempt.ended_version - 1, 1)
     if (run := log.load(attempt.session_id)) and not run.deleted:
         ends += log.page(run.id, 0, 1, [e.RunEnded.type])

@@ -1,4 +1,4 @@
-"""A service as its owner sees it, and a message's reply as its sender does."""
+"""Builds API rows for services, and for the reply to a message sent to a service."""
 
 from itertools import islice
 
@@ -33,7 +33,7 @@ def row_of(log: Log, service: Service) -> w.Service:
 
 
 def reply(log: Log, request_id: str, received: e.EventRef) -> w.Reply:
-    """It has no error's text and nothing but the last answer: the sender may be a stranger."""
+    """Return a message's status and last answer. The sender may be a stranger, so no error text."""
     known = w.Reply(request_id=request_id, session_id=received.stream_id, state="erased")
     session = log.load(received.stream_id)
     if session is None or session.deleted or session.key_destroyed:
@@ -47,7 +47,8 @@ def reply(log: Log, request_id: str, received: e.EventRef) -> w.Reply:
     if isinstance(fate.facts, RequestDropped):
         return known.changed({"state": "cancelled", "stop_reason": fate.facts.reason})
     known = known.changed({"run_id": fate.run_id})
-    # Its own turn is the second after a seed, and whatever follows it answers the owner's steers.
+    # If the run began with a seed turn, the message's turn is the second. Any later turns answer
+    # the owner's steers.
     is_second = fate.facts_as(RunQueued).seeding
     ends = list(
         islice(
@@ -72,7 +73,7 @@ def reply(log: Log, request_id: str, received: e.EventRef) -> w.Reply:
 
 
 def _request_of(event: Event) -> int | None:
-    """The version of the request that this event queued a run for, or dropped."""
+    """Return the version of the request that this event dropped or queued a run for."""
     if isinstance(event.facts, RequestDropped):
         return event.facts.received
     return event.facts_as(RunQueued).request

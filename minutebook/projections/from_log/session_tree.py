@@ -1,4 +1,4 @@
-"""A session's family: the forks, successors, subagents and other children of its first ancestor."""
+"""The session tree query: a session's root ancestor, with its forks, subagents and successors."""
 
 from minutebook.api.debugging import SessionTree, TreeNode
 from minutebook.api.sessions import SessionRow
@@ -33,7 +33,7 @@ _PARENT = f"""
 
 
 def tree(model: ModelView, log: Log, session: Session) -> SessionTree:
-    """Depth first, oldest child first. It begins below an ancestor that the caller cannot see."""
+    """Walk the tree depth first, oldest child first, from the highest ancestor that is visible."""
     most = limits.TREE_SESSIONS.value
     found: dict[str, tuple[int, Session]] = {}
     with model.read() as tx:
@@ -42,7 +42,7 @@ def tree(model: ModelView, log: Log, session: Session) -> SessionTree:
         waiting = [(0, _root(tx, log, session, (visible, values)))]
         while waiting and len(found) < most:
             depth, each = waiting.pop()
-            if each.id not in found:  # Keys can be made to name each other.
+            if each.id not in found:  # Parent keys can form a cycle.
                 found[each.id] = depth, each
                 rows = tx.execute(children, [each.id, *values, each.id, each.id, *values, most])
                 waiting += [(depth + 1, _session(log, *row[:2])) for row in rows.fetchall()[::-1]]
@@ -64,11 +64,11 @@ def _root(tx: Transaction, log: Log, session: Session, visible: Condition) -> Se
 
 
 def _session(log: Log, state: str, deletion: int) -> Session:
-    """The inventory has a deleted session as it was just before."""
+    """Parse a row's state. For a deleted session it predates the deletion, so use the log's."""
     session = Session.model_validate_json(state)
     return session if deletion == NEVER else log.load(session.id) or session
 
 
 def _brief(row: SessionRow) -> SessionRow:
-    """Without what could make a large family too large for one answer."""
+    """Drop the large fields, which could make a big tree too large for one reply."""
     return row.changed({"meta": "", "labels": {}, "plan": [], "actions": []})

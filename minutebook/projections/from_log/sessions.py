@@ -1,4 +1,4 @@
-"""A session's state as its owner sees it, with the text fetched from the log."""
+"""Builds the API row for a session from its state, with its text fetched from the log."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -32,12 +32,12 @@ def many_rows(log: Log, sessions: Sequence[Session]) -> Iterator[SessionRow]:
 
 
 def placeholder(session: Session) -> SessionRow:
-    """A deleted session's facts alone. It is the same whether or not anything keeps its key."""
+    """Return a deleted session's row without content. It hides whether the key still exists."""
     return _row(None, session.changed({"deleted": True, "key_destroyed": True}), {})
 
 
 def _row(log: Log | None, session: Session, contents: text.Contents) -> SessionRow:
-    """Without the log, nothing is opened."""
+    """Build the row. If `log` is None, no further content is read, so the previews are empty."""
     origin, names = session.origin, text.names(session, contents)
     plan = contents.get((session.id, session.plan_version or 0))
     live = session.live
@@ -120,7 +120,7 @@ def _preview(log: Log, session: Session, version: int | None, contents: text.Con
 
 
 def _spoken_chunks(log: Log, session: Session, version: int) -> Iterator[str]:
-    """The text of the streamed message that has a chunk at `version`, from that chunk on."""
+    """Yield the text of the streamed message that has a chunk at `version`, from that chunk on."""
     after, started = version - 1, None
     while events := log.page(session.id, after, _PREVIEW_PAGE_EVENTS, _OUTPUT_TYPES):
         for event in events:
@@ -136,9 +136,10 @@ def _spoken_chunks(log: Log, session: Session, version: int) -> Iterator[str]:
 
 
 def _open_call_ids(log: Log, session: Session) -> list[str]:
-    """As the caller wrote them, since a result cannot name its call by an alias.
+    """Return the open tool calls' original ids, since a result cannot refer to a call by alias.
 
-    A call that was abandoned long ago keeps its alias, so that a row costs the same at any length.
+    Only recent messages are searched, so that a row costs the same however long the session is. A
+    call that was abandoned long ago is therefore returned as its alias.
     """
     aliases = set(filter(is_alias, session.open_calls))
     spelled: dict[str, str] = {}

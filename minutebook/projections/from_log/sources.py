@@ -31,7 +31,7 @@ def list_sources(log: Log, session: Session) -> Sources:
 
 
 def read_source(log: Log, session: Session, query: ReadSource) -> SourcePage:
-    """Each record's bytes in order, then what lay past the last record."""
+    """Return a page of a file's original bytes: each record in order, then any trailing bytes."""
     mark = log.fetch([(session.id, query.version)]).get((session.id, query.version))
     if mark is None or not isinstance(mark.facts, e.SourceAdvanced):
         raise errors.NoOriginal

@@ -1,4 +1,4 @@
-"""The sessions that a retention policy expires, as far as the inventory knows."""
+"""Finds the sessions that have expired under a retention policy, using the inventory."""
 
 from datetime import datetime, timedelta
 
@@ -21,7 +21,7 @@ _OF_A_KIND = f"""
 def expired(
     inventory: Reader, tenant: str, policy: Policy, now: datetime, limit: int, offset: int
 ) -> list[Session]:
-    """Oldest first."""
+    """Return a page of the expired sessions, least recently active first."""
     if not policy:
         return []
     values: list[object] = []

@@ -1,6 +1,7 @@
-"""Which proposals, attempts, services and erasures there are. They are part of the inventory.
+"""The inventory's `listings` table, which lists proposals, attempts, services and erasures.
 
-A row says only what is filtered on. The rest comes from the stream, as of the row's version.
+A row holds only the columns that queries filter on. Everything else is read from the stream, as of
+the row's version.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,7 +27,7 @@ S = TypeVar("S", bound=Aggregate)
 Row = TypeVar("Row", bound=Model)
 
 TYPES = ("proposal.", "reflection.", "service.", ErasureStarted.type, OtherKeyDestroyed.type)
-"""How the types of the events that it needs begin."""
+"""Prefixes of the event types that this table is built from."""
 
 
 def project(tx: Transaction, event: Event) -> None:
@@ -85,7 +86,7 @@ def streams(
     states: Sequence[str] = (),
     about: str | None = None,
 ) -> tuple[list[Row], str]:
-    """Newest first, with the token of the next page."""
+    """Return one page of rows, newest first, and the token of the next page."""
     [before] = place_in(query, query.page_token, 1) if query.page_token else [2**62]
     conditions: list[tuple[str, Sequence[object]]] = [rows_of(scope)]
     conditions.append(("kind = ? AND created < ?", [begin_with.type, before]))
@@ -96,7 +97,7 @@ def streams(
     if about is not None:
         conditions.append(("about = ?", [about]))
     with model.read() as tx:
-        if begin_with is ServiceCreated:  # Nothing else here can be deleted.
+        if begin_with is ServiceCreated:  # Only services can be deleted.
             conditions.append(visible_rows(tx, log, scope, "listings"))
         where = " AND ".join(sql for sql, _ in conditions)
         values = [value for _, some in conditions for value in some]

@@ -1,4 +1,4 @@
-"""The inventory: every session, newest activity first. Queries leave the deleted ones out."""
+"""The inventory projection: one row for each session, with the facets that lists filter on."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -22,9 +22,9 @@ from minutebook.store.log.event_log import Log, Ref
 ANY_TOOL = "*"
 
 NEVER = 2**62
-"""The `deletion` of a session that is not deleted."""
-# A delete frees a session's key for another, so a subagent that names only the key belongs to the
-# first session to have it in the subagent's lifetime.
+"""The value of the `deletion` column (a log position) for a session that is not deleted."""
+# Deleting a session frees its key for reuse. A subagent that names its parent only by key therefore
+# belongs to the earliest session with that key that was not yet deleted when the subagent began.
 PARENT_BY_KEY = """(
     SELECT parent.id FROM sessions AS parent
     WHERE parent.key = {key} AND parent.deletion > {created} ORDER BY parent.created LIMIT 1
@@ -33,7 +33,7 @@ CHILD_BY_KEY = f"""
     parent_id IS NULL AND parent_key = (SELECT key FROM sessions WHERE id = ?)
     AND {PARENT_BY_KEY.format(key="sessions.parent_key", created="sessions.created")} = ?
 """
-"""Takes the parent's id twice."""
+"""A condition that matches a parent's children by key. Bind the parent's id twice."""
 
 _STORED = """
     SELECT id, state, created, deletion, gone FROM {keys} CROSS JOIN sessions WHERE id = column1
@@ -53,7 +53,7 @@ _SPAWN = f"""
 
 
 class _Entry(NamedTuple):
-    """`session` is as it was last before any deletion."""
+    """A session's row. For a deleted session, `session` is its state just before the deletion."""
 
     session: Session | None
     created: int
@@ -96,7 +96,7 @@ def _after(entry: _Entry, event: Event, log: Log) -> _Entry:
     if not isinstance(event.facts, e.SessionDeleted):
         return _Entry(Session.fold(entry.session, event), entry.created)
     session, created = entry.session, entry.created
-    # A deletion gets through while its stream is parked, so earlier events may have been skipped.
+    # A deletion is applied even to a parked stream, so earlier events may have been skipped.
     if (not session or session.version < event.version - 1) and (now := log.load(event.stream_id)):
         session = log.as_of(now, event.version - 1)
         created = log.rows.of_stream(now.id, limit=1)[0].id
@@ -113,7 +113,7 @@ PROJECTION = Projection(
 
 
 def with_relatives(model: Reader, log: Log, row: SessionRow) -> SessionRow:
-    """A subagent imported before its parent is joined to it here."""
+    """Fill in a subagent's parent and spawning call, which may have been imported after it."""
     if row.relation != "subagent" or not (session := log.load(row.id, fresh=False)):
         return row
     origin = session.origin
@@ -149,7 +149,7 @@ def _row(session: Session, entry: _Entry) -> tuple[object, ...]:
 def _new_facets(
     tx: Transaction, session_id: str, events: Sequence[Event]
 ) -> list[Sequence[object]]:
-    """Also records the session's spawns, and drops the labels that it has replaced."""
+    """Return the facet rows to insert. Also record spawns, and delete replaced labels."""
     facets: dict[tuple[str, str | None], int] = {}
     labels: dict[tuple[str, str | None], int] | None = None
     for event in events:

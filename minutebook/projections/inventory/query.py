@@ -1,7 +1,7 @@
-"""Pages of the inventory, now or as of a position.
+"""The session list query, for the present or as of a past position.
 
-A row that has not changed since that position is as it was then. The few others are folded again
-from the log, and are filtered here by what can change.
+For a past position, a row that has not changed since is used as it is. Sessions that have changed
+are folded again from the log, and the filters on mutable fields are applied to them in Python.
 """
 
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,7 @@ _FACET = "id IN (SELECT session_id FROM facets WHERE name = ? AND value = ? AND 
 
 
 class _Found(NamedTuple):
-    """Its first two fields order the list. `session` is as it was before any deletion."""
+    """A matching session, sorted by its first two fields. `session` predates any deletion."""
 
     updated_at: int
     created: int
@@ -50,7 +50,7 @@ def list_sessions(model: Reader, log: Log, scope: OwnerScope, query: ListSession
     labels = [naming.label(key, value) for key, value in query.labels.items()]
     lasting = [rows_of(scope), *_lasting(query, naming, _END if position is None else position)]
     before = tuple(place_in(query, query.page_token, 2)) if query.page_token else (_END, 0)
-    # An owner cannot archive what is held out of another's sight, any more than delete it.
+    # Archiving, like deleting, must not let an owner hide a held session from auditors and admins.
     oversees = scope.sees_held and not scope.is_own and query.archived == "exclude"
     with model.read() as tx:
         held = held_sessions(tx, log, scope, archived_too=oversees)
@@ -94,7 +94,7 @@ def held_sessions(
 
 
 def existing(position: int | None, held: Condition) -> Condition:
-    """The sessions that are not deleted, or were not by that position, and those that are held."""
+    """Return a condition for sessions that are held, or not deleted as of `position`."""
     sql, values = held
     if position is None:
         return f"gone = 0 AND (deletion = {NEVER} OR {sql})", values
@@ -104,7 +104,7 @@ def existing(position: int | None, held: Condition) -> Condition:
 def _rows(
     model: Reader, log: Log, scope: OwnerScope, found: Sequence[_Found], position: int | None
 ) -> Iterator[SessionRow]:
-    """A deleted session is shown whole if the caller may read it, and else as a placeholder."""
+    """Build the rows. A deleted session that the scope may not read becomes a placeholder."""
     shown: dict[str, Session] = {}
     for _, _, session, deletion in found:
         if deletion == NEVER:
@@ -131,13 +131,13 @@ def _refolded(log: Log, changed: Sequence[tuple[str, int, int]], position: int) 
     for session_id, created, deletion in changed:
         if now := log.load(session_id):
             then = past.at_version(log, now, log.rows.version_at(session_id, position=position))
-            # The log may know of a deletion that the inventory has yet to hear of.
+            # The log may have a deletion that the inventory has not applied yet.
             deletion = min(deletion, now.position) if now.deleted else deletion
             yield _Found(to_micros(then.updated_at), created, then, deletion)
 
 
 def _was(log: Log, then: Session, query: ListSessions, labels: list[str], oversees: bool) -> bool:
-    """As `_changing`, for a state that is not in the table."""
+    """Apply the filters of `_changing` to a past state, which is not in the table."""
     if labels:
         [event] = log.page(then.id, then.labels_version - 1, 1)
         had = event.facts.labels if isinstance(event.facts, SessionUpdated) else then.origin.labels
@@ -167,7 +167,7 @@ def _changing(query: ListSessions, labels: list[str], exempt: Condition) -> Iter
 
 
 def _lasting(query: ListSessions, naming: OwnerNameHasher, position: int) -> Iterator[Condition]:
-    """What holds for good once it holds."""
+    """Yield the conditions that stay true once met, so that SQL can test them for the past too."""
     if query.kinds:
         yield f"kind IN ({marks(len(query.kinds))})", query.kinds
     if query.id_prefix:

@@ -1,4 +1,4 @@
-"""Schedules and their fires. They are part of the inventory, and share its checkpoint."""
+"""The inventory's tables of schedules and their fires, and the queries on them."""
 
 from collections.abc import Sequence
 
@@ -17,13 +17,13 @@ from minutebook.store.database import Transaction
 from minutebook.store.log.event_log import Log
 
 TYPES = ("schedule.", OtherKeyDestroyed.type)
-"""How the types of the events that it needs begin."""
+"""Prefixes of the event types that these tables are built from."""
 
 _FIRE = "SELECT fire FROM fires WHERE schedule_id = ? AND number = ?"
 
 
 def project(tx: Transaction, events: Sequence[Event]) -> None:
-    """`events` are one stream's, which may turn out to be no schedule."""
+    """Apply one stream's events. A key destruction may come from a stream of another kind."""
     schedule_id = events[0].stream_id
     stored = tx.execute("SELECT state FROM schedules WHERE id = ?", [schedule_id]).fetchone()
     schedule = Schedule.model_validate_json(stored[0]) if stored else None
@@ -83,7 +83,7 @@ def row_of(log: Log, schedule: Schedule) -> m.Schedule:
 def list_schedules(
     model: Reader, log: Log, scope: OwnerScope, query: m.ListSchedules
 ) -> m.SchedulePage:
-    """Oldest first."""
+    """Return a page of schedules, oldest first."""
     whose, values = rows_of(scope)
     if query.id_prefix:
         whose += " AND id >= ? AND id < ?"
@@ -107,7 +107,7 @@ def list_schedules(
 
 
 def list_fires(model: Reader, query: m.ListFires) -> m.FirePage:
-    """Newest first."""
+    """Return a page of a schedule's fires, newest first."""
     [before] = place_in(query, query.page_token, 1) if query.page_token else [2**62]
     sql = "SELECT fire FROM fires WHERE schedule_id = ? AND number < ? ORDER BY number DESC LIMIT ?"
     with model.read() as tx:

@@ -1,7 +1,7 @@
-"""What an owner has hidden and a legal hold keeps, as a condition on a read model's rows.
+"""SQL conditions for rows that their owner has deleted or archived but a legal hold keeps.
 
-A read model keeps a deleted stream's rows for as long as it has its key, since a hold may be
-placed until then. Whether one is in force is asked of the log for each query.
+A read model keeps a deleted stream's rows until its key is destroyed, since a hold may be placed
+until then. Each query asks the log which holds are in force.
 """
 
 from collections.abc import Sequence
@@ -26,9 +26,10 @@ _ELEMENTS: dict[Dialect, str] = {
 
 
 def held_rows(tx: Transaction, log: Log, scope: OwnerScope, table: str, hidden: str) -> Held:
-    """True of the rows that meet `hidden` and that the caller may see all the same.
+    """Return a condition for which of the rows matching `hidden` a legal hold keeps visible.
 
-    The table has the columns `id`, `owner` and `tenant`.
+    It matches nothing unless the scope includes held data. `table` must have the columns `id`,
+    `owner` and `tenant`.
     """
     if not (scope.sees_held and log.is_held([holds_of_tenant(scope.tenant)])):
         return NOTHING
@@ -49,6 +50,6 @@ def held_rows(tx: Transaction, log: Log, scope: OwnerScope, table: str, hidden: 
 
 
 def visible_rows(tx: Transaction, log: Log, scope: OwnerScope, table: str) -> Held:
-    """For a table whose column `deleted` is 0 or 1."""
+    """Return a condition for rows that are held or not deleted. `table` needs a `deleted` flag."""
     held, values = held_rows(tx, log, scope, table, "deleted = 1")
     return f"(deleted = 0 OR {held})", values

@@ -19,7 +19,7 @@ def rows_of(scope: OwnerScope) -> tuple[str, list[str]]:
 
 
 def naming_of(log: Log, scope: OwnerScope) -> OwnerNameHasher:
-    """Names are hashed under their owner's key, so a wider scope can filter only by plain ones."""
+    """Return the owner's name hasher. With several owners, filters can use only plain names."""
     owner = scope.only_owner
     return log.owner_name_hasher(owner) if owner else OwnerNameHasher(_needs_one_owner)
 

@@ -1,4 +1,4 @@
-"""Page tokens: a few numbers, bound to the query that they continue."""
+"""Page tokens, which hold a few numbers and are valid only for the query that produced them."""
 
 import hashlib
 from collections.abc import Iterable
@@ -31,7 +31,7 @@ def place_in(query: Model, token: str, count: int) -> list[int]:
 
 
 def within_a_page(rows: Iterable[Row]) -> list[Row]:
-    """As many as fit its bytes, and at least one."""
+    """Take as many rows as fit the page's byte limit, and at least one."""
     taken: list[Row] = []
     size = 0
     for row in rows:

@@ -1,4 +1,4 @@
-"""Which point in the log a query asks for: by a version, a position or a time."""
+"""Resolves the point in the past that a query asks for by version, position or time."""
 
 from datetime import datetime
 from typing import TypeVar
@@ -21,7 +21,7 @@ _IMPORTED = (
 
 
 def position_of(log: Log, query: AtPosition) -> int | None:
-    """None for the present."""
+    """Return the log position that the query asks for, or None if it gives no position or time."""
     asked = [name for name in AtVersion.model_fields if vars(query).get(name) is not None]
     if len(asked) > 1:
         raise errors.InvalidArgument(f"Give {asked[0]} or {asked[1]}, not both.", field=asked[1])
@@ -55,13 +55,13 @@ def as_of(log: Log, state: A, query: AtVersion) -> A:
 
 
 def at_version(log: Log, now: A, version: int) -> A:
-    """What has been erased or deleted since is marked so at every version."""
+    """Return the state at `version`, marked as erased or deleted if the stream is so now."""
     marks = {"key_destroyed": now.key_destroyed, "deleted": now.deleted}
     return log.as_of(now, version).changed({name: True for name in marks if marks[name]})
 
 
 def instant(log: Log, query: AtPosition, position: int | None = None) -> datetime | None:
-    """What an answer says that it is as of. `position` is that of the version which was asked."""
+    """Return a reply's `as_of` time. For a query by version, pass that version's `position`."""
     if query.at_time:
         return query.at_time
     at = query.at_position if vars(query).get("at_version") is None else position

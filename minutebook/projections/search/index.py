@@ -1,7 +1,7 @@
 """The search index's tables: which documents have which terms, and how they rank.
 
-Ranking is BM25 over one owner's documents alone, in SQL that both databases share. Each only adds
-its own inverted index, FTS5 or GIN, to find the documents that have every term.
+Ranking is BM25 over one owner's documents, in SQL that both databases share. Only the inverted
+index that finds the documents with every term differs: FTS5 on SQLite, GIN on PostgreSQL.
 """
 
 import math
@@ -17,7 +17,7 @@ FORMER_TITLE = "former_title"
 
 _K1, _B = 1.2, 0.75
 _RANKED_PHRASES, _RANKED_WORDS = 32, 8
-"""A longer query or phrase must still match whole, and is ranked by its beginning."""
+"""Only this many phrases, and words in each, count for ranking. All must still match."""
 _STRIDE = 2 * TERM_BYTES + 1
 
 _HAVING: dict[Dialect, str] = {
@@ -33,7 +33,7 @@ _DETAILS = """
     FROM {keys} CROSS JOIN documents WHERE position = column1 AND piece = column2
 """
 _MOST_RANKED = 20_000
-"""In memory at once."""
+"""The most ranked rows that are held in memory at once."""
 _ADD_TO_TOTALS = """
     ON CONFLICT (owner) DO UPDATE
     SET documents = totals.documents + excluded.documents, size = totals.size + excluded.size
@@ -41,9 +41,9 @@ _ADD_TO_TOTALS = """
 
 
 class Document(NamedTuple):
-    """A whole message has the `piece` 0, and a long one is pieces from 1.
+    """One indexed text. A short message is `piece` 0, and a long one is split into pieces from 1.
 
-    `last_version` is that of the event which completed its text.
+    `last_version` is the version of the event that completed its text.
     """
 
     owner: str
@@ -61,7 +61,7 @@ class Document(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """Documents with every term of every phrase: best first if `ranked`, or else newest first."""
+    """A search for documents with every term: best first if `ranked`, otherwise newest first."""
 
     phrases: Sequence[Sequence[str]]
     ranked: bool
@@ -71,7 +71,7 @@ class Wanted(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """It has the terms, though perhaps not in the order that was asked for."""
+    """A document that has all the terms, though perhaps not in the order that a phrase needs."""
 
     position: int
     piece: int
@@ -86,13 +86,13 @@ class Ranked(NamedTuple):
     """A message, with the pieces that have the terms, best first."""
 
     offset: int
-    """Where a later search can take up the order again."""
+    """Its place in the ranking, from which a later page can resume."""
     position: int
     pieces: Sequence[int]
 
 
 class Index:
-    """Lasts for one transaction."""
+    """Reads and writes the index within one transaction."""
 
     def __init__(self, tx: Transaction, dialect: Dialect) -> None:
         self._tx = tx
@@ -107,7 +107,7 @@ class Index:
         (last_id,) = self._tx.execute("SELECT coalesce(max(id), 0) FROM documents").fetchone()
         numbered = list(enumerate(documents, start=last_id + 1))
         insert(self._tx, "documents", [(id_, *document) for id_, document in numbered])
-        # A statement of several rows would make FTS5 write a segment of its own for it.
+        # A multi-row statement would make FTS5 write a separate segment for each statement.
         terms = [(id_, document.terms) for id_, document in numbered]
         self._tx.executemany("INSERT INTO words (rowid, terms) VALUES (?, ?)", terms)
         return None
@@ -129,12 +129,12 @@ class Index:
         self._tx.execute(sql, [FORMER_TITLE, session_id, before_version])
 
     def finish(self) -> None:
-        """These rows are the only ones that workers share, so they come last and in order."""
+        """Write the owners' totals. Workers share these rows, so lock them last and in order."""
         rows = sorted((owner, *added) for owner, added in self._added.items())
         insert(self._tx, "totals", rows, then=_ADD_TO_TOTALS)
 
     def ranked(self, wanted: Wanted, offset: int, expected: int) -> Iterator[Ranked]:
-        """A message ranks as its best piece. Taking more than `expected` ranks them all again."""
+        """Yield messages, ranked by their best piece. Reading past `expected` ranks again."""
         score, scoring = self._score(wanted) if wanted.ranked else ("0", [])
         values = [*scoring, _together(*wanted.phrases), wanted.owner, wanted.session_id]
         values.append("" if wanted.former_titles else FORMER_TITLE)
@@ -143,7 +143,7 @@ class Index:
             " AND owner = ? AND ? IN ('', session_id) AND kind <> ?"
         )
         order = "ORDER BY score DESC, position DESC, piece"
-        # Grouping by message in SQL would double the time, for the sake of the few long ones.
+        # GROUP BY message would double the query's time, and only the few long messages need it.
         long: dict[int, list[int]] = {}
         limit = min(expected, _MOST_RANKED)
         while True:
@@ -160,12 +160,12 @@ class Index:
             offset, limit = offset + limit, _MOST_RANKED
 
     def details(self, messages: Sequence[Ranked]) -> dict[tuple[int, int], Candidate]:
-        """By position and piece."""
+        """Return the messages' documents, keyed by (position, piece)."""
         keys = ((it.position, piece) for it in messages for piece in it.pieces)
         return {row[:2]: Candidate(*row) for row in lookup(self._tx, _DETAILS, keys)}
 
     def _score(self, wanted: Wanted) -> tuple[str, list[object]]:
-        """A phrase counts as often as its rarest word, since only sealed bytes have their order."""
+        """Build the BM25 SQL. Word order is sealed, so a phrase's count is its rarest word's."""
         sql = "SELECT documents, size FROM totals WHERE owner = ? AND size > 0"
         documents, size = self._tx.execute(sql, [wanted.owner]).fetchone() or (1, 1)
         phrases = wanted.phrases[:_RANKED_PHRASES]

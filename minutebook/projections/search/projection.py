@@ -1,6 +1,6 @@
 """The search read model: indexes messages, tool calls, titles and side files.
 
-A deleted session's documents stay until its key goes, since a legal hold may need them.
+A deleted session's documents stay until its key is destroyed, since a legal hold may need them.
 """
 
 import codecs
@@ -54,9 +54,9 @@ def _ends(facts: Facts) -> bool:
 
 
 def _comparable(tables: Layouts, _dialect: Dialect) -> Layouts:
-    """A document's id depends on what was deleted before it came, and each sealing is random."""
+    """Leave out what differs between builds: document ids, and randomly sealed sequences."""
     found = {name: layout for name, layout in tables.items() if name != "words"}
-    if totals := found.get("totals"):  # Whoever's words are all gone keeps a row of zeroes.
+    if totals := found.get("totals"):  # An owner with no documents left keeps a row of zeroes.
         found["totals"] = totals._replace(source="totals WHERE documents <> 0")
     if (documents := found.get("documents")) and "piece" in documents.columns:
         columns = [column for column in documents.columns if column not in ("id", "sequence")]
@@ -70,7 +70,7 @@ PROJECTION = Projection(
     project,
     forgets_on=_ends,
     upkeep=merge_pending,
-    # FTS5 only notes a deletion. The terms stay in its segments until those are merged.
+    # FTS5 only marks rows as deleted. Their terms stay in its segments until those are merged.
     scrub="INSERT INTO words (words) VALUES ('optimize')",
     comparable=_comparable,
 )
@@ -86,7 +86,7 @@ def _documents(events: Sequence[Event], log: Log) -> Iterator[Document]:
         if not (text := text_of(event, log)):
             continue
         key, owners_key = log.keys.get(event.stream_id), log.keys.get(event.owner)
-        if not (key and owners_key):  # An erasure is under way, and its event is still to come.
+        if not (key and owners_key):  # Erased already; the event that says so comes later.
             continue
         injected = isinstance(event.facts, e.MessageAppended) and event.facts.injected
         weight = _BACKGROUND_WEIGHT if injected else _WEIGHTS.get(text.kind, _BACKGROUND_WEIGHT)
@@ -103,7 +103,7 @@ def _documents(events: Sequence[Event], log: Log) -> Iterator[Document]:
 
 
 def text_of(event: Event, log: Log) -> Text | None:
-    """What is searched of the message that the event adds or completes."""
+    """Return the searchable text that the event adds or completes, if any."""
     facts = event.facts
     if isinstance(facts, e.MessageAppended | e.Compacted) and facts.counts:
         if isinstance(content := log.open(event), e.MessageContent):

@@ -1,4 +1,4 @@
-"""Pages of hits. The index names candidates in order, and the log confirms and shows them."""
+"""The search query. The index ranks candidates, and each is checked against its text in the log."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -22,7 +22,7 @@ from minutebook.store.log.event_log import Log
 from minutebook.store.lookups import holds
 
 _EXPECTED_PER_HIT, _EXPECTED_PER_PHRASE_HIT = 2, 32
-"""How many candidates a hit may take before the rest have to be ranked."""
+"""How many candidates to fetch for each hit wanted. If they run out, the ranking is rerun."""
 _MOST_DETAILS = 512
 
 
@@ -42,7 +42,7 @@ class _Match(NamedTuple):
 
 
 def search(model: Reader, log: Log, scope: OwnerScope, query: Search) -> SearchPage:
-    """A query with no letter or digit, such as `=>`, is looked for literally, newest first."""
+    """Return a page of hits. Symbols alone, such as `=>`, are matched literally, newest first."""
     if not words.indexable(query.text).strip():
         raise errors.InvalidArgument("text: give something to search for.", field="text")
     [offset] = place_in(query, query.page_token, 1) if query.page_token else [0]
@@ -81,7 +81,7 @@ class _Finder:
             yield from self._confirmed(self._visible(some))
 
     def _visible(self, messages: Sequence[_Message]) -> list[_Message]:
-        """A deleted session and a replaced title are found only under a hold, by an overseer."""
+        """Drop deleted sessions and old titles, unless held and the scope sees held data."""
         log, firsts = self._log, [message.pieces[0] for message in messages]
         deleted = {*log.claims.holders({Claim(DELETED, it.session_id) for it in firsts}).values()}
         hidden = [it for it in firsts if it.session_id in deleted or it.kind == FORMER_TITLE]
@@ -91,14 +91,14 @@ class _Finder:
         return [message for message in messages if message.pieces[0].position not in left_out]
 
     def _confirmed(self, messages: Sequence[_Message]) -> Iterator[_Match]:
-        """Content that is erased gives no text, even before the index has heard of it."""
+        """Check candidates against their text, so that erased content never matches."""
         firsts = [message.pieces[0] for message in messages]
         events = self._log.fetch(
             (it.session_id, version) for it in firsts for version in (it.version, it.last_version)
         )
         for first, (offset, pieces) in zip(firsts, messages, strict=True):
             last = events[first.session_id, first.last_version]
-            # Its best piece nearly always has the match, and a large blob is read only that far.
+            # Try the best piece first: it nearly always matches, and a blob is read only that far.
             for numbers in ({max(first.piece - 1, 0)}, {it.piece - 1 for it in pieces[1:]}):
                 text = text_of(last, self._log) if numbers else None
                 documents = words.some_documents(text.pieces, numbers) if text else ()
@@ -117,7 +117,7 @@ class _Finder:
 def _in_order(
     log: Log, index: Index, ranked: Iterator[Ranked], sequences: Sequence[bytes], size: int
 ) -> Iterator[_Message]:
-    """Refuses nearly every piece that lacks a phrase, far sooner than its text would."""
+    """Drop pieces whose word sequence lacks a phrase, far more cheaply than reading their text."""
     key_of = lru_cache(_MOST_DETAILS)(log.keys.get)
 
     def has_phrases(it: Candidate) -> bool:

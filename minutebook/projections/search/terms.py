@@ -1,8 +1,8 @@
-"""Text as the search index stores it: keyed digests, and nothing that reads as a sentence.
+"""Turns text into the keyed digests that the search index stores instead of words.
 
-Search across an owner's sessions needs a word to have one digest in all of them, so digests are
-under the owner's key, which outlives a session's erasure. They are therefore kept sorted. The
-order of the words, which phrases need, is sealed under the session's own key.
+To search across an owner's sessions, a word needs the same digest in all of them, so digests use
+the owner's key. That key outlives a session's erasure, so the digests are stored sorted, not in
+text order. The word order, which phrases need, is sealed under the session's own key.
 """
 
 from collections import Counter
@@ -15,7 +15,7 @@ from minutebook.projections.search import tokenizer
 from minutebook.store.keys.sealing import Key
 
 TERM_BYTES = 4
-"""So short that two words may share a digest. Every hit is checked against its text."""
+"""So short that two words may share a digest, so every hit is checked against its text."""
 _LONGEST_GRAM = 3
 
 
@@ -27,11 +27,11 @@ class Terms(NamedTuple):
     counts: str
     """For each of them, a character whose code is how often it occurs."""
     sequence: bytes
-    """The first byte of each word's digest, in the text's order. It has yet to be sealed."""
+    """The first byte of each word's digest, in text order. Seal it before storing it."""
 
 
 class Digests(dict[str, str]):
-    """One owner's digest of each word. It remembers words, so it lasts for one batch or query."""
+    """Maps words to one owner's digests. It caches the words, so use one per batch or query."""
 
     def __init__(self, owners_key: Key) -> None:
         # A text has hundreds of words, and keyed BLAKE2 takes a fraction of an HMAC's time.
@@ -60,7 +60,7 @@ class Digests(dict[str, str]):
         return list(map(self.__getitem__, words))
 
     def of_symbols(self, literal: str) -> list[str]:
-        """Terms that every text with this literal has."""
+        """Return the n-gram terms that every text containing this literal is indexed under."""
         runs = sorted(tokenizer.symbol_runs(literal))
         return [term for run in runs for term in self._grams(run, min(len(run), _LONGEST_GRAM))]
 
@@ -68,10 +68,10 @@ class Digests(dict[str, str]):
         return [term for length in range(_LONGEST_GRAM) for term in self._grams(run, length + 1)]
 
     def _grams(self, run: str, length: int) -> set[str]:
-        # No word has a space in it, so a symbol is never taken for one.
+        # Words contain no spaces, so the leading space keeps symbols distinct from words.
         return {self[" " + run[at : at + length]] for at in range(len(run) - length + 1)}
 
 
 def sequence_of(words: Sequence[str]) -> bytes:
-    """A text can have a phrase only if the phrase's sequence is a part of the text's."""
+    """Return each digest's first byte. A text's sequence contains that of each of its phrases."""
     return bytes.fromhex("".join(words))[::TERM_BYTES]

@@ -1,4 +1,4 @@
-"""A text's words, without case or accents, and its symbols. Words are as FTS5 would find them."""
+"""Splits text into symbols and words, folding case and accents as FTS5 does, and marks matches."""
 
 import re
 import sqlite3
@@ -15,9 +15,9 @@ _ACCENT = "\0"
 
 
 class _Folding(dict[int, str]):
-    """For `str.translate`: each character as FTS5 indexes it, or a space if it parts words.
+    """For `str.translate`: each character as FTS5 indexes it, or a space if it separates words.
 
-    SQLite is asked about each, since its tables are of another Unicode version than Python's.
+    Each character is looked up in SQLite, whose Unicode version differs from Python's.
     """
 
     def __init__(self) -> None:
@@ -54,21 +54,21 @@ def of(text: str) -> list[str]:
 
 
 def symbol_runs(text: str) -> set[str]:
-    """The distinct runs of characters that are no letter, digit or space."""
+    """Return the distinct runs of characters other than letters, digits and spaces."""
     return set(text.translate(_symbols).split())
 
 
 def pattern(phrase: Sequence[str]) -> re.Pattern[str]:
-    """Finds the phrase in a folded text, where accents may stand anywhere between its letters."""
+    """Compile a pattern for the phrase in folded text, allowing accents between its letters."""
     first, *rest = (f"{re.escape(it)}\0*" if it != " " else " [ \0]*" for it in " ".join(phrase))
-    # With its first letter before the lookbehind, the engine can skip ahead to that letter.
+    # Putting the first letter before the lookbehind lets the regex engine skip ahead to it.
     return re.compile(f"{first[:-2]}(?<![^ \0].)\0*{''.join(rest)}(?![^ ])")
 
 
 def marked(text: str, patterns: Sequence[re.Pattern[str]]) -> str | None:
-    """The text with the phrases near its first match between OPEN and CLOSE; overlaps are joined.
+    """Wrap the matches near the first one in OPEN and CLOSE, joining those that overlap.
 
-    None unless it has every phrase.
+    Return None unless the text has every phrase.
     """
     folded = text.translate(_folding())
     searches = [_spans(folded, each) for each in patterns]
@@ -92,7 +92,7 @@ def marked(text: str, patterns: Sequence[re.Pattern[str]]) -> str | None:
 
 
 def _spans(folded: str, phrase: re.Pattern[str]) -> Iterator[tuple[int, int]]:
-    """Each occurrence, even one that begins within the last."""
+    """Yield the span of each occurrence, including overlapping ones."""
     after = 0
     while found := phrase.search(folded, after):
         before, after = found.start(), found.start() + 1

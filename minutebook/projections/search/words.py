@@ -1,4 +1,4 @@
-"""Text on its way into the search index and out again, and plain text as a query."""
+"""Prepares text for indexing, splits a query into phrases, and cuts snippets for hits."""
 
 import json
 import re
@@ -32,7 +32,7 @@ _HAS_WORD = re.compile(r"[^\W_]")
 
 
 def indexable(text: str) -> str:
-    if any(map(text.__contains__, "\x00\x01\x02\x1b")):  # Far quicker than a search that fails.
+    if any(map(text.__contains__, "\x00\x01\x02\x1b")):  # Far quicker than a failing regex.
         text = _NOISE.sub(" ", text)
     if text.isascii():
         return text
@@ -42,7 +42,7 @@ def indexable(text: str) -> str:
 
 
 def without_json_escapes(arguments: str) -> str:
-    """An escaped newline would otherwise glue its `n` to the next word."""
+    """Decode JSON escapes, or the `n` of an escaped newline would join the next word."""
     return _JSON_ESCAPES.sub(lambda run: well_formed(json.loads(f'"{run[0]}"')), arguments)
 
 
@@ -52,7 +52,7 @@ def documents(pieces: Iterable[str]) -> Iterator[str]:
 
 
 def some_documents(pieces: Iterable[str], numbers: Collection[int]) -> Iterator[str]:
-    """Reads the text no further than the last of them."""
+    """Yield the documents with these numbers, reading the text no further than the last of them."""
     reached = enumerate(islice(_cut(pieces), max(numbers) + 1))
     return (indexable(text) for number, text in reached if number in numbers)
 
@@ -70,7 +70,7 @@ def _cut(pieces: Iterable[str]) -> Iterator[str]:
 
 
 def phrases(query: str) -> list[str]:
-    """Each typed word that has a letter or digit. `main.py` is a phrase of two tokens."""
+    """Return the query's words that have a letter or digit. `main.py` is a two-token phrase."""
     return [indexable(word) for word in query.split() if _HAS_WORD.search(word)]
 
 

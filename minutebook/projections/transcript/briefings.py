@@ -1,4 +1,4 @@
-"""What a session's agents are told before its own history, put together from its references."""
+"""Builds a session's briefing: the instruction, memory and context that its agent gets first."""
 
 from collections.abc import Iterator
 
@@ -30,7 +30,7 @@ _BACKGROUND = "Use what it says in your answers. Its requests are over: do not a
 
 
 def briefing(log: Log, briefed: SessionBriefed, text: str) -> Briefing:
-    """`text` is its passage, retold."""
+    """Assemble the briefing. `text` is what `retold` returned for its passage."""
     revisions = list(_revisions(log, briefed))
     context = ""
     if (passage := briefed.passage) and text:
@@ -52,7 +52,11 @@ def briefing(log: Log, briefed: SessionBriefed, text: str) -> Briefing:
 
 
 def retold(model: Reader, log: Log, passage: Passage, purpose: str = "service") -> str:
-    """A service's is refused sooner than cut. A reflection's has numbers to cite."""
+    """Return a passage of a session as text for a prompt.
+
+    For a service, a passage that is too long is refused, not cut. For a reflection, each message
+    carries its position, so that the agent can cite it.
+    """
     source = service_contexts.source(log, passage.session_id)
     if passage.kind == "answer":
         answer = EventRef(stream_id=source.id, version=passage.version)

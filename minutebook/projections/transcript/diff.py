@@ -12,7 +12,7 @@ _BEFORE_CHARS, _EXCERPT_CHARS = 40, 240
 
 
 def compare(left: Iterator[Turn], right: Iterator[Turn]) -> w.Differences:
-    """Holds one turn of each side at a time, and the first few that differ."""
+    """Compare the turns, keeping in memory only the current pair and the first few that differ."""
     first: dict[w.Aspect, w.Divergence] = {}
     shown: list[w.TurnDiff] = []
     same = differing = 0
@@ -20,7 +20,7 @@ def compare(left: Iterator[Turn], right: Iterator[Turn]) -> w.Differences:
         number = next(it.number for it in (one, other) if it)
         sides = {name: (_value(one, name), _value(other, name)) for name in w.ASPECTS}
         aspects = [name for name, (a, b) in sides.items() if a != b]
-        # A turn 0 that one side lacks may hold only a harness's preamble, which is no aspect.
+        # A turn 0 on only one side may be just a harness's preamble, which is not a difference.
         if not aspects and (number == 0 or (one and other)):
             same += number > 0 or any(a for a, _ in sides.values())
             continue
@@ -40,7 +40,7 @@ def compare(left: Iterator[Turn], right: Iterator[Turn]) -> w.Differences:
 def _aligned(
     left: Iterator[Turn], right: Iterator[Turn]
 ) -> Iterator[tuple[Turn | None, Turn | None]]:
-    """Only one side may have a turn 0."""
+    """Pair the turns by number, allowing for a turn 0 that only one side has."""
     one, other = next(left, None), next(right, None)
     if one and other and one.number != other.number:
         yield (one, None) if one.number < other.number else (None, other)
@@ -63,7 +63,7 @@ def _value(turn: Turn | None, aspect: w.Aspect) -> list[str]:
 
 
 def _divergence(aspect: w.Aspect, turn: int, left: list[str], right: list[str]) -> w.Divergence:
-    """The first item that differs, from a little before its first different character."""
+    """Excerpt the first item that differs, from a little before the first differing character."""
     one, other = next(pair for pair in zip_longest(left, right) if pair[0] != pair[1])
     alike = sum(1 for _ in takewhile(bool, map(eq, one or "", other or "")))
     start = 0 if aspect == "usage" else max(alike - _BEFORE_CHARS, 0)

@@ -1,4 +1,4 @@
-"""Opening the events of one message into its parts."""
+"""Assembles a message and its parts from the events that recorded it."""
 
 from itertools import chain, groupby
 from typing import Any
@@ -15,7 +15,7 @@ _CHUNK_TYPES = (e.OutputContinued.type, e.OutputClosed.type)
 def message_at(
     log: Log, event: Event, last_version: int, *, original: bool = False, **marks: bool
 ) -> Message:
-    """The message that `event` added. A streamed one has its chunks up to `last_version`."""
+    """Return the message that `event` added, with any streamed chunks up to `last_version`."""
     facts, content = event.facts, log.open(event, original=original)
     if not isinstance(facts, e.MessageFacts):
         raise TypeError(f"{event.type} adds no message")

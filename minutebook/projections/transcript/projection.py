@@ -1,4 +1,4 @@
-"""The transcript read model: the shape of each session's history, joined across its forks."""
+"""The transcript read model: the order of each session's messages and rewinds, without content."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -44,7 +44,7 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
 
 
 def _is_gone(facts: Facts) -> bool:
-    """An erased session keeps its shape, which its reads and its forks' show with no content."""
+    """True for a deletion's key destruction. An erased session keeps its rows, without content."""
     return isinstance(facts, e.KeyDestroyed) and facts.erasure is None
 
 
@@ -64,7 +64,7 @@ def _shape(facts: e.MessageFacts) -> tuple[str | None, str | None, str | None]:
 
 
 class Segment(NamedTuple):
-    """One stream's share of a history: version `v` has the ordinal `base + v`."""
+    """One stream's part of a forked history. Its version `v` has the ordinal `base + v`."""
 
     session_id: str
     base: int
@@ -72,7 +72,7 @@ class Segment(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Where a message is. `last_version` is its last chunk as far as this history goes."""
+    """A message's location. `last_version` is the version of its last chunk in this history."""
 
     ordinal: int
     session_id: str
@@ -127,13 +127,13 @@ class History:
         return found
 
     def context(self) -> list[Place]:
-        """The last summary on the active branch, what it kept, and everything after it."""
+        """Return the model context: the last summary, the messages it kept, and all later ones."""
         places = self.places(self._context_spans(), hiding="transcript")
         summary = [place for place in places if place.ordinal == self.compaction]
         return summary + [place for place in places if not place.is_summary]
 
     def context_tail(self, count: int) -> list[Place] | None:
-        """About that many from the end of the context, unless it has fewer."""
+        """Return about `count` messages from the end of the context, or None if it has fewer."""
         places = self.places(self._context_spans(), hiding="transcript", backward=True, limit=count)
         return [it for it in places[::-1] if not it.is_summary] if len(places) == count else None
 
@@ -150,7 +150,7 @@ class History:
                     yield Jump(base + at, to)
 
     def _last_compaction(self) -> tuple[int, int]:
-        """Its ordinal and that of the first message that it kept; zeros if there is none."""
+        """Return the ordinals of the last compaction and of the first message it kept, or zeros."""
         for session_id, base, version in reversed(self._segments):
             for at, keep_from in self._tx.execute(
                 "SELECT version + ?, keep_from FROM messages INDEXED BY compactions"

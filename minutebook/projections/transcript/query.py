@@ -1,4 +1,4 @@
-"""Pages of the three views, forward or backward, at any version."""
+"""Pages through the transcript, branch or context view, in either direction and at any version."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _FETCH_MESSAGES = 64
 
 
 class _Step(NamedTuple):
-    """A message in the order of travel, where a next page would resume, and if one may."""
+    """A message in paging order, where the next page would resume, and if a page may end here."""
 
     place: Place
     resume: int
@@ -30,7 +30,7 @@ class _Step(NamedTuple):
 def page(
     model: Reader, log: Log, session: Session, version: int, query: GetTranscript
 ) -> TranscriptPage:
-    """Later pages keep the first one's version, so appends in between shift nothing."""
+    """Return one page. All pages are at the first one's version, so appends shift nothing."""
     resume = None
     if query.page_token:
         version, resume = place_in(query, query.page_token, 2)
@@ -73,7 +73,7 @@ def _steps(history: History, query: GetTranscript, resume: int | None) -> list[_
 def _context_steps(
     history: History, session_id: str, query: GetTranscript, resume: int | None
 ) -> list[_Step]:
-    """From the end, it reads only as far back as settles the page and shows that there is more."""
+    """Return the context's steps. Backward, read only enough for this page and a sign of more."""
     taken = resume or 0
     count = 2 * (taken + query.page_size + 1)
     while query.backward and (tail := history.context_tail(count)) is not None:
@@ -102,7 +102,7 @@ def _stop_before(steps: Sequence[_Step], count: int) -> int:
 
 
 def _stop_near(steps: Sequence[_Step], count: int) -> int:
-    """A page is shorter than asked rather than split a call from its result, or else longer."""
+    """Choose a page length that keeps calls with their results: shorter, or else longer."""
     later = (n for n in range(count, len(steps)) if steps[n - 1].may_stop)
     return _stop_before(steps, count) or next(later, len(steps))
 
@@ -132,7 +132,7 @@ def _messages(
 
 
 def _paired_parts(parts: Sequence[Part], paired: Paired, naming: OwnerNameHasher) -> Iterator[Part]:
-    """Of calls or results that share an id within one message, only the first has a mate."""
+    """Drop unpaired calls and results. Of several with one id in a message, keep only the first."""
     left_out = {"tool_call": set(paired.unanswered), "tool_result": set(paired.uncalled)}
     for part in parts:
         if isinstance(part, ToolCallPart | ToolResultPart):

@@ -1,4 +1,4 @@
-"""A session's active branch as turns: a prompt, and all that followed it until the next."""
+"""Groups a session's active branch into turns: a prompt and everything up to the next prompt."""
 
 import hashlib
 import json
@@ -40,7 +40,7 @@ _BESIDE = (
 
 @dataclass
 class Turn:
-    """Turn 0 is what comes before the first prompt."""
+    """A prompt and its responses. Turn 0 is whatever comes before the first prompt."""
 
     number: int
     first: Message
@@ -49,19 +49,19 @@ class Turn:
     verdicts: list[str] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     last_version: int = 0
-    """Of its last message, chunk, interaction or end of a run."""
+    """The version of the turn's last message, chunk, interaction or end of run."""
     is_answered: bool = False
-    """Whether that is a whole answer or a completed run."""
+    """Whether the event at `last_version` is a complete answer or the end of a completed run."""
     _has_ended: bool = False
     _asked: dict[str, str] = field(default_factory=dict)
 
     def takes(self, prompt: Message) -> bool:
-        """Prompts in a row are one turn, unless a run has ended between them."""
+        """Whether the prompt joins this turn. Prompts in a row do, unless a run has ended."""
         is_own_run = not self.prompts or self.prompts[-1].run_id in (None, prompt.run_id)
         return is_own_run and not (self.rest or self._has_ended)
 
     def add(self, message: Message) -> None:
-        # What a harness adds in the user's name is neither a prompt nor the start of an answer.
+        # A user message that the harness injects after a prompt must not count as the answer.
         if message.is_prompt or message.role != "user" or self.rest or not self.prompts:
             (self.prompts if message.is_prompt else self.rest).append(message)
         if not (message.injected or message.role == "system"):
@@ -90,7 +90,7 @@ class Turn:
         )
 
     def goes_beyond(self, version: int) -> bool:
-        """One that stopped short of an answer is taken to go beyond its last event."""
+        """Whether the turn continues after `version`. An unanswered one outlasts its last event."""
         return version < self.last_version + (not self.is_answered)
 
     def parts(self, kind: type[P], role: str | None = None) -> list[P]:
@@ -120,7 +120,7 @@ class Turn:
 
 
 def turns(model: Reader, log: Log, session: Session) -> Iterator[Turn]:
-    """`session` is as of the version to read. Usage and verdicts go to the turn they fell in."""
+    """Yield the turns up to `session.version`, each with the usage and verdicts recorded in it."""
     turn: Turn | None = None
     for each in _active(model, log, session):
         if isinstance(each, Message):
@@ -135,7 +135,7 @@ def turns(model: Reader, log: Log, session: Session) -> Iterator[Turn]:
 
 
 def leads_to_the_present(model: Reader, log: Log, session: Session, version: int) -> bool:
-    """Whether the branch that was active at `version` is how the active branch still begins."""
+    """Whether the branch that was active at `version` is a prefix of the current active branch."""
     own, *ancestors = log.lineage(session)
     with model.read() as tx:
         then, now = (History(tx, [it, *ancestors]) for it in ((session.id, version), own))
@@ -177,7 +177,7 @@ def _messages(model: Reader, log: Log, session: Session) -> Iterator[Message]:
 
 
 def _text(part: Part) -> str:
-    """Media, and a body that is in a blob, are compared by their digests."""
+    """Return the text to compare a part by. For media and blobs, that is their size and digest."""
     if part.blob:
         return f"[{part.blob.size:,} bytes, SHA-256 {part.blob.sha256}]"
     if isinstance(part, MediaPart):
@@ -187,7 +187,7 @@ def _text(part: Part) -> str:
 
 
 def _canonical(arguments: str) -> str:
-    """Free-form arguments are text in a transcript file, and a JSON string over ACP."""
+    """Normalise tool arguments. Free-form ones are text in a file, but a JSON string over ACP."""
     with suppress(ValueError, RecursionError):
         if not isinstance(given := json.loads(arguments), str):
             given = json.dumps(given, ensure_ascii=False, sort_keys=True)

@@ -105,7 +105,7 @@ def amount(sums: Mapping[str, int], name: str) -> int | None:
 
 
 class _Tally:
-    """What a run of one session's events adds to its rows."""
+    """Accumulates what a batch of one session's events adds to its usage rows."""
 
     def __init__(self, tx: Transaction, session_id: str, model: str) -> None:
         self._tx = tx
@@ -133,7 +133,8 @@ class _Tally:
                 if facts.response:
                     self.origins[facts.response] = place
             case e.UsageCorrected():
-                # On its own day or model, a correction downwards would make a negative row.
+                # Apply it to the original's day and model, or a downward correction would make a
+                # negative row.
                 place = self._origin(facts.response, event)
                 self._spend(place, facts.previous, -1)
                 self._spend(place, facts.usage, 1)
@@ -141,21 +142,21 @@ class _Tally:
                 place = self.origins[facts.run_id] = self._place(event, facts.model)
                 self.amounts[place]["runs"] += 1
             case e.RunEnded(outcome="failed"):
-                # One that never started counts here, so that no failure rate is above one.
+                # A run that never started is counted here, so that failures never exceed runs.
                 counts = self.amounts[self._origin(facts.run_id, event)]
                 counts.update(failed_runs=1, runs=int(facts.unstarted))
             case e.SessionDeleted() | e.KeyDestroyed():
                 self._forget()
 
     def _forget(self) -> None:
-        """A fork may keep the key alive, but a deleted session's content is shown nowhere."""
+        """Drop aliases and origins. Deleted names must not show, even if a fork keeps the key."""
         self.aliases.clear()
         self.origins.clear()
         for table in ("usage_aliases", "usage_origins"):
             self._tx.execute(f"DELETE FROM {table} WHERE session_id = ?", [self._session_id])
 
     def _place(self, event: Event, model: str | None = None) -> _Place:
-        """Where the event counts. A model that it names is the session's from here on."""
+        """Return the event's day and model. A model that it names becomes the session's model."""
         self._note(model, event)
         self.model = model or self.model
         return _Place(event.happened_at.astimezone(UTC).date().isoformat(), self.model)
@@ -181,7 +182,7 @@ class _Tally:
     def _spend(self, place: _Place, usage: Usage, sign: int) -> None:
         reported = {name: getattr(usage, name) for name in TOKENS}
         if usage.cost_usd is not None:
-            # Languages differ in how `round` breaks a tie, and agree on this.
+            # Not `round`: languages break ties differently, and outside consumers must match.
             reported["cost_nanos"] = math.floor(usage.cost_usd * NANOS_PER_USD + 0.5)
         for name, rest in reported.items():
             if rest is not None:

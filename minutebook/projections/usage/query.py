@@ -1,4 +1,4 @@
-"""The query over the usage read model: filter, group, page, and spell out the names."""
+"""The usage query: filters, groups and pages the amounts, and resolves aliases to names."""
 
 import base64
 import zlib
@@ -32,13 +32,14 @@ _DIMENSIONS = {
 }
 _FROM = "FROM usage_sessions AS s JOIN usage_amounts AS a ON a.session_id = s.id"
 _SUMS = ", ".join(f"sum(a.{column})" for column in COLUMNS)
-# Any one session would do, unless its content has gone since the read model last heard of it.
+# One session would do, but it may have been erased since the read model last advanced, so try a
+# few.
 _SPELLERS = "SELECT session_id, version FROM usage_aliases WHERE alias = ? LIMIT 8"
 _MOST_TOKENS = 2**63 - 1
 
 
 def report(model: Reader, log: Log, scope: OwnerScope, query: GetUsage) -> UsagePage:
-    """Groups are in the order of their stored names, so a page token survives new writes."""
+    """Return a page of groups, ordered by stored name so that a page token survives new writes."""
     if len(set(query.by)) < len(query.by):
         raise errors.InvalidArgument("by: names a dimension twice.", field="by")
     naming = naming_of(log, scope)
@@ -60,7 +61,7 @@ def report(model: Reader, log: Log, scope: OwnerScope, query: GetUsage) -> Usage
 
     @cache
     def spelled(name: str) -> str | None:
-        # An alias is spelled out from one owner's content, which is not for an analyst.
+        # Resolving an alias reads content, so it needs a single owner and is denied to analysts.
         if is_alias(name) and scope.only_owner and scope.sees_content:
             return _spelled(model, log, naming, name)
         return name or None
@@ -96,7 +97,7 @@ def _filters(query: GetUsage, naming: OwnerNameHasher) -> Iterator[tuple[str, li
             yield f"a.day {comparison} ?", [_day(field, given)]
     for field in ("project", "model", "harness", "tool"):
         if given := getattr(query, field):
-            # A name that can no longer be spelled out is shown, and so asked for, as its alias.
+            # A name whose content is gone is shown as its alias, so accept an alias as a filter.
             names = [naming.name(given) or "", *([given] if is_alias(given) else [])]
             yield f"{_DIMENSIONS[field]} IN ({marks(len(names))})", names
 
@@ -111,7 +112,7 @@ def _day(field: str, given: str) -> str:
 
 
 def _token(query: GetUsage, key: Sequence[str]) -> str:
-    """Holds the last group's names as they are stored, so nothing that is content."""
+    """Return a page token holding the last group's stored names, which are never content."""
     joined = ",".join(key).encode()
     return f"{page_token(query, zlib.crc32(joined))}~{base64.urlsafe_b64encode(joined).decode()}"
 
@@ -128,7 +129,7 @@ def _key_in(query: GetUsage) -> list[str]:
 
 
 def _spelled(model: Reader, log: Log, naming: OwnerNameHasher, alias: str) -> str:
-    """The name behind an alias, or the alias once no live session's content holds it."""
+    """Return the name behind an alias, or the alias itself if no live session has the name."""
     with model.read() as tx:
         spellers = tx.execute(_SPELLERS, [alias]).fetchall()
     for session_id, version in spellers:
