@@ -16,7 +16,7 @@ class Access(NamedTuple):
     whole_tenant: bool = False
     """Whether `others` may ask for the data of every owner at once."""
     reviewers: bool = False
-    """Whether the people whom the tenant names as reviewers count among `others`."""
+    """Whether the tenant's named reviewers may also call it on the data of others."""
     operator: bool = False
     """Whether the method covers every tenant, and so needs the home's token."""
 
@@ -45,6 +45,6 @@ READ_ACROSS_TENANT = READ._replace(whole_tenant=True)
 READ_FACTS = Access("read", EVERY_ROLE, OVERSEERS | {"analyst"}, whole_tenant=True)
 """For a reply that holds no content, which analysts may therefore read too."""
 EXPORT = READ._replace(act="export")
-"""Like `READ`, but the audit log also records an owner who reads their own data."""
+"""Like `READ`, but the call is audited even when owners read their own data."""
 OVERSEE = Access("read", OVERSEERS)
 ANYONE = Access("read", EVERY_ROLE)

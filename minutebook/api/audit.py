@@ -28,39 +28,43 @@ from minutebook.wire.notes import Checkpoint, PublicKey
 
 class GetCheckpoint(Model):
     stored: bool = False
-    """Answer with the latest one, even if the log has grown since or the signer refuses."""
+    """Whether to return the latest stored checkpoint, even if the log has grown since or the signer
+    refuses to sign.
+    """
 
 
 class SignedCheckpoint(Model):
     note: str
-    """A C2SP signed note. Only this is evidence; origin, size and root repeat it."""
+    """A C2SP signed note. Only the note is evidence: origin, size and root are copied from it."""
     public_key: str
-    """The server's word for its key. Verify with one that you obtained beforehand."""
+    """The key that the server says it signs with. Verify with one that you obtained beforehand."""
     origin: str
     size: int
     root: str
-    """In base64."""
+    """The root hash of the tree, in base64."""
     unsigned_events: int = 0
-    """Events committed after it."""
+    """The number of events that were committed after this checkpoint."""
 
     def verified(self, keys: Collection[PublicKey]) -> Checkpoint:
         return Checkpoint.verified(self.note, keys)
 
 
 class ProvenEvent(Model):
-    """What a leaf hash is made from, and the path from it to a root."""
+    """An event with its inclusion proof: the inputs of its leaf hash, and the path to the root."""
 
     epoch: str
     position: int
     recorded_micros: int
     envelope: bytes
-    """The stored bytes."""
+    """The event's header and facts, exactly as they are stored."""
     content_digest: bytes | None = None
     sealed: bytes | None = None
-    """Never sent. Bundles of format 1 have it."""
+    """The encrypted content. The server never sends it, but bundles of format 1 contain it."""
     hashes: list[bytes] = []
     salt: bytes | None = None
-    """Only from ListEvidence: SHA-256 of these two is the envelope's content_commitment."""
+    """Only ListEvidence sets salt and content. Together they hash, with SHA-256, to the envelope's
+    content_commitment.
+    """
     content: bytes | None = None
 
     def verify(self, checkpoint: Checkpoint) -> None:
@@ -72,7 +76,7 @@ class ProvenEvent(Model):
             raise VerificationFailed.at(at, "the checkpoint does not include this event")
 
     def _leaf(self) -> bytes:
-        # The leaf's fields are padded or cut to size, which would let other values hash alike.
+        # The leaf pads or cuts fields to size, so refuse values that would collide with others.
         digest = self.content_digest
         fits = len(self.epoch) == 32 and not self.epoch.strip("0123456789abcdef")
         fits &= digest is None or (len(digest) == merkle.HASH_BYTES and any(digest))
@@ -86,28 +90,28 @@ class GetInclusionProof(Model):
     session_id: Name
     version: Count
     tree_size: Count | None = None
-    """The size of a checkpoint that you hold; the latest by default."""
+    """The size of a checkpoint that you hold. By default the latest checkpoint is used."""
 
 
 class InclusionProof(Model):
     event: ProvenEvent
     tree_size: int
     checkpoint: SignedCheckpoint | None = None
-    """If the latest is of that size."""
+    """The latest checkpoint. It is present only if its size is tree_size."""
 
 
 class GetConsistencyProof(Model):
     old_size: Count
-    """At least 1."""
+    """The size of the earlier tree, which must be at least 1."""
     tree_size: Count | None = None
-    """The size of a checkpoint that you hold; the latest by default."""
+    """The size of a checkpoint that you hold. By default the latest checkpoint is used."""
 
 
 class ConsistencyProof(Model):
     hashes: list[bytes] = []
     tree_size: int
     checkpoint: SignedCheckpoint | None = None
-    """If the latest is of that size."""
+    """The latest checkpoint. It is present only if its size is tree_size."""
 
     def verify(self, old: Checkpoint, new: Checkpoint) -> None:
         """Raises unless the new tree is the old one with events added."""
@@ -120,16 +124,16 @@ class VerifyLog(Model):
     checkpoints: Annotated[
         list[Annotated[Text, at_most(limits.NOTE_BYTES)]], at_most(limits.FILTER_VALUES)
     ] = []
-    """Signed notes that you have kept. The server's latest is always checked."""
+    """Signed notes to check the log against. The server's latest checkpoint is always checked."""
 
 
 class VerifiedLog(Model):
     events: int = 0
     checkpoints: int = 0
     signed: int = 0
-    """The events up to this position are those that the checkpoints cover."""
+    """The last position that the checkpoints cover."""
     erased_contents: int = 0
-    """Events whose content is gone, and accounted for by an erasure."""
+    """The number of events whose content is gone, each accounted for by an erasure."""
 
 
 class GetEvidence(Model):
@@ -137,7 +141,7 @@ class GetEvidence(Model):
     format: Count = 1
     """The bundle's format, which must be 2."""
     withhold: Annotated[list[Name], at_most(limits.WITHHELD_MESSAGES)] = []
-    """Messages to leave the content of out: VERSION, or ID@VERSION in a fork."""
+    """The messages whose content to leave out, each as VERSION or, in a fork, as ID@VERSION."""
 
 
 class EvidenceStream(Model):
@@ -145,14 +149,14 @@ class EvidenceStream(Model):
     version: int
     """The last version that belongs to the evidence."""
     key: bytes | None = None
-    """Never sent. Bundles of format 1 have the stream's secret here."""
+    """The stream's secret key. The server never sends it, but bundles of format 1 contain it."""
     destroyed: ProvenEvent | None = None
     """The event that destroyed the stream's key, and with it all of its content."""
     redactions: list[ProvenEvent] = []
-    """They account for content that is gone while the key is not."""
+    """The redaction events, which account for content that is gone although the key exists."""
     withheld: list[int] = []
-    """The versions whose content the bundle must leave out: those asked for, and all that would
-    give their words, or redacted ones, away.
+    """The versions whose content the bundle must leave out: those in `withhold`, and any others
+    that would reveal withheld or redacted text.
     """
 
 
@@ -161,34 +165,34 @@ class Evidence(Model):
     streams: list[EvidenceStream] = []
     """The session, then each ancestor up to the version that was forked."""
     unsigned_versions: int = 0
-    """The session's newest events, which are left out because no checkpoint covers them."""
+    """How many of the session's newest events are left out, as no checkpoint covers them."""
 
 
 class ListEvidence(Model):
     session_id: Name
     stream_id: Name
-    """The session or an ancestor."""
+    """The id of the session itself, or of one of its ancestors."""
     after_version: Count = 0
     tree_size: Count
-    """The size of GetEvidence's checkpoint."""
+    """The size of the checkpoint that GetEvidence returned."""
 
 
 class EvidencePage(Model):
     events: list[ProvenEvent] = []
-    """Consecutive versions. A page may be short, and is empty only at the end."""
+    """Events with consecutive versions. A page may be short, but is empty only at the end."""
     attestation: ProvenEvent | None = None
-    """The content.attested event for those whose envelope has no content_commitment."""
+    """The content.attested event that covers the events with no content_commitment."""
 
 
 class GetEvidenceChunk(Model):
     session_id: Name
     stream_id: Name
-    """The event whose envelope lists the blob."""
+    """With version, this identifies the event whose envelope lists the blob."""
     version: Count
     blob_id: Name
-    """As the envelope lists it, or SHA256:SIZE as the content names it."""
+    """The blob's id as the envelope lists it, or SHA256:SIZE as the content names it."""
     number: Count = 0
-    """From 0."""
+    """The number of the chunk, counting from 0."""
 
 
 class EvidenceChunk(Model):

@@ -20,7 +20,7 @@ class Query(Model):
 
 class Listing(Query):
     owner: Name = ""
-    """Another owner's id, or * for the whole tenant, for a role that allows it."""
+    """Another owner's id, or * for the whole tenant, if the caller's role allows that."""
     id_prefix: Name = ""
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
@@ -28,9 +28,9 @@ class Listing(Query):
 
 class AtPosition(Model):
     at_position: Count | None = None
-    """The inventory as it was then, without the sessions that are now deleted."""
+    """Answer as of this position in the log. Sessions that are now deleted are left out."""
     at_time: Instant | None = None
-    """By recorded time."""
+    """Answer as of this time, going by when events were recorded rather than when they occurred."""
 
 
 class AtVersion(AtPosition):

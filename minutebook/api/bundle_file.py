@@ -1,4 +1,4 @@
-"""A bundle's file: one JSON object a line. `docs/reference/storage-format.md` gives their order."""
+"""The lines of a bundle file, one JSON object each. See `docs/reference/storage-format.md`."""
 
 from collections.abc import Iterable, Iterator
 from typing import Final, Literal
@@ -19,7 +19,7 @@ class Opening(Model):
 
 
 class Line(Model):
-    """Has exactly one of its fields."""
+    """One line of a bundle. Exactly one field is set."""
 
     bundle: Opening | None = None
     stream: EvidenceStream | None = None
@@ -32,14 +32,17 @@ class Line(Model):
 
 
 def blobs_named(content: bytes) -> list[str]:
-    """The blobs of an opened content, each as `SHA256:SIZE`, in the order that they follow it."""
+    """The blobs that decrypted content refers to, as `SHA256:SIZE`, in the bundle's order."""
     document = orjson.loads(content.partition(b"\n")[0])
     holders = [*document.get("original", {}).get("splices", ()), *document.get("parts", ())]
     return [f"{blob['sha256']}:{blob['size']}" for it in holders if (blob := it.get("blob"))]
 
 
 class Carried:
-    """The blobs that a stream's part of a bundle already has. Writer and reader forget alike."""
+    """Tracks the blobs already in a stream's part of a bundle, so that they are not repeated.
+
+    The set is cleared when it is full. The writer and the reader clear it at the same point.
+    """
 
     def __init__(self) -> None:
         self._ids: set[str] = set()

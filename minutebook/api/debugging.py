@@ -26,22 +26,22 @@ class DiffSessions(Model):
     session_id: Name
     version: Count | None = None
     other_id: Name = ""
-    """By default the same session. It has the same owner."""
+    """The session to compare with, which needs the same owner. By default it is the same one."""
     other_version: Count | None = None
 
 
 class Divergence(Model):
-    """The first place at which one aspect differs. A side that has nothing there is absent."""
+    """The first difference in one aspect. `left` or `right` is absent if that side has nothing."""
 
     aspect: Aspect
     turn: int
-    """From 1. Turn 0 is what comes before the first prompt."""
+    """The turn's number, counting from 1. Turn 0 is whatever precedes the first prompt."""
     left: str | None = None
     right: str | None = None
 
 
 class TurnSide(Model):
-    """One side of a turn, which begins at that version of that session. Long texts are cut."""
+    """One session's side of a turn, which begins at `version`. Long texts are truncated."""
 
     session_id: str
     version: int
@@ -56,7 +56,7 @@ class TurnSide(Model):
 
 class TurnDiff(Model):
     turn: int
-    """From 1. Turn 0 is what comes before the first prompt."""
+    """The turn's number, counting from 1. Turn 0 is whatever precedes the first prompt."""
     aspects: list[Aspect] = []
     left: TurnSide | None = None
     right: TurnSide | None = None
@@ -64,9 +64,9 @@ class TurnDiff(Model):
 
 class Differences(Model):
     first: list[Divergence] = []
-    """In the order in which they occur."""
+    """The first difference in each aspect, in the order in which they occur."""
     turns: list[TurnDiff] = []
-    """The first of those that differ."""
+    """The turns that differ, from the first, up to the limit diff_turns."""
     same_turns: int = 0
     differing_turns: int = 0
 
@@ -88,7 +88,7 @@ class TreeNode(Model):
 class SessionTree(Model):
     nodes: list[TreeNode] = []
     more: bool = False
-    """The family is larger than tree_sessions."""
+    """Whether sessions were left out because the tree exceeds the limit tree_sessions."""
 
 
 DEBUGGING = ApiService(

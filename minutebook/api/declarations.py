@@ -20,7 +20,7 @@ AgentGrant = Literal["one_session", "sessions", "memory", "schedules"]
 
 
 class Route(NamedTuple):
-    """A method's place on the HTTP port. A name in braces is a field of its request."""
+    """A method's HTTP verb and path. A name in braces is a field of the request."""
 
     verb: str
     path: str
@@ -43,9 +43,9 @@ class ClientCall:
     gives: str | EllipsisType | None = ...
     """The field of the reply to return, or None for nothing. By default it is the whole reply."""
     each: str = ""
-    """The list in a paged reply. The method then iterates over that list on every page."""
+    """The name of the list in a paged reply. If set, the method yields every page's items."""
     renamed: Mapping[str, str] = field(default_factory=dict)
-    """The arguments whose names differ from their fields', by field."""
+    """Maps a field's name to its argument's name, where the two differ."""
 
 
 BY_HAND: tuple[ClientCall, ...] = ()
@@ -73,7 +73,7 @@ class Method(Generic[Request, Response]):
 
 
 class TwoWayStream(NamedTuple):
-    """A method that only gRPC carries. Each request in it is a call of another method."""
+    """A bidirectional gRPC stream, with no HTTP route. Each request in it calls another method."""
 
     service: str
     name: str
@@ -136,6 +136,6 @@ class ApiService:
         return declared
 
     def two_way_stream(self, name: str, *, doc: str) -> TwoWayStream:
-        """Its messages are written by hand, in `tools/protos/streams/`."""
+        """Declares a bidirectional stream. Write its messages in `tools/protos/streams/`."""
         self.streams.append(TwoWayStream(self.name, name, doc))
         return self.streams[-1]

@@ -41,7 +41,7 @@ class EraseSession(Model):
 class Redact(Model):
     session_id: Given
     version: Count
-    """The message's, or that of any other event with content."""
+    """The version of the message to redact, or of any other event that has content."""
 
 
 class ErasePerson(Model):
@@ -57,7 +57,7 @@ class EraseService(Model):
 
 
 class EraseMemory(OfKey):
-    pass
+    """Names the memory key to erase. If several keys match, the request is refused."""
 
 
 class GetErasure(Model):
@@ -65,21 +65,25 @@ class GetErasure(Model):
 
 
 class Erasure(Model):
-    """Once it is complete and signed it is a receipt, which `verified` checks offline."""
+    """An erasure's progress. Once complete and signed, it is a receipt that verifies offline."""
 
     id: str
     owner: str
     session_id: str | None = None
-    """An erasure of a person has no session_id, proposal_id, service_id or slot."""
+    """The session that is erased or redacted. An erasure of a person has no session_id,
+    proposal_id, service_id or slot.
+    """
     version: int | None = None
-    """For a redaction."""
+    """For a redaction, the version that is redacted."""
     started_at: datetime
     completed_at: datetime | None = None
-    """Absent until the search index has confirmed its purge. The jobs role goes on with it."""
+    """When the erasure completed. It is absent until the search index has confirmed its purge. The
+    jobs role finishes an incomplete erasure.
+    """
     sessions: int = 0
-    """Sessions whose key it destroyed."""
+    """The number of sessions whose keys were destroyed."""
     redactions: int = 0
-    """Sessions of which it removed a message or a copied setting."""
+    """The number of sessions from which a message or a copied setting was removed."""
     survivors: list[Survivor] = []
     unlisted: int = 0
     completion: ProvenEvent | None = None
@@ -88,12 +92,12 @@ class Erasure(Model):
     proposal_id: str | None = None
     service_id: str | None = None
     slot: str | None = None
-    """A keyed digest of a memory's key."""
+    """For an erasure of a memory key, a keyed digest of that key."""
     other_keys: int = 0
-    """Streams other than sessions whose key it destroyed."""
+    """The number of streams other than sessions whose keys were destroyed."""
 
     def verified(self, keys: Collection[PublicKey]) -> "Erasure":
-        """Raises unless a trusted key signed a log in which the erasure completed as this says."""
+        """Returns this receipt if it matches an event signed by one of `keys`, or else raises."""
         if not (self.completion and self.checkpoint):
             raise VerificationFailed("The erasure is not complete and signed.", problem="unsigned")
         self.completion.verify(self.checkpoint.verified(keys))
@@ -123,10 +127,10 @@ class ErasurePage(Model):
 
 class PlaceHold(Model):
     session_id: Name = ""
-    """One of these two."""
+    """The session to hold. Give either this or owner."""
     owner: Name = ""
     reason: Given
-    """Sealed."""
+    """The reason for the hold. It is stored encrypted."""
 
 
 class Hold(Model):

@@ -22,7 +22,7 @@ Phase = Literal["replay", "live"]
 
 
 class EventRecord(Model):
-    """Readers must pass over a type that they do not know."""
+    """An event of the log. Readers must skip any event whose type they do not know."""
 
     epoch: str
     position: int
@@ -44,12 +44,12 @@ class EventRecord(Model):
     blobs: list[str] = []
     leaf_hash: str
     facts: dict[str, Any]
-    """JSON objects, as docs/schemas describes them."""
+    """The facts and the content are JSON objects, whose schemas are in docs/schemas."""
     content: dict[str, Any] | None = None
     original: bytes | None = None
     """The inline bytes of the content's original."""
     erased: bool = False
-    """It had content, which is gone."""
+    """Whether the event had content that has since been erased."""
 
 
 class ListEvents(Model):
@@ -61,56 +61,56 @@ class ListEvents(Model):
 
 class EventPage(Model):
     events: list[EventRecord] = []
-    """Empty after the last event."""
+    """The events, in order. The list is empty once there are no more."""
 
 
 class ReadLog(Model):
     after: Name = ""
-    """An earlier page's cursor. Empty reads from the beginning."""
+    """The cursor of an earlier page. If it is empty, reading starts at the beginning."""
     page_size: MessagesPage = limits.DEFAULT_PAGE_SIZE
     owner: Name = ""
-    """Another owner's id, or * for the whole tenant, for a role that allows it."""
+    """Another owner's id, or * for the whole tenant, if the caller's role allows that."""
     actor: Name = ""
     types: Annotated[list[Name], at_most(limits.FILTER_VALUES)] = []
     session_id: Name = ""
-    """The session's own events, and reads and exports of it."""
+    """Selects this session's own events, and the audit events for reads and exports of it."""
     since: Instant | None = None
     """Bounds on the recorded time: since is included and until is not."""
     until: Instant | None = None
     after_position: Count = 0
-    """Where to begin, without a cursor."""
+    """If there is no cursor, reading starts after this position."""
     export: bool = False
-    """Record this read as an export."""
+    """Whether to record this read in the audit log as an export."""
 
 
 class LogPage(Model):
     events: list[EventRecord] = []
-    """Header and facts only, so `erased` is never set."""
+    """The events, with header and facts only, so `erased` is never set."""
     cursor: str = ""
-    """Stands after all that was looked at, even when the page is empty."""
+    """Points after the last event that was scanned, even if the page is empty."""
     head: int = 0
-    """The log's last position, whoever's event is there."""
+    """The last position in the whole log, which may be another owner's event."""
     more: bool = False
-    """The log goes on past the cursor. A filtered page may be empty and still have more."""
+    """Whether the log continues past the cursor. It may be true even if the page is empty."""
 
 
 class WatchEvents(Model):
     session_id: Name = ""
-    """Empty for all of the caller's sessions."""
+    """The session to watch. If it is empty, all of the caller's sessions are watched."""
     run_id: Name = ""
     after: Name = ""
-    """A frame's cursor. Empty replays from the beginning."""
+    """The cursor of an earlier frame. If it is empty, the replay starts at the beginning."""
     from_now: bool = False
-    """Without a cursor, skip the replay."""
+    """Whether to skip the replay and send only new events. It applies only without a cursor."""
     owner: Name = ""
-    """Another owner's id, for a role that allows it."""
+    """The id of another owner to act for, if the caller's role allows that."""
 
 
 class Frame(Model):
     phase: Phase
     cursor: str
     event: EventRecord | None = None
-    """Absent on the one frame that marks the turn to live."""
+    """The event. It is absent in the one frame that marks the switch from replay to live events."""
 
 
 class Frames(Model):
@@ -147,7 +147,7 @@ WATCH = EVENTS.method(
     GET("/sessions/{session_id}/watch"),
     GET("/watch"),
     name="Watch",
-    doc="Replays events from a cursor, marks the turn to live events, and then follows the "
+    doc="Replays events from a cursor, marks the switch to live events, and then follows the "
     "log. A watch of one session ends if that session is deleted.",
     access=READ,
     target="session_id",

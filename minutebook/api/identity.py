@@ -35,7 +35,7 @@ Who = Annotated[Name, Field(min_length=1, max_length=255), AfterValidator(_print
 
 class Principal(Model):
     id: str
-    """What events give as the owner or the actor."""
+    """The opaque id that events record as the owner or the actor."""
     tenant: str
     issuer: str
     subject: str
@@ -49,12 +49,12 @@ class Identity(Model):
     principal: Principal
     role: AccessRole
     credential: str
-    """An API token's id, oidc or home."""
+    """How the caller authenticated: an API token's id, oidc or home."""
 
 
 class ListPrincipals(Model):
     tenant: Identifier | None = None
-    """The caller's by default. Only the home's token may name another."""
+    """The tenant to list, by default the caller's. Only the home's token may name another."""
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
 
@@ -66,16 +66,20 @@ class PrincipalPage(Model):
 
 class CreateToken(Model):
     subject: Who
-    """Whom it stands for. Tokens with the same issuer and subject share their sessions."""
+    """Who the token is for. Tokens with the same issuer and subject share their sessions."""
     issuer: Who = HOME_ISSUER
-    """home by default; an OIDC issuer's URL makes it a token of that issuer's subject."""
+    """The issuer, which is home by default. Give an OIDC issuer's URL to make a token for one of
+    that issuer's subjects.
+    """
     tenant: Identifier | None = None
-    """The caller's by default. Only the home's token may name another, which need not exist yet."""
+    """The token's tenant, by default the caller's. Only the home's token may name another, which
+    need not exist yet.
+    """
     role: AccessRole = "member"
-    """member by default."""
+    """The token's role, which is member by default."""
     name: Name = ""
     expires_at: Instant | None = None
-    """In 90 days by default."""
+    """When the token expires, which is in 90 days by default."""
     never_expires: bool = False
 
 
@@ -91,7 +95,7 @@ class ApiToken(Model):
 class IssuedToken(Model):
     token: ApiToken
     secret: str = Field(repr=False)
-    """The bearer token. Only its hash is kept."""
+    """The bearer token. The server keeps only its hash."""
 
 
 class RevokeToken(Model):

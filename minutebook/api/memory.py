@@ -27,29 +27,28 @@ from minutebook.domain.values import Count, Model, Name
 
 class Revision(Model):
     id: str
-    """What ListSessions takes as given."""
+    """The revision's id. Pass it as `given` to ListSessions to find the sessions that got it."""
     project: str = ""
-    """Empty for the person's own memory."""
+    """The project that the memory belongs to. It is empty for the person's own memory."""
     kind: MemoryKind
     key: str = ""
     value: str = ""
     description: str = ""
     revision: int
-    """Counts within the key, from 1."""
+    """The revision's number within its key, counting from 1."""
     cause: Cause
     removed: bool = False
-    """It leaves the key with no value."""
+    """Whether this revision left the key with no value."""
     erased: bool = False
-    """Its words are gone."""
+    """Whether the revision's text has been erased."""
     proposal_id: str | None = None
     actor: str
-    """Who approved, undid, archived or rolled back."""
+    """Who made the revision, by approving, undoing, archiving or rolling back."""
     reason: str = ""
     position: int
     recorded_at: datetime
     as_of: datetime | None = None
-    """The instant that was asked for, or that of the version or position. Absent for the present.
-    """
+    """For a query about the past, the time asked for, or that of the version or position."""
 
 
 class RevisionResult(Model):
@@ -63,12 +62,12 @@ class GetMemory(OfKey, AtPosition):
 
 class ListMemory(AtPosition):
     owner: Name = ""
-    """Another owner's id, for a role that allows it."""
+    """The id of another owner to act for, if the caller's role allows that."""
     project: Name | None = None
-    """Empty for the person's own memory. If absent, every project is looked in."""
+    """The project. Empty means the person's own memory, and absent means every project."""
     kind: MemoryKind | None = None
     removed: bool = False
-    """Also keys that have no value any more."""
+    """Whether to include keys that no longer have a value."""
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
 
@@ -82,20 +81,19 @@ class RevisionPage(Model):
     revisions: list[Revision] = []
     next_page_token: str = ""
     as_of: datetime | None = None
-    """The instant that was asked for, or that of the version or position. Absent for the present.
-    """
+    """For a query about the past, the time asked for, or that of the version or position."""
 
 
 class ReadMemoryChanges(Model):
     owner: Name = ""
-    """Another owner's id, for a role that allows it."""
+    """The id of another owner to act for, if the caller's role allows that."""
     project: Name | None = None
-    """Empty for the person's own memory. If absent, every project is looked in."""
+    """The project. Empty means the person's own memory, and absent means every project."""
     after: Name = ""
-    """The cursor of the page before."""
+    """The cursor of the previous page."""
     after_position: Count = 0
     wait_seconds: Count = 0
-    """How long to wait for it, up to reply_seconds."""
+    """How long to wait for a new revision, up to the limit reply_seconds."""
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
 
 
@@ -106,7 +104,7 @@ class MemoryChanges(Model):
 
 
 class Explanation(Model):
-    """Why a key had a value, and which sessions were given it. The client puts it together."""
+    """Why a key had a value, and which sessions were given it. The client assembles this."""
 
     revision: Revision
     proposal: Proposal | None = None
@@ -118,18 +116,21 @@ class GetBriefing(Model):
 
 
 class Briefing(Model):
-    """A model gets the three texts in this order. The last two are fenced."""
+    """What an agent is given before a session's history: instruction, memory and context.
+
+    The model gets the three texts in that order. The last two are fenced.
+    """
 
     instruction: str = ""
     memory: str = ""
     context: str = ""
     revisions: list[Revision] = []
     left_out: int = 0
-    """Active revisions that did not fit."""
+    """The number of active revisions of memory that did not fit."""
 
     @property
     def texts(self) -> list[str]:
-        """In the order in which a model is to get them."""
+        """The texts that are not empty, in the order in which the model should get them."""
         return [text for text in (self.instruction, self.memory, self.context) if text]
 
 

@@ -26,18 +26,18 @@ Given = TypeVar("Given", bound=Mapping[str, Any])
 EntryLike = Entry | Mapping[str, Any]
 """A mapping with no `type` is a message."""
 TYPED_TIMES = ("at_time", "since", "until")
-"""The fields of a request about the past that also take a time as people type it."""
+"""The request fields that also accept a time as people type it, such as `2h ago`."""
 
 
 class Past(TypedDict, total=False):
-    """A time may be typed, as `2026-03-01`, `yesterday 14:00` or `2h ago`. It is then local."""
+    """A time may be a string such as `2026-03-01`, `yesterday 14:00` or `2h ago`, in local time."""
 
     at_position: int | None
     at_time: datetime | str | None
 
 
 class Once(TypedDict, total=False):
-    """An `idempotency_key` is minted for each call unless one is given."""
+    """The client generates an `idempotency_key` for each call unless one is given."""
 
     idempotency_key: str | None
     trace_id: str | None
@@ -52,13 +52,13 @@ class Appending(Checked, total=False):
 
 
 class OfRun(Checked, total=False):
-    """With `run_id`, the call fails with `stale_run_control` unless that is the run it is on."""
+    """With `run_id`, the call fails with `stale_run_control` unless it would act on that run."""
 
     run_id: str | None
 
 
 class Choosing(TypedDict, total=False):
-    """What is absent or None is unchanged, and what is empty is cleared."""
+    """An option that is absent or None is unchanged, and an empty one is cleared."""
 
     harness: str | None
     workspace: str | None
@@ -92,7 +92,7 @@ class ScheduleChanges(ScheduleTerms, Checked, total=False):
 
 
 class Proposing(Once, total=False):
-    """Without a `project`, it is for the person's own memory."""
+    """Without a `project`, the proposal is for the person's own memory."""
 
     project: str | None
     note: str | None
@@ -107,7 +107,7 @@ class Reflecting(Once, total=False):
 
 
 class OfKey(TypedDict, total=False):
-    """An empty `project` is the person's own memory. Without one, every project is looked in."""
+    """An empty `project` means the person's own memory. Without one, all projects are searched."""
 
     project: str | None
     kind: MemoryKind | None
@@ -119,7 +119,7 @@ class Revising(OfKey, Once, total=False):
 
 
 class ServiceTerms(Choosing, Once, total=False):
-    """A session's id as the `context` stands for its full context, as it is now."""
+    """If `context` is a session's id, the service gets that session's full, current context."""
 
     instruction: str | None
     context: str | ContextChoice | Mapping[str, Any] | None
@@ -155,7 +155,7 @@ class NewSession(Once, total=False):
 
 
 class Changes(Checked, total=False):
-    """What is absent or None is unchanged, and what is empty is cleared."""
+    """An option that is absent or None is unchanged, and an empty one is cleared."""
 
     title: str | None
     archived: bool | None
@@ -222,14 +222,14 @@ class UsagePaging(UsageQuery, Paging, total=False):
 
 
 def with_choices(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Gathers those of `Choosing` into the one field that a request has for them."""
+    """Moves the options that `Choosing` declares into the request's `choices` field."""
     chosen = {k: v for k, v in options.items() if k in Choosing.__annotations__ and v is not None}
     rest = {k: v for k, v in options.items() if k not in Choosing.__annotations__}
     return rest | {"choices": chosen or None}
 
 
 def with_instants(options: Given) -> Given:
-    """Typed times are read once, so that every page of an answer is of the same instant."""
+    """Parses times given as strings. Do this once, so that every page is as of the same instant."""
     typed = {name: options[name] for name in TYPED_TIMES if isinstance(options.get(name), str)}
     now = datetime.now(UTC)
     return cast(
@@ -238,7 +238,7 @@ def with_instants(options: Given) -> Given:
 
 
 def request(model: type[M], /, **fields: Any) -> M:
-    """None stands for the field's default."""
+    """Builds a request, or raises `InvalidArgument`. A field that is None gets its default."""
     if issubclass(model, AtPosition):
         fields = with_instants(fields)
     try:

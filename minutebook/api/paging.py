@@ -13,7 +13,7 @@ P = TypeVar("P", bound=Page)
 
 
 async def every_page(ask: Callable[[str | None], Awaitable[P]]) -> AsyncIterator[P]:
-    """`ask` is given a page token, which is None for the first page."""
+    """Yields every page. `ask` is called with a page token, which is None for the first page."""
     token = None
     while token != "":
         page = await ask(token)

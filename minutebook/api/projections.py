@@ -19,9 +19,9 @@ class QueryProjection(Query):
     projection: Name
     query: Name
     parameters: Annotated[dict[Name, Name], at_most(limits.FILTER_VALUES)] = {}
-    """Those that the query declares. A number is written out."""
+    """The values of the parameters that the query declares. Give numbers as strings."""
     owner: Name = ""
-    """Another owner's id, or * for the whole tenant, for a role that allows it."""
+    """Another owner's id, or * for the whole tenant, if the caller's role allows that."""
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
 

@@ -45,25 +45,25 @@ class ProposedChange(Model):
     value: str = ""
     description: str = ""
     seen_value: str | None = None
-    """What the key had when this was staged."""
+    """The value that the key had when the proposal was staged."""
     seen_description: str = ""
     overtaken: bool = False
-    """The proposal waits or is conflicted, and the key now has something else."""
+    """Whether the key has changed since staging. Set only for a staged or conflicted proposal."""
     erased: bool = False
 
 
 class CitedEvent(Model):
     stream_id: str
-    """A session or, for a plan, a memory."""
+    """The id of the cited session or, for a plan, of a memory's stream."""
     version: int
     position: int
     leaf_hash: str
     type: str
     role: str = ""
     quote: str = ""
-    """Its beginning, on one line."""
+    """The beginning of the event's text, on one line."""
     erased: bool = False
-    """It was erased, or its session deleted."""
+    """Whether the event was erased or its session was deleted."""
 
 
 class ProposalDecision(Model):
@@ -78,7 +78,7 @@ class Proposal(Model):
     id: str
     owner: str
     project: str = ""
-    """Empty for the person's own memory."""
+    """The project that the memory belongs to. It is empty for the person's own memory."""
     state: ProposalState
     version: int
     operations: list[ProposedChange] = []
@@ -90,8 +90,7 @@ class Proposal(Model):
     erased: bool = False
     created_at: datetime
     as_of: datetime | None = None
-    """The instant that was asked for, or that of the version or position. Absent for the present.
-    """
+    """For a query about the past, the time asked for, or that of the version or position."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -113,12 +112,12 @@ class ProposalResult(Model):
     proposal: Proposal
     token: str = ""
     created: bool = False
-    """Otherwise it was there already."""
+    """Whether this call created the proposal, rather than finding an identical one."""
 
 
 class Consolidation(Model):
     proposal: Proposal | None = None
-    """Absent if there are no duplicates."""
+    """The proposal to remove the duplicates. It is absent if there are none."""
     token: str = ""
 
 
@@ -129,7 +128,7 @@ class GetProposal(AtVersion):
 class ListProposals(Listing):
     states: Annotated[list[ProposalState], at_most(limits.FILTER_VALUES)] = []
     project: Name | None = None
-    """Empty for the person's own memory. If absent, all."""
+    """The project to list. Empty means the person's own memory, and absent means all projects."""
 
 
 class ProposalPage(Model):
@@ -143,11 +142,11 @@ class GetReviewPolicy(Model):
 
 class ReviewPolicy(Model):
     separate_approver: bool = False
-    """Nobody approves what they proposed."""
+    """Whether a proposal must be approved by someone other than its proposer."""
     reviewers: list[str] = []
     """Principals who may read and decide the proposals of others."""
     reflect_with: Choices | None = None
-    """What reflects on each completed run. With no harness, nothing does."""
+    """The agent that reflects on each completed run. With no harness, this is switched off."""
 
 
 class Attempt(Model):
@@ -156,24 +155,23 @@ class Attempt(Model):
     state: AttemptState
     version: int
     source_session_id: str | None = None
-    """Absent for a consolidation."""
+    """The session that the attempt reflects on. It is absent for a consolidation."""
     source_version: int | None = None
     project: str = ""
     session_id: str
-    """The session of its latest run."""
+    """The session of the attempt's latest run."""
     choices: Choices
     proposer: str
     tries: int = 0
     proposal_ids: list[str] = []
     refused: int = 0
-    """Candidates that looked like credentials."""
+    """The number of candidates that were dropped because they looked like credentials."""
     failure: str | None = None
-    """malformed_answer, erased, or the run's stop reason."""
+    """Why the attempt failed: malformed_answer, erased, or the run's stop reason."""
     error: str = ""
     created_at: datetime
     as_of: datetime | None = None
-    """The instant that was asked for, or that of the version or position. Absent for the present.
-    """
+    """For a query about the past, the time asked for, or that of the version or position."""
 
 
 class AttemptResult(Model):

@@ -30,16 +30,19 @@ class Expired(Model):
 
 class CleanupPlan(Model):
     sessions: list[Expired] = []
-    """Oldest first."""
+    """The sessions that the cleanup would delete, oldest first."""
     running: int = 0
-    """Expired, but protected."""
+    """The number of expired sessions that are kept because they are still running."""
     held: int = 0
+    """The number of expired sessions that are kept because of a legal hold."""
     more: bool = False
-    """More have expired than one cleanup takes."""
+    """Whether more sessions have expired than one cleanup can delete."""
     plan_token: str
-    """Good for this caller, this policy and these sessions, for a short time."""
+    """The token for StartCleanup. It is valid for a short time, and only for this caller, this
+    policy and these sessions.
+    """
     no_policy: bool = False
-    """The gateway has no retention policy, so nothing expires."""
+    """Whether the gateway has no retention policy, in which case nothing expires."""
 
 
 class StartCleanup(Model):
@@ -63,7 +66,7 @@ class Cleanup(Model):
     cancelled: bool = False
     planned: int = 0
     deleted: int = 0
-    """Without subagents that went with their parent."""
+    """The number of sessions deleted, not counting subagents deleted with their parent."""
 
 
 class CleanupResult(Model):

@@ -17,31 +17,31 @@ from minutebook.domain.values import Count, Identifier, Model, Name, at_most
 
 class Offer(Model):
     runner: Identifier
-    """An id that the process makes up when it starts."""
+    """An id that the runner's process generates when it starts."""
     harnesses: Annotated[list[Harness], at_most(limits.FILTER_VALUES)] = []
     idle_session_ids: Annotated[list[Name], at_most(limits.OFFERED_NAMES)] = []
-    """Sessions whose agents it keeps alive between runs."""
+    """The sessions whose agents the runner keeps alive between runs."""
     leaving: bool = False
     stored_session_ids: Annotated[list[Name], at_most(limits.OFFERED_NAMES)] = []
-    """Other sessions, of which it has files on disk."""
+    """The other sessions for which the runner has files on disk."""
 
 
 class Releases(Model):
     session_ids: list[str] = []
-    """The idle sessions whose agents are to be released, and the stored ones that are erased."""
+    """The idle sessions whose agents the runner should stop, and stored ones that are erased."""
 
 
 class ClaimRun(Model):
     runner: Identifier
-    """An id that the process makes up when it starts."""
+    """An id that the runner's process generates when it starts."""
     harnesses: Annotated[list[Identifier], at_most(limits.FILTER_VALUES)] = []
     places: Annotated[dict[Identifier, Identifier], at_most(limits.FILTER_VALUES)] = {}
-    """For each workspace's name, what identifies its folder."""
+    """Maps each workspace's name to an identifier of its folder."""
     lease_seconds: Annotated[int, Field(ge=1, le=3600)] = 30
     session_id: Name = ""
-    """Take only this session's run."""
+    """If given, only this session's run is claimed."""
     wait: bool = False
-    """For up to a second, if nothing is queued."""
+    """Whether to wait for up to a second if no run is queued."""
 
 
 class Assignment(Model):
@@ -53,23 +53,23 @@ class Assignment(Model):
     choices: Choices
     prompt: list[Message] = []
     context_version: int = 0
-    """A handover is the context view at this version."""
+    """The version at which to read the context view, if the history must be handed over as text."""
     agent_session_id: str = ""
-    """The harness's own session, if that still holds the history."""
+    """The id of the harness's own session, if that still holds the history and can be resumed."""
     agent_run_id: str = ""
-    """The last run of that session."""
+    """The id of the last run in the harness's own session."""
     agent_cost_usd: float = 0.0
-    """What that session has cost so far."""
+    """What the harness's own session has cost so far."""
     unseen: list[Message] = []
-    """Messages that it lacks."""
+    """The messages that the harness's own session lacks."""
     briefed: bool = False
-    """A handover begins with what GetBriefing gives."""
+    """Whether the session has a briefing. If so, a handover begins with GetBriefing's reply."""
     mcp_servers: Names | None = None
-    """If present, the agent gets only these of its harness's."""
+    """If present, the agent gets only these of the harness's MCP servers."""
     credential: str = Field("", repr=False)
-    """For an investigation: a token that reads the session's parent while this run is leased."""
+    """For a debug session, a token that can read the session's parent while this run is leased."""
     credential_key: str = Field("", repr=False)
-    """The runner derives its agent's credential from this, and keeps this from the agent."""
+    """The key from which the runner derives the agent's credential. The agent must never get it."""
 
 
 class Claimed(Model):
@@ -80,7 +80,7 @@ class PollRun(Model):
     session_id: Name
     lease: Count
     after: Count = 0
-    """The version of the last orders."""
+    """The version of the last Orders that the runner received."""
 
 
 class Ruling(Model):
@@ -93,10 +93,10 @@ class Ruling(Model):
 class Orders(Model):
     version: int = 0
     stop: str | None = None
-    """The reason, if the run is to stop."""
+    """If the run must stop, the reason why."""
     mode: Mode = "default"
     rulings: list[Ruling] = []
-    """Append an ask_end with delivered before acting on one."""
+    """Verdicts for the agent. Append an ask_end entry with `delivered` before acting on one."""
     stopped_subagents: list[str] = []
 
 
@@ -110,7 +110,7 @@ class FinishTurn(SessionCommand):
 
 class NextTurn(Model):
     prompt: list[Message] = []
-    """Steers for the agent. If empty, the run is over."""
+    """The messages to send to the agent next, such as steers. If it is empty, the run is over."""
     token: str = ""
 
 
@@ -122,7 +122,7 @@ OFFER = RUNNERS.method(
     Offer,
     Releases,
     POST("/runners/{runner}/offer"),
-    doc="Says what a runner can run. The runner counts as offline unless it repeats the offer "
+    doc="Announces a runner's harnesses. The runner counts as offline unless it repeats this "
     "in time. The reply lists the idle sessions whose agents it should stop, and the "
     "stored sessions that have been erased.",
     access=DRIVE_RUNS,

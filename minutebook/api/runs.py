@@ -42,13 +42,13 @@ class RunReceipt(Model):
     run_id: str | None = None
     steer_id: str | None = None
     cursor: str = ""
-    """For a watch on the session that begins with this command's events."""
+    """A cursor from which a watch of the session begins with this command's events."""
 
 
 class ListInteractions(Model):
     session_id: Name = ""
     owner: Name = ""
-    """Another owner's id, or * for the whole tenant, for a role that allows it."""
+    """Another owner's id, or * for the whole tenant, if the caller's role allows that."""
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
 
@@ -61,17 +61,17 @@ class Interaction(Model):
     run_id: str | None = None
     kind: InteractionKind
     parts: list[Part] = []
-    """What is asked: text, and for a permission the tool call."""
+    """What the agent asks: text and, for a permission, the tool call."""
     verdicts: list[Verdict] = []
-    """Those that may be given."""
+    """The verdicts that may be given."""
     choices: list[str] = []
-    """The answers that a question allows; any, if empty."""
+    """The answers that a question allows. If it is empty, any answer is allowed."""
     digest: str
-    """Of all that is shown. The verdict records it."""
+    """A digest of everything that the person is shown. It is recorded with the verdict."""
     opened_at: datetime
     expires_at: datetime | None = None
     outlived_its_run: bool = False
-    """Its run failed, so answering starts another."""
+    """Whether the run that asked has failed. If so, answering starts a new run."""
 
 
 class InteractionPage(Model):
@@ -108,7 +108,7 @@ STEER = RUNS.method(
     Steer,
     RunReceipt,
     POST("/sessions/{session_id}/steer"),
-    doc="Keeps a message for the agent until it has finished its present answer.",
+    doc="Queues a message that the agent gets once it has finished its current answer.",
     access=MANAGE,
     target="session_id",
     audits_reply=False,
@@ -189,7 +189,7 @@ ANSWER = RUNS.method(
     Answer,
     RunReceipt,
     POST("/sessions/{session_id}/approve"),
-    doc="Gives the verdict on an interaction, which takes only one.",
+    doc="Gives the verdict on an interaction. Each interaction can be answered only once.",
     access=MANAGE,
     target="session_id",
     audits_reply=False,

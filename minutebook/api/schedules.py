@@ -40,9 +40,9 @@ class Schedule(Model):
     state: Literal["active", "paused", "finished"]
     version: int
     cron: str | None = None
-    """Five fields, or six with seconds first."""
+    """A cron expression of five fields, or of six with the seconds first."""
     timezone: str
-    """An IANA name; UTC by default."""
+    """The IANA name of the cron expression's time zone. It is UTC by default."""
     at: datetime | None = None
     choices: Choices
     timeout_seconds: int | None = None
@@ -55,14 +55,13 @@ class Schedule(Model):
     origin_session_id: str | None = None
     next_at: datetime | None = None
     fires: int = 0
-    """Those that count towards max_fires."""
+    """The number of fires that count towards max_fires. Manual fires and retries do not."""
     running: int = 0
     created_at: datetime
     as_of: datetime | None = None
-    """The instant that was asked for, or that of the version or position. Absent for the present.
-    """
+    """For a query about the past, the time asked for, or that of the version or position."""
     deleted: bool = False
-    """It is deleted, and a legal hold keeps it for auditors and admins."""
+    """Whether it is deleted, but kept for auditors and admins by a legal hold."""
 
 
 class ScheduleResult(Model):
@@ -85,7 +84,7 @@ class SchedulePage(Model):
 
 
 class Fire(Model):
-    """A fire, or slots in a row that were skipped."""
+    """One fire of a schedule, or a series of consecutive scheduled times that were skipped."""
 
     schedule_id: str
     number: int
@@ -96,10 +95,10 @@ class Fire(Model):
     session_id: str | None = None
     stop_reason: str | None = None
     ended_at: datetime | None = None
-    """When the end of its run was noted."""
+    """When the schedule recorded the end of the fire's run."""
     delivered: bool = False
     reason: SkipReason | None = None
-    """For a skip: overlap, misfire or restored."""
+    """Why the times were skipped: overlap, misfire or restored. It is absent for a fire."""
     last_slot: datetime | None = None
     slots: int = 1
 
@@ -127,9 +126,9 @@ class FirePage(Model):
 
 class PreviewSchedule(Model):
     cron: Name
-    """Five fields, or six with seconds first."""
+    """A cron expression of five fields, or of six with the seconds first."""
     timezone: Name = "UTC"
-    """An IANA name; UTC by default."""
+    """The IANA name of the cron expression's time zone. It is UTC by default."""
     after: Instant | None = None
     count: Annotated[int, page_size(limits.PAGE_MESSAGES)] = 5
 
@@ -203,8 +202,8 @@ FIRE_SCHEDULE = SCHEDULES.method(
     FireSchedule,
     FireResult,
     POST("/schedules/{schedule_id}/fires"),
-    doc="Fires a schedule now, even if it is paused. This moves no slot and does not count "
-    "towards `max_fires`.",
+    doc="Fires a schedule now, even if it is paused. This changes no scheduled time, and does "
+    "not count towards `max_fires`.",
     access=MANAGE,
     target="schedule_id",
     audits_reply=False,

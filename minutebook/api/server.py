@@ -20,11 +20,11 @@ class ComponentRow(Model):
     version: str
     state: ComponentState
     reason: str = ""
-    """Why it is not plainly active."""
+    """Why the component is not simply active."""
     generation: int
-    """The generation that it was started in."""
+    """The generation of the configuration in which the component was started."""
     retiring: bool = False
-    """A reload has replaced it, and it is kept for the runs that began before."""
+    """Whether a reload has replaced the component, which is kept only for earlier runs."""
     provides: list[str] = []
     requires: list[str] = []
     optional: list[str] = []
@@ -35,11 +35,11 @@ class ComponentRow(Model):
 
 class Components(Model):
     process: str
-    """Random, and new at each start."""
+    """A random id of the process, which changes each time it starts."""
     generation: int
     components: list[ComponentRow] = []
     leaks: list[str] = []
-    """The last 100 effects that could not be released."""
+    """The last 100 effects (resources that components held) that could not be released."""
 
 
 class Reload(Model):
@@ -47,7 +47,7 @@ class Reload(Model):
 
 
 class Changes(Model):
-    """A component that is replaced is among both the started and the stopped."""
+    """What a reload changed. A replaced component is listed as both started and stopped."""
 
     generation: Count = 0
     started: _Names = []
@@ -57,7 +57,7 @@ class Changes(Model):
 class ReportReload(Changes):
     process: Identifier = "unnamed"
     refused: Identifier | None = None
-    """The code of the error, if it changed nothing for that reason."""
+    """If the reload was refused, and so changed nothing, the code of the error."""
 
 
 class Reported(Model):
@@ -72,17 +72,17 @@ class ProjectionStatus(Model):
     name: str
     position: int = 0
     error: str | None = None
-    """The code of the error that holds it up."""
+    """The code of the error that keeps the read model from advancing, if any."""
 
 
 class ServerInfo(Model):
     build: str
     api_major: int
-    """Changes only when a client of the last major would break."""
+    """The API's major version. It changes only when existing clients would break."""
     features: list[str] = []
-    """What this build has."""
+    """The features that this build supports."""
     capabilities: list[str] = []
-    """Those of the features that are switched on."""
+    """The features that are switched on in this server."""
     position: int = 0
     """The log's last position."""
     projections: list[ProjectionStatus] = []
@@ -125,7 +125,7 @@ REPORT_RELOAD = SERVER.method(
     ReportReload,
     Reported,
     POST("/runners/reloads"),
-    doc="Records a reload of a runner's, since a runner cannot write to the log itself.",
+    doc="Records that a runner reloaded its configuration, as it cannot write to the log itself.",
     access=Access("write", RUNNERS),
     audits_reply=False,
     client=ClientCall(positional=["process", "generation"], gives=None),

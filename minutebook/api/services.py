@@ -48,11 +48,11 @@ class PinnedContext(Model):
     first: int = 0
     """The version at which a range begins."""
     follow: bool = False
-    """Take the prototype's latest completed run at each new session."""
+    """Whether each new session gets the prototype as of its latest completed run."""
     summary_session_id: str | None = None
     state: ContextState
     chars: int = 0
-    """Its size at version, or that of the summary."""
+    """The size in characters of the context at `version`, or of its summary."""
 
 
 class Service(Model):
@@ -62,31 +62,30 @@ class Service(Model):
     instruction: str = ""
     version: int
     revision: int
-    """The version of its latest definition."""
+    """The version at which the service's definition last changed."""
     context: PinnedContext | None = None
     choices: Choices
     mcp_servers: list[str] = []
-    """Those of its harness's that the agent gets; by default none."""
+    """Which of the harness's MCP servers the agent gets. By default it gets none."""
     routing: Routing
     approval_seconds: int
-    """After this, what an agent asks is denied."""
+    """How long an agent's interaction waits for an answer before it is denied."""
     api: bool = False
-    """Whether SendMessage is open."""
+    """Whether the service accepts messages through SendMessage."""
     callers: list[str] = []
     """Principals besides the owner who may use SendMessage."""
     webhook: bool = False
-    """Whether it has a secret."""
+    """Whether the webhook is open, which it is while it has a secret."""
     paused: bool = False
     created_at: datetime
     as_of: datetime | None = None
-    """The instant that was asked for, or that of the version or position. Absent for the present.
-    """
+    """For a query about the past, the time asked for, or that of the version or position."""
     deleted: bool = False
-    """It is deleted, and a legal hold keeps it for auditors and admins."""
+    """Whether it is deleted, but kept for auditors and admins by a legal hold."""
 
     @property
     def state(self) -> str:
-        """`active`, `paused`, `summarising`, or `stopped` for want of its context."""
+        """`active`, `paused`, `summarising`, or `stopped` if its context failed or was erased."""
         if self.context and self.context.state != "ready":
             return "summarising" if self.context.state == "summarising" else "stopped"
         return "paused" if self.paused else "active"
@@ -103,7 +102,7 @@ class ServiceResult(Model):
 
 class Rotated(ServiceResult):
     secret: str = Field("", repr=False)
-    """It cannot be had again."""
+    """The webhook's new secret. It is returned only this once."""
 
 
 class GetService(AtVersion):
@@ -205,8 +204,8 @@ GET_SERVICE = SERVICES.method(
     ServiceResult,
     GET("/services/{service_id}"),
     GET("/service-names/{name:path}"),
-    doc="Returns a service by its id or its name, as it is now or was in the past. A "
-    "session's `service_revision` is a version to ask for.",
+    doc="Returns a service by its id or its name, as it is now or was in the past. Pass a "
+    "session's `service_revision` as `at_version` to see the definition that it started with.",
     access=READ,
     target="service_id",
     client=ClientCall(positional=["service_id"], gives="service"),

@@ -51,7 +51,7 @@ Archived = Literal["exclude", "include", "only"]
 
 
 class UsageTotals(Model):
-    """Sums of what was reported. `unreported` names the fields that nothing has reported."""
+    """Sums of the reported usage. `unreported` names the fields that were never reported."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -66,11 +66,11 @@ class Action(Model):
     name: str
     allowed: bool = False
     reason: str | None = None
-    """A stable code, when it is not allowed."""
+    """If the action is not allowed, a stable code that says why."""
 
 
 class SessionRow(Model):
-    """Counts and usage are the session's own, without what it inherits."""
+    """A session's summary. Its counts and usage leave out what it inherits."""
 
     id: str
     kind: Kind
@@ -80,7 +80,7 @@ class SessionRow(Model):
     version: int
     parent_id: str | None = None
     relation: Relation | None = None
-    """What it is to its parent: fork, successor, subagent or debug."""
+    """How the session relates to its parent: fork, successor, subagent or debug."""
     forked_at_version: int | None = None
     spawn_call_id: str | None = None
     successor_id: str | None = None
@@ -110,30 +110,30 @@ class SessionRow(Model):
     actions: list[Action] = []
     owner: str = ""
     erased: bool = False
-    """Its content is gone, and it takes no command but a delete."""
+    """Whether the session's content was erased. If so, it accepts no command except a delete."""
     choices: Choices | None = None
-    """Absent until it has been prompted or configured."""
+    """How the session runs. It is absent until the session has been prompted or configured."""
     branch: str | None = None
-    """Of its workspace's git checkout, when its last run began or ended."""
+    """The git branch of the session's workspace when its last run began or ended."""
     revision: str | None = None
     steer_ids: list[str] = []
-    """Those that wait."""
+    """The ids of the steers that are waiting to be delivered."""
     interaction_ids: list[str] = []
     schedule_id: str | None = None
-    """The schedule that it is a fire of."""
+    """The schedule that started this session, if any."""
     service_id: str | None = None
-    """The service that made it, and the version of that service's definition."""
+    """The service that started this session, if any."""
     service_revision: int | None = None
+    """The version of that service's definition when it started this session."""
     attempt_id: str | None = None
-    """The attempt that it is the run of."""
+    """The reflection attempt that this session runs, if any."""
     as_of: datetime | None = None
-    """The instant that was asked for, or that of the version or position. Absent for the present.
-    """
+    """For a query about the past, the time asked for, or that of the version or position."""
     replay_left: int = 0
-    """The turns that a replay has still to send."""
+    """The number of turns that a replay has yet to send."""
     deleted: bool = False
-    """It is deleted, and a legal hold keeps it for auditors and admins. With `erased`, it is a
-    placeholder in a list of the past, which has the session's facts and none of its content.
+    """Whether the session is deleted, but kept for auditors and admins by a legal hold. If `erased`
+    is set too, the row is a placeholder in a list of the past, with facts and no content.
     """
 
 
@@ -145,30 +145,30 @@ class Message(Model):
     role: MessageRole
     parts: list[Part] = []
     session_id: str
-    """The session that holds it: an ancestor, for a message that a fork inherits."""
+    """The session that stores the message, which is an ancestor if a fork inherited it."""
     version: int
-    """Its version in that session."""
+    """The message's version in the session that stores it."""
     position: int
     occurred_at: datetime
     run_id: str | None = None
     model: str | None = None
     stop_reason: str | None = None
     summary: bool = False
-    """It is the summary that a compaction left."""
+    """Whether the message is the summary that a compaction produced."""
     injected: bool = False
-    """The harness wrote it in the user's name."""
+    """Whether the harness wrote the message in the user's name."""
     inherited: bool = False
     abandoned: bool = False
-    """It is off the active branch."""
+    """Whether a rewind took the message off the active branch."""
     compacted: bool = False
-    """It is on the active branch, and a compaction took it out of the model's context."""
+    """Whether the message is on the active branch, but was compacted out of the model's context."""
     streaming: bool = False
-    """More chunks may follow."""
+    """Whether the message is still being streamed, so that more chunks may follow."""
     erased: bool = False
     untrusted: bool = False
-    """It came through a service's channel, and reaches the agent fenced."""
+    """Whether the message came through a service's channel. The agent gets it fenced as data."""
     original: Original | None = None
-    """Only if originals were asked for."""
+    """The message's original bytes. They are present only if the request set `originals`."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -177,17 +177,17 @@ class Message(Model):
 
     @property
     def is_prompt(self) -> bool:
-        """Whether it is the user's own, and so begins a turn or adds to its beginning."""
+        """Whether the user wrote the message, so that it is a turn's prompt or part of it."""
         answers = any(part.type == "tool_result" for part in self.parts)
         return self.role == "user" and not (self.injected or answers)
 
 
 class SessionResult(Model):
     session: SessionRow
-    """The successor."""
+    """The session that was created or changed. After a clear, it is the successor."""
     token: str
     created: bool = False
-    """False when the key already had a session."""
+    """Whether a session was created. It is false if one with the given key already existed."""
 
 
 class Receipt(Model):
@@ -196,11 +196,11 @@ class Receipt(Model):
     position: int
     token: str
     message_ids: list[str] = []
-    """Of the messages that it added, in order."""
+    """The ids of the messages that the append added, in order."""
     run_id: str | None = None
-    """The run that its last event belongs to."""
+    """The run that the append's last event belongs to."""
     messages: list[Message] = []
-    """What `read` asked for."""
+    """The messages that the request's `read` field asked for."""
 
 
 class AsOf(AtVersion, Query):
@@ -209,13 +209,15 @@ class AsOf(AtVersion, Query):
 
 class GetSession(AsOf):
     key: Name = ""
-    """Instead of session_id."""
+    """The key that the session was created with. Give this instead of session_id."""
 
 
 class FoundSession(Model):
     session: SessionRow
     epoch: str = ""
-    """The log's present epoch. A copy of the session from another epoch may have lost events."""
+    """The log's current epoch. A copy of the session from another epoch may hold events that the
+    log has since lost.
+    """
 
 
 class ListSessions(AtPosition, Query):
@@ -227,74 +229,74 @@ class ListSessions(AtPosition, Query):
     states: Annotated[list[State], at_most(limits.FILTER_VALUES)] = []
     harness: Name = ""
     model: Name = ""
-    """Used at any point in the session."""
+    """Selects the sessions that used this model at any point."""
     project: Name = ""
     labels: Annotated[dict[Name, Name], at_most(limits.LABELS)] = {}
-    """An empty value matches any."""
+    """Selects the sessions that have all of these labels. An empty value matches any value."""
     parent_id: Name = ""
     since: Instant | None = None
     """Bounds on the last activity: since is included and until is not."""
     until: Instant | None = None
     archived: Archived = "exclude"
-    """exclude (the default), include or only. Another owner's held sessions are never excluded."""
+    """Whether to list archived sessions: exclude (the default), include or only. Another owner's
+    sessions under a legal hold are never excluded.
+    """
     tool: Name = ""
     failed_tool: Name = ""
-    """A tool's name, or * for any."""
+    """Selects the sessions in which this tool failed, or with * in which any tool failed."""
     stop_reason: Name = ""
     trace_id: Name = ""
     id_prefix: Name = ""
     owner: Name = ""
-    """Another owner's id, or * for the whole tenant, for a role that allows it."""
+    """Another owner's id, or * for the whole tenant, if the caller's role allows that."""
     service_id: Name = ""
     given: Name = ""
-    """The id of a revision of memory that the session was given."""
+    """Selects the sessions that were given the revision of memory with this id."""
 
 
 class SessionPage(Model):
     sessions: list[SessionRow] = []
     next_page_token: str = ""
     total: int = 0
-    """Of every page."""
+    """The number of matching sessions on all pages together."""
     as_of: datetime | None = None
-    """The instant that was asked for, or that of the version or position. Absent for the present.
-    """
+    """For a query about the past, the time asked for, or that of the version or position."""
 
 
 class GetTranscript(AsOf):
     view: View = "transcript"
     backward: bool = False
-    """Page from the end. Each page still has its oldest message first."""
+    """Whether to page from the end. Each page still has its oldest message first."""
     page_size: MessagesPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
     export: bool = False
-    """Record this read as an export."""
+    """Whether to record this read in the audit log as an export."""
     originals: bool = False
-    """Give each message's original bytes too."""
+    """Whether to return each message's original bytes too."""
 
 
 class TranscriptPage(Model):
     messages: list[Message] = []
     next_page_token: str = ""
     version: int
-    """The version that this page, and those after it, show."""
+    """The version of the session that this page and all later pages show."""
     as_of: datetime | None = None
-    """The instant that was asked for, or that of the version or position. Absent for the present.
-    """
+    """For a query about the past, the time asked for, or that of the version or position."""
 
 
 class Search(Query):
     text: Annotated[Text, at_most(limits.QUERY_CHARS)] = ""
-    """Plain text. Every word must occur, and nothing in it is an operator."""
+    """The words to search for. Every word must occur, and none is treated as an operator."""
     session_id: Name = ""
-    """Only this session."""
+    """If given, only this session is searched."""
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
     owner: Name = ""
-    """Another owner's id, for a role that allows it."""
+    """The id of another owner to act for, if the caller's role allows that."""
 
 
 class Fragment(Model):
-    """A run of a snippet, which either matched or did not."""
+    """A piece of a snippet, and whether it matched the search."""
 
     text: str = ""
     matched: bool = False
@@ -306,11 +308,13 @@ class SearchHit(Model):
     version: int
     message_id: str | None = None
     kind: str
-    """title, file, tool_call, or the role of the message. Under a legal hold, also former_title."""
+    """What matched: title, file, tool_call, or the role of the message. Under a legal hold it can
+    also be former_title.
+    """
     fragments: list[Fragment] = []
     occurred_at: datetime
     deleted: bool = False
-    """The session is deleted, and a legal hold keeps it."""
+    """Whether the session is deleted, but kept by a legal hold."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -327,7 +331,7 @@ class GetBlobChunk(Model):
     session_id: Name
     blob: Blob
     number: Count = 0
-    """From 0."""
+    """The number of the chunk, counting from 0."""
 
 
 class PutBlobChunk(GetBlobChunk):
@@ -336,7 +340,7 @@ class PutBlobChunk(GetBlobChunk):
 
 class BlobProgress(Model):
     complete: bool = False
-    """The session has the whole blob, so the remaining chunks need not be sent."""
+    """Whether the session has the whole blob. If so, the remaining chunks need not be sent."""
 
 
 class BlobChunk(Model):
@@ -354,34 +358,34 @@ class SourceFile(Model):
     path: str = ""
     generation: int
     size: int = 0
-    """Bytes imported, without a torn last line."""
+    """The number of bytes imported, not counting an incomplete last line."""
     sha256: str
-    """Of those bytes."""
+    """The SHA-256 of the imported bytes."""
     head: str = ""
     side_file: bool = False
     version: int
-    """The version that recorded all this."""
+    """The version of the event that recorded this state of the file."""
     tail_sha256: str = ""
-    """Of the torn last line, which is empty if there is none."""
+    """The SHA-256 of the incomplete last line. That line is empty if the file has none."""
 
 
 class Sources(Model):
     sources: list[SourceFile] = []
-    """The most recently imported comes last."""
+    """The imported files, with the most recently imported last."""
 
 
 class ReadSource(Model):
     session_id: Name
     version: Count
-    """A SourceFile's version."""
+    """The `version` of the SourceFile to read."""
     after: Count = 0
-    """The last page's next_after."""
+    """The next_after of the previous page."""
 
 
 class SourcePage(Model):
     originals: list[Original] = []
     next_after: int | None = None
-    """Absent on the last page."""
+    """The value to pass as `after` for the next page. It is absent on the last page."""
 
 
 SESSIONS = ApiService(

@@ -17,7 +17,9 @@ class GetUsage(Query):
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
     by: Annotated[list[Dimension], at_most(limits.FILTER_VALUES)] = []
-    """Some of day, project, model, harness, owner and tool. With none, there is only the total."""
+    """The dimensions to group by, out of day, project, model, harness, owner and tool. With none,
+    only the total is returned.
+    """
     since: Name = ""
     """Days in UTC, as YYYY-MM-DD: since is included and until is not."""
     until: Name = ""
@@ -26,14 +28,16 @@ class GetUsage(Query):
     model: Name = ""
     harness: Name = ""
     owner: Name = ""
-    """Another owner's id, or * for the whole tenant, for a role that allows it."""
+    """Another owner's id, or * for the whole tenant, if the caller's role allows that."""
     tool: Name = ""
-    """Leaves only tool calls: tokens, cost and runs have no tool."""
+    """Counts only the calls of this tool. Tokens, cost and runs have no tool, so are left out."""
 
 
 class UsageRow(Model):
-    """A name is absent if it was not grouped by or is not known, and an amount if nothing reported
-    it.
+    """The usage of one group.
+
+    A dimension is absent if it was not grouped by or is unknown. An amount is absent if it was
+    never reported.
     """
 
     day: str | None = None
@@ -43,13 +47,13 @@ class UsageRow(Model):
     owner: str | None = None
     tool: str | None = None
     input_tokens: int | None = None
-    """Token counts stop at 2^63 - 1."""
+    """Like every token count here, this is capped at 2^63 - 1."""
     output_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
     cost_usd: float | None = None
-    """The nearest double to an exact sum of nano-dollars."""
+    """The cost, summed exactly in nano-dollars and then rounded to the nearest double."""
     runs: int = 0
     failed_runs: int = 0
     tool_calls: int = 0
@@ -58,10 +62,10 @@ class UsageRow(Model):
 
 class UsagePage(Model):
     rows: list[UsageRow] = []
-    """Ordered by the dimensions of `by`."""
+    """The groups, ordered by the dimensions in `by`."""
     next_page_token: str = ""
     total: UsageRow
-    """Of every page."""
+    """The total over all pages together."""
 
 
 USAGE = ApiService("UsageService", "usage.proto", "Reports what sessions spent and did.")

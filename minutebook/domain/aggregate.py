@@ -12,7 +12,7 @@ from minutebook.domain.values import Model
 
 
 class OtherKeyDestroyed(Facts):
-    """The key of a stream that is no session is gone, and with it the stream's content."""
+    """The key of a stream other than a session was destroyed, which erases its content."""
 
     type = "key.destroyed"
 
@@ -23,9 +23,9 @@ class Aggregate(Model):
     begins_with: ClassVar[type[Facts]]
     """The type of the stream's first event."""
     missing: ClassVar[type[MinutebookError]]
-    """The error for one that does not exist, is deleted, or belongs to someone else."""
+    """The error raised if the aggregate does not exist, is deleted, or is someone else's."""
     erased: ClassVar[type[MinutebookError] | None] = None
-    """The error for one whose key was destroyed, if that is not `missing`."""
+    """The error raised if the aggregate's key was destroyed. None means `missing`."""
     shape: ClassVar[str]
     """Names the snapshots' format. Raise its number whenever the fields or the fold change."""
 

@@ -1,13 +1,14 @@
-"""Commitments to content that was stored without one, so that a bundle can prove it keylessly."""
+"""The event that lets a bundle prove content of storage format 1 without revealing its key."""
 
 from minutebook.domain.events import Facts
 
 
 class ContentAttested(Facts):
-    """The server opened content of storage format 1 for a bundle, and commits to what it found.
+    """The server decrypted content of storage format 1 for a bundle, and recorded its commitments.
 
-    `commitments` has what `content_commitment` would have been for each of the session's versions
-    from `first`, or an empty string. The event is a stream to itself, and has no key.
+    Format 1 stored no `content_commitment`. `commitments` gives the value that it would have had
+    for each version of the session from `first` on, or an empty string where there is none. This
+    event is alone in its stream, which has no key.
     """
 
     type = "content.attested"

@@ -1,4 +1,4 @@
-"""JSON that anyone may have written. Parsed, a few bytes of it can take a hundred of memory."""
+"""Parses untrusted JSON within limits, since a few bytes of it can take a hundred in memory."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _TOKEN = re.compile(rb'"[^"]*"?|[{\[,:]')
 
 
 def has_too_many_tokens(data: bytes) -> bool:
-    """Found without parsing, so `data` need not be JSON."""
+    """Whether `data` exceeds the limit `json_tokens`. It is not parsed, so need not be JSON."""
     most = limits.JSON_TOKENS.value
     if len(data) <= most or sum(map(data.count, _MARKS)) <= most:
         return False
@@ -28,7 +28,7 @@ def may_be_too_deep(data: bytes) -> bool:
 
 
 def loads(text: str, parse_constant: Callable[[str], object] | None = None) -> Any:
-    """Raises `ValueError` for what is not JSON, or is past `json_tokens` or `nesting`."""
+    """Parses JSON. Raises `ValueError` if it is invalid or exceeds `json_tokens` or `nesting`."""
     data = text.encode(errors="replace")
     if has_too_many_tokens(data):
         raise ValueError("too many tokens")

@@ -1,4 +1,4 @@
-"""The things that an append can record. Any mix of them commits as one atomic batch."""
+"""The entries that an append can record. Any mix of them commits as one atomic batch."""
 
 from typing import Annotated, Any, Literal
 
@@ -24,25 +24,25 @@ GivenTitle = Annotated[Text, at_most(limits.TITLE_CHARS)]
 
 
 class Source(Model):
-    """Where in a file an entry was read. A `record_id` that the session has seen is skipped."""
+    """Where in an imported file an entry was read."""
 
     name: Name
     generation: Count = 1
     start: Count = 0
     end: Count = 0
     record_id: Name = ""
-    """An entry whose record the session has already seen is skipped, except for its original."""
+    """If the session already has this record, the entry is skipped and only its original kept."""
 
 
 class BaseEntry(Model):
     occurred_at: Instant | None = None
-    """When it happened, if not now."""
+    """When the entry happened. By default, this is the time at which it is recorded."""
     source: Source | None = None
     original: Original | None = None
 
 
 class EntryWithParts(BaseEntry):
-    """`text` is shorthand for a first text part."""
+    """An entry whose content is a list of parts."""
 
     text: Text = ""
     """Shorthand for a first text part."""
@@ -60,40 +60,41 @@ class EntryWithParts(BaseEntry):
 
 
 class NewMessage(EntryWithParts):
-    """A whole message.
-
-    It follows the tip of the active branch, unless `parent_id` names another message, or is
-    empty to start from nothing. `injected` marks text that the harness wrote in the user's name,
-    `inherited` a copy from another session, and `preview` is what lists show instead of the text.
-    `repeats` has the tags of state that holds its words too, and so is redacted with it.
-    """
+    """A complete message. By default it follows the tip of the active branch."""
 
     type: Literal["message"] = "message"
     role: MessageRole
     id: Name = ""
-    """Minted by the server if empty."""
+    """The message's id. If it is empty, the server generates one."""
     parent_id: Name | None = None
-    """Absent: follow the tip of the active branch. Empty: start from nothing."""
+    """The message that this one follows. If absent, that is the tip of the active branch. If empty,
+    this message starts a branch with no earlier messages.
+    """
     model: Name = ""
     stop_reason: Identifier | None = None
     injected: bool = False
-    """The harness wrote it in the user's name, so it is no prompt."""
+    """Whether the harness wrote the message in the user's name. If so, it is not a prompt."""
     inherited: bool = False
-    """A copy from another session, left out of the counts."""
+    """Whether the message is a copy from another session. Copies are left out of the counts."""
     visibility: Visibility = "everywhere"
-    """everywhere (the default), transcript (the model never saw it) or context (only the model
-    did).
+    """Who saw the message: everywhere (the default), transcript (the model never saw it) or context
+    (only the model saw it).
     """
     preview: Name = ""
-    """What titles and lists show instead of the text."""
+    """Text that titles and lists show instead of the message's own text."""
     repeats: Annotated[list[Identifier], at_most(limits.FILTER_VALUES)] = Field(
         default_factory=list
     )
-    """The tags of state that holds its words too, and so is redacted with it."""
+    """The tags of framework state that also holds this message's text. Redacting the message
+    redacts that state too.
+    """
 
 
 class Compaction(EntryWithParts):
-    """From here the model sees this summary, then the messages from `keep_from` onwards."""
+    """A summary that replaces earlier messages in the model's context.
+
+    From here on the model sees this summary, followed by the messages from `keep_from` onwards.
+    """
 
     type: Literal["compaction"] = "compaction"
     id: Name = ""
@@ -107,7 +108,7 @@ class Compaction(EntryWithParts):
 
 
 class OutputChunk(BaseEntry):
-    """A piece of an assistant message. The first with its `message_id` starts the message."""
+    """A piece of a streamed assistant message. The first chunk with a `message_id` starts it."""
 
     type: Literal["output_chunk"] = "output_chunk"
     message_id: Annotated[Name, Field(min_length=1)]
@@ -123,7 +124,7 @@ class OutputEnd(BaseEntry):
 
 
 class UsageReport(BaseEntry):
-    """What one provider response cost. A second report with its `response_id` corrects it."""
+    """What one provider response cost. A later report with the same `response_id` corrects it."""
 
     type: Literal["usage"] = "usage"
     usage: Usage
@@ -134,57 +135,60 @@ class UsageReport(BaseEntry):
 
 
 class Plan(BaseEntry):
-    """The agent's whole plan, replacing the one before."""
+    """The agent's whole plan, which replaces the previous one."""
 
     type: Literal["plan"] = "plan"
     steps: Annotated[list[PlanStep], Field(fail_fast=True)] = []
 
 
 class Rewind(BaseEntry):
-    """Make `to` the tip of the active branch; empty goes back to before the first message."""
+    """Makes message `to` the tip of the active branch, or empties the branch if `to` is empty."""
 
     type: Literal["rewind"] = "rewind"
     to: Name = ""
 
 
 class SubagentLink(BaseEntry):
-    """A call started a subagent, named by its id or by a key that may be created later."""
+    """Records that a tool call started a subagent.
+
+    The subagent's session is named by its id, or by its key if it may not have been created yet.
+    """
 
     type: Literal["subagent"] = "subagent"
     call_id: Name = ""
     child_id: Identifier | None = None
     child_key: Name = ""
     cancellable: bool = False
-    """Its agent can cancel it alone."""
+    """Whether the agent can cancel this subagent without cancelling the whole run."""
 
 
 class HarnessEvent(EntryWithParts):
-    """Anything else that the harness did. It is in the record and in no view.
-
-    `echoes` has how each part that it quotes begins. Redacting such a message takes it too.
-    """
+    """Anything else that the harness did. It is stored in the log, but no view shows it."""
 
     type: Literal["harness"] = "harness"
     name: Name = ""
     echoes: Annotated[list[Name], at_most(limits.FILTER_VALUES)] = Field(default_factory=list)
-    """How each part of a message that it quotes begins. Redacting that message takes it too."""
+    """The beginning of each message part that this entry quotes. Redacting a quoted message redacts
+    this entry too.
+    """
 
 
 class FrameworkState(BaseEntry):
-    """What a framework keeps beside its messages, as the bytes of `original`. It is in no view.
+    """State that a framework keeps beside its messages, given as the bytes of `original`.
 
-    A `summary` is made from the messages, so redacting any of them takes it too. With `shared_id`
-    it goes into that session, of the kind `state`, in the same commit as the other entries.
+    No view shows it.
     """
 
     type: Literal["state"] = "state"
     namespace: Identifier
     tags: Annotated[list[Identifier], at_most(limits.FILTER_VALUES)] = Field(default_factory=list)
-    """Redacting a message that repeats one of these takes the state too."""
+    """Redacting a message that has one of these tags in `repeats` redacts this state too."""
     summary: bool = False
-    """It is made from the messages, so redacting any of them takes it too."""
+    """Whether the state is derived from the messages. If so, redacting any of them redacts it."""
     shared_id: Identifier | None = None
-    """Put it in that session, of the kind state, in the same commit as the other entries."""
+    """The id of a session of the kind `state`. If given, this entry is stored in that session, in
+    the same commit as the other entries.
+    """
 
 
 class RunStart(BaseEntry):
@@ -194,36 +198,43 @@ class RunStart(BaseEntry):
     reasoning_effort: Identifier | None = None
     harness_session_id: Name = ""
     context: Context | None = None
-    """How a runner's agent got the history: native or handover."""
+    """How a runner's agent got the history: native (by resuming its own session) or handover (as
+    text).
+    """
     generation: Count | None = None
-    """The generation of its runner's configuration."""
+    """The generation of the runner's configuration that the run uses."""
     sandbox: Identifier | None = None
-    """What contains a runner's agent: bubblewrap, landlock, seatbelt or none."""
+    """The sandbox that a runner's agent runs in: bubblewrap, landlock, seatbelt or none."""
 
 
 class RunEnd(BaseEntry):
     type: Literal["run_end"] = "run_end"
     run_id: Identifier | None = None
-    """Refused with stale_run_control unless it is the current run."""
+    """If given, the entry is refused with stale_run_control unless this is the current run."""
     outcome: Outcome = "completed"
     stop_reason: Identifier | None = None
     error: ShortText = ""
 
 
 class Ask(EntryWithParts):
-    """The agent asks a person. `verdicts` narrows what is offered, and `choices` the answers."""
+    """The agent asks a person for a permission, a plan's approval or an answer."""
 
     type: Literal["ask"] = "ask"
     id: Identifier
     kind: InteractionKind = "permission"
     verdicts: Annotated[list[Verdict], at_most(limits.FILTER_VALUES)] = []
-    """Narrows what is offered."""
+    """Restricts the verdicts that the person may give. Deny is always offered."""
     choices: Annotated[list[Name], at_most(limits.OFFERED_NAMES)] = []
+    """For a question, the only answers that the person may give."""
     preview: Name = ""
 
 
 class AskEnd(BaseEntry):
-    """A runner is about to pass a verdict on, a recorder saw one, or the agent stopped waiting."""
+    """Closes an interaction that an `ask` entry opened.
+
+    A runner sends it just before it passes the verdict to the agent, and a recorder when it sees an
+    editor's verdict. Either sends it when the agent stops waiting.
+    """
 
     type: Literal["ask_end"] = "ask_end"
     id: Identifier
@@ -249,22 +260,21 @@ class Title(BaseEntry):
 
 
 class SourceMark(BaseEntry):
-    """The file has been read from `source.start` to `source.end`, and hashes to `sha256` there.
+    """Records that a file has been imported from `source.start` to `source.end`.
 
-    `original` holds what lies past the end: a torn line, or the whole of a side file. `head`
-    identifies the file's first record, so that a renamed copy is known.
+    `original` holds the bytes after `source.end`: an incomplete last line, or all of a side file.
     """
 
     type: Literal["source_mark"] = "source_mark"
     source: Source
     sha256: Sha256
-    """Of the file up to source.end, or of the whole side file."""
+    """The SHA-256 of the file up to source.end, or of the whole file if it is a side file."""
     head: Name = ""
-    """Identifies the file's first record, so that a renamed copy is known."""
+    """Identifies the file's first record, so that a renamed copy is recognised."""
     path: Text = ""
     side_file: bool = False
     tail_sha256: Name = ""
-    """Of what lies past source.end in a transcript."""
+    """The SHA-256 of the bytes after source.end in a transcript file."""
 
 
 Entry = Annotated[

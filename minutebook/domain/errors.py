@@ -4,7 +4,7 @@ from typing import ClassVar
 
 
 class MinutebookError(Exception):
-    """A call failed. `details` holds the facts that the message is made from, never content."""
+    """A call failed. `details` holds the values in the message, and never any content."""
 
     code: str = "internal"
     template: ClassVar[str] = "The server failed unexpectedly; its log has the cause."
@@ -21,7 +21,7 @@ class InvalidArgument(MinutebookError):
 
 
 class LimitExceeded(MinutebookError):
-    """The input is past a documented limit, which `details["limit"]` names."""
+    """The input exceeds a documented limit, which `details["limit"]` names."""
 
     code = "limit_exceeded"
     template = "The limit {limit} is {maximum}, and this input has {actual}."
@@ -39,14 +39,14 @@ class Unauthenticated(MinutebookError):
 
 
 class PermissionDenied(MinutebookError):
-    """The caller's role does not allow the call. This never says whether something exists."""
+    """The caller's role does not allow the call. This never reveals whether something exists."""
 
     code = "permission_denied"
     template = "The role {role} may not make this {method} call."
 
 
 class RateLimited(MinutebookError):
-    """The caller, or the gateway, is past a rate that `details["limit"]` names."""
+    """The caller or the gateway has exceeded the rate limit that `details["limit"]` names."""
 
     code = "rate_limited"
     template = "The gateway's {limit} is {maximum}; try again shortly."
@@ -81,14 +81,14 @@ class SessionNotFound(MinutebookError):
 
 
 class SessionErased(MinutebookError):
-    """The session was erased. It takes no more commands, and its key makes no new session."""
+    """The session was erased. It accepts no more commands, and its `key` cannot be used again."""
 
     code = "session_erased"
     template = "The session was erased."
 
 
 class OnHold(MinutebookError):
-    """A legal hold covers it: on itself, a fork, the session that spawned it, or its owner."""
+    """A legal hold is on the session, a fork of it, the session that spawned it, or its owner."""
 
     code = "on_hold"
     template = "A legal hold forbids this; an admin can see it with 'minutebook holds list'."
@@ -109,7 +109,7 @@ class ErasureNotFound(MinutebookError):
 
 
 class PlanStale(MinutebookError):
-    """The plan is someone else's, too old, or no longer what the policy gives."""
+    """The cleanup plan is someone else's, is too old, or no longer matches the retention policy."""
 
     code = "plan_stale"
     template = "This plan is not yours, is too old or no longer holds; make a new one."
@@ -123,14 +123,14 @@ class CleanupNotFound(MinutebookError):
 
 
 class AmbiguousId(MinutebookError):
-    """An abbreviated id matches more than one."""
+    """An abbreviated id matches more than one full id."""
 
     code = "ambiguous_id"
     template = "{count} sessions have an id that starts this way; give more of it."
 
 
 class VersionNotFound(MinutebookError):
-    """It has no such version, or did not exist at that time."""
+    """The session or other resource has no such version, or did not exist at that time."""
 
     code = "version_not_found"
     template = "Its versions run from 1 to {current_version}."
@@ -165,7 +165,7 @@ class BlobNotFound(MinutebookError):
 
 
 class VersionConflict(MinutebookError):
-    """It is not at `expected_version`; `details["current_version"]` says where it is."""
+    """The resource is not at `expected_version`. `details["current_version"]` has its version."""
 
     code = "version_conflict"
     template = "Expected version {expected_version}, but it is at {current_version}."
@@ -179,7 +179,7 @@ class IdempotencyConflict(MinutebookError):
 
 
 class SourceConflict(MinutebookError):
-    """Imported bytes do not continue where the stored file ends: another import came first."""
+    """The imported bytes do not start where the stored file ends, as another import came first."""
 
     code = "source_conflict"
     template = "The stored file is at generation {generation}, byte {size}; import it again."
@@ -193,7 +193,7 @@ class NoOriginal(MinutebookError):
 
 
 class RunActive(MinutebookError):
-    """A session has one run at a time."""
+    """The session already has a run in progress, and can have only one at a time."""
 
     code = "run_active"
     template = "Run {run_id} is still going; end it first."
@@ -214,7 +214,7 @@ class StaleRunControl(MinutebookError):
 
 
 class NotRetryable(MinutebookError):
-    """The session's last run did not fail, or failed in a way that trying again would repeat."""
+    """The session's last run did not fail, or failed in a way that a retry would repeat."""
 
     code = "not_retryable"
     template = "The last run is no failure that can be retried; send a new prompt."
@@ -228,14 +228,17 @@ class SteerNotWaiting(MinutebookError):
 
 
 class InteractionNotOpen(MinutebookError):
-    """It was answered, has expired, was withdrawn or is not this session's. Nothing is granted."""
+    """The interaction is already answered, expired, withdrawn or another session's.
+
+    Nothing was granted.
+    """
 
     code = "interaction_not_open"
     template = "The session waits for no such answer; it may be answered or have expired."
 
 
 class LeaseLost(MinutebookError):
-    """The run is over or is not this runner's. The runner must stop its agent."""
+    """The run has ended or is not leased to this runner. The runner must stop its agent."""
 
     code = "lease_lost"
     template = "This lease no longer holds the session's run."
@@ -256,7 +259,7 @@ class Unsupported(MinutebookError):
 
 
 class ScheduleNotFound(MinutebookError):
-    """The schedule, or that fire of it, never existed, was deleted or is someone else's."""
+    """The schedule or the requested fire never existed, was deleted or is someone else's."""
 
     code = "schedule_not_found"
     template = "There is no such schedule."
@@ -284,7 +287,7 @@ class ProposalConflict(MinutebookError):
 
 
 class SelfApproval(MinutebookError):
-    """The tenant requires that the approver is not the proposer."""
+    """The tenant's policy requires someone other than the proposer to approve a proposal."""
 
     code = "self_approval"
     template = "Someone other than its proposer has to approve this; see 'proposals policy'."
@@ -298,28 +301,28 @@ class EvidenceErased(MinutebookError):
 
 
 class LooksLikeCredential(MinutebookError):
-    """Memory reaches later sessions and their models, so it takes no secret."""
+    """The text looks like a secret, which memory refuses because later sessions' models read it."""
 
     code = "looks_like_credential"
     template = "The text looks like {resembles}. Say where the secret is kept instead."
 
 
 class MemoryNotFound(MinutebookError):
-    """Memory has no such key or revision, or had none at that point."""
+    """Memory has no such key or revision, or had none at the requested time or position."""
 
     code = "memory_not_found"
     template = "Memory has no such key."
 
 
 class AttemptNotFound(MinutebookError):
-    """The attempt never existed, or is someone else's."""
+    """The reflection attempt never existed, or is someone else's."""
 
     code = "attempt_not_found"
     template = "There is no such attempt."
 
 
 class AttemptConflict(MinutebookError):
-    """The attempt's state does not allow this, or another is running on the same subject."""
+    """The attempt's state forbids this, or another is running on the same session or memory."""
 
     code = "attempt_conflict"
     template = "Attempt {attempt_id} is {state}."
@@ -347,14 +350,14 @@ class ServicePaused(MinutebookError):
 
 
 class ServiceBusy(MinutebookError):
-    """Too many messages wait. This one was not stored."""
+    """The service cannot take another message now. This message was not stored."""
 
     code = "service_busy"
     template = "The service has reached its {limit} of {maximum}; try again later."
 
 
 class ContextTooLarge(MinutebookError):
-    """A service's context is over its budget."""
+    """A service's context is longer than the limit `context_chars`."""
 
     code = "context_too_large"
     template = (
@@ -364,14 +367,14 @@ class ContextTooLarge(MinutebookError):
 
 
 class ContextNotReady(MinutebookError):
-    """The run that makes a service's summary is still going, or made none."""
+    """The run that summarises a service's context is still in progress, or gave no summary."""
 
     code = "context_not_ready"
     template = "The service's summary is still being made; try again shortly."
 
 
 class ContextErased(MinutebookError):
-    """The session that a service or a run was to be told of has been erased."""
+    """The session that a service or a run uses as its context has been erased."""
 
     code = "context_erased"
     template = "The context has been erased. The service stays stopped until it is given another."
@@ -392,7 +395,7 @@ class RouteNotFound(MinutebookError):
 
 
 class MethodNotAllowed(MinutebookError):
-    """The HTTP path does not take this verb."""
+    """The HTTP path does not accept this method."""
 
     code = "method_not_allowed"
     template = "This path takes only {allowed}."
@@ -406,7 +409,7 @@ class CursorMalformed(MinutebookError):
 
 
 class CursorExpired(MinutebookError):
-    """The cursor stands after an event that this log does not hold."""
+    """The cursor refers to an event that this log does not hold."""
 
     code = "cursor_expired"
     template = "This cursor comes from another log or a lost history; start again without it."
@@ -440,7 +443,7 @@ class StreamParked(MinutebookError):
 
 
 class QueryNotFound(MinutebookError):
-    """No plugin that the gateway has enabled has this projection and query."""
+    """None of the gateway's enabled plugins has this projection and query."""
 
     code = "query_not_found"
     template = "There is no such projection and query. The enabled plugins have: {queries}."
@@ -454,7 +457,7 @@ class ProjectionDiffers(MinutebookError):
 
 
 class RebuildRunning(MinutebookError):
-    """One read model is rebuilt or compared by one process at a time."""
+    """Another process is rebuilding or comparing this read model, and only one may at a time."""
 
     code = "rebuild_running"
     template = "Another process is rebuilding or comparing the {projection} read model."
@@ -468,7 +471,7 @@ class KafkaUnavailable(MinutebookError):
 
 
 class StreamGap(MinutebookError):
-    """A consumer's next events may no longer be in the topic, most often through retention."""
+    """A consumer's next events may be missing from the topic, usually due to Kafka's retention."""
 
     code = "stream_gap"
     template = (
@@ -479,7 +482,7 @@ class StreamGap(MinutebookError):
 
 
 class EpochChanged(MinutebookError):
-    """The topic goes on with another history: the log was restored, or another log writes to it."""
+    """The topic continues with another history: the log was restored, or another log writes it."""
 
     code = "epoch_changed"
     template = (
@@ -490,7 +493,7 @@ class EpochChanged(MinutebookError):
 
 
 class EventNotInLog(MinutebookError):
-    """The gateway's session does not hold the event that a consumer read from the topic."""
+    """The gateway's log does not hold the event that a consumer read from the topic."""
 
     code = "event_not_in_log"
     template = (
@@ -522,13 +525,13 @@ class Unavailable(MinutebookError):
 
 
 class HistoryChanged(Unavailable):
-    """A process remembers events that the log has lost, and answers again once it has restarted."""
+    """The log has lost events that this process had seen. It serves again once it has restarted."""
 
     template = "The log has lost its last events, and the server is catching up with that; retry."
 
 
 class LogWentBack(MinutebookError):
-    """The log lacks events that were signed or that the ledger has. An operator has to decide."""
+    """The log lost events that were signed or are in the ledger. An operator must recover it."""
 
     code = "log_went_back"
     template = (
@@ -538,7 +541,7 @@ class LogWentBack(MinutebookError):
 
 
 class IdentityUnavailable(MinutebookError):
-    """The token's issuer is unreachable or answers nonsense, so the token cannot be judged."""
+    """The token cannot be checked, as its issuer is unreachable or gave an invalid response."""
 
     code = "identity_unavailable"
     template = "The token's issuer is unavailable; try again. The server's log has the cause."
@@ -559,7 +562,7 @@ class StoreTooNew(MinutebookError):
 
 
 class StoreCorrupt(MinutebookError):
-    """Stored bytes fail their authentication or are not a database."""
+    """Stored bytes fail their integrity check, or a file is not a database."""
 
     code = "store_corrupt"
     template = "{what} is damaged; restore it from a backup."
@@ -606,27 +609,27 @@ class SigningRefused(MinutebookError):
 
 
 class SigningKeyUnavailable(MinutebookError):
-    """The signing key is missing or is not this log's. A second one is never made."""
+    """The signing key is missing or is not this log's. A replacement is never generated."""
 
     code = "signing_key_unavailable"
     template = "The signing key {problem}; set signing_key_file to this log's."
 
 
 class NotSignedYet(MinutebookError):
-    """No checkpoint reaches that far, and this gateway cannot sign one that does."""
+    """No checkpoint covers that position yet, and this gateway cannot sign one."""
 
     code = "not_signed_yet"
     template = "No checkpoint covers position {position} yet; the jobs role signs them."
 
 
 class Misconfigured(MinutebookError):
-    """A setting cannot be used as it stands."""
+    """A setting has a value that cannot be used."""
 
     code = "misconfigured"
 
 
 class RestartRequired(MinutebookError):
-    """A reload was refused, since it changes something that only a restart can."""
+    """A reload was refused, because one of its changes needs a restart."""
 
     code = "restart_required"
     template = "A change to {what} needs a restart. Nothing was reloaded."

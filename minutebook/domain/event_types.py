@@ -1,4 +1,4 @@
-"""Every known event type, and how a stored body becomes today's model."""
+"""The registry of event types, and the functions that upcast and parse stored events."""
 
 from collections.abc import Mapping
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""The one shape of an event: a header and facts in clear, and content that is sealed."""
+"""The structure of every event: a header and facts in clear, and content that is encrypted."""
 
 import builtins
 from collections.abc import Callable, Mapping
@@ -21,7 +21,7 @@ Upcast = Callable[[Json], Json]
 
 
 class Content(Model):
-    """Whatever a person, model or tool wrote. `names` spells out the aliases in the facts."""
+    """Whatever a person, model or tool wrote. `names` maps each alias in the facts to its name."""
 
     upcasts: ClassVar[Mapping[int, Upcast]] = {}
 
@@ -32,9 +32,9 @@ class Content(Model):
 class Facts(Model):
     """What happened, with no free text. A subclass that sets `type` declares an event type.
 
-    To change a stored shape, raise `schema_version` and add the step from the version before it
-    to `upcasts`, here or on the content. A field at its default is not stored, so changing a
-    default changes the shape.
+    To change the stored format, raise `schema_version` and add a conversion from the previous
+    version to `upcasts`, here or on the content model. A field at its default is not stored, so
+    changing a default also changes the format.
     """
 
     type: ClassVar[str]
@@ -58,7 +58,7 @@ class UnknownContent(Content):
 
 
 class Event(NamedTuple):
-    """The fields from `epoch` on are filled in by the log."""
+    """An event with its header. The log fills in the fields from `epoch` on."""
 
     stream_id: str
     version: int
@@ -90,12 +90,12 @@ class Event(NamedTuple):
 
     @property
     def happened_at(self) -> datetime:
-        """When it occurred, as far as that is credible: nothing occurs after it is recorded."""
+        """When the event occurred according to its writer, but never later than it was recorded."""
         return min(self.occurred_at or self.recorded_at, self.recorded_at)
 
 
 class Claim(NamedTuple):
-    """A digest that at most one stream holds within its scope."""
+    """A value that at most one stream can hold within a scope, like a row of a unique index."""
 
     scope: str
     digest: str
@@ -103,7 +103,7 @@ class Claim(NamedTuple):
 
 @dataclass(slots=True)
 class Change:
-    """A decided event, before it has a header."""
+    """An event that the rules have decided on, before it is given a header."""
 
     facts: Facts
     content: Content | None = None
@@ -112,7 +112,7 @@ class Change:
     claims: tuple[Claim, ...] = ()
     blobs: tuple[Blob, ...] = ()
     actor: str | None = None
-    """A policy that acted, instead of the caller."""
+    """Set if a policy caused the event. It is then recorded as the actor, not the caller."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,5 +139,5 @@ class Caller:
 
     @property
     def is_operator(self) -> bool:
-        """Has the home's token or the store itself, and so may administer every tenant."""
+        """Whether the caller has the home's token or the store itself, and so every tenant."""
         return self.credential == HOME_CREDENTIAL

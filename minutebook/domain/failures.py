@@ -7,7 +7,7 @@ from minutebook.domain.errors import MinutebookError, Misconfigured, StorageFull
 
 
 def as_coded_error(error: Exception) -> MinutebookError:
-    """What a caller may be told of a failure: nothing, unless it has a code."""
+    """The error to show a caller: `error` itself if it has a code, else a generic `internal`."""
     return error if isinstance(error, MinutebookError) else MinutebookError()
 
 
@@ -18,7 +18,7 @@ def from_os_error(error: OSError) -> MinutebookError:
 
 
 def describe_failure(error: BaseException) -> str:
-    """Its kind and its place, for an operator. Its message may quote a secret."""
+    """An exception's type and location, without its message, which may hold a secret."""
     what = type(error).__name__
     if isinstance(error, ModuleNotFoundError):
         what += f" for {error.name}"
@@ -33,7 +33,7 @@ def describe_failure(error: BaseException) -> str:
 
 
 def failure_log_fields(error: BaseException) -> dict[str, object]:
-    """A failure for the log: its kinds and its frames. Its message may quote content."""
+    """An exception's types and frames for the log, without its message, which may hold content."""
     cause = error.__cause__ or error
     frames = traceback.walk_tb(cause.__traceback__)
     return {

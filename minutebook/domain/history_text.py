@@ -1,4 +1,4 @@
-"""A history as text for a model. Each line is JSON, so no text can pose as another speaker's."""
+"""Renders a history for a model as JSON lines, so no text can pose as another speaker's."""
 
 import json
 from collections.abc import Mapping
@@ -13,12 +13,12 @@ def json_line(fields: Mapping[str, object]) -> str:
 
 
 def is_told(part: Part) -> bool:
-    """Whether its body is. Reasoning and media are not."""
+    """Whether the part's body is included in the text. Only text, calls and results are."""
     return isinstance(part, TextPart | ToolCallPart | ToolResultPart)
 
 
 class HistoryText:
-    """Is given the newest part first, and keeps what fits."""
+    """Builds the text from the newest part backwards, until it reaches `handover_chars`."""
 
     def __init__(self, part_chars: int = limits.HANDOVER_CHARS.value // 5) -> None:
         self._part_chars = part_chars
@@ -34,7 +34,7 @@ class HistoryText:
         return "\n".join(reversed(self._lines))
 
     def add(self, about: Mapping[str, object], part: Part, first_chunk: bytes = b"") -> None:
-        """`first_chunk` is for a body that is in a blob."""
+        """Adds the next older part. If its body is a blob, pass the blob's `first_chunk`."""
         if isinstance(part, MediaPart):
             said = {"attachment_left_out": part.uri or part.media_type}
         elif is_told(part):

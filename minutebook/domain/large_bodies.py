@@ -21,7 +21,7 @@ from minutebook.domain.messages import (
 from minutebook.domain.values import headline
 
 # An encoded image is cut out of its line, so that one repeated in 200 lines is stored once.
-# The lookbehind keeps the search linear: without it every byte of a short run starts a new try.
+# The lookbehind keeps the search linear: without it a match is tried at each byte of a short run.
 _ENCODED_RUN = re.compile(rb"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{32768,}")
 _WORST_ESCAPE_BYTES = 6
 _FIELDS_BYTES = 4 * limits.KIB
@@ -44,7 +44,7 @@ def with_body(part: Part, body: bytes, blob: Blob | None = None) -> Part:
 
 
 def detach(entry: E, blobs: Blobs) -> E:
-    """The entry with its large bodies moved into `blobs`, by SHA-256."""
+    """Returns the entry without its large bodies, which are added to `blobs` by SHA-256."""
     budget = limits.INLINE_BYTES.value
     changes: dict[str, Any] = {}
     if entry.original and len(entry.original.data) > budget and not entry.original.splices:
@@ -60,7 +60,7 @@ def detach(entry: E, blobs: Blobs) -> E:
 
 
 def generous_size(entry: Entry) -> int:
-    """A quick and generous estimate of the bytes that an entry adds to a request."""
+    """A quick overestimate of the bytes that an entry adds to a request."""
     if not isinstance(entry, EntryWithParts | UsageReport | FrameworkState):
         return limits.EVENT_BYTES.value
     parts = entry.parts if isinstance(entry, EntryWithParts) else ()
@@ -76,7 +76,7 @@ def blobs_of(entry: Entry) -> list[Blob]:
 
 
 def pieces(original: Original) -> Iterator[bytes | Blob]:
-    """The original's inline runs and blobs, in order."""
+    """Yields the original's inline byte ranges and blobs, in order."""
     done = 0
     for splice in original.splices:
         yield original.data[done : splice.offset]
@@ -86,7 +86,10 @@ def pieces(original: Original) -> Iterator[bytes | Blob]:
 
 
 def _stored_size(body: str | bytes) -> int:
-    """A body's size as JSON, where a control character takes six bytes; past the budget, any."""
+    """A body's size as JSON, where a control character takes six bytes.
+
+    Text that is already longer than `inline_bytes` is only estimated.
+    """
     if isinstance(body, bytes) or len(body) > limits.INLINE_BYTES.value:
         return len(body) * 4 // 3
     return len(orjson.dumps(body))

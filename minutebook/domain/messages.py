@@ -1,4 +1,4 @@
-"""What messages are made of, whichever harness wrote them."""
+"""The parts of a message, token usage and plan steps, in a form common to every harness."""
 
 import json
 from collections.abc import Iterable
@@ -13,14 +13,14 @@ _MOST_USD = 1e9
 
 MessageRole = Literal["system", "user", "assistant", "tool"]
 Visibility = Literal["everywhere", "transcript", "context"]
-"""`transcript`: the model never saw it. `context`: the model's copy of something said before."""
+"""`transcript`: the model never saw the message. `context`: only the model saw it."""
 
 
 class Blob(Model):
-    """Stands in for a body that is too large for an event."""
+    """A reference to a body that is too large for an event, and is stored separately."""
 
     sha256: Sha256
-    """In hexadecimal."""
+    """The SHA-256 of the body, in hexadecimal."""
     size: Count
 
     @property
@@ -36,7 +36,7 @@ class Splice(Model):
 
 
 class Original(Model):
-    """Bytes exactly as they came: `data`, with each splice's blob put back in."""
+    """Bytes exactly as they were received. To restore them, insert each splice into `data`."""
 
     data: bytes = b""
     splices: list[Splice] = Field(default_factory=list, fail_fast=True)
@@ -69,13 +69,13 @@ def _as_json_text(arguments: object) -> object:
 
 
 class ToolCallPart(BasePart):
-    """`arguments` is text, as the model wrote it; an object is turned into JSON."""
+    """A call of a tool by the model."""
 
     type: Literal["tool_call"] = "tool_call"
     call_id: Name
     name: Name = ""
     arguments: Annotated[Text, BeforeValidator(_as_json_text)] = ""
-    """As the model wrote them, usually JSON."""
+    """The arguments as the model wrote them, usually JSON. An object is converted to JSON text."""
 
 
 class ToolResultPart(BasePart):
@@ -87,14 +87,14 @@ class ToolResultPart(BasePart):
 
 
 class MediaPart(BasePart):
-    """An image, a sound or a document. With `call_id`, it is part of that call's result."""
+    """An image, a sound or a document."""
 
     type: Literal["media"] = "media"
     media_type: Name = ""
     data: bytes = b""
     uri: Name = ""
     call_id: Name = ""
-    """Set when it is part of that call's result."""
+    """If the media is part of a tool's result, the id of that tool call."""
 
 
 class OpaquePart(BasePart):
@@ -112,26 +112,26 @@ Part = Annotated[
 
 
 def text_of(parts: Iterable[Part]) -> str:
-    """What was said, or what a tool answered."""
+    """Joins the text of the text parts and tool results, with a newline between them."""
     return "\n".join(
         part.text for part in parts if isinstance(part, TextPart | ToolResultPart) and part.text
     )
 
 
 class Usage(Model):
-    """What was not reported is absent, not zero. `input_tokens` excludes cached tokens."""
+    """Token counts and cost. A value that was not reported is absent, not zero."""
 
     input_tokens: Count | None = None
-    """Never includes cached tokens."""
+    """Input tokens, never including cached tokens."""
     output_tokens: Count | None = None
     cache_read_tokens: Count | None = None
     cache_write_tokens: Count | None = None
     reasoning_tokens: Count | None = None
-    """Part of output_tokens."""
+    """Reasoning tokens, which are also counted in output_tokens."""
     cost_usd: Annotated[float, Field(ge=0, le=_MOST_USD)] | None = None
 
     def plus(self, other: "Usage", sign: int = 1) -> "Usage":
-        """Stops at the fields' bounds, so that no run of reports makes a total unreadable."""
+        """Adds or subtracts `other`, clamping each field so that the total always validates."""
         totals = {}
         for name, amount in vars(other).items():
             if amount is not None:

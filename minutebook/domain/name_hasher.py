@@ -1,4 +1,4 @@
-"""How a caller's names get into the facts without their text: as keyed digests."""
+"""Turns a caller's names into keyed digests, so that the facts never hold free text."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -18,18 +18,18 @@ def is_alias(name: str) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class OwnerNameHasher:
-    """Digests that must be equal across an owner's sessions. They die with the owner's key."""
+    """Makes digests that are equal across an owner's sessions, using the owner's erasable key."""
 
     for_owner: Digest
 
     def name(self, name: str) -> str | None:
-        """A project, model, tool or call as a fact: itself if an identifier, else an alias."""
+        """A name as the facts store it: unchanged if it is an identifier, otherwise an alias."""
         if not name:
             return None
         return name if is_identifier(name) else "#" + self.for_owner("name", name)
 
     def spelled(self, *names: str) -> dict[str, str] | None:
-        """The aliases among `names`, for the content to spell out."""
+        """Maps the alias of each name that needs one to that name, for `Content.names`."""
         aliases = {fact: name for name in names if (fact := self.name(name)) and fact != name}
         return aliases or None
 
@@ -40,14 +40,14 @@ class OwnerNameHasher:
         return self.for_owner("label", f"{len(key)}:{key}{value}")
 
     def labels(self, labels: Mapping[str, str]) -> list[str]:
-        """Each label with and without its value, so that a filter can ask for either."""
+        """Digests each label with and without its value, so that a filter can match either."""
         pairs = {*labels.items(), *((key, "") for key in labels)}
         return sorted(self.label(key, value) for key, value in pairs)
 
 
 @dataclass(frozen=True, slots=True)
 class NameHasher(OwnerNameHasher):
-    """Adds the digests that die with one session's key."""
+    """Also makes digests with one session's key, which are useless once that key is erased."""
 
     for_stream: Digest
 

@@ -29,7 +29,7 @@ class OwnerScope:
     is_own: bool = False
     """Whether the scope is exactly the data of the person who is asking."""
     sees_held: bool = False
-    """Whether it includes deleted data that a legal hold keeps, as auditors' and admins' does."""
+    """Whether deleted data that a legal hold keeps is included, as for auditors and admins."""
     sees_content: bool = True
     """False for an analyst, who may read facts but nothing that a person or a model wrote."""
 
@@ -43,7 +43,7 @@ class OwnerScope:
 
     @property
     def owner(self) -> str:
-        """The one owner, for a query that cannot span several. It refuses any other scope."""
+        """The only owner, for a query that cannot span several. Raises for any other scope."""
         if (owner := self.only_owner) is None:
             raise InvalidArgument("owner: this takes one owner's id.", field="owner")
         return owner

@@ -5,7 +5,7 @@ from minutebook.domain.events import Claim, Facts
 
 
 def retirement_of(master_id: str) -> Claim:
-    """While nobody holds this, a new key may be wrapped under that master key."""
+    """The claim that marks a master key as retired, after which it may wrap no new key."""
     return Claim("retired-masters", master_id)
 
 
@@ -18,7 +18,7 @@ def retired(master_id: str) -> MasterKeyUnavailable:
 
 
 class MasterKeyRotated(Facts):
-    """Every key is now wrapped under `master_id`, and none ever again under those `retired`."""
+    """Every key is now wrapped under `master_id`. The `retired` master keys never wrap again."""
 
     type = "master_key.rotated"
 
@@ -27,10 +27,11 @@ class MasterKeyRotated(Facts):
 
 
 class LogRestored(Facts):
-    """The first event of a new epoch. The log was restored from a backup that ended just before.
+    """The log was restored from a backup. This is the first event of the new epoch.
 
-    `last_checkpoint` is the last one signed before that, as a signed note, and `lost_events` is how
-    many that covered and the backup lacked. Unsigned events may have been lost too.
+    The backup ended just before this event. `last_checkpoint` is the last checkpoint signed before
+    the restore, as a signed note. `lost_events` counts the events that it covered and the backup
+    lacked. Unsigned events may have been lost too.
     """
 
     type = "log.restored"
@@ -41,12 +42,13 @@ class LogRestored(Facts):
 
 
 class LogRecovered(Facts):
-    """The first event of a new epoch. The log had gone back, as after a failover, and goes on.
+    """The log lost its last events, as in a failover. This is the first event of the new epoch.
 
-    At least `lost_events` are lost, which had the positions up to `last_lost_position`. Other
-    events may have those positions now. `last_checkpoint` is the last one that covered any of them,
-    as a signed note. `ledger_entries` counts those that the ledger had, which are applied again.
-    With neither, the recovery is `automatic`; otherwise an operator asked for it.
+    At least `lost_events` events were lost, at positions up to `last_lost_position`, which other
+    events may now have. `last_checkpoint` is the last checkpoint that covered any lost event, as a
+    signed note. `ledger_entries` counts the lost events that were in the ledger, which are applied
+    again. If no lost event was signed or in the ledger, the recovery is `automatic`; otherwise an
+    operator asked for it.
     """
 
     type = "log.recovered"
@@ -60,10 +62,10 @@ class LogRecovered(Facts):
 
 
 class Reloaded(Facts):
-    """A process read its configuration again, and is now in `generation`.
+    """A process reloaded its configuration, and is now in `generation`.
 
-    `started` and `stopped` name components, and never their settings. If it was `refused`, that
-    is the error's code, and nothing changed.
+    `started` and `stopped` list the names of components, and never their settings. If the reload
+    was refused, `refused` is the error's code and nothing changed.
     """
 
     type = "process.reloaded"

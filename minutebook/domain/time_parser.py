@@ -1,4 +1,4 @@
-"""Times as people type them."""
+"""Parses times as people type them, such as `yesterday 2pm` or `2h ago`."""
 
 import re
 from contextlib import suppress
@@ -35,9 +35,10 @@ _FORMS = "Write it as 2026-03-01, 2026-03-01T09:30+01:00, yesterday 2pm or 2h ag
 def parse(
     typed: str, now: datetime, zone: tzinfo | None = None, *, looking_back: bool = True
 ) -> datetime:
-    """Without an offset it is in `zone`, or with none is local. A day alone is its beginning.
+    """Parses a typed time, or raises `InvalidArgument`. A date alone means the start of that day.
 
-    `10m` and `monday` name no direction. They are in the past if `looking_back`, and else refused.
+    A time with no offset is in `zone`, or is local if `zone` is None. `10m` and `monday` could be
+    past or future: they are taken as past if `looking_back`, and refused otherwise.
     """
     text = " ".join(typed[: _LONGEST + 1].lower().split())
     try:
@@ -79,7 +80,7 @@ def _day(text: str, today: date, looking_back: bool) -> date | None:
 
 
 def _place(word: str, names: tuple[str, ...]) -> int:
-    """Three letters of a name are enough."""
+    """The index of the name that starts with `word`, which needs at least three letters."""
     return [len(word) >= 3 and name.startswith(word) for name in names].index(True)
 
 
@@ -91,7 +92,7 @@ def _time(hour: str, rest: str, half: str | None) -> time:
 
 
 def _as_iso(text: str) -> str:
-    """Also with one digit for the hour, `UTC`, or an offset whose `+` a URL has made a space."""
+    """Normalises to ISO 8601: a one-digit hour, `UTC`, or a `+` that a URL turned into a space."""
     text = re.sub(r"(?<=[0-9]{2}[t ])([0-9])(?=:)", r"0\1", text.replace(" at ", " "), count=1)
     text = re.sub(r" ?(utc|z)$", "+00:00", text)
     return re.sub(r"(:[0-9.]+) \+?(?=[0-9]{2}:?[0-9]{2}$)", r"\1+", text).replace(" -", "-").upper()

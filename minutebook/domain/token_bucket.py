@@ -1,4 +1,4 @@
-"""A token bucket. Its user brings the time."""
+"""A token bucket for rate limits. It reads no clock: the caller passes the time."""
 
 from dataclasses import dataclass, field
 

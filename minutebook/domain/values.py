@@ -39,7 +39,7 @@ class Model(BaseModel):
     )
 
     def changed(self, fields: dict[str, Any]) -> Self:
-        """`model_copy(update=fields)` at a third of the cost, which is paid for every event."""
+        """Like `model_copy(update=fields)`, but three times as fast, as it runs for every event."""
         copy = object.__new__(type(self))
         _set(copy, "__dict__", self.__dict__ | fields)
         _set(copy, "__pydantic_fields_set__", self.__pydantic_fields_set__)
@@ -102,7 +102,7 @@ def from_micros(micros: int) -> datetime:
 
 
 def refusal(error: ValidationError) -> InvalidArgument:
-    """Name the first bad field without repeating its value, which may be content."""
+    """Converts a validation error. It names the first bad field but not its value, for privacy."""
     first = error.errors(include_input=False, include_url=False)[0]
     steps, problem = first["loc"], first["msg"]
     problem = problem.removeprefix("Value error, ")
@@ -120,14 +120,14 @@ def refusal(error: ValidationError) -> InvalidArgument:
 
 @dataclass(frozen=True)
 class AtMost(AfterValidator):
-    """Gateways read `limit`, to refuse a request before they decode it."""
+    """A length validator that exposes its `limit`, so gateways can refuse before decoding."""
 
     limit: limits.Limit
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
         schema: Any = super().__get_pydantic_core_schema__(source, handler)
         if schema["schema"]["type"] == "list":
-            # Only the first fault is reported, and describing a million would take seconds.
+            # Only the first error is reported, and collecting a million would take seconds.
             schema["schema"]["fail_fast"] = True
         return schema
 

@@ -7,7 +7,7 @@ from minutebook.domain.events import AccessRole, Claim, Content, Facts
 
 HOME_SUBJECT = "owner"
 HOME_ISSUER = "home"
-"""Vouches for the home's owner, and for those who have only API tokens."""
+"""The issuer of the home's owner, and of principals who have only API tokens."""
 ENDED_SIGN_INS = "ended-sign-ins"
 
 
@@ -17,25 +17,25 @@ def tokens_of(tenant: str) -> str:
 
 
 def claim_of_ended(id_: str, expires_at: datetime) -> Claim:
-    """For a sign-in or a link. The expiry comes first, so the oldest are found from the index."""
+    """The claim that marks a sign-in as ended or a link as used. It sorts by expiry."""
     return Claim(ENDED_SIGN_INS, f"{int(expires_at.timestamp()):012}/{id_}")
 
 
 def principal_of(subject_digest: str) -> str:
-    """The scope in which the principal that a linked subject signs in as claims its own id."""
+    """The claim scope that holds the id of the principal that this subject signs in as."""
     return f"principal-of:{subject_digest}"
 
 
 def subject_of(owner: str) -> str:
-    """The scope in which a principal claims the digest of the one subject that it is linked to."""
+    """The claim scope that holds the digest of the one subject linked to this principal."""
     return f"subject-of:{owner}"
 
 
 class OwnerLinked(Facts):
-    """The owner was tied to a value of their issuer's `subject_claim`, for good.
+    """The owner was permanently linked to a value of their issuer's `subject_claim`.
 
-    `same_person` is another principal of the same person's. `signs_in` is false if the person goes
-    on signing in as that one.
+    `same_person` is another principal that belongs to the same person. `signs_in` is false if the
+    person continues to sign in as that other principal.
     """
 
     type = "owner.linked"
@@ -66,7 +66,7 @@ class TokenRevoked(Facts):
 
 
 class Access(Facts):
-    """A stream of one event, with no key. `credential` is a token's id, `oidc` or `home`."""
+    """An audit event, alone in a keyless stream. `credential` is a token's id, `oidc` or `home`."""
 
     method: str
     role: AccessRole
@@ -76,22 +76,25 @@ class Access(Facts):
 
 
 class PrivilegedRead(Access):
-    """The actor read what belongs to `of_owner`, which is `*` for the whole tenant.
+    """The actor read data that belongs to `of_owner`, which is `*` for the whole tenant.
 
-    It is recorded before the answer is given, and stands for like calls in the next minute too.
+    The event is recorded before the reply is sent. It also covers similar calls in the next minute.
     """
 
     type = "access.privileged_read"
 
 
 class Exported(Access):
-    """The actor took a copy out, of their own record or another's. Like calls count as one."""
+    """The actor exported their own or someone else's data. Similar calls in a minute count once."""
 
     type = "access.exported"
 
 
 class AccessDenied(Access):
-    """A call was refused. `unrecorded` counts the actor's refusals since the last such event."""
+    """A call was refused.
+
+    `unrecorded` counts the actor's refusals since the last such event that were not recorded.
+    """
 
     type = "access.denied"
 
@@ -109,7 +112,7 @@ class SignedOut(Facts):
 
 
 class LinkUsed(Facts):
-    """A link signed a browser in to the console as the operator. It is refused from now on."""
+    """A link signed a browser in to the console as the operator. The link cannot be used again."""
 
     type = "access.link_used"
 

@@ -1,9 +1,9 @@
-"""An owner's stream, whose key makes digests that are equal across that owner's sessions."""
+"""The event that starts an owner's stream, whose key makes digests across their sessions."""
 
 from minutebook.domain.events import Facts
 
 
 class OwnerRegistered(Facts):
-    """A person or service got an opaque id and a key. The directory says who it is."""
+    """A person or service was given an opaque id and a key. The directory maps the id to them."""
 
     type = "owner.registered"

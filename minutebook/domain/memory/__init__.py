@@ -1,1 +1,1 @@
-"""Proposals, the memory that they become, and the attempts that find them."""
+"""Memory, the proposals that change it, and the reflection attempts that make proposals."""

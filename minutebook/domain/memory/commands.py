@@ -1,4 +1,4 @@
-"""What a caller can ask of proposals, memory and reflection."""
+"""The commands for proposals, memory and reflection."""
 
 import unicodedata
 from typing import Annotated, Literal
@@ -29,44 +29,49 @@ Reason = Annotated[Name, AfterValidator(_not_blank)]
 
 
 class Proposed(Model):
-    """One operation. With `seen_revision`, staging is refused unless that is the key's latest."""
+    """One proposed operation on a memory key."""
 
     action: Action = "put"
-    """put (the default), remove, or keep, which only requires the key to be unchanged."""
+    """put (the default), remove, or keep. A keep only requires the key to be unchanged."""
     kind: MemoryKind = "fact"
     key: MemoryKey
     value: Annotated[Text, at_most(limits.MEMORY_VALUE_CHARS)] = ""
     description: Name = ""
     seen_revision: Count | None = None
-    """Refuse unless this is the key's latest revision; 0 for a new key."""
+    """If given, staging is refused unless this is the key's latest revision (0 for a new key)."""
 
 
 class Citation(Model):
-    """An event: by its position, or by its session and version. By default the last message."""
+    """An event cited as evidence, either by its position or by its session and version.
+
+    With a session and no version, it is that session's last message.
+    """
 
     session_id: Name = ""
     version: Count | None = None
     position: Count | None = None
     leaf_hash: Name = ""
-    """Refuse unless the event has this one."""
+    """If given, the proposal is refused unless the event has this leaf hash."""
 
 
 class StageProposal(Command):
     operations: Annotated[list[Proposed], Field(min_length=1), at_most(limits.PLAN_OPERATIONS)]
     evidence: Annotated[list[Citation], at_most(limits.EVIDENCE)] = []
-    """A plan that removes a key may have none, and then cites the revisions that it changes."""
+    """The events that support the proposal. A proposal that removes a key may give none, and then
+    cites the revisions that it changes.
+    """
     project: Name = ""
-    """Empty for the person's own memory."""
+    """The project that the memory belongs to. It is empty for the person's own memory."""
     note: Name = ""
     owner: Name = ""
-    """Another owner's id, for a role that allows it."""
+    """The id of another owner to act for, if the caller's role allows that."""
 
 
 class PlanConsolidation(Command):
     project: Name = ""
-    """Empty for the person's own memory."""
+    """The project that the memory belongs to. It is empty for the person's own memory."""
     owner: Name = ""
-    """Another owner's id, for a role that allows it."""
+    """The id of another owner to act for, if the caller's role allows that."""
 
 
 class DecideProposal(Command):
@@ -77,46 +82,50 @@ class DecideProposal(Command):
 
 
 class OfKey(Model):
-    """What is left out is inferred: the person's own key wins, and otherwise there must be one."""
+    """Identifies a memory key.
+
+    If `kind` or `project` is left out, a match in the person's own memory is preferred. Without
+    one, exactly one key must match.
+    """
 
     key: MemoryKey
     kind: MemoryKind | None = None
     project: Name | None = None
-    """Empty for the person's own memory. If absent, every project is looked in."""
+    """The project. Empty means the person's own memory, and absent means every project."""
     owner: Name = ""
-    """Another owner's id, for a role that allows it."""
+    """The id of another owner to act for, if the caller's role allows that."""
 
 
 class ReviseMemory(OfKey, Command):
-    """Without `to_revision`, the key is archived."""
+    """Rolls a memory key back to an earlier revision, or archives it."""
 
     to_revision: Count | None = None
-    """If absent, the key is archived."""
+    """The revision to roll back to. If absent, the key is archived."""
     expected_revision: Annotated[Count, Field(ge=1)]
     reason: Reason
 
 
 class SetReviewPolicy(Model):
-    """An absent field is unchanged. A `reflect_with` that names no harness turns that off."""
+    """Changes the tenant's review policy. An absent field is unchanged."""
 
     separate_approver: bool | None = None
-    """Nobody approves what they proposed."""
+    """Whether a proposal must be approved by someone other than its proposer."""
     add_reviewers: Annotated[list[Name], at_most(limits.NAMED_PRINCIPALS)] = []
     remove_reviewers: Annotated[list[Name], at_most(limits.NAMED_PRINCIPALS)] = []
     reflect_with: Choices | None = None
-    """What reflects on each completed run. With no harness, nothing does."""
+    """The agent that reflects on each completed run. With no harness, this is switched off."""
 
 
 class Reflect(Command):
-    """On a session, or with `consolidate` on the memory of `project`."""
+    """Starts a reflection on a session or, with `consolidate`, on the memory of `project`."""
 
     session_id: Name = ""
     consolidate: bool = False
-    """Instead of a session, read the memory of project."""
+    """Whether to merge overlapping keys in the project's memory, instead of reading a session."""
     project: Name = ""
     choices: Choices | None = None
     owner: Name = ""
-    """Another owner's id, for a role that allows it."""
+    """The id of another owner to act for, if the caller's role allows that."""
 
 
 class AttemptCommand(Command):

@@ -1,9 +1,9 @@
-"""Whether text looks like a credential. It catches slips, and is no defence against intent."""
+"""Detects text that looks like a credential. It catches accidents, not deliberate evasion."""
 
 import re
 
 _SECRET_NAME = r"(?:pass(?:word|wd|phrase)|secret|api[ _.-]?key|access[ _.-]?key|token)"
-# Long enough, and with both letters and digits, which "in the vault" and "$DB_PASSWORD" lack.
+# At least 8 characters with a letter and a digit, so "in the vault" and "$DB_PASSWORD" pass.
 _SECRET = r"(?![$<{])(?=[^\s'\"]{0,200}[0-9])(?=[^\s'\"]{0,200}[a-z])[^\s'\"]{8,}"
 _SHAPES = {
     "a private key": r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY",
@@ -19,5 +19,5 @@ _PATTERNS = {name: re.compile(shape) for name, shape in _SHAPES.items()}
 
 
 def resemblance(text: str) -> str | None:
-    """What it looks like, in words that do not quote it."""
+    """Names the kind of credential that the text looks like, without quoting it, or gives None."""
     return next((name for name, pattern in _PATTERNS.items() if pattern.search(text)), None)

@@ -14,7 +14,7 @@ AttemptOutcome = Literal["proposed", "nothing", "failed", "abandoned"]
 
 
 class MemoryText(Content):
-    """For a skill, its name, its body and its title."""
+    """The text of a revision. For a skill, these are its name, its body and its title."""
 
     key: str = ""
     value: str = ""
@@ -22,7 +22,7 @@ class MemoryText(Content):
 
 
 class TextWritten(Facts):
-    """The words of one revision, proposed or in use. Their stream has a key to itself."""
+    """The text of one revision, proposed or approved, was stored in a stream with its own key."""
 
     type = "memory.text_written"
     content_model = MemoryText
@@ -33,14 +33,21 @@ class TextWritten(Facts):
 
 
 class ReasonGiven(Facts):
-    """Why a key was archived or rolled back. It is a stream, so that it is erased with the key."""
+    """The reason why a memory key was archived or rolled back.
+
+    The reason has a stream of its own, so that it can be erased together with the memory key.
+    """
 
     type = "memory.reason_given"
     content_model = TextContent
 
 
 class Operation(Model):
-    """`slot` is a keyed digest of the project, kind and key. `seen` is the text that it had."""
+    """One operation of a proposal.
+
+    `slot` is a keyed digest of the project, kind and key. `text` is the id of the stream with the
+    new text, and `seen` the id of the stream with the key's text when the proposal was staged.
+    """
 
     action: Action
     kind: MemoryKind
@@ -55,9 +62,9 @@ class CitedRef(EventRef):
 
 
 class ProposalStaged(Facts):
-    """A change to the owner's memory, or to that of their `project`, waits for a decision.
+    """A change to the owner's memory, or to that of their `project`, was proposed for review.
 
-    It creates the stream's key. The content is a note.
+    This event creates the stream's key. The content is the proposer's note.
     """
 
     type = "proposal.staged"
@@ -75,13 +82,13 @@ class Decided(Facts):
 
 
 class ProposalRejected(Decided):
-    """The actor refused it. The content is their reason, as it is for each decision."""
+    """The actor rejected the proposal. As in every decision, the content is their reason."""
 
     type = "proposal.rejected"
 
 
 class ProposalPromoted(Decided):
-    """The actor approved it, and these revisions were written in the same commit."""
+    """The actor approved the proposal, and these revisions were written in the same commit."""
 
     type = "proposal.promoted"
 
@@ -89,13 +96,13 @@ class ProposalPromoted(Decided):
 
 
 class ProposalConflicted(Decided):
-    """The actor approved it, but memory no longer had what it saw. Nothing was written."""
+    """The actor approved the proposal, but memory had since changed, so nothing was written."""
 
     type = "proposal.conflicted"
 
 
 class ProposalUndone(Decided):
-    """The actor took the promotion back, by these revisions."""
+    """The actor undid the proposal's promotion, which wrote these revisions."""
 
     type = "proposal.undone"
 
@@ -103,7 +110,7 @@ class ProposalUndone(Decided):
 
 
 class MemoryOpened(Facts):
-    """The memory of an owner, or of one of their projects, began. It creates the stream's key."""
+    """The memory of an owner or of one of their projects was created, with the stream's key."""
 
     type = "memory.opened"
 
@@ -111,9 +118,11 @@ class MemoryOpened(Facts):
 
 
 class MemoryRevised(Facts):
-    """A key now has the words in the stream `text`, or none, in place of those in `replaced`.
+    """A memory key got a new value, or lost its value.
 
-    `number` counts the key's revisions, and `previous` is the version of the one before.
+    `text` is the id of the stream with the new value, and is absent if the key now has none.
+    `replaced` is the id of the stream with the old value. `number` counts the key's revisions, and
+    `previous` is the version of the key's previous revision.
     """
 
     type = "memory.revised"
@@ -130,7 +139,7 @@ class MemoryRevised(Facts):
 
 
 class ReviewPolicySet(Facts):
-    """The tenant's policy is now this."""
+    """The tenant's review policy was set. The event holds the whole policy."""
 
     type = "memory.policy_set"
 
@@ -147,9 +156,10 @@ class Tried(Facts):
 
 
 class AttemptQueued(Tried):
-    """A run is to look for proposals in a session as of a version, or else to consolidate memory.
+    """A reflection attempt was queued, to find proposals in a session or to consolidate memory.
 
-    It creates the stream's key. `session_id` is the run's own session.
+    `source` is the session and version to read, and is absent for a consolidation. `session_id` is
+    the session of the attempt's own run. This event creates the stream's key.
     """
 
     type = "reflection.queued"
@@ -159,13 +169,16 @@ class AttemptQueued(Tried):
 
 
 class AttemptRetried(Tried):
-    """It has a new run, in a new session."""
+    """The attempt was retried with a new run, in a new session."""
 
     type = "reflection.retried"
 
 
 class AttemptEnded(Facts):
-    """The content explains a `failure`. `refused` counts candidates that looked like secrets."""
+    """The attempt ended. If it failed, the content explains the `failure`.
+
+    `refused` counts the candidates that were dropped because they looked like secrets.
+    """
 
     type = "reflection.ended"
     content_model = TextContent

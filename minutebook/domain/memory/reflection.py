@@ -1,4 +1,4 @@
-"""The rules of an attempt: what its agent is asked, and how the answer is read."""
+"""The rules of a reflection attempt: its agent's prompt, and how the answer is parsed."""
 
 import re
 from typing import Annotated, Literal, TypeVar
@@ -65,18 +65,21 @@ class Merger(Model):
 
 
 def is_ones_own(session: Session) -> bool:
-    """Whether it is given memory, and a policy reflects on it. A service's talks to strangers."""
+    """Whether the session gets memory and automatic reflection.
+
+    A service's session gets neither, because it talks to people other than its owner.
+    """
     return session.origin.kind in ("main", "scheduled")
 
 
 def invites_reflection(session: Session, facts: Facts) -> bool:
-    """An import replays the past, so its runs do not."""
+    """Whether the event ends a run that may be reflected on. Imported runs are not, being past."""
     completed = isinstance(facts, RunEnded) and facts.outcome == "completed" and not facts.source
     return completed and is_ones_own(session)
 
 
 def subject_of(attempt: Attempt) -> Claim:
-    """One attempt at a time is on a session, or on a memory."""
+    """The claim that allows only one attempt at a time on a session or on a memory."""
     if attempt.source:
         return Claim(SUBJECTS, attempt.source.stream_id)
     return Claim(SUBJECTS, f"{attempt.owner}/{attempt.project or ''}")
@@ -93,7 +96,7 @@ def check_state(attempt: Attempt, *allowed: str) -> None:
 
 
 def read_answer(model: type[M], answer: str) -> M:
-    """Models often put it in a fenced block, with a word or two around that."""
+    """Parses the agent's JSON answer, which models often wrap in a code fence and some prose."""
     block = None if answer.lstrip().startswith("{") else _FENCE.search(answer)
     try:
         return model.model_validate_json(block[1] if block else answer, extra="ignore")

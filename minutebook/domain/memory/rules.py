@@ -1,7 +1,8 @@
-"""The rules of staging, deciding and revising.
+"""The rules for staging and deciding proposals, and for revising memory.
 
-A proposal has *seen* a value if it names the stream of the key's present words. So one that was
-overtaken by a change which has since been undone is sound again.
+Each operation records in `seen` the id of the stream that held its key's text at staging. A
+proposal can be promoted while every key still has that stream. So a proposal that another change
+made stale is valid again once that change is undone.
 """
 
 from collections.abc import Sequence
@@ -37,27 +38,30 @@ def memory_claim(owner: str, project: str | None) -> Claim:
 
 
 def policies_of(tenant: str) -> str:
-    """The scope of every policy there has been, with digests that sort the latest first."""
+    """The claim scope of all of the tenant's past and present policies, sorted newest first."""
     return f"review-policies:{tenant}"
 
 
 def citing(stream_id: str) -> str:
-    """The scope in which `VERSION/PROPOSAL_ID` is claimed for each citation, for good."""
+    """The scope in which each citation of this stream permanently claims `VERSION/PROPOSAL_ID`."""
     return f"cites:{stream_id}"
 
 
 def touching(slot: str) -> str:
-    """The scope in which each stream that may have a key's words claims its own id."""
+    """The scope in which each stream that may hold this memory key's text claims its own id."""
     return f"touches:{slot}"
 
 
 def staged_by(owner: str) -> str:
-    """The scope of the digests of the operations that wait for a decision."""
+    """The scope in which each undecided proposal claims the digest of its operations."""
     return f"staged:{owner}"
 
 
 def argued_by(owner: str) -> str:
-    """The same with their evidence. A rejection keeps its claim: to ask again, cite more."""
+    """Like `staged_by`, but each digest also covers the proposal's evidence.
+
+    A rejected proposal keeps this claim, so proposing the same again needs other evidence.
+    """
     return f"argued:{owner}"
 
 
@@ -105,7 +109,7 @@ def check_decidable(
 
 
 def promotion(proposal: Proposal, memory: Memory) -> list[Write] | None:
-    """None if any key has a value that the proposal did not see."""
+    """The writes that promote the proposal, or None if any key has changed since staging."""
     operations = proposal.staged.operations
     if any(memory.text_of(it.slot) != it.seen for it in operations):
         return None
@@ -113,10 +117,11 @@ def promotion(proposal: Proposal, memory: Memory) -> list[Write] | None:
 
 
 def compensation(proposal: Proposal, memory: Memory) -> list[Write]:
+    """The writes that undo a promotion. Raises `ProposalConflict` if a key has changed since."""
     changed = [it for it in proposal.staged.operations if it.action != "keep"]
     for it, written in zip(changed, proposal.revisions, strict=True):
         entry = memory.entries[it.slot]
-        # No words are no proof that the removal is still this proposal's.
+        # A key with no text may have been removed again since, so compare the removal's version.
         if entry.text != it.text or not (it.text or entry.removed_at == written.version):
             raise errors.ProposalConflict(
                 "Memory has changed since this was promoted; undo the later change first.",
@@ -143,7 +148,7 @@ def revisions(memory: Memory, writes: Sequence[Write], cause: m.Cause) -> list[m
 
 
 def duplicates(held: Sequence[tuple[m.MemoryKind, m.MemoryText]]) -> list[Proposed]:
-    """Of keys with one value, the first stays. As many as one plan holds."""
+    """Plans the removal of keys that repeat an earlier key's value, as many as fit a proposal."""
     groups: dict[tuple[m.MemoryKind, str], list[str]] = {}
     for kind, text in held:
         groups.setdefault((kind, text.value.strip()), []).append(text.key)

@@ -1,4 +1,4 @@
-"""The states of a proposal, of one partition of memory, and of an attempt."""
+"""The aggregates for a proposal, a person's or a project's memory, and a reflection attempt."""
 
 from typing import Any, Literal
 
@@ -29,7 +29,7 @@ class Proposal(Aggregate):
     staged: m.ProposalStaged
     state: ProposalState = "staged"
     revisions: list[EventRef] = []
-    """Those that its promotion wrote."""
+    """The revisions of memory that promoting the proposal wrote."""
 
     @property
     def project(self) -> str | None:
@@ -50,7 +50,7 @@ class Proposal(Aggregate):
 
 
 class Entry(Model):
-    """A key's latest revision. It stays when the key has no text, so that its numbers go on."""
+    """A key's latest revision. It is kept after a removal, so that revision numbers continue."""
 
     kind: m.MemoryKind
     number: int
@@ -58,7 +58,7 @@ class Entry(Model):
     position: int
     text: str | None = None
     removed_at: int | None = None
-    """The version of its latest removal that was not itself an undo."""
+    """The version of the key's latest removal that was not itself an undo."""
 
 
 class Memory(Aggregate):

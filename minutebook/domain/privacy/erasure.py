@@ -1,4 +1,4 @@
-"""Legal holds and erasures, and the claims by which neither can lose a race with the other."""
+"""The events of legal holds and erasures, and the claims that keep the two from racing."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -9,18 +9,21 @@ from minutebook.domain.session.state import Session
 from minutebook.domain.values import Model
 
 ERASING = "erasing"
-"""The scope of the erasures that have begun and are not complete."""
+"""The claim scope of the erasures that have begun and are not complete."""
 
 Reason = Literal["held", "hold", "own_messages", "blob_shared", "memory"]
 
 
 def holds_on(stream_id: str) -> str:
-    """Holds that need this key: for itself, for a fork, or for a session that was told of it."""
+    """The claim scope of the holds that need this stream's key.
+
+    Those are holds on the stream itself, on a fork of it, or on a session that was briefed with it.
+    """
     return f"holds:{stream_id}"
 
 
 def holds_below(id_or_key: str) -> str:
-    """Holds that cover this session's subagents, or some of this person's sessions."""
+    """The claim scope of holds on this session's subagents, or on some of a person's sessions."""
     return f"holds-below:{id_or_key}"
 
 
@@ -29,7 +32,7 @@ def holds_of_tenant(tenant: str) -> str:
 
 
 def tombstones_of(owner: str) -> str:
-    """The scope in which an erased session's key stays taken."""
+    """The claim scope that keeps the `key` of each erased session from being used again."""
     return f"erased:{owner}"
 
 
@@ -38,12 +41,12 @@ def copies_of(stream_id: str) -> str:
 
 
 def copy_claim(source: e.EventRef, copy: e.EventRef) -> Claim:
-    """Held by the session with the copy, so that erasing the source finds it."""
+    """The claim that records a copy of an event, so that erasing the source can find the copy."""
     return Claim(copies_of(source.stream_id), f"{source.version}/{copy.stream_id}/{copy.version}")
 
 
 def copy_in(claim: Claim) -> tuple[int, e.EventRef]:
-    """The source's version, and its copy."""
+    """Parses a `copy_claim` into the source's version and a reference to the copy."""
     source_version, stream_id, version = claim.digest.split("/")
     return int(source_version), e.EventRef(stream_id=stream_id, version=int(version))
 
@@ -57,21 +60,25 @@ def claimed_by_hold(hold: "HoldPlaced", owner: str) -> list[str]:
 
 
 def protecting(session: Session, spawners: Iterable[Session]) -> list[str]:
-    """The scopes that must all be empty for the session to lose anything."""
+    """The scopes of holds that must all be empty before any of the session may be destroyed."""
     origins = [each.origin for each in (session, *spawners) if each.origin.relation == "subagent"]
     above = {name for origin in origins for name in (origin.parent_id, origin.parent_key) if name}
     return [holds_on(session.id), holds_on(session.owner), *map(holds_below, sorted(above))]
 
 
 def copies_from_parent(session: Session) -> bool:
-    """Whether its first event's content has what was its parent's: settings, or spelled names."""
+    """Whether the session's first event holds settings or aliased names copied from its parent."""
     origin = session.origin
     aliased = any(name and name.startswith("#") for name in (origin.project, origin.model))
     return origin.relation == "successor" or (origin.relation == "fork" and aliased)
 
 
 def copied_versions(parent: Session, copy: Content | None) -> set[int]:
-    """Where the settings in a child's first event came from. If that is gone, wherever they may."""
+    """The parent's versions that the settings in a child's first event were copied from.
+
+    If that event's content is gone (`copy` is None), it returns every version that they could be
+    from.
+    """
     sources = {"labels": parent.labels_version, "meta": parent.meta_version, "names": 1}
     return {version for name, version in sources.items() if copy is None or getattr(copy, name)}
 
@@ -87,10 +94,11 @@ class HoldDetails(Content):
 
 
 class HoldPlaced(Facts):
-    """A legal hold began, on the session or else on all of the owner's. Its id is the stream's.
+    """A legal hold was placed on a session or, without `session_id`, on all of the owner's data.
 
-    `ancestors`, `told` (the streams of its briefing) and `key` (the digest of the session's own)
-    say what else it covers. So it still does after a restore that loses the session.
+    The hold's id is the stream's id. `ancestors`, `told` (the streams in the session's briefing)
+    and `key` (the digest of the session's key) say what else the hold covers. They are recorded so
+    that it still covers them after a restore that loses the session.
     """
 
     type = "hold.placed"
@@ -103,7 +111,7 @@ class HoldPlaced(Facts):
 
 
 class HoldReleased(Facts):
-    """The hold protects nothing any more."""
+    """The legal hold was released, and no longer protects anything."""
 
     type = "hold.released"
 
@@ -111,13 +119,15 @@ class HoldReleased(Facts):
 
 
 class Leaf(Model):
-    """One event of a stream. After a restore, its version alone could mean another."""
+    """Identifies an event of a stream. After a restore, a version alone could mean another."""
 
     version: int
     leaf_hash: str
 
 
 class Aimed(Facts):
+    """Names the target of an erasure. If every field is absent, the target is the whole owner."""
+
     session_id: str | None = None
     proposal_id: str | None = None
     service_id: str | None = None
@@ -129,12 +139,11 @@ class Aimed(Facts):
 
 
 class ErasureStarted(Aimed):
-    """Erasing began: of a session or one version of it, a proposal, a service or a memory's key.
+    """An erasure began: of a session, one version of it, a proposal, a service or a memory key.
 
-    If it names none of these, it is of the whole owner.
-
-    The erasure's id is the stream's, which has no key. `key` is the digest of the session's own.
-    `first` is the earliest event that a redaction removes, which a backup has if it has any.
+    If the event names none of these, the whole owner is erased. The erasure's id is the id of the
+    stream, which has no encryption key. `key` is the digest of the session's `key`. `first` is the
+    earliest event that a redaction removes: a backup that lacks it has none of the others either.
     """
 
     type = "erasure.started"
@@ -145,15 +154,21 @@ class ErasureStarted(Aimed):
 
 
 class Survivor(Model):
+    """A stream that is related to what was erased, but still has content."""
+
     stream_id: str
     reason: Reason
-    """held, hold (itself), own_messages (of a session that was told it), blob_shared or memory."""
+    """Why it remains: held (a legal hold covers it), hold (it is the hold itself), own_messages (a
+    session that was given the erased content keeps its own messages), blob_shared (another message
+    has the same blob) or memory (a promoted proposal is based on what was erased).
+    """
 
 
 class ErasureCompleted(Aimed):
-    """The keys or contents are gone, and the read models have confirmed their purge.
+    """The erasure finished: the keys or content are gone, and the read models have purged them.
 
-    `survivors` lists what was related and is still there, and `unlisted` counts more of the kind.
+    `survivors` lists related streams that still have content, and `unlisted` counts the survivors
+    that did not fit in that list.
     """
 
     type = "erasure.completed"

@@ -10,16 +10,16 @@ from minutebook.domain.session.state import Session
 from minutebook.domain.values import Model
 
 CLEANING = "cleaning"
-"""The scope of the cleanups that have begun and not ended."""
+"""The claim scope of the cleanups that have begun and not ended."""
 
 
 def cleanups_of(tenant: str) -> str:
-    """The scope of every cleanup there has been, with digests that sort the latest first."""
+    """The claim scope of all of the tenant's cleanups, sorted newest first."""
     return f"cleanups:{tenant}"
 
 
 class Keep(Model):
-    """A session expires once it is past either bound. `max_count` is for each owner."""
+    """Retention limits. A session expires once it exceeds either. `max_count` is per owner."""
 
     max_age_days: Annotated[int, Field(ge=1, le=100_000)] | None = None
     max_count: Annotated[int, Field(ge=1, le=10**9)] | None = None
@@ -33,9 +33,10 @@ def is_under_way(session: Session) -> bool:
 
 
 class CleanupStarted(Facts):
-    """These sessions are to be deleted, each if it is still at that version and not protected.
+    """A cleanup began to delete these sessions.
 
-    The cleanup's id is the stream's, which has no key.
+    Each is deleted only if it is still at the listed version and is not protected. The cleanup's id
+    is the id of the stream, which has no key.
     """
 
     type = "cleanup.started"
@@ -45,7 +46,7 @@ class CleanupStarted(Facts):
 
 
 class CleanupEnded(Facts):
-    """It has been through its sessions, or was cancelled. It deletes nothing after this."""
+    """The cleanup finished or was cancelled. It deletes nothing after this event."""
 
     type = "cleanup.ended"
 

@@ -1,6 +1,6 @@
-"""Withdrawals: the events that take content or access away, or that bar others from doing so.
+"""Withdrawals: the events that take content or access away, and those of legal holds.
 
-The ledger copies each out of the database, so that no restore or failover can undo it.
+The ledger keeps a copy of each outside the database, so that no restore or failover can undo it.
 """
 
 from minutebook.domain.aggregate import OtherKeyDestroyed
@@ -21,7 +21,7 @@ WITHDRAWAL_EVENTS: tuple[type[Facts], ...] = (
     *(schedule.ScheduleUpdated, schedule.SchedulePaused, schedule.ScheduleDeleted),
     *(service.ServiceUpdated, service.SecretRotated, service.ServiceDeleted),
     *(memory.ReviewPolicySet, memory.ProposalRejected, memory.ProposalUndone, memory.MemoryRevised),
-    # So that two primaries, after a failover that left both running, cannot take turns to recover.
+    # Included so that, if a failover leaves two primaries running, they cannot recover in turns.
     LogRecovered,
 )
 _KINDS = frozenset(WITHDRAWAL_EVENTS)

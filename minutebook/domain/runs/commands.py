@@ -1,4 +1,4 @@
-"""What a caller can ask of a session's runs."""
+"""The commands that start and control a session's runs."""
 
 from typing import Annotated
 
@@ -13,19 +13,19 @@ from minutebook.domain.values import Count, Identifier, Name, Text, at_most
 
 
 class Control(SessionCommand):
-    """With `run_id`, it is refused unless that is still the run that it would act on."""
+    """A command that acts on a run, and can name the run that it expects."""
 
     run_id: Identifier | None = None
-    """Refused with stale_run_control unless the call is on this run."""
+    """If given, the call is refused with stale_run_control unless it would act on this run."""
 
 
 class Saying(SessionCommand):
-    """`text` is shorthand for a first text part."""
+    """A command that carries a message from the user."""
 
     text: Text = ""
     """Shorthand for a first text part."""
     parts: Annotated[list[Part], at_most(limits.MESSAGE_PARTS)] = []
-    """Text and media."""
+    """The parts of the message. Only text and media are allowed."""
     preview: Name = ""
 
     def message(self) -> NewMessage:
@@ -39,7 +39,7 @@ class Saying(SessionCommand):
             raise errors.InvalidArgument("text: there is nothing to say.", field="text")
 
     def needs(self) -> list[str]:
-        """The capabilities that a harness must have to take it."""
+        """The capabilities that a harness must have to accept this message."""
         media = [part for part in self.parts if isinstance(part, MediaPart)]
         return sorted({capability_for(part) for part in media if part.data or part.blob})
 
@@ -63,7 +63,7 @@ class RetractSteer(Control):
 
 class CancelRun(Control):
     subagent_id: Name = ""
-    """A subagent's session, to cancel that alone."""
+    """The id of a subagent's session, to cancel only that subagent."""
 
 
 class ConfigureSession(Control):
@@ -86,9 +86,11 @@ def _said(text: str) -> str:
 
 class ReplaySession(SessionCommand):
     from_version: Count = 1
-    """Within a turn, the fork goes back to just before that turn's prompt. 1 by default."""
+    """The version to fork at, which is 1 by default. If it is within a turn, the fork starts just
+    before that turn's prompt.
+    """
     prompt: Annotated[ShortText, AfterValidator(_said)] | None = None
-    """Takes the place of the first recorded one."""
+    """If given, this replaces the first prompt that is replayed."""
     choices: Choices | None = None
 
 
@@ -109,8 +111,8 @@ class Answer(Control):
     interaction_id: Name
     verdict: Verdict
     answer: ShortText = ""
-    """For a question, with allow_once."""
+    """The answer to a question. Give it with the verdict allow_once."""
     mode: Mode = "default"
-    """For a plan: the mode in which the session goes on."""
+    """When approving a plan, the mode in which the session continues."""
     digest: Name = ""
-    """If given, it must be the interaction's."""
+    """If given, the call is refused unless this equals the interaction's digest."""

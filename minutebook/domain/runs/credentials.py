@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 PREFIX = "mbr_"
 WIDE_GRANTS = ("sessions", "memory", "schedules")
-"""Each is on all of the owner's data of its kind, and includes those before it.
+"""Each of these covers all of the owner's data of its kind, and includes the grants before it.
 
 Any other grant is the id of the one session that may be read.
 """
@@ -32,6 +32,6 @@ def credential(key: str, session_id: str, grant: str) -> str:
 
 
 def claimed_by(token: str) -> tuple[str, str] | None:
-    """The session and the grant that a token names, before any check."""
+    """The session id and the grant that a token names, unverified, or None if it is malformed."""
     shaped = _CREDENTIAL.fullmatch(token)
     return (shaped[1], shaped[2]) if shaped else None

@@ -12,7 +12,7 @@ Decider = Literal["person", "editor", "remembered", "policy", "expiry"]
 
 
 class SessionConfigured(SessionFacts):
-    """The choices are now these. A change of mode also reaches the run that is going."""
+    """The session's choices were set. A change of mode also applies to the run in progress."""
 
     type = "session.configured"
 
@@ -20,11 +20,13 @@ class SessionConfigured(SessionFacts):
 
 
 class RunQueued(SessionFacts):
-    """A run waits for a runner. Its prompt is the messages at `repeats`, and those that follow.
+    """A run was queued for a runner.
 
-    `grants` holds the subjects that were allowed once by verdicts which outlived their own run.
-    `request` is the version of the service's message that it answers: with `seeding`, second.
-    `replay_left` counts a replay's turns after this one.
+    Its prompt is the earlier messages at the versions in `repeats`, and then the messages after
+    this event. `grants` lists the subjects (see `session.interaction_opened`) that a person allowed
+    once after the run that asked had ended. `request` is the version of the service message that
+    the run answers. With `seeding`, the agent is first sent the service's context, and gets that
+    message in a second turn. `replay_left` counts a replay's turns after this one.
     """
 
     type = "session.run_queued"
@@ -42,7 +44,7 @@ class RunQueued(SessionFacts):
 
 
 class ReplayPlanned(SessionFacts):
-    """The prompts of these turns are to be sent again, each once the run before it completes."""
+    """A replay will send these turns' prompts again, each after the previous run completes."""
 
     type = "session.replay_planned"
 
@@ -50,9 +52,10 @@ class ReplayPlanned(SessionFacts):
 
 
 class RunClaimed(SessionFacts):
-    """A runner holds the run's lease. This event's version is the fencing token.
+    """A runner took the run's lease. This event's version is the fencing token.
 
-    `place` identifies the folder behind the workspace's name. Later runs go only to that one.
+    `place` identifies the folder that the workspace's name refers to on that runner. The session's
+    later runs go only to a runner with the same folder.
     """
 
     type = "session.run_claimed"
@@ -66,7 +69,7 @@ class RunClaimed(SessionFacts):
 
 
 class TurnEnded(SessionFacts):
-    """The agent has answered, and the run goes on with the steers that follow."""
+    """The agent finished an answer, and the run continues with the messages that follow."""
 
     type = "session.turn_ended"
 
@@ -74,9 +77,9 @@ class TurnEnded(SessionFacts):
 
 
 class StopRequested(SessionFacts):
-    """The run, or one subagent of it, is to stop. What it does until then is still recorded.
+    """The run, or one of its subagents, was asked to stop. Its activity until then is recorded.
 
-    A run that its runner has not ended by the `deadline` is ended by the server.
+    If the runner has not ended the run by the `deadline`, the server ends it.
     """
 
     type = "session.stop_requested"
@@ -88,7 +91,10 @@ class StopRequested(SessionFacts):
 
 
 class SteerQueued(SessionFacts):
-    """A message waits for the end of the agent's answer. If `bound`, it is for this run alone."""
+    """A steer was queued: a message that the agent gets once it has finished its current answer.
+
+    If it is `bound`, it is dropped when the current run ends, instead of starting another.
+    """
 
     type = "session.steer_queued"
     content_model = MessageContent
@@ -98,7 +104,7 @@ class SteerQueued(SessionFacts):
 
 
 class SteerClosed(SessionFacts):
-    """The steer became a message, was taken back, or went with its run."""
+    """The steer stopped waiting: it was delivered as a message, retracted, or dropped."""
 
     type = "session.steer_closed"
 
@@ -111,9 +117,10 @@ class InteractionContent(MessageContent):
 
 
 class InteractionOpened(SessionFacts):
-    """The agent asks for a permission, a plan's approval or an answer.
+    """The agent asked for a permission, a plan's approval or an answer.
 
-    Both are keyed digests: `digest` of all that is shown, `subject` of the tool and its arguments.
+    `digest` is a keyed digest of everything that the person is shown. `subject` is a keyed digest
+    of the tool and its arguments, by which the same request is recognised again.
     """
 
     type = "session.interaction_opened"
@@ -130,7 +137,10 @@ class InteractionOpened(SessionFacts):
 
 
 class InteractionAnswered(SessionFacts):
-    """The actor gave a verdict on what has this digest. The content is a question's answer."""
+    """The actor gave a verdict on the interaction, whose content had this `digest`.
+
+    For a question, the event's content is the answer.
+    """
 
     type = "session.interaction_answered"
     content_model = TextContent
@@ -142,7 +152,10 @@ class InteractionAnswered(SessionFacts):
 
 
 class InteractionClosed(SessionFacts):
-    """The verdict is being passed to the agent or, without `delivered`, nobody waits any more."""
+    """The interaction was closed.
+
+    With `delivered`, its verdict is being passed to the agent. Otherwise the agent no longer waits.
+    """
 
     type = "session.interaction_closed"
 
@@ -164,6 +177,6 @@ class WorkspaceObserved(SessionFacts):
 
 
 class SessionClosed(SessionFacts):
-    """Its agent is released. The history stays, and a prompt starts an agent again."""
+    """The session's agent was released. The history stays, and a prompt starts an agent again."""
 
     type = "session.closed"

@@ -1,7 +1,7 @@
-"""The rules of what an agent asks a person: permissions, plan approvals and questions.
+"""The rules of interactions: an agent's permission requests, plan approvals and questions.
 
-An interaction is opened, answered once, and closed. A runner has to close it as delivered, under
-its lease, before it tells the agent. So a verdict reaches one agent or starts one run, never both.
+An interaction is opened, answered once, and closed. A runner must close it as delivered, under its
+lease, before it tells the agent. So a verdict reaches one agent or starts one run, never both.
 """
 
 from collections.abc import Collection
@@ -22,18 +22,18 @@ from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.state import Session
 
 PLAN_POLICY, EXPIRY, REMEMBERED = "policy:approve_plans", "policy:expiry", "policy:remembered"
-"""The actors of the verdicts that no person gives."""
+"""The actors recorded for verdicts that are given automatically."""
 
 
 def claims_of(session: Session, ask: Ask, naming: NameHasher) -> tuple[Claim, Claim]:
-    """The one that keeps its id from being used twice, and the one that allows it for good."""
+    """Two claims: one keeps the interaction's id unique, and one records an `allow_always`."""
     return Claim(session.id, "?" + ask.id), _always(session, _subject(ask, naming))
 
 
 def ask(
     d: EventBatch, entry: Ask, naming: NameHasher, claimed: Collection[Claim], approve_plans: bool
 ) -> Change:
-    """Returns the event that opens it. A verdict that needs no person follows at once."""
+    """Opens an interaction and returns that event. If no person is needed, also answers it."""
     unique, always = claims_of(d.session, entry, naming)
     if unique in claimed or entry.id in d.live.interactions:
         raise errors.InvalidArgument("id: the session has had an interaction with it.", field="id")
@@ -70,7 +70,7 @@ def ask(
         return opened
     elif facts.subject in run.grants:
         _give(d, asked, "allow_once", "remembered").actor = REMEMBERED
-    # Elsewhere `plan` was chosen so that nothing changes while nobody is looking.
+    # Never auto-approve in an unattended session: it is in plan mode so that it changes nothing.
     elif entry.kind == "plan" and approve_plans and _is_attended(d.session):
         _give(d, asked, "allow_once", "policy").actor = PLAN_POLICY
         if d.live.choices.mode == "plan":
@@ -112,17 +112,18 @@ def answer(d: EventBatch, given: Answer, *, is_remembered: bool = False) -> None
 
 
 def remembering(session: Session, interaction_id: str) -> list[Claim]:
+    """The claim that an `allow_always` verdict on this interaction takes, if it is open."""
     asked = session.live.interactions.get(interaction_id)
     return [_always(session, asked.opened.subject)] if asked else []
 
 
 def end(d: EventBatch, entry: AskEnd) -> None:
-    """From a runner, that it passes the verdict on; from a recorder, what the editor's was."""
+    """Closes an interaction. A runner reports a delivery, and a recorder the editor's verdict."""
     asked, run = d.live.interactions.get(entry.id), d.live.run
     if run and entry.verdict:
         raise errors.InvalidArgument("verdict: a runner gives none.", field="verdict")
     if run and entry.delivered:
-        # The verdict on an earlier run's question is for the continuation, and not for this agent.
+        # A verdict on an earlier run's interaction is delivered by a new run, not by this one.
         is_answered = asked and asked.answer and asked.run_id == run.id
         if run.stopping or not is_answered:
             raise errors.InteractionNotOpen
@@ -174,6 +175,6 @@ def _always(session: Session, subject: str) -> Claim:
 
 
 def _subject(entry: Ask, naming: NameHasher) -> str:
-    """All that is shown but the call's id, which differs each time."""
+    """A digest of what is asked, leaving out the call id so that a repeated request matches."""
     parts = [part.model_dump_json(exclude={"call_id"}) for part in entry.parts]
     return naming.for_stream("subject", entry.kind + "".join(parts))

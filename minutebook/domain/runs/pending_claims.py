@@ -1,7 +1,7 @@
-"""The claims by which a session is found while it needs something: a runner, a person, a clock.
+"""The claims that index sessions which are waiting for a runner, a person or a deadline.
 
-They follow from its state and change in the commit that changes it. So the run queue, the timers
-and the inbox are never behind the log, and cost nothing for a session that is idle.
+The claims are derived from a session's state, and change in the same commit as that state. So the
+run queue, the timers and the inbox are never behind the log, and an idle session costs nothing.
 """
 
 from datetime import datetime
@@ -27,17 +27,20 @@ def routes_of(service_id: str) -> str:
 
 
 def serving(service_id: str) -> str:
-    """The scope of the service's sessions that have a run."""
+    """The claim scope of the service's sessions that have a run."""
     return f"serving:{service_id}"
 
 
 def at(instant: datetime, name: str = "") -> str:
-    """A digest that sorts by time. With no name, it is past every other of that instant."""
+    """A claim value that sorts by time. With no name, it sorts after all others of that instant."""
     return f"{to_micros(instant):019}/{name or '~'}"
 
 
 def lease_id(session: Session) -> str | None:
-    """It names the runner, since all that race for a run ask for the same fencing token."""
+    """The id of the run's lease, or None if no runner has claimed the run.
+
+    It includes the runner's id, because runners that race for a run all get the same fencing token.
+    """
     run = session.live.run
     return f"{session.id}/{run.lease}/{run.claim.runner}" if run and run.claim else None
 

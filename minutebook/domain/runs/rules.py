@@ -36,7 +36,7 @@ def leased(session: Session, principal: str, lease: int) -> Run:
 
 
 def check_writer(session: Session, principal: str, lease: int | None) -> None:
-    """While a runner has the session, nobody else adds to its history; afterwards, it does not."""
+    """Refuses a write without a lease during a runner's run, and any write with a stale lease."""
     if lease is not None:
         leased(session, principal, lease)
     elif session.live.run:
@@ -46,7 +46,7 @@ def check_writer(session: Session, principal: str, lease: int | None) -> None:
 def check_subagents_writer(
     parent: Session, subagent_id: str, principal: str, lease: int | None
 ) -> None:
-    """A subagent's session is part of its parent's run, and is written under that run's lease.
+    """Checks a write to a subagent's session, which needs the lease of its parent's run.
 
     The runner's own principal may leave the lease out, as runners of release 0.1 do.
     """
@@ -69,7 +69,7 @@ def begin(
     repeats: Sequence[int] = (),
     replay_left: int = 0,
 ) -> None:
-    """Queue a run that someone asked for. What an earlier run left unanswered is now moot."""
+    """Queues a run that someone asked for, dropping earlier runs' steers and open interactions."""
     _idle(d)
     d.drop_what_waits()
     _queue(d, cause, choices, deadline=deadline, repeats=list(repeats), replay_left=replay_left)
@@ -81,7 +81,7 @@ def prompt(d: EventBatch, said: e.MessageContent, choices: Choices) -> None:
 
 
 def receive(d: EventBatch, received: RequestReceived, text: str) -> None:
-    """A service's message gets a run to itself, after those that came before it."""
+    """Queues a message to a service. Each message gets its own run, in order of arrival."""
     most = limits.WAITING_REQUESTS
     if len(d.live.requests) >= most.value:
         raise errors.ServiceBusy(limit=most.name, maximum=most.value)
@@ -97,7 +97,7 @@ def compact(d: EventBatch, choices: Choices) -> None:
 
 
 def check_retryable(d: EventBatch, run_id: str | None) -> None:
-    """`run_id` names the run that failed."""
+    """Raises unless the last run can be retried. `run_id`, if given, must be that run's id."""
     _idle(d)
     if run_id and run_id != d.live.last_run_id:
         raise errors.StaleRunControl(run_id=run_id)
@@ -117,7 +117,7 @@ def retry(d: EventBatch, choices: Choices) -> None:
 def claim(
     d: EventBatch, principal: str, runner: str, lease_seconds: int, place: str | None
 ) -> None:
-    """A queued run that is past its time, or has lost its prompt to a redaction, ends instead."""
+    """Leases the queued run, or ends it if its deadline has passed or its prompt was redacted."""
     if not (run := d.live.run) or run.claim:
         return
     if _is_due(d):
@@ -140,11 +140,11 @@ def claim(
 
 
 def configure(d: EventBatch, choices: Choices, *, unpin: bool = False) -> None:
-    """With `unpin`, the next run may go to any folder that has the workspace's name."""
+    """Sets the choices. With `unpin`, the next run may use any folder of the workspace's name."""
     now = d.live.choices
     if (choices.harness, choices.workspace) != (now.harness, now.workspace) or unpin:
         _idle(d)
-        d.drop_what_waits()  # What was asked about one place is not to be granted in another.
+        d.drop_what_waits()  # A request made in one workspace must not be granted in another.
     if unpin:
         d.emit(r.SessionConfigured(choices=choices.changed({"workspace": None})))
     if choices != d.live.choices:
@@ -179,7 +179,7 @@ def close(d: EventBatch) -> None:
 
 
 def steer(d: EventBatch, said: e.MessageContent, *, bound: bool) -> None:
-    """With no run to wait for, it starts one."""
+    """Queues a steer. If the session has no run, the steer starts one."""
     if not d.live.run:
         _idle(d)
         d.drop_what_waits()
@@ -228,7 +228,11 @@ def finish_turn(
     error: str = "",
     retryable: bool = False,
 ) -> None:
-    """The agent has answered, or never will. Steers that wait keep a sound run going."""
+    """Ends the agent's turn, and with it the run, unless there is more to send.
+
+    After a completed turn, a run that is not stopping continues with any waiting steers, or with
+    the service message that it was being seeded for.
+    """
     run = _driven(d)
     _drop_redacted_steers(d)
     if run.seeding and outcome == "completed" and not run.stopping:
@@ -255,7 +259,7 @@ def finish_turn(
 
 
 def restored(d: EventBatch) -> None:
-    """What waited when a backup was made may have been carried out since, in the lost tail."""
+    """After a restore, fails the run and drops pending work, which may already have been done."""
     d.drop_what_waits()
     d.drop_requests("restored")
     if d.live.run:
@@ -264,9 +268,9 @@ def restored(d: EventBatch) -> None:
 
 
 def carry_on(d: EventBatch) -> None:
-    """With no run going, begin one for the verdicts and steers that no agent has heard.
+    """If the session has no run, queues one to deliver any undelivered verdicts and steers.
 
-    If there are none, a service's next message has its turn.
+    If there are none, it queues a run for the next waiting service message.
     """
     answered = {id_: it for id_, it in d.live.interactions.items() if it.answer}
     if d.session.run_id:
@@ -324,7 +328,7 @@ def _is_due(d: EventBatch) -> bool:
 
 
 def _close_interactions(d: EventBatch, run: Run, *, failed: bool) -> None:
-    """Only a failure leaves a person's question open, or their answer unheard."""
+    """Closes the run's interactions. After a failure, those open or answered by a person stay."""
     for id_, asked in d.live.interactions.items():
         outlives = failed or asked.run_id != run.id
         if not outlives or (asked.answer and asked.answer.by != "person"):

@@ -1,4 +1,4 @@
-"""The part of a session's state that runners, steers and approvals need, and how it folds."""
+"""The part of a session's state that tracks runs, steers and interactions, and its fold."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
@@ -27,28 +27,28 @@ class Run(Model):
     prompt: list[int] = []
     """The versions of the messages that the agent is answering, or is about to."""
     cautioned: bool = False
-    """The prompt says that an earlier attempt may have done part of it."""
+    """Whether the prompt warns the agent that an earlier attempt may have done part of the work."""
     deadline: datetime | None = None
     grants: list[str] = []
     unseen: list[int] = []
-    """Messages that were delivered before its agent started, and are not in the prompt."""
+    """Versions of messages delivered before the agent started, which are not in the prompt."""
     request: int | None = None
     seeding: bool = False
-    """The agent is still taking in its context, and has not been sent the request."""
+    """Whether the agent is still reading the service's context, and has yet to get the request."""
 
     claim: r.RunClaimed | None = None
     lease: int = 0
     started: bool = False
     catching_up: bool = False
-    """Its agent is sent history with the prompt, and has it only if it goes on to answer."""
+    """Whether history is sent with the prompt. Only an answer proves that the agent took it in."""
     tainted: bool = False
-    """The history has changed too much since its runner read it for its agent to be resumed."""
+    """Whether the history changed too much, after the runner read it, to resume the agent later."""
     stopping: str | None = None
     stop_by: datetime | None = None
     orders: int = 0
-    """The version of the last event that its runner has to act on."""
+    """The version of the last event that the runner has to act on."""
     subagents: dict[str, bool] = {}
-    """Whether each can be cancelled."""
+    """For each subagent's session id, whether that subagent can be cancelled alone."""
     stopped_subagents: list[str] = []
 
     responding: bool = False
@@ -77,13 +77,13 @@ class Interaction(Model):
     version: int
     run_id: str | None = None
     answerable: bool = False
-    """False for one that is only recorded here, and answered in an editor."""
+    """False if the interaction is only recorded here, and is answered in an editor."""
     answer: r.InteractionAnswered | None = None
     answer_version: int = 0
 
 
 class Agent(Model):
-    """A session of the harness's own that holds this history, but for the `unseen` messages."""
+    """The harness's own resumable session, which has all this history except `unseen` messages."""
 
     version: int
     run_id: str
@@ -109,11 +109,11 @@ class Live(Model):
     ever_claimed: bool = False
     briefing: b.SessionBriefed | None = None
     requests: dict[int, int] = {}
-    """By version, the `approval_seconds` of each service's message that waits, oldest first."""
+    """Maps the version of each waiting service message to its `approval_seconds`, oldest first."""
     replay: list[list[e.EventRef]] = []
     """The turns that a replay has still to send."""
     routed: bool = True
-    """Whether a service's further messages may still come here."""
+    """Whether a service may still route further messages to this session."""
 
     @property
     def waiting(self) -> dict[str, Interaction]:
@@ -125,7 +125,7 @@ class Live(Model):
 
     @property
     def deadline(self) -> datetime | None:
-        """When the run is to be stopped or, if it has been told to stop, ended."""
+        """When to ask the run to stop or, if it has already been asked, when to end it by force."""
         if not (run := self.run):
             return None
         if run.stopping:
@@ -136,7 +136,7 @@ class Live(Model):
 
 
 def evolve_live(live: Live, facts: Facts, version: int, run_id: str | None, usage: Usage) -> Live:
-    """`run_id` and `usage` are the session's, before the event."""
+    """Applies one event to `live`. `run_id` and `usage` are the session's, before the event."""
     if isinstance(facts, e.RunStarted):
         return live.changed(_started(live, facts, version, usage))
     if isinstance(facts, r.InteractionOpened):
@@ -163,7 +163,7 @@ def _queued(live: Live, facts: r.RunQueued, version: int) -> Fields:
     fields = _chosen(live, facts.choices) | _without_requests(live, [facts.request])
     if facts.cause == "replay":
         fields["replay"] = live.replay[len(live.replay) - facts.replay_left :]
-    elif facts.cause == "prompt":  # Someone has taken over.
+    elif facts.cause == "prompt":  # A person's own prompt ends the replay.
         fields["replay"] = []
     return {**fields, "run": run, "retry": None, "closed": False}
 
@@ -219,7 +219,7 @@ def _stopping(live: Live, facts: r.StopRequested, version: int) -> Fields:
 def _message(live: Live, facts: e.MessageAppended, version: int) -> Fields:
     if not (run := live.run) or facts.delivered:
         return _unseen(live, facts, version)
-    # Once a runner has the run, only a steer adds to its prompt: the rest is the agent's doing.
+    # After the claim, only steers extend the prompt. Other user messages come from the agent.
     if facts.role == "user" and (not run.claim or facts.derived_from):
         return _of_run(live, prompt=[*run.prompt, version], responding=False)
     failures = run.failures
@@ -258,7 +258,7 @@ def _behind_its_back(live: Live, versions: list[int]) -> Fields:
 
 
 def _redacted(live: Live, facts: e.ContentRedacted, _version: int) -> Fields:
-    """The agent's own session still has what was redacted, so it is not resumed."""
+    """Forgets the agent's own session, which must not be resumed as it has the redacted content."""
 
     def rest(versions: list[int]) -> list[int]:
         return [version for version in versions if version not in facts.versions]

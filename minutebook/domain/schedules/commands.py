@@ -1,4 +1,4 @@
-"""What a caller can ask of a schedule."""
+"""The commands for a schedule."""
 
 from typing import Annotated
 
@@ -14,30 +14,32 @@ _Amount = Annotated[int, Field(ge=0, le=10**9)]
 
 
 class Definition(Command):
-    """An absent field is unchanged, or has its default. Zero or an empty text clears it."""
+    """A schedule's settings. An absent field keeps its value or default; zero or "" clears one."""
 
     name: Name | None = None
     prompt: Annotated[Text, at_most(limits.SCHEDULE_PROMPT_CHARS)] | None = None
     cron: Name | None = None
-    """Five fields, or six with seconds first."""
+    """A cron expression of five fields, or of six with the seconds first."""
     timezone: Name | None = None
-    """An IANA name; UTC by default."""
+    """The IANA name of the cron expression's time zone. It is UTC by default."""
     at: Instant | None = None
-    """A single time, instead of cron."""
+    """The time of a schedule that fires only once. Give this instead of cron."""
     choices: Choices | None = None
-    """The mode is plan by default."""
+    """How each fire runs. The mode is plan by default."""
     timeout_seconds: _Amount | None = None
-    """From the fire, time in the queue included. By default the run's limit."""
+    """The longest time from a fire to the end of its run, including time in the queue. By default
+    only the run's own limit applies.
+    """
     max_fires: _Amount | None = None
     misfire: Misfire | None = None
     overlap: bool | None = None
     retries: Annotated[int, Field(ge=0, le=10)] | None = None
-    """For a single time whose run fails."""
+    """How often to retry a failed run. Only a schedule with `at` can have retries."""
     retry_seconds: Annotated[int, Field(ge=1, le=86_400)] | None = None
     carry_result: bool | None = None
-    """Give each fire the last one's answer."""
+    """Whether each fire is given the previous fire's answer."""
     origin_session_id: Name | None = None
-    """A session that gets each fire's result as a message."""
+    """A session that receives each fire's result as a message."""
 
 
 class CreateSchedule(Definition):
@@ -53,7 +55,7 @@ class UpdateSchedule(Definition, ScheduleCommand):
     """An absent field is unchanged. Zero or an empty string clears one."""
 
 
-# A class each, because its name tells one command from another under an idempotency key.
+# Separate classes, because the idempotency check tells commands apart by their class names.
 
 
 class PauseSchedule(ScheduleCommand):

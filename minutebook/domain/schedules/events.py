@@ -1,4 +1,4 @@
-"""The events of a schedule. Each `next_at` is when it is due from then on, if ever."""
+"""The events of a schedule. In each, `next_at` is when the schedule is next due, if ever."""
 
 from datetime import datetime
 from typing import Literal
@@ -15,7 +15,7 @@ SkipReason = Literal["overlap", "misfire", "restored"]
 
 
 class Terms(Model):
-    """When a schedule fires, by `cron` or once `at` an instant, and how."""
+    """When a schedule fires (repeatedly by `cron`, or once at `at`), and how its fires run."""
 
     cron: str | None = None
     timezone: str = "UTC"
@@ -45,25 +45,25 @@ class Defined(Facts):
 
 
 class ScheduleCreated(Defined):
-    """A schedule began. It creates the stream's key. `name` is a keyed digest."""
+    """A schedule was created, with the stream's key. `name` is a keyed digest."""
 
     type = "schedule.created"
 
 
 class ScheduleUpdated(Defined):
-    """The whole definition is now this. Its fires stay."""
+    """The schedule's whole definition was replaced by this one. Its past fires stay."""
 
     type = "schedule.updated"
 
 
 class SchedulePaused(Facts):
-    """It has no slots until it is resumed."""
+    """The schedule was paused. Nothing is due until it is resumed."""
 
     type = "schedule.paused"
 
 
 class ScheduleResumed(Facts):
-    """It has slots again, from now on."""
+    """The schedule was resumed, and is next due at `next_at`."""
 
     type = "schedule.resumed"
 
@@ -71,7 +71,7 @@ class ScheduleResumed(Facts):
 
 
 class ScheduleFired(Facts):
-    """A slot became a session with a queued run, in the same commit."""
+    """The schedule fired for the time `slot`. The same commit made a session and queued its run."""
 
     type = "schedule.fired"
 
@@ -83,7 +83,7 @@ class ScheduleFired(Facts):
 
 
 class ScheduleSkipped(Facts):
-    """`slots` slots in a row, from `slot` to `last_slot`, got no session."""
+    """`slots` consecutive scheduled times, from `slot` to `last_slot`, were skipped."""
 
     type = "schedule.skipped"
 
@@ -96,7 +96,10 @@ class ScheduleSkipped(Facts):
 
 
 class FireEnded(Facts):
-    """A fire's run is over. `result` is its last answer, and `retry_at` a one-shot's next try."""
+    """A fire's run ended.
+
+    `result` refers to its last answer. `retry_at` is when a one-time schedule will try again.
+    """
 
     type = "schedule.fire_ended"
 
@@ -110,6 +113,6 @@ class FireEnded(Facts):
 
 
 class ScheduleDeleted(Facts):
-    """It is hidden and fires no more. Its sessions stay."""
+    """The schedule was deleted: it is hidden and no longer fires. Its sessions stay."""
 
     type = "schedule.deleted"

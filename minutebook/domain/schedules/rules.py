@@ -1,4 +1,4 @@
-"""The rules of a schedule: its definition, and what becomes of each slot."""
+"""The rules for defining a schedule, and for firing or skipping each slot (scheduled time)."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -18,7 +18,7 @@ _CLEARABLE = ("cron", "timeout_seconds", "max_fires", "origin_session_id")
 
 
 def claims_for(schedule: Schedule) -> set[Claim]:
-    """The claims by which it is found: for its name, its next slot and its fires."""
+    """The claims that index the schedule by its name, its next slot and its running fires."""
     if schedule.deleted:
         return set() if schedule.key_destroyed else {Claim(DELETED, schedule.id)}
     claims = {Claim(FIRING, session_id) for session_id in schedule.running}
@@ -59,7 +59,10 @@ def terms_of(given: Definition, before: s.Terms) -> s.Terms:
 def next_at(
     terms: s.Terms, before: Schedule | None, now: datetime, floor_seconds: int
 ) -> datetime | None:
-    """After a definition. With the same trigger, a slot that is already due is not lost."""
+    """When the schedule is next due after it is created or updated with `terms`.
+
+    If the cron expression, time zone and `at` are unchanged, a slot that is already due stays due.
+    """
     if before and _trigger(terms) == _trigger(before.terms):
         if before.retrying:
             return before.next_at if before.retries < terms.retries else None
@@ -76,7 +79,7 @@ def pause(schedule: Schedule) -> list[Facts]:
 
 
 def resume(schedule: Schedule, now: datetime) -> list[Facts]:
-    """A single time that has passed meanwhile is a misfire."""
+    """Resumes a schedule. If its one-time `at` passed during the pause, that is a misfire."""
     if not schedule.paused:
         return []
     due = schedule.next_at
@@ -94,7 +97,7 @@ def fire_now(schedule: Schedule, now: datetime, session_id: str) -> list[Facts]:
 
 
 def tick(schedule: Schedule, now: datetime, session_id: str, grace_seconds: int) -> list[Facts]:
-    """What becomes of the earliest slot that is due. Call it again while the schedule is due."""
+    """Fires or skips the earliest slot that is due. Call it again while the schedule is due."""
     slot, number = schedule.next_at, schedule.records + 1
     if slot is None or slot > now or schedule.paused or schedule.deleted:
         return []
@@ -107,8 +110,8 @@ def tick(schedule: Schedule, now: datetime, session_id: str, grace_seconds: int)
         while upcoming and upcoming < late_before and len(run) < limits.SKIPPED_SLOTS.value:
             run.append(upcoming)
             upcoming = next(later, None)
-        # One catch-up stands for all that were missed, so it is the last of them, and there is
-        # none if a later slot is about to fire anyway.
+        # Only the last missed slot is fired, as one catch-up for all of them. No catch-up is
+        # needed if a later slot is about to fire anyway.
         if schedule.terms.misfire == "catch_up" and not (upcoming and upcoming <= now):
             upcoming = run.pop()
         if run:
@@ -144,7 +147,7 @@ def after_restore(schedule: Schedule, now: datetime) -> list[Facts]:
 def retry_at(
     schedule: Schedule, session_id: str, outcome: Outcome, now: datetime
 ) -> datetime | None:
-    """When to try a single time again, after that fire. The wait doubles each time."""
+    """When to retry a one-time schedule after this fire, if at all. The wait doubles each time."""
     terms, fired = schedule.terms, schedule.running[session_id]
     spent = schedule.retries >= terms.retries
     if outcome != "failed" or fired.cause == "manual" or spent or schedule.next_at:
@@ -153,7 +156,7 @@ def retry_at(
 
 
 def _choices_of(given: Definition, before: Choices) -> Choices:
-    """A timeout raises the run's own time limit to match, unless that is given with it."""
+    """Merges the choices, raising the run's time limit to the timeout unless one is given too."""
     choices = before.under(given.choices)
     bounds = choices.limits or RunLimits()
     asked = given.choices and given.choices.limits and given.choices.limits.seconds

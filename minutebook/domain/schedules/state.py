@@ -23,7 +23,7 @@ class Schedule(Aggregate):
     records: int = 0
     """How many fires and skips there have been. The two share one numbering."""
     fires: int = 0
-    """How many of its slots have fired. A manual fire or a retry does not count."""
+    """How many scheduled times have fired. Manual fires and retries do not count."""
     retries: int = 0
     retrying: bool = False
     running: dict[str, s.ScheduleFired] = {}

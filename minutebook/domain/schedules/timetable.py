@@ -22,7 +22,7 @@ _SHORTHAND = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
-# The capital keeps out the other files among a system's zones, such as `localtime`.
+# Requiring a capital letter excludes other files in the zoneinfo folder, such as `localtime`.
 _ZONE_NAME = re.compile(r"[A-Z][\w+-]*(/[A-Z][\w+-]*){0,2}", re.ASCII)
 _SAMPLED_GAPS, _SAMPLED_TIME = 4000, timedelta(days=4 * 366)
 _SAMPLED_FROM = datetime(2000, 1, 1, tzinfo=UTC)
@@ -30,7 +30,7 @@ _NEVER = "cron: that date never comes."
 
 
 def tidy(cron: str) -> str:
-    """As it is stored: spelled out, with single spaces."""
+    """Normalises an expression for storage: upper case, single spaces, and shorthands expanded."""
     cron = " ".join(cron.split()).upper()
     return _SHORTHAND.get(cron.lower(), cron)
 
@@ -45,16 +45,16 @@ def zone(name: str) -> ZoneInfo:
 
 
 def slots(cron: str, timezone: str, after: datetime) -> Iterator[datetime]:
-    """In UTC, strictly after `after`.
+    """Yields the times at which the expression fires, in UTC and strictly after `after`.
 
-    A time of day fires once on the days when clocks change: at its first occurrence if it is
-    repeated, and at the end of the gap if it is left out. An expression whose minute or hour
-    begins with `*` fires whenever the clock shows a time that matches.
+    A fixed time of day fires once on the days when clocks change: at its first occurrence if it is
+    repeated, and at the end of the gap if it is skipped. An expression whose minute or hour begins
+    with `*` fires whenever the clock shows a time that matches.
     """
     tz, fields = zone(timezone), _fields(cron)
     is_time_of_day = not (fields[-5].startswith("*") or fields[-4].startswith("*"))
     with suppress(OverflowError):  # Outside the years 1 to 9999.
-        # Just before clocks go back, times that they have shown already are still to come.
+        # Use the smaller offset: just before clocks go back, earlier wall times will occur again.
         local = after.astimezone(tz)
         offset = min(local.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
         walls = _walls(fields, after.astimezone(UTC).replace(tzinfo=None) + offset)
@@ -64,7 +64,7 @@ def slots(cron: str, timezone: str, after: datetime) -> Iterator[datetime]:
 
 
 def first_slot(cron: str, timezone: str, after: datetime, floor_seconds: int = 0) -> datetime:
-    """Refuses an expression that never fires, or that fires more often than the floor allows."""
+    """The first time after `after`. Raises if there is none, or a gap is under `floor_seconds`."""
     if (first := next(slots(cron, timezone, after), None)) is None:
         raise InvalidArgument(_NEVER, field="cron")
     if floor_seconds and (gap := _least_gap_seconds(cron)) < floor_seconds:
@@ -78,7 +78,7 @@ def first_slot(cron: str, timezone: str, after: datetime, floor_seconds: int = 0
 
 @lru_cache(256)
 def _least_gap_seconds(cron: str) -> float:
-    """In UTC, since a change of the clocks shortens one gap and not the cadence."""
+    """The shortest gap between fires, measured in UTC so that clock changes do not count."""
     least = float("inf")
     for earlier, later in islice(pairwise(slots(cron, "UTC", _SAMPLED_FROM)), _SAMPLED_GAPS):
         least = min(least, (later - earlier).total_seconds())
@@ -109,7 +109,7 @@ def _fields(cron: str) -> list[str]:
     # To the library SUN is always 0, so a range that ends on it would run backwards.
     fields[-1] = re.sub(r"(MON|TUE|WED|THU|FRI|SAT|[1-6])-SUN", r"\1-7", fields[-1])
     if problem := _problem(fields):
-        # The library calls 30 February a bad day, though it is a good one in other months.
+        # cronsim reports 30 February as a bad day-of-month. Say instead that it never comes.
         any_month = [*fields[:-2], "*", fields[-1]]
         never = "day-of-month" in problem and not _problem(any_month)
         raise InvalidArgument(_NEVER if never else f"cron: {problem}.", field="cron")
@@ -127,12 +127,15 @@ def _problem(fields: list[str]) -> str:
 
 
 def _walls(fields: list[str], after: datetime) -> Iterator[datetime]:
-    """With no zone: given one, the library misses slots where clocks change by half an hour."""
+    """Matching wall-clock times, naive: given a zone, cronsim misses slots at 30-minute changes."""
     return CronSim(" ".join(fields), after)
 
 
 def _readings(wall: datetime, tz: ZoneInfo) -> tuple[datetime, datetime]:
-    """Equal on most days, in order for a time that is repeated, reversed for one left out."""
+    """The UTC instants of a wall-clock time with `fold` 0 and 1.
+
+    They are normally equal, ascending if the time occurs twice, and descending if it is skipped.
+    """
     first, second = (wall.replace(tzinfo=tz, fold=fold).astimezone(UTC) for fold in (0, 1))
     return first, second
 

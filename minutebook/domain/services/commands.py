@@ -1,4 +1,4 @@
-"""What a caller can ask of a service."""
+"""The commands for a service."""
 
 from typing import Annotated
 
@@ -25,32 +25,35 @@ def _as_request_id(text: str) -> str:
 
 
 class ContextChoice(Model):
-    """With no `session_id` there is none. A range is of the versions `first` to `version`."""
+    """The prototype session whose history a service's agents are given as context.
+
+    Without a `session_id` the service has no context. A range covers versions `first` to `version`.
+    """
 
     session_id: Name = ""
     kind: ContextKind = "full"
     version: Count | None = None
-    """By default the session's latest."""
+    """The version of the session to use. By default it is the latest."""
     first: Count = 0
     """The version at which a range begins."""
     follow: bool = False
-    """Take the prototype's latest completed run at each new session."""
+    """Whether each new session gets the prototype as of its latest completed run."""
 
 
 class ServiceDefinition(Command):
-    """An absent field is unchanged, or has its default."""
+    """A service's settings. An absent field keeps its current value, or its default."""
 
     name: Name | None = None
     instruction: Annotated[Text, at_most(limits.INSTRUCTION_CHARS)] | None = None
     context: ContextChoice | None = None
     choices: Choices | None = None
     mcp_servers: Names | None = None
-    """Those of its harness's that the agent gets; by default none."""
+    """Which of the harness's MCP servers the agent gets. By default it gets none."""
     routing: Routing | None = None
     approval_seconds: Annotated[int, Field(ge=1, le=10**9)] | None = None
-    """After this, what an agent asks is denied."""
+    """How long an agent's interaction waits for an answer before it is denied."""
     api: bool | None = None
-    """Whether SendMessage is open."""
+    """Whether the service accepts messages through SendMessage."""
     callers: Names | None = None
     """Principals besides the owner who may use SendMessage."""
     paused: bool | None = None
@@ -74,7 +77,7 @@ class RefreshService(ServiceCommand):
 
 
 class ServiceChange(Model):
-    """Of those that a repeat does no harm to."""
+    """A change to a service that is harmless to repeat, and so has no idempotency key."""
 
     service_id: Name
     expected_version: Count | None = None
@@ -82,17 +85,17 @@ class ServiceChange(Model):
 
 class RotateSecret(ServiceChange):
     close: bool = False
-    """Leave the webhook with no secret."""
+    """Whether to close the webhook, by leaving it with no secret."""
 
 
 class GetReply(Model):
     service_id: Name
     request_id: Annotated[Name, AfterValidator(_as_request_id)]
     wait_seconds: Count = 0
-    """How long to wait for it, up to reply_seconds."""
+    """How long to wait for the reply to be final, up to the limit reply_seconds."""
 
 
 class SendMessage(GetReply):
     text: Annotated[Text, AfterValidator(_as_message)]
     session_key: Name = ""
-    """For a service that routes by one."""
+    """Selects the session that gets the message, if the service routes by session_key."""

@@ -11,7 +11,10 @@ ContextKind = Literal["full", "range", "summary"]
 
 
 class Pin(Model):
-    """A prototype session as of `version`. A range begins at `first`, and `chars` is its size."""
+    """A service's context: a prototype session as of `version`.
+
+    A range begins at version `first`. `chars` is the context's size in characters.
+    """
 
     session_id: str
     version: int
@@ -50,19 +53,19 @@ class Defined(Facts):
 
 
 class ServiceCreated(Defined):
-    """A service began. It creates the stream's key. `name` is a keyed digest."""
+    """A service was created, with the stream's key. `name` is a keyed digest."""
 
     type = "service.created"
 
 
 class ServiceUpdated(Defined):
-    """The whole definition is now this. The event's version is the service's revision."""
+    """The service's whole definition was replaced. The event's version is its new revision."""
 
     type = "service.updated"
 
 
 class SecretRotated(Facts):
-    """The webhook takes only the secret that has this keyed digest, or with none is closed."""
+    """The webhook now accepts only the secret with this keyed digest. Without one, it is closed."""
 
     type = "service.secret_rotated"
 
@@ -70,6 +73,6 @@ class SecretRotated(Facts):
 
 
 class ServiceDeleted(Facts):
-    """It is hidden, and takes no more messages. Its sessions stay."""
+    """The service was deleted: it is hidden and accepts no more messages. Its sessions stay."""
 
     type = "service.deleted"

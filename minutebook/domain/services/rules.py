@@ -1,4 +1,4 @@
-"""The rules of a service's definition, and of how a message finds its session."""
+"""The rules for defining a service, and for routing each message to a session."""
 
 from typing import Literal
 
@@ -14,14 +14,14 @@ from minutebook.domain.session.lifecycle import existing_version
 from minutebook.domain.session.state import Session
 
 DELETED = "deleted-services"
-"""The scope of the services that are deleted and still have their key."""
+"""The claim scope of the services that are deleted and still have their key."""
 
 PROPAGATION: dict[str, Literal["at once", "next request", "next session"]] = {
     **dict.fromkeys(("name", "api", "callers", "secret"), "at once"),
     **dict.fromkeys(("routing", "paused", "approval_seconds"), "next request"),
     **dict.fromkeys(("instruction", "context", "choices", "mcp_servers"), "next session"),
 }
-"""When a change to each field is felt."""
+"""When a change to each field takes effect."""
 
 SUMMARISE = (
     "Summarise the conversation above for an agent that will carry on its work and will not see "
@@ -39,14 +39,17 @@ def details_of(given: ServiceDefinition, before: s.ServiceDetails) -> s.ServiceD
 
 
 def inherited(prototype: Session) -> Choices:
-    """Not its mode: what its owner allowed while watching is not thereby allowed to strangers."""
+    """The choices that a service takes from its prototype: all but mode and approval timeout.
+
+    What the owner allowed while watching the session must not be allowed to the service's callers.
+    """
     choices = prototype.live.choices
     bounds = choices.limits and choices.limits.changed({"approval_seconds": None})
     return choices.changed({"mode": None, "limits": bounds})
 
 
 def terms_of(given: ServiceDefinition, before: s.ServiceTerms) -> s.ServiceTerms:
-    """All but the context."""
+    """Applies the given definition to the earlier terms, except for the context."""
     if given.choices and given.choices.limits and given.choices.limits.approval_seconds:
         said = "limits: a service has approval_seconds as a field of its own."
         raise errors.InvalidArgument(said, field="limits")
@@ -59,7 +62,10 @@ def terms_of(given: ServiceDefinition, before: s.ServiceTerms) -> s.ServiceTerms
 
 
 def narrowed(kept: s.ServiceTerms, lost: s.ServiceTerms) -> s.ServiceTerms:
-    """What both allow. With another context or agent than it was left with, the service pauses."""
+    """After a restore or recovery, the terms that both the kept and the lost definition allow.
+
+    If the two differ in their context or their choices, the service is paused.
+    """
     reads = [it.context and it.context.changed({"chars": 0}) for it in (kept, lost)]
     differs = reads[0] != reads[1] or kept.choices != lost.choices
     return kept.changed(
@@ -84,7 +90,7 @@ def pin_of(given: ContextChoice, current_version: int) -> s.Pin:
 
 
 def passage_of(pin: s.Pin) -> Passage:
-    """Of the prototype: for a summary, what it is made from."""
+    """The part of the prototype that the pin selects or, for a summary, is summarised."""
     kind: Literal["range", "full"] = "range" if pin.kind == "range" else "full"
     return Passage(kind=kind, session_id=pin.session_id, version=pin.version, first=pin.first)
 
@@ -106,7 +112,7 @@ def claims_for(service: Service) -> set[Claim]:
 
 
 def route_of(service: Service, sender: str, session_key: str, digest: Digest) -> str | None:
-    """None if the message gets a session to itself."""
+    """The digest that selects the message's session, or None if it gets a session of its own."""
     routing = service.terms.routing
     if routing == "session_key" and not session_key:
         said = "session_key: this service needs one with each message."

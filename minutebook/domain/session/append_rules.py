@@ -1,7 +1,7 @@
 """The rules of an append: which events a batch of entries becomes.
 
-Entries with a `source` are history that has already happened elsewhere. They are taken as they
-come, where a live entry would be refused for naming an unknown message or an absent run.
+Entries with a `source` are imported history, which has already happened elsewhere. They are
+accepted even where a live entry would be refused for naming an unknown message or an absent run.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,14 +35,14 @@ _ECHO_CHARS = 150
 
 @dataclass(slots=True)
 class AppendLookups:
-    """What the rules must know of a history that is too long for the aggregate to hold."""
+    """What the rules need from the store, because it is too large to keep in the aggregate."""
 
     claimed: set[Claim] = field(default_factory=set)
-    """Those of `claims_wanted` that some stream already holds."""
+    """The claims from `claims_wanted` that some stream already holds."""
     usage: dict[str, Usage] = field(default_factory=dict)
-    """The current usage of each claimed response that is this session's own."""
+    """The recorded usage of each provider response that this session has claimed, by digest."""
     messages: set[str] = field(default_factory=set)
-    """Those of `messages_named` that exist."""
+    """The message ids from `messages_named` that exist."""
     now: datetime = UNIX_EPOCH
     approve_plans: bool = False
 
@@ -74,7 +74,7 @@ def messages_named(entries: Sequence[n.Entry], naming: NameHasher) -> set[str]:
 
 
 def minted_version(session: Session, message_id: str) -> int | None:
-    """The version within an id that this session mints, if it is one."""
+    """The version in a message id that this session generated, or None for any other id."""
     prefix, _, number = message_id.partition("-")
     return int(number) if prefix == session.id[:8] and number.isdigit() else None
 
@@ -90,7 +90,7 @@ def record(
 
 
 def by_session(session_id: str, entries: Sequence[n.Entry]) -> dict[str, list[n.Entry]]:
-    """Shared state goes to its own session. The session that was named comes last."""
+    """Groups entries by session, as shared state goes to another. `session_id` comes last."""
     own: list[n.Entry] = []
     shared: dict[str, list[n.Entry]] = {}
     for entry in entries:
@@ -106,13 +106,13 @@ def by_session(session_id: str, entries: Sequence[n.Entry]) -> dict[str, list[n.
 
 
 def echoes_of(texts: Iterable[str], naming: NameHasher) -> list[str]:
-    """Alike for a text and for a copy of it that is cut short or put on one line."""
+    """Digests the start of each text, so that a truncated or rewrapped copy has the same digest."""
     starts = (headline(text, _ECHO_CHARS) for text in texts)
     return [naming.for_stream("echo", start) for start in starts if start]
 
 
 def bar(session: Session, digest: str) -> Claim:
-    """Held once the record or the echo with that digest has been redacted."""
+    """The claim that marks a record or an echo as redacted, so that no import brings it back."""
     return Claim(f"redacted:{session.id}", digest)
 
 
@@ -276,7 +276,7 @@ class _Batch(EventBatch):
             self._move_tip(parent_id)
         message_id = self.naming.message_id(chosen_id) or self.minted_id()
         if chosen_id and not self._source:
-            # Minted ids are not claimed, so their whole pattern counts as taken.
+            # Generated ids have no claims, so refuse any id that has their pattern.
             looks_minted = minted_version(self.session, message_id) is not None
             if looks_minted or not self._claim(Claim(self.session.id, message_id)):
                 raise errors.MessageExists(index=self._index)
@@ -331,7 +331,7 @@ class _Batch(EventBatch):
         message_id = self.naming.message_id(entry.message_id)
         output = self.session.outputs.get(message_id)
         if output and output.redacted:
-            return  # Dropped and not refused, since its writer knows nothing of the redaction.
+            return  # Drop the chunk quietly, since its writer cannot know of the redaction.
         size = len(entry.text.encode())
         limits.OUTPUT_BYTES.check(size + (output.size if output else 0))
         content = e.TextContent(text=entry.text, names=self.naming.spelled(entry.model))

@@ -1,4 +1,4 @@
-"""The events by which a session is told things by reference, and is sent a service's messages."""
+"""The events that brief a session's agents, and that queue a service's messages in it."""
 
 from typing import Literal
 
@@ -10,14 +10,18 @@ Channel = Literal["api", "webhook"]
 
 
 class Recalled(Model):
-    """Revisions, as versions of one memory's stream."""
+    """Revisions of memory in a briefing, as versions of one memory's stream."""
 
     memory_id: str
     versions: list[int]
 
 
 class Passage(Model):
-    """A session's context at `version`, its messages from `first` to there, or the answer there."""
+    """A reference to part of a session.
+
+    By `kind`, it is the model's context at `version` (full), the messages from `first` to `version`
+    (range), or the answer at `version` (answer).
+    """
 
     kind: Literal["full", "range", "answer"]
     session_id: str
@@ -26,10 +30,11 @@ class Passage(Model):
 
 
 class SessionBriefed(SessionFacts):
-    """Before its own history, each of its agents is given these. None of them is copied.
+    """The session's agents are to be given this briefing before its own history.
 
-    `left_out` counts the active revisions that did not fit. `instruction` names the event whose
-    content is a service's. With `mcp_servers`, an agent gets no others.
+    The briefing holds only references, and copies no content. `left_out` counts the active
+    revisions of memory that did not fit. `instruction` refers to the event that holds a service's
+    instruction. If `mcp_servers` is present, an agent gets only those MCP servers.
     """
 
     type = "session.briefed"
@@ -47,16 +52,17 @@ class SessionBriefed(SessionFacts):
 
     @property
     def needs(self) -> list[str]:
-        """The service and the session whose keys it keeps from a delete, as a fork does."""
+        """The service and prototype whose keys must survive a delete while this session exists."""
         passage = self.passage if self.purpose == "service" else None
         ids = (self.instruction and self.instruction.stream_id, passage and passage.session_id)
         return [id_ for id_ in ids if id_]
 
 
 class RequestReceived(SessionFacts):
-    """A message for a service waits for a run of its own. `request` is a keyed digest of its id.
+    """A message to a service was received, and waits for a run of its own.
 
-    `revision` is the service's at this moment.
+    `request` is a keyed digest of its request id. `revision` is the service's revision at that
+    moment.
     """
 
     type = "session.request_received"
@@ -69,7 +75,7 @@ class RequestReceived(SessionFacts):
 
 
 class RequestDropped(SessionFacts):
-    """The message at version `received` will have no run."""
+    """The service message at version `received` was dropped, and will get no run."""
 
     type = "session.request_dropped"
 
@@ -78,10 +84,13 @@ class RequestDropped(SessionFacts):
 
 
 def needed_by(stream_id: str) -> str:
-    """The scope in which each service or session that refers to its content claims its own id."""
+    """The scope in which each service or session that needs this stream's content claims its id."""
     return f"needed:{stream_id}"
 
 
 def retellings_of(session_id: str) -> str:
-    """The scope in which a run that was made to retell it claims `VERSION/ITS_SESSION_ID`."""
+    """The claim scope of the sessions that summarise, reflect on or debug this session.
+
+    Each claims `VERSION/ITS_SESSION_ID`, so that erasing this session can find them.
+    """
     return f"retold:{session_id}"

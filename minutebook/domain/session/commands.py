@@ -1,4 +1,4 @@
-"""What a caller can ask of a session."""
+"""The commands for a session."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -31,11 +31,11 @@ Labels = Annotated[dict[Annotated[Name, Field(min_length=1)], Name], at_most(lim
 
 
 class Command(Model):
-    """Sent again with the same `idempotency_key`, a command gives its first result."""
+    """A command that is sent again with the same `idempotency_key` returns its first result."""
 
     idempotency_key: Name = ""
     trace_id: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")] | None = None
-    """32 hexadecimal digits. The traceparent header sets it too."""
+    """A W3C trace id, as 32 hexadecimal digits. The traceparent header also sets it."""
 
 
 class SessionCommand(Command):
@@ -44,13 +44,13 @@ class SessionCommand(Command):
 
 
 class CreateSession(Command):
-    """With `key`, returns the owner's session of that key if there is one."""
+    """Creates a session. If the owner already has one with this `key`, that one is returned."""
 
     key: Name = ""
     title: GivenTitle = ""
     kind: Kind | None = None
     parent_id: Name = ""
-    """A subagent's parent, by id, or by a key that may be created later."""
+    """The id of a subagent's parent. Give parent_key instead if the parent may not exist yet."""
     parent_key: Name = ""
     spawn_call_id: Name = ""
     project: Name = ""
@@ -64,22 +64,22 @@ class CreateSession(Command):
     meta: Meta = ""
     occurred_at: Instant | None = None
     owner: Name = ""
-    """Another owner's id, for a role that allows it."""
+    """The id of another owner to act for, if the caller's role allows that."""
 
 
 class ReadBack(Model):
-    """The last messages of a view, as the append leaves it."""
+    """Asks for the last messages of a view, as they are just after the append."""
 
     view: View = "transcript"
     last: Annotated[int, page_size(limits.PAGE_MESSAGES)] = limits.DEFAULT_PAGE_SIZE
 
 
-# The function does nothing but let other threads run, which pydantic alone never would.
+# Calling a Python no-op per entry lets other threads run, as pydantic never releases the GIL.
 _Entry = Annotated[Entry, AfterValidator(lambda entry: entry)]
 
 
 def _typed(entries: object) -> object:
-    """An entry with no `type` is a message."""
+    """Checks the batch's size, and makes each entry that has no `type` a message."""
     if not isinstance(entries, list | tuple):
         return entries
     limits.BATCH_ENTRIES.check(len(entries))
@@ -90,7 +90,7 @@ class Append(SessionCommand):
     entries: Annotated[list[_Entry], Field(min_length=1, fail_fast=True), BeforeValidator(_typed)]
     read: ReadBack | None = None
     lease: Count | None = None
-    """A runner's fencing token. Nobody else can append while it has the session."""
+    """A runner's fencing token. While a runner has the session, nobody else can append to it."""
 
 
 class UpdateSession(SessionCommand):
@@ -104,7 +104,7 @@ class UpdateSession(SessionCommand):
 
 class ForkSession(SessionCommand):
     at_version: Count | None = None
-    """The latest, if absent."""
+    """The version to fork at. By default it is the latest."""
     title: GivenTitle = ""
 
 

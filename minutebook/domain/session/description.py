@@ -1,4 +1,4 @@
-"""Reading the text that a session's state only points at."""
+"""Looks up a session's title, previews and settings in the events that its state refers to."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from minutebook.domain.session.state import Session
 from minutebook.domain.values import headline
 
 Contents = Mapping[tuple[str, int], Content]
-"""Opened content by (stream id, version). What is erased is missing."""
+"""Decrypted content by (stream id, version). Erased content is missing."""
 
 
 def described_by(session: Session) -> set[tuple[str, int]]:
@@ -54,7 +54,7 @@ def preview(session: Session, version: int | None, contents: Contents) -> str:
 
 
 def inheritable(session: Session, contents: Contents) -> e.Details:
-    """The settings that are content rather than facts."""
+    """The labels, metadata and aliased names that a child session can copy from this one."""
     in_use = (session.origin.project, session.model)
     spelled = {alias: name for alias, name in names(session, contents).items() if alias in in_use}
     return e.Details(

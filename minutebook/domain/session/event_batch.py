@@ -1,4 +1,4 @@
-"""Deciding several events in a row, and the ending that every kind of run shares."""
+"""`EventBatch`, which collects a command's events for a session, and the ending of any run."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -19,10 +19,10 @@ OUTCOME_UNKNOWN = "The run ended while this call was open: outcome unknown."
 
 
 class EventBatch:
-    """Each event is decided against the state that the ones before it left.
+    """Collects new events and applies each to `session`, so that the next rule sees its effect.
 
-    `contents` holds, by version, the content of the session's steers and interactions, and of
-    the service's message that is next.
+    `contents` holds, by version, the content of the session's steers and interactions, and of the
+    next waiting service message.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class EventBatch:
         untrusted: bool = False,
         derived_from: Sequence[e.EventRef] = (),
     ) -> None:
-        """A message in the user's name. Erasing what it is `derived_from` redacts it too."""
+        """Adds a user message. Erasing an event in `derived_from` also redacts this message."""
         content = _text(said) if isinstance(said, str) else said
         has_text = any(
             isinstance(p, TextPart) and (p.blob or p.text.strip()) for p in content.parts
@@ -128,7 +128,7 @@ class EventBatch:
             self.emit(RequestDropped(received=version, reason=reason))
 
     def _close_calls(self) -> None:
-        # A runner's ids are plain, so one with an alias was left open by something else.
+        # A runner's call ids are never aliased, so an aliased call was left by another writer.
         calls = {id_: tool for id_, tool in self.session.open_calls.items() if not is_alias(id_)}
         if calls:
             results = [e.ToolResult(id=id_, tool=tool, failed=True) for id_, tool in calls.items()]
@@ -143,7 +143,7 @@ class EventBatch:
 
 
 def abandon(session: Session, stop_reason: str) -> list[Change]:
-    """End the run at once, with all that waits on it. Its runner is fenced off from here on."""
+    """Cancels the run at once and drops all pending work. Its runner's lease becomes invalid."""
     deciding = EventBatch(session)
     deciding.drop_what_waits()
     deciding.drop_requests(stop_reason)

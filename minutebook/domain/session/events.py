@@ -65,7 +65,7 @@ class SourceContent(Content):
 
 
 class Fork(Model):
-    """What a fork starts from: the parent's version, and its tip and title at that version."""
+    """Where a fork starts: the parent's version, and the parent's tip and title at that version."""
 
     version: int
     depth: int
@@ -74,7 +74,7 @@ class Fork(Model):
 
 
 class Checkout(Model):
-    """Where a fork's parent worked, and at which git revision."""
+    """The folder that a fork's parent worked in, and its git revision."""
 
     place: str | None = None
     revision: str | None = None
@@ -86,7 +86,7 @@ class FireRef(Model):
 
 
 class ServiceRef(Model):
-    """`route` is a keyed digest of what leads further messages to the session."""
+    """The service that made a session. `route` is the keyed digest that routes messages to it."""
 
     service_id: str
     revision: int
@@ -94,9 +94,9 @@ class ServiceRef(Model):
 
 
 class SessionCreated(SessionFacts):
-    """A session began: new, forked, as a successor or as a subagent. It creates the stream's key.
+    """A session was created: new, as a fork, as a successor or as a subagent.
 
-    `key`, `parent_key` and `labels` are keyed digests.
+    This event creates the stream's key. `key`, `parent_key` and `labels` are keyed digests.
     """
 
     type = "session.created"
@@ -125,7 +125,10 @@ class SessionCreated(SessionFacts):
 
 
 class SessionUpdated(SessionFacts):
-    """The description changed. An absent field did not; `title: prompt` clears a given title."""
+    """The session's title, labels, metadata or archived flag changed.
+
+    An absent field is unchanged. A `title` of `prompt` means that the given title was cleared.
+    """
 
     type = "session.updated"
     content_model = Details
@@ -157,18 +160,18 @@ class MessageFacts(SessionFacts):
 
     @property
     def counts(self) -> bool:
-        """Whether it is the session's own conversation, rather than a copy."""
+        """Whether the message is part of the session's own conversation, rather than a copy."""
         return not self.inherited and self.visibility != "context"
 
 
 class MessageAppended(MessageFacts):
-    """A whole message.
+    """A complete message was added.
 
-    `spoken` says that it has text from a person or the model, and `only_tools` that it has
-    nothing but tool calls, their results, and the reasoning that led to them. One that the server
-    wrote names what it copies in `derived_from`, and is `delivered` if it is a fire's result.
-    An `untrusted` one came through a service's channel, and reaches the agent fenced. `repeats`
-    has the tags of state that holds its words too.
+    `spoken` means that it has text from a person or the model. `only_tools` means that it has
+    nothing but tool calls, their results, and the reasoning that led to them. If the server wrote
+    the message, `derived_from` lists the events that it copies, and `delivered` marks the result of
+    a schedule's fire. An `untrusted` message came through a service's channel, and the agent gets
+    it fenced as data. `repeats` lists the tags of framework state that also holds its text.
     """
 
     type = "session.message_appended"
@@ -286,7 +289,7 @@ class PlanUpdated(SessionFacts):
 
 
 class SubagentLinked(SessionFacts):
-    """A tool call started a subagent's session."""
+    """A tool call started a subagent, which has a session of its own."""
 
     type = "session.subagent_linked"
 
@@ -297,9 +300,10 @@ class SubagentLinked(SessionFacts):
 
 
 class HarnessEventRecorded(SessionFacts):
-    """Something particular to the harness, or an imported line that maps to nothing else.
+    """An event that is particular to the harness, or an imported line that maps to nothing else.
 
-    `echoes` has digests of the beginnings of what it quotes. It is redacted with those messages.
+    `echoes` holds digests of the beginnings of the messages that it quotes. Redacting one of those
+    messages redacts this event too.
     """
 
     type = "session.harness_event_recorded"
@@ -310,9 +314,10 @@ class HarnessEventRecorded(SessionFacts):
 
 
 class StateRecorded(SessionFacts):
-    """A framework stored something beside its messages. The original holds its bytes.
+    """A framework stored state beside its messages. The content's `original` holds the bytes.
 
-    It is redacted with a message that repeats one of its `tags` or, as a `summary`, with any.
+    The state is redacted together with any message that has one of its `tags` in `repeats`. If it
+    is a `summary`, it is redacted together with any message at all.
     """
 
     type = "session.state_recorded"
@@ -325,9 +330,10 @@ class StateRecorded(SessionFacts):
 class RunStarted(SessionFacts):
     """A run began, with the provider, model and effort that it really uses.
 
-    `context` says how a runner's agent got the history: from its own session, or as fenced text.
-    `generation` is that of the runner's configuration, which the run keeps through any reload.
-    `sandbox` is what contained a runner's agent: `bubblewrap`, `landlock`, `seatbelt` or `none`.
+    `context` says how a runner's agent got the history: from its own session (`native`), or as
+    fenced text (`handover`). `generation` is the generation of the runner's configuration, which
+    the run keeps through any reload. `sandbox` is the sandbox of a runner's agent: `bubblewrap`,
+    `landlock`, `seatbelt` or `none`.
     """
 
     type = "session.run_started"
@@ -343,9 +349,9 @@ class RunStarted(SessionFacts):
 
 
 class RunEnded(SessionFacts):
-    """A run is over. The content is its error message, if it had one.
+    """A run ended. The content is its error message, if it had one.
 
-    `unstarted` says that it had no `session.run_started`: no agent got its prompt.
+    `unstarted` means that the run had no `session.run_started` event, so no agent got its prompt.
     """
 
     type = "session.run_ended"
@@ -359,7 +365,7 @@ class RunEnded(SessionFacts):
 
 
 class SourceAdvanced(SessionFacts):
-    """A file has been imported up to `source.end`. The original is whatever lay past that."""
+    """A file was imported up to `source.end`. The content's `original` holds any bytes after it."""
 
     type = "session.source_advanced"
     content_model = SourceContent
@@ -369,7 +375,7 @@ class SourceAdvanced(SessionFacts):
 
 
 class SessionCleared(SessionFacts):
-    """The conversation goes on in an empty successor. This session keeps its history."""
+    """The conversation continues in a new, empty session. This session keeps its history."""
 
     type = "session.cleared"
 
@@ -377,9 +383,9 @@ class SessionCleared(SessionFacts):
 
 
 class SessionDeleted(SessionFacts):
-    """The session is hidden from every query and takes no more commands.
+    """The session was deleted: it is hidden from every query and accepts no more commands.
 
-    `cleanup` is there if retention deleted it.
+    If retention deleted it, `cleanup` is the id of that cleanup.
     """
 
     type = "session.deleted"
@@ -388,10 +394,10 @@ class SessionDeleted(SessionFacts):
 
 
 class KeyDestroyed(SessionFacts):
-    """The stream's key is gone. This event accounts for all of its missing content and blobs.
+    """The stream's key was destroyed. This accounts for all of its missing content and blobs.
 
-    With `erasure`, the session was erased, and its facts can still be read. `key` is then the
-    digest of the session's own key, which stays taken.
+    If `erasure` is present, the session was erased, and its facts can still be read. `key` is then
+    the digest of the `key` that the session was created with, which cannot be used again.
     """
 
     type = "session.key_destroyed"
@@ -401,7 +407,7 @@ class KeyDestroyed(SessionFacts):
 
 
 class ContentRedacted(SessionFacts):
-    """The content at these versions is gone, and so are these blobs. This accounts for them."""
+    """The content at these versions and these blobs were removed. This event accounts for them."""
 
     type = "session.content_redacted"
 

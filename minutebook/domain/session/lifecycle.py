@@ -9,7 +9,7 @@ from minutebook.domain.session.event_batch import abandon
 from minutebook.domain.session.state import Session
 
 DELETED = "deleted"
-"""The scope of the sessions that are deleted and still have their key."""
+"""The claim scope of the sessions that are deleted and still have their key."""
 
 
 def forks_of(session_id: str) -> str:
@@ -30,7 +30,7 @@ def ever_keyed(key: str) -> str:
 
 
 def kinship(session_id: str, origin: e.SessionCreated) -> list[Claim]:
-    """Claims that are never given up, so holds and erasures reach past a session that is gone."""
+    """Permanent claims that let holds and erasures find subagents through a deleted session."""
     parent = origin.relation == "subagent" and (origin.parent_id or origin.parent_key)
     scopes = [parent and ever_below(parent), origin.key and ever_keyed(origin.key)]
     return [Claim(scope, session_id) for scope in scopes if scope]
@@ -105,7 +105,7 @@ def update(session: Session, command: UpdateSession, naming: OwnerNameHasher) ->
 
 
 def fork(session_id: str, parent: Session, title: str, names: dict[str, str] | None) -> Change:
-    """`parent` is the parent as it stood at the version to fork from."""
+    """The first event of a fork. `parent` is the parent's state at the version to fork from."""
     limits.FORK_DEPTH.check(parent.fork_depth + 1)
     start = e.Fork(
         version=parent.version, depth=parent.fork_depth + 1, tip=parent.tip, title=parent.title
@@ -122,7 +122,7 @@ def fork(session_id: str, parent: Session, title: str, names: dict[str, str] | N
 def clear(
     successor_id: str, session: Session, settings: e.Details, naming: OwnerNameHasher
 ) -> tuple[list[Change], Change]:
-    """What happens to the session, and its successor's first event."""
+    """Returns the events that clear the session, and the first event of its successor."""
     labels = naming.labels(settings.labels or {})
     successor = _child_of(session, "successor").changed({"labels": labels})
     cleared = Change(e.SessionCleared(successor_id=successor_id))
@@ -138,13 +138,13 @@ def delete(session: Session, cleanup: str | None = None) -> list[Change]:
 
 
 def released_by_delete(session: Session) -> list[str]:
-    """The scopes that a deleted session leaves, so that its key and its usage are free again."""
+    """The scopes whose claims a deleted session releases, freeing its `key` and response ids."""
     parent = session.origin.parent_id or session.origin.parent_key
     return [session.owner, subagents_of(parent)] if parent else [session.owner]
 
 
 def actions(session: Session) -> dict[str, str | None]:
-    """Each action, with the reason why it does not apply now, or None where it does."""
+    """Maps each action to the code of the reason why it is not allowed now, or to None if it is."""
     too_deep = session.fork_depth >= limits.FORK_DEPTH.value
     busy = errors.RunActive.code if session.run_id else None
     driven = errors.RunActive.code if session.live.run else None

@@ -1,4 +1,4 @@
-"""A session's state: a fold of headers and facts. Where there is text, it holds a version."""
+"""A session's state, folded from headers and facts. It refers to text by event version."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -267,7 +267,7 @@ _APPLY: dict[type[Facts], Callable[[Session, Any, int], Fields]] = {
     e.KeyDestroyed: lambda *_: {"key_destroyed": True},
 }
 
-# Tidying up a session does not move it to the top of the inventory.
+# These events leave `updated_at` alone, so they do not move a session to the top of the list.
 _NOT_ACTIVITY = frozenset(
     {e.SessionUpdated, e.SourceAdvanced, e.SessionCleared, e.KeyDestroyed, e.ContentRedacted}
     | {r.SessionConfigured, r.SessionClosed, e.SessionDeleted}

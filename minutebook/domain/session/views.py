@@ -1,8 +1,8 @@
 """The three views of one history: the transcript, the active branch and the model's context.
 
-Messages are addressed by *ordinal*: a version, counted on through a fork's ancestors. A history
-is linear except at its rewinds, so the active branch is a few spans of ordinals, and finding it
-costs as much as there are rewinds, however many messages there are.
+Messages are addressed by *ordinal*: like a version, but counted from the start of a fork's first
+ancestor. A history is linear except at its rewinds, so the active branch is a few spans of
+ordinals, and the cost of finding it depends on the number of rewinds, not of messages.
 """
 
 from bisect import bisect_right
@@ -28,7 +28,7 @@ class Jump(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """A message, as far as pairing tool calls with their results needs to know it."""
+    """The facts about a message that are needed to pair tool calls with their results."""
 
     ordinal: int
     calls: Sequence[str] = ()
@@ -38,20 +38,20 @@ class Turn(NamedTuple):
 
 
 class Paired(NamedTuple):
-    """A message of the context, the calls and results to leave out of it, and its reach."""
+    """A message of the context, with the ids of the unpaired calls and results to leave out."""
 
     ordinal: int
     unanswered: frozenset[str]
     uncalled: frozenset[str]
     ends_exchange: bool
-    """No call up to here has its result later on, so a page may end here."""
+    """Whether no call up to this message has its result later, so that a page may end here."""
 
 
 class Following:
-    """Which events, other than messages, are on the active branch. It is told them in log order.
+    """Tracks which events other than messages are on the active branch. Feed it in log order.
 
-    An event goes with the message before it. After a rewind it goes with the new tip, unless it
-    is of the run that the rewind left.
+    An event belongs with the message before it. After a rewind it belongs with the new tip, unless
+    it is part of the run that the rewind abandoned.
     """
 
     def __init__(self) -> None:
@@ -123,7 +123,7 @@ def pair_tools(turns: Sequence[Turn]) -> list[Paired]:
 
 
 def pair_tail(turns: Sequence[Turn]) -> list[Paired]:
-    """Given only the end of a context, as much of its pairing as nothing earlier could change."""
+    """Pairs the end of a context, keeping only the messages that no earlier call could affect."""
     paired = pair_tools(turns)
     settled = {it.ordinal for it in paired if not it.uncalled}
     doubts = (turn.ordinal for turn in turns if turn.results and turn.ordinal not in settled)
@@ -132,7 +132,7 @@ def pair_tail(turns: Sequence[Turn]) -> list[Paired]:
 
 
 def _last_exchanges(turns: Sequence[Turn]) -> set[int]:
-    """The calls and results that each ancestor's share of the history ends with."""
+    """The ordinals of the calls and results at the end of each ancestor's part of the history."""
     return {
         turn.ordinal
         for ancestor, share in groupby(reversed(turns), key=lambda turn: turn.inherited_from)
@@ -142,7 +142,7 @@ def _last_exchanges(turns: Sequence[Turn]) -> set[int]:
 
 
 def _match(turns: Sequence[Turn]) -> dict[tuple[int, str], int]:
-    """For each answered (ordinal, call id), its result's ordinal. Providers reuse call ids."""
+    """Maps each answered (ordinal, call id) to its result's ordinal. Call ids may be reused."""
     waiting: dict[str, int] = {}
     answers = {}
     for turn in turns:
