@@ -148,6 +148,7 @@ def test_an_address_that_can_never_work_is_refused_at_once(shared_server):
         ("127.0.0.1", "'127.0.0.1' is not one HOST:PORT"),
         ("127.0.0.1;7411", "is not one HOST:PORT"),
         ("dns:127.0.0.1:7411", "is not one HOST:PORT"),
+        ("ipv4:127.0.0.1:7411,[::1]:7411", "is not one HOST:PORT"),
     ):
         with Client(address, "token") as book, refused("misconfigured") as caught:
             book.server_info()

@@ -193,9 +193,7 @@ def test_a_bad_file_is_named(tmp_path, pems, strangers):
         Route(Address("127.0.0.1:1", "t"), ClientSettings.load(**client_pair(old)))
 
 
-@pytest.mark.parametrize(
-    "server", ["book.example:1", "192.0.2.1:1", "localhost.example:1", "ipv4:192.0.2.1:1,[::1]:1"]
-)
+@pytest.mark.parametrize("server", ["book.example:1", "192.0.2.1:1", "localhost.example:1"])
 def test_a_token_leaves_the_machine_in_clear_only_if_allowed(server):
     """A route connects nowhere until it is asked for a channel."""
     with pytest.raises(Misconfigured, match="MINUTEBOOK_ALLOW_PLAINTEXT"):
