@@ -30,7 +30,7 @@ _FOLDERS_CHECKPOINTS = (
     "The checkpoints are the server's own. Someone who can change that folder too could have "
     "rewritten the log unseen; keep one elsewhere and pass it with --checkpoint."
 )
-_SERVERS_KEY = "The public key is the server's own word; pass yours with --key."
+_SERVERS_KEY = "The public key came from the server; pass your own copy with --key."
 
 
 @app.command()

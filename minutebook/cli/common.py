@@ -157,7 +157,7 @@ def past(at: str | None, at_position: int | None) -> dict[str, Any]:
     return {"at_time": moment(at), "at_position": at_position}
 
 
-def mention(as_of: datetime | None) -> None:
+def print_as_of(as_of: datetime | None) -> None:
     """Print the time that a result is as of. With --json, the rows carry `as_of` instead."""
     from minutebook.cli.output.terminal import complain, local
 

@@ -105,7 +105,7 @@ class Executor:
         finally:
             self._under_way -= 1
 
-    async def settle(self, decide: Callable[[], UnitOfWork]) -> list[Event]:
+    async def commit_with_retry(self, decide: Callable[[], UnitOfWork]) -> list[Event]:
         """Decide and commit with retries, for repeatable work that returns no aggregate."""
         for _ in range(limits.COMMAND_ATTEMPTS.value):
             pending = await asyncio.to_thread(decide)

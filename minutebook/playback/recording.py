@@ -15,7 +15,7 @@ from minutebook.domain import bounded_json, errors
 from minutebook.domain import messages as p
 from minutebook.domain.runs import events as r
 from minutebook.domain.session import events as e
-from minutebook.domain.session.views import Following
+from minutebook.domain.session.views import ActiveBranchTracker
 from minutebook.runner.acp.frames import Json, blocks_of
 
 _CHUNKS = (e.OutputStarted.type, e.OutputContinued.type)
@@ -68,7 +68,7 @@ class Recording:
         begun = {(it.stream_id, it.facts["message_id"]) for it in events if it.type in _CHUNKS}
         self._streamed &= begun
         both: list[Sequence[Message | EventRecord]] = [messages, events]
-        branch = Following()
+        branch = ActiveBranchTracker()
         for each in merge(*both, key=lambda it: it.position):
             if isinstance(each, Message):
                 branch.message(each.id, each.run_id, abandoned=each.abandoned)

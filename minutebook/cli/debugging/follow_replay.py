@@ -8,7 +8,7 @@ from minutebook.api.sessions import SessionRow
 from minutebook.cli.common import options, runs_here
 from minutebook.cli.debugging import render as debug_render
 from minutebook.cli.output import render, tables, terminal
-from minutebook.cli.runs.conversation import Screen, lend_a_runner
+from minutebook.cli.runs.conversation import Screen, start_local_runner
 from minutebook.domain.runs.events import RunQueued
 
 
@@ -18,7 +18,7 @@ async def replay(
     """Return the exit status. --json prints only the diff, whose `right` is the replay."""
     async with AsyncExitStack() as exits:
         book = await _client(exits)
-        runner = None if detach else await lend_a_runner(book, exits, chosen.get("harness"))
+        runner = None if detach else await start_local_runner(book, exits, chosen.get("harness"))
         row = await book.replay(source_id, version, prompt=prompt, **chosen)
         if detach:
             return _detached(row)
@@ -48,7 +48,7 @@ async def replay(
 async def debug(target_id: str, question: str, chosen: dict[str, Any], detach: bool) -> int:
     async with AsyncExitStack() as exits:
         book, harness = await _client(exits), chosen.get("harness")
-        runner = None if detach else await lend_a_runner(book, exits, harness)
+        runner = None if detach else await start_local_runner(book, exits, harness)
         row = await book.debug(target_id, question, **chosen)
         if detach:
             return _detached(row)

@@ -12,9 +12,9 @@ from minutebook.cli.common import (
     SessionId,
     group,
     interrupt_on_sigterm,
-    mention,
     options,
     past,
+    print_as_of,
     resolve,
     resolve_owner,
 )
@@ -47,11 +47,11 @@ def list_memory(
     from minutebook.cli.memory import render as memory_render
     from minutebook.cli.output import tables
 
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         where = _where(book, project, kind, owner)
         when = past(at, at_position)
         rows = list(book.memory(removed=everything, **when, **where))
-        mention(rows[0].as_of if rows else when["at_time"])
+        print_as_of(rows[0].as_of if rows else when["at_time"])
         tables.print_rows(rows, memory_render.revision_cells, "Memory is empty there.")
 
 
@@ -69,10 +69,10 @@ def get(
     _json: JsonFlag = False,
 ) -> None:
     """Print a fact or a skill."""
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         asked = past(at, at_position) | _where(book, project, kind, owner)
         row = book.get_memory(key, revision=revision, **asked)
-    mention(row.as_of)
+    print_as_of(row.as_of)
     _print(row)
 
 
@@ -88,7 +88,7 @@ def history(
     from minutebook.cli.memory import render as memory_render
     from minutebook.cli.output import tables
 
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         rows = book.memory_history(key, **_where(book, project, kind, owner))
         tables.print_rows(rows, memory_render.revision_cells)
 
@@ -106,7 +106,7 @@ def diff(
     """Compare two revisions of a key."""
     from minutebook.cli.output import terminal
 
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         text = book.memory_diff(key, old, new, **_where(book, project, kind, owner))
     if options.json:
         terminal.print_json({"key": key, "diff": text})
@@ -126,7 +126,7 @@ def why(
     from minutebook.cli.memory import render as memory_render
     from minutebook.cli.output import tables
 
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         for row in book.explain_memory(key, **_where(book, project, kind, owner)):
             tables.print_one(row, memory_render.explanation)
 
@@ -144,7 +144,7 @@ def changes(
     from minutebook.cli.output import tables
 
     interrupt_on_sigterm()
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         query: dict[str, Any] = {"project": project, "owner": resolve_owner(book, owner)}
         page = book.memory_changes(after_position=after, **query)
         while True:
@@ -166,7 +166,7 @@ def archive(
     _json: JsonFlag = False,
 ) -> None:
     """Stop giving a fact or skill to sessions. Its revisions are kept."""
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         where = _where(book, project, kind, owner)
         _print(
             book.archive_memory(key, expected_revision=expected_revision, reason=reason, **where)
@@ -185,7 +185,7 @@ def rollback(
     _json: JsonFlag = False,
 ) -> None:
     """Make an earlier approved value the active one, as a new revision."""
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         asked = _where(book, project, kind, owner)
         asked |= {"expected_revision": expected_revision, "reason": reason}
         _print(book.roll_back_memory(key, to, **asked))
@@ -206,13 +206,13 @@ def consolidate(
     """Propose removing exact duplicates. The proposal is reviewed like any other."""
     from minutebook.cli.output import terminal
 
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         owner = resolve_owner(book, owner)
         if not (reflect or harness or model or detach):
             if plan := book.plan_consolidation(project, owner=owner):
                 return proposals.print_proposal(plan)
             return terminal.complain("There are no exact duplicates; --reflect looks for overlaps.")
-    reflection.see_through(
+    reflection.run_attempt_and_print(
         lambda book: book.reflect_on_memory(project, owner=owner, harness=harness, model=model),
         harness,
         detach,
@@ -231,8 +231,8 @@ def erase(
     """Permanently erase every value of a key, including proposed ones."""
     from minutebook.cli.output import terminal
 
-    with o.reviewing() as book:
-        erasure.confirm(terminal.inert(f"Erase every revision of {key} for good?"), yes)
+    with o.client_with_names() as book:
+        erasure.confirm(terminal.escape_controls(f"Erase every revision of {key} for good?"), yes)
         erasure.print_erasure(book.erase_memory(key, **_where(book, project, kind, owner)))
 
 
@@ -240,7 +240,7 @@ def briefing(session: SessionId, _json: JsonFlag = False) -> None:
     """Print what a session's agents are told first: an instruction, memory and a context."""
     from minutebook.cli.output import terminal
 
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         told = book.briefing(resolve(book, session))
     if options.json:
         terminal.print_json(told)

@@ -34,7 +34,7 @@ class _Row(Protocol):
 
 
 @contextmanager
-def reviewing() -> Iterator["Client"]:
+def client_with_names() -> Iterator["Client"]:
     """Open a client and load principals' names, for a command that prints them."""
     with client() as book:
         principal_names.learn(book)

@@ -13,8 +13,8 @@ from minutebook.cli.common import (
     Owner,
     Owners,
     group,
-    mention,
     past,
+    print_as_of,
     resolve,
     resolve_owner,
 )
@@ -78,7 +78,7 @@ def stage(
     ]
     for kind, names in ("fact", remove), ("skill", remove_skill):
         operations += [{"action": "remove", "kind": kind, "key": name} for name in names or ()]
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         staged = book.propose_plan(
             operations,
             evidence=[_citation(book, typed) for typed in evidence or ()],
@@ -102,11 +102,11 @@ def show(
     _json: JsonFlag = False,
 ) -> None:
     """Print a proposal with its evidence and decisions."""
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         found = book.get_proposal(
             _id(book, proposal), at_version=at_version, **past(at, at_position)
         )
-    mention(found.as_of)
+    print_as_of(found.as_of)
     print_proposal(found)
 
 
@@ -124,7 +124,7 @@ def list_proposals(
     from minutebook.cli.memory import render as memory_render
     from minutebook.cli.output import tables
 
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         rows = book.proposals(
             states=[state] if state else [], project=project, owner=resolve_owner(book, owner)
         )
@@ -162,7 +162,7 @@ def undo(
 @app.command()
 def erase(proposal: AnyId, yes: erasure.Yes = False, _json: JsonFlag = False) -> None:
     """Permanently erase a proposal's text, note and reasons, and any memory value it became."""
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         proposal_id = _id(book, proposal)
         erasure.confirm(f"Erase {proposal_id}, and the memory that it became, for good?", yes)
         erasure.print_erasure(book.erase_proposal(proposal_id))
@@ -188,7 +188,7 @@ def policy(
 
     if model and not reflect_with:
         raise errors.InvalidArgument("--model goes with --reflect-with.")
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         changes: dict[str, Any] = {"separate_approver": separate_approver}
         for name, given in ("add_reviewers", add_reviewer), ("remove_reviewers", remove_reviewer):
             changes[name] = given and [resolve_owner(book, who) for who in given]
@@ -218,7 +218,7 @@ def _decide(
     from minutebook.cli.memory import render as memory_render
     from minutebook.cli.output import tables
 
-    with o.reviewing() as book:
+    with o.client_with_names() as book:
         row = book.decide_proposal(
             _id(book, given), decision, expected_version=version, reason=reason
         )

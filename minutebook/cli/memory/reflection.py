@@ -15,9 +15,9 @@ from minutebook.cli.common import (
     SessionId,
     client,
     group,
-    mention,
     options,
     past,
+    print_as_of,
     resolve,
     resolve_if_given,
     resolve_owner,
@@ -47,7 +47,7 @@ def reflect(
     chosen = c.choices(harness, None, None, model, effort, limit)
     with client() as book:
         session_id = resolve(book, session)
-    see_through(lambda book: book.reflect(session_id, **chosen), harness, detach)
+    run_attempt_and_print(lambda book: book.reflect(session_id, **chosen), harness, detach)
 
 
 @app.command("list")
@@ -84,7 +84,7 @@ def show(
     """Print an attempt with its proposals, or why it failed."""
     with client() as book:
         row = book.get_attempt(_id(book, attempt), at_version=at_version, **past(at, at_position))
-    mention(row.as_of)
+    print_as_of(row.as_of)
     _print(row)
 
 
@@ -104,7 +104,7 @@ def retry(
     asked["expected_version"] = expected_version
     with client() as book:
         attempt_id = _id(book, attempt)
-    see_through(lambda book: book.retry_attempt(attempt_id, **asked), harness, detach)
+    run_attempt_and_print(lambda book: book.retry_attempt(attempt_id, **asked), harness, detach)
 
 
 @app.command()
@@ -114,14 +114,14 @@ def abandon(attempt: AnyId, expected_version: o.Expected, _json: JsonFlag = Fals
         _print(book.abandon_attempt(_id(book, attempt), expected_version=expected_version))
 
 
-def see_through(
+def run_attempt_and_print(
     begin: "Callable[[AsyncClient], Awaitable[Attempt]]", harness: str | None, detach: bool
 ) -> None:
     from minutebook.cli.memory import render as memory_render
     from minutebook.cli.output import tables, terminal
-    from minutebook.cli.runs.follow_run import attend
+    from minutebook.cli.runs.follow_run import start_and_wait
 
-    row = attend(
+    row = start_and_wait(
         begin,
         lambda book, it: book.get_attempt(it.id),
         lambda it: it.session_id if it.state == "running" else None,

@@ -15,7 +15,7 @@ from minutebook.api.services import Service
 from minutebook.api.sessions import Message, SearchHit, SessionRow
 from minutebook.cli.common import options, runs_here
 from minutebook.cli.output import terminal
-from minutebook.cli.output.terminal import cell, console, counted, inert, local
+from minutebook.cli.output.terminal import cell, console, counted, escape_controls, local
 from minutebook.domain import messages as p
 
 SHORT_ID = 8
@@ -114,7 +114,7 @@ def transcript(messages: Iterable[Message], *, full: bool) -> Iterator[Text]:
         speaker = (_speaker(shown), _ROLE_STYLES.get(shown.role, "bold"))
         lines = [Text.assemble("\n", speaker, "  ", (_byline(shown), "dim"))]
         for label, body, is_speech in sections:
-            text = inert(body if full or is_speech else _folded(body)).strip("\n")
+            text = escape_controls(body if full or is_speech else _folded(body)).strip("\n")
             style = "" if is_speech and not shown.abandoned else "dim"
             gap = ": " if label and text else ""
             lines.append(_indented(Text.assemble((label, "magenta"), gap, (text, style))))
@@ -143,7 +143,7 @@ def _failure(end: EventRecord) -> Text:
     about = [f"v{end.version}", local(end.occurred_at), end.facts.get("stop_reason")]
     byline = cell(" · ".join(filter(None, about)), "dim")
     top = Text.assemble("\n", ("run failed", "bold red"), "  ", byline)
-    said = "(erased)" if end.erased else inert(said_in(end)).strip("\n")
+    said = "(erased)" if end.erased else escape_controls(said_in(end)).strip("\n")
     return Text.assemble(top, "\n", _indented(Text(said))) if said else top
 
 
@@ -156,12 +156,14 @@ def markdown(row: SessionRow, messages: Iterable[Message]) -> Iterator[str]:
         for label, body, _ in sections:
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", body))])
             yield f"\n{_escaped(label)}\n" if label else ""
-            yield f"\n{fence}text\n{inert(body)}\n{fence}\n" if body else ""
+            yield f"\n{fence}text\n{escape_controls(body)}\n{fence}\n" if body else ""
 
 
 def hit(found: SearchHit) -> Text:
     where = f"  v{found.version} {found.kind}  {local(found.occurred_at)}  "
-    runs = ((inert(run.text), "bold red" if run.matched else "") for run in found.fragments)
+    runs = (
+        (escape_controls(run.text), "bold red" if run.matched else "") for run in found.fragments
+    )
     deleted, title = (f"({ON_HOLD}) " * found.deleted, "red"), cell(found.title, "bold")
     top = _line((found.session_id[:SHORT_ID], "cyan"), (where, "dim"), deleted, title)
     return Text.assemble(top, "\n", _indented(Text.assemble(*runs)))

@@ -67,7 +67,7 @@ def fields(pairs: Mapping[str, object]) -> list[Text]:
 
 def quoted(text: str, bar: str = "│") -> list[Text]:
     """Prefix each line with a bar, so that stored text cannot pass for the command's own output."""
-    lines = terminal.inert(text).split("\n") if text else []
+    lines = terminal.escape_controls(text).split("\n") if text else []
     return [Text.assemble((f"  {bar} ", "dim"), line) for line in lines]
 
 

@@ -19,14 +19,16 @@ _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _PIPE_COLUMNS = 160
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Escape control characters, as in `\\x1b`. Newlines and tabs are kept."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def cell(text: str | None, style: str = "") -> Text:
     """Return the text as one escaped line, with square brackets not treated as Rich markup."""
-    return Text(inert(" ".join((text or "").split())), style, no_wrap=True, overflow="ellipsis")
+    return Text(
+        escape_controls(" ".join((text or "").split())), style, no_wrap=True, overflow="ellipsis"
+    )
 
 
 def local(moment: datetime, pattern: str = "%Y-%m-%d %H:%M") -> str:
@@ -56,8 +58,8 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def say(text: str | Text) -> None:
-    """Print to standard output. A `str` is escaped here; a `Text` must be built with `inert`."""
-    shown = Text(inert(text)) if isinstance(text, str) else text
+    """Print to standard output. A `str` is escaped here; a `Text` must be built with `escape_controls`."""
+    shown = Text(escape_controls(text)) if isinstance(text, str) else text
     if console().is_terminal:
         console().print(shown, soft_wrap=True)
     else:
@@ -66,7 +68,7 @@ def say(text: str | Text) -> None:
 
 
 def complain(text: str) -> None:
-    console(stderr=True).print(inert(text), soft_wrap=True)
+    console(stderr=True).print(escape_controls(text), soft_wrap=True)
 
 
 def json_line(row: BaseModel | dict[str, object]) -> bytes:

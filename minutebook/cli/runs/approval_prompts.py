@@ -10,7 +10,7 @@ from rich.text import Text
 from minutebook import AsyncClient
 from minutebook.api.runs import Interaction
 from minutebook.cli.output.render import SHORT_ID
-from minutebook.cli.output.terminal import cell, complain, console, inert, local
+from minutebook.cli.output.terminal import cell, complain, console, escape_controls, local
 from minutebook.domain import errors, limits
 from minutebook.domain.messages import MediaPart, ToolCallPart
 from minutebook.domain.runs.choices import Mode, Verdict
@@ -35,7 +35,7 @@ def shown(asked: Interaction) -> Text:
         else:
             said = f"[{part.media_type}] {part.uri}" if isinstance(part, MediaPart) else part.text
         # The bar keeps an agent's text from passing for the command's own output.
-        lines += [Text.assemble(("│ ", "dim"), line) for line in inert(said).split("\n")]
+        lines += [Text.assemble(("│ ", "dim"), line) for line in escape_controls(said).split("\n")]
     lines += [Text(f"  {n}. {cell(it).plain}") for n, it in enumerate(asked.choices, start=1)]
     return Text("\n").join(lines)
 

@@ -116,6 +116,6 @@ def _give(
         if not found:
             raise errors.InteractionNotOpen
         if text is not None and found[0].kind != "question":
-            raise errors.InvalidArgument("This is no question; allow or deny it.")
+            raise errors.InvalidArgument("This is an approval, not a question; allow or deny it.")
         given = approval_prompts.choice(found[0], text) if text else ""
         render.receipt(book.answer(found[0], verdict, answer=given, mode=mode))

@@ -172,7 +172,7 @@ def acp(
     settings = ClientSettings.load(options.home, server=options.server)
 
     def warn(text: str) -> None:
-        print(f"minutebook: {terminal.inert(text)}", file=sys.stderr, flush=True)
+        print(f"minutebook: {terminal.escape_controls(text)}", file=sys.stderr, flush=True)
 
     async def work(spool: Spool) -> int:
         if adopt:

@@ -42,7 +42,7 @@ class Asked(NamedTuple):
     project: str | None = None
 
 
-async def lend_a_runner(
+async def start_local_runner(
     book: AsyncClient,
     exits: AsyncExitStack,
     harness: str | None,
@@ -62,7 +62,7 @@ async def lend_a_runner(
 async def offered(name: str | None) -> list[Harness]:
     """List the harnesses. With no server, start the home's own briefly to learn what they offer."""
     async with AsyncClient(options.server, home=options.home) as book, AsyncExitStack() as exits:
-        await lend_a_runner(book, exits, name, needed=False)
+        await start_local_runner(book, exits, name, needed=False)
         return await book.harnesses()
 
 
@@ -82,7 +82,7 @@ async def converse(asked: Asked) -> int:
                 f"read it with 'minutebook sessions show {row.id}'."
             )
         choices = ((row and row.choices) or Choices()).under(choices)
-        runner = await lend_a_runner(book, exits, choices.harness, needed=False)
+        runner = await start_local_runner(book, exits, choices.harness, needed=False)
         offers = await book.harnesses()
         if not asked.detach and not (_online(offers) if runs_here() else offers):
             raise errors.HarnessUnavailable(_NO_RUNNER)
@@ -200,9 +200,9 @@ class Screen:
         if self._open_line not in (None, reasoning):
             self._end_line()
         if text and not reasoning:
-            print(terminal.inert(text), end="", flush=True)
+            print(terminal.escape_controls(text), end="", flush=True)
         elif text and sys.stderr.isatty():
-            shown = Text(terminal.inert(text), "dim")
+            shown = Text(terminal.escape_controls(text), "dim")
             terminal.console(stderr=True).print(shown, end="", soft_wrap=True)
         else:
             return

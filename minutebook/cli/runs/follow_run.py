@@ -8,7 +8,7 @@ from typing import TypeVar
 from minutebook import AsyncClient
 from minutebook.cli.common import options
 from minutebook.cli.output import terminal
-from minutebook.cli.runs.conversation import lend_a_runner
+from minutebook.cli.runs.conversation import start_local_runner
 from minutebook.domain import errors
 
 T = TypeVar("T")
@@ -16,11 +16,11 @@ _LOOK_SECONDS = 0.2
 _MENTION_AFTER_LOOKS = 25
 _WAITS = {
     "queued": "Waiting for a runner that is free and has this harness.",
-    "awaiting": "The agent waits for its owner's answer; see 'minutebook approvals list'.",
+    "awaiting": "The agent waits for its owner's answer; see 'minutebook approvals'.",
 }
 
 
-def attend(
+def start_and_wait(
     begin: Callable[[AsyncClient], Awaitable[T]],
     again: Callable[[AsyncClient, T], Awaitable[T]],
     running_in: Callable[[T], str | None],
@@ -34,7 +34,7 @@ def attend(
         async with AsyncExitStack() as exits:
             book = AsyncClient(options.server, home=options.home, latest=True)
             await exits.enter_async_context(book)
-            runner = None if detach else await lend_a_runner(book, exits, harness)
+            runner = None if detach else await start_local_runner(book, exits, harness)
             found, looks = await begin(book), 0
             while not detach and (session_id := running_in(found)):
                 if runner:

@@ -16,10 +16,11 @@ from minutebook.cli.common import (
     Owners,
     client,
     group,
-    mention,
     options,
     past,
+    print_as_of,
     resolve_owner,
+    runs_here,
 )
 from minutebook.cli.schedules import options as o
 from minutebook.cli.shared_options import with_options
@@ -86,7 +87,7 @@ def show(
         row = book.get_schedule(
             o.schedule_id(book, schedule), at_version=at_version, **past(at, at_position)
         )
-    mention(row.as_of)
+    print_as_of(row.as_of)
     if options.json:
         terminal.print_json(row)
     else:
@@ -133,7 +134,7 @@ def delete(
     with client() as book:
         schedule_id = o.schedule_id(book, schedule)
         if not yes and sys.stdin.isatty() and sys.stdout.isatty():
-            typer.confirm(terminal.inert(f"Delete {schedule} for good?"), abort=True)
+            typer.confirm(terminal.escape_controls(f"Delete {schedule} for good?"), abort=True)
         book.delete_schedule(schedule_id)
     if options.json:
         terminal.print_json({"id": schedule_id, "deleted": True})
@@ -238,11 +239,8 @@ def _print_fire(row: "Fire", of: "Schedule") -> None:
 def _warn_if_no_server(done: str, needed_to: str) -> None:
     """Warn if there is no server, since the CLI's embedded stack has no scheduler or runner."""
     from minutebook.cli.output import terminal
-    from minutebook.connections.server_file import running_server
-    from minutebook.connections.settings import ClientSettings
 
-    settings = ClientSettings.load(options.home, server=options.server)
-    if not (settings.server or running_server(settings.home)):
+    if runs_here():
         terminal.complain(
             f"{done}, but no server is running on this home to {needed_to}. "
             "Start one with 'minutebook serve'."

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from minutebook.api.schedules import Fire, Schedule
 from minutebook.cli.output.render import SHORT_ID, state_of
-from minutebook.cli.output.terminal import cell, counted, inert
+from minutebook.cli.output.terminal import cell, counted, escape_controls
 from minutebook.domain.errors import InvalidArgument
 from minutebook.domain.schedules.timetable import zone
 
@@ -47,7 +47,7 @@ def schedule(row: Schedule) -> Text:
         "carries": row.carry_result and "the last answer",
         "origin": row.origin_session_id,
     }
-    return _sheet(row.name, fields) + Text(f"\n\n{inert(row.prompt)}")
+    return _sheet(row.name, fields) + Text(f"\n\n{escape_controls(row.prompt)}")
 
 
 def fires(rows: Sequence[Fire], of: Schedule) -> Text:

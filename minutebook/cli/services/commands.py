@@ -13,12 +13,12 @@ from minutebook.cli.common import (
     JsonFlag,
     Owners,
     group,
-    mention,
     options,
     past,
+    print_as_of,
     resolve_owner,
 )
-from minutebook.cli.memory.options import Detach, reviewing
+from minutebook.cli.memory.options import Detach, client_with_names
 from minutebook.cli.privacy import erasure
 from minutebook.cli.runs import run_options as c
 from minutebook.cli.services import options as o
@@ -44,7 +44,7 @@ def create(
     _json: JsonFlag = False,
 ) -> None:
     """Define a service. It runs as its prototype did, but in the default mode."""
-    with reviewing() as book:
+    with client_with_names() as book:
         fields = o.definition(book, context.params)
     _define(
         lambda book: book.create_service(**fields), waits=context.params["summary"] and not detach
@@ -66,7 +66,7 @@ def update(
     from minutebook.cli.output import terminal
     from minutebook.cli.services import render as service_render
 
-    with reviewing() as book:
+    with client_with_names() as book:
         before = book.get_service(o.service_id(book, service))
         fields = o.definition(
             book, context.params, before.context.session_id if before.context else ""
@@ -84,7 +84,7 @@ def update(
 @app.command()
 def refresh(service: o.Which, detach: Detach = False, _json: JsonFlag = False) -> None:
     """Give new sessions the prototype's current state. Any summary is regenerated."""
-    with reviewing() as book:
+    with client_with_names() as book:
         row = book.get_service(o.service_id(book, service))
     summarises = bool(row.context and row.context.kind == "summary")
     _define(lambda book: book.refresh_service(row.id), waits=summarises and not detach)
@@ -99,10 +99,10 @@ def show(
     _json: JsonFlag = False,
 ) -> None:
     """Print a service's definition, and the size of its context."""
-    with reviewing() as book:
+    with client_with_names() as book:
         service_id = o.service_id(book, service)
         row = book.get_service(service_id, at_version=at_version, **past(at, at_position))
-    mention(row.as_of)
+    print_as_of(row.as_of)
     _print(row)
 
 
@@ -112,7 +112,7 @@ def list_services(owner: Owners = None, _json: JsonFlag = False) -> None:
     from minutebook.cli.output import tables
     from minutebook.cli.services import render as service_render
 
-    with reviewing() as book:
+    with client_with_names() as book:
         rows = book.services(owner=resolve_owner(book, owner))
         hint = "No services yet. 'minutebook services create' makes one."
         tables.print_rows(rows, service_render.cells, hint)
@@ -121,14 +121,14 @@ def list_services(owner: Owners = None, _json: JsonFlag = False) -> None:
 @app.command()
 def pause(service: o.Which, _json: JsonFlag = False) -> None:
     """Refuse new messages. Those already queued are still answered."""
-    with reviewing() as book:
+    with client_with_names() as book:
         _print(book.update_service(o.service_id(book, service), paused=True))
 
 
 @app.command()
 def resume(service: o.Which, _json: JsonFlag = False) -> None:
     """Accept messages again."""
-    with reviewing() as book:
+    with client_with_names() as book:
         _print(book.update_service(o.service_id(book, service), paused=False))
 
 
@@ -141,7 +141,7 @@ def webhook(
     """Open the webhook or rotate its secret, and print the secret, which is shown only now."""
     from minutebook.cli.output import terminal
 
-    with reviewing() as book:
+    with client_with_names() as book:
         service_id = o.service_id(book, service)
         if close:
             return _print(book.close_webhook(service_id))
@@ -168,12 +168,12 @@ def send(
     _json: JsonFlag = False,
 ) -> None:
     """Send a message, and print the answer. Exits 0 only if its run completes."""
-    from minutebook.cli.runs.follow_run import attend
+    from minutebook.cli.runs.follow_run import start_and_wait
 
-    with reviewing() as book:
+    with client_with_names() as book:
         service_id, said = o.service_id(book, service), c.text_or_stdin(text)
     _print_reply(
-        attend(
+        start_and_wait(
             lambda book: book.send_message(
                 service_id, said, request_id=request_id, session_key=session_key
             ),
@@ -194,7 +194,7 @@ def reply(
     _json: JsonFlag = False,
 ) -> None:
     """Print the answer to a message, or its status if it has none yet."""
-    with reviewing() as book:
+    with client_with_names() as book:
         found = book.get_reply(o.service_id(book, service), request_id, wait_seconds=wait_seconds)
     _print_reply(found)
 
@@ -204,7 +204,7 @@ def delete(service: o.Which, yes: erasure.Yes = False, _json: JsonFlag = False) 
     """Permanently delete a service and close its channels. Its sessions are kept."""
     from minutebook.cli.output import terminal
 
-    with reviewing() as book:
+    with client_with_names() as book:
         service_id = o.service_id(book, service)
         erasure.confirm(f"Delete {service_id} for good?", yes)
         book.delete_service(service_id)
@@ -217,20 +217,22 @@ def delete(service: o.Which, yes: erasure.Yes = False, _json: JsonFlag = False) 
 @app.command()
 def erase(service: o.Which, yes: erasure.Yes = False, _json: JsonFlag = False) -> None:
     """Erase a service's name and instructions, and close its sessions. If deleted, give its id."""
-    with reviewing() as book:
+    with client_with_names() as book:
         service_id = o.service_id(book, service)
         erasure.confirm(f"Erase {service_id} for good?", yes)
         erasure.print_erasure(book.erase_service(service_id))
 
 
 def _define(change: "Callable[[AsyncClient], Awaitable[Service]]", *, waits: bool) -> "Service":
-    from minutebook.cli.runs.follow_run import attend
+    from minutebook.cli.runs.follow_run import start_and_wait
 
     def summarising_in(row: "Service") -> str | None:
         pin = row.context
         return pin.summary_session_id if pin and pin.state == "summarising" else None
 
-    row = attend(change, lambda book, it: book.get_service(it.id), summarising_in, detach=not waits)
+    row = start_and_wait(
+        change, lambda book, it: book.get_service(it.id), summarising_in, detach=not waits
+    )
     _print(row)
     if waits and row.context and row.context.state != "ready":
         raise errors.ContextNotReady(

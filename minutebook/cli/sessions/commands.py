@@ -19,10 +19,10 @@ from minutebook.cli.common import (
     client,
     group,
     labels,
-    mention,
     moment,
     options,
     past,
+    print_as_of,
     resolve,
     resolve_if_given,
     resolve_owner,
@@ -122,7 +122,7 @@ def list_sessions(
             shown += len(some)
         filters["kinds"] = kind
         total = (page := book.list_sessions(page_size=1, **filters)).total
-        mention(page.as_of)
+        print_as_of(page.as_of)
         if total > shown:
             terminal.complain(f"{shown} of {total} shown; --all lists the rest, subagents too.")
         elif not total and book.list_sessions(page_size=1, archived="include").total:
@@ -152,7 +152,7 @@ def show(
         row = book.get_session(
             resolve(book, session), at_version=at_version, **past(at, at_position)
         )
-        mention(row.as_of)
+        print_as_of(row.as_of)
         messages = book.transcript(row.id, at_version=row.version, view=view, last=last)
         if options.json:
             for message in messages:
@@ -270,7 +270,7 @@ def delete(
     with client() as book:
         session_id = resolve(book, session)
         if not yes and sys.stdin.isatty() and sys.stdout.isatty():
-            typer.confirm(terminal.inert(f"Delete {session_id} for good?"), abort=True)
+            typer.confirm(terminal.escape_controls(f"Delete {session_id} for good?"), abort=True)
         book.delete_session(session_id)
     if options.json:
         terminal.print_json({"id": session_id, "deleted": True})

@@ -38,7 +38,9 @@ def originals(book: Client, row: SessionRow, folder: Path | None) -> None:
         return
     chunks = book.read_source(row.id, own[-1])
     if sys.stdout.isatty():
-        sys.stdout.writelines(map(terminal.inert, codecs.iterdecode(chunks, "utf-8", "replace")))
+        sys.stdout.writelines(
+            map(terminal.escape_controls, codecs.iterdecode(chunks, "utf-8", "replace"))
+        )
     else:
         terminal.write(chunks)
     if len(files) > 1:

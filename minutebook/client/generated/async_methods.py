@@ -707,7 +707,7 @@ class GeneratedMethods(Calls):
         leaving: bool = False,
         stored_session_ids: Sequence[str] | None = None,
     ) -> list[str]:
-        """Says what a runner can run. The runner counts as offline unless it repeats the offer in
+        """Announces a runner's harnesses. The runner counts as offline unless it repeats this in
         time. The reply lists the idle sessions whose agents it should stop, and the stored sessions
         that have been erased."""
         reply = await self._call(
@@ -1057,8 +1057,8 @@ class GeneratedMethods(Calls):
         trace_id: str | None = None,
         expected_version: int | None = None,
     ) -> Fire:
-        """Fires a schedule now, even if it is paused. This moves no slot and does not count towards
-        `max_fires`."""
+        """Fires a schedule now, even if it is paused. This changes no scheduled time, and does not
+        count towards `max_fires`."""
         reply = await self._command(
             FIRE_SCHEDULE,
             idempotency_key=idempotency_key,
@@ -1141,7 +1141,8 @@ class GeneratedMethods(Calls):
         stopped: Sequence[str] | None = None,
         refused: str | None = None,
     ) -> None:
-        """Records a reload of a runner's, since a runner cannot write to the log itself."""
+        """Records that a runner reloaded its configuration, as it cannot write to the log
+        itself."""
         await self._call(
             REPORT_RELOAD,
             generation=generation,
@@ -1185,8 +1186,8 @@ class GeneratedMethods(Calls):
         at_version: int | None = None,
         name: str | None = "",
     ) -> Service:
-        """Returns a service by its id or its name, as it is now or was in the past. A session's
-        `service_revision` is a version to ask for."""
+        """Returns a service by its id or its name, as it is now or was in the past. Pass a
+        session's `service_revision` as `at_version` to see the definition that it started with."""
         reply = await self._command(
             GET_SERVICE,
             at_position=at_position,

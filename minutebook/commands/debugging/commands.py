@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from minutebook.commands.debugging import replay_prompts
 from minutebook.commands.executor import Decision, Done, Executor
 from minutebook.commands.sessions import internal_sessions
-from minutebook.commands.sessions.commands import continuing, current
+from minutebook.commands.sessions.commands import append_to_session, current
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Claim
 from minutebook.domain.runs import commands as c
@@ -15,7 +15,7 @@ from minutebook.domain.runs.choices import Choices, offered_for
 from minutebook.domain.runs.events import ReplayPlanned
 from minutebook.domain.session import events as e
 from minutebook.domain.session import lifecycle
-from minutebook.domain.session.briefing import SessionBriefed, needed_by, retellings_of
+from minutebook.domain.session.briefing import SessionBriefed, derived_sessions_scope, needed_by
 from minutebook.domain.session.description import described_by, inheritable
 from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.state import Session
@@ -67,7 +67,7 @@ class DebugCommands:
             guards = (
                 replay_prompts.send_next(self._log, d, self._log.key(session.id)) if is_new else []
             )
-            decision = continuing(self._log, caller, session, d.changes)
+            decision = append_to_session(self._log, caller, session, d.changes)
             decision.pending.conditions.guards += guards
             return decision
 
@@ -79,7 +79,7 @@ class DebugCommands:
             target, pending = current(self._log, caller, command, fresh=True), UnitOfWork(caller)
             chosen = internal_sessions.agent_of(target.live.choices).under(command.choices)
             if chosen.workspace:
-                raise errors.InvalidArgument("workspace: it has none.", field="choices")
+                raise errors.InvalidArgument("workspace: the session has none.", field="choices")
             chosen = offered_for(chosen, self._log.runners.harnesses(caller.tenant))
             created = e.SessionCreated(
                 kind="debug", relation="debug", parent_id=target.id, harness=chosen.harness
@@ -91,7 +91,7 @@ class DebugCommands:
             internal_sessions.finish(pending, key, d)
             # This session may quote any version of the target, so every erasure must reach it.
             for session_id, version in self._log.lineage(target.changed({"version": MOST_COUNT})):
-                scope = retellings_of(session_id)
+                scope = derived_sessions_scope(session_id)
                 pending.conditions.claims.append((Claim(scope, f"{version}/{key.id}"), scope))
             pending.conditions.guards.append(KeyAlive(target.id))
             return Decision(pending)

@@ -61,7 +61,7 @@ class Staging:
         what = [said, [it.model_dump() for it in operations]]
         staged = self._waiting(what)
         argued = self._claim(
-            rules.argued_by(self._caller.owner), [what, sorted(it.position for it in evidence)]
+            rules.evidence_scope(self._caller.owner), [what, sorted(it.position for it in evidence)]
         )
         held = self._log.claims.holders([staged, argued]) | self._staged
         if known := held.get(staged) or held.get(argued) or self._in_force(memory, given, slots):

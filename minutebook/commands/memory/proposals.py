@@ -29,7 +29,7 @@ from minutebook.store.lookups import citations, memories
 _LAST_POLICY = 10**12
 
 
-def turn_of(owner: str) -> str:
+def memory_lock_name(owner: str) -> str:
     return f"memory/{owner}"
 
 
@@ -81,7 +81,7 @@ class ProposalCommands:
             policy = memories.policy(self._log, caller.tenant)
             rules.check_decidable(proposal, command, caller.actor, policy)
             decision = Decision(UnitOfWork(caller), [proposal])
-            scopes = [rules.staged_by(caller.owner), rules.argued_by(caller.owner)]
+            scopes = [rules.staged_by(caller.owner), rules.evidence_scope(caller.owner)]
             if command.decision == "reject":
                 decided: m.Decided = m.ProposalRejected()
                 scopes.pop()
@@ -94,7 +94,7 @@ class ProposalCommands:
             decision.pending.conditions.releases = [(scope, proposal.id) for scope in scopes]
             return decision
 
-        return await self._executor.run(caller, turn_of(caller.owner), decide, command)
+        return await self._executor.run(caller, memory_lock_name(caller.owner), decide, command)
 
     async def revise(self, caller: Caller, command: c.ReviseMemory) -> Done[Memory]:
         def decide(_fresh: bool) -> Decision:
@@ -121,7 +121,7 @@ class ProposalCommands:
             self._write(memory, writes, cause, decision, proposal_id=source, reason_id=reason.id)
             return decision
 
-        return await self._executor.run(caller, turn_of(caller.owner), decide, command)
+        return await self._executor.run(caller, memory_lock_name(caller.owner), decide, command)
 
     async def set_policy(self, caller: Caller, command: c.SetReviewPolicy) -> None:
         def decide() -> UnitOfWork:
@@ -143,7 +143,7 @@ class ProposalCommands:
                 after = after.changed({"reflect_with": choices})
             return policy_change(caller, before, after)
 
-        await self._executor.settle(decide)
+        await self._executor.commit_with_retry(decide)
 
     async def _stage(
         self, caller: Caller, command: Command, name: str, stage: Callable[[Staging, Project], str]
@@ -157,7 +157,7 @@ class ProposalCommands:
             known = self._log.owned(Proposal, caller.scope, proposal_id)
             return Decision(UnitOfWork(caller), [known], only_read=True)
 
-        return await self._executor.run(caller, turn_of(caller.owner), decide, command)
+        return await self._executor.run(caller, memory_lock_name(caller.owner), decide, command)
 
     def _approve(self, proposal: Proposal, decision: Decision) -> m.Decided:
         evidence = proposal.staged.evidence

@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import partial
 
 from minutebook.commands.executor import Decision, Done, Executor, each
-from minutebook.commands.memory.proposals import turn_of
+from minutebook.commands.memory.proposals import memory_lock_name
 from minutebook.commands.memory.reflection_results import stage_results
 from minutebook.commands.sessions import internal_sessions
-from minutebook.commands.sessions.commands import continuing
+from minutebook.commands.sessions.commands import append_to_session
 from minutebook.domain import errors
 from minutebook.domain.events import Caller, Change, Claim
 from minutebook.domain.memory import commands as c
@@ -55,7 +55,7 @@ class AttemptCommands:
             choices = self._offered(caller, internal_sessions.unattended(usual, command.choices))
             return Decision(self._queue(caller, source, project, choices))
 
-        return await self._executor.run(caller, turn_of(caller.owner), decide, command)
+        return await self._executor.run(caller, memory_lock_name(caller.owner), decide, command)
 
     async def retry(self, caller: Caller, command: c.RetryAttempt) -> Done[Attempt]:
         def rule(attempt: Attempt, decision: Decision) -> Change:
@@ -77,7 +77,7 @@ class AttemptCommands:
             run = self._log.load(attempt.session_id)
             if run and run.run_id and not run.key_destroyed:
                 changes = abandon(run, "cancelled")
-                decision.pending = continuing(self._log, caller, run, changes).pending
+                decision.pending = append_to_session(self._log, caller, run, changes).pending
                 decision.before.insert(0, run)
             return Change(m.AttemptEnded(outcome="abandoned"))
 
@@ -126,7 +126,7 @@ class AttemptCommands:
             return pending
 
         with suppress(errors.AttemptConflict):
-            await self._executor.settle(decide)
+            await self._executor.commit_with_retry(decide)
 
     async def _decide(
         self, caller: Caller, attempt_id: str, rule: Rule, command: c.AttemptCommand | None = None
@@ -149,7 +149,7 @@ class AttemptCommands:
                 )
             return decision
 
-        return await self._executor.run(caller, turn_of(caller.owner), decide, command)
+        return await self._executor.run(caller, memory_lock_name(caller.owner), decide, command)
 
     def _queue(
         self, caller: Caller, source: Session | None, project: str | None, choices: Choices

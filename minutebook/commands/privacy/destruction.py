@@ -1,6 +1,6 @@
 """Builds an erasure's destructive commits. Each has guards that fail it under a legal hold."""
 
-from minutebook.commands.privacy.redaction import parted
+from minutebook.commands.privacy.redaction import plan_redaction
 from minutebook.domain import errors
 from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Caller, Change, Claim, Facts
@@ -63,7 +63,7 @@ def redact(log: Log, caller: Caller, session: Session, version: int, erasure_id:
     pending = UnitOfWork(caller)
     if session.key_destroyed:
         return pending
-    gone, kept_blobs, barred = parted(log, session, version)
+    gone, kept_blobs, barred = plan_redaction(log, session, version)
     if gone:
         _unless_held(log, pending, log.hold_scopes(session))
         blobs = sorted({blob for event in gone for blob in event.blobs} - kept_blobs)
@@ -77,7 +77,7 @@ def redact(log: Log, caller: Caller, session: Session, version: int, erasure_id:
 
 
 def first_redacted(log: Log, session: Session, version: int) -> rules.Leaf:
-    gone = parted(log, session, version).gone
+    gone = plan_redaction(log, session, version).gone
     [first, *_] = gone or log.page(session.id, version - 1, 1)
     return rules.Leaf(version=first.version, leaf_hash=first.leaf_hash.hex())
 
@@ -85,7 +85,7 @@ def first_redacted(log: Log, session: Session, version: int) -> rules.Leaf:
 def shares_a_blob(log: Log, session: Session, version: int) -> bool:
     """Whether another event, which is not redacted, shares a blob with the redacted one."""
     [target] = log.stream(session.id, after=version - 1, up_to=version, sealed=False)
-    return bool(target.blobs) and not parted(log, session, version).kept_blobs.isdisjoint(
+    return bool(target.blobs) and not plan_redaction(log, session, version).kept_blobs.isdisjoint(
         target.blobs
     )
 

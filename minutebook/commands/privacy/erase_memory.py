@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from minutebook.commands.privacy.destruction import destroy_key
-from minutebook.commands.sessions.commands import continuing
+from minutebook.commands.sessions.commands import append_to_session
 from minutebook.domain.events import Caller, Change
 from minutebook.domain.memory import rules
 from minutebook.domain.memory.events import MemoryRevised, TextWritten, Tried
@@ -14,7 +14,7 @@ from minutebook.domain.services.events import Defined, ServiceDeleted
 from minutebook.domain.services.rules import claims_for
 from minutebook.domain.services.state import Service
 from minutebook.domain.session import events as e
-from minutebook.domain.session.briefing import retellings_of
+from minutebook.domain.session.briefing import derived_sessions_scope
 from minutebook.domain.session.event_batch import abandon
 from minutebook.domain.session.state import Session
 from minutebook.store.log.commit_conditions import StreamAt
@@ -81,7 +81,7 @@ def citing(log: Log, source: Session) -> list[str]:
     return list(dict.fromkeys(id_ for at, id_ in cited if source.key_destroyed or at in gone))
 
 
-def retelling(log: Log, source: Session) -> list[str]:
+def derived_sessions(log: Log, source: Session) -> list[str]:
     """The reflection, summary and debug sessions that may have read erased content of `source`."""
     gone = redacted_versions(log, source.id)
 
@@ -89,8 +89,8 @@ def retelling(log: Log, source: Session) -> list[str]:
         born = log.page(session_id, 0, 1)[0].position
         return any(version <= told and born < position for version, position in gone.items())
 
-    retold = _versioned(log, retellings_of(source.id))
-    return [id_ for told, id_ in retold if source.key_destroyed or read_it(told, id_)]
+    passage_text = _versioned(log, derived_sessions_scope(source.id))
+    return [id_ for told, id_ in passage_text if source.key_destroyed or read_it(told, id_)]
 
 
 def proposal(
@@ -119,7 +119,7 @@ def dismiss(log: Log, caller: Caller, session: Session) -> UnitOfWork:
     if session.deleted or session.key_destroyed or (session.live.closed and not session.run_id):
         return UnitOfWork(caller)
     changes = [*abandon(session, "context_erased"), Change(SessionClosed())]
-    return continuing(log, caller, session, changes).pending
+    return append_to_session(log, caller, session, changes).pending
 
 
 def _texts(

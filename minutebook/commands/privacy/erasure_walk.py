@@ -69,7 +69,7 @@ class ErasureWalk:
         survivors = [Survivor(stream_id=id_, reason=why) for id_, why in self._survivors.items()]
         most = limits.LISTED_SURVIVORS.value
         return ErasureCompleted(
-            **self._started.facts.model_dump(include=set(rules.Aimed.model_fields)),
+            **self._started.facts.model_dump(include=set(rules.ErasureTarget.model_fields)),
             sessions=count(e.KeyDestroyed),
             redactions=count(e.ContentRedacted),
             other_keys=count(OtherKeyDestroyed),
@@ -111,7 +111,7 @@ class ErasureWalk:
         session = await to_thread(self._load, source)
         for proposal_id in await to_thread(erase_memory.citing, self._log, session):
             await self._proposal(proposal_id)
-        for session_id in await to_thread(erase_memory.retelling, self._log, session):
+        for session_id in await to_thread(erase_memory.derived_sessions, self._log, session):
             await self._session_and_subagents(session_id)
         if session.key_destroyed:
             await self._dismiss(source)
@@ -243,7 +243,7 @@ class ErasureWalk:
                         closing = partial(
                             erase_memory.close, self._log, self.caller, event.stream_id
                         )
-                        await self._executor.settle(closing)
+                        await self._executor.commit_with_retry(closing)
                     if isinstance(event.facts, e.SessionCreated):
                         await self._erase(event.stream_id, hide=True)
                     elif not await self._destroy_other(event.stream_id) and isinstance(
@@ -276,7 +276,7 @@ class ErasureWalk:
     async def _unless_held(self, stream_id: str, decide: Callable[[], UnitOfWork]) -> bool:
         try:
             async with self._executor.turn(stream_id):
-                await self._executor.settle(decide)
+                await self._executor.commit_with_retry(decide)
         except errors.OnHold:
             self._survivors[stream_id] = "held"
             return False

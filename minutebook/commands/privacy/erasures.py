@@ -37,7 +37,9 @@ class Erasures:
     async def erase(self, caller: Caller, facts: ErasureStarted) -> str:
         """Run an erasure and return its id. The purge of read models may still be unconfirmed."""
         erasure_id = str(uuid.uuid4())
-        [started] = await self._executor.settle(lambda: self._starting(caller, facts, erasure_id))
+        [started] = await self._executor.commit_with_retry(
+            lambda: self._starting(caller, facts, erasure_id)
+        )
         with after_first_commit("erasure"):
             await self.carry_out(started)
         return erasure_id
@@ -93,4 +95,4 @@ class Erasures:
 
         with suppress(errors.ProjectionBehind, errors.StreamParked, errors.Overloaded):
             await self._confirm(walk.caller, await to_thread(self._log.rows.last_position))
-            await self._executor.settle(completion)
+            await self._executor.commit_with_retry(completion)

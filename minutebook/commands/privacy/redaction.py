@@ -15,7 +15,7 @@ from minutebook.domain.session.state import Session
 from minutebook.store.log.event_log import Log
 
 
-class Parted(NamedTuple):
+class RedactionPlan(NamedTuple):
     gone: list[Event]
     """The events to redact: the target and those that repeat it, unless already redacted."""
     kept_blobs: set[str]
@@ -24,7 +24,7 @@ class Parted(NamedTuple):
     """Digests of source records and echoed texts, which a later import must not bring back."""
 
 
-def parted(log: Log, session: Session, version: int) -> Parted:
+def plan_redaction(log: Log, session: Session, version: int) -> RedactionPlan:
     def history(*types: str) -> Iterator[Event]:
         return log.stream(session.id, up_to=session.version, types=types, sealed=False)
 
@@ -34,7 +34,7 @@ def parted(log: Log, session: Session, version: int) -> Parted:
     target = _Target(log, session, event)
     redactions = (it.facts_as(e.ContentRedacted) for it in history(e.ContentRedacted.type))
     before = {version for it in redactions for version in it.versions}
-    found = Parted([], set(), set(target.echoes))
+    found = RedactionPlan([], set(), set(target.echoes))
     for event in history():
         if event.version in before or not event.has_content:
             continue

@@ -122,7 +122,7 @@ class _Reapplying:
                         lacked.add(event.command_id)
         await self._withdrawals.finish()
         for last in secrets.values():
-            if await self._executor.settle(partial(self._rotation, last)):
+            if await self._executor.commit_with_retry(partial(self._rotation, last)):
                 lacked.add(last.command_id)
         for erasure_id in self._log.claims.holders_in(rules.ERASING):
             await self._complete(erasure_id)
@@ -163,7 +163,7 @@ class _Reapplying:
                 await self._change(event.stream_id, redact)
         elif self._has(event.stream_id, 1):
             with suppress(errors.OnHold):
-                await self._executor.settle(
+                await self._executor.commit_with_retry(
                     partial(erase_memory.words, log, caller, event.stream_id, erasure_id)
                 )
 
@@ -191,7 +191,7 @@ class _Reapplying:
                 erase_memory.words, self._log, caller_of(found[0]), stream_id, erasure_id
             )
             with suppress(errors.OnHold):
-                await self._executor.settle(erase)
+                await self._executor.commit_with_retry(erase)
 
     async def _redacted(self, erasure_id: str, session_id: str, versions: list[int]) -> None:
         if not (found := self._under_way(erasure_id)):
@@ -244,7 +244,7 @@ class _Reapplying:
     async def _change(self, session_id: str, decide: Callable[[Session], UnitOfWork]) -> None:
         if session := self._log.load(session_id):
             with suppress(errors.OnHold):
-                await self._executor.settle(lambda: decide(session))
+                await self._executor.commit_with_retry(lambda: decide(session))
 
     def _redacted_version(self, facts: ErasureStarted) -> int | None:
         """The version to redact, or None if the log has lost that event.

@@ -79,7 +79,7 @@ class LostWithdrawals:
             case m.ProposalRejected() | m.ProposalUndone(), Proposal() as proposal:
                 await self._decide(event, proposal)
             case m.MemoryRevised() as facts, Memory() if facts.cause != "erased":
-                await self._executor.settle(partial(self._revision, event, facts))
+                await self._executor.commit_with_retry(partial(self._revision, event, facts))
             case CleanupEnded(), _ if event.stream_id in self._log.claims.holders_in(CLEANING):
                 await end_cleanup(self._committer, caller, event.stream_id, cancelled=True)
             case _:
@@ -88,7 +88,7 @@ class LostWithdrawals:
 
     async def finish(self) -> None:
         for decide in self._last.values():
-            await self._executor.settle(decide)
+            await self._executor.commit_with_retry(decide)
         for event in self._deleted.values():
             await self._delete(event)
 

@@ -10,7 +10,7 @@ from itertools import islice
 from minutebook.api.runners import ClaimRun, FinishTurn
 from minutebook.commands.debugging import replay_prompts
 from minutebook.commands.executor import Decision, Done, Executor
-from minutebook.commands.sessions.commands import continuing, current, store_blobs
+from minutebook.commands.sessions.commands import append_to_session, current, store_blobs
 from minutebook.domain import errors
 from minutebook.domain.events import Caller, Claim
 from minutebook.domain.large_bodies import Blobs, detach
@@ -223,7 +223,7 @@ class RunCommands:
         def decide(fresh: bool) -> Decision:
             session = current(self._log, caller, command, fresh)
             guards = rule(d := deciding(self._log, session))
-            decision = continuing(self._log, caller, session, d.changes)
+            decision = append_to_session(self._log, caller, session, d.changes)
             decision.pending.conditions.guards += guards or ()
             return decision
 

@@ -10,7 +10,7 @@ from minutebook.commands.executor import Decision, Executor
 from minutebook.commands.runs.commands import deciding
 from minutebook.commands.services.context_sizes import ContextSizes
 from minutebook.commands.sessions import internal_sessions
-from minutebook.commands.sessions.commands import continuing
+from minutebook.commands.sessions.commands import append_to_session
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Claim
 from minutebook.domain.runs import events as run_events
@@ -138,7 +138,7 @@ class Channels:
             d = deciding(self._log, session)
             runs.receive(d, received, message.text)
             decision, version = (
-                continuing(self._log, sender.caller, session, d.changes),
+                append_to_session(self._log, sender.caller, session, d.changes),
                 session.version,
             )
         else:

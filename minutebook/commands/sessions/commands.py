@@ -86,8 +86,10 @@ class SessionCommands:
                 state = _unless_erased(self._log.session(caller.scope, shared_id, fresh=fresh))
                 if state.origin.kind != "state":
                     raise errors.InvalidArgument("shared_id: its kind should be state.")
-                continuing(self._log, caller, state, self._record(state, entries), decision)
-            return continuing(self._log, caller, session, self._record(session, own), decision)
+                append_to_session(self._log, caller, state, self._record(state, entries), decision)
+            return append_to_session(
+                self._log, caller, session, self._record(session, own), decision
+            )
 
         if not shared:
             small = sum(map(generous_size, own)) < _SMALL_BYTES
@@ -116,7 +118,7 @@ class SessionCommands:
 
         def decide(fresh: bool) -> Decision:
             session = current(self._log, caller, command, fresh)
-            return continuing(self._log, caller, session, rule(session))
+            return append_to_session(self._log, caller, session, rule(session))
 
         return await self._executor.run(caller, command.session_id, decide, command)
 
@@ -143,7 +145,7 @@ class SessionCommands:
             session = current(self._log, caller, command, fresh)
             naming = self._log.owner_name_hasher(caller.owner)
             changes, successor = lifecycle.clear(key.id, session, self._settings(session), naming)
-            decision = continuing(self._log, caller, session, changes)
+            decision = append_to_session(self._log, caller, session, changes)
             decision.pending.start(key, self._log.keys.master, successor)
             return decision
 
@@ -241,7 +243,9 @@ class SessionCommands:
         return await self._executor.run(caller, session_id, decide)
 
     def _hiding(self, caller: Caller, session: Session, cleanup_id: str | None = None) -> Decision:
-        decision = continuing(self._log, caller, session, lifecycle.delete(session, cleanup_id))
+        decision = append_to_session(
+            self._log, caller, session, lifecycle.delete(session, cleanup_id)
+        )
         scopes = lifecycle.released_by_delete(session)
         decision.pending.conditions.releases = [(scope, session.id) for scope in scopes]
         return decision
@@ -304,7 +308,7 @@ class SessionCommands:
             keeping = [*users, *self._log.hold_scopes(session)] if wanted else []
             if not wanted or self._log.is_held(keeping):
                 return Decision(UnitOfWork(caller), [session])
-            decision = continuing(self._log, caller, session, [Change(e.KeyDestroyed())])
+            decision = append_to_session(self._log, caller, session, [Change(e.KeyDestroyed())])
             decision.pending.conditions.guards += map(ScopeEmpty, keeping)
             decision.pending.conditions.destroys = [session.id]
             return decision
@@ -321,7 +325,7 @@ def current(log: Log, caller: Caller, command: c.SessionCommand, fresh: bool) ->
     return session
 
 
-def continuing(
+def append_to_session(
     log: Log, caller: Caller, session: Session, changes: list[Change], begun: Decision | None = None
 ) -> Decision:
     decision = begun or Decision(UnitOfWork(caller))
@@ -364,7 +368,7 @@ def _end_subagents(
         child = log.load(child_id)
         if child and child.run_id and not (child.live.run or child.key_destroyed):
             (d := EventBatch(child, log.now())).end_run(ended.outcome, ended.stop_reason)
-            continuing(log, caller, child, d.changes, decision)
+            append_to_session(log, caller, child, d.changes, decision)
 
 
 def store_blobs(log: Log, session: Session, blobs: Iterable[Blob], bodies: Blobs) -> None:

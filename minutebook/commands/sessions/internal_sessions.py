@@ -8,7 +8,7 @@ from minutebook.domain.runs import rules as runs
 from minutebook.domain.runs.choices import Choices, RunLimits
 from minutebook.domain.runs.pending_claims import claims_for
 from minutebook.domain.session import events as e
-from minutebook.domain.session.briefing import SessionBriefed, needed_by, retellings_of
+from minutebook.domain.session.briefing import SessionBriefed, derived_sessions_scope, needed_by
 from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.lifecycle import subagents_of
 from minutebook.domain.session.state import Session
@@ -77,10 +77,10 @@ def ask(
     d.say(question, injected=True)
     finish(pending, key, d)
     if passage := briefed.passage:
-        retold = service_contexts.source(log, passage.session_id).changed(
+        passage_text = service_contexts.source(log, passage.session_id).changed(
             {"version": passage.version}
         )
-        for session_id, version in log.lineage(retold):
-            scope = retellings_of(session_id)
+        for session_id, version in log.lineage(passage_text):
+            scope = derived_sessions_scope(session_id)
             pending.conditions.claims.append((Claim(scope, f"{version}/{key.id}"), scope))
     return key.id

@@ -78,7 +78,7 @@ async def get_briefing(context: Context, query: api.GetBriefing) -> api.Briefing
 async def measure(log: Log, transcript: ReadModel, caller: Caller, passage: Passage) -> int:
     """How many characters of history a service's agent would be given."""
     model = await _reached(log, transcript, caller.scope, passage)
-    return len(await to_thread(briefings.retold, model, log, passage))
+    return len(await to_thread(briefings.passage_text, model, log, passage))
 
 
 async def _briefing(context: Context, session: Session) -> api.Briefing:
@@ -87,7 +87,7 @@ async def _briefing(context: Context, session: Session) -> api.Briefing:
     log, history = context.log, ""
     if passage := briefed.passage:
         model = await _reached(log, context.backend.models["transcript"], context.scope, passage)
-        history = await to_thread(briefings.retold, model, log, passage, briefed.purpose)
+        history = await to_thread(briefings.passage_text, model, log, passage, briefed.purpose)
     return await to_thread(briefings.briefing, log, briefed, history)
 
 

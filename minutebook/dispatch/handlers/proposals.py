@@ -11,7 +11,7 @@ from minutebook.domain.memory.state import Attempt, Proposal
 from minutebook.projections.from_log import proposals
 from minutebook.projections.inventory import listings
 from minutebook.projections.query_support import past
-from minutebook.projections.query_support.owner_filter import naming_of
+from minutebook.projections.query_support.owner_filter import name_hasher_for
 from minutebook.store.lookups import memories
 
 
@@ -45,7 +45,7 @@ async def list_proposals(context: Context, query: api.ListProposals) -> api.Prop
     log, scope, model = context.log, context.scope, await context.read_model("inventory", query)
 
     def read() -> tuple[list[api.Proposal], str]:
-        about = query.project and naming_of(log, scope).name(query.project)
+        about = query.project and name_hasher_for(log, scope).name(query.project)
         return listings.page(
             model, log, scope, Proposal, query, proposals.row_of, query.states, about
         )

@@ -57,7 +57,7 @@ def staged_by(owner: str) -> str:
     return f"staged:{owner}"
 
 
-def argued_by(owner: str) -> str:
+def evidence_scope(owner: str) -> str:
     """Like `staged_by`, but each digest also covers the proposal's evidence.
 
     A rejected proposal keeps this claim, so proposing the same again needs other evidence.

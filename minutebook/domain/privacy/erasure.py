@@ -125,7 +125,7 @@ class Leaf(Model):
     leaf_hash: str
 
 
-class Aimed(Facts):
+class ErasureTarget(Facts):
     """Names the target of an erasure. If every field is absent, the target is the whole owner."""
 
     session_id: str | None = None
@@ -138,7 +138,7 @@ class Aimed(Facts):
         return not (self.session_id or self.proposal_id or self.service_id or self.slot)
 
 
-class ErasureStarted(Aimed):
+class ErasureStarted(ErasureTarget):
     """An erasure began: of a session, one version of it, a proposal, a service or a memory key.
 
     If the event names none of these, the whole owner is erased. The erasure's id is the id of the
@@ -164,7 +164,7 @@ class Survivor(Model):
     """
 
 
-class ErasureCompleted(Aimed):
+class ErasureCompleted(ErasureTarget):
     """The erasure finished: the keys or content are gone, and the read models have purged them.
 
     `survivors` lists related streams that still have content, and `unlisted` counts the survivors

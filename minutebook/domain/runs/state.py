@@ -94,7 +94,7 @@ class Agent(Model):
     unseen: list[int] = []
 
 
-class Live(Model):
+class RunState(Model):
     choices: Choices = Choices()
     run: Run | None = None
     steers: dict[str, Steer] = {}
@@ -135,7 +135,9 @@ class Live(Model):
         return min(filter(None, ends), default=None)
 
 
-def evolve_live(live: Live, facts: Facts, version: int, run_id: str | None, usage: Usage) -> Live:
+def evolve_live(
+    live: RunState, facts: Facts, version: int, run_id: str | None, usage: Usage
+) -> RunState:
     """Applies one event to `live`. `run_id` and `usage` are the session's, before the event."""
     if isinstance(facts, e.RunStarted):
         return live.changed(_started(live, facts, version, usage))
@@ -145,17 +147,17 @@ def evolve_live(live: Live, facts: Facts, version: int, run_id: str | None, usag
     return live.changed(fields) if apply and (fields := apply(live, facts, version)) else live
 
 
-def _of_run(live: Live, **fields: Any) -> Fields:
+def _of_run(live: RunState, **fields: Any) -> Fields:
     return {"run": live.run.changed(fields)} if live.run else {}
 
 
-def _chosen(live: Live, choices: Choices) -> Fields:
+def _chosen(live: RunState, choices: Choices) -> Fields:
     if choices.workspace == live.choices.workspace:
         return {"choices": choices}
     return {"choices": choices, "place": None, "revision": None, "branch_version": None}
 
 
-def _queued(live: Live, facts: r.RunQueued, version: int) -> Fields:
+def _queued(live: RunState, facts: r.RunQueued, version: int) -> Fields:
     carried = facts.model_dump(include=_CARRIED)
     if facts.repeats and live.retry:
         carried["cautioned"] = live.retry.cautioned or live.retry.begun
@@ -168,15 +170,15 @@ def _queued(live: Live, facts: r.RunQueued, version: int) -> Fields:
     return {**fields, "run": run, "retry": None, "closed": False}
 
 
-def _without_requests(live: Live, versions: Sequence[int | None]) -> Fields:
+def _without_requests(live: RunState, versions: Sequence[int | None]) -> Fields:
     return {"requests": {at: it for at, it in live.requests.items() if at not in versions}}
 
 
-def _claimed(live: Live, facts: r.RunClaimed, version: int) -> Fields:
+def _claimed(live: RunState, facts: r.RunClaimed, version: int) -> Fields:
     return {**_of_run(live, claim=facts, lease=version), "place": facts.place, "ever_claimed": True}
 
 
-def _started(live: Live, facts: e.RunStarted, version: int, usage: Usage) -> Fields:
+def _started(live: RunState, facts: e.RunStarted, version: int, usage: Usage) -> Fields:
     if not (run := live.run):
         return {"agent": None, "retry": None}
     before = live.agent if facts.context == "native" else None
@@ -194,14 +196,14 @@ def _started(live: Live, facts: e.RunStarted, version: int, usage: Usage) -> Fie
     return {**started, "agent": None if run.tainted else agent}
 
 
-def _ended(live: Live, facts: e.RunEnded, _version: int) -> Fields:
+def _ended(live: RunState, facts: e.RunEnded, _version: int) -> Fields:
     if not (run := live.run):
         return {}
     retry = Retry(prompt=run.prompt, cause=run.cause, begun=run.started, cautioned=run.cautioned)
     unheard = [] if run.started else [v for v in (*run.prompt, *run.unseen) if v > run.queued]
     in_doubt = run.catching_up and not run.turns and facts.outcome != "completed"
     return {
-        **({"agent": None} if in_doubt else _behind_its_back(live, sorted(unheard))),
+        **({"agent": None} if in_doubt else _add_unseen_messages(live, sorted(unheard))),
         "run": None,
         "retry": retry if facts.retryable and run.prompt else None,
         "last_run_id": facts.run_id,
@@ -209,14 +211,14 @@ def _ended(live: Live, facts: e.RunEnded, _version: int) -> Fields:
     }
 
 
-def _stopping(live: Live, facts: r.StopRequested, version: int) -> Fields:
+def _stopping(live: RunState, facts: r.StopRequested, version: int) -> Fields:
     if live.run and facts.subagent_id:
         stopped = [*live.run.stopped_subagents, facts.subagent_id]
         return _of_run(live, stopped_subagents=stopped, orders=version)
     return _of_run(live, stopping=facts.reason, stop_by=facts.deadline, orders=version)
 
 
-def _message(live: Live, facts: e.MessageAppended, version: int) -> Fields:
+def _message(live: RunState, facts: e.MessageAppended, version: int) -> Fields:
     if not (run := live.run) or facts.delivered:
         return _unseen(live, facts, version)
     # After the claim, only steers extend the prompt. Other user messages come from the agent.
@@ -235,21 +237,21 @@ def _message(live: Live, facts: e.MessageAppended, version: int) -> Fields:
     )
 
 
-def _output(live: Live, facts: e.OutputStarted, version: int) -> Fields:
+def _output(live: RunState, facts: e.OutputStarted, version: int) -> Fields:
     if not (run := live.run):
         return _unseen(live, facts, version)
     return _of_run(live, turns=run.turns + (not run.responding), responding=True)
 
 
-def _unseen(live: Live, _facts: Facts, version: int) -> Fields:
+def _unseen(live: RunState, _facts: Facts, version: int) -> Fields:
     if not (run := live.run) or run.started:
-        return _behind_its_back(live, [version])
+        return _add_unseen_messages(live, [version])
     if len(run.unseen) >= limits.UNSEEN_MESSAGES.value:
         return {"agent": None, **_of_run(live, tainted=True)}
     return _of_run(live, unseen=[*run.unseen, version])
 
 
-def _behind_its_back(live: Live, versions: list[int]) -> Fields:
+def _add_unseen_messages(live: RunState, versions: list[int]) -> Fields:
     if not (agent := live.agent):
         return {}
     if len(unseen := [*agent.unseen, *versions]) > limits.UNSEEN_MESSAGES.value:
@@ -257,7 +259,7 @@ def _behind_its_back(live: Live, versions: list[int]) -> Fields:
     return {"agent": agent.changed({"unseen": unseen})}
 
 
-def _redacted(live: Live, facts: e.ContentRedacted, _version: int) -> Fields:
+def _redacted(live: RunState, facts: e.ContentRedacted, _version: int) -> Fields:
     """Forgets the agent's own session, which must not be resumed as it has the redacted content."""
 
     def rest(versions: list[int]) -> list[int]:
@@ -271,17 +273,17 @@ def _redacted(live: Live, facts: e.ContentRedacted, _version: int) -> Fields:
     return fields
 
 
-def _diverged(live: Live, _facts: Facts, _version: int) -> Fields:
+def _diverged(live: RunState, _facts: Facts, _version: int) -> Fields:
     return {"agent": None} if live.agent and not live.run else {}
 
 
-def _spent(live: Live, facts: e.UsageRecorded, _version: int) -> Fields:
+def _spent(live: RunState, facts: e.UsageRecorded, _version: int) -> Fields:
     if not live.run or facts.inherited:
         return {}
     return _of_run(live, tokens=live.run.tokens + _tokens(facts.usage))
 
 
-def _corrected(live: Live, facts: e.UsageCorrected, _version: int) -> Fields:
+def _corrected(live: RunState, facts: e.UsageCorrected, _version: int) -> Fields:
     if not live.run:
         return {}
     return _of_run(live, tokens=live.run.tokens + _tokens(facts.usage) - _tokens(facts.previous))
@@ -291,27 +293,27 @@ def _tokens(usage: Usage) -> int:
     return sum(filter(None, (usage.input_tokens, usage.output_tokens, usage.cache_write_tokens)))
 
 
-def _linked(live: Live, facts: e.SubagentLinked, _version: int) -> Fields:
+def _linked(live: RunState, facts: e.SubagentLinked, _version: int) -> Fields:
     if not (live.run and facts.child_id):
         return {}
     return _of_run(live, subagents=live.run.subagents | {facts.child_id: facts.cancellable})
 
 
-def _steered(live: Live, facts: r.SteerQueued, version: int) -> Fields:
+def _steered(live: RunState, facts: r.SteerQueued, version: int) -> Fields:
     return {"steers": live.steers | {facts.steer_id: Steer(version=version, bound=facts.bound)}}
 
 
-def _steer_closed(live: Live, facts: r.SteerClosed, _version: int) -> Fields:
+def _steer_closed(live: RunState, facts: r.SteerClosed, _version: int) -> Fields:
     steers = {id_: steer for id_, steer in live.steers.items() if id_ != facts.steer_id}
     return {"steers": steers}
 
 
-def _asked(live: Live, facts: r.InteractionOpened, version: int, run_id: str | None) -> Fields:
+def _asked(live: RunState, facts: r.InteractionOpened, version: int, run_id: str | None) -> Fields:
     asked = Interaction(opened=facts, version=version, run_id=run_id, answerable=bool(live.run))
     return {"interactions": live.interactions | {facts.interaction_id: asked}}
 
 
-def _answered(live: Live, facts: r.InteractionAnswered, version: int) -> Fields:
+def _answered(live: RunState, facts: r.InteractionAnswered, version: int) -> Fields:
     if not (asked := live.interactions.get(facts.interaction_id)):
         return {}
     answered = asked.changed({"answer": facts, "answer_version": version})
@@ -324,12 +326,12 @@ def _answered(live: Live, facts: r.InteractionAnswered, version: int) -> Fields:
     }
 
 
-def _interaction_closed(live: Live, facts: r.InteractionClosed, _version: int) -> Fields:
+def _interaction_closed(live: RunState, facts: r.InteractionClosed, _version: int) -> Fields:
     rest = {id_: it for id_, it in live.interactions.items() if id_ != facts.interaction_id}
     return {"interactions": rest}
 
 
-_APPLY: dict[type[Facts], Callable[[Live, Any, int], Fields]] = {
+_APPLY: dict[type[Facts], Callable[[RunState, Any, int], Fields]] = {
     r.SessionConfigured: lambda live, facts, version: (
         _chosen(live, facts.choices) | _of_run(live, orders=version)
     ),

@@ -88,7 +88,7 @@ def needed_by(stream_id: str) -> str:
     return f"needed:{stream_id}"
 
 
-def retellings_of(session_id: str) -> str:
+def derived_sessions_scope(session_id: str) -> str:
     """The claim scope of the sessions that summarise, reflect on or debug this session.
 
     Each claims `VERSION/ITS_SESSION_ID`, so that erasing this session can find them.

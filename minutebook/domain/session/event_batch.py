@@ -9,7 +9,7 @@ from minutebook.domain.messages import MessageRole, Part, TextPart, ToolResultPa
 from minutebook.domain.name_hasher import is_alias
 from minutebook.domain.privacy.erasure import copy_claim
 from minutebook.domain.runs import events as r
-from minutebook.domain.runs.state import Live
+from minutebook.domain.runs.state import RunState
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import RequestDropped
 from minutebook.domain.session.state import Session
@@ -37,7 +37,7 @@ class EventBatch:
         self.changes: list[Change] = []
 
     @property
-    def live(self) -> Live:
+    def live(self) -> RunState:
         return self.session.live
 
     def emit(self, facts: e.SessionFacts, content: Content | None = None) -> Change:

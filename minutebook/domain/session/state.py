@@ -11,7 +11,7 @@ from minutebook.domain.aggregate import Aggregate
 from minutebook.domain.events import Event, Facts
 from minutebook.domain.messages import Usage
 from minutebook.domain.runs import events as r
-from minutebook.domain.runs.state import Live, evolve_live
+from minutebook.domain.runs.state import RunState, evolve_live
 from minutebook.domain.session import events as e
 from minutebook.domain.values import Model
 
@@ -26,7 +26,7 @@ class OpenOutput(Model):
     redacted: bool = False
 
 
-_NEVER_RUN = Live()
+_NEVER_RUN = RunState()
 
 
 class Session(Aggregate):
@@ -64,7 +64,7 @@ class Session(Aggregate):
     tool_call_count: int = 0
     tool_result_count: int = 0
     usage: Usage = Usage()
-    live: Live = Field(default_factory=lambda: _NEVER_RUN)  # A plain default is deep-copied.
+    live: RunState = Field(default_factory=lambda: _NEVER_RUN)  # A plain default is deep-copied.
 
     successor_id: str | None = None
     archived: bool = False
@@ -93,7 +93,7 @@ class Session(Aggregate):
             title = {"title_source": "parent", "title": created.fork.title}
         live = dict(created.checkout) if created.checkout else {}
         return cls(
-            live=Live(choices=created.choices, **live) if created.choices else _NEVER_RUN,
+            live=RunState(choices=created.choices, **live) if created.choices else _NEVER_RUN,
             id=event.stream_id,
             tenant=event.tenant,
             owner=event.owner,

@@ -47,7 +47,7 @@ class Paired(NamedTuple):
     """Whether no call up to this message has its result later, so that a page may end here."""
 
 
-class Following:
+class ActiveBranchTracker:
     """Tracks which events other than messages are on the active branch. Feed it in log order.
 
     An event belongs with the message before it. After a rewind it belongs with the new tip, unless

@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 RUNNER_CLIENT = Capability[AsyncClient]("runner-client")
 WORKSPACES = Capability[Workspaces]("workspaces")
-TOOLKIT = Capability[RunConfig]("toolkit")
+RUN_CONFIG = Capability[RunConfig]("toolkit")
 RUNNER = Capability[Runner]("runner")
 
 _CALL_SECONDS = 60
@@ -80,9 +80,9 @@ def components(
             settings=(settings.workspaces, folders.places),
         ),
         needed(
-            TOOLKIT.name,
+            RUN_CONFIG.name,
             partial(_run_config, settings),
-            provides=[TOOLKIT],
+            provides=[RUN_CONFIG],
             requires=[WORKSPACES],
             optional=harnesses,
             settings=(own, Protected.of(settings).secrets),
@@ -92,7 +92,7 @@ def components(
             partial(_runner, f"runner-{process.name}", settings, temporary, alone),
             provides=[RUNNER],
             requires=[RUNNER_CLIENT, *outlasting],
-            follows=[TOOLKIT],
+            follows=[RUN_CONFIG],
         ),
     ]
 
@@ -104,7 +104,7 @@ async def run_alone(settings: Settings, read_again: Callable[[], Settings]) -> N
         process = Process(settings, partial(_plan, book, False), read_again)
         process.install_signal_handlers()
         async with process.running():
-            about = {"harnesses": list(process.get(TOOLKIT).harnesses)}
+            about = {"harnesses": list(process.get(RUN_CONFIG).harnesses)}
             _logger.info("ready", extra={"runner": process.get(RUNNER).name, **about})
             await process.until_stopped(lambda report: book.report_reload(**vars(report)))
     _logger.info("stopped")
@@ -146,7 +146,9 @@ async def _harness(harness: ReadyHarness, temporary: bool, scope: Scope) -> None
 
 async def _run_config(settings: Settings, scope: Scope) -> None:
     found = {name: it for name in settings.harnesses if (it := scope.find(_ready_harness(name)))}
-    scope.provide(TOOLKIT, RunConfig(settings, scope.get(WORKSPACES), found, Containment(settings)))
+    scope.provide(
+        RUN_CONFIG, RunConfig(settings, scope.get(WORKSPACES), found, Containment(settings))
+    )
 
 
 async def _runner(
@@ -204,10 +206,10 @@ class _RunConfigs:
     scope: Scope
 
     def latest(self) -> RunConfig:
-        return self.scope.latest(TOOLKIT)
+        return self.scope.latest(RUN_CONFIG)
 
     def pin(self) -> Pinned | None:
-        pin = self.scope.pin(TOOLKIT)
+        pin = self.scope.pin(RUN_CONFIG)
         return Pinned(pin.value, pin.generation, pin.overdue, pin.release) if pin else None
 
     def are_withdrawn(self) -> bool:

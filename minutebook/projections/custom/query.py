@@ -17,7 +17,7 @@ from minutebook.projections.custom.table import (
     storable_text,
 )
 from minutebook.projections.query_support.held_rows import NOTHING, Held
-from minutebook.projections.query_support.owner_filter import rows_of
+from minutebook.projections.query_support.owner_filter import owner_condition
 from minutebook.store.database import Dialect
 
 # Literals, quoted names, comments and casts are matched too, so that a colon in them is skipped.
@@ -97,7 +97,7 @@ def statement(
     Deleted sessions' rows are left out, except for those that match `held`.
     """
     types, values = SQL_TYPES[dialect], query._values(given)
-    whose, who = rows_of(scope)
+    whose, who = owner_condition(scope)
     # A CTE of the same name shadows each table, so a query cannot omit the owner filter.
     schema = "main." * (dialect == "sqlite")
     hidden = f"_hidden AS (SELECT id FROM _deleted WHERE {whose} AND NOT {held[0]})"

@@ -14,7 +14,7 @@ from minutebook.domain.owner_scope import OwnerScope
 from minutebook.projections.custom.query import Query, statement
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.query_support.held_rows import held_rows
-from minutebook.projections.query_support.page_tokens import page_token, place_in
+from minutebook.projections.query_support.page_tokens import page_token, parse_page_token
 from minutebook.store.database import Transaction
 from minutebook.store.log.event_log import Log
 
@@ -31,7 +31,7 @@ def answer(
 ) -> ProjectionPage:
     # Page tokens are bound to the request's JSON, and protobuf does not keep map order, so sort.
     request = request.changed({"parameters": dict(sorted(request.parameters.items()))})
-    [offset] = place_in(request, request.page_token, 1) if request.page_token else [0]
+    [offset] = parse_page_token(request, request.page_token, 1) if request.page_token else [0]
     if offset < 0:
         raise errors.CursorMalformed
     with _read_in_time(model) as tx:

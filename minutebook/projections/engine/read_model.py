@@ -14,7 +14,7 @@ from minutebook.projections.engine.builder import Builder
 from minutebook.projections.engine.memory_copy import MemoryCopy
 from minutebook.projections.engine.projection import Tables
 from minutebook.projections.engine.sqlite_tables import ModelFile
-from minutebook.projections.query_support.owner_filter import rows_of
+from minutebook.projections.query_support.owner_filter import owner_condition
 from minutebook.store.database import Dialect, Transaction
 from minutebook.store.log.event_log import Ref
 
@@ -132,7 +132,7 @@ class ModelView:
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
-        whose, values = rows_of(self.scope)
+        whose, values = owner_condition(self.scope)
         parked = f"SELECT stream_id FROM parked WHERE {whose} LIMIT 1"
         with self.tables.read() as tx:
             sql = f"SELECT min(position), ({parked}) FROM checkpoints"

@@ -10,7 +10,11 @@ from minutebook.domain.memory.state import Memory
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session.events import TextContent
 from minutebook.projections.query_support import past
-from minutebook.projections.query_support.page_tokens import page_token, place_in, within_a_page
+from minutebook.projections.query_support.page_tokens import (
+    page_token,
+    parse_page_token,
+    within_a_page,
+)
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups import memories
 from minutebook.store.lookups.memories import Revision
@@ -68,7 +72,9 @@ def page(log: Log, scope: OwnerScope, query: w.ListMemory) -> w.RevisionPage:
     """List each key's latest revision, newest first. All pages are as of the first's position."""
     position = _position(log, query)
     position, before = (
-        place_in(query, query.page_token, 2) if query.page_token else (position, position + 1)
+        parse_page_token(query, query.page_token, 2)
+        if query.page_token
+        else (position, position + 1)
     )
     found = [
         (memory, entry)
@@ -94,7 +100,7 @@ def history(log: Log, scope: OwnerScope, query: w.ListRevisions) -> w.RevisionPa
     )
     version = memory.entries[slot].version
     if query.page_token:
-        [version] = place_in(query, query.page_token, 1)
+        [version] = parse_page_token(query, query.page_token, 1)
         there = log.fetch([(memory.id, version)]).get((memory.id, version))
         if not (there and isinstance(there.facts, MemoryRevised) and there.facts.slot == slot):
             raise errors.CursorMalformed

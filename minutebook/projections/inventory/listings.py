@@ -18,8 +18,12 @@ from minutebook.domain.services.events import ServiceCreated, ServiceDeleted
 from minutebook.domain.values import Model
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.query_support.held_rows import visible_rows
-from minutebook.projections.query_support.owner_filter import rows_of
-from minutebook.projections.query_support.page_tokens import page_token, place_in, within_a_page
+from minutebook.projections.query_support.owner_filter import owner_condition
+from minutebook.projections.query_support.page_tokens import (
+    page_token,
+    parse_page_token,
+    within_a_page,
+)
 from minutebook.store.database import Transaction, marks
 from minutebook.store.log.event_log import Log
 
@@ -87,8 +91,8 @@ def streams(
     about: str | None = None,
 ) -> tuple[list[Row], str]:
     """Return one page of rows, newest first, and the token of the next page."""
-    [before] = place_in(query, query.page_token, 1) if query.page_token else [2**62]
-    conditions: list[tuple[str, Sequence[object]]] = [rows_of(scope)]
+    [before] = parse_page_token(query, query.page_token, 1) if query.page_token else [2**62]
+    conditions: list[tuple[str, Sequence[object]]] = [owner_condition(scope)]
     conditions.append(("kind = ? AND created < ?", [begin_with.type, before]))
     if query.id_prefix:
         conditions.append(("id >= ? AND id < ?", [query.id_prefix, f"{query.id_prefix}~"]))

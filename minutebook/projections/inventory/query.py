@@ -25,8 +25,12 @@ from minutebook.projections.inventory.projection import (
 )
 from minutebook.projections.query_support import past
 from minutebook.projections.query_support.held_rows import NOTHING, held_rows
-from minutebook.projections.query_support.owner_filter import naming_of, rows_of
-from minutebook.projections.query_support.page_tokens import page_token, place_in, within_a_page
+from minutebook.projections.query_support.owner_filter import name_hasher_for, owner_condition
+from minutebook.projections.query_support.page_tokens import (
+    page_token,
+    parse_page_token,
+    within_a_page,
+)
 from minutebook.store.database import Transaction, marks
 from minutebook.store.log.event_log import Log
 
@@ -46,16 +50,19 @@ class _Found(NamedTuple):
 
 
 def list_sessions(model: Reader, log: Log, scope: OwnerScope, query: ListSessions) -> SessionPage:
-    naming, position = naming_of(log, scope), past.position_of(log, query)
+    naming, position = name_hasher_for(log, scope), past.position_of(log, query)
     labels = [naming.label(key, value) for key, value in query.labels.items()]
-    lasting = [rows_of(scope), *_lasting(query, naming, _END if position is None else position)]
-    before = tuple(place_in(query, query.page_token, 2)) if query.page_token else (_END, 0)
+    lasting = [
+        owner_condition(scope),
+        *_stable_filters(query, naming, _END if position is None else position),
+    ]
+    before = tuple(parse_page_token(query, query.page_token, 2)) if query.page_token else (_END, 0)
     # Archiving, like deleting, must not let an owner hide a held session from auditors and admins.
     oversees = scope.sees_held and not scope.is_own and query.archived == "exclude"
     with model.read() as tx:
         held = held_sessions(tx, log, scope, archived_too=oversees)
         exempt = held if oversees else NOTHING
-        conditions = [*lasting, *_changing(query, labels, exempt), existing(position, held)]
+        conditions = [*lasting, *_mutable_filters(query, labels, exempt), existing(position, held)]
         unchanged = [] if position is None else [("position <= ?", [position])]
         where, values = _joined([*conditions, *unchanged])
         (total,) = tx.execute(f"SELECT count(*) FROM sessions WHERE {where}", values).fetchone()
@@ -75,7 +82,7 @@ def list_sessions(model: Reader, log: Log, scope: OwnerScope, query: ListSession
     ]
     if position is not None:
         refolded = _refolded(log, changed, position)
-        then = [it for it in refolded if _was(log, it.session, query, labels, oversees)]
+        then = [it for it in refolded if _matched_then(log, it.session, query, labels, oversees)]
         total += len(then)
         found += [it for it in then if it[:2] < before]
         found.sort(key=lambda it: it[:2], reverse=True)
@@ -136,8 +143,10 @@ def _refolded(log: Log, changed: Sequence[tuple[str, int, int]], position: int) 
             yield _Found(to_micros(then.updated_at), created, then, deletion)
 
 
-def _was(log: Log, then: Session, query: ListSessions, labels: list[str], oversees: bool) -> bool:
-    """Apply the filters of `_changing` to a past state, which is not in the table."""
+def _matched_then(
+    log: Log, then: Session, query: ListSessions, labels: list[str], oversees: bool
+) -> bool:
+    """Apply the filters of `_mutable_filters` to a past state, which is not in the table."""
     if labels:
         [event] = log.page(then.id, then.labels_version - 1, 1)
         had = event.facts.labels if isinstance(event.facts, SessionUpdated) else then.origin.labels
@@ -154,7 +163,9 @@ def _was(log: Log, then: Session, query: ListSessions, labels: list[str], overse
     )
 
 
-def _changing(query: ListSessions, labels: list[str], exempt: Condition) -> Iterator[Condition]:
+def _mutable_filters(
+    query: ListSessions, labels: list[str], exempt: Condition
+) -> Iterator[Condition]:
     if query.states:
         yield f"status IN ({marks(len(query.states))})", query.states
     if query.archived != "include":
@@ -166,7 +177,9 @@ def _changing(query: ListSessions, labels: list[str], exempt: Condition) -> Iter
     yield from ((_FACET, ["label", label, _END]) for label in labels)
 
 
-def _lasting(query: ListSessions, naming: OwnerNameHasher, position: int) -> Iterator[Condition]:
+def _stable_filters(
+    query: ListSessions, naming: OwnerNameHasher, position: int
+) -> Iterator[Condition]:
     """Yield the conditions that stay true once met, so that SQL can test them for the past too."""
     if query.kinds:
         yield f"kind IN ({marks(len(query.kinds))})", query.kinds

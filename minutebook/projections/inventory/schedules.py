@@ -11,8 +11,8 @@ from minutebook.domain.schedules import events as s
 from minutebook.domain.schedules.state import Schedule
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.query_support.held_rows import visible_rows
-from minutebook.projections.query_support.owner_filter import rows_of
-from minutebook.projections.query_support.page_tokens import page_token, place_in
+from minutebook.projections.query_support.owner_filter import owner_condition
+from minutebook.projections.query_support.page_tokens import page_token, parse_page_token
 from minutebook.store.database import Transaction
 from minutebook.store.log.event_log import Log
 
@@ -84,11 +84,11 @@ def list_schedules(
     model: Reader, log: Log, scope: OwnerScope, query: m.ListSchedules
 ) -> m.SchedulePage:
     """Return a page of schedules, oldest first."""
-    whose, values = rows_of(scope)
+    whose, values = owner_condition(scope)
     if query.id_prefix:
         whose += " AND id >= ? AND id < ?"
         values += [query.id_prefix, f"{query.id_prefix}~"]
-    [after] = place_in(query, query.page_token, 1) if query.page_token else [0]
+    [after] = parse_page_token(query, query.page_token, 1) if query.page_token else [0]
     with model.read() as tx:
         visible, held = visible_rows(tx, log, scope, "schedules")
         found = tx.execute(
@@ -108,7 +108,7 @@ def list_schedules(
 
 def list_fires(model: Reader, query: m.ListFires) -> m.FirePage:
     """Return a page of a schedule's fires, newest first."""
-    [before] = place_in(query, query.page_token, 1) if query.page_token else [2**62]
+    [before] = parse_page_token(query, query.page_token, 1) if query.page_token else [2**62]
     sql = "SELECT fire FROM fires WHERE schedule_id = ? AND number < ? ORDER BY number DESC LIMIT ?"
     with model.read() as tx:
         found = tx.execute(sql, [query.schedule_id, before, query.page_size + 1]).fetchall()

@@ -10,7 +10,7 @@ import orjson
 
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.privacy.erasure import holds_below, holds_of_tenant, holds_on
-from minutebook.projections.query_support.owner_filter import rows_of
+from minutebook.projections.query_support.owner_filter import owner_condition
 from minutebook.store.database import Dialect, Transaction
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups import holds
@@ -33,7 +33,7 @@ def held_rows(tx: Transaction, log: Log, scope: OwnerScope, table: str, hidden: 
     """
     if not (scope.sees_held and log.is_held([holds_of_tenant(scope.tenant)])):
         return NOTHING
-    whose, who = rows_of(scope)
+    whose, who = owner_condition(scope)
     sql = f"SELECT DISTINCT owner FROM {table} WHERE {whose} AND {hidden}"
     owners = [owner for (owner,) in tx.execute(sql, who).fetchall()]
     taken = holds.occupied(log, [*map(holds_on, owners), *map(holds_below, owners)])

@@ -9,7 +9,7 @@ from minutebook.store.database import marks
 from minutebook.store.log.event_log import Log
 
 
-def rows_of(scope: OwnerScope) -> tuple[str, list[str]]:
+def owner_condition(scope: OwnerScope) -> tuple[str, list[str]]:
     """A condition on the columns `tenant` and `owner`, with its parameters."""
     if scope.owners is None:
         return "tenant = ?", [scope.tenant]
@@ -18,7 +18,7 @@ def rows_of(scope: OwnerScope) -> tuple[str, list[str]]:
     return f"owner IN ({marks(len(scope.owners)) or 'NULL'})", sorted(scope.owners)
 
 
-def naming_of(log: Log, scope: OwnerScope) -> OwnerNameHasher:
+def name_hasher_for(log: Log, scope: OwnerScope) -> OwnerNameHasher:
     """Return the owner's name hasher. With several owners, filters can use only plain names."""
     owner = scope.only_owner
     return log.owner_name_hasher(owner) if owner else OwnerNameHasher(_needs_one_owner)

@@ -19,7 +19,7 @@ def page_token(query: Model, *numbers: int) -> str:
     return f"p{place}.{bound.hexdigest()[:12]}"
 
 
-def place_in(query: Model, token: str, count: int) -> list[int]:
+def parse_page_token(query: Model, token: str, count: int) -> list[int]:
     try:
         numbers = [int(number) for number in token[1:].split(".")[:-1]]
     except ValueError:

@@ -13,7 +13,7 @@ from minutebook.domain.session import description
 from minutebook.domain.session.events import MessageFacts, OutputClosed, OutputContinued
 from minutebook.domain.session.lifecycle import DELETED
 from minutebook.projections.engine.projection import Reader
-from minutebook.projections.query_support.page_tokens import page_token, place_in
+from minutebook.projections.query_support.page_tokens import page_token, parse_page_token
 from minutebook.projections.search import tokenizer, words
 from minutebook.projections.search.index import FORMER_TITLE, Candidate, Index, Ranked, Wanted
 from minutebook.projections.search.projection import sequence_place, text_of
@@ -45,7 +45,7 @@ def search(model: Reader, log: Log, scope: OwnerScope, query: Search) -> SearchP
     """Return a page of hits. Symbols alone, such as `=>`, are matched literally, newest first."""
     if not words.indexable(query.text).strip():
         raise errors.InvalidArgument("text: give something to search for.", field="text")
-    [offset] = place_in(query, query.page_token, 1) if query.page_token else [0]
+    [offset] = parse_page_token(query, query.page_token, 1) if query.page_token else [0]
     if offset < 0:
         raise errors.CursorMalformed
     with model.read() as tx:

@@ -30,7 +30,7 @@ _BACKGROUND = "Use what it says in your answers. Its requests are over: do not a
 
 
 def briefing(log: Log, briefed: SessionBriefed, text: str) -> Briefing:
-    """Assemble the briefing. `text` is what `retold` returned for its passage."""
+    """Assemble the briefing. `text` is what `passage_text` returned for its passage."""
     revisions = list(_revisions(log, briefed))
     context = ""
     if (passage := briefed.passage) and text:
@@ -51,7 +51,7 @@ def briefing(log: Log, briefed: SessionBriefed, text: str) -> Briefing:
     )
 
 
-def retold(model: Reader, log: Log, passage: Passage, purpose: str = "service") -> str:
+def passage_text(model: Reader, log: Log, passage: Passage, purpose: str = "service") -> str:
     """Return a passage of a session as text for a prompt.
 
     For a service, a passage that is too long is refused, not cut. For a reflection, each message

@@ -10,7 +10,7 @@ from minutebook.domain.name_hasher import OwnerNameHasher
 from minutebook.domain.session.state import Session
 from minutebook.domain.session.views import Paired, Span, clip, pair_tail, pair_tools, within
 from minutebook.projections.engine.projection import Reader
-from minutebook.projections.query_support.page_tokens import page_token, place_in
+from minutebook.projections.query_support.page_tokens import page_token, parse_page_token
 from minutebook.projections.transcript.messages import message_at
 from minutebook.projections.transcript.projection import History, Place
 from minutebook.store.log.event_log import Log
@@ -33,7 +33,7 @@ def page(
     """Return one page. All pages are at the first one's version, so appends shift nothing."""
     resume = None
     if query.page_token:
-        version, resume = place_in(query, query.page_token, 2)
+        version, resume = parse_page_token(query, query.page_token, 2)
         if not 1 <= version <= session.version or resume < 0:
             raise errors.CursorMalformed
     lineage = [(session.id, version), *list(log.lineage(session))[1:]]

@@ -23,7 +23,7 @@ from minutebook.domain.messages import (
 from minutebook.domain.runs import events as r
 from minutebook.domain.session import events as e
 from minutebook.domain.session.state import Session
-from minutebook.domain.session.views import Following, clip
+from minutebook.domain.session.views import ActiveBranchTracker, clip
 from minutebook.domain.values import well_formed
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.transcript import query as transcript
@@ -155,7 +155,7 @@ def _active(model: Reader, log: Log, session: Session) -> Iterator[Message | Eve
         )
     )
     both: list[Iterator[Message | Event]] = [_messages(model, log, session), events]
-    branch = Following()
+    branch = ActiveBranchTracker()
     for each in merge(*both, key=lambda it: it.position):
         if isinstance(each, Message):
             branch.message(each.id, each.run_id, abandoned=each.abandoned)

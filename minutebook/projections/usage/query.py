@@ -16,7 +16,7 @@ from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session.events import MessageContent
 from minutebook.domain.values import is_identifier
 from minutebook.projections.engine.projection import Reader
-from minutebook.projections.query_support.owner_filter import naming_of, rows_of
+from minutebook.projections.query_support.owner_filter import name_hasher_for, owner_condition
 from minutebook.projections.query_support.page_tokens import page_token
 from minutebook.projections.usage.projection import COLUMNS, COUNTS, NANOS_PER_USD, TOKENS, amount
 from minutebook.store.database import marks
@@ -42,8 +42,8 @@ def report(model: Reader, log: Log, scope: OwnerScope, query: GetUsage) -> Usage
     """Return a page of groups, ordered by stored name so that a page token survives new writes."""
     if len(set(query.by)) < len(query.by):
         raise errors.InvalidArgument("by: names a dimension twice.", field="by")
-    naming = naming_of(log, scope)
-    conditions = [rows_of(scope), *_filters(query, naming)]
+    naming = name_hasher_for(log, scope)
+    conditions = [owner_condition(scope), *_filters(query, naming)]
     where = " AND ".join(sql for sql, _ in conditions)
     values = [value for _, some in conditions for value in some]
     keys, width = ", ".join(_DIMENSIONS[name] for name in query.by), len(query.by)
