@@ -126,7 +126,7 @@ def _no_rewind_check() -> None:
     _wrap(HistoryCheck, "_judge", judge)
     _wrap(lost_events, "missing", lambda *_: [])
     _wrap(ledger, "_resume_after", lambda *_: 0)
-    _wrap(checkpoints, "are_in", lambda *_: True)
+    _wrap(checkpoints, "match_log", lambda *_: True)
 
 
 def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:

@@ -55,7 +55,7 @@ print(*sys.modules)
 """
     loaded = python(script, shared_server.grpc, shared_server.token).split()
     packages = {name.split(".")[1] for name in loaded if name.startswith("minutebook.")}
-    assert packages == {"client", "process_forks", "wire", "domain"}
+    assert packages == {"client", "connections", "process_forks", "api", "wire", "domain"}
     assert not {"sqlite3", "eventsourcing", "cryptography", "grpc"} & set(loaded)
 
 

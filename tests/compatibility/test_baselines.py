@@ -12,6 +12,7 @@ from pydantic import create_model
 from pydantic_settings import BaseSettings
 
 from minutebook import Client, plugins
+from minutebook.client.generated.blocking_methods import BlockingMethods
 from minutebook.domain.values import Model
 from minutebook.gateways.http import openapi
 from tools import compatibility, generate
@@ -123,7 +124,7 @@ def test_two_public_records_cannot_share_a_name():
 
 def test_a_clients_method(monkeypatch):
     before = sdk.surface({"Client": Client})
-    monkeypatch.delattr(Client, "append")
+    monkeypatch.delattr(BlockingMethods, "append")
 
     expect("Client.append was removed", before, sdk.surface({"Client": Client}))
 
@@ -270,14 +271,14 @@ def test_buf_refuses_a_break(project, old, new, complaint):
     file.write_text(re.sub(old, new, file.read_text()))
 
     with pytest.raises(SystemExit, match=complaint):
-        generate.proto_files()
+        generate.proto_baselines()
 
 
 def test_a_new_message_enters_the_baseline_and_its_comment_does_not(project):
     with (project / "proto/minutebook/v1/sessions.proto").open("a") as file:
         file.write("// Brand new.\nmessage Added {}\n")
 
-    written = generate.proto_files()[f"{generate.BASELINES}/proto/minutebook/v1/sessions.proto"]
+    written = generate.proto_baselines()[f"{generate.BASELINES}/proto/minutebook/v1/sessions.proto"]
 
     assert written.endswith(b"}\nmessage Added {}\n")
 
@@ -288,7 +289,14 @@ def test_generating_takes_up_an_addition_and_will_not_drop_it(project, monkeypat
         monkeypatch.setattr(sys, "argv", ["generate", *arguments])
         return generate.main()
 
-    for others in ("pages", "proto_files", "schema_files"):
+    for others in (
+        "pages",
+        "proto_sources",
+        "proto_baselines",
+        "async_client",
+        "blocking_client",
+        "schema_files",
+    ):
         monkeypatch.setattr(generate, others, dict)
     monkeypatch.setattr(generate, "compile_protos", bytes)
     baseline = project / generate.BASELINES / "cli.txt"

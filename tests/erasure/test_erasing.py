@@ -137,7 +137,7 @@ def test_an_erasure_that_is_cut_short_is_finished_by_the_next_process(store, mon
     with Client(timeout_seconds=0) as book, monkeypatch.context() as patch:
         session = session_with(book, user("marmot"))
         child = session_with(book, user("marmot"), parent_id=session)
-        patch.setattr(erasures.Walk, "_copies_of", killed)
+        patch.setattr(erasures.ErasureWalk, "_copies_of", killed)
         with refused("unavailable"):
             book.erase_session(session)
         [started] = book.read_log(types=["erasure.started"]).events
@@ -153,7 +153,7 @@ def test_an_erasure_or_a_delete_that_has_begun_does_not_pass_for_refused(refusal
     async def refuse(*_):
         raise refusal
 
-    monkeypatch.setattr(erasures.Walk, "run", refuse)
+    monkeypatch.setattr(erasures.ErasureWalk, "run", refuse)
     monkeypatch.setattr(SessionCommands, "_destroy_key", refuse)
     with Client(timeout_seconds=0) as book:
         session = session_with(book, user("marmot"))

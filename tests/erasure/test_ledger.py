@@ -138,7 +138,7 @@ def test_a_hold_placed_during_an_erasure_brings_nothing_back(
         session = session_with(book, user("marmot"))
         fork = book.fork_session(session).id
         cli("store", "backup", backup)
-        patch.setattr(erasures.Walk, "_derived_from", cut_short)
+        patch.setattr(erasures.ErasureWalk, "_derived_from", cut_short)
         with refused("unavailable"):
             book.redact(session, 2) if how == "redact" else book.erase_session(session)
         book.place_hold("Too late for the parent", session_id=fork)

@@ -18,14 +18,9 @@ from minutebook.store.database import schema
 from minutebook.stream.lanes import lane_of
 from tests.plugins.conftest import notes, say, texts
 from tests.projections.agent import Agent
+from tests.projections.catching_up import catch_up
 
 NAMES = ("inventory", "transcript", "search", "usage", "notes")
-
-
-def catch_up():
-    with opened(Settings.load()) as store:
-        for builder in store.builders.values():
-            list(builder.catch_up(store.log.rows.last_position()))
 
 
 def everything_stored():

@@ -143,7 +143,7 @@ def test_a_page_token_survives_new_groups_and_fits_only_its_query(book):
 def test_another_owner_sees_neither_the_usage_nor_the_events(book, tmp_path):
     session_with(book, report(input_tokens=3))
     with closing((log := open_log(Settings.load())).database):
-        other = caller_for(log, "default", "home", "other")
+        other = caller_for(log, "default", "home", "other").scope
         with closing(built(log, tmp_path / "usage", [log.read(0, 100)])) as file:
             page = usage_report.report(file, log, other, GetUsage(by=["owner"]))
         assert (page.rows, page.total.input_tokens) == ([], None)

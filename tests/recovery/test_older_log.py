@@ -21,6 +21,7 @@ from minutebook.store.recovery.ledger import Ledger
 from tests.api.calls import refused, replayed, texts
 from tests.operating.conftest import run_sql
 from tests.processes import Server, wait_until
+from tests.projections.catching_up import catch_up
 from tests.projections.entries import session_with, user
 from tests.recovery.conftest import findings, list_after, recoveries
 from tests.runner.rig import AGENT, descendants, is_alive, rigged
@@ -108,7 +109,7 @@ def test_a_log_that_has_already_diverged_is_recovered(
     put_back()
     (reached := in_home("checkpoints/ledger/reached")).unlink()
     with monkeypatch.context() as patch:
-        patch.setattr(log_monitor.losses, "shown_by", lambda *_, **__: [])
+        patch.setattr(log_monitor.lost_events, "shown_by", lambda *_, **__: [])
         with Client() as book:
             book.append(kept, [user("since")] * written_since)
             with refused("token_expired"):
@@ -224,6 +225,7 @@ def test_a_ledger_that_cannot_be_written_fails_the_doctor(sessions, cli, monkeyp
         assert findings(cli("doctor", "--json", status=1))["ledger"] == "failed"
 
     cli("sessions", "list")
+    catch_up()  # With no time allowed, a read model that is behind would count as stalled.
     cli("doctor")
 
 

@@ -147,7 +147,7 @@ def test_the_inbox_answers_a_run_that_another_terminal_shows(rig, served):
     terminal.expect("Allow?")
     [asked] = served("approvals", "--json").rows
     assert "│ touch a\\x1b[2J\n" in served("approvals").output
-    assert "no question" in served("approvals", "answer", asked["id"], "yes", status=1).errors
+    assert "not a question" in served("approvals", "answer", asked["id"], "yes", status=1).errors
     served("approvals", "allow", asked["id"][:4])
     assert terminal.finish() == (0, "Done.\n")
     assert "interaction_not_open" in served("approvals", "deny", asked["id"], status=1).errors

@@ -9,11 +9,11 @@ import mmap, time, types
 
 from minutebook.cli.main import main
 from minutebook.domain import limits
-from minutebook.store import log
+from minutebook.store.log import event_log
 
 with open({clock!r}, "rb") as file:
     ahead = memoryview(mmap.mmap(file.fileno(), 8, access=mmap.ACCESS_READ)).cast("Q")
-log.time = types.SimpleNamespace(time_ns=lambda: time.time_ns() + ahead[0] * 10**9)
+event_log.time = types.SimpleNamespace(time_ns=lambda: time.time_ns() + ahead[0] * 10**9)
 object.__setattr__(limits.POLL_SECONDS, "value", {poll_seconds!r})
 main()
 """

@@ -39,7 +39,14 @@ def run(tmp_path, monkeypatch):
 
     monkeypatch.setattr(generate, "ROOT", tmp_path)
     monkeypatch.setattr(generate, "compile_protos", bytes)
-    for others in ("pages", "proto_files", "surface_files"):
+    for others in (
+        "pages",
+        "proto_sources",
+        "proto_baselines",
+        "async_client",
+        "blocking_client",
+        "surface_files",
+    ):
         monkeypatch.setattr(generate, others, dict)
     (tmp_path / "tools").mkdir()
     (tmp_path / generate.BASELINE).touch()

@@ -58,7 +58,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def say(text: str | Text) -> None:
-    """Print to standard output. A `str` is escaped here; a `Text` must be built with `escape_controls`."""
+    """Print to standard output. A `str` is escaped here, and a `Text` must be escaped already."""
     shown = Text(escape_controls(text)) if isinstance(text, str) else text
     if console().is_terminal:
         console().print(shown, soft_wrap=True)

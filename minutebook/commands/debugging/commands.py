@@ -79,7 +79,7 @@ class DebugCommands:
             target, pending = current(self._log, caller, command, fresh=True), UnitOfWork(caller)
             chosen = internal_sessions.agent_of(target.live.choices).under(command.choices)
             if chosen.workspace:
-                raise errors.InvalidArgument("workspace: the session has none.", field="choices")
+                raise errors.InvalidArgument("workspace: debugging uses none.", field="choices")
             chosen = offered_for(chosen, self._log.runners.harnesses(caller.tenant))
             created = e.SessionCreated(
                 kind="debug", relation="debug", parent_id=target.id, harness=chosen.harness
