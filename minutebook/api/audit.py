@@ -4,20 +4,8 @@ from collections.abc import Collection
 from hashlib import sha256
 from typing import Annotated
 
-from minutebook.api.access import (
-    ADMINS,
-    ANYONE,
-    EXPORT,
-    READ,
-    Access,
-)
-from minutebook.api.declarations import (
-    BY_HAND,
-    GET,
-    POST,
-    ApiService,
-    ClientCall,
-)
+from minutebook.api.access import ADMINS, ANYONE, EXPORT, READ, Access
+from minutebook.api.declarations import BY_HAND, GET, POST, ApiService, ClientCall
 from minutebook.domain import limits
 from minutebook.domain.errors import VerificationFailed
 from minutebook.domain.values import Count, Model, Name, Text, at_most

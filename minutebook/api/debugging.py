@@ -2,17 +2,9 @@
 
 from typing import Literal, get_args
 
-from minutebook.api.access import (
-    MANAGE,
-    READ,
-)
+from minutebook.api.access import MANAGE, READ
 from minutebook.api.base import Query
-from minutebook.api.declarations import (
-    GET,
-    POST,
-    ApiService,
-    ClientCall,
-)
+from minutebook.api.declarations import GET, POST, ApiService, ClientCall
 from minutebook.api.sessions import SessionResult, SessionRow
 from minutebook.domain.messages import Usage
 from minutebook.domain.runs.commands import DebugSession, ReplaySession

@@ -17,13 +17,7 @@ from minutebook.api.access import (
 )
 from minutebook.api.audit import ProvenEvent, SignedCheckpoint
 from minutebook.api.base import Listing, RowsPage
-from minutebook.api.declarations import (
-    DELETE,
-    GET,
-    POST,
-    ApiService,
-    ClientCall,
-)
+from minutebook.api.declarations import DELETE, GET, POST, ApiService, ClientCall
 from minutebook.domain import limits
 from minutebook.domain.errors import VerificationFailed
 from minutebook.domain.memory.commands import OfKey

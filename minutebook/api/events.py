@@ -3,18 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from minutebook.api.access import (
-    READ,
-    READ_FACTS,
-)
-from minutebook.api.base import (
-    MessagesPage,
-)
-from minutebook.api.declarations import (
-    BY_HAND,
-    GET,
-    ApiService,
-)
+from minutebook.api.access import READ, READ_FACTS
+from minutebook.api.base import MessagesPage
+from minutebook.api.declarations import BY_HAND, GET, ApiService
 from minutebook.domain import limits
 from minutebook.domain.values import Count, Instant, Model, Name, at_most
 

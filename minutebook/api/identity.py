@@ -5,19 +5,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from minutebook.api.access import (
-    ADMINISTER,
-    ANYONE,
-    OVERSEE,
-)
+from minutebook.api.access import ADMINISTER, ANYONE, OVERSEE
 from minutebook.api.base import RowsPage
-from minutebook.api.declarations import (
-    DELETE,
-    GET,
-    POST,
-    ApiService,
-    ClientCall,
-)
+from minutebook.api.declarations import DELETE, GET, POST, ApiService, ClientCall
 from minutebook.domain import limits
 from minutebook.domain.events import AccessRole
 from minutebook.domain.identity.events import HOME_ISSUER

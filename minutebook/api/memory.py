@@ -2,20 +2,9 @@
 
 from datetime import datetime
 
-from minutebook.api.access import (
-    MANAGE,
-    READ,
-    READ_BY_ID,
-    RECORD,
-)
+from minutebook.api.access import MANAGE, READ, READ_BY_ID, RECORD
 from minutebook.api.base import AtPosition, RowsPage
-from minutebook.api.declarations import (
-    BY_HAND,
-    GET,
-    POST,
-    ApiService,
-    ClientCall,
-)
+from minutebook.api.declarations import BY_HAND, GET, POST, ApiService, ClientCall
 from minutebook.api.proposals import Proposal
 from minutebook.api.sessions import SessionRow
 from minutebook.domain import limits

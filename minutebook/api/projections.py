@@ -2,15 +2,9 @@
 
 from typing import Annotated, Any
 
-from minutebook.api.access import (
-    READ_ACROSS_TENANT,
-)
+from minutebook.api.access import READ_ACROSS_TENANT
 from minutebook.api.base import Query, RowsPage
-from minutebook.api.declarations import (
-    BY_HAND,
-    GET,
-    ApiService,
-)
+from minutebook.api.declarations import BY_HAND, GET, ApiService
 from minutebook.domain import limits
 from minutebook.domain.values import Model, Name, at_most
 

@@ -5,23 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import computed_field
 
-from minutebook.api.access import (
-    ADMINISTER,
-    MANAGE,
-    READ,
-    READ_ACROSS_TENANT,
-    READERS,
-    Access,
-)
+from minutebook.api.access import ADMINISTER, MANAGE, READ, READ_ACROSS_TENANT, READERS, Access
 from minutebook.api.base import AtVersion, Listing
-from minutebook.api.declarations import (
-    BY_HAND,
-    GET,
-    PATCH,
-    POST,
-    ApiService,
-    ClientCall,
-)
+from minutebook.api.declarations import BY_HAND, GET, PATCH, POST, ApiService, ClientCall
 from minutebook.domain import limits
 from minutebook.domain.memory.commands import (
     AbandonAttempt,

@@ -2,16 +2,8 @@
 
 from datetime import datetime
 
-from minutebook.api.access import (
-    ADMINISTER,
-    OVERSEE,
-)
-from minutebook.api.declarations import (
-    GET,
-    POST,
-    ApiService,
-    ClientCall,
-)
+from minutebook.api.access import ADMINISTER, OVERSEE
+from minutebook.api.declarations import GET, POST, ApiService, ClientCall
 from minutebook.domain.session.events import Kind
 from minutebook.domain.values import Model, Name
 

@@ -2,20 +2,9 @@
 
 from datetime import datetime
 
-from minutebook.api.access import (
-    MANAGE,
-    READ_ACROSS_TENANT,
-    READERS,
-    Access,
-)
+from minutebook.api.access import MANAGE, READ_ACROSS_TENANT, READERS, Access
 from minutebook.api.base import RowsPage
-from minutebook.api.declarations import (
-    BY_HAND,
-    GET,
-    POST,
-    ApiService,
-    ClientCall,
-)
+from minutebook.api.declarations import BY_HAND, GET, POST, ApiService, ClientCall
 from minutebook.domain import limits
 from minutebook.domain.messages import Part
 from minutebook.domain.runs.choices import Harness, InteractionKind, Verdict

@@ -3,21 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from minutebook.api.access import (
-    ANYONE,
-    MANAGE,
-    READ,
-    READ_ACROSS_TENANT,
-)
+from minutebook.api.access import ANYONE, MANAGE, READ, READ_ACROSS_TENANT
 from minutebook.api.base import AtVersion, Deleted, Listing, Query, RowsPage
-from minutebook.api.declarations import (
-    DELETE,
-    GET,
-    PATCH,
-    POST,
-    ApiService,
-    ClientCall,
-)
+from minutebook.api.declarations import DELETE, GET, PATCH, POST, ApiService, ClientCall
 from minutebook.domain import limits
 from minutebook.domain.runs.choices import Choices
 from minutebook.domain.schedules.commands import (

@@ -5,23 +5,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from minutebook.api.access import (
-    MANAGE,
-    READ,
-    READ_ACROSS_TENANT,
-    WRITERS,
-    Access,
-)
+from minutebook.api.access import MANAGE, READ, READ_ACROSS_TENANT, WRITERS, Access
 from minutebook.api.base import AtVersion, Deleted, Listing
-from minutebook.api.declarations import (
-    BY_HAND,
-    DELETE,
-    GET,
-    PATCH,
-    POST,
-    ApiService,
-    ClientCall,
-)
+from minutebook.api.declarations import BY_HAND, DELETE, GET, PATCH, POST, ApiService, ClientCall
 from minutebook.domain.runs.choices import Choices
 from minutebook.domain.services.commands import (
     CreateService,

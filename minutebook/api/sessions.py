@@ -5,22 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import computed_field
 
-from minutebook.api.access import (
-    EXPORT,
-    MANAGE,
-    READ,
-    READ_ACROSS_TENANT,
-    READ_BY_ID,
-    RECORD,
-)
-from minutebook.api.base import (
-    AtPosition,
-    AtVersion,
-    Deleted,
-    MessagesPage,
-    Query,
-    RowsPage,
-)
+from minutebook.api.access import EXPORT, MANAGE, READ, READ_ACROSS_TENANT, READ_BY_ID, RECORD
+from minutebook.api.base import AtPosition, AtVersion, Deleted, MessagesPage, Query, RowsPage
 from minutebook.api.declarations import (
     BY_HAND,
     DELETE,

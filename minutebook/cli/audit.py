@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from minutebook.cli.common import JsonFlag, SessionId, client, group, options, resolve
+from minutebook.cli.common import SessionId, client, group, options, resolve
 from minutebook.cli.operations.status import report, show_progress, store_settings
+from minutebook.cli.output import terminal
+from minutebook.cli.output.terminal import counted
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -34,10 +36,8 @@ _SERVERS_KEY = "The public key came from the server; pass your own copy with --k
 
 
 @app.command()
-def checkpoint(_json: JsonFlag = False) -> None:
+def checkpoint() -> None:
     """Print a signed checkpoint. Keep it where the log's administrators cannot alter it."""
-    from minutebook.cli.output import terminal
-
     with client() as book:
         signed = book.checkpoint()
     if options.json:
@@ -48,7 +48,7 @@ def checkpoint(_json: JsonFlag = False) -> None:
 
 
 @app.command()
-def key(_json: JsonFlag = False) -> None:
+def key() -> None:
     """Print the public key that checkpoints are verified with."""
     with client() as book:
         public_key = book.checkpoint(stored=True).public_key
@@ -62,10 +62,8 @@ def verify(
         Option("--checkpoint", metavar="FILE", help="Repeatable; the server's own by default."),
     ] = None,
     keys: Annotated[list[str] | None, Option("--key", metavar="KEY", help=_KEY_HELP)] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Rehash the whole log and check it against checkpoints. It reads the database directly."""
-    from minutebook.cli.output.terminal import counted
     from minutebook.host.startup.signing import checkpoint_folder
     from minutebook.host.store import log_database
     from minutebook.store.database import schema
@@ -118,11 +116,8 @@ def bundle(
             help="Include this message's proof but not its content. May be repeated.",
         ),
     ] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Export a session's events, content, blobs and proofs, for checking offline."""
-    from minutebook.cli.output.terminal import counted
-
     with client() as book:
         session_id = resolve(book, session_id)
         path = output or Path(f"{session_id}.bundle")
@@ -145,10 +140,8 @@ def bundle(
 def verify_bundle(
     file: Annotated[Path, Argument(metavar="FILE", help="A file written by 'audit bundle'.")],
     keys: Annotated[list[str], Option("--key", metavar="KEY", help=_KEY_HELP)],
-    _json: JsonFlag = False,
 ) -> None:
     """Check a bundle with only the public key: no server, database or home."""
-    from minutebook.cli.output.terminal import counted
     from minutebook.store.proofs.bundle_check import check_bundle
 
     with _failure_as_json(), file.open("rb") as opened:
@@ -178,8 +171,6 @@ def _withheld(events: list[str]) -> list[str]:
 
 @contextmanager
 def _failure_as_json() -> Iterator[None]:
-    from minutebook.cli.output import terminal
-
     try:
         yield
     except (errors.VerificationFailed, errors.CheckpointUntrusted, errors.LogWentBack) as error:

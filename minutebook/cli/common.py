@@ -4,19 +4,21 @@ import atexit
 import gc
 import re
 import signal
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from minutebook.cli.shared_options import with_options
 from minutebook.domain import errors, time_parser
 
 if TYPE_CHECKING:
     from minutebook import Client
 
-_ID_LENGTH = 36
+F = TypeVar("F", bound=Callable[..., Any])
 _ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 _VERSION = re.compile(r"[vV@]?([0-9]{1,12})")
@@ -68,8 +70,25 @@ AtTime = Annotated[
 ]
 
 
-def group(description: str) -> typer.Typer:
-    return typer.Typer(
+@dataclass
+class _OutputOptions:
+    _json: JsonFlag = False
+
+
+class Group(typer.Typer):
+    def command(self, *arguments: Any, json: bool = True, **settings: Any) -> Callable[[F], F]:
+        """Registers a command, which also takes --json unless `json` is false."""
+        register = super().command(*arguments, **settings)
+
+        def decorate(command: F) -> F:
+            register(with_options(_OutputOptions, last=True)(command) if json else command)
+            return command
+
+        return decorate
+
+
+def group(description: str) -> Group:
+    return Group(
         help=description,
         no_args_is_help=True,
         add_completion=False,

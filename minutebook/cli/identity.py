@@ -11,7 +11,6 @@ from typer import Argument, Option
 
 from minutebook.cli.abbreviations import completed
 from minutebook.cli.common import (
-    JsonFlag,
     client,
     group,
     interrupt_on_sigterm,
@@ -20,6 +19,8 @@ from minutebook.cli.common import (
     resolve,
     resolve_owner,
 )
+from minutebook.cli.output import terminal
+from minutebook.cli.output.terminal import local
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -48,11 +49,8 @@ def create(
         str | None, Option(metavar="URL", help="The OIDC issuer, if the subject has one.")
     ] = None,
     tenant: Tenant = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Issue a token and print it. It is not shown again."""
-    from minutebook.cli.output import terminal
-
     never = expires is not None and expires.strip().lower() == "never"
     given: dict[str, Any] = {"role": role.strip().lower(), "name": name, "issuer": issuer}
     with client() as book:
@@ -68,10 +66,8 @@ def create(
 
 
 @tokens.command("list")
-def list_tokens(tenant: Tenant = None, _json: JsonFlag = False) -> None:
+def list_tokens(tenant: Tenant = None) -> None:
     """List the tokens that are not revoked."""
-    from minutebook.cli.output import terminal
-
     with client() as book:
         for token in book.tokens(tenant=tenant):
             if options.json:
@@ -83,12 +79,9 @@ def list_tokens(tenant: Tenant = None, _json: JsonFlag = False) -> None:
 @tokens.command()
 def revoke(
     token: Annotated[str, Argument(metavar="ID", help="The token, its id or an id prefix.")],
-    _json: JsonFlag = False,
 ) -> None:
     """Revoke a token on every gateway, and end its watches."""
     import uuid
-
-    from minutebook.cli.output import terminal
 
     token_id = token.strip().lower()
     with suppress(ValueError):
@@ -96,16 +89,11 @@ def revoke(
     with client() as book:
         token_id = completed(token_id, (it.id for it in book.tokens()), errors.TokenNotFound)
         book.revoke_token(token_id)
-    if options.json:
-        terminal.print_json({"id": token_id, "revoked": True})
-    else:
-        terminal.say(f"{token_id} is revoked.")
+    terminal.report({"id": token_id, "revoked": True}, f"{token_id} is revoked.")
 
 
-def whoami(_json: JsonFlag = False) -> None:
+def whoami() -> None:
     """Show who you are authenticated as."""
-    from minutebook.cli.output import terminal
-
     with client() as book:
         me = book.identity()
     if options.json:
@@ -115,10 +103,8 @@ def whoami(_json: JsonFlag = False) -> None:
         terminal.say(f"{who.id}  {who.subject} ({who.issuer}), {me.role} of {who.tenant}")
 
 
-def principals(tenant: Tenant = None, _json: JsonFlag = False) -> None:
+def principals(tenant: Tenant = None) -> None:
     """List the people and services behind the owner and actor ids."""
-    from minutebook.cli.output import terminal
-
     with client() as book:
         for who in book.principals(tenant=tenant):
             if options.json:
@@ -140,10 +126,8 @@ def audit_log(
     until: Annotated[str | None, Option(metavar="TIME", help="Before this time.")] = None,
     follow: Annotated[bool, Option("--follow", "-f", help="Follow until interrupted.")] = False,
     after: Annotated[int, Option(metavar="POSITION", min=0, help="Resume after this event.")] = 0,
-    _json: JsonFlag = False,
 ) -> None:
     """Print who did what in the tenant, oldest first, without content."""
-    from minutebook.cli.output import terminal
     from minutebook.domain.event_types import EVENT_TYPES
 
     if unknown := [name for name in types or () if name not in EVENT_TYPES]:
@@ -188,8 +172,6 @@ def _expiry(typed: str | None) -> datetime | None:
 
 
 def _described(token: "ApiToken") -> str:
-    from minutebook.cli.output.terminal import local
-
     ends = "never expires"
     if token.expires_at:
         verb = "expires" if token.expires_at > datetime.now(UTC) else "expired"
@@ -199,8 +181,6 @@ def _described(token: "ApiToken") -> str:
 
 
 def _line(event: "EventRecord") -> str:
-    from minutebook.cli.output.terminal import local
-
     when = local(event.recorded_at, "%Y-%m-%d %H:%M:%S")
     about = event.facts.get("session_id") or event.facts.get("of_owner") or event.stream_id
     facts = [str(event.facts[name]) for name in ("method", "reason") if name in event.facts]

@@ -20,6 +20,7 @@ from minutebook.cli.imports import commands as imports
 from minutebook.cli.memory import commands as memory
 from minutebook.cli.memory import proposals, reflection
 from minutebook.cli.operations import backups, components, projections, server, status
+from minutebook.cli.output.terminal import complain
 from minutebook.cli.privacy import erasure, retention
 from minutebook.cli.runs import approvals
 from minutebook.cli.runs import commands as runs
@@ -36,8 +37,8 @@ app.add_typer(sessions.app, name="sessions")
 app.command()(runs.run)
 app.add_typer(approvals.app, name="approvals")
 app.command()(runs.harnesses)
-app.command()(runs.runner)
-app.command()(runs.acp)
+app.command(json=False)(runs.runner)
+app.command(json=False)(runs.acp)
 for control in (
     run_controls.steer,
     run_controls.retract,
@@ -57,9 +58,10 @@ app.add_typer(reflection.app, name="attempts")
 app.add_typer(services.app, name="services")
 sessions.app.command()(debugging.diff)
 sessions.app.command()(debugging.tree)
-for command in (debugging.replay, debugging.debug, debugging.playback):
-    app.command()(command)
-app.command()(mcp.mcp)
+app.command()(debugging.replay)
+app.command()(debugging.debug)
+app.command(json=False)(debugging.playback)
+app.command(json=False)(mcp.mcp)
 app.command()(search_and_events.search)
 app.command()(search_and_events.events)
 app.command()(search_and_events.watch)
@@ -75,7 +77,7 @@ sessions.app.command()(erasure.redact)
 app.add_typer(erasure.holds, name="holds")
 app.command()(erasure.erase_person)
 app.command()(identity.principals)
-app.command()(server.serve)
+app.command(json=False)(server.serve)
 app.command()(server.console)
 app.command()(server.info)
 app.command()(components.components)
@@ -119,8 +121,6 @@ def _global_options(
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from minutebook.cli.output.terminal import complain
-
         if not logging.getLogger().handlers:  # A server or runner logs it already.
             reason = vars(record).get("reason")
             complain(f"warning: {record.getMessage()}: {reason}" if reason else record.getMessage())
@@ -144,8 +144,6 @@ def main() -> None:
     try:
         narrowed(app, sys.argv[1:])(prog_name="minutebook")
     except (MinutebookError, OSError) as failure:
-        from minutebook.cli.output.terminal import complain
-
         error = from_os_error(failure) if isinstance(failure, OSError) else failure
         complain(f"error: {error.code}: {error}")
         sys.exit(1)

@@ -8,13 +8,15 @@ from typing import Any
 Command = Callable[..., None]
 
 
-def with_options(declared: type) -> Callable[[Command], Command]:
+def with_options(declared: type, *, last: bool = False) -> Callable[[Command], Command]:
     """Gives a command one option for each field of a dataclass.
 
-    They come before the command's keyword-only parameters. The command finds their values in
-    its `typer.Context`, as `context.params`.
+    They come before the command's keyword-only parameters, or after them if `last` is true. The
+    command finds their values in its `typer.Context`, as `context.params`.
     """
-    shared = signature(declared).parameters
+    shared = dict(signature(declared).parameters)
+    if last:
+        shared = {name: it.replace(kind=it.KEYWORD_ONLY) for name, it in shared.items()}
 
     def decorate(command: Command) -> Command:
         def run(**given: Any) -> None:

@@ -7,16 +7,7 @@ from pydantic import Field, model_validator
 from minutebook.domain import limits
 from minutebook.domain.messages import MessageRole, Original, Part, PlanStep, Usage, Visibility
 from minutebook.domain.runs.choices import Context, InteractionKind, Verdict
-from minutebook.domain.values import (
-    Count,
-    Identifier,
-    Instant,
-    Model,
-    Name,
-    Sha256,
-    Text,
-    at_most,
-)
+from minutebook.domain.values import Count, Identifier, Instant, Model, Name, Sha256, Text, at_most
 
 Outcome = Literal["completed", "failed", "cancelled"]
 ShortText = Annotated[Text, at_most(limits.CHUNK_CHARS)]

@@ -5,14 +5,7 @@ from importlib import import_module
 
 import orjson
 
-from minutebook.domain.events import (
-    Content,
-    Facts,
-    Json,
-    UnknownContent,
-    UnknownFacts,
-    Upcast,
-)
+from minutebook.domain.events import Content, Facts, Json, UnknownContent, UnknownFacts, Upcast
 
 _MODULES = (
     *("identity.owner", "session.events", "runs.events", "session.briefing", "schedules.events"),

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from minutebook.cli.common import JsonFlag, Owners, client, options, resolve_owner
+from minutebook.cli.common import Owners, client, options, resolve_owner
+from minutebook.cli.output import terminal
 from minutebook.domain import errors, limits
 
 _TABLE_ROWS = 1000
@@ -31,12 +32,10 @@ def usage(
         int | None,
         Option(min=1, metavar="N", help="Maximum number of rows (default 1000; all with --json)."),
     ] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Print tokens, reported cost, runs and tool calls, in groups and then in total."""
     from minutebook.api.usage import DIMENSIONS, UsageRow
     from minutebook.cli.analytics import usage_table
-    from minutebook.cli.output import terminal
 
     names = [name.strip() for given in by or () for name in given.split(",")]
     query: dict[str, Any] = {
@@ -79,11 +78,8 @@ def export(
         Path, Option(metavar="FOLDER", help="Add the events since the last export to this folder.")
     ],
     owner: Owners = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Export the header and facts of all your events, and no content, for analytics."""
-    from minutebook.cli.output import terminal
-
     if find_spec("pyarrow") is None:
         raise errors.Misconfigured(
             "Writing Parquet needs pyarrow; install Minutebook with its parquet extra,"
@@ -95,9 +91,8 @@ def export(
     with client() as book:
         for path, events in export_new(book, parquet, resolve_owner(book, owner)):
             files += 1
-            if options.json:
-                terminal.print_json({"path": path, "events": events})
-            else:
-                terminal.say(f"{path}: {terminal.counted(events, 'event')}")
+            terminal.report(
+                {"path": path, "events": events}, f"{path}: {terminal.counted(events, 'event')}"
+            )
     if not files and not options.json:
         terminal.complain("Nothing is new.")

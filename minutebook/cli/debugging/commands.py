@@ -4,17 +4,10 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from minutebook.cli.common import (
-    JsonFlag,
-    SessionAt,
-    SessionId,
-    client,
-    options,
-    resolve,
-    version,
-    versioned,
-)
+from minutebook.cli.common import SessionAt, SessionId, client, options, resolve, version, versioned
 from minutebook.cli.memory.options import Detach
+from minutebook.cli.output import terminal
+from minutebook.cli.output.terminal import complain
 from minutebook.cli.runs import run_options as c
 from minutebook.domain import errors
 
@@ -28,7 +21,6 @@ def diff(
             help="Default: the same session now or, if the first has no @N, its parent.",
         ),
     ] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Compare two sessions, or two versions of one, turn by turn."""
     from minutebook.cli.debugging import render as debug_render
@@ -47,10 +39,9 @@ def diff(
     tables.print_one(found, debug_render.diff)
 
 
-def tree(session: SessionId, _json: JsonFlag = False) -> None:
+def tree(session: SessionId) -> None:
     """Draw a session's family: forks, replays, successors, subagents and investigations."""
     from minutebook.cli.debugging import render as debug_render
-    from minutebook.cli.output import terminal
 
     with client() as book:
         family = book.session_tree(session_id := resolve(book, session))
@@ -83,7 +74,6 @@ def replay(
     effort: c.Effort = None,
     limit: c.Limits = None,
     detach: Detach = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Fork a session, send its later prompts again, and print the diff. Exits 1 if a run fails."""
     import asyncio
@@ -107,7 +97,6 @@ def debug(
     effort: c.Effort = None,
     limit: c.Limits = None,
     detach: Detach = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Have an agent investigate a session. It can read that session, and has no workspace."""
     import asyncio
@@ -130,7 +119,6 @@ def playback(
     """Play a session back as an ACP agent. Exits 1 if the client departs from the recording."""
     import asyncio
 
-    from minutebook.cli.output.terminal import complain
     from minutebook.connections.settings import ClientSettings
     from minutebook.playback.agent import Agent
     from minutebook.playback.recording import Recording

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from minutebook.cli.common import JsonFlag, client, interrupt_on_sigterm
+from minutebook.cli.common import client, interrupt_on_sigterm
 
 
 def import_files(
@@ -16,7 +16,6 @@ def import_files(
     follow: Annotated[
         bool, Option("--follow", "-f", help="Keep importing as the files grow, until interrupted.")
     ] = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Import Claude Code, Codex CLI and pi transcripts.
 

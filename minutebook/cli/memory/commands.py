@@ -7,7 +7,6 @@ from typer import Argument, Option
 from minutebook.cli.common import (
     AtPosition,
     AtTime,
-    JsonFlag,
     Owner,
     SessionId,
     group,
@@ -20,6 +19,7 @@ from minutebook.cli.common import (
 )
 from minutebook.cli.memory import options as o
 from minutebook.cli.memory import proposals, reflection
+from minutebook.cli.output import terminal
 from minutebook.cli.privacy import erasure
 from minutebook.cli.runs import run_options
 from minutebook.domain import limits
@@ -41,7 +41,6 @@ def list_memory(
     at_position: AtPosition = None,
     at: AtTime = None,
     owner: Owner = None,
-    _json: JsonFlag = False,
 ) -> None:
     """List facts and skills, newest first."""
     from minutebook.cli.memory import render as memory_render
@@ -66,7 +65,6 @@ def get(
     at_position: AtPosition = None,
     at: AtTime = None,
     owner: Owner = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Print a fact or a skill."""
     with o.client_with_names() as book:
@@ -82,7 +80,6 @@ def history(
     project: o.Project = None,
     kind: o.Kind = None,
     owner: Owner = None,
-    _json: JsonFlag = False,
 ) -> None:
     """List a key's revisions, newest first."""
     from minutebook.cli.memory import render as memory_render
@@ -101,11 +98,8 @@ def diff(
     project: o.Project = None,
     kind: o.Kind = None,
     owner: Owner = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Compare two revisions of a key."""
-    from minutebook.cli.output import terminal
-
     with o.client_with_names() as book:
         text = book.memory_diff(key, old, new, **_where(book, project, kind, owner))
     if options.json:
@@ -120,7 +114,6 @@ def why(
     project: o.Project = None,
     kind: o.Kind = None,
     owner: Owner = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Show who approved each revision, on what evidence, and which sessions were given it."""
     from minutebook.cli.memory import render as memory_render
@@ -137,7 +130,6 @@ def changes(
     follow: Annotated[bool, Option("--follow", "-f", help="Keep waiting for more.")] = False,
     project: o.Project = None,
     owner: Owner = None,
-    _json: JsonFlag = False,
 ) -> None:
     """List every revision in the log's order."""
     from minutebook.cli.memory import render as memory_render
@@ -163,7 +155,6 @@ def archive(
     project: o.Project = None,
     kind: o.Kind = None,
     owner: Owner = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Stop giving a fact or skill to sessions. Its revisions are kept."""
     with o.client_with_names() as book:
@@ -182,7 +173,6 @@ def rollback(
     project: o.Project = None,
     kind: o.Kind = None,
     owner: Owner = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Make an earlier approved value the active one, as a new revision."""
     with o.client_with_names() as book:
@@ -201,11 +191,8 @@ def consolidate(
     model: run_options.ModelName = None,
     detach: o.Detach = False,
     owner: Owner = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Propose removing exact duplicates. The proposal is reviewed like any other."""
-    from minutebook.cli.output import terminal
-
     with o.client_with_names() as book:
         owner = resolve_owner(book, owner)
         if not (reflect or harness or model or detach):
@@ -226,20 +213,15 @@ def erase(
     kind: o.Kind = None,
     owner: Owner = None,
     yes: erasure.Yes = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Permanently erase every value of a key, including proposed ones."""
-    from minutebook.cli.output import terminal
-
     with o.client_with_names() as book:
         erasure.confirm(terminal.escape_controls(f"Erase every revision of {key} for good?"), yes)
         erasure.print_erasure(book.erase_memory(key, **_where(book, project, kind, owner)))
 
 
-def briefing(session: SessionId, _json: JsonFlag = False) -> None:
+def briefing(session: SessionId) -> None:
     """Print what a session's agents are told first: an instruction, memory and a context."""
-    from minutebook.cli.output import terminal
-
     with o.client_with_names() as book:
         told = book.briefing(resolve(book, session))
     if options.json:

@@ -9,7 +9,6 @@ from minutebook.cli.common import (
     AtPosition,
     AtTime,
     AtVersion,
-    JsonFlag,
     Owner,
     Owners,
     group,
@@ -20,6 +19,7 @@ from minutebook.cli.common import (
 )
 from minutebook.cli.memory import options as o
 from minutebook.cli.output import principal_names
+from minutebook.cli.output.terminal import complain
 from minutebook.cli.privacy import erasure
 from minutebook.cli.runs import run_options
 from minutebook.domain import errors
@@ -59,7 +59,6 @@ def stage(
     project: o.InProject = "",
     note: Annotated[str, Option(metavar="TEXT", help="A note for the reviewer.")] = "",
     owner: Owner = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Propose adding, changing or removing facts or skills. Nothing changes until approval."""
     keys, values = key or skill or [], [*map(_value, value or ())]
@@ -88,8 +87,6 @@ def stage(
         )
     print_proposal(staged)
     if staged.state != "staged":
-        from minutebook.cli.output.terminal import complain
-
         complain(f"Nothing was staged: this very proposal has been {staged.state}.")
 
 
@@ -99,7 +96,6 @@ def show(
     at_version: AtVersion = None,
     at_position: AtPosition = None,
     at: AtTime = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Print a proposal with its evidence and decisions."""
     with o.client_with_names() as book:
@@ -118,7 +114,6 @@ def list_proposals(
     ] = None,
     project: o.Project = None,
     owner: Owners = None,
-    _json: JsonFlag = False,
 ) -> None:
     """List proposals, newest first."""
     from minutebook.cli.memory import render as memory_render
@@ -132,9 +127,7 @@ def list_proposals(
 
 
 @app.command()
-def approve(
-    proposal: AnyId, expected_version: o.Expected, reason: o.Reason, _json: JsonFlag = False
-) -> None:
+def approve(proposal: AnyId, expected_version: o.Expected, reason: o.Reason) -> None:
     """Approve a proposal and write it to memory. Exits 1 if it conflicts with a later change."""
     if _decide(proposal, "approve", expected_version, reason).state == "conflicted":
         raise errors.ProposalConflict(
@@ -144,23 +137,19 @@ def approve(
 
 
 @app.command()
-def reject(
-    proposal: AnyId, expected_version: o.Expected, reason: o.Reason, _json: JsonFlag = False
-) -> None:
+def reject(proposal: AnyId, expected_version: o.Expected, reason: o.Reason) -> None:
     """Reject a proposal. It can be staged again only with different evidence."""
     _decide(proposal, "reject", expected_version, reason)
 
 
 @app.command()
-def undo(
-    proposal: AnyId, expected_version: o.Expected, reason: o.Reason, _json: JsonFlag = False
-) -> None:
+def undo(proposal: AnyId, expected_version: o.Expected, reason: o.Reason) -> None:
     """Undo an approved proposal, if its value is still the current one."""
     _decide(proposal, "undo", expected_version, reason)
 
 
 @app.command()
-def erase(proposal: AnyId, yes: erasure.Yes = False, _json: JsonFlag = False) -> None:
+def erase(proposal: AnyId, yes: erasure.Yes = False) -> None:
     """Permanently erase a proposal's text, note and reasons, and any memory value it became."""
     with o.client_with_names() as book:
         proposal_id = _id(book, proposal)
@@ -181,7 +170,6 @@ def policy(
         str | None, Option(metavar="HARNESS", help="Reflect on each completed run; '' is off.")
     ] = None,
     model: Annotated[str | None, Option(metavar="NAME", help="For --reflect-with.")] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Print the tenant's review policy, or change it."""
     from minutebook.cli.output import tables

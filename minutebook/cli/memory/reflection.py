@@ -10,7 +10,6 @@ from minutebook.cli.common import (
     AtPosition,
     AtTime,
     AtVersion,
-    JsonFlag,
     Owners,
     SessionId,
     client,
@@ -24,6 +23,7 @@ from minutebook.cli.common import (
     runs_here,
 )
 from minutebook.cli.memory import options as o
+from minutebook.cli.output import terminal
 from minutebook.cli.runs import run_options as c
 from minutebook.domain import errors
 
@@ -41,7 +41,6 @@ def reflect(
     effort: c.Effort = None,
     limit: c.Limits = None,
     detach: o.Detach = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Have an agent read a session and propose what to remember. Exits 1 if that fails."""
     chosen = c.choices(harness, None, None, model, effort, limit)
@@ -58,7 +57,6 @@ def list_attempts(
         Option(help="Only those in this state."),
     ] = None,
     owner: Owners = None,
-    _json: JsonFlag = False,
 ) -> None:
     """List attempts, newest first."""
     from minutebook.cli.memory import render as memory_render
@@ -79,7 +77,6 @@ def show(
     at_version: AtVersion = None,
     at_position: AtPosition = None,
     at: AtTime = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Print an attempt with its proposals, or why it failed."""
     with client() as book:
@@ -97,7 +94,6 @@ def retry(
     effort: c.Effort = None,
     limit: c.Limits = None,
     detach: o.Detach = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Retry an attempt that failed or found nothing."""
     asked = c.choices(harness, None, None, model, effort, limit)
@@ -108,7 +104,7 @@ def retry(
 
 
 @app.command()
-def abandon(attempt: AnyId, expected_version: o.Expected, _json: JsonFlag = False) -> None:
+def abandon(attempt: AnyId, expected_version: o.Expected) -> None:
     """Abandon a running or failed attempt."""
     with client() as book:
         _print(book.abandon_attempt(_id(book, attempt), expected_version=expected_version))
@@ -118,7 +114,7 @@ def run_attempt_and_print(
     begin: "Callable[[AsyncClient], Awaitable[Attempt]]", harness: str | None, detach: bool
 ) -> None:
     from minutebook.cli.memory import render as memory_render
-    from minutebook.cli.output import tables, terminal
+    from minutebook.cli.output import tables
     from minutebook.cli.runs.follow_run import start_and_wait
 
     row = start_and_wait(

@@ -6,14 +6,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from minutebook.cli.common import JsonFlag, interrupt_on_sigterm
+from minutebook.cli.common import interrupt_on_sigterm
 from minutebook.cli.operations.status import report, show_progress, store_settings
 from minutebook.domain import errors
 
 
 def backup(
     file: Annotated[Path, Argument(metavar="FILE", help="The file to create.")],
-    _json: JsonFlag = False,
 ) -> None:
     """Back up a snapshot of the log while it stays in use. The master key is not included."""
     from minutebook.host.store import log_database
@@ -41,7 +40,6 @@ def restore(
     without_ledger: Annotated[
         bool, Option("--without-ledger", help="Use no ledger, undoing later erasures and holds.")
     ] = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Restore a backup into an empty store, and apply the ledger's later entries to it."""
     from minutebook.host.operations import restore as restoring
@@ -67,7 +65,6 @@ def recover(
     without_ledger: Annotated[
         bool, Option("--without-ledger", help="Use no ledger, undoing lost erasures and holds.")
     ] = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Resume a log that has lost events: record the loss, and reapply the erasure ledger."""
     from minutebook.host.operations import recovery
@@ -117,7 +114,6 @@ def rotate_key(
         str | None,
         Option(metavar="PLUGIN", help="Move from this provider to key_provider, or to the file."),
     ] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Wrap every key under a new master key, while the log stays in use."""
     from minutebook.host.operations.key_rotation import rotate

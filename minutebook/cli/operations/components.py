@@ -1,12 +1,11 @@
 """`minutebook components` and `minutebook reload`."""
 
-from minutebook.cli.common import JsonFlag, client, options
+from minutebook.cli.common import client, options
+from minutebook.cli.output import terminal
 
 
-def components(_json: JsonFlag = False) -> None:
+def components() -> None:
     """List the server's components, with the state of each and the reason for it."""
-    from minutebook.cli.output import terminal
-
     with client() as book:
         found = book.components()
     for leak in found.leaks:
@@ -29,10 +28,8 @@ def components(_json: JsonFlag = False) -> None:
         terminal.say(line.rstrip())
 
 
-def reload(_json: JsonFlag = False) -> None:
+def reload() -> None:
     """Reload the server's harnesses, workspaces, limits, credentials and certificates."""
-    from minutebook.cli.output import terminal
-
     with client() as book:
         changes = book.reload()
     if options.json:

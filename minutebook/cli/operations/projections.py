@@ -7,15 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from minutebook.cli.common import (
-    JsonFlag,
-    Owners,
-    client,
-    interrupt_on_sigterm,
-    options,
-    resolve_owner,
-)
+from minutebook.cli.common import Owners, client, interrupt_on_sigterm, options, resolve_owner
 from minutebook.cli.operations.status import report, show_progress, store_settings
+from minutebook.cli.output.terminal import counted
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -33,7 +27,6 @@ def query(
     parameters: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...")] = None,
     owner: Owners = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="At most this many rows.")] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Run a named query of a plugin's read model."""
     from pydantic import RootModel
@@ -60,7 +53,6 @@ def diff(
     allow: Annotated[
         Path | None, Option(metavar="FILE", help="Rules for the differences that are expected.")
     ] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Build a scratch copy of a read model with the installed code, and list differing rows."""
     from minutebook.host.store import opened, refuse_unless_migrated, tables_of, wanted_projections
@@ -83,7 +75,7 @@ def diff(
             _judge(name, projection.shape, replay, rules)
 
 
-def prune(_json: JsonFlag = False) -> None:
+def prune() -> None:
     """Remove the tables of disabled plugins, and of earlier versions of the read models."""
     from minutebook.host.store import leftovers_of, opened
     from minutebook.projections.engine import unused_tables
@@ -99,8 +91,6 @@ def prune(_json: JsonFlag = False) -> None:
 
 
 def _judge(name: str, shape: str, replay: "Replay", rules: "Rules") -> None:
-    from minutebook.cli.output.terminal import counted
-
     allowed = differences = 0
     for difference in replay.comparison.differences():
         if rules.allow(difference):

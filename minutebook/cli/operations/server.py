@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
-from minutebook.cli.common import JsonFlag, client, options
+from minutebook.cli.common import client, options
+from minutebook.cli.output import terminal
 
 
 def serve(
@@ -63,7 +64,7 @@ def _from_here(path: Path | None) -> Path | None:
     return path and path.expanduser().absolute()
 
 
-def console(_json: JsonFlag = False) -> None:
+def console() -> None:
     """Print a new link that signs you in to this home's console as the operator."""
     from minutebook.cli.operations.status import report
     from minutebook.connections.server_file import running_server
@@ -78,10 +79,8 @@ def console(_json: JsonFlag = False) -> None:
     report(link, {"link": link})
 
 
-def info(_json: JsonFlag = False) -> None:
+def info() -> None:
     """Print the build, its capabilities and the read models' progress."""
-    from minutebook.cli.output import terminal
-
     with client() as book:
         server = book.server_info()
     if options.json:
@@ -101,12 +100,10 @@ def migrate(
         str | None,
         Option(metavar="ROLE", help="Grant this PostgreSQL role only what the services need."),
     ] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Create the store or upgrade its schema. This also happens when the store's owner opens it."""
     from contextlib import closing
 
-    from minutebook.cli.output import terminal
     from minutebook.host.operations import recovery
     from minutebook.host.settings import Settings
     from minutebook.host.store import log_database, views_database

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from minutebook.cli.common import JsonFlag, group, interrupt_on_sigterm, options
+from minutebook.cli.common import group, interrupt_on_sigterm, options
+from minutebook.cli.output import terminal
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -28,9 +29,8 @@ _QUIET_SECONDS = 2
 
 
 @projections.command()
-def status(_json: JsonFlag = False) -> None:
+def status() -> None:
     """Show how far each read model has got, and the streams that it has parked."""
-    from minutebook.cli.output import terminal
     from minutebook.host.monitoring import progress
 
     with _opened() as opened:
@@ -52,7 +52,7 @@ def status(_json: JsonFlag = False) -> None:
 
 
 @projections.command()
-def rebuild(names: Names = None, _json: JsonFlag = False) -> None:
+def rebuild(names: Names = None) -> None:
     """Rebuild read models beside the live ones, then switch. Queries keep working meanwhile."""
     from minutebook.host.monitoring import progress
     from minutebook.projections.engine import rebuild as rebuilding
@@ -75,7 +75,6 @@ def retry(
     stream_id: Annotated[
         str, Option("--stream", metavar="ID", help="Only streams with this id or id prefix.")
     ] = "",
-    _json: JsonFlag = False,
 ) -> None:
     """Apply the events of parked streams, once the cause has been put right."""
     stuck, tried = None, 0
@@ -97,7 +96,7 @@ def retry(
 
 
 @projections.command()
-def drop_search(_json: JsonFlag = False) -> None:
+def drop_search() -> None:
     """Remove the search index. Any process that has search enabled rebuilds it."""
     from minutebook.host.store import remove, tables_of
     from minutebook.projections.search import projection as search
@@ -114,7 +113,6 @@ def backfill(
     last: Annotated[
         int | None, Option("--to", metavar="POSITION", min=1, help="The log's end by default.")
     ] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Republish the log to a separate topic, for a consumer that needs events Kafka has dropped."""
     from minutebook.host.monitoring import progress
@@ -146,7 +144,6 @@ def copy(
     to: Annotated[
         str | None, Option(metavar="URL", help="An empty database; database_url by default.")
     ] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Copy the home's log into PostgreSQL, with every position and hash unchanged."""
     from minutebook.connections.server_file import running_server
@@ -186,7 +183,7 @@ def copy(
     )
 
 
-def doctor(_json: JsonFlag = False) -> None:
+def doctor() -> None:
     """Check the settings, the databases, the master key and Kafka, and name what is wrong."""
     from minutebook.host.doctor.checks import examine
 
@@ -231,8 +228,6 @@ def show_progress(what: str, steps: Generator[tuple[int, int], None, None]) -> N
     """Show a progress bar or, off a terminal, a line on stderr for each 10% of a slow job."""
     from rich.progress import Progress
 
-    from minutebook.cli.output import terminal
-
     console, told, began = terminal.console(stderr=True), 0, time.monotonic()
     with (
         closing(steps),
@@ -248,9 +243,4 @@ def show_progress(what: str, steps: Generator[tuple[int, int], None, None]) -> N
 
 
 def report(text: str, row: dict[str, Any]) -> None:
-    from minutebook.cli.output import terminal
-
-    if options.json:
-        terminal.print_json(row)
-    else:
-        terminal.say(text)
+    terminal.report(row, text)

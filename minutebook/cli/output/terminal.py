@@ -1,5 +1,7 @@
 """Writes to a terminal or a pipe, escaping control characters in stored text."""
 
+from __future__ import annotations
+
 import json
 import os
 import re
@@ -8,10 +10,14 @@ import sys
 from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
+from typing import TYPE_CHECKING
 
-from pydantic import BaseModel
-from rich.console import Console
-from rich.text import Text
+from minutebook.cli.common import options
+
+if TYPE_CHECKING:  # Every command imports this module, and these take long to load.
+    from pydantic import BaseModel
+    from rich.console import Console
+    from rich.text import Text
 
 # C0 and C1 controls, which start escape sequences, and the marks that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -26,6 +32,8 @@ def escape_controls(text: str) -> str:
 
 def cell(text: str | None, style: str = "") -> Text:
     """Return the text as one escaped line, with square brackets not treated as Rich markup."""
+    from rich.text import Text
+
     return Text(
         escape_controls(" ".join((text or "").split())), style, no_wrap=True, overflow="ellipsis"
     )
@@ -45,6 +53,8 @@ def counted(count: int, noun: str) -> str:
 @cache
 def console(*, stderr: bool = False) -> Console:
     """Streams on one terminal share a console, or lines would overwrite the progress bar."""
+    from rich.console import Console
+
     piped = not (sys.stderr if stderr else sys.stdout).isatty()
     if stderr and not piped and os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno()):
         return console()
@@ -59,6 +69,8 @@ def console(*, stderr: bool = False) -> Console:
 
 def say(text: str | Text) -> None:
     """Print to standard output. A `str` is escaped here, and a `Text` must be escaped already."""
+    from rich.text import Text
+
     shown = Text(escape_controls(text)) if isinstance(text, str) else text
     if console().is_terminal:
         console().print(shown, soft_wrap=True)
@@ -72,12 +84,20 @@ def complain(text: str) -> None:
 
 
 def json_line(row: BaseModel | dict[str, object]) -> bytes:
-    text = row.model_dump_json() if isinstance(row, BaseModel) else json.dumps(row, default=str)
+    text = json.dumps(row, default=str) if isinstance(row, dict) else row.model_dump_json()
     return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode() + b"\n"
 
 
 def print_json(row: BaseModel | dict[str, object]) -> None:
     write([json_line(row)])
+
+
+def report(row: BaseModel | dict[str, object], text: str) -> None:
+    """Print a command's result: `row` with --json, and otherwise `text`."""
+    if options.json:
+        print_json(row)
+    else:
+        say(text)
 
 
 def write(chunks: Iterable[bytes]) -> None:

@@ -10,7 +10,6 @@ from typer import Argument, Option
 from minutebook.cli import common
 from minutebook.cli.abbreviations import AnyId, completed
 from minutebook.cli.common import (
-    JsonFlag,
     SessionId,
     client,
     group,
@@ -19,6 +18,7 @@ from minutebook.cli.common import (
     resolve_if_given,
     resolve_owner,
 )
+from minutebook.cli.output import terminal
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ _WHY = {
 _PERSON_STAYS = "is the person, who stays in the directory while anything of theirs is held"
 
 
-def erase(session: SessionId, yes: Yes = False, _json: JsonFlag = False) -> None:
+def erase(session: SessionId, yes: Yes = False) -> None:
     """Permanently erase the content of a session and its subagents. Their facts are kept."""
     with client() as book:
         session_id = resolve(book, session)
@@ -51,7 +51,6 @@ def redact(
         int, Option(metavar="N", parser=common.version, help="The message's version.")
     ],
     yes: Yes = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Permanently remove one message's content and its original bytes."""
     with client() as book:
@@ -63,7 +62,6 @@ def redact(
 def erase_person(
     who: Annotated[str, Argument(metavar="WHO", help="A principal's id or subject.")],
     yes: Yes = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Permanently erase all of a person's content, and their identity."""
     with client() as book:
@@ -72,7 +70,7 @@ def erase_person(
         print_erasure(book.erase_person(owner))
 
 
-def receipt(erasure_id: AnyId, _json: JsonFlag = False) -> None:
+def receipt(erasure_id: AnyId) -> None:
     """Print an erasure. The --json output of a complete one is a receipt for verify-receipt."""
     with client() as book:
         owner = "*" if book.identity().role in ("admin", "auditor") else None
@@ -83,7 +81,6 @@ def receipt(erasure_id: AnyId, _json: JsonFlag = False) -> None:
 def verify_receipt(
     file: Annotated[Path, Argument(metavar="FILE", help="An erasure as --json printed it.")],
     keys: Annotated[list[str], Option("--key", metavar="KEY", help="A public key, or its file.")],
-    _json: JsonFlag = False,
 ) -> None:
     """Check an erasure's receipt with only the public key."""
     from minutebook.api.erasure import Erasure
@@ -105,7 +102,6 @@ def place(
     person: Annotated[
         str | None, Option(metavar="WHO", help="Hold all of this person's sessions.")
     ] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Place a legal hold, which keeps a session or a person's data from being destroyed."""
     if (session is None) == (person is None):
@@ -116,7 +112,7 @@ def place(
 
 
 @holds.command("list")
-def list_holds(_json: JsonFlag = False) -> None:
+def list_holds() -> None:
     """List the holds that are in force."""
     with client() as book:
         for hold in book.holds():
@@ -124,17 +120,12 @@ def list_holds(_json: JsonFlag = False) -> None:
 
 
 @holds.command()
-def release(hold_id: AnyId, _json: JsonFlag = False) -> None:
+def release(hold_id: AnyId) -> None:
     """Release a hold. Anything that was deleted during the hold then has its key destroyed."""
-    from minutebook.cli.output import terminal
-
     with client() as book:
         hold_id = completed(hold_id, (hold.id for hold in book.holds()), errors.HoldNotFound)
         book.release_hold(hold_id)
-    if options.json:
-        terminal.print_json({"id": hold_id, "released": True})
-    else:
-        terminal.say(f"{hold_id} is released.")
+    terminal.report({"id": hold_id, "released": True}, f"{hold_id} is released.")
 
 
 def confirm(question: str, yes: bool) -> None:
@@ -146,8 +137,6 @@ def confirm(question: str, yes: bool) -> None:
 
 
 def print_erasure(erasure: "Erasure", *, verified: bool = False) -> None:
-    from minutebook.cli.output import terminal
-
     if options.json:
         return terminal.print_json(erasure)
     if erasure.completed_at is None:
@@ -178,8 +167,6 @@ def print_erasure(erasure: "Erasure", *, verified: bool = False) -> None:
 
 
 def _print_hold(hold: "Hold") -> None:
-    from minutebook.cli.output import terminal
-
     if options.json:
         return terminal.print_json(hold)
     what = f"session {hold.session_id}" if hold.session_id else f"person {hold.owner}"

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from minutebook.cli.abbreviations import AnyId, begun_with, completed
-from minutebook.cli.common import JsonFlag, client, group, options
+from minutebook.cli.common import client, group, options
 from minutebook.cli.operations.status import report, store_settings
+from minutebook.cli.output import terminal
+from minutebook.cli.output.terminal import local
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -23,10 +25,8 @@ _TABLES = ("events", "contents", "blob_chunks", "keys")
 
 
 @app.command()
-def plan(_json: JsonFlag = False) -> None:
+def plan() -> None:
     """List what would be deleted, and print the token that starts it. Changes nothing."""
-    from minutebook.cli.output import terminal
-
     with client() as book:
         found = book.plan_cleanup()
     if options.json:
@@ -51,7 +51,6 @@ def plan(_json: JsonFlag = False) -> None:
 def run(
     token: Annotated[str, Argument(help="The token that 'cleanup plan' printed.")],
     wait: Annotated[bool, Option(help="Wait until the cleanup ends or stalls.")] = True,
-    _json: JsonFlag = False,
 ) -> None:
     """Start a planned cleanup. The jobs role carries it out, even if this command exits."""
     with client() as book:
@@ -64,20 +63,20 @@ def run(
 
 
 @app.command()
-def status(cleanup_id: AnyId, _json: JsonFlag = False) -> None:
+def status(cleanup_id: AnyId) -> None:
     """Show how far a cleanup has got."""
     with client() as book:
         _print(book.cleanup(_whole(book, cleanup_id)))
 
 
 @app.command()
-def cancel(cleanup_id: AnyId, _json: JsonFlag = False) -> None:
+def cancel(cleanup_id: AnyId) -> None:
     """Stop a cleanup. What it has deleted stays deleted."""
     with client() as book:
         _print(book.cancel_cleanup(_whole(book, cleanup_id)))
 
 
-def health(_json: JsonFlag = False) -> None:
+def health() -> None:
     """Show the log's size, the retention policy and each tenant's last cleanup."""
     from minutebook.commands.privacy import cleanups
     from minutebook.domain.privacy.erasure import ERASING
@@ -116,8 +115,6 @@ def _print(cleanup: "Cleanup") -> None:
 
 
 def _described(cleanup: "Cleanup") -> str:
-    from minutebook.cli.output.terminal import local
-
     state = (
         "was cancelled" if cleanup.cancelled else "is done" if cleanup.ended_at else "is running"
     )

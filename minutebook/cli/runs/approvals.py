@@ -14,6 +14,7 @@ from minutebook.cli.common import (
     resolve_if_given,
     resolve_owner,
 )
+from minutebook.cli.output import terminal
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -36,7 +37,6 @@ def inbox(
         return
     from rich.text import Text
 
-    from minutebook.cli.output import terminal
     from minutebook.cli.runs import approval_prompts
 
     with client() as book:
@@ -66,16 +66,13 @@ def allow(
     ] = "default",
     session: InSession = None,
     owner: Owners = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Allow a tool call, or approve a plan."""
     _give(asked, session, owner, "allow_always" if always else "allow_once", mode=mode)
 
 
 @app.command()
-def deny(
-    asked: AskedId, session: InSession = None, owner: Owners = None, _json: JsonFlag = False
-) -> None:
+def deny(asked: AskedId, session: InSession = None, owner: Owners = None) -> None:
     """Refuse a tool call or a plan, or decline a question."""
     _give(asked, session, owner, "deny")
 
@@ -86,7 +83,6 @@ def answer(
     text: Annotated[str, Argument(help="The answer, a choice, or a choice's number.")],
     session: InSession = None,
     owner: Owners = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Answer a question."""
     _give(asked, session, owner, "allow_once", text=text)

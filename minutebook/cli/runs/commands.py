@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Exit, Option
 
-from minutebook.cli.common import JsonFlag, client, options, resolve
+from minutebook.cli.common import client, options, resolve
+from minutebook.cli.output import terminal
 from minutebook.cli.runs import run_options as c
 from minutebook.domain import errors
 
@@ -28,7 +29,6 @@ def run(
     limit: c.Limits = None,
     attach: c.Attachments = None,
     detach: Annotated[bool, Option("--detach", help="Queue the run, and return.")] = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Prompt an agent, stream its answer, and ask here for its approvals.
 
@@ -82,7 +82,6 @@ def runner() -> None:
 def harnesses(
     name: Annotated[str | None, Argument(help="A harness to show in full, or 'check'.")] = None,
     checked: Annotated[str | None, Argument(help="After 'check': the harness to check.")] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """List the agents that runners offer, with their modes, models and commands.
 
@@ -98,7 +97,6 @@ def harnesses(
         return check(checked)
     import asyncio
 
-    from minutebook.cli.output import terminal
     from minutebook.cli.runs.conversation import offered
     from minutebook.domain.runs.choices import listed
 
@@ -156,7 +154,6 @@ def acp(
     from contextlib import closing
 
     from minutebook import AsyncClient
-    from minutebook.cli.output import terminal
     from minutebook.client.spool import RECORDER_SPOOL, Spool
     from minutebook.connections.settings import ClientSettings
     from minutebook.domain.values import is_identifier

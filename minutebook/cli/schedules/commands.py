@@ -12,7 +12,6 @@ from minutebook.cli.common import (
     AtPosition,
     AtTime,
     AtVersion,
-    JsonFlag,
     Owners,
     client,
     group,
@@ -22,6 +21,7 @@ from minutebook.cli.common import (
     resolve_owner,
     runs_here,
 )
+from minutebook.cli.output import terminal
 from minutebook.cli.schedules import options as o
 from minutebook.cli.shared_options import with_options
 from minutebook.domain import errors
@@ -40,8 +40,6 @@ def create(
     context: typer.Context,
     name: Annotated[str, Argument(help="A name, unique among your schedules.")],
     prompt: Annotated[str, Argument(help="The prompt to send at each fire.")],
-    *,
-    _json: JsonFlag = False,
 ) -> None:
     """Save a prompt to be run on a timetable, or once."""
     with client() as book:
@@ -59,7 +57,6 @@ def update(
     expected_version: Annotated[
         int | None, Option(metavar="N", help="Fail unless the schedule is at this version.")
     ] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Change the given options, keeping the fire history. Zero or an empty string clears one."""
     timed = context.params["at"]
@@ -77,10 +74,8 @@ def show(
     at_version: AtVersion = None,
     at_position: AtPosition = None,
     at: AtTime = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Print a schedule's definition and its next slot."""
-    from minutebook.cli.output import terminal
     from minutebook.cli.schedules import render as schedule_render
 
     with client() as book:
@@ -95,10 +90,8 @@ def show(
 
 
 @app.command("list")
-def list_schedules(owner: Owners = None, _json: JsonFlag = False) -> None:
+def list_schedules(owner: Owners = None) -> None:
     """List schedules, oldest first."""
-    from minutebook.cli.output import terminal
-
     with client() as book:
         rows, empty = book.schedules(owner=resolve_owner(book, owner)), True
         while some := list(islice(rows, _TABLE_ROWS)):
@@ -109,14 +102,14 @@ def list_schedules(owner: Owners = None, _json: JsonFlag = False) -> None:
 
 
 @app.command()
-def pause(schedule: o.Which, _json: JsonFlag = False) -> None:
+def pause(schedule: o.Which) -> None:
     """Pause a schedule. A run that it has already started continues."""
     with client() as book:
         _print_rows([book.pause_schedule(o.schedule_id(book, schedule))])
 
 
 @app.command()
-def resume(schedule: o.Which, _json: JsonFlag = False) -> None:
+def resume(schedule: o.Which) -> None:
     """Resume a paused schedule, from now on."""
     with client() as book:
         _print_saved(book.resume_schedule(o.schedule_id(book, schedule)))
@@ -126,24 +119,18 @@ def resume(schedule: o.Which, _json: JsonFlag = False) -> None:
 def delete(
     schedule: o.Which,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask, even on a terminal.")] = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Permanently delete a schedule and its fire history. Its sessions are kept."""
-    from minutebook.cli.output import terminal
-
     with client() as book:
         schedule_id = o.schedule_id(book, schedule)
         if not yes and sys.stdin.isatty() and sys.stdout.isatty():
             typer.confirm(terminal.escape_controls(f"Delete {schedule} for good?"), abort=True)
         book.delete_schedule(schedule_id)
-    if options.json:
-        terminal.print_json({"id": schedule_id, "deleted": True})
-    else:
-        terminal.say(f"Deleted {schedule_id}.")
+    terminal.report({"id": schedule_id, "deleted": True}, f"Deleted {schedule_id}.")
 
 
 @app.command()
-def fire(schedule: o.Which, _json: JsonFlag = False) -> None:
+def fire(schedule: o.Which) -> None:
     """Fire a schedule now, even if it is paused. Its timetable does not change."""
     with client() as book:
         row = book.get_schedule(o.schedule_id(book, schedule))
@@ -157,10 +144,8 @@ def fires(
     number: Annotated[int | None, Argument(min=1, help="Show only this fire, in full.")] = None,
     last: Annotated[int, Option(min=1, metavar="N", help="List the last N fires.")] = 50,
     everything: Annotated[bool, Option("--all", help="List every fire.")] = False,
-    _json: JsonFlag = False,
 ) -> None:
     """List a schedule's fires and skips, newest first, or print one."""
-    from minutebook.cli.output import terminal
     from minutebook.cli.schedules import render as schedule_render
 
     with client() as book:
@@ -194,24 +179,18 @@ def next_slots(
     count: Annotated[
         int, Option(min=1, max=10**6, metavar="N", help="How many times to print.")
     ] = 5,
-    _json: JsonFlag = False,
 ) -> None:
     """Print the next times at which a cron expression fires. It needs no store."""
-    from minutebook.cli.output import terminal
     from minutebook.domain.schedules import timetable
 
     after, zone = o.instant(start, timezone) or datetime.now(UTC), timetable.zone(timezone)
     timetable.first_slot(cron, timezone, after)
     for slot in islice(timetable.slots(cron, timezone, after), count):
         written = slot.astimezone(zone).isoformat()
-        if options.json:
-            terminal.print_json({"at": written})
-        else:
-            terminal.say(written)
+        terminal.report({"at": written}, written)
 
 
 def _print_rows(rows: "list[Schedule]") -> None:
-    from minutebook.cli.output import terminal
     from minutebook.cli.schedules import render as schedule_render
 
     if options.json:
@@ -227,7 +206,6 @@ def _print_saved(row: "Schedule") -> None:
 
 
 def _print_fire(row: "Fire", of: "Schedule") -> None:
-    from minutebook.cli.output import terminal
     from minutebook.cli.schedules import render as schedule_render
 
     if options.json:
@@ -238,8 +216,6 @@ def _print_fire(row: "Fire", of: "Schedule") -> None:
 
 def _warn_if_no_server(done: str, needed_to: str) -> None:
     """Warn if there is no server, since the CLI's embedded stack has no scheduler or runner."""
-    from minutebook.cli.output import terminal
-
     if runs_here():
         terminal.complain(
             f"{done}, but no server is running on this home to {needed_to}. "

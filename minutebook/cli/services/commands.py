@@ -10,7 +10,6 @@ from minutebook.cli.common import (
     AtPosition,
     AtTime,
     AtVersion,
-    JsonFlag,
     Owners,
     group,
     options,
@@ -19,6 +18,7 @@ from minutebook.cli.common import (
     resolve_owner,
 )
 from minutebook.cli.memory.options import Detach, client_with_names
+from minutebook.cli.output import terminal
 from minutebook.cli.privacy import erasure
 from minutebook.cli.runs import run_options as c
 from minutebook.cli.services import options as o
@@ -41,7 +41,6 @@ def create(
     name: Annotated[str, Argument(help="A name, unique among your services.")],
     *,
     detach: Detach = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Define a service. It runs as its prototype did, but in the default mode."""
     with client_with_names() as book:
@@ -60,10 +59,8 @@ def update(
     *,
     expected_version: Expected = None,
     detach: Detach = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Change the given options, and print when each change takes effect."""
-    from minutebook.cli.output import terminal
     from minutebook.cli.services import render as service_render
 
     with client_with_names() as book:
@@ -82,7 +79,7 @@ def update(
 
 
 @app.command()
-def refresh(service: o.Which, detach: Detach = False, _json: JsonFlag = False) -> None:
+def refresh(service: o.Which, detach: Detach = False) -> None:
     """Give new sessions the prototype's current state. Any summary is regenerated."""
     with client_with_names() as book:
         row = book.get_service(o.service_id(book, service))
@@ -96,7 +93,6 @@ def show(
     at_version: AtVersion = None,
     at_position: AtPosition = None,
     at: AtTime = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Print a service's definition, and the size of its context."""
     with client_with_names() as book:
@@ -107,7 +103,7 @@ def show(
 
 
 @app.command("list")
-def list_services(owner: Owners = None, _json: JsonFlag = False) -> None:
+def list_services(owner: Owners = None) -> None:
     """List services, newest first."""
     from minutebook.cli.output import tables
     from minutebook.cli.services import render as service_render
@@ -119,14 +115,14 @@ def list_services(owner: Owners = None, _json: JsonFlag = False) -> None:
 
 
 @app.command()
-def pause(service: o.Which, _json: JsonFlag = False) -> None:
+def pause(service: o.Which) -> None:
     """Refuse new messages. Those already queued are still answered."""
     with client_with_names() as book:
         _print(book.update_service(o.service_id(book, service), paused=True))
 
 
 @app.command()
-def resume(service: o.Which, _json: JsonFlag = False) -> None:
+def resume(service: o.Which) -> None:
     """Accept messages again."""
     with client_with_names() as book:
         _print(book.update_service(o.service_id(book, service), paused=False))
@@ -136,11 +132,8 @@ def resume(service: o.Which, _json: JsonFlag = False) -> None:
 def webhook(
     service: o.Which,
     close: Annotated[bool, Option("--close", help="Close the webhook instead.")] = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Open the webhook or rotate its secret, and print the secret, which is shown only now."""
-    from minutebook.cli.output import terminal
-
     with client_with_names() as book:
         service_id = o.service_id(book, service)
         if close:
@@ -165,7 +158,6 @@ def send(
         Option(metavar="ID", help="An idempotency key: reusing it returns the first reply."),
     ] = None,
     detach: Detach = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Send a message, and print the answer. Exits 0 only if its run completes."""
     from minutebook.cli.runs.follow_run import start_and_wait
@@ -191,7 +183,6 @@ def reply(
     wait_seconds: Annotated[
         int, Option(metavar="N", help="Seconds to wait for the answer, up to 30.")
     ] = 0,
-    _json: JsonFlag = False,
 ) -> None:
     """Print the answer to a message, or its status if it has none yet."""
     with client_with_names() as book:
@@ -200,22 +191,17 @@ def reply(
 
 
 @app.command()
-def delete(service: o.Which, yes: erasure.Yes = False, _json: JsonFlag = False) -> None:
+def delete(service: o.Which, yes: erasure.Yes = False) -> None:
     """Permanently delete a service and close its channels. Its sessions are kept."""
-    from minutebook.cli.output import terminal
-
     with client_with_names() as book:
         service_id = o.service_id(book, service)
         erasure.confirm(f"Delete {service_id} for good?", yes)
         book.delete_service(service_id)
-    if options.json:
-        terminal.print_json({"id": service_id, "deleted": True})
-    else:
-        terminal.say(f"Deleted {service_id}.")
+    terminal.report({"id": service_id, "deleted": True}, f"Deleted {service_id}.")
 
 
 @app.command()
-def erase(service: o.Which, yes: erasure.Yes = False, _json: JsonFlag = False) -> None:
+def erase(service: o.Which, yes: erasure.Yes = False) -> None:
     """Erase a service's name and instructions, and close its sessions. If deleted, give its id."""
     with client_with_names() as book:
         service_id = o.service_id(book, service)
@@ -250,8 +236,6 @@ def _print(row: "Service") -> None:
 
 
 def _print_reply(row: "Reply") -> None:
-    from minutebook.cli.output import terminal
-
     if options.json:
         terminal.print_json(row)
     elif row.state == "completed":

@@ -12,7 +12,6 @@ from minutebook.cli.common import (
     AtPosition,
     AtTime,
     AtVersion,
-    JsonFlag,
     Owners,
     SessionAt,
     SessionId,
@@ -28,6 +27,7 @@ from minutebook.cli.common import (
     resolve_owner,
     versioned,
 )
+from minutebook.cli.output import terminal
 from minutebook.cli.services.options import service_id
 
 if TYPE_CHECKING:
@@ -86,10 +86,9 @@ def list_sessions(
         int | None,
         Option(min=1, metavar="N", help="Maximum number of sessions (default 50; all with --all)."),
     ] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """List sessions, newest activity first."""
-    from minutebook.cli.output import render, terminal
+    from minutebook.cli.output import render
 
     with client() as book:
         filters: dict[str, Any] = {
@@ -142,10 +141,9 @@ def show(
         int | None, Option(min=1, metavar="N", help="Only the last N messages.")
     ] = None,
     full: Annotated[bool, Option("--full", help="Show all tool output and reasoning.")] = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Print a session's messages, and why a run failed."""
-    from minutebook.cli.output import render, terminal
+    from minutebook.cli.output import render
 
     session, at_version = versioned(session, at_version)
     with client() as book:
@@ -179,7 +177,6 @@ def fork(
     session: SessionAt,
     at_version: AtVersion = None,
     title: Annotated[str | None, Option(help="A title to use instead of the parent's.")] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Start a new session from this one's history, and print its row."""
     session, at_version = versioned(session, at_version)
@@ -199,7 +196,6 @@ def export(
         Option(metavar="DIR", help="Write into this folder, with an original's side files."),
     ] = None,
     view: View = "transcript",
-    _json: JsonFlag = False,
 ) -> None:
     """Export a session to standard output or a folder."""
     from minutebook.cli.sessions import export as session_export
@@ -216,7 +212,6 @@ def export(
 def rename(
     session: SessionId,
     title: Annotated[str, typer.Argument(help="The new title; '' reverts to the first prompt.")],
-    _json: JsonFlag = False,
 ) -> None:
     """Give a session a title."""
     with client() as book:
@@ -230,7 +225,6 @@ def label(
         list[str] | None,
         typer.Argument(metavar="[KEY[=VALUE]]...", help="The new labels; give none to clear them."),
     ] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Replace a session's labels."""
     with client() as book:
@@ -238,21 +232,21 @@ def label(
 
 
 @app.command()
-def archive(session: SessionId, _json: JsonFlag = False) -> None:
+def archive(session: SessionId) -> None:
     """Hide a session from the default list, without deleting anything."""
     with client() as book:
         _print_row(book.update_session(resolve(book, session), archived=True))
 
 
 @app.command()
-def unarchive(session: SessionId, _json: JsonFlag = False) -> None:
+def unarchive(session: SessionId) -> None:
     """Put an archived session back in the list."""
     with client() as book:
         _print_row(book.update_session(resolve(book, session), archived=False))
 
 
 @app.command()
-def clear(session: SessionId, _json: JsonFlag = False) -> None:
+def clear(session: SessionId) -> None:
     """Start an empty successor with the same settings. Prints its row."""
     with client() as book:
         _print_row(book.clear_session(resolve(book, session)))
@@ -262,24 +256,18 @@ def clear(session: SessionId, _json: JsonFlag = False) -> None:
 def delete(
     session: SessionId,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask, even on a terminal.")] = False,
-    _json: JsonFlag = False,
 ) -> None:
     """Delete a session and its subagents. This cannot be undone."""
-    from minutebook.cli.output import terminal
-
     with client() as book:
         session_id = resolve(book, session)
         if not yes and sys.stdin.isatty() and sys.stdout.isatty():
             typer.confirm(terminal.escape_controls(f"Delete {session_id} for good?"), abort=True)
         book.delete_session(session_id)
-    if options.json:
-        terminal.print_json({"id": session_id, "deleted": True})
-    else:
-        terminal.say(f"Deleted {session_id}.")
+    terminal.report({"id": session_id, "deleted": True}, f"Deleted {session_id}.")
 
 
 def _print_row(row: "SessionRow") -> None:
-    from minutebook.cli.output import render, terminal
+    from minutebook.cli.output import render
 
     if options.json:
         terminal.print_json(row)

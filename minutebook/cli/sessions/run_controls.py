@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from minutebook.cli.common import JsonFlag, SessionId, client, resolve, resolve_if_given
+from minutebook.cli.common import SessionId, client, resolve, resolve_if_given
 from minutebook.cli.runs import run_options as c
 
 RunId = Annotated[
@@ -18,7 +18,6 @@ def steer(
     text: Annotated[str, Argument(help="The message; '-' reads standard input.")],
     attach: c.Attachments = None,
     run: RunId = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Queue a message for when the agent has answered. If no run is active, start one."""
     from minutebook.cli.output import render
@@ -32,7 +31,6 @@ def retract(
     session: SessionId,
     steer_id: Annotated[str, Argument(help="The id that 'steer' printed.")],
     run: RunId = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Take back a steer that has not been delivered."""
     from minutebook.cli.output import render
@@ -45,7 +43,6 @@ def cancel(
     session: SessionId,
     subagent: Annotated[str | None, Option(metavar="ID", help="Only this subagent.")] = None,
     run: RunId = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Stop a session's run."""
     from minutebook.cli.output import render
@@ -64,7 +61,6 @@ def configure(
     effort: c.Effort = None,
     limit: c.Limits = None,
     run: RunId = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Change how a session runs. A mode and limits apply at once, the rest from the next run."""
     from minutebook.cli.output import render
@@ -76,7 +72,7 @@ def configure(
         render.receipt(book.configure_session(resolve(book, session), run_id=run, **chosen))
 
 
-def compact(session: SessionId, _json: JsonFlag = False) -> None:
+def compact(session: SessionId) -> None:
     """Have the agent compact its context."""
     from minutebook.cli.output import render
 
@@ -91,7 +87,6 @@ def retry(
     effort: c.Effort = None,
     limit: c.Limits = None,
     run: RunId = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Run the last prompt again, after a retryable failure."""
     from minutebook.cli.output import render
@@ -101,7 +96,7 @@ def retry(
         render.receipt(book.retry_run(resolve(book, session), run_id=run, **chosen))
 
 
-def close(session: SessionId, run: RunId = None, _json: JsonFlag = False) -> None:
+def close(session: SessionId, run: RunId = None) -> None:
     """Cancel the run and release the agent. The history stays."""
     from minutebook.cli.output import render
 

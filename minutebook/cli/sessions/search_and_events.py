@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from minutebook.cli.common import (
-    JsonFlag,
     Owner,
     SessionId,
     client,
@@ -17,6 +16,7 @@ from minutebook.cli.common import (
     resolve_owner,
     version,
 )
+from minutebook.cli.output import terminal
 
 
 def search(
@@ -26,10 +26,9 @@ def search(
     session: Annotated[str | None, Option(metavar="ID", help="Only in this session.")] = None,
     limit: Annotated[int, Option(min=1, metavar="N", help="Maximum number of hits.")] = 50,
     owner: Owner = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Search messages, tool calls and titles, best hit first."""
-    from minutebook.cli.output import render, terminal
+    from minutebook.cli.output import render
 
     with client() as book:
         hits = book.search(
@@ -57,10 +56,9 @@ def events(
         list[str] | None,
         Option("--type", help="Only this type, such as session.message_appended; repeatable."),
     ] = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Print a session's raw events."""
-    from minutebook.cli.output import render, terminal
+    from minutebook.cli.output import render
 
     names = [name if "." in name else f"session.{name}" for name in types or ()]
     with client() as book:
@@ -79,10 +77,9 @@ def watch(
     run: Annotated[str | None, Option(metavar="RUN_ID", help="Only this run's events.")] = None,
     from_now: Annotated[bool, Option("--from-now", help="Skip the replay.")] = False,
     owner: Owner = None,
-    _json: JsonFlag = False,
 ) -> None:
     """Replay events, then follow them live until interrupted."""
-    from minutebook.cli.output import render, terminal
+    from minutebook.cli.output import render
 
     interrupt_on_sigterm()
     cursor = None

@@ -10,12 +10,7 @@ from typing import NamedTuple
 import orjson
 
 from minutebook.api import audit as p
-from minutebook.api.audit import (
-    GET_EVIDENCE,
-    GET_EVIDENCE_CHUNK,
-    LIST_EVIDENCE,
-    VERIFY_LOG,
-)
+from minutebook.api.audit import GET_EVIDENCE, GET_EVIDENCE_CHUNK, LIST_EVIDENCE, VERIFY_LOG
 from minutebook.api.bundle_file import FORMAT, Carried, Line, Opening, blobs_named
 from minutebook.client.calls.base import Calls
 from minutebook.domain import errors

@@ -6,10 +6,7 @@ from typing import Unpack
 
 from minutebook.api import memory as m
 from minutebook.api import options as o
-from minutebook.api.memory import (
-    LIST_REVISIONS,
-    REVISE_MEMORY,
-)
+from minutebook.api.memory import LIST_REVISIONS, REVISE_MEMORY
 from minutebook.client.generated.async_methods import GeneratedMethods
 from minutebook.client.items import Items
 

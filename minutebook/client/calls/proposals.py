@@ -4,12 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from minutebook.api import options as o
-from minutebook.api.proposals import (
-    REFLECT,
-    STAGE_PROPOSAL,
-    Attempt,
-    Proposal,
-)
+from minutebook.api.proposals import REFLECT, STAGE_PROPOSAL, Attempt, Proposal
 from minutebook.client.calls.base import Calls
 from minutebook.domain.memory.commands import Citation, Proposed
 from minutebook.domain.memory.events import MemoryKind

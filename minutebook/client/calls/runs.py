@@ -8,12 +8,7 @@ from typing import Any, Unpack
 from minutebook.api import options as o
 from minutebook.api import runs as m
 from minutebook.api.events import EventRecord, Frame
-from minutebook.api.runs import (
-    ANSWER,
-    LIST_INTERACTIONS,
-    PROMPT,
-    STEER,
-)
+from minutebook.api.runs import ANSWER, LIST_INTERACTIONS, PROMPT, STEER
 from minutebook.client.calls.base import Calls
 from minutebook.client.items import Items
 from minutebook.domain import large_bodies
