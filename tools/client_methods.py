@@ -78,6 +78,7 @@ def _method(method: Method[Any, Any], call: ClientCall, imports: set[str]) -> It
 
     if call.each:
         [item] = get_args(response.model_fields[call.each].annotation)
+        listed += f", page_size={call.page_size}" if call.page_size else ""
         returns = f"Items[{_written(item, imports)}]"
         body = f"return self._every_page(lambda page: page.{call.each}, {listed})"
     else:

@@ -44,6 +44,8 @@ class ClientCall:
     """The field of the reply to return, or None for nothing. By default it is the whole reply."""
     each: str = ""
     """The name of the list in a paged reply. If set, the method yields every page's items."""
+    page_size: int = 0
+    """How many items `each` asks for at a time. By default it is the most that a page holds."""
     renamed: Mapping[str, str] = field(default_factory=dict)
     """Maps a field's name to its argument's name, where the two differ."""
 

@@ -499,7 +499,7 @@ SEARCH = SESSIONS.method(
     agent_grant="one_session",
     client=[
         ClientCall("search_page", positional=["text"]),
-        ClientCall(positional=["text"], each="hits"),
+        ClientCall(positional=["text"], each="hits", page_size=limits.DEFAULT_PAGE_SIZE),
     ],
 )
 

@@ -83,7 +83,11 @@ class Event(NamedTuple):
     sealed: bytes | None = None
 
     def facts_as(self, kind: builtins.type[F]) -> F:
-        """The facts, for code that has selected this event by its type and so knows their class."""
+        """Returns the facts as `kind`, for code that cannot go on without them.
+
+        An event from a newer release has `UnknownFacts`, even if its type is known, and then this
+        raises. Code that can skip such an event must use `isinstance` instead.
+        """
         if not isinstance(self.facts, kind):
             raise TypeError(f"Expected {kind.__name__}, and found an event of type {self.type}.")
         return self.facts

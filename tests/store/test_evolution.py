@@ -7,9 +7,11 @@ import pytest
 
 from minutebook.domain import errors, event_types
 from minutebook.domain.events import Change, Content, Facts, UnknownFacts
+from minutebook.domain.session.events import MessageAppended
 from minutebook.store.database import schema
 from tests.store.writing import said, texts
 
+CALL = {"type": "tool_call", "call_id": "not an identifier!", "name": "read"}
 LATER = "CREATE TABLE later (n INTEGER);\nINSERT INTO later VALUES (1);\n"
 
 
@@ -66,6 +68,16 @@ def test_an_event_from_a_newer_release_is_read_whole_and_folded_over(
     assert event.facts.model_dump() == {"micros": 2_000_000}
     assert log.open(event).model_dump(exclude_none=True) == {"lines": ["Hi"]}
     assert (log.load(key.id).version, log.load(key.id).message_count) == (3, 1)
+
+
+def test_a_sessions_row_is_built_past_a_message_from_a_newer_release(book, monkeypatch):
+    session = book.create_session().id
+    book.append(session, {"role": "assistant", "parts": [CALL]})
+    with monkeypatch.context() as newer_release:
+        newer_release.setattr(MessageAppended, "schema_version", 2)
+        book.append(session, {"role": "user", "text": "Hello"})
+
+    assert book.get_session(session).open_call_ids == ["not an identifier!"]
 
 
 def test_a_later_migration_is_applied_once_and_keeps_the_log(backend, log, writer):

@@ -1479,7 +1479,12 @@ class GeneratedMethods(Calls):
         """Searches messages, tool calls and titles, and ranks the best hits first. Every word of
         the text must occur, and no word is an operator."""
         return self._every_page(
-            lambda page: page.hits, SEARCH, text=text, session_id=session_id, owner=owner
+            lambda page: page.hits,
+            SEARCH,
+            text=text,
+            session_id=session_id,
+            owner=owner,
+            page_size=50,
         )
 
     async def sources(self, session_id: str) -> list[SourceFile]:

@@ -90,4 +90,4 @@ def _row(log: Log, erasure_id: str) -> api.Erasure:
     del fields["key"], fields["first"]
     for event in completed:
         fields |= dict(event.facts, completed_at=event.recorded_at)
-    return api.Erasure.model_validate(fields | {"id": erasure_id})
+    return api.Erasure.model_validate(fields | {"id": erasure_id}, extra="ignore")

@@ -76,7 +76,7 @@ def _request_of(event: Event) -> int | None:
     """Return the version of the request that this event dropped or queued a run for."""
     if isinstance(event.facts, RequestDropped):
         return event.facts.received
-    return event.facts_as(RunQueued).request
+    return event.facts.request if isinstance(event.facts, RunQueued) else None
 
 
 def _context(log: Log, pin: s.Pin) -> w.PinnedContext:

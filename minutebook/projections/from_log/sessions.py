@@ -146,7 +146,8 @@ def _open_call_ids(log: Log, session: Session) -> list[str]:
     newest_first = log.backwards(session.id, session.version, [e.MessageAppended.type])
     messages = islice(newest_first, _OPEN_CALL_MESSAGES)
     while aliases - spelled.keys() and (event := next(messages, None)):
-        calls = [call.id for call in event.facts_as(e.MessageAppended).calls]
+        facts = event.facts
+        calls = [call.id for call in facts.calls] if isinstance(facts, e.MessageAppended) else []
         if aliases.intersection(calls):
             for content in log.contents([(session.id, event.version)]).values():
                 parts = content.parts if isinstance(content, e.MessageContent) else []
