@@ -26,8 +26,8 @@ from datetime import datetime
 from typing import Any, Literal, Unpack
 
 from minutebook.api.options import Choosing, with_choices
-from minutebook.client.calls.base import Calls
-from minutebook.client.items import Items
+from minutebook.client.handwritten.base import Calls
+from minutebook.client.paged_results import Items
 '''
 _BLOCKING = f'''{_MARK}
 """The methods of `Client`, each of which waits for the same method of `AsyncClient`."""

@@ -20,7 +20,7 @@ def mcp(
 ) -> None:
     """Serve your sessions, memory and proposals over MCP, on standard input and output."""
     from minutebook.connections.settings import ClientSettings
-    from minutebook.mcp import servers
+    from minutebook.mcp import tool_sets
     from minutebook.mcp.server import Server, serve
 
     if session is not None and allow_schedules:
@@ -32,8 +32,8 @@ def mcp(
         opened.close()
         book = opened.enter_context(client())
         if session is None:
-            return servers.for_owner(book, allow_schedules=allow_schedules)
-        return servers.for_session(book, resolve(book, session))
+            return tool_sets.for_owner(book, allow_schedules=allow_schedules)
+        return tool_sets.for_session(book, resolve(book, session))
 
     with opened:
         server_with(settings.run_token())

@@ -22,15 +22,15 @@ from minutebook.api.sessions import (
     READ_SOURCE,
 )
 from minutebook.api.usage import GET_USAGE, UsagePage, UsageRow
-from minutebook.client.calls.audit import AuditCalls
-from minutebook.client.calls.base import with_key
-from minutebook.client.calls.memory import MemoryCalls
-from minutebook.client.calls.projections import ProjectionCalls
-from minutebook.client.calls.proposals import ProposalCalls
-from minutebook.client.calls.runs import RunCalls
-from minutebook.client.calls.services import ServiceCalls
-from minutebook.client.items import Items
+from minutebook.client.handwritten.audit import AuditCalls
+from minutebook.client.handwritten.base import with_key
+from minutebook.client.handwritten.memory import MemoryCalls
+from minutebook.client.handwritten.projections import ProjectionCalls
+from minutebook.client.handwritten.proposals import ProposalCalls
+from minutebook.client.handwritten.runs import RunCalls
+from minutebook.client.handwritten.services import ServiceCalls
 from minutebook.client.output import AsyncOutput
+from minutebook.client.paged_results import Items
 from minutebook.client.transport.connection import Connection, Transport
 from minutebook.connections.settings import ClientSettings
 from minutebook.domain import large_bodies, limits

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from minutebook import process_forks
 from minutebook.client.asynchronous import AsyncClient
-from minutebook.client.items import Items
+from minutebook.client.paged_results import Items
 from minutebook.client.transport.connection import closed_error
 
 P = ParamSpec("P")

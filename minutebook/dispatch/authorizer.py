@@ -14,7 +14,7 @@ from minutebook.domain.events import Caller
 from minutebook.domain.owner_scope import EVERY_OWNER, OwnerScope
 from minutebook.domain.privacy.erasure import ErasureStarted
 from minutebook.domain.values import Model
-from minutebook.store import directory
+from minutebook.store import owner_directory
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups import memories
 
@@ -51,7 +51,7 @@ class Authorizer:
         if owner == EVERY_OWNER and not rule.whole_tenant:
             raise errors.InvalidArgument("owner: this takes one owner's id.", field="owner")
         if for_another and owner != EVERY_OWNER:
-            await to_thread(directory.principal, self._log, caller.tenant, str(owner))
+            await to_thread(owner_directory.principal, self._log, caller.tenant, str(owner))
         found = None
         stream_id = asked[method.target] if method.target else None
         if stream_id and (export or caller.role in rule.others):

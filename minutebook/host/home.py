@@ -18,12 +18,12 @@ from minutebook.domain.identity.events import HOME_ISSUER, HOME_SUBJECT
 from minutebook.host.lifecycle import plugins
 from minutebook.host.settings import Settings
 from minutebook.store.database import Database
-from minutebook.store.directory import caller_for
 from minutebook.store.durable_files import sync
 from minutebook.store.keys.key_provider import ProvidedKeys, require_provider
 from minutebook.store.keys.master_file import MasterKeyFile
 from minutebook.store.keys.sealing import KEY_BYTES
 from minutebook.store.log.event_log import Log
+from minutebook.store.owner_directory import caller_for
 
 LOG_FILE, COPIED_FILE = "log.db", "copied-to-postgres"
 

@@ -6,10 +6,10 @@ from minutebook.host.lifecycle.capabilities import Capability
 from minutebook.host.lifecycle.components import Component, Scope, ScopeClosed
 from minutebook.host.lifecycle.plugins import Plugin
 from minutebook.host.startup.local_client import CLIENT
-from minutebook.projections.custom.declaration import CustomProjection
-from minutebook.projections.custom.query import Query
-from minutebook.projections.custom.rows import Rows
-from minutebook.projections.custom.table import Table
+from minutebook.projections.for_plugins.declaration import CustomProjection
+from minutebook.projections.for_plugins.query import Query
+from minutebook.projections.for_plugins.rows import Rows
+from minutebook.projections.for_plugins.table import Table
 from minutebook.runner.settings import HarnessSettings
 from minutebook.store.keys.key_provider import KeyProvider, KeyRefused
 

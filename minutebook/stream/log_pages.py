@@ -7,7 +7,7 @@ from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.values import to_micros
 from minutebook.store.log.event_log import Log
 from minutebook.stream import cursors
-from minutebook.stream.opened_events import facts_of
+from minutebook.stream.decrypted_events import facts_of
 
 _NOT_THE_FILTER = {"after", "after_position", "page_size", "owner", "export"}
 

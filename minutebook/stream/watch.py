@@ -11,8 +11,8 @@ from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session.events import SessionDeleted
 from minutebook.store.log.event_log import Log
 from minutebook.stream import cursors
+from minutebook.stream.decrypted_events import open_events
 from minutebook.stream.follower import Follower
-from minutebook.stream.opened_events import open_events
 from minutebook.stream.single_flight import SingleFlight
 
 _PAGE_EVENTS = 200

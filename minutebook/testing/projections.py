@@ -18,12 +18,12 @@ from minutebook.host.embedded import Embedded
 from minutebook.host.settings import Settings
 from minutebook.host.startup.stack import Stack, running
 from minutebook.host.store import log_database, tables_of
-from minutebook.projections.custom.declaration import CustomProjection
-from minutebook.projections.custom.query import Query
 from minutebook.projections.differential.comparison import Comparison, comparable
 from minutebook.projections.engine import table_layouts
 from minutebook.projections.engine.builder import BATCH_EVENTS, Builder, EventRange
 from minutebook.projections.engine.projection import Projection
+from minutebook.projections.for_plugins.declaration import CustomProjection
+from minutebook.projections.for_plugins.query import Query
 from minutebook.store.database import Transaction, schema
 from minutebook.store.log.event_log import Log
 from minutebook.testing import sample_sessions as sample

@@ -13,12 +13,12 @@ from minutebook.domain.session.events import MessageAppended, MessageContent, Se
 from minutebook.store.database import Database, schema
 from minutebook.store.database.postgres import Postgres
 from minutebook.store.database.sqlite import Sqlite
-from minutebook.store.directory import caller_for
 from minutebook.store.keys.sealing import KEY_BYTES, Key, MasterKey
 from minutebook.store.log.commit_batch import Placed, Write
 from minutebook.store.log.commit_conditions import Idempotency
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
+from minutebook.store.owner_directory import caller_for
 from minutebook.store.proofs.log_verification import Verification
 from minutebook.testing.rules import at_once, require, rule
 

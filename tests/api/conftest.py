@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from minutebook import AsyncClient, Client
-from minutebook.client.items import Items
+from minutebook.client.paged_results import Items
 from tests.processes import Server
 
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minutebook.domain import errors, limits
-from minutebook.gateways.element_counts import bounds, in_json, in_protobuf
-from minutebook.gateways.element_counts.decoder import Decoder
+from minutebook.gateways.request_limits import bounds, in_json, in_protobuf
+from minutebook.gateways.request_limits.decoder import Decoder
 from minutebook.wire import protobuf
 from tests.api.calls import refused
 from tests.api.contract import RPCS

@@ -14,7 +14,7 @@ from minutebook.host.settings import Settings
 from minutebook.host.startup import signing
 from minutebook.host.startup.stack import running
 from minutebook.host.store import open_log
-from minutebook.store.directory import caller_for
+from minutebook.store.owner_directory import caller_for
 from minutebook.store.proofs.checkpoints import Folder
 from minutebook.wire.notes import PublicKey
 from tests.api.calls import refused, user

@@ -14,8 +14,8 @@ from minutebook.domain.identity.events import ENDED_SIGN_INS
 from minutebook.gateways.console import sign_in_links
 from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
-from minutebook.store.directory import caller_for
 from minutebook.store.log.committer import Committer
+from minutebook.store.owner_directory import caller_for
 from tests.console.conftest import Browser
 from tests.http.web import events
 

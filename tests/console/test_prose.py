@@ -6,8 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minutebook.gateways.console.formats import amount, arguments, changes, verbatim, visible
 from minutebook.gateways.console.markdown import code, markdown
+from minutebook.gateways.console.template_filters import (
+    amount,
+    arguments,
+    changes,
+    verbatim,
+    visible,
+)
 from tests.console.test_pages import Elements
 
 PIECES = [

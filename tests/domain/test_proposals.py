@@ -5,7 +5,7 @@ from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.memory import events as m
 from minutebook.domain.memory import rules
 from minutebook.domain.memory.commands import DecideProposal, Proposed
-from minutebook.domain.memory.credentials import resemblance
+from minutebook.domain.memory.secret_patterns import resemblance
 from minutebook.domain.session.events import EventRef
 from tests.domain.streams import after, begun
 

@@ -6,7 +6,7 @@ import pytest
 from minutebook import Client
 from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
-from minutebook.store.directory import caller_for
+from minutebook.store.owner_directory import caller_for
 from tests.api.calls import refused, texts
 from tests.projections.entries import session_with, user
 

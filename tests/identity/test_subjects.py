@@ -14,7 +14,7 @@ from minutebook.domain.events import Change
 from minutebook.domain.session.events import SessionCreated
 from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
-from minutebook.store import directory
+from minutebook.store import owner_directory
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.unit_of_work import UnitOfWork
 from tests.cluster.conftest import cluster_of as cluster_of
@@ -35,7 +35,7 @@ def log(request, home):
 
 def by_sub(log, sub, *, with_a_session=False):
     """As before the setting, and as for an API token."""
-    caller = directory.caller_for(log, "acme", ISSUER, sub)
+    caller = owner_directory.caller_for(log, "acme", ISSUER, sub)
     if with_a_session:
         created = Change(SessionCreated(kind="main"))
         (pending := UnitOfWork(caller)).start(Key.generate(), log.keys.master, created)
@@ -44,7 +44,7 @@ def by_sub(log, sub, *, with_a_session=False):
 
 
 def by_claim(log, subject, sub, tenant="acme", issuer=ISSUER):
-    return directory.caller_for(log, tenant, issuer, subject, sub).owner
+    return owner_directory.caller_for(log, tenant, issuer, subject, sub).owner
 
 
 def links(log):

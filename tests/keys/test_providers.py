@@ -11,9 +11,9 @@ from minutebook import Client
 from minutebook.domain import errors, limits
 from minutebook.host.settings import Settings
 from minutebook.host.store import log_database, open_log, opened
-from minutebook.store.directory import caller_for
 from minutebook.store.keys.key_provider import ProvidedKeys
 from minutebook.store.keys.sealing import Key
+from minutebook.store.owner_directory import caller_for
 from tests.api.calls import refused, texts
 from tests.keys.vault import PASSWORD, Vault
 from tests.processes import Server

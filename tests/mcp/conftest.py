@@ -3,7 +3,7 @@ import json
 import pytest
 
 from minutebook.domain import limits
-from minutebook.mcp import servers
+from minutebook.mcp import tool_sets
 
 
 class Agent:
@@ -51,7 +51,7 @@ class Agent:
 
 @pytest.fixture
 def agent(book):
-    return Agent(servers.for_owner(book, allow_schedules=True))
+    return Agent(tool_sets.for_owner(book, allow_schedules=True))
 
 
 def column(pages, rows, field):

@@ -9,7 +9,7 @@ import pytest
 from mcp_types.methods import validate_server_result
 
 from minutebook.domain import limits
-from minutebook.mcp import servers
+from minutebook.mcp import tool_sets
 from minutebook.mcp.server import Server, serve
 from tests.cli.conftest import cli  # noqa: F401
 from tests.mcp.conftest import Agent, learn
@@ -24,12 +24,12 @@ def writers(agent):
 
 
 def test_one_session_has_five_tools_and_none_writes(book):
-    agent = Agent(servers.for_session(book, book.create_session().id))
+    agent = Agent(tool_sets.for_session(book, book.create_session().id))
     assert (set(agent.tools()), writers(agent)) == (OF_A_SESSION, set())
 
 
 def test_unless_schedules_are_allowed_the_one_write_is_staging(book):
-    agent = Agent(servers.for_owner(book))
+    agent = Agent(tool_sets.for_owner(book))
     assert writers(agent) == {"stage_proposal"}
     assert [name for name in agent.tools() if "schedule" in name] == []
 
@@ -116,7 +116,7 @@ def stateless(server, method, version="2026-07-28", **params):
 
 @pytest.mark.parametrize("method", ["server/discover", "tools/list", "tools/call"])
 def test_each_result_fits_the_official_schema_of_2026_07_28(book, method):
-    answer = stateless(servers.for_owner(book), method, name="list_sessions")
+    answer = stateless(tool_sets.for_owner(book), method, name="list_sessions")
     validate_server_result(method, "2026-07-28", answer["result"])
     assert answer["result"]["_meta"]["io.modelcontextprotocol/serverInfo"]["name"] == "minutebook"
 

@@ -18,7 +18,7 @@ from minutebook.host.startup.stack import running
 from minutebook.host.store import leftovers_of, opened, wanted_projections
 from minutebook.plugins import CustomProjection, Query, Table
 from minutebook.projections.engine import unused_tables
-from minutebook.store.directory import caller_for
+from minutebook.store.owner_directory import caller_for
 from tests.plugins.conftest import EXAMPLE, notes, say, texts
 from tests.processes import Server, wait_until
 

@@ -11,7 +11,7 @@ from minutebook.domain.session.commands import CreateSession
 from minutebook.host import store as host_store
 from minutebook.host.settings import Settings
 from minutebook.host.startup.stack import running
-from minutebook.store.directory import caller_for
+from minutebook.store.owner_directory import caller_for
 from tests.api.calls import refused, texts
 from tests.processes import wait_until
 from tests.projections.entries import session_with, user

@@ -13,7 +13,7 @@ from minutebook.domain import errors
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.host.settings import Settings
 from minutebook.host.startup.stack import running
-from minutebook.store.directory import caller_for
+from minutebook.store.owner_directory import caller_for
 
 PEOPLE = {"ada": "acme", "bob": "acme", "cy": "acme", "dee": "other"}
 TOKENS = {"ada": 1, "bob": 10, "cy": 100, "dee": 1000}

@@ -11,7 +11,7 @@ from minutebook.host.store import open_log
 from minutebook.projections.engine.sqlite_tables import ModelFile
 from minutebook.projections.usage import projection as usage
 from minutebook.projections.usage import query as usage_report
-from minutebook.store.directory import caller_for
+from minutebook.store.owner_directory import caller_for
 from minutebook.stream.log_pages import read_log
 from tests.api.calls import refused
 from tests.projections.entries import assistant, call, result, session_with

@@ -12,7 +12,7 @@ from minutebook.commands.schedules.commands import ScheduleCommands, Timing
 from minutebook.domain.values import to_micros
 from minutebook.host.settings import Settings
 from minutebook.host.startup.stack import running
-from minutebook.store import directory
+from minutebook.store import owner_directory
 from minutebook.wire import protobuf
 from tests.cli.conftest import cli  # noqa: F401
 
@@ -62,7 +62,7 @@ class World:
         self.book = self.member("ada")
 
     def member(self, subject):
-        return self._client(directory.caller_for(self.log, "default", "test", subject))
+        return self._client(owner_directory.caller_for(self.log, "default", "test", subject))
 
     async def create(self, name="report", prompt="Write the report", **terms):
         trigger = {} if "at" in terms else {"cron": "0 * * * *"}

@@ -5,9 +5,9 @@ import pytest
 from minutebook.store.database import schema
 from minutebook.store.database.postgres import Postgres
 from minutebook.store.database.sqlite import Sqlite
-from minutebook.store.directory import caller_for
 from minutebook.store.keys.sealing import MasterKey
 from minutebook.store.log.event_log import Log
+from minutebook.store.owner_directory import caller_for
 from tests.store.writing import MASTER_SECRET, Clock, Writer
 
 

@@ -7,7 +7,6 @@ import pytest
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Claim
 from minutebook.domain.values import to_micros
-from minutebook.store.directory import caller_for
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import (
     Idempotency,
@@ -17,6 +16,7 @@ from minutebook.store.log.commit_conditions import (
     WriteConflict,
 )
 from minutebook.store.log.committer import Committer
+from minutebook.store.owner_directory import caller_for
 from tests.store.writing import HOUR_MICROS, Writer, said, texts
 
 NAME = Claim("names", "digest")

@@ -11,7 +11,7 @@ from minutebook.domain import errors, limits
 from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
 from minutebook.store.database.sqlite import Sqlite
-from minutebook.store.directory import caller_for
+from minutebook.store.owner_directory import caller_for
 from tests.store.test_evolution import NEW
 from tests.store.writing import Writer, said
 

@@ -14,7 +14,7 @@ from minutebook import Client
 from minutebook.client.consumer import Consumer
 from minutebook.domain.event_types import EVENT_TYPES
 from minutebook.gateways.console import sign_in_links
-from minutebook.store.directory import caller_for
+from minutebook.store.owner_directory import caller_for
 from tests.api.calls import refused
 from tests.console.conftest import Browser
 from tests.processes import COMMAND, Server, wait_until

@@ -15,7 +15,7 @@ from minutebook.api.sessions import SessionRow
 from minutebook.cli.common import options, runs_here
 from minutebook.cli.output import render, terminal
 from minutebook.cli.runs import approval_prompts
-from minutebook.client.items import Items
+from minutebook.client.paged_results import Items
 from minutebook.domain import errors
 from minutebook.domain.messages import MediaPart
 from minutebook.domain.runs.choices import Choices, Harness, listed, offered_for

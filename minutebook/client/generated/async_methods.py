@@ -143,8 +143,8 @@ from minutebook.api.sessions import (
     SessionRow,
     SourceFile,
 )
-from minutebook.client.calls.base import Calls
-from minutebook.client.items import Items
+from minutebook.client.handwritten.base import Calls
+from minutebook.client.paged_results import Items
 from minutebook.domain.runs.choices import Choices, Harness
 
 

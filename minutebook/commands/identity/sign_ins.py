@@ -13,7 +13,7 @@ from datetime import datetime, timedelta
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.domain.identity.events import ENDED_SIGN_INS, LinkUsed, SignedOut, claim_of_ended
-from minutebook.store import directory
+from minutebook.store import owner_directory
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.committer import Committer
@@ -42,7 +42,7 @@ class SignIns:
     async def is_registered(self, caller: Caller) -> bool:
         """False once the person is erased, or if a restore has lost their registration."""
         with suppress(errors.OwnerNotFound):
-            await to_thread(directory.principal, self._log, caller.tenant, caller.actor)
+            await to_thread(owner_directory.principal, self._log, caller.tenant, caller.actor)
             return True
         return False
 

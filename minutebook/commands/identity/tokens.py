@@ -18,7 +18,7 @@ from minutebook.api import identity as m
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Change, Claim, Event
 from minutebook.domain.identity.events import TokenCreated, TokenDetails, TokenRevoked, tokens_of
-from minutebook.store import directory
+from minutebook.store import owner_directory
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.committer import Committer
@@ -51,7 +51,7 @@ class Tokens:
     async def create(self, caller: Caller, command: m.CreateToken) -> m.IssuedToken:
         facts = TokenCreated(role=command.role, expires_at=_expiry(command))
         holder = await to_thread(
-            directory.caller_for, self._log, caller.tenant, command.issuer, command.subject
+            owner_directory.caller_for, self._log, caller.tenant, command.issuer, command.subject
         )
         key = Key.generate()
         secret = f"{PREFIX}{uuid.UUID(key.id).hex}_{secrets.token_hex(32)}"
@@ -110,7 +110,9 @@ class Tokens:
     def _row(self, token: Token) -> m.ApiToken:
         return m.ApiToken(
             id=token.created.stream_id,
-            principal=directory.principal(self._log, token.created.tenant, token.created.owner),
+            principal=owner_directory.principal(
+                self._log, token.created.tenant, token.created.owner
+            ),
             role=token.facts.role,
             name=token.details.name,
             created_at=token.created.recorded_at,

@@ -19,7 +19,7 @@ from minutebook.domain.memory.state import Memory, Proposal
 from minutebook.domain.runs.choices import offered_for
 from minutebook.domain.session.commands import Command
 from minutebook.domain.session.events import EventRef, TextContent
-from minutebook.store import directory
+from minutebook.store import owner_directory
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive
 from minutebook.store.log.event_log import Log
@@ -127,7 +127,7 @@ class ProposalCommands:
         def decide() -> UnitOfWork:
             before = memories.policy(self._log, caller.tenant)
             for reviewer in command.add_reviewers:
-                directory.principal(self._log, caller.tenant, reviewer)
+                owner_directory.principal(self._log, caller.tenant, reviewer)
             reviewers = {*before.reviewers, *command.add_reviewers} - {*command.remove_reviewers}
             limits.NAMED_PRINCIPALS.check(len(reviewers))
             after = before.changed({"reviewers": sorted(reviewers)})

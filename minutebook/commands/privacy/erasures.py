@@ -19,7 +19,7 @@ from minutebook.domain.privacy import erasure as rules
 from minutebook.domain.privacy.erasure import ErasureStarted
 from minutebook.domain.services.state import Service
 from minutebook.domain.session import lifecycle
-from minutebook.store import directory
+from minutebook.store import owner_directory
 from minutebook.store.log.commit_conditions import ScopeEmpty
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
@@ -69,7 +69,7 @@ class Erasures:
         elif facts.slot:
             scopes += map(rules.holds_on, self._log.claims.holders_in(touching(facts.slot)))
         else:
-            who = directory.principal(self._log, caller.tenant, caller.owner)
+            who = owner_directory.principal(self._log, caller.tenant, caller.owner)
             if (who.tenant, who.issuer, who.subject) == ("default", HOME_ISSUER, HOME_SUBJECT):
                 raise errors.InvalidArgument(
                     "The home's owner runs the store and cannot be erased; erase their sessions."

@@ -21,7 +21,7 @@ from minutebook.domain.session.briefing import SessionBriefed, needed_by
 from minutebook.domain.session.commands import Command, DeleteSession
 from minutebook.domain.session.events import SessionCreated
 from minutebook.domain.session.state import Session
-from minutebook.store import directory
+from minutebook.store import owner_directory
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive, ScopeEmpty
 from minutebook.store.log.event_log import Log
@@ -176,7 +176,7 @@ class ServiceCommands:
         if self.id_of_name(caller, details.name) not in (None, before and before.id):
             raise errors.ServiceExists
         for principal_id in given.callers.names if given.callers else ():
-            directory.principal(self._log, caller.tenant, principal_id)
+            owner_directory.principal(self._log, caller.tenant, principal_id)
         prototype = self._prototype(caller, given.context)
         usual = s.ServiceTerms(choices=rules.inherited(prototype) if prototype else Choices())
         terms = rules.terms_of(given, before.terms if before else usual)

@@ -4,7 +4,7 @@ from minutebook.api import events as api
 from minutebook.dispatch.context import Context
 from minutebook.dispatch.registry import handles
 from minutebook.stream import log_pages
-from minutebook.stream.opened_events import open_events
+from minutebook.stream.decrypted_events import open_events
 
 
 @handles(api.LIST_EVENTS)

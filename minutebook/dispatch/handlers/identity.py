@@ -3,19 +3,19 @@
 from minutebook.api import identity as api
 from minutebook.dispatch.context import Context
 from minutebook.dispatch.registry import handles
-from minutebook.store import directory
+from minutebook.store import owner_directory
 
 
 @handles(api.GET_IDENTITY)
 def get_identity(context: Context, _query: api.GetIdentity) -> api.Identity:
     caller = context.caller
-    principal = directory.principal(context.log, caller.tenant, caller.actor)
+    principal = owner_directory.principal(context.log, caller.tenant, caller.actor)
     return api.Identity(principal=principal, role=caller.role, credential=caller.credential)
 
 
 @handles(api.LIST_PRINCIPALS)
 def list_principals(context: Context, query: api.ListPrincipals) -> api.PrincipalPage:
-    return directory.principals(context.log, context.scope.tenant, query)
+    return owner_directory.principals(context.log, context.scope.tenant, query)
 
 
 @handles(api.LIST_TOKENS)

@@ -12,7 +12,7 @@ from minutebook.domain import errors, limits
 from minutebook.domain.events import Claim
 from minutebook.domain.memory import events as m
 from minutebook.domain.memory.commands import DecideProposal, Proposed
-from minutebook.domain.memory.credentials import resemblance
+from minutebook.domain.memory.secret_patterns import resemblance
 from minutebook.domain.memory.state import Memory, Proposal
 from minutebook.domain.name_hasher import OwnerNameHasher
 

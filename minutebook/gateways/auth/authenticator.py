@@ -22,7 +22,7 @@ from minutebook.domain.runs import credentials
 from minutebook.gateways.auth.oidc import Oidc, Verified
 from minutebook.gateways.auth.oidc_issuer import Issuer
 from minutebook.gateways.auth.rate_limits import RateLimiter
-from minutebook.gateways.element_counts.decoder import Decoder
+from minutebook.gateways.request_limits.decoder import Decoder
 from minutebook.stream.single_flight import SingleFlight
 
 OIDC_CREDENTIAL = "oidc"

@@ -11,7 +11,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from minutebook.dispatch.dispatcher import Dispatcher
-from minutebook.dispatch.failures import reported
+from minutebook.dispatch.error_reporting import reported
 from minutebook.domain import errors
 from minutebook.gateways.console import live_updates
 from minutebook.gateways.console.cookies import CookieAuth, check_form, check_same_origin

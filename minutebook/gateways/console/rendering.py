@@ -9,7 +9,7 @@ from starlette.responses import HTMLResponse
 
 import minutebook
 from minutebook.api import methods
-from minutebook.gateways.console import charts, formats, markdown
+from minutebook.gateways.console import charts, markdown, template_filters
 
 
 @cache
@@ -21,16 +21,20 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
-        finalize=formats.visible,
+        finalize=template_filters.visible,
     )
     templates.globals |= {
         "methods": {method.name: method for method in methods.METHODS},
         "build": minutebook.__version__,
-        "pictures": formats.PICTURES,
+        "pictures": template_filters.PICTURES,
         "token_kinds": charts.TOKENS,
     }
     templates.filters |= {"tokens": charts.tokens}
-    templates.filters |= {"markdown": markdown.markdown, "code": markdown.code, **formats.FILTERS}
+    templates.filters |= {
+        "markdown": markdown.markdown,
+        "code": markdown.code,
+        **template_filters.FILTERS,
+    }
     return templates
 
 

@@ -25,8 +25,8 @@ from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.domain import errors, limits
 from minutebook.domain.owner_scope import EVERY_OWNER
 from minutebook.gateways.console.cookies import SignedInUser
-from minutebook.gateways.console.formats import short
 from minutebook.gateways.console.rendering import rendered
+from minutebook.gateways.console.template_filters import short
 from minutebook.gateways.http import requests
 from minutebook.stream import cursors
 

@@ -12,12 +12,12 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from minutebook.api.sessions import APPEND, Receipt
-from minutebook.dispatch.failures import reported
+from minutebook.dispatch.error_reporting import reported
 from minutebook.domain import errors, limits
 from minutebook.domain.session.commands import Append
-from minutebook.gateways.element_counts import in_protobuf
-from minutebook.gateways.element_counts.decoder import Decoder, counted, is_large, is_short
 from minutebook.gateways.grpc.requests import decode, descriptor_of, elements_in
+from minutebook.gateways.request_limits import in_protobuf
+from minutebook.gateways.request_limits.decoder import Decoder, counted, is_large, is_short
 from minutebook.wire import protobuf
 
 _FRAME_BYTES = 256 * limits.KIB

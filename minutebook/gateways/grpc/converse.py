@@ -18,10 +18,10 @@ from minutebook.api.runs import (
     STEER,
     RunReceipt,
 )
-from minutebook.dispatch.failures import reported
+from minutebook.dispatch.error_reporting import reported
 from minutebook.domain import errors
-from minutebook.gateways.element_counts.decoder import Decoder
 from minutebook.gateways.grpc.requests import descriptor_of, elements_in
+from minutebook.gateways.request_limits.decoder import Decoder
 from minutebook.wire import protobuf
 
 _METHODS: dict[str, Method[Any, RunReceipt]] = {

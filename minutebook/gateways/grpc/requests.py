@@ -6,8 +6,8 @@ import grpc
 
 from minutebook.api.declarations import Method
 from minutebook.domain import errors, limits
-from minutebook.gateways.element_counts import in_protobuf
-from minutebook.gateways.element_counts.decoder import counted, is_short
+from minutebook.gateways.request_limits import in_protobuf
+from minutebook.gateways.request_limits.decoder import counted, is_short
 from minutebook.wire import protobuf
 
 Context = grpc.aio.ServicerContext[bytes, bytes]

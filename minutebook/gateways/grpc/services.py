@@ -15,7 +15,7 @@ from minutebook.api.events import WATCH, Frames
 from minutebook.api.runs import PROMPT
 from minutebook.api.sessions import APPEND, Receipt
 from minutebook.dispatch.dispatcher import Dispatcher
-from minutebook.dispatch.failures import reported
+from minutebook.dispatch.error_reporting import reported
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.domain.session.commands import Append

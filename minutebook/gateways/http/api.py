@@ -17,17 +17,17 @@ from starlette.routing import Mount, Route, Router
 from minutebook.api.events import WATCH, Frames, WatchEvents
 from minutebook.api.runs import PROMPT
 from minutebook.dispatch.dispatcher import Dispatcher
-from minutebook.dispatch.failures import reported
+from minutebook.dispatch.error_reporting import reported
 from minutebook.domain.events import Caller
 from minutebook.domain.runs.commands import Prompt
 from minutebook.gateways.auth.authenticator import Authenticator
-from minutebook.gateways.element_counts import in_json
-from minutebook.gateways.element_counts.decoder import counted, is_short
 from minutebook.gateways.http import openapi, streams
 from minutebook.gateways.http.problems import problem
 from minutebook.gateways.http.requests import body_for, credentials_of, request_for
 from minutebook.gateways.http.routes import ENDPOINTS, PREFIX, Endpoint
 from minutebook.gateways.http.server import UNROUTED
+from minutebook.gateways.request_limits import in_json
+from minutebook.gateways.request_limits.decoder import counted, is_short
 
 _BYTES_AS_SLOW_AS_AN_ELEMENT = 100
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}

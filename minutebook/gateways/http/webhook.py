@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from minutebook.api.options import request as validated
 from minutebook.dispatch.context import Backend
-from minutebook.dispatch.failures import reported
+from minutebook.dispatch.error_reporting import reported
 from minutebook.dispatch.handlers.services import answer
 from minutebook.domain import errors, limits
 from minutebook.domain.services.commands import GetReply, SendMessage

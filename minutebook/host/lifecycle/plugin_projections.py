@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from minutebook.domain.errors import Misconfigured
 from minutebook.host.lifecycle import plugins
 from minutebook.host.settings import Settings
-from minutebook.projections.custom.declaration import CustomProjection
 from minutebook.projections.engine.projection import Projection
+from minutebook.projections.for_plugins.declaration import CustomProjection
 
 # A projection's worker task takes the projection's name, so it must not clash with these.
 _TASKS = (

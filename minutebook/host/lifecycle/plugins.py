@@ -9,7 +9,7 @@ from minutebook.domain.failures import describe_failure
 from minutebook.domain.values import is_identifier
 from minutebook.host.lifecycle.components import Component
 from minutebook.host.settings import Settings
-from minutebook.projections.custom.declaration import CustomProjection
+from minutebook.projections.for_plugins.declaration import CustomProjection
 from minutebook.runner.settings import HarnessSettings
 from minutebook.store.keys.key_provider import KeyProvider
 

@@ -36,7 +36,7 @@ from minutebook.host.monitoring.readiness import Readiness
 from minutebook.host.settings import Settings
 from minutebook.host.startup.core import essential
 from minutebook.host.startup.stack import STACK
-from minutebook.store.directory import caller_for
+from minutebook.store.owner_directory import caller_for
 
 RATES = Capability[Rates]("limits")
 CREDENTIALS = Capability[Credentials]("credentials")

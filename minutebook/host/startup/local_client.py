@@ -17,7 +17,7 @@ from minutebook.host.settings import Settings
 from minutebook.host.startup.core import essential
 from minutebook.host.startup.runner import RUNNER_CLIENT
 from minutebook.host.startup.stack import STACK
-from minutebook.store.directory import caller_for
+from minutebook.store.owner_directory import caller_for
 
 CLIENT = Capability[AsyncClient]("client")
 """A client that acts as the home's owner."""

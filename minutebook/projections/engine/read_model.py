@@ -11,8 +11,8 @@ from minutebook.domain import errors, limits
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.projections.engine import checkpoints
 from minutebook.projections.engine.builder import Builder
-from minutebook.projections.engine.memory_copy import MemoryCopy
 from minutebook.projections.engine.projection import Tables
+from minutebook.projections.engine.ram_copy import MemoryCopy
 from minutebook.projections.engine.sqlite_tables import ModelFile
 from minutebook.projections.query_support.owner_filter import owner_condition
 from minutebook.store.database import Dialect, Transaction

@@ -17,7 +17,7 @@ from minutebook.domain.privacy.erasure import ErasureStarted
 from minutebook.domain.services.events import ServiceCreated, ServiceDeleted
 from minutebook.domain.values import Model
 from minutebook.projections.engine.projection import Reader
-from minutebook.projections.query_support.held_rows import visible_rows
+from minutebook.projections.query_support.legal_holds import visible_rows
 from minutebook.projections.query_support.owner_filter import owner_condition
 from minutebook.projections.query_support.page_tokens import (
     page_token,

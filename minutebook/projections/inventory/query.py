@@ -24,7 +24,7 @@ from minutebook.projections.inventory.projection import (
     with_relatives,
 )
 from minutebook.projections.query_support import past
-from minutebook.projections.query_support.held_rows import NOTHING, held_rows
+from minutebook.projections.query_support.legal_holds import NOTHING, held_rows
 from minutebook.projections.query_support.owner_filter import name_hasher_for, owner_condition
 from minutebook.projections.query_support.page_tokens import (
     page_token,

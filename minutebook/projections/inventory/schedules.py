@@ -10,7 +10,7 @@ from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.schedules import events as s
 from minutebook.domain.schedules.state import Schedule
 from minutebook.projections.engine.projection import Reader
-from minutebook.projections.query_support.held_rows import visible_rows
+from minutebook.projections.query_support.legal_holds import visible_rows
 from minutebook.projections.query_support.owner_filter import owner_condition
 from minutebook.projections.query_support.page_tokens import page_token, parse_page_token
 from minutebook.store.database import Transaction

@@ -23,9 +23,9 @@ from minutebook.api.sessions import (
 from minutebook.domain import errors, limits
 from minutebook.domain.messages import Blob
 from minutebook.domain.session.events import Kind, RunEnded
-from minutebook.gateways.console.formats import PICTURES
 from minutebook.gateways.console.message_groups import exchanges
 from minutebook.gateways.console.request_context import RequestContext, see
+from minutebook.gateways.console.template_filters import PICTURES
 
 VIEWS = {"transcript": "Transcript", "context": "Model context", "state": "State", "event": "Event"}
 _SHOWN_MESSAGES, _MOST_MESSAGES = 30, 480

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from minutebook.api.projections import QUERY_PROJECTION
-from minutebook.client.calls.base import Calls
-from minutebook.client.items import Items
+from minutebook.client.handwritten.base import Calls
+from minutebook.client.paged_results import Items
 
 
 class ProjectionCalls(Calls):

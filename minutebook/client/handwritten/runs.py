@@ -9,8 +9,8 @@ from minutebook.api import options as o
 from minutebook.api import runs as m
 from minutebook.api.events import EventRecord, Frame
 from minutebook.api.runs import ANSWER, LIST_INTERACTIONS, PROMPT, STEER
-from minutebook.client.calls.base import Calls
-from minutebook.client.items import Items
+from minutebook.client.handwritten.base import Calls
+from minutebook.client.paged_results import Items
 from minutebook.domain import large_bodies
 from minutebook.domain.entries import NewMessage
 from minutebook.domain.messages import Part

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from minutebook.domain.events import Event
-from minutebook.projections.custom.table import HOST_COLUMNS, Table, Value, listed
+from minutebook.projections.for_plugins.table import HOST_COLUMNS, Table, Value, listed
 from minutebook.store.database import Transaction, marks
 
 

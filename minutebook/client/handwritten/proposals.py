@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from minutebook.api import options as o
 from minutebook.api.proposals import REFLECT, STAGE_PROPOSAL, Attempt, Proposal
-from minutebook.client.calls.base import Calls
+from minutebook.client.handwritten.base import Calls
 from minutebook.domain.memory.commands import Citation, Proposed
 from minutebook.domain.memory.events import MemoryKind
 

@@ -8,7 +8,7 @@ from minutebook.api import memory as m
 from minutebook.api import options as o
 from minutebook.api.memory import LIST_REVISIONS, REVISE_MEMORY
 from minutebook.client.generated.async_methods import GeneratedMethods
-from minutebook.client.items import Items
+from minutebook.client.paged_results import Items
 
 
 class MemoryCalls(GeneratedMethods):

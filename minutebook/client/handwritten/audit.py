@@ -12,7 +12,7 @@ import orjson
 from minutebook.api import audit as p
 from minutebook.api.audit import GET_EVIDENCE, GET_EVIDENCE_CHUNK, LIST_EVIDENCE, VERIFY_LOG
 from minutebook.api.bundle_file import FORMAT, Carried, Line, Opening, blobs_named
-from minutebook.client.calls.base import Calls
+from minutebook.client.handwritten.base import Calls
 from minutebook.domain import errors
 from minutebook.wire.envelope import COMMITMENT
 

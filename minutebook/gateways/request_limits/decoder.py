@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
 from minutebook.domain import limits
-from minutebook.gateways.element_counts import bounds
+from minutebook.gateways.request_limits import bounds
 
 T = TypeVar("T")
 R = TypeVar("R")

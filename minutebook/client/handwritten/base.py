@@ -10,7 +10,7 @@ from minutebook.api.base import AtPosition, Query
 from minutebook.api.declarations import Method, Request, Response
 from minutebook.api.options import with_instants
 from minutebook.api.paging import every_page
-from minutebook.client.items import Items
+from minutebook.client.paged_results import Items
 from minutebook.domain import limits
 from minutebook.domain.large_bodies import Blobs
 from minutebook.domain.messages import Part

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from minutebook.api import options as o
 from minutebook.api import services as m
 from minutebook.api.services import CREATE_SERVICE, ROTATE_SECRET, SEND_MESSAGE, UPDATE_SERVICE
-from minutebook.client.calls.base import Calls
+from minutebook.client.handwritten.base import Calls
 
 
 class ServiceCalls(Calls):

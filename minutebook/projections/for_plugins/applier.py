@@ -8,9 +8,9 @@ from minutebook.domain.events import Content, Event, Facts
 from minutebook.domain.large_bodies import with_body
 from minutebook.domain.messages import MediaPart, Part
 from minutebook.domain.session import events as e
-from minutebook.projections.custom.rows import Rows
-from minutebook.projections.custom.table import Table
 from minutebook.projections.engine import sqlite_purge
+from minutebook.projections.for_plugins.rows import Rows
+from minutebook.projections.for_plugins.table import Table
 from minutebook.projections.transcript.messages import message_at
 from minutebook.store.database import Transaction, lookup
 from minutebook.store.log.event_log import Log

@@ -11,9 +11,9 @@ import orjson
 from minutebook.api.projections import ProjectionPage, QueryProjection
 from minutebook.domain import errors, limits
 from minutebook.domain.owner_scope import OwnerScope
-from minutebook.projections.custom.query import Query, statement
 from minutebook.projections.engine.projection import Reader
-from minutebook.projections.query_support.held_rows import held_rows
+from minutebook.projections.for_plugins.query import Query, statement
+from minutebook.projections.query_support.legal_holds import held_rows
 from minutebook.projections.query_support.page_tokens import page_token, parse_page_token
 from minutebook.store.database import Transaction
 from minutebook.store.log.event_log import Log

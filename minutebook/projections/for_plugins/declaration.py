@@ -10,11 +10,11 @@ from typing import TypeVar
 from minutebook.domain.errors import Misconfigured
 from minutebook.domain.event_types import EVENT_TYPES
 from minutebook.domain.session import events as e
-from minutebook.projections.custom.applier import HOST_TABLES, Applier, Handler, ends
-from minutebook.projections.custom.query import Query
-from minutebook.projections.custom.query_runner import answer
-from minutebook.projections.custom.table import Table, check_name
 from minutebook.projections.engine.projection import Projection
+from minutebook.projections.for_plugins.applier import HOST_TABLES, Applier, Handler, ends
+from minutebook.projections.for_plugins.query import Query
+from minutebook.projections.for_plugins.query_runner import answer
+from minutebook.projections.for_plugins.table import Table, check_name
 from minutebook.store.database import Dialect
 
 H = TypeVar("H", bound=Handler)

@@ -7,7 +7,7 @@ from typing import get_args
 
 from minutebook.domain.errors import InvalidArgument, Misconfigured
 from minutebook.domain.owner_scope import OwnerScope
-from minutebook.projections.custom.table import (
+from minutebook.projections.for_plugins.table import (
     SQL_TYPES,
     Columns,
     Value,
@@ -16,7 +16,7 @@ from minutebook.projections.custom.table import (
     is_storable_number,
     storable_text,
 )
-from minutebook.projections.query_support.held_rows import NOTHING, Held
+from minutebook.projections.query_support.legal_holds import NOTHING, Held
 from minutebook.projections.query_support.owner_filter import owner_condition
 from minutebook.store.database import Dialect
 

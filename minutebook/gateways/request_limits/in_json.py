@@ -7,8 +7,8 @@ from contextlib import suppress
 from itertools import accumulate
 
 from minutebook.domain import errors, limits
-from minutebook.gateways.element_counts import bounds
-from minutebook.gateways.element_counts.bounds import Bound
+from minutebook.gateways.request_limits import bounds
+from minutebook.gateways.request_limits.bounds import Bound
 
 _FREE_FORM = "arguments"
 """The only field that takes arbitrary JSON. Keys inside it are not matched against limits."""

@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from minutebook.domain.errors import InvalidArgument
-from minutebook.gateways.element_counts import bounds
-from minutebook.gateways.element_counts.bounds import Bound
+from minutebook.gateways.request_limits import bounds
+from minutebook.gateways.request_limits.bounds import Bound
 from minutebook.wire.protobuf import is_map
 
 _VARINT, _LENGTH = 0, 2
