@@ -64,6 +64,8 @@ def schema_files() -> dict[str, bytes]:
     if broken := compatibility.breaks(baseline, promised):
         advice = "Undo this, or raise the event's schema_version and add an upcast."
         sys.exit("\n".join([*broken, advice]))
+    if stray := sorted(on_disk.keys() - promised.keys()):
+        sys.exit(f"No event has the schema {stray[0]}; remove it from {SCHEMAS}.")
     texts = {f"{SCHEMAS}/{n}.json": json.dumps(it, indent=1) + "\n" for n, it in current.items()}
     texts[BASELINE] = compatibility.dumps(promised)
     return {name: text.encode() for name, text in texts.items()}

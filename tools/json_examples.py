@@ -8,8 +8,7 @@ from pydantic import AwareDatetime
 
 from minutebook.domain.entries import NewMessage
 from minutebook.domain.events import Json
-from minutebook.domain.values import Model
-from minutebook.wire.protobuf import models_in
+from minutebook.domain.values import Model, models_in
 
 _TIME = "2026-01-31T09:00:00Z"
 _BY_TYPE = {int: 1, bool: True, bytes: "", datetime: _TIME, AwareDatetime: _TIME}

@@ -20,12 +20,12 @@ from minutebook.domain.entries import Entry
 from minutebook.domain.event_types import EVENT_TYPES
 from minutebook.domain.events import Content
 from minutebook.domain.messages import Part
-from minutebook.domain.values import Model
+from minutebook.domain.values import Model, models_in
 from minutebook.gateways.http.proto_comments import comments
 from minutebook.gateways.http.routes import ENDPOINTS, PREFIX
 from minutebook.host.settings import Settings
 from minutebook.wire.errors import TABLE
-from minutebook.wire.protobuf import compiled_files, models_in
+from minutebook.wire.protobuf import compiled_files
 from tools.json_examples import example
 
 _FLAT_IN_JSON = (

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sized
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -46,6 +46,13 @@ class Model(BaseModel):
         _set(copy, "__pydantic_extra__", self.__pydantic_extra__)
         _set(copy, "__pydantic_private__", None)
         return copy
+
+
+def models_in(annotation: Any) -> tuple[type[Model], ...]:
+    """The models that a type annotation is, or contains."""
+    if isinstance(annotation, type) and issubclass(annotation, Model):
+        return (annotation,)
+    return tuple(model for inner in get_args(annotation) for model in models_in(inner))
 
 
 def well_formed(text: str) -> str:

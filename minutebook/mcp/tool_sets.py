@@ -18,7 +18,7 @@ def for_owner(book: Client, *, allow_schedules: bool = False) -> Server:
 
     Create `book` with `latest`, or after its first write it may miss other processes' writes.
     """
-    groups = [inventory, sessions, messages, memory, proposals]
+    groups = [list_sessions, sessions, messages, memory, proposals]
     if allow_schedules:
         groups.append(schedules)
     return Server(

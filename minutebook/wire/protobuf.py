@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from functools import cache
 from importlib.resources import files
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 import orjson
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -23,7 +23,7 @@ from pydantic import ValidationError
 
 from minutebook.domain import limits
 from minutebook.domain.errors import InvalidArgument
-from minutebook.domain.values import UNIX_EPOCH, Model, refusal
+from minutebook.domain.values import UNIX_EPOCH, Model, models_in, refusal
 
 M = TypeVar("M", bound=Model)
 Convert = Callable[[Any], Any]
@@ -88,12 +88,6 @@ def is_map(field: Any) -> bool:
 def members_of(descriptor: Any) -> dict[str, Any]:
     union = descriptor.oneofs_by_name.get("type")
     return {field.name: field for field in union.fields} if union else {}
-
-
-def models_in(annotation: Any) -> tuple[type[Model], ...]:
-    if isinstance(annotation, type) and issubclass(annotation, Model):
-        return (annotation,)
-    return tuple(model for inner in get_args(annotation) for model in models_in(inner))
 
 
 def _each(field: Any, convert: Convert) -> Convert:

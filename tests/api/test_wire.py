@@ -11,7 +11,7 @@ from minutebook.api import methods
 from minutebook.api.runs import CONVERSE
 from minutebook.api.sessions import APPEND_STREAM, UPDATE_SESSION
 from minutebook.domain import errors
-from minutebook.domain.values import Model
+from minutebook.domain.values import Model, models_in
 from minutebook.wire import protobuf
 from minutebook.wire.errors import TABLE, may_retry, rebuild
 from minutebook.wire.grpc_status import from_headers, to_status
@@ -30,12 +30,6 @@ SAMPLES = {
     "sha256": "cd" * 32,
     "time": datetime(1969, 7, 20, 20, 17, 40, 123456, UTC),
 }
-
-
-def models_in(annotation):
-    if isinstance(annotation, type) and issubclass(annotation, Model):
-        return [annotation]
-    return [model for inner in get_args(annotation) for model in models_in(inner)]
 
 
 def filled(annotation):

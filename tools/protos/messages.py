@@ -14,8 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto
 from pydantic import AwareDatetime
 
-from minutebook.domain.values import Model
-from minutebook.wire.protobuf import models_in
+from minutebook.domain.values import Model, models_in
 from tools.protos import docstrings
 
 TIMESTAMP = "google.protobuf.Timestamp"

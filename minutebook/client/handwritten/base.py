@@ -43,14 +43,13 @@ class Calls(ABC):
         items_of: Callable[[Response], Sequence[T]],
         method: Method[Request, Response],
         /,
-        page_size: int = limits.PAGE_ROWS.value,
         **fields: Any,
     ) -> Items[T]:
         ask = self._query if issubclass(method.request, Query) else self._call
 
         async def pages() -> AsyncGenerator[Sequence[T], None]:
             fixed = with_instants(fields) if issubclass(method.request, AtPosition) else fields
-            asking: Any = partial(ask, method, page_size=page_size, **fixed)
+            asking: Any = partial(ask, method, **{"page_size": limits.PAGE_ROWS.value, **fixed})
             async for page in every_page(lambda token: asking(page_token=token)):
                 yield items_of(page)
 

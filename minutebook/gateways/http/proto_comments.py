@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from minutebook.api import methods
-from minutebook.domain.values import Model
+from minutebook.domain.values import Model, models_in
 from minutebook.wire import protobuf
 
 # Where a descriptor's source info keeps its comments.
@@ -41,7 +41,7 @@ def field_comments() -> dict[tuple[type[Model], str], str]:
             name = field.name.removesuffix("_json")
             if (model, name) not in found:
                 found[model, name] = comments().get((field.containing_type.name, field.name), "")
-                for inner in protobuf.models_in(model.model_fields[name].annotation):
+                for inner in models_in(model.model_fields[name].annotation):
                     visit(field.message_type, inner)
 
     for method in methods.METHODS:

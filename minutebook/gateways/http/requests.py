@@ -15,7 +15,7 @@ from minutebook.api.options import request as validated
 from minutebook.api.services import SEND_MESSAGE
 from minutebook.domain import errors, limits, time_parser
 from minutebook.domain.messages import Blob
-from minutebook.domain.values import Model, headline
+from minutebook.domain.values import Model, headline, models_in
 from minutebook.gateways.auth.authenticator import RawCredentials
 from minutebook.gateways.http.routes import Endpoint
 from minutebook.stream import cursors
@@ -143,14 +143,8 @@ def _fields_instead(model: type[Model], path: str) -> list[str]:
         elif len(choices) == 1 and not step.isdigit():
             if step not in (fields := choices[0].model_fields):
                 return sorted(fields)
-            choices = _models_in(fields[step].annotation)
+            choices = list(models_in(fields[step].annotation))
     return []
-
-
-def _models_in(kind: object) -> list[type[Model]]:
-    if inner := get_args(kind):
-        return [model for each in inner for model in _models_in(each)]
-    return [kind] if isinstance(kind, type) and issubclass(kind, Model) else []
 
 
 def _is_time(kind: object) -> bool:

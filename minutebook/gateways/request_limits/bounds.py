@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 
 from minutebook.api import methods
 from minutebook.domain import limits
-from minutebook.domain.values import AtMost, Model
-from minutebook.wire.protobuf import models_in
+from minutebook.domain.values import AtMost, Model, models_in
 
 UNCOUNTED_BYTES = 64 * limits.KIB
 """Smaller requests are not counted: at worst they decode in a fraction of a second."""
