@@ -4,7 +4,7 @@ from functools import partial
 
 from minutebook.client import ids
 from minutebook.client.blocking import Client
-from minutebook.mcp import memory, messages, proposals, schedules, sessions
+from minutebook.mcp import list_sessions, memory, messages, proposals, schedules, sessions
 from minutebook.mcp.server import Server
 
 

@@ -87,7 +87,7 @@ def why_stalled(settings: Settings, log: Database, projection: Projection, posit
         return f"A worker with these settings cannot consume: {_said(error)}"
     if is_empty:
         return (
-            f"Kafka refuses these settings nothing, but no worker is in its group {group}. Does "
+            f"Kafka accepts these settings, but no worker is in its group {group}. Does "
             "any process have the projector role? If one has, run the doctor with its settings, "
             "and look for worker_interrupted or projection_stuck in its log."
         )
