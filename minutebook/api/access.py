@@ -10,7 +10,7 @@ Roles = frozenset[AccessRole]
 class Access(NamedTuple):
     act: Literal["write", "read", "export"]
     own: Roles
-    """The roles that may call the method at all, on their own data."""
+    """The roles that may call the method on their own data. No other role may call it."""
     others: Roles = frozenset()
     """The roles that may call it on the data of others in their tenant."""
     whole_tenant: bool = False
@@ -43,7 +43,7 @@ READ_BY_ID = Access("read", READERS, OVERSEERS | RUNNERS)
 """Like `READ`, but a runner also reads the sessions of others."""
 READ_ACROSS_TENANT = READ._replace(whole_tenant=True)
 READ_FACTS = Access("read", EVERY_ROLE, OVERSEERS | {"analyst"}, whole_tenant=True)
-"""For a reply that holds no content, which analysts may therefore read too."""
+"""For a method whose reply holds no content, so that analysts may call it too."""
 EXPORT = READ._replace(act="export")
 """Like `READ`, but the call is audited even when owners read their own data."""
 OVERSEE = Access("read", OVERSEERS)

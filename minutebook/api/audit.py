@@ -25,7 +25,7 @@ class SignedCheckpoint(Model):
     note: str
     """A C2SP signed note. Only the note is evidence: origin, size and root are copied from it."""
     public_key: str
-    """The key that the server says it signs with. Verify with one that you obtained beforehand."""
+    """The key that the server says it signs with. Verify with a key that you got beforehand."""
     origin: str
     size: int
     root: str
@@ -50,8 +50,8 @@ class ProvenEvent(Model):
     """The encrypted content. The server never sends it, but bundles of format 1 contain it."""
     hashes: list[bytes] = []
     salt: bytes | None = None
-    """Only ListEvidence sets salt and content. Together they hash, with SHA-256, to the envelope's
-    content_commitment.
+    """The SHA-256 of salt followed by content is the envelope's content_commitment. Only
+    ListEvidence sets these two fields.
     """
     content: bytes | None = None
 
@@ -64,7 +64,7 @@ class ProvenEvent(Model):
             raise VerificationFailed.at(at, "the checkpoint does not include this event")
 
     def _leaf(self) -> bytes:
-        # The leaf pads or cuts fields to size, so refuse values that would collide with others.
+        # Refuse fields of the wrong size: the leaf pads or cuts them, so two could hash alike.
         digest = self.content_digest
         fits = len(self.epoch) == 32 and not self.epoch.strip("0123456789abcdef")
         fits &= digest is None or (len(digest) == merkle.HASH_BYTES and any(digest))
@@ -121,7 +121,7 @@ class VerifiedLog(Model):
     signed: int = 0
     """The last position that the checkpoints cover."""
     erased_contents: int = 0
-    """The number of events whose content is gone, each accounted for by an erasure."""
+    """The number of events whose content was removed by a recorded erasure."""
 
 
 class GetEvidence(Model):
@@ -141,7 +141,7 @@ class EvidenceStream(Model):
     destroyed: ProvenEvent | None = None
     """The event that destroyed the stream's key, and with it all of its content."""
     redactions: list[ProvenEvent] = []
-    """The redaction events, which account for content that is gone although the key exists."""
+    """The redaction events. They explain content that is gone while the stream's key exists."""
     withheld: list[int] = []
     """The versions whose content the bundle must leave out: those in `withhold`, and any others
     that would reveal withheld or redacted text.
@@ -220,7 +220,7 @@ GET_CONSISTENCY_PROOF = AUDIT.method(
     GetConsistencyProof,
     ConsistencyProof,
     GET("/audit/consistency"),
-    doc="Returns the proof that a signed tree begins with a smaller one. In Python, check it "
+    doc="Returns the proof that a signed tree extends an earlier tree. In Python, check it "
     "with `proof.verify(old, new)`.",
     access=ANYONE,
     client=ClientCall("consistency_proof"),

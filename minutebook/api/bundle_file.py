@@ -41,7 +41,8 @@ def blobs_named(content: bytes) -> list[str]:
 class Carried:
     """Tracks the blobs already in a stream's part of a bundle, so that they are not repeated.
 
-    The set is cleared when it is full. The writer and the reader clear it at the same point.
+    The set of blobs is cleared when it is full, which happens at the same point for the bundle's
+    writer and its reader.
     """
 
     def __init__(self) -> None:

@@ -18,7 +18,7 @@ class DiffSessions(Model):
     session_id: Name
     version: Count | None = None
     other_id: Name = ""
-    """The session to compare with, which needs the same owner. By default it is the same one."""
+    """The session to compare with, which must have the same owner. By default it is session_id."""
     other_version: Count | None = None
 
 
@@ -124,7 +124,7 @@ DEBUG_SESSION = DEBUGGING.method(
     DebugSession,
     SessionResult,
     POST("/sessions/{session_id}/debug"),
-    doc="Starts a linked session whose agent can read this session and nothing else.",
+    doc="Starts a debug session, whose agent can read the given session and nothing else.",
     access=MANAGE,
     target="session_id",
     client=ClientCall("debug", positional=["session_id", "question"], gives="session"),

@@ -41,17 +41,17 @@ class ClientCall:
     positional: Sequence[str] | None = None
     """The fields that may be passed by position. By default they are the required ones."""
     gives: str | EllipsisType | None = ...
-    """The field of the reply to return, or None for nothing. By default it is the whole reply."""
+    """The reply's field to return, or None to return nothing. The default is the whole reply."""
     each: str = ""
     """The name of the list in a paged reply. If set, the method yields every page's items."""
     page_size: int = 0
-    """How many items `each` asks for at a time. By default it is the most that a page holds."""
+    """With `each`, how many items to ask for at a time. The default is the largest page size."""
     renamed: Mapping[str, str] = field(default_factory=dict)
     """Maps a field's name to its argument's name, where the two differ."""
 
 
 BY_HAND: tuple[ClientCall, ...] = ()
-"""For a method whose client code does more than one call, and is written in `client/`."""
+"""Generates no client method. Write one by hand in `client/` instead."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,11 +113,11 @@ class ApiService:
         """Declares a method, which is named after its request unless `name` is given.
 
         `target` is the request's field that names a stream. Authorisation finds that stream's
-        owner, so a method that can reach others' data must give it, or give None.
+        owner. A method that can reach others' data must pass `target`, if only as None.
 
-        A command's reply is audited like a read, because it may hold content. `audits_reply=False`
-        says that it holds none. `agent_grant` lets an agent call the method with its run's
-        credential, and no agent can by default.
+        A command's reply is audited like a read, because it may hold content. Pass
+        `audits_reply=False` if it holds no content. An agent may call the method with its run's
+        credential only if `agent_grant` is given.
         """
         name = name or request.__name__
         if isinstance(target, EllipsisType):

@@ -64,8 +64,8 @@ class Erasure(Model):
     id: str
     owner: str
     session_id: str | None = None
-    """The session that is erased or redacted. An erasure of a person has no session_id,
-    proposal_id, service_id or slot.
+    """The session that is erased or redacted. If session_id, proposal_id, service_id and slot are
+    all absent, the erasure is of a whole person.
     """
     version: int | None = None
     """For a redaction, the version that is redacted."""
@@ -249,8 +249,8 @@ LIST_ERASURES = ERASURE.method(
     ListErasures,
     ErasurePage,
     GET("/erasures"),
-    doc="Lists erasures with the newest first. Their proofs are left out; get a single "
-    "erasure for those.",
+    doc="Lists erasures with the newest first. Proofs are left out, and are returned only "
+    "for a single erasure.",
     access=READ_ACROSS_TENANT,
     target=None,
     client=ClientCall("erasures", each="erasures"),
@@ -272,8 +272,8 @@ RELEASE_HOLD = ERASURE.method(
     ReleaseHold,
     Released,
     DELETE("/holds/{id}"),
-    doc="Releases a legal hold. What was deleted under the hold then loses its key, but a "
-    "refused erasure does not resume. Releasing it again changes nothing.",
+    doc="Releases a legal hold, and destroys the keys of whatever was deleted under it. An "
+    "erasure that the hold refused does not resume. Releasing a hold twice changes nothing.",
     access=ADMINISTER,
     audits_reply=False,
     client=ClientCall(gives=None, renamed={"id": "hold_id"}),

@@ -16,7 +16,7 @@ from minutebook.domain.values import Identifier, Instant, Model, Name
 
 def _printable(name: str) -> str:
     if not name.isprintable() or name != name.strip() or "\ufffd" in name:
-        raise ValueError("it has a control character, or a space at one end")
+        raise ValueError("it must have no control character, and no space at either end")
     return name
 
 
@@ -39,7 +39,7 @@ class Identity(Model):
     principal: Principal
     role: AccessRole
     credential: str
-    """How the caller authenticated: an API token's id, oidc or home."""
+    """How the caller authenticated: the id of an API token, or the word oidc or home."""
 
 
 class ListPrincipals(Model):
@@ -62,8 +62,8 @@ class CreateToken(Model):
     that issuer's subjects.
     """
     tenant: Identifier | None = None
-    """The token's tenant, by default the caller's. Only the home's token may name another, which
-    need not exist yet.
+    """The token's tenant, by default the caller's. Only the home's token may name another
+    tenant, and that tenant need not exist yet.
     """
     role: AccessRole = "member"
     """The token's role, which is member by default."""
@@ -135,8 +135,7 @@ CREATE_TOKEN = IDENTITY.method(
     IssuedToken,
     POST("/tokens"),
     doc="Issues an API token, which lasts 90 days by default. Its secret is returned only "
-    "once, so if the reply is lost, a retry issues another token and nobody has the "
-    "first.",
+    "once. If the reply is lost, that secret is lost too, and a retry issues another token.",
     access=ADMINISTER,
     audits_reply=False,
     client=ClientCall(positional=["subject", "role"]),

@@ -37,7 +37,7 @@ class Revision(Model):
     position: int
     recorded_at: datetime
     as_of: datetime | None = None
-    """For a query about the past, the time asked for, or that of the version or position."""
+    """For a query about the past, the time that the answer describes."""
 
 
 class RevisionResult(Model):
@@ -70,7 +70,7 @@ class RevisionPage(Model):
     revisions: list[Revision] = []
     next_page_token: str = ""
     as_of: datetime | None = None
-    """For a query about the past, the time asked for, or that of the version or position."""
+    """For a query about the past, the time that the answer describes."""
 
 
 class ReadMemoryChanges(Model):
@@ -107,7 +107,7 @@ class GetBriefing(Model):
 class Briefing(Model):
     """What an agent is given before a session's history: instruction, memory and context.
 
-    The model gets the three texts in that order. The last two are fenced.
+    The model gets the three texts in that order. Memory and context are each in a code fence.
     """
 
     instruction: str = ""
@@ -192,8 +192,8 @@ BRIEF_SESSION = MEMORY.method(
     BriefSession,
     BriefingResult,
     POST("/sessions/{session_id}/briefing"),
-    doc="Records which revisions of memory a session is given, once, and returns them. It is "
-    "for an agent that no runner drives.",
+    doc="Records which revisions of memory a session is given, and returns them. A session is "
+    "briefed only once. Call this for an agent that no runner drives.",
     access=RECORD,
     target="session_id",
     client=ClientCall(gives="briefing"),

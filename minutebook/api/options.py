@@ -24,7 +24,7 @@ from minutebook.domain.values import Model, refusal
 M = TypeVar("M", bound=Model)
 Given = TypeVar("Given", bound=Mapping[str, Any])
 EntryLike = Entry | Mapping[str, Any]
-"""A mapping with no `type` is a message."""
+"""An entry, or a mapping of its fields. A mapping with no `type` is a message."""
 TYPED_TIMES = ("at_time", "since", "until")
 """The request fields that also accept a time as people type it, such as `2h ago`."""
 
@@ -107,7 +107,7 @@ class Reflecting(Once, total=False):
 
 
 class OfKey(TypedDict, total=False):
-    """An empty `project` means the person's own memory. Without one, all projects are searched."""
+    """An empty `project` means the person's own memory, and an absent one means every project."""
 
     project: str | None
     kind: MemoryKind | None

@@ -76,7 +76,7 @@ class Proposal(Model):
     erased: bool = False
     created_at: datetime
     as_of: datetime | None = None
-    """For a query about the past, the time asked for, or that of the version or position."""
+    """For a query about the past, the time that the answer describes."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -132,7 +132,7 @@ class ReviewPolicy(Model):
     reviewers: list[str] = []
     """Principals who may read and decide the proposals of others."""
     reflect_with: Choices | None = None
-    """The agent that reflects on each completed run. With no harness, this is switched off."""
+    """The agent that reflects on each completed run. With no harness, runs are not reflected on."""
 
 
 class Attempt(Model):
@@ -157,7 +157,7 @@ class Attempt(Model):
     error: str = ""
     created_at: datetime
     as_of: datetime | None = None
-    """For a query about the past, the time asked for, or that of the version or position."""
+    """For a query about the past, the time that the answer describes."""
 
 
 class AttemptResult(Model):
@@ -187,7 +187,7 @@ STAGE_PROPOSAL = PROPOSALS.method(
     StageProposal,
     ProposalResult,
     POST("/proposals"),
-    doc="Stages a proposal for review. Staging the same one again returns the first. Text "
+    doc="Stages a proposal for review. A duplicate returns the existing proposal. Text "
     "that looks like a credential is refused.",
     access=MANAGE,
     target=None,
@@ -311,7 +311,7 @@ LIST_ATTEMPTS = REFLECTION.method(
     ListAttempts,
     AttemptPage,
     GET("/attempts"),
-    doc="Lists attempts with the newest first, either all of them or those on one session.",
+    doc="Lists attempts with the newest first, optionally only those that read one session.",
     access=READ_ACROSS_TENANT,
     target="session_id",
     client=ClientCall("attempts", positional=["session_id"], each="attempts"),

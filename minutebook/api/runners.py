@@ -28,7 +28,7 @@ class Offer(Model):
 
 class Releases(Model):
     session_ids: list[str] = []
-    """The idle sessions whose agents the runner should stop, and stored ones that are erased."""
+    """The idle sessions whose agents should stop, and the stored sessions that were erased."""
 
 
 class ClaimRun(Model):
@@ -55,7 +55,7 @@ class Assignment(Model):
     context_version: int = 0
     """The version at which to read the context view, if the history must be handed over as text."""
     agent_session_id: str = ""
-    """The id of the harness's own session, if that still holds the history and can be resumed."""
+    """The id of the harness's own session, if it still holds the history and can be resumed."""
     agent_run_id: str = ""
     """The id of the last run in the harness's own session."""
     agent_cost_usd: float = 0.0
@@ -122,9 +122,9 @@ OFFER = RUNNERS.method(
     Offer,
     Releases,
     POST("/runners/{runner}/offer"),
-    doc="Announces a runner's harnesses. The runner counts as offline unless it repeats this "
-    "in time. The reply lists the idle sessions whose agents it should stop, and the "
-    "stored sessions that have been erased.",
+    doc="Announces a runner's harnesses. The runner counts as offline unless it calls again "
+    "within `offer_seconds`. The reply lists the idle sessions whose agents it should stop, and "
+    "the stored sessions that have been erased.",
     access=DRIVE_RUNS,
     target=None,
     audits_reply=False,
@@ -156,8 +156,8 @@ FINISH_TURN = RUNNERS.method(
     FinishTurn,
     NextTurn,
     POST("/sessions/{session_id}/finish-turn"),
-    doc="Ends a runner's run, unless steers are waiting. In that case it returns them, for "
-    "the agent to get next.",
+    doc="Ends a runner's run. If steers are waiting, the run continues instead, and the steers "
+    "are returned as the agent's next prompt.",
     access=DRIVE_RUNS,
     target="session_id",
     audits_reply=False,

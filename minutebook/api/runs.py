@@ -31,7 +31,7 @@ class RunReceipt(Model):
     run_id: str | None = None
     steer_id: str | None = None
     cursor: str = ""
-    """A cursor from which a watch of the session begins with this command's events."""
+    """Watch the session from this cursor to get this command's events and all later ones."""
 
 
 class ListInteractions(Model):
@@ -132,8 +132,8 @@ CONFIGURE_SESSION = RUNS.method(
     RunReceipt,
     POST("/sessions/{session_id}/configure"),
     doc="Changes how a session runs. A new mode and new limits apply at once, and the other "
-    "choices apply from the next run. Naming the same workspace again between runs frees "
-    "the session from the folder that it has run in.",
+    "choices apply from the next run. A session is tied to the folder that it has run in; to "
+    "untie it, name the same workspace again between runs.",
     access=MANAGE,
     target="session_id",
     audits_reply=False,
@@ -207,6 +207,6 @@ LIST_HARNESSES = RUNS.method(
 
 CONVERSE = RUNS.two_way_stream(
     "Converse",
-    doc="Takes a prompt and then the controls of its run. It returns their receipts, and the "
-    "events until the run ends. Dropping the stream does not end the run.",
+    doc="Takes a prompt, and then commands that control its run. It returns a receipt for each, "
+    "and the session's events until the run ends. Dropping the stream does not end the run.",
 )

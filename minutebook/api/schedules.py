@@ -47,9 +47,9 @@ class Schedule(Model):
     running: int = 0
     created_at: datetime
     as_of: datetime | None = None
-    """For a query about the past, the time asked for, or that of the version or position."""
+    """For a query about the past, the time that the answer describes."""
     deleted: bool = False
-    """Whether it is deleted, but kept for auditors and admins by a legal hold."""
+    """Whether the schedule is deleted, but kept for auditors and admins by a legal hold."""
 
 
 class ScheduleResult(Model):

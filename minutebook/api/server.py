@@ -20,7 +20,7 @@ class ComponentRow(Model):
     version: str
     state: ComponentState
     reason: str = ""
-    """Why the component is not simply active."""
+    """Why the component is in this state, unless it is active."""
     generation: int
     """The generation of the configuration in which the component was started."""
     retiring: bool = False
@@ -125,7 +125,7 @@ REPORT_RELOAD = SERVER.method(
     ReportReload,
     Reported,
     POST("/runners/reloads"),
-    doc="Records that a runner reloaded its configuration, as it cannot write to the log itself.",
+    doc="Records a runner's reload of its configuration. A runner cannot write to the log.",
     access=Access("write", RUNNERS),
     audits_reply=False,
     client=ClientCall(positional=["process", "generation"], gives=None),

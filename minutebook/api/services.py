@@ -32,7 +32,7 @@ class PinnedContext(Model):
     kind: ContextKind
     version: int
     first: int = 0
-    """The version at which a range begins."""
+    """For a context of the kind range, the first version in it."""
     follow: bool = False
     """Whether each new session gets the prototype as of its latest completed run."""
     summary_session_id: str | None = None
@@ -61,13 +61,13 @@ class Service(Model):
     callers: list[str] = []
     """Principals besides the owner who may use SendMessage."""
     webhook: bool = False
-    """Whether the webhook is open, which it is while it has a secret."""
+    """Whether the webhook is open. It is open as long as it has a secret."""
     paused: bool = False
     created_at: datetime
     as_of: datetime | None = None
-    """For a query about the past, the time asked for, or that of the version or position."""
+    """For a query about the past, the time that the answer describes."""
     deleted: bool = False
-    """Whether it is deleted, but kept for auditors and admins by a legal hold."""
+    """Whether the service is deleted, but kept for auditors and admins by a legal hold."""
 
     @property
     def state(self) -> str:
@@ -155,8 +155,8 @@ REFRESH_SERVICE = SERVICES.method(
     RefreshService,
     ServiceResult,
     POST("/services/{service_id}/refresh"),
-    doc="Pins a service's context to the present version of its prototype session. A summary "
-    "is made again.",
+    doc="Pins a service's context to the present version of its prototype session. If the "
+    "context is a summary, the summary is made again.",
     access=MANAGE,
     target="service_id",
     client=ClientCall(gives="service"),

@@ -56,7 +56,7 @@ class Action(Model):
 
 
 class SessionRow(Model):
-    """A session's summary. Its counts and usage leave out what it inherits."""
+    """A session's summary. Its counts and usage leave out inherited messages."""
 
     id: str
     kind: Kind
@@ -114,12 +114,12 @@ class SessionRow(Model):
     attempt_id: str | None = None
     """The reflection attempt that this session runs, if any."""
     as_of: datetime | None = None
-    """For a query about the past, the time asked for, or that of the version or position."""
+    """For a query about the past, the time that the answer describes."""
     replay_left: int = 0
     """The number of turns that a replay has yet to send."""
     deleted: bool = False
-    """Whether the session is deleted, but kept for auditors and admins by a legal hold. If `erased`
-    is set too, the row is a placeholder in a list of the past, with facts and no content.
+    """Whether the session is deleted, but kept for auditors and admins by a legal hold. In a list
+    as of a past time, a row that is both deleted and `erased` is a placeholder with no content.
     """
 
 
@@ -229,7 +229,7 @@ class ListSessions(AtPosition, Query):
     """
     tool: Name = ""
     failed_tool: Name = ""
-    """Selects the sessions in which this tool failed, or with * in which any tool failed."""
+    """Selects the sessions in which this tool failed. Give * for any tool."""
     stop_reason: Name = ""
     trace_id: Name = ""
     id_prefix: Name = ""
@@ -246,7 +246,7 @@ class SessionPage(Model):
     total: int = 0
     """The number of matching sessions on all pages together."""
     as_of: datetime | None = None
-    """For a query about the past, the time asked for, or that of the version or position."""
+    """For a query about the past, the time that the answer describes."""
 
 
 class GetTranscript(AsOf):
@@ -267,12 +267,12 @@ class TranscriptPage(Model):
     version: int
     """The version of the session that this page and all later pages show."""
     as_of: datetime | None = None
-    """For a query about the past, the time asked for, or that of the version or position."""
+    """For a query about the past, the time that the answer describes."""
 
 
 class Search(Query):
     text: Annotated[Text, at_most(limits.QUERY_CHARS)] = ""
-    """The words to search for. Every word must occur, and none is treated as an operator."""
+    """The words to search for. Every word must occur, and no word is an operator."""
     session_id: Name = ""
     """If given, only this session is searched."""
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
@@ -352,7 +352,7 @@ class SourceFile(Model):
     version: int
     """The version of the event that recorded this state of the file."""
     tail_sha256: str = ""
-    """The SHA-256 of the incomplete last line. That line is empty if the file has none."""
+    """The SHA-256 of the incomplete last line, or of no bytes if the file has no such line."""
 
 
 class Sources(Model):
@@ -405,7 +405,7 @@ APPEND = SESSIONS.method(
 
 APPEND_STREAM = SESSIONS.two_way_stream(
     "AppendStream",
-    doc="Carries many appends on one stream. Each succeeds or fails alone, and those to one "
+    doc="Carries many appends on one stream. Each succeeds or fails alone, and appends to one "
     "session keep their order.",
 )
 

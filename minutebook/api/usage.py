@@ -17,8 +17,8 @@ class GetUsage(Query):
     page_size: RowsPage = limits.DEFAULT_PAGE_SIZE
     page_token: Name = ""
     by: Annotated[list[Dimension], at_most(limits.FILTER_VALUES)] = []
-    """The dimensions to group by, out of day, project, model, harness, owner and tool. With none,
-    only the total is returned.
+    """The dimensions to group by, out of day, project, model, harness, owner and tool. If the list
+    is empty, only the total is returned.
     """
     since: Name = ""
     """Days in UTC, as YYYY-MM-DD: since is included and until is not."""
@@ -30,7 +30,7 @@ class GetUsage(Query):
     owner: Name = ""
     """Another owner's id, or * for the whole tenant, if the caller's role allows that."""
     tool: Name = ""
-    """Counts only the calls of this tool. Tokens, cost and runs have no tool, so are left out."""
+    """Counts only the calls of this tool. Tokens, cost and runs are then left out."""
 
 
 class UsageRow(Model):

@@ -27,7 +27,7 @@ class Aggregate(Model):
     erased: ClassVar[type[MinutebookError] | None] = None
     """The error raised if the aggregate's key was destroyed. None means `missing`."""
     shape: ClassVar[str]
-    """Names the snapshots' format. Raise its number whenever the fields or the fold change."""
+    """The snapshots' format, as NAME/NUMBER. Raise NUMBER when the fields or the fold change."""
 
     id: str
     tenant: str

@@ -1,4 +1,4 @@
-"""Parses untrusted JSON within limits, since a few bytes of it can take a hundred in memory."""
+"""Parses untrusted JSON within limits. A few bytes of JSON can take 100 bytes once parsed."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _TOKEN = re.compile(rb'"[^"]*"?|[{\[,:]')
 
 
 def has_too_many_tokens(data: bytes) -> bool:
-    """Whether `data` exceeds the limit `json_tokens`. It is not parsed, so need not be JSON."""
+    """Whether `data`, which need not be valid JSON, exceeds the limit `json_tokens`."""
     most = limits.JSON_TOKENS.value
     if len(data) <= most or sum(map(data.count, _MARKS)) <= most:
         return False

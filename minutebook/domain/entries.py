@@ -22,7 +22,7 @@ class Source(Model):
     start: Count = 0
     end: Count = 0
     record_id: Name = ""
-    """If the session already has this record, the entry is skipped and only its original kept."""
+    """If the session already has this record, only the entry's original bytes are stored."""
 
 
 class BaseEntry(Model):
@@ -223,8 +223,8 @@ class Ask(EntryWithParts):
 class AskEnd(BaseEntry):
     """Closes an interaction that an `ask` entry opened.
 
-    A runner sends it just before it passes the verdict to the agent, and a recorder when it sees an
-    editor's verdict. Either sends it when the agent stops waiting.
+    A runner sends it just before passing the verdict to the agent. The editor proxy sends it when
+    it sees a verdict given in the editor. Both also send it when the agent stops waiting.
     """
 
     type: Literal["ask_end"] = "ask_end"
@@ -243,7 +243,7 @@ class WorkspaceState(BaseEntry):
 
 
 class Title(BaseEntry):
-    """A title from the harness. A generated one never replaces one that a person chose."""
+    """A title from the harness. A generated title never replaces a title that a person chose."""
 
     type: Literal["title"] = "title"
     text: GivenTitle = ""

@@ -49,14 +49,17 @@ class RateLimited(MinutebookError):
     """The caller or the gateway has exceeded the rate limit that `details["limit"]` names."""
 
     code = "rate_limited"
-    template = "The gateway's {limit} is {maximum}; try again shortly."
+    template = "The gateway's rate limit {limit} is {maximum}; try again shortly."
 
 
 class TooManyWatches(MinutebookError):
     """The caller has as many watches open on this gateway as one principal may."""
 
     code = "too_many_watches"
-    template = "The gateway's principal_watches is {maximum}; close one, or watch all in one."
+    template = (
+        "The gateway's principal_watches is {maximum}, and you have that many watches open. "
+        "Close one, or follow all of your sessions with a single watch."
+    )
 
 
 class OwnerNotFound(MinutebookError):
@@ -112,7 +115,7 @@ class PlanStale(MinutebookError):
     """The cleanup plan is someone else's, is too old, or no longer matches the retention policy."""
 
     code = "plan_stale"
-    template = "This plan is not yours, is too old or no longer holds; make a new one."
+    template = "This cleanup plan is someone else's, has expired or is out of date; make a new one."
 
 
 class CleanupNotFound(MinutebookError):
@@ -133,7 +136,7 @@ class VersionNotFound(MinutebookError):
     """The session or other resource has no such version, or did not exist at that time."""
 
     code = "version_not_found"
-    template = "Its versions run from 1 to {current_version}."
+    template = "There is no such version; the versions run from 1 to {current_version}."
 
 
 class MessageNotFound(MinutebookError):
@@ -168,7 +171,7 @@ class VersionConflict(MinutebookError):
     """The resource is not at `expected_version`. `details["current_version"]` has its version."""
 
     code = "version_conflict"
-    template = "Expected version {expected_version}, but it is at {current_version}."
+    template = "Expected version {expected_version}, but the current version is {current_version}."
 
 
 class IdempotencyConflict(MinutebookError):
@@ -179,7 +182,7 @@ class IdempotencyConflict(MinutebookError):
 
 
 class SourceConflict(MinutebookError):
-    """The imported bytes do not start where the stored file ends, as another import came first."""
+    """Another import came first, so these bytes do not start where the stored file ends."""
 
     code = "source_conflict"
     template = "The stored file is at generation {generation}, byte {size}; import it again."
@@ -203,7 +206,7 @@ class NoActiveRun(MinutebookError):
     """The session has no run to end."""
 
     code = "no_active_run"
-    template = "No run is going; begin one first."
+    template = "The session has no run in progress; begin one first."
 
 
 class StaleRunControl(MinutebookError):
@@ -217,7 +220,7 @@ class NotRetryable(MinutebookError):
     """The session's last run did not fail, or failed in a way that a retry would repeat."""
 
     code = "not_retryable"
-    template = "The last run is no failure that can be retried; send a new prompt."
+    template = "The last run did not fail in a way that can be retried; send a new prompt."
 
 
 class SteerNotWaiting(MinutebookError):
@@ -234,21 +237,21 @@ class InteractionNotOpen(MinutebookError):
     """
 
     code = "interaction_not_open"
-    template = "The session waits for no such answer; it may be answered or have expired."
+    template = "The session has no such open interaction; it may have been answered or expired."
 
 
 class LeaseLost(MinutebookError):
     """The run has ended or is not leased to this runner. The runner must stop its agent."""
 
     code = "lease_lost"
-    template = "This lease no longer holds the session's run."
+    template = "This runner no longer holds the lease on the session's run."
 
 
 class HarnessUnavailable(MinutebookError):
     """No runner of the tenant has the harness, or its agent does not start."""
 
     code = "harness_unavailable"
-    template = "No runner has the harness {harness}; they offer {offered}."
+    template = "No runner has the harness {harness}; the runners offer {offered}."
 
 
 class Unsupported(MinutebookError):
@@ -290,25 +293,25 @@ class SelfApproval(MinutebookError):
     """The tenant's policy requires someone other than the proposer to approve a proposal."""
 
     code = "self_approval"
-    template = "Someone other than its proposer has to approve this; see 'proposals policy'."
+    template = "A proposer may not approve their own proposal; see 'minutebook proposals policy'."
 
 
 class EvidenceErased(MinutebookError):
-    """An event that the proposal cites has been erased, or the proposal itself has."""
+    """The proposal, or an event that it cites, has been erased."""
 
     code = "evidence_erased"
     template = "Evidence {index} has been erased, or its session deleted."
 
 
 class LooksLikeCredential(MinutebookError):
-    """The text looks like a secret, which memory refuses because later sessions' models read it."""
+    """The text looks like a secret. Memory refuses secrets, as later sessions' models read it."""
 
     code = "looks_like_credential"
     template = "The text looks like {resembles}. Say where the secret is kept instead."
 
 
 class MemoryNotFound(MinutebookError):
-    """Memory has no such key or revision, or had none at the requested time or position."""
+    """The memory key or revision does not exist, or did not at the requested time or position."""
 
     code = "memory_not_found"
     template = "Memory has no such key."
@@ -322,7 +325,7 @@ class AttemptNotFound(MinutebookError):
 
 
 class AttemptConflict(MinutebookError):
-    """The attempt's state forbids this, or another is running on the same session or memory."""
+    """The attempt's state forbids this, or another attempt runs on the same session or memory."""
 
     code = "attempt_conflict"
     template = "Attempt {attempt_id} is {state}."
@@ -391,7 +394,7 @@ class RouteNotFound(MinutebookError):
     """Nothing is served at this HTTP path."""
 
     code = "route_not_found"
-    template = "There is nothing at this path; /v1/openapi.json lists those of the API."
+    template = "There is nothing at this path; /v1/openapi.json lists the API's paths."
 
 
 class MethodNotAllowed(MinutebookError):
@@ -464,7 +467,7 @@ class RebuildRunning(MinutebookError):
 
 
 class KafkaUnavailable(MinutebookError):
-    """Kafka could not be reached, or refused. Commands and watches do not depend on it."""
+    """Kafka was unreachable or refused the request. Commands and watches do not depend on it."""
 
     code = "kafka_unavailable"
     template = "Kafka failed with {cause}; 'minutebook doctor' checks its settings."
@@ -475,9 +478,9 @@ class StreamGap(MinutebookError):
 
     code = "stream_gap"
     template = (
-        "Partition {partition} of {topic} lacks records after position {position}. Read them from "
-        "a topic made by 'minutebook stream backfill', with continue_from; or do without them, "
-        "with accept=['stream_gap']."
+        "Partition {partition} of {topic} lacks records after position {position}. To read them, "
+        "make a topic with 'minutebook stream backfill' and consume it with continue_from. To skip "
+        "them, pass accept=['stream_gap']."
     )
 
 
@@ -486,9 +489,10 @@ class EpochChanged(MinutebookError):
 
     code = "epoch_changed"
     template = (
-        "Partition {partition} of {topic} turns from epoch {former} to {epoch} at position "
-        "{position}, so events already read may be lost from the log. Start a new group on a "
-        "backfill, or keep what was read and go on with accept=['epoch_changed']."
+        "Partition {partition} of {topic} changes from epoch {former} to {epoch} at position "
+        "{position}, so the log may have lost events that you have already read. Start a new "
+        "consumer group on a backfilled topic, or pass accept=['epoch_changed'] to keep what you "
+        "have read and continue."
     )
 
 
@@ -498,8 +502,8 @@ class EventNotInLog(MinutebookError):
     code = "event_not_in_log"
     template = (
         "The gateway does not hold the topic's event at position {position}, which may be from a "
-        "lost history. Use this topic's gateway, or take such events without content, with "
-        "accept=['event_not_in_log']."
+        "lost history. Connect to the gateway of the log that writes this topic, or pass "
+        "accept=['event_not_in_log'] to receive such events without their content."
     )
 
 
@@ -514,7 +518,7 @@ class Overloaded(MinutebookError):
     """A queue is full or a lock was held for too long. Nothing was stored."""
 
     code = "overloaded"
-    template = "The store is too busy to take this now; try again."
+    template = "The store is too busy to take this request now; try again."
 
 
 class Unavailable(MinutebookError):
@@ -525,9 +529,9 @@ class Unavailable(MinutebookError):
 
 
 class HistoryChanged(Unavailable):
-    """The log has lost events that this process had seen. It serves again once it has restarted."""
+    """The log has lost events that this process had seen, so the process must restart."""
 
-    template = "The log has lost its last events, and the server is catching up with that; retry."
+    template = "The log has lost its last events, and the server is restarting; retry shortly."
 
 
 class LogWentBack(MinutebookError):
@@ -535,8 +539,8 @@ class LogWentBack(MinutebookError):
 
     code = "log_went_back"
     template = (
-        "The log has gone back, and lacks events that were signed or that took content or access "
-        "away. Nothing is served until an operator runs 'minutebook store recover'."
+        "The log has lost events that were signed or that removed content or access. "
+        "Nothing is served until an operator runs 'minutebook store recover'."
     )
 
 
@@ -572,7 +576,9 @@ class MasterKeyUnavailable(MinutebookError):
     """The master key is missing or is not this store's. This is never reported as erasure."""
 
     code = "master_key_unavailable"
-    template = "The master key {problem}; put this store's back, or name it with master_key_file."
+    template = (
+        "The master key {problem}; put this store's key back, or set master_key_file to its path."
+    )
 
 
 class KeyProviderUnavailable(MasterKeyUnavailable):
@@ -602,7 +608,7 @@ class CheckpointUntrusted(MinutebookError):
 
 
 class SigningRefused(MinutebookError):
-    """The log is damaged or contradicts its last checkpoint, so no new one is signed."""
+    """The log is damaged or contradicts its last checkpoint, so no new checkpoint is signed."""
 
     code = "signing_refused"
     template = "The signer refuses this log. {problem} Run 'minutebook audit verify'."
@@ -612,14 +618,14 @@ class SigningKeyUnavailable(MinutebookError):
     """The signing key is missing or is not this log's. A replacement is never generated."""
 
     code = "signing_key_unavailable"
-    template = "The signing key {problem}; set signing_key_file to this log's."
+    template = "The signing key {problem}; set signing_key_file to the path of this log's key."
 
 
 class NotSignedYet(MinutebookError):
     """No checkpoint covers that position yet, and this gateway cannot sign one."""
 
     code = "not_signed_yet"
-    template = "No checkpoint covers position {position} yet; the jobs role signs them."
+    template = "No checkpoint covers position {position} yet; wait for the jobs role to sign one."
 
 
 class Misconfigured(MinutebookError):

@@ -116,7 +116,7 @@ class Change:
     claims: tuple[Claim, ...] = ()
     blobs: tuple[Blob, ...] = ()
     actor: str | None = None
-    """Set if a policy caused the event. It is then recorded as the actor, not the caller."""
+    """If a policy caused the event, its name. It is recorded as the actor instead of the caller."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,5 +143,5 @@ class Caller:
 
     @property
     def is_operator(self) -> bool:
-        """Whether the caller has the home's token or the store itself, and so every tenant."""
+        """Whether the caller may act on every tenant, through the home's token or store access."""
         return self.credential == HOME_CREDENTIAL

@@ -20,7 +20,7 @@ from minutebook.domain.messages import (
 )
 from minutebook.domain.values import headline
 
-# An encoded image is cut out of its line, so that one repeated in 200 lines is stored once.
+# Each base64 run becomes its own blob, so that an image repeated in 200 lines is stored once.
 # The lookbehind keeps the search linear: without it a match is tried at each byte of a short run.
 _ENCODED_RUN = re.compile(rb"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{32768,}")
 _WORST_ESCAPE_BYTES = 6

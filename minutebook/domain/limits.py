@@ -43,7 +43,7 @@ LARGE_REQUEST_ELEMENTS = Limit(
     "large_request_elements",
     10_000,
     "Items in a request that is decoded at once",
-    "It waits its turn among other large requests",
+    "A larger request waits its turn among other large requests",
 )
 TOKENLESS_BYTES = Limit(
     "tokenless_bytes", 4 * KIB, "A request to gRPC's health or reflection service"
@@ -152,7 +152,7 @@ RECENT_CHECKPOINTS = Limit(
     "recent_checkpoints",
     100,
     "Recent checkpoints, all of which are kept",
-    "Of older ones, 16 are kept for each doubling of the log",
+    "16 older checkpoints are kept for each doubling of the log",
 )
 RECHECK_EVENTS = Limit(
     "recheck_events",
@@ -215,7 +215,7 @@ SWITCH_SECONDS = Limit(
 PUBLISH_SECONDS = Limit(
     "publish_seconds",
     10,
-    "Wait for Kafka to acknowledge a batch, beyond a request that a broker holds",
+    "Wait for Kafka to acknowledge a batch, beyond the time that a broker may hold a request",
     "The relay starts again from that batch",
 )
 CONSUME_RECORDS = Limit(
@@ -359,7 +359,7 @@ OLD_GENERATIONS = Limit(
 
 # Time travel.
 REFOLDED_SESSIONS = Limit(
-    "refolded_sessions", 2000, "Sessions in a list of the past that have changed since that time"
+    "refolded_sessions", 2000, "Sessions in a list as of a past time that have changed since then"
 )
 TREE_SESSIONS = Limit(
     "tree_sessions", 500, "Sessions in a tree", "The rest are left out, and marked"

@@ -11,14 +11,14 @@ def retirement_of(master_id: str) -> Claim:
 
 def retired(master_id: str) -> MasterKeyUnavailable:
     return MasterKeyUnavailable(
-        f"The master key {master_id} is retired, and wraps no key again. "
-        "Put the current one first in the key file, or make it current in the key provider.",
+        f"The master key {master_id} is retired, so it cannot wrap new keys. "
+        "Put the new master key first in the key file, or make it current in the key provider.",
         problem="is retired",
     )
 
 
 class MasterKeyRotated(Facts):
-    """Every key is now wrapped under `master_id`. The `retired` master keys never wrap again."""
+    """Every key is now wrapped under `master_id`. The `retired` master keys wrap no new keys."""
 
     type = "master_key.rotated"
 
@@ -30,8 +30,8 @@ class LogRestored(Facts):
     """The log was restored from a backup. This is the first event of the new epoch.
 
     The backup ended just before this event. `last_checkpoint` is the last checkpoint signed before
-    the restore, as a signed note. `lost_events` counts the events that it covered and the backup
-    lacked. Unsigned events may have been lost too.
+    the restore, as a signed note. `lost_events` counts the events that this checkpoint covered and
+    the backup lacked. Unsigned events may have been lost too.
     """
 
     type = "log.restored"
@@ -44,11 +44,11 @@ class LogRestored(Facts):
 class LogRecovered(Facts):
     """The log lost its last events, as in a failover. This is the first event of the new epoch.
 
-    At least `lost_events` events were lost, at positions up to `last_lost_position`, which other
-    events may now have. `last_checkpoint` is the last checkpoint that covered any lost event, as a
-    signed note. `ledger_entries` counts the lost events that were in the ledger, which are applied
-    again. If no lost event was signed or in the ledger, the recovery is `automatic`; otherwise an
-    operator asked for it.
+    At least `lost_events` events were lost, at positions up to `last_lost_position`. Other events
+    may now have those positions. `last_checkpoint` is the last checkpoint that covered any lost
+    event, as a signed note. `ledger_entries` counts the lost events that were in the ledger; these
+    are applied again. If no lost event was signed or in the ledger, the recovery is `automatic`.
+    Otherwise an operator asked for it.
     """
 
     type = "log.recovered"

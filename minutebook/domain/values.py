@@ -39,7 +39,7 @@ class Model(BaseModel):
     )
 
     def changed(self, fields: dict[str, Any]) -> Self:
-        """Like `model_copy(update=fields)`, but three times as fast, as it runs for every event."""
+        """Like `model_copy(update=fields)`, but three times as fast. It runs for every event."""
         copy = object.__new__(type(self))
         _set(copy, "__dict__", self.__dict__ | fields)
         _set(copy, "__pydantic_fields_set__", self.__pydantic_fields_set__)
@@ -150,7 +150,7 @@ def at_most(limit: limits.Limit) -> AtMost:
 def page_size(limit: limits.Limit) -> AfterValidator:
     def check(size: int) -> int:
         if size < 1:
-            raise ValueError("a page holds at least 1")
+            raise ValueError("it must be at least 1")
         limit.check(size)
         return size
 

@@ -20,7 +20,7 @@ _OF_HTTP = {b"401": "UNAUTHENTICATED", b"403": "PERMISSION_DENIED", b"404": "UNI
 
 def to_status(error: errors.MinutebookError) -> tuple[Any, str, Any]:
     """The arguments of `context.abort`."""
-    import grpc  # Only a server has it loaded.
+    import grpc  # Imported here because only a server needs it.
 
     code = grpc.StatusCode[TABLE.get(error.code, TABLE["internal"]).grpc]
     status = status_pb2.Status(code=code.value[0], message=str(error))

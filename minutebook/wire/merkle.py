@@ -10,7 +10,7 @@ HASH_BYTES = 32
 EMPTY_ROOT = sha256().digest()
 
 Node = tuple[int, int]
-"""(level, number): the root over the 2**level leaves from leaf number * 2**level."""
+"""(level, number): the root of the 2**level leaves that start at leaf `number * 2**level`."""
 
 
 def node_hash(left: bytes, right: bytes) -> bytes:

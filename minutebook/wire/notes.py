@@ -30,7 +30,7 @@ def origin(first_epoch: str, epoch: str) -> str:
 
 
 class PublicKey(NamedTuple):
-    """As text it is `NAME+ID+KEY`, the form that other verifiers of signed notes take."""
+    """A key that verifies notes. Its text form, `NAME+ID+KEY`, works with other verifiers too."""
 
     name: str
     raw: bytes
@@ -42,7 +42,9 @@ class PublicKey(NamedTuple):
             key = cls(found[1], typed[1:])
             if typed[:1] == _ED25519 and key.id.hex() == found[2]:
                 return key
-        raise InvalidArgument("That is not a public key as 'minutebook audit key' prints it.")
+        raise InvalidArgument(
+            "That is not a public key; 'minutebook audit key' prints the one to use."
+        )
 
     @property
     def id(self) -> bytes:
@@ -105,7 +107,9 @@ class Checkpoint(NamedTuple):
     @classmethod
     def verified(cls, note: str, keys: Collection[PublicKey]) -> Self:
         if not (found := _CHECKPOINT.fullmatch(signed_text(note, keys))):
-            raise CheckpointUntrusted(problem="is a note of some other kind")
+            raise CheckpointUntrusted(
+                problem="is a signed note, but its text is not in the checkpoint format"
+            )
         return cls(found[1], int(found[2]), b64decode(found[3]))
 
     @property

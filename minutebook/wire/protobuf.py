@@ -7,7 +7,7 @@ A model and its message have the same field names, with three conventions:
 - a string field `x_json` carries the model's object `x`.
 
 Protobuf does not send a zero or an empty string. Such a field reads as the model's default, or as
-zero where the model has none.
+zero if the model has no default.
 """
 
 from collections.abc import Callable, Iterable

@@ -49,5 +49,5 @@ def test_an_attempt_holds_its_subject_only_while_it_runs():
         Claim(reflection.ATTEMPTING, "second"),
         Claim(reflection.SUBJECTS, "ada/shop"),
     }
-    with pytest.raises(errors.AttemptConflict, match="is running, and this takes failed"):
+    with pytest.raises(errors.AttemptConflict, match="is running, but it must be failed"):
         reflection.check_state(retried, "failed")

@@ -96,7 +96,7 @@ def test_a_session_key_is_its_senders_own(routing, sessions):
 
 def test_a_message_needs_a_session_key_only_where_the_service_routes_by_one():
     assert rules.route_of(service(), "webhook", "", digest) is None
-    with pytest.raises(errors.InvalidArgument, match="needs one with each message"):
+    with pytest.raises(errors.InvalidArgument, match="needs a session key with each message"):
         rules.route_of(service(routing="session_key"), "webhook", "", digest)
 
 

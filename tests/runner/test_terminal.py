@@ -124,7 +124,7 @@ def test_an_agents_text_cannot_control_the_terminal(configured):
         (["Hello", "--limit", "turn=3"], "'turn' is not one of turns"),
         (["Hello", "--limit", "turns=0"], "limits.turns"),
         (["Hello", "--attach", "nothing.png"], "nothing.png"),
-        ([" "], "nothing to say"),
+        ([" "], "text: it cannot be empty"),
         ([], "Give a prompt"),
     ],
 )

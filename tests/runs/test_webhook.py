@@ -70,7 +70,7 @@ def test_a_secret_stops_working_at_once_on_every_gateway(site, hook, ada, servic
         (b"x" * (limits.MESSAGE_BYTES.value + 1), {}, 413, "message_bytes"),
         ([b"x" * 1024] * 65, {}, 413, "message_bytes"),
         (b"\xff\xfeH\0", {}, 400, "not UTF-8"),
-        (b" ", {}, 400, "nothing to say"),
+        (b" ", {}, 400, "text: it cannot be empty"),
         (b"Hi", {"wait_seconds": "soon"}, 400, "wait_seconds"),
         (b"Hi", {"request_id": "a\r\nX: 1"}, 400, "one line"),
         (b"Hi", {"sessionkey": "k"}, 400, "takes only"),

@@ -93,7 +93,7 @@ class Exported(Access):
 class AccessDenied(Access):
     """A call was refused.
 
-    `unrecorded` counts the actor's refusals since the last such event that were not recorded.
+    `unrecorded` counts the actor's refused calls that got no event, since their last such event.
     """
 
     type = "access.denied"

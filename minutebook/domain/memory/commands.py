@@ -57,8 +57,8 @@ class Citation(Model):
 class StageProposal(Command):
     operations: Annotated[list[Proposed], Field(min_length=1), at_most(limits.PLAN_OPERATIONS)]
     evidence: Annotated[list[Citation], at_most(limits.EVIDENCE)] = []
-    """The events that support the proposal. A proposal that removes a key may give none, and then
-    cites the revisions that it changes.
+    """The events that support the proposal. If a proposal removes a key and gives no evidence,
+    it cites the revisions that it changes.
     """
     project: Name = ""
     """The project that the memory belongs to. It is empty for the person's own memory."""
@@ -84,8 +84,8 @@ class DecideProposal(Command):
 class OfKey(Model):
     """Identifies a memory key.
 
-    If `kind` or `project` is left out, a match in the person's own memory is preferred. Without
-    one, exactly one key must match.
+    If `kind` or `project` is left out, a match in the person's own memory is preferred. If there is
+    no such match, exactly one key must match.
     """
 
     key: MemoryKey
@@ -113,7 +113,7 @@ class SetReviewPolicy(Model):
     add_reviewers: Annotated[list[Name], at_most(limits.NAMED_PRINCIPALS)] = []
     remove_reviewers: Annotated[list[Name], at_most(limits.NAMED_PRINCIPALS)] = []
     reflect_with: Choices | None = None
-    """The agent that reflects on each completed run. With no harness, this is switched off."""
+    """The agent that reflects on each completed run. With no harness, runs are not reflected on."""
 
 
 class Reflect(Command):

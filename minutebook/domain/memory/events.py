@@ -14,7 +14,7 @@ AttemptOutcome = Literal["proposed", "nothing", "failed", "abandoned"]
 
 
 class MemoryText(Content):
-    """The text of a revision. For a skill, these are its name, its body and its title."""
+    """The text of a revision. For a skill, the three fields are its name, body and title."""
 
     key: str = ""
     value: str = ""
@@ -102,7 +102,7 @@ class ProposalConflicted(Decided):
 
 
 class ProposalUndone(Decided):
-    """The actor undid the proposal's promotion, which wrote these revisions."""
+    """The actor undid the proposal's promotion. These are the revisions that the undo wrote."""
 
     type = "proposal.undone"
 
@@ -110,7 +110,7 @@ class ProposalUndone(Decided):
 
 
 class MemoryOpened(Facts):
-    """The memory of an owner or of one of their projects was created, with the stream's key."""
+    """An owner's or a project's memory was created. This event creates the stream's key."""
 
     type = "memory.opened"
 

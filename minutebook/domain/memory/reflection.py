@@ -73,7 +73,7 @@ def is_ones_own(session: Session) -> bool:
 
 
 def invites_reflection(session: Session, facts: Facts) -> bool:
-    """Whether the event ends a run that may be reflected on. Imported runs are not, being past."""
+    """Whether the event ends a run that may be reflected on. Imported runs never qualify."""
     completed = isinstance(facts, RunEnded) and facts.outcome == "completed" and not facts.source
     return completed and is_ones_own(session)
 
@@ -91,7 +91,7 @@ def claims_for(attempt: Attempt) -> set[Claim]:
 
 def check_state(attempt: Attempt, *allowed: str) -> None:
     if attempt.state not in allowed:
-        said = f"The attempt's state is {attempt.state}, and this takes {' or '.join(allowed)}."
+        said = f"The attempt's state is {attempt.state}, but it must be {' or '.join(allowed)}."
         raise AttemptConflict(said, attempt_id=attempt.id, state=attempt.state)
 
 

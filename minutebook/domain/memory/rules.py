@@ -1,8 +1,8 @@
 """The rules for staging and deciding proposals, and for revising memory.
 
 Each operation records in `seen` the id of the stream that held its key's text at staging. A
-proposal can be promoted while every key still has that stream. So a proposal that another change
-made stale is valid again once that change is undone.
+proposal can be promoted as long as every key still has that stream. If another change makes a
+proposal stale, undoing that change makes the proposal valid again.
 """
 
 from collections.abc import Sequence
@@ -60,7 +60,7 @@ def staged_by(owner: str) -> str:
 def evidence_scope(owner: str) -> str:
     """Like `staged_by`, but each digest also covers the proposal's evidence.
 
-    A rejected proposal keeps this claim, so proposing the same again needs other evidence.
+    A rejected proposal keeps this claim, so the same change needs new evidence to be staged again.
     """
     return f"argued:{owner}"
 
@@ -101,7 +101,7 @@ def check_decidable(
     if command.expected_version != proposal.version:
         raise errors.ProposalConflict(None, **now)
     if proposal.state not in (needed := _DECIDABLE[command.decision]):
-        said = f"The proposal is {proposal.state}, and this takes one that is {needed[0]}."
+        said = f"The proposal is {proposal.state}, but this decision needs it to be {needed[0]}."
         raise errors.ProposalConflict(said, **now)
     is_own = command.decision == "approve" and actor == proposal.staged.proposer
     if is_own and policy.separate_approver:

@@ -76,8 +76,7 @@ def copies_from_parent(session: Session) -> bool:
 def copied_versions(parent: Session, copy: Content | None) -> set[int]:
     """The parent's versions that the settings in a child's first event were copied from.
 
-    If that event's content is gone (`copy` is None), it returns every version that they could be
-    from.
+    If that event's content is gone (`copy` is None), returns every possible source version.
     """
     sources = {"labels": parent.labels_version, "meta": parent.meta_version, "names": 1}
     return {version for name, version in sources.items() if copy is None or getattr(copy, name)}
@@ -98,7 +97,7 @@ class HoldPlaced(Facts):
 
     The hold's id is the stream's id. `ancestors`, `told` (the streams in the session's briefing)
     and `key` (the digest of the session's key) say what else the hold covers. They are recorded so
-    that it still covers them after a restore that loses the session.
+    that the hold still covers them after a restore that loses the session.
     """
 
     type = "hold.placed"
@@ -119,7 +118,7 @@ class HoldReleased(Facts):
 
 
 class Leaf(Model):
-    """Identifies an event of a stream. After a restore, a version alone could mean another."""
+    """Identifies an event of a stream. After a restore, its version may belong to another event."""
 
     version: int
     leaf_hash: str
@@ -143,7 +142,7 @@ class ErasureStarted(ErasureTarget):
 
     If the event names none of these, the whole owner is erased. The erasure's id is the id of the
     stream, which has no encryption key. `key` is the digest of the session's `key`. `first` is the
-    earliest event that a redaction removes: a backup that lacks it has none of the others either.
+    earliest event that a redaction removes. A backup without that event has nothing to redact.
     """
 
     type = "erasure.started"

@@ -21,7 +21,7 @@ WITHDRAWAL_EVENTS: tuple[type[Facts], ...] = (
     *(schedule.ScheduleUpdated, schedule.SchedulePaused, schedule.ScheduleDeleted),
     *(service.ServiceUpdated, service.SecretRotated, service.ServiceDeleted),
     *(memory.ReviewPolicySet, memory.ProposalRejected, memory.ProposalUndone, memory.MemoryRevised),
-    # Included so that, if a failover leaves two primaries running, they cannot recover in turns.
+    # If a failover leaves two primaries running, this stops each from recovering over the other.
     LogRecovered,
 )
 _KINDS = frozenset(WITHDRAWAL_EVENTS)

@@ -94,7 +94,7 @@ class Harness(Model):
     problem: Name = ""
     """Why the agent fails to start. It is empty if the agent starts."""
     online: bool = False
-    """Whether a runner is offering the harness now. If not, runs wait until one does."""
+    """Whether a runner is offering the harness now. If not, runs wait for a runner that does."""
     mcp_servers: Annotated[list[Identifier], at_most(limits.NAMED_PRINCIPALS)] = []
 
 
@@ -134,7 +134,7 @@ def offered_for(choices: Choices, offers: Sequence[Harness], needs: Sequence[str
     if not choices.harness:
         if len(names) != 1:
             raise errors.InvalidArgument(
-                f"harness: name one; runners offer {listed(names)}.", field="harness"
+                f"harness: name the harness to use; runners offer {listed(names)}.", field="harness"
             )
         choices = choices.changed({"harness": names[0]})
     named = [offer for offer in offers if offer.name == choices.harness]

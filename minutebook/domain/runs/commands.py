@@ -36,7 +36,7 @@ class Saying(SessionCommand):
         if not all(isinstance(part, TextPart | MediaPart) for part in parts):
             raise errors.InvalidArgument("parts: give only text and media.", field="parts")
         if not any(not isinstance(p, TextPart) or p.blob or p.text.strip() for p in parts):
-            raise errors.InvalidArgument("text: there is nothing to say.", field="text")
+            raise errors.InvalidArgument("text: it cannot be empty.", field="text")
 
     def needs(self) -> list[str]:
         """The capabilities that a harness must have to accept this message."""
@@ -80,7 +80,7 @@ class BriefSession(SessionCommand):
 
 def _said(text: str) -> str:
     if not text.strip():
-        raise ValueError("there is nothing to say")
+        raise ValueError("it cannot be empty")
     return text
 
 

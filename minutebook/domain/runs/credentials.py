@@ -1,8 +1,8 @@
 """The credential that an agent has during one run.
 
 The server gives a runner a key with each run, and the runner derives the agent's credential from
-that key and a grant. No credential is stored, so every gateway can check one, and the agent, which
-lacks the key, cannot change the grant.
+that key and a grant. Any gateway can derive the credential again to check it, so it is never
+stored. The agent lacks the key, so it cannot change the grant.
 """
 
 import hmac

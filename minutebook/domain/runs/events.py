@@ -23,10 +23,10 @@ class RunQueued(SessionFacts):
     """A run was queued for a runner.
 
     Its prompt is the earlier messages at the versions in `repeats`, and then the messages after
-    this event. `grants` lists the subjects (see `session.interaction_opened`) that a person allowed
-    once after the run that asked had ended. `request` is the version of the service message that
-    the run answers. With `seeding`, the agent is first sent the service's context, and gets that
-    message in a second turn. `replay_left` counts a replay's turns after this one.
+    this event. If a person gave `allow_once` after the run that asked had ended, `grants` has that
+    interaction's `subject`, so this run need not ask again. `request` is the version of the service
+    message that the run answers. With `seeding`, the agent is first sent the service's context, and
+    gets that message in a second turn. `replay_left` counts a replay's turns after this one.
     """
 
     type = "session.run_queued"
@@ -77,7 +77,7 @@ class TurnEnded(SessionFacts):
 
 
 class StopRequested(SessionFacts):
-    """The run, or one of its subagents, was asked to stop. Its activity until then is recorded.
+    """The run, or one of its subagents, was asked to stop. It is recorded until it stops.
 
     If the runner has not ended the run by the `deadline`, the server ends it.
     """
@@ -93,7 +93,7 @@ class StopRequested(SessionFacts):
 class SteerQueued(SessionFacts):
     """A steer was queued: a message that the agent gets once it has finished its current answer.
 
-    If it is `bound`, it is dropped when the current run ends, instead of starting another.
+    A `bound` steer is dropped when the current run ends. Any other steer then starts a new run.
     """
 
     type = "session.steer_queued"

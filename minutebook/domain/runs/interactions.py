@@ -1,7 +1,8 @@
 """The rules of interactions: an agent's permission requests, plan approvals and questions.
 
-An interaction is opened, answered once, and closed. A runner must close it as delivered, under its
-lease, before it tells the agent. So a verdict reaches one agent or starts one run, never both.
+An interaction is opened, answered once, and closed. Before a runner passes a verdict to its agent,
+it records the delivery while it still holds the lease. A verdict that was not delivered starts a
+new run instead, so no verdict is used twice.
 """
 
 from collections.abc import Collection
@@ -36,7 +37,9 @@ def ask(
     """Opens an interaction and returns that event. If no person is needed, also answers it."""
     unique, always = claims_of(d.session, entry, naming)
     if unique in claimed or entry.id in d.live.interactions:
-        raise errors.InvalidArgument("id: the session has had an interaction with it.", field="id")
+        raise errors.InvalidArgument(
+            "id: this session already has an interaction with this id.", field="id"
+        )
     if not d.session.run_id:
         raise errors.NoActiveRun
     limits.OPEN_INTERACTIONS.check(len(d.live.interactions) + 1)
@@ -89,14 +92,18 @@ def answer(d: EventBatch, given: Answer, *, is_remembered: bool = False) -> None
         raise errors.InteractionNotOpen
     opened, shown = asked.opened, d.contents.get(asked.version)
     if given.digest not in ("", opened.digest):
-        raise errors.InvalidArgument("digest: this is not what was asked.", field="digest")
+        raise errors.InvalidArgument(
+            "digest: it does not match the request being answered.", field="digest"
+        )
     if verdict not in opened.verdicts:
         offered = ", ".join(opened.verdicts)
-        raise errors.InvalidArgument(f"verdict: this offers {offered}.", field="verdict")
+        raise errors.InvalidArgument(f"verdict: choose one of {offered}.", field="verdict")
     if verdict == "deny":
         _give(d, asked, verdict, "person")
     elif not isinstance(shown, r.InteractionContent):
-        raise errors.InvalidArgument("It was redacted, and can only be denied.", field="verdict")
+        raise errors.InvalidArgument(
+            "The request was redacted, so it can only be denied.", field="verdict"
+        )
     elif opened.kind == "question":
         if not text or (shown.choices and text not in shown.choices):
             wanted = "one of the choices" if shown.choices else "an answer"
@@ -112,16 +119,20 @@ def answer(d: EventBatch, given: Answer, *, is_remembered: bool = False) -> None
 
 
 def remembering(session: Session, interaction_id: str) -> list[Claim]:
-    """The claim that an `allow_always` verdict on this interaction takes, if it is open."""
+    """The claim that an `allow_always` verdict would take. Empty if the interaction is closed."""
     asked = session.live.interactions.get(interaction_id)
     return [_always(session, asked.opened.subject)] if asked else []
 
 
 def end(d: EventBatch, entry: AskEnd) -> None:
-    """Closes an interaction. A runner reports a delivery, and a recorder the editor's verdict."""
+    """Closes an interaction.
+
+    A runner says whether it delivered the verdict. The editor proxy supplies the verdict that was
+    given in the editor.
+    """
     asked, run = d.live.interactions.get(entry.id), d.live.run
     if run and entry.verdict:
-        raise errors.InvalidArgument("verdict: a runner gives none.", field="verdict")
+        raise errors.InvalidArgument("verdict: a runner cannot set a verdict.", field="verdict")
     if run and entry.delivered:
         # A verdict on an earlier run's interaction is delivered by a new run, not by this one.
         is_answered = asked and asked.answer and asked.run_id == run.id

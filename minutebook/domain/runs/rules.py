@@ -69,7 +69,7 @@ def begin(
     repeats: Sequence[int] = (),
     replay_left: int = 0,
 ) -> None:
-    """Queues a run that someone asked for, dropping earlier runs' steers and open interactions."""
+    """Queues a run that someone asked for. Earlier runs' steers and interactions are dropped."""
     _idle(d)
     d.drop_what_waits()
     _queue(d, cause, choices, deadline=deadline, repeats=list(repeats), replay_left=replay_left)
@@ -86,7 +86,7 @@ def receive(d: EventBatch, received: RequestReceived, text: str) -> None:
     if len(d.live.requests) >= most.value:
         raise errors.ServiceBusy(limit=most.name, maximum=most.value)
     if d.session.run_id and not d.live.run:
-        raise errors.ServiceBusy("Its owner is recording a run in this session; try again later.")
+        raise errors.ServiceBusy("The owner is recording a run in this session; try again later.")
     d.emit(received, e.TextContent(text=text))
     carry_on(d)
 
@@ -162,7 +162,9 @@ def cancel(d: EventBatch, reason: str = "cancelled") -> None:
 def cancel_subagent(d: EventBatch, subagent_id: str) -> None:
     run = _driven(d)
     if subagent_id not in run.subagents:
-        raise errors.InvalidArgument("subagent_id: this run has no such one.", field="subagent_id")
+        raise errors.InvalidArgument(
+            "subagent_id: this run has no such subagent.", field="subagent_id"
+        )
     if not run.subagents[subagent_id]:
         raise errors.Unsupported("The agent cannot cancel this subagent alone; cancel the run.")
     if subagent_id not in run.stopped_subagents:
@@ -328,7 +330,10 @@ def _is_due(d: EventBatch) -> bool:
 
 
 def _close_interactions(d: EventBatch, run: Run, *, failed: bool) -> None:
-    """Closes the run's interactions. After a failure, those open or answered by a person stay."""
+    """Closes the run's interactions.
+
+    If the run failed, an interaction stays open if it is unanswered or a person answered it.
+    """
     for id_, asked in d.live.interactions.items():
         outlives = failed or asked.run_id != run.id
         if not outlives or (asked.answer and asked.answer.by != "person"):
@@ -373,6 +378,8 @@ def _idle(d: EventBatch) -> None:
 def _driven(d: EventBatch) -> Run:
     if d.live.run is None:
         if d.session.run_id:
-            raise errors.Unsupported("This run is only recorded here; control it where it runs.")
+            raise errors.Unsupported(
+                "Minutebook only records this run; control it in the program that started it."
+            )
         raise errors.NoActiveRun
     return d.live.run

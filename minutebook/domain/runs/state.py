@@ -40,9 +40,9 @@ class Run(Model):
     lease: int = 0
     started: bool = False
     catching_up: bool = False
-    """Whether history is sent with the prompt. Only an answer proves that the agent took it in."""
+    """Whether history is sent with the prompt. The agent has it for sure only once it answers."""
     tainted: bool = False
-    """Whether the history changed too much, after the runner read it, to resume the agent later."""
+    """Whether the agent must not be resumed, as the history changed after the runner read it."""
     stopping: str | None = None
     stop_by: datetime | None = None
     orders: int = 0
@@ -83,7 +83,7 @@ class Interaction(Model):
 
 
 class Agent(Model):
-    """The harness's own resumable session, which has all this history except `unseen` messages."""
+    """The harness's own resumable session. It has the whole history except `unseen` messages."""
 
     version: int
     run_id: str
@@ -260,7 +260,7 @@ def _add_unseen_messages(live: RunState, versions: list[int]) -> Fields:
 
 
 def _redacted(live: RunState, facts: e.ContentRedacted, _version: int) -> Fields:
-    """Forgets the agent's own session, which must not be resumed as it has the redacted content."""
+    """Forgets the agent's own session. It holds the redacted content, so must not be resumed."""
 
     def rest(versions: list[int]) -> list[int]:
         return [version for version in versions if version not in facts.versions]

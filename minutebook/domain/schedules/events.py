@@ -45,7 +45,7 @@ class Defined(Facts):
 
 
 class ScheduleCreated(Defined):
-    """A schedule was created, with the stream's key. `name` is a keyed digest."""
+    """A schedule was created. This event creates the stream's key. `name` is a keyed digest."""
 
     type = "schedule.created"
 

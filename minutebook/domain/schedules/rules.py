@@ -33,7 +33,7 @@ def details_of(given: Definition, before: s.ScheduleDetails) -> s.ScheduleDetail
     prompt = before.prompt if given.prompt is None else given.prompt
     for field, text in (("name", name), ("prompt", prompt)):
         if not text.strip():
-            raise errors.InvalidArgument(f"{field}: a schedule needs one.", field=field)
+            raise errors.InvalidArgument(f"{field}: a schedule needs a {field}.", field=field)
     return s.ScheduleDetails(name=name, prompt=prompt)
 
 
@@ -50,9 +50,11 @@ def terms_of(given: Definition, before: s.Terms) -> s.Terms:
     terms = before.changed(asked | {"choices": _choices_of(given, before.choices)})
     timetable.zone(terms.timezone)
     if not (terms.cron or terms.at):
-        raise errors.InvalidArgument("Give cron, or at for a single time.", field="cron")
+        raise errors.InvalidArgument("Give cron to repeat, or at to fire once.", field="cron")
     if terms.cron and terms.retries:
-        raise errors.InvalidArgument("retries: only a single time is retried.", field="retries")
+        raise errors.InvalidArgument(
+            "retries: only a schedule that fires once can be retried.", field="retries"
+        )
     return terms
 
 
@@ -91,7 +93,7 @@ def resume(schedule: Schedule, now: datetime) -> list[Facts]:
 def fire_now(schedule: Schedule, now: datetime, session_id: str) -> list[Facts]:
     if _is_busy(schedule):
         most = f"{limits.RUNNING_FIRES.value} at once" if schedule.terms.overlap else "no overlap"
-        raise errors.RunActive(f"A fire of this schedule is still going, and it allows {most}.")
+        raise errors.RunActive(f"A fire is still running, and this schedule allows {most}.")
     fields = {"slot": now, "cause": "manual", "session_id": session_id, "next_at": schedule.next_at}
     return [s.ScheduleFired.model_validate({"number": schedule.records + 1, **fields})]
 
@@ -156,7 +158,7 @@ def retry_at(
 
 
 def _choices_of(given: Definition, before: Choices) -> Choices:
-    """Merges the choices, raising the run's time limit to the timeout unless one is given too."""
+    """Merges the choices. A longer timeout raises the run's time limit, unless that is given."""
     choices = before.under(given.choices)
     bounds = choices.limits or RunLimits()
     asked = given.choices and given.choices.limits and given.choices.limits.seconds

@@ -47,9 +47,9 @@ def zone(name: str) -> ZoneInfo:
 def slots(cron: str, timezone: str, after: datetime) -> Iterator[datetime]:
     """Yields the times at which the expression fires, in UTC and strictly after `after`.
 
-    A fixed time of day fires once on the days when clocks change: at its first occurrence if it is
-    repeated, and at the end of the gap if it is skipped. An expression whose minute or hour begins
-    with `*` fires whenever the clock shows a time that matches.
+    A fixed time of day fires once even when clocks change. If that time occurs twice, it fires the
+    first time. If the clocks skip it, it fires when the gap ends. An expression whose minute or
+    hour begins with `*` fires whenever the clock shows a time that matches.
     """
     tz, fields = zone(timezone), _fields(cron)
     is_time_of_day = not (fields[-5].startswith("*") or fields[-4].startswith("*"))
@@ -106,7 +106,7 @@ def _fields(cron: str) -> list[str]:
         )
     # Kubernetes, Spring and Quartz write `?` for any day or any weekday.
     fields[-3], fields[-1] = ("*" if it == "?" else it for it in (fields[-3], fields[-1]))
-    # To the library SUN is always 0, so a range that ends on it would run backwards.
+    # cronsim reads SUN as 0, so a range that ends on SUN would run backwards.
     fields[-1] = re.sub(r"(MON|TUE|WED|THU|FRI|SAT|[1-6])-SUN", r"\1-7", fields[-1])
     if problem := _problem(fields):
         # cronsim reports 30 February as a bad day-of-month. Say instead that it never comes.
@@ -127,7 +127,7 @@ def _problem(fields: list[str]) -> str:
 
 
 def _walls(fields: list[str], after: datetime) -> Iterator[datetime]:
-    """Matching wall-clock times, naive: given a zone, cronsim misses slots at 30-minute changes."""
+    """Matching wall-clock times. Given a zone, cronsim would miss slots at 30-minute changes."""
     return CronSim(" ".join(fields), after)
 
 

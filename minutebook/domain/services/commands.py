@@ -14,7 +14,7 @@ from minutebook.domain.values import Count, Model, Name, Text, at_most
 def _as_message(text: str) -> str:
     limits.MESSAGE_BYTES.check(len(text.encode()))
     if not text.strip():
-        raise ValueError("there is nothing to say")
+        raise ValueError("it cannot be empty")
     return text
 
 
@@ -35,7 +35,7 @@ class ContextChoice(Model):
     version: Count | None = None
     """The version of the session to use. By default it is the latest."""
     first: Count = 0
-    """The version at which a range begins."""
+    """For a context of the kind range, the first version in it."""
     follow: bool = False
     """Whether each new session gets the prototype as of its latest completed run."""
 

@@ -53,7 +53,7 @@ class Defined(Facts):
 
 
 class ServiceCreated(Defined):
-    """A service was created, with the stream's key. `name` is a keyed digest."""
+    """A service was created. This event creates the stream's key. `name` is a keyed digest."""
 
     type = "service.created"
 
@@ -65,7 +65,7 @@ class ServiceUpdated(Defined):
 
 
 class SecretRotated(Facts):
-    """The webhook now accepts only the secret with this keyed digest. Without one, it is closed."""
+    """The webhook now accepts only the secret with this keyed `digest`. No digest closes it."""
 
     type = "service.secret_rotated"
 

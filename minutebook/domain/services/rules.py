@@ -33,7 +33,7 @@ SUMMARISE = (
 def details_of(given: ServiceDefinition, before: s.ServiceDetails) -> s.ServiceDetails:
     name = (before.name if given.name is None else given.name).strip()
     if not name:
-        raise errors.InvalidArgument("name: a service needs one.", field="name")
+        raise errors.InvalidArgument("name: a service needs a name.", field="name")
     instruction = before.instruction if given.instruction is None else given.instruction
     return s.ServiceDetails(name=name, instruction=instruction.strip())
 
@@ -41,7 +41,7 @@ def details_of(given: ServiceDefinition, before: s.ServiceDetails) -> s.ServiceD
 def inherited(prototype: Session) -> Choices:
     """The choices that a service takes from its prototype: all but mode and approval timeout.
 
-    What the owner allowed while watching the session must not be allowed to the service's callers.
+    The owner chose those two for a session that they watched. Callers must not inherit that trust.
     """
     choices = prototype.live.choices
     bounds = choices.limits and choices.limits.changed({"approval_seconds": None})
@@ -51,7 +51,7 @@ def inherited(prototype: Session) -> Choices:
 def terms_of(given: ServiceDefinition, before: s.ServiceTerms) -> s.ServiceTerms:
     """Applies the given definition to the earlier terms, except for the context."""
     if given.choices and given.choices.limits and given.choices.limits.approval_seconds:
-        said = "limits: a service has approval_seconds as a field of its own."
+        said = "limits: set approval_seconds on the service itself, not in its limits."
         raise errors.InvalidArgument(said, field="limits")
     plain = {"routing", "approval_seconds", "api", "paused"}
     fields = given.model_dump(include=plain, exclude_none=True)
@@ -81,16 +81,16 @@ def narrowed(kept: s.ServiceTerms, lost: s.ServiceTerms) -> s.ServiceTerms:
 def pin_of(given: ContextChoice, current_version: int) -> s.Pin:
     version = existing_version(current_version, given.version)
     if given.follow and (given.kind != "full" or given.version):
-        said = "follow: it goes with no range, summary or version."
+        said = "follow: it cannot be combined with a range, a summary or a version."
         raise errors.InvalidArgument(said, field="context")
     if not (1 <= given.first <= version if given.kind == "range" else given.first == 0):
-        said = f"first: only a range has one, between 1 and its last version, {version}."
+        said = f"first: give it only for a range, as a version from 1 to {version}."
         raise errors.InvalidArgument(said, field="context")
     return s.Pin.model_validate(given.model_dump() | {"version": version})
 
 
 def passage_of(pin: s.Pin) -> Passage:
-    """The part of the prototype that the pin selects or, for a summary, is summarised."""
+    """The part of the prototype that the pin selects. For a summary, the part to summarise."""
     kind: Literal["range", "full"] = "range" if pin.kind == "range" else "full"
     return Passage(kind=kind, session_id=pin.session_id, version=pin.version, first=pin.first)
 
@@ -115,7 +115,7 @@ def route_of(service: Service, sender: str, session_key: str, digest: Digest) ->
     """The digest that selects the message's session, or None if it gets a session of its own."""
     routing = service.terms.routing
     if routing == "session_key" and not session_key:
-        said = "session_key: this service needs one with each message."
+        said = "session_key: this service needs a session key with each message."
         raise errors.InvalidArgument(said, field="session_key")
     if routing == "per_event":
         return None

@@ -90,7 +90,7 @@ def record(
 
 
 def by_session(session_id: str, entries: Sequence[n.Entry]) -> dict[str, list[n.Entry]]:
-    """Groups entries by session, as shared state goes to another. `session_id` comes last."""
+    """Groups entries by session, with `session_id` last. Shared state goes to other sessions."""
     own: list[n.Entry] = []
     shared: dict[str, list[n.Entry]] = {}
     for entry in entries:
@@ -101,7 +101,9 @@ def by_session(session_id: str, entries: Sequence[n.Entry]) -> dict[str, list[n.
     if shared:
         limits.SHARED_STATES.check(len(shared))
         if not any(isinstance(it, n.NewMessage | n.FrameworkState) and not it.source for it in own):
-            raise errors.InvalidArgument("Shared state needs a message or state beside it.")
+            raise errors.InvalidArgument(
+                "An append with shared state also needs a message or state for the session itself."
+            )
     return shared | {session_id: own}
 
 
@@ -185,7 +187,7 @@ class _Batch(EventBatch):
             last.content = content.changed({"original": entry.original})
 
     def _locate(self, source: n.Source) -> bool:
-        """Note where the entry was read, and say whether its record is new to the session."""
+        """Notes where the entry was read, and returns whether its record is new to the session."""
         claim = _record_claim(self.session, source, self.naming) if source.record_id else None
         self._source = e.SourceRange(
             id=self.naming.for_owner("source", source.name),
@@ -271,7 +273,7 @@ class _Batch(EventBatch):
             self._emit(e.Rewound, to=target)
 
     def _place(self, chosen_id: str, parent_id: str | None) -> dict[str, str | None]:
-        """Give a new message its id and its parent, rewinding first if that is not the tip."""
+        """Returns a new message's id and parent. If the parent is not the tip, rewinds to it."""
         if parent_id is not None:
             self._move_tip(parent_id)
         message_id = self.naming.message_id(chosen_id) or self.minted_id()

@@ -52,7 +52,7 @@ class SessionBriefed(SessionFacts):
 
     @property
     def needs(self) -> list[str]:
-        """The service and prototype whose keys must survive a delete while this session exists."""
+        """The ids of the service and prototype. Their keys are kept while this session exists."""
         passage = self.passage if self.purpose == "service" else None
         ids = (self.instruction and self.instruction.stream_id, passage and passage.session_id)
         return [id_ for id_ in ids if id_]

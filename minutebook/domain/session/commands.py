@@ -74,7 +74,7 @@ class ReadBack(Model):
     last: Annotated[int, page_size(limits.PAGE_MESSAGES)] = limits.DEFAULT_PAGE_SIZE
 
 
-# Calling a Python no-op per entry lets other threads run, as pydantic never releases the GIL.
+# pydantic holds the GIL while it validates. A Python no-op for each entry lets other threads run.
 _Entry = Annotated[Entry, AfterValidator(lambda entry: entry)]
 
 

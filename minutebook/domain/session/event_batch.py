@@ -1,4 +1,4 @@
-"""`EventBatch`, which collects a command's events for a session, and the ending of any run."""
+"""Collects the events that a command adds to a session, and ends the session's run."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -94,7 +94,7 @@ class EventBatch:
         error: str = "",
         retryable: bool = False,
     ) -> None:
-        """Close what is still being streamed, then end the run if there is one."""
+        """Closes the messages that are still being streamed, then ends the run if there is one."""
         for message_id, output in self.session.outputs.items():
             self.emit(
                 e.OutputClosed(

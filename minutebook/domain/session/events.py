@@ -127,7 +127,8 @@ class SessionCreated(SessionFacts):
 class SessionUpdated(SessionFacts):
     """The session's title, labels, metadata or archived flag changed.
 
-    An absent field is unchanged. A `title` of `prompt` means that the given title was cleared.
+    An absent field is unchanged. `title` says where the title now comes from. The value `prompt`
+    means that the given title was cleared.
     """
 
     type = "session.updated"
@@ -394,7 +395,7 @@ class SessionDeleted(SessionFacts):
 
 
 class KeyDestroyed(SessionFacts):
-    """The stream's key was destroyed. This accounts for all of its missing content and blobs.
+    """The stream's key was destroyed, which explains why its content and blobs are missing.
 
     If `erasure` is present, the session was erased, and its facts can still be read. `key` is then
     the digest of the `key` that the session was created with, which cannot be used again.
@@ -407,7 +408,7 @@ class KeyDestroyed(SessionFacts):
 
 
 class ContentRedacted(SessionFacts):
-    """The content at these versions and these blobs were removed. This event accounts for them."""
+    """A redaction removed the content of the events at `versions`, and the listed `blobs`."""
 
     type = "session.content_redacted"
 

@@ -144,7 +144,7 @@ def released_by_delete(session: Session) -> list[str]:
 
 
 def actions(session: Session) -> dict[str, str | None]:
-    """Maps each action to the code of the reason why it is not allowed now, or to None if it is."""
+    """Maps each action to None if it is allowed now, or else to a code that says why not."""
     too_deep = session.fork_depth >= limits.FORK_DEPTH.value
     busy = errors.RunActive.code if session.run_id else None
     driven = errors.RunActive.code if session.live.run else None

@@ -44,7 +44,7 @@ class Paired(NamedTuple):
     unanswered: frozenset[str]
     uncalled: frozenset[str]
     ends_exchange: bool
-    """Whether no call up to this message has its result later, so that a page may end here."""
+    """Whether a page may end here, because that separates no call from its result."""
 
 
 class ActiveBranchTracker:
@@ -99,8 +99,8 @@ def clip(spans: Sequence[Span], first: int, last: int) -> list[Span]:
 def pair_tools(turns: Sequence[Turn]) -> list[Paired]:
     """Leave out each call that lacks a result and each result that lacks a call.
 
-    Where a fork was made in the middle of a tool turn, the message with the unanswered call is
-    left out whole, and so are its other calls' results: the fork starts from before that turn.
+    A fork that was made in the middle of a tool turn starts from before that turn. The whole
+    message with the unanswered call is left out, and so are the results of its other calls.
     """
     answers = _match(turns)
     at_fork = _last_exchanges(turns)
