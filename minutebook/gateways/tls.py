@@ -48,7 +48,7 @@ class ServerTls:
         ]
 
     def name(self) -> str:
-        """Return a host name that the certificate covers, which the bound address may not be."""
+        """Return a host name that the certificate covers. It may not cover the bound address."""
         for name in self.names():
             return name.replace("*", "any")
         raise Misconfigured(
@@ -73,7 +73,7 @@ def grpc_credentials(current: Callable[[], ServerTls]) -> grpc.ServerCredentials
 def http_context(current: Callable[[], ServerTls]) -> ssl.SSLContext:
     """Return a context that gives each new connection the current certificate.
 
-    It switches before the handshake, since switching during it would let old TLS sessions resume.
+    The context is chosen before the handshake. Switching later would let old TLS sessions resume.
     """
 
     class Current(ssl.SSLContext):

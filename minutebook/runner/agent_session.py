@@ -55,7 +55,7 @@ class AgentSession:
         return not self.agent.failure and held == (self.id, self.run_id)
 
     async def open(self, contained: Contained, resumed_id: str, cost_usd: float | None) -> Context:
-        """Start the agent, and resume its session `resumed_id` if possible, or else open one.
+        """Start the agent. Resume its session `resumed_id` if possible, or open a new session.
 
         `cost_usd` is that session's cost so far, or None to keep this object's running total.
         """
@@ -88,7 +88,7 @@ class AgentSession:
         return await self.agent.call("session/prompt", {"sessionId": self.id, "prompt": blocks})
 
     async def choose(self, choices: Choices) -> None:
-        """Apply model, effort and mode. Unset ones revert to the agent's default, if offered."""
+        """Set model, effort and mode. An unset choice reverts to the default, if it is offered."""
         for category, chosen in (MODEL, choices.model), (EFFORT, choices.reasoning_effort):
             usual = self.probed.defaults[category].current
             if chosen or usual in self.options[category].values:
@@ -110,7 +110,7 @@ class AgentSession:
                 self._unwritten.popleft()
 
     def drop_unwritten(self) -> None:
-        """Discard pending batches after a lost lease, which blocks writes to subagents too."""
+        """Discard pending batches, subagents' included, since writing them needs the lease."""
         self.router.take()
         self._unwritten.clear()
 

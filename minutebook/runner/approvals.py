@@ -21,7 +21,7 @@ class Approvals:
     ) -> None:
         self.tasks: dict[asyncio.Task[None], Frame] = {}
         self.approved_plan: Call | None = None
-        """The last plan whose approval was sent to the agent. The run resets it each turn."""
+        """The last plan whose approval was sent to the agent. `Run` clears this each turn."""
         self._book = book
         self._agent_session = agent_session
         self._fail = fail
@@ -130,7 +130,7 @@ class Approvals:
     async def _ruling(self, request: Frame, ask: Ask) -> Ruling | None:
         """Record the request and wait for its verdict. Return None if it is withdrawn.
 
-        A verdict is returned only once its delivery is in the log, under this run's lease.
+        A verdict is returned only after its delivery has been recorded under this run's lease.
         """
         async with self._room:
             if self._closed or request.id in self._withdrawn:

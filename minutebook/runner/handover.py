@@ -34,7 +34,7 @@ def said(message: Message) -> list[Json]:
 
 
 async def history(book: AsyncClient, session_id: str, version: int) -> list[Json]:
-    """The model context as of `version`, as prompt blocks: one, or none if it is empty."""
+    """Return the model context at `version` as one prompt block. An empty context gives []."""
 
     async def newest_first() -> AsyncIterator[Message]:
         async for page in every_page(

@@ -40,9 +40,10 @@ _logger = logging.getLogger("minutebook")
 
 
 class Run:
-    """One task prompts the agent, while three renew the lease, apply orders and write entries.
+    """Runs four tasks, which prompt the agent, renew the lease, apply orders and write entries.
 
-    If any of them fails, the agent is stopped before the run's end is recorded.
+    Orders are the server's instructions for the run, such as a verdict, a new mode or a stop. If
+    any task fails, the agent is stopped before the run's end is recorded.
     """
 
     def __init__(
@@ -126,7 +127,7 @@ class Run:
     async def _turn(self, before: list[Json], blocks: list[Json], known: int) -> Json | None:
         """Prompt the agent and return its result, or None if a mode change restarted it.
 
-        `known` is the session's version before the prompt: a new agent gets the history up to it.
+        `known` is the session's version before the prompt. A new agent gets history up to there.
         """
         agent_session = self.agent_session
         while not self._orders.stop:
@@ -156,7 +157,7 @@ class Run:
         return None if agent_session.agent.is_stopped and not self._orders.stop else result
 
     async def _answer(self, blocks: list[Json]) -> Json:
-        """Wait for the agent's answer, but stop it if a mode change needs a different sandbox."""
+        """Wait for the answer. Stop the agent if a mode change needs a different sandbox."""
         agent_session, restart = self.agent_session, self._mode_needs_restart
         answering, waiting = create_task(agent_session.prompt(blocks)), create_task(restart.wait())
         try:
@@ -182,7 +183,7 @@ class Run:
             await _cancel(answering, waiting)
 
     async def _wait_for_plan_approval(self, answering: asyncio.Task[Json]) -> None:
-        """Delay the cancel: Claude Code reads one right after a plan's approval as a rejection."""
+        """Delay the cancel. Claude Code takes a cancel just after an approval as a rejection."""
         plan, deadline = self.approvals.approved_plan, time.monotonic() + _MODE_SECONDS
         while plan and self.agent_session.read_only and time.monotonic() < deadline:
             if answering.done() or plan.status in ("completed", "failed"):
@@ -378,7 +379,7 @@ class Run:
             return None
 
     def _change_mode(self) -> asyncio.Task[None] | None:
-        """Start or return the task that changes the agent's mode. None if there is none to do."""
+        """Start or return the task that changes the agent's mode, if a change is needed."""
         if self._changing_mode and not self._changing_mode.done():
             return self._changing_mode
         if self._mode == self._orders.mode or self._needs_new_process():
@@ -391,8 +392,8 @@ class Run:
         agent_session, stopped = self.agent_session, set[str]()
         while not (orders := self._orders).stop:
             if self._started.is_set():
-                # Change the mode before sending verdicts, but with a timeout: some agents take no
-                # request while they await a verdict.
+                # Change the mode before sending verdicts. Wait only briefly, because some agents
+                # take no request while they await a verdict.
                 if changing := self._change_mode():
                     await asyncio.wait([changing], timeout=_MODE_SECONDS)
                 self.approvals.rule(orders)
@@ -424,8 +425,7 @@ class Run:
             await asyncio.sleep(FLUSH_SECONDS)
             began = time.monotonic()
             await agent_session.flush()
-            # Time spent waiting for a person or for our flush does not count as the agent's
-            # silence.
+            # Waiting for a person or for this flush does not count as the agent's silence.
             agent_session.agent.heard_at += time.monotonic() - began
             if self.approvals.tasks or not agent_session.on_request:
                 agent_session.agent.heard_at = time.monotonic()

@@ -73,7 +73,7 @@ class RunConfig:
     containment: Containment
 
     def starts_alike(self, other: "RunConfig", harness: str) -> bool:
-        """Whether an agent started under `other` would be started the same way under this one."""
+        """Whether this configuration starts `harness` in the same way as `other` does."""
         return (
             self.folders is other.folders
             and self.harnesses.get(harness) is other.harnesses[harness]
@@ -82,7 +82,11 @@ class RunConfig:
 
 
 class Pinned(NamedTuple):
-    """A `RunConfig` that stays loaded until `release`, or until soon after `overdue` is set."""
+    """A `RunConfig` that a run is using.
+
+    It stays loaded until `release` is called. After a reload, `overdue` is set when the run must
+    end, and the configuration is unloaded soon afterwards.
+    """
 
     run_config: RunConfig
     generation: int

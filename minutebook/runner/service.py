@@ -44,7 +44,7 @@ class Runner:
         self._run_configs = run_configs
         self._relay = relay
         self._unasked: list[str] = []
-        """Sessions with folders on disk that this round has not yet checked with the server."""
+        """Sessions that have folders on disk, and are still to be checked with the server."""
         self._claiming = asyncio.Lock()
         self._runs: dict[asyncio.Task[None], Run] = {}
         self._idle: dict[str, AgentSession] = {}
@@ -157,8 +157,7 @@ class Runner:
     async def _next_stored(self, run_config: RunConfig) -> list[str]:
         """Return the next batch of sessions with folders on disk, to check with the server.
 
-        Checking what is on disk also finds the sessions that were erased while this runner was
-        down.
+        This also finds the sessions that were erased while the runner was down.
         """
         unasked = self._unasked or await asyncio.to_thread(run_config.folders.sessions.stored)
         most = limits.OFFERED_NAMES.value
@@ -169,7 +168,7 @@ class Runner:
         await _repeat("claim", self._claim, 0, until=lambda: self._draining)
 
     async def _claim(self) -> None:
-        """Claim runs, then wait for more. The wait is a separate call, so it blocks no reload."""
+        """Claim runs, then wait for more. Waiting holds no lock, so it blocks no reload."""
         if self._temporary:  # Poll instead, since a long wait would keep the process from exiting.
             if not (self._only_session and await self._take_a_run()):
                 await asyncio.sleep(0.1 if self._only_session else 0.05)
@@ -178,7 +177,7 @@ class Runner:
         try:
             while await self._take_a_run():
                 pass
-            # The end of a run may free a harness for one that is queued already.
+            # Also wake when a run ends, since that may free a harness for a queued run.
             await asyncio.wait([queued, *self._runs], return_when=asyncio.FIRST_COMPLETED)
             if queued.done():
                 queued.result()

@@ -13,7 +13,7 @@ from minutebook.domain.values import Identifier, Model, at_most
 
 _SHORTEST_SECRET = 6
 _EVERY_AGENT_GETS = ("PATH", "HOME", "USER", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR")
-# An agent keeps its state in the folder that one of these names.
+# Environment variables that name a folder in which an agent keeps its state.
 _STATE_FOLDERS = (
     *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"),
     *("XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
@@ -69,10 +69,10 @@ class HarnessSettings(_WithEnvironment):
         return super().environment(*_EVERY_AGENT_GETS, *also)
 
     def masked(self, text: str) -> str:
-        """Replaces variables' values with their names, since an agent may print a rejected key."""
+        """Replace variables' values with their names, since an agent may print a rejected key."""
         given = self.environment()
         values = {name: given.get(name, "") for name in (*self.env, *self.set_env)}
-        # Longest first, or a value that is part of another would leave the rest of that one.
+        # Mask the longest value first, since a shorter value may be part of it.
         for name, value in sorted(values.items(), key=lambda it: -len(it[1])):
             if len(value) >= _SHORTEST_SECRET:
                 text = text.replace(value, f"${name}")
@@ -116,16 +116,17 @@ class RunnerSettings(ClientSettings):
         {}, description="The agents that a runner may start: `[harnesses.NAME]` tables."
     )
     workspaces: Annotated[dict[Identifier, WorkspaceSettings], at_most(limits.FILTER_VALUES)] = (
-        Field({}, description="The folders that they may work in: `[workspaces.NAME]` tables.")
+        Field({}, description="The folders that agents may work in: `[workspaces.NAME]` tables.")
     )
     work_folder: Path | None = Field(
-        None, description="Where worktrees and scratch folders go, if not to `work` in the home."
+        None,
+        description="Where worktrees and scratch folders go. The default is `work` in the home.",
     )
     sandbox: SandboxChoice = Field(
-        "auto", description="What contains agents: the first that works, a named one, or `none`."
+        "auto", description="The sandbox for agents. `auto` picks the first sandbox that works."
     )
     require_harness_check: bool = Field(
-        False, description="A harness takes runs only with a current pass of `harnesses check`."
+        False, description="Whether a harness must pass `harnesses check` before it takes runs."
     )
     lease_seconds: int = Field(
         30, ge=1, le=3600, description="How soon a run fails when its runner has died."
@@ -134,7 +135,7 @@ class RunnerSettings(ClientSettings):
         300, ge=0, le=86_400, description="How long an agent is kept for its session's next run."
     )
     runner_drain_seconds: float = Field(
-        20, ge=0, le=86_400, description="How long a runner that is stopping lets its runs go on."
+        20, ge=0, le=86_400, description="How long a stopping runner waits for its runs to end."
     )
 
     def work_path(self) -> Path:

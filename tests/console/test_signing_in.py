@@ -116,7 +116,7 @@ def test_a_sign_in_ends_in_the_browser_that_began_it(rig):
     second.get(address, allow_redirects=False)
     for _ in range(2):
         address = first.get(address, allow_redirects=False).headers["location"]
-    assert "began elsewhere" in second.get(address).text
+    assert "not started in this browser" in second.get(address).text
     assert "alice" in first.get(address).text
 
 

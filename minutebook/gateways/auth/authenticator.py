@@ -93,7 +93,7 @@ class Authenticator:
                 proven = await self._remembered(digest, token, raw_credentials.method)
         elif time.monotonic() >= good_until or time.time() >= proven.expires_at:
             # Re-verifying a known token is not throttled. Behind a proxy all callers share one
-            # address, and a stranger's failures must not lock out those who have signed in before.
+            # address, and a stranger's failures must not lock out callers who signed in earlier.
             again = partial(self._remembered, digest, token, raw_credentials.method)
             proven = await self._renewals.result((digest, raw_credentials.method), again)
         trace = _TRACEPARENT.match(raw_credentials.traceparent)
@@ -103,7 +103,7 @@ class Authenticator:
         """Keep re-checking a long call's credential, and raise once it is no longer valid."""
         while True:
             await asyncio.sleep(limits.CREDENTIAL_SECONDS.value / 2)
-            # Ignore a log outage: revocations cannot be read then, but no events are sent either.
+            # Ignore a log outage. Revocations cannot be read then, but no events are sent either.
             with suppress(errors.Unavailable, errors.Overloaded, errors.LogWentBack):
                 await self.identify(raw_credentials)
 

@@ -1,7 +1,7 @@
 """Verifies an OIDC bearer token, and maps its claims to a subject, a tenant and a role.
 
-A token only selects among the configured issuers and their published keys: URLs and keys inside it
-are never used. Tokens and claims never appear in error messages or logs.
+A token only selects among the configured issuers and their published keys. URLs and keys inside a
+token are never used. Tokens and claims never appear in error messages or logs.
 """
 
 import asyncio
@@ -21,8 +21,8 @@ from minutebook.gateways.auth.oidc_issuer import Issuer
 
 __all__ = ["Issuer", "Oidc", "Verified"]
 
-# By key type and curve. Asymmetric only: with a symmetric one, anyone could sign with the public
-# key.
+# The accepted algorithms, by key type and curve. All are asymmetric, because a symmetric algorithm
+# would let anyone sign with the public key.
 _ALGORITHMS = {
     ("RSA", None): ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
     ("EC", "P-256"): ("ES256",),
@@ -46,7 +46,7 @@ class Verified(NamedTuple):
     role: AccessRole
     expires_at: float
     sub: str | None = None
-    """The token's `sub` if `subject_claim` is customised: the person may be registered under it."""
+    """The `sub` claim, if `subject_claim` is customised. The person may be registered under it."""
 
 
 class Oidc:
@@ -63,7 +63,7 @@ class Oidc:
     async def verify(self, token: str, *, nonce: str | None = None) -> Verified:
         """Verify a token. Raises `Unauthenticated`, or `IdentityUnavailable` if its issuer is down.
 
-        With `nonce`, it is a console sign-in's ID token, whose audience must be `client_id`.
+        Give `nonce` for a console sign-in's ID token. Its audience must then be `client_id`.
         """
         import jwt  # Slow to import, and unused without an issuer.
 
@@ -86,7 +86,7 @@ class Oidc:
             nonce,
             audience,
         ):
-            raise Unauthenticated("The issuer's answer belongs to another sign-in.")
+            raise Unauthenticated("The issuer's answer belongs to another sign-in. Sign in again.")
         return Verified(
             issuer.issuer,
             _subject(claims, issuer.subject_claim),
@@ -132,8 +132,8 @@ def _subject(claims: dict[str, Any], names: list[str]) -> str:
     subject = next((it for name in names if (it := _claim(claims, name)) is not None), None)
     if subject is None:
         raise Unauthenticated(
-            f"The token has no claim {' or '.join(names)}, which identifies people on this server; "
-            "its administrator can check subject_claim and scopes."
+            f"The token has no claim {' or '.join(names)}, which identifies people on this server. "
+            "Ask the server's administrator to check subject_claim and scopes."
         )
     text = subject if isinstance(subject, str) else ""
     bounded = 0 < len(text) <= limits.OIDC_SUBJECT_CHARS.value
@@ -154,8 +154,8 @@ def _role(issuer: Issuer, claims: dict[str, Any]) -> AccessRole:
     if issuer.role_claim and _is_left_out(claims, issuer.role_claim):
         raise Unauthenticated(
             f"The issuer left the claim {issuer.role_claim} out of the token, as Entra does for a "
-            "member of too many groups (groups overage), so the role is unknown. Its administrator "
-            "can send only the groups that are assigned to this application, or use app roles."
+            "member of too many groups (groups overage), so the role is unknown. Ask the issuer's "
+            "administrator to use app roles, or to send only this application's assigned groups."
         )
     values = claimed if isinstance(claimed, list) else [claimed]
     mapped = (role for value, role in issuer.roles.items() if value in values)
@@ -163,16 +163,18 @@ def _role(issuer: Issuer, claims: dict[str, Any]) -> AccessRole:
         return role
     if claimed is None:
         raise Unauthenticated(
-            f"The token has no claim {issuer.role_claim}, so it grants no role on this server; "
-            "ask its administrator."
+            f"The token has no claim {issuer.role_claim}, so it grants no role on this server. "
+            "Ask the server's administrator for access."
         )
-    raise Unauthenticated("The token grants no role on this server; ask its administrator.")
+    raise Unauthenticated(
+        "The token grants no role on this server. Ask the server's administrator for access."
+    )
 
 
 def _is_left_out(claims: dict[str, Any], name: str) -> bool:
     """Whether the token says that the claim's values are to be fetched from elsewhere.
 
-    Falling back to `default_role` would then let an auditor, who may not write, act as a member.
+    Such a token is refused. With `default_role`, a read-only auditor could act as a member.
     """
     elsewhere = claims.get("_claim_names")
     elsewhere = elsewhere if isinstance(elsewhere, dict) else {}
@@ -225,7 +227,7 @@ class _Keys:
             fetch = self._refreshing()
             # During a known outage, a caller whose key is cached does not wait for each retry.
             if fetch and (key is None or not self._trouble):
-                # Unlike awaiting the task, this lets a caller give up without cancelling it.
+                # Unlike a plain await, this leaves the fetch running if the caller is cancelled.
                 await asyncio.wait([fetch])
                 fetch.result()
                 key = self._cached(key_id, algorithm)

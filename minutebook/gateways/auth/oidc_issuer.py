@@ -1,4 +1,4 @@
-"""An OIDC issuer's settings. Every process reads them, so they are kept apart from `oidc`."""
+"""An OIDC issuer's settings. They are apart from `oidc` because every process imports them."""
 
 from pathlib import Path
 from typing import Annotated, Self
@@ -19,7 +19,7 @@ class Issuer(Model):
     issuer: IssuerUrl
     audience: _Text
     jwks_url: IssuerUrl | None = None
-    # The first of these that a token has identifies the person.
+    # The person is identified by the first of these claims that the token contains.
     subject_claim: Annotated[list[_Text], _OneOrMore, Field(min_length=1)] = ["sub"]
     tenant: str | None = None
     tenant_claim: _Text | None = None
@@ -28,7 +28,7 @@ class Issuer(Model):
     default_role: AccessRole | None = None
     ca_file: Path | None = None
     proxy: ProxyUrl | None = Field(default=None, repr=False)
-    # With a client id, the console offers to sign in here.
+    # If this is set, the console's sign-in page offers this issuer.
     client_id: _Text | None = None
     client_secret: str = Field(default="", repr=False)
     scopes: list[_Text] = ["openid"]
@@ -37,7 +37,7 @@ class Issuer(Model):
     @model_validator(mode="after")
     def _admits_someone(self) -> Self:
         if "?" in self.issuer:
-            raise ValueError("an issuer's URL has no query")
+            raise ValueError("an issuer's URL must not have a query")
         if "sub" in self.subject_claim[:-1]:
             raise ValueError("every token has sub, so it must come last in subject_claim")
         if (self.tenant is None) == (self.tenant_claim is None):
@@ -45,7 +45,7 @@ class Issuer(Model):
         if self.tenant is not None and not is_identifier(self.tenant):
             raise ValueError("tenant must be a plain identifier")
         if bool(self.role_claim) != bool(self.roles):
-            raise ValueError("role_claim and roles go together")
+            raise ValueError("give both role_claim and roles, or neither")
         if not (self.roles or self.default_role):
             raise ValueError("give role_claim and roles, or default_role")
         if "openid" not in self.scopes:

@@ -1,4 +1,4 @@
-"""Rate limits, counted per gateway: with several gateways, each allows the full rate."""
+"""Rate limits. Each gateway counts its own calls, so each allows the full rate."""
 
 import time
 from collections import Counter
@@ -38,7 +38,7 @@ class RateLimiter:
             self._buckets, self._failures = LRUCache(_REMEMBERED), LRUCache(_REMEMBERED)
 
     def call(self, principal: str) -> None:
-        """Count a call. One that its principal's limit refuses uses none of the shared limit."""
+        """Count a call. If the principal's limit refuses it, the shared limit is not charged."""
         for name, key in (("principal_calls_per_second", principal), ("calls_per_second", "")):
             if rate := getattr(self._rates, name):
                 bucket = _bucket(self._buckets, key, rate, rate * _BURST_SECONDS)

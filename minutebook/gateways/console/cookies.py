@@ -26,7 +26,7 @@ from minutebook.gateways.http.requests import credentials_of
 
 _SIGN_IN = "sign-in"
 _METHOD = "Console"
-_CROSS_SITE = "This form was not sent from the console's own page; reload that and try again."
+_CROSS_SITE = "This form was not sent from the console's own page. Reload the page and try again."
 _SIGNED_OUT = "You are signed out."
 _LINK_USED = "This link has already been used; 'minutebook console' prints a new one."
 
@@ -42,7 +42,7 @@ class _SignIn(NamedTuple):
 
 
 class CookieAuth:
-    """Authenticates browsers. Each request checks for a sign-out, and re-verifies its token.
+    """Authenticates browsers. Each request is checked for a sign-out and for a valid token.
 
     An identity from an OIDC issuer is trusted for `oidc_visit_seconds`.
     """
@@ -74,7 +74,7 @@ class CookieAuth:
     async def with_token(self, request: Request, response: Response, token: str) -> None:
         caller = await self.authenticator.admit(credentials_of(request, _METHOD, f"Bearer {token}"))
         if caller.run:
-            raise errors.Unauthenticated("A run's credential is for its agent, not the console.")
+            raise errors.Unauthenticated("A run's credential cannot sign in to the console.")
         if caller.credential == OIDC_CREDENTIAL:  # Such a token may not fit in a cookie.
             who = await self.authenticator.trusted.oidc.verify(token)
             return await self.as_verified(request, response, who, who.expires_at - time.time())
@@ -83,13 +83,13 @@ class CookieAuth:
     async def as_verified(
         self, request: Request, response: Response, who: Verified, seconds: float | None = None
     ) -> None:
-        """Sign in an OIDC user. The cookie holds an id, so it cannot restore an erased name."""
+        """Sign in an OIDC user. The cookie holds no name, so it cannot restore an erased one."""
         caller, most = await self.authenticator.caller_of(who), limits.OIDC_VISIT_SECONDS.value
         kept = {"issuer": who.issuer, "tenant": who.tenant, "actor": caller.actor, "role": who.role}
         await self._begin(request, response, kept, min(int(seconds or most), most))
 
     async def sign_out(self, request: Request, response: Response) -> None:
-        """End the sign-in. If that cannot be stored, raise and keep the cookie for a retry."""
+        """End the sign-in. If the sign-out cannot be stored, raise and keep the cookie."""
         await self._end(request)
         self.keep(request, response, _SIGN_IN, {}, seconds=0)
 
@@ -100,7 +100,7 @@ class CookieAuth:
         """Keep re-checking a live stream's cookie, and raise once the user is signed out."""
         while True:
             await asyncio.sleep(limits.CREDENTIAL_SECONDS.value)
-            # Ignore a log outage: sign-outs cannot be read then, but no updates are sent either.
+            # Ignore a log outage. Sign-outs cannot be read then, but no updates are sent either.
             with suppress(errors.Unavailable, errors.Overloaded):
                 await self.user(request)
 
@@ -117,7 +117,7 @@ class CookieAuth:
             max_age=seconds,
             secure=self._is_secure(request),
             httponly=True,
-            samesite="lax",  # "strict" would drop it on links from an issuer or a chat.
+            samesite="lax",  # "strict" would omit the cookie on links from an issuer or a chat.
         )
 
     def kept(self, request: Request, name: str) -> dict[str, Any] | None:
@@ -152,7 +152,7 @@ class CookieAuth:
     async def _begin(
         self, request: Request, response: Response, who: Mapping[str, Any], seconds: int
     ) -> None:
-        # End any earlier sign-in first: once its cookie is replaced, the browser never could.
+        # End any earlier sign-in first. Once its cookie is replaced, the browser cannot end it.
         await self._end(request)
         own = {"id": secrets.token_hex(16), "csrf": secrets.token_urlsafe(16)}
         self.keep(request, response, _SIGN_IN, {**who, **own}, seconds)

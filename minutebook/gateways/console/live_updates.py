@@ -19,13 +19,14 @@ _PAUSE_SECONDS = 0.2
 async def changes(
     ctx: RequestContext, follower: Follower, rate_limiter: RateLimiter
 ) -> AsyncGenerator[bytes, None]:
-    """Stream "changed" events, whose ids are log positions. They carry no data to lose."""
+    """Stream "changed" events. Each has a log position as its id, and carries no other data."""
     resumed = ctx.request.headers.get("last-event-id")
     ctx.query |= {"after": resumed} if resumed else {}
     position = ctx.number("after") or 0
     filters = _filters(ctx)
     with rate_limiter.watching(ctx.caller.actor):
-        if stale := position > follower.head:  # From a gateway further ahead, or before a restore.
+        # The position may come from a gateway that is further ahead, or from before a restore.
+        if stale := position > follower.head:
             position = follower.head
         yield streams.event("changed", cursor=str(position)) if stale else b""
         while True:

@@ -20,8 +20,8 @@ from minutebook.domain import limits
 
 _ELSEWHERE = re.compile(r"(https?://|mailto:)", re.IGNORECASE)
 _LINK = 'rel="noopener noreferrer nofollow" target="_blank"'
-# Not all of Pygments: some lexers, C and C++ among them, spend seconds in one match of a regular
-# expression on crafted text. A match holds the interpreter's lock, and so stalls the whole server.
+# Only these languages are coloured. Some other lexers, such as C's, spend seconds in one regular
+# expression on crafted text. They hold the GIL meanwhile, which stalls the whole server.
 _LANGUAGES = frozenset(
     [
         "bash",
@@ -63,7 +63,7 @@ class _TooCostly(Exception):
 
 
 class _Tokens(list[Token]):
-    """A bounded token list: short table rows are padded, so tiny input can make many cells."""
+    """A bounded token list. Short table rows are padded, so a tiny input can make many cells."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -95,7 +95,7 @@ def code(text: str, language: str = "") -> Markup:
 
 
 def _in_time(tokens: Iterator[tuple[Any, str]]) -> Iterator[tuple[Any, str]]:
-    """Yield tokens until a deadline in thread CPU time, so that load does not change the result."""
+    """Yield tokens until a deadline. It is in CPU time, so load does not change the result."""
     deadline = time.thread_time() + limits.COLOURING_MILLIS.value / 1000
     for token in tokens:
         if time.thread_time() > deadline:
@@ -125,7 +125,7 @@ def _link(_self: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
 
 
 def _image(_self: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
-    """Show a placeholder. Loading the image would leak the reader, and any data in its URL."""
+    """Show a placeholder. Loading the image would leak the reader's IP and any data in the URL."""
     about, source = escape(tokens[index].content), escape(tokens[index].attrs["src"])
     return f'<span class="withheld">Image not loaded: {about} <code>{source}</code></span>'
 

@@ -38,7 +38,7 @@ class Exchange:
 
 
 def exchanges(messages: Sequence[Message]) -> list[Exchange]:
-    """Attach results to calls. One whose call is on another page or branch is shown alone."""
+    """Attach results to calls. A result stands alone if its call is on another page or branch."""
     shown: list[Exchange] = []
     calls: dict[tuple[str, bool], Piece] = {}
     for message in messages:

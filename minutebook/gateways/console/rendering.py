@@ -1,4 +1,4 @@
-"""Renders templates. Everything is escaped, except the markup from `markdown` and `formats`."""
+"""Renders templates. Everything is escaped, except the `Markup` that filters return."""
 
 from asyncio import to_thread
 from functools import cache

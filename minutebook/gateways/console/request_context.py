@@ -76,7 +76,7 @@ class RequestContext:
     def filters(self, method: Method[Any, Any], *names: str) -> dict[str, Any]:
         """Parse the named query parameters as fields of `method`, in the browser's time zone.
 
-        An invalid one is left out and reported in `problem`, so that the page and form still show.
+        An invalid parameter is left out and reported in `problem`, so that the page still shows.
         """
         fields: dict[str, Any] = {}
         for pair in ((name, self.query[name].strip()) for name in names if name in self.query):
@@ -140,7 +140,7 @@ class RequestContext:
 
 
 def own_page(address: str, otherwise: str = "/") -> str:
-    """Return `address` if it is a path on this site, or else `otherwise`: no open redirects."""
+    """Return `address` only if it is a path on this site, to prevent open redirects."""
     return address if _OWN_PAGE.fullmatch(address) else otherwise
 
 

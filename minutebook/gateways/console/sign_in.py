@@ -43,10 +43,11 @@ class SignInPages:
         )
 
     async def arrive(self, request: Request) -> Response:
-        """Serve `/sign-in`. Opening a one-time link shows a button, and only that consumes it.
+        """Serve `/sign-in`.
 
-        Chat previews, mail scanners and a browser's prefetching all open links, and some of them
-        run scripts and send the same headers as a person's browser.
+        Opening a one-time link only shows a button, and pressing the button uses up the link. This
+        is because chat previews, mail scanners and prefetching browsers also open links. Some of
+        them run scripts and send the same headers as a person's browser.
         """
         then, cookie_auth = request.query_params.get("then", ""), self._cookie_auth
         if request.method == "POST":
@@ -104,7 +105,9 @@ class SignInPages:
                 attempt["state"],
                 issuer.issuer,
             ):
-                raise errors.Unauthenticated("That sign-in is too old, or began elsewhere.")
+                raise errors.Unauthenticated(
+                    "This sign-in has expired or was not started in this browser. Sign in again."
+                )
             if "code" not in given:
                 code = error_code(given)
                 cause = f"it answered with the error {code}" if code else "it gave no reason"
@@ -120,7 +123,9 @@ class SignInPages:
                 token = await cookie_auth.authenticator.trusted.oidc.fetcher(issuer).id_token(form)
             who = await cookie_auth.authenticator.trusted.oidc.verify(token, nonce=attempt["nonce"])
             if who.issuer != issuer.issuer:
-                raise errors.Unauthenticated("The issuer's answer belongs to another sign-in.")
+                raise errors.Unauthenticated(
+                    "The issuer's answer belongs to another sign-in. Sign in again."
+                )
         await cookie_auth.as_verified(request, response := see(attempt["then"]), who)
         cookie_auth.keep(request, response, _ATTEMPT, {}, seconds=0)
         return response

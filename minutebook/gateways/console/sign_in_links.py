@@ -31,7 +31,10 @@ def checked(proof: str, home_token: str) -> Link:
     """Verify a link's signature and expiry. The caller must check whether it has been used."""
     signed = proof.rpartition(".")[0]
     if not hmac.compare_digest(proof.encode(), _proof(home_token, signed).encode()):
-        raise errors.Unauthenticated("This link is incomplete, or is for another server.")
+        raise errors.Unauthenticated(
+            "This link is incomplete, or is for another server; "
+            "'minutebook console' prints a new one."
+        )
     expiry, link_id = signed.split(".")
     if int(expiry) < time.time():
         raise errors.Unauthenticated(

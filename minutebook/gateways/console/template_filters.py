@@ -28,7 +28,7 @@ _UNSEEN = re.compile(
     r"\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
 )
 _SEEN_LETTER = rf"(?!{_UNSEEN.pattern})[^\x00-\x7f]"
-# Emoji and some scripts need one selector after a character, or one joiner between two.
+# Emoji and some scripts need a variation selector after a character, or a joiner between two.
 _NEEDED = re.compile(
     rf"(?<={_SEEN_LETTER})[\ufe0e\ufe0f]|\ufe0f(?=\u20e3)"
     rf"|(?<={_SEEN_LETTER}|\ufe0f)[\u200c\u200d](?={_SEEN_LETTER})"

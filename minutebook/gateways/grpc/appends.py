@@ -22,7 +22,7 @@ from minutebook.wire import protobuf
 
 _FRAME_BYTES = 256 * limits.KIB
 _BYTES_AN_ELEMENT = 100
-"""Estimates an uncounted append's elements, so that a stream has about 1 MB in flight."""
+"""Estimates a short append's elements from its size, so a stream has about 1 MB in flight."""
 
 CallerGone = grpc.aio.InternalError
 """What a write raises once its call has been cancelled or its connection lost."""
@@ -79,8 +79,8 @@ class AppendStream:
                     self._answer(numbered.number, error=_described(refusal))
                     await asyncio.sleep(0)
                     continue
-                # Many small appends can use as much memory as a large one. A large one runs alone,
-                # which also keeps later ones from committing first while it is decoded.
+                # Many small appends can use as much memory as a large one. A large append runs
+                # alone, so later appends cannot commit while it is still being decoded.
                 while self._appending and is_large(self._elements + elements):
                     await asyncio.wait(self._appending, return_when=asyncio.FIRST_COMPLETED)
                 task = asyncio.create_task(self._run(numbered.number, data, elements))
@@ -122,7 +122,7 @@ def _described(error: errors.MinutebookError) -> dict[str, object]:
 
 
 async def _appends_in(frame: bytes) -> Any:
-    """Split a frame into appends, left as bytes so that each is counted and refused separately."""
+    """Split a frame into appends. They stay bytes, so each is counted and refused separately."""
     await elements_in(frame, _shallow_frame().DESCRIPTOR)
     try:
         appends = _shallow_frame().FromString(frame).appends

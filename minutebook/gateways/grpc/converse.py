@@ -53,7 +53,7 @@ class Conversation:
         self._answering = asyncio.Lock()
 
     async def hold(self, requests: AsyncIterator[bytes]) -> None:
-        """Start the prompt's run and stream its events until it ends, even if `requests` ends."""
+        """Start the prompt's run and stream all of its events, even if `requests` ends first."""
         receipt = await self._carry_out(await anext(requests, b""), None)
         await self._send(receipt=protobuf.encode(receipt, "PromptResponse"))
         controlling = asyncio.create_task(self._control(requests, receipt))
@@ -104,13 +104,16 @@ def _decode(data: bytes, run: RunReceipt | None) -> tuple[Method[Any, RunReceipt
     method, message = _METHODS[name], getattr(request, name)
     if run:
         if method is PROMPT:
-            raise errors.InvalidArgument("A conversation has one prompt; send a steer.")
+            raise errors.InvalidArgument(
+                "A conversation has one prompt. To add to its run, send a steer."
+            )
         if message.session_id not in ("", run.session_id):
             raise errors.InvalidArgument(
-                "session_id: a conversation is with one session.", field="session_id"
+                "session_id: it must be the conversation's own session, or empty.",
+                field="session_id",
             )
         message.session_id = run.session_id
         message.run_id = message.run_id or run.run_id
     elif method is not PROMPT:
-        raise errors.InvalidArgument("The first request of a conversation is its prompt.")
+        raise errors.InvalidArgument("The first request of a conversation must be its prompt.")
     return method, protobuf.decode(message, method.request)

@@ -18,7 +18,7 @@ class Tokenless:
         self._server = server
 
     def add_generic_rpc_handlers(self, _handlers: object) -> None:
-        """Do nothing: generated code passes the same handlers, by name, to the method below."""
+        """Do nothing. Generated code also passes the same handlers to the method below."""
 
     def add_registered_method_handlers(self, service: str, handlers: dict[str, Any]) -> None:
         bounded = {name: _bounded(handler) for name, handler in handlers.items()}

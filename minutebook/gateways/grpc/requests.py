@@ -15,7 +15,7 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 
 async def only_message(context: Context) -> bytes:
     if not isinstance(data := await context.read(), bytes):
-        raise errors.InvalidArgument("The call ended before its request.")
+        raise errors.InvalidArgument("The call ended before the client sent a request.")
     return data
 
 

@@ -26,7 +26,7 @@ _OPTIONS = [
     ("grpc.max_receive_message_length", 2 * limits.REQUEST_BYTES.value),
     # With SO_REUSEPORT, a second server would silently share the port with the first.
     ("grpc.so_reuseport", 0),
-    # Keep these equal: between the two sizes, gRPC refuses a random share of calls.
+    # Keep these equal. gRPC randomly refuses calls whose metadata size is between the two.
     ("grpc.max_metadata_size", limits.HEADER_BYTES.value),
     ("grpc.absolute_max_metadata_size", limits.HEADER_BYTES.value),
     # Load balancers drop a connection that has been silent for a minute, with or without calls.

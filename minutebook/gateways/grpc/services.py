@@ -36,8 +36,8 @@ from minutebook.wire.grpc_status import to_status
 class Services:
     """The gRPC handlers. Each authenticates its caller before it reads the request.
 
-    gRPC would buffer a unary method's whole request first. So every method is registered as
-    client-streaming, which is the same on the wire.
+    Every method is registered as client-streaming, which is the same as unary on the wire. For a
+    unary method, gRPC would buffer the whole request before the caller was authenticated.
     """
 
     def __init__(self, api: Dispatcher, authenticator: Authenticator) -> None:
@@ -66,7 +66,7 @@ class Services:
         return {f"minutebook.v1.{service}": handlers for service, handlers in table.items()}
 
     async def drain(self) -> None:
-        """End the streams, which would never end by themselves, and wait for the other calls."""
+        """Cancel the streams, which never end by themselves, and wait for the other calls."""
         self._draining = True
         for task in self._streams:
             task.cancel()

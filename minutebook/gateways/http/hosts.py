@@ -15,7 +15,7 @@ from minutebook.domain import errors
 from minutebook.gateways.http import probes
 from minutebook.gateways.http.problems import problem
 
-_REFUSED = "This server does not answer to that Host; its operator can add the name to http_hosts."
+_REFUSED = "The Host header names an unknown host. Ask the operator to add it to http_hosts."
 
 
 class HostCheck:

@@ -25,7 +25,7 @@ _TEXT = {"type": "string"}
 _TIMES = "ISO 8601, a date, `yesterday 14:00` or `2h ago`. Without an offset it is in UTC."
 _STREAM = (
     "Each event's data is a Frame and its id is the frame's cursor. A stream that fails ends "
-    "with an event named `problem`. That of a prompt begins with one named `receipt`."
+    "with an event named `problem`. A prompt's stream begins with an event named `receipt`."
 )
 _ABOUT = (
     "The methods of the gRPC API, as JSON. Bytes are in URL-safe base64. "
@@ -127,10 +127,10 @@ def _heading(endpoint: Endpoint) -> Json:
 def _inputs(endpoint: Endpoint, asked: Json) -> Json:
     parameters = [_parameter(name, "path", asked) for name in endpoint.in_path]
     if key := key_field(endpoint.method.request):
-        said = f"Stands for `{key}`. Sent again, the request gives its first answer."
+        said = f"Sets `{key}`. Repeating the request returns the first answer."
         parameters.append(_header("Idempotency-Key", said))
     if endpoint.method is WATCH:
-        parameters.append(_header("Last-Event-ID", "Takes the place of `after`."))
+        parameters.append(_header("Last-Event-ID", "Overrides `after`."))
     rest = _without(asked, {name for it in _siblings(endpoint) for name in it.in_path})
     if not endpoint.has_body:
         return {
@@ -192,7 +192,7 @@ def _responses(endpoint: Endpoint, answer: Json) -> Json:
 
 
 def _used(value: object, schemas: Json, seen: set[str]) -> Iterator[str]:
-    """Yield the schemas that `value` references. Request schemas are inlined, so they drop out."""
+    """Yield the schemas that `value` references. Inlined request schemas are not among them."""
     if isinstance(value, str) and value.startswith(_SCHEMAS):
         if (name := value.removeprefix(_SCHEMAS)) not in seen:
             seen.add(name)

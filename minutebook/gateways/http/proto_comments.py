@@ -13,7 +13,10 @@ _MESSAGES, _SERVICES, _MEMBERS = 4, 6, 2
 
 @cache
 def comments() -> dict[tuple[str, str], str]:
-    """Map (service, method) and (message, field) to comments. `(name, "")` is `name`'s own."""
+    """Map (service, method) and (message, field) to comments.
+
+    The key `(name, "")` gives the comment on the service or message itself.
+    """
     found = {}
     for file in protobuf.compiled_files():
         for place in file.source_code_info.location:

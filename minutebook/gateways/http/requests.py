@@ -35,7 +35,7 @@ def credentials_of(
 
 
 def key_field(model: type[Model]) -> str | None:
-    """The field that `Idempotency-Key` stands for."""
+    """Return the field that the `Idempotency-Key` header sets."""
     if model is SEND_MESSAGE.request:
         return "request_id"
     return "idempotency_key" if "idempotency_key" in model.model_fields else None
@@ -51,7 +51,9 @@ async def body_for(endpoint: Endpoint, request: Request) -> bytes:
     if not endpoint.has_body:
         return b""
     if request.query_params:
-        raise errors.InvalidArgument(f"A {endpoint.verb} takes its fields in a JSON body.")
+        raise errors.InvalidArgument(
+            f"A {endpoint.verb} takes its fields in a JSON body, not in the query."
+        )
     return (await _body_of(request, limits.REQUEST_BYTES)).removeprefix(codecs.BOM_UTF8)
 
 
@@ -68,7 +70,7 @@ def request_for(endpoint: Endpoint, request: Request, body: bytes) -> Any:
         fixed[field] = key
     for name, value in fixed.items():
         if given.get(name) not in (None, "", value):
-            said = f"{name}: it differs from what the path or the Idempotency-Key says."
+            said = f"{name}: it differs from the value in the path or the Idempotency-Key header."
             raise errors.InvalidArgument(said, field=name)
     # A reconnecting browser repeats its original URL, so Last-Event-ID overrides the query.
     if endpoint.method is WATCH and (cursor := request.headers.get("last-event-id")):
@@ -162,7 +164,7 @@ def _as_object(body: str) -> dict[str, Any]:
     """Parse with `json`, since `orjson` rejects the lone surrogates that JavaScript can send."""
 
     def refuse(constant: str) -> NoReturn:
-        raise errors.InvalidArgument(f"The body is not JSON: it has {constant}.")
+        raise errors.InvalidArgument(f"The body is not JSON: {constant} is not a JSON value.")
 
     try:
         # The no-op hook lets other threads run. Without it, the C parser never releases the GIL.

@@ -19,7 +19,10 @@ from minutebook.gateways.http.problems import problem
 from minutebook.gateways.tls import ServerTls, http_context
 
 _READ_BYTES = 16 * limits.KIB
-"""The size of one socket read. A read is parsed without yielding, and may hold one-byte chunks."""
+"""The size of one socket read, kept small because a read is parsed without yielding.
+
+A read that holds only one-byte HTTP chunks is slow to parse.
+"""
 
 
 class _Server(uvicorn.Server):
@@ -47,8 +50,8 @@ async def serving_http(
 ) -> AsyncIterator[None]:
     """Serve HTTP within the block.
 
-    In `request.state`, `lacks_certificate` says that a required client certificate is missing, and
-    `closing` is an event that is set at shutdown to end streams. Other calls get time to finish.
+    `request.state.lacks_certificate` is true if a required client certificate is missing. At
+    shutdown, the event `request.state.closing` ends the streams, and other calls get time to end.
     """
     closing = asyncio.Event()
 
@@ -88,7 +91,7 @@ async def serving_http(
         proxy_headers=False,
         h11_max_incomplete_event_size=limits.HEADER_BYTES.value,
         # A load balancer that reuses a connection just as the server closes it answers 502, so
-        # the balancer must be the one to close. Most do after 60 s, and Google's after 600.
+        # the balancer must close idle connections first. Most wait 60 s, and Google's waits 600 s.
         timeout_keep_alive=limits.IDLE_SECONDS.value,
         timeout_graceful_shutdown=limits.DRAIN_SECONDS.value,
     )

@@ -17,7 +17,7 @@ MEDIA_TYPE = "text/event-stream"
 _HEADERS = [
     (b"content-type", MEDIA_TYPE.encode()),
     (b"cache-control", b"no-store"),
-    (b"x-accel-buffering", b"no"),  # Or nginx holds events back.
+    (b"x-accel-buffering", b"no"),  # Without this, nginx holds events back.
 ]
 _RETRY = b"retry: 1000\n\n"
 _HEARTBEAT = b": heartbeat\n\n"
@@ -35,7 +35,7 @@ class EventStream(Response):
 
     A failure before the first event is an ordinary HTTP error, and a later one is a `problem`
     event. A stream with no events answers 204, which tells a browser not to reconnect. `credential`
-    runs alongside, and ends the stream by raising.
+    runs alongside the stream, and ends it by raising once the caller's credential is invalid.
     """
 
     def __init__(

@@ -48,8 +48,8 @@ class Webhook:
             try:
                 await asyncio.to_thread(admit)
             except errors.Unauthenticated:
-                # Throttle only failed attempts, or behind a proxy a stranger could lock everyone
-                # out.
+                # Throttle only failed attempts. Behind a proxy all callers share one address, so a
+                # stranger could otherwise lock everyone out.
                 with self._rate_limiter.signing_in(peer):
                     raise
             self._rate_limiter.call(service_id)

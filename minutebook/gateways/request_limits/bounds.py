@@ -9,9 +9,9 @@ from minutebook.domain import limits
 from minutebook.domain.values import AtMost, Model, models_in
 
 UNCOUNTED_BYTES = 64 * limits.KIB
-"""Smaller requests are not counted: at worst they decode in a fraction of a second."""
+"""Requests up to this size are not counted, since they decode in well under a second."""
 STRAY_WEIGHT = 10
-"""How many elements an unknown or surplus field counts as. They are rare, and slow to skip."""
+"""How many elements an unknown or surplus field counts as. Such fields are slow to skip."""
 STRIDE = 4096
 """How many elements are counted before yielding to the event loop."""
 
@@ -26,14 +26,14 @@ class Bound(NamedTuple):
         return self.limit.value // self.weight
 
     def check(self, count: int) -> None:
-        """Raise if `count` is too high. The error gives a lower bound, as counting stops here."""
+        """Raise if `count` is too high. Counting stops there, so the error gives a lower bound."""
         if count > self.most:
             self.limit.refuse_early(count * self.weight)
 
 
 FIELDS = Bound(limits.REQUEST_FIELDS)
 TOTAL = Bound(limits.REQUEST_ELEMENTS)
-# These have no `at_most`. A plan's steps and an original's splices must fit in their event.
+# These fields declare no `at_most`. Steps and splices are bounded by their event's size.
 _UNDECLARED: dict[tuple[str, type], Bound] = {
     ("entries", list): Bound(limits.BATCH_ENTRIES),
     ("appends", list): Bound(limits.FRAME_APPENDS),

@@ -46,6 +46,5 @@ class Decoder:
             try:
                 return await use(await asyncio.shield(decoding))
             finally:
-                # The thread keeps running if the caller disconnects, so hold the lock until it
-                # ends.
+                # Hold the lock until the thread ends, even if the caller has disconnected.
                 await asyncio.gather(decoding, return_exceptions=True)

@@ -79,7 +79,7 @@ def count(data: bytes) -> Iterator[int]:
 
 
 def _free_form(data: bytes, at: int, end: int, depth: int) -> tuple[int, int, int]:
-    """Scan free-form JSON to about `end`, or to its own end. Return the offset, depth and count."""
+    """Scan free-form JSON until it closes or reaches about `end`. Return (offset, depth, count)."""
     pieces = data[at:end].split(b'"')
     if len(pieces) % 2 == 0:
         end = data.find(b'"', end) + 1 or len(data)

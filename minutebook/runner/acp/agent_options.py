@@ -93,7 +93,7 @@ class Options:
     def modes(self, configured: dict[Mode, str]) -> dict[Mode, str]:
         """Map each Minutebook mode that the agent supports to the agent's own id for it.
 
-        Call it on a new session's options: the current mode is the fallback for "default".
+        Call this on a new session's options, because "default" falls back to the current mode.
         """
         own = {letters(id_): id_ for id_ in self[MODE].values}
         found = {

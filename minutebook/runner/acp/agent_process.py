@@ -1,4 +1,4 @@
-"""Runs an agent's process and speaks JSON-RPC with it. Its faults are raised as `AgentFailed`."""
+"""Runs an agent's process and speaks JSON-RPC with it. A failing agent raises `AgentFailed`."""
 
 import asyncio
 import json
@@ -77,7 +77,7 @@ class Agent:
                 cwd=launch.folder,
                 env=launch.env,
                 pass_fds=[theirs.fileno()],
-                # Without its own session, Ctrl-C would kill the agents that a drain is waiting for.
+                # A new session keeps Ctrl-C from killing the agents that a drain is waiting for.
                 start_new_session=True,
                 limit=limits.FRAME_BYTES.value,
             )
@@ -132,7 +132,7 @@ class Agent:
         return AgentFailed(stop_reason, f"The agent {what}.\n{last_words}".strip())
 
     async def hang_up(self, seconds: float) -> int | None:
-        """Close the agent's stdin, wait for it to exit, `stop`, and return its exit status."""
+        """Close stdin, give the agent `seconds` to exit, stop it, and return its exit status."""
         if process := self._process:
             cast(asyncio.StreamWriter, process.stdin).close()
             await asyncio.wait(self._readers, timeout=seconds)

@@ -1,4 +1,4 @@
-"""Parses and builds ACP frames as plain JSON: the ACP SDK's models would drop unknown fields."""
+"""Parses and builds ACP frames as plain JSON, since the ACP SDK's models drop unknown fields."""
 
 import base64
 import json
@@ -54,7 +54,7 @@ def parse(line: bytes) -> Frame | None:
 
 
 def _flatten(body: Json) -> None:
-    """Replace values below the `nesting` limit with their JSON text, to avoid stack overflows."""
+    """Replace values nested deeper than `nesting` with JSON text, to avoid stack overflows."""
     level: list[Any] = [body]
     for _ in range(limits.NESTING.value - 1):
         level = [holder[key] for holder in level for key in _nested_in(holder)]

@@ -16,7 +16,7 @@ from minutebook.runner.settings import HarnessSettings
 _PROTOCOL = 1
 _COMMANDS_SECONDS = 0.5
 _PROBLEM_CHARS = 300
-# No files and no terminal: the agent uses its own, and the runner executes nothing for it.
+# Offer no file or terminal capability. The agent has its own tools, and the runner executes none.
 _GREETING: Json = {
     "protocolVersion": _PROTOCOL,
     "clientInfo": {"name": "minutebook", "version": __version__},

@@ -1,10 +1,10 @@
-"""Runs as an agent's parent, and kills all its processes when the agent or the runner exits.
+"""Runs as an agent's parent, and kills the agent's processes once the agent or runner exits.
 
 Usage: `python process_guard.py LIFELINE bare|wrapped COMMAND...`
 
 LIFELINE is the descriptor of a socket whose other end the runner holds. The guard sends the agent's
-process id over it, and the kernel closes it however the runner dies. A `wrapped` command starts a
-sandbox, which runs the agent and exits with its status.
+process id over this socket. However the runner dies, the kernel closes the runner's end.
+A `wrapped` command starts a sandbox, which runs the agent and exits with the agent's status.
 
 This file runs as a script, once per agent, so it imports little, and nothing from `minutebook`.
 """

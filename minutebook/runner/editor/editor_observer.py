@@ -1,4 +1,4 @@
-"""Turns the ACP frames between an editor and its agent into entries, without sending any."""
+"""Turns the ACP frames between an editor and its agent into entries. It does no I/O."""
 
 from collections import deque
 from collections.abc import Callable
@@ -38,7 +38,7 @@ class _Session:
     early: deque[Frame] = field(default_factory=lambda: deque(maxlen=_EARLY_FRAMES))
     replaying: bool = False
     prompts: int = 0
-    """The number of unanswered prompts. In version 2 the agent answers on accepting one."""
+    """The number of unanswered prompts. A version 2 agent answers as soon as it accepts one."""
     in_run: bool = False
     working: bool = False
     """In version 2, whether the agent has taken a prompt or begun work since it was last idle."""
@@ -122,7 +122,7 @@ class EditorObserver:
         return [session.router for session in self._sessions.values() if session.router]
 
     def _session(self, id_: str) -> _Session:
-        """Get or create a session's state. A subagent's id gives its parent's."""
+        """Get or create a session's state. For a subagent's id, return the parent's state."""
         if id_ not in self._sessions:
             for session in self._sessions.values():
                 if session.router and id_ in session.router.subagents:
@@ -279,7 +279,7 @@ def _kept(_session: _Session, router: FrameRouter, response: Frame) -> None:
 
 
 def _follow_state(session: _Session, router: FrameRouter, frame: Frame) -> None:
-    """Start and end runs on version 2 state updates. The agent may start one without a prompt."""
+    """Start and end runs on version 2 state updates. A run may start without a prompt."""
     update, is_own = frame.update, frame.session == router.target.harness_session_id
     if not (is_own and update.get("sessionUpdate") == "state_update"):
         return

@@ -81,7 +81,8 @@ class EditorRecorder:
             thread.start()
         tasks = [asyncio.create_task(each) for each in (self._keep_saving(), self._keep_sending())]
         status = await asyncio.to_thread(agent.wait)
-        # Wait for a slow editor to read the output, but not for an orphan that holds the pipe open.
+        # Wait for a slow editor to read the output. Do not wait for a leftover process that merely
+        # holds the pipe open.
         while threads[1].is_alive():
             await asyncio.to_thread(threads[1].join, _LAST_OUTPUT_SECONDS)
             now = time.monotonic()
@@ -98,8 +99,8 @@ class EditorRecorder:
             await asyncio.wait_for(self._send(), _LAST_DELIVERY_SECONDS)
         if self._spool.waiting():
             self._warn(
-                f"Part of the record waits in {self._spool.path}. "
-                "The next recorder delivers it, and so does 'minutebook acp --deliver'."
+                f"Part of the recording is not on the server yet, and waits in {self._spool.path}. "
+                "Run 'minutebook acp --deliver' to send it now, or the next recording will send it."
             )
         return 128 - status if status < 0 else status
 
@@ -141,10 +142,10 @@ class EditorRecorder:
             if (version := self._observer.version) not in KNOWN_VERSIONS:
                 self._warn_once(
                     f"The agent speaks ACP version {version}, which this release does not know. "
-                    "Its frames are recorded as they come, and not as messages or runs."
+                    "Its frames are recorded raw, and not as messages or runs."
                 )
         elif b'"jsonrpc"' in line:
-            self._warn_once("A frame is not JSON-RPC within the limits, and is not recorded.")
+            self._warn_once("A frame is malformed or too complex, and is not recorded.")
 
     def _save(self) -> None:
         with self._listening:
@@ -154,12 +155,12 @@ class EditorRecorder:
                     return
                 self._spool.put(map(spooled, self._unspooled))
             except errors.MinutebookError as error:
-                self._warn_once(f"{error} The record is held in memory for now.")
+                self._warn_once(f"{error} The recording is held in memory for now.")
                 if len(self._unspooled) <= _UNSPOOLED_BATCHES:
                     return
-                self._warn_once("The spool is still unusable, and part of the record is lost.")
+                self._warn_once("The spool is still unusable, so part of the recording is lost.")
             except Exception as error:
-                self._warn_once(f"Part of the record is lost: {failure_log_fields(error)}")
+                self._warn_once(f"Part of the recording is lost: {failure_log_fields(error)}")
             self._unspooled = []
             self._spooled.set()
 
@@ -180,7 +181,9 @@ class EditorRecorder:
         try:
             await self._spool.deliver(self._writer.write_spooled)
         except errors.MinutebookError as error:
-            self._warn_once(f"Spooling, since the server answers {error.code}: {error}")
+            self._warn_once(
+                f"The recording is kept on disk until it can be sent. {error.code}: {error}"
+            )
             return False
         return True
 

@@ -20,7 +20,7 @@ _DIGEST_ROUNDS = 20_000
 
 
 class Record(BaseModel):
-    """A stored check result. It holds no settings, and of the agent only its name and version."""
+    """A stored check result. It holds the agent's name and version, but no output or settings."""
 
     harness: str
     agent: str
@@ -33,7 +33,7 @@ class Record(BaseModel):
 
 
 def record(home: Path, name: str, settings: HarnessSettings, report: Report) -> Record:
-    """Store the result in place of the last one, so that a failure cancels an earlier pass."""
+    """Replace the harness's stored result, so that a failure cancels an earlier pass."""
     salt = secrets.token_hex(16)
     result = Record(
         harness=name,
@@ -85,7 +85,7 @@ def _reason(path: Path, settings: HarnessSettings, agent: str) -> str | None:
 
 
 def _digest(settings: HarnessSettings, agent: str, salt: str) -> str:
-    """Hash the settings with a slow, salted hash: `command` and `set_env` may hold secrets.
+    """Hash the settings slowly and with a salt, since `command` and `set_env` may hold secrets.
 
     Defaults are left out, so that a release which adds a setting invalidates no pass.
     """

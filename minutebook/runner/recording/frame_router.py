@@ -1,4 +1,4 @@
-"""Routes an agent's frames to its session or its subagents', and batches the entries to write."""
+"""Routes an agent's frames to its own session or to a subagent's, and batches the entries."""
 
 import secrets
 from collections.abc import Iterator

@@ -35,8 +35,10 @@ def selection(params: Json, verdict: Verdict, mode_id: str | None = None) -> Jso
     """Build the ACP response that selects the agent's option for `verdict`.
 
     The agent's own "always" option is a last resort, since it allows more and stops the agent from
-    asking again. `mode_id` is given for a plan, whose "always" options are modes to continue in.
-    One of them may turn approvals off, so only the one that names `mode_id` may be chosen.
+    asking again.
+
+    `mode_id` is given for a plan, where each "always" option is a mode to continue in. Some modes
+    turn approvals off, so an "always" option is chosen only if it names `mode_id`.
     """
 
     def offered(kind: str) -> list[Json]:
@@ -101,7 +103,7 @@ class Question:
 def questions(params: Json) -> list[Question]:
     """Split a form into one question per field.
 
-    A form with no fields becomes one confirmation. A form over the `form_fields` limit gives none.
+    A form with no fields becomes one confirmation. A form past the `form_fields` limit gives [].
     """
     schema, message = fields(params.get("requestedSchema")), text(params.get("message"))
     required, found = schema.get("required"), []

@@ -72,7 +72,7 @@ class Call:
 
     @property
     def is_specific(self) -> bool:
-        """Whether anything besides its title distinguishes it from other calls of the tool."""
+        """Whether more than its title distinguishes this call from other calls of the tool."""
         return bool(self.known.keys() & {"rawInput", "locations", "content"})
 
     def part(self) -> ToolCallPart:

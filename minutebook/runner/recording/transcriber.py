@@ -63,7 +63,7 @@ class Transcriber:
         return taken
 
     def asked_about(self, frame: Frame, about: Json | None = None) -> Call:
-        """Record and return the call in a permission request. It may not have been announced."""
+        """Record and return a permission request's call, even if it was never announced."""
         update = about or fields(frame.params.get("toolCall"))
         call = self._call(name(update.get("toolCallId")) or secrets.token_hex(8), update, frame)
         call.denied = False
@@ -71,7 +71,7 @@ class Transcriber:
         return call
 
     def end_turn(self, result: Json) -> None:
-        """Close open output and calls. `result` is the prompt's result, or empty if none came."""
+        """Close open output and calls. `result` is empty if the prompt got no response."""
         self._record_calls()
         self.end_output(frames.identifier(result.get("stopReason")))
         for id_, call in list(self._calls.items()):
@@ -163,7 +163,7 @@ class Transcriber:
         return isinstance(self._summary[-1], TextPart)
 
     def _compaction(self, update: Json, _frame: Frame) -> bool:
-        """Record a compaction only if it has a summary, or a handover would have no context."""
+        """Record a compaction only with a summary, which a new agent will need as its context."""
         if "summary" in update:
             self._summary = [frames.part_of(block) for block in objects(update["summary"])]
         if (status := update.get("status")) != "in_progress":

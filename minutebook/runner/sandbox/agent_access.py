@@ -18,13 +18,13 @@ _OWN_COMMAND = re.compile(
 
 
 def investigation_server(target_id: str) -> McpServer:
-    """The one MCP server that an investigation's agent gets."""
+    """Return the only MCP server for an agent that investigates the session `target_id`."""
     command = [sys.executable, "-P", "-m", "minutebook", "mcp", "--session", target_id]
     return McpServer(command=command, env=["PYTHONPATH"])
 
 
 def own_arguments(command: Sequence[str]) -> list[str]:
-    """Return the arguments from `mcp` or `playback` on, if `command` runs that subcommand.
+    """If `command` runs `minutebook mcp` or `playback`, return the subcommand and its arguments.
 
     The subcommand may be inside a quoted shell command. Any other command gives an empty list.
     """

@@ -1,7 +1,7 @@
 """Builds a private `HOME` for a session's agent, with the user's agent settings and login.
 
 Agents keep every conversation under `HOME`, and run the hooks that their settings there name. With
-the user's real one, each session could read the others, and leave a hook behind for the user.
+the user's real `HOME`, each session could read the others, and plant a hook that the user runs.
 """
 
 import os
@@ -67,7 +67,7 @@ _BY_NAME = {
 def populate(home: Path, harness: HarnessSettings, policy: Policy, workspace: Path) -> None:
     """Populate `home`. Settings files are copied, since agents rewrite them; the rest is linked.
 
-    A login stays one shared file, because renewing it invalidates copies of the old one.
+    All sessions share one login file, because renewing a login invalidates every copy of it.
     """
     users = _users_home(harness)
     settings = [users / it.folder / name for it in _kept(harness) for name in it.settings.split()]
@@ -107,7 +107,7 @@ def _users_home(harness: HarnessSettings) -> Path:
 
 
 def shared_home(harness: HarnessSettings) -> list[Path]:
-    """Return the configured `HOME` of an unknown agent, whose settings cannot be picked out."""
+    """Return an unknown agent's configured `HOME`. Its layout is unknown, so it is not copied."""
     given = harness.set_env.get("HOME")
     return [Path(given)] if given and not known_agents(harness.command) else []
 

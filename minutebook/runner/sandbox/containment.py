@@ -28,7 +28,7 @@ class Place:
 
     folder: Path
     top: Path
-    """The root of what it may write: `folder`, or the top of the worktree that contains it."""
+    """The root of what the agent may write: `folder`, or the top of its worktree."""
     repository: Sequence[Path] = ()
     """Where git keeps the history, if that is outside `top`."""
     for_commits: Sequence[Path] = ()
@@ -130,7 +130,7 @@ class Containment:
         return policy
 
     def _server(self, server: McpServer, own: Path) -> McpServer:
-        """Set `MINUTEBOOK_HOME` for our own MCP servers: agents pass on only listed variables."""
+        """Set `MINUTEBOOK_HOME` for Minutebook's MCP server. Agents pass only listed variables."""
         if not agent_access.own_arguments(server.command):
             return server
         command, env = self._redirected(server.command, own), self._environment(server.set_env, own)
@@ -194,6 +194,6 @@ def _given(policy: Policy, folder: Path) -> str:
 
 
 def _with_minutebook(search: str) -> str:
-    """Add this Python's folder to `search` if needed: the runner's virtualenv may be inactive."""
+    """Add this Python's folder to `search` if needed, since its virtualenv may be inactive."""
     is_found = shutil.which("minutebook", path=search)
     return search if is_found else f"{search}{os.pathsep}{Path(sys.executable).parent}"

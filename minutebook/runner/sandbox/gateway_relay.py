@@ -62,8 +62,8 @@ class GatewayRelay(grpc.GenericRpcHandler):
         try:
             if not bearer.startswith(f"Bearer {credentials.PREFIX}"):
                 raise errors.Unauthenticated(
-                    "Inside an agent, only the run's credential is taken here. To use another "
-                    "token, set MINUTEBOOK_SERVER too."
+                    "Inside an agent, only the run's credential is accepted. To use another "
+                    "token, also set MINUTEBOOK_SERVER to the server's own address."
                 )
             if (address := await self._locate()) not in self._channels:
                 route = Route(address, self._settings)

@@ -41,7 +41,7 @@ _working: set[str] = set()
 
 
 def choose(wanted: SandboxChoice) -> SandboxChoice:
-    """Return the first wanted sandbox that works here, or raise `Uncontainable`. It blocks."""
+    """Return the first wanted sandbox that works, or raise `Uncontainable`. This call blocks."""
     usual: list[SandboxChoice] = (
         ["seatbelt"] if sys.platform == "darwin" else ["bubblewrap", "landlock"]
     )

@@ -3,10 +3,10 @@
     python launcher.py landlock ACCESS:PATH... -- COMMAND...
     python launcher.py bubblewrap BWRAP ARGUMENT... -- COMMAND...
 
-Landlock decides which files can be opened, and which processes can be signalled or traced. It does
-not cover a file's mode and times, or connections to Unix sockets, through which a session bus or a
-container engine would run anything. A seccomp filter refuses such sockets, and hands changes of
-mode and time to this process, which makes them only where the command may write.
+Landlock decides which files can be opened, and which processes can be signalled or traced. A
+seccomp filter covers two things that Landlock does not. It refuses Unix sockets, through which a
+session bus or a container engine would run any command. It also hands each change of a file's mode
+or times to this process, which makes the change only where the command may write.
 
 This file runs as a script, once per agent, so it imports nothing from `minutebook`.
 """

@@ -43,7 +43,7 @@ class Protected:
     """The paths that a runner protects from every agent."""
 
     homes: tuple[Path, ...] = ()
-    """Hidden, except for what the operator names inside them, such as a workspace."""
+    """These are hidden, except for paths that the operator names inside, such as a workspace."""
     secrets: tuple[Path, ...] = ()
     workspaces: tuple[Path, ...] = ()
     written_by_agents: tuple[Path, ...] = ()
@@ -89,7 +89,7 @@ class Protected:
 
 @dataclass
 class Rules:
-    """Access by path. A path inherits its nearest ancestor's rule, and with none it is hidden."""
+    """Access by path. A path inherits its nearest ancestor's rule. The default is hidden."""
 
     paths: dict[Path, Access] = field(default_factory=dict)
     links: dict[Path, str] = field(default_factory=dict)
@@ -121,7 +121,7 @@ class Policy:
                 self._wish(target, wish)
 
     def give(self, folder: Path, *, writable: bool) -> None:
-        """Allow one of the session's own paths. If not `writable`, nothing else can make it so."""
+        """Allow one of the session's own paths. Other grants cannot override `writable=False`."""
         self._wish(folder, "write" if writable else "read only")
 
     def rules(self, *, nests: bool) -> Rules:
@@ -173,7 +173,7 @@ class Policy:
         )
 
     def _leave_out(self, found: dict[Path, str], root: Path, path: Path) -> None:
-        """Hide `path` by allowing only its siblings, so that a replacement is hidden too."""
+        """Hide `path` by allowing only its siblings. A file that replaces it is hidden too."""
         access = found[root]
         for folder in [it for it in reversed(path.parents) if it.is_relative_to(root)]:
             found[folder] = "list"

@@ -67,7 +67,7 @@ class Git:
 
     async def observe(self, place: Place) -> WorkspaceState | None:
         """Return the current branch and revision, or None if there is no checkout or no commit."""
-        if not place.repository:  # The runner may use a parent repository that the agent cannot.
+        if not place.repository:  # The runner may read a parent repository. The agent may not.
             if not (found := repository_of(place.folder, self.containment.protected)):
                 return None
             place = Place(place.folder, place.top, [found.top / ".git", found.common])
@@ -93,8 +93,8 @@ class Workspaces:
                 raise Misconfigured(f"workspaces.{key}.path: {path} is not a folder.")
             if protected.secret_among([path]):
                 raise Misconfigured(
-                    f"workspaces.{key}.path is empty or the home itself, which holds the keys, or "
-                    "is another folder of the server's own."
+                    f"workspaces.{key}.path is empty or the home itself, or is another of the "
+                    "server's own folders. Agents must not see those, so give a different folder."
                 )
             if protected.has_untrusted_link(given):
                 raise Misconfigured(
@@ -102,10 +102,10 @@ class Workspaces:
                     "Give the folder's real path."
                 )
         self.places = {key: it.id or self._place(key) for key, it in settings.workspaces.items()}
-        """An id for each workspace, to tell it from another runner's of the same name."""
+        """An id for each workspace, since two runners may use one name for different folders."""
 
     async def place(self, workspace: str | None, session: SessionRow, git: Git) -> Place:
-        """Prepare the session's folder. It never changes, since agents key their state by path."""
+        """Prepare the session's folder. Its path is fixed, since agents key their state by path."""
         if not SESSION_ID.fullmatch(session.id):
             raise AgentFailed("workspace_failed", "The session's id cannot name a folder.")
         if workspace is None:
@@ -122,11 +122,11 @@ class Workspaces:
             async with self._mutable_filters:
                 return await self._worktree(path, session, git)
 
-        # Shield the checkout, so that a cancelled run leaves no half-made one for the next.
+        # Shield the checkout, so that a cancelled run leaves no half-made worktree behind.
         return await asyncio.shield(whole())
 
     async def _worktree(self, source: Path, session: SessionRow, git: Git) -> Place:
-        """Create or reuse the session's worktree. A fork's starts at its parent's revision."""
+        """Create or reuse the session's worktree. A fork starts at its parent's revision."""
         if not (found := repository_of(source, git.containment.protected)):
             raise AgentFailed("workspace_failed", f"{source} is not a git repository.")
         digest = hashlib.sha256(os.fsencode(source)).hexdigest()[:8]
@@ -135,8 +135,7 @@ class Workspaces:
         branch = f"{_BRANCHES}/{session.id[:13]}"
         if is_new := not any(top.iterdir()):
             await _add_worktree(git, found, top, branch, session.revision or "")
-        # Do not follow the worktree's .git file: its agent may have pointed it at another
-        # repository.
+        # Ignore the worktree's .git file, which the agent may have pointed at another repository.
         own = [*found.common.glob(f"worktrees/{session.id}*")]
         whole = Place(top, top, [found.common], for_commits(found.common, own, _BRANCHES))
         try:
@@ -156,7 +155,7 @@ class Workspaces:
 
 
 async def _add_worktree(git: Git, found: Repository, top: Path, branch: str, revision: str) -> None:
-    """Add the worktree. It may write the whole repository, so it runs no hook or filter."""
+    """Add the worktree without hooks or filters, since this step may write the whole repository."""
     place = Place(found.common, top, [found.common], [found.common])
     options = [f"--git-dir={found.own}", "-c", f"core.hooksPath={os.devnull}"]
     if await git.run(place, *options, "branch", "--list", branch):

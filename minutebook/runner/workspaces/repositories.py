@@ -47,7 +47,7 @@ def repository_of(folder: Path, protected: Protected) -> Repository | None:
 
 
 def for_commits(common: Path, own: list[Path], branches: str) -> list[Path]:
-    """Return the paths that a commit on a branch under `branches` writes: no settings or hooks."""
+    """Return the paths that a commit under `branches` writes. They exclude settings and hooks."""
     references = [PurePath("refs/heads", branches), PurePath("logs/refs/heads", branches)]
     for below in references:
         # Recreate the folders, since `git pack-refs` removes those that it empties.

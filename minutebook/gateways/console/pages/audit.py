@@ -28,7 +28,7 @@ async def show(ctx: RequestContext, verdict: dict[str, Any] | None = None) -> Re
 
     paging = {"page_size": _ERASURES_SHOWN, "page_token": ctx.query.get("page")}
     info = await ctx.call(GET_SERVER_INFO)
-    # Do not wait for a lagging read model: this is the page that reports the lag.
+    # Do not wait for a lagging read model, because this page reports the lag.
     token = {"token": ""} if any(it.position < info.position for it in info.projections) else {}
     owner = EVERY_OWNER if ctx.oversees else None
     return await ctx.page(

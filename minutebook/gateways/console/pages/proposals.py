@@ -1,4 +1,4 @@
-"""The pages for reviewing proposals, and for the memory that approved ones produce."""
+"""The pages for reviewing proposals, and for the memory that approved proposals produce."""
 
 from typing import get_args
 

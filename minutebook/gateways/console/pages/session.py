@@ -33,7 +33,7 @@ _ID_LENGTH = 36
 
 
 async def show(ctx: RequestContext) -> Response:
-    """Show a session at version `v`, or live without it. A time or position redirects to `v`."""
+    """Show a session live, or at version `v`. A time or position redirects to its version."""
     given, _, suffix = ctx.path["id"].partition("@")
     now, typed_time = await _found(ctx, given), ctx.query.get("at_time")
     of = {"session_id": now.id}
@@ -70,7 +70,10 @@ async def show(ctx: RequestContext) -> Response:
 
 
 async def compare(ctx: RequestContext) -> Response:
-    """Compare two sessions or versions: by default `v` with now, or a fork with its parent."""
+    """Compare two sessions or two versions of one.
+
+    By default, compare version `v` with the latest. Without `v`, compare a fork with its parent.
+    """
     left = await _found(ctx, ctx.path["id"])
     version = ctx.version("v" if "v" in ctx.query else "at_version")
     other_version, other = ctx.version("other_v"), ctx.query.get("other")
@@ -131,7 +134,7 @@ async def cancel(ctx: RequestContext) -> Response:
 
 
 async def _version_asked(ctx: RequestContext, row: SessionRow) -> int | None:
-    """Resolve the `at_*` parameters to a version, and drop them so that links do not keep them."""
+    """Resolve the `at_*` parameters to a version, and remove them from the page's links."""
     asked = ctx.filters(GET_SESSION, "at_time", "at_position")
     if (version := ctx.version("at_version")) is not None:
         asked["at_version"] = version
@@ -147,7 +150,7 @@ async def _version_asked(ctx: RequestContext, row: SessionRow) -> int | None:
 
 
 async def _found(ctx: RequestContext, given: str) -> SessionRow:
-    """Find a session by its id, or by an id prefix such as pages and the CLI show."""
+    """Find a session by its id, or by a prefix of its id."""
     if len(given := given.strip().lower()) >= _ID_LENGTH:
         return (await ctx.call(GET_SESSION, session_id=given)).session
     asked = {"id_prefix": given or "?", "archived": "include", "owner": "*" * ctx.oversees}
@@ -219,5 +222,5 @@ async def _children(ctx: RequestContext, row: SessionRow) -> list[SessionRow]:
 
 
 def _had_begun(child: SessionRow, row: SessionRow, now: SessionRow) -> bool:
-    """Whether to list a child. Later forks and replays stay listed, to be compared with."""
+    """Whether to list a child. Only subagents that began after the shown version are hidden."""
     return child.kind != "subagent" or row is now or child.created_at <= row.updated_at
