@@ -40,7 +40,7 @@ class _State:
 
 
 _state = _State()
-_work_was_cut = False
+_forked_mid_work = False
 _before: WeakKeyDictionary[object, Callable[[Any], object]] = WeakKeyDictionary()
 _after: WeakKeyDictionary[object, Callable[[Any], object]] = WeakKeyDictionary()
 _private: WeakSet[HasDescriptor] = WeakSet()
@@ -128,7 +128,7 @@ def refuse_if_forked_mid_work() -> None:
 
     SQLite would mistake the parent's locks for this process's own, and corrupt the file.
     """
-    if _work_was_cut:
+    if _forked_mid_work:
         raise errors.Misconfigured(
             "This process was forked in the middle of work on the store that outlasted "
             f"{limits.FORK_SECONDS.name}, so it cannot open one. Start it again, or use a server."
@@ -156,10 +156,10 @@ def _resume_parent() -> None:
 
 
 def _start_child() -> None:
-    global _state, _work_was_cut
+    global _state, _forked_mid_work
     parents, _state = _state, _State()
     parents.held.close()
-    _work_was_cut = _work_was_cut or bool(parents.busy)
+    _forked_mid_work = _forked_mid_work or bool(parents.busy)
     if _private:
         # Replace rather than close each descriptor, or a later close could hit an unrelated file.
         null = os.open(os.devnull, os.O_RDWR)

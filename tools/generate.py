@@ -42,17 +42,7 @@ def compile_protos() -> bytes:
 def pages() -> dict[str, bytes]:
     from tools import reference  # It loads the compiled protos, so those are written first.
 
-    texts = {
-        "docs/reference/api.md": reference.api(),
-        "docs/reference/http.md": reference.http(),
-        "docs/reference/client.md": reference.client(),
-        "docs/reference/cli.md": reference.cli(),
-        "docs/reference/errors.md": reference.errors(),
-        "docs/reference/events.md": reference.events(),
-        "docs/reference/limits.md": reference.limits(),
-        "docs/reference/settings.md": reference.settings(),
-    }
-    return {name: text.encode() for name, text in texts.items()}
+    return {f"docs/reference/{page.__name__}.md": page().encode() for page in reference.PAGES}
 
 
 def schema_files() -> dict[str, bytes]:

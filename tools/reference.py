@@ -204,6 +204,10 @@ def settings() -> str:
     return _page("Settings", "minutebook/host/settings.py", about, table)
 
 
+PAGES = (api, http, client, cli, errors, events, limits, settings)
+"""Each function returns the page in `docs/reference/` that has its name."""
+
+
 def _commands(command: Any, path: str) -> Iterator[str]:
     arguments = [
         p.metavar or p.name.upper() for p in command.params if p.param_type_name == "argument"

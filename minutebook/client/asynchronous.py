@@ -308,10 +308,8 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
 
     def _note_write_token(self, token: str) -> None:
         """Keeps the newest write token. Receipts of concurrent calls arrive in any order."""
-        (epoch, _, position), (kept_epoch, _, kept) = (
-            token.partition("."),
-            self._token.partition("."),
-        )
+        epoch, _, position = token.partition(".")
+        kept_epoch, _, kept = self._token.partition(".")
         if epoch != kept_epoch and self._token != _LATEST:
             # Keep the old token to check later: the failover may have lost its write.
             self._old_epoch_token = self._old_epoch_token or self._token

@@ -84,7 +84,7 @@ class Consumer:
         self._membership = _Membership()
         self._stopping = threading.Event()
         session_seconds = settings.kafka_session_timeout_seconds or _SESSION_SECONDS
-        with _translating():
+        with _as_kafka_unavailable():
             self._kafka = connect(
                 KafkaConsumer,
                 **settings.kafka_options(),
@@ -196,7 +196,7 @@ class Consumer:
 
     def _poll(self) -> list[Any] | None:
         """Fetches records, or returns None while partitions are being assigned and positioned."""
-        with _translating():
+        with _as_kafka_unavailable():
             fetched = poll(self._kafka, _POLL_MS)
             if not self._membership.settled:
                 return None
@@ -261,12 +261,11 @@ class Consumer:
             return _Step(record.partition, mark, None)
         done = it.follows if mark.position is None else mark.position
         if mark.epoch not in ("", it.epoch):
-            turn: dict[str, Any] = {
-                "former": mark.epoch,
-                "epoch": it.epoch,
-                "position": it.position,
-            }
-            self._refuse(errors.EpochChanged(**where, **turn))
+            self._refuse(
+                errors.EpochChanged(
+                    **where, former=mark.epoch, epoch=it.epoch, position=it.position
+                )
+            )
             mark = mark._replace(former_epoch=mark.epoch, turned_micros=it.recorded_micros)
             done = min(done, it.follows)  # The new epoch reuses the lost positions.
         if it.follows > done:
@@ -279,7 +278,7 @@ class Consumer:
         for partition, mark in self._finished.items():
             if mark.offset >= (end := ends.get(partition, 0)):
                 continue
-            with _translating():
+            with _as_kafka_unavailable():
                 fetching = self._kafka.position(TopicPartition(self._topic, partition), _POLL_MS)
             if self._stopping.is_set() or (fetching or 0) < end:
                 return False
@@ -289,7 +288,7 @@ class Consumer:
         return True
 
     def _ends(self) -> dict[int, int]:
-        with _translating():
+        with _as_kafka_unavailable():
             partitions = self._kafka.partitions_for_topic(self._topic)
             if not partitions:
                 raise errors.Misconfigured(
@@ -315,7 +314,7 @@ class Consumer:
             for partition, mark in self._finished.items()
             if mark != self._committed.get(partition)
         }
-        with _translating():
+        with _as_kafka_unavailable():
             try:
                 if offsets:
                     self._kafka.commit(offsets, timeout_ms=self._wait_ms)
@@ -342,7 +341,7 @@ class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 @contextmanager
-def _translating() -> Iterator[None]:
+def _as_kafka_unavailable() -> Iterator[None]:
     try:
         yield
     except (KafkaError, OSError) as error:

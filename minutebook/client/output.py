@@ -12,7 +12,7 @@ from minutebook import process_forks
 from minutebook.api.options import EntryLike
 from minutebook.domain import limits
 
-COALESCE_SECONDS = 0.1
+_COALESCE_SECONDS = 0.1
 _CHUNK_CHARS = 16_000
 
 
@@ -67,17 +67,13 @@ class AsyncOutput:
             await self._append([end])
 
     async def _send(self) -> None:
+        chunk = {"type": "output_chunk", "message_id": self.message_id, "model": self._model}
         while self._pieces:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._closing.wait(), COALESCE_SECONDS)
+                await asyncio.wait_for(self._closing.wait(), _COALESCE_SECONDS)
             pieces, self._pieces = self._pieces, []
             for reasoning, run in groupby(pieces, key=lambda piece: piece[0]):
                 text = "".join(piece for _, piece in run)
-                chunk = {
-                    "type": "output_chunk",
-                    "message_id": self.message_id,
-                    "model": self._model,
-                }
                 await self._append(
                     [
                         {**chunk, "reasoning": reasoning, "text": text[at : at + _CHUNK_CHARS]}

@@ -122,9 +122,8 @@ def _atomic_appends(bench: _Bench) -> None:
     good = bench.say(key, 1, "good", Claim("conformance", "atomic"))
     good.conditions.idempotency = Idempotency(b"atomic", b"payload")
     bad = bench.say(key, 2, "bad")
-    bad.conditions.new_keys = bench.start(
-        key
-    ).conditions.new_keys  # Only the database can refuse this.
+    # The stream's key is already stored. Only the database can refuse a second copy.
+    bad.conditions.new_keys = bench.start(key).conditions.new_keys
     with suppress(errors.MinutebookError):
         bench.commit(good, bad)
     require(bench.rows() == before, "A transaction that failed part way left something behind.")

@@ -19,8 +19,8 @@ T = TypeVar("T")
 Work = Callable[[AsyncClient], Coroutine[Any, Any, T]]
 AnyClient = Client | AsyncClient
 
-_defaults: dict[str, Client] = {}
-_making = threading.Lock()
+_shared_clients: dict[str, Client] = {}
+_shared_lock = threading.Lock()
 
 
 class Bridge:
@@ -32,18 +32,18 @@ class Bridge:
             )
         self.settings = client.settings if client else ClientSettings.load()
         self._given = client
-        self._chosen = self.settings.model_dump_json()
+        self._shared_key = self.settings.model_dump_json()
 
     @property
     def client(self) -> AnyClient:
         """The given client, or else a shared one, since adapters are often made per request."""
         if self._given:
             return self._given
-        with process_forks.no_fork(), _making:
-            if (chosen := self._chosen) not in _defaults:
-                given = self.settings
-                _defaults[chosen] = Client(given.server, given.token, home=given.home, latest=True)
-            return _defaults[chosen]
+        with process_forks.no_fork(), _shared_lock:
+            if (key := self._shared_key) not in _shared_clients:
+                it = self.settings
+                _shared_clients[key] = Client(it.server, it.token, home=it.home, latest=True)
+            return _shared_clients[key]
 
     def wait(self, work: Work[T]) -> T:
         if isinstance(client := self.client, AsyncClient):

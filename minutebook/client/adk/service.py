@@ -42,7 +42,7 @@ class MinutebookSessionService(BaseSessionService):
     ) -> None:
         """A session's project is its app's name, unless one is given."""
         self._bridge = Bridge(client)
-        self._about = sessions.SessionDefaults(_HARNESS, project, labels)
+        self._defaults = sessions.SessionDefaults(_HARNESS, project, labels)
         self._conversations = Mirrors(Conversation)
         self._states = Mirrors(Changes)
 
@@ -183,7 +183,7 @@ class MinutebookSessionService(BaseSessionService):
         return events
 
     def _new(self, *names: str) -> o.NewSession:
-        new = self._about.session(_labels(*names))
+        new = self._defaults.session(_labels(*names))
         return new | {"project": new["project"] or names[0]}
 
     async def _holders(

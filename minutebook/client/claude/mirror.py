@@ -113,10 +113,8 @@ class Transcript(Mirror):
             self._reading.replay(io.BytesIO(data := b"".join(unread)), len(data))
             records = [json.loads(line) for line in unread]
             self._uuids.update(f.text(record.get("uuid")) for record in records)
-            self._summary, self._read_lines = (
-                summarised(self._summary, key, records),
-                len(self.lines),
-            )
+            self._summary = summarised(self._summary, key, records)
+            self._read_lines = len(self.lines)
         self._reading.end = self._end  # Redacted lines still count towards the byte offset.
         return self._reading
 

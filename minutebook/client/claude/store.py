@@ -58,7 +58,7 @@ class MinutebookSessionStore:
     ) -> None:
         """A session's project is its working folder's name, unless one is given."""
         self._bridge = Bridge(client)
-        self._about = sessions.SessionDefaults(ClaudeCode.harness, project, labels)
+        self._defaults = sessions.SessionDefaults(ClaudeCode.harness, project, labels)
         self._spool = Spool(self._bridge.settings, ADAPTER_SPOOL)
         self._sender = SpoolSender(self._spool, self._write)
         self._transcripts = Mirrors(Transcript)
@@ -67,7 +67,7 @@ class MinutebookSessionStore:
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
         """Stores entries durably, skipping any whose `uuid` the transcript already has."""
         # Validate first: a batch that the server will always refuse must not enter the spool.
-        o.request(CreateSession, **self._described(key, []), key=keys.session_keys(key)[1])
+        o.request(CreateSession, **self._new_session(key, []), key=keys.session_keys(key)[1])
         batches = [(_spool_name(key), it) for it in _batches(key, cast("list[Json]", entries))]
         if batches:
             await self._bridge.write(lambda book: self._sender.send(book, batches))
@@ -84,7 +84,7 @@ class MinutebookSessionStore:
 
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
         async def read(book: AsyncClient) -> list[Json] | None:
-            await self._settle(book, key)
+            await self._flush_transcript(book, key)
             return await self._records(book, key)
 
         return cast("list[SessionStoreEntry] | None", await self._bridge.read(read))
@@ -118,7 +118,7 @@ class MinutebookSessionStore:
 
     async def delete(self, key: SessionKey) -> None:
         async def delete(book: AsyncClient) -> None:
-            await self._settle(book, key)
+            await self._flush_transcript(book, key)
             name, row = await keys.locate(book, key)
             below = [] if key.get("subpath") else await self._rows(book, keys.labels_of(key), True)
             for doomed in [*below, *filter(None, [row])]:
@@ -127,7 +127,7 @@ class MinutebookSessionStore:
 
         await self._bridge.write(delete)
 
-    async def _settle(self, book: AsyncClient, key: SessionKey) -> None:
+    async def _flush_transcript(self, book: AsyncClient, key: SessionKey) -> None:
         if refusal := (await self._sender.flush(book)).get(_spool_name(key)):
             raise refusal
 
@@ -149,7 +149,7 @@ class MinutebookSessionStore:
         key, records = batch["key"], batch["records"]
         for _ in range(limits.COMMAND_ATTEMPTS.value):
             name, row = await keys.locate(book, key)
-            session = self._described(key, records) | {"key": name}
+            session = self._new_session(key, records) | {"key": name}
             if key.get("subpath"):
                 parent = SessionKey(project_key=key["project_key"], session_id=key["session_id"])
                 session["parent_key"] = (await keys.locate(book, parent))[0]
@@ -177,10 +177,10 @@ class MinutebookSessionStore:
                         self._transcripts.forget(name)
         raise errors.Overloaded
 
-    def _described(self, key: SessionKey, records: list[Json]) -> o.NewSession:
+    def _new_session(self, key: SessionKey, records: list[Json]) -> o.NewSession:
         placed = next((record for record in records if "cwd" in record), {})
         times = (f.instant(record.get("timestamp")) for record in records)
-        session = self._about.session(keys.labels_of(key))
+        session = self._defaults.session(keys.labels_of(key))
         found = f.placed(placed.get("cwd"), git_branch=placed.get("gitBranch"))
         return session | {
             "project": session["project"] or found["project"],

@@ -28,7 +28,7 @@ class RunCalls(Calls):
         self, session_id: str, text: str = "", *, parts: Parts = (), **options: Unpack[o.Prompting]
     ) -> m.RunReceipt:
         """Queue a run. Later runs keep its harness, workspace, mode, model, effort and limits."""
-        said = await self._said(session_id, text, parts)
+        said = await self._user_message(session_id, text, parts)
         return await self._command(PROMPT, session_id=session_id, **said, **o.with_choices(options))
 
     def follow(self, receipt: m.RunReceipt) -> Items[EventRecord]:
@@ -55,14 +55,13 @@ class RunCalls(Calls):
 
         If the run has ended by then, the message starts the next run, unless `run_id` is given.
         """
-        said = await self._said(session_id, text, parts)
+        said = await self._user_message(session_id, text, parts)
         return await self._command(STEER, session_id=session_id, **said, **options)
 
     def interactions(
         self, session_id: str | None = None, *, owner: str | None = None
     ) -> Items[m.Interaction]:
         """The approvals and questions that await an answer, in one session or in all."""
-
         asked = {"session_id": session_id, "owner": owner}
         waiting = self._every_page(lambda page: page.interactions, LIST_INTERACTIONS, **asked)
 
@@ -99,7 +98,7 @@ class RunCalls(Calls):
             **options,
         )
 
-    async def _said(self, session_id: str, text: str, parts: Parts) -> dict[str, Any]:
+    async def _user_message(self, session_id: str, text: str, parts: Parts) -> dict[str, Any]:
         """Uploads a user message's large bodies, and returns its `parts` and `preview` fields."""
         blobs = large_bodies.Blobs()
         message = large_bodies.detach(

@@ -181,11 +181,9 @@ class MinutebookSaver(BaseCheckpointSaver[str]):
     def _history(
         self, found: Found | None, channels: Sequence[str]
     ) -> dict[str, DeltaChannelHistory]:
-        return (
-            found.history(channels, self.serde)
-            if found
-            else {it: {"writes": []} for it in channels}
-        )
+        if found is None:
+            return {it: {"writes": []} for it in channels}
+        return found.history(channels, self.serde)
 
     # Values are serialized at once, in the caller's thread, before the graph can change them.
 

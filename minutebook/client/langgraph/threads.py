@@ -22,8 +22,8 @@ HARNESS = "langgraph"
 
 
 class Threads:
-    def __init__(self, about: sessions.SessionDefaults) -> None:
-        self._about = about
+    def __init__(self, defaults: sessions.SessionDefaults) -> None:
+        self._defaults = defaults
         self._mirrors = mirrors.Mirrors(Thread)
 
     async def find(self, book: AsyncClient, config: RunnableConfig) -> Found | None:
@@ -95,7 +95,7 @@ class Threads:
 
     def _new(self, thread_id: Any) -> o.NewSession:
         named: o.NewSession = {"key": _key(thread_id), "harness_session_id": str(thread_id)}
-        return self._about.session({}) | named
+        return self._defaults.session({}) | named
 
     async def _read(self, book: AsyncClient, thread_id: Any) -> Thread | None:
         async with self._mirrors.turn(key := _key(thread_id)):

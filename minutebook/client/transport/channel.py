@@ -58,7 +58,7 @@ class Channel:
         self._route = route
         self._token = token
         self._timeout_seconds = timeout_seconds
-        self._blocks: dict[str, bytes] = {}
+        self._header_blocks: dict[str, bytes] = {}
         self._connections: list[http2.Connection] = []
         self._connecting: asyncio.Task[Exception | None] | None = None
         self._closed = False
@@ -72,9 +72,9 @@ class Channel:
         `token` replaces the channel's own, for a call that is forwarded on someone's behalf.
         """
         if token is not None:
-            block = self._block(path, token)
-        elif not (block := self._blocks.get(path, b"")):
-            block = self._blocks[path] = self._block(path, self._token)
+            block = self._header_block(path, token)
+        elif not (block := self._header_blocks.get(path, b"")):
+            block = self._header_blocks[path] = self._header_block(path, self._token)
         while True:
             for connection in self._connections:
                 if connection.has_room:
@@ -135,7 +135,7 @@ class Channel:
             self._notice.cancel()
         self._notice = self._failure = None
 
-    def _block(self, path: str, token: str) -> bytes:
+    def _header_block(self, path: str, token: str) -> bytes:
         headers = {
             ":method": "POST",
             ":scheme": "https" if self._route.is_secure else "http",

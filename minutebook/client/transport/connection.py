@@ -29,7 +29,8 @@ _RAISED_BEFORE_KEY_LOOKUP = (
 
 So they do not tell whether the first try was stored.
 """
-_STORED_IF_GIVEN = {"stored_version", "begun"}
+_STORED_DETAILS = {"stored_version", "begun"}
+"""An error with either of these details was raised after its command had stored something."""
 
 
 def closed_error() -> errors.Misconfigured:
@@ -39,7 +40,7 @@ def closed_error() -> errors.Misconfigured:
 
 
 def _may_be_stored(error: errors.MinutebookError) -> bool:
-    return isinstance(error, errors.Unavailable) or bool(error.details.keys() & _STORED_IF_GIVEN)
+    return isinstance(error, errors.Unavailable) or bool(error.details.keys() & _STORED_DETAILS)
 
 
 def _with_retry(doubt: errors.MinutebookError, refusal: errors.MinutebookError) -> Exception:
@@ -71,17 +72,17 @@ class Connection:
         self._transport = transport
 
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
-        patience, doubt = _Backoff(self._timeout_seconds), None
+        backoff, doubt = _Backoff(self._timeout_seconds), None
         while True:
             try:
-                trying = (await self._current(bool(patience.failure))).call(method, request)
+                trying = (await self._current(bool(backoff.failure))).call(method, request)
                 # The transport enforces the timeout on a first try; retries get what is left.
-                return await (self._in_time(trying, patience) if patience.failure else trying)
+                return await (self._in_time(trying, backoff) if backoff.failure else trying)
             except errors.MinutebookError as error:
                 if _may_be_stored(error) and not isinstance(request, Query):
                     doubt = error
                 try:
-                    await self._pause_or_raise(error, patience)
+                    await self._pause_or_raise(error, backoff)
                 except _RAISED_BEFORE_KEY_LOOKUP as refusal:
                     if doubt and doubt is not refusal:
                         raise _with_retry(doubt, refusal) from refusal
@@ -94,13 +95,13 @@ class Connection:
 
     async def watch(self, request: WatchEvents) -> AsyncGenerator[list[Frame], None]:
         """Resumes after each lost connection, so the caller sees no gap and one live marker."""
-        patience, live = _Backoff(self._timeout_seconds), False
+        backoff, live = _Backoff(self._timeout_seconds), False
         while True:
             batch = None
             try:
-                transport = await self._current(bool(patience.failure))
+                transport = await self._current(bool(backoff.failure))
                 async with aclosing(transport.watch(request)) as watch:
-                    batch = await self._in_time(anext(watch, None), patience)
+                    batch = await self._in_time(anext(watch, None), backoff)
                     while batch:
                         request = request.changed({"after": batch.frames[-1].cursor})
                         frames = batch.frames
@@ -113,8 +114,8 @@ class Connection:
             except errors.MinutebookError as error:
                 if batch:
                     silent_seconds = float(error.details.get("silent_seconds", 0))
-                    patience = _Backoff(self._timeout_seconds - silent_seconds)
-                await self._pause_or_raise(error, patience)
+                    backoff = _Backoff(self._timeout_seconds - silent_seconds)
+                await self._pause_or_raise(error, backoff)
 
     async def close(self) -> None:
         self._closed = True
@@ -123,27 +124,27 @@ class Connection:
                 await self._transport.close()
                 self._transport = None
 
-    async def _in_time(self, trying: Awaitable[T], patience: "_Backoff") -> T:
+    async def _in_time(self, trying: Awaitable[T], backoff: "_Backoff") -> T:
         """Awaits a remote server's answer for no longer than the time that is left."""
         if self._address is None:
             return await trying
         try:
-            async with asyncio.timeout(patience.seconds_for_a_try()):
+            async with asyncio.timeout(backoff.seconds_for_a_try()):
                 return await trying
         except TimeoutError:
-            if isinstance(patience.failure, errors.Unavailable):
-                raise patience.failure from None
+            if isinstance(backoff.failure, errors.Unavailable):
+                raise backoff.failure from None
             raise errors.Unavailable(
                 f"No answer from the server at {self._address.server} in time; "
                 "a command may or may not be stored."
             ) from None
 
-    async def _pause_or_raise(self, error: errors.MinutebookError, patience: "_Backoff") -> None:
+    async def _pause_or_raise(self, error: errors.MinutebookError, backoff: "_Backoff") -> None:
         if not may_retry(error):
             raise error
         if self._closed:
             raise closed_error() from None
-        await patience.pause(error)
+        await backoff.pause(error)
 
     def _leave_to_parent(self) -> None:
         process_forks.abandon(self._transport, self._loop, self._switching)
