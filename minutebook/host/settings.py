@@ -33,7 +33,7 @@ def _comma_separated(value: object) -> object:
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
 
 
-def _perhaps_none(value: object) -> object:
+def _optional_list(value: object) -> object:
     return _comma_separated(value or [])
 
 
@@ -65,12 +65,12 @@ class Settings(RunnerSettings, KafkaSettings):
         "127.0.0.1:0",
         description="Where `serve` listens for the console, the HTTP API and health probes.",
     )
-    http_hosts: Annotated[list[_HostName], NoDecode, BeforeValidator(_perhaps_none)] = Field(
+    http_hosts: Annotated[list[_HostName], NoDecode, BeforeValidator(_optional_list)] = Field(
         [],
         description="Host names to accept, besides `localhost`, IP addresses and "
         "the certificate's names.",
     )
-    cors_origins: Annotated[list[_Origin], NoDecode, BeforeValidator(_perhaps_none)] = Field(
+    cors_origins: Annotated[list[_Origin], NoDecode, BeforeValidator(_optional_list)] = Field(
         [], description="Origins whose pages may call the HTTP API, as `https://app.example.com`."
     )
     behind_proxy: bool = Field(

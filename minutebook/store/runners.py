@@ -7,7 +7,7 @@ import orjson
 from minutebook.domain import limits
 from minutebook.domain.runs.choices import Harness
 from minutebook.domain.runs.pending_claims import LEASED
-from minutebook.store.database import Database, lookup
+from minutebook.store.database import Database
 
 _SECOND = 10**6
 _GRANT = """
@@ -18,7 +18,6 @@ _LOST = """
     SELECT digest FROM claims WHERE scope = ?
     AND NOT EXISTS (SELECT 1 FROM leases WHERE id = digest AND expires_at > ?)
 """
-_NO_KEY = "SELECT key_id FROM {keys} CROSS JOIN keys WHERE key_id = column1 AND wrapped IS NULL"
 _OFFER = """
     INSERT INTO offers VALUES (?, ?, ?, ?)
     ON CONFLICT (runner) DO UPDATE
@@ -51,11 +50,6 @@ class Runners:
         """The sessions with a run that is queued or leased, or with an open question."""
         sql = "SELECT DISTINCT holder FROM claims WHERE scope = ? OR scope LIKE ? OR scope LIKE ?"
         return [id_ for (id_,) in self._database.rows(sql, [LEASED, "queue:%", "inbox:%"])]
-
-    def without_key(self, session_ids: Sequence[str]) -> list[str]:
-        """The sessions whose key is destroyed. Runners poll this, so it loads no aggregate."""
-        with self._database.connection() as tx:
-            return [id_ for (id_,) in lookup(tx, _NO_KEY, zip(session_ids))]
 
     def offer(
         self, runner: str, tenant: str, harnesses: Sequence[Harness], *, online: bool

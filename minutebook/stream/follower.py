@@ -15,7 +15,7 @@ from minutebook.store.log.event_log import Log
 
 _PAGE_EVENTS = 1000
 _EVENT_OVERHEAD_BYTES = 2048
-_PASSING = (errors.Overloaded, errors.Unavailable, errors.StorageFull, errors.LogWentBack)
+_TRANSIENT = (errors.Overloaded, errors.Unavailable, errors.StorageFull, errors.LogWentBack)
 
 
 class _Awaited(asyncio.Event):
@@ -99,7 +99,7 @@ class Follower:
         while await self._missed.wait():
             self._missed.clear()
             # Ignore an outage here: requests that use the store report it to their callers.
-            with suppress(*_PASSING):
+            with suppress(*_TRANSIENT):
                 while events := await asyncio.to_thread(self._log.read, self.head, _PAGE_EVENTS):
                     self.publish(events)
 

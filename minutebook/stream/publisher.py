@@ -128,7 +128,7 @@ class Publisher:
         A new publisher must resume here, or consumers would see a gap in its `follows` headers.
         """
         self._topic = topic.name
-        self._told = [after] * lanes
+        self._last_sent = [after] * lanes
         wait_ms = limits.PUBLISH_SECONDS.value * 1000
         self._stop = stop or threading.Event()
         self._delivery_ms = wait_ms + topic.options["request_timeout_ms"]
@@ -148,15 +148,17 @@ class Publisher:
 
     def publish(self, rows: Sequence[Row]) -> None:
         """Send the next rows and, once acknowledged, a watermark to each partition behind them."""
-        lanes = len(self._told)
+        lanes = len(self._last_sent)
         self._confirm([self._send(lane_of(str(row.originator_id), lanes), row) for row in rows])
-        behind = [lane for lane in range(lanes) if self._told[lane] < rows[-1].id]
+        behind = [lane for lane in range(lanes) if self._last_sent[lane] < rows[-1].id]
         self._confirm([self._send(lane, rows[-1], watermark=True) for lane in behind])
         self.position = rows[-1].id
 
     def repeat_watermarks(self, at: Row) -> None:
         """Resend watermarks for `at`, the event at `position`, so consumers notice any gap."""
-        self._confirm([self._send(lane, at, watermark=True) for lane in range(len(self._told))])
+        self._confirm(
+            [self._send(lane, at, watermark=True) for lane in range(len(self._last_sent))]
+        )
 
     def publish_text(self, key: str, text: str) -> None:
         """Send one plain text record, for a topic that carries no events."""
@@ -171,14 +173,14 @@ class Publisher:
 
     def _send(self, lane: int, row: Row, *, watermark: bool = False) -> Any:
         place = (row.epoch, row.id, row.recorded_micros, row.leaf_hash)
-        record = cloudevents.Published(len(self._told), self._told[lane], *place)
+        record = cloudevents.Published(len(self._last_sent), self._last_sent[lane], *place)
         if not watermark:
             record = record._replace(
                 envelope=row.state, content_digest=row.content_digest, sealed=row.sealed
             )
         value, headers = cloudevents.encode(record, lane)
         key = None if watermark else str(row.originator_id).encode()
-        self._told[lane] = row.id
+        self._last_sent[lane] = row.id
         return self._producer.send(self._topic, value, key, headers, partition=lane)
 
     def _confirm(self, sent: Sequence[Any]) -> None:

@@ -62,14 +62,14 @@ class RecordVerifier:
     def _verify(self, records: dict[_Record, Any]) -> None:
         decoded = {key: self._decoded(record) for key, record in records.items()}
         leaves = self._log.rows.leaves({it.position for it in decoded.values() if it})
-        vetted = {
+        verified = {
             key: it if it and leaves.get(it.position) == it.leaf_hash else None
             for key, it in decoded.items()
         }
-        if ignored := sum(it is None for it in vetted.values()):
+        if ignored := sum(it is None for it in verified.values()):
             _logger.warning("records_not_of_this_log", extra={"count": ignored})
-        self._recent.update(vetted)
-        self._recent_bytes += sum(map(_size, vetted))
+        self._recent.update(verified)
+        self._recent_bytes += sum(map(_size, verified))
 
     def _decoded(self, record: Any) -> Delivered | None:
         event: Event | None = None

@@ -4,22 +4,7 @@ from asyncio import to_thread
 from collections.abc import Sequence
 from itertools import islice
 
-from minutebook.api.runners import (
-    CLAIM_RUN,
-    FINISH_TURN,
-    OFFER,
-    POLL_RUN,
-    Assignment,
-    Claimed,
-    ClaimRun,
-    FinishTurn,
-    NextTurn,
-    Offer,
-    Orders,
-    PollRun,
-    Releases,
-    Ruling,
-)
+from minutebook.api import runners as api
 from minutebook.api.sessions import Message
 from minutebook.commands.runs.credentials import credential_key
 from minutebook.dispatch.context import Context
@@ -42,8 +27,8 @@ _ORDERS = (r.StopRequested, r.InteractionAnswered, r.SessionConfigured, e.RunEnd
 _ERASURES = (e.ContentRedacted.type, e.KeyDestroyed.type)
 
 
-@handles(OFFER)
-def offer_harnesses(context: Context, offer: Offer) -> Releases:
+@handles(api.OFFER)
+def offer_harnesses(context: Context, offer: api.Offer) -> api.Releases:
     def is_wanted(session_id: str) -> bool:
         it = context.log.load(session_id)
         if it is None or it.tenant != context.caller.tenant or it.deleted or it.key_destroyed:
@@ -55,13 +40,13 @@ def offer_harnesses(context: Context, offer: Offer) -> Releases:
         runner, context.caller.tenant, offer.harnesses, online=not offer.leaving
     )
     unwanted = [id_ for id_ in offer.idle_session_ids if not is_wanted(id_)]
-    erased = map(context.log.load, context.log.runners.without_key(offer.stored_session_ids))
+    erased = map(context.log.load, context.log.keys.destroyed(offer.stored_session_ids))
     own = [it.id for it in erased if it and it.tenant == context.caller.tenant]
-    return Releases(session_ids=unwanted + own)
+    return api.Releases(session_ids=unwanted + own)
 
 
-@handles(CLAIM_RUN)
-async def claim_run(context: Context, command: ClaimRun) -> Claimed:
+@handles(api.CLAIM_RUN)
+async def claim_run(context: Context, command: api.ClaimRun) -> api.Claimed:
     position = context.backend.follower.head
     session = await context.backend.runs.claim(context.caller, command)
     if not session and command.wait:
@@ -69,13 +54,13 @@ async def claim_run(context: Context, command: ClaimRun) -> Claimed:
             position, lambda event: type(event.facts) is r.RunQueued, 1
         )
         session = await context.backend.runs.claim(context.caller, command)
-    return Claimed(
+    return api.Claimed(
         assignment=await to_thread(_assignment, context.log, session) if session else None
     )
 
 
-@handles(POLL_RUN)
-async def poll_run(context: Context, poll: PollRun) -> Orders:
+@handles(api.POLL_RUN)
+async def poll_run(context: Context, poll: api.PollRun) -> api.Orders:
     def is_order(event: Event) -> bool:
         return event.stream_id == poll.session_id and isinstance(event.facts, _ORDERS)
 
@@ -89,15 +74,17 @@ async def poll_run(context: Context, poll: PollRun) -> Orders:
     return orders
 
 
-@handles(FINISH_TURN)
-async def finish_turn(context: Context, command: FinishTurn) -> NextTurn:
+@handles(api.FINISH_TURN)
+async def finish_turn(context: Context, command: api.FinishTurn) -> api.NextTurn:
     session, _, token = await context.backend.runs.finish_turn(context.caller, command)
     run = session.live.run
     prompt = run.prompt if run and run.lease == command.lease else []
-    return NextTurn(prompt=await to_thread(_messages, context.log, session, prompt), token=token)
+    return api.NextTurn(
+        prompt=await to_thread(_messages, context.log, session, prompt), token=token
+    )
 
 
-def _orders(context: Context, poll: PollRun, *, renew: bool) -> tuple[Orders, int]:
+def _orders(context: Context, poll: api.PollRun, *, renew: bool) -> tuple[api.Orders, int]:
     session = context.session(poll.session_id)
     run = runs.leased(session, context.caller.actor, poll.lease)
     seconds = run.claim.lease_seconds if run.claim else 0
@@ -106,14 +93,14 @@ def _orders(context: Context, poll: PollRun, *, renew: bool) -> tuple[Orders, in
     answered = [it for it in session.live.interactions.values() if it.run_id == run.id]
     texts = context.log.contents((session.id, it.answer_version) for it in answered)
     rulings = [
-        Ruling(
+        api.Ruling(
             **it.answer.model_dump(include={"interaction_id", "verdict", "by"}),
             answer=getattr(texts.get((session.id, it.answer_version)), "text", ""),
         )
         for it in answered
         if it.answer
     ]
-    orders = Orders(
+    orders = api.Orders(
         version=run.orders,
         stop=run.stopping,
         mode=session.live.choices.mode or "default",
@@ -123,14 +110,14 @@ def _orders(context: Context, poll: PollRun, *, renew: bool) -> tuple[Orders, in
     return orders, seconds
 
 
-def _assignment(log: Log, session: Session) -> Assignment | None:
+def _assignment(log: Log, session: Session) -> api.Assignment | None:
     live, row = session.live, row_of(log, session)
     if (run := live.run) is None:
         return None
     servers = live.briefing.mcp_servers if live.briefing else None
     key, origin = credential_key(log, session), session.origin
     target = origin.parent_id if origin.relation == "debug" else None
-    assignment = Assignment(
+    assignment = api.Assignment(
         session=row,
         run_id=run.id,
         lease=run.lease,

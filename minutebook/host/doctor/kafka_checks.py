@@ -84,7 +84,7 @@ def why_stalled(settings: Settings, log: Database, projection: Projection, posit
                 while not (records := member.poll()) and time.monotonic() < deadline:
                     pass
     except Exception as error:  # Compression libraries raise their own exception types.
-        return f"A worker with these settings cannot consume: {_said(error)}"
+        return f"A worker with these settings cannot consume: {_safe_text(error)}"
     if is_empty:
         return (
             f"Kafka accepts these settings, but no worker is in its group {group}. Does "
@@ -132,7 +132,9 @@ def _consumer(
     try:
         topic.last_records(partitions)
     except Exception as error:  # Compression libraries raise their own exception types.
-        return Finding("consumer", "failed", f"Workers cannot read {topic.name}: {_said(error)}")
+        return Finding(
+            "consumer", "failed", f"Workers cannot read {topic.name}: {_safe_text(error)}"
+        )
     for group in [_group(topic, log, it) for it in store.wanted_projections(settings) if log]:
         if is_refused_group(admin, group):
             advice = f"It needs Read on the groups whose names begin with {topic.name}."
@@ -151,7 +153,7 @@ def _has_no_members(topic: Topic, group: str) -> bool:
     return False
 
 
-def _said(error: Exception) -> str:
+def _safe_text(error: Exception) -> str:
     """Describe an error safely: messages other than Kafka's and ours might quote a record."""
     return str(error) if isinstance(error, KafkaError | Misconfigured) else type(error).__name__
 
@@ -162,18 +164,18 @@ def _explained(settings: Settings) -> Iterator[None]:
 
     For a refused certificate or password, `kafka-python` raises a timeout and only logs why.
     """
-    logger, said = logging.getLogger("kafka"), BufferingHandler(capacity=10_000)
-    said.setLevel(logging.WARNING)
-    logger.addHandler(said)
+    logger, captured = logging.getLogger("kafka"), BufferingHandler(capacity=10_000)
+    captured.setLevel(logging.WARNING)
+    logger.addHandler(captured)
     try:
         yield
     except (KafkaError, OSError) as error:
-        logged = "\n".join(record.getMessage() for record in said.buffer)
+        logged = "\n".join(record.getMessage() for record in captured.buffer)
         cause = _cause(logged, settings) if isinstance(error, _UNEXPLAINED) else None
         where = f"{settings.kafka_bootstrap} over {settings.kafka_protocol}"
         raise Misconfigured(f"{where}: {cause or error}") from None
     finally:
-        logger.removeHandler(said)
+        logger.removeHandler(captured)
 
 
 def _cause(logged: str, settings: Settings) -> str:

@@ -58,14 +58,11 @@ class Generation:
 
     def hand_over(self, new: "Generation") -> None:
         """Move pins on providers that `new` kept over to it, so this generation can unload."""
-        for pin in [
-            it
-            for it in self.pins
-            if new.providers.get(it.capability) is self.providers[it.capability]
-        ]:
-            self.pins.remove(pin)
-            new.pins.add(pin)
-            pin.on_release = new._unpin
+        for pin in list(self.pins):
+            if new.providers.get(pin.capability) is self.providers[pin.capability]:
+                self.pins.remove(pin)
+                new.pins.add(pin)
+                pin.on_release = new._unpin
 
     def pin(self, capability: Capability[T]) -> Pin[T]:
         pin = Pin(capability, cast("T", self.provided[capability]), self.number, self._unpin)

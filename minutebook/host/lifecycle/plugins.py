@@ -34,11 +34,13 @@ class Plugin:
 
 def enabled(settings: Settings) -> dict[str, Plugin]:
     """Load the configured plugins, by name. Other installed plugins are never imported."""
-    installed = entry_points(group=GROUP) if settings.plugins else None
+    if not settings.plugins:
+        return {}
+    installed = entry_points(group=GROUP)
     found = {}
     for name, options in settings.plugins.items():
-        if not installed or name not in installed.names:
-            have = ", ".join(sorted(installed.names if installed else ())) or "none"
+        if name not in installed.names:
+            have = ", ".join(sorted(installed.names)) or "none"
             raise Misconfigured(f"The plugin {name} is not installed. Installed are: {have}.")
         try:
             found[name] = installed[name].load()(dict(options))

@@ -61,7 +61,7 @@ class LogMonitor:
         self._serves = serves
         self._of_read_models = of_read_models
         self._server = self._check.at_start.server
-        self._said = ""
+        self._last_logged = ""
 
     async def run(self) -> None:
         """Poll the log. Raises `HistoryChanged` when it is usable again and a restart is due."""
@@ -73,12 +73,12 @@ class LogMonitor:
     def _must_restart(self) -> bool:
         try:
             if self._all_is_well():
-                self._said = ""
+                self._last_logged = ""
                 return False
             with closing(self._connect()) as database:
                 return self._look_closely(database)
         except (errors.MinutebookError, OSError) as error:
-            self._say_once("log_not_checked", error)
+            self._log_once("log_not_checked", error)
             return False
 
     def _all_is_well(self) -> bool:
@@ -100,14 +100,14 @@ class LogMonitor:
         self._check.is_outdated |= bool(lost_events.missing(database, known))
         status = _reconcile(self._settings, database, known, self._serves)
         if status.needs_operator:
-            self._say_once("log_went_back", errors.LogWentBack())
+            self._log_once("log_went_back", errors.LogWentBack())
         if status.is_usable:
             self._server = status.server
         return status.is_usable and (self._check.is_outdated or status.epoch != started.epoch)
 
-    def _say_once(self, what: str, error: errors.MinutebookError | OSError) -> None:
-        if self._said != what:
-            self._said = what
+    def _log_once(self, what: str, error: errors.MinutebookError | OSError) -> None:
+        if self._last_logged != what:
+            self._last_logged = what
             coded = from_os_error(error) if isinstance(error, OSError) else error
             _logger.error(what, extra={"code": coded.code, "reason": str(coded)})
 

@@ -26,21 +26,20 @@ class Readiness:
 
     def __init__(self, stack: Stack, settings: Settings) -> None:
         self._stack = stack
-        self._background = "gateway" not in settings.roles
+        self._is_gateway = "gateway" in settings.roles
         self._of_store: list[str] = []
 
     def problems(self) -> list[str]:
-        of_kafka = self._stack.kafka_problems() if self._background else []
-        failure = self._stack.signer.failure if self._stack.signer else None
-        # A signer failure leaves a gateway ready, because taking it out would also stop recording.
-        of_signer = (
-            [f"signer: {failure.code}"]
-            if isinstance(failure, _LASTING) and self._background
-            else []
-        )
-        unkept = self._stack.ledger.failure if self._background else None
-        of_ledger = [f"ledger: {unkept.code}"] if isinstance(unkept, _UNWRITABLE) else []
-        return self._of_store + self._stack.problems() + of_kafka + of_signer + of_ledger
+        problems = self._of_store + self._stack.problems()
+        # A gateway stays ready despite the failures below: taking it out would stop recording too.
+        if self._is_gateway:
+            return problems
+        problems += self._stack.kafka_problems()
+        if (signer := self._stack.signer) and isinstance(failure := signer.failure, _LASTING):
+            problems.append(f"signer: {failure.code}")
+        if isinstance(ledger_failure := self._stack.ledger.failure, _UNWRITABLE):
+            problems.append(f"ledger: {ledger_failure.code}")
+        return problems
 
     async def watch_store(self) -> None:
         # Use a dedicated thread: waiting in a busy shared pool would look like a database outage.

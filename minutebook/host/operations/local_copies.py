@@ -29,7 +29,7 @@ def remove_erased(settings: Settings, log: Log, owner: str) -> None:
     """Clean up after an erasure of `owner`'s sessions. File errors are logged, not raised."""
     try:
         folders = SessionFolders(settings.work_path())
-        folders.erase(log.runners.without_key(folders.stored()))
+        folders.erase(log.keys.destroyed(folders.stored()))
     except OSError as error:
         _logger.warning("work_folder_not_purged", extra=failure_log_fields(error))
     if log.keys.get(owner):

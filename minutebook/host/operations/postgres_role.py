@@ -10,9 +10,7 @@ from minutebook.store.database import Database
 from minutebook.store.database.postgres import Postgres, quoted
 from minutebook.store.database.postgres_pipeline import Connection
 
-_OWNS_LOG = """
-    SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'events'::regclass
-"""
+_OWNS_LOG = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'events'::regclass"
 _MODEL_SCHEMAS = """
     SELECT nspname::text, pg_get_userbyid(nspowner)::text, pg_has_role(nspowner, 'USAGE')
     FROM pg_namespace WHERE starts_with(nspname, ?)

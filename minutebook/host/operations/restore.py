@@ -52,7 +52,7 @@ def restore(settings: Settings, backup: Path, show: Show, *, without_ledger: boo
             schema.migrate(staged, schema.migrations("sqlite"))
             _check_folder(folder, schema.origin(staged), without_ledger)
             folder.take_back()  # Clean up after an earlier restore that was killed.
-            restored, lost = _begin_anew(settings, staged, folder, show)
+            restored, lost = _begin_new_epoch(settings, staged, folder, show)
         try:
             # Do this before the log exists, so that no signer sees checkpoints ahead of the log.
             folder.set_aside(lost, restored.epoch)
@@ -115,7 +115,7 @@ def _has_begun(target: Database, epoch: str) -> bool:
     return False
 
 
-def _begin_anew(
+def _begin_new_epoch(
     settings: Settings, staged: Database, folder: Folder, show: Show
 ) -> tuple[Restored, list[Path]]:
     loss = recovery.known_loss(settings, staged) or Loss([])

@@ -75,7 +75,7 @@ def components(settings: Settings, *, serves: bool) -> list[Component]:
     if "projector" in settings.roles and settings.kafka_bootstrap:
         found.append(essential(settings, _record_verifier, RECORD_VERIFIER, STORE))
         fed_by = [RECORD_VERIFIER]
-    for each in store.wanted_projections(settings) if _reads(settings) else ():
+    for each in store.wanted_projections(settings) if _has_read_models(settings) else ():
         start, own = partial(_projection, each.name), projected(each.name)
         found.append(essential(settings, start, own, STORE, *fed_by, version=each.shape))
     if not settings.roles or "jobs" in settings.roles:
@@ -89,7 +89,7 @@ def projects_from_log(settings: Settings) -> bool:
     return "projector" in settings.roles and not settings.kafka_bootstrap
 
 
-def _reads(settings: Settings) -> bool:
+def _has_read_models(settings: Settings) -> bool:
     return not settings.roles or bool({*settings.roles} - {"relay", "scheduler"})
 
 
@@ -108,7 +108,9 @@ async def _log(serves: bool, settings: Settings, scope: Scope) -> None:
 
     def open_all() -> Store:
         log = Log(scope.get(DATABASE), scope.get(KEYS))
-        opened = exits.enter_context(store.around(log, settings, read_models=_reads(settings)))
+        opened = exits.enter_context(
+            store.around(log, settings, read_models=_has_read_models(settings))
+        )
         home.home_owner(log)  # Raises on a wrong master key, before any worker starts.
         return opened
 

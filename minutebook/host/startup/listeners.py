@@ -55,10 +55,8 @@ def ports(settings: Settings) -> list[Component]:
     tls, is_gateway = settings.server_tls(), "gateway" in settings.roles
     for address in [settings.grpc] * is_gateway + [settings.http]:
         _bind_address(address, settings.behind_proxy or tls is not None)
-    found, authenticator = (
-        [essential(settings, _readiness, READINESS, STACK)],
-        [AUTHENTICATOR] * is_gateway,
-    )
+    found = [essential(settings, _readiness, READINESS, STACK)]
+    authenticator = [AUTHENTICATOR] if is_gateway else []
     about: dict[str, Any] = {"settings": tls and bool(tls.client_authorities)}
     if tls:
         about["follows"] = [CERTIFICATES]
@@ -120,10 +118,8 @@ async def _authenticator(_: Settings, scope: Scope) -> None:
         authenticator.trusted = scope.latest(CREDENTIALS)
         rate_limiter.limit(scope.latest(RATES))
 
-    rate_limiter, inside = (
-        RateLimiter(scope.latest(RATES)),
-        (stack.owner, stack.api.backend.tokens, stack.api.backend.access_log),
-    )
+    rate_limiter = RateLimiter(scope.latest(RATES))
+    inside = (stack.owner, stack.api.backend.tokens, stack.api.backend.access_log)
     authenticator = Authenticator(
         scope.latest(CREDENTIALS), *inside, rate_limiter, caller_of, partial(holder_of, log)
     )
@@ -155,17 +151,16 @@ async def _http(settings: Settings, scope: Scope) -> None:
 
 
 async def _grpc(settings: Settings, scope: Scope) -> None:
-    services, (host, port) = (
-        Services(scope.get(STACK).api, scope.get(AUTHENTICATOR)),
-        _bind_address(settings.grpc),
-    )
+    services = Services(scope.get(STACK).api, scope.get(AUTHENTICATOR))
+    host, port = _bind_address(settings.grpc)
     server = serving_grpc(services, f"{host}:{port}", scope.get(READINESS).problems, _tls(scope))
     scope.provide(GRPC, f"{host}:{await scope.enter(server, 'server')}")
 
 
 async def _announcement(settings: Settings, scope: Scope) -> None:
     """Maintain `server.json`. If a newer server replaces it, rewrite it once that one exits."""
-    held, said, tls = await scope.enter(ExitStack(), "server.json"), dict[str, Any](), _tls(scope)
+    held = await scope.enter(ExitStack(), "server.json")
+    announced, tls = dict[str, Any](), _tls(scope)
 
     def announce() -> None:
         now: dict[str, Any] = {"grpc": scope.get(GRPC), "http": scope.get(HTTP)}
@@ -173,28 +168,28 @@ async def _announcement(settings: Settings, scope: Scope) -> None:
         if tls:
             mutual = bool(tls().client_authorities)
             now |= {"tls": True, "tls_server_name": tls().name(), "mutual_tls": mutual}
-        if now != said or running_server(settings.home) is None:
+        if now != announced or running_server(settings.home) is None:
             # Replace the file atomically, so that no client concludes that the server is gone.
             with held.pop_all():
                 try:
                     held.enter_context(announcing(settings.home, **now))
                 except OSError as error:
-                    # On a full disk, keep serving reads; `take_back` retries the write.
+                    # On a full disk, keep serving reads; `keep_announcing` retries the write.
                     if not isinstance(from_os_error(error), StorageFull):
                         raise
-            said.update(now)
+            announced.update(now)
 
     async def again() -> None:
         with suppress(OSError):
-            if said:
+            if announced:
                 announce()
 
-    async def take_back() -> None:
+    async def keep_announcing() -> None:
         while True:
             await asyncio.sleep(_ANNOUNCE_SECONDS)
             await again()
 
-    scope.spawn(take_back(), "announcement")
+    scope.spawn(keep_announcing(), "announcement")
     scope.after_reload(again)
     scope.provide(ANNOUNCE, announce)
 

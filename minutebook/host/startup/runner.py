@@ -182,9 +182,8 @@ class _AgentsGateway:
         if running and (self._alone or not running.tls):
             return running._replace(token="")
         if self._own is None:
-            from minutebook.host.startup.temporary_gateway import (
-                own_gateway,  # Imported lazily, since most agents never call the API.
-            )
+            # Imported lazily, since most agents never call the API.
+            from minutebook.host.startup.temporary_gateway import own_gateway
 
             self._own = asyncio.create_task(
                 self._exits.enter_async_context(own_gateway(self._settings))

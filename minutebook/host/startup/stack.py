@@ -106,10 +106,8 @@ def components(settings: Settings, process: Process, *, serves: bool = False) ->
     """`serves` is false for a command or a client that opens the log itself."""
     below = core.components(settings, serves=serves)
     everything = [capability for it in below for capability in it.provides]
-    essential, start = (
-        partial(Component, essential=True, start_seconds=None),
-        partial(_api, settings, process, serves),
-    )
+    essential = partial(Component, essential=True, start_seconds=None)
+    start = partial(_api, settings, process, serves)
     found = [
         essential("api", start, provides=[STACK, SCHEDULES, BACKGROUND_JOBS], requires=everything)
     ]
@@ -139,9 +137,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
     expired = partial(retention.expired, log, models, settings.retention)
 
     async def purge(caller: Caller, position: int) -> None:
-        from minutebook.host.operations.local_copies import (
-            remove_erased,  # Loads the runner's models.
-        )
+        from minutebook.host.operations.local_copies import remove_erased  # Slow to import.
 
         await asyncio.to_thread(remove_erased, settings, log, caller.owner)
         await confirm_purge(log, models, caller.scope, position)

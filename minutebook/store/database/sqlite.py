@@ -101,16 +101,13 @@ class Sqlite(Database):
         # Closing a writable connection would checkpoint a leftover WAL into the file, and a
         # read-only one would create a WAL where there was none.
         mode = "ro" if self.path.with_name(self.path.name + "-wal").exists() else "rw"
-        try:
-            with process_forks.no_fork(), ExitStack() as exits:
-                try:
-                    file = self._open_file(mode) if self.path.exists() else sqlite3.connect("")
-                    tx = exits.enter_context(closing(file))
-                except errors.StorageFull:
-                    tx = exits.enter_context(self._reader_on_full_disk())
-                yield tx
-        except sqlite3.DatabaseError as error:
-            raise coded(error, self.path) from error
+        with self._coding_errors(), process_forks.no_fork(), ExitStack() as exits:
+            try:
+                file = self._open_file(mode) if self.path.exists() else sqlite3.connect("")
+                tx = exits.enter_context(closing(file))
+            except errors.StorageFull:
+                tx = exits.enter_context(self._reader_on_full_disk())
+            yield tx
 
     def has_table(self, tx: Transaction, name: str) -> bool:
         return bool(tx.execute("SELECT 1 FROM sqlite_schema WHERE name = ?", [name]).fetchall())
@@ -236,13 +233,10 @@ class Sqlite(Database):
                 _full_disk_readers[self.path] -= 1
 
     def _open_file(self, mode: str, setup: str = "") -> sqlite3.Connection:
-        with self._opening():
+        with self._opening(), self._coding_errors():
             if _full_disk_readers[self.path]:
                 raise errors.StorageFull
-            try:
-                return self._opened(f"mode={mode}", setup)
-            except sqlite3.DatabaseError as error:
-                raise coded(error, self.path) from error
+            return self._opened(f"mode={mode}", setup)
 
     def _opening(self) -> AbstractContextManager[None]:
         """Serialise opening: two connections cannot switch a new file to WAL at the same time.

@@ -2,10 +2,10 @@
 
 import hmac
 import logging
-import queue
 import re
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Protocol
 
 from minutebook.domain import errors, limits
@@ -97,13 +97,13 @@ class ProvidedKeys:
     def _in_time(self, call: Callable[[], object]) -> object:
         """Call with a timeout, in a daemon thread so that a hung call cannot block exit."""
         seconds = limits.KEY_PROVIDER_SECONDS.value
-        outcomes: queue.SimpleQueue[tuple[object, Exception | None]] = queue.SimpleQueue()
+        outcome: Future[object] = Future()
 
         def work() -> None:
             try:
-                outcomes.put((call(), None))
+                outcome.set_result(call())
             except Exception as error:
-                outcomes.put((None, error))
+                outcome.set_exception(error)
             finally:
                 self._calls.release()
 
@@ -114,13 +114,7 @@ class ProvidedKeys:
         except RuntimeError:
             self._calls.release()
             raise
-        try:
-            answer, error = outcomes.get(timeout=seconds)
-        except queue.Empty:
-            raise TimeoutError from None
-        if error:
-            raise error
-        return answer
+        return outcome.result(timeout=seconds)
 
     def _broken(self, what: str) -> errors.MasterKeyUnavailable:
         return errors.MasterKeyUnavailable(

@@ -56,7 +56,10 @@ class Keyring:
         """
         with self._cache.lock:
             cached = among or list(self._cache.cache)
-        with self._database.connection() as tx:
-            destroyed = list(lookup(tx, _DESTROYED, zip(cached)))
-        for (key_id,) in destroyed:
+        for key_id in self.destroyed(cached):
             self.forget(key_id)
+
+    def destroyed(self, key_ids: Sequence[str]) -> list[str]:
+        """Return which of these keys are destroyed, according to the database and not the cache."""
+        with self._database.connection() as tx:
+            return [key_id for (key_id,) in lookup(tx, _DESTROYED, zip(key_ids))]

@@ -45,10 +45,9 @@ class Claims:
         # The scopes are inlined: with parameters, PostgreSQL replans each call once the table is
         # large. NOT EXISTS is avoided: the planner may expect empty scopes and compare every pair.
         twin = f"SELECT 1 FROM claims AS t WHERE t.scope = '{other}' AND t.digest = claims.digest"
-        rows = self._database.rows(
+        return self._database.rows(
             f"SELECT digest, holder FROM claims WHERE scope = '{scope}' AND ({twin}) IS NULL"
         )
-        return [(digest, holder) for digest, holder in rows]
 
     def _claims(self, where: str, values: list[object], limit: int) -> list[tuple[Claim, str]]:
         sql = f"SELECT scope, digest, holder FROM claims WHERE {where} ORDER BY digest LIMIT ?"

@@ -10,7 +10,7 @@ from minutebook.domain import limits
 from minutebook.store.database import Database, Transaction
 from minutebook.store.log import commit_batch
 from minutebook.store.log import commit_conditions as t
-from minutebook.store.log.commit_batch import Placed, Write
+from minutebook.store.log.commit_batch import Placed, Refusal, Write
 from minutebook.store.log.mapper import Row
 from minutebook.store.log.rows import LogRows
 
@@ -29,7 +29,7 @@ class Recorder(ApplicationRecorder):
         self._clock_micros = clock_micros
         self._rows = LogRows(database)
 
-    def insert_group(self, writes: Sequence[Write]) -> list[Placed | commit_batch.Refusal]:
+    def insert_group(self, writes: Sequence[Write]) -> list[Placed | Refusal]:
         """Commit the writes in one transaction, each whole or not at all."""
         with self._database.write() as tx:
             outcomes = self._store(tx, writes)
@@ -49,9 +49,7 @@ class Recorder(ApplicationRecorder):
             if not isinstance(outcome := self._store(tx, [write])[0], Placed):
                 raise outcome
 
-    def _store(
-        self, tx: Transaction, writes: Sequence[Write]
-    ) -> list[Placed | commit_batch.Refusal]:
+    def _store(self, tx: Transaction, writes: Sequence[Write]) -> list[Placed | Refusal]:
         keys_since = self._clock_micros() - _IDEMPOTENCY_MICROS
         return commit_batch.store_group(tx, writes, keys_since, self._clock_micros)
 

@@ -19,10 +19,8 @@ def cited(log: Log, caller: Caller, given: Citation) -> Event:
         if not (found and found[0].type.startswith("session.")):
             raise _invalid("no session of the owner's has an event at that position")
         event = found[0]
-        if given.session_id not in ("", event.stream_id) or given.version not in (
-            None,
-            event.version,
-        ):
+        is_same_session = given.session_id in ("", event.stream_id)
+        if not (is_same_session and given.version in (None, event.version)):
             raise _invalid("the position is not that of the session and version")
         log.session(caller.scope, event.stream_id)
     else:

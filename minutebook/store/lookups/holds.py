@@ -19,8 +19,10 @@ def occupied(log: Log, scopes: Iterable[str]) -> set[str]:
 def covered(log: Log, owner: str, stream_ids: Collection[str]) -> set[str]:
     """Return which of one owner's sessions, schedules and services are under a legal hold."""
     of_owner = occupied(log, [holds_on(owner), holds_below(owner)]) if stream_ids else set()
-    if not of_owner or holds_on(owner) in of_owner:
-        return set(stream_ids) if of_owner else set()
+    if not of_owner:
+        return set()
+    if holds_on(owner) in of_owner:
+        return set(stream_ids)
     direct = occupied(log, map(holds_on, stream_ids))
     held = {id_ for id_ in stream_ids if holds_on(id_) in direct}
     # Subagents of the same parent share its holds, so checking one is enough.

@@ -78,17 +78,12 @@ def locate(
     log: Log, memories: list[Memory], wanted: OfKey, use: Literal["value", "history", "change"]
 ) -> tuple[Memory, str]:
     """Find a key's partition and slot. Reads prefer personal memory; a change never guesses."""
-    found = [
-        (memory, slot)
-        for memory in memories
-        for kind in ([wanted.kind] if wanted.kind else _KINDS)
-        if (
-            slot := rules.slot_of(
-                log.owner_name_hasher(memory.owner), memory.project, kind, wanted.key
-            )
-        )
-        in memory.entries
-    ]
+    found: list[tuple[Memory, str]] = []
+    for memory in memories:
+        hasher = log.owner_name_hasher(memory.owner)
+        for kind in [wanted.kind] if wanted.kind else _KINDS:
+            if (slot := rules.slot_of(hasher, memory.project, kind, wanted.key)) in memory.entries:
+                found.append((memory, slot))
     if use == "value":
         found = [(memory, slot) for memory, slot in found if memory.text_of(slot)] or found
     if use != "change":
@@ -108,12 +103,12 @@ def locate(
 
 def to_erase(log: Log, owner: str, wanted: OfKey) -> str:
     """Find the slot with approved or proposed text for a key. Raises unless there is just one."""
-    naming = log.owner_name_hasher(owner)
-    projects = {naming.name(wanted.project or "")}
+    hasher = log.owner_name_hasher(owner)
+    projects = {hasher.name(wanted.project or "")}
     if wanted.project is None:
         projects |= {memory.project for memory in partitions(log, owner)}
     kinds = [wanted.kind] if wanted.kind else _KINDS
-    slots = [rules.slot_of(naming, it, kind, wanted.key) for it in projects for kind in kinds]
+    slots = [rules.slot_of(hasher, it, kind, wanted.key) for it in projects for kind in kinds]
     found = [slot for slot in slots if log.claims.holders_in(rules.touching(slot), limit=1)]
     if not found:
         raise errors.MemoryNotFound("No such key is left. For one only proposed, name its project.")
