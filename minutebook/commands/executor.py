@@ -15,7 +15,7 @@ import orjson
 from minutebook.domain import errors, limits
 from minutebook.domain.aggregate import Aggregate
 from minutebook.domain.aggregate_types import fold
-from minutebook.domain.events import Caller, Event
+from minutebook.domain.events import Caller, Change, Claim, Event
 from minutebook.domain.session.commands import Command
 from minutebook.domain.session.state import Session
 from minutebook.store.database import NotInMemory
@@ -196,10 +196,8 @@ class Executor:
                 unchanged = None
             else:
                 state = decision.before[-1]
-                key, unchanged = (
-                    self._log.key(state.id),
-                    (state.id, state.version, state.position),
-                )
+                key = self._log.key(state.id)
+                unchanged = (state.id, state.version, state.position)
             digests = self._key_digest(caller, command), _fingerprint(key, command)
             pending.conditions.idempotency = Idempotency(*digests, unchanged)
         rows = [self._log.mapper.to_stored_event(draft) for draft in pending.drafts]
@@ -255,6 +253,21 @@ class Executor:
         except errors.MinutebookError as error:
             # A missing snapshot only makes one cold load longer.
             _logger.warning("snapshot_skipped", extra={"stream_id": state.id, "code": error.code})
+
+
+def append_with_claims(
+    pending: UnitOfWork,
+    key: Key,
+    before: A,
+    changes: list[Change],
+    claims_for: Callable[[A], set[Claim]],
+) -> None:
+    """Append one or more events to an aggregate, and update its claims to match its new state."""
+    pending.extend(key, before.version, changes)
+    after = before
+    for draft in pending.drafts[-len(changes) :]:
+        after = after.after(draft.event)
+    pending.exchange_claims(before.id, claims_for(before), claims_for(after))
 
 
 async def each(steps: list[Callable[[], Awaitable[None]]]) -> list[BaseException]:

@@ -35,12 +35,12 @@ def why_refused(
     if writes and session.live.choices.mode == "plan":
         return "The run is in plan mode, in which its credential only reads."
     is_shaping = isinstance(request, Definition | ScheduleCommand)
-    if is_shaping and method is not PAUSE_SCHEDULE and not _is_tame(log, caller, request):
+    if is_shaping and method is not PAUSE_SCHEDULE and not _agent_may_change(log, caller, request):
         return "An agent may only create or change plan-mode schedules, not their limits or origin."
     return None
 
 
-def _is_tame(log: Log, caller: Caller, request: Model) -> bool:
+def _agent_may_change(log: Log, caller: Caller, request: Model) -> bool:
     """Whether an agent may make this change to a schedule, which must be and stay in plan mode.
 
     Schedules run unattended, so editing one would give the agent whatever its mode permits.

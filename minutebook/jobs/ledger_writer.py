@@ -24,18 +24,18 @@ class LedgerWriter:
     def committed(self, entries: list[SeenEvent]) -> None:
         """Copy this process's new withdrawals now, and keep them in memory in case that fails."""
         self._seen_events.withdrawals.extend(entries)
-        self._keep()
+        self._update_ledger()
 
     async def run(self) -> None:
         """Regularly copy other processes' withdrawals, and record the log's position."""
         try:
             while True:
                 await asyncio.sleep(_EVERY_SECONDS)
-                await asyncio.to_thread(self._keep)
+                await asyncio.to_thread(self._update_ledger)
         finally:
-            await asyncio.to_thread(self._keep)
+            await asyncio.to_thread(self._update_ledger)
 
-    def _keep(self) -> None:
+    def _update_ledger(self) -> None:
         with self._turn:
             try:
                 self._catch_up()

@@ -95,7 +95,7 @@ class Signer:
         try:
             key = self._key(before)
             earlier = self._earlier(key.public, before)
-            checkpoint = self._grown(earlier, holding)
+            checkpoint = self._next_checkpoint(earlier, holding)
         except (errors.VerificationFailed, errors.CheckpointUntrusted) as error:
             self._suspicious = True
             refusal = errors.SigningRefused(problem=error, **_range(error))
@@ -143,7 +143,7 @@ class Signer:
             _logger.warning("stored_checkpoint_untrusted")
         return sorted(found, key=lambda checkpoint: -checkpoint.size)
 
-    def _grown(self, earlier: list[Checkpoint], holding: Holding) -> Checkpoint:
+    def _next_checkpoint(self, earlier: list[Checkpoint], holding: Holding) -> Checkpoint:
         with self._database.connection() as tx:
             log, nodes = LeafChecker(tx), NewNodes(self._database)
             origins = [
@@ -156,7 +156,7 @@ class Signer:
             if tree is None:
                 # Either the log or just the cached hashes are wrong. Verify every row to find out.
                 for _ in Verification(self._database, earlier).run():
-                    self._go_on(holding)
+                    self._check_may_continue(holding)
                 tree = merkle.Frontier()
             # Compare the roots again, since rows could have changed after the verification.
             for signed in [each for each in reversed(earlier) if each.size > tree.size]:
@@ -203,10 +203,10 @@ class Signer:
         self, log: LeafChecker, after: int, through: int, holding: Holding
     ) -> Iterator[list[bytes]]:
         for leaves in log.pages(after, through):
-            self._go_on(holding)
+            self._check_may_continue(holding)
             yield leaves
 
-    def _go_on(self, holding: Holding) -> None:
+    def _check_may_continue(self, holding: Holding) -> None:
         if self._stop.is_set():
             raise errors.Unavailable
         holding()

@@ -15,7 +15,7 @@ from minutebook.domain.runs.choices import Choices, offered_for
 from minutebook.domain.runs.events import ReplayPlanned
 from minutebook.domain.session import events as e
 from minutebook.domain.session import lifecycle
-from minutebook.domain.session.briefing import SessionBriefed, derived_sessions_scope, needed_by
+from minutebook.domain.session.briefing import SessionBriefed, needed_by
 from minutebook.domain.session.description import described_by, inheritable
 from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.state import Session
@@ -90,9 +90,7 @@ class DebugCommands:
             d.say(command.question)
             internal_sessions.finish(pending, key, d)
             # This session may quote any version of the target, so every erasure must reach it.
-            for session_id, version in self._log.lineage(target.changed({"version": MOST_COUNT})):
-                scope = derived_sessions_scope(session_id)
-                pending.conditions.claims.append((Claim(scope, f"{version}/{key.id}"), scope))
+            internal_sessions.mark_derived(self._log, pending, key.id, target, MOST_COUNT)
             pending.conditions.guards.append(KeyAlive(target.id))
             return Decision(pending)
 
@@ -104,12 +102,8 @@ class DebugCommands:
         """Start the replay's fork. It inherits the source's choices, but defaults to plan mode."""
         usual = source.live.choices if source.live.choices.harness else now.live.choices
         chosen = usual.under(Choices(mode="plan")).under(given)
-        try:
-            chosen = offered_for(chosen, self._log.runners.harnesses(source.tenant))
-        except errors.Unsupported as error:
-            planning = (error.details["what"], error.details["name"]) == ("mode", "plan")
-            hint = " A replay runs in plan mode unless it is given another." * planning
-            raise errors.Unsupported(f"{error}{hint}", **error.details) from None
+        offers = self._log.runners.harnesses(source.tenant)
+        chosen = internal_sessions.offered_with_plan_hint("replay", chosen, offers)
         names = inheritable(source, self._log.contents(described_by(source))).names
         # Use the current title, since the source may have had none at the fork point.
         change = lifecycle.fork(key.id, source.changed({"title": now.title}), "", names)

@@ -12,7 +12,7 @@ from minutebook.store.log.event_log import Log
 def send_next(log: Log, d: EventBatch, key: Key) -> list[Guard]:
     """Queue the next turn whose prompts are not erased. Returns guards against a racing erasure."""
     guards: list[Guard] = []
-    for left, turn in _turns(d):
+    for number, turn in enumerate(d.live.replay, start=1):
         said = {}
         for ref in turn:
             source = log.load(ref.stream_id)
@@ -22,7 +22,7 @@ def send_next(log: Log, d: EventBatch, key: Key) -> list[Guard]:
                 untrusted = isinstance(event.facts, e.MessageAppended) and event.facts.untrusted
                 said[ref] = (content, untrusted)
         if said:
-            runs.begin(d, "replay", d.live.choices, replay_left=left)
+            runs.begin(d, "replay", d.live.choices, replay_left=len(d.live.replay) - number)
             for ref, (content, untrusted) in said.items():
                 for part in content.parts:
                     _copy_blob(log, ref.stream_id, part, key)
@@ -30,11 +30,6 @@ def send_next(log: Log, d: EventBatch, key: Key) -> list[Guard]:
                 d.say(copy, untrusted=untrusted, derived_from=[ref])
             break
     return guards
-
-
-def _turns(d: EventBatch) -> list[tuple[int, list[e.EventRef]]]:
-    """The turns still to replay, each with the number of turns after it."""
-    return [(len(d.live.replay) - n, turn) for n, turn in enumerate(d.live.replay, start=1)]
 
 
 def _copy_blob(log: Log, source_id: str, part: Part, key: Key) -> None:

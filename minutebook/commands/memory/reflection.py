@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from minutebook.commands.executor import Decision, Done, Executor, each
+from minutebook.commands.executor import Decision, Done, Executor, append_with_claims, each
 from minutebook.commands.memory.proposals import memory_lock_name
 from minutebook.commands.memory.reflection_results import stage_results
 from minutebook.commands.sessions import internal_sessions
-from minutebook.commands.sessions.commands import append_to_session
+from minutebook.commands.sessions.commands import append_to_session, unless_erased
 from minutebook.domain import errors
 from minutebook.domain.events import Caller, Change, Claim
 from minutebook.domain.memory import commands as c
@@ -116,10 +116,8 @@ class AttemptCommands:
             if session is None or not self._log.claims.holders(claims):
                 return UnitOfWork(Caller("", "", POLICY))
             caller = Caller(session.tenant, session.owner, POLICY)
-            usual, pending = (
-                memories.policy(self._log, session.tenant).reflect_with,
-                UnitOfWork(caller),
-            )
+            usual = memories.policy(self._log, session.tenant).reflect_with
+            pending = UnitOfWork(caller)
             if usual and not (session.deleted or session.key_destroyed):
                 pending = self._queue(caller, session, None, internal_sessions.unattended(usual))
             pending.conditions.drops += claims
@@ -141,12 +139,8 @@ class AttemptCommands:
                 )
             decision = Decision(UnitOfWork(caller), [before])
             if change := rule(before, decision):
-                pending = decision.pending
-                pending.extend(self._log.key(before.id), before.version, [change])
-                after = before.after(pending.drafts[-1].event)
-                pending.exchange_claims(
-                    before.id, rules.claims_for(before), rules.claims_for(after)
-                )
+                key = self._log.key(before.id)
+                append_with_claims(decision.pending, key, before, [change], rules.claims_for)
             return decision
 
         return await self._executor.run(caller, memory_lock_name(caller.owner), decide, command)
@@ -203,9 +197,7 @@ class AttemptCommands:
         return m.Tried(choices=choices, proposer=attempt.proposer, session_id=session_id)
 
     def _source(self, caller: Caller, session_id: str) -> Session:
-        session = self._log.session(caller.scope, session_id)
-        if session.key_destroyed:
-            raise errors.SessionErased
+        session = unless_erased(self._log.session(caller.scope, session_id))
         if not (session.message_count or session.forked_from):
             raise errors.InvalidArgument("The session has no message to reflect on.")
         return session

@@ -62,10 +62,8 @@ def summaries(log: Log, service_id: str) -> list[str]:
 
 def close(log: Log, caller: Caller, service_id: str) -> UnitOfWork:
     """Mark an erased person's service deleted, so it takes no messages even if a hold keeps it."""
-    service, pending = (
-        log.owned(Service, caller.scope, service_id, deleted=True),
-        UnitOfWork(caller),
-    )
+    service = log.owned(Service, caller.scope, service_id, deleted=True)
+    pending = UnitOfWork(caller)
     if not service.deleted:
         pending.note(ServiceDeleted(), service.id, service.version + 1)
         pending.exchange_claims(
@@ -89,8 +87,8 @@ def derived_sessions(log: Log, source: Session) -> list[str]:
         born = log.page(session_id, 0, 1)[0].position
         return any(version <= told and born < position for version, position in gone.items())
 
-    passage_text = _versioned(log, derived_sessions_scope(source.id))
-    return [id_ for told, id_ in passage_text if source.key_destroyed or read_it(told, id_)]
+    derived = _versioned(log, derived_sessions_scope(source.id))
+    return [id_ for told, id_ in derived if source.key_destroyed or read_it(told, id_)]
 
 
 def proposal(

@@ -25,6 +25,8 @@ from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups.redactions import redacted_versions
 
+_Destruction = e.KeyDestroyed | e.ContentRedacted | OtherKeyDestroyed
+
 _PAGE_EVENTS = 500
 _KEYED: tuple[type[Facts], ...] = (
     *(TokenCreated, e.SessionCreated, rules.HoldPlaced, ScheduleCreated, ServiceCreated),
@@ -63,8 +65,10 @@ class ErasureWalk:
     def outcome(self) -> ErasureCompleted:
         """Build the completion facts. Counts come from the log, as processes may share the work."""
 
-        def count(facts: type[Facts]) -> int:
-            return sum(1 for _ in self._owned([facts.type], self._started.position, self._id))
+        def count(kind: type[Facts]) -> int:
+            pages = self._pages([kind.type], self._started.position)
+            facts = (event.facts for page in pages for event in page)
+            return sum(isinstance(it, _Destruction) and it.erasure == self._id for it in facts)
 
         survivors = [Survivor(stream_id=id_, reason=why) for id_, why in self._survivors.items()]
         most = limits.LISTED_SURVIVORS.value
@@ -132,7 +136,7 @@ class ErasureWalk:
         if (proposal_id, source_stays) not in self._seen:
             self._seen.add((proposal_id, source_stays))
             await self._unless_held(proposal_id, decide)
-            await self._after(proposal_id)
+            await self._follow_texts(proposal_id)
 
     async def _named_proposal(self, proposal_id: str) -> None:
         def decide() -> UnitOfWork:
@@ -141,9 +145,9 @@ class ErasureWalk:
 
         if await to_thread(self._log.aggregate, proposal_id):
             await self._unless_held(proposal_id, decide)
-            await self._after(proposal_id)
+            await self._follow_texts(proposal_id)
 
-    async def _after(self, proposal_id: str) -> None:
+    async def _follow_texts(self, proposal_id: str) -> None:
         """Report a proposal's surviving texts, and erase the runs and plans with erased ones."""
         trail = await to_thread(erase_memory.trail, self._log, self.caller, proposal_id)
         if trail.promoted:
@@ -172,7 +176,7 @@ class ErasureWalk:
                 await self._session_and_subagents(id_)
             elif isinstance(first.facts, m.ProposalStaged):
                 await self._unless_held(id_, partial(decide, id_))
-                await self._after(id_)
+                await self._follow_texts(id_)
             else:
                 erase = partial(erase_memory.words, self._log, self.caller, id_, self._id)
                 await self._unless_held(id_, erase)
@@ -293,13 +297,6 @@ class ErasureWalk:
         successors = [event.facts_as(e.SessionCleared).successor_id for event in clears]
         forks = self._log.claims.holders_in(lifecycle.forks_of(session_id))
         return [self._load(id_) for id_ in (*forks, *successors)]
-
-    def _owned(self, types: Sequence[str], after: int, naming: str) -> Iterator[Event]:
-        for page in self._pages(types, after):
-            for event in page:
-                match event.facts:
-                    case e.KeyDestroyed() | e.ContentRedacted() | OtherKeyDestroyed() as it:
-                        yield from [event] if it.erasure == naming else []
 
     def _pages(self, types: Sequence[str], after: int) -> Iterator[list[Event]]:
         select, owner = self._log.rows.headers, self.caller.owner

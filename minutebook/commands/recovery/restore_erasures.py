@@ -57,7 +57,7 @@ async def reapply(log: Log, entries: Iterable[SeenEvent], lost: Collection[SeenE
     committer = Committer(log, lambda _: None)
     executor = Executor(log, committer)
     try:
-        lacked = await _Reapplying(log, executor, committer).run(entries, set(lost))
+        lacked = await _LedgerReplay(log, executor, committer).run(entries, set(lost))
         await RunCommands(log, executor).after_restore()
         await ScheduleCommands(log, executor, Timing()).after_restore()
         return lacked
@@ -66,7 +66,7 @@ async def reapply(log: Log, entries: Iterable[SeenEvent], lost: Collection[SeenE
         await committer.close()
 
 
-class _Reapplying:
+class _LedgerReplay:
     def __init__(self, log: Log, executor: Executor, committer: Committer) -> None:
         async def no_index_yet(_caller: Caller, _position: int) -> None:
             """Skip the purge check: read models apply these erasures before answering queries."""
@@ -103,7 +103,8 @@ class _Reapplying:
                 case ContentRedacted(erasure=str(erasure_id), versions=versions):
                     await self._redacted(erasure_id, event.stream_id, versions)
                 case OtherKeyDestroyed(erasure=str(erasure_id)):
-                    await self._forgotten(erasure_id, event.stream_id)
+                    if found := self._under_way(erasure_id):
+                        await self._erase_other(caller_of(found[0]), event.stream_id, erasure_id)
                 case ErasureCompleted():
                     await self._complete(event.stream_id)
                 case SecretRotated():
@@ -161,11 +162,8 @@ class _Reapplying:
                     destruction.redact, log, caller, version=version, erasure_id=erasure_id
                 )
                 await self._change(event.stream_id, redact)
-        elif self._has(event.stream_id, 1):
-            with suppress(errors.OnHold):
-                await self._executor.commit_with_retry(
-                    partial(erase_memory.words, log, caller, event.stream_id, erasure_id)
-                )
+        else:
+            await self._erase_other(caller, event.stream_id, erasure_id)
 
     async def _destroyed(self, erasure_id: str, session_id: str, key: str | None) -> None:
         if not (found := self._under_way(erasure_id)):
@@ -181,15 +179,13 @@ class _Reapplying:
         if facts.session_id:
             await self._reach(started, session_id, key)
 
-    async def _forgotten(self, erasure_id: str, stream_id: str) -> None:
+    async def _erase_other(self, caller: Caller, stream_id: str, erasure_id: str) -> None:
         """Repeat the erasure of a stream other than a session.
 
         It may be a current memory value again, if the backup predates the undoing of its proposal.
         """
-        if (found := self._under_way(erasure_id)) and self._has(stream_id, 1):
-            erase = partial(
-                erase_memory.words, self._log, caller_of(found[0]), stream_id, erasure_id
-            )
+        if self._has(stream_id, 1):
+            erase = partial(erase_memory.words, self._log, caller, stream_id, erasure_id)
             with suppress(errors.OnHold):
                 await self._executor.commit_with_retry(erase)
 

@@ -5,14 +5,14 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from minutebook.commands.executor import Decision, Done, Executor, each
+from minutebook.commands.executor import Decision, Done, Executor, append_with_claims, each
 from minutebook.commands.schedules import fires
+from minutebook.commands.sessions.internal_sessions import offered_with_plan_hint
 from minutebook.domain import errors
 from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Caller, Change, Claim, Facts
 from minutebook.domain.privacy.erasure import holds_on
 from minutebook.domain.runs import pending_claims
-from minutebook.domain.runs.choices import Choices, Harness, offered_for
 from minutebook.domain.schedules import commands as c
 from minutebook.domain.schedules import events as s
 from minutebook.domain.schedules import rules
@@ -76,7 +76,7 @@ class ScheduleCommands:
             fired = rules.fire_now(schedule, self._log.now(), key.id)
             return self._fired(schedule, fired, key, decision)
 
-        for session_id in await to_thread(self._over, caller, command.schedule_id):
+        for session_id in await to_thread(self._finished_fires, caller, command.schedule_id):
             await self._end(command.schedule_id, session_id)
         return await self.change(caller, command, rule)
 
@@ -104,7 +104,7 @@ class ScheduleCommands:
 
     async def finish_deletes(self) -> None:
         for schedule_id in await to_thread(self._log.claims.holders_in, rules.DELETED):
-            if found := await self._known(schedule_id):
+            if found := await self._load_cached(schedule_id):
                 await self.delete(*_by_policy(found))
 
     async def tick(self) -> list[BaseException]:
@@ -129,10 +129,10 @@ class ScheduleCommands:
 
         while claims := await to_thread(due, before=pending_claims.at(now)):
             for _, schedule_id in claims:
-                if found := await self._known(schedule_id):
+                if found := await self._load_cached(schedule_id):
                     await self.change(*_by_policy(found), rule)
 
-    def _over(self, caller: Caller, schedule_id: str) -> list[str]:
+    def _finished_fires(self, caller: Caller, schedule_id: str) -> list[str]:
         running = self._log.owned(Schedule, caller.scope, schedule_id).running
         going = self._log.claims.holders([Claim(pending_claims.IN_FLIGHT, id_) for id_ in running])
         return [session_id for session_id in running if session_id not in going.values()]
@@ -143,7 +143,7 @@ class ScheduleCommands:
             facts = rules.tick(schedule, self._log.now(), key.id, self._timing.misfire_seconds)
             return self._fired(schedule, facts, key, decision)
 
-        if found := await self._known(schedule_id):
+        if found := await self._load_cached(schedule_id):
             await self.change(*_by_policy(found), rule)
 
     async def _end(self, schedule_id: str, session_id: str) -> None:
@@ -153,7 +153,7 @@ class ScheduleCommands:
             return [Change(fires.ended(self._log, schedule, session_id, decision))]
 
         # Take the origin session's lock, or results delivered to it would keep conflicting.
-        if found := await self._known(schedule_id):
+        if found := await self._load_cached(schedule_id):
             await self.change(*_by_policy(found), rule, turn=found.terms.origin_session_id)
 
     def _fired(
@@ -164,7 +164,7 @@ class ScheduleCommands:
                 fires.begin(self._log, schedule, facts, key, decision.pending)
         return map(Change, decided)
 
-    async def _known(self, schedule_id: str) -> Schedule | None:
+    async def _load_cached(self, schedule_id: str) -> Schedule | None:
         """Load a schedule, from the cache if possible, so the result may be stale."""
         found = self._log.cached(schedule_id) or await to_thread(
             self._log.aggregate, schedule_id, fresh=False
@@ -188,16 +188,11 @@ class ScheduleCommands:
                 raise errors.VersionConflict(
                     expected_version=command.expected_version, current_version=before.version
                 )
-            decision, after = Decision(UnitOfWork(caller), [before]), before
+            decision = Decision(UnitOfWork(caller), [before])
             if changes := list(rule(before, decision)):
                 if (key := self._log.keys.get(before.id)) is None:
                     raise errors.ScheduleNotFound
-                decision.pending.extend(key, before.version, changes)
-                for draft in decision.pending.drafts[-len(changes) :]:
-                    after = after.after(draft.event)
-                decision.pending.exchange_claims(
-                    before.id, rules.claims_for(before), rules.claims_for(after)
-                )
+                append_with_claims(decision.pending, key, before, changes, rules.claims_for)
             return decision
 
         return await self._executor.run(caller, turn or command.schedule_id, decide, command)
@@ -214,20 +209,11 @@ class ScheduleCommands:
             raise errors.SessionErased
         if given.choices or not before:
             offers = self._log.runners.harnesses(caller.tenant)
-            terms = terms.changed({"choices": _offered(terms.choices, offers)})
+            choices = offered_with_plan_hint("schedule", terms.choices, offers)
+            terms = terms.changed({"choices": choices})
         name = self._log.key(caller.owner).digest("schedule", details.name)
         defined = s.ScheduleUpdated if before else s.ScheduleCreated
         return Change(defined(name=name, terms=terms, next_at=due), details)
-
-
-def _offered(choices: Choices, offers: list[Harness]) -> Choices:
-    try:
-        return offered_for(choices, offers)
-    except errors.Unsupported as error:
-        if (error.details["what"], error.details["name"]) != ("mode", "plan"):
-            raise
-        hint = "A schedule runs in plan mode unless it is given another."
-        raise errors.Unsupported(f"{error} {hint}", **error.details) from None
 
 
 def _by_policy(schedule: Schedule) -> tuple[Caller, c.ScheduleCommand]:

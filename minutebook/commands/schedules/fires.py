@@ -3,12 +3,12 @@
 from datetime import timedelta
 
 from minutebook.commands.executor import Decision
+from minutebook.commands.sessions import internal_sessions
 from minutebook.domain import limits
 from minutebook.domain.errors import ScheduleNotFound
 from minutebook.domain.events import Change
 from minutebook.domain.runs import rules as runs
 from minutebook.domain.runs.choices import DEFAULT_LIMITS, fenced
-from minutebook.domain.runs.pending_claims import claims_for
 from minutebook.domain.schedules import events as s
 from minutebook.domain.schedules import rules, timetable
 from minutebook.domain.schedules.state import Schedule
@@ -54,8 +54,7 @@ def begin(
         said = fenced("the result of this schedule's previous run", text)
         d.say(said, injected=True, derived_from=[last])
     d.say(details.prompt)
-    pending.extend(key, 1, d.changes)
-    pending.exchange_claims(key.id, set(), claims_for(d.session))
+    internal_sessions.finish(pending, key, d)
 
 
 def ended(log: Log, schedule: Schedule, session_id: str, decision: Decision) -> s.FireEnded:

@@ -47,6 +47,9 @@ class Sender(NamedTuple):
             self.service.id, self.key.digest("request", f"{self.caller.actor} {request_id}")
         )
 
+    def key_digest(self, message: SendMessage) -> str:
+        return self.key.digest("key", message.session_key)
+
     def route(self, session_key: str) -> str | None:
         return rules.route_of(self.service, self.caller.actor, session_key, self.key.digest)
 
@@ -90,9 +93,7 @@ class Channels:
         if not (holder := self._log.claims.holders([claim]).get(claim)):
             return None
         session_id, version, keyed = holder.split("/")
-        if isinstance(request, SendMessage) and keyed != sender.key.digest(
-            "key", request.session_key
-        ):
+        if isinstance(request, SendMessage) and keyed != sender.key_digest(request):
             raise errors.IdempotencyConflict("This request id was sent with another session key.")
         return e.EventRef(stream_id=session_id, version=int(version))
 
@@ -137,10 +138,8 @@ class Channels:
         if session and session.live.routed and not session.key_destroyed:
             d = deciding(self._log, session)
             runs.receive(d, received, message.text)
-            decision, version = (
-                append_to_session(self._log, sender.caller, session, d.changes),
-                session.version,
-            )
+            decision = append_to_session(self._log, sender.caller, session, d.changes)
+            version = session.version
         else:
             decision = Decision(UnitOfWork(sender.caller))
             key, d = internal_sessions.begin(
@@ -150,7 +149,7 @@ class Channels:
             version = d.session.version
             runs.receive(d, received, message.text)
             internal_sessions.finish(decision.pending, key, d)
-        pending, keyed = decision.pending, sender.key.digest("key", message.session_key)
+        pending, keyed = decision.pending, sender.key_digest(message)
         pending.conditions.claims.append((claim, f"{d.session.id}/{version + 1}/{keyed}"))
         pending.conditions.guards += [
             StreamAt(service.id, service.version),
@@ -165,7 +164,7 @@ class Channels:
         if pin := terms.context:
             passage = service_contexts.passage(self._log, pin)
             if passage.kind == "answer" or passage.version != pin.version:
-                self._sizes.within_budget(passage)
+                self._sizes.checked_size(passage)
         made_by = e.ServiceRef(service_id=service.id, revision=service.revision, route=route)
         created = e.SessionCreated(kind="service", harness=terms.choices.harness, service=made_by)
         briefed = SessionBriefed(
@@ -178,10 +177,8 @@ class Channels:
 
     def _check_room(self, service: Service) -> None:
         most = limits.SERVICE_RUNS
-        if (
-            len(self._log.claims.holders_in(pending_claims.serving(service.id), most.value))
-            >= most.value
-        ):
+        running = self._log.claims.holders_in(pending_claims.serving(service.id), most.value)
+        if len(running) >= most.value:
             raise errors.ServiceBusy(limit=most.name, maximum=most.value)
 
     def _routed(self, service: Service, route: str | None) -> str | None:

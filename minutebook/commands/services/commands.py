@@ -4,10 +4,10 @@ import secrets
 from asyncio import to_thread
 from collections.abc import Callable, Iterable
 
-from minutebook.commands.executor import Decision, Done, Executor
+from minutebook.commands.executor import Decision, Done, Executor, append_with_claims
 from minutebook.commands.services.context_sizes import ContextSizes
 from minutebook.commands.sessions import internal_sessions
-from minutebook.commands.sessions.commands import SessionCommands
+from minutebook.commands.sessions.commands import SessionCommands, unless_erased
 from minutebook.domain import errors
 from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Caller, Change, Claim, Facts
@@ -121,21 +121,14 @@ class ServiceCommands:
         deleted: bool = False,
     ) -> Done[Service]:
         def decide(_fresh: bool) -> Decision:
-            before = after = self._log.owned(
-                Service, caller.scope, command.service_id, deleted=deleted
-            )
+            before = self._log.owned(Service, caller.scope, command.service_id, deleted=deleted)
             if command.expected_version not in (None, before.version) and not before.deleted:
                 raise errors.VersionConflict(
                     expected_version=command.expected_version, current_version=before.version
                 )
             pending = UnitOfWork(caller)
             if changes := list(rule(before, pending)):
-                pending.extend(self._key(before), before.version, changes)
-                for draft in pending.drafts[-len(changes) :]:
-                    after = after.after(draft.event)
-                pending.exchange_claims(
-                    before.id, rules.claims_for(before), rules.claims_for(after)
-                )
+                append_with_claims(pending, self._key(before), before, changes, rules.claims_for)
             return Decision(pending, [before])
 
         keyed = command if isinstance(command, Command) else None
@@ -152,11 +145,9 @@ class ServiceCommands:
             return None
         before, after = self._log.as_of(done.state, done.events[0].version - 1), done.state
         pin = None if before.deleted else before.terms.context
-        return (
-            pin.summary_session_id
-            if pin and (after.deleted or pin != after.terms.context)
-            else None
-        )
+        if pin and (after.deleted or pin != after.terms.context):
+            return pin.summary_session_id
+        return None
 
     def _revised(
         self, caller: Caller, given: c.ServiceDefinition, before: Service, pending: UnitOfWork
@@ -195,9 +186,7 @@ class ServiceCommands:
             raise errors.InvalidArgument("context: name its session_id.", field="context")
         if not (given and given.session_id):
             return None
-        if (prototype := self._log.session(caller.scope, given.session_id)).key_destroyed:
-            raise errors.SessionErased
-        return prototype
+        return unless_erased(self._log.session(caller.scope, given.session_id))
 
     def _pinned(
         self, given: c.ContextChoice, prototype: Session, choices: Choices, pending: UnitOfWork
@@ -206,7 +195,7 @@ class ServiceCommands:
         pending.conditions.guards.append(KeyAlive(prototype.id))
         if pin.kind != "summary":
             passage = service_contexts.passage(self._log, pin)
-            chars = self._sizes.within_budget(passage)
+            chars = self._sizes.checked_size(passage)
             return pin.changed({"version": passage.version, "chars": chars})
         session_id = internal_sessions.ask(
             self._log,

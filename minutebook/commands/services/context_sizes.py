@@ -28,7 +28,7 @@ class ContextSizes:
         self._known: LRUCache[Passage, int] = LRUCache(limits.CACHED_SESSIONS.value)
         self._lock = Lock()  # Decisions read the cache from other threads.
 
-    def within_budget(self, passage: Passage) -> int:
+    def checked_size(self, passage: Passage) -> int:
         """Return the passage's size in characters. Call it only from a command run by `during`."""
         with self._lock:
             if passage not in self._known:

@@ -57,7 +57,7 @@ class SessionCommands:
                 return Decision(pending, [found], only_read=True)
             parent_id = command.parent_id or self.id_of_key(caller, command.parent_key)
             if command.parent_id:
-                _unless_erased(self._log.session(caller.scope, command.parent_id))
+                unless_erased(self._log.session(caller.scope, command.parent_id))
             if fresh:
                 # The owner may have been erased since the first attempt, so drop their cached key.
                 self._log.keys.forget_destroyed([caller.owner])
@@ -83,7 +83,7 @@ class SessionCommands:
             decision = Decision(UnitOfWork(caller))
             decision.pending.conditions.guards += self._fence(caller, session, command.lease, fresh)
             for shared_id, entries in shared:
-                state = _unless_erased(self._log.session(caller.scope, shared_id, fresh=fresh))
+                state = unless_erased(self._log.session(caller.scope, shared_id, fresh=fresh))
                 if state.origin.kind != "state":
                     raise errors.InvalidArgument("shared_id: its kind should be state.")
                 append_to_session(self._log, caller, state, self._record(state, entries), decision)
@@ -320,7 +320,7 @@ class SessionCommands:
 
 
 def current(log: Log, caller: Caller, command: c.SessionCommand, fresh: bool) -> Session:
-    session = _unless_erased(log.session(caller.scope, command.session_id, fresh=fresh))
+    session = unless_erased(log.session(caller.scope, command.session_id, fresh=fresh))
     lifecycle.check_version(session, command.expected_version)
     return session
 
@@ -381,7 +381,7 @@ def store_blobs(log: Log, session: Session, blobs: Iterable[Blob], bodies: Blobs
             raise errors.BlobNotFound
 
 
-def _unless_erased(session: Session) -> Session:
+def unless_erased(session: Session) -> Session:
     if session.key_destroyed:
         raise errors.SessionErased
     return session

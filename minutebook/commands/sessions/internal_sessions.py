@@ -5,7 +5,7 @@ from datetime import timedelta
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Change, Claim
 from minutebook.domain.runs import rules as runs
-from minutebook.domain.runs.choices import Choices, RunLimits
+from minutebook.domain.runs.choices import Choices, Harness, RunLimits, offered_for
 from minutebook.domain.runs.pending_claims import claims_for
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import SessionBriefed, derived_sessions_scope, needed_by
@@ -34,6 +34,17 @@ def unattended(usual: Choices, given: Choices | None = None) -> Choices:
             "choices: this run takes no workspace or mode.", field="choices"
         )
     return chosen
+
+
+def offered_with_plan_hint(what: str, choices: Choices, offers: list[Harness]) -> Choices:
+    """Like `offered_for`, but a refusal of plan mode explains that the mode was only a default."""
+    try:
+        return offered_for(choices, offers)
+    except errors.Unsupported as error:
+        if (error.details["what"], error.details["name"]) != ("mode", "plan"):
+            raise
+        hint = f"A {what} runs in plan mode unless it is given another."
+        raise errors.Unsupported(f"{error} {hint}", **error.details) from None
 
 
 def begin(
@@ -77,10 +88,15 @@ def ask(
     d.say(question, injected=True)
     finish(pending, key, d)
     if passage := briefed.passage:
-        passage_text = service_contexts.source(log, passage.session_id).changed(
-            {"version": passage.version}
-        )
-        for session_id, version in log.lineage(passage_text):
-            scope = derived_sessions_scope(session_id)
-            pending.conditions.claims.append((Claim(scope, f"{version}/{key.id}"), scope))
+        source = service_contexts.source(log, passage.session_id)
+        mark_derived(log, pending, key.id, source, passage.version)
     return key.id
+
+
+def mark_derived(
+    log: Log, pending: UnitOfWork, derived_id: str, source: Session, up_to: int
+) -> None:
+    """Add the claims that lead an erasure in `source`, or in an ancestor, to a derived session."""
+    for session_id, version in log.lineage(source.changed({"version": up_to})):
+        scope = derived_sessions_scope(session_id)
+        pending.conditions.claims.append((Claim(scope, f"{version}/{derived_id}"), scope))

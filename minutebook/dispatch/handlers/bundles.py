@@ -64,11 +64,8 @@ async def get_evidence(context: Context, query: api.GetEvidence) -> api.Evidence
 @handles(api.LIST_EVIDENCE)
 def list_evidence(context: Context, query: api.ListEvidence) -> api.EvidencePage:
     """List proven events. A page stays in one block of versions, so one attestation covers it."""
-    last, latest, size = (
-        _inherited(context, query),
-        context.backend.proofs.stored(),
-        query.tree_size,
-    )
+    last, size = _inherited(context, query), query.tree_size
+    latest = context.backend.proofs.stored()
     if latest is None or size > latest.size:
         raise errors.NotSignedYet(position=size)
     rows = context.log.rows.of_stream(

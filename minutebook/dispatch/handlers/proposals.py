@@ -34,10 +34,8 @@ async def plan_consolidation(context: Context, command: c.PlanConsolidation) -> 
 
 @handles(api.GET_PROPOSAL)
 def get_proposal(context: Context, query: api.GetProposal) -> api.ProposalResult:
-    log = context.log
-    then = past.as_of(log, log.owned(Proposal, context.scope, query.proposal_id), query)
-    row = past.dated(log, proposals.row_of(log, then), query, then.position)
-    return api.ProposalResult(proposal=row)
+    now = context.log.owned(Proposal, context.scope, query.proposal_id)
+    return api.ProposalResult(proposal=past.row_as_of(context.log, now, query, proposals.row_of))
 
 
 @handles(api.LIST_PROPOSALS)
@@ -82,10 +80,8 @@ async def abandon_attempt(context: Context, command: c.AbandonAttempt) -> api.At
 
 @handles(api.GET_ATTEMPT)
 def get_attempt(context: Context, query: api.GetAttempt) -> api.AttemptResult:
-    log = context.log
-    then = past.as_of(log, log.owned(Attempt, context.scope, query.attempt_id), query)
-    row = past.dated(log, proposals.attempt_row(log, then), query, then.position)
-    return api.AttemptResult(attempt=row)
+    now = context.log.owned(Attempt, context.scope, query.attempt_id)
+    return api.AttemptResult(attempt=past.row_as_of(context.log, now, query, proposals.attempt_row))
 
 
 @handles(api.LIST_ATTEMPTS)

@@ -52,9 +52,8 @@ async def fire_schedule(context: Context, command: c.FireSchedule) -> api.FireRe
 def get_schedule(context: Context, query: api.GetSchedule) -> api.ScheduleResult:
     log, commands = context.log, context.backend.schedules
     schedule_id = query.schedule_id or commands.id_of_name(context.caller, query.name) or ""
-    then = past.as_of(log, log.owned(Schedule, context.scope, schedule_id), query)
-    row = past.dated(log, schedules.row_of(log, then), query, then.position)
-    return api.ScheduleResult(schedule=row)
+    now = log.owned(Schedule, context.scope, schedule_id)
+    return api.ScheduleResult(schedule=past.row_as_of(log, now, query, schedules.row_of))
 
 
 @handles(api.LIST_SCHEDULES)

@@ -58,9 +58,8 @@ async def delete_service(context: Context, command: c.ServiceChange) -> Deleted:
 def get_service(context: Context, query: api.GetService) -> api.ServiceResult:
     log, commands = context.log, context.backend.services
     service_id = query.service_id or commands.id_of_name(context.caller, query.name) or ""
-    then = past.as_of(log, log.owned(Service, context.scope, service_id), query)
-    row = past.dated(log, services.row_of(log, then), query, then.position)
-    return api.ServiceResult(service=row)
+    now = log.owned(Service, context.scope, service_id)
+    return api.ServiceResult(service=past.row_as_of(log, now, query, services.row_of))
 
 
 @handles(api.LIST_SERVICES)

@@ -83,8 +83,7 @@ async def get_session(context: Context, query: api.GetSession) -> api.FoundSessi
     def read() -> api.SessionRow:
         cursors.position_of_token(log, query.token)
         session_id = query.session_id or sessions.id_of_key(context.caller, query.key) or ""
-        then = past.as_of(log, context.session(session_id), query)
-        return past.dated(log, row_of(log, then), query, then.position)
+        return past.row_as_of(log, context.session(session_id), query, row_of)
 
     row = await to_thread(read)
     if row.relation == "subagent":

@@ -11,7 +11,7 @@ from minutebook.projections.engine import checkpoints
 from minutebook.projections.engine.builder import BATCH_EVENTS, Builder, EventRange
 from minutebook.projections.engine.checkpoints import Mark
 from minutebook.projections.engine.projection import Build, Projection, Tables
-from minutebook.projections.engine.rebuild import Steps
+from minutebook.projections.engine.rebuild import Steps, discard_if_abandoned
 from minutebook.store.database import Holding
 from minutebook.store.log.event_log import Log
 from minutebook.stream.lanes import lane_of
@@ -98,9 +98,7 @@ def _discard(aside: Tables, log: Log, holding: Holding, name: str) -> None:
         holding()
         return aside.remove()
     # The lock expired, as when a pager blocks the output. Retake it: a rebuild may hold it now.
-    with log.database.sole(f"rebuild-{name}") as again:
-        if again:
-            aside.remove()
+    discard_if_abandoned(name, aside, log.database)
 
 
 def _live(projection: Projection, tables: Tables, exits: ExitStack) -> Build:

@@ -80,7 +80,7 @@ class KafkaWorker:
         if not delivered:
             return
         lanes = delivered[-1].lanes
-        ranges = _stretches([each for each in delivered if each.lanes == lanes])
+        ranges = [_range_of(each) for each in delivered if each.lanes == lanes]
         for each in delivered:
             if each.event and isinstance(each.event.facts, KeyDestroyed):
                 self._log.keys.forget(each.event.stream_id)
@@ -97,8 +97,6 @@ class KafkaWorker:
                         return
 
 
-def _stretches(delivered: Sequence[Delivered]) -> list[EventRange]:
-    return [
-        EventRange(d.lane, d.follows, Mark(d.position, d.leaf_hash), [d.event] if d.event else [])
-        for d in delivered
-    ]
+def _range_of(record: Delivered) -> EventRange:
+    events = [record.event] if record.event else []
+    return EventRange(record.lane, record.follows, Mark(record.position, record.leaf_hash), events)

@@ -50,14 +50,10 @@ def reply(log: Log, request_id: str, received: e.EventRef) -> w.Reply:
     # If the run began with a seed turn, the message's turn is the second. Any later turns answer
     # the owner's steers.
     is_second = fate.facts_as(RunQueued).seeding
-    ends = list(
-        islice(
-            log.stream(
-                session.id, after=fate.version, up_to=session.version, types=_ENDS, sealed=False
-            ),
-            2,
-        )
+    all_ends = log.stream(
+        session.id, after=fate.version, up_to=session.version, types=_ENDS, sealed=False
     )
+    ends = list(islice(all_ends, 2))
     if is_second and ends and isinstance(ends[0].facts, TurnEnded):
         del ends[0]
     if not ends:

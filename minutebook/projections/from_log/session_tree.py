@@ -12,7 +12,8 @@ from minutebook.projections.inventory.projection import (
     PARENT_BY_KEY,
     with_relatives,
 )
-from minutebook.projections.inventory.query import Condition, existing, held_sessions
+from minutebook.projections.inventory.query import existing, held_sessions
+from minutebook.projections.query_support.owner_filter import Condition
 from minutebook.store.database import Transaction
 from minutebook.store.log.event_log import Log
 

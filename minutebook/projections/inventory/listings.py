@@ -18,7 +18,7 @@ from minutebook.domain.services.events import ServiceCreated, ServiceDeleted
 from minutebook.domain.values import Model
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.query_support.legal_holds import visible_rows
-from minutebook.projections.query_support.owner_filter import owner_condition
+from minutebook.projections.query_support.owner_filter import Condition, all_of, owner_condition
 from minutebook.projections.query_support.page_tokens import (
     page_token,
     parse_page_token,
@@ -92,7 +92,7 @@ def streams(
 ) -> tuple[list[Row], str]:
     """Return one page of rows, newest first, and the token of the next page."""
     [before] = parse_page_token(query, query.page_token, 1) if query.page_token else [2**62]
-    conditions: list[tuple[str, Sequence[object]]] = [owner_condition(scope)]
+    conditions: list[Condition] = [owner_condition(scope)]
     conditions.append(("kind = ? AND created < ?", [begin_with.type, before]))
     if query.id_prefix:
         conditions.append(("id >= ? AND id < ?", [query.id_prefix, f"{query.id_prefix}~"]))
@@ -103,8 +103,7 @@ def streams(
     with model.read() as tx:
         if begin_with is ServiceCreated:  # Only services can be deleted.
             conditions.append(visible_rows(tx, log, scope, "listings"))
-        where = " AND ".join(sql for sql, _ in conditions)
-        values = [value for _, some in conditions for value in some]
+        where, values = all_of(conditions)
         sql = f"SELECT id, version, created FROM listings WHERE {where} ORDER BY created DESC"
         found = tx.execute(f"{sql} LIMIT ?", [*values, query.page_size + 1]).fetchall()
     rows = within_a_page(row(id_, version) for id_, version, _ in found[: query.page_size])

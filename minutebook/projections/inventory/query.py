@@ -25,7 +25,12 @@ from minutebook.projections.inventory.projection import (
 )
 from minutebook.projections.query_support import past
 from minutebook.projections.query_support.legal_holds import NOTHING, held_rows
-from minutebook.projections.query_support.owner_filter import name_hasher_for, owner_condition
+from minutebook.projections.query_support.owner_filter import (
+    Condition,
+    all_of,
+    name_hasher_for,
+    owner_condition,
+)
 from minutebook.projections.query_support.page_tokens import (
     page_token,
     parse_page_token,
@@ -33,8 +38,6 @@ from minutebook.projections.query_support.page_tokens import (
 )
 from minutebook.store.database import Transaction, marks
 from minutebook.store.log.event_log import Log
-
-Condition = tuple[str, Sequence[object]]
 
 _END = 2**62
 _FACET = "id IN (SELECT session_id FROM facets WHERE name = ? AND value = ? AND position <= ?)"
@@ -64,7 +67,7 @@ def list_sessions(model: Reader, log: Log, scope: OwnerScope, query: ListSession
         exempt = held if oversees else NOTHING
         conditions = [*lasting, *_mutable_filters(query, labels, exempt), existing(position, held)]
         unchanged = [] if position is None else [("position <= ?", [position])]
-        where, values = _joined([*conditions, *unchanged])
+        where, values = all_of([*conditions, *unchanged])
         (total,) = tx.execute(f"SELECT count(*) FROM sessions WHERE {where}", values).fetchone()
         stored = tx.execute(
             f"SELECT updated_at, created, state, deletion FROM sessions WHERE {where}"
@@ -73,7 +76,7 @@ def list_sessions(model: Reader, log: Log, scope: OwnerScope, query: ListSession
         ).fetchall()
         changed = []
         if position is not None:
-            where, values = _joined([*lasting, ("created <= ? AND position > ?", [position] * 2)])
+            where, values = all_of([*lasting, ("created <= ? AND position > ?", [position] * 2)])
             sql = f"SELECT id, created, deletion FROM sessions WHERE {where} LIMIT ?"
             changed = tx.execute(sql, [*values, limits.REFOLDED_SESSIONS.value + 1]).fetchall()
     found = [
@@ -200,8 +203,3 @@ def _stable_filters(
         "given": query.given,
     }
     yield from ((_FACET, [name, value, position]) for name, value in facets.items() if value)
-
-
-def _joined(conditions: Sequence[Condition]) -> tuple[str, list[object]]:
-    where = " AND ".join(sql for sql, _ in conditions)
-    return where, [value for _, some in conditions for value in some]

@@ -1,5 +1,6 @@
 """Applies a query's scope to a read model: which rows it covers, and how names are hashed."""
 
+from collections.abc import Sequence
 from typing import NoReturn
 
 from minutebook.domain.errors import InvalidArgument
@@ -7,6 +8,14 @@ from minutebook.domain.name_hasher import OwnerNameHasher
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.store.database import marks
 from minutebook.store.log.event_log import Log
+
+Condition = tuple[str, Sequence[object]]
+"""A condition in SQL, with its parameters."""
+
+
+def all_of(conditions: Sequence[Condition]) -> tuple[str, list[object]]:
+    where = " AND ".join(sql for sql, _ in conditions)
+    return where, [value for _, some in conditions for value in some]
 
 
 def owner_condition(scope: OwnerScope) -> tuple[str, list[str]]:

@@ -1,5 +1,6 @@
 """Resolves the point in the past that a query asks for by version, position or time."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import TypeVar
 
@@ -50,8 +51,10 @@ def version_of(log: Log, state: Aggregate, query: AtVersion) -> int:
     return min(version, state.version)
 
 
-def as_of(log: Log, state: A, query: AtVersion) -> A:
-    return at_version(log, state, version_of(log, state, query))
+def row_as_of(log: Log, now: A, query: AtVersion, row_of: Callable[[Log, A], Row]) -> Row:
+    """Return an aggregate's API row as of the point that the query asks for."""
+    then = at_version(log, now, version_of(log, now, query))
+    return dated(log, row_of(log, then), query, then.position)
 
 
 def at_version(log: Log, now: A, version: int) -> A:

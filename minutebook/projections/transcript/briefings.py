@@ -84,16 +84,11 @@ def _newest_first(model: Reader, log: Log, source: Session, passage: Passage) ->
         backward=True,
         page_size=limits.PAGE_ROWS.value,
     )
-    while True:
-        page = transcript.page(model, log, source, passage.version, query)
-        for message in reversed(page.messages):
-            is_own = message.session_id == source.id
-            if (message.version if is_own else 1) < passage.first:
-                return
-            yield message
-        if not page.next_page_token:
+    for message in transcript.all_messages(model, log, source, passage.version, query):
+        is_own = message.session_id == source.id
+        if (message.version if is_own else 1) < passage.first:
             return
-        query = query.changed({"page_token": page.next_page_token})
+        yield message
 
 
 def _instruction(log: Log, ref: EventRef | None) -> str:

@@ -60,6 +60,18 @@ def page(
     )
 
 
+def all_messages(
+    model: Reader, log: Log, session: Session, version: int, query: GetTranscript
+) -> Iterator[Message]:
+    """Yield the messages of every page. They come newest first if the query is `backward`."""
+    while True:
+        found = page(model, log, session, version, query)
+        yield from reversed(found.messages) if query.backward else found.messages
+        if not found.next_page_token:
+            return
+        query = query.changed({"page_token": found.next_page_token})
+
+
 def _steps(history: History, query: GetTranscript, resume: int | None) -> list[_Step]:
     spans = history.active if query.view == "branch" else [Span(1, history.last)]
     if resume is not None:

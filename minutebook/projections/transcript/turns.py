@@ -154,7 +154,9 @@ def _active(model: Reader, log: Log, session: Session) -> Iterator[Message | Eve
             session_id, up_to=version, types=[it.type for it in _BESIDE], sealed=False
         )
     )
-    both: list[Iterator[Message | Event]] = [_messages(model, log, session), events]
+    query = GetTranscript(view="transcript", page_size=limits.PAGE_MESSAGES.value)
+    messages = transcript.all_messages(model, log, session, session.version, query)
+    both: list[Iterator[Message | Event]] = [messages, events]
     branch = ActiveBranchTracker()
     for each in merge(*both, key=lambda it: it.position):
         if isinstance(each, Message):
@@ -164,16 +166,6 @@ def _active(model: Reader, log: Log, session: Session) -> Iterator[Message | Eve
             continue
         if branch.keeps(each.run_id):
             yield each
-
-
-def _messages(model: Reader, log: Log, session: Session) -> Iterator[Message]:
-    query = GetTranscript(view="transcript", page_size=limits.PAGE_MESSAGES.value)
-    while True:
-        page = transcript.page(model, log, session, session.version, query)
-        yield from page.messages
-        if not page.next_page_token:
-            return
-        query = query.changed({"page_token": page.next_page_token})
 
 
 def _text(part: Part) -> str:

@@ -16,7 +16,11 @@ from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session.events import MessageContent
 from minutebook.domain.values import is_identifier
 from minutebook.projections.engine.projection import Reader
-from minutebook.projections.query_support.owner_filter import name_hasher_for, owner_condition
+from minutebook.projections.query_support.owner_filter import (
+    all_of,
+    name_hasher_for,
+    owner_condition,
+)
 from minutebook.projections.query_support.page_tokens import page_token
 from minutebook.projections.usage.projection import COLUMNS, COUNTS, NANOS_PER_USD, TOKENS, amount
 from minutebook.store.database import marks
@@ -43,9 +47,7 @@ def report(model: Reader, log: Log, scope: OwnerScope, query: GetUsage) -> Usage
     if len(set(query.by)) < len(query.by):
         raise errors.InvalidArgument("by: names a dimension twice.", field="by")
     naming = name_hasher_for(log, scope)
-    conditions = [owner_condition(scope), *_filters(query, naming)]
-    where = " AND ".join(sql for sql, _ in conditions)
-    values = [value for _, some in conditions for value in some]
+    where, values = all_of([owner_condition(scope), *_filters(query, naming)])
     keys, width = ", ".join(_DIMENSIONS[name] for name in query.by), len(query.by)
     after = _key_in(query) if query.page_token else []
     beyond = f"AND ({keys}) > ({marks(width)})" if after else ""
