@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from minutebook.cli.common import SessionId, client, group, options, resolve
-from minutebook.cli.operations.status import report, show_progress, store_settings
+from minutebook.cli.operations.status import show_progress, store_settings
 from minutebook.cli.output import terminal
 from minutebook.cli.output.terminal import counted
 from minutebook.domain import errors
@@ -44,7 +44,7 @@ def checkpoint() -> None:
         return terminal.print_json(signed)
     terminal.write([signed.note.encode()])
     if signed.unsigned_events:
-        terminal.complain(f"Not covered yet: {terminal.counted(signed.unsigned_events, 'event')}.")
+        terminal.complain(f"Not covered yet: {counted(signed.unsigned_events, 'event')}.")
 
 
 @app.command()
@@ -52,7 +52,7 @@ def key() -> None:
     """Print the public key that checkpoints are verified with."""
     with client() as book:
         public_key = book.checkpoint(stored=True).public_key
-    report(public_key, {"public_key": public_key})
+    terminal.report({"public_key": public_key}, public_key)
 
 
 @app.command()
@@ -94,12 +94,12 @@ def verify(
         f"Verified {counted(events, 'event')} against "
         f"{counted(len(check.checkpoints), 'checkpoint')}.",
         f"Unsigned tail: {tail}.",
-        *[f"Erased and accounted for: the content of {counted(check.erased, 'event')}."]
-        * bool(check.erased),
     ]
+    if check.erased:
+        lines.append(f"Erased and accounted for: the content of {counted(check.erased, 'event')}.")
     row = {"ok": True, "events": events, "checkpoints": len(check.checkpoints), "signed": signed}
     row |= {"unsigned_events": events - signed, "erased_contents": check.erased}
-    report("\n".join(lines + caveats), {**row, "caveats": caveats})
+    terminal.report({**row, "caveats": caveats}, "\n".join(lines + caveats))
 
 
 @app.command()
@@ -133,7 +133,9 @@ def bundle(
     lines += _withheld(done.withheld)
     if done.unsigned_versions:
         lines.append(f"Left out, as not signed yet: {counted(done.unsigned_versions, 'event')}.")
-    report("\n".join(lines), {"session_id": session_id, "path": str(path), **done._asdict()})
+    terminal.report(
+        {"session_id": session_id, "path": str(path), **done._asdict()}, "\n".join(lines)
+    )
 
 
 @app.command("verify-bundle")
@@ -161,7 +163,7 @@ def verify_bundle(
             "and not that it was the same when it was recorded."
         )
     lines.append("A bundle cannot show that the session has no later version.")
-    report("\n".join(lines), {"ok": True, **done._asdict()})
+    terminal.report({"ok": True, **done._asdict()}, "\n".join(lines))
 
 
 def _withheld(events: list[str]) -> list[str]:

@@ -16,7 +16,8 @@ from minutebook.cli.shared_options import with_options
 from minutebook.domain import errors, time_parser
 
 if TYPE_CHECKING:
-    from minutebook import Client
+    from minutebook import AsyncClient, Client
+    from minutebook.connections.settings import ClientSettings
 
 F = TypeVar("F", bound=Callable[..., Any])
 _ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -52,6 +53,7 @@ SessionId = Annotated[str, typer.Argument(metavar="ID", help="A session id, or i
 SessionAt = Annotated[
     str, typer.Argument(metavar="ID[@N]", help="A session id or prefix, optionally at version N.")
 ]
+InSession = Annotated[str | None, typer.Option(metavar="ID", help="Only in this session.")]
 Owner = Annotated[
     str | None, typer.Option(metavar="WHO", help="An owner's id or subject, if your role allows.")
 ]
@@ -110,12 +112,23 @@ def client() -> "Client":
     return Client(options.server, home=options.home, latest=True)
 
 
+def async_client() -> "AsyncClient":
+    from minutebook import AsyncClient
+
+    return AsyncClient(options.server, home=options.home, latest=True)
+
+
+def client_settings() -> "ClientSettings":
+    from minutebook.connections.settings import ClientSettings
+
+    return ClientSettings.load(options.home, server=options.server)
+
+
 def runs_here() -> bool:
     """Whether no server is configured or running, so that this process must run agents itself."""
     from minutebook.connections.server_file import running_server
-    from minutebook.connections.settings import ClientSettings
 
-    settings = ClientSettings.load(options.home, server=options.server)
+    settings = client_settings()
     return not (settings.server or running_server(settings.home))
 
 
@@ -174,14 +187,6 @@ def moment(typed: str | None, *, looking_back: bool = True) -> datetime | None:
 
 def past(at: str | None, at_position: int | None) -> dict[str, Any]:
     return {"at_time": moment(at), "at_position": at_position}
-
-
-def print_as_of(as_of: datetime | None) -> None:
-    """Print the time that a result is as of. With --json, the rows carry `as_of` instead."""
-    from minutebook.cli.output.terminal import complain, local
-
-    if as_of and not options.json:
-        complain(f"As of {local(as_of, '%Y-%m-%d %H:%M:%S %z')}.")
 
 
 def labels(typed: list[str] | None) -> dict[str, str]:

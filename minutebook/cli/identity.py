@@ -16,10 +16,10 @@ from minutebook.cli.common import (
     interrupt_on_sigterm,
     moment,
     options,
-    resolve,
+    resolve_if_given,
     resolve_owner,
 )
-from minutebook.cli.output import terminal
+from minutebook.cli.output import tables, terminal
 from minutebook.cli.output.terminal import local
 from minutebook.domain import errors
 
@@ -70,10 +70,7 @@ def list_tokens(tenant: Tenant = None) -> None:
     """List the tokens that are not revoked."""
     with client() as book:
         for token in book.tokens(tenant=tenant):
-            if options.json:
-                terminal.print_json(token)
-            else:
-                terminal.say(_described(token))
+            tables.print_one(token, _described)
 
 
 @tokens.command()
@@ -96,21 +93,18 @@ def whoami() -> None:
     """Show who you are authenticated as."""
     with client() as book:
         me = book.identity()
-    if options.json:
-        terminal.print_json({**vars(me.principal), "role": me.role, "credential": me.credential})
-    else:
-        who = me.principal
-        terminal.say(f"{who.id}  {who.subject} ({who.issuer}), {me.role} of {who.tenant}")
+    who = me.principal
+    terminal.report(
+        {**vars(who), "role": me.role, "credential": me.credential},
+        f"{who.id}  {who.subject} ({who.issuer}), {me.role} of {who.tenant}",
+    )
 
 
 def principals(tenant: Tenant = None) -> None:
     """List the people and services behind the owner and actor ids."""
     with client() as book:
         for who in book.principals(tenant=tenant):
-            if options.json:
-                terminal.print_json(who)
-            else:
-                terminal.say(terminal.cell(f"{who.id}  {who.subject} ({who.issuer})"))
+            tables.print_one(who, lambda it: terminal.cell(f"{it.id}  {it.subject} ({it.issuer})"))
 
 
 def audit_log(
@@ -139,7 +133,7 @@ def audit_log(
         query: dict[str, Any] = {
             "owner": "*",
             "actor": resolve_owner(book, actor),
-            "session_id": None if session is None else resolve(book, session),
+            "session_id": resolve_if_given(book, session),
             "types": types,
             "since": moment(since),
             "until": moment(until),
@@ -150,10 +144,7 @@ def audit_log(
             page = book.read_log(after=cursor, page_size=1000, **query)
             cursor = page.cursor
             for event in page.events:
-                if options.json:
-                    terminal.print_json(event)
-                else:
-                    terminal.say(terminal.cell(_line(event)))
+                tables.print_one(event, lambda it: terminal.cell(_line(it)))
             if not page.more:
                 if not follow:
                     return

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from minutebook.cli.common import client, options, resolve
+from minutebook.cli.common import client, client_settings, resolve
 from minutebook.domain import errors
 
 
@@ -19,13 +19,12 @@ def mcp(
     ] = False,
 ) -> None:
     """Serve your sessions, memory and proposals over MCP, on standard input and output."""
-    from minutebook.connections.settings import ClientSettings
     from minutebook.mcp import tool_sets
     from minutebook.mcp.server import Server, serve
 
     if session is not None and allow_schedules:
         raise errors.InvalidArgument("Give --session or --allow-schedules, not both.")
-    settings, opened = ClientSettings.load(options.home, server=options.server), ExitStack()
+    settings, opened = client_settings(), ExitStack()
 
     @lru_cache(maxsize=1)
     def server_with(_token: str | None) -> Server:

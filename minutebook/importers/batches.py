@@ -14,8 +14,6 @@ _BATCH_BYTES = 2 * limits.MIB
 # Even if each is as large as an entry can be, this many fit in one request.
 _LARGE_ENTRIES = limits.REQUEST_BYTES.value // (2 * limits.INLINE_BYTES.value) // 2
 
-Children = dict[str, tuple[NewSession, list[Entry]]]
-
 
 class Batches:
     """Each batch ends with a `SourceMark` that says how much of the file has been stored.
@@ -36,7 +34,7 @@ class Batches:
         self._start = reading.end
         self._reached = reading.reached
         self._own: list[Entry] = []
-        self._children: Children = {}
+        self._children: dict[str, tuple[NewSession, list[Entry]]] = {}
         self._count = self._lines = 0
         self._sent = False
 

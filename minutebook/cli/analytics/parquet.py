@@ -22,6 +22,7 @@ from minutebook import Client
 from minutebook.api.events import LogPage
 from minutebook.cli.analytics.parquet_columns import SCHEMA, batch
 from minutebook.domain import errors, limits
+from minutebook.store import durable_files
 
 _NAME = re.compile(r"events-([0-9]{19})-([0-9]{19})\.parquet")
 _CURSOR_KEY = b"minutebook.cursor"
@@ -49,7 +50,7 @@ def export_new(book: Client, folder: Path, owner: str | None = None) -> Iterator
                 path = folder / f"events-{position + 1:019}-{written.position:019}.parquet"
                 partial.rename(path)
                 # Otherwise a power cut could keep the next file and lose this one.
-                _sync(folder)
+                durable_files.sync(folder)
                 position = written.position
                 yield path, written.events
         finally:
@@ -137,11 +138,3 @@ def _write(path: Path, pages: Iterator[LogPage]) -> _Written:
         file.flush()
         os.fsync(file.fileno())
     return _Written(events, page.events[-1].position)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -4,10 +4,17 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from minutebook.cli.common import SessionAt, SessionId, client, options, resolve, version, versioned
-from minutebook.cli.memory.options import Detach
-from minutebook.cli.output import terminal
-from minutebook.cli.output.terminal import complain
+from minutebook.cli.common import (
+    SessionAt,
+    SessionId,
+    client,
+    client_settings,
+    options,
+    resolve,
+    version,
+    versioned,
+)
+from minutebook.cli.output import tables, terminal
 from minutebook.cli.runs import run_options as c
 from minutebook.domain import errors
 
@@ -23,8 +30,7 @@ def diff(
     ] = None,
 ) -> None:
     """Compare two sessions, or two versions of one, turn by turn."""
-    from minutebook.cli.debugging import render as debug_render
-    from minutebook.cli.output import tables
+    from minutebook.cli.debugging import render
 
     with client() as book:
         name, one_version = versioned(left)
@@ -36,12 +42,12 @@ def diff(
                 raise errors.InvalidArgument("It has no parent; give a second ID, or ID@VERSION.")
             one, other = parent, one
         found = book.diff_sessions(one, other, version=one_version, other_version=other_version)
-    tables.print_one(found, debug_render.diff)
+    tables.print_one(found, render.diff)
 
 
 def tree(session: SessionId) -> None:
     """Draw a session's family: forks, replays, successors, subagents and investigations."""
-    from minutebook.cli.debugging import render as debug_render
+    from minutebook.cli.debugging import render
 
     with client() as book:
         family = book.session_tree(session_id := resolve(book, session))
@@ -49,7 +55,7 @@ def tree(session: SessionId) -> None:
         rows = ({**it.session.model_dump(mode="json"), "depth": it.depth} for it in family.nodes)
         terminal.write(map(terminal.json_line, rows))
     else:
-        terminal.say(debug_render.tree(family, session_id))
+        terminal.say(render.tree(family, session_id))
     if family.more:
         terminal.complain("There are more; 'minutebook sessions list --parent ID' lists them all.")
 
@@ -73,7 +79,7 @@ def replay(
     workspace: c.Workspace = None,
     effort: c.Effort = None,
     limit: c.Limits = None,
-    detach: Detach = False,
+    detach: c.Detach = False,
 ) -> None:
     """Fork a session, send its later prompts again, and print the diff. Exits 1 if a run fails."""
     import asyncio
@@ -96,7 +102,7 @@ def debug(
     model: c.ModelName = None,
     effort: c.Effort = None,
     limit: c.Limits = None,
-    detach: Detach = False,
+    detach: c.Detach = False,
 ) -> None:
     """Have an agent investigate a session. It can read that session, and has no workspace."""
     import asyncio
@@ -119,15 +125,14 @@ def playback(
     """Play a session back as an ACP agent. Exits 1 if the client departs from the recording."""
     import asyncio
 
-    from minutebook.connections.settings import ClientSettings
     from minutebook.playback.agent import Agent
     from minutebook.playback.recording import Recording
 
     recording = None
     # A runner first starts the agent without a credential, only to learn its capabilities.
-    if ClientSettings.load(options.home, server=options.server).run_token() != "":
+    if client_settings().run_token() != "":
         with client() as book:
             recording = Recording(book, resolve(book, session))
-    agent = Agent(recording, 0 if at_once else speed, complain)
+    agent = Agent(recording, 0 if at_once else speed, terminal.complain)
     asyncio.run(agent.serve())
     raise Exit(bool(agent.departures))

@@ -3,9 +3,8 @@
 from contextlib import AsyncExitStack, aclosing
 from typing import Any
 
-from minutebook import AsyncClient
 from minutebook.api.sessions import SessionRow
-from minutebook.cli.common import options, runs_here
+from minutebook.cli.common import async_client, options
 from minutebook.cli.debugging import render as debug_render
 from minutebook.cli.output import render, tables, terminal
 from minutebook.cli.runs.conversation import Screen, start_local_runner
@@ -16,8 +15,7 @@ async def replay(
     source_id: str, version: int, prompt: str | None, chosen: dict[str, Any], detach: bool
 ) -> int:
     """Return the exit status. --json prints only the diff, whose `right` is the replay."""
-    async with AsyncExitStack() as exits:
-        book = await _client(exits)
+    async with async_client() as book, AsyncExitStack() as exits:
         runner = None if detach else await start_local_runner(book, exits, chosen.get("harness"))
         row = await book.replay(source_id, version, prompt=prompt, **chosen)
         if detach:
@@ -28,7 +26,7 @@ async def replay(
             turns = terminal.counted(row.replay_left + 1, "turn")
             terminal.complain(
                 f"Replaying {turns} from version {row.forked_at_version}, "
-                f"in session {row.id[: render.SHORT_ID]}."
+                f"in session {row.id[: terminal.SHORT_ID]}."
             )
         status, after = 0, 0
         while not status:
@@ -46,9 +44,8 @@ async def replay(
 
 
 async def debug(target_id: str, question: str, chosen: dict[str, Any], detach: bool) -> int:
-    async with AsyncExitStack() as exits:
-        book, harness = await _client(exits), chosen.get("harness")
-        runner = None if detach else await start_local_runner(book, exits, harness)
+    async with async_client() as book, AsyncExitStack() as exits:
+        runner = None if detach else await start_local_runner(book, exits, chosen.get("harness"))
         row = await book.debug(target_id, question, **chosen)
         if detach:
             return _detached(row)
@@ -57,14 +54,7 @@ async def debug(target_id: str, question: str, chosen: dict[str, Any], detach: b
         return await Screen(book, row, row.run_id).follow(book.watch(row.id, run_id=row.run_id))
 
 
-async def _client(exits: AsyncExitStack) -> AsyncClient:
-    return await exits.enter_async_context(
-        AsyncClient(options.server, home=options.home, latest=True)
-    )
-
-
 def _detached(row: SessionRow) -> int:
     tables.print_one(row, lambda it: render.sessions([it]))
-    if runs_here():
-        terminal.complain("No server is running, so it waits for 'minutebook serve'.")
+    terminal.warn_if_no_server("Queued", "run it")
     return 0

@@ -4,9 +4,8 @@ from rich.text import Text
 
 from minutebook.api.debugging import SessionDiff, SessionTree
 from minutebook.api.sessions import SessionRow
-from minutebook.cli.output.render import SHORT_ID, deletion_of, relation_of
-from minutebook.cli.output.tables import joined
-from minutebook.cli.output.terminal import cell, console, counted
+from minutebook.cli.output.render import deletion_of, joined, relation_of
+from minutebook.cli.output.terminal import SHORT_ID, cell, console, counted
 
 _SIDES = (("-", "red"), ("+", "green"))
 _TURNS_LISTED = 10

@@ -12,7 +12,7 @@ from minutebook import Client
 from minutebook.cli.common import options
 from minutebook.cli.imports.process_pool import WORTHWHILE_BYTES, import_in_helpers
 from minutebook.cli.output import terminal
-from minutebook.cli.output.render import SHORT_ID
+from minutebook.cli.output.terminal import SHORT_ID
 from minutebook.importers.files import Found
 from minutebook.importers.importer import Importer, Report
 from minutebook.importers.unfinished_runs import end_silent_runs

@@ -13,13 +13,12 @@ from minutebook.cli.common import (
     interrupt_on_sigterm,
     options,
     past,
-    print_as_of,
     resolve,
     resolve_owner,
 )
 from minutebook.cli.memory import options as o
 from minutebook.cli.memory import proposals, reflection
-from minutebook.cli.output import terminal
+from minutebook.cli.output import tables, terminal
 from minutebook.cli.privacy import erasure
 from minutebook.cli.runs import run_options
 from minutebook.domain import limits
@@ -43,15 +42,14 @@ def list_memory(
     owner: Owner = None,
 ) -> None:
     """List facts and skills, newest first."""
-    from minutebook.cli.memory import render as memory_render
-    from minutebook.cli.output import tables
+    from minutebook.cli.memory import render
 
     with o.client_with_names() as book:
         where = _where(book, project, kind, owner)
         when = past(at, at_position)
         rows = list(book.memory(removed=everything, **when, **where))
-        print_as_of(rows[0].as_of if rows else when["at_time"])
-        tables.print_rows(rows, memory_render.revision_cells, "Memory is empty there.")
+        terminal.print_as_of(rows[0].as_of if rows else when["at_time"])
+        tables.print_rows(rows, render.revision_cells, "Memory is empty there.")
 
 
 @app.command()
@@ -70,7 +68,7 @@ def get(
     with o.client_with_names() as book:
         asked = past(at, at_position) | _where(book, project, kind, owner)
         row = book.get_memory(key, revision=revision, **asked)
-    print_as_of(row.as_of)
+    terminal.print_as_of(row.as_of)
     _print(row)
 
 
@@ -82,12 +80,11 @@ def history(
     owner: Owner = None,
 ) -> None:
     """List a key's revisions, newest first."""
-    from minutebook.cli.memory import render as memory_render
-    from minutebook.cli.output import tables
+    from minutebook.cli.memory import render
 
     with o.client_with_names() as book:
         rows = book.memory_history(key, **_where(book, project, kind, owner))
-        tables.print_rows(rows, memory_render.revision_cells)
+        tables.print_rows(rows, render.revision_cells)
 
 
 @app.command()
@@ -116,12 +113,11 @@ def why(
     owner: Owner = None,
 ) -> None:
     """Show who approved each revision, on what evidence, and which sessions were given it."""
-    from minutebook.cli.memory import render as memory_render
-    from minutebook.cli.output import tables
+    from minutebook.cli.memory import render
 
     with o.client_with_names() as book:
         for row in book.explain_memory(key, **_where(book, project, kind, owner)):
-            tables.print_one(row, memory_render.explanation)
+            tables.print_one(row, render.explanation)
 
 
 @app.command()
@@ -132,15 +128,14 @@ def changes(
     owner: Owner = None,
 ) -> None:
     """List every revision in the log's order."""
-    from minutebook.cli.memory import render as memory_render
-    from minutebook.cli.output import tables
+    from minutebook.cli.memory import render
 
     interrupt_on_sigterm()
     with o.client_with_names() as book:
         query: dict[str, Any] = {"project": project, "owner": resolve_owner(book, owner)}
         page = book.memory_changes(after_position=after, **query)
         while True:
-            tables.print_rows(page.revisions, memory_render.revision_cells)
+            tables.print_rows(page.revisions, render.revision_cells)
             if not (page.more or follow):
                 return
             seconds = limits.REPLY_SECONDS.value if follow else 0
@@ -189,7 +184,7 @@ def consolidate(
     ] = False,
     harness: run_options.Harness = None,
     model: run_options.ModelName = None,
-    detach: o.Detach = False,
+    detach: run_options.Detach = False,
     owner: Owner = None,
 ) -> None:
     """Propose removing exact duplicates. The proposal is reviewed like any other."""
@@ -239,7 +234,6 @@ def _where(
 
 
 def _print(row: "Revision") -> None:
-    from minutebook.cli.memory import render as memory_render
-    from minutebook.cli.output import tables
+    from minutebook.cli.memory import render
 
-    tables.print_one(row, memory_render.revision)
+    tables.print_one(row, render.revision)

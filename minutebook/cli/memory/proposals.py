@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
-from minutebook.cli.abbreviations import AnyId
+from minutebook.cli.abbreviations import AnyId, whole_id
 from minutebook.cli.common import (
     AtPosition,
     AtTime,
@@ -13,13 +13,11 @@ from minutebook.cli.common import (
     Owners,
     group,
     past,
-    print_as_of,
     resolve,
     resolve_owner,
 )
 from minutebook.cli.memory import options as o
-from minutebook.cli.output import principal_names
-from minutebook.cli.output.terminal import complain
+from minutebook.cli.output import tables, terminal
 from minutebook.cli.privacy import erasure
 from minutebook.cli.runs import run_options
 from minutebook.domain import errors
@@ -87,7 +85,7 @@ def stage(
         )
     print_proposal(staged)
     if staged.state != "staged":
-        complain(f"Nothing was staged: this very proposal has been {staged.state}.")
+        terminal.complain(f"Nothing was staged: this very proposal has been {staged.state}.")
 
 
 @app.command()
@@ -102,7 +100,7 @@ def show(
         found = book.get_proposal(
             _id(book, proposal), at_version=at_version, **past(at, at_position)
         )
-    print_as_of(found.as_of)
+    terminal.print_as_of(found.as_of)
     print_proposal(found)
 
 
@@ -116,14 +114,13 @@ def list_proposals(
     owner: Owners = None,
 ) -> None:
     """List proposals, newest first."""
-    from minutebook.cli.memory import render as memory_render
-    from minutebook.cli.output import tables
+    from minutebook.cli.memory import render
 
     with o.client_with_names() as book:
         rows = book.proposals(
             states=[state] if state else [], project=project, owner=resolve_owner(book, owner)
         )
-        tables.print_rows(rows, memory_render.proposal_cells, "There are no such proposals.")
+        tables.print_rows(rows, render.proposal_cells, "There are no such proposals.")
 
 
 @app.command()
@@ -172,7 +169,7 @@ def policy(
     model: Annotated[str | None, Option(metavar="NAME", help="For --reflect-with.")] = None,
 ) -> None:
     """Print the tenant's review policy, or change it."""
-    from minutebook.cli.output import tables
+    from minutebook.cli.memory import render
 
     if model and not reflect_with:
         raise errors.InvalidArgument("--model goes with --reflect-with.")
@@ -184,38 +181,30 @@ def policy(
             changes["reflect_with"] = {"harness": reflect_with or None, "model": model}
         changes = {name: value for name, value in changes.items() if value is not None}
         found = book.set_review_policy(**changes) if changes else book.review_policy()
-    agent = found.reflect_with
-    shown = {
-        "approver": "not the proposer" if found.separate_approver else "may be the proposer",
-        "reviewers": ", ".join(map(principal_names.name, found.reviewers)) or "none",
-        "reflection": f"after each run, with {agent.harness}" if agent else "only on request",
-    }
-    tables.print_one(found, lambda _: tables.joined(tables.fields(shown)))
+    tables.print_one(found, render.policy)
 
 
 def print_proposal(row: "Proposal") -> None:
-    from minutebook.cli.memory import render as memory_render
-    from minutebook.cli.output import tables
+    from minutebook.cli.memory import render
 
-    tables.print_one(row, memory_render.proposal)
+    tables.print_one(row, render.proposal)
 
 
 def _decide(
     given: str, decision: Literal["approve", "reject", "undo"], version: int, reason: str
 ) -> "Proposal":
-    from minutebook.cli.memory import render as memory_render
-    from minutebook.cli.output import tables
+    from minutebook.cli.memory import render
 
     with o.client_with_names() as book:
         row = book.decide_proposal(
             _id(book, given), decision, expected_version=version, reason=reason
         )
-    tables.print_rows([row], memory_render.proposal_cells)
+    tables.print_rows([row], render.proposal_cells)
     return row
 
 
 def _id(book: "Client", given: str) -> str:
-    return o.whole_id(book, given, book.proposals, errors.ProposalNotFound, reviewers=True)
+    return whole_id(book, given, book.proposals, errors.ProposalNotFound, reviewers=True)
 
 
 def _value(typed: str) -> str:

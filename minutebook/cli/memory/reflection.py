@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Exit, Option
 
-from minutebook.cli.abbreviations import AnyId
+from minutebook.cli.abbreviations import AnyId, whole_id
 from minutebook.cli.common import (
     AtPosition,
     AtTime,
@@ -16,14 +16,12 @@ from minutebook.cli.common import (
     group,
     options,
     past,
-    print_as_of,
     resolve,
     resolve_if_given,
     resolve_owner,
-    runs_here,
 )
 from minutebook.cli.memory import options as o
-from minutebook.cli.output import terminal
+from minutebook.cli.output import tables, terminal
 from minutebook.cli.runs import run_options as c
 from minutebook.domain import errors
 
@@ -40,7 +38,7 @@ def reflect(
     model: c.ModelName = None,
     effort: c.Effort = None,
     limit: c.Limits = None,
-    detach: o.Detach = False,
+    detach: c.Detach = False,
 ) -> None:
     """Have an agent read a session and propose what to remember. Exits 1 if that fails."""
     chosen = c.choices(harness, None, None, model, effort, limit)
@@ -59,8 +57,7 @@ def list_attempts(
     owner: Owners = None,
 ) -> None:
     """List attempts, newest first."""
-    from minutebook.cli.memory import render as memory_render
-    from minutebook.cli.output import tables
+    from minutebook.cli.memory import render
 
     with client() as book:
         rows = book.attempts(
@@ -68,7 +65,7 @@ def list_attempts(
             states=[state] if state else [],
             owner=resolve_owner(book, owner),
         )
-        tables.print_rows(rows, memory_render.attempt_cells, "There are no such attempts.")
+        tables.print_rows(rows, render.attempt_cells, "There are no such attempts.")
 
 
 @app.command()
@@ -81,7 +78,7 @@ def show(
     """Print an attempt with its proposals, or why it failed."""
     with client() as book:
         row = book.get_attempt(_id(book, attempt), at_version=at_version, **past(at, at_position))
-    print_as_of(row.as_of)
+    terminal.print_as_of(row.as_of)
     _print(row)
 
 
@@ -93,7 +90,7 @@ def retry(
     model: c.ModelName = None,
     effort: c.Effort = None,
     limit: c.Limits = None,
-    detach: o.Detach = False,
+    detach: c.Detach = False,
 ) -> None:
     """Retry an attempt that failed or found nothing."""
     asked = c.choices(harness, None, None, model, effort, limit)
@@ -113,8 +110,7 @@ def abandon(attempt: AnyId, expected_version: o.Expected) -> None:
 def run_attempt_and_print(
     begin: "Callable[[AsyncClient], Awaitable[Attempt]]", harness: str | None, detach: bool
 ) -> None:
-    from minutebook.cli.memory import render as memory_render
-    from minutebook.cli.output import tables
+    from minutebook.cli.memory import render
     from minutebook.cli.runs.follow_run import start_and_wait
 
     row = start_and_wait(
@@ -125,14 +121,12 @@ def run_attempt_and_print(
         detach=detach,
     )
     _print(row)
-    if detach and runs_here():
-        terminal.complain("No server is running, so it waits for 'minutebook serve'.")
+    if detach:
+        terminal.warn_if_no_server("Queued", "run it")
     if row.proposal_ids and not options.json:
         with client() as book:
             terminal.say("")
-            tables.print_rows(
-                map(book.get_proposal, row.proposal_ids), memory_render.proposal_cells
-            )
+            tables.print_rows(map(book.get_proposal, row.proposal_ids), render.proposal_cells)
     if row.state in ("failed", "abandoned"):
         terminal.complain(
             f"error: {row.failure or row.state}: {row.error or 'Nothing was staged.'}"
@@ -141,11 +135,10 @@ def run_attempt_and_print(
 
 
 def _print(row: "Attempt") -> None:
-    from minutebook.cli.memory import render as memory_render
-    from minutebook.cli.output import tables
+    from minutebook.cli.memory import render
 
-    tables.print_one(row, memory_render.attempt)
+    tables.print_one(row, render.attempt)
 
 
 def _id(book: "Client", given: str) -> str:
-    return o.whole_id(book, given, book.attempts, errors.AttemptNotFound)
+    return whole_id(book, given, book.attempts, errors.AttemptNotFound)

@@ -3,11 +3,10 @@
 from rich.text import Text
 
 from minutebook.api import memory as m
-from minutebook.api.proposals import Attempt, Proposal
+from minutebook.api.proposals import Attempt, Proposal, ReviewPolicy
 from minutebook.cli.output.principal_names import name
-from minutebook.cli.output.render import SHORT_ID
-from minutebook.cli.output.tables import fields, joined, quoted
-from minutebook.cli.output.terminal import cell, counted, local
+from minutebook.cli.output.render import fields, joined, quoted
+from minutebook.cli.output.terminal import SHORT_ID, cell, counted, local
 
 _PERSON = "(the person)"
 _ERASED = "(erased)"
@@ -101,6 +100,16 @@ def attempt(row: Attempt) -> Text:
         "error": row.error,
         "refused": f"{row.refused} that looked like credentials" if row.refused else None,
         "proposals": " ".join(id_[:SHORT_ID] for id_ in row.proposal_ids),
+    }
+    return joined(fields(about))
+
+
+def policy(row: ReviewPolicy) -> Text:
+    agent = row.reflect_with
+    about = {
+        "approver": "not the proposer" if row.separate_approver else "may be the proposer",
+        "reviewers": ", ".join(map(name, row.reviewers)) or "none",
+        "reflection": f"after each run, with {agent.harness}" if agent else "only on request",
     }
     return joined(fields(about))
 

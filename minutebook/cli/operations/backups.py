@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from minutebook.cli.common import interrupt_on_sigterm
-from minutebook.cli.operations.status import report, show_progress, store_settings
+from minutebook.cli.operations.status import show_progress, store_settings
+from minutebook.cli.output import terminal
 from minutebook.domain import errors
 
 
@@ -28,10 +29,10 @@ def backup(
         show_progress("rows", back_up(database, file))
     with Sqlite(file, durable=False).peek() as tx:
         [(position,)] = tx.execute("SELECT coalesce(max(position), 0) FROM events").fetchall()
-    report(
+    terminal.report(
+        {"path": str(file), "position": position},
         f"{file} has the log up to position {position:,}. "
         "To restore it you also need the master key and the checkpoint folder.",
-        {"path": str(file), "position": position},
     )
 
 
@@ -50,11 +51,11 @@ def restore(
     lost = (
         f"positions {done.position + 1:,} to {done.last_signed:,}" if done.lost_events else "none"
     )
-    report(
+    terminal.report(
+        done._asdict(),
         f"Restored the log up to position {done.position:,}. It goes on in epoch {done.epoch}.\n"
         f"Signed events that are lost: {lost}. Any after the last checkpoint are lost too.\n"
         f"Commands that were repeated from the ledger: {done.reapplied:,}.",
-        done._asdict(),
     )
 
 
@@ -89,13 +90,13 @@ def recover(
             )
         done = yes and recovery.on_request(settings, database, without_ledger=without_ledger)
     if not done:
-        return report("No event is known to be lost.", {"recovered": False})
-    report(
+        return terminal.report({"recovered": False}, "No event is known to be lost.")
+    terminal.report(
+        {"recovered": True, **done._asdict()},
         f"The log has lost at least {lost_events.named(done.first_lost, done.last_lost)}, and "
         f"records that. It goes on in epoch {done.epoch}.\n"
         f"Checkpoints set aside: {done.lost_checkpoints:,}. "
         f"Commands that were repeated from the ledger: {done.reapplied:,}.",
-        {"recovered": True, **done._asdict()},
     )
 
 
@@ -122,7 +123,7 @@ def rotate_key(
         raise errors.InvalidArgument("Give --from-file or --from-provider with a name, not both.")
     source = "" if from_file else from_provider
     done = rotate(store_settings(), show_progress, new=new, retire=retire, source=source)
-    report(
-        f"Every key is wrapped under the master key {done.master_id}. {done.advice}",
+    terminal.report(
         {"master_id": done.master_id, "retired": done.retired},
+        f"Every key is wrapped under the master key {done.master_id}. {done.advice}",
     )

@@ -32,14 +32,11 @@ def reload() -> None:
     """Reload the server's harnesses, workspaces, limits, credentials and certificates."""
     with client() as book:
         changes = book.reload()
-    if options.json:
-        terminal.print_json(changes)
-        return
     started, stopped = changes.started, changes.stopped
     done = {
         "Replaced": [name for name in started if name in stopped],
         "Added": [name for name in started if name not in stopped],
         "Removed": [name for name in stopped if name not in started],
     }
-    said = [f"{verb} {', '.join(names)}." for verb, names in done.items() if names]
-    terminal.say(" ".join([f"Generation {changes.generation}.", *(said or ["Nothing changed."])]))
+    said = " ".join(f"{verb} {', '.join(names)}." for verb, names in done.items() if names)
+    terminal.report(changes, f"Generation {changes.generation}. {said or 'Nothing changed.'}")

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from minutebook.cli.common import Owners, client, interrupt_on_sigterm, options, resolve_owner
-from minutebook.cli.operations.status import report, show_progress, store_settings
+from minutebook.cli.operations.status import show_progress, store_settings
+from minutebook.cli.output import tables, terminal
 from minutebook.cli.output.terminal import counted
 from minutebook.domain import errors
 
@@ -30,8 +31,6 @@ def query(
 ) -> None:
     """Run a named query of a plugin's read model."""
     from pydantic import RootModel
-
-    from minutebook.cli.output import tables
 
     given: dict[str, str] = {}
     for typed in parameters or ():
@@ -85,7 +84,7 @@ def prune() -> None:
         found = leftovers_of(settings, store.views, store.log.database)
         unused_tables.remove(found)
     for name, shape in dict.fromkeys((build.name, build.shape) for build in found):
-        report(f"{name} of shape {shape} is gone.", {"name": name, "shape": shape})
+        terminal.report({"name": name, "shape": shape}, f"{name} of shape {shape} is gone.")
     if not (found or options.json):
         print("No tables have been left behind.")
 
@@ -97,11 +96,11 @@ def _judge(name: str, shape: str, replay: "Replay", rules: "Rules") -> None:
             allowed += 1
         else:
             differences += 1
-            report(_described(difference), {"type": "difference", **difference._asdict()})
+            terminal.report({"type": "difference", **difference._asdict()}, _described(difference))
     for number, (rule, matches) in enumerate(zip(rules.rules, rules.matches, strict=True), start=1):
         use = f"covers {counted(matches, 'difference')}" if matches else "is unused"
         row = {"type": "rule", "number": number, "matches": matches, "reason": rule.reason}
-        report(f"Rule {number} {use}: {' '.join(rule.reason.split())}", row)
+        terminal.report(row, f"Rule {number} {use}: {' '.join(rule.reason.split())}")
     rows, unused = replay.comparison.rows, rules.matches.count(0)
     text = (
         f"{name} at position {replay.position:,}: {counted(rows, 'row')} compared, "
@@ -114,7 +113,7 @@ def _judge(name: str, shape: str, replay: "Replay", rules: "Rules") -> None:
     summary = {"name": name, "position": replay.position, "live_shape": replay.live_shape}
     summary |= {"shape": shape, "rows": rows, "differences": differences, "allowed": allowed}
     summary |= {"unused_rules": unused, "left_out_sessions": replay.left_out}
-    report(text, {"type": "summary", **summary})
+    terminal.report({"type": "summary", **summary}, text)
     if differences or unused:
         raise errors.ProjectionDiffers(projection=name, differences=differences, unused=unused)
 

@@ -66,7 +66,6 @@ def _from_here(path: Path | None) -> Path | None:
 
 def console() -> None:
     """Print a new link that signs you in to this home's console as the operator."""
-    from minutebook.cli.operations.status import report
     from minutebook.connections.server_file import running_server
     from minutebook.connections.settings import ClientSettings
     from minutebook.domain.errors import Unavailable
@@ -76,7 +75,7 @@ def console() -> None:
     if not (running := running_server(home)):
         raise Unavailable(f"No server is running for {home}; start one with 'minutebook serve'.")
     link = sign_in_links.signing_in(running.http, running.token, tls=bool(running.tls))
-    report(link, {"link": link})
+    terminal.report({"link": link}, link)
 
 
 def info() -> None:
@@ -118,9 +117,7 @@ def migrate(
 
             with closing(views_database(settings)) as views:
                 roles.grant(log, views, schema.origin(log), grant)
-    if options.json:
-        terminal.print_json({"home": settings.home, "schema": len(scripts)})
-    else:
-        where = "The database" if settings.database_url else settings.home
-        granted = f" {grant} may run the services." if grant else ""
-        terminal.say(f"{where} is at schema {len(scripts)}.{granted}")
+    where = "The database" if settings.database_url else settings.home
+    granted = f" {grant} may run the services." if grant else ""
+    row = {"home": settings.home, "schema": len(scripts)}
+    terminal.report(row, f"{where} is at schema {len(scripts)}.{granted}")

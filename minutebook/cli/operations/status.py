@@ -7,7 +7,7 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -63,9 +63,9 @@ def rebuild(names: Names = None) -> None:
             show_progress(name, rebuilding.rebuild(builder, opened.log))
             lag, _, parked, _ = progress.of_model(opened.log.database, builder.tables)
             trouble = f", but parked streams: {parked}" if parked else ""
-            report(
-                f"{name} is rebuilt to position {lag.position:,}{trouble}.",
+            terminal.report(
                 {"name": name, "position": lag.position, "parked_count": parked},
+                f"{name} is rebuilt to position {lag.position:,}{trouble}.",
             )
 
 
@@ -86,7 +86,7 @@ def retry(
                     f"parked at version {still.version}: {still.error}" if still else "applied"
                 )
                 row = {"name": name, "stream_id": id_, "error": still.error if still else None}
-                report(f"{name:<11} {id_} is {outcome}", row)
+                terminal.report(row, f"{name:<11} {id_} is {outcome}")
                 if still:
                     stuck = errors.StreamParked(projection=name, stream_id=id_)
     if stuck:
@@ -103,7 +103,7 @@ def drop_search() -> None:
 
     with _opened(read_models=False) as opened:
         remove(tables_of(search.PROJECTION, store_settings(), opened.views, opened.log.database))
-    report("The search index is gone.", {"name": "search", "dropped": True})
+    terminal.report({"name": "search", "dropped": True}, "The search index is gone.")
 
 
 @stream.command()
@@ -133,9 +133,9 @@ def backfill(
             target = replace(target, partitions=in_use)
         done = relay.backfill(log.rows, target, first - 1, through)
         show_progress(topic, ((at - first + 1, through - first + 1) for at in done))
-    report(
-        f"Positions {first:,} to {through:,} are in {topic}.",
+    terminal.report(
         {"topic": topic, "from": first, "to": through},
+        f"Positions {first:,} to {through:,} are in {topic}.",
     )
 
 
@@ -174,12 +174,12 @@ def copy(
         show_progress("rows", copy_log(source, target))
         [(position,)] = target.rows("SELECT coalesce(max(position), 0) FROM events")
     (settings.home / COPIED_FILE).touch(mode=0o600)
-    report(
+    terminal.report(
+        {"position": position},
         f"The database has the log up to position {position:,}, and its hashes match.\n"
         "Set database_url, and give every process this home's master key, "
         "and the jobs role its signing key and checkpoints, if it has any. "
         "The home's log.db is no longer needed.",
-        {"position": position},
     )
 
 
@@ -189,7 +189,9 @@ def doctor() -> None:
 
     failed = []
     for finding in examine(store_settings(any_store=True)):
-        report(f"{finding.status:<9}{finding.check:<12} {finding.detail}", finding._asdict())
+        terminal.report(
+            finding._asdict(), f"{finding.status:<9}{finding.check:<12} {finding.detail}"
+        )
         failed += [finding.check] * (finding.status == "failed")
     if failed:
         raise errors.Misconfigured(f"These checks failed: {', '.join(dict.fromkeys(failed))}.")
@@ -240,7 +242,3 @@ def show_progress(what: str, steps: Generator[tuple[int, int], None, None]) -> N
             if in_lines and told < (tenths := 10 * done // total) < 10:
                 terminal.complain(f"{what}: {done:,} of {total:,}")
                 told = tenths
-
-
-def report(text: str, row: dict[str, Any]) -> None:
-    terminal.report(row, text)

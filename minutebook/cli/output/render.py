@@ -1,7 +1,7 @@
 """Renders sessions, messages, search hits and events as text."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import tee
 from typing import Any, NamedTuple
 
@@ -9,16 +9,12 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from minutebook.api.events import EventRecord
-from minutebook.api.runs import RunReceipt
 from minutebook.api.schedules import Schedule
 from minutebook.api.services import Service
 from minutebook.api.sessions import Message, SearchHit, SessionRow
-from minutebook.cli.common import options, runs_here
-from minutebook.cli.output import terminal
-from minutebook.cli.output.terminal import cell, console, counted, escape_controls, local
+from minutebook.cli.output.terminal import SHORT_ID, cell, console, counted, escape_controls, local
 from minutebook.domain import messages as p
 
-SHORT_ID = 8
 ON_HOLD = "deleted, on hold"
 _TITLE_COLUMNS = 30
 _FOLDED_LINES = 6
@@ -41,6 +37,25 @@ class _Section(NamedTuple):
     label: str
     body: str
     is_speech: bool = False
+
+
+def fields(pairs: Mapping[str, object]) -> list[Text]:
+    """Render a line for each name and value, skipping empty values."""
+    return [
+        Text.assemble((f"{name:<13}", "dim"), cell(str(value)).plain)
+        for name, value in pairs.items()
+        if value not in (None, "")
+    ]
+
+
+def quoted(text: str, bar: str = "│") -> list[Text]:
+    """Prefix each line with a bar, so that stored text cannot pass for the command's own output."""
+    lines = escape_controls(text).split("\n") if text else []
+    return [Text.assemble((f"  {bar} ", "dim"), line) for line in lines]
+
+
+def joined(lines: Iterable[Text]) -> Text:
+    return Text("\n").join(lines)
 
 
 def sessions(rows: Sequence[SessionRow]) -> Text:
@@ -74,7 +89,7 @@ def sessions(rows: Sequence[SessionRow]) -> Text:
         relation = (f"({relation_of(row)}) " if row.relation else "", "dim")
         title = cell(row.title or untitled)
         lines.append(_line((short_id, "cyan"), *cells, deleted, relation, title))
-    return Text("\n").join(lines)
+    return joined(lines)
 
 
 def deletion_of(row: SessionRow) -> str | None:
@@ -105,7 +120,7 @@ def heading(row: SessionRow) -> Text:
         at = f" at version {row.forked_at_version}" if row.forked_at_version else ""
         counts.append(f"{relation_of(row)} of {row.parent_id[:SHORT_ID]}{at}")
     lines = (cell(" · ".join(filter(None, line)), "dim") for line in (identity, about, counts))
-    return Text("\n").join([cell(row.title or "(untitled)", "bold"), *filter(None, lines)])
+    return joined([cell(row.title or "(untitled)", "bold"), *filter(None, lines)])
 
 
 def transcript(messages: Iterable[Message], *, full: bool) -> Iterator[Text]:
@@ -118,7 +133,7 @@ def transcript(messages: Iterable[Message], *, full: bool) -> Iterator[Text]:
             style = "" if is_speech and not shown.abandoned else "dim"
             gap = ": " if label and text else ""
             lines.append(_indented(Text.assemble((label, "magenta"), gap, (text, style))))
-        yield Text("\n").join(lines)
+        yield joined(lines)
 
 
 def with_failures(
@@ -193,17 +208,6 @@ def activity(record: EventRecord) -> Iterator[str]:
             yield f"{label}  {(part.get('arguments') or part.get('text') or '')[:_FOLDED_CHARS]}"
 
 
-def receipt(given: RunReceipt) -> None:
-    short = given.session_id[:SHORT_ID]
-    if options.json:
-        terminal.print_json(given)
-        return
-    about = [f"session {short}", given.state, given.run_id, given.steer_id]
-    terminal.say(" · ".join(filter(None, about)))
-    if given.state == "queued" and runs_here():
-        terminal.complain(f"No server is running; 'minutebook run --session {short}' runs it here.")
-
-
 def _facts(facts: dict[str, Any]) -> Iterator[str]:
     """Yield the facts to show. A message's model and stop reason are dropped to fit its text."""
     if "role" in facts:
@@ -244,7 +248,7 @@ def _indented(text: Text) -> Text:
         lines = text.wrap(console(), max(console().width - 2, 1), tab_size=4)
     else:
         lines = text.split()
-    return Text("\n").join(Text.assemble("  ", line) if line else line for line in lines)
+    return joined(Text.assemble("  ", line) if line else line for line in lines)
 
 
 def _speaker(shown: Message) -> str:

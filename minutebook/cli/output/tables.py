@@ -1,21 +1,24 @@
 """Prints rows as text tables, or as JSON lines with --json."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import islice
-from typing import TypeVar
+from __future__ import annotations
 
-from pydantic import BaseModel
-from rich.text import Text
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+from typing import TYPE_CHECKING, TypeVar
 
 from minutebook.cli.common import options
 from minutebook.cli.output import terminal
 
-Row = TypeVar("Row", bound=BaseModel)
-_TABLE_ROWS = 200
+if TYPE_CHECKING:  # Every command imports this module, and these take long to load.
+    from pydantic import BaseModel
+    from rich.text import Text
+
+Row = TypeVar("Row", bound="BaseModel")
+TABLE_ROWS = 200
 _WIDEST, _LAST_COLUMNS = 28, 16
 
 
-def print_one(row: Row, shown: Callable[[Row], Text]) -> None:
+def print_one(row: Row, shown: Callable[[Row], str | Text]) -> None:
     if options.json:
         terminal.print_json(row)
     else:
@@ -26,18 +29,31 @@ def print_rows(
     rows: Iterable[Row], cells: Callable[[Row], Mapping[str, object]], if_none: str = ""
 ) -> None:
     """Print a table. The last column takes the spare width; others are dropped from the right."""
+
+    def table(some: list[Row]) -> Text:
+        return _table([{name: str(it) for name, it in cells(row).items()} for row in some])
+
+    print_tables(rows, table, if_none)
+
+
+def print_tables(
+    rows: Iterable[Row], table: Callable[[list[Row]], Text], if_none: str = ""
+) -> None:
+    """Print a table for every `TABLE_ROWS` rows, so that a long list is never held in memory."""
     rest, empty = iter(rows), True
-    while some := list(islice(rest, _TABLE_ROWS)):
+    while some := list(islice(rest, TABLE_ROWS)):
         empty = False
         if options.json:
             terminal.write(map(terminal.json_line, some))
-            continue
-        terminal.say(_table([{name: str(it) for name, it in cells(row).items()} for row in some]))
+        else:
+            terminal.say(table(some))
     if empty and if_none and not options.json:
         terminal.complain(if_none)
 
 
 def _table(rows: list[dict[str, str]]) -> Text:
+    from rich.text import Text
+
     *names, last = rows[0]
     table = [{name: name.upper() for name in rows[0]}, *rows]
     shown = [{name: terminal.cell(text) for name, text in row.items()} for row in table]
@@ -53,23 +69,4 @@ def _table(rows: list[dict[str, str]]) -> Text:
         line.truncate(room, overflow="ellipsis")
         line.rstrip()
     lines[0].stylize("bold")
-    return joined(lines)
-
-
-def fields(pairs: Mapping[str, object]) -> list[Text]:
-    """Render a line for each name and value, skipping empty values."""
-    return [
-        Text.assemble((f"{name:<13}", "dim"), terminal.cell(str(value)).plain)
-        for name, value in pairs.items()
-        if value not in (None, "")
-    ]
-
-
-def quoted(text: str, bar: str = "│") -> list[Text]:
-    """Prefix each line with a bar, so that stored text cannot pass for the command's own output."""
-    lines = terminal.escape_controls(text).split("\n") if text else []
-    return [Text.assemble((f"  {bar} ", "dim"), line) for line in lines]
-
-
-def joined(lines: Sequence[Text]) -> Text:
     return Text("\n").join(lines)

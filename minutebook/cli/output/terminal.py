@@ -10,9 +10,9 @@ import sys
 from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from minutebook.cli.common import options
+from minutebook.cli.common import options, runs_here
 
 if TYPE_CHECKING:  # Every command imports this module, and these take long to load.
     from pydantic import BaseModel
@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # Every command imports this module, and these take long to l
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _PIPE_COLUMNS = 160
+SHORT_ID = 8
 
 
 def escape_controls(text: str) -> str:
@@ -92,12 +93,27 @@ def print_json(row: BaseModel | dict[str, object]) -> None:
     write([json_line(row)])
 
 
-def report(row: BaseModel | dict[str, object], text: str) -> None:
+def report(row: BaseModel | dict[str, Any], text: str) -> None:
     """Print a command's result: `row` with --json, and otherwise `text`."""
     if options.json:
         print_json(row)
     else:
         say(text)
+
+
+def print_as_of(as_of: datetime | None) -> None:
+    """Print the time that a result is as of. With --json, the rows carry `as_of` instead."""
+    if as_of and not options.json:
+        complain(f"As of {local(as_of, '%Y-%m-%d %H:%M:%S %z')}.")
+
+
+def warn_if_no_server(done: str, needed_to: str) -> None:
+    """Warn if there is no server, since the CLI's embedded stack has no scheduler or runner."""
+    if runs_here():
+        complain(
+            f"{done}, but no server is running on this home to {needed_to}. "
+            "Start one with 'minutebook serve'."
+        )
 
 
 def write(chunks: Iterable[bytes]) -> None:

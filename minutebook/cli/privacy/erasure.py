@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from minutebook.cli import common
-from minutebook.cli.abbreviations import AnyId, completed
+from minutebook.cli.abbreviations import AnyId, completed, widest_owner
 from minutebook.cli.common import (
     SessionId,
     client,
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 holds = group("Place, list and release legal holds.")
 
 Yes = Annotated[bool, Option("--yes", "-y", help="Skip confirmation. Required without a terminal.")]
+YesOnTerminal = Annotated[bool, Option("--yes", "-y", help="Do not ask, even on a terminal.")]
 _WHY = {
     "held": "is under a legal hold",
     "hold": "is a legal hold, and keeps its reason",
@@ -73,8 +74,7 @@ def erase_person(
 def receipt(erasure_id: AnyId) -> None:
     """Print an erasure. The --json output of a complete one is a receipt for verify-receipt."""
     with client() as book:
-        owner = "*" if book.identity().role in ("admin", "auditor") else None
-        known = (it.id for it in book.erasures(owner=owner))
+        known = (it.id for it in book.erasures(owner=widest_owner(book)))
         print_erasure(book.erasure(completed(erasure_id, known, errors.ErasureNotFound)))
 
 
@@ -136,6 +136,12 @@ def confirm(question: str, yes: bool) -> None:
     typer.confirm(question, abort=True, err=True)
 
 
+def confirm_on_terminal(question: str, yes: bool) -> None:
+    """Like `confirm`, but go ahead without asking if there is no terminal."""
+    if not yes and sys.stdin.isatty() and sys.stdout.isatty():
+        typer.confirm(terminal.escape_controls(question), abort=True)
+
+
 def print_erasure(erasure: "Erasure", *, verified: bool = False) -> None:
     if options.json:
         return terminal.print_json(erasure)
@@ -167,9 +173,6 @@ def print_erasure(erasure: "Erasure", *, verified: bool = False) -> None:
 
 
 def _print_hold(hold: "Hold") -> None:
-    if options.json:
-        return terminal.print_json(hold)
     what = f"session {hold.session_id}" if hold.session_id else f"person {hold.owner}"
-    terminal.say(
-        terminal.cell(f"{hold.id} {what}, {terminal.local(hold.placed_at)}: {hold.reason}")
-    )
+    line = f"{hold.id} {what}, {terminal.local(hold.placed_at)}: {hold.reason}"
+    terminal.report(hold, terminal.cell(line).plain)

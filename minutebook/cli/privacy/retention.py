@@ -1,14 +1,15 @@
 """`minutebook cleanup` and `store health`."""
 
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from minutebook.cli.abbreviations import AnyId, begun_with, completed
+from minutebook.cli.abbreviations import AnyId, completed, widest_owner
 from minutebook.cli.common import client, group, options
-from minutebook.cli.operations.status import report, store_settings
+from minutebook.cli.operations.status import store_settings
 from minutebook.cli.output import terminal
 from minutebook.cli.output.terminal import local
 from minutebook.domain import errors
@@ -66,14 +67,14 @@ def run(
 def status(cleanup_id: AnyId) -> None:
     """Show how far a cleanup has got."""
     with client() as book:
-        _print(book.cleanup(_whole(book, cleanup_id)))
+        _print(book.cleanup(_whole_id(book, cleanup_id)))
 
 
 @app.command()
 def cancel(cleanup_id: AnyId) -> None:
     """Stop a cleanup. What it has deleted stays deleted."""
     with client() as book:
-        _print(book.cancel_cleanup(_whole(book, cleanup_id)))
+        _print(book.cancel_cleanup(_whole_id(book, cleanup_id)))
 
 
 def health() -> None:
@@ -103,15 +104,25 @@ def health() -> None:
     ]
     row = {"bytes": size, **rows, "deleted_with_key": kept, "erasures_under_way": erasing}
     row |= {"retention": policy, "retention_every_hours": hours}
-    report("\n".join(lines), row | {"last_cleanups": [it.model_dump(mode="json") for it in last]})
+    terminal.report(
+        row | {"last_cleanups": [it.model_dump(mode="json") for it in last]}, "\n".join(lines)
+    )
 
 
-def _whole(book: "Client", given: str) -> str:
-    return completed(given, begun_with(book, "cleanup.started"), errors.CleanupNotFound)
+def _whole_id(book: "Client", given: str) -> str:
+    return completed(given, _cleanup_ids(book), errors.CleanupNotFound)
+
+
+def _cleanup_ids(book: "Client") -> Iterator[str]:
+    owner, cursor, more = widest_owner(book), None, True
+    while more:
+        page = book.read_log(owner=owner, types=["cleanup.started"], after=cursor, page_size=1000)
+        yield from (event.stream_id for event in page.events)
+        cursor, more = page.cursor, page.more
 
 
 def _print(cleanup: "Cleanup") -> None:
-    report(_described(cleanup), cleanup.model_dump(mode="json"))
+    terminal.report(cleanup.model_dump(mode="json"), _described(cleanup))
 
 
 def _described(cleanup: "Cleanup") -> str:

@@ -9,8 +9,7 @@ from rich.text import Text
 
 from minutebook import AsyncClient
 from minutebook.api.runs import Interaction
-from minutebook.cli.output.render import SHORT_ID
-from minutebook.cli.output.terminal import cell, complain, console, escape_controls, local
+from minutebook.cli.output.terminal import SHORT_ID, cell, complain, console, escape_controls, local
 from minutebook.domain import errors, limits
 from minutebook.domain.messages import MediaPart, ToolCallPart
 from minutebook.domain.runs.choices import Mode, Verdict

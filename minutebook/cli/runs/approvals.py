@@ -6,6 +6,7 @@ import typer
 from typer import Argument, Option
 
 from minutebook.cli.common import (
+    InSession,
     JsonFlag,
     Owners,
     client,
@@ -15,6 +16,7 @@ from minutebook.cli.common import (
     resolve_owner,
 )
 from minutebook.cli.output import terminal
+from minutebook.cli.sessions.run_controls import print_receipt
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -24,7 +26,6 @@ app = group("List and answer agents' requests, across sessions.")
 app.info.no_args_is_help = False
 
 AskedId = Annotated[str, Argument(metavar="ID", help="The request's id, or a prefix of it.")]
-InSession = Annotated[str | None, Option(metavar="ID", help="Only in this session.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -97,7 +98,6 @@ def _give(
     text: str | None = None,
     mode: "Mode" = "default",
 ) -> None:
-    from minutebook.cli.output import render
     from minutebook.cli.runs import approval_prompts
 
     with client() as book:
@@ -114,4 +114,4 @@ def _give(
         if text is not None and found[0].kind != "question":
             raise errors.InvalidArgument("This is an approval, not a question; allow or deny it.")
         given = approval_prompts.choice(found[0], text) if text else ""
-        render.receipt(book.answer(found[0], verdict, answer=given, mode=mode))
+        print_receipt(book.answer(found[0], verdict, answer=given, mode=mode))

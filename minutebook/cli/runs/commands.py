@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Exit, Option
 
-from minutebook.cli.common import client, options, resolve
+from minutebook.cli.common import client, client_settings, options, resolve
 from minutebook.cli.output import terminal
 from minutebook.cli.runs import run_options as c
 from minutebook.domain import errors
@@ -28,7 +28,7 @@ def run(
     effort: c.Effort = None,
     limit: c.Limits = None,
     attach: c.Attachments = None,
-    detach: Annotated[bool, Option("--detach", help="Queue the run, and return.")] = False,
+    detach: c.Detach = False,
 ) -> None:
     """Prompt an agent, stream its answer, and ask here for its approvals.
 
@@ -47,20 +47,9 @@ def run(
         with client() as book:
             session = resolve(book, session)
     said = None if prompt is None else c.text_or_stdin(prompt)
-    raise Exit(
-        asyncio.run(
-            converse(
-                Asked(
-                    session,
-                    said,
-                    c.attachments(attach),
-                    chosen,
-                    detach,
-                    workspace if project is None else project,
-                )
-            )
-        )
-    )
+    project = workspace if project is None else project
+    asked = Asked(session, said, c.attachments(attach), chosen, detach, project)
+    raise Exit(asyncio.run(converse(asked)))
 
 
 def runner() -> None:
@@ -155,7 +144,6 @@ def acp(
 
     from minutebook import AsyncClient
     from minutebook.client.spool import RECORDER_SPOOL, Spool
-    from minutebook.connections.settings import ClientSettings
     from minutebook.domain.values import is_identifier
     from minutebook.runner.editor.recorder import EditorRecorder
     from minutebook.runner.recording.writer import Writer
@@ -166,7 +154,7 @@ def acp(
         raise errors.InvalidArgument("--adopt goes with --deliver.")
     if harness is not None and not is_identifier(harness):
         raise errors.InvalidArgument("--harness: give a plain name, such as claude-code.")
-    settings = ClientSettings.load(options.home, server=options.server)
+    settings = client_settings()
 
     def warn(text: str) -> None:
         print(f"minutebook: {terminal.escape_controls(text)}", file=sys.stderr, flush=True)

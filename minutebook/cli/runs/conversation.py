@@ -12,9 +12,10 @@ from minutebook import AsyncClient
 from minutebook.api.events import EventRecord, Frame
 from minutebook.api.options import request
 from minutebook.api.sessions import SessionRow
-from minutebook.cli.common import options, runs_here
+from minutebook.cli.common import async_client, options, runs_here
 from minutebook.cli.output import render, terminal
 from minutebook.cli.runs import approval_prompts
+from minutebook.cli.sessions.run_controls import print_receipt
 from minutebook.client.paged_results import Items
 from minutebook.domain import errors
 from minutebook.domain.messages import MediaPart
@@ -43,11 +44,7 @@ class Asked(NamedTuple):
 
 
 async def start_local_runner(
-    book: AsyncClient,
-    exits: AsyncExitStack,
-    harness: str | None,
-    *,
-    needed: bool = True,
+    book: AsyncClient, exits: AsyncExitStack, harness: str | None, *, needed: bool = True
 ) -> Runner | None:
     """If there is no server, start a runner in this process and return it."""
     if not runs_here():
@@ -72,9 +69,7 @@ async def converse(asked: Asked) -> int:
     said = request(Prompt, session_id="", text=asked.text, parts=asked.parts)
     if asked.text is not None:
         said.check_sayable()
-    async with AsyncExitStack() as exits:
-        book = AsyncClient(options.server, home=options.home, latest=True)
-        await exits.enter_async_context(book)
+    async with async_client() as book, AsyncExitStack() as exits:
         row = await book.get_session(asked.session_id) if asked.session_id else None
         if row and asked.text is None and not row.run_id:
             raise errors.NoActiveRun(
@@ -97,7 +92,7 @@ async def converse(asked: Asked) -> int:
             chosen: dict[str, Any] = asked.choices | {"harness": harness}
             receipt = await book.prompt(row.id, said.text, parts=said.parts, **chosen)
             if asked.detach:
-                render.receipt(receipt)
+                print_receipt(receipt)
                 return 0
             run_id, frames = receipt.run_id, book.watch(row.id, after=receipt.cursor)
         if runner:
@@ -222,7 +217,7 @@ class Screen:
         self._release()
         self._end_line()
         outcome, reason = event.facts["outcome"], event.facts.get("stop_reason")
-        short = self._session_id[: render.SHORT_ID]
+        short = self._session_id[: terminal.SHORT_ID]
         if outcome == "failed":
             said = (event.content or {}).get("text") or "The run was stopped."
             terminal.complain(f"error: {reason or outcome}: {said}")

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from typing import TypeVar
 
 from minutebook import AsyncClient
-from minutebook.cli.common import options
+from minutebook.cli.common import async_client
 from minutebook.cli.output import terminal
 from minutebook.cli.runs.conversation import start_local_runner
 from minutebook.domain import errors
@@ -31,9 +31,7 @@ def start_and_wait(
     """Call `begin`, then poll with `again` until `running_in` returns no session id."""
 
     async def work() -> T:
-        async with AsyncExitStack() as exits:
-            book = AsyncClient(options.server, home=options.home, latest=True)
-            await exits.enter_async_context(book)
+        async with async_client() as book, AsyncExitStack() as exits:
             runner = None if detach else await start_local_runner(book, exits, harness)
             found, looks = await begin(book), 0
             while not detach and (session_id := running_in(found)):

@@ -17,11 +17,10 @@ from minutebook.cli.common import (
     group,
     options,
     past,
-    print_as_of,
     resolve_owner,
-    runs_here,
 )
-from minutebook.cli.output import terminal
+from minutebook.cli.output import tables, terminal
+from minutebook.cli.privacy import erasure
 from minutebook.cli.schedules import options as o
 from minutebook.cli.shared_options import with_options
 from minutebook.domain import errors
@@ -30,8 +29,6 @@ if TYPE_CHECKING:
     from minutebook.api.schedules import Fire, Schedule
 
 app = group("Start runs at set times.")
-
-_TABLE_ROWS = 200
 
 
 @app.command()
@@ -76,36 +73,32 @@ def show(
     at: AtTime = None,
 ) -> None:
     """Print a schedule's definition and its next slot."""
-    from minutebook.cli.schedules import render as schedule_render
+    from minutebook.cli.schedules import render
 
     with client() as book:
         row = book.get_schedule(
             o.schedule_id(book, schedule), at_version=at_version, **past(at, at_position)
         )
-    print_as_of(row.as_of)
-    if options.json:
-        terminal.print_json(row)
-    else:
-        terminal.say(schedule_render.schedule(row))
+    terminal.print_as_of(row.as_of)
+    tables.print_one(row, render.schedule)
 
 
 @app.command("list")
 def list_schedules(owner: Owners = None) -> None:
     """List schedules, oldest first."""
+    from minutebook.cli.schedules import render
+
     with client() as book:
-        rows, empty = book.schedules(owner=resolve_owner(book, owner)), True
-        while some := list(islice(rows, _TABLE_ROWS)):
-            _print_rows(some)
-            empty = False
-    if empty and not options.json:
-        terminal.complain("No schedules yet. 'minutebook schedules create' makes one.")
+        rows = book.schedules(owner=resolve_owner(book, owner))
+        hint = "No schedules yet. 'minutebook schedules create' makes one."
+        tables.print_tables(rows, render.schedules, hint)
 
 
 @app.command()
 def pause(schedule: o.Which) -> None:
     """Pause a schedule. A run that it has already started continues."""
     with client() as book:
-        _print_rows([book.pause_schedule(o.schedule_id(book, schedule))])
+        _print_row(book.pause_schedule(o.schedule_id(book, schedule)))
 
 
 @app.command()
@@ -116,15 +109,11 @@ def resume(schedule: o.Which) -> None:
 
 
 @app.command()
-def delete(
-    schedule: o.Which,
-    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask, even on a terminal.")] = False,
-) -> None:
+def delete(schedule: o.Which, yes: erasure.YesOnTerminal = False) -> None:
     """Permanently delete a schedule and its fire history. Its sessions are kept."""
     with client() as book:
         schedule_id = o.schedule_id(book, schedule)
-        if not yes and sys.stdin.isatty() and sys.stdout.isatty():
-            typer.confirm(terminal.escape_controls(f"Delete {schedule} for good?"), abort=True)
+        erasure.confirm_on_terminal(f"Delete {schedule} for good?", yes)
         book.delete_schedule(schedule_id)
     terminal.report({"id": schedule_id, "deleted": True}, f"Deleted {schedule_id}.")
 
@@ -135,7 +124,7 @@ def fire(schedule: o.Which) -> None:
     with client() as book:
         row = book.get_schedule(o.schedule_id(book, schedule))
         _print_fire(book.fire_schedule(row.id), row)
-    _warn_if_no_server("Queued", "run it")
+    terminal.warn_if_no_server("Queued", "run it")
 
 
 @app.command()
@@ -146,7 +135,7 @@ def fires(
     everything: Annotated[bool, Option("--all", help="List every fire.")] = False,
 ) -> None:
     """List a schedule's fires and skips, newest first, or print one."""
-    from minutebook.cli.schedules import render as schedule_render
+    from minutebook.cli.schedules import render
 
     with client() as book:
         row = book.get_schedule(o.schedule_id(book, schedule))
@@ -159,8 +148,8 @@ def fires(
                 terminal.print_json(each)
             return
         oldest = None
-        while some := list(islice(found, _TABLE_ROWS)):
-            terminal.say(schedule_render.fires(some, row))
+        while some := list(islice(found, tables.TABLE_ROWS)):
+            terminal.say(render.fires(some, row))
             oldest = some[-1].number
     if oldest is None:
         terminal.complain("It has not fired yet.")
@@ -190,34 +179,19 @@ def next_slots(
         terminal.report({"at": written}, written)
 
 
-def _print_rows(rows: "list[Schedule]") -> None:
-    from minutebook.cli.schedules import render as schedule_render
+def _print_row(row: "Schedule") -> None:
+    from minutebook.cli.schedules import render
 
-    if options.json:
-        terminal.write(map(terminal.json_line, rows))
-    else:
-        terminal.say(schedule_render.schedules(rows))
+    tables.print_tables([row], render.schedules)
 
 
 def _print_saved(row: "Schedule") -> None:
-    _print_rows([row])
+    _print_row(row)
     if row.next_at:
-        _warn_if_no_server("Saved", "fire it")
+        terminal.warn_if_no_server("Saved", "fire it")
 
 
 def _print_fire(row: "Fire", of: "Schedule") -> None:
-    from minutebook.cli.schedules import render as schedule_render
+    from minutebook.cli.schedules import render
 
-    if options.json:
-        terminal.print_json(row)
-    else:
-        terminal.say(schedule_render.fire(row, of))
-
-
-def _warn_if_no_server(done: str, needed_to: str) -> None:
-    """Warn if there is no server, since the CLI's embedded stack has no scheduler or runner."""
-    if runs_here():
-        terminal.complain(
-            f"{done}, but no server is running on this home to {needed_to}. "
-            "Start one with 'minutebook serve'."
-        )
+    tables.print_one(row, lambda it: render.fire(it, of))

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from minutebook.cli.abbreviations import ID_LENGTH, whole_id
 from minutebook.cli.common import resolve
 from minutebook.cli.runs.run_options import Limits, run_limits
 from minutebook.domain import errors, time_parser
@@ -15,7 +15,6 @@ from minutebook.domain import errors, time_parser
 if TYPE_CHECKING:
     from minutebook import Client
 
-_ID_LENGTH = 36
 # Otherwise the short name of a deleted schedule could easily match the start of another's id.
 _LEAST_PREFIX = 4
 
@@ -118,15 +117,6 @@ def schedule_id(book: "Client", given: str) -> str:
     try:
         return str(book.get_schedule(name=given).id)
     except errors.ScheduleNotFound:
-        if len(prefix := given.strip().lower()) < _LEAST_PREFIX:
+        if not _LEAST_PREFIX <= len(given.strip()) <= ID_LENGTH:
             raise
-    if len(prefix) == _ID_LENGTH:
-        return prefix
-    found = list(islice(book.schedules(id_prefix=prefix), 2))
-    if not found and book.identity().role in ("admin", "auditor"):
-        found = list(islice(book.schedules(id_prefix=prefix, owner="*"), 2))
-    if not found:
-        raise errors.ScheduleNotFound
-    if found[1:]:
-        raise errors.AmbiguousId("Several schedules have an id that starts so; give more of it.")
-    return str(found[0].id)
+    return whole_id(book, given, book.schedules, errors.ScheduleNotFound)

@@ -7,8 +7,8 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from minutebook.api.schedules import Fire, Schedule
-from minutebook.cli.output.render import SHORT_ID, state_of
-from minutebook.cli.output.terminal import cell, counted, escape_controls
+from minutebook.cli.output.render import state_of
+from minutebook.cli.output.terminal import SHORT_ID, cell, counted, escape_controls
 from minutebook.domain.errors import InvalidArgument
 from minutebook.domain.schedules.timetable import zone
 

@@ -14,11 +14,10 @@ from minutebook.cli.common import (
     group,
     options,
     past,
-    print_as_of,
     resolve_owner,
 )
-from minutebook.cli.memory.options import Detach, client_with_names
-from minutebook.cli.output import terminal
+from minutebook.cli.memory.options import client_with_names
+from minutebook.cli.output import tables, terminal
 from minutebook.cli.privacy import erasure
 from minutebook.cli.runs import run_options as c
 from minutebook.cli.services import options as o
@@ -40,7 +39,7 @@ def create(
     context: typer.Context,
     name: Annotated[str, Argument(help="A name, unique among your services.")],
     *,
-    detach: Detach = False,
+    detach: c.Detach = False,
 ) -> None:
     """Define a service. It runs as its prototype did, but in the default mode."""
     with client_with_names() as book:
@@ -58,10 +57,10 @@ def update(
     name: Annotated[str | None, Option(help="A new name.")] = None,
     *,
     expected_version: Expected = None,
-    detach: Detach = False,
+    detach: c.Detach = False,
 ) -> None:
     """Change the given options, and print when each change takes effect."""
-    from minutebook.cli.services import render as service_render
+    from minutebook.cli.services import render
 
     with client_with_names() as book:
         before = book.get_service(o.service_id(book, service))
@@ -75,11 +74,11 @@ def update(
         waits=context.params["summary"] and not detach,
     )
     if not options.json:
-        terminal.complain(service_render.propagation(before, after))
+        terminal.complain(render.propagation(before, after))
 
 
 @app.command()
-def refresh(service: o.Which, detach: Detach = False) -> None:
+def refresh(service: o.Which, detach: c.Detach = False) -> None:
     """Give new sessions the prototype's current state. Any summary is regenerated."""
     with client_with_names() as book:
         row = book.get_service(o.service_id(book, service))
@@ -98,20 +97,19 @@ def show(
     with client_with_names() as book:
         service_id = o.service_id(book, service)
         row = book.get_service(service_id, at_version=at_version, **past(at, at_position))
-    print_as_of(row.as_of)
+    terminal.print_as_of(row.as_of)
     _print(row)
 
 
 @app.command("list")
 def list_services(owner: Owners = None) -> None:
     """List services, newest first."""
-    from minutebook.cli.output import tables
-    from minutebook.cli.services import render as service_render
+    from minutebook.cli.services import render
 
     with client_with_names() as book:
         rows = book.services(owner=resolve_owner(book, owner))
         hint = "No services yet. 'minutebook services create' makes one."
-        tables.print_rows(rows, service_render.cells, hint)
+        tables.print_rows(rows, render.cells, hint)
 
 
 @app.command()
@@ -157,7 +155,7 @@ def send(
         str | None,
         Option(metavar="ID", help="An idempotency key: reusing it returns the first reply."),
     ] = None,
-    detach: Detach = False,
+    detach: c.Detach = False,
 ) -> None:
     """Send a message, and print the answer. Exits 0 only if its run completes."""
     from minutebook.cli.runs.follow_run import start_and_wait
@@ -229,10 +227,9 @@ def _define(change: "Callable[[AsyncClient], Awaitable[Service]]", *, waits: boo
 
 
 def _print(row: "Service") -> None:
-    from minutebook.cli.output import tables
-    from minutebook.cli.services import render as service_render
+    from minutebook.cli.services import render
 
-    tables.print_one(row, service_render.service)
+    tables.print_one(row, render.service)
 
 
 def _print_reply(row: "Reply") -> None:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from minutebook.cli.abbreviations import whole_id
 from minutebook.cli.common import resolve, resolve_owner, version
-from minutebook.cli.memory.options import whole_id
 from minutebook.cli.runs import run_options
 from minutebook.domain import errors
 

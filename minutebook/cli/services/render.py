@@ -4,8 +4,8 @@ from rich.text import Text
 
 from minutebook.api.services import PinnedContext, Service
 from minutebook.cli.output import principal_names
-from minutebook.cli.output.render import SHORT_ID, state_of
-from minutebook.cli.output.tables import fields, joined, quoted
+from minutebook.cli.output.render import fields, joined, quoted, state_of
+from minutebook.cli.output.terminal import SHORT_ID
 from minutebook.domain import limits
 from minutebook.domain.services.rules import PROPAGATION
 

@@ -1,6 +1,5 @@
 """`minutebook sessions ...`"""
 
-import sys
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -21,13 +20,13 @@ from minutebook.cli.common import (
     moment,
     options,
     past,
-    print_as_of,
     resolve,
     resolve_if_given,
     resolve_owner,
     versioned,
 )
-from minutebook.cli.output import terminal
+from minutebook.cli.output import tables, terminal
+from minutebook.cli.privacy import erasure
 from minutebook.cli.services.options import service_id
 
 if TYPE_CHECKING:
@@ -36,7 +35,6 @@ if TYPE_CHECKING:
 app = group("List, read, fork, export and tidy sessions.")
 
 _TOP_LEVEL_KINDS = ["main", "scheduled", "service", "replay", "debug"]
-_TABLE_ROWS = 200
 _BY_RECORDING = (
     " --at goes by when they were recorded or imported; --until goes by the times that they show."
 )
@@ -116,12 +114,12 @@ def list_sessions(
                 terminal.print_json(row)
             return
         shown = 0
-        while some := list(islice(rows, _TABLE_ROWS)):
+        while some := list(islice(rows, tables.TABLE_ROWS)):
             terminal.say(render.sessions(some))
             shown += len(some)
         filters["kinds"] = kind
         total = (page := book.list_sessions(page_size=1, **filters)).total
-        print_as_of(page.as_of)
+        terminal.print_as_of(page.as_of)
         if total > shown:
             terminal.complain(f"{shown} of {total} shown; --all lists the rest, subagents too.")
         elif not total and book.list_sessions(page_size=1, archived="include").total:
@@ -150,24 +148,21 @@ def show(
         row = book.get_session(
             resolve(book, session), at_version=at_version, **past(at, at_position)
         )
-        print_as_of(row.as_of)
+        terminal.print_as_of(row.as_of)
         messages = book.transcript(row.id, at_version=row.version, view=view, last=last)
         if options.json:
             for message in messages:
-                dated = (
-                    {**message.model_dump(mode="json"), "as_of": row.as_of.isoformat()}
-                    if row.as_of
-                    else None
-                )
-                terminal.print_json(dated or message)
+                if row.as_of:
+                    as_of = row.as_of.isoformat()
+                    terminal.print_json({**message.model_dump(mode="json"), "as_of": as_of})
+                else:
+                    terminal.print_json(message)
             return
         terminal.say(render.heading(row))
-        ends = (
-            it
-            for it in book.events(row.id, types=["session.run_ended"])
-            if it.version <= row.version
-        )
-        failures = [it for it in ends if it.facts["outcome"] == "failed"]
+        ends = book.events(row.id, types=["session.run_ended"])
+        failures = [
+            it for it in ends if it.version <= row.version and it.facts["outcome"] == "failed"
+        ]
         for text in render.with_failures(row, messages, failures, full=full):
             terminal.say(text)
 
@@ -253,15 +248,11 @@ def clear(session: SessionId) -> None:
 
 
 @app.command()
-def delete(
-    session: SessionId,
-    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask, even on a terminal.")] = False,
-) -> None:
+def delete(session: SessionId, yes: erasure.YesOnTerminal = False) -> None:
     """Delete a session and its subagents. This cannot be undone."""
     with client() as book:
         session_id = resolve(book, session)
-        if not yes and sys.stdin.isatty() and sys.stdout.isatty():
-            typer.confirm(terminal.escape_controls(f"Delete {session_id} for good?"), abort=True)
+        erasure.confirm_on_terminal(f"Delete {session_id} for good?", yes)
         book.delete_session(session_id)
     terminal.report({"id": session_id, "deleted": True}, f"Deleted {session_id}.")
 
@@ -269,7 +260,4 @@ def delete(
 def _print_row(row: "SessionRow") -> None:
     from minutebook.cli.output import render
 
-    if options.json:
-        terminal.print_json(row)
-    else:
-        terminal.say(render.sessions([row]))
+    tables.print_one(row, lambda it: render.sessions([it]))

@@ -7,7 +7,6 @@ from pathlib import Path, PurePosixPath
 
 from minutebook import Client
 from minutebook.api.sessions import SessionRow, SourceFile
-from minutebook.cli.common import options
 from minutebook.cli.output import render, terminal
 from minutebook.domain import errors
 from minutebook.domain.session.views import View
@@ -79,7 +78,4 @@ def _write(path: Path, chunks: Iterable[bytes]) -> None:
         except BaseException:
             path.unlink()
             raise
-    if options.json:
-        terminal.print_json({"path": path})
-    else:
-        terminal.say(str(path))
+    terminal.report({"path": path}, str(path))

@@ -1,11 +1,16 @@
 """The `minutebook sessions` commands that control runs."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from minutebook.cli.common import SessionId, client, resolve, resolve_if_given
+from minutebook.cli.common import SessionId, client, options, resolve, resolve_if_given, runs_here
+from minutebook.cli.output import terminal
 from minutebook.cli.runs import run_options as c
+from minutebook.domain import errors
+
+if TYPE_CHECKING:
+    from minutebook.api.runs import RunReceipt
 
 RunId = Annotated[
     str | None,
@@ -20,11 +25,9 @@ def steer(
     run: RunId = None,
 ) -> None:
     """Queue a message for when the agent has answered. If no run is active, start one."""
-    from minutebook.cli.output import render
-
     said, parts = c.text_or_stdin(text), c.attachments(attach)
     with client() as book:
-        render.receipt(book.steer(resolve(book, session), said, parts=parts, run_id=run))
+        print_receipt(book.steer(resolve(book, session), said, parts=parts, run_id=run))
 
 
 def retract(
@@ -33,10 +36,8 @@ def retract(
     run: RunId = None,
 ) -> None:
     """Take back a steer that has not been delivered."""
-    from minutebook.cli.output import render
-
     with client() as book:
-        render.receipt(book.retract_steer(resolve(book, session), steer_id, run_id=run))
+        print_receipt(book.retract_steer(resolve(book, session), steer_id, run_id=run))
 
 
 def cancel(
@@ -45,11 +46,9 @@ def cancel(
     run: RunId = None,
 ) -> None:
     """Stop a session's run."""
-    from minutebook.cli.output import render
-
     with client() as book:
         child = resolve_if_given(book, subagent)
-        render.receipt(book.cancel_run(resolve(book, session), subagent_id=child, run_id=run))
+        print_receipt(book.cancel_run(resolve(book, session), subagent_id=child, run_id=run))
 
 
 def configure(
@@ -63,21 +62,16 @@ def configure(
     run: RunId = None,
 ) -> None:
     """Change how a session runs. A mode and limits apply at once, the rest from the next run."""
-    from minutebook.cli.output import render
-    from minutebook.domain.errors import InvalidArgument
-
     if not (chosen := c.choices(harness, workspace, mode, model, effort, limit)):
-        raise InvalidArgument("Give something to set, such as --mode plan.")
+        raise errors.InvalidArgument("Give something to set, such as --mode plan.")
     with client() as book:
-        render.receipt(book.configure_session(resolve(book, session), run_id=run, **chosen))
+        print_receipt(book.configure_session(resolve(book, session), run_id=run, **chosen))
 
 
 def compact(session: SessionId) -> None:
     """Have the agent compact its context."""
-    from minutebook.cli.output import render
-
     with client() as book:
-        render.receipt(book.compact_session(resolve(book, session)))
+        print_receipt(book.compact_session(resolve(book, session)))
 
 
 def retry(
@@ -89,16 +83,20 @@ def retry(
     run: RunId = None,
 ) -> None:
     """Run the last prompt again, after a retryable failure."""
-    from minutebook.cli.output import render
-
     chosen = c.choices(harness, None, None, model, effort, limit)
     with client() as book:
-        render.receipt(book.retry_run(resolve(book, session), run_id=run, **chosen))
+        print_receipt(book.retry_run(resolve(book, session), run_id=run, **chosen))
 
 
 def close(session: SessionId, run: RunId = None) -> None:
     """Cancel the run and release the agent. The history stays."""
-    from minutebook.cli.output import render
-
     with client() as book:
-        render.receipt(book.close_session(resolve(book, session), run_id=run))
+        print_receipt(book.close_session(resolve(book, session), run_id=run))
+
+
+def print_receipt(given: "RunReceipt") -> None:
+    short = given.session_id[: terminal.SHORT_ID]
+    about = [f"session {short}", given.state, given.run_id, given.steer_id]
+    terminal.report(given, " · ".join(filter(None, about)))
+    if not options.json and given.state == "queued" and runs_here():
+        terminal.complain(f"No server is running; 'minutebook run --session {short}' runs it here.")

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from minutebook.cli.common import (
+    InSession,
     Owner,
     SessionId,
     client,
@@ -16,14 +17,14 @@ from minutebook.cli.common import (
     resolve_owner,
     version,
 )
-from minutebook.cli.output import terminal
+from minutebook.cli.output import tables, terminal
 
 
 def search(
     text: Annotated[
         list[str], Argument(metavar="TEXT", help="Plain words, all of which must occur.")
     ],
-    session: Annotated[str | None, Option(metavar="ID", help="Only in this session.")] = None,
+    session: InSession = None,
     limit: Annotated[int, Option(min=1, metavar="N", help="Maximum number of hits.")] = 50,
     owner: Owner = None,
 ) -> None:
@@ -39,10 +40,7 @@ def search(
         shown = 0
         for hit in islice(hits, limit):
             shown += 1
-            if options.json:
-                terminal.print_json(hit)
-            else:
-                terminal.say(render.hit(hit))
+            tables.print_one(hit, render.hit)
         if not options.json and (not shown or next(hits, None)):
             terminal.complain("There are more; raise --limit." if shown else "Nothing matches.")
 
@@ -63,10 +61,7 @@ def events(
     names = [name if "." in name else f"session.{name}" for name in types or ()]
     with client() as book:
         for event in book.events(resolve(book, session), after_version=after_version, types=names):
-            if options.json:
-                terminal.print_json(event)
-            else:
-                terminal.say(render.event(event, with_session=False))
+            tables.print_one(event, lambda it: render.event(it, with_session=False))
 
 
 def watch(
