@@ -40,10 +40,9 @@ class Facts(Model):
     type: ClassVar[str]
     schema_version: ClassVar[int] = 1
     upcasts: ClassVar[Mapping[int, Upcast]] = {}
-    content_model: ClassVar["_ContentModel"] = Content
+    content_model: ClassVar[builtins.type[Content]] = Content
 
 
-_ContentModel = type[Content]
 F = TypeVar("F", bound=Facts)
 
 

@@ -41,7 +41,7 @@ class HistoryText:
             body = first_chunk.decode(errors="replace") or str(body_of(part))
             if len(body) > self._part_chars:
                 body = body[: self._part_chars] + " [the rest is left out]"
-            said = _said(part, body)
+            said = _fields_of(part, body)
         else:
             return
         line = json_line({**about, **said})
@@ -52,7 +52,7 @@ class HistoryText:
 _LEFT_OUT = json_line({"note": "Earlier messages are left out."})
 
 
-def _said(part: Part, body: str) -> dict[str, str]:
+def _fields_of(part: Part, body: str) -> dict[str, str]:
     if isinstance(part, ToolCallPart):
         return {"call": part.call_id, "tool": part.name, "arguments": body}
     if isinstance(part, ToolResultPart):

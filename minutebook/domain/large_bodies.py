@@ -53,7 +53,7 @@ def detach(entry: E, blobs: Blobs) -> E:
         bodies = [body_of(part) for part in entry.parts]
         may_be_large = _WORST_ESCAPE_BYTES * sum(map(len, bodies)) > budget
         if may_be_large and sum(sizes := [*map(_stored_size, bodies)]) > budget:
-            changes["parts"] = _shed_largest(entry.parts, sizes, budget, blobs)
+            changes["parts"] = _detach_largest(entry.parts, sizes, budget, blobs)
             if vars(entry).get("preview") == "":
                 changes["preview"] = headline(text_of(entry.parts), limits.PREVIEW_CHARS.value)
     return entry.changed(changes) if changes else entry
@@ -95,13 +95,13 @@ def _stored_size(body: str | bytes) -> int:
     return len(orjson.dumps(body))
 
 
-def _shed_largest(parts: list[Part], sizes: list[int], budget: int, blobs: Blobs) -> list[Part]:
+def _detach_largest(parts: list[Part], sizes: list[int], budget: int, blobs: Blobs) -> list[Part]:
     kept, excess = list(parts), sum(sizes) - budget
     for index in sorted(range(len(parts)), key=lambda index: -sizes[index]):
         if excess <= 0:
             break
         body = body_of(parts[index])
-        blob = _keep(body.encode() if isinstance(body, str) else body, blobs)
+        blob = _add_blob(body.encode() if isinstance(body, str) else body, blobs)
         kept[index] = with_body(parts[index], b"", blob)
         excess -= sizes[index]
     return kept
@@ -114,13 +114,13 @@ def _splice(data: bytes, budget: int, blobs: Blobs) -> Original:
     for index in range(len(edges) - 1):
         piece = memoryview(data)[edges[index] : edges[index + 1]]
         if index % 2 or len(inline) + len(piece) > budget:
-            splices.append(Splice(offset=len(inline), blob=_keep(piece, blobs)))
+            splices.append(Splice(offset=len(inline), blob=_add_blob(piece, blobs)))
         else:
             inline += piece
     return Original(data=bytes(inline), splices=splices)
 
 
-def _keep(body: bytes | memoryview, blobs: Blobs) -> Blob:
+def _add_blob(body: bytes | memoryview, blobs: Blobs) -> Blob:
     limits.BLOB_BYTES.check(len(body))
     blob = Blob(sha256=hashlib.sha256(body).hexdigest(), size=len(body))
     blobs[blob.sha256] = body

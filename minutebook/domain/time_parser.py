@@ -47,7 +47,7 @@ def parse(
         if text == "now":
             return now
         if (span := _SPAN.fullmatch(text)) and (span["ago"] or looking_back):
-            return now - timedelta(seconds=_span(text.removesuffix(" ago")))
+            return now - timedelta(seconds=_span_seconds(text.removesuffix(" ago")))
         clock = _CLOCK.search(text)
         day = text[: clock.start()] if clock else text
         if named := _day(day, now.astimezone(zone).date(), looking_back):
@@ -61,7 +61,7 @@ def parse(
         raise InvalidArgument(f"That is not a time. {_FORMS}") from None
 
 
-def _span(text: str) -> float:
+def _span_seconds(text: str) -> float:
     amounts = re.findall(_AMOUNT, text.replace(" and ", " "))
     return sum((1 if n[0] == "a" else float(n)) * _SECONDS[unit] for n, unit in amounts)
 
@@ -70,16 +70,16 @@ def _day(text: str, today: date, looking_back: bool) -> date | None:
     if text in ("", "today", "yesterday"):
         return today - timedelta(days=text == "yesterday")
     if (named := _WEEKDAY.fullmatch(text)) and (named[1] or looking_back):
-        days = (today.weekday() - _place(named[2], _WEEKDAYS)) % 7
+        days = (today.weekday() - _index_of(named[2], _WEEKDAYS)) % 7
         return today - timedelta(days=days or 7 * bool(named[1]))
     if found := next(filter(None, (it.fullmatch(text) for it in _DATES)), None):
-        return date(int(found["year"]), _place(found["month"], _MONTHS) + 1, int(found["day"]))
+        return date(int(found["year"]), _index_of(found["month"], _MONTHS) + 1, int(found["day"]))
     with suppress(ValueError):
         return date.fromisoformat(text)
     return None
 
 
-def _place(word: str, names: tuple[str, ...]) -> int:
+def _index_of(word: str, names: tuple[str, ...]) -> int:
     """The index of the name that starts with `word`, which needs at least three letters."""
     return [len(word) >= 3 and name.startswith(word) for name in names].index(True)
 

@@ -62,6 +62,12 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it cannot be empty")
+    return text
+
+
 def is_identifier(name: str) -> bool:
     """Whether a name is plain and short enough to be stored in clear."""
     return _is_identifier(name) is not None

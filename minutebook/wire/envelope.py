@@ -32,11 +32,9 @@ def commitment(salt: bytes, content: bytes) -> str:
     return b2a_base64(sha256(salt + content).digest(), newline=False).decode()
 
 
-def event_fields(
-    envelope: bytes, facts: Callable[[str, int, Json], Facts] = read_facts
-) -> dict[str, Any]:
+def event_fields(envelope: bytes) -> dict[str, Any]:
     """The fields of `Event` that the envelope holds. Fields from a later release are ignored."""
-    return _fields(orjson.loads(envelope), facts)
+    return _fields(orjson.loads(envelope), read_facts)
 
 
 def foreign_event_fields(

@@ -9,7 +9,7 @@ from minutebook.domain import limits
 from minutebook.domain.memory.events import Action, MemoryKind
 from minutebook.domain.runs.choices import Choices
 from minutebook.domain.session.commands import Command
-from minutebook.domain.values import Count, Model, Name, Text, at_most
+from minutebook.domain.values import Count, Model, Name, Text, at_most, not_blank
 
 
 def _as_key(typed: str) -> str:
@@ -18,14 +18,8 @@ def _as_key(typed: str) -> str:
     return key
 
 
-def _not_blank(typed: str) -> str:
-    if not typed.strip():
-        raise ValueError("it cannot be empty")
-    return typed
-
-
 MemoryKey = Annotated[Text, at_most(limits.MEMORY_KEY_CHARS), AfterValidator(_as_key)]
-Reason = Annotated[Name, AfterValidator(_not_blank)]
+Reason = Annotated[Name, AfterValidator(not_blank)]
 
 
 class Proposed(Model):

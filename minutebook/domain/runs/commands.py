@@ -9,7 +9,7 @@ from minutebook.domain.entries import NewMessage, ShortText
 from minutebook.domain.messages import MediaPart, Part, TextPart
 from minutebook.domain.runs.choices import Choices, Mode, Verdict
 from minutebook.domain.session.commands import SessionCommand
-from minutebook.domain.values import Count, Identifier, Name, Text, at_most
+from minutebook.domain.values import Count, Identifier, Name, Text, at_most, not_blank
 
 
 class Control(SessionCommand):
@@ -78,24 +78,18 @@ class BriefSession(SessionCommand):
     pass
 
 
-def _said(text: str) -> str:
-    if not text.strip():
-        raise ValueError("it cannot be empty")
-    return text
-
-
 class ReplaySession(SessionCommand):
     from_version: Count = 1
     """The version to fork at, which is 1 by default. If it is within a turn, the fork starts just
     before that turn's prompt.
     """
-    prompt: Annotated[ShortText, AfterValidator(_said)] | None = None
+    prompt: Annotated[ShortText, AfterValidator(not_blank)] | None = None
     """If given, this replaces the first prompt that is replayed."""
     choices: Choices | None = None
 
 
 class DebugSession(SessionCommand):
-    question: Annotated[ShortText, AfterValidator(_said)]
+    question: Annotated[ShortText, AfterValidator(not_blank)]
     choices: Choices | None = None
 
 

@@ -28,22 +28,26 @@ PLAN_POLICY, EXPIRY, REMEMBERED = "policy:approve_plans", "policy:expiry", "poli
 
 def claims_of(session: Session, ask: Ask, naming: NameHasher) -> tuple[Claim, Claim]:
     """Two claims: one keeps the interaction's id unique, and one records an `allow_always`."""
-    return Claim(session.id, "?" + ask.id), _always(session, _subject(ask, naming))
+    return Claim(session.id, "?" + ask.id), _always_claim(session, _subject(ask, naming))
 
 
 def ask(
-    d: EventBatch, entry: Ask, naming: NameHasher, claimed: Collection[Claim], approve_plans: bool
+    batch: EventBatch,
+    entry: Ask,
+    naming: NameHasher,
+    claimed: Collection[Claim],
+    approve_plans: bool,
 ) -> Change:
     """Opens an interaction and returns that event. If no person is needed, also answers it."""
-    unique, always = claims_of(d.session, entry, naming)
-    if unique in claimed or entry.id in d.live.interactions:
+    unique, always = claims_of(batch.session, entry, naming)
+    if unique in claimed or entry.id in batch.live.interactions:
         raise errors.InvalidArgument(
             "id: this session already has an interaction with this id.", field="id"
         )
-    if not d.session.run_id:
+    if not batch.session.run_id:
         raise errors.NoActiveRun
-    limits.OPEN_INTERACTIONS.check(len(d.live.interactions) + 1)
-    seconds = d.live.limits.approval_seconds if d.live.run else None
+    limits.OPEN_INTERACTIONS.check(len(batch.live.interactions) + 1)
+    seconds = batch.live.limits.approval_seconds if batch.live.run else None
     shown = r.InteractionContent(parts=entry.parts, choices=entry.choices)
     call = next((part for part in entry.parts if isinstance(part, ToolCallPart)), None)
     possible = ("deny", "allow_once", "allow_always")[: 3 if entry.kind == "permission" else 2]
@@ -56,41 +60,41 @@ def ask(
             "verdicts": [v for v in possible if v == "deny" or v in (entry.verdicts or possible)],
             "tool": call and naming.name(call.name),
             "call_id": call and naming.name(call.call_id),
-            "expires_at": d.now + timedelta(seconds=seconds) if seconds else None,
+            "expires_at": batch.now + timedelta(seconds=seconds) if seconds else None,
         }
     )
-    opened = d.emit(facts, shown)
+    opened = batch.emit(facts, shown)
     opened.claims = (unique,)
-    runs.enforce_limits(d)
-    if not (run := d.live.run):
+    runs.enforce_limits(batch)
+    if not (run := batch.live.run):
         return opened
-    asked = d.live.interactions[entry.id]
+    asked = batch.live.interactions[entry.id]
     if run.stopping:
-        d.emit(r.InteractionClosed(interaction_id=entry.id))
+        batch.emit(r.InteractionClosed(interaction_id=entry.id))
     elif always in claimed and facts.verdicts != ["deny"]:
-        _give(d, asked, facts.verdicts[-1], "remembered").actor = REMEMBERED
+        _answer_with(batch, asked, facts.verdicts[-1], "remembered").actor = REMEMBERED
     elif "allow_once" not in facts.verdicts:
         return opened
     elif facts.subject in run.grants:
-        _give(d, asked, "allow_once", "remembered").actor = REMEMBERED
+        _answer_with(batch, asked, "allow_once", "remembered").actor = REMEMBERED
     # Never auto-approve in an unattended session: it is in plan mode so that it changes nothing.
-    elif entry.kind == "plan" and approve_plans and _is_attended(d.session):
-        _give(d, asked, "allow_once", "policy").actor = PLAN_POLICY
-        if d.live.choices.mode == "plan":
-            _set_mode(d, "default")
-            d.changes[-1].actor = PLAN_POLICY
+    elif entry.kind == "plan" and approve_plans and _is_attended(batch.session):
+        _answer_with(batch, asked, "allow_once", "policy").actor = PLAN_POLICY
+        if batch.live.choices.mode == "plan":
+            _set_mode(batch, "default")
+            batch.changes[-1].actor = PLAN_POLICY
     return opened
 
 
-def answer(d: EventBatch, given: Answer, *, is_remembered: bool = False) -> None:
-    asked, run_id = d.live.waiting.get(given.interaction_id), given.run_id
+def answer(batch: EventBatch, given: Answer, *, is_remembered: bool = False) -> None:
+    asked, run_id = batch.live.waiting.get(given.interaction_id), given.run_id
     verdict, text = given.verdict, given.answer
-    runs.check_named(d.session, run_id)
+    runs.check_named(batch.session, run_id)
     if run_id and asked and asked.run_id != run_id:
         raise errors.StaleRunControl(run_id=run_id)
-    if not (asked and asked.answerable) or _has_expired(d, asked):
+    if not (asked and asked.answerable) or _has_expired(batch, asked):
         raise errors.InteractionNotOpen
-    opened, shown = asked.opened, d.contents.get(asked.version)
+    opened, shown = asked.opened, batch.contents.get(asked.version)
     if given.digest not in ("", opened.digest):
         raise errors.InvalidArgument(
             "digest: it does not match the request being answered.", field="digest"
@@ -99,7 +103,7 @@ def answer(d: EventBatch, given: Answer, *, is_remembered: bool = False) -> None
         offered = ", ".join(opened.verdicts)
         raise errors.InvalidArgument(f"verdict: choose one of {offered}.", field="verdict")
     if verdict == "deny":
-        _give(d, asked, verdict, "person")
+        _answer_with(batch, asked, verdict, "person")
     elif not isinstance(shown, r.InteractionContent):
         raise errors.InvalidArgument(
             "The request was redacted, so it can only be denied.", field="verdict"
@@ -108,29 +112,29 @@ def answer(d: EventBatch, given: Answer, *, is_remembered: bool = False) -> None
         if not text or (shown.choices and text not in shown.choices):
             wanted = "one of the choices" if shown.choices else "an answer"
             raise errors.InvalidArgument(f"answer: give {wanted}.", field="answer")
-        _give(d, asked, verdict, "person", text)
+        _answer_with(batch, asked, verdict, "person", text)
     else:
-        answered = _give(d, asked, verdict, "person")
+        answered = _answer_with(batch, asked, verdict, "person")
         if verdict == "allow_always" and not is_remembered:
-            answered.claims = (_always(d.session, opened.subject),)
+            answered.claims = (_always_claim(batch.session, opened.subject),)
         if opened.kind == "plan":
-            _set_mode(d, given.mode)
-    runs.carry_on(d)
+            _set_mode(batch, given.mode)
+    runs.carry_on(batch)
 
 
 def remembering(session: Session, interaction_id: str) -> list[Claim]:
     """The claim that an `allow_always` verdict would take. Empty if the interaction is closed."""
     asked = session.live.interactions.get(interaction_id)
-    return [_always(session, asked.opened.subject)] if asked else []
+    return [_always_claim(session, asked.opened.subject)] if asked else []
 
 
-def end(d: EventBatch, entry: AskEnd) -> None:
+def end(batch: EventBatch, entry: AskEnd) -> None:
     """Closes an interaction.
 
     A runner says whether it delivered the verdict. The editor proxy supplies the verdict that was
     given in the editor.
     """
-    asked, run = d.live.interactions.get(entry.id), d.live.run
+    asked, run = batch.live.interactions.get(entry.id), batch.live.run
     if run and entry.verdict:
         raise errors.InvalidArgument("verdict: a runner cannot set a verdict.", field="verdict")
     if run and entry.delivered:
@@ -138,20 +142,20 @@ def end(d: EventBatch, entry: AskEnd) -> None:
         is_answered = asked and asked.answer and asked.run_id == run.id
         if run.stopping or not is_answered:
             raise errors.InteractionNotOpen
-    if asked is None or asked.run_id != d.session.run_id:
+    if asked is None or asked.run_id != batch.session.run_id:
         return
     if entry.verdict:
-        _give(d, asked, entry.verdict, "editor", entry.answer)
+        _answer_with(batch, asked, entry.verdict, "editor", entry.answer)
     delivered = entry.delivered if run else bool(entry.verdict)
-    d.emit(r.InteractionClosed(interaction_id=entry.id, delivered=delivered))
+    batch.emit(r.InteractionClosed(interaction_id=entry.id, delivered=delivered))
 
 
-def expire(d: EventBatch) -> None:
-    for id_, asked in d.live.waiting.items():
-        if _has_expired(d, asked):
-            _give(d, asked, "deny", "expiry").actor = EXPIRY
-            if asked.run_id != d.session.run_id:
-                d.emit(r.InteractionClosed(interaction_id=id_))
+def expire(batch: EventBatch) -> None:
+    for id_, asked in batch.live.waiting.items():
+        if _has_expired(batch, asked):
+            _answer_with(batch, asked, "deny", "expiry").actor = EXPIRY
+            if asked.run_id != batch.session.run_id:
+                batch.emit(r.InteractionClosed(interaction_id=id_))
 
 
 def _is_attended(session: Session) -> bool:
@@ -161,12 +165,12 @@ def _is_attended(session: Session) -> bool:
     )
 
 
-def _has_expired(d: EventBatch, asked: Interaction) -> bool:
-    return bool(asked.opened.expires_at and d.now >= asked.opened.expires_at)
+def _has_expired(batch: EventBatch, asked: Interaction) -> bool:
+    return bool(asked.opened.expires_at and batch.now >= asked.opened.expires_at)
 
 
-def _give(
-    d: EventBatch, asked: Interaction, verdict: Verdict, by: r.Decider, text: str = ""
+def _answer_with(
+    batch: EventBatch, asked: Interaction, verdict: Verdict, by: r.Decider, text: str = ""
 ) -> Change:
     facts = r.InteractionAnswered(
         interaction_id=asked.opened.interaction_id,
@@ -174,14 +178,14 @@ def _give(
         by=by,
         digest=asked.opened.digest,
     )
-    return d.emit(facts, e.TextContent(text=text) if text else None)
+    return batch.emit(facts, e.TextContent(text=text) if text else None)
 
 
-def _set_mode(d: EventBatch, mode: Mode) -> None:
-    runs.configure(d, d.live.choices.under(Choices(mode=mode)))
+def _set_mode(batch: EventBatch, mode: Mode) -> None:
+    runs.configure(batch, batch.live.choices.under(Choices(mode=mode)))
 
 
-def _always(session: Session, subject: str) -> Claim:
+def _always_claim(session: Session, subject: str) -> Claim:
     return Claim(session.id, "!" + subject)
 
 

@@ -104,20 +104,20 @@ def tick(schedule: Schedule, now: datetime, session_id: str, grace_seconds: int)
     if slot is None or slot > now or schedule.paused or schedule.deleted:
         return []
     late_before = now - timedelta(seconds=grace_seconds)
-    later = _after(schedule.terms, slot)
+    later = _slots_after(schedule.terms, slot)
     following = next(later, None)
     missed = slot < late_before and not schedule.retrying
     if missed:
-        run, upcoming = [slot], following
-        while upcoming and upcoming < late_before and len(run) < limits.SKIPPED_SLOTS.value:
-            run.append(upcoming)
+        skipped, upcoming = [slot], following
+        while upcoming and upcoming < late_before and len(skipped) < limits.SKIPPED_SLOTS.value:
+            skipped.append(upcoming)
             upcoming = next(later, None)
         # Only the last missed slot is fired, as one catch-up for all of them. No catch-up is
         # needed if a later slot is about to fire anyway.
         if schedule.terms.misfire == "catch_up" and not (upcoming and upcoming <= now):
-            upcoming = run.pop()
-        if run:
-            return [_skipped(number, run, "misfire", upcoming)]
+            upcoming = skipped.pop()
+        if skipped:
+            return [_skipped(number, skipped, "misfire", upcoming)]
     if _is_busy(schedule):
         return [_skipped(number, [slot], "overlap", following)]
     fired = s.ScheduleFired(
@@ -138,12 +138,12 @@ def after_restore(schedule: Schedule, now: datetime) -> list[Facts]:
     slot = schedule.next_at
     if slot is None or slot > now or schedule.paused or schedule.deleted:
         return []
-    later, run = _after(schedule.terms, slot), [slot]
+    later, skipped = _slots_after(schedule.terms, slot), [slot]
     while (upcoming := next(later, None)) and upcoming <= now:
-        if len(run) == limits.SKIPPED_SLOTS.value:
+        if len(skipped) == limits.SKIPPED_SLOTS.value:
             break
-        run.append(upcoming)
-    return [_skipped(schedule.records + 1, run, "restored", upcoming)]
+        skipped.append(upcoming)
+    return [_skipped(schedule.records + 1, skipped, "restored", upcoming)]
 
 
 def retry_at(
@@ -167,7 +167,7 @@ def _choices_of(given: Definition, before: Choices) -> Choices:
     return choices
 
 
-def _after(terms: s.Terms, instant: datetime) -> Iterator[datetime]:
+def _slots_after(terms: s.Terms, instant: datetime) -> Iterator[datetime]:
     if terms.cron:
         yield from timetable.slots(terms.cron, terms.timezone, instant)
     elif terms.at and terms.at > instant:
@@ -175,17 +175,17 @@ def _after(terms: s.Terms, instant: datetime) -> Iterator[datetime]:
 
 
 def _next_slot(terms: s.Terms, now: datetime) -> datetime | None:
-    return next(_after(terms, now), None)
+    return next(_slots_after(terms, now), None)
 
 
 def _skipped(
-    number: int, run: list[datetime], reason: s.SkipReason, upcoming: datetime | None
+    number: int, skipped: list[datetime], reason: s.SkipReason, upcoming: datetime | None
 ) -> s.ScheduleSkipped:
     return s.ScheduleSkipped(
         number=number,
-        slot=run[0],
-        last_slot=run[-1],
-        slots=len(run),
+        slot=skipped[0],
+        last_slot=skipped[-1],
+        slots=len(skipped),
         reason=reason,
         next_at=upcoming,
     )

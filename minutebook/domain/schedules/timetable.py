@@ -57,7 +57,7 @@ def slots(cron: str, timezone: str, after: datetime) -> Iterator[datetime]:
         # Use the smaller offset: just before clocks go back, earlier wall times will occur again.
         local = after.astimezone(tz)
         offset = min(local.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
-        walls = _walls(fields, after.astimezone(UTC).replace(tzinfo=None) + offset)
+        walls = _wall_times(fields, after.astimezone(UTC).replace(tzinfo=None) + offset)
         for instant in _once_each(walls, tz) if is_time_of_day else _as_shown(walls, tz):
             if instant > after:
                 yield (after := instant)
@@ -108,15 +108,15 @@ def _fields(cron: str) -> list[str]:
     fields[-3], fields[-1] = ("*" if it == "?" else it for it in (fields[-3], fields[-1]))
     # cronsim reads SUN as 0, so a range that ends on SUN would run backwards.
     fields[-1] = re.sub(r"(MON|TUE|WED|THU|FRI|SAT|[1-6])-SUN", r"\1-7", fields[-1])
-    if problem := _problem(fields):
+    if problem := _parse_error(fields):
         # cronsim reports 30 February as a bad day-of-month. Say instead that it never comes.
         any_month = [*fields[:-2], "*", fields[-1]]
-        never = "day-of-month" in problem and not _problem(any_month)
+        never = "day-of-month" in problem and not _parse_error(any_month)
         raise InvalidArgument(_NEVER if never else f"cron: {problem}.", field="cron")
     return fields
 
 
-def _problem(fields: list[str]) -> str:
+def _parse_error(fields: list[str]) -> str:
     try:
         CronSim(" ".join(fields), _SAMPLED_FROM)
     except CronSimError as error:
@@ -126,12 +126,12 @@ def _problem(fields: list[str]) -> str:
     return ""
 
 
-def _walls(fields: list[str], after: datetime) -> Iterator[datetime]:
+def _wall_times(fields: list[str], after: datetime) -> Iterator[datetime]:
     """Matching wall-clock times. Given a zone, cronsim would miss slots at 30-minute changes."""
     return CronSim(" ".join(fields), after)
 
 
-def _readings(wall: datetime, tz: ZoneInfo) -> tuple[datetime, datetime]:
+def _utc_instants(wall: datetime, tz: ZoneInfo) -> tuple[datetime, datetime]:
     """The UTC instants of a wall-clock time with `fold` 0 and 1.
 
     They are normally equal, ascending if the time occurs twice, and descending if it is skipped.
@@ -142,17 +142,17 @@ def _readings(wall: datetime, tz: ZoneInfo) -> tuple[datetime, datetime]:
 
 def _once_each(walls: Iterator[datetime], tz: ZoneInfo) -> Iterator[datetime]:
     for wall in walls:
-        first, second = _readings(wall, tz)
+        first, second = _utc_instants(wall, tz)
         while first > second:
             wall = wall.replace(second=0) + timedelta(minutes=1)
-            first, second = _readings(wall, tz)
+            first, second = _utc_instants(wall, tz)
         yield first
 
 
 def _as_shown(walls: Iterator[datetime], tz: ZoneInfo) -> Iterator[datetime]:
     repeats: deque[datetime] = deque()
     for wall in walls:
-        first, second = _readings(wall, tz)
+        first, second = _utc_instants(wall, tz)
         while repeats and repeats[0] < first:
             yield repeats.popleft()
         if first <= second:

@@ -8,14 +8,12 @@ from minutebook.domain import limits
 from minutebook.domain.runs.choices import Choices, Names
 from minutebook.domain.services.events import ContextKind, Routing
 from minutebook.domain.session.commands import Command
-from minutebook.domain.values import Count, Model, Name, Text, at_most
+from minutebook.domain.values import Count, Model, Name, Text, at_most, not_blank
 
 
 def _as_message(text: str) -> str:
     limits.MESSAGE_BYTES.check(len(text.encode()))
-    if not text.strip():
-        raise ValueError("it cannot be empty")
-    return text
+    return not_blank(text)
 
 
 def _as_request_id(text: str) -> str:

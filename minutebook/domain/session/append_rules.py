@@ -51,7 +51,7 @@ def claims_wanted(
     session: Session, entries: Sequence[n.Entry], naming: NameHasher
 ) -> Iterator[Claim]:
     for entry in entries:
-        yield from _bars(session, entry, naming)
+        yield from _redaction_claims(session, entry, naming)
         if entry.source and entry.source.record_id:
             yield _record_claim(session, entry.source, naming)
         if isinstance(entry, n.UsageReport) and entry.response_id:
@@ -118,7 +118,7 @@ def bar(session: Session, digest: str) -> Claim:
     return Claim(f"redacted:{session.id}", digest)
 
 
-def _bars(session: Session, entry: n.Entry, naming: NameHasher) -> list[Claim]:
+def _redaction_claims(session: Session, entry: n.Entry, naming: NameHasher) -> list[Claim]:
     if not (session.has_redactions and entry.source):
         return []
     record = entry.source.record_id and naming.for_stream("record", entry.source.record_id)
@@ -168,7 +168,7 @@ class _Batch(EventBatch):
         self._index, self._entry, self._source, self._claims = index, entry, None, []
         decided = len(self.changes)
         is_new = self._locate(entry.source) if entry.source else True
-        if not self.lookups.claimed.isdisjoint(_bars(self.session, entry, self.naming)):
+        if not self.lookups.claimed.isdisjoint(_redaction_claims(self.session, entry, self.naming)):
             self._emit(e.HarnessEventRecorded, name="redacted")
             self.changes[-1].occurred_at = entry.occurred_at
             return
@@ -257,18 +257,18 @@ class _Batch(EventBatch):
         self._claims.append(claim)
         return True
 
-    def _spelled(self, name: str) -> Content | None:
+    def _names_content(self, name: str) -> Content | None:
         names = self.naming.spelled(name)
         return Content(names=names) if names else None
 
-    def _existing(self, given: str) -> str | None:
+    def _known_message(self, given: str) -> str | None:
         message_id = self.naming.message_id(given)
         if message_id and not self._source and message_id not in self.lookups.messages:
             raise errors.MessageNotFound(index=self._index)
         return message_id or None
 
     def _move_tip(self, to: str) -> None:
-        target = self._existing(to)
+        target = self._known_message(to)
         if target != self.session.tip:
             self._emit(e.Rewound, to=target)
 
@@ -321,7 +321,7 @@ class _Batch(EventBatch):
         self._emit(
             e.Compacted,
             e.MessageContent(parts=entry.parts, preview=entry.preview or None),
-            keep_from=self._existing(entry.keep_from),
+            keep_from=self._known_message(entry.keep_from),
             **self._place(entry.id, entry.parent_id),
             trigger=entry.trigger,
             tokens_before=entry.tokens_before,
@@ -363,7 +363,7 @@ class _Batch(EventBatch):
 
     def _usage(self, entry: n.UsageReport) -> None:
         claim = _response_claim(self.session, entry, self.naming) if entry.response_id else None
-        content = self._spelled(entry.model)
+        content = self._names_content(entry.model)
         facts = {
             "response": claim.digest if claim else None,
             "message_id": self.naming.message_id(entry.message_id) or None,
@@ -387,7 +387,7 @@ class _Batch(EventBatch):
             limits.RUN_SUBAGENTS.check(len({*run.subagents, entry.child_id}))
         self._emit(
             e.SubagentLinked,
-            self._spelled(entry.call_id),
+            self._names_content(entry.call_id),
             call_id=self.naming.name(entry.call_id),
             child_id=entry.child_id,
             cancellable=entry.cancellable,

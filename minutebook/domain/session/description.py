@@ -46,11 +46,11 @@ def title(session: Session, contents: Contents) -> str:
     content = contents.get((ref.stream_id, ref.version)) if ref else None
     if isinstance(content, e.Details):
         return content.title or ""
-    return headline(_said(content), limits.DERIVED_TITLE_CHARS.value)
+    return headline(_text_of(content), limits.DERIVED_TITLE_CHARS.value)
 
 
 def preview(session: Session, version: int | None, contents: Contents) -> str:
-    return headline(_said(contents.get((session.id, version or 0))), limits.PREVIEW_CHARS.value)
+    return headline(_text_of(contents.get((session.id, version or 0))), limits.PREVIEW_CHARS.value)
 
 
 def inheritable(session: Session, contents: Contents) -> e.Details:
@@ -64,7 +64,7 @@ def inheritable(session: Session, contents: Contents) -> e.Details:
     )
 
 
-def _said(content: Content | None) -> str:
+def _text_of(content: Content | None) -> str:
     if isinstance(content, e.MessageContent):
         texts = (part.text for part in content.parts if isinstance(part, TextPart))
         return content.preview or " ".join(texts)

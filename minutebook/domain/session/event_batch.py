@@ -41,14 +41,11 @@ class EventBatch:
         return self.session.live
 
     def emit(self, facts: e.SessionFacts, content: Content | None = None) -> Change:
-        return self.apply(Change(facts, content))
-
-    def apply(self, change: Change) -> Change:
         run_before = self.session.run_id
-        self.session = self.session.evolved(change.facts)
-        change.run_id = self.session.run_id or run_before
-        if change.content:
-            self.contents[self.session.version] = change.content
+        self.session = self.session.evolved(facts)
+        change = Change(facts, content, run_id=self.session.run_id or run_before)
+        if content:
+            self.contents[self.session.version] = content
         self.changes.append(change)
         return change
 
@@ -65,7 +62,7 @@ class EventBatch:
         derived_from: Sequence[e.EventRef] = (),
     ) -> None:
         """Adds a user message. Erasing an event in `derived_from` also redacts this message."""
-        content = _text(said) if isinstance(said, str) else said
+        content = e.MessageContent(parts=[TextPart(text=said)]) if isinstance(said, str) else said
         has_text = any(
             isinstance(p, TextPart) and (p.blob or p.text.strip()) for p in content.parts
         )
@@ -80,7 +77,7 @@ class EventBatch:
         )
         change = self.emit(facts, content)
         change.blobs = tuple(part.blob for part in content.parts if part.blob)
-        copy = e.EventRef(stream_id=self.session.id, version=self.session.version)
+        copy = self.ref(self.session.version)
         change.claims = tuple(copy_claim(source, copy) for source in derived_from)
 
     def ref(self, version: int) -> e.EventRef:
@@ -144,12 +141,8 @@ class EventBatch:
 
 def abandon(session: Session, stop_reason: str) -> list[Change]:
     """Cancels the run at once and drops all pending work. Its runner's lease becomes invalid."""
-    deciding = EventBatch(session)
-    deciding.drop_what_waits()
-    deciding.drop_requests(stop_reason)
-    deciding.end_run("cancelled", stop_reason)
-    return deciding.changes
-
-
-def _text(text: str) -> e.MessageContent:
-    return e.MessageContent(parts=[TextPart(text=text)])
+    batch = EventBatch(session)
+    batch.drop_what_waits()
+    batch.drop_requests(stop_reason)
+    batch.end_run("cancelled", stop_reason)
+    return batch.changes
