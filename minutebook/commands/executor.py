@@ -39,8 +39,8 @@ _logger = logging.getLogger("minutebook")
 class Decision:
     """What a command will commit.
 
-    `before` holds the aggregates that it appends to. If there are no events, the last of them is
-    the command's result.
+    `before` holds the aggregates that the command appends to. If there are no events, the last
+    aggregate in `before` is the command's result.
     """
 
     pending: UnitOfWork
@@ -92,9 +92,9 @@ class Executor:
 
         `turn` names a lock: this process runs commands that share it in order of arrival.
 
-        `small` marks a command that is cheaper to decide than to hand to a thread. It is first
-        tried on the event loop, where database access aborts the try, so it must block on nothing
-        else.
+        `small` marks a command that is cheaper to decide than to hand to a thread. It is tried on
+        the event loop first, and moves to a thread if it needs the database. Its `decide` must not
+        block on anything except the database.
         """
         if self._under_way >= limits.QUEUED_COMMANDS.value:
             raise errors.Overloaded
@@ -163,9 +163,10 @@ class Executor:
         """Decide and seal a command, or return its result if there is nothing to commit.
 
         The first try trusts the cache, since the recorder rejects a write based on stale state. A
-        refusal or a no-op never reaches the recorder, so it must be decided on fresh state. The
-        idempotency key is looked up after that state is read: if the state includes a duplicate of
-        this command, which may be what caused the refusal, the lookup is then sure to find it.
+        refusal or a no-op never reaches the recorder, so it must be decided on fresh state.
+
+        A refusal may be caused by an earlier copy of this same command. The idempotency key is
+        looked up after the state is read, so the lookup finds any copy that the state includes.
         """
         if not careful:
             try:
@@ -182,7 +183,7 @@ class Executor:
             raise
         if done := self._first_result(caller, command):
             return done
-        # A command that changes nothing now might on a retry, so its key is remembered too.
+        # Store the idempotency key of a no-op too, or a retry could change something.
         if decision.pending.drafts or (
             command and command.idempotency_key and not decision.only_read
         ):
@@ -290,7 +291,7 @@ def _fingerprint(key: Key, command: Command) -> bytes:
 
 
 def _fields(value: object) -> object:
-    """Serialise for the fingerprint. Omits None, so retries match after a release adds a field."""
+    """Serialise for the fingerprint. None is omitted, so a new optional field changes nothing."""
     if isinstance(value, bytes):
         return hashlib.sha256(value).hexdigest()
     return {name: given for name, given in vars(value).items() if given is not None}

@@ -1,4 +1,4 @@
-"""Error reporting for multi-commit commands, which are bound to finish after their first commit."""
+"""Reports errors in commands with several commits, which always finish once they have begun."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

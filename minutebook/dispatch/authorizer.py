@@ -96,7 +96,7 @@ class Authorizer:
         return None
 
     async def _owner_of(self, caller: Caller, stream_id: str, rule: Access) -> str | None:
-        """The stream's owner, if the caller may use it. Owners never change, so a cache will do."""
+        """The stream's owner, if the caller has access. The cache is safe: owners never change."""
         found = self._log.cached(stream_id) or await to_thread(
             self._log.aggregate, stream_id, fresh=False
         )

@@ -23,7 +23,7 @@ class Proofs:
     def __init__(self, log: Log, sign: Callable[[], SignerState] | None = None) -> None:
         self._log = log
         self._sign = sign
-        # Callers queue on these locks, or slow signing would occupy all of the server's threads.
+        # Callers wait on the event loop, so slow signing cannot occupy all of the server's threads.
         self._signing = asyncio.Lock()
         self._verifying = asyncio.Lock()
 
@@ -34,7 +34,7 @@ class Proofs:
 
     async def verify(self, query: p.VerifyLog) -> p.VerifiedLog:
         if self._verifying.locked():
-            raise errors.Overloaded("This gateway is verifying the log already.")
+            raise errors.Overloaded("This gateway is already verifying the log. Try again later.")
         async with self._verifying:
             limits.VERIFIED_EVENTS.check(await to_thread(self._log.rows.last_position))
             latest = await to_thread(self.stored)
@@ -62,7 +62,9 @@ class Proofs:
         self, size: int | None, at_least: int
     ) -> tuple[int, p.SignedCheckpoint | None]:
         if size is not None and size < at_least:
-            raise errors.InvalidArgument(f"tree_size: is at least {at_least}.", field="tree_size")
+            raise errors.InvalidArgument(
+                f"tree_size: must be at least {at_least}.", field="tree_size"
+            )
         signed = await self.covering(size or at_least)
         return size or signed.size, signed if size in (None, signed.size) else None
 

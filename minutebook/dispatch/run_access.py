@@ -29,21 +29,24 @@ def why_refused(
     if held.grant not in WIDE_GRANTS:
         if method.agent_grant == "one_session" and vars(request)["session_id"] == held.grant:
             return None
-        return "This credential only reads the session that it is for."
+        return "This credential can only read the session that it was issued for."
     if method.agent_grant not in ("one_session", *WIDE_GRANTS[: WIDE_GRANTS.index(held.grant) + 1]):
         return f"This run's credential does not allow {method.name}."
     if writes and session.live.choices.mode == "plan":
-        return "The run is in plan mode, in which its credential only reads."
+        return "The run is in plan mode, so its credential is read-only."
     is_shaping = isinstance(request, Definition | ScheduleCommand)
     if is_shaping and method is not PAUSE_SCHEDULE and not _agent_may_change(log, caller, request):
-        return "An agent may only create or change plan-mode schedules, not their limits or origin."
+        return (
+            "An agent may only create or change plan-mode schedules, "
+            "and may not set their limits or origin session."
+        )
     return None
 
 
 def _agent_may_change(log: Log, caller: Caller, request: Model) -> bool:
     """Whether an agent may make this change to a schedule, which must be and stay in plan mode.
 
-    Schedules run unattended, so editing one would give the agent whatever its mode permits.
+    Schedules run unattended, so an agent that edits a schedule gains the schedule's permissions.
     """
     asked = vars(request)
     choices = asked.get("choices") or Choices()

@@ -49,7 +49,7 @@ async def forget_destroyed_keys(log: Log) -> None:
 
 
 async def clean_up(cleanups: Cleanups, operator: Caller, every_hours: int) -> None:
-    """Carry out started cleanups, and start one every `every_hours` unless that is 0."""
+    """Carry out started cleanups, and start a new cleanup every `every_hours` (0 means never)."""
     for round_ in count():
         await asyncio.sleep(_CLEAN_EVERY_SECONDS)
         try:

@@ -1,4 +1,4 @@
-"""Signs checkpoints of the log, and never one that contradicts an earlier one."""
+"""Signs checkpoints of the log. It never signs a checkpoint that contradicts an earlier one."""
 
 import logging
 import random
@@ -40,7 +40,7 @@ class Signer:
         seed: Callable[[bool], bytes],
         before_publishing: Callable[[], object] = lambda: None,
     ) -> None:
-        """`seed(may_create)` returns the private key, creating one only if allowed to."""
+        """`seed(may_create)` returns the private key. It may create a key only if `may_create`."""
         self._before_publishing = before_publishing
         self.latest: str | None = None
         self.failure: errors.MinutebookError | None = None
@@ -50,7 +50,7 @@ class Signer:
         self._stop = threading.Event()
         self._suspicious = False
         # Which range of old rows to recheck next. It starts at random, so restarts cover different
-        # rows, and is not stored, where an attacker could steer it away from an altered row.
+        # rows. If it were stored, an attacker could steer it away from an altered row.
         self._stretch = random.SystemRandom().getrandbits(48)
 
     def run(self, every_seconds: float, stop: threading.Event) -> None:
@@ -113,7 +113,7 @@ class Signer:
         return state
 
     def _key(self, before: SignerState | None) -> SigningKey:
-        """Load the signing key, and refuse any but the first key that signed for this log."""
+        """Load the signing key. It must be the key that first signed for this log."""
         known = {text for text in (self._folder.public_key(), before and before.public_key) if text}
         unsigned = not (known or self.latest or self._folder.files())
         first_epoch = self._database.rows("SELECT epoch FROM epochs WHERE number = 1")

@@ -202,7 +202,7 @@ def test_an_envelope_commits_to_the_salt_and_content_that_a_bundle_shows(bundle)
 def test_a_client_that_expects_keys_is_told_to_upgrade(history):
     with Client() as book, refused("invalid_argument") as caught:
         book._run(book._client._call(GET_EVIDENCE, session_id=history.fork))
-    assert "Upgrade the client" in str(caught.value)
+    assert "Upgrade both the exporting client" in str(caught.value)
 
 
 def test_a_blob_that_no_content_names_is_left_out(cli, history, tmp_path):

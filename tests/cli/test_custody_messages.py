@@ -32,7 +32,7 @@ def test_a_bundle_verifies_however_its_lines_end(cli, book, session, tmp_path):
         file.write_bytes(data)
         cli("audit", "verify-bundle", file, "--key", key)
     file.write_text(text + "\n\nmore")
-    assert "goes on" in cli("audit", "verify-bundle", file, "--key", key, status=1).errors
+    assert "data follows" in cli("audit", "verify-bundle", file, "--key", key, status=1).errors
 
 
 def test_a_bundle_is_said_to_hold_only_the_content_that_it_does(cli, book, session, tmp_path):
@@ -109,7 +109,7 @@ def test_a_key_file_that_is_missing_or_wrong_is_named(cli, tmp_path):
 
 def test_an_expiry_in_the_past_is_called_that(cli):
     said = cli("tokens", "create", "ada", "--expires", "2020-01-01", status=1).errors
-    assert ("has passed" in said, "never_expires" in said) == (True, False)
+    assert ("is in the past" in said, "never_expires" in said) == (True, False)
 
 
 @pytest.mark.usefixtures("session")

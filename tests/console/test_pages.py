@@ -88,7 +88,7 @@ def test_a_wrong_address_says_what_is_wrong(browser, made, address, status, said
         ("/?since=teatime", "since: That is not a time"),
         ("/memory?at_time=teatime", "not a time"),
         ("/sessions/{}?at_time=teatime", "not a time"),
-        ("/sessions/{}?at_time=2001-01-01", "Nothing of it had been recorded"),
+        ("/sessions/{}?at_time=2001-01-01", "This session had not been recorded yet"),
     ],
 )
 def test_a_mistyped_time_leaves_the_page_and_what_was_typed(browser, made, address, said):

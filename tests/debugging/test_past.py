@@ -43,7 +43,7 @@ async def test_everything_is_read_as_of_a_version_a_position_or_a_time(office):
             ({"at_time": "2030-06-01 10:30+02:00"}, at("08:30")),
         ]:
             assert ((then := await get(id_, **asked)).version, then.as_of) == (version, instant)
-        with refused("version_not_found", "began at 2030-06-01T08:00"):
+        with refused("version_not_found", "first event was recorded at 2030-06-01T08:00"):
             await get(id_, at_time=at("07:00"))
         with refused("invalid_argument", "not both"):
             await get(id_, at_version=1, at_position=1)
@@ -98,7 +98,7 @@ async def test_an_erased_session_is_erased_at_every_version(office):
 
 async def test_a_time_before_an_import_is_refused_with_the_reason(office):
     imported = await office.session(occurred_at=at("06:00"))
-    with refused("version_not_found", "when it was imported"):
+    with refused("version_not_found", "at the time of the import"):
         await office.book.get_session(imported, at_time=at("07:00"))
-    with refused("version_not_found", r"began at \S+$"):
+    with refused("version_not_found", r"first event was recorded at \S+$"):
         await office.book.get_session(await office.session(), at_time=at("07:00"))

@@ -44,7 +44,7 @@ def _located(log: Log, lineage: Mapping[str, int], text: str) -> Ref:
     if len(streams) > 1:
         choices = " or ".join(f"{id_[:8]}@{version}" for id_ in streams)
         raise _refusal(
-            f"the fork and what it inherits each have a version {version}; give {choices}"
+            f"version {version} is ambiguous between the fork and its ancestors; give {choices}"
         )
     if not (streams and version):
         raise errors.VersionNotFound(f"The bundle has no version {named[0]} to withhold.")

@@ -44,8 +44,11 @@ class DebugCommands:
         def decide(_fresh: bool) -> Decision:
             now = current(self._log, caller, command, fresh=True)
             if not (turns or command.prompt):
-                said = "No prompt is recorded after that version; give an earlier one, or a prompt."
-                raise errors.InvalidArgument(said, field="from_version")
+                raise errors.InvalidArgument(
+                    "No prompt is recorded after that version. "
+                    "Give an earlier version, or a new prompt.",
+                    field="from_version",
+                )
             limits.REPLAY_TURNS.check(len(turns))
             source, pending = self._log.as_of(now, version), UnitOfWork(caller)
             d = self._forked(source, now, command.choices, key, pending)
@@ -79,7 +82,9 @@ class DebugCommands:
             target, pending = current(self._log, caller, command, fresh=True), UnitOfWork(caller)
             chosen = internal_sessions.agent_of(target.live.choices).under(command.choices)
             if chosen.workspace:
-                raise errors.InvalidArgument("workspace: debugging uses none.", field="choices")
+                raise errors.InvalidArgument(
+                    "workspace: a debugging session cannot have a workspace.", field="choices"
+                )
             chosen = offered_for(chosen, self._log.runners.harnesses(caller.tenant))
             created = e.SessionCreated(
                 kind="debug", relation="debug", parent_id=target.id, harness=chosen.harness
@@ -105,7 +110,7 @@ class DebugCommands:
         offers = self._log.runners.harnesses(source.tenant)
         chosen = internal_sessions.offered_with_plan_hint("replay", chosen, offers)
         names = inheritable(source, self._log.contents(described_by(source))).names
-        # Use the current title, since the source may have had none at the fork point.
+        # Use the current title, since the source may have been untitled at the fork point.
         change = lifecycle.fork(key.id, source.changed({"title": now.title}), "", names)
         own: dict[str, object] = {"kind": "replay", "choices": chosen, "harness": chosen.harness}
         if chosen.workspace != source.live.choices.workspace:

@@ -1,7 +1,7 @@
 """Records console sign-outs and used sign-in links.
 
-Cookies and links are verified without stored state until they expire, so only their end is stored:
-an event, and a claim that every gateway checks. The claim is needed only until that expiry.
+Cookies and links are verified without stored state. Ending one early records an event, and a claim
+that every gateway checks. The claim is needed only until the cookie or link would have expired.
 """
 
 import hmac
@@ -31,7 +31,7 @@ class SignIns:
         self._committer = committer
 
     def cookie_key(self, home_owner: str) -> Key:
-        """Derive the cookie key. It is the same on every gateway, so any can open any cookie."""
+        """Derive the cookie key. All gateways share it, so they accept each other's cookies."""
         key = self._log.key(home_owner)
         return Key(key.id, hmac.digest(key.secret, b"minutebook/v1/console", "sha256"))
 
@@ -56,8 +56,8 @@ class SignIns:
     async def record(self, caller: Caller, facts: SignedOut | LinkUsed) -> bool:
         """Record a sign-out or a used link. Returns False, storing nothing, if already recorded.
 
-        It needs only the facts, so a restore can use it to repeat a lost event. Each commit adds
-        one claim and drops up to a hundred expired ones, so they never pile up.
+        A restore also calls this, to repeat a lost event. Each commit adds one claim and drops up
+        to a hundred expired claims, so that they never pile up.
         """
         claim = claim_of_ended(facts.id, facts.expires_at)
         expired = await to_thread(

@@ -128,7 +128,7 @@ def _expiry(command: m.CreateToken) -> datetime | None:
         )
     if command.expires_at and command.expires_at <= now:
         raise errors.InvalidArgument(
-            "That expiry has passed; give a future time.", field="expires_at"
+            "expires_at is in the past; give a future time.", field="expires_at"
         )
     if command.never_expires:
         return None

@@ -35,7 +35,7 @@ class Project(NamedTuple):
 
 
 class Staging:
-    """Stages proposals. Those of an `attempt` are based on memory as of when its run was queued."""
+    """Stages proposals. With an `attempt`, it reads memory as it was when the run was queued."""
 
     def __init__(
         self, log: Log, caller: Caller, pending: UnitOfWork, attempt: Attempt | None = None
@@ -111,9 +111,10 @@ class Staging:
         return evidence
 
     def _waiting(self, what: object) -> Claim:
-        """The claim that deduplicates staged proposals. Skips any whose evidence is erased.
+        """The claim that deduplicates staged proposals.
 
-        Such a proposal can never be approved, so it must not block a new one.
+        It skips a proposal whose evidence is erased. That proposal can never be approved, so it
+        must not block a new proposal.
         """
         claim = self._claim(scope := rules.staged_by(self._caller.owner), what)
         while holder := self._log.claims.holders([claim]).get(claim):
@@ -129,7 +130,7 @@ class Staging:
     def _in_force(
         self, memory: Memory | None, given: Sequence[Proposed], slots: list[str]
     ) -> str | None:
-        """The proposal behind the memory key's current value, if that equals the proposed one."""
+        """The proposal that set the memory key, if the key already has the proposed value."""
         text_id = memory.text_of(slots[0]) if memory and len(given) == 1 else None
         if text_id and memories.text(self._log, text_id) == _words(given[0]):
             return memories.proposal_of(self._log, text_id)

@@ -1,7 +1,7 @@
 """Proposal and memory commands. A review decision and its revisions are one commit.
 
-They read streams that they do not write to, where the recorder would not notice stale state, so
-they never trust the cache.
+These commands never trust the cache. They read streams that they do not write to, and the recorder
+would not notice stale state in those streams.
 """
 
 import uuid
@@ -60,7 +60,7 @@ class ProposalCommands:
         return await self._stage(caller, command, command.project, stage)
 
     async def plan(self, caller: Caller, command: c.PlanConsolidation) -> Done[Proposal] | None:
-        """Stages the removal of exact duplicates. None if there are none."""
+        """Stages the removal of exact duplicates. Returns None if the memory has no duplicates."""
 
         def stage(staging: Staging, project: Project) -> str:
             memory = memories.partition(self._log, caller.owner, project.fact)
@@ -103,14 +103,15 @@ class ProposalCommands:
             entry, number = memory.entries[slot], command.to_revision
             if command.expected_revision != entry.number:
                 raise errors.VersionConflict(
-                    f"Expected revision {command.expected_revision}, but it is at {entry.number}.",
+                    f"Expected revision {command.expected_revision}, "
+                    f"but the memory key is at revision {entry.number}.",
                     expected_version=command.expected_revision,
                     current_version=entry.number,
                 )
             text = None if number is None else self._restorable(caller, memory, slot, number)
             if text == entry.text:
-                said = "It has that value already." if text else "It has no value to archive."
-                raise errors.InvalidArgument(said)
+                problem = "that value already" if text else "no value to archive"
+                raise errors.InvalidArgument(f"The memory key has {problem}.")
             decision, reason = Decision(UnitOfWork(caller)), Key.generate()
             claim = Claim(rules.touching(slot), reason.id)
             given = Change(m.ReasonGiven(), TextContent(text=command.reason), claims=(claim,))
@@ -168,7 +169,7 @@ class ProposalCommands:
         if index := citations.first_gone(self._log, evidence):
             raise errors.EvidenceErased(index=index)
         if not all(memories.text(self._log, text_id) for text_id in proposal.texts):
-            raise errors.EvidenceErased("The proposal's words have been erased.")
+            raise errors.EvidenceErased("The proposal's text has been erased.")
         decision.pending.conditions.guards += map(KeyAlive, {it.stream_id for it in evidence})
         written = self._write(memory, writes, "promoted", decision, proposal_id=proposal.id)
         return m.ProposalPromoted(revisions=written)
@@ -222,9 +223,9 @@ class ProposalCommands:
         return refs
 
     def _restorable(self, caller: Caller, memory: Memory, slot: str, number: int) -> str:
-        """The text id of a revision to roll back to. It must still be approved, or is refused.
+        """The text id of a revision to roll back to.
 
-        Otherwise a rollback would bypass review.
+        The revision's proposal must still be approved, or a rollback would bypass review.
         """
         text_id = memories.numbered(self._log, memory, slot, number).facts.text
         if not (text_id and memories.text(self._log, text_id)):

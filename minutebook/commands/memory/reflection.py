@@ -43,7 +43,9 @@ class AttemptCommands:
         if bool(command.session_id) == command.consolidate or (
             command.session_id and command.project
         ):
-            raise errors.InvalidArgument("Give a session_id, or consolidate with its project.")
+            raise errors.InvalidArgument(
+                "Give either session_id or consolidate. A project goes only with consolidate."
+            )
 
         def decide(_fresh: bool) -> Decision:
             source = self._source(caller, command.session_id) if command.session_id else None
@@ -106,9 +108,9 @@ class AttemptCommands:
                 await self._decide(caller, attempt_id, rule)
 
     async def _by_policy(self, session_id: str, claims: Sequence[Claim]) -> None:
-        """Queue the reflection that the policy asks for, unless one is running on the session.
+        """Queue the reflection that the policy asks for.
 
-        In that case the claims are kept, so a later tick tries again.
+        If the session is being reflected on already, keep the claims, so a later tick tries again.
         """
 
         def decide() -> UnitOfWork:
@@ -177,7 +179,7 @@ class AttemptCommands:
             held = [memories.partition(log, attempt.owner, attempt.project)]
         recalled, left_out = memories.recall(log, held)
         if not (source or recalled):
-            raise errors.MemoryNotFound("There is no memory there to consolidate.")
+            raise errors.MemoryNotFound("There is no memory to consolidate.")
         briefed = SessionBriefed(
             purpose="reflection",
             memory=recalled,

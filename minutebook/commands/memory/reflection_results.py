@@ -1,4 +1,4 @@
-"""Turns a reflection run's answer into staged proposals, or records why there are none."""
+"""Turns a reflection run's answer into staged proposals, or records why it gave no proposal."""
 
 from minutebook.commands.memory.proposal_staging import Project, Staging
 from minutebook.domain import errors, limits
@@ -78,7 +78,7 @@ def _project(log: Log, attempt: Attempt) -> Project:
 
 
 def _message(log: Log, source: e.EventRef, position: int) -> Event:
-    """The message at a cited position. Raises unless it is one that the agent was shown."""
+    """The message at a cited position. Raises unless the agent was shown that message."""
     session = log.load(source.stream_id, fresh=False)
     shown = dict(log.lineage(session) if session else ()) | {source.stream_id: source.version}
     for event in log.read(position - 1, 1, stop=position):

@@ -111,7 +111,7 @@ class Cleanups:
             await end_cleanup(self._committer, caller, cleanup_id, cancelled=False)
 
     async def sweep(self, operator: Caller, every_seconds: float) -> None:
-        """Start a cleanup in each tenant that is due, or whose last one hit the size limit."""
+        """Start a cleanup in each tenant that is due, or whose last cleanup hit the size limit."""
         for tenant in await to_thread(tenants, self._log):
             last = await to_thread(latest, self._log, tenant)
             recent = last and time.time() - last.started_at.timestamp() < every_seconds

@@ -33,13 +33,14 @@ def beginning(caller: Caller, facts: rules.ErasureStarted, erasure_id: str) -> U
 def barred_key(session: Session) -> str | None:
     """The session key to tombstone, so that no import or spool brings the session back.
 
-    A state session gets none: no file or spool can recreate it, and its subject may return.
+    A state session needs no tombstone, since no file or spool can recreate it. Its key must also
+    stay usable, in case the user or application that it describes comes back.
     """
     return None if session.origin.kind == "state" else session.origin.key
 
 
 def erase(log: Log, caller: Caller, session: Session, erasure_id: str, *, hide: bool) -> UnitOfWork:
-    """Destroy a session's key. If a delete already has, just add the tombstone that it lacks."""
+    """Destroy a session's key. If a delete has destroyed it already, only add the tombstone."""
     pending = UnitOfWork(caller)
     changes = []
     key = None if hide else barred_key(session)
@@ -96,9 +97,10 @@ def destroy_other(log: Log, caller: Caller, stream_id: str, erasure_id: str) -> 
 
 
 def destroy_key(log: Log, pending: UnitOfWork, stream_id: str, erasure_id: str) -> None:
-    """Destroy the key of a stream other than a session. Raises `OnHold` if it is held or a hold.
+    """Destroy the key of a stream other than a session.
 
-    A released hold can be destroyed. Destroying an owner's key also deletes their directory entry.
+    Raises `OnHold` if the stream is under a hold, or is itself a hold that is still in force.
+    Destroying an owner's key also deletes their directory entry.
     """
     [first], last = log.page(stream_id, 0, 1), next(log.backwards(stream_id, 2**62, ()))
     if isinstance(last.facts, OtherKeyDestroyed):

@@ -61,7 +61,7 @@ def summaries(log: Log, service_id: str) -> list[str]:
 
 
 def close(log: Log, caller: Caller, service_id: str) -> UnitOfWork:
-    """Mark an erased person's service deleted, so it takes no messages even if a hold keeps it."""
+    """Mark an erased person's service as deleted, so that it refuses messages even if held."""
     service = log.owned(Service, caller.scope, service_id, deleted=True)
     pending = UnitOfWork(caller)
     if not service.deleted:

@@ -124,7 +124,8 @@ class ErasureWalk:
         """Erase a proposal that derives from erased content, and follow where its texts spread.
 
         An approved proposal is reported as a survivor instead, since only a person may take back an
-        approval. With `source_stays`, its source is such a survivor, so it is kept too.
+        approval. `source_stays` means that the texts which this proposal merged have survived in
+        that way, so this proposal is kept too.
         """
 
         def decide() -> UnitOfWork:
@@ -148,7 +149,7 @@ class ErasureWalk:
             await self._follow_texts(proposal_id)
 
     async def _follow_texts(self, proposal_id: str) -> None:
-        """Report a proposal's surviving texts, and erase the runs and plans with erased ones."""
+        """Report a proposal's surviving texts, and erase whatever used its erased texts."""
         trail = await to_thread(erase_memory.trail, self._log, self.caller, proposal_id)
         if trail.promoted:
             self._survivors.setdefault(proposal_id, "memory")
@@ -234,8 +235,8 @@ class ErasureWalk:
     async def _person(self) -> None:
         """Erase all of a person's streams, in two passes.
 
-        The owner's key is destroyed between them. No session can begin after that, so the second
-        pass catches every stream created during the first.
+        The owner's key is destroyed between the passes. No session can begin after that, so the
+        second pass catches every stream created during the first.
         """
         kinds, after = [facts.type for facts in _KEYED], 0
         for last_pass in (False, True):

@@ -81,7 +81,7 @@ class Erasures:
         return pending
 
     async def carry_out(self, started: Event, aims: Sequence[ErasureStarted] | None = None) -> None:
-        """Run and complete a started erasure. After a restore, `aims` replace its own target."""
+        """Run and complete a started erasure. A restore passes `aims` to replace the target."""
         walk = ErasureWalk(self._log, self._executor, started)
         for aim in [cast("ErasureStarted", started.facts)] if aims is None else aims:
             await walk.run(aim)

@@ -25,7 +25,7 @@ class Holds:
 
     async def place(self, caller: Caller, command: m.PlaceHold) -> m.PlacedHold:
         if bool(command.session_id) == bool(command.owner):
-            raise errors.InvalidArgument("Hold either a session_id or an owner.")
+            raise errors.InvalidArgument("A hold needs exactly one of session_id and owner.")
         try:
             [placed] = await self._committer.commit_pending(
                 await to_thread(self._placing, caller, command)

@@ -30,7 +30,10 @@ def plan_redaction(log: Log, session: Session, version: int) -> RedactionPlan:
 
     [event] = log.stream(session.id, after=version - 1, up_to=version)
     if isinstance(event.facts, e.SourceAdvanced):
-        raise errors.InvalidArgument("That event stands for a whole file; erase the session.")
+        raise errors.InvalidArgument(
+            "That event records a whole imported file and cannot be redacted. "
+            "Erase the session instead."
+        )
     target = _Target(log, session, event)
     redactions = (it.facts_as(e.ContentRedacted) for it in history(e.ContentRedacted.type))
     before = {version for it in redactions for version in it.versions}
@@ -48,7 +51,7 @@ def plan_redaction(log: Log, session: Session, version: int) -> RedactionPlan:
 
 
 def repeating(log: Log, session: Session, versions: Iterable[int]) -> set[int]:
-    """The versions that redacting these would remove, found in one pass over the session."""
+    """Every version that redacting `versions` would remove, found in one pass over the session."""
     events = log.fetch((session.id, version) for version in versions).values()
     targets = [_Target(log, session, event) for event in events]
     return {

@@ -1,8 +1,9 @@
 """Replays the ledger into a restored or recovered log, before any process serves it.
 
 Entries are applied in their original order, so each destruction meets the same legal holds as it
-did then. An erasure is therefore not carried out at its start entry, since a hold may have been
-placed while it ran. Each destruction is repeated at its own entry, and the rest at the completion.
+did the first time. A hold may have been placed while an erasure ran, so an erasure is not carried
+out all at once at its start entry. Each recorded destruction is repeated at its own entry. Any
+remaining work is done at the erasure's completion entry.
 """
 
 from collections import defaultdict
@@ -182,7 +183,8 @@ class _LedgerReplay:
     async def _erase_other(self, caller: Caller, stream_id: str, erasure_id: str) -> None:
         """Repeat the erasure of a stream other than a session.
 
-        It may be a current memory value again, if the backup predates the undoing of its proposal.
+        The stream may be a memory text that is current again, because the backup was made before
+        its proposal was undone.
         """
         if self._has(stream_id, 1):
             erase = partial(erase_memory.words, self._log, caller, stream_id, erasure_id)
@@ -193,7 +195,7 @@ class _LedgerReplay:
         if not (found := self._under_way(erasure_id)):
             return
         started, facts = found
-        # A stream's first event is the same in every history. A later one may not be.
+        # A stream's first event is the same in every history, but later events may differ.
         version = 1 if 1 in versions else None
         if session_id == facts.session_id:
             version = version or self._redacted_version(facts)
@@ -223,8 +225,8 @@ class _LedgerReplay:
     async def _reach(self, started: Event, session_id: str, key: str | None) -> None:
         """Add a session to the erasure's targets.
 
-        If the log has lost it, target the session that now has its session key, and the subagents
-        that name that key, and tombstone the key.
+        If the log has lost the session, use its session key instead. Target the session that now
+        has the key and the subagents that name the key, and add a tombstone for the key.
         """
         reached = self._reached[started.stream_id]
         if self._has(session_id, 1):

@@ -44,7 +44,7 @@ _REASON = "Applied again from the ledger, after the log had lost the decision."
 class LostWithdrawals:
     def __init__(self, log: Log, executor: Executor, committer: Committer) -> None:
         async def measure_nothing(*_: object) -> int:
-            raise TypeError("no service is given a context here")
+            raise TypeError("A restore never gives a service a context to measure.")
 
         self._log = log
         self._executor = executor
@@ -57,7 +57,7 @@ class LostWithdrawals:
         self._last: dict[tuple[str, str], Callable[[], UnitOfWork]] = {}
 
     async def apply(self, event: Event) -> bool:
-        """Apply one lost entry; call it in ledger order. False if the log lacks its subject."""
+        """Apply one lost entry, in ledger order. Returns False if the log lacks its subject."""
         caller, found = caller_of(event), self._log.aggregate(event.stream_id)
         match event.facts, found:
             case SessionDeleted(), Session():

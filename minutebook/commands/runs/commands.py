@@ -1,4 +1,4 @@
-"""Run commands: those from users, those from runners, and those for timeouts and lost leases."""
+"""Commands on runs, which come from users, from runners, or from timeouts and lost leases."""
 
 from asyncio import to_thread
 from collections.abc import Awaitable, Callable, Sequence
@@ -205,7 +205,7 @@ class RunCommands:
         await self._as_owner(_REAPER, session_id, rule)
 
     async def _as_owner(self, caller: Caller, session_id: str, rule: Rule) -> Done[Session] | None:
-        """Apply a rule as the session's owner. Returns None if it has been deleted or erased."""
+        """Apply a rule as the session's owner. Returns None for a deleted or erased session."""
         if session := await to_thread(self._log.load, session_id, fresh=False):
             caller = replace(caller, tenant=session.tenant, owner=session.owner)
             with suppress(errors.SessionNotFound, errors.SessionErased):
@@ -230,7 +230,7 @@ class RunCommands:
         return await self._executor.run(caller, command.session_id, decide, command)
 
     def _recall(self, d: EventBatch) -> None:
-        """Brief the session with memory unless it has a briefing, so there is only ever one."""
+        """Brief the session with memory, unless it has a briefing already."""
         if d.live.briefing:
             return
         held = memories.reaching(self._log, d.session.owner, d.session.origin.project)

@@ -15,7 +15,8 @@ _OVER = "This credential is valid only while its run is active."
 def credential_key(log: Log, session: Session) -> str:
     """The key for the current run's credentials, or "" if no runner has claimed a run.
 
-    It depends on the claim's time too, since after a restore the same version can be claimed again.
+    The key depends on the claim's time as well as the lease, because a restored log can issue the
+    same lease number again.
     """
     run = session.live.run
     if not (run and run.claim and (key := log.keys.get(session.id))):
@@ -36,7 +37,7 @@ def holder_of(log: Log, token: str) -> Caller:
 
 
 def session_of(log: Log, held: RunGrant) -> Session:
-    """Load the grant's session and check that its run is still going, as gateways cache tokens."""
+    """Load the grant's session, and recheck that its run is active: gateways cache tokens."""
     session = log.load(held.session_id)
     if not (session and session.live.run and session.live.run.lease == held.lease):
         raise errors.Unauthenticated(_OVER)

@@ -26,7 +26,7 @@ SCHEDULER = "policy:scheduler"
 _AT_ONCE = 128
 
 Rule = Callable[[Schedule, Decision], Iterable[Change]]
-"""Returns the schedule's own events, after adding any for other streams to the decision."""
+"""Returns the schedule's events. It adds other streams' events to the decision itself."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class ScheduleCommands:
     async def tick(self) -> list[BaseException]:
         """Record the fires that have ended, then advance each due schedule. Returns the failures.
 
-        Both are found through claims, so a schedule that is not due costs nothing.
+        Ended fires and due schedules are found through claims, so idle schedules cost nothing.
         """
         claims, now = self._log.claims, pending_claims.at(self._log.now())
         ended = await to_thread(claims.unmatched, rules.FIRING, pending_claims.IN_FLIGHT)

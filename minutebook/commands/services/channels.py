@@ -41,7 +41,7 @@ class Sender(NamedTuple):
     def request(self, request_id: str) -> Claim:
         """The claim on this sender's request id. Its holder is `SESSION_ID/VERSION/DIGEST`.
 
-        DIGEST is that of the message's session key.
+        DIGEST is the `key_digest` of the message.
         """
         return Claim(
             self.service.id, self.key.digest("request", f"{self.caller.actor} {request_id}")
@@ -86,8 +86,8 @@ class Channels:
     def received(self, sender: Sender, request: GetReply) -> e.EventRef | None:
         """Find the event that recorded this request id, if any.
 
-        Reusing the id with another session key is refused, or it would get the answer from a
-        different conversation.
+        Reusing the id with another session key is refused, because the sender would get the answer
+        from a different conversation.
         """
         claim = sender.request(request.request_id)
         if not (holder := self._log.claims.holders([claim]).get(claim)):

@@ -31,7 +31,7 @@ from minutebook.store.lookups import service_contexts
 SECRET_PREFIX = "mbw_"
 
 Rule = Callable[[Service, UnitOfWork], Iterable[Change]]
-"""Returns the service's own events, after adding any for other streams to the commit."""
+"""Returns the service's events. It adds other streams' events to the commit itself."""
 
 
 class ServiceCommands:
@@ -75,7 +75,7 @@ class ServiceCommands:
         return await self.change(caller, command, rule)
 
     async def rotate(self, caller: Caller, command: c.RotateSecret) -> tuple[Done[Service], str]:
-        """Replace or remove the webhook secret. Only a digest is stored, so it is shown once."""
+        """Replace or remove the webhook secret. Only its digest is stored, so it is shown once."""
         secret = "" if command.close else SECRET_PREFIX + secrets.token_hex(32)
 
         def rule(service: Service, _pending: UnitOfWork) -> Iterable[Change]:
@@ -85,7 +85,7 @@ class ServiceCommands:
         return await self.change(caller, command, rule), secret
 
     async def delete(self, caller: Caller, command: c.ServiceChange) -> Done[Service]:
-        """Delete a service. Its key stays while a hold, or a session it instructed, needs it."""
+        """Delete a service. Its key is kept while a hold or one of its sessions needs the key."""
 
         def rule(service: Service, pending: UnitOfWork) -> Iterable[Change]:
             ending: list[Facts] = [] if service.deleted else [s.ServiceDeleted()]
@@ -183,7 +183,7 @@ class ServiceCommands:
 
     def _prototype(self, caller: Caller, given: c.ContextChoice | None) -> Session | None:
         if given and not given.session_id and given != c.ContextChoice():
-            raise errors.InvalidArgument("context: name its session_id.", field="context")
+            raise errors.InvalidArgument("context: session_id is required.", field="context")
         if not (given and given.session_id):
             return None
         return unless_erased(self._log.session(caller.scope, given.session_id))

@@ -21,7 +21,10 @@ class _Unmeasured(Exception):
 
 
 class ContextSizes:
-    """Supplies sizes to decisions, which cannot await: on a miss they abort and are run again."""
+    """Gives sizes to a command's rules, which cannot await.
+
+    If a size is not cached, `during` measures it and runs the command again.
+    """
 
     def __init__(self, measure: Measure) -> None:
         self._measure = measure

@@ -85,7 +85,7 @@ class SessionCommands:
             for shared_id, entries in shared:
                 state = unless_erased(self._log.session(caller.scope, shared_id, fresh=fresh))
                 if state.origin.kind != "state":
-                    raise errors.InvalidArgument("shared_id: its kind should be state.")
+                    raise errors.InvalidArgument("shared_id: must name a session of kind state.")
                 append_to_session(self._log, caller, state, self._record(state, entries), decision)
             return append_to_session(
                 self._log, caller, session, self._record(session, own), decision
@@ -168,7 +168,7 @@ class SessionCommands:
         return "held" if any(self._log.is_held(self._log.hold_scopes(s)) for s in family) else None
 
     async def expire(self, caller: Caller, planned: e.EventRef, cleanup_id: str) -> bool:
-        """Delete a session unless it changed or is protected. False if the cleanup has ended."""
+        """Delete a session unless changed or protected. Returns False if the cleanup has ended."""
         session = await asyncio.to_thread(self._log.load, planned.stream_id)
         if session is None:
             return True
@@ -266,8 +266,8 @@ class SessionCommands:
     async def _after_delete(self, caller: Caller, deleted: Session) -> str | None:
         """Hide the subagents, destroy the keys that are no longer needed, and return a token.
 
-        The token is that of the last commit, because a read model releases a parked stream only
-        when it sees the stream's key destroyed.
+        The token is the last commit's. An earlier token would let a query run before a read model
+        has seen the key's destruction, which is what releases a parked stream.
         """
         token, hidden, destroyed = None, [deleted], False
         while hidden:
@@ -288,7 +288,8 @@ class SessionCommands:
     def _subagents(self, session: Session) -> list[str]:
         """The ids of a deleted session's subagents.
 
-        A subagent that named the session key after the delete belongs to that key's next session.
+        A subagent that names the session key, but began after the delete, is left out. It belongs
+        to the next session that takes that key.
         """
         holders_in, key = self._log.claims.holders_in, session.origin.key
         children = holders_in(lifecycle.subagents_of(session.id))
@@ -353,7 +354,7 @@ def _end_subagents(
 ) -> None:
     """If `changes` end the parent's run early, also end its subagents' runs, recursively.
 
-    The same commit fences off their runner, so nothing else would ever end them.
+    The same commit takes away the runner's lease, so the runner can no longer end them itself.
     """
     ended = next((it.facts for it in changes if isinstance(it.facts, e.RunEnded)), None)
     if not (ended and parent.live.run) or ended.outcome == "completed":

@@ -18,7 +18,7 @@ from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import service_contexts
 
-# Nobody is there to approve a tool, and the agent needs none.
+# Nobody is there to approve a tool, and the agent needs no tools.
 _UNATTENDED = RunLimits(turns=20, tool_calls=20, seconds=900, approval_seconds=1)
 
 
@@ -31,7 +31,7 @@ def unattended(usual: Choices, given: Choices | None = None) -> Choices:
     chosen = Choices(limits=_UNATTENDED).under(usual).under(given)
     if chosen.workspace or chosen.mode != "default":
         raise errors.InvalidArgument(
-            "choices: this run takes no workspace or mode.", field="choices"
+            "choices: an unattended run cannot have a workspace or a mode.", field="choices"
         )
     return chosen
 

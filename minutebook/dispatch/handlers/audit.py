@@ -37,7 +37,7 @@ async def get_consistency_proof(
     context: Context, query: api.GetConsistencyProof
 ) -> api.ConsistencyProof:
     if query.old_size < 1:
-        raise errors.InvalidArgument("old_size: is at least 1.", field="old_size")
+        raise errors.InvalidArgument("old_size: must be at least 1.", field="old_size")
     size, signed = await context.backend.proofs.tree_of(query.tree_size, at_least=query.old_size)
     hashes = await to_thread(Tree(context.log.database).consistency, query.old_size, size)
     return api.ConsistencyProof(hashes=hashes, tree_size=size, checkpoint=signed)

@@ -22,7 +22,7 @@ from minutebook.store.proofs.tree import Tree
 
 _NO_KEYS = (
     f"format: this server writes only bundles of format {bundle_file.FORMAT}, which hold no key. "
-    "Upgrade the client that exports, and the one that verifies."
+    "Upgrade both the exporting client and the verifying client."
 )
 
 
@@ -125,7 +125,7 @@ async def _attest(context: Context, stream_id: str, version: int) -> list[int]:
             pending = UnitOfWork(context.caller)
             facts = await to_thread(attestations.attest, log, key, block)
             pending.note(facts, block.attestation_id)
-            with suppress(WriteConflict):  # Another export has just made the same one.
+            with suppress(WriteConflict):  # Another export has just attested this block.
                 await context.backend.committer.commit_pending(pending)
         if block and row:
             positions.append(row.id)

@@ -68,8 +68,8 @@ def _plan(
         raise errors.SessionErased
     if not turns.leads_to_the_present(model, log, source, version):
         raise errors.InvalidArgument(
-            f"Version {wanted} is on a branch that was abandoned, and a replay follows the "
-            "active one. Give a version on that, or fork at this one and prompt the fork.",
+            f"Version {wanted} is on an abandoned branch, and a replay follows the active branch. "
+            f"Give a version on the active branch, or fork at {wanted} and prompt the fork.",
             field="from_version",
         )
     return version, later

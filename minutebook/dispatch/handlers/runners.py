@@ -145,7 +145,7 @@ def _resumable(log: Log, session: Session) -> Agent | None:
     """The agent's own session, if it can be resumed.
 
     The agent was given text from the session's ancestors and from its briefing. If any of that
-    has been erased since, the agent still knows it, and so must not be resumed.
+    text has since been erased, the agent still remembers it and must not be resumed.
     """
     agent, chosen = session.live.agent, session.live.choices
     if not agent or (agent.harness, agent.workspace) != (chosen.harness, chosen.workspace):

@@ -159,7 +159,7 @@ async def _transcript(
 ) -> api.TranscriptPage:
     """Read a transcript page once the read model has the session's last event.
 
-    No valid token can require more of this session, so the query's token is not needed.
+    The query's token is ignored, since no valid token can be ahead of that event for this session.
     """
     lineage = [(session.id, version)]
     if session.forked_from:

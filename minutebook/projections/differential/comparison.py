@@ -85,7 +85,7 @@ class Comparison:
                 self._scratch.execute(_COPY, [name, _json(named), side, _json(row), whose])
 
     def leave_out(self, id_: str) -> bool:
-        """Exclude a stream's rows, or an owner's rows that have no stream. False if repeated."""
+        """Exclude a stream's rows, or an owner's streamless rows. Returns False if done before."""
         sql = "INSERT OR IGNORE INTO left_out VALUES (?)"
         return bool(self._scratch.execute(sql, [id_]).rowcount)
 

@@ -35,7 +35,8 @@ class Replay:
             self._lanes = checkpoints.all_marks(tx)
             if not checkpoints.match_log(log, self._lanes):
                 raise errors.Misconfigured(
-                    f"The live {live.name} was built from a history that this log does not have."
+                    f"The live {live.name} read model was built from events that this log does "
+                    "not have. Rebuild it first."
                 )
             self.comparison = Comparison(comparable(projection, tx, dialect), rebuilt)
             self.comparison.take("live", tx, dialect, holding)
@@ -44,7 +45,7 @@ class Replay:
     def steps(self) -> Steps:
         aside, end = self._aside, max(self._lanes).position
         for events in self._batches(0, end):
-            # With Kafka, each lane has its own position, so stop each where the live one stands.
+            # With Kafka, each lane has its own position, so stop each at its live checkpoint.
             taken = [event for event in events if self._is_applied(event)]
             aside.apply([EventRange.of_log(events)._replace(events=taken)])
             yield events[-1].position, end
@@ -102,7 +103,7 @@ def _discard(aside: Tables, log: Log, holding: Holding, name: str) -> None:
 
 
 def _live(projection: Projection, tables: Tables, exits: ExitStack) -> Build:
-    """Find the live build. If several shapes exist, it is the one that has advanced furthest."""
+    """Find the live build. If several shapes exist, take the one that has advanced furthest."""
 
     def progress(build: Build) -> tuple[Mark, bool]:
         with exits.enter_context(closing(build.tables)).read() as tx:

@@ -70,7 +70,9 @@ def read_rules(path: Path) -> Rules:
         raise InvalidArgument(f"{path} is not TOML: {error}.") from None
     tables = document.pop("allow", [])
     if document or not (isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):
-        raise InvalidArgument(f"In {path}, begin each rule with [[allow]], and have nothing else.")
+        raise InvalidArgument(
+            f"In {path}, begin each rule with [[allow]], and remove anything else."
+        )
     rules = []
     for number, table in enumerate(tables, start=1):
         try:

@@ -42,7 +42,7 @@ class EventRange(NamedTuple):
 
 
 class Gap(Exception):
-    """Events are missing before a stretch: the model must first catch up to `through`."""
+    """Events are missing before an `EventRange`. The model must first catch up to `through`."""
 
     def __init__(self, through: int) -> None:
         self.through = through
@@ -80,8 +80,8 @@ class Builder:
     def apply(self, ranges: Sequence[EventRange], lanes: int | None = None) -> None:
         """Commit rows and checkpoints in one transaction, skipping events already applied.
 
-        If the projection raises, bisect the batch to find the event, and park its stream: skip the
-        stream's events until it is retried.
+        If the projection raises, bisect the batch to find the event, and park that event's stream.
+        A parked stream's events are skipped until `retry` is called.
         """
         try:
             self._commit(ranges, lanes)

@@ -15,7 +15,7 @@ class Mark(NamedTuple):
 
 
 class Parked(NamedTuple):
-    """A stream that the projection failed on. This event and its later ones are not applied."""
+    """A stream that the projection failed on. Its events from `version` on are not applied."""
 
     stream_id: str
     tenant: str

@@ -29,8 +29,8 @@ class KafkaWorker:
     """Applies Kafka records, relying neither on offsets nor on being a partition's only reader.
 
     Each record names the position that it follows. A record at or before its lane's checkpoint is a
-    duplicate. One that follows a position past the checkpoint reveals a gap, which is filled from
-    the log.
+    duplicate. If a record follows a position beyond the checkpoint, there is a gap, which is filled
+    from the log.
     """
 
     def __init__(self, model: ReadModel, log: Log, topic: Topic, verifier: RecordVerifier) -> None:
@@ -45,7 +45,7 @@ class KafkaWorker:
         self.group = group_of(topic, schema.origin(log.database), projection.name, projection.shape)
 
     def run(self, stop: threading.Event) -> None:
-        """Consume until stopped. If its databases are down, leave the group so others go on."""
+        """Consume until stopped. If a database is down, leave the partitions to other workers."""
         while not stop.is_set():
             try:
                 self._builder.position()

@@ -24,9 +24,9 @@ PLUGIN_SHAPE = r"p[0-9a-f]{10}"
 class Projection:
     """Defines a read model. `project` turns events into writes, with no clock, network or commit.
 
-    It writes only rows of each event's own stream, and sees a stream's events once and in order;
-    other streams may be ahead or behind. Its tables are in `sql/DIALECT/NAME.sql`. `shape` is their
-    version: a new one gets new tables, built from the first event.
+    `project` writes only rows of each event's own stream. It sees a stream's events once and in
+    order, but other streams may be ahead or behind. The tables are in `sql/DIALECT/NAME.sql`.
+    `shape` is their version. A new shape gets new tables, built from the first event.
     """
 
     name: str
@@ -41,7 +41,7 @@ class Projection:
     scrub: str = ""
     """The SQL that wipes deleted rows from a SQLite file. Set it if rows derive from content."""
     comparable: Callable[[Layouts, Dialect], Layouts] = lambda layouts, _: layouts
-    """Drops from the layouts what two correct builds may differ in, such as surrogate ids."""
+    """Drops the tables and columns that may differ between correct builds, such as row ids."""
     queries: Mapping[str, Answer] = field(default_factory=dict, compare=False)
     opens_content: bool = True
     """If False, catching up from the log skips reading the events' content."""
@@ -62,7 +62,7 @@ class Projection:
         """A placeholder for tables found in the store, whose code may not be installed."""
 
         def refuse(*_: object) -> str:
-            raise TypeError(f"the code of {name} {shape} is not at hand")
+            raise TypeError(f"The code of the projection {name} {shape} is not loaded.")
 
         return cls(name, shape, lambda *_: None, definition=refuse)
 

@@ -12,7 +12,7 @@ from minutebook.projections.engine.sqlite_tables import ModelFile
 
 
 class MemoryCopy(ModelFile):
-    """An in-memory copy that takes the events the file has no room for. It has one connection."""
+    """An in-memory copy with one connection. Events go here when the file cannot grow."""
 
     def __init__(self, projection: Projection, file: ModelFile) -> None:
         super().__init__(projection, file.path.parent, repairs=False)

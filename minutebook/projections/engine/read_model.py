@@ -51,7 +51,7 @@ class ReadModel:
         return ModelView(self.name, tables, position, scope, lineage)
 
     async def stored_at(self, position: int, scope: OwnerScope) -> "ModelView":
-        """Like `at`, for a purge: on a full disk it waits instead of using a copy in memory."""
+        """Like `at`, but a full disk makes it wait instead of using a memory copy. For purges."""
         return await self._reached(position, scope, (), waits_out=(errors.StorageFull,))
 
     async def _reached(
@@ -117,7 +117,7 @@ class ReadModel:
 class ModelView:
     """A caller's view of a read model, whose `read` refuses lagging or parked data.
 
-    It checks inside the query's transaction, because the tables can be reset at any time.
+    The check runs inside the query's transaction, because the tables can be reset at any time.
     """
 
     name: str

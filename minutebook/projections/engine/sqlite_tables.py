@@ -19,7 +19,7 @@ _logger = logging.getLogger("minutebook")
 class ModelFile(Sqlite):
     """A read model's file. Any process that finds it corrupt empties it, and workers refill it.
 
-    Until they have, reads fail with `projection_behind`, which clients retry.
+    Until the file is refilled, reads fail with `projection_behind`, which clients retry.
     """
 
     def __init__(

@@ -1,7 +1,7 @@
 """Finds and purges leftover tables: those of a disabled plugin, or of a projection's old shape.
 
-They may have no worker to remove erased text from them. But another process may still use them, as
-in a rolling upgrade, so they are emptied instead of dropped, and any remaining worker refills them.
+Such tables may have no worker to remove erased text. They are emptied instead of dropped, because
+another process may still use them, as in a rolling upgrade. That process's worker refills them.
 """
 
 import logging
@@ -25,7 +25,7 @@ def leftovers(any_model: Tables, wanted: Iterable[Projection]) -> list[Build]:
 
 
 def with_plaintext(any_model: Tables, wanted: Iterable[Projection]) -> list[Build]:
-    """Leftovers that may hold plain text: plugins' only, as built-in models seal or hash it."""
+    """Plugins' leftovers, which may hold plain text. Built-in models seal or hash their text."""
     return [build for build in leftovers(any_model, wanted) if build.is_from_plugin]
 
 

@@ -60,8 +60,8 @@ class CustomProjection:
             if type_ not in _TYPES:
                 near = get_close_matches(str(type_), _TYPES, 1) or [e.MessageAppended.type]
                 raise Misconfigured(
-                    f"{self.name} handles {type_!r}, which is no type of a session's event, "
-                    f"such as {near[0]}."
+                    f"{self.name} handles {type_!r}, which is not a session event type. "
+                    f"Use a type such as {near[0]}."
                 )
 
         def register(handler: H) -> H:

@@ -58,7 +58,9 @@ class Query:
             raise Misconfigured(f"The query {name} must be one SELECT, with :name in place of ?.")
         descending = {column.removeprefix("-"): column.startswith("-") for column in order}
         if not columns or descending.keys() - columns.keys():
-            raise Misconfigured(f"The query {name} needs columns, and an order among those.")
+            raise Misconfigured(
+                f"The query {name} needs columns, and its order may name only those columns."
+            )
         self._order = ", ".join(
             f'answer."{column}"{" DESC" * descending.get(column, False)} NULLS LAST'
             for column in dict.fromkeys([*descending, *columns])
@@ -71,7 +73,7 @@ class Query:
         if len(kinds) != 1 or not isinstance(kind := kinds[0], type) or kind not in _KINDS:
             raise Misconfigured(
                 f"The parameter {parameter} of {self.name} must be a str, an int or a float, "
-                "perhaps with | None."
+                "followed by | None if it is optional."
             )
         self.parameters[parameter] = kind
         self.required += [parameter] * (len(members) == 1)
@@ -124,7 +126,7 @@ def _parsed(name: str, kind: type, text: str) -> Value:
     with suppress(ValueError):
         if is_storable_number(number := int(text) if kind is int else float(text)):
             return number
-    raise _refusal(f"{name} must be {_KINDS[kind]} that fits 64 bits")
+    raise _refusal(f"{name} must be {_KINDS[kind]} that fits in 64 bits")
 
 
 def _refusal(problem: str) -> InvalidArgument:

@@ -37,7 +37,7 @@ class Rows:
         return None
 
     def delete(self, table: str, /, **match: Value) -> None:
-        """Remove the session's rows that have these values; with none given, all of them."""
+        """Remove the session's rows that have these values; with no values, remove all its rows."""
         where, parameters = self._where(self._table(table), match)
         self._tx.execute(f'DELETE FROM "{table}" WHERE {where}', parameters)
 
@@ -71,4 +71,4 @@ class Rows:
 
 def _check_key(table: Table, values: Mapping[str, Value]) -> None:
     if missing := [column for column in table.key if column not in values]:
-        raise TypeError(f"The key of {table.name} needs {missing[0]}.")
+        raise TypeError(f"Give a value for {missing[0]}, which is in the key of {table.name}.")

@@ -43,7 +43,7 @@ def check_columns(of: str, columns: Columns) -> None:
 class Table:
     """A table's columns and indexes. The host adds `session_id`, `tenant` and `owner` to each row.
 
-    `key` identifies a row within a session; without one, each session has a single row. Columns
+    `key` identifies a row within a session; without a key, each session has a single row. Columns
     outside the key may be NULL.
     """
 
@@ -65,7 +65,9 @@ class Table:
             if isinstance(group, str) or len({*group} & {*columns}) != len(group):
                 raise Misconfigured(f"A key or an index of {name} must be a list of its columns.")
             if sum(columns[column] is str for column in group) > _INDEXED_TEXTS:
-                raise Misconfigured(f"A key or an index of {name} has over {_INDEXED_TEXTS} texts.")
+                raise Misconfigured(
+                    f"A key or an index of {name} may have at most {_INDEXED_TEXTS} text columns."
+                )
         self.name = name
         self.columns = dict(columns)
         self.key = tuple(key)
@@ -102,8 +104,8 @@ class Table:
         if kind is float and isinstance(value, int | float) and math.isfinite(value):
             return float(value)
         raise TypeError(
-            f"{self.name}.{column} holds a {kind.__name__} of ordinary size, "
-            f"not this {type(value).__name__}."
+            f"{self.name}.{column} is of type {kind.__name__} and cannot store this "
+            f"{type(value).__name__}. A number must also be finite and fit in 64 bits."
         )
 
 

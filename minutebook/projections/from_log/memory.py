@@ -1,4 +1,4 @@
-"""Memory queries. They read a partition's stream directly, so none waits for a read model."""
+"""Memory queries. They read the memory's stream directly, and never wait for a read model."""
 
 from itertools import islice
 
@@ -53,7 +53,7 @@ def row_of(log: Log, memory: Memory, revision: Revision) -> w.Revision:
 
 
 def get(log: Log, scope: OwnerScope, query: w.GetMemory) -> w.RevisionResult:
-    """Return a key's current revision, or the numbered one even if that has no value."""
+    """Return a key's current revision. A revision given by number may have no value."""
     then = _then(log, scope, query, _position(log, query))
     memory, slot = memories.locate(
         log, then, query, "value" if query.revision is None else "history"
@@ -69,7 +69,7 @@ def get(log: Log, scope: OwnerScope, query: w.GetMemory) -> w.RevisionResult:
 
 
 def page(log: Log, scope: OwnerScope, query: w.ListMemory) -> w.RevisionPage:
-    """List each key's latest revision, newest first. All pages are as of the first's position."""
+    """List each key's latest revision, newest first. Every page uses the same log position."""
     position = _position(log, query)
     position, before = (
         parse_page_token(query, query.page_token, 2)

@@ -33,7 +33,7 @@ def row_of(log: Log, service: Service) -> w.Service:
 
 
 def reply(log: Log, request_id: str, received: e.EventRef) -> w.Reply:
-    """Return a message's status and last answer. The sender may be a stranger, so no error text."""
+    """Return a message's status and last answer. Error text is withheld from outside senders."""
     known = w.Reply(request_id=request_id, session_id=received.stream_id, state="erased")
     session = log.load(received.stream_id)
     if session is None or session.deleted or session.key_destroyed:

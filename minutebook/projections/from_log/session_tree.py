@@ -65,7 +65,7 @@ def _root(tx: Transaction, log: Log, session: Session, visible: Condition) -> Se
 
 
 def _session(log: Log, state: str, deletion: int) -> Session:
-    """Parse a row's state. For a deleted session it predates the deletion, so use the log's."""
+    """Parse a row's state. A deleted session is loaded from the log, as its row is out of date."""
     session = Session.model_validate_json(state)
     return session if deletion == NEVER else log.load(session.id) or session
 

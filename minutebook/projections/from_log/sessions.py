@@ -32,7 +32,7 @@ def many_rows(log: Log, sessions: Sequence[Session]) -> Iterator[SessionRow]:
 
 
 def placeholder(session: Session) -> SessionRow:
-    """Return a deleted session's row without content. It hides whether the key still exists."""
+    """Return a deleted session's row without content, hiding whether its key still exists."""
     return _row(None, session.changed({"deleted": True, "key_destroyed": True}), {})
 
 

@@ -74,7 +74,7 @@ def page(
 ) -> tuple[list[Row], str]:
     def row(stream_id: str, version: int) -> Row:
         if not isinstance(stream := log.aggregate(stream_id), kind):
-            raise TypeError("a row names a stream of another kind")
+            raise TypeError(f"The listed stream {stream_id} is not a {kind.__name__}.")
         return row_of(log, log.as_of(stream, version))
 
     return streams(model, log, scope, kind.begins_with, query, row, states, about)

@@ -136,7 +136,7 @@ def _rows(
 
 def _refolded(log: Log, changed: Sequence[tuple[str, int, int]], position: int) -> Iterator[_Found]:
     if len(changed) > (most := limits.REFOLDED_SESSIONS).value:
-        said = f"Over {most.value:,} of these sessions have changed since then; add a filter."
+        said = f"Over {most.value:,} of these sessions have changed since that point; add a filter."
         raise errors.LimitExceeded(said, limit=most.name, maximum=most.value)
     for session_id, created, deletion in changed:
         if now := log.load(session_id):

@@ -26,10 +26,10 @@ _ELEMENTS: dict[Dialect, str] = {
 
 
 def held_rows(tx: Transaction, log: Log, scope: OwnerScope, table: str, hidden: str) -> Held:
-    """Return a condition for which of the rows matching `hidden` a legal hold keeps visible.
+    """Return a condition that picks, from the rows matching `hidden`, those under a legal hold.
 
-    It matches nothing unless the scope includes held data. `table` must have the columns `id`,
-    `owner` and `tenant`.
+    The condition matches nothing unless the scope includes held data. `table` must have the
+    columns `id`, `owner` and `tenant`.
     """
     if not (scope.sees_held and log.is_held([holds_of_tenant(scope.tenant)])):
         return NOTHING

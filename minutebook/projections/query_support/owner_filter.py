@@ -35,6 +35,7 @@ def name_hasher_for(log: Log, scope: OwnerScope) -> OwnerNameHasher:
 
 def _needs_one_owner(_purpose: str, _value: str) -> NoReturn:
     raise InvalidArgument(
-        "owner: name one, to filter by a label or by a name that is no plain identifier.",
+        "owner: give a single owner to filter by a label, "
+        "or by a name that is not a plain identifier.",
         field="owner",
     )

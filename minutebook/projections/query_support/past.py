@@ -16,8 +16,8 @@ A = TypeVar("A", bound=Aggregate)
 Row = TypeVar("Row", bound=Model)
 
 _IMPORTED = (
-    " Times go by when events were recorded, which for an imported session is when it was"
-    " imported, and not by the times that its messages show. Give a message's version instead."
+    " This session was imported, so its events count as recorded at the time of the import, not"
+    " at the times that its messages show. Give a message's version instead."
 )
 
 
@@ -42,10 +42,11 @@ def version_of(log: Log, state: Aggregate, query: AtVersion) -> int:
     if not (version := log.rows.version_at(state.id, position=position)):
         began = from_micros(log.rows.of_stream(state.id, limit=1)[0].recorded_micros)
         is_imported = query.at_time and isinstance(state, Session) and state.created_at < began
-        asked = query.at_time.isoformat(timespec="seconds") if query.at_time else "then"
+        asked = query.at_time.isoformat(timespec="seconds") if query.at_time else None
         raise errors.VersionNotFound(
-            f"Nothing of it had been recorded by {asked}; "
-            f"that began at {began.isoformat(timespec='seconds')}."
+            f"This {type(state).__name__.lower()} had not been recorded yet "
+            f"at {asked or f'position {position}'}. "
+            f"Its first event was recorded at {began.isoformat(timespec='seconds')}."
             + (_IMPORTED if is_imported else "")
         )
     return min(version, state.version)
@@ -58,7 +59,7 @@ def row_as_of(log: Log, now: A, query: AtVersion, row_of: Callable[[Log, A], Row
 
 
 def at_version(log: Log, now: A, version: int) -> A:
-    """Return the state at `version`, marked as erased or deleted if the stream is so now."""
+    """Return the state at `version`, marked as erased or deleted if the stream has been since."""
     marks = {"key_destroyed": now.key_destroyed, "deleted": now.deleted}
     return log.as_of(now, version).changed({name: True for name in marks if marks[name]})
 

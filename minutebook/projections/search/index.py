@@ -134,7 +134,7 @@ class Index:
         insert(self._tx, "totals", rows, then=_ADD_TO_TOTALS)
 
     def ranked(self, wanted: Wanted, offset: int, expected: int) -> Iterator[Ranked]:
-        """Yield messages, ranked by their best piece. Reading past `expected` ranks again."""
+        """Yield messages, ranked by their best piece. Reading past `expected` reruns the query."""
         score, scoring = self._score(wanted) if wanted.ranked else ("0", [])
         values = [*scoring, _together(*wanted.phrases), wanted.owner, wanted.session_id]
         values.append("" if wanted.former_titles else FORMER_TITLE)
@@ -165,7 +165,7 @@ class Index:
         return {row[:2]: Candidate(*row) for row in lookup(self._tx, _DETAILS, keys)}
 
     def _score(self, wanted: Wanted) -> tuple[str, list[object]]:
-        """Build the BM25 SQL. Word order is sealed, so a phrase's count is its rarest word's."""
+        """Build the BM25 SQL. SQL cannot see word order, so a phrase counts as its rarest word."""
         sql = "SELECT documents, size FROM totals WHERE owner = ? AND size > 0"
         documents, size = self._tx.execute(sql, [wanted.owner]).fetchone() or (1, 1)
         phrases = wanted.phrases[:_RANKED_PHRASES]

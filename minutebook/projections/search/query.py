@@ -81,7 +81,7 @@ class _Finder:
             yield from self._confirmed(self._visible(some))
 
     def _visible(self, messages: Sequence[_Message]) -> list[_Message]:
-        """Drop deleted sessions and old titles, unless held and the scope sees held data."""
+        """Drop deleted sessions and old titles. Keep held ones if the scope includes held data."""
         log, firsts = self._log, [message.pieces[0] for message in messages]
         deleted = {*log.claims.holders({Claim(DELETED, it.session_id) for it in firsts}).values()}
         hidden = [it for it in firsts if it.session_id in deleted or it.kind == FORMER_TITLE]
@@ -117,7 +117,7 @@ class _Finder:
 def _in_order(
     log: Log, index: Index, ranked: Iterator[Ranked], sequences: Sequence[bytes], size: int
 ) -> Iterator[_Message]:
-    """Drop pieces whose word sequence lacks a phrase, far more cheaply than reading their text."""
+    """Drop pieces whose word sequence lacks a phrase. This is far cheaper than reading text."""
     key_of = lru_cache(_MOST_DETAILS)(log.keys.get)
 
     def has_phrases(it: Candidate) -> bool:

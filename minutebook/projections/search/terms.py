@@ -15,7 +15,7 @@ from minutebook.projections.search import tokenizer
 from minutebook.store.keys.sealing import Key
 
 TERM_BYTES = 4
-"""So short that two words may share a digest, so every hit is checked against its text."""
+"""Two words may share a digest this short, so every hit is checked against its text."""
 _LONGEST_GRAM = 3
 
 
@@ -25,7 +25,7 @@ class Terms(NamedTuple):
     terms: str
     """The distinct digests, in hexadecimal, sorted, with a space between."""
     counts: str
-    """For each of them, a character whose code is how often it occurs."""
+    """One character for each digest in `terms`. Its code point is the number of occurrences."""
     sequence: bytes
     """The first byte of each word's digest, in text order. Seal it before storing it."""
 
@@ -73,5 +73,5 @@ class Digests(dict[str, str]):
 
 
 def sequence_of(words: Sequence[str]) -> bytes:
-    """Return each digest's first byte. A text's sequence contains that of each of its phrases."""
+    """Return each digest's first byte. A phrase's bytes are a substring of its text's bytes."""
     return bytes.fromhex("".join(words))[::TERM_BYTES]

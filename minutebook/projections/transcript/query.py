@@ -19,18 +19,20 @@ _FETCH_MESSAGES = 64
 
 
 class _Step(NamedTuple):
-    """A message in paging order, where the next page would resume, and if a page may end here."""
+    """One message, in paging order."""
 
     place: Place
     resume: int
+    """Where the next page would resume after this message."""
     may_stop: bool = True
+    """Whether a page may end with this message."""
     paired: Paired | None = None
 
 
 def page(
     model: Reader, log: Log, session: Session, version: int, query: GetTranscript
 ) -> TranscriptPage:
-    """Return one page. All pages are at the first one's version, so appends shift nothing."""
+    """Return one page. Later pages keep the first page's version, so appends shift nothing."""
     resume = None
     if query.page_token:
         version, resume = parse_page_token(query, query.page_token, 2)
@@ -85,7 +87,7 @@ def _steps(history: History, query: GetTranscript, resume: int | None) -> list[_
 def _context_steps(
     history: History, session_id: str, query: GetTranscript, resume: int | None
 ) -> list[_Step]:
-    """Return the context's steps. Backward, read only enough for this page and a sign of more."""
+    """Return the context's steps. When paging backward, read only a little more than one page."""
     taken = resume or 0
     count = 2 * (taken + query.page_size + 1)
     while query.backward and (tail := history.context_tail(count)) is not None:
@@ -114,7 +116,7 @@ def _stop_before(steps: Sequence[_Step], count: int) -> int:
 
 
 def _stop_near(steps: Sequence[_Step], count: int) -> int:
-    """Choose a page length that keeps calls with their results: shorter, or else longer."""
+    """Choose a page length that keeps calls with their results, if possible within `count`."""
     later = (n for n in range(count, len(steps)) if steps[n - 1].may_stop)
     return _stop_before(steps, count) or next(later, len(steps))
 
@@ -144,7 +146,7 @@ def _messages(
 
 
 def _paired_parts(parts: Sequence[Part], paired: Paired, naming: OwnerNameHasher) -> Iterator[Part]:
-    """Drop unpaired calls and results. Of several with one id in a message, keep only the first."""
+    """Drop unpaired calls and results. If a message repeats a call id, keep only the first."""
     left_out = {"tool_call": set(paired.unanswered), "tool_result": set(paired.uncalled)}
     for part in parts:
         if isinstance(part, ToolCallPart | ToolResultPart):

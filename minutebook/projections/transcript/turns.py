@@ -56,7 +56,7 @@ class Turn:
     _asked: dict[str, str] = field(default_factory=dict)
 
     def takes(self, prompt: Message) -> bool:
-        """Whether the prompt joins this turn. Prompts in a row do, unless a run has ended."""
+        """Whether the prompt joins this turn. Consecutive prompts share a turn until a run ends."""
         is_own_run = not self.prompts or self.prompts[-1].run_id in (None, prompt.run_id)
         return is_own_run and not (self.rest or self._has_ended)
 
@@ -90,7 +90,7 @@ class Turn:
         )
 
     def goes_beyond(self, version: int) -> bool:
-        """Whether the turn continues after `version`. An unanswered one outlasts its last event."""
+        """Whether the turn continues after `version`. An unanswered turn is still going on."""
         return version < self.last_version + (not self.is_answered)
 
     def parts(self, kind: type[P], role: str | None = None) -> list[P]:
@@ -179,7 +179,7 @@ def _text(part: Part) -> str:
 
 
 def _canonical(arguments: str) -> str:
-    """Normalise tool arguments. Free-form ones are text in a file, but a JSON string over ACP."""
+    """Normalise tool arguments. Files give free-form arguments as text, ACP as a JSON string."""
     with suppress(ValueError, RecursionError):
         if not isinstance(given := json.loads(arguments), str):
             given = json.dumps(given, ensure_ascii=False, sort_keys=True)

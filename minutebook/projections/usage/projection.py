@@ -1,4 +1,4 @@
-"""Usage: what each session spent and did, by day, model and tool. `usage_report` reads it.
+"""Usage: what each session spent and did, by day, model and tool. `query.py` reads it.
 
 Outside consumers follow the same attribution rules, from `docs/developers/analytics.md`.
 A change here is a change to that page and to `examples/usage_duckdb.py`.
@@ -28,7 +28,7 @@ TOKENS = (
     "reasoning_tokens",
 )
 
-# `sql/usage.sql` says why an amount is kept as digits.
+# `sql/DIALECT/usage.sql` says why an amount is kept as digits.
 _BASE = 10**7
 _DIGITS = {
     **{name: (f"{name}_0", f"{name}_1") for name in TOKENS},

@@ -36,8 +36,8 @@ _DIMENSIONS = {
 }
 _FROM = "FROM usage_sessions AS s JOIN usage_amounts AS a ON a.session_id = s.id"
 _SUMS = ", ".join(f"sum(a.{column})" for column in COLUMNS)
-# One session would do, but it may have been erased since the read model last advanced, so try a
-# few.
+# Finds events that hold the name behind an alias. It takes several, because any of their sessions
+# may have been erased since the read model last advanced.
 _SPELLERS = "SELECT session_id, version FROM usage_aliases WHERE alias = ? LIMIT 8"
 _MOST_TOKENS = 2**63 - 1
 

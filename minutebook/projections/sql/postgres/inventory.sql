@@ -1,5 +1,5 @@
 -- `state` is the session's fold as JSON. The other columns repeat what is filtered or joined on.
--- A deleted session keeps the row that it had just before, for the past and for legal holds.
+-- A deleted session keeps its last row, for queries about the past and for legal holds.
 CREATE TABLE sessions (
     id         text COLLATE "C" PRIMARY KEY,
     owner      text COLLATE "C" NOT NULL,
@@ -55,7 +55,7 @@ CREATE TABLE schedules (
     tenant  text COLLATE "C" NOT NULL,
     created bigint NOT NULL,
     state   text NOT NULL,
-    deleted bigint NOT NULL  -- the row goes with its key
+    deleted bigint NOT NULL  -- the row is removed when the key is destroyed too
 );
 
 CREATE INDEX schedules_of_owner ON schedules (owner, created);
@@ -68,7 +68,7 @@ CREATE TABLE fires (
     PRIMARY KEY (schedule_id, number)
 );
 
--- Proposals, attempts and services.
+-- Proposals, attempts, services and erasures.
 CREATE TABLE listings (
     id      text COLLATE "C" PRIMARY KEY,
     owner   text COLLATE "C" NOT NULL,
@@ -78,7 +78,7 @@ CREATE TABLE listings (
     status  text COLLATE "C" NOT NULL,
     about   text COLLATE "C" NOT NULL,  -- a project, or the session that is reflected on
     version bigint NOT NULL,
-    deleted bigint NOT NULL  -- the row goes with its key
+    deleted bigint NOT NULL  -- the row is removed when the key is destroyed too
 );
 
 CREATE INDEX listings_of_owner ON listings (owner, kind, created, status);

@@ -1,4 +1,4 @@
--- No text is here: projections/search/terms.py says what is. A long message is several documents.
+-- Documents hold digests, not text (see search/terms.py). A long message is several documents.
 CREATE TABLE documents (
     owner        text COLLATE "C" NOT NULL,
     session_id   text COLLATE "C" NOT NULL,
@@ -17,11 +17,11 @@ CREATE TABLE documents (
 
 CREATE INDEX documents_by_session ON documents (session_id, kind);
 
--- Whoever fills the list of pending entries must merge it. Workers do so before that, on the side.
+-- An insert that fills GIN's pending list must wait to merge it, so workers merge it regularly.
 CREATE INDEX documents_by_term ON documents USING gin (string_to_array(terms, ' '))
 WITH (gin_pending_list_limit = 16384);
 
--- For ranking. By owner, so that the order of hits says nothing of anyone else's text.
+-- Totals for ranking. They are per owner, so the order of hits reveals nothing of others' text.
 CREATE TABLE totals (
     owner     text COLLATE "C" PRIMARY KEY,
     documents bigint NOT NULL,

@@ -1,7 +1,7 @@
 -- Every event of the lane's streams up to `position` is applied or parked.
 CREATE TABLE checkpoints (
     lane     INTEGER PRIMARY KEY,
-    lanes    INTEGER NOT NULL,  -- how many there are
+    lanes    INTEGER NOT NULL,  -- the number of lanes
     position INTEGER NOT NULL,
     leaf     BLOB NOT NULL
 ) STRICT;
@@ -12,7 +12,7 @@ CREATE TABLE parked (
     stream_id TEXT PRIMARY KEY,
     tenant    TEXT NOT NULL,
     owner     TEXT NOT NULL,
-    version   INTEGER NOT NULL,  -- the first that is not applied
+    version   INTEGER NOT NULL,  -- the first version that is not applied
     position  INTEGER NOT NULL,
     error     TEXT NOT NULL
 ) STRICT;

@@ -1,4 +1,4 @@
--- No text is here: projections/search/terms.py says what is. A long message is several documents.
+-- Documents hold digests, not text (see search/terms.py). A long message is several documents.
 CREATE TABLE documents (
     id           INTEGER PRIMARY KEY,
     owner        TEXT NOT NULL,
@@ -22,7 +22,7 @@ CREATE VIRTUAL TABLE words USING fts5 (
     terms, content = documents, content_rowid = id, tokenize = ascii, detail = none, columnsize = 0
 );
 
--- For ranking. By owner, so that the order of hits says nothing of anyone else's text.
+-- Totals for ranking. They are per owner, so the order of hits reveals nothing of others' text.
 CREATE TABLE totals (
     owner     TEXT PRIMARY KEY,
     documents INTEGER NOT NULL,

@@ -1,13 +1,13 @@
 -- An absent name is '' in every table, since a key cannot hold NULL.
 
--- Every session that there has ever been: spending outlives a deletion.
+-- Every session, including deleted sessions, whose spending still counts.
 CREATE TABLE usage_sessions (
     id      TEXT PRIMARY KEY,
     owner   TEXT NOT NULL,
     tenant  TEXT NOT NULL,
     project TEXT NOT NULL,
     harness TEXT NOT NULL,
-    model   TEXT NOT NULL  -- the last that was named, for the events that name none
+    model   TEXT NOT NULL  -- the latest model, used for events that name no model
 ) STRICT, WITHOUT ROWID;
 
 CREATE INDEX usage_sessions_by_owner ON usage_sessions (owner);
@@ -16,7 +16,7 @@ CREATE INDEX usage_sessions_by_tenant ON usage_sessions (tenant);
 -- Ten reports can add up to more than 64 bits hold. So each reported amount is cut into digits of
 -- base 10^7, which are summed apart and never carried: x = x_0 + x_1 * 10^7 + x_2 * 10^14. An
 -- event adds less than 10^7 to a column, so no column or SUM overflows before 9 * 10^11 events.
--- x_reports counts the responses that reported x, which tells a measured zero from silence.
+-- x_reports counts the responses that reported x, to tell a reported zero from no report.
 CREATE TABLE usage_amounts (
     session_id                 TEXT NOT NULL,
     day                        TEXT NOT NULL,  -- YYYY-MM-DD, in UTC
