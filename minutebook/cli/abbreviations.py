@@ -21,7 +21,7 @@ class _Row(Protocol):
 
 
 def completed(given: str, ids: Iterable[str], missing: type[errors.MinutebookError]) -> str:
-    """Return the one id with this prefix. A full id skips the lookup; an empty one is refused."""
+    """Return the one id with this prefix. A full id is returned as it is, and "" matches no id."""
     prefix = given.strip().lower()
     if len(prefix) >= ID_LENGTH:
         return prefix
@@ -43,7 +43,10 @@ def whole_id(
     *,
     reviewers: bool = False,
 ) -> str:
-    """Expand an id prefix among the caller's own rows or, failing that, all that they may see."""
+    """Expand an id prefix among the caller's own rows, then among all the rows they may see.
+
+    With `reviewers`, the tenant's reviewers may see everyone's rows, as admins and auditors do.
+    """
 
     def ids() -> Iterable[str]:
         prefix = given.strip().lower()

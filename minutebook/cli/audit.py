@@ -44,7 +44,9 @@ def checkpoint() -> None:
         return terminal.print_json(signed)
     terminal.write([signed.note.encode()])
     if signed.unsigned_events:
-        terminal.complain(f"Not covered yet: {counted(signed.unsigned_events, 'event')}.")
+        terminal.complain(
+            f"The checkpoint does not cover the last {counted(signed.unsigned_events, 'event')}."
+        )
 
 
 @app.command()
@@ -76,7 +78,7 @@ def verify(
         schema.require_log(database)
         notes = [(file, read_note(file)) for file in files] if files else list(folder.notes())
         trusted = public_keys(keys) if keys else _servers_key(folder, database) if notes else []
-        check = Verification(database, [_opened(*each, trusted) for each in notes])
+        check = Verification(database, [_verified(*each, trusted) for each in notes])
         show_progress("events", check.run())
         _refuse_if_gone_back(settings, database)
     events, signed = check.tree.size, check.signed
@@ -124,15 +126,19 @@ def bundle(
         done = book.export_bundle(session_id, path, withhold=withhold or ())
     lines = [
         f"{path} has {counted(done.events, 'event')}, up to version {done.version:,}.",
-        "The session is erased, so it holds no content of the session's own."
+        "The session is erased, so the bundle holds none of its own content."
         if session_id in done.erased_streams
-        else "It holds the session's content in clear, and no erasure will reach it.",
+        else "The bundle holds the session's content in clear, and no erasure will reach it.",
     ]
     if shown := set(done.ancestors) - set(done.erased_streams):
-        lines.append(f"It holds the content of {counted(len(shown), 'ancestor')}, up to the fork.")
+        lines.append(
+            f"The bundle holds the content of {counted(len(shown), 'ancestor')}, up to the fork."
+        )
     lines += _withheld(done.withheld)
     if done.unsigned_versions:
-        lines.append(f"Left out, as not signed yet: {counted(done.unsigned_versions, 'event')}.")
+        lines.append(
+            f"Left out because not signed yet: {counted(done.unsigned_versions, 'event')}."
+        )
     terminal.report(
         {"session_id": session_id, "path": str(path), **done._asdict()}, "\n".join(lines)
     )
@@ -152,15 +158,15 @@ def verify_bundle(
         f"Verified session {done.session_id} up to version {done.version:,}: "
         f"{counted(done.events, 'event')} and {counted(done.blobs, 'blob')}, "
         f"with {counted(len(done.ancestors), 'ancestor')}.",
-        f"They are in the log {done.origin} at size {done.tree_size:,}.",
+        f"These events are in the log {done.origin} at size {done.tree_size:,}.",
         *(f"The content of {stream_id} was erased." for stream_id in done.erased_streams),
         *_withheld(done.withheld),
     ]
     if done.attested_events:
         lines.append(
             f"The content of {counted(done.attested_events, 'event')} was recorded without a "
-            f"commitment. The log shows what the server said it was by {done.attested_at}, "
-            "and not that it was the same when it was recorded."
+            f"commitment. The log proves what the server held by {done.attested_at}, "
+            "but not that the content was unchanged since it was recorded."
         )
     lines.append("A bundle cannot show that the session has no later version.")
     terminal.report({"ok": True, **done._asdict()}, "\n".join(lines))
@@ -183,7 +189,7 @@ def _failure_as_json() -> Iterator[None]:
 
 
 def _refuse_if_gone_back(settings: "Settings", database: "Database") -> None:
-    """Raise if events are known to be lost. Checkpoints cannot reveal the loss of unsigned ones."""
+    """Raise if events are known to be lost. Checkpoints alone miss lost unsigned events."""
     from minutebook.host.operations import recovery
     from minutebook.store.database import schema
 
@@ -191,7 +197,7 @@ def _refuse_if_gone_back(settings: "Settings", database: "Database") -> None:
         loss := recovery.known_loss(settings, database, thorough=False)
     ):
         raise errors.LogWentBack(
-            f"{recovery.describe(database, loss)} It does not record that yet; "
+            f"{recovery.describe(database, loss)} The log does not record this loss yet; "
             "see 'minutebook store recover'."
         )
 
@@ -226,7 +232,7 @@ def _servers_key(folder: "Folder", database: "Database") -> list["PublicKey"]:
     raise errors.CheckpointUntrusted(problem="has no public key here; pass one with --key")
 
 
-def _opened(file: Path, note: str, keys: list["PublicKey"]) -> "Checkpoint":
+def _verified(file: Path, note: str, keys: list["PublicKey"]) -> "Checkpoint":
     from minutebook.wire.notes import Checkpoint
 
     try:

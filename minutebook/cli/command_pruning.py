@@ -1,7 +1,7 @@
 """Speeds up start-up by dropping the commands that the command line does not name.
 
-Typer builds a parser for every command before it reads the first word, which takes longer than most
-commands do.
+Typer builds a parser for every command before it reads the first word. Building them all takes
+longer than most commands take to run.
 """
 
 from collections.abc import Sequence

@@ -36,9 +36,9 @@ options = Options()
 
 
 def version(typed: str | int) -> int:
-    """Parse a version typed as `19`, `@19` or `v19`, which is how it is printed."""
+    """Parse a version typed as `19`, `@19` or `v19`. Commands print versions as `v19`."""
     if not (found := _VERSION.fullmatch(str(typed).strip())):
-        raise errors.InvalidArgument("That is not a version; write it as 19 or v19.")
+        raise errors.InvalidArgument("A version is a number; write it as 19 or v19.")
     return int(found[1])
 
 
@@ -100,7 +100,7 @@ def group(description: str) -> Group:
 
 
 def collect_garbage_less() -> None:
-    """Collect less often, since the default rescans a batch's short-lived objects many times."""
+    """Run the garbage collector less often. By default it rescans each batch many times."""
     gc.set_threshold(50_000)
     # Otherwise the interpreter spends a tenth of a second freeing classes and schemas at exit.
     atexit.register(gc.freeze)
@@ -143,7 +143,7 @@ def versioned(typed: str, flagged: int | None = None) -> tuple[str, int | None]:
     if not at or (":" in typed and not _VERSION.fullmatch(rest)):  # A key may contain an @.
         return typed, flagged
     if not (found := _VERSION.fullmatch(rest)):
-        raise errors.InvalidArgument("After @ comes a version, as in 4f1c@12.")
+        raise errors.InvalidArgument("Put a version number after the @, as in 4f1c@12.")
     if flagged not in (None, int(found[1])):
         raise errors.InvalidArgument("Give the version after @ or as an option, not both.")
     return name, int(found[1])
@@ -158,7 +158,9 @@ def resolve(book: "Client", given: str) -> str:
     from minutebook.client.ids import session_id
 
     if "@" in given and ":" not in given:
-        raise errors.InvalidArgument("This takes a whole session; leave out the @ and its version.")
+        raise errors.InvalidArgument(
+            "This command takes a whole session; leave out the @ and its version."
+        )
     return session_id(book, given)
 
 
@@ -179,7 +181,7 @@ def resolve_owner(book: "Client", given: str | None) -> str | None:
 
 
 def moment(typed: str | None, *, looking_back: bool = True) -> datetime | None:
-    """Parse a typed time. One without a UTC offset is local time."""
+    """Parse a typed time. Without a UTC offset, it is local time."""
     if typed is None:
         return None
     return time_parser.parse(typed, datetime.now(UTC), looking_back=looking_back)

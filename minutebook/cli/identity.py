@@ -127,7 +127,9 @@ def audit_log(
     if unknown := [name for name in types or () if name not in EVENT_TYPES]:
         near = [known for known in EVENT_TYPES if unknown[0] in known]
         near += get_close_matches(unknown[0], EVENT_TYPES, n=1, cutoff=0)
-        raise errors.InvalidArgument(f"No event has the type {unknown[0]!r}; is {near[0]} meant?")
+        raise errors.InvalidArgument(
+            f"No event has the type {unknown[0]!r}; did you mean {near[0]}?"
+        )
     interrupt_on_sigterm()
     with client() as book, suppress(*[KeyboardInterrupt] * follow):
         query: dict[str, Any] = {

@@ -128,7 +128,7 @@ class _Notices(logging.Handler):
 
 def _show_notices() -> None:
     logging.getLogger("minutebook").handlers = [_Notices()]
-    # A client waits up to a minute for a server. Show that, as the address may just be mistyped.
+    # Say when the client is waiting for a server (up to a minute): the address may be mistyped.
     logging.getLogger("minutebook.client.waiting").setLevel(logging.INFO)
 
 

@@ -11,8 +11,8 @@ Command = Callable[..., None]
 def with_options(declared: type, *, last: bool = False) -> Callable[[Command], Command]:
     """Gives a command one option for each field of a dataclass.
 
-    They come before the command's keyword-only parameters, or after them if `last` is true. The
-    command finds their values in its `typer.Context`, as `context.params`.
+    The options come before the command's keyword-only parameters, or after them if `last` is true.
+    The command finds their values in its `typer.Context`, as `context.params`.
     """
     shared = dict(signature(declared).parameters)
     if last:

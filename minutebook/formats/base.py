@@ -44,7 +44,7 @@ class Format(ABC):
     def __init__(self, session: NewSession, tip: str | None) -> None:
         self.session = session
         self.tip = tip
-        """The id of the active branch's last message, or None while that is in another file."""
+        """The id of the active branch's last message, or None if it is in another file."""
         self.warnings: list[str] = []
 
     @staticmethod
@@ -63,10 +63,10 @@ class Format(ABC):
 
     @abstractmethod
     def read(self, record: Record) -> Iterable[Mapped]:
-        """Maps a record to entries. One that yields none is stored as an opaque event."""
+        """Maps a record to entries. A record with no entries is stored as an opaque event."""
 
     def echoes(self, record: Json) -> list[str]:
-        """The message texts that an unmapped record quotes, so that it is redacted with them."""
+        """The texts of the messages that an unmapped record quotes, so redaction can find it."""
         return []
 
     def follow(self, entry: Json, message_id: str) -> Mapped:
@@ -185,7 +185,7 @@ def result_parts(
 
 
 def plan(steps: object, text_field: str) -> Iterator[Json]:
-    """Yields a plan entry, unless it is too large for an event. The tool call still has it."""
+    """Yields a plan entry, unless it is too large. The plan also stays in its tool call."""
 
     def step(item: Json) -> Json:
         status = item.get("status")

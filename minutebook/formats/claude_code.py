@@ -43,7 +43,7 @@ class _Turn:
 
 
 class _Thread:
-    """The file's own conversation, or a subagent's that is inline in it."""
+    """The file's own conversation, or that of a subagent recorded in the same file."""
 
     def __init__(self, child: NewSession | None, tip: str | None) -> None:
         self.child = child

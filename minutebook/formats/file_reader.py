@@ -39,7 +39,11 @@ class Reached(NamedTuple):
 
 
 class Read(NamedTuple):
-    """The entries for one line. `own` go to the file's session; the last holds the line's bytes."""
+    """The entries for one line.
+
+    `own` go to the file's session, and the last of them holds the line's bytes. `children` go to
+    subagents' sessions.
+    """
 
     own: list[Entry]
     children: list[tuple[NewSession, Entry]]
@@ -88,7 +92,10 @@ class Reading:
             yield read
 
     def closing(self) -> list[Entry]:
-        """For a rewritten file, a `Rewind` to its tip: records already stored did not move it."""
+        """For a rewritten file, returns a `Rewind` to the file's last active message.
+
+        The server drops records that it already has, so they do not move the session's tip.
+        """
         if self.generation == 1 or self.format.tip is None:
             return []
         source = Source(name=self.name, generation=self.generation, start=self.end, end=self.end)
@@ -107,7 +114,7 @@ class Reading:
     def _map(self, line: Line) -> tuple[Record | None, list[Mapped]]:
         self.end += len(line.data)
         self._sha256.update(line.data)
-        # What was salvaged from a damaged line may be no more than an object nested in it.
+        # An object salvaged from a damaged line may be a fragment of a record, not a whole record.
         if line.record is None or (line.problem and not self.format.recognises(line.record)):
             return None, []
         identity = digest(self.format.identity(line.record))

@@ -21,7 +21,7 @@ class Pi(Format):
         super().__init__(session, tip)
         self._start = tip
         self._tips: dict[str, str | None] = {}
-        """For each pi entry, the nearest message among itself and its ancestors."""
+        """For each pi entry, its own message or else that of its nearest ancestor."""
         self._kept: dict[str | int, str] = {}
         """For each entry's id and index, the first message at or after it."""
         self._without_message: list[str | int] = []

@@ -1,4 +1,4 @@
-"""Telling what a person typed from what a harness wrote in their name."""
+"""Separates what a person typed from what a harness added to their message."""
 
 import re
 from collections.abc import Iterable

@@ -11,7 +11,7 @@ from minutebook.formats.file_reader import Read, Reading
 
 _BATCH_ENTRIES = 400
 _BATCH_BYTES = 2 * limits.MIB
-# Even if each is as large as an entry can be, this many fit in one request.
+# This many entries fit in one request, even if each has the maximum size.
 _LARGE_ENTRIES = limits.REQUEST_BYTES.value // (2 * limits.INLINE_BYTES.value) // 2
 
 

@@ -14,14 +14,14 @@ from minutebook.domain.errors import InvalidArgument, LimitExceeded
 from minutebook.formats.base import UUID, stem
 
 _SUFFIXES = (".jsonl", ".jsonl.zst")
-# One kilobyte of zstd can stand for 32 MB, and is unpacked in one piece.
+# Reads are small because 1 KB of zstd can expand to 32 MB, all held in memory at once.
 _COMPRESSED_READ_BYTES = 1024
 _PLAUSIBLE_RATIO = 1000
 
 
 @dataclass
 class Found:
-    """A file to import. If the user `named` it directly, it is an error if it is no transcript."""
+    """A file to import. `named` means that the user gave its path, so it must be a transcript."""
 
     path: Path
     named: bool = False
@@ -66,7 +66,7 @@ def discover(paths: Iterable[Path]) -> list[Found]:
 
 
 def source_name(path: Path) -> PurePosixPath:
-    """The name to export it under: a subagent's file keeps its place in its parent's folder."""
+    """The file's name for export. A subagent's file keeps its place in its parent's folder."""
     parts = (*path.parts[:-1], path.name.removesuffix(".zst"))
     inside = parts.index("subagents", 2) - 1 if "subagents" in parts[2:] else -1
     return PurePosixPath(*parts[inside:])

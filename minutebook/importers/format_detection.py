@@ -19,7 +19,7 @@ _OPENING_LINES = 100
 
 
 class NotATranscript(Exception):
-    """The file is no transcript. With `yet`, it is empty or half written, and may become one."""
+    """The file is not a transcript. `yet` means that it is empty or half written so far."""
 
     def __init__(self, reason: str, *, yet: bool = False) -> None:
         super().__init__(reason)
@@ -27,7 +27,7 @@ class NotATranscript(Exception):
 
 
 def recognise(path: Path) -> Transcript:
-    """Detects a file's format and session. It reads past line 1, in case that is damaged."""
+    """Detects a file's format and session. Reads past line 1, which may be damaged."""
     if path.suffix.lower() == ".zst" or path.stat().st_size > limits.LINE_BYTES.value:
         with open_transcript(path) as file:
             check_line_lengths(file)

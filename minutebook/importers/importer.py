@@ -40,7 +40,7 @@ _FILE_ERRORS = (
 
 @dataclass
 class Report:
-    """What became of one file. `problems` lists the first thousand; `damaged_lines` counts all."""
+    """The outcome for one file. `problems` stops at a thousand, but `damaged_lines` does not."""
 
     path: Path
     status: Status
@@ -141,8 +141,8 @@ class Importer:
             if self._is_older_copy(transcript, stored, report):
                 report.reason = "a longer copy of it is already stored"
                 return None
-            # Store a diverged copy as a separate file, or the two would replace each other for
-            # ever.
+            # Store a diverged copy as a separate file. Otherwise each import of one copy would
+            # replace the other.
             stored = None if os.path.exists(stored.path) else stored
         name = stored.name if stored else _unused_name(transcript, sources)
         generation = stored.generation + 1 if stored else 1
@@ -190,7 +190,7 @@ class Importer:
             report.problems += read.problems[: _REPORTED_PROBLEMS - len(report.problems)]
         changed = batches.finish(stored_tail)
         report.torn_line = reading.lines.torn_line
-        # Kept so that a growing file is not parsed from its start each time that it grows.
+        # Keep the parser's state, so that a growing file is not parsed from its start each time.
         self._readings[report.path] = reading
         if len(self._readings) > self._open_readings:
             self._readings.popitem(last=False)

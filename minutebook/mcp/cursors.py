@@ -25,7 +25,7 @@ class Place(NamedTuple):
 
 
 def cursor_of(asked: Paged, place: Place) -> str:
-    """Encode a cursor. A checksum of it, the tool and its arguments catches a miscopied one."""
+    """Encode a cursor, with a checksum that catches a miscopy or a change of tool or arguments."""
     text = "~".join(map(str, place))
     question = (type(asked).__name__, text, asked.model_dump(exclude={"cursor", "limit"}))
     return f"{text}~{hashlib.sha256(ascii(question).encode()).hexdigest()[:6]}"
@@ -42,6 +42,6 @@ def place_of(asked: Paged) -> Place | None:
         place = None
     if place is None or cursor_of(asked, place) != asked.cursor:
         raise errors.CursorMalformed(
-            "Give next_cursor exactly, with the arguments that it came from, or leave it out."
+            "Give next_cursor exactly, with the same arguments as before, or leave the cursor out."
         )
     return place

@@ -79,7 +79,7 @@ def _message(book: Client, asked: ReadMessage) -> Json:
 
 
 def _find(book: Client, asked: ReadMessage) -> Message:
-    """Find a message by reading back from the version that added it, when it was the last."""
+    """Find a message by reading backwards from its own version, where it is the last message."""
     session_id, position = asked.session_id, asked.position
     if (position is None) == (asked.version is None):
         raise errors.InvalidArgument("Give either position or version.", field="position")
@@ -100,7 +100,9 @@ def _find(book: Client, asked: ReadMessage) -> Message:
     # A tool call enters the context view only once it has a result, so try the latest version.
     if found := _looking_back(book, session_id, position, {"view": "context"}):
         return found
-    raise errors.MessageNotFound("The session has no message there; list_events shows what it has.")
+    raise errors.MessageNotFound(
+        "The session has no message at that position or version; list_events shows its events."
+    )
 
 
 def _position_of(book: Client, session_id: str, version: int) -> int:

@@ -46,7 +46,7 @@ def fitting(rows: Iterable[Json]) -> tuple[list[Json], bool]:
 def by_token(
     name: str, asked: Paged, place: Place, fetch: Fetch, size: int = limits.DEFAULT_PAGE_SIZE
 ) -> Json:
-    """Return one page of a list that the gateway pages by token. Late pages cost no more.
+    """Return one page of a list that the gateway pages by token. Every page costs the same.
 
     If the page is too large, fetch it again with fewer rows, to get a token for its exact end:
     skipping by count would lose rows when the list changes. A count is used only where the gateway

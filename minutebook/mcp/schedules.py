@@ -1,9 +1,9 @@
 """The tools that manage schedules.
 
 A schedule runs its prompt unattended, so whoever edits one can do whatever its mode allows. These
-tools therefore create and change only schedules in plan mode, whose runs only a person can switch
-to another mode. Any other schedule they can only pause. `default` mode is no safer than
-`accept_edits`: it is the agent's own default, in which some agents never ask for approval.
+tools therefore create and change only schedules in plan mode. Only a person can switch such a run
+to another mode. The tools can pause any other schedule, but not change it. `default` mode is no
+safer than `accept_edits`, because some agents never ask for approval by default.
 
 Schedules are addressed by name, because a name is looked up only among the caller's own. With an
 admin's token, an id would reach anyone's schedule.

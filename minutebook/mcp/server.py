@@ -1,7 +1,8 @@
 """An MCP server on standard input and output.
 
-It needs only five methods, so it does without the official SDK. That would tie every application
-that installs this client to one major version of the SDK, and agent frameworks need different ones.
+The five methods that it needs are implemented here, not with the official SDK. Depending on the SDK
+would tie every application that installs Minutebook to one major version, and agent frameworks
+need different versions.
 """
 
 import json
@@ -46,7 +47,7 @@ class Tool(NamedTuple):
 
 
 class Server:
-    """Answers MCP requests. `fixed` arguments are hidden from callers, and override theirs."""
+    """Answers MCP requests. `fixed` arguments are hidden, and a caller cannot override them."""
 
     def __init__(
         self,
@@ -62,9 +63,9 @@ class Server:
         try:
             frame = json.loads(line)
         except (ValueError, RecursionError):
-            return _failure(None, _UNPARSED, "That is not JSON.")
+            return _failure(None, _UNPARSED, "The request is not valid JSON.")
         if not (isinstance(frame, dict) and isinstance(params := frame.get("params") or {}, dict)):
-            return _failure(None, _INVALID, "That is not one request.")
+            return _failure(None, _INVALID, "Send one request object, with an object as params.")
         if "id" not in frame or "method" not in frame:
             return None
         meta = params.get("_meta")
@@ -146,7 +147,7 @@ def serve(latest: Callable[[], Server]) -> None:
     """Answer requests one at a time until stdin ends, each with the server that `latest` gives."""
     for line in _lines():
         if line is None:
-            response: Json | None = _failure(None, _INVALID, "That request is too long.")
+            response: Json | None = _failure(None, _INVALID, "The request is too long.")
         else:
             response = latest().respond(line) if line.strip() else None
         if response:

@@ -10,7 +10,7 @@ FORMS = "ISO 8601, a date, 'yesterday 14:00' or '2h ago'"
 def instant(
     field: str, typed: str | None, zone: tzinfo | None = None, now: datetime | None = None
 ) -> datetime | None:
-    """Parse a time. One with no offset is in `zone`, by default local. Errors name `field`."""
+    """Parse a time. Without an offset it is in `zone`, or else local. Errors name `field`."""
     try:
         return time_parser.parse(typed, now or datetime.now(UTC), zone) if typed else None
     except errors.InvalidArgument as error:

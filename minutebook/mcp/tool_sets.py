@@ -9,14 +9,15 @@ from minutebook.mcp.server import Server
 
 
 def for_session(book: Client, session_id: str) -> Server:
-    """Serve read-only tools for one session: all that an investigation's credential allows."""
+    """Serve read-only tools for one session, which is all that `minutebook debug` may use."""
     return Server([*sessions.tools(book), *messages.tools(book)], {"session_id": session_id})
 
 
 def for_owner(book: Client, *, allow_schedules: bool = False) -> Server:
     """Serve the tools for all of an owner's data.
 
-    Create `book` with `latest`, or after its first write it may miss other processes' writes.
+    Create `book` with `latest=True`. Otherwise, after its first write, its reads may miss what
+    other processes have written.
     """
     groups = [list_sessions, sessions, messages, memory, proposals]
     if allow_schedules:

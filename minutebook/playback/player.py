@@ -36,10 +36,12 @@ _PARTS = TypeAdapter(list[Part])
 
 
 class Failure(Exception):
-    """A prompt ended in an error: either the recorded one, or a `Departure`."""
+    """A prompt ended in an error: either the recorded error, or a `Departure`."""
 
 
 class Departure(Failure):
+    """The client sent a prompt, an answer or a verdict that differs from the recording."""
+
     def __init__(self, turn: int, version: int, what: str, recorded: str, sent: str) -> None:
         recorded, sent = headline(recorded, _QUOTED_CHARS), headline(sent, _QUOTED_CHARS)
         super().__init__(
@@ -93,7 +95,10 @@ class Player:
         return _ending(turn)
 
     def _turn_for(self, sent: list[str]) -> Turn:
-        """Find the turn for a prompt. A first prompt with history, as in a fork, may match any."""
+        """Find the recorded turn for a prompt.
+
+        A first prompt that comes with history, as in a fork, may match any turn.
+        """
         turns, index = self._recording.turns, self._next or 0
         if index >= len(turns):
             end = self._recording.session.version
@@ -161,7 +166,7 @@ class Player:
 def _matches(turn: Turn, sent: list[str]) -> bool:
     """Whether `sent` ends with the turn's prompt. Earlier blocks, such as memory, are ignored.
 
-    For an untrusted prompt, the fence around its text is ignored too.
+    For an untrusted prompt, the markers that wrap its text are ignored too.
     """
     recorded = "\n".join(turn.prompt).split()
     if any(message.untrusted for message in turn.prompts):

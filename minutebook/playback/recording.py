@@ -31,7 +31,7 @@ _BESIDE = (
 
 
 class Step(NamedTuple):
-    """An `update` to send or a request (`asked`) to make. With neither, a gap to skip."""
+    """An `update` to send, or a request (`asked`) to make. A step with neither skips a pause."""
 
     at: datetime
     version: int
@@ -82,7 +82,7 @@ class Recording:
             raise errors.InvalidArgument("The session has no prompt to play back.")
 
     def _events(self, book: Client) -> Iterator[EventRecord]:
-        """Yield the events of the session and its fork ancestors, up to the first deleted one.
+        """Yield the events of the session and its fork ancestors, stopping at a deleted ancestor.
 
         That ancestor's messages are still played, but unstreamed and without their approvals.
         """
@@ -144,7 +144,7 @@ def tool_call(part: p.ToolCallPart) -> Json:
     given: object = part.arguments
     with suppress(ValueError):
         parsed = bounded_json.loads(part.arguments, parse_constant=str)
-        json.dumps(parsed, allow_nan=False)  # 1e400 would be sent as Infinity, which is no JSON.
+        json.dumps(parsed, allow_nan=False)  # 1e400 would be sent as Infinity, which is not JSON.
         given = parsed
     about = {"toolCallId": part.call_id, "title": part.name or "tool", "name": part.name}
     return about | {"kind": "other", "rawInput": given}

@@ -52,7 +52,7 @@ def limit(monkeypatch, **values):
 
 def test_a_later_export_writes_only_what_is_new(cli, book, session, folder):
     [first] = cli("export", "--parquet", folder, "--json").rows
-    assert cli("export", "--parquet", folder) == (b"", "Nothing is new.\n")
+    assert cli("export", "--parquet", folder) == (b"", "There are no new events to export.\n")
     book.append(session, user("More"))
     [second] = cli("export", "--parquet", folder, "--json").rows
 

@@ -84,7 +84,8 @@ def test_with_no_server_this_process_runs_the_agent(cli, book, home, session):  
 
     updated = cli("services", "update", "desk", "--summary", "--routing", "single")
     assert (
-        updated.errors == "Felt at the next request: routing. Felt at the next session: context.\n"
+        updated.errors
+        == "Takes effect at the next request: routing. Takes effect at the next session: context.\n"
     )
     assert "summary, of" in updated.output
     assert [it["state"] for it in cli("attempts", "list", "--json").rows] == ["proposed"]

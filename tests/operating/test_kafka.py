@@ -109,7 +109,7 @@ def test_settings_that_cannot_work_are_named_before_any_connection(cli, configur
         ({"bootstrap": f"SSL://{closed}"}, "no scheme"),
         ({"protocol": "SASL_SSL"}, "needs kafka_username"),
         ({"ca_file": "absent.pem"}, "there is no file"),
-        ({"ca_file": ours.client_key}, "no readable PEM certificate"),
+        ({"ca_file": ours.client_key}, "is not a readable PEM certificate"),
         ({"key_file": ours.client_key}, "needs kafka_cert_file"),
         ({"cert_file": ours.client_certificate, "key_file": ours.server_key}, "unencrypted key"),
     ]:
@@ -160,7 +160,7 @@ def test_a_backfill_that_cannot_be_done_says_why(cli, configure, impatient):
     def refusal(*arguments):
         return cli("stream", "backfill", "--topic", *arguments, status=1).errors
 
-    assert "has none" in refusal("again")
+    assert "holds no store" in refusal("again")
     cli("info")
     assert "Set kafka_bootstrap" in refusal("again")
     configure(kafka_bootstrap=f"127.0.0.1:{free_port()}")

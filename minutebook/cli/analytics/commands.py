@@ -70,7 +70,7 @@ def usage(
         shown = list(islice(rows, limit or _TABLE_ROWS))
         terminal.say(usage_table.table(names, shown, page.total))
         if next(rows, None):
-            terminal.complain("There are more rows, which the total includes; raise --limit.")
+            terminal.complain("The total includes rows that are not shown; raise --limit.")
 
 
 def export(
@@ -95,4 +95,4 @@ def export(
                 {"path": path, "events": events}, f"{path}: {terminal.counted(events, 'event')}"
             )
     if not files and not options.json:
-        terminal.complain("Nothing is new.")
+        terminal.complain("There are no new events to export.")

@@ -26,7 +26,7 @@ from minutebook.store import durable_files
 
 _NAME = re.compile(r"events-([0-9]{19})-([0-9]{19})\.parquet")
 _CURSOR_KEY = b"minutebook.cursor"
-# Readers of a whole folder pass over names that begin with a dot.
+# Parquet readers that load a whole folder skip names that begin with a dot.
 _PARTIAL = ".partial"
 _LOCK = ".lock"
 _POLL_SECONDS = 0.05
@@ -41,7 +41,7 @@ def export_new(book: Client, folder: Path, owner: str | None = None) -> Iterator
     """Export the new events, yielding each file's path and event count once it is durable."""
     folder.mkdir(parents=True, exist_ok=True)
     partial = folder / _PARTIAL
-    with _alone_in(folder):
+    with _locked(folder):
         try:
             position, cursor = _resume_point(folder)
             pages = _pages(book, cursor, folder, owner)
@@ -58,7 +58,7 @@ def export_new(book: Client, folder: Path, owner: str | None = None) -> Iterator
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[None]:
     """Lock the folder. The lock is released when its process dies, so it is never stale."""
     deadline = time.monotonic() + limits.EXPORT_LOCK_SECONDS.value
     with (folder / _LOCK).open("ab") as lock:
@@ -76,7 +76,10 @@ def _alone_in(folder: Path) -> Iterator[None]:
 
 
 def _resume_point(folder: Path) -> tuple[int, str]:
-    """Return the last exported position and cursor. Only the oldest files may be missing."""
+    """Return the last exported position and cursor.
+
+    The oldest files may have been removed, but the remaining files must have no gap.
+    """
     position, last = 0, None
     for path in sorted(folder.glob("*.parquet")):
         covers = _NAME.fullmatch(path.name)
@@ -100,7 +103,7 @@ def _resume_point(folder: Path) -> tuple[int, str]:
 
 
 def _pages(book: Client, cursor: str, folder: Path, owner: str | None) -> Iterator[LogPage]:
-    """Yield pages up to the head seen at the start, so that the export ends despite new writes."""
+    """Yield pages up to the log's head at the start, so the export ends even under load."""
     try:
         # An export is itself logged as an event, so first check that there is something to export.
         page = book.read_log(after=cursor, owner=owner, page_size=1)

@@ -73,6 +73,6 @@ def batch(events: Sequence[EventRecord]) -> Any:
 
 
 def _is_known(event: EventRecord) -> bool:
-    """Only known types and schema versions fill typed columns; others may reuse a field's name."""
+    """Whether to fill the typed columns. An unknown schema may give a field another meaning."""
     model = EVENT_TYPES.get(event.type)
     return model is not None and model.schema_version == event.schema_version

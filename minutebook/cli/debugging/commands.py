@@ -39,7 +39,9 @@ def diff(
         other = resolve(book, name) if name else one
         if right is None and one_version is None:
             if not (parent := book.get_session(one).parent_id):
-                raise errors.InvalidArgument("It has no parent; give a second ID, or ID@VERSION.")
+                raise errors.InvalidArgument(
+                    "The session has no parent to compare with; give a second ID, or ID@VERSION."
+                )
             one, other = parent, one
         found = book.diff_sessions(one, other, version=one_version, other_version=other_version)
     tables.print_one(found, render.diff)
@@ -57,7 +59,9 @@ def tree(session: SessionId) -> None:
     else:
         terminal.say(render.tree(family, session_id))
     if family.more:
-        terminal.complain("There are more; 'minutebook sessions list --parent ID' lists them all.")
+        terminal.complain(
+            "The tree is incomplete; 'minutebook sessions list --parent ID' lists all children."
+        )
 
 
 def replay(

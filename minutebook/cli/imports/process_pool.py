@@ -21,7 +21,7 @@ from minutebook.importers.import_order import families
 from minutebook.importers.importer import Importer, Report
 
 WORTHWHILE_BYTES = 8 * limits.MIB
-# Each helper is a whole interpreter, and more would take the import past 300 MB.
+# Each helper is a whole interpreter. A third would take the import past 300 MB of memory.
 _HELPERS = 2
 _QUEUED_FAMILIES = 512
 _PROGRESS_SECONDS = 0.1
@@ -47,7 +47,7 @@ def import_in_helpers(
                 sent.extend(islice(unsent, 1))
                 yield from sent.popleft().result()
     except BrokenProcessPool:
-        raise errors.Unavailable("An import process was killed; import again to go on.") from None
+        raise errors.Unavailable("An import process was killed; import again to resume.") from None
     finally:
         # Killing is safe: an import can stop at any point, and the next one resumes from there.
         for helper in multiprocessing.active_children():
@@ -61,7 +61,8 @@ def _start(given: Options, stored: "Synchronized[int]") -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     vars(options).update(vars(given))
     os.environ["MINUTEBOOK_WRITE_ONLY"] = "true"
-    os.nice(5)  # Let the read models keep up, so they share one decoding of each event.
+    # Yield to the read models. While they keep up with the log, they decode each event only once.
+    os.nice(5)
     collect_garbage_less()
     _importer, _stored = Importer(client(), following=False), stored
 

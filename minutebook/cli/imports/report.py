@@ -44,7 +44,7 @@ class Tally:
             terminal.complain(f"{path}:{problem.line}: {kept}{problem.what}")
         if report.torn_line:
             terminal.complain(
-                f"{path}:{report.torn_line}: the last line is not whole; it waits for the rest"
+                f"{path}:{report.torn_line}: the last line is not whole; a later import will add it"
             )
         if report.status == "failed":
             terminal.complain(f"{path}: {report.code}: {report.reason}")
@@ -114,7 +114,10 @@ def _wait_for_read_models(book: Client, bar: progress.Progress) -> bool:
         if slowest > reached:
             reached, moved_at = slowest, time.monotonic()
         elif time.monotonic() - moved_at > _STALLED_SECONDS:
-            terminal.complain("Everything is stored, but the read models are not advancing.")
+            terminal.complain(
+                "Everything is stored, but the read models are not advancing; "
+                "see 'minutebook projections status'."
+            )
             return False
         bar.update(task, completed=slowest)
         time.sleep(_POLL_SECONDS)

@@ -49,7 +49,7 @@ def list_memory(
         when = past(at, at_position)
         rows = list(book.memory(removed=everything, **when, **where))
         terminal.print_as_of(rows[0].as_of if rows else when["at_time"])
-        tables.print_rows(rows, render.revision_cells, "Memory is empty there.")
+        tables.print_rows(rows, render.revision_cells, "No facts or skills match.")
 
 
 @app.command()
@@ -224,7 +224,7 @@ def briefing(session: SessionId) -> None:
     elif told.texts:
         terminal.say("\n\n".join(told.texts))
     else:
-        terminal.complain("The session has been told nothing besides its own history.")
+        terminal.complain("The session has no briefing: its agents get only its own history.")
 
 
 def _where(

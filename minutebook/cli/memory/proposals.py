@@ -67,7 +67,7 @@ def stage(
         or not (keys or remove or remove_skill)
     ):
         raise errors.InvalidArgument(
-            "Give each --key a --value, or each --skill a --body; or --remove."
+            "Give each --key a --value, or each --skill a --body, or name a key with --remove."
         )
     operations = [
         {"kind": "skill" if skill else "fact", "key": name, "value": text, "description": about}
@@ -85,7 +85,7 @@ def stage(
         )
     print_proposal(staged)
     if staged.state != "staged":
-        terminal.complain(f"Nothing was staged: this very proposal has been {staged.state}.")
+        terminal.complain(f"Nothing was staged: an identical proposal was already {staged.state}.")
 
 
 @app.command()
@@ -128,8 +128,8 @@ def approve(proposal: AnyId, expected_version: o.Expected, reason: o.Reason) -> 
     """Approve a proposal and write it to memory. Exits 1 if it conflicts with a later change."""
     if _decide(proposal, "approve", expected_version, reason).state == "conflicted":
         raise errors.ProposalConflict(
-            "Memory has a value that the proposal did not see, so it is now conflicted and "
-            "nothing was written. Stage it again if it still holds."
+            "Memory changed after the proposal was staged, so the proposal is now conflicted and "
+            "nothing was written. Stage it again if it still applies."
         )
 
 
@@ -215,5 +215,5 @@ def _value(typed: str) -> str:
 def _citation(book: "Client", typed: str) -> dict[str, str | None]:
     session, at, version = typed.partition("@")
     if at and not version.isdecimal():
-        raise errors.InvalidArgument("--evidence: after @ comes a version, as in 4f1c@12.")
+        raise errors.InvalidArgument("--evidence: put a version number after the @, as in 4f1c@12.")
     return {"session_id": resolve(book, session), "version": version if at else None}

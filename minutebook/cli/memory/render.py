@@ -40,7 +40,10 @@ def proposal(row: Proposal) -> Text:
             lines += quoted(old) if stays else quoted(old, "-") + quoted(new, "+")
         if it.overtaken:
             lines.append(
-                Text("  The key has changed since; see 'minutebook memory get'.", "yellow")
+                Text(
+                    "  The key has changed since staging; see 'minutebook memory get'.",
+                    "yellow",
+                )
             )
     return joined([*lines, Text(), *_grounds(row)])
 

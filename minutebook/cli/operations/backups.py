@@ -21,8 +21,10 @@ def backup(
     from minutebook.store.database import schema
     from minutebook.store.database.sqlite import Sqlite
 
-    if file.exists() or not file.parent.is_dir():
-        raise errors.InvalidArgument(f"{file} exists or has no folder; name a new file.")
+    if file.exists():
+        raise errors.InvalidArgument(f"{file} exists already; name a new file.")
+    if not file.parent.is_dir():
+        raise errors.InvalidArgument(f"The folder {file.parent} does not exist; create it first.")
     interrupt_on_sigterm()
     with closing(log_database(store_settings())) as database:
         schema.require_log(database)
@@ -53,8 +55,9 @@ def restore(
     )
     terminal.report(
         done._asdict(),
-        f"Restored the log up to position {done.position:,}. It goes on in epoch {done.epoch}.\n"
-        f"Signed events that are lost: {lost}. Any after the last checkpoint are lost too.\n"
+        f"Restored the log up to position {done.position:,}. Its new epoch is {done.epoch}.\n"
+        f"Signed events that are lost: {lost}. "
+        "Any events after both the backup and the last checkpoint are lost too.\n"
         f"Commands that were repeated from the ledger: {done.reapplied:,}.",
     )
 
@@ -94,7 +97,7 @@ def recover(
     terminal.report(
         {"recovered": True, **done._asdict()},
         f"The log has lost at least {lost_events.named(done.first_lost, done.last_lost)}, and "
-        f"records that. It goes on in epoch {done.epoch}.\n"
+        f"now records that loss. Its new epoch is {done.epoch}.\n"
         f"Checkpoints set aside: {done.lost_checkpoints:,}. "
         f"Commands that were repeated from the ledger: {done.reapplied:,}.",
     )
@@ -120,7 +123,9 @@ def rotate_key(
     from minutebook.host.operations.key_rotation import rotate
 
     if from_provider == "" or (from_file and from_provider):
-        raise errors.InvalidArgument("Give --from-file or --from-provider with a name, not both.")
+        raise errors.InvalidArgument(
+            "Give --from-provider a plugin's name, or give --from-file, but not both."
+        )
     source = "" if from_file else from_provider
     done = rotate(store_settings(), show_progress, new=new, retire=retire, source=source)
     terminal.report(

@@ -17,7 +17,7 @@ def components() -> None:
     if any(row.name == "grpc" for row in found.components):
         terminal.say(f"Process {found.process}, generation {found.generation}")
     else:
-        terminal.say("No server is running. These are this command's own.")
+        terminal.say("No server is running. These components belong to this command.")
     width = max(len(row.name) for row in found.components)
     versions = max(len("VERSION"), *(len(row.version) for row in found.components)) + 2
     terminal.say(f"{'NAME':<{width}}  {'VERSION':<{versions}}{'SINCE':<7}{'STATE':<10}NOTE")

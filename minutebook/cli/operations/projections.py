@@ -71,7 +71,7 @@ def diff(
         tables = tables_of(projection, settings, store.views, store.log.database)
         with closing(tables), replaying(projection, tables, store.log) as replay:
             show_progress(name, replay.steps())
-            _judge(name, projection.shape, replay, rules)
+            _report_differences(name, projection.shape, replay, rules)
 
 
 def prune() -> None:
@@ -86,10 +86,10 @@ def prune() -> None:
     for name, shape in dict.fromkeys((build.name, build.shape) for build in found):
         terminal.report({"name": name, "shape": shape}, f"{name} of shape {shape} is gone.")
     if not (found or options.json):
-        print("No tables have been left behind.")
+        print("There are no unused tables to remove.")
 
 
-def _judge(name: str, shape: str, replay: "Replay", rules: "Rules") -> None:
+def _report_differences(name: str, shape: str, replay: "Replay", rules: "Rules") -> None:
     allowed = differences = 0
     for difference in replay.comparison.differences():
         if rules.allow(difference):
@@ -107,9 +107,11 @@ def _judge(name: str, shape: str, replay: "Replay", rules: "Rules") -> None:
         f"{counted(differences, 'difference')}" + f", and {allowed:,} allowed" * bool(allowed) + "."
     )
     if replay.live_shape != shape:
-        text += f" The live shape is {replay.live_shape}, and the installed one {shape}."
+        text += f" The live shape is {replay.live_shape}, and the installed shape is {shape}."
     if replay.left_out:
-        text += f" Left out, as erased or redacted since: {counted(replay.left_out, 'session')}."
+        text += (
+            f" Left out because erased or redacted since: {counted(replay.left_out, 'session')}."
+        )
     summary = {"name": name, "position": replay.position, "live_shape": replay.live_shape}
     summary |= {"shape": shape, "rows": rows, "differences": differences, "allowed": allowed}
     summary |= {"unused_rules": unused, "left_out_sessions": replay.left_out}

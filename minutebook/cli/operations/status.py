@@ -124,7 +124,8 @@ def backfill(
         head = log.rows.last_position()
         if topic == settings.kafka_topic or progress.of_relay(log.database, topic).partitions:
             raise errors.InvalidArgument(
-                f"A relay publishes to {topic}, whose consumers drop old events; name another."
+                f"A relay publishes to {topic}, so its consumers would drop old events; "
+                "name another topic."
             )
         if not first <= (through := min(last or head, head)):
             raise errors.InvalidArgument(f"--from is past --to, or past the log's end at {head}.")
@@ -161,7 +162,9 @@ def copy(
     if not (file := settings.home / LOG_FILE).exists():
         raise errors.Misconfigured(f"There is no {file} to copy.")
     if running_server(settings.home):
-        raise errors.Misconfigured("Stop the home's server first, or its later writes stay behind.")
+        raise errors.Misconfigured(
+            "Stop the home's server first, or its later writes would not be copied."
+        )
     setting = "--to" if to else "database_url"
     source, target = Sqlite(file, durable=True), Postgres(settings.database_url, setting)
     with closing(source), closing(target):
@@ -177,8 +180,8 @@ def copy(
     terminal.report(
         {"position": position},
         f"The database has the log up to position {position:,}, and its hashes match.\n"
-        "Set database_url, and give every process this home's master key, "
-        "and the jobs role its signing key and checkpoints, if it has any. "
+        "Set database_url, and give every process this home's master key. "
+        "If the home has a signing key and checkpoints, give those to the jobs role. "
         "The home's log.db is no longer needed.",
     )
 
@@ -204,8 +207,8 @@ def store_settings(*, any_store: bool = False, database_url: str | None = None) 
     settings = Settings.load(options.home, server=options.server, database_url=database_url)
     if not (any_store or settings.database_url or (settings.home / LOG_FILE).exists()):
         raise errors.Misconfigured(
-            f"This command works on the store itself, and {settings.home} has none. "
-            "Give it a server's home or database_url."
+            f"This command works on the store itself, but {settings.home} holds no store. "
+            "Pass a server's --home, or set database_url."
         )
     return settings
 
@@ -227,7 +230,7 @@ def _chosen(opened: "Store", names: list[str] | None) -> dict[str, "Builder"]:
 
 
 def show_progress(what: str, steps: Generator[tuple[int, int], None, None]) -> None:
-    """Show a progress bar or, off a terminal, a line on stderr for each 10% of a slow job."""
+    """Show a progress bar. Without a terminal, print a line for each 10% of a slow job."""
     from rich.progress import Progress
 
     console, told, began = terminal.console(stderr=True), 0, time.monotonic()

@@ -149,7 +149,7 @@ def with_failures(
             due = None
         due = ends.pop(message.run_id, due)
         yield text
-    # The run that left the session failed is shown even if none of its messages is.
+    # If the session is in the failed state, show why, even if that run has no message on show.
     last = ends.get(failures[-1].run_id) if failures and row.state == "failed" else None
     yield from map(_failure, filter(None, [due, last]))
 
@@ -163,7 +163,7 @@ def _failure(end: EventRecord) -> Text:
 
 
 def markdown(row: SessionRow, messages: Iterable[Message]) -> Iterator[str]:
-    """Every body is fenced, so that none can add a link, an image or HTML to the page."""
+    """Render Markdown. Bodies are in code fences, so they cannot add links, images or HTML."""
     yield f"# {_escaped(row.title or 'Untitled session')}\n"
     yield f"\nSession `{row.id}`, version {row.version}{f' ({ON_HOLD})' * row.deleted}.\n"
     for shown, sections in _with_sections(messages):
@@ -264,7 +264,7 @@ def _byline(shown: Message) -> str:
 
 
 def _with_sections(messages: Iterable[Message]) -> Iterator[tuple[Message, list[_Section]]]:
-    """Split messages into sections. Results name their tool, as parallel calls end in any order."""
+    """Split messages into sections. Results name their tool, since calls may overlap."""
     tools: dict[str, str] = {}
     for shown in messages:
         tools |= {call.call_id: call.name for call in shown.parts if call.type == "tool_call"}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from minutebook.cli.common import options
 from minutebook.cli.output import terminal
 
-if TYPE_CHECKING:  # Every command imports this module, and these take long to load.
+if TYPE_CHECKING:  # This module is imported at start-up, and these are slow to load.
     from pydantic import BaseModel
     from rich.text import Text
 
@@ -28,7 +28,7 @@ def print_one(row: Row, shown: Callable[[Row], str | Text]) -> None:
 def print_rows(
     rows: Iterable[Row], cells: Callable[[Row], Mapping[str, object]], if_none: str = ""
 ) -> None:
-    """Print a table. The last column takes the spare width; others are dropped from the right."""
+    """Print a table. If it is too wide, drop columns from the right, but keep the last one."""
 
     def table(some: list[Row]) -> Text:
         return _table([{name: str(it) for name, it in cells(row).items()} for row in some])

@@ -53,7 +53,7 @@ def counted(count: int, noun: str) -> str:
 
 @cache
 def console(*, stderr: bool = False) -> Console:
-    """Streams on one terminal share a console, or lines would overwrite the progress bar."""
+    """On one terminal, stdout and stderr share a console so that lines avoid the progress bar."""
     from rich.console import Console
 
     piped = not (sys.stderr if stderr else sys.stdout).isatty()

@@ -31,7 +31,7 @@ YesOnTerminal = Annotated[bool, Option("--yes", "-y", help="Do not ask, even on 
 _WHY = {
     "held": "is under a legal hold",
     "hold": "is a legal hold, and keeps its reason",
-    "own_messages": "was given what is erased, and keeps its own messages",
+    "own_messages": "was given a copy of the erased content, and keeps its own messages",
     "memory": "is a proposal that became memory; 'minutebook proposals erase' removes that",
     "blob_shared": "has the same attachment or long text in another message",
 }
@@ -148,8 +148,8 @@ def print_erasure(erasure: "Erasure", *, verified: bool = False) -> None:
     if erasure.completed_at is None:
         return terminal.say(
             f"Erasure {erasure.id} is under way: a read model has not confirmed its purge.\n"
-            "'minutebook projections status' shows one that is behind or has a parked stream.\n"
-            f"The jobs role goes on with it; see 'minutebook audit receipt {erasure.id}'."
+            "'minutebook projections status' shows which is behind or has a parked stream.\n"
+            f"The jobs role will finish the erasure; see 'minutebook audit receipt {erasure.id}'."
         )
     signed = "verified" if verified else "signed" if erasure.checkpoint else "not signed yet"
     others = (

@@ -39,7 +39,7 @@ def plan() -> None:
         )
     for it in found.sessions:
         terminal.say(f"{it.id}  {it.kind:<10}{terminal.local(it.updated_at)}")
-    more = ", and more after those" * found.more
+    more = ", and a later cleanup would delete more" * found.more
     terminal.say(
         f"{terminal.counted(len(found.sessions), 'session')} would be deleted{more}. "
         f"Protected: {found.running:,} running, {found.held:,} held."
@@ -96,7 +96,7 @@ def health() -> None:
     hours = settings.retention_every_hours
     lines = [
         f"Log: {size / 1e6:,.1f} MB; " + ", ".join(f"{n:,} {name}" for name, n in rows.items()),
-        f"Deleted, with a key that a fork or a hold keeps: {kept:,}.",
+        f"Deleted, but with the key kept for a fork or a hold: {kept:,}.",
         f"Erasures under way: {erasing:,}.",
         f"Retention: {', '.join(rules) or 'off'}"
         + (f"; swept every {hours} h" if hours else "; swept only on request") * bool(rules),
@@ -130,4 +130,4 @@ def _described(cleanup: "Cleanup") -> str:
         "was cancelled" if cleanup.cancelled else "is done" if cleanup.ended_at else "is running"
     )
     done = f"{cleanup.deleted:,} of {cleanup.planned:,} deleted"
-    return f"Cleanup {cleanup.id} of {local(cleanup.started_at)} {state}: {done}."
+    return f"Cleanup {cleanup.id}, started {local(cleanup.started_at)}, {state}: {done}."

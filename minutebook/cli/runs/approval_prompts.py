@@ -22,7 +22,7 @@ def shown(asked: Interaction) -> Text:
     """Render the request in full, since the recorded verdict covers all of it."""
     about = [asked.id[:SHORT_ID], f"session {asked.session_id[:SHORT_ID]}"]
     if asked.expires_at:
-        about.append(f"denied at {local(asked.expires_at, '%H:%M:%S')}")
+        about.append(f"will be denied at {local(asked.expires_at, '%H:%M:%S')}")
     if asked.outlived_its_run:
         about.append("an answer starts a new run")
     lines = [

@@ -53,7 +53,7 @@ def inbox(
                 )
             count += 1
     if not count and not options.json:
-        terminal.complain("Nothing waits for an answer.")
+        terminal.complain("No request is waiting for an answer.")
 
 
 @app.command()

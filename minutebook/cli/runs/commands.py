@@ -42,7 +42,9 @@ def run(
     if prompt is None and (not session or chosen or attach or detach):
         raise errors.InvalidArgument("Give a prompt, or --session alone to follow its run.")
     if session is not None and project is not None:
-        raise errors.InvalidArgument("--project is for a new session.")
+        raise errors.InvalidArgument(
+            "--project is for a new session, so it cannot go with --session."
+        )
     if session is not None:
         with client() as book:
             session = resolve(book, session)
@@ -80,7 +82,7 @@ def harnesses(
     # This is not a command group, because `harnesses NAME` would then be an unknown command.
     if checked is not None:
         if name != "check":
-            raise BadParameter("Give one harness's name, or 'check' and one.")
+            raise BadParameter("Give a harness's name, or 'check' followed by a name.")
         from minutebook.cli.runs.harness_check import check
 
         return check(checked)
@@ -96,7 +98,7 @@ def harnesses(
         raise errors.HarnessUnavailable(harness=name, offered=listed(names))
     if not every:
         terminal.complain(
-            "No runner offers a harness. Add [harnesses.NAME] to its minutebook.toml."
+            "No runner offers a harness. Add [harnesses.NAME] to a runner's minutebook.toml."
         )
     for it in every:
         if name not in (None, it.name):
@@ -172,8 +174,10 @@ def acp(
                 return await EditorRecorder(book, spool, harness, warn).run(agent)
             before = spool.waiting()
             for refusal in (await spool.deliver(Writer(book).write_spooled) or {}).values():
-                warn(f"A session's appends wait, with {refusal.code}: {refusal}")
-            terminal.say(f"Spooled appends: {before:,} were waiting, and {spool.waiting():,} are.")
+                warn(f"A session's appends stay in the spool after {refusal.code}: {refusal}")
+            terminal.say(
+                f"Spooled appends: {before:,} were waiting, and {spool.waiting():,} still are."
+            )
             return int(spool.waiting() + others > 0)
 
     with closing(Spool(settings, RECORDER_SPOOL)) as spool:

@@ -51,13 +51,13 @@ async def start_local_runner(
         return None
     if not (settings := _own_settings(harness)).harnesses:
         if needed:
-            raise errors.HarnessUnavailable(f"{_NO_RUNNER} Or only queue it, with --detach.")
+            raise errors.HarnessUnavailable(f"{_NO_RUNNER} To only queue the run, pass --detach.")
         return None
     return await exits.enter_async_context(temporary_runner(book, settings))
 
 
 async def offered(name: str | None) -> list[Harness]:
-    """List the harnesses. With no server, start the home's own briefly to learn what they offer."""
+    """List the harnesses. With no server, briefly start those in the home's settings."""
     async with AsyncClient(options.server, home=options.home) as book, AsyncExitStack() as exits:
         await start_local_runner(book, exits, name, needed=False)
         return await book.harnesses()
@@ -117,7 +117,7 @@ class Screen:
     def __init__(
         self, book: AsyncClient, row: SessionRow, run_id: str | None, *, brief: bool = False
     ) -> None:
-        """`brief` is for one run among several: it echoes prompts, and prints no JSON."""
+        """`brief` is for following one run of several. It echoes prompts, and prints no JSON."""
         self._brief = brief
         self._book = book
         self._session_id = row.id
@@ -129,7 +129,7 @@ class Screen:
         self._settled: dict[str, asyncio.Event] = {}
         self._interrupt = asyncio.Event()
         self._held: list[EventRecord] | None = None
-        """Events held back during a prompt, since an agent's text could pass for the question."""
+        """Events held back while the user is asked, since agent text could imitate the question."""
 
     async def follow(self, frames: Items[Frame]) -> int:
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, self._interrupt.set)
@@ -254,7 +254,7 @@ class Screen:
             terminal.complain(f"error: {error.code}: {error}")
 
     async def _leave(self) -> int:
-        """Exit on SIGTERM. A run on a server continues; one in this process fails."""
+        """Exit on SIGTERM. A run on a server continues, but a run in this process fails."""
         told, loop = asyncio.Event(), asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, told.set)
         await told.wait()

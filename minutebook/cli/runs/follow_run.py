@@ -16,7 +16,7 @@ _LOOK_SECONDS = 0.2
 _MENTION_AFTER_LOOKS = 25
 _WAITS = {
     "queued": "Waiting for a runner that is free and has this harness.",
-    "awaiting": "The agent waits for its owner's answer; see 'minutebook approvals'.",
+    "awaiting": "The agent is waiting for its owner's answer; see 'minutebook approvals'.",
 }
 
 

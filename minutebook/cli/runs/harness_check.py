@@ -28,7 +28,7 @@ def check(name: str) -> None:
         raise errors.HarnessUnavailable(f"{name} fails the rule {rule}. {detail}", harness=name)
     if not options.json:
         who = f"{name} ({result.agent})" if result.agent else name
-        terminal.say(f"{who} passes suite {result.suite_hash[:12]}. That is recorded in the home.")
+        terminal.say(f"{who} passes suite {result.suite_hash[:12]}. The result is recorded.")
 
 
 def _show(outcome: Outcome) -> None:

@@ -152,7 +152,7 @@ def fires(
             terminal.say(render.fires(some, row))
             oldest = some[-1].number
     if oldest is None:
-        terminal.complain("It has not fired yet.")
+        terminal.complain("The schedule has not fired yet.")
     elif oldest > 1:
         terminal.complain(f"{oldest - 1} more; --all lists them.")
 

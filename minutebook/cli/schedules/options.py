@@ -15,7 +15,7 @@ from minutebook.domain import errors, time_parser
 if TYPE_CHECKING:
     from minutebook import Client
 
-# Otherwise the short name of a deleted schedule could easily match the start of another's id.
+# With a shorter prefix, a deleted schedule's name could easily match another schedule's id.
 _LEAST_PREFIX = 4
 
 Which = Annotated[
@@ -88,12 +88,12 @@ class Definition:
 
 
 def definition(book: "Client", typed: Mapping[str, Any], own_zone: str = "UTC") -> dict[str, Any]:
-    """Turn a command's parameters, `typed`, into client arguments, which have the same names."""
+    """Turn a command's parameters (`typed`) into the client arguments of the same names."""
     from minutebook.api.options import ScheduleChanges
 
     given = {name: typed[name] for name in ScheduleChanges.__annotations__ if name in typed}
     origin = given["origin_session_id"]
-    chosen_before = None if own_zone == "UTC" else own_zone  # UTC may mean that none was chosen.
+    chosen_before = None if own_zone == "UTC" else own_zone  # UTC is also the default zone.
     given |= {
         "at": instant(given["at"], given["timezone"] or chosen_before),
         "limits": run_limits(given["limits"]),

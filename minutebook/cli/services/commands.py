@@ -140,7 +140,9 @@ def webhook(
     if options.json:
         return terminal.print_json({"id": service_id, "path": path, "secret": secret})
     terminal.say(secret)
-    terminal.complain(f"POST to {path} on the server's HTTP port, with this as the bearer token.")
+    terminal.complain(
+        f"POST to {path} on the server's HTTP port, with this secret as the bearer token."
+    )
 
 
 @app.command()
@@ -220,8 +222,8 @@ def _define(change: "Callable[[AsyncClient], Awaitable[Service]]", *, waits: boo
     _print(row)
     if waits and row.context and row.context.state != "ready":
         raise errors.ContextNotReady(
-            f"The service is saved, but the run in session {row.context.summary_session_id} made "
-            "no summary. 'minutebook services refresh' tries again."
+            f"The service is saved, but the run in session {row.context.summary_session_id} "
+            "produced no summary. 'minutebook services refresh' tries again."
         )
     return row
 

@@ -85,7 +85,7 @@ def service_id(book: "Client", given: str) -> str:
 
 
 def definition(book: "Client", typed: Mapping[str, Any], prototype: str = "") -> dict[str, Any]:
-    """Turn typed options into client arguments. `prototype` is the service's current one."""
+    """Turn typed options into client arguments. `prototype` is the current prototype's id."""
     fields = {name: typed[name] for name in _PLAIN if typed.get(name) is not None}
     running = ("harness", "workspace", "mode", "model", "effort", "limit")
     fields |= run_options.choices(*(typed[name] for name in running))
@@ -108,14 +108,18 @@ def _context(book: "Client", typed: Mapping[str, Any], prototype: str) -> dict[s
         context["kind"] = "summary"
     if typed["versions"] is not None:
         if typed["summary"] or typed["at_version"] is not None:
-            raise errors.InvalidArgument("--range goes with neither --summary nor --at-version.")
+            raise errors.InvalidArgument("--range cannot go with --summary or --at-version.")
         if not (span := _RANGE.fullmatch(typed["versions"])):
-            raise errors.InvalidArgument("--range: give versions, as in 4:20, or 4 for the rest.")
+            raise errors.InvalidArgument(
+                "--range: give versions, as in 4:20, or just 4 for version 4 onwards."
+            )
         context |= {"kind": "range", "first": span[1], "version": span[2]}
     context = {name: value for name, value in context.items() if value is not None}
     if (given := typed["from_session"]) is None and not context:
         return None
     session_id = prototype if given is None else given and resolve(book, given)
     if context and not session_id:
-        raise errors.InvalidArgument("Give --from-session, whose context that is to be.")
+        raise errors.InvalidArgument(
+            "Give --from-session, to name the session that supplies the context."
+        )
     return context | {"session_id": session_id}

@@ -32,7 +32,7 @@ def service(row: Service) -> Text:
         "context": _context(row.context) if row.context else "none",
         "agent": " ".join(filter(None, [chosen.harness, chosen.model, chosen.reasoning_effort])),
         "workspace": chosen.workspace or "an empty folder",
-        "mode": f"{chosen.mode}; what it asks is denied after {row.approval_seconds} s",
+        "mode": f"{chosen.mode}; unanswered requests are denied after {row.approval_seconds} s",
         "limits": " ".join(f"{name}={value}" for name, value in bounds.items()),
         "MCP servers": ", ".join(row.mcp_servers) or "none",
         "routing": row.routing,
@@ -44,11 +44,12 @@ def service(row: Service) -> Text:
 
 
 def propagation(before: Service, after: Service) -> str:
-    felt: dict[str, list[str]] = {}
+    changed: dict[str, list[str]] = {}
     for name, when in PROPAGATION.items():
         if vars(before).get(name) != vars(after).get(name):
-            felt.setdefault(when if when == "at once" else f"at the {when}", []).append(name)
-    return " ".join(f"Felt {when}: {', '.join(it)}." for when, it in felt.items()) or "No change."
+            changed.setdefault(when if when == "at once" else f"at the {when}", []).append(name)
+    said = (f"Takes effect {when}: {', '.join(names)}." for when, names in changed.items())
+    return " ".join(said) or "No change."
 
 
 def _context(pin: PinnedContext) -> str:

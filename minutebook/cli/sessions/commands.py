@@ -36,7 +36,7 @@ app = group("List, read, fork, export and tidy sessions.")
 
 _TOP_LEVEL_KINDS = ["main", "scheduled", "service", "replay", "debug"]
 _BY_RECORDING = (
-    " --at goes by when they were recorded or imported; --until goes by the times that they show."
+    " --at goes by when a session was recorded or imported; --until goes by its own timestamps."
 )
 View = Annotated[
     Literal["transcript", "branch", "context"],

@@ -25,7 +25,7 @@ def messages(book: Client, row: SessionRow, form: str, view: View, folder: Path 
 
 
 def originals(book: Client, row: SessionRow, folder: Path | None) -> None:
-    """Write all files of the session and its subagents to `folder`, or print its latest one."""
+    """Write every imported file to `folder`. With no folder, print the session's latest file."""
     files = list(_files(book, row))
     own = [source for session_id, source in files if session_id == row.id and not source.side_file]
     if not own:

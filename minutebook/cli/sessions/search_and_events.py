@@ -42,7 +42,9 @@ def search(
             shown += 1
             tables.print_one(hit, render.hit)
         if not options.json and (not shown or next(hits, None)):
-            terminal.complain("There are more; raise --limit." if shown else "Nothing matches.")
+            terminal.complain(
+                "There are more hits; raise --limit." if shown else "Nothing matches."
+            )
 
 
 def events(
