@@ -1,7 +1,7 @@
 """Embedded mode: runs the whole server stack inside the client's process, with no socket."""
 
 import asyncio
-import concurrent.futures.thread  # noqa: F401  Its exit hook must be older than ours.
+import concurrent.futures.thread  # noqa: F401  Registers its exit hook before ours.
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing
@@ -21,7 +21,7 @@ _open: "dict[Embedded, asyncio.AbstractEventLoop]" = {}
 
 
 class Embedded:
-    """An in-process transport. Every failure has an error code, and closing ends every call."""
+    """An in-process transport. Every failure has an error code. Closing cancels open calls."""
 
     def __init__(self, settings: Settings, stack: Stack | None = None) -> None:
         """If `stack` is given, the caller owns it, and `close` leaves it running."""
@@ -59,7 +59,9 @@ class Embedded:
 
     async def watch(self, request: WatchEvents) -> AsyncGenerator[Frames, None]:
         if self._settings.write_only:
-            raise errors.Misconfigured("A write_only process does not follow the log.")
+            raise errors.Misconfigured(
+                "This process cannot watch events, because write_only is set."
+            )
         stack = await self._current()
         async with aclosing(stack.api.watch(stack.owner, request)) as watch:
             while frames := await self._run(stack, lambda: anext(watch, None)):

@@ -52,8 +52,8 @@ def access_token(settings: Settings) -> str:
         if (token := secret_in(path)) and token.isascii() and token.isprintable():
             if ISSUED_TOKEN.match(token):
                 raise errors.Misconfigured(
-                    f"{path} holds one principal's token, which this server would take for the "
-                    "home's. Give the server a token_file of its own."
+                    f"{path} holds one principal's token, which this server would accept as the "
+                    "home owner's token. Give the server a token_file of its own."
                 )
             return token
     raise errors.Misconfigured(f"{path} holds no usable token; remove it to have a new one made.")
@@ -74,9 +74,9 @@ def master_key(
 ) -> MasterKeyFile | ProvidedKeys:
     """Open the configured key provider, or else the key file. There is no fallback between them.
 
-    The file is created on first use, but not if the store already has keys wrapped by another
-    master key. A rotation that is `moving` keys between the two skips the check that the stored
-    keys belong to this one.
+    The file is created on first use, unless the store already has keys. The stored keys must have
+    been wrapped by the provider or file that is opened. A rotation passes `moving` to skip that
+    check while it moves keys from one to the other.
     """
     provided = _provided(settings, settings.key_provider) if settings.key_provider else None
     # Sample one row, so that opening takes constant time. Each unwrap checks its own row later.

@@ -29,7 +29,7 @@ _logger = logging.getLogger("minutebook")
 
 
 async def serve(settings: Settings, read_again: Callable[[], Settings] | None = None) -> None:
-    """Serve until stopped. If the log loses events, restart on the same ports to drop caches."""
+    """Serve until stopped. After a loss of events, drop caches by restarting on the same ports."""
     threads = ThreadPoolExecutor(limits.SERVER_THREADS.value, thread_name_prefix="minutebook")
     asyncio.get_running_loop().set_default_executor(threads)
     first, ports = settings, dict[str, str]()

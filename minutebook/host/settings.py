@@ -26,7 +26,7 @@ RELOADABLE = frozenset(
     | {"principal_watches", "token_file", "oidc"}
     | {"tls_cert_file", "tls_key_file", "tls_client_ca_file"}
 )
-"""The settings that a reload can change. Any other needs a restart."""
+"""The settings that a reload can change. Changing any other setting needs a restart."""
 
 
 def _comma_separated(value: object) -> object:
@@ -39,7 +39,7 @@ def _optional_list(value: object) -> object:
 
 def _as_host(typed: str) -> str:
     if not (found := re.fullmatch(r"((?:\*\.)?[\w.-]+?)\.?(?::[0-9]+)?", typed, re.ASCII)):
-        raise ValueError("write a host's name alone, as book.example.com")
+        raise ValueError("give only a host name, such as book.example.com")
     return found[1]
 
 
@@ -47,7 +47,7 @@ def _as_origin(typed: str) -> str:
     """Normalise an origin to the form that a browser sends."""
     origin = typed.lower().removesuffix("/")
     if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:[0-9]+)?", origin, re.ASCII):
-        raise ValueError("write one exact origin, as https://app.example.com, with no path or *")
+        raise ValueError("give an exact origin, such as https://app.example.com, with no path or *")
     return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
 
 
@@ -71,11 +71,12 @@ class Settings(RunnerSettings, KafkaSettings):
         "the certificate's names.",
     )
     cors_origins: Annotated[list[_Origin], NoDecode, BeforeValidator(_optional_list)] = Field(
-        [], description="Origins whose pages may call the HTTP API, as `https://app.example.com`."
+        [],
+        description="Origins whose pages may call the HTTP API, such as `https://app.example.com`.",
     )
     behind_proxy: bool = Field(
         False,
-        description="Allow listening beyond loopback without TLS, because a proxy terminates it.",
+        description="Allow listening beyond loopback without TLS, when a proxy terminates TLS.",
     )
     tls_cert_file: Path | None = Field(
         None, description="The server's certificate and its chain, in PEM. Both ports then use TLS."
@@ -144,8 +145,8 @@ class Settings(RunnerSettings, KafkaSettings):
     failed_sign_ins_per_minute: int = Field(
         60,
         ge=0,
-        description="Failed sign-ins allowed from one address before its new "
-        "tokens are rate limited.",
+        description="Failed sign-ins allowed from one address each minute. Beyond that, "
+        "new tokens from that address are rate limited.",
     )
     principal_watches: int = Field(
         2000, ge=0, description="Watches that one person or service may have open on a gateway."
@@ -170,7 +171,7 @@ class Settings(RunnerSettings, KafkaSettings):
         6,
         ge=1,
         le=256,
-        description="Partitions of a new topic, which cap the workers for each read model.",
+        description="Partitions of a new topic. A read model can use one worker per partition.",
     )
     kafka_replication: int | None = Field(
         None, ge=1, description="Replicas of a new topic; the brokers' default if unset."
@@ -207,7 +208,9 @@ class Settings(RunnerSettings, KafkaSettings):
         from minutebook.stream.publisher import Topic  # Imported late: it loads the Kafka client.
 
         if name is not None and not re.fullmatch(TOPIC_NAME, name):
-            raise InvalidArgument("A topic's name has only letters, digits, '.', '_' and '-'.")
+            raise InvalidArgument(
+                "A topic's name may contain only letters, digits, '.', '_' and '-'."
+            )
         return Topic(
             name or self.kafka_topic,
             self.kafka_options(),

@@ -76,8 +76,9 @@ def around(log: Log, settings: Settings, *, read_models: bool) -> Iterator[Store
             elif "projector" in settings.roles and tables.exists():
                 # An index that nobody maintains would keep the words of sessions deleted later.
                 raise errors.Misconfigured(
-                    "search is off here, but the cluster has an index. To switch it off, stop "
-                    "every process that has it on, and run 'minutebook projections drop-search'."
+                    "search is off in this process, but the cluster has a search index. To switch "
+                    "search off, stop every process that has it on, and run "
+                    "'minutebook projections drop-search'."
                 )
         if read_models and "projector" in settings.roles:
             for build in leftovers_of(settings, views, log.database):
@@ -92,13 +93,13 @@ def remove(tables: Tables) -> None:
 
 
 def wanted_projections(settings: Settings) -> list[Projection]:
-    """The enabled projections, plugins' included. Compare results by name and shape only."""
+    """The enabled projections, plugins' included. Compare them only by name and shape."""
     built_in = [each for each in PROJECTIONS if settings.search or each is not search.PROJECTION]
     return built_in + plugin_projections(settings, PROJECTIONS)
 
 
 def leftovers_of(settings: Settings, views: Database, log: Database) -> list[Build]:
-    """Find tables of plugins that are not enabled, or of another shape of a projection."""
+    """Find tables of plugins that are not enabled, and of other versions of a projection."""
     with closing(tables_of(PROJECTIONS[0], settings, views, log)) as any_model:
         return unused_tables.leftovers(any_model, [*PROJECTIONS, *wanted_projections(settings)])
 
@@ -137,8 +138,8 @@ def refuse_unless_migrated(settings: Settings) -> None:
     with closing(log_database(settings)) as database:
         if not schema.is_current(database):
             raise errors.Misconfigured(
-                "The log lacks this release's migrations, and this command applies none. "
-                "Run it on a copy of the store, after 'minutebook migrate' there."
+                "The log lacks this release's migrations, and this command does not apply them. "
+                "Copy the store, run 'minutebook migrate' on the copy, then run this command there."
             )
 
 
@@ -154,8 +155,8 @@ def refuse_if_lost(settings: Settings, database: Database) -> None:
     # Check for events again: another process may have just created both the log and the folder.
     if log_of(folder := checkpoint_folder(settings)) and not schema.has_events(database):
         raise errors.Misconfigured(
-            f"The store has no log, but {folder.path} has files from one. Put the log back, or run "
-            "'minutebook store restore FILE'. To begin a new log, move that folder away."
+            f"The store has no log, but {folder.path} shows that a log existed. Put the log back, "
+            "or run 'minutebook store restore FILE'. To begin a new log, move that folder away."
         )
 
 

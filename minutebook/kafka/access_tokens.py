@@ -31,10 +31,10 @@ class Token(NamedTuple):
 
 
 class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
-    """Caches a token for Kafka's clients, which ask on connecting and before a token expires.
+    """Caches a token. Kafka's clients ask for it when they connect and before it expires.
 
-    `fetch` raises `Unusable` on failure. The token is refreshed halfway through its life, and stays
-    in use until it expires if the refresh fails.
+    `fetch` raises `Unusable` on failure. The token is refreshed halfway through its life. If the
+    refresh fails, the old token stays in use until it expires.
     """
 
     def __init__(self, fetch: Callable[[], Token], extensions: Mapping[str, str]) -> None:
@@ -83,12 +83,12 @@ def from_issuer(
         return Token(token, int(stated) if is_stated else _UNSTATED_SECONDS)
 
     def fetch() -> Token:
-        # In a thread of its own, because the caller's may already be running an event loop.
+        # Use a new thread, because the calling thread may already be running an event loop.
         with ThreadPoolExecutor(1) as thread:
             try:
                 return thread.submit(asyncio.run, ask()).result()
             except Unusable as cause:
-                raise Unusable(f"kafka_oauth_token_url was asked, and {cause}") from None
+                raise Unusable(f"the issuer at kafka_oauth_token_url failed: {cause}") from None
 
     return fetch
 
@@ -107,7 +107,9 @@ def from_aws(region: str) -> Callable[[], Token]:
         except AttributeError:  # The signer dereferences None if it finds no credentials.
             raise Unusable("this process has no AWS credentials") from None
         except (BotoCoreError, ClientError, ValueError) as error:
-            raise Unusable(f"its AWS credentials failed with {type(error).__name__}") from None
+            raise Unusable(
+                f"signing with the AWS credentials raised {type(error).__name__}"
+            ) from None
         return Token(token, expires_at_ms / 1000 - time())
 
     return fetch

@@ -11,17 +11,17 @@ class Bookmark(NamedTuple):
     offset: int
     """The Kafka offset of the next record to read."""
     position: int | None
-    """The partition's events are done up to this position. If None, the next record sets it."""
+    """The partition's events were read up to this position. If None, the next record sets it."""
     epoch: str = ""
     former_epoch: str = ""
     turned_micros: int = 0
-    """When `epoch` replaced `former_epoch`, whose last events a restarted relay may resend."""
+    """When `epoch` replaced `former_epoch`. A restarted relay may resend the old epoch's events."""
     partitions: int = 0
     """The partition count that the relay used. `position` is only valid for that count."""
 
     @classmethod
     def parse(cls, offset: int, metadata: str | None) -> Self:
-        """Parses a committed offset. One set with Kafka's own tools has no `position`."""
+        """Parses a committed offset. An offset set with Kafka's own tools has no `position`."""
         try:
             saved = orjson.loads(metadata or "")
             return cls(offset, *(saved[name] for name in cls._fields[1:]))

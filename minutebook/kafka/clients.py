@@ -13,11 +13,11 @@ _JOIN_MS = 5000
 def connect(kind: Callable[..., Any], *topics: str, **options: Any) -> Any:
     """Creates a consumer or admin client, and cleans up if that fails.
 
-    One that finds no broker leaks a thread and four file descriptors, so retrying through an outage
-    would exhaust them.
+    A client that finds no broker leaks a thread and four file descriptors, so retrying through an
+    outage would exhaust them.
     """
     if tokens := options.get("sasl_oauth_token_provider"):
-        tokens.token()  # Inside the client, a failure to get one would only show as a timeout.
+        tokens.token()  # Fetch it now: the client would report a failure as a timeout.
     started = []
 
     def network(**config: Any) -> Any:
@@ -51,15 +51,14 @@ def broker_count(admin: Any) -> int:
 
 
 def awaits_answer(producer: Any) -> bool:
-    """Whether the producer has a request in flight. In a stalled flush, False means no broker."""
+    """Whether the producer has a request in flight. If not, a stalled flush has no broker."""
     return bool(producer._sender._client.in_flight_request_count())
 
 
 def is_refused_group(admin: Any, group: str) -> bool:
     """Whether Kafka forbids this account to join the group. The check does not affect the group.
 
-    A heartbeat needs the same permission as joining, and one from an unknown member changes
-    nothing.
+    It sends a heartbeat as an unknown member, which needs the same permission as joining.
     """
 
     async def send_heartbeat() -> Any:
@@ -70,5 +69,5 @@ def is_refused_group(admin: Any, group: str) -> bool:
         return bool(
             admin._manager.run(send_heartbeat).error_code == GroupAuthorizationFailedError.errno
         )
-    except KafkaError as error:  # A new cluster has no coordinator yet, which is no refusal.
+    except KafkaError as error:  # A new cluster has no coordinator yet. That is not a refusal.
         return isinstance(error, GroupAuthorizationFailedError)

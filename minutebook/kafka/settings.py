@@ -32,7 +32,7 @@ _Extensions = dict[
 class KafkaSettings(ClientSettings):
     kafka_bootstrap: str = Field("", description="Kafka's brokers, as `HOST:PORT,HOST:PORT`.")
     kafka_topic: str = Field(
-        "minutebook.events", pattern=TOPIC_NAME, description="The topic; one for each log."
+        "minutebook.events", pattern=TOPIC_NAME, description="The topic. Each log needs its own."
     )
     kafka_protocol: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _Upper] = (
         Field("PLAINTEXT", description="`PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`.")
@@ -41,36 +41,38 @@ class KafkaSettings(ClientSettings):
         "PLAIN",
         description="`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512`, `OAUTHBEARER` or `AWS_MSK_IAM`.",
     )
-    kafka_username: str = Field("", description="For SASL. With OAUTHBEARER, the client's id.")
+    kafka_username: str = Field("", description="The SASL user name, or the OAuth client id.")
     kafka_password: str = Field(
-        "", repr=False, description="For SASL. With OAUTHBEARER, the client's secret."
+        "", repr=False, description="The SASL password, or the OAuth client secret."
     )
     kafka_ca_file: Path | None = Field(
-        None, description="Who signed the brokers' certificates, if the system does not know them."
+        None, description="CA certificates for the brokers, if the system's CAs do not cover them."
     )
     kafka_cert_file: Path | None = Field(None, description="A client certificate, in PEM.")
-    kafka_key_file: Path | None = Field(None, description="Its key, unless it is in that file.")
+    kafka_key_file: Path | None = Field(
+        None, description="The client certificate's private key, if it is not in `kafka_cert_file`."
+    )
     kafka_oauth_token_url: IssuerUrl | None = Field(
         None, description="For OAUTHBEARER: the issuer's token endpoint."
     )
-    kafka_oauth_scope: str = Field("", description="The scopes to ask it for, with spaces between.")
+    kafka_oauth_scope: str = Field("", description="The OAuth scopes to request, space-separated.")
     kafka_oauth_extensions: _Extensions = Field(
         {}, description="SASL extensions to send with the token: a table, or JSON."
     )
     kafka_oauth_ca_file: Path | None = Field(
-        None, description="Who signed the issuer's certificate, if the system does not know them."
+        None, description="CA certificates for the issuer, if the system's CAs do not cover it."
     )
     kafka_oauth_proxy: ProxyUrl | None = Field(
         None, repr=False, description="An HTTP proxy through which to reach the issuer."
     )
     kafka_aws_region: str = Field(
-        "", description="For AWS_MSK_IAM, if neither the brokers' names nor `AWS_REGION` give it."
+        "", description="The region for AWS_MSK_IAM, if not in the brokers' names or `AWS_REGION`."
     )
     kafka_message_bytes: int = Field(
         MESSAGE_BYTES,
         ge=LARGEST_RECORD_BYTES,
         le=limits.REQUEST_BYTES.value,
-        description="The most that a relay sends in one request, and a new topic takes in a batch.",
+        description="The largest request that a relay sends, and a new topic's message size limit.",
     )
     kafka_request_timeout_seconds: int = Field(
         30, ge=1, le=600, description="How long a broker has to answer a request."
@@ -82,7 +84,8 @@ class KafkaSettings(ClientSettings):
         None,
         ge=3,
         le=300,
-        description="Silence after which a group drops a member: 6 for workers, 10 for a consumer.",
+        description="How long Kafka waits for a silent group member before reassigning its "
+        "partitions. If unset, 6 for workers and 10 for a consumer.",
     )
 
     def kafka_options(self) -> dict[str, Any]:
@@ -177,7 +180,7 @@ def _check_pem(ssl_cafile: str = "", ssl_certfile: str = "", ssl_keyfile: str = 
             context.load_verify_locations(ssl_cafile)
     except OSError:
         raise Misconfigured(
-            f"kafka_ca_file: {ssl_cafile} is no readable PEM certificate."
+            f"kafka_ca_file: {ssl_cafile} is not a readable PEM certificate."
         ) from None
     try:
         if ssl_certfile:

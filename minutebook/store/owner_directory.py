@@ -83,10 +83,11 @@ def _registered(log: Log, tenant: str, issuer: str, subject: str) -> Caller:
 
 
 def _linked_owner(log: Log, tenant: str, issuer: str, subject: str, sub: str) -> str:
-    """Link the entries for `sub` and `subject`, one per attempt; return the owner to sign in as.
+    """Link the directory entries for `sub` and `subject`, and return the owner to sign in as.
 
-    An entry keeps its name, so API tokens and gateways without `subject_claim` still find it. It is
-    linked only once, so a `sub` that is later reassigned does not give access to it.
+    Each attempt links one entry. An entry keeps its name, so API tokens and gateways without
+    `subject_claim` still find it. An entry is linked only once, so reassigning a `sub` later gives
+    its new holder no access.
     """
     digest = _digest(tenant, issuer, subject)
     for _ in range(limits.COMMAND_ATTEMPTS.value):
@@ -113,7 +114,7 @@ def _linked_owner(log: Log, tenant: str, issuer: str, subject: str, sub: str) ->
 
 
 def _link(log: Log, entry: Caller, digest: str, current: str | None, *, is_linked: bool) -> None:
-    """Link an entry to a subject. It replaces `current` only if it alone of the two owns data."""
+    """Link an entry to a subject. It replaces `current` if it owns data and `current` has none."""
     owner, scope = entry.owner, principal_of(digest)
     signs_in = current is None or (_has_work(log, owner) and not _has_work(log, current))
     pending = UnitOfWork(entry)

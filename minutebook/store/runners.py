@@ -37,7 +37,7 @@ class Runners:
             tx.execute(_GRANT, [lease_id, self._now() + seconds * _SECOND])
 
     def renew(self, lease_id: str, seconds: int) -> bool:
-        """Extend a lease. Returns False if it has expired, since that cannot be undone."""
+        """Extend a lease. Returns False if it has expired, because expiry is final."""
         with self._database.write() as tx:
             now = self._now()
             sql = "UPDATE leases SET expires_at = ? WHERE id = ? AND expires_at > ?"
@@ -54,7 +54,7 @@ class Runners:
     def offer(
         self, runner: str, tenant: str, harnesses: Sequence[Harness], *, online: bool
     ) -> None:
-        """Store a runner's harnesses. The offer outlives it, so work can queue until it is back."""
+        """Store a runner's harnesses. They stay listed while it is offline, so work can queue."""
         text = orjson.dumps([harness.model_dump() for harness in harnesses]).decode()
         limits.OFFER_BYTES.check(len(text))
         now = self._now()
@@ -70,7 +70,7 @@ class Runners:
     def harnesses(self, tenant: str) -> list[Harness]:
         """List the offered harnesses by name, without duplicates.
 
-        An offline one is listed only if no later offer has the same name.
+        An offline harness is listed only if no later offer has the same name.
         """
         sql = "SELECT harnesses, expires_at FROM offers WHERE tenant = ? ORDER BY expires_at DESC"
         now = self._now()

@@ -18,7 +18,10 @@ _logger = logging.getLogger("minutebook")
 
 
 class CheckpointPublisher:
-    """Publishes at least once. After an outage it sends only the newest, which covers the rest."""
+    """Publishes at least once. After an outage it sends only the newest checkpoint.
+
+    That is enough, because a checkpoint covers every earlier one.
+    """
 
     def __init__(self, events: Topic, latest: Callable[[], str | None]) -> None:
         self.failure: errors.MinutebookError | None = None

@@ -53,7 +53,9 @@ def position_of_token(log: Log, text: str) -> int:
         return 0
     epoch, _, digits = text.partition(".")
     if not (digits.isascii() and digits.isdigit() and len(digits) < 18 + _HASH_DIGITS):
-        raise errors.InvalidArgument("token: not a token that a command returned.", field="token")
+        raise errors.InvalidArgument(
+            "token: this is not a token that a command returned.", field="token"
+        )
     position = int(digits[:-_HASH_DIGITS] or digits)  # A token of format 1 has no hash.
     leaf = log.rows.leaf_at(position)
     if leaf is None or leaf[0] != epoch:

@@ -28,8 +28,8 @@ class Follower:
     """Keeps the newest events in memory. A reader that falls further behind reads the log instead.
 
     This process's commits are passed in directly. Other processes' commits are found through
-    database notifications, and by polling in case one is lost. Writers never wait for readers, and
-    no reader has a buffer of its own.
+    database notifications, and by polling in case a notification is lost. Writers never wait for
+    readers, and no reader has a buffer of its own.
     """
 
     def __init__(self, log: Log) -> None:
@@ -69,7 +69,7 @@ class Follower:
     async def wait_for_stream(self, stream_id: str, position: int) -> int:
         """Like `wait_beyond`, but it sleeps through other streams' events.
 
-        Returns a position before the head, up to which the stream has had no further event.
+        Returns a position to resume from: the stream has no event between `position` and it.
         """
         while self.head <= position:
             awaited = self._awaited.setdefault(stream_id, _Awaited())

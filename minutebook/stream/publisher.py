@@ -89,7 +89,7 @@ class Topic:
         return list(found.values())
 
     def ensure(self) -> int:
-        """Create it unless it exists, and return its number of partitions."""
+        """Create the topic unless it exists, and return its number of partitions."""
         if existing := self.existing_partitions():
             return existing
         wanted = {
@@ -147,7 +147,7 @@ class Publisher:
         )
 
     def publish(self, rows: Sequence[Row]) -> None:
-        """Send the next rows and, once acknowledged, a watermark to each partition behind them."""
+        """Send the next rows and, once acknowledged, a watermark to each partition that lags."""
         lanes = len(self._last_sent)
         self._confirm([self._send(lane_of(str(row.originator_id), lanes), row) for row in rows])
         behind = [lane for lane in range(lanes) if self._last_sent[lane] < rows[-1].id]
@@ -187,7 +187,7 @@ class Publisher:
         """Wait for acknowledgements: `publish_seconds`, or longer while a request is pending.
 
         A hosted service throttles a producer by delaying its replies, for up to the request
-        timeout. Giving up earlier would only send it the same batch again.
+        timeout. Giving up earlier would only make the relay resend the same batch.
         """
         deadline = time.monotonic() + self._delivery_ms / 1000
         while True:

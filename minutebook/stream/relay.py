@@ -80,14 +80,14 @@ class Relay:
                     self.log_grew.wait(_SAVE_EVERY_SECONDS)
                 elif len(rows) < _BATCH_EVENTS:
                     # Each batch costs every worker a fetch and a commit, however small it is. So
-                    # pause longer after a larger batch: a busy log needs fewer, and a lone writer
-                    # is hardly delayed.
+                    # pause longer after a larger batch. A busy log then sends fewer batches, and a
+                    # lone writer is hardly delayed.
                     pause = min(len(rows) * _PAUSE_FOR_EACH_EVENT_SECONDS, _LONGEST_PAUSE_SECONDS)
                     stop.wait(began + pause - time.monotonic())
             self._save(saved, publisher.position)
 
     def _resume(self) -> tuple[int, int]:
-        """Return (lanes, position). Added partitions stay unused: they would reorder streams."""
+        """Return (lanes, position). Using partitions added later would reorder streams."""
         partitions = self._topic.ensure()
         refuse_anothers_topic(self._database, self._topic)
         self._report_lost_records()
@@ -104,8 +104,9 @@ class Relay:
     def _report_lost_records(self) -> None:
         """Record a loss if the topic's last event is not in the log.
 
-        The topic may be the only evidence of it. Every batch ends with a record in each partition,
-        so reading one is enough. The check is skipped if this account may not read the topic.
+        The topic may be the only evidence of the loss. Every batch ends with a record in each
+        partition, so reading one partition is enough. The check is skipped if this account may not
+        read the topic.
         """
         epoch = self._log_rows.head().epoch
         with suppress(TopicAuthorizationFailedError, ValueError):
@@ -130,13 +131,13 @@ def refuse_anothers_topic(log: Database, topic: Topic) -> None:
     """Refuse a topic that another log uses: one foreign record stops consumers until it expires."""
     if not log.rows("SELECT 1 FROM relays WHERE topic = ?", [topic.name]) and topic.has_records():
         raise errors.Misconfigured(
-            f"{topic.name} has records, and no relay of this log sent them. "
+            f"{topic.name} has records that no relay of this log sent. "
             "Check database_url, or set kafka_topic to a new topic."
         )
 
 
 def backfill(log_rows: LogRows, topic: Topic, after: int, through: int) -> Iterator[int]:
-    """Republish the positions (`after`, `through`], yielding each acknowledged batch's last."""
+    """Republish the positions (`after`, `through`], yielding progress after each batch."""
     try:
         with closing(Publisher(topic, topic.ensure(), after)) as publisher:
             while rows := log_rows.from_position(

@@ -20,7 +20,7 @@ def test_a_process_without_the_database_keeps_off_the_topic_and_its_groups(clust
     stray = cluster.start("relay,projector", database_url="")
 
     [refusal] = wait_until(lambda: stray.logged("relay_interrupted"))
-    assert "no relay of this log sent them" in refusal["reason"]
+    assert "that no relay of this log sent" in refusal["reason"]
     wait_until(lambda: stray.logged("records_not_of_this_log"))
     book.append(session.id, user("Hello"))
     assert texts(book, session.id) == ["Hello"]

@@ -79,8 +79,8 @@ async def test_a_missing_requirement_is_pending_and_a_missing_option_is_degraded
     await bench.assembly.start([part("b", B, requires=[A]), part("c", optional=[B])])
 
     assert bench.states() == {
-        "b": ("pending", "It needs a."),
-        "c": ("degraded", "It does without b."),
+        "b": ("pending", "It needs a, which no running component provides."),
+        "c": ("degraded", "It is running without b."),
     }
     assert (bench.happened, bench.scopes["c"].find(B)) == (["+c"], None)
 
@@ -115,7 +115,7 @@ async def test_an_essential_component_that_fails_or_waits_fails_the_start(bench)
 
     with refused("misconfigured") as caught:
         await Assembly().start([bench.part("c", requires=[C], essential=True)])
-    assert str(caught.value) == "c: It needs c."
+    assert str(caught.value) == "c: It needs c, which no running component provides."
 
 
 @pytest.mark.parametrize(
@@ -124,10 +124,13 @@ async def test_an_essential_component_that_fails_or_waits_fails_the_start(bench)
         (lambda it: [it("a", A, requires=[B]), it("b", B, optional=[A])], "need each other"),
         (lambda it: [it("one", A), it("two", A)], "Both one and two provide a"),
         (lambda it: [it("a", A), it("a", B)], "Two components are named a"),
-        (lambda it: [it("mine", DATABASE, fallback=True)], "store, which takes none"),
-        (lambda it: [it("k", KEYS), it("mine", Capability("keys"), fallback=True)], "takes none"),
-        (lambda it: [it("a", A, reloadable=True), it("b", requires=[A])], "would keep a"),
-        (lambda it: [it("two words")], "cannot name"),
+        (lambda it: [it("mine", DATABASE, fallback=True)], "store, which does not allow"),
+        (
+            lambda it: [it("k", KEYS), it("mine", Capability("keys"), fallback=True)],
+            "does not allow fallbacks",
+        ),
+        (lambda it: [it("a", A, reloadable=True), it("b", requires=[A])], "using the old a"),
+        (lambda it: [it("two words")], "not a valid component name"),
     ],
 )
 async def test_a_set_that_cannot_work_is_refused_before_anything_starts(bench, parts, said):
@@ -194,7 +197,7 @@ async def test_a_task_that_dies_is_noticed(bench, essential):
     await asyncio.wait([bench.scopes["a"].spawn(dying(), "loop")])
 
     assert bench.states()["a"][0] == "degraded"
-    assert "loop died of KeyError at tests." in bench.states()["a"][1]
+    assert "loop failed with KeyError at tests." in bench.states()["a"][1]
     assert bench.assembly.death.done() == essential
 
 

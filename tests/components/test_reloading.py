@@ -222,7 +222,8 @@ def test_a_plugins_pending_component_shows_and_a_reload_can_mend_it(rig_of, home
         return json.load(urlopen(f"http://{rig.server.http}/readyz"))
 
     [row] = [it for it in rig.book.components().components if it.name == "counter"]
-    assert (row.version, row.state, row.reason) == ("1.2", "pending", "It needs queue.")
+    assert (row.version, row.state) == ("1.2", "pending")
+    assert row.reason == "It needs queue, which no running component provides."
     assert readiness() == {"status": "ok", "components": {"counter": "pending"}}
     assert rig.answer_to(rig.start("Hello", harness="theirs")) == "Hello from the model."
 

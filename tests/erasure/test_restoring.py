@@ -152,7 +152,7 @@ def test_another_logs_checkpoint_folder_is_refused(cli, backup, lose_the_store, 
     lose_the_store()
     before = checkpoint_files()
 
-    assert "another log's" in cli("store", "restore", backup, *flags, status=1).errors
+    assert "to another log" in cli("store", "restore", backup, *flags, status=1).errors
     assert checkpoint_files() == before
 
 

@@ -39,7 +39,7 @@ def test_a_provider_wraps_every_key_and_no_file_is_made(store, choose, home, cli
     choose("vault")
     assert read(said("hello")) == ["hello"]
     assert masters() == {"vault#k1"}
-    assert "wraps under vault#k1" in cli("doctor").output
+    assert "wraps keys under vault#k1" in cli("doctor").output
     assert not (home / "master.key").exists()
 
 
@@ -189,7 +189,7 @@ def test_a_providers_own_key_rotates(store, vault, choose, cli):
     vault.tell(current="k2")
     [row] = cli("store", "rotate-key", "--no-new", "--retire", "--json").rows
     assert row == {"master_id": "vault#k2", "retired": ["vault#k1"]}
-    assert "none was retired" in cli("store", "rotate-key", "--no-new", "--retire").output
+    assert "in use or retired" in cli("store", "rotate-key", "--no-new", "--retire").output
     vault.tell(current="k1")
     assert "is retired" in cli("doctor", status=1).output
     vault.tell(current="k2", destroyed="k1")

@@ -87,7 +87,7 @@ def test_a_second_copy_changes_nothing_and_one_from_a_home_that_moved_on_is_refu
     with Client() as book:
         book.append(session, HELLO)
 
-    assert "gone past" in cli("store", "copy", "--to", database_url, status=1).errors
+    assert "outdated copy" in cli("store", "copy", "--to", database_url, status=1).errors
     assert tables_in(database_url) == copied
 
 

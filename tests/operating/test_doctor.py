@@ -91,7 +91,7 @@ def test_a_master_key_that_is_exposed_wrong_or_missing_is_named(cli, home):
 def test_a_mistyped_variable_is_named_with_the_one_that_was_meant(cli, configure, typed, meant):
     configure(**{typed: "x"})
 
-    assert f"is MINUTEBOOK_{meant} meant?" in troubles(cli, status=0)["settings"]
+    assert f"Did you mean MINUTEBOOK_{meant}?" in troubles(cli, status=0)["settings"]
 
 
 def test_the_variables_that_kubernetes_adds_are_not_taken_for_typos(cli, configure):

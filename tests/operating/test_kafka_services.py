@@ -199,7 +199,7 @@ def test_the_doctor_fails_a_read_model_that_stands_still_and_says_why(
 
     cluster.start("relay")
     wait_until(lambda: "No relay" not in troubles(cli, status=1)["usage"])
-    assert "no worker is in its group" in troubles(cli, status=1)["usage"]
+    assert "no worker is in the group" in troubles(cli, status=1)["usage"]
 
     # Only joining the group shows this one.
     configure(kafka_session_timeout_seconds=5)

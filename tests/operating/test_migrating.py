@@ -149,8 +149,8 @@ def test_a_grant_that_would_protect_nothing_or_do_nothing_is_refused(
     configure(database_url=owner.at(url))
     assert 'CREATE ROLE "nobody at all"' in refusal("nobody at all")
     assert "the name of a role" in refusal("\udcff")
-    assert "name another" in refusal(new_role("root", "SUPERUSER").name)
-    assert "name another" in refusal(owner.name)
+    assert "a role that cannot alter" in refusal(new_role("root", "SUPERUSER").name)
+    assert "a role that cannot alter" in refusal(owner.name)
 
     configure(views_database_url=owner.at(new_database()))
     assert "views_database_url to name the role that owns" in refusal(role.name)
@@ -158,7 +158,7 @@ def test_a_grant_that_would_protect_nothing_or_do_nothing_is_refused(
     configure(database_url=url, views_database_url="")
     cli("migrate", "--grant", role.name)
     give_database(url, landlord := new_role("landlord"))
-    assert "name another" in refusal(landlord.name)
+    assert "a role that cannot alter" in refusal(landlord.name)
     configure(database_url=role.at(url))
     assert "the role that owns the log" in refusal(new_role().name)
 

@@ -233,7 +233,7 @@ def test_it_does_not_migrate_the_log_under_the_running_release(otter, cli, monke
     released = schema.migrations
     with monkeypatch.context() as newer:
         newer.setattr(schema, "migrations", lambda dialect: [*released(dialect), "SELECT 1;"])
-        assert "applies none" in cli("projections", "diff", "usage", status=1).errors
+        assert "does not apply them" in cli("projections", "diff", "usage", status=1).errors
 
     with Client() as book:
         say(book, "still writable")

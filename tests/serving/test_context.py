@@ -97,7 +97,7 @@ async def test_a_summary_is_made_once_by_a_run(office):
     with refused("context_not_ready", "still being made"):
         await briefing(office, service)
     await office.answer("Oh", "failed")
-    with refused("context_not_ready", "made none"):
+    with refused("context_not_ready", "produced no summary"):
         await briefing(office, service)
 
     await office.book.refresh_service(service.id)

@@ -62,7 +62,7 @@ def _variables() -> Findings:
         name = variable.removeprefix(_PREFIX).upper()
         near = difflib.get_close_matches(name, known, n=1, cutoff=0.65)
         if near and name not in known and not re.search(r"^TEST_|(^|_)(SERVICE|PORT)(_|$)", name):
-            detail = f"{variable} is no setting; is {_PREFIX}{near[0]} meant?"
+            detail = f"{variable} is not a setting. Did you mean {_PREFIX}{near[0]}?"
             yield Finding("settings", "warning", detail)
 
 
@@ -84,7 +84,7 @@ def _store(settings: Settings, exits: ExitStack, migrated: list[Database]) -> Fi
     file = settings.home / home.LOG_FILE
     if not (settings.database_url or settings.views_database_url or file.exists()):
         store.refuse_if_lost(settings, Sqlite(file, durable=True))
-        yield Finding("log", "ok", f"{settings.home} has no log yet; the first command makes one.")
+        yield Finding("log", "ok", f"{settings.home} has no log yet; the first command creates it.")
         return
     database = exits.enter_context(closing(store.log_database(settings)))
     applied, known = schema.applied(database), len(schema.migrations(database.dialect))
@@ -92,9 +92,8 @@ def _store(settings: Settings, exits: ExitStack, migrated: list[Database]) -> Fi
         raise errors.StoreTooNew(found=applied, known=known)
     store.refuse_if_lost(settings, database)
     if applied < known:
-        yield Finding(
-            "log", "failed", f"It has schema {applied} of {known}; run 'minutebook migrate'."
-        )
+        detail = f"The log has schema {applied} of {known}; run 'minutebook migrate'."
+        yield Finding("log", "failed", detail)
         return
     [(head,)] = database.rows("SELECT coalesce(max(position), 0) FROM events")
     yield Finding("log", "ok", f"{database.dialect}, schema {applied}, position {head}.")
@@ -103,7 +102,7 @@ def _store(settings: Settings, exits: ExitStack, migrated: list[Database]) -> Fi
     if not isinstance(database, Sqlite):
         yield from _postgres(database)
     if settings.database_url and file.exists() and not head:
-        advice = "'minutebook store copy' moves it into the database, while that is still empty."
+        advice = "run 'minutebook store copy' to move it into the database while that is empty."
         yield Finding("home", "warning", f"{file} is not in use; {advice}")
     yield from guarded("master_key", lambda: _master_key(settings, database))
     yield from guarded("read_models", lambda: _read_models(settings, database, exits))
@@ -114,11 +113,11 @@ def _history(settings: Settings, database: Database) -> Findings:
     if loss := recovery.known_loss(settings, database):
         advice = "Run 'minutebook store recover'."
         if not loss.needs_operator:
-            advice = "A server recovers from that by itself, or 'minutebook store recover' does."
+            advice = "Start a server, which recovers the log, or run 'minutebook store recover'."
         yield Finding("history", "failed", f"{recovery.describe(database, loss)} {advice}")
     elif folder:
         yield from _ledger(folder, database)
-        yield Finding("history", "ok", "The log has all that the checkpoint folder knows of.")
+        yield Finding("history", "ok", "The log has every event known to the checkpoint folder.")
     else:
         if not recovery.can_decide(settings, database):
             history_check.status(database).require_usable()
@@ -132,8 +131,8 @@ def _ledger(folder: Folder, database: Database) -> Findings:
         yield Finding(
             "ledger",
             "failed",
-            "It lacks deletes or revocations, which a restore would undo. Check that a process "
-            f"with the jobs role is running and can write to {folder.path}.",
+            "The ledger lacks some deletes or revocations, so a restore would undo them. Check "
+            f"that a process with the jobs role is running and can write to {folder.path}.",
         )
 
 
@@ -147,14 +146,14 @@ def _postgres(database: Database) -> Findings:
              WHERE tgrelid = 'events'::regclass AND tgenabled IN ('O', 'A'))
     """)
     if standby:
-        yield Finding("log", "failed", "database_url names a standby, which takes no writes.")
+        yield Finding("log", "failed", "database_url names a standby; point it at the primary.")
     elif database.waits_for_standby():
-        yield Finding("log", "failed", "Commits wait for a synchronous standby that is away.")
+        yield Finding("log", "failed", "Commits wait for an unreachable synchronous standby.")
     if not fsync:
         yield Finding("durability", "warning", "fsync is off, so a power cut can lose the log.")
     if guards < 2:
-        yield Finding("log", "failed", "A trigger that keeps the log unchanged is off or gone.")
-    advice = "Run 'minutebook migrate --grant ROLE' as the owner, and the services as ROLE."
+        yield Finding("log", "failed", "A trigger that protects the log is disabled or missing.")
+    advice = "Run 'minutebook migrate --grant ROLE' as the owner, then run the services as ROLE."
     if not may_append:
         yield Finding("role", "failed", f"{role} cannot append to the log. {advice}")
     elif can_alter_log(database, role):
@@ -170,14 +169,14 @@ def _master_key(settings: Settings, database: Database) -> Findings:
     path = home.master_key_path(settings)
     some = database.rows("SELECT key_id FROM keys WHERE wrapped IS NOT NULL LIMIT 1")
     if not (some or path.exists()):
-        advice = "The first process makes one there; every other process needs a copy."
-        yield Finding("master_key", "warning", f"There is none at {path}. {advice}")
+        advice = "The first process creates it; every other process needs a copy."
+        yield Finding("master_key", "warning", f"There is no master key at {path}. {advice}")
         return
     Log(database, home.master_key(settings, database)).keys.check_masters()
     if path.stat().st_mode & 0o004:
         yield Finding("master_key", "warning", f"Every user of this machine can read {path}.")
     else:
-        yield Finding("master_key", "ok", f"{path} is this log's.")
+        yield Finding("master_key", "ok", f"{path} holds this log's master key.")
 
 
 def _key_provider(log: Log) -> Finding:
@@ -186,13 +185,13 @@ def _key_provider(log: Log) -> Finding:
     log.keys.master.unwrap(trial)
     if log.claims.holders([retirement_of(trial.master_id)]):
         raise retired(trial.master_id)
-    return Finding("master_key", "ok", f"The key provider wraps under {trial.master_id}.")
+    return Finding("master_key", "ok", f"The key provider wraps keys under {trial.master_id}.")
 
 
 def _read_models(settings: Settings, log: Database, exits: ExitStack) -> Findings:
     wanted = store.wanted_projections(settings)
     if not (settings.database_url or (settings.home / "views").exists()):
-        yield Finding("read_models", "ok", "They are built when a process first needs them.")
+        yield Finding("read_models", "ok", "Read models are built on first use.")
         return
     views = exits.enter_context(closing(store.views_database(settings)))
     if views.dialect == "postgres":
@@ -204,14 +203,14 @@ def _read_models(settings: Settings, log: Database, exits: ExitStack) -> Finding
             if tables.exists():
                 yield _read_model(projection, log, tables, settings)
             else:
-                yield Finding(projection.name, "ok", "It is built when a process first needs it.")
+                yield Finding(projection.name, "ok", "This read model is built on first use.")
     for build in store.leftovers_of(settings, views, log):
         risk = ", so it may hold deleted sessions' words" if build.is_from_plugin else ""
         yield Finding(
             "read_models",
             "warning",
-            f"Nothing here keeps {build.name} of shape {build.shape}{risk}. Once no process uses "
-            "it, run 'minutebook projections prune'.",
+            f"These settings do not maintain the read model {build.name} of shape {build.shape}"
+            f"{risk}. Once no process uses it, run 'minutebook projections prune'.",
         )
 
 
@@ -225,7 +224,7 @@ def _read_model(
             name, "failed", f"Parked streams: {parked}; see 'minutebook projections status'."
         )
     if lag.lag_events < 0:
-        detail = "It has events that the log lacks; the next process builds it again."
+        detail = "This read model has events that the log lacks; the next process rebuilds it."
         return Finding(name, "warning", detail)
     detail = f"At position {lag.position}, {lag.lag_events} behind."
     # Lag is harmless in embedded mode, where the next command brings the read model up to date.

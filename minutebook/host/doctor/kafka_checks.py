@@ -29,7 +29,7 @@ _TRIAL_SECONDS = 10
 _REFUSED_LOGINS = {
     "OAUTHBEARER": "The broker refused the token; check that it offers OAUTHBEARER and trusts "
     "this issuer, and check kafka_oauth_scope and kafka_oauth_extensions.",
-    "AWS_MSK_IAM": "The broker refused the AWS credentials; check that they are allowed "
+    "AWS_MSK_IAM": "The broker refused the AWS credentials; check that their policy allows "
     "kafka-cluster:Connect, and check the region and the port.",
 }
 
@@ -59,9 +59,8 @@ def examine_kafka(settings: Settings, log: Database | None) -> Findings:
             yield Finding("relay", "failed", f"{detail} Does any process have the relay role?")
         elif 0 < used < partitions:
             reason = "using the rest would put a stream's events out of order"
-            yield Finding(
-                "relay", "warning", f"It uses {used} of {partitions} partitions: {reason}."
-            )
+            detail = f"The relay uses {used} of {partitions} partitions, because {reason}."
+            yield Finding("relay", "warning", detail)
         else:
             yield Finding("relay", "ok", detail)
 
@@ -74,7 +73,7 @@ def why_stalled(settings: Settings, log: Database, projection: Projection, posit
     """
     topic = settings.topic()
     if progress.of_relay(log, topic.name).lag.position <= position:
-        return f"No relay has published anything later to {topic.name}."
+        return f"No relay has published an event after position {position} to {topic.name}."
     group = _group(topic, log, projection)
     try:
         with _explained(settings):
@@ -87,12 +86,12 @@ def why_stalled(settings: Settings, log: Database, projection: Projection, posit
         return f"A worker with these settings cannot consume: {_safe_text(error)}"
     if is_empty:
         return (
-            f"Kafka accepts these settings, but no worker is in its group {group}. Does "
-            "any process have the projector role? If one has, run the doctor with its settings, "
-            "and look for worker_interrupted or projection_stuck in its log."
+            f"Kafka accepts these settings, but no worker is in the group {group}. Does "
+            "any process have the projector role? If so, run the doctor with that process's "
+            "settings, and look for worker_interrupted or projection_stuck in its log."
         )
-    tried = "These settings can consume" if records else "Kafka sent no record to a trial member"
-    return f"{tried}. Its workers' logs have the cause as projection_stuck or worker_interrupted."
+    tried = "A test consumer received records" if records else "A test consumer received nothing"
+    return f"{tried}. Look for projection_stuck or worker_interrupted in the workers' logs."
 
 
 def _topic(admin: KafkaAdminClient, topic: Topic, brokers: int) -> Finding:
@@ -102,21 +101,23 @@ def _topic(admin: KafkaAdminClient, topic: Topic, brokers: int) -> Finding:
     policy, largest = config.get("cleanup.policy"), config.get("max.message.bytes")
     advice = f"max.message.bytes must be {LARGEST_RECORD_BYTES} or more"
     if policy and "compact" in policy.lower():
-        return Finding("topic", "failed", "It is compacted, which would keep one event a stream.")
+        detail = "The topic is compacted, so Kafka keeps only each stream's last event."
+        return Finding("topic", "failed", f"{detail} Set cleanup.policy to delete.")
     if largest and int(largest) < LARGEST_RECORD_BYTES:
         return Finding("topic", "failed", f"A large event would stop the relay: {advice}.")
     if not (policy and largest):
         unknown = f"Kafka does not show all of {topic.name}'s configuration to this account"
-        return Finding("topic", "warning", f"{unknown}. It must not be compacted, and {advice}.")
+        return Finding("topic", "warning", f"{unknown}. Compaction must be off, and {advice}.")
     if copies == 1 < brokers:
-        return Finding("topic", "warning", "It has one replica, so a broker's loss stalls queries.")
+        detail = "The topic has one replica, so losing a broker would stall queries."
+        return Finding("topic", "warning", detail)
     return Finding("topic", "ok", f"{topic.name}: partitions {len(partitions)}, replicas {copies}.")
 
 
 def _configuration(topic: Topic) -> dict[str, str | None]:
     """The topic's configuration, or as much of it as Kafka shows to this account.
 
-    It opens its own connection, because some services refuse the request by disconnecting.
+    Some hosted services refuse this request by disconnecting, so it gets its own connection.
     """
     with suppress(KafkaError), closing(connect(KafkaAdminClient, **topic.options)) as admin:
         found = admin.describe_configs([ConfigResource("topic", topic.name)], config_filter="all")
@@ -137,7 +138,7 @@ def _consumer(
         )
     for group in [_group(topic, log, it) for it in store.wanted_projections(settings) if log]:
         if is_refused_group(admin, group):
-            advice = f"It needs Read on the groups whose names begin with {topic.name}."
+            advice = f"Grant it Read on the groups whose names begin with {topic.name}."
             return Finding("consumer", "failed", f"This account may not join {group}. {advice}")
     return Finding("consumer", "ok", "These settings can read the topic.")
 
@@ -154,7 +155,7 @@ def _has_no_members(topic: Topic, group: str) -> bool:
 
 
 def _safe_text(error: Exception) -> str:
-    """Describe an error safely: messages other than Kafka's and ours might quote a record."""
+    """Describe an error. Only Kafka's and our messages are shown: others may quote a record."""
     return str(error) if isinstance(error, KafkaError | Misconfigured) else type(error).__name__
 
 

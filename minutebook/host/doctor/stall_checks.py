@@ -17,7 +17,7 @@ def examine_stall(
 ) -> Finding:
     """Watch a lagging read model for a few seconds, and fail if it does not advance.
 
-    Only its checkpoint decides, so a stall is reported even if no check knows its cause.
+    The verdict depends only on its checkpoint, so a stall is reported even with no known cause.
     """
     first = lag = progress.of_model(log, tables).lag
     deadline = monotonic() + WATCH_SECONDS
@@ -27,10 +27,7 @@ def examine_stall(
     detail = f"At position {lag.position}, {lag.lag_events} behind"
     if lag.position != first.position or not lag.lag_events:
         return Finding(projection.name, "warning", f"{detail}, and catching up.")
-    why = (
-        "Does any process have the projector role? If one has, its log has the cause as "
-        "projection_stuck."
-    )
+    why = "Does any process have the projector role? If so, look for projection_stuck in its log."
     if settings.kafka_bootstrap:
         from minutebook.host.doctor.kafka_checks import why_stalled
 

@@ -79,7 +79,7 @@ class Assembly:
         return changes
 
     async def close(self) -> None:
-        """Stop all generations together, since the newest runner also drains the older runs."""
+        """Stop all generations together, since the newest runner also drains their runs."""
         for task in self.retiring.values():
             task.cancel()
         under_way = [*self.retiring.values(), *filter(None, [self._unloading])]
@@ -188,9 +188,14 @@ def _part(component: Component, new: Generation) -> Part:
     if component.fallback and not lacking(*component.provides):
         return Part(component, new.number, "standby")
     if missing := lacking(*component.requires, *component.follows):
-        return Part(component, new.number, "pending", f"It needs {missing}.")
+        return Part(
+            component,
+            new.number,
+            "pending",
+            f"It needs {missing}, which no running component provides.",
+        )
     if missing := lacking(*component.optional):
-        return Part(component, new.number, "degraded", f"It does without {missing}.")
+        return Part(component, new.number, "degraded", f"It is running without {missing}.")
     return Part(component, new.number, "active")
 
 
@@ -205,7 +210,7 @@ async def _started(component: Component, scope: Scope) -> None:
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
-        raise errors.Misconfigured("It waited for something that was cancelled.") from None
+        raise errors.Misconfigured("Its start-up awaited a task that was cancelled.") from None
 
 
 async def _release(parts: Sequence[Part]) -> None:
@@ -226,7 +231,7 @@ def _require_if_essential(part: Part, new: Generation) -> None:
 
 
 def _refuse_if_worse(old: Generation, new: Generation) -> None:
-    """Refuse a reload that breaks a component. One already broken and unchanged is ignored."""
+    """Refuse a reload that breaks a component. Ignore those already broken and unchanged."""
     broken = [part.component for part in old.parts if _is_broken(part)]
     for part in new.parts:
         if part.since == new.number and _is_broken(part) and part.component not in broken:

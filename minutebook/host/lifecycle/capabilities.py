@@ -1,4 +1,4 @@
-"""Capabilities (values that components provide to each other) and pins that keep one loaded."""
+"""Capabilities (values that components provide to each other) and pins that keep them loaded."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Capability(Generic[T]):
-    """The name of a value that one component provides to others, which may rely only on `T`."""
+    """Names a value that one component provides. Its users may rely only on the type `T`."""
 
     name: str
     irreplaceable: bool = field(default=False, compare=False)

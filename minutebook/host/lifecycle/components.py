@@ -147,7 +147,7 @@ class Scope:
     def defer(self, release: Callable[[], object], name: str = "", *, bounded: bool = True) -> None:
         """Register `release`, which may be async, to be called when the component stops.
 
-        If `bounded`, it is cancelled and reported as a leak after `release_seconds`.
+        If `bounded`, a call that outlasts `release_seconds` is cancelled and reported as a leak.
         """
         self._refuse_if_closed()
         self._effects.append(_Effect(name or getattr(release, "__name__", "?"), release, bounded))
@@ -173,7 +173,10 @@ class Scope:
         return value
 
     def spawn(self, work: Coroutine[Any, Any, object], name: str) -> asyncio.Task[object]:
-        """Run a task until the component stops. A failure ends the process if it is essential."""
+        """Run a task until the component stops.
+
+        If the task fails and the component is essential, the process ends.
+        """
         if self._closed:
             work.close()
         self._refuse_if_closed()
@@ -192,13 +195,15 @@ class Scope:
 
         def ended(_: object) -> None:
             if not task.cancelled() and (error := task.exception()) and not self._closed:
-                self.dead_task = f"Its task {task.get_name()} died of {describe_failure(error)}."
+                self.dead_task = (
+                    f"Its task {task.get_name()} failed with {describe_failure(error)}."
+                )
                 self._host.on_death(self.component, error)
 
         task.add_done_callback(ended)
 
     async def close(self) -> None:
-        """Release the effects in reverse order. One that fails or hangs is reported as a leak."""
+        """Release the effects in reverse order. A failed or hung release is reported as a leak."""
         self._closed = True
         while self._effects:
             effect = self._effects.pop()

@@ -57,7 +57,7 @@ class Generation:
                 pin.overdue.set()
 
     def hand_over(self, new: "Generation") -> None:
-        """Move pins on providers that `new` kept over to it, so this generation can unload."""
+        """Give `new` the pins whose provider it kept, so that this generation can unload."""
         for pin in list(self.pins):
             if new.providers.get(pin.capability) is self.providers[pin.capability]:
                 self.pins.remove(pin)

@@ -41,7 +41,7 @@ def enabled(settings: Settings) -> dict[str, Plugin]:
     for name, options in settings.plugins.items():
         if name not in installed.names:
             have = ", ".join(sorted(installed.names)) or "none"
-            raise Misconfigured(f"The plugin {name} is not installed. Installed are: {have}.")
+            raise Misconfigured(f"The plugin {name} is not installed. Installed plugins: {have}.")
         try:
             found[name] = installed[name].load()(dict(options))
         except MinutebookError:
@@ -57,7 +57,7 @@ def enabled(settings: Settings) -> dict[str, Plugin]:
 
 
 def components(settings: Settings) -> list[Component]:
-    """Plugins' components, with the plugin's version and options so a reload sees a change."""
+    """Plugins' components. Each carries its plugin's version and options, for reloads to diff."""
     return [
         replace(it, version=plugin.version, settings=(settings.plugins[name], it.settings))
         for name, plugin in enabled(settings).items()
@@ -73,13 +73,17 @@ def with_harnesses(settings: Settings) -> Settings:
             if name in settings.harnesses:
                 continue
             if not is_identifier(name):
-                raise Misconfigured(f"The plugin {giver} has a harness whose name is not plain.")
+                raise Misconfigured(
+                    f"The plugin {giver} has a harness whose name is not a plain identifier."
+                )
             if name in theirs:
                 raise Misconfigured(
                     f"Two plugins each have a harness {name}. Enable only one, or add a "
                     f"[harnesses.{name}] table."
                 )
             if missing := {*harness.mcp_servers} - {*settings.mcp_servers}:
-                raise Misconfigured(f"{name} names {min(missing)!r}, which is not in mcp_servers.")
+                raise Misconfigured(
+                    f"The harness {name} uses {min(missing)!r}, which is not in mcp_servers."
+                )
             theirs[name] = harness
     return settings.model_copy(update={"harnesses": theirs | settings.harnesses})

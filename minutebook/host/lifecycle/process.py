@@ -99,7 +99,8 @@ class Process:
         """Re-read and apply the configuration. It completes even if the caller is cancelled."""
         if self._read_again is None:
             raise errors.Unsupported(
-                "No server is running, and each command reads the configuration afresh."
+                "No server is running, so there is nothing to reload. Each command reads the "
+                "configuration afresh."
             )
         if self._stop.is_set():
             raise errors.Unavailable
@@ -119,7 +120,7 @@ class Process:
         )
 
     def unhealthy(self) -> dict[str, str]:
-        """Unhealthy components' states. Reasons are omitted, since anyone may ask readiness."""
+        """Unhealthy components' states, without reasons, since the readiness probe is public."""
         states = {it.component.name: it.condition()[0] for it in self.assembly.current.parts}
         return {name: state for name, state in states.items() if state not in ("active", "standby")}
 

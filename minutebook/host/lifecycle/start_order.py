@@ -17,7 +17,7 @@ def in_waves(components: Sequence[Component]) -> list[list[Component]]:
     providers: defaultdict[Capability[Any], list[Component]] = defaultdict(list)
     for component in components:
         if not is_identifier(component.name.rpartition(":")[2]):
-            raise Misconfigured(f"{component.name[:40]!r} cannot name a component.")
+            raise Misconfigured(f"{component.name[:40]!r} is not a valid component name.")
         if named[component.name] is not component:
             raise Misconfigured(f"Two components are named {component.name}.")
         for capability in component.provides:
@@ -49,7 +49,7 @@ def _check_providers(capability: Capability[Any], rivals: list[Component]) -> No
             raise Misconfigured(f"Both {names[0]} and {names[1]} provide {capability.name}.")
         if is_fallback and names and capability.irreplaceable:
             raise Misconfigured(
-                f"{names[0]} is a fallback for {capability.name}, which takes none."
+                f"{names[0]} is a fallback for {capability.name}, which does not allow fallbacks."
             )
 
 
@@ -57,6 +57,6 @@ def _check_binding(component: Component, providers: dict[Capability[Any], list[C
     for need in () if component.reloadable else (*component.requires, *component.optional):
         if any(it.reloadable for it in providers.get(need, ())):
             raise Misconfigured(
-                f"{component.name} would keep {need.name} past a reload that replaces it. "
-                "Make it reloadable, or list that capability under follows."
+                f"{component.name} would keep using the old {need.name} after a reload. "
+                f"Make {component.name} reloadable, or list {need.name} under follows."
             )

@@ -1,6 +1,6 @@
 """Checks, at start-up and while running, whether the log has lost events, as in a failover.
 
-Every process records the losses that it knows of. One that may decide for the cluster (see
+Every process records the losses that it knows of. A process that may decide for the cluster (see
 `recovery.can_decide`) then confirms that nothing is lost, recovers, or waits for an operator.
 """
 
@@ -53,7 +53,7 @@ class LogMonitor:
     ) -> None:
         """`connect` opens the same database without the history check, which may be failing."""
         if not isinstance(database.history_check, HistoryCheck):
-            raise TypeError("the database is not guarded")
+            raise TypeError("the database has no history check; call guard() first")
         self._check = database.history_check
         self._settings = settings
         self._database = database
@@ -64,7 +64,7 @@ class LogMonitor:
         self._last_logged = ""
 
     async def run(self) -> None:
-        """Poll the log. Raises `HistoryChanged` when it is usable again and a restart is due."""
+        """Poll the log. After a loss, raise `HistoryChanged` once the log is usable again."""
         while True:
             await asyncio.sleep(_LOOK_EVERY_SECONDS)
             if await asyncio.to_thread(self._must_restart):
@@ -141,7 +141,7 @@ def _decide(
     settings: Settings, database: Database, before: Status, recovering: Holding | None
 ) -> None:
     if before.confirmed_server and database.dialect == "postgres":
-        # Give the other processes, which poll several times in this pause, time to report losses.
+        # Wait for the other processes to report losses. Each polls several times in this pause.
         time.sleep(_WAIT_FOR_REPORTS_SECONDS)
     if lost_events.unsettled(database) and (loss := recovery.known_loss(settings, database)):
         if loss.needs_operator or recovering is None:

@@ -22,7 +22,7 @@ _UNWRITABLE = (Misconfigured, StorageFull)
 
 
 class Readiness:
-    """Lists why a process is not ready. A gateway needs no Kafka for commands and watches."""
+    """Lists why a process is not ready. A gateway can be ready without Kafka."""
 
     def __init__(self, stack: Stack, settings: Settings) -> None:
         self._stack = stack

@@ -42,7 +42,7 @@ def rotate(
             origin = home.master_key(before, database, moving="from")
             target = home.master_key(settings, database, moving="to")
             log = Log(database, Moving(source, origin, target))
-            # Always retire the source's master keys, or a process that has them keeps using them.
+            # Always retire the source's master keys. Otherwise a process could keep using them.
             left = origin.ids if isinstance(origin, MasterKeyFile) else _used(database, source)
         caller = home.home_owner(log)
         log.keys.check_masters()
@@ -64,19 +64,19 @@ def rotate(
 def _check_request(settings: Settings, new: bool, source: str | None) -> None:
     if source == settings.key_provider:
         raise errors.Misconfigured(
-            f"The settings still choose {described(source)}. Make key_provider say where the "
-            "keys are to go, then run this again."
+            f"The settings still choose {described(source)}, which is where the keys are now. "
+            "Set key_provider to their destination, then run this again."
         )
     if new and settings.key_provider and source is None:
         raise errors.Misconfigured(
-            f"Minutebook cannot make a master key in {described(settings.key_provider)}. Make a "
-            "new one current there, then pass --no-new. To move this store to it, pass "
-            "--from-file or --from-provider."
+            f"Minutebook cannot make a master key in {described(settings.key_provider)}. Rotate "
+            "the key in the provider, then pass --no-new. To move this store's keys to the "
+            "provider, pass --from-file or --from-provider."
         )
     if new and settings.database_url and not settings.key_provider:
         raise errors.Misconfigured(
-            "Every process of a cluster must have the new key before one uses it. Add it to "
-            "their files as the manual's page on backups describes, then pass --no-new."
+            "Every process of a cluster must have the new key before any uses it. Add it to each "
+            "master key file, as the manual's page on backups describes, then pass --no-new."
         )
 
 
@@ -102,16 +102,18 @@ def _tidy_up(
     """Remove retired keys from an embedded home's key file; return advice for the operator."""
     if isinstance(target, ProvidedKeys):
         if older and retire:
-            return "The older ones wrap nothing now, and can be destroyed in the provider."
+            return "The older master keys wrap nothing now, and can be destroyed in the provider."
         if retire:
-            return "No older key was in use, so none was retired. Destroy them in the provider."
-        return "Keep the older ones for older backups." if older else "The provider keeps it."
-    path, advice = home.master_key_path(settings), "Back that up now."
+            return "No older master key was in use or retired. Destroy unused keys in the provider."
+        if older:
+            return "Keep the older master keys for older backups."
+        return "The provider keeps the master key."
+    path, advice = home.master_key_path(settings), "Back up the master key file now."
     if not older:
         return advice
     if not retire:
         return f"{advice} Keep the older lines of {path} for older backups."
     if settings.database_url:
-        return f"{advice} Remove the other lines from every process's file."
+        return f"{advice} Remove the older keys from every process's copy of it."
     target.remove(older)
-    return f"{advice} The older ones are gone from {path}."
+    return f"{advice} The older keys were removed from {path}."

@@ -62,7 +62,7 @@ def grant(log: Database, views: Database, origin: str, role: str) -> None:
     if can_alter_log(log, role):
         raise Misconfigured(
             f"{quoted(role)} is a superuser, owns the log or its database, "
-            "or may change its rows; name another."
+            "or may change the log's rows. Pass --grant a role that cannot alter the log."
         )
     with views.write() as tx:
         _grant_read_models(tx, views.setting, origin, role)
@@ -80,7 +80,7 @@ def _grant_read_models(tx: Connection, setting: str, origin: str, role: str) -> 
     )
     if not may_grant:
         raise Misconfigured(f"--grant needs {setting} to name the role that owns that database.")
-    # Transferring read models to the role, or rebuilding its own, requires membership in it.
+    # The owner must be a member of the role to give it read models, or to rebuild those it owns.
     if not acts_as_role:
         membership = f"GRANT {quoted(role)} TO {quoted(me)}"
         try:

@@ -71,9 +71,9 @@ def _purge_leftovers(log: Log, builders: Sequence[Builder], position: int) -> No
 async def keep_scrubbed(log: Log, models: Mapping[str, ReadModel], operator: OwnerScope) -> None:
     """Purge deleted content in the background, as `confirm_purge` does for an erasure.
 
-    A scrub rewrites a whole file, so each covers all deletes since the last, and they are spaced
-    out to use a small share of the time. Embedded mode also scrubs at exit, because the process may
-    have run only for one delete.
+    A scrub rewrites a whole file, so scrubs are spaced out to use a small share of the time. Each
+    covers all deletes since the previous scrub. Embedded mode also scrubs at exit, because the
+    process may have run only for one delete.
     """
     builders, checked = [model.builder for model in models.values()], 0
     try:
@@ -100,7 +100,7 @@ def _scrub_what_is_owed(builders: Sequence[Builder]) -> None:
 
 
 def _apply_deletes_to_leftovers(log: Log, builders: Sequence[Builder], checked: int) -> int:
-    """Purge leftover tables of keys destroyed after `checked`; return the position now checked."""
+    """Apply deletes after position `checked` to leftover tables. Return the position reached."""
     if not unused_tables.with_plaintext(builders[0].tables, [it.projection for it in builders]):
         return checked
     head = log.rows.last_position()
@@ -112,7 +112,7 @@ def _apply_deletes_to_leftovers(log: Log, builders: Sequence[Builder], checked: 
 async def _wait_for_recent_deletes(
     log: Log, models: Mapping[str, ReadModel], who: OwnerScope
 ) -> None:
-    """Wait for models to apply recent deletes. One far behind is left to the next process."""
+    """Wait for models to apply recent deletes. A model far behind is left to the next process."""
     head = await to_thread(log.rows.last_position)
     for model in models.values():
         if model.builder.projection.scrub:

@@ -43,8 +43,8 @@ class Recovered(NamedTuple):
 def can_decide(settings: Settings, database: Database) -> bool:
     """Whether this process may declare the log intact or recover it.
 
-    It may if no other process can know more about the log's history. A signer that has lost its
-    checkpoint folder also may, because otherwise no process could.
+    That requires that no other process can know more about the log's history. A signer that has
+    lost its checkpoint folder also qualifies, because otherwise no process would.
     """
     return (
         database.dialect == "sqlite"
@@ -96,8 +96,8 @@ def on_request(settings: Settings, database: Database, *, without_ledger: bool) 
         if needs_ledger and not (has_ledger or without_ledger):
             raise errors.Misconfigured(
                 f"{checkpoint_folder(settings).path} has no ledger of this log, so erasures that "
-                "the log has lost would stay undone. Set checkpoint_folder, or accept that with "
-                "--without-ledger."
+                "the log has lost cannot be reapplied. Set checkpoint_folder, or pass "
+                "--without-ledger to recover anyway."
             )
         done = recover(settings, database, loss, holding, automatic=False) if loss else None
         history_check.confirm_server(database, server)

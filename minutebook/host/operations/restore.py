@@ -75,7 +75,7 @@ def _check_empty(target: Database) -> None:
         raise errors.Misconfigured(
             "The store already has a log. Name an empty database, or stop the home's "
             "processes and move its log.db, log.db-wal and log.db-shm away. "
-            "To go on with a log that has gone back, run 'minutebook store recover' instead."
+            "To keep a log that has lost events, run 'minutebook store recover' instead."
         )
 
 
@@ -98,17 +98,18 @@ def _alone(settings: Settings) -> Iterator[None]:
 def _check_folder(folder: Folder, origin: str, without_ledger: bool) -> None:
     if log_of(folder) - {origin}:
         raise errors.Misconfigured(
-            f"{folder.path} is another log's. Set checkpoint_folder to that of the backup's log."
+            f"{folder.path} belongs to another log. Set checkpoint_folder to the folder of the "
+            "log that was backed up."
         )
     if not (without_ledger or Ledger(folder).reached().origin):
         raise errors.Misconfigured(
             f"{folder.path} has no ledger of this log, so later erasures would be undone. "
-            "Set checkpoint_folder, or accept that with --without-ledger."
+            "Set checkpoint_folder, or pass --without-ledger to restore anyway."
         )
 
 
 def _has_begun(target: Database, epoch: str) -> bool:
-    """Whether the restored epoch reached the target, since a failure may follow the commit."""
+    """Whether the target has the restored epoch. A restore can fail after it has committed."""
     with suppress(errors.MinutebookError), target.peek() as tx:
         if target.has_table(tx, "epochs"):
             return bool(tx.execute("SELECT 1 FROM epochs WHERE epoch = ?", [epoch]).fetchall())

@@ -58,7 +58,7 @@ def essential(
 ) -> Component:
     """Declare an essential component, named after the one capability that it provides."""
     about = {"provides": [provides], "requires": requires, "essential": True, **more}
-    about["start_seconds"] = None  # No limit: migrations can be slow, and bound their own waits.
+    about["start_seconds"] = None  # Migrations can be slow, and have their own timeouts.
     return Component(provides.name, partial(start, settings), **about)
 
 

@@ -158,7 +158,7 @@ async def _grpc(settings: Settings, scope: Scope) -> None:
 
 
 async def _announcement(settings: Settings, scope: Scope) -> None:
-    """Maintain `server.json`. If a newer server replaces it, rewrite it once that one exits."""
+    """Maintain `server.json`. If a newer server replaces it, restore it once that server exits."""
     held = await scope.enter(ExitStack(), "server.json")
     announced, tls = dict[str, Any](), _tls(scope)
 
@@ -201,7 +201,7 @@ def _tls(scope: Scope) -> Callable[[], ServerTls] | None:
 def _bind_address(address: str, protected: bool = True) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     if not (host and port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 2**16):
-        raise Misconfigured(f"{address!r} is not HOST:PORT, as in 127.0.0.1:7411.")
+        raise Misconfigured(f"{address!r} is not HOST:PORT, such as 127.0.0.1:7411.")
     if not (protected or is_loopback(host)):
         raise Misconfigured(
             f"{address} is beyond loopback, and the server has no TLS. "

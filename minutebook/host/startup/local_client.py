@@ -44,7 +44,7 @@ class _RunnerTransport(_LocalTransport):
     async def call(self, method: Method[Request, Response], request: Request) -> Response:
         """Report `HistoryChanged` as `LeaseLost`, so that the runner does not retry.
 
-        A recovery ends every run, and retries would only delay the restart that it requires.
+        A recovery ends every run, and retries would only delay the restart that must follow.
         """
         try:
             return await super().call(method, request)

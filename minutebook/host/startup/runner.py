@@ -51,7 +51,7 @@ def components(
     """
     if not settings.harnesses:
         raise errors.Misconfigured(
-            f"There is no harness. Add a [harnesses.NAME] table with a command to "
+            f"No harness is configured. Add a [harnesses.NAME] table with a command to "
             f"{settings.home / 'minutebook.toml'}."
         )
     folders, harnesses = Workspaces(settings), [*map(_ready_harness, settings.harnesses)]
@@ -134,7 +134,7 @@ async def _given(capability: Capability[T], value: T, scope: Scope) -> None:
 
 
 async def _harness(harness: ReadyHarness, temporary: bool, scope: Scope) -> None:
-    """Start probing a harness. An unusable one is offered with its problem, and probed again."""
+    """Start probing a harness. If it is unusable, offer it with its problem and probe again."""
     scope.spawn(harness.keep_probing(quiet=temporary), "probes")
     # A server does not wait long for a slow agent, but a reload must know whether it works.
     with suppress(TimeoutError):

@@ -47,12 +47,14 @@ def working_copy(backup: Path, path: Path) -> Sqlite:
     try:
         with copy.peek() as tx:
             if not all(copy.has_table(tx, name) for name in ("migrations", "epochs", "events")):
-                raise errors.InvalidArgument(f"{backup} is not what 'store backup' writes.")
+                raise errors.InvalidArgument(f"{backup} was not written by 'store backup'.")
             if tx.execute("PRAGMA quick_check(1)").fetchall() == [("ok",)]:
                 return copy
     except errors.StoreCorrupt:
         pass
-    raise errors.InvalidArgument(f"{backup} is damaged, cut short or no backup; use another.")
+    raise errors.InvalidArgument(
+        f"{backup} is damaged, truncated or not a backup; use another file."
+    )
 
 
 def remove_database(path: Path) -> None:

@@ -86,6 +86,6 @@ def _already_copied(old: Transaction, new: Connection) -> bool:
     if (last := old.execute(_LAST).fetchone()) and new.execute(sql, last).fetchone():
         return True
     raise errors.Misconfigured(
-        "That database already holds another log, or one that the home has gone past. "
+        "That database already holds another log, or an outdated copy of the home's log. "
         "Copy into a database that no server or command has used."
     )

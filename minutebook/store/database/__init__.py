@@ -77,7 +77,7 @@ class Database(ABC):
         self.seen_events = SeenEvents()
         self.has_synchronous_standby = False
         self.epoch = ""
-        """The log's epoch when it was opened. The history check refuses any other."""
+        """The log's epoch when it was opened. The history check fails if the epoch changes."""
         self.memory_only = MemoryOnly()
 
     @abstractmethod
@@ -112,16 +112,17 @@ class Database(ABC):
 
     @abstractmethod
     def sole(self, duty: str) -> AbstractContextManager[Holding | None]:
-        """Take the named lock, which is freed if the process dies. Yields None if it is held.
+        """Take the named lock, or yield None if someone else holds it.
 
-        A holder that has not called its `Holding` for `SILENCE_SECONDS` may lose the lock.
+        The lock is freed if its process dies. A holder that has not called its `Holding` for
+        `SILENCE_SECONDS` may also lose it.
         """
 
     @abstractmethod
     async def listen(self, channel: str, heard: Callable[[], object], *, own: bool = False) -> None:
         """Call `heard` whenever something may have been committed, and also periodically.
 
-        It never returns. Unless `own` is set, commits made through this object may be skipped.
+        It never returns. Unless `own` is set, it may not report commits made through this object.
         """
 
     def waits_for_standby(self) -> bool:
@@ -133,7 +134,7 @@ class Database(ABC):
 
     @abstractmethod
     def empty_wal(self) -> bool:
-        """Discard old row versions from the WAL, where we can. False if it must be retried."""
+        """Discard old row versions from the WAL, if possible. False means "try again later"."""
 
     @abstractmethod
     def close(self) -> None:

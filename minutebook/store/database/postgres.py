@@ -170,7 +170,7 @@ class Postgres(Database):
             try:
                 connection.script("SELECT")
             except psycopg.Error as error:
-                raise errors.Unavailable(f"The lock on {duty} was lost.") from error
+                raise errors.Unavailable(f"This process lost the {duty} lock.") from error
 
         with self.connection() as connection, connection.raw:
             connection.script(f"SET idle_session_timeout = '{limits.SILENCE_SECONDS.value}s'")
@@ -236,8 +236,8 @@ class Postgres(Database):
     def _check_history(self, connection: Connection) -> None:
         """Run the history check, unless it passed on this connection a moment ago.
 
-        A new connection may reach another server, so it is always checked. An open one can only be
-        affected by a restore of its tables, which takes longer than `_CHECK_AGAIN_SECONDS`.
+        A new connection may reach another server, so it is always checked. An open connection sees
+        a loss only if the tables are restored, which takes longer than `_CHECK_AGAIN_SECONDS`.
         """
         if (now := time.monotonic()) - connection.checked_at > _CHECK_AGAIN_SECONDS:
             try:
@@ -279,7 +279,7 @@ class Postgres(Database):
                 )
             case "25006" | "25P03":  # A standby, or a transaction that was silent for too long.
                 return errors.Unavailable()
-        # Class 54 is a statement that is too large for PostgreSQL, which trying again won't help.
+        # Class 54 means that the statement is too large for PostgreSQL, so a retry cannot help.
         if isinstance(error, psycopg.OperationalError) and (error.sqlstate or "")[:2] != "54":
             return errors.Unavailable()
         return errors.MinutebookError()
@@ -294,7 +294,7 @@ def quoted(identifier: str) -> str:
 
 
 def _parsed(url: str, setting: str) -> dict[str, Any]:
-    """Parse the URL. The error never quotes it: a malformed one may have its password anywhere."""
+    """Parse the URL. The error never quotes it, since a malformed URL cannot be redacted."""
     with suppress(psycopg.Error, UnicodeError):
         parts = conninfo_to_dict(url)
         host, port, name = (str(parts.get(part, "")) for part in ("host", "port", "dbname"))

@@ -1,8 +1,8 @@
 """A pipelined PostgreSQL connection, which queues statements until a result is needed.
 
-A round trip costs more than a small statement, and the log's lock is held during each. So a commit
-takes just two: the lock with every check, then every insert with `COMMIT`. psycopg's own pipeline
-sends each statement as it comes, which wakes the server each time.
+A round trip costs more than a small statement, and the log's lock is held meanwhile. So a commit
+takes just two round trips: the lock with every check, then every insert with `COMMIT`. psycopg's
+own pipeline is not used, because it sends each statement at once and so wakes the server each time.
 """
 
 import re
@@ -82,7 +82,7 @@ class Connection:
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Answer:
         if len(self._queued) >= _QUEUED_STATEMENTS:
             self.flush()
-        # PostgreSQL text cannot hold NUL. No stored text has one, but a lookup's parameter may.
+        # PostgreSQL text cannot hold NUL. Stored text has no NUL, but a lookup's parameter may.
         storable = [p.replace("\0", "\ufffd") if type(p) is str else p for p in parameters]
         values = self._values.dump_sequence(storable, [PyFormat.AUTO] * len(storable))
         # Let an INSERT take its parameter types from its columns, so one prepared statement serves
@@ -145,7 +145,7 @@ class Connection:
         return True
 
     def hung_up(self) -> bool:
-        """Whether an idle connection was closed, the only reason the server would write to it."""
+        """Whether the server closed this idle connection. Nothing else makes it readable."""
         return _ready(self._libpq.socket, select.POLLIN, wait_ms=0)
 
     def _prepare(self, sql: str, types: Sequence[int] | None) -> bytes:

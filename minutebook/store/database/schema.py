@@ -1,4 +1,4 @@
-"""Numbered migrations. A released one is frozen; a change to the schema is a new file."""
+"""Numbered migrations. Released ones are frozen, so each schema change is a new file."""
 
 from collections.abc import Callable, Sequence
 from importlib.resources import files

@@ -45,7 +45,7 @@ class Sqlite(Database):
         if sqlite3.sqlite_version_info < OLDEST_VERSION:
             raise errors.Misconfigured(
                 f"This Python has SQLite {sqlite3.sqlite_version}, and Minutebook needs "
-                f"{'.'.join(map(str, OLDEST_VERSION))} or newer. Use a Python that has it."
+                f"{'.'.join(map(str, OLDEST_VERSION))} or newer. Use a newer build of Python."
             )
         self.path = path
         self._durable = durable
@@ -220,7 +220,7 @@ class Sqlite(Database):
         """A read-only connection that keeps the WAL index in memory, as `-shm` cannot grow.
 
         Any other connection that this process opened meanwhile would stay read-only permanently. So
-        those are refused, and this one is closed after a single use.
+        no other may be opened until this connection is closed, which happens after a single use.
         """
         with self._opening():
             connection = self._opened("mode=ro&readonly_shm=1", "")

@@ -52,9 +52,11 @@ class ProvidedKeys:
         match self._ask("wrap a key", lambda: self._provider.wrap(key.secret, key.id)):
             case (str(master_id), bytes(wrapped)) if wrapped and _MASTER_ID.fullmatch(master_id):
                 if len(wrapped) > limits.WRAPPED_KEY_BYTES.value:
-                    raise self._broken(f"wrapped a key past {limits.WRAPPED_KEY_BYTES.name}")
+                    raise self._broken(
+                        f"returned a key longer than {limits.WRAPPED_KEY_BYTES.name}"
+                    )
                 if key.secret in wrapped:
-                    raise self._broken("left a key in clear")
+                    raise self._broken("returned a key unencrypted")
                 return WrappedKey(key.id, f"{self.name}#{master_id}", _check(key) + wrapped)
         raise self._broken("answered wrap with something other than a master key's id and bytes")
 
@@ -130,14 +132,14 @@ def provider_of(master_id: str) -> str:
 
 
 def require_provider(master_id: str, configured: str) -> None:
-    """Raise unless the master key belongs to the configured provider, or to the file for ""."""
+    """Raise unless the master key belongs to the configured provider ("" is the key file)."""
     if (provider_name := provider_of(master_id)) == configured:
         return
     setting = f'Set key_provider = "{provider_name}"' if provider_name else "Unset key_provider"
     flag = f"--from-provider {provider_name}" if provider_name else "--from-file"
     raise errors.MasterKeyUnavailable(
-        f"This store has keys that {described(provider_name)} wraps, and this process uses "
-        f"{described(configured)}. {setting}, or move them with "
+        f"This store has keys wrapped by {described(provider_name)}, but this process uses "
+        f"{described(configured)}. {setting}, or move the keys with "
         f"'minutebook store rotate-key {flag}'.",
         problem="is kept elsewhere",
     )
@@ -148,5 +150,5 @@ def described(provider_name: str) -> str:
 
 
 def _check(key: Key) -> bytes:
-    """A prefix of the key's commitment. It reveals nothing, as the whole one is in the log."""
+    """A prefix of the key's commitment. It reveals nothing, as the commitment is in the log."""
     return bytes.fromhex(key.commitment)[:_CHECK_BYTES]

@@ -1,4 +1,4 @@
-"""A file of master keys, one per line in hexadecimal. The first wraps; any of them can unwrap."""
+"""A file of master keys, one per line in hexadecimal. Only the first wraps new keys."""
 
 import secrets
 import threading
@@ -35,7 +35,7 @@ class MasterKeyFile:
         for master in self._current():
             if master.id == wrapped.master_id:
                 return master.unwrap(wrapped)
-        problem = f"{wrapped.master_id}, which sealed some of this store, is not in {self._path}"
+        problem = f"{wrapped.master_id}, which wraps keys in this store, is not in {self._path}"
         raise MasterKeyUnavailable(problem=problem)
 
     def add_first(self) -> None:

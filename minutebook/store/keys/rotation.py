@@ -15,7 +15,7 @@ _LEFT = "FROM keys WHERE wrapped IS NOT NULL AND master_id != ?"
 
 
 class Moving:
-    """A `KeyWrapper` for a move: wraps with the target, and unwraps with the one a row names."""
+    """A `KeyWrapper` for a move. It wraps with the target, and unwraps with either side."""
 
     def __init__(self, source: str, origin: KeyWrapper, target: KeyWrapper) -> None:
         self._source, self._origin, self._target = source, origin, target
@@ -33,7 +33,7 @@ def rewrap(
 ) -> Generator[tuple[int, int], None, None]:
     """Rewrap all keys, yielding (keys done, total). If interrupted, every key is still usable.
 
-    The `retiring` master keys are retired first, so no process can add a key under one meanwhile.
+    The `retiring` master keys are retired first, so no process can wrap with them meanwhile.
     """
     if log.claims.holders([retirement_of(newest)]):
         raise retired(newest)

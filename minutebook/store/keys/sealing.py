@@ -58,7 +58,7 @@ class Key:
 
     @property
     def commitment(self) -> str:
-        """A key digest for the log, because AES-GCM alone lets two keys open one ciphertext."""
+        """A digest of the key, kept in the log: with AES-GCM, two keys can open one ciphertext."""
         return _subkey(self.secret, "commit").hex()
 
     def digest(self, purpose: str, value: str) -> str:
@@ -67,7 +67,7 @@ class Key:
         return mac.finalize()[:16].hex()
 
     def seal(self, plain: bytes, place: str, *, compress: bool = True) -> bytes:
-        """Compress and encrypt. `place` is associated data: `open` must be given the same one."""
+        """Compress and encrypt. `place` is associated data: `open` must be given it too."""
         packed = _codecs.compress(plain) if compress else plain
         codec, body = (_ZSTD, packed) if len(packed) < len(plain) else (_PLAIN, plain)
         prefix, nonce = _FORMAT + self._id_bytes + codec, os.urandom(_NONCE_BYTES)
@@ -102,7 +102,7 @@ class WrappedKey(NamedTuple):
 class KeyWrapper(Protocol):
     """Wraps keys under a master key from a file or a `KeyProvider`. It must be thread-safe.
 
-    It raises `MasterKeyUnavailable` when it cannot answer, which is never mistaken for an erasure.
+    When it cannot answer, it raises `MasterKeyUnavailable`, so the key is never taken for erased.
     """
 
     def wrap(self, key: Key) -> WrappedKey:

@@ -71,7 +71,7 @@ class BlobStore:
         return key.open(rows[0][0], _place(*this, number))
 
     def chunk_by_id(self, key: Key, id_: str, number: int) -> tuple[bytes, bool]:
-        """Return a chunk, by the blob id that an envelope lists, and whether it is the last."""
+        """Return a chunk and whether it is the last. `id_` is the blob id in the envelope."""
         sql = "SELECT sealed, size FROM blob_chunks JOIN blobs USING (stream_id, blob_id)"
         rows = self._database.rows(
             f"{sql} WHERE {_THIS_BLOB} AND number = ?", [key.id, id_, number]

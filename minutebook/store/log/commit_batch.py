@@ -56,7 +56,7 @@ def store_group(
     """Store a batch of writes, and return each one's positions or the reason it was refused.
 
     A write is checked against the log and the earlier writes in the batch before any of it is
-    stored, so a stale one fails alone and leaves no gap in the positions.
+    stored, so a stale write fails alone and leaves no gap in the positions.
     """
     outcomes: list[Placed | Refusal] = []
     asked, head = tx.execute(HEAD), None
@@ -112,7 +112,7 @@ def _waves(writes: Sequence[Write]) -> Iterator[list[Write]]:
 
 
 def _touched(write: Write) -> set[object] | None:
-    """The streams, claims and keys that a write reads or changes; None if it could touch any."""
+    """The streams, claims and keys that a write reads or changes; None if they are unknown."""
     conditions = write.conditions
     if (
         conditions.releases

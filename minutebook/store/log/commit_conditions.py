@@ -58,7 +58,7 @@ class Idempotency(NamedTuple):
 
 
 class Remembered(NamedTuple):
-    """What the first command with an idempotency key wrote to the last stream that it touched."""
+    """The receipt kept for an idempotency key: what its command wrote to its last stream."""
 
     fingerprint: bytes
     stream_id: str
@@ -74,7 +74,7 @@ class CommitConditions:
     """Claims to take, each with the stream that will hold it."""
     drops: list[Claim] = field(default_factory=list)
     releases: Sequence[tuple[str | None, str]] = ()
-    """(scope, holder) pairs. The holder gives up its claims in that scope, or all if it is None."""
+    """(scope, holder) pairs. The holder gives up its claims in the scope; None means any scope."""
     new_keys: Sequence[WrappedKey] = ()
     """Keys to store. The write fails with `MasterKeyUnavailable` if their master key is retired."""
     destroys: Sequence[str] = ()

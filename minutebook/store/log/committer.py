@@ -27,17 +27,17 @@ class _Queued(NamedTuple):
 
 
 class Committer:
-    """Batches writes without a timer: a lone writer never waits, and many share one flush."""
+    """Batches writes without a timer: a lone writer never waits, and a batch shares one flush."""
 
     def __init__(self, log: Log, on_commit: Callable[[list[Event]], None]) -> None:
         self.on_batch: Callable[[int], object] = lambda _events: None
         self.on_withdrawal: Callable[[list[SeenEvent]], object] = lambda _entries: None
-        """Copies withdrawals to the ledger. It may block, and runs before `commit` returns."""
+        """Copies erasures and revocations to the ledger before `commit` returns. It may block."""
         self._log = log
         self._on_commit = on_commit
         self._queue: deque[_Queued] = deque()
         self._draining: asyncio.Task[None] | None = None
-        # Its own thread, so that slow queries in the shared pool never hold up a commit.
+        # Use a dedicated thread, so that slow queries in the shared pool never hold up a commit.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="minutebook-commit")
 
     async def commit(self, events: Sequence[Event], write: Write) -> list[Event]:

@@ -149,7 +149,7 @@ class Log(Application[str]):
         return protecting(found, spawners.values())
 
     def spawner(self, child: Session) -> Session | None:
-        """A subagent's parent, even a deleted or erased one.
+        """A subagent's parent, even if it is deleted or erased.
 
         If the subagent names its parent only by session key, the parent is the earliest session
         with that key that was not already deleted when the subagent was created.
@@ -170,7 +170,7 @@ class Log(Application[str]):
     def spawned(self, parent_id: str | None, key: str | None) -> list[str]:
         """The ids of all subagents that a session has ever had.
 
-        With no `parent_id`, those that name `key` as their parent and have no parent yet.
+        With no `parent_id`, return the subagents still waiting for a parent with session key `key`.
         """
         children = self._kin(ever_below(parent_id)) if parent_id else []
         for child in filter(None, map(self.load, self._kin(ever_below(key)) if key else ())):
@@ -257,7 +257,7 @@ class Log(Application[str]):
         )
 
     def last_event(self) -> Event:
-        """The newest event. One always exists, since a caller is registered before it acts."""
+        """The newest event. The log is never empty, since a caller is registered before it acts."""
         return self.read(self.rows.head().position - 1, 1)[0]
 
     def page(

@@ -15,7 +15,7 @@ from minutebook.store.log.mapper import Row
 from minutebook.store.log.rows import LogRows
 
 WAIT_FOR_STANDBY = Write((), t.CommitConditions())
-"""Stores nothing, but commits only once a synchronous standby has everything before it."""
+"""An empty write, which commits only once a synchronous standby has every earlier commit."""
 
 # PostgreSQL waits for the standby only in a commit that has changed a row.
 _CHANGE_NOTHING = "UPDATE confirmed_server SET server = server WHERE id = 1"

@@ -57,7 +57,7 @@ class LogRows:
 
     def at_versions(self, stream_id: str, versions: Set[int]) -> list[Row]:
         """The rows at exactly these versions. The `PAGE_BYTES` limit does not apply."""
-        # Given only the list, PostgreSQL may read the whole stream to find them.
+        # Give a range too. With only a list of versions, PostgreSQL may read the whole stream.
         first, last = min(versions), max(versions)
         listed = [] if last - first < len(versions) else list(versions)
         where = "stream_id = ? AND version BETWEEN ? AND ?"

@@ -40,7 +40,7 @@ class SnapshotMapper(Mapper[str]):
 
 
 class SnapshotRecorder(AggregateRecorder):
-    """Stores snapshots, keeping old ones for past versions. Reads only this release's shapes."""
+    """Stores snapshots, and keeps old ones for past versions. Skips other releases' formats."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

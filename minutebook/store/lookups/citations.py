@@ -13,15 +13,15 @@ from minutebook.store.lookups import memories
 
 
 def cited(log: Log, caller: Caller, given: Citation) -> Event:
-    """Find the cited event. Another owner's event is refused exactly as a missing one is."""
+    """Find the cited event. Another owner's event is refused as if it did not exist."""
     if given.position is not None:
         found = log.read(given.position - 1, 1, stop=given.position, owner=caller.owner)
         if not (found and found[0].type.startswith("session.")):
-            raise _invalid("no session of the owner's has an event at that position")
+            raise _invalid("none of the owner's sessions has an event at that position")
         event = found[0]
         is_same_session = given.session_id in ("", event.stream_id)
         if not (is_same_session and given.version in (None, event.version)):
-            raise _invalid("the position is not that of the session and version")
+            raise _invalid("the event at that position has a different session or version")
         log.session(caller.scope, event.stream_id)
     else:
         session = log.session(caller.scope, given.session_id)
@@ -30,7 +30,7 @@ def cited(log: Log, caller: Caller, given: Citation) -> Event:
         if given.version is None and (started := first_version(event)) != event.version:
             [event] = log.page(session.id, started - 1, 1)
     if given.leaf_hash.lower() not in ("", event.leaf_hash.hex()):
-        raise _invalid("the event has another leaf hash")
+        raise _invalid("the leaf hash does not match the cited event")
     return event
 
 

@@ -25,7 +25,7 @@ def covered(log: Log, owner: str, stream_ids: Collection[str]) -> set[str]:
         return set(stream_ids)
     direct = occupied(log, map(holds_on, stream_ids))
     held = {id_ for id_ in stream_ids if holds_on(id_) in direct}
-    # Subagents of the same parent share its holds, so checking one is enough.
+    # Subagents of the same parent share its holds, so checking one sibling is enough.
     siblings: dict[object, list[str]] = {}
     for first in log.fetch((id_, 1) for id_ in {*stream_ids} - held).values():
         if isinstance(origin := first.facts, SessionCreated) and origin.relation == "subagent":

@@ -37,7 +37,7 @@ def partition(log: Log, owner: str, project: str | None) -> Memory | None:
 
 
 def partitions(log: Log, owner: str, project: str | None = None) -> list[Memory]:
-    """Load an owner's memories: a project's, the personal one for "", or all for None."""
+    """Load an owner's memory for one project. "" means personal memory, and None means all."""
     if project is not None:
         only = partition(log, owner, log.owner_name_hasher(owner).name(project))
         return [only] if only else []
@@ -57,7 +57,7 @@ def at_position(log: Log, memories: Iterable[Memory | None], position: int) -> l
 
 
 def project_name(log: Log, stream_id: str, project: str | None) -> str:
-    """A project's real name. For a hashed alias, it is in the stream's first event's content."""
+    """A project's real name. The name behind a hashed alias is in the stream's first event."""
     if not (project and project.startswith("#")):
         return project or ""
     content = log.contents([(stream_id, 1)]).get((stream_id, 1))
@@ -77,7 +77,10 @@ def proposal_of(log: Log, text_id: str) -> str:
 def locate(
     log: Log, memories: list[Memory], wanted: OfKey, use: Literal["value", "history", "change"]
 ) -> tuple[Memory, str]:
-    """Find a key's partition and slot. Reads prefer personal memory; a change never guesses."""
+    """Find a key's partition and slot.
+
+    If several partitions have the key, a read prefers personal memory and a change is refused.
+    """
     found: list[tuple[Memory, str]] = []
     for memory in memories:
         hasher = log.owner_name_hasher(memory.owner)
@@ -96,13 +99,13 @@ def locate(
         places = listed(sorted({it.project or "'' (the person's own)" for it, _ in found}))
         said = f"Name the project: the key is in {places}."
         if field == "kind":
-            said = "Name the kind, fact or skill: there is one of each with this key."
+            said = "Name the kind: both a fact and a skill have this key."
         raise errors.InvalidArgument(said, field=field)
     return found[0]
 
 
 def to_erase(log: Log, owner: str, wanted: OfKey) -> str:
-    """Find the slot with approved or proposed text for a key. Raises unless there is just one."""
+    """Find the slot with approved or proposed text for a key. Raises unless it is unique."""
     hasher = log.owner_name_hasher(owner)
     projects = {hasher.name(wanted.project or "")}
     if wanted.project is None:
@@ -111,9 +114,11 @@ def to_erase(log: Log, owner: str, wanted: OfKey) -> str:
     slots = [rules.slot_of(hasher, it, kind, wanted.key) for it in projects for kind in kinds]
     found = [slot for slot in slots if log.claims.holders_in(rules.touching(slot), limit=1)]
     if not found:
-        raise errors.MemoryNotFound("No such key is left. For one only proposed, name its project.")
+        raise errors.MemoryNotFound(
+            "No memory has this key. If the key was only proposed, name its project."
+        )
     if len(found) > 1:
-        said = "project: several have this key; name one, '' for the person's own, and its kind."
+        said = "project: several memories have this key; give project ('' if personal) and kind."
         raise errors.InvalidArgument(said, field="project")
     return found[0]
 
@@ -121,7 +126,7 @@ def to_erase(log: Log, owner: str, wanted: OfKey) -> str:
 def revision(log: Log, memory_id: str, version: int) -> Revision:
     [event] = log.fetch([(memory_id, version)]).values()
     if not isinstance(event.facts, m.MemoryRevised):
-        raise TypeError(f"{event.type} is no revision")
+        raise TypeError(f"{event.type} is not a memory revision")
     return Revision(event, event.facts)
 
 
@@ -145,7 +150,7 @@ def newest_first(memories: Iterable[Memory]) -> list[tuple[Memory, Entry]]:
 
 
 def recall(log: Log, memories: Iterable[Memory | None]) -> tuple[list[Recalled], int]:
-    """The newest active revisions that fit a prompt, and how many do not."""
+    """The newest active revisions that fit in a prompt, and the number left out."""
     active = [it for it in newest_first(filter(None, memories)) if it[1].text]
     versions: dict[str, list[int]] = {}
     room, left_out = limits.RECALL_CHARS.value, len(active)
@@ -160,5 +165,5 @@ def recall(log: Log, memories: Iterable[Memory | None]) -> tuple[list[Recalled],
 
 
 def reaching(log: Log, owner: str, project: str | None) -> list[Memory | None]:
-    """The memories that a session in the project receives: the personal one and the project's."""
+    """The memories that a session in the project receives: personal and project memory."""
     return [partition(log, owner, each) for each in dict.fromkeys([None, project])]

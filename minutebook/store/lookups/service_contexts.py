@@ -12,7 +12,7 @@ from minutebook.store.lookups import run_answers
 
 
 def source(log: Log, session_id: str) -> Session:
-    """Load a session to read context from. A deleted one keeps its key while it is needed."""
+    """Load a session to read context from. It may be deleted, but must still have its key."""
     session = log.load(session_id)
     if session is None or session.key_destroyed:
         raise errors.ContextErased
@@ -22,7 +22,7 @@ def source(log: Log, session_id: str) -> Session:
 def unerased(log: Log, pin: Pin) -> Session:
     """Load the session that a pin reads from, or raise `ContextErased`.
 
-    Erasing the pinned session also blocks its summary, even if a legal hold has kept that.
+    Erasing the pinned session also blocks its summary, even if a legal hold kept the summary.
     """
     if (prototype := log.load(pin.session_id)) and prototype.key_destroyed:
         destroyed = next(log.backwards(prototype.id, prototype.version, [KeyDestroyed.type]))
@@ -52,7 +52,7 @@ def _summary(log: Log, session: Session) -> Passage:
             return Passage(kind="answer", session_id=session.id, version=answer.version)
     if session.run_id:
         raise errors.ContextNotReady(state="summarising")
-    said = "The run for the service's summary made none; its owner has to refresh the service."
+    said = "The service's summary run produced no summary. Ask its owner to refresh the service."
     raise errors.ContextNotReady(said, state="failed")
 
 

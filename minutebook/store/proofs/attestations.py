@@ -1,7 +1,7 @@
 """Finds and creates attestations: later commitments to content written in storage format 1.
 
 A stream is attested in blocks of versions. An attestation's id derives from the versions that it
-covers, so later exports reuse it, and it reveals nothing about versions past a fork point.
+covers, so later exports reuse it. An attestation reveals nothing about versions past a fork point.
 """
 
 import uuid

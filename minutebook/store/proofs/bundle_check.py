@@ -31,7 +31,7 @@ class Checked(NamedTuple):
     withheld: list[str]
     """The events that are proven without their content, each as `ID@VERSION`."""
     attested_events: int
-    """How many contents are proven by a later attestation instead of by their own event."""
+    """The number of events whose content is proven by a later attestation, not by the event."""
     attested_at: str | None
     """When the last of those attestations was recorded."""
 
@@ -43,7 +43,7 @@ def check_bundle(file: IO[bytes], keys: list[PublicKey]) -> Checked:
         return reader.check()
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
         # The signing key's holder can prove arbitrary bytes, so a proven event may be malformed.
-        raise reader.failure("what is proven is no event of a Minutebook log") from None
+        raise reader.failure("the proven bytes are not a Minutebook event") from None
 
 
 class _Reader:
@@ -64,12 +64,12 @@ class _Reader:
             )
             stream_id, version = wanted
             if stream.stream_id != stream_id or version not in (None, stream.version):
-                raise self.failure("this is not the session, or not what it inherits")
+                raise self.failure("the stream is not the expected session or ancestor")
             streams.append(stream)
             limits.FORK_DEPTH.check(len(streams) - 1)
             wanted = self._stream(stream)
         if any(rest.strip() for rest in iter(self._line, b"")):
-            raise self.failure("the bundle goes on after this, its last event")
+            raise self.failure("more data follows the last event")
         return Checked(
             session_id=self._opening.session_id,
             version=streams[0].version,
@@ -89,12 +89,14 @@ class _Reader:
     def _stream(self, stream: EvidenceStream) -> tuple[str, int] | None:
         """Verify one stream. Returns the (stream, version) that it was forked from, if any."""
         if stream.version < 1:
-            raise self.failure("a stream has at least one event")
+            raise self.failure("the stream has no events")
         if (stream.key is not None) != (self._opening.format == 1 and not stream.destroyed):
-            raise self.failure("only a stream of format 1 that is not erased has a key")
+            raise self.failure(
+                "a stream must have a key exactly when it is in format 1 and not erased"
+            )
         withheld = set(stream.withheld)
         if any(not 1 <= version <= stream.version for version in withheld):
-            raise self.failure("a version that the stream lacks is said to be withheld")
+            raise self.failure("a version listed as withheld is not in the stream")
         redacted = self._removed(stream)
         key, carried, parent = None, Carried(), None
         for version in range(1, stream.version + 1):
@@ -109,7 +111,7 @@ class _Reader:
                 if event.content_digest is not None and not excused:
                     raise self.failure("the content is gone, and no event accounts for it")
             elif stream.destroyed or version in withheld:
-                raise self.failure("this has content, which is said to be erased or withheld")
+                raise self.failure("the event has content, but is listed as erased or withheld")
             elif key:
                 self._sealed_content(key, event, header, carried)
             else:
@@ -125,7 +127,7 @@ class _Reader:
         redacted: set[int] = set()
         for header in map(self._proven, stream.redactions):
             if (header["stream_id"], header["type"]) != (stream.stream_id, ContentRedacted.type):
-                raise self.failure("this is no redaction of the stream")
+                raise self.failure("this event is not a redaction of the stream")
             redacted.update(header["facts"]["versions"])
         return redacted
 
@@ -135,7 +137,7 @@ class _Reader:
         if line.attestation and line.model_fields_set == {"attestation"}:
             header = self._proven(line.attestation)
             if header["type"] != ContentAttested.type:
-                raise self.failure("this is no attestation")
+                raise self.failure("this event is not an attestation")
             facts = header["facts"]
             numbered = enumerate(facts["commitments"], start=facts["first"])
             self._attested = {(facts["session_id"], at): it for at, it in numbered}
@@ -178,7 +180,7 @@ class _Reader:
         self, key: Key, event: ProvenEvent, header: dict[str, Any], carried: Carried
     ) -> None:
         if event.sealed is None or event.content is not None:
-            raise self.failure("a bundle of format 1 has only sealed content")
+            raise self.failure("the content is not sealed, which format 1 requires")
         try:
             plain = key.open(event.sealed, f"{key.id}/{header['version']}/{header['type']}")
         except errors.StoreCorrupt:

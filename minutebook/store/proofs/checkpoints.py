@@ -1,4 +1,4 @@
-"""Stores signed checkpoints in a folder outside the database, and the latest inside it too."""
+"""Stores signed checkpoints in a folder. The database also holds a copy of the latest."""
 
 import json
 import shutil
@@ -78,7 +78,7 @@ class Folder:
         write_durably(self.path / name, text, mode=0o600 | mode & 0o044)
 
     def _thin_out(self) -> None:
-        """Delete most old checkpoints. The newest covers them; they only help locate a change."""
+        """Delete most old checkpoints. The newest detects any change; older ones locate it."""
         kept = set()
         for file in self.files()[: -limits.RECENT_CHECKPOINTS.value]:
             size = int(file.stem)

@@ -65,13 +65,16 @@ class _Before(NamedTuple):
 
 
 class LeafChecker:
-    """Checks the log's rows. Its methods raise `VerificationFailed` at the first wrong one."""
+    """Checks the log's rows. Its methods raise `VerificationFailed` at the first bad row."""
 
     def __init__(self, tx: Transaction) -> None:
         self.erased = 0
-        """How many contents are missing with an erasure or redaction event to account for it."""
+        """The number of events whose content was removed by a recorded erasure or redaction."""
         self.last_account = 0
-        """The position of the last such event, which is trusted until it is rehashed too."""
+        """The highest position of an erasure or redaction that explained missing data.
+
+        The caller must verify the log at least that far.
+        """
         self._tx = tx
         sql = "SELECT coalesce(min(position), 1), coalesce((SELECT max(position) FROM events), 0)"
         [(first, head)] = tx.execute(f"{sql} FROM events").fetchall()
@@ -128,7 +131,7 @@ class LeafChecker:
                 if epoch < last_epoch or micros < last_micros:
                     raise fail(at, "the epoch or the recorded time goes back")
                 if version != (versions[stream] or 0) + 1:
-                    raise fail(at, "the version does not follow its stream's last")
+                    raise fail(at, "the version is not one more than the stream's previous version")
                 if sealed is not None:
                     if sha256(sealed).digest() != digest:
                         raise fail(at, "the content is not what was recorded")
@@ -152,7 +155,7 @@ class LeafChecker:
         return leaves
 
     def _before(self, span: range, rows: Sequence[Any]) -> _Before:
-        """Query the preceding state for each page, so memory does not grow with the streams."""
+        """Look up the state before this page, so that memory use does not grow with the log."""
         first = {row[3]: row for row in reversed(rows)}
         starts = [(stream, row[4], row[0]) for stream, row in first.items()]
         versions = lookup(self._tx, _VERSION_BEFORE, starts)
@@ -171,7 +174,7 @@ class LeafChecker:
     def _account_for(
         self, what: str, stream_id: str, position: int, version: int | None = None
     ) -> None:
-        """Raise unless a later key destruction, or redaction of `version`, explains the loss."""
+        """Raise unless the key was destroyed, or `version` was redacted, after `position`."""
 
         def account() -> int:
             known = self._accounts.get(stream_id, {})
@@ -198,5 +201,5 @@ def _fetched(rows: Cursor, span: range) -> list[Any]:
     except sqlite3.OperationalError as error:
         if hasattr(error, "sqlite_errorcode"):
             raise
-        # Raised by Python's decoder, not SQLite, which lets a text column hold invalid UTF-8.
+        # SQLite allows invalid UTF-8 in a text column. This error is Python's failure to decode it.
         raise VerificationFailed.at(span.start, "a row is malformed", last=span[-1]) from None

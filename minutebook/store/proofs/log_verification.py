@@ -10,7 +10,7 @@ from minutebook.wire.notes import Checkpoint
 
 
 class Verification:
-    """Verifies a log. Read the checkpoints first, or one could be newer than the log it sees."""
+    """Verifies a log. Load the checkpoints first, so that none is newer than the log it reads."""
 
     def __init__(self, database: Database, checkpoints: Iterable[Checkpoint]) -> None:
         self.checkpoints = sorted(set(checkpoints), key=lambda checkpoint: checkpoint.size)
@@ -44,12 +44,14 @@ class Verification:
     def _compare(self, tx: Transaction, checkpoint: Checkpoint, origins: dict[str, int]) -> None:
         size, fail = checkpoint.size, VerificationFailed.at
         if checkpoint.origin not in origins:
-            raise fail(1, "the checkpoint is of another log, or of an epoch that this lacks", size)
+            raise fail(
+                1, "the checkpoint is of another log, or of an epoch that this log lacks", size
+            )
         if (self.tree.size, self.tree.root) != (size, checkpoint.root):
             sql = "SELECT min(position) FROM events WHERE epoch_number > ?"
             [(restored,)] = tx.execute(sql, [origins[checkpoint.origin]]).fetchall()
             if restored and restored <= size:
-                problem = "a restore lost these events, so the checkpoint proves none before them"
+                problem = "a restore lost these events, so the checkpoint cannot prove earlier ones"
                 raise fail(restored, problem, size)
         if self.tree.size < size:
             problem = "a checkpoint covers events that the log has lost"

@@ -59,20 +59,22 @@ class Status(NamedTuple):
             raise errors.LogWentBack
         if self.has_losses:
             raise errors.Unavailable(
-                "The log has lost its last events. A server with the jobs role records that within "
-                "seconds. If none is running, start one, or run 'minutebook store recover --yes'."
+                "The log has lost its last events. A server with the jobs role recovers it within "
+                "seconds. If no such server is running, start one, or run "
+                "'minutebook store recover --yes'."
             )
         if not self.is_usable and self.has_synchronous_standby:
             raise errors.Unavailable(
                 "PostgreSQL has restarted or been replaced. The log is served again once its "
-                "synchronous standby is connected and a process with the jobs role has checked it."
+                "synchronous standby is connected and a process with the jobs role has checked "
+                "the log."
             )
         if not self.is_usable:
             raise errors.Unavailable(
-                "PostgreSQL has restarted or been replaced, and the log waits to be compared with "
+                "PostgreSQL has restarted or been replaced, so the log must be compared with "
                 "its checkpoint folder. A process with the jobs role does that within seconds. "
-                "If none is running, start one, or run 'minutebook store recover --yes' on a "
-                "machine that has the folder."
+                "If no such process is running, start one, or run "
+                "'minutebook store recover --yes' on a machine that has the folder."
             )
 
 
@@ -87,7 +89,7 @@ def is_whole(database: Database) -> bool:
 
 
 def confirm_server(database: Database, server: str | None) -> None:
-    """Record that the log on this run of PostgreSQL has all that the checkpoint folder knows of.
+    """Record that the log was found intact since PostgreSQL last started or was replaced.
 
     Like any commit, this waits for a synchronous standby. So whatever the server had before it
     restarted is replicated before any request is served.
@@ -123,7 +125,7 @@ class HistoryCheck:
 
     def _judge(self, now: Status, leaf_hash: bytes) -> None:
         if now.origin != self.at_start.origin:
-            raise errors.Unavailable("The database holds another log than the one that was opened.")
+            raise errors.Unavailable("The database no longer holds the log that was opened.")
         self._database.has_synchronous_standby = now.has_synchronous_standby
         if now.epoch != self.at_start.epoch or (now.leaf_hash or b"") != leaf_hash:
             self.is_outdated = True

@@ -35,7 +35,7 @@ class Reached(NamedTuple):
 
 
 class Ledger:
-    """The ledger's files. Processes may update them concurrently, as each writes the same ones."""
+    """The ledger's files. Processes may update them concurrently, as all write the same files."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -51,10 +51,12 @@ class Ledger:
         return Reached()
 
     def catch_up(self, database: Database, log_rows: LogRows) -> None:
-        """Copy new withdrawals. Refuses to read past an unsettled loss, which would hide it."""
+        """Copy new withdrawals. Refuses to read past an unrecovered loss, as that would hide it."""
         origin, reached = schema.origin(database), self.reached()
         if reached.origin not in (None, origin):
-            raise errors.Misconfigured(f"{self._folder.path} is another log's.")
+            raise errors.Misconfigured(
+                f"{self._folder.path} belongs to another log. Check checkpoint_folder."
+            )
         after, head = _resume_after(reached, database, log_rows), log_rows.head()
         if after == head.position:
             return

@@ -1,7 +1,7 @@
 """Finds the events that the log has lost, and keeps the evidence in the table `lost_events`.
 
 Processes report losses to each other through that table, since one may have seen the events and
-another may have the checkpoint folder. None serves until a recovery has settled every row.
+another may have the checkpoint folder. No process serves until a recovery has settled every row.
 """
 
 from bisect import bisect_left
@@ -96,8 +96,9 @@ def missing(database: Database, seen_events: Iterable[SeenEvent]) -> list[SeenEv
 def shown_by(folder: Folder, database: Database, *, thorough: bool) -> list[SeenEvent]:
     """Return the losses that the checkpoint folder reveals.
 
-    The ledger records its position before any checkpoint is published. So if the log has that
-    event, nothing in the folder is lost, and the rest is read only if `thorough` is set.
+    The ledger records how far it has read before any checkpoint is published. So if the log has
+    the event that the ledger reached, it has every event that the folder refers to. In that case
+    the folder's other files are read only if `thorough` is set.
     """
     ledger = Ledger(folder)
     lost = missing(database, filter(None, [ledger.reached().seen_event]))

@@ -14,8 +14,8 @@ class SeenEvent(NamedTuple):
     |---|---|---|---|
     | `seen` | A process's memory, or a read model | Its leaf hash | |
     | `reached` | How far the ledger has read the log | Its leaf hash | |
-    | `ledger` | An entry of the ledger | Of the body | Its envelope |
-    | `signed` | A checkpoint that ends at it | Of the body | The signed note |
+    | `ledger` | An entry of the ledger | SHA-256 of `body` | Its envelope |
+    | `signed` | A checkpoint that ends at it | SHA-256 of `body` | The signed note |
     """
 
     kind: Literal["seen", "reached", "ledger", "signed"]
