@@ -23,13 +23,13 @@ class Approvals:
         self.approved_plan: Call | None = None
         """The last plan whose approval was sent to the agent. `Run` clears this each turn."""
         self._book = book
-        self._agent_session = agent_session
+        self._session = agent_session
         self._fail = fail
         self._open: dict[str, asyncio.Future[Ruling | None]] = {}
         self._in_log: set[str] = set()
         self._asked: dict[int | str | None, str] = {}
         self._withdrawn: set[int | str | None] = set()
-        self._room = asyncio.Semaphore(limits.OPEN_INTERACTIONS.value // 2)
+        self._slots = asyncio.Semaphore(limits.OPEN_INTERACTIONS.value // 2)
         self._mode: Mode = "default"
         self._closed = False
 
@@ -46,7 +46,7 @@ class Approvals:
             raise AgentFailed("agent_flooded", "The agent asks too many things at once.")
         if frame.method == permission_requests.PERMISSION:
             # Capture the call now, so that the approver sees it as it was when the agent asked.
-            call = self._agent_session.router.of(frame.session).asked_about(frame)
+            call = self._session.router.of(frame.session).asked_about(frame)
             answering = self._permission(
                 frame, call, permission_requests.permission(call, frame.params)
             )
@@ -99,22 +99,18 @@ class Approvals:
         call.denied = not ruling or ruling.verdict == "deny"
         if ask.kind == "plan" and not call.denied:
             self.approved_plan = call
-        mode_id = (
-            self._agent_session.probed.modes.get(self._mode, "") if ask.kind == "plan" else None
-        )
+        mode_id = self._session.probed.modes.get(self._mode, "") if ask.kind == "plan" else None
         answer = ruling and permission_requests.selection(request.params, ruling.verdict, mode_id)
-        self._agent_session.agent.reply(
-            request, answer or permission_requests.UNANSWERED[request.method]
-        )
+        self._session.agent.reply(request, answer or permission_requests.UNANSWERED[request.method])
 
     async def _form(self, request: Frame) -> None:
-        self._agent_session.agent.reply(request, await self._filled(request))
+        self._session.agent.reply(request, await self._filled(request))
 
     async def _filled(self, request: Frame) -> Json:
         """Ask the form's fields one at a time. An optional field that is denied is left out."""
         content: Json = {}
         if not (questions := permission_requests.questions(request.params)):
-            self._agent_session.router.root.keep(request)
+            self._session.router.root.keep(request)
         for question in questions:
             if not (ruling := await self._ruling(request, question.ask)):
                 return permission_requests.UNANSWERED[request.method]
@@ -132,7 +128,7 @@ class Approvals:
 
         A verdict is returned only after its delivery has been recorded under this run's lease.
         """
-        async with self._room:
+        async with self._slots:
             if self._closed or request.id in self._withdrawn:
                 return None
             self._open[ask.id] = waiting = asyncio.get_running_loop().create_future()
@@ -150,7 +146,5 @@ class Approvals:
             return ruling
 
     async def _append(self, entry: Ask | AskEnd) -> None:
-        await self._agent_session.flush()
-        await self._book.append(
-            self._agent_session.session_id, entry, lease=self._agent_session.lease
-        )
+        await self._session.flush()
+        await self._book.append(self._session.session_id, entry, lease=self._session.lease)

@@ -25,6 +25,7 @@ from minutebook.runner.run_config import RunConfig
 from minutebook.runner.sandbox import agent_access
 from minutebook.runner.sandbox.containment import Place
 from minutebook.runner.settings import McpServer
+from minutebook.runner.tasks import cancel_and_wait
 from minutebook.runner.workspaces.folders import Git
 from minutebook.runner.workspaces.session_folders import remove
 
@@ -58,6 +59,7 @@ class Run:
         self.agent_session = agent_session
         self._book = book
         self._settings = run_config.settings
+        self._harness = agent_session.probed.settings
         self._folders = run_config.folders
         self._generation = generation
         self._assignment = assignment
@@ -71,12 +73,7 @@ class Run:
         self._checkout = (assignment.session.branch or "", assignment.session.revision)
         self._relay_address = relay_address
         self._containment = run_config.containment
-        self._git = Git(
-            run_config.containment,
-            agent_session.probed.settings,
-            self._folders.sessions,
-            self._session_id,
-        )
+        self._git = Git(self._containment, self._harness, self._folders.sessions, self._session_id)
         self._place: Place | None = None
         self._mode_needs_restart = asyncio.Event()
         self._finishing = False
@@ -97,13 +94,13 @@ class Run:
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if self._finishing:  # A poll may see the run's end before `_finish` returns.
                 await asyncio.wait([work])
-            await _cancel(*tasks, *self.approvals.tasks)
+            await cancel_and_wait(*tasks, *self.approvals.tasks)
             if work.cancelled() or work.exception():
                 await self._give_up(
                     self._failure.result() if work.cancelled() else work.exception()
                 )
         finally:
-            await _cancel(renewing, *tasks, *self.approvals.tasks, self._changing_mode)
+            await cancel_and_wait(renewing, *tasks, *self.approvals.tasks, self._changing_mode)
             self.agent_session.lease = self.agent_session.on_request = None
 
     def _spawn(self, duty: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -144,10 +141,8 @@ class Run:
         self.approvals.approved_plan = None
         result: Json = {"stopReason": "cancelled"}
         if not self._orders.stop:
-            agent_session.on_request, agent_session.run_id = (
-                self.approvals.hear,
-                self._assignment.run_id,
-            )
+            agent_session.on_request = self.approvals.hear
+            agent_session.run_id = self._assignment.run_id
             result = await self._answer(before + blocks)
             agent_session.on_request = None
         await self.approvals.withdraw_all()
@@ -169,18 +164,14 @@ class Run:
             await self._wait_for_plan_approval(answering)
             agent_session.agent.notify("session/cancel", {"sessionId": agent_session.id})
             # An agent that can still write gets only a moment to save its session.
-            grace = (
-                agent_session.probed.settings.stop_seconds
-                if agent_session.read_only
-                else _INTO_PLAN_SECONDS
-            )
+            grace = self._harness.stop_seconds if agent_session.read_only else _INTO_PLAN_SECONDS
             await asyncio.wait([answering], timeout=grace)
             await self._stop_agent()
             with suppress(AgentFailed):
                 return await answering
             return {"stopReason": "cancelled"}
         finally:
-            await _cancel(answering, waiting)
+            await cancel_and_wait(answering, waiting)
 
     async def _wait_for_plan_approval(self, answering: asyncio.Task[Json]) -> None:
         """Delay the cancel. Claude Code takes a cancel just after an approval as a rejection."""
@@ -207,10 +198,7 @@ class Run:
         it, agent_session = self._assignment, self.agent_session
         self._place = await self._folders.place(it.choices.workspace, it.session, self._git)
         own = self._folders.sessions.of_agent(self._session_id)
-        commands = [
-            agent_session.probed.settings.command,
-            *(s.command for s in self._servers().values()),
-        ]
+        commands = [self._harness.command, *(s.command for s in self._servers().values())]
         token = agent_access.token_for(it, commands)
         agent_access.hand_over(own / "access", await self._relay_address(), token)
         context: Context = "native"
@@ -248,7 +236,7 @@ class Run:
         agent_session.read_only = self._wants_read_only()
         contained = await to_thread(
             self._containment.agent,
-            agent_session.probed.settings,
+            self._harness,
             cast(Place, self._place),
             self._folders.sessions.of_agent(self._session_id),
             self._servers(),
@@ -261,7 +249,7 @@ class Run:
     async def _stop_agent(self) -> None:
         self._started.clear()
         changing, self._changing_mode = self._changing_mode, None
-        await _cancel(changing)
+        await cancel_and_wait(changing)
         await self.agent_session.agent.stop()
 
     async def _choose(self) -> None:
@@ -274,7 +262,7 @@ class Run:
         return briefing + await handover.history(self._book, self._session_id, version)
 
     def _servers(self) -> dict[str, McpServer]:
-        it, named = self._assignment, self.agent_session.probed.settings.mcp_servers
+        it, named = self._assignment, self._harness.mcp_servers
         if it.mcp_servers:
             named = [name for name in named if name in it.mcp_servers.names]
         servers = {name: self._settings.mcp_servers[name] for name in named}
@@ -284,9 +272,7 @@ class Run:
 
     def _wants_read_only(self) -> bool:
         """True in plan mode, and for playback, which never writes and cannot survive a restart."""
-        plays_back = "playback" in agent_access.own_arguments(
-            self.agent_session.probed.settings.command
-        )
+        plays_back = "playback" in agent_access.own_arguments(self._harness.command)
         return self._orders.mode == "plan" or plays_back
 
     def _needs_new_process(self) -> bool:
@@ -311,9 +297,7 @@ class Run:
 
     async def _finish(self, outcome: Outcome, reason: str | None, **how: Any) -> list[Message]:
         own = self._folders.sessions.of_agent(self._session_id)
-        await to_thread(
-            self._containment.keep_renewed_logins, self.agent_session.probed.settings, own
-        )
+        await to_thread(self._containment.keep_renewed_logins, self._harness, own)
         await self._observe()
         await self.agent_session.flush()
         lease, self._finishing = self._assignment.lease, True
@@ -411,14 +395,11 @@ class Run:
         if self._started.is_set():
             agent_session.agent.notify("session/cancel", {"sessionId": agent_session.id})
             self.approvals.close()
-            await asyncio.sleep(agent_session.probed.settings.stop_seconds)
+            await asyncio.sleep(self._harness.stop_seconds)
         raise AgentFailed(orders.stop or "cancelled", "")
 
     async def _write(self) -> None:
-        agent_session, silence = (
-            self.agent_session,
-            self.agent_session.probed.settings.silence_seconds,
-        )
+        agent_session, silence = self.agent_session, self._harness.silence_seconds
         most_tokens = DEFAULT_LIMITS.under(self._assignment.choices.limits).tokens or 0
         await self._started.wait()
         while True:
@@ -434,9 +415,3 @@ class Run:
             if agent_session.router.root.usage_tracker.growth > most_tokens:
                 said = "The context grew by more than the run's limit of tokens."
                 raise AgentFailed("token_limit", said, retryable=False)
-
-
-async def _cancel(*given: asyncio.Task[Any] | None) -> None:
-    for task in (tasks := [*filter(None, given)]):
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

@@ -15,7 +15,7 @@ from minutebook.runner.settings import RunnerSettings
 from minutebook.runner.workspaces.folders import Workspaces
 
 _PROBE_AGAIN_SECONDS = 30
-_VET_AGAIN_SECONDS = 2
+_CHECK_AGAIN_SECONDS = 2
 _logger = logging.getLogger("minutebook")
 
 
@@ -45,7 +45,7 @@ class ReadyHarness:
                 if problem and problem != logged and not quiet:
                     about = {"harness": self.name, "problem": (logged := problem)}
                     _logger.warning("harness_unavailable", extra=about)
-                await asyncio.sleep(_VET_AGAIN_SECONDS)
+                await asyncio.sleep(_CHECK_AGAIN_SECONDS)
                 if problem and clock() >= again_at:
                     break
 

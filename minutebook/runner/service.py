@@ -18,6 +18,7 @@ from minutebook.runner.agent_session import AgentSession
 from minutebook.runner.run import Run
 from minutebook.runner.run_config import Pinned, RunConfig, RunConfigs
 from minutebook.runner.sandbox.gateway_relay import GatewayRelay
+from minutebook.runner.tasks import cancel_and_wait
 
 _OFFER_SECONDS = 2
 _PARTING_SECONDS = 3
@@ -43,13 +44,13 @@ class Runner:
         self._book = book
         self._run_configs = run_configs
         self._relay = relay
-        self._unasked: list[str] = []
+        self._unchecked: list[str] = []
         """Sessions that have folders on disk, and are still to be checked with the server."""
         self._claiming = asyncio.Lock()
         self._runs: dict[asyncio.Task[None], Run] = {}
         self._idle: dict[str, AgentSession] = {}
         self._started_with: WeakKeyDictionary[AgentSession, RunConfig] = WeakKeyDictionary()
-        self._chores: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
         self._offering = asyncio.Lock()
         self._erasing = asyncio.Lock()
         self._draining = False
@@ -74,7 +75,7 @@ class Runner:
 
     async def _serve(self, stop: asyncio.Event) -> None:
         offering = asyncio.create_task(_repeat("offer", self.offer, _OFFER_SECONDS))
-        claiming = asyncio.create_task(self._claim_runs())
+        claiming = asyncio.create_task(_repeat("claim", self._claim, 0, lambda: self._draining))
         try:
             await stop.wait()
             self._draining = True
@@ -83,16 +84,12 @@ class Runner:
             claiming.cancel()
             await self._drain()
         finally:
-            for task in (offering, claiming):
-                task.cancel()
-            await asyncio.gather(offering, claiming, return_exceptions=True)
+            await cancel_and_wait(offering, claiming)
 
     async def _close(self) -> None:
         self._draining = True
         agent_sessions = [*self._idle.values(), *(run.agent_session for run in self._runs.values())]
-        for task in (tasks := [*self._runs, *self._chores]):
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_and_wait(*self._runs, *self._background)
         self._idle.clear()
         await asyncio.gather(*map(self._release, agent_sessions))
         with suppress(errors.MinutebookError, TimeoutError):
@@ -159,13 +156,10 @@ class Runner:
 
         This also finds the sessions that were erased while the runner was down.
         """
-        unasked = self._unasked or await asyncio.to_thread(run_config.folders.sessions.stored)
+        unchecked = self._unchecked or await asyncio.to_thread(run_config.folders.sessions.stored)
         most = limits.OFFERED_NAMES.value
-        self._unasked = unasked[most:]
-        return unasked[:most]
-
-    async def _claim_runs(self) -> None:
-        await _repeat("claim", self._claim, 0, until=lambda: self._draining)
+        self._unchecked = unchecked[most:]
+        return unchecked[:most]
 
     async def _claim(self) -> None:
         """Claim runs, then wait for more. Waiting holds no lock, so it blocks no reload."""
@@ -182,8 +176,7 @@ class Runner:
             if queued.done():
                 queued.result()
         finally:
-            queued.cancel()
-            await asyncio.gather(queued, return_exceptions=True)
+            await cancel_and_wait(queued)
 
     async def _take_a_run(self) -> bool:
         async with self._claiming:
@@ -222,9 +215,7 @@ class Runner:
         session_id, run_config = assignment.session.id, pinned.run_config
         probed = run_config.harnesses[assignment.choices.harness or ""].probed
         # The session's previous run has ended in the log, but its task may still be finishing here.
-        if before := [
-            task for task, run in self._runs.items() if run.agent_session.session_id == session_id
-        ]:
+        if before := self._tasks_of(session_id):
             await asyncio.wait(before, timeout=run_config.settings.lease_seconds / 3)
         agent_session = self._idle.get(session_id)
         if (
@@ -281,11 +272,7 @@ class Runner:
         """Evict the oldest idle agents until busy and idle ones fit the harness's concurrency."""
         name = probed.harness.name
         busy = sum(run.agent_session.probed.harness.name == name for run in self._runs.values())
-        idle = [
-            id_
-            for id_, agent_session in self._idle.items()
-            if agent_session.probed.harness.name == name
-        ]
+        idle = [id_ for id_, it in self._idle.items() if it.probed.harness.name == name]
         for session_id in idle[: max(busy + len(idle) - probed.settings.concurrency, 0)]:
             self._evict(session_id)
 
@@ -297,19 +284,20 @@ class Runner:
         await agent_session.agent.stop()
         agent_session.router.end_turn({})
         await _flush_idle(agent_session)
-        if agent_session.session_id not in {
-            *self._idle,
-            *(it.agent_session.session_id for it in self._runs.values()),
-        }:
-            self._started_with[agent_session].folders.sessions.tidy(agent_session.session_id)
+        session_id = agent_session.session_id
+        if session_id not in self._idle and not self._tasks_of(session_id):
+            self._started_with[agent_session].folders.sessions.tidy(session_id)
+
+    def _tasks_of(self, session_id: str) -> list[asyncio.Task[None]]:
+        return [it for it, run in self._runs.items() if run.agent_session.session_id == session_id]
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         def done(task: asyncio.Task[None]) -> None:
-            self._chores.discard(task)
+            self._background.discard(task)
             if not task.cancelled() and (error := task.exception()):
                 _logger.error("runner_chore_failed", extra=failure_log_fields(error))
 
-        self._chores.add(task := asyncio.create_task(work))
+        self._background.add(task := asyncio.create_task(work))
         task.add_done_callback(done)
 
 

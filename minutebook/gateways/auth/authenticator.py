@@ -90,11 +90,11 @@ class Authenticator:
         proven, good_until = self._known.get(digest, (None, 0.0))
         if proven is None:
             with self.rate_limiter.signing_in(raw_credentials.peer):
-                proven = await self._remembered(digest, token, raw_credentials.method)
+                proven = await self._prove_and_cache(digest, token, raw_credentials.method)
         elif time.monotonic() >= good_until or time.time() >= proven.expires_at:
             # Re-verifying a known token is not throttled. Behind a proxy all callers share one
             # address, and a stranger's failures must not lock out callers who signed in earlier.
-            again = partial(self._remembered, digest, token, raw_credentials.method)
+            again = partial(self._prove_and_cache, digest, token, raw_credentials.method)
             proven = await self._renewals.result((digest, raw_credentials.method), again)
         trace = _TRACEPARENT.match(raw_credentials.traceparent)
         return replace(proven.caller, trace_id=trace[1]) if trace else proven.caller
@@ -107,7 +107,7 @@ class Authenticator:
             with suppress(errors.Unavailable, errors.Overloaded, errors.LogWentBack):
                 await self.identify(raw_credentials)
 
-    async def _remembered(self, digest: bytes, token: str, method: str) -> VerifiedCaller:
+    async def _prove_and_cache(self, digest: bytes, token: str, method: str) -> VerifiedCaller:
         good_until = time.monotonic() + limits.CREDENTIAL_SECONDS.value
         try:
             proven = await self._prove(token, method)

@@ -95,7 +95,7 @@ class Console:
         return [
             Mount("/static", StaticFiles(packages=[(__package__, "static")])),
             *(
-                Route(at, partial(self._enter, it), methods=verbs)
+                Route(at, partial(self._serve_sign_in, it), methods=verbs)
                 for at, it, verbs in sign_in_routes
             ),
             *(
@@ -105,7 +105,7 @@ class Console:
             ),
         ]
 
-    async def _enter(
+    async def _serve_sign_in(
         self, step: Callable[[Request], Awaitable[Response]], request: Request
     ) -> Response:
         try:
@@ -116,7 +116,7 @@ class Console:
             if said == errors.Unauthenticated.template:
                 said = "This server does not know that token."
             response = await self._signing_in.page(then, said, TABLE[error.code].http)
-        return _guarded(response)
+        return _with_security_headers(response)
 
     async def _serve_page(self, page: Page, request: Request) -> Response:
         ctx = None
@@ -131,7 +131,7 @@ class Console:
             response = await page(ctx)
         except Exception as failure:
             response = await _refusal(request, ctx, reported(failure))
-        return response if isinstance(response, EventStream) else _guarded(response)
+        return response if isinstance(response, EventStream) else _with_security_headers(response)
 
     async def _live(self, ctx: RequestContext) -> Response:
         changes = live_updates.changes(
@@ -162,7 +162,7 @@ async def _refusal(
     return await rendered("error", status, error=error, heading=status.phrase, **shown)
 
 
-def _guarded(response: Response) -> Response:
+def _with_security_headers(response: Response) -> Response:
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
     return response

@@ -29,8 +29,8 @@ def _templates() -> Environment:
         "pictures": template_filters.PICTURES,
         "token_kinds": charts.TOKENS,
     }
-    templates.filters |= {"tokens": charts.tokens}
     templates.filters |= {
+        "tokens": charts.tokens,
         "markdown": markdown.markdown,
         "code": markdown.code,
         **template_filters.FILTERS,

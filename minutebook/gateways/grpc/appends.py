@@ -15,7 +15,7 @@ from minutebook.api.sessions import APPEND, Receipt
 from minutebook.dispatch.error_reporting import reported
 from minutebook.domain import errors, limits
 from minutebook.domain.session.commands import Append
-from minutebook.gateways.grpc.requests import decode, descriptor_of, elements_in
+from minutebook.gateways.grpc.requests import decode, descriptor_of, elements_in, error_fields
 from minutebook.gateways.request_limits import in_protobuf
 from minutebook.gateways.request_limits.decoder import Decoder, counted, is_large, is_short
 from minutebook.wire import protobuf
@@ -76,7 +76,7 @@ class AppendStream:
                     if not is_short(frame):
                         elements = await counted(in_protobuf.count(data, descriptor))
                 except errors.MinutebookError as refusal:
-                    self._answer(numbered.number, error=_described(refusal))
+                    self._answer(numbered.number, error=error_fields(refusal))
                     await asyncio.sleep(0)
                     continue
                 # Many small appends can use as much memory as a large one. A large append runs
@@ -97,7 +97,7 @@ class AppendStream:
             receipt = await self._decoder.run(elements, decoding, self._append)
             self._answer(number, receipt=protobuf.encode(receipt, "AppendResponse"))
         except Exception as failure:
-            self._answer(number, error=_described(reported(failure)))
+            self._answer(number, error=error_fields(reported(failure)))
 
     def _answer(self, number: int, **result: object) -> None:
         self._outcomes.put_nowait(protobuf.message_class("AppendOutcome")(number=number, **result))
@@ -115,10 +115,6 @@ class AppendStream:
             for _ in outcomes:
                 self._slots.release()
                 self._outcomes.task_done()
-
-
-def _described(error: errors.MinutebookError) -> dict[str, object]:
-    return {"code": error.code, "message": str(error), "details": error.details}
 
 
 async def _appends_in(frame: bytes) -> Any:

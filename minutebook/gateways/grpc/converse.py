@@ -20,7 +20,7 @@ from minutebook.api.runs import (
 )
 from minutebook.dispatch.error_reporting import reported
 from minutebook.domain import errors
-from minutebook.gateways.grpc.requests import descriptor_of, elements_in
+from minutebook.gateways.grpc.requests import descriptor_of, elements_in, error_fields
 from minutebook.gateways.request_limits.decoder import Decoder
 from minutebook.wire import protobuf
 
@@ -77,10 +77,7 @@ class Conversation:
         try:
             receipt = await self._carry_out(data, run)
         except Exception as failure:
-            error = reported(failure)
-            await self._send(
-                error={"code": error.code, "message": str(error), "details": error.details}
-            )
+            await self._send(error=error_fields(reported(failure)))
         else:
             await self._send(receipt=protobuf.encode(receipt, "PromptResponse"))
 

@@ -31,5 +31,10 @@ def descriptor_of(name: str) -> Any:
     return protobuf.message_class(name).DESCRIPTOR
 
 
+def error_fields(error: errors.MinutebookError) -> dict[str, object]:
+    """Return the fields of an error that is sent inside a stream, which stays open."""
+    return {"code": error.code, "message": str(error), "details": error.details}
+
+
 def decode(method: Method[Any, Any], data: bytes) -> Any:
     return protobuf.decode(protobuf.parse(data, f"{method.name}Request"), method.request)

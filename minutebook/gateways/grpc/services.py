@@ -13,12 +13,11 @@ from minutebook.api import methods
 from minutebook.api.declarations import Method
 from minutebook.api.events import WATCH, Frames
 from minutebook.api.runs import PROMPT
-from minutebook.api.sessions import APPEND, Receipt
+from minutebook.api.sessions import APPEND
 from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.dispatch.error_reporting import reported
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
-from minutebook.domain.session.commands import Append
 from minutebook.gateways.auth.authenticator import Authenticator, RawCredentials
 from minutebook.gateways.grpc.appends import AppendStream, CallerGone
 from minutebook.gateways.grpc.converse import Conversation
@@ -120,9 +119,7 @@ class Services:
         async with self._answering(WATCH.name, context) as raw_credentials:
             caller = await self._authenticator.admit(raw_credentials)
             with self._authenticator.rate_limiter.watching(caller.actor), suppress(CallerGone):
-                await self._until_drained(
-                    send(caller), self._authenticator.raise_when_invalid(raw_credentials)
-                )
+                await self._until_drained(send(caller), raw_credentials)
 
     def _encoded(self, frames: Frames) -> bytes:
         """Encode frames once for all watchers. The cache lasts only one turn of the event loop."""
@@ -132,39 +129,34 @@ class Services:
         return self._this_turn[id(frames)][1]
 
     async def _append_stream(self, frames: AsyncIterator[bytes], context: Context) -> None:
-        async def append(command: Append) -> Receipt:
-            return await self._api.call(
-                await self._authenticator.admit(raw_credentials), APPEND, command
-            )
-
         async with self._answering(APPEND.name, context) as raw_credentials:
             await self._authenticator.identify(raw_credentials)
+            append = partial(self._call, raw_credentials, APPEND)
             async with AppendStream(append, context.write, self._decoder) as stream:
-                await self._until_drained(
-                    stream.receive(frames), self._authenticator.raise_when_invalid(raw_credentials)
-                )
+                await self._until_drained(stream.receive(frames), raw_credentials)
 
     async def _converse(self, requests: AsyncIterator[bytes], context: Context) -> None:
-        async def call(method: Method[Any, Any], request: Any) -> Any:
-            return await self._api.call(
-                await self._authenticator.admit(raw_credentials), method, request
-            )
-
         async with self._answering(PROMPT.name, context) as raw_credentials:
             caller = await self._authenticator.identify(raw_credentials)
+            call = partial(self._call, raw_credentials)
             follow = partial(self._api.follow, caller)
             conversation = Conversation(call, follow, context.write, self._decoder)
             with self._authenticator.rate_limiter.watching(caller.actor), suppress(CallerGone):
-                await self._until_drained(
-                    conversation.hold(aiter(requests)),
-                    self._authenticator.raise_when_invalid(raw_credentials),
-                )
+                await self._until_drained(conversation.hold(aiter(requests)), raw_credentials)
+
+    async def _call(
+        self, raw_credentials: RawCredentials, method: Method[Any, Any], request: Any
+    ) -> Any:
+        """Dispatch one request of a stream. Each is authenticated and rate-limited on its own."""
+        caller = await self._authenticator.admit(raw_credentials)
+        return await self._api.call(caller, method, request)
 
     async def _until_drained(
-        self, work: Coroutine[Any, Any, None], credential: Coroutine[Any, Any, None]
+        self, work: Coroutine[Any, Any, None], raw_credentials: RawCredentials
     ) -> None:
-        """Run `work` until it ends, the server drains, or `credential` raises on its expiry."""
-        task, expiry = asyncio.create_task(work), asyncio.create_task(credential)
+        """Run `work` until it ends, the server drains, or the credentials become invalid."""
+        task = asyncio.create_task(work)
+        expiry = asyncio.create_task(self._authenticator.raise_when_invalid(raw_credentials))
         self._streams.add(task)
         if self._draining:
             task.cancel()

@@ -31,9 +31,7 @@ from minutebook.gateways.request_limits.decoder import counted, is_short
 
 _BYTES_AS_SLOW_AS_AN_ELEMENT = 100
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-_SENT_BY_PAGES = (
-    *("Authorization", "Content-Type", "Idempotency-Key", "Last-Event-ID", "traceparent"),
-)
+_CORS_HEADERS = ("Authorization", "Content-Type", "Idempotency-Key", "Last-Event-ID", "traceparent")
 
 
 class HttpApi:
@@ -53,7 +51,7 @@ class HttpApi:
             CORSMiddleware,
             allow_origins=cors_origins,
             allow_methods=sorted({endpoint.verb for endpoint in ENDPOINTS}),
-            allow_headers=_SENT_BY_PAGES,
+            allow_headers=_CORS_HEADERS,
             expose_headers=["Location", "Retry-After"],
         )
         unrouted = Middleware(ExceptionMiddleware, handlers=UNROUTED)

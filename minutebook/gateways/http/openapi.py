@@ -93,7 +93,7 @@ def document() -> Json:
             "responses": _responses(endpoint, refs[method.response, "serialization"]),
         }
     refusal = {problems.MEDIA_TYPE: {"schema": refs[Problem, "serialization"]}}
-    used = {*_used(paths, schemas, set()), *_used(refusal, schemas, set())}
+    used = set(_used([paths, refusal], schemas, set()))
     return {
         "openapi": "3.1.0",
         "info": {"title": "Minutebook", "version": minutebook.__version__, "description": _ABOUT},

@@ -16,6 +16,7 @@ from typing import NamedTuple, cast
 from minutebook.domain import limits
 from minutebook.runner.acp import frames
 from minutebook.runner.acp.frames import Frame, Json
+from minutebook.runner.tasks import cancel_and_wait
 
 _PROCESS_GUARD = [sys.executable, "-I", "-S", str(Path(__file__).with_name("process_guard.py"))]
 _KEPT_STDERR_BYTES = 2000
@@ -146,9 +147,7 @@ class Agent:
 
     async def _stop(self) -> None:
         self._fail(AgentFailed("agent_exited", "The agent was stopped."))
-        for reader in self._readers:
-            reader.cancel()
-        await asyncio.gather(*self._readers, return_exceptions=True)
+        await cancel_and_wait(*self._readers)
         if process := self._process:
             cast(asyncio.StreamWriter, process.stdin).close()
             pipes = filter(None, (process.stdout, process.stderr))

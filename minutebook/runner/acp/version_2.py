@@ -17,7 +17,7 @@ _WHOLE_MESSAGES = ("agent_message", "agent_thought")
 _REMEMBERED = 256
 
 
-class _Said:
+class _TextSoFar:
     """A message's text so far, as a length and a digest."""
 
     def __init__(self) -> None:
@@ -38,7 +38,7 @@ class Version2:
     """Translates the frames of one session and its subagents."""
 
     def __init__(self) -> None:
-        self._messages: dict[Any, _Said] = {}
+        self._messages: dict[Any, _TextSoFar] = {}
         self._contents: dict[Any, list[Json]] = {}
         self._terminals: dict[Any, bytearray] = {}
 
@@ -52,7 +52,7 @@ class Version2:
         else:
             updates = []
             if kind.removesuffix("_chunk") in _WHOLE_MESSAGES:
-                said = _entry(self._messages, frame, "messageId", _Said)
+                said = _entry(self._messages, frame, "messageId", _TextSoFar)
                 said.add(text(fields(update.get("content")).get("text")))
             elif kind in ("terminal_update", "terminal_output_chunk"):
                 self._printed(frame, is_chunk=kind != "terminal_update")
@@ -68,8 +68,8 @@ class Version2:
             return []
         id_ = name(frame.update.get("messageId"))
         whole = "".join(text(block.get("text")) for block in blocks)
-        rest = _entry(self._messages, frame, "messageId", _Said).rest_of(whole)
-        self._messages[frame.session, id_] = said = _Said()
+        rest = _entry(self._messages, frame, "messageId", _TextSoFar).rest_of(whole)
+        self._messages[frame.session, id_] = said = _TextSoFar()
         said.add(whole)
         if rest is None:  # The text was revised: record it as a new message, under a new id.
             id_ = f"revised {hashlib.sha256(whole.encode()).hexdigest()}"

@@ -53,8 +53,8 @@ class EditorObserver:
         self._named = harness
         self._harness = harness or otherwise
         self._sessions: dict[str, _Session] = {}
-        self._of_editor: Awaiting = {}
-        self._of_agent: Awaiting = {}
+        self._editor_requests: Awaiting = {}
+        self._agent_requests: Awaiting = {}
 
     @property
     def needs_flush(self) -> bool:
@@ -72,24 +72,26 @@ class EditorObserver:
     def from_editor(self, frame: Frame) -> None:
         method = frame.method
         if not method:
-            self._of_agent.pop(frame.id, _ignore)(frame)
+            self._agent_requests.pop(frame.id, _ignore)(frame)
         elif method == "initialize":
-            _expect(self._of_editor, frame, self._greeted)
+            _expect(self._editor_requests, frame, self._greeted)
         elif method in (*_OPENING, *_REOPENING):
             # Do not record these requests: their parameters hold MCP servers' credentials.
             if method in _REOPENING:
                 self._session(frame.session).replaying = True
-            _expect(self._of_editor, frame, lambda response: self._opened(frame, response.body))
+            _expect(
+                self._editor_requests, frame, lambda response: self._opened(frame, response.body)
+            )
         elif method == "session/prompt":
             self._prompt(frame)
         elif frame.session:
             session = self._session(frame.session)
-            _expect(self._of_editor, frame, lambda it: _changed(session, frame, it.body))
+            _expect(self._editor_requests, frame, lambda it: _changed(session, frame, it.body))
             _hear(session, frame)
 
     def from_agent(self, frame: Frame) -> None:
         if not frame.method:
-            self._of_editor.pop(frame.id, _ignore)(frame)
+            self._editor_requests.pop(frame.id, _ignore)(frame)
         elif frame.session:
             session = self._session(frame.session)
             if session.replaying and frame.update:
@@ -174,7 +176,9 @@ class EditorObserver:
         for start in range(0, len(parts), most):
             router.root.add(NewMessage(role="user", parts=parts[start : start + most]))
         answered = {1: _answered, 2: _taken}.get(self.version, _kept)
-        _expect(self._of_editor, request, lambda response: answered(session, router, response))
+        _expect(
+            self._editor_requests, request, lambda response: answered(session, router, response)
+        )
 
     def _permission(self, router: FrameRouter, request: Frame) -> None:
         about = acp_v2.asked_call(request.params) if self.version == 2 else None
@@ -192,7 +196,7 @@ class EditorObserver:
             router.root.add(AskEnd(id=ask.id, verdict=verdict))
 
         router.root.add(ask)
-        _expect(self._of_agent, request, answered)
+        _expect(self._agent_requests, request, answered)
 
     def _form(self, router: FrameRouter, request: Frame) -> None:
         if not (questions := permission_requests.questions(request.params)):
@@ -204,7 +208,7 @@ class EditorObserver:
 
         for question in questions:
             router.root.add(question.ask)
-        _expect(self._of_agent, request, answered)
+        _expect(self._agent_requests, request, answered)
 
 
 def _expect(awaiting: Awaiting, request: Frame, then: Callable[[Frame], None]) -> None:

@@ -24,6 +24,7 @@ from minutebook.runner.editor.editor_observer import KNOWN_VERSIONS, EditorObser
 from minutebook.runner.recording.frame_router import Batch
 from minutebook.runner.recording.writer import Writer, spooled
 from minutebook.runner.run import FLUSH_SECONDS
+from minutebook.runner.tasks import cancel_and_wait
 
 _PIPE_BYTES = 64 * limits.KIB
 _RETRY_SECONDS = 2
@@ -41,11 +42,11 @@ class EditorRecorder:
         self._harness = harness
         self._warn = warn
         self._warned: set[str] = set()
-        self._listening = threading.RLock()
+        self._observer_lock = threading.RLock()
         self._unspooled: list[Batch] = []
         self._spooled = threading.Event()
         self._observer: EditorObserver
-        self._awaited_since: dict[int, float] = {}
+        self._reading_since: dict[int, float] = {}
         """For each descriptor with a blocked read, when that read began."""
 
     async def run(self, command: Sequence[str]) -> int:
@@ -86,13 +87,11 @@ class EditorRecorder:
         while threads[1].is_alive():
             await asyncio.to_thread(threads[1].join, _LAST_OUTPUT_SECONDS)
             now = time.monotonic()
-            quiet = now - self._awaited_since.get(output, now)
+            quiet = now - self._reading_since.get(output, now)
             if signalled.is_set() or quiet >= _LAST_OUTPUT_SECONDS / 2:
                 break
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        with self._listening:
+        await cancel_and_wait(*tasks)
+        with self._observer_lock:
             observer.hang_up()
             self._save()
         with suppress(TimeoutError):
@@ -125,9 +124,9 @@ class EditorRecorder:
         self._note(None if overlong else bytes(line), hear)
 
     def _read(self, source: int) -> bytes:
-        self._awaited_since[source] = time.monotonic()
+        self._reading_since[source] = time.monotonic()
         data = os.read(source, _PIPE_BYTES)
-        del self._awaited_since[source]
+        del self._reading_since[source]
         return data
 
     def _note(self, line: bytes | None, hear: Callable[[Frame], None]) -> None:
@@ -135,7 +134,7 @@ class EditorRecorder:
             self._warn_once("A frame is longer than frame_bytes, and is not recorded.")
         elif frame := frames.parse(line):
             try:
-                with self._listening:
+                with self._observer_lock:
                     hear(frame)
             except Exception as error:
                 self._warn_once(f"A frame could not be recorded: {failure_log_fields(error)}")
@@ -148,7 +147,7 @@ class EditorRecorder:
             self._warn_once("A frame is malformed or too complex, and is not recorded.")
 
     def _save(self) -> None:
-        with self._listening:
+        with self._observer_lock:
             try:
                 self._unspooled += self._observer.take()
                 if not self._unspooled:

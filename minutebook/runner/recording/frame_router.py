@@ -89,7 +89,7 @@ class FrameRouter:
 
     def end_turn(self, result: Json) -> None:
         for subagent in self.subagents.values():
-            self._rest(subagent, {"stopReason": "cancelled"})
+            self._end_subagent_turn(subagent, {"stopReason": "cancelled"})
         self.root.end_turn(result)
 
     def take(self) -> list[Batch]:
@@ -98,7 +98,7 @@ class FrameRouter:
         for session, it in self.subagents.items():
             target = it.target.changed({"spawn_call_id": self._spawned_by.get(session, "")})
             if not it.linked:
-                link = Batch(id=_minted(), target=target, link=True, cancellable=it.cancellable)
+                link = Batch(id=_new_id(), target=target, link=True, cancellable=it.cancellable)
                 batches.append(link)
                 it.linked = True
             batches += _batches(target, it.transcriber.take())
@@ -126,9 +126,9 @@ class FrameRouter:
             subagent.running, subagent.linked = True, False
             subagent.transcriber.add(RunStart())
         elif state.get("state") == "idle":
-            self._rest(subagent, state)
+            self._end_subagent_turn(subagent, state)
 
-    def _rest(self, subagent: _Subagent, state: Json) -> None:
+    def _end_subagent_turn(self, subagent: _Subagent, state: Json) -> None:
         subagent.transcriber.end_turn(state)
         if subagent.running:
             reason = identifier(state.get("stopReason"))
@@ -138,8 +138,8 @@ class FrameRouter:
 
 def _batches(target: Target, entries: list[Entry]) -> Iterator[Batch]:
     for start in range(0, len(entries), _BATCH_ENTRIES):
-        yield Batch(id=_minted(), target=target, entries=entries[start : start + _BATCH_ENTRIES])
+        yield Batch(id=_new_id(), target=target, entries=entries[start : start + _BATCH_ENTRIES])
 
 
-def _minted() -> str:
+def _new_id() -> str:
     return secrets.token_hex(16)

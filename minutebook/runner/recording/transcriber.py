@@ -26,14 +26,12 @@ _PLAN_CHARS = 20_000
 
 
 class Transcriber:
-    def __init__(
-        self, options: Options | None = None, usage_tracker: ReportedUsage | None = None
-    ) -> None:
+    def __init__(self, options: Options | None = None) -> None:
         self.options = options or Options()
-        self.usage_tracker = usage_tracker or ReportedUsage()
+        self.usage_tracker = ReportedUsage()
         self._entries: list[n.Entry] = []
         self._chunks: list[tuple[bool, str, bytes]] = []
-        self._output = self._agents_message = ""
+        self._output = self._agent_message_id = ""
         self._output_bytes = 0
         self._calls: dict[str, Call] = {}
         self._ended_calls: dict[str, None] = {}
@@ -41,7 +39,7 @@ class Transcriber:
 
     def hear(self, frame: Frame) -> None:
         update = frame.update
-        if not UPDATES.get(text(update.get("sessionUpdate")), _kept)(self, update, frame):
+        if not UPDATES.get(text(update.get("sessionUpdate")), _store_raw)(self, update, frame):
             self.keep(frame)
 
     def keep(self, frame: Frame) -> None:
@@ -114,9 +112,9 @@ class Transcriber:
         if not isinstance(part, TextPart):
             self.add(n.NewMessage(role="assistant", parts=[part], model=self._model))
             return True
-        if (message := name(update.get("messageId"))) != self._agents_message:
+        if (message := name(update.get("messageId"))) != self._agent_message_id:
             self.end_output()
-            self._agents_message = message
+            self._agent_message_id = message
         is_plain = update.keys() <= _CHUNK_FIELDS and len(block) == 2
         self._chunks.append((reasoning, part.text, b"" if is_plain else frame.raw))
         return True
@@ -225,7 +223,7 @@ def _has_waited(call: Call) -> bool:
     return time.monotonic() - call.heard_at >= seconds
 
 
-def _kept(_transcriber: Transcriber, _update: Json, _frame: Frame) -> bool:
+def _store_raw(_transcriber: Transcriber, _update: Json, _frame: Frame) -> bool:
     return False
 
 
@@ -244,13 +242,13 @@ UPDATES: dict[str, Callable[[Transcriber, Json, Frame], bool]] = {
     "usage_update": Transcriber._usage,
     "compaction_update": Transcriber._compaction,
     "compaction_summary_chunk": Transcriber._summary_chunk,
-    "subagent_update": _kept,  # `FrameRouter` also gives the subagent its own session.
-    "user_message_chunk": _kept,  # An echo of the prompt, which is recorded as it was sent.
+    "subagent_update": _store_raw,  # `FrameRouter` also gives the subagent its own session.
+    "user_message_chunk": _store_raw,  # An echo of the prompt, which is recorded as it was sent.
     # These are not part of the model's conversation in this session.
-    "notice": _kept,
-    "cursor_update": _kept,
-    "prompt_suggestions_update": _kept,
-    "session_message": _kept,
-    "session_message_chunk": _kept,
+    "notice": _store_raw,
+    "cursor_update": _store_raw,
+    "prompt_suggestions_update": _store_raw,
+    "session_message": _store_raw,
+    "session_message_chunk": _store_raw,
 }
 """A handler for every update that ACP defines. A test compares this with the ACP SDK's list."""

@@ -86,7 +86,7 @@ class Workspaces:
         self._work = settings.work_path()
         self.sessions = SessionFolders(self._work)
         self._paths = {name: real(path) for name, path in settings.workspace_paths().items()}
-        self._mutable_filters = asyncio.Lock()
+        self._worktree_lock = asyncio.Lock()
         protected = Protected.of(settings)
         for key, given in settings.workspace_paths().items():
             if not (path := self._paths[key]).is_dir():
@@ -119,7 +119,7 @@ class Workspaces:
             return Place(path, path, [found.common], for_commits(found.common, [found.own], ""))
 
         async def whole() -> Place:
-            async with self._mutable_filters:
+            async with self._worktree_lock:
                 return await self._worktree(path, session, git)
 
         # Shield the checkout, so that a cancelled run leaves no half-made worktree behind.
