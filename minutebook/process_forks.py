@@ -5,8 +5,8 @@ waits until Minutebook's other threads are idle and hold no lock, and SQLite's c
 closed first. The child then drops the parent's sockets and lock files, and starts afresh.
 """
 
-# Import these first: their before-fork hooks take locks that our threads need. Such hooks run in
-# reverse order of registration, so ours then runs before theirs.
+# Import these first, so that our before-fork hook runs before theirs (such hooks run in reverse
+# order of registration). Theirs take locks that our threads need in order to become idle.
 import concurrent.futures.thread  # noqa: F401
 import logging  # noqa: F401
 import os
@@ -22,7 +22,7 @@ import pydantic.main
 from minutebook.domain import errors, limits
 
 _HELD_BACK_SECONDS = 0.25
-"""How long `enter` waits for a pending fork. Bounded, as the fork may depend on this thread."""
+"""How long `enter` waits for a pending fork, which may itself be waiting for this thread."""
 
 
 class HasDescriptor(Protocol):
@@ -95,7 +95,7 @@ def keep_from_children(connection: HasDescriptor) -> None:
 
 
 class LockFile:
-    """A file or folder to `flock`. A child's copy of the descriptor would keep the lock alive."""
+    """A file or folder to `flock`. Forked children drop it, so they cannot keep the lock held."""
 
     def __init__(self, path: Path) -> None:
         with no_fork():
@@ -130,8 +130,8 @@ def refuse_if_forked_mid_work() -> None:
     """
     if _forked_mid_work:
         raise errors.Misconfigured(
-            "This process was forked in the middle of work on the store that outlasted "
-            f"{limits.FORK_SECONDS.name}, so it cannot open one. Start it again, or use a server."
+            "This process cannot open a store. It was forked during its parent's work on a store, "
+            f"which outlasted {limits.FORK_SECONDS.name}. Restart the process, or use a server."
         )
 
 

@@ -48,7 +48,7 @@ def async_methods(methods: Sequence[Method[Any, Any]]) -> str:
 
 
 def blocking_methods(client: type) -> str:
-    """`client` is `AsyncClient`, so the methods that are written by hand are covered too."""
+    """Wraps every public method of `client` (`AsyncClient`), generated or written by hand."""
     lines = []
     for name, method in inspect.getmembers(client, inspect.isfunction):
         if not (name.startswith("_") or name in _WRITTEN_FOR_CLIENT):
@@ -108,7 +108,7 @@ def _sender(method: Method[Any, Any]) -> str:
 
 
 def _parameter(request: type[Model], name: str, argument: str, imports: set[str]) -> str:
-    """None always stands for the field's default."""
+    """A parameter as source. Passing None for an optional one gives the field's default."""
     declared = request.model_fields[name]
     kinds = _written(declared.annotation, imports, is_input=True)
     if name in TYPED_TIMES and issubclass(request, AtPosition):

@@ -1,7 +1,7 @@
 """Refuses a schema change that would break a reader of the topic, or the reading of old events.
 
-The baseline lists every field that has been published. It is rewritten only when nothing in it is
-broken, so regenerating can add to it and do nothing else.
+The baseline lists every field that has been published. It is rewritten only if none of those fields
+has changed incompatibly, so regenerating can only add to it.
 """
 
 import json
@@ -19,7 +19,7 @@ _VERSIONED = re.compile(r"(.+)\.v(\d+)(\.facts|\.content)?")
 
 
 def promises(current: Mapping[str, Json], on_disk: Mapping[str, Json]) -> Promises:
-    """No model is left of a superseded version, so its file speaks for it."""
+    """The fields of each schema. A superseded version has no model, so its file is read."""
     superseded = {name: it for name, it in on_disk.items() if _is_superseded(name, current)}
     return {
         name: dict(_fields("$", it, it, False)) for name, it in {**superseded, **current}.items()
@@ -68,14 +68,14 @@ def _problem(path: str, old: Fields, new: Fields) -> str | None:
         return "was removed"
     was, now = old.get(path), new[path]
     if was is None:
-        # An object that is itself new has no stored instances to lack the field.
+        # A required field is safe inside a new object, since no stored event has that object.
         in_old_object = path.rpartition(".")[0] in old
         return "is new and required" if now.get("required") and in_old_object else None
     if was["type"] != now["type"]:
         return f"changed its type from {was['type']} to {now['type']}"
     if was.get("required") != now.get("required"):
         return "became required" if now.get("required") else "is no longer required"
-    # As text, because 0 == False in Python.
+    # Compare as JSON text, because 0 == False in Python.
     before, after = (json.dumps(it["default"]) if "default" in it else "none" for it in (was, now))
     if before != after:
         return f"changed its default from {before} to {after}"
@@ -87,7 +87,7 @@ def _problem(path: str, old: Fields, new: Fields) -> str | None:
 
 
 def _fields(path: str, schema: Json, root: Json, required: bool) -> Iterator[tuple[str, Json]]:
-    """By path and not by `$defs` name, so that renaming a class changes nothing."""
+    """Names each field by its path, not its `$defs` name, so that classes can be renamed."""
     shapes = list(_alternatives(schema, root))
     promise: Json = {"type": "|".join(sorted({_type(shape) for shape in shapes}))}
     if required:

@@ -1,6 +1,6 @@
 """Writes the files that derive from the code. With `--check`, fails if one is out of date.
 
-With or without it, a change that breaks a baseline fails, and that baseline stays as it is.
+In both modes, it fails on a change that breaks a baseline, and leaves that baseline unchanged.
 """
 
 import json
@@ -20,11 +20,11 @@ DESCRIPTORS = "minutebook/wire/descriptors.binpb"
 CLIENT = "minutebook/client/generated"
 BASELINE = "tools/schema_baseline.txt"
 BASELINES = "tools/baselines"
-_KEEP = "Programs rely on these. Undo the change, or see docs/operators/upgrading.md."
+_KEEP = "These changes would break programs. Undo them, or see docs/operators/upgrading.md."
 
 
 def compile_protos() -> bytes:
-    """Of the source info it keeps our own comments, for the OpenAPI document and the reference."""
+    """Compiles `proto/`, keeping our comments for the OpenAPI document and the reference."""
     buf = Path(sys.executable).with_name("buf")
     command = [str(buf), "build", "--as-file-descriptor-set", "--output", "-"]
     built = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
@@ -40,7 +40,7 @@ def compile_protos() -> bytes:
 
 
 def pages() -> dict[str, bytes]:
-    from tools import reference  # It loads the compiled protos, so those are written first.
+    from tools import reference  # Imported late, because it loads the compiled protos.
 
     return {f"docs/reference/{page.__name__}.md": page().encode() for page in reference.PAGES}
 
@@ -103,8 +103,8 @@ def _formatted(name: str, source: str) -> dict[str, bytes]:
 
 
 def surfaces() -> dict[str, compatibility.Promises]:
-    """By the name of each one's baseline."""
-    # These load the compiled protos, so those are written first.
+    """What each public interface promises now, by the name of its baseline file."""
+    # Imported late, because these load the compiled protos.
     from minutebook.cli.main import app
     from minutebook.gateways.http import openapi
     from minutebook.host.settings import Settings
@@ -138,7 +138,7 @@ def _committed(name: str) -> Path:
 
 
 def update(files: dict[str, bytes]) -> bool:
-    """Whether any was out of date."""
+    """Rewrites stale files, or with `--check` lists them. Returns whether any was stale."""
     stale = {
         ROOT / name: data
         for name, data in files.items()

@@ -16,7 +16,7 @@ _BY_NAME = {"sha256": "0" * 64}
 
 
 def example(model: type[Model], without: Collection[str] = ()) -> Json:
-    """Its tag, if it is one of several kinds, and its required fields."""
+    """JSON with the model's required fields, and its `type` tag if it has one."""
     if model is NewMessage:
         return {"type": "message", "role": "user", "text": "Hello"}
     tag = {"type": model.model_fields["type"].default} if "type" in model.model_fields else {}

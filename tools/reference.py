@@ -57,7 +57,7 @@ def api() -> str:
         "Package `minutebook.v1`. Method `X` takes `XRequest` and answers `XResponse`. "
         "[Running a server](../operators/server.md) covers the token, `grpcurl` and retries. "
         "This page shows the messages as gRPC carries them, and [HTTP routes](http.md) shows the "
-        "JSON. There, a field `x_json` is the object `x`, and `Labels` is a plain object."
+        "JSON. In JSON, a field `x_json` is the object `x`, and `Labels` is a plain object."
     )
     return _page(
         "gRPC API", "minutebook/api/", about, *services, *_access(), "## Messages", *messages
@@ -66,9 +66,9 @@ def api() -> str:
 
 def http() -> str:
     about = (
-        "Each route takes the fields of its method's request, and answers with its response. A "
-        "field in braces goes in the path. The others go in a JSON body where the table shows the "
-        "smallest one, and otherwise in the query. [The HTTP API](../developers/http.md) has the "
+        "Each route takes the fields of its method's request, and returns the method's response. A "
+        "field in braces goes in the path. The other fields go in a JSON body if the table shows a "
+        "body, and otherwise in the query. [The HTTP API](../developers/http.md) has the "
         "details, and a server describes every field at `/v1/openapi.json`."
     )
     routes = [
@@ -110,7 +110,7 @@ def client() -> str:
 
 
 def _signature(method: Any) -> str:
-    """With one argument on each line if it is long."""
+    """The method's signature. A long signature has one argument on each line."""
     node: Any = ast.parse(textwrap.dedent(inspect.getsource(method))).body[0]
     node.args.args.pop(0)
     listed, returns = (
@@ -129,7 +129,7 @@ def _json(model: type[Model], without: Collection[str] = ()) -> str:
 def cli() -> str:
     about = (
         "A refusal exits with 1 and prints `error: CODE: message` on standard error; a mistake in "
-        "the command line exits with 2. `ID` may be any beginning of an id that is unique."
+        "the command line exits with 2. `ID` may be any unique prefix of an id."
     )
     commands = _commands(typer.main.get_command(app), "minutebook")
     return _page("Command line", "minutebook/cli/", about, *commands)

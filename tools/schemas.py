@@ -49,7 +49,7 @@ _OPTIONAL = {
 
 
 class _WithEveryDefault(GenerateJsonSchema):
-    """A fact at its default is not stored, so a reader needs those that a factory makes too."""
+    """Includes defaults from a `default_factory`. Readers need them, as no default is stored."""
 
     def get_default_value(self, schema: Any) -> Any:
         factory = schema.get("default_factory")
@@ -57,7 +57,7 @@ class _WithEveryDefault(GenerateJsonSchema):
 
 
 def schemas(event_types: Mapping[str, type[Facts]]) -> dict[str, Json]:
-    """By name, which is both the end of the `$id` and the stem of the file."""
+    """Each schema by its name. The name ends the schema's `$id`, and is its file's stem."""
     found = {
         "event": _object("What the value of every event has, of any type.", _REQUIRED, _OPTIONAL),
         f"{WATERMARK}.v1": _object(

@@ -46,13 +46,13 @@ _LATEST = "latest"
 class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls, ProjectionCalls):
     """The asynchronous client. A call that fails raises a `MinutebookError`.
 
-    It connects to `server` if that is set, else to the server that is running for `home`, else it
-    opens the home in this process. `server`, `token` and `home` default to the settings of those
-    names. Any token but the home's own needs a server to check it.
+    It connects to `server` if that is set, or else to the server that is running for `home`. If
+    there is no such server, it opens the home in this process, which works only without a token or
+    with the home's own token. `server`, `token` and `home` default to the settings of those names.
 
-    A query sees this client's own writes. Before the first write, or always with `latest`, it sees
-    everything committed so far. A call whose outcome is unknown is retried with the same
-    idempotency key for up to `timeout_seconds`.
+    A query sees this client's own writes. Until the client's first write, a query sees everything
+    committed so far; with `latest`, it always does. A call whose outcome is unknown is retried
+    with the same idempotency key for up to `timeout_seconds`.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         self._epoch = ""
         """The log's epoch, as last reported by an append or by `get_session`."""
         self._old_epoch_token = ""
-        """The last write token of an earlier epoch, until a query checks that it survived."""
+        """The last write token of an earlier epoch, kept until a query confirms that write."""
 
     @classmethod
     def over(cls, transport: Transport, home: str | os.PathLike[str]) -> Self:
@@ -103,7 +103,8 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
     ) -> m.Receipt:
         """Record one entry, or several atomically. Large bodies are uploaded as blobs first.
 
-        With `read_last`, the receipt holds the last messages of `read_view` after this append.
+        With `read_last=N`, the receipt also holds the last N messages of `read_view`, as they are
+        after this append.
         """
         single = isinstance(entries, Mapping | BaseEntry | str) or not isinstance(entries, Iterable)
         given = [entries] if single else list(entries)
@@ -194,7 +195,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
 
         async def pages() -> AsyncGenerator[list[m.Message], None]:
             async for messages in self._transcript(session_id, last, query):
-                # One message's blobs at a time, so that a long session needs little memory.
+                # Fetch one message's blobs at a time, so that a long session needs little memory.
                 for has_blobs, run in groupby(messages, _has_blobs):
                     for some in ([message] for message in run) if has_blobs else [list(run)]:
                         yield await self.whole_messages(session_id, some)
@@ -206,7 +207,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         return await self._query(GET_USAGE, **_with_days_as_text(query))
 
     def usage(self, **query: Unpack[o.UsageQuery]) -> Items[UsageRow]:
-        """Usage for each group, or without `by` only the total. Unreported counts are None."""
+        """Usage for each group in `by`, or else just the total. Unreported counts are None."""
         return self._every_page(
             lambda page: page.rows if query.get("by") else [page.total],
             GET_USAGE,
@@ -221,7 +222,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         types: Sequence[str] = (),
         page_size: int = limits.PAGE_MESSAGES.value,
     ) -> Items[EventRecord]:
-        """The session's own events, in order."""
+        """The session's events, in order. Those that a fork inherits are not included."""
 
         async def pages() -> AsyncGenerator[list[EventRecord], None]:
             query = {"session_id": session_id, "types": types, "page_size": page_size}
@@ -241,11 +242,11 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         from_now: bool = False,
         owner: str | None = None,
     ) -> Items[Frame]:
-        """Watch one session, or all of the caller's.
+        """Watch one session, or all of the caller's sessions.
 
-        It replays from the cursor `after`, yields one frame with no event to mark the switch to
-        live, and then yields live events. It reconnects by itself. A watch of one session ends if
-        that session is deleted.
+        The watch replays stored events from the cursor `after`, and then yields live events. One
+        frame with no event marks the switch. It reconnects by itself. A watch of one session ends
+        if that session is deleted.
         """
         watched = {"session_id": session_id, "run_id": run_id, "after": after, "from_now": from_now}
         return Items(self._connection.watch(o.request(WatchEvents, owner=owner, **watched)))
@@ -273,7 +274,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         return Items(pages())
 
     def read_blob(self, session_id: str, blob: Blob) -> Items[bytes]:
-        """Read a blob of the session, or one that it inherited as a fork, chunk by chunk."""
+        """Read one of the session's blobs, chunk by chunk. A fork can read inherited blobs."""
 
         async def pages() -> AsyncGenerator[list[bytes], None]:
             for number in range(blob.chunk_count):
@@ -363,7 +364,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         return [await filled(part) for part in parts]
 
     async def whole_messages(self, session_id: str, messages: list[m.Message]) -> list[m.Message]:
-        """The messages with the bodies that are in blobs put back."""
+        """Return the messages with their large bodies fetched from blobs."""
 
         async def whole(message: m.Message) -> m.Message:
             parts, original = await self._filled(session_id, message.parts), message.original
@@ -374,7 +375,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         return [await whole(it) if _has_blobs(it) else it for it in messages]
 
     async def original_bytes(self, session_id: str, original: Original) -> bytes:
-        """The bytes of an entry's `original`, with the pieces that are in blobs put back."""
+        """Return the complete bytes of an entry's `original`, fetching any blobs in it."""
         pieces: list[bytes] = []
         for piece in large_bodies.pieces(original):
             if isinstance(piece, Blob):
@@ -385,7 +386,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
 
 
 def _check_size(command: Append) -> None:
-    """Enforces gRPC's request limit in process too. Encodes only a request that may exceed it."""
+    """Applies gRPC's size limit on every transport. Only a request near the limit is encoded."""
     if sum(map(large_bodies.generous_size, command.entries)) > limits.REQUEST_BYTES.value:
         from minutebook.wire.protobuf import encode_request
 

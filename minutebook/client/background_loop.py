@@ -38,7 +38,7 @@ def iterating(
         async def next_page() -> Sequence[T] | None:
             return await anext(pages, None)
 
-        # An abandoned `pages` is closed on its loop, by asyncio, once nothing refers to it.
+        # If the caller stops early, asyncio closes `pages` when it is garbage collected.
         while (page := self._run(next_page())) is not None:
             yield from page
 
@@ -88,7 +88,7 @@ class BackgroundLoop:
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
         self._closed = False
-        # Orders submissions against `close`: work sent to a stopped loop would never finish.
+        # Keeps `close` from racing a submission. Work sent to a stopped loop would never finish.
         self._submitting = threading.Lock()
         self._running: _Running | None = _Running(self._client)
         process_forks.in_child(self._leave_to_parent)

@@ -21,20 +21,20 @@ from minutebook.wire import cloudevents
 
 _ACCEPTABLE = (errors.StreamGap.code, errors.EpochChanged.code, errors.EventNotInLog.code)
 _POLL_MS = 200
-# How long a killed member's partitions go unread.
+# How long Kafka waits for a silent member before it reassigns that member's partitions.
 _SESSION_SECONDS = 10
 _logger = logging.getLogger("minutebook")
 
 
 class Received(NamedTuple):
-    """`content` is None if the event has none, or the consumer's client cannot read it."""
+    """`content` is None if the event has no content, or the consumer's client cannot read it."""
 
     event: Event
     content: Content | None
 
 
 class _Step(NamedTuple):
-    """The result of one Kafka record: the bookmark after it, and its event if one is due."""
+    """The bookmark after one Kafka record, and the event to yield for that record, if any."""
 
     partition: int
     bookmark: Bookmark
@@ -44,12 +44,13 @@ class _Step(NamedTuple):
 class Consumer:
     """Yields each event once to its group, in order within a stream. Use it from one thread.
 
-    An event is finished when the caller asks for the next or calls `commit`, and only finished
-    events are committed. If a member dies, at most one batch is yielded again.
+    An event is finished when the caller asks for the next event or calls `commit`. Only finished
+    events are committed. If a group member dies, at most one batch is yielded again.
 
-    A new group starts `after` a position, or "now". With `continue_from`, it skips the events that
-    it has already read in that other topic. `accept` lists error codes to log and skip instead of
-    raising. With a `client`, events come with their content.
+    A new group starts after the log position `after`, or at the topic's end if `after` is "now".
+    `continue_from` names another topic; the events that the group has read there are skipped.
+    `accept` lists error codes to log and skip instead of raising. With a `client`, events come
+    with their content.
     """
 
     def __init__(
@@ -66,9 +67,9 @@ class Consumer:
         if not group:
             raise errors.InvalidArgument("group: name the consumer group.")
         if after != "now" and not (isinstance(after, int) and after >= 0):
-            raise errors.InvalidArgument("after: give a position, or 'now'.")
+            raise errors.InvalidArgument("after: give a log position (0 or more), or 'now'.")
         if not set(accept).issubset(_ACCEPTABLE):
-            raise errors.InvalidArgument(f"accept: give a list of some of {_ACCEPTABLE}.")
+            raise errors.InvalidArgument(f"accept: give a list of codes from {_ACCEPTABLE}.")
         settings = settings or KafkaSettings.load()
         self.ignored = 0
         """How many foreign or damaged records were skipped. A damaged event leaves a gap."""
@@ -117,8 +118,8 @@ class Consumer:
     ) -> Iterator[Received]:
         """Yields events until `stop`, or until one of the optional conditions is met.
 
-        `until_caught_up` ends at the topic's current end; `idle_seconds`, after that long without
-        an event.
+        `until_caught_up` stops at the topic's current end. `idle_seconds` stops after that long
+        without an event.
         """
         for steps, opened in self._read(until_caught_up, idle_seconds):
             for partition, bookmark, event in steps:
@@ -132,7 +133,7 @@ class Consumer:
     def batches(
         self, *, until_caught_up: bool = False, idle_seconds: float | None = None
     ) -> Iterator[list[Received]]:
-        """As `events`, for a caller that stores many at once: a batch is finished as a whole."""
+        """Like `events`, but yields lists of events. Each list is finished as a whole."""
         for steps, opened in self._read(until_caught_up, idle_seconds):
             self._unfinished = {step.partition: step.bookmark for step in steps}
             if batch := [Received(it, opened.get(it.leaf_hash)) for _, _, it in steps if it]:
@@ -171,7 +172,7 @@ class Consumer:
         ends = self._ends()
         busy_at = heard_at = time.monotonic()
         while True:
-            # Commit before polling: rebalances happen only in a poll, so the next owner sees it.
+            # Commit first. The poll may hand a partition to another member, which starts there.
             self._save()
             if self._stopping.is_set():
                 return
@@ -253,8 +254,8 @@ class Consumer:
             return _Step(record.partition, mark, None)
         if mark.partitions not in (0, it.partitions):
             raise errors.Misconfigured(
-                f"This group has read streams in {mark.partitions} partitions, and {self._topic} "
-                f"has them in {it.partitions}. Backfill with the same kafka_partitions, or start "
+                f"This group has read a topic with {mark.partitions} partitions, but {self._topic} "
+                f"uses {it.partitions}. Backfill with the same kafka_partitions, or start "
                 "a new group with after=POSITION."
             )
         if it.epoch == mark.former_epoch and it.recorded_micros <= mark.turned_micros:
@@ -326,7 +327,7 @@ class Consumer:
 
 
 class _Membership(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Only sets flags: it is called on Kafka's own thread, where a request would deadlock."""
+    """Only sets flags. Kafka calls it on its own thread, where a request would deadlock."""
 
     def __init__(self) -> None:
         self.settled = False

@@ -57,7 +57,7 @@ class MinutebookSession:
         self._cleared: set[str] = set()
         self._counted: WeakKeyDictionary[RunContextWrapper[Any], int] = WeakKeyDictionary()
 
-    # The runner passes its `wrapper` only to a session whose four methods all take one.
+    # The SDK's runner passes `wrapper` only if all four of these methods accept it.
 
     async def get_items(
         self, limit: int | None = None, *, wrapper: "RunContextWrapper[Any] | None" = None
@@ -146,7 +146,7 @@ class MinutebookSession:
         """For code written for `SQLiteSession`. There is nothing to release."""
 
     def _uncounted(self, wrapper: "RunContextWrapper[Any] | None") -> "Sequence[RequestUsage]":
-        """The run's unrecorded requests, except those made before this session saw the run."""
+        """The run's unrecorded model requests, from when this session first saw the run."""
         if wrapper is None:
             return ()
         requests = wrapper.usage.request_usage_entries

@@ -37,7 +37,7 @@ class AsyncOutput:
         process_forks.in_child(self._begin)
 
     def _begin(self) -> None:
-        """Also runs in a forked child, since the parent will send the pieces that are queued."""
+        """Empties the queue. A forked child does this too, as its parent sends what is queued."""
         self._pieces: list[tuple[bool, str]] = []
         self._sending: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()

@@ -43,7 +43,7 @@ class Spool:
     """The file is not encrypted, so delivered batches are overwritten (`secure_delete`)."""
 
     def __init__(self, settings: ClientSettings, name: str) -> None:
-        """A batch is only sent to the server, and with the credential, that it was spooled for."""
+        """Each batch is tied to the server and the credential in `settings`."""
         settings.home.mkdir(0o700, parents=True, exist_ok=True)
         self.path = settings.home / f"{name}.db"
         self.path.touch(0o600)
@@ -106,7 +106,7 @@ class Spool:
                 if session in refused:
                     continue
                 try:
-                    # An erasure may have dropped it meanwhile.
+                    # An erasure may have deleted the batch meanwhile.
                     for batch in self._row("SELECT batch FROM batches WHERE number = ?", number):
                         await write(batch)
                 except errors.Unauthenticated as error:

@@ -31,7 +31,7 @@ class Unusable(Exception):
 
 
 def origin(url: str) -> tuple[str, str, int]:
-    """Scheme, host and port. Raises `ValueError` for a URL that may not be fetched from."""
+    """The URL's scheme, host and port. Raises `ValueError` if the URL is unsafe to fetch."""
     parts = urlsplit(url)
     plain = url.isascii() and url.isprintable() and " " not in url
     if not (plain and parts.hostname) or "@" in parts.netloc or parts.fragment:
@@ -59,7 +59,10 @@ ProxyUrl = Annotated[str, AfterValidator(_proxy)]
 
 
 def error_code(answer: Mapping[str, Any]) -> str | None:
-    """The OAuth error code, such as `invalid_client`. The description may name a person."""
+    """The OAuth error code, such as `invalid_client`.
+
+    The error's description is left out, because it may name a person.
+    """
     code = answer.get("error")
     return code if isinstance(code, str) and _ERROR_CODE.fullmatch(code) else None
 
@@ -83,7 +86,7 @@ async def fetching() -> AsyncIterator[None]:
             cause = cause.__cause__ or cause.__context__
         if isinstance(cause, ssl.SSLCertVerificationError):
             raise Unusable(
-                f"its certificate is refused ({cause.verify_message}); see ca_file"
+                f"its certificate is not trusted ({cause.verify_message}); see ca_file"
             ) from None
         raise Unusable(f"it cannot be reached ({type(error).__name__})") from None
 
@@ -114,16 +117,16 @@ class IssuerClient:
     async def _request(self, method: str, url: str, **options: Any) -> dict[str, Any]:
         import httpx
 
-        # Plain HTTP is allowed only on loopback, and a proxy would read it and send it elsewhere.
+        # Plain HTTP must stay on loopback, so never send it through the proxy.
         proxy = self._proxy if origin(url)[0] == "https" else None
         client = httpx.AsyncClient(verify=self._context, proxy=proxy, trust_env=False, timeout=None)
         body = bytearray()
         async with client, client.stream(method, url, headers=_HEADERS, **options) as response:
-            # Raw bytes, because a small compressed answer could unpack to any size.
+            # Do not decompress: a small compressed answer could unpack to any size.
             async for chunk in response.aiter_raw():
                 body += chunk
                 if len(body) > limits.OIDC_ANSWER_BYTES.value:
-                    raise Unusable(f"its answer is past the limit {limits.OIDC_ANSWER_BYTES.name}")
+                    raise Unusable(f"its answer exceeds the limit {limits.OIDC_ANSWER_BYTES.name}")
         return _document(response.status_code, body)
 
 

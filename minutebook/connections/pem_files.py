@@ -30,7 +30,7 @@ class KeyPair(NamedTuple):
             context.load_cert_chain(self.cert_file, self.key_file, password="")
         except OSError as error:
             reason = getattr(error, "reason", None) or error.strerror
-            raise Misconfigured(f"OpenSSL refuses {self.cert_file}: {reason}.") from None
+            raise Misconfigured(f"OpenSSL cannot load {self.cert_file}: {reason}.") from None
 
 
 def path_of(settings: ClientSettings, setting: str) -> Path | None:

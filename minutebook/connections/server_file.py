@@ -20,7 +20,7 @@ FILE_NAME = "server.json"
 class Address(NamedTuple):
     server: str
     token: str
-    # These come only from `server.json`. For a server named in the settings, the settings apply.
+    # Only `server.json` sets the fields below. Otherwise the client's settings decide.
     tls: bool | None = None
     tls_server_name: str = ""
     mutual_tls: bool = False

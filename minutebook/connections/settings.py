@@ -15,7 +15,7 @@ from minutebook.domain.values import refusal
 
 FILE_NAME = "minutebook.toml"
 RUN_TOKEN_FILE = Path("run-token")
-"""The `token_file` of the home that a runner makes for an agent. Each run replaces its content."""
+"""The `token_file` in the home that a runner makes for an agent. Each run writes a new token."""
 ISSUED_TOKEN = re.compile(r"mb_[0-9a-f]{32}_|eyJ[^.]*\.[^.]*\.")
 """Matches an API or OIDC token. Such a token belongs to one principal, and is never the home's."""
 
@@ -28,26 +28,30 @@ class ClientSettings(BaseSettings):
     home: Path = Field(description="The embedded home; `~/.minutebook` by default.")
     server: str = Field("", description="`HOST:PORT` of the server that clients use.")
     token: str = Field(
-        "", repr=False, description="The bearer token for that server, or for the home's."
+        "", repr=False, description="The bearer token that a client sends to the server."
     )
     token_file: Path | None = Field(
         None,
-        description="A file with a token: the one that a client sends if `token` is unset, and "
-        "that `serve` takes as the home's. Like every path here, it may be relative to the home.",
+        description="A file that holds a token. A client sends it if `token` is unset, and `serve` "
+        "uses it as the home's token. Like every path here, it may be relative to the home.",
     )
     tls: bool | None = Field(
-        None, description="Reach that server over TLS; implied by any of the next four."
+        None,
+        description="Connect to `server` over TLS. Setting `tls_ca_file`, `tls_server_name`, "
+        "`client_cert_file` or `client_key_file` implies this.",
     )
     tls_ca_file: Path | None = Field(
-        None, description="Who signed the server's certificate, if the system does not know them."
+        None, description="A PEM file of the CAs to trust for the server, instead of the system's."
     )
     tls_server_name: str = Field(
-        "", description="The name to expect in that certificate, if it is not the server's host."
+        "", description="The name to expect in the server's certificate, if it is not the host."
     )
     client_cert_file: Path | None = Field(
         None, description="The client's certificate, in PEM, for mutual TLS."
     )
-    client_key_file: Path | None = Field(None, description="Its key, unless it is in that file.")
+    client_key_file: Path | None = Field(
+        None, description="The client's private key, unless `client_cert_file` also holds it."
+    )
     allow_plaintext: bool = Field(
         False, description="Let a client send its token beyond loopback without TLS."
     )
@@ -61,7 +65,7 @@ class ClientSettings(BaseSettings):
             raise Misconfigured(f"token_file cannot be read: {error}") from None
 
     def run_token(self) -> str | None:
-        """The current run's token: None outside a runner's agent, and empty if it has no run."""
+        """The current run's token. It is None outside a runner's agent, and empty between runs."""
         return self.bearer_token() if self.token_file == RUN_TOKEN_FILE else None
 
     def token_path(self) -> Path:
@@ -71,7 +75,7 @@ class ClientSettings(BaseSettings):
     def token_for_home(self) -> str:
         """The token to use with the home, or empty if none is given.
 
-        `minutebook.toml` may name a token file that `serve` has yet to create; that counts as none.
+        It is also empty if `minutebook.toml` names a token file that `serve` has yet to create.
         """
         if not (
             self.token or os.environ.get("MINUTEBOOK_TOKEN_FILE") or self.token_path().exists()
@@ -93,7 +97,7 @@ class ClientSettings(BaseSettings):
             return cls(home=folder.absolute(), **given)
         except ValidationError as error:
             raise Misconfigured(
-                f"In {FILE_NAME}, the environment or a flag, {refusal(error)}"
+                f"A setting in {FILE_NAME}, the environment or a flag is invalid. {refusal(error)}"
             ) from None
         except SettingsError as error:
             raise Misconfigured(f"A MINUTEBOOK_ variable is not JSON: {error}.") from None

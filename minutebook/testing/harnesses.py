@@ -15,10 +15,10 @@ def check_harness(harness: HarnessSettings | Sequence[str]) -> Report:
     """Checks an agent, given its settings or command. Raises `RuleBroken`; records nothing."""
     if not isinstance(harness, HarnessSettings):
         if isinstance(harness, str) or not harness:
-            raise InvalidArgument("Give HarnessSettings, or the command as a list of words.")
+            raise InvalidArgument("harness: give HarnessSettings, or a command as a list of words.")
         harness = HarnessSettings(command=list(harness))
     containment = Containment(RunnerSettings.load())
-    # In a thread, since the caller may be an async test with a loop of its own.
+    # Use a new thread, since the caller may be an async test with an event loop of its own.
     with ThreadPoolExecutor(1) as thread:
         report = thread.submit(asyncio.run, run_suite(harness, containment)).result()
     if report.failures:

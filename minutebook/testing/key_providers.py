@@ -21,7 +21,10 @@ def check_key_provider(make: Callable[[], KeyProvider]) -> None:
         opened = provider.unwrap(master_id, wrapped, key.id)
         require(opened == key.secret, "unwrap did not return what wrap was given.")
     with rule("secrecy"):
-        require(not _shows(key.secret, master_id.encode() + wrapped), "The secret can be read.")
+        require(
+            not _shows(key.secret, master_id.encode() + wrapped),
+            "wrap's result reveals the secret.",
+        )
     with rule("limits"):
         guarded = ProvidedKeys("under test", provider)
         guarded.unwrap(guarded.wrap(Key.generate()))
@@ -34,15 +37,15 @@ def check_key_provider(make: Callable[[], KeyProvider]) -> None:
         middle = len(wrapped) // 2
         changed = wrapped[:middle] + bytes([wrapped[middle] ^ 1]) + wrapped[middle + 1 :]
         _refuses(provider, master_id, changed, key.id, "with one bit changed")
-        _refuses(provider, master_id, wrapped[:middle], key.id, "cut short")
+        _refuses(provider, master_id, wrapped[:middle], key.id, "that was cut short")
     with rule("unknown_master"):
         _refuses(provider, f"{master_id}-unknown", wrapped, key.id, "under an unknown master key")
     with rule("restart"):
         other = make()
         opened = other.unwrap(master_id, wrapped, key.id)
-        require(opened == key.secret, "A second instance unwrapped something else.")
+        require(opened == key.secret, "A second instance unwrapped a different secret.")
         again, _ = other.wrap(key.secret, key.id)
-        require(again == master_id, "A second instance names another master key.")
+        require(again == master_id, "A second instance wrapped under another master key id.")
     with rule("threads"):
         at_once(_THREADS, lambda _: _round_trips(guarded))
 
@@ -70,4 +73,4 @@ def _refuses(provider: KeyProvider, master_id: str, wrapped: bytes, context: str
             f"For a key {how}, unwrap raised {type(error).__name__}, which would be retried as an "
             "outage. Raise KeyRefused."
         ) from error
-    raise Unmet(f"unwrap took a key {how}.")
+    raise Unmet(f"unwrap accepted a key {how}.")

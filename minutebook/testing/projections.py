@@ -46,10 +46,10 @@ def check_projection(
 ) -> None:
     """Checks a projection, and raises `AssertionError` naming the first rule that it breaks.
 
-    It runs on sample sessions in a scratch home, and also appends `entries` to each of them. To
-    check on PostgreSQL, give an empty database, and drop it afterwards.
+    The projection runs on sample sessions in a scratch home. `entries` are appended to each sample
+    session. To check on PostgreSQL, give an empty database, and drop it afterwards.
     """
-    # In a thread of its own, since the caller's may have an event loop.
+    # Use a new thread, since the caller's thread may already run an event loop.
     with TemporaryDirectory() as home, ThreadPoolExecutor(1) as thread:
         # Avoid `Settings.load`, since the environment could point it at a real store.
         settings = Settings.model_construct(
@@ -57,7 +57,9 @@ def check_projection(
         )
         with closing(log_database(settings)) as database:
             if schema.has_events(database):
-                raise errors.Misconfigured("database_url has a log; give an empty database.")
+                raise errors.Misconfigured(
+                    "database_url already has a log; give an empty database."
+                )
         thread.submit(asyncio.run, _run(projection, entries, settings)).result()
 
 
@@ -132,7 +134,7 @@ class _Trial:
             self._fail(ANSWERS, f"{query.name}: {error.__cause__ or error}", error)
 
     def check_forgets(self, rule: str, word: str) -> None:
-        """Checks that `word` is gone, and by a rebuild, that data derived from it is gone too."""
+        """Checks that `word` is gone. Comparing with a rebuild catches data derived from it."""
         events, rebuilt = self._events(), self._empty()
         self._deliver(self._live, [events])
         for table, row in self._rows(self._live):
@@ -153,7 +155,7 @@ class _Trial:
         return builder
 
     def _project(self, tx: Transaction, events: Sequence[Event], log: Log) -> None:
-        """Runs the projection and keeps any exception, as a parked stream has only its name."""
+        """Runs the projection and keeps any exception. The builder records only its name."""
         try:
             self._projection.project(tx, events, log)
             tx.execute("SELECT 1").fetchall()  # PostgreSQL reports errors at the next read.
@@ -196,7 +198,9 @@ class _Trial:
                 comparison.take("live", live, dialect)
                 comparison.take("rebuilt", rebuilt, dialect)
                 for table, _, key, _, one, another in comparison.differences():
-                    self._fail(rule, f"In {table} {key}: {one!s:.300}, against {another!s:.300}.")
+                    self._fail(
+                        rule, f"Builds differ in {table} {key}: {one!s:.300} and {another!s:.300}."
+                    )
 
     def _fail(self, rule: str, detail: str, cause: Exception | None = None) -> NoReturn:
         name = self._projection.name

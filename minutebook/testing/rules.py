@@ -35,7 +35,10 @@ def require(holds: object, problem: str) -> None:
 
 @contextmanager
 def rule(name: str) -> Iterator[None]:
-    """Turns any exception into `RuleBroken`. Foreign messages may hold secrets, so are left out."""
+    """Turns any exception into `RuleBroken`.
+
+    The message of an exception that is not Minutebook's is left out, because it may hold a secret.
+    """
     try:
         yield
     except (Unmet, MinutebookError) as error:

@@ -9,7 +9,7 @@ from minutebook.domain import limits
 Entries = Sequence[Mapping[str, Any]]
 
 KEPT, REDACTED, ERASED, DELETED = "keptword", "redactedword", "erasedword", "deletedword"
-"""Marker words. Each appears in all content that meets that fate, and nowhere else."""
+"""Marker words. `ERASED` is in all content that will be erased and nowhere else, and so on."""
 
 
 class Sample(NamedTuple):

@@ -54,7 +54,7 @@ def throwaway_server(
         home, log = Path(scratch, "home"), Path(scratch, "server.log")
         home.mkdir(mode=0o700)
         (home / FILE_NAME).write_text(config, "utf-8")
-        # Its agents get this HOME too. Packages installed with --user must still be found.
+        # The server's agents inherit this HOME, and must still find `pip --user` packages.
         own = {"HOME": scratch, "PYTHONUSERBASE": site.getuserbase()}
         with log.open("wb") as output:
             process = subprocess.Popen(

@@ -29,7 +29,7 @@ _PAGE_EVENTS = 1000
 def check_store(store: str | os.PathLike[str] | Callable[[], Database]) -> None:
     """Checks a store: a PostgreSQL URL, a SQLite path, or a function that opens a connection.
 
-    It must be empty, and is of no use afterwards: a log cannot be emptied. Raises `RuleBroken`.
+    Raises `RuleBroken`. The store must be empty. Discard it afterwards, as logs cannot be emptied.
     """
     connect = store if callable(store) else _connector(store)
     with closing(connect()) as database:
@@ -52,7 +52,10 @@ def _connector(where: str | os.PathLike[str]) -> Callable[[], Database]:
     if isinstance(where, str) and ("://" in where or "=" in where):
         return partial(Postgres, where, "The store's URL")
     if (path := Path(where)).is_dir() or not path.parent.is_dir():
-        raise errors.Misconfigured(f"{path} is a folder or has none; name a new file.")
+        raise errors.Misconfigured(
+            f"{path} is a folder, or its folder does not exist. "
+            "Name a new file in an existing folder."
+        )
     return partial(Sqlite, path, durable=True)
 
 
@@ -140,7 +143,10 @@ def _version_conflicts(bench: _Bench) -> None:
     key = bench.stream()
     versions = {"first": 1, "behind": 1, "ahead": 3, "second": 2}
     bench.commit(*(bench.say(key, version, text) for text, version in versions.items()))
-    require(bench.texts(key) == ["first", "second"], "A stale write did not fail, or not alone.")
+    require(
+        bench.texts(key) == ["first", "second"],
+        "A stale write was stored, or it made a valid write in the same batch fail.",
+    )
     winner = _race(bench, lambda n: bench.say(key, 3, str(n)), "one version")
     require(bench.texts(key)[2:] == [str(winner)], "The stream does not hold the winner's event.")
 
@@ -152,7 +158,7 @@ def _gapless_positions(bench: _Bench) -> None:
         seen = start
         for version in range(1, _APPENDS_EACH + 1):
             stored = bench.commit(bench.say(keys[n], version, str(version)), by=n)
-            require(stored == [True], "A write was refused with no rival for its stream.")
+            require(stored == [True], "A write was refused, though its stream had no other writer.")
             for event in bench.logs[n].read(seen, _PAGE_EVENTS):
                 seen += 1
                 require(event.position == seen, f"A reader met a gap at position {seen}.")
@@ -170,11 +176,14 @@ def _gapless_positions(bench: _Bench) -> None:
 def _claims(bench: _Bench) -> None:
     keys, claim = [bench.stream() for _ in bench.logs], Claim("conformance", "name")
     holder = keys.pop(_race(bench, lambda n: bench.say(keys[n], 1, "mine", claim), "one claim"))
-    require(bench.log.claims.holders([claim]) == {claim: holder.id}, "Its holder is not stored.")
+    require(
+        bench.log.claims.holders([claim]) == {claim: holder.id},
+        "The winning stream is not stored as the claim's holder.",
+    )
     # A database that compares text loosely would take these for the same claim.
     for version, near in enumerate([Claim("other", "name"), Claim(claim.scope, "NAME")], start=1):
         stored = bench.commit(bench.say(keys[0], version, "near", near))
-        require(stored == [True], "A claim was taken for a different one.")
+        require(stored == [True], "Two different claims were treated as the same.")
     release = bench.say(holder, 2, "yours")
     release.conditions.releases = [(claim.scope, holder.id)]
     stored = bench.commit(release, bench.say(keys[1], 1, "mine now", claim))
@@ -214,7 +223,7 @@ def _durability(bench: _Bench) -> None:
     require(bench.texts(key) == ["kept"], "Content cannot be read after reopening.")
     for _ in Verification(bench.log.database, []).run():
         pass
-    require(bench.commit(bench.say(key, 2, "more")) == [True], "The log does not go on.")
+    require(bench.commit(bench.say(key, 2, "more")) == [True], "An append failed after reopening.")
 
 
 def _race(bench: _Bench, write: Callable[[int], UnitOfWork], prize: str) -> int:

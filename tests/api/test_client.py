@@ -199,7 +199,7 @@ def test_a_refused_retry_does_not_deny_that_an_earlier_try_was_stored(monkeypatc
     monkeypatch.setattr(Dispatcher, "call", failing)
     with Client(timeout_seconds=0.2) as book:
         session = book.create_session().id
-        with pytest.raises(type(doubt), match=f"{doubt} A retry was turned away") as raised:
+        with pytest.raises(type(doubt), match=f"{doubt} A retry was then refused") as raised:
             book.append(session, user("Stored"))
         assert raised.value.details == {**doubt.details, "retry": refusal.code}
         with refused(refusal.code):

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 
 def of_model(model: type) -> str:
-    """Only its own docstring counts, and not a base class's."""
+    """The model's own docstring. One that it inherits is ignored."""
     return inspect.cleandoc(vars(model).get("__doc__") or "")
 
 

@@ -1,4 +1,4 @@
-"""Deals the services and their messages into `.proto` files."""
+"""Assigns the services and their messages to `.proto` files, and writes each file's text."""
 
 import re
 from collections import defaultdict

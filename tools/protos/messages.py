@@ -1,7 +1,7 @@
 """Turns models into protobuf messages, by the conventions of `minutebook.wire.protobuf`.
 
-The last compiled `proto/` remembers what must never change: each field's number and integer
-width. A new field takes the next free number, so nobody assigns numbers by hand.
+A published field's number and integer width must never change, so they are read from the last
+compiled `proto/`. A new field takes the next free number, so nobody assigns numbers by hand.
 """
 
 import textwrap
@@ -73,7 +73,7 @@ class Messages:
         return is_new
 
     def _field(self, message: str, model: type[Model], name: str) -> tuple[str, str, str]:
-        """Its name, its type with any label, and its comment."""
+        """The field's name, its type with any label, and its comment."""
         declared = model.model_fields[name]
         kinds = list(_alternatives(declared.annotation))
         label = "optional " * (NoneType in kinds)

@@ -1,1 +1,1 @@
-"""What programs rely on, each surface read out of the code and held against `tools/baselines/`."""
+"""Reads each public interface ("surface") from the code, to compare with `tools/baselines/`."""

@@ -20,19 +20,19 @@ from typing import (
 
 
 class Shape(NamedTuple):
-    """`list[Literal["a"]]` is plainly `list[str]`, and by name `list['a']`."""
+    """For `list[Literal["a"]]`, `plain` is `list[str]` and `named` is `list['a']`."""
 
     plain: str
     named: str
     classes: tuple[type, ...] = ()
-    """Those of this project that it mentions."""
+    """The Minutebook classes that the annotation mentions."""
 
 
 ANY = Shape("Any", "Any")
 
 
 def resolved(annotation: Any, module: str) -> Any:
-    """A name that only type checkers import stays text."""
+    """Evaluates a string annotation. It stays a string if only type checkers import its name."""
     if isinstance(annotation, ForwardRef):
         annotation = annotation.__forward_arg__
     if isinstance(annotation, str):

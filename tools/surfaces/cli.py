@@ -20,7 +20,7 @@ def _commands(command: Any, path: str) -> Promises:
     fields: Fields = {f"argument{n}": _parameter(it) for n, it in enumerate(arguments, start=1)}
     for option in (it for it in command.params if it not in arguments):
         fields[option.opts[0]] = _parameter(option)
-        # One more spelling of a required flag asks nothing more of anyone.
+        # An alias is never required, even if its flag is, so adding an alias breaks nothing.
         for spelling in (*option.opts[1:], *option.secondary_opts):
             fields[spelling] = _parameter(option, alias=True)
     promised = {path: fields}
@@ -33,7 +33,7 @@ def _parameter(parameter: Any, *, alias: bool = False) -> Json:
     if getattr(parameter, "is_flag", False):
         return {"switch": True} | default(parameter.default or None)
     accepts = {it.named for it in shapes(parameter.type_descriptor.annotation, __name__)}
-    # Text takes whatever was typed before, and a list takes one as well as several.
+    # Changing a type to a list or to `str` breaks no command line, so normalise both.
     accepts = {re.sub(r"^list\[(.*)]$", r"\1", it) for it in accepts}
     described = promise(
         accepts={"Any" if it == "str" else it for it in accepts},

@@ -1,4 +1,4 @@
-"""The OpenAPI document: each operation, and each schema once for each way that it travels."""
+"""The OpenAPI document's operations, and its schemas as used in requests and in responses."""
 
 from collections.abc import Iterator
 
@@ -71,12 +71,12 @@ class _Reader:
             yield (f"{kind}({form})",) * 2 if form else (kind, kind)
 
     def _component(self, reference: Json, sent: bool) -> str:
-        # A model gets these endings once it travels both ways, which changes no message.
+        # Pydantic adds these suffixes to a model used in both directions. The JSON is the same.
         name: str = reference["$ref"].rpartition("/")[2]
         name = name.removesuffix("-Input").removesuffix("-Output")
         heading = f"{'request' if sent else 'response'} {name}"
         if heading not in self.promised:
-            self.promised[heading] = {}  # First, since a schema may refer to itself.
+            self.promised[heading] = {}  # Reserve it, since a schema may refer to itself.
             self.promised[heading] = self._fields(self._resolved(reference), sent=sent)
         return name
 

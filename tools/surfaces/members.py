@@ -1,4 +1,4 @@
-"""What a class offers: the fields of a record, and the attributes of any other."""
+"""Lists the fields of a record class, and the attributes of any other class."""
 
 import dataclasses
 import inspect
@@ -26,7 +26,7 @@ class Field(NamedTuple):
 
 
 def fields(cls: Any) -> list[Field] | None:
-    """None unless it is a model, a dataclass, a named tuple or a typed dictionary."""
+    """The fields of a model, dataclass, named tuple or TypedDict. None for other classes."""
     if issubclass(cls, BaseModel):
         declared = cls.model_fields.items()
         return [Field(name, it.annotation, it.is_required(), it.default) for name, it in declared]
@@ -47,7 +47,7 @@ def position(number: int, parameter: inspect.Parameter) -> int | None:
 
 
 def attributes(cls: type) -> Iterator[tuple[str, Any]]:
-    """The public ones, inherited too, without those that another library's base class brings."""
+    """The public attributes of the class, and those of its bases that Minutebook defines."""
     for base in (it for it in reversed(cls.__mro__) if is_ours(it) and it is not Model):
         names = list(inspect.get_annotations(base))
         with suppress(KeyError, OSError, TypeError):  # A generated constructor has no source.

@@ -2,7 +2,7 @@
 
 | Key | Says | May |
 |---|---|---|
-| `required` | The caller must supply this | Go |
+| `required` | The caller must supply this | Be dropped |
 | `accepts` | What the caller may pass | Grow |
 | `gives` | The types that the caller must be ready for | Shrink |
 | `values` | What the caller may name: enumerations, variants, base classes | Grow |
@@ -29,19 +29,19 @@ def breaks(baseline: Promises, now: Promises) -> list[str]:
         for path in sorted({*old, *now[name]}):
             parent = path.rpartition(".")[0]
             if path not in old and parent in now[name] and parent not in old:
-                continue  # Nobody has yet sent the thing that this is a part of.
+                continue  # Its parent is new too, so no existing caller sends it.
             label = name if path == SELF else f"{name}: {path}"
             found += [f"{label} {it}" for it in _problems(old.get(path), now[name].get(path))]
     return found
 
 
 def promise(**keys: object) -> Json:
-    """Leaves out what says nothing, and orders sets, so that the baseline is stable."""
+    """Builds a promise. Empty values are dropped and sets sorted, to keep the baseline stable."""
     return {key: sorted(it) if isinstance(it, set) else it for key, it in keys.items() if it}
 
 
 def default(value: object) -> Json:
-    """Only a plain value is held. None stands for "not given", which may gain a meaning."""
+    """Promises a string or number default. None only means "not given", so it is not promised."""
     return {"default": value} if isinstance(value, str | int | float) else {}
 
 
@@ -62,7 +62,7 @@ def _problems(was: Json | None, now: Json | None) -> Iterator[str]:
         elif key == "values":
             if lost := [it for it in before if it not in (after or ())]:
                 yield f"lost {', '.join(lost)}"
-        # As text, because 0 == False in Python.
+        # Compare as JSON text, because 0 == False in Python.
         elif key != "required" and json.dumps(before) != json.dumps(after):
             yield f"changed `{key}` from {json.dumps(before)} to {json.dumps(after)}"
 

@@ -1,4 +1,4 @@
-"""The gRPC API, which `buf breaking` holds against a copy of `proto/` without its comments."""
+"""The gRPC API, which `buf breaking` compares with a copy of `proto/` without its comments."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def outline(folder: Path) -> dict[str, str]:
-    """Each file by its path in the folder. Rewording a comment leaves it as it was."""
+    """Each `.proto` file's text without comments or blank lines, by its path in the folder."""
     return {
         path.relative_to(folder).as_posix(): "".join(
             line
@@ -21,10 +21,10 @@ def outline(folder: Path) -> dict[str, str]:
 
 
 def breaks(baseline: Path, project: Path) -> list[str]:
-    """`project` has `buf.yaml`, with the rules, and `proto/`."""
+    """The breaking changes. `project` is the folder that holds `buf.yaml` and `proto/`."""
     buf = Path(sys.executable).with_name("buf")
     with tempfile.TemporaryDirectory() as scratch:
-        # Inside the project, buf would take the baseline for a stray part of its workspace.
+        # Copy the baseline out of the project, or buf would treat it as part of the workspace.
         against = shutil.copytree(baseline, Path(scratch, "proto"))
         command = [str(buf), "breaking", "--against", str(against), "--error-format", "json"]
         ran = subprocess.run(command, cwd=project, capture_output=True, text=True)

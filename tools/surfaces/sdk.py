@@ -26,7 +26,7 @@ PACKAGES = (
 )
 """Each name in their `__all__` is public."""
 TREES = ("minutebook.plugins", "minutebook.testing")
-"""So is each name in the `__all__` of these, and of any module below them."""
+"""Each name in their `__all__` is public, as is each in the `__all__` of their submodules."""
 NAMES = (
     "minutebook.client.consumer.Consumer",
     "minutebook.client.openai_agents.MinutebookSession",
@@ -72,7 +72,7 @@ def error_classes() -> Promises:
 
 
 def event_classes() -> Promises:
-    """A consumer matches on these names. Their fields are held by the event schemas."""
+    """The event class names, on which consumers match. The event schemas cover their fields."""
     return {_name_of(cls): {} for cls in EVENT_TYPES.values() if cls.__module__ in MODULES}
 
 
@@ -95,7 +95,7 @@ class _Reader:
             self.promised[name] = {}
 
     def follow(self) -> None:
-        """Describes the classes that were mentioned, until none mentions another."""
+        """Describes every class that a public signature or field refers to, transitively."""
         named: dict[str, type] = {}
         done: set[tuple[type, bool, bool]] = set()
         while waiting := self._mentioned() - done:
@@ -106,7 +106,7 @@ class _Reader:
             done |= waiting
 
     def _mentioned(self) -> set[tuple[type, bool, bool]]:
-        """Records, and what the client hands out. Any other class is public only if exported."""
+        """The records, and the classes that the client returns. Others count only if exported."""
         return {
             (cls, cls in self._sent, cls in self._given)
             for cls in (self._sent | self._given) - self._exported
@@ -117,7 +117,7 @@ class _Reader:
 
     def _class(self, name: str, cls: type, *, sent: bool, given: bool) -> None:
         described: Fields = {}
-        # Others implement these, so a new one breaks them.
+        # Users implement the abstract methods, so adding one would break their classes.
         demanded = getattr(cls, "__abstractmethods__", ())
         is_protocol = getattr(cls, "_is_protocol", False)
         for attribute, member in members.attributes(cls):
@@ -149,7 +149,7 @@ class _Reader:
     def _input(self, field: members.Field, module: str) -> Json:
         accepts = {it.named for it in self._shapes(field.annotation, module, self._sent)}
         described = promise(accepts=accepts, position=field.position, required=field.required)
-        # A default that is the release's own version changes with each release, as promised.
+        # Record a default of `__version__` by name, since its value changes with each release.
         return described | default("__version__" if field.default is __version__ else field.default)
 
     def _output(self, annotation: Any, module: str) -> Json:

@@ -17,14 +17,14 @@ def surface(settings: type[BaseSettings]) -> Promises:
     for field in members.fields(settings) or ():
         promised[field.name] = dict(_keys("$", field, settings.__module__))
         promised[field.name]["$"]["variable"] = f"{prefix}{field.name}".upper()
-    # A table's key is demanded only of those who write the table; a setting, of everyone.
+    # A required setting affects every configuration. A required key affects only its table.
     demanded = [it.name for it in members.fields(settings) or () if it.required]
     return promised | {"(every configuration)": {name: {"required": True} for name in demanded}}
 
 
 def _keys(path: str, field: members.Field, module: str) -> Iterator[tuple[str, Json]]:
     found = list(shapes(field.annotation, module))
-    # A table's class has no name in a configuration.
+    # Ignore a table's class name, which never appears in a configuration.
     accepts = {it.plain if it.classes else it.named for it in found}
     yield path, promise(accepts=accepts, required=field.required)
     for table in {cls for it in found for cls in it.classes}:

@@ -36,7 +36,7 @@ class Bridge:
 
     @property
     def client(self) -> AnyClient:
-        """The given client, or else a shared one, since adapters are often made per request."""
+        """The given client, or else a shared one. Sharing suits adapters made per request."""
         if self._given:
             return self._given
         with process_forks.no_fork(), _shared_lock:
@@ -48,7 +48,8 @@ class Bridge:
     def wait(self, work: Work[T]) -> T:
         if isinstance(client := self.client, AsyncClient):
             raise errors.Misconfigured(
-                "A call that is not async needs a Client, not an AsyncClient."
+                "This adapter was given an AsyncClient, so it cannot serve a blocking call. "
+                "Use the async method, or give the adapter a Client."
             )
         return client.submit(work).result()
 

@@ -35,7 +35,7 @@ class Mirror(ABC):
     def __init__(self, session_id: str) -> None:
         self.session_id = session_id
         self.epoch = ""
-        """The log's epoch when read. After a restore, the same versions may be other events."""
+        """The epoch in which the events were read. A restore can reuse their versions."""
         self.version = 0
         self.size = 0
 
@@ -96,7 +96,7 @@ class Mirrors(Generic[M]):
         process_forks.in_child(self._begin)
 
     def _begin(self) -> None:
-        """Also runs in a forked child, where a lock may be stuck and a mirror half updated."""
+        """Empties the cache. A forked child may inherit a held lock or a half-updated mirror."""
         self._kept: OrderedDict[str, M] = OrderedDict()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -154,9 +154,11 @@ async def change(
     """Appends what `decide` returns, deciding again if another process wrote first.
 
     The first attempt uses the cached mirror, since the server's version check catches a stale one.
-    If `decide` raises or returns nothing there is no such check, so it runs again on a fresh
-    mirror. Without `new`, a missing session raises `SessionNotFound`. With `whole`, entries that do
-    not fit one commit are refused instead of being split.
+    If `decide` raises or returns nothing, the server checks nothing, so `decide` runs again on a
+    fresh mirror.
+
+    A missing session is created from `new`, or raises `SessionNotFound` if `new` is None. With
+    `whole`, entries that do not fit one commit are refused instead of being split.
     """
 
     async def commit(mirror: S, entries: Sequence[Entry]) -> S:
@@ -189,7 +191,7 @@ async def change(
 
 
 async def _catch_up(book: AsyncClient, mirror: Mirror, version: int) -> bool:
-    """Applies events up to `version`. False if a redaction means that it must be rebuilt."""
+    """Applies events up to `version`. False if the mirror must be rebuilt after a redaction."""
     start, types = mirror.version, mirror.types and [*mirror.types, e.ContentRedacted.type]
     if start == version:
         return True

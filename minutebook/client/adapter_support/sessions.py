@@ -45,8 +45,8 @@ async def find(book: AsyncClient, key: str) -> SessionRow | None:
 async def every(book: AsyncClient, **filters: Unpack[o.Filters]) -> list[SessionRow]:
     """Lists all the framework's sessions that match the filters.
 
-    Pages are read at one position, or a session written meanwhile would move to a page already
-    read.
+    All pages are read at one log position. Otherwise, a session that is written to meanwhile could
+    move to a page that was already read, and be missed.
     """
     filters |= {"archived": "include"}
     page = await book.list_sessions(page_size=limits.PAGE_ROWS.value, **filters)

@@ -1,7 +1,8 @@
 """Converts ADK's events to entries, and back.
 
-An event with content becomes a message; any other becomes a state entry. A `CHANGE` entry follows
-each, with its time and its delta to the session's state, so listing sessions reads no messages.
+An event with content becomes a message; any other becomes a state entry. Each is followed by a
+`CHANGE` entry, which holds the event's time and its change to the session's state. Sessions can
+therefore be listed without reading their messages.
 """
 
 import json
@@ -61,7 +62,7 @@ def change(
     restores: bool = False,
     shared_id: str | None = None,
 ) -> FrameworkState:
-    """A `CHANGE` entry. With `restores`, it holds part of a rewind's delta that the event omits."""
+    """A `CHANGE` entry. `restores` marks a rewind's delta, which is not in the stored event."""
     data = json.dumps({"time": time, "delta": delta, "tag": tag, "restores": restores}).encode()
     return FrameworkState(
         namespace=CHANGE,
@@ -86,8 +87,7 @@ def prepared(event: Event) -> Prepared:
     original, model = json.dumps(dumped).encode(), f.name(event.model_version)
     entries: list[Entry] = []
     if event.content and event.content.parts:
-        # `output_key` copies the answer into the state, so redacting the answer must redact that
-        # too.
+        # `output_key` copies the answer into the state, so `repeats` redacts the change with it.
         more = {
             "id": message_id,
             "repeats": [message_id],
@@ -154,7 +154,7 @@ def _parts(part: types.Part) -> list[Json]:
 
 
 def _usage(reported: types.GenerateContentResponseUsageMetadata) -> Usage:
-    """Gemini includes cached tokens in the prompt count, and omits thoughts from the answer's."""
+    """Gemini's prompt count includes cached tokens, and its answer count excludes thoughts."""
     cached, thoughts = reported.cached_content_token_count, reported.thoughts_token_count
     prompt, answer = reported.prompt_token_count, reported.candidates_token_count
     return Usage(

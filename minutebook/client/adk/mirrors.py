@@ -23,7 +23,7 @@ class Changes(StateMirror):
 
     @property
     def marker(self) -> str:
-        """Identifies the state in ADK's staleness check. Renames and redactions don't change it."""
+        """The revision for ADK's staleness check. A rename or a redaction does not change it."""
         return f"{self.session_id}/{self.changes}"
 
     def message(self, message_id: str, original: bytes | None) -> None:

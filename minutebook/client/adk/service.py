@@ -168,7 +168,7 @@ class MinutebookSessionService(BaseSessionService):
 
             async with self._conversations.turn(key):
                 mirror = await change(book, self._conversations, key, decide, new=None, whole=True)
-                # Update under the lock, so an append that waits for it is not seen as stale.
+                # Update before releasing the lock, or a waiting append would look stale.
                 if new:
                     session._storage_update_marker = mirror.marker
                     session.last_update_time = mirror.time
@@ -189,7 +189,7 @@ class MinutebookSessionService(BaseSessionService):
     async def _holders(
         self, book: AsyncClient, app: str, user: str, deltas: Sequence[entries.Scoped]
     ) -> tuple[str, str]:
-        """The ids of the app's and the user's state sessions; empty where no delta needs one."""
+        """The ids of the app's and the user's state sessions. An unneeded id is empty."""
 
         async def holder(*names: str) -> str:
             new = self._new(*names) | {"key": key_of(*names), "kind": "state"}
@@ -254,7 +254,7 @@ def _is_stale(session: Session, mirror: Conversation) -> bool:
 def _with_rewind(event: entries.Prepared, mirror: Conversation) -> list[Entry]:
     """The event's entries, with a `Rewind` and the restored state if the event is a rewind.
 
-    Each restored value is tagged with the message that first set it, so they are redacted together.
+    Each restored value is tagged with the message that first set it, and is redacted with it.
     """
     if not event.rewinds:
         return event.entries

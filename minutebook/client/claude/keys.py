@@ -31,7 +31,7 @@ def agent_of(key: SessionKey) -> str:
 
 
 def session_keys(key: SessionKey) -> tuple[str, str]:
-    """Two session keys: the plain one that an import uses, and one unique to the project."""
+    """The plain session key that an import uses, and a key that is unique to the project."""
     plain = session_key(key["session_id"])
     if key.get("subpath"):
         plain += f":agent:{agent_of(key)}"

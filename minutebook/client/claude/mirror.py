@@ -37,7 +37,7 @@ class Addition(NamedTuple):
 
 
 class Summary(Mirror):
-    """Mirrors only the latest summary. `data` is None if there is none, or it was redacted."""
+    """Mirrors only the latest summary. `data` is None if the summary is missing or redacted."""
 
     types = (e.StateRecorded.type,)
     data: Json | None = None
@@ -63,7 +63,7 @@ class Transcript(Mirror):
 
     @property
     def knows_its_source(self) -> bool:
-        """Whether a `SourceMark` was read back. Until then, other writers' lines are missed."""
+        """Whether the source's id is known. Until it is, other writers' lines are missed."""
         return self._source_id is not None
 
     def take(self, event: EventRecord, original: bytes | None) -> None:
@@ -126,13 +126,16 @@ class Transcript(Mirror):
 
 
 def line_of(record: Json) -> bytes:
-    """A lone surrogate is written as the escape that JSON has for it."""
+    """The record as one line of JSON. A lone surrogate is written as a JSON escape."""
     text = json.dumps(record, ensure_ascii=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace") + b"\n"
 
 
 def records_of(lines: list[bytes], redacted: dict[str, str | None]) -> list[Json]:
-    """Parses the lines, relinking records past redacted parents, where a resume would stop."""
+    """Parses the lines. A record whose parent was redacted gets its nearest surviving ancestor.
+
+    Otherwise the SDK would stop at the missing parent when it resumes the session.
+    """
     records = [json.loads(line) for line in lines]
     for record in records:
         while (parent := f.text(record.get("parentUuid"))) in redacted:

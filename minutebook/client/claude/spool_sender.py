@@ -14,8 +14,8 @@ from minutebook.domain.failures import as_coded_error
 _POLL_SECONDS = 0.05
 _RETRY_SECONDS = 2.0
 _STRANDED = (
-    "Transcripts are waiting in %s under another token. Use that token or, if they are yours, "
-    "call flush(adopt=True)."
+    "Transcripts are waiting in %s under another token. Run with that token to deliver them. "
+    "If they are yours, flush(adopt=True) delivers them with this token."
 )
 _logger = logging.getLogger("minutebook")
 
@@ -30,7 +30,7 @@ class SpoolSender:
             _logger.warning(_STRANDED, spool.path)
 
     def _begin(self) -> None:
-        """Also runs in a forked child, where the parent's delivery task would never finish."""
+        """Resets delivery. A forked child does this too, as it cannot run its parent's task."""
         self._turn = asyncio.Lock()
         self._delivering: asyncio.Task[None] | None = None
         self._behind = asyncio.Event()
@@ -54,8 +54,8 @@ class SpoolSender:
     async def flush(self, book: AsyncClient) -> Refusals:
         """Delivers all that is spooled, and returns the refusals.
 
-        If another process is delivering, this waits and checks again: that one may miss our
-        batches.
+        If another process is delivering, this waits and tries again, because that process may
+        finish without seeing this one's batches.
         """
         async with self._turn:
             while self._spool.waiting():

@@ -169,7 +169,7 @@ class MinutebookSessionStore:
                     keep = mirror.knows_its_source and not is_in_doubt
                     return
                 except errors.IdempotencyConflict:
-                    return  # Delivered by a process that died before it updated the spool.
+                    return  # A process delivered it, and died before updating the spool.
                 except errors.VersionConflict:
                     continue
                 finally:
@@ -203,7 +203,7 @@ def _spool_name(key: SessionKey) -> str:
 
 
 def _batches(key: SessionKey, records: list[Json]) -> Iterator[str]:
-    """Splits records into batches that each fit one commit, under one idempotency key each."""
+    """Splits records into batches that fit one commit. Each has its own idempotency key."""
     start = size = 0
     for index, record in enumerate(records, start=1):
         if not isinstance(record, dict):

@@ -22,7 +22,7 @@ class Exported(NamedTuple):
     events: int
     ancestors: list[str]
     erased_streams: list[str]
-    """The ids of the session and of any ancestors, where their content was erased."""
+    """The ids of the exported sessions, ancestors included, whose content was erased."""
     tree_size: int
     unsigned_versions: int
     withheld: list[str]
@@ -31,7 +31,7 @@ class Exported(NamedTuple):
 
 class AuditCalls(Calls):
     async def verify_log(self, *checkpoints: str) -> p.VerifiedLog:
-        """Have the server rehash its log, against these checkpoints and its own latest one.
+        """Have the server rehash its log, and check it against these checkpoints and its latest.
 
         Only the operator may call this.
         """
@@ -42,12 +42,15 @@ class AuditCalls(Calls):
     ) -> Exported:
         """Write a session's evidence bundle atomically to a new file of mode 0600.
 
-        The bundle contains no key. `withhold` names messages whose content is left out: by version,
-        or as `ID@VERSION`.
+        The bundle contains no key. `withhold` lists the messages whose content is left out, each
+        as a version or as `ID@VERSION`.
         """
         target = Path(path)
         if os.path.lexists(target) or not target.parent.is_dir():
-            raise errors.InvalidArgument(f"{target} exists or has no folder; name a new file.")
+            raise errors.InvalidArgument(
+                f"{target} already exists, or its folder does not. "
+                "Name a new file in an existing folder."
+            )
         named = [withhold] if isinstance(withhold, str) else list(map(str, withhold))
         evidence = await self._call(
             GET_EVIDENCE, session_id=session_id, format=FORMAT, withhold=named

@@ -31,7 +31,7 @@ class Calls(ABC):
     def _note_write_token(self, token: str) -> None: ...
 
     async def _command(self, method: Method[Request, Response], /, **fields: Any) -> Response:
-        """Sends a command, adding an idempotency key if it takes one, and keeps its token."""
+        """Sends a command, with an idempotency key if it takes one, and keeps the write token."""
         keyed = with_key(fields) if issubclass(method.request, Command) else fields
         response = await self._call(method, **keyed)
         if token := getattr(response, "token", ""):
@@ -60,7 +60,7 @@ class Calls(ABC):
 
     @abstractmethod
     async def _filled(self, session_id: str, parts: Sequence[Part]) -> list[Part]:
-        """The parts, with the bodies that are in blobs put back."""
+        """Returns the parts with their large bodies fetched from blobs."""
 
 
 def with_key(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -66,7 +66,7 @@ class MemoryCalls(GeneratedMethods):
         reason: str,
         **options: Unpack[o.Revising],
     ) -> m.Revision:
-        """Make an earlier approved value the active one, as a new revision."""
+        """Add a revision that restores an earlier approved value."""
         asked = {"key": key, "expected_revision": expected_revision, "reason": reason}
         asked |= {**options, "to_revision": to_revision}
         return (await self._command(REVISE_MEMORY, **asked)).revision

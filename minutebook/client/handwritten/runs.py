@@ -27,12 +27,12 @@ class RunCalls(Calls):
     async def prompt(
         self, session_id: str, text: str = "", *, parts: Parts = (), **options: Unpack[o.Prompting]
     ) -> m.RunReceipt:
-        """Queue a run. Later runs keep its harness, workspace, mode, model, effort and limits."""
+        """Queue a run. Later runs reuse its harness, workspace, mode, model, effort and limits."""
         said = await self._user_message(session_id, text, parts)
         return await self._command(PROMPT, session_id=session_id, **said, **o.with_choices(options))
 
     def follow(self, receipt: m.RunReceipt) -> Items[EventRecord]:
-        """The session's events, from the receipt's command until the receipt's run ends."""
+        """Yield the session's events, from the command that gave `receipt` until its run ends."""
 
         async def pages() -> AsyncGenerator[list[EventRecord], None]:
             if receipt.run_id is None:
@@ -61,7 +61,7 @@ class RunCalls(Calls):
     def interactions(
         self, session_id: str | None = None, *, owner: str | None = None
     ) -> Items[m.Interaction]:
-        """The approvals and questions that await an answer, in one session or in all."""
+        """The approvals and questions that await an answer, in one session or in all sessions."""
         asked = {"session_id": session_id, "owner": owner}
         waiting = self._every_page(lambda page: page.interactions, LIST_INTERACTIONS, **asked)
 

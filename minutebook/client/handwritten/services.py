@@ -26,7 +26,7 @@ class ServiceCalls(Calls):
         return (await self._command(UPDATE_SERVICE, service_id=service_id, **fields)).service
 
     async def rotate_secret(self, service_id: str, *, expected_version: int | None = None) -> str:
-        """Open a service's webhook, or replace its secret. The old one stops working at once."""
+        """Open a service's webhook, or replace its secret. The old secret fails at once."""
         which = {"service_id": service_id, "expected_version": expected_version}
         return (await self._command(ROTATE_SECRET, **which)).secret
 

@@ -19,7 +19,7 @@ from minutebook.domain.session import events as e
 async def copy(
     book: AsyncClient, source: SessionRow, target_id: str, serde: SerializerProtocol
 ) -> None:
-    """Copies the records, one run per batch, so that `delete_for_runs` finds the copies too."""
+    """Copies the records. Each batch keeps one run's trace id, which `delete_for_runs` needs."""
     batch: list[Entry] = []
     run: str | None = None
     async for trace_id, entry in _entries(book, source, serde):

@@ -44,8 +44,9 @@ class MinutebookSaver(BaseCheckpointSaver[str]):
     ) -> None:
         if isinstance(serde, EncryptedSerializer):
             raise errors.InvalidArgument(
-                "serde: Minutebook seals what it stores, and would keep the messages readable "
-                "beside an EncryptedSerializer's bytes. Give the serializer that it wraps."
+                "serde: an EncryptedSerializer would not hide the messages, because Minutebook "
+                "also stores them in the transcript, under its own encryption. Give the "
+                "serializer that the EncryptedSerializer wraps."
             )
         super().__init__(serde=serde)
         self._bridge = Bridge(client)

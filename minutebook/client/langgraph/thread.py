@@ -54,8 +54,8 @@ class Write(NamedTuple):
 class StoredMessage(NamedTuple):
     """What a message stores as its `original`.
 
-    `their_id` is a digest of LangChain's id, and `words` of its content. `calls` says that it calls
-    tools, and `lacks_id` that LangChain has not given it an id yet.
+    `their_id` is a digest of LangChain's id, and `words` is a digest of the content. `calls` is set
+    if the message calls tools. `lacks_id` is set if LangChain has not given it an id yet.
     """
 
     raw: Raw
@@ -92,13 +92,13 @@ class Thread(StateMirror):
         self.calling: set[str] = set()
         """The messages that call tools."""
         self.unnamed: dict[str, list[str]] = {}
-        """By content digest, delta-channel messages that LangChain has not yet given an id."""
+        """Maps a content digest to the delta-channel messages that have no LangChain id yet."""
         self.salt = ""
         """The first checkpoint's id. It is encrypted, so ids salted with it reveal no text."""
         self.early: dict[str, list[str]] = {}
-        """By content digest, the tags of records that hold a message not yet in the transcript."""
+        """Maps the digest of a message not yet in the transcript to the tags of its records."""
         self.inputs: dict[str, Sequence[ListDelta]] = {}
-        """By tag, the lists in the value of an internal channel."""
+        """Maps a record's tag to the message lists in that internal channel's value."""
         self._values: dict[tuple[str, str, object], Value | None] = {}
         self._writes: dict[Place, dict[tuple[str, int], Write]] = {}
         self._lists: dict[str | None, ListDelta] = {}
@@ -182,13 +182,13 @@ class Thread(StateMirror):
             wanted, listed = min(wanted, listed.keep), self._lists[listed.base]
 
     def raws(self, listed: ListDelta) -> list[Raw | None]:
-        """The list's serialized messages, with None for each that has been redacted."""
+        """The list's serialized messages, with None in place of each redacted message."""
         return [self.pieces.get(it) if isinstance(it, str) else it for it in self.elements(listed)]
 
     def shortened(self, elements: Sequence[Element]) -> tuple[str | None, int, Sequence[Element]]:
         """Delta-encodes a list as (base, keep, add).
 
-        The base is the newest list with the same first two elements, which may be a subgraph's.
+        The base is the newest list with the same first two elements. It may belong to a subgraph.
         """
         if not (base := self._newest_list.get(tuple(elements[:2]))):
             return None, 0, elements

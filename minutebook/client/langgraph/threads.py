@@ -57,7 +57,7 @@ class Threads:
 
     async def prune(self, book: AsyncClient, thread_ids: Sequence[str], strategy: str) -> None:
         if strategy not in ("keep_latest", "delete"):
-            raise ValueError(f"strategy is keep_latest or delete, not {strategy!r}.")
+            raise ValueError(f"strategy must be keep_latest or delete, not {strategy!r}.")
         for thread_id in thread_ids:
             if strategy == "keep_latest":
                 await self._drop(book, thread_id, _superseded)
@@ -89,7 +89,7 @@ class Threads:
             target = await book.create_session(**self._new(target_id))
             if target.version > 1:
                 raise errors.InvalidArgument(
-                    "The thread to copy into is in use; delete it first, or choose another."
+                    "The target thread is already in use. Delete it first, or copy to another."
                 )
             await copy_thread.copy(book, source, target.id, serde)
 
@@ -121,7 +121,7 @@ def _key(thread_id: Any) -> str:
 
 
 def _trace_id(run_id: object) -> str:
-    """A LangGraph run id as a trace id, to list sessions by. A UUID keeps its digits."""
+    """Turns a LangGraph run id into a trace id, by which its sessions can be listed."""
     digits = str(run_id).replace("-", "")
     is_uuid = re.fullmatch("[0-9a-f]{32}", digits)
     return digits if is_uuid else hashlib.sha256(ascii(str(run_id)).encode()).hexdigest()[:32]

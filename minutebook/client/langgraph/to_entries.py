@@ -1,9 +1,9 @@
 """Converts LangGraph's checkpoints and task writes to entries.
 
 A message enters the transcript with the first checkpoint that has it, and later lists refer to it
-by id. Its text is also in the previous step's writes. Those records carry tags that the message
-lists in `repeats`, so redacting the message redacts them too. For that reason no checkpoint's list
-uses one of them as its base.
+by id. The previous step's writes also hold its text. The message names the tags of those writes in
+`repeats`, so redacting the message redacts the writes too. Because a write can disappear in this
+way, a checkpoint's list is never stored as a delta of a write.
 """
 
 import secrets
@@ -67,7 +67,7 @@ def write_entries(
     writes: Sequence[tuple[str, Split]],
     serde: SerializerProtocol,
 ) -> list[Entry]:
-    """A task's writes as one entry per tag. Writes of None only wake a node, so they join any."""
+    """A task's writes, as one entry per tag. Writes of None only wake a node, and share a tag."""
     (task_id, task_path), nothing = task, serde.dumps_typed(None)
     tagged: dict[str, list[t.Write]] = {}
     wakings: list[t.Write] = []
@@ -215,7 +215,7 @@ class _MessageCollector:
 def _written(
     thread: Thread, place: Place, path: Path, raws: list[Raw], serde: SerializerProtocol
 ) -> ListDelta:
-    """Encodes a written list. One equal to the graph's input refers to it instead of copying."""
+    """Encodes a written list. If it equals the graph's input, it refers to that input."""
     for given in thread.inputs.get(_tag(place, _INTERNAL), ()):
         if thread.raws(given) == raws:
             return ListDelta(path, None, given.id, len(raws), ())
@@ -240,9 +240,9 @@ def _our_id(salt: str, their_id: str, words: str) -> str:
 
 
 def _pending_call_tags(thread: Thread, channel: str) -> list[str]:
-    """Tags a task or interrupt with the last message, if that has tool calls that it may quote.
+    """The last message's id as a tag, if this record may quote that message's tool calls.
 
-    The two are then redacted together, however many hooks run between them.
+    A task or an interrupt is then redacted with the message, however many hooks ran in between.
     """
     quotes = _is_internal(channel) and channel != "__start__" and thread.tip in thread.calling
     return [thread.tip] if quotes else []
@@ -255,8 +255,7 @@ def _words(fields: Json) -> str:
 def _early(serde: SerializerProtocol, *values: Value) -> list[str]:
     """Content digests of the messages stored inline because no checkpoint has them yet.
 
-    LangGraph saves checkpoints in the background, so later steps and subgraphs can get ahead of
-    them.
+    LangGraph saves checkpoints in the background, so a later step or a subgraph may write first.
     """
     raws = [it for value in values for listed in value.lists for it in listed.add]
     said = (messages.as_message(serde.loads_typed(it)) for it in raws if not isinstance(it, str))
@@ -264,7 +263,7 @@ def _early(serde: SerializerProtocol, *values: Value) -> list[str]:
 
 
 def _known(ids_of: Mapping[Raw, list[str]], raws: Sequence[Raw]) -> list[Element]:
-    """Replaces stored messages by their ids. Of equal messages, the nth gets the nth id."""
+    """Replaces stored messages by their ids. The nth copy of a message gets its nth id."""
     seen: Counter[Raw] = Counter()
     elements: list[Element] = []
     for raw in raws:

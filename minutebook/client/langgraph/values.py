@@ -23,7 +23,7 @@ _DEEPEST = 5
 
 
 class Split(NamedTuple):
-    """`body` has an empty list at the path of each of `lists`."""
+    """A value and the message lists taken out of it. In `body`, each of those lists is empty."""
 
     body: Raw
     lists: list[tuple[Path, list[Raw]]]
@@ -49,7 +49,7 @@ def split(value: object, serde: SerializerProtocol) -> Split:
         return emptied_fields(it, path) if _is_state(it) else it
 
     def emptied_fields(it: Any, path: Path) -> object:
-        """Empties an object's lists only if it still round-trips: a validator may read them."""
+        """Empties an object's lists, unless it then fails to round-trip, as with a validator."""
         found = len(lists)
         fields = {name: emptied(inner, (*path, name)) for name, inner in vars(it).items()}
         if len(lists) > found:

@@ -47,7 +47,10 @@ class Call:
             if self._stream.headers.get(b"content-type", b"").startswith(b"application/grpc"):
                 buffer += data
             if len(buffer) > _MOST_ANSWER_BYTES:
-                raise errors.MinutebookError("The server's answer is too large.")
+                raise errors.MinutebookError(
+                    f"The server's reply is over {_MOST_ANSWER_BYTES} bytes, the most that this "
+                    "client accepts."
+                )
         message = bytes(buffer[_PREFIX_BYTES:end])
         del buffer[:end]
         return message
@@ -67,9 +70,9 @@ class Channel:
         self._notice: asyncio.TimerHandle | None = None
 
     async def open(self, path: str, token: str | None = None) -> Call:
-        """Starts a call. Raises `OSError` if a retry may connect, `Misconfigured` if none can.
+        """Starts a call. Raises `OSError` if a retry may connect, and `Misconfigured` otherwise.
 
-        `token` replaces the channel's own, for a call that is forwarded on someone's behalf.
+        `token` overrides the channel's token, for a call that is forwarded on someone's behalf.
         """
         if token is not None:
             block = self._header_block(path, token)
@@ -114,7 +117,7 @@ class Channel:
                 connection = await self._route.connect(protocol)
             if not connection.has_room:
                 await connection.close()
-                raise http2.Lost("it takes no calls")
+                raise http2.Lost("it is not accepting calls")
         except (OSError, errors.Misconfigured) as failure:
             self._failure, self._failed_at = failure, time.monotonic()
             if isinstance(failure, errors.Misconfigured):

@@ -25,9 +25,9 @@ _RAISED_BEFORE_KEY_LOOKUP = (
     *(errors.Overloaded, errors.RateLimited, errors.StorageFull),
     *(errors.IdentityUnavailable, errors.KeyProviderUnavailable, errors.LogWentBack),
 )
-"""These can reject a retry before its idempotency key is looked up.
+"""These errors do not tell whether an earlier try was stored.
 
-So they do not tell whether the first try was stored.
+The server can raise them before it looks up the retry's idempotency key.
 """
 _STORED_DETAILS = {"stored_version", "begun"}
 """An error with either of these details was raised after its command had stored something."""
@@ -35,7 +35,7 @@ _STORED_DETAILS = {"stored_version", "begun"}
 
 def closed_error() -> errors.Misconfigured:
     return errors.Misconfigured(
-        "This client has been closed; a command that was under way may or may not be stored."
+        "This client has been closed. A command that was under way may or may not have been stored."
     )
 
 
@@ -45,7 +45,7 @@ def _may_be_stored(error: errors.MinutebookError) -> bool:
 
 def _with_retry(doubt: errors.MinutebookError, refusal: errors.MinutebookError) -> Exception:
     details = {**doubt.details, "retry": refusal.code}
-    return rebuild(doubt.code, f"{doubt} A retry was turned away: {refusal}", details)
+    return rebuild(doubt.code, f"{doubt} A retry was then refused: {refusal}", details)
 
 
 class Transport(Protocol):
@@ -89,7 +89,7 @@ class Connection:
                     raise
                 except errors.Misconfigured as obstacle:
                     if doubt and not self._closed:
-                        said = f"{obstacle} A command may or may not be stored."
+                        said = f"{obstacle} The command may or may not have been stored."
                         raise errors.Misconfigured(said, **obstacle.details) from None
                     raise
 
@@ -125,7 +125,7 @@ class Connection:
                 self._transport = None
 
     async def _in_time(self, trying: Awaitable[T], backoff: "_Backoff") -> T:
-        """Awaits a remote server's answer for no longer than the time that is left."""
+        """Awaits a remote server's reply until the backoff's deadline."""
         if self._address is None:
             return await trying
         try:
@@ -136,7 +136,7 @@ class Connection:
                 raise backoff.failure from None
             raise errors.Unavailable(
                 f"No answer from the server at {self._address.server} in time; "
-                "a command may or may not be stored."
+                "a command may or may not have been stored."
             ) from None
 
     async def _pause_or_raise(self, error: errors.MinutebookError, backoff: "_Backoff") -> None:
@@ -176,7 +176,7 @@ class Connection:
             return running._replace(token=token or running.token)
         if not token or self._settings.is_home_token(token):
             return None
-        if self._address:  # Wait for that server to come back.
+        if self._address:  # A server was running for this home; wait for it to come back.
             return self._address
         raise errors.Misconfigured(
             f"A token is given, but no server is running for {self._settings.home} to check it. "
@@ -185,8 +185,8 @@ class Connection:
         )
 
     async def _open(self, address: Address | None) -> Transport:
-        # Both imports are large, and only one is needed. A child forked in the middle of an import
-        # would wait for its lock for ever.
+        # Import only the transport that is needed, as both are large. Block forks meanwhile, since
+        # a child forked during an import would wait for the import lock for ever.
         with process_forks.no_fork():
             if address:
                 from minutebook.client.transport.remote import Remote
@@ -208,7 +208,7 @@ class _Backoff:
         self._progress: str | None = None
 
     def seconds_for_a_try(self) -> float:
-        """The timeout for one try. Even the last gets enough to learn the server's real error."""
+        """The timeout for one try. Even the last try has time to receive the server's error."""
         behind = isinstance(self.failure, errors.ProjectionBehind)
         return max(self._left(), _LAST_TRY_SECONDS + behind * limits.CATCH_UP_SECONDS.value)
 

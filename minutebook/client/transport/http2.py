@@ -1,8 +1,8 @@
 """The client's side of one HTTP/2 connection (RFC 9113), on the caller's event loop.
 
-`grpcio` has threads and locks in C that cannot be made safe in a forked child. `h2` drops the
-responses that follow a GOAWAY, and scans every open stream for each new one. So this uses only the
-two libraries that `h2` is built on: `hyperframe` for frames, and `hpack` for headers.
+It is built directly on `hyperframe` (frames) and `hpack` (headers), because neither of the usual
+libraries fits. `grpcio` has threads and locks in C that cannot be made safe in a forked child.
+`h2` drops the responses that follow a GOAWAY, and scans all open streams whenever it opens one.
 """
 
 import asyncio
@@ -63,7 +63,7 @@ class Stream:
         self._connection = connection
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
-        """Returns early if the stream has ended, and `read` then says why."""
+        """Sends the data. If the stream ends first, this returns early and `read` says why."""
         connection, rest = self._connection, memoryview(data)
         while rest and not self.ended:
             if (room := min(self.window, connection.window, connection.frame_bytes)) <= 0:
@@ -311,7 +311,7 @@ class Connection(asyncio.Protocol):
             raise
 
     def _leave_to_parent(self) -> None:
-        """In a forked child, fails all streams. Waiters are the parent's, so none is woken."""
+        """In a forked child, fails all streams without waking the parent's waiting tasks."""
         process_forks.abandon(self)
         self.failure, self._next_number = Lost("this process has forked"), _LARGEST + 1
         for stream in self._streams.values():

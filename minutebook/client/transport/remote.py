@@ -66,7 +66,7 @@ class Remote:
         with closing(await self._channel.open(path)) as call:
             await call.write(request, last=True)
             if (answer := await call.read()) is None or await call.read() is not None:
-                raise ConnectionError("it did not send one answer")
+                raise ConnectionError("it did not send exactly one reply")
             return answer
 
     def _append_stream(self) -> "_AppendStream":
@@ -75,7 +75,7 @@ class Remote:
         return self._appends
 
     def _no_answer(self, failure: OSError, *, in_doubt: bool) -> errors.Unavailable:
-        doubt = "; a command may or may not be stored" * in_doubt
+        doubt = "; the command may or may not have been stored" * in_doubt
         silent = getattr(failure, "silent_seconds", 0)
         return errors.Unavailable(
             f"No answer from the server at {self._server} ({reason(failure)}){doubt}.",
@@ -139,7 +139,7 @@ class _AppendStream:
             waiting.set_result(outcome.receipt)
 
     async def _write(self, call: Call) -> None:
-        """Sends frames, with no timer: each holds what was queued while the last was written."""
+        """Sends queued appends at once. Those that arrive during a write share the next frame."""
         while True:
             await self._queued.wait()
             self._queued.clear()

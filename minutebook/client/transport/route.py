@@ -107,13 +107,13 @@ class Route:
             return _certificate_problem(failure, self._name or self._host)
         if isinstance(failure, ssl.SSLError):
             if failure.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
-                return "does not speak TLS; give it tls_cert_file, or unset the client's tls."
+                return "does not speak TLS; set tls_cert_file on it, or unset tls on the client."
             return self._refusal() if _wants_certificate(failure) else None
         # If this address has worked before, the server is just down, whatever a proxy answers.
         if self._has_connected or not isinstance(failure, http2.Lost):
             return None
         if isinstance(failure, http2.NotHttp2):
-            return "speaks HTTP and not gRPC; name its --grpc address."
+            return "speaks HTTP and not gRPC; connect to its --grpc address instead."
         return self._refusal() if self.is_secure or await self._speaks_tls() else None
 
     async def _speaks_tls(self) -> bool:
@@ -127,7 +127,7 @@ class Route:
         if not self.is_secure:
             return "speaks TLS; set tls (MINUTEBOOK_TLS=true), or tls_ca_file for a private CA."
         if not self._pair:
-            return f"hung up, as it does when it needs a client certificate; set {_CLIENT_PAIR}."
+            return f"hung up, probably because it needs a client certificate; set {_CLIENT_PAIR}."
         return (
             "refused the client certificate in client_cert_file; it must be for client "
             "authentication, and signed by an authority in the server's tls_client_ca_file."
@@ -142,7 +142,7 @@ class Route:
         elif self.is_secure:
             context.load_default_certs()
         else:
-            # The only question is whether the server speaks TLS; nothing is sent to it.
+            # This context only probes whether the server speaks TLS, and carries no data.
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         if self._pair:
             self._pair.load_into(context)
@@ -156,10 +156,10 @@ def _host_and_port(server: str, *, has_tls: bool) -> tuple[str, int]:
         if parts.hostname and re.fullmatch(r"[\w.:%\[\]-]+", server) and (parts.port or has_tls):
             parts.hostname.encode("idna")
             return parts.hostname, parts.port or _USUAL_PORT
-    # What comes before an @ may be a password.
+    # Leave out anything before an @, which may be a password.
     raise Misconfigured(
         f"The server {server.rpartition('@')[2]!r} is not one HOST:PORT, as in 127.0.0.1:7411. "
-        "Give no scheme, and a port up to 65535."
+        "Leave out any scheme, and use a port up to 65535."
     )
 
 
@@ -171,7 +171,7 @@ def _wants_tls(settings: ClientSettings) -> bool:
 
 
 def _wants_certificate(failure: OSError) -> bool:
-    """Whether the handshake failed over the client's certificate, as happens before TLS 1.3."""
+    """Whether the server refused the client's certificate during a handshake before TLS 1.3."""
     reason = getattr(failure, "reason", None) or ""
     return any(word in reason for word in ("CERTIFICATE", "_CA", "HANDSHAKE_F"))
 
@@ -179,8 +179,8 @@ def _wants_certificate(failure: OSError) -> bool:
 def _certificate_problem(error: ssl.SSLCertVerificationError, name: str) -> str:
     if error.verify_code in _WRONG_NAME:
         return (
-            f"has a certificate that is not for {name}. Use a name that is in it, or set "
-            "tls_server_name (MINUTEBOOK_TLS_SERVER_NAME) to one."
+            f"has a certificate that is not for {name}. Connect by a name that the certificate "
+            "lists, or set tls_server_name (MINUTEBOOK_TLS_SERVER_NAME) to such a name."
         )
     if error.verify_code in _UNTIMELY:
         return f"needs a current certificate: {error.verify_message}."

@@ -131,7 +131,7 @@ async def test_an_async_graph_records_each_message_once(shared_server, book, bui
         for text in "abcd":
             state = await graph.ainvoke({"messages": [HumanMessage(text)]}, THREAD)
 
-        with pytest.raises(errors.Misconfigured, match="needs a Client"):
+        with pytest.raises(errors.Misconfigured, match="cannot serve a blocking call"):
             graph.get_state(THREAD)
     assert texts(book, KEY) == [it.text for it in state["messages"]]
     assert len(state["messages"]) == 8
@@ -295,7 +295,7 @@ def test_a_delete_under_a_hold_keeps_the_content_and_is_no_erasure(book, admin):
 
 
 def test_a_serializer_that_encrypts_is_refused():
-    with pytest.raises(errors.InvalidArgument, match="seals what it stores"):
+    with pytest.raises(errors.InvalidArgument, match="would not hide the messages"):
         MinutebookSaver(serde=EncryptedSerializer(cipher=None))
 
 
