@@ -22,8 +22,8 @@ from minutebook.runner.tasks import cancel_and_wait
 
 _OFFER_SECONDS = 2
 _PARTING_SECONDS = 3
-_STOPPED = "Its runner was stopped."
-_OVERDUE = "Its configuration was replaced, and it outlasted reload_drain_seconds."
+_STOPPED = "The runner was stopped during this run."
+_OVERDUE = "The runner was reloaded, and this run did not end within reload_drain_seconds."
 _logger = logging.getLogger("minutebook")
 
 

@@ -166,7 +166,7 @@ class GeneratedMethods(Calls):
     async def consistency_proof(
         self, old_size: int, *, tree_size: int | None = None
     ) -> ConsistencyProof:
-        """Returns the proof that a signed tree begins with a smaller one. In Python, check it with
+        """Returns the proof that a signed tree extends an earlier tree. In Python, check it with
         `proof.verify(old, new)`."""
         return await self._call(GET_CONSISTENCY_PROOF, old_size=old_size, tree_size=tree_size)
 
@@ -228,7 +228,7 @@ class GeneratedMethods(Calls):
         expected_version: int | None = None,
         **choices: Unpack[Choosing],
     ) -> SessionRow:
-        """Starts a linked session whose agent can read this session and nothing else."""
+        """Starts a debug session, whose agent can read the given session and nothing else."""
         reply = await self._command(
             DEBUG_SESSION,
             idempotency_key=idempotency_key,
@@ -289,8 +289,8 @@ class GeneratedMethods(Calls):
         return reply.erasure
 
     def erasures(self, *, owner: str | None = "", id_prefix: str | None = "") -> Items[Erasure]:
-        """Lists erasures with the newest first. Their proofs are left out; get a single erasure for
-        those."""
+        """Lists erasures with the newest first. Proofs are left out, and are returned only for a
+        single erasure."""
         return self._every_page(
             lambda page: page.erasures, LIST_ERASURES, owner=owner, id_prefix=id_prefix
         )
@@ -304,8 +304,8 @@ class GeneratedMethods(Calls):
         return reply.hold
 
     async def release_hold(self, hold_id: str) -> None:
-        """Releases a legal hold. What was deleted under the hold then loses its key, but a refused
-        erasure does not resume. Releasing it again changes nothing."""
+        """Releases a legal hold, and destroys the keys of whatever was deleted under it. An erasure
+        that the hold refused does not resume. Releasing a hold twice changes nothing."""
         await self._call(RELEASE_HOLD, id=hold_id)
 
     def holds(self) -> Items[Hold]:
@@ -362,8 +362,8 @@ class GeneratedMethods(Calls):
         expires_at: datetime | None = None,
         never_expires: bool = False,
     ) -> IssuedToken:
-        """Issues an API token, which lasts 90 days by default. Its secret is returned only once, so
-        if the reply is lost, a retry issues another token and nobody has the first."""
+        """Issues an API token, which lasts 90 days by default. Its secret is returned only once. If
+        the reply is lost, that secret is lost too, and a retry issues another token."""
         return await self._call(
             CREATE_TOKEN,
             subject=subject,
@@ -480,8 +480,8 @@ class GeneratedMethods(Calls):
         trace_id: str | None = None,
         expected_version: int | None = None,
     ) -> Briefing:
-        """Records which revisions of memory a session is given, once, and returns them. It is for
-        an agent that no runner drives."""
+        """Records which revisions of memory a session is given, and returns them. A session is
+        briefed only once. Call this for an agent that no runner drives."""
         reply = await self._command(
             BRIEF_SESSION,
             idempotency_key=idempotency_key,
@@ -665,7 +665,7 @@ class GeneratedMethods(Calls):
         states: Sequence[Literal["running", "proposed", "nothing", "failed", "abandoned"]]
         | None = None,
     ) -> Items[Attempt]:
-        """Lists attempts with the newest first, either all of them or those on one session."""
+        """Lists attempts with the newest first, optionally only those that read one session."""
         return self._every_page(
             lambda page: page.attempts,
             LIST_ATTEMPTS,
@@ -707,9 +707,9 @@ class GeneratedMethods(Calls):
         leaving: bool = False,
         stored_session_ids: Sequence[str] | None = None,
     ) -> list[str]:
-        """Announces a runner's harnesses. The runner counts as offline unless it repeats this in
-        time. The reply lists the idle sessions whose agents it should stop, and the stored sessions
-        that have been erased."""
+        """Announces a runner's harnesses. The runner counts as offline unless it calls again within
+        `offer_seconds`. The reply lists the idle sessions whose agents it should stop, and the
+        stored sessions that have been erased."""
         reply = await self._call(
             OFFER,
             runner=runner,
@@ -760,8 +760,8 @@ class GeneratedMethods(Calls):
         error: str | None = "",
         retryable: bool = False,
     ) -> list[Message]:
-        """Ends a runner's run, unless steers are waiting. In that case it returns them, for the
-        agent to get next."""
+        """Ends a runner's run. If steers are waiting, the run continues instead, and the steers are
+        returned as the agent's next prompt."""
         reply = await self._command(
             FINISH_TURN,
             idempotency_key=idempotency_key,
@@ -830,8 +830,8 @@ class GeneratedMethods(Calls):
         **choices: Unpack[Choosing],
     ) -> RunReceipt:
         """Changes how a session runs. A new mode and new limits apply at once, and the other
-        choices apply from the next run. Naming the same workspace again between runs frees the
-        session from the folder that it has run in."""
+        choices apply from the next run. A session is tied to the folder that it has run in; to
+        untie it, name the same workspace again between runs."""
         return await self._command(
             CONFIGURE_SESSION,
             idempotency_key=idempotency_key,
@@ -1141,8 +1141,7 @@ class GeneratedMethods(Calls):
         stopped: Sequence[str] | None = None,
         refused: str | None = None,
     ) -> None:
-        """Records that a runner reloaded its configuration, as it cannot write to the log
-        itself."""
+        """Records a runner's reload of its configuration. A runner cannot write to the log."""
         await self._call(
             REPORT_RELOAD,
             generation=generation,
@@ -1160,8 +1159,8 @@ class GeneratedMethods(Calls):
         trace_id: str | None = None,
         expected_version: int | None = None,
     ) -> Service:
-        """Pins a service's context to the present version of its prototype session. A summary is
-        made again."""
+        """Pins a service's context to the present version of its prototype session. If the context
+        is a summary, the summary is made again."""
         reply = await self._command(
             REFRESH_SERVICE,
             idempotency_key=idempotency_key,

@@ -224,7 +224,9 @@ class Agent:
                 self._fail(self._flooded(limits.AGENT_BYTES))
 
     def _flooded(self, limit: limits.Limit) -> AgentFailed:
-        return AgentFailed("agent_flooded", f"The agent passed {limit.name} ({limit.value:,}).")
+        return AgentFailed(
+            "agent_flooded", f"The agent exceeded the limit {limit.name} ({limit.value:,})."
+        )
 
 
 async def _discard(pipe: asyncio.StreamReader) -> None:
