@@ -39,6 +39,11 @@ class Keycloak(LocalService):
         super().__init__(directory)
         self.port, self.console = free_port(), f"{HOST}:{free_port()}"
 
+    def kill(self):
+        if self.pid:  # kc.sh runs Java as its child, which would otherwise outlive it.
+            os.killpg(self.pid, signal.SIGKILL)
+        super().kill()
+
     def issuer(self, realm):
         return f"http://{HOST}:{self.port}/realms/{realm}"
 

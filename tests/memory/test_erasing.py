@@ -140,7 +140,7 @@ async def test_erasing_a_reflected_fact_removes_the_answer_and_spares_its_siblin
 async def test_a_key_to_erase_is_never_inferred(office):
     await office.learn(project="shop")
     await office.propose(value="walnut")
-    with refused("invalid_argument", "name the harness"):
+    with refused("invalid_argument", "several memories have this key"):
         await office.book.erase_memory("day")
     await office.book.erase_memory("day", project="")
     assert "walnut" not in office.stored_words()
