@@ -64,7 +64,10 @@ class DebugCommands:
             return Decision(pending)
 
         def send_first(_fresh: bool) -> Decision:
-            """Queue the first turn in a second commit: blobs need the session to exist."""
+            """Queue the first turn, in a commit of its own.
+
+            Its prompts may have blobs, which can be copied only after the new session is stored.
+            """
             d = EventBatch(session := self._log.session(caller.scope, replay_id), self._log.now())
             is_new = not (session.run_id or session.live.last_run_id)
             guards = (
@@ -94,7 +97,8 @@ class DebugCommands:
             runs.begin(d, "prompt", chosen)
             d.say(command.question)
             internal_sessions.finish(pending, key, d)
-            # This session may quote any version of the target, so every erasure must reach it.
+            # The debug session may quote any version of the target. Mark it as derived from all of
+            # them, so that erasing any part of the target reaches the debug session too.
             internal_sessions.mark_derived(self._log, pending, key.id, target, MOST_COUNT)
             pending.conditions.guards.append(KeyAlive(target.id))
             return Decision(pending)

@@ -31,7 +31,8 @@ class Readiness:
 
     def problems(self) -> list[str]:
         problems = self._of_store + self._stack.problems()
-        # A gateway stays ready despite the failures below: taking it out would stop recording too.
+        # A gateway stays ready when Kafka, the signer or the ledger fails. Reporting it unready
+        # would take it out of service, and clients could then no longer record sessions.
         if self._is_gateway:
             return problems
         problems += self._stack.kafka_problems()

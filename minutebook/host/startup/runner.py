@@ -134,9 +134,13 @@ async def _given(capability: Capability[T], value: T, scope: Scope) -> None:
 
 
 async def _harness(harness: ReadyHarness, temporary: bool, scope: Scope) -> None:
-    """Start probing a harness. If it is unusable, offer it with its problem and probe again."""
+    """Start probing a harness, and provide it even if it is unusable.
+
+    An unusable harness reports its problem, and is probed again until it works.
+    """
     scope.spawn(harness.keep_probing(quiet=temporary), "probes")
-    # A server does not wait long for a slow agent, but a reload must know whether it works.
+    # Limit the wait for the first probe at startup, so that a slow agent cannot hold up a server.
+    # A reload or a temporary runner waits for the result, as it must know if the harness works.
     with suppress(TimeoutError):
         seconds = None if temporary or scope.generation > 1 else _FIRST_OFFER_SECONDS
         await asyncio.wait_for(harness.answered.wait(), seconds)
@@ -178,7 +182,9 @@ class _AgentsGateway:
         if self._alone and self._settings.server:
             return Address(self._settings.server, "")
         running = running_server(self._settings.home)
-        # A server's own settings may lack what a client needs to trust its TLS certificate.
+        # If the running server uses TLS, only a standalone runner sends agents to it. Any other
+        # runner may have just a server's settings, without what a client needs to trust the
+        # certificate.
         if running and (self._alone or not running.tls):
             return running._replace(token="")
         if self._own is None:
