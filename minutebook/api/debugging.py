@@ -58,7 +58,7 @@ class Differences(Model):
     first: list[Divergence] = []
     """The first difference in each aspect, in the order in which they occur."""
     turns: list[TurnDiff] = []
-    """The turns that differ, from the first, up to the limit diff_turns."""
+    """The turns that differ, earliest first. The limit diff_turns caps how many are listed."""
     same_turns: int = 0
     differing_turns: int = 0
 
