@@ -13,7 +13,6 @@ from minutebook.domain import time_parser
 from minutebook.domain.entries import Entry
 from minutebook.domain.memory.events import MemoryKind
 from minutebook.domain.runs.choices import Mode, RunLimits
-from minutebook.domain.schedules.events import Misfire
 from minutebook.domain.services.commands import ContextChoice
 from minutebook.domain.services.events import Routing
 from minutebook.domain.session.events import Kind
@@ -70,25 +69,6 @@ class Choosing(TypedDict, total=False):
 
 class Prompting(Choosing, Checked, total=False):
     pass
-
-
-class ScheduleTerms(Choosing, Once, total=False):
-    cron: str | None
-    timezone: str | None
-    at: datetime | None
-    timeout_seconds: int | None
-    max_fires: int | None
-    misfire: Misfire | None
-    overlap: bool | None
-    retries: int | None
-    retry_seconds: int | None
-    carry_result: bool | None
-    origin_session_id: str | None
-
-
-class ScheduleChanges(ScheduleTerms, Checked, total=False):
-    name: str | None
-    prompt: str | None
 
 
 class Proposing(Once, total=False):

@@ -77,13 +77,16 @@ class _OutputOptions:
     _json: JsonFlag = False
 
 
+_with_json = with_options(_OutputOptions, last=True)
+
+
 class Group(typer.Typer):
     def command(self, *arguments: Any, json: bool = True, **settings: Any) -> Callable[[F], F]:
         """Registers a command, which also takes --json unless `json` is false."""
         register = super().command(*arguments, **settings)
 
         def decorate(command: F) -> F:
-            register(with_options(_OutputOptions, last=True)(command) if json else command)
+            register(_with_json(command) if json else command)
             return command
 
         return decorate

@@ -6,7 +6,7 @@ The log, the snapshots and the executor use an aggregate only through this class
 from datetime import datetime
 from typing import Any, ClassVar, Self
 
-from minutebook.domain.errors import MinutebookError
+from minutebook.domain.errors import MinutebookError, VersionConflict
 from minutebook.domain.events import Event, Facts
 from minutebook.domain.values import Model
 
@@ -37,6 +37,11 @@ class Aggregate(Model):
     version: int = 1
     deleted: bool = False
     key_destroyed: bool = False
+
+    def check_version(self, expected: int | None) -> None:
+        """Refuses a command that expected another version. None accepts any version."""
+        if expected not in (None, self.version):
+            raise VersionConflict(expected_version=expected, current_version=self.version)
 
     @classmethod
     def begun(cls, event: Event) -> Self:

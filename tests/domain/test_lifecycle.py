@@ -65,7 +65,7 @@ def test_meta_is_limited_in_bytes_not_characters():
 @pytest.mark.parametrize("expected", [0, 1, 3])
 def test_a_wrong_expected_version_is_refused_with_the_current_one(expected):
     with pytest.raises(errors.VersionConflict) as conflict:
-        lifecycle.check_version(given(prompted("m")).session, expected)
+        given(prompted("m")).session.check_version(expected)
     assert conflict.value.details["current_version"] == "2"
 
 

@@ -89,9 +89,8 @@ class Definition:
 
 def definition(book: "Client", typed: Mapping[str, Any], own_zone: str = "UTC") -> dict[str, Any]:
     """Turn a command's parameters (`typed`) into the client arguments of the same names."""
-    from minutebook.api.options import ScheduleChanges
-
-    given = {name: typed[name] for name in ScheduleChanges.__annotations__ if name in typed}
+    names = ("name", "prompt", *Definition.__annotations__, "expected_version")
+    given = {name: typed[name] for name in names if name in typed}
     origin = given["origin_session_id"]
     chosen_before = None if own_zone == "UTC" else own_zone  # UTC is also the default zone.
     given |= {

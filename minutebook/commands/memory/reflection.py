@@ -135,10 +135,8 @@ class AttemptCommands:
             before = self._log.owned(Attempt, caller.scope, attempt_id)
             if before.key_destroyed:
                 raise errors.AttemptNotFound
-            if command and command.expected_version != before.version:
-                raise errors.VersionConflict(
-                    expected_version=command.expected_version, current_version=before.version
-                )
+            if command:
+                before.check_version(command.expected_version)
             decision = Decision(UnitOfWork(caller), [before])
             if change := rule(before, decision):
                 key = self._log.key(before.id)

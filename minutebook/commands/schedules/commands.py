@@ -184,10 +184,8 @@ class ScheduleCommands:
             before = self._log.owned(
                 Schedule, caller.scope, command.schedule_id, fresh=fresh, deleted=deleted
             )
-            if command.expected_version not in (None, before.version) and not before.deleted:
-                raise errors.VersionConflict(
-                    expected_version=command.expected_version, current_version=before.version
-                )
+            if not before.deleted:
+                before.check_version(command.expected_version)
             decision = Decision(UnitOfWork(caller), [before])
             if changes := list(rule(before, decision)):
                 if (key := self._log.keys.get(before.id)) is None:

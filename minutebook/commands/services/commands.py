@@ -122,10 +122,8 @@ class ServiceCommands:
     ) -> Done[Service]:
         def decide(_fresh: bool) -> Decision:
             before = self._log.owned(Service, caller.scope, command.service_id, deleted=deleted)
-            if command.expected_version not in (None, before.version) and not before.deleted:
-                raise errors.VersionConflict(
-                    expected_version=command.expected_version, current_version=before.version
-                )
+            if not before.deleted:
+                before.check_version(command.expected_version)
             pending = UnitOfWork(caller)
             if changes := list(rule(before, pending)):
                 append_with_claims(pending, self._key(before), before, changes, rules.claims_for)

@@ -237,7 +237,7 @@ class SessionCommands:
             session = self._log.session(caller.scope, session_id, fresh=fresh, deleted=True)
             if session.deleted:
                 return Decision(UnitOfWork(caller), [session])
-            lifecycle.check_version(session, expected)
+            session.check_version(expected)
             return self._hiding(caller, session)
 
         return await self._executor.run(caller, session_id, decide)
@@ -322,7 +322,7 @@ class SessionCommands:
 
 def current(log: Log, caller: Caller, command: c.SessionCommand, fresh: bool) -> Session:
     session = unless_erased(log.session(caller.scope, command.session_id, fresh=fresh))
-    lifecycle.check_version(session, command.expected_version)
+    session.check_version(command.expected_version)
     return session
 
 

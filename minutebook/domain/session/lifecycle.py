@@ -36,11 +36,6 @@ def kinship(session_id: str, origin: e.SessionCreated) -> list[Claim]:
     return [Claim(scope, session_id) for scope in scopes if scope]
 
 
-def check_version(session: Session, expected: int | None) -> None:
-    if expected is not None and expected != session.version:
-        raise errors.VersionConflict(expected_version=expected, current_version=session.version)
-
-
 def existing_version(current: int, wanted: int | None) -> int:
     if wanted is not None and not 1 <= wanted <= current:
         raise errors.VersionNotFound(current_version=current)
