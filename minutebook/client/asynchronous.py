@@ -13,14 +13,8 @@ from minutebook.api import sessions as m
 from minutebook.api.declarations import Method, Request, Response
 from minutebook.api.events import LIST_EVENTS, EventRecord, Frame, WatchEvents
 from minutebook.api.paging import every_page
-from minutebook.api.sessions import (
-    APPEND,
-    GET_BLOB_CHUNK,
-    GET_SESSION,
-    GET_TRANSCRIPT,
-    PUT_BLOB_CHUNK,
-    READ_SOURCE,
-)
+from minutebook.api.sessions import APPEND, GET_SESSION, GET_TRANSCRIPT
+from minutebook.api.sources import GET_BLOB_CHUNK, PUT_BLOB_CHUNK, READ_SOURCE, SourceFile
 from minutebook.api.usage import GET_USAGE, UsagePage, UsageRow
 from minutebook.client.handwritten.audit import AuditCalls
 from minutebook.client.handwritten.base import with_key
@@ -247,7 +241,7 @@ class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls
         watched = {"session_id": session_id, "run_id": run_id, "after": after, "from_now": from_now}
         return Items(self._connection.watch(o.request(WatchEvents, owner=owner, **watched)))
 
-    def read_source(self, session_id: str, source: m.SourceFile) -> Items[bytes]:
+    def read_source(self, session_id: str, source: SourceFile) -> Items[bytes]:
         """An imported file's bytes, exactly as they were last read."""
 
         async def pages() -> AsyncGenerator[list[bytes], None]:

@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from minutebook.api.sessions import SessionSources
+from minutebook.api.sources import SessionSources
 from minutebook.client.blocking import Client
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Source, SourceMark

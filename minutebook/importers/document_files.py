@@ -9,7 +9,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from minutebook.api.options import NewSession
-from minutebook.api.sessions import SourceFile
+from minutebook.api.sources import SourceFile
 from minutebook.client.blocking import Client
 from minutebook.client.repositories import in_repository
 from minutebook.domain import errors, limits

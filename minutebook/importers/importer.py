@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from minutebook.api.sessions import SessionSources
+from minutebook.api.sources import SessionSources
 from minutebook.client.blocking import Client
 from minutebook.domain import errors, limits
 from minutebook.domain.values import well_formed

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from minutebook.api.sessions import SourceFile
+from minutebook.api.sources import SourceFile
 from minutebook.client.blocking import Client
 from minutebook.domain import errors
 from minutebook.domain.entries import Entry

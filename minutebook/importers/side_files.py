@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from minutebook.api.sessions import SourceFile
+from minutebook.api.sources import SourceFile
 from minutebook.client.blocking import Client
 from minutebook.domain import limits
 from minutebook.domain.entries import Source, SourceMark

@@ -10,7 +10,7 @@ from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from minutebook.api.sessions import SessionSources, SourceFile
+from minutebook.api.sources import SessionSources, SourceFile
 from minutebook.client.blocking import Client
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Entry

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from minutebook.api.events import EventRecord
-from minutebook.api.sessions import SearchHit
+from minutebook.api.search import SearchHit
 from minutebook.client.blocking import Client
 from minutebook.domain import errors
 from minutebook.domain.values import Count, Model, Name, Text

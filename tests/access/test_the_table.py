@@ -23,7 +23,8 @@ from minutebook.api.runs import (
 )
 from minutebook.api.server import CHECK_HISTORY
 from minutebook.api.services import CREATE_SERVICE
-from minutebook.api.sessions import APPEND, DELETE_SESSION, GET_SESSION, PUT_BLOB_CHUNK
+from minutebook.api.sessions import APPEND, DELETE_SESSION, GET_SESSION
+from minutebook.api.sources import PUT_BLOB_CHUNK
 from minutebook.domain.events import AccessRole
 from tests.access.conftest import audit_trail
 from tests.importers.desk import BUNDLED, Desk

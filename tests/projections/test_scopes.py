@@ -3,7 +3,8 @@
 import pytest
 
 from minutebook.api.events import READ_LOG
-from minutebook.api.sessions import APPEND, CREATE_SESSION, GET_SESSION, LIST_SESSIONS, SEARCH
+from minutebook.api.search import SEARCH
+from minutebook.api.sessions import APPEND, CREATE_SESSION, GET_SESSION, LIST_SESSIONS
 from minutebook.api.usage import GET_USAGE
 from minutebook.dispatch.context import Context
 from minutebook.dispatch.registry import HANDLERS

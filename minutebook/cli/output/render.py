@@ -10,8 +10,9 @@ from rich.text import Text
 
 from minutebook.api.events import EventRecord
 from minutebook.api.schedules import Schedule
+from minutebook.api.search import SearchHit
 from minutebook.api.services import Service
-from minutebook.api.sessions import Message, SearchHit, SessionRow
+from minutebook.api.sessions import Message, SessionRow
 from minutebook.cli.output.terminal import SHORT_ID, cell, console, counted, escape_controls, local
 from minutebook.domain import messages as p
 

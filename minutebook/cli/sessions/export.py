@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from minutebook import Client
-from minutebook.api.sessions import Message, SessionRow, SourceFile
+from minutebook.api.sessions import Message, SessionRow
+from minutebook.api.sources import SourceFile
 from minutebook.cli.output import render, terminal
 from minutebook.domain import errors
 from minutebook.domain.messages import MediaPart

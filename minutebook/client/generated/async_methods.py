@@ -119,6 +119,7 @@ from minutebook.api.schedules import (
     Fire,
     Schedule,
 )
+from minutebook.api.search import SEARCH, SearchHit, SearchPage
 from minutebook.api.server import (
     CHECK_HISTORY,
     GET_SERVER_INFO,
@@ -143,19 +144,18 @@ from minutebook.api.sessions import (
     CLEAR_SESSION,
     CREATE_SESSION,
     DELETE_SESSION,
-    FIND_SOURCES,
     FORK_SESSION,
-    IMPORT_SESSIONS,
     LIST_SESSIONS,
-    LIST_SILENT_RUNS,
-    LIST_SOURCES,
-    SEARCH,
     UPDATE_SESSION,
     Message,
-    SearchHit,
-    SearchPage,
     SessionPage,
     SessionRow,
+)
+from minutebook.api.sources import (
+    FIND_SOURCES,
+    IMPORT_SESSIONS,
+    LIST_SILENT_RUNS,
+    LIST_SOURCES,
     SessionSources,
     SilentRun,
     SourceFile,
@@ -1199,105 +1199,39 @@ class GeneratedMethods(Calls):
         )
         return reply.times
 
-    async def server_info(self) -> ServerInfo:
-        """Returns the server's version, its features, and how far each read model has got."""
-        return await self._call(GET_SERVER_INFO)
-
-    async def check_history(self, *, since: str | None = "") -> History:
-        """Says whether the log still holds everything that it held at an earlier call. A client
-        that remembers what it has sent uses this to learn that it must compare again."""
-        return await self._command(CHECK_HISTORY, since=since)
-
-    async def components(self) -> Components:
-        """Lists the components of the process that answers, with the state of each. It needs the
-        home's token."""
-        return await self._call(LIST_COMPONENTS)
-
-    async def reload(self) -> Changes:
-        """Makes the process that answers read its configuration again. A refused reload changes
-        nothing. It needs the home's token."""
-        return await self._call(RELOAD)
-
-    async def report_reload(
+    async def search_page(
         self,
-        process: str | None = "unnamed",
-        generation: int | None = 0,
+        text: str | None = "",
         *,
-        started: Sequence[str] | None = None,
-        stopped: Sequence[str] | None = None,
-        refused: str | None = None,
-    ) -> None:
-        """Records a runner's reload of its configuration. A runner cannot write to the log."""
-        await self._call(
-            REPORT_RELOAD,
-            generation=generation,
-            started=started,
-            stopped=stopped,
-            process=process,
-            refused=refused,
+        session_id: str | None = "",
+        page_size: int | None = 50,
+        page_token: str | None = "",
+        owner: str | None = "",
+    ) -> SearchPage:
+        """Searches messages, tool calls and titles. It ranks the newest 1,000 matches, then the
+        next 1,000, and so on. Every word of the text must occur, and no word is an operator."""
+        return await self._query(
+            SEARCH,
+            text=text,
+            session_id=session_id,
+            page_size=page_size,
+            page_token=page_token,
+            owner=owner,
         )
 
-    async def refresh_service(
-        self,
-        service_id: str,
-        *,
-        idempotency_key: str | None = "",
-        trace_id: str | None = None,
-        expected_version: int | None = None,
-    ) -> Service:
-        """Pins a service's context to the present version of its prototype session. If the context
-        is a summary, the summary is made again."""
-        reply = await self._command(
-            REFRESH_SERVICE,
-            idempotency_key=idempotency_key,
-            trace_id=trace_id,
-            service_id=service_id,
-            expected_version=expected_version,
-        )
-        return reply.service
-
-    async def delete_service(self, service_id: str, *, expected_version: int | None = None) -> None:
-        """Deletes a service and keeps its sessions. Deleting twice is not an error."""
-        await self._command(
-            DELETE_SERVICE, service_id=service_id, expected_version=expected_version
-        )
-
-    async def get_service(
-        self,
-        service_id: str | None = "",
-        *,
-        at_position: int | None = None,
-        at_time: datetime | str | None = None,
-        at_version: int | None = None,
-        name: str | None = "",
-    ) -> Service:
-        """Returns a service by its id or its name, as it is now or was in the past. Pass a
-        session's `service_revision` as `at_version` to see the definition that it started with."""
-        reply = await self._command(
-            GET_SERVICE,
-            at_position=at_position,
-            at_time=at_time,
-            at_version=at_version,
-            service_id=service_id,
-            name=name,
-        )
-        return reply.service
-
-    def services(self, *, owner: str | None = "", id_prefix: str | None = "") -> Items[Service]:
-        """Lists services with the newest first."""
+    def search(
+        self, text: str | None = "", *, session_id: str | None = "", owner: str | None = ""
+    ) -> Items[SearchHit]:
+        """Searches messages, tool calls and titles. It ranks the newest 1,000 matches, then the
+        next 1,000, and so on. Every word of the text must occur, and no word is an operator."""
         return self._every_page(
-            lambda page: page.services, LIST_SERVICES, owner=owner, id_prefix=id_prefix
+            lambda page: page.hits,
+            SEARCH,
+            text=text,
+            session_id=session_id,
+            owner=owner,
+            page_size=50,
         )
-
-    async def get_reply(
-        self, service_id: str, request_id: str, *, wait_seconds: int | None = 0
-    ) -> Reply:
-        """Returns the reply to a message, to its sender only. It waits up to `wait_seconds` for the
-        reply to be final."""
-        reply = await self._command(
-            GET_REPLY, service_id=service_id, request_id=request_id, wait_seconds=wait_seconds
-        )
-        return reply.reply
 
     async def create_session(
         self,
@@ -1539,40 +1473,6 @@ class GeneratedMethods(Calls):
             given=given,
         )
 
-    async def search_page(
-        self,
-        text: str | None = "",
-        *,
-        session_id: str | None = "",
-        page_size: int | None = 50,
-        page_token: str | None = "",
-        owner: str | None = "",
-    ) -> SearchPage:
-        """Searches messages, tool calls and titles. It ranks the newest 1,000 matches, then the
-        next 1,000, and so on. Every word of the text must occur, and no word is an operator."""
-        return await self._query(
-            SEARCH,
-            text=text,
-            session_id=session_id,
-            page_size=page_size,
-            page_token=page_token,
-            owner=owner,
-        )
-
-    def search(
-        self, text: str | None = "", *, session_id: str | None = "", owner: str | None = ""
-    ) -> Items[SearchHit]:
-        """Searches messages, tool calls and titles. It ranks the newest 1,000 matches, then the
-        next 1,000, and so on. Every word of the text must occur, and no word is an operator."""
-        return self._every_page(
-            lambda page: page.hits,
-            SEARCH,
-            text=text,
-            session_id=session_id,
-            owner=owner,
-            page_size=50,
-        )
-
     async def sources(self, session_id: str) -> list[SourceFile]:
         """Lists the files that a session was imported from, with the most recently imported
         last."""
@@ -1597,3 +1497,103 @@ class GeneratedMethods(Calls):
         """Lists the caller's imported runs that have long been silent and have no end, so that an
         importer can end those whose files it has read."""
         return self._every_page(lambda page: page.runs, LIST_SILENT_RUNS)
+
+    async def server_info(self) -> ServerInfo:
+        """Returns the server's version, its features, and how far each read model has got."""
+        return await self._call(GET_SERVER_INFO)
+
+    async def check_history(self, *, since: str | None = "") -> History:
+        """Says whether the log still holds everything that it held at an earlier call. A client
+        that remembers what it has sent uses this to learn that it must compare again."""
+        return await self._command(CHECK_HISTORY, since=since)
+
+    async def components(self) -> Components:
+        """Lists the components of the process that answers, with the state of each. It needs the
+        home's token."""
+        return await self._call(LIST_COMPONENTS)
+
+    async def reload(self) -> Changes:
+        """Makes the process that answers read its configuration again. A refused reload changes
+        nothing. It needs the home's token."""
+        return await self._call(RELOAD)
+
+    async def report_reload(
+        self,
+        process: str | None = "unnamed",
+        generation: int | None = 0,
+        *,
+        started: Sequence[str] | None = None,
+        stopped: Sequence[str] | None = None,
+        refused: str | None = None,
+    ) -> None:
+        """Records a runner's reload of its configuration. A runner cannot write to the log."""
+        await self._call(
+            REPORT_RELOAD,
+            generation=generation,
+            started=started,
+            stopped=stopped,
+            process=process,
+            refused=refused,
+        )
+
+    async def refresh_service(
+        self,
+        service_id: str,
+        *,
+        idempotency_key: str | None = "",
+        trace_id: str | None = None,
+        expected_version: int | None = None,
+    ) -> Service:
+        """Pins a service's context to the present version of its prototype session. If the context
+        is a summary, the summary is made again."""
+        reply = await self._command(
+            REFRESH_SERVICE,
+            idempotency_key=idempotency_key,
+            trace_id=trace_id,
+            service_id=service_id,
+            expected_version=expected_version,
+        )
+        return reply.service
+
+    async def delete_service(self, service_id: str, *, expected_version: int | None = None) -> None:
+        """Deletes a service and keeps its sessions. Deleting twice is not an error."""
+        await self._command(
+            DELETE_SERVICE, service_id=service_id, expected_version=expected_version
+        )
+
+    async def get_service(
+        self,
+        service_id: str | None = "",
+        *,
+        at_position: int | None = None,
+        at_time: datetime | str | None = None,
+        at_version: int | None = None,
+        name: str | None = "",
+    ) -> Service:
+        """Returns a service by its id or its name, as it is now or was in the past. Pass a
+        session's `service_revision` as `at_version` to see the definition that it started with."""
+        reply = await self._command(
+            GET_SERVICE,
+            at_position=at_position,
+            at_time=at_time,
+            at_version=at_version,
+            service_id=service_id,
+            name=name,
+        )
+        return reply.service
+
+    def services(self, *, owner: str | None = "", id_prefix: str | None = "") -> Items[Service]:
+        """Lists services with the newest first."""
+        return self._every_page(
+            lambda page: page.services, LIST_SERVICES, owner=owner, id_prefix=id_prefix
+        )
+
+    async def get_reply(
+        self, service_id: str, request_id: str, *, wait_seconds: int | None = 0
+    ) -> Reply:
+        """Returns the reply to a message, to its sender only. It waits up to `wait_seconds` for the
+        reply to be final."""
+        reply = await self._command(
+            GET_REPLY, service_id=service_id, request_id=request_id, wait_seconds=wait_seconds
+        )
+        return reply.reply

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from itertools import islice
 
-from minutebook.api.sessions import (
+from minutebook.api.sources import (
     FoundSources,
     ReadSource,
     SessionSources,

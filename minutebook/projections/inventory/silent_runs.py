@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from minutebook.api.sessions import ListSilentRuns, SilentRun, SilentRunPage
+from minutebook.api.sources import ListSilentRuns, SilentRun, SilentRunPage
 from minutebook.domain import limits
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session.events import RunStarted

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from minutebook.api.sessions import Fragment, Search, SearchHit, SearchPage
+from minutebook.api.search import Fragment, Search, SearchHit, SearchPage
 from minutebook.domain import errors
 from minutebook.domain.events import Claim, Event
 from minutebook.domain.owner_scope import OwnerScope

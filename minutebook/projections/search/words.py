@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
-from minutebook.api.sessions import Fragment
+from minutebook.api.search import Fragment
 from minutebook.domain.values import well_formed
 
 OPEN, CLOSE = "\x01", "\x02"

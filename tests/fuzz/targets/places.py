@@ -5,7 +5,8 @@ import zlib
 from contextlib import closing
 
 from minutebook import Client
-from minutebook.api.sessions import GET_TRANSCRIPT, LIST_SESSIONS, SEARCH
+from minutebook.api.search import SEARCH
+from minutebook.api.sessions import GET_TRANSCRIPT, LIST_SESSIONS
 from minutebook.mcp.cursors import Paged, Place, cursor_of, place_of
 from minutebook.projections.query_support.page_tokens import page_token as token_for
 from tests.fuzz.harness import Parser

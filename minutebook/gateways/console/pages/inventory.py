@@ -4,7 +4,8 @@ from typing import get_args
 
 from starlette.responses import Response
 
-from minutebook.api.sessions import LIST_SESSIONS, SEARCH
+from minutebook.api.search import SEARCH
+from minutebook.api.sessions import LIST_SESSIONS
 from minutebook.domain.owner_scope import EVERY_OWNER
 from minutebook.domain.session.events import Kind
 from minutebook.domain.session.state import State

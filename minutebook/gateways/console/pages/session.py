@@ -14,12 +14,12 @@ from minutebook.api.options import request as validated
 from minutebook.api.runs import CANCEL_RUN, LIST_HARNESSES, LIST_INTERACTIONS, PROMPT, STEER
 from minutebook.api.sessions import (
     FORK_SESSION,
-    GET_BLOB_CHUNK,
     GET_SESSION,
     GET_TRANSCRIPT,
     LIST_SESSIONS,
     SessionRow,
 )
+from minutebook.api.sources import GET_BLOB_CHUNK
 from minutebook.domain import errors, limits
 from minutebook.domain.messages import Blob
 from minutebook.domain.session.events import Kind, RunEnded
