@@ -76,9 +76,11 @@ async def messages_per_second(
             await contender.append(session, sent := texts(batch))
             count += batch
         if until_readable:
-            book, _ = session
+            book, session_id = session
             await book.list_sessions(page_size=1)
-            expect(await contender.read(session, 1), sent[-1:])
+            # The other views of a linear session would not wait for the transcript read model.
+            last = book.transcript(session_id, view="context", last=1)
+            expect([message.text async for message in last], sent[-1:])
             if searched:
                 await book.search_page("caught up")
         return count

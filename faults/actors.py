@@ -80,7 +80,9 @@ class Writer(Actor):
                 page = await self.book.list_sessions(id_prefix=session_id)
                 versions = [row.version for row in page.sessions]
             case "transcript":
-                versions = [it.version async for it in self.book.transcript(session_id, last=1)]
+                # Only the context view comes from the read model, since the session is linear.
+                last = self.book.transcript(session_id, view="context", last=1)
+                versions = [it.version async for it in last]
             case _:
                 versions = [hit.version async for hit in self.book.search(word)]
         if era == self.history.era:

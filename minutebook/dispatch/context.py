@@ -31,6 +31,7 @@ from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
 from minutebook.stream import cursors
 from minutebook.stream.follower import Follower
+from minutebook.wire.json_replies import SendAhead
 
 
 class ServerProcess(Protocol):
@@ -75,6 +76,8 @@ class Context:
     backend: Backend
     caller: Caller
     scope: OwnerScope
+    send_ahead: SendAhead | None = None
+    """Set if the transport can send a reply in pieces."""
 
     @property
     def log(self) -> Log:

@@ -24,7 +24,7 @@ from minutebook.domain.session.commands import Command
 from minutebook.domain.session.events import RunEnded
 from minutebook.stream.single_flight import SingleFlight
 from minutebook.stream.watch import Filter, Watch
-from minutebook.wire.json_replies import JsonReply
+from minutebook.wire.json_replies import JsonReply, SendAhead
 
 for _module in iter_modules(handlers.__path__, f"{handlers.__name__}."):
     import_module(_module.name)  # Importing a module registers its handlers.
@@ -50,7 +50,11 @@ class Dispatcher:
         return response.parsed() if isinstance(response, JsonReply) else response
 
     async def call_unparsed(
-        self, caller: Caller, method: Method[Request, Response], request: Request
+        self,
+        caller: Caller,
+        method: Method[Request, Response],
+        request: Request,
+        send_ahead: SendAhead | None = None,
     ) -> Response | JsonReply[Response]:
         """Like `call`, for a transport that can send a reply's JSON as it is."""
         if forward := self.forwarded.get(method):
@@ -58,7 +62,7 @@ class Dispatcher:
         began = time.perf_counter()
         try:
             request = await session_ids.resolved(self.backend, caller, method, request)
-            context = Context(self.backend, *await self.admit(caller, method, request))
+            context = Context(self.backend, *await self.admit(caller, method, request), send_ahead)
             response: Response | JsonReply[Response] = await HANDLERS[method](context, request)
         except Exception as error:
             self.on_answer(method.name, as_coded_error(error).code, time.perf_counter() - began)

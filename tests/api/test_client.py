@@ -211,7 +211,7 @@ def test_a_query_is_refused_rather_than_answered_stale(servers):
     gateway = servers("--roles", "gateway", limits={"CATCH_UP_SECONDS": 0.2})
     with gateway.client(timeout_seconds=0.1) as hasty, gateway.client() as book:
         session = book.create_session("Unseen").id
-        for query in (hasty.list_sessions, lambda: hasty.transcript_page(session)):
+        for query in (hasty.list_sessions, lambda: hasty.transcript_page(session, view="context")):
             with refused("projection_behind", position="0"):
                 query()
 

@@ -143,4 +143,4 @@ def test_an_append_whose_read_fails_says_that_it_is_stored(monkeypatch, lower):
     with Client(timeout_seconds=0) as book:
         session = book.create_session()
         with refused("projection_behind", stored_version="2"):
-            book.append(session.id, user("Hello"), read_last=1)
+            book.append(session.id, user("Hello"), read_last=1, read_view="context")

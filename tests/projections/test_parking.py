@@ -52,9 +52,10 @@ def test_queries_that_need_the_stream_are_refused_and_the_others_go_on(parked, b
             query()
     for session in (parked, late):
         with refused("stream_parked", stream_id=parked):
-            texts(book, session)
-    assert texts(book, healthy) == ["fine"]
-    assert texts(book, early) == texts(book, parked, at_version=2) == ["one marmot"]
+            texts(book, session, view="context")
+    assert texts(book, healthy, view="context") == ["fine"]
+    assert texts(book, parked) == ["one marmot", "two marmots", "three"]
+    assert texts(book, early) == texts(book, parked, view="context", at_version=2) == ["one marmot"]
     assert book.append(parked, user("four")).version == 5
 
 
@@ -85,7 +86,13 @@ def test_a_parked_stream_is_shown_until_a_retry_succeeds(poison, parked, book, c
     assert cli("projections", "retry", "--stream", parked[:8]).output.count("is applied") == 4
 
     book.append(parked, user("five"))
-    assert texts(book, parked) == ["one marmot", "two marmots", "three", "four", "five"]
+    assert texts(book, parked, view="context") == [
+        "one marmot",
+        "two marmots",
+        "three",
+        "four",
+        "five",
+    ]
     assert [row.message_count for row in book.sessions()] == [5]
     assert cli("projections", "retry").output == "No stream is parked.\n"
 

@@ -2,13 +2,15 @@
 
 from unittest.mock import patch
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minutebook.domain.session.commands import Append
 from minutebook.domain.session.events import MessageContent
-from minutebook.projections.transcript import query
-from minutebook.store.log import mapper
+from minutebook.projections.transcript import linear, query
+from minutebook.store.log import mapper, rows
+from tests.api.calls import texts
 
 # These hold the bytes that the splicing looks for.
 TRICKY = [
@@ -73,6 +75,55 @@ def test_every_view_is_the_same_with_and_without_splicing(book, entries):
     ):
         expected = views()
     assert views() == expected
+
+
+@settings(max_examples=15)
+@given(
+    st.lists(MESSAGES | st.just({"type": "usage", "usage": {"input_tokens": 1}}), min_size=1),
+    st.integers(1, 5),
+    st.booleans(),
+)
+def test_a_linear_session_has_the_same_pages_from_the_log(book, entries, page_size, backward):
+    session = book.create_session().id
+    book.append(session, entries)
+
+    def pages():
+        asked = {"page_size": page_size, "backward": backward, "originals": True}
+        found = [book.transcript_page(session, **asked)]
+        while token := found[-1].next_page_token:
+            found.append(book.transcript_page(session, page_token=token, **asked))
+        return found
+
+    with patch.object(linear, "can_read", return_value=False):
+        expected = pages()
+    with patch.object(rows, "FETCH_BODIES", 2):
+        assert pages() == expected
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_page_token_outlasts_a_rewind_that_ends_the_linear_history(book, backward):
+    session = book.create_session().id
+    book.append(session, [{"role": "user", "text": it, "id": it} for it in "abc"])
+    first = book.transcript_page(session, page_size=2, backward=backward)
+
+    book.append(session, {"type": "rewind", "to": "a"})
+    rest = book.transcript_page(session, backward=backward, page_token=first.next_page_token)
+
+    assert [it.text for it in rest.messages] == (["a"] if backward else ["c"])
+    assert texts(book, session, view="branch") == ["a"]
+
+
+def test_a_linear_session_is_read_with_no_projector_and_in_pieces(servers):
+    sent = [str(number) for number in range(450)]
+    with servers("--roles", "gateway").client() as book:
+        session = book.create_session().id
+        book.append(session, [{"role": "user", "text": it} for it in sent])
+        page = book.transcript_page(session, page_size=420)
+
+        assert [it.text for it in page.messages] == sent[:420]
+        assert (page.version, bool(page.next_page_token)) == (451, True)
+        assert texts(book, session) == sent
+        assert texts(book, session, last=420) == sent[30:]
 
 
 def test_a_plain_message_is_read_without_being_parsed_on_the_way(book):

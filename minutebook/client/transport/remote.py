@@ -18,7 +18,7 @@ from minutebook.domain import errors, limits
 from minutebook.domain.values import check_token_length
 from minutebook.wire import protobuf
 from minutebook.wire.errors import rebuild
-from minutebook.wire.json_replies import JsonReply, is_json
+from minutebook.wire.json_replies import JsonReply, is_json, joined
 
 _IDLE_SECONDS = 10.0
 """An append stream ends after this long without an append, and the next append opens another.
@@ -45,13 +45,9 @@ class Remote:
         catching_up = limits.CATCH_UP_SECONDS.value if isinstance(request, Query) else 0
         try:
             async with asyncio.timeout(self._timeout_seconds + catching_up):
-                if method.name == APPEND.name:
-                    answer = await self._append_stream().send(message)
-                else:
-                    data = await self._unary(method.path, message)
-                    if is_json(data):
-                        return JsonReply(method.response, data).parsed()
-                    answer = protobuf.parse(data, f"{method.name}Response")
+                if method.name != APPEND.name:
+                    return await self._unary(method, message)
+                answer = await self._append_stream().send(message)
         except OSError as failure:
             raise self._no_answer(failure, in_doubt=not isinstance(request, Query)) from None
         return protobuf.decode(answer, method.response)
@@ -71,12 +67,17 @@ class Remote:
         if self._appends:
             await self._appends.ended()
 
-    async def _unary(self, path: str, request: bytes) -> bytes:
-        with closing(await self._channel.open(path)) as call:
+    async def _unary(self, method: Method[Request, Response], request: bytes) -> Response:
+        pieces = []
+        with closing(await self._channel.open(method.path)) as call:
             await call.write(request, last=True)
-            if (answer := await call.read()) is None or await call.read() is not None:
+            while (data := await call.read()) is not None and is_json(data):
+                pieces.append(JsonReply(method.response, data).parsed())
+            if pieces and data is None:
+                return joined(pieces)
+            if pieces or data is None or await call.read() is not None:
                 raise ConnectionError("it did not send exactly one reply")
-            return answer
+        return protobuf.decode(protobuf.parse(data, f"{method.name}Response"), method.response)
 
     def _append_stream(self) -> "_AppendStream":
         if self._appends is None or not self._appends.is_open:

@@ -25,9 +25,10 @@ from minutebook.projections.inventory.relatives import with_relatives
 from minutebook.projections.inventory.silent_runs import silent_runs
 from minutebook.projections.query_support import past
 from minutebook.projections.search import query as search_query
+from minutebook.projections.transcript import linear
 from minutebook.projections.transcript import query as transcript
 from minutebook.stream import cursors
-from minutebook.wire.json_replies import JsonReply
+from minutebook.wire.json_replies import JsonReply, SendAhead
 
 _JsonPage = JsonReply[api.TranscriptPage]
 _Located = tuple[Session, int, datetime | None]
@@ -134,7 +135,7 @@ async def get_transcript(context: Context, query: api.GetTranscript) -> _JsonPag
         asked = log.page(session.id, version - 1, 1) if query.at_version else []
         return session, version, past.instant(log, query, asked[0].position if asked else None)
 
-    return await _transcript(context, locate, query)
+    return await _transcript(context, locate, query, context.send_ahead)
 
 
 @handles(api.SEARCH)
@@ -206,9 +207,12 @@ def _without_content(row: api.SessionRow) -> api.SessionRow:
 
 
 async def _transcript(
-    context: Context, locate: Callable[[], _Located], query: api.GetTranscript
+    context: Context,
+    locate: Callable[[], _Located],
+    query: api.GetTranscript,
+    send_ahead: SendAhead | None = None,
 ) -> _JsonPage:
-    """Read a transcript page once the read model has the session's last event.
+    """Read a transcript page. Unless it is linear, wait until the read model has its last event.
 
     The query's token is ignored, since no valid token can be ahead of that event for this session.
     """
@@ -216,6 +220,8 @@ async def _transcript(
 
     def read_or_wait() -> _JsonPage | Callable[[], Awaitable[_JsonPage]]:
         session, version, as_of = locate()
+        if linear.can_read(session, query):
+            return linear.page(log, session, version, query, as_of, send_ahead)
         needs = (
             session.position,
             context.scope,

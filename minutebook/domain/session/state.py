@@ -35,7 +35,7 @@ class Session(Aggregate):
     begins_with = e.SessionCreated
     missing = errors.SessionNotFound
     erased = errors.SessionErased
-    shape = "session/12"
+    shape = "session/13"
 
     origin: e.SessionCreated
     updated_at: datetime
@@ -63,17 +63,20 @@ class Session(Aggregate):
     last_spoken: int | None = None
 
     tip: str | None = None
-    outputs: dict[str, OpenOutput] = {}
-    open_calls: dict[str, str | None] = {}
-    early_results: dict[str, int] = {}
+    is_linear: bool = True
+    """Whether the transcript is exactly the stream's `MessageAppended` events, in their order."""
+    # A plain default would be deep-copied, which is slow.
+    outputs: dict[str, OpenOutput] = Field(default_factory=dict)
+    open_calls: dict[str, str | None] = Field(default_factory=dict)
+    early_results: dict[str, int] = Field(default_factory=dict)
     """Recent imported results that had no open call, each with the `message_count` before it."""
-    sources: dict[str, e.SourceRange] = {}
+    sources: dict[str, e.SourceRange] = Field(default_factory=dict)
 
     message_count: int = 0
     tool_call_count: int = 0
     tool_result_count: int = 0
     usage: Usage = Usage()
-    live: RunState = Field(default_factory=lambda: _NEVER_RUN)  # A plain default is deep-copied.
+    live: RunState = Field(default_factory=lambda: _NEVER_RUN)
 
     successor_id: str | None = None
     copied_from: str | None = None
@@ -133,6 +136,7 @@ class Session(Aggregate):
             model=created.model,
             reasoning_effort=created.reasoning_effort,
             tip=created.fork.tip if created.fork else None,
+            is_linear=not created.fork,
             **title,
         )
 
@@ -145,6 +149,8 @@ class Session(Aggregate):
         apply = _APPLY.get(type(facts))
         fields = apply(self, facts, version) if apply else {}
         fields["version"] = version
+        if self.is_linear and _bends_history(facts):
+            fields["is_linear"] = False
         live = evolve_live(self.live, facts, version, self.run_id, self.usage)
         if live is not self.live:
             fields["live"] = live
@@ -163,6 +169,14 @@ class Session(Aggregate):
         times = [it.happened_at for it in events if type(it.facts) not in _NOT_ACTIVITY]
         updated_at = max([self.updated_at, *times])
         return self.changed({"position": events[-1].position, "updated_at": updated_at})
+
+
+def _bends_history(facts: Facts) -> bool:
+    if type(facts) is e.MessageAppended:
+        return facts.visibility == "context"
+    return isinstance(
+        facts, e.MessageFacts | e.Rewound | e.MessagesSuperseded | reparse.SessionReparsed
+    )
 
 
 def _titled(session: Session, source: e.TitleSource, version: int | None) -> Fields:

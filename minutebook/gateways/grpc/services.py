@@ -134,11 +134,14 @@ class Services:
                 caller = await self._authenticator.admit(raw_credentials)
                 data = await only_message(context)
                 elements = await elements_in(data, descriptor)
-                takes_json = ACCEPT in (context.invocation_metadata() or ())
-                call = partial(
-                    self._api.call_unparsed if takes_json else self._api.call, caller, method
-                )
-                answer = await self._decoder.run(elements, partial(decode, method, data), call)
+                call: Callable[[Any], Awaitable[Any]] = partial(self._api.call, caller, method)
+                pieces = _Pieces(context)
+                if ACCEPT in (context.invocation_metadata() or ()):
+                    call = partial(self._api.call_unparsed, caller, method, send_ahead=pieces.send)
+                try:
+                    answer = await self._decoder.run(elements, partial(decode, method, data), call)
+                finally:
+                    await pieces.written()
                 return answer.data if isinstance(answer, JsonReply) else _response(method, answer)
 
         return handle
@@ -222,6 +225,31 @@ class Services:
         if task.cancelled():
             raise errors.Unavailable("The server is shutting down; reconnect and resume.")
         task.result()
+
+
+class _Pieces:
+    """Writes the first pieces of a reply in order, without making the handler wait for a client."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._loop = asyncio.get_running_loop()
+        self._last: asyncio.Task[None] | None = None
+
+    def send(self, piece: bytes) -> None:
+        self._loop.call_soon_threadsafe(self._queue, piece)
+
+    async def written(self) -> None:
+        if self._last:
+            await self._last
+
+    def _queue(self, piece: bytes) -> None:
+        self._last = asyncio.create_task(self._write(self._last, piece))
+
+    async def _write(self, before: asyncio.Task[None] | None, piece: bytes) -> None:
+        if before:
+            await before
+        with suppress(CallerGone):
+            await self._context.write(piece)
 
 
 def _otlp_code(error: errors.MinutebookError) -> str:

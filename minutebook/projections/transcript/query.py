@@ -22,11 +22,8 @@ from minutebook.projections.transcript.messages import message_at
 from minutebook.projections.transcript.splicing import spliced
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.mapper import event_of
+from minutebook.store.log.rows import FETCH_BODIES
 from minutebook.wire.json_replies import JsonReply
-
-_FETCH_MESSAGES = 100
-_FIELDS_BYTES = 512
-"""What a message adds to a page besides its content, with ids of the usual length."""
 
 
 class _Step(NamedTuple):
@@ -48,15 +45,8 @@ def page(
     query: GetTranscript,
     as_of: datetime | None = None,
 ) -> JsonReply[TranscriptPage]:
-    """Return one page of messages.
-
-    Later pages read the session at the same version as the first, so new appends do not shift them.
-    """
-    resume = None
-    if query.page_token:
-        version, resume = parse_page_token(query, query.page_token, 2)
-        if not 1 <= version <= session.version or resume < 0:
-            raise errors.CursorMalformed
+    """Return one page of messages."""
+    version, resume = resumed(session, version, query)
     lineage = [(session.id, version), *list(log.lineage(session))[1:]]
     with model.read() as tx:
         history = History(tx, lineage)
@@ -79,6 +69,19 @@ def page(
     if len(messages) < len(steps):
         reply["next_page_token"] = page_token(query, version, steps[len(messages) - 1].resume)
     return JsonReply(TranscriptPage, orjson.dumps(reply | {"as_of": as_of}))
+
+
+def resumed(session: Session, version: int, query: GetTranscript) -> tuple[int, int | None]:
+    """The version to read, and where the page before this one ended.
+
+    Later pages read the session at the same version as the first, so new appends do not shift them.
+    """
+    if not query.page_token:
+        return version, None
+    version, resume = parse_page_token(query, query.page_token, 2)
+    if not 1 <= version <= session.version or resume < 0:
+        raise errors.CursorMalformed
+    return version, resume
 
 
 def all_messages(
@@ -147,8 +150,8 @@ def _messages(
     groups = []
     for session_id, run in groupby(steps, key=attrgetter("place.session_id")):
         own, key = list(run), log.keys.get(session_id)
-        for start in range(0, len(own), _FETCH_MESSAGES):
-            groups.append((session_id, key, own[start : start + _FETCH_MESSAGES]))
+        for start in range(0, len(own), FETCH_BODIES):
+            groups.append((session_id, key, own[start : start + FETCH_BODIES]))
     wanted = (
         (id_, {at for step in some for at in (step.place.version, step.place.correction) if at})
         for id_, _, some in groups
@@ -164,7 +167,7 @@ def _messages(
                 is_repaired = paired and place.tools and _needs_repair(place, paired)
                 is_as_stored = not (is_repaired or place.correction)
                 if key and is_as_stored and (found := spliced(body, key, originals)):
-                    yield found[0] | marked if marked else found[0], found[1] + _FIELDS_BYTES
+                    yield found[0] | marked if marked else found[0], found[1]
                     continue
                 event = event_of(*body[1:])
                 if place.correction:

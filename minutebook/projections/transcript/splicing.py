@@ -16,7 +16,11 @@ from minutebook.store.log.mapper import place_of
 from minutebook.store.log.rows import Body
 
 _TYPE, _SCHEMA_VERSION = MessageAppended.type, MessageAppended.schema_version
-_SHOWN_FACTS = ("parent_id", "model", "stop_reason", "injected", "inherited", "untrusted")
+_SHOWN_FACTS = frozenset(
+    {"parent_id", "model", "stop_reason", "injected", "inherited", "untrusted"}
+)
+_FIELDS_BYTES = 512
+"""What a message adds to a page besides its content, with ids of the usual length."""
 # Quotes inside a JSON string are escaped, so these cannot match any text of the message.
 _PARTS, _PREVIEW = b'"parts":[', b',"preview":"'
 _WITH_ORIGINAL, _WITH_WHOLE_ORIGINAL = b'{"original":', b'{"original":{"splices":[]},'
@@ -24,7 +28,7 @@ _WITH_NAMES = b'{"names":'
 
 
 def spliced(body: Body, key: Key, originals: bool) -> tuple[dict[str, Any], int] | None:
-    """Returns the message's fields, ready for `orjson`, and the size of its content.
+    """Returns the message's fields, ready for `orjson`, and about how large it is.
 
     Returns None if the message must be built by `messages.message_at` instead.
     """
@@ -47,16 +51,16 @@ def spliced(body: Body, key: Key, originals: bool) -> tuple[dict[str, Any], int]
         "position": position,
         "occurred_at": header.get("occurred_at") or from_micros(recorded_micros),
     }
-    for name in _SHOWN_FACTS:
-        if name in facts:
+    for name in facts:
+        if name in _SHOWN_FACTS:
             message[name] = facts[name]
     if "counted_elsewhere" in facts:
         del message["inherited"]
     if "run_id" in header:
         message["run_id"] = header["run_id"]
     if not (originals and document.startswith(_WITH_ORIGINAL)):
-        return message, len(parts)
+        return message, len(parts) + _FIELDS_BYTES
     if not document.startswith(_WITH_WHOLE_ORIGINAL):
         return None
     message["original"] = {"data": (data := urlsafe_b64encode(original).decode())}
-    return message, len(parts) + len(data)
+    return message, len(parts) + len(data) + _FIELDS_BYTES

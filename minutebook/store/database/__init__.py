@@ -15,6 +15,8 @@ from minutebook.store.recovery.seen_events import SeenEvents
 
 Dialect = Literal["sqlite", "postgres"]
 Query = tuple[str, Sequence[object]]
+NextQuery = Callable[[list[Any] | None], Query | None]
+"""Chooses a query from the rows of the one before it, which are None for the first."""
 Holding = Callable[[], None]
 """Keeps a lock from `Database.sole` alive, and raises if that lock has been lost."""
 
@@ -122,14 +124,15 @@ class Database(ABC):
         with self.connection() as connection:
             return connection.execute(sql, parameters).fetchall()
 
-    def each_answer(self, queries: Iterable[Query]) -> Generator[list[Any], None, None]:
-        """Yields each query's rows.
+    def each_answer(self, next_query: NextQuery) -> Generator[list[Any], None, None]:
+        """Yields each query's rows, until `next_query` returns None.
 
         PostgreSQL runs the next query while the caller works on the rows of this one.
         """
         with self.connection() as tx:
-            for sql, parameters in queries:
-                yield tx.execute(sql, parameters).fetchall()
+            rows = None
+            while query := next_query(rows):
+                yield (rows := tx.execute(*query).fetchall())
 
     @abstractmethod
     def has_table(self, tx: Transaction, name: str) -> bool: ...

@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, aclosing, contextmanager, suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from minutebook import process_forks
 from minutebook.domain import errors, limits
-from minutebook.store.database import Database, Holding, Query, Transaction
+from minutebook.store.database import Database, Holding, NextQuery, Transaction
 from minutebook.store.database.poolers import refuse_transaction_pooler
 from minutebook.store.database.postgres_pipeline import Connection
 
@@ -174,10 +174,10 @@ class Postgres(Database):
         self._give_back(connection)
         return answer.fetchall()
 
-    def each_answer(self, queries: Iterable[Query]) -> Generator[list[Any], None, None]:
+    def each_answer(self, next_query: NextQuery) -> Generator[list[Any], None, None]:
         with self.connection() as tx, suppress(GeneratorExit):
             rows = None
-            for query in queries:
+            while query := next_query(rows):
                 answer = tx.execute(*query)
                 if rows is not None:
                     tx.send()

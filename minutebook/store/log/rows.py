@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Generator, Iterable, Sequence, Set
 
 from minutebook.domain import limits
-from minutebook.store.database import Database, lookup, marks
+from minutebook.store.database import INDEX_LIMIT, Database, Query, lookup, marks
 from minutebook.store.log import commit_batch
 from minutebook.store.log.commit_batch import Head
 from minutebook.store.log.mapper import Row
@@ -30,6 +30,9 @@ _WITHIN_BYTES = """
     WHERE coalesce(before, 0) <= {size} ORDER BY {order}
 """
 _BODIES = f"SELECT version, position, recorded_at, envelope, {_SEALED} FROM events WHERE "
+
+FETCH_BODIES = 100
+"""How many bodies to ask for at a time, which bounds the memory that a read needs."""
 
 Body = tuple[int, int, int, bytes, bytes | None]
 """An event's version, position, recorded time in microseconds, envelope and sealed content."""
@@ -67,7 +70,28 @@ class LogRows:
     def bodies(self, groups: Iterable[tuple[str, Set[int]]]) -> Generator[list[Body], None, None]:
         """Yields the rows of each (stream id, versions) in turn. A group's rows are unordered."""
         wanted = (_at_versions(*group) for group in groups)
-        return self._database.each_answer((_BODIES + where, values) for where, values in wanted)
+        queries = ((_BODIES + where, values) for where, values in wanted)
+        return self._database.each_answer(lambda _: next(queries, None))
+
+    def bodies_of_type(
+        self, stream_id: str, event_type: str, first: int, last: int, count: int, *, backward: bool
+    ) -> Generator[list[Body], None, None]:
+        """Yields up to `count` rows between two versions, in order and a few at a time."""
+        sql = f"{_BODIES}stream_id = ? AND version BETWEEN ? AND ? AND type || '' = ?"
+        sql += f" ORDER BY version {'DESC' if backward else ''} {INDEX_LIMIT}"
+        asked = 0
+
+        def next_query(rows: list[Body] | None) -> Query | None:
+            nonlocal first, last, count, asked
+            if rows is not None:
+                if len(rows) < asked or not (count := count - asked):
+                    return None
+                first, last = (first, rows[-1][0] - 1) if backward else (rows[-1][0] + 1, last)
+            # Take a last row along with the rest: it only tells whether there is another page.
+            asked = count if count <= FETCH_BODIES + 1 else FETCH_BODIES
+            return sql, [stream_id, first, last, event_type, asked]
+
+        return self._database.each_answer(next_query)
 
     def of_many_streams(self, refs: Collection[tuple[str, int]]) -> list[Row]:
         """The rows at these (stream id, version) pairs, from one query and in no order."""
