@@ -239,6 +239,11 @@ class ListSessions(AtPosition, Query):
     service_id: Name = ""
     given: Name = ""
     """Selects the sessions that were given the revision of memory with this id."""
+    active_since: Instant | None = None
+    """Selects the sessions that have a message at or after active_since and before active_until,
+    going by the messages' own times. Either bound may be left out.
+    """
+    active_until: Instant | None = None
 
 
 class SessionPage(Model):

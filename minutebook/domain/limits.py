@@ -108,6 +108,7 @@ UNPACKED_LINES = Limit(
     "unpacked_lines", 100_000, "Lines in a `.zst` file, in addition to one for each packed byte"
 )
 QUERY_CHARS = Limit("query_chars", 1000, "The text of a search")
+REGEX_INSTRUCTIONS = Limit("regex_instructions", 20_000, "A regular expression, once compiled")
 FILTER_VALUES = Limit("filter_values", 64, "Kinds, states or event types in one filter")
 SHARED_STATES = Limit("shared_states", 8, "Other sessions in which one append stores shared state")
 FRAME_APPENDS = Limit("frame_appends", 256, "Appends in one frame of the append stream")
@@ -117,6 +118,15 @@ DEFAULT_PAGE_SIZE = 50
 PAGE_ROWS = Limit("page_rows", 200, "Sessions, hits or usage rows in a page (50 by default)")
 PAGE_MESSAGES = Limit("page_messages", 1000, "Messages or events in a page (50 by default)")
 PAGE_BYTES = Limit("page_bytes", 3 * MIB, "Content in a page", "The page ends early")
+SCAN_SECONDS = Limit(
+    "scan_seconds", 1, "One page of a search that reads the log", "The page ends early"
+)
+REGEX_MATCH_CHARS = Limit(
+    "regex_match_chars",
+    16_000,
+    "A regular expression's match in a text of over 256,000 characters",
+    "A longer match may be missed",
+)
 
 # What is taken from an OIDC issuer.
 _REFUSED, _NO_ISSUER = "`unauthenticated`", "`identity_unavailable`"

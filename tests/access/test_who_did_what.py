@@ -50,8 +50,7 @@ def test_an_auditor_lists_searches_and_watches_the_tenant(tenant):
     assert [row.id for row in auditor.sessions(owner=bob.id, labels={"a": "b"})] == sessions[1:]
     assert [hit.session_id for hit in auditor.search("marmot", owner=ada.id)] == sessions[:1]
     assert next(auditor.watch(owner=bob.id)).event.stream_id == sessions[1]
-    with refused("invalid_argument"):
-        auditor.list_sessions(owner="*", labels={"a": "b"})
+    assert {row.id for row in auditor.sessions(owner="*", labels={"a": "b"})} == set(sessions)
     with refused("invalid_argument"):
         auditor.search_page("marmot", owner="*")
 

@@ -68,6 +68,13 @@ def list_sessions(
     service: Annotated[str | None, Option(metavar="NAME", help="Made by this service.")] = None,
     since: Annotated[str | None, Option(metavar="TIME", help="Last active then or later.")] = None,
     until: Annotated[str | None, Option(metavar="TIME", help="Last active before then.")] = None,
+    active_since: Annotated[
+        str | None, Option(metavar="TIME", help="With a message then or later.")
+    ] = None,
+    active_until: Annotated[
+        str | None,
+        Option(metavar="TIME", help="With a message before then (and after --active-since)."),
+    ] = None,
     archived: Annotated[bool, Option("--archived", help="Only archived sessions.")] = False,
     tool: Annotated[str | None, Option(help="Only sessions that called this tool.")] = None,
     failed_tool: Annotated[
@@ -101,6 +108,8 @@ def list_sessions(
             "service_id": None if service is None else service_id(book, service),
             "since": moment(since),
             "until": moment(until),
+            "active_since": moment(active_since),
+            "active_until": moment(active_until),
             "archived": "only" if archived else "include" if everything else "exclude",
             "tool": tool,
             "failed_tool": failed_tool,

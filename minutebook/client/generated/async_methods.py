@@ -1207,9 +1207,17 @@ class GeneratedMethods(Calls):
         page_size: int | None = 50,
         page_token: str | None = "",
         owner: str | None = "",
+        within: Sequence[
+            Literal["prompt", "answer", "reasoning", "tool_input", "tool_result", "original"]
+        ]
+        | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        regex: bool = False,
+        labels: Mapping[str, str] | None = None,
     ) -> SearchPage:
-        """Searches messages, tool calls and titles. It ranks the newest 1,000 matches, then the
-        next 1,000, and so on. Every word of the text must occur, and no word is an operator."""
+        """Searches messages, tool calls and titles for words or a regular expression. One owner's
+        words are ranked 1,000 matches at a time, and other hits come newest first."""
         return await self._query(
             SEARCH,
             text=text,
@@ -1217,19 +1225,41 @@ class GeneratedMethods(Calls):
             page_size=page_size,
             page_token=page_token,
             owner=owner,
+            within=within,
+            since=since,
+            until=until,
+            regex=regex,
+            labels=labels,
         )
 
     def search(
-        self, text: str | None = "", *, session_id: str | None = "", owner: str | None = ""
+        self,
+        text: str | None = "",
+        *,
+        session_id: str | None = "",
+        owner: str | None = "",
+        within: Sequence[
+            Literal["prompt", "answer", "reasoning", "tool_input", "tool_result", "original"]
+        ]
+        | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        regex: bool = False,
+        labels: Mapping[str, str] | None = None,
     ) -> Items[SearchHit]:
-        """Searches messages, tool calls and titles. It ranks the newest 1,000 matches, then the
-        next 1,000, and so on. Every word of the text must occur, and no word is an operator."""
+        """Searches messages, tool calls and titles for words or a regular expression. One owner's
+        words are ranked 1,000 matches at a time, and other hits come newest first."""
         return self._every_page(
             lambda page: page.hits,
             SEARCH,
             text=text,
             session_id=session_id,
             owner=owner,
+            within=within,
+            since=since,
+            until=until,
+            regex=regex,
+            labels=labels,
             page_size=50,
         )
 
@@ -1389,6 +1419,8 @@ class GeneratedMethods(Calls):
         owner: str | None = "",
         service_id: str | None = "",
         given: str | None = "",
+        active_since: datetime | None = None,
+        active_until: datetime | None = None,
     ) -> SessionPage:
         """Lists the sessions that match every filter, with the most recently active first."""
         return await self._query(
@@ -1415,6 +1447,8 @@ class GeneratedMethods(Calls):
             owner=owner,
             service_id=service_id,
             given=given,
+            active_since=active_since,
+            active_until=active_until,
         )
 
     def sessions(
@@ -1446,6 +1480,8 @@ class GeneratedMethods(Calls):
         owner: str | None = "",
         service_id: str | None = "",
         given: str | None = "",
+        active_since: datetime | None = None,
+        active_until: datetime | None = None,
     ) -> Items[SessionRow]:
         """Lists the sessions that match every filter, with the most recently active first."""
         return self._every_page(
@@ -1471,6 +1507,8 @@ class GeneratedMethods(Calls):
             owner=owner,
             service_id=service_id,
             given=given,
+            active_since=active_since,
+            active_until=active_until,
         )
 
     async def sources(self, session_id: str) -> list[SourceFile]:

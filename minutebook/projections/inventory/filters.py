@@ -1,16 +1,15 @@
 """Turns the filters of a session list into SQL conditions, and into lookups in indexes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from minutebook.api.sessions import ListSessions
-from minutebook.domain.name_hasher import OwnerNameHasher
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.values import to_micros
 from minutebook.projections.inventory.projection import ANY_TOOL, CHILD_BY_KEY, NEVER
 from minutebook.projections.query_support.narrowing import Lookup, by_id_prefix
-from minutebook.projections.query_support.owner_filter import Condition, all_of
-from minutebook.store.database import marks
+from minutebook.projections.query_support.owner_filter import Condition, StoredNames, all_of, one_of
+from minutebook.store.database import Dialect, marks
 
 _CHILDREN = """
     SELECT id FROM sessions WHERE parent_id = ?
@@ -22,42 +21,51 @@ class Facet(NamedTuple):
     """Something that a session must have had by a position, such as a label or a tool."""
 
     name: str
-    value: str
+    values: Sequence[str]
+    """The session needs one of these. A digest is different for each owner."""
     position: int
+    dialect: Dialect
+
+    def is_stored(self) -> Condition:
+        """A condition on the table `facets`, whatever the position."""
+        return all_of([("name = ?", [self.name]), one_of("value", self.values, self.dialect)])
 
     def for_each_row(self) -> Condition:
         """A condition that reads one facet for each row tested, which suits reading a page."""
+        if len(self.values) != 1:
+            return self.for_all_rows()
         had = "SELECT position FROM facets WHERE session_id = id AND name = ? AND value = ?"
-        return f"({had}) <= ?", self
+        return f"({had}) <= ?", [self.name, *self.values, self.position]
 
     def for_all_rows(self) -> Condition:
         """A condition that may read every matching facet, which suits counting."""
-        having = "SELECT session_id FROM facets WHERE name = ? AND value = ? AND position <= ?"
-        return f"id IN ({having})", self
+        where, values = all_of([self.is_stored(), ("position <= ?", [self.position])])
+        return f"id IN (SELECT session_id FROM facets WHERE {where})", values
 
 
-def labels(query: ListSessions, naming: OwnerNameHasher) -> list[Facet]:
-    return [Facet("label", naming.label(*label), NEVER) for label in query.labels.items()]
+def labels(wanted: Mapping[str, str], names: StoredNames, dialect: Dialect) -> list[Facet]:
+    return [Facet("label", names.label(*label), NEVER, dialect) for label in wanted.items()]
 
 
-def stable_facets(query: ListSessions, naming: OwnerNameHasher, position: int) -> list[Facet]:
+def stable_facets(
+    query: ListSessions, names: StoredNames, position: int, dialect: Dialect
+) -> list[Facet]:
     """Return the query's facets that a session can never lose, such as a tool that it called.
 
     SQL can test these for a past position as well as for the present.
     """
-    failed_tool = ANY_TOOL if query.failed_tool == ANY_TOOL else naming.name(query.failed_tool)
-    facets = {
+    plain = {
         "harness": query.harness,
-        "model": naming.name(query.model),
-        "project": naming.name(query.project),
-        "tool": naming.name(query.tool),
-        "failed_tool": failed_tool,
         "stop_reason": query.stop_reason,
         "trace_id": query.trace_id,
         "service": query.service_id,
         "given": query.given,
     }
-    return [Facet(name, value, position) for name, value in facets.items() if value]
+    named = {"model": query.model, "project": query.project, "tool": query.tool}
+    (plain if query.failed_tool == ANY_TOOL else named)["failed_tool"] = query.failed_tool
+    facets = {facet: [value] for facet, value in plain.items() if value}
+    facets |= {facet: names.name(name) for facet, name in named.items() if name}
+    return [Facet(facet, values, position, dialect) for facet, values in facets.items()]
 
 
 def stable_columns(query: ListSessions) -> Iterator[Condition]:
@@ -99,8 +107,8 @@ def lookups(query: ListSessions, scope: OwnerScope, facets: list[Facet]) -> Iter
         where, values = all_of([*conditions, *whose])
         return f"SELECT {select} WHERE {where}", values
 
-    for name, value, _ in facets:
-        yield lookup("session_id FROM facets", ("name = ? AND value = ?", [name, value]))
+    for facet in facets:
+        yield lookup("session_id FROM facets", facet.is_stored())
     if query.id_prefix:
         yield by_id_prefix("sessions", query.id_prefix)
     if query.parent_id:

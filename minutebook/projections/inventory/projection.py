@@ -16,7 +16,13 @@ from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
 from minutebook.projections.engine.projection import Projection
 from minutebook.projections.from_log.memory import revision_id
-from minutebook.projections.inventory import agent_ids, listings, schedules, session_counts
+from minutebook.projections.inventory import (
+    agent_ids,
+    listings,
+    message_times,
+    schedules,
+    session_counts,
+)
 from minutebook.store.database import Transaction, insert, lookup
 from minutebook.store.log.event_log import Log
 
@@ -86,6 +92,7 @@ def project(tx: Transaction, events: Sequence[Event], log: Log) -> None:
     insert(tx, "sessions", rows, then=_REPLACE)
     insert(tx, "facets", facets, then="ON CONFLICT DO NOTHING")
     agent_ids.project(tx, events, log)
+    message_times.project(tx, events)
     session_counts.update(tx, _not_deleted(stored.values()), _not_deleted(entries))
 
 
@@ -117,7 +124,7 @@ def _after(entry: _Entry, event: Event, log: Log) -> _Entry:
 
 PROJECTION = Projection(
     "inventory",
-    ".".join(["10", *(kind.shape.partition("/")[2] for kind in (Session, Schedule))]),
+    ".".join(["11", *(kind.shape.partition("/")[2] for kind in (Session, Schedule))]),
     project,
     forgets_on=lambda facts: isinstance(facts, e.SessionDeleted | ScheduleDeleted | ServiceDeleted),
     opens_content=False,

@@ -19,7 +19,7 @@ from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.from_log.sessions import many_rows, placeholder
-from minutebook.projections.inventory import filters
+from minutebook.projections.inventory import filters, message_times
 from minutebook.projections.inventory.filters import Facet
 from minutebook.projections.inventory.projection import NEVER
 from minutebook.projections.inventory.relatives import relatives
@@ -28,8 +28,8 @@ from minutebook.projections.query_support.legal_holds import NOTHING, held_rows
 from minutebook.projections.query_support.narrowing import narrowed
 from minutebook.projections.query_support.owner_filter import (
     Condition,
+    StoredNames,
     all_of,
-    name_hasher_for,
     owner_condition,
 )
 from minutebook.projections.query_support.page_tokens import (
@@ -67,9 +67,10 @@ def list_sessions(
 
     The matches are counted only for the first page. Later pages take the total from the page token.
     """
-    naming, position = name_hasher_for(log, scope), past.position_of(log, query)
-    labels = filters.labels(query, naming)
-    stable = filters.stable_facets(query, naming, _END if position is None else position)
+    names, position = StoredNames(log, scope), past.position_of(log, query)
+    labels = filters.labels(query.labels, names, model.dialect)
+    by = _END if position is None else position
+    stable = filters.stable_facets(query, names, by, model.dialect)
     lasting = [owner_condition(scope), *filters.stable_columns(query)]
     resumed = parse_page_token(query, query.page_token, 3) if query.page_token else None
     before = (resumed[0], resumed[1]) if resumed else (_END, 0)
@@ -77,16 +78,20 @@ def list_sessions(
     oversees = scope.sees_held and not scope.is_own and query.archived == "exclude"
     with model.read() as tx:
         held = held_sessions(tx, log, scope, archived_too=oversees)
-        columns = [*lasting, *filters.mutable_columns(query, held if oversees else NOTHING)]
         facets = [*stable, *labels]
-        few = narrowed(tx, model.dialect, "sessions", filters.lookups(query, scope, facets))
+        lookups = [*filters.lookups(query, scope, facets)]
+        if any(times := (query.active_since, query.active_until)):
+            lookups.append(active := message_times.sessions_between(tx, log, scope, *times, by))
+            lasting.append((f"id IN ({active[0]})", active[1]))
+        columns = [*lasting, *filters.mutable_columns(query, held if oversees else NOTHING)]
+        few = narrowed(tx, model.dialect, "sessions", lookups)
         matching = _Matching(tx, scope, few, columns, facets, position, held)
         total = resumed[2] if resumed else matching.count(query)
         found = matching.page(before, query.page_size + 1)
         existed = [*lasting, existing(position, held)]
         changed = [] if position is None else _changed_since(tx, position, existed, stable)
     if position is not None:
-        digests = [label.value for label in labels]
+        digests = [set(label.values) for label in labels]
         refolded = _refolded(log, changed, position)
         then = [it for it in refolded if _matched_then(log, it.session, query, digests, oversees)]
         total += 0 if resumed else len(then)
@@ -113,6 +118,7 @@ class _Matching(NamedTuple):
 
     def count(self, query: ListSessions) -> int:
         others = self.facets or query.id_prefix or query.parent_id or query.since or query.until
+        others = others or query.active_since or query.active_until
         if not others and self.position is None and self.held is NOTHING:
             where, values = all_of(self.columns)
             sql = f"SELECT coalesce(sum(sessions), 0) FROM session_counts WHERE {where}"
@@ -222,13 +228,13 @@ def _refolded(log: Log, changed: Sequence[tuple[str, int, int]], position: int) 
 
 
 def _matched_then(
-    log: Log, then: Session, query: ListSessions, labels: list[str], oversees: bool
+    log: Log, then: Session, query: ListSessions, labels: list[set[str]], oversees: bool
 ) -> bool:
     """Apply the labels and `filters.mutable_columns` to a past state, which is in no table."""
     if labels:
         [event] = log.page(then.id, then.labels_version - 1, 1)
         had = event.facts.labels if isinstance(event.facts, SessionUpdated) else then.origin.labels
-        if not {*labels} <= {*(had or ())}:
+        if any(digests.isdisjoint(had or ()) for digests in labels):
             return False
     return (
         (not query.states or then.state in query.states)

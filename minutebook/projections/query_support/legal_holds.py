@@ -10,8 +10,8 @@ import orjson
 
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.privacy.erasure import holds_below, holds_of_tenant, holds_on
-from minutebook.projections.query_support.owner_filter import owner_condition
-from minutebook.store.database import Dialect, Transaction
+from minutebook.projections.query_support.owner_filter import ELEMENTS, owner_condition
+from minutebook.store.database import Transaction
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups import holds
 from minutebook.store.lookups.kept import kept
@@ -19,11 +19,6 @@ from minutebook.store.lookups.kept import kept
 Held = tuple[str, Sequence[str]]
 """A condition in SQL, with its parameters."""
 NOTHING: Held = ("1 = 0", ())
-
-_ELEMENTS: dict[Dialect, str] = {
-    "sqlite": "(SELECT value FROM json_each(?))",
-    "postgres": "(SELECT json_array_elements_text(CAST(? AS json)))",
-}
 
 
 def held_rows(tx: Transaction, log: Log, scope: OwnerScope, table: str, hidden: str) -> Held:
@@ -45,7 +40,7 @@ def held_rows(tx: Transaction, log: Log, scope: OwnerScope, table: str, hidden: 
             ids |= holds.covered(log, owner, [id_ for (id_,) in rows.fetchall()])
     if not (wholly or ids):
         return NOTHING
-    elements = _ELEMENTS[log.database.dialect]
+    elements = ELEMENTS[log.database.dialect]
     lists = [orjson.dumps(it).decode() for it in (wholly, sorted(ids))]
     return f"(owner IN {elements} OR id IN {elements})", lists
 
@@ -58,7 +53,7 @@ def kept_or_held_rows(tx: Transaction, log: Log, scope: OwnerScope, table: str) 
     whose, who = owner_condition(scope)
     deleted = tx.execute(f"SELECT id FROM {table} WHERE {whose}", who).fetchall()
     ids = orjson.dumps(sorted(kept(log, [id_ for (id_,) in deleted]))).decode()
-    return f"({held} OR id IN {_ELEMENTS[log.database.dialect]})", [*values, ids]
+    return f"({held} OR id IN {ELEMENTS[log.database.dialect]})", [*values, ids]
 
 
 def visible_rows(tx: Transaction, log: Log, scope: OwnerScope, table: str) -> Held:

@@ -59,6 +59,22 @@ CREATE TABLE facets (
 
 CREATE INDEX facets_by_value ON facets (name, value, owner);
 
+-- The messages that a session had within one hour, going by the messages' own times.
+CREATE TABLE message_hours (
+    session_id    text COLLATE "C" NOT NULL,
+    hour          bigint NOT NULL,  -- counted from 1970
+    tenant        text COLLATE "C" NOT NULL,
+    owner         text COLLATE "C" NOT NULL,
+    first_at      bigint NOT NULL,
+    last_at       bigint NOT NULL,
+    first_version bigint NOT NULL,
+    last_version  bigint NOT NULL,
+    position      bigint NOT NULL,  -- of the last one that was recorded
+    PRIMARY KEY (session_id, hour)
+);
+
+CREATE INDEX message_hours_of_tenant ON message_hours (tenant, hour);
+
 -- Each row records that a tool call in a session started a subagent. `child` is the subagent's
 -- session id or the digest of its session key. That session may not exist yet.
 CREATE TABLE spawns (

@@ -59,6 +59,22 @@ CREATE TABLE facets (
 
 CREATE INDEX facets_by_value ON facets (name, value, owner);
 
+-- The messages that a session had within one hour, going by the messages' own times.
+CREATE TABLE message_hours (
+    session_id    TEXT NOT NULL,
+    hour          INTEGER NOT NULL,  -- counted from 1970
+    tenant        TEXT NOT NULL,
+    owner         TEXT NOT NULL,
+    first_at      INTEGER NOT NULL,
+    last_at       INTEGER NOT NULL,
+    first_version INTEGER NOT NULL,
+    last_version  INTEGER NOT NULL,
+    position      INTEGER NOT NULL,  -- of the last one that was recorded
+    PRIMARY KEY (session_id, hour)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX message_hours_of_tenant ON message_hours (tenant, hour);
+
 -- Each row records that a tool call in a session started a subagent. `child` is the subagent's
 -- session id or the digest of its session key. That session may not exist yet.
 CREATE TABLE spawns (
