@@ -11,9 +11,9 @@ from minutebook.domain import errors, limits
 from minutebook.domain.entries import Entry, RunEnd, RunStart, Source
 from minutebook.domain.events import Caller, Change, Claim, Event
 from minutebook.domain.session import collected, telemetry
-from minutebook.domain.session.append_rules import bar
 from minutebook.domain.session.commands import SessionCommand
 from minutebook.domain.session.event_batch import EventBatch
+from minutebook.domain.session.redaction_bars import bar
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import Model
 from minutebook.formats.file_reader import storable

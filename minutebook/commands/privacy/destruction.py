@@ -14,8 +14,8 @@ from minutebook.domain.schedules.events import ScheduleCreated, ScheduleDeleted
 from minutebook.domain.services.events import ServiceCreated, ServiceDeleted
 from minutebook.domain.session import collected
 from minutebook.domain.session import events as e
-from minutebook.domain.session.append_rules import bar
 from minutebook.domain.session.event_batch import abandon
+from minutebook.domain.session.redaction_bars import bar
 from minutebook.domain.session.state import Session
 from minutebook.store.log.commit_conditions import Removal, ScopeEmpty
 from minutebook.store.log.event_log import Log

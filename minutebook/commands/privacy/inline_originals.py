@@ -9,8 +9,8 @@ from minutebook.domain.events import Event
 from minutebook.domain.messages import Original
 from minutebook.domain.session import events as e
 from minutebook.domain.session import pieces
-from minutebook.domain.session.append_rules import echoes_of
 from minutebook.domain.session.inline_subagents import echo_of
+from minutebook.domain.session.redaction_bars import echoes_of
 from minutebook.domain.session.state import Session
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups.redactions import events_at, redacted_versions

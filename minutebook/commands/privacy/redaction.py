@@ -12,7 +12,7 @@ from minutebook.domain.messages import Part
 from minutebook.domain.runs.events import InteractionOpened
 from minutebook.domain.session import events as e
 from minutebook.domain.session import pieces, telemetry
-from minutebook.domain.session.append_rules import echoes_of
+from minutebook.domain.session.redaction_bars import echoes_of
 from minutebook.domain.session.state import Session
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups import event_indexes

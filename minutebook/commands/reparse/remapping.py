@@ -24,6 +24,7 @@ from minutebook.domain.name_hasher import NameHasher
 from minutebook.domain.session import append_rules
 from minutebook.domain.session import events as e
 from minutebook.domain.session import reparse as r
+from minutebook.domain.session.redaction_bars import bar, echoes_of
 from minutebook.domain.session.state import Session
 from minutebook.store.keys.tenant_keys import tenant_key
 from minutebook.store.log.event_log import Log
@@ -59,7 +60,7 @@ class Remapping:
         self.counts = Counts()
         self.claims: set[Claim] = set()
         self._claimed: set[Claim] = set()
-        bars = log.claims.in_scope(append_rules.bar(stored.session, "").scope)
+        bars = log.claims.in_scope(bar(stored.session, "").scope)
         self._bars = {claim for claim, _ in bars}
         self._revised_bytes = 0
         self._waiting: list[n.Entry] = []
@@ -218,8 +219,8 @@ class Remapping:
         if isinstance(entry, n.NewMessage | n.Compaction):
             is_new = naming.message_id(entry.id) not in self._shown
             texts = (it for it in map(body_of, entry.parts) if isinstance(it, str))
-            digests += append_rules.echoes_of([entry.preview, *texts], naming) if is_new else []
-        return any(append_rules.bar(session, digest) in self._bars for digest in digests)
+            digests += echoes_of([entry.preview, *texts], naming) if is_new else []
+        return any(bar(session, digest) in self._bars for digest in digests)
 
     def _take(self, version: int, change: Change, bodies: Blobs) -> None:
         facts, line = change.facts, line_of(change.facts)

@@ -50,8 +50,10 @@ def gather(
     if claims or named:
         lookups.claimed = set(log.claims.holders(claims))
         lookups.messages = _existing_messages(log, session, named)
-        lookups.latest = _latest_versions(log, session, entries, lookups.claimed, naming)
-        lookups.latest_values = _latest_values(log, session, entries, lookups.claimed, naming)
+        lookups.documents = corrections.Versions(
+            _latest_versions(log, session, entries, lookups.claimed, naming),
+            _latest_values(log, session, entries, lookups.claimed, naming),
+        )
     if session.telemetry_from and any(map(telemetry.may_supersede, entries)):
         after, up_to = session.telemetry_from - 1, session.version
         lookups.telemetry = list(log.stream(session.id, after=after, up_to=up_to, sealed=False))

@@ -4,7 +4,7 @@ Entries with a `source` are imported history, which has already happened elsewhe
 accepted even where a live entry would be refused for naming an unknown message or an absent run.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -15,19 +15,18 @@ from minutebook.domain import errors, limits
 from minutebook.domain.counting.identities import Identity
 from minutebook.domain.counting.rules import ORIGINAL, Counter, Counts, Verdict
 from minutebook.domain.events import Claim, Content, Event
-from minutebook.domain.large_bodies import blobs_of, body_of
+from minutebook.domain.large_bodies import blobs_of
 from minutebook.domain.messages import MediaPart, Part, TextPart, ToolCallPart, ToolResultPart
 from minutebook.domain.name_hasher import NameHasher
 from minutebook.domain.runs import events as r
 from minutebook.domain.runs import interactions
 from minutebook.domain.runs import rules as runs
-from minutebook.domain.session import corrections, pieces, telemetry
+from minutebook.domain.session import corrections, telemetry
 from minutebook.domain.session import events as e
 from minutebook.domain.session.event_batch import EventBatch
+from minutebook.domain.session.redaction_bars import bars_of, echoes_of, is_barred
 from minutebook.domain.session.state import Session
-from minutebook.domain.values import UNIX_EPOCH, headline
-
-_ECHO_CHARS = 150
+from minutebook.domain.values import UNIX_EPOCH
 
 
 @dataclass(slots=True)
@@ -41,10 +40,8 @@ class AppendLookups:
     counts: Counts | None = None
     messages: set[str] = field(default_factory=set)
     """The message ids from `messages_named` that exist."""
-    latest: Mapping[int, corrections.Latest] = field(default_factory=dict)
-    """The stored versions of the documents' messages, by their `source.start`."""
-    latest_values: Mapping[int, e.SourceRange] = field(default_factory=dict)
-    """Where the documents' stored titles and usage were last read, by their `source.start`."""
+    documents: corrections.Versions = corrections.NO_VERSIONS
+    """The stored versions of the documents' messages, titles and usage."""
     telemetry: Sequence[Event] = ()
     """The session's events from `telemetry_from` on, if a file's entries may supersede them."""
     now: datetime = UNIX_EPOCH
@@ -60,7 +57,7 @@ def claims_wanted(
     """
     for entry in entries:
         if source := entry.source:
-            yield from _redaction_claims(session, entry, naming)
+            yield from bars_of(session, entry, naming)
             yield from telemetry.counted_claims(session, entry, naming).values()
             if source.record_id:
                 yield record_claim(session, source, naming)
@@ -130,37 +127,12 @@ def by_session(session_id: str, entries: Sequence[n.Entry]) -> dict[str, list[n.
     return shared | {session_id: own}
 
 
-def echoes_of(texts: Iterable[str], naming: NameHasher) -> list[str]:
-    """Digests the start of each text, so that a truncated or rewrapped copy has the same digest."""
-    starts = (headline(text, _ECHO_CHARS) for text in texts)
-    return [naming.for_stream("echo", start) for start in starts if start]
-
-
-def bar(session: Session, digest: str) -> Claim:
-    """The claim that marks a record or an echo as redacted, so that no import brings it back."""
-    return Claim(f"redacted:{session.id}", digest)
-
-
-def _redaction_claims(
-    session: Session, entry: n.Entry, naming: NameHasher, *, by_text: bool = True
-) -> list[Claim]:
-    if not (session.has_redactions and entry.source):
-        return []
-    record = entry.source.record_id and naming.for_stream("record", entry.source.record_id)
-    echoes = echoes_of(entry.echoes, naming) if isinstance(entry, n.HarnessEvent) else []
-    tags = []
-    if corrections.is_from_document(entry):
-        tags = entry.tags if entry.type == "state" else [pieces.tag_of(entry.source.start)]
-        if entry.type == "message" and by_text:
-            bodies = (body for body in map(body_of, entry.parts) if isinstance(body, str))
-            echoes = echoes_of(bodies, naming)
-    if session.has_telemetry and entry.type == "message" and not telemetry.is_telemetry(entry):
-        tags = [*tags, *telemetry.traces_of(entry.role, entry.parts, naming)]
-    return [bar(session, digest) for digest in (record, *echoes, *tags) if digest]
-
-
 def record_claim(session: Session, source: n.Source, naming: NameHasher) -> Claim:
-    return Claim(session.id, "@" + naming.for_stream("record", source.record_id))
+    return _claim_on(session, naming.for_stream("record", source.record_id))
+
+
+def _claim_on(session: Session, record: str) -> Claim:
+    return Claim(session.id, "@" + record)
 
 
 def _chosen_id(entry: n.Entry) -> str:
@@ -208,28 +180,23 @@ class _Batch(EventBatch):
         return Counter(self.session, self.naming, self.lookups.identities, counts)
 
     def add(self, index: int, entry: n.Entry) -> None:
-        self._index, self._source, self._claims = index, None, []
-        changes, decided, is_new = self.changes, len(self.changes), True
-        self._corrected = None
-        if entry.source and corrections.is_from_document(entry):
-            if not self._admits(entry, entry.source):
+        self._index, self._source, self._claims, self._corrected = index, None, [], None
+        is_new = True
+        if entry.source:
+            self._source = here = self._located(entry.source)
+            is_new = not here.record or self._claim(_claim_on(self.session, here.record))
+            if corrections.is_from_document(entry):
+                documents = self.lookups.documents
+                if not (is_new := documents.admit(entry, here, is_new=is_new)):
+                    return  # Even its bytes are dropped.
+                self._corrected = documents.corrected_by(entry, here)
+            if self._is_redacted(entry):
+                self._leave_out(entry, here)
                 return
-        elif entry.source:
-            is_new = self._locate(entry.source)
-            bars = _redaction_claims(self.session, entry, self.naming)
-            if self.lookups.claimed.intersection(bars) or self._is_on_line(self._redacted):
-                self._redacted = self._source
-                self._emit(e.HarnessEventRecorded, name="redacted")
-                changes[-1].occurred_at = entry.occurred_at
-                return
-            if not (is_new or entry.original):
-                self._dropped = self._source
-            elif is_new and entry.original and self._is_on_line(self._dropped):
-                # A known line's bytes are about to be stored under a new record id. This event
-                # names one of its known records, so that a redaction finds this copy too.
-                self.emit(e.HarnessEventRecorded(source=self._dropped, name="duplicate"))
-                changes[-1].occurred_at = entry.occurred_at
-                decided += 1
+            if claim := corrections.message_claim(self.session.id, entry):
+                self._claim(claim)
+            self._note_duplicate(entry, is_new=is_new)
+        changes, decided = self.changes, len(self.changes)
         if is_new:
             self._decide(entry)
         if len(changes) == decided:
@@ -247,47 +214,45 @@ class _Batch(EventBatch):
             content = last.content or last.facts.content_model()
             last.content = content.changed({"original": entry.original})
 
-    def _admits(self, entry: n.Entry, source: n.Source) -> bool:
-        """Whether a document's entry says something new. If not, even its bytes are dropped."""
-        is_new, here = self._locate(source), self._source
-        claim = corrections.message_claim(self.session.id, entry)
-        latest = self.lookups.latest.get(source.start) if claim else None
-        if latest and here:
-            is_new = corrections.corrects(latest, entry, here, is_new=is_new)
-        elif here and not is_new and (was := self.lookups.latest_values.get(source.start)):
-            is_new = corrections.restores(was, here)
-        if not is_new:
-            return False
-        # A redacted text may come back under another id, but a new message may repeat it.
-        by_text = bool(latest or vars(entry).get("provisional"))
-        bars = _redaction_claims(self.session, entry, self.naming, by_text=by_text)
-        may_hold_any = entry.type == "state" and entry.summary and self.session.has_redactions
-        is_barred = may_hold_any or not self.lookups.claimed.isdisjoint(bars)
-        if latest and entry.type == "message" and isinstance(latest.facts, e.MessageAppended):
-            self._corrected = latest
-            if is_barred and here and latest.has_moved(here):
-                self._message(entry)
-                self.changes[-1].content, self.changes[-1].occurred_at = None, entry.occurred_at
-        if claim and not is_barred:
-            self._claim(claim)
-        return not is_barred
+    def _is_redacted(self, entry: n.Entry) -> bool:
+        claimed = self.lookups.claimed
+        return self._is_on_line(self._redacted) or is_barred(
+            self.session, entry, self.naming, claimed
+        )
+
+    def _leave_out(self, entry: n.Entry, here: e.SourceRange) -> None:
+        """Keeps the place of a redacted line, or of a document's redacted message that moved."""
+        if not corrections.is_from_document(entry):
+            self._redacted = here
+            self._emit(e.HarnessEventRecorded, name="redacted")
+        elif entry.type == "message" and self._corrected and self._corrected.has_moved(here):
+            self._message(entry)
+        else:
+            return
+        self.changes[-1].content, self.changes[-1].occurred_at = None, entry.occurred_at
+
+    def _note_duplicate(self, entry: n.Entry, *, is_new: bool) -> None:
+        if not (is_new or entry.original):
+            self._dropped = self._source
+        elif is_new and entry.original and self._is_on_line(self._dropped):
+            # A known line's bytes are about to be stored under a new record id. This event
+            # names one of its known records, so that a redaction finds this copy too.
+            noted = self.emit(e.HarnessEventRecorded(source=self._dropped, name="duplicate"))
+            noted.occurred_at = entry.occurred_at
 
     def _is_on_line(self, other: e.SourceRange | None) -> bool:
         """Whether the current entry is a record that was read from the same line as `other`."""
         own = self._source
         return bool(own and other and own.record and own == other.changed({"record": own.record}))
 
-    def _locate(self, source: n.Source) -> bool:
-        """Notes where the entry was read, and returns whether its record is new to the session."""
-        claim = record_claim(self.session, source, self.naming) if source.record_id else None
-        self._source = e.SourceRange(
+    def _located(self, source: n.Source) -> e.SourceRange:
+        return e.SourceRange(
             id=telemetry.source_id(source, self.naming),
             generation=source.generation,
             start=source.start,
             end=source.end,
-            record=claim.digest[1:] if claim else None,
+            record=self.naming.for_stream("record", source.record_id) if source.record_id else None,
         )
-        return claim is None or self._claim(claim)
 
     def _decide(self, entry: n.Entry) -> None:
         match entry:
@@ -358,12 +323,6 @@ class _Batch(EventBatch):
             raise errors.MessageNotFound(index=self._index)
         return message_id or None
 
-    def _supersede_telemetry(self) -> None:
-        """A file's messages take the place of those that came from telemetry."""
-        is_file = self._source and self._source.id != e.TELEMETRY
-        if is_file and self.session.telemetry_from and self.lookups.telemetry:
-            telemetry.supersede(self, self.lookups.telemetry, by_file=True)
-
     def _counted_by_telemetry(self, entry: n.Entry) -> frozenset[int]:
         """Returns the parts that telemetry has counted, and marks those that it is counting now."""
         if not (claims := telemetry.counted_claims(self.session, entry, self.naming)):
@@ -374,14 +333,14 @@ class _Batch(EventBatch):
         return counted
 
     def _move_tip(self, to: str) -> None:
-        self._supersede_telemetry()
+        telemetry.give_way_to_file(self, self._source, self.lookups.telemetry)
         target = self._known_message(to)
         if target != self.session.tip:
             self._emit(e.Rewound, to=target)
 
     def _place(self, chosen_id: str, parent_id: str | None) -> dict[str, str | None]:
         """Returns a new message's id and parent. If the parent is not the tip, rewinds to it."""
-        self._supersede_telemetry()
+        telemetry.give_way_to_file(self, self._source, self.lookups.telemetry)
         if parent_id is not None:
             self._move_tip(parent_id)
         message_id = self.naming.message_id(chosen_id) if chosen_id else self.minted_id()

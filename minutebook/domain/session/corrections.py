@@ -1,6 +1,6 @@
 """What becomes of a document's entry when the session already has a version of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from minutebook.domain import entries as n
@@ -27,6 +27,29 @@ class Latest(NamedTuple):
         return self.facts.source is not None and self.facts.source.end != source.end
 
 
+class Versions(NamedTuple):
+    """What a session has of some documents' entries, by their `source.start`."""
+
+    messages: Mapping[int, Latest]
+    values: Mapping[int, e.SourceRange]
+    """Where each title, and each response's usage, was last read."""
+
+    def admit(self, entry: n.Entry, source: e.SourceRange, *, is_new: bool) -> bool:
+        """Whether the entry changes anything. `is_new` means that no version has said the same."""
+        if entry.type in ("message", "compaction") and (latest := self.messages.get(source.start)):
+            return _corrects(latest, entry, source, is_new=is_new)
+        # A value that the session had before applies again if its file has gone back to it.
+        was = self.values.get(source.start)
+        return is_new or bool(was and was.id == source.id and was.record != source.record)
+
+    def corrected_by(self, entry: n.Entry, source: e.SourceRange) -> Latest | None:
+        latest = self.messages.get(source.start) if entry.type == "message" else None
+        return latest if latest and isinstance(latest.facts, e.MessageAppended) else None
+
+
+NO_VERSIONS = Versions({}, {})
+
+
 def is_from_document(entry: n.Entry) -> bool:
     return entry.source is not None and entry.source.generation == pieces.GENERATION
 
@@ -43,16 +66,11 @@ def is_value(entry: n.Entry) -> bool:
     return entry.type in ("title", "usage") and is_from_document(entry)
 
 
-def restores(latest: e.SourceRange, source: e.SourceRange) -> bool:
-    """Whether a value that the session had before applies again, since its file has gone back."""
-    return latest.id == source.id and latest.record != source.record
-
-
 def size_of(parts: Iterable[Part]) -> int:
     return sum(part.blob.size if part.blob else len(body_of(part)) for part in parts)
 
 
-def corrects(latest: Latest, entry: n.Entry, source: e.SourceRange, *, is_new: bool) -> bool:
+def _corrects(latest: Latest, entry: n.Entry, source: e.SourceRange, *, is_new: bool) -> bool:
     """Whether the entry replaces `latest`. `is_new` means that no earlier version said the same."""
     facts, was = latest.facts, latest.facts.source
     if was is None or was.record == source.record:

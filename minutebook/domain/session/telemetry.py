@@ -47,6 +47,14 @@ def may_supersede(entry: n.Entry) -> bool:
     return moves_tip and entry.source is not None and not is_telemetry(entry)
 
 
+def give_way_to_file(
+    batch: EventBatch, source: e.SourceRange | None, events: Sequence[Event]
+) -> None:
+    """If `source` is in a file, supersedes the session's last messages that came by telemetry."""
+    if events and source and source.id != e.TELEMETRY and batch.session.telemetry_from:
+        supersede(batch, events, by_file=True)
+
+
 def supersede(batch: EventBatch, events: Iterable[Event], *, by_file: bool = False) -> None:
     """`events` begin with the first message to supersede, and go to the end of the session."""
     shown = _shown(events)
