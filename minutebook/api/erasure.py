@@ -18,6 +18,7 @@ from minutebook.api.access import (
 from minutebook.api.audit import ProvenEvent, SignedCheckpoint
 from minutebook.api.base import Listing, RowsPage
 from minutebook.api.declarations import DELETE, GET, POST, ApiService, ClientCall
+from minutebook.api.names import NameOf, OwnerName
 from minutebook.domain import limits
 from minutebook.domain.errors import VerificationFailed
 from minutebook.domain.memory.commands import OfKey
@@ -63,6 +64,7 @@ class Erasure(Model):
 
     id: str
     owner: str
+    owner_name: OwnerName = None
     session_id: str | None = None
     """The session that is erased or redacted. If session_id, proposal_id, service_id and slot are
     all absent, the erasure is of a whole person.
@@ -130,9 +132,11 @@ class PlaceHold(Model):
 class Hold(Model):
     id: str
     owner: str
+    owner_name: OwnerName = None
     session_id: str | None = None
     reason: str = ""
     placed_by: str
+    placed_by_name: Annotated[str | None, NameOf("placed_by")] = None
     placed_at: datetime
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from minutebook.api.access import READ, READ_FACTS
 from minutebook.api.base import MessagesPage
 from minutebook.api.declarations import BY_HAND, GET, ApiService
+from minutebook.api.names import ActorName, OwnerName
 from minutebook.domain import limits
 from minutebook.domain.values import Count, Instant, Model, Name, at_most
 
@@ -25,7 +26,9 @@ class EventRecord(Model):
     occurred_at: datetime
     tenant: str
     owner: str
+    owner_name: OwnerName = None
     actor: str
+    actor_name: ActorName = None
     command_id: str
     run_id: str | None = None
     caused_by: int | None = None

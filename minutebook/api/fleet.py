@@ -13,6 +13,7 @@ from minutebook.api.access import ADMINISTER, COLLECT, READ_ACROSS_TENANT, Acces
 from minutebook.api.base import RowsPage
 from minutebook.api.declarations import DELETE, GET, POST, ApiService, ClientCall
 from minutebook.api.identity import IssuedToken, Who
+from minutebook.api.names import OwnerName
 from minutebook.domain import limits
 from minutebook.domain.values import Count, Instant, Model, Name, Text, at_most
 
@@ -73,6 +74,7 @@ class Collector(Model):
 
     id: str
     owner: str
+    owner_name: OwnerName = None
     person: str
     """The owner's subject, which is their user name."""
     host: str

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 from minutebook.api.access import ADMINISTER, ANYONE, OVERSEE
 from minutebook.api.base import RowsPage
 from minutebook.api.declarations import DELETE, GET, POST, ApiService, ClientCall
+from minutebook.api.names import NameOf
 from minutebook.domain import limits
 from minutebook.domain.events import AccessRole
 from minutebook.domain.identity.events import HOME_ISSUER
@@ -29,6 +30,9 @@ class Principal(Model):
     tenant: str
     issuer: str
     subject: str
+    name: str = ""
+    """The name that the issuer gives the person, or else their e-mail address, or their subject."""
+    email: str | None = None
 
 
 class GetIdentity(Model):
@@ -52,6 +56,17 @@ class ListPrincipals(Model):
 class PrincipalPage(Model):
     principals: list[Principal] = []
     next_page_token: str = ""
+
+
+class FindPerson(Model):
+    who: Name
+    """An id, its prefix, a subject, a name, an e-mail address or a pseudonym."""
+
+
+class Person(Model):
+    id: str
+    name: Annotated[str | None, NameOf("id")] = None
+    """The person's name. An analyst gets their pseudonym instead."""
 
 
 class CreateToken(Model):
@@ -134,6 +149,15 @@ LIST_PRINCIPALS = IDENTITY.method(
     doc="Lists the people and services that the tenant's owner and actor ids stand for.",
     access=OVERSEE,
     client=ClientCall("principals", each="principals"),
+)
+
+FIND_PERSON = IDENTITY.method(
+    FindPerson,
+    Person,
+    GET("/person"),
+    doc="Finds one principal's id. Admins and auditors may name anyone, analysts may give a "
+    "pseudonym, and others may name only themselves.",
+    access=ANYONE,
 )
 
 CREATE_TOKEN = IDENTITY.method(

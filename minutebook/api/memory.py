@@ -5,6 +5,7 @@ from datetime import datetime
 from minutebook.api.access import MANAGE, READ, READ_BY_ID, RECORD
 from minutebook.api.base import AtPosition, RowsPage
 from minutebook.api.declarations import BY_HAND, GET, POST, ApiService, ClientCall
+from minutebook.api.names import ActorName
 from minutebook.api.proposals import Proposal
 from minutebook.api.sessions import SessionRow
 from minutebook.domain import limits
@@ -33,6 +34,7 @@ class Revision(Model):
     proposal_id: str | None = None
     actor: str
     """Who made the revision, by approving, undoing, archiving or rolling back."""
+    actor_name: ActorName = None
     reason: str = ""
     position: int
     recorded_at: datetime

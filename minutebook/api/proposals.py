@@ -8,6 +8,7 @@ from pydantic import computed_field
 from minutebook.api.access import ADMINISTER, MANAGE, READ, READ_ACROSS_TENANT, READERS, Access
 from minutebook.api.base import AtVersion, Listing
 from minutebook.api.declarations import BY_HAND, GET, PATCH, POST, ApiService, ClientCall
+from minutebook.api.names import ActorName, NameOf, OwnerName
 from minutebook.domain import limits
 from minutebook.domain.memory.commands import (
     AbandonAttempt,
@@ -56,6 +57,7 @@ class ProposalDecision(Model):
     state: ProposalState
     version: int
     actor: str
+    actor_name: ActorName = None
     reason: str = ""
     decided_at: datetime
 
@@ -63,6 +65,7 @@ class ProposalDecision(Model):
 class Proposal(Model):
     id: str
     owner: str
+    owner_name: OwnerName = None
     project: str = ""
     """The project that the memory belongs to. It is empty for the person's own memory."""
     state: ProposalState
@@ -71,6 +74,7 @@ class Proposal(Model):
     evidence: list[CitedEvent] = []
     note: str = ""
     proposer: str
+    proposer_name: Annotated[str | None, NameOf("proposer")] = None
     attempt_id: str | None = None
     decisions: list[ProposalDecision] = []
     erased: bool = False
@@ -131,6 +135,7 @@ class ReviewPolicy(Model):
     """Whether a proposal must be approved by someone other than its proposer."""
     reviewers: list[str] = []
     """Principals who may read and decide the proposals of others."""
+    reviewer_names: Annotated[list[str], NameOf("reviewers")] = []
     reflect_with: Choices | None = None
     """The agent that reflects on each completed run. With no harness, runs are not reflected on."""
 
@@ -138,6 +143,7 @@ class ReviewPolicy(Model):
 class Attempt(Model):
     id: str
     owner: str
+    owner_name: OwnerName = None
     state: AttemptState
     version: int
     source_session_id: str | None = None
@@ -148,6 +154,7 @@ class Attempt(Model):
     """The session of the attempt's latest run."""
     choices: Choices
     proposer: str
+    proposer_name: Annotated[str | None, NameOf("proposer")] = None
     tries: int = 0
     proposal_ids: list[str] = []
     refused: int = 0

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from minutebook.api.access import ADMINISTER, OVERSEE
 from minutebook.api.declarations import GET, POST, ApiService, ClientCall
+from minutebook.api.names import OwnerName
 from minutebook.domain.session.events import Kind
 from minutebook.domain.values import Model, Name
 
@@ -15,6 +16,7 @@ class PlanCleanup(Model):
 class Expired(Model):
     id: str
     owner: str
+    owner_name: OwnerName = None
     kind: Kind
     version: int
     updated_at: datetime

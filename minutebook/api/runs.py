@@ -5,6 +5,7 @@ from datetime import datetime
 from minutebook.api.access import MANAGE, READ_ACROSS_TENANT, READERS, Access
 from minutebook.api.base import RowsPage
 from minutebook.api.declarations import BY_HAND, GET, POST, ApiService, ClientCall
+from minutebook.api.names import OwnerName
 from minutebook.domain import limits
 from minutebook.domain.messages import Part
 from minutebook.domain.runs.choices import Harness, InteractionKind, Verdict
@@ -47,6 +48,7 @@ class Interaction(Model):
     session_id: str
     session_title: str = ""
     owner: str
+    owner_name: OwnerName = None
     run_id: str | None = None
     kind: InteractionKind
     parts: list[Part] = []

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from minutebook.api.access import ANYONE, MANAGE, READ, READ_ACROSS_TENANT
 from minutebook.api.base import AtVersion, Deleted, Listing, Query, RowsPage
 from minutebook.api.declarations import DELETE, GET, PATCH, POST, ApiService, ClientCall
+from minutebook.api.names import OwnerName
 from minutebook.domain import limits
 from minutebook.domain.runs.choices import Choices
 from minutebook.domain.schedules.commands import (
@@ -23,6 +24,7 @@ from minutebook.domain.values import Count, Instant, Model, Name, page_size
 class Schedule(Model):
     id: str
     owner: str
+    owner_name: OwnerName = None
     name: str
     prompt: str
     state: Literal["active", "paused", "finished"]

@@ -1,13 +1,14 @@
 """Methods that define services and send them messages."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from minutebook.api.access import MANAGE, READ, READ_ACROSS_TENANT, WRITERS, Access
 from minutebook.api.base import AtVersion, Deleted, Listing
 from minutebook.api.declarations import BY_HAND, DELETE, GET, PATCH, POST, ApiService, ClientCall
+from minutebook.api.names import NameOf, OwnerName
 from minutebook.domain.runs.choices import Choices
 from minutebook.domain.services.commands import (
     CreateService,
@@ -44,6 +45,7 @@ class PinnedContext(Model):
 class Service(Model):
     id: str
     owner: str
+    owner_name: OwnerName = None
     name: str
     instruction: str = ""
     version: int
@@ -60,6 +62,7 @@ class Service(Model):
     """Whether the service accepts messages through SendMessage."""
     callers: list[str] = []
     """Principals besides the owner who may use SendMessage."""
+    caller_names: Annotated[list[str], NameOf("callers")] = []
     webhook: bool = False
     """Whether the webhook is open. It is open as long as it has a secret."""
     paused: bool = False

@@ -8,6 +8,7 @@ from pydantic import computed_field
 from minutebook.api.access import COLLECT, MANAGE, READ_ACROSS_TENANT, READ_BY_ID, with_collectors
 from minutebook.api.base import AtPosition, AtVersion, Deleted, MessagesPage, Query, RowsPage
 from minutebook.api.declarations import BY_HAND, DELETE, GET, PATCH, POST, ApiService, ClientCall
+from minutebook.api.names import OwnerName
 from minutebook.domain import limits
 from minutebook.domain.messages import MessageRole, Original, Part, PlanStep, text_of
 from minutebook.domain.runs.choices import Choices
@@ -93,6 +94,7 @@ class SessionRow(Model):
     plan: list[PlanStep] = []
     actions: list[Action] = []
     owner: str = ""
+    owner_name: OwnerName = None
     erased: bool = False
     """Whether the session's content was erased. If so, it accepts no command except a delete."""
     choices: Choices | None = None

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, get_args
 from minutebook.api.access import READ_FACTS
 from minutebook.api.base import Query, RowsPage
 from minutebook.api.declarations import BY_HAND, GET, ApiService
+from minutebook.api.names import OwnerName
 from minutebook.domain import limits
 from minutebook.domain.values import Model, Name, at_most
 
@@ -47,6 +48,7 @@ class UsageRow(Model):
     model: str | None = None
     harness: str | None = None
     owner: str | None = None
+    owner_name: OwnerName = None
     tool: str | None = None
     input_tokens: int | None = None
     """The number of input tokens. Like every token count here, it is capped at 2^63 - 1."""

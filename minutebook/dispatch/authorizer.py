@@ -72,6 +72,7 @@ class Authorizer:
             sees_held=rule.act != "write" and caller.role in OVERSEERS,
             sees_content=caller.role not in ("analyst", "collector"),
             is_collector=caller.role == "collector",
+            names=caller.name_access,
         )
         reads = rule.act != "write" or asked.get("read") or method.audits_reply
         privileged = not scope.is_own or "member" not in rule.own

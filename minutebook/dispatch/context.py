@@ -9,6 +9,7 @@ from minutebook.api.base import Query
 from minutebook.api.server import Changes, Components, ReportReload
 from minutebook.commands.audit.access_log import AccessLog
 from minutebook.commands.debugging.commands import DebugCommands
+from minutebook.commands.identity.groups import Groups
 from minutebook.commands.identity.tokens import Tokens
 from minutebook.commands.memory.proposals import ProposalCommands
 from minutebook.commands.memory.reflection import AttemptCommands
@@ -54,6 +55,7 @@ class Backend:
     access_log: AccessLog
     proofs: Proofs
     tokens: Tokens
+    groups: Groups
     sessions: SessionCommands
     imports: ImportCommands
     reparsing: ReparseCommands

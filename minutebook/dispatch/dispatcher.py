@@ -12,7 +12,7 @@ from minutebook.api.declarations import Method, Request, Response
 from minutebook.api.events import WATCH, Frames, WatchEvents
 from minutebook.api.methods import UNARY
 from minutebook.api.runs import RunReceipt
-from minutebook.dispatch import handlers, session_ids
+from minutebook.dispatch import handlers, owner_names, session_ids
 from minutebook.dispatch.authorizer import Authorizer
 from minutebook.dispatch.context import Backend, Context
 from minutebook.dispatch.registry import HANDLERS
@@ -61,9 +61,11 @@ class Dispatcher:
             return cast("Response", await forward(caller, method, request))
         began = time.perf_counter()
         try:
+            request = await owner_names.resolved(self.backend.log, caller, request)
             request = await session_ids.resolved(self.backend, caller, method, request)
             context = Context(self.backend, *await self.admit(caller, method, request), send_ahead)
             response: Response | JsonReply[Response] = await HANDLERS[method](context, request)
+            response = await owner_names.named(context.log, context.scope.names, response)
         except Exception as error:
             self.on_answer(method.name, as_coded_error(error).code, time.perf_counter() - began)
             raise
@@ -81,6 +83,7 @@ class Dispatcher:
     async def watch(self, caller: Caller, request: WatchEvents) -> AsyncGenerator[Frames, None]:
         if request.run_id and not request.session_id:
             raise errors.InvalidArgument("run_id: needs a session_id.", field="run_id")
+        request = await owner_names.resolved(self.backend.log, caller, request)
         request = await session_ids.resolved(self.backend, caller, WATCH, request)
         _, scope = await self._authorizer.admit(caller, WATCH, request)
         wanted = Filter(scope, request.session_id, request.run_id)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 from pydantic import ConfigDict
 
 from minutebook.domain.messages import Blob, Original
-from minutebook.domain.owner_scope import OwnerScope
+from minutebook.domain.owner_scope import NameAccess, OwnerScope
 from minutebook.domain.runs.credentials import RunGrant
 from minutebook.domain.values import UNIX_EPOCH, Model
 
@@ -148,6 +148,15 @@ class Caller:
             is_own=self.owner == self.actor,
             is_collector=self.role == "collector",
         )
+
+    @property
+    def name_access(self) -> NameAccess:
+        if self.run or self.role == "collector":
+            return NameAccess()
+        if self.role in ("admin", "auditor"):
+            return NameAccess(self.tenant, self.actor, "names")
+        is_analyst = self.role == "analyst"
+        return NameAccess(self.tenant, self.actor, "pseudonyms" if is_analyst else "nothing")
 
     @property
     def is_operator(self) -> bool:

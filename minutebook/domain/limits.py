@@ -560,6 +560,12 @@ PERSON_COLLECTORS = Limit(
     500,
     "Hosts that the fleet lists for one person, and unexpired tokens that the person has enrolled",
 )
+GROUP_NAME_CHARS = Limit(
+    "group_name_chars", 255, "A group's name", "`limit_exceeded`; in an OIDC claim it is skipped"
+)
+PERSON_MEMBERSHIPS = Limit(
+    "person_memberships", 1000, "One person's past and present memberships, when an admin adds one"
+)
 COLLECTOR_HEARTBEAT_SECONDS = Limit(
     "collector_heartbeat_seconds",
     60,

@@ -1,7 +1,7 @@
 """Says whose data a call may read. Authorisation works out the scope, and each query obeys it."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from minutebook.domain.errors import InvalidArgument
 
@@ -19,6 +19,18 @@ class Owned(Protocol):
     def owner(self) -> str: ...
 
 
+class NameAccess(NamedTuple):
+    """Whose names a caller may learn. By default, nobody's."""
+
+    tenant: str = ""
+    viewer: str = ""
+    """The caller's id, if they may see their own name."""
+    others: Literal["names", "pseudonyms", "nothing"] = "nothing"
+
+
+_NO_NAMES = NameAccess()
+
+
 @dataclass(frozen=True, slots=True)
 class OwnerScope:
     """One owner, a set of owners, or a whole tenant."""
@@ -34,6 +46,7 @@ class OwnerScope:
     """False for an analyst or a collector, who read nothing that a person or a model wrote."""
     is_collector: bool = False
     """Whether only the owner's collected sessions are included, hidden or not."""
+    names: NameAccess = _NO_NAMES
 
     def covers(self, it: Owned) -> bool:
         return it.tenant == self.tenant if self.owners is None else it.owner in self.owners

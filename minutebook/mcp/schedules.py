@@ -126,7 +126,7 @@ def _list(book: Client, asked: ListSchedules) -> Json:
 
 def _get(book: Client, asked: GetSchedule) -> Json:
     it = book.get_schedule(name=asked.name)
-    shown = it.model_dump(mode="json", exclude={"owner", "choices"})
+    shown = it.model_dump(mode="json", exclude={"owner", "owner_name", "choices"})
     shown |= it.choices.model_dump(exclude_none=True)
     shown["latest_fires"] = [
         filled(fire.model_dump(mode="json", include=_OF_A_FIRE))

@@ -21,7 +21,7 @@ from minutebook.store.log.commit_conditions import KeyAlive, ScopeEmpty, WriteCo
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
 
-_ENTRIES = "SELECT id, tenant, issuer, subject FROM directory WHERE tenant = ?"
+_ENTRIES = "SELECT id, tenant, issuer, subject, name, email FROM directory WHERE tenant = ?"
 _FIND = "SELECT id FROM directory WHERE tenant = ? AND issuer = ? AND subject = ?"
 _WORK = [it.type for it in (SessionCreated, ScheduleCreated, ServiceCreated, ProposalStaged)]
 
@@ -56,8 +56,21 @@ def principals(log: Log, tenant: str, query: ListPrincipals) -> PrincipalPage:
     )
 
 
-def _principal(id_: str, tenant: str, issuer: str, subject: str) -> Principal:
-    return Principal(id=id_, tenant=tenant, issuer=issuer, subject=subject)
+def describe(log: Log, principal_id: str, name: str | None, email: str | None) -> None:
+    """Stores what an issuer calls a person. A value that the token lacks stays as it is."""
+    sql = "SELECT name, email FROM directory WHERE id = ?"
+    for stored in log.database.rows(sql, [principal_id]):
+        if (given := (name or stored[0], email or stored[1])) != tuple(stored):
+            with log.database.write() as tx:
+                sql = "UPDATE directory SET name = ?, email = ? WHERE id = ?"
+                tx.execute(sql, [*given, principal_id])
+
+
+def _principal(
+    id_: str, tenant: str, issuer: str, subject: str, name: str | None, email: str | None
+) -> Principal:
+    shown = name or email or subject
+    return Principal(id=id_, tenant=tenant, issuer=issuer, subject=subject, name=shown, email=email)
 
 
 def _caller(tenant: str, owner: str) -> Caller:
@@ -69,7 +82,8 @@ def _registered(log: Log, tenant: str, issuer: str, subject: str) -> Caller:
     if not log.database.rows(_FIND, who):
         with log.database.write() as tx:
             tx.execute(
-                "INSERT INTO directory VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                "INSERT INTO directory (id, tenant, issuer, subject) VALUES (?, ?, ?, ?)"
+                " ON CONFLICT DO NOTHING",
                 [str(uuid.uuid4()), *who],
             )
     [(owner,)] = log.database.rows(_FIND, who)

@@ -105,7 +105,7 @@ class Watch:
         while wanted:
             # Watchers with the same filter wake together, so they share one decryption. The key
             # includes `stop`, since a watcher further along the log may have seen an erasure.
-            whose = (self._filter.name, self._filter.scope.sees_held)
+            whose = (self._filter.name, self._filter.scope.sees_held, self._filter.scope.names)
             key = (*whose, phase, wanted[0].position, wanted[-1].position, stop)
             opening = partial(asyncio.to_thread, self._open, phase, wanted)
             yield (batch := await self._opened.result(key, opening))
@@ -113,7 +113,8 @@ class Watch:
 
     def _open(self, phase: Phase, events: list[Event]) -> Frames:
         opened = open_events(self._log, events, sees_held=self._filter.scope.sees_held)
-        records = zip(events, opened, strict=False)
+        named = self._log.names.fill_in(self._filter.scope.names, opened)
+        records = zip(events, named, strict=False)
         return Frames(
             frames=[Frame(phase=phase, cursor=self._cursor(it), event=own) for it, own in records]
         )

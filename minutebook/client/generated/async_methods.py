@@ -46,8 +46,18 @@ from minutebook.api.fleet import (
     FailedFile,
     HeartbeatReceipt,
 )
+from minutebook.api.groups import (
+    ADD_TO_GROUP,
+    LIST_GROUPS,
+    LIST_MEMBERSHIPS,
+    REMOVE_FROM_GROUP,
+    Group,
+    GroupChange,
+    GroupMembership,
+)
 from minutebook.api.identity import (
     CREATE_TOKEN,
+    FIND_PERSON,
     GET_IDENTITY,
     LIST_PRINCIPALS,
     LIST_TOKENS,
@@ -55,6 +65,7 @@ from minutebook.api.identity import (
     ApiToken,
     Identity,
     IssuedToken,
+    Person,
     Principal,
 )
 from minutebook.api.memory import (
@@ -413,6 +424,54 @@ class GeneratedMethods(Calls):
         reply = await self._call(FORGET_COLLECTOR, id=collector_id)
         return reply.found
 
+    async def add_to_group(
+        self,
+        group: str,
+        owner: str,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> GroupChange:
+        """Makes a person a member of a group from a given time. The group need not exist yet, and
+        the person stays in their other groups."""
+        return await self._call(ADD_TO_GROUP, group=group, owner=owner, since=since, until=until)
+
+    async def remove_from_group(
+        self,
+        group: str,
+        owner: str,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> GroupChange:
+        """Ends a person's membership of a group at a given time. What they did before that time
+        still counts in the group."""
+        return await self._call(
+            REMOVE_FROM_GROUP, group=group, owner=owner, since=since, until=until
+        )
+
+    def groups(self, *, owner: str | None = "", at: datetime | None = None) -> Items[Group]:
+        """Lists by name every group that has ever had a member."""
+        return self._every_page(lambda page: page.groups, LIST_GROUPS, owner=owner, at=at)
+
+    def memberships(
+        self,
+        group: str | None = "",
+        *,
+        owner: str | None = "",
+        at: datetime | None = None,
+        history: bool = False,
+    ) -> Items[GroupMembership]:
+        """Lists who is in which group, ordered by group."""
+        return self._every_page(
+            lambda page: page.memberships,
+            LIST_MEMBERSHIPS,
+            owner=owner,
+            at=at,
+            group=group,
+            history=history,
+        )
+
     async def identity(self) -> Identity:
         """Returns the caller's principal and role."""
         return await self._call(GET_IDENTITY)
@@ -420,6 +479,11 @@ class GeneratedMethods(Calls):
     def principals(self, *, tenant: str | None = None) -> Items[Principal]:
         """Lists the people and services that the tenant's owner and actor ids stand for."""
         return self._every_page(lambda page: page.principals, LIST_PRINCIPALS, tenant=tenant)
+
+    async def find_person(self, who: str) -> Person:
+        """Finds one principal's id. Admins and auditors may name anyone, analysts may give a
+        pseudonym, and others may name only themselves."""
+        return await self._call(FIND_PERSON, who=who)
 
     async def create_token(
         self,

@@ -1,6 +1,7 @@
 from minutebook.api import identity as api
 from minutebook.dispatch.context import Context
 from minutebook.dispatch.registry import handles
+from minutebook.domain import errors
 from minutebook.store import owner_directory
 
 
@@ -14,6 +15,21 @@ def get_identity(context: Context, _query: api.GetIdentity) -> api.Identity:
 @handles(api.LIST_PRINCIPALS)
 def list_principals(context: Context, query: api.ListPrincipals) -> api.PrincipalPage:
     return owner_directory.principals(context.log, context.scope.tenant, query)
+
+
+@handles(api.FIND_PERSON)
+def find_person(context: Context, query: api.FindPerson) -> api.Person:
+    access = context.scope.names
+    if found := context.log.names.find(access, query.who, by_prefix=True):
+        return api.Person(id=found)
+    if access.others == "nothing":
+        raise errors.PermissionDenied("Only admins and auditors can look up other people.")
+    if access.others == "pseudonyms":
+        raise errors.OwnerNotFound(
+            "Nobody has this pseudonym. An analyst cannot look people up by name; "
+            "'minutebook usage --by owner' lists the pseudonyms."
+        )
+    raise errors.OwnerNotFound
 
 
 @handles(api.LIST_TOKENS)

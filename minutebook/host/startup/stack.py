@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from minutebook.commands.audit.access_log import AccessLog
 from minutebook.commands.debugging.commands import DebugCommands
 from minutebook.commands.executor import Executor
+from minutebook.commands.identity.groups import Groups
 from minutebook.commands.identity.tokens import Tokens
 from minutebook.commands.memory.proposals import ProposalCommands
 from minutebook.commands.memory.reflection import AttemptCommands
@@ -155,6 +156,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
         access_log=AccessLog(committer),
         proofs=Proofs(log, signer.sign if signer else None),
         tokens=tokens,
+        groups=Groups(log, executor),
         sessions=sessions,
         imports=ImportCommands(log, executor),
         reparsing=ReparseCommands(log, executor),

@@ -209,9 +209,10 @@ def _rows(
             shown[session.id] = past.at_version(log, now, version)
     sessions = list(shown.values())
     rows, joined = many_rows(log, sessions), relatives(model, log, sessions)
+    names = log.names.of(scope.names, {it.session.owner for it in found})
     for it in found:
         row = next(rows) if it.session.id in shown else placeholder(it.session)
-        extra = {**joined.get(row.id, {}), "as_of": as_of}
+        extra = {**joined.get(row.id, {}), "as_of": as_of, "owner_name": names.get(row.owner)}
         yield row.changed(extra) if any(extra.values()) else row
 
 

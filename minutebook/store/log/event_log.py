@@ -35,6 +35,7 @@ from minutebook.store.log.recorder import Recorder
 from minutebook.store.log.rows import LogRows
 from minutebook.store.log.snapshots import Snapshot, SnapshotMapper, SnapshotRecorder
 from minutebook.store.otlp_staging import OtlpStaging
+from minutebook.store.people_names import PeopleNames
 from minutebook.store.runners import Runners
 
 A = TypeVar("A", bound=Aggregate)
@@ -70,6 +71,7 @@ class Log(Application[str]):
         self.database = database
         self.rows = LogRows(database)
         self.claims = Claims(database)
+        self.names = PeopleNames(database)
         self.keys = Keyring(database, master)
         self.blobs = BlobStore(database, clock_micros)
         self.runners = Runners(database, clock_micros)

@@ -3,6 +3,7 @@ GRANT USAGE ON SCHEMA minutebook TO {role};
 GRANT SELECT ON ALL TABLES IN SCHEMA minutebook TO {role};
 GRANT INSERT ON events, epochs, snapshots TO {role};
 GRANT INSERT, DELETE ON contents, claims, blob_chunks, directory TO {role};
+GRANT UPDATE (name, email) ON directory TO {role};
 GRANT INSERT, UPDATE (master_id, wrapped) ON keys TO {role};
 GRANT INSERT, UPDATE ON relays, confirmed_server TO {role};
 GRANT INSERT, UPDATE, DELETE ON idempotency, blobs, leases, offers TO {role};
