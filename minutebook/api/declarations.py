@@ -65,6 +65,7 @@ class Method(Generic[Request, Response]):
     access: Access
     target: str | None
     audits_reply: bool
+    audits_request: bool
     agent_grant: AgentGrant | None
     client: Sequence[ClientCall]
     streams_replies: bool
@@ -106,6 +107,7 @@ class ApiService:
         target: str | EllipsisType | None = ...,
         name: str = "",
         audits_reply: bool = True,
+        audits_request: bool = True,
         agent_grant: AgentGrant | None = None,
         client: ClientCall | Sequence[ClientCall] | None = None,
         streams_replies: bool = False,
@@ -116,8 +118,11 @@ class ApiService:
         owner. A method that can reach others' data must pass `target`, if only as None.
 
         A command's reply is audited like a read, because it may hold content. Pass
-        `audits_reply=False` if it holds no content. An agent may call the method with its run's
-        credential only if `agent_grant` is given.
+        `audits_reply=False` if it holds no content. The audit event of a query records the fields
+        that the caller set, apart from those declared with `Field(repr=False)`, or none if
+        `audits_request` is false.
+
+        An agent may call the method with its run's credential only if `agent_grant` is given.
         """
         name = name or request.__name__
         if isinstance(target, EllipsisType):
@@ -130,6 +135,7 @@ class ApiService:
         declared = Method(
             *(self.name, name, request, response, routes, doc, access, target),
             audits_reply=audits_reply,
+            audits_request=audits_request,
             agent_grant=agent_grant,
             client=[client] if isinstance(client, ClientCall) else client,
             streams_replies=streams_replies,

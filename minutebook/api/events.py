@@ -6,11 +6,25 @@ from typing import Annotated, Any, Literal
 from minutebook.api.access import READ, READ_FACTS
 from minutebook.api.base import MessagesPage
 from minutebook.api.declarations import BY_HAND, GET, ApiService
-from minutebook.api.names import ActorName, OwnerName
+from minutebook.api.names import ActorName, NameOf, OwnerName
 from minutebook.domain import limits
 from minutebook.domain.values import Count, Instant, Model, Name, at_most
 
 Phase = Literal["replay", "live"]
+
+
+class AccessDetails(Model):
+    """What an audit event says about a read, an export or a refusal."""
+
+    of_owner: str | None = None
+    """Whose data was read. It is * for the whole tenant."""
+    of_owner_name: Annotated[str | None, NameOf("of_owner")] = None
+    source_address: str | None = None
+    """The caller's IP address. It is absent for a call that did not come over a network."""
+    asked: dict[str, Any] | None = None
+    """The fields that the request set, such as the text of a search and its filters."""
+    erased: bool = False
+    """Whether the address and what was asked have been erased."""
 
 
 class EventRecord(Model):
@@ -44,6 +58,8 @@ class EventRecord(Model):
     """The original bytes from which the event was made, if they are stored inline."""
     erased: bool = False
     """Whether the event had content that has since been erased."""
+    access: AccessDetails | None = None
+    """Set only by ReadLog, for an audit event, and only if the caller is an admin or an auditor."""
 
 
 class ListEvents(Model):
@@ -66,6 +82,7 @@ class ReadLog(Model):
     """Another owner's id, or * for the whole tenant, if the caller's role allows that."""
     actor: Name = ""
     types: Annotated[list[Name], at_most(limits.FILTER_VALUES)] = []
+    """Event types, in which * stands for any text, as in access.*."""
     session_id: Name = ""
     """Selects this session's own events, and the audit events for reads and exports of it."""
     since: Instant | None = None
@@ -133,6 +150,7 @@ READ_LOG = EVENTS.method(
     "`after` to continue.",
     access=READ_FACTS,
     target="session_id",
+    audits_request=False,  # Otherwise each new filter would add to the log that it filters.
 )
 
 WATCH = EVENTS.method(

@@ -76,7 +76,7 @@ class Collector(Model):
     owner: str
     owner_name: OwnerName = None
     person: str
-    """The owner's subject, which is their user name."""
+    """The owner's subject, which is their user name. `owner_name` is usually more readable."""
     host: str
     state: CollectorState
     """The first that applies of silent (it has stopped sending heartbeats), failing (it has files

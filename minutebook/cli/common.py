@@ -57,10 +57,10 @@ SessionAt = Annotated[
 ]
 InSession = Annotated[str | None, typer.Option(metavar="ID", help="Only in this session.")]
 Owner = Annotated[
-    str | None, typer.Option(metavar="WHO", help="An owner's id or subject, if your role allows.")
+    str | None, typer.Option(metavar="WHO", help="A person's name, e-mail or id, if allowed.")
 ]
 Owners = Annotated[
-    str | None, typer.Option(metavar="WHO", help="An owner, or '*' for all, if your role allows.")
+    str | None, typer.Option(metavar="WHO", help="A name, e-mail, id or '*' for all, if allowed.")
 ]
 AtVersion = Annotated[
     int | None, typer.Option(metavar="N", parser=version, help="As of this version.")
@@ -173,19 +173,10 @@ def resolve(book: "Client", given: str) -> str:
 
 
 def resolve_owner(book: "Client", given: str | None) -> str | None:
-    """Resolve an id, an id prefix or a subject to an owner's id. `*` and None pass through."""
+    """Resolve a name, an e-mail address or an id prefix to an id. `*` and None pass through."""
     if given is None or given == "*" or _ID.fullmatch(given):
         return given
-    everyone = list(book.principals())
-    found = [who.id for who in everyone if who.subject == given]
-    found = found or [who.id for who in everyone if given and who.id.startswith(given)]
-    if len(found) > 1:
-        raise errors.AmbiguousId(
-            f"{len(found)} principals match; give a whole id.", count=len(found)
-        )
-    if not found:
-        raise errors.OwnerNotFound
-    return found[0]
+    return book.find_person(given).id
 
 
 def moment(typed: str | None, *, looking_back: bool = True) -> datetime | None:

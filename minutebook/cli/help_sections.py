@@ -11,7 +11,7 @@ SECTIONS = {
     "Review memory": "reflect attempts proposals memory",
     "Report": "usage export",
     "Audit and erase": "audit holds erase-person cleanup",
-    "Manage access": "login logout whoami principals tokens fleet",
+    "Manage access": "login logout whoami principals groups tokens fleet",
     "Operate": "serve console doctor info migrate store projections stream components reload",
 }
 _SUMMARY_CHARS = 200

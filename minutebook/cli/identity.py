@@ -1,31 +1,20 @@
-"""`minutebook tokens`, `whoami`, `principals` and `audit log`."""
+"""`minutebook tokens`, `whoami` and `principals`."""
 
 import re
-import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from minutebook.cli.abbreviations import completed
-from minutebook.cli.common import (
-    client,
-    group,
-    interrupt_on_sigterm,
-    moment,
-    options,
-    resolve_if_given,
-    resolve_owner,
-)
+from minutebook.cli.common import client, group, moment, options, resolve_owner
 from minutebook.cli.output import tables, terminal
 from minutebook.cli.output.terminal import local
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
-    from minutebook.api.events import EventRecord
-    from minutebook.api.identity import ApiToken
+    from minutebook.api.identity import ApiToken, Principal
 
 tokens = group("Issue, list and revoke API tokens.")
 
@@ -34,7 +23,6 @@ Tenant = Annotated[
 ]
 _SPAN = re.compile(r"(\d{1,5})\s*([mhd])")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days"}
-_FOLLOW_SECONDS = 0.5
 
 
 @tokens.command()
@@ -116,7 +104,7 @@ def whoami() -> None:
     who = me.principal
     terminal.report(
         {**vars(who), "role": me.role, "credential": me.credential},
-        f"{who.id}  {who.subject} ({who.issuer}), {me.role} of {who.tenant}",
+        f"{who.id}  {_named(who)}, {me.role} of {who.tenant}",
     )
 
 
@@ -124,53 +112,12 @@ def principals(tenant: Tenant = None) -> None:
     """List the people and services behind the owner and actor ids."""
     with client() as book:
         for who in book.principals(tenant=tenant):
-            tables.print_one(who, lambda it: terminal.cell(f"{it.id}  {it.subject} ({it.issuer})"))
+            tables.print_one(who, lambda it: terminal.cell(f"{it.id}  {_named(it)}"))
 
 
-def audit_log(
-    actor: Annotated[str | None, Option(metavar="WHO", help="An actor's id or subject.")] = None,
-    types: Annotated[
-        list[str] | None,
-        Option("--type", help="Only this type, such as access.denied; may be repeated."),
-    ] = None,
-    session: Annotated[
-        str | None, Option(metavar="ID", help="Only this session's events, reads and exports.")
-    ] = None,
-    since: Annotated[str | None, Option(metavar="TIME", help="From this time on.")] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Before this time.")] = None,
-    follow: Annotated[bool, Option("--follow", "-f", help="Follow until interrupted.")] = False,
-    after: Annotated[int, Option(metavar="POSITION", min=0, help="Resume after this event.")] = 0,
-) -> None:
-    """Print who did what in the tenant, oldest first, without content."""
-    from minutebook.domain.event_types import EVENT_TYPES
-
-    if unknown := [name for name in types or () if name not in EVENT_TYPES]:
-        near = [known for known in EVENT_TYPES if unknown[0] in known]
-        near += get_close_matches(unknown[0], EVENT_TYPES, n=1, cutoff=0)
-        raise errors.InvalidArgument(
-            f"No event has the type {unknown[0]!r}; did you mean {near[0]}?"
-        )
-    interrupt_on_sigterm()
-    with client() as book, suppress(*[KeyboardInterrupt] * follow):
-        query: dict[str, Any] = {
-            "owner": "*",
-            "actor": resolve_owner(book, actor),
-            "session_id": resolve_if_given(book, session),
-            "types": types,
-            "since": moment(since),
-            "until": moment(until),
-            "after_position": after,
-        }
-        cursor = None
-        while True:
-            page = book.read_log(after=cursor, page_size=1000, **query)
-            cursor = page.cursor
-            for event in page.events:
-                tables.print_one(event, lambda it: terminal.cell(_line(it)))
-            if not page.more:
-                if not follow:
-                    return
-                time.sleep(_FOLLOW_SECONDS)
+def _named(who: "Principal") -> str:
+    others = [it for it in dict.fromkeys([who.email, who.subject]) if it and it != who.name]
+    return f"{who.name} ({', '.join([*others, who.issuer])})"
 
 
 def _expiry(typed: str | None) -> datetime | None:
@@ -192,19 +139,4 @@ def _described(token: "ApiToken") -> str:
     name = f": {' '.join(token.name.split())}" if token.name else ""
     role = f"{token.role} on {token.host}" if token.host else token.role
     used = f"last used {local(token.last_used_at)}" if token.last_used_at else "no use recorded"
-    return f"{token.id}  {token.principal.subject}, {role}, {ends}{name} ({used})"
-
-
-def _line(event: "EventRecord") -> str:
-    when = local(event.recorded_at, "%Y-%m-%d %H:%M:%S")
-    about = event.facts.get("session_id") or event.facts.get("of_owner") or event.stream_id
-    facts = [str(event.facts[name]) for name in ("method", "reason") if name in event.facts]
-    if event.type == "process.reloaded":
-        about, refused = event.facts["process"], event.facts.get("refused")
-        changed = dict.fromkeys([*event.facts["started"], *event.facts["stopped"]])
-        facts = (
-            ["refused", refused]
-            if refused
-            else [f"generation {event.facts['generation']}", *changed]
-        )
-    return f"{event.position} {when} {event.actor[:8]} {event.type} {about[:8]} {' '.join(facts)}"
+    return f"{token.id}  {token.principal.name}, {role}, {ends}{name} ({used})"

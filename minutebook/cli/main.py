@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from minutebook import __version__
-from minutebook.cli import audit, fleet, identity, login, mcp
+from minutebook.cli import audit, audit_log, fleet, groups, identity, login, mcp
 from minutebook.cli.analytics import commands as analytics
 from minutebook.cli.collector import commands as collector
 from minutebook.cli.command_pruning import narrowed
@@ -76,7 +76,7 @@ app.command()(login.login)
 app.command()(login.logout)
 app.command()(identity.whoami)
 app.command()(fleet.fleet)
-audit.app.command("log")(identity.audit_log)
+audit.app.command("log")(audit_log.audit_log)
 audit.app.command()(erasure.receipt)
 audit.app.command()(erasure.verify_receipt)
 sessions.app.command()(erasure.erase)
@@ -84,6 +84,7 @@ sessions.app.command()(erasure.redact)
 app.add_typer(erasure.holds, name="holds")
 app.command()(erasure.erase_person)
 app.command()(identity.principals)
+app.add_typer(groups.app, name="groups")
 app.command(json=False)(server.serve)
 app.command()(server.console)
 app.command()(server.info)

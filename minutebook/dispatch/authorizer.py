@@ -9,6 +9,7 @@ from minutebook.api.declarations import Method
 from minutebook.api.erasure import GET_ERASURE
 from minutebook.commands.audit.access_log import AccessLog
 from minutebook.dispatch import run_access
+from minutebook.dispatch.asked import asked_in
 from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.domain.owner_scope import EVERY_OWNER, OwnerScope
@@ -78,7 +79,8 @@ class Authorizer:
         privileged = not scope.is_own or "member" not in rule.own
         if (reads and privileged) or (export and (found or not session_id)):
             about = found and session_id
-            await self._access_log.read(caller, scope, method.name, about, export=export)
+            question = asked_in(method, request)
+            await self._access_log.read(caller, scope, method.name, about, question, export=export)
         return caller, scope
 
     async def _rule_for(self, caller: Caller, method: Method[Any, Any], request: Model) -> Access:

@@ -584,6 +584,12 @@ HEARTBEAT_FAILURES = Limit(
 HEARTBEAT_CHARS = Limit(
     "heartbeat_chars", 500, "A path, a reason or a version in a heartbeat", "It is cut"
 )
+ASKED_CHARS = Limit(
+    "asked_chars",
+    4000,
+    "One field of a request, as JSON, in an audit event",
+    "The event holds the start of it, as `cut_json`",
+)
 LIKE_READS_SECONDS = Limit(
     "like_reads_seconds",
     60,

@@ -1,6 +1,7 @@
 """A process's settings: flags, then `MINUTEBOOK_*` variables, then the home's `minutebook.toml`."""
 
 import re
+from ipaddress import ip_network
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
@@ -23,7 +24,7 @@ RELOADABLE = frozenset(
     {"harnesses", "mcp_servers", "workspaces", "require_harness_check", "plugins"}
     | {"lease_seconds", "idle_agent_seconds", "runner_drain_seconds", "reload_drain_seconds"}
     | {"calls_per_second", "principal_calls_per_second", "failed_sign_ins_per_minute"}
-    | {"principal_watches", "token_file", "oidc"}
+    | {"principal_watches", "token_file", "oidc", "trusted_proxies"}
     | {"tls_cert_file", "tls_key_file", "tls_client_ca_file"}
 )
 """The settings that a reload can change. Changing any other setting needs a restart."""
@@ -35,6 +36,13 @@ def _comma_separated(value: object) -> object:
 
 def _optional_list(value: object) -> object:
     return _comma_separated(value or [])
+
+
+def _as_network(typed: str) -> str:
+    try:
+        return str(ip_network(typed, strict=False))
+    except ValueError:
+        raise ValueError("give an IP address, or a network such as 10.0.0.0/8") from None
 
 
 def _as_host(typed: str) -> str:
@@ -51,6 +59,7 @@ def _as_origin(typed: str) -> str:
     return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
 
 
+_Network = Annotated[str, AfterValidator(_as_network)]
 _HostName = Annotated[str, AfterValidator(_as_host)]
 _Origin = Annotated[str, AfterValidator(_as_origin)]
 
@@ -77,6 +86,11 @@ class Settings(RunnerSettings, KafkaSettings):
     behind_proxy: bool = Field(
         False,
         description="Allow listening beyond loopback without TLS, when a proxy terminates TLS.",
+    )
+    trusted_proxies: Annotated[list[_Network], NoDecode, BeforeValidator(_optional_list)] = Field(
+        [],
+        description="Addresses or networks of the proxies whose `X-Forwarded-For` header gives "
+        "a caller's address for the audit log.",
     )
     tls_cert_file: Path | None = Field(
         None, description="The server's certificate and its chain, in PEM. Both ports then use TLS."

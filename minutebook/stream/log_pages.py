@@ -1,10 +1,13 @@
 """Reads pages of the log in position order, without content, for one owner or a whole tenant."""
 
+from fnmatch import fnmatchcase
 from itertools import islice
 
-from minutebook.api.events import EventRecord, LogPage, ReadLog
+from minutebook.api.events import AccessDetails, EventRecord, LogPage, ReadLog
 from minutebook.domain import errors, limits
+from minutebook.domain.event_types import EVENT_TYPES
 from minutebook.domain.events import Event
+from minutebook.domain.identity.events import Access, AccessContent
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.values import to_micros
 from minutebook.store.log.event_log import Log
@@ -20,6 +23,7 @@ def read_log(log: Log, scope: OwnerScope, query: ReadLog) -> LogPage:
     """Read one page, without content. It ends early once it has looked at a limit of events."""
     given = query.model_dump_json(exclude=_NOT_THE_FILTER, exclude_defaults=True)
     name = f"log:{scope.tenant}:{scope.name}:{given}"
+    query = query.changed({"types": _expanded(query.types)})
     head = end = log.rows.head().position
     if query.after:
         after = cursors.position_of_cursor(log, query.after, name)
@@ -33,18 +37,53 @@ def read_log(log: Log, scope: OwnerScope, query: ReadLog) -> LogPage:
     if query.until:
         end = log.rows.last_before(to_micros(query.until), head)
     rows, reached = _likely_rows(log, scope, query, after, end)
+    found = [(log.mapper.to_domain_event(row), len(row.state)) for row in rows]
+    found = [it for it in found if _matches(it[0], scope, query)]
+    details = _access_details(log, [it for it, _ in found]) if scope.names.others == "names" else {}
     records: list[EventRecord] = []
     size = 0
-    for row in rows:
-        if _matches(event := log.mapper.to_domain_event(row), scope, query):
-            size += len(row.state) * 2
-            if records and size > limits.PAGE_BYTES.value:
-                reached = event.position - 1
-                break
-            records.append(facts_of(log, event))
+    for event, envelope_bytes in found:
+        access = details.get(event.position)
+        size += envelope_bytes * 2 + (len(access.model_dump_json()) if access else 0)
+        if records and size > limits.PAGE_BYTES.value:
+            reached = event.position - 1
+            break
+        record = facts_of(log, event)
+        records.append(record.changed({"access": access}) if access else record)
     leaf = log.rows.leaf_at(reached)
     cursor = cursors.cursor(leaf[0], reached, leaf[1], name) if leaf else ""
     return LogPage(events=records, cursor=cursor, head=head, more=reached < end)
+
+
+def _expanded(types: list[str]) -> list[str]:
+    """Replaces each pattern with the types that it matches, so that the index by type applies."""
+    found = []
+    for given in types:
+        matching = [it for it in EVENT_TYPES if fnmatchcase(it, given)] if "*" in given else [given]
+        if not matching:
+            raise errors.InvalidArgument(
+                "types: a pattern matches no type of event. Write it like access.*", field="types"
+            )
+        found += matching
+    return list(dict.fromkeys(found))
+
+
+def _access_details(log: Log, events: list[Event]) -> dict[int, AccessDetails]:
+    """Opens the audit events among these. They are the only content that a page of the log has."""
+    audited = [it for it in events if isinstance(it.facts, Access)]
+    sealed = [(it.stream_id, it.version) for it in audited if it.has_content]
+    log.keys.get_many(stream_id for stream_id, _ in sealed)
+    contents, details = log.contents(sealed), {}
+    for event in audited:
+        content = contents.get((event.stream_id, event.version))
+        opened = content if isinstance(content, AccessContent) else AccessContent()
+        details[event.position] = AccessDetails(
+            of_owner=event.facts_as(Access).of_owner,
+            source_address=opened.source_address,
+            asked=opened.asked,
+            erased=event.has_content and content is None,
+        )
+    return details
 
 
 def _likely_rows(

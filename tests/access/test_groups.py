@@ -93,3 +93,18 @@ def test_periods_agree_with_a_set_of_days(seed):
         ]
         assert sorted(covered) == sorted(days)
         assert len(person.memberships) == sum((g, day - 1) not in days for g, day in days)
+
+
+def test_the_commands_date_a_move(cli):
+    cli("tokens", "create", "ada")
+    said = cli("groups", "add", "Data science", "ada", "owner", "--since", "2020-01-01").output
+    assert "ada is in Data science from 2020-01-01 00:00 UTC." in said
+    kolkata = ("--since", "2020-03-01", "--timezone", "Asia/Kolkata")
+    [change] = cli("groups", "remove", "Data science", "ada", *kolkata, "--json").rows
+
+    assert change["memberships"][0]["until"] == "2020-02-29T18:30:00Z"
+    assert "ada" in cli("groups", "members", "Data science", "--at", "2020-02-01").output
+    assert "ada" not in cli("groups", "members").output
+    assert "owner_not_found" in cli("groups", "add", "new", "ada", "nobody", status=1).errors
+    assert "No group has" in cli("groups", "remove", "data science", "ada", status=1).errors
+    assert cli("groups", "list", "--json").rows == [{"name": "Data science", "members": 1}]

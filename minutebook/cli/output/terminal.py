@@ -47,6 +47,11 @@ def local(moment: datetime, pattern: str = "%Y-%m-%d %H:%M") -> str:
         return moment.isoformat()
 
 
+def person(principal_id: str, name: str | None) -> str:
+    """The name that a row gives for a principal, or else the start of their id."""
+    return name or principal_id[:SHORT_ID]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -1,19 +1,32 @@
 """The access log: records privileged reads, exports, denied calls and reloads as events."""
 
 import time
+from asyncio import to_thread
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import orjson
 from cachetools import LRUCache
 
 from minutebook.api.server import ReportReload
 from minutebook.domain import errors, limits
-from minutebook.domain.events import Caller
-from minutebook.domain.identity.events import Access, AccessDenied, Exported, PrivilegedRead
+from minutebook.domain.events import Caller, Change, Claim, Json
+from minutebook.domain.identity.events import (
+    Access,
+    AccessContent,
+    AccessDenied,
+    Exported,
+    PrivilegedRead,
+    questions_of,
+)
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.store_events import Reloaded
 from minutebook.domain.token_bucket import Bucket
+from minutebook.store.keys.sealing import Key
+from minutebook.store.log.commit_conditions import KeyAlive, WriteConflict
 from minutebook.store.log.committer import Committer
+from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
 
 _REMEMBERED = 10_000
@@ -26,9 +39,10 @@ class _Refusals:
 
 
 class AccessLog:
-    def __init__(self, committer: Committer) -> None:
+    def __init__(self, log: Log, committer: Committer) -> None:
+        self._log = log
         self._committer = committer
-        self._recorded_at: LRUCache[tuple[str, Access], float] = LRUCache(_REMEMBERED)
+        self._recorded_at: LRUCache[tuple[str, str, Access, int], float] = LRUCache(_REMEMBERED)
         self._refusals: LRUCache[str, _Refusals] = LRUCache(_REMEMBERED)
 
     async def read(
@@ -37,6 +51,7 @@ class AccessLog:
         scope: OwnerScope,
         method: str,
         session_id: str | None,
+        asked: Json,
         *,
         export: bool,
     ) -> None:
@@ -48,12 +63,13 @@ class AccessLog:
             session_id=session_id,
             of_owner=scope.name,
         )
-        now = time.monotonic()
-        last = self._recorded_at.get((caller.actor, facts))
+        # A hash, so that the text of a search does not stay in memory after an erasure.
+        read = (caller.actor, caller.address, facts, hash(orjson.dumps(asked)))
+        now, last = time.monotonic(), self._recorded_at.get(read)
         if last is not None and now - last < limits.LIKE_READS_SECONDS.value:
             return
-        await self._record(caller, facts)
-        self._recorded_at[caller.actor, facts] = now
+        await self._record(caller, facts, asked)
+        self._recorded_at[read] = now
 
     async def denied(
         self, caller: Caller, method: str, reason: Literal["role", "revoked", "expired"]
@@ -70,14 +86,36 @@ class AccessLog:
             {"method": method, "reason": reason, "unrecorded": earlier, **who}
         )
         try:
-            await self._record(caller, facts)
+            await self._record(caller, facts, {})
         except errors.MinutebookError:
             refusals.unrecorded += earlier + 1
 
     async def reloaded(self, caller: Caller, report: ReportReload) -> None:
-        await self._record(caller, Reloaded(**vars(report)))
+        await self._note(caller, Reloaded(**vars(report)))
 
-    async def _record(self, caller: Caller, facts: Access | Reloaded) -> None:
+    async def _record(self, caller: Caller, facts: Access, asked: Json) -> None:
+        """Seals the address and the question under a key of their own, so each can be erased.
+
+        The facts are recorded even if the actor was just erased, or the key provider is down.
+        """
+        if caller.address or asked:
+            content = AccessContent(source_address=caller.address or None, asked=asked or None)
+            with suppress(WriteConflict, errors.MasterKeyUnavailable):
+                sealed = await to_thread(self._sealed, caller, facts, content)
+                await self._committer.commit_pending(sealed)
+                return
+            facts = facts.changed({"content_lost": True})
+        await self._note(caller, facts)
+
+    def _sealed(self, caller: Caller, facts: Access, content: AccessContent) -> UnitOfWork:
+        """It blocks, because a key provider may have to wrap the new key."""
+        pending, key = UnitOfWork(replace(caller, owner=caller.actor)), Key.generate()
+        claims = (Claim(questions_of(caller.tenant), key.id),) if content.asked else ()
+        pending.start(key, self._log.keys.master, Change(facts, content, claims=claims))
+        pending.conditions.guards.append(KeyAlive(caller.actor))
+        return pending
+
+    async def _note(self, caller: Caller, facts: Access | Reloaded) -> None:
         # Each record starts its own stream, so gateways never contend for a version.
         pending = UnitOfWork(replace(caller, owner=caller.actor))
         pending.note(facts)

@@ -9,7 +9,7 @@ from minutebook.commands.privacy import destruction, erase_memory, inline_origin
 from minutebook.domain import errors, limits
 from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Event, Facts
-from minutebook.domain.identity.events import TokenCreated
+from minutebook.domain.identity.events import AccessDenied, Exported, PrivilegedRead, TokenCreated
 from minutebook.domain.memory import events as m
 from minutebook.domain.memory.rules import touching
 from minutebook.domain.memory.state import Proposal
@@ -23,7 +23,7 @@ from minutebook.domain.session.briefing import needed_by
 from minutebook.domain.session.state import Session
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
-from minutebook.store.lookups import event_indexes
+from minutebook.store.lookups import event_indexes, questions
 from minutebook.store.lookups.holds import HoldCheck
 from minutebook.store.lookups.redactions import redacted_versions
 
@@ -33,8 +33,9 @@ _PAGE_EVENTS = 500
 _KEYED: tuple[type[Facts], ...] = (
     *(TokenCreated, e.SessionCreated, rules.HoldPlaced, ScheduleCreated, ServiceCreated),
     *(m.ProposalStaged, m.TextWritten, m.ReasonGiven, m.MemoryOpened, m.AttemptQueued),
+    *(PrivilegedRead, Exported, AccessDenied),
 )
-"""The events that create a stream key, other than the owner's own key."""
+"""The events that can create a stream key, other than the owner's own key."""
 
 
 class ErasureWalk:
@@ -249,12 +250,14 @@ class ErasureWalk:
         The owner's key is destroyed between the passes. No session can begin after that, so the
         second pass catches every stream created during the first.
         """
+        for stream_id in await to_thread(questions.about_person, self._log, self.caller):
+            await self._destroy_other(stream_id)
         kinds, after = [facts.type for facts in _KEYED], 0
         for last_pass in (False, True):
             pages = self._pages(kinds, after)
             while events := await to_thread(next, pages, None):
                 after = events[-1].position
-                for event in events:
+                for event in (it for it in events if it.key_commitment):
                     if isinstance(event.facts, ServiceCreated):
                         closing = partial(
                             erase_memory.close, self._log, self.caller, event.stream_id

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from minutebook.domain.events import AccessRole, Claim, Content, Facts
+from minutebook.domain.events import AccessRole, Claim, Content, Facts, Json
 
 HOME_SUBJECT = "owner"
 HOME_ISSUER = "home"
@@ -14,6 +14,11 @@ ENDED_SIGN_INS = "ended-sign-ins"
 def tokens_of(tenant: str) -> str:
     """The claim scope that lists a tenant's tokens. A token's claim ends when it is revoked."""
     return f"tokens:{tenant}"
+
+
+def questions_of(tenant: str) -> str:
+    """The claim scope of the audit events that still hold what was asked."""
+    return f"questions:{tenant}"
 
 
 def enrolled_by(owner_or_token: str) -> str:
@@ -86,14 +91,27 @@ class TokenRevoked(Facts):
     type = "token.revoked"
 
 
+class AccessContent(Content):
+    """Where a call came from, and the fields that its request set."""
+
+    source_address: str | None = None
+    asked: Json | None = None
+
+
 class Access(Facts):
-    """An audit event, in a stream of its own. `credential` is a token's id, `oidc` or `home`."""
+    """An audit event, in a stream of its own. `credential` is a token's id, `oidc` or `home`.
+
+    `content_lost` means that the event should have content, but no key could be made to seal it.
+    """
+
+    content_model = AccessContent
 
     method: str
     role: AccessRole
     credential: str
     session_id: str | None = None
     of_owner: str | None = None
+    content_lost: bool = False
 
 
 class PrivilegedRead(Access):

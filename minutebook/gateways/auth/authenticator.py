@@ -23,6 +23,7 @@ from minutebook.domain.runs import credentials
 from minutebook.gateways.auth.oidc import Oidc, Verified
 from minutebook.gateways.auth.oidc_issuer import Issuer
 from minutebook.gateways.auth.rate_limits import RateLimiter
+from minutebook.gateways.auth.source_address import source_address
 from minutebook.gateways.request_limits.decoder import Decoder
 from minutebook.stream.single_flight import SingleFlight
 
@@ -37,6 +38,7 @@ class RawCredentials(NamedTuple):
     authorization: str
     traceparent: str
     peer: str
+    forwarded_for: str = ""
 
 
 class VerifiedCaller(NamedTuple):
@@ -45,11 +47,12 @@ class VerifiedCaller(NamedTuple):
 
 
 class Credentials(NamedTuple):
-    """The home token and the OIDC issuers, which a gateway trusts without consulting the log."""
+    """The home token, OIDC issuers and proxies, which a gateway trusts without asking the log."""
 
     home_token: str
     issuers: Sequence[Issuer]
     oidc: Oidc
+    proxies: tuple[str, ...] = ()
 
 
 class Authenticator:
@@ -88,16 +91,21 @@ class Authenticator:
         token = token.strip() if scheme.lower() == "bearer" else ""
         digest = hashlib.sha256(token.encode()).digest()
         proven, good_until = self._known.get(digest, (None, 0.0))
+        call = (raw_credentials.method, address := self.address_of(raw_credentials))
         if proven is None:
             with self.rate_limiter.signing_in(raw_credentials.peer):
-                proven = await self._prove_and_cache(digest, token, raw_credentials.method)
+                proven = await self._prove_and_cache(digest, token, *call)
         elif time.monotonic() >= good_until or time.time() >= proven.expires_at:
             # Re-verifying a known token is not throttled. Behind a proxy all callers share one
             # address, and a stranger's failures must not lock out callers who signed in earlier.
-            again = partial(self._prove_and_cache, digest, token, raw_credentials.method)
-            proven = await self._renewals.result((digest, raw_credentials.method), again)
+            again = partial(self._prove_and_cache, digest, token, *call)
+            proven = await self._renewals.result((digest, *call), again)
         trace = _TRACEPARENT.match(raw_credentials.traceparent)
-        return replace(proven.caller, trace_id=trace[1]) if trace else proven.caller
+        return replace(proven.caller, address=address, trace_id=trace[1] if trace else None)
+
+    def address_of(self, raw_credentials: RawCredentials) -> str:
+        hops = (raw_credentials.peer, raw_credentials.forwarded_for)
+        return source_address(*hops, self.trusted.proxies)
 
     async def raise_when_invalid(self, raw_credentials: RawCredentials) -> NoReturn:
         """Keep re-checking a long call's credential, and raise once it is no longer valid."""
@@ -107,17 +115,19 @@ class Authenticator:
             with suppress(errors.Unavailable, errors.Overloaded, errors.LogWentBack):
                 await self.identify(raw_credentials)
 
-    async def _prove_and_cache(self, digest: bytes, token: str, method: str) -> VerifiedCaller:
+    async def _prove_and_cache(
+        self, digest: bytes, token: str, method: str, address: str
+    ) -> VerifiedCaller:
         good_until = time.monotonic() + limits.CREDENTIAL_SECONDS.value
         try:
-            proven = await self._prove(token, method)
+            proven = await self._prove(token, method, address)
         except errors.Unauthenticated:
             self._known.pop(digest, None)
             raise
         self._known[digest] = proven, good_until
         return proven
 
-    async def _prove(self, token: str, method: str) -> VerifiedCaller:
+    async def _prove(self, token: str, method: str, address: str) -> VerifiedCaller:
         if hmac.compare_digest(token.encode(), self.trusted.home_token.encode()):
             return VerifiedCaller(self._operator)
         if not token:  # The refusal tells `minutebook login` where to get one.
@@ -135,7 +145,7 @@ class Authenticator:
         expires_at = found.expires_at.timestamp() if found.expires_at else math.inf
         if found.revoked or time.time() >= expires_at:
             reason: Literal["revoked", "expired"] = "revoked" if found.revoked else "expired"
-            await self._access_log.denied(found.caller, method, reason)
+            await self._access_log.denied(replace(found.caller, address=address), method, reason)
             ended = "was revoked" if found.revoked else "has expired"
             raise errors.Unauthenticated(
                 f"The token {ended}; ask an admin for another.", reason=reason

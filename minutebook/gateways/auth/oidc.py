@@ -15,7 +15,9 @@ from minutebook.connections.oauth import Unusable, fetching
 from minutebook.domain import limits
 from minutebook.domain.errors import IdentityUnavailable, Unauthenticated
 from minutebook.domain.events import AccessRole
+from minutebook.domain.identity.profile import Profile
 from minutebook.domain.values import check_token_length, is_identifier, well_formed
+from minutebook.gateways.auth.oidc_claims import claim, is_left_out, profile
 from minutebook.gateways.auth.oidc_fetch import Fetcher
 from minutebook.gateways.auth.oidc_issuer import Issuer
 
@@ -36,6 +38,7 @@ _LEAST_RSA_BITS = 2048
 _LAST_SECOND = 253_402_300_799  # The end of the year 9999, the most that `datetime` can hold.
 # PyJWT lets some of Python's own errors through when a field has the wrong type.
 _MISTYPED = (ValueError, TypeError, KeyError, OverflowError, RecursionError)
+_NO_PROFILE = Profile()
 _logger = logging.getLogger("minutebook")
 
 
@@ -47,6 +50,7 @@ class Verified(NamedTuple):
     expires_at: float
     sub: str | None = None
     """The `sub` claim, if `subject_claim` names another. The person may be known by either."""
+    profile: Profile = _NO_PROFILE
 
 
 class Oidc:
@@ -94,6 +98,7 @@ class Oidc:
             _role(issuer, claims),
             _expiry(claims),
             None if issuer.subject_claim == ["sub"] else _subject(claims, ["sub"]),
+            profile(issuer, claims),
         )
 
     async def close(self) -> None:
@@ -128,7 +133,7 @@ def _audiences(claims: dict[str, Any], *, is_id_token: bool) -> list[str]:
 
 
 def _subject(claims: dict[str, Any], names: list[str]) -> str:
-    subject = next((it for name in names if (it := _claim(claims, name)) is not None), None)
+    subject = next((it for name in names if (it := claim(claims, name)) is not None), None)
     if subject is None:
         raise Unauthenticated(
             f"The token has no claim {' or '.join(names)}, which identifies people on this server. "
@@ -142,15 +147,16 @@ def _subject(claims: dict[str, Any], names: list[str]) -> str:
 
 
 def _tenant(issuer: Issuer, claims: dict[str, Any]) -> str:
-    tenant = issuer.tenant or _claim(claims, issuer.tenant_claim)
+    tenant = issuer.tenant or claim(claims, issuer.tenant_claim)
     if not (isinstance(tenant, str) and is_identifier(tenant)):
         raise Unauthenticated("The token's tenant is missing or is not a plain identifier.")
     return tenant
 
 
 def _role(issuer: Issuer, claims: dict[str, Any]) -> AccessRole:
-    claimed = _claim(claims, issuer.role_claim)
-    if issuer.role_claim and _is_left_out(claims, issuer.role_claim):
+    claimed = claim(claims, issuer.role_claim)
+    # With `default_role`, a read-only auditor whose claim is left out could act as a member.
+    if issuer.role_claim and is_left_out(claims, issuer.role_claim):
         raise Unauthenticated(
             f"The issuer left the claim {issuer.role_claim} out of the token, as Entra does for a "
             "member of too many groups (groups overage), so the role is unknown. Ask the issuer's "
@@ -170,36 +176,10 @@ def _role(issuer: Issuer, claims: dict[str, Any]) -> AccessRole:
     )
 
 
-def _is_left_out(claims: dict[str, Any], name: str) -> bool:
-    """Whether the token says that the claim's values are to be fetched from elsewhere.
-
-    Such a token is refused. With `default_role`, a read-only auditor could act as a member.
-    """
-    elsewhere = claims.get("_claim_names")
-    elsewhere = elsewhere if isinstance(elsewhere, dict) else {}
-    if name in elsewhere or name.partition(".")[0] in elsewhere:
-        return True
-    # Entra may rename the groups claim, and marks an overage differently in short tokens.
-    overage = "groups" in elsewhere or bool(claims.get("hasgroups"))
-    return overage and not _claim(claims, name)
-
-
 def _expiry(claims: dict[str, Any]) -> float:
     if not isinstance(claims["exp"], int | float):
         raise Unauthenticated
     return float(min(claims["exp"], _LAST_SECOND))
-
-
-def _claim(claims: dict[str, Any], name: str | None) -> object:
-    """Look a claim up by its exact name, which may be a URL, or else as a dotted path."""
-    if name is None:
-        return None
-    if name in claims:
-        return claims[name]
-    found: object = claims
-    for step in name.split("."):
-        found = found.get(step) if isinstance(found, dict) else None
-    return found
 
 
 class _Key(NamedTuple):

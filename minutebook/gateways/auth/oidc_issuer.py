@@ -26,6 +26,12 @@ class Issuer(Model):
     role_claim: _Text | None = None
     roles: dict[str, AccessRole] = {}
     default_role: AccessRole | None = None
+    # The person's name and address are the first of these claims that the token contains.
+    name_claim: Annotated[list[_Text], _OneOrMore] = ["name", "preferred_username"]
+    email_claim: Annotated[list[_Text], _OneOrMore] = ["email"]
+    groups_claim: _Text | None = None
+    # Only the claim's values that match one of these patterns become groups.
+    groups: Annotated[list[_Text], _OneOrMore] = ["*"]
     ca_file: Path | None = None
     proxy: ProxyUrl | None = Field(default=None, repr=False)
     # If this is set, the console's sign-in page offers this issuer.
@@ -60,6 +66,8 @@ class Issuer(Model):
             raise ValueError("give both role_claim and roles, or neither")
         if not (self.roles or self.default_role):
             raise ValueError("give role_claim and roles, or default_role")
+        if self.groups != ["*"] and not self.groups_claim:
+            raise ValueError("groups needs groups_claim")
         if "openid" not in self.scopes:
             raise ValueError("scopes must include openid")
         return self

@@ -7,6 +7,7 @@ import time
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import urlsplit
@@ -147,7 +148,8 @@ class CookieAuth:
         caller = Caller(kept["tenant"], actor, actor, role=kept["role"], credential=OIDC_CREDENTIAL)
         if not await self._sign_ins.is_registered(caller):
             raise errors.Unauthenticated(_SIGNED_OUT)
-        return caller
+        address = self.authenticator.address_of(credentials_of(request, _METHOD))
+        return replace(caller, address=address)
 
     async def _begin(
         self, request: Request, response: Response, who: Mapping[str, Any], seconds: int

@@ -105,11 +105,13 @@ class Services:
         context: Context,
         code_of: Callable[[errors.MinutebookError], str] = lambda _: "",
     ) -> AsyncIterator[RawCredentials]:
-        headers: dict[str, Any] = dict(context.invocation_metadata() or ())
+        metadata: Any = context.invocation_metadata() or ()
+        headers = dict(metadata)
+        hops = ",".join([value for name, value in metadata if name == "x-forwarded-for"])
         given = (headers.get("authorization", ""), headers.get("traceparent", ""))
         try:
             with self._counted():
-                yield RawCredentials(method, *given, peer=context.peer().rpartition(":")[0])
+                yield RawCredentials(method, *given, context.peer().rpartition(":")[0], hops)
         except Exception as error:
             with suppress(CallerGone):
                 coded = reported(error)

@@ -31,7 +31,8 @@ def credentials_of(
     if authorization is None:
         authorization = request.headers.get("authorization", "")
     peer = request.client.host if request.client else ""
-    return RawCredentials(method, authorization, request.headers.get("traceparent", ""), peer)
+    hops = ",".join(request.headers.getlist("x-forwarded-for"))
+    return RawCredentials(method, authorization, request.headers.get("traceparent", ""), peer, hops)
 
 
 def key_field(model: type[Model]) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from starlette.routing import BaseRoute
 
+from minutebook.commands.identity.profiles import Profiles
 from minutebook.commands.identity.sign_ins import SignIns
 from minutebook.commands.runs.credentials import holder_of
 from minutebook.connections.server_file import announcing, is_loopback, running_server
@@ -81,7 +82,7 @@ def ports(settings: Settings, *, is_extra: bool = False) -> list[Component]:
 def authenticator(settings: Settings, home_token: str) -> list[Component]:
     rates = Rates(*(getattr(settings, name) for name in Rates._fields))
     authorities = [it.ca_file and it.ca_file.read_bytes() for it in settings.oidc]
-    trusted = (home_token, settings.oidc, authorities)
+    trusted = (home_token, settings.oidc, authorities, settings.trusted_proxies)
     return [
         _renewed(settings, partial(_rates, rates), RATES, rates),
         _renewed(settings, partial(_credentials, home_token), CREDENTIALS, trusted),
@@ -108,7 +109,8 @@ async def _credentials(home_token: str, settings: Settings, scope: Scope) -> Non
         scope.defer(lambda: None if scope.took_effect else path.unlink(), "token file")
     oidc = Oidc(settings.oidc)
     scope.defer(oidc.close, "fetches of keys")
-    scope.provide(CREDENTIALS, Credentials(home_token, settings.oidc, oidc))
+    proxies = tuple(settings.trusted_proxies)
+    scope.provide(CREDENTIALS, Credentials(home_token, settings.oidc, oidc, proxies))
 
 
 async def _certificates(tls: ServerTls, _: Settings, scope: Scope) -> None:
@@ -119,10 +121,12 @@ async def _certificates(tls: ServerTls, _: Settings, scope: Scope) -> None:
 async def _authenticator(_: Settings, scope: Scope) -> None:
     stack = scope.get(STACK)
     log = stack.store.log
+    profiles = Profiles(log, stack.api.backend.groups)
 
     async def caller_of(who: Verified) -> Caller:
         names = (who.tenant, who.issuer, who.subject, who.sub)
         caller = await asyncio.to_thread(caller_for, log, *names)
+        await profiles.apply(caller, who.profile, who.expires_at)
         return replace(caller, role=who.role, credential=OIDC_CREDENTIAL)
 
     async def catch_up() -> None:

@@ -153,7 +153,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
         committer=committer,
         follower=follower,
         models=models,
-        access_log=AccessLog(committer),
+        access_log=AccessLog(log, committer),
         proofs=Proofs(log, signer.sign if signer else None),
         tokens=tokens,
         groups=Groups(log, executor),
