@@ -71,7 +71,7 @@ def _forget(book: "Client", rows: list["Collector"], given: str) -> None:
 
 
 def _name(row: "Collector") -> str:
-    return f"{row.person} on {row.host}"
+    return f"{row.owner_name or row.person} on {row.host}"
 
 
 def _cells(row: "Collector") -> dict[str, object]:
@@ -80,7 +80,7 @@ def _cells(row: "Collector") -> dict[str, object]:
     backlog = f"{counted(row.backlog_files, 'file')}, {decimal(row.backlog_bytes)}"
     backlog = backlog if row.backlog_files or row.backlog_bytes else "none"
     return {
-        "person": row.person,
+        "person": row.owner_name or row.person,
         "host": row.host,
         "state": row.state,
         "last contact": _ago(row.last_contact_at),

@@ -17,12 +17,19 @@ _WORKTREES = [
 ]
 _URL = re.compile(r"(?:[A-Za-z][\w+.-]*://)?(?P<user>.*@)?(?P<place>[^?#;]*)(?:[?#;][^@]*)?")
 _HOST_END = re.compile(r"^([^/:]{2,}):(?:\d+(?=/))?/?")
+_HOME = re.compile(r"(?:/home|(?:\w:|/mnt/\w)?/Users)/[^/]+/?")
 _MOST_CHARS = 4096
 
 
 def project_name(folder: str, remote: str = "") -> str:
-    """The last part of the remote's address, or else of the path of the repository's root."""
-    return _last_part(remote_address(remote)) or _last_part(worktree_root(folder) or folder)
+    """The last part of the remote's address, or else of the path of the repository's root.
+
+    A home folder is the project `home`. Its last part is a person's name, and a project is a fact,
+    which analysts see and no erasure removes.
+    """
+    root = worktree_root(folder) or folder
+    is_home = _HOME.fullmatch(root.replace("\\", "/"))
+    return _last_part(remote_address(remote)) or ("home" if is_home else _last_part(root))
 
 
 def worktree_root(folder: str) -> str:

@@ -4,9 +4,8 @@ from rich.text import Text
 
 from minutebook.api import memory as m
 from minutebook.api.proposals import Attempt, Proposal, ReviewPolicy
-from minutebook.cli.output.principal_names import name
 from minutebook.cli.output.render import fields, joined, quoted
-from minutebook.cli.output.terminal import SHORT_ID, cell, counted, local
+from minutebook.cli.output.terminal import SHORT_ID, cell, counted, local, person
 
 _PERSON = "(the person)"
 _ERASED = "(erased)"
@@ -18,7 +17,7 @@ def proposal_cells(row: Proposal) -> dict[str, object]:
         "version": row.version,
         "state": _state(row),
         "key": row.key,
-        "owner": name(row.owner)[:16],
+        "owner": person(row.owner, row.owner_name)[:16],
         "project": row.project or _PERSON,
         "kind": row.kind,
         "value": row.value,
@@ -28,8 +27,8 @@ def proposal_cells(row: Proposal) -> dict[str, object]:
 def proposal(row: Proposal) -> Text:
     """Render a proposal with every value in full, since the reviewer approves all of it."""
     about = {"proposal": row.id, "state": f"{_state(row)}, at version {row.version}"}
-    about |= {"project": row.project or _PERSON, "owner": name(row.owner)}
-    about |= {"proposed": f"{local(row.created_at)} by {name(row.proposer)}"}
+    about |= {"project": row.project or _PERSON, "owner": person(row.owner, row.owner_name)}
+    about["proposed"] = f"{local(row.created_at)} by {person(row.proposer, row.proposer_name)}"
     lines = fields({**about, "attempt": row.attempt_id, "note": row.note})
     for it in row.operations:
         lines += [Text(), cell(f"{it.action} {it.kind} {it.key or _ERASED}", "bold")]
@@ -62,7 +61,8 @@ def revision_cells(row: m.Revision) -> dict[str, object]:
 
 
 def revision(row: m.Revision) -> Text:
-    how = f"{row.revision}, {row.cause} {local(row.recorded_at)} by {name(row.actor)}"
+    who = person(row.actor, row.actor_name)
+    how = f"{row.revision}, {row.cause} {local(row.recorded_at)} by {who}"
     about = {row.kind: row.key or _ERASED, "project": row.project or _PERSON, "revision": how}
     about["title" if row.kind == "skill" else "about"] = row.description
     return joined([*fields({**about, "reason": row.reason}), *quoted(row.value)])
@@ -72,7 +72,9 @@ def explanation(row: m.Explanation) -> Text:
     lines = [revision(row.revision)]
     if (source := row.proposal) and not row.revision.removed:
         lines += [
-            *fields({"proposal": f"{source.id} by {name(source.proposer)}"}),
+            *fields(
+                {"proposal": f"{source.id} by {person(source.proposer, source.proposer_name)}"}
+            ),
             *_grounds(source),
         ]
     if not row.revision.removed:
@@ -111,7 +113,7 @@ def policy(row: ReviewPolicy) -> Text:
     agent = row.reflect_with
     about = {
         "approver": "not the proposer" if row.separate_approver else "may be the proposer",
-        "reviewers": ", ".join(map(name, row.reviewers)) or "none",
+        "reviewers": ", ".join(row.reviewer_names) or "none",
         "reflection": f"after each run, with {agent.harness}" if agent else "only on request",
     }
     return joined(fields(about))
@@ -129,7 +131,6 @@ def _grounds(row: Proposal) -> list[Text]:
         said = f"{it.role}: {it.quote}" if it.role else it.quote or it.type
         lines += quoted(_ERASED if it.erased else said)
     for each in row.decisions:
-        lines += fields(
-            {each.state: f"{local(each.decided_at)} by {name(each.actor)}: {each.reason}"}
-        )
+        who = person(each.actor, each.actor_name)
+        lines += fields({each.state: f"{local(each.decided_at)} by {who}: {each.reason}"})
     return lines

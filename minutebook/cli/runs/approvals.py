@@ -46,6 +46,9 @@ def inbox(
                 terminal.print_json(asked)
             else:
                 title = terminal.cell(asked.session_title or "(untitled)", "bold")
+                if owner:
+                    whose = terminal.person(asked.owner, asked.owner_name)
+                    title = Text.assemble(title, "  ", terminal.cell(whose, "dim"))
                 terminal.say(
                     Text.assemble("\n" * bool(count), title, "\n", approval_prompts.shown(asked))
                 )

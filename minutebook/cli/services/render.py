@@ -1,7 +1,6 @@
 from rich.text import Text
 
 from minutebook.api.services import PinnedContext, Service
-from minutebook.cli.output import principal_names
 from minutebook.cli.output.render import fields, joined, quoted, state_of
 from minutebook.cli.output.terminal import SHORT_ID
 from minutebook.domain import limits
@@ -35,7 +34,7 @@ def service(row: Service) -> Text:
         "MCP servers": ", ".join(row.mcp_servers) or "none",
         "routing": row.routing,
         "channels": ", ".join(row.channels) or "none",
-        "callers": ", ".join(map(principal_names.name, row.callers)),
+        "callers": ", ".join(row.caller_names),
     }
     heading = [Text("instruction", "dim")] if row.instruction else []
     return joined([*fields(about), *heading, *quoted(row.instruction)])

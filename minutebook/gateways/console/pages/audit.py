@@ -39,7 +39,6 @@ async def show(ctx: RequestContext, verdict: dict[str, Any] | None = None) -> Re
         page=await part("erasures", LIST_ERASURES, owner=owner, **token, **paging),
         troubles=troubles,
         verdict=verdict,
-        name=await ctx.naming(),
     )
 
 
@@ -72,7 +71,9 @@ async def checkpoint(ctx: RequestContext) -> Response:
 
 async def receipt(ctx: RequestContext) -> Response:
     erasure = (await ctx.call(GET_ERASURE, id=ctx.path["id"])).erasure
-    return _download(erasure.model_dump_json() + "\n", f"{erasure.id}.receipt.json")
+    # A receipt is kept for years, and must not preserve a name that is erased later.
+    unnamed = erasure.model_dump_json(exclude={"owner_name"})
+    return _download(unnamed + "\n", f"{erasure.id}.receipt.json")
 
 
 async def _continued(ctx: RequestContext, note: str) -> dict[str, Any]:

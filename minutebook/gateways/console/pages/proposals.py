@@ -31,8 +31,7 @@ async def listing(ctx: RequestContext) -> Response:
 async def show(ctx: RequestContext) -> Response:
     proposal = (await ctx.call(GET_PROPOSAL, proposal_id=ctx.path["id"])).proposal
     decides = ctx.may(DECIDE_PROPOSAL, None if await _reviews(ctx) else proposal.owner)
-    name = await ctx.naming()
-    return await ctx.page("proposal", proposal=proposal, decides=decides, name=name)
+    return await ctx.page("proposal", proposal=proposal, decides=decides)
 
 
 async def decide(ctx: RequestContext) -> Response:

@@ -36,7 +36,6 @@ async def show(ctx: RequestContext) -> Response:
         cost=charts.columns(daily, *span, charts.COST) if total.cost_usd else None,
         rankings={by: charts.ranking(rows, by, _RANKED) for by, rows in found.items()},
         partial=max(map(len, [daily, *found.values()])) >= _MOST_PAGES * limits.PAGE_ROWS.value,
-        name=await ctx.naming() if ctx.owner else str,
     )
 
 
