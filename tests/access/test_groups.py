@@ -1,7 +1,10 @@
 """Groups, and their dated memberships."""
 
 import random
+import re
+import shlex
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -108,3 +111,13 @@ def test_the_commands_date_a_move(cli):
     assert "owner_not_found" in cli("groups", "add", "new", "ada", "nobody", status=1).errors
     assert "No group has" in cli("groups", "remove", "data science", "ada", status=1).errors
     assert cli("groups", "list", "--json").rows == [{"name": "Data science", "members": 1}]
+
+
+def test_the_guides_commands_run_in_order(cli):
+    guide = (Path(__file__).parents[2] / "docs/operators/people.md").read_text()
+    outputs = {
+        it: cli(*shlex.split(it)).output for it in re.findall(r"^minutebook (.+)", guide, re.M)
+    }
+
+    assert "ada@example.com" in outputs["groups members search --at 2026-02-15"]
+    assert outputs["audit log --type 'group.*'"].count("for ada@example.com") == 3
