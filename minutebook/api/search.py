@@ -8,6 +8,7 @@ from pydantic import computed_field
 from minutebook.api.access import READ_ACROSS_TENANT
 from minutebook.api.base import Query, RowsPage
 from minutebook.api.declarations import GET, ClientCall
+from minutebook.api.names import OwnerName
 from minutebook.api.sessions import SESSIONS
 from minutebook.domain import limits
 from minutebook.domain.values import Instant, Model, Name, Text, at_most
@@ -38,6 +39,11 @@ class Search(Query):
     labels: Annotated[dict[Name, Name], at_most(limits.LABELS)] = {}
     """Selects the sessions that have all of these labels. An empty value matches any value."""
 
+    @property
+    def reads_the_log(self) -> bool:
+        """Whether it is a search that the index cannot answer."""
+        return self.regex or "original" in self.within
+
 
 class Fragment(Model):
     """A piece of a snippet, and whether it matched the search."""
@@ -61,6 +67,8 @@ class SearchHit(Model):
     """Whether the session is deleted, but kept because it is collected or under a legal hold."""
     collected: bool = False
     owner: str = ""
+    owner_name: OwnerName = None
+    position: int = 0
     inherited_by: str | None = None
     """If the message was found through a fork that inherits it, that fork's id. `session_id` and
     `version` say where the message is stored, and the title and the marks are the fork's.

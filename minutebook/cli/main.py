@@ -29,7 +29,7 @@ from minutebook.cli.runs import commands as runs
 from minutebook.cli.schedules import commands as schedules
 from minutebook.cli.services import commands as services
 from minutebook.cli.sessions import commands as sessions
-from minutebook.cli.sessions import run_controls, search_and_events
+from minutebook.cli.sessions import events, run_controls, search
 from minutebook.domain.errors import MinutebookError
 from minutebook.domain.failures import from_os_error
 
@@ -66,9 +66,9 @@ app.command()(debugging.replay)
 app.command()(debugging.debug)
 app.command(json=False)(debugging.playback)
 app.command(json=False)(mcp.mcp)
-app.command()(search_and_events.search)
-app.command()(search_and_events.events)
-app.command()(search_and_events.watch)
+app.command()(search.search)
+app.command()(events.events)
+app.command()(events.watch)
 app.command()(analytics.usage)
 app.command()(analytics.export)
 app.add_typer(identity.tokens, name="tokens")

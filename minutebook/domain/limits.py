@@ -121,10 +121,10 @@ PAGE_BYTES = Limit("page_bytes", 3 * MIB, "Content in a page", "The page ends ea
 SCAN_SECONDS = Limit(
     "scan_seconds", 1, "One page of a search that reads the log", "The page ends early"
 )
-REGEX_MATCH_CHARS = Limit(
-    "regex_match_chars",
-    16_000,
-    "A regular expression's match in a text of over 256,000 characters",
+REGEX_MATCH_BYTES = Limit(
+    "regex_match_bytes",
+    16 * KIB,
+    "A regular expression's match in a text of over 64 KiB",
     "A longer match may be missed",
 )
 

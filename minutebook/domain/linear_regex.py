@@ -1,6 +1,6 @@
 """Compiles a caller's regular expression with RE2, which takes time in proportion to the text."""
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from minutebook.domain import errors, limits
 
@@ -8,10 +8,11 @@ if TYPE_CHECKING:
     import re
 
 
-def compile_regex(pattern: str, field: str) -> "re.Pattern[str]":
+def compile_regex(pattern: str, field: str) -> "re.Pattern[Any]":
     """Raises `InvalidArgument`, naming the request's `field`, if RE2 refuses the pattern.
 
-    As in grep, `^` and `$` match at each line. The result has the methods of a standard pattern.
+    As in grep, `^` and `$` match at each line. The result has the methods of a standard pattern,
+    and takes text or UTF-8 bytes.
     """
     import re2  # Most commands never need it.
 
@@ -29,4 +30,4 @@ def compile_regex(pattern: str, field: str) -> "re.Pattern[str]":
             field=field,
         ) from None
     limits.REGEX_INSTRUCTIONS.check(compiled.programsize)
-    return cast("re.Pattern[str]", compiled)
+    return cast("re.Pattern[Any]", compiled)

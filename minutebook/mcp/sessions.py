@@ -46,7 +46,7 @@ class ListEvents(OfSession):
 
 class Search(Paged):
     """Find all of these words in messages, tool calls and titles, best hit first. There are no
-    search operators. Pass a hit's version to read_message."""
+    search operators. Pass a hit's version or position to read_message."""
 
     text: Text
     session_id: Annotated[Name, Field(description="Only in this session.")] = ""
@@ -94,6 +94,8 @@ def _search(book: Client, asked: Search) -> Json:
 def _hit(hit: SearchHit) -> Json:
     facts = {"session_id", "version", "kind", "occurred_at", "deleted"}
     row = hit.model_dump(mode="json", include=facts)
+    if hit.inherited_by:  # The agent may be allowed to read only the fork.
+        row |= {"session_id": hit.inherited_by, "version": None, "position": hit.position}
     words = {"title": cut(hit.title, _TITLE_CHARS), "snippet": cut(hit.snippet, _SNIPPET_CHARS)}
     return filled(row | words)
 

@@ -51,8 +51,7 @@ def test_an_auditor_lists_searches_and_watches_the_tenant(tenant):
     assert [hit.session_id for hit in auditor.search("marmot", owner=ada.id)] == sessions[:1]
     assert next(auditor.watch(owner=bob.id)).event.stream_id == sessions[1]
     assert {row.id for row in auditor.sessions(owner="*", labels={"a": "b"})} == set(sessions)
-    with refused("invalid_argument"):
-        auditor.search_page("marmot", owner="*")
+    assert {hit.session_id for hit in auditor.search("marmot", owner="*")} == set(sessions)
 
 
 def test_a_flood_of_refusals_is_not_a_flood_of_events(tenant):

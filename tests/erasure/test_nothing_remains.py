@@ -11,7 +11,7 @@ from minutebook import Client
 from minutebook.client.consumer import Consumer
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
-from minutebook.projections.search.terms import Digests
+from minutebook.projections.search.terms import Digests, key_for
 from minutebook.wire.notes import PublicKey
 from tests.api.calls import refused, replayed, texts
 from tests.cluster.test_relay import published
@@ -89,7 +89,7 @@ def test_the_marker_is_nowhere(dialect, request, kafka, topic, tmp_path, monkeyp
             [(wrapped,)] = store.log.database.rows(sql, sessions[:1])
             [saved] = store.log.fetch([(sessions[0], 2)]).values()
             assert MARKER in str(store.log.open(saved))
-            [digest] = Digests(store.log.key(saved.owner)).of_words([MARKER])
+            [digest] = Digests(key_for(store.log, saved.tenant, saved.owner)).of_words([MARKER])
         assert MARKER in every_answer(ours, sessions)
         assert not holds(stored_bytes(), MARKER.encode())
         assert holds(stored_bytes(), digest.encode())

@@ -50,6 +50,7 @@ async def test_a_query_covers_its_scope_and_nothing_else(named, seen):
         for name in PEOPLE.keys() - seen:
             with pytest.raises(errors.SessionNotFound):
                 await ask(GET_SESSION, session_id=sessions[name])
-        if len(seen) != 1:
-            with pytest.raises(errors.InvalidArgument, match="one owner"):
-                await ask(SEARCH, text="ada", token="latest")
+        for name in PEOPLE:
+            for regex in (False, True):
+                found = await ask(SEARCH, text=name, regex=regex, token="latest")
+                assert [hit.title for hit in found.hits] == [name] * (name in seen)

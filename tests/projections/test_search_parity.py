@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from minutebook.projections.search import identifiers, ranking, terms, tokenizer, words
 from minutebook.projections.search import projection as search
-from minutebook.projections.search import ranking, terms, tokenizer, words
 from minutebook.projections.search.index import Document, Index, Wanted
 from minutebook.store.database.postgres import Postgres
 from minutebook.store.keys.sealing import Key
@@ -148,15 +148,19 @@ def test_a_text_is_indexed_under_the_terms_that_a_query_for_its_words_would_use(
 
     for _ in range(500):
         text = words.indexable("".join(chance.choices(alphabet, k=chance.randrange(40))))
-        in_order = digests.of_words(tokenizer.of(text))
+        divided = tokenizer.divided(text)
+        assert list(map("".join, divided)) == tokenizer.of(text), ascii(text)
+        forms = digests.of_words(it for parts in divided for it in identifiers.indexed_forms(parts))
         runs = tokenizer.symbol_runs(text)
         grams = {run[at : at + n] for run in runs for at in range(len(run)) for n in (1, 2, 3)}
-        symbols = [term for gram in grams for term in digests.of_symbols(gram)]
-        counts = dict(sorted((dict.fromkeys(symbols, 1) | Counter(in_order)).items()))
+        symbols = digests.of_words(it for gram in grams for it in terms.grams_of(gram))
+        counts = dict(sorted((dict.fromkeys(symbols, 1) | Counter(forms)).items()))
+
+        *found, sequence = digests.of_text(text)
 
         counted = "".join(map(chr, counts.values()))
-        expected = (len(in_order), " ".join(counts), counted, terms.sequence_of(in_order))
-        assert digests.of_text(text) == expected, ascii(text)
+        assert found == [len(divided), " ".join(counts), counted], ascii(text)
+        assert terms.order_of(digests.of_words(tokenizer.of(text))).fullmatch(sequence)
 
 
 def test_words_that_share_a_digest_do_not_find_each_other(book, monkeypatch):
@@ -191,7 +195,8 @@ def test_a_query_of_the_greatest_length_is_answered(book):
 
 
 @pytest.mark.parametrize("plan", ["force_custom_plan", "force_generic_plan"])
-def test_a_rare_word_is_found_without_reading_other_documents(database_url, plan):
+@pytest.mark.parametrize("owners", [1, 300])
+def test_a_rare_word_is_found_without_reading_other_documents(database_url, plan, owners):
     read = """
         SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
         WHERE relname = 'documents'
@@ -200,7 +205,9 @@ def test_a_rare_word_is_found_without_reading_other_documents(database_url, plan
         Document("ada", f"s{n % 7}", n, n, "user", 1.0, n, 0, 2, f"{n:08x} ffffffff", "\1\1", b"")
         for n in range(3000)
     ]
-    wanted = Wanted([["00000007"]], True, "ada", "", False)
+    wanted = Wanted([["00000007"]], [["00000007"]], "ada")
+    if owners > 1:
+        wanted = Wanted([["00000007", *(f"{n + 5000:08x}" for n in range(owners))]])
     with closing(Postgres(database_url)) as database, database.write() as tx:
         tx.script("CREATE SCHEMA minutebook")
         tx.script(search.PROJECTION.schema("postgres"))

@@ -112,7 +112,8 @@ def document(position, piece=0, size=2):
 
 
 def windows(database, *terms, session="", start=None):
-    wanted = Wanted([[term] for term in terms], True, "ada", session, False)
+    each = [[term] for term in terms]
+    wanted = Wanted(each, each, "ada", [session] if session else [])
     with database.read() as tx:
         index = Index(tx, database.dialect)
         yield from ranking.windows(index, wanted, ranking.statistics(index, wanted), start)

@@ -234,10 +234,10 @@ def show_progress(what: str, steps: Generator[tuple[int, int], None, None]) -> N
     from rich.progress import Progress
 
     console, told, began = terminal.console(stderr=True), 0, time.monotonic()
-    with (
-        closing(steps),
-        Progress(console=console, transient=True, disable=not console.is_terminal) as bar,
-    ):
+    # The steps may print results, which must go to standard output and not through the bar.
+    hidden = not console.is_terminal or (options.json and terminal.console().is_terminal)
+    bar = Progress(console=console, transient=True, disable=hidden, redirect_stdout=False)
+    with closing(steps), bar:
         task = bar.add_task(what)
         for done, total in steps:
             bar.update(task, completed=done, total=total)

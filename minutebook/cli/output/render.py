@@ -182,12 +182,16 @@ def markdown(row: SessionRow, messages: Iterable[Message]) -> Iterator[str]:
             yield f"\n{fence}text\n{escape_controls(body)}\n{fence}\n" if body else ""
 
 
-def hit(found: SearchHit) -> Text:
+def hit(found: SearchHit, *, with_owner: bool = False) -> Text:
     where = f"  v{found.version} {found.kind}  {local(found.occurred_at)}  "
     runs = (
         (escape_controls(run.text), "bold red" if run.matched else "") for run in found.fragments
     )
     deleted, title = (f"({_why_kept(found)}) " * found.deleted, "red"), cell(found.title, "bold")
+    if with_owner:
+        where += f"{cell(found.owner_name or found.owner).plain}  "
+    if found.inherited_by:
+        where += f"inherited by {found.inherited_by[:SHORT_ID]}  "
     top = _line((found.session_id[:SHORT_ID], "cyan"), (where, "dim"), deleted, title)
     return Text.assemble(top, "\n", _indented(Text.assemble(*runs)))
 

@@ -7,6 +7,7 @@ or more. A shorter range can lie between the two, and then the messages' headers
 from collections.abc import Sequence
 from datetime import datetime
 
+from minutebook.domain.errors import InvalidArgument
 from minutebook.domain.events import Event
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session.events import MessageFacts
@@ -54,6 +55,10 @@ def sessions_between(
 
     With a `position`, only messages that had been recorded by then count.
     """
+    if since and until and since > until:
+        raise InvalidArgument(
+            "active_since: this is later than active_until.", field="active_since"
+        )
     start, end = to_micros(since) if since else -_END, to_micros(until) if until else _END
     hours = [scope.tenant, start // _HOUR_MICROS, end // _HOUR_MICROS, start, end]
     near = ("tenant = ? AND hour BETWEEN ? AND ? AND last_at >= ? AND first_at < ?", hours)

@@ -6,37 +6,38 @@ are positions. GIN has no order, so each document is also indexed under the rang
 it lies in, and a query asks for a few ranges at a time.
 """
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from heapq import merge
 from itertools import groupby, islice
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
+from minutebook.api.search import Within
 from minutebook.projections.engine import sqlite_purge
+from minutebook.projections.query_support.owner_filter import Condition, all_of, one_of
+from minutebook.projections.search.texts import FILE, TITLE, Replaced
 from minutebook.store.database import INDEX_LIMIT, Dialect, Transaction, insert
-
-FORMER_TEXT = "former_text"
-FORMER_TITLE = "former_title"
 
 _PIECE_BITS, _FIRST_PIECE_ID = 20, 2**61
 """On SQLite, the pieces of long messages take row ids of their own, above every position."""
 _RANGE_BITS = (26, 22, 18, 14, 10)
 """On PostgreSQL, the sizes of the indexed ranges of positions, as powers of two."""
 _FIRST_SPAN, _SPAN_GROWTH = 2048, 8
-_PLAIN_TERM = re.compile("s[0-9a-f]{8}")
+_WITHIN_BITS = {name: 1 << bit for bit, name in enumerate(get_args(Within))}
+_MOST_ORIGINALS = 100
+_ALWAYS = range(-(2**62), 2**62)
 
 # This must be the expression that the index `documents_by_term` is defined on.
 _GIN_TERMS = "(string_to_array(terms, ' ') || ARRAY['s' || left(session_id, 8), {}])".format(
     ", ".join(f"'{bits}:' || CAST(position >> {bits} AS text)" for bits in _RANGE_BITS)
 )
-_WITH_TERMS: dict[Dialect, str] = {
-    "sqlite": "words CROSS JOIN documents ON id = words.rowid WHERE words MATCH ? AND owner = ?",
-    # `|| ''` here, and `+ 0` below, keep PostgreSQL from using another index instead of GIN.
-    "postgres": f"documents WHERE {_GIN_TERMS} @> string_to_array(?, ' ') AND owner || '' = ?",
+_DOCUMENTS: dict[Dialect, str] = {
+    "sqlite": "words CROSS JOIN documents ON id = words.rowid",
+    "postgres": "documents",
 }
+# `+ 0` here, and `|| ''` elsewhere, keep PostgreSQL from using another index instead of GIN.
 _IN_RANGES = f"""
     AND {_GIN_TERMS} && string_to_array(?, ' ') AND position + 0 BETWEEN ? AND ?
     ORDER BY position + 0 DESC FETCH FIRST (?) ROWS WITH TIES
@@ -50,7 +51,7 @@ _ORIGINALS = """
     SELECT other.session_id FROM documents AS own CROSS JOIN documents AS other
     WHERE own.position = ? AND own.piece = ? AND other.likeness = own.likeness
     AND other.owner || '' = own.owner AND (other.is_copy = 0 OR other.position < own.position)
-    AND other.kind = own.kind
+    AND other.kind = own.kind AND other.replaced_at = 0
 """
 _ADD_TO_TOTALS = """
     ON CONFLICT (owner) DO UPDATE
@@ -78,16 +79,23 @@ class Document(NamedTuple):
     sequence: bytes
     likeness: int | None = None
     is_copy: int = 0
+    said_at: int = 0
+    parts: int = 0
+    """The `within_bits` of the whole message."""
+    replaced_at: int = 0
 
 
 class Wanted(NamedTuple):
-    """A search for the documents that have every term. Without `ranked`, all get the same score."""
+    """A search for the documents that have a term from each clause, and pass every filter."""
 
-    phrases: Sequence[Sequence[str]]
-    ranked: bool
-    owner: str
-    session_id: str
-    former_texts: bool
+    clauses: Sequence[Sequence[str]]
+    ranked: Sequence[Sequence[str]] = ()
+    """The terms of each phrase that counts for the score. With none, all get the same score."""
+    owner: str = ""
+    session_ids: Sequence[str] = ()
+    micros: range = _ALWAYS
+    within: int = 0
+    needs_sequences: bool = False
 
 
 class Candidate(NamedTuple):
@@ -100,8 +108,10 @@ class Candidate(NamedTuple):
     version: int
     last_version: int
     kind: str
+    owner: str
+    replaced_at: int
     sequence: bytes
-    """The order of its words, sealed. It is read only if a searched phrase has several words."""
+    """The order of its words, sealed. It is read only if the search `needs_sequences`."""
 
 
 class Index:
@@ -120,7 +130,10 @@ class Index:
         numbered = sorted((_row_id(it.position, it.piece), it) for it in documents)
         insert(self._tx, "documents", [(id_, *document) for id_, document in numbered])
         # A multi-row statement would make FTS5 write a separate segment for each statement.
-        terms = [(id_, f"{it.terms} {_session_term(it.session_id)}") for id_, it in numbered]
+        terms = [
+            (id_, f"{it.terms} {_session_term(it.session_id)} {_owner_term(it.owner)}")
+            for id_, it in numbered
+        ]
         self._tx.executemany("INSERT INTO words (rowid, indexed_terms) VALUES (?, ?)", terms)
         return None
 
@@ -134,34 +147,26 @@ class Index:
         for owner, size in removed:
             self._count(owner, -1, -size)
 
-    def retire_titles(self, session_id: str, before_version: int) -> None:
-        sql = (
-            "UPDATE documents INDEXED BY current_titles SET kind = ?"
-            " WHERE session_id = ? AND kind = 'title' AND version < ?"
+    def retire(self, session_id: str, replaced: Replaced, version: int) -> None:
+        """Notes that the event at `version` replaced some texts. A fork or a hold may need them."""
+        index = "INDEXED BY current_titles" if replaced.are_titles else ""
+        kinds = f"kind = '{TITLE}'" if replaced.are_titles else f"kind NOT IN ('{TITLE}', '{FILE}')"
+        self._tx.execute(
+            f"UPDATE documents {index} SET replaced_at = ? WHERE session_id = ? AND {kinds}"
+            " AND replaced_at = 0 AND version BETWEEN ? AND ? AND last_version < ?",
+            [version, session_id, replaced.first, replaced.last, version],
         )
-        self._tx.execute(sql, [FORMER_TITLE, session_id, before_version])
-
-    def retire_text(self, session_id: str, version: int, before_position: int) -> None:
-        """Hides what a message said before it was corrected."""
-        sql = "UPDATE documents SET kind = ? WHERE session_id = ? AND version = ? AND position < ?"
-        self._tx.execute(sql, [FORMER_TEXT, session_id, version, before_position])
-
-    def retire_messages(self, session_id: str, first: int, last: int) -> None:
-        """Hides the messages between two versions, which have been superseded."""
-        sql = (
-            "UPDATE documents SET kind = ? WHERE session_id = ? AND version BETWEEN ? AND ?"
-            " AND kind NOT IN ('title', 'file', ?)"
-        )
-        self._tx.execute(sql, [FORMER_TEXT, session_id, first, last, FORMER_TITLE])
 
     def finish(self) -> None:
         """Write the owners' totals. Workers share these rows, so lock them last and in order."""
         rows = sorted((owner, *added) for owner, added in self._added.items())
         insert(self._tx, "totals", rows, then=_ADD_TO_TOTALS)
 
-    def originals(self, copy: Candidate) -> set[str]:
-        """The sessions that have the original of a copied message, or an earlier copy of it."""
-        return {id_ for (id_,) in self._tx.execute(_ORIGINALS, [copy.position, copy.piece])}
+    def originals(self, copy: Candidate, *, same_time: bool) -> set[str]:
+        """Some sessions that have the original of a copied message, or an earlier copy of it."""
+        sql = f"{_ORIGINALS} {'AND other.said_at = own.said_at' * same_time} {INDEX_LIMIT}"
+        rows = self._tx.execute(sql, [copy.position, copy.piece, _MOST_ORIGINALS])
+        return {id_ for (id_,) in rows.fetchall()}
 
     def totals(self, owner: str) -> tuple[int, int]:
         """Return how many documents the owner has, and how many words they hold together."""
@@ -182,8 +187,9 @@ class Index:
 
     def count_up_to(self, owner: str, terms: Sequence[str], most: int) -> int:
         """Count the owner's documents that have all the terms, stopping at `most`."""
-        sql = f"SELECT count(*) FROM (SELECT 1 FROM {_WITH_TERMS[self.dialect]} LIMIT ?) AS found"
-        return int(self._tx.execute(sql, [_together(terms), owner, most]).fetchone()[0])
+        source, values = self._matching(Wanted([[term] for term in terms], owner=owner))
+        sql = f"SELECT count(*) FROM (SELECT 1 FROM {source} LIMIT ?) AS found"
+        return int(self._tx.execute(sql, [*values, most]).fetchone()[0])
 
     def newest(
         self,
@@ -197,16 +203,12 @@ class Index:
 
         Each message is a list of its pieces that have the terms. `score` is SQL and its values.
         """
-        sequence = "sequence" if any(phrase[1:] for phrase in wanted.phrases) else "NULL"
+        source, values = self._matching(wanted)
         select = (
-            f"SELECT position, piece, {score[0]}, session_id, version, last_version, kind,"
-            f" {sequence} FROM {_WITH_TERMS[self.dialect]} AND ? IN ('', session_id)"
-            " AND kind NOT IN (?, ?)"
+            f"SELECT position, piece, {score[0]}, session_id, version, last_version, kind, owner,"
+            f" replaced_at, {'sequence' if wanted.needs_sequences else 'NULL'} FROM {source}"
         )
-        # The caller's session id may be any text, and FTS5 would parse punctuation in it.
-        session = list(filter(_PLAIN_TERM.fullmatch, [_session_term(wanted.session_id)]))
-        values = [*score[1], _together(*wanted.phrases, session), wanted.owner, wanted.session_id]
-        values += ("", "") if wanted.former_texts else (FORMER_TITLE, FORMER_TEXT)
+        values = [*score[1], *values]
         (last,) = self._tx.execute("SELECT coalesce(max(position), 0) FROM documents").fetchone()
         if (newest := min(newest, last)) < oldest:
             return []
@@ -218,6 +220,26 @@ class Index:
             closing(self._tx.execute(sql, [*values, *piece_ids])) as long,
         ):
             return _messages(merge(short, long, key=itemgetter(0), reverse=True), most)
+
+    def _matching(self, wanted: Wanted) -> tuple[str, list[object]]:
+        """Return what follows `FROM` in a query for the wanted documents, with its parameters."""
+        clauses = {tuple(sorted({*clause})) for clause in wanted.clauses}
+        filters: list[Condition] = []
+        if wanted.owner:
+            filters.append(("owner || '' = ?", [wanted.owner]))
+            if self.dialect == "sqlite":
+                clauses.add((_owner_term(wanted.owner),))
+        if wanted.session_ids:
+            filters.append(one_of("session_id || ''", wanted.session_ids, self.dialect))
+            clauses.add(tuple(map(_session_term, wanted.session_ids)))
+        if wanted.micros != _ALWAYS:
+            filters.append(
+                ("said_at >= ? AND said_at < ?", [wanted.micros.start, wanted.micros.stop])
+            )
+        if wanted.within:
+            filters.append(("parts & ? <> 0", [wanted.within]))
+        where, values = all_of([*_with_terms(sorted(clauses), self.dialect), *filters])
+        return f"{_DOCUMENTS[self.dialect]} WHERE {where}", values
 
     def _newest_by_ranges(
         self, sql: str, values: Sequence[object], newest: int, oldest: int, most: int
@@ -241,6 +263,10 @@ class Index:
         self._added[owner][1] += size
 
 
+def within_bits(kinds: Iterable[Within | None]) -> int:
+    return sum({_WITHIN_BITS[kind] for kind in kinds if kind})
+
+
 def merge_pending(tx: Transaction) -> None:
     tx.execute("SELECT gin_clean_pending_list('documents_by_term')")
 
@@ -262,6 +288,11 @@ def _session_term(session_id: str) -> str:
     return "s" + session_id[:8]
 
 
+def _owner_term(owner: str) -> str:
+    """On SQLite, where owners share their digests, the term of all of an owner's documents."""
+    return "o" + owner[:8]
+
+
 def _range_terms(first: int, last: int) -> Iterator[str]:
     """Yield the terms of the fewest indexed ranges that cover these positions closely."""
     smallest = _RANGE_BITS[-1]
@@ -272,5 +303,12 @@ def _range_terms(first: int, last: int) -> Iterator[str]:
         at += 2**bits
 
 
-def _together(*phrases: Sequence[str]) -> str:
-    return " ".join(sorted({term for phrase in phrases for term in phrase}))
+def _with_terms(clauses: Sequence[Sequence[str]], dialect: Dialect) -> Iterator[Condition]:
+    if dialect == "sqlite":
+        yield "words MATCH ?", [" AND ".join(f"({' OR '.join(clause)})" for clause in clauses)]
+        return
+    if required := [clause[0] for clause in clauses if not clause[1:]]:
+        yield f"{_GIN_TERMS} @> string_to_array(?, ' ')", [" ".join(required)]
+    for clause in (clause for clause in clauses if clause[1:]):
+        # If the planner saw hundreds of terms, it would expect most rows to match, and scan.
+        yield f"{_GIN_TERMS} && (SELECT string_to_array(?, ' '))", [" ".join(clause)]

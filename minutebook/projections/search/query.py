@@ -1,54 +1,52 @@
-"""The search query. The index ranks candidates, and each is checked against its text in the log."""
+"""Searches for words. The index gives candidates, and each is checked against its text."""
 
+import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
-from minutebook.api.search import Fragment, Search, SearchHit, SearchPage
+from minutebook.api.search import Search, SearchPage
 from minutebook.domain import errors
-from minutebook.domain.events import Claim, Event
+from minutebook.domain.events import Event
 from minutebook.domain.owner_scope import OwnerScope
-from minutebook.domain.session import description
-from minutebook.domain.session.events import MessageFacts, OutputClosed, OutputContinued
-from minutebook.domain.session.lifecycle import DELETED
+from minutebook.domain.session.events import MessageFacts
 from minutebook.projections.engine.projection import Reader
-from minutebook.projections.inventory.current_sessions import current_sessions
 from minutebook.projections.query_support.page_tokens import page_token, parse_page_token
-from minutebook.projections.search import ranking, tokenizer, words
-from minutebook.projections.search.index import FORMER_TEXT, FORMER_TITLE, Candidate, Index, Wanted
-from minutebook.projections.search.projection import is_copy, sequence_place, text_of
+from minutebook.projections.search import identifiers, ranking, scan, terms, texts
+from minutebook.projections.search.index import Candidate, Index, Wanted, within_bits
+from minutebook.projections.search.matching import Words
+from minutebook.projections.search.projection import sequence_place
 from minutebook.projections.search.ranking import Place, Ranked, Statistics
-from minutebook.projections.search.terms import Digests, sequence_of
+from minutebook.projections.search.selection import Match, Selection, Shown, Stored
+from minutebook.projections.search.terms import Digests
 from minutebook.store.log.event_log import Log
-from minutebook.store.lookups.contents import of_many_streams
-from minutebook.store.lookups.kept import kept_or_held
 
-_FORMER = (FORMER_TITLE, FORMER_TEXT)
-_InMessage = MessageFacts | OutputContinued | OutputClosed
+_CLAUSES_ACROSS_KEYS = 8
+"""With a digest for each owner, only this many words are looked up. The text must have them all."""
 
 
-class _Match(NamedTuple):
+class _Found(NamedTuple):
     place: Place
     statistics: Statistics
-    kind: str
-    event: Event
-    fragments: list[Fragment]
+    match: Match
 
 
 def search(
     model: Reader, inventory: Reader, log: Log, scope: OwnerScope, query: Search
 ) -> SearchPage:
-    """Return a page of hits. Symbols alone, such as `=>`, are matched literally, newest first."""
-    if not words.indexable(query.text).strip():
-        raise errors.InvalidArgument("text: give something to search for.", field="text")
-    finder = _Finder(log, scope, query)
+    """Returns a page of hits. One owner's words are ranked, and other hits come newest first."""
+    if query.reads_the_log:
+        return scan.search(inventory, log, scope, query)
+    selection = Selection(inventory, log, scope, query)
+    finder = _Finder(log, scope, query, selection)
     with model.read() as tx:
         found = list(islice(finder.matches(Index(tx, model.dialect)), query.page_size + 1))
     more = _token(query, found.pop()) if len(found) > query.page_size else ""
-    return SearchPage(hits=list(_hits(inventory, log, found)), next_page_token=more)
+    return SearchPage(hits=list(selection.hits([it.match for it in found])), next_page_token=more)
 
 
-def _token(query: Search, first: _Match) -> str:
+def _token(query: Search, first: _Found) -> str:
     """Return the token of the page that begins with this match."""
     documents, size, frequencies = first.statistics
     return page_token(query, *first.place, documents, size, *frequencies)
@@ -63,121 +61,132 @@ def _parse_token(query: Search, weighed_phrases: int) -> tuple[Place, Statistics
 
 
 class _Finder:
-    def __init__(self, log: Log, scope: OwnerScope, query: Search) -> None:
+    def __init__(self, log: Log, scope: OwnerScope, query: Search, selection: Selection) -> None:
         self._log = log
         self._scope = scope
         self._query = query
-        typed = words.phrases(query.text)
-        self._literal = "" if typed else words.indexable(query.text.strip())
-        self._phrases = [it for it in dict.fromkeys(tuple(tokenizer.of(p)) for p in typed) if it]
-        self._patterns = list(map(tokenizer.pattern, self._phrases))
-        weighed = len(ranking.weighed_phrases(self._phrases))
+        self._selection = selection
+        self._words = Words(query.text)
+        # Ranking across owners would let one owner's words decide the order of another's.
+        self._ranked = self._words.phrases if selection.owner else []
+        weighed = len(ranking.weighed_phrases(self._ranked))
         self._resumed = _parse_token(query, weighed) if query.page_token else None
+        self._orders = cache(self._orders_of)
 
-    def matches(self, index: Index) -> Iterator[_Match]:
-        scope, size = self._scope, self._query.page_size + 1
-        if not (owners_key := self._log.keys.get(scope.owner)):
+    def matches(self, index: Index) -> Iterator[_Found]:
+        if not (wanted := self._wanted()):
             return
-        digests = Digests(owners_key)
-        phrases = list(map(digests.of_words, self._phrases))
-        sequences = [sequence_of(phrase) for phrase in phrases if phrase[1:]]
-        terms = [digests.of_symbols(self._literal)] if self._literal else phrases
-        if not terms:
-            return
-        wanted = Wanted(terms, bool(phrases), scope.owner, self._query.session_id, scope.sees_held)
+        size, has_order = self._query.page_size + 1, wanted.needs_sequences
         start, statistics = self._resumed or (None, ranking.statistics(index, wanted))
         for window in ranking.windows(index, wanted, statistics, start):
-            likely = _in_order(self._log, window, sequences, size) if sequences else iter(window)
+            likely = self._in_order(window, size) if has_order else iter(window)
             while some := list(islice(likely, size)):
-                yield from self._confirmed(index, self._visible(some), statistics)
+                for place, match in self._confirmed(index, some):
+                    yield _Found(place, statistics, match)
 
-    def _visible(self, messages: Sequence[Ranked]) -> list[Ranked]:
-        """Drop deleted sessions and old texts. Overseers keep those that are kept or held."""
-        log, firsts = self._log, [message.pieces[0] for message in messages]
-        deleted = {*log.claims.holders({Claim(DELETED, it.session_id) for it in firsts}).values()}
-        hidden = [it for it in firsts if it.session_id in deleted or it.kind in _FORMER]
-        asked = {it.session_id for it in hidden} if self._scope.sees_held else set()
-        held = kept_or_held(log, self._scope.owner, asked)
-        held |= {it.id for it in map(log.load, asked - held - deleted) if it and it.collected}
-        left_out = {it.position for it in hidden if it.session_id not in held}
-        return [message for message in messages if message.pieces[0].position not in left_out]
+    def _wanted(self) -> Wanted | None:
+        selection, words = self._selection, self._words
+        if words.literal:
+            clauses = [[gram] for gram in terms.grams_of(words.literal)]
+        else:
+            clauses = [it for parts in words.parts for it in identifiers.wanted_forms(parts)]
+        keys = terms.keys_for(self._log, self._scope, selection.owner)
+        if selection.is_empty or not (keys and clauses):
+            return None
+        if keys[1:]:  # A longer word is usually a rarer one.
+            clauses = sorted(clauses, key=lambda it: -len(it[-1]))[:_CLAUSES_ACROSS_KEYS]
+        digests = list(map(Digests, keys))
+        return Wanted(
+            clauses=[[it for each in digests for it in each.of_words(forms)] for forms in clauses],
+            ranked=list(map(digests[0].of_words, self._ranked)),
+            owner=selection.owner or "",
+            session_ids=list(selection.lineage),
+            micros=selection.micros,
+            within=within_bits(self._query.within),
+            needs_sequences=any(phrase[1:] for phrase in words.phrases),
+        )
 
-    def _is_found_elsewhere(self, index: Index, copy: Candidate) -> bool:
-        """Whether this search also finds a copy's original, in a session that is not deleted."""
-        originals = index.originals(copy)
-        if self._query.session_id:
-            return copy.session_id in originals
-        deleted = self._log.claims.holders({Claim(DELETED, id_) for id_ in originals})
-        return bool(originals.difference(deleted.values()))
+    def _in_order(self, window: Sequence[Ranked], size: int) -> Iterator[Ranked]:
+        """Drop the pieces whose stored word order lacks a phrase, without reading their text.
 
-    def _confirmed(
-        self, index: Index, messages: Sequence[Ranked], statistics: Statistics
-    ) -> Iterator[_Match]:
+        Keys are loaded in two steps. For a common phrase the first `size` messages fill the page,
+        so the keys of the other messages are never needed.
+        """
+
+        def has_phrases(it: Candidate) -> bool:
+            if not (key := keys.get(it.session_id)):
+                return False
+            sequence = key.open(it.sequence, sequence_place(it.session_id, it.version, it.piece))
+            return all(order.search(sequence) for order in self._orders(it.owner))
+
+        for some in (window[:size], window[size:]):
+            keys = self._log.keys.get_many({message.pieces[0].session_id for message in some})
+            for place, candidates in some:
+                if pieces := list(filter(has_phrases, candidates)):
+                    yield Ranked(place, pieces)
+
+    def _orders_of(self, owner: str) -> list[re.Pattern[bytes]]:
+        if not (key := terms.key_for(self._log, self._scope.tenant, owner)):
+            return []
+        digests = Digests(key)
+        return [terms.order_of(digests.of_words(it)) for it in self._words.phrases if it[1:]]
+
+    def _confirmed(self, index: Index, messages: Sequence[Ranked]) -> Iterator[tuple[Place, Match]]:
         """Check candidates against their text, so that erased content never matches."""
         firsts = [message.pieces[0] for message in messages]
-        self._log.keys.get_many({it.session_id for it in firsts})  # Caches them with one query.
-        events = self._log.fetch(
-            (it.session_id, version) for it in firsts for version in (it.version, it.last_version)
-        )
-        for first, (place, pieces) in zip(firsts, messages, strict=True):
-            last = events[first.session_id, first.last_version]
-            if is_copy(last) and self._is_found_elsewhere(index, first):
-                continue
-            # Try the best piece first, because it nearly always matches. The message's blob is then
-            # read only as far as that piece.
-            for numbers in ({max(first.piece - 1, 0)}, {it.piece - 1 for it in pieces[1:]}):
-                text = text_of(last, self._log) if numbers else None
-                documents = words.some_documents(text.pieces, numbers) if text else ()
-                if marked := next(filter(None, map(self._marked, documents)), None):
-                    event = events[first.session_id, first.version]
-                    yield _Match(place, statistics, first.kind, event, words.snippet(marked))
-                    break
-
-    def _marked(self, document: str) -> str | None:
-        if not self._literal:
-            return tokenizer.marked(document, self._patterns)
-        marked = document.replace(self._literal, words.OPEN + self._literal + words.CLOSE)
-        return marked if self._literal in document else None
-
-
-def _in_order(
-    log: Log, window: Sequence[Ranked], sequences: Sequence[bytes], size: int
-) -> Iterator[Ranked]:
-    """Drop the pieces whose stored word order lacks a phrase, without reading their text.
-
-    Keys are loaded in two steps. For a common phrase the first `size` messages fill the page, so
-    the keys of the other messages are never needed.
-    """
-
-    def has_phrases(it: Candidate) -> bool:
-        if not (key := keys.get(it.session_id)):
-            return False
-        sequence = key.open(it.sequence, sequence_place(it.session_id, it.version, it.piece))
-        return all(map(sequence.__contains__, sequences))
-
-    for some in (window[:size], window[size:]):
-        keys = log.keys.get_many({message.pieces[0].session_id for message in some})
-        for place, candidates in some:
-            if pieces := list(filter(has_phrases, candidates)):
-                yield Ranked(place, pieces)
-
-
-def _hits(inventory: Reader, log: Log, matches: Sequence[_Match]) -> Iterator[SearchHit]:
-    sessions = current_sessions(inventory, log, {match.event.stream_id for match in matches})
-    titles = (it.title for it in sessions.values() if it.title)
-    contents = of_many_streams(log, {(title.stream_id, title.version) for title in titles})
-    for _, _, kind, event, fragments in matches:
-        if session := sessions.get(event.stream_id):
-            yield SearchHit(
-                session_id=session.id,
-                title=description.title(session, contents),
-                version=event.version,
-                message_id=facts.message_id
-                if isinstance(facts := event.facts, _InMessage)
-                else None,
-                kind=kind,
-                fragments=fragments,
-                occurred_at=event.occurred_at or event.recorded_at,
-                deleted=session.deleted,
-                collected=session.collected,
+        stored = [
+            Stored(it.owner, it.session_id, it.version, it.kind, it.replaced_at) for it in firsts
+        ]
+        kept = [
+            (message, first, shown)
+            for message, first, shown in zip(
+                messages, firsts, self._selection.shown(stored), strict=True
             )
+            if shown
+        ]
+        self._log.keys.get_many({it.session_id for _, it, _ in kept})  # Caches them with one query.
+        events = self._log.fetch(
+            (it.session_id, version)
+            for _, it, _ in kept
+            for version in (it.version, it.last_version)
+        )
+        for (place, pieces), first, shown in kept:
+            last = events[first.session_id, first.last_version]
+            # Another tenant's word can share a digest with the one that is wanted.
+            if not self._scope.covers(last) or self._is_found_elsewhere(index, first, last):
+                continue
+            if found := self._first_match(last, shown, pieces):
+                yield place, Match(shown, events[first.session_id, first.version], *found)
+
+    def _first_match(
+        self, event: Event, shown: Shown, pieces: Sequence[Candidate]
+    ) -> tuple[texts.Text, str] | None:
+        # Try the best piece first, because it nearly always matches. The message's blob is then
+        # read only as far as that piece.
+        for numbers in ({max(pieces[0].piece - 1, 0)}, {it.piece - 1 for it in pieces[1:]}):
+            if not (numbers and (text := texts.text_of(event, self._log, shown.up_to))):
+                return None
+            passages = text.within(self._query.within)
+            sections = self._words.sections(passages)
+            # The index's pieces are those of the whole text, so they do not apply to a part of it.
+            is_whole = len(passages) == len(text.passages) and event.version <= shown.up_to
+            if is_whole:
+                reached = enumerate(islice(sections, max(numbers) + 1))
+                sections = (section for number, section in reached if number in numbers)
+            if marked := next(filter(None, (section() for section in sections)), None):
+                return text, marked
+            if not is_whole:
+                break
+        return None
+
+    def _is_found_elsewhere(self, index: Index, found: Candidate, event: Event) -> bool:
+        """Whether the message is a copy, and this search also finds its original."""
+        facts, query = event.facts, self._query
+        if not (isinstance(facts, MessageFacts) and facts.inherited):
+            return False
+        # An agent that marks its own copies, as Codex does in a fork, may give them new times.
+        same_time = facts.describes_session or bool(query.since or query.until)
+        originals = index.originals(found, same_time=same_time)
+        if query.session_id or query.labels:
+            return same_time and found.session_id in originals
+        return bool(originals - self._selection.deleted(originals))

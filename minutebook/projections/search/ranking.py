@@ -24,9 +24,11 @@ _SCORE_SCALE = 10**13
 _END = 2**62
 
 _STRIDE = 2 * TERM_BYTES + 1
+_NUMBER = f"({{}}(terms, ?) + {_STRIDE - 1}) / {_STRIDE}"
+# A word that occurs only within a longer identifier may have no term. It then counts once.
 _COUNT: dict[Dialect, str] = {
-    "sqlite": f"unicode(substr(counts, instr(terms, ?) / {_STRIDE} + 1, 1))",
-    "postgres": f"ascii(substr(counts, strpos(terms, ?) / {_STRIDE} + 1, 1))",
+    "sqlite": f"coalesce(unicode(substr(counts, {_NUMBER.format('instr')}, 1)), 1)",
+    "postgres": f"greatest(ascii(substr(counts, {_NUMBER.format('strpos')}, 1)), 1)",
 }
 
 
@@ -73,7 +75,7 @@ def weighed_phrases(phrases: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]
 
 def statistics(index: Index, wanted: Wanted) -> Statistics:
     documents, words = index.totals(wanted.owner)
-    phrases = list(map(_ranked_words, weighed_phrases(wanted.phrases)))
+    phrases = list(map(_ranked_words, weighed_phrases(wanted.ranked)))
     sampled = min(documents, _SAMPLED_DOCUMENTS)
     in_sample = index.count_among_newest(wanted.owner, phrases, sampled) if phrases else []
     frequencies = [
@@ -117,7 +119,7 @@ def _score(dialect: Dialect, wanted: Wanted, known: Statistics) -> tuple[str, li
     least = "min" if dialect == "sqlite" else "least"
     scores: list[str] = []
     values: list[object] = []
-    for words, rarity in zip(map(_ranked_words, wanted.phrases), rarities, strict=False):
+    for words, rarity in zip(map(_ranked_words, wanted.ranked), rarities, strict=False):
         counts = ", ".join([_COUNT[dialect]] * len(words))
         scores.append(f"? / (1 + (? + ? * size) / {least * bool(words[1:])}({counts}))")
         values += [rarity, _K1 * (1 - _B), _K1 * _B * known.documents / max(known.words, 1), *words]

@@ -5,9 +5,10 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from minutebook import process_forks
+from minutebook.projections.search import identifiers
 from minutebook.projections.search.words import CLOSE, GAP, MARKED_CHARS, OPEN
 
 _ACCENT = "\0"
@@ -47,9 +48,10 @@ class _Symbols(dict[int, str]):
 
 
 _folding, _symbols = cache(_Folding), _Symbols()
+_WORD = re.compile("[^ ]+")
 _GAP = GAP.encode()
 _BYTES = [bytes([code]) for code in range(256)]
-_FOLD_ASCII = b"".join(it.lower() if it.isalnum() or not it.isascii() else b" " for it in _BYTES)
+_BLANK_ASCII_SYMBOLS = b"".join(it if it.isalnum() or not it.isascii() else b" " for it in _BYTES)
 _BLANK_ASCII_WORDS = b"".join(b" " if it.isalnum() else it for it in _BYTES)
 
 
@@ -57,13 +59,25 @@ def of(text: str) -> list[str]:
     return text.translate(_folding()).replace(_ACCENT, "").split()
 
 
+def divided(text: str) -> list[list[str]]:
+    """Like `of`, but each word is a list of its parts. Only an identifier has several."""
+    if text[1:] == text[1:].lower():
+        return [[word] for word in of(text)]
+    folded, words = text.translate(_folding()), []
+    for word in _WORD.finditer(folded):
+        spans = pairwise([0, *identifiers.cuts(text[word.start() : word.end()]), len(word[0])])
+        if parts := [it for start, end in spans if (it := word[0][start:end].replace(_ACCENT, ""))]:
+            words.append(parts)
+    return words
+
+
 def word_chunks(data: bytes) -> list[bytes]:
-    """Split UTF-8 at the commonest characters that separate words, and fold the ASCII letters.
+    """Split UTF-8 at the commonest characters that separate words.
 
     This is many times faster than `of`, and `of` gives the same words for the chunks as for the
     whole text. A chunk that is all ASCII is exactly one word.
     """
-    return data.replace(_GAP, b" ").translate(_FOLD_ASCII).split()
+    return data.replace(_GAP, b" ").translate(_BLANK_ASCII_SYMBOLS).split()
 
 
 def symbol_chunks(data: bytes) -> set[bytes]:
@@ -78,9 +92,8 @@ def symbol_runs(text: str) -> set[str]:
 
 def pattern(phrase: Sequence[str]) -> re.Pattern[str]:
     """Compile a pattern for the phrase in folded text, allowing accents between its letters."""
-    first, *rest = (f"{re.escape(it)}\0*" if it != " " else " [ \0]*" for it in " ".join(phrase))
-    # Putting the first letter before the lookbehind lets the regex engine skip ahead to it.
-    return re.compile(f"{first[:-2]}(?<![^ \0].)\0*{''.join(rest)}(?![^ ])")
+    letters = " ".join(phrase)
+    return re.compile("".join(f"{re.escape(it)}\0*" if it != " " else " [ \0]*" for it in letters))
 
 
 def marked(text: str, patterns: Sequence[re.Pattern[str]]) -> str | None:
@@ -89,7 +102,7 @@ def marked(text: str, patterns: Sequence[re.Pattern[str]]) -> str | None:
     Return None unless the text has every phrase.
     """
     folded = text.translate(_folding())
-    searches = [_spans(folded, each) for each in patterns]
+    searches = [_spans(text, folded, each) for each in patterns]
     found = [span for search in searches if (span := next(search, None))]
     if len(found) < len(patterns):
         return None
@@ -109,12 +122,24 @@ def marked(text: str, patterns: Sequence[re.Pattern[str]]) -> str | None:
     return "".join([*pieces, text[done:]])
 
 
-def _spans(folded: str, phrase: re.Pattern[str]) -> Iterator[tuple[int, int]]:
-    """Yield the span of each occurrence, including overlapping ones."""
+def _spans(text: str, folded: str, phrase: re.Pattern[str]) -> Iterator[tuple[int, int]]:
+    """Yield the span of each occurrence, including overlapping ones.
+
+    An occurrence begins and ends at the edge of a word, or of a part of an identifier.
+    """
     after = 0
     while found := phrase.search(folded, after):
-        before, after = found.start(), found.start() + 1
+        start, end = found.span()
+        before, after = start, start + 1
         while before and folded[before - 1] == _ACCENT:
             before -= 1
-        if not before or folded[before - 1] == " ":
-            yield found.span()
+        begins = not before or folded[before - 1] == " " or _begins_a_part(text, folded, start)
+        if begins and (folded[end : end + 1] in ("", " ") or _begins_a_part(text, folded, end)):
+            yield start, end
+
+
+def _begins_a_part(text: str, folded: str, at: int) -> bool:
+    if not text[at].isupper():
+        return False
+    start, end = folded.rfind(" ", 0, at) + 1, folded.find(" ", at)
+    return at - start in identifiers.cuts(text[start : end if end >= 0 else None])

@@ -3,8 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
 
 from minutebook.api.search import Fragment
 from minutebook.domain.values import well_formed
@@ -32,6 +31,7 @@ _NOISE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x02]")
 _JSON_ESCAPE = r'\\(?:[\\"/bfnrt]|u[0-9a-fA-F]{4})'
 # A pattern that starts with a literal lets the regex engine skip ahead to it.
 _JSON_ESCAPES = re.compile(rf"{_JSON_ESCAPE}(?:{_JSON_ESCAPE})*")
+_LONGEST_ESCAPE_CHARS = 6
 _COMMON_ESCAPES = {r"\n": "\n", r"\n\n": "\n\n", r"\"": '"', r"\t": "\t", r"\\": "\\"}
 _HAS_WORD = re.compile(r"[^\W_]")
 
@@ -56,25 +56,35 @@ def _needs_gaps(text: str) -> bool:
 
 def without_json_escapes(arguments: str) -> str:
     """Decode JSON escapes. Otherwise the `n` of an escaped newline would join the next word."""
-    return _JSON_ESCAPES.sub(_unescaped, arguments)
+    return _JSON_ESCAPES.sub(_decoded, arguments)
 
 
-def _unescaped(run: re.Match[str]) -> str:
+def unescaped(pieces: Iterable[str]) -> Iterator[str]:
+    """Like `without_json_escapes`, for a text in pieces, between which an escape may be divided."""
+    pending = ""
+    for piece in pieces:
+        if len(pending) > _DOCUMENT_CHARS:
+            end = pending.find("\\", -_LONGEST_ESCAPE_CHARS)
+            if end < 0:
+                end = len(pending)
+            else:  # After an odd number of backslashes, this one is the second half of an escape.
+                end -= (end - len(pending[:end].rstrip("\\"))) % 2
+            yield without_json_escapes(pending[:end])
+            pending = pending[end:]
+        pending += piece
+    yield without_json_escapes(pending)
+
+
+def _decoded(run: re.Match[str]) -> str:
     return _COMMON_ESCAPES.get(run[0]) or well_formed(json.loads(f'"{run[0]}"'))
 
 
 def documents(pieces: Iterable[str]) -> Iterator[str]:
-    """Cut a text of any length into documents that overlap by more than the longest query."""
-    return map(indexable, _cut(pieces))
+    return map(indexable, cut(pieces))
 
 
-def some_documents(pieces: Iterable[str], numbers: Collection[int]) -> Iterator[str]:
-    """Yield the documents with these numbers, reading the text no further than the last of them."""
-    reached = enumerate(islice(_cut(pieces), max(numbers) + 1))
-    return (indexable(text) for number, text in reached if number in numbers)
-
-
-def _cut(pieces: Iterable[str]) -> Iterator[str]:
+def cut(pieces: Iterable[str]) -> Iterator[str]:
+    """Cut a text of any length into sections that overlap by more than the longest query."""
     pending = ""
     for piece in pieces:
         pending, start = pending + piece, 0

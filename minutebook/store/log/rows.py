@@ -126,6 +126,16 @@ class LogRows:
             topics=topics,
         )
 
+    def back_from(self, position: int, limit: int, owner: str | None = None) -> list[Row]:
+        """The rows at and before a position, newest first and with their content."""
+        return self._select(
+            "position <= ?" + (" AND owner = ?" if owner else ""),
+            [position, *([owner] if owner else [])],
+            order="position DESC",
+            limit=limit,
+            sealed=True,
+        )
+
     def headers(
         self,
         after: int,

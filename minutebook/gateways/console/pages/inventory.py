@@ -6,7 +6,6 @@ from starlette.responses import Response
 
 from minutebook.api.search import SEARCH
 from minutebook.api.sessions import LIST_SESSIONS
-from minutebook.domain.owner_scope import EVERY_OWNER
 from minutebook.domain.session.events import Kind
 from minutebook.domain.session.state import State
 from minutebook.gateways.console.request_context import RequestContext, see
@@ -45,12 +44,11 @@ async def sessions(ctx: RequestContext) -> Response:
 
 
 async def _search(ctx: RequestContext) -> Response:
-    """Show search results. Each owner has their own index, so "everyone" searches just the user."""
     page = await ctx.call(
         SEARCH,
         text=ctx.query["q"],
         session_id=ctx.query.get("session"),
-        owner=None if ctx.owner == EVERY_OWNER else ctx.owner,
+        owner=ctx.owner,
         page_token=ctx.query.get("page"),
     )
     return await ctx.page("search", page=page)

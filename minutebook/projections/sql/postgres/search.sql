@@ -14,13 +14,16 @@ CREATE TABLE documents (
     sequence     bytea NOT NULL,
     likeness     bigint,  -- for an imported message, a number that its copies have too
     is_copy      bigint NOT NULL,
+    said_at      bigint NOT NULL,  -- the message's own time, in microseconds
+    parts        bigint NOT NULL,  -- a bit for each kind of part that the message has
+    replaced_at  bigint NOT NULL,  -- the version that corrected or superseded the text, or 0
     PRIMARY KEY (position, piece)
 ) WITH (toast_tuple_target = 8160);
 
 CREATE INDEX documents_by_session ON documents (session_id, version);
-CREATE INDEX current_titles ON documents (session_id) WHERE kind = 'title';
+CREATE INDEX current_titles ON documents (session_id) WHERE kind = 'title' AND replaced_at = 0;
 CREATE INDEX documents_of_owner ON documents (owner, position, piece);
-CREATE INDEX alike_documents ON documents (likeness) WHERE likeness IS NOT NULL;
+CREATE INDEX alike_documents ON documents (likeness, said_at) WHERE likeness IS NOT NULL;
 
 -- A document is indexed under its terms, its session, and the ranges of positions that it lies in.
 -- An insert that fills GIN's pending list must wait to merge it, so workers merge it regularly.

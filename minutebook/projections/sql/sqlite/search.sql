@@ -15,14 +15,17 @@ CREATE TABLE documents (
     sequence     BLOB NOT NULL,
     likeness     INTEGER,  -- for an imported message, a number that its copies have too
     is_copy      INTEGER NOT NULL,
-    indexed_terms TEXT AS (terms || ' s' || substr(session_id, 1, 8)),
+    said_at      INTEGER NOT NULL,  -- the message's own time, in microseconds
+    parts        INTEGER NOT NULL,  -- a bit for each kind of part that the message has
+    replaced_at  INTEGER NOT NULL,  -- the version that corrected or superseded the text, or 0
+    indexed_terms TEXT AS (terms || ' s' || substr(session_id, 1, 8) || ' o' || substr(owner, 1, 8)),
     UNIQUE (position, piece)
 ) STRICT;
 
 CREATE INDEX documents_by_session ON documents (session_id, version);
-CREATE INDEX current_titles ON documents (session_id) WHERE kind = 'title';
+CREATE INDEX current_titles ON documents (session_id) WHERE kind = 'title' AND replaced_at = 0;
 CREATE INDEX documents_of_owner ON documents (owner, position, piece);
-CREATE INDEX alike_documents ON documents (likeness) WHERE likeness IS NOT NULL;
+CREATE INDEX alike_documents ON documents (likeness, said_at) WHERE likeness IS NOT NULL;
 
 CREATE VIRTUAL TABLE words USING fts5 (
     indexed_terms,

@@ -1,10 +1,8 @@
-from itertools import islice
 from typing import Annotated
 
 from typer import Argument, Option
 
 from minutebook.cli.common import (
-    InSession,
     Owner,
     SessionId,
     client,
@@ -16,33 +14,6 @@ from minutebook.cli.common import (
     version,
 )
 from minutebook.cli.output import tables, terminal
-
-
-def search(
-    text: Annotated[
-        list[str], Argument(metavar="TEXT", help="Plain words, all of which must occur.")
-    ],
-    session: InSession = None,
-    limit: Annotated[int, Option(min=1, metavar="N", help="Maximum number of hits.")] = 50,
-    owner: Owner = None,
-) -> None:
-    """Search messages, tool calls and titles, best hit first."""
-    from minutebook.cli.output import render
-
-    with client() as book:
-        hits = book.search(
-            " ".join(text),
-            session_id=resolve_if_given(book, session),
-            owner=resolve_owner(book, owner),
-        )
-        shown = 0
-        for hit in islice(hits, limit):
-            shown += 1
-            tables.print_one(hit, render.hit)
-        if not options.json and (not shown or next(hits, None)):
-            terminal.complain(
-                "There are more hits; raise --limit." if shown else "Nothing matches."
-            )
 
 
 def events(
