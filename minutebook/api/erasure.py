@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Annotated
 
 import orjson
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from minutebook.api.access import (
     ADMINISTER,
@@ -22,37 +22,73 @@ from minutebook.api.names import NameOf, OwnerName
 from minutebook.domain import limits
 from minutebook.domain.errors import VerificationFailed
 from minutebook.domain.memory.commands import OfKey
-from minutebook.domain.privacy.erasure import ErasureCompleted, Survivor
+from minutebook.domain.privacy.erasure import (
+    ErasureCompleted,
+    ErasureDetails,
+    ErasureStarted,
+    Survivor,
+)
+from minutebook.domain.session.commands import Labels
 from minutebook.domain.values import Count, Model, Name, from_micros
-from minutebook.wire.notes import PublicKey
+from minutebook.wire.envelope import COMMITMENT, SALT_BYTES, commitment
+from minutebook.wire.notes import Checkpoint, PublicKey
 
 Given = Annotated[Name, Field(min_length=1)]
 
 
 class EraseSession(Model):
     session_id: Given
+    reason: Name = ""
+    """Why it is erased. Within a minimum retention, an admin must give one."""
 
 
 class Redact(Model):
     session_id: Given
     version: Count
     """The version of the message to redact, or of any other event that has content."""
+    reason: Name = ""
+    """Why it is erased. Within a minimum retention, an admin must give one."""
 
 
 class ErasePerson(Model):
     owner: Given
+    reason: Name = ""
+    """Why it is erased. Within a minimum retention, an admin must give one."""
 
 
 class EraseProposal(Model):
     proposal_id: Given
+    reason: Name = ""
+    """Why it is erased. Within a minimum retention, an admin must give one."""
 
 
 class EraseService(Model):
     service_id: Given
+    reason: Name = ""
+    """Why it is erased. Within a minimum retention, an admin must give one."""
 
 
 class EraseMemory(OfKey):
     """Names the memory key to erase. If several keys match, the request is refused."""
+
+    reason: Name = ""
+    """Why it is erased. Within a minimum retention, an admin must give one."""
+
+
+def _with_values(labels: dict[str, str]) -> dict[str, str]:
+    # Elsewhere an empty value matches any value, which here would erase every customer.
+    if not (labels and all(labels.values())):
+        raise ValueError("give at least one label, and a value for each")
+    return labels
+
+
+class EraseLabelled(Model):
+    labels: Annotated[Labels, AfterValidator(_with_values)]
+    """Selects the sessions that have all of these labels."""
+    owner: Name = ""
+    """One owner's id. The default is *, which is the whole tenant."""
+    reason: Name = ""
+    """Why it is erased. Within a minimum retention, an admin must give one."""
 
 
 class GetErasure(Model):
@@ -66,8 +102,8 @@ class Erasure(Model):
     owner: str
     owner_name: OwnerName = None
     session_id: str | None = None
-    """The session that is erased or redacted. If session_id, proposal_id, service_id and slot are
-    all absent, the erasure is of a whole person.
+    """The session that is erased or redacted. If session_id, proposal_id, service_id, slot and
+    by_label are all absent, the erasure is of a whole person.
     """
     version: int | None = None
     """For a redaction, the version that is redacted."""
@@ -91,20 +127,44 @@ class Erasure(Model):
     """For an erasure of a memory key, a keyed digest of that key."""
     other_keys: int = 0
     """The number of streams other than sessions whose keys were destroyed."""
+    by_label: bool = False
+    """Whether the erasure is of the sessions that have some labels."""
+    labels: dict[str, str] = {}
+    reason: str = ""
+    start: ProvenEvent | None = None
+    """The erasure.started event with its content, which proves the labels and the reason."""
 
     def verified(self, keys: Collection[PublicKey]) -> "Erasure":
         """Returns this receipt if it matches an event signed by one of `keys`, or else raises."""
         if not (self.completion and self.checkpoint):
             raise VerificationFailed("The erasure is not complete and signed.", problem="unsigned")
-        self.completion.verify(self.checkpoint.verified(keys))
+        self.completion.verify(checkpoint := self.checkpoint.verified(keys))
         header = orjson.loads(self.completion.envelope)
         signed = (header["type"], header["stream_id"], header["owner"])
         if signed == (ErasureCompleted.type, self.id, self.owner):
             facts = ErasureCompleted.model_validate(header["facts"], extra="ignore")
             said = dict(facts, completed_at=from_micros(self.completion.recorded_micros))
+            said |= self._proven_details(checkpoint).model_dump(include={"labels", "reason"})
             if all(getattr(self, name) == value for name, value in said.items()):
                 return self
         raise VerificationFailed("The receipt differs from the signed event.", problem="altered")
+
+    def _proven_details(self, checkpoint: Checkpoint) -> ErasureDetails:
+        if (start := self.start) is None:
+            return ErasureDetails()
+        start.verify(checkpoint)
+        header, salt, content = (
+            orjson.loads(start.envelope),
+            start.salt or b"",
+            start.content or b"",
+        )
+        is_start = (header["type"], header["stream_id"]) == (ErasureStarted.type, self.id)
+        is_whole = len(salt) == SALT_BYTES and commitment(salt, content) == header.get(COMMITMENT)
+        if not (is_start and is_whole):
+            raise VerificationFailed(
+                "The receipt differs from the signed event.", problem="altered"
+            )
+        return ErasureDetails.model_validate_json(content.partition(b"\n")[0], extra="ignore")
 
 
 class ErasureResult(Model):
@@ -123,10 +183,15 @@ class ErasurePage(Model):
 
 class PlaceHold(Model):
     session_id: Name = ""
-    """The session to hold. Give either this or owner."""
+    """The session to hold. Give either this, or owner or labels."""
     owner: Name = ""
+    """The person to hold. With labels it narrows the hold to one owner, and the default is *."""
     reason: Given
     """The reason for the hold. It is stored encrypted."""
+    labels: Labels = {}
+    """Holds each session that has all of these labels, now or later, with its subagents and forks.
+    An empty value matches any value.
+    """
 
 
 class Hold(Model):
@@ -138,6 +203,10 @@ class Hold(Model):
     placed_by: str
     placed_by_name: Annotated[str | None, NameOf("placed_by")] = None
     placed_at: datetime
+    by_label: bool = False
+    """Whether the hold is on labels. Its owner is then *, unless it covers only one person."""
+    labels: dict[str, str] = {}
+    """The held labels. A hold that a restore placed again covers them but cannot list them."""
 
 
 class PlacedHold(Model):
@@ -204,6 +273,18 @@ ERASE_PERSON = ERASURE.method(
     client=ClientCall(gives="erasure"),
 )
 
+ERASE_LABELLED = ERASURE.method(
+    EraseLabelled,
+    ErasureResult,
+    POST("/labels/erase"),
+    doc="Erases every session that has some labels, such as one customer's, whoever owns it. "
+    "Their subagents and forks are erased too, and one receipt covers them all.",
+    access=ADMINISTER_OWNER._replace(whole_tenant=True, tenant_by_default=True),
+    target=None,
+    audits_reply=False,
+    client=ClientCall(gives="erasure"),
+)
+
 ERASE_PROPOSAL = ERASURE.method(
     EraseProposal,
     ErasureResult,
@@ -264,9 +345,9 @@ PLACE_HOLD = ERASURE.method(
     PlaceHold,
     PlacedHold,
     POST("/holds"),
-    doc="Places a legal hold, which protects one session or all of a person's data from every "
-    "kind of destruction. If the reply is lost, a retry places a second hold.",
-    access=ADMINISTER_OWNER,
+    doc="Places a legal hold, which protects a session, a person's data or the sessions with a "
+    "label from every kind of destruction. If the reply is lost, a retry places a second hold.",
+    access=ADMINISTER_OWNER._replace(whole_tenant=True),
     target="session_id",
     audits_reply=False,
     client=ClientCall(positional=["reason"], gives="hold"),

@@ -1,10 +1,13 @@
-"""Methods that plan and run the cleanup of expired sessions."""
+"""Methods that set a minimum retention, and that plan and run the cleanup of expired sessions."""
 
 from datetime import datetime
+from typing import Annotated
 
-from minutebook.api.access import ADMINISTER, OVERSEE
-from minutebook.api.declarations import GET, POST, ApiService, ClientCall
-from minutebook.api.names import OwnerName
+from pydantic import Field
+
+from minutebook.api.access import ADMINISTER, OVERSEE, READERS, Access
+from minutebook.api.declarations import GET, POST, PUT, ApiService, ClientCall
+from minutebook.api.names import NameOf, OwnerName
 from minutebook.domain.session.events import Kind
 from minutebook.domain.values import Model, Name
 
@@ -37,6 +40,8 @@ class CleanupPlan(Model):
     """
     no_policy: bool = False
     """Whether the gateway has no retention policy, in which case nothing expires."""
+    retained: int = 0
+    """The number of expired sessions that are kept because of the minimum retention."""
 
 
 class StartCleanup(Model):
@@ -67,10 +72,27 @@ class CleanupResult(Model):
     cleanup: Cleanup
 
 
+class GetMinimumRetention(Model):
+    pass
+
+
+class SetMinimumRetention(Model):
+    days: Annotated[int, Field(ge=0, le=100_000)]
+    """How long a key is kept after its last content was recorded. 0 removes the minimum."""
+
+
+class MinimumRetention(Model):
+    days: int = 0
+    """It is 0 if the tenant has no minimum retention."""
+    set_by: str | None = None
+    set_by_name: Annotated[str | None, NameOf("set_by")] = None
+    set_at: datetime | None = None
+
+
 RETENTION = ApiService(
     "RetentionService",
     "retention.proto",
-    "Deletes the sessions that the retention policy has expired.",
+    "Keeps data for a minimum time, and deletes the sessions that a retention policy expires.",
 )
 
 PLAN_CLEANUP = RETENTION.method(
@@ -112,4 +134,23 @@ CANCEL_CLEANUP = RETENTION.method(
     access=ADMINISTER,
     audits_reply=False,
     client=ClientCall(gives="cleanup", renamed={"id": "cleanup_id"}),
+)
+
+SET_MINIMUM_RETENTION = RETENTION.method(
+    SetMinimumRetention,
+    MinimumRetention,
+    PUT("/minimum-retention"),
+    doc="Sets how long the caller's tenant keeps every key. Within that time a delete only hides, "
+    "and erasing takes an admin and a reason. It applies to existing data too.",
+    access=ADMINISTER,
+    audits_reply=False,
+)
+
+GET_MINIMUM_RETENTION = RETENTION.method(
+    GetMinimumRetention,
+    MinimumRetention,
+    GET("/minimum-retention"),
+    doc="Returns the minimum retention of the caller's tenant.",
+    access=Access("read", READERS),
+    client=ClientCall("minimum_retention"),
 )

@@ -83,6 +83,7 @@ sessions.app.command()(erasure.erase)
 sessions.app.command()(erasure.redact)
 app.add_typer(erasure.holds, name="holds")
 app.command()(erasure.erase_person)
+app.command()(erasure.erase_label)
 app.command()(identity.principals)
 app.add_typer(groups.app, name="groups")
 app.command(json=False)(server.serve)
@@ -105,6 +106,7 @@ status.store.command()(backups.rotate_key)
 status.store.command()(retention.health)
 app.add_typer(status.store, name="store")
 app.add_typer(retention.app, name="cleanup")
+app.add_typer(retention.minimum, name="retention")
 
 
 def _print_version(asked: bool) -> None:

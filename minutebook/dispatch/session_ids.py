@@ -100,9 +100,7 @@ def _best(backend: Backend, owners: Collection[str], name: str, *, deleted: bool
     def is_there(session: Session) -> bool:
         if session.key_destroyed:
             return False
-        return not session.deleted or (
-            deleted and (session.kept or log.is_held(log.hold_scopes(session)))
-        )
+        return not session.deleted or (deleted and (session.kept or log.is_preserved(session)))
 
     ranked: dict[tuple[bool, bool], list[str]] = {}
     for session in filter(is_there, filter(None, map(log.load, sorted(ids)))):

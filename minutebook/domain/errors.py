@@ -91,10 +91,20 @@ class SessionErased(MinutebookError):
 
 
 class OnHold(MinutebookError):
-    """A legal hold is on the session, a fork of it, the session that spawned it, or its owner."""
+    """A legal hold is on the session, a fork of it, a session above it, its label or its owner."""
 
     code = "on_hold"
     template = "A legal hold forbids this; an admin can see it with 'minutebook holds list'."
+
+
+class UnderRetention(MinutebookError):
+    """The tenant's minimum retention keeps this data, so erasing it takes an admin and a reason."""
+
+    code = "under_retention"
+    template = (
+        "The tenant's minimum retention keeps this until {until}. Before then, only an admin may "
+        "erase or redact it, and must give a reason."
+    )
 
 
 class HoldNotFound(MinutebookError):

@@ -138,6 +138,8 @@ class Caller:
     credential: str = ""
     run: RunGrant | None = None
     """Set for an agent that uses its run's credential, which allows far less than the role does."""
+    overrides_retention: bool = False
+    """Set in an admin's erasure that has a reason, which a minimum retention does not stop."""
     address: str = ""
     """The IP address that the call came from. It is personal data, so never store it in clear."""
 

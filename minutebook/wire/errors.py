@@ -29,6 +29,7 @@ TABLE = {
         Row(e.SessionNotFound, "NOT_FOUND", 404),
         Row(e.SessionErased, "FAILED_PRECONDITION", 410),
         Row(e.OnHold, "FAILED_PRECONDITION", 409),
+        Row(e.UnderRetention, "FAILED_PRECONDITION", 409),
         Row(e.HoldNotFound, "NOT_FOUND", 404),
         Row(e.ErasureNotFound, "NOT_FOUND", 404),
         Row(e.PlanStale, "FAILED_PRECONDITION", 409),

@@ -43,6 +43,8 @@ REQUIRED = {
     "old_size": 1,
     "owner": NOBODY,
     "reason": "a matter",
+    "labels": {"customer": "nobody"},
+    "days": 0,
     "subject": "somebody",
     "host": "laptop",
     "group": "needle",

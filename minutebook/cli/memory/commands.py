@@ -205,12 +205,14 @@ def erase(
     project: o.Project = None,
     kind: o.Kind = None,
     owner: Owner = None,
+    reason: erasure.Reason = "",
     yes: erasure.Yes = False,
 ) -> None:
     """Permanently erase every value of a key, including proposed ones."""
     with o.client_with_names() as book:
         erasure.confirm(terminal.escape_controls(f"Erase every revision of {key} for good?"), yes)
-        erasure.print_erasure(book.erase_memory(key, **_where(book, project, kind, owner)))
+        where = _where(book, project, kind, owner)
+        erasure.print_erasure(book.erase_memory(key, reason=reason, **where))
 
 
 def briefing(session: SessionId) -> None:

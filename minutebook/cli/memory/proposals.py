@@ -146,12 +146,12 @@ def undo(proposal: AnyId, expected_version: o.Expected, reason: o.Reason) -> Non
 
 
 @app.command()
-def erase(proposal: AnyId, yes: erasure.Yes = False) -> None:
+def erase(proposal: AnyId, reason: erasure.Reason = "", yes: erasure.Yes = False) -> None:
     """Permanently erase a proposal's text, note and reasons, and the memory that it wrote."""
     with o.client_with_names() as book:
         proposal_id = _id(book, proposal)
         erasure.confirm(f"Erase {proposal_id}, and the memory that it became, for good?", yes)
-        erasure.print_erasure(book.erase_proposal(proposal_id))
+        erasure.print_erasure(book.erase_proposal(proposal_id, reason=reason))
 
 
 @app.command()

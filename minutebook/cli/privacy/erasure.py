@@ -1,4 +1,4 @@
-"""`minutebook sessions erase` and `redact`, `erase-person`, `holds`, and an erasure's receipt."""
+"""`minutebook sessions erase` and `redact`, `erase-person`, `erase-label`, `holds` and receipts."""
 
 import sys
 from pathlib import Path
@@ -28,6 +28,9 @@ holds = group("Place, list and release legal holds.")
 
 Yes = Annotated[bool, Option("--yes", "-y", help="Skip confirmation. Required without a terminal.")]
 YesOnTerminal = Annotated[bool, Option("--yes", "-y", help="Do not ask, even on a terminal.")]
+Reason = Annotated[
+    str, Option(metavar="TEXT", help="Why. Within a minimum retention, an admin must give one.")
+]
 _WHY = {
     "held": "is under a legal hold",
     "hold": "is a legal hold, and keeps its reason",
@@ -35,16 +38,18 @@ _WHY = {
     "memory": "is a proposal that was written to memory; 'minutebook proposals erase' removes it",
     "blob_shared": "has the same attachment or long text in another message",
     "collected": "was brought by a collector, so only an admin may erase it",
+    "retained": "is within the minimum retention, so erasing it takes an admin and a reason",
+    "former_label": "had the label once, and has other labels now",
 }
-_PERSON_STAYS = "is the person, who stays in the directory while a hold covers any of their data"
+_PERSON_STAYS = "is the person, who stays in the directory while any of their data is kept"
 
 
-def erase(session: SessionId, yes: Yes = False) -> None:
+def erase(session: SessionId, reason: Reason = "", yes: Yes = False) -> None:
     """Permanently erase the content of a session and its subagents. Their facts are kept."""
     with client() as book:
         session_id = resolve(book, session)
         confirm(f"Erase {session_id} and its subagents for good?", yes)
-        print_erasure(book.erase_session(session_id))
+        print_erasure(book.erase_session(session_id, reason=reason))
 
 
 def redact(
@@ -52,24 +57,62 @@ def redact(
     version: Annotated[
         int, Option(metavar="N", parser=common.version, help="The message's version.")
     ],
+    reason: Reason = "",
     yes: Yes = False,
 ) -> None:
     """Permanently remove one message's content and its original bytes."""
     with client() as book:
         session_id = resolve(book, session)
         confirm(f"Remove the content at version {version} of {session_id} for good?", yes)
-        print_erasure(book.redact(session_id, version))
+        print_erasure(book.redact(session_id, version, reason=reason))
 
 
 def erase_person(
     who: Annotated[str, Argument(metavar="WHO", help="A principal's id or subject.")],
+    reason: Reason = "",
     yes: Yes = False,
 ) -> None:
     """Permanently erase all of a person's content, and their identity."""
     with client() as book:
         owner = resolve_owner(book, who) or ""
         confirm(f"Erase everything of {owner} for good?", yes)
-        print_erasure(book.erase_person(owner))
+        print_erasure(book.erase_person(owner, reason=reason))
+
+
+def erase_label(
+    label: Annotated[
+        list[str], Argument(metavar="KEY=VALUE...", help="A session must have all of these labels.")
+    ],
+    owner: Annotated[
+        str, Option(metavar="WHO", help="Only this owner's sessions. '*' is everyone's.")
+    ] = "*",
+    reason: Reason = "",
+    yes: Yes = False,
+) -> None:
+    """Permanently erase every session with a label, such as a customer's, with one receipt.
+
+    Their subagents and forks are erased too.
+    """
+    labels = exact_labels(label)
+    if not all(labels.values()):
+        raise errors.InvalidArgument("Give each label with its value, as in customer=acme.")
+    with client() as book:
+        owner_id = resolve_owner(book, owner)
+        question = f"Erase every session labelled {_spelled(labels)} for good?"
+        confirm(terminal.escape_controls(question), yes)
+        print_erasure(book.erase_labelled(labels, owner=owner_id, reason=reason))
+
+
+def exact_labels(typed: list[str] | None) -> dict[str, str]:
+    """Parse labels. `KEY=` is refused, because its value may be an unset shell variable."""
+    labels = common.labels(typed)
+    if any(it.partition("=")[1:] == ("=", "") for it in typed or ()):
+        raise errors.InvalidArgument("A label has no value after its =; write it as KEY=VALUE.")
+    if len(labels) < len({*(typed or ())}):
+        raise errors.InvalidArgument(
+            "A session has one value for each label, so give each key once."
+        )
+    return labels
 
 
 def receipt(erasure_id: AnyId) -> None:
@@ -104,15 +147,21 @@ def place(
         str | None, Option(metavar="ID", help="Hold this session and its subagents.")
     ] = None,
     person: Annotated[
-        str | None, Option(metavar="WHO", help="Hold all of this person's sessions.")
+        str | None,
+        Option("--person", "--owner", metavar="WHO", help="Hold this person's sessions."),
+    ] = None,
+    label: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="Hold every session that has or gets these labels."),
     ] = None,
 ) -> None:
-    """Place a legal hold, which keeps a session or a person's data from being destroyed."""
-    if (session is None) == (person is None):
-        raise errors.InvalidArgument("Give either --session or --person.")
+    """Place a legal hold, which keeps a session, a person or a label from being destroyed."""
+    if (session is None) == (person is None and not label):
+        raise errors.InvalidArgument("Give either --session, or --person or --label.")
+    labels = exact_labels(label)
     with client() as book:
         session_id, owner = resolve_if_given(book, session), resolve_owner(book, person)
-        _print_hold(book.place_hold(reason, session_id=session_id, owner=owner))
+        _print_hold(book.place_hold(reason, session_id=session_id, owner=owner, labels=labels))
 
 
 @holds.command("list")
@@ -159,24 +208,35 @@ def print_erasure(erasure: "Erasure", *, verified: bool = False) -> None:
     others = (
         f", {terminal.counted(erasure.other_keys, 'other record')}" if erasure.other_keys else ""
     )
-    partial = any(survivor.reason == "held" for survivor in erasure.survivors)
+    reasons = {survivor.reason for survivor in erasure.survivors}
+    partial = not reasons.isdisjoint({"held", "retained"})
     terminal.say(
         f"Erasure {erasure.id} is {'partial' if partial else 'complete'} and {signed}: "
         f"{terminal.counted(erasure.sessions, 'session')} erased, "
         f"{terminal.counted(erasure.redactions, 'redaction')}{others}."
     )
+    for name, text in (("Labels", _spelled(erasure.labels)), ("Reason", erasure.reason)):
+        if text:
+            terminal.say(terminal.cell(f"{name}: {text}").plain)
     for survivor in erasure.survivors:
         why = _PERSON_STAYS if survivor.stream_id == erasure.owner else _WHY[survivor.reason]
         terminal.say(f"  {survivor.stream_id} {why}")
     if erasure.unlisted:
         terminal.say(f"  and {erasure.unlisted:,} more")
-    if partial:
+    if "held" in reasons:
         terminal.say(
             "To finish, erase again once the holds are released; see 'minutebook holds list'."
         )
 
 
+def _spelled(labels: dict[str, str]) -> str:
+    return " and ".join(f"{key}={value}" if value else key for key, value in labels.items())
+
+
 def _print_hold(hold: "Hold") -> None:
     what = f"session {hold.session_id}" if hold.session_id else f"person {hold.owner}"
+    if hold.by_label:
+        whose = "" if hold.owner == "*" else f" of {what}"
+        what = f"label {_spelled(hold.labels) or '(not shown after a restore)'}{whose}"
     line = f"{hold.id} {what}, {terminal.local(hold.placed_at)}: {hold.reason}"
     terminal.report(hold, terminal.cell(line).plain)

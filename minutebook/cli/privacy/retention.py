@@ -1,4 +1,4 @@
-"""`minutebook cleanup` and `store health`."""
+"""`minutebook retention`, `cleanup` and `store health`."""
 
 import time
 from collections.abc import Iterator
@@ -12,17 +12,43 @@ from minutebook.cli.common import client, group, options
 from minutebook.cli.operations.status import store_settings
 from minutebook.cli.output import terminal
 from minutebook.cli.output.terminal import local
+from minutebook.cli.privacy.erasure import Yes, confirm
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
     from minutebook import Client
-    from minutebook.api.retention import Cleanup
+    from minutebook.api.retention import Cleanup, MinimumRetention
 
 app = group("Delete what the retention policy has expired.")
+minimum = group("Set how long every record must be kept.")
 
 _POLL_SECONDS = 0.2
 _STALLED_SECONDS = 30
 _TABLES = ("events", "contents", "blob_chunks", "keys")
+
+
+@minimum.command("set")
+def set_minimum(
+    days: Annotated[
+        int, Option("--minimum-days", metavar="N", min=0, help="The days to keep; 0 for none.")
+    ],
+    yes: Yes = False,
+) -> None:
+    """Set the tenant's minimum retention. Within it, a delete only hides.
+
+    Shortening it needs confirmation, because what was deleted may then be destroyed.
+    """
+    with client() as book:
+        if days < (before := book.minimum_retention().days):
+            confirm(f"Shorten it from {before:,} days, and destroy what it no longer keeps?", yes)
+        _print_minimum(book.set_minimum_retention(days))
+
+
+@minimum.command()
+def show() -> None:
+    """Show the tenant's minimum retention."""
+    with client() as book:
+        _print_minimum(book.minimum_retention())
 
 
 @app.command()
@@ -42,7 +68,8 @@ def plan() -> None:
     more = ", and a later cleanup would delete more" * found.more
     terminal.say(
         f"{terminal.counted(len(found.sessions), 'session')} would be deleted{more}. "
-        f"Protected: {found.running:,} running, {found.held:,} held."
+        f"Protected: {found.running:,} running, {found.held:,} held"
+        + (f", {found.retained:,} within the minimum retention." if found.retained else ".")
     )
     if found.sessions:
         terminal.say(f"To go ahead: minutebook cleanup run {found.plan_token}")
@@ -119,6 +146,14 @@ def _cleanup_ids(book: "Client") -> Iterator[str]:
         page = book.read_log(owner=owner, types=["cleanup.started"], after=cursor, page_size=1000)
         yield from (event.stream_id for event in page.events)
         cursor, more = page.cursor, page.more
+
+
+def _print_minimum(found: "MinimumRetention") -> None:
+    text = "There is no minimum retention."
+    if found.set_at:
+        text = f"The minimum retention is {terminal.counted(found.days, 'day')}, "
+        text += f"since {local(found.set_at)}."
+    terminal.report(found, text)
 
 
 def _print(cleanup: "Cleanup") -> None:

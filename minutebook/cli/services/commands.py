@@ -206,7 +206,7 @@ def delete(service: o.Which, yes: erasure.Yes = False) -> None:
 
 
 @app.command()
-def erase(service: o.Which, yes: erasure.Yes = False) -> None:
+def erase(service: o.Which, reason: erasure.Reason = "", yes: erasure.Yes = False) -> None:
     """Erase a service's name and instructions, and close its sessions.
 
     If the service has already been deleted, give its id, because its name no longer finds it.
@@ -214,7 +214,7 @@ def erase(service: o.Which, yes: erasure.Yes = False) -> None:
     with client_with_names() as book:
         service_id = o.service_id(book, service)
         erasure.confirm(f"Erase {service_id} for good?", yes)
-        erasure.print_erasure(book.erase_service(service_id))
+        erasure.print_erasure(book.erase_service(service_id, reason=reason))
 
 
 def _define(change: "Callable[[AsyncClient], Awaitable[Service]]", *, waits: bool) -> "Service":

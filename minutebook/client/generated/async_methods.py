@@ -22,6 +22,7 @@ from minutebook.api.debugging import (
     SessionTree,
 )
 from minutebook.api.erasure import (
+    ERASE_LABELLED,
     ERASE_MEMORY,
     ERASE_PERSON,
     ERASE_PROPOSAL,
@@ -99,10 +100,13 @@ from minutebook.api.reparse import REPARSE_SESSION, Reparsed
 from minutebook.api.retention import (
     CANCEL_CLEANUP,
     GET_CLEANUP,
+    GET_MINIMUM_RETENTION,
     PLAN_CLEANUP,
+    SET_MINIMUM_RETENTION,
     START_CLEANUP,
     Cleanup,
     CleanupPlan,
+    MinimumRetention,
 )
 from minutebook.api.runners import CLAIM_RUN, FINISH_TURN, OFFER, POLL_RUN, Assignment, Orders
 from minutebook.api.runs import (
@@ -269,28 +273,36 @@ class GeneratedMethods(Calls):
         )
         return reply.session
 
-    async def erase_session(self, session_id: str) -> Erasure:
+    async def erase_session(self, session_id: str, *, reason: str | None = "") -> Erasure:
         """Destroys the keys of a session and its subagents, which cannot be undone. Their headers
         and facts stay."""
-        reply = await self._command(ERASE_SESSION, session_id=session_id)
+        reply = await self._command(ERASE_SESSION, session_id=session_id, reason=reason)
         return reply.erasure
 
-    async def redact(self, session_id: str, version: int) -> Erasure:
+    async def redact(self, session_id: str, version: int, *, reason: str | None = "") -> Erasure:
         """Removes the content and the original bytes of the message at a version, which cannot be
         undone."""
-        reply = await self._command(REDACT, session_id=session_id, version=version)
+        reply = await self._command(REDACT, session_id=session_id, version=version, reason=reason)
         return reply.erasure
 
-    async def erase_person(self, owner: str) -> Erasure:
+    async def erase_person(self, owner: str, *, reason: str | None = "") -> Erasure:
         """Erases everything that belongs to one principal, and the record of who that principal
         was."""
-        reply = await self._command(ERASE_PERSON, owner=owner)
+        reply = await self._command(ERASE_PERSON, owner=owner, reason=reason)
         return reply.erasure
 
-    async def erase_proposal(self, proposal_id: str) -> Erasure:
+    async def erase_labelled(
+        self, labels: Mapping[str, str], *, owner: str | None = "", reason: str | None = ""
+    ) -> Erasure:
+        """Erases every session that has some labels, such as one customer's, whoever owns it. Their
+        subagents and forks are erased too, and one receipt covers them all."""
+        reply = await self._command(ERASE_LABELLED, labels=labels, owner=owner, reason=reason)
+        return reply.erasure
+
+    async def erase_proposal(self, proposal_id: str, *, reason: str | None = "") -> Erasure:
         """Destroys a proposal's text, note and reasons. A memory key whose value came from the
         proposal loses that value."""
-        reply = await self._command(ERASE_PROPOSAL, proposal_id=proposal_id)
+        reply = await self._command(ERASE_PROPOSAL, proposal_id=proposal_id, reason=reason)
         return reply.erasure
 
     async def erase_memory(
@@ -300,15 +312,18 @@ class GeneratedMethods(Calls):
         kind: Literal["fact", "skill"] | None = None,
         project: str | None = None,
         owner: str | None = "",
+        reason: str | None = "",
     ) -> Erasure:
         """Destroys every value that a memory key has had, and every value that was proposed for
         it."""
-        reply = await self._command(ERASE_MEMORY, key=key, kind=kind, project=project, owner=owner)
+        reply = await self._command(
+            ERASE_MEMORY, key=key, kind=kind, project=project, owner=owner, reason=reason
+        )
         return reply.erasure
 
-    async def erase_service(self, service_id: str) -> Erasure:
+    async def erase_service(self, service_id: str, *, reason: str | None = "") -> Erasure:
         """Deletes a service, destroys its name and instructions, and closes its sessions."""
-        reply = await self._command(ERASE_SERVICE, service_id=service_id)
+        reply = await self._command(ERASE_SERVICE, service_id=service_id, reason=reason)
         return reply.erasure
 
     async def erasure(self, erasure_id: str) -> Erasure:
@@ -325,11 +340,18 @@ class GeneratedMethods(Calls):
         )
 
     async def place_hold(
-        self, reason: str, *, session_id: str | None = "", owner: str | None = ""
+        self,
+        reason: str,
+        *,
+        session_id: str | None = "",
+        owner: str | None = "",
+        labels: Mapping[str, str] | None = None,
     ) -> Hold:
-        """Places a legal hold, which protects one session or all of a person's data from every kind
-        of destruction. If the reply is lost, a retry places a second hold."""
-        reply = await self._call(PLACE_HOLD, session_id=session_id, owner=owner, reason=reason)
+        """Places a legal hold, which protects a session, a person's data or the sessions with a
+        label from every kind of destruction. If the reply is lost, a retry places a second hold."""
+        reply = await self._call(
+            PLACE_HOLD, session_id=session_id, owner=owner, reason=reason, labels=labels
+        )
         return reply.hold
 
     async def release_hold(self, hold_id: str) -> None:
@@ -842,6 +864,15 @@ class GeneratedMethods(Calls):
         deleted."""
         reply = await self._call(CANCEL_CLEANUP, id=cleanup_id)
         return reply.cleanup
+
+    async def set_minimum_retention(self, days: int) -> MinimumRetention:
+        """Sets how long the caller's tenant keeps every key. Within that time a delete only hides,
+        and erasing takes an admin and a reason. It applies to existing data too."""
+        return await self._call(SET_MINIMUM_RETENTION, days=days)
+
+    async def minimum_retention(self) -> MinimumRetention:
+        """Returns the minimum retention of the caller's tenant."""
+        return await self._call(GET_MINIMUM_RETENTION)
 
     async def offer(
         self,

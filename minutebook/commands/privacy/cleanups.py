@@ -48,7 +48,7 @@ class Cleanups:
         """List what a cleanup would delete at `at` (Unix seconds, by default now)."""
         at, most = at or int(time.time()), limits.CLEANUP_SESSIONS.value
         chosen: list[m.Expired] = []
-        protected, seen = {"running": 0, "held": 0}, 0
+        protected, seen = {"running": 0, "held": 0, "retained": 0}, 0
         while len(chosen) <= most and (
             page := await self._expired(caller, from_micros(at * 10**6), most + 1, seen)
         ):
@@ -68,6 +68,7 @@ class Cleanups:
             sessions=chosen[:most],
             running=protected["running"],
             held=protected["held"],
+            retained=protected["retained"],
             more=len(chosen) > most,
             plan_token=f"{at}.{seal}",
             no_policy=not any(keep.model_dump(exclude_none=True) for keep in self._policy.values()),

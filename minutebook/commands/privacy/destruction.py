@@ -1,6 +1,6 @@
 """Builds the commits in which an erasure destroys keys or content.
 
-Each has guards that make it fail if a legal hold is placed before it commits.
+Each has guards that make it fail if a legal hold or a minimum retention comes before it commits.
 """
 
 from minutebook.commands.privacy.inline_originals import Share, plan_for_holder
@@ -17,10 +17,12 @@ from minutebook.domain.session import events as e
 from minutebook.domain.session.event_batch import abandon
 from minutebook.domain.session.redaction_bars import bar
 from minutebook.domain.session.state import Session
+from minutebook.store.keys.sealing import Key, KeyWrapper
 from minutebook.store.log.commit_conditions import Removal, ScopeEmpty
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups.holds import HoldCheck
+from minutebook.store.lookups.minimum_retention import guards_for_erasure
 
 _ENDINGS: dict[type[Facts], type[Facts]] = {
     TokenCreated: TokenRevoked,
@@ -29,9 +31,19 @@ _ENDINGS: dict[type[Facts], type[Facts]] = {
 }
 
 
-def beginning(caller: Caller, facts: rules.ErasureStarted, erasure_id: str) -> UnitOfWork:
+def beginning(
+    caller: Caller,
+    facts: rules.ErasureStarted,
+    erasure_id: str,
+    sealed: tuple[KeyWrapper, rules.ErasureDetails] | None = None,
+) -> UnitOfWork:
+    """Start an erasure's stream. It gets a key only if there are details to seal."""
     pending = UnitOfWork(caller)
-    pending.note(facts, erasure_id)
+    if sealed:
+        master, details = sealed
+        pending.start(Key.generate(erasure_id), master, Change(facts, details))
+    else:
+        pending.note(facts, erasure_id)
     pending.conditions.claims.append((Claim(rules.ERASING, erasure_id), erasure_id))
     return pending
 
@@ -69,6 +81,7 @@ def erase(
         changes += [Change(e.SessionDeleted())] * hide
     if not session.key_destroyed:
         _unless_session_held(holds or HoldCheck(log), pending, session)
+        pending.conditions.guards += guards_for_erasure(log, caller, session.id)
         changes.append(Change(e.KeyDestroyed(erasure=erasure_id, key=key)))
         pending.conditions.destroys = [session.id]
     for version, change in enumerate(changes, start=session.version + 1):
@@ -102,6 +115,7 @@ def _redaction(
     if gone:
         collected.check_destroyer(session, caller)
         _unless_session_held(HoldCheck(log), pending, session)
+        pending.conditions.guards += guards_for_erasure(log, caller, session.id)
         blobs = sorted({blob for event in gone for blob in event.blobs} - kept_blobs)
         versions = [event.version for event in gone]
         facts = e.ContentRedacted(erasure=erasure_id, versions=versions, blobs=blobs)
@@ -135,6 +149,7 @@ def destroy_key(log: Log, pending: UnitOfWork, stream_id: str, erasure_id: str) 
     """Destroy the key of a stream other than a session.
 
     Raises `OnHold` if the stream is under a hold, or is itself a hold that is still in force.
+    Raises `UnderRetention` if the minimum retention keeps it from this caller.
     Destroying an owner's key also deletes their directory entry.
     """
     [first], last = log.page(stream_id, 0, 1), next(log.backwards(stream_id, 2**62, ()))
@@ -147,6 +162,7 @@ def destroy_key(log: Log, pending: UnitOfWork, stream_id: str, erasure_id: str) 
         scopes.append(rules.holds_below(first.owner))
         pending.conditions.forgets = stream_id
     _unless_held(log, pending, scopes)
+    pending.conditions.guards += guards_for_erasure(log, pending.caller, stream_id)
     ending = _ENDINGS.get(type(first.facts))
     closing = [ending()] if ending and not isinstance(last.facts, ending) else []
     for version, facts in enumerate(

@@ -23,7 +23,7 @@ from minutebook.domain.session.briefing import needed_by
 from minutebook.domain.session.state import Session
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
-from minutebook.store.lookups import event_indexes, questions
+from minutebook.store.lookups import event_indexes, labelled, questions
 from minutebook.store.lookups.holds import HoldCheck
 from minutebook.store.lookups.redactions import redacted_versions
 
@@ -33,6 +33,7 @@ _PAGE_EVENTS = 500
 _KEYED: tuple[type[Facts], ...] = (
     *(TokenCreated, e.SessionCreated, rules.HoldPlaced, ScheduleCreated, ServiceCreated),
     *(m.ProposalStaged, m.TextWritten, m.ReasonGiven, m.MemoryOpened, m.AttemptQueued),
+    ErasureStarted,
     *(PrivilegedRead, Exported, AccessDenied),
 )
 """The events that can create a stream key, other than the owner's own key."""
@@ -55,6 +56,8 @@ class ErasureWalk:
         """Erase the target. A proposal or service that a restore has lost is skipped."""
         if aim.of_person:
             await self._person()
+        elif aim.by_label:
+            await self._labelled(aim)
         elif aim.proposal_id:
             await self._named_proposal(aim.proposal_id)
         elif aim.service_id:
@@ -63,8 +66,10 @@ class ErasureWalk:
             await self._memory(aim.slot)
         elif aim.session_id and aim.version is not None:
             await self._message(aim.session_id, aim.version)
-        elif aim.session_id:
-            await self._session_and_subagents(aim.session_id)
+        elif aim.session_id and (session := await to_thread(self._log.load, aim.session_id)):
+            # A restore repeats an erasure by label session by session, whoever owns each.
+            self.caller = rules.eraser(self._started, session.owner)
+            await self._session_and_subagents(session.id)
 
     def outcome(self) -> ErasureCompleted:
         """Build the facts of the erasure's completion.
@@ -88,6 +93,19 @@ class ErasureWalk:
             unlisted=len(survivors[most:]),
         )
 
+    async def _labelled(self, aim: ErasureStarted) -> None:
+        """Erase the sessions that had the labels when the erasure began, and their offshoots."""
+        log, wanted = self._log, aim.labelled
+        found = await to_thread(labelled.labelled, log, wanted, self._started.position)
+        sessions = await to_thread(labelled.with_offshoots, log, found.now, wanted)
+        for session_id, owner in sessions.items():
+            self.caller = rules.eraser(self._started, owner)
+            await self._session_and_subagents(session_id)
+        for session_id in found.formerly:
+            self._survivors.setdefault(session_id, "former_label")
+        for gone in await to_thread(log.keys.destroyed, list(self._survivors)):
+            del self._survivors[gone]
+
     async def _message(self, session_id: str, version: int) -> None:
         def shared() -> bool:
             return destruction.shares_a_blob(self._log, self._load(session_id), version)
@@ -95,7 +113,7 @@ class ErasureWalk:
         if await self._redact(session_id, version) and await to_thread(shared):
             self._survivors[session_id] = "blob_shared"
         await self._derived_from(session_id)
-        if self._survivors.get(session_id) not in ("held", "collected"):
+        if self._survivors.get(session_id) not in ("held", "collected", "retained"):
             await self._settings_from(session_id, version)
 
     async def _settings_from(self, source: str, version: int) -> None:
@@ -253,6 +271,7 @@ class ErasureWalk:
         for stream_id in await to_thread(questions.about_person, self._log, self.caller):
             await self._destroy_other(stream_id)
         kinds, after = [facts.type for facts in _KEYED], 0
+        spared: Reason | None = None
         for last_pass in (False, True):
             pages = self._pages(kinds, after)
             while events := await to_thread(next, pages, None):
@@ -264,13 +283,24 @@ class ErasureWalk:
                         )
                         await self._executor.commit_with_retry(closing)
                     if isinstance(event.facts, e.SessionCreated):
-                        await self._erase(event.stream_id, hide=True)
+                        if not await self._erase(event.stream_id, hide=True):
+                            spared = self._survivors[event.stream_id]
+                    elif isinstance(event.facts, ErasureStarted):
+                        await self._reason_of(event)
                     elif not await self._destroy_other(event.stream_id) and isinstance(
                         event.facts, rules.HoldPlaced
                     ):
                         self._survivors[event.stream_id] = "hold"
-            if not last_pass:
+            if not last_pass and spared:  # A session that survives needs its owner's key and name.
+                self._survivors[self.caller.owner] = spared
+            elif not last_pass:
                 await self._destroy_other(self.caller.owner)
+
+    async def _reason_of(self, earlier: Event) -> None:
+        """Destroy the reason that was given for a completed erasure of some of a person's data."""
+        is_own = not earlier.facts_as(ErasureStarted).by_label
+        if is_own and await to_thread(self._log.page, earlier.stream_id, 1, 1):
+            await self._destroy_other(earlier.stream_id)
 
     async def _erase(self, session_id: str, *, hide: bool = False) -> bool:
         def decide() -> UnitOfWork:
@@ -301,6 +331,9 @@ class ErasureWalk:
         except errors.OnHold:
             self._survivors[stream_id] = "held"
             return False
+        except errors.UnderRetention:
+            self._survivors[stream_id] = "retained"
+            return False
         except errors.PermissionDenied:
             self._survivors[stream_id] = "collected"
             return False
@@ -320,7 +353,8 @@ class ErasureWalk:
         return [self._load(id_) for id_ in (*forks, *successors)]
 
     def _pages(self, types: Sequence[str], after: int) -> Iterator[list[Event]]:
-        select, owner = self._log.rows.headers, self.caller.owner
+        select, by_label = self._log.rows.headers, self._started.facts_as(ErasureStarted).by_label
+        owner = None if by_label else self.caller.owner
         while rows := select(after, 2**62, _PAGE_EVENTS, owner, types, ()):
             yield [self._log.mapper.to_domain_event(row) for row in rows]
             after = rows[-1].id

@@ -12,6 +12,7 @@ from minutebook.api import erasure as m
 from minutebook.domain import errors
 from minutebook.domain.events import Caller, Change, Claim, Event
 from minutebook.domain.memory.events import MemoryRevised
+from minutebook.domain.owner_scope import EVERY_OWNER
 from minutebook.domain.privacy import erasure as rules
 from minutebook.domain.privacy.erasure import HoldDetails, HoldPlaced, HoldReleased
 from minutebook.domain.session.state import Session
@@ -20,6 +21,7 @@ from minutebook.store.log.commit_conditions import KeyAlive, WriteConflict
 from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
+from minutebook.store.lookups import label_holds
 
 
 class Holds:
@@ -28,8 +30,10 @@ class Holds:
         self._committer = committer
 
     async def place(self, caller: Caller, command: m.PlaceHold) -> m.PlacedHold:
-        if bool(command.session_id) == bool(command.owner):
-            raise errors.InvalidArgument("A hold needs exactly one of session_id and owner.")
+        if bool(command.session_id) == bool(command.owner or command.labels):
+            raise errors.InvalidArgument("A hold needs either session_id, or owner or labels.")
+        if command.owner == EVERY_OWNER and not command.labels:
+            raise errors.InvalidArgument("owner: a hold on everyone needs labels.", field="owner")
         try:
             [placed] = await self._committer.commit_pending(
                 await to_thread(self._placing, caller, command)
@@ -40,8 +44,8 @@ class Holds:
 
     async def again(self, caller: Caller, facts: HoldPlaced, hold_id: str) -> None:
         """Place a hold that a restore has lost, even if its session is lost too."""
-        key, reason = Key.generate(hold_id), "Placed again after a restore."
-        await self._committer.commit_pending(self._holding(caller, facts, reason, key))
+        key, details = Key.generate(hold_id), HoldDetails(reason="Placed again after a restore.")
+        await self._committer.commit_pending(self._holding(caller, facts, details, key))
 
     async def release(self, caller: Caller, command: m.ReleaseHold) -> m.Released:
         events = await to_thread(self._log.page, command.id, 0, 2)
@@ -67,8 +71,15 @@ class Holds:
         )
 
     def _placing(self, caller: Caller, command: m.PlaceHold) -> UnitOfWork:
+        details = HoldDetails(reason=command.reason, labels=command.labels or None)
+        if command.labels:
+            facts = HoldPlaced(
+                labels=label_holds.digests(self._log, caller.tenant, command.labels),
+                whole_tenant=command.owner in ("", EVERY_OWNER),
+            )
+            return self._holding(caller, facts, details, Key.generate())
         if not command.session_id:
-            return self._holding(caller, HoldPlaced(), command.reason, Key.generate())
+            return self._holding(caller, HoldPlaced(), details, Key.generate())
         session = self._log.session(caller.scope, command.session_id, deleted=True)
         if session.key_destroyed:
             raise errors.SessionNotFound if session.deleted else errors.SessionErased
@@ -79,7 +90,7 @@ class Holds:
             told=self._told(session),
             key=session.origin.key,
         )
-        pending = self._holding(caller, facts, command.reason, Key.generate())
+        pending = self._holding(caller, facts, details, Key.generate())
         pending.conditions.guards.append(KeyAlive(session.id))
         return pending
 
@@ -94,22 +105,29 @@ class Holds:
             told += [id_ for id_, _ in self._log.lineage(source)]
         return told
 
-    def _holding(self, caller: Caller, facts: HoldPlaced, reason: str, key: Key) -> UnitOfWork:
-        scopes = [*rules.claimed_by_hold(facts, caller.owner), rules.holds_of_tenant(caller.tenant)]
+    def _holding(
+        self, caller: Caller, facts: HoldPlaced, details: HoldDetails, key: Key
+    ) -> UnitOfWork:
+        scopes = rules.claimed_by_hold(facts, caller.tenant, caller.owner)
+        scopes.append(rules.holds_of_tenant(caller.tenant))
         claims = tuple(Claim(scope, key.id) for scope in scopes)
         pending = UnitOfWork(caller)
-        pending.conditions.guards.append(KeyAlive(caller.owner))
-        placed = Change(facts, HoldDetails(reason=reason), claims=claims)
+        if not facts.whole_tenant:
+            pending.conditions.guards.append(KeyAlive(caller.owner))
+        placed = Change(facts, details, claims=claims)
         pending.start(key, self._log.keys.master, placed)
         return pending
 
     def _row(self, placed: Event) -> m.Hold:
-        details = self._log.open(placed)
+        facts, content = placed.facts_as(HoldPlaced), self._log.open(placed)
+        details = content if isinstance(content, HoldDetails) else HoldDetails()
         return m.Hold(
             id=placed.stream_id,
-            owner=placed.owner,
-            session_id=placed.facts_as(HoldPlaced).session_id,
-            reason=details.reason if isinstance(details, HoldDetails) else "",
+            owner=EVERY_OWNER if facts.whole_tenant else placed.owner,
+            session_id=facts.session_id,
+            reason=details.reason,
+            by_label=bool(facts.labels),
+            labels=details.labels or {},
             placed_by=placed.actor,
             placed_at=placed.recorded_at,
         )

@@ -25,7 +25,7 @@ from minutebook.commands.runs.commands import RunCommands
 from minutebook.commands.schedules.commands import ScheduleCommands, Timing
 from minutebook.domain import errors
 from minutebook.domain.aggregate import OtherKeyDestroyed
-from minutebook.domain.events import Caller, Claim, Event
+from minutebook.domain.events import Caller, Claim, Event, Facts
 from minutebook.domain.identity.events import LinkUsed, SignedOut, TokenRevoked
 from minutebook.domain.memory.events import ReviewPolicySet
 from minutebook.domain.privacy import erasure as rules
@@ -35,7 +35,7 @@ from minutebook.domain.privacy.erasure import (
     HoldPlaced,
     HoldReleased,
 )
-from minutebook.domain.privacy.retention import CleanupEnded
+from minutebook.domain.privacy.retention import CleanupEnded, MinimumRetentionSet
 from minutebook.domain.services.events import SecretRotated
 from minutebook.domain.services.state import Service
 from minutebook.domain.session.collected import collected_keys_of
@@ -49,7 +49,8 @@ from minutebook.store.lookups.redactions import events_at, redacted_versions
 from minutebook.store.recovery.ledger import event_of
 from minutebook.store.recovery.seen_events import SeenEvent
 
-_OF_THE_TENANT = (ReviewPolicySet, CleanupEnded)
+_OF_THE_TENANT = (ReviewPolicySet, CleanupEnded, MinimumRetentionSet, HoldReleased)
+_SPARED = (errors.OnHold, errors.UnderRetention, errors.PermissionDenied)
 
 
 async def reapply(log: Log, entries: Iterable[SeenEvent], lost: Collection[SeenEvent]) -> int:
@@ -68,6 +69,14 @@ async def reapply(log: Log, entries: Iterable[SeenEvent], lost: Collection[SeenE
     finally:
         await executor.close()
         await committer.close()
+
+
+def _is_of_the_tenant(facts: Facts) -> bool:
+    if isinstance(facts, HoldPlaced):
+        return facts.whole_tenant
+    if isinstance(facts, rules.ErasureTarget):
+        return facts.by_label
+    return isinstance(facts, _OF_THE_TENANT)
 
 
 class _LedgerReplay:
@@ -93,7 +102,7 @@ class _LedgerReplay:
             event = event_of(entry)
             # If the log has lost the owner, it has lost their data too. Only their tenant-wide
             # decisions still apply.
-            if not (self._has(event.owner, 1) or isinstance(event.facts, _OF_THE_TENANT)):
+            if not (self._has(event.owner, 1) or _is_of_the_tenant(event.facts)):
                 continue
             match event.facts:
                 case (
@@ -103,14 +112,15 @@ class _LedgerReplay:
                 ) if not self._has(erasure_id, 1):
                     await self._without_its_start(event, erasure_id)
                 case KeyDestroyed(erasure=str(erasure_id), key=key):
-                    await self._destroyed(erasure_id, event.stream_id, key)
+                    await self._destroyed(erasure_id, event, key)
                 case ContentRedacted(erasure=str(erasure_id), versions=versions):
                     await self._redacted(erasure_id, event, versions)
                 case OtherKeyDestroyed(erasure=str(erasure_id)):
                     if found := self._under_way(erasure_id):
-                        await self._erase_other(caller_of(found[0]), event.stream_id, erasure_id)
+                        eraser = rules.eraser(found[0], event.owner)
+                        await self._erase_other(eraser, event.stream_id, erasure_id)
                 case ErasureCompleted():
-                    await self._complete(event.stream_id)
+                    await self._complete(event.stream_id, was_completed=True)
                 case SecretRotated():
                     secrets[event.stream_id] = event
                 case ErasureStarted() | HoldPlaced() | HoldReleased() | TokenRevoked():
@@ -157,7 +167,7 @@ class _LedgerReplay:
 
     async def _without_its_start(self, event: Event, erasure_id: str) -> None:
         """Repeat one destruction, for an erasure whose start entry is missing from the ledger."""
-        caller, log = replace(caller_of(event), role="admin"), self._log
+        caller, log = replace(caller_of(event), role="admin", overrides_retention=True), self._log
         if isinstance(event.facts, KeyDestroyed):
             erase = partial(destruction.erase, log, caller, erasure_id=erasure_id, hide=False)
             await self._change(event.stream_id, erase)
@@ -170,19 +180,20 @@ class _LedgerReplay:
         else:
             await self._erase_other(caller, event.stream_id, erasure_id)
 
-    async def _destroyed(self, erasure_id: str, session_id: str, key: str | None) -> None:
+    async def _destroyed(self, erasure_id: str, event: Event, key: str | None) -> None:
         if not (found := self._under_way(erasure_id)):
             return
-        started, facts = found
+        (started, facts), session_id = found, event.stream_id
+        eraser = rules.eraser(started, event.owner)
         if self._has(session_id, 1):
             await self._change(
                 session_id,
                 lambda session: destruction.erase(
-                    self._log, rules.eraser(started), session, erasure_id, hide=facts.of_person
+                    self._log, eraser, session, erasure_id, hide=facts.of_person
                 ),
             )
-        if facts.session_id:
-            await self._reach(started, session_id, key)
+        if facts.session_id or facts.by_label:
+            await self._reach(started, session_id, key, event.owner)
 
     async def _erase_other(self, caller: Caller, stream_id: str, erasure_id: str) -> None:
         """Repeat the erasure of a stream other than a session.
@@ -192,7 +203,7 @@ class _LedgerReplay:
         """
         if self._has(stream_id, 1):
             erase = partial(erase_memory.words, self._log, caller, stream_id, erasure_id)
-            with suppress(errors.OnHold):
+            with suppress(*_SPARED):
                 await self._executor.commit_with_retry(erase)
 
     async def _redacted(self, erasure_id: str, redaction: Event, versions: list[int]) -> None:
@@ -206,30 +217,36 @@ class _LedgerReplay:
             events = events_at(self._log, session_id, versions)
             targets = [it.version for it in events if it.recorded_at <= redaction.recorded_at]
             targets.sort(key=lambda version: version != facts.version)
-        redact = partial(
-            destruction.redact, self._log, rules.eraser(started), erasure_id=erasure_id
-        )
+        eraser = rules.eraser(started, redaction.owner)
+        redact = partial(destruction.redact, self._log, eraser, erasure_id=erasure_id)
         while targets:
             await self._change(session_id, partial(redact, version=targets[0]))
             done = redacted_versions(self._log, session_id)
             targets = [version for version in targets[1:] if version not in done]
 
-    async def _complete(self, erasure_id: str) -> None:
+    async def _complete(self, erasure_id: str, *, was_completed: bool = False) -> None:
         if not (found := self._under_way(erasure_id)):
             return
         started, facts = found
-        if facts.session_id is None:
+        if facts.by_label:
+            # The backup may have the label on a session that had lost it by the time of the
+            # erasure. So search by label only if the ledger cannot say what was erased.
+            aims = self._aims_reached(erasure_id) + [facts] * (not was_completed)
+        elif facts.session_id is None:
             aims = [facts]
         elif facts.version is not None:
             version = self._redacted_version(facts)
             aims = [facts.changed({"version": version})] if version else []
         else:
-            await self._reach(started, facts.session_id, facts.key)
-            reached = dict.fromkeys(self._reached.pop(erasure_id))
-            aims = [ErasureStarted(session_id=session_id) for session_id in reached]
+            await self._reach(started, facts.session_id, facts.key, started.owner)
+            aims = self._aims_reached(erasure_id)
         await self._erasures.carry_out(started, aims)
 
-    async def _reach(self, started: Event, session_id: str, key: str | None) -> None:
+    def _aims_reached(self, erasure_id: str) -> list[ErasureStarted]:
+        reached = dict.fromkeys(self._reached.pop(erasure_id, ()))
+        return [ErasureStarted(session_id=session_id) for session_id in reached]
+
+    async def _reach(self, started: Event, session_id: str, key: str | None, owner: str) -> None:
         """Add a session to the erasure's targets.
 
         If the log has lost the session, use its session key instead. Target the session that now
@@ -239,17 +256,17 @@ class _LedgerReplay:
         if self._has(session_id, 1):
             reached.append(session_id)
         elif key:
-            keyed = [Claim(it, key) for it in (started.owner, collected_keys_of(started.owner))]
+            keyed = [Claim(it, key) for it in (owner, collected_keys_of(owner))]
             reached += self._log.claims.holders(keyed).values()
             reached += self._log.spawned(None, key)
-            pending = UnitOfWork(caller := rules.eraser(started))
+            pending = UnitOfWork(caller := rules.eraser(started, owner))
             pending.conditions.claims.append((rules.tombstone(caller, key), started.stream_id))
             with suppress(WriteConflict):  # The tombstone exists already.
                 await self._committer.commit_pending(pending)
 
     async def _change(self, session_id: str, decide: Callable[[Session], UnitOfWork]) -> None:
         if session := self._log.load(session_id):
-            with suppress(errors.OnHold, errors.PermissionDenied):
+            with suppress(*_SPARED):
                 await self._executor.commit_with_retry(lambda: decide(session))
 
     def _redacted_version(self, facts: ErasureStarted) -> int | None:

@@ -11,6 +11,7 @@ from functools import partial
 
 from minutebook.commands.executor import Executor
 from minutebook.commands.memory.proposals import ProposalCommands, policy_change
+from minutebook.commands.privacy import minimum_retention
 from minutebook.commands.privacy.cleanups import end_cleanup
 from minutebook.commands.schedules.commands import ScheduleCommands, Timing
 from minutebook.commands.services.commands import ServiceCommands
@@ -23,7 +24,7 @@ from minutebook.domain.memory import events as m
 from minutebook.domain.memory import rules as memory_rules
 from minutebook.domain.memory.commands import DecideProposal
 from minutebook.domain.memory.state import Memory, Proposal
-from minutebook.domain.privacy.retention import CLEANING, CleanupEnded
+from minutebook.domain.privacy.retention import CLEANING, CleanupEnded, MinimumRetentionSet
 from minutebook.domain.schedules import events as schedule_events
 from minutebook.domain.schedules.commands import PauseSchedule, ScheduleCommand
 from minutebook.domain.schedules.state import Schedule
@@ -80,6 +81,8 @@ class LostWithdrawals:
                     await self._schedules.pause(caller, PauseSchedule(schedule_id=event.stream_id))
             case service_events.ServiceUpdated() as facts, Service():
                 self._last[event.type, event.stream_id] = partial(self._narrowing, event, facts)
+            case MinimumRetentionSet(days=days), _:
+                await minimum_retention.set_days(self._log, self._committer, caller, days)
             case m.ReviewPolicySet() as facts, _:
                 self._last[event.type, event.tenant] = partial(self._policy, caller, facts)
             case m.ProposalRejected() | m.ProposalUndone(), Proposal() as proposal:

@@ -21,6 +21,7 @@ from minutebook.store.keys.sealing import Key
 from minutebook.store.log.commit_conditions import KeyAlive, ScopeEmpty
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
+from minutebook.store.lookups.minimum_retention import guards_for_delete
 
 SCHEDULER = "policy:scheduler"
 _AT_ONCE = 128
@@ -81,13 +82,15 @@ class ScheduleCommands:
         return await self.change(caller, command, rule)
 
     async def delete(self, caller: Caller, command: c.ScheduleCommand) -> Done[Schedule]:
-        """Delete a schedule. Its key is destroyed now, or once its owner has no legal hold."""
+        """Delete a schedule. Its key is destroyed once no hold or minimum retention keeps it."""
 
         def rule(schedule: Schedule, decision: Decision) -> Iterable[Change]:
             ending: list[Facts] = [] if schedule.deleted else [s.ScheduleDeleted()]
-            if not (schedule.key_destroyed or self._log.is_held([holds_on(schedule.owner)])):
+            held = holds_on(schedule.owner)
+            expired = guards_for_delete(self._log, schedule.tenant, schedule.id)
+            if expired and not (schedule.key_destroyed or self._log.is_held([held])):
                 ending.append(OtherKeyDestroyed())
-                decision.pending.conditions.guards.append(ScopeEmpty(holds_on(schedule.owner)))
+                decision.pending.conditions.guards += [ScopeEmpty(held), *expired]
                 decision.pending.conditions.destroys = [schedule.id]
             return map(Change, ending)
 

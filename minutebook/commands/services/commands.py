@@ -25,6 +25,7 @@ from minutebook.store.log.commit_conditions import KeyAlive, ScopeEmpty
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import service_contexts
+from minutebook.store.lookups.minimum_retention import guards_for_delete
 
 SECRET_PREFIX = "mbw_"
 
@@ -83,14 +84,15 @@ class ServiceCommands:
         return await self.change(caller, command, rule), secret
 
     async def delete(self, caller: Caller, command: c.ServiceChange) -> Done[Service]:
-        """Delete a service. Its key is kept while a hold or one of its sessions needs the key."""
+        """Delete a service. Its key is kept while a hold, retention or a session of it needs it."""
 
         def rule(service: Service, pending: UnitOfWork) -> Iterable[Change]:
             ending: list[Facts] = [] if service.deleted else [s.ServiceDeleted()]
             keeping = [needed_by(service.id), holds_on(service.id), holds_on(service.owner)]
-            if not (service.key_destroyed or self._log.is_held(keeping)):
+            expired = guards_for_delete(self._log, service.tenant, service.id)
+            if expired and not (service.key_destroyed or self._log.is_held(keeping)):
                 ending.append(OtherKeyDestroyed())
-                pending.conditions.guards += map(ScopeEmpty, keeping)
+                pending.conditions.guards += [*map(ScopeEmpty, keeping), *expired]
                 pending.conditions.destroys = [service.id]
             return map(Change, ending)
 

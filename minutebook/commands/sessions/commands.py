@@ -37,6 +37,7 @@ from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import memories
 from minutebook.store.lookups.holds import HoldCheck
+from minutebook.store.lookups.minimum_retention import guards_for_delete, minimum_of
 
 _SMALL_BYTES = 400 * limits.KIB
 """Smaller appends are decided on the event loop: about 30 messages of 1 KiB, or 3 ms of work."""
@@ -216,12 +217,15 @@ class SessionCommands:
         with after_first_commit("delete"):
             return done._replace(token=await self._after_delete(caller, done.state))
 
-    def protection(self, session: Session) -> Literal["running", "held"] | None:
-        """Why retention may not delete the session, if it or any subagent is running or held."""
+    def protection(self, session: Session) -> Literal["running", "held", "retained"] | None:
+        """Why a cleanup may not delete the session, because of itself or any of its subagents."""
         family = self._family(session)
         if any(map(is_under_way, family)):
             return "running"
-        return "held" if any(map(HoldCheck(self._log).is_held, family)) else None
+        if any(map(HoldCheck(self._log).is_held, family)):
+            return "held"
+        minimum = minimum_of(self._log, session.tenant)
+        return "retained" if any(minimum.keeps_until(self._log, it.id) for it in family) else None
 
     async def expire(self, caller: Caller, planned: e.EventRef, cleanup_id: str) -> bool:
         """Delete a session unless changed or protected. Returns False if the cleanup has ended."""
@@ -235,13 +239,14 @@ class SessionCommands:
             session = self._log.session(caller.scope, planned.stream_id, deleted=True)
             ended, family = bool(self._log.page(cleanup_id, 1, 1)), self._family(session)
             unheld = list(map(HoldCheck(self._log).guards, family))
-            is_protected = None in unheld or any(map(is_under_way, family))
+            expired = [guards_for_delete(self._log, it.tenant, it.id) for it in family]
+            is_protected = None in unheld or None in expired or any(map(is_under_way, family))
             if ended or session.version != planned.version or is_protected:
                 return Decision(UnitOfWork(caller), [session])
             decision = self._hiding(caller, session, cleanup_id)
             guards = decision.pending.conditions.guards
             guards += [StreamAt(cleanup_id, 1), *(StreamAt(s.id, s.version) for s in family)]
-            guards += {guard for some in unheld for guard in some or ()}
+            guards += {guard for some in (*unheld, *expired) for guard in some or ()}
             return decision
 
         if (done := await self._executor.run(caller, planned.stream_id, decide)).events:
@@ -396,10 +401,11 @@ class SessionCommands:
             session = self._log.session(caller.scope, session_id, fresh=fresh, deleted=True)
             users = [lifecycle.forks_of(session.id), needed_by(session.id)]
             wanted = session.deleted and not (session.kept or session.key_destroyed)
-            if not wanted or self._log.is_held(users) or not (unheld := holds.guards(session)):
+            expired = guards_for_delete(self._log, session.tenant, session.id) if wanted else None
+            if not expired or self._log.is_held(users) or not (unheld := holds.guards(session)):
                 return Decision(UnitOfWork(caller), [session])
             decision = append_to_session(self._log, caller, session, [Change(e.KeyDestroyed())])
-            decision.pending.conditions.guards += [*map(ScopeEmpty, users), *unheld]
+            decision.pending.conditions.guards += [*map(ScopeEmpty, users), *unheld, *expired]
             decision.pending.conditions.destroys = [session.id]
             return decision
 

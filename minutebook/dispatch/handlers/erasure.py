@@ -3,15 +3,19 @@ from contextlib import suppress
 from typing import Any
 
 from minutebook.api import erasure as api
+from minutebook.api.audit import ProvenEvent
 from minutebook.api.declarations import Method
 from minutebook.dispatch.context import Context
+from minutebook.dispatch.proofs import proven
 from minutebook.dispatch.registry import handles
 from minutebook.domain import errors
-from minutebook.domain.privacy.erasure import ErasureStarted
+from minutebook.domain.privacy.erasure import ErasureDetails, ErasureStarted
 from minutebook.domain.values import Model
 from minutebook.projections.inventory import listings
 from minutebook.store.log.event_log import Log
+from minutebook.store.log.mapper import disclose
 from minutebook.store.lookups import memories
+from minutebook.store.proofs.tree import Tree
 from minutebook.stream import cursors
 
 _ERASING: list[Method[Any, api.ErasureResult]] = [
@@ -21,15 +25,26 @@ _ERASING: list[Method[Any, api.ErasureResult]] = [
 
 @handles(*_ERASING)
 async def erase(context: Context, command: Model) -> api.ErasureResult:
-    facts = ErasureStarted(**command.model_dump(exclude={"owner"}))
-    return await _result(context, await context.backend.erasures.erase(context.caller, facts))
+    facts = ErasureStarted(**command.model_dump(exclude={"owner", "reason"}))
+    erasing = context.backend.erasures.erase(context.caller, facts, vars(command)["reason"])
+    return await _result(context, await erasing)
+
+
+@handles(api.ERASE_LABELLED)
+async def erase_labelled(context: Context, command: api.EraseLabelled) -> api.ErasureResult:
+    erasure_id = await context.backend.erasures.erase_labelled(
+        context.caller, context.scope, command.labels, command.reason
+    )
+    return await _result(context, erasure_id)
 
 
 @handles(api.ERASE_MEMORY)
 async def erase_memory(context: Context, command: api.EraseMemory) -> api.ErasureResult:
     slot = await to_thread(memories.to_erase, context.log, context.scope.owner, command)
-    facts = ErasureStarted(slot=slot)
-    return await _result(context, await context.backend.erasures.erase(context.caller, facts))
+    erasing = context.backend.erasures.erase(
+        context.caller, ErasureStarted(slot=slot), command.reason
+    )
+    return await _result(context, await erasing)
 
 
 @handles(api.GET_ERASURE)
@@ -69,14 +84,24 @@ def list_holds(context: Context, query: api.ListHolds) -> api.HoldPage:
 
 async def _result(context: Context, erasure_id: str) -> api.ErasureResult:
     row = await to_thread(_row, context.log, erasure_id)
-    if row.owner != context.scope.owner:
+    if row.owner != context.caller.owner:
         raise errors.ErasureNotFound
     if row.completed_at:
         with suppress(errors.NotSignedYet, errors.SigningRefused):
             completion, checkpoint = await context.backend.proofs.prove(erasure_id, 2)
-            row = row.changed({"completion": completion, "checkpoint": checkpoint})
+            start = await to_thread(_proven_start, context.log, erasure_id, checkpoint.size)
+            row = row.changed({"completion": completion, "checkpoint": checkpoint, "start": start})
     head = await to_thread(context.log.rows.head)
     return api.ErasureResult(erasure=row, token=cursors.token(head))
+
+
+def _proven_start(log: Log, erasure_id: str, tree_size: int) -> ProvenEvent | None:
+    """The erasure's first event with its content, or None if it has no content."""
+    [row] = log.rows.of_stream(erasure_id, limit=1, sealed=True)
+    if not (row.sealed and (key := log.keys.get(erasure_id))):
+        return None
+    salt, content = disclose(row, row.sealed, key)
+    return proven(Tree(log.database), row, tree_size).changed({"salt": salt, "content": content})
 
 
 def _row(log: Log, erasure_id: str) -> api.Erasure:
@@ -86,6 +111,8 @@ def _row(log: Log, erasure_id: str) -> api.Erasure:
     started, *completed = events
     fields = dict(started.facts, owner=started.owner, started_at=started.recorded_at)
     del fields["key"], fields["first"], fields["by_admin"]
+    if isinstance(details := log.open(started), ErasureDetails):
+        fields |= {"reason": details.reason, "labels": details.labels}
     for event in completed:
         fields |= dict(event.facts, completed_at=event.recorded_at)
     return api.Erasure.model_validate(fields | {"id": erasure_id}, extra="ignore")

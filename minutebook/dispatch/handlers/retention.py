@@ -1,6 +1,9 @@
-"""Handlers for cleanups, which delete what a retention policy has expired."""
+"""Handlers for the minimum retention, and for the cleanups that delete what has expired."""
+
+from asyncio import to_thread
 
 from minutebook.api import retention as api
+from minutebook.commands.privacy import minimum_retention
 from minutebook.dispatch.context import Context
 from minutebook.dispatch.registry import handles
 
@@ -23,3 +26,16 @@ async def get_cleanup(context: Context, query: api.GetCleanup) -> api.CleanupRes
 @handles(api.CANCEL_CLEANUP)
 async def cancel_cleanup(context: Context, command: api.CancelCleanup) -> api.CleanupResult:
     return await context.backend.cleanups.cancel(context.caller, command)
+
+
+@handles(api.SET_MINIMUM_RETENTION)
+async def set_minimum(context: Context, command: api.SetMinimumRetention) -> api.MinimumRetention:
+    await minimum_retention.set_days(
+        context.log, context.backend.committer, context.caller, command.days
+    )
+    return await to_thread(minimum_retention.described, context.log, context.caller.tenant)
+
+
+@handles(api.GET_MINIMUM_RETENTION)
+def get_minimum(context: Context, _query: api.GetMinimumRetention) -> api.MinimumRetention:
+    return minimum_retention.described(context.log, context.scope.tenant)

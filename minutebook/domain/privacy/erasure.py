@@ -11,7 +11,9 @@ from minutebook.domain.values import Model
 ERASING = "erasing"
 """The claim scope of the erasures that have begun and are not complete."""
 
-Reason = Literal["held", "hold", "own_messages", "blob_shared", "memory", "collected"]
+Reason = Literal[
+    "held", "hold", "own_messages", "blob_shared", "memory", "collected", "retained", "former_label"
+]
 
 
 def holds_on(stream_id: str) -> str:
@@ -29,6 +31,11 @@ def holds_below(id_or_key: str) -> str:
 
 def holds_of_tenant(tenant: str) -> str:
     return f"holds-of:{tenant}"
+
+
+def label_holds_of(tenant: str) -> str:
+    """The claim scope of those of the tenant's holds that are on labels."""
+    return f"label-holds:{tenant}"
 
 
 def tombstones_of(owner: str) -> str:
@@ -67,7 +74,9 @@ def copy_in(claim: Claim) -> tuple[int, e.EventRef]:
     return int(source_version), e.EventRef(stream_id=stream_id, version=int(version))
 
 
-def claimed_by_hold(hold: "HoldPlaced", owner: str) -> list[str]:
+def claimed_by_hold(hold: "HoldPlaced", tenant: str, owner: str) -> list[str]:
+    if hold.labels:
+        return [label_holds_of(tenant)]
     if hold.session_id is None:
         return [holds_on(owner)]
     keys = dict.fromkeys([hold.session_id, *hold.ancestors, *hold.told])
@@ -106,14 +115,18 @@ def copied_versions(parent: Session, copy: Content | None) -> set[int]:
 
 class HoldDetails(Content):
     reason: str = ""
+    labels: dict[str, str] | None = None
 
 
 class HoldPlaced(Facts):
-    """A legal hold was placed on a session or, without `session_id`, on all of the owner's data.
+    """A legal hold was placed on a session, on labels or, with neither, on all of the owner's data.
 
     The hold's id is the stream's id. `ancestors`, `told` (the streams in the session's briefing)
     and `key` (the digest of the session's key) say what else the hold covers. They are recorded so
     that the hold still covers them after a restore that loses the session.
+
+    `labels` are keyed digests. Such a hold covers the owner's sessions that have all of them, or
+    everyone's if it is for the `whole_tenant`.
     """
 
     type = "hold.placed"
@@ -123,6 +136,8 @@ class HoldPlaced(Facts):
     ancestors: list[str] = []
     told: list[str] = []
     key: str | None = None
+    labels: list[str] = []
+    whole_tenant: bool = False
 
 
 class HoldReleased(Facts):
@@ -147,34 +162,63 @@ class ErasureTarget(Facts):
     proposal_id: str | None = None
     service_id: str | None = None
     slot: str | None = None
+    by_label: bool = False
 
     @property
     def of_person(self) -> bool:
-        return not (self.session_id or self.proposal_id or self.service_id or self.slot)
+        return not any(getattr(self, name) for name in ErasureTarget.model_fields)
+
+
+class ErasureDetails(Content):
+    """Why an erasure was asked for, and the labels of an erasure by label."""
+
+    reason: str = ""
+    labels: dict[str, str] = {}
+
+
+class OwnersLabels(Model):
+    """Labels as one owner's sessions store them: their digests, and those of their keys alone."""
+
+    labels: list[str]
+    keys: list[str]
 
 
 class ErasureStarted(ErasureTarget):
     """An erasure began: of a session, one version of it, a proposal, a service or a memory key.
 
-    If the event names none of these, the whole owner is erased. The erasure's id is the id of the
-    stream, which has no encryption key. `key` is the digest of the session's `key`. `first` is the
-    earliest event that a redaction removes. A backup without that event has nothing to redact.
-    Unless it is `by_admin`, the erasure spares collected sessions and does not bar a collector.
+    An erasure `by_label` is of the sessions that have some labels, and `labelled` has those labels
+    for each owner of such a session. If the event names no target, the whole owner is erased. The
+    erasure's id is the id of the stream, which has a key only if this event has content.
+
+    `key` is the digest of the session's `key`. `first` is the earliest event that a redaction
+    removes. A backup without that event has nothing to redact. Unless it is `by_admin`, the erasure
+    spares collected sessions and does not bar a collector. Unless it is also `with_reason`, it
+    spares what a minimum retention keeps.
     """
 
     type = "erasure.started"
+    content_model = ErasureDetails
 
     version: int | None = None
     key: str | None = None
     first: Leaf | None = None
     by_admin: bool = True
+    with_reason: bool = False
+    labelled: dict[str, OwnersLabels] = {}
 
 
-def eraser(started: Event) -> Caller:
-    """Who began an erasure, with the role that decides how far it reaches."""
-    by_admin = started.facts_as(ErasureStarted).by_admin
+def eraser(started: Event, owner: str = "") -> Caller:
+    """Who began an erasure, with the rights that decide how far it reaches.
+
+    Pass `owner` for an erasure that reaches the data of several owners.
+    """
+    facts = started.facts_as(ErasureStarted)
     return Caller(
-        started.tenant, started.owner, started.actor, role="admin" if by_admin else "member"
+        started.tenant,
+        owner or started.owner,
+        started.actor,
+        role="admin" if facts.by_admin else "member",
+        overrides_retention=facts.by_admin and facts.with_reason,
     )
 
 
@@ -185,8 +229,9 @@ class Survivor(Model):
     reason: Reason
     """Why it remains: held (a legal hold covers it), hold (it is the hold itself), own_messages (a
     session that was given the erased content keeps its own messages), blob_shared (another message
-    has the same blob), memory (a promoted proposal is based on what was erased) or collected (a
-    collector brought it, so only an admin may erase it).
+    has the same blob), memory (a promoted proposal is based on what was erased), collected (a
+    collector brought it, so only an admin may erase it), retained (the minimum retention keeps it)
+    or former_label (it had the erased label once, and has other labels now).
     """
 
 

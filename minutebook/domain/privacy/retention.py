@@ -1,4 +1,4 @@
-"""Retention: which sessions a policy expires, and the events of a cleanup that deletes them."""
+"""Retention: how long a tenant must keep its keys, which sessions expire, and their cleanups."""
 
 from typing import Annotated
 
@@ -16,6 +16,25 @@ CLEANING = "cleaning"
 def cleanups_of(tenant: str) -> str:
     """The claim scope of all of the tenant's cleanups, sorted newest first."""
     return f"cleanups:{tenant}"
+
+
+def minimum_retention_of(tenant: str) -> str:
+    """The claim scope of the tenant's minimum retention. Its one claim, if any, is the days."""
+    return f"minimum-retention:{tenant}"
+
+
+class MinimumRetentionSet(Facts):
+    """An admin set the tenant's minimum retention, where 0 days means none.
+
+    A stream keeps its key for this long after its last content was recorded. Until then a delete
+    only hides it, and only an admin's erasure that has a reason destroys any of it. This event is
+    alone in its stream, which has no key.
+    """
+
+    type = "retention.minimum_set"
+
+    days: int
+    previous_days: int = 0
 
 
 class Keep(Model):

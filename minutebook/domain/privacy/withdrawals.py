@@ -1,4 +1,4 @@
-"""Withdrawals: the events that remove content or access, or that place or release a legal hold.
+"""Withdrawals: the events that remove content or access, or that change what must be preserved.
 
 The ledger keeps a copy of each outside the database, so that no restore or failover can undo it.
 """
@@ -8,7 +8,7 @@ from minutebook.domain.events import Facts
 from minutebook.domain.identity.events import LinkUsed, SignedOut, TokenRevoked
 from minutebook.domain.memory import events as memory
 from minutebook.domain.privacy import erasure
-from minutebook.domain.privacy.retention import CleanupEnded
+from minutebook.domain.privacy.retention import CleanupEnded, MinimumRetentionSet
 from minutebook.domain.schedules import events as schedule
 from minutebook.domain.services import events as service
 from minutebook.domain.session import events as session
@@ -21,6 +21,7 @@ WITHDRAWAL_EVENTS: tuple[type[Facts], ...] = (
     *(schedule.ScheduleUpdated, schedule.SchedulePaused, schedule.ScheduleDeleted),
     *(service.ServiceUpdated, service.SecretRotated, service.ServiceDeleted),
     *(memory.ReviewPolicySet, memory.ProposalRejected, memory.ProposalUndone, memory.MemoryRevised),
+    MinimumRetentionSet,
     # With recoveries in the ledger, two primaries cannot keep recovering over each other.
     LogRecovered,
 )

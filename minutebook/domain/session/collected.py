@@ -28,10 +28,7 @@ def keys_of(caller: Caller) -> str:
 
 
 def is_protected(session: Session, caller: Caller) -> bool:
-    """Whether the session's content must outlive this caller's delete, erasure or redaction.
-
-    Every destructive command asks this, so another reason to protect a session belongs here.
-    """
+    """Whether the session's content must outlive this caller's delete, erasure or redaction."""
     return session.collected and caller.role != "admin"
 
 

@@ -18,7 +18,8 @@ from minutebook.domain.events import Content, Event
 from minutebook.domain.messages import Blob
 from minutebook.domain.name_hasher import NameHasher, OwnerNameHasher
 from minutebook.domain.owner_scope import OwnerScope
-from minutebook.domain.privacy.erasure import holds_on, protecting
+from minutebook.domain.privacy.erasure import holds_on, label_holds_of, protecting
+from minutebook.domain.privacy.retention import minimum_retention_of
 from minutebook.domain.session.events import ContentRedacted, SessionDeleted
 from minutebook.domain.session.lifecycle import ever_below, ever_keyed
 from minutebook.domain.session.state import Session
@@ -34,6 +35,7 @@ from minutebook.store.log.mapper import EventMapper, Row, open_content
 from minutebook.store.log.recorder import Recorder
 from minutebook.store.log.rows import LogRows
 from minutebook.store.log.snapshots import Snapshot, SnapshotMapper, SnapshotRecorder
+from minutebook.store.lookups.label_holds import LabelHolds
 from minutebook.store.otlp_staging import OtlpStaging
 from minutebook.store.people_names import PeopleNames
 from minutebook.store.runners import Runners
@@ -141,7 +143,11 @@ class Log(Application[str]):
         is_kept = isinstance(found, Session) and found.kept
         if not scope.sees_held or found.key_destroyed:
             return scope.is_collector and is_kept
-        return is_kept or self.is_held(self.hold_scopes(found))
+        return is_kept or self.is_preserved(found)
+
+    def is_preserved(self, found: Aggregate) -> bool:
+        """Whether a hold or a minimum retention keeps its owner from hiding it from overseers."""
+        return self.is_held([minimum_retention_of(found.tenant), *self.hold_scopes(found)])
 
     def session(
         self, scope: OwnerScope, session_id: str, *, fresh: bool = True, deleted: bool = False
@@ -156,7 +162,8 @@ class Log(Application[str]):
         child = found
         while (parent := self.spawner(child)) and parent.id not in spawners:
             spawners[parent.id] = child = parent
-        return protecting(found, spawners.values())
+        by_label = [label_holds_of(found.tenant)] * LabelHolds(self, found.tenant).covers(found)
+        return protecting(found, spawners.values()) + by_label
 
     def spawner(self, child: Session) -> Session | None:
         """A subagent's parent, even if it is deleted or erased.

@@ -20,7 +20,7 @@ class UnitOfWork:
     def __init__(self, caller: Caller) -> None:
         self.drafts: list[Draft] = []
         self.conditions = CommitConditions()
-        self._caller = caller
+        self.caller = caller
         self._command_id = secrets.token_hex(8)
 
     def start(self, key: Key, master: KeyWrapper, change: Change) -> None:
@@ -77,7 +77,7 @@ class UnitOfWork:
         key_commitment: str | None = None,
         blobs: tuple[str, ...] = (),
     ) -> Event:
-        caller, kind = self._caller, type(facts)
+        caller, kind = self.caller, type(facts)
         # Positional arguments, since matching so many keywords would double the time.
         return Event(
             stream_id,

@@ -1,13 +1,14 @@
 """Finds the streams under a legal hold, from the log's claims and never from a read model."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
-from minutebook.domain.privacy.erasure import holds_below, holds_of_parent, holds_on
+from minutebook.domain.privacy.erasure import holds_below, holds_of_parent, holds_on, label_holds_of
 from minutebook.domain.session.events import SessionCreated
 from minutebook.domain.session.state import Session
 from minutebook.store.database import lookup
-from minutebook.store.log.commit_conditions import ScopeEmpty
+from minutebook.store.log.commit_conditions import Guard, ScopeEmpty
 from minutebook.store.log.event_log import Log
+from minutebook.store.lookups.label_holds import LabelHolds
 
 _OCCUPIED = "SELECT column1, (SELECT 1 FROM claims WHERE scope = column1 LIMIT 1) FROM {keys}"
 
@@ -37,23 +38,31 @@ class HoldCheck:
     def is_held(self, session: Session) -> bool:
         return self.guards(session) is None
 
-    def guards(self, session: Session) -> list[ScopeEmpty] | None:
+    def guards(self, session: Session) -> list[Guard] | None:
         """Return the guards that make a commit fail if a hold is placed on the session first.
 
         Returns None if the session is already held.
         """
         own = [holds_on(session.id), holds_on(session.owner)]
-        if occupied(self._log, own):
+        on_labels = label_holds_of(session.tenant)
+        taken = occupied(self._log, [*own, on_labels])
+        if not taken.isdisjoint(own):
             return None
+        guards: list[Guard] | None = [ScopeEmpty(on_labels)]
+        if taken:
+            guards = LabelHolds(self._log, session.tenant).guards(session)
+        if guards is None:
+            return None
+        guards += map(ScopeEmpty, own)
         if session.origin.relation != "subagent":
-            return list(map(ScopeEmpty, own))
+            return guards
         # Every hold on one of the owner's sessions has a claim in this scope. So one guard against
         # new claims there does the work of a guard for each session above this one.
         scope = holds_below(session.owner)
         in_force = frozenset(self._log.claims.holders_in(scope))
         if in_force and self._is_held_from_above(session, self._above.setdefault(in_force, {})):
             return None
-        return [*map(ScopeEmpty, own), ScopeEmpty(scope, but=in_force)]
+        return [*guards, ScopeEmpty(scope, but=in_force)]
 
     def _is_held_from_above(self, session: Session, known: dict[str, str]) -> bool:
         walked: set[str] = set()
@@ -75,6 +84,20 @@ class HoldCheck:
 
 def covered(log: Log, owner: str, stream_ids: Collection[str]) -> set[str]:
     """Return which of one owner's sessions, schedules and services are under a legal hold."""
+    held = _covered_by_id(log, owner, stream_ids)
+    return held | covered_by_label(log, [id_ for id_ in stream_ids if id_ not in held])
+
+
+def covered_by_label(log: Log, stream_ids: Sequence[str]) -> set[str]:
+    """Return which of one tenant's streams are sessions under a legal hold on a label."""
+    if not (stream_ids and (one := log.aggregate(stream_ids[0], fresh=False))):
+        return set()
+    holds = LabelHolds(log, one.tenant)
+    sessions = filter(None, map(log.load, stream_ids)) if holds.placed else ()
+    return {it.id for it in sessions if holds.covers(it)}
+
+
+def _covered_by_id(log: Log, owner: str, stream_ids: Collection[str]) -> set[str]:
     of_owner = occupied(log, [holds_on(owner), holds_below(owner)]) if stream_ids else set()
     if not of_owner:
         return set()

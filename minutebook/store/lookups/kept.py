@@ -5,7 +5,7 @@ from collections.abc import Collection
 from minutebook.domain.events import Claim
 from minutebook.domain.session.lifecycle import KEPT
 from minutebook.store.log.event_log import Log
-from minutebook.store.lookups import holds
+from minutebook.store.lookups import holds, minimum_retention
 
 
 def kept(log: Log, session_ids: Collection[str]) -> set[str]:
@@ -14,4 +14,7 @@ def kept(log: Log, session_ids: Collection[str]) -> set[str]:
 
 
 def kept_or_held(log: Log, owner: str, session_ids: Collection[str]) -> set[str]:
+    """Returns which of the owner's sessions stay visible to overseers if they are hidden."""
+    if session_ids and minimum_retention.applies_to(log, owner):
+        return set(session_ids)
     return kept(log, session_ids) | holds.covered(log, owner, session_ids)
