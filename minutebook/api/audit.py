@@ -8,7 +8,7 @@ from minutebook.api.access import ADMINS, ANYONE, EXPORT, READ, Access
 from minutebook.api.declarations import BY_HAND, GET, POST, ApiService, ClientCall
 from minutebook.domain import limits
 from minutebook.domain.errors import VerificationFailed
-from minutebook.domain.values import Count, Model, Name, Text, at_most
+from minutebook.domain.values import Count, Instant, Model, Name, Text, at_most
 from minutebook.wire import merkle
 from minutebook.wire.leaves import leaf_hash
 from minutebook.wire.notes import Checkpoint, PublicKey
@@ -128,6 +128,13 @@ class GetEvidence(Model):
     """The bundle's format, which must be 2."""
     withhold: Annotated[list[Name], at_most(limits.WITHHELD_MESSAGES)] = []
     """The messages whose content to leave out, each as VERSION or, in a fork, as ID@VERSION."""
+    at_version: Count | None = None
+    """The last version to include. By default it is the session's latest."""
+    since: Instant | None = None
+    """Bounds on the messages' times: since is included and until is not. If any of the history is
+    outside them, all content is withheld except that of the messages between them.
+    """
+    until: Instant | None = None
 
 
 class EvidenceStream(Model):

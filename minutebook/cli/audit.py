@@ -82,7 +82,7 @@ def verify(
 
     settings = store_settings()
     folder = checkpoint_folder(settings)
-    with _failure_as_json(), closing(log_database(settings)) as database:
+    with failure_as_json(), closing(log_database(settings)) as database:
         schema.require_log(database)
         notes = [(file, read_note(file)) for file in files] if files else list(folder.notes())
         trusted = public_keys(keys) if keys else _servers_key(folder, database) if notes else []
@@ -160,7 +160,7 @@ def verify_bundle(
     """Check a bundle with only the public key: no server, database or home."""
     from minutebook.store.proofs.bundle_check import check_bundle
 
-    with _failure_as_json(), file.open("rb") as opened:
+    with failure_as_json(), file.open("rb") as opened:
         done = check_bundle(opened, public_keys(keys))
     lines = [
         f"Verified session {done.session_id} up to version {done.version:,}: "
@@ -186,7 +186,7 @@ def _withheld(events: list[str]) -> list[str]:
 
 
 @contextmanager
-def _failure_as_json() -> Iterator[None]:
+def failure_as_json() -> Iterator[None]:
     try:
         yield
     except (errors.VerificationFailed, errors.CheckpointUntrusted, errors.LogWentBack) as error:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from minutebook import __version__
-from minutebook.cli import audit, audit_log, fleet, groups, identity, login, mcp
+from minutebook.cli import audit, audit_log, export, fleet, groups, identity, login, mcp
 from minutebook.cli.analytics import commands as analytics
 from minutebook.cli.collector import commands as collector
 from minutebook.cli.command_pruning import narrowed
@@ -23,7 +23,7 @@ from minutebook.cli.memory import commands as memory
 from minutebook.cli.memory import proposals, reflection
 from minutebook.cli.operations import backups, components, projections, server, status
 from minutebook.cli.output.terminal import complain
-from minutebook.cli.privacy import erasure, retention
+from minutebook.cli.privacy import erasure, matters, retention
 from minutebook.cli.runs import approvals
 from minutebook.cli.runs import commands as runs
 from minutebook.cli.schedules import commands as schedules
@@ -70,7 +70,7 @@ app.command()(search.search)
 app.command()(events.events)
 app.command()(events.watch)
 app.command()(analytics.usage)
-app.command()(analytics.export)
+app.command()(export.export)
 app.add_typer(identity.tokens, name="tokens")
 app.command()(login.login)
 app.command()(login.logout)
@@ -79,6 +79,7 @@ app.command()(fleet.fleet)
 audit.app.command("log")(audit_log.audit_log)
 audit.app.command()(erasure.receipt)
 audit.app.command()(erasure.verify_receipt)
+audit.app.command()(matters.verify_matter)
 sessions.app.command()(erasure.erase)
 sessions.app.command()(erasure.redact)
 app.add_typer(erasure.holds, name="holds")

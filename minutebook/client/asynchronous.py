@@ -18,6 +18,7 @@ from minutebook.api.sources import GET_BLOB_CHUNK, PUT_BLOB_CHUNK, READ_SOURCE, 
 from minutebook.api.usage import GET_USAGE, UsagePage, UsageRow
 from minutebook.client.handwritten.audit import AuditCalls
 from minutebook.client.handwritten.base import with_key
+from minutebook.client.handwritten.matters import MatterCalls
 from minutebook.client.handwritten.memory import MemoryCalls
 from minutebook.client.handwritten.projections import ProjectionCalls
 from minutebook.client.handwritten.proposals import ProposalCalls
@@ -37,7 +38,9 @@ from minutebook.domain.session.views import View
 _LATEST = "latest"
 
 
-class AsyncClient(AuditCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls, ProjectionCalls):
+class AsyncClient(
+    AuditCalls, MatterCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls, ProjectionCalls
+):
     """The asynchronous client. A call that fails raises a `MinutebookError`.
 
     It connects to `server` if that is set, or else to the server that is running for `home`. If

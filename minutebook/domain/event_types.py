@@ -10,7 +10,14 @@ from minutebook.domain.events import Content, Facts, Json, UnknownContent, Unkno
 _MODULES = (
     *("identity.owner", "session.events", "runs.events", "session.briefing", "schedules.events"),
     *("memory.events", "services.events", "identity.events", "privacy.erasure", "store_events"),
-    *("aggregate", "privacy.retention", "attestation", "session.reparse", "identity.groups"),
+    *(
+        "aggregate",
+        "privacy.retention",
+        "privacy.matters",
+        "attestation",
+        "session.reparse",
+        "identity.groups",
+    ),
 )
 """The modules that declare events. Each class in them that sets `type` is registered."""
 

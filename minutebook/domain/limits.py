@@ -225,6 +225,11 @@ BUNDLE_LINE_BYTES = Limit("bundle_line_bytes", 2 * MIB, "A bundle's line", "`ver
 WITHHELD_MESSAGES = Limit(
     "withheld_messages", 256, "Messages that a request withholds from a bundle"
 )
+MATTER_SESSIONS = Limit("matter_sessions", 50_000, "Sessions in one legal matter")
+MANIFEST_BYTES = Limit("manifest_bytes", 64 * MIB, "A matter's manifest", "`verification_failed`")
+SIGNATURE_SECONDS = Limit(
+    "signature_seconds", 300, "A matter's wait for a checkpoint", "`not_signed_yet`"
+)
 VERIFIED_EVENTS = Limit(
     "verified_events", 2_000_000, "Events in a log that a gateway verifies on request"
 )

@@ -9,6 +9,7 @@ from minutebook import MinutebookError
 from minutebook.api.audit import GET_CHECKPOINT, GET_CONSISTENCY_PROOF
 from minutebook.api.erasure import ERASE_SESSION, PLACE_HOLD
 from minutebook.api.events import READ_LOG, WATCH
+from minutebook.api.matters import SIGN_MATTER
 from minutebook.api.methods import METHODS
 from minutebook.api.proposals import STAGE_PROPOSAL
 from minutebook.api.runners import CLAIM_RUN, FINISH_TURN, OFFER, POLL_RUN
@@ -45,6 +46,7 @@ REQUIRED = {
     "reason": "a matter",
     "labels": {"customer": "nobody"},
     "days": 0,
+    "manifest_sha256": "0" * 64,
     "subject": "somebody",
     "host": "laptop",
     "group": "needle",
@@ -67,7 +69,7 @@ REQUIRED = {
 USUAL = {"text": "needle", "data": BODY, "token": "latest", "by": ["owner", "project", "tool"]}
 # A position says how busy the log is, and nothing else.
 OF_THE_LOG = {"head", "cursor", "position", "projections", "plan_token"}
-OF_THE_WHOLE_LOG = {READ_LOG, GET_CHECKPOINT, GET_CONSISTENCY_PROOF, CHECK_HISTORY}
+OF_THE_WHOLE_LOG = {READ_LOG, GET_CHECKPOINT, GET_CONSISTENCY_PROOF, CHECK_HISTORY, SIGN_MATTER}
 
 
 def ask(book, method, **given):

@@ -69,6 +69,7 @@ from minutebook.api.identity import (
     Person,
     Principal,
 )
+from minutebook.api.matters import SELECT_MATTER, SIGN_MATTER, Matter, MatterSignature
 from minutebook.api.memory import (
     BRIEF_SESSION,
     GET_BRIEFING,
@@ -541,6 +542,36 @@ class GeneratedMethods(Calls):
     def tokens(self, *, tenant: str | None = None) -> Items[ApiToken]:
         """Lists the tenant's API tokens that are not revoked, including expired ones."""
         return self._every_page(lambda page: page.tokens, LIST_TOKENS, tenant=tenant)
+
+    async def select_matter(
+        self,
+        *,
+        owner: str | None = "",
+        people: Sequence[str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        former_labels: bool = False,
+        text: str | None = "",
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Matter:
+        """Lists the sessions of a legal matter, all as of one position in the log. For auditors and
+        admins it includes deleted sessions. Read each with GetTranscript and GetEvidence, at its
+        version."""
+        return await self._query(
+            SELECT_MATTER,
+            owner=owner,
+            people=people,
+            labels=labels,
+            former_labels=former_labels,
+            text=text,
+            since=since,
+            until=until,
+        )
+
+    async def sign_matter(self, manifest_sha256: str) -> MatterSignature:
+        """Records the hash of an export's manifest in the log, and returns the proof of that. If it
+        fails with `not_signed_yet`, call it again; the hash is recorded only once."""
+        return await self._call(SIGN_MATTER, manifest_sha256=manifest_sha256)
 
     async def get_memory(
         self,

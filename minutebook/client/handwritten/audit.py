@@ -4,6 +4,7 @@ import os
 import tempfile
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,12 +41,20 @@ class AuditCalls(Calls):
         return await self._call(VERIFY_LOG, checkpoints=checkpoints)
 
     async def export_bundle(
-        self, session_id: str, path: str | os.PathLike[str], *, withhold: Sequence[int | str] = ()
+        self,
+        session_id: str,
+        path: str | os.PathLike[str],
+        *,
+        withhold: Sequence[int | str] = (),
+        at_version: int | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> Exported:
         """Write a session's evidence bundle to a new file of mode 0600, never overwriting one.
 
         The bundle contains no key. `withhold` lists the messages whose content is left out, each
-        as a version or as `ID@VERSION`.
+        as a version or as `ID@VERSION`. With `since` or `until`, content from outside those times
+        is left out too, with whatever may quote it.
         """
         target = Path(path)
         if os.path.lexists(target) or not target.parent.is_dir():
@@ -54,8 +63,9 @@ class AuditCalls(Calls):
                 "Name a new file in an existing folder."
             )
         named = [withhold] if isinstance(withhold, str) else list(map(str, withhold))
+        bounds = {"at_version": at_version, "since": since, "until": until}
         evidence = await self._call(
-            GET_EVIDENCE, session_id=session_id, format=FORMAT, withhold=named
+            GET_EVIDENCE, session_id=session_id, format=FORMAT, withhold=named, **bounds
         )
         signed, streams = evidence.checkpoint, evidence.streams
         session_id = streams[0].stream_id  # The caller may have given the agent's own id.
@@ -98,7 +108,7 @@ class AuditCalls(Calls):
                 raise errors.StoreCorrupt(what=f"The stream {stream.stream_id}")
             if page.attestation and page.attestation != attestation:
                 yield Line(attestation=(attestation := page.attestation))
-            for event in page.events:
+            for event in page.events[: stream.version - version]:
                 version += 1
                 if version in not_shown or stream.destroyed or event.content_digest is None:
                     yield Line(event=event.changed({"salt": None, "content": None}))

@@ -6,11 +6,13 @@ from itertools import chain
 
 from minutebook.api import audit as api
 from minutebook.api import bundle_file
+from minutebook.commands.audit.outside_dates import outside
 from minutebook.commands.audit.withheld_events import withheld
 from minutebook.dispatch.context import Context
 from minutebook.dispatch.proofs import proven
 from minutebook.dispatch.registry import handles
 from minutebook.domain import errors, limits
+from minutebook.domain.privacy.matters import Period
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.domain.session.lifecycle import existing_version
 from minutebook.store.log.commit_conditions import WriteConflict
@@ -32,19 +34,24 @@ async def get_evidence(context: Context, query: api.GetEvidence) -> api.Evidence
     session = await to_thread(context.session, query.session_id)
     if query.format != bundle_file.FORMAT:
         raise errors.InvalidArgument(_NO_KEYS, field="format")
-    lineage = await to_thread(lambda: dict(log.lineage(session)))
+    last = existing_version(session.version, query.at_version)
+    lineage = await to_thread(lambda: dict(log.lineage(session)) | {session.id: last})
     hidden = await to_thread(withheld, log, lineage, query.withhold)
+    if (period := Period.checked(query.since, query.until)).is_bounded:
+        for stream_id, versions in (await to_thread(outside, log, lineage, period)).items():
+            hidden[stream_id] = sorted(versions.union(hidden[stream_id]))
     removals = await to_thread(lambda: {it[0]: _removals(log, *it) for it in lineage.items()})
-    # The checkpoint must cover the session's first event, and every removal and attestation.
-    needed = [(await to_thread(context.backend.proofs.row, session.id, 1)).id]
+    # The checkpoint must cover the session's first event or the version that was asked for, and
+    # every removal and attestation.
+    needed = [(await to_thread(context.backend.proofs.row, session.id, query.at_version or 1)).id]
     needed += [row.id for row in chain(*removals.values())]
-    for stream_id, version in lineage.items():
+    for stream_id, version in (lineage | {session.id: session.version}).items():
         needed += await _attest(context, stream_id, version)
     signed = await context.backend.proofs.covering(max([session.position, *needed]), max(needed))
 
     def gather() -> api.Evidence:
         covered = log.rows.version_at(session.id, position=signed.size)
-        lineage[session.id] = min(covered, session.version)
+        lineage[session.id] = min(covered, last)
         tree, streams = Tree(log.database), []
         for stream_id, version in lineage.items():
             events = [(row.topic, proven(tree, row, signed.size)) for row in removals[stream_id]]
@@ -55,7 +62,7 @@ async def get_evidence(context: Context, query: api.GetEvidence) -> api.Evidence
                 "withheld": [it for it in hidden[stream_id] if it <= version],
             }
             streams.append(stream if destroyed else stream.changed(alive))
-        left_out = session.version - lineage[session.id]
+        left_out = last - lineage[session.id]
         return api.Evidence(checkpoint=signed, streams=streams, unsigned_versions=left_out)
 
     return await to_thread(gather)

@@ -1,0 +1,195 @@
+"""Writes a selected matter, a session at a time and a page of messages at a time."""
+
+import asyncio
+import secrets
+import time
+from asyncio import to_thread
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack
+from datetime import tzinfo
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import orjson
+
+from minutebook.api import matter_files as files
+from minutebook.api.matter_files import Criteria, Manifest, Totals
+from minutebook.api.matters import Matter, MatterSession
+from minutebook.api.paging import every_page
+from minutebook.api.sessions import Message
+from minutebook.client.matters.folder import created
+from minutebook.client.matters.pages import Pages
+from minutebook.client.matters.records import SessionRecord, Withheld
+from minutebook.domain import errors, limits
+from minutebook.domain.privacy.matters import Period
+from minutebook.domain.values import headline
+
+if TYPE_CHECKING:
+    from minutebook.client.asynchronous import AsyncClient
+
+T = TypeVar("T")
+_PAGES = "sessions"
+_POLL_SECONDS = 1
+
+
+class MatterExport:
+    def __init__(self, book: "AsyncClient", folder: Path, criteria: Criteria, zone: tzinfo) -> None:
+        self._book = book
+        self._folder = folder
+        self._criteria = criteria
+        self._period = Period(criteria.since, criteria.until)
+        self._pages = Pages(criteria, zone)
+
+    async def write(self, matter: Matter, progress: Callable[[int, int], object]) -> Manifest:
+        for name in (_PAGES, files.BUNDLES):
+            (self._folder / name).mkdir(mode=0o700)
+        records = []
+        with ExitStack() as exits:
+            self._messages = exits.enter_context(created(self._folder / "messages.jsonl"))
+            self._withheld = exits.enter_context(created(self._folder / "withheld.jsonl"))
+            for done, selected in enumerate(matter.sessions, start=1):
+                if record := await self._session(selected):
+                    records.append(record)
+                progress(done, len(matter.sessions))
+        destroyed = sum(it.status == "destroyed" for it in records)
+        totals = Totals(
+            sessions=len(records) - destroyed,
+            messages=sum(it.messages for it in records),
+            withheld_messages=sum(it.withheld_messages for it in records),
+            destroyed_sessions=destroyed,
+        )
+        me = (await self._book.identity()).principal
+        with created(self._folder / "sessions.jsonl") as file:
+            file.writelines(map(_line, records))
+        with created(self._folder / "index.html") as file:
+            file.writelines(self._pages.index(records, totals, me.name, matter.position))
+        manifest = Manifest(
+            exported_by=me.id,
+            exported_by_name=me.name,
+            position=matter.position,
+            criteria=self._criteria,
+            totals=totals,
+            nonce=secrets.token_hex(16),
+            files=await to_thread(self._hashes),
+        )
+        await self._sign(manifest)
+        return manifest
+
+    def _hashes(self) -> dict[str, str]:
+        return {
+            it: files.sha256_of(self._folder / it) for it in sorted(files.files_in(self._folder))
+        }
+
+    async def _sign(self, manifest: Manifest) -> None:
+        data = manifest.model_dump_json(indent=2).encode() + b"\n"
+        signature = await _once_signed(partial(self._book.sign_matter, sha256(data).hexdigest()))
+        with created(self._folder / files.MANIFEST) as file:
+            file.write(data)
+        with created(self._folder / files.SIGNATURE) as file:
+            file.write(signature.model_dump_json(exclude_none=True).encode() + b"\n")
+
+    async def _session(self, selected: MatterSession) -> SessionRecord | None:
+        """Writes one session. Returns None if it turns out to have no message between the dates."""
+        blank = partial(
+            SessionRecord, selected.id, **selected.model_dump(exclude={"id", "readable"})
+        )
+        page = self._folder / _PAGES / f"{selected.id}.html"
+        bundle = self._folder / files.BUNDLES / f"{selected.id}.bundle"
+        ends = [(file, file.tell()) for file in (self._messages, self._withheld)]
+        is_gone = not selected.readable
+        if selected.readable:
+            try:
+                await self._read_into(record := blank(), page, bundle)
+                if record.first_message_at or not self._period.is_bounded:
+                    return record
+            except errors.SessionNotFound:  # It was deleted after it was selected.
+                is_gone = True
+        page.unlink(missing_ok=True)
+        bundle.unlink(missing_ok=True)
+        for file, end in ends:
+            file.seek(end)
+            file.truncate()
+        if not is_gone:
+            return None
+        self._withheld.write(_line({"session_id": selected.id, "withheld": "deleted"}))
+        return blank()
+
+    async def _read_into(self, record: SessionRecord, page: Path, bundle: Path) -> None:
+        id_, version, (since, until) = record.session_id, record.version, self._period
+        proven = await _once_signed(
+            partial(
+                self._book.export_bundle, id_, bundle, at_version=version, since=since, until=until
+            )
+        )
+        row = await self._book.get_session(id_, at_version=version)
+        record.status = "erased" if row.erased else "hidden" if row.deleted else "present"
+        record.labels, record.project, record.harness = row.labels, row.project, row.harness
+        # A title that nobody typed repeats or sums up a message, which may be outside the dates.
+        if row.title_source == "user" or not (self._period.is_bounded and proven.withheld):
+            record.title = row.title
+        with created(page) as file:
+            async for message in self._between_the_dates(record):
+                if not record.first_message_at:
+                    record.title = record.title or _title_from(message)
+                    file.write(self._pages.session_head(record))
+                withheld = _why_withheld(message, proven.erased_streams)
+                record.count(message.occurred_at, is_withheld=message.erased)
+                file.write(self._pages.message(id_, message, withheld))
+                self._write_lines(record, message, withheld)
+            if not record.first_message_at:
+                file.write(self._pages.session_head(record))
+            file.write(self._pages.session_foot(record))
+
+    async def _between_the_dates(self, record: SessionRecord) -> AsyncIterator[Message]:
+        """Yields the messages. Their blobs are fetched one message at a time, to save memory."""
+        ask = partial(
+            self._book.transcript_page,
+            record.session_id,
+            at_version=record.version,
+            blobs=False,
+            export=True,
+            page_size=limits.PAGE_MESSAGES.value,
+        )
+        async for page in every_page(lambda token: ask(page_token=token)):
+            for message in page.messages:
+                if self._period.includes(message.occurred_at):
+                    yield (await self._book.whole_messages(record.session_id, [message]))[0]
+                else:
+                    record.messages_outside_dates += 1
+
+    def _write_lines(self, of: SessionRecord, message: Message, withheld: Withheld | None) -> None:
+        place = {"session_id": of.session_id, "stored_in": message.session_id}
+        about = {"owner": of.owner, "owner_name": of.owner_name, "withheld": withheld}
+        fields = message.model_dump(mode="json", exclude={"session_id", "original"})
+        self._messages.write(_line(place | about | fields))
+        if withheld:
+            listed = {name: fields[name] for name in ("version", "role", "occurred_at")}
+            self._withheld.write(_line(place | about | listed))
+
+
+def _why_withheld(message: Message, erased_streams: list[str]) -> Withheld | None:
+    if not message.erased:
+        return None
+    return "erased" if message.session_id in erased_streams else "redacted"
+
+
+def _title_from(first: Message) -> str:
+    return headline(first.text, limits.DERIVED_TITLE_CHARS.value)
+
+
+def _line(value: object) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_UTC_Z)
+
+
+async def _once_signed(call: Callable[[], Awaitable[T]]) -> T:
+    """Repeats a call until a checkpoint covers it. A gateway with no signing key waits for one."""
+    deadline = time.monotonic() + limits.SIGNATURE_SECONDS.value
+    while True:
+        try:
+            return await call()
+        except errors.NotSignedYet:
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,127 @@
+"""Selects the sessions of a legal matter as of one position in the log."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+
+from minutebook.api.matters import Matter, MatterSession, SelectMatter
+from minutebook.domain import errors, limits
+from minutebook.domain.owner_scope import OwnerScope
+from minutebook.domain.privacy.erasure import HoldPlaced
+from minutebook.domain.session.events import SessionCreated
+from minutebook.domain.session.lifecycle import forks_of
+from minutebook.domain.session.state import Session
+from minutebook.projections.engine.projection import Reader
+from minutebook.projections.inventory.message_times import sessions_between
+from minutebook.store.log.event_log import Log
+from minutebook.store.lookups import label_holds, labelled
+from minutebook.store.lookups.owners import owners_with_keys
+
+
+class Selection:
+    """`owners` narrows the scope, and None stands for all of it."""
+
+    def __init__(
+        self,
+        inventory: Reader,
+        log: Log,
+        scope: OwnerScope,
+        owners: Collection[str] | None,
+        position: int,
+    ) -> None:
+        self._inventory = inventory
+        self._log = log
+        self._scope = scope
+        self._owners = {*(owners or scope.owners or owners_with_keys(log, scope.tenant))}
+        self._position = position
+
+    def matter(self, query: SelectMatter, hits: Mapping[str, int] | None) -> Matter:
+        """`hits` has the first version at which a search found the text in each session."""
+        criteria = []
+        if hits is not None:
+            in_time = {id_: at for id_, at in hits.items() if at <= self._version(id_)}
+            criteria.append(self._with_subagents(self._with_heirs(in_time)))
+        if query.since or query.until:
+            criteria.append(self._with_heirs(dict.fromkeys(self._between(query), 1)))
+        left_out: set[str] = set()
+        if query.labels:
+            selected, left_out = self._labelled(query)
+            left_out = left_out.intersection(*criteria)
+            criteria.append(selected)
+        ids = set.intersection(*criteria) if criteria else self._all()
+        rows = [row for _, row in sorted(self._rows(ids), key=lambda it: it[0])]
+        former = sorted(row.id for _, row in self._rows(left_out) if row.readable)
+        return Matter(sessions=rows, position=self._position, formerly_labelled=former)
+
+    def _all(self) -> set[str]:
+        created = labelled.events_of(self._log, self._owners, [SessionCreated.type], self._position)
+        return {event.stream_id for event in created}
+
+    def _between(self, query: SelectMatter) -> list[str]:
+        with self._inventory.read() as tx:
+            sql, values = sessions_between(
+                tx, self._log, self._scope, query.since, query.until, self._position
+            )
+            return [id_ for (id_,) in tx.execute(sql, values).fetchall()]
+
+    def _labelled(self, query: SelectMatter) -> tuple[set[str], set[str]]:
+        """The sessions that the labels select, and those that only former labels would."""
+        log = self._log
+        wanted = labelled.wanted_by(log, self._owners, query.labels)
+        found = labelled.labelled(log, wanted, self._position)
+        # Whoever removes a held label must not take the session out of the matter by that.
+        asked = {*label_holds.digests(log, self._scope.tenant, query.labels)}
+        holds = label_holds.LabelHolds(log, self._scope.tenant).placed * self._scope.sees_held
+        placed = [it.position for it in holds if asked & {*it.facts_as(HoldPlaced).labels}]
+        since = 0 if query.former_labels else min(placed, default=self._position)
+        kept = {id_: it for id_, it in found.formerly.items() if found.replaced_at[id_] > since}
+        selected = {*labelled.with_offshoots(log, found.now | kept, wanted)}
+        return selected, found.formerly.keys() - selected
+
+    def _with_heirs(self, firsts: Mapping[str, int]) -> set[str]:
+        """Adds the forks that inherit some version. `firsts` has that version of each session."""
+        found, parents = set(firsts), dict(firsts)
+        while forks := self._log.claims.of_scopes(list(map(forks_of, parents))):
+            ids = (id_ for claims in forks.values() for _, id_ in claims)
+            parents = {
+                fork.id: 1
+                for fork in filter(None, map(self._log.load, ids))
+                if (start := fork.forked_from) and start.version >= parents[start.stream_id]
+            }
+            found.update(parents)
+        return found
+
+    def _with_subagents(self, ids: set[str]) -> set[str]:
+        for id_ in (waiting := list(ids)):
+            if session := self._log.load(id_, fresh=False):
+                waiting += (new := {*self._log.spawned(id_, session.origin.key)} - ids)
+                ids |= new
+        return ids
+
+    def _rows(self, ids: Iterable[str]) -> Iterator[tuple[tuple[object, ...], MatterSession]]:
+        """Yields each session that the caller may know of, after the key that it sorts by."""
+        count = 0
+        for session in filter(None, map(self._log.load, ids)):
+            if session.owner not in self._owners or (session.deleted and not self._scope.sees_held):
+                continue
+            is_unchanged = session.position <= self._position
+            if version := session.version if is_unchanged else self._version(session.id):
+                limits.MATTER_SESSIONS.check(count := count + 1)
+                yield (session.created_at, session.id), self._row(session, version)
+
+    def _row(self, session: Session, version: int) -> MatterSession:
+        readable = not session.deleted
+        if session.deleted:
+            with suppress(errors.SessionNotFound):
+                readable = bool(self._log.session(self._scope, session.id))
+        (parent_id, relation), spawner = session.parent, self._log.spawner(session)
+        return MatterSession(
+            id=session.id,
+            owner=session.owner,
+            version=version,
+            parent_id=spawner.id if spawner else parent_id,
+            relation=relation,
+            readable=readable,
+        )
+
+    def _version(self, session_id: str) -> int:
+        return self._log.rows.version_at(session_id, position=self._position)
