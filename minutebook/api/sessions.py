@@ -392,12 +392,3 @@ GET_TRANSCRIPT = SESSIONS.method(
     agent_grant="one_session",
     client=BY_HAND,
 )
-
-
-def __getattr__(name: str) -> object:
-    """Forwards the moved names until `dispatch/handlers/sessions.py` has been split too."""
-    if name.startswith("__"):
-        raise AttributeError(name)
-    from minutebook.api import search, sources
-
-    return getattr(search if hasattr(search, name) else sources, name)

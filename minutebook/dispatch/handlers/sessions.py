@@ -1,4 +1,4 @@
-"""Handlers for sessions, their transcripts, search, blobs and imported files.
+"""Handlers for sessions and their transcripts.
 
 Commands answer from the log alone, so they keep working while a read model is behind.
 """
@@ -13,18 +13,14 @@ from minutebook.commands.executor import Done
 from minutebook.dispatch.context import Context
 from minutebook.dispatch.registry import handles
 from minutebook.domain import errors
-from minutebook.domain.session import collected
 from minutebook.domain.session import commands as c
 from minutebook.domain.session.events import MessageFacts
 from minutebook.domain.session.state import Session
 from minutebook.projections.engine.read_model import ModelView
-from minutebook.projections.from_log import sources
 from minutebook.projections.from_log.sessions import new_row, row_of
 from minutebook.projections.inventory import query as inventory_query
 from minutebook.projections.inventory.relatives import with_relatives
-from minutebook.projections.inventory.silent_runs import silent_runs
 from minutebook.projections.query_support import past
-from minutebook.projections.search import query as search_query
 from minutebook.projections.transcript import linear
 from minutebook.projections.transcript import query as transcript
 from minutebook.stream import cursors
@@ -136,62 +132,6 @@ async def get_transcript(context: Context, query: api.GetTranscript) -> _JsonPag
         return session, version, past.instant(log, query, asked[0].position if asked else None)
 
     return await _transcript(context, locate, query, context.send_ahead)
-
-
-@handles(api.SEARCH)
-async def search(context: Context, query: api.Search) -> api.SearchPage:
-    if "search" not in context.backend.models:
-        raise errors.SearchDisabled
-    model = await context.read_model("search", query)
-    inventory = context.backend.models["inventory"].builder.tables
-    return await to_thread(search_query.search, model, inventory, context.log, context.scope, query)
-
-
-@handles(api.PUT_BLOB_CHUNK)
-def put_blob_chunk(context: Context, put: api.PutBlobChunk) -> api.BlobProgress:
-    collected.check_writer(session := context.session(put.session_id), context.caller)
-    key = context.log.key(session.id)
-    complete = context.log.blobs.put_chunk(key, put.blob, put.number, put.data)
-    return api.BlobProgress(complete=complete)
-
-
-@handles(api.GET_BLOB_CHUNK)
-def get_blob_chunk(context: Context, get: api.GetBlobChunk) -> api.BlobChunk:
-    log = context.log
-    for stream_id, _ in log.lineage(context.session(get.session_id)):
-        key = log.keys.get(stream_id)
-        if key and log.blobs.has(key, get.blob):
-            return api.BlobChunk(data=log.blobs.chunk(key, get.blob, get.number))
-    raise errors.BlobNotFound
-
-
-@handles(api.LIST_SOURCES)
-def list_sources(context: Context, query: api.ListSources) -> api.Sources:
-    return sources.list_sources(context.log, context.caller, context.session(query.session_id))
-
-
-@handles(api.FIND_SOURCES)
-def find_sources(context: Context, query: api.FindSources) -> api.FoundSources:
-    return sources.find_sources(context.log, context.caller, query.keys)
-
-
-@handles(api.LIST_SILENT_RUNS)
-async def list_silent_runs(context: Context, query: api.ListSilentRuns) -> api.SilentRunPage:
-    model = await context.read_model("inventory", query)
-    return await to_thread(silent_runs, model, context.log, context.scope, query)
-
-
-@handles(api.IMPORT_SESSIONS)
-async def import_sessions(context: Context, command: c.ImportSessions) -> api.ImportedSessions:
-    ids, events = await context.backend.imports.import_sessions(context.caller, command)
-    # If nothing was stored, an earlier copy of this request may have stored the sessions.
-    last = events[-1] if events else await to_thread(context.log.rows.head)
-    return api.ImportedSessions(session_ids=ids, token=cursors.token(last))
-
-
-@handles(api.READ_SOURCE)
-def read_source(context: Context, query: api.ReadSource) -> api.SourcePage:
-    return sources.read_source(context.log, context.session(query.session_id), query)
 
 
 async def _result(context: Context, done: Done[Session]) -> api.SessionResult:
