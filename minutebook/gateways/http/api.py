@@ -6,13 +6,15 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Any
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Mount, Route, Router
+from starlette.routing import Match, Mount, Route, Router
+from starlette.types import Scope
 
 from minutebook.api.events import WATCH, Frames, WatchEvents
 from minutebook.api.runs import PROMPT
@@ -34,6 +36,19 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _CORS_HEADERS = ("Authorization", "Content-Type", "Idempotency-Key", "Last-Event-ID", "traceparent")
 
 
+class _EncodedRoute(Route):
+    """Takes `%2F` for part of a value. Starlette would decode it first, and divide the path."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        if b"%" not in (sent := scope.get("raw_path") or b""):
+            return super().matches(scope)
+        path = "/".join(quote(unquote_to_bytes(it), safe="") for it in sent.split(b"/"))
+        match, found = super().matches({**scope, "path": path})
+        if found:
+            found["path_params"] = {name: unquote(it) for name, it in found["path_params"].items()}
+        return match, found
+
+
 class HttpApi:
     def __init__(self, api: Dispatcher, authenticator: Authenticator) -> None:
         self._api = api
@@ -45,7 +60,7 @@ class HttpApi:
             by_path[endpoint.path][endpoint.verb] = endpoint
         routes = [Route("/openapi.json", _document), *others]
         for path, by_verb in by_path.items():
-            routes.append(Route(path, partial(self._answer, by_verb)))
+            routes.append(_EncodedRoute(path, partial(self._answer, by_verb)))
             # Starlette would otherwise answer HEAD too, even for a stream.
             routes[-1].methods = set(by_verb)
         cors = Middleware(
