@@ -28,13 +28,14 @@ def test_telemetry_joins_the_collected_file_whoever_sends_it_first(store, server
 
     with server.client() as operator, ExitStack() as exits:
         stories = {}
-        for story in ("collector first", "member first", "file first", "hidden", "member last"):
+        after_file = ("file first", "hidden", "member last", "member last, hidden")
+        for story in ("collector first", "member first", *after_file):
             tenant = Tenant(server.grpc, operator, exits)
             ada, laptop = tenant.client("ada"), tenant.client("ada", "collector")
             stories[story] = ada, laptop, tenant.client("aud", "auditor")
-            if story in ("file first", "hidden", "member last"):
+            if story in after_file:
                 Desk(laptop, tmp_path).run(claude_file(tmp_path, 2))
-            if story == "hidden":
+            if story.endswith("hidden"):
                 ada.delete_session(SESSION)
             send(ada if story.startswith("member") else laptop)
 
@@ -53,9 +54,9 @@ def test_telemetry_joins_the_collected_file_whoever_sends_it_first(store, server
             Desk(laptop, tmp_path).run(claude_file(tmp_path))
 
             [row] = [it for it in rows() if it.collected]
-            assert len(rows()) == 1 + (story == "member last"), story
+            assert len(rows()) == 1, story
             assert [line(it) for it in auditor.transcript(row.id)] == FROM_THE_FILE, story
             usage = list(auditor.usage(owner="*"))
             assert sum(it.output_tokens or 0 for it in usage) == 20, story
-            assert sum(it.tool_calls for it in usage) == 1, story
-            assert story == "member last" or tokens(row) == (200, 2000, 0, 20), story
+            assert sum(it.tool_calls for it in usage) == sum(it.runs for it in usage) == 1, story
+            assert tokens(row) == (200, 2000, 0, 20), story

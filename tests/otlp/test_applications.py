@@ -234,3 +234,40 @@ def test_a_conversation_goes_on_after_its_owner_deletes_it(otlp, role):
     otlp.deliver(second, role=role)
 
     assert otlp.lines() == as_lines(TEXTS[:2])
+
+
+def embedding(path, start, conversation=None):
+    attributes = {"gen_ai.operation.name": "embeddings", "gen_ai.usage.input_tokens": 7}
+    return span(path, start, start + 0.1, attributes | {"session.id": conversation, "q": "secret"})
+
+
+@pytest.mark.parametrize("conversation", [None, "c"])
+def test_embeddings_alone_count_and_make_no_conversation(otlp, conversation):
+    bodies = [export(embedding(f"t{n}/embed", n, conversation)) for n in range(3)]
+
+    otlp.deliver(*bodies * 2, pause=True)
+    otlp.wait(300)
+
+    assert [it.title for it in otlp.book.sessions()] == ["Opens the store"]
+    assert (counted(otlp.book, "input_tokens"), counted(otlp.book, "runs")) == (21, 0)
+    [side] = otlp.book.sessions(archived="only")
+    assert (side.project, otlp.log.otlp.waiting().records) == ("shop", 0)
+    assert "secret" not in otlp.stored(side.id)
+
+
+def test_an_embedding_that_comes_before_its_conversation_counts_in_it(otlp):
+    otlp.deliver(export(embedding("e/embed", -1, "c")))
+    otlp.deliver(*turns(TEXTS[:1]))
+    otlp.wait(60)
+
+    assert (tokens(otlp.book.get_session("c")), otlp.runs()) == ((107, 0, 0, 10), ["completed"])
+
+
+def test_a_failure_that_comes_after_the_next_turn_marks_its_own_run(otlp):
+    asked = [user("Where?"), assistant(CALL)]
+    later = chat("u/chat", 10, [*asked, result("Lost"), user("Again")], assistant("Here"))
+
+    otlp.deliver(export(chat("t/agent/first", 0, asked[:1], asked[1])), export(later), pause=True)
+    otlp.deliver(export(agent("t/agent", 0, 2, error="Down")))
+
+    assert (otlp.runs(), counted(otlp.book, "failed_runs")) == (["failed", "completed"], 1)

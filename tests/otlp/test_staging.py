@@ -231,11 +231,11 @@ def test_two_senders_with_one_conversation_id_have_a_session_each(otlp):
     assert (theirs.title, otlp.lines()) == ("Lin's question", LINES)
 
 
-def test_a_collectors_session_is_the_record_and_its_owner_cannot_add_to_it(otlp):
+def test_a_collectors_session_is_the_record_and_its_owners_telemetry_joins_it(otlp):
     first, second, _ = turns(TEXTS)
 
     otlp.deliver(first, role="collector")
     otlp.deliver(second, caller=replace(otlp.stack.owner, role="member"))
 
-    assert (otlp.book.get_session("c").collected, otlp.lines()) == (True, LINES[:2])
-    assert otlp.lines("otlp:c:telemetry") == LINES[:4]
+    assert (otlp.book.get_session("c").collected, otlp.lines()) == (True, LINES[:4])
+    assert len(otlp.sessions()) == 1

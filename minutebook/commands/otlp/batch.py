@@ -4,6 +4,7 @@ import logging
 from asyncio import to_thread
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from minutebook.commands.executor import each
@@ -15,9 +16,10 @@ from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller
 from minutebook.domain.failures import failure_log_fields
 from minutebook.domain.session import telemetry
-from minutebook.domain.session.commands import CreateSession, SessionCommand
+from minutebook.domain.session.commands import CreateSession, SessionCommand, UpdateSession
 from minutebook.formats.otlp.conversations import Conversation, conversations, unassembled
 from minutebook.formats.otlp.observations import Observation
+from minutebook.formats.otlp.steps import hold
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.event_log import Log
 from minutebook.store.otlp_staging import SECOND, Group, Progress, StagedRecord
@@ -90,6 +92,8 @@ class Batch:
         pending = [it for it in conversation.observations if not it.is_done]
         kept = [it.kept for it in pending if it.kept]
         try:
+            if conversation.only_embeds and not await to_thread(self._has_session, conversation):
+                return await self._count_embeddings(conversation)
             try:
                 await self._append(
                     conversation, Material(conversation.key, conversation.steps, kept)
@@ -105,25 +109,66 @@ class Batch:
             self._progress.discarded.extend((it.group_id, it.id) for it in records)
         except Exception as error:
             wait = 1 if _is_passing(error) else _AFTER_FAILURE_SECONDS
-            groups = {self._records[seen].group_id for seen in conversation.observations}
+            groups = self._group_ids(conversation)
             for seen in (it for it, record in self._records.items() if record.group_id in groups):
                 seen.due = self._log.otlp.now() + wait * SECOND
             raise
 
+    def _has_session(self, conversation: Conversation) -> bool:
+        if conversation.is_named:
+            return bool(self._sessions.id_of_key(self._sender(conversation), conversation.key))
+        router = Router(self._log, self._caller, self._key, self._progress)
+        return bool(router.session_of(conversation, min(self._group_ids(conversation))))
+
+    async def _count_embeddings(self, conversation: Conversation) -> None:
+        """Stores the usage, and nothing else, of embeddings that are part of no conversation."""
+        now, arrived = self._log.otlp.now(), min(it.arrived for it in conversation.observations)
+        until = arrived + limits.OTLP_WAIT_SECONDS.value * SECOND
+        if conversation.is_named and now < until:  # Its first request of a model may follow.
+            pause = max(now - arrived, limits.OTLP_BATCH_SECONDS.value * SECOND)
+            return hold(conversation.observations, min(now + pause, until), now)
+        if not (embeddings := conversation.as_embeddings()).steps:
+            return None
+        new = CreateSession.model_validate({"runtime": telemetry.RUNTIME, **embeddings.session})
+        session = (await self._sessions.create(self._caller, new)).state
+        if session.version == 1:
+            archive = UpdateSession(session_id=session.id, archived=True)
+            await self._sessions.update(self._caller, archive)
+        material = Material(embeddings.key, embeddings.steps)
+        await self._writer.write(self._caller, session.id, material)
+        return None
+
+    def _sender(self, conversation: Conversation) -> Caller:
+        """A person's telemetry joins the session that their collector brought.
+
+        That gives them no new power, since whoever may send telemetry may also enrol a collector.
+        """
+        collector = _collector(self._caller)
+        keys = filter(None, (conversation.key, conversation.session.get("parent_key")))
+        is_collected = any(self._sessions.id_of_key(collector, key) for key in keys)
+        return collector if is_collected else self._caller
+
+    def _group_ids(self, conversation: Conversation) -> set[str]:
+        return {self._records[seen].group_id for seen in conversation.observations}
+
     async def _append(self, conversation: Conversation, material: Material) -> None:
         router = Router(self._log, self._caller, self._key, self._progress)
-        group_ids = {self._records[seen].group_id for seen in conversation.observations}
+        group_ids, sender = (
+            self._group_ids(conversation),
+            await to_thread(self._sender, conversation),
+        )
         if conversation.is_named:
             session_id = await self._begun_unnamed(conversation, router)
         else:
             session_id = await to_thread(router.session_of, conversation, min(group_ids))
         new = CreateSession.model_validate({"runtime": telemetry.RUNTIME, **conversation.session})
-        session_id = session_id or (await self._sessions.create(self._caller, new)).state.id
+        session_id = session_id or (await self._sessions.create(sender, new)).state.id
         router.note(conversation, group_ids, session_id)
         try:
-            session = await self._writer.write(self._caller, session_id, material)
-        except (errors.PermissionDenied, errors.RunActive):
-            # The session is a collector's or a runner's, and this sender may not add to it.
+            session = await self._writer.write(sender, session_id, material)
+        except errors.PermissionDenied:  # A collector has adopted the session.
+            session = await self._writer.write(_collector(sender), session_id, material)
+        except errors.RunActive:  # Only its runner may add to the session.
             beside = new.changed({"key": new.key + _BESIDE, "harness_session_id": ""})
             session_id = (await self._sessions.create(self._caller, beside)).state.id
             router.note(conversation, group_ids, session_id)
@@ -155,6 +200,10 @@ class Batch:
             is_newer = session.version > self._written[session.id]
             if is_newer and (session.key_destroyed or session.has_redactions):
                 self._log.otlp.forget(session_id=session.id)
+
+
+def _collector(caller: Caller) -> Caller:
+    return replace(caller, role="collector")
 
 
 def _is_passing(error: Exception) -> bool:

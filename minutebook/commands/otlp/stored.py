@@ -1,5 +1,6 @@
 """Reads the end of a session: what new steps must be merged with."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,9 +11,9 @@ from minutebook.domain.session import events as e
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
 from minutebook.formats.lines import Json
-from minutebook.formats.otlp.entries import LastRun
 from minutebook.formats.otlp.steps import SECOND, Ending, Request, Said, Step, Tool
 from minutebook.formats.otlp.timeline import SLACK_MESSAGES, Item
+from minutebook.formats.otlp.turns import StoredRun
 from minutebook.store.log.event_log import Log
 
 _TYPES = [it.type for it in (e.MessageAppended, e.MessagesSuperseded, e.UsageRecorded)]
@@ -83,7 +84,7 @@ class Stored:
     items: list[Item]
     """The last messages that came from telemetry."""
     file: FromFile
-    last_run: LastRun
+    runs: list[StoredRun]
 
 
 def read(log: Log, session: Session, steps: Sequence[Step], since: int | None = None) -> Stored:
@@ -93,11 +94,12 @@ def read(log: Log, session: Session, steps: Sequence[Step], since: int | None = 
     starts = [step.time for step in steps]
     starts += (it.start for step in steps if not isinstance(step, Ending) for it in step.sources)
     since = min([*starts, *filter(None, [since])], default=2**63) - SECOND
-    file, events = FromFile(log.name_hasher(session)), []
+    file, events, of_runs = FromFile(log.name_hasher(session)), [], []
     # A session without content has no messages to stop at. The factor allows for side requests.
     reports = _REPORTS_FOR_A_MESSAGE * wanted
-    for event in _visible(log.backwards(session.id, session.version, _TYPES)):
+    for event in _visible(log.backwards(session.id, session.version, _TYPES + _RUN_TYPES)):
         facts = event.facts
+        of_runs.append(event._replace(sealed=None))
         if isinstance(facts, e.UsageRecorded):
             if (reports := reports - 1) < 0 and to_micros(event.happened_at) < since:
                 break
@@ -110,7 +112,7 @@ def read(log: Log, session: Session, steps: Sequence[Step], since: int | None = 
                 events.append(event)
             elif facts.source:
                 file.note(event, facts)
-    return Stored(items_of(log, events[::-1]), file, _last_run(log, session))
+    return Stored(items_of(log, events[::-1]), file, _runs(session, of_runs[::-1]))
 
 
 def superseded_by(log: Log, event: Event) -> list[Item]:
@@ -155,20 +157,29 @@ def _visible(newest_first: Iterable[Event], down_to: int = 1) -> Iterator[Event]
             return
         if isinstance(event.facts, e.MessagesSuperseded):
             hidden_from = min(hidden_from, event.facts.first)
-        elif event.version < hidden_from or isinstance(event.facts, e.UsageRecorded):
+        elif event.version < hidden_from or not isinstance(event.facts, e.MessageAppended):
             yield event
 
 
-def _last_run(log: Log, session: Session) -> LastRun:
-    ended = 0
-    events = (
-        log.backwards(session.id, session.version, _RUN_TYPES) if session.state != "idle" else ()
-    )
-    for event in events:
-        facts, time = event.facts, to_micros(event.happened_at)
-        if isinstance(facts, e.RunEnded) and not facts.late:
-            ended = time
-        elif isinstance(facts, e.RunStarted) and not facts.late:
-            # The messages of a run that is still open are late only if they come before its start.
-            return LastRun(facts.run_id, bool(session.run_id), time, ended or time - 1)
-    return LastRun()
+def _runs(session: Session, events: Sequence[Event]) -> list[StoredRun]:
+    """The runs that these events belong to. A run may have begun or ended before the first."""
+    runs: dict[str, StoredRun] = {}
+    work: dict[str, list[int]] = defaultdict(list)
+    latest = None
+    for event in (it for it in events if it.run_id):
+        facts, time, run_id = event.facts, to_micros(event.happened_at), event.run_id or ""
+        run = runs.setdefault(run_id, StoredRun(run_id, time))
+        if isinstance(facts, e.RunEnded):
+            run.ended, run.has_failed = time, facts.outcome == "failed"
+            latest = latest if facts.late else run
+        elif not (isinstance(facts, e.MessageAppended) and facts.is_telemetry):
+            run.started = min(run.started, time)
+            work[run_id] += [time] * (not isinstance(facts, e.RunStarted))
+    if session.run_id:
+        time = to_micros(session.updated_at)
+        latest = runs.setdefault(session.run_id, StoredRun(session.run_id, time))
+        latest.is_open = True
+    for run in runs.values():
+        times = (it for it in work[run.id] if run.ended is None or it <= run.ended)
+        run.worked, run.is_latest = max(times, default=0), run is latest
+    return list(runs.values())

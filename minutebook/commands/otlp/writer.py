@@ -95,8 +95,8 @@ class _Decision:
         # A correction that changes nothing must not use up the commit.
         corrections = [it for it in planned if it.entry["type"] == "usage" and not _is_first(it)]
         planned = [it for it in planned if it.entry["type"] != "usage" or _is_first(it)]
-        retold = (number for number, it in enumerate(planned, start=1) if it.is_retold)
-        count = max(limits.BATCH_ENTRIES.value, *retold, 0)
+        whole = (n for n, it in enumerate(planned, start=1) if it.is_retold or _is_late(it))
+        count = max(limits.BATCH_ENTRIES.value, *whole, 0)
         while count < len(planned) and planned[count - 1].entry["type"] == "run_start":
             count += 1  # The next commit would start another run for the same prompt.
         self._material.is_written = len(planned) <= count
@@ -117,25 +117,30 @@ class _Decision:
         stored = storage.read(log, session, material.steps, since)
         steps = list(stored.file.beyond(material.steps))
         systems = {planning.system_name(it): it for it in _system_prompts(material.steps)}
-        known = self._known([*systems, *_names(steps)])
+        guesses = {run: planning.guess_name(run.ended or 0) for run in stored.runs}
+        known = self._known([*systems, *_names(steps), *guesses.values()])
+        for run, name in guesses.items():
+            run.is_end_guessed = name in known and not run.has_failed
         known_systems = {essence(message) for name, message in systems.items() if name in known}
         items = [*_missing(lost, stored), *stored.items]
         timeline = Timeline(items, self._keyed, known_systems)
         timeline.add_all(steps)
-        plan = planning.plan(timeline, material.key, stored.last_run, known, session.telemetry_from)
+        plan = planning.plan(
+            timeline, material.key, stored.runs, known, session.telemetry_from, stored.file.until
+        )
         variants = [*timeline.variants.values()]
         if stored.file.until:  # Claude Code's file has no system prompt.
             variants += [message for name, message in systems.items() if name not in known]
         return plan, [{"name": "message", "body": message} for message in variants]
 
-    def _decide(self, planned: list[Planned], supersede_from: int | None) -> list[Change]:
+    def _decide(self, planned: list[Planned], supersede_from: int) -> list[Change]:
         """Runs that lie in the past enclose the commit, since they do not change its state."""
         batch = EventBatch(self._session)
         if supersede_from:
             events = self._log.stream(self._session.id, after=supersede_from - 1, sealed=False)
             telemetry.supersede(batch, events)
-        late = [it for it in planned if it.entry["type"].startswith("run_") and it.run_id]
-        own = [it for it in planned if not (it.entry["type"].startswith("run_") and it.run_id)]
+        late = [it for it in planned if _is_late(it)]
+        own = [it for it in planned if not _is_late(it)]
         run_ids: dict[str | None, str] = {}
         for start in (it for it in late if it.entry["type"] == "run_start"):
             started = _as(RunStart, start)
@@ -150,7 +155,10 @@ class _Decision:
                     change.run_id = run_ids.get(run_id, run_id)
             batch.session, batch.changes = recorded.session, batch.changes + recorded.changes
         for end in (it for it in late if it.entry["type"] == "run_end"):
-            telemetry.end_late_run(batch, _as(RunEnd, end), run_ids[end.run_id])
+            run_id = run_ids.get(end.run_id) or end.run_id or ""
+            telemetry.end_late_run(batch, _as(RunEnd, end), run_id)
+            if end.ends_latest and not any(it.entry["type"] == "run_start" for it in own):
+                batch.changes[-1].facts = batch.changes[-1].facts.changed({"late": False})
         return batch.changes
 
     def _entry(self, planned: Planned, place: int) -> Entry:
@@ -182,6 +190,11 @@ class _Decision:
 
 def _as(model: type[M], planned: Planned) -> M:
     return model.model_validate(planned.entry)
+
+
+def _is_late(planned: Planned) -> bool:
+    """Whether the entry starts or ends a run other than the one in progress."""
+    return bool(planned.entry["type"].startswith("run_") and planned.run_id)
 
 
 def _is_first(usage: Planned) -> bool:

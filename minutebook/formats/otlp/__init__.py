@@ -7,5 +7,6 @@ The stages, in order:
    convention. `messages` reads the many shapes of a message.
 3. `conversations` joins the observations that describe the same thing into steps.
 4. `timeline` merges the steps with the messages that a session already has.
-5. `entries` gives what must be appended.
+5. `turns` divides the timeline into turns, and finds their runs.
+6. `entries` gives what must be appended.
 """

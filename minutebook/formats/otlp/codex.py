@@ -77,14 +77,17 @@ def _read_response(attributes: Attributes, seen: Observation) -> None:
 
 def steps_of(observations: Sequence[Observation], _now: int) -> Iterator[Step]:
     """Events name no turn, so a turn lasts from one prompt to the next."""
-    turn: list[Observation] = []
+    turns: list[list[Observation]] = [[]]
     for seen in sorted(observations, key=lambda it: it.end):
         if seen.kind == "prompt":
-            yield from _turn(turn, is_over=True)
-            turn = []
+            turns.append([])
         if seen.kind != "other":
-            turn.append(seen)
-    yield from _turn(turn, is_over=False)
+            turns[-1].append(seen)
+    for turn in turns:
+        start = min((it.start for it in turn), default=1) - 1
+        for step in _turn(turn, is_over=turn is not turns[-1]):
+            step.turn_start = start
+            yield step
 
 
 def _turn(observations: list[Observation], *, is_over: bool) -> Iterator[Step]:

@@ -35,6 +35,25 @@ class Conversation:
     def key(self) -> str:
         return self.session.get("key") or ""
 
+    @property
+    def only_embeds(self) -> bool:
+        """Whether it has embeddings and no agent, as the trace of an indexing job does."""
+        work = [it for it in self.observations if it.kind != "other"]
+        return bool(work) and all(it.is_aside and it.harness == GENERIC for it in work)
+
+    def as_embeddings(self) -> "Conversation":
+        """The same usage, for the session that counts a service's embeddings of one day."""
+        service = self.session.get("project") or ""
+        day = from_micros(min(it.start for it in self.observations)).date()
+        session = self.session | {
+            "key": f"{GENERIC}-embeddings:{day}:{f.digest(service)}",
+            "kind": "state",
+            "title": f"Embeddings on {day}",
+            "harness_session_id": "",
+        }
+        requests: list[Step] = [it for it in self.steps if isinstance(it, s.Request)]
+        return Conversation(session, True, self.observations, requests)
+
 
 def conversations(observations: Iterable[Observation], now: int) -> list[Conversation]:
     """Parents come before their subagents. An observation that must wait gets a `due` time."""

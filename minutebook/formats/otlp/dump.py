@@ -95,7 +95,8 @@ def _read(documents: list[Json]) -> Iterator[_Read]:
 
 
 def _conversations(records: list[_Read]) -> list[c.Conversation]:
-    return c.conversations((seen for it in records for seen in it.observations), _NEVER)
+    found = c.conversations((seen for it in records for seen in it.observations), _NEVER)
+    return [it.as_embeddings() if it.only_embeds else it for it in found]
 
 
 def _is_about_agents(seen: Observation) -> bool:

@@ -4,16 +4,12 @@ The log only grows. So when a message belongs before stored ones, or a stored on
 messages from there on are superseded and appended again. They keep their runs, and neither their
 usage nor their tool calls count again.
 
-A run lasts from one prompt to the next, or to the end that a span or an event reports.
+Each turn is one run. A turn that lies before a stored run gets a *late* run.
 """
 
 import json
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import NamedTuple
 
 from minutebook.domain import limits
 from minutebook.domain.session.telemetry import OWN_RESPONSE
@@ -23,6 +19,7 @@ from minutebook.formats.lines import Json
 from minutebook.formats.otlp.messages import essence
 from minutebook.formats.otlp.steps import Ending, Request
 from minutebook.formats.otlp.timeline import Item, Note, Timeline
+from minutebook.formats.otlp.turns import StoredRun, Turn, turns_of
 from minutebook.formats.prompts import user_message
 
 NAMESPACE = "otlp"
@@ -30,15 +27,6 @@ NAMESPACE = "otlp"
 
 _NEW_RUN = "new"
 _SHARED_BYTES = 256
-
-_Row = Item | Note
-
-
-class LastRun(NamedTuple):
-    id: str | None = None
-    is_open: bool = False
-    started: int = 0
-    ended: int = 0
 
 
 @dataclass(slots=True)
@@ -50,12 +38,14 @@ class Planned:
     """Whether the message was stored before."""
     names: list[str] = field(default_factory=list)
     """What the session will know once it has the entry."""
+    ends_latest: bool = False
+    """Whether the entry corrects the outcome of the latest run, and so the session's state."""
 
 
 @dataclass(slots=True)
 class Plan:
     entries: list[Planned] = field(default_factory=list)
-    supersede_from: int | None = None
+    supersede_from: int = 0
 
 
 def system_name(message: Json) -> str:
@@ -67,22 +57,35 @@ def usage_names(step: Request) -> list[str]:
     return [f"{kind} {name}" for kind in ("usage", "also") for name in step.names]
 
 
+def guess_name(time: int) -> str:
+    """The name that says that a run was ended at this time only because the next turn began."""
+    return f"guessed end {time}"
+
+
 def plan(
     timeline: Timeline,
     key: str,
-    last_run: LastRun = LastRun(),  # noqa: B008
+    runs: Sequence[StoredRun] = (),
     known: Container[str] = (),
     rewritable_from: int | None = None,
+    file_until: int = 0,
 ) -> Plan:
-    """`known` has the `names` of earlier entries. Messages before `rewritable_from` must stay."""
-    items, supersede_from = _arranged(timeline, rewritable_from)
-    planner = _Planner(key, last_run, known, supersede_from)
-    turns = list(_turns(_with_notes(items, timeline.notes)))
-    last_stored = max((n for n, turn in enumerate(turns) if _stored_run(turn)), default=0)
-    said = (n for n, turn in enumerate(turns) if any(isinstance(row, Item) for row in turn))
-    last_said = max(said, default=0)
+    """`known` has the `names` of earlier entries. Messages before `rewritable_from` must stay.
+
+    The session's transcript file has the runs up to the time `file_until`.
+    """
+    turns = turns_of(timeline, runs)
+    changed = {it for it in timeline.items if it.is_changed or not it.version}
+    strays = {it for turn in turns if _start_of(turn) > file_until for it in _strays(turn)}
+    if not (supersede_from := _first_version(timeline, changed | strays, rewritable_from)):
+        supersede_from = _first_version(timeline, changed, rewritable_from)
+        strays = set()
+    last_stored = max((number for number, turn in enumerate(turns) if turn.runs), default=-1)
+    planner = _Planner(key, runs, known, supersede_from, file_until)
     for number, turn in enumerate(turns):
-        planner.add(turn, is_at_end=number >= last_stored, is_latest=number >= last_said)
+        # Messages that cannot be appended again stay in their run.
+        staying = (it.run_id for it in turn.items if it.version and it not in strays)
+        planner.add(turn, next(filter(None, staying), None), is_late=number < last_stored)
     return Plan(planner.entries, supersede_from)
 
 
@@ -105,165 +108,108 @@ def kept_entries(records: Iterable[Json]) -> Iterator[Planned]:
         yield keep(record, record.get("end_micros"))
 
 
-def _arranged(timeline: Timeline, rewritable_from: int | None) -> tuple[list[Item], int | None]:
-    """If the stored messages cannot be superseded, the new ones go after them."""
+def _strays(turn: Turn) -> Iterator[Item]:
+    """The stored messages that are in another turn's run, since a late record has divided them."""
+    own = {run.id for run in turn.runs}
+    return (it for it in turn.items if it.version and it.run_id not in own)
+
+
+def _first_version(timeline: Timeline, changed: set[Item], rewritable_from: int | None) -> int:
+    """From where to supersede the stored messages. If that is 0, the new ones go after them."""
     items = timeline.items
-    first = next((n for n, it in enumerate(items) if it.is_changed or not it.version), len(items))
+    first = next((n for n, it in enumerate(items) if it in changed), len(items))
     versions = [it.version for it in (*items[first:], *timeline.removed) if it.version]
-    if not versions:
-        return items, None
-    written = [it for it in items if not 0 < it.version < min(versions)]
-    is_allowed = rewritable_from is not None and min(versions) >= rewritable_from
+    lowest = min(versions, default=0)
+    written = [it for it in items if not 0 < it.version < lowest]
+    is_allowed = rewritable_from is not None and lowest >= rewritable_from
     is_small = len(written) <= limits.OTLP_REWRITE_MESSAGES.value
-    if is_allowed and is_small and not any(it.is_redacted for it in written):
-        return items, min(versions)
-    return sorted(items, key=lambda it: not it.version), None
-
-
-def _with_notes(items: list[Item], notes: Iterable[Note]) -> Iterator[_Row]:
-    places = {item: index for index, item in enumerate(items, start=1)}
-    earliest_from = [*accumulate((it.time for it in reversed(items)), min)][::-1]
-    after: dict[int, list[Note]] = defaultdict(list)
-    for note in notes:
-        step = note.step
-        place = places.get(note.after) if note.after else None
-        place = place or bisect_right(earliest_from, step.time)
-        # The next turn may begin at the very moment at which this one ends.
-        is_answered = isinstance(step, Ending) and step.error is None
-        while is_answered and place and items[place - 1].time == step.time:
-            if items[place - 1].role not in ("user", "system"):
-                break
-            place -= 1
-        after[place].append(note)
-    for place in range(len(items) + 1):
-        yield from items[place - 1 : place] if place else ()
-        yield from sorted(after[place], key=lambda it: (it.step.time, isinstance(it.step, Ending)))
-
-
-def _turns(rows: Iterable[_Row]) -> Iterator[list[_Row]]:
-    turn: list[_Row] = []
-    opening: list[_Row] = []  # What came after the model last acted goes with the next prompt.
-    for row in rows:
-        if isinstance(row, Item) and row.role in ("user", "system"):
-            if turn and _is_prompt(row):
-                yield turn
-                turn = []
-            opening.append(row)
-        elif isinstance(row, Note) and isinstance(row.step, Request) and row.step.seen.is_aside:
-            (opening if opening or not turn else turn).append(row)
-        else:
-            turn += [*opening, row]
-            opening = []
-            if isinstance(row, Note) and isinstance(row.step, Ending):
-                yield turn
-                turn = []
-    if turn or opening:
-        yield turn + opening
-
-
-def _is_prompt(item: Item) -> bool:
-    return item.role == "user" and not _message(item).get("injected")
-
-
-def _stored_run(turn: list[_Row]) -> str | None:
-    items = (row for row in reversed(turn) if isinstance(row, Item) and row.role != "system")
-    return next((item.run_id for item in items if item.run_id), None)
+    return lowest if is_allowed and is_small and not any(it.is_redacted for it in written) else 0
 
 
 class _Planner:
     def __init__(
-        self, key: str, last_run: LastRun, known: Container[str], supersede_from: int | None
+        self,
+        key: str,
+        runs: Sequence[StoredRun],
+        known: Container[str],
+        supersede_from: int,
+        file_until: int,
     ) -> None:
         self.entries: list[Planned] = []
         self._key = key
-        self._last = last_run
+        self._runs = runs
         self._known = known
         self._supersede_from = supersede_from
-        self._open = last_run.id if last_run.is_open else None
-        self._previous: str | None = None
-        self._time = last_run.started
+        self._file_until = file_until
+        self._open = next((it.id for it in runs if it.is_open), None)
+        self._time = max((max(it.started, it.worked) for it in runs if it.is_open), default=0)
 
-    def add(self, turn: list[_Row], *, is_at_end: bool, is_latest: bool) -> None:
-        """`is_at_end`: no stored message follows the turn. `is_latest`: no new one does either."""
-        run = stored = _stored_run(turn)
-        has_new_prompt = any(
-            isinstance(it, Item) and _is_prompt(it) and not it.run_id for it in turn
+    def add(self, turn: Turn, fallback_run_id: str | None, *, is_late: bool) -> None:
+        rows = list(filter(None, map(self._planned, turn.rows)))
+        stored, ending = turn.run, turn.ending
+        if ending and ending.error is not None and ending.name in self._known:
+            ending = None if stored else Ending(time=ending.time, sources=())
+        is_failure = bool(ending and ending.error is not None)
+        run_id, late = stored.id if stored else fallback_run_id, None
+        if not run_id and (is_failure or self._needs_run(turn)):
+            late = self._start(turn, is_late=is_late)
+            run_id = late or _NEW_RUN
+        for planned in rows:
+            planned.run_id = None if run_id == _NEW_RUN else run_id
+        self.entries += rows
+        last = max(
+            [_start_of(turn), *(it.time for it in turn.items), *(it.time for it in turn.requests)]
         )
-        if has_new_prompt and stored == self._previous:
-            run = None  # A late prompt has divided what seemed to be one turn.
-        self._previous, late = stored or self._previous, None
-        for row in turn:
-            if isinstance(row, Note) and isinstance(row.step, Ending):
-                self._end(row.step, run, late, is_at_end=is_at_end)
-                return
-            if not (planned := self._planned(row)):
-                continue
-            time = row.time if isinstance(row, Item) else min(it.start for it in row.step.sources)
-            is_work = not planned.is_retold and _is_new_work(row, planned)
-            resumes = is_work and is_at_end and run != self._open and time > self._last.ended
-            if (run is None and (is_work or planned.is_retold)) or (resumes and not late):
-                run, late = self._run_for(turn, time, has_new_prompt, is_at_end, is_latest)
-            planned.run_id = None if run == _NEW_RUN else run
-            self.entries.append(planned)
-            if run == self._open:
-                self._time = max(self._time, time)
-        if late:
-            self._emit_end(max(map(_time_of, turn)), late)
+        if late or (run_id and run_id == self._open):
+            self._time = self._time if late else max(self._time, last)
+            if ending or late or (turn.is_over and not stored):
+                self._end(ending.time if ending else last, late, ending)
+        elif ending and is_failure and run_id and not (stored and stored.has_failed):
+            self._end(ending.time, run_id, ending)  # The run was taken to have completed.
+            self.entries[-1].ends_latest = bool(stored and stored.is_latest and not self._open)
 
-    def _run_for(
-        self, turn: list[_Row], time: int, has_prompt: bool, is_at_end: bool, is_latest: bool
-    ) -> tuple[str | None, str | None]:
-        """Returns the run for a turn that has none, and again if that is a new run in the past."""
-        last, has_messages = self._last, any(isinstance(row, Item) for row in turn)
-        if is_at_end and self._open and not has_prompt:
-            return self._open, None
-        if is_at_end and (time > last.ended or (has_prompt and time == last.ended)):
-            self._start(turn, time)
-            return _NEW_RUN, None
-        if is_at_end and is_latest and time >= last.started and last.id != self._previous:
-            return last.id, None  # Its usage or its end came before its messages.
-        if has_messages or (is_at_end and time < last.started and not self._previous):
-            return (late := self._start_late(turn, time)), late
-        return None, None
+    def _needs_run(self, turn: Turn) -> bool:
+        if _start_of(turn) <= self._file_until:
+            return False
+        reports = [it for it in turn.requests if it.seen.usage]
+        if turn.items or any(not self._is_stored(it) for it in reports):
+            return True
+        # Usage stays where it was stored, which may be in the run of a later turn.
+        time = turn.ending.time if turn.ending and reports else 0
+        return any(run.started < time < run.worked for run in self._runs)
 
-    def _start(self, turn: list[_Row], time: int) -> None:
-        if self._open:
-            self._emit_end(min(self._time, time))
-        self._open, self._time = _NEW_RUN, time
-        self.entries.append(Planned(_run_start(turn, time)))
+    def _is_stored(self, step: Request) -> bool:
+        is_known = any(name in self._known for name in usage_names(step))
+        return is_known or all(it.is_done for it in step.sources)
 
-    def _start_late(self, turn: list[_Row], time: int) -> str:
-        run_id = f"late-{len(self.entries)}"
-        self.entries.append(Planned(_run_start(turn, time), run_id))
-        return run_id
+    def _start(self, turn: Turn, *, is_late: bool) -> str | None:
+        """Returns a name for the run if it is late."""
+        time, late = _start_of(turn), f"late-{len(self.entries)}" if is_late else None
+        if not late:
+            if self._open:
+                self._end(min(self._time, time))
+            self._open, self._time = _NEW_RUN, time
+        seen = next((it.seen for it in turn.requests), None)
+        about = {"model": seen.model, "provider": f.identifier(seen.provider)} if seen else {}
+        entry = {"type": "run_start", "occurred_at": from_micros(time), **about}
+        self.entries.append(Planned(entry, late))
+        return late
 
-    def _end(self, ending: Ending, run: str | None, late: str | None, *, is_at_end: bool) -> None:
-        if ending.error is not None and ending.name in self._known:
-            return self._emit_end(ending.time, late) if late else None
-        is_current = self._open == _NEW_RUN or ending.time >= self._last.started
-        if late or (is_at_end and self._open and run in (None, self._open) and is_current):
-            self._emit_end(ending.time, late, ending)
-        elif ending.error is not None:
-            # The turn's run has ended, or it never had one. The failure gets a run of its own.
-            if is_at_end and not self._open and ending.time >= self._last.ended:
-                self._start([], ending.time)
-            else:
-                late = self._start_late([], ending.time)
-            self._emit_end(ending.time, late, ending)
-        return None
-
-    def _emit_end(self, time: int, late: str | None = None, ending: Ending | None = None) -> None:
-        planned = Planned({"type": "run_end", "occurred_at": from_micros(time)}, late)
-        if ending and ending.error is not None:
+    def _end(self, time: int, run_id: str | None = None, ending: Ending | None = None) -> None:
+        """Without `run_id`, ends the run that is in progress."""
+        planned = Planned({"type": "run_end", "occurred_at": from_micros(time)}, run_id)
+        if not ending:
+            planned.names.append(guess_name(time))
+        elif ending.error is None:
+            planned.entry["stop_reason"] = f.identifier(ending.stop_reason)
+        else:
             error = ending.error[: limits.CHUNK_CHARS.value]
             planned.entry |= {"outcome": "failed", "stop_reason": "error", "error": error}
             planned.names.append(ending.name)
-        elif ending:
-            planned.entry["stop_reason"] = f.identifier(ending.stop_reason)
         self.entries.append(planned)
-        self._open = self._open if late else None
+        self._open = self._open if run_id else None
 
-    def _planned(self, row: _Row) -> Planned | None:
+    def _planned(self, row: Item | Note) -> Planned | None:
         if isinstance(row, Note):
             return self._usage(row.step, row.after) if isinstance(row.step, Request) else None
         if row.version and not (self._supersede_from and row.version >= self._supersede_from):
@@ -305,22 +251,12 @@ def without_cache(usage: Json) -> Json:
     return usage | {"input_tokens": usage["input_tokens"] - cached}
 
 
-def _is_new_work(row: _Row, planned: Planned) -> bool:
-    if isinstance(row, Item):
-        return True
-    is_first_report = any(name.startswith("usage ") for name in planned.names)
-    return is_first_report and isinstance(row.step, Request) and not row.step.seen.is_aside
-
-
-def _time_of(row: _Row) -> int:
-    return row.time if isinstance(row, Item) else row.step.time
-
-
-def _run_start(turn: list[_Row], time: int) -> Json:
-    steps = (row.step for row in turn if isinstance(row, Note))
-    seen = next((it.seen for it in steps if isinstance(it, Request) and not it.seen.is_aside), None)
-    about = {"model": seen.model, "provider": f.identifier(seen.provider)} if seen else {}
-    return {"type": "run_start", "occurred_at": from_micros(time), **about}
+def _start_of(turn: Turn) -> int:
+    """When the turn's work began, or else the span that reports its end."""
+    ending = [it.start for it in turn.ending.sources] if turn.ending else []
+    starts = [item.time for item in turn.items]
+    starts += (source.start for step in turn.requests for source in step.sources)
+    return min(starts or ending, default=0)
 
 
 def _message(item: Item) -> Json:

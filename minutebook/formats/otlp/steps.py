@@ -13,7 +13,7 @@ from minutebook.formats.otlp.observations import Observation
 
 SECOND = 10**6
 _BATCH_STEPS = 200
-_SAME_MOMENT = SECOND // 4
+SAME_MOMENT = SECOND // 4
 
 Patience = Literal["none", "batch", "quiet", "long"]
 """How long a step waits for a record that may still come.
@@ -110,20 +110,20 @@ def join_by_time(pieces: Iterable[Observation], starts_only: Sequence[str] = ())
     for piece in pieces:
         edge = "start" if piece.piece in starts_only else "end"
         time = getattr(piece, edge)
-        slots = range(time // _SAME_MOMENT - 1, time // _SAME_MOMENT + 2)
+        slots = range(time // SAME_MOMENT - 1, time // SAME_MOMENT + 2)
         gaps = [
             (gap, it)
             for slot in slots
             for it in near[edge, slot][-limits.FILTER_VALUES.value :]
-            if (gap := abs(getattr(it.pieces[0], edge) - time)) <= _SAME_MOMENT
+            if (gap := abs(getattr(it.pieces[0], edge) - time)) <= SAME_MOMENT
             and not it.has(piece.piece)
         ]
         if gaps:
             min(gaps, key=lambda pair: pair[0])[1].pieces.append(piece)
             continue
         found.append(joined := Joined([piece]))
-        near["start", piece.start // _SAME_MOMENT].append(joined)
-        near["end", piece.end // _SAME_MOMENT].append(joined)
+        near["start", piece.start // SAME_MOMENT].append(joined)
+        near["end", piece.end // SAME_MOMENT].append(joined)
     return found
 
 

@@ -17,7 +17,7 @@ from minutebook.formats import base as f
 from minutebook.formats.lines import Json
 from minutebook.formats.otlp.messages import calls_in, essence
 from minutebook.formats.otlp.records import parsed
-from minutebook.formats.otlp.steps import Ending, Request, Said, Step, Tool, in_batches
+from minutebook.formats.otlp.steps import SECOND, Ending, Request, Said, Step, Tool, in_batches
 
 MARK_CHARS = 16
 SLACK_MESSAGES = 64
@@ -25,6 +25,7 @@ SLACK_MESSAGES = 64
 
 _ANSWER, _HISTORY, _EVENT = "a", "h", "e"
 _COMPARED = 8
+_SOON = 5 * SECOND
 
 
 @dataclass(slots=True, eq=False)
@@ -60,6 +61,10 @@ class Item:
         return self.origin.startswith(_ANSWER)
 
     @property
+    def is_from_history(self) -> bool:
+        return self.origin.startswith(_HISTORY)
+
+    @property
     def has_own_id(self) -> bool:
         return self.origin == _EVENT
 
@@ -87,6 +92,8 @@ class Timeline:
         self.notes: list[Note] = []
         self.variants: dict[str, Json] = {}
         """Messages that a history has in place of known ones, such as a summary, by essence."""
+        self.turn_spans: dict[tuple[str, int], tuple[int, int]] = {}
+        """From when to when each turn lasts, where the steps say that they belong to one."""
         self._keyed = keyed
         self._known_systems = known_systems
         self._by_id = {item.id: item for item in self.items}
@@ -104,6 +111,12 @@ class Timeline:
                 del self.items[:-recent]
             self._add(some)
         self.items[:0] = settled
+        for step in steps:
+            turn, is_aside = (step.turn, step.turn_start), all(it.is_aside for it in step.sources)
+            if any(turn) and not is_aside:
+                start = step.turn_start or min(it.start for it in step.sources)
+                since, until = self.turn_spans.get(turn, (start, step.time))
+                self.turn_spans[turn] = min(since, start), max(until, step.time)
 
     def _add(self, steps: Sequence[Step]) -> None:
         """Tools come last, because a request's messages say best what the model saw of them."""
@@ -148,11 +161,8 @@ class Timeline:
         if step.is_in_history and (replacements := self._answer_call(step)):
             # The call was recorded by itself if the request that made it came much later.
             for id_, replacement in zip(ids, replacements, strict=True):
-                if item := self._by_id.pop(id_, None):
-                    self.items.remove(item)
-                    self.removed += [item] * bool(item.version)
-                    if item.version and replacement and not replacement.version:
-                        replacement.is_counted, replacement.run_id = True, item.run_id
+                if item := self._by_id.get(id_):
+                    self._remove(item, replacement)
         elif step.may_stand_alone:
             call = {"role": "assistant", "parts": [f.call_part(call_id, seen.tool, seen.arguments)]}
             item = self._put(ids[0], seen.start, seen.end, call)
@@ -173,6 +183,13 @@ class Timeline:
         same = [it for it in same if it[0].time <= seen.end][-1:] or same[:1]
         if not same:  # The tool's span has no id, or one that its framework made up.
             last = next((item for item, _ in reversed(calls) if item.time <= seen.end), None)
+            if (
+                seen.id
+                and seen.parent
+                and last
+                and last.time < min(step.turn_start, seen.start - _SOON)
+            ):
+                last = None  # It is an earlier turn's call, whose result is still to come.
             named = [
                 (item, call)
                 for item, call in calls
@@ -247,7 +264,26 @@ class Timeline:
         place = self._index(talk[at]) if at < len(talk) else len(self.items)
         self._insert(place, items + answers)
         self._add_systems(step, items + answers, place)
+        if any(item.role == "tool" for item in items):
+            self._replace_lone_tools(items, seen.start)
         return talk[own] if own is not None else next(iter(answers), None)
+
+    def _replace_lone_tools(self, history: list[Item], until: int) -> None:
+        """Takes out the calls and results that only a tool's span had given, and a history has."""
+        lone = {
+            (item.role, item.message["parts"][0].get("call_id")): item
+            for item in self.items
+            if item.has_own_id and item.role != "user" and item.time <= until
+            if item.message["parts"] and not item.is_redacted
+        }
+        for item in reversed(history) if lone else ():
+            parts = item.message["parts"]
+            for call_id in filter(None, (part.get("call_id") for part in parts)):
+                if replaced := lone.pop((item.role, call_id), None):
+                    self._remove(replaced, item)
+                    if replaced.message["parts"][0].get("failed"):
+                        failed = [part | {"failed": True} for part in parts]
+                        item.message = item.message | {"parts": failed}
 
     def _answers(self, step: Request) -> list[Item]:
         seen = step.seen
@@ -381,6 +417,13 @@ class Timeline:
     def _insert(self, index: int, items: list[Item]) -> None:
         self.items[index:index] = items
         self._by_id |= {item.id: item for item in items}
+
+    def _remove(self, item: Item, replacement: Item | None) -> None:
+        del self._by_id[item.id]
+        self.items.remove(item)
+        self.removed += [item] * bool(item.version)
+        if item.version and replacement and not replacement.version:
+            replacement.is_counted, replacement.run_id = True, item.run_id
 
     def _index(self, item: Item) -> int:
         return next(n for n in range(len(self.items) - 1, -1, -1) if self.items[n] is item)

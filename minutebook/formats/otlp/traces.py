@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from copy import copy
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from math import inf
 
 from minutebook.domain import limits
@@ -77,13 +77,16 @@ def steps_of(trace: Trace, observations: Sequence[Observation], now: int) -> lis
         steps.append(Tool(time=seen.end, sources=[seen], seen=seen, may_stand_alone=alone))
     in_tools = _within_tools(own, within)
     failures = [*(_failed_agents(within, own, in_tools) if agents else _failed(own, in_tools))]
-    endings = failures
+    earlier = sorted([*failures, *_paused(own, observations)], key=lambda it: it.time)
+    endings = earlier
     # While a tool is running, an answer or an agent's end is that of an agent within the tool.
     last_turn = within[agent][:1] if agent else own[-1:]
     if trace.root or not any(it.seen in in_tools for it in last_turn):
-        endings = [*failures, *_ending(trace, agent, own[-1] if own else None)]
+        endings = [*earlier, *_ending(trace, agent, own[-1] if own else None)]
+    failed = 0
     for number, ending in enumerate(endings):
-        ending.failures_before, ending.is_last = number, number == len(failures)
+        ending.failures_before, ending.is_last = failed, number == len(earlier)
+        failed += ending.error is not None
     steps += endings
     for step in steps:
         step.turn, step.turn_start = observations[0].trace, trace.start
@@ -243,6 +246,22 @@ def _failed(requests: list[Request], in_tools: set[Observation]) -> Iterator[End
             yield Ending(time=request.time, sources=request.sources, error=seen.error)
 
 
+def _paused(requests: list[Request], observations: Sequence[Observation]) -> Iterator[Ending]:
+    """Without messages, no prompt divides a long trace. An answer followed by a pause does."""
+    if any(it.seen.history or it.seen.output for it in requests):
+        return
+    busy = [it for it in observations if it.kind in ("agent", "tool")]
+    busy.sort(key=lambda it: it.start)
+    starts, busy_until = [it.start for it in busy], [0, *accumulate((it.end for it in busy), max)]
+    for request, following in pairwise(requests):
+        seen, resumed = request.seen, following.seen.start
+        is_pause = resumed - request.time >= limits.OTLP_BATCH_SECONDS.value * s.SECOND
+        until = busy_until[bisect_left(starts, request.time)]
+        is_answer = s.is_final(seen) or until >= request.time
+        if is_pause and is_answer and seen.error is None and until < resumed:
+            yield Ending(time=request.time, sources=request.sources, stop_reason=seen.stop_reason)
+
+
 def _ending(trace: Trace, agent: Observation | None, last: Request | None) -> Iterator[Ending]:
     patience: s.Patience = "none" if trace.root else "quiet"
     stop_reason = last.seen.stop_reason if last else ""
@@ -254,6 +273,8 @@ def _ending(trace: Trace, agent: Observation | None, last: Request | None) -> It
         error, sources = error or trace.root.error, [trace.root]
     elif last and s.is_final(last.seen):
         sources = list(last.sources)
+        if error is not None and not trace.root:  # The request may yet be retried.
+            patience = "long"
     else:
         return
     time = max(it.end for it in sources)
