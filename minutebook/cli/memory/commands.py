@@ -7,6 +7,7 @@ from minutebook.cli.common import (
     AtTime,
     Owner,
     SessionId,
+    client,
     group,
     interrupt_on_sigterm,
     options,
@@ -42,7 +43,7 @@ def list_memory(
     """List facts and skills, newest first."""
     from minutebook.cli.memory import render
 
-    with o.client_with_names() as book:
+    with client() as book:
         where = _where(book, project, kind, owner)
         when = past(at, at_position)
         rows = list(book.memory(removed=everything, **when, **where))
@@ -63,7 +64,7 @@ def get(
     owner: Owner = None,
 ) -> None:
     """Print a fact or a skill."""
-    with o.client_with_names() as book:
+    with client() as book:
         asked = past(at, at_position) | _where(book, project, kind, owner)
         row = book.get_memory(key, revision=revision, **asked)
     terminal.print_as_of(row.as_of)
@@ -80,7 +81,7 @@ def history(
     """List a key's revisions, newest first."""
     from minutebook.cli.memory import render
 
-    with o.client_with_names() as book:
+    with client() as book:
         rows = book.memory_history(key, **_where(book, project, kind, owner))
         tables.print_rows(rows, render.revision_cells)
 
@@ -95,7 +96,7 @@ def diff(
     owner: Owner = None,
 ) -> None:
     """Compare two revisions of a key."""
-    with o.client_with_names() as book:
+    with client() as book:
         text = book.memory_diff(key, old, new, **_where(book, project, kind, owner))
     if options.json:
         terminal.print_json({"key": key, "diff": text})
@@ -113,7 +114,7 @@ def why(
     """Show who approved each revision, on what evidence, and which sessions were given it."""
     from minutebook.cli.memory import render
 
-    with o.client_with_names() as book:
+    with client() as book:
         for row in book.explain_memory(key, **_where(book, project, kind, owner)):
             tables.print_one(row, render.explanation)
 
@@ -129,7 +130,7 @@ def changes(
     from minutebook.cli.memory import render
 
     interrupt_on_sigterm()
-    with o.client_with_names() as book:
+    with client() as book:
         query: dict[str, Any] = {"project": project, "owner": resolve_owner(book, owner)}
         page = book.memory_changes(after_position=after, **query)
         while True:
@@ -150,7 +151,7 @@ def archive(
     owner: Owner = None,
 ) -> None:
     """Stop giving a fact or skill to sessions. Its revisions are kept."""
-    with o.client_with_names() as book:
+    with client() as book:
         where = _where(book, project, kind, owner)
         _print(
             book.archive_memory(key, expected_revision=expected_revision, reason=reason, **where)
@@ -168,7 +169,7 @@ def rollback(
     owner: Owner = None,
 ) -> None:
     """Make an earlier approved value the active one, as a new revision."""
-    with o.client_with_names() as book:
+    with client() as book:
         asked = _where(book, project, kind, owner)
         asked |= {"expected_revision": expected_revision, "reason": reason}
         _print(book.roll_back_memory(key, to, **asked))
@@ -186,7 +187,7 @@ def consolidate(
     owner: Owner = None,
 ) -> None:
     """Propose removing exact duplicates. The proposal is reviewed like any other."""
-    with o.client_with_names() as book:
+    with client() as book:
         owner = resolve_owner(book, owner)
         if not (reflect or harness or model or detach):
             if plan := book.plan_consolidation(project, owner=owner):
@@ -209,7 +210,7 @@ def erase(
     yes: erasure.Yes = False,
 ) -> None:
     """Permanently erase every value of a key, including proposed ones."""
-    with o.client_with_names() as book:
+    with client() as book:
         erasure.confirm(terminal.escape_controls(f"Erase every revision of {key} for good?"), yes)
         where = _where(book, project, kind, owner)
         erasure.print_erasure(book.erase_memory(key, reason=reason, **where))
@@ -217,7 +218,7 @@ def erase(
 
 def briefing(session: SessionId) -> None:
     """Print the briefing that a session's agents get first: instruction, memory and context."""
-    with o.client_with_names() as book:
+    with client() as book:
         told = book.briefing(resolve(book, session))
     if options.json:
         terminal.print_json(told)

@@ -9,6 +9,7 @@ from minutebook.cli.common import (
     AtVersion,
     Owner,
     Owners,
+    client,
     group,
     past,
     resolve,
@@ -75,7 +76,7 @@ def stage(
     ]
     for kind, names in ("fact", remove), ("skill", remove_skill):
         operations += [{"action": "remove", "kind": kind, "key": name} for name in names or ()]
-    with o.client_with_names() as book:
+    with client() as book:
         staged = book.propose_plan(
             operations,
             evidence=[_citation(book, typed) for typed in evidence or ()],
@@ -96,7 +97,7 @@ def show(
     at: AtTime = None,
 ) -> None:
     """Print a proposal with its evidence and decisions."""
-    with o.client_with_names() as book:
+    with client() as book:
         found = book.get_proposal(
             _id(book, proposal), at_version=at_version, **past(at, at_position)
         )
@@ -116,7 +117,7 @@ def list_proposals(
     """List proposals, newest first."""
     from minutebook.cli.memory import render
 
-    with o.client_with_names() as book:
+    with client() as book:
         rows = book.proposals(
             states=[state] if state else [], project=project, owner=resolve_owner(book, owner)
         )
@@ -148,7 +149,7 @@ def undo(proposal: AnyId, expected_version: o.Expected, reason: o.Reason) -> Non
 @app.command()
 def erase(proposal: AnyId, reason: erasure.Reason = "", yes: erasure.Yes = False) -> None:
     """Permanently erase a proposal's text, note and reasons, and the memory that it wrote."""
-    with o.client_with_names() as book:
+    with client() as book:
         proposal_id = _id(book, proposal)
         erasure.confirm(f"Erase {proposal_id}, and the memory that it became, for good?", yes)
         erasure.print_erasure(book.erase_proposal(proposal_id, reason=reason))
@@ -173,7 +174,7 @@ def policy(
 
     if model and not reflect_with:
         raise errors.InvalidArgument("--model goes with --reflect-with.")
-    with o.client_with_names() as book:
+    with client() as book:
         changes: dict[str, Any] = {"separate_approver": separate_approver}
         for name, given in ("add_reviewers", add_reviewer), ("remove_reviewers", remove_reviewer):
             changes[name] = given and [resolve_owner(book, who) for who in given]
@@ -195,7 +196,7 @@ def _decide(
 ) -> "Proposal":
     from minutebook.cli.memory import render
 
-    with o.client_with_names() as book:
+    with client() as book:
         row = book.decide_proposal(
             _id(book, given), decision, expected_version=version, reason=reason
         )

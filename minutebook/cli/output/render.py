@@ -13,11 +13,20 @@ from minutebook.api.schedules import Schedule
 from minutebook.api.search import SearchHit
 from minutebook.api.services import Service
 from minutebook.api.sessions import Message, SessionRow
-from minutebook.cli.output.terminal import SHORT_ID, cell, console, counted, escape_controls, local
+from minutebook.cli.output.terminal import (
+    SHORT_ID,
+    cell,
+    console,
+    counted,
+    escape_controls,
+    local,
+    person,
+)
 from minutebook.domain import messages as p
 
 ON_HOLD = "deleted, on hold"
 _TITLE_COLUMNS = 30
+_NAME_CHARS = 32
 _FOLDED_LINES = 6
 _FOLDED_CHARS = 600
 # Finding word breaks is slow, so a longer text is left for the terminal to wrap.
@@ -59,11 +68,12 @@ def joined(lines: Iterable[Text]) -> Text:
     return Text("\n").join(lines)
 
 
-def sessions(rows: Sequence[SessionRow]) -> Text:
+def sessions(rows: Sequence[SessionRow], *, with_owner: bool = False) -> Text:
     """Render a table of sessions. A narrow terminal drops columns to leave room for the title."""
     columns = {
         "ID": [row.id[:SHORT_ID] for row in rows],
         "UPDATED": [local(row.updated_at) for row in rows],
+        "OWNER": [cell(person(row.owner, row.owner_name)).plain[:_NAME_CHARS] for row in rows],
         "HARNESS": [cell(row.harness).plain[:16] for row in rows],
         "BRANCH": [_checkout(row) for row in rows],
         "STATE": ["archived" if row.archived else row.state for row in rows],
@@ -74,6 +84,8 @@ def sessions(rows: Sequence[SessionRow]) -> Text:
     widths = {name: max(map(cell_len, [name, *values])) for name, values in columns.items()}
     if not any(columns["BRANCH"]):
         del widths["BRANCH"]
+    if not with_owner:
+        del widths["OWNER"]
     for name in ("TOOLS", "BRANCH", "STATE", "TOKENS", "HARNESS"):
         if console().width - sum(widths.values()) - 2 * len(widths) < _TITLE_COLUMNS:
             widths.pop(name, None)
@@ -189,7 +201,7 @@ def hit(found: SearchHit, *, with_owner: bool = False) -> Text:
     )
     deleted, title = (f"({_why_kept(found)}) " * found.deleted, "red"), cell(found.title, "bold")
     if with_owner:
-        where += f"{cell(found.owner_name or found.owner).plain}  "
+        where += f"{cell(person(found.owner, found.owner_name)).plain}  "
     if found.inherited_by:
         where += f"inherited by {found.inherited_by[:SHORT_ID]}  "
     top = _line((found.session_id[:SHORT_ID], "cyan"), (where, "dim"), deleted, title)

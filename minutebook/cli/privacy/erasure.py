@@ -68,15 +68,15 @@ def redact(
 
 
 def erase_person(
-    who: Annotated[str, Argument(metavar="WHO", help="A principal's id or subject.")],
+    who: Annotated[str, Argument(metavar="WHO", help="A person's name, e-mail address or id.")],
     reason: Reason = "",
     yes: Yes = False,
 ) -> None:
     """Permanently erase all of a person's content, and their identity."""
     with client() as book:
-        owner = resolve_owner(book, who) or ""
-        confirm(f"Erase everything of {owner} for good?", yes)
-        print_erasure(book.erase_person(owner, reason=reason))
+        person = book.find_person(who)
+        confirm(f"Erase everything of {person.name} ({person.id}) for good?", yes)
+        print_erasure(book.erase_person(person.id, reason=reason))
 
 
 def erase_label(
@@ -197,7 +197,8 @@ def confirm_on_terminal(question: str, yes: bool) -> None:
 
 def print_erasure(erasure: "Erasure", *, verified: bool = False) -> None:
     if options.json:
-        return terminal.print_json(erasure)
+        # A receipt is kept for years, and must not preserve a name that is erased later.
+        return terminal.print_json(erasure.changed({"owner_name": None}))
     if erasure.completed_at is None:
         return terminal.say(
             f"Erasure {erasure.id} is under way: a read model has not confirmed its purge.\n"
@@ -234,9 +235,11 @@ def _spelled(labels: dict[str, str]) -> str:
 
 
 def _print_hold(hold: "Hold") -> None:
-    what = f"session {hold.session_id}" if hold.session_id else f"person {hold.owner}"
+    owner = terminal.person(hold.owner, hold.owner_name)
+    what = f"session {hold.session_id} of {owner}" if hold.session_id else f"person {owner}"
     if hold.by_label:
         whose = "" if hold.owner == "*" else f" of {what}"
         what = f"label {_spelled(hold.labels) or '(not shown after a restore)'}{whose}"
-    line = f"{hold.id} {what}, {terminal.local(hold.placed_at)}: {hold.reason}"
+    placer = terminal.person(hold.placed_by, hold.placed_by_name)
+    line = f"{hold.id} {what}, {terminal.local(hold.placed_at)} by {placer}: {hold.reason}"
     terminal.report(hold, terminal.cell(line).plain)

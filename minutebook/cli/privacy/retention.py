@@ -64,7 +64,8 @@ def plan() -> None:
             "max_age_days under [retention.main]. A running server needs a restart to apply it."
         )
     for it in found.sessions:
-        terminal.say(f"{it.id}  {it.kind:<10}{terminal.local(it.updated_at)}")
+        owner = terminal.person(it.owner, it.owner_name)
+        terminal.say(f"{it.id}  {it.kind:<10}{terminal.local(it.updated_at)}  {owner}")
     more = ", and a later cleanup would delete more" * found.more
     terminal.say(
         f"{terminal.counted(len(found.sessions), 'session')} would be deleted{more}. "

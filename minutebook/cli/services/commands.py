@@ -9,12 +9,12 @@ from minutebook.cli.common import (
     AtTime,
     AtVersion,
     Owners,
+    client,
     group,
     options,
     past,
     resolve_owner,
 )
-from minutebook.cli.memory.options import client_with_names
 from minutebook.cli.output import tables, terminal
 from minutebook.cli.privacy import erasure
 from minutebook.cli.runs import run_options as c
@@ -44,7 +44,7 @@ def create(
     The service copies its prototype session's settings, except that its agent runs in the mode
     'default' unless you give --mode.
     """
-    with client_with_names() as book:
+    with client() as book:
         fields = o.definition(book, context.params)
     _define(
         lambda book: book.create_service(**fields), waits=context.params["summary"] and not detach
@@ -64,7 +64,7 @@ def update(
     """Change the given options, and print when each change takes effect."""
     from minutebook.cli.services import render
 
-    with client_with_names() as book:
+    with client() as book:
         before = book.get_service(o.service_id(book, service))
         fields = o.definition(
             book, context.params, before.context.session_id if before.context else ""
@@ -85,7 +85,7 @@ def refresh(service: o.Which, detach: c.Detach = False) -> None:
 
     If the service uses a summary of the prototype, the summary is written again.
     """
-    with client_with_names() as book:
+    with client() as book:
         row = book.get_service(o.service_id(book, service))
     summarises = bool(row.context and row.context.kind == "summary")
     _define(lambda book: book.refresh_service(row.id), waits=summarises and not detach)
@@ -99,7 +99,7 @@ def show(
     at: AtTime = None,
 ) -> None:
     """Print a service's definition, and the size of its context."""
-    with client_with_names() as book:
+    with client() as book:
         service_id = o.service_id(book, service)
         row = book.get_service(service_id, at_version=at_version, **past(at, at_position))
     terminal.print_as_of(row.as_of)
@@ -111,7 +111,7 @@ def list_services(owner: Owners = None) -> None:
     """List services, newest first."""
     from minutebook.cli.services import render
 
-    with client_with_names() as book:
+    with client() as book:
         rows = book.services(owner=resolve_owner(book, owner))
         hint = "No services yet. 'minutebook services create' makes one."
         tables.print_rows(rows, render.cells, hint)
@@ -120,14 +120,14 @@ def list_services(owner: Owners = None) -> None:
 @app.command()
 def pause(service: o.Which) -> None:
     """Refuse new messages. Those already queued are still answered."""
-    with client_with_names() as book:
+    with client() as book:
         _print(book.update_service(o.service_id(book, service), paused=True))
 
 
 @app.command()
 def resume(service: o.Which) -> None:
     """Accept messages again."""
-    with client_with_names() as book:
+    with client() as book:
         _print(book.update_service(o.service_id(book, service), paused=False))
 
 
@@ -137,7 +137,7 @@ def webhook(
     close: Annotated[bool, Option("--close", help="Close the webhook instead.")] = False,
 ) -> None:
     """Open the webhook or rotate its secret, and print the secret, which is shown only now."""
-    with client_with_names() as book:
+    with client() as book:
         service_id = o.service_id(book, service)
         if close:
             return _print(book.close_webhook(service_id))
@@ -167,7 +167,7 @@ def send(
     """Send a message, and print the answer. Exits 0 only if its run completes."""
     from minutebook.cli.runs.follow_run import start_and_wait
 
-    with client_with_names() as book:
+    with client() as book:
         service_id, said = o.service_id(book, service), c.text_or_stdin(text)
     _print_reply(
         start_and_wait(
@@ -190,7 +190,7 @@ def reply(
     ] = 0,
 ) -> None:
     """Print the answer to a message, or its status if it has none yet."""
-    with client_with_names() as book:
+    with client() as book:
         found = book.get_reply(o.service_id(book, service), request_id, wait_seconds=wait_seconds)
     _print_reply(found)
 
@@ -198,7 +198,7 @@ def reply(
 @app.command()
 def delete(service: o.Which, yes: erasure.Yes = False) -> None:
     """Permanently delete a service and close its channels. Its sessions are kept."""
-    with client_with_names() as book:
+    with client() as book:
         service_id = o.service_id(book, service)
         erasure.confirm(f"Delete {service_id} for good?", yes)
         book.delete_service(service_id)
@@ -211,7 +211,7 @@ def erase(service: o.Which, reason: erasure.Reason = "", yes: erasure.Yes = Fals
 
     If the service has already been deleted, give its id, because its name no longer finds it.
     """
-    with client_with_names() as book:
+    with client() as book:
         service_id = o.service_id(book, service)
         erasure.confirm(f"Erase {service_id} for good?", yes)
         erasure.print_erasure(book.erase_service(service_id, reason=reason))

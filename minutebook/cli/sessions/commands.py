@@ -124,7 +124,7 @@ def list_sessions(
             return
         shown = 0
         while some := list(islice(rows, tables.TABLE_ROWS)):
-            terminal.say(render.sessions(some))
+            terminal.say(render.sessions(some, with_owner=owner is not None))
             shown += len(some)
         filters["kinds"] = kind
         total = (page := book.list_sessions(page_size=1, **filters)).total

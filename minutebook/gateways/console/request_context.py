@@ -3,7 +3,7 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, tzinfo
 from typing import Any
@@ -18,7 +18,7 @@ from minutebook.api.access import OVERSEERS
 from minutebook.api.declarations import Method
 from minutebook.api.declarations import Request as Asked
 from minutebook.api.declarations import Response as Answer
-from minutebook.api.identity import GET_IDENTITY, LIST_PRINCIPALS
+from minutebook.api.identity import GET_IDENTITY
 from minutebook.api.options import request as validated
 from minutebook.api.runs import LIST_INTERACTIONS
 from minutebook.dispatch.dispatcher import Dispatcher
@@ -26,7 +26,6 @@ from minutebook.domain import errors, limits
 from minutebook.domain.owner_scope import EVERY_OWNER
 from minutebook.gateways.console.cookies import SignedInUser
 from minutebook.gateways.console.rendering import rendered
-from minutebook.gateways.console.template_filters import short
 from minutebook.gateways.http import requests
 from minutebook.stream import cursors
 
@@ -57,7 +56,6 @@ class RequestContext:
         self.problem = ""
         """An error in the user's input. The page shows it, and ignores that input."""
         self._api = api
-        self._names = {self.caller.actor: "you"}
 
     async def call(self, method: Method[Asked, Answer], /, **fields: Any) -> Answer:
         """Call the API as the user. A query sees every commit; a command carries the form's key."""
@@ -107,13 +105,6 @@ class RequestContext:
     def came_from(self, otherwise: str) -> str:
         """Return the URL of the page that the form was on, or else `otherwise`."""
         return own_page(self.form.get("back", ""), otherwise)
-
-    async def naming(self) -> Callable[[str], str]:
-        """Return a function that names principals. Only admins and auditors see more than ids."""
-        if self.oversees:
-            page = await self.call(LIST_PRINCIPALS, page_size=limits.PAGE_ROWS.value)
-            self._names = {it.id: it.subject for it in page.principals} | self._names
-        return lambda id_: self._names.get(id_) or short(id_)
 
     async def page(self, template: str, /, **shown: Any) -> Response:
         waiting = 0

@@ -39,7 +39,6 @@ async def sessions(ctx: RequestContext) -> Response:
         older=page.next_page_token and ctx.here(page=page.next_page_token, **times),
         states=get_args(State),
         kinds=get_args(Kind),
-        name=await ctx.naming() if ctx.owner else None,
     )
 
 
