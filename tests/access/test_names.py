@@ -99,7 +99,7 @@ def test_an_erased_persons_name_is_in_no_answer(tenant, tmp_path):
     ada, admin = tenant.client(ADA), tenant.client("root", "admin")
     about = record(ada, tmp_path)
     admin.add_to_group("payments", ADA)
-    admin.search_page(f"mail to {ADA.upper()}", owner=tenant.client("bob").id)
+    admin.search_page(f"mail to {ADA.upper()}", owner="*")
     assert "LOVELACE" in str(audit_trail(admin))
 
     assert admin.erase_person(ADA).owner_name is None

@@ -59,6 +59,18 @@ def test_a_question_goes_with_who_asked_it_and_with_whom_it_was_about(tenant, er
     )
 
 
+def test_a_customers_erasure_takes_the_questions_about_that_customer(book):
+    book.create_session(labels={"customer": "initech"})
+    book.list_sessions(owner="*", labels={"customer": "initech"})
+    for text in ("Initech", "refund"):
+        book.search_page(text, owner="*")
+
+    book.erase_labelled({"customer": "initech"})
+
+    asked = [it.access.asked for it in audit_trail(book, types=["access.*"])]
+    assert list(filter(None, asked)) == [{"text": "refund"}]
+
+
 def test_a_read_is_still_recorded_when_no_key_can_be_made(book, monkeypatch):
     def down(*_):
         raise errors.KeyProviderUnavailable(provider="vault", cause="TimeoutError")

@@ -96,6 +96,8 @@ class ErasureWalk:
     async def _labelled(self, aim: ErasureStarted) -> None:
         """Erase the sessions that had the labels when the erasure began, and their offshoots."""
         log, wanted = self._log, aim.labelled
+        for stream_id in await to_thread(questions.about_labels, log, self._started):
+            await self._destroy_other(stream_id)
         found = await to_thread(labelled.labelled, log, wanted, self._started.position)
         sessions = await to_thread(labelled.with_offshoots, log, found.now, wanted)
         for session_id, owner in sessions.items():

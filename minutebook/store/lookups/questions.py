@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.identity.events import Access, AccessContent, questions_of
+from minutebook.domain.privacy.erasure import ErasureDetails
 from minutebook.store.log.event_log import Log
 
 _PAGE_EVENTS = 500
@@ -23,6 +24,14 @@ def about_person(log: Log, person: Caller) -> list[str]:
     return matching(log, person.tenant, is_about)
 
 
+def about_labels(log: Log, started: Event) -> list[str]:
+    """The questions that filter by a label of this erasure, or that search for just its value."""
+    details = log.contents([(started.stream_id, 1)]).get((started.stream_id, 1))
+    labels = details.labels if isinstance(details, ErasureDetails) else {}
+    texts = {it.casefold() for key, value in labels.items() for it in (value, f"{key}={value}")}
+    return matching(log, started.tenant, lambda _, text: text.strip().casefold() in texts)
+
+
 def matching(log: Log, tenant: str, matches: Callable[[Event, str], bool]) -> list[str]:
     """The ids of the audit streams for which `matches` holds, given each text that was asked."""
     found, after = [], ""
@@ -38,7 +47,7 @@ def matching(log: Log, tenant: str, matches: Callable[[Event, str], bool]) -> li
 
 
 def _texts(value: object) -> Iterator[str]:
-    """Yields the strings in a JSON value. A label is also given as KEY=VALUE, as people type it."""
+    """Yields the strings in a JSON value. A label is given as KEY=VALUE, as people type it."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list):
@@ -46,4 +55,4 @@ def _texts(value: object) -> Iterator[str]:
             yield from _texts(item)
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from _texts([item, f"{key}={item}"])
+            yield from _texts(f"{key}={item}" if isinstance(item, str) else item)
