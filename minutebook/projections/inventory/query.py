@@ -243,6 +243,6 @@ def _matched_then(
         and not (query.until and then.updated_at >= query.until)
         and (
             query.archived in ("include", "only" if then.archived else "exclude")
-            or (oversees and (then.collected or log.is_held(log.hold_scopes(then))))
+            or (oversees and (then.collected or log.is_preserved(then)))
         )
     )
