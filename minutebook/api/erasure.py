@@ -129,6 +129,8 @@ class Erasure(Model):
     """The number of streams other than sessions whose keys were destroyed."""
     by_label: bool = False
     """Whether the erasure is of the sessions that have some labels."""
+    whole_tenant: bool = False
+    """Whether that erasure covered everyone's sessions. If so, `owner` is the admin who asked."""
     labels: dict[str, str] = {}
     reason: str = ""
     start: ProvenEvent | None = None

@@ -120,9 +120,24 @@ def test_one_receipt_covers_a_customer_across_owners(tenant, new_tenant):
 
     keys = [PublicKey.parse(receipt.checkpoint.public_key)]
     assert tenant.client("audrey", "auditor").erasure(receipt.id).verified(keys).labels == ACME
-    for change in ({"labels": GLOBEX}, {"reason": "None"}, {"start": None}, {"by_label": False}):
+    for change in (
+        {"labels": GLOBEX},
+        {"reason": "None"},
+        {"start": None},
+        {"whole_tenant": False},
+    ):
         with refused("verification_failed"):
             receipt.changed(change).verified(keys)
+
+
+def test_an_erasure_of_one_persons_label_says_so_and_spares_the_others(tenant):
+    admin, ada, bob = tenant.client("root", "admin"), tenant.client("ada"), tenant.client("bob")
+    _, spared = (session_with(it, user("marmot"), labels=ACME) for it in (ada, bob))
+
+    receipt = admin.erase_labelled(ACME, owner=ada.id)
+
+    assert (receipt.owner, receipt.whole_tenant, receipt.sessions) == (ada.id, False, 1)
+    assert texts(bob, spared) == ["marmot"]
 
 
 def test_the_command_refuses_a_label_with_no_value_and_its_receipt_verifies(book, cli, tmp_path):

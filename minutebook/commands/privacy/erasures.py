@@ -69,11 +69,11 @@ class Erasures:
             owners = scope.owners or owners_with_keys(log, caller.tenant)
             wanted = labelled.wanted_by(log, owners, labels)
             now, formerly, _ = labelled.labelled(log, wanted, log.rows.last_position())
-            alive = [it for it in map(log.load, now) if it and not it.key_destroyed]
-            if alive and all(map(holds.is_held, alive)):
+            alive = now.keys() - log.keys.destroyed(list(now))
+            if alive and all(map(holds.is_held, filter(None, map(log.load, alive)))):
                 raise errors.OnHold
             found = {owner: wanted[owner] for owner in (*now.values(), *formerly.values())}
-            return ErasureStarted(by_label=True, labelled=found)
+            return ErasureStarted(by_label=True, whole_tenant=scope.owners is None, labelled=found)
 
         return await self.erase(caller, await to_thread(aim), reason, labels)
 

@@ -163,6 +163,7 @@ class ErasureTarget(Facts):
     service_id: str | None = None
     slot: str | None = None
     by_label: bool = False
+    whole_tenant: bool = False
 
     @property
     def of_person(self) -> bool:
@@ -186,9 +187,10 @@ class OwnersLabels(Model):
 class ErasureStarted(ErasureTarget):
     """An erasure began: of a session, one version of it, a proposal, a service or a memory key.
 
-    An erasure `by_label` is of the sessions that have some labels, and `labelled` has those labels
-    for each owner of such a session. If the event names no target, the whole owner is erased. The
-    erasure's id is the id of the stream, which has a key only if this event has content.
+    An erasure `by_label` is of the sessions that have some labels, among the owner's or in the
+    `whole_tenant`. `labelled` has those labels for each owner of such a session. If the event names
+    no target, the whole owner is erased. The erasure's id is the id of the stream, which has a key
+    only if this event has content.
 
     `key` is the digest of the session's `key`. `first` is the earliest event that a redaction
     removes. A backup without that event has nothing to redact. Unless it is `by_admin`, the erasure

@@ -1,6 +1,6 @@
 """Selects the sessions of a legal matter as of one position in the log."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 from minutebook.api.matters import Matter, MatterSession, SelectMatter
@@ -11,10 +11,13 @@ from minutebook.domain.session.events import SessionCreated
 from minutebook.domain.session.lifecycle import forks_of
 from minutebook.domain.session.state import Session
 from minutebook.projections.engine.projection import Reader
+from minutebook.projections.inventory.current_sessions import current_sessions
 from minutebook.projections.inventory.message_times import sessions_between
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups import label_holds, labelled
 from minutebook.store.lookups.owners import owners_with_keys
+
+_LOADED_SESSIONS = 500
 
 
 class Selection:
@@ -84,23 +87,24 @@ class Selection:
             ids = (id_ for claims in forks.values() for _, id_ in claims)
             parents = {
                 fork.id: 1
-                for fork in filter(None, map(self._log.load, ids))
+                for fork in self._sessions(list(ids))
                 if (start := fork.forked_from) and start.version >= parents[start.stream_id]
             }
             found.update(parents)
         return found
 
     def _with_subagents(self, ids: set[str]) -> set[str]:
-        for id_ in (waiting := list(ids)):
-            if session := self._log.load(id_, fresh=False):
-                waiting += (new := {*self._log.spawned(id_, session.origin.key)} - ids)
-                ids |= new
+        new = ids
+        while new:
+            parents = self._sessions(new)
+            new = {id_ for it in parents for id_ in self._log.spawned(it.id, it.origin.key)} - ids
+            ids = ids | new
         return ids
 
-    def _rows(self, ids: Iterable[str]) -> Iterator[tuple[tuple[object, ...], MatterSession]]:
+    def _rows(self, ids: Collection[str]) -> Iterator[tuple[tuple[object, ...], MatterSession]]:
         """Yields each session that the caller may know of, after the key that it sorts by."""
         count = 0
-        for session in filter(None, map(self._log.load, ids)):
+        for session in self._sessions(ids):
             if session.owner not in self._owners or (session.deleted and not self._scope.sees_held):
                 continue
             is_unchanged = session.position <= self._position
@@ -113,7 +117,8 @@ class Selection:
         if session.deleted:
             with suppress(errors.SessionNotFound):
                 readable = bool(self._log.session(self._scope, session.id))
-        (parent_id, relation), spawner = session.parent, self._log.spawner(session)
+        parent_id, relation = session.parent
+        spawner = None if parent_id else self._log.spawner(session)
         return MatterSession(
             id=session.id,
             owner=session.owner,
@@ -122,6 +127,12 @@ class Selection:
             relation=relation,
             readable=readable,
         )
+
+    def _sessions(self, ids: Collection[str]) -> Iterator[Session]:
+        listed = list(ids)
+        for start in range(0, len(listed), _LOADED_SESSIONS):
+            some = listed[start : start + _LOADED_SESSIONS]
+            yield from current_sessions(self._inventory, self._log, some).values()
 
     def _version(self, session_id: str) -> int:
         return self._log.rows.version_at(session_id, position=self._position)

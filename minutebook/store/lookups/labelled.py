@@ -78,13 +78,12 @@ def with_offshoots(
     """
     found = dict(sessions)
     for session_id in (waiting := list(found)):
-        if (session := log.load(session_id)) is None:
-            continue
+        [first] = log.stream(session_id, up_to=1, sealed=False)
         forks = log.claims.holders_in(forks_of(session_id))
-        own = [it for it in forks if not _is_labelled_otherwise(log, it, wanted[session.owner])]
-        for child_id in (*log.spawned(session_id, session.origin.key), *own):
+        own = [it for it in forks if not _is_labelled_otherwise(log, it, wanted[first.owner])]
+        for child_id in (*log.spawned(session_id, first.facts_as(e.SessionCreated).key), *own):
             if child_id not in found:
-                found[child_id] = session.owner
+                found[child_id] = first.owner
                 waiting.append(child_id)
     return found
 
