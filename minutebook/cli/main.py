@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from minutebook import __version__
-from minutebook.cli import audit, audit_log, export, fleet, groups, identity, login, mcp
+from minutebook.cli import actions, audit, audit_log, export, fleet, groups, identity, login, mcp
 from minutebook.cli.analytics import commands as analytics
 from minutebook.cli.collector import commands as collector
 from minutebook.cli.command_pruning import narrowed
@@ -69,6 +69,8 @@ app.command(json=False)(mcp.mcp)
 app.command()(search.search)
 app.command()(events.events)
 app.command()(events.watch)
+app.command()(actions.actions)
+app.command()(actions.blame)
 app.command()(analytics.usage)
 app.command()(export.export)
 app.add_typer(identity.tokens, name="tokens")

@@ -118,6 +118,19 @@ DEFAULT_PAGE_SIZE = 50
 PAGE_ROWS = Limit("page_rows", 200, "Sessions, hits or usage rows in a page (50 by default)")
 PAGE_MESSAGES = Limit("page_messages", 1000, "Messages or events in a page (50 by default)")
 PAGE_BYTES = Limit("page_bytes", 3 * MIB, "Content in a page", "The page ends early")
+ACTION_BYTES = Limit(
+    "action_bytes",
+    8 * MIB,
+    "A tool call's arguments, or its result, when its actions are worked out",
+    "The rest is not read, so the call may be listed as `other`",
+)
+SHELL_TOKENS = Limit(
+    "shell_tokens",
+    100_000,
+    "Words and operators in a command line, outside its here-documents",
+    "The files in the rest are not listed",
+)
+CALL_ACTIONS = Limit("call_actions", 10_000, "Actions of one tool call", "The rest are not listed")
 SCAN_SECONDS = Limit(
     "scan_seconds", 1, "One page of a search that reads the log", "The page ends early"
 )

@@ -38,6 +38,16 @@ def worktree_root(folder: str) -> str:
     return next((found[1] for layout in _WORKTREES if (found := layout.match(path))), "")
 
 
+def in_main_checkout(path: str) -> str:
+    """For a file in such a worktree, a path that ends in its repository and its place there."""
+    for layout in _WORKTREES if "worktrees" in path or "conductor" in path else ():
+        if found := layout.match(path):
+            # Where a match goes on past its group, it ends in the worktree's own name.
+            name_end = path.find("/", found.end()) if found.end() > found.end(1) else found.end()
+            return found[1] + path[name_end:] if name_end > 0 else path
+    return path
+
+
 def remote_address(url: str) -> str:
     """A git remote as `host/path`, which is the same over HTTPS and SSH and has no credential.
 

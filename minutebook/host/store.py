@@ -11,6 +11,7 @@ from minutebook.host.lifecycle.plugin_projections import plugin_projections
 from minutebook.host.monitoring import log_monitor
 from minutebook.host.settings import Settings
 from minutebook.host.startup.signing import checkpoint_folder, log_of
+from minutebook.projections.actions import projection as actions
 from minutebook.projections.engine import checkpoints, unused_tables
 from minutebook.projections.engine.builder import Builder
 from minutebook.projections.engine.projection import Build, Projection, Tables
@@ -25,7 +26,15 @@ from minutebook.store.database.sqlite import Sqlite
 from minutebook.store.log.event_log import Log, system_micros
 from minutebook.store.recovery.seen_events import SeenEvent
 
-PROJECTIONS = (inventory.PROJECTION, history.PROJECTION, search.PROJECTION, usage.PROJECTION)
+PROJECTIONS = (
+    inventory.PROJECTION,
+    history.PROJECTION,
+    search.PROJECTION,
+    usage.PROJECTION,
+    actions.PROJECTION,
+)
+INDEXES = (search.PROJECTION, actions.PROJECTION)
+"""The read models that hold digests of content, which the setting `search` switches off."""
 _logger = logging.getLogger("minutebook")
 
 
@@ -94,7 +103,7 @@ def remove(tables: Tables) -> None:
 
 def wanted_projections(settings: Settings) -> list[Projection]:
     """The enabled projections, including those of plugins. Compare them only by name and shape."""
-    built_in = [each for each in PROJECTIONS if settings.search or each is not search.PROJECTION]
+    built_in = [each for each in PROJECTIONS if settings.search or each not in INDEXES]
     return built_in + plugin_projections(settings, PROJECTIONS)
 
 

@@ -310,7 +310,7 @@ def test_search_can_be_switched_off(home, monkeypatch):
     monkeypatch.setenv("MINUTEBOOK_SEARCH", "false")
     with Client() as book:
         info = book.server_info()
-        assert set(info.features) - set(info.capabilities) == {"search"}
+        assert set(info.features) - set(info.capabilities) == {"search", "actions"}
         with refused("search_disabled"):
             book.search_page("anything")
 

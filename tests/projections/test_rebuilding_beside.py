@@ -68,7 +68,13 @@ def test_no_query_sees_a_switch(book, cli):
         finally:
             done.set()
         assert reading.result() > 0
-    assert [row["name"] for row in rebuilt] == ["inventory", "transcript", "search", "usage"]
+    assert [row["name"] for row in rebuilt] == [
+        "inventory",
+        "transcript",
+        "search",
+        "usage",
+        "actions",
+    ]
     assert "inventory, transcript" in cli("projections", "rebuild", "nothing", status=1).errors
 
 

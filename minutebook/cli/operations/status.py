@@ -97,12 +97,12 @@ def retry(
 
 @projections.command()
 def drop_search() -> None:
-    """Remove the search index. Any process that has search enabled rebuilds it."""
-    from minutebook.host.store import remove, tables_of
-    from minutebook.projections.search import projection as search
+    """Remove the search and actions indexes. Any process with search enabled rebuilds them."""
+    from minutebook.host.store import INDEXES, remove, tables_of
 
     with _opened(read_models=False) as opened:
-        remove(tables_of(search.PROJECTION, store_settings(), opened.views, opened.log.database))
+        for index in INDEXES:
+            remove(tables_of(index, store_settings(), opened.views, opened.log.database))
     terminal.report({"name": "search", "dropped": True}, "The search index is gone.")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, Unpack
 
+from minutebook.api.actions import BLAME, LIST_ACTIONS, ActionPage, AgentAction
 from minutebook.api.audit import (
     GET_CHECKPOINT,
     GET_CONSISTENCY_PROOF,
@@ -183,6 +184,120 @@ from minutebook.domain.session.commands import ImportedSession
 
 
 class GeneratedMethods(Calls):
+    async def actions_page(
+        self,
+        *,
+        owner: str | None = "",
+        project: str | None = "",
+        since: datetime | None = None,
+        until: datetime | None = None,
+        page_size: int | None = 50,
+        page_token: str | None = "",
+        file: str | None = "",
+        command: str | None = "",
+        kinds: Sequence[
+            Literal["read", "write", "delete", "command", "fetch", "mcp", "commit", "other"]
+        ]
+        | None = None,
+        outcome: Literal["succeeded", "failed", "denied", "unknown"] | None = None,
+        allowed_by: Literal["person", "editor", "policy", "mode", "unknown"] | None = None,
+        session_id: str | None = "",
+    ) -> ActionPage:
+        """Lists the files that agents read and changed, the commands that they ran, the addresses
+        that they fetched, the MCP tools that they called and the commits that they made."""
+        return await self._query(
+            LIST_ACTIONS,
+            owner=owner,
+            project=project,
+            since=since,
+            until=until,
+            page_size=page_size,
+            page_token=page_token,
+            file=file,
+            command=command,
+            kinds=kinds,
+            outcome=outcome,
+            allowed_by=allowed_by,
+            session_id=session_id,
+        )
+
+    def actions(
+        self,
+        *,
+        owner: str | None = "",
+        project: str | None = "",
+        since: datetime | None = None,
+        until: datetime | None = None,
+        file: str | None = "",
+        command: str | None = "",
+        kinds: Sequence[
+            Literal["read", "write", "delete", "command", "fetch", "mcp", "commit", "other"]
+        ]
+        | None = None,
+        outcome: Literal["succeeded", "failed", "denied", "unknown"] | None = None,
+        allowed_by: Literal["person", "editor", "policy", "mode", "unknown"] | None = None,
+        session_id: str | None = "",
+    ) -> Items[AgentAction]:
+        """Lists the files that agents read and changed, the commands that they ran, the addresses
+        that they fetched, the MCP tools that they called and the commits that they made."""
+        return self._every_page(
+            lambda page: page.actions,
+            LIST_ACTIONS,
+            owner=owner,
+            project=project,
+            since=since,
+            until=until,
+            file=file,
+            command=command,
+            kinds=kinds,
+            outcome=outcome,
+            allowed_by=allowed_by,
+            session_id=session_id,
+        )
+
+    async def blame_page(
+        self,
+        target: str | None = "",
+        *,
+        owner: str | None = "",
+        project: str | None = "",
+        since: datetime | None = None,
+        until: datetime | None = None,
+        page_size: int | None = 50,
+        page_token: str | None = "",
+    ) -> ActionPage:
+        """Finds the calls that made a commit, or that changed or may have changed a file."""
+        return await self._query(
+            BLAME,
+            owner=owner,
+            project=project,
+            since=since,
+            until=until,
+            page_size=page_size,
+            page_token=page_token,
+            target=target,
+        )
+
+    def blame(
+        self,
+        target: str | None = "",
+        *,
+        owner: str | None = "",
+        project: str | None = "",
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Items[AgentAction]:
+        """Finds the calls that made a commit, or that changed or may have changed a file."""
+        return self._every_page(
+            lambda page: page.actions,
+            BLAME,
+            owner=owner,
+            project=project,
+            since=since,
+            until=until,
+            target=target,
+        )
+
     async def checkpoint(self, *, stored: bool = False) -> SignedCheckpoint:
         """Returns a signed checkpoint of everything committed so far. With `stored`, or on a
         gateway that cannot sign, it returns the latest existing checkpoint."""

@@ -7,12 +7,16 @@ from minutebook.client.background_loop import BackgroundLoop, blocking, iteratin
 
 class BlockingMethods(BackgroundLoop):
     abandon_attempt = blocking(AsyncClient.abandon_attempt)
+    actions = iterating(AsyncClient.actions)
+    actions_page = blocking(AsyncClient.actions_page)
     add_to_group = blocking(AsyncClient.add_to_group)
     answer = blocking(AsyncClient.answer)
     append = blocking(AsyncClient.append)
     archive_memory = blocking(AsyncClient.archive_memory)
     attempts = iterating(AsyncClient.attempts)
     begin_run = blocking(AsyncClient.begin_run)
+    blame = iterating(AsyncClient.blame)
+    blame_page = blocking(AsyncClient.blame_page)
     brief_session = blocking(AsyncClient.brief_session)
     briefing = blocking(AsyncClient.briefing)
     cancel_cleanup = blocking(AsyncClient.cancel_cleanup)

@@ -16,6 +16,7 @@ FEATURES = (
     "import",
     "watch",
     "search",
+    "actions",
     "usage",
     "read_log",
     "identity",
@@ -32,6 +33,8 @@ FEATURES = (
     "components",
     "fleet",
 )
+_OPTIONAL = ("search", "actions")
+"""The features whose read models can be switched off."""
 
 
 @handles(api.GET_SERVER_INFO)
@@ -43,7 +46,7 @@ async def get_server_info(context: Context, _query: api.GetServerInfo) -> api.Se
         build=minutebook.__version__,
         api_major=API_MAJOR,
         features=list(FEATURES),
-        capabilities=[name for name in FEATURES if name != "search" or name in models],
+        capabilities=[name for name in FEATURES if name not in _OPTIONAL or name in models],
         position=await to_thread(context.log.rows.last_position),
         projections=[
             api.ProjectionStatus(

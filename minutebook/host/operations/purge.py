@@ -46,9 +46,10 @@ def _purge_the_rest(log: Log, builders: Sequence[Builder], position: int) -> Non
     """Purge the read-model tables that no worker in this process maintains."""
     any_model = builders[0].tables
     unused_tables.remove(unused_tables.plaintext_indexes(any_model))
+    indexes = {"search", *(it.projection.name for it in builders if it.projection.holds_words)}
     for build in any_model.builds():
         # A rebuild or a differential replay may have indexed the text before it was erased.
-        may_hold_words = build.is_shadow and (build.is_from_plugin or build.name == "search")
+        may_hold_words = build.is_shadow and (build.is_from_plugin or build.name in indexes)
         if may_hold_words and not discard_if_abandoned(build.name, build.tables, log.database):
             raise errors.Overloaded
     _purge_leftovers(log, builders, position)

@@ -1,0 +1,1 @@
+"""Works out what a tool call did, from what any harness recorded of it."""

@@ -1,0 +1,71 @@
+"""The keyed digests by which the index finds a file or a commit without holding its name.
+
+They use the search index's keys. Those outlive a session, so its erasure deletes its rows.
+A digest is short, and every match is checked against the log.
+"""
+
+from collections.abc import Iterable
+from hashlib import blake2s
+from typing import NamedTuple
+
+from minutebook.formats.actions import paths
+from minutebook.store.keys.sealing import Key
+
+LEAST_COMMIT_DIGITS = 4
+_ENDING_NAMES = 3
+_DIGEST_BYTES = 6
+
+
+class Terms(NamedTuple):
+    keys: frozenset[str] = frozenset()
+    """The index leads from each of these to its calls."""
+    traits: frozenset[str] = frozenset()
+    """These are too common to be worth indexing, but they spare a scan from opening most calls."""
+
+
+class Digests:
+    """Remembers names in clear, so make a new one for each batch or query."""
+
+    def __init__(self, key: Key) -> None:
+        subkey = bytes.fromhex(key.digest("actions", ""))
+        self._keyed = blake2s(key=subkey, digest_size=_DIGEST_BYTES)
+        self._known: dict[str, str] = {}
+
+    def of_call(self, files: Iterable[str], commits: Iterable[str]) -> Terms:
+        keys, traits = {*map(self._commit, commits)}, set[str]()
+        for terms in map(self._of_path, files):
+            keys |= terms.keys
+            traits |= terms.traits
+        return Terms(frozenset(keys), frozenset(traits))
+
+    def of_question(self, glob: paths.Glob | None, commit: str) -> Terms:
+        """The terms that every matching call has. There is at most one key."""
+        if not glob:
+            return Terms(frozenset([self._commit(commit)] if commit else []))
+        keys = [self._ending(glob.ending[-_ENDING_NAMES:])] if glob.ending else []
+        return Terms(frozenset(keys), self._traits(glob.names, glob.extension))
+
+    def _of_path(self, path: str) -> Terms:
+        keys, traits = set[str](), set[str]()
+        for spelling in paths.spellings(path):
+            if names := [name for name in spelling.split("/") if name]:
+                keys.update(self._ending(names[-n - 1 :]) for n in range(_ENDING_NAMES))
+                traits |= self._traits(names, paths.extension_of(names[-1]))
+        return Terms(frozenset(keys), frozenset(traits))
+
+    def _ending(self, names: list[str]) -> str:
+        return self._digest("e" + "/".join(names))
+
+    def _commit(self, id_: str) -> str:
+        return self._digest("c" + id_[:LEAST_COMMIT_DIGITS])
+
+    def _traits(self, names: list[str], extension: str) -> frozenset[str]:
+        found = [self._digest("f" + name) for name in names]
+        return frozenset([*found, self._digest("x" + extension)] if extension else found)
+
+    def _digest(self, text: str) -> str:
+        if (known := self._known.get(text)) is None:
+            hashed = self._keyed.copy()
+            hashed.update(text.casefold().encode(errors="replace"))  # Windows ignores case.
+            known = self._known[text] = hashed.hexdigest()
+        return known
