@@ -91,7 +91,7 @@ class ReadLog(Model):
     after_position: Count = 0
     """If there is no cursor, reading starts after this position."""
     export: bool = False
-    """Whether to record this read in the audit log as an export."""
+    """Whether to record this read in the audit log as an export. Its events then lack `access`."""
 
 
 class LogPage(Model):

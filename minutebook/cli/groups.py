@@ -1,5 +1,6 @@
 """`minutebook groups`: who belongs to which group, and since when."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -125,4 +126,6 @@ def _instant(typed: str | None, zone: str) -> datetime | None:
 def _shown(instant: datetime, zone: str) -> str:
     from minutebook.domain.schedules import timetable
 
-    return instant.astimezone(timetable.zone(zone)).strftime("%Y-%m-%d %H:%M %Z")
+    with suppress(OverflowError):  # The first and the last day that exist do so only in UTC.
+        instant = instant.astimezone(timetable.zone(zone))
+    return instant.strftime("%Y-%m-%d %H:%M %Z")

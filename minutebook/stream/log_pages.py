@@ -39,7 +39,8 @@ def read_log(log: Log, scope: OwnerScope, query: ReadLog) -> LogPage:
     rows, reached = _likely_rows(log, scope, query, after, end)
     found = [(log.mapper.to_domain_event(row), len(row.state)) for row in rows]
     found = [it for it in found if _matches(it[0], scope, query)]
-    details = _access_details(log, [it for it, _ in found]) if scope.names.others == "names" else {}
+    is_detailed = scope.names.others == "names" and not query.export
+    details = _access_details(log, [it for it, _ in found]) if is_detailed else {}
     records: list[EventRecord] = []
     size = 0
     for event, envelope_bytes in found:
