@@ -109,6 +109,14 @@ QUERIES = {
     "total": f"SELECT {SUMS} FROM usage",
     "by_day_and_model": f"SELECT day, model, {SUMS} FROM usage GROUP BY ALL ORDER BY ALL",
     "by_project": f"SELECT project, harness, {SUMS} FROM usage GROUP BY ALL ORDER BY ALL",
+    # The table `spend` is by day, so a day counts in the groups that its person had as it ended.
+    "spend_by_group": """
+        SELECT g."group", sum(spend_usd) AS spend_usd, sum(unpriced_tokens) AS unpriced_tokens
+        FROM spend AS s LEFT JOIN groups AS g ON g.owner = s.owner
+            AND epoch(g.since) < epoch(s.day + 1)
+            AND coalesce(epoch(g.until) >= epoch(s.day + 1), true)
+        GROUP BY ALL ORDER BY ALL
+    """,
     "tool_failures": """
         SELECT tool, coalesce(sum(tool_calls), 0) AS calls,
             coalesce(sum(failed_tool_calls), 0) AS failures,
@@ -136,6 +144,9 @@ def main() -> None:
     # Files from an earlier release lack the newer columns.
     files = database.read_parquet(str(arguments.folder / "*.parquet"), union_by_name=True)
     files.create_view("events")
+    for table in ("spend", "people", "groups"):
+        path = arguments.folder / "_tables" / f"{table}.parquet"
+        database.read_parquet(str(path)).create_view(table)
     database.execute(VIEWS)
     for name, sql in QUERIES.items():
         answer = database.sql(sql)

@@ -8,7 +8,6 @@ from pydantic import ValidationError
 
 from minutebook.api.base import AtPosition
 from minutebook.api.sessions import Archived
-from minutebook.api.usage import Dimension
 from minutebook.domain import time_parser
 from minutebook.domain.entries import Entry
 from minutebook.domain.memory.events import MemoryKind
@@ -186,7 +185,10 @@ class Filters(Past, total=False):
 class UsageQuery(TypedDict, total=False):
     """Days are dates or YYYY-MM-DD, in `timezone` or else UTC. `until` is not included."""
 
-    by: Sequence[Dimension] | None
+    by: Sequence[str] | None
+    month: str | None
+    group: str | None
+    aliases: bool | None
     since: date | str | None
     until: date | str | None
     day: date | str | None

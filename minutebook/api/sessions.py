@@ -124,6 +124,12 @@ class SessionRow(Model):
     """
     collected: bool = False
     """Whether a collector brought the session, so that only an admin may erase or redact it."""
+    spend_usd: float | None = None
+    """The reported cost where there is one, and otherwise the price of each request on its day.
+    It is absent if none of the usage has either.
+    """
+    unpriced_tokens: int = 0
+    """The tokens that spend_usd leaves out, because they have no reported cost and no price."""
 
 
 class Message(Model):

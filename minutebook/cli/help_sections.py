@@ -9,7 +9,7 @@ SECTIONS = {
     "Run agents": "run approvals schedules services harnesses runner",
     "Debug a run": "replay debug playback",
     "Review memory": "reflect attempts proposals memory",
-    "Report": "usage export",
+    "Report": "usage budgets export",
     "Audit and erase": "actions blame audit holds erase-person erase-label retention cleanup",
     "Manage access": "login logout whoami principals groups tokens fleet",
     "Operate": "serve console doctor info migrate store projections stream components reload",

@@ -11,6 +11,7 @@ import typer
 
 from minutebook import __version__
 from minutebook.cli import actions, audit, audit_log, export, fleet, groups, identity, login, mcp
+from minutebook.cli.analytics import budgets
 from minutebook.cli.analytics import commands as analytics
 from minutebook.cli.collector import commands as collector
 from minutebook.cli.command_pruning import narrowed
@@ -72,6 +73,7 @@ app.command()(events.watch)
 app.command()(actions.actions)
 app.command()(actions.blame)
 app.command()(analytics.usage)
+app.add_typer(budgets.app, name="budgets")
 app.command()(export.export)
 app.add_typer(identity.tokens, name="tokens")
 app.command()(login.login)

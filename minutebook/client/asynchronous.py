@@ -204,6 +204,7 @@ class AsyncClient(
         return self._every_page(
             lambda page: page.rows if query.get("by") else [page.total],
             GET_USAGE,
+            page_size=limits.USAGE_PAGE_ROWS.value,
             **_with_days_as_text(query),
         )
 

@@ -23,11 +23,14 @@ from minutebook.commands.services.channels import Channels
 from minutebook.commands.services.commands import ServiceCommands
 from minutebook.commands.sessions.commands import SessionCommands
 from minutebook.commands.sessions.imports import ImportCommands
+from minutebook.commands.spend.budgets import Budgets
 from minutebook.dispatch.proofs import Proofs
 from minutebook.domain.events import Caller
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session.state import Session
 from minutebook.projections.engine.read_model import ModelView, ReadModel
+from minutebook.projections.usage.prices import Prices
+from minutebook.projections.usage.session_spend import SessionSpend
 from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
 from minutebook.stream import cursors
@@ -69,6 +72,9 @@ class Backend:
     erasures: Erasures
     holds: Holds
     cleanups: Cleanups
+    prices: Prices
+    spend: SessionSpend
+    budgets: Budgets
 
 
 @dataclass(slots=True)

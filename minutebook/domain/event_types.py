@@ -16,6 +16,7 @@ _MODULES = (
         "privacy.matters",
         "attestation",
         "session.reparse",
+        "spend.budgets",
         "identity.groups",
     ),
 )

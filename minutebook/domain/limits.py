@@ -115,7 +115,12 @@ FRAME_APPENDS = Limit("frame_appends", 256, "Appends in one frame of the append 
 
 # What a query returns.
 DEFAULT_PAGE_SIZE = 50
-PAGE_ROWS = Limit("page_rows", 200, "Sessions, hits or usage rows in a page (50 by default)")
+PAGE_ROWS = Limit("page_rows", 200, "Sessions or hits in a page (50 by default)")
+USAGE_PAGE_ROWS = Limit("usage_page_rows", 5000, "Usage rows in a page (50 by default)")
+UNPRICED_MODELS = Limit(
+    "unpriced_models", 20, "Unpriced models that a usage row names", "The smallest are left out"
+)
+BUDGETS = Limit("budgets", 1000, "Budgets in a tenant")
 PAGE_MESSAGES = Limit("page_messages", 1000, "Messages or events in a page (50 by default)")
 PAGE_BYTES = Limit("page_bytes", 3 * MIB, "Content in a page", "The page ends early")
 ACTION_BYTES = Limit(

@@ -10,6 +10,7 @@ from pydantic_settings import NoDecode, SettingsConfigDict
 
 from minutebook.domain.errors import InvalidArgument, Misconfigured
 from minutebook.domain.privacy.retention import Policy
+from minutebook.domain.spend.contracts import ContractPrice
 from minutebook.domain.values import Identifier
 from minutebook.gateways.auth.oidc_issuer import Issuer
 from minutebook.kafka.settings import TOPIC_NAME, KafkaSettings
@@ -141,6 +142,9 @@ class Settings(RunnerSettings, KafkaSettings):
     )
     retention_every_hours: int = Field(
         0, ge=0, description="How often the jobs role applies `retention`; 0 means only on request."
+    )
+    prices: list[ContractPrice] = Field(
+        [], description="Prices that override the list prices: `[[prices]]` tables, or JSON."
     )
     approve_plans: bool = Field(
         False,

@@ -49,6 +49,7 @@ REQUIRED = {
     "manifest_sha256": "0" * 64,
     "subject": "somebody",
     "host": "laptop",
+    "limit_usd": 5,
     "group": "needle",
     "who": NOBODY,
     "id": NOBODY,

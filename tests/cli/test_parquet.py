@@ -149,3 +149,29 @@ def test_a_harmed_folder_is_refused(cli, session, folder, lower, harm, complaint
 def test_without_pyarrow_the_extra_is_named(cli, folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert "parquet extra" in cli("export", "--parquet", folder, status=1).errors
+
+
+def test_the_tables_follow_prices_and_groups_and_hold_no_content(cli, book, folder, monkeypatch):
+    me = book.identity().principal.id
+    session = session_with(book, report(model="house", input_tokens=10**6), project="a walrus")
+    book.add_to_group(group="Payments", owner=me)
+    book.close()
+
+    def tables():
+        cli("export", "--parquet", folder)
+        return {it.stem: pq.read_table(it).to_pylist() for it in (folder / "_tables").iterdir()}
+
+    before = tables()
+    monkeypatch.setenv(
+        "MINUTEBOOK_PRICES", '[{"model": "house", "input_mtok": 2, "output_mtok": 2}]'
+    )
+    [spend] = tables()["spend"]
+
+    assert (before["spend"][0]["spend_usd"], before["spend"][0]["unpriced_tokens"]) == (None, 10**6)
+    assert (spend["session_id"], spend["spend_usd"], spend["unpriced_tokens"]) == (session, 2, 0)
+    assert [(it["owner"], it["group"], it["until"]) for it in before["groups"]] == [
+        (me, "Payments", None)
+    ]
+    assert [(it["owner"], bool(it["name"])) for it in before["people"]] == [(me, True)]
+    assert "walrus" not in str(before)
+    assert pq.read_table(folder).num_rows == len(read(folder))

@@ -1,3 +1,6 @@
+import csv
+import io
+
 import pytest
 
 from tests.cli.test_stored_text import CONTROL, ESCAPES
@@ -10,12 +13,13 @@ def test_the_table_tells_a_zero_from_what_was_not_reported(cli, book):
 
     heading, row, total = map(str.split, cli("usage", "--by", "day,model").output.splitlines())
 
-    figures = ["1,200", "0", "-", "-", "-", "$2.0000", "0", "0", "0", "0"]
-    assert heading[:3] == ["DAY", "MODEL", "INPUT"]
+    figures = ["$2.0000", "1,200", "0", "-", "-", "-", "$2.0000", "0", "0", "0", "0"]
+    assert heading[:3] == ["DAY", "MODEL", "SPEND"]
     assert (row, total) == (["2026-03-01", "small", *figures], ["TOTAL", *figures])
 
 
-def test_json_has_every_page_and_then_the_total_over_grpc(cli, server):
+def test_json_has_every_page_and_then_the_total_over_grpc(cli, server, lower):
+    lower(USAGE_PAGE_ROWS=200)
     with server.client() as book:
         session_with(book, *(report(model=f"m{n:03}", input_tokens=1) for n in range(450)))
 
@@ -42,7 +46,42 @@ def test_stored_names_stay_text(cli, book, form):
 
 @pytest.mark.parametrize(
     "arguments",
-    [("--by", "week"), ("--by", "day,day"), ("--since", "2026-03-01T09:30"), ("--day", "soon")],
+    [
+        ("--by", "year"),
+        ("--by", "label:"),
+        ("--by", "owner,person"),
+        ("--month", "2026-13"),
+        ("--csv", "--json"),
+        ("--by", "day,day"),
+        ("--since", "2026-03-01T09:30"),
+        ("--day", "soon"),
+    ],
 )
 def test_a_bad_query_is_refused(cli, arguments):
     assert "invalid_argument" in cli("usage", *arguments, status=1).errors
+
+
+def test_the_table_names_the_models_that_it_could_not_price(cli, book):
+    session_with(book, report(model="house", input_tokens=1500), report(cost_usd=1))
+
+    output, errors = cli("usage")
+
+    assert output.decode().split()[:2] == ["SPEND", "UNPRICED"]
+    assert "leaves out 1,500 tokens with no price, of: house." in errors
+
+
+def test_csv_has_plain_numbers_and_no_formula(cli, book):
+    texts = ['=HYPERLINK("x")', " +1", "-2", "@a", "a;=b", "a\n=b", 'Café, "b"', "\r=1"]
+    for text in texts:
+        session_with(book, on(1, report(cost_usd=1e-7)), labels={"=key": text})
+    cached = report(model="claude-sonnet-4-5", cache_write_tokens=1000)
+    session_with(book, on(1, cached), project="=1+1")
+
+    output = cli("usage", "--by", "label:=key,project,person", "--month", "2026-03", "--csv").output
+
+    unlabelled, *rows = csv.DictReader(io.StringIO(output))
+    assert (unlabelled["project"], unlabelled["cache_saved_usd"]) == ("'=1+1", "-0.00075")
+    assert {(row["spend_usd"], row["input_tokens"]) for row in rows} == {("0.0000001", "")}
+    assert {row["label:=key"] for row in rows} == {
+        *('\'=HYPERLINK("x")', "' +1", "'-2", "'@a", "a;'=b", "a\n'=b", 'Café, "b"', "\\r=1")
+    }

@@ -59,7 +59,7 @@ def reparse_all(book, **options):
 
 def state_of(book, words=()):
     """Everything that must be the same after a reparse as after a new import."""
-    by = [it for it in DIMENSIONS if it != "owner"]
+    by = [it for it in DIMENSIONS if it not in ("owner", "session")]
     sessions, names = {}, {}
     for row in book.sessions():
         sources = [Path(it.path).name for it in book.sources(row.id) if not it.side_file]

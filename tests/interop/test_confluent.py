@@ -13,7 +13,7 @@ from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
 from minutebook.stream.relay import backfill
 from tests.processes import COMMAND
-from tests.projections.spending import report, spend
+from tests.projections.spending import PRICED, report, spend
 
 pytestmark = pytest.mark.interop
 
@@ -43,6 +43,7 @@ def test_the_example_reaches_the_same_totals_despite_duplicates(book, kafka, top
     ran = example(kafka, topic)
 
     total = json.loads(subprocess.check_output([*COMMAND, "usage", "--json"]))
+    total = {name: amount for name, amount in total.items() if name not in PRICED}
     assert all(total.values())
     assert (ran.returncode, ran.stderr) == (0, "")
     assert {"total": True} | json.loads(ran.stdout) == total

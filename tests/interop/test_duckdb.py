@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ from tests.counting.test_reparse import TALK, badly
 from tests.importers.desk import Desk
 from tests.processes import COMMAND
 from tests.projections.entries import call, result, session_with
-from tests.projections.spending import ended, on, report, run, spend
+from tests.projections.spending import PRICED, ended, on, report, run, spend
 from tools.fixtures import history
 
 pytestmark = pytest.mark.interop
@@ -29,7 +30,8 @@ def printed(*command):
 
 
 def usage(*arguments):
-    return [(row.pop("total"), row) for row in printed(*COMMAND, "usage", *arguments)]
+    rows = printed(*COMMAND, "usage", *arguments)
+    return [(row.pop("total"), {it: row[it] for it in row if it not in PRICED}) for row in rows]
 
 
 def test_the_example_reaches_the_same_totals(book, tmp_path):
@@ -37,6 +39,7 @@ def test_the_example_reaches_the_same_totals(book, tmp_path):
     printed(*COMMAND, "import", EXAMPLES / "samples")
     sessions = spend(book, Random(1), 200)
     slow = [on(1, call("a", name="slow")), on(2, result("a", failed=True))]
+    book.add_to_group("web", book.identity().principal.id, since=datetime(2026, 3, 2, tzinfo=UTC))
     late = session_with(book, on(1, run("small")), on(1, report("late", input_tokens=90)), *slow)
     assert len(printed(*COMMAND, "export", "--parquet", folder)) == 1
     book.append(late, [on(3, report("late", "large", input_tokens=9)), ended("failed")])
@@ -58,6 +61,9 @@ def test_the_example_reaches_the_same_totals(book, tmp_path):
         "tool_failures"
     ]
     assert {"tool": "slow", "answered": 1, "median_seconds": 86_400} in answers["tool_latency"]
+    assert {it["group"]: it["spend_usd"] for it in answers["spend_by_group"]} == pytest.approx(
+        {it.group: it.spend_usd for it in book.usage(by=["group"])}
+    )
     assert b"median_seconds" in subprocess.check_output([*EXAMPLE, folder])
     assert list(tmp_path.rglob("*.duckdb_extension")) == []
 

@@ -11,6 +11,8 @@ TOKENS = (
     *("cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens", "reasoning_tokens"),
 )
 COUNTS = ("runs", "failed_runs", "tool_calls", "failed_tool_calls")
+PRICED = ("spend_usd", "cache_saved_usd", "unpriced_tokens", "unpriced_models")
+"""The fields of a usage row that depend on prices, and so do not follow from the events alone."""
 
 
 def on(day, entry):
@@ -87,8 +89,9 @@ def expected(events, by):
         session = about.get(event.stream_id, {})
         if facts.get("model") and kind != "usage_corrected":
             session["model"] = facts["model"]
-        day = min(event.occurred_at, event.recorded_at).date().isoformat()
-        here = session | {"day": day, "owner": event.owner}
+        day = min(event.occurred_at, event.recorded_at).date()
+        here = session | {"owner": event.owner, "session": event.stream_id}
+        here |= {"day": day.isoformat(), "week": f"{day:%G-W%V}", "month": f"{day:%Y-%m}"}
         origin = event.stream_id, facts.get("response") or facts.get("run_id")
         if kind in ("usage_recorded", "run_started"):
             origins[origin] = here | facts.get("usage", {"runs": 1})

@@ -13,11 +13,13 @@ from minutebook.host.store import open_log
 from minutebook.projections.engine.sqlite_tables import ModelFile
 from minutebook.projections.usage import projection as usage
 from minutebook.projections.usage import query as usage_report
+from minutebook.projections.usage.prices import Prices
 from minutebook.store.owner_directory import caller_for
 from minutebook.stream.log_pages import read_log
 from tests.api.calls import refused
 from tests.projections.entries import assistant, call, result, session_with
 from tests.projections.spending import (
+    PRICED,
     TOKENS,
     ended,
     every_event,
@@ -30,10 +32,14 @@ from tests.projections.spending import (
 )
 
 TABLES = ("usage_sessions", "usage_amounts", "usage_responses", "usage_runs", "usage_aliases")
+TABLES += ("usage_months",)
 
 
 def rows(book, *by, **filters):
-    return [row.model_dump(exclude_defaults=True) for row in book.usage(by=by, **filters)]
+    return [
+        row.model_dump(exclude_defaults=True, exclude={*PRICED})
+        for row in book.usage(by=by, **filters)
+    ]
 
 
 def test_what_was_never_reported_is_not_a_zero(book):
@@ -147,7 +153,7 @@ def test_another_owner_sees_neither_the_usage_nor_the_events(book, tmp_path):
     with closing((log := open_log(Settings.load())).database):
         other = caller_for(log, "default", "home", "other").scope
         with closing(built(log, tmp_path / "usage", [log.read(0, 100)])) as file:
-            page = usage_report.report(file, log, other, GetUsage(by=["owner"]))
+            page = usage_report.report(file, log, Prices(), other, GetUsage(by=["owner"]))
         assert (page.rows, page.total.input_tokens) == ([], None)
         assert [e.type for e in read_log(log, other, ReadLog()).events] == ["owner.registered"]
         with refused("cursor_malformed"):
@@ -162,7 +168,7 @@ def test_every_grouping_agrees_with_a_slow_model_and_with_the_session_rows(book,
 
     for size in range(len(DIMENSIONS) + 1):
         by = random.sample(DIMENSIONS, size)
-        others = set(DIMENSIONS) - set(by)
+        others = {*DIMENSIONS, *PRICED, "labels", "owner_name"} - set(by)
         assert [row.model_dump(exclude=others) for row in book.usage(by=by)] == expected(events, by)
     [total], sessions = book.usage(), list(book.sessions())
     for name in (*TOKENS, "cost_usd"):

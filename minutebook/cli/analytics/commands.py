@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -16,11 +17,18 @@ _TABLE_ROWS = 1000
 def usage(
     by: Annotated[
         list[str] | None,
-        Option(metavar="NAMES", help="Group by any of day,project,model,harness,owner,tool."),
+        Option(
+            metavar="NAMES",
+            help="Group by any of day, week, month, group, person, project, model, harness, "
+            "session, tool and label:KEY, separated by commas.",
+        ),
     ] = None,
     since: Annotated[str | None, Option(metavar="DATE", help="This day or later.")] = None,
     until: Annotated[str | None, Option(metavar="DATE", help="Before this day.")] = None,
     day: Annotated[str | None, Option(metavar="DATE", help="Only this day.")] = None,
+    month: Annotated[
+        str | None, Option(metavar="YYYY-MM", help="Only this month, or 'this' or 'last'.")
+    ] = None,
     timezone: Annotated[
         str | None,
         Option(metavar="ZONE", help="The time zone of days, such as Asia/Kolkata (default UTC)."),
@@ -29,28 +37,34 @@ def usage(
     model: Annotated[str | None, Option(help="Only this model.")] = None,
     harness: Annotated[str | None, Option(help="Only this harness.")] = None,
     owner: Owners = None,
+    group: Annotated[str | None, Option(help="Only people while they were in this group.")] = None,
     tool: Annotated[str | None, Option(help="Only this tool's calls.")] = None,
     limit: Annotated[
         int | None,
-        Option(min=1, metavar="N", help="Maximum number of rows (default 1000; all with --json)."),
+        Option(min=1, metavar="N", help="Maximum number of rows (default 1000 in a table)."),
     ] = None,
+    csv: Annotated[bool, Option("--csv", help="Print the rows for a spreadsheet.")] = False,
 ) -> None:
-    """Print tokens, reported cost, runs and tool calls, in groups and then in total."""
-    from minutebook.api.usage import DIMENSIONS, UsageRow
+    """Print spend, tokens, runs and tool calls, in groups and then in total."""
+    from minutebook.api.usage import DIMENSIONS, LABEL, UsageRow, dimensions_in
     from minutebook.cli.analytics import usage_table
 
+    if csv and options.json:
+        raise errors.InvalidArgument("Give either --csv or --json, not both.")
     names = [name.strip() for given in by or () for name in given.split(",")]
     query: dict[str, Any] = {
         "by": names,
         "since": since,
         "until": until,
         "day": day,
+        "month": month_named(month, timezone),
         "timezone": timezone,
+        "group": group,
         "project": project,
         "model": model,
         "harness": harness,
         "tool": tool,
-        "page_size": limits.PAGE_ROWS.value,
+        "page_size": limits.USAGE_PAGE_ROWS.value,
     }
     with client() as book:
         query["owner"] = resolve_owner(book, owner)
@@ -65,15 +79,34 @@ def usage(
 
         rows = every_row()
         if options.json:
-            others = set(DIMENSIONS).difference(names)
+            every = {*DIMENSIONS, "owner_name", "labels"}
+            wanted = {"labels" if it.startswith(LABEL) else it for it in dimensions_in(names)}
+            others = every - wanted - ({"owner_name"} if "owner" in wanted else set())
             for row in islice(rows, limit):
                 terminal.print_json({"total": False, **row.model_dump(exclude=others)})
-            terminal.print_json({"total": True, **page.total.model_dump(exclude=set(DIMENSIONS))})
+            terminal.print_json({"total": True, **page.total.model_dump(exclude=every)})
             return
-        shown = list(islice(rows, limit or _TABLE_ROWS))
-        terminal.say(usage_table.table(names, shown, page.total))
+        if csv:
+            shown = islice(rows, limit) if names else [page.total]
+            terminal.write(usage_table.csv_lines(names, shown))
+        else:
+            terminal.say(
+                usage_table.table(names, [*islice(rows, limit or _TABLE_ROWS)], page.total)
+            )
         if next(rows, None):
             terminal.complain("The total includes rows that are not shown; raise --limit.")
+        if page.total.unpriced_tokens:
+            terminal.complain(usage_table.what_is_unpriced(page.total))
+
+
+def month_named(given: str | None, timezone: str | None) -> str | None:
+    """Turns `this` and `last` into months."""
+    if given not in ("this", "last"):
+        return given
+    from minutebook.domain.schedules.timetable import zone
+
+    first = datetime.now(zone(timezone or "UTC")).date().replace(day=1)
+    return (first - timedelta(days=given == "last")).isoformat()[:7]
 
 
 def export(
@@ -82,7 +115,7 @@ def export(
     ],
     owner: Owners = None,
 ) -> None:
-    """Export the header and facts of all your events, and no content, for analytics."""
+    """Export your events without their content, and tables of spend, people and groups."""
     if find_spec("pyarrow") is None:
         raise errors.Misconfigured(
             "Writing Parquet needs pyarrow; install Minutebook with its parquet extra,"

@@ -21,12 +21,14 @@ import pyarrow.parquet as pq
 from minutebook import Client
 from minutebook.api.events import LogPage
 from minutebook.cli.analytics.parquet_columns import SCHEMA, batch
+from minutebook.cli.analytics.parquet_tables import refresh_tables
 from minutebook.domain import errors, limits
 from minutebook.store import durable_files
 
 _NAME = re.compile(r"events-([0-9]{19})-([0-9]{19})\.parquet")
 _CURSOR_KEY = b"minutebook.cursor"
-# Parquet readers that load a whole folder skip names that begin with a dot.
+# Parquet readers that load a whole folder skip names that begin with a dot or an underscore.
+TABLES = "_tables"
 _PARTIAL = ".partial"
 _LOCK = ".lock"
 _POLL_SECONDS = 0.05
@@ -38,7 +40,10 @@ class _Written(NamedTuple):
 
 
 def export_new(book: Client, folder: Path, owner: str | None = None) -> Iterator[tuple[Path, int]]:
-    """Export the new events, yielding each file's path and event count once it is durable."""
+    """Export the new events, yielding each file's path and event count once it is durable.
+
+    Then bring the tables of spend, people and groups up to date.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     partial = folder / _PARTIAL
     with _locked(folder):
@@ -53,6 +58,7 @@ def export_new(book: Client, folder: Path, owner: str | None = None) -> Iterator
                 durable_files.sync(folder)
                 position = written.position
                 yield path, written.events
+            refresh_tables(book, folder / TABLES, partial, owner)
         finally:
             partial.unlink(missing_ok=True)
 

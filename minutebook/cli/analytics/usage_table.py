@@ -1,41 +1,55 @@
-"""Renders a usage report as a text table."""
+"""Renders a usage report as a text table, or as CSV."""
 
-from collections.abc import Sequence
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 
 from rich.cells import cell_len
 from rich.text import Text
 
-from minutebook.api.usage import UsageRow
-from minutebook.cli.output.terminal import cell
+from minutebook.api.usage import LABEL, UsageRow
+from minutebook.cli.output.terminal import cell, counted, escape_controls
 
 _NAME_COLUMNS = 40
 _ABSENT = "-"
 _AMOUNTS = {
+    "spend_usd": "SPEND",
+    "unpriced_tokens": "UNPRICED",
+    "cache_saved_usd": "CACHE-SAVED",
     "input_tokens": "INPUT",
     "output_tokens": "OUTPUT",
     "cache_read_tokens": "CACHE-READ",
     "cache_write_tokens": "CACHE-WRITE",
     "cache_write_1h_tokens": "OF-WHICH-1H",
     "reasoning_tokens": "REASONING",
-    "cost_usd": "COST",
+    "cost_usd": "REPORTED",
     "runs": "RUNS",
     "failed_runs": "FAILED",
     "tool_calls": "CALLS",
     "failed_tool_calls": "FAILED",
 }
+_ONLY_IF_ANY = ("unpriced_tokens", "cache_saved_usd", "cache_write_1h_tokens")
+# In many countries a spreadsheet splits cells at a semicolon, so a formula can also begin there.
+_FORMULA = re.compile(r"""(^|[;\t\n])([ "]*[=+\-@＝＋－＠])""")
 
 
 def table(by: Sequence[str], rows: Sequence[UsageRow], total: UsageRow) -> Text:
     """Render the table. Long names are truncated to fit the terminal, but numbers never are."""
     labels = max(len(by), 1)
-    amounts = [it for it in _AMOUNTS if it != "cache_write_1h_tokens" or getattr(total, it)]
+    amounts = [it for it in _AMOUNTS if it not in _ONLY_IF_ANY or getattr(total, it)]
 
     def figures(row: UsageRow) -> list[str]:
-        return [_figure(getattr(row, name)) for name in amounts]
+        return [figure(getattr(row, name)) for name in amounts]
+
+    def names(row: UsageRow) -> list[str]:
+        owner = row.owner_name or row.owner
+        return [_name(owner if it in ("owner", "person") else _value(row, it)) for it in by]
 
     grid = [
-        [*([name.upper() for name in by] or [""]), *(_AMOUNTS[name] for name in amounts)],
-        *([*(_name(getattr(row, name)) for name in by), *figures(row)] for row in rows),
+        [*([_name(name.upper()) for name in by] or [""]), *(_AMOUNTS[name] for name in amounts)],
+        *([*names(row), *figures(row)] for row in rows),
         ["TOTAL", *[""] * (labels - 1), *figures(total)],
     ]
     widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
@@ -50,15 +64,52 @@ def table(by: Sequence[str], rows: Sequence[UsageRow], total: UsageRow) -> Text:
     return Text("\n").join(lines)
 
 
-def _name(name: str | None) -> str:
-    shown = cell(_ABSENT if name is None else name)
-    shown.truncate(_NAME_COLUMNS)
-    return shown.plain
+def what_is_unpriced(total: UsageRow) -> str:
+    return (
+        f"The spend leaves out {counted(total.unpriced_tokens, 'token')} with no price, of: "
+        f"{', '.join(map(_name, total.unpriced_models))}. "
+        "The server's setting 'prices' can give a model a price."
+    )
 
 
-def _figure(value: int | float | None) -> str:
+def csv_lines(by: Sequence[str], rows: Iterable[UsageRow]) -> Iterator[bytes]:
+    """A heading and one line for each row. A missing value is an empty cell."""
+    twins = {"owner": ["owner", "owner_name"], "person": ["person", "owner"]}
+    columns = [*(it for name in by for it in twins.get(name, [name])), *_AMOUNTS, "unpriced_models"]
+    yield _csv_line(columns)
+    yield from (_csv_line([_value(row, name) for name in columns]) for row in rows)
+
+
+def figure(value: int | float | None) -> str:
     if value is None:
         return _ABSENT
     if isinstance(value, int):
         return f"{value:,}"
-    return "<$0.0001" if 0 < value < 0.0001 else f"${value:,.4f}"
+    return "<$0.0001" if 0 < value < 0.0001 else f"{'-' * (value < 0)}${abs(value):,.4f}"
+
+
+def _value(row: UsageRow, column: str) -> str | int | float | None:
+    if column.startswith(LABEL):
+        return row.labels.get(column.removeprefix(LABEL))
+    if column == "unpriced_models":
+        return " ".join(row.unpriced_models)
+    return (row.owner_name or row.owner) if column == "person" else vars(row)[column]
+
+
+def _name(name: object) -> str:
+    shown = cell(_ABSENT if name is None else str(name))
+    shown.truncate(_NAME_COLUMNS)
+    return shown.plain
+
+
+def _csv_line(values: Iterable[str | int | float | None]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line).writerow(map(_as_cell, values))
+    return line.getvalue().encode()
+
+
+def _as_cell(value: str | int | float | None) -> str | int | None:
+    """Writes a number without an exponent, and marks text that looks like a formula as text."""
+    if isinstance(value, float):
+        return format(Decimal(repr(value)), "f")
+    return _FORMULA.sub(r"\1'\2", escape_controls(value)) if isinstance(value, str) else value

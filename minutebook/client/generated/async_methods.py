@@ -14,6 +14,7 @@ from minutebook.api.audit import (
     InclusionProof,
     SignedCheckpoint,
 )
+from minutebook.api.budgets import LIST_BUDGETS, REMOVE_BUDGET, SET_BUDGET, BudgetChange, BudgetRow
 from minutebook.api.debugging import (
     DEBUG_SESSION,
     DIFF_SESSIONS,
@@ -318,6 +319,39 @@ class GeneratedMethods(Calls):
         """Returns the proof that a signed tree extends an earlier tree. In Python, check it with
         `proof.verify(old, new)`."""
         return await self._call(GET_CONSISTENCY_PROOF, old_size=old_size, tree_size=tree_size)
+
+    async def set_budget(
+        self,
+        limit_usd: float,
+        *,
+        group: str | None = None,
+        project: str | None = None,
+        thresholds: Sequence[int] | None = None,
+        since: str | None = "",
+        timezone: str | None = "",
+    ) -> BudgetChange:
+        """Sets the monthly budget of a group or a project. It raises events, and stops nothing."""
+        return await self._call(
+            SET_BUDGET,
+            group=group,
+            project=project,
+            limit_usd=limit_usd,
+            thresholds=thresholds,
+            since=since,
+            timezone=timezone,
+        )
+
+    async def remove_budget(
+        self, *, group: str | None = None, project: str | None = None
+    ) -> BudgetChange:
+        """Removes the budget of a group or a project."""
+        return await self._call(REMOVE_BUDGET, group=group, project=project)
+
+    async def budgets(self, *, month: str | None = "") -> list[BudgetRow]:
+        """Lists the tenant's budgets with their spend. It first records any threshold that has been
+        reached and not yet raised."""
+        reply = await self._query(LIST_BUDGETS, month=month)
+        return reply.budgets
 
     async def diff_sessions(
         self,

@@ -12,7 +12,6 @@ from minutebook.domain.session.lifecycle import existing_version
 from minutebook.domain.session.state import Session
 from minutebook.projections.engine.read_model import ModelView
 from minutebook.projections.from_log import session_tree
-from minutebook.projections.from_log.sessions import row_of
 from minutebook.projections.query_support import past
 from minutebook.projections.transcript import diff, turns
 from minutebook.store.log.event_log import Log
@@ -24,7 +23,7 @@ async def diff_sessions(context: Context, query: api.DiffSessions) -> api.Sessio
     right, other = await _history(context, query.other_id or left.id, query.other_version)
 
     def compare() -> api.SessionDiff:
-        log = context.log
+        log, row_of = context.log, context.backend.spend.row_of
         found = diff.compare(turns.turns(one, log, left), turns.turns(other, log, right))
         return api.SessionDiff(**vars(found), left=row_of(log, left), right=row_of(log, right))
 
@@ -35,7 +34,7 @@ async def diff_sessions(context: Context, query: api.DiffSessions) -> api.Sessio
 async def get_session_tree(context: Context, query: api.GetSessionTree) -> api.SessionTree:
     session = await to_thread(context.session, query.session_id)
     model = await context.read_model("inventory", query, session.position)
-    return await to_thread(session_tree.tree, model, context.log, session)
+    return await to_thread(session_tree.tree, model, context.log, session, context.backend.spend)
 
 
 @handles(api.REPLAY_SESSION)
@@ -74,7 +73,7 @@ def _plan(
 
 
 async def _result(context: Context, done: Done[Session]) -> SessionResult:
-    row = await to_thread(row_of, context.log, done.state)
+    row = await to_thread(context.backend.spend.row_of, context.log, done.state)
     return SessionResult(session=row, token=done.token, created=True)
 
 

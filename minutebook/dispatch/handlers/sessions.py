@@ -17,7 +17,7 @@ from minutebook.domain.session import commands as c
 from minutebook.domain.session.events import MessageFacts
 from minutebook.domain.session.state import Session
 from minutebook.projections.engine.read_model import ModelView
-from minutebook.projections.from_log.sessions import new_row, row_of
+from minutebook.projections.from_log.sessions import new_row
 from minutebook.projections.inventory import query as inventory_query
 from minutebook.projections.inventory.relatives import with_relatives
 from minutebook.projections.query_support import past
@@ -97,7 +97,7 @@ async def get_session(context: Context, query: api.GetSession) -> api.FoundSessi
     def read() -> api.SessionRow:
         cursors.position_of_token(log, query.token)
         session_id = query.session_id or sessions.id_of_key(context.caller, query.key) or ""
-        return past.row_as_of(log, context.session(session_id), query, row_of)
+        return past.row_as_of(log, context.session(session_id), query, context.backend.spend.row_of)
 
     row = await to_thread(read)
     if not context.scope.sees_content:
@@ -113,7 +113,14 @@ async def list_sessions(context: Context, query: api.ListSessions) -> JsonReply[
     is_past = query.at_time or query.at_position
     then = await to_thread(past.position_of, context.log, query) if is_past else 0
     model = await context.read_model("inventory", query, then or 0)
-    return await to_thread(inventory_query.list_sessions, model, context.log, context.scope, query)
+    return await to_thread(
+        inventory_query.list_sessions,
+        model,
+        context.log,
+        context.scope,
+        query,
+        context.backend.spend,
+    )
 
 
 @handles(api.GET_TRANSCRIPT)
@@ -136,7 +143,7 @@ async def get_transcript(context: Context, query: api.GetTranscript) -> _JsonPag
 
 async def _result(context: Context, done: Done[Session]) -> api.SessionResult:
     row = new_row(context.log, done.state, done.events) if done.created else None
-    row = row or await to_thread(row_of, context.log, done.state)
+    row = row or await to_thread(context.backend.spend.row_of, context.log, done.state)
     row = row if context.scope.sees_content else _without_content(row)
     return api.SessionResult(session=row, token=done.token, created=done.created)
 

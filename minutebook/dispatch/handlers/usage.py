@@ -9,4 +9,4 @@ from minutebook.projections.usage.query import report
 @handles(api.GET_USAGE)
 async def get_usage(context: Context, query: api.GetUsage) -> api.UsagePage:
     model = await context.read_model("usage", query)
-    return await to_thread(report, model, context.log, context.scope, query)
+    return await to_thread(report, model, context.log, context.backend.prices, context.scope, query)

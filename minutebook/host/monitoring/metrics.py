@@ -11,7 +11,7 @@ from prometheus_client import (
     ProcessCollector,
     generate_latest,
 )
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from minutebook.api.sessions import APPEND
@@ -20,6 +20,8 @@ from minutebook.host.monitoring import progress
 from minutebook.host.settings import Settings
 from minutebook.host.startup.stack import Stack
 from minutebook.store import heartbeats
+from minutebook.store.log.event_log import Log
+from minutebook.store.lookups.budgets import budgets
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _EVENTS = tuple(2**power for power in range(13))
@@ -122,6 +124,7 @@ class Metrics(Collector):
         log = self._stack.store.log
         yield _gauge("log_position", "The last position", log.rows.last_position())
         yield from _of_collectors(heartbeats.silences(log))
+        yield from _of_budgets(log)
         count, age = log.otlp.waiting()
         yield _gauge("otlp_waiting_records", "OTLP records that are still to be assembled", count)
         yield _gauge("otlp_waiting_seconds", "Age of the oldest OTLP record that waits", age)
@@ -152,6 +155,24 @@ def _of_collectors(silences: list[float]) -> Iterator[Metric]:
     for label, seconds in _SILENCES.items():
         silent.add_metric([label], sum(it > seconds for it in silences))
     yield silent
+
+
+def _of_budgets(log: Log) -> Iterator[Metric]:
+    """These are read from the log, so every process reports the same values."""
+    labels = ["budget", "percent"]
+    text = "Whether a budget has reached a threshold in this month"
+    reached = GaugeMetricFamily("minutebook_budget_threshold_reached", text, labels=labels)
+    text = "Times that a budget has reached a threshold, in any month"
+    alerts = CounterMetricFamily("minutebook_budget_alerts", text, labels=labels)
+    for budget in budgets(log, None):
+        now, ever = (
+            budget.reached_in(budget.month_at(log.now())),
+            [it.percent for it in budget.reached],
+        )
+        for percent in sorted({*ever}.union(*(it.thresholds for it in budget.terms))):
+            reached.add_metric([budget.id, str(percent)], percent in now)
+            alerts.add_metric([budget.id, str(percent)], ever.count(percent))
+    yield from (reached, alerts)
 
 
 def _added(each: list[Samples]) -> Samples:

@@ -26,6 +26,7 @@ from minutebook.commands.services.commands import ServiceCommands
 from minutebook.commands.services.context_sizes import ContextSizes
 from minutebook.commands.sessions.commands import SessionCommands
 from minutebook.commands.sessions.imports import ImportCommands
+from minutebook.commands.spend.budgets import Budgets
 from minutebook.dispatch.context import Backend
 from minutebook.dispatch.dispatcher import Dispatcher
 from minutebook.dispatch.handlers.memory import measure
@@ -41,11 +42,14 @@ from minutebook.host.settings import Settings
 from minutebook.host.startup import core, signing
 from minutebook.host.startup.core import FOLLOWER, RELAY, SIGNER, STORE
 from minutebook.host.store import Store
+from minutebook.jobs.budgets import watch_budgets
 from minutebook.jobs.housekeeping import clean_up, run_housekeeping
 from minutebook.jobs.ledger_writer import LedgerWriter
 from minutebook.jobs.signer import Signer
 from minutebook.jobs.timers import keep_ticking
 from minutebook.projections.engine.read_model import ReadModel
+from minutebook.projections.usage.prices import Prices
+from minutebook.projections.usage.session_spend import SessionSpend
 from minutebook.store.database import VIEWS_CHANNEL
 from minutebook.store.log.committer import Committer
 from minutebook.stream.follower import Follower
@@ -88,6 +92,7 @@ class BackgroundJobs:
     assemble: Tick
     run_housekeeping: Callable[[], Coroutine[Any, Any, None]]
     clean_up: Callable[[], Coroutine[Any, Any, None]]
+    watch_budgets: Callable[[], Coroutine[Any, Any, None]]
     ledger: LedgerWriter
 
 
@@ -147,6 +152,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
         await asyncio.to_thread(remove_erased, settings, log, caller.owner)
         await confirm_purge(log, models, caller.scope, position)
 
+    prices, usage = Prices(settings.prices), store.builders.get("usage")
     backend = Backend(
         process=process,
         log=log,
@@ -159,6 +165,9 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
         groups=Groups(log, executor),
         sessions=sessions,
         imports=ImportCommands(log, executor),
+        prices=prices,
+        spend=SessionSpend(log, usage.tables if usage else None, prices),
+        budgets=Budgets(log, executor),
         reparsing=ReparseCommands(log, executor),
         runs=RunCommands(log, executor),
         schedules=ScheduleCommands(log, executor, timing),
@@ -180,7 +189,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
     )
     cleaning = partial(clean_up, backend.cleanups, owner, settings.retention_every_hours)
     ticks = (backend.runs.reap, backend.attempts.tick, Assembly(log, committer, sessions).tick)
-    jobs = BackgroundJobs(*ticks, tidying, cleaning, ledger)
+    jobs = BackgroundJobs(*ticks, tidying, cleaning, partial(watch_budgets, backend), ledger)
     scope.provide(BACKGROUND_JOBS, jobs)
     projects = core.projects_from_log(settings)
     if models and (projects or settings.roles != ["projector"]):
@@ -203,6 +212,7 @@ async def _jobs(scope: Scope) -> None:
     scope.spawn(keep_ticking("reflection", jobs.reflect), "reflection")
     scope.spawn(keep_ticking("otlp_assembly", jobs.assemble), "otlp_assembly")
     scope.spawn(jobs.clean_up(), "cleanups")
+    scope.spawn(jobs.watch_budgets(), "budgets")
     scope.spawn(jobs.ledger.run(), "ledger")
     scope.trouble = lambda: trouble_of(jobs.ledger.failure)
     scope.provide(JOBS, None)

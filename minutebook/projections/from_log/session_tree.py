@@ -10,6 +10,7 @@ from minutebook.projections.inventory.projection import CHILD_BY_KEY, NEVER, PAR
 from minutebook.projections.inventory.query import existing, held_sessions
 from minutebook.projections.inventory.relatives import relatives
 from minutebook.projections.query_support.owner_filter import Condition
+from minutebook.projections.usage.session_spend import SessionSpend
 from minutebook.store.database import Transaction
 from minutebook.store.log.event_log import Log
 
@@ -29,7 +30,7 @@ _PARENT = f"""
 """
 
 
-def tree(model: ModelView, log: Log, session: Session) -> SessionTree:
+def tree(model: ModelView, log: Log, session: Session, spend: SessionSpend) -> SessionTree:
     """Walk the tree depth first, oldest child first, from the highest ancestor that is visible."""
     most = limits.TREE_SESSIONS.value
     found: dict[str, tuple[int, Session]] = {}
@@ -44,9 +45,12 @@ def tree(model: ModelView, log: Log, session: Session) -> SessionTree:
                 rows = tx.execute(children, [each.id, *values, each.id, each.id, *values, most])
                 waiting += [(depth + 1, _session(log, *row[:2])) for row in rows.fetchall()[::-1]]
     sessions = [each for _, each in found.values()]
-    joined = relatives(model, log, sessions)
+    joined, spent = relatives(model, log, sessions), spend.fields(sessions)
     nodes = [
-        TreeNode(depth=found[row.id][0], session=_brief(row).changed(joined.get(row.id, {})))
+        TreeNode(
+            depth=found[row.id][0],
+            session=_brief(row).changed(joined.get(row.id, {}) | spent.get(row.id, {})),
+        )
         for row in many_rows(log, sessions)
     ]
     return SessionTree(nodes=nodes, more=any(each.id not in found for _, each in waiting))

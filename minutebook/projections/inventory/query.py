@@ -37,6 +37,7 @@ from minutebook.projections.query_support.page_tokens import (
     page_token,
     parse_page_token,
 )
+from minutebook.projections.usage.session_spend import SessionSpend
 from minutebook.store.database import INDEX_LIMIT, Transaction
 from minutebook.store.log.event_log import Log
 from minutebook.wire.json_replies import JsonReply
@@ -61,7 +62,7 @@ class _Found(NamedTuple):
 
 
 def list_sessions(
-    model: Reader, log: Log, scope: OwnerScope, query: ListSessions
+    model: Reader, log: Log, scope: OwnerScope, query: ListSessions, spend: SessionSpend
 ) -> JsonReply[SessionPage]:
     """Return a page of sessions.
 
@@ -98,7 +99,9 @@ def list_sessions(
         found += [it for it in then if it[:2] < before]
         found.sort(key=lambda it: it[:2], reverse=True)
     instant = past.instant(log, query)
-    rows = json_within_a_page(_rows(model, log, scope, found[: query.page_size], position, instant))
+    rows = json_within_a_page(
+        _rows(model, log, scope, found[: query.page_size], position, instant, spend)
+    )
     more = page_token(query, *found[len(rows) - 1][:2], total) if len(found) > len(rows) else ""
     page = {"sessions": rows, "total": total, "next_page_token": more, "as_of": instant}
     return JsonReply(SessionPage, orjson.dumps(page))
@@ -195,6 +198,7 @@ def _rows(
     found: Sequence[_Found],
     position: int | None,
     as_of: datetime | None,
+    spend: SessionSpend,
 ) -> Iterator[SessionRow]:
     """Build the rows. A deleted session that the scope may not read becomes a placeholder."""
     shown: dict[str, Session] = {}
@@ -210,10 +214,12 @@ def _rows(
     sessions = list(shown.values())
     rows, joined = many_rows(log, sessions), relatives(model, log, sessions)
     names = log.names.of(scope.names, {it.session.owner for it in found})
+    spent = spend.fields(shown.get(it.session.id, it.session) for it in found)
     for it in found:
         row = next(rows) if it.session.id in shown else placeholder(it.session)
         extra = {**joined.get(row.id, {}), "as_of": as_of, "owner_name": names.get(row.owner)}
-        yield row.changed(extra) if any(extra.values()) else row
+        extra.update(spent.get(row.id, ()))
+        yield row.changed(extra)
 
 
 def _refolded(log: Log, changed: Sequence[tuple[str, int, int]], position: int) -> Iterator[_Found]:

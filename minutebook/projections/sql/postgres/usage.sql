@@ -1,18 +1,31 @@
 -- An absent name is '' in every table, since a key cannot hold NULL.
 
 -- Every session, including deleted sessions, whose spending still counts.
+-- `paid_until` is JSON. For each model, and for * which is every model, it has the version of the
+-- last running total of cost, which includes the earlier usage that has no cost of its own.
+-- `labels` is a hash of the digests in the facts, so an owner's sessions with the same labels share
+-- it. It is the session's id if the session is deleted or its labels were redacted.
 CREATE TABLE usage_sessions (
-    id      text COLLATE "C" PRIMARY KEY,
-    owner   text COLLATE "C" NOT NULL,
-    tenant  text COLLATE "C" NOT NULL,
-    project text COLLATE "C" NOT NULL,
-    harness text COLLATE "C" NOT NULL,
-    model   text COLLATE "C" NOT NULL  -- the latest model, used for events that name no model
+    id             text COLLATE "C" NOT NULL,
+    owner          text COLLATE "C" NOT NULL,
+    tenant         text COLLATE "C" NOT NULL,
+    project        text COLLATE "C" NOT NULL,
+    harness        text COLLATE "C" NOT NULL,
+    last_model     text COLLATE "C" NOT NULL,  -- for events that name no model
+    last_provider  text COLLATE "C" NOT NULL,
+    is_driven      bigint NOT NULL,  -- 1 once an agent has run in it over ACP
+    paid_until     text COLLATE "C" NOT NULL,
+    labels         text COLLATE "C" NOT NULL,
+    labels_version bigint NOT NULL,  -- of the event whose content has them
+    version        bigint NOT NULL,  -- of the last event that matters here
+    PRIMARY KEY (id)
 );
 
-CREATE INDEX usage_sessions_by_owner ON usage_sessions (owner);
-CREATE INDEX usage_sessions_by_tenant ON usage_sessions (tenant);
+CREATE INDEX usage_sessions_by_owner ON usage_sessions (owner, id);
+CREATE INDEX usage_sessions_by_tenant ON usage_sessions (tenant, id);
 
+-- Usage in one row has the same rates, whatever the prices are.
+--
 -- Ten reports can add up to more than 64 bits hold. So each reported amount is cut into digits of
 -- base 10^7, which are summed apart and never carried: x = x_0 + x_1 * 10^7 + x_2 * 10^14. An
 -- event adds less than 10^7 to a column, so no column or SUM overflows before 9 * 10^11 events.
@@ -22,6 +35,11 @@ CREATE TABLE usage_amounts (
     quarter                       bigint NOT NULL,  -- of an hour, from the year 1 in UTC
     model                         text COLLATE "C" NOT NULL,
     tool                          text COLLATE "C" NOT NULL,
+    provider                      text COLLATE "C" NOT NULL,
+    size                          bigint NOT NULL,  -- see domain/spend/rates.py
+    has_cost                      bigint NOT NULL,  -- 1 if a reported cost pays for it
+    is_copy                       bigint NOT NULL,  -- 1 if only its session counts it
+    tenant                        text COLLATE "C" NOT NULL,
     runs                          bigint NOT NULL,
     failed_runs                   bigint NOT NULL,
     tool_calls                    bigint NOT NULL,
@@ -48,23 +66,65 @@ CREATE TABLE usage_amounts (
     cost_nanos_0                  bigint NOT NULL,
     cost_nanos_1                  bigint NOT NULL,
     cost_nanos_2                  bigint NOT NULL,
-    PRIMARY KEY (session_id, quarter, model, tool)
+    PRIMARY KEY (session_id, quarter, model, tool, provider, size, has_cost, is_copy)
 );
 
--- Each response's latest usage, since a price depends on the size of each request. A correction is
--- counted under the quarter and model that its response has here. NULL means not reported.
+CREATE INDEX usage_amounts_by_time ON usage_amounts (tenant, quarter);
+
+-- The sums of usage_amounts for each month in UTC, without the copies. Each is there twice: once
+-- for its owner, and once for the whole tenant.
+CREATE TABLE usage_months (
+    tenant                        text COLLATE "C" NOT NULL,
+    by_owner                      bigint NOT NULL,  -- if 0, the owner is ''
+    month                         bigint NOT NULL,  -- from the year 0
+    owner                         text COLLATE "C" NOT NULL,
+    project                       text COLLATE "C" NOT NULL,
+    harness                       text COLLATE "C" NOT NULL,
+    provider                      text COLLATE "C" NOT NULL,
+    model                         text COLLATE "C" NOT NULL,
+    size                          bigint NOT NULL,
+    has_cost                      bigint NOT NULL,
+    runs                          bigint NOT NULL,
+    failed_runs                   bigint NOT NULL,
+    tool_calls                    bigint NOT NULL,
+    failed_tool_calls             bigint NOT NULL,
+    input_tokens_reports          bigint NOT NULL,
+    input_tokens_0                bigint NOT NULL,
+    input_tokens_1                bigint NOT NULL,
+    output_tokens_reports         bigint NOT NULL,
+    output_tokens_0               bigint NOT NULL,
+    output_tokens_1               bigint NOT NULL,
+    cache_read_tokens_reports     bigint NOT NULL,
+    cache_read_tokens_0           bigint NOT NULL,
+    cache_read_tokens_1           bigint NOT NULL,
+    cache_write_tokens_reports    bigint NOT NULL,
+    cache_write_tokens_0          bigint NOT NULL,
+    cache_write_tokens_1          bigint NOT NULL,
+    cache_write_1h_tokens_reports bigint NOT NULL,
+    cache_write_1h_tokens_0       bigint NOT NULL,
+    cache_write_1h_tokens_1       bigint NOT NULL,
+    reasoning_tokens_reports      bigint NOT NULL,
+    reasoning_tokens_0            bigint NOT NULL,
+    reasoning_tokens_1            bigint NOT NULL,
+    cost_nanos_reports            bigint NOT NULL,
+    cost_nanos_0                  bigint NOT NULL,
+    cost_nanos_1                  bigint NOT NULL,
+    cost_nanos_2                  bigint NOT NULL,
+    PRIMARY KEY (tenant, by_owner, month, owner, project, harness, provider, model, size, has_cost)
+);
+
+-- Each response, as it was last reported. A correction counts where its response first did.
 CREATE TABLE usage_responses (
-    session_id            text COLLATE "C" NOT NULL,
-    id                    text COLLATE "C" NOT NULL,  -- its digest, or else @ and its version
-    quarter               bigint NOT NULL,
-    model                 text COLLATE "C" NOT NULL,
-    input_tokens          bigint,
-    output_tokens         bigint,
-    cache_read_tokens     bigint,
-    cache_write_tokens    bigint,
-    cache_write_1h_tokens bigint,
-    reasoning_tokens      bigint,
-    cost_nanos            bigint,
+    session_id  text COLLATE "C" NOT NULL,
+    id          text COLLATE "C" NOT NULL,  -- its digest, or else @ and its version
+    quarter     bigint NOT NULL,
+    model       text COLLATE "C" NOT NULL,
+    provider    text COLLATE "C" NOT NULL,
+    size        bigint NOT NULL,
+    covers      text COLLATE "C" NOT NULL,
+    version     bigint NOT NULL,  -- of its first report
+    happened_at bigint NOT NULL,  -- in microseconds
+    usage       text COLLATE "C" NOT NULL,  -- as JSON
     PRIMARY KEY (session_id, id)
 );
 

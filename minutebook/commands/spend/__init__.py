@@ -1,0 +1,1 @@
+"""Commands that set budgets and raise their thresholds."""
