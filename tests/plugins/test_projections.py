@@ -22,6 +22,8 @@ from minutebook.projections.engine.builder import EventRange
 from minutebook.store.owner_directory import caller_for
 from tests.api.calls import refused
 from tests.erasure.conftest import in_home
+from tests.importers.agents import Turn, vscode_snapshot
+from tests.importers.desk import Desk
 from tests.installing import install
 from tests.plugins.conftest import EXAMPLE, notes, say, texts
 from tests.processes import wait_until
@@ -379,3 +381,18 @@ def test_a_delete_empties_tables_that_nobody_keeps(store, enable, lower):
         assert left_behind() == [["marmot"]]
         book.delete_session(deleted)
         wait_until(lambda: left_behind() == [[]])
+
+
+def test_the_example_follows_a_message_that_is_corrected(home, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(EXAMPLE)
+    install(monkeypatch, tmp_path / "site", links="minutebook_links:plugin")
+    monkeypatch.setenv("MINUTEBOOK_PLUGINS", '{"links": {}}')
+    path = tmp_path / "chat.json"
+
+    with Client(latest=True) as book:
+        for host in ("old.example", "new.example"):
+            path.write_bytes(vscode_snapshot("one", [Turn(f"See https://{host}/a")]))
+            Desk(book, tmp_path).run(path)
+
+        hosts = [(it["host"], it["mentions"]) for it in book.query_projection("links", "hosts")]
+    assert hosts == [("new.example", 1)]

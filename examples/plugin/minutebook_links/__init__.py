@@ -11,8 +11,8 @@ links = CustomProjection(
     tables=[
         Table(
             "links",
-            {"url": str, "host": str, "mentions": int},
-            key=["url", "host"],
+            {"message": str, "url": str, "host": str, "mentions": int},
+            key=["message", "url", "host"],
             indexes=[["host"]],
         )
     ],
@@ -28,7 +28,7 @@ links = CustomProjection(
         ),
         Query(
             "to_host",
-            "SELECT url, session_id FROM links WHERE host = lower(:host)",
+            "SELECT DISTINCT url, session_id FROM links WHERE host = lower(:host)",
             parameters={"host": str},
             columns={"url": str, "session_id": str},
         ),
@@ -36,11 +36,13 @@ links = CustomProjection(
 )
 
 
-@links.on("session.message_appended", "session.output_closed")
+@links.on("session.message_appended", "session.message_corrected", "session.output_closed")
 def note_links(rows, event, content):
+    message = event.facts.message_id
+    rows.delete("links", message=message)  # A correction replaces the earlier text.
     if content:  # A redacted message has no content.
         for link in LINK.finditer(text_of(content.parts)):
-            rows.add("links", url=link[0], host=link[1].lower(), mentions=1)
+            rows.add("links", message=message, url=link[0], host=link[1].lower(), mentions=1)
 
 
 def plugin(options):
