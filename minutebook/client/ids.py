@@ -12,7 +12,7 @@ _PREFIX = re.compile(r"[0-9a-f-]{1,35}")
 
 
 def session_id(book: Client, given: str) -> str:
-    """Accepts a full id, an id prefix, an agent's own id, or a key such as `langgraph:ada`.
+    """Accepts our id or an agent's own, a prefix of either, or a key such as `langgraph:ada`.
 
     A UUID is returned without a call, since the server takes an agent's as it does its own.
     """
@@ -31,9 +31,7 @@ def session_id(book: Client, given: str) -> str:
         )
     if count > 1 and not exact:
         raise errors.AmbiguousId(count=count)
-    if not (exact or first):
-        raise errors.SessionNotFound
-    return exact or first
+    return exact or first or book.get_session(f"{given}*").id
 
 
 def _starting_with(book: Client, prefix: str) -> tuple[int, str]:

@@ -1,7 +1,8 @@
 """Indexes and finds sessions by the id that their agent gave them, `harness_session_id`.
 
 That id is content, so the index holds a digest of it under the owner's key, and drops the digest
-when the content goes. It is one of the inventory's facets.
+when the content goes. It is one of the inventory's facets. Digests of the id's first few characters
+narrow a search by prefix to the few sessions whose content must be read.
 """
 
 import re
@@ -22,6 +23,8 @@ _NAMING = (e.SessionCreated, e.SessionUpdated, e.RunStarted)
 _NAMING_TYPES = [kind.type for kind in _NAMING]
 _REMOVING = (e.ContentRedacted, e.KeyDestroyed)
 _PAGE_EVENTS = 500
+_START_CHARS = (4, 8)
+_MOST_COMPARED = 500
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _INDEXED = f"""
     SELECT session_id FROM {{keys}} CROSS JOIN facets WHERE name = '{_FACET}' AND value = column1
@@ -41,14 +44,33 @@ def project(tx: Transaction, events: Sequence[Event], log: Log) -> None:
             _index(tx, list(left), log)
 
 
-def sessions_with(inventory: Reader, log: Log, owners: Collection[str], agent_id: str) -> set[str]:
+def sessions_with(inventory: Reader, log: Log, owners: Collection[str], name: str) -> set[str]:
     """The ids of these owners' sessions that have had this id. Some may have been erased since.
+
+    If none has, and the name ends in `*`, it stands for the ids that begin with the rest of it.
 
     It does not wait for the inventory, because a command must work while that is behind. It reads
     the events that the inventory has yet to apply from the log instead.
     """
     keys = log.keys.get_many(owners)
-    digests = {_digest(key, agent_id) for key in keys.values()}
+    found = _with_digests(inventory, log, keys, {_digest(key, name) for key in keys.values()})
+    prefix = name.removesuffix("*").lower()
+    if found or not name.endswith("*") or not (starts := _starts(prefix)):
+        return found
+    found = _with_digests(inventory, log, keys, {it.digest(*starts[-1]) for it in keys.values()})
+    if len(found) > _MOST_COMPARED:
+        raise errors.AmbiguousId("Too many of the agents' ids begin alike; give the whole id.")
+
+    def has_prefix(session_id: str) -> bool:
+        naming = log.stream(session_id, types=_NAMING_TYPES, sealed=False)
+        return any(id_.lower().startswith(prefix) for _, id_ in _given(naming, log))
+
+    return set(filter(has_prefix, found))
+
+
+def _with_digests(
+    inventory: Reader, log: Log, keys: Mapping[str, Key], digests: set[str]
+) -> set[str]:
     with inventory.read() as tx:
         after = checkpoints.position(tx)
         found = {session_id for (session_id,) in lookup(tx, _INDEXED, zip(digests))}
@@ -75,7 +97,18 @@ def _index(tx: Transaction, events: Sequence[Event], log: Log) -> None:
 def _digested(
     events: Iterable[Event], owner_keys: Mapping[str, Key], log: Log
 ) -> Iterator[tuple[Event, str]]:
-    """Yields each of the events that gives an agent's id, with the id's digest.
+    for event, agent_id in _given(events, log):
+        key = owner_keys[event.owner]
+        yield event, _digest(key, agent_id)
+        yield from ((event, key.digest(*start)) for start in _starts(agent_id.lower()))
+
+
+def _starts(agent_id: str) -> list[tuple[str, str]]:
+    return [("agent id start", agent_id[:it]) for it in _START_CHARS if it <= len(agent_id)]
+
+
+def _given(events: Iterable[Event], log: Log) -> Iterator[tuple[Event, str]]:
+    """Yields each of the events that gives an agent's id, with the id.
 
     Damaged content gives no id, so that it cannot keep its session out of every list.
     """
@@ -87,7 +120,7 @@ def _digested(
         with suppress(errors.StoreCorrupt):
             content = log.open(event)
         if isinstance(content, e.Details) and content.harness_session_id:
-            yield event, _digest(owner_keys[event.owner], content.harness_session_id)
+            yield event, content.harness_session_id
 
 
 def _digest(owner_key: Key, agent_id: str) -> str:
