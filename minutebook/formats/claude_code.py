@@ -165,6 +165,10 @@ class ClaudeCode(Format):
             thread.boundary = f.fields(data.get("compactMetadata"))
         if not message:
             self._turns[uuid] = parent
+            if thread.child and data.get("isSidechain"):
+                # The subagent's event for the line lets its erasure find the line in the parent.
+                name = f.identifier(data.get("type")) or "record"
+                yield Mapped({"type": "harness", "name": name}, thread.child)
             return
         entry = _assistant(message) if data["type"] == "assistant" else _user(data, message)
         if data.get("isCompactSummary"):

@@ -1,6 +1,6 @@
 """Copilot CLI's `events.jsonl`: typed events, with those of subagents among them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import PurePath
 
@@ -55,6 +55,11 @@ class _Events:
         self._children: dict[str, NewSession] = {}
         self._calls: dict[str, list[Json]] = {}
         """For each tool call, the records of the message that made it."""
+        self._tasks: dict[str, str] = {}
+        """For each tool call, how it describes the task, if it does."""
+        self._latest: dict[str, list[Json]] = {}
+        """For each subagent, the records of its latest message."""
+        self._unplaced: dict[str, list[Json]] = defaultdict(list)
         self._totals: dict[str, Json] = {}
         """Each model's figures at the last shutdown."""
         self._output: Counter[str] = Counter()
@@ -75,11 +80,25 @@ class _Events:
                 self._children[agent or call_id] = child
                 link = {"type": "subagent", "call_id": call_id, "child_key": child["key"]}
                 yield Derived(link | {"occurred_at": at})
-            for entry, records, _ in self._mapped(event, event_id, data):
+                for title in d.titled(self._tasks.get(call_id) or data.get("agentDisplayName")):
+                    yield Derived(title.entry | {"occurred_at": at}, child=child)
+            mapped = list(self._mapped(event, event_id, data))
+            if agent:
+                self._note_subagents_event(agent, event, mapped)
+            for entry, records, _ in mapped:
                 # A shutdown does not say what each subagent used, so all usage is the session's.
                 is_own = not agent or entry["type"] == "usage"
                 of = None if is_own else self._child(agent, event)
                 yield Derived(entry | {"occurred_at": at}, records, of)
+
+    def _note_subagents_event(self, agent: str, event: Json, mapped: list[Derived]) -> None:
+        """An event that is no message goes with the nearest one, so that an erasure finds it."""
+        records = next((it.records for it in mapped if it.records), None)
+        if isinstance(records, list):
+            records += self._unplaced.pop(agent, ())
+            self._latest[agent] = records
+        else:
+            self._latest.get(agent, self._unplaced[agent]).append(event)
 
     def _child(self, agent: str, event: Json) -> NewSession:
         child: NewSession = {
@@ -137,7 +156,8 @@ class _Events:
             parts.append(
                 f.call_part(call.get("toolCallId"), call.get("name"), call.get("arguments"))
             )
-            self._calls[parts[-1]["call_id"]] = records
+            self._calls[call_id := parts[-1]["call_id"]] = records
+            self._tasks[call_id] = f.text(f.fields(call.get("arguments")).get("description"))
         model = f.name(data.get("model")) or self._model
         yield d.message(id_, "assistant", parts, records, model=model)
         usage = f.usage(data, output_tokens="outputTokens")

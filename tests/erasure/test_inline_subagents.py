@@ -97,3 +97,35 @@ def test_asking_again_removes_the_lines_that_an_earlier_release_left(desk, monke
     remove()
 
     assert "marmot" not in kept(desk, report)
+
+
+def test_an_erased_subagents_other_lines_go_too(desk):
+    note = {"type": "system", "uuid": "n", "parentUuid": "s3", "isSidechain": True}
+    report = load(desk, "one", note | {"content": "otter"})
+
+    desk.book.erase_session(subagent(desk, report)[0])
+
+    assert kept(desk, report) == {"Hello"}
+    assert load(desk, "two", note | {"content": "otter"}).status == "rewritten"
+    assert kept(desk, report) == {"Hello"}
+
+
+def test_a_copilot_subagent_is_titled_after_its_task_and_erased_with_all_its_events(desk):
+    def event(kind, agent=None, **data):
+        return {"type": kind, "id": f"{kind} {agent}", "data": data, "agentId": agent}
+
+    task = {"toolCallId": "c1", "name": "task", "arguments": {"description": "Count words"}}
+    report = desk.load(
+        event("session.start", sessionId="one"),
+        event("assistant.message", content="Hello", toolRequests=[task]),
+        event("subagent.started", "c1", toolCallId="c1", agentDisplayName="Task Agent"),
+        event("assistant.intent", "c1", intent="beaver"),
+        event("assistant.message", "c1", content="marmot"),
+        event("hook.end", "c1", output="otter"),
+    )
+    child = desk.book.get_session(subagent(desk, report)[0])
+    assert child.title == "Count words"
+
+    desk.book.erase_session(child.id)
+
+    assert kept(desk, report) == {"Hello"}
