@@ -337,3 +337,15 @@ def test_import_follow_waits_for_a_server_for_as_long_as_it_takes(machine, ada, 
             process.terminate()
 
     assert (process.returncode, texts(ada)) == (0, [["one", "two"]])
+
+
+def test_it_says_at_once_that_the_server_is_away(machine, ada, company):
+    company.stop()
+
+    with subprocess.Popen([*COMMAND, "collect"], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            said = [process.stderr.readline() for _ in range(2)]
+        finally:
+            process.kill()
+
+    assert said[1] == f"Waiting for the server at {company.grpc} (nothing listens there).\n"

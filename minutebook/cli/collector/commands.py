@@ -36,14 +36,13 @@ def collect(
 
 
 def _run(wait_for_login: bool) -> None:
-    import logging
     from contextlib import suppress
 
+    from minutebook.cli.imports import outages
     from minutebook.importers.collector.collector import Collector
 
     interrupt_on_sigterm()
-    # That notice names a deadline, and a collector has none.
-    logging.getLogger("minutebook.client.waiting").setLevel(logging.WARNING)
+    outages.announce_without_deadline()
     settings = client_settings()
     collector = Collector(client_settings, _show, needs_server=wait_for_login)
     with suppress(KeyboardInterrupt), collector:

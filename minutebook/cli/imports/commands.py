@@ -45,7 +45,8 @@ def import_files(
 
     interrupt_on_sigterm()
     given = SessionOptions(labels(label), project)
-    tally, changes = Tally(), Changes(paths or agent_folders)
+    tally = Tally(relative=any(not it.is_absolute() for it in paths or ()))
+    changes = Changes(paths or agent_folders)
     files = changes.scan()
     if not paths:
         say_what_was_found(files)

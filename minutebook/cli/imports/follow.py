@@ -1,10 +1,10 @@
 """`minutebook import --follow`, which ends only if it is interrupted or its token is refused."""
 
-import logging
 from collections.abc import Callable
 from contextlib import closing, suppress
 
 from minutebook import Client
+from minutebook.cli.imports import outages
 from minutebook.cli.imports.report import Tally
 from minutebook.domain import errors
 from minutebook.importers.file_watcher import Changes
@@ -36,8 +36,7 @@ def import_and_follow(
             raise
         follower.note_outage(error)
         follower.start_over(follower.history)
-    # That notice names a deadline, and from here on there is none.
-    logging.getLogger("minutebook.client.waiting").setLevel(logging.WARNING)
+    outages.announce_without_deadline()
     with closing(changes), suppress(KeyboardInterrupt):
         while True:
             follower.round(follower.import_some, ends_on=(errors.Unauthenticated, BrokenPipeError))

@@ -24,7 +24,9 @@ _POLL_SECONDS = 0.02
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, *, relative: bool) -> None:
+        """With `relative`, a path in the working folder is shown as relative to it."""
+        self._relative = relative
         self.session_ids: set[str] = set()
         self._statuses: Counter[str] = Counter()
         self._records = 0
@@ -44,7 +46,7 @@ class Tally:
         is_quiet = report.status not in ("skipped", "failed") and not (announce or options.json)
         if is_quiet and not (report.problems or report.torn_line):
             return
-        path = _short(report.path)
+        path = _short(report.path) if self._relative else report.path
         for problem in report.problems:
             kept = "damaged line, kept in the original: " if problem.damaged else ""
             terminal.complain(f"{path}:{problem.line}: {kept}{problem.what}")
