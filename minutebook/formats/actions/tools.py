@@ -55,6 +55,11 @@ def effects_of(tool: str, arguments: Json, *, harness: str = "", server: str = "
     return [*distinct.values()] or [Effect("other")]
 
 
+def is_unknown(tool: str, harness: str) -> bool:
+    """Whether a call's one effect is `other`, whatever its arguments and its record say."""
+    return not (_reader_of(tool) or _mcp_tool(tool, harness) or harness == "codex")
+
+
 def _effects(tool: str, arguments: Json, harness: str, server: str) -> Iterator[Effect]:
     if not server and (reader := _reader_of(tool)):
         yield from reader(arguments)

@@ -4,7 +4,7 @@ The projection and the query both use this, so the index has exactly the terms t
 """
 
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from minutebook.api.actions import ActionOutcome
@@ -62,6 +62,7 @@ class CallReader:
         self._events: dict[Ref, Event | None] = {(it.stream_id, it.version): it for it in events}
         self.content = lru_cache(64)(self._content)
         self._record = lru_cache(64)(self._read_record)
+        self._folder_at = cache(self._read_folder)
 
     def load(self, refs: Iterable[Ref]) -> None:
         """Fetches many events, and their keys, with one query each."""
@@ -70,7 +71,8 @@ class CallReader:
             self._log.keys.get_many({session_id for session_id, _ in missing})
 
     def event(self, session_id: str, version: int) -> Event | None:
-        self.load([(session_id, version)])
+        if (session_id, version) not in self._events:
+            self.load([(session_id, version)])
         return self._events[session_id, version]
 
     def parts(self, session_id: str, version: int) -> list[ToolCallPart]:
@@ -161,8 +163,11 @@ class CallReader:
         return records.mode_in(self._record(call.session_id, version)) if version else "", False
 
     def _folder(self, call: Call, marks: Marks) -> str:
-        setting = self._record(call.session_id, marks["setting"]) if "setting" in marks else {}
-        details = self.content(call.session_id, marks["meta"]) if "meta" in marks else None
+        return self._folder_at(call.session_id, marks.get("setting"), marks.get("meta"))
+
+    def _read_folder(self, session_id: str, setting_at: int | None, meta_at: int | None) -> str:
+        setting = self._record(session_id, setting_at) if setting_at else {}
+        details = self.content(session_id, meta_at) if meta_at else None
         meta = embedded(details.meta) if isinstance(details, e.Details) else {}
         return paths.cleaned(records.folder_in(setting) or records.folder_in(meta))
 

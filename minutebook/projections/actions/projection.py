@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 
 from minutebook.domain.events import Event, Facts
+from minutebook.domain.name_hasher import is_alias
 from minutebook.domain.runs import events as r
 from minutebook.domain.session import events as e
 from minutebook.domain.session import pieces, telemetry
@@ -14,6 +15,7 @@ from minutebook.domain.session.reparse import MessageRevised, SessionReparsed
 from minutebook.domain.values import to_micros
 from minutebook.formats.actions.effects import FILE_KINDS, Effect
 from minutebook.formats.actions.records import decision_in, may_hold_decision
+from minutebook.formats.actions.tools import is_unknown
 from minutebook.formats.derived import embedded
 from minutebook.projections.actions.calls import CallReader, needs_folder
 from minutebook.projections.actions.index import CALLS_IN_EVENT, KIND_BITS, Call, Index, Mark
@@ -24,6 +26,8 @@ from minutebook.store.database import Transaction, insert
 from minutebook.store.log.event_log import Log
 
 _SETTINGS = ("turn_context", "permission-mode")
+_FREQUENT = frozenset({e.UsageRecorded, e.UsageCorrected, e.OutputContinued})
+"""These add no row, and are skipped before any slower test."""
 _FILE_BITS = sum(KIND_BITS[kind] for kind in FILE_KINDS)
 _DECISION_BYTES = 4096
 """A sealed record that is larger than this is not opened to look for a decision."""
@@ -61,7 +65,11 @@ class _Batch:
         self._log = log
         self._index = Index(tx)
         self._harnesses = self._index.harnesses({event.stream_id for event in events})
-        self._events = [event for event in events if event.stream_id in self._harnesses]
+        self._events = [
+            event
+            for event in events
+            if type(event.facts) not in _FREQUENT and event.stream_id in self._harnesses
+        ]
         self._reader = CallReader(log, events)
         self._digests = cache(Digests)
         self._key_for = cache(partial(key_for, log))
@@ -85,7 +93,9 @@ class _Batch:
         self._log.keys.get_many({it.session_id for it in calls})  # Caches them with one query.
         read: list[tuple[Call, list[Effect]]] = []
         for call in calls:
-            if request := self._reader.request(call, self._harnesses[call.session_id]):
+            if self._is_of_unknown_tool(call):
+                read.append((call._replace(kinds=KIND_BITS["other"]), []))
+            elif request := self._reader.request(call, self._harnesses[call.session_id]):
                 kinds = sum({KIND_BITS[it.kind] for it in request.effects})
                 files = [Effect(*it[:2]) for it in request.effects if it.kind in FILE_KINDS]
                 read.append((call._replace(kinds=kinds), files))
@@ -99,6 +109,14 @@ class _Batch:
                 files = self._reader.placed(call, files, harness, marks[call.id])
             rows.append(self._with_terms(call, files, []) if files else call)
         self._index.add(rows)
+
+    def _is_of_unknown_tool(self, call: Call) -> bool:
+        """Such a call has no terms, so its content need not be opened."""
+        event = self._reader.event(call.session_id, call.version)
+        if not (event and event.sealed):
+            return False
+        tool = event.facts_as(e.MessageAppended).calls[call.number].tool or ""
+        return not is_alias(tool) and is_unknown(tool, self._harnesses[call.session_id])
 
     def _renew(self, calls: list[Call]) -> None:
         marks, rows = self._index.marks(calls, "meta", "setting", "result"), []
@@ -125,8 +143,6 @@ class _Batch:
                 yield from (mark("result", it.id, place, at) for it in facts.results)
                 if facts.spoken and facts.role == "user":
                     yield mark("prompt", "", place, at)
-        elif type(facts) is e.UsageRecorded:
-            pass
         elif self._is_setting(event):
             yield mark("setting", "", at, at)
         elif type(facts) is e.SessionCreated or (type(facts) is e.SessionUpdated and facts.meta):

@@ -30,10 +30,12 @@ class Digests:
         subkey = bytes.fromhex(key.digest("actions", ""))
         self._keyed = blake2s(key=subkey, digest_size=_DIGEST_BYTES)
         self._known: dict[str, str] = {}
+        self._paths: dict[str, Terms] = {}
 
     def of_call(self, files: Iterable[str], commits: Iterable[str]) -> Terms:
         keys, traits = {*map(self._commit, commits)}, set[str]()
-        for terms in map(self._of_path, files):
+        for path in files:
+            terms = self._paths.get(path) or self._paths.setdefault(path, self._of_path(path))
             keys |= terms.keys
             traits |= terms.traits
         return Terms(frozenset(keys), frozenset(traits))
