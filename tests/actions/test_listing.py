@@ -10,6 +10,7 @@ from minutebook import Client
 from minutebook.domain import errors
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
+from minutebook.projections.actions.filters import PathFilter
 from tests.compatibility.conftest import kept, of_the_first_release  # noqa: F401
 from tests.importers import agents
 from tests.importers import records as r
@@ -108,6 +109,23 @@ def test_a_file_is_blamed_on_what_changed_it(book):
     )
 
     assert [it.command for it in book.blame("/srv/shop/a.py")] == ["echo 1 > a.py"]
+
+
+@pytest.mark.sqlite_only
+def test_the_index_finds_every_path_that_a_glob_matches(book):
+    files = [
+        "/srv/shop/.worktrees/fix/app/Big_Ledger.py",
+        "C:/w/app/big_ledger.py",
+        "~/.ssh",
+        "a.b",
+    ]
+    session_with(book, *ran(f"cat {' '.join(files)}"))
+    globs = ["*_Ledger.py", "*_[Ll]edger.p[y]", "shop/app/*", "/srv/shop/app/Big_Ledger.py"]
+    globs += ["c:/W/**/*.{py,js}", "~/.ssh/", "*.b", "{app,w/app}/*.py", "**", "*ledger*"]
+
+    for glob in globs:
+        expected = list(filter(PathFilter(glob, "file").matches, files))
+        assert [it.path for it in book.actions(file=glob)] == expected != [], glob
 
 
 def test_pages_and_short_scans_give_every_action_once(book, lower):

@@ -65,7 +65,8 @@ class Glob(NamedTuple):
     """The names that every matching path ends with."""
     names: list[str]
     """Other names that every matching path has."""
-    extension: str
+    suffix: str
+    """The text that the last name of every matching path ends with."""
 
 
 def glob(pattern: str, *, is_literal: bool = False) -> Glob:
@@ -90,14 +91,8 @@ def glob(pattern: str, *, is_literal: bool = False) -> Glob:
     names = [name for name in pattern.removeprefix("~/").split("/") if name]
     plain = [name if is_literal or not _WILDCARD.search(name) else "" for name in names]
     ending = plain[len(plain) - [*reversed(plain), ""].index("") :]
-    extension = extension_of(names[-1]) if names else ""
-    is_plain = is_literal or not _WILDCARD.search(extension)
-    return Glob(expression, ending, [*filter(None, plain[:-1])], extension if is_plain else "")
-
-
-def extension_of(name: str) -> str:
-    """The name from its last dot on, or nothing."""
-    return name[name.rfind(".") :] if "." in name else ""
+    suffix = (plain[-1] or _WILDCARD.split(names[-1])[-1]) if names else ""
+    return Glob(expression, ending, [*filter(None, plain[:-1])], suffix)
 
 
 def _translated(pattern: str) -> str:

@@ -10,7 +10,7 @@ from minutebook.domain import errors
 from minutebook.domain.linear_regex import compile_regex
 from minutebook.formats.actions import paths
 from minutebook.formats.actions.effects import FILE_KINDS, Effect
-from minutebook.projections.actions.terms import LEAST_COMMIT_DIGITS, Digests, Terms
+from minutebook.projections.actions.terms import LEAST_COMMIT_DIGITS, Digests, Terms, has_key
 from minutebook.store.keys.sealing import Key
 
 _COMMIT = re.compile(rf"[0-9a-fA-F]{{{LEAST_COMMIT_DIGITS},64}}")
@@ -40,7 +40,7 @@ class Filter:
     @property
     def has_key(self) -> bool:
         """Whether the index leads straight to the matching calls."""
-        return bool(self.commit or (self.file and self.file.glob.ending))
+        return bool(self.commit or (self.file and has_key(self.file.glob)))
 
     def terms(self, key: Key) -> Terms:
         return Digests(key).of_question(self.file.glob if self.file else None, self.commit)

@@ -13,6 +13,7 @@ from minutebook.store.keys.sealing import Key
 
 LEAST_COMMIT_DIGITS = 4
 _ENDING_NAMES = 3
+_SUFFIX_CHARS = 8
 _DIGEST_BYTES = 6
 
 
@@ -21,6 +22,11 @@ class Terms(NamedTuple):
     """The index leads from each of these to its calls."""
     traits: frozenset[str] = frozenset()
     """These are too common to be worth indexing, but they spare a scan from opening most calls."""
+
+
+def has_key(glob: paths.Glob) -> bool:
+    """Whether the index leads straight to the glob's calls."""
+    return bool(glob.ending) or len(glob.suffix) >= _SUFFIX_CHARS
 
 
 class Digests:
@@ -45,25 +51,31 @@ class Digests:
         if not glob:
             return Terms(frozenset([self._commit(commit)] if commit else []))
         keys = [self._ending(glob.ending[-_ENDING_NAMES:])] if glob.ending else []
-        return Terms(frozenset(keys), self._traits(glob.names, glob.extension))
+        keys = keys or self._suffixes(glob.suffix)
+        return Terms(frozenset(keys), self._traits(glob.names, glob.suffix))
 
     def _of_path(self, path: str) -> Terms:
         keys, traits = set[str](), set[str]()
         for spelling in paths.spellings(path):
             if names := [name for name in spelling.split("/") if name]:
                 keys.update(self._ending(names[-n - 1 :]) for n in range(_ENDING_NAMES))
-                traits |= self._traits(names, paths.extension_of(names[-1]))
+                keys.update(self._suffixes(names[-1]))
+                traits |= self._traits(names, names[-1])
         return Terms(frozenset(keys), frozenset(traits))
 
     def _ending(self, names: list[str]) -> str:
         return self._digest("e" + "/".join(names))
 
+    def _suffixes(self, name: str) -> list[str]:
+        return [self._digest("s" + name[-_SUFFIX_CHARS:])] if len(name) >= _SUFFIX_CHARS else []
+
     def _commit(self, id_: str) -> str:
         return self._digest("c" + id_[:LEAST_COMMIT_DIGITS])
 
-    def _traits(self, names: list[str], extension: str) -> frozenset[str]:
-        found = [self._digest("f" + name) for name in names]
-        return frozenset([*found, self._digest("x" + extension)] if extension else found)
+    def _traits(self, names: list[str], last_name: str) -> frozenset[str]:
+        _, dot, extension = last_name.rpartition(".")
+        found = [self._digest("n" + name) for name in names]
+        return frozenset([*found, self._digest("x" + extension)] if dot else found)
 
     def _digest(self, text: str) -> str:
         if (known := self._known.get(text)) is None:
