@@ -518,10 +518,13 @@ class EventNotInLog(MinutebookError):
 
 
 class SearchDisabled(MinutebookError):
-    """The server keeps no search index."""
+    """The server keeps no index for search or for actions."""
 
     code = "search_disabled"
-    template = "Search is switched off; set 'search = true' in minutebook.toml to build the index."
+    template = (
+        "Search is switched off, and with it the list of actions; set 'search = true' in "
+        "minutebook.toml to build their indexes."
+    )
 
 
 class Overloaded(MinutebookError):

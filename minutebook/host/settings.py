@@ -124,7 +124,8 @@ class Settings(RunnerSettings, KafkaSettings):
         description="How long runs may keep using components that a reload has replaced.",
     )
     search: bool = Field(
-        True, description="Keep the search index, which holds keyed digests of words."
+        True,
+        description="Keep the search and actions indexes, which hold keyed digests of content.",
     )
     write_only: bool = Field(
         False,

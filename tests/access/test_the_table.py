@@ -68,6 +68,7 @@ REQUIRED = {
     "session_id": NOBODY,
 }
 USUAL = {"text": "needle", "data": BODY, "token": "latest", "by": ["owner", "project", "tool"]}
+USUAL["target"] = "needle"
 # A position says how busy the log is, and nothing else.
 OF_THE_LOG = {"head", "cursor", "position", "projections", "plan_token"}
 OF_THE_WHOLE_LOG = {READ_LOG, GET_CHECKPOINT, GET_CONSISTENCY_PROOF, CHECK_HISTORY, SIGN_MATTER}
@@ -92,6 +93,7 @@ def record(book, tmp_path):
     """Something for every kind of question. Returns the names by which it can be asked for."""
     [report] = Desk(book, tmp_path).run(BUNDLED["pi"])
     book.append(report.session_id, [user("needle"), call("c", name="needle"), spent(7, "r")])
+    book.append(report.session_id, call("d", arguments={"command": "touch needle"}))
     ask(book, PUT_BLOB_CHUNK, session_id=report.session_id)
     book.create_session("needle", key="needle", project="needle", labels={"needle": ""})
     session = report.session_id

@@ -35,6 +35,7 @@ def answers(book):
             found[names[row.id], view] = list(map(plain, book.transcript(row.id, view=view)))
     for query in QUERIES:
         found["search", query] = sorted(map(plain, book.search(query)), key=json.dumps)
+    found["actions"] = sorted(map(plain, book.actions()), key=json.dumps)
     found["usage"] = sorted(map(plain, book.usage(by=["harness", "model", "tool"])), key=json.dumps)
     return found
 

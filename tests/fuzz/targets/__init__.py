@@ -48,4 +48,5 @@ TARGETS = {
     "cron": texts.cron,
     "markdown": texts.markdown,
     "search": texts.search,
+    "actions": texts.actions,
 }

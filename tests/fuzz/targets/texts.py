@@ -1,10 +1,12 @@
-"""What people and models type: cron expressions, Markdown and searches."""
+"""What people and models type: cron expressions, Markdown, searches and commands."""
 
 import re
 from datetime import UTC, datetime
 
 from minutebook.domain.schedules.timetable import first_slot
+from minutebook.formats.actions import commits, tools
 from minutebook.gateways.console import markdown as prose
+from minutebook.projections.actions.filters import PathFilter
 from minutebook.projections.search.words import without_json_escapes
 from tests.fuzz.harness import Parser
 from tests.fuzz.mutations import as_text, odd_number, or_bytes, spoil_bytes
@@ -68,4 +70,24 @@ def search(_scratch):
         book.search_page(as_text(data))
 
     seeds = ["refund order", 'NEAR("café" OR 東京*) text:a^ -b', r"the\norder \u00e9\ud83d"]
+    return Parser([seed.encode() for seed in seeds], spoil_bytes, feed)
+
+
+def actions(_scratch):
+    """An input is a call's arguments, its output and a glob all at once."""
+
+    def feed(data):
+        text = data.decode(errors="replace")
+        for tool in ("Bash", "exec", "apply_patch", "write_stdin"):
+            for effect in tools.effects_of(tool, tools.arguments_of(text)):
+                if effect.commit:
+                    commits.made(effect.commit, text, "succeeded")
+        PathFilter(text[:100], "file").matches(text[100:200])
+
+    seeds = [
+        "cd 'a b' && (sudo sed -i s/a/b/ src/*.{py,md}; cat <x >>$HOME/[a-c]) | curl -d @y a.test",
+        "git commit -qm \"$(cat <<'E'\nFix\nE\n)\" && git log -1\n[main 1a2b3c4] Fix",
+        '{"command": ["sh", "-c", "cp a b/"], "workdir": "c:/w", "paths": ["a", {"path": "b"}]}',
+        'const p = "*** Add File: a" + x; tools.apply_patch(p); tools.exec_command({cmd: `rm a`})',
+    ]
     return Parser([seed.encode() for seed in seeds], spoil_bytes, feed)
