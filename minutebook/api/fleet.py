@@ -1,7 +1,8 @@
 """Methods for the collectors on people's machines: their tokens, their heartbeats and their list.
 
 A collector starts with `EnrolCollector`, or with a token that an admin issued with the role
-`collector`. It then sends a `Heartbeat` every `next_seconds`, which also renews its token.
+`collector`. It then sends a `Heartbeat` every `next_seconds`, which also renews its token. A
+token that came from an OIDC sign-in is renewed only with that sign-in, by `RenewCollector`.
 """
 
 from datetime import datetime
@@ -12,7 +13,7 @@ from pydantic import Field
 from minutebook.api.access import ADMINISTER, COLLECT, READ_ACROSS_TENANT, Access
 from minutebook.api.base import RowsPage
 from minutebook.api.declarations import DELETE, GET, POST, ApiService, ClientCall
-from minutebook.api.identity import IssuedToken, Who
+from minutebook.api.identity import ApiToken, IssuedToken, Who
 from minutebook.api.names import OwnerName
 from minutebook.domain import limits
 from minutebook.domain.values import Count, Instant, Model, Name, Text, at_most
@@ -25,6 +26,11 @@ class EnrolCollector(Model):
     """The name of the machine that the token is for."""
     machine: Name = ""
     """The `machine` that its heartbeats will give."""
+
+
+class RenewCollector(Model):
+    id: Name
+    """The id of the collector's token."""
 
 
 class FailedFile(Model):
@@ -58,6 +64,8 @@ class HeartbeatReceipt(Model):
     """When to send the next heartbeat."""
     expires_at: datetime | None = None
     """When the caller's API token now expires, if it does."""
+    token_to_renew: str = ""
+    """If it is time to call RenewCollector with the person's sign-in, the id to give it."""
 
 
 class ListCollectors(Model):
@@ -124,13 +132,24 @@ ENROL_COLLECTOR = FLEET.method(
     audits_reply=False,
 )
 
+RENEW_COLLECTOR = FLEET.method(
+    RenewCollector,
+    ApiToken,
+    POST("/collectors/renew"),
+    doc="Extends a collector's token that the caller enrolled with an OIDC sign-in. The caller "
+    "must use such a sign-in again, so the token ends once the issuer stops vouching for them.",
+    access=Access("write", COLLECT.own),
+    audits_reply=False,
+    client=ClientCall(renamed={"id": "token_id"}),
+)
+
 HEARTBEAT = FLEET.method(
     Heartbeat,
     HeartbeatReceipt,
     POST("/collectors/heartbeat"),
     doc="Records that the caller's collector on a host is alive, and how far it has got. It also "
-    "renews an API token with the role collector, unless an admin chose its expiry. The token's "
-    "secret stays the same, so a lost reply loses nothing.",
+    "renews an API token with the role collector, unless an admin chose its expiry or an OIDC "
+    "sign-in enrolled it. The token's secret stays the same, so a lost reply loses nothing.",
     access=Access("write", COLLECT.own),
     audits_reply=False,
 )

@@ -44,6 +44,10 @@ class Identity(Model):
     role: AccessRole
     credential: str
     """How the caller authenticated: the id of an API token, or the word oidc or home."""
+    expires_at: datetime | None = None
+    """When the caller's API token expires, if it does."""
+    ends_collectors: bool = False
+    """Whether an admin chose `expires_at`, so that a collector with this token stops then too."""
 
 
 class ListPrincipals(Model):

@@ -3,13 +3,18 @@
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from minutebook.cli.common import options
 from minutebook.cli.output import terminal
 from minutebook.domain import errors
+
+if TYPE_CHECKING:
+    from minutebook.api.identity import Identity
+
+_EXPIRY = {"expires_at", "ends_collectors"}
 
 
 def login(
@@ -59,8 +64,8 @@ def login(
     me = asyncio.run(signing_in.check_and_save(settings, grant))
     who = me.principal
     terminal.report(
-        {**vars(who), "role": me.role, "server": settings.server},
-        f"Signed in to {settings.server} as {who.subject}, {me.role} of {who.tenant}.",
+        {**vars(who), "role": me.role, "server": settings.server, **me.model_dump(include=_EXPIRY)},
+        f"Signed in to {settings.server} as {who.subject}, {me.role} of {who.tenant}.{_end_of(me)}",
     )
     if grant.issuer and not grant.refresh_token:
         terminal.complain("The issuer gave no refresh token, so this sign-in cannot be renewed.")
@@ -97,6 +102,22 @@ def logout() -> None:
     except (Unusable, errors.Misconfigured) as error:
         terminal.complain(f"The issuer could not be told to end the sign-in: {error}")
     return terminal.report({"server": saved.server}, f"Signed out of {saved.server}.")
+
+
+def _end_of(me: "Identity") -> str:
+    if not me.expires_at:
+        return ""
+    end = f"\nThe token expires on {me.expires_at.astimezone():%Y-%m-%d at %H:%M %Z}"
+    if me.ends_collectors:
+        return f"{end}, as an admin chose. A collector on this machine stops then too."
+    if me.role == "collector":
+        return f"{end}, unless 'minutebook collect' runs, which keeps renewing it."
+    if me.role not in ("member", "runner", "admin"):
+        return f"{end}."
+    return (
+        f"{end}, and you then need a new one to read the record. If 'minutebook collect' has run "
+        "by then, it has a token of its own, which it keeps renewing."
+    )
 
 
 def _read_token(server: str) -> bytes:

@@ -589,6 +589,12 @@ GROUP_NAME_CHARS = Limit(
 PERSON_MEMBERSHIPS = Limit(
     "person_memberships", 1000, "One person's past and present memberships, when an admin adds one"
 )
+OIDC_COLLECTOR_DAYS = Limit(
+    "oidc_collector_days",
+    7,
+    "Life of a collector's token after the OIDC issuer last vouched for its person",
+    "`unauthenticated`",
+)
 COLLECTOR_HEARTBEAT_SECONDS = Limit(
     "collector_heartbeat_seconds",
     60,

@@ -122,3 +122,27 @@ def test_a_tokens_use_is_written_once_a_minute_and_is_no_event(servers):
                 ada.identity()
 
         assert (list(admin.tokens()), admin.server_info().position) == (before, position)
+
+
+def test_a_token_from_an_oidc_sign_in_lives_only_while_the_issuer_vouches(servers, monkeypatch):
+    with LocalIssuer() as issuer, ExitStack() as exits:
+        monkeypatch.setenv("MINUTEBOOK_OIDC", json.dumps([issuer.settings()]))
+        server = servers(limits={"OIDC_COLLECTOR_DAYS": 3 / 86_400, "CREDENTIAL_SECONDS": 0})
+
+        def client(token):
+            return exits.enter_context(Client(server.grpc, token))
+
+        alice, bob = client(issuer.token()), client(issuer.token(sub="bob"))
+        staying, leaving = alice.enrol_collector("a"), bob.enrol_collector("b")
+        laptops = [client(it.secret) for it in (staying, leaving)]
+        assert outcome(alice.renew_collector, leaving.token.id) == "token_not_found"
+        assert outcome(laptops[1].renew_collector, leaving.token.id) == "permission_denied"
+
+        while datetime.now(UTC) < leaving.token.expires_at:
+            outcome(laptops[1].heartbeat, "b")
+            if token_id := laptops[0].heartbeat("a").token_to_renew:
+                alice.renew_collector(token_id)
+            time.sleep(0.2)
+
+        assert laptops[0].heartbeat("a").expires_at > staying.token.expires_at
+        assert outcome(laptops[1].heartbeat, "b") == "unauthenticated"

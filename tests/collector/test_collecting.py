@@ -11,10 +11,13 @@ import pytest
 
 from minutebook import Client, __version__
 from minutebook.client import signing_in
-from minutebook.connections.sign_in import Grant
+from minutebook.connections.sign_in import Grant, Issuer
+from minutebook.connections.sign_in import read as read_sign_in
+from minutebook.connections.sign_in import save as save_sign_in
 from minutebook.domain import errors
 from minutebook.importers import importer
 from minutebook.importers.collector import credential
+from tests.identity.issuer import LocalIssuer
 from tests.importers.records import OTHER_SESSION, chat, codex, event, said, user
 from tests.processes import COMMAND
 
@@ -349,3 +352,30 @@ def test_it_says_at_once_that_the_server_is_away(machine, ada, company):
             process.kill()
 
     assert said[1] == f"Waiting for the server at {company.grpc} (nothing listens there).\n"
+
+
+def test_it_renews_with_the_oidc_sign_in_and_warns_once_the_issuer_refuses(
+    machine, servers, home, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(credential, "_RENEWAL_PAUSE_SECONDS", 0)
+    with LocalIssuer() as issuer:
+        monkeypatch.setenv("MINUTEBOOK_OIDC", json.dumps([issuer.settings(tenant="default")]))
+        company = servers(home=tmp_path / "company", limits={"OIDC_COLLECTOR_DAYS": 10 / DAY})
+        renewing = Issuer(client_id="cli", token_url=f"{issuer.url}/token")
+        grant = Grant(token=issuer.token(), issuer=renewing, refresh_token="first")
+        issuer.refresh_tokens.add("first")
+        settings = signing_in.settings_for(home, company.grpc, None)
+        asyncio.run(signing_in.check_and_save(settings, grant))
+        machine.start().catch_up()
+        [first] = collector_tokens(company)
+
+        machine.run_until(
+            lambda: collector_tokens(company)[0].expires_at > first.expires_at, step_seconds=61
+        )
+        issuer.refresh_tokens.clear()
+        saved = read_sign_in(home)
+        save_sign_in(home, saved.changed({"grant": saved.grant.changed({"renew_at": 0})}))
+        machine.run_until(lambda: "Your sign-in has ended" in caplog.text, step_seconds=61)
+
+    assert "Collecting stops at" in caplog.text
+    assert [it.id for it in collector_tokens(company)] == [first.id]

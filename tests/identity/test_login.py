@@ -269,3 +269,14 @@ def test_a_damaged_sign_in_is_named_and_can_be_replaced(cli, company, issuer, ho
     assert "sign-in.json is damaged" in cli("whoami", status=1).errors
     cli("login", "--server", company.grpc)
     cli("whoami")
+
+
+@pytest.mark.parametrize("is_chosen", [False, True])
+def test_a_pasted_token_is_told_when_it_ends_and_whether_collecting_does(paste, company, is_chosen):
+    with company.client() as admin:
+        issued = admin.create_token("ada", expires_at="2099-01-02T12:00:00Z" if is_chosen else None)
+
+    said = paste(issued.secret.encode(), "--server", company.grpc, "--with-token").output
+
+    assert f"expires on {issued.token.expires_at.astimezone():%Y-%m-%d at %H:%M}" in said
+    assert ("stops then too" in said, "keeps renewing" in said) == (is_chosen, not is_chosen)

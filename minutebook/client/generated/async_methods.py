@@ -45,6 +45,7 @@ from minutebook.api.fleet import (
     FORGET_COLLECTOR,
     HEARTBEAT,
     LIST_COLLECTORS,
+    RENEW_COLLECTOR,
     Collector,
     FailedFile,
     HeartbeatReceipt,
@@ -550,6 +551,11 @@ class GeneratedMethods(Calls):
         with OIDC may call this. If the reply is lost, a retry issues another token."""
         return await self._call(ENROL_COLLECTOR, host=host, machine=machine)
 
+    async def renew_collector(self, token_id: str) -> ApiToken:
+        """Extends a collector's token that the caller enrolled with an OIDC sign-in. The caller
+        must use such a sign-in again, so the token ends once the issuer stops vouching for them."""
+        return await self._call(RENEW_COLLECTOR, id=token_id)
+
     async def heartbeat(
         self,
         host: str,
@@ -564,8 +570,8 @@ class GeneratedMethods(Calls):
         last_import_at: datetime | None = None,
     ) -> HeartbeatReceipt:
         """Records that the caller's collector on a host is alive, and how far it has got. It also
-        renews an API token with the role collector, unless an admin chose its expiry. The token's
-        secret stays the same, so a lost reply loses nothing."""
+        renews an API token with the role collector, unless an admin chose its expiry or an OIDC
+        sign-in enrolled it. The token's secret stays the same, so a lost reply loses nothing."""
         return await self._call(
             HEARTBEAT,
             host=host,

@@ -114,6 +114,7 @@ class BlockingMethods(BackgroundLoop):
     reload = blocking(AsyncClient.reload)
     remove_budget = blocking(AsyncClient.remove_budget)
     remove_from_group = blocking(AsyncClient.remove_from_group)
+    renew_collector = blocking(AsyncClient.renew_collector)
     reparse_session = blocking(AsyncClient.reparse_session)
     replay = blocking(AsyncClient.replay)
     report_reload = blocking(AsyncClient.report_reload)

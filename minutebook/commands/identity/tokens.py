@@ -9,6 +9,7 @@ import re
 import secrets
 import uuid
 from asyncio import to_thread
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -65,6 +66,11 @@ class Token(NamedTuple):
             event.tenant, event.owner, event.owner, role=self.facts.role, credential=self.id
         )
 
+    @property
+    def needs_issuer(self) -> bool:
+        """Whether only its person's OIDC sign-in can renew it."""
+        return self.facts.enrolled_with == OIDC_CREDENTIAL
+
     def is_valid(self, now: datetime) -> bool:
         return not self.revoked and (self.expires_at is None or now < self.expires_at)
 
@@ -73,8 +79,9 @@ class Token(NamedTuple):
         is_renewable = self.facts.role == "collector" and not self.facts.fixed_expiry
         if not (is_renewable and self.is_valid(now) and self.expires_at):
             return None
-        is_due = now + _lifetime() - self.expires_at >= _lifetime() / _RENEWALS_IN_A_LIFETIME
-        return TokenRenewed(expires_at=now + _lifetime()) if is_due else None
+        lifetime = _lifetime(self.facts.enrolled_with)
+        is_due = now + lifetime - self.expires_at >= lifetime / _RENEWALS_IN_A_LIFETIME
+        return TokenRenewed(expires_at=now + lifetime) if is_due else None
 
 
 class Tokens:
@@ -101,24 +108,46 @@ class Tokens:
         fixed = used.expires_at if used and used.facts.fixed_expiry else None
         facts = TokenCreated(
             role="collector",
-            expires_at=fixed or datetime.now(UTC) + _lifetime(),
+            expires_at=fixed or datetime.now(UTC) + _lifetime(caller.credential),
             fixed_expiry=bool(fixed),
             enrolled_with=caller.credential,
         )
         return await self._issue(caller, facts, TokenDetails(host=host))
 
     async def renew(self, caller: Caller) -> Token | None:
-        """Extends the caller's token if a renewal is due, and returns it either way.
+        """Extends the caller's token if that is due and needs no issuer, and returns the token.
 
         The secret stays the same, so there is no reply that the collector must not lose. Returns
         None if the caller has no API token.
         """
+        return await self._renew(caller, caller.credential, lambda it: not it.needs_issuer)
+
+    async def renew_with_sign_in(self, caller: Caller, token_id: str) -> m.ApiToken:
+        """Extends a token that the caller enrolled. Their issuer has just vouched for them."""
+        if caller.credential != OIDC_CREDENTIAL:
+            raise errors.PermissionDenied("Only an OIDC sign-in can renew a token in this way.")
+
+        def is_own(token: Token) -> bool:
+            return token.needs_issuer and token.created.owner == caller.actor
+
+        token = await self._renew(caller, token_id, is_own)
+        if not (token and is_own(token) and token.is_valid(datetime.now(UTC))):
+            raise errors.TokenNotFound
+        return await to_thread(self._row, token)
+
+    def of(self, caller: Caller) -> Token | None:
+        """The API token that the caller used, if they used one."""
+        return self._load(caller.credential)
+
+    async def _renew(
+        self, caller: Caller, token_id: str, may_renew: Callable[[Token], bool]
+    ) -> Token | None:
         token: Token | None = None
 
         def decide() -> UnitOfWork:
             nonlocal token
-            pending, token = UnitOfWork(caller), self._load(caller.credential)
-            if token and (renewal := token.renewal(datetime.now(UTC))):
+            pending, token = UnitOfWork(caller), self._load(token_id)
+            if token and may_renew(token) and (renewal := token.renewal(datetime.now(UTC))):
                 pending.note(renewal, token.id, token.last.version + 1)
             return pending
 
@@ -249,8 +278,9 @@ def _expiry(command: m.CreateToken) -> datetime | None:
     return command.expires_at or now + _lifetime()
 
 
-def _lifetime() -> timedelta:
-    return timedelta(days=limits.TOKEN_DAYS.value)
+def _lifetime(enrolled_with: str | None = None) -> timedelta:
+    limit = limits.OIDC_COLLECTOR_DAYS if enrolled_with == OIDC_CREDENTIAL else limits.TOKEN_DAYS
+    return timedelta(days=limit.value)
 
 
 def _hashed(secret: str) -> str:

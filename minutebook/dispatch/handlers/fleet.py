@@ -1,9 +1,10 @@
 """Handlers that enrol collectors, take their heartbeats, and list them."""
 
 from asyncio import to_thread
+from datetime import UTC, datetime
 
 from minutebook.api import fleet as api
-from minutebook.api.identity import IssuedToken
+from minutebook.api.identity import ApiToken, IssuedToken
 from minutebook.dispatch.context import Context
 from minutebook.dispatch.registry import handles
 from minutebook.domain import errors, limits
@@ -32,6 +33,11 @@ async def enrol_collector(context: Context, command: api.EnrolCollector) -> Issu
     return issued
 
 
+@handles(api.RENEW_COLLECTOR)
+async def renew_collector(context: Context, command: api.RenewCollector) -> ApiToken:
+    return await context.backend.tokens.renew_with_sign_in(context.caller, command.id)
+
+
 @handles(api.HEARTBEAT)
 async def heartbeat(context: Context, beat: api.Heartbeat) -> api.HeartbeatReceipt:
     token, most = await context.backend.tokens.renew(context.caller), limits.HEARTBEAT_CHARS.value
@@ -51,6 +57,7 @@ async def heartbeat(context: Context, beat: api.Heartbeat) -> api.HeartbeatRecei
     return api.HeartbeatReceipt(
         next_seconds=limits.COLLECTOR_HEARTBEAT_SECONDS.value,
         expires_at=token.expires_at if token else None,
+        token_to_renew=token.id if token and token.renewal(datetime.now(UTC)) else "",
     )
 
 

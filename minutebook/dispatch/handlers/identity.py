@@ -9,7 +9,14 @@ from minutebook.store import owner_directory
 def get_identity(context: Context, _query: api.GetIdentity) -> api.Identity:
     caller = context.caller
     principal = owner_directory.principal(context.log, caller.tenant, caller.actor)
-    return api.Identity(principal=principal, role=caller.role, credential=caller.credential)
+    token = context.backend.tokens.of(caller)
+    return api.Identity(
+        principal=principal,
+        role=caller.role,
+        credential=caller.credential,
+        expires_at=token.expires_at if token else None,
+        ends_collectors=bool(token and token.facts.fixed_expiry),
+    )
 
 
 @handles(api.LIST_PRINCIPALS)

@@ -131,14 +131,18 @@ class Collector:
                 self._credentials.note_refusal(self._credential, error)
             raise
 
-    def _connect(self) -> None:
-        """Opens a client with the credential that applies now, unless it has that one."""
+    def _settings(self) -> ClientSettings:
         settings = self._load_settings()
         self._server = self._server or settings.server
         if settings.server not in ("", self._server):
             raise errors.Misconfigured(
                 f"This collector is for {self._server}, but you are signed in to {settings.server}."
             )
+        return settings
+
+    def _connect(self) -> None:
+        """Opens a client with the credential that applies now, unless it has that one."""
+        settings = self._settings()
         # After a logout, the person's whole history must not be imported into the home instead.
         self._needs_server |= bool(settings.server)
         credential = self._credentials.current(settings) if self._needs_server else _OWN_HOME
@@ -182,7 +186,9 @@ class Collector:
 
     def _send_heartbeat(self) -> None:
         try:
-            next_seconds = self._report().next_seconds
+            next_seconds = (receipt := self._report()).next_seconds
+            if receipt.token_to_renew:
+                self._credentials.renew(self._settings(), receipt)
         except errors.LimitExceeded as error:  # A full list must not stop the collecting.
             _logger.warning("The fleet cannot list this machine: %s", error)
             next_seconds = _UNLISTED_SECONDS

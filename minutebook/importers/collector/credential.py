@@ -1,11 +1,13 @@
 """The collector's own token, which may add to one person's record and read none of it.
 
 The collector obtains it with the person's sign-in or token, and keeps it in the home. Heartbeats
-renew it, so collecting goes on after the person's sign-in has ended.
+renew one that came from a token. One that came from an OIDC sign-in is renewed with that sign-in,
+so it ends once the issuer has disabled the person.
 """
 
 import hashlib
 import json
+import logging
 import os
 import secrets
 import socket
@@ -15,6 +17,7 @@ from urllib.parse import quote
 
 from pydantic import Field, ValidationError
 
+from minutebook.api.fleet import HeartbeatReceipt
 from minutebook.client.blocking import Client
 from minutebook.connections.new_files import replace_privately
 from minutebook.connections.settings import ClientSettings
@@ -25,8 +28,10 @@ from minutebook.importers.timers import Timer
 
 _REFUSED_PAUSE_SECONDS = 900.0
 """A gateway limits failed sign-ins by address, and all laptops may reach it through one proxy."""
+_RENEWAL_PAUSE_SECONDS = 3600.0
 _HOST_CHARS = 255
 _MACHINE_BYTES = 16
+_logger = logging.getLogger("minutebook")
 
 
 class Credential(Model):
@@ -47,7 +52,7 @@ class Credentials:
     def __init__(self, host: str) -> None:
         self._host = host
         self._refusal: tuple[str, errors.MinutebookError] | None = None
-        self._retry = Timer()
+        self._retry, self._renewal = Timer(), Timer()
         self._is_lost = False
 
     def current(self, settings: ClientSettings) -> Credential:
@@ -69,6 +74,20 @@ class Credentials:
         _save(settings.home, obtained)
         self._is_lost = False
         return obtained
+
+    def renew(self, settings: ClientSettings, receipt: HeartbeatReceipt) -> None:
+        """Renews the token if that is due. Until the token expires, a failure stops nothing."""
+        if not (settings.server and self._renewal.is_due()):
+            return
+        self._renewal.set(_RENEWAL_PAUSE_SECONDS)
+        try:
+            with Client(
+                settings.server, settings.bearer_token() or None, home=settings.home
+            ) as book:
+                book.renew_collector(receipt.token_to_renew)
+        except errors.MinutebookError as error:
+            said = "Collecting stops at %s unless the token is renewed. %s"
+            _logger.warning(said, f"{receipt.expires_at:%Y-%m-%d %H:%M %Z}", error)
 
     def note_refusal(self, credential: Credential, error: errors.Unauthenticated) -> None:
         """Replaces a token that expired, or that a restored server does not know.
