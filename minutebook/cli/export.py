@@ -23,9 +23,10 @@ def export(
     ] = None,
     owner: Owners = None,
 ) -> None:
-    """Export facts as Parquet for analytics, or sessions as a signed legal matter.
+    """Export Parquet tables for analytics, or sessions as a signed legal matter.
 
-    --parquet writes no content. --matter writes pages, JSON lines and bundles in clear.
+    --parquet writes events without their content, and tables of spend, people and groups. --matter
+    writes pages, JSON lines and bundles, with their content in clear.
     """
     given = MatterOptions(**{it.name: context.params[it.name] for it in fields(MatterOptions)})
     if given.matter and not parquet:

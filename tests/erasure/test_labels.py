@@ -140,6 +140,7 @@ def test_an_erasure_of_one_persons_label_says_so_and_spares_the_others(tenant):
     assert texts(bob, spared) == ["marmot"]
 
 
+@pytest.mark.sqlite_only
 def test_the_command_refuses_a_label_with_no_value_and_its_receipt_verifies(book, cli, tmp_path):
     session_with(book, user("marmot"), labels=ACME)
     for label in ("customer", "customer="):

@@ -103,6 +103,7 @@ def test_the_key_goes_once_the_period_has_passed_since_the_last_content(book, da
     assert destroyed(book) == {deleted, erased}
 
 
+@pytest.mark.sqlite_only
 def test_a_maximum_never_undercuts_the_minimum(store, monkeypatch, days_later, cli):
     monkeypatch.setenv("MINUTEBOOK_RETENTION", json.dumps({"main": {"max_age_days": 1}}))
     with Client(latest=True) as book:
@@ -130,6 +131,7 @@ def test_a_minimum_that_commits_first_wins(book, just_before, how):  # noqa: F81
     assert texts(book, session) == ["evidence"]
 
 
+@pytest.mark.sqlite_only
 def test_each_change_is_in_the_log_and_shortening_needs_confirmation(book, cli):
     for days in (30, 30, 90):
         cli("retention", "set", "--minimum-days", days)

@@ -109,12 +109,7 @@ def month_named(given: str | None, timezone: str | None) -> str | None:
     return (first - timedelta(days=given == "last")).isoformat()[:7]
 
 
-def export(
-    parquet: Annotated[
-        Path, Option(metavar="FOLDER", help="Add the events since the last export to this folder.")
-    ],
-    owner: Owners = None,
-) -> None:
+def export(parquet: Path, owner: str | None) -> None:
     """Export your events without their content, and tables of spend, people and groups."""
     if find_spec("pyarrow") is None:
         raise errors.Misconfigured(

@@ -216,7 +216,10 @@ def print_erasure(erasure: "Erasure", *, verified: bool = False) -> None:
         f"{terminal.counted(erasure.sessions, 'session')} erased, "
         f"{terminal.counted(erasure.redactions, 'redaction')}{others}."
     )
-    for name, text in (("Labels", _spelled(erasure.labels)), ("Reason", erasure.reason)):
+    labels = _spelled(erasure.labels)
+    if labels and not erasure.whole_tenant:
+        labels += f", only among the sessions of {erasure.owner_name or erasure.owner}"
+    for name, text in (("Labels", labels), ("Reason", erasure.reason)):
         if text:
             terminal.say(terminal.cell(f"{name}: {text}").plain)
     for survivor in erasure.survivors:

@@ -266,6 +266,8 @@ def delete(session: SessionId, yes: erasure.YesOnTerminal = False) -> None:
         session_id = resolve(book, session)
         erasure.confirm_on_terminal(f"Delete {session_id} for good?", yes)
         done = f"Deleted {session_id}."
+        if book.minimum_retention().days:
+            done += " Auditors and admins still see it until the minimum retention has passed."
         with suppress(errors.SessionNotFound):  # Deleting a second time is not an error.
             if book.get_session(session_id).collected and book.identity().role != "admin":
                 done = f"Hid {session_id}. It was collected, so auditors and admins still see it."

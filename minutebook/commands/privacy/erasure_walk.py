@@ -300,8 +300,8 @@ class ErasureWalk:
 
     async def _reason_of(self, earlier: Event) -> None:
         """Destroy the reason that was given for a completed erasure of some of a person's data."""
-        is_own = not earlier.facts_as(ErasureStarted).by_label
-        if is_own and await to_thread(self._log.page, earlier.stream_id, 1, 1):
+        completion = await to_thread(self._log.page, earlier.stream_id, 1, 1)
+        if completion and not earlier.facts_as(ErasureStarted).by_label:
             await self._destroy_other(earlier.stream_id)
 
     async def _erase(self, session_id: str, *, hide: bool = False) -> bool:
