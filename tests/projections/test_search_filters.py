@@ -4,12 +4,14 @@ import base64
 import json
 import random
 from datetime import UTC, datetime, timedelta
+from unittest.mock import Mock
 
 import pytest
 
 from minutebook import Client
 from minutebook.domain import errors, limits
 from minutebook.projections.search import identifiers, words
+from minutebook.projections.search.index import Index
 from tests.projections.entries import assistant, call, chunk, end, result, session_with, user
 
 MARCH = datetime(2026, 3, 1, tzinfo=UTC)
@@ -136,7 +138,8 @@ def test_a_fork_is_searched_with_what_it_inherits_and_nothing_later(book):
 
     book.delete_session(root)
     book.delete_session(middle)
-    for hits in (either_way(book, "otter", session_id=leaf), either_way(book, "otter")):
+    assert places(book.search("otter")) == in_leaf[-1:]
+    for hits in (either_way(book, "otter", session_id=leaf), either_way(book, "otter", owner="*")):
         assert places(hits) == in_leaf
         assert {hit.title for hit in hits} == {"Middle"}
     book.erase_session(root)
@@ -164,6 +167,7 @@ def test_a_fork_finds_a_corrected_message_as_it_inherited_it(book, cli, tmp_path
 
     assert (count("otter", parent), count("stoat", parent)) == (0, 1)
     assert (count("otter", fork), count("stoat", fork)) == (1, 0)
+    assert {hit.kind for hit in book.search("otter", within=["answer", "original"])} == {"original"}
 
 
 def test_a_copy_that_its_agent_marked_is_found_unless_its_original_is(book):
@@ -199,6 +203,9 @@ def test_originals_are_searched_as_stored_and_with_their_escapes_decoded(book):
     assert found("^zebra/token é", regex=True) == found(r"\\u00e9", regex=True) == found("quagga")
     assert (found("okapi"), found("tapir")) == ([(3, "original")], [(4, "original")])
     assert versions(book, "otter|zebra", regex=True, within=["prompt", "original"]) == [2]
+
+    book.append(session, user("ibex", visibility="context"))
+    assert found("ibex") == [(5, "original")]
 
     book.redact(session, 2)
     assert found("zebra") == []
@@ -251,11 +258,23 @@ def test_a_scan_out_of_time_goes_on_where_it_stopped_even_within_a_blob(book, lo
         book.search_page("other", regex=True, page_token=pages[0].next_page_token)
 
 
-def waiting_a_regular_expression_needs_no_index(home, monkeypatch):
+def test_a_regular_expression_needs_no_index(home, monkeypatch):
     monkeypatch.setenv("MINUTEBOOK_SEARCH", "false")
     with Client() as book:
         session_with(book, user("marmot"))
         assert versions(book, "marm.t", regex=True) == [2]
+
+
+@pytest.mark.sqlite_only
+def test_a_search_of_others_waits_for_an_index_that_lags(book, lower, monkeypatch):
+    session_with(book, user("otter"))
+    assert versions(book, "otter") == [2]
+    lower(CATCH_UP_SECONDS=0.2)
+    monkeypatch.setattr(Index, "finish", Mock(side_effect=errors.Overloaded))
+
+    # The search is audited first, so the log has an event that the caller has no token for.
+    with pytest.raises((errors.ProjectionBehind, errors.Overloaded)):
+        book.search_page("otter", owner="*")
 
 
 def test_the_command_says_when_it_leaves_hits_out(home, cli):

@@ -1,18 +1,28 @@
-"""The handler that searches sessions."""
+"""The handler of search, which uses the index for words and reads the log for the rest."""
 
 from asyncio import to_thread
 
-from minutebook.api import search as api
+from minutebook.api.search import SEARCH, Search, SearchPage
 from minutebook.dispatch.context import Context
 from minutebook.dispatch.registry import handles
 from minutebook.domain import errors
-from minutebook.projections.search import query as search_query
+from minutebook.projections.search import query as indexed
+from minutebook.projections.search import scan
+from minutebook.stream import cursors
 
 
-@handles(api.SEARCH)
-async def search(context: Context, query: api.Search) -> api.SearchPage:
-    if "search" not in context.backend.models:
+@handles(SEARCH)
+async def search(context: Context, query: Search) -> SearchPage:
+    log, models = context.log, context.backend.models
+    inventory = models["inventory"].builder.tables
+    if query.reads_the_log:
+        # The log is never behind, but the token may be from a history that it has lost.
+        await to_thread(cursors.position_of_token, log, query.token)
+        return await to_thread(scan.search, inventory, log, context.scope, query)
+    if "search" not in models:
         raise errors.SearchDisabled
-    model = await context.read_model("search", query)
-    inventory = context.backend.models["inventory"].builder.tables
-    return await to_thread(search_query.search, model, inventory, context.log, context.scope, query)
+    # The caller has no token for other people's writes, and must not miss them if the index lags.
+    is_theirs = not (context.scope.is_own or query.page_token)
+    newest = await to_thread(log.rows.last_position) if is_theirs else 0
+    model = await context.read_model("search", query, newest)
+    return await to_thread(indexed.search, model, inventory, log, context.scope, query)

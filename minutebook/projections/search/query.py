@@ -13,7 +13,7 @@ from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session.events import MessageFacts
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.query_support.page_tokens import page_token, parse_page_token
-from minutebook.projections.search import identifiers, ranking, scan, terms, texts
+from minutebook.projections.search import identifiers, ranking, terms, texts
 from minutebook.projections.search.index import Candidate, Index, Wanted, within_bits
 from minutebook.projections.search.matching import Words
 from minutebook.projections.search.projection import sequence_place
@@ -36,8 +36,6 @@ def search(
     model: Reader, inventory: Reader, log: Log, scope: OwnerScope, query: Search
 ) -> SearchPage:
     """Returns a page of hits. One owner's words are ranked, and other hits come newest first."""
-    if query.reads_the_log:
-        return scan.search(inventory, log, scope, query)
     selection = Selection(inventory, log, scope, query)
     finder = _Finder(log, scope, query, selection)
     with model.read() as tx:

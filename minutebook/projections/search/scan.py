@@ -81,8 +81,9 @@ class _Scan:
             for event in events:
                 done = start.section if event.position == start.position else 0
                 for text, section in islice(self._sections(event), done, None):
-                    if marked := section():
-                        self._add(event, text, marked)
+                    # A text that is not shown, being replaced, may have an original that is.
+                    if (marked := section()) and (match := self._if_shown(event, text, marked)):
+                        self.matches.append(match)
                         break
                     yield _Place(event.position, done := done + 1)
                 yield _Place(event.position - 1)
@@ -127,14 +128,15 @@ class _Scan:
                 for section in self._matcher.sections([passage]):
                     yield text, section
 
-    def _add(self, event: Event, text: Text, marked: str) -> None:
+    def _if_shown(self, event: Event, text: Text, marked: str) -> Match | None:
         replaced_at = self._replaced_at(event, text)
         stored = Stored(event.owner, event.stream_id, text.version, text.kind, replaced_at)
         [shown] = self._selection.shown([stored])
-        if shown and event.version <= shown.up_to:
-            ref = (event.stream_id, text.version)
-            at = event if text.version == event.version else self._log.fetch([ref])[ref]
-            self.matches.append(Match(shown, at, text, marked))
+        if not shown or event.version > shown.up_to:
+            return None
+        ref = (event.stream_id, text.version)
+        at = event if text.version == event.version else self._log.fetch([ref])[ref]
+        return Match(shown, at, text, marked)
 
     def _replaced_at(self, event: Event, text: Text) -> int:
         """Files and originals are never replaced: every version of them can still be exported."""

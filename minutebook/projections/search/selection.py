@@ -76,15 +76,17 @@ class Selection:
         self.lineage = dict(log.lineage(self.session)) if self.session else {}
         """For a search of one session, the last version that it has of itself and each ancestor."""
         self.owner = self.session.owner if self.session else scope.only_owner
+        # Deleting a session takes it out of its owner's everyday search at once. A search that is
+        # meant to find everything still finds what a fork keeps readable.
+        self._follows_forks = query.reads_the_log or self.owner is None
 
     def shown(self, texts: Sequence[Stored]) -> list[Shown | None]:
         """Returns how each text is shown, or None for one that is left out."""
         deleted = set() if self.session else self.deleted({it.session_id for it in texts})
         hidden = [it for it in texts if it.session_id in deleted or it.replaced_at]
         held = self._held(hidden, deleted) if self._scope.sees_held else set()
-        found = [
-            self._shown(it, it.session_id in deleted - held, it.session_id in held) for it in texts
-        ]
+        gone = deleted - held
+        found = [self._shown(it, it.session_id in gone, it.session_id in held) for it in texts]
         if not self._labels:
             return found
         labelled = self._labelled({it.session_id for it in found if it})
@@ -121,7 +123,7 @@ class Selection:
         if self.session and text.session_id != self.session.id:
             seen_in = (self.session.id, self.lineage.get(text.session_id, 0))
         elif is_deleted:
-            seen_in = self._heir(text.session_id)
+            seen_in = self._heir(text.session_id) if self._follows_forks else None
         if seen_in is None or text.version > (up_to := seen_in[1]):
             return None
         if text.kind == TITLE and up_to != END and not self._has_title(seen_in[0], text):

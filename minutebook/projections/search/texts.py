@@ -86,9 +86,7 @@ def text_of(event: Event, log: Log, up_to: int | None = None) -> Text | None:
         return None
     version, kind, passages = event.version, TITLE, []
     if isinstance(facts, e.MessageAppended | e.Compacted):
-        # What only the model saw repeats the transcript, as a compaction's new history does.
-        is_shown = facts.describes_session or facts.visibility != "context"
-        if is_shown and isinstance(content := log.open(event), e.MessageContent):
+        if not _is_only_context(facts) and isinstance(content := log.open(event), e.MessageContent):
             version, kind = e.shown_at(facts, version), _kind(facts)
             passages = [
                 Passage(_within(facts, part), _read(part, event, log))
@@ -157,9 +155,9 @@ def _streamed(event: Event, log: Log, up_to: int | None) -> Text | None:
 
 
 def _bodies_beside_text(event: Event, log: Log) -> Iterator[Body]:
-    kinds = {"original", "side_file", "media"}
+    takes_all = not isinstance(event.facts, _Described) or _is_only_context(event.facts)
     for body in bodies_of(log, event):
-        if body.kind in kinds or not isinstance(event.facts, _Described):
+        if takes_all or body.kind in ("original", "side_file", "media"):
             yield body
     # A message's `other` bodies mix its opaque parts with text that `text_of` gives.
     if isinstance(event.facts, e.MessageFacts):
@@ -167,6 +165,13 @@ def _bodies_beside_text(event: Event, log: Log) -> Iterator[Body]:
         for part in content.parts if isinstance(content, e.MessageContent) else ():
             if isinstance(part, OpaquePart):
                 yield Body(*event[:2], "other", [part.blob or part.text.encode()])
+
+
+def _is_only_context(facts: Facts) -> bool:
+    """Such a message mostly repeats the transcript, as a compaction's new history does."""
+    if not isinstance(facts, e.MessageFacts):
+        return False
+    return facts.visibility == "context" and not facts.describes_session
 
 
 def _kind(facts: e.MessageAppended | e.Compacted) -> str:
