@@ -14,7 +14,7 @@ TOKENS = {
     "cache_write_tokens": "Cache writes",
     "cache_read_tokens": "Cache reads",
 }
-COST = {"cost_usd": "Cost"}
+SPEND = {"spend_usd": "Spend"}
 _MOST_COLUMNS, _FEWEST_COLUMNS = 92, 7
 _PERIODS = {1: "day", 7: "week", 28: "four weeks"}
 

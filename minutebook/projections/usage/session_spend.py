@@ -35,6 +35,7 @@ _AMOUNTS = f"""
     SELECT session_id, {", ".join(Slot._fields + COLUMNS)} FROM {{keys}} CROSS JOIN usage_amounts
     WHERE session_id = column1 AND tool = ''
 """
+_VERSIONS = "SELECT id, version FROM {keys} CROSS JOIN usage_sessions WHERE id = column1"
 _PROGRESS = "SELECT min(position), (SELECT count(*) FROM parked) FROM checkpoints"
 
 
@@ -76,16 +77,15 @@ class SessionSpend:
         with suppress(MinutebookError), self._usage.read() as tx:
             progress = ask(tx, _PROGRESS, ())
             rows = lookup(tx, _AMOUNTS, ([it.id] for it in sessions))
-            states = stored_states(tx, (it.id for it in sessions))
+            versions = dict(lookup(tx, _VERSIONS, ([it.id] for it in sessions)))
             [(position, parked)] = progress
-            usable = [it for it in sessions if it.id in states]
-            usable = [it for it in usable if states[it.id].version <= it.version]
+            usable = [it for it in sessions if 0 < versions.get(it.id, 0) <= it.version]
             found: dict[str, _Amounts] = {it.id: [] for it in usable}
             for row in rows:
                 found.get(row[0], []).append((Slot._make(row[1:_WIDTH]), row[_WIDTH:]))
-            for it in usable:
-                if parked or position < it.position:
-                    found[it.id] += self._from_log(tx, it, states[it.id])
+            ahead = {it.id: it for it in usable if parked or position < it.position}
+            for id_, state in stored_states(tx, ahead).items():
+                found[id_] += self._from_log(tx, ahead[id_], state)
             return found
         return {}
 
@@ -111,7 +111,7 @@ class SessionSpend:
                 spend += charged.spend
                 reports += charged.spend_reports
                 unpriced += charged.unpriced_tokens
-                seen += sum(amounts.tokens(sums)[:4])
+                seen += charged.tokens
         # A reparse can give a row the tokens of a copy, without an event that says what they were.
         unseen = sum(vars(session.usage)[name] or 0 for name in amounts.TOKENS[:4]) - seen
         return {

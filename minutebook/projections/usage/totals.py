@@ -23,6 +23,7 @@ class Charge(NamedTuple):
     cache_saved: int = 0
     priced_reports: int = 0
     unpriced_tokens: int = 0
+    tokens: int = 0
 
 
 def charge(sums: Sequence[int], rates: Rates | None, *, has_cost: bool) -> Charge:
@@ -31,19 +32,21 @@ def charge(sums: Sequence[int], rates: Rates | None, *, has_cost: bool) -> Charg
     counts = amounts.token_reports(sums)
     reports, reported = sum(counts), amounts.cost_nanos(sums) * _UNITS_PER_NANO
     paid = reports + amounts.cost_reports(sums)
+    tokens = fresh + output + read + written
     if rates is None:
         return (
-            Charge(reported, paid)
+            Charge(reported, paid, 0, 0, 0, tokens)
             if has_cost
-            else Charge(0, 0, 0, 0, fresh + output + read + written)
+            else Charge(0, 0, 0, 0, tokens, tokens)
         )
     cached = read * rates.cache_read + written * rates.cache_write
     cached += written_1h * (rates.cache_write_1h - rates.cache_write)
     saved = (read + written) * rates.input - cached
     if has_cost:
-        return Charge(reported, paid, saved, reports)
+        return Charge(reported, paid, saved, reports, 0, tokens)
     spend = cached + fresh * rates.input + output * rates.output + counts[0] * rates.request
-    return Charge(spend + reasoning * (rates.reasoning - rates.output), reports, saved, reports)
+    spend += reasoning * (rates.reasoning - rates.output)
+    return Charge(spend, reports, saved, reports, 0, tokens)
 
 
 class Total:

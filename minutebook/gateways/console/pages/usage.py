@@ -1,4 +1,4 @@
-"""The usage page: tokens and cost over time, and by model, project, harness, tool and owner."""
+"""The usage page: tokens and spend over time, and by model, project, harness, tool and owner."""
 
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
@@ -33,7 +33,7 @@ async def show(ctx: RequestContext) -> Response:
         days=days,
         total=total,
         tokens=charts.columns(daily, *span, charts.TOKENS) if daily else None,
-        cost=charts.columns(daily, *span, charts.COST) if total.cost_usd else None,
+        spend=charts.columns(daily, *span, charts.SPEND) if total.spend_usd else None,
         rankings={by: charts.ranking(rows, by, _RANKED) for by, rows in found.items()},
         partial=max(map(len, [daily, *found.values()])) >= _MOST_PAGES * limits.PAGE_ROWS.value,
     )
