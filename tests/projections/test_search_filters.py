@@ -3,15 +3,21 @@
 import base64
 import json
 import random
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from unittest.mock import Mock
 
 import pytest
 
 from minutebook import Client
+from minutebook.api.search import SEARCH, Search
+from minutebook.api.sessions import CREATE_SESSION
 from minutebook.domain import errors, limits
+from minutebook.host.settings import Settings
+from minutebook.host.startup.stack import running
 from minutebook.projections.search import identifiers, words
 from minutebook.projections.search.index import Index
+from minutebook.store.owner_directory import caller_for
 from tests.projections.entries import assistant, call, chunk, end, result, session_with, user
 
 MARCH = datetime(2026, 3, 1, tzinfo=UTC)
@@ -265,16 +271,17 @@ def test_a_regular_expression_needs_no_index(home, monkeypatch):
         assert versions(book, "marm.t", regex=True) == [2]
 
 
-@pytest.mark.sqlite_only
-def test_a_search_of_others_waits_for_an_index_that_lags(book, lower, monkeypatch):
-    session_with(book, user("otter"))
-    assert versions(book, "otter") == [2]
+async def test_a_search_of_others_does_not_answer_from_an_index_that_lags(home, lower, monkeypatch):
     lower(CATCH_UP_SECONDS=0.2)
     monkeypatch.setattr(Index, "finish", Mock(side_effect=errors.Overloaded))
+    async with running(Settings.load()) as stack:
+        ada, al = (caller_for(stack.store.log, "acme", "test", name) for name in ("ada", "al"))
+        await stack.api.call(ada, CREATE_SESSION, CREATE_SESSION.request(title="otter"))
 
-    # The search is audited first, so the log has an event that the caller has no token for.
-    with pytest.raises((errors.ProjectionBehind, errors.Overloaded)):
-        book.search_page("otter", owner="*")
+        with pytest.raises((errors.ProjectionBehind, errors.Overloaded)):
+            await stack.api.call(
+                replace(al, role="auditor"), SEARCH, Search(text="otter", owner="*")
+            )
 
 
 def test_the_command_says_when_it_leaves_hits_out(home, cli):
