@@ -2,6 +2,8 @@
 
 import re
 
+from minutebook.domain.values import is_identifier
+
 # Where agents and their helpers make worktrees. Each pattern matches a path inside a worktree, and
 # its group is a path that ends in the repository's name.
 _WORKTREES = [
@@ -18,18 +20,19 @@ _WORKTREES = [
 _URL = re.compile(r"(?:[A-Za-z][\w+.-]*://)?(?P<user>.*@)?(?P<place>[^?#;]*)(?:[?#;][^@]*)?")
 _HOST_END = re.compile(r"^([^/:]{2,}):(?:\d+(?=/))?/?")
 _HOME = re.compile(r"(?:/home|(?:\w:|/mnt/\w)?/Users)/[^/]+/?")
+_LOCAL = re.compile(r"file:|[./~\\]|\w:[/\\]")
 _MOST_CHARS = 4096
 
 
 def project_name(folder: str, remote: str = "") -> str:
-    """The last part of the remote's address, or else of the path of the repository's root.
+    """The remote's path, such as `acme/api`, or else the last part of the repository's root.
 
     A home folder is the project `home`. Its last part is a person's name, and a project is a fact,
     which analysts see and no erasure removes.
     """
     root = worktree_root(folder) or folder
     is_home = _HOME.fullmatch(root.replace("\\", "/"))
-    return _last_part(remote_address(remote)) or ("home" if is_home else _last_part(root))
+    return _remote_path(remote) or ("home" if is_home else _last_part(root))
 
 
 def worktree_root(folder: str) -> str:
@@ -59,6 +62,19 @@ def remote_address(url: str) -> str:
     address = _HOST_END.sub(r"\1/", parts["place"].replace("\\", "/"))
     address = address.rstrip("/").removesuffix(".git").rstrip("/")
     return address if "/" in address and _last_part(address).strip(".") else ""
+
+
+def _remote_path(url: str) -> str:
+    """Leaves the host out, since an SSH alias or a mirror gives one repository another host."""
+    address = remote_address(url)
+    if _LOCAL.match(url.strip()) or not address:
+        return _last_part(address)
+    parts = [it.lstrip("~") for it in address.split("/") if it]
+    parts = parts[":" in url or len(parts) > 2 :]  # Copilot records only `OWNER/NAME`.
+    if len(parts) > 2 and parts[0] in ("v3", "scm"):  # Azure's SSH, and Bitbucket's HTTPS.
+        del parts[0]
+    path = "/".join(it for it in parts if it != "_git")
+    return path if is_identifier(path) else _last_part(address)
 
 
 def _last_part(path: str) -> str:

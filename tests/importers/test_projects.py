@@ -56,7 +56,7 @@ def test_a_recorded_remote_names_the_project(desk):
 
     row = desk.row(desk.load(codex("session_meta", id=SESSION, cwd="/srv/clone-2", git=git)))
 
-    assert row.project == "bakery"
+    assert row.project == "acme/bakery"
     assert json.loads(row.meta) == {"cwd": "/srv/clone-2", "git_remote": "example.com/acme/bakery"}
 
 
@@ -99,7 +99,7 @@ def test_the_working_folders_git_files_give_its_root_or_else_its_remote(desk, ch
     git(checkout, "remote", "add", "origin", "https://ann:s3cret@example.com/acme/bakery.git")
     row = desk.row(desk.load(user("u", None, "go", cwd=folder)))
 
-    assert row.project == "bakery"
+    assert row.project == "acme/bakery"
     assert json.loads(row.meta) == {"cwd": folder, "git_remote": "example.com/acme/bakery"}
 
 
@@ -108,3 +108,34 @@ def test_a_repository_in_the_home_folder_does_not_claim_the_folders_below_it(tmp
     git(tmp_path, "init")
 
     assert project_of(str(tmp_path / "notes")) == "notes"
+
+
+@pytest.mark.parametrize(
+    ("remote", "project"),
+    [
+        ("git@work-alias:acme/api.git", "acme/api"),
+        ("https://example.com/acme/api", "acme/api"),
+        ("acme/api", "acme/api"),
+        ("https://example.com/acme/tools/api.git", "acme/tools/api"),
+        ("https://ann@dev.azure.com/acme/shop/_git/api", "acme/shop/api"),
+        ("git@ssh.dev.azure.com:v3/acme/shop/api", "acme/shop/api"),
+        ("git@example.com:api.git", "api"),
+        ("/home/ann/git/api.git", "api"),
+        ("file:///srv/git/api", "api"),
+        ("C:\\git\\api", "api"),
+    ],
+)
+def test_a_remote_gives_its_path_without_the_host(remote, project):
+    assert project_name("/srv/clone", remote) == project
+
+
+def test_repositories_with_one_name_are_two_projects_that_the_name_still_finds(desk):
+    for number, path in enumerate(["acme/api", "other/api", "acme/web-api"]):
+        git = {"repository_url": f"git@example.com:{path}.git"}
+        meta = codex("session_meta", id=f"{number}{SESSION[1:]}", cwd="/srv/api", git=git)
+        session = desk.load(meta, name=f"{number}.jsonl").session_id
+        desk.book.append(session, {"type": "usage", "usage": {"input_tokens": 1}})
+
+    for given, found in (("api", ["acme/api", "other/api"]), ("acme/api", ["acme/api"])):
+        assert sorted(it.project for it in desk.book.sessions(project=given)) == found
+        assert [it.project for it in desk.book.usage(by=["project"], project=given)] == found

@@ -23,6 +23,7 @@ from minutebook.domain.runs.pending_claims import IN_FLIGHT
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import Passage, SessionBriefed
 from minutebook.domain.session.event_batch import abandon
+from minutebook.domain.session.project_names import memory_project
 from minutebook.domain.session.state import Session
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.event_log import Log
@@ -151,7 +152,7 @@ class AttemptCommands:
         key, pending = Key.generate(), UnitOfWork(caller)
         subject = {
             "source": source and e.EventRef(stream_id=source.id, version=source.version),
-            "project": source.origin.project if source else project,
+            "project": memory_project(source.origin) if source else project,
         }
         attempt = Attempt.model_validate(
             {"id": key.id, "tenant": caller.tenant, "owner": caller.owner, "position": 0}

@@ -24,6 +24,7 @@ from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import SessionBriefed
 from minutebook.domain.session.commands import SessionCommand
 from minutebook.domain.session.event_batch import EventBatch
+from minutebook.domain.session.project_names import memory_project
 from minutebook.domain.session.state import Session
 from minutebook.store.log.commit_conditions import Guard
 from minutebook.store.log.event_log import Log
@@ -236,7 +237,7 @@ class RunCommands:
         """Brief the session with memory, unless it has a briefing already."""
         if d.live.briefing:
             return
-        held = memories.reaching(self._log, d.session.owner, d.session.origin.project)
+        held = memories.reaching(self._log, d.session.owner, memory_project(d.session.origin))
         recalled, left_out = memories.recall(self._log, held)
         if recalled:
             d.emit(SessionBriefed(purpose="memory", memory=recalled, left_out=left_out))

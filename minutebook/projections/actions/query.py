@@ -22,7 +22,7 @@ from minutebook.projections.query_support.owner_filter import (
     Condition,
     StoredNames,
     all_of,
-    one_of,
+    of_project,
     owner_condition,
 )
 from minutebook.projections.query_support.page_tokens import (
@@ -78,7 +78,7 @@ def _scan(
         tests.append(("is_former = 0", []))
     if query.project:
         project = "(SELECT project FROM sessions WHERE sessions.id = session_id)"
-        tests.append(one_of(project, StoredNames(log, scope).name(query.project), dialect))
+        tests.append(of_project(project, StoredNames(log, scope).name(query.project), dialect))
     since = to_micros(query.since) if query.since else -_END
     if wanted.session_id:
         return Scan(_whose(scope, wanted), "calls_of_session", None, since, tests)

@@ -11,6 +11,7 @@ from minutebook.domain.schedules.state import Schedule
 from minutebook.domain.services.events import ServiceDeleted
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import SessionBriefed
+from minutebook.domain.session.project_names import short_name
 from minutebook.domain.session.reparse import SessionReparsed
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
@@ -163,6 +164,7 @@ def _new_facets(
             tx.execute("DELETE FROM facets WHERE session_id = ? AND name = 'project'", [session_id])
             facets = {facet: at for facet, at in facets.items() if facet[0] != "project"}
             facets["project", facts.project] = event.position
+            facets["project", short_name(facts.project)] = event.position
         for facet in _facets(facts):
             facets.setdefault(facet, event.position)
         if isinstance(facts, e.SessionCreated | e.SessionUpdated) and facts.labels is not None:
@@ -204,6 +206,7 @@ def _facets(facts: Facts) -> Iterator[tuple[str, str | None]]:
     match facts:
         case e.SessionCreated():
             yield from (("harness", facts.harness), ("project", facts.project))
+            yield "project", facts.project and short_name(facts.project)
             yield "service", facts.service.service_id if facts.service else None
         case RunQueued():
             yield "harness", facts.choices.harness

@@ -31,6 +31,15 @@ def one_of(column: str, texts: Sequence[str], dialect: Dialect) -> Condition:
     return f"{column} IN {ELEMENTS[dialect]}", [orjson.dumps(texts).decode()]
 
 
+def of_project(column: str, stored: Sequence[str], dialect: Dialect) -> Condition:
+    """Like `one_of`, but a short name such as `api` also selects `acme/api`."""
+    exact, values = one_of(column, stored, dialect)
+    if len(stored) != 1 or "/" in stored[0]:
+        return exact, values
+    ending = f"substr({column}, length({column}) - {len(stored[0])}) = ?"
+    return f"({exact} OR {ending})", [*values, f"/{stored[0]}"]
+
+
 def all_of(conditions: Sequence[Condition]) -> tuple[str, list[object]]:
     where = " AND ".join(sql for sql, _ in conditions)
     return where, [value for _, some in conditions for value in some]

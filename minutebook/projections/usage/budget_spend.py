@@ -7,6 +7,7 @@ from decimal import Decimal
 from minutebook.api.usage import GetUsage, UsageRow
 from minutebook.domain import limits
 from minutebook.domain.owner_scope import OwnerScope
+from minutebook.domain.session.project_names import short_name
 from minutebook.domain.spend.budgets import Budget, MonthSpend
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.query_support.owner_filter import StoredNames
@@ -43,8 +44,11 @@ def budget_spend(
         since, size = min(it.terms[0].since for it in some), limits.USAGE_PAGE_ROWS.value
         query = GetUsage(by=["month", kind], since=f"{since}-01", timezone=timezone, page_size=size)
         for row in rows(query):
-            own, month = named.get(getattr(row, kind)), row.month or ""
-            if own and (terms := own.terms_in(month)) and terms.timezone == timezone:
+            name, month = getattr(row, kind) or "", row.month or ""
+            both = {name, short_name(name)} if kind == "project" else {name}
+            for own in filter(None, map(named.get, both)):
+                if not ((terms := own.terms_in(month)) and terms.timezone == timezone):
+                    continue
                 so_far = found[own.id].get(month, MonthSpend())
                 spend = sum(Decimal(str(it or 0)) for it in (so_far.spend_usd, row.spend_usd))
                 unpriced = min(so_far.unpriced_tokens + row.unpriced_tokens, 2**63 - 1)

@@ -17,7 +17,12 @@ from minutebook.domain.name_hasher import is_alias
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.schedules.timetable import zone
 from minutebook.projections.engine.projection import Reader
-from minutebook.projections.query_support.owner_filter import Condition, StoredNames, one_of
+from minutebook.projections.query_support.owner_filter import (
+    Condition,
+    StoredNames,
+    of_project,
+    one_of,
+)
 from minutebook.projections.query_support.page_tokens import page_token, within_a_page
 from minutebook.projections.usage import calendar_periods as periods
 from minutebook.projections.usage.member_groups import MemberGroups
@@ -154,7 +159,8 @@ def _filters(query: GetUsage, names: StoredNames, model: Reader) -> Iterator[tup
         if given := getattr(query, field):
             # A name whose content is gone is shown as its alias, so accept an alias as a filter.
             stored = [given] if is_alias(given) else names.name(given)
-            yield field, one_of(field, stored, model.dialect)
+            condition = of_project if field == "project" else one_of
+            yield field, condition(field, stored, model.dialect)
 
 
 def _quarters(query: GetUsage, local: ZoneInfo) -> range:
