@@ -83,7 +83,8 @@ def test_a_parked_stream_is_shown_until_a_retry_succeeds(poison, parked, book, c
     poison[parked, 5] = poison.pop((parked, 3))
     assert "parked at version 5" in cli("projections", "retry", status=1).output
     poison.clear()
-    assert cli("projections", "retry", "--stream", parked[:8]).output.count("is applied") == 4
+    retried = cli("projections", "retry", "--stream", parked[:8])
+    assert retried.output.count("is applied") == len(host_store.PROJECTIONS)
 
     book.append(parked, user("five"))
     assert texts(book, parked, view="context") == [

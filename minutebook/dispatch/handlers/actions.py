@@ -23,6 +23,9 @@ async def blame(context: Context, query: api.Blame) -> api.ActionPage:
 async def _page(context: Context, query: api.ActionQuery, wanted: filters.Filter) -> api.ActionPage:
     if "actions" not in context.backend.models:
         raise errors.SearchDisabled
-    model = await context.read_model("actions", query)
+    # The caller has no token for other people's writes, and must not miss them if the index lags.
+    is_theirs = not (context.scope.is_own or query.page_token)
+    newest = await to_thread(context.log.rows.last_position) if is_theirs else 0
+    model = await context.read_model("actions", query, newest)
     inventory = context.backend.models["inventory"].builder.tables
     return await to_thread(page_of, model, inventory, context.log, context.scope, query, wanted)
