@@ -14,6 +14,24 @@ ShortText = Annotated[Text, at_most(limits.CHUNK_CHARS)]
 GivenTitle = Annotated[Text, at_most(limits.TITLE_CHARS)]
 
 
+class CountedAs(Model):
+    """What identifies an imported response, run, tool call or failed result, besides its own id."""
+
+    key: Name = ""
+    """For a call or result with a plain id, a name that no other has. Never make it from text."""
+    fingerprint: Name = ""
+    """A digest of what was said, which tells apart two that are otherwise equal."""
+    may_be_retimed: bool = False
+    """Whether it may be a copy that was given a new time."""
+    by_telemetry: bool = False
+    """Whether it was first recorded from telemetry."""
+    session_id: Identifier | None = None
+    """In an export, this and the next three fields describe the event that first recorded it."""
+    version: Count = 0
+    recorded_at: Instant | None = None
+    occurred_at: Instant | None = None
+
+
 class Source(Model):
     """Where in an imported file an entry was read."""
 
@@ -23,6 +41,10 @@ class Source(Model):
     end: Count = 0
     record_id: Name = ""
     """If the session already has this record, only the entry's original bytes are stored."""
+    counted_as: Annotated[list[CountedAs], at_most(limits.MESSAGE_PARTS)] = Field(
+        default_factory=list
+    )
+    """One item for a response or a run, or for each of a message's calls and failed results."""
 
 
 class BaseEntry(Model):

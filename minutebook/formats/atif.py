@@ -13,7 +13,7 @@ from minutebook.api.options import NewSession
 from minutebook.domain import errors
 from minutebook.formats import base as f
 from minutebook.formats.documents import Conversation, Derived, DocumentFormat, Exported
-from minutebook.formats.exported_session import usage_entry
+from minutebook.formats.exported_session import hints_for, names_of_counted, usage_entry
 from minutebook.formats.lines import Json
 from minutebook.formats.prompts import user_message
 
@@ -56,7 +56,7 @@ class Atif(DocumentFormat):
 
     @classmethod
     def exported_from(cls, documents: list[Json]) -> Exported | None:
-        origin = f.fields(f.fields(documents[0].get("extra")).get("minutebook"))
+        origin = _exported(documents[0])
         session_id = f.identifier(origin.get("id"))
         return Exported(session_id, f.count(origin.get("version")) or 0) if session_id else None
 
@@ -69,8 +69,10 @@ class Atif(DocumentFormat):
         session: NewSession = {**_described(trajectory), "key": key}
         if (summariser := _SUMMARISER.fullmatch(session_id)) and f.UUID.search(summariser[1]):
             session["parent_key"] = f"atif:{summariser[1]}"
+        outline = _key(trajectory, _outline)
+        fingerprint = "" if outline == key else key
         with f.usage_warnings() as warnings:
-            entries = [*_Trajectory(trajectory, key, _key(trajectory, _outline), None).entries()]
+            entries = [*_Trajectory(trajectory, key, outline, None, fingerprint).entries()]
         own_steps = [it for it in _steps(trajectory) if not it.get("is_copied_context")]
         is_continuation = len(own_steps) < len(_steps(trajectory))
         if is_continuation and all(step.get("source") != "user" for step in own_steps):
@@ -84,8 +86,14 @@ class Atif(DocumentFormat):
 class _Trajectory:
     """One trajectory's steps. `child` is its session if it is embedded in another trajectory."""
 
-    def __init__(self, document: Json, key: str, outline: str, child: NewSession | None) -> None:
-        """`outline` is like `key` but covers no text, so ids that outlast an erasure can use it."""
+    def __init__(
+        self, document: Json, key: str, outline: str, child: NewSession | None, fingerprint: str
+    ) -> None:
+        """`outline` is like `key` but covers no text, so ids that outlast an erasure can use it.
+
+        If other trials can have the same outline, `fingerprint` tells this one from those.
+        """
+        self._fingerprint = fingerprint
         self._document = document
         self._key = key
         self._outline = outline
@@ -99,19 +107,35 @@ class _Trajectory:
         for number, step in enumerate(_steps(self._document), start=1):
             time = f.instant(step.get("timestamp"))
             for entry in self._step(step, f"{self._prefix}step-{number}"):
+                entry.setdefault("source", {"counted_as": self._hints(step, entry)})
                 yield Derived({"occurred_at": time} | entry, [step], self._child)
         if rest := _only_in_totals(self._document):
-            yield Derived(self._usage(rest, "totals", "", self._model), (), self._child)
+            totals = self._usage(rest, "totals", "", self._model)
+            totals["source"] = {"counted_as": self._hints({}, totals)}
+            yield Derived(totals, (), self._child)
         for number, embedded in enumerate(f.objects(self._document.get(_EMBEDDED)), start=1):
             name = f.name(embedded.get("trajectory_id"))
             key = f"atif:{f.digest([self._key, number])}"
             child: NewSession = {
                 **_described(embedded),
                 "key": key,
-                "harness_session_id": name,
+                "harness_session_id": _agents_id(embedded) or name,
                 "spawn_call_id": self._spawning_calls.get(name, ""),
             }
-            yield from _Trajectory(embedded, key, f"{self._outline}/{number}", child).entries()
+            outline = f"{self._outline}/{number}"
+            yield from _Trajectory(embedded, key, outline, child, self._fingerprint).entries()
+
+    def _hints(self, step: Json, entry: Json) -> list[Json]:
+        """Says how the entry's response, or each of its calls and failed results, is known."""
+        if entry["type"] == "usage":
+            return [{"fingerprint": self._fingerprint}]
+        if exported := f.fields(step.get("extra")).get("minutebook_counted_as"):
+            return hints_for(entry["parts"], exported)
+        where = [self._outline, entry["id"], step.get("timestamp")]
+        return [
+            {"key": f.digest([*where, *named]), "fingerprint": self._fingerprint}
+            for named in enumerate(names_of_counted(entry["parts"]))
+        ]
 
     def _step(self, step: Json, id_: str) -> Iterator[Json]:
         role = _ROLES.get(f.text(step.get("source")), "system")
@@ -157,6 +181,15 @@ class _Trajectory:
 
 def _steps(trajectory: Json) -> list[Json]:
     return f.objects(trajectory.get("steps"))
+
+
+def _exported(trajectory: Json) -> Json:
+    """What Minutebook says about the session, if it wrote the trajectory."""
+    return f.fields(f.fields(trajectory.get("extra")).get("minutebook"))
+
+
+def _agents_id(trajectory: Json) -> str:
+    return f.name(_exported(trajectory).get("harness_session_id"))
 
 
 def _problems(trajectory: Json) -> Iterator[str]:
@@ -209,7 +242,7 @@ def _described(trajectory: Json) -> NewSession:
     meta = {name: value for name, value in about.items() if value}
     return {
         "harness": f.identifier(agent.get("name")) or Atif.harness,
-        "harness_session_id": f.name(trajectory.get("session_id")),
+        "harness_session_id": _agents_id(trajectory) or f.name(trajectory.get("session_id")),
         "model": f.name(agent.get("model_name")),
         "meta": json.dumps(meta) if meta else None,
     }

@@ -40,6 +40,7 @@ class _Step:
     results: dict[str, list[Part]] = field(default_factory=dict)
     """By call id: the call's results, and any media that came with them."""
     responses: list[Response] = field(default_factory=list)
+    counted_as: dict[str, Json] = field(default_factory=dict)
 
     @property
     def calls(self) -> list[ToolCallPart]:
@@ -99,6 +100,9 @@ def _steps(session: ExportedSession, messages: Iterable[Message]) -> list[_Step]
         for part in message.parts:
             if (call_id := _answered(part)) is not None and not any(part is it for it in own):
                 made_by[call_id].results.setdefault(call_id, []).append(part)
+        for name, hint in session.calls_of(message).items():
+            if step := made_by.get(name.partition(" ")[2]):
+                step.counted_as.setdefault(name, hint)
         if responses and agents_last is None:  # Only an agent's step can have metrics.
             steps.append(agents_last := _Step(message, "agent"))
         if agents_last:
@@ -137,6 +141,8 @@ class _Writer:
         spawning = {it.call_id: list[Part]() for it in step.calls if it.call_id in self._spawned}
         results = [self._result(*it) for it in (spawning | step.results).items()]
         model = first.model or next((it.model for it in step.responses), None)
+        extra: Json = {mark: True for mark in _MARKS if getattr(first, mark)}
+        extra |= _present(minutebook_counted_as=step.counted_as or None)
         return _present(
             step_id=number,
             timestamp=first.occurred_at.isoformat(),
@@ -149,7 +155,7 @@ class _Writer:
             metrics=_step_metrics(step.responses) or None,
             llm_call_count=len(step.responses) or None,
             is_copied_context=first.inherited or None,
-            extra={mark: True for mark in _MARKS if getattr(first, mark)} or None,
+            extra=extra or None,
         )
 
     def _result(self, call_id: str, parts: list[Part]) -> Json:

@@ -14,6 +14,7 @@ from minutebook.formats import openai_responses
 from minutebook.formats.base import UUID, Format, Mapped, Record
 from minutebook.formats.codex_forks import TURN_STARTS, CopiedHistory, spawned_by
 from minutebook.formats.codex_usage import Requests
+from minutebook.formats.exported_session import names_of_counted
 from minutebook.formats.lines import Json
 
 _ENVELOPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
@@ -126,6 +127,9 @@ class Codex(Format):
                 self._prompt = f.digest([part.get("text") for part in message["parts"]])
         if message["role"] == "assistant":
             message["model"], self._has_output = self._run["model"], True
+        if self._history.parent and not self._history.is_dated:
+            hints = [{"may_be_retimed": True}] * len(names_of_counted(message["parts"]))
+            message["source"] = {"counted_as": hints}
         yield self.follow(message | {"inherited": self._copying}, message_id)
         if item.get("name") == "update_plan" and not self._copying:
             yield from map(

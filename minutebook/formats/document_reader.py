@@ -109,11 +109,14 @@ class DocumentReading:
         }
         self._tags = {id(cut.record): self._tag(cut) for cut in self.parsed.cuts if cut.record}
 
-    def set_apart(self, suffix: str) -> None:
-        """Ends every key and response id with `suffix`, so that no other session shares them."""
+    def set_apart(self, path: str) -> None:
+        """Makes every key and response id depend on `path`, so that no other session has them."""
+        suffix = suffix_for(path)
         self.session["key"] = f"{self.session['key']}{suffix}"
         for index, (entry, records, child) in enumerate(self._derived):
             ids = {it: entry[it] + suffix for it in ("response_id", "child_key") if entry.get(it)}
+            for hint in _hints(entry)["counted_as"]:
+                hint["key"] = f"{hint.get('key')}{suffix}"
             if child:
                 child = {**child, "key": f"{child['key']}{suffix}"}
             self._derived[index] = Derived(entry | ids, records, child)
@@ -142,7 +145,7 @@ class DocumentReading:
             # A plan repeats the tool call before it, so the two are redacted together.
             own = _subject(entry) or record_id
             at = (place, lineage) if kind in (*_MESSAGES, "plan") else (own, own)
-            fields = entry | {"source": dict(_source(name, record_id, *at))}
+            fields = entry | {"source": dict(_source(name, record_id, *at)) | _hints(entry)}
             if kind == "message":
                 tags = [
                     _message_tag(entry),
@@ -175,10 +178,10 @@ class DocumentReading:
             if record_id not in known:
                 yield _piece(name, record_id, data, [])
 
-    def rewind(self, name: str) -> Rewind:
-        """Makes the file's last message the tip, even if the server had it already."""
+    def rewind(self, name: str, subagent: str | None = None) -> Rewind:
+        """Makes the last message of the file's session, or of the one with this key, the tip."""
         source = _source(name, "", "tip", "tip")
-        return Rewind(to=self._tips.get(None, ""), source=source, occurred_at=self._time)
+        return Rewind(to=self._tips.get(subagent, ""), source=source, occurred_at=self._time)
 
     def mark(self, name: str, generation: int, path: PurePath) -> SourceMark:
         return SourceMark(
@@ -258,6 +261,14 @@ class _Quotes:
                         waiting.append(bounded_json.loads(value))
 
 
+def suffix_for(path: str) -> str:
+    return f":{digest(path)}"
+
+
+def _hints(entry: Json) -> Json:
+    return {"counted_as": entry.get("source", {}).get("counted_as", [])}
+
+
 def _subject(entry: Json) -> str:
     """Names the title or the response that the entry gives a value for, or else is empty."""
     if entry["type"] == "usage" and entry.get("response_id"):
@@ -307,7 +318,8 @@ def _comparable(entry: Json) -> Json:
         part | {"data": hashlib.sha256(part["data"]).hexdigest()} if "data" in part else part
         for part in entry.get("parts", ())
     ]
-    return entry | {"parts": parts, "occurred_at": None}
+    said = {name: value for name, value in entry.items() if name != "source"}
+    return said | {"parts": parts, "occurred_at": None}
 
 
 def _source(name: str, record_id: str, place: str, lineage: str) -> Source:

@@ -192,7 +192,8 @@ class Reading:
             kind = entry["type"]
             kinds[kind] = kinds.get(kind, 0) + 1
             record_id = f"{record.id}:{kind}:{kinds[kind]}" if record and kind != "harness" else ""
-            entry.update(source=source | {"record_id": record_id}, occurred_at=time)
+            located = entry.get("source", {}) | source | {"record_id": record_id}
+            entry.update(source=located, occurred_at=time)
             if child is None:
                 read.own.append(storable(entry))
             else:

@@ -2,8 +2,8 @@
 
 Each line is a message as the API gives it, so a reader that knows nothing more can use the file.
 What else an import needs is in further fields: the first line describes the `session` and its
-`runs`, and a message may have the `responses` that it cost, its `visibility`, and the
-`context_messages` that only the model saw after it.
+`runs`, and a message may have the `responses` that it cost, its `visibility`, the
+`context_messages` that only the model saw after it, and what its tool calls were `counted_as`.
 """
 
 from collections import OrderedDict
@@ -20,7 +20,7 @@ from minutebook.domain.entries import Outcome
 from minutebook.domain.messages import MessageRole, Part
 from minutebook.formats import base as f
 from minutebook.formats.documents import Conversation, Derived, DocumentFormat, Exported
-from minutebook.formats.exported_session import ExportedSession, usage_entry
+from minutebook.formats.exported_session import ExportedSession, hint_in, hints_for, usage_entry
 from minutebook.formats.lines import Json
 from minutebook.formats.prompts import user_message
 
@@ -50,6 +50,8 @@ def lines(
         line = message.model_dump(mode="json") | opening
         if responses := session.responses_of(message):
             line["responses"] = [it.written() for it in responses]
+        if calls := session.calls_of(message):
+            line["counted_as"] = calls
         if message.session_id == session.row.id and message.version in session.visibility:
             line["visibility"] = session.visibility[message.version]
     if line:
@@ -193,9 +195,9 @@ class _Runs:
             "reasoning_effort": f.identifier(run.get("reasoning_effort")),
             "occurred_at": f.instant(run.get("started_at")),
         }
-        yield Derived(
-            start | {"source": {"record_id": f.name(run.get("record_id") or run.get("id"))}}
-        )
+        record_id = f.name(run.get("record_id") or run.get("id"))
+        source = {"record_id": record_id, "counted_as": [hint_in(run.get("counted_as"))]}
+        yield Derived(start | {"source": source})
 
     def _end(self) -> Iterator[Derived]:
         run, self._current = self._current, {}
@@ -226,6 +228,7 @@ def _message(line: Json, message_id: str) -> Json:
     return entry | {
         **(user_message(parts, injected=injected) if role == "user" else {}),
         "type": "message",
+        "source": {"counted_as": hints_for(parts, line.get("counted_as"))},
         "role": role,
         "injected": injected,
         "untrusted": line.get("untrusted") is True,

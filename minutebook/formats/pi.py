@@ -14,7 +14,7 @@ from minutebook.formats.prompts import user_message
 
 # pi rewrites an old file on opening it: entries get new ids, and one role is renamed.
 _REWRITTEN = {"id", "parentId", "version", "firstKeptEntryId", "firstKeptEntryIndex", "role"}
-_DELEGATES = re.compile(r"agent|task|delegat|spawn|worker", re.IGNORECASE)
+DELEGATES = re.compile(r"agent|task|delegat|spawn|worker", re.IGNORECASE)
 _RANDOM_ID = re.compile(r"[0-9a-f]{8}")
 SESSION_FOLDER = re.compile(rf"\d{{4}}-[\dT-]+Z_{UUID.pattern}")
 """A folder that is named after a session's file. It holds the sessions of its subagents."""
@@ -114,9 +114,8 @@ class Pi(Format):
             return False
         details = f.fields(response.get("details"))
         runs = f.objects(details.get("results"))
-        if any(f.text(run.get("sessionFile")) for run in (details, *runs)):
-            return True
-        if runs or not _DELEGATES.search(f.name(response.get("toolName"))):
+        names_files = any(f.text(run.get("sessionFile")) for run in (details, *runs))
+        if not names_files and (runs or not DELEGATES.search(f.name(response.get("toolName")))):
             return False
         session_id = self.session.get("harness_session_id") or ""
         if self.nearby and not self._has_subagent_files and UUID.fullmatch(session_id):

@@ -23,6 +23,9 @@ class Batch:
         self.own: list[Entry] = []
         self.children: dict[str, tuple[NewSession, list[Entry]]] = {}
         self.entry_count = self.line_count = 0
+        self.awaits_response = False
+        """Whether a response's aliases may yet show that the latest entries are copies."""
+        self._has_aliases = False
 
     def add(self, read: Read) -> None:
         for child, entry in read.children:
@@ -30,6 +33,9 @@ class Batch:
         self.own += read.own
         self.entry_count += len(read.own) + len(read.children)
         self.line_count += 1
+        has_aliases = any(it.type == "usage" and it.aliases for it in read.own)
+        self._has_aliases |= has_aliases
+        self.awaits_response = self._has_aliases and not has_aliases
 
 
 class Batches:
@@ -64,7 +70,8 @@ class Batches:
         self._batch.add(read)
         self._reached = read.reached
         size = read.reached.end - self._start
-        if self._batch.entry_count >= BATCH_ENTRIES or size >= BATCH_BYTES:
+        fullness = max(self._batch.entry_count / BATCH_ENTRIES, size / BATCH_BYTES)
+        if fullness >= 2 or (fullness >= 1 and not self._batch.awaits_response):
             self._flush()
 
     def finish(self, stored_tail: str) -> bool:

@@ -6,9 +6,8 @@ from minutebook.api.sessions import SessionRow
 from minutebook.client.blocking import Client
 from minutebook.domain import errors
 from minutebook.domain.values import well_formed
-from minutebook.formats.base import digest
 from minutebook.formats.document_parser import parse
-from minutebook.formats.document_reader import DocumentReading
+from minutebook.formats.document_reader import DocumentReading, suffix_for
 from minutebook.formats.documents import Document
 from minutebook.formats.lines import NotATranscript
 
@@ -30,12 +29,11 @@ def set_apart_if_another(book: Client, document: Document, reading: DocumentRead
     if not document.format.shares_keys:
         return
     key, path = reading.session.get("key") or "", well_formed(str(document.path))
-    suffix = f":{digest(path)}"
-    shared, apart = book.find_sources([key, key + suffix])
+    shared, apart = book.find_sources([key, key + suffix_for(path)])
     is_known = any(it.sha256 == reading.sha256 or it.was_read_at(path) for it in shared.sources)
     is_new = bool(shared.sources) and not (is_known or apart.session_id)
     if is_new and shared.sources[-1].path_sha256:
-        reading.set_apart(suffix)  # A collector cannot read the other file to compare the two.
+        reading.set_apart(path)  # A collector cannot read the other file to compare the two.
     elif is_new:
         stored = b"".join(book.read_source(shared.session_id, shared.sources[-1]))
         # A redacted original no longer parses. Only the same session would keep the text out.
@@ -43,6 +41,6 @@ def set_apart_if_another(book: Client, document: Document, reading: DocumentRead
             if not document.format.is_same_session(
                 parse(stored).documents, reading.parsed.documents
             ):
-                reading.set_apart(suffix)
+                reading.set_apart(path)
     elif apart.session_id:
-        reading.set_apart(suffix)
+        reading.set_apart(path)

@@ -9,6 +9,7 @@ import pytest
 
 from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
+from minutebook.importers import batches, importer
 from minutebook.importers.files import discover
 from minutebook.importers.importer import Importer
 from tests.importers import records
@@ -29,7 +30,7 @@ def totals(book, **filters):
 
 def looks(book, session_id):
     """Everything that a person sees of a session, apart from its ids."""
-    row = book.get_session(session_id).model_dump(exclude={"id", "owner", "version"})
+    row = book.get_session(session_id).model_dump(exclude={"id", "owner", "owner_name", "version"})
     return row, [(it.text, it.inherited) for it in book.transcript(session_id)]
 
 
@@ -163,11 +164,12 @@ def test_live_sessions_that_reuse_plain_ids_all_count(tenant, id_):
     assert totals(admin, owner="*") == {"input_tokens": 220, "tool_calls": 3}
 
 
-def test_one_plain_id_on_two_live_messages_is_two_responses(book):
+@pytest.mark.parametrize("response", ["chatcmpl-1", RANDOM_RESPONSE])
+def test_one_id_on_two_live_messages_is_two_responses(book, response):
     one, two = ({"message_id": id_} for id_ in ("one", "two"))
-    session = session_with(book, report("chatcmpl-1", input_tokens=10) | one)
-    book.append(session, report("chatcmpl-1", input_tokens=200, output_tokens=1) | two)
-    book.append(session, report("chatcmpl-1", output_tokens=5) | two)
+    session = session_with(book, report(response, input_tokens=10) | one)
+    book.append(session, report(response, input_tokens=200, output_tokens=1) | two)
+    book.append(session, report(response, output_tokens=5) | two)
     assert totals(book) == {"input_tokens": 210, "output_tokens": 5}
 
 
@@ -253,13 +255,94 @@ def test_a_live_call_that_reuses_an_id_counts_unless_it_edits_an_open_call(book)
     assert totals(book) == {"tool_calls": 2}
 
 
-def test_sessions_that_overlap_are_linked_whichever_comes_first(new_tenant, tmp_path):
-    talk = records.chat("One", "Two", "Three", "Four", "Five", "Six")
-    files = [(talk[:4], f"{records.SESSION}.jsonl"), (talk[2:], COPY)]
-    for order in permutations(files):
+def test_live_sessions_count_different_calls_that_share_a_random_id(tenant):
+    ada, bob, admin = tenant.client("ada"), tenant.client("bob"), tenant.client("root", "admin")
+    failure = result(RANDOM_CALL, failed=True)
+    for book, arguments in ((ada, "ls"), (bob, "du"), (ada, "du"), (bob, "ls")):
+        session_with(book, call(RANDOM_CALL, arguments=arguments), failure)
+    assert totals(admin, owner="*") == {"tool_calls": 4, "failed_tool_calls": 4}
+
+
+def test_a_live_call_is_told_from_that_of_a_deleted_session_by_its_shape(book):
+    book.delete_session(session_with(book, call(RANDOM_CALL, arguments="ls")))
+    for arguments in ("ls", "pwd"):
+        session_with(book, call(RANDOM_CALL, arguments=arguments))
+    assert totals(book) == {"tool_calls": 2}
+
+
+def test_parallel_calls_that_share_a_random_id_each_count(desk):
+    both = assistant("a", None, tool_use(RANDOM_CALL))
+    both["message"]["content"] *= 2
+    desk.book.delete_session(desk.load(both).session_id)
+    desk.load(both)
+    assert totals(desk.book)["tool_calls"] == 2
+
+
+@pytest.mark.usefixtures("either_write_path")
+def test_unrelated_codex_sessions_that_share_a_random_call_id_each_count(tenant, tmp_path):
+    shell = records.item("function_call", call_id=RANDOM_CALL, name="shell", arguments="ls")
+    for book in (tenant.client("ada"), tenant.client("bob")):
+        for second, thread in enumerate((records.SESSION, OTHER_SESSION)):
+            lines = timed([records.codex("session_meta", id=thread), shell], second, second)
+            Desk(book, tmp_path).load(*lines, name=f"{thread}.jsonl")
+    assert totals(tenant.client("root", "admin"), owner="*") == {"tool_calls": 2}
+
+
+@pytest.mark.parametrize("time", [{"timestamp": records.TIME}, {}], ids=["timed", "untimed"])
+def test_trials_that_differ_only_in_their_words_each_count_once(tenant, tmp_path, time):
+    for book in (tenant.client("ada"), tenant.client("bob")):
+        for word in ("ovens", "tills", "bread"):
+            calls = [{"tool_call_id": "call_1", "function_name": "ls", "arguments": {}}]
+            answer = {"message": word, "tool_calls": calls, "metrics": {"prompt_tokens": 3}}
+            steps = [{"step_id": 1, "source": "agent", **answer, **time}]
+            trial = {"schema_version": "ATIF-v1.6", "session_id": "s", "steps": steps}
+            Desk(book, tmp_path).load(trial, name=f"{word}/trajectory.json")
+    assert totals(tenant.client("root", "admin"), owner="*") == {"input_tokens": 9, "tool_calls": 3}
+
+
+def test_a_live_response_is_corrected_after_others_and_after_its_first_session_has_gone(book):
+    first = session_with(book, report(RANDOM_RESPONSE, input_tokens=10, output_tokens=1))
+    second = session_with(book, report(RANDOM_RESPONSE, input_tokens=10, output_tokens=1))
+    book.delete_session(first)
+    book.append(second, report(RANDOM_RESPONSE[:-1], input_tokens=100))
+    book.append(second, report(RANDOM_RESPONSE, input_tokens=10, output_tokens=7))
+    assert totals(book) == {"input_tokens": 110, "output_tokens": 7}
+
+
+def timed(lines, *seconds):
+    times = (f"2026-03-02T09:00:{second:02}Z" for second in seconds)
+    return [line | {"timestamp": time} for line, time in zip(lines, times, strict=True)]
+
+
+TALK = timed(records.chat("One", "Two", "Three", "Four", "Five", "Six"), *range(6))
+ASIDE = timed([user("x", TALK[1]["uuid"], "Instead"), assistant("y", "x", "Very well")], 20, 21)
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.usefixtures("either_write_path")
+@pytest.mark.parametrize(
+    "files",
+    [[TALK[:2], TALK, TALK[:2] + ASIDE], [TALK, TALK[:2] + ASIDE], [TALK[:2], TALK[:4], TALK[2:]]],
+    ids=["resumed twice", "forked in the middle", "overlapping"],
+)
+def test_copies_are_linked_to_their_source_in_any_order(new_tenant, tmp_path, files):
+    """The first file is the source, although its id is the last."""
+    names = [f"{digit * 8}-1111-4111-8111-111111111111.jsonl" for digit in "cba"]
+    for order in permutations(zip(names, files, strict=False)):
         desk = Desk(new_tenant().client("ada"), tmp_path)
-        first, second = (desk.load(*lines, name=name) for lines, name in order)
-        assert (desk.row(first).parent_id, desk.row(second).parent_id) == (None, first.session_id)
+        reports = {name: desk.load(*lines, name=name) for name, lines in order}
+
+        source, *copies = (desk.row(reports[name]) for name in names[: len(files)])
+        assert (source.parent_id, source.relation) == (None, None)
+        assert {it.id for it in desk.book.sessions(parent_id=source.id)} == {it.id for it in copies}
+
+
+def test_a_copy_that_comes_in_several_batches_is_not_taken_for_the_source(desk, monkeypatch):
+    monkeypatch.setattr(importer, "read_small_file", lambda *_, **__: None)
+    monkeypatch.setattr(batches, "BATCH_ENTRIES", 1)
+    source = desk.load(*TALK)
+    copy = desk.load(*TALK[:2], *ASIDE, name=COPY)
+    assert (desk.row(source).parent_id, desk.row(copy).parent_id) == (None, source.session_id)
 
 
 def test_copies_that_grow_in_turn_are_not_each_others_parent(desk):

@@ -248,9 +248,13 @@ def test_the_command_says_why_it_skipped_sessions(tmp_path):
     steps = [{"step_id": 1, "source": "user", "message": "Hello"}]
     trajectory = {"schema_version": "ATIF-v1.6", "agent": {"name": "a"}, "steps": steps}
     with Client() as book:
-        Desk(book, tmp_path / "files").load(trajectory, name="trajectory.json")
+        desk = Desk(book, tmp_path / "files")
+        report = desk.load(trajectory, name="trajectory.json")
+        book.redact(report.session_id, version_of(desk, report, "Hello"))
 
-    assert "1 session skipped: its file is read as a whole" in output_of(*COMMAND, "reparse")
+    assert "1 session skipped: a part of its document was redacted" in output_of(
+        *COMMAND, "reparse"
+    )
 
 
 def test_a_replay_from_a_revised_prompt_begins_before_that_prompt(desk):

@@ -4,7 +4,8 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from tests.importers.records import TIME, codex, event, said, token_count
+from minutebook.formats.codex import Codex
+from tests.importers.records import TIME, codex, event, item, said, token_count
 
 PARENT = "019c0000-1000-7000-8000-000000000000"
 FORKS = ["019c0000-3000-7000-8000-000000000001", "019c0000-3000-7000-8000-000000000002"]
@@ -79,15 +80,31 @@ def test_forks_without_turn_ids_are_compared_with_their_parents_file(desk, folde
     assert summary(desk) == (200, 3, ["measure 0", "measure 1", "survey"])
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_copy_that_nothing_reveals_still_counts_its_usage_once(desk, order):
-    for number, records in enumerate([parent(), fork(0), fork(1)][::order]):
-        desk.load(*records, name=f"{number}/thread.jsonl")
+def with_calls(records, call_id):
+    """Each turn makes a call before it answers."""
+    for record in records:
+        if record["payload"].get("role") == "assistant":
+            made = item(
+                "function_call", call_id=call_id, name="shell", arguments=repr(record["payload"])
+            )
+            yield made | {"timestamp": record["timestamp"]}
+        yield record
 
-    assert desk.totals()["input_tokens"] == 200
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("call_id", ["call_1", "call_Xk7Qm2Vb9Zr4Tn6Wp8"])
+def test_a_copy_that_nothing_reveals_still_counts_once(desk, order, call_id):
+    def counted():
+        return [(it.input_tokens, it.runs, it.tool_calls) for it in desk.book.usage()]
+
+    for number, records in enumerate([parent(), fork(0), fork(1)][::order]):
+        desk.load(*with_calls(records, call_id), name=f"{number}/thread.jsonl")
+
+    assert counted() == [(200, 3, 3)]
     for row in desk.book.sessions():  # A reparse has the parent, and so notices the copy.
         desk.book.reparse_session(row.id)
-    assert desk.totals()["input_tokens"] == 200
+    assert counted() == [(200, 3, 3)]
 
 
 def test_a_subagent_that_copied_nothing_keeps_all_of_its_turn(desk):
@@ -159,6 +176,18 @@ def test_a_thread_that_is_renamed_in_the_index_gets_its_new_name_once(desk, impo
     desk.run(desk.folder / imported)
 
     assert (renamed.title, desk.row(report).version) == ("New name", renamed.version)
+
+
+def test_a_reparse_keeps_a_name_from_the_index(desk):
+    named = event("thread_name_updated", thread_name="In the rollout")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Codex, "_event", lambda *_: ())
+        report = desk.load(*parent(), named, name=rollout(PARENT))
+    desk.run(index(desk, "Spring invoices"))
+
+    done = desk.book.reparse_session(report.session_id)
+
+    assert (done.runs, done.title_changed, desk.row(report).title) == (1, False, "Spring invoices")
 
 
 def test_a_name_from_the_index_does_not_replace_one_that_a_person_gave_in_minutebook(desk):

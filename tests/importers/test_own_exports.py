@@ -1,7 +1,6 @@
 """What `sessions export` writes as `jsonl` or `atif` can be imported, here or in another home."""
 
 import json
-import re
 
 import pytest
 
@@ -11,7 +10,10 @@ from tests.fuzz.samples import TRANSCRIPTS
 from tests.importers import agents
 from tests.importers.desk import BUNDLED, Desk
 from tests.importers.records import assistant, chat, tool_result, tool_use, user
+from tests.projections.entries import assistant as assistant_says
+from tests.projections.entries import call, result, session_with
 
+RESPONSE = "msg_01Hd3kWq8ZrT5yNvB2mXcL7p"
 FILES = {
     f"{harness}-{number}": data
     for harness in ("claude-code", "codex", "pi")
@@ -176,12 +178,45 @@ def test_a_home_that_gets_an_export_and_the_agents_own_file_counts_once(
 ):
     turns = [agents.Turn("Count", "Twelve", "wc", "12", tokens=7)]
     own = BUNDLED[name].read_bytes() if name in BUNDLED else agents.FILES[name]("one", turns)
-    # The bundled samples have plain ids for their calls, which a provider would not give.
-    own = re.sub(rb'"(toolu|call)_(\w\d)"', rb'"\1_\2Xk7Qm2Vb9Zr4Tn6Wp8"', own)
     exported = export(cli, desk.load(own).session_id, "--format", form)
 
     for number, data in enumerate([own, exported][:: -1 if export_is_first else 1]):
         assert elsewhere.load(data, name=f"{number}.jsonl").status == "imported"
+
+    assert totals(elsewhere.book) == totals(desk.book)
+
+
+def live_session(book):
+    """It has nothing with a random id, but for its last response."""
+    spent = {"type": "usage", "usage": {"input_tokens": 5}}
+    turn = [{"type": "run_start"}, assistant_says("Looking"), call("call_1"), spent]
+    turn += [result("call_1", failed=True), {"type": "run_end", "outcome": "failed"}]
+    plain, random = ({"response_id": it} for it in ("chatcmpl-1", RESPONSE))
+    return session_with(book, *turn, *turn, spent | plain, spent | random)
+
+
+@pytest.mark.parametrize("form", ["jsonl", "atif"])
+def test_an_export_of_a_live_session_counts_nothing_again_in_its_tenant(cli, desk, elsewhere, form):
+    ours = live_session(desk.book)
+    before, data = totals(desk.book), export(cli, ours, "--format", form)
+    desk.book.delete_session(ours)
+
+    again = desk.load(data, name="export.json")
+    assert (desk.row(again).tool_call_count, desk.row(again).usage.input_tokens) == (2, 20)
+    export_of_export = export(cli, again.session_id)
+    desk.book.delete_session(again.session_id)
+    desk.load(export_of_export, name="second.jsonl")
+
+    assert totals(desk.book) == before
+
+
+def test_another_home_counts_both_exports_of_a_live_session_and_its_file_once(cli, desk, elsewhere):
+    ours = live_session(desk.book)
+    for form in ("atif", "jsonl"):
+        elsewhere.load(export(cli, ours, "--format", form), name=f"{form}.json")
+    own = assistant("a", None, "Looking", response=RESPONSE)
+    own["message"]["usage"] = {"input_tokens": 5}
+    elsewhere.load(own)
 
     assert totals(elsewhere.book) == totals(desk.book)
 

@@ -46,14 +46,35 @@ def test_naming_a_session_imports_its_subagents_but_not_their_copies(desk):
     assert desk.totals()["input_tokens"] == 30
 
 
-@pytest.mark.parametrize(
-    ("more", "total"),
-    [({}, 30), ({"details": {"results": [{"sessionFile": "/elsewhere/session.jsonl"}]}}, 10)],
-)
-def test_the_sum_counts_if_nothing_shows_that_the_subagent_has_a_file(desk, more, total):
+NAMES_A_FILE = {"details": {"results": [{"sessionFile": "/elsewhere/session.jsonl"}]}}
+
+
+@pytest.mark.parametrize("more", [{}, NAMES_A_FILE])
+def test_the_sum_counts_as_long_as_the_subagents_file_is_missing(desk, more):
     desk.run(write_parent(desk, **more))
 
-    assert desk.totals()["input_tokens"] == total
+    assert desk.totals()["input_tokens"] == 30
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [(f"other/{NAME}/r1/run-0/session.jsonl", {}), ("elsewhere/session.jsonl", NAMES_A_FILE)],
+)
+def test_a_subagent_from_an_unrelated_folder_counts_once(desk, name, more, order):
+    for path in [write_parent(desk, **more), desk.write(*CHILD, name=name)][::order]:
+        desk.run(path)
+
+    assert [it.input_tokens for it in desk.book.usage()] == [30]
+    for row in desk.book.sessions():
+        desk.book.reparse_session(row.id)
+    assert sorted(row.usage.input_tokens for row in desk.book.sessions()) == [10, 20]
+
+
+def test_an_unrelated_session_with_other_tokens_leaves_the_sum(desk):
+    desk.run(write_parent(desk), desk.write(*CHILD[:2], name="elsewhere/session.jsonl"))
+
+    assert desk.totals()["input_tokens"] == 40
 
 
 def test_another_tools_usage_counts_beside_a_subagents(desk):

@@ -24,16 +24,21 @@ def proto_files(
 ) -> dict[str, str]:
     """The text of each file, by its path below `proto/`.
 
-    A published message stays in its file. A new one goes with the first service that uses it.
+    A published message stays in its file. A new one goes with the first service that uses it,
+    unless a file that the services share uses it too.
     """
     ours = [file for file in published if file.package == "minutebook.v1"]
     messages = Messages({it.name: it for file in ours for it in file.message_type})
     file_of = {it.name: file.name for file in ours for it in file.message_type}
     file_of[TIMESTAMP] = "google/protobuf/timestamp.proto"
     blocks: defaultdict[str, list[Message]] = defaultdict(list)
+    shared = {it.name for it in ours} - {f"{_FOLDER}/{it.proto_file}" for it in services}
     for service in services:
         path = f"{_FOLDER}/{service.proto_file}"
         blocks[path].append(_service(service, messages))
+        for name, message in messages.by_name.items():
+            if file_of.get(name) in shared:
+                file_of = dict.fromkeys(message.uses, file_of[name]) | file_of
         file_of = dict.fromkeys(messages.by_name, path) | file_of
     for name, message in messages.by_name.items():
         blocks[file_of[name]].append(message)

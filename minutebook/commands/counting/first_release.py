@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from minutebook.domain import entries as n
+from minutebook.domain.counting.counts import Counts
 from minutebook.domain.counting.identities import Identity, counted_parts, is_unique, prompt_tokens
-from minutebook.domain.counting.rules import Counts, response_digests
+from minutebook.domain.counting.rules import response_digests
 from minutebook.domain.events import Claim
 from minutebook.domain.messages import Usage
 from minutebook.domain.name_hasher import NameHasher
@@ -68,7 +69,7 @@ class FirstRelease:
             (entries[index], identity)
             for index, identity in identities.items()
             if Claim(session.owner, identity.message or "") not in counts.holders
-            and not any(counts.tally(digest).shares for digest in identity.counted.values())
+            and not any(counts.tally(it.digest).shares for it in identity.counted.values())
         ]
         for entry, identity in unknown:
             if isinstance(entry, n.UsageReport):
@@ -76,7 +77,7 @@ class FirstRelease:
                 holders = [counts.holders.get(Claim(session.owner, it)) for it in digests]
                 for old in self._sessions([*holders, *related], but=session.id):
                     if usage := old.usage_of(entry, digests):
-                        tally = counts.tally(identity.counted[0])
+                        tally = counts.tally(identity.counted[0].digest)
                         if not tally.shares:
                             counts.count(tally, old.session.id, usage)
                         related[old.session.id] = None
@@ -100,7 +101,7 @@ class FirstRelease:
                 message_id = self._log.name_hasher(session).message_id(entry.id)
                 if ("message", message_id, time) in old.happened:
                     counts.take(Claim(session.owner, identity.message), session.id)
-        for tally in map(counts.tally, had):
+        for tally in (counts.tally(it.digest) for it in had):
             if not tally.shares:
                 counts.count(tally, session.id)
 

@@ -1,21 +1,23 @@
 """Finds the identities of some entries, and what has been counted under them."""
 
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from minutebook.commands.counting.first_release import FirstRelease
-from minutebook.domain.counting.identities import Context, Identity, identify
-from minutebook.domain.counting.rules import Counts, Reported, response_claims, response_digests
-from minutebook.domain.counting.tally import Tally, reused, scope_of
-from minutebook.domain.entries import Entry
-from minutebook.domain.events import Claim, Content
+from minutebook.domain.counting import marks
+from minutebook.domain.counting.counts import Counts, Reported
+from minutebook.domain.counting.identities import Context, Countable, Identity, identify
+from minutebook.domain.counting.rules import response_claims, response_digests
+from minutebook.domain.counting.tally import Tally, scope_of
+from minutebook.domain.entries import CountedAs, Entry
+from minutebook.domain.events import Claim, Content, Event
 from minutebook.domain.name_hasher import NameHasher
 from minutebook.domain.session import events as e
-from minutebook.domain.session import telemetry
 from minutebook.domain.session.state import Session
 from minutebook.store.keys.sealing import Key
 from minutebook.store.keys.tenant_keys import tenant_key
-from minutebook.store.log.event_log import Log
+from minutebook.store.log.event_log import Log, Ref
 
 _USAGE_TYPES = (e.UsageRecorded.type, e.UsageCorrected.type)
 
@@ -37,29 +39,46 @@ def arriving(
     created: Content | None = None,
 ) -> Arriving:
     """Identifies the entries. `created` is the session's first content, if that is not stored."""
-    key: Key | None = None
-    details: list[Content | None] = [created] if created else []
-
-    # Many appends need neither of these, so each is read when it is first asked for.
-    def for_tenant(purpose: str, value: str) -> str:
-        nonlocal key
-        key = key or tenant_key(log, session.tenant)
-        return key.digest(purpose, value)
-
-    def harness_session_id() -> str | None:
-        if not details:
-            details.append(log.contents([(session.id, 1)]).get((session.id, 1)))
-        return details[0].harness_session_id if isinstance(details[0], e.Details) else None
-
-    context = Context(
-        is_subagent=session.origin.relation == "subagent",
-        has_messages=session.tip is not None,
-        for_tenant=for_tenant,
-        naming=naming,
-        harness_session_id=harness_session_id,
-        is_telemetry=telemetry.is_telemetry,
-    )
+    context = _Context(log, session, naming, entries, created)
     return Arriving(session, naming, entries, identify(entries, context))
+
+
+class _Context(Context):
+    def __init__(
+        self,
+        log: Log,
+        session: Session,
+        naming: NameHasher,
+        entries: Sequence[Entry],
+        created: Content | None,
+    ) -> None:
+        super().__init__(session, naming)
+        self._log, self._entries, self._created = log, entries, created
+        self._key: Key | None = None
+
+    def for_tenant(self, purpose: str, value: str) -> str:
+        self._key = self._key or tenant_key(self._log, self.session.tenant)
+        return self._key.digest(purpose, value)
+
+    def harness_session_id(self) -> str | None:
+        return self._details.harness_session_id if isinstance(self._details, e.Details) else None
+
+    def exporter(self, hint: CountedAs) -> str | None:
+        event = self._exported.get((hint.session_id, hint.version)) if hint.session_id else None
+        # The time tells the event from one that took its version after a restore.
+        if event and (event.tenant, event.recorded_at) == (self.session.tenant, hint.recorded_at):
+            return event.stream_id
+        return None
+
+    @cached_property
+    def _details(self) -> Content | None:
+        first = self.session.id, 1
+        return self._created or self._log.contents([first]).get(first)
+
+    @cached_property
+    def _exported(self) -> dict[Ref, Event]:
+        hints = (it for entry in self._entries if entry.source for it in entry.source.counted_as)
+        return self._log.fetch((it.session_id, it.version) for it in hints if it.session_id)
 
 
 def look_up(log: Log, batches: Sequence[Arriving]) -> Counts:
@@ -76,28 +95,30 @@ def look_up(log: Log, batches: Sequence[Arriving]) -> Counts:
 def look_up_anew(log: Log, counts: Counts, batch: Arriving, keeping: Container[str]) -> None:
     """Adds to `counts`, so that the rules decide as if the session had counted nothing yet.
 
-    The session stays in the tallies whose digests are in `keeping`.
+    The session stays in the tallies whose digests are in `keeping`, and in those of its telemetry.
     """
     counts.holders |= log.claims.holders({it for it in _claims(batch) if it not in counts.holders})
     counts.descendants.update(_descendants(log, batch, counts.holders))
     for tally in _complete(log, counts, [batch]):
-        if tally.digest not in keeping:
+        is_telemetrys = tally.occasion and tally.occasion.way == "t"
+        if not (tally.digest in keeping or is_telemetrys or marks.is_telemetrys(tally.digest)):
             tally.shares.pop(batch.session.id, None)
 
 
 def _complete(log: Log, counts: Counts, batches: Sequence[Arriving]) -> list[Tally]:
     """Reads the tallies that `counts` lacks, and returns them."""
-    wanted = {d for one in batches for it in one.identities.values() for d in it.counted.values()}
+    things = [(one.session.id, it) for one in batches for it in _countables(one)]
+    wanted = {it.digest for _, it in things}
+    wanted.update(d for _, it in things if it.marks for d in (it.marks.own, *it.marks.theirs))
     wanted.update(it.tally for it in counts.reported.values() if it.tally)
     read = _read_tallies(log, counts, wanted)
     read += _read_tallies(log, counts, {it.same_as for it in read if it.same_as})
-    reuses = {
-        reused(digest, it.occasion)
-        for one in batches
-        for it in (one.identities.values() if counts.tallies else ())
-        for digest in it.counted.values()
-        if it.occasion and counts.tally(digest).occasion not in (None, it.occasion)
-    }
+    counts.keys.update((one.session.id, one.naming.for_stream) for one in batches)
+    compared = filter(None, (counts.tallies.get(it.digest) for _, it in things if it.said))
+    for session_id in {it.first_session for it in compared} - {"", *counts.keys}:
+        if key := log.keys.get(session_id):
+            counts.keys[session_id] = key.digest
+    reuses = {digest for session_id, it in things for digest in counts.alternatives(it, session_id)}
     read += _read_tallies(log, counts, reuses)
     first_release = FirstRelease(log, counts)
     for one in batches:
@@ -105,12 +126,17 @@ def _complete(log: Log, counts: Counts, batches: Sequence[Arriving]) -> list[Tal
     counts.own_sessions.update(one.session.id for one in batches)
     known = (wanted | reuses).intersection(counts.tallies)
     named = {session_id for digest in known for session_id in counts.tally(digest).shares}
+    named.update(it.counted_by for _, it in things if it.counted_by)
     others = filter(None, map(log.load, named - counts.own_sessions))
     owner = batches[0].session.owner
     counts.own_sessions.update(
         it.id for it in others if it.owner == owner and not (it.deleted or it.key_destroyed)
     )
     return read
+
+
+def _countables(batch: Arriving) -> Iterator[Countable]:
+    return (it for identity in batch.identities.values() for it in identity.counted.values())
 
 
 def _descendants(
@@ -125,7 +151,7 @@ def _descendants(
         parent_id: str | None = holder
         while parent_id and parent_id not in seen and (found := log.load(parent_id)):
             seen.add(parent_id)
-            parent_id = found.parent[0]
+            parent_id = found.origin.parent_id if found.origin.relation else found.copied_from
         if session.id in seen:
             yield session.id, holder
 

@@ -8,12 +8,15 @@ from functools import partial
 from minutebook.api.reparse import Reparsed, ReparseSession
 from minutebook.commands.executor import Executor
 from minutebook.commands.reparse.differences import Differences
+from minutebook.commands.reparse.documents import Documents
 from minutebook.commands.reparse.originals import CannotReparse, Originals
 from minutebook.commands.reparse.remapping import Remapping
 from minutebook.commands.reparse.stored import Stored, line_of
 from minutebook.domain import bounded_json
 from minutebook.domain.events import Caller
 from minutebook.domain.session import events as e
+from minutebook.domain.session import telemetry
+from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.state import Session
 from minutebook.formats import base as f
 from minutebook.store.log.commit_conditions import StreamAt
@@ -28,35 +31,43 @@ class ReparseCommands:
         self._executor = executor
 
     async def reparse(self, caller: Caller, command: ReparseSession) -> Reparsed:
-        """All the corrections take effect in one commit.
+        """The corrections from files of lines take effect in one commit.
 
         If there are too many revised messages for that commit, some are appended ahead of it. They
         stay out of sight, so an interrupted reparse leaves the session as it was.
         """
         attempt = _Attempt(self._log, caller, command)
         async with self._executor.turn(command.session_id):
-            while attempt.report is None:
+            while attempt.outcome is None:
                 await self._executor.commit_with_retry(attempt.decide)
+            if isinstance(report := attempt.outcome, Documents):
+                report = await self._correct(caller, command, report)
         head = await asyncio.to_thread(self._log.rows.head)
-        return attempt.report.changed({"token": cursors.token(head)})
+        return report.changed({"token": cursors.token(head)})
+
+    async def _correct(self, caller: Caller, command: ReparseSession, found: Documents) -> Reparsed:
+        try:
+            return await found.correct(self._executor, caller, dry_run=command.dry_run)
+        except CannotReparse as why:
+            return Reparsed(session_id=command.session_id, status="skipped", reason=str(why))
 
 
 class _Attempt:
     def __init__(self, log: Log, caller: Caller, command: ReparseSession) -> None:
         self._log, self._caller, self._command = log, caller, command
-        self.report: Reparsed | None = None
-        """It is None until the last commit has been decided."""
+        self.outcome: Reparsed | Documents | None = None
+        """It is None until the last commit has been decided, or documents are left to correct."""
 
     def decide(self) -> UnitOfWork:
         session = self._log.session(self._caller.scope, self._command.session_id)
         pending, report = UnitOfWork(self._caller), partial(Reparsed, session_id=session.id)
         try:
-            self.report = self._decide(session, pending)
+            self.outcome = self._decide(session, pending)
         except CannotReparse as why:
-            self.report = report(status="skipped", reason=str(why))
+            self.outcome = report(status="skipped", reason=str(why))
         return UnitOfWork(self._caller) if self._command.dry_run else pending
 
-    def _decide(self, session: Session, pending: UnitOfWork) -> Reparsed | None:
+    def _decide(self, session: Session, pending: UnitOfWork) -> Reparsed | Documents | None:
         log = self._log
         if session.key_destroyed:
             raise CannotReparse("it was erased")
@@ -64,15 +75,19 @@ class _Attempt:
             raise CannotReparse("a collector brought it, so only an admin may correct it")
         if session.live.run or session.outputs:
             raise CannotReparse("an agent is writing to it")
-        if session.has_telemetry:
-            raise CannotReparse("some of it came by OTLP")
         stored = Stored(log, session)
         holder = self._holder(stored)
+        if holder.documents and not holder.originals:
+            return Documents(log, stored, holder)
         originals = Originals(log, holder)
         if any(isinstance(it.facts, e.MessageCorrected) for it in stored.events.values()):
             raise CannotReparse("a document has corrected some of its messages")
         new = Remapping(log, stored, holder, dry_run=self._command.dry_run)
         new.run(originals)
+        if new.counts_a_copy:
+            # The original will not count what this session gives up, so it must keep that.
+            new = Remapping(log, stored, holder, dry_run=self._command.dry_run)
+            new.run(originals := Originals(log, holder, with_neighbours=False))
         is_recent = _has_tallies(stored)
         if originals.lacked_a_neighbour and is_recent:
             # The import could read a file beside this one, and so knew more than is known here.
@@ -81,11 +96,23 @@ class _Attempt:
         pending.conditions.guards += {
             StreamAt(it.id, it.version) for it in (session, holder.session)
         }
-        if not new.is_complete:
+        found = None
+        if new.is_complete:
+            project = None if is_recent else self._project(stored, originals)
+            found = Differences(stored, new, project, log.owner_name_hasher(session.owner))
+        if (
+            session.telemetry_from
+            and not self._command.dry_run
+            and (not found or found.is_reordered)
+        ):
+            # As at an import, what the file lacks of the last messages will be put back after it.
+            events = log.stream(session.id, after=session.telemetry_from - 1, sealed=False)
+            telemetry.supersede(batch := EventBatch(session), events, by_file=True)
+            pending.extend(log.key(session.id), session.version, batch.changes)
+            return None
+        if not found:
             pending.extend(log.key(session.id), session.version, new.revised)
             return None
-        project = None if is_recent else self._project(stored, originals)
-        found = Differences(stored, new, project, log.owner_name_hasher(session.owner))
         pending.extend(log.key(session.id), session.version, found.changes)
         # The claims keep later imports from adding the same records, or counting the same things.
         pending.conditions.claims += new.counts.new_claims()

@@ -10,7 +10,7 @@ from minutebook.commands.reparse.remapping import Remapping
 from minutebook.commands.reparse.stored import Item, Stored, steps_of
 from minutebook.domain.counting.attribution import COUNTS, Attribution, Place, start_of
 from minutebook.domain.counting.tally import NO_USAGE
-from minutebook.domain.events import Change, Content, Facts
+from minutebook.domain.events import Change, Content, Event, Facts
 from minutebook.domain.messages import Usage
 from minutebook.domain.name_hasher import OwnerNameHasher
 from minutebook.domain.session import events as e
@@ -44,6 +44,7 @@ class Differences:
         self.changes = [*new.revised, *self._usage(), *self._counts(), *self._links()]
         session, summary = stored.session, self._summary()
         is_reordered = list(map(_comparable, new.history)) != list(map(_comparable, stored.history))
+        self.is_reordered = is_reordered
         project = project if project and naming.name(project) != session.origin.project else None
         if self.changes or is_reordered or project or summary != _summary_of(session):
             self.changes.append(self._reparsed(summary, project, is_reordered))
@@ -102,17 +103,10 @@ class Differences:
 
     def _correction(self, was: _Response, now: _Response | None) -> Change:
         """Corrects a response's usage, or else withdraws it."""
-        first = self._stored.events[was.version]
-        zeros = NO_USAGE.changed(
-            {name: 0 for name, it in vars(was.usage).items() if it is not None}
-        )
-        facts = e.UsageCorrected(
-            source=self._facts(was.version).source,
-            response=was.id,
-            previous=was.usage,
-            **(self._amounts(now) if now else {"usage": zeros, "withdrawn": True}),
-        )
-        return Change(facts, occurred_at=first.happened_at)
+        change = withdrawal(self._stored.events[was.version], was.id, was.usage)
+        if now:
+            change.facts = change.facts.changed(self._amounts(now) | {"withdrawn": False})
+        return change
 
     def _counts(self) -> Iterator[Change]:
         old, new = self._old.counts, self._new.attribution.counts
@@ -188,7 +182,7 @@ class Differences:
             first = stored.session.version + 1
             versions = [*stored.message_versions, *range(first, first + len(new.revised))]
             placed = {item.version for item in new.history}
-            replaced = sorted(set(versions) - placed - stored.replaced)
+            replaced = sorted(set(versions) - placed - stored.replaced - stored.superseded)
             facts = facts.changed(
                 {"history": steps_of(new.history, versions), "replaced": replaced}
             )
@@ -199,6 +193,16 @@ class Differences:
     def _names(self, *facts: str) -> Content | None:
         names = {fact: self._new.named[fact] for fact in facts if fact in self._new.named}
         return Content(names=names) if names else None
+
+
+def withdrawal(first: Event, response: str, usage: Usage) -> Change:
+    """Takes back a response's `usage`, at the time of the event that first counted it."""
+    zeros = NO_USAGE.changed({name: 0 for name, it in vars(usage).items() if it is not None})
+    source = first.facts_as(e.SessionFacts).source
+    facts = e.UsageCorrected(
+        source=source, response=response, previous=usage, usage=zeros, withdrawn=True
+    )
+    return Change(facts, occurred_at=first.happened_at)
 
 
 def _summary_of(session: Session) -> r.Summary:

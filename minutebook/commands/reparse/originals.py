@@ -28,7 +28,6 @@ from minutebook.store.lookups.contents import of_many_streams
 from minutebook.store.lookups.redactions import events_at
 
 _PAGE_SESSIONS = 500
-_DOCUMENT = "its file is read as a whole document; import that file again to correct it"
 
 
 class CannotReparse(Exception):
@@ -47,14 +46,15 @@ class Mapped(NamedTuple):
 class Originals:
     """The files of one session. They may also hold the conversations of its subagents."""
 
-    def __init__(self, log: Log, stored: Stored) -> None:
+    def __init__(self, log: Log, stored: Stored, *, with_neighbours: bool = True) -> None:
         self._log = log
+        self._with_neighbours = with_neighbours
         self._stored = stored
         self._lines: dict[tuple[str, int], list[Line]] = {}
         for line in stored.originals:
             self._lines.setdefault(line[:2], []).append(line)
         if not self._lines:
-            raise CannotReparse(_DOCUMENT if stored.has_documents else "it has no stored file")
+            raise CannotReparse("it has no stored file")
         limits.REPARSE_BYTES.check(sum(line.end - line.start for line in stored.originals))
         self.after_gaps = {
             line
@@ -124,20 +124,13 @@ class Originals:
 
     def _open(self, stored: Stored, file: tuple[str, int]) -> BinaryIO:
         versions = [version for line, version in stored.originals.items() if line[:2] == file]
-        return io.BufferedReader(_Chunks(self._chunks(stored.session.id, versions)))
-
-    def _chunks(self, session_id: str, versions: Iterable[int]) -> Iterator[bytes]:
-        for event in events_at(self._log, session_id, versions):
-            content = self._log.open(event, original=True)
-            for piece in pieces(content.original) if content and content.original else ():
-                if isinstance(piece, Blob):
-                    yield from self._log.blob_chunks(session_id, piece)
-                else:
-                    yield piece
+        return io.BufferedReader(_Chunks(original_chunks(self._log, stored.session.id, versions)))
 
     def _nearby(self, path: Path, patterns: Sequence[str]) -> Iterator[Json]:
         """Yields the records of the owner's stored files that were at these globs from `path`."""
         log, own = self._log, self._stored.session
+        if not self._with_neighbours:
+            return
         for it in patterns:
             if (path, it) not in self._matches:
                 self._matches[path, it] = self._named_by(it) or list(self._below(path, it))
@@ -159,9 +152,10 @@ class Originals:
         return [claim.digest for claim, _ in self._log.claims.in_scope(ever_keyed(key or ""))]
 
     def _below(self, path: Path, pattern: str) -> Iterator[str]:
-        """The sessions whose files a recursive glob matches. No index has paths, so this scans."""
+        """The subagents that a recursive glob stands for. Those of release 0.1.0 need a scan."""
         log, own, after = self._log, self._stored.session, 0
         wanted = f"{escape(str(path.parent))}/{pattern.replace('**/', '*')}"
+        yield from log.spawned(own.id, own.origin.key) if "**" in pattern else ()
         while "**" in pattern and (
             rows := log.rows.headers(
                 after, 2**62, _PAGE_SESSIONS, own.owner, [e.SessionCreated.type], ()
@@ -173,6 +167,16 @@ class Originals:
             for (session_id, _), content in of_many_streams(log, set(marks.items())).items():
                 if isinstance(content, e.SourceContent) and fnmatchcase(content.path, wanted):
                     yield session_id
+
+
+def original_chunks(log: Log, session_id: str, versions: Iterable[int]) -> Iterator[bytes]:
+    for event in events_at(log, session_id, versions):
+        content = log.open(event, original=True)
+        for piece in pieces(content.original) if content and content.original else ():
+            if isinstance(piece, Blob):
+                yield from log.blob_chunks(session_id, piece)
+            else:
+                yield piece
 
 
 class _Chunks(io.RawIOBase):

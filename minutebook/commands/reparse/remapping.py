@@ -1,8 +1,8 @@
 """Works out what a session would be if its files were imported today.
 
 The ordinary rules of an append run over the files' entries, starting from the session's first
-event. An event that did not come from a readable line, such as a rename, a live message or a
-redacted one, is *kept*: it takes part as it is, in its place between the lines.
+event. An event that did not come from a readable line, such as a rename, a live message, a
+redacted one or telemetry, is *kept*: it takes part as it is, in its place between the lines.
 """
 
 from collections import defaultdict, deque
@@ -16,8 +16,9 @@ from minutebook.commands.sessions.commands import store_blobs
 from minutebook.domain import entries as n
 from minutebook.domain import limits
 from minutebook.domain.counting.attribution import Attribution
+from minutebook.domain.counting.counts import Counts, Reported
 from minutebook.domain.counting.identities import is_unique
-from minutebook.domain.counting.rules import Counts, response_digests
+from minutebook.domain.counting.rules import response_digests
 from minutebook.domain.events import Change, Claim, Event
 from minutebook.domain.large_bodies import Blobs, body_of, detach
 from minutebook.domain.name_hasher import NameHasher
@@ -49,6 +50,8 @@ class Remapping:
         """The messages to append. They will have the session's next versions."""
         self.is_complete = True
         """False if there are more revised messages than one commit may have."""
+        self.counts_a_copy = False
+        """Whether the import missed a copy, so that its original was taken for one instead."""
         self.versions = {1: 1}
         """Maps a version of `session` to the stored or revised event that stands for it."""
         self.others: dict[int, Change] = {}
@@ -62,12 +65,17 @@ class Remapping:
         self._claimed: set[Claim] = set()
         bars = log.claims.in_scope(bar(stored.session, "").scope)
         self._bars = {claim for claim, _ in bars}
+        self._places: dict[int, int] = {}
+        """Maps each kept event's version to its version in `session`."""
         self._revised_bytes = 0
         self._waiting: list[n.Entry] = []
         self._unused: defaultdict[bytes, deque[int]] = defaultdict(deque)
         self._shown: dict[str, e.MessageFacts] = {}
         self._kept_responses: set[str | None] = set()
         self._kept_tallies: set[str] = set()
+        self._by_telemetry: set[str | None] = set()
+        """The kept responses that telemetry reported. A line may still add to those."""
+        self._additions: list[n.Entry] = []
         self._rewinds = {
             line_of(it.facts): it.facts.to
             for it in stored.events.values()
@@ -96,6 +104,7 @@ class Remapping:
                 self._decide()
         for _, item in kept:
             self._keep(item)
+        self._waiting += self._additions
         self._decide()
 
     def _is_readable(self, line: Line | None) -> bool:
@@ -108,6 +117,8 @@ class Remapping:
             if isinstance(facts := event.facts, _Usage) and not self._is_readable(line_of(facts)):
                 self._kept_responses.add(facts.response)
                 self._kept_tallies.update(filter(None, [facts.tally]))
+                if facts.is_telemetry:
+                    self._by_telemetry.add(facts.response)
         self._kept_responses.discard(None)
 
         def is_kept(event: Event) -> bool:
@@ -117,7 +128,21 @@ class Remapping:
 
         def slot(event: Event) -> int:
             line = line_of(event.facts)
-            return (stored.first_on_line[line] if line else event).version
+            version = (stored.first_on_line[line] if line else event).version
+            # A file's message supersedes telemetry in the middle of its line, but must follow that.
+            for after in (stored.events.get(version + it) for it in (1, 2) if supersedes(event)):
+                if (
+                    after
+                    and after.command_id == event.command_id
+                    and (line := line_of(after.facts))
+                ):
+                    return min(version, stored.first_on_line[line].version - 1)
+            return version
+
+        def supersedes(event: Event) -> bool:
+            pair = (stored.events.get(event.version + it) for it in (0, 1))
+            is_own = isinstance(event.facts, e.Rewound | e.MessagesSuperseded)
+            return is_own and any(it and isinstance(it.facts, e.MessagesSuperseded) for it in pair)
 
         kept: list[tuple[int, Item]] = []
         rewinds: list[Item] = []
@@ -132,14 +157,15 @@ class Remapping:
         shown = {item.version for item in stored.history}
         for version, event in stored.events.items():
             is_in_history = isinstance(event.facts, e.MessageFacts | e.Rewound)
-            if is_kept(event) and not (is_in_history or isinstance(event.facts, _NOT_KEPT)):
+            is_elsewhere = is_in_history and version not in stored.superseded
+            if is_kept(event) and not (is_elsewhere or isinstance(event.facts, _NOT_KEPT)):
                 kept.append((slot(event), Item(version)))
         # A message that an interrupted reparse appended is used now, but a shown one comes first.
         usable = stored.signatures.keys() - stored.replaced
         for version in (*sorted(usable & shown), *sorted(usable - shown)):
             if not is_kept(stored.events[version]):
                 self._unused[stored.signatures[version]].append(version)
-        return sorted(kept, key=lambda it: it[0])
+        return sorted(kept, key=lambda it: (it[0], it[1].version not in stored.superseded))
 
     def _note_kept(self, event: Event) -> None:
         """Keeps a line from counting the calls that a kept message counts."""
@@ -158,9 +184,16 @@ class Remapping:
         if isinstance(facts, r.Revised):  # It has its place now, so it acts as any message does.
             kind = e.Compacted if isinstance(facts, e.Compacted) else e.MessageAppended
             facts = kind.unchecked(vars(facts))
+        elif isinstance(facts, e.MessagesSuperseded):
+            facts = facts.changed({"first": self._places[facts.first]})
+        elif isinstance(facts, _Usage) and facts.response and facts.response in self._by_telemetry:
+            so_far = Reported(facts.reported or facts.usage, facts.tally, e.TELEMETRY)
+            self.counts.reported[self.session.id, facts.response] = so_far
         self.session = self.session.evolved(facts)
         self.versions[self.session.version] = item.version
-        if isinstance(facts, e.MessageFacts | e.Rewound):
+        self._places[item.version] = self.session.version
+        is_shown = item.version not in self._stored.superseded
+        if is_shown and isinstance(facts, e.MessageFacts | e.Rewound):
             self.history.append(item)
         if event:
             self.attribution.add(facts, item.version, event.happened_at)
@@ -170,15 +203,15 @@ class Remapping:
         if not self._is_readable(line) or self._is_barred(entry):
             return None
         if isinstance(entry, n.UsageReport):
-            if not self._kept_responses.isdisjoint(response_digests(entry, self._naming)):
+            if known := self._kept_responses.intersection(response_digests(entry, self._naming)):
+                self._additions += [entry] if known <= self._by_telemetry else []
                 return None
             # Without the line before it, a response's later line looks like a new response.
             is_doubtful = line in originals.after_gaps and line not in self._usage_lines
             if is_doubtful and entry.message_id:
                 return None
-            # The import missed that this is a copy, so its original was taken for one instead.
             if entry.inherited and entry.aliases and line in self._tallied_lines:
-                entry = entry.changed({"inherited": False})
+                self.counts_a_copy = True
         return self._in_stored_place(line, entry) if originals.after_gaps else entry
 
     def _in_stored_place(self, line: Line, entry: n.Entry) -> n.Entry:

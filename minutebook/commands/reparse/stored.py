@@ -32,6 +32,14 @@ class Item(NamedTuple):
     to: str | None = None
 
 
+class Mark(NamedTuple):
+    """One stored version of a document."""
+
+    position: int
+    source: e.SourceRange
+    content: e.SourceContent
+
+
 def line_of(facts: Facts) -> Line | None:
     source = facts.source if isinstance(facts, e.SessionFacts) else None
     if source is None or isinstance(facts, e.SourceAdvanced):
@@ -62,7 +70,11 @@ class Stored:
         self.redacted_lines: set[Line] = set()
         self.files: dict[tuple[str, int], e.SourceContent] = {}
         """Each generation of each file of lines, by its source's id and its number."""
-        self.has_documents = False
+        self.documents: list[Mark] = []
+        self.pieces: dict[str | None, int] = {}
+        """The version of the event that has each piece of a document, by its record."""
+        self.superseded: set[int] = set()
+        """The messages from telemetry that no view shows, whose calls still count."""
         self.originals: dict[Line, int] = {}
         """The version of the event that has each line's bytes, in the order they were stored."""
         for event in log.stream(session.id, up_to=session.version):
@@ -70,6 +82,7 @@ class Stored:
             content = log.open(event, original=True)
             self._note_content(event, content)
             self._note_history(event)
+        self.history = [it for it in self.history if it.version not in self.superseded]
         self.originals = {
             line: version for line, version in self.originals.items() if line[:2] in self.files
         }
@@ -86,9 +99,11 @@ class Stored:
         elif isinstance(facts, e.SourceAdvanced) and isinstance(content, e.SourceContent):
             file = facts.source.id, facts.source.generation
             if content.head == pieces.HEAD:
-                self.has_documents = True
+                self.documents.append(Mark(event.position, facts.source, content))
             elif not facts.side_file:
                 self.files[file] = content.changed({"original": None})
+        elif isinstance(facts, e.StateRecorded) and facts.source:
+            self.pieces[facts.source.record] = event.version
         if line := line_of(facts):
             self.first_on_line.setdefault(line, self.events[event.version])
             if content and content.original:
@@ -104,6 +119,9 @@ class Stored:
                 self.history.append(Item(event.version))
         elif isinstance(facts, e.Rewound):
             self.history.append(Item(event.version, True, facts.to))
+        elif isinstance(facts, e.MessagesSuperseded):
+            gone = self.message_versions[bisect_left(self.message_versions, facts.first) :]
+            self.superseded.update(gone)
         elif isinstance(facts, SessionReparsed) and facts.history is not None:
             self.history = list(_items(facts.history, self.message_versions))
             self.replaced.update(facts.replaced)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from minutebook.commands.counting.lookups import arriving, look_up
-from minutebook.domain.counting.identities import may_be_copy
+from minutebook.domain.counting.identities import is_unique, may_be_copy, prompt_tokens
 from minutebook.domain.entries import Entry
 from minutebook.domain.events import Claim, Event
 from minutebook.domain.name_hasher import NameHasher
@@ -32,7 +32,7 @@ _VALUE_TYPES = (e.SessionUpdated.type, e.UsageRecorded.type, e.UsageCorrected.ty
 def gather(
     log: Log, session: Session, entries: Sequence[Entry], naming: NameHasher, *, fresh: bool
 ) -> AppendLookups:
-    """Without `fresh`, chosen message ids and the ids of live tool calls are not looked up.
+    """Without `fresh`, chosen message ids and the random ids of live entries are not looked up.
 
     A duplicate id then causes a conflict at the commit, and the command is decided again.
     """
@@ -42,10 +42,7 @@ def gather(
     if any(map(may_be_copy, entries)):
         batch = arriving(log, session, naming, entries)
         lookups.identities = batch.identities
-        identified = (entries[index] for index in batch.identities)
-        # An inherited report has no identity, but it can still correct an earlier report.
-        has_usage = any(it.type == "usage" for it in entries)
-        if has_usage or any(fresh or it.source for it in identified):
+        if not all(_seems_new(session, it, naming, fresh=fresh) for it in entries):
             lookups.counts = look_up(log, [batch])
     if claims or named:
         lookups.claimed = set(log.claims.holders(claims))
@@ -58,6 +55,19 @@ def gather(
         after, up_to = session.telemetry_from - 1, session.version
         lookups.telemetry = list(log.stream(session.id, after=after, up_to=up_to, sealed=False))
     return lookups
+
+
+def _seems_new(session: Session, entry: Entry, naming: NameHasher, *, fresh: bool) -> bool:
+    """Whether the entry may be counted as new unseen, since the commit fails if it is not."""
+    if entry.type != "usage":
+        return not ((fresh or entry.source) and may_be_copy(entry))
+    if fresh or entry.source or entry.inherited or entry.aliases or entry.former_id:
+        return False
+    if not entry.response_id:
+        return True
+    # A report without the prompt's size is a correction, and a plain id is often used again.
+    is_first = prompt_tokens(entry.usage) > 0 and is_unique(entry.response_id)
+    return is_first and naming.for_owner("response", entry.response_id) != session.latest_response
 
 
 def _latest_versions(

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache, reduce
 from typing import Literal
 
+from minutebook.commands.counting.copy_links import link_copies
 from minutebook.commands.executor import Decide, Decision, Done, Executor, Job
 from minutebook.commands.partial_failure import after_first_commit
 from minutebook.commands.sessions import adoption, deleted_keys
@@ -38,6 +39,7 @@ from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import memories
 from minutebook.store.lookups.holds import HoldCheck
 from minutebook.store.lookups.minimum_retention import guards_for_delete, minimum_of
+from minutebook.stream import cursors
 
 _SMALL_BYTES = 400 * limits.KIB
 """Smaller appends are decided on the event loop: about 30 messages of 1 KiB, or 3 ms of work."""
@@ -123,14 +125,19 @@ class SessionCommands:
         async with AsyncExitStack() as turns:
             for shared_id in shared_ids:
                 await turns.enter_async_context(self.turn(f"shared:{shared_id}"))
-            return await self._executor.run(
+            done = await self._executor.run(
                 caller, command.session_id, decide, command, small=small
             )
+        if not command.entries[0].source:
+            return done
+        linked = await link_copies(self._log, self._executor, caller, done.events, done.state)
+        return done._replace(token=cursors.token(linked[-1])) if linked else done
 
     def small_append(self, caller: Caller, command: c.Append) -> Job | None:
         """The append as a job for `run_together`, or None if it has to go through `append`."""
         decide, _, small = self._appending(caller, command)
-        return Job(caller, command.session_id, decide, command) if small else None
+        is_live = not command.entries[0].source
+        return Job(caller, command.session_id, decide, command) if small and is_live else None
 
     def _appending(self, caller: Caller, command: c.Append) -> tuple[Decide, list[str], bool]:
         """Returns how to decide, the ids of the shared state to write, and whether it is small."""

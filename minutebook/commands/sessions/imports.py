@@ -3,11 +3,12 @@
 from functools import cache
 from typing import NamedTuple
 
+from minutebook.commands.counting.copy_links import link_copies
 from minutebook.commands.counting.lookups import Arriving, arriving, look_up
 from minutebook.commands.executor import Executor
 from minutebook.commands.sessions import deleted_keys
 from minutebook.domain import errors
-from minutebook.domain.counting.rules import Counts
+from minutebook.domain.counting.counts import Counts
 from minutebook.domain.events import Caller, Change, Claim, Event
 from minutebook.domain.large_bodies import needs_blobs
 from minutebook.domain.name_hasher import NameHasher
@@ -48,7 +49,8 @@ class ImportCommands:
             ids[:] = map(batch.add, command.sessions)
             return batch.finish()
 
-        return ids, await self._executor.commit_with_retry(decide)
+        events = await self._executor.commit_with_retry(decide)
+        return ids, events + await link_copies(self._log, self._executor, caller, events)
 
 
 class _New(NamedTuple):

@@ -6,88 +6,20 @@ is someone else's, so the copy is `counted_elsewhere`, and its session looks lik
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from minutebook.domain import entries as n
-from minutebook.domain.counting.identities import Identity, is_unique, prompt_tokens
-from minutebook.domain.counting.tally import (
-    NO_USAGE,
-    Occasion,
-    Tally,
-    beyond,
-    larger,
-    reused,
-    smaller,
-)
+from minutebook.domain.counting.counts import Counts, Reported
+from minutebook.domain.counting.identities import Countable, Identity, prompt_tokens
+from minutebook.domain.counting.tally import NO_USAGE, Tally, beyond, larger, smaller
 from minutebook.domain.events import Claim
 from minutebook.domain.messages import ToolCallPart, Usage
 from minutebook.domain.name_hasher import NameHasher
 from minutebook.domain.session import events as e
 from minutebook.domain.session.state import Session
+from minutebook.domain.session.telemetry import RETOLD, is_telemetry
 
 UsageEvent = e.UsageRecorded | e.UsageCorrected
-
-
-class Reported(NamedTuple):
-    """What a session has been told about a response so far."""
-
-    usage: Usage
-    tally: str | None = None
-    """The digest of its tally. A response that release 0.1.0 recorded has none."""
-    source_id: str | None = None
-    message_id: str | None = None
-
-
-@dataclass(slots=True)
-class Counts:
-    """What the tenant and the owner have counted. Sessions that share a commit share this."""
-
-    tallies: dict[str, Tally] = field(default_factory=dict)
-    holders: dict[Claim, str] = field(default_factory=dict)
-    """The sessions that hold the owner's claims on messages and responses."""
-    own_sessions: set[str] = field(default_factory=set)
-    """Of the sessions that the tallies name, those that the owner still has."""
-    descendants: set[tuple[str, str]] = field(default_factory=set)
-    """Each pair is a session, and a holder whose chain of parents leads to that session."""
-    reported: dict[tuple[str, str], Reported] = field(default_factory=dict)
-    """By the session's id and the response's digest."""
-    _changed: dict[str, Tally] = field(default_factory=dict)
-    _taken: list[tuple[Claim, str]] = field(default_factory=list)
-
-    def tally(self, digest: str) -> Tally:
-        found = self.tallies.get(digest) or self.tallies.setdefault(digest, Tally(digest))
-        return self.tally(found.same_as) if found.same_as else found
-
-    def count(self, tally: Tally, session_id: str, share: Usage = NO_USAGE) -> None:
-        tally.shares[session_id] = share
-        self._changed[tally.digest] = tally
-
-    def join(self, other_id: Tally, tally: Tally) -> None:
-        """Makes an unused tally lead to another, since both are of the same response."""
-        if other_id is not tally and not (other_id.claim_count or other_id.shares):
-            other_id.same_as = tally.digest
-            self._changed[other_id.digest] = other_id
-
-    def take(self, claim: Claim, session_id: str) -> str:
-        """Gives the claim to the session if it is free, and returns its holder."""
-        if claim not in self.holders:
-            self.holders[claim] = session_id
-            self._taken.append((claim, session_id))
-        return self.holders[claim]
-
-    def droppable(self) -> tuple[Claim, ...]:
-        """The replaced claims of the tallies that have changed. Call it before `new_claims`."""
-        tallies = (it for it in self._changed.values() if it.replaced)
-        return tuple(claim for tally in tallies for claim in tally.take_droppable())
-
-    def new_claims(self) -> tuple[tuple[Claim, str], ...]:
-        """The claims that store what has changed since the last call, each with its holder."""
-        claims = self._taken
-        for tally in self._changed.values():
-            claims += tally.new_claims()
-        self._taken, self._changed = [], {}
-        return tuple(claims)
 
 
 class Verdict(NamedTuple):
@@ -113,7 +45,7 @@ def response_claims(owner: str, session_id: str, digest: str) -> tuple[Claim, Cl
 
 def _qualified(entry: n.UsageReport) -> str:
     """The id for a live response whose own id turns out to be that of an earlier response."""
-    is_doubtful = entry.message_id and not (entry.source or is_unique(entry.response_id))
+    is_doubtful = entry.message_id and not entry.source
     return f"{entry.response_id}\0{entry.message_id}" if is_doubtful else ""
 
 
@@ -131,6 +63,7 @@ class Counter:
         self._naming = naming
         self._identities = identities
         self._counts = counts
+        counts.keys[session.id] = naming.for_stream
         self._is_linked = session.copied_from is not None
         self._copied_responses: dict[str, str] = {}
         """For each copied message that names its response, by its id, who has the original."""
@@ -153,23 +86,24 @@ class Counter:
             if holder != own_id and holder in self._originals:
                 return self._copy_of(holder, entry, identity)
         copies = {}
-        for number, digest in identity.counted.items():
-            occasion = None if self._is_edited(entry, number) else identity.occasion
-            if counted_by := self._count(digest, occasion):
+        for number, thing in identity.counted.items():
+            if self._is_edited(entry, number):
+                copies[number] = own_id
+            elif counted_by := self._count(thing, identity, entry):
                 copies[number] = counted_by
         # A call that a runner records is being made now, whatever its id.
         if not copies or self._session.live.run:
             return ORIGINAL
-        if len(copies) < len(identity.counted):
-            return Verdict(parts=frozenset(copies))
         holder = min(copies.values())
+        if len(copies) < len(identity.counted) or (holder == own_id and self._supersedes(entry)):
+            return Verdict(parts=frozenset(copies))
         if holder == own_id or (entry.source and holder in counts.own_sessions):
             return Verdict({"inherited": True, "copy_of": holder})
         return Verdict({"inherited": True, "counted_elsewhere": True})
 
-    def is_copied_run(self, index: int) -> bool:
+    def is_copied_run(self, index: int, entry: n.RunStart) -> bool:
         identity = self._identities.get(index)
-        return bool(identity and self._count(identity.counted[0], identity.occasion))
+        return bool(identity and self._count(identity.counted[0], identity, entry))
 
     def usage(
         self, index: int, entry: n.UsageReport, source: e.SourceRange | None
@@ -194,10 +128,18 @@ class Counter:
         reported = _merged(earlier, entry.usage, source_id)
         if earlier and reported == earlier.usage:
             return
-        tally = self._tally(index, earlier)
-        if tally and not earlier:
-            self._credit_original(tally, self._identities[index], entry)
-        before, counted, others = self._share(tally, earlier, reported)
+        identity = self._identities.get(index)
+        tally, holder = self._tally(identity, earlier), None
+        if tally and identity:
+            if not earlier:
+                self._credit_original(tally, identity, entry)
+            if not earlier or earlier.source_id == source_id:
+                holder = self._counted_whole_by(identity.counted[0], tally, entry, reported)
+        before, counted, others = (
+            (None, None, {holder: reported}) if holder else self._share(tally, earlier, reported)
+        )
+        if tally and identity and not (earlier or others):
+            self._note_first(identity.counted[0], tally)
         facts["tally"] = digest = tally.digest if tally else None
         has_original = not counts.own_sessions.isdisjoint(others) or own_id in others
         if response:
@@ -230,7 +172,7 @@ class Counter:
         if identity.names_a_response:
             self._copied_responses[entry.id] = holder
         # A copy's calls can have other digests, which must be known after the original has gone.
-        for tally in map(counts.tally, identity.counted.values()):
+        for tally in (counts.tally(it.digest) for it in identity.counted.values()):
             if not (tally.shares or tally.stored):
                 counts.count(tally, holder)
         links = not self._is_linked and (self._session.id, holder) not in counts.descendants
@@ -243,6 +185,44 @@ class Counter:
         if holder and not (tally.shares or tally.stored):
             self._counts.count(tally, holder, entry.usage)
             self._counts.own_sessions.add(holder)
+
+    def _counted_whole_by(
+        self, thing: Countable, tally: Tally, entry: n.UsageReport, reported: Usage
+    ) -> str | None:
+        """The session that counted a response under a name that its tally does not have.
+
+        Two accounts of a response may divide its tokens differently, so the second adds nothing.
+        """
+        if thing.counted_by:
+            return thing.counted_by
+        if not (holder := self._marked_by(thing, entry)) or tally.shares.keys() - {holder}:
+            return None
+        self._counts.count(tally, holder, larger(tally.shares.get(holder, NO_USAGE), reported))
+        return holder
+
+    def _marked_by(self, thing: Countable, entry: n.Entry) -> str | None:
+        """The session that counted the thing from its conversation's other account."""
+        for digest in thing.marks.theirs if thing.marks else ():
+            for holder in self._counts.tally(digest).shares:
+                # Telemetry brings only what its session's file lacks, whatever ids that reuses.
+                if holder != self._session.id or self._is_later_account(entry):
+                    return holder
+        return None
+
+    def _note_first(self, thing: Countable, tally: Tally) -> None:
+        """Leaves what a later copy is recognised by, now that the session has counted the thing."""
+        self._counts.note_occasion(tally, thing)
+        if thing.marks and not (mark := self._counts.tally(thing.marks.own)).shares:
+            self._counts.count(mark, self._session.id)
+
+    def _supersedes(self, entry: n.NewMessage) -> bool:
+        """Whether the message stands in for one from telemetry, whose calls stay counted."""
+        return self._session.has_telemetry and self._is_later_account(entry)
+
+    @staticmethod
+    def _is_later_account(entry: n.Entry) -> bool:
+        source = entry.source
+        return bool(source and (source.generation == RETOLD or not is_telemetry(entry)))
 
     def _holder_of_alias(self, identity: Identity) -> str | None:
         """Takes the aliases that are free, and returns another session that holds one."""
@@ -282,17 +262,14 @@ class Counter:
         self._counts.count(tally, own_id, others.get(own_id, NO_USAGE).plus(counted))
         return before, counted, others
 
-    def _tally(self, index: int, earlier: Reported | None) -> Tally | None:
+    def _tally(self, identity: Identity | None, earlier: Reported | None) -> Tally | None:
         if earlier and earlier.tally:
             return self._counts.tally(earlier.tally)
-        if not (identity := self._identities.get(index)):
+        if not identity:
             return None
-        of_each_id = list(map(self._counts.tally, identity.counted.values()))
+        own_id = self._session.id
+        of_each_id = [self._counts.tally_of(it, own_id) for it in identity.counted.values()]
         tally = of_each_id[0]
-        if occasion := identity.occasion:
-            if tally.occasion not in (None, occasion):
-                tally = of_each_id[0] = self._counts.tally(reused(identity.counted[0], occasion))
-            tally.occasion = occasion
         if len(of_each_id) > 1:
             tally = next((it for it in of_each_id if it.shares or it.stored), tally)
             for other in of_each_id:
@@ -323,21 +300,34 @@ class Counter:
             self._counts.take(second, own_id)
         return holder
 
-    def _count(self, digest: str, occasion: Occasion | None) -> str | None:
+    def _count(self, thing: Countable, identity: Identity, entry: n.Entry) -> str | None:
         """Counts a call or a run, unless a session has already. Returns that session's id."""
-        own_id, tally = self._session.id, self._counts.tally(digest)
-        if occasion and tally.occasion and tally.shares:
-            is_own = own_id in tally.shares
-            if occasion.is_other_than(tally.occasion, in_one_session=is_own):
-                tally = self._counts.tally(reused(digest, occasion))
+        if thing.counted_by:
+            return thing.counted_by
+        own_id, counts = self._session.id, self._counts
+        tally = counts.tally_of(thing, own_id)
         if tally.shares:
             return next(iter(tally.shares))
-        tally.occasion = tally.occasion or occasion
-        self._counts.count(tally, own_id)
+        holder = self._marked_by(thing, entry) or self._holder_of_next_response(identity)
+        counts.count(tally, holder or own_id)
+        if holder:
+            counts.note_occasion(tally, thing)
+        else:
+            self._note_first(thing, tally)
+        return holder
+
+    def _holder_of_next_response(self, identity: Identity) -> str | None:
+        session = self._session
+        for alias in identity.leads_to:
+            holder = self._counts.holders.get(Claim(session.owner, alias), session.id)
+            if holder != session.id:
+                self._counts.own_sessions.add(holder)
+                return holder
         return None
 
     def _is_counted(self, identity: Identity) -> bool:
-        return any(self._counts.tally(digest).shares for digest in identity.counted.values())
+        tallies = (self._counts.tally_of(it, self._session.id) for it in identity.counted.values())
+        return any(tally.shares for tally in tallies)
 
 
 def _merged(earlier: Reported | None, usage: Usage, source_id: str | None) -> Usage:

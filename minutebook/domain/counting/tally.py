@@ -17,9 +17,13 @@ from minutebook.domain.events import Claim
 from minutebook.domain.messages import Usage
 
 NO_USAGE = Usage()
+LIVE = "l"
 _SAME_AS = "="
 _KEPT_CLAIMS = 16
-"""The newest replaced claims are not dropped, so that a slow writer still conflicts with them."""
+"""The newest replaced claims are not dropped, so that a slow writer still conflicts with them.
+
+Neither is the first, for a writer that takes a tally to be new without reading it.
+"""
 # Stored claims depend on this order, so add a new amount at the end.
 _AMOUNTS = (
     *("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"),
@@ -32,11 +36,6 @@ def scope_of(digest: str) -> str:
     return f"counted:{digest}"
 
 
-def reused(digest: str, occasion: "Occasion") -> str:
-    """The digest for something whose usual digest was taken on another occasion."""
-    return f"{digest}:{occasion}"
-
-
 class Occasion(NamedTuple):
     """When and where something was recorded. A field that is not known is empty.
 
@@ -44,7 +43,7 @@ class Occasion(NamedTuple):
     """
 
     way: str
-    """`f` for a file of lines, `d` for a document, `t` for telemetry or `l` for live.
+    """`f` for a file of lines, `d` for a document, `t` for telemetry, `e` for an export, or `LIVE`.
 
     Two ways describe one call differently, so their occasions are not compared.
     """
@@ -53,6 +52,8 @@ class Occasion(NamedTuple):
     message: str = ""
     place: str = ""
     """What tells it from others in its own session, if its message has no id."""
+    said: str = ""
+    """A digest of what was said, under the key of the tally's first session."""
 
     def __str__(self) -> str:
         return ".".join(self)
@@ -60,8 +61,10 @@ class Occasion(NamedTuple):
     def is_other_than(self, first: "Occasion", *, in_one_session: bool) -> bool:
         if self.way != first.way:
             return False
+        if _differ(self.said, first.said):
+            return True
         if in_one_session:
-            return self != first
+            return self[:-1] != first[:-1]
         # Some harnesses give a copy a new time and others a new message id, but none does both.
         is_other_message = _differ(self.message, first.message) and self.time != first.time
         return is_other_message or _differ(self.response, first.response)
@@ -98,7 +101,8 @@ class Tally:
                 session_id, _, rest = holder.partition("/")
                 amounts, _, occasion = rest.partition("/")
                 tally.occasion = Occasion(*occasion.split(".")) if occasion else tally.occasion
-                tally.replaced += filter(None, [latest.get(session_id)])
+                if (before := latest.get(session_id)) and before.digest != "0":
+                    tally.replaced.append(before)
                 latest[session_id] = claim
                 given = (json.loads(it or "null") for it in amounts.split(","))
                 tally.stored[session_id] = NO_USAGE.changed(
@@ -106,6 +110,10 @@ class Tally:
                 )
         tally.shares = dict(tally.stored)
         return tally
+
+    @property
+    def first_session(self) -> str:
+        return next(iter(self.stored or self.shares), "")
 
     def take_droppable(self) -> list[Claim]:
         """Claims to drop, so that a response that is corrected very often stays cheap to read."""

@@ -12,8 +12,10 @@ from typing import Any, assert_never
 
 from minutebook.domain import entries as n
 from minutebook.domain import errors, limits
-from minutebook.domain.counting.identities import Identity
-from minutebook.domain.counting.rules import ORIGINAL, Counter, Counts, Verdict
+from minutebook.domain.counting import export_hints
+from minutebook.domain.counting.counts import Counts
+from minutebook.domain.counting.identities import Identity, is_providers
+from minutebook.domain.counting.rules import ORIGINAL, Counter
 from minutebook.domain.events import Claim, Content, Event
 from minutebook.domain.large_bodies import blobs_of
 from minutebook.domain.messages import MediaPart, Part, TextPart, ToolCallPart, ToolResultPart
@@ -58,7 +60,6 @@ def claims_wanted(
     for entry in entries:
         if source := entry.source:
             yield from bars_of(session, entry, naming)
-            yield from telemetry.counted_claims(session, entry, naming).values()
             if source.record_id:
                 yield record_claim(session, source, naming)
             if claim := corrections.message_claim(session.id, entry):
@@ -323,15 +324,6 @@ class _Batch(EventBatch):
             raise errors.MessageNotFound(index=self._index)
         return message_id or None
 
-    def _counted_by_telemetry(self, entry: n.Entry) -> frozenset[int]:
-        """Returns the parts that telemetry has counted, and marks those that it is counting now."""
-        if not (claims := telemetry.counted_claims(self.session, entry, self.naming)):
-            return frozenset()
-        counted = telemetry.counted_before(entry, claims, self.lookups.claimed)
-        for claim in claims.values() if telemetry.is_telemetry(entry) else ():
-            self._claim(claim)
-        return counted
-
     def _move_tip(self, to: str) -> None:
         telemetry.give_way_to_file(self, self._source, self.lookups.telemetry)
         target = self._known_message(to)
@@ -357,9 +349,6 @@ class _Batch(EventBatch):
         calls, results, has_text = [], [], False
         may_be_copy = self._index in self.lookups.identities
         verdict = self._counter.message(self._index, entry) if may_be_copy else ORIGINAL
-        if entry.source and (counted := self._counted_by_telemetry(entry)):
-            is_own_copy = verdict.facts.get("copy_of") == self.session.id
-            verdict = Verdict({} if is_own_copy else verdict.facts, verdict.parts | counted)
         for number, part in enumerate(entry.parts):
             if isinstance(part, TextPart):
                 has_text = has_text or _says_something(part)
@@ -375,7 +364,7 @@ class _Batch(EventBatch):
         content = {
             "parts": entry.parts,
             "preview": entry.preview or None,
-            "names": self.naming.spelled(model) if model else None,
+            "names": self._names(model) if model or may_be_copy else None,
         }
         latest = self._corrected
         if latest and self._source and not latest.has_moved(self._source):
@@ -450,22 +439,27 @@ class _Batch(EventBatch):
         )
 
     def _usage(self, entry: n.UsageReport) -> None:
-        if entry.source and self._counted_by_telemetry(entry):
-            entry = entry.changed({"inherited": True})
         for facts in self._counter.usage(self._index, entry, self._source):
             names = self._names_with_id(entry, facts.response, entry.response_id)
-            self.emit(facts, Content(names=names) if names else None)
+            self.emit(facts, Content.unchecked({"names": names}) if names else None)
 
     def _names_with_id(
         self, entry: n.UsageReport | n.RunStart, digest: str | None, id_: str
     ) -> dict[str, str] | None:
-        """Spells the entry's model and, if it is from a file, the id that `digest` stands for.
+        """Adds the id that `digest` stands for, if the agent's own file may have that id too.
 
-        An export gives that id, so that any tenant can match it with the agent's own file.
+        An export gives it, so that any tenant can match the two.
         """
-        names = self.naming.spelled(entry.model)
-        if digest and entry.source and not telemetry.is_telemetry(entry):
+        names = self._names(entry.model)
+        if digest and (entry.source or is_providers(id_)):
             return {**(names or {}), f"#{digest}": id_}
+        return names
+
+    def _names(self, model: str) -> dict[str, str] | None:
+        names = self.naming.spelled(model) if model else None
+        identity = self.lookups.identities.get(self._index)
+        if identity and (noted := export_hints.noted(identity.for_exports)):
+            return {**(names or {}), export_hints.NAME: noted}
         return names
 
     def _subagent(self, entry: n.SubagentLink) -> None:
@@ -490,7 +484,6 @@ class _Batch(EventBatch):
             self.end_run("cancelled", "superseded")
         if not claimed:
             self.drop_what_waits()
-        is_counted = bool(entry.source and self._counted_by_telemetry(entry))
         record_id = entry.source.record_id if entry.source else ""
         names = self._names_with_id(entry, self._source.record if self._source else None, record_id)
         own_id = entry.harness_session_id or None
@@ -504,7 +497,7 @@ class _Batch(EventBatch):
             context=entry.context,
             generation=entry.generation,
             sandbox=entry.sandbox,
-            inherited=self._counter.is_copied_run(self._index) or is_counted,
+            inherited=self._counter.is_copied_run(self._index, entry),
         )
 
     def _run_end(self, entry: n.RunEnd) -> None:

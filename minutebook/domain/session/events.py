@@ -145,7 +145,8 @@ class SessionUpdated(SessionFacts):
 
     An absent field is unchanged. `title` says where the title now comes from. The value `prompt`
     means that the given title was cleared. A session that began as telemetry gets its `project`
-    from its transcript file, for the past too.
+    from its transcript file, for the past too. `copy_of` is the source of the sessions that share
+    messages with this one. If it is this session's own id, the session is no longer a `copy`.
     """
 
     type = "session.updated"
@@ -156,6 +157,7 @@ class SessionUpdated(SessionFacts):
     labels: list[str] | None = None
     meta: bool = False
     project: str | None = None
+    copy_of: str | None = None
 
 
 class ToolCall(Model):

@@ -35,7 +35,7 @@ class Session(Aggregate):
     begins_with = e.SessionCreated
     missing = errors.SessionNotFound
     erased = errors.SessionErased
-    shape = "session/13"
+    shape = "session/14"
 
     origin: e.SessionCreated
     updated_at: datetime
@@ -76,11 +76,15 @@ class Session(Aggregate):
     tool_call_count: int = 0
     tool_result_count: int = 0
     usage: Usage = Usage()
+    latest_response: str | None = None
+    """The digest of the latest live response, which is the likeliest to be reported again."""
     live: RunState = Field(default_factory=lambda: _NEVER_RUN)
 
     successor_id: str | None = None
     copied_from: str | None = None
     """The first of the owner's sessions that this one was found to share messages with."""
+    copy_of: str | None = None
+    """The source of the sessions that share messages with this one. It may be this one."""
     archived: bool = False
     has_redactions: bool = False
     has_telemetry: bool = False
@@ -101,8 +105,9 @@ class Session(Aggregate):
     @property
     def parent(self) -> tuple[str | None, e.Relation | None]:
         """The parent's id, if it is known, and how this session relates to it."""
-        if self.copied_from and not self.origin.relation:
-            return self.copied_from, "copy"
+        source = self.copy_of or self.copied_from
+        if source not in (None, self.id) and not self.origin.relation:
+            return source, "copy"
         return self.origin.parent_id, self.origin.relation
 
     @property
@@ -194,6 +199,8 @@ def _updated(session: Session, facts: e.SessionUpdated, version: int) -> Fields:
         fields["archived"] = facts.archived
     if facts.labels is not None:
         fields["labels_version"] = version
+    if facts.copy_of:
+        fields["copy_of"] = facts.copy_of
     if facts.meta:
         fields["meta_version"] = version
     if facts.project:
@@ -339,6 +346,8 @@ def _usage(session: Session, facts: e.UsageRecorded, version: int) -> Fields:
     is_named = facts.source and facts.message_id and session.replies_name_model
     model = None if is_named else facts.model
     fields = {"usage": session.usage.plus(facts.usage), **_model(session, model, version)}
+    if not facts.source:
+        fields["latest_response"] = facts.response
     return fields | {"has_telemetry": True} if facts.is_telemetry else fields
 
 

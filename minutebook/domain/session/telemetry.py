@@ -5,10 +5,9 @@ messages are superseded when an earlier one arrives late, and when the session's
 Usage, tool calls and runs stay counted where they were, and do not count a second time.
 """
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from minutebook.domain import entries as n
-from minutebook.domain.counting.identities import counted_parts, prompt_tokens
 from minutebook.domain.events import Change, Claim, Event
 from minutebook.domain.large_bodies import body_of
 from minutebook.domain.messages import Part, ToolCallPart, ToolResultPart
@@ -30,7 +29,6 @@ TO_PUT_BACK = "superseded-by-file"
 """The claim scope of the events after which the messages that a file lacks must be put back."""
 
 _COMPARED_CHARS = 150
-_RUN_SECONDS = 2
 
 
 def is_telemetry(entry: n.Entry) -> bool:
@@ -113,39 +111,6 @@ def end_late_run(batch: EventBatch, entry: n.RunEnd, run_id: str) -> None:
     _date(
         batch.emit(ended, e.TextContent(text=entry.error) if entry.error else None), entry, run_id
     )
-
-
-def counted_claims(session: Session, entry: n.Entry, naming: NameHasher) -> dict[int, Claim]:
-    """The claims with which telemetry marks what it has counted, by the number of the part.
-
-    A response that has no id in common with the file is known by the size of its request.
-    A run is known by its time.
-    """
-    if not (entry.source and (session.has_telemetry or is_telemetry(entry))):
-        return {}
-    names: dict[int, str] = {}
-    if entry.type == "message":
-        names = {at: f"{part.type} {part.call_id}" for at, part in counted_parts(entry.parts)}
-    elif entry.type == "usage" and (size := prompt_tokens(entry.usage)):
-        is_shared = is_telemetry(entry) and not entry.response_id.startswith(OWN_RESPONSE)
-        names = {} if is_shared else {0: f"request {size}"}
-    elif entry.type == "run_start" and entry.occurred_at:
-        # The file dates a run a moment before its prompt, which is when telemetry does.
-        period = int(entry.occurred_at.timestamp()) // _RUN_SECONDS
-        names = {at: f"run {period + at}" for at in range(1 if is_telemetry(entry) else 2)}
-    return {at: Claim(session.id, "!" + naming.for_stream("told", it)) for at, it in names.items()}
-
-
-def counted_before(
-    entry: n.Entry, claims: dict[int, Claim], claimed: Container[Claim]
-) -> frozenset[int]:
-    """The numbers of a message's parts that telemetry has counted, or any number for the rest."""
-    held = frozenset(number for number, claim in claims.items() if claim in claimed)
-    if not is_telemetry(entry):
-        return held
-    if not (entry.type == "message" and entry.source and entry.source.generation == RETOLD):
-        return frozenset()  # A new call may reuse the id of an earlier one.
-    return held | {number for number in claims if entry.parts[number].type == "tool_call"}
 
 
 def texts_of(role: str, parts: Sequence[Part], naming: NameHasher) -> set[str]:

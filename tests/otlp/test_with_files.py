@@ -1,0 +1,113 @@
+"""Telemetry beside an export of it, and a reparse of a session that has telemetry and a file."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from minutebook import Client
+from minutebook.formats import claude_code
+from tests.importers import records
+from tests.importers.desk import Desk
+from tests.otlp import emitters
+from tests.otlp.emitters import LINES, SESSION, claude_code_without_spans, claude_file
+from tests.otlp.exports import START
+from tests.otlp.receiver import counted
+
+THREAD = "019c0000-1000-7000-8000-00000000c0de"
+NAMES = ("input_tokens", "output_tokens", "tool_calls", "runs")
+
+
+def codex_telemetry():
+    return json.loads(json.dumps(emitters.codex()).replace('"c"', f'"{THREAD}"'))
+
+
+def codex_file(desk):
+    lines = [
+        records.codex("session_meta", id=THREAD),
+        records.event("task_started"),
+        records.said("user", emitters.PROMPT),
+        records.item("function_call", call_id="call_1", name="get_order", arguments="{}"),
+        records.token_count(total=(1100, 1000, 10), last=(1100, 1000, 10)),
+        records.token_count(total=(2201, 2001, 20), last=(1101, 1001, 10)),
+    ]
+    times = (datetime.fromtimestamp(START + it, UTC) for it in (0, 0, 0, 0.5, 0.5, 1.5))
+    dated = (it | {"timestamp": at.isoformat()} for it, at in zip(lines, times, strict=True))
+    return desk.write(*dated, name="rollout.jsonl")
+
+
+def totals(book):
+    return [counted(book, name) for name in NAMES]
+
+
+@pytest.mark.parametrize("form", ["jsonl", "atif"])
+def test_an_export_of_telemetry_counts_once_beside_it_or_the_file(otlp, cli, tmp_path, form):
+    otlp.deliver(*codex_telemetry())
+    [session], desk = otlp.sessions(), Desk(otlp.book, tmp_path)
+    exported = desk.write(cli("sessions", "export", session.id, "--format", form).data)
+    otlp.book.delete_session(session.id)
+
+    assert [it.status for it in desk.run(exported)] == ["imported"]
+    assert totals(otlp.book) == [200, 20, 1, 1]
+
+    for order in (1, -1):
+        with Client(home=tmp_path / f"home{order}") as book:
+            for path in [exported, codex_file(desk)][::order]:
+                Desk(book, tmp_path).run(path)
+            assert totals(book) == [200, 20, 1, 1]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_telemetry_and_a_file_count_once_even_in_two_sessions(otlp, tmp_path, order):
+    path = codex_file(Desk(otlp.book, tmp_path))
+    first, second = [lambda: otlp.deliver(*codex_telemetry()), lambda: otlp.import_file(path)][
+        ::order
+    ]
+    first()
+    otlp.book.delete_session(THREAD)
+    second()
+
+    assert otlp.sessions()[0].tool_call_count == 1
+    assert totals(otlp.book) == [200, 20, 1, 1]
+
+
+@pytest.mark.parametrize("story", ["otlp 4", "4 otlp", "otlp 3", "3 otlp", "1 otlp 4"])
+def test_a_reparse_corrects_the_files_part_of_a_session(otlp, tmp_path, story):
+    """A number is an import of that many messages, by an importer that loses a result's text."""
+    whole = claude_code._message_of
+
+    def garbled(record):
+        return json.loads(json.dumps(whole(record)).replace("in full", "lost"))
+
+    for step in story.split():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(claude_code, "_message_of", garbled)
+            if step == "otlp":
+                otlp.deliver(*claude_code_without_spans())
+            else:
+                otlp.import_file(claude_file(tmp_path, int(step)))
+        otlp.wait()
+    [session], before = otlp.sessions(), totals(otlp.book)
+    assert "tool: lost" in otlp.lines(SESSION)
+
+    done = otlp.book.reparse_session(session.id)
+    otlp.wait()
+
+    assert (done.status, done.messages_revised, done.messages_removed) == ("corrected", 1, 0)
+    for view in ("transcript", "context"):
+        assert otlp.lines(SESSION, view=view) == [*LINES[:2], "tool: in full", LINES[3]]
+    assert otlp.book.reparse_session(session.id).status == "unchanged"
+    otlp.import_file(claude_file(tmp_path))
+    otlp.wait()
+    [session] = otlp.sessions()
+    assert otlp.lines(SESSION) == [*LINES[:2], "tool: in full", LINES[3]]
+    assert (session.message_count, session.tool_call_count, totals(otlp.book)) == (4, 1, before)
+
+
+def test_a_reparse_does_not_count_again_what_telemetry_counted_without_an_id(otlp, tmp_path):
+    otlp.deliver(*codex_telemetry())
+    [report] = otlp.import_file(codex_file(Desk(otlp.book, tmp_path)))
+    otlp.wait()
+
+    assert otlp.book.reparse_session(report.session_id).status == "unchanged"
+    assert totals(otlp.book) == [200, 20, 1, 1]
