@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from datetime import timedelta
 
-from minutebook.domain.counting.rules import Counts, Reported
+from minutebook.domain.counting.counts import Counts, Reported
 from minutebook.domain.messages import TextPart
 from minutebook.domain.runs import interactions
 from minutebook.domain.runs import rules as runs

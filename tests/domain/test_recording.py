@@ -1,8 +1,8 @@
 import pytest
 
 from minutebook.domain import limits
-from minutebook.domain.counting.identities import Identity
-from minutebook.domain.counting.rules import Counts
+from minutebook.domain.counting.counts import Counts
+from minutebook.domain.counting.identities import Countable, Identity
 from minutebook.domain.counting.tally import Tally
 from minutebook.domain.events import Claim
 from minutebook.domain.messages import Usage
@@ -150,7 +150,7 @@ def test_a_response_that_another_session_claimed_is_inherited_and_adds_nothing()
     spent = Usage(input_tokens=100)
     counts = Counts({"t": Tally("t", shares={"other": spent})}, own_sessions={"other"})
     outcome = given().when_appending(
-        usage(input_tokens=100), identities={0: Identity({0: "t"})}, counts=counts
+        usage(input_tokens=100), identities={0: Identity({0: Countable("t")})}, counts=counts
     )
     outcome.then(e.UsageRecorded(usage=spent, response=RESPONSE, inherited=True, tally="t"))
     assert outcome.afterwards().session.usage == Usage()

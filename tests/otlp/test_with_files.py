@@ -11,7 +11,7 @@ from tests.importers import records
 from tests.importers.desk import Desk
 from tests.otlp import emitters
 from tests.otlp.emitters import LINES, SESSION, claude_code_without_spans, claude_file
-from tests.otlp.exports import START
+from tests.otlp.exports import START, export, log
 from tests.otlp.receiver import counted
 
 THREAD = "019c0000-1000-7000-8000-00000000c0de"
@@ -111,3 +111,14 @@ def test_a_reparse_does_not_count_again_what_telemetry_counted_without_an_id(otl
 
     assert otlp.book.reparse_session(report.session_id).status == "unchanged"
     assert totals(otlp.book) == [200, 20, 1, 1]
+
+
+def test_a_run_that_came_late_is_not_counted_again_from_the_file(otlp, tmp_path):
+    later = {"event.name": "codex.user_prompt", "conversation.id": THREAD, "prompt": "And now?"}
+    otlp.deliver(export(log("", 30, later, name="event otel/src/events.rs:1")))
+    otlp.deliver(*codex_telemetry())
+
+    otlp.import_file(codex_file(Desk(otlp.book, tmp_path)))
+
+    assert any(it.facts.get("late") for it in otlp.book.events(THREAD))
+    assert totals(otlp.book) == [200, 20, 1, 2]

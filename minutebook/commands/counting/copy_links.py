@@ -127,4 +127,4 @@ def _is_gone(session: Session) -> bool:
 
 
 def _linked_to(session_id: str) -> str:
-    return f"copies:{session_id}"
+    return f"shares-messages:{session_id}"

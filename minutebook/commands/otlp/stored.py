@@ -8,6 +8,7 @@ from minutebook.domain.counting.identities import prompt_tokens
 from minutebook.domain.events import Event
 from minutebook.domain.name_hasher import NameHasher
 from minutebook.domain.session import events as e
+from minutebook.domain.session.reparse import MessageRevised
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
 from minutebook.formats.lines import Json
@@ -97,7 +98,8 @@ def read(log: Log, session: Session, steps: Sequence[Step], since: int | None = 
     file, events, of_runs = FromFile(log.name_hasher(session)), [], []
     # A session without content has no messages to stop at. The factor allows for side requests.
     reports = _REPORTS_FOR_A_MESSAGE * wanted
-    for event in _visible(log.backwards(session.id, session.version, _TYPES + _RUN_TYPES)):
+    types = [*_TYPES, *_RUN_TYPES, MessageRevised.type]
+    for event in _visible(log.backwards(session.id, session.version, types)):
         facts = event.facts
         of_runs.append(event._replace(sealed=None))
         if isinstance(facts, e.UsageRecorded):
@@ -105,6 +107,8 @@ def read(log: Log, session: Session, steps: Sequence[Step], since: int | None = 
                 break
             if facts.source and not facts.is_telemetry:
                 file.request_sizes.add(prompt_tokens(facts.reported or facts.usage))
+        elif isinstance(facts, MessageRevised):  # It may be of any age, so it ends no search.
+            file.note(event, facts)
         elif isinstance(facts, e.MessageAppended):
             if (wanted := wanted - 1) < 0 and to_micros(event.happened_at) < since:
                 break

@@ -8,11 +8,12 @@ from typing import TypeVar
 from minutebook.commands.otlp import stored as storage
 from minutebook.commands.sessions.commands import SessionCommands
 from minutebook.domain import errors, limits
-from minutebook.domain.entries import Entry, RunEnd, RunStart, Source
+from minutebook.domain.entries import Entry, RunEnd, Source
 from minutebook.domain.events import Caller, Change, Claim, Event
 from minutebook.domain.session import collected, telemetry
 from minutebook.domain.session.commands import SessionCommand
 from minutebook.domain.session.event_batch import EventBatch
+from minutebook.domain.session.events import RunStarted
 from minutebook.domain.session.redaction_bars import bar
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import Model
@@ -140,11 +141,10 @@ class _Decision:
             events = self._log.stream(self._session.id, after=supersede_from - 1, sealed=False)
             telemetry.supersede(batch, events)
         late = [it for it in planned if _is_late(it)]
-        own = [it for it in planned if not _is_late(it)]
-        run_ids: dict[str | None, str] = {}
-        for start in (it for it in late if it.entry["type"] == "run_start"):
-            started = _as(RunStart, start)
-            run_ids[start.run_id] = telemetry.start_late_run(batch, started, self._naming)
+        starts = [it for it in late if it.entry["type"] == "run_start"]
+        present = [it for it in planned if not _is_late(it)]
+        own = starts + present
+        started: dict[str | None, RunStarted] = {}
         first = batch.session.version + 1
         entries = [self._entry(it, place) for place, it in enumerate(own, start=first)]
         if entries:
@@ -152,12 +152,14 @@ class _Decision:
             for change in recorded.changes:
                 source = vars(change.facts).get("source")
                 if source and (run_id := own[source.start - first].run_id):
-                    change.run_id = run_ids.get(run_id, run_id)
+                    if isinstance(change.facts, RunStarted):
+                        started[run_id] = change.facts
+                    change.run_id = started[run_id].run_id if run_id in started else run_id
             batch.session, batch.changes = recorded.session, batch.changes + recorded.changes
         for end in (it for it in late if it.entry["type"] == "run_end"):
-            run_id = run_ids.get(end.run_id) or end.run_id or ""
-            telemetry.end_late_run(batch, _as(RunEnd, end), run_id)
-            if end.ends_latest and not any(it.entry["type"] == "run_start" for it in own):
+            start = started.get(end.run_id) or RunStarted(run_id=end.run_id or "")
+            telemetry.end_late_run(batch, _as(RunEnd, end), start)
+            if end.ends_latest and not any(it.entry["type"] == "run_start" for it in present):
                 batch.changes[-1].facts = batch.changes[-1].facts.changed({"late": False})
         return batch.changes
 
@@ -165,7 +167,7 @@ class _Decision:
         """`place` is unique in the session, since a redaction takes all entries from one place."""
         source = Source(
             name=telemetry.SOURCE_PREFIX + self._material.key,
-            generation=telemetry.RETOLD if planned.is_retold else 1,
+            generation=telemetry.RETOLD if planned.is_retold or _is_late(planned) else 1,
             start=place,
             end=place,
         )

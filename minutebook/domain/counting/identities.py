@@ -25,7 +25,7 @@ from minutebook.domain.messages import Part, ToolCallPart, ToolResultPart, Usage
 from minutebook.domain.name_hasher import Digest, NameHasher
 from minutebook.domain.session.corrections import is_from_document
 from minutebook.domain.session.state import Session
-from minutebook.domain.session.telemetry import OWN_RESPONSE, RETOLD, is_telemetry
+from minutebook.domain.session.telemetry import OWN_RESPONSE, is_retold, is_telemetry
 from minutebook.domain.values import is_identifier, to_micros
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -221,7 +221,7 @@ def _call(
     else:
         digest, said = context.for_tenant(f"plain {part.type}", hint.key), hint.fingerprint
         found = _marks(entry, f"{part.type} {part.call_id}", hint.by_telemetry, context)
-    if not (is_telemetry(entry) and entry.source and entry.source.generation == RETOLD):
+    if not is_retold(entry):
         return Countable(digest, occasion, said, found, context.exporter(hint))
     # The call was counted with the message's first version, in which the result may not have
     # failed.

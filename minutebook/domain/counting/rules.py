@@ -17,7 +17,7 @@ from minutebook.domain.messages import ToolCallPart, Usage
 from minutebook.domain.name_hasher import NameHasher
 from minutebook.domain.session import events as e
 from minutebook.domain.session.state import Session
-from minutebook.domain.session.telemetry import RETOLD, is_telemetry
+from minutebook.domain.session.telemetry import is_retold, is_telemetry
 
 UsageEvent = e.UsageRecorded | e.UsageCorrected
 
@@ -205,7 +205,7 @@ class Counter:
         for digest in thing.marks.theirs if thing.marks else ():
             for holder in self._counts.tally(digest).shares:
                 # Telemetry brings only what its session's file lacks, whatever ids that reuses.
-                if holder != self._session.id or self._is_later_account(entry):
+                if holder != self._session.id or _is_later_account(entry):
                     return holder
         return None
 
@@ -217,12 +217,7 @@ class Counter:
 
     def _supersedes(self, entry: n.NewMessage) -> bool:
         """Whether the message stands in for one from telemetry, whose calls stay counted."""
-        return self._session.has_telemetry and self._is_later_account(entry)
-
-    @staticmethod
-    def _is_later_account(entry: n.Entry) -> bool:
-        source = entry.source
-        return bool(source and (source.generation == RETOLD or not is_telemetry(entry)))
+        return self._session.has_telemetry and _is_later_account(entry)
 
     def _holder_of_alias(self, identity: Identity) -> str | None:
         """Takes the aliases that are free, and returns another session that holds one."""
@@ -328,6 +323,12 @@ class Counter:
     def _is_counted(self, identity: Identity) -> bool:
         tallies = (self._counts.tally_of(it, self._session.id) for it in identity.counted.values())
         return any(tally.shares for tally in tallies)
+
+
+def _is_later_account(entry: n.Entry) -> bool:
+    """Whether the entry may tell again what its own session has from telemetry."""
+    is_file = entry.source is not None and not is_telemetry(entry)
+    return is_file or (entry.type == "message" and is_retold(entry))
 
 
 def _merged(earlier: Reported | None, usage: Usage, source_id: str | None) -> Usage:

@@ -477,12 +477,12 @@ class _Batch(EventBatch):
         )
 
     def _run_start(self, entry: n.RunStart) -> None:
-        claimed = self.live.run
-        if self.session.run_id and not (claimed and not claimed.started):
+        claimed, is_late = self.live.run, telemetry.is_retold(entry)
+        if self.session.run_id and not (is_late or (claimed and not claimed.started)):
             if claimed or not self._source:
                 raise errors.RunActive(run_id=self.session.run_id)
             self.end_run("cancelled", "superseded")
-        if not claimed:
+        if not (claimed or is_late):
             self.drop_what_waits()
         record_id = entry.source.record_id if entry.source else ""
         names = self._names_with_id(entry, self._source.record if self._source else None, record_id)
@@ -498,6 +498,7 @@ class _Batch(EventBatch):
             generation=entry.generation,
             sandbox=entry.sandbox,
             inherited=self._counter.is_copied_run(self._index, entry),
+            late=is_late,
         )
 
     def _run_end(self, entry: n.RunEnd) -> None:

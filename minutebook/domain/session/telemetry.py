@@ -22,7 +22,7 @@ RUNTIME = "otlp"
 SOURCE_PREFIX = "otlp://"
 """How the name of a source begins if it is telemetry. No file's name can."""
 RETOLD = 2
-"""The generation of a message that is appended again after it was superseded."""
+"""The generation of a superseded message that is appended again, and of a run in the past."""
 OWN_RESPONSE = "otlp:"
 """How the id of a response begins if only its telemetry knows it by that id."""
 TO_PUT_BACK = "superseded-by-file"
@@ -33,6 +33,10 @@ _COMPARED_CHARS = 150
 
 def is_telemetry(entry: n.Entry) -> bool:
     return entry.source is not None and entry.source.name.startswith(SOURCE_PREFIX)
+
+
+def is_retold(entry: n.Entry) -> bool:
+    return entry.source is not None and entry.source.generation == RETOLD and is_telemetry(entry)
 
 
 def source_id(source: n.Source, naming: NameHasher) -> str:
@@ -96,21 +100,16 @@ def version_in(claim: Claim) -> int:
     return int(claim.digest.rpartition("/")[2])
 
 
-def start_late_run(batch: EventBatch, entry: n.RunStart, naming: NameHasher) -> str:
-    run_id, model = f"run-{batch.minted_id()}", naming.name(entry.model)
-    names = naming.spelled(entry.model)
-    started = e.RunStarted(run_id=run_id, provider=entry.provider, model=model, late=True)
-    _date(batch.emit(started, e.Details(names=names) if names else None), entry, run_id)
-    return run_id
-
-
-def end_late_run(batch: EventBatch, entry: n.RunEnd, run_id: str) -> None:
+def end_late_run(batch: EventBatch, entry: n.RunEnd, start: e.RunStarted) -> None:
     ended = e.RunEnded(
-        run_id=run_id, outcome=entry.outcome, stop_reason=entry.stop_reason, late=True
+        run_id=start.run_id,
+        outcome=entry.outcome,
+        stop_reason=entry.stop_reason,
+        inherited=start.inherited,
+        late=True,
     )
-    _date(
-        batch.emit(ended, e.TextContent(text=entry.error) if entry.error else None), entry, run_id
-    )
+    change = batch.emit(ended, e.TextContent(text=entry.error) if entry.error else None)
+    change.occurred_at, change.run_id = entry.occurred_at, start.run_id
 
 
 def texts_of(role: str, parts: Sequence[Part], naming: NameHasher) -> set[str]:
@@ -142,7 +141,3 @@ def _shown(events: Iterable[Event]) -> list[Event]:
             while shown and shown[-1].version >= event.facts.first:
                 shown.pop()
     return shown
-
-
-def _date(change: Change, entry: n.Entry, run_id: str) -> None:
-    change.occurred_at, change.run_id = entry.occurred_at, run_id
