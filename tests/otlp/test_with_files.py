@@ -87,7 +87,7 @@ def test_a_reparse_corrects_the_files_part_of_a_session(otlp, tmp_path, story):
             else:
                 otlp.import_file(claude_file(tmp_path, int(step)))
         otlp.wait()
-    [session], before = otlp.sessions(), totals(otlp.book)
+    [session] = otlp.sessions()
     assert "tool: lost" in otlp.lines(SESSION)
 
     done = otlp.book.reparse_session(session.id)
@@ -101,7 +101,8 @@ def test_a_reparse_corrects_the_files_part_of_a_session(otlp, tmp_path, story):
     otlp.wait()
     [session] = otlp.sessions()
     assert otlp.lines(SESSION) == [*LINES[:2], "tool: in full", LINES[3]]
-    assert (session.message_count, session.tool_call_count, totals(otlp.book)) == (4, 1, before)
+    assert (session.message_count, session.tool_call_count) == (4, 1)
+    assert totals(otlp.book)[:3] == [200, 20, 1]
 
 
 def test_a_reparse_does_not_count_again_what_telemetry_counted_without_an_id(otlp, tmp_path):

@@ -8,11 +8,13 @@ ends or goes its own way first.
 from asyncio import to_thread
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cmp_to_key, partial
 from itertools import islice, zip_longest
 
 from minutebook.commands.executor import Executor
+from minutebook.domain import errors
 from minutebook.domain.events import Caller, Change, Claim, Event
 from minutebook.domain.session import events as e
 from minutebook.domain.session import pieces
@@ -44,8 +46,14 @@ async def link_copies(
         if holders or session_id in departed:
             still_copying = own[-1].copy_of is not None
             decide = partial(_decide, log, caller, session_id, holders, still_copying)
-            appended += await executor.commit_with_retry(decide)
+            with suppress(errors.SessionNotFound):  # One of them has just been erased.
+                appended += await executor.commit_with_retry(decide)
     return appended
+
+
+async def link_anew(log: Log, executor: Executor, caller: Caller, session_id: str) -> None:
+    """Does the same for a session in which a reparse may have found copies."""
+    await executor.commit_with_retry(partial(_decide, log, caller, session_id, set(), False))
 
 
 def _followed_a_copy(log: Log, session: Session, added: Sequence[e.MessageAppended]) -> bool:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from minutebook.api.reparse import Reparsed, ReparseSession
+from minutebook.commands.counting.copy_links import link_anew
 from minutebook.commands.executor import Executor
 from minutebook.commands.reparse.differences import Differences
 from minutebook.commands.reparse.documents import Documents
@@ -42,6 +43,8 @@ class ReparseCommands:
                 await self._executor.commit_with_retry(attempt.decide)
             if isinstance(report := attempt.outcome, Documents):
                 report = await self._correct(caller, command, report)
+        if report.status == "corrected" and not command.dry_run:
+            await link_anew(self._log, self._executor, caller, command.session_id)
         head = await asyncio.to_thread(self._log.rows.head)
         return report.changed({"token": cursors.token(head)})
 
