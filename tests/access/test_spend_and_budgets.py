@@ -86,6 +86,16 @@ def test_each_threshold_is_raised_once_for_each_month_and_limit(tenant):
     assert alerts(admin) == march
 
 
+def test_a_budget_outlasts_the_admin_who_set_it(tenant):
+    first, second = tenant.client("root", "admin"), tenant.client("next", "admin")
+    first.set_budget(project="shop", limit_usd=1, since="2026-03")
+    second.erase_person(first.id)
+    session_with(second, on(1, report(cost_usd=0.5)), project="shop")
+
+    assert [it.reached for it in second.budgets(month="2026-03")] == [[50]]
+    assert second.remove_budget(project="shop").recorded
+
+
 def test_budgets_are_for_admins_and_stay_within_their_tenant(tenant, new_tenant):
     admin, stranger = tenant.client("root", "admin"), new_tenant().client("root", "admin")
     admin.set_budget(project="shop", limit_usd=1)
