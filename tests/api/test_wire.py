@@ -28,6 +28,7 @@ SAMPLES = {
     bool: True,
     bytes: b"\0\xff",
     "sha256": "cd" * 32,
+    "manifest_sha256": "cd" * 32,
     "time": datetime(1969, 7, 20, 20, 17, 40, 123456, UTC),
 }
 
