@@ -69,16 +69,13 @@ def actions(
     for name, given in (("file", file), ("command", command)):
         if given == "":  # An unset shell variable must not widen the question.
             raise errors.InvalidArgument(f"--{name} is empty; give a pattern or leave it out.")
+    wanted: dict[str, Any] = {"outcome": outcome, "allowed_by": allowed_by}
+    wanted["kinds"] = [kind for given in kinds or () for kind in given.split(",")]
     with client() as book:
+        wanted |= _narrowing(book, owner, project, since, until)
+        session_id = resolve_if_given(book, session)
         ask = partial(
-            book.actions_page,
-            file=file,
-            command=command,
-            kinds=[kind for given in kinds or () for kind in given.split(",")],
-            outcome=outcome,
-            allowed_by=allowed_by,
-            session_id=resolve_if_given(book, session),
-            **_narrowing(book, owner, project, since, until),
+            book.actions_page, file=file, command=command, session_id=session_id, **wanted
         )
         _print(ask, limit, _action_line, "No action matches.")
 

@@ -208,6 +208,19 @@ def test_the_index_holds_no_text_and_loses_what_is_removed(book, cli):
     cli("projections", "diff", "actions")
 
 
+@pytest.mark.sqlite_only
+def test_the_command_escapes_what_agents_wrote_and_names_a_bad_option(book, cli):
+    session_with(book, *ran("echo \x1b[2J\nls"), *ran("echo \x1b[2J\nls"))
+
+    shown = cli("actions", "--limit", "1")
+
+    assert shown.output.endswith("command  echo \\x1b[2J\\nls  [succeeded]\n")
+    assert shown.errors == "There are more actions; raise --limit.\n"
+    assert "'read', 'write'" in cli("actions", "--kind", "edit", status=1).errors
+    assert "--file is empty" in cli("actions", "--file", "", status=1).errors
+    assert cli("blame", "1a2b3c4").errors == "No recorded call made this commit or file.\n"
+
+
 def test_the_index_goes_off_with_search(monkeypatch):
     monkeypatch.setenv("MINUTEBOOK_SEARCH", "false")
 

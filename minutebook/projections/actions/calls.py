@@ -4,7 +4,6 @@ The projection and the query both use this, so the index has exactly the terms t
 """
 
 from collections.abc import Iterable
-from functools import cache, lru_cache
 from typing import NamedTuple
 
 from minutebook.api.actions import ActionOutcome
@@ -24,6 +23,7 @@ from minutebook.store.log.event_log import Log, Ref
 
 _CLAUDE_CODE = "claude-code"
 _LINE_EVENTS = 6
+_KEPT_CONTENTS = 64
 _VERDICTS: dict[r.Decider, Decision] = {
     "person": Decision("person", basis="a verdict"),
     "editor": Decision("editor", basis="the editor's answer"),
@@ -60,9 +60,8 @@ class CallReader:
     def __init__(self, log: Log, events: Iterable[Event] = ()) -> None:
         self._log = log
         self._events: dict[Ref, Event | None] = {(it.stream_id, it.version): it for it in events}
-        self.content = lru_cache(64)(self._content)
-        self._record = lru_cache(64)(self._read_record)
-        self._folder_at = cache(self._read_folder)
+        self._contents: dict[Ref, Content | None] = {}
+        self._folders: dict[tuple[str, int | None, int | None], str] = {}
 
     def load(self, refs: Iterable[Ref]) -> None:
         """Fetches many events, and their keys, with one query each."""
@@ -74,6 +73,14 @@ class CallReader:
         if (session_id, version) not in self._events:
             self.load([(session_id, version)])
         return self._events[session_id, version]
+
+    def content(self, session_id: str, version: int) -> Content | None:
+        if (ref := (session_id, version)) not in self._contents:
+            if len(self._contents) >= _KEPT_CONTENTS:
+                self._contents.clear()
+            event = self.event(*ref)
+            self._contents[ref] = self._log.open(event, original=True) if event else None
+        return self._contents[ref]
 
     def parts(self, session_id: str, version: int) -> list[ToolCallPart]:
         content = self.content(session_id, version)
@@ -113,9 +120,8 @@ class CallReader:
         if not (own := own[sum(it.id == call.call_id for it in earlier) :]):
             return Ending()
         failed = event.facts.results[own[0]].failed
-        if not isinstance(
-            content := self.content(call.session_id, event.version), e.MessageContent
-        ):
+        content = self.content(call.session_id, event.version)
+        if not isinstance(content, e.MessageContent):
             return Ending("failed" if failed else "unknown")
         part = [it for it in content.parts if type(it) is ToolResultPart][own[0]]
         ran = any(it.kind in ("command", "commit") for it in request.effects)
@@ -163,13 +169,14 @@ class CallReader:
         return records.mode_in(self._record(call.session_id, version)) if version else "", False
 
     def _folder(self, call: Call, marks: Marks) -> str:
-        return self._folder_at(call.session_id, marks.get("setting"), marks.get("meta"))
-
-    def _read_folder(self, session_id: str, setting_at: int | None, meta_at: int | None) -> str:
-        setting = self._record(session_id, setting_at) if setting_at else {}
-        details = self.content(session_id, meta_at) if meta_at else None
-        meta = embedded(details.meta) if isinstance(details, e.Details) else {}
-        return paths.cleaned(records.folder_in(setting) or records.folder_in(meta))
+        session_id, setting_at, meta_at = call.session_id, marks.get("setting"), marks.get("meta")
+        if (where := (session_id, setting_at, meta_at)) not in self._folders:
+            setting = self._record(session_id, setting_at) if setting_at else {}
+            details = self.content(session_id, meta_at) if meta_at else None
+            meta = embedded(details.meta) if isinstance(details, e.Details) else {}
+            folder = records.folder_in(setting) or records.folder_in(meta)
+            self._folders[where] = paths.cleaned(folder)
+        return self._folders[where]
 
     def _line_folder(self, call: Call) -> str:
         """Claude Code's shell keeps its folder between calls, and each line says where it was."""
@@ -186,15 +193,11 @@ class CallReader:
             start = source.start
         return ""
 
-    def _content(self, session_id: str, version: int) -> Content | None:
-        event = self.event(session_id, version)
-        return self._log.open(event, original=True) if event else None
-
     def _original(self, session_id: str, version: int) -> bytes:
         content = self.content(session_id, version)
         return content.original.data if content and content.original else b""
 
-    def _read_record(self, session_id: str, version: int) -> Json:
+    def _record(self, session_id: str, version: int) -> Json:
         return embedded(self._original(session_id, version).removeprefix(b"\xef\xbb\xbf"))
 
     def _text(self, session_id: str, part: ToolCallPart | ToolResultPart) -> str:

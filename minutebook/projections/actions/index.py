@@ -32,7 +32,7 @@ _BETWEEN_CALLS = f"""
     AND place < coalesce((SELECT min(place) {_SAME_ID} AND place > column3), {_LAST})
 """
 _BACKWARDS = f"(at, {{0}}) <= (?, ?) AND at >= ? ORDER BY at DESC, {{0}} DESC {INDEX_LIMIT}"
-_OF_TERM = _BACKWARDS.format("call")
+_OF_CALLS, _OF_TERM = _BACKWARDS.format("id"), _BACKWARDS.format("call")
 # Only on PostgreSQL do a tenant's owners have different digests of one term.
 _OF_EACH_OWNERS_TERM = f"""
     SELECT at, call FROM json_array_elements_text(CAST(? AS json)) AS wanted, LATERAL (
@@ -81,7 +81,7 @@ Marks = dict[MarkKind, int]
 class Scan(NamedTuple):
     whose: Condition
     """Which calls the caller may see. No other call ends a step, since that would reveal it."""
-    index: str
+    calls_index: str
     """The index of `calls` that serves `whose`. It is used unless there are `keys`."""
     keys: Sequence[str] | None
     """The digests of one term, under each key that the scope's owners have."""
@@ -182,7 +182,7 @@ class Index:
         passing = f"CASE WHEN {tests} THEN owner || ' ' || keys || ' ' || traits END"
         (whose, who), bounds = wanted.whose, [*start, wanted.since, count]
         if wanted.keys is None:
-            calls = f"calls INDEXED BY {wanted.index} WHERE {whose} AND {_BACKWARDS.format('id')}"
+            calls = f"calls INDEXED BY {wanted.calls_index} WHERE {whose} AND {_OF_CALLS}"
             sql, values = f"SELECT at, id, {passing} FROM {calls}", [*values, *who, *bounds]
             return self._tx.execute(sql, values).fetchall()
         terms = [int(key, 16) for key in wanted.keys]

@@ -7,9 +7,11 @@ from typing import NamedTuple, get_args
 
 from minutebook.api.actions import ActionPage, ActionQuery, AgentAction
 from minutebook.domain import errors, limits
+from minutebook.domain.counting.identities import is_unique
 from minutebook.domain.events import Claim
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session import description
+from minutebook.domain.session.events import MessageAppended
 from minutebook.domain.session.lifecycle import DELETED
 from minutebook.domain.values import from_micros, to_micros
 from minutebook.projections.actions.calls import CallReader, Request
@@ -179,8 +181,11 @@ class _Finder:
 
     def _has_original(self, reader: CallReader, copy: Call, request: Request) -> bool:
         """Whether the caller can see the same call as an original, or as an earlier copy."""
+        # A call that only telemetry had counted before is no copy of another with its plain id.
+        is_sure = request.event.facts_as(MessageAppended).inherited or is_unique(copy.call_id)
         for other in self._index.namesakes(copy, _whose(self._scope, self._wanted)):
-            if (other.id < copy.id or not other.is_copy) and self._visible([other]):
+            is_first = other.id < copy.id or not other.is_copy
+            if is_first and (is_sure or other.at == copy.at) and self._visible([other]):
                 theirs = reader.request(other, request.harness)
                 # The original's file may have ended before the result that names a commit.
                 is_whole = not self._wanted.commit or self._index.marks([other], "result")[other.id]
