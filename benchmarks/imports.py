@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -26,6 +26,14 @@ AGENTSVIEW = Path(sys.executable).with_name("agentsview")
 ROUNDS = 3
 GROWTHS = 40
 MOST_MB = 300
+SCANNED_MB = 20
+# The product has no setting that turns the scanner off, so the comparison takes its read model out.
+WITH_PROJECTIONS = """
+from minutebook.cli.main import main
+from minutebook.host import store
+store.PROJECTIONS = tuple(it for it in store.PROJECTIONS if it.name != {without!r})
+main()
+"""
 
 
 class Run(NamedTuple):
@@ -35,7 +43,9 @@ class Run(NamedTuple):
 
 
 def importing(scratch: Path) -> Iterator[Figure]:
-    for number, part in enumerate((_against_agentsview, _small_against_large, _following)):
+    for number, part in enumerate(
+        (_against_agentsview, _scanning, _small_against_large, _following)
+    ):
         (folder := scratch / str(number)).mkdir()
         yield from part(folder)
         shutil.rmtree(folder)
@@ -58,6 +68,23 @@ def _against_agentsview(scratch: Path) -> Iterator[Figure]:
     yield Figure("  agentsview sync", f"{peer_seconds:.1f} s")
     yield Figure("  ratio", _spread(ratios), "1.5 or less", median(ratios) <= 1.5)
     yield _peak_memory(ours)
+
+
+def _scanning(scratch: Path) -> Iterator[Figure]:
+    """Compares an import with and without the secret scanner, on real files if there are any."""
+    samples, folder = Path(os.environ.get(REAL_FILES_SETTING) or PUBLIC_SAMPLES), scratch / "files"
+    if is_real := any(samples.rglob("*.jsonl")):
+        size, files = copy_real_files(samples, folder, size=SCANNED_MB * MB)
+    else:
+        size, files = write_folder(folder, files=SCANNED_MB, file_bytes=MB)[0], SCANNED_MB
+
+    def seconds(without: str) -> float:
+        command = [sys.executable, "-c", WITH_PROJECTIONS.format(without=without)]
+        return _import(folder, scratch / "home", files, command=command).seconds
+
+    ratios = [seconds(without="") / seconds(without="secrets") for _ in range(ROUNDS)]
+    what = f"Scanning {size / MB:.0f} MB of {'real' if is_real else 'generated'} files for secrets"
+    yield Figure(f"{what}, over not", _spread(ratios), "1.2 or less", median(ratios) <= 1.2)
 
 
 def _small_against_large(scratch: Path) -> Iterator[Figure]:
@@ -122,11 +149,17 @@ def _following(scratch: Path) -> Iterator[Figure]:
     yield Figure("  a file that is edited as it grows", status, "rewritten", status == "rewritten")
 
 
-def _import(path: Path, home: Path, files: int, status: str = "imported") -> Run:
+def _import(
+    path: Path,
+    home: Path,
+    files: int,
+    status: str = "imported",
+    command: Sequence[str] = (COMMAND,),
+) -> Run:
     """Imports into a new home, unless the files are expected to be unchanged."""
     if status == "imported":
         shutil.rmtree(home, ignore_errors=True)
-    run = _measured([COMMAND, "--home", home, "import", path], dict(os.environ))
+    run = _measured([*command, "--home", home, "import", path], dict(os.environ))
     if f": {files:,} {status}." not in run.output or "not advancing" in run.output:
         raise RuntimeError(f"Not every file was {status} and indexed: {run.output[-500:]}")
     return run

@@ -10,7 +10,8 @@ SECTIONS = {
     "Debug a run": "replay debug playback",
     "Review memory": "reflect attempts proposals memory",
     "Report": "usage budgets export",
-    "Audit and erase": "actions blame audit holds erase-person erase-label retention cleanup",
+    "Investigate": "actions blame secrets",
+    "Audit and erase": "audit holds erase-person erase-label retention cleanup",
     "Manage access": "login logout whoami principals groups tokens fleet",
     "Operate": "serve console doctor info migrate store projections stream components reload",
 }

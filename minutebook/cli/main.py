@@ -24,7 +24,7 @@ from minutebook.cli.memory import commands as memory
 from minutebook.cli.memory import proposals, reflection
 from minutebook.cli.operations import backups, components, projections, server, status
 from minutebook.cli.output.terminal import complain
-from minutebook.cli.privacy import erasure, matters, retention
+from minutebook.cli.privacy import erasure, matters, retention, secrets
 from minutebook.cli.runs import approvals
 from minutebook.cli.runs import commands as runs
 from minutebook.cli.schedules import commands as schedules
@@ -86,6 +86,7 @@ audit.app.command()(erasure.verify_receipt)
 audit.app.command()(matters.verify_matter)
 sessions.app.command()(erasure.erase)
 sessions.app.command()(erasure.redact)
+app.add_typer(secrets.app, name="secrets")
 app.add_typer(erasure.holds, name="holds")
 app.command()(erasure.erase_person)
 app.command()(erasure.erase_label)

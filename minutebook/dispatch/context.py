@@ -19,6 +19,7 @@ from minutebook.commands.privacy.holds import Holds
 from minutebook.commands.reparse.commands import ReparseCommands
 from minutebook.commands.runs.commands import RunCommands
 from minutebook.commands.schedules.commands import ScheduleCommands
+from minutebook.commands.secrets.purges import Purges
 from minutebook.commands.services.channels import Channels
 from minutebook.commands.services.commands import ServiceCommands
 from minutebook.commands.sessions.commands import SessionCommands
@@ -70,6 +71,7 @@ class Backend:
     channels: Channels
     debugging: DebugCommands
     erasures: Erasures
+    purges: Purges
     holds: Holds
     cleanups: Cleanups
     prices: Prices

@@ -114,6 +114,20 @@ class HoldNotFound(MinutebookError):
     template = "There is no such hold."
 
 
+class SecretNotFound(MinutebookError):
+    """No session that the caller may change holds a secret with that fingerprint."""
+
+    code = "secret_not_found"
+    template = "No stored secret has that fingerprint. It may have been purged already."
+
+
+class PurgeNotFound(MinutebookError):
+    """There is no such purge, or it is someone else's."""
+
+    code = "purge_not_found"
+    template = "There is no such purge."
+
+
 class ErasureNotFound(MinutebookError):
     """There is no such erasure, or it is someone else's."""
 

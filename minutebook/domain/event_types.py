@@ -16,6 +16,7 @@ _MODULES = (
         "privacy.matters",
         "attestation",
         "session.reparse",
+        "secrets.events",
         "spend.budgets",
         "identity.groups",
     ),

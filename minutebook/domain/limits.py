@@ -631,6 +631,7 @@ RECORDED_DENIALS = Limit(
     "Refusals that are recorded per minute for one actor",
     "The rest are only counted, in the next event",
 )
+PURGED_TEXT_CHARS = Limit("purged_text_chars", 5000, "A text that is purged")
 LISTED_SURVIVORS = Limit(
     "listed_survivors",
     1000,

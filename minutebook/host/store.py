@@ -19,6 +19,7 @@ from minutebook.projections.engine.rebuild import discard_abandoned
 from minutebook.projections.engine.sqlite_tables import ModelFile
 from minutebook.projections.inventory import projection as inventory
 from minutebook.projections.search import projection as search
+from minutebook.projections.secrets import projection as secrets
 from minutebook.projections.transcript import projection as history
 from minutebook.projections.usage import projection as usage
 from minutebook.store.database import Database, schema
@@ -32,6 +33,7 @@ PROJECTIONS = (
     search.PROJECTION,
     usage.PROJECTION,
     actions.PROJECTION,
+    secrets.PROJECTION,
 )
 INDEXES = (search.PROJECTION, actions.PROJECTION)
 """The read models that hold digests of content, which the setting `search` switches off."""

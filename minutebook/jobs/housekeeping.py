@@ -1,4 +1,4 @@
-"""Background loops that finish erasures, deletes and cleanups, and remove expired data."""
+"""Background loops that finish erasures, purges, deletes and cleanups, and remove expired data."""
 
 import asyncio
 import logging
@@ -8,7 +8,6 @@ from itertools import count
 from typing import Protocol
 
 from minutebook.commands.privacy.cleanups import Cleanups
-from minutebook.commands.privacy.erasures import Erasures
 from minutebook.domain.errors import MinutebookError
 from minutebook.domain.events import Caller
 from minutebook.domain.failures import failure_log_fields
@@ -25,11 +24,18 @@ class Deleter(Protocol):
     async def finish_deletes(self) -> None: ...
 
 
-async def run_housekeeping(log: Log, deleters: Sequence[Deleter], erasures: Erasures) -> None:
+class Eraser(Protocol):
+    async def finish_all(self) -> None: ...
+
+
+async def run_housekeeping(
+    log: Log, deleters: Sequence[Deleter], erasers: Sequence[Eraser]
+) -> None:
     await asyncio.sleep(_FIRST_AFTER_SECONDS)
     for round_ in count():
         try:
-            await erasures.finish_all()
+            for eraser in erasers:
+                await eraser.finish_all()
             if round_ % (_SWEEP_EVERY_SECONDS // _FINISH_EVERY_SECONDS) == 0:
                 for deleter in deleters:
                     await deleter.finish_deletes()

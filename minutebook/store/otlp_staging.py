@@ -198,6 +198,25 @@ class OtlpStaging:
         with self._database.write() as tx:
             (forget_session if session_id else forget_owner)(tx, session_id or owner)
 
+    def owners(self, tenant: str) -> list[str]:
+        sql = "SELECT DISTINCT owner FROM otlp_records WHERE tenant = ?"
+        return [owner for (owner,) in self._database.rows(sql, [tenant])]
+
+    def rewrite(self, key: Key, change: Callable[[bytes], bytes]) -> None:
+        """Passes each of the records and messages of the key's owner through `change`."""
+        for table, within in (("otlp_records", "group_id"), ("otlp_messages", "scope")):
+            sql = f"SELECT DISTINCT {within} FROM otlp_records WHERE owner = ?"
+            for (name,) in self._database.rows(sql, [key.id]):
+                changed, sql = [], f"SELECT id, sealed FROM {table} WHERE {within} = ?"
+                for id_, sealed in self._database.rows(sql, [name]):
+                    data = key.open(sealed, place := _place(name, id_))
+                    if (new := change(data)) != data:
+                        changed.append((key.seal(new, place), name, id_))
+                if changed:
+                    sql = f"UPDATE {table} SET sealed = ? WHERE {within} = ? AND id = ?"
+                    with self._database.write() as tx:
+                        tx.executemany(sql, changed)
+
     def sweep(self) -> bool:
         """Removes some of the records that were assembled long ago. Returns whether any remain."""
         sql = (

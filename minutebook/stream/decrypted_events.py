@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from minutebook.api.events import EventRecord
 from minutebook.domain import limits
 from minutebook.domain.events import Claim, Event, UnknownFacts
+from minutebook.domain.session.events import ContentReplaced
 from minutebook.domain.session.lifecycle import DELETED
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups.kept import kept_or_held
@@ -25,8 +26,8 @@ def open_events(log: Log, events: Sequence[Event], *, sees_held: bool = False) -
     records: list[EventRecord] = []
     size = 0
     for event in events:
-        withhold = event.stream_id in hidden or event.position not in present
-        record = _record(log, event, withhold=withhold)
+        current = event if event.position in present else event._replace(sealed=None)
+        record = _record(log, current, withhold=event.stream_id in hidden)
         size += len(record.model_dump_json())
         if records and size > limits.PAGE_BYTES.value:
             break
@@ -39,7 +40,9 @@ def facts_of(log: Log, event: Event) -> EventRecord:
 
 
 def _record(log: Log, event: Event, *, withhold: bool) -> EventRecord:
-    content = None if withhold else log.open(event, original=True)
+    # A replacement's bytes are given with the event that it replaces.
+    original = not isinstance(event.facts, ContentReplaced)
+    content = None if withhold else log.open(event, original=original)
     known = not isinstance(event.facts, UnknownFacts)
     return EventRecord(
         epoch=event.epoch,

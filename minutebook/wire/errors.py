@@ -31,6 +31,8 @@ TABLE = {
         Row(e.OnHold, "FAILED_PRECONDITION", 409),
         Row(e.UnderRetention, "FAILED_PRECONDITION", 409),
         Row(e.HoldNotFound, "NOT_FOUND", 404),
+        Row(e.SecretNotFound, "NOT_FOUND", 404),
+        Row(e.PurgeNotFound, "NOT_FOUND", 404),
         Row(e.ErasureNotFound, "NOT_FOUND", 404),
         Row(e.PlanStale, "FAILED_PRECONDITION", 409),
         Row(e.CleanupNotFound, "NOT_FOUND", 404),

@@ -20,7 +20,7 @@ from tests.plugins.conftest import notes, say, texts
 from tests.projections.agent import Agent
 from tests.projections.catching_up import catch_up
 
-NAMES = ("inventory", "transcript", "search", "usage", "actions", "notes")
+NAMES = ("inventory", "transcript", "search", "usage", "actions", "secrets", "notes")
 
 
 def everything_stored():

@@ -74,6 +74,7 @@ def test_no_query_sees_a_switch(book, cli):
         "search",
         "usage",
         "actions",
+        "secrets",
     ]
     assert "inventory, transcript" in cli("projections", "rebuild", "nothing", status=1).errors
 

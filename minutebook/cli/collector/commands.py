@@ -20,6 +20,9 @@ def collect(
     wait_for_login: Annotated[
         bool, Option("--wait-for-login", help="With no server, wait; do not collect into the home.")
     ] = False,
+    mask_secrets: Annotated[
+        bool, Option("--mask-secrets", help="Mask credentials before they leave this machine.")
+    ] = False,
 ) -> None:
     """Find every agent's transcripts on this machine, and keep importing them.
 
@@ -28,14 +31,14 @@ def collect(
     if install and uninstall:
         raise errors.InvalidArgument("Give --install or --uninstall, not both.")
     if install:
-        _install(wait_for_login)
+        _install(wait_for_login, mask_secrets)
     elif uninstall:
         _uninstall()
     else:
-        _run(wait_for_login)
+        _run(wait_for_login, mask_secrets)
 
 
-def _run(wait_for_login: bool) -> None:
+def _run(wait_for_login: bool, mask_secrets: bool) -> None:
     from contextlib import suppress
 
     from minutebook.cli.imports import outages
@@ -44,7 +47,9 @@ def _run(wait_for_login: bool) -> None:
     interrupt_on_sigterm()
     outages.announce_without_deadline()
     settings = client_settings()
-    collector = Collector(client_settings, _show, needs_server=wait_for_login)
+    collector = Collector(
+        client_settings, _show, needs_server=wait_for_login, mask_secrets=mask_secrets
+    )
     with suppress(KeyboardInterrupt), collector:
         if settings.server:
             terminal.complain(f"Collecting for {settings.server}.")
@@ -66,7 +71,7 @@ def _show(report: "Report") -> None:
         terminal.print_json(vars(report) | {"problems": problems})
 
 
-def _install(wait_for_login: bool) -> None:
+def _install(wait_for_login: bool, mask_secrets: bool) -> None:
     import sys
 
     from minutebook.cli.collector import user_service
@@ -78,6 +83,7 @@ def _install(wait_for_login: bool) -> None:
     # With -P, a folder or script in the person's home folder cannot stand in for a module.
     command = [sys.executable, "-P", "-m", "minutebook", "--home", str(settings.home), "collect"]
     command += ["--wait-for-login"] * (wait_for_login or bool(settings.server))
+    command += ["--mask-secrets"] * mask_secrets
     service = user_service.for_this_system()
     # With its server named, the service does not follow the person to another one.
     service.install(command, user_service.variables_to_carry(settings.server), log)

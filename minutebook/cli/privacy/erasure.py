@@ -126,18 +126,27 @@ def receipt(erasure_id: AnyId) -> None:
 
 
 def verify_receipt(
-    file: Annotated[Path, Argument(metavar="FILE", help="An erasure as --json printed it.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A receipt as --json printed it.")],
     keys: Annotated[list[str], Option("--key", metavar="KEY", help="A public key, or its file.")],
 ) -> None:
-    """Check an erasure's receipt with only the public key."""
+    """Check an erasure's or a purge's receipt with only the public key."""
+    from pydantic import TypeAdapter
+
     from minutebook.api.erasure import Erasure
+    from minutebook.api.secrets import Purge
     from minutebook.cli.audit import public_keys
+    from minutebook.cli.privacy.secrets import print_purge
 
     try:
-        given = Erasure.model_validate_json(file.read_text("utf-8-sig"))
+        given = TypeAdapter[Erasure | Purge](Erasure | Purge).validate_json(
+            file.read_text("utf-8-sig")
+        )
     except ValueError:
         raise errors.InvalidArgument(f"{file} is not an erasure as --json prints it.") from None
-    print_erasure(given.verified(public_keys(keys)), verified=True)
+    if isinstance(given, Purge):
+        print_purge(given.verified(public_keys(keys)), verified=True)
+    else:
+        print_erasure(given.verified(public_keys(keys)), verified=True)
 
 
 @holds.command()

@@ -139,6 +139,7 @@ from minutebook.api.schedules import (
     Schedule,
 )
 from minutebook.api.search import SEARCH, SearchHit, SearchPage
+from minutebook.api.secrets import GET_PURGE, LIST_SECRETS, PURGE_SECRET, Purge, SecretRow
 from minutebook.api.server import (
     CHECK_HISTORY,
     GET_SERVER_INFO,
@@ -1816,6 +1817,51 @@ class GeneratedMethods(Calls):
         """Lists the caller's imported runs that have long been silent and have no end, so that an
         importer can end those whose files it has read."""
         return self._every_page(lambda page: page.runs, LIST_SILENT_RUNS)
+
+    def secrets(
+        self,
+        *,
+        owner: str | None = "",
+        session_id: str | None = "",
+        fingerprint: str | None = "",
+        kind: str | None = "",
+    ) -> Items[SecretRow]:
+        """Lists where the scanner found a secret, with the newest first."""
+        return self._every_page(
+            lambda page: page.secrets,
+            LIST_SECRETS,
+            owner=owner,
+            session_id=session_id,
+            fingerprint=fingerprint,
+            kind=kind,
+        )
+
+    async def purge_secret(
+        self,
+        fingerprint: str | None = "",
+        *,
+        text: str | None = "",
+        owner: str | None = "",
+        reason: str | None = "",
+        wait_seconds: int | None = 20,
+    ) -> Purge:
+        """Masks every copy of a secret or a text, which cannot be undone. The rest of each message
+        stays readable, later imports are masked too, and a legal hold keeps its copies."""
+        reply = await self._command(
+            PURGE_SECRET,
+            fingerprint=fingerprint,
+            text=text,
+            owner=owner,
+            reason=reason,
+            wait_seconds=wait_seconds,
+        )
+        return reply.purge
+
+    async def purge_receipt(self, purge_id: str, *, wait_seconds: int | None = 0) -> Purge:
+        """Returns a purge's present state. Once it has `completed_at` and a `checkpoint`, it serves
+        as a receipt."""
+        reply = await self._command(GET_PURGE, id=purge_id, wait_seconds=wait_seconds)
+        return reply.purge
 
     async def server_info(self) -> ServerInfo:
         """Returns the server's version, its features, and how far each read model has got."""

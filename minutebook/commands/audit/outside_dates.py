@@ -39,6 +39,7 @@ def outside(log: Log, lineage: Mapping[str, int], period: Period) -> dict[str, s
                 others.add(event.version)
         # Of the events that were read from one line, the last has the bytes of the whole line.
         sharing = {version for version, line in shown.items() if line and line in lines_outside}
+        others -= {*log.replacements(stream_id, shown.keys() - sharing).values()}
         found[stream_id] = (others | sharing).difference(redacted_versions(log, stream_id))
     return found if is_partial else {}
 

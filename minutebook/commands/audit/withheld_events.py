@@ -33,8 +33,12 @@ def withheld(log: Log, lineage: Mapping[str, int], named: Sequence[str]) -> dict
             versions |= {copy.version for copy in made if copy.stream_id == stream_id}
             copies += [(copy.stream_id, copy.version) for copy in made]
         redacted = {*redacted_versions(log, stream_id)}
-        versions |= _file_digests(log, stream_id, versions | redacted)
-        found[stream_id] = sorted(version for version in versions - redacted if version <= last)
+        masked = {*redacted_versions(log, stream_id, replaced=True)}
+        versions |= _file_digests(log, stream_id, versions | redacted | masked)
+        versions |= {*log.replacements(stream_id, versions).values()}
+        found[stream_id] = sorted(
+            version for version in versions - redacted - masked if version <= last
+        )
     return found
 
 

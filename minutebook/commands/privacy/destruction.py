@@ -4,10 +4,10 @@ Each has guards that make it fail if a legal hold or a minimum retention comes b
 """
 
 from minutebook.commands.privacy.inline_originals import Share, plan_for_holder
-from minutebook.commands.privacy.redaction import RedactionPlan, plan_redaction
+from minutebook.commands.privacy.redaction import RedactionPlan, plan_of, plan_redaction
 from minutebook.domain import errors
 from minutebook.domain.aggregate import OtherKeyDestroyed
-from minutebook.domain.events import Caller, Change, Claim, Facts
+from minutebook.domain.events import Caller, Change, Claim, Event, Facts
 from minutebook.domain.identity.events import TokenCreated, TokenRevoked
 from minutebook.domain.privacy import erasure as rules
 from minutebook.domain.schedules.events import ScheduleCreated, ScheduleDeleted
@@ -107,15 +107,27 @@ def redact_share(log: Log, caller: Caller, share: Share, erasure_id: str) -> Uni
     return _redaction(log, caller, holder, plan_for_holder(log, holder, share.erased), erasure_id)
 
 
+def redact_events(
+    log: Log, caller: Caller, session: Session, events: list[Event], erasure_id: str
+) -> UnitOfWork:
+    """Redact exactly these events, and none that repeats them."""
+    return _redaction(log, caller, session, plan_of(log, session, events, (), set()), erasure_id)
+
+
+def check_may_redact(log: Log, pending: UnitOfWork, caller: Caller, session: Session) -> None:
+    """Raise unless the caller may remove content now, and guard the commit against a change."""
+    collected.check_destroyer(session, caller)
+    _unless_session_held(HoldCheck(log), pending, session)
+    pending.conditions.guards += guards_for_erasure(log, caller, session.id)
+
+
 def _redaction(
     log: Log, caller: Caller, session: Session, plan: RedactionPlan, erasure_id: str
 ) -> UnitOfWork:
     pending = UnitOfWork(caller)
     gone, kept_blobs, barred = plan
     if gone:
-        collected.check_destroyer(session, caller)
-        _unless_session_held(HoldCheck(log), pending, session)
-        pending.conditions.guards += guards_for_erasure(log, caller, session.id)
+        check_may_redact(log, pending, caller, session)
         blobs = sorted({blob for event in gone for blob in event.blobs} - kept_blobs)
         versions = [event.version for event in gone]
         facts = e.ContentRedacted(erasure=erasure_id, versions=versions, blobs=blobs)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from minutebook.commands.privacy.line_copies import line_of, on_copies_of
+from minutebook.commands.privacy.masked_quotes import echoes_before_masking
 from minutebook.commands.privacy.superseded_copies import other_accounts
 from minutebook.domain import errors
 from minutebook.domain.events import Event
@@ -33,6 +34,8 @@ class RedactionPlan(NamedTuple):
 
 def plan_redaction(log: Log, session: Session, version: int) -> RedactionPlan:
     [event] = log.stream(session.id, after=version - 1, up_to=version)
+    if isinstance(event.facts, e.ContentReplaced):
+        return plan_redaction(log, session, event.facts.replaces)
     if isinstance(event.facts, e.SourceAdvanced):
         raise errors.InvalidArgument(
             "That event records a whole imported file and cannot be redacted. "
@@ -63,18 +66,23 @@ def plan_of(
     """
     before = redacted_versions(log, session.id)
     gone = [it for it in events if it.version not in before]
+    replacements = log.replacements(session.id, [it.version for it in gone])
+    gone += (it._replace(sealed=None) for it in events_at(log, session.id, replacements.values()))
     records = {line.record for line in (*lines, *map(line_of, gone)) if line and line.record}
     blobs = {blob for it in (*targets, *gone) for blob in it.blobs}
     sharing = set(event_indexes.linking(log, session.id, with_any=blobs) if blobs else ())
     others = events_at(log, session.id, sharing.difference(before, (it.version for it in gone)))
-    kept = {blob for it in others if it.has_content for blob in it.blobs}
+    kept = {blob for it in others if it.sealed for blob in it.blobs}
     return RedactionPlan(gone, kept & blobs, echoes | records)
 
 
 def repeating(log: Log, session: Session, versions: Iterable[int]) -> set[int]:
     """Every version that redacting `versions` would remove."""
-    targets = (_Target(log, session, event) for event in events_at(log, session.id, versions))
-    return {event.version for target in targets for event in target.repeats()}
+    named = [*events_at(log, session.id, versions)]
+    replaced = (it.facts.replaces for it in named if isinstance(it.facts, e.ContentReplaced))
+    targets = (_Target(log, session, it) for it in (*named, *events_at(log, session.id, replaced)))
+    found = {event.version for target in targets for event in target.repeats()}
+    return found.union(log.replacements(session.id, found).values())
 
 
 class _Target:
@@ -126,9 +134,10 @@ class _Target:
             self._parts = content.parts
             if line_of(event):
                 bodies = [content.preview or "", *map(body_of, content.parts)]
-                texts = (body for body in bodies if isinstance(body, str))
+                texts = [body for body in bodies if isinstance(body, str)]
                 naming = self._log.name_hasher(self._session)
                 self.echoes.update(echoes_of(texts, naming))
+                self.echoes |= echoes_before_masking(self._log, self._session.id, texts)
                 if facts.is_telemetry:
                     self.own_tags |= telemetry.traces_of(facts.role, content.parts, naming)
 

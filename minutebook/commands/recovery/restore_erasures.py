@@ -20,6 +20,7 @@ from minutebook.commands.identity.tokens import Tokens
 from minutebook.commands.privacy import destruction, erase_memory
 from minutebook.commands.privacy.erasures import Erasures
 from minutebook.commands.privacy.holds import Holds
+from minutebook.commands.recovery.restore_purges import LostPurges, is_of_a_purge
 from minutebook.commands.recovery.restore_withdrawals import LostWithdrawals, caller_of
 from minutebook.commands.runs.commands import RunCommands
 from minutebook.commands.schedules.commands import ScheduleCommands, Timing
@@ -91,6 +92,7 @@ class _LedgerReplay:
         self._holds = Holds(log, committer)
         self._tokens = Tokens(log, executor)
         self._withdrawals = LostWithdrawals(log, executor, committer)
+        self._purges = LostPurges(log, executor, committer)
         self._sign_ins = SignIns(log, committer)
         self._reached: defaultdict[str, list[str]] = defaultdict(list)
         """For each erasure under way, the sessions that it is known to have reached."""
@@ -100,6 +102,10 @@ class _LedgerReplay:
         secrets = {}
         for entry in sorted({*entries, *lost}, key=lambda it: (it.recorded_micros, it.position)):
             event = event_of(entry)
+            if is_of_a_purge(event.facts):
+                if await self._purges.apply(event):
+                    lacked.add(event.command_id)
+                continue
             # If the log has lost the owner, it has lost their data too. Only their tenant-wide
             # decisions still apply.
             if not (self._has(event.owner, 1) or _is_of_the_tenant(event.facts)):
@@ -142,6 +148,7 @@ class _LedgerReplay:
                 lacked.add(last.command_id)
         for erasure_id in self._log.claims.holders_in(rules.ERASING):
             await self._complete(erasure_id)
+        await self._purges.finish()
         return len(lacked)
 
     def _rotation(self, last: Event) -> UnitOfWork:

@@ -17,7 +17,6 @@ from minutebook.domain.events import Event, Facts
 from minutebook.domain.large_bodies import body_of
 from minutebook.domain.messages import Part
 from minutebook.domain.name_hasher import NameHasher
-from minutebook.domain.privacy.erasure import ErasureStarted
 from minutebook.domain.session import events as e
 from minutebook.domain.session.collected import uncontested_id
 from minutebook.domain.session.reparse import SessionReparsed
@@ -81,9 +80,9 @@ def _events(log: Log, session: Session, *types: str) -> Iterable[Event]:
 
 def _only_its_owner_redacted(log: Log, session: Session) -> bool:
     """If an admin has redacted anything, the session is adopted, so that it stays redacted."""
-    redactions = _events(log, session, e.ContentRedacted.type) if session.has_redactions else ()
+    redactions = _events(log, session, e.ContentRedacted.type)
     starts = log.fetch((it.facts_as(e.ContentRedacted).erasure, 1) for it in redactions).values()
-    return bool(starts) and not any(it.facts_as(ErasureStarted).by_admin for it in starts)
+    return bool(starts) and not any(vars(it.facts)["by_admin"] for it in starts)
 
 
 @cached(LRUCache(_CACHED_SESSIONS), lambda log, *which: (log.database.epoch, *which), Lock())
@@ -115,7 +114,7 @@ def _claimed_before(log: Log, session_id: str, adopted_version: int) -> dict[str
 def _holds(log: Log, event: Event, entry: Entry) -> bool:
     """Whether the stored event says everything that the entry says, or an admin redacted it."""
     content, facts, said = log.open(event, original=True), event.facts, vars(entry)
-    if content is None:
+    if content is None or event.sealed is None:  # A purge leaves content, but not as it was.
         return event.has_content
     if isinstance(entry, FrameworkState):
         return isinstance(facts, e.StateRecorded) and content.original == entry.original

@@ -10,6 +10,7 @@ from typing import Literal
 from minutebook.commands.counting.copy_links import link_copies
 from minutebook.commands.executor import Decide, Decision, Done, Executor, Job
 from minutebook.commands.partial_failure import after_first_commit
+from minutebook.commands.secrets import barred_texts
 from minutebook.commands.sessions import adoption, deleted_keys
 from minutebook.commands.sessions.append_lookups import gather
 from minutebook.domain import errors, limits
@@ -73,7 +74,10 @@ class SessionCommands:
                 # The owner may have been erased since the first attempt, so drop their cached key.
                 self._log.keys.forget_destroyed([caller.owner])
             naming = self._log.owner_name_hasher(caller.owner)
-            created = lifecycle.create(key.id, caller.owner, command, parent_id, naming)
+            described = command
+            if command.runtime == "import":
+                described = barred_texts.without_barred(self._log, caller, command)
+            created = lifecycle.create(key.id, caller.owner, described, parent_id, naming)
             named = (command.key, "" if parent_id else command.parent_key)
             keys = list(filter(None, map(naming.session_key, named)))
             bars = [it for k in keys for it in tombstones(caller.owner, k, for_collector=collects)]
@@ -311,6 +315,8 @@ class SessionCommands:
         batch = append_rules.record(session, entries, naming, lookups)
         if blobs := {blob for change in batch.changes for blob in change.blobs}:
             store_blobs(self._log, session, blobs, bodies)
+        if any(entry.source for entry in entries):
+            barred_texts.mask_changes(self._log, session, batch.changes)
         return batch
 
     async def hide(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from minutebook.commands.counting.copy_links import link_copies
 from minutebook.commands.counting.lookups import Arriving, arriving, look_up
 from minutebook.commands.executor import Executor
+from minutebook.commands.secrets import barred_texts
 from minutebook.commands.sessions import deleted_keys
 from minutebook.domain import errors
 from minutebook.domain.counting.counts import Counts
@@ -45,8 +46,9 @@ class ImportCommands:
         def decide() -> UnitOfWork:
             if why := next(filter(None, map(_why_refused, _every_session(command))), ""):
                 raise errors.InvalidArgument(f"sessions: {why}.", field="sessions")
-            batch = _Batch(self._log, caller, command)
-            ids[:] = map(batch.add, command.sessions)
+            masked = barred_texts.without_barred(self._log, caller, command)
+            batch = _Batch(self._log, caller, masked)
+            ids[:] = map(batch.add, masked.sessions)
             return batch.finish()
 
         events = await self._executor.commit_with_retry(decide)

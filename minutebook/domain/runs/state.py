@@ -262,10 +262,12 @@ def _add_unseen_messages(live: RunState, versions: list[int]) -> Fields:
 def _redacted(live: RunState, facts: e.ContentRedacted, _version: int) -> Fields:
     """Forgets the agent's own session, so that it is not resumed with the redacted content."""
 
-    def rest(versions: list[int]) -> list[int]:
-        return [version for version in versions if version not in facts.versions]
+    lost = [] if facts.replaced else facts.versions
 
-    fields: Fields = {"agent": None, **_without_requests(live, facts.versions)}
+    def rest(versions: list[int]) -> list[int]:
+        return [version for version in versions if version not in lost]
+
+    fields: Fields = {"agent": None, **_without_requests(live, lost)}
     if run := live.run:
         fields |= _of_run(live, prompt=rest(run.prompt), tainted=bool(run.claim))
     if live.retry and rest(live.retry.prompt) != live.retry.prompt:

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from minutebook.domain.entries import Outcome
-from minutebook.domain.events import Content, Event, Facts
+from minutebook.domain.events import Claim, Content, Event, Facts
 from minutebook.domain.messages import MessageRole, Part, PlanStep, Usage, Visibility
 from minutebook.domain.runs.choices import Choices, Context
 from minutebook.domain.values import Model
@@ -511,10 +511,32 @@ class KeyDestroyed(SessionFacts):
 
 
 class ContentRedacted(SessionFacts):
-    """A redaction removed the content of the events at `versions`, and the listed `blobs`."""
+    """A redaction removed the content of the events at `versions`, and the listed `blobs`.
+
+    `replaced` means that a purge did it, and that masked content has taken each one's place.
+    """
 
     type = "session.content_redacted"
 
     erasure: str
     versions: list[int]
     blobs: list[str] = []
+    replaced: bool = False
+
+
+class ContentReplaced(SessionFacts):
+    """A purge masked a secret in the event at version `replaces`, and this has the masked content.
+
+    Every read gives it as that event's content. It has the form of that event's type, in the schema
+    version `content_schema`. A redaction in the same commit removes the unmasked content.
+    """
+
+    type = "session.content_replaced"
+
+    replaces: int
+    content_schema: int
+
+
+def replacement_claim(session_id: str, replaced: int, replacement: int) -> Claim:
+    """The claim that leads from an event to the event that has its content now."""
+    return Claim(session_id, f"={replaced}/{replacement}")

@@ -319,6 +319,8 @@ def _output_closed(session: Session, facts: e.OutputClosed, _version: int) -> Fi
 
 
 def _redacted(session: Session, facts: e.ContentRedacted, _version: int) -> Fields:
+    if facts.replaced:
+        return {}
     gone = {
         id_: output.changed({"redacted": True})
         for id_, output in session.outputs.items()
@@ -418,7 +420,7 @@ _APPLY: dict[type[Facts], Callable[[Session, Any, int], Fields]] = {
 # These events leave `updated_at` alone, so they do not move a session to the top of the list.
 _NOT_ACTIVITY = frozenset(
     {e.SessionUpdated, e.SourceAdvanced, e.SessionCleared, e.KeyDestroyed, e.ContentRedacted}
-    | {e.MessagesSuperseded}
+    | {e.MessagesSuperseded, e.ContentReplaced}
     | {r.SessionConfigured, r.SessionClosed, e.SessionDeleted, e.SessionCollected}
     | {reparse.SessionReparsed, reparse.CountsCorrected}
 )

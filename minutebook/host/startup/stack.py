@@ -21,6 +21,7 @@ from minutebook.commands.privacy.holds import Holds
 from minutebook.commands.reparse.commands import ReparseCommands
 from minutebook.commands.runs.commands import RunCommands
 from minutebook.commands.schedules.commands import ScheduleCommands, Timing
+from minutebook.commands.secrets.purges import Purges
 from minutebook.commands.services.channels import Channels
 from minutebook.commands.services.commands import ServiceCommands
 from minutebook.commands.services.context_sizes import ContextSizes
@@ -153,6 +154,8 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
         await confirm_purge(log, models, caller.scope, position)
 
     prices, usage = Prices(settings.prices), store.builders.get("usage")
+    purges = Purges(log, executor, partial(confirm_purge, log, models))
+    scope.defer(purges.close, "purges of secrets")
     backend = Backend(
         process=process,
         log=log,
@@ -177,6 +180,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
         channels=Channels(log, executor, sizes),
         debugging=DebugCommands(log, executor),
         erasures=Erasures(log, executor, purge),
+        purges=purges,
         holds=Holds(log, committer),
         cleanups=Cleanups(log, committer, sessions, settings.retention, expired),
     )
@@ -185,7 +189,10 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
     scope.provide(STACK, Stack(process, store, *parts, workers))
     scope.provide(SCHEDULES, backend.schedules.tick)
     tidying = partial(
-        run_housekeeping, log, [sessions, backend.schedules, backend.services], backend.erasures
+        run_housekeeping,
+        log,
+        [sessions, backend.schedules, backend.services],
+        [backend.erasures, purges],
     )
     cleaning = partial(clean_up, backend.cleanups, owner, settings.retention_every_hours)
     ticks = (backend.runs.reap, backend.attempts.tick, Assembly(log, committer, sessions).tick)

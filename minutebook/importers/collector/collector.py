@@ -25,6 +25,7 @@ from minutebook.importers.collector.credential import (
     machine_id,
     make_folder,
 )
+from minutebook.importers.collector.masking_client import MaskingClient
 from minutebook.importers.file_watcher import Changes
 from minutebook.importers.following import FileFollower
 from minutebook.importers.importer import Importer
@@ -57,6 +58,7 @@ class Collector:
         on_report: Callable[[Report], object],
         *,
         needs_server: bool = False,
+        mask_secrets: bool = False,
         environ: Mapping[str, str] = os.environ,
         host: str | None = None,
     ) -> None:
@@ -64,6 +66,7 @@ class Collector:
         self._home = load_settings().home
         self._on_report = on_report
         self._needs_server = needs_server
+        self._client_type = MaskingClient if mask_secrets else Client
         self._server = ""
         self._host = host or host_name()
         self._changes = Changes(partial(agent_folders, environ))
@@ -149,7 +152,7 @@ class Collector:
         self._settings_check.set(_SETTINGS_SECONDS)
         if credential == self._credential:
             return
-        book = Client(
+        book = self._client_type(
             credential.server or None, credential.token or None, home=self._home, latest=True
         )
         self._connection.close()

@@ -21,6 +21,7 @@ from minutebook.projections.actions.calls import CallReader, needs_folder
 from minutebook.projections.actions.index import CALLS_IN_EVENT, KIND_BITS, Call, Index, Mark
 from minutebook.projections.actions.terms import Digests
 from minutebook.projections.engine.projection import Projection
+from minutebook.projections.engine.purged_sessions import reading_purged_sessions_again
 from minutebook.projections.search.terms import key_for
 from minutebook.store.database import Transaction, insert
 from minutebook.store.log.event_log import Log
@@ -48,7 +49,9 @@ def _ends(facts: Facts) -> bool:
     return isinstance(facts, e.KeyDestroyed)
 
 
-PROJECTION = Projection("actions", "1", project, forgets_on=_ends, scrub="VACUUM")
+PROJECTION = Projection(
+    "actions", "1", reading_purged_sessions_again(project), forgets_on=_ends, scrub="VACUUM"
+)
 
 _Changing = e.MessageCorrected | e.MessagesSuperseded | SessionReparsed | e.SessionUpdated
 _Removing = e.ContentRedacted | e.KeyDestroyed

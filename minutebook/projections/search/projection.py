@@ -11,6 +11,7 @@ from itertools import chain, islice
 from minutebook.domain.events import Event, Facts
 from minutebook.domain.session import events as e
 from minutebook.projections.engine.projection import Projection
+from minutebook.projections.engine.purged_sessions import reading_purged_sessions_again
 from minutebook.projections.engine.table_layouts import Layouts
 from minutebook.projections.search import texts, words
 from minutebook.projections.search.index import Document, Index, merge_pending, within_bits
@@ -58,7 +59,7 @@ def _comparable(tables: Layouts, _dialect: Dialect) -> Layouts:
 PROJECTION = Projection(
     "search",
     "5",
-    project,
+    reading_purged_sessions_again(project),
     forgets_on=_ends,
     upkeep=merge_pending,
     # FTS5 only marks rows as deleted. Their terms stay in its segments until those are merged.

@@ -77,8 +77,8 @@ class _Scan:
         """Adds to `matches`, and after each bounded piece of work yields where to go on from."""
         for rows in self._batches(start.position):
             events = [it for it in self._with_content(rows) if self._is_wanted(it)]
-            self._log.keys.get_many({it.stream_id for it in events})  # Caches them with one query.
-            for event in events:
+            keys = self._log.keys.get_many({it.stream_id for it in events})
+            for event in (it for it in events if it.stream_id in keys):
                 done = start.section if event.position == start.position else 0
                 for text, section in islice(self._sections(event), done, None):
                     # A text that is not shown, being replaced, may have an original that is.
@@ -107,7 +107,8 @@ class _Scan:
 
     def _with_content(self, rows: list[Row]) -> Iterator[Event]:
         for row in rows:
-            if row.sealed and (self._reads_originals or row.topic in texts.TYPES_WITH_TEXT):
+            # A row without sealed bytes may still be read, if a purge has replaced its content.
+            if row.content_digest and (self._reads_originals or row.topic in texts.TYPES_WITH_TEXT):
                 yield self._log.mapper.to_domain_event(row)
 
     def _is_wanted(self, event: Event) -> bool:

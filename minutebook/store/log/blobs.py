@@ -1,7 +1,7 @@
 """Blob storage: large content, sealed in chunks under its stream's key, stored once per stream."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from minutebook.domain import errors, limits
 from minutebook.domain.messages import Blob
@@ -83,6 +83,12 @@ class BlobStore:
 
     def chunks(self, key: Key, blob: Blob) -> Iterator[bytes]:
         return (self.chunk(key, blob, number) for number in range(blob.chunk_count))
+
+    def expire(self, key: Key, blobs: Iterable[Blob]) -> None:
+        """Has the next sweep delete these blobs, unless an event refers to them."""
+        if rows := [(key.id, blob_id(key, blob)) for blob in blobs]:
+            with self._database.write() as tx:
+                tx.executemany(f"UPDATE blobs SET touched_at = 0 WHERE {_THIS_BLOB}", rows)
 
     def sweep(self) -> int:
         """Delete the blobs still unreferenced after `ORPHAN_HOURS`, and return how many."""

@@ -1,7 +1,7 @@
 """`Log`, the `eventsourcing` application: reads and commits events, and loads aggregates."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypeVar, cast
@@ -20,7 +20,7 @@ from minutebook.domain.name_hasher import NameHasher, OwnerNameHasher
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.privacy.erasure import holds_on, label_holds_of, protecting
 from minutebook.domain.privacy.retention import minimum_retention_of
-from minutebook.domain.session.events import ContentRedacted, SessionDeleted
+from minutebook.domain.session.events import ContentRedacted, ContentReplaced, SessionDeleted
 from minutebook.domain.session.lifecycle import ever_below, ever_keyed
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import from_micros
@@ -31,7 +31,7 @@ from minutebook.store.log.blobs import BlobStore, blob_id
 from minutebook.store.log.claims import Claims
 from minutebook.store.log.commit_batch import Placed, Refusal, Write
 from minutebook.store.log.commit_conditions import Remembered
-from minutebook.store.log.mapper import EventMapper, Row, open_content
+from minutebook.store.log.mapper import EventMapper, Row, parse_content, place_of
 from minutebook.store.log.recorder import Recorder
 from minutebook.store.log.rows import LogRows
 from minutebook.store.log.snapshots import Snapshot, SnapshotMapper, SnapshotRecorder
@@ -330,11 +330,24 @@ class Log(Application[str]):
         return {ref: content for ref, content in opened if content}
 
     def open(self, event: Event, *, original: bool = False) -> Content | None:
-        """The event's content; None if it has none or it was erased."""
-        key = self.keys.get(event.stream_id) if event.sealed else None
-        if key is None or event.sealed is None:
+        """The event's content, as any purge has masked it; None if it has none or it was erased."""
+        holder, schema_version = event, event.schema_version
+        if event.sealed is None and event.has_content and (found := self._replacement(event)):
+            holder, schema_version = found, found.facts_as(ContentReplaced).content_schema
+        key = self.keys.get(holder.stream_id) if holder.sealed else None
+        if key is None or holder.sealed is None:
             return None
-        return open_content(event, event.sealed, key, original=original)
+        plain = key.open(holder.sealed, place_of(holder.stream_id, holder.version, holder.type))
+        return parse_content(plain, event.type, schema_version, original=original)
+
+    def replacements(self, stream_id: str, versions: Collection[int]) -> dict[int, int]:
+        """Maps each of these versions that a purge has masked to the version with its content."""
+        only = f"={min(versions)}" if len(versions) == 1 else ""
+        after, before = (f"{only}/", f"{only}0") if only else ("=", ">")
+        claims = self.claims.in_scope(stream_id, after=after, before=before) if versions else []
+        pairs = (claim.digest[1:].split("/") for claim, _ in claims)
+        found = {int(replaced): int(replacement) for replaced, replacement in pairs}
+        return {version: found[version] for version in versions if version in found}
 
     def blob_chunks(self, stream_id: str, blob: Blob) -> Iterator[bytes]:
         """Yield a blob's chunks. Ends early, without error, if it is erased during the read."""
@@ -346,6 +359,12 @@ class Log(Application[str]):
             removed = {id_ for event in redactions for id_ in event.facts_as(ContentRedacted).blobs}
             if (key := self.keys.get(stream_id)) and blob_id(key, blob) not in removed:
                 raise
+
+    def _replacement(self, event: Event) -> Event | None:
+        if (known := self.cached(event.stream_id)) and known.key_destroyed:
+            return None
+        version = self.replacements(event.stream_id, [event.version]).get(event.version)
+        return self.page(event.stream_id, version - 1, 1)[0] if version else None
 
     def _events(self, rows: Iterable[Row]) -> list[Event]:
         return [self.mapper.to_domain_event(row) for row in rows]

@@ -102,17 +102,20 @@ class EventMapper(Mapper[str]):
 
 
 def event_of(position: int, recorded_micros: int, envelope: bytes, sealed: bytes | None) -> Event:
-    """An event that can be opened and shown, but lacks the epoch and the hash that prove it."""
+    """A message's event that can be opened and shown, but lacks what would prove it."""
     recorded_at = from_micros(recorded_micros)
     return Event(
-        **event_fields(envelope), position=position, recorded_at=recorded_at, sealed=sealed
+        **event_fields(envelope),
+        position=position,
+        recorded_at=recorded_at,
+        has_content=True,
+        sealed=sealed,
     )
 
 
-def open_content(event: Event, sealed: bytes, key: Key, *, original: bool) -> Content:
-    plain = key.open(sealed, place_of(event.stream_id, event.version, event.type))
+def parse_content(plain: bytes, event_type: str, schema_version: int, *, original: bool) -> Content:
     document, _, data = plain.partition(b"\n")
-    content = read_content(event.type, event.schema_version, document)
+    content = read_content(event_type, schema_version, document)
     if content.original is None:
         return content
     whole = content.original.changed({"data": data}) if original else None

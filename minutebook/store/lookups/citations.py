@@ -47,7 +47,7 @@ def is_gone(log: Log, event: Event) -> bool:
     if isinstance(event.facts, MemoryRevised):
         return memories.text(log, event.facts.text) is None
     session = log.load(event.stream_id)
-    if session is None or session.key_destroyed or (event.has_content and event.sealed is None):
+    if session is None or session.key_destroyed or (event.has_content and not log.open(event)):
         return True
     return session.deleted and not log.claims.holders_in(forks_of(session.id), limit=1)
 

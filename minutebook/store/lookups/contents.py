@@ -11,7 +11,7 @@ from minutebook.store.log.event_log import Log, Ref
 from minutebook.store.log.mapper import place_of
 
 _SEALED = """
-    SELECT stream_id, version, type, envelope,
+    SELECT stream_id, version, type, envelope, content_digest IS NOT NULL,
            (SELECT sealed FROM contents WHERE contents.position = events.position)
     FROM {keys} CROSS JOIN events WHERE stream_id = column1 AND version = column2
 """
@@ -23,9 +23,14 @@ def of_many_streams(log: Log, refs: Collection[Ref]) -> dict[Ref, Content]:
     If a content has an `original`, its bytes are not loaded.
     """
     with log.database.connection() as tx:
-        rows = [row for row in lookup(tx, _SEALED, refs) if row[-1]]
-    keys, found = log.keys.get_many({row[0] for row in rows}), {}
-    for stream_id, version, type_, envelope, sealed in rows:
+        every = list(lookup(tx, _SEALED, refs))
+    rows = [row for row in every if row[-1]]
+    keys = log.keys.get_many({row[0] for row in every if row[-2]})
+    # Content that is gone may have been replaced by a purge.
+    found = log.contents(
+        (row[0], row[1]) for row in every if row[0] in keys and row[-2] and not row[-1]
+    )
+    for stream_id, version, type_, envelope, _, sealed in rows:
         if key := keys.get(stream_id):
             document, _, _ = key.open(sealed, place_of(stream_id, version, type_)).partition(b"\n")
             schema_version = orjson.loads(envelope)["schema_version"]

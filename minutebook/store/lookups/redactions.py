@@ -18,8 +18,13 @@ def events_at(log: Log, session_id: str, versions: Iterable[int]) -> Iterator[Ev
         yield from log.fetch((session_id, version) for version in some).values()
 
 
-def redacted_versions(log: Log, session_id: str) -> dict[int, int]:
-    """Maps each redacted version to the position of the event that redacted it."""
+def redacted_versions(log: Log, session_id: str, *, replaced: bool = False) -> dict[int, int]:
+    """Maps each redacted version to the position of the event that redacted it.
+
+    With `replaced`, it gives instead the versions that a purge has masked, which can still be read.
+    """
     versions = event_indexes.linking(log, session_id, type_=ContentRedacted.type)
-    events = events_at(log, session_id, versions)
-    return {v: it.position for it in events for v in it.facts_as(ContentRedacted).versions}
+    found = ((it, it.facts_as(ContentRedacted)) for it in events_at(log, session_id, versions))
+    return {
+        v: it.position for it, facts in found if facts.replaced == replaced for v in facts.versions
+    }

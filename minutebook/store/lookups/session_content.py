@@ -12,6 +12,7 @@ from minutebook.domain.large_bodies import body_of, pieces
 from minutebook.domain.messages import Blob, Part
 from minutebook.domain.session import events as e
 from minutebook.store.log.event_log import Log
+from minutebook.store.log.mapper import place_of
 
 Kind = Literal[
     "prompt",
@@ -36,6 +37,7 @@ _OF_ROLES: dict[str, Kind] = {"user": "prompt", "assistant": "answer", "tool": "
 _BODY_FIELDS = {"original": True, "parts": {"__all__": {"text", "arguments", "data", "blob"}}}
 _CHUNK_TYPES = (e.OutputContinued.type, e.OutputClosed.type)
 _FIRST_CHUNKS = 16
+_Chunk = e.OutputStarted | e.OutputContinued
 
 
 class Body(NamedTuple):
@@ -72,18 +74,27 @@ def walk(
             yield event, body
 
 
-def bodies_of(log: Log, event: Event, *, up_to: int | None = None) -> Iterator[Body]:
+def bodies_of(
+    log: Log, event: Event, *, up_to: int | None = None, joined: bool = True
+) -> Iterator[Body]:
     """Yields one event's bodies. Load the event with its content.
 
     A streamed message's text comes whole with its first event, from its chunks up to `up_to`.
+    Without `joined`, each chunk gives its own text instead.
     """
+    if isinstance(event.facts, e.ContentReplaced):  # It is read through the event that it replaces.
+        return
     facts, content = event.facts, log.open(event, original=True)
-    if isinstance(facts, e.OutputStarted):
+    if isinstance(facts, e.OutputStarted) and joined:
         for is_reasoning, chunks in streamed_chunks(log, event, up_to).items():
             texts = [text.text.encode() for _, text in chunks]
             yield Body(*event[:2], "reasoning" if is_reasoning else "answer", texts)
     if content is None:
         return
+    if isinstance(content, e.TextContent) and isinstance(facts, _Chunk) and not joined:
+        yield Body(
+            *event[:2], "reasoning" if facts.reasoning else "answer", [content.text.encode()]
+        )
     for part in content.parts if isinstance(content, e.MessageContent) else ():
         inline = body_of(part)
         piece = part.blob or (inline.encode() if isinstance(inline, str) else inline)
@@ -95,6 +106,27 @@ def bodies_of(log: Log, event: Event, *, up_to: int | None = None) -> Iterator[B
         )
     if rest := "\n".join(_other_texts(facts, content)):
         yield Body(*event[:2], "other", [rest.encode()])
+
+
+def stored_bytes(log: Log, event: Event) -> bytes | None:
+    """An event's content as JSON, and its original bytes, for a quick test that parses nothing.
+
+    It is None if that would leave something out, so that only `bodies_of` can tell.
+    """
+    if isinstance(event.facts, e.ContentReplaced):
+        return b""
+    if event.sealed is None or event.blobs:
+        return None
+    key = log.keys.get(event.stream_id)
+    data = key.open(event.sealed, place_of(*event[:3])) if key else b""
+    return None if b'"type":"media"' in data else data
+
+
+def chunk_bodies(log: Log, first: Event, up_to: int | None = None) -> Iterator[Body]:
+    """If the event starts a streamed message, yields the bodies of each chunk by itself."""
+    if isinstance(first.facts, e.OutputStarted):
+        for event in (first, *_later_chunks(log, first, up_to)):
+            yield from bodies_of(log, event, joined=False)
 
 
 def streamed_chunks(
@@ -148,7 +180,7 @@ def _kind(facts: Facts, part: Part) -> Kind:
 
 def _other_texts(facts: Facts, content: Content) -> Iterator[str]:
     fields = content.model_dump(exclude=_BODY_FIELDS, exclude_defaults=True)  # type: ignore[arg-type]
-    if isinstance(facts, e.OutputStarted | e.OutputContinued):
+    if isinstance(facts, _Chunk):
         fields.pop("text", None)
     for key, value in (fields.pop("labels", None) or {}).items():
         yield f"{key}={value}"

@@ -1,0 +1,168 @@
+"""Finds every copy of one purge's text, and masks them a commit at a time."""
+
+from asyncio import to_thread
+from collections.abc import Iterator
+from functools import partial
+
+import orjson
+
+from minutebook.commands.executor import Executor
+from minutebook.commands.privacy import destruction
+from minutebook.commands.secrets.masked_content import spans_in
+from minutebook.commands.secrets.replacement import replace_copies
+from minutebook.domain import errors, limits
+from minutebook.domain.aggregate import OtherKeyDestroyed
+from minutebook.domain.events import Event
+from minutebook.domain.identity.events import Access
+from minutebook.domain.secrets import events as rules
+from minutebook.domain.secrets.events import KeptCopies, PurgeCompleted, PurgeStarted, Reason
+from minutebook.domain.secrets.traces import Finder
+from minutebook.domain.session import events as e
+from minutebook.store.keys.secret_digests import SecretDigests
+from minutebook.store.log.event_log import Log
+from minutebook.store.log.mapper import Row
+from minutebook.store.log.unit_of_work import UnitOfWork
+from minutebook.store.lookups.session_content import bodies_of, stored_bytes
+
+_PAGE_EVENTS = 1000
+_EVENTS_A_COMMIT = 200
+_MASKING_SCANS = 3
+
+
+class PurgeWalk:
+    """One purge's traversal. It is idempotent, so an interrupted one can simply be run again.
+
+    It reads the log itself and trusts no read model, since a copy need not look like a secret.
+    """
+
+    def __init__(self, log: Log, executor: Executor, started: Event) -> None:
+        self.scope = rules.scope_of(started)
+        self._log = log
+        self._executor = executor
+        self._started = started
+        self._id = started.stream_id
+        self._facts = started.facts_as(PurgeStarted)
+        self.finder: Finder = SecretDigests(log, started.tenant).finder([self._facts.traces])
+        self._kept: list[KeptCopies] = []
+
+    async def run(self) -> None:
+        """Scans and masks until a scan finds nothing that it can mask."""
+        for scans in range(_MASKING_SCANS + 1):
+            self._kept, has_masked = [], False
+            for stream_id, versions in (await self._scan()).items():
+                is_last = scans == _MASKING_SCANS
+                reason = await self.mask(stream_id, versions, only_check=is_last)
+                has_masked |= reason is None
+                kept = {"stream_id": stream_id, "events": len(versions)}
+                self._kept.append(KeptCopies(**kept, reason=reason or "still_arriving"))
+            if not has_masked:
+                return
+
+    async def mask(
+        self, stream_id: str, versions: list[int], *, only_check: bool = False
+    ) -> Reason | None:
+        """Masks the copies at these versions. If it can mask none, returns why."""
+        [first] = await to_thread(self._log.page, stream_id, 0, 1)
+        caller, can_mask = rules.purger(self._started, first.owner), False
+        # Whoever looked for the text may have left it in the audit log, as what they asked.
+        is_question = isinstance(first.facts, Access) and first.sealed and self._facts.by_admin
+        if not (is_question or isinstance(first.facts, e.SessionCreated)):
+            return "outside_sessions"
+
+        def decide(some: list[int]) -> UnitOfWork:
+            nonlocal can_mask
+            if is_question:
+                pending = destruction.destroy_other(self._log, caller, stream_id, self._id)
+            else:
+                session = self._log.session(caller.scope, stream_id, deleted=True)
+                pending = replace_copies(self._log, caller, session, some, self.finder, self._id)
+            can_mask |= bool(pending.drafts)
+            return UnitOfWork(caller) if only_check else pending
+
+        try:
+            for start in range(0, len(versions), _EVENTS_A_COMMIT):
+                async with self._executor.turn(stream_id):
+                    some = versions[start : start + _EVENTS_A_COMMIT]
+                    await self._executor.commit_with_retry(partial(decide, some))
+        except errors.OnHold:
+            return "held"
+        except errors.UnderRetention:
+            return "retained"
+        except errors.PermissionDenied:
+            return "collected"
+        except (errors.SessionNotFound, errors.BlobNotFound):
+            return None  # It was erased or redacted meanwhile, as the next scan will show.
+        return None if can_mask else "name"
+
+    def outcome(self) -> PurgeCompleted:
+        """The counts are read from the log, because other processes may have done some work."""
+        sessions, events, questions = set(), 0, 0
+        types = [e.ContentRedacted.type, OtherKeyDestroyed.type]
+        select, after = self._log.rows.headers, self._started.position
+        while rows := select(after, 2**62, _PAGE_EVENTS, None, types, [self._id]):
+            for event in map(self._log.mapper.to_domain_event, rows):
+                if isinstance(event.facts, OtherKeyDestroyed):
+                    questions += 1
+                else:
+                    sessions.add(event.stream_id)
+                    events += self._masked_by(event)
+            after = rows[-1].id
+        unreached: list[rules.Unreached] = ["backups", "exports", "agent_files"]
+        if self._log.database.rows("SELECT 1 FROM relays LIMIT 1"):
+            unreached.append("kafka_topic")
+        most = limits.LISTED_SURVIVORS.value
+        return PurgeCompleted(
+            fingerprint=self._facts.fingerprint,
+            whole_tenant=self._facts.whole_tenant,
+            sessions=len(sessions),
+            events=events,
+            questions=questions,
+            kept=self._kept[:most],
+            unlisted=len(self._kept[most:]),
+            unreached=unreached,
+        )
+
+    def _masked_by(self, redaction: Event) -> int:
+        """A redaction also lists the replacements of an earlier purge, which must not count."""
+        versions = redaction.facts_as(e.ContentRedacted).versions
+        events = self._log.fetch((redaction.stream_id, version) for version in versions).values()
+        return sum(not isinstance(event.facts, e.ContentReplaced) for event in events)
+
+    async def _scan(self) -> dict[str, list[int]]:
+        """Maps each stream that has the text to the versions that have it."""
+        found: dict[str, list[int]] = {}
+        pages = self._pages()
+        while (page := await to_thread(next, pages, None)) is not None:
+            for event in page:
+                found.setdefault(event.stream_id, []).append(event.version)
+        return found
+
+    def _pages(self) -> Iterator[list[Event]]:
+        select, after, head = self._log.rows.from_position, 0, self._log.rows.last_position()
+        while rows := select(after + 1, _PAGE_EVENTS, head, owner=self.scope.only_owner):
+            events = ((row, self._log.mapper.to_domain_event(row)) for row in rows)
+            yield [it for row, it in events if self.scope.covers(it) and self._has_text(row, it)]
+            after = rows[-1].id
+
+    def _has_text(self, row: Row, event: Event) -> bool:
+        occurs_in = self.finder.occurs_in
+        if occurs_in(row.state) and any(map(occurs_in, _values(orjson.loads(row.state)["facts"]))):
+            return True
+        if not event.has_content:
+            return False
+        data = stored_bytes(self._log, event)
+        if (
+            data is not None
+            and not isinstance(event.facts, e.OutputStarted)
+            and not occurs_in(data)
+        ):
+            return False
+        return any(any(spans_in(self._log, self.finder, it)) for it in bodies_of(self._log, event))
+
+
+def _values(facts: object) -> Iterator[bytes]:
+    if isinstance(facts, str):
+        yield facts.encode()
+    elif isinstance(facts, dict | list):
+        for inner in facts.values() if isinstance(facts, dict) else facts:
+            yield from _values(inner)

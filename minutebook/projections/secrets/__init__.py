@@ -1,0 +1,1 @@
+"""The read model of the secrets that sessions hold."""
