@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -52,7 +52,7 @@ def search(
     ] = False,
 ) -> None:
     """Search messages, tool calls and titles, or the bytes that they were imported from."""
-    parts = [part for typed in within or () for part in typed.split(",")]
+    parts: list[Any] = [part for typed in within or () for part in typed.split(",")]
     with client() as book:
         whose = resolve_owner(book, owner)
         ask = partial(
