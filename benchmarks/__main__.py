@@ -20,6 +20,7 @@ BENCHMARKS = {
     "watch": "watching:watching",
     "refusals": "refusing:refusing",
     "scale": "scaling:scaling",
+    "questions": "questions:asking",
     "soak": "soaking:soaking",
     "import": "imports:importing",
     "collectors": "collectors:collecting",
