@@ -5,8 +5,8 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, ExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -24,6 +24,7 @@ from minutebook.api.search import SEARCH
 from minutebook.api.usage import GET_USAGE
 from minutebook.host.settings import Settings
 from minutebook.host.startup.stack import Stack, running
+from minutebook.projections.engine.log_worker import follow_log
 
 EVENTS = int(os.environ.get("QUESTIONS_EVENTS", "1000000"))
 STORES = os.environ.get("QUESTIONS_STORES", "sqlite,postgres").split(",")
@@ -104,11 +105,22 @@ def _loaded(store: str, company: c.Company, settings: Settings) -> Iterator[Figu
     yield Figure("  writing, and building the read models", f"{writing:.0f} s and {building:.0f} s")
 
 
+@asynccontextmanager
+async def _serving(settings: Settings) -> AsyncIterator[Stack]:
+    """Only the models that were built follow the log. Others would catch up during the timing."""
+    async with running(settings) as stack, asyncio.TaskGroup() as tasks:
+        models = [stack.models[name] for name in c.READ_MODELS]
+        workers = [tasks.create_task(follow_log(it, stack.follower)) for it in models]
+        yield stack
+        for worker in workers:
+            worker.cancel()
+
+
 async def _compared(records: dict[c.Company, Settings]) -> list[Figure]:
     figures = []
     async with AsyncExitStack() as exits:
         both = [
-            Asker(await exits.enter_async_context(running(settings)), company).questions()
+            Asker(await exits.enter_async_context(_serving(settings)), company).questions()
             for company, settings in records.items()
         ]
         for what in both[0]:

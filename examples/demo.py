@@ -25,6 +25,8 @@ from minutebook.runner.sandbox.policy import Uncontainable
 
 COMMAND = [sys.executable, "-m", "minutebook"]
 SAMPLES = Path(__file__).parent / "samples"
+INCIDENT = Path(__file__).parent / "security"
+COLLEAGUE = "ada@example.com"
 STEP_SECONDS = 60
 REQUEST = "Run the refund tests."
 
@@ -129,6 +131,15 @@ class Shell:
             finally:
                 server.terminate()
 
+    @contextmanager
+    def acting_as(self, person: str) -> Iterator[None]:
+        print(f"$ export MINUTEBOOK_TOKEN=$(minutebook tokens create {person})")
+        [issued], own = self.rows("tokens", "create", person), self._environment["MINUTEBOOK_TOKEN"]
+        self._environment["MINUTEBOOK_TOKEN"] = issued["secret"]
+        yield
+        print("$ unset MINUTEBOOK_TOKEN")
+        self._environment["MINUTEBOOK_TOKEN"] = own
+
     def _run(self, *arguments: str) -> str:
         with self._started(*arguments) as (_, lines):
             return "".join(lines)
@@ -211,6 +222,8 @@ def tour(shell: Shell, tape: str) -> None:
     shell.save("audit", "key", to="log.pub")
     shell.save("audit", "checkpoint", to="held.checkpoint")
 
+    company_questions(shell)
+
     explain("Erase the session. Its key is destroyed, so its fork loses what it inherited too.")
     shell.show("sessions", "erase", short_id, "--yes", expecting="complete and signed")
     shown = shell.show("sessions", "show", fork_id, expecting="erased")
@@ -221,6 +234,29 @@ def tour(shell: Shell, tape: str) -> None:
     shell.show("audit", "verify", *held, expecting="Recorded erasures explain")
 
 
+def company_questions(shell: Shell) -> None:
+    explain("A colleague records a session too. Each person belongs to a group from a given date.")
+    with shell.acting_as(COLLEAGUE):
+        shell.show("import", "incident", expecting="1 imported")
+    for group, person in (("payments", "owner"), ("platform", COLLEAGUE)):
+        shell.show("groups", "add", group, person, "--since", "2026-01-01", expecting=group)
+
+    explain("Finance asks: what did we spend in March, by group and person?")
+    march = ("--month", "2026-03", "--by", "group,person")
+    spent = shell.show("usage", "--owner", "*", *march, expecting=COLLEAGUE)
+    require("payments" in spent and "$" in spent, "the report lacks a group or its spend")
+
+    explain("Security asks: whose agent touched .env, and who allowed it?")
+    shell.show("actions", "--owner", "*", "--file", ".env", expecting=COLLEAGUE)
+
+    explain(
+        "Legal asks for everything of one person's from March, in a form that verifies offline."
+    )
+    dates = ("--since", "2026-03-01", "--until", "2026-04-01")
+    shell.show("export", "--matter", "matter", "--person", COLLEAGUE, *dates, expecting="1 session")
+    shell.show("audit", "verify-matter", "matter", "--key", "log.pub", expecting="Verified")
+
+
 def main() -> None:
     # A shell ignores Ctrl-C in its background jobs, and the watch would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -228,6 +264,7 @@ def main() -> None:
         del os.environ[name]
     with tempfile.TemporaryDirectory(prefix="minutebook-demo-") as scratch:
         shutil.copytree(SAMPLES, Path(scratch, "samples"))
+        shutil.copytree(INCIDENT, Path(scratch, "incident"))
         shell = Shell(Path(scratch))
         tape = shell.make_tape()
         with shell.serving():

@@ -160,7 +160,9 @@ def test_the_demo_shows_every_step_and_leaves_the_users_home_alone(tmp_path):
 
     assert re.findall(r"^\$ minutebook (?:sessions )?(\w+)", shown, re.MULTILINE) == [
         *("serve", "import", "list", "show", "show", "fork", "search", "watch", "rename", "watch"),
-        *("run", "approvals", "diff", "audit", "audit", "erase", "show", "audit"),
+        *("run", "approvals", "diff", "audit", "audit"),
+        *("import", "groups", "groups", "usage", "actions", "export", "audit"),
+        *("erase", "show", "audit"),
     ]
     assert shown.splitlines()[-2].endswith("minutebook import")
     assert list(tmp_path.iterdir()) == []
