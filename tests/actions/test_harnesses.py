@@ -176,12 +176,13 @@ def test_a_reparse_leaves_the_actions_of_a_new_import(fresh_store, tmp_path):
     def actions(book):
         return Counter((it.call_id, *told([it])) for it in book.actions())
 
-    files = [SAMPLES / "field", *(SAMPLES / "transcripts").glob("*/v0.1[24]*")]
+    files = [SAMPLES / "field" / name for name in ("advisor", "result-before-call", "pi-fork")]
     with fresh_store(), Client() as book:
         Desk(book, tmp_path).run(*files)
         right = actions(book)
     with fresh_store():
         first_release.run(first_release.unpack(tmp_path), [{}, "import", *files])
         with Client() as book:
+            assert actions(book) != right
             first_release.reparse_all(book)
             assert actions(book) == right
