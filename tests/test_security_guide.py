@@ -1,8 +1,8 @@
 """Runs the security guide's commands in order, and checks the output that the guide shows.
 
-Each line of an `sh` block is a command. `minutebook` runs in this process, and may be piped into
-other programs or have its output assigned, as in `NAME=$(minutebook ... | jq ...)`. Each line of a
-`text` block must be a line of the preceding block's output, where `…` stands for any text.
+Each line of an `sh` block is a command. `minutebook` runs in this process, and its output may
+be piped, redirected or assigned, as in `NAME=$(minutebook ... | jq ...)`. Each line of a `text`
+block must be a line of the preceding block's output, where `…` stands for any text.
 """
 
 import os
@@ -26,7 +26,7 @@ def in_bash(command, given=""):
 def run(line, cli):
     if not line.startswith("minutebook "):
         return in_bash(line)
-    command, _, rest = line.partition(" | ")
+    command, _, rest = line.replace(" > ", " | cat > ").partition(" | ")
     ran = cli(*map(os.path.expandvars, shlex.split(command, comments=True)[1:]))
     return in_bash(rest, ran.output) if rest else ran.output + ran.errors
 
