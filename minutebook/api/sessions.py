@@ -42,6 +42,8 @@ class UsageTotals(Model):
     """The part of cache_write_tokens that lasts an hour. If it was never reported, it is absent,
     and `unreported` does not name it.
     """
+    unreported_responses: int = 0
+    """At least this many responses are missing from these sums, wholly or in part."""
 
 
 class Action(Model):

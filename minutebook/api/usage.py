@@ -112,6 +112,10 @@ class UsageRow(Model):
     """The tokens that spend_usd leaves out, because they have no reported cost and no price."""
     unpriced_models: list[str] = []
     """The models of those tokens, starting with the one that has the most."""
+    unreported_responses: int = 0
+    """At least this many responses are missing from the tokens and the spend, wholly or in part,
+    because their agent did not record them.
+    """
 
 
 class UsagePage(Model):

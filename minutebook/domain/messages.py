@@ -132,6 +132,8 @@ class Usage(Model):
     cost_usd: Annotated[float, Field(ge=0, le=_MOST_USD)] | None = None
     cache_write_1h_tokens: Count | None = None
     """Cache writes that last an hour and cost more. They are also counted in cache_write_tokens."""
+    unreported_responses: Count | None = None
+    """How many of the model's responses the agent gave no complete token counts for."""
 
     def plus(self, other: "Usage", sign: int = 1) -> "Usage":
         """Adds or subtracts `other`, clamping each field so that the total always validates."""

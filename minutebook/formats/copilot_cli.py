@@ -60,6 +60,8 @@ class _Events:
         self._latest: dict[str, list[Json]] = {}
         """For each subagent, the records of its latest message."""
         self._unplaced: dict[str, list[Json]] = defaultdict(list)
+        self._unsettled: int | None = None
+        """The responses since the last shutdown, whose input is not known yet."""
         self._totals: dict[str, Json] = {}
         """Each model's figures at the last shutdown."""
         self._output: Counter[str] = Counter()
@@ -90,6 +92,8 @@ class _Events:
                 is_own = not agent or entry["type"] == "usage"
                 of = None if is_own else self._child(agent, event)
                 yield Derived(entry | {"occurred_at": at}, records, of)
+        if self._unsettled is not None:
+            yield from d.unreported(self._unsettled, self._key)
 
     def _note_subagents_event(self, agent: str, event: Json, mapped: list[Derived]) -> None:
         """An event that is no message goes with the nearest one, so that an erasure finds it."""
@@ -161,6 +165,7 @@ class _Events:
         model = f.name(data.get("model")) or self._model
         yield d.message(id_, "assistant", parts, records, model=model)
         usage = f.usage(data, output_tokens="outputTokens")
+        self._unsettled = (self._unsettled or 0) + 1
         self._output[model] += usage.get("output_tokens", 0)
         yield from d.spent(usage, self._response_id(id_), model, message_id=id_)
 
@@ -187,6 +192,7 @@ class _Events:
             yield from d.spent(usage, f"{self._response_id(id_)}:{name}", name)
         if added:
             self._output.clear()
+            self._unsettled = self._unsettled and 0
 
     def _response_id(self, event_id: str) -> str:
         return f"{'copilot-cli' if f.UUID.fullmatch(event_id) else self._key}:{event_id}"

@@ -7,7 +7,7 @@ message corrects the transcript's.
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from pathlib import PurePath
 
 from minutebook.api.options import NewSession
@@ -83,7 +83,7 @@ class Cursor(DatabaseFormat):
             for derived in turns.read(line.get("role"), f.fields(line.get("message")), line)
         )
         session = _session(turns.name, parent) | {"harness_session_id": own_id}
-        return Conversation(session, entries, is_provisional=True)
+        return Conversation(session, _with_unreported(session, entries), is_provisional=True)
 
 
 def _is_the_editors(query: Query) -> bool:
@@ -187,7 +187,7 @@ def _chat(path: PurePath, chat: Json) -> Conversation:
     blobs = f.objects(chat.get("blobs"))
     entries = [derived for it in blobs for derived in turns.read(it.get("role"), it, it)]
     title = meta.get("name") if meta.get("name") != "New Agent" else ""
-    return Conversation(session, [*entries, *d.titled(title)])
+    return Conversation(session, [*_with_unreported(session, entries), *d.titled(title)])
 
 
 def _composer(dump: Json) -> Conversation:
@@ -218,6 +218,7 @@ def _composer(dump: Json) -> Conversation:
     entries = _bubbles(
         _Turns(own_id), ordered, files, is_writing=data.get("status") == "generating"
     )
+    entries = _with_unreported(session, entries)
     return Conversation(session, [*entries, *d.titled(data.get("name"))], damaged)
 
 
@@ -265,3 +266,15 @@ def _tool(turns: _Turns, tool: Json, bubble: Json, files: list[Json]) -> Iterato
 def _model(name: object) -> str:
     """`default` means that Cursor chose the model, and does not say which."""
     return "" if name == "default" else f.name(name)
+
+
+def _with_unreported(session: NewSession, entries: Iterable[Derived]) -> Iterator[Derived]:
+    """Cursor records no usage. Each prompt that it answered took at least one response."""
+    answered, is_asked = 0, False
+    for derived in entries:
+        role = derived.entry.get("role")
+        answered += is_asked and role == "assistant"
+        is_asked = role == "user" or (is_asked and role != "assistant")
+        yield derived
+    if answered:
+        yield from d.unreported(answered, session.get("key") or "")

@@ -26,6 +26,11 @@ def spent(usage: Json, response_id: str, model: str, **more: object) -> Iterator
         yield Derived({"type": "usage", **report, **more})
 
 
+def unreported(responses: int, session_key: str, model: str = "") -> Iterator[Derived]:
+    """Says how many of a session's responses have no complete usage, as the file now stands."""
+    return spent({"unreported_responses": responses}, f"{session_key}:unreported", model)
+
+
 def rewind(to: str) -> Derived:
     """Makes the next message follow the message `to`. If none comes, `to` stays the tip."""
     return Derived({"type": "rewind", "to": to})

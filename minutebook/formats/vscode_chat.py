@@ -1,7 +1,7 @@
 """VS Code's chat sessions: a snapshot with `requests`, or a log of patches that builds one."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
@@ -15,6 +15,11 @@ from minutebook.formats.prompts import user_message
 _INITIAL, _SET, _PUSH, _DELETE = range(4)
 _ENDED_STATES = (1, 2, 3)
 _DRAFTS = ("inputState", "pendingRequests")
+_TOTALS = {
+    "input_tokens": "inputTokens",
+    "output_tokens": "outputTokens",
+    "cache_read_tokens": "cachedTokens",
+}
 _Round = tuple[list[Json], list[Json]]
 """The parts of one response of the model, and those of its tool calls' results."""
 
@@ -67,6 +72,8 @@ class _PatchLog:
         self.records: dict[str, list[Json]] = defaultdict(list)
         self.drafts: dict[str, list[Json]] = {}
         """For each request, the records of what was typed into the input box before it."""
+        self.inputs: dict[str, dict[int, None]] = defaultdict(dict)
+        """For each request, its values of `promptTokens`. Each response overwrites the last one."""
         self._typed: list[Json] = []
         self._copies: dict[int, object] = {}
 
@@ -98,8 +105,13 @@ class _PatchLog:
             if path[0] == "requests" and len(path) < 3:
                 self._note_requests(first if len(path) == 1 else f.count(path[1]) or 0, patch)
             elif path[0] == "requests":
-                self.requests[self.active[path[1]]] = f.fields(self.state["requests"][path[1]])
+                self._update(self.active[path[1]], f.fields(self.state["requests"][path[1]]))
                 self.records[self.active[path[1]]].append(patch)
+
+    def _update(self, id_: str, request: Json) -> None:
+        self.requests[id_] = request
+        if size := f.count(request.get("promptTokens")):
+            self.inputs[id_][size] = None
 
     def _reach(self, path: list[Any], *, is_list: bool) -> Any:
         holder: Any = self.state
@@ -120,7 +132,7 @@ class _PatchLog:
             id_ = f.name(request.get("requestId")) or f"request {len(self.active)}"
             self.parents.setdefault(id_, self.active[-1] if self.active else "")
             self.drafts.setdefault(id_, []).extend(typed)
-            self.requests[id_] = request
+            self._update(id_, request)
             self.records[id_].append(patch or request)
             self.active.append(id_)
             typed = typed[-1:]
@@ -136,20 +148,50 @@ def _entries(log: _PatchLog, key: str) -> Iterator[Derived]:
         yield Derived(prompt | {"id": id_, "occurred_at": at}, [*log.drafts[id_], *records])
         model = f.name(request.get("modelId")).removeprefix("copilot/")
         ends[id_] = answer = id_
-        for number, (parts, results) in enumerate(_rounds(request, log.active[-1:] == [id_])):
+        rounds = _rounds(request, log.active[-1:] == [id_])
+        for number, (parts, results) in enumerate(rounds):
             ends[id_] = answer = f"{id_}:{number}"
             yield d.message(answer, "assistant", parts, records, model=model)
             if results:
                 ends[id_] = f"{answer}:results"
                 yield d.message(ends[id_], "tool", results, records)
         response_id = f"{'vscode-chat' if f.UUID.search(id_) else key}:{id_}"
-        yield from d.spent(_usage(request), response_id, model, message_id=answer)
+        for suffix, used, usage in _reports(request, model, log.inputs[id_], rounds):
+            yield from d.spent(usage, response_id + suffix, used, message_id=answer)
     yield d.rewind(ends[log.active[-1]] if log.active else "")
     yield from d.titled(log.state.get("customTitle"))
 
 
+def _reports(
+    request: Json, model: str, inputs: Iterable[int], rounds: list[_Round]
+) -> Iterator[tuple[str, str, Json]]:
+    """Yields the end of each report's id, its model and its usage.
+
+    A request that calls tools has several responses. Unless it has `modelTotals`, it keeps the
+    input of only the last. A log of patches also has those that it held when the editor saved it.
+    """
+    totals = f.objects(request.get("modelTotals"))
+    for number, total in enumerate(totals):
+        usage = f.usage(total, **_TOTALS)
+        if usage.get("input_tokens", -1) >= (cached := usage.get("cache_read_tokens", 0)):
+            usage["input_tokens"] -= cached
+        used = f.name(total.get("model")) if totals[1:] else model
+        yield f":{number}" * bool(number), used or model, usage | {"unreported_responses": 0}
+    if totals:
+        return
+    usage = _usage(request)
+    earlier = [size for size in inputs if size != usage.get("input_tokens")]
+    yield from ((f":input-{size}", model, {"input_tokens": size}) for size in earlier)
+    recorded = f.fields(f.fields(request.get("result")).get("metadata")).get("toolCallRounds")
+    is_answered = any(part["type"] != "opaque" for parts, _ in rounds for part in parts)
+    responses = len(f.objects(recorded)) or int(is_answered)
+    if usage or responses:
+        lacking = max(responses - len(earlier) - ("input_tokens" in usage), 0)
+        yield "", model, usage | {"unreported_responses": lacking}
+
+
 def _usage(request: Json) -> Json:
-    """Releases differ in where they put the figures. None has a figure for cached tokens."""
+    """Releases differ in where they put the figures. The request's own output is a running sum."""
     result = f.fields(request.get("result"))
     metadata = f.fields(result.get("metadata"))
     usage = f.usage(metadata, input_tokens="promptTokens", output_tokens="outputTokens")

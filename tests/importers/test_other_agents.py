@@ -221,3 +221,53 @@ def test_an_opencode_command_that_exits_with_an_error_has_failed(desk):
     report = desk.load(json.dumps(export).encode())
 
     assert desk.messages(report)[-1].parts[0].failed
+
+
+def vscode_rounds(*patches):
+    """A request that took three responses."""
+    request = {"requestId": f"request_{agents.uuid('one')}", "message": {"text": "Go"}}
+    result = {"metadata": {"toolCallRounds": [{"response": it} for it in "abc"]}}
+    changes = [*patches, ("result", result)]
+    return agents.lines(
+        {"kind": 0, "v": agents.vscode_state("one", [request])},
+        *({"kind": 1, "k": ["requests", 0, name], "v": value} for name, value in changes),
+    )
+
+
+TOTALS = [{"model": "m", "inputTokens": 600, "cachedTokens": 400, "outputTokens": 9}]
+
+
+@pytest.mark.parametrize(
+    ("patches", "expected"),
+    [
+        ([], (None, 3)),
+        ([("promptTokens", 300)], (300, 2)),
+        ([("promptTokens", it) for it in (100, 200, 300)], (600, 0)),
+        ([("promptTokens", 300), ("modelTotals", TOTALS)], (200, 0)),
+    ],
+)
+def test_vs_code_counts_every_input_it_has_and_says_how_many_it_lacks(desk, patches, expected):
+    for count in range(len(patches) + 1):  # The file is imported as it grows.
+        report = desk.load(vscode_rounds(*patches[:count]), name="chat.jsonl")
+
+    total = desk.book.usage_page().total
+    assert (total.input_tokens, total.unreported_responses) == expected
+    assert desk.row(report).usage.unreported_responses == expected[1]
+
+
+@pytest.mark.skipif(not SAMPLES.exists(), reason="../shared/samples/formats is absent")
+@pytest.mark.parametrize(
+    ("name", "lacking"),
+    [
+        ("vscode-chat/patch-log.jsonl", 2),
+        ("cursor/agent-transcript.jsonl", 1),
+        ("copilot-cli/all-tools-events.jsonl", 0),
+    ],
+)
+def test_a_total_that_lacks_responses_says_so_once(desk, cli, name, lacking):
+    [report] = desk.run(SAMPLES / name)
+    desk.book.delete_session(report.session_id)
+    desk.run(SAMPLES / name)
+
+    assert desk.book.usage_page().total.unreported_responses == lacking
+    assert (f"For at least {lacking} response" in cli("usage").errors) == bool(lacking)

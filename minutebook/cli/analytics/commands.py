@@ -97,6 +97,8 @@ def usage(
             terminal.complain("The total includes rows that are not shown; raise --limit.")
         if page.total.unpriced_tokens:
             terminal.complain(usage_table.what_is_unpriced(page.total))
+        if page.total.unreported_responses:
+            terminal.complain(usage_table.what_is_unreported(page.total))
 
 
 def month_named(given: str | None, timezone: str | None) -> str | None:

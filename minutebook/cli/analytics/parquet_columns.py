@@ -20,6 +20,7 @@ _USAGE = pa.struct(
         "reasoning_tokens": _COUNT,
         "cost_usd": pa.float64(),
         "cache_write_1h_tokens": _COUNT,
+        "unreported_responses": _COUNT,
     }
 )
 _HEADER = {

@@ -25,12 +25,18 @@ _AMOUNTS = {
     "cache_write_1h_tokens": "OF-WHICH-1H",
     "reasoning_tokens": "REASONING",
     "cost_usd": "REPORTED",
+    "unreported_responses": "UNREPORTED",
     "runs": "RUNS",
     "failed_runs": "FAILED",
     "tool_calls": "CALLS",
     "failed_tool_calls": "FAILED",
 }
-_ONLY_IF_ANY = ("unpriced_tokens", "cache_saved_usd", "cache_write_1h_tokens")
+_ONLY_IF_ANY = (
+    "unpriced_tokens",
+    "cache_saved_usd",
+    "cache_write_1h_tokens",
+    "unreported_responses",
+)
 # In many countries a spreadsheet splits cells at a semicolon, so a formula can also begin there.
 _FORMULA = re.compile(r"""(^|[;\t\n])([ "]*[=+\-@＝＋－＠])""")
 
@@ -69,6 +75,14 @@ def what_is_unpriced(total: UsageRow) -> str:
         f"The spend leaves out {counted(total.unpriced_tokens, 'token')} with no price, of: "
         f"{', '.join(map(_name, total.unpriced_models))}. "
         "The server's setting 'prices' can give a model a price."
+    )
+
+
+def what_is_unreported(total: UsageRow) -> str:
+    return (
+        "The tokens and the spend are too low. For at least "
+        f"{counted(total.unreported_responses, 'response')}, "
+        "the agent recorded no token counts, or only some."
     )
 
 

@@ -183,8 +183,12 @@ def _open_call_ids(log: Log, session: Session) -> list[str]:
     return [spelled.get(call_id, call_id) for call_id in session.open_calls]
 
 
+_DETAILS = ("cache_write_1h_tokens", "unreported_responses")
+"""Most agents never report these, so `unreported` does not name them."""
+
+
 def _totals(usage: Usage) -> UsageTotals:
     given = vars(usage)
     reported = {name: amount for name, amount in given.items() if amount is not None}
-    unreported = [it for it in given if it not in reported and it != "cache_write_1h_tokens"]
+    unreported = [it for it in given if it not in reported and it not in _DETAILS]
     return UsageTotals.unchecked({**reported, "unreported": unreported})

@@ -21,10 +21,12 @@ TOKENS = (
 _BASE = 10**7
 COLUMNS = (
     *COUNTS,
+    "unreported_responses",
     *(f"{name}_{part}" for name in TOKENS for part in ("reports", 0, 1)),
     *(f"cost_nanos_{part}" for part in ("reports", 0, 1, 2)),
 )
 _TOKENS_AT = {name: COLUMNS.index(f"{name}_reports") for name in TOKENS}
+UNREPORTED_AT = COLUMNS.index("unreported_responses")
 _COST_AT = COLUMNS.index("cost_nanos_reports")
 
 Sums = list[int]
@@ -53,6 +55,7 @@ def add_sums(sums: Sums, more: Sequence[int], sign: int = 1) -> None:
 
 def add_usage(sums: Sums, usage: Usage, sign: int) -> None:
     given = vars(usage)
+    sums[UNREPORTED_AT] += sign * min(usage.unreported_responses or 0, _BASE)
     for name, at in _TOKENS_AT.items():
         if (count := given[name]) is not None:
             sums[at] += sign
@@ -75,7 +78,7 @@ def tokens(sums: Sequence[int]) -> list[int]:
 
 def token_reports(sums: Sequence[int]) -> Sequence[int]:
     """How many responses reported each of `TOKENS`."""
-    return sums[len(COUNTS) : _COST_AT : 3]
+    return sums[UNREPORTED_AT + 1 : _COST_AT : 3]
 
 
 def cost_nanos(sums: Sequence[int]) -> int:

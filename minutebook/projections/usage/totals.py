@@ -80,6 +80,7 @@ class Total:
         return {
             **dict(zip(COUNTS, sums, strict=False)),
             **{name: min(count, _MOST_TOKENS) if some else None for name, count, some in counts},
+            "unreported_responses": sums[amounts.UNREPORTED_AT],
             "cost_usd": cost if amounts.cost_reports(sums) else None,
             "spend_usd": dollars(charged.spend, charged.spend_reports),
             "cache_saved_usd": dollars(charged.cache_saved, charged.priced_reports),
