@@ -27,7 +27,7 @@ Neither is the first, for a writer that takes a tally to be new without reading 
 # Stored claims depend on this order, so add a new amount at the end.
 _AMOUNTS = (
     *("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"),
-    *("reasoning_tokens", "cost_usd", "cache_write_1h_tokens"),
+    *("reasoning_tokens", "cost_usd", "cache_write_1h_tokens", "unreported_responses"),
 )
 _amounts_of = itemgetter(*_AMOUNTS)
 
