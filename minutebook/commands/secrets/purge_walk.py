@@ -53,8 +53,8 @@ class PurgeWalk:
                 is_last = scans == _MASKING_SCANS
                 reason = await self.mask(stream_id, versions, only_check=is_last)
                 has_masked |= reason is None
-                kept = {"stream_id": stream_id, "events": len(versions)}
-                self._kept.append(KeptCopies(**kept, reason=reason or "still_arriving"))
+                why: Reason = reason or "still_arriving"
+                self._kept.append(KeptCopies(stream_id=stream_id, events=len(versions), reason=why))
             if not has_masked:
                 return
 

@@ -31,7 +31,7 @@ _LAST_WORD = re.compile(rb"(?<![\w+/=.-])[\w+/=.-]+\Z")
 class MaskingClient(Client):
     """It overrides the three calls by which an importer sends content."""
 
-    def append(self, session_id: str, entries: Any, **options: Any) -> Receipt:  # type: ignore[override]
+    def append(self, session_id: str, entries: Any, **options: Any) -> Receipt:
         given = entries if isinstance(entries, list) else [entries]
         valid = request(Append, session_id=session_id, entries=given).entries
         return super().append(session_id, [*map(_without_cut_word, self._masked(valid))], **options)

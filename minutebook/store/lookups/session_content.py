@@ -145,7 +145,8 @@ def windows(chunks: Iterable[bytes], overlap: int) -> Iterator[Window]:
 
     It holds little more than a chunk in memory. A short body is one window.
     """
-    offset, start, waiting, size = 0, 0, [], 0
+    waiting: list[bytes] = []
+    offset = start = size = 0
     for chunk in chunks:
         if size > 4 * overlap:
             data, end = b"".join(waiting), size - overlap
