@@ -140,6 +140,9 @@ class OutputEnd(BaseEntry):
     stop_reason: Identifier | None = None
 
 
+Covers = Literal["request", "requests", "turn", "session"]
+
+
 class UsageReport(BaseEntry):
     """What one provider response cost. A later report with the same `response_id` corrects it."""
 
@@ -154,6 +157,11 @@ class UsageReport(BaseEntry):
     former_id: Name = ""
     """The `response_id` that an earlier release gave this response. If usage was recorded under
     that id, this report is about that usage. Otherwise the id is ignored.
+    """
+    covers: Covers = "request"
+    """All but `request` mean a sum of several requests, which gets no long-context price. The cost
+    of a `turn` is how much a running total has grown, so it includes the model's earlier turns that
+    have no cost. The cost of a `session` includes all of its earlier usage that has none.
     """
 
 

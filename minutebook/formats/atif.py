@@ -110,7 +110,7 @@ class _Trajectory:
                 entry.setdefault("source", {"counted_as": self._hints(step, entry)})
                 yield Derived({"occurred_at": time} | entry, [step], self._child)
         if rest := _only_in_totals(self._document):
-            totals = self._usage(rest, "totals", "", self._model)
+            totals = self._usage(rest, "totals", "", self._model) | {"covers": "session"}
             totals["source"] = {"counted_as": self._hints({}, totals)}
             yield Derived(totals, (), self._child)
         for number, embedded in enumerate(f.objects(self._document.get(_EMBEDDED)), start=1):
@@ -153,7 +153,8 @@ class _Trajectory:
         if exported := f.objects(f.fields(metrics.get("extra")).get("minutebook_responses")):
             yield from (usage_entry(response, id_) for response in exported)
         elif usage := _usage_of(metrics):
-            yield self._usage(usage, id_, id_, model)
+            is_sum = (f.count(step.get("llm_call_count")) or 0) > 1
+            yield self._usage(usage, id_, id_, model) | ({"covers": "requests"} if is_sum else {})
         results = f.objects(f.fields(step.get("observation")).get("results"))
         for number, result in enumerate(results, start=1):
             if observed := self._observed(result, calls, is_only=len(results) == 1):
@@ -313,8 +314,10 @@ def _only_in_totals(trajectory: Json) -> Json:
     )
     reported = {name for step in steps for name in _usage_of(f.fields(step.get("metrics")))}
     has_tokens = bool(reported - {"cost_usd"})
-    return {
+    rest = {
         name: amount
         for name, amount in total.items()
         if name not in reported and (name == "cost_usd" or not has_tokens)
     }
+    # If the steps have the cost, these tokens have been paid for and must not be priced as well.
+    return rest | {"cost_usd": 0} if rest and "cost_usd" in reported else rest

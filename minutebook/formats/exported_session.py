@@ -5,12 +5,13 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import repeat
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from minutebook.api.events import EventRecord
 from minutebook.api.sessions import Message, SessionRow
 from minutebook.domain.counting import export_hints
 from minutebook.domain.counting.identities import counted_parts
+from minutebook.domain.entries import Covers
 from minutebook.domain.messages import Usage
 from minutebook.domain.session import events as e
 from minutebook.domain.session import reparse
@@ -39,6 +40,7 @@ class Response(NamedTuple):
     occurred_at: datetime
     inherited: bool
     counted_as: Json
+    covers: str
 
     def written(self) -> Json:
         usage = self.usage.model_dump(exclude_none=True)
@@ -55,6 +57,7 @@ def usage_entry(written: Json, message_id: str) -> Json:
         "message_id": message_id,
         "model": f.name(written.get("model")),
         "inherited": written.get("inherited") is True,
+        "covers": written["covers"] if written.get("covers") in get_args(Covers) else "request",
         "occurred_at": f.instant(written.get("occurred_at")),
     }
 
@@ -157,6 +160,7 @@ class ExportedSession:
             occurred_at=event.occurred_at,
             inherited=is_copy,
             counted_as=next(_hints(event)),
+            covers=facts.get("covers", "request"),
         )
         at, message_id, first = self._reported.get(
             name, (event.version, facts.get("message_id", ""), now)

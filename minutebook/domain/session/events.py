@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from minutebook.domain.entries import Outcome
+from minutebook.domain.entries import Covers, Outcome
 from minutebook.domain.events import Claim, Content, Event, Facts
 from minutebook.domain.messages import MessageRole, Part, PlanStep, Usage, Visibility
 from minutebook.domain.runs.choices import Choices, Context
@@ -339,6 +339,7 @@ class UsageRecorded(SessionFacts):
 
     The session's own row includes a copy that is `counted_elsewhere`. `tally` is the response's
     digest in the tenant. If `usage` is only a part of the response's, `reported` is all of it.
+    Unless it `covers` one `request`, it is a sum, which gets no long-context price.
     """
 
     type = "session.usage_recorded"
@@ -351,6 +352,7 @@ class UsageRecorded(SessionFacts):
     counted_elsewhere: bool = False
     tally: str | None = None
     reported: Usage | None = None
+    covers: Covers = "request"
 
 
 class UsageCorrected(SessionFacts):

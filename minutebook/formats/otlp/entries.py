@@ -237,6 +237,7 @@ class _Planner:
             "former_id": own_id if stored_as and step.shared_id else "",
             "message_id": answer.id if answer else "",
             "model": seen.model,
+            "covers": "requests" if step.is_summary else "request",
             "occurred_at": from_micros(step.time),
         }
         names = [f"usage {stored_as or step.names[0]}", *(f"also {it}" for it in step.names)]

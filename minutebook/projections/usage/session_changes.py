@@ -13,7 +13,7 @@ from typing import NamedTuple
 import orjson
 
 from minutebook.domain.counting.attribution import COUNTS, Attribution, Place, Spent, quarter_of
-from minutebook.domain.events import Event
+from minutebook.domain.events import Event, Facts
 from minutebook.domain.messages import Usage
 from minutebook.domain.session import events as e
 from minutebook.domain.session.reparse import CountsCorrected, SessionReparsed
@@ -23,7 +23,7 @@ from minutebook.projections.usage import amounts
 from minutebook.projections.usage.amounts import COLUMNS, Slot, Sums
 from minutebook.store.database import Transaction
 
-RELEVANT = frozenset(
+RELEVANT: frozenset[type[Facts]] = frozenset(
     {
         *(e.SessionCreated, e.MessageAppended, e.MessageCorrected, e.OutputStarted),
         *(e.UsageRecorded, e.UsageCorrected, e.RunStarted, e.RunEnded),
@@ -166,9 +166,9 @@ class SessionChanges:
     def _new_response(
         self, facts: e.UsageRecorded | e.UsageCorrected, place: Place, event: Event
     ) -> Response:
-        covers = "request"
+        covers = facts.covers if isinstance(facts, e.UsageRecorded) else "request"
         if covers == "request" and self.state.is_driven and not (facts.source or facts.response):
-            covers = "turn"  # ACP reports nothing else.
+            covers = "turn"  # ACP reports nothing else, and release 0.1.0 did not say so.
         size = size_of(facts.reported or facts.usage) if covers == "request" else SEVERAL_REQUESTS
         priced_by = (place.quarter, place.model, self.state.last_provider, size)
         return Response(*priced_by, covers, event.version, to_micros(event.happened_at))

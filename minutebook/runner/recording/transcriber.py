@@ -86,7 +86,10 @@ class Transcriber:
         if usage := self.usage_tracker.take(fields(result.get("usage"))):
             self.add(
                 n.UsageReport(
-                    usage=usage, model=self._model, inherited=self.usage_tracker.is_copied
+                    usage=usage,
+                    model=self._model,
+                    covers="turn",
+                    inherited=self.usage_tracker.is_copied,
                 )
             )
 
