@@ -29,7 +29,7 @@ class Criteria(Model):
 class Totals(Model):
     sessions: int = 0
     messages: int = 0
-    """The number of messages that are shown, which leaves out those that are withheld."""
+    """The number of messages that are shown whole. The others are withheld, wholly or in part."""
     withheld_messages: int = 0
     destroyed_sessions: int = 0
     """The number of deleted sessions that nothing has kept. `sessions` leaves them out."""

@@ -117,6 +117,22 @@ def test_it_has_what_is_preserved_and_lists_what_is_withheld(tenant, tmp_path):
     assert exported(ada, tmp_path / "own", labels=ACME).keys() == {redacted, erased, fork}
 
 
+@pytest.mark.sqlite_only
+def test_a_message_that_lost_a_secret_is_listed_and_stays_readable(book, cli, tmp_path):
+    secret = "correct-horse-battery"
+    streamed = on("03-03", chunk("Rotate "), chunk(secret), end())
+    said = on("03-02", user(f"Log in with {secret}"), user("Thanks"))
+    session = session_with(book, *on("02-01", user(f"marmot {secret}")), *said, *streamed)
+    cli("secrets", "purge", "--text", secret, "--yes")
+
+    assert exported(book, tmp_path / "m", **MARCH) == {session: ["purged", "Thanks", "purged"]}
+
+    assert [it["version"] for it in lines(tmp_path / "m", "withheld")] == [3, 5]
+    assert lines(tmp_path / "m", "messages")[0]["text"].startswith("Log in with [redacted]")
+    assert "Log in with" in everything_in(tmp_path / "m/bundles")
+    assert not re.search(f"marmot|{secret}", everything_in(tmp_path / "m"))
+
+
 def test_dates_go_by_message_time_and_no_file_reveals_the_rest(book, tmp_path):
     before = on("02-28T22:59", user("marmot " * 40_000), call("c", arguments="marmot"))
     during = on("02-28T23:00", result("c", text="first"), chunk("in "), chunk("March"), end())

@@ -30,6 +30,8 @@ class Exported(NamedTuple):
     withheld: list[str]
     """The events that the bundle proves but whose content it omits, each as `ID@VERSION`."""
     session_id: str
+    purged: list[str]
+    """The events, and the messages that they are part of, from which a secret was purged."""
 
 
 class AuditCalls(Calls):
@@ -70,13 +72,17 @@ class AuditCalls(Calls):
         signed, streams = evidence.checkpoint, evidence.streams
         session_id = streams[0].stream_id  # The caller may have given the agent's own id.
         opening = Opening(format=FORMAT, session_id=session_id, checkpoint=signed.note)
+        purged: set[str] = set()
         descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".bundle-")
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(Line(bundle=opening).encoded())
                 for stream in streams:
+                    masked = _masked_versions(stream)
                     async for line in self._evidence(session_id, stream, signed.size):
                         file.write(line.encoded())
+                        if masked and line.event and line.event.content is None:
+                            purged.update(_purged_in(line.event, masked))
                 file.flush()
                 await to_thread(os.fsync, descriptor)
             publish(Path(draft), target, during="export")
@@ -91,6 +97,7 @@ class AuditCalls(Calls):
             unsigned_versions=evidence.unsigned_versions,
             withheld=[f"{it.stream_id}@{version}" for it in streams for version in it.withheld],
             session_id=session_id,
+            purged=sorted(purged),
         )
 
     async def _evidence(
@@ -129,3 +136,17 @@ class AuditCalls(Calls):
         while not last:
             yield (chunk := await self._call(GET_EVIDENCE_CHUNK, **blob, number=number))
             number, last = number + 1, chunk.last
+
+
+def _masked_versions(stream: p.EvidenceStream) -> set[int]:
+    redactions = (orjson.loads(it.envelope)["facts"] for it in stream.redactions)
+    return {version for it in redactions if it.get("replaced") for version in it["versions"]}
+
+
+def _purged_in(event: p.ProvenEvent, masked: set[int]) -> list[str]:
+    """If the event is masked, names it and the message that it continues or corrects."""
+    header = orjson.loads(event.envelope)
+    if header["version"] not in masked:
+        return []
+    versions = [header["version"], *map(header["facts"].get, ("started", "replaces"))]
+    return [f"{header['stream_id']}@{version}" for version in versions if version]

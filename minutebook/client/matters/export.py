@@ -129,13 +129,14 @@ class MatterExport:
         # A title that nobody typed repeats or sums up a message, which may be outside the dates.
         if row.title_source == "user" or not (self._period.is_bounded and proven.withheld):
             record.title = row.title
+        purged = set(proven.purged)
         with created(page) as file:
             async for message in self._between_the_dates(record):
                 if not record.first_message_at:
                     record.title = record.title or _title_from(message)
                     file.write(self._pages.session_head(record))
-                withheld = _why_withheld(message, proven.erased_streams)
-                record.count(message.occurred_at, is_withheld=message.erased)
+                withheld = _why_withheld(message, proven.erased_streams, purged)
+                record.count(message.occurred_at, withheld)
                 file.write(self._pages.message(id_, message, withheld))
                 self._write_lines(record, message, withheld)
             if not record.first_message_at:
@@ -169,9 +170,9 @@ class MatterExport:
             self._withheld.write(_line(place | about | listed))
 
 
-def _why_withheld(message: Message, erased_streams: list[str]) -> Withheld | None:
+def _why_withheld(message: Message, erased_streams: list[str], purged: set[str]) -> Withheld | None:
     if not message.erased:
-        return None
+        return "purged" if f"{message.session_id}@{message.version}" in purged else None
     return "erased" if message.session_id in erased_streams else "redacted"
 
 

@@ -31,8 +31,8 @@ class SessionRecord:
     withheld_messages: int = 0
     messages_outside_dates: int = 0
 
-    def count(self, occurred_at: datetime, *, is_withheld: bool) -> None:
-        self.withheld_messages += is_withheld
-        self.messages += not is_withheld
+    def count(self, occurred_at: datetime, withheld: Withheld | None) -> None:
+        self.withheld_messages += withheld is not None
+        self.messages += withheld is None
         self.first_message_at = min(self.first_message_at or occurred_at, occurred_at)
         self.last_message_at = max(self.last_message_at or occurred_at, occurred_at)

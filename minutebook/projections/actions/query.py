@@ -175,7 +175,7 @@ class _Finder:
             with suppress(errors.SessionNotFound):
                 hidden.remove(log.session(self._scope, id_).id)
         edited = filter(None, map(log.load, {it.session_id for it in calls if it.is_former}))
-        guarded = {it.id for it in edited if it.collected or log.is_held(log.hold_scopes(it))}
+        guarded = {it.id for it in edited if it.collected or log.is_preserved(it)}
         shown = (it for it in calls if it.session_id not in hidden)
         return [it for it in shown if not it.is_former or it.session_id in guarded]
 
