@@ -189,7 +189,7 @@ class _Events:
                 rest = max(usage["output_tokens"] - self._output[model], 0)
                 usage["output_tokens"], unplaced = max(rest - unplaced, 0), max(unplaced - rest, 0)
             name = f.name(model)
-            yield from d.spent(usage, f"{self._response_id(id_)}:{name}", name)
+            yield from d.spent(usage, f"{self._response_id(id_)}:{name}", name, covers="requests")
         if added:
             self._output.clear()
             self._unsettled = self._unsettled and 0

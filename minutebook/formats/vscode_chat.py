@@ -157,7 +157,8 @@ def _entries(log: _PatchLog, key: str) -> Iterator[Derived]:
                 yield d.message(ends[id_], "tool", results, records)
         response_id = f"{'vscode-chat' if f.UUID.search(id_) else key}:{id_}"
         for suffix, used, usage in _reports(request, model, log.inputs[id_], rounds):
-            yield from d.spent(usage, response_id + suffix, used, message_id=answer)
+            covers = "request" if suffix.startswith(":input-") else "requests"
+            yield from d.spent(usage, response_id + suffix, used, message_id=answer, covers=covers)
     yield d.rewind(ends[log.active[-1]] if log.active else "")
     yield from d.titled(log.state.get("customTitle"))
 
