@@ -12,6 +12,7 @@ from minutebook.gateways.auth.source_address import source_address
 from minutebook.store.keys.master_file import MasterKeyFile
 from tests.access.conftest import audit_trail
 from tests.api.calls import refused
+from tests.secret_scanning.made_up import KEY
 
 
 def searches(book):
@@ -69,6 +70,22 @@ def test_a_customers_erasure_takes_the_questions_about_that_customer(book):
 
     asked = [it.access.asked for it in audit_trail(book, types=["access.*"])]
     assert list(filter(None, asked)) == [{"text": "refund"}]
+
+
+def test_neither_a_secret_nor_a_purged_text_stays_in_a_question(tenant):
+    admin, text = tenant.client("root", "admin"), "the marmot merger"
+    admin.create_session(text)
+    for asked in (f"{KEY} leak", text):
+        admin.search_page(asked, owner="*")
+    assert [it.access.asked["text"].replace("*", "") for it in searches(admin)] == [
+        *("[redacted] leak", text)
+    ]
+
+    assert admin.purge_secret(text=text).questions == 1
+    admin.search_page(f"is {text} gone", owner="*")
+
+    assert "marmot" not in str(audit_trail(admin))
+    assert searches(admin)[-1].access.asked == {"text": "is [redacted]******* gone"}
 
 
 def test_a_read_is_still_recorded_when_no_key_can_be_made(book, monkeypatch):

@@ -30,7 +30,7 @@ def test_an_admin_purges_one_secret_from_the_whole_tenant_and_from_no_other(tena
 
     done = admin.purge_secret(text=KEY, reason="It leaked")
 
-    assert (done.fingerprint, done.sessions, done.questions, done.kept) == (fingerprint, 2, 1, [])
+    assert (done.fingerprint, done.sessions, done.questions, done.kept) == (fingerprint, 2, 0, [])
     assert KEY not in everything(ada) + everything(bob) + repr(audit_trail(auditor))
     assert KEY in everything(stranger)
     audited = {it.facts["method"]: it for it in audit_trail(auditor, types=["access.*"])}
@@ -101,4 +101,4 @@ def test_within_a_minimum_retention_a_purge_takes_an_admin_and_a_reason(tenant):
 
     done = admin.purge_secret(text=KEY, reason=f"{KEY} leaked")
 
-    assert (done.events, done.questions, done.kept) == (1, 1, [])
+    assert (done.events, done.questions, done.kept) == (1, 0, [])

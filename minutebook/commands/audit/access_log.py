@@ -10,6 +10,7 @@ import orjson
 from cachetools import LRUCache
 
 from minutebook.api.server import ReportReload
+from minutebook.commands.audit.masked_questions import masked
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Change, Claim, Json
 from minutebook.domain.identity.events import (
@@ -99,18 +100,19 @@ class AccessLog:
         The facts are recorded even if the actor was just erased, or the key provider is down.
         """
         if caller.address or asked:
-            content = AccessContent(source_address=caller.address or None, asked=asked or None)
             with suppress(WriteConflict, errors.MasterKeyUnavailable):
-                sealed = await to_thread(self._sealed, caller, facts, content)
+                sealed = await to_thread(self._sealed, caller, facts, asked)
                 await self._committer.commit_pending(sealed)
                 return
             facts = facts.changed({"content_lost": True})
         await self._note(caller, facts)
 
-    def _sealed(self, caller: Caller, facts: Access, content: AccessContent) -> UnitOfWork:
+    def _sealed(self, caller: Caller, facts: Access, asked: Json) -> UnitOfWork:
         """It blocks, because a key provider may have to wrap the new key."""
+        question = masked(self._log, caller, asked) if asked else None
+        content = AccessContent(source_address=caller.address or None, asked=question)
         pending, key = UnitOfWork(replace(caller, owner=caller.actor)), Key.generate()
-        claims = (Claim(questions_of(caller.tenant), key.id),) if content.asked else ()
+        claims = (Claim(questions_of(caller.tenant), key.id),) if asked else ()
         pending.start(key, self._log.keys.master, Change(facts, content, claims=claims))
         pending.conditions.guards.append(KeyAlive(caller.actor))
         return pending
