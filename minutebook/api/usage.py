@@ -116,6 +116,10 @@ class UsageRow(Model):
     """At least this many responses are missing from the tokens and the spend, wholly or in part,
     because their agent did not record them.
     """
+    doubtful_copies: int = 0
+    """The totals may lack this many responses and tool calls. They were taken for copies of those
+    in a deleted session, whose words could no longer be compared.
+    """
 
 
 class UsagePage(Model):

@@ -7,6 +7,7 @@ from threading import Barrier
 
 import pytest
 
+from minutebook import Client
 from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
 from minutebook.importers import batches, importer
@@ -25,7 +26,8 @@ COPY = f"{OTHER_SESSION}.jsonl"
 
 def totals(book, **filters):
     [total] = book.usage(**filters)
-    return total.model_dump(exclude_defaults=True)
+    priced = {"spend_usd", "cache_saved_usd", "unpriced_tokens", "unpriced_models"}
+    return total.model_dump(exclude_defaults=True, exclude=priced)
 
 
 def looks(book, session_id):
@@ -267,7 +269,7 @@ def test_a_live_call_is_told_from_that_of_a_deleted_session_by_its_shape(book):
     book.delete_session(session_with(book, call(RANDOM_CALL, arguments="ls")))
     for arguments in ("ls", "pwd"):
         session_with(book, call(RANDOM_CALL, arguments=arguments))
-    assert totals(book) == {"tool_calls": 2}
+    assert totals(book) == {"tool_calls": 2, "doubtful_copies": 1}
 
 
 def test_parallel_calls_that_share_a_random_id_each_count(desk):
@@ -288,15 +290,28 @@ def test_unrelated_codex_sessions_that_share_a_random_call_id_each_count(tenant,
     assert totals(tenant.client("root", "admin"), owner="*") == {"tool_calls": 2}
 
 
+def trial(word, **time):
+    calls = [{"tool_call_id": "call_1", "function_name": "ls", "arguments": {}}]
+    answer = {"message": word, "tool_calls": calls, "metrics": {"prompt_tokens": 3}}
+    steps = [{"step_id": 1, "source": "agent", **answer, **time}]
+    return {"schema_version": "ATIF-v1.6", "session_id": "s", "steps": steps}
+
+
+def test_the_total_says_what_could_not_be_compared_with_a_deleted_trial(tmp_path, cli):
+    with Client() as book:
+        desk = Desk(book, tmp_path / "files")
+        book.delete_session(desk.load(trial("ovens"), name="one.json").session_id)
+        desk.load(trial("tills"), name="two.json")
+
+        assert totals(book) == {"input_tokens": 3, "tool_calls": 1, "doubtful_copies": 2}
+    assert "may lack 2 responses or tool calls" in cli("usage").errors
+
+
 @pytest.mark.parametrize("time", [{"timestamp": records.TIME}, {}], ids=["timed", "untimed"])
 def test_trials_that_differ_only_in_their_words_each_count_once(tenant, tmp_path, time):
     for book in (tenant.client("ada"), tenant.client("bob")):
         for word in ("ovens", "tills", "bread"):
-            calls = [{"tool_call_id": "call_1", "function_name": "ls", "arguments": {}}]
-            answer = {"message": word, "tool_calls": calls, "metrics": {"prompt_tokens": 3}}
-            steps = [{"step_id": 1, "source": "agent", **answer, **time}]
-            trial = {"schema_version": "ATIF-v1.6", "session_id": "s", "steps": steps}
-            Desk(book, tmp_path).load(trial, name=f"{word}/trajectory.json")
+            Desk(book, tmp_path).load(trial(word, **time), name=f"{word}/trajectory.json")
     assert totals(tenant.client("root", "admin"), owner="*") == {"input_tokens": 9, "tool_calls": 3}
 
 

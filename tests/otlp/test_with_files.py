@@ -123,3 +123,15 @@ def test_a_run_that_came_late_is_not_counted_again_from_the_file(otlp, tmp_path)
 
     assert any(it.facts.get("late") for it in otlp.book.events(THREAD))
     assert totals(otlp.book) == [200, 20, 1, 2]
+
+
+def test_a_reparse_keeps_a_call_whose_plain_id_later_telemetry_used_again(otlp, tmp_path):
+    [report] = otlp.import_file(codex_file(Desk(otlp.book, tmp_path)))
+    named = {"conversation.id": THREAD, "tool_name": "ls", "call_id": "call_1", "prompt": "More"}
+    for time, name in ((30, "user_prompt"), (31, "tool_result")):
+        fields = named | {"event.name": f"codex.{name}"}
+        otlp.deliver(export(log("", time, fields, name="event otel/src/events.rs:1")))
+    before = totals(otlp.book)
+
+    assert otlp.book.reparse_session(report.session_id).status == "unchanged"
+    assert totals(otlp.book) == before

@@ -95,6 +95,8 @@ def usage(
             )
         if next(rows, None):
             terminal.complain("The total includes rows that are not shown; raise --limit.")
+        if page.total.doubtful_copies:
+            terminal.complain(usage_table.what_is_doubtful(page.total))
         if page.total.unpriced_tokens:
             terminal.complain(usage_table.what_is_unpriced(page.total))
         if page.total.unreported_responses:

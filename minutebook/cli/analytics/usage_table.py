@@ -70,6 +70,15 @@ def table(by: Sequence[str], rows: Sequence[UsageRow], total: UsageRow) -> Text:
     return Text("\n").join(lines)
 
 
+def what_is_doubtful(total: UsageRow) -> str:
+    count = total.doubtful_copies
+    what = "response or tool call" if count == 1 else "responses or tool calls"
+    return (
+        f"The total may lack {count:,} {what}. Each was taken for a copy of one in a deleted "
+        "session, whose words can no longer be compared."
+    )
+
+
 def what_is_unpriced(total: UsageRow) -> str:
     return (
         f"The spend leaves out {counted(total.unpriced_tokens, 'token')} with no price, of: "

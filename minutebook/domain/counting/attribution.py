@@ -14,7 +14,7 @@ from minutebook.domain.messages import Usage
 from minutebook.domain.session import events as e
 from minutebook.domain.session import reparse
 
-COUNTS = ("runs", "failed_runs", "tool_calls", "failed_tool_calls")
+COUNTS = ("runs", "failed_runs", "tool_calls", "failed_tool_calls", "doubtful_copies")
 QUARTER = timedelta(minutes=15)
 """Every time zone's offset is a multiple of this, so no quarter of an hour lies in two days."""
 _FIRST_QUARTER = datetime.min.replace(tzinfo=UTC)

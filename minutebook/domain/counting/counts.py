@@ -38,6 +38,8 @@ class Counts:
     """By the session's id and the response's digest."""
     keys: dict[str, Digest] = field(default_factory=dict)
     """The keys of the sessions whose occasions are compared, unless they have been destroyed."""
+    doubts: int = 0
+    """How many of the current entry's copies are doubtful."""
     _changed: dict[str, Tally] = field(default_factory=dict)
     _taken: list[tuple[Claim, str]] = field(default_factory=list)
 
@@ -74,6 +76,12 @@ class Counts:
         elif self._occasion(thing, first.first_session) == first.occasion:
             return
         yield self._other_digest(thing, first, session_id)
+
+    def note_doubt(self, tally: Tally, thing: Countable) -> None:
+        """Call it for a copy. It is doubtful if only words that are gone could have refuted it."""
+        first, own = tally.occasion if tally.digest == thing.digest else None, thing.occasion
+        if first and own and first.said and thing.said and first.way == own.way != "f":
+            self.doubts += tally.first_session not in self.keys
 
     def note_occasion(self, tally: Tally, thing: Countable) -> None:
         """Call it when the thing is the first that the tally has counted."""

@@ -93,6 +93,7 @@ class Counter:
                 copies[number] = counted_by
         # A call that a runner records is being made now, whatever its id.
         if not copies or self._session.live.run:
+            counts.doubts = 0
             return ORIGINAL
         holder = min(copies.values())
         if len(copies) < len(identity.counted) or (holder == own_id and self._supersedes(entry)):
@@ -138,8 +139,11 @@ class Counter:
         before, counted, others = (
             (None, None, {holder: reported}) if holder else self._share(tally, earlier, reported)
         )
-        if tally and identity and not (earlier or others):
-            self._note_first(identity.counted[0], tally)
+        if tally and identity and not earlier:
+            if others:
+                counts.note_doubt(tally, identity.counted[0])
+            else:
+                self._note_first(identity.counted[0], tally)
         facts["tally"] = digest = tally.digest if tally else None
         has_original = not counts.own_sessions.isdisjoint(others) or own_id in others
         if response:
@@ -202,7 +206,12 @@ class Counter:
 
     def _marked_by(self, thing: Countable, entry: n.Entry) -> str | None:
         """The session that counted the thing from its conversation's other account."""
-        for digest in thing.marks.theirs if thing.marks else ():
+        if not thing.marks:
+            return None
+        own = self._counts.tally(thing.marks.own)
+        if self._session.id in own.stored.keys() - own.shares.keys():
+            return None  # A reparse is counting again what this account counted first.
+        for digest in thing.marks.theirs:
             for holder in self._counts.tally(digest).shares:
                 # Telemetry brings only what its session's file lacks, whatever ids that reuses.
                 if holder != self._session.id or _is_later_account(entry):
@@ -302,6 +311,7 @@ class Counter:
         own_id, counts = self._session.id, self._counts
         tally = counts.tally_of(thing, own_id)
         if tally.shares:
+            counts.note_doubt(tally, thing)
             return next(iter(tally.shares))
         holder = self._marked_by(thing, entry) or self._holder_of_next_response(identity)
         counts.count(tally, holder or own_id)

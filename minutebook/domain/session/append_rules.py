@@ -27,6 +27,7 @@ from minutebook.domain.session import corrections, telemetry
 from minutebook.domain.session import events as e
 from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.redaction_bars import bars_of, echoes_of, is_barred
+from minutebook.domain.session.reparse import CountsCorrected
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import UNIX_EPOCH
 
@@ -106,6 +107,9 @@ def decide(
     batch = _Batch(session, naming, lookups)
     for index, entry in enumerate(entries):
         batch.add(index, entry)
+        if (counts := lookups.counts) and counts.doubts:
+            doubt = CountsCorrected(model=batch.session.model, doubtful_copies=counts.doubts)
+            batch.emit(doubt).occurred_at, counts.doubts = entry.occurred_at, 0
         runs.enforce_limits(batch)
     return batch
 

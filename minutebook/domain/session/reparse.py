@@ -37,7 +37,11 @@ Revised = MessageRevised | CompactionRevised
 
 
 class CountsCorrected(e.SessionFacts):
-    """A reparse found more or fewer runs or tool calls. Add each count, which may be negative."""
+    """A reparse found more or fewer runs or tool calls. Add each count, which may be negative.
+
+    An append records this event too, for its `doubtful_copies`: the responses and calls that it
+    took for copies without being able to compare their words.
+    """
 
     type = "session.counts_corrected"
 
@@ -47,6 +51,7 @@ class CountsCorrected(e.SessionFacts):
     failed_runs: int = 0
     tool_calls: int = 0
     failed_tool_calls: int = 0
+    doubtful_copies: int = 0
 
 
 class Step(Model):
