@@ -16,6 +16,7 @@ from minutebook.commands.secrets.purge_walk import PurgeWalk
 from minutebook.domain import errors, limits
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
+from tests.compatibility.conftest import of_the_first_release
 from tests.importers import agents
 from tests.importers import records as r
 from tests.importers.agents import Turn
@@ -319,3 +320,13 @@ def test_a_restore_that_cannot_recognise_the_text_redacts_its_events(
 
     with Client() as book:
         assert [it.erased for it in book.transcript(session)] == [True, False]
+
+
+@of_the_first_release
+def test_a_store_of_the_first_release_can_be_purged(kept, cli):
+    with Client(latest=True) as book:
+        [session] = [it.id for it in book.sessions(archived="include") if it.title == "Refund 4411"]
+        assert list(book.secrets(owner="*")) == []
+        assert purge(book, "the kettle").sessions == 2
+        assert texts(book, session)[0] == "Refund [redacted] ☕"
+    cli("audit", "verify")
