@@ -107,7 +107,8 @@ def test_usage_moves_to_the_right_model_and_leaves_no_row_behind(desk):
 
     assert (done.responses_corrected, done.output_tokens) == (2, 0)
     rows = [row.model_dump(exclude_defaults=True) for row in desk.book.usage(by=["model"])]
-    assert rows == [{"model": "sonnet", "input_tokens": 20, "output_tokens": 8}]
+    unpriced = {"unpriced_tokens": 28, "unpriced_models": ["sonnet"]}
+    assert rows == [{"model": "sonnet", "input_tokens": 20, "output_tokens": 8, **unpriced}]
     assert desk.row(report).model == "sonnet"
     assert desk.book.reparse_session(report.session_id).status == "unchanged"
 

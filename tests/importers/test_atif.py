@@ -123,6 +123,23 @@ def test_totals_supply_only_what_no_step_reports(desk):
     assert "cache_read_tokens" in usages[1].unreported
 
 
+@pytest.mark.parametrize(
+    ("step", "totals", "spend"),
+    [
+        ({"metrics": {"prompt_tokens": 1000}}, {"total_cost_usd": 0.25}, 0.25),
+        ({"metrics": {"cost_usd": 0.25}}, {"total_prompt_tokens": 1000}, 0.25),
+        ({"metrics": None}, {"total_prompt_tokens": 10**6}, 3),
+        ({"metrics": {"prompt_tokens": 10**6}, "llm_call_count": 9}, {}, 3),
+        ({"metrics": {"prompt_tokens": 10**6}}, {}, 6),
+    ],
+)
+def test_spend_counts_a_total_once_and_gives_a_sum_no_long_context_price(desk, step, totals, spend):
+    agent = {"name": "baker", "version": "1", "model_name": "claude-sonnet-4-5"}
+    document = trajectory(prompt("Bake"), answer("Baked") | step, final_metrics=totals)
+
+    assert desk.row(load(desk, document | {"agent": agent})).spend_usd == spend
+
+
 def test_an_embedded_trajectory_is_a_subagent_of_the_call_that_names_it(desk):
     report = load(desk, with_subagent())
 

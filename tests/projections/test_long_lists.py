@@ -10,6 +10,8 @@ from minutebook.api.sessions import ListSessions
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.projections.inventory.query import list_sessions
 from minutebook.projections.query_support import narrowing
+from minutebook.projections.usage.prices import Prices
+from minutebook.projections.usage.session_spend import SessionSpend
 from tests.projections.entries import call, session_with, user
 from tests.projections.work import grown, work_in_store
 
@@ -27,7 +29,9 @@ def test_the_work_for_a_page_does_not_grow_with_the_sessions(store, monkeypatch)
     def work(book):
         def page(opened, **query):
             tables = opened.builders["inventory"].tables
-            assert list_sessions(tables, opened.log, scope, ListSessions(**query)).parsed().sessions
+            spend = SessionSpend(opened.log, None, Prices())
+            page = list_sessions(tables, opened.log, scope, ListSessions(**query), spend)
+            assert page.parsed().sessions
 
         paged = {"later page": {}, "later page of a label": {"labels": {"all": "yes"}}}
         paged["later page of the past"] = {"at_position": book.server_info().position}

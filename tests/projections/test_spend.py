@@ -118,12 +118,36 @@ def test_an_acp_turn_has_no_tier_and_a_running_total_pays_for_earlier_turns(book
     assert spend_of(book, session) == 3.253
 
 
+def test_a_sum_has_no_tier_and_a_sessions_total_pays_for_all_earlier_usage(book):
+    summed = sonnet("a", input_tokens=1_000_000) | {"covers": "requests"}
+    session = session_with(book, summed, report("b", "house", input_tokens=5))
+    book.append(session, report("a", input_tokens=2_000_000))
+    assert spend_of(book, session) == 6
+
+    book.append(session, report("total", cost_usd=4) | {"covers": "session"})
+    book.append(session, [report("b", input_tokens=6), sonnet(input_tokens=1000)])
+    assert (spend_of(book, session), book.get_session(session).unpriced_tokens) == (4.003, 0)
+
+    book.append(session, report("total", cost_usd=5))
+    assert spend_of(book, session) == 5
+
+
 def test_a_copy_has_its_spend_in_its_own_row_and_not_in_the_total(book):
     response = sonnet("msg_01Xk4TbW9zLqP7RcVn2YhJdE", input_tokens=1000)
     book.erase_session(session_with(book, response))
     copy = session_with(book, response)
 
     assert book.get_session(copy).spend_usd == book.usage_page().total.spend_usd == 0.003
+
+
+def test_a_copy_that_adds_only_the_cost_is_not_spent_twice(book):
+    id_ = "msg_01Xk4TbW9zLqP7RcVn2YhJdE"
+    session_with(book, sonnet(id_, input_tokens=1000))
+    copy = session_with(book, sonnet(id_, input_tokens=1000, cost_usd=0.003))
+    book.append(copy, sonnet(id_, output_tokens=1000, cost_usd=0.018))
+
+    [total] = book.usage()
+    assert (total.spend_usd, total.cost_usd) == (0.018, 0.018)
 
 
 @pytest.mark.sqlite_only

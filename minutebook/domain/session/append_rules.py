@@ -444,6 +444,8 @@ class _Batch(EventBatch):
 
     def _usage(self, entry: n.UsageReport) -> None:
         for facts in self._counter.usage(self._index, entry, self._source):
+            if entry.covers != "request" and isinstance(facts, e.UsageRecorded):
+                facts = facts.changed({"covers": entry.covers})
             names = self._names_with_id(entry, facts.response, entry.response_id)
             self.emit(facts, Content.unchecked({"names": names}) if names else None)
 

@@ -248,8 +248,8 @@ class Selection:
         for key in found:
             for row in self.tx.execute(sql, [*key, *values]).fetchall():
                 it, sums = Response(*row[9:]), amounts.zeros()
-                amounts.add_usage(sums, usage := Usage.model_validate_json(it.usage), 1)
-                has_cost = usage.cost_usd is not None or it.is_paid_for(orjson.loads(row[8]))
+                amounts.add_usage(sums, Usage.model_validate_json(it.usage), 1)
+                has_cost = it.is_paid_for(orjson.loads(row[8]))
                 priced_by = (it.provider, it.model, it.size, has_cost, it.quarter)
                 piece = Piece._make((*row[:8], *priced_by, sums, -1, None))
                 yield from (piece, piece._replace(sign=1, micros=it.happened_at))

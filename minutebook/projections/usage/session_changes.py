@@ -65,11 +65,12 @@ class Response(NamedTuple):
     version: int
     happened_at: int
     usage: str = "{}"
+    has_cost: int = 0
 
     def is_paid_for(self, paid_until: Mapping[str, int]) -> bool:
-        """Whether a later running total includes the response's cost."""
+        """Whether the response has its own cost, or a later running total includes it."""
         by_a_turn = paid_until.get(self.model, 0) if self.size == SEVERAL_REQUESTS else 0
-        return self.version < max(by_a_turn, paid_until.get(_EVERY_MODEL, 0))
+        return bool(self.has_cost) or self.version < max(by_a_turn, paid_until.get(_EVERY_MODEL, 0))
 
 
 _RESPONSE = (
@@ -81,6 +82,16 @@ def stored_amounts(tx: Transaction, session_id: str) -> dict[Slot, Sums]:
     width = len(Slot._fields)
     rows = tx.execute(_AMOUNTS, [session_id]).fetchall()
     return {Slot(*row[:width]): list(row[width:]) for row in rows}
+
+
+def _has_cost(facts: e.UsageRecorded | e.UsageCorrected) -> int:
+    """Whether the cost pays for the event's tokens, instead of their price.
+
+    A copy may add the whole cost to a response whose tokens another session has counted. Those
+    tokens are priced there, so the cost must not be spent as well.
+    """
+    cost, whole = facts.usage.cost_usd, facts.reported
+    return int(cost is not None and not (whole and whole.cost_usd == cost))
 
 
 class SessionChanges:
@@ -148,7 +159,8 @@ class SessionChanges:
         if spent.previous is not None:
             self._add(before, spent.previous, sign=-1)
         now = before._replace(
-            usage=spent.usage.model_dump_json(exclude_none=True) if spent.usage else "{}"
+            usage=spent.usage.model_dump_json(exclude_none=True) if spent.usage else "{}",
+            has_cost=_has_cost(facts),
         )
         if first and first.size != SEVERAL_REQUESTS:
             now = now._replace(size=size_of(facts.reported or facts.usage))
@@ -171,11 +183,12 @@ class SessionChanges:
             covers = "turn"  # ACP reports nothing else, and release 0.1.0 did not say so.
         size = size_of(facts.reported or facts.usage) if covers == "request" else SEVERAL_REQUESTS
         priced_by = (place.quarter, place.model, self.state.last_provider, size)
-        return Response(*priced_by, covers, event.version, to_micros(event.happened_at))
+        when = (event.version, to_micros(event.happened_at))
+        return Response(*priced_by, covers, *when, has_cost=_has_cost(facts))
 
     def _add(self, response: Response, usage: Usage, sign: int = 1, is_copy: int = 0) -> None:
         quarter, model, provider, size, *_ = response
-        has_cost = int(usage.cost_usd is not None or response.is_paid_for(self._paid_until))
+        has_cost = int(response.is_paid_for(self._paid_until))
         slot = Slot(quarter, model, "", provider, size, has_cost, is_copy)
         amounts.add_usage(self.amounts[slot], usage, sign)
 

@@ -129,6 +129,7 @@ CREATE TABLE usage_responses (
     version     bigint NOT NULL,  -- of its first report
     happened_at bigint NOT NULL,  -- in microseconds
     usage       text COLLATE "C" NOT NULL,  -- as JSON
+    has_cost    bigint NOT NULL,  -- 1 if its own cost pays for it
     PRIMARY KEY (session_id, id)
 );
 

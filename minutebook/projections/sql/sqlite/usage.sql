@@ -129,6 +129,7 @@ CREATE TABLE usage_responses (
     version     INTEGER NOT NULL,  -- of its first report
     happened_at INTEGER NOT NULL,  -- in microseconds
     usage       TEXT NOT NULL,  -- as JSON
+    has_cost    INTEGER NOT NULL,  -- 1 if its own cost pays for it
     PRIMARY KEY (session_id, id)
 ) STRICT, WITHOUT ROWID;
 
