@@ -102,3 +102,15 @@ def test_within_a_minimum_retention_a_purge_takes_an_admin_and_a_reason(tenant):
     done = admin.purge_secret(text=KEY, reason=f"{KEY} leaked")
 
     assert (done.events, done.questions, done.kept) == (1, 0, [])
+
+
+def test_a_purge_erases_an_audited_search_for_a_text_that_no_rule_knows(tenant):
+    admin = tenant.client("root", "admin")
+    session_with(tenant.client("ada"), user("The door code is blue heron"))
+    assert list(admin.search("blue heron", owner="*"))
+    assert "blue heron" in repr(audit_trail(admin))
+
+    done = admin.purge_secret(text="blue heron")
+
+    assert (done.events, done.questions, done.kept) == (1, 1, [])
+    assert "blue heron" not in repr(audit_trail(admin))
