@@ -45,7 +45,8 @@ class Conversation:
         """The same usage, for the session that counts a service's embeddings of one day."""
         service = self.session.get("project") or ""
         day = from_micros(min(it.start for it in self.observations)).date()
-        session = self.session | {
+        session: NewSession = {
+            **self.session,
             "key": f"{GENERIC}-embeddings:{day}:{f.digest(service)}",
             "kind": "state",
             "title": f"Embeddings on {day}",
