@@ -90,6 +90,7 @@ def test_a_restore_hides_again_and_destroys_only_what_an_admin_did(
     for session in (hidden, deleted, erased, adopted):
         ada.delete_session(session)
     admin.delete_session(deleted)
+    admin.delete_session(session_with(laptop, user("newer than the backup"), key="f"))
     admin.erase_session(erased)
     ada.erase_session(ada.create_session(key="e").id)
     server.stop()
@@ -104,7 +105,8 @@ def test_a_restore_hides_again_and_destroys_only_what_an_admin_did(
     }
     assert list(ada.sessions()) == []
     assert laptop.create_session(key="a").id == hidden
-    assert [outcome(laptop.create_session, key=key) == "session_erased" for key in "bce"] == [
+    assert [outcome(laptop.create_session, key=key) == "session_erased" for key in "fbce"] == [
+        True,
         True,
         True,
         False,

@@ -36,6 +36,7 @@ from minutebook.domain.session import collected
 from minutebook.domain.session.commands import DeleteSession
 from minutebook.domain.session.events import KeyDestroyed, SessionDeleted
 from minutebook.domain.session.state import Session
+from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
@@ -66,6 +67,8 @@ class LostWithdrawals:
             case SessionDeleted(kept=True), Session():
                 await self._executor.commit_with_retry(partial(self._adoption, event))
                 await self._sessions.hide(caller, event.stream_id)
+            case SessionDeleted(key=str(key)), _:
+                await self._delete_collected(event, key)
             case SessionDeleted(cleanup=cleanup), Session():
                 admin = replace(caller, role="admin")
                 await self._sessions.hide(admin, event.stream_id, cleanup_id=cleanup)
@@ -100,6 +103,17 @@ class LostWithdrawals:
             await self._executor.commit_with_retry(decide)
         for event in self._deleted.values():
             await self._delete(event)
+
+    async def _delete_collected(self, event: Event, key: str) -> None:
+        """Keep collectors from bringing the session back, even if the log has lost it."""
+        admin = replace(caller_of(event), role="admin")
+        if session := self._log.load(event.stream_id):
+            await self._sessions.hide(admin, session.id)
+        if not (session and session.collected):
+            pending = UnitOfWork(admin)
+            pending.conditions.claims.append((collected.lost_delete(key), event.command_id))
+            with suppress(WriteConflict):  # An earlier restore has added the claim.
+                await self._committer.commit_pending(pending)
 
     async def _delete(self, event: Event) -> None:
         caller, id_ = caller_of(event), event.stream_id

@@ -7,10 +7,12 @@ from datetime import datetime
 
 from minutebook.domain import errors
 from minutebook.domain.session import events as e
-from minutebook.domain.session.collected import DELETED
+from minutebook.domain.session.collected import DELETED, lost_delete
 from minutebook.domain.session.lifecycle import ever_keyed
 from minutebook.domain.session.state import Session
 from minutebook.store.log.event_log import Log
+
+_BY_AN_ADMIN = "An admin deleted the session."
 
 
 def refusal(
@@ -21,6 +23,8 @@ def refusal(
     An admin's delete is final. Retention counts from the last activity, so a conversation that goes
     on after it expired is wanted again. Its new session must start after that last activity.
     """
+    if log.claims.holders([lost_delete(key)]):
+        return errors.SessionErased(_BY_AN_ADMIN, reason=DELETED)
     earlier = (log.load(claim.digest) for claim, _ in log.claims.in_scope(ever_keyed(key)))
     collected = (it for it in earlier if it and it.collected and it.origin.kind != "state")
     last = max(collected, key=lambda it: it.position, default=None)
@@ -29,7 +33,7 @@ def refusal(
     if parent_id and (parent := log.spawner(last)) and parent.id != parent_id:
         return None  # Its parent has gone on in a new session.
     if not _has_expired(log, last):
-        return errors.SessionErased("An admin deleted the session.", reason=DELETED)
+        return errors.SessionErased(_BY_AN_ADMIN, reason=DELETED)
     if starts_at and starts_at > last.updated_at:
         return None
     return errors.SessionErased(

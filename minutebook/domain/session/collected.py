@@ -22,6 +22,11 @@ def collected_keys_of(owner: str) -> str:
     return f"collected:{owner}"
 
 
+def lost_delete(key: str) -> Claim:
+    """The claim that stands for an admin's delete of a session that a restored log lacks."""
+    return Claim("lost-deletes", key)
+
+
 def keys_of(caller: Caller) -> str:
     """The claim scope in which this caller finds a session by its key."""
     return collected_keys_of(caller.owner) if caller.role == "collector" else caller.owner

@@ -491,12 +491,16 @@ class SessionDeleted(SessionFacts):
     `kept` means that it was deleted by someone who may not destroy it. It then keeps its key,
     auditors and admins can read it, and its collector goes on appending to it. A second event of
     this type, without `kept`, ends that.
+
+    If an admin deleted a collected session, `key` is the digest of the `key` that it was created
+    with. No collector can use that key again, even after a restore that loses the session.
     """
 
     type = "session.deleted"
 
     cleanup: str | None = None
     kept: bool = False
+    key: str | None = None
 
 
 class KeyDestroyed(SessionFacts):

@@ -131,8 +131,9 @@ def clear(
 
 
 def delete(session: Session, cleanup: str | None = None) -> list[Change]:
+    is_final = session.collected and not cleanup and session.origin.kind != "state"
     deleted = Change(
-        e.SessionDeleted(cleanup=cleanup),
+        e.SessionDeleted(cleanup=cleanup, key=session.origin.key if is_final else None),
         claims=(Claim(DELETED, session.id),) * (not (session.key_destroyed or session.deleted)),
     )
     return [*abandon(session, "deleted"), deleted]
