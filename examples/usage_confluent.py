@@ -25,6 +25,7 @@ TOKENS = (
     "cache_write_1h_tokens",
     "reasoning_tokens",
 )
+UNREPORTED = "unreported_responses"
 WAIT_SECONDS = 30
 
 
@@ -68,7 +69,7 @@ def totals(events):
     sums, reports = Counter(), Counter()
 
     def spend(usage, sign):
-        amounts = {name: usage[name] for name in TOKENS if name in usage}
+        amounts = {name: usage[name] for name in (*TOKENS, UNREPORTED) if name in usage}
         if "cost_usd" in usage:
             # Sum the cost as whole nano-dollars.
             amounts["cost_usd"] = math.floor(usage["cost_usd"] * 1e9 + 0.5)
@@ -100,7 +101,7 @@ def totals(events):
     return {
         **{name: sums[name] if reports[name] else None for name in TOKENS},
         "cost_usd": sums["cost_usd"] / 10**9 if reports["cost_usd"] else None,
-        **{name: sums[name] for name in COUNTS},
+        **{name: sums[name] for name in (*COUNTS, UNREPORTED)},
     }
 
 

@@ -66,6 +66,7 @@ SELECT project, harness,
     added(usage.cache_write_tokens, previous.cache_write_tokens) AS cache_write_tokens,
     added(usage.cache_write_1h_tokens, previous.cache_write_1h_tokens) AS cache_write_1h_tokens,
     added(usage.reasoning_tokens, previous.reasoning_tokens) AS reasoning_tokens,
+    added(usage.unreported_responses, previous.unreported_responses) AS unreported_responses,
     added(nanos(usage.cost_usd), nanos(previous.cost_usd)) AS cost_nanos
 FROM reports
 WINDOW origin AS (PARTITION BY stream_id, first_version ORDER BY version)
@@ -99,6 +100,7 @@ SUMS = """
     sum(cache_write_1h_tokens) AS cache_write_1h_tokens,
     sum(reasoning_tokens) AS reasoning_tokens,
     sum(cost_nanos) / 1e9 AS cost_usd,
+    coalesce(sum(unreported_responses), 0) AS unreported_responses,
     coalesce(sum(runs), 0) AS runs,
     coalesce(sum(failed_runs), 0) AS failed_runs,
     coalesce(sum(tool_calls), 0) AS tool_calls,

@@ -58,6 +58,7 @@ def spend(book, random, steps):
         usage = {name: random.randrange(10 ** choice([1, 4, 9])) for name in TOKENS}
         usage["cost_usd"] = random.randrange(10**10) / 10**9
         some = dict(random.sample(sorted(usage.items()), random.randint(1, 4)))
+        some["unreported_responses"] = step % 3
         copy = choice([{}, {}, {}, {"inherited": True}, {"visibility": "context"}])
         running = book.get_session(session).run_id
         entries = choice(
@@ -115,7 +116,8 @@ def expected(events, by):
 
 
 def _summed(items):
-    sums = {name: sum(item.get(name, 0) for item in items) for name in COUNTS}
+    counts = (*COUNTS, "unreported_responses")
+    sums = {name: sum(item.get(name, 0) for item in items) for name in counts}
     for name in (*TOKENS, "cost_usd"):
         amounts = [Decimal(str(item[name])) for item in items if name in item]
         sums[name] = (int if name in TOKENS else float)(sum(amounts)) if amounts else None
