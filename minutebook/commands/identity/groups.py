@@ -1,15 +1,19 @@
 """Records who joins and leaves a group, whether an admin or an OIDC issuer says so."""
 
+import uuid
 from collections.abc import Callable, Collection
 from datetime import datetime
 
 from minutebook.commands.executor import Executor
 from minutebook.domain.events import Caller
-from minutebook.domain.identity.groups import Membership, MembershipChange, PersonGroups, stream_of
+from minutebook.domain.identity.groups import Membership, MembershipChange, PersonGroups
 from minutebook.store import owner_directory
 from minutebook.store.log.commit_conditions import KeyAlive
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
+
+_NAMESPACE = uuid.UUID("0b7d3c5e-41a6-4f0a-8f53-2f6e9c1d7a84")
+"""With a person's id, it gives the id of their stream of memberships."""
 
 
 class Groups:
@@ -30,7 +34,7 @@ class Groups:
     async def _record(
         self, caller: Caller, rule: Callable[[PersonGroups], list[MembershipChange]]
     ) -> tuple[bool, list[Membership]]:
-        stream_id, after = stream_of(caller.owner), PersonGroups(caller.owner)
+        stream_id, after = str(uuid.uuid5(_NAMESPACE, caller.owner)), PersonGroups(caller.owner)
 
         def decide() -> UnitOfWork:
             nonlocal after

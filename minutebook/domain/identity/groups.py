@@ -3,7 +3,6 @@
 A group exists as soon as it has had a member. Each person has one stream of membership events.
 """
 
-import uuid
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,8 +13,6 @@ from pydantic import AfterValidator
 from minutebook.domain import limits
 from minutebook.domain.events import Claim, Facts
 from minutebook.domain.values import from_micros, to_micros
-
-_NAMESPACE = uuid.UUID("0b7d3c5e-41a6-4f0a-8f53-2f6e9c1d7a84")
 
 
 def is_group_name(name: str) -> bool:
@@ -85,10 +82,6 @@ class Membership(NamedTuple):
 def memberships_of(tenant: str) -> str:
     """The claim scope that lists a tenant's memberships, so that one query finds them all."""
     return f"memberships:{tenant}"
-
-
-def stream_of(owner: str) -> str:
-    return str(uuid.uuid5(_NAMESPACE, owner))
 
 
 @dataclass(frozen=True, slots=True)
