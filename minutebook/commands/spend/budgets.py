@@ -27,7 +27,7 @@ class Budgets:
 
     async def set(self, caller: Caller, command: api.SetBudget) -> api.BudgetChange:
         kind, name = _subject(command)
-        id_ = b.budget_id(caller.tenant, kind, name)
+        id_ = stored.budget_id(caller.tenant, kind, name)
 
         def decide() -> UnitOfWork:
             budget = stored.budget(self._log, id_) or b.Budget(id_, caller.tenant, caller.owner)
@@ -57,7 +57,7 @@ class Budgets:
 
     async def remove(self, caller: Caller, command: api.RemoveBudget) -> api.BudgetChange:
         kind, name = _subject(command)
-        id_ = b.budget_id(caller.tenant, kind, name)
+        id_ = stored.budget_id(caller.tenant, kind, name)
 
         def decide() -> UnitOfWork:
             if (budget := stored.budget(self._log, id_)) is None:

@@ -3,7 +3,6 @@
 Each group and each project has at most one budget, with one stream.
 """
 
-import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,7 +15,6 @@ from minutebook.domain.schedules.timetable import zone
 BudgetKind = Literal["group", "project"]
 BUDGETS = "budgets"
 """The claim scope that lists the budgets that are in force."""
-_NAMESPACE = uuid.UUID("9c1f6b52-7e0d-4a38-b6f1-3d5a8e2c4f70")
 
 
 class BudgetFacts(Facts):
@@ -63,10 +61,6 @@ class ThresholdReached(BudgetFacts):
 class MonthSpend(NamedTuple):
     spend_usd: float = 0.0
     unpriced_tokens: int = 0
-
-
-def budget_id(tenant: str, kind: BudgetKind, name: str) -> str:
-    return str(uuid.uuid5(_NAMESPACE, f"{len(tenant)}:{tenant}{kind}:{name}"))
 
 
 def month_at(instant: datetime, timezone: str) -> str:

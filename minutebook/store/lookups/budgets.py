@@ -1,11 +1,17 @@
 """Loads budgets from the log, so the answer is never behind it."""
 
+import uuid
 from itertools import groupby
 
 from minutebook.domain.spend import budgets as b
 from minutebook.store.log.event_log import Log
 
+_NAMESPACE = uuid.UUID("9c1f6b52-7e0d-4a38-b6f1-3d5a8e2c4f70")
 _TYPES = (b.BudgetSet.type, b.BudgetRemoved.type, b.ThresholdReached.type)
+
+
+def budget_id(tenant: str, kind: b.BudgetKind, name: str) -> str:
+    return str(uuid.uuid5(_NAMESPACE, f"{len(tenant)}:{tenant}{kind}:{name}"))
 
 
 def budget_ids(log: Log, tenant: str | None) -> list[str]:
