@@ -16,7 +16,7 @@ from collections import Counter
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
-COUNTS = ("runs", "failed_runs", "tool_calls", "failed_tool_calls")
+COUNTS = ("runs", "failed_runs", "tool_calls", "failed_tool_calls", "doubtful_copies")
 TOKENS = (
     "input_tokens",
     "output_tokens",

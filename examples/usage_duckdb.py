@@ -87,7 +87,7 @@ SELECT project, harness, day, model, tool, 1 AS failed_tool_calls FROM results W
 UNION ALL BY NAME
 SELECT project, harness, day, model, unnest(from_json(facts, '{
     "tool": "TEXT", "runs": "INT", "failed_runs": "INT",
-    "tool_calls": "INT", "failed_tool_calls": "INT"
+    "tool_calls": "INT", "failed_tool_calls": "INT", "doubtful_copies": "INT"
 }'))
 FROM own WHERE type = 'session.counts_corrected';
 """
@@ -104,7 +104,8 @@ SUMS = """
     coalesce(sum(runs), 0) AS runs,
     coalesce(sum(failed_runs), 0) AS failed_runs,
     coalesce(sum(tool_calls), 0) AS tool_calls,
-    coalesce(sum(failed_tool_calls), 0) AS failed_tool_calls
+    coalesce(sum(failed_tool_calls), 0) AS failed_tool_calls,
+    coalesce(sum(doubtful_copies), 0) AS doubtful_copies
 """
 
 QUERIES = {

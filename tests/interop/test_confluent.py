@@ -13,7 +13,7 @@ from minutebook.host.settings import Settings
 from minutebook.host.store import open_log
 from minutebook.stream.relay import backfill
 from tests.processes import COMMAND
-from tests.projections.spending import PRICED, report, spend
+from tests.projections.spending import PRICED, repeat_a_deleted_call, report, spend
 
 pytestmark = pytest.mark.interop
 
@@ -35,6 +35,7 @@ def example(kafka, topic):
 def test_the_example_reaches_the_same_totals_despite_duplicates(book, kafka, topic):
     subprocess.run([*COMMAND, "import", EXAMPLES / "samples"], check=True, capture_output=True)
     sessions = spend(book, Random(1), 200)
+    repeat_a_deleted_call(book)
     publish(kafka, topic, after=0)
     book.append(book.fork_session(sessions[1]).id, report(cost_usd=0.1))
     book.delete_session(sessions[0])

@@ -15,7 +15,7 @@ from tests.counting.test_reparse import TALK, badly
 from tests.importers.desk import Desk
 from tests.processes import COMMAND
 from tests.projections.entries import call, result, session_with
-from tests.projections.spending import PRICED, ended, on, report, run, spend
+from tests.projections.spending import PRICED, ended, on, repeat_a_deleted_call, report, run, spend
 from tools.fixtures import history
 
 pytestmark = pytest.mark.interop
@@ -38,6 +38,7 @@ def test_the_example_reaches_the_same_totals(book, tmp_path):
     folder = tmp_path / "events"
     printed(*COMMAND, "import", EXAMPLES / "samples")
     sessions = spend(book, Random(1), 200)
+    repeat_a_deleted_call(book)
     slow = [on(1, call("a", name="slow")), on(2, result("a", failed=True))]
     book.add_to_group("web", book.identity().principal.id, since=datetime(2026, 3, 2, tzinfo=UTC))
     late = session_with(book, on(1, run("small")), on(1, report("late", input_tokens=90)), *slow)

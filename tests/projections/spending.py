@@ -10,13 +10,21 @@ TOKENS = (
     *("input_tokens", "output_tokens"),
     *("cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens", "reasoning_tokens"),
 )
-COUNTS = ("runs", "failed_runs", "tool_calls", "failed_tool_calls")
+COUNTS = ("runs", "failed_runs", "tool_calls", "failed_tool_calls", "doubtful_copies")
 PRICED = ("spend_usd", "cache_saved_usd", "unpriced_tokens", "unpriced_models")
 """The fields of a usage row that depend on prices, and so do not follow from the events alone."""
 
 
 def on(day, entry):
     return entry | {"occurred_at": datetime(2026, 3, day, 12, tzinfo=UTC)}
+
+
+def repeat_a_deleted_call(book):
+    """Adds one to the `doubtful_copies`."""
+    for _ in range(2):
+        session_id = book.create_session().id
+        book.append(session_id, call("call_Xk7Qm2Vb9Zr4Tn6Wp8"))
+        book.delete_session(session_id)
 
 
 def report(response_id="", model="", inherited=False, **usage):
