@@ -54,6 +54,15 @@ class Atif(DocumentFormat):
         )
         return all(ours[step_id] == theirs[step_id] for step_id in ours.keys() & theirs.keys())
 
+    @staticmethod
+    def trial_name(path: PurePath, documents: list[Json]) -> str:
+        """Harbor writes `TRIAL/agent/trajectory.json`. Equal UUIDs or times would prove a copy."""
+        has_uuid = any(f.UUID.search(f.name(it.get("session_id"))) for it in documents)
+        is_dated = any(step.get("timestamp") for it in documents for step in _steps(it))
+        if has_uuid or is_dated or not path.name.startswith("trajectory."):
+            return ""
+        return next((it.name for it in path.parents if it.name != "agent"), "")
+
     @classmethod
     def exported_from(cls, documents: list[Json]) -> Exported | None:
         origin = _exported(documents[0])

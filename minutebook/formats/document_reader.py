@@ -109,9 +109,9 @@ class DocumentReading:
         }
         self._tags = {id(cut.record): self._tag(cut) for cut in self.parsed.cuts if cut.record}
 
-    def set_apart(self, path: str) -> None:
-        """Makes every key and response id depend on `path`, so that no other session has them."""
-        suffix = suffix_for(path)
+    def set_apart(self, name: str) -> None:
+        """Makes every key and response id depend on `name`, so that no other session has them."""
+        suffix = suffix_for(name)
         self.session["key"] = f"{self.session['key']}{suffix}"
         for index, (entry, records, child) in enumerate(self._derived):
             ids = {it: entry[it] + suffix for it in ("response_id", "child_key") if entry.get(it)}

@@ -88,6 +88,11 @@ class DocumentFormat(ABC):
         """Compares two files that have one key. If they differ, the later gets its own session."""
         return True
 
+    @staticmethod
+    def trial_name(path: PurePath, documents: list[Json]) -> str:
+        """If nothing in the file tells it from another session's, a name in its path that does."""
+        return ""
+
     @classmethod
     def exported_from(cls, documents: list[Json]) -> Exported | None:
         """If Minutebook wrote the file, it is not imported beside the session that it shows."""

@@ -59,7 +59,7 @@ class Importer:
         self._single_files = SingleFiles(book, following=following)
         self._documents = DocumentFiles(book, following=following, options=options)
         self._thread_names = ThreadNames(book, following=following)
-        self._late_subagents = LateSubagents(book, following=following, as_collector=as_collector)
+        self._late_subagents = LateSubagents(book)
         self._sessions: dict[str, str] = {}
 
     def run(self, found: Found, on_progress: OnProgress = lambda _: None) -> Iterator[Report]:

@@ -1,36 +1,32 @@
 """Corrects a pi session's usage when its subagents' files arrive after its own.
 
 A tool's result sums up what its subagents used. That sum counts only as long as the subagents have
-no files of their own, which count the same responses one by one.
+no files of their own, which count the same responses one by one. The server matches the
+subagents that are outside their parent's folder.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
-from itertools import islice
 from pathlib import Path
 
 from minutebook.api.sources import SourceFile
 from minutebook.client.blocking import Client
 from minutebook.domain import errors
 from minutebook.domain.entries import Entry
-from minutebook.formats.base import Transcript, instant, stem
+from minutebook.formats.base import Transcript, stem
 from minutebook.formats.file_reader import Reading
-from minutebook.formats.lines import Lines, NotATranscript
+from minutebook.formats.lines import NotATranscript
 from minutebook.formats.pi import Pi, parent_folder
 from minutebook.importers.files import open_transcript
 from minutebook.importers.format_detection import recognise
-from minutebook.importers.pi_sums import withdraw_sums
 from minutebook.importers.reports import FILE_ERRORS, Report
 
 _NOT_OURS_TO_CORRECT = (errors.SessionErased, errors.PermissionDenied)
 
 
 class LateSubagents:
-    def __init__(self, book: Client, *, following: bool, as_collector: bool) -> None:
+    def __init__(self, book: Client) -> None:
         self._book = book
-        # Comparing sessions needs to read them, and is too much work for every new line.
-        self._compared = () if as_collector else ("imported", *["updated"] * (not following))
         self._settled: set[Path] = set()
         """The folders of subagents whose sums are known not to count."""
 
@@ -42,9 +38,6 @@ class LateSubagents:
                 self._settled.add(folder)
                 with suppress(*FILE_ERRORS, NotATranscript, *_NOT_OURS_TO_CORRECT):
                     self._correct(folder.with_name(f"{folder.name}.jsonl"))
-        changed = [it for it in reports if it.format == Pi.harness and it.status in self._compared]
-        if since := min(filter(None, (_started(it.path) for it in changed)), default=None):
-            withdraw_sums(self._book, {it.session_id for it in changed}, since)
 
     def _correct(self, path: Path) -> None:
         if not isinstance(transcript := recognise(path), Transcript):
@@ -53,13 +46,6 @@ class LateSubagents:
         for stored in (it for it in parent.sources if it.head == transcript.head):
             for correction in _corrections(transcript, stored):
                 self._book.append(parent.session_id, correction)
-
-
-def _started(path: Path) -> datetime | None:
-    with suppress(*FILE_ERRORS), open_transcript(path) as file:
-        for line in islice(Lines().read(file), 1):
-            return instant((line.record or {}).get("timestamp"))
-    return None
 
 
 def _corrections(transcript: Transcript, stored: SourceFile) -> Iterator[Entry]:

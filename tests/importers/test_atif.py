@@ -207,3 +207,25 @@ def test_harbors_own_continued_trajectory_counts_each_step_once(desk):
     [total] = desk.book.usage()
     assert (total.input_tokens, total.output_tokens) == (2252 + 4250, 160 + 530)
     assert all(desk.original(it) == it.path.read_bytes() for it in reports)
+
+
+@pytest.mark.parametrize("layout", ["{}/agent/trajectory.json", "{}/trajectory.json"])
+def test_equal_trials_in_their_own_folders_each_count_once(desk, layout):
+    def trial(name, *more):
+        return load(desk, trajectory(*BAKING, *more), layout.format(name)).session_id
+
+    one, two = trial("job/bake__a"), trial("job/bake__b")
+
+    assert (one != two, spent(desk)) == (True, 600)
+    assert [trial(f"backup/{it}") for it in ("bake__b", "bake__a")] == [two, one]
+    assert desk.book.reparse_session(two).status == "unchanged"
+    assert (trial("job/bake__b", answer("Sliced")), spent(desk)) == (two, 700)
+
+
+def test_a_trial_that_has_times_or_was_moved_is_no_second_trial(desk):
+    dated = trajectory(prompt("Sweep", timestamp="2026-03-02T09:00:00Z"), answer("Swept"))
+    for folder in ("one", "two"):
+        load(desk, dated, f"dated-{folder}/trajectory.json")
+        load(desk, trajectory(*BAKING), f"{folder}/trajectory.json").path.unlink()
+
+    assert (len(list(desk.book.sessions())), spent(desk)) == (2, 400)

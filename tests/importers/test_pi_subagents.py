@@ -2,6 +2,7 @@
 
 import pytest
 
+from minutebook.importers.importer import Importer
 from tests.importers.records import OTHER_SESSION, SESSION, pi_header, pi_said
 
 NAME = f"2026-03-02T09-00-00-000Z_{SESSION}"
@@ -83,3 +84,55 @@ def test_another_tools_usage_counts_beside_a_subagents(desk):
     desk.run(write_parent(desk, "summarise_page"))
 
     assert desk.totals()["input_tokens"] == 50
+
+
+def at(time, record):
+    return record | {"timestamp": f"2026-03-0{time}:00Z"}
+
+
+def delegating(**header):
+    """The call is open from just before midnight until just after it."""
+    call = [{"type": "toolCall", "id": "c", "name": "subagent", "arguments": {}}]
+    asking = pi_said("assistant", "", "a1b2c3d4", None)
+    asking["message"]["content"] = call
+    summed = {"toolCallId": "c", "toolName": "subagent", "usage": {"input": 20, "output": 10}}
+    result = pi_said("toolResult", "42", "e5f6a7b8", "a1b2c3d4", **summed)
+    return [pi_header(**header), at("2T23:50", asking), at("3T00:10", result)]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_collector_that_follows_a_subagent_elsewhere_counts_it_once(desk, order):
+    child = [CHILD[0], at("2T23:55", CHILD[1]), at("3T00:05", CHILD[2])]
+    resumed = at("3T08:00", pi_said("assistant", "again", "3", "2"))
+    writes = [
+        [(delegating()[:2], f"{NAME}.jsonl"), (delegating(), f"{NAME}.jsonl")],
+        [(child[:2], "elsewhere/a.jsonl"), ([*child, resumed], "elsewhere/a.jsonl")],
+    ]
+    importer = Importer(desk.book, as_collector=True)
+
+    for records, name in (it for file in writes[::order] for it in file):
+        desk.load(*records, name=name, importer=importer)
+
+    assert [it.input_tokens for it in desk.book.usage()] == [10 + 20 + 10]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_forks_copy_of_a_sum_does_not_count(desk, order):
+    child = [CHILD[0], at("2T23:55", CHILD[1]), at("3T00:05", CHILD[2])]
+    parent = desk.write(*delegating(), name=f"{NAME}.jsonl")
+    desk.write(*child, name=f"{NAME}/r1/run-0/session.jsonl")
+    header = {"id": "33333333-3333-4333-8333-333333333333", "parentSession": str(parent)}
+    fork = desk.write(*delegating(**header, timestamp="2026-03-04T09:00:00Z"), name="fork.jsonl")
+
+    desk.run(*[parent, fork][::order])
+
+    assert [it.input_tokens for it in desk.book.usage()] == [30]
+
+
+def test_a_sum_stays_withdrawn_when_its_file_is_imported_again_after_a_delete(desk):
+    [parent, _] = desk.run(write_parent(desk), desk.write(*CHILD, name="elsewhere/a.jsonl"))
+    desk.book.delete_session(parent.session_id)
+
+    desk.run(write_parent(desk))
+
+    assert [it.input_tokens for it in desk.book.usage()] == [30]

@@ -122,3 +122,14 @@ async def test_what_does_not_fit_a_prompt_is_the_oldest_and_is_counted(office):
     told = await office.book.brief_session(await office.session())
     assert ([it.key for it in told.revisions], told.left_out) == (["b", "c"], 1)
     assert "1 older memories are left out" in told.memory
+
+
+async def test_an_imported_session_gets_the_memory_of_both_names_of_its_repository(office):
+    for key, project in (("short", "api"), ("whole", "acme/api"), ("foreign", "other/api")):
+        await office.learn(key, project=project)
+
+    told = await office.book.brief_session(
+        await office.session(project="acme/api", runtime="import")
+    )
+
+    assert sorted(it.key for it in told.revisions) == ["short", "whole"]

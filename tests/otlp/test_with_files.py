@@ -10,7 +10,14 @@ from minutebook.formats import claude_code
 from tests.importers import records
 from tests.importers.desk import Desk
 from tests.otlp import emitters
-from tests.otlp.emitters import LINES, SESSION, claude_code_without_spans, claude_file
+from tests.otlp.emitters import (
+    LINES,
+    SESSION,
+    claude_code_without_spans,
+    claude_event,
+    claude_file,
+    claude_usage,
+)
 from tests.otlp.exports import START, export, log
 from tests.otlp.receiver import counted
 
@@ -102,7 +109,7 @@ def test_a_reparse_corrects_the_files_part_of_a_session(otlp, tmp_path, story):
     [session] = otlp.sessions()
     assert otlp.lines(SESSION) == [*LINES[:2], "tool: in full", LINES[3]]
     assert (session.message_count, session.tool_call_count) == (4, 1)
-    assert totals(otlp.book)[:3] == [200, 20, 1]
+    assert totals(otlp.book) == [200, 20, 1, 1]
 
 
 def test_a_reparse_does_not_count_again_what_telemetry_counted_without_an_id(otlp, tmp_path):
@@ -135,3 +142,63 @@ def test_a_reparse_keeps_a_call_whose_plain_id_later_telemetry_used_again(otlp, 
 
     assert otlp.book.reparse_session(report.session_id).status == "unchanged"
     assert totals(otlp.book) == before
+
+
+def claude_turn(number):
+    """A turn's lines and its bodies. The second turn is interrupted, and the third fails."""
+    start, named = 10 * number, {"prompt.id": f"p{number}"}
+    request = f"req_011AbCdEfGhIjKlMnOpQr{number}"
+    asked = records.user(f"u{number}", f"a{number - 1}" if number else None, f"Q{number}")
+    answered = records.assistant(f"a{number}", f"u{number}", f"A{number}", requestId=request)
+    lines = [
+        line | {"sessionId": SESSION, "timestamp": (START + start + after) * 1000}
+        for after, line in ((0, asked), (2, answered))
+    ]
+    bodies = [claude_event(start, "user_prompt", prompt=f"Q{number}", **named)]
+    if number == 2:
+        bodies.append(claude_event(start + 2, "api_error", error="Overloaded", **named))
+    elif number != 1:
+        bodies.append(claude_usage(start + 2, request, stop_reason="end_turn", **named))
+    return lines, bodies
+
+
+@pytest.mark.parametrize(
+    "story",
+    ["0123 file", "file 0123", "file 0 1 2 3", "0 1 file 2 3", "file 3 0 2 1", "0123 file 1 2"],
+)
+def test_a_claude_code_session_has_the_same_runs_wherever_its_file_comes(otlp, tmp_path, story):
+    """A digit is the telemetry of that turn."""
+    turns = [claude_turn(number) for number in range(4)]
+    lines = (line for own, _ in turns for line in own)
+    path = Desk(otlp.book, tmp_path).write(*lines, name=f"{SESSION}.jsonl")
+
+    for step in story.split():
+        if step == "file":
+            otlp.import_file(path)
+        else:
+            otlp.deliver(*(body for it in step for body in turns[int(it)][1]))
+        otlp.wait()
+
+    assert otlp.runs(SESSION) == ["completed", "completed", "failed", "completed"]
+    assert [counted(otlp.book, it) for it in ("runs", "failed_runs")] == [4, 1]
+    assert len(otlp.lines(SESSION)) == 8
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_gemini_session_has_its_run_whether_its_file_is_first_or_last(otlp, tmp_path, order):
+    def dated(seconds, **fields):
+        time = datetime.fromtimestamp(START + seconds, UTC).isoformat()
+        return {"id": f"m{seconds}", "timestamp": time, **fields}
+
+    tokens = {"input": 1100, "cached": 1000, "output": 10}
+    messages = [dated(0, type="user", content=emitters.PROMPT)]
+    messages += [dated(it, type="gemini", content="Said", tokens=tokens) for it in (0.5, 1.5)]
+    chat = {"sessionId": "c", "projectHash": "p", "messages": messages}
+    path = Desk(otlp.book, tmp_path).write(chat, name="session-1.json")
+
+    steps = [lambda: otlp.deliver(*emitters.gemini_cli()), lambda: otlp.import_file(path)]
+    for step in steps[::order]:
+        step()
+        otlp.wait()
+
+    assert (otlp.runs(), counted(otlp.book, "runs")) == (["completed"], 1)

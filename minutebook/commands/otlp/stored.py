@@ -11,6 +11,7 @@ from minutebook.domain.session import events as e
 from minutebook.domain.session.reparse import MessageRevised
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
+from minutebook.formats.codex import Codex
 from minutebook.formats.lines import Json
 from minutebook.formats.otlp.steps import SECOND, Ending, Request, Said, Step, Tool
 from minutebook.formats.otlp.timeline import SLACK_MESSAGES, Item
@@ -27,6 +28,8 @@ class FromFile:
     """What a transcript file has brought to the end of the session."""
 
     naming: NameHasher
+    has_runs: bool
+    """Whether the file records runs. If it does not, telemetry adds those of its turns."""
     until: int = 0
     last_role: str = ""
     ids: set[tuple[str, str | None]] = field(default_factory=set)
@@ -56,6 +59,8 @@ class FromFile:
                     yield step
                 case Said() if not self.has(step.message, step.time, step.file_id):
                     yield step
+                case Said() if step.message["role"] == "user" and not self.has_runs:
+                    yield replace(step, is_in_file=True)
                 case Tool() if step.time > self.until:
                     yield from self._tool(step)
                 case Request():
@@ -77,6 +82,7 @@ class FromFile:
             seen.output = [it for it in step.seen.output if not self.has(it, step.time)]
         if not step.shared_id and seen.usage.get("input_tokens") in self.request_sizes:
             seen.usage = {}
+            return replace(step, seen=seen, is_in_file=not self.has_runs)
         return replace(step, seen=seen)
 
 
@@ -95,7 +101,8 @@ def read(log: Log, session: Session, steps: Sequence[Step], since: int | None = 
     starts = [step.time for step in steps]
     starts += (it.start for step in steps if not isinstance(step, Ending) for it in step.sources)
     since = min([*starts, *filter(None, [since])], default=2**63) - SECOND
-    file, events, of_runs = FromFile(log.name_hasher(session)), [], []
+    file = FromFile(log.name_hasher(session), has_runs=session.origin.harness == Codex.harness)
+    events, of_runs = [], []
     # A session without content has no messages to stop at. The factor allows for side requests.
     reports = _REPORTS_FOR_A_MESSAGE * wanted
     types = [*_TYPES, *_RUN_TYPES, MessageRevised.type]
@@ -116,7 +123,11 @@ def read(log: Log, session: Session, steps: Sequence[Step], since: int | None = 
                 events.append(event)
             elif facts.source:
                 file.note(event, facts)
-    return Stored(items_of(log, events[::-1]), file, _runs(session, of_runs[::-1]))
+    items = items_of(log, events[::-1])
+    if file.has_runs or not file.until:
+        return Stored(items, file, _runs(session, of_runs[::-1]))
+    since = min([since, *(it.time for it in items)])
+    return Stored(items, file, _runs_beside_file(log, session, since))
 
 
 def superseded_by(log: Log, event: Event) -> list[Item]:
@@ -163,6 +174,20 @@ def _visible(newest_first: Iterable[Event], down_to: int = 1) -> Iterator[Event]
             hidden_from = min(hidden_from, event.facts.first)
         elif event.version < hidden_from or not isinstance(event.facts, e.MessageAppended):
             yield event
+
+
+def _runs_beside_file(log: Log, session: Session, since: int) -> list[StoredRun]:
+    """The runs from `since` on, each of which belongs to the turn in which it started.
+
+    A file's messages say nothing about that: they go into whichever run happens to be open.
+    """
+    events = []
+    for event in log.backwards(session.id, session.version, _RUN_TYPES):
+        events.append(event)
+        is_start = isinstance(event.facts, e.RunStarted) and not event.facts.late
+        if is_start and to_micros(event.happened_at) < since:
+            break
+    return [replace(it, worked=it.started + 1) for it in _runs(session, events[::-1])]
 
 
 def _runs(session: Session, events: Sequence[Event]) -> list[StoredRun]:

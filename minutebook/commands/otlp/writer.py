@@ -127,7 +127,13 @@ class _Decision:
         timeline = Timeline(items, self._keyed, known_systems)
         timeline.add_all(steps)
         plan = planning.plan(
-            timeline, material.key, stored.runs, known, session.telemetry_from, stored.file.until
+            timeline,
+            material.key,
+            stored.runs,
+            known,
+            session.telemetry_from,
+            stored.file.until,
+            file_has_runs=stored.file.has_runs,
         )
         variants = [*timeline.variants.values()]
         if stored.file.until:  # Claude Code's file has no system prompt.

@@ -138,9 +138,10 @@ class Documents:
             raise CannotReparse("the server does not know the format of its file")
         reading = DocumentReading(form, path, Extract(mark.content.name, data))
         first_path, key = self._holder.documents[0].content.path, reading.session.get("key")
-        apart = self._naming.session_key(f"{key}{suffix_for(first_path)}")
-        if apart == self._holder.session.origin.key:
-            reading.set_apart(first_path)
+        for name in (first_path, form.trial_name(PurePath(first_path), reading.parsed.documents)):
+            apart = self._naming.session_key(f"{key}{suffix_for(name)}")
+            if apart == self._holder.session.origin.key:
+                reading.set_apart(name)
         return reading
 
     def _bytes_of(self, mark: Mark) -> bytes:
@@ -160,7 +161,7 @@ class Documents:
             if len(data) > mark.source.end:
                 break
         if hashlib.sha256(data).hexdigest() != mark.content.sha256:
-            raise CannotReparse("a part of its document was redacted or erased")
+            raise CannotReparse("a part of its document was redacted, masked or erased")
         return bytes(data)
 
     def _wrong_responses(self) -> dict[str, str]:

@@ -32,6 +32,7 @@ from minutebook.store.log.event_log import Log
 
 _BATCH_ENTRIES = 400
 _EVENT_OVERHEAD_BYTES = 1024
+_REFERENCES = ("parent_id", "keep_from", "to")
 _Usage = e.UsageRecorded | e.UsageCorrected
 _NOT_KEPT = r.SessionReparsed | r.CountsCorrected | e.SessionCreated | e.HarnessEventRecorded
 
@@ -76,6 +77,9 @@ class Remapping:
         self._by_telemetry: set[str | None] = set()
         """The kept responses that telemetry reported. A line may still add to those."""
         self._additions: list[n.Entry] = []
+        self._masked = stored.masked_messages()
+        self._stored_ids: dict[str, str] = {}
+        """Maps the id that the parser gives each of those messages to the id that it has."""
         self._rewinds = {
             line_of(it.facts): it.facts.to
             for it in stored.events.values()
@@ -108,7 +112,8 @@ class Remapping:
         self._decide()
 
     def _is_readable(self, line: Line | None) -> bool:
-        return line in self._holder.originals and line not in self._stored.redacted_lines
+        is_altered = line in self._stored.redacted_lines or line in self._masked
+        return line in self._holder.originals and not is_altered
 
     def _kept(self) -> list[tuple[int, Item]]:
         """Returns what is kept, each with the version that gives its place, in that order."""
@@ -200,8 +205,13 @@ class Remapping:
 
     def _usable(self, line: Line, entry: n.Entry, originals: Originals) -> n.Entry | None:
         """The entry, or None if it must be left out."""
+        if line in self._masked and isinstance(entry, n.NewMessage | n.Compaction):
+            self._stored_ids[entry.id] = self._masked[line]
         if not self._is_readable(line) or self._is_barred(entry):
             return None
+        for field in _REFERENCES if self._stored_ids else ():
+            if stored_id := self._stored_ids.get(vars(entry).get(field, "")):
+                entry = entry.changed({field: stored_id})
         if isinstance(entry, n.UsageReport):
             if known := self._kept_responses.intersection(response_digests(entry, self._naming)):
                 self._additions += [entry] if known <= self._by_telemetry else []

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from minutebook.domain.events import Content, Event, Facts
+from minutebook.domain.name_hasher import is_alias
 from minutebook.domain.session import events as e
 from minutebook.domain.session import pieces
 from minutebook.domain.session.reparse import Revised, SessionReparsed, Step
@@ -89,6 +90,20 @@ class Stored:
 
     def message(self, version: int) -> e.MessageFacts:
         return self.events[version].facts_as(e.MessageFacts)
+
+    def masked_messages(self) -> dict[Line, str]:
+        """Each line that a purge has masked and that gave a message its id, with that id.
+
+        Such an id is a digest of the line, so the masked line would give another.
+        """
+        purges = (it.facts for it in self.events.values())
+        replaced = (it.replaces for it in purges if isinstance(it, e.ContentReplaced))
+        masked = {line_of(self.events[version].facts) for version in replaced}
+        return {
+            line: it.message_id
+            for it in map(self.message, self.message_versions)
+            if (line := line_of(it)) and line in masked and is_alias(it.message_id)
+        }
 
     def _note_content(self, event: Event, content: Content | None) -> None:
         facts = event.facts

@@ -237,7 +237,8 @@ class RunCommands:
         """Brief the session with memory, unless it has a briefing already."""
         if d.live.briefing:
             return
-        held = memories.reaching(self._log, d.session.owner, memory_project(d.session.origin))
+        owner, origin = d.session.owner, d.session.origin
+        held = memories.reaching(self._log, owner, memory_project(origin), origin.project)
         recalled, left_out = memories.recall(self._log, held)
         if recalled:
             d.emit(SessionBriefed(purpose="memory", memory=recalled, left_out=left_out))

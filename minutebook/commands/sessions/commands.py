@@ -8,6 +8,7 @@ from functools import cache, reduce
 from typing import Literal
 
 from minutebook.commands.counting.copy_links import link_copies
+from minutebook.commands.counting.subagent_sums import withdraw_sums
 from minutebook.commands.executor import Decide, Decision, Done, Executor, Job
 from minutebook.commands.partial_failure import after_first_commit
 from minutebook.commands.secrets import barred_texts
@@ -134,8 +135,9 @@ class SessionCommands:
             )
         if not command.entries[0].source:
             return done
-        linked = await link_copies(self._log, self._executor, caller, done.events, done.state)
-        return done._replace(token=cursors.token(linked[-1])) if linked else done
+        later = await link_copies(self._log, self._executor, caller, done.events, done.state)
+        later += await withdraw_sums(self._log, self._executor, caller, done.events, done.state)
+        return done._replace(token=cursors.token(later[-1])) if later else done
 
     def small_append(self, caller: Caller, command: c.Append) -> Job | None:
         """The append as a job for `run_together`, or None if it has to go through `append`."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from minutebook.commands.counting.copy_links import link_copies
 from minutebook.commands.counting.lookups import Arriving, arriving, look_up
+from minutebook.commands.counting.subagent_sums import withdraw_sums
 from minutebook.commands.executor import Executor
 from minutebook.commands.secrets import barred_texts
 from minutebook.commands.sessions import deleted_keys
@@ -52,7 +53,9 @@ class ImportCommands:
             return batch.finish()
 
         events = await self._executor.commit_with_retry(decide)
-        return ids, events + await link_copies(self._log, self._executor, caller, events)
+        later = await link_copies(self._log, self._executor, caller, events)
+        later += await withdraw_sums(self._log, self._executor, caller, events)
+        return ids, events + later
 
 
 class _New(NamedTuple):

@@ -69,19 +69,21 @@ def plan(
     known: Container[str] = (),
     rewritable_from: int | None = None,
     file_until: int = 0,
+    *,
+    file_has_runs: bool = False,
 ) -> Plan:
     """`known` has the `names` of earlier entries. Messages before `rewritable_from` must stay.
 
-    The session's transcript file has the runs up to the time `file_until`.
+    The session's transcript file has the messages up to the time `file_until`.
     """
     turns = turns_of(timeline, runs)
-    changed = {it for it in timeline.items if it.is_changed or not it.version}
+    changed = {it for it in timeline.items if it.is_changed or not (it.version or it.is_in_file)}
     strays = {it for turn in turns if _start_of(turn) > file_until for it in _strays(turn)}
     if not (supersede_from := _first_version(timeline, changed | strays, rewritable_from)):
         supersede_from = _first_version(timeline, changed, rewritable_from)
         strays = set()
     last_stored = max((number for number, turn in enumerate(turns) if turn.runs), default=-1)
-    planner = _Planner(key, runs, known, supersede_from, file_until)
+    planner = _Planner(key, runs, known, supersede_from, file_until if file_has_runs else 0)
     for number, turn in enumerate(turns):
         # Messages that cannot be appended again stay in their run.
         staying = (it.run_id for it in turn.items if it.version and it not in strays)
@@ -133,14 +135,14 @@ class _Planner:
         runs: Sequence[StoredRun],
         known: Container[str],
         supersede_from: int,
-        file_until: int,
+        file_runs_until: int,
     ) -> None:
         self.entries: list[Planned] = []
         self._key = key
         self._runs = runs
         self._known = known
         self._supersede_from = supersede_from
-        self._file_until = file_until
+        self._file_runs_until = file_runs_until
         self._open = next((it.id for it in runs if it.is_open), None)
         self._time = max((max(it.started, it.worked) for it in runs if it.is_open), default=0)
 
@@ -169,9 +171,9 @@ class _Planner:
             self.entries[-1].ends_latest = bool(stored and stored.is_latest and not self._open)
 
     def _needs_run(self, turn: Turn) -> bool:
-        if _start_of(turn) <= self._file_until:
+        if _start_of(turn) <= self._file_runs_until:
             return False
-        reports = [it for it in turn.requests if it.seen.usage]
+        reports = [it for it in turn.requests if it.seen.usage or it.is_in_file]
         if turn.items or any(not self._is_stored(it) for it in reports):
             return True
         # Usage stays where it was stored, which may be in the run of a later turn.
@@ -212,6 +214,8 @@ class _Planner:
     def _planned(self, row: Item | Note) -> Planned | None:
         if isinstance(row, Note):
             return self._usage(row.step, row.after) if isinstance(row.step, Request) else None
+        if row.is_in_file:
+            return None
         if row.version and not (self._supersede_from and row.version >= self._supersede_from):
             return None
         entry = _message(row) | {"id": row.id, "occurred_at": from_micros(row.time)}

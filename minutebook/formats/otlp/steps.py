@@ -30,6 +30,8 @@ class Step:
     patience: Patience = "none"
     turn: str = ""
     turn_start: int = 0
+    is_in_file: bool = False
+    """Whether the session's file has the prompt or the usage, so that only a run is lacking."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -46,6 +46,8 @@ class Item:
     is_redacted: bool = False
     is_counted: bool = False
     """Whether the tool calls of this new item were counted in a message that it replaces."""
+    is_in_file: bool = False
+    """Whether it only shows where a turn begins, since the session has it from a file."""
     mark: str = field(init=False)
     role: str = field(init=False)
 
@@ -135,7 +137,8 @@ class Timeline:
 
     def _said(self, step: Said) -> None:
         if step.message["role"] != "system":
-            self._put(self._event_id(step.key), step.time, step.time, step.message)
+            item = self._put(self._event_id(step.key), step.time, step.time, step.message)
+            item.is_in_file = step.is_in_file and not item.version
         elif self._new_systems([step.message]):
             item = self._item(step.message, step.time, _EVENT)
             self._insert(self._place_for(step.time), [item])

@@ -167,6 +167,6 @@ def recall(log: Log, memories: Iterable[Memory | None]) -> tuple[list[Recalled],
     return [Recalled(memory_id=id_, versions=it) for id_, it in versions.items()], left_out
 
 
-def reaching(log: Log, owner: str, project: str | None) -> list[Memory | None]:
-    """The memories that a session in the project receives: personal and project memory."""
-    return [partition(log, owner, each) for each in dict.fromkeys([None, project])]
+def reaching(log: Log, owner: str, *project_names: str | None) -> list[Memory | None]:
+    """The memories that a session receives: the person's, and its project's under each name."""
+    return [partition(log, owner, each) for each in dict.fromkeys([None, *project_names])]
