@@ -6,9 +6,13 @@ import pytest
 
 from minutebook import Client
 from minutebook.wire.notes import PublicKey
+from tests.access.conftest import audit_trail
 from tests.api.calls import refused, texts
 from tests.erasure.test_erasing import survivors
 from tests.erasure.test_holds import just_before  # noqa: F401
+from tests.erasure.test_minimum_retention import destroyed
+from tests.importers import records as r
+from tests.importers.desk import Desk
 from tests.projections.entries import session_with, user
 
 ACME, GLOBEX = {"customer": "acme"}, {"customer": "globex"}
@@ -52,6 +56,47 @@ def test_a_hold_covers_later_labels_outlives_their_removal_and_reaches_relatives
     assert admin.erase_session(fork).sessions == 3
     with refused("session_not_found"):
         admin.get_session(late)
+
+
+def test_a_hold_covers_what_a_matter_selects_although_the_labels_text_is_gone(book):
+    redacted, erased = (session_with(book, user("marmot"), labels=ACME) for _ in range(2))
+    fork = book.fork_session(erased).id
+    book.redact(redacted, 1)
+    book.erase_session(erased)
+
+    book.place_hold("Acme v. Us", labels=ACME)
+
+    assert {it.id for it in book.select_matter(labels=ACME).sessions} == {redacted, erased, fork}
+    for session in (redacted, fork):
+        with refused("on_hold"):
+            book.erase_session(session)
+
+
+def test_erasing_a_label_destroys_the_text_of_the_released_holds_on_it(tenant):
+    admin, ada = tenant.client("root", "admin"), tenant.client("ada")
+    session_with(ada, labels=ACME)
+    about = [admin.place_hold("Acme v. Us", labels=ACME, owner=it).id for it in ("*", ada.id)]
+    for hold_id in (*about, admin.place_hold("Globex v. Us", labels=GLOBEX).id):
+        admin.release_hold(hold_id)
+
+    assert survivors(admin.erase_labelled(ACME)) == {}
+
+    holds = {it.stream_id for it in audit_trail(admin, types=["hold.placed"])}
+    assert holds & destroyed(admin) == {*about}
+
+
+@pytest.mark.sqlite_only
+def test_an_earlier_purge_masks_nothing_in_an_import_with_a_held_label(book, cli, tmp_path):
+    secret, desk = "correct-horse-battery", Desk(book, tmp_path)
+    session_with(book, user(secret))
+    cli("secrets", "purge", "--text", secret, "--yes")
+    book.place_hold("Acme v. Us", labels=ACME)
+
+    for name, kept in (("acme", secret), ("globex", "[redacted]".ljust(len(secret), "*"))):
+        path = desk.write(r.user(name, None, secret, sessionId=name), name=f"{name}.jsonl")
+        cli("import", path, "--label", f"customer={name}")
+        [row] = book.sessions(labels={"customer": name})
+        assert texts(book, row.id) == [kept]
 
 
 def test_a_hold_on_one_persons_label_covers_nobody_else(tenant):
@@ -183,3 +228,35 @@ def test_a_restore_repeats_a_hold_and_an_erasure_by_label(cli, backup, lose_the_
             with refused("on_hold"):
                 book.erase_session(session)
         assert "label" in cli("holds", "list").output
+
+
+def test_a_restore_keeps_the_hold_on_labels_that_were_set_after_the_backup(
+    cli, backup, lose_the_store
+):
+    initech, team = {"customer": "initech"}, {"team": "support"}
+    with Client() as book:
+        bob = book.create_token("bob").token.principal.id
+        early, late, erased = (session_with(book, user("kept"), labels=team) for _ in range(3))
+        bobs = session_with(book, user("kept"), owner=bob)
+        book.place_hold("Globex v. Us", labels=GLOBEX)
+        cli("store", "backup", backup)
+        book.update_session(early, labels=ACME | team)
+        book.place_hold("Acme v. Us", labels=ACME)
+        for session, labels in ((late, GLOBEX), (late, {}), (bobs, ACME), (erased, initech)):
+            book.update_session(session, labels=labels)
+        book.delete_session(late)
+        book.erase_person(bob)
+        book.erase_labelled(initech)
+    lose_the_store()
+
+    cli("store", "restore", backup)
+
+    with Client() as book:
+        for session in (early, late, bobs):
+            assert texts(book, session) == ["kept"]
+            with refused("on_hold"):
+                book.erase_session(session)
+        assert {it.id for it in book.select_matter(labels=ACME).sessions} == {early, bobs}
+        assert [it.id for it in book.select_matter(labels=GLOBEX).sessions] == [late]
+        assert (book.get_session(early).labels, book.get_session(erased).erased) == (team, True)
+    cli("audit", "verify")

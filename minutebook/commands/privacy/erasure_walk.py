@@ -98,6 +98,9 @@ class ErasureWalk:
         log, wanted = self._log, aim.labelled
         for stream_id in await to_thread(questions.about_labels, log, self._started):
             await self._destroy_other(stream_id)
+        for hold in await to_thread(labelled.released_holds, log, self._started):
+            self.caller = rules.eraser(self._started, hold.owner)
+            await self._destroy_other(hold.stream_id)
         found = await to_thread(labelled.labelled, log, wanted, self._started.position)
         sessions = await to_thread(labelled.with_offshoots, log, found.now, wanted)
         for session_id, owner in sessions.items():

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from minutebook.api import erasure as m
-from minutebook.domain import errors
+from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Change, Claim, Event
 from minutebook.domain.memory.events import MemoryRevised
 from minutebook.domain.owner_scope import EVERY_OWNER
@@ -21,7 +21,11 @@ from minutebook.store.log.commit_conditions import KeyAlive, WriteConflict
 from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
-from minutebook.store.lookups import label_holds
+from minutebook.store.lookups import label_holds, labelled
+from minutebook.store.lookups.owners import owners_with_keys
+
+_MOST_OWNERS_LABELS = limits.EVENT_BYTES.value // 40
+"""As many digests as fit in an event. A hold covers any further owners by its text alone."""
 
 
 class Holds:
@@ -73,11 +77,7 @@ class Holds:
     def _placing(self, caller: Caller, command: m.PlaceHold) -> UnitOfWork:
         details = HoldDetails(reason=command.reason, labels=command.labels or None)
         if command.labels:
-            facts = HoldPlaced(
-                labels=label_holds.digests(self._log, caller.tenant, command.labels),
-                whole_tenant=command.owner in ("", EVERY_OWNER),
-            )
-            return self._holding(caller, facts, details, Key.generate())
+            return self._holding(caller, self._on_labels(caller, command), details, Key.generate())
         if not command.session_id:
             return self._holding(caller, HoldPlaced(), details, Key.generate())
         session = self._log.session(caller.scope, command.session_id, deleted=True)
@@ -93,6 +93,16 @@ class Holds:
         pending = self._holding(caller, facts, details, Key.generate())
         pending.conditions.guards.append(KeyAlive(session.id))
         return pending
+
+    def _on_labels(self, caller: Caller, command: m.PlaceHold) -> HoldPlaced:
+        whole_tenant = command.owner in ("", EVERY_OWNER)
+        owners = owners_with_keys(self._log, caller.tenant) if whole_tenant else [caller.owner]
+        wanted = labelled.wanted_by(self._log, owners, command.labels).values()
+        return HoldPlaced(
+            labels=label_holds.digests(self._log, caller.tenant, command.labels),
+            whole_tenant=whole_tenant,
+            owners_labels=[it for own in wanted for it in own.labels][:_MOST_OWNERS_LABELS],
+        )
 
     def _told(self, session: Session) -> list[str]:
         """The streams that the session's briefing refers to, which a hold on it must cover too."""

@@ -13,6 +13,7 @@ from minutebook.commands.executor import Executor
 from minutebook.commands.memory.proposals import ProposalCommands, policy_change
 from minutebook.commands.privacy import minimum_retention
 from minutebook.commands.privacy.cleanups import end_cleanup
+from minutebook.commands.recovery import restore_labels
 from minutebook.commands.schedules.commands import ScheduleCommands, Timing
 from minutebook.commands.services.commands import ServiceCommands
 from minutebook.commands.services.context_sizes import ContextSizes
@@ -34,7 +35,7 @@ from minutebook.domain.services.commands import ServiceChange
 from minutebook.domain.services.state import Service
 from minutebook.domain.session import collected
 from minutebook.domain.session.commands import DeleteSession
-from minutebook.domain.session.events import KeyDestroyed, SessionDeleted
+from minutebook.domain.session.events import KeyDestroyed, SessionDeleted, SessionUpdated
 from minutebook.domain.session.state import Session
 from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.committer import Committer
@@ -72,6 +73,12 @@ class LostWithdrawals:
             case SessionDeleted(cleanup=cleanup), Session():
                 admin = replace(caller, role="admin")
                 await self._sessions.hide(admin, event.stream_id, cleanup_id=cleanup)
+            case SessionUpdated(), Session():
+                lost = (self._log, caller, event)
+                await self._executor.commit_with_retry(partial(restore_labels.set_digests, *lost))
+                self._last[event.type, event.stream_id] = partial(
+                    restore_labels.add_known_text, *lost
+                )
             case KeyDestroyed(erasure=None), Session():
                 await self._sessions.delete(caller, DeleteSession(session_id=event.stream_id))
             case (service_events.ServiceDeleted() | schedule_events.ScheduleDeleted(), _) if found:

@@ -12,12 +12,14 @@ from minutebook.domain.privacy.erasure import holds_on
 from minutebook.domain.secrets.events import PurgeStarted, bar_scopes
 from minutebook.domain.secrets.masking import Masker, texts_in
 from minutebook.domain.secrets.traces import Finder
+from minutebook.domain.session.commands import CreateSession, ImportSessions
 from minutebook.domain.session.state import Session
 from minutebook.store.keys.secret_digests import SecretDigests
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups.holds import HoldCheck
+from minutebook.store.lookups.label_holds import LabelHolds
 
-T = TypeVar("T")
+T = TypeVar("T", CreateSession, ImportSessions)
 
 _CACHED_FINDERS = 32
 
@@ -30,11 +32,20 @@ def barred(log: Log, tenant: str, owner: str, *, collected: bool) -> Finder | No
 
 
 def without_barred(log: Log, caller: Caller, value: T) -> T:
-    """Masks a request for new sessions, which has no blobs. A hold on the owner keeps it whole."""
+    """Masks a request for new sessions, which has no blobs. Held sessions stay whole."""
     finder = barred(log, caller.tenant, caller.owner, collected=caller.role == "collector")
     if finder is None or not finder.occurs_in(b"\n".join(texts_in(value))):
         return value
-    return value if log.is_held([holds_on(caller.owner)]) else Masker(finder).masked(value)
+    if log.is_held([holds_on(caller.owner)]):
+        return value
+    masker, holds = Masker(finder), LabelHolds(log, caller.tenant)
+    if isinstance(value, CreateSession):
+        return value if holds.would_cover(caller.owner, value.labels) else masker.masked(value)
+    sessions = [
+        it if holds.would_cover(caller.owner, it.session.labels) else masker.masked(it)
+        for it in value.sessions
+    ]
+    return value.changed({"sessions": sessions})
 
 
 def mask_changes(log: Log, session: Session, changes: Sequence[Change]) -> None:

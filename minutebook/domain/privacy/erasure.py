@@ -126,7 +126,8 @@ class HoldPlaced(Facts):
     that the hold still covers them after a restore that loses the session.
 
     `labels` are keyed digests. Such a hold covers the owner's sessions that have all of them, or
-    everyone's if it is for the `whole_tenant`.
+    everyone's if it is for the `whole_tenant`. `owners_labels` are the same labels as each of those
+    owners' sessions store them, for a restore that loses their text in both the hold and a session.
     """
 
     type = "hold.placed"
@@ -138,6 +139,7 @@ class HoldPlaced(Facts):
     key: str | None = None
     labels: list[str] = []
     whole_tenant: bool = False
+    owners_labels: list[str] = []
 
 
 class HoldReleased(Facts):

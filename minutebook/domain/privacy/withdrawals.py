@@ -22,7 +22,7 @@ WITHDRAWAL_EVENTS: tuple[type[Facts], ...] = (
     *(schedule.ScheduleUpdated, schedule.SchedulePaused, schedule.ScheduleDeleted),
     *(service.ServiceUpdated, service.SecretRotated, service.ServiceDeleted),
     *(memory.ReviewPolicySet, memory.ProposalRejected, memory.ProposalUndone, memory.MemoryRevised),
-    MinimumRetentionSet,
+    *(MinimumRetentionSet, session.SessionUpdated),
     *(PurgeStarted, PurgeCompleted),
     # With recoveries in the ledger, two primaries cannot keep recovering over each other.
     LogRecovered,
@@ -33,6 +33,8 @@ _KINDS = frozenset(WITHDRAWAL_EVENTS)
 def is_withdrawal(facts: Facts) -> bool:
     if type(facts) not in _KINDS:
         return False
+    if isinstance(facts, session.SessionUpdated):
+        return facts.labels is not None  # A legal hold may be on a label.
     if isinstance(facts, memory.MemoryRevised):
         return facts.cause != "promoted" or facts.text is None
     return facts.cancelled if isinstance(facts, CleanupEnded) else True

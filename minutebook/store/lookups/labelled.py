@@ -10,11 +10,17 @@ from typing import NamedTuple
 
 from minutebook.domain.events import Event
 from minutebook.domain.name_hasher import OwnerNameHasher
-from minutebook.domain.privacy.erasure import OwnersLabels
+from minutebook.domain.privacy.erasure import (
+    ErasureDetails,
+    ErasureStarted,
+    HoldPlaced,
+    OwnersLabels,
+)
 from minutebook.domain.session import events as e
 from minutebook.domain.session.lifecycle import forks_of
 from minutebook.store.log.event_log import Log
-from minutebook.store.lookups import event_indexes
+from minutebook.store.lookups import event_indexes, label_holds
+from minutebook.store.lookups.owners import owners_with_keys
 
 _FETCHED_EVENTS = 500
 _LABELLING = (e.SessionCreated.type, e.SessionUpdated.type)
@@ -44,7 +50,7 @@ def wanted_by(
     }
 
 
-def events_of(
+def _events_of(
     log: Log, owners: Collection[str], types: Sequence[str], up_to: int
 ) -> Iterator[Event]:
     """Yields these owners' events of some infrequent types, in order and without content."""
@@ -56,8 +62,38 @@ def events_of(
 
 def labelled(log: Log, wanted: Mapping[str, OwnersLabels], up_to: int) -> Labelled:
     """The sessions that have all the labels at a position, whether or not they are deleted."""
+    return _after(_events_of(log, wanted, _LABELLING, up_to), wanted)
+
+
+def labelled_among(
+    log: Log, session_ids: Collection[str], wanted: Mapping[str, OwnersLabels], up_to: int
+) -> Labelled:
+    """Like `labelled`, but it reads only these sessions."""
+    events = (it for type_ in _LABELLING for it in log.of_type(session_ids, type_))
+    in_time = (it for it in events if it.position <= up_to and it.owner in wanted)
+    return _after(sorted(in_time, key=lambda it: it.position), wanted)
+
+
+def released_holds(log: Log, started: Event) -> list[Event]:
+    """The first events of the released holds that name the labels of this erasure."""
+    details, tenant = log.open(started), started.tenant
+    if not (isinstance(details, ErasureDetails) and details.labels):
+        return []
+    erased = {*label_holds.digests(log, tenant, details.labels)}
+    is_wide = started.facts_as(ErasureStarted).whole_tenant
+    owners = {*owners_with_keys(log, tenant)} if is_wide else {started.owner}
+    return [
+        hold
+        for hold in _events_of(log, owners, [HoldPlaced.type], started.position)
+        if erased <= {*(facts := hold.facts_as(HoldPlaced)).labels}
+        and (is_wide or not facts.whole_tenant)
+        and log.page(hold.stream_id, 1, 1)
+    ]
+
+
+def _after(events: Iterable[Event], wanted: Mapping[str, OwnersLabels]) -> Labelled:
     found = Labelled({}, {}, {})
-    for event in events_of(log, wanted, _LABELLING, up_to):
+    for event in events:
         id_, labels = event.stream_id, vars(event.facts).get("labels")
         if labels is None:
             continue
