@@ -38,6 +38,8 @@ class Search(Query):
     """Whether the text is a regular expression in RE2's syntax."""
     labels: Annotated[dict[Name, Name], at_most(limits.LABELS)] = {}
     """Selects the sessions that have all of these labels. An empty value matches any value."""
+    copies: bool = False
+    """Whether to find a message in each session that has a copy of it, as a resumed one does."""
 
     @property
     def reads_the_log(self) -> bool:

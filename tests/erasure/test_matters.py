@@ -4,6 +4,7 @@ import shlex
 import shutil
 from base64 import b64decode, urlsafe_b64decode
 from datetime import UTC, date, datetime
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,8 @@ from minutebook.store.proofs.matter_check import check_matter
 from minutebook.wire.notes import PublicKey
 from tests.access.conftest import audit_trail
 from tests.api.calls import refused
+from tests.importers import agents
+from tests.importers import records as r
 from tests.importers.desk import BUNDLED, Desk
 from tests.projections.entries import assistant, call, chunk, end, result, session_with, user
 
@@ -172,7 +175,104 @@ def test_an_imported_files_lines_reveal_no_prompt_from_before_the_dates(book, tm
     assert 0 < len(found[session]) < len(messages)
     assert first.text[:30] not in everything_in(tmp_path / "m")
     exported(book, tmp_path / "whole", since="2000-01-01")
+    assert not any(it["replaced"] for it in lines(tmp_path / "whole", "messages"))
     assert '"withheld":[]' in (tmp_path / f"whole/bundles/{session}.bundle").read_text()
+
+
+@pytest.mark.sqlite_only
+def test_a_long_result_comes_with_its_message_and_only_then(book, tmp_path):
+    def results(day, *names, **more):
+        for name in names:
+            preview = f"<persisted-output>\nToo large. Full output saved to: C:\\out\\{name}.txt\n"
+            yield r.tool_result(name, None, "c", preview, timestamp=f"2026-{day}T09:00:00Z", **more)
+
+    desk = Desk(book, tmp_path)
+    for name in ("february", "march", "childs", "unclaimed"):
+        desk.write(f"{name} kettle".encode(), name=f"{r.SESSION}/tool-results/{name}.txt")
+    subagent = results("03-03", "childs", isSidechain=True, agentId="a1")
+    desk.write(*subagent, name=f"{r.SESSION}/subagents/agent-a1.jsonl")
+    path = desk.write(*results("02-02", "february"), *results("03-02", "march", "lost"))
+    session = desk.run(path)[0].session_id
+    march, whole = tmp_path / "march", tmp_path / "whole"
+
+    exported(book, march, text="kettle", **MARCH)
+    exported(book, whole, owner="*")
+
+    linked = [[(march / it).read_text() for it in row["files"]] for row in lines(march, "messages")]
+    assert linked == [["march kettle"], [], ["childs kettle"]]
+    assert not re.search("february[ .]|unclaimed", everything_in(march))
+    page = (march / f"sessions/{session}.html").read_text()
+    assert f'href="../files/{session}/1.txt"' in page
+    assert "lost.txt</bdi>, which is not in the record" in page
+    assert "no message on this page: 3." in page
+    assert "unclaimed kettle" in everything_in(whole / "files")
+
+
+@pytest.mark.sqlite_only
+def test_editing_a_file_takes_no_message_out_of_a_matter(book, tmp_path):
+    for answer in ("yes", "no"):
+        turns = [agents.Turn("yes", answer), agents.Turn("Thanks")]
+        (path := tmp_path / "session.json").write_bytes(agents.gemini_document("edited", turns))
+        session = Desk(book, tmp_path).run(path)[0].session_id
+    unseen = session_with(book, user("Shown"), user("Not for auditors", visibility="context"))
+
+    found = exported(book, tmp_path / "m", owner="*")
+
+    assert found == {session: ["yes", "no", "Thanks", "yes"], unseen: ["Shown", "Not for auditors"]}
+    assert [it["replaced_messages"] for it in lines(tmp_path / "m", "sessions")] == [1, 1]
+    assert "Earlier versions" in (tmp_path / f"m/sessions/{session}.html").read_text()
+
+
+@pytest.mark.sqlite_only
+def test_a_search_selects_a_resumed_session_by_the_messages_that_it_copied(book, tmp_path):
+    desk, other = Desk(book, tmp_path), agents.uuid("resumed")
+    first = desk.load(*(talk := r.chat("kettle", "Boiled")))
+    resumed = desk.load(*(it | {"sessionId": other} for it in talk), name=f"{other}.jsonl")
+    book.update_session(resumed.session_id, labels=ACME)
+
+    assert [it.session_id for it in book.search("kettle")] == [first.session_id]
+    matter = book.select_matter(labels=ACME, text="kettle")
+    assert [it.id for it in matter.sessions] == [resumed.session_id]
+
+
+def test_a_removed_label_counts_exactly_if_a_hold_covered_it(tenant):
+    admin, ada, bob = tenant.client("root", "admin"), *map(tenant.client, ("ada", "bob"))
+    adas, bobs = (session_with(it, labels=ACME) for it in (ada, bob))
+    admin.place_hold("Ada's customers", labels={"customer": ""}, owner=ada.id)
+    admin.place_hold("Acme's refunds", labels=ACME | {"topic": "refunds"})
+    ada.update_session(adas, labels={})
+    bob.update_session(bobs, labels={"customer": "globex"})
+
+    matter = admin.select_matter(labels=ACME)
+
+    assert ([it.id for it in matter.sessions], matter.formerly_labelled) == ([adas], [bobs])
+
+
+def test_the_sessions_of_an_erased_person_are_listed_as_withheld(tenant, tmp_path):
+    admin, ada = tenant.client("root", "admin"), tenant.client("ada")
+    session = session_with(ada, *on("03-02", user("marmot")))
+    admin.erase_person(ada.id)
+
+    for name, criteria in (("dates", MARCH), ("all", {"owner": "*"})):
+        assert exported(admin, tmp_path / name, **criteria) == {session: []}
+        assert lines(tmp_path / name, "withheld") == [
+            {"session_id": session, "withheld": "deleted"}
+        ]
+
+
+def test_a_member_cannot_have_an_altered_matter_signed_again(tenant, tmp_path):
+    auditor, ada, bob = tenant.client("audrey", "auditor"), *map(tenant.client, ("ada", "bob"))
+    session_with(ada, user("marmot"))
+    manifest, _ = auditor.export_matter(folder := tmp_path / "m", people=["ada"])
+    (folder / "messages.jsonl").write_bytes(b"")
+    files = manifest.files | {"messages.jsonl": sha256(b"").hexdigest()}
+    data = manifest.changed({"files": files, "exported_by": bob.id}).model_dump_json().encode()
+    (folder / "manifest.json").write_bytes(data)
+    signature = bob.sign_matter(sha256(data).hexdigest())
+    (folder / "signature.json").write_text(signature.model_dump_json())
+
+    with refused("verification_failed"):
+        check_matter(folder, [PublicKey.parse(bob.checkpoint().public_key)])
 
 
 @pytest.mark.sqlite_only

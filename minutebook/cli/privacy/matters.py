@@ -82,6 +82,8 @@ def export(folder: Path, given: MatterOptions, owner: str | None) -> None:
         )
     lines.append(f"Open {folder / 'index.html'}. A later erasure will not reach this folder.")
     row = {"path": str(folder), "position": manifest.position, **manifest.totals.model_dump()}
+    row["manifest_sha256"] = digest = _manifest_sha256(folder)
+    lines.append(f"The manifest's SHA-256 is {digest}. Send it separately from the folder.")
     terminal.report(row | {"formerly_labelled": left_out}, "\n".join(lines))
 
 
@@ -94,17 +96,26 @@ def verify_matter(
 
     with failure_as_json():
         manifest, signed_at, role, bundles = check_matter(folder, public_keys(keys))
-    who = terminal.cell(manifest.exported_by_name).plain
+    who, digest = terminal.cell(manifest.exported_by_name).plain, _manifest_sha256(folder)
     lines = [
         f"Verified {counted(len(manifest.files), 'file')} and the proofs in "
         f"{counted(bundles, 'bundle')}. No file was changed, removed or added.",
         f"The matter has {_contents(manifest)}.",
-        f"It was exported by {who} ({role}), and signed at {signed_at:%Y-%m-%d %H:%M:%S} UTC.",
+        f"It was signed at {signed_at:%Y-%m-%d %H:%M:%S} UTC for the {role} "
+        f"{manifest.exported_by}, whom the manifest calls {who}.",
+        f"The manifest's SHA-256 is {digest}. Compare it with the one that the exporter gave you.",
     ]
     row = {"ok": True, "files": len(manifest.files), "bundles": bundles, "role": role}
+    row["manifest_sha256"] = digest
     row |= manifest.model_dump(include={"exported_by", "exported_by_name", "position"})
     row |= {"signed_at": signed_at.isoformat(), **manifest.totals.model_dump()}
     terminal.report(row, "\n".join(lines))
+
+
+def _manifest_sha256(folder: Path) -> str:
+    from minutebook.api.matter_files import MANIFEST, sha256_of
+
+    return sha256_of(folder / MANIFEST)
 
 
 def _contents(manifest: "Manifest") -> str:

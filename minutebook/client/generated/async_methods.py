@@ -1497,6 +1497,7 @@ class GeneratedMethods(Calls):
         until: datetime | None = None,
         regex: bool = False,
         labels: Mapping[str, str] | None = None,
+        copies: bool = False,
     ) -> SearchPage:
         """Searches messages, tool calls and titles for words or a regular expression. One owner's
         words are ranked 1,000 matches at a time, and other hits come newest first."""
@@ -1512,6 +1513,7 @@ class GeneratedMethods(Calls):
             until=until,
             regex=regex,
             labels=labels,
+            copies=copies,
         )
 
     def search(
@@ -1528,6 +1530,7 @@ class GeneratedMethods(Calls):
         until: datetime | None = None,
         regex: bool = False,
         labels: Mapping[str, str] | None = None,
+        copies: bool = False,
     ) -> Items[SearchHit]:
         """Searches messages, tool calls and titles for words or a regular expression. One owner's
         words are ranked 1,000 matches at a time, and other hits come newest first."""
@@ -1542,6 +1545,7 @@ class GeneratedMethods(Calls):
             until=until,
             regex=regex,
             labels=labels,
+            copies=copies,
             page_size=50,
         )
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import shutil
 import time
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -19,9 +20,11 @@ from minutebook.api.matter_files import Criteria, Manifest, Totals
 from minutebook.api.matters import Matter, MatterSession
 from minutebook.api.paging import every_page
 from minutebook.api.sessions import Message
+from minutebook.client.matters import side_files
 from minutebook.client.matters.folder import created
 from minutebook.client.matters.pages import Pages
-from minutebook.client.matters.records import SessionRecord, Withheld
+from minutebook.client.matters.records import SessionRecord, Shown, Withheld
+from minutebook.client.matters.replaced_messages import ReplacedMessages
 from minutebook.domain import errors, limits
 from minutebook.domain.privacy.matters import Period
 from minutebook.domain.values import headline
@@ -43,7 +46,7 @@ class MatterExport:
         self._pages = Pages(criteria, zone)
 
     async def write(self, matter: Matter, progress: Callable[[int, int], object]) -> Manifest:
-        for name in (_PAGES, files.BUNDLES):
+        for name in (_PAGES, files.BUNDLES, side_files.FOLDER):
             (self._folder / name).mkdir(mode=0o700)
         records = []
         with ExitStack() as exits:
@@ -108,6 +111,8 @@ class MatterExport:
                 is_gone = True
         page.unlink(missing_ok=True)
         bundle.unlink(missing_ok=True)
+        if (copied := self._folder / side_files.FOLDER / selected.id).exists():
+            shutil.rmtree(copied)
         for file, end in ends:
             file.seek(end)
             file.truncate()
@@ -127,27 +132,40 @@ class MatterExport:
         record.status = "erased" if row.erased else "hidden" if row.deleted else "present"
         record.labels, record.project, record.harness = row.labels, row.project, row.harness
         # A title that nobody typed repeats or sums up a message, which may be outside the dates.
-        if row.title_source == "user" or not (self._period.is_bounded and proven.withheld):
+        has_gaps = bool(self._period.is_bounded and proven.withheld)
+        if row.title_source == "user" or not has_gaps:
             record.title = row.title
         purged = set(proven.purged)
+        stored = side_files.SideFiles(self._book, self._folder, record, purged)
         with created(page) as file:
-            async for message in self._between_the_dates(record):
+            async for message, is_replaced in self._between_the_dates(record, bundle):
                 if not record.first_message_at:
                     record.title = record.title or _title_from(message)
                     file.write(self._pages.session_head(record))
                 withheld = _why_withheld(message, proven.erased_streams, purged)
-                record.count(message.occurred_at, withheld)
-                file.write(self._pages.message(id_, message, withheld))
-                self._write_lines(record, message, withheld)
+                shown = Shown(message, withheld, await stored.copy_those_of(message), is_replaced)
+                record.count(shown)
+                file.write(self._pages.message(record, shown))
+                self._write_lines(record, shown)
+                has_gaps |= message.erased
             if not record.first_message_at:
                 file.write(self._pages.session_head(record))
-            file.write(self._pages.session_foot(record))
+            if has_gaps:  # Any other file may belong to a message that is not shown.
+                record.files_left_out = len(await stored.others())
+            others = [] if has_gaps else await stored.copy_others()
+            file.write(self._pages.session_foot(record, others))
 
-    async def _between_the_dates(self, record: SessionRecord) -> AsyncIterator[Message]:
-        """Yields the messages. Their blobs are fetched one message at a time, to save memory."""
+    async def _between_the_dates(
+        self, record: SessionRecord, bundle: Path
+    ) -> AsyncIterator[tuple[Message, bool]]:
+        """Yields each message, and whether it is a replaced one. Those come last.
+
+        Blobs are fetched one message at a time, to save memory.
+        """
+        id_, replaced = record.session_id, ReplacedMessages()
         ask = partial(
             self._book.transcript_page,
-            record.session_id,
+            id_,
             at_version=record.version,
             blobs=False,
             export=True,
@@ -155,17 +173,22 @@ class MatterExport:
         )
         async for page in every_page(lambda token: ask(page_token=token)):
             for message in page.messages:
+                replaced.note(message)
                 if self._period.includes(message.occurred_at):
-                    yield (await self._book.whole_messages(record.session_id, [message]))[0]
+                    yield (await self._book.whole_messages(id_, [message]))[0], False
                 else:
                     record.messages_outside_dates += 1
+        for message in replaced.of(bundle):
+            if self._period.includes(message.occurred_at):
+                yield (await self._book.whole_messages(id_, [message]))[0], True
 
-    def _write_lines(self, of: SessionRecord, message: Message, withheld: Withheld | None) -> None:
-        place = {"session_id": of.session_id, "stored_in": message.session_id}
-        about = {"owner": of.owner, "owner_name": of.owner_name, "withheld": withheld}
-        fields = message.model_dump(mode="json", exclude={"session_id", "original"})
-        self._messages.write(_line(place | about | fields))
-        if withheld:
+    def _write_lines(self, of: SessionRecord, shown: Shown) -> None:
+        place = {"session_id": of.session_id, "stored_in": shown.message.session_id}
+        about = {"owner": of.owner, "owner_name": of.owner_name, "withheld": shown.withheld}
+        fields = shown.message.model_dump(mode="json", exclude={"session_id", "original"})
+        more = {"replaced": shown.replaced, "files": [it.path for it in shown.files if it.path]}
+        self._messages.write(_line(place | about | fields | more))
+        if shown.withheld:
             listed = {name: fields[name] for name in ("version", "role", "occurred_at")}
             self._withheld.write(_line(place | about | listed))
 

@@ -11,8 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from minutebook.api.matter_files import Criteria, Totals
-from minutebook.api.sessions import Message
-from minutebook.client.matters.records import SessionRecord, Withheld
+from minutebook.client.matters.records import SessionRecord, Shown, SideFile
 from minutebook.domain.messages import MediaPart
 
 # Controls are invisible, and bidirectional marks can make a text read as something else.
@@ -44,11 +43,11 @@ class Pages:
     def session_head(self, session: SessionRecord) -> bytes:
         return str(self._session.head(session)).encode()
 
-    def message(self, session_id: str, message: Message, withheld: Withheld | None) -> bytes:
-        return str(self._session.message(session_id, message, withheld)).encode()
+    def message(self, session: SessionRecord, shown: Shown) -> bytes:
+        return str(self._session.message(session, *shown)).encode()
 
-    def session_foot(self, session: SessionRecord) -> bytes:
-        return str(self._session.foot(session)).encode()
+    def session_foot(self, session: SessionRecord, files: Sequence[SideFile]) -> bytes:
+        return str(self._session.foot(session, files)).encode()
 
     def index(
         self, sessions: Sequence[SessionRecord], totals: Totals, exported_by: str, position: int

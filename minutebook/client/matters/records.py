@@ -2,11 +2,29 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from minutebook.api.sessions import Message
 from minutebook.domain.session.events import Relation
 
 Withheld = Literal["redacted", "erased", "purged", "deleted"]
+
+
+class SideFile(NamedTuple):
+    name: str
+    path: str = ""
+    """Its place in the matter's folder. It is empty if the file was never recorded."""
+    purged: bool = False
+
+
+class Shown(NamedTuple):
+    """A message as a matter has it."""
+
+    message: Message
+    withheld: Withheld | None
+    files: list[SideFile]
+    replaced: bool
+    """Whether it was recorded but the transcript hides it, as it does an earlier version."""
 
 
 @dataclass
@@ -30,9 +48,16 @@ class SessionRecord:
     messages: int = 0
     withheld_messages: int = 0
     messages_outside_dates: int = 0
+    replaced_messages: int = 0
+    files_left_out: int = 0
 
-    def count(self, occurred_at: datetime, withheld: Withheld | None) -> None:
-        self.withheld_messages += withheld is not None
-        self.messages += withheld is None
+    def count(self, shown: Shown) -> None:
+        if shown.replaced:
+            self.replaced_messages += 1
+        elif shown.withheld:
+            self.withheld_messages += 1
+        else:
+            self.messages += 1
+        occurred_at = shown.message.occurred_at
         self.first_message_at = min(self.first_message_at or occurred_at, occurred_at)
         self.last_message_at = max(self.last_message_at or occurred_at, occurred_at)

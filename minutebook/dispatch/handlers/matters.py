@@ -11,6 +11,7 @@ from minutebook.dispatch.registry import HANDLERS, handles
 from minutebook.domain import errors, limits
 from minutebook.domain.privacy.matters import MatterExported, Period
 from minutebook.projections.inventory.matters import Selection
+from minutebook.projections.search.texts import FILE
 from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.stream import cursors
@@ -59,14 +60,16 @@ async def _hits(context: Context, query: api.SelectMatter) -> dict[str, int]:
     search = Search(
         text=query.text,
         since=query.since,
-        until=query.until,
+        copies=True,
         token=cursors.LATEST,
         page_size=limits.PAGE_ROWS.value,
     )
+    period = Period(query.since, query.until)
     firsts: dict[str, int] = {}
     while True:
         page: SearchPage = await HANDLERS[SEARCH](context, search)
-        for hit in page.hits:
+        # A side file has the time of its import, which may be long after that of its message.
+        for hit in (it for it in page.hits if it.kind == FILE or period.includes(it.occurred_at)):
             firsts[hit.session_id] = min(hit.version, firsts.get(hit.session_id, hit.version))
         if not page.next_page_token:
             return firsts

@@ -1,40 +1,46 @@
 """Selects the sessions of a legal matter as of one position in the log."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from minutebook.api.matters import Matter, MatterSession, SelectMatter
 from minutebook.domain import errors, limits
 from minutebook.domain.owner_scope import OwnerScope
-from minutebook.domain.privacy.erasure import HoldPlaced
-from minutebook.domain.session.events import SessionCreated
 from minutebook.domain.session.lifecycle import forks_of
 from minutebook.domain.session.state import Session
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.inventory.current_sessions import current_sessions
 from minutebook.projections.inventory.message_times import sessions_between
+from minutebook.projections.inventory.projection import EVER_LABELLED
+from minutebook.projections.query_support.owner_filter import (
+    Condition,
+    all_of,
+    one_of,
+    owner_condition,
+)
 from minutebook.store.log.event_log import Log
-from minutebook.store.lookups import label_holds, labelled
+from minutebook.store.lookups import labelled
+from minutebook.store.lookups.label_holds import LabelHolds
 from minutebook.store.lookups.owners import owners_with_keys
 
 _LOADED_SESSIONS = 500
 
 
 class Selection:
-    """`owners` narrows the scope, and None stands for all of it."""
+    """`people` narrows the scope, unless it is empty."""
 
     def __init__(
         self,
         inventory: Reader,
         log: Log,
         scope: OwnerScope,
-        owners: Collection[str] | None,
+        people: Sequence[str],
         position: int,
     ) -> None:
         self._inventory = inventory
         self._log = log
         self._scope = scope
-        self._owners = {*(owners or scope.owners or owners_with_keys(log, scope.tenant))}
+        self._people = people
         self._position = position
 
     def matter(self, query: SelectMatter, hits: Mapping[str, int] | None) -> Matter:
@@ -56,8 +62,8 @@ class Selection:
         return Matter(sessions=rows, position=self._position, formerly_labelled=former)
 
     def _all(self) -> set[str]:
-        created = labelled.events_of(self._log, self._owners, [SessionCreated.type], self._position)
-        return {event.stream_id for event in created}
+        named = [one_of("owner", self._people, self._inventory.dialect)] if self._people else []
+        return self._ids("id FROM sessions", owner_condition(self._scope), *named)
 
     def _between(self, query: SelectMatter) -> list[str]:
         with self._inventory.read() as tx:
@@ -68,17 +74,29 @@ class Selection:
 
     def _labelled(self, query: SelectMatter) -> tuple[set[str], set[str]]:
         """The sessions that the labels select, and those that only former labels would."""
-        log = self._log
-        wanted = labelled.wanted_by(log, self._owners, query.labels)
-        found = labelled.labelled(log, wanted, self._position)
+        log, scope = self._log, self._scope
+        owners = self._people or scope.owners or owners_with_keys(log, scope.tenant)
+        wanted = labelled.wanted_by(log, owners, query.labels)
+        firsts = one_of("value", [it.labels[0] for it in wanted.values()], self._inventory.dialect)
+        ever = self._ids("session_id FROM facets", ("name = ?", [EVER_LABELLED]), firsts)
+        found = labelled.labelled_among(log, ever, wanted, self._position)
         # Whoever removes a held label must not take the session out of the matter by that.
-        asked = {*label_holds.digests(log, self._scope.tenant, query.labels)}
-        holds = label_holds.LabelHolds(log, self._scope.tenant).placed * self._scope.sees_held
-        placed = [it.position for it in holds if asked & {*it.facts_as(HoldPlaced).labels}]
-        since = 0 if query.former_labels else min(placed, default=self._position)
-        kept = {id_: it for id_, it in found.formerly.items() if found.replaced_at[id_] > since}
+        holds = LabelHolds(log, scope.tenant)
+        kept = {
+            it.id: it.owner
+            for it in self._sessions(found.formerly)
+            if query.former_labels
+            or (scope.sees_held and holds.held_labels_replaced_at(it, found.replaced_at[it.id]))
+        }
         selected = {*labelled.with_offshoots(log, found.now | kept, wanted)}
         return selected, found.formerly.keys() - selected
+
+    def _ids(self, select: str, *conditions: Condition) -> set[str]:
+        where, values = all_of(conditions)
+        with self._inventory.read() as tx:
+            return {
+                id_ for (id_,) in tx.execute(f"SELECT {select} WHERE {where}", values).fetchall()
+            }
 
     def _with_heirs(self, firsts: Mapping[str, int]) -> set[str]:
         """Adds the forks that inherit some version. `firsts` has that version of each session."""
@@ -105,7 +123,11 @@ class Selection:
         """Yields each session that the caller may know of, after the key that it sorts by."""
         count = 0
         for session in self._sessions(ids):
-            if session.owner not in self._owners or (session.deleted and not self._scope.sees_held):
+            is_named = not self._people or session.owner in self._people
+            is_known = self._scope.covers(session) and (
+                self._scope.sees_held or not session.deleted
+            )
+            if not (is_named and is_known):
                 continue
             is_unchanged = session.position <= self._position
             if version := session.version if is_unchanged else self._version(session.id):

@@ -27,6 +27,8 @@ from minutebook.projections.inventory import (
 from minutebook.store.database import Transaction, insert, lookup
 from minutebook.store.log.event_log import Log
 
+EVER_LABELLED = "ever_labelled"
+"""The facet of the labels that a session has or once had."""
 ANY_TOOL = "*"
 
 NEVER = 2**62
@@ -125,7 +127,7 @@ def _after(entry: _Entry, event: Event, log: Log) -> _Entry:
 
 PROJECTION = Projection(
     "inventory",
-    ".".join(["11", *(kind.shape.partition("/")[2] for kind in (Session, Schedule))]),
+    ".".join(["12", *(kind.shape.partition("/")[2] for kind in (Session, Schedule))]),
     project,
     forgets_on=lambda facts: isinstance(facts, e.SessionDeleted | ScheduleDeleted | ServiceDeleted),
     opens_content=False,
@@ -169,6 +171,7 @@ def _new_facets(
             facets.setdefault(facet, event.position)
         if isinstance(facts, e.SessionCreated | e.SessionUpdated) and facts.labels is not None:
             labels = {("label", label): event.position for label in facts.labels}
+            facets = {(EVER_LABELLED, label): event.position for label in facts.labels} | facets
         elif isinstance(facts, e.SubagentLinked) and facts.call_id:
             spawn = [session_id, facts.child_id or facts.child_key, event.version, event.owner]
             tx.execute("INSERT INTO spawns VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", spawn)

@@ -180,7 +180,7 @@ class _Finder:
     def _is_found_elsewhere(self, index: Index, found: Candidate, event: Event) -> bool:
         """Whether the message is a copy, and this search also finds its original."""
         facts, query = event.facts, self._query
-        if not (isinstance(facts, MessageFacts) and facts.inherited):
+        if query.copies or not (isinstance(facts, MessageFacts) and facts.inherited):
             return False
         # An agent that marks its own copies, as Codex does in a fork, may give them new times.
         same_time = facts.describes_session or bool(query.since or query.until)

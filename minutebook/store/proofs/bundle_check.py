@@ -34,6 +34,7 @@ class Checked(NamedTuple):
     """The number of events whose content is proven only by a later attestation."""
     attested_at: str | None
     """When the last of those attestations was recorded."""
+    owner: str
 
 
 def check_bundle(file: IO[bytes], keys: list[PublicKey]) -> Checked:
@@ -50,6 +51,7 @@ class _Reader:
     def __init__(self, file: IO[bytes], keys: list[PublicKey]) -> None:
         self._file = file
         self._number = self._blobs = self._attested_events = self._attested_micros = 0
+        self._owner = ""
         self._attested: dict[tuple[str, int], str] = {}
         self._opening: Opening = self._next("bundle", "the header of a bundle")
         self._checkpoint = Checkpoint.verified(self._opening.checkpoint, keys)
@@ -84,6 +86,7 @@ class _Reader:
             attested_at=from_micros(self._attested_micros).isoformat()
             if self._attested_events
             else None,
+            owner=self._owner,
         )
 
     def _stream(self, stream: EvidenceStream) -> tuple[str, int] | None:
@@ -106,6 +109,7 @@ class _Reader:
                 raise self.failure(f"version {version} is missing")
             if version == 1:
                 key, parent = self._key(stream, header), _forked_from(header)
+                self._owner = header["owner"]
             if event.content is None and event.sealed is None:
                 excused = stream.destroyed or version in redacted or version in withheld
                 if event.content_digest is not None and not excused:

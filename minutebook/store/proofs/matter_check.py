@@ -8,6 +8,7 @@ from typing import NamedTuple
 import orjson
 from pydantic import ValidationError
 
+from minutebook.api.access import OVERSEERS
 from minutebook.api.matter_files import BUNDLES, MANIFEST, SIGNATURE, Manifest, files_in, sha256_of
 from minutebook.api.matters import MatterSignature
 from minutebook.domain import errors, limits
@@ -50,9 +51,14 @@ def check_matter(folder: Path, keys: list[PublicKey]) -> CheckedMatter:
     for name in bundles:
         with (folder / name).open("rb") as file:
             try:
-                check_bundle(file, keys)
+                proven = check_bundle(file, keys)
             except errors.VerificationFailed as error:
                 raise _failure([f"in {name}, {error.details['problem']}"]) from None
+        if Path(name).stem != proven.session_id:
+            raise _failure([f"{name} is the bundle of another session"])
+        # Every member can have a manifest signed, since each may export their own sessions.
+        if role not in OVERSEERS and proven.owner != manifest.exported_by:
+            raise _failure([f"{MANIFEST} was signed for a {role} who may not export {name}"])
     return CheckedMatter(manifest, signed_at, role, len(bundles))
 
 
