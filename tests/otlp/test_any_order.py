@@ -7,15 +7,18 @@ import os
 import random
 from collections import Counter
 from dataclasses import replace
+from itertools import count
+from unittest.mock import patch
 
 import pytest
 
+from minutebook import Client
 from minutebook.api.sessions import GET_TRANSCRIPT, LIST_SESSIONS
 from minutebook.api.usage import GET_USAGE
 from minutebook.store import owner_directory
 from tests.otlp.emitters import EMITTERS
 from tests.otlp.exports import CALL, assistant, chat, export, result, span, user
-from tests.otlp.receiver import line, tokens
+from tests.otlp.receiver import Receiver, line, tokens
 from tests.otlp.test_captures import CAPTURES, bodies_of
 from tests.otlp.test_conversations import agent, tool
 
@@ -23,6 +26,19 @@ ORDERS = int(os.environ.get("MINUTEBOOK_TEST_ORDERS", "2"))
 CAPTURED = ["claude-code", "claude-code-json", "openai-v2", "openinference", "openllmetry"]
 CAPTURED += ["pydantic-ai", "pydantic-ai-failed pydantic-ai-anthropic", "strands", "vercel-ai-7"]
 SILENT = dict.fromkeys(["gen_ai.input.messages", "gen_ai.output.messages"])
+TENANTS = (f"t{number}" for number in count())
+
+
+@pytest.fixture(scope="module")
+def otlp(tmp_path_factory):
+    """The tests share one store, since each has tenants of its own."""
+    folder = tmp_path_factory.mktemp("orders")
+    kept = {name: it for name, it in os.environ.items() if not name.startswith("MINUTEBOOK_")}
+    with (
+        patch.dict(os.environ, kept | {"HOME": str(folder)}, clear=True),
+        Client(home=folder / "home", latest=True) as book,
+    ):
+        yield Receiver(book)
 
 
 def three_turns(more=None, fails=False):
@@ -93,8 +109,8 @@ def check_orders(otlp, bodies, runs):
         repeated = numbers + chance.choices(numbers, k=2)
         orders.append(chance.sample(repeated, len(repeated)))
     whole, *callers = (
-        replace(owner_directory.caller_for(otlp.log, f"t{n}", "home", "ada"), role="member")
-        for n in range(len(orders) + 1)
+        replace(owner_directory.caller_for(otlp.log, next(TENANTS), "home", "ada"), role="member")
+        for _ in range(len(orders) + 1)
     )
 
     otlp.send(*bodies, caller=whole)
