@@ -20,6 +20,7 @@ from tests.otlp.emitters import (
 )
 from tests.otlp.exports import START, export, log
 from tests.otlp.receiver import counted
+from tests.otlp.test_captures import CAPTURES, bodies_of
 
 THREAD = "019c0000-1000-7000-8000-00000000c0de"
 NAMES = ("input_tokens", "output_tokens", "tool_calls", "runs")
@@ -202,3 +203,15 @@ def test_a_gemini_session_has_its_run_whether_its_file_is_first_or_last(otlp, tm
         otlp.wait()
 
     assert (otlp.runs(), counted(otlp.book, "runs")) == (["completed"], 1)
+
+
+@pytest.mark.skipif(not CAPTURES.is_dir(), reason=f"{CAPTURES} is absent")
+def test_a_run_that_a_span_began_is_not_begun_again_by_its_prompt_after_the_file(otlp):
+    bodies = bodies_of("claude-code")
+    [file] = (CAPTURES / "claude-code/transcript").iterdir()
+
+    otlp.send(*(bodies[it - 1] for it in (8, 7, 2)), pause=True)
+    otlp.import_file(file)
+    otlp.send(*(bodies[it - 1] for it in (9, 4, 5, 1, 3)), pause=True)
+
+    assert counted(otlp.book, "runs") == 2

@@ -13,7 +13,7 @@ from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
 from minutebook.formats.codex import Codex
 from minutebook.formats.lines import Json
-from minutebook.formats.otlp.steps import SECOND, Ending, Request, Said, Step, Tool
+from minutebook.formats.otlp.steps import SAME_MOMENT, SECOND, Ending, Request, Said, Step, Tool
 from minutebook.formats.otlp.timeline import SLACK_MESSAGES, Item
 from minutebook.formats.otlp.turns import StoredRun
 from minutebook.store.log.event_log import Log
@@ -187,7 +187,12 @@ def _runs_beside_file(log: Log, session: Session, since: int) -> list[StoredRun]
         is_start = isinstance(event.facts, e.RunStarted) and not event.facts.late
         if is_start and to_micros(event.happened_at) < since:
             break
-    return [replace(it, worked=it.started + 1) for it in _runs(session, events[::-1])]
+    runs = _runs(session, events[::-1])
+    for run in runs:
+        # A turn's span starts just before its prompt. The anchor goes a moment before `worked`.
+        half = SAME_MOMENT if run.ended is None else (run.ended - run.started) // 2
+        run.worked = run.started + min(half, SAME_MOMENT) + SAME_MOMENT
+    return runs
 
 
 def _runs(session: Session, events: Sequence[Event]) -> list[StoredRun]:

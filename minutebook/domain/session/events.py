@@ -358,8 +358,8 @@ class UsageRecorded(SessionFacts):
 class UsageCorrected(SessionFacts):
     """A response's usage was reported again. Add `usage` to a sum and subtract `previous`.
 
-    `withdrawn` means that a reparse found that the response does not count here, so `usage` has
-    only zeros. If the response has no id, `response` is `@` and the version that recorded it.
+    `withdrawn` means that the response has turned out not to count here, so `usage` has only
+    zeros. If the response has no id, `response` is `@` and the version that recorded it.
     """
 
     type = "session.usage_corrected"
