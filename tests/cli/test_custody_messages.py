@@ -82,7 +82,7 @@ def test_a_person_who_is_only_partly_erased_is_said_to_be(cli, book):
     assert {line.strip() for line in rest} == {
         f"{held} is under a legal hold",
         f"{hold.id} is a legal hold, and keeps its reason",
-        f"{ada} is the person, who stays in the directory while a hold covers any of their data",
+        f"{ada} is the person, who stays in the directory while any of their data is kept",
         "To finish, erase again once the holds are released; see 'minutebook holds list'.",
     }
 

@@ -120,7 +120,6 @@ def test_it_has_what_is_preserved_and_lists_what_is_withheld(tenant, tmp_path):
     assert exported(ada, tmp_path / "own", labels=ACME).keys() == {redacted, erased, fork}
 
 
-@pytest.mark.sqlite_only
 def test_a_message_that_lost_a_secret_is_listed_and_stays_readable(book, cli, tmp_path):
     secret = "correct-horse-battery"
     streamed = on("03-03", chunk("Rotate "), chunk(secret), end())
@@ -221,6 +220,22 @@ def test_editing_a_file_takes_no_message_out_of_a_matter(book, tmp_path):
     assert found == {session: ["yes", "no", "Thanks", "yes"], unseen: ["Shown", "Not for auditors"]}
     assert [it["replaced_messages"] for it in lines(tmp_path / "m", "sessions")] == [1, 1]
     assert "Earlier versions" in (tmp_path / f"m/sessions/{session}.html").read_text()
+
+
+@pytest.mark.sqlite_only
+def test_an_earlier_version_reveals_nothing_that_was_purged_or_redacted(book, cli, tmp_path):
+    secret = "correct-horse-battery"
+    for turn in (agents.Turn("marmot", f"Use {secret}"), agents.Turn("marmots", "Use a vault")):
+        (path := tmp_path / "session.json").write_bytes(agents.gemini_document("edited", [turn]))
+        session = Desk(book, tmp_path).run(path)[0].session_id
+    cli("secrets", "purge", "--text", secret, "--yes")
+    book.redact(session, next(iter(book.transcript(session))).version)
+
+    exported(book, tmp_path / "m", owner="*")
+
+    [earlier] = (it for it in lines(tmp_path / "m", "messages") if it["replaced"])
+    assert (earlier["text"][:14], earlier["withheld"]) == ("Use [redacted]", "purged")
+    assert not re.search(f"marmot|{secret}", everything_in(tmp_path / "m"))
 
 
 @pytest.mark.sqlite_only
