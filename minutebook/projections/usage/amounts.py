@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 from minutebook.domain.counting.attribution import COUNTS
@@ -43,6 +44,15 @@ class Slot(NamedTuple):
     size: int = 0
     has_cost: int = 0
     is_copy: int = 0
+
+
+class MonthsBy(IntEnum):
+    """The column `kept_by` of `usage_months`. A name that a row is not kept by is empty."""
+
+    PROJECT = 0
+    """Rows that are kept by project are also kept by harness."""
+    OWNER = 1
+    BOTH = 2
 
 
 def zeros() -> Sums:

@@ -10,7 +10,7 @@ from minutebook.domain.events import Event
 from minutebook.domain.name_hasher import is_alias
 from minutebook.domain.session.events import SessionCreated
 from minutebook.projections.engine.projection import Projection
-from minutebook.projections.usage.amounts import COLUMNS, Slot, Sums, add_sums, zeros
+from minutebook.projections.usage.amounts import COLUMNS, MonthsBy, Slot, Sums, add_sums, zeros
 from minutebook.projections.usage.calendar_periods import utc_month_of
 from minutebook.projections.usage.session_changes import (
     RELEVANT,
@@ -22,14 +22,11 @@ from minutebook.projections.usage.session_changes import (
 from minutebook.store.database import Transaction, insert, lookup
 from minutebook.store.log.event_log import Log
 
-EVERY_OWNER = ""
-"""The owner of the rows in `usage_months` that sum a whole tenant."""
-
 _STATE = [field.name for field in fields(SessionState)]
 _STATES = f"SELECT {', '.join(_STATE)} FROM {{keys}} CROSS JOIN usage_sessions WHERE id = column1"
 _AMOUNTS_KEY = ("session_id", *Slot._fields, "tenant")
 _MONTHS_KEY = (
-    *("tenant", "by_owner", "month", "owner", "project", "harness"),
+    *("tenant", "kept_by", "month", "owner", "project", "harness"),
     *("provider", "model", "size", "has_cost"),
 )
 _Added = Mapping[tuple[Any, ...], Sums]
@@ -52,7 +49,7 @@ def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
     rows.write()
 
 
-PROJECTION = Projection("usage", "4", project, opens_content=False)
+PROJECTION = Projection("usage", "5", project, opens_content=False)
 
 
 def stored_states(tx: Transaction, session_ids: Iterable[str]) -> dict[str, SessionState]:
@@ -99,8 +96,12 @@ class _Rows:
         insert(tx, "usage_runs", self._runs, then=runs)
         insert(tx, "usage_aliases", self._aliases, then="ON CONFLICT DO NOTHING")
         _add_to(tx, "usage_amounts", _AMOUNTS_KEY[:-1], _AMOUNTS_KEY, self._amounts)
-        for (tenant, _, month, _, *rest), sums in list(self._months.items()):
-            add_sums(self._months[tenant, 0, month, EVERY_OWNER, *rest], sums)
+        for (tenant, _, month, owner, project, harness, *rest), sums in [*self._months.items()]:
+            for coarser in (
+                (MonthsBy.PROJECT.value, month, "", project, harness),
+                (MonthsBy.OWNER.value, month, owner, "", ""),
+            ):
+                add_sums(self._months[tenant, *coarser, *rest], sums)
         # Workers share these rows, so they are written last, and locked in order.
         _add_to(tx, "usage_months", _MONTHS_KEY, _MONTHS_KEY, self._months)
 
@@ -109,7 +110,7 @@ class _Rows:
     ) -> None:
         for slot, sums in amounts.items():
             if not slot.is_copy:
-                whose = (state.tenant, 1, utc_month_of(slot.quarter), state.owner)
+                whose = (state.tenant, MonthsBy.BOTH.value, utc_month_of(slot.quarter), state.owner)
                 priced_by = (slot.provider, slot.model, slot.size, slot.has_cost)
                 add_sums(self._months[*whose, project, state.harness, *priced_by], sums, sign)
 

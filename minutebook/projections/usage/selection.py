@@ -17,7 +17,7 @@ from minutebook.domain.messages import Usage
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.projections.query_support.owner_filter import Condition, all_of, one_of
 from minutebook.projections.usage import amounts
-from minutebook.projections.usage.amounts import COLUMNS
+from minutebook.projections.usage.amounts import COLUMNS, MonthsBy
 from minutebook.projections.usage.calendar_periods import (
     QUARTERS_A_DAY,
     day_sql,
@@ -37,9 +37,9 @@ _IN_MONTHS = {"owner", "project", "harness", "model", "month", "group"}
 _PRICED_BY = "provider, model, size, has_cost"
 _SUMS = ", ".join(f"CAST(sum({column}) AS bigint)" for column in COLUMNS)
 _SUMS_AT = -len(COLUMNS)
-_MODELS = """
+_MODELS = f"""
     SELECT DISTINCT month, provider, model FROM usage_months
-    WHERE tenant = ? AND by_owner = 0 AND month >= ? AND month <= ?
+    WHERE tenant = ? AND kept_by = {MonthsBy.PROJECT} AND month >= ? AND month <= ?
 """
 # CROSS JOIN makes SQLite read the tables in this order.
 _BY_TIME = (
@@ -173,12 +173,11 @@ class Selection:
             queries = [([it], [self._which_groups(starts[it]), *apart[1:]]) for it in months]
         else:
             queries = [([*months], [*apart])] if months else []
-        by_owner = int(self.scope.owners is not None or "owner" in self._named())
         where, values = all_of([self._whose("m"), *self.filters.values(), *more])
         for some, keys in queries:
             sql = (
                 f"SELECT {names}, {_PRICED_BY}, month, {_SUMS} FROM usage_months AS m"
-                f" WHERE tenant = ? AND by_owner = {by_owner}"
+                f" WHERE tenant = ? AND kept_by = {self._months_by()}"
                 f" AND month IN ({', '.join(map(str, some))}) AND {where}"
                 f" GROUP BY {', '.join(['month', *(key for key, _ in keys), _PRICED_BY])}"
             )
@@ -189,6 +188,12 @@ class Selection:
                 yield Piece._make(
                     (*row[:6], "", days[when], *row[6:10], starts[when], row[_SUMS_AT:], 1, None)
                 )
+
+    def _months_by(self) -> MonthsBy:
+        if self.scope.owners is None and "owner" not in self._named():
+            return MonthsBy.PROJECT
+        asked = {*self.columns, *self.filters}
+        return MonthsBy.BOTH if asked & {"project", "harness"} else MonthsBy.OWNER
 
     def _which_groups(self, quarter: int) -> Condition:
         """An expression that has one value for all owners who are in the same groups."""

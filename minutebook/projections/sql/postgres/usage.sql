@@ -73,11 +73,11 @@ CREATE TABLE usage_amounts (
 
 CREATE INDEX usage_amounts_by_time ON usage_amounts (tenant, quarter);
 
--- The sums of usage_amounts for each month in UTC, without the copies. Each is there twice: once
--- for its owner, and once for the whole tenant.
+-- The sums of usage_amounts for each month in UTC, without the copies. Each is there three times,
+-- so that a report reads no more detail than it needs. `MonthsBy` in amounts.py lists the ways.
 CREATE TABLE usage_months (
     tenant                        text COLLATE "C" NOT NULL,
-    by_owner                      bigint NOT NULL,  -- if 0, the owner is ''
+    kept_by                       bigint NOT NULL,
     month                         bigint NOT NULL,  -- from the year 0
     owner                         text COLLATE "C" NOT NULL,
     project                       text COLLATE "C" NOT NULL,
@@ -114,7 +114,7 @@ CREATE TABLE usage_months (
     cost_nanos_0                  bigint NOT NULL,
     cost_nanos_1                  bigint NOT NULL,
     cost_nanos_2                  bigint NOT NULL,
-    PRIMARY KEY (tenant, by_owner, month, owner, project, harness, provider, model, size, has_cost)
+    PRIMARY KEY (tenant, kept_by, month, owner, project, harness, provider, model, size, has_cost)
 );
 
 -- Each response, as it was last reported. A correction counts where its response first did.

@@ -73,11 +73,11 @@ CREATE TABLE usage_amounts (
 
 CREATE INDEX usage_amounts_by_time ON usage_amounts (tenant, quarter);
 
--- The sums of usage_amounts for each month in UTC, without the copies. Each is there twice: once
--- for its owner, and once for the whole tenant.
+-- The sums of usage_amounts for each month in UTC, without the copies. Each is there three times,
+-- so that a report reads no more detail than it needs. `MonthsBy` in amounts.py lists the ways.
 CREATE TABLE usage_months (
     tenant                        TEXT NOT NULL,
-    by_owner                      INTEGER NOT NULL,  -- if 0, the owner is ''
+    kept_by                       INTEGER NOT NULL,
     month                         INTEGER NOT NULL,  -- from the year 0
     owner                         TEXT NOT NULL,
     project                       TEXT NOT NULL,
@@ -114,7 +114,7 @@ CREATE TABLE usage_months (
     cost_nanos_0                  INTEGER NOT NULL,
     cost_nanos_1                  INTEGER NOT NULL,
     cost_nanos_2                  INTEGER NOT NULL,
-    PRIMARY KEY (tenant, by_owner, month, owner, project, harness, provider, model, size, has_cost)
+    PRIMARY KEY (tenant, kept_by, month, owner, project, harness, provider, model, size, has_cost)
 ) STRICT, WITHOUT ROWID;
 
 -- Each response, as it was last reported. A correction counts where its response first did.
