@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from minutebook.api.options import NewSession
 from minutebook.domain import bounded_json, limits
+from minutebook.domain.session.project_names import short_name
 from minutebook.formats import base as f
-from minutebook.formats.projects import project_name, worktree_root
+from minutebook.formats.projects import project_name, remote_address, worktree_root
 
 _REMOTE = re.compile(r'\s*\[\s*remote\s+"(.*?)"\s*\]', re.IGNORECASE)
 _URL = re.compile(r'\s*url\s*=\s*"?([^"\s]+)', re.IGNORECASE)
@@ -23,22 +24,30 @@ _URL = re.compile(r'\s*url\s*=\s*"?([^"\s]+)', re.IGNORECASE)
 class Repository(NamedTuple):
     root: str
     """The main checkout's folder, even if the search began in a worktree."""
-    remote: str
+    remote: str = ""
+    """For a fork, this is the repository that was forked."""
+    fork: str = ""
+
+    @property
+    def project(self) -> str:
+        return project_name(self.root, self.remote)
 
 
 def project_of(folder: str) -> str:
     """The project of an agent that works in this folder."""
-    return project_name(*repository_of(folder) or (folder, ""))
+    return (repository_of(folder) or Repository(folder)).project
 
 
 def in_repository(session: NewSession) -> NewSession:
-    """Corrects a project that a format could only name after the session's working folder."""
+    """Corrects a project that a format could only name after a working folder or a fork."""
     meta = {}
     with suppress(ValueError):
         meta = f.fields(bounded_json.loads(session.get("meta") or "{}"))
     folder = f.text(meta.get("cwd"))
-    is_guess = "git_remote" not in meta and (session.get("project") or "") in folder
-    if not (is_guess and (found := repository_of(folder))):
+    recorded = f.text(meta.get("git_remote"))
+    is_guess = not recorded and (session.get("project") or "") in folder
+    found = repository_of(folder) if is_guess or recorded else None
+    if not (found and (is_guess or recorded == remote_address(found.fork))):
         return session
     placed = f.placed(folder, root=found.root, git_remote=found.remote)
     meta = json.loads(placed["meta"] or "{}") | meta
@@ -61,7 +70,7 @@ def repository_of(folder: str) -> Repository | None:
         places = [*(it for it in places if it not in Path(root).parents), Path(root)]
     for place in places:
         if os.path.isdir(git := place / ".git"):
-            return Repository(str(place), _remote(git))
+            return _repository(place, git)
         if link := _read(git).strip().partition("gitdir:")[2].strip():
             return _linked(place, Path(os.path.normpath(place / link)))
     return None
@@ -70,15 +79,18 @@ def repository_of(folder: str) -> Repository | None:
 def _linked(checkout: Path, git: Path) -> Repository:
     """The repository of a worktree or a submodule, whose git files are in the folder `git`."""
     if git.parent.name != "worktrees":
-        return Repository(str(checkout), _remote(git))
+        return _repository(checkout, git)
     shared = git.parent.parent
     # The shared files are in `.git` or `.bare` inside the main folder, or are a bare `NAME.git`.
     root = shared.parent if shared.name.startswith(".") else str(shared).removesuffix(".git")
-    return Repository(str(root), _remote(shared))
+    return _repository(root, shared)
 
 
-def _remote(git: Path) -> str:
-    """The URL of the remote `origin`, or else of the first remote."""
+def _repository(root: Path | str, git: Path) -> Repository:
+    """Uses the remote `origin`, or else the first.
+
+    If `upstream` is a repository of the same name, the other is someone's fork of it.
+    """
     urls: dict[str, str] = {}
     remote = None
     for line in _read(git / "config").splitlines():
@@ -86,7 +98,10 @@ def _remote(git: Path) -> str:
             remote = _REMOTE.match(line)
         elif remote and (url := _URL.match(line)):
             urls.setdefault(remote[1], url[1])
-    return urls.get("origin") or next(iter(urls.values()), "")
+    origin, upstream = urls.get("origin") or next(iter(urls.values()), ""), urls.get("upstream", "")
+    if upstream and short_name(remote_address(upstream)) == short_name(remote_address(origin)):
+        return Repository(str(root), upstream, fork=origin)
+    return Repository(str(root), origin)
 
 
 def _read(path: Path) -> str:

@@ -19,7 +19,10 @@ _WORKTREES = [
 ]
 _URL = re.compile(r"(?:[A-Za-z][\w+.-]*://)?(?P<user>.*@)?(?P<place>[^?#;]*)(?:[?#;][^@]*)?")
 _HOST_END = re.compile(r"^([^/:]{2,}):(?:\d+(?=/))?/?")
-_HOME = re.compile(r"(?:/home|(?:\w:|/mnt/\w)?/Users)/[^/]+/?")
+_HOME = re.compile(
+    r"(?:(?:/var|/usr|/export|//wsl[^/]*/[^/]+)?/home|(?:\w:|/mnt/\w)?/Users)/(?P<login>[^/]+)/?"
+)
+_PERSONAL_PATH = re.compile(r"(?:^|/)(?:~|(?:home|users)/[^/]+/)", re.IGNORECASE)
 _LOCAL = re.compile(r"file:|[./~\\]|\w:[/\\]")
 _MOST_CHARS = 4096
 
@@ -27,12 +30,13 @@ _MOST_CHARS = 4096
 def project_name(folder: str, remote: str = "") -> str:
     """The remote's path, such as `acme/api`, or else the last part of the repository's root.
 
-    A home folder is the project `home`. Its last part is a person's name, and a project is a fact,
-    which analysts see and no erasure removes.
+    A project is a fact, which analysts see and no erasure removes, so it should name no person. A
+    home folder is therefore the project `home`, and a personal remote gives only its last part.
     """
     root = worktree_root(folder) or folder
-    is_home = _HOME.fullmatch(root.replace("\\", "/"))
-    return _remote_path(remote) or ("home" if is_home else _last_part(root))
+    home = _HOME.match(path := root.replace("\\", "/"))
+    by_folder = "home" if home and home[0] == path else _last_part(root)
+    return _remote_path(remote, home["login"] if home else "") or by_folder
 
 
 def worktree_root(folder: str) -> str:
@@ -64,17 +68,25 @@ def remote_address(url: str) -> str:
     return address if "/" in address and _last_part(address).strip(".") else ""
 
 
-def _remote_path(url: str) -> str:
+def _remote_path(url: str, login: str) -> str:
     """Leaves the host out, since an SSH alias or a mirror gives one repository another host."""
     address = remote_address(url)
     if _LOCAL.match(url.strip()) or not address:
         return _last_part(address)
-    parts = [it.lstrip("~") for it in address.split("/") if it]
+    parts = [it for it in address.split("/") if it]
     parts = parts[":" in url or len(parts) > 2 :]  # Copilot records only `OWNER/NAME`.
     if len(parts) > 2 and parts[0] in ("v3", "scm"):  # Azure's SSH, and Bitbucket's HTTPS.
         del parts[0]
     path = "/".join(it for it in parts if it != "_git")
-    return path if is_identifier(path) else _last_part(address)
+    is_personal = _PERSONAL_PATH.search(path) or (parts and _is_alike(parts[0], login))
+    return path if is_identifier(path) and not is_personal else _last_part(address)
+
+
+def _is_alike(account: str, login: str) -> bool:
+    """Whether two names have the same letters, or one has all the words of the other."""
+    one, other = (re.findall(r"[^\W\d_]+", it.casefold()) for it in (account, login))
+    alike = "".join(one) == "".join(other) or {*one} <= {*other} or {*other} <= {*one}
+    return bool(one and other) and alike
 
 
 def _last_part(path: str) -> str:

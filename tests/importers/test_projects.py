@@ -104,6 +104,23 @@ def test_the_working_folders_git_files_give_its_root_or_else_its_remote(desk, ch
 
 
 @needs_git
+def test_a_fork_belongs_to_the_repository_that_was_forked(desk, checkout):
+    def recording(number, remote):
+        about = {"id": f"{number}{SESSION[1:]}", "git": {"repository_url": remote}}
+        meta = codex("session_meta", cwd=str(checkout), **about)
+        return desk.row(desk.load(meta, name=f"{number}.jsonl")).project
+
+    git(checkout, "remote", "add", "origin", "git@example.com:countess/api.git")
+    git(checkout, "remote", "add", "upstream", "https://example.com/acme/api")
+    assert project_of(str(checkout)) == "acme/api"
+    assert recording(1, "https://example.com/countess/api") == "acme/api"
+    assert recording(2, "https://example.com/other/api") == "other/api"
+
+    git(checkout, "remote", "set-url", "upstream", "https://example.com/acme/template")
+    assert project_of(str(checkout)) == "countess/api"
+
+
+@needs_git
 def test_a_repository_in_the_home_folder_does_not_claim_the_folders_below_it(tmp_path):
     git(tmp_path, "init")
 

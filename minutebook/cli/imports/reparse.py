@@ -81,11 +81,10 @@ def _may_have_a_file(row: "SessionRow") -> bool:
 def _repository(row: "SessionRow") -> str:
     from minutebook.client.repositories import repository_of
     from minutebook.formats import base as f
-    from minutebook.formats.projects import project_name
 
     with suppress(ValueError, RecursionError):
         if found := repository_of(f.text(f.fields(json.loads(row.meta)).get("cwd"))):
-            return f.name(project_name(*found))
+            return f.name(found.project)
     return ""
 
 

@@ -18,6 +18,7 @@ from minutebook.domain.events import Caller
 from minutebook.domain.session import events as e
 from minutebook.domain.session import telemetry
 from minutebook.domain.session.event_batch import EventBatch
+from minutebook.domain.session.project_names import short_name
 from minutebook.domain.session.state import Session
 from minutebook.formats import base as f
 from minutebook.store.log.commit_conditions import StreamAt
@@ -143,10 +144,13 @@ class _Attempt:
         naming = self._log.owner_name_hasher(stored.session.owner)
         if 1 not in stored.details or "git_remote" in meta or origin.project != naming.name(folder):
             return None
-        described = originals.described
-        if '"git_remote"' in (described.get("meta") or ""):
-            return described.get("project")
-        return self._command.repository or described.get("project")
+        described, on_disk = originals.described, self._command.repository
+        recorded = described.get("project")
+        # A transcript may record someone's fork, whose git files name the shared repository.
+        is_same = "/" in on_disk and short_name(on_disk) == short_name(recorded or "")
+        if '"git_remote"' in (described.get("meta") or "") and not is_same:
+            return recorded
+        return on_disk or recorded
 
 
 def _has_tallies(stored: Stored) -> bool:
