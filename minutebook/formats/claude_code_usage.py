@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from minutebook.domain.counting.identities import is_unique
+from minutebook.domain.spend.rates import FAST
 from minutebook.formats import base as f
 from minutebook.formats.lines import Json
 
@@ -124,6 +125,7 @@ def _requests(message: Json) -> Iterator[tuple[str, str, Json]]:
     the attempt of a model that handed over to a fallback are listed only under `iterations`.
     """
     reported, model = f.fields(message.get("usage")), model_of(message)
+    model += FAST * bool(model and reported.get("speed") == "fast")
     iterations = f.objects(reported.get("iterations"))
     fell_back = any(it.get("type") == "fallback_message" for it in iterations)
     own: Json = {}

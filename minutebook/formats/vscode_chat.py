@@ -178,11 +178,13 @@ def _reports(
             usage["input_tokens"] -= cached
         used = f.name(total.get("model")) if totals[1:] else model
         yield f":{number}" * bool(number), used or model, usage | {"unreported_responses": 0}
-    if totals:
-        return
     usage = _usage(request)
     earlier = [size for size in inputs if size != usage.get("input_tokens")]
-    yield from ((f":input-{size}", model, {"input_tokens": size}) for size in earlier)
+    for size in earlier:
+        # The totals include these inputs, which an import during the request has already counted.
+        yield f":input-{size}", model, {"input_tokens": 0 if totals else size}
+    if totals:
+        return
     recorded = f.fields(f.fields(request.get("result")).get("metadata")).get("toolCallRounds")
     is_answered = any(part["type"] != "opaque" for parts, _ in rounds for part in parts)
     responses = len(f.objects(recorded)) or int(is_answered)

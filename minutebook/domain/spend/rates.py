@@ -21,6 +21,9 @@ you change them, give that model a new shape.
 SEVERAL_REQUESTS = -1
 """The size of usage that is known only as a sum. It is charged at the rates of a small request."""
 
+FAST = "[fast]"
+"""Ends the model's name in the usage of a request that paid a higher price for more speed."""
+
 
 def size_of(usage: Usage) -> int:
     """The largest of `SIZES` that the request's prompt exceeds, or 0."""

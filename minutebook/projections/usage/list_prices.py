@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING
 
 from minutebook.domain.counting.attribution import start_of
 from minutebook.domain.name_hasher import is_alias
-from minutebook.domain.spend.rates import SEVERAL_REQUESTS, SIZES
+from minutebook.domain.spend.rates import FAST, SEVERAL_REQUESTS, SIZES
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
+    from genai_prices.types import ModelInfo, PriceVariant
 
-_CONTEXT_SUFFIX = re.compile(r"\[[^\]]*\]$")
+_SUFFIXES = re.compile(r"(?:\[[^\]]*\])+$")
+_FAST_REQUEST = {"speed": "fast", "service_tier": "fast"}
 _BEDROCK_NAME = re.compile(r"[a-z-]+\.[a-z]")
 
 
@@ -26,6 +27,11 @@ _BEDROCK_NAME = re.compile(r"[a-z-]+\.[a-z]")
 class ListedModel:
     provider: str
     model: "ModelInfo"
+    is_fast: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.model.id + FAST * self.is_fast
 
     def changes(self) -> tuple[set[int], bool]:
         """The days on which new prices began, and whether prices vary with the time of day."""
@@ -33,19 +39,25 @@ class ListedModel:
 
         prices = self.model.prices if isinstance(self.model.prices, list) else []
         limits = [it.constraint for it in prices if it.constraint]
+        limits += [it.constraint for it in self._fast_prices() if it.constraint]
         dated = [it for it in limits if isinstance(it, StartDateConstraint)]
         return {it.start_date.toordinal() for it in dated}, len(dated) < len(limits)
 
     def prices(self, quarter: int, size: int) -> dict[str, Decimal] | None:
-        """The prices by the library's names, or None if requests of this size differ in price.
+        """The prices by the library's names, or None if the list does not settle them.
 
-        That happens only if a later price list has a tier that is not one of `SIZES`.
+        It may lack the price of fast mode, or a later list may have a tier that is not in `SIZES`.
         """
         from genai_prices.types import TieredPrices
 
+        time = start_of(quarter)
+        in_force = (not it.constraint or it.constraint.active(time) for it in self._fast_prices())
+        if self.is_fast and not any(in_force):
+            return None
+        prices = self.model.get_prices(time, _FAST_REQUEST if self.is_fast else None)
         next_size = (*SIZES, float("inf"))[bisect_right(SIZES, size)]
         found = {}
-        for name, price in vars(self.model.get_prices(start_of(quarter))).items():
+        for name, price in vars(prices).items():
             if isinstance(price, TieredPrices):
                 tiers = [] if size == SEVERAL_REQUESTS else price.tiers
                 if any(size < tier.start < next_size for tier in tiers):
@@ -54,6 +66,10 @@ class ListedModel:
             elif price is not None:
                 found[name] = price
         return found
+
+    def _fast_prices(self) -> list["PriceVariant"]:
+        variants = self.model.price_variants if self.is_fast else None
+        return [it for it in variants or () if it.when.items() <= _FAST_REQUEST.items()]
 
 
 @lru_cache(maxsize=4096)
@@ -64,13 +80,13 @@ def listed(provider: str, model: str) -> ListedModel | None:
     from genai_prices.data import providers
     from genai_prices.data_snapshot import find_provider_by_id
 
-    name = _CONTEXT_SUFFIX.sub("", model.lower())
+    name = _SUFFIXES.sub("", model.lower())
     bare = name.rpartition("/")[2]
     makers = (it.id for it in providers if it.model_match and it.model_match.is_match(bare))
     for seller_id, as_sold in (*_sellers(provider, name), *((id_, bare) for id_ in makers)):
         seller = find_provider_by_id(providers, seller_id)
         if seller and (found := seller.find_model(as_sold, all_providers=providers)):
-            return ListedModel(seller.id, found)
+            return ListedModel(seller.id, found, model.lower().endswith(FAST))
     return None
 
 

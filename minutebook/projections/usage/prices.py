@@ -33,7 +33,7 @@ class Prices:
     def _of_model(self, tenant: str, provider: str, model: str) -> "ModelPrices":
         own = listed(provider, model)
         providers = {provider, own.provider} if own else {provider}
-        names = {model, own.model.id} if own else {model}
+        names = {model, own.name} if own else {model}
         entries = [it for it in self._contracts if it.is_for(tenant, providers, names)]
         entries.sort(key=lambda it: it.precedence)
         lists = [listed(provider, it.same_as) if it.same_as else own for it in entries]

@@ -17,7 +17,7 @@ from minutebook.domain.events import Event, Facts
 from minutebook.domain.messages import Usage
 from minutebook.domain.session import events as e
 from minutebook.domain.session.reparse import CountsCorrected, SessionReparsed
-from minutebook.domain.spend.rates import SEVERAL_REQUESTS, size_of
+from minutebook.domain.spend.rates import FAST, SEVERAL_REQUESTS, size_of
 from minutebook.domain.values import to_micros
 from minutebook.projections.usage import amounts
 from minutebook.projections.usage.amounts import COLUMNS, Slot, Sums
@@ -164,6 +164,8 @@ class SessionChanges:
         )
         if first and first.size != SEVERAL_REQUESTS:
             now = now._replace(size=size_of(facts.reported or facts.usage))
+        if facts.model == now.model + FAST:  # Only a response's last line may give its speed.
+            now = now._replace(model=now.model + FAST)
         self.responses[spent.response] = now
         if spent.usage is not None:
             self._add(now, spent.usage)
