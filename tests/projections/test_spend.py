@@ -12,11 +12,13 @@ from genai_prices.data import providers
 from genai_prices.types import TieredPrices
 
 from minutebook import Client, MinutebookError
+from minutebook.domain import errors
 from minutebook.domain.counting.attribution import quarter_of
 from minutebook.domain.messages import Usage
 from minutebook.domain.spend.rates import SIZES, UNITS_PER_USD, size_of
 from minutebook.host.settings import Settings
 from minutebook.projections.usage import amounts, list_prices, prices
+from minutebook.projections.usage.session_spend import SessionSpend
 from minutebook.projections.usage.totals import charge
 from tests.api.calls import refused
 from tests.projections.entries import call, session_with
@@ -163,6 +165,21 @@ def test_a_row_has_its_spend_while_the_read_model_stands_still(book, monkeypatch
         assert writer.update_session(session, title="Priced").spend_usd == 0.021
 
 
+@pytest.mark.sqlite_only
+def test_rows_have_their_spend_and_wait_only_once_for_a_read_model_that_is_away(book, monkeypatch):
+    tries = []
+
+    def fail(*arguments):
+        tries.append(arguments)
+        raise errors.Unavailable
+
+    monkeypatch.setattr(SessionSpend, "_read", fail)
+    for count in (1, 2):
+        session = session_with(book, sonnet(input_tokens=count * 1000))
+        assert spend_of(book, session) == count * 0.003
+    assert len(tries) == 1
+
+
 def test_a_contract_applies_at_once_to_the_days_and_sizes_that_it_names(book, with_prices):
     days = [on(day, report(model=SONNET, input_tokens=100_000)) for day in (1, 2, 3)]
     session = session_with(book, *days, on(4, report(model=SONNET, input_tokens=300_000)))
@@ -280,6 +297,18 @@ def test_monthly_totals_agree_with_pricing_each_request(book):
                 found = {tuple(getattr(it, name) for name in by): it.spend_usd for it in rows}
                 found = {key: spend for key, spend in found.items() if spend is not None}
                 assert found == {key: float(it) for key, it in expected.items()}, (zone, by, since)
+
+
+def test_a_persons_months_agree_with_and_without_their_projects(book):
+    session_with(book, on(1, report(cost_usd=1)), project="till", harness="pi")
+    session_with(book, on(2, report(cost_usd=2)), project="bank")
+
+    def spend(*by, **filters):
+        return [it.spend_usd for it in book.usage(by=by, month="2026-03", **filters)]
+
+    assert spend("person") == spend("person", owner="*") == spend("model", owner="*") == [3]
+    assert spend("person", "project") == spend("project", owner="*") == [2, 1]
+    assert spend("person", project="till") == spend("person", harness="pi") == [1]
 
 
 def test_a_move_splits_spend_at_its_instant_and_two_groups_count_once_in_the_total(book):

@@ -4,8 +4,8 @@ It never waits for the usage read model. What the model has yet to apply is read
 if the model is behind, parked or unreadable, the answer is slower but the same.
 """
 
+import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -29,6 +29,8 @@ Fields = dict[str, Any]
 _Amounts = list[tuple[Slot, Sequence[int]]]
 
 _REMEMBERED = 20_000
+_RETRY_SECONDS = 30
+"""A database that is away can take seconds to fail, so it is not tried for every row."""
 _TYPES = sorted(kind.type for kind in RELEVANT)
 _WIDTH = 1 + len(Slot._fields)
 _AMOUNTS = f"""
@@ -44,6 +46,7 @@ class SessionSpend:
         self._log = log
         self._usage = usage
         self._prices = prices
+        self._retry_at = 0.0
         self._known: dict[str, tuple[int, datetime, Fields]] = {}
         """Each session's latest answer, with the position and the time that it is for."""
 
@@ -72,9 +75,16 @@ class SessionSpend:
 
     def _stored(self, sessions: Sequence[Session]) -> dict[str, _Amounts]:
         """The amounts of the sessions that the read model has, unless it has a later version."""
-        if self._usage is None:
+        if self._usage is None or time.monotonic() < self._retry_at:
             return {}
-        with suppress(MinutebookError), self._usage.read() as tx:
+        try:
+            return self._read(self._usage, sessions)
+        except MinutebookError:
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            return {}
+
+    def _read(self, usage: Reader, sessions: Sequence[Session]) -> dict[str, _Amounts]:
+        with usage.read() as tx:
             progress = ask(tx, _PROGRESS, ())
             rows = lookup(tx, _AMOUNTS, ([it.id] for it in sessions))
             versions = dict(lookup(tx, _VERSIONS, ([it.id] for it in sessions)))
@@ -87,7 +97,6 @@ class SessionSpend:
             for id_, state in stored_states(tx, ahead).items():
                 found[id_] += self._from_log(tx, ahead[id_], state)
             return found
-        return {}
 
     def _from_log(
         self, tx: Transaction | None, session: Session, state: SessionState | None
