@@ -71,6 +71,8 @@ class BudgetRow(Model):
     spend_usd: float = 0.0
     unpriced_tokens: int = 0
     """The tokens that spend_usd leaves out, because they have no reported cost and no price."""
+    unreported_responses: int = 0
+    """At least this many responses are missing from spend_usd, wholly or in part."""
 
 
 class BudgetList(Model):

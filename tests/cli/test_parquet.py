@@ -174,4 +174,5 @@ def test_the_tables_follow_prices_and_groups_and_hold_no_content(cli, book, fold
     ]
     assert [(it["owner"], bool(it["name"])) for it in before["people"]] == [(me, True)]
     assert "walrus" not in str(before)
+    assert (spend["unreported_responses"], spend["doubtful_copies"]) == (0, 0)
     assert pq.read_table(folder).num_rows == len(read(folder))

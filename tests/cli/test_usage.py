@@ -5,7 +5,7 @@ import pytest
 
 from tests.cli.test_stored_text import CONTROL, ESCAPES
 from tests.projections.entries import call, session_with
-from tests.projections.spending import on, report
+from tests.projections.spending import on, repeat_a_deleted_call, report
 
 
 def test_the_table_tells_a_zero_from_what_was_not_reported(cli, book):
@@ -68,6 +68,24 @@ def test_the_table_names_the_models_that_it_could_not_price(cli, book):
 
     assert output.decode().split()[:2] == ["SPEND", "UNPRICED"]
     assert "leaves out 1,500 tokens with no price, of: house." in errors
+
+
+def test_csv_says_what_its_figures_lack(cli, book):
+    repeat_a_deleted_call(book)
+    session_with(book, report(model="house", input_tokens=5, unreported_responses=2))
+
+    [row] = csv.DictReader(io.StringIO(cli("usage", "--csv").output))
+
+    lacking = ("unpriced_tokens", "unreported_responses", "doubtful_copies")
+    assert [row[name] for name in lacking] == ["5", "2", "1"]
+
+
+def test_a_budget_says_that_its_group_is_unknown_or_its_spend_too_low(cli, book):
+    session_with(book, report(cost_usd=1, unreported_responses=2), project="shop")
+
+    assert "No group" in cli("budgets", "set", "--group", "plaform", "--usd", "5").errors
+    assert not cli("budgets", "set", "--project", "shop", "--usd", "5").errors
+    assert "too low for: shop." in cli("budgets", "list").errors
 
 
 def test_csv_has_plain_numbers_and_no_formula(cli, book):

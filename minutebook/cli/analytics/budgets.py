@@ -51,7 +51,10 @@ def set_budget(
             since=month_named(since, timezone),
             timezone=timezone,
         )
+        is_unknown = group and all(it.name != group for it in book.groups())
     terminal.report(change, f"The budget of {group or project} is ${usd:,.2f} a month.")
+    if is_unknown:
+        terminal.complain("No group has that name yet; 'minutebook groups list' shows them.")
 
 
 @app.command()
@@ -72,6 +75,11 @@ def list_budgets(
     with client() as book:
         rows = book.budgets(month=None if month == "this" else month_named(month, None))
     tables.print_rows(rows, _cells, "There are no budgets for that month.")
+    if lacking := [row.name for row in rows if row.unreported_responses]:
+        terminal.complain(
+            f"The spend is too low for: {', '.join(lacking)}. "
+            "Agents did not record the tokens of some responses."
+        )
 
 
 def _cells(row: "BudgetRow") -> dict[str, object]:

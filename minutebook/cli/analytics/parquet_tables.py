@@ -29,9 +29,8 @@ _SPEND = pa.schema(
         **dict.fromkeys(("spend_usd", "cost_usd", "cache_saved_usd"), _USD),
         **dict.fromkeys(("unpriced_tokens", "input_tokens", "output_tokens"), _COUNT),
         **dict.fromkeys(("cache_read_tokens", "cache_write_tokens"), _COUNT),
-        **dict.fromkeys(
-            ("cache_write_1h_tokens", "reasoning_tokens", "unreported_responses"), _COUNT
-        ),
+        **dict.fromkeys(("cache_write_1h_tokens", "reasoning_tokens"), _COUNT),
+        **dict.fromkeys(("unreported_responses", "doubtful_copies"), _COUNT),
         **dict.fromkeys(("runs", "failed_runs", "tool_calls", "failed_tool_calls"), _COUNT),
     }
 )

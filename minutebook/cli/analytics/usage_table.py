@@ -26,6 +26,7 @@ _AMOUNTS = {
     "reasoning_tokens": "REASONING",
     "cost_usd": "REPORTED",
     "unreported_responses": "UNREPORTED",
+    "doubtful_copies": "DOUBTFUL",
     "runs": "RUNS",
     "failed_runs": "FAILED",
     "tool_calls": "CALLS",
@@ -36,6 +37,7 @@ _ONLY_IF_ANY = (
     "cache_saved_usd",
     "cache_write_1h_tokens",
     "unreported_responses",
+    "doubtful_copies",
 )
 # In many countries a spreadsheet splits cells at a semicolon, so a formula can also begin there.
 _FORMULA = re.compile(r"""(^|[;\t\n])([ "]*[=+\-@＝＋－＠])""")

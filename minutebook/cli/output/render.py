@@ -131,7 +131,8 @@ def heading(row: SessionRow) -> Text:
     if _tokens(row):
         counts.append(f"{_tokens(row)} tokens")
     if row.spend_usd is not None:
-        counts.append(f"{'at least ' * bool(row.unpriced_tokens)}${row.spend_usd:,.4f}")
+        is_partial = bool(row.unpriced_tokens or row.usage.unreported_responses)
+        counts.append(f"{'at least ' * is_partial}${row.spend_usd:,.4f}")
     if chosen := row.choices:
         at = " ".join(filter(None, [chosen.workspace, row.branch, (row.revision or "")[:10]]))
         about += [f"{chosen.mode} mode", at]

@@ -61,6 +61,7 @@ class ThresholdReached(BudgetFacts):
 class MonthSpend(NamedTuple):
     spend_usd: float = 0.0
     unpriced_tokens: int = 0
+    unreported_responses: int = 0
 
 
 def month_at(instant: datetime, timezone: str) -> str:
@@ -121,4 +122,5 @@ class Budget:
             for percent in sorted({*terms.thresholds}.difference(self.reached_in(month))):
                 if spent.spend_usd >= float(Decimal(str(terms.limit_usd)) * percent / 100):
                     about = terms.model_dump(include={"kind", "name", "limit_usd"})
-                    yield ThresholdReached(month=month, percent=percent, **about, **spent._asdict())
+                    about |= {"spend_usd": spent.spend_usd, "month": month, "percent": percent}
+                    yield ThresholdReached(unpriced_tokens=spent.unpriced_tokens, **about)

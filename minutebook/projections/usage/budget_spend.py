@@ -52,5 +52,6 @@ def budget_spend(
                 so_far = found[own.id].get(month, MonthSpend())
                 spend = sum(Decimal(str(it or 0)) for it in (so_far.spend_usd, row.spend_usd))
                 unpriced = min(so_far.unpriced_tokens + row.unpriced_tokens, 2**63 - 1)
-                found[own.id][month] = MonthSpend(float(spend), unpriced)
+                unreported = so_far.unreported_responses + row.unreported_responses
+                found[own.id][month] = MonthSpend(float(spend), unpriced, unreported)
     return found
