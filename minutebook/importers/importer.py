@@ -27,7 +27,7 @@ _LOOKUP_BYTES = 4 * limits.MIB
 
 That keeps its answer fresh until it is used.
 """
-_COMMIT_BYTES = 2 * limits.MIB
+_COMMIT_BYTES = limits.MIB
 
 
 class _Waiting(NamedTuple):
