@@ -244,6 +244,7 @@ TOTALS = [{"model": "m", "inputTokens": 600, "cachedTokens": 400, "outputTokens"
         ([("promptTokens", 300)], (300, 2)),
         ([("promptTokens", it) for it in (100, 200, 300)], (600, 0)),
         ([("promptTokens", 300), ("modelTotals", TOTALS)], (200, 0)),
+        ([*(("promptTokens", it) for it in (100, 200, 300)), ("modelTotals", TOTALS)], (200, 0)),
     ],
 )
 def test_vs_code_counts_every_input_it_has_and_says_how_many_it_lacks(desk, patches, expected):

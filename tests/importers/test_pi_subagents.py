@@ -2,6 +2,7 @@
 
 import pytest
 
+from minutebook.commands.counting import subagent_sums
 from minutebook.importers.importer import Importer
 from tests.importers.records import OTHER_SESSION, SESSION, pi_header, pi_said
 
@@ -135,4 +136,17 @@ def test_a_sum_stays_withdrawn_when_its_file_is_imported_again_after_a_delete(de
 
     desk.run(write_parent(desk))
 
+    assert [it.input_tokens for it in desk.book.usage()] == [30]
+
+
+def test_a_reparse_matches_a_sum_and_a_subagent_that_were_imported_unmatched(desk, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(subagent_sums, "Pi", type("Other", (), {"harness": "other"}))
+        reports = desk.run(write_parent(desk), desk.write(*CHILD, name="elsewhere/a.jsonl"))
+    assert [it.input_tokens for it in desk.book.usage()] == [50]
+
+    done = [desk.book.reparse_session(it.session_id) for it in reports * 2]
+
+    assert [it.input_tokens for it in done] == [0, -20, 0, 0]
+    assert [it.status for it in done] == ["unchanged", "corrected", "unchanged", "unchanged"]
     assert [it.input_tokens for it in desk.book.usage()] == [30]

@@ -7,6 +7,7 @@ from functools import partial
 
 from minutebook.api.reparse import Reparsed, ReparseSession
 from minutebook.commands.counting.copy_links import link_anew
+from minutebook.commands.counting.subagent_sums import withdraw_sums
 from minutebook.commands.executor import Executor
 from minutebook.commands.reparse.differences import Differences
 from minutebook.commands.reparse.documents import Documents
@@ -21,6 +22,7 @@ from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.project_names import short_name
 from minutebook.domain.session.state import Session
 from minutebook.formats import base as f
+from minutebook.formats.pi import Pi
 from minutebook.store.log.commit_conditions import StreamAt
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
@@ -46,8 +48,29 @@ class ReparseCommands:
                 report = await self._correct(caller, command, report)
         if report.status == "corrected" and not command.dry_run:
             await link_anew(self._log, self._executor, caller, command.session_id)
+        if report.status != "skipped" and not command.dry_run:
+            report = await self._withdraw_sums(caller, report)
         head = await asyncio.to_thread(self._log.rows.head)
         return report.changed({"token": cursors.token(head)})
+
+    async def _withdraw_sums(self, caller: Caller, report: Reparsed) -> Reparsed:
+        """The report also gets what is withdrawn from a parent, since its subagent caused that."""
+        log = self._log
+        session = await asyncio.to_thread(log.load, report.session_id)
+        if not (session and session.origin.harness == Pi.harness):
+            return report
+        events = await asyncio.to_thread(log.of_type, [session.id], e.UsageRecorded.type)
+        for event in await withdraw_sums(log, self._executor, caller, events, session):
+            usage = event.facts_as(e.UsageCorrected).previous
+            report = report.changed(
+                {
+                    "status": "corrected",
+                    "responses_corrected": report.responses_corrected + 1,
+                    "input_tokens": report.input_tokens - (usage.input_tokens or 0),
+                    "output_tokens": report.output_tokens - (usage.output_tokens or 0),
+                }
+            )
+        return report
 
     async def _correct(self, caller: Caller, command: ReparseSession, found: Documents) -> Reparsed:
         try:
