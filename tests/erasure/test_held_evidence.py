@@ -249,7 +249,7 @@ def test_the_command_marks_finds_and_exports_it_until_its_key_is_destroyed(store
         hold = book.place_hold("Matter 7", session_id=held)
         book.delete_session(held)
         assert book.read_log(types=["session.key_destroyed"]).events == []
-    short, mark = held[:8], "deleted, on hold"
+    short, mark = held[:8], "deleted, but preserved"
 
     for command in (
         ["sessions", "list"],
@@ -309,10 +309,10 @@ def test_the_console_marks_it_and_offers_nothing_to_do_with_it(store, servers):
     owner = issued.token.principal.id
     with Browser(server, server.token) as admin, Browser(server, issued.secret) as member:
         for address in ("/?owner=*", f"/?q=marmot&owner={owner}", f"/sessions/{held[:8]}"):
-            assert "deleted, on hold" in admin.get(address).text, address
+            assert "deleted, but preserved" in admin.get(address).text, address
         assert "Fork from here" not in admin.get(f"/sessions/{held}").text
         past = html.unescape(member.get("/", params={"at_time": then}).text)
         assert member.get(f"/sessions/{held[:8]}").status_code == 404
 
     assert past.count("Deleted session") == 2
-    assert [text for text in ("Held", "on hold", f"/sessions/{held}") if text in past] == []
+    assert [text for text in ("Held", "preserved", f"/sessions/{held}") if text in past] == []

@@ -24,7 +24,7 @@ from minutebook.cli.output.terminal import (
 )
 from minutebook.domain import messages as p
 
-ON_HOLD = "deleted, on hold"
+PRESERVED = "deleted, but preserved"
 _TITLE_COLUMNS = 30
 _NAME_CHARS = 32
 _FOLDED_LINES = 6
@@ -110,11 +110,11 @@ def deletion_of(row: SessionRow) -> str | None:
 
 
 def _why_kept(deleted: SessionRow | SearchHit) -> str:
-    return "hidden by its owner" if deleted.collected else ON_HOLD
+    return "hidden by its owner" if deleted.collected else PRESERVED
 
 
 def state_of(row: Schedule | Service) -> str:
-    return ON_HOLD if row.deleted else row.state
+    return PRESERVED if row.deleted else row.state
 
 
 def relation_of(row: SessionRow) -> str | None:
