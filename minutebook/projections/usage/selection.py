@@ -7,7 +7,7 @@ hours by which a local month differs from the month in UTC, which are added or s
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -144,17 +144,20 @@ class Selection:
                 edges[min(since, until), max(since, until), day] += 1 if since < until else -1
             if month not in models:
                 continue
-            changed = {
-                "model": [m for m, it in models[month] if not it.is_steady(utc.start, utc.stop)],
-                "owner": self.groups.movers(utc.start, utc.stop),
-            }
-            if tests := [
-                one_of(name, some, self.dialect) for name, some in changed.items() if some
-            ]:
-                either = " OR ".join(sql for sql, _ in tests)
-                values = all_of(tests)[1]
-                yield from self._monthly([month], (f"NOT ({either})", values))
-                yield from self._detailed(utc, timed, day, (f"({either})", values))
+            repriced = [m for m, it in models[month] if not it.is_steady(utc.start, utc.stop)]
+            others: list[Condition] = []
+            if repriced:
+                sql, values = one_of("model", repriced, self.dialect)
+                yield from self._detailed(utc, timed, day, (sql, values))
+                others.append((f"NOT ({sql})", values))
+            if movers := self.groups.movers(utc.start, utc.stop):
+                # Reading only these people's sessions avoids a scan of everyone's month.
+                theirs = replace(self, scope=replace(self.scope, owners=frozenset(movers)))
+                yield from theirs._detailed(utc, timed, day, *others)
+                sql, values = one_of("owner", movers, self.dialect)
+                others.append((f"NOT ({sql})", values))
+            if others:
+                yield from self._monthly([month], *others)
             else:
                 steady.append(month)
         yield from self._monthly(steady)
