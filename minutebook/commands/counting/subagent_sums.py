@@ -82,9 +82,10 @@ def _as_sum(log: Log, report: Event) -> _Sum | None:
         return None
     messages = log.backwards(report.stream_id, report.version, [e.MessageAppended.type])
     own = next(messages, None)
-    results = own.facts_as(e.MessageAppended).results if own else ()
-    is_results = own and own.version == report.version - 1 and results
-    if not (own and is_results and DELEGATES.search(results[0].tool or "")):
+    if not (own and own.version == report.version - 1):
+        return None
+    results = own.facts_as(e.MessageAppended).results
+    if not (results and DELEGATES.search(results[0].tool or "")):
         return None
     since, until = _time(own), _time(report)
     for message in islice(messages, _MESSAGES_SINCE_CALL):
