@@ -49,9 +49,10 @@ class Conversation:
             **self.session,
             "key": f"{GENERIC}-embeddings:{day}:{f.digest(service)}",
             "kind": "state",
-            "title": f"Embeddings on {day}",
             "harness_session_id": "",
         }
+        # `create_session` takes a title too, but as an argument beside these options.
+        session["title"] = f"Embeddings on {day}"  # type: ignore[typeddict-unknown-key]
         requests: list[Step] = [it for it in self.steps if isinstance(it, s.Request)]
         return Conversation(session, True, self.observations, requests)
 
