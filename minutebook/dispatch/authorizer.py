@@ -42,13 +42,18 @@ class Authorizer:
         if rule.tenant_by_default and caller.role in rule.others:
             owner = owner or EVERY_OWNER
         for_another = owner not in (None, "", caller.owner)
+        allowed = rule.others if for_another else rule.own
         if (
-            caller.role not in (rule.others if for_another else rule.own)
+            caller.role not in allowed
             or ((rule.operator or tenant != caller.tenant) and not caller.is_operator)
             or (caller.role == "collector" and asked.get("read"))
         ):
             await self._access_log.denied(caller, method.name, "role")
-            raise errors.PermissionDenied(role=caller.role, method=method.name)
+            refusal = errors.PermissionDenied.template.format(role=caller.role, method=method.name)
+            if allowed and caller.role not in allowed and not rule.operator:
+                whose = "For other people's data, it" if for_another else "It"
+                refusal += f" {whose} needs the role {' or '.join(sorted(allowed))}."
+            raise errors.PermissionDenied(refusal, role=caller.role, method=method.name)
         if tenant != caller.tenant:
             caller = replace(caller, tenant=tenant)
         session_id = asked.get("session_id")

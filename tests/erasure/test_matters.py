@@ -417,6 +417,7 @@ def test_the_legal_guides_commands_run_in_order(gateway, tenant, cli, tmp_path, 
     assert [it["text"] for it in lines(Path("acme"), "messages")] == ["Refund order 4411"] * 2
     assert [it["owner"] for it in lines(Path("ada"), "sessions")] == [ada.id]
     assert json.loads(Path("receipt.json").read_text())["sessions"] == 2
+    assert json.loads(Path("ada-receipt.json").read_text())["owner"] == ada.id
     [example] = re.findall(r"```python\n(.*?)```", GUIDE.read_text(), re.DOTALL)
     exec(example, {})
     assert Path("acme-2026/signature.json").exists()

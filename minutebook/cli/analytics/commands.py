@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from minutebook.cli.common import Owners, client, options, resolve_owner
+from minutebook.cli.hints import note_own_sessions
 from minutebook.cli.output import terminal
 from minutebook.domain import errors, limits
 
@@ -93,6 +94,7 @@ def usage(
             terminal.say(
                 usage_table.table(names, [*islice(rows, limit or _TABLE_ROWS)], page.total)
             )
+        note_own_sessions(book, owner)
         if next(rows, None):
             terminal.complain("The total includes rows that are not shown; raise --limit.")
         if page.total.doubtful_copies:

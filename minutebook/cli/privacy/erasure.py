@@ -41,6 +41,7 @@ _WHY = {
     "retained": "is within the minimum retention, so erasing it takes an admin and a reason",
     "former_label": "had the label once, and has other labels now",
 }
+_CHECK_THE_LABEL = "Check the label's spelling, in which upper and lower case differ."
 _PERSON_STAYS = "is the person, who stays in the directory while any of their data is kept"
 
 
@@ -100,7 +101,10 @@ def erase_label(
         owner_id = resolve_owner(book, owner)
         question = f"Erase every session labelled {_spelled(labels)} for good?"
         confirm(terminal.escape_controls(question), yes)
-        print_erasure(book.erase_labelled(labels, owner=owner_id, reason=reason))
+        erasure = book.erase_labelled(labels, owner=owner_id, reason=reason)
+    print_erasure(erasure)
+    if erasure.completed_at and not (erasure.sessions or erasure.survivors):
+        terminal.complain(f"No session was left to erase. {_CHECK_THE_LABEL}")
 
 
 def exact_labels(typed: list[str] | None) -> dict[str, str]:
@@ -171,6 +175,9 @@ def place(
     with client() as book:
         session_id, owner = resolve_if_given(book, session), resolve_owner(book, person)
         _print_hold(book.place_hold(reason, session_id=session_id, owner=owner, labels=labels))
+        # A hold may be placed before any session has its label, so a mistyped one is not refused.
+        if labels and not book.select_matter(owner=owner or "*", labels=labels).sessions:
+            terminal.complain(f"The hold covers no session yet. {_CHECK_THE_LABEL}")
 
 
 @holds.command("list")

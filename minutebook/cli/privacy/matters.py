@@ -74,6 +74,8 @@ def export(folder: Path, given: MatterOptions, owner: str | None) -> None:
             progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
     lines = [f"Exported {_contents(manifest)}.", *_dates(manifest)]
+    if not manifest.totals.sessions:
+        lines.append("No session meets every criterion. Check their spelling, and a label's case.")
     if left_out:
         ids = ", ".join(it[: terminal.SHORT_ID] for it in left_out[:_LISTED_IDS])
         lines.append(

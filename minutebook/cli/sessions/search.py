@@ -16,6 +16,7 @@ from minutebook.cli.common import (
     resolve_if_given,
     resolve_owner,
 )
+from minutebook.cli.hints import note_own_sessions
 from minutebook.cli.operations.status import show_progress
 from minutebook.cli.output import tables, terminal
 
@@ -71,6 +72,7 @@ def search(
             show_progress("Percent searched", steps)
         else:
             list(steps)
+        note_own_sessions(book, owner, session)
 
 
 def _print_hits(
