@@ -66,7 +66,10 @@ class OwnerNotFound(MinutebookError):
     """The caller's tenant has no such person or service."""
 
     code = "owner_not_found"
-    template = "The tenant has no such principal; 'minutebook principals' lists them."
+    template = (
+        "Your tenant has no such person or service. 'minutebook principals' lists their names, "
+        "and 'minutebook whoami' shows the tenant."
+    )
 
 
 class TokenNotFound(MinutebookError):
@@ -118,7 +121,10 @@ class SecretNotFound(MinutebookError):
     """No session that the caller may change holds a secret with that fingerprint."""
 
     code = "secret_not_found"
-    template = "No stored secret has that fingerprint. It may have been purged already."
+    template = (
+        "No stored secret has that fingerprint. Give all of it, as 'minutebook secrets list' shows "
+        "it, or give the secret itself with --text. It may also have been purged already."
+    )
 
 
 class PurgeNotFound(MinutebookError):

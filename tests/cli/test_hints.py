@@ -39,3 +39,10 @@ def test_a_label_that_no_session_has_is_pointed_out(cli, home, tmp_path):
         assert ("covers no session" in hold.errors) == mistyped
         cli("holds", "release", hold.output.split()[0])
         assert ("No session was left" in cli("erase-label", label, "--yes").errors) == mistyped
+
+
+def test_a_label_with_a_colon_for_its_equals_sign_is_pointed_out(cli, home, tmp_path):
+    (empty := tmp_path / "empty").mkdir()
+
+    assert "KEY=VALUE" in cli("import", empty, "--label", "customer:acme").errors
+    assert "KEY=VALUE" not in cli("import", empty, "--label", "job=ci:4411").errors

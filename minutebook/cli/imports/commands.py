@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from minutebook.cli.common import client, interrupt_on_sigterm, labels
+from minutebook.cli.output import terminal
 
 
 def import_files(
@@ -45,6 +46,8 @@ def import_files(
 
     interrupt_on_sigterm()
     given = SessionOptions(labels(label), project)
+    if any(":" in it and "=" not in it for it in label or ()):
+        terminal.complain("A label with a colon has no value. To give one, write KEY=VALUE.")
     tally = Tally(relative=any(not it.is_absolute() for it in paths or ()))
     changes = Changes(paths or agent_folders)
     files = changes.scan()

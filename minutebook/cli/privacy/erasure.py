@@ -1,6 +1,7 @@
 """`minutebook sessions erase` and `redact`, `erase-person`, `erase-label`, `holds` and receipts."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -176,7 +177,8 @@ def place(
         session_id, owner = resolve_if_given(book, session), resolve_owner(book, person)
         _print_hold(book.place_hold(reason, session_id=session_id, owner=owner, labels=labels))
         # A hold may be placed before any session has its label, so a mistyped one is not refused.
-        if labels and not book.select_matter(owner=owner or "*", labels=labels).sessions:
+        covered = partial(book.list_sessions, owner=owner or "*", archived="include", page_size=1)
+        if labels and not covered(labels=labels).total:
             terminal.complain(f"The hold covers no session yet. {_CHECK_THE_LABEL}")
 
 
@@ -226,9 +228,9 @@ def print_erasure(erasure: "Erasure", *, verified: bool = False) -> None:
         f", {terminal.counted(erasure.other_keys, 'other record')}" if erasure.other_keys else ""
     )
     reasons = {survivor.reason for survivor in erasure.survivors}
-    partial = not reasons.isdisjoint({"held", "retained"})
+    is_partial = not reasons.isdisjoint({"held", "retained"})
     terminal.say(
-        f"Erasure {erasure.id} is {'partial' if partial else 'complete'} and {signed}: "
+        f"Erasure {erasure.id} is {'partial' if is_partial else 'complete'} and {signed}: "
         f"{terminal.counted(erasure.sessions, 'session')} erased, "
         f"{terminal.counted(erasure.redactions, 'redaction')}{others}."
     )

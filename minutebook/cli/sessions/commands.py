@@ -55,7 +55,7 @@ def list_sessions(
     model: Annotated[str | None, Option(help="Only sessions that ever used this model.")] = None,
     project: Annotated[
         str | None,
-        Option(help="Only this project. For an import, it is the working folder's name."),
+        Option(help="Only this project. For an import, it is the repository's name."),
     ] = None,
     label: Annotated[
         list[str] | None,
