@@ -38,6 +38,7 @@ class ListActions(ActionQuery):
     outcome: ActionOutcome | None = None
     allowed_by: ActionDecider | None = None
     session_id: Name = ""
+    """Only this session. For a fork, that includes what it inherits."""
 
 
 class Blame(ActionQuery):
@@ -70,7 +71,7 @@ class AgentAction(Model):
     """The principal who gave the verdict, if a person gave it through Minutebook."""
     actor_name: ActorName = None
     tool: str = ""
-    """The tool's name in its harness."""
+    """The tool's name in its harness. It is ! for a command that the person typed."""
     call_id: str = ""
     session_id: str
     version: int
@@ -93,6 +94,10 @@ class AgentAction(Model):
     former: bool = False
     """Whether the call was later edited out of its file. Only auditors and admins get such actions,
     and only from a collected session or one under a legal hold.
+    """
+    inherited_by: str | None = None
+    """If the call was found through a fork that inherits it, that fork's id. `session_id` and
+    `version` say where the call is stored, and the title and the project are the fork's.
     """
 
 

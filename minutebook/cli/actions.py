@@ -122,7 +122,7 @@ def _print(
         tables.print_one(action, shown)
     if not (count or options.json):
         terminal.complain(if_none)
-    elif count == limit and not options.json and next(found, None):
+    elif count == limit and next(found, None):
         terminal.complain("There are more actions; raise --limit.")
 
 
@@ -176,4 +176,6 @@ def _decision(action: AgentAction) -> str:
         known = action.allowed_by != "unknown"
         said = [action.outcome, f"allowed by {who or action.allowed_by}" if known else ""]
     said += ["deleted session" * action.deleted, "since edited out" * action.former]
+    if action.inherited_by:
+        said.append(f"inherited by {action.inherited_by[: terminal.SHORT_ID]}")
     return ", ".join(filter(None, said))

@@ -102,3 +102,12 @@ class Context:
         position = cursors.recent_position(self.backend.follower, query.token)
         position = position or await to_thread(cursors.position_of_token, self.log, query.token)
         return await self.backend.models[name].at(max(position, at_least), self.scope)
+
+    async def complete_model(self, name: str, query: Query, page_token: str) -> ModelView:
+        """Like `read_model`, but the first page of other people's data waits for the whole log.
+
+        The caller has no token for their writes, and must not miss them if the model lags.
+        """
+        is_theirs = not (self.scope.is_own or page_token)
+        newest = await to_thread(self.log.rows.last_position) if is_theirs else 0
+        return await self.read_model(name, query, newest)

@@ -158,7 +158,8 @@ def test_the_public_samples_have_an_action_for_every_call(desk, book):
     actions = list(book.actions())
     notes = Counter((it.harness, it.kind, it.outcome) for it in book.actions(file="notes.md"))
 
-    calls = {(it.session_id, it.version, it.call_id) for it in actions}
+    assert {it.command for it in actions if it.tool == "!"} == {"ls -la", "echo hi"}
+    calls = {(it.session_id, it.version, it.call_id) for it in actions if it.tool != "!"}
     assert len(calls) == sum(row.tool_calls for row in book.usage())
     assert {it.tool for it in actions if it.kind == "other"}.isdisjoint(
         {"Read", "Edit", "Write", "Bash", "shell", "apply_patch", "edit_file_v2", "view"}
@@ -186,3 +187,67 @@ def test_a_reparse_leaves_the_actions_of_a_new_import(fresh_store, tmp_path):
             assert actions(book) != right
             first_release.reparse_all(book)
             assert actions(book) == right
+
+
+TYPED, PRINTED = "rm notes.txt\ngit commit -am Tidy", "[main 1a2b3c4] Tidy\n 1 file changed"
+
+
+@pytest.mark.parametrize(
+    ("records", "outcome"),
+    [
+        (
+            [
+                r.user("a", None, "What does <bash-input>rm x</bash-input> mean?"),
+                r.user("b", "a", f"<bash-input>{TYPED}</bash-input>"),
+                r.user(
+                    "c", "b", f"<bash-stdout>{PRINTED}</bash-stdout><bash-stderr></bash-stderr>"
+                ),
+            ],
+            "unknown",
+        ),
+        (
+            [
+                r.codex("session_meta", id=r.SESSION, cwd="/srv/shop"),
+                r.said(
+                    "user",
+                    f"<user_shell_command>\n<command>\n{TYPED}\n</command>\n<result>\n"
+                    f"Exit code: 0\nOutput:\n{PRINTED}\n</result>\n</user_shell_command>",
+                ),
+            ],
+            "succeeded",
+        ),
+        (
+            [
+                r.pi_header(version=3),
+                r.pi_said("custom", "$ rm x", "a", None),
+                r.pi_said("bashExecution", "", "b", "a", command=TYPED, output=PRINTED, exitCode=0),
+            ],
+            "succeeded",
+        ),
+        (
+            [
+                agents.gemini_header("one"),
+                {
+                    "id": "a",
+                    "type": "user",
+                    "timestamp": r.TIME,
+                    "content": f"I ran the following shell command:\n```sh\n{TYPED}\n```\n\n"
+                    f"This produced the following result:\n```\n{PRINTED}\n```",
+                },
+            ],
+            "unknown",
+        ),
+    ],
+    ids=["claude-code", "codex", "pi", "gemini-cli"],
+)
+def test_a_command_that_a_person_typed_is_an_action(desk, book, cli, records, outcome):
+    report = desk.load(*records)
+
+    [ran] = book.actions(command="^rm ")
+
+    assert (ran.command, ran.tool, ran.allowed_by, ran.outcome) == (TYPED, "!", "person", outcome)
+    assert [it.kind for it in book.blame("notes.txt")] == ["delete"]
+    assert [it.version for it in book.blame("1a2b3c4")] == [ran.version]
+    book.redact(report.session_id, ran.version)
+    assert list(book.actions()) == []
+    cli("projections", "diff", "actions")

@@ -159,13 +159,17 @@ def test_a_copied_call_is_listed_once_while_any_copy_remains(book, tmp_path):
     first = desk.load(*history()).session_id
     second = desk.load(*history(sessionId=r.OTHER_SESSION), name=f"{r.OTHER_SESSION}.jsonl")
     book.delete_session(book.fork_session(second.session_id).id)
-    book.fork_session(first)
+    fork = book.fork_session(first).id
 
     assert [it.session_id for it in book.actions(command="rm")] == [first]
     assert [it.inherited for it in book.actions(command="rm", session_id=second.session_id)] == [
         True
     ]
     book.delete_session(first)
+    assert [(it.session_id, it.inherited_by) for it in book.actions(command="rm")] == [
+        (first, fork)
+    ]
+    book.delete_session(fork)
     assert [it.session_id for it in book.actions(command="rm")] == [second.session_id]
 
 
@@ -232,3 +236,20 @@ def test_the_index_goes_off_with_search(monkeypatch):
 def test_what_the_first_release_stored_has_actions(kept):
     with Client() as book:
         assert {"read", "write", "command"} <= {it.kind for it in book.actions(owner="*")}
+
+
+def test_a_fork_shows_the_calls_that_it_inherits_even_if_its_parent_is_deleted(book):
+    parent = session_with(book, *ran("rm early.txt"), title="Hidden", **IN_SHOP)
+    fork = book.fork_session(parent, title="Kept").id
+    book.append(parent, ran("rm late.txt", id_="d"))
+
+    def found(**filters):
+        return [(it.path, it.inherited_by) for it in book.actions(file="*.txt", **filters)]
+
+    assert found() == [("/srv/shop/late.txt", None), ("/srv/shop/early.txt", None)]
+    assert found(session_id=fork) == [("/srv/shop/early.txt", fork)]
+    book.delete_session(parent)
+    assert found() == found(owner="*") == found(session_id=fork) == [("/srv/shop/early.txt", fork)]
+    assert [it.title for it in book.blame("early.txt")] == ["Kept"]
+    book.delete_session(fork)
+    assert found(owner="*") == []

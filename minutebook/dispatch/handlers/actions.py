@@ -10,9 +10,11 @@ from minutebook.projections.actions.query import page_of
 
 @handles(api.LIST_ACTIONS)
 async def list_actions(context: Context, query: api.ListActions) -> api.ActionPage:
-    if query.session_id:
-        await to_thread(context.session, query.session_id)
-    return await _page(context, query, await to_thread(filters.of_listing, query))
+    def wanted() -> filters.Filter:
+        session = context.session(query.session_id) if query.session_id else None
+        return filters.of_listing(query, dict(context.log.lineage(session)) if session else {})
+
+    return await _page(context, query, await to_thread(wanted))
 
 
 @handles(api.BLAME)
@@ -23,9 +25,6 @@ async def blame(context: Context, query: api.Blame) -> api.ActionPage:
 async def _page(context: Context, query: api.ActionQuery, wanted: filters.Filter) -> api.ActionPage:
     if "actions" not in context.backend.models:
         raise errors.SearchDisabled
-    # The caller has no token for other people's writes, and must not miss them if the index lags.
-    is_theirs = not (context.scope.is_own or query.page_token)
-    newest = await to_thread(context.log.rows.last_position) if is_theirs else 0
-    model = await context.read_model("actions", query, newest)
+    model = await context.complete_model("actions", query, query.page_token)
     inventory = context.backend.models["inventory"].builder.tables
     return await to_thread(page_of, model, inventory, context.log, context.scope, query, wanted)

@@ -21,8 +21,5 @@ async def search(context: Context, query: Search) -> SearchPage:
         return await to_thread(scan.search, inventory, log, context.scope, query)
     if "search" not in models:
         raise errors.SearchDisabled
-    # The caller has no token for other people's writes, and must not miss them if the index lags.
-    is_theirs = not (context.scope.is_own or query.page_token)
-    newest = await to_thread(log.rows.last_position) if is_theirs else 0
-    model = await context.read_model("search", query, newest)
+    model = await context.complete_model("search", query, query.page_token)
     return await to_thread(indexed.search, model, inventory, log, context.scope, query)

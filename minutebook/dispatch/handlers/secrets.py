@@ -18,7 +18,7 @@ _LOOK_SECONDS = 0.5
 
 @handles(api.LIST_SECRETS)
 async def list_secrets(context: Context, query: api.ListSecrets) -> api.SecretPage:
-    model = await context.read_model("secrets", query)
+    model = await context.complete_model("secrets", query, query.page_token)
     return await to_thread(findings.page, model, context.log, context.scope, query)
 
 

@@ -10,10 +10,10 @@ from minutebook.api.actions import ActionOutcome
 from minutebook.domain import limits
 from minutebook.domain.events import Content, Event
 from minutebook.domain.large_bodies import body_of
-from minutebook.domain.messages import ToolCallPart, ToolResultPart
+from minutebook.domain.messages import Part, TextPart, ToolCallPart, ToolResultPart
 from minutebook.domain.runs import events as r
 from minutebook.domain.session import events as e
-from minutebook.formats.actions import commits, outcomes, paths, records, tools
+from minutebook.formats.actions import commits, outcomes, paths, records, tools, typed_commands
 from minutebook.formats.actions.effects import FILE_KINDS, Effect
 from minutebook.formats.actions.outcomes import Decision
 from minutebook.formats.derived import embedded
@@ -41,6 +41,7 @@ class Request(NamedTuple):
     part: ToolCallPart
     arguments: Json
     effects: list[Effect]
+    typed: typed_commands.TypedCommand | None = None
 
 
 class Ending(NamedTuple):
@@ -88,7 +89,9 @@ class CallReader:
         return [part for part in parts if type(part) is ToolCallPart]
 
     def request(self, call: Call, harness: str) -> Request | None:
-        """Returns None if the call has been erased or redacted."""
+        """Returns None if the call has been erased or redacted, or is no call after all."""
+        if is_typed(call):
+            return self._typed_request(call, harness)
         ref = call.session_id, call.version
         if not ((event := self.event(*ref)) and (parts := self.parts(*ref)[call.number :])):
             return None
@@ -111,6 +114,9 @@ class CallReader:
 
     def ending(self, call: Call, request: Request, marks: Marks) -> Ending:
         """`marks` needs the kind `result`."""
+        if typed := request.typed:
+            reply = self._said(call.session_id, marks["result"]) if "result" in marks else ""
+            return Ending(typed.outcome, typed.output or typed_commands.output_in(reply))
         event = self.event(call.session_id, marks["result"]) if "result" in marks else None
         if not (event and isinstance(event.facts, e.MessageAppended)):
             return Ending()
@@ -134,6 +140,8 @@ class CallReader:
         self, call: Call, request: Request, effects: list[Effect], marks: Marks
     ) -> Decision:
         """Who decided on a call, by the most direct evidence. `effects` must have been `placed`."""
+        if request.typed:
+            return Decision("person", basis="the person typed it")
         session_id = call.session_id
         if "answer" in marks and (event := self.event(session_id, marks["answer"])):
             answer = event.facts_as(r.InteractionAnswered)
@@ -155,6 +163,20 @@ class CallReader:
             )
         is_certain = records.asks_nobody(mode, edits_in_folder=edits)
         return Decision("mode", basis=mode) if is_certain else Decision()
+
+    def _typed_request(self, call: Call, harness: str) -> Request | None:
+        ref = call.session_id, call.version
+        typed = typed_commands.typed_in(self._said(*ref), self._original(*ref), harness)
+        if not (typed and (event := self.event(*ref))):
+            return None
+        part = ToolCallPart(call_id=call.call_id, name=typed_commands.TOOL)
+        arguments = {"command": typed.command}
+        return Request(event, harness, part, arguments, tools.effects_of("bash", arguments), typed)
+
+    def _said(self, session_id: str, version: int) -> str:
+        content = self.content(session_id, version)
+        parts = content.parts if isinstance(content, e.MessageContent) else []
+        return "\n".join(self._text(session_id, it) for it in parts if type(it) is TextPart)
 
     def _mode(self, call: Call, harness: str, marks: Marks) -> tuple[str, bool]:
         """The permission mode at the time of the call, and whether a runner set it."""
@@ -200,7 +222,7 @@ class CallReader:
     def _record(self, session_id: str, version: int) -> Json:
         return embedded(self._original(session_id, version).removeprefix(b"\xef\xbb\xbf"))
 
-    def _text(self, session_id: str, part: ToolCallPart | ToolResultPart) -> str:
+    def _text(self, session_id: str, part: Part) -> str:
         if not part.blob:
             return str(body_of(part))
         data = bytearray()
@@ -209,6 +231,15 @@ class CallReader:
             if len(data) >= limits.ACTION_BYTES.value:
                 break
         return data.decode(errors="replace")
+
+
+def typed_call_id(message_id: str) -> str:
+    """The id under which a typed command is indexed. No tool call's stored id begins like this."""
+    return typed_commands.TOOL + message_id
+
+
+def is_typed(call: Call) -> bool:
+    return call.call_id.startswith(typed_commands.TOOL)
 
 
 def needs_folder(effect: Effect) -> bool:

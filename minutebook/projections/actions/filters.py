@@ -1,7 +1,7 @@
 """Turns a request for actions, or for blame, into the tests that an action must pass."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import get_args
 
@@ -36,6 +36,8 @@ class Filter:
     commit: str = ""
     allowed_by: ActionDecider | None = None
     session_id: str = ""
+    lineage: Mapping[str, int] | None = None
+    """With `session_id`, the last version that the session has of itself and of each ancestor."""
 
     @property
     def has_key(self) -> bool:
@@ -58,7 +60,7 @@ class Filter:
         return not self.commit or (shared > 0 and printed[:shared] == self.commit[:shared])
 
 
-def of_listing(query: ListActions) -> Filter:
+def of_listing(query: ListActions, lineage: Mapping[str, int]) -> Filter:
     usual = FILE_KINDS if query.file else ("command",) if query.command else get_args(ActionKind)
     if query.file and query.kinds and not set(query.kinds) <= set(FILE_KINDS):
         raise errors.InvalidArgument(
@@ -71,6 +73,7 @@ def of_listing(query: ListActions) -> Filter:
         command=compile_regex(query.command, "command") if query.command else None,
         allowed_by=query.allowed_by,
         session_id=query.session_id,
+        lineage=lineage,
     )
 
 

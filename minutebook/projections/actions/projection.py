@@ -16,8 +16,9 @@ from minutebook.domain.values import to_micros
 from minutebook.formats.actions.effects import FILE_KINDS, Effect
 from minutebook.formats.actions.records import decision_in, may_hold_decision
 from minutebook.formats.actions.tools import is_unknown
+from minutebook.formats.actions.typed_commands import may_be_output, may_be_typed
 from minutebook.formats.derived import embedded
-from minutebook.projections.actions.calls import CallReader, needs_folder
+from minutebook.projections.actions.calls import CallReader, is_typed, needs_folder, typed_call_id
 from minutebook.projections.actions.index import CALLS_IN_EVENT, KIND_BITS, Call, Index, Mark
 from minutebook.projections.actions.terms import Digests
 from minutebook.projections.engine.projection import Projection
@@ -50,7 +51,7 @@ def _ends(facts: Facts) -> bool:
 
 
 PROJECTION = Projection(
-    "actions", "1", reading_purged_sessions_again(project), forgets_on=_ends, scrub="VACUUM"
+    "actions", "2", reading_purged_sessions_again(project), forgets_on=_ends, scrub="VACUUM"
 )
 
 _Changing = e.MessageCorrected | e.MessagesSuperseded | SessionReparsed | e.SessionUpdated
@@ -82,7 +83,8 @@ class _Batch:
     def apply(self) -> None:
         marks = [mark for event in self._events for mark in self._marks(event)]
         self._index.add_marks(marks)
-        self._add([call for event in self._events for call in _calls(event)])
+        harnesses = self._harnesses
+        self._add([call for it in self._events for call in _calls(it, harnesses[it.stream_id])])
         for event in self._events:
             if _changes_rows(type(event.facts)):
                 self._change(event)
@@ -116,7 +118,7 @@ class _Batch:
     def _is_of_unknown_tool(self, call: Call) -> bool:
         """Such a call has no terms, so its content need not be opened."""
         event = self._reader.event(call.session_id, call.version)
-        if not (event and event.sealed):
+        if is_typed(call) or not (event and event.sealed):
             return False
         tool = event.facts_as(e.MessageAppended).calls[call.number].tool or ""
         return not is_alias(tool) and is_unknown(tool, self._harnesses[call.session_id])
@@ -146,6 +148,8 @@ class _Batch:
                 yield from (mark("result", it.id, place, at) for it in facts.results)
                 if facts.spoken and facts.role == "user":
                     yield mark("prompt", "", place, at)
+                elif facts.parent_id and may_be_output(facts, self._harnesses[event.stream_id]):
+                    yield mark("result", typed_call_id(facts.parent_id), place, at)
         elif self._is_setting(event):
             yield mark("setting", "", at, at)
         elif type(facts) is e.SessionCreated or (type(facts) is e.SessionUpdated and facts.meta):
@@ -215,7 +219,8 @@ class _Batch:
         if not (previous := reader.event(session_id, facts.previous_version)):
             return
         self._index.remove_marks(self._marks(previous))
-        if not (calls := self._index.calls([call.id for call in _calls(previous)])):
+        ids = [call.id for call in _calls(previous, self._harnesses[session_id])]
+        if not (calls := self._index.calls(ids)):
             return
         self._index.remove(calls)
         source = previous.facts_as(e.MessageAppended).source
@@ -256,11 +261,15 @@ def _place(facts: e.MessageAppended, version: int) -> int:
     return e.shown_at(facts, version)
 
 
-def _calls(event: Event) -> list[Call]:
+def _calls(event: Event, harness: str) -> list[Call]:
+    """The event's calls. Only its content can show whether a typed command really is one."""
     facts = event.facts
-    if not (vars(facts).get("calls") and isinstance(facts, e.MessageAppended)):
+    if "calls" not in vars(facts) or not isinstance(facts, e.MessageAppended):
         return []
-    if facts.visibility == "context":  # It repeats an earlier message for the model.
+    calls = facts.calls
+    if may_be_typed(facts, harness):
+        calls = [e.ToolCall(id=typed_call_id(facts.message_id))]
+    if not calls or facts.visibility == "context":  # That repeats an earlier message for the model.
         return []
     # A correction's calls are `inherited` from the message's own earlier version.
     is_new = not isinstance(facts, e.MessageCorrected)
@@ -272,5 +281,5 @@ def _calls(event: Event) -> list[Call]:
             *where,
             is_copy=int(facts.inherited or (is_new and call.inherited)),
         )
-        for number, call in enumerate(facts.calls)
+        for number, call in enumerate(calls)
     ]

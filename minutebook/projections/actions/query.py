@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple, get_args
 
 from minutebook.api.actions import ActionPage, ActionQuery, AgentAction
-from minutebook.domain import errors, limits
+from minutebook.domain import limits
 from minutebook.domain.counting.identities import is_unique
 from minutebook.domain.events import Claim
 from minutebook.domain.owner_scope import OwnerScope
@@ -20,6 +19,7 @@ from minutebook.projections.actions.index import KIND_BITS, Call, Index, MarkKin
 from minutebook.projections.actions.rows import actions_of
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.inventory.current_sessions import current_sessions
+from minutebook.projections.query_support.heirs import Heirs, readable
 from minutebook.projections.query_support.owner_filter import (
     Condition,
     StoredNames,
@@ -33,7 +33,7 @@ from minutebook.projections.query_support.page_tokens import (
     within_a_page,
 )
 from minutebook.projections.search.terms import key_for, keys_for
-from minutebook.store.database import Dialect
+from minutebook.store.database import Dialect, marks
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups.contents import of_many_streams
 
@@ -93,8 +93,9 @@ def _scan(
 
 
 def _whose(scope: OwnerScope, wanted: Filter) -> Condition:
-    session = [("session_id = ?", [wanted.session_id])] if wanted.session_id else []
-    return all_of([owner_condition(scope), *session])
+    ids = list(wanted.lineage or ())
+    sessions = [(f"session_id IN ({marks(len(ids))})", ids)] if ids else []
+    return all_of([owner_condition(scope), *sessions])
 
 
 class _Finder:
@@ -104,6 +105,13 @@ class _Finder:
         self._scope = scope
         self._wanted = wanted
         self._terms: dict[str, list[str]] = {}
+        self._heirs = Heirs(log, scope)
+        self._forks = {
+            id_: (wanted.session_id, last)
+            for id_, last in (wanted.lineage or {}).items()
+            if id_ != wanted.session_id
+        }
+        """For each session that is seen through a fork, the fork and the last version it has."""
 
     def find(
         self, scan: Scan, start: _Place, count: int
@@ -160,23 +168,24 @@ class _Finder:
             request = reader.request(call, harnesses[call.session_id])
             if request and wanted.by_request(request.effects):
                 matching.append((call, request))
-        marks = index.marks((call for call, _ in matching), *get_args(MarkKind))
-        reader.load((call.session_id, it) for call, _ in matching for it in marks[call.id].values())
+        marked = index.marks((call for call, _ in matching), *get_args(MarkKind))
+        reader.load((it.session_id, at) for it, _ in matching for at in marked[it.id].values())
         for call, request in matching:
-            actions = list(actions_of(reader, call, request, marks[call.id], wanted))
+            fork_id, last = self._forks.get(call.session_id, (None, _END))
+            seen = {kind: version for kind, version in marked[call.id].items() if version <= last}
+            actions = list(actions_of(reader, call, request, seen, wanted))
             if actions and not (call.is_copy and self._has_original(reader, call, request)):
-                yield call, actions
+                yield call, [it.changed({"inherited_by": fork_id}) for it in actions]
 
     def _visible(self, calls: Sequence[Call]) -> list[Call]:
-        """Leaves out hidden sessions and former calls, unless they are kept for this caller."""
-        log, ids = self._log, {it.session_id for it in calls}
-        hidden = {*log.claims.holders({Claim(DELETED, id_) for id_ in ids}).values()}
-        for id_ in [*hidden] if self._scope.sees_held else ():
-            with suppress(errors.SessionNotFound):
-                hidden.remove(log.session(self._scope, id_).id)
+        """Leaves out hidden sessions and former calls, unless a fork or a hold shows them."""
+        log, ids = self._log, {it.session_id for it in calls} - self._forks.keys()
+        for id_ in log.claims.holders({Claim(DELETED, id_) for id_ in ids}).values():
+            if not (self._scope.sees_held and readable(log, self._scope, id_)):
+                self._forks[id_] = self._heirs.of(id_) or ("", 0)
         edited = filter(None, map(log.load, {it.session_id for it in calls if it.is_former}))
         guarded = {it.id for it in edited if it.collected or log.is_preserved(it)}
-        shown = (it for it in calls if it.session_id not in hidden)
+        shown = (it for it in calls if it.place <= self._forks.get(it.session_id, ("", _END))[1])
         return [it for it in shown if not it.is_former or it.session_id in guarded]
 
     def _has_original(self, reader: CallReader, copy: Call, request: Request) -> bool:
@@ -198,7 +207,8 @@ def _described(
     inventory: Reader, log: Log, actions: Sequence[AgentAction]
 ) -> Iterator[AgentAction]:
     """Adds what each action's session is now."""
-    sessions = current_sessions(inventory, log, {it.session_id for it in actions})
+    ids = {it.inherited_by or it.session_id for it in actions}
+    sessions = current_sessions(inventory, log, ids)
     refs = {(it.title.stream_id, it.title.version) for it in sessions.values() if it.title}
     contents = of_many_streams(
         log, refs | {(it.id, it.project_version) for it in sessions.values()}
@@ -211,4 +221,4 @@ def _described(
             "project": project and description.names(session, contents).get(project, project),
             "deleted": session.deleted,
         }
-    return (action.changed(about[action.session_id]) for action in actions)
+    return (it.changed(about[it.inherited_by or it.session_id]) for it in actions)

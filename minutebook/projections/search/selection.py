@@ -6,7 +6,6 @@ sessions, forks, holds and replaced text. It reads the log, so no rule depends o
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from minutebook.api.search import Search, SearchHit
@@ -15,11 +14,12 @@ from minutebook.domain.events import Claim, Event
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.session import description
 from minutebook.domain.session import events as e
-from minutebook.domain.session.lifecycle import DELETED, forks_of
+from minutebook.domain.session.lifecycle import DELETED
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import from_micros, to_micros
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.inventory.current_sessions import current_sessions
+from minutebook.projections.query_support.heirs import Heirs, readable
 from minutebook.projections.search import words
 from minutebook.projections.search.texts import TITLE, Text
 from minutebook.store.log.event_log import Log
@@ -66,12 +66,12 @@ class Selection:
         self._log = log
         self._scope = scope
         self._labels = query.labels
-        self._heirs: dict[str, tuple[str, int] | None] = {}
+        self._heirs = Heirs(log, scope)
         self.micros = range(
             to_micros(query.since) if query.since else -END,
             to_micros(query.until) if query.until else END,
         )
-        self.session = self._readable(query.session_id) if query.session_id else None
+        self.session = readable(log, scope, query.session_id) if query.session_id else None
         self.is_empty = bool(query.session_id) and self.session is None
         self.lineage = dict(log.lineage(self.session)) if self.session else {}
         """For a search of one session, the last version that it has of itself and each ancestor."""
@@ -123,7 +123,7 @@ class Selection:
         if self.session and text.session_id != self.session.id:
             seen_in = (self.session.id, self.lineage.get(text.session_id, 0))
         elif is_deleted:
-            seen_in = self._heir(text.session_id) if self._follows_forks else None
+            seen_in = self._heirs.of(text.session_id) if self._follows_forks else None
         if seen_in is None or text.version > (up_to := seen_in[1]):
             return None
         if text.kind == TITLE and up_to != END and not self._has_title(seen_in[0], text):
@@ -143,34 +143,6 @@ class Selection:
         }
         others = {it.session_id for it in texts} - held - deleted
         return held | {it.id for it in map(self._log.load, others) if it and it.collected}
-
-    def _heir(self, deleted_id: str) -> tuple[str, int] | None:
-        """The readable fork that inherits the most of a deleted session, and up to what version."""
-        if deleted_id not in self._heirs:
-            forks = filter(None, map(self._log.load, self._forks(deleted_id)))
-            starts = [(it.forked_from.version, it.id) for it in forks if it.forked_from]
-            heirs = (
-                (heir, version)
-                for version, fork_id in sorted(starts, reverse=True)
-                for heir in self._readable_from(fork_id)
-            )
-            self._heirs[deleted_id] = next(heirs, None)
-        return self._heirs[deleted_id]
-
-    def _readable_from(self, session_id: str) -> Iterator[str]:
-        """Yields the session, its forks, their forks and so on, if the caller may read them."""
-        if (session := self._readable(session_id)) and not session.key_destroyed:
-            yield session_id
-        for fork_id in self._forks(session_id):
-            yield from self._readable_from(fork_id)
-
-    def _forks(self, session_id: str) -> list[str]:
-        return self._log.claims.holders_in(forks_of(session_id))
-
-    def _readable(self, session_id: str) -> Session | None:
-        with suppress(errors.SessionNotFound):
-            return self._log.session(self._scope, session_id)
-        return None
 
     def _has_title(self, fork_id: str, title: Stored) -> bool:
         ref = fork.title if (fork := self._log.load(fork_id)) else None
