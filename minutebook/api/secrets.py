@@ -68,6 +68,14 @@ class PurgeSecret(Model):
     """Why, for the audit log. Within a minimum retention, only an admin who gives one may purge."""
     wait_seconds: WaitSeconds = 20
     """How long to wait for the purge to complete. It goes on after that."""
+    even_if_common: bool = False
+    """Whether to purge a text however many events have it. Otherwise a text that looks like a
+    common word is left as it is, and the purge's `kept` says too_common.
+    """
+
+
+class LiftPurge(Model):
+    id: Name
 
 
 class GetPurge(Model):
@@ -92,15 +100,19 @@ class Purge(Model):
     """
     sessions: int = 0
     """The number of sessions in which the text was masked."""
+    records: int = 0
+    """The number of schedules, services and records of memory in which the text was masked."""
     events: int = 0
     """The number of events in which the text was masked."""
     questions: int = 0
-    """The number of audit events that lost what was asked, since that quoted the text."""
+    """The number of audit events in which what was asked was masked."""
     kept: list[KeptCopies] = []
     """Where the last scan still found the text. If this is empty, the store has no copy left."""
     unlisted: int = 0
     unreached: list[Unreached] = []
     """The places outside the store that may still have a copy."""
+    masks_imports: bool = False
+    """Whether this purge now masks its text in imports. The signature does not cover this."""
     completion: ProvenEvent | None = None
     """The secret.purge_completed event and its proof. It is absent until a checkpoint covers it."""
     checkpoint: SignedCheckpoint | None = None
@@ -160,4 +172,16 @@ GET_PURGE = SECRETS.method(
     access=READ,
     target=None,
     client=ClientCall("purge_receipt", gives="purge", renamed={"id": "purge_id"}),
+)
+
+LIFT_PURGE = SECRETS.method(
+    LiftPurge,
+    PurgeResult,
+    POST("/purges/{id}/lift"),
+    doc="Stops masking a purge's text in later imports. What was masked stays so. Only an admin "
+    "may lift an admin's purge.",
+    access=MANAGE,
+    target=None,
+    audits_reply=False,
+    client=ClientCall(gives="purge", renamed={"id": "purge_id"}),
 )

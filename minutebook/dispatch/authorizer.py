@@ -4,9 +4,12 @@ from asyncio import to_thread
 from dataclasses import replace
 from typing import Any
 
-from minutebook.api.access import OVERSEERS, Access
+from minutebook.api.access import ADMINS, OVERSEERS, Access
 from minutebook.api.declarations import Method
-from minutebook.api.erasure import GET_ERASURE
+from minutebook.api.erasure import ERASURE, GET_ERASURE
+from minutebook.api.fleet import ENROL_COLLECTOR
+from minutebook.api.secrets import GET_PURGE, LIFT_PURGE
+from minutebook.api.sessions import DELETE_SESSION
 from minutebook.commands.audit.access_log import AccessLog
 from minutebook.dispatch import run_access
 from minutebook.dispatch.asked import asked_in
@@ -14,6 +17,7 @@ from minutebook.domain import errors
 from minutebook.domain.events import Caller
 from minutebook.domain.owner_scope import EVERY_OWNER, OwnerScope
 from minutebook.domain.privacy.erasure import ErasureStarted
+from minutebook.domain.secrets.events import PurgeStarted
 from minutebook.domain.values import Model
 from minutebook.store import owner_directory
 from minutebook.store.log.event_log import Log
@@ -66,7 +70,7 @@ class Authorizer:
         stream_id = asked[method.target] if method.target else None
         if stream_id and (export or caller.role in rule.others):
             found = await self._owner_of(caller, stream_id, rule)
-        if method is GET_ERASURE and caller.role in rule.others:
+        if method in (GET_ERASURE, GET_PURGE, LIFT_PURGE) and caller.role in rule.others:
             owner = await to_thread(self._erased_owner, caller, asked["id"])
         target = owner or found or caller.owner
         if target not in (caller.owner, EVERY_OWNER):
@@ -86,6 +90,9 @@ class Authorizer:
             about = found and session_id
             question = asked_in(method, request)
             await self._access_log.read(caller, scope, method.name, about, question, export=export)
+        if rule.act == "write" and _is_sensitive(method, scope):
+            whose, about = scope.name if rule.others else None, found and session_id
+            caller = await self._access_log.command(caller, whose, method.name, about, {})
         return caller, scope
 
     async def _rule_for(self, caller: Caller, method: Method[Any, Any], request: Model) -> Access:
@@ -104,7 +111,8 @@ class Authorizer:
 
     def _erased_owner(self, caller: Caller, erasure_id: str) -> str | None:
         for first in self._log.page(erasure_id, 0, 1):
-            if isinstance(first.facts, ErasureStarted) and first.tenant == caller.tenant:
+            is_erasure = isinstance(first.facts, ErasureStarted | PurgeStarted)
+            if is_erasure and first.tenant == caller.tenant:
                 return first.owner
         return None
 
@@ -116,3 +124,13 @@ class Authorizer:
         if found is None or found.tenant != caller.tenant:
             return None
         return found.owner if found.owner == caller.owner or caller.role in rule.others else None
+
+
+def _is_sensitive(command: Method[Any, Any], scope: OwnerScope) -> bool:
+    """Whether the audit log records where a command came from. A purge's handler does so itself."""
+    return (
+        command.access.own == ADMINS
+        or command.service == ERASURE.name
+        or command in (ENROL_COLLECTOR, LIFT_PURGE)
+        or (command is DELETE_SESSION and not scope.is_own)
+    )

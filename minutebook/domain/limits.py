@@ -632,6 +632,18 @@ RECORDED_DENIALS = Limit(
     "The rest are only counted, in the next event",
 )
 PURGED_TEXT_CHARS = Limit("purged_text_chars", 5000, "A text that is purged")
+PURGED_TEXT_EVENTS = Limit(
+    "purged_text_events",
+    1000,
+    "Events that have a purged text in which the scanner sees no secret",
+    "Nothing is masked without `--even-if-common`",
+)
+PURGED_SHORT_TEXT_EVENTS = Limit(
+    "purged_short_text_events",
+    20,
+    "Events that have such a text, if it has fewer than 16 characters",
+    "Nothing is masked without `--even-if-common`",
+)
 LISTED_SURVIVORS = Limit(
     "listed_survivors",
     1000,

@@ -202,11 +202,11 @@ class OtlpStaging:
         sql = "SELECT DISTINCT owner FROM otlp_records WHERE tenant = ?"
         return [owner for (owner,) in self._database.rows(sql, [tenant])]
 
-    def rewrite(self, key: Key, change: Callable[[bytes], bytes]) -> None:
+    def rewrite(self, key: Key, change: Callable[[bytes], bytes], *, but_role: str) -> None:
         """Passes each of the records and messages of the key's owner through `change`."""
         for table, within in (("otlp_records", "group_id"), ("otlp_messages", "scope")):
-            sql = f"SELECT DISTINCT {within} FROM otlp_records WHERE owner = ?"
-            for (name,) in self._database.rows(sql, [key.id]):
+            sql = f"SELECT DISTINCT {within} FROM otlp_records WHERE owner = ? AND role <> ?"
+            for (name,) in self._database.rows(sql, [key.id, but_role]):
                 changed, sql = [], f"SELECT id, sealed FROM {table} WHERE {within} = ?"
                 for id_, sealed in self._database.rows(sql, [name]):
                     data = key.open(sealed, place := _place(name, id_))

@@ -10,12 +10,13 @@ from weakref import WeakValueDictionary
 from minutebook.domain import errors, limits
 from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Event
+from minutebook.domain.secrets.events import ContentMasked
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.store.log.event_log import Log
 
 _PAGE_EVENTS = 1000
 _EVENT_OVERHEAD_BYTES = 2048
-_ERASING = frozenset({KeyDestroyed, ContentRedacted, OtherKeyDestroyed})
+_ERASING = frozenset({KeyDestroyed, ContentRedacted, ContentMasked, OtherKeyDestroyed})
 _TRANSIENT = (errors.Overloaded, errors.Unavailable, errors.StorageFull, errors.LogWentBack)
 
 

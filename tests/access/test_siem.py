@@ -34,6 +34,25 @@ def test_each_search_is_recorded_once_with_its_text_and_its_address(tenant):
     assert [it.access for it in searches(tenant.client("ana", "analyst"))] == [None, None]
 
 
+def test_a_token_a_hold_and_an_erasure_each_have_an_address_until_their_actor_is_erased(tenant):
+    ada, admin = tenant.client("ada"), tenant.client("root", "admin")
+    admin.create_token("bob")
+    admin.place_hold("A case", owner=tenant.client("cy").id)
+    ada.erase_session(ada.create_session().id)
+
+    def commands(book):
+        issued = audit_trail(admin, actor=book.id, types=["access.command_issued"])
+        return {it.trace_id: (it.facts["method"], it.access.source_address) for it in issued}
+
+    changes = audit_trail(admin, types=["token.created", "hold.placed", "erasure.started"])
+    known = commands(admin) | commands(ada)
+    assert [known[it.trace_id] for it in changes if it.actor in (admin.id, ada.id)] == [
+        (method, "127.0.0.1") for method in ("CreateToken", "PlaceHold", "EraseSession")
+    ]
+    admin.erase_person(ada.id)
+    assert list(commands(ada).values()) == [("EraseSession", None)]
+
+
 def test_a_refusal_has_its_address(tenant):
     with refused("permission_denied"):
         tenant.client("mallory").create_token("mallory", "admin")

@@ -30,6 +30,7 @@ from minutebook.domain.events import AccessRole
 from tests.access.conftest import audit_trail
 from tests.importers.desk import BUNDLED, Desk
 from tests.projections.entries import call, session_with, spent, user
+from tests.secret_scanning.made_up import KEY
 
 ROLES = get_args(AccessRole)
 NOBODY = "00000000-0000-4000-8000-000000000000"
@@ -93,7 +94,7 @@ def record(book, tmp_path):
     """Something for every kind of question. Returns the names by which it can be asked for."""
     [report] = Desk(book, tmp_path).run(BUNDLED["pi"])
     book.append(report.session_id, [user("needle"), call("c", name="needle"), spent(7, "r")])
-    book.append(report.session_id, call("d", arguments={"command": "touch needle"}))
+    book.append(report.session_id, call("d", arguments={"command": f"touch needle # {KEY}"}))
     ask(book, PUT_BLOB_CHUNK, session_id=report.session_id)
     book.create_session("needle", key="needle", project="needle", labels={"needle": ""})
     session = report.session_id

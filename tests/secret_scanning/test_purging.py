@@ -238,21 +238,92 @@ def test_telemetry_is_masked_while_it_waits_and_when_its_history_is_sent_again(o
 def test_the_receipt_says_what_was_kept_and_why(book, cli, monkeypatch):
     held, free = (session_with(book, user("Call Zoë Müller")) for _ in range(2))
     hold = book.place_hold("A case", session_id=held)
-    schedule = book.create_schedule("Calls", "Call Zoë Müller", cron="0 0 1 1 *", harness="echo")
+    token = book.create_token("ada", name="For Zoë Müller").token
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\ufeffZoë Müller\r\n".encode())))
 
-    [done] = cli("secrets", "purge", "--text", "-", "--yes", "--json").rows
+    [done] = cli("secrets", "purge", "--text", "-", "--yes", "--json", status=1).rows
 
     kept = {it["stream_id"]: it["reason"] for it in done["kept"]}
-    assert kept == {held: "held", schedule.id: "outside_sessions"}
+    assert kept == {held: "held", token.id: "outside_sessions"}
     assert (texts(book, held), texts(book, free)) == (["Call Zoë Müller"], ["Call [redacted]**"])
-    assert "legal hold" in cli("secrets", "receipt", done["id"]).output
+    assert "legal hold" in cli("secrets", "receipt", done["id"][:8]).output
     book.release_hold(hold.id)
     assert book.purge_secret(text="Zoë Müller").sessions == 1
     named = session_with(book, user("Hello"), project="project-marmot")
     assert [(it.stream_id, it.reason) for it in book.purge_secret(text="marmot").kept] == [
         (named, "name")
     ]
+
+
+def test_schedules_services_and_memory_are_masked_and_go_on_working(book, cli):
+    said = "Ask the marmot and the heron's aunt"
+    schedule = book.create_schedule("The marmot", said, cron="0 0 1 1 *", harness="echo")
+    book.update_schedule(schedule.id, prompt=f"{said} again")
+    service = book.create_service("Helper", instruction=said, harness="echo")
+    proposal = book.propose("asking", said, evidence=session_with(book, user("Hello")), note=said)
+    book.decide_proposal(proposal.id, "approve", expected_version=1, reason=said)
+
+    done = purge(book, "marmot")
+    purge(book, "heron's aunt")
+
+    masked = "Ask the ****** and the [redacted]**"
+    assert (done.sessions, done.records, done.events) == (0, 4, 6)
+    now, decided = book.get_schedule(schedule.id), book.get_proposal(proposal.id)
+    assert (now.name, now.prompt) == ("The ******", f"{masked} again")
+    assert book.get_service(service.id).instruction == book.get_memory("asking").value == masked
+    assert (decided.note, decided.decisions[0].reason, decided.erased) == (masked, masked, False)
+    book.fire_schedule(schedule.id)
+    book.update_schedule(schedule.id, cron="0 0 2 1 *")
+    assert "marmot" not in everything(book)
+    cli("audit", "verify")
+    book.delete_schedule(schedule.id)
+    book.erase_proposal(proposal.id)
+    cli("audit", "verify")
+
+
+@pytest.mark.sqlite_only
+def test_a_common_text_is_left_alone_unless_the_caller_insists(book, cli, tmp_path):
+    desk = Desk(book, tmp_path)
+    lines = r.chat(*[f"Hello {KEY}"] * (limits.PURGED_SHORT_TEXT_EVENTS.value + 1))
+    report = desk.load(*lines[:-1], r.user("x", None, "Bye"))
+    before = desk.original(report)
+
+    refused = cli("secrets", "purge", "--text", "message", "--yes", status=1)
+
+    assert "masked nothing" in refused.output
+    assert desk.original(report) == before
+    assert desk.original(desk.load(*lines)) == r.jsonl(*lines)
+    assert purge(book).events > limits.PURGED_SHORT_TEXT_EVENTS.value
+    cli("secrets", "purge", "--text", "Hello [", "--yes", "--even-if-common")
+    assert "Hello [" not in everything(book)
+
+
+def test_a_lifted_purge_masks_no_more_imports_even_after_a_restore(
+    cli, backup, lose_the_store, tmp_path, lower
+):
+    lower(PURGED_SHORT_TEXT_EVENTS=1)
+    with Client() as book:
+        purge(book, "nowhere")  # This makes the tenant's key, which a restore needs to find a text.
+        session = session_with(book, user("The badger"), user("The marmot"))
+        schedule = book.create_schedule(
+            "Calls", "Call the stoats", cron="0 0 1 1 *", harness="echo"
+        )
+        cli("store", "backup", backup)
+        book.append(session, user("The badger again"))
+        assert [it.reason for it in book.purge_secret(text="badger").kept] == ["too_common"]
+        first, second, other = (purge(book, text) for text in ("marmot", "marmot", "stoats"))
+        cli("secrets", "lift", first.id[:8])
+        masking = [book.purge_receipt(it.id).masks_imports for it in (first, second, other)]
+        assert masking == [False, False, True]
+    lose_the_store()
+
+    cli("store", "restore", backup)
+
+    with Client() as book:
+        assert texts(book, session) == ["The badger", "The ******"]
+        assert book.get_schedule(schedule.id).prompt == "Call the ******"
+        desk = Desk(book, tmp_path)
+        assert desk.texts(desk.load(*r.chat("badger marmot stoats"))) == ["badger marmot ******"]
 
 
 @pytest.mark.sqlite_only
@@ -310,6 +381,7 @@ def test_a_restore_that_cannot_recognise_the_text_redacts_its_events(
     monkeypatch.setenv("MINUTEBOOK_SEARCH", "false")  # The index would make the tenant's key.
     with Client() as book:
         session = session_with(book, user("The marmot sleeps"), user("Good"))
+        book.create_schedule("Calls", "Wake the marmot", cron="0 0 1 1 *", harness="echo")
         with opened(Settings.load(), read_models=False) as store:
             assert store.log.claims.holders_in("tenant-keys") == []
         cli("store", "backup", backup)
@@ -320,6 +392,7 @@ def test_a_restore_that_cannot_recognise_the_text_redacts_its_events(
 
     with Client() as book:
         assert [it.erased for it in book.transcript(session)] == [True, False]
+        assert list(book.schedules()) == []
 
 
 @of_the_first_release

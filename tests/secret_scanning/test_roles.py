@@ -37,9 +37,24 @@ def test_an_admin_purges_one_secret_from_the_whole_tenant_and_from_no_other(tena
     assert "ListSecrets" in audited
     assert "It leaked" in repr(audited["PurgeSecret"])
     assert auditor.purge_receipt(done.id).events == 2
-    for book in (ada, stranger):
+    assert "GetPurge" in [it.facts["method"] for it in audit_trail(auditor, types=["access.*"])]
+    for ask in (ada.purge_receipt, ada.lift_purge, stranger.purge_receipt, stranger.lift_purge):
         with pytest.raises(errors.PurgeNotFound):
-            book.purge_receipt(done.id)
+            ask(done.id)
+
+
+def test_an_owner_lifts_only_their_own_purge_and_learns_nothing_of_a_holds_reason(tenant):
+    ada, admin = tenant.client("ada"), tenant.client("root", "admin")
+    admin.place_hold("The marmot inquiry", session_id=session_with(ada, user("Hello")))
+
+    own, admins = ada.purge_secret(text="marmot"), admin.purge_secret(text="marmot", owner=ada.id)
+
+    assert (own.kept, [it.reason for it in admins.kept]) == ([], ["outside_sessions"])
+    with pytest.raises(errors.PermissionDenied):
+        ada.lift_purge(admins.id)
+    assert not ada.lift_purge(own.id).masks_imports
+    assert admin.purge_receipt(admins.id).masks_imports
+    assert not admin.lift_purge(admins.id).masks_imports
 
 
 def test_a_member_cannot_purge_or_mask_what_a_collector_brings(tenant, tmp_path):
@@ -104,13 +119,16 @@ def test_within_a_minimum_retention_a_purge_takes_an_admin_and_a_reason(tenant):
     assert (done.events, done.questions, done.kept) == (1, 0, [])
 
 
-def test_a_purge_erases_an_audited_search_for_a_text_that_no_rule_knows(tenant):
+def test_a_purge_masks_an_audited_search_and_hides_nothing_else_of_it(tenant):
     admin = tenant.client("root", "admin")
     session_with(tenant.client("ada"), user("The door code is blue heron"))
-    assert list(admin.search("blue heron", owner="*"))
+    assert list(admin.search("code blue heron", owner="*"))
     assert "blue heron" in repr(audit_trail(admin))
 
     done = admin.purge_secret(text="blue heron")
 
     assert (done.events, done.questions, done.kept) == (1, 1, [])
     assert "blue heron" not in repr(audit_trail(admin))
+    assert {it.reason for it in admin.purge_secret(text="127.0.0.1").kept} == {"name"}
+    [search] = [it.access for it in audit_trail(admin) if it.facts.get("method") == "Search"]
+    assert (search.asked, search.source_address) == ({"text": "code [redacted]"}, "127.0.0.1")

@@ -139,7 +139,14 @@ from minutebook.api.schedules import (
     Schedule,
 )
 from minutebook.api.search import SEARCH, SearchHit, SearchPage
-from minutebook.api.secrets import GET_PURGE, LIST_SECRETS, PURGE_SECRET, Purge, SecretRow
+from minutebook.api.secrets import (
+    GET_PURGE,
+    LIFT_PURGE,
+    LIST_SECRETS,
+    PURGE_SECRET,
+    Purge,
+    SecretRow,
+)
 from minutebook.api.server import (
     CHECK_HISTORY,
     GET_SERVER_INFO,
@@ -1848,6 +1855,7 @@ class GeneratedMethods(Calls):
         owner: str | None = "",
         reason: str | None = "",
         wait_seconds: int | None = 20,
+        even_if_common: bool = False,
     ) -> Purge:
         """Masks every copy of a secret or a text, which cannot be undone. The rest of each message
         stays readable, later imports are masked too, and a legal hold keeps its copies."""
@@ -1858,6 +1866,7 @@ class GeneratedMethods(Calls):
             owner=owner,
             reason=reason,
             wait_seconds=wait_seconds,
+            even_if_common=even_if_common,
         )
         return reply.purge
 
@@ -1865,6 +1874,12 @@ class GeneratedMethods(Calls):
         """Returns a purge's present state. Once it has `completed_at` and a `checkpoint`, it serves
         as a receipt."""
         reply = await self._command(GET_PURGE, id=purge_id, wait_seconds=wait_seconds)
+        return reply.purge
+
+    async def lift_purge(self, purge_id: str) -> Purge:
+        """Stops masking a purge's text in later imports. What was masked stays so. Only an admin
+        may lift an admin's purge."""
+        reply = await self._command(LIFT_PURGE, id=purge_id)
         return reply.purge
 
     async def server_info(self) -> ServerInfo:

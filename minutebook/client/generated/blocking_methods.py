@@ -82,6 +82,7 @@ class BlockingMethods(BackgroundLoop):
     import_sessions = blocking(AsyncClient.import_sessions)
     inclusion_proof = blocking(AsyncClient.inclusion_proof)
     interactions = iterating(AsyncClient.interactions)
+    lift_purge = blocking(AsyncClient.lift_purge)
     list_sessions = blocking(AsyncClient.list_sessions)
     memberships = iterating(AsyncClient.memberships)
     memory = iterating(AsyncClient.memory)

@@ -1,5 +1,6 @@
-"""The access log: records privileged reads, exports, denied calls and reloads as events."""
+"""The access log: records privileged reads and commands, exports, denials and reloads as events."""
 
+import secrets
 import time
 from asyncio import to_thread
 from contextlib import suppress
@@ -17,6 +18,7 @@ from minutebook.domain.identity.events import (
     Access,
     AccessContent,
     AccessDenied,
+    CommandIssued,
     Exported,
     PrivilegedRead,
     questions_of,
@@ -71,6 +73,25 @@ class AccessLog:
             return
         await self._record(caller, facts, asked)
         self._recorded_at[read] = now
+
+    async def command(
+        self, caller: Caller, of_owner: str | None, method: str, session_id: str | None, asked: Json
+    ) -> Caller:
+        """Record what a command's own events cannot hold, such as the address that it came from.
+
+        Returns the caller to run it as, whose trace id ties the command's events to this record.
+        """
+        if caller.address or asked:
+            caller = replace(caller, trace_id=caller.trace_id or secrets.token_hex(16))
+            facts = CommandIssued(
+                method=method,
+                role=caller.role,
+                credential=caller.credential,
+                session_id=session_id,
+                of_owner=of_owner,
+            )
+            await self._record(caller, facts, asked)
+        return caller
 
     async def denied(
         self, caller: Caller, method: str, reason: Literal["role", "revoked", "expired"]

@@ -15,11 +15,11 @@ from minutebook.store.log.event_log import Log
 
 
 def masked(log: Log, caller: Caller, asked: Json) -> Json:
-    """Masks what the scanner takes for a secret, and every text that has been purged."""
+    """Masks what the scanner takes for a secret, and every text that an admin has purged."""
     whole = b"\n".join(texts_in(list(asked.values())))
     found = {text for secret in secrets_in(whole) for text in secret.texts}
     detected = Finder(traces_of(found, _digest), _digest)
-    for finder in (detected, barred(log, caller.tenant, caller.actor, collected=False)):
+    for finder in (detected, barred(log, caller.tenant, caller.owner, collected=True)):
         if finder and finder.occurs_in(whole):
             asked = {name: Masker(finder).masked(value) for name, value in asked.items()}
     return asked

@@ -9,7 +9,13 @@ from minutebook.commands.privacy import destruction, erase_memory, inline_origin
 from minutebook.domain import errors, limits
 from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Event, Facts
-from minutebook.domain.identity.events import AccessDenied, Exported, PrivilegedRead, TokenCreated
+from minutebook.domain.identity.events import (
+    AccessDenied,
+    CommandIssued,
+    Exported,
+    PrivilegedRead,
+    TokenCreated,
+)
 from minutebook.domain.memory import events as m
 from minutebook.domain.memory.rules import touching
 from minutebook.domain.memory.state import Proposal
@@ -34,7 +40,7 @@ _KEYED: tuple[type[Facts], ...] = (
     *(TokenCreated, e.SessionCreated, rules.HoldPlaced, ScheduleCreated, ServiceCreated),
     *(m.ProposalStaged, m.TextWritten, m.ReasonGiven, m.MemoryOpened, m.AttemptQueued),
     ErasureStarted,
-    *(PrivilegedRead, Exported, AccessDenied),
+    *(PrivilegedRead, Exported, AccessDenied, CommandIssued),
 )
 """The events that can create a stream key, other than the owner's own key."""
 

@@ -7,11 +7,10 @@ from functools import partial
 import orjson
 
 from minutebook.commands.executor import Executor
-from minutebook.commands.privacy import destruction
 from minutebook.commands.secrets.masked_content import spans_in
-from minutebook.commands.secrets.replacement import replace_copies
+from minutebook.commands.secrets.replacement import replace_copies, replace_in_record
+from minutebook.commands.secrets.staged_copies import mask_staged
 from minutebook.domain import errors, limits
-from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Event
 from minutebook.domain.identity.events import Access
 from minutebook.domain.secrets import events as rules
@@ -27,6 +26,10 @@ from minutebook.store.lookups.session_content import bodies_of, stored_bytes
 _PAGE_EVENTS = 1000
 _EVENTS_A_COMMIT = 200
 _MASKING_SCANS = 3
+_OWNERS_TYPES = ("session.", "schedule.", "service.", "memory.", "proposal.", "reflection.")
+"""How the types begin whose content an owner may read. A hold's reason, for one, is not theirs."""
+_Found = dict[str, list[int]]
+"""Each stream that has the text, with the versions that have it."""
 
 
 class PurgeWalk:
@@ -46,16 +49,23 @@ class PurgeWalk:
         self._kept: list[KeptCopies] = []
 
     async def run(self) -> None:
-        """Scans and masks until a scan finds nothing that it can mask."""
-        for scans in range(_MASKING_SCANS + 1):
-            self._kept, has_masked = [], False
-            for stream_id, versions in (await self._scan()).items():
-                is_last = scans == _MASKING_SCANS
-                reason = await self.mask(stream_id, versions, only_check=is_last)
-                has_masked |= reason is None
-                why: Reason = reason or "still_arriving"
-                self._kept.append(KeptCopies(stream_id=stream_id, events=len(versions), reason=why))
-            if not has_masked:
+        """Scans and masks until a scan finds nothing that it can mask.
+
+        The text is barred from imports only once the first scan shows that it is not too common.
+        So there is always a second scan, for what was imported during the first.
+        """
+        is_barred = await to_thread(self._log.claims.holders, [rules.bar(self._started)])
+        most = None if is_barred else self._facts.most_events
+        found = await self._scan(most)
+        if most is not None and sum(map(len, found.values())) > most:
+            self._kept = [_kept(id_, versions, "too_common") for id_, versions in found.items()]
+            return
+        await self._executor.commit_with_retry(self._barring)
+        collected = self._facts.by_admin
+        await to_thread(mask_staged, self._log, self.scope, self.finder, collected=collected)
+        await self._mask_all(found)
+        for scans in range(1, _MASKING_SCANS + 1):
+            if not await self._mask_all(await self._scan(), only_check=scans == _MASKING_SCANS):
                 return
 
     async def mask(
@@ -65,17 +75,18 @@ class PurgeWalk:
         [first] = await to_thread(self._log.page, stream_id, 0, 1)
         caller, can_mask = rules.purger(self._started, first.owner), False
         # Whoever looked for the text may have left it in the audit log, as what they asked.
-        is_question = isinstance(first.facts, Access) and first.sealed and self._facts.by_admin
-        if not (is_question or isinstance(first.facts, e.SessionCreated)):
+        if not (isinstance(first.facts, Access) or first.type.startswith(_OWNERS_TYPES)):
             return "outside_sessions"
 
         def decide(some: list[int]) -> UnitOfWork:
             nonlocal can_mask
-            if is_question:
-                pending = destruction.destroy_other(self._log, caller, stream_id, self._id)
-            else:
+            if isinstance(first.facts, e.SessionCreated):
                 session = self._log.session(caller.scope, stream_id, deleted=True)
                 pending = replace_copies(self._log, caller, session, some, self.finder, self._id)
+            else:
+                pending = replace_in_record(
+                    self._log, caller, stream_id, some, self.finder, self._id
+                )
             can_mask |= bool(pending.drafts)
             return UnitOfWork(caller) if only_check else pending
 
@@ -96,16 +107,19 @@ class PurgeWalk:
 
     def outcome(self) -> PurgeCompleted:
         """The counts are read from the log, because other processes may have done some work."""
-        sessions, events, questions = set(), 0, 0
-        types = [e.ContentRedacted.type, OtherKeyDestroyed.type]
+        sessions, records, events, questions = set(), set(), 0, 0
+        types = [e.ContentRedacted.type, rules.ContentMasked.type]
         select, after = self._log.rows.headers, self._started.position
         while rows := select(after, 2**62, _PAGE_EVENTS, None, types, [self._id]):
             for event in map(self._log.mapper.to_domain_event, rows):
-                if isinstance(event.facts, OtherKeyDestroyed):
-                    questions += 1
-                else:
+                if isinstance(event.facts, e.ContentRedacted):
                     sessions.add(event.stream_id)
                     events += self._masked_by(event)
+                elif isinstance(self._log.page(event.stream_id, 0, 1)[0].facts, Access):
+                    questions += 1
+                else:
+                    records.add(event.stream_id)
+                    events += 1
             after = rows[-1].id
         unreached: list[rules.Unreached] = ["backups", "exports", "agent_files"]
         if self._log.database.rows("SELECT 1 FROM relays LIMIT 1"):
@@ -115,6 +129,7 @@ class PurgeWalk:
             fingerprint=self._facts.fingerprint,
             whole_tenant=self._facts.whole_tenant,
             sessions=len(sessions),
+            records=len(records),
             events=events,
             questions=questions,
             kept=self._kept[:most],
@@ -122,19 +137,35 @@ class PurgeWalk:
             unreached=unreached,
         )
 
+    def _barring(self) -> UnitOfWork:
+        pending = UnitOfWork(rules.purger(self._started, self._started.owner))
+        if not self._log.claims.holders([bar := rules.bar(self._started)]):
+            pending.conditions.claims.append((bar, self._id))
+        return pending
+
+    async def _mask_all(self, found: _Found, *, only_check: bool = False) -> bool:
+        """Notes what is kept if no scan follows. Returns whether any copy could be masked."""
+        reasons = {
+            id_: await self.mask(id_, it, only_check=only_check) for id_, it in found.items()
+        }
+        self._kept = [_kept(id_, found[id_], it or "still_arriving") for id_, it in reasons.items()]
+        return None in reasons.values()
+
     def _masked_by(self, redaction: Event) -> int:
         """A redaction also lists the replacements of an earlier purge, which must not count."""
         versions = redaction.facts_as(e.ContentRedacted).versions
         events = self._log.fetch((redaction.stream_id, version) for version in versions).values()
         return sum(not isinstance(event.facts, e.ContentReplaced) for event in events)
 
-    async def _scan(self) -> dict[str, list[int]]:
-        """Maps each stream that has the text to the versions that have it."""
-        found: dict[str, list[int]] = {}
-        pages = self._pages()
+    async def _scan(self, most: int | None = None) -> _Found:
+        """It stops early once it has found more than `most` events."""
+        found: _Found = {}
+        pages, count = self._pages(), 0
         while (page := await to_thread(next, pages, None)) is not None:
             for event in page:
                 found.setdefault(event.stream_id, []).append(event.version)
+            if most is not None and (count := count + len(page)) > most:
+                break
         return found
 
     def _pages(self) -> Iterator[list[Event]]:
@@ -145,6 +176,8 @@ class PurgeWalk:
             after = rows[-1].id
 
     def _has_text(self, row: Row, event: Event) -> bool:
+        if not (self._facts.by_admin or event.type.startswith(_OWNERS_TYPES)):
+            return False
         occurs_in = self.finder.occurs_in
         if occurs_in(row.state) and any(map(occurs_in, _values(orjson.loads(row.state)["facts"]))):
             return True
@@ -158,6 +191,10 @@ class PurgeWalk:
         ):
             return False
         return any(any(spans_in(self._log, self.finder, it)) for it in bodies_of(self._log, event))
+
+
+def _kept(stream_id: str, versions: list[int], reason: Reason) -> KeptCopies:
+    return KeptCopies(stream_id=stream_id, events=len(versions), reason=reason)
 
 
 def _values(facts: object) -> Iterator[bytes]:

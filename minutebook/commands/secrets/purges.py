@@ -11,16 +11,15 @@ from functools import partial
 from typing import NamedTuple
 
 from minutebook.commands.executor import Executor
-from minutebook.commands.secrets import staged_copies
 from minutebook.commands.secrets.purge_walk import PurgeWalk
-from minutebook.domain import errors
+from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Event
 from minutebook.domain.failures import failure_log_fields
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.secrets import events as rules
 from minutebook.domain.secrets.detection import SHORTEST_BYTES, secrets_in
 from minutebook.domain.secrets.escapes import unescaped
-from minutebook.domain.secrets.events import PurgeStarted
+from minutebook.domain.secrets.events import PurgeCompleted, PurgeLifted, PurgeStarted
 from minutebook.domain.secrets.rules import PRIVATE_KEY
 from minutebook.domain.secrets.traces import MASK
 from minutebook.store.keys.secret_digests import SecretDigests
@@ -34,6 +33,7 @@ Confirm = Callable[[OwnerScope, int], Awaitable[None]]
 """Waits until the read models have dropped what was removed up to a position, or raises."""
 
 _READ_COPIES = 200
+_SHORT_TEXT_CHARS = 16
 _logger = logging.getLogger("minutebook")
 
 
@@ -42,18 +42,23 @@ class Target(NamedTuple):
 
     fingerprint: str
     texts: set[bytes]
+    most_events: int | None = None
 
 
-def target_of_text(log: Log, tenant: str, text: str) -> Target:
+def target_of_text(log: Log, tenant: str, text: str, *, even_if_common: bool) -> Target:
+    """A text in which the scanner sees no secret may be a common word, and so gets a limit."""
     data = text.strip().encode()
     if len(plain := unescaped(data)) < SHORTEST_BYTES or plain in MASK + b"*" * len(plain):
         raise errors.InvalidArgument(
             f"text: it must have at least {SHORTEST_BYTES} characters, and not be the mask itself.",
             field="text",
         )
-    keys = [it for it in secrets_in(data) if it.kind == PRIVATE_KEY]
-    texts = {data, *(line for key in keys for line in key.texts)}
-    return Target(SecretDigests(log, tenant).fingerprint(plain), texts)
+    secrets = secrets_in(data)
+    texts = {data, *(line for it in secrets if it.kind == PRIVATE_KEY for line in it.texts)}
+    is_short = len(plain.decode(errors="replace")) < _SHORT_TEXT_CHARS
+    limit = limits.PURGED_SHORT_TEXT_EVENTS if is_short else limits.PURGED_TEXT_EVENTS
+    most_events = None if secrets or even_if_common else limit.value
+    return Target(SecretDigests(log, tenant).fingerprint(plain), texts, most_events)
 
 
 def target_at(log: Log, tenant: str, fingerprint: str, places: Iterable[Ref]) -> Target:
@@ -77,8 +82,30 @@ def target_at(log: Log, tenant: str, fingerprint: str, places: Iterable[Ref]) ->
 def beginning(caller: Caller, facts: PurgeStarted, purge_id: str) -> UnitOfWork:
     pending = UnitOfWork(caller)
     pending.note(facts, purge_id)
-    claims = rules.under_way(caller, facts), rules.bar(caller, facts, purge_id)
-    pending.conditions.claims += [(claim, purge_id) for claim in claims]
+    pending.conditions.claims.append((rules.under_way(caller, facts), purge_id))
+    return pending
+
+
+def completion(log: Log, started: Event, outcome: Callable[[], PurgeCompleted]) -> UnitOfWork:
+    pending = UnitOfWork(rules.purger(started, started.owner))
+    if not log.page(started.stream_id, 1, 1):  # Another process may have been first.
+        pending.note(outcome(), started.stream_id, 2)
+        pending.conditions.releases = [(rules.PURGING, started.stream_id)]
+    return pending
+
+
+def lifting(log: Log, caller: Caller, purge_id: str) -> UnitOfWork:
+    """Drops a purge's bar, and those of earlier and later purges of the same text in its scope."""
+    started, last = log.page(purge_id, 0, 1)[0], next(log.backwards(purge_id, 2**62, ()))
+    if last.version == 1:
+        raise errors.InvalidArgument("The purge is still under way; lift it once it is complete.")
+    pending, fingerprint = UnitOfWork(caller), started.facts_as(PurgeStarted).fingerprint
+    barring = log.claims.holders_in(rules.bar(started).scope)
+    for other in log.fetch((id_, 1) for id_ in barring).values():
+        if other.facts_as(PurgeStarted).fingerprint == fingerprint:
+            pending.conditions.drops.append(rules.bar(other))
+    if pending.conditions.drops:
+        pending.note(PurgeLifted(), purge_id, last.version + 1)
     return pending
 
 
@@ -103,6 +130,7 @@ class Purges:
                 whole_tenant=scope.owners is None,
                 by_admin=caller.role == "admin",
                 with_reason=with_reason,
+                most_events=target.most_events,
             )
             overrides = facts.by_admin and with_reason
             check_wide_erasure(self._log, replace(caller, overrides_retention=overrides))
@@ -113,6 +141,9 @@ class Purges:
         await self._executor.commit_with_retry(decide)
         self._carry_on(purge_id)
         return purge_id
+
+    async def lift(self, caller: Caller, purge_id: str) -> None:
+        await self._executor.commit_with_retry(partial(lifting, self._log, caller, purge_id))
 
     async def wait(self, purge_id: str, seconds: float) -> bool:
         """Waits a while for this process's work on the purge. Returns False if it has none.
@@ -137,19 +168,11 @@ class Purges:
 
     async def carry_out(self, started: Event) -> None:
         walk = await to_thread(PurgeWalk, self._log, self._executor, started)
-        await to_thread(staged_copies.mask_staged, self._log, walk.scope, walk.finder)
         await walk.run()
-
-        def completion() -> UnitOfWork:
-            pending = UnitOfWork(rules.purger(started, started.owner))
-            if not self._log.page(started.stream_id, 1, 1):  # Another process may have been first.
-                pending.note(walk.outcome(), started.stream_id, 2)
-                pending.conditions.releases = [(rules.PURGING, started.stream_id)]
-            return pending
-
         with suppress(errors.ProjectionBehind, errors.StreamParked, errors.Overloaded):
             await self._confirm(walk.scope, await to_thread(self._log.rows.last_position))
-            await self._executor.commit_with_retry(completion)
+            completing = partial(completion, self._log, started, walk.outcome)
+            await self._executor.commit_with_retry(completing)
 
     def _carry_on(self, purge_id: str) -> None:
         async def run() -> None:

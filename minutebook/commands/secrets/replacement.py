@@ -8,16 +8,24 @@ from collections.abc import Collection, Iterable
 
 from minutebook.commands.privacy import destruction
 from minutebook.commands.secrets.masked_content import ContentMasker, blobs_in
+from minutebook.domain import errors
 from minutebook.domain.events import Caller, Change, Content, Event
+from minutebook.domain.privacy.erasure import holds_on
+from minutebook.domain.secrets.events import ContentMasked
+from minutebook.domain.secrets.masking import Masker
 from minutebook.domain.secrets.traces import Finder
 from minutebook.domain.session import events as e
 from minutebook.domain.session.state import Session
 from minutebook.store.log.blobs import blob_id
-from minutebook.store.log.commit_conditions import Removal
+from minutebook.store.log.commit_conditions import Removal, ScopeEmpty
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import event_indexes
+from minutebook.store.lookups.minimum_retention import guards_for_erasure
 from minutebook.store.lookups.redactions import events_at
+
+_NEVER_MASKED = ("key", "source_address")
+"""A memory is looked up by its key, and a purge must not hide where an audited call came from."""
 
 
 def replace_copies(
@@ -52,6 +60,37 @@ def replace_copies(
     pending.extend(key, session.version, [*changes, Change(redacted, run_id=session.run_id)])
     pending.conditions.drops += (e.replacement_claim(session.id, *it) for it in earlier.items())
     pending.conditions.removes = Removal(session.id, [event.position for event in gone], blobs)
+    return pending
+
+
+def replace_in_record(
+    log: Log, caller: Caller, stream_id: str, versions: Iterable[int], finder: Finder, id_: str
+) -> UnitOfWork:
+    """Like `replace_copies`, for a stream other than a session. Such a stream has no blobs."""
+    pending, masker = UnitOfWork(caller), Masker(finder)
+    if log.is_held(scopes := [holds_on(caller.owner), holds_on(stream_id)]):
+        raise errors.OnHold
+    pending.conditions.guards += map(ScopeEmpty, scopes)
+    pending.conditions.guards += guards_for_erasure(log, caller, stream_id)
+    version, gone = next(log.backwards(stream_id, 2**62, ())).version, []
+    for event in events_at(log, stream_id, versions):
+        if (content := log.open(event)) is None or (key := log.keys.get(stream_id)) is None:
+            continue
+        fields = ((name, it) for name, it in content if name not in _NEVER_MASKED)
+        if (masked := content.changed({name: masker.masked(it) for name, it in fields})) == content:
+            continue
+        earlier = log.replacements(stream_id, [event.version])
+        gone.append(earlier.get(event.version, event.version))
+        schema = event.facts.schema_version
+        facts = ContentMasked(
+            purge=id_, replaces=event.version, content_schema=schema, versions=gone[-1:]
+        )
+        claim = e.replacement_claim(stream_id, event.version, version + 1)
+        pending.extend(key, version, [Change(facts, masked, claims=(claim,))])
+        pending.conditions.drops += (e.replacement_claim(stream_id, *it) for it in earlier.items())
+        version += 1
+    positions = [event.position for event in events_at(log, stream_id, gone)]
+    pending.conditions.removes = Removal(stream_id, positions, [])
     return pending
 
 

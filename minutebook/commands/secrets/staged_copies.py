@@ -41,11 +41,13 @@ def mask_arriving(
     return map(masked, observations)
 
 
-def mask_staged(log: Log, scope: OwnerScope, finder: Finder) -> None:
+def mask_staged(log: Log, scope: OwnerScope, finder: Finder, *, collected: bool) -> None:
+    """Without `collected`, what a collector sent is left as it is."""
     owners = log.otlp.owners(scope.tenant)
     for owner in owners if scope.owners is None else scope.owners.intersection(owners):
         if (key := log.keys.get(owner)) and not _has_holds(log, owner):
-            log.otlp.rewrite(key, partial(_masked_json, Masker(finder, _KEYWORDS)))
+            change = partial(_masked_json, Masker(finder, _KEYWORDS))
+            log.otlp.rewrite(key, change, but_role="" if collected else "collector")
 
 
 def _masked_json(masker: Masker, data: bytes) -> bytes:

@@ -4,12 +4,12 @@ from asyncio import to_thread
 from contextlib import suppress
 
 from minutebook.api import secrets as api
-from minutebook.api.access import OVERSEERS
 from minutebook.commands.secrets import purges
 from minutebook.dispatch.context import Context
 from minutebook.dispatch.registry import handles
 from minutebook.domain import errors
-from minutebook.domain.secrets.events import PurgeStarted
+from minutebook.domain.events import Event
+from minutebook.domain.secrets.events import PurgeStarted, bar
 from minutebook.projections.secrets import query as findings
 from minutebook.stream import cursors
 
@@ -28,7 +28,9 @@ async def purge_secret(context: Context, command: api.PurgeSecret) -> api.PurgeR
     if bool(command.fingerprint) == bool(command.text):
         raise errors.InvalidArgument("Give either a fingerprint or a text.", field="fingerprint")
     if command.text:
-        target = await to_thread(purges.target_of_text, log, tenant, command.text)
+        target = await to_thread(
+            purges.target_of_text, log, tenant, command.text, even_if_common=command.even_if_common
+        )
     else:
         fingerprint = command.fingerprint.strip().lower()
         head = await to_thread(log.rows.last_position)
@@ -37,17 +39,24 @@ async def purge_secret(context: Context, command: api.PurgeSecret) -> api.PurgeR
         target = await to_thread(purges.target_at, log, tenant, fingerprint, places)
     reason = command.reason.strip()
     asked = {"fingerprint": target.fingerprint} | ({"reason": reason} if reason else {})
-    audit = context.backend.access_log.read
-    await audit(context.caller, context.scope, api.PURGE_SECRET.name, None, asked, export=False)
-    purge_id = await context.backend.purges.start(
-        context.caller, context.scope, target, with_reason=bool(reason)
-    )
+    scope, audit = context.scope, context.backend.access_log.command
+    caller = await audit(context.caller, scope.name, api.PURGE_SECRET.name, None, asked)
+    purge_id = await context.backend.purges.start(caller, scope, target, with_reason=bool(reason))
     return await _result(context, purge_id, command.wait_seconds)
 
 
 @handles(api.GET_PURGE)
 async def get_purge(context: Context, query: api.GetPurge) -> api.PurgeResult:
     return await _result(context, query.id, query.wait_seconds)
+
+
+@handles(api.LIFT_PURGE)
+async def lift_purge(context: Context, command: api.LiftPurge) -> api.PurgeResult:
+    caller, [started, *_] = context.caller, await to_thread(_events, context, command.id)
+    if started.facts_as(PurgeStarted).by_admin and caller.role != "admin":
+        raise errors.PermissionDenied("Only an admin may lift an admin's purge.")
+    await context.backend.purges.lift(caller, command.id)
+    return await _result(context, command.id, 0)
 
 
 async def _result(context: Context, purge_id: str, wait_seconds: int) -> api.PurgeResult:
@@ -64,16 +73,20 @@ async def _result(context: Context, purge_id: str, wait_seconds: int) -> api.Pur
     return api.PurgeResult(purge=row, token=cursors.token(await to_thread(context.log.rows.head)))
 
 
-def _row(context: Context, purge_id: str) -> api.Purge:
-    caller, events = context.caller, context.log.page(purge_id, 0, 2)
+def _events(context: Context, purge_id: str) -> list[Event]:
+    """The purge's start, and its completion if it has one."""
+    events = context.log.page(purge_id, 0, 2)
     if not (events and isinstance(events[0].facts, PurgeStarted)):
         raise errors.PurgeNotFound
-    started, *completed = events
-    if started.tenant != caller.tenant or not (
-        started.owner == caller.owner or caller.role in OVERSEERS
-    ):
+    if events[0].tenant != context.scope.tenant or not context.scope.covers(events[0]):
         raise errors.PurgeNotFound
+    return events
+
+
+def _row(context: Context, purge_id: str) -> api.Purge:
+    started, *completed = _events(context, purge_id)
     fields = dict(started.facts, id=purge_id, owner=started.owner, started_at=started.recorded_at)
+    fields["masks_imports"] = bool(context.log.claims.holders([bar(started)]))
     for event in completed:
         fields |= dict(event.facts, completed_at=event.recorded_at)
     return api.Purge.model_validate(fields, extra="ignore")

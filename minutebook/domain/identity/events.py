@@ -129,6 +129,16 @@ class Exported(Access):
     type = "access.exported"
 
 
+class CommandIssued(Access):
+    """The actor issued a command that grants access, or that changes what is kept.
+
+    The event is recorded before the command runs, so the command may then have been refused. If it
+    was not, its first event has the same trace id as this one.
+    """
+
+    type = "access.command_issued"
+
+
 class AccessDenied(Access):
     """A call was refused.
 

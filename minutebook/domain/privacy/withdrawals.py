@@ -10,7 +10,7 @@ from minutebook.domain.memory import events as memory
 from minutebook.domain.privacy import erasure
 from minutebook.domain.privacy.retention import CleanupEnded, MinimumRetentionSet
 from minutebook.domain.schedules import events as schedule
-from minutebook.domain.secrets.events import PurgeCompleted, PurgeStarted
+from minutebook.domain.secrets import events as purge
 from minutebook.domain.services import events as service
 from minutebook.domain.session import events as session
 from minutebook.domain.store_events import LogRecovered
@@ -23,7 +23,7 @@ WITHDRAWAL_EVENTS: tuple[type[Facts], ...] = (
     *(service.ServiceUpdated, service.SecretRotated, service.ServiceDeleted),
     *(memory.ReviewPolicySet, memory.ProposalRejected, memory.ProposalUndone, memory.MemoryRevised),
     *(MinimumRetentionSet, session.SessionUpdated),
-    *(PurgeStarted, PurgeCompleted),
+    *(purge.PurgeStarted, purge.PurgeCompleted, purge.PurgeLifted, purge.ContentMasked),
     # With recoveries in the ledger, two primaries cannot keep recovering over each other.
     LogRecovered,
 )

@@ -9,7 +9,9 @@ from minutebook.domain.values import Model
 PURGING = "purging"
 """The claim scope of the purges that have begun and are not complete."""
 
-Reason = Literal["held", "collected", "retained", "name", "outside_sessions", "still_arriving"]
+Reason = Literal[
+    "held", "collected", "retained", "name", "outside_sessions", "still_arriving", "too_common"
+]
 Unreached = Literal["backups", "exports", "agent_files", "kafka_topic"]
 
 
@@ -18,7 +20,8 @@ class PurgeStarted(Facts):
 
     The purge's id is the stream's id. `traces` are keyed digests by which the text is recognised,
     encrypted with the tenant's key. The text itself is not stored. A purge that is `by_admin`
-    reaches collected sessions, and `with_reason` too it overrides a minimum retention.
+    reaches collected sessions, and `with_reason` too it overrides a minimum retention. If more than
+    `most_events` have the text, the purge masks nothing.
     """
 
     type = "secret.purge_started"
@@ -28,6 +31,7 @@ class PurgeStarted(Facts):
     whole_tenant: bool = False
     by_admin: bool = False
     with_reason: bool = False
+    most_events: int | None = None
 
 
 class KeptCopies(Model):
@@ -37,17 +41,19 @@ class KeptCopies(Model):
     reason: Reason
     """Why: held (a legal hold covers it), collected (a collector brought it, so only an admin may
     purge it), retained (the minimum retention covers it), name (the text is in an id or a name,
-    which cannot change), outside_sessions (the stream is not a session, such as a schedule) or
-    still_arriving (an agent keeps writing the text).
+    which cannot change), outside_sessions (the stream is an admin's record, such as a hold),
+    still_arriving (an agent keeps writing the text) or too_common (so many events have the text
+    that the purge stopped before it masked any).
     """
     events: int = 0
     """The number of events that have the text."""
 
 
 class PurgeCompleted(Facts):
-    """The purge masked `events` in `sessions`, scanned again, and the read models have followed.
+    """The purge masked `events`, scanned again, and the read models have followed.
 
-    `questions` counts the audit events that lost what was asked, since that quoted the text.
+    The events were in `sessions`, and in `records` such as schedules, services and memory.
+    `questions` counts the audit events in which what was asked was masked.
     `kept` lists where the last scan still found the text, and `unlisted` counts the streams that
     did not fit in that list. `unreached` names the places outside the store that may have a copy.
     """
@@ -57,11 +63,37 @@ class PurgeCompleted(Facts):
     fingerprint: str
     whole_tenant: bool = False
     sessions: int = 0
+    records: int = 0
     events: int = 0
     questions: int = 0
     kept: list[KeptCopies] = []
     unlisted: int = 0
     unreached: list[Unreached] = []
+
+
+class PurgeLifted(Facts):
+    """Later imports no longer have this purge's text masked. What was masked stays so."""
+
+    type = "secret.purge_lifted"
+
+
+class ContentMasked(Facts):
+    """A purge masked its text in the event at version `replaces`, in a stream other than a session.
+
+    This event has the masked content, which every read gives as that event's. It has the form of
+    that event's type, in the schema version `content_schema`. The content at `versions` is gone.
+    """
+
+    type = "content.masked"
+
+    purge: str
+    replaces: int
+    content_schema: int
+    versions: list[int]
+
+
+def was_refused(kept: list[KeptCopies]) -> bool:
+    return any(it.reason == "too_common" for it in kept)
 
 
 def purger(started: Event, owner: str) -> Caller:
@@ -86,9 +118,10 @@ def under_way(caller: Caller, facts: PurgeStarted) -> Claim:
     return Claim(PURGING, f"{facts.fingerprint}/{_barring(caller, facts)}")
 
 
-def bar(caller: Caller, facts: PurgeStarted, purge_id: str) -> Claim:
+def bar(started: Event) -> Claim:
     """The claim that makes later imports mask the purged text."""
-    return Claim(_barring(caller, facts), purge_id)
+    scope = _barring(purger(started, started.owner), started.facts_as(PurgeStarted))
+    return Claim(scope, started.stream_id)
 
 
 def bar_scopes(tenant: str, owner: str, *, collected: bool) -> list[str]:

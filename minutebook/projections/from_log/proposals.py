@@ -42,7 +42,7 @@ def row_of(log: Log, proposal: Proposal) -> w.Proposal:
             for event in later
             if isinstance(event.facts, m.Decided)
         ],
-        erased=staged.sealed is None,
+        erased=log.open(staged) is None,
     )
 
 

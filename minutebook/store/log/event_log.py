@@ -20,6 +20,7 @@ from minutebook.domain.name_hasher import NameHasher, OwnerNameHasher
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.privacy.erasure import holds_on, label_holds_of, protecting
 from minutebook.domain.privacy.retention import minimum_retention_of
+from minutebook.domain.secrets.events import ContentMasked
 from minutebook.domain.session.events import ContentRedacted, ContentReplaced, SessionDeleted
 from minutebook.domain.session.lifecycle import ever_below, ever_keyed
 from minutebook.domain.session.state import Session
@@ -333,7 +334,9 @@ class Log(Application[str]):
         """The event's content, as any purge has masked it; None if it has none or it was erased."""
         holder, schema_version = event, event.schema_version
         if event.sealed is None and event.has_content and (found := self._replacement(event)):
-            holder, schema_version = found, found.facts_as(ContentReplaced).content_schema
+            if not isinstance(facts := found.facts, ContentMasked):
+                facts = found.facts_as(ContentReplaced)
+            holder, schema_version = found, facts.content_schema
         key = self.keys.get(holder.stream_id) if holder.sealed else None
         if key is None or holder.sealed is None:
             return None

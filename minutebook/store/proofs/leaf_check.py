@@ -16,6 +16,7 @@ import orjson
 from minutebook.domain import limits
 from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.errors import VerificationFailed
+from minutebook.domain.secrets.events import ContentMasked
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.store.database import Cursor, Transaction, lookup
 from minutebook.wire.leaves import leaf_hash
@@ -49,9 +50,10 @@ _BLOB = """
     WHERE stream_id = ? AND blob_id = ? AND state = 'referenced' GROUP BY size
 """
 _ACCOUNTS = """
-    SELECT position, type, envelope FROM events WHERE stream_id = ? AND type IN (?, ?, ?)
+    SELECT position, type, envelope FROM events WHERE stream_id = ? AND type IN (?, ?, ?, ?)
 """
-_ACCOUNTING = (KeyDestroyed.type, OtherKeyDestroyed.type, ContentRedacted.type)
+_REDACTING = (ContentRedacted.type, ContentMasked.type)
+_ACCOUNTING = (KeyDestroyed.type, OtherKeyDestroyed.type, *_REDACTING)
 
 
 class _Before(NamedTuple):
@@ -185,7 +187,7 @@ class LeafChecker:
             for at, kind, envelope in self._tx.execute(
                 _ACCOUNTS, [stream_id, *_ACCOUNTING]
             ).fetchall():
-                redacts = kind == ContentRedacted.type
+                redacts = kind in _REDACTING
                 found |= dict.fromkeys(
                     orjson.loads(envelope)["facts"]["versions"] if redacts else [None], at
                 )
