@@ -18,6 +18,7 @@ from minutebook.cli.common import (
     resolve_if_given,
     resolve_owner,
 )
+from minutebook.cli.hints import note_own_sessions
 from minutebook.cli.output import tables, terminal
 from minutebook.domain import errors, limits
 
@@ -78,6 +79,7 @@ def actions(
             book.actions_page, file=file, command=command, session_id=session_id, **wanted
         )
         _print(ask, limit, _action_line, "No action matches.")
+        note_own_sessions(book, owner, session)
 
 
 def blame(
@@ -98,6 +100,7 @@ def blame(
     with client() as book:
         ask = partial(book.blame_page, target, **_narrowing(book, owner, project, since, until))
         _print(ask, limit, _blame_lines, "No recorded call made this commit or file.")
+        note_own_sessions(book, owner)
 
 
 def _narrowing(

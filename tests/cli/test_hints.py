@@ -5,7 +5,7 @@ import pytest
 from minutebook import Client
 
 OWN = "only your own sessions"
-QUESTIONS = [("usage",), ("search", "refund")]
+QUESTIONS = [("usage",), ("search", "refund"), ("actions", "--file", ".env"), ("blame", "a.py")]
 
 
 @pytest.fixture
