@@ -91,8 +91,8 @@ class Authorizer:
             question = asked_in(method, request)
             await self._access_log.read(caller, scope, method.name, about, question, export=export)
         if rule.act == "write" and _is_sensitive(method, scope):
-            whose, about = scope.name if rule.others else None, found and session_id
-            caller = await self._access_log.command(caller, whose, method.name, about, {})
+            of_owner, about = scope.name if rule.others else None, found and session_id
+            caller = await self._access_log.command(caller, of_owner, method.name, about, {})
         return caller, scope
 
     async def _rule_for(self, caller: Caller, method: Method[Any, Any], request: Model) -> Access:
