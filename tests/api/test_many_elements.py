@@ -37,8 +37,10 @@ def field(number, value):
 def floods(descriptor):
     """For each list anywhere in the message, the message with 40,000 empty elements there."""
     for each in descriptor.fields:
-        if each.is_repeated:
-            # A packed list would be one field on the wire, and so escape the count.
+        if each.is_repeated and each.type in (each.TYPE_INT64, each.TYPE_UINT64):
+            yield each.name, field(each.number, b"\x80\x01" * 40_000)  # Packed, as one field.
+        elif each.is_repeated:
+            # A packed list of another type would escape the count.
             assert each.type in (each.TYPE_MESSAGE, each.TYPE_STRING, each.TYPE_BYTES), each.name
             yield each.name, field(each.number, b"") * 40_000
         if each.message_type:

@@ -15,6 +15,7 @@ _FIXED_BYTES = {1: 8, 3: 0, 4: 0, 5: 4}
 
 A group's start and end markers have no value, and the fields inside a group count as unknown.
 """
+_CONTINUING_BYTES = bytes(range(128, 256))
 _STRAYS = 0
 """The key under which unknown and duplicate fields are counted. No real field has number 0."""
 _UNOPENED_BYTES = 32
@@ -27,6 +28,8 @@ class _Field(NamedTuple):
     most: int
     inner: "dict[int, _Field]"
     unopened_bytes: float
+    holds_integers: bool = False
+    """If so, one value on the wire may be a whole packed list."""
 
 
 _FOREIGN: dict[Any, dict[int, _Field]] = {}
@@ -75,8 +78,9 @@ def _walk(data: bytes, fields: dict[int, _Field]) -> Iterator[int]:
             tag, size, at = _header(data, at)
         field = fields.get(tag >> 3)
         if field and field.bound:
-            total += 1
-            length = seen[tag >> 3] = seen.get(tag >> 3, 0) + 1
+            added = _packed(data[at : at + size]) if field.holds_integers else 1
+            total += added
+            length = seen[tag >> 3] = seen.get(tag >> 3, 0) + added
             if length > field.most:
                 field.bound.check(length)
         elif field and tag >> 3 not in seen:
@@ -95,6 +99,11 @@ def _walk(data: bytes, fields: dict[int, _Field]) -> Iterator[int]:
             bounds.TOTAL.check(total)
             pause_at += bounds.STRIDE
             yield total
+
+
+def _packed(integers: bytes) -> int:
+    """Counts the integers by their last bytes, which alone are below 128."""
+    return max(len(integers.translate(None, _CONTINUING_BYTES)), 1)
 
 
 def _header(data: bytes, at: int) -> tuple[int, int, int]:
@@ -129,7 +138,7 @@ def _foreign_fields(descriptor: Any) -> dict[int, _Field]:
 
 @cache
 def _fields(descriptor: Any) -> dict[int, _Field]:
-    """Map field numbers to `_Field`s. Assumes that no request is recursive or has packed lists."""
+    """Map field numbers to `_Field`s. Assumes that no request is recursive or lists floats."""
     found = {}
     for field in descriptor.fields:
         key = field.name, dict if is_map(field) else list
@@ -139,5 +148,6 @@ def _fields(descriptor: Any) -> dict[int, _Field]:
             inner = _fields(field.message_type)
             has_lists = any(it.bound or not it.unopened_bytes for it in inner.values())
             unopened = 0 if has_lists else _UNOPENED_BYTES
-        found[field.number] = _Field(bound, bound.most if bound else 1, inner, unopened)
+        integers = field.type in (field.TYPE_INT64, field.TYPE_UINT64)
+        found[field.number] = _Field(bound, bound.most if bound else 1, inner, unopened, integers)
     return found
