@@ -11,8 +11,8 @@ from minutebook.domain.events import Json
 from minutebook.domain.values import Model, models_in
 
 _TIME = "2026-01-31T09:00:00Z"
-_BY_TYPE = {int: 1, bool: True, bytes: "", datetime: _TIME, AwareDatetime: _TIME}
-_BY_NAME = {"sha256": "0" * 64}
+_BY_TYPE = {int: 1, float: 1, bool: True, bytes: "", datetime: _TIME, AwareDatetime: _TIME}
+_BY_NAME = dict.fromkeys(("sha256", "manifest_sha256"), "0" * 64)
 
 
 def example(model: type[Model], without: Collection[str] = ()) -> Json:
@@ -33,6 +33,8 @@ def _value(name: str, annotation: Any) -> object:
         return inner[0]
     if origin is list:
         return [_value(name, inner[0])]
+    if origin is dict:
+        return {"KEY": "VALUE"}
     if models := models_in(annotation):
         return example(models[0])
     if origin is Annotated:

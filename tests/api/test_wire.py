@@ -31,6 +31,11 @@ SAMPLES = {
     "manifest_sha256": "cd" * 32,
     "time": datetime(1969, 7, 20, 20, 17, 40, 123456, UTC),
 }
+CHECKED_FIELDS = {
+    "SetBudget": {"since": "2026-03"},
+    "ListBudgets": {"month": "2026-03"},
+    "GetUsage": {"by": ["label:team"], "month": "2026-03"},
+}
 
 
 def filled(annotation):
@@ -47,7 +52,8 @@ def filled(annotation):
     if not issubclass(annotation, Model):
         return SAMPLES.get(annotation, SAMPLES["time"])
     fields = annotation.model_fields
-    return {name: SAMPLES.get(name) or filled(field.annotation) for name, field in fields.items()}
+    values = {name: SAMPLES.get(name) or filled(field.annotation) for name, field in fields.items()}
+    return values | CHECKED_FIELDS.get(annotation.__name__, {})
 
 
 def test_every_rpc_has_a_method():

@@ -90,7 +90,7 @@ def test_a_repeated_idempotency_key_stores_nothing_more(api, session, quote):
 def test_an_unknown_field_is_refused_with_the_fields_that_there_are(api, session):
     said = {"role": "user", "text": "Hi"}
     for response, listed in [
-        (api.get("/search?q=refund"), "session_id, text"),
+        (api.get("/search?q=refund"), "session_id, since, text"),
         (api.post(f"{session}/prompt", json={"text": "Hi", "harness": "it"}), "choices"),
         (api.post(f"{session}/prompt", json={"choices": {"agent": "it"}}), "harness"),
         (api.post(f"{session}/events", json={"entries": [said | {"who": 1}]}), "role"),
