@@ -21,7 +21,8 @@ def url(request):
 
 @pytest.mark.parametrize("projection", PROJECTIONS, ids=lambda projection: projection.name)
 def test_the_built_in_projections_conform(projection, url):
-    check_projection(projection, database_url=url)
+    leak = {"role": "user", "text": "hf_" + "aB3" * 11}
+    check_projection(projection, database_url=url, entries=[leak])
 
 
 def test_the_example_conforms(example, url):

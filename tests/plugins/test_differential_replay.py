@@ -65,6 +65,7 @@ def test_sound_models_do_not_differ_and_are_left_as_they_were(store, enable, cli
         agent = Agent(book, random.Random(9))
         for _ in range(25):
             agent.step()
+        say(book, "hf_" + "aB3" * 11)  # A row for the secrets read model.
         list(book.search("marmot"))  # Their ids are taken, which in a rebuild they never are.
         book.erase_session(erased)
         book.redact(redacted, 2)
