@@ -42,7 +42,7 @@ def test_spoiled_input_gives_a_result_or_a_coded_error(names, inputs, tmp_path):
     for name, row in table(ran).items():
         # No changed cursor is good, but one that has expired has passed its checksum.
         assert row.accepted or "cursor_expired" in row.codes, f"{name} stops at its first check"
-        # Markdown that is not understood is shown as typed, and such a tool call is listed as it is.
+        # Markdown that is not understood is shown as typed, and such a tool call is still listed.
         assert row.refused or name in ("markdown", "actions"), f"{name} gets nothing bad"
 
 
