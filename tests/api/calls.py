@@ -15,6 +15,11 @@ def texts(book, session_id, **query):
     return [message.text for message in book.transcript(session_id, **query)]
 
 
+def projected_texts(book, session_id):
+    """Waits for the transcript read model, which `texts` does not do for a linear session."""
+    return texts(book, session_id, view="context")
+
+
 def replayed(watch):
     """The frames before the live marker, which is taken too."""
     return list(takewhile(lambda frame: frame.event, watch))

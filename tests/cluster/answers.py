@@ -27,7 +27,7 @@ def answers(book):
             lambda m: json.dumps(by_prefix[m[1]] + (m[3] or "")) if m[1] in by_prefix else m[0],
             text,
         )
-        return json.loads(re.sub(r'"#[0-9a-f]{32}"', '"an alias"', text))
+        return json.loads(re.sub(r'"!?#[0-9a-f]{32}"', '"an alias"', text))
 
     found = {names[row.id]: plain(row) for row in rows}
     for row in rows:

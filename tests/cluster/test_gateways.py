@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from minutebook import Client
-from tests.api.calls import texts, user
+from tests.api.calls import projected_texts, user
 
 
 def test_writers_on_both_lose_nothing_and_leave_no_gap(on_postgres, exits):
@@ -20,7 +20,7 @@ def test_writers_on_both_lose_nothing_and_leave_no_gap(on_postgres, exits):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(write, range(6)))
 
-    said = texts(gateways[1], session.id)
+    said = projected_texts(gateways[1], session.id)
     for writer in range(6):
         assert [t for t in said if t[0] == str(writer)] == [f"{writer} {n}" for n in range(15)]
     events = gateways[0].read_log(page_size=1000).events

@@ -15,7 +15,7 @@ from minutebook.store.database.postgres import Postgres
 from minutebook.stream import relay
 from minutebook.stream.group_member import Member
 from minutebook.stream.publisher import Publisher
-from tests.api.calls import refused, replayed, text_in, texts, user
+from tests.api.calls import projected_texts, refused, replayed, text_in, texts, user
 from tests.cluster.answers import metric
 from tests.operating.conftest import run_sql
 from tests.processes import wait_until
@@ -48,7 +48,7 @@ def test_commands_and_watches_go_on_without_kafka_and_queries_catch_up_after(
     assert text_in(next(watch)) == "while it is down"
     assert book.get_session(session.id).message_count == 1
     with ThreadPoolExecutor(1) as pool:
-        reading = pool.submit(texts, book, session.id)
+        reading = pool.submit(projected_texts, book, session.id)
         assert metric(node, "relay_lag_events") >= 1
         assert not reading.done()
         own_kafka.start()

@@ -7,7 +7,7 @@ from kafka import KafkaAdminClient
 
 from minutebook.stream.lanes import lane_of
 from minutebook.wire import cloudevents
-from tests.api.calls import texts, user
+from tests.api.calls import projected_texts, user
 from tests.cluster.answers import metric
 from tests.processes import wait_until
 from tests.stream_contract.conftest import records_in
@@ -65,17 +65,17 @@ def test_a_frozen_relay_and_a_frozen_worker_are_replaced_and_do_no_harm_when_the
         book.append(session.id, [user(text), {"type": "usage", "usage": {"input_tokens": 1}}])
 
     turn("one")
-    assert texts(book, session.id) == ["one"]
+    assert projected_texts(book, session.id) == ["one"]
     turn("two")
     os.kill(frozen.pid, signal.SIGSTOP)
     cluster.start("relay,projector")
     turn("three")
-    assert texts(book, session.id) == ["one", "two", "three"]
+    assert projected_texts(book, session.id) == ["one", "two", "three"]
 
     os.kill(frozen.pid, signal.SIGCONT)
     wait_until(lambda: frozen.logged("relay_interrupted"))
     turn("four")
-    assert texts(book, session.id) == ["one", "two", "three", "four"]
+    assert projected_texts(book, session.id) == ["one", "two", "three", "four"]
     assert [row.input_tokens for row in book.usage()] == [4]
     assert [row.message_count for row in book.sessions()] == [4]
 

@@ -6,7 +6,7 @@ from minutebook import Client
 from minutebook.domain import errors
 from minutebook.host.settings import Settings
 from minutebook.host.store import opened
-from tests.api.calls import refused, texts, user
+from tests.api.calls import projected_texts, refused, user
 from tests.cluster.test_relay import published
 from tests.processes import wait_until
 
@@ -22,7 +22,7 @@ def test_a_process_without_the_database_keeps_off_the_topic_and_its_groups(clust
     assert "that no relay of this log sent" in refusal["reason"]
     wait_until(lambda: stray.logged("records_not_of_this_log"))
     book.append(session.id, user("Hello"))
-    assert texts(book, session.id) == ["Hello"]
+    assert projected_texts(book, session.id) == ["Hello"]
     assert len({it.epoch for some in published(kafka, topic).values() for _, it in some}) == 1
 
 

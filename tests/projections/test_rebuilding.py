@@ -19,7 +19,7 @@ def record(text, home):
 def answers(book):
     hits = [hit.snippet for hit in book.search("marmot")]
     rows = list(book.sessions())
-    texts = [message.text for row in rows for message in book.transcript(row.id)]
+    texts = [message.text for row in rows for message in book.transcript(row.id, view="context")]
     return [row.title for row in rows], texts, hits
 
 

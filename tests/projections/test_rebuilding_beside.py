@@ -10,7 +10,7 @@ from minutebook.host.store import opened
 from minutebook.projections.engine import builder
 from minutebook.projections.engine import rebuild as rebuilding
 from minutebook.projections.engine.rebuild import rebuild
-from tests.api.calls import texts
+from tests.api.calls import projected_texts
 from tests.projections.entries import session_with, user
 
 
@@ -57,7 +57,7 @@ def test_no_query_sees_a_switch(book, cli):
             book.append(session, user("marmot"))
             count += 1
             assert [row.message_count for row in book.sessions()] == [count]
-            assert len(texts(book, session)) == len(list(book.search("marmot"))) == count
+            assert len(projected_texts(book, session)) == len(list(book.search("marmot"))) == count
         return count
 
     with ThreadPoolExecutor(1) as pool:

@@ -6,7 +6,7 @@ from itertools import islice
 
 import pytest
 
-from tests.api.calls import refused, replayed, text_in, texts, user
+from tests.api.calls import projected_texts, refused, replayed, text_in, texts, user
 from tests.cluster.answers import fetch
 from tests.operating.conftest import run_sql
 from tests.processes import wait_until
@@ -60,7 +60,11 @@ def test_a_cluster_recovers_by_itself_from_losing_an_unsigned_tail(
     writer = cluster.client(other)
     append_each(writer, second, said("new", 40))
 
-    assert texts(writer, second) == texts(cluster.client(main), second) == said("new", 40)
+    assert (
+        projected_texts(writer, second)
+        == projected_texts(cluster.client(main), second)
+        == said("new", 40)
+    )
     assert (texts(writer, first), list(writer.search("lost"))) == (["kept"], [])
     with refused("cursor_expired"):
         next(watch)
@@ -201,10 +205,10 @@ def test_the_topic_shows_a_loss_that_no_process_lived_to_report(pair, kafka, top
     node = cluster.start("gateway,relay,projector")
     book = cluster.client(node)
     session = book.create_session().id
-    assert texts(book, session) == []
+    assert projected_texts(book, session) == []
     leave_standby_behind(pair)
     append_each(book, session, said("lost", 3))
-    assert texts(book, session) == said("lost", 3)
+    assert projected_texts(book, session) == said("lost", 3)
     node.kill()
     pair.fail_over()
 
@@ -212,4 +216,4 @@ def test_the_topic_shows_a_loss_that_no_process_lived_to_report(pair, kafka, top
 
     assert [it["lost_events"] for it in wait_until(lambda: recoveries(book))] == [3]
     book.append(session, user("new"))
-    assert texts(book, session) == ["new"]
+    assert projected_texts(book, session) == ["new"]
