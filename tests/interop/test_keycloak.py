@@ -136,12 +136,12 @@ def enter_password(page):
 def test_with_the_mappers_one_person_has_one_role_in_the_api_and_the_console(keycloak, server):
     with Client(server.grpc, keycloak.access_token("with-mappers")) as book:
         me = book.identity()
-    assert me.role == "auditor"
+    assert (me.role, me.principal.name) == ("auditor", "A A")
 
     with chromium() as browser:
         sign_in(page := browser.new_page(), server, "with-mappers")
         expect(page.locator(".me")).to_contain_text("auditor in acme", timeout=30_000)
-        expect(page.locator(".me")).to_contain_text(me.principal.subject)
+        expect(page.locator(".me")).to_contain_text(me.principal.name)
 
 
 def test_login_uses_the_device_flow_renews_its_token_and_logout_ends_it(server, cli, home):
