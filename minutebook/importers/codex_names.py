@@ -22,6 +22,7 @@ from minutebook.formats.file_reader import Problem
 from minutebook.formats.lines import Lines
 from minutebook.importers.files import Stamp, stamp_of
 from minutebook.importers.reports import FILE_ERRORS, Report
+from minutebook.importers.side_files import was_redacted
 
 _INDEX = "session_index"
 _KEY_PREFIX = "codex:"
@@ -130,5 +131,10 @@ class ThreadNames:
             side_file=True,
             original=Original(data=name.line),
         )
-        self._book.append(stored.session_id, [f.title(name.text, generated=True), mark])
+        try:
+            self._book.append(stored.session_id, [f.title(name.text, generated=True), mark])
+        except errors.InvalidArgument as error:
+            if was_redacted(error):
+                return False
+            raise
         return True

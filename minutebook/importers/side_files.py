@@ -5,9 +5,10 @@ from pathlib import Path
 
 from minutebook.api.sources import SourceFile
 from minutebook.client.blocking import Client
-from minutebook.domain import limits
+from minutebook.domain import errors, limits
 from minutebook.domain.entries import Source, SourceMark
 from minutebook.domain.messages import Original
+from minutebook.domain.session.side_files import REDACTED
 from minutebook.domain.values import well_formed
 from minutebook.importers.files import Found, source_name
 from minutebook.importers.reports import FILE_ERRORS, Report
@@ -28,8 +29,15 @@ def store_side_file(
             book.append(session_id, mark)
             report.status = "rewritten" if stored else "imported"
     except FILE_ERRORS as error:
-        report.fail(error)
+        if was_redacted(error):
+            report.status, report.reason = "skipped", "it was redacted"
+        else:
+            report.fail(error)
     return report
+
+
+def was_redacted(error: Exception) -> bool:
+    return isinstance(error, errors.InvalidArgument) and error.details.get("reason") == REDACTED
 
 
 def side_file_mark(found: Found, path: Path, generation: int) -> SourceMark:

@@ -41,6 +41,7 @@ _WHY = {
     "collected": "was brought by a collector, so only an admin may erase it",
     "retained": "is within the minimum retention, so erasing it takes an admin and a reason",
     "former_label": "had the label once, and has other labels now",
+    "side_files": "may have side files of the deleted subagent; redact them, or erase it too",
 }
 _CHECK_THE_LABEL = "Check the label's spelling, in which upper and lower case differ."
 _PERSON_STAYS = "is the person, who stays in the directory while any of their data is kept"

@@ -1,10 +1,9 @@
 """Copies a session's side files into a matter, each with the tool result that it belongs to.
 
-An agent moves a long result into a file of its own, and leaves only a preview in the message. Such
-a file has no time but that of its import, so its message decides whether it is between the dates.
+Such a file has no time but that of its import, so its message decides whether it is between the
+dates.
 """
 
-import re
 from collections.abc import Collection
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
@@ -15,12 +14,12 @@ from minutebook.client.matters.folder import created
 from minutebook.client.matters.records import SessionRecord, SideFile
 from minutebook.domain import errors
 from minutebook.domain.messages import ToolResultPart
+from minutebook.domain.session.side_files import named_by, stem_for, stem_of
 
 if TYPE_CHECKING:
     from minutebook.client.asynchronous import AsyncClient
 
 FOLDER = "files"
-_PREVIEW = re.compile(r"<persisted-output>\s*.{0,200}?saved to: (.+)")
 # Any other file is named as text, so that opening it runs nothing.
 _KEPT_SUFFIXES = (".json", ".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp")
 
@@ -51,14 +50,12 @@ class SideFiles:
         return [it for it in wanted if (id_, it.version) not in self._copied]
 
     async def _copy_result(self, stored_in: str, result: ToolResultPart) -> SideFile | None:
-        preview = _PREVIEW.match(result.text)
-        name = PureWindowsPath(preview[1].strip()) if preview else None
         # A subagent's files are in its parent's folder, and so are stored with the parent.
         is_subagent = self._session.relation == "subagent"
         for holder in filter(None, (stored_in, self._session.parent_id if is_subagent else None)):
-            if file := (await self._by_stem(holder)).get(name.stem if name else result.call_id):
+            if file := (await self._by_stem(holder)).get(stem_for(result)):
                 return await self._copy(holder, file)
-        return SideFile(name.name) if name else None
+        return SideFile(name.name) if (name := named_by(result)) else None
 
     async def _by_stem(self, session_id: str) -> dict[str, SourceFile]:
         if session_id not in self._stored:
@@ -66,9 +63,7 @@ class SideFiles:
                 files = await self._book.sources(session_id)
             except errors.SessionNotFound:  # A fork or a subagent can outlive its parent.
                 files = []
-            self._stored[session_id] = {
-                PureWindowsPath(it.name).stem: it for it in files if it.side_file
-            }
+            self._stored[session_id] = {stem_of(it.name): it for it in files if it.side_file}
         return self._stored[session_id]
 
     async def _copy(self, holder: str, source: SourceFile) -> SideFile:

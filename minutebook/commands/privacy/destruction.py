@@ -3,6 +3,7 @@
 Each has guards that make it fail if a legal hold or a minimum retention comes before it commits.
 """
 
+from minutebook.commands.privacy import side_files
 from minutebook.commands.privacy.inline_originals import Share, plan_for_holder
 from minutebook.commands.privacy.redaction import RedactionPlan, plan_of, plan_redaction
 from minutebook.domain import errors
@@ -105,6 +106,17 @@ def redact_share(log: Log, caller: Caller, share: Share, erasure_id: str) -> Uni
     if holder.key_destroyed:
         return UnitOfWork(caller)
     return _redaction(log, caller, holder, plan_for_holder(log, holder, share.erased), erasure_id)
+
+
+def redact_side_files(
+    log: Log, caller: Caller, holder: Session, subagent: Session, stems: set[str], erasure_id: str
+) -> UnitOfWork:
+    """Redact a subagent's side files in its ancestor, unless the subagent itself must be kept."""
+    files = [*side_files.with_stems(log, holder, stems)]
+    pending = redact_events(log, caller, holder, files, erasure_id)
+    if files and not subagent.key_destroyed:
+        check_may_redact(log, pending, caller, subagent)
+    return pending
 
 
 def redact_events(

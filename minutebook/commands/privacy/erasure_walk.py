@@ -3,9 +3,10 @@
 from asyncio import to_thread
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import product
 
 from minutebook.commands.executor import Executor
-from minutebook.commands.privacy import destruction, erase_memory, inline_originals
+from minutebook.commands.privacy import destruction, erase_memory, inline_originals, side_files
 from minutebook.domain import errors, limits
 from minutebook.domain.aggregate import OtherKeyDestroyed
 from minutebook.domain.events import Event, Facts
@@ -121,6 +122,8 @@ class ErasureWalk:
         def shared() -> bool:
             return destruction.shares_a_blob(self._log, self._load(session_id), version)
 
+        for holder_id in await to_thread(self._holders_above, session_id):
+            await self._side_files(holder_id, session_id, version)
         if await self._redact(session_id, version) and await to_thread(shared):
             self._survivors[session_id] = "blob_shared"
         await self._derived_from(session_id)
@@ -248,6 +251,9 @@ class ErasureWalk:
         return [copy for version, copy in copies if everything or version in gone]
 
     async def _session_and_subagents(self, root: str) -> None:
+        holders = await to_thread(self._holders_above, root)
+        for holder_id in holders:
+            await self._side_files(holder_id, root)
         if not await self._erase(root):
             return
         reached, seen = [root], {root}
@@ -255,6 +261,8 @@ class ErasureWalk:
             children = await to_thread(self._subagents, session_id)
             reached += [child for child in children if child not in seen]
             seen.update(children)
+        for holder_id, session_id in product(holders, reached[1:]):
+            await self._side_files(holder_id, session_id)
         for session_id in reached:
             await self._copies_of(session_id)
             await self._erase(session_id)
@@ -262,6 +270,27 @@ class ErasureWalk:
         for session_id in reached:
             if self._survivors.get(session_id) == "own_messages":
                 del self._survivors[session_id]
+
+    def _holders_above(self, session_id: str) -> list[str]:
+        """The ancestors that may have a subagent's side files, since it shares their folder."""
+        above = inline_originals.ancestors(self._log, self._load(session_id))
+        alive = (it for it in above if not it.key_destroyed)
+        return [it.id for it in alive if side_files.versions_in(self._log, it)]
+
+    async def _side_files(self, holder_id: str, session_id: str, version: int = 0) -> None:
+        """Call this before the subagent's messages go, because only they name their files."""
+
+        def decide() -> UnitOfWork:
+            log, holder, subagent = self._log, self._load(holder_id), self._load(session_id)
+            events = log.page(session_id, version - 1, 1) if version else log.stream(session_id)
+            stems = side_files.stems_in(log, events)
+            if stems and subagent.deleted and subagent.key_destroyed:
+                self._survivors.setdefault(holder_id, "side_files")
+            return destruction.redact_side_files(
+                log, self.caller, holder, subagent, stems, self._id
+            )
+
+        await self._unless_held(holder_id, decide)
 
     async def _copies_of(self, source: str) -> None:
         waiting = [source]

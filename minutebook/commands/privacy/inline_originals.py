@@ -39,7 +39,7 @@ def shares(log: Log, subagent: Session) -> list[Share]:
             by_source.setdefault(line.id, []).append(event._replace(sealed=None))
     by_holder: dict[str, list[Event]] = {}
     for source_id, events in by_source.items():
-        alive = (it for it in _ancestors(log, subagent) if not it.key_destroyed)
+        alive = (it for it in ancestors(log, subagent) if not it.key_destroyed)
         if holder := next((it for it in alive if source_id in it.sources), None):
             by_holder.setdefault(holder.id, []).extend(events)
     return [
@@ -109,7 +109,7 @@ def _hash(original: Original) -> int:
     return hash((original.data.strip(), *(it.blob.sha256 for it in original.splices)))
 
 
-def _ancestors(log: Log, session: Session) -> Iterator[Session]:
+def ancestors(log: Log, session: Session) -> Iterator[Session]:
     seen = {session.id}
     while (parent := log.spawner(session)) and parent.id not in seen:
         seen.add(parent.id)

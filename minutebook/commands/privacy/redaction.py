@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from minutebook.commands.privacy import side_files
 from minutebook.commands.privacy.line_copies import line_of, on_copies_of
 from minutebook.commands.privacy.masked_quotes import echoes_before_masking
 from minutebook.commands.privacy.superseded_copies import other_accounts
@@ -36,7 +37,7 @@ def plan_redaction(log: Log, session: Session, version: int) -> RedactionPlan:
     [event] = log.stream(session.id, after=version - 1, up_to=version)
     if isinstance(event.facts, e.ContentReplaced):
         return plan_redaction(log, session, event.facts.replaces)
-    if isinstance(event.facts, e.SourceAdvanced):
+    if isinstance(event.facts, e.SourceAdvanced) and not event.facts.side_file:
         raise errors.InvalidArgument(
             "That event records a whole imported file and cannot be redacted. "
             "Erase the session instead."
@@ -73,7 +74,8 @@ def plan_of(
     sharing = set(event_indexes.linking(log, session.id, with_any=blobs) if blobs else ())
     others = events_at(log, session.id, sharing.difference(before, (it.version for it in gone)))
     kept = {blob for it in others if it.sealed for blob in it.blobs}
-    return RedactionPlan(gone, kept & blobs, echoes | records)
+    files = side_files.bars_for(log, session, filter(side_files.is_side_file, gone))
+    return RedactionPlan(gone, kept & blobs, echoes | records | files)
 
 
 def repeating(log: Log, session: Session, versions: Iterable[int]) -> set[int]:
@@ -112,6 +114,9 @@ class _Target:
         others = self.lines.keys() - {event.version for event in self._quoting}
         on_lines = events_at(self._log, self._session.id, others)
         events = [*self._quoting, *(event._replace(sealed=None) for event in on_lines)]
+        stems = side_files.stems_in(self._log, [self._event])
+        files = side_files.with_stems(self._log, self._session, stems)
+        events += (it for it in files if it.version != self._event.version)
         return sorted((it for it in events if it.has_content), key=lambda it: it.version)
 
     def is_repeated_by(self, event: Event) -> bool:

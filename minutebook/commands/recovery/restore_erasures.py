@@ -17,7 +17,7 @@ from minutebook.api.identity import RevokeToken
 from minutebook.commands.executor import Executor
 from minutebook.commands.identity.sign_ins import SignIns
 from minutebook.commands.identity.tokens import Tokens
-from minutebook.commands.privacy import destruction, erase_memory
+from minutebook.commands.privacy import destruction, erase_memory, side_files
 from minutebook.commands.privacy.erasures import Erasures
 from minutebook.commands.privacy.holds import Holds
 from minutebook.commands.recovery.restore_purges import LostPurges, is_of_a_purge
@@ -218,12 +218,13 @@ class _LedgerReplay:
             return
         (started, facts), session_id = found, redaction.stream_id
         # Version 1 is the same event after a restore, but a later version may be another event.
-        targets = [1] if 1 in versions else []
+        events = events_at(self._log, session_id, versions)
+        same = [it for it in events if it.version == 1 or it.recorded_at <= redaction.recorded_at]
+        # The messages that name a side file will be gone before the erasure is completed.
+        targets = [it.version for it in same if it.version == 1 or side_files.is_side_file(it)]
         if session_id == facts.session_id and self._redacted_version(facts):
             # Redacting the event that was asked for reaches the rest, unless the log has lost it.
-            events = events_at(self._log, session_id, versions)
-            targets = [it.version for it in events if it.recorded_at <= redaction.recorded_at]
-            targets.sort(key=lambda version: version != facts.version)
+            targets = sorted((it.version for it in same), key=lambda it: it != facts.version)
         eraser = rules.eraser(started, redaction.owner)
         redact = partial(destruction.redact, self._log, eraser, erasure_id=erasure_id)
         while targets:

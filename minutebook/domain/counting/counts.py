@@ -83,6 +83,11 @@ class Counts:
         if first and own and first.said and thing.said and first.way == own.way != "f":
             self.doubts += tally.first_session not in self.keys
 
+    def take_doubts(self) -> int:
+        """How many doubtful copies were noted since the last call."""
+        doubts, self.doubts = self.doubts, 0
+        return doubts
+
     def note_occasion(self, tally: Tally, thing: Countable) -> None:
         """Call it when the thing is the first that the tally has counted."""
         if thing.occasion and not tally.occasion:

@@ -93,7 +93,7 @@ class Counter:
                 copies[number] = counted_by
         # A call that a runner records is being made now, whatever its id.
         if not copies or self._session.live.run:
-            counts.doubts = 0
+            counts.take_doubts()  # The message counts, so no total lacks anything.
             return ORIGINAL
         holder = min(copies.values())
         if len(copies) < len(identity.counted) or (holder == own_id and self._supersedes(entry)):

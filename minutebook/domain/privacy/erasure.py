@@ -12,7 +12,15 @@ ERASING = "erasing"
 """The claim scope of the erasures that have begun and are not complete."""
 
 Reason = Literal[
-    "held", "hold", "own_messages", "blob_shared", "memory", "collected", "retained", "former_label"
+    "held",
+    "hold",
+    "own_messages",
+    "blob_shared",
+    "memory",
+    "collected",
+    "retained",
+    "former_label",
+    "side_files",
 ]
 
 
@@ -234,8 +242,9 @@ class Survivor(Model):
     """Why it remains: held (a legal hold covers it), hold (it is the hold itself), own_messages (a
     session that was given the erased content keeps its own messages), blob_shared (another message
     has the same blob), memory (a promoted proposal is based on what was erased), collected (a
-    collector brought it, so only an admin may erase it), retained (the minimum retention keeps it)
-    or former_label (it had the erased label once, and has other labels now).
+    collector brought it, so only an admin may erase it), retained (the minimum retention keeps
+    it), former_label (it had the erased label once, and has other labels now) or side_files (it may
+    have side files of a subagent that was deleted, and whose messages can no longer name them).
     """
 
 

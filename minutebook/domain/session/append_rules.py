@@ -23,7 +23,7 @@ from minutebook.domain.name_hasher import NameHasher
 from minutebook.domain.runs import events as r
 from minutebook.domain.runs import interactions
 from minutebook.domain.runs import rules as runs
-from minutebook.domain.session import corrections, telemetry
+from minutebook.domain.session import corrections, side_files, telemetry
 from minutebook.domain.session import events as e
 from minutebook.domain.session.event_batch import EventBatch
 from minutebook.domain.session.redaction_bars import bars_of, echoes_of, is_barred
@@ -107,9 +107,9 @@ def decide(
     batch = _Batch(session, naming, lookups)
     for index, entry in enumerate(entries):
         batch.add(index, entry)
-        if (counts := lookups.counts) and counts.doubts:
-            doubt = CountsCorrected(model=batch.session.model, doubtful_copies=counts.doubts)
-            batch.emit(doubt).occurred_at, counts.doubts = entry.occurred_at, 0
+        if lookups.counts and (doubts := lookups.counts.take_doubts()):
+            doubt = CountsCorrected(model=batch.session.model, doubtful_copies=doubts)
+            batch.emit(doubt).occurred_at = entry.occurred_at
         runs.enforce_limits(batch)
     return batch
 
@@ -227,6 +227,8 @@ class _Batch(EventBatch):
 
     def _leave_out(self, entry: n.Entry, here: e.SourceRange) -> None:
         """Keeps the place of a redacted line, or of a document's redacted message that moved."""
+        if entry.type == "source_mark" and entry.side_file:
+            raise errors.InvalidArgument("That side file was redacted.", reason=side_files.REDACTED)
         if not corrections.is_from_document(entry):
             self._redacted = here
             self._emit(e.HarnessEventRecorded, name="redacted")

@@ -6,7 +6,7 @@ from minutebook.domain import entries as n
 from minutebook.domain.events import Claim
 from minutebook.domain.large_bodies import body_of
 from minutebook.domain.name_hasher import NameHasher
-from minutebook.domain.session import corrections, pieces, telemetry
+from minutebook.domain.session import corrections, pieces, side_files, telemetry
 from minutebook.domain.session.state import Session
 from minutebook.domain.values import headline
 
@@ -42,6 +42,8 @@ def bars_of(
     """The claims of which any one, if it is held, keeps the entry out of the session."""
     if not (session.has_redactions and entry.source):
         return []
+    if entry.type == "source_mark" and entry.side_file:
+        return [bar(session, side_files.digest_of(side_files.stem_of(entry.source.name), naming))]
     record = entry.source.record_id and naming.for_stream("record", entry.source.record_id)
     echoes = echoes_of(entry.echoes, naming) if isinstance(entry, n.HarnessEvent) else []
     tags = []

@@ -1,0 +1,36 @@
+"""An agent moves a long tool result into a *side file*, and leaves only a preview in the message.
+
+Such a file is a part of its message: it is exported, withheld and removed with it. The two are
+matched by the file's *stem*, which is its name without the folder and the suffix.
+"""
+
+import re
+from pathlib import PureWindowsPath
+
+from minutebook.domain.messages import ToolResultPart
+from minutebook.domain.name_hasher import NameHasher
+
+REDACTED = "side_file_redacted"
+"""The `reason` with which an import of a redacted side file is refused."""
+
+_PREVIEW = re.compile(r"<persisted-output>\s*.{0,200}?saved to: (.+)")
+
+
+def named_by(result: ToolResultPart) -> PureWindowsPath | None:
+    """The path in the result's preview. A Windows path takes either kind of slash."""
+    preview = _PREVIEW.match(result.text)
+    return PureWindowsPath(preview[1].strip()) if preview else None
+
+
+def stem_for(result: ToolResultPart) -> str:
+    """The stem of the result's side file, if it has one."""
+    return path.stem if (path := named_by(result)) else result.call_id
+
+
+def stem_of(file_name: str) -> str:
+    return PureWindowsPath(file_name).stem
+
+
+def digest_of(stem: str, naming: NameHasher) -> str:
+    """What keeps a redacted side file out of later imports."""
+    return naming.for_stream("side file", stem)
