@@ -234,6 +234,25 @@ def test_telemetry_is_masked_while_it_waits_and_when_its_history_is_sent_again(o
     assert KEY not in otlp.stored()
 
 
+@pytest.mark.parametrize("held", ["acme", "another"])
+def test_telemetry_is_kept_whole_only_if_a_hold_on_a_label_covers_its_session(otlp, held):
+    first, second, third = turns([(f"Use {KEY}", "Noted"), ("Next", f"{KEY}?"), (KEY, "Bye")])
+    otlp.deliver(first)
+    otlp.book.update_session("c", labels={"customer": "acme"})
+    otlp.book.place_hold("A case", labels={"customer": held})
+    otlp.send(second)
+    kept = otlp.book.purge_secret(text=KEY).kept
+
+    otlp.deliver(third)
+
+    assert [it.reason for it in kept] == ["held"] * (held == "acme")
+    key = KEY if held == "acme" else MASKED_KEY
+    assert otlp.lines() == [
+        *(f"user: Use {key}", "assistant: Noted", "user: Next"),
+        *(f"assistant: {key}?", f"user: {key}", "assistant: Bye"),
+    ]
+
+
 @pytest.mark.sqlite_only
 def test_the_receipt_says_what_was_kept_and_why(book, cli, monkeypatch):
     held, free = (session_with(book, user("Call Zoë Müller")) for _ in range(2))

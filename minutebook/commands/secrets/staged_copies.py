@@ -17,6 +17,7 @@ from minutebook.domain.secrets.masking import Masker
 from minutebook.domain.secrets.traces import Finder
 from minutebook.formats.otlp.observations import Observation
 from minutebook.store.log.event_log import Log
+from minutebook.store.lookups.label_holds import LabelHolds
 
 _SAID = ("output", "arguments", "result", "error", "kept")
 _HISTORY = ("system", "history")
@@ -28,7 +29,7 @@ def mask_arriving(
     log: Log, caller: Caller, observations: Iterable[Observation]
 ) -> Iterable[Observation]:
     finder = barred(log, caller.tenant, caller.owner, collected=caller.role == "collector")
-    if finder is None or _has_holds(log, caller.owner):
+    if finder is None or _has_holds(log, caller.tenant, caller.owner):
         return observations
     masker = Masker(finder, _KEYWORDS)
 
@@ -45,7 +46,7 @@ def mask_staged(log: Log, scope: OwnerScope, finder: Finder, *, collected: bool)
     """Without `collected`, what a collector sent is left as it is."""
     owners = log.otlp.owners(scope.tenant)
     for owner in owners if scope.owners is None else scope.owners.intersection(owners):
-        if (key := log.keys.get(owner)) and not _has_holds(log, owner):
+        if (key := log.keys.get(owner)) and not _has_holds(log, scope.tenant, owner):
             change = partial(_masked_json, Masker(finder, _KEYWORDS))
             log.otlp.rewrite(key, change, but_role="" if collected else "collector")
 
@@ -60,9 +61,10 @@ def _masked_json(masker: Masker, data: bytes) -> bytes:
     return json.dumps(stored | said).encode()
 
 
-def _has_holds(log: Log, owner: str) -> bool:
+def _has_holds(log: Log, tenant: str, owner: str) -> bool:
     """A record's session is not known yet, so a hold on any of the owner's sessions keeps it.
 
     If its session is not held, the text is still masked when the record is appended.
     """
-    return log.is_held([holds_on(owner), holds_below(owner)])
+    scopes = [holds_on(owner), holds_below(owner)]
+    return log.is_held(scopes) or LabelHolds(log, tenant).may_cover_any_of(owner)

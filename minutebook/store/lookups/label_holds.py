@@ -64,6 +64,9 @@ class LabelHolds:
         """Whether a new session of the owner's with these labels would be held."""
         return any(self._names(hold, labels) for hold in self._on(owner))
 
+    def may_cover_any_of(self, owner: str) -> bool:
+        return bool(self._on(owner))
+
     def held_labels_replaced_at(self, session: Session, position: int) -> bool:
         """Whether the labels that the event at `position` replaced were under a hold by then."""
         return position in self._ends_of_held_labels(session)
