@@ -30,6 +30,8 @@ MISSING_PARENT = "this record's parent is missing, so it is placed after the pre
 _PLAN_STATUSES = ("pending", "in_progress", "completed")
 _NUMBER = re.compile(r"\s*[0-9]{1,13}(\.[0-9]{1,30})?\s*")
 _MOST_TOKENS, _MOST_DOLLARS = 10**13, 10**9
+_FREE_PROVIDERS = ("opencode", "ollama", "lmstudio", "llama.cpp")
+"""Their cost of 0 is real: opencode's service has free models, and the others are local."""
 _warnings: ContextVar[list[str]] = ContextVar("warnings")
 Nearby = Callable[..., Iterator[Json]]
 """Yields the records of the files that match any of the given globs, from a transcript's folder."""
@@ -276,6 +278,12 @@ def usage(reported: Json, **names: str) -> dict[str, Any]:
         else:
             _warnings.get([]).append(f"{theirs} is not a valid number, so it is not counted")
     return amounts
+
+
+def without_unknown_cost(amounts: Json, provider: object) -> Json:
+    """Drops a cost of 0, which opencode and pi write for a subscription or an unknown price."""
+    is_unknown = amounts.get("cost_usd") == 0 and name(provider) not in _FREE_PROVIDERS
+    return {it: n for it, n in amounts.items() if it != "cost_usd"} if is_unknown else amounts
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from minutebook.api.options import NewSession
+from minutebook.domain.spend.rates import FAST
 from minutebook.formats import base as f
 from minutebook.formats import openai_responses
 from minutebook.formats.base import UUID, Format, Mapped, Record
@@ -35,6 +36,8 @@ class Codex(Format):
         self._run: Json = {"type": "run_start", "provider": session.get("provider"), "model": ""}
         self._run_is_due = False
         self._requests = Requests()
+        self._speed = self._next_speed = ""
+        """`FAST` in fast mode. A change of the setting takes effect with the next turn."""
         self._prompt = ""
         """A digest of the latest prompt."""
         self._before_prompts: list[str | None] = []
@@ -87,6 +90,7 @@ class Codex(Format):
             case "token_usage_record":
                 yield from self._usage_record(payload)
             case "turn_context":
+                self._speed = self._next_speed
                 effort = f.identifier(payload.get("effort"))
                 self._run = self._run | {
                     "model": f.name(payload.get("model")),
@@ -109,6 +113,10 @@ class Codex(Format):
     @property
     def _copying(self) -> bool:
         return self._history.copying
+
+    @property
+    def _paid_model(self) -> str:
+        return self._run["model"] + self._speed if self._run["model"] else ""
 
     def _start_run(self) -> Iterator[Mapped]:
         """Yields the pending `run_start`, which waits until the turn's context names the model."""
@@ -140,8 +148,11 @@ class Codex(Format):
     def _event(self, event: Json) -> Iterator[Mapped]:
         kind = event.get("type")
         if kind in TURN_STARTS:
-            self._run_is_due = True
+            self._run_is_due, self._speed = True, self._next_speed
             self._requests.start_turn()
+        elif kind == "thread_settings_applied":
+            tier = f.fields(event.get("thread_settings")).get("service_tier")
+            self._next_speed = FAST * (tier in ("priority", "fast"))
         elif kind == "token_count":
             yield from self._usage(f.fields(event.get("info")))
         elif kind == "thread_rolled_back":
@@ -176,7 +187,7 @@ class Codex(Format):
         self._has_output = True
         is_parents = bool(self._history.parent) and record.get("thread_id") == self._history.parent
         for report in self._requests.from_record(record, self._thread):
-            about = {"model": self._run["model"], "inherited": self._copying or is_parents}
+            about = {"model": self._paid_model, "inherited": self._copying or is_parents}
             yield Mapped(report | about)
 
     def _usage(self, info: Json) -> Iterator[Mapped]:
@@ -185,7 +196,7 @@ class Codex(Format):
         is_opening = history.is_fork and not (self._has_output or self._requests.has_totals)
         thread = self._copied_thread if self._copying else self._thread
         for report, change in self._requests.from_total(info, thread):
-            report |= {"model": self._run["model"], "inherited": self._copying or is_opening}
+            report |= {"model": self._paid_model, "inherited": self._copying or is_opening}
             if not history.is_dated:
                 # A copy of this turn may go unnoticed, so give both an id for the server to match.
                 threads = filter(None, (self._thread, history.parent))

@@ -34,8 +34,6 @@ _STAMPS = """
            total(octet_length(data)) AS bytes
     FROM {} GROUP BY session_id
 """
-_FREE_PROVIDERS = ("opencode", "ollama", "lmstudio", "llama.cpp")
-"""Their cost of 0 is real: opencode knows its own service's prices, and the others are local."""
 
 
 class Opencode(DatabaseFormat):
@@ -200,8 +198,7 @@ def _response(id_: str, info: Json, rows: list[Json], *, has_ended: bool) -> Ite
             yield d.message(step_id, "assistant", parts, records, model=model, stop_reason=reason)
         has_only_total = is_last and not any("tokens" in row for row in rows)
         usage = (_usage(info) if len(steps) == 1 or has_only_total else {}) or _usage(finish)
-        if usage.get("cost_usd") == 0 and f.name(info.get("providerID")) not in _FREE_PROVIDERS:
-            del usage["cost_usd"]  # opencode writes 0 for a subscription or an unknown price.
+        usage = f.without_unknown_cost(usage, info.get("providerID"))
         yield from d.spent(usage, f"opencode:{step_id}", model, message_id=step_id)
         yield from _after_calls(step_id, [row for row in step if row.get("type") == "tool"])
 

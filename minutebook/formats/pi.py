@@ -213,7 +213,8 @@ def _usage(response: Json) -> Json:
         reasoning_tokens="reasoning",
     )
     usage |= f.usage(f.fields(reported.get("cost")), cost_usd="total")
-    return usage
+    has_tokens = any(amount for name, amount in usage.items() if name != "cost_usd")
+    return f.without_unknown_cost(usage, response.get("provider")) if has_tokens else usage
 
 
 def _parts(content: object) -> list[Json]:

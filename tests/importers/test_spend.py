@@ -6,6 +6,7 @@ import pytest
 
 from minutebook import Client
 from tests.importers import agents
+from tests.importers import records as r
 from tests.importers.agents import Turn
 from tests.importers.records import assistant, user
 from tests.importers.test_other_agents import vscode_rounds
@@ -77,3 +78,41 @@ def test_vs_codes_totals_are_a_sum_that_replaces_the_inputs_before_it(desk, is_f
 
     total = desk.book.usage_page().total
     assert (total.input_tokens, total.spend_usd) == (450_000, 1.365)
+
+
+@pytest.mark.parametrize(
+    ("provider", "model", "expected"),
+    [
+        ("our-gateway", "house", (None, 15)),
+        ("github-copilot", "claude-sonnet-4-5", (0.000105, 0)),
+        ("ollama", "qwen", (0, 0)),
+    ],
+)
+def test_pis_zero_is_a_cost_only_for_a_free_model(desk, provider, model, expected):
+    usage = {"input": 10, "output": 5, "cost": {"total": 0}}
+    answer = r.pi_said("assistant", "Done", provider=provider, model=model, usage=usage)
+
+    row = desk.row(desk.load(r.pi_header(), r.pi_said("user", "Go"), answer))
+
+    assert (row.spend_usd, row.unpriced_tokens) == expected
+
+
+@pytest.mark.parametrize("is_followed", [False, True])
+def test_codexs_fast_mode_has_its_own_price_from_the_next_turn_on(desk, is_followed):
+    def tier(name):
+        return r.event("thread_settings_applied", thread_settings={"service_tier": name})
+
+    def turn(number, *meanwhile):
+        yield from (r.event("task_started"), r.codex("turn_context", model="gpt-5"))
+        yield from (r.said("user", f"Go {number}"), *meanwhile, r.said("assistant", "Done"))
+        yield r.token_count(total=(0, 0, 1000 * number), last=(0, 0, 1000))
+        yield r.event("task_complete")
+
+    lines = [r.codex("session_meta", id=r.SESSION, model_provider="openai")]
+    lines += [*turn(1, tier("priority")), *turn(2), tier("default"), *turn(3)]
+    lines = [it | {"timestamp": "2026-11-02T09:00:00Z"} for it in lines]  # Its price is listed.
+    for count in range(2 if is_followed else len(lines), len(lines) + 1):
+        report = desk.load(*lines[:count])
+
+    assert spend_by_model(desk.book) == {"gpt-5": 0.02, "gpt-5[fast]": 0.02}
+    assert desk.row(report).model == "gpt-5"

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, PriceVariant
 
 _SUFFIXES = re.compile(r"(?:\[[^\]]*\])+$")
-_FAST_REQUEST = {"speed": "fast", "service_tier": "fast"}
+_FAST_REQUESTS = ({"speed": "fast"}, {"service_tier": "fast"}, {"service_tier": "priority"})
+"""What the list may call fast mode. OpenAI's first name for it was priority service."""
 _BEDROCK_NAME = re.compile(r"[a-z-]+\.[a-z]")
 
 
@@ -51,10 +52,12 @@ class ListedModel:
         from genai_prices.types import TieredPrices
 
         time = start_of(quarter)
-        in_force = (not it.constraint or it.constraint.active(time) for it in self._fast_prices())
-        if self.is_fast and not any(in_force):
+        in_force = (
+            it for it in self._fast_prices() if not it.constraint or it.constraint.active(time)
+        )
+        if (fast := next(in_force, None)) is None and self.is_fast:
             return None
-        prices = self.model.get_prices(time, _FAST_REQUEST if self.is_fast else None)
+        prices = self.model.get_prices(time, fast.when if fast else None)
         next_size = (*SIZES, float("inf"))[bisect_right(SIZES, size)]
         found = {}
         for name, price in vars(prices).items():
@@ -69,7 +72,7 @@ class ListedModel:
 
     def _fast_prices(self) -> list["PriceVariant"]:
         variants = self.model.price_variants if self.is_fast else None
-        return [it for it in variants or () if it.when.items() <= _FAST_REQUEST.items()]
+        return [it for it in variants or () if it.when in _FAST_REQUESTS]
 
 
 @lru_cache(maxsize=4096)
