@@ -13,7 +13,7 @@ from minutebook.api import methods
 from minutebook.api.declarations import Method
 from minutebook.api.events import WATCH, Frames
 from minutebook.api.runs import PROMPT
-from minutebook.api.sessions import APPEND
+from minutebook.api.sessions import APPEND, GET_TRANSCRIPT
 from minutebook.dispatch import otlp
 from minutebook.dispatch.appends import Settle, append_together
 from minutebook.dispatch.dispatcher import Dispatcher
@@ -35,7 +35,7 @@ from minutebook.gateways.grpc.requests import (
 from minutebook.gateways.otlp.exports import SERVICES, Body, Exports, is_passing
 from minutebook.wire import protobuf
 from minutebook.wire.grpc_status import to_status
-from minutebook.wire.json_replies import ACCEPT, JsonReply
+from minutebook.wire.json_replies import ACCEPT, JsonReply, SendAhead
 
 
 class Services:
@@ -60,8 +60,10 @@ class Services:
         """Return the handlers, by service name and method name."""
         table: dict[str, dict[str, Any]] = defaultdict(dict)
         for method in methods.UNARY:
-            unary: Any = grpc.stream_unary_rpc_method_handler(self._unary(method))
+            unary: Any = grpc.stream_unary_rpc_method_handler(partial(self._unary, method))
             table[method.service][method.name] = unary
+        transcript: Any = grpc.stream_stream_rpc_method_handler(self._transcript)
+        table[GET_TRANSCRIPT.service][GET_TRANSCRIPT.name] = transcript
         watch: Any = grpc.stream_stream_rpc_method_handler(self._watch)
         table["EventService"]["Watch"] = watch
         appends: Any = grpc.stream_stream_rpc_method_handler(self._append_stream)
@@ -128,25 +130,36 @@ class Services:
             if not self._calls:
                 self._idle.set()
 
-    def _unary(self, method: Method[Any, Any]) -> Callable[[object, Context], Awaitable[bytes]]:
-        descriptor = descriptor_of(f"{method.name}Request")
+    async def _unary(self, method: Method[Any, Any], _: object, context: Context) -> bytes:
+        async with self._answering(method.name, context) as raw_credentials:
+            return await self._reply(method, context, raw_credentials)
 
-        async def handle(_: object, context: Context) -> bytes:
-            async with self._answering(method.name, context) as raw_credentials:
-                caller = await self._authenticator.admit(raw_credentials)
-                data = await only_message(context)
-                elements = await elements_in(data, descriptor)
-                call: Callable[[Any], Awaitable[Any]] = partial(self._api.call, caller, method)
-                pieces = _Pieces(context)
-                if ACCEPT in (context.invocation_metadata() or ()):
-                    call = partial(self._api.call_unparsed, caller, method, send_ahead=pieces.send)
-                try:
-                    answer = await self._decoder.run(elements, partial(decode, method, data), call)
-                finally:
-                    await pieces.written()
-                return answer.data if isinstance(answer, JsonReply) else _response(method, answer)
+    async def _transcript(self, _: object, context: Context) -> None:
+        """Only a client that accepts JSON gets several pieces. To others, the call is unary."""
+        async with self._answering(GET_TRANSCRIPT.name, context) as raw_credentials:
+            pieces = _Pieces(context)
+            try:
+                last = await self._reply(GET_TRANSCRIPT, context, raw_credentials, pieces.send)
+            finally:
+                await pieces.written()
+            with suppress(CallerGone):
+                await context.write(last)
 
-        return handle
+    async def _reply(
+        self,
+        method: Method[Any, Any],
+        context: Context,
+        raw_credentials: RawCredentials,
+        send_ahead: SendAhead | None = None,
+    ) -> bytes:
+        caller = await self._authenticator.admit(raw_credentials)
+        data = await only_message(context)
+        elements = await elements_in(data, descriptor_of(f"{method.name}Request"))
+        call: Callable[[Any], Awaitable[Any]] = partial(self._api.call, caller, method)
+        if ACCEPT in (context.invocation_metadata() or ()):
+            call = partial(self._api.call_unparsed, caller, method, send_ahead=send_ahead)
+        answer = await self._decoder.run(elements, partial(decode, method, data), call)
+        return answer.data if isinstance(answer, JsonReply) else _response(method, answer)
 
     async def _watch(self, _: object, context: Context) -> None:
         async def send(caller: Caller) -> None:

@@ -53,8 +53,11 @@ def page(
     )
     with closing(fetched):
         for body in chain.from_iterable(fetched):
-            message, size = (key and spliced(body, key, originals)) or _built(log, body, originals)
-            room -= size
+            if taken < wanted:  # One more row was fetched, only to show that a next page exists.
+                message, size = (key and spliced(body, key, originals)) or _built(
+                    log, body, originals
+                )
+                room -= size
             if taken == wanted or (taken and room < 0):
                 reply["next_page_token"] = page_token(query, version, taken_version)
                 break

@@ -77,6 +77,7 @@ class LogRows:
         self, stream_id: str, event_type: str, first: int, last: int, count: int, *, backward: bool
     ) -> Generator[list[Body], None, None]:
         """Yields up to `count` rows between two versions, in order and a few at a time."""
+        # The `|| ''` hides the column from the planner, which then walks the stream in order.
         sql = f"{_BODIES}stream_id = ? AND version BETWEEN ? AND ? AND type || '' = ?"
         sql += f" ORDER BY version {'DESC' if backward else ''} {INDEX_LIMIT}"
         asked = 0
