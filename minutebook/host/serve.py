@@ -23,6 +23,7 @@ from minutebook.host.lifecycle.components import Component
 from minutebook.host.lifecycle.process import Process
 from minutebook.host.settings import Settings
 from minutebook.host.startup import listeners, local_client, runner, stack
+from minutebook.process_memory import use_one_heap
 from minutebook.store.keys.sealing import KEY_BYTES
 
 _RESTART_SECONDS = 1
@@ -112,6 +113,7 @@ def _print_link(settings: Settings, process: Process) -> None:
 
 
 def add_threads() -> None:
+    use_one_heap()
     threads = ThreadPoolExecutor(limits.SERVER_THREADS.value, thread_name_prefix="minutebook")
     asyncio.get_running_loop().set_default_executor(threads)
 

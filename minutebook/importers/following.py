@@ -4,7 +4,6 @@ The files themselves are the queue. While the server is away nothing is copied o
 loop only remembers which files have changed.
 """
 
-import ctypes
 import gc
 import logging
 import time
@@ -21,6 +20,7 @@ from minutebook.importers.files import Found
 from minutebook.importers.importer import Importer, OnProgress, in_groups
 from minutebook.importers.reports import Report
 from minutebook.importers.timers import Backoff, Timer
+from minutebook.process_memory import return_freed_memory
 from minutebook.wire.errors import may_retry
 
 _SERVER_PAUSES_SECONDS = 1.0, 120.0
@@ -239,9 +239,7 @@ class FileFollower:
             self._holds_memory = False
             self.importer.close_files()
             gc.collect()
-            # Only glibc has this. It keeps freed memory for the process until it is asked.
-            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-                trim(0)
+            return_freed_memory()
 
 
 def _is_outage(error: Exception) -> bool:

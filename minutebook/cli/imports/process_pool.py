@@ -3,7 +3,6 @@
 The helper processes parse and write, leaving the parent free to build the read models.
 """
 
-import ctypes
 import gc
 import multiprocessing
 import os
@@ -26,6 +25,7 @@ from minutebook.importers.import_order import families
 from minutebook.importers.importer import Importer, OnProgress, in_groups
 from minutebook.importers.reports import Report
 from minutebook.importers.session_options import NO_OPTIONS, SessionOptions
+from minutebook.process_memory import use_one_heap
 
 WORTHWHILE_BYTES = 8 * limits.MIB
 # The parent indexes about as fast as two helpers write, so a third would only use more memory.
@@ -33,7 +33,6 @@ _HELPERS = 2
 _TASK_BYTES = 2 * limits.MIB
 _QUEUED_TASKS = 64
 _PROGRESS_SECONDS = 0.1
-_M_ARENA_MAX = -8
 
 _importer: Importer
 _done_bytes: "Synchronized[int]"
@@ -56,7 +55,7 @@ class Helpers:
         if forking:
             if runs_here():
                 import_module("minutebook.host.embedded")
-            _use_one_heap()
+            use_one_heap()
             gc.freeze()  # A collection writes to every object, which would unshare its page.
         context = multiprocessing.get_context("fork" if forking else "spawn")
         self._done_bytes = context.Value("q")
@@ -90,12 +89,6 @@ class Helpers:
             ) from None
         finally:
             self.stop()
-
-
-def _use_one_heap() -> None:
-    """By default glibc gives each thread a heap of its own, which adds about 40 MB to an import."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
 
 
 def _start(given: Options, for_sessions: SessionOptions, done_bytes: "Synchronized[int]") -> None:
