@@ -1,12 +1,24 @@
-"""Notes on standard error, for answers that are right but easy to misread."""
+"""Help for answers that would be right, but easy to misread."""
 
+from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 from minutebook.cli.common import options
 from minutebook.cli.output import terminal
+from minutebook.domain import errors
 
 if TYPE_CHECKING:
     from minutebook import Client
+
+
+def check_group(book: "Client", group: str | None) -> None:
+    """Refuse a mistyped group, whose total would be zero."""
+    if group and group not in (names := [it.name for it in book.groups()]):
+        near = [it for it in names if it.lower() == group.lower()] or get_close_matches(
+            group, names
+        )
+        advice = f"did you mean {near[0]}?" if near else "see 'minutebook groups list'."
+        raise errors.InvalidArgument(f"No group that you can see is named {group!r}; {advice}")
 
 
 def note_own_sessions(book: "Client", owner: str | None, session: str | None = None) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from minutebook.cli.common import Owners, client, options, resolve_owner
-from minutebook.cli.hints import note_own_sessions
+from minutebook.cli.hints import check_group, note_own_sessions
 from minutebook.cli.output import terminal
 from minutebook.domain import errors, limits
 
@@ -69,6 +69,7 @@ def usage(
     }
     with client() as book:
         query["owner"] = resolve_owner(book, owner)
+        check_group(book, group)
         page = book.usage_page(**query)
 
         def every_row() -> Iterator[UsageRow]:

@@ -48,8 +48,11 @@ def local(moment: datetime, pattern: str = "%Y-%m-%d %H:%M") -> str:
 
 
 def person(principal_id: str, name: str | None) -> str:
-    """The name that a row gives for a principal, or else the start of their id."""
-    return name or principal_id[:SHORT_ID]
+    """The name that a row gives for a principal, or else the start of their id.
+
+    An id with a colon names a part of the server, such as `policy:budget`, and is shown whole.
+    """
+    return name or (principal_id if ":" in principal_id else principal_id[:SHORT_ID])
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,12 +1,15 @@
 """Lists the secrets that were found, and says where a fingerprint's copies are."""
 
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
 
 from minutebook.api.secrets import ListSecrets, SecretPage, SecretRow
+from minutebook.domain import errors
 from minutebook.domain.events import Claim
 from minutebook.domain.owner_scope import OwnerScope
+from minutebook.domain.secrets.rules import rules
 from minutebook.domain.session.lifecycle import DELETED, forks_of
 from minutebook.domain.values import from_micros
 from minutebook.projections.engine.projection import Reader
@@ -48,8 +51,17 @@ def page(model: Reader, log: Log, scope: OwnerScope, query: ListSecrets) -> Secr
     pages = _pages(model, scope, conditions, before, query.page_size + 1)
     shown = (it for some in pages for it in _visible(log, scope, some))
     found = list(islice(shown, query.page_size + 1))
+    if query.kind and not found:
+        _check_kind(query.kind)
     more = page_token(query, *found[-2][:2]) if len(found) > query.page_size else ""
     return SecretPage(secrets=[it.row() for it in found[: query.page_size]], next_page_token=more)
+
+
+def _check_kind(kind: str) -> None:
+    """A mistyped kind must not look like a clean record."""
+    if kind not in (kinds := sorted({it.kind for it in rules()})):
+        near = [it for it in kinds if kind.lower() in it] or get_close_matches(kind, kinds, 1, 0)
+        raise errors.InvalidArgument(f"kind: no such kind; try {' or '.join(near)}.", field="kind")
 
 
 def places_of(model: Reader, scope: OwnerScope, fingerprint: str) -> Iterator[Ref]:
