@@ -41,8 +41,10 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Every test has a scratch HOME, and a Minutebook home that does not exist yet."""
-    for name in [name for name in os.environ if name.startswith("MINUTEBOOK_")]:
+    for name in [name for name in os.environ if name.startswith(("MINUTEBOOK_", "AWS_"))]:
         monkeypatch.delenv(name)
+    # Without credentials, AWS's library would ask the cloud's metadata address for some.
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     for name in agent_folders.VARIABLES:
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
