@@ -4,7 +4,6 @@ import logging
 import threading
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
 
 from kafka.errors import KafkaError
 
@@ -25,7 +24,7 @@ class CheckpointPublisher:
 
     def __init__(self, events: Topic, latest: Callable[[], str | None]) -> None:
         self.failure: errors.MinutebookError | None = None
-        self._topic = replace(events, name=f"{events.name}.checkpoints", partitions=1)
+        self._topic = events.of_checkpoints()
         self._latest = latest
         self._sent: str | None = None
 
@@ -34,7 +33,9 @@ class CheckpointPublisher:
             if (note := self._latest()) is None or note == self._sent:
                 continue
             try:
-                self._topic.ensure()
+                self._topic.ensure(expires=False)
+                if self._sent is None:
+                    self._stop_expiry()
                 with closing(Publisher(self._topic, lanes=1, after=0, stop=stop)) as publisher:
                     publisher.publish_text(note.partition("\n")[0], note)
                 self._sent, self.failure = note, None
@@ -43,3 +44,8 @@ class CheckpointPublisher:
                     why = {"reason": str(kafka_failure(error)), **failure_log_fields(error)}
                     _logger.error("checkpoints_unpublished", extra=why)
                 self.failure = kafka_failure(error)
+
+    def _stop_expiry(self) -> None:
+        """A topic that someone else created may have the brokers' default retention."""
+        if (advice := self._topic.why_records_expire()) and not self._topic.stop_expiry():
+            _logger.warning("checkpoints_expire", extra={"reason": advice})

@@ -4,15 +4,17 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.admin import ConfigResource
 from kafka.errors import (
     ClusterAuthorizationFailedError,
     IncompatibleBrokerVersion,
     InvalidConfigurationError,
     InvalidRequestError,
+    KafkaError,
     KafkaTimeoutError,
     PolicyViolationError,
     TopicAlreadyExistsError,
@@ -32,6 +34,7 @@ from minutebook.wire import cloudevents
 
 _BATCH_BYTES = 256 * limits.KIB
 _POLL_MS = 200
+_NO_EXPIRY = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _CREATION_REFUSED = (
     ClusterAuthorizationFailedError,
     TopicAuthorizationFailedError,
@@ -53,6 +56,35 @@ class Topic:
     replication: int
     message_bytes: int = MESSAGE_BYTES
     session_timeout_seconds: int | None = None
+
+    def of_checkpoints(self) -> "Topic":
+        return replace(self, name=f"{self.name}.checkpoints", partitions=1)
+
+    def configuration(self) -> dict[str, str | None]:
+        """The topic's configuration, or as much of it as Kafka shows to this account.
+
+        Some hosted services refuse this request by disconnecting, so it gets its own connection.
+        """
+        with suppress(KafkaError), closing(connect(KafkaAdminClient, **self.options)) as admin:
+            asked = [ConfigResource("topic", self.name)]
+            found = admin.describe_configs(asked, config_filter="all").get("topic", {})
+            return {key: entry["value"] for key, entry in found.get(self.name, {}).items()}
+        return {}
+
+    def why_records_expire(self) -> str | None:
+        """Says what to change, unless Kafka shows that the topic keeps every record for ever."""
+        if _NO_EXPIRY.items() <= self.configuration().items():
+            return None
+        wanted = ", ".join(f"{key}={value}" for key, value in _NO_EXPIRY.items())
+        return f"The records of {self.name} may expire. Configure that topic with {wanted}."
+
+    def stop_expiry(self) -> bool:
+        """Asks Kafka to keep every record for ever. Returns whether Kafka agreed."""
+        with suppress(KafkaError), closing(connect(KafkaAdminClient, **self.options)) as admin:
+            asked = [ConfigResource("topic", self.name, dict(_NO_EXPIRY))]
+            answer = admin.alter_configs(asked, raise_on_unknown=False)
+            return bool(answer["topic"][self.name] == "OK")
+        return False
 
     def existing_partitions(self) -> int:
         """The number of partitions, or 0 if the topic does not exist."""
@@ -88,14 +120,15 @@ class Topic:
                 found |= {where: records[-1] for where, records in it.poll(_POLL_MS).items()}
         return list(found.values())
 
-    def ensure(self) -> int:
+    def ensure(self, *, expires: bool = True) -> int:
         """Create the topic unless it exists, and return its number of partitions."""
         if existing := self.existing_partitions():
             return existing
+        configs = {"cleanup.policy": "delete", "max.message.bytes": str(self.message_bytes)}
         wanted = {
             "num_partitions": self.partitions,
             "replication_factor": self.replication,
-            "configs": {"cleanup.policy": "delete", "max.message.bytes": str(self.message_bytes)},
+            "configs": configs if expires else configs | _NO_EXPIRY,
         }
         with (
             closing(connect(KafkaAdminClient, **self.options)) as admin,
@@ -107,7 +140,8 @@ class Topic:
                 raise Misconfigured(
                     f"Kafka refused to create the topic ({type(refusal).__name__}). Create "
                     f"{self.name} with the service's own tools: partitions {self.partitions}, "
-                    f"no compaction, and messages of up to {self.message_bytes} bytes."
+                    f"no compaction, {'' if expires else 'no expiry, '}and messages of up to "
+                    f"{self.message_bytes} bytes."
                 ) from None
             return self.partitions
         if not (existing := self.existing_partitions()):

@@ -8,8 +8,12 @@ from contextlib import closing, contextmanager, suppress
 from logging.handlers import BufferingHandler
 
 from kafka import KafkaAdminClient
-from kafka.admin import ConfigResource
-from kafka.errors import KafkaConnectionError, KafkaError, KafkaTimeoutError
+from kafka.errors import (
+    KafkaConnectionError,
+    KafkaError,
+    KafkaTimeoutError,
+    TopicAuthorizationFailedError,
+)
 
 from minutebook.domain.errors import Misconfigured
 from minutebook.host import store
@@ -49,6 +53,7 @@ def examine_kafka(settings: Settings, log: Database | None) -> Findings:
             yield Finding("topic", "failed", f"kafka_replication exceeds the {brokers} brokers.")
         else:
             yield Finding("topic", "ok", f"{topic.name} does not exist yet; a relay creates it.")
+        yield from _checkpoint_topic(topic.of_checkpoints())
     if log:
         lag, used = progress.of_relay(log, topic.name)
         detail = f"At position {lag.position}, {lag.lag_events} behind."
@@ -97,7 +102,7 @@ def why_stalled(settings: Settings, log: Database, projection: Projection, posit
 def _topic(admin: KafkaAdminClient, topic: Topic, brokers: int) -> Finding:
     partitions = admin.describe_topics([topic.name])[0]["partitions"]
     copies = min(len(partition["replica_nodes"]) for partition in partitions)
-    config = _configuration(topic)
+    config = topic.configuration()
     policy, largest = config.get("cleanup.policy"), config.get("max.message.bytes")
     advice = f"max.message.bytes must be {LARGEST_RECORD_BYTES} or more"
     if policy and "compact" in policy.lower():
@@ -114,16 +119,10 @@ def _topic(admin: KafkaAdminClient, topic: Topic, brokers: int) -> Finding:
     return Finding("topic", "ok", f"{topic.name}: partitions {len(partitions)}, replicas {copies}.")
 
 
-def _configuration(topic: Topic) -> dict[str, str | None]:
-    """The topic's configuration, or as much of it as Kafka shows to this account.
-
-    Some hosted services refuse this request by disconnecting, so it gets its own connection.
-    """
-    with suppress(KafkaError), closing(connect(KafkaAdminClient, **topic.options)) as admin:
-        found = admin.describe_configs([ConfigResource("topic", topic.name)], config_filter="all")
-        entries = found.get("topic", {}).get(topic.name, {})
-        return {key: entry["value"] for key, entry in entries.items()}
-    return {}
+def _checkpoint_topic(topic: Topic) -> Findings:
+    with suppress(TopicAuthorizationFailedError):  # Only the jobs role needs this topic.
+        if topic.existing_partitions() and (advice := topic.why_records_expire()):
+            yield Finding("checkpoint_topic", "warning", advice)
 
 
 def _consumer(
