@@ -470,6 +470,7 @@ TREE_SESSIONS = Limit(
 DIFF_TURNS = Limit("diff_turns", 50, "Differing turns that a diff shows", "The rest are counted")
 DIFF_CHARS = Limit("diff_chars", 2000, "Each text of a turn in a diff", "It is cut")
 REPLAY_TURNS = Limit("replay_turns", 200, "Turns that one replay sends")
+CASE_BYTES = Limit("case_bytes", 64 * MIB, "The file of a case")
 TOOL_CHARS = Limit(
     "tool_chars", 24_000, "One result of an MCP tool", "The next call continues from there"
 )
